@@ -1,0 +1,1 @@
+//! What the checkout holds, gathered for the lints.

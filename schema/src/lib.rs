@@ -1,0 +1,1 @@
+//! Text to a typed model with source spans.
