@@ -1,1 +1,3 @@
 //! Text to a typed model with source spans.
+
+pub mod lock;

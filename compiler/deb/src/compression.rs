@@ -1,0 +1,24 @@
+use std::io::{self, Read};
+
+use liblzma::stream::{CONCATENATED, Stream};
+
+/// Far above the 65 MiB that `xz -9` needs.
+const XZ_MEMORY_LIMIT: u64 = 512 << 20;
+
+/// Decodes `input` by the extension of `name`.
+pub fn decompress<'a>(name: &str, input: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
+    let input = io::BufReader::with_capacity(128 << 10, input);
+    Ok(match name.rsplit_once('.').map(|(_, extension)| extension) {
+        Some("xz") => {
+            let stream = Stream::new_stream_decoder(XZ_MEMORY_LIMIT, CONCATENATED)?;
+            Box::new(liblzma::bufread::XzDecoder::new_stream(input, stream))
+        }
+        Some("gz") => Box::new(flate2::bufread::MultiGzDecoder::new(input)),
+        Some("zst") => Box::new(zstd::Decoder::with_buffer(input)?),
+        Some("tar") | None => Box::new(input),
+        Some(_) => {
+            let message = format!("`{name}` is not compressed with xz, zstd or gzip");
+            return Err(io::Error::new(io::ErrorKind::InvalidData, message));
+        }
+    })
+}

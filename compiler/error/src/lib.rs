@@ -1,0 +1,86 @@
+//! The one error of locking and building: what went wrong, whose fault it is, and the mend.
+
+use std::fmt::{self, Display};
+use std::io;
+
+use serde::{Deserialize, Serialize};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Decides the exit code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Blame {
+    /// The user's files or arguments.
+    Input,
+    /// The network, a mirror, the disk or the kernel.
+    Outside,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Error {
+    pub blame: Blame,
+    pub message: String,
+    /// Supporting lines, such as a script's output.
+    pub details: Vec<String>,
+    pub help: Option<String>,
+    /// The package or repository concerned, so that the front can point at its line.
+    pub subject: Option<String>,
+}
+
+impl Error {
+    pub fn input(message: impl Display) -> Self {
+        Self::new(Blame::Input, message)
+    }
+
+    pub fn outside(message: impl Display) -> Self {
+        Self::new(Blame::Outside, message)
+    }
+
+    fn new(blame: Blame, message: impl Display) -> Self {
+        Self { blame, message: message.to_string(), details: Vec::new(), help: None, subject: None }
+    }
+
+    pub fn help(self, help: impl Display) -> Self {
+        Self { help: Some(help.to_string()), ..self }
+    }
+
+    pub fn details(self, details: impl IntoIterator<Item = String>) -> Self {
+        Self { details: details.into_iter().collect(), ..self }
+    }
+
+    pub fn about(self, subject: impl Display) -> Self {
+        Self { subject: Some(subject.to_string()), ..self }
+    }
+}
+
+impl Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// Names the operation that an I/O error interrupted.
+pub trait Context<T> {
+    /// `action` completes "could not …".
+    fn could_not(self, action: impl Display) -> Result<T>;
+}
+
+impl<T, E: Into<io::Error>> Context<T> for Result<T, E> {
+    fn could_not(self, action: impl Display) -> Result<T> {
+        self.map_err(|cause| {
+            let cause = cause.into();
+            let error = Error::outside(format!("could not {action}: {cause}"));
+            match cause.kind() {
+                io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
+                    error.help("free some space, or set ENVC_STORE to a folder on a larger disk")
+                }
+                io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem => {
+                    error.help("check that you may read and write there")
+                }
+                _ => error,
+            }
+        })
+    }
+}

@@ -1,0 +1,85 @@
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use url::Url;
+
+/// An `http:`, `https:` or `file:` location. It prints without its login, query or proxy.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Address {
+    pub(crate) url: Url,
+    pub(crate) proxy: Option<Url>,
+}
+
+impl Address {
+    /// Takes a URL or an absolute path.
+    pub fn parse(text: &str) -> Option<Self> {
+        let url = Url::from_file_path(text).ok().or_else(|| Url::parse(text).ok())?;
+        matches!(url.scheme(), "http" | "https" | "file").then_some(Self { url, proxy: None })
+    }
+
+    pub fn scheme(&self) -> &str {
+        self.url.scheme()
+    }
+
+    pub fn host(&self) -> &str {
+        self.url.host_str().unwrap_or_default()
+    }
+
+    /// Reaches the address through `proxy`, in place of the one in the environment.
+    pub fn through(self, proxy: &str) -> Self {
+        Self { proxy: Url::parse(proxy).ok(), ..self }
+    }
+
+    pub fn with_login(mut self, user: &str, password: &str) -> Self {
+        // Both fail only for `file:`, which needs no login.
+        let _ = self.url.set_username(&user.replace('%', "%25"));
+        let _ = self.url.set_password(Some(&password.replace('%', "%25")));
+        self
+    }
+
+    /// The address of `path` below this one. `.` and `..` are dropped, so it stays below.
+    pub fn join(&self, path: &str) -> Self {
+        let mut joined = self.clone();
+        if let Ok(mut segments) = joined.url.path_segments_mut() {
+            segments.pop_if_empty().extend(path.split('/').filter(|part| !part.is_empty()));
+        }
+        joined
+    }
+
+    /// The sibling whose last component ends in `suffix`.
+    pub fn with_suffix(&self, suffix: &str) -> Self {
+        let mut sibling = self.clone();
+        sibling.url.set_path(&format!("{}{suffix}", self.url.path().trim_end_matches('/')));
+        sibling
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        use url::Position::{AfterPath, BeforeHost};
+        write!(f, "{}://{}", self.url.scheme(), &self.url[BeforeHost..AfterPath])
+    }
+}
+
+impl fmt::Debug for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn stays_below_its_base_and_hides_secrets() {
+        let base = Address::parse("https://me:hunter2@mirror.example:8443/debian/?t=1").unwrap();
+        let joined = base.join("./../pool/a b?#%2e.deb");
+        assert_eq!(
+            joined.to_string(),
+            "https://mirror.example:8443/debian/pool/a%20b%3F%23%252e.deb"
+        );
+        let sibling = base.with_suffix("-security");
+        assert_eq!(sibling.to_string(), "https://mirror.example:8443/debian-security");
+    }
+}

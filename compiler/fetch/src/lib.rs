@@ -1,0 +1,127 @@
+//! Downloads into the store. Nothing is kept unless it has the expected hash.
+
+mod address;
+mod transport;
+
+use std::fs::File;
+use std::io::{Read, Write};
+use std::time::Duration;
+
+use envc_error::{Context, Error, Result};
+use envc_store::{Blob, Store};
+
+pub use address::Address;
+use transport::{Failure, Transport};
+
+const RETRY_PAUSES: [Duration; 2] = [Duration::from_millis(200), Duration::from_secs(1)];
+
+pub struct Fetcher<'a> {
+    store: &'a Store,
+    transport: Transport,
+}
+
+impl<'a> Fetcher<'a> {
+    pub fn new(store: &'a Store, offline: bool) -> Self {
+        Self { store, transport: Transport::new(offline) }
+    }
+
+    pub fn store(&self) -> &'a Store {
+        self.store
+    }
+
+    /// Reads a file whose hash is not known beforehand. `None` means that it does not exist.
+    pub fn read(&self, address: &Address, limit: u64) -> Result<Option<Vec<u8>>> {
+        retrying(address, || {
+            let mut bytes = Vec::new();
+            let body = self.transport.open(address)?;
+            body.take(limit + 1).read_to_end(&mut bytes).map_err(Failure::interrupted)?;
+            if bytes.len() as u64 > limit {
+                let message = format!("{address} is larger than the limit of {limit} bytes");
+                return Err(Error::outside(message).help(TRY_ANOTHER).into());
+            }
+            Ok(bytes)
+        })
+    }
+
+    /// Opens `blob` from the store, after fetching it from the first address that has it.
+    /// `None` means that none does. `progress` gets the count of bytes so far.
+    pub fn blob(
+        &self,
+        blob: Blob,
+        addresses: &[Address],
+        progress: &dyn Fn(u64),
+    ) -> Result<Option<File>> {
+        if let Some(file) = self.store.open_verified(blob) {
+            return Ok(Some(file));
+        }
+        let mut first_error = None;
+        for address in addresses {
+            match retrying(address, || self.download(blob, address, progress)) {
+                Ok(Some(())) => {
+                    let file = File::open(self.store.blob_path(blob.digest));
+                    return file.could_not("read from the store").map(Some);
+                }
+                Ok(None) => {}
+                Err(error) => first_error = first_error.or(Some(error)),
+            }
+        }
+        first_error.map_or(Ok(None), Err)
+    }
+
+    fn download(
+        &self,
+        blob: Blob,
+        address: &Address,
+        progress: &dyn Fn(u64),
+    ) -> Result<(), Failure> {
+        let mut body = self.transport.open(address)?.take(blob.size.saturating_add(1));
+        let mut writer = self.store.writer()?;
+        let (mut buffer, mut received) = (vec![0; 128 << 10], 0);
+        loop {
+            // A stall or a reset shows below, as a short count.
+            let count = body.read(&mut buffer).unwrap_or(0);
+            if count == 0 {
+                break;
+            }
+            writer.write_all(&buffer[..count]).could_not("write to the store")?;
+            received += count as u64;
+            progress(received);
+        }
+        if received < blob.size {
+            let cause = format!("it was cut short after {received} of {} bytes", blob.size);
+            return Err(Failure::Passing(cause));
+        }
+        let found = writer.so_far();
+        if found != blob {
+            return Err(Error::outside(format!("{address} has the wrong hash"))
+                .details([
+                    format!("expected {}", blob.digest),
+                    format!("received {}", found.digest),
+                ])
+                .help(format!("the file was damaged or replaced, and was not kept; {TRY_ANOTHER}"))
+                .into());
+        }
+        writer.commit()?;
+        Ok(())
+    }
+}
+
+const TRY_ANOTHER: &str = "try again later, or name another mirror in ENVC_SOURCE_APT";
+
+fn retrying<T>(address: &Address, attempt: impl Fn() -> Result<T, Failure>) -> Result<Option<T>> {
+    let mut pauses = RETRY_PAUSES.into_iter();
+    loop {
+        match attempt() {
+            Ok(value) => return Ok(Some(value)),
+            Err(Failure::Absent) => return Ok(None),
+            Err(Failure::Lasting(error)) => return Err(error),
+            Err(Failure::Passing(cause)) => match pauses.next() {
+                Some(pause) => std::thread::sleep(pause),
+                None => {
+                    let message = format!("could not download {address}: {cause}");
+                    return Err(Error::outside(message).help(TRY_ANOTHER));
+                }
+            },
+        }
+    }
+}

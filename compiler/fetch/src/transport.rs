@@ -1,0 +1,110 @@
+//! One attempt at opening an address.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, Read};
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use envc_error::Error;
+use reqwest::StatusCode;
+use reqwest::blocking::Client;
+use url::Url;
+
+use crate::Address;
+
+const CONNECT_LIMIT: Duration = Duration::from_secs(10);
+/// The longest wait for any one read.
+const STALL_LIMIT: Duration = Duration::from_secs(30);
+
+pub(crate) enum Failure {
+    Absent,
+    /// Worth another attempt.
+    Passing(String),
+    Lasting(Error),
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Lasting(error)
+    }
+}
+
+impl Failure {
+    /// Keeps only the innermost cause: the outer ones repeat the URL, login and all.
+    pub(crate) fn interrupted(error: impl std::error::Error) -> Self {
+        let mut cause: &dyn std::error::Error = &error;
+        while let Some(inner) = cause.source() {
+            cause = inner;
+        }
+        Self::Passing(cause.to_string())
+    }
+}
+
+pub(crate) struct Transport {
+    offline: bool,
+    /// By proxy. Made on first use, since reading the machine's certificates takes time.
+    clients: Mutex<BTreeMap<Option<Url>, Client>>,
+}
+
+impl Transport {
+    pub(crate) fn new(offline: bool) -> Self {
+        Self { offline, clients: Mutex::default() }
+    }
+
+    pub(crate) fn open(&self, address: &Address) -> Result<Box<dyn Read>, Failure> {
+        if address.scheme() == "file" {
+            let path = address.url.to_file_path().map_err(|()| Failure::Absent)?;
+            return match File::open(path) {
+                Ok(file) => Ok(Box::new(file)),
+                Err(error) if error.kind() == io::ErrorKind::NotFound => Err(Failure::Absent),
+                Err(error) => {
+                    Err(Error::outside(format!("could not read {address}: {error}")).into())
+                }
+            };
+        }
+        if self.offline {
+            let message = format!("{address} is not in the store, and --offline is set");
+            return Err(Error::outside(message).help("build once without --offline").into());
+        }
+        let response = self
+            .client(address.proxy.as_ref())
+            .and_then(|client| client.get(address.url.clone()).send())
+            .map_err(|error| Failure::interrupted(error.without_url()))?;
+        let status = response.status();
+        match status {
+            StatusCode::OK => Ok(Box::new(response)),
+            // Object stores answer 403 for a missing file.
+            StatusCode::NOT_FOUND | StatusCode::GONE | StatusCode::FORBIDDEN => {
+                Err(Failure::Absent)
+            }
+            _ if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS => {
+                Err(Failure::Passing(format!("the server answered {status}")))
+            }
+            _ => Err(Error::outside(format!("{address} answered {status}"))
+                .help("check the address, and the login if the source needs one")
+                .into()),
+        }
+    }
+
+    fn client(&self, proxy: Option<&Url>) -> reqwest::Result<Client> {
+        let mut clients = self.clients.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(client) = clients.get(&proxy.cloned()) {
+            return Ok(client.clone());
+        }
+        let builder = || {
+            let builder = Client::builder()
+                .user_agent(concat!("envc/", env!("CARGO_PKG_VERSION")))
+                .connect_timeout(CONNECT_LIMIT)
+                .timeout(STALL_LIMIT);
+            reqwest::Result::Ok(match proxy {
+                Some(proxy) => builder.proxy(reqwest::Proxy::all(proxy.clone())?),
+                None => builder,
+            })
+        };
+        // A machine with no certificates can still use a plain HTTP mirror.
+        let client = builder()?.build().or_else(|_| builder()?.tls_certs_only([]).build())?;
+        clients.insert(proxy.cloned(), client.clone());
+        Ok(client)
+    }
+}

@@ -1,0 +1,101 @@
+//! The environment's user. It is written directly, since an image need not have `useradd`.
+
+use std::collections::HashMap;
+use std::io;
+use std::path::Path;
+
+use envc_error::{Context, Error, Result};
+use envc_sandbox::Owner;
+
+use crate::disk::Disk;
+use crate::entry::{Entry, Kind, inside_root};
+use crate::{Account, Blueprint, User};
+
+/// Adds the user unless a package has, and gives them a working folder.
+pub(crate) fn create(disk: &Disk, blueprint: &Blueprint) -> Result<Account> {
+    let account = match existing(disk, &blueprint.user)? {
+        Some(account) => account,
+        None => add(disk, &blueprint.user).could_not("add the user")?,
+    };
+    let make_working_folder = || {
+        let path = inside_root(blueprint.working_folder.as_bytes())?;
+        if disk.leads_to_folder(&path) {
+            return Ok(());
+        }
+        if disk.type_of(&path).is_some() {
+            return Err(io::ErrorKind::NotADirectory.into());
+        }
+        let owner = Owner { uid: account.uid, gid: account.gid };
+        disk.place(&Entry { owner, ..Entry::new(path, Kind::Folder) }, &mut io::empty())
+    };
+    make_working_folder()
+        .could_not(format_args!("make {} in the image", blueprint.working_folder))?;
+    Ok(account)
+}
+
+/// The ids in a file like `/etc/passwd` or `/etc/group`.
+pub(crate) fn ids_by_name(disk: &Disk, file: &str) -> io::Result<HashMap<String, u32>> {
+    let text = disk.text(file)?;
+    Ok(rows(&text).filter_map(|row| Some((row[0].to_owned(), row.get(2)?.parse().ok()?))).collect())
+}
+
+fn rows(text: &str) -> impl Iterator<Item = Vec<&str>> {
+    text.lines().map(|line| line.split(':').collect())
+}
+
+/// Sharing an id or a group with a system account would hand the agent its rights.
+fn existing(disk: &Disk, User { name, uid }: &User) -> Result<Option<Account>> {
+    for (file, noun) in [("etc/passwd", "user"), ("etc/group", "group")] {
+        let text = disk.text(file).could_not("read the image's accounts")?;
+        for row in rows(&text).filter(|row| row.len() > 3) {
+            let (same_name, same_id) = (row[0] == name, row[2].parse() == Ok(*uid));
+            if let (true, true, [_, _, _, gid, _, home, _]) = (same_name, same_id, &row[..]) {
+                return Ok(Some(Account {
+                    uid: *uid,
+                    gid: gid.parse().unwrap_or(*uid),
+                    home: (*home).into(),
+                }));
+            }
+            if same_name || same_id {
+                return Err(Error::input(format!(
+                    "the image already has the {noun} `{}` with id {}",
+                    row[0], row[2]
+                ))
+                .help("give `user` another name or `uid`")
+                .about(name));
+            }
+        }
+    }
+    Ok(None)
+}
+
+fn add(disk: &Disk, User { name, uid }: &User) -> io::Result<Account> {
+    let shell = if disk.type_of("bin/bash").is_some() { "/bin/bash" } else { "/bin/sh" };
+    let home = if *uid == 0 { "root".to_owned() } else { format!("home/{name}") };
+    let is_shadowed = disk.type_of("etc/shadow").is_some();
+    let password = if is_shadowed { "x" } else { "*" };
+    disk.append(
+        "etc/passwd",
+        format!("{name}:{password}:{uid}:{uid}::/{home}:{shell}\n").as_bytes(),
+    )?;
+    disk.append("etc/group", format!("{name}:{password}:{uid}:\n").as_bytes())?;
+    if is_shadowed {
+        disk.append("etc/shadow", format!("{name}:*:::::::\n").as_bytes())?;
+    }
+    if disk.type_of("etc/gshadow").is_some() {
+        disk.append("etc/gshadow", format!("{name}:*::\n").as_bytes())?;
+    }
+
+    let owner = Owner { uid: *uid, gid: *uid };
+    disk.place(&Entry { owner, ..Entry::new(&home, Kind::Folder) }, &mut io::empty())?;
+    let skeleton = Path::new("etc/skel");
+    for entry in disk.scan(skeleton)?.into_iter().map(|found| found.entry) {
+        let path = Path::new(&home).join(entry.path.strip_prefix(skeleton).unwrap_or(&entry.path));
+        let copy = Entry { path, owner, ..entry.clone() };
+        match entry.kind {
+            Kind::File { .. } => disk.place(&copy, &mut disk.file(&entry.path)?)?,
+            _ => disk.place(&copy, &mut io::empty())?,
+        }
+    }
+    Ok(Account { uid: *uid, gid: *uid, home: format!("/{home}") })
+}

@@ -1,0 +1,159 @@
+//! Runs maintainer scripts and the image's dpkg in the sandbox.
+
+use std::io;
+
+use envc_error::{Context, Error, Result};
+use envc_sandbox::{Outcome, Sandbox};
+use indicatif::ProgressBar;
+
+use crate::disk::Disk;
+use crate::entry::{Entry, Kind};
+use crate::package::Package;
+use crate::{Blueprint, tidy};
+
+/// Where dpkg keeps a package's control files while its `preinst` runs; debconf looks there.
+const CONTROL_FOLDER: &str = "var/lib/dpkg/tmp.ci";
+const AWK: &str = "usr/bin/awk";
+const LINES_SHOWN: usize = 15;
+
+const ENVIRONMENT: [(&str, &str); 10] = [
+    ("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"),
+    ("HOME", "/root"),
+    ("LC_ALL", "C.UTF-8"),
+    ("TZ", "UTC"),
+    ("DEBIAN_FRONTEND", "noninteractive"),
+    ("DEBCONF_NONINTERACTIVE_SEEN", "true"),
+    // These three otherwise shuffle hash tables differently on every run.
+    ("PYTHONHASHSEED", "0"),
+    ("PERL_HASH_SEED", "0"),
+    ("PERL_PERTURB_KEYS", "0"),
+    tidy::DEBCONF_ANSWERS,
+];
+
+pub(super) struct Scripts<'a> {
+    disk: &'a Disk<'a>,
+    sandbox: &'a Sandbox<'a>,
+    epoch: String,
+    pub(super) bar: ProgressBar,
+}
+
+/// Whether `awk` was lent.
+pub(super) struct Loan(bool);
+
+impl<'a> Scripts<'a> {
+    pub(super) fn new(
+        disk: &'a Disk<'a>,
+        sandbox: &'a Sandbox<'a>,
+        blueprint: &Blueprint,
+        bar: ProgressBar,
+    ) -> Self {
+        Self { disk, sandbox, epoch: blueprint.epoch.to_string(), bar }
+    }
+
+    /// Scripts may count on `awk`, which exists only once mawk is configured.
+    pub(super) fn lend_awk(&self) -> Result<Loan> {
+        let lent = self.disk.type_of(AWK).is_none();
+        if lent {
+            let link = Entry::new(AWK, Kind::Symlink("mawk".into()));
+            self.disk.place(&link, &mut io::empty()).could_not("link awk")?;
+        }
+        Ok(Loan(lent))
+    }
+
+    pub(super) fn take_back(&self, Loan(lent): Loan) -> Result<()> {
+        if lent { self.disk.remove(AWK).could_not("unlink awk") } else { Ok(()) }
+    }
+
+    pub(super) fn preinst(&self, package: &Package) -> Result<()> {
+        for (name, (mode, bytes)) in &package.control_files {
+            let mode = if name == "preinst" { 0o755 } else { *mode };
+            self.disk
+                .write(format!("{CONTROL_FOLDER}/{name}"), mode, bytes)
+                .could_not("write dpkg's database")?;
+        }
+        let status = self.disk.text("var/lib/dpkg/status").could_not("read dpkg's database")?;
+        let dpkg =
+            envc_deb::paragraphs(&status).find(|fields| fields.get("Package") == Some("dpkg"));
+        let variables = [
+            ("DPKG_MAINTSCRIPT_PACKAGE", package.name.as_str()),
+            ("DPKG_MAINTSCRIPT_PACKAGE_REFCOUNT", "1"),
+            ("DPKG_MAINTSCRIPT_ARCH", package.field("Architecture")),
+            ("DPKG_MAINTSCRIPT_NAME", "preinst"),
+            ("DPKG_MAINTSCRIPT_DEBUG", "0"),
+            (
+                "DPKG_RUNNING_VERSION",
+                dpkg.and_then(|fields| fields.get("Version")).unwrap_or_default(),
+            ),
+            ("DPKG_ADMINDIR", "/var/lib/dpkg"),
+            ("DPKG_ROOT", ""),
+        ];
+        let outcome = self.run(
+            &[&format!("/{CONTROL_FOLDER}/preinst"), "install"],
+            &variables,
+            &package.name,
+        )?;
+        if outcome.code != 0 {
+            return Err(failure(&package.name, &outcome.output));
+        }
+        self.disk.remove(CONTROL_FOLDER).could_not("write dpkg's database")
+    }
+
+    /// Configures a few packages early. Their dependencies are forced, because a cycle may have
+    /// left one for later.
+    pub(super) fn configure(&self, names: &[&str]) -> Result<()> {
+        self.dpkg(&[&["--force-depends", "--no-triggers", "--configure", "--"], names].concat())
+    }
+
+    pub(super) fn configure_pending(&self) -> Result<()> {
+        self.dpkg(&["--configure", "--pending"])
+    }
+
+    fn dpkg(&self, arguments: &[&str]) -> Result<()> {
+        let command =
+            [&["dpkg", "--log=/dev/null", "--abort-after=1", "--force-confold"], arguments]
+                .concat();
+        let Outcome { code, output } = self.run(&command, &[], "dpkg")?;
+        if code == 0 {
+            return Ok(());
+        }
+        let culprit = output.iter().enumerate().find_map(|(at, line)| {
+            Some((at, package_after("dpkg: error processing package ", line)?))
+        });
+        let Some((at, name)) = culprit else { return Err(failure("dpkg", &output)) };
+        let start =
+            output[..at].iter().rposition(|line| line.starts_with("Setting up ")).unwrap_or(0);
+        Err(failure(name, &output[start..output.len().min(at + 2)]))
+    }
+
+    fn run(&self, command: &[&str], variables: &[(&str, &str)], subject: &str) -> Result<Outcome> {
+        let environment =
+            [&ENVIRONMENT[..], &[("SOURCE_DATE_EPOCH", &self.epoch)], variables].concat();
+        let mut current = subject.to_owned();
+        let outcome = self.sandbox.run(command, &environment, &mut |line| {
+            if let Some(name) = package_after("Setting up ", line) {
+                self.bar.inc(1);
+                self.bar.set_message(name.to_owned());
+                current = name.into();
+            } else if let Some(name) = package_after("Processing triggers for ", line) {
+                current = name.into();
+            }
+        });
+        outcome.map_err(|error| {
+            Error { message: format!("while installing {current}, {error}"), ..error }
+                .about(current)
+        })
+    }
+}
+
+/// Takes only what a package's name may hold, so that a script cannot write to the terminal.
+fn package_after<'a>(prefix: &str, line: &'a str) -> Option<&'a str> {
+    let is_other = |c: char| !c.is_ascii_alphanumeric() && !"+-.".contains(c);
+    line.strip_prefix(prefix).filter(|rest| rest.contains(" ("))?.split(is_other).next()
+}
+
+fn failure(name: &str, output: &[String]) -> Error {
+    Error::outside(format!("{name} could not be installed"))
+        .details(output[output.len().saturating_sub(LINES_SHOWN)..].iter().cloned())
+        .help("its script's output is above; scripts run with no network, services or terminal")
+        .about(name)
+}

@@ -1,0 +1,161 @@
+//! Makes a tree from layers, by the OCI image specification's rules for changesets.
+
+use std::collections::HashSet;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use envc_error::{Context, Error, Result};
+use envc_sandbox::{Ids, Owners};
+use envc_store::Store;
+
+use crate::Layer;
+use crate::disk::Disk;
+use crate::entry::{Entry, Kind, invalid, whited_out};
+
+/// What follows the whiteout prefix in a name that hides all of a folder's lower content.
+const OPAQUE: &str = ".wh..opq";
+
+/// Makes the new folder `root`. An owner that the namespace lacks becomes root.
+pub fn extract(layers: &[Layer], root: &Path, store: &Store, ids: Ids) -> Result<()> {
+    let owners = Owners::new(ids);
+    let disk = Disk::create(root, &owners).could_not(format_args!("make {}", root.display()))?;
+    for Layer { blob, .. } in layers {
+        let file = store.open_verified(*blob).ok_or_else(|| {
+            Error::outside(format!("the layer {} was damaged in the store", blob.digest))
+                .help("it has been removed; run the command again")
+        })?;
+        let applied = envc_deb::decompress("layer.tar.gz", file).and_then(|tar| apply(&disk, tar));
+        applied.could_not(format_args!(
+            "unpack the layer {} into {}",
+            blob.digest,
+            root.display()
+        ))?;
+    }
+    Ok(())
+}
+
+fn apply(disk: &Disk, tar: impl Read) -> io::Result<()> {
+    // A whiteout hides only what is in lower layers, wherever it stands in its own.
+    let mut own: HashSet<PathBuf> = HashSet::new();
+    for file in tar::Archive::new(io::BufReader::with_capacity(256 << 10, tar)).entries()? {
+        let mut file = file?;
+        let Some(entry) = Entry::from_tar(&mut file)? else { continue };
+        let folder = entry.path.parent().unwrap_or(Path::new(""));
+        match whited_out(&entry.path) {
+            Some(name) if name == OPAQUE => hide_below(disk, folder, &own)?,
+            Some(name) if name.is_empty() || name == "." || name == ".." => {
+                return Err(invalid(format!(
+                    "the whiteout `{}` names no file",
+                    entry.path.display()
+                )));
+            }
+            Some(name) => hide(disk, &folder.join(name), &own)?,
+            None => {
+                if entry.kind == Kind::HardLink(entry.path.clone()) {
+                    return Err(invalid(format!(
+                        "`{}` is a hard link to itself",
+                        entry.path.display()
+                    )));
+                }
+                disk.place(&entry, &mut file)?;
+                let _ = entry.path.ancestors().all(|path| own.insert(path.into()));
+            }
+        }
+    }
+    Ok(())
+}
+
+fn hide(disk: &Disk, path: &Path, own: &HashSet<PathBuf>) -> io::Result<()> {
+    if own.contains(path) { hide_below(disk, path, own) } else { disk.remove(path) }
+}
+
+fn hide_below(disk: &Disk, folder: &Path, own: &HashSet<PathBuf>) -> io::Result<()> {
+    disk.names(folder)?.iter().try_for_each(|name| hide(disk, &folder.join(name), own))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::os::unix::fs::MetadataExt;
+
+    use super::*;
+
+    /// Each item is `path/`, `path=content`, `path>symlink` or `path&hardlink`.
+    fn tar_of(items: &[&str]) -> Vec<u8> {
+        let mut builder = tar::Builder::new(Vec::new());
+        for item in items {
+            let (path, rest) = item.split_at(item.find(['=', '>', '&']).unwrap_or(item.len()));
+            let (kind, content, target) = match rest.split_at(rest.len().min(1)) {
+                ("=", content) => (tar::EntryType::Regular, content, ""),
+                (">", target) => (tar::EntryType::Symlink, "", target),
+                ("&", target) => (tar::EntryType::Link, "", target),
+                _ => (tar::EntryType::Directory, "", ""),
+            };
+            let mut header = tar::Header::new_gnu();
+            header.as_old_mut().name[..path.len()].copy_from_slice(path.as_bytes());
+            header.set_link_name_literal(target).unwrap();
+            header.set_entry_type(kind);
+            header.set_size(content.len() as u64);
+            header.set_mode(0o755);
+            header.set_uid(0);
+            header.set_gid(0);
+            header.set_cksum();
+            builder.append(&header, content.as_bytes()).unwrap();
+        }
+        builder.into_inner().unwrap()
+    }
+
+    /// Applies the layers to `root` in a new folder, and lists what that folder then holds.
+    fn applied(layers: &[&[&str]]) -> (tempfile::TempDir, io::Result<Vec<String>>) {
+        let folder = tempfile::tempdir().unwrap();
+        let owners = Owners::new(Ids::Single);
+        let disk = Disk::create(&folder.path().join("root"), &owners).unwrap();
+        let result = layers.iter().try_for_each(|items| apply(&disk, &tar_of(items)[..]));
+        let paths = disk
+            .scan(Path::new(""))
+            .unwrap()
+            .into_iter()
+            .map(|found| found.entry.path.display().to_string());
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1, "something left the root");
+        (folder, result.map(|()| paths.collect()))
+    }
+
+    #[test]
+    fn an_opaque_whiteout_hides_only_lower_files_in_either_order() {
+        let lower: &[&str] = &["d/", "d/old=1", "d/sub/old=1"];
+        for upper in [
+            ["d/new=2", "d/sub/new=2", "d/.wh..wh..opq="],
+            ["d/.wh..wh..opq=", "d/new=2", "d/sub/new=2"],
+        ] {
+            assert_eq!(applied(&[lower, &upper]).1.unwrap(), ["d", "d/new", "d/sub", "d/sub/new"]);
+        }
+    }
+
+    #[test]
+    fn a_whiteout_removes_a_whole_folder_but_not_its_own_layers_file() {
+        let layers: [&[&str]; 2] = [&["d/x=1", "e=1"], &[".wh.d=", "e=2", ".wh.e="]];
+        assert_eq!(applied(&layers).1.unwrap(), ["e"]);
+    }
+
+    #[test]
+    fn replacing_one_name_of_a_file_leaves_the_other() {
+        let (folder, _) = applied(&[&["a=first", "b&a"], &["b=second"]]);
+        let read = |name| fs::read_to_string(folder.path().join("root").join(name)).unwrap();
+        assert_eq!([read("a"), read("b")], ["first", "second"]);
+    }
+
+    #[test]
+    fn a_hard_link_gets_its_missing_parents() {
+        let (folder, paths) = applied(&[&["a=1", "p/q/l&a"]]);
+        assert_eq!(paths.unwrap(), ["a", "p", "p/q", "p/q/l"]);
+        assert_eq!(fs::metadata(folder.path().join("root/p/q/l")).unwrap().nlink(), 2);
+    }
+
+    #[test]
+    fn nothing_is_written_or_removed_outside_the_root() {
+        for item in ["../escape=1", "link&../outside", ".wh...="] {
+            assert!(applied(&[&[item]]).1.is_err(), "{item}");
+        }
+        assert_eq!(applied(&[&["up>..", "up/escape=1"]]).1.unwrap(), ["escape", "up"]);
+    }
+}

@@ -1,0 +1,112 @@
+//! The last layer: how the tree on disk differs from what the packages ship.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ffi::OsString;
+use std::io::{self, BufRead, Read};
+use std::path::Path;
+
+use envc_error::{Context, Error, Result};
+use envc_store::Store;
+use rayon::prelude::*;
+
+use super::shipped::{Node, Shipped};
+use super::writer::LayerWriter;
+use crate::Layer;
+use crate::disk::{Disk, Found};
+use crate::entry::{Entry, Kind, WHITEOUT_PREFIX, whited_out};
+
+/// Whatever changed is dated `epoch`, whichever time the clock gave it.
+pub(crate) fn write(disk: &Disk, shipped: &Shipped, epoch: u64, store: &Store) -> Result<Layer> {
+    let found = disk.scan(Path::new("")).could_not("read the built tree")?;
+    if let Some(Found { entry, .. }) =
+        found.iter().find(|found| whited_out(&found.entry.path).is_some())
+    {
+        return Err(Error::outside(format!(
+            "a script made /{}, a name that an image cannot hold",
+            entry.path.display()
+        ))
+        .help("remove the package that makes it"));
+    }
+    let on_disk: HashMap<_, _> =
+        found.iter().map(|found| (found.entry.path.as_path(), &found.entry)).collect();
+    let mut changes = changed(disk, shipped, &found).could_not("read the built tree")?;
+    for path in shipped.paths().filter(|path| !on_disk.contains_key(path)) {
+        let parent = path.parent().unwrap_or(path);
+        if parent.as_os_str().is_empty()
+            || on_disk.get(parent).is_some_and(|entry| entry.kind == Kind::Folder)
+        {
+            let mut name = OsString::from(WHITEOUT_PREFIX);
+            name.push(path.file_name().unwrap_or_default());
+            changes.push(Entry::new(parent.join(name), Kind::File { size: 0 }));
+        }
+    }
+
+    let mut entries = BTreeMap::new();
+    for entry in &changes {
+        entries.insert(entry.path.as_path(), entry);
+        for parent in entry.path.ancestors().skip(1).filter_map(|path| on_disk.get(path)) {
+            entries.insert(&parent.path, parent);
+        }
+    }
+    let mut writer = LayerWriter::new(store)?;
+    for entry in entries.into_values().map(|entry| Entry { mtime: epoch, ..entry.clone() }) {
+        match entry.size() {
+            0 => writer.add(&entry, &mut io::empty())?,
+            _ => {
+                writer.add(&entry, &mut disk.file(&entry.path).could_not("read the built tree")?)?
+            }
+        }
+    }
+    writer.finish()
+}
+
+fn changed(disk: &Disk, shipped: &Shipped, found: &[Found]) -> io::Result<Vec<Entry>> {
+    let unchanged = found.par_iter().map(|Found { entry, .. }| match shipped.get(&entry.path) {
+        Some(node) if is_same(disk, entry, node)? => Ok(Some((&node.package.name, node.original))),
+        _ => Ok(None),
+    });
+    let mut origins = unchanged.collect::<io::Result<Vec<_>>>()?;
+
+    // A link cannot reach into another layer, so a file's names all go in or all stay out.
+    let mut names: BTreeMap<u64, Vec<usize>> = BTreeMap::new();
+    for (at, found) in found.iter().enumerate() {
+        found.shared_inode.into_iter().for_each(|inode| names.entry(inode).or_default().push(at));
+    }
+    for group in names.values() {
+        if group.iter().any(|at| origins[*at] != origins[group[0]]) {
+            group.iter().for_each(|at| origins[*at] = None);
+        }
+    }
+    let changed = (0..found.len()).filter(|at| origins[*at].is_none()).map(|at| {
+        let entry = found[at].entry.clone();
+        match found[at].shared_inode.map(|inode| names[&inode][0]) {
+            Some(first) if first != at => {
+                Entry { kind: Kind::HardLink(found[first].entry.path.clone()), ..entry }
+            }
+            _ => entry,
+        }
+    });
+    Ok(changed.collect())
+}
+
+/// Compares content and not times, so that a script's speed cannot matter.
+fn is_same(disk: &Disk, entry: &Entry, node: &Node) -> io::Result<bool> {
+    let shipped = &node.entry;
+    if (&entry.kind, entry.mode, entry.owner, &entry.capability)
+        != (&shipped.kind, shipped.mode, shipped.owner, &shipped.capability)
+    {
+        return Ok(false);
+    }
+    let Some(original) = node.original.filter(|_| entry.size() > 0) else { return Ok(true) };
+    let (mut file, mut content, mut ours) =
+        (disk.file(&entry.path)?, node.package.content(original).buffered(), Vec::new());
+    while let theirs @ [_, ..] = content.fill_buf()? {
+        ours.resize(theirs.len(), 0);
+        file.read_exact(&mut ours)?;
+        if ours != theirs {
+            return Ok(false);
+        }
+        content.consume(ours.len());
+    }
+    Ok(true)
+}

@@ -1,0 +1,214 @@
+//! The tree as the packages ship it, before any script, and its layers.
+//!
+//! It is only a forecast of what installing gives. Wherever it is wrong, as for a diverted file,
+//! the last layer puts it right.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Component, Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use envc_error::{Error, Result};
+use envc_store::{Digest, Store};
+use indicatif::ProgressBar;
+use rayon::prelude::*;
+
+use super::writer::LayerWriter;
+use crate::Layer;
+use crate::entry::{Entry, Kind};
+use crate::package::Package;
+use crate::progress::Progress;
+
+/// A source package with this much to download gets a layer to itself, up to `MOST_OWN_LAYERS`.
+const OWN_LAYER_SIZE: u64 = 4 << 20;
+const MOST_OWN_LAYERS: usize = 24;
+/// The others share this many, by a hash of their name, so a new package changes only one.
+const SHARED_LAYERS: u8 = 8;
+const MOST_SYMLINKS: usize = 40;
+
+pub(crate) struct Shipped<'a> {
+    /// By the path with symlinks resolved.
+    nodes: HashMap<PathBuf, Node<'a>>,
+    /// Each package, and the resolved paths that it ships.
+    packages: Vec<(&'a Package, Vec<PathBuf>)>,
+}
+
+pub(super) struct Node<'a> {
+    pub(super) entry: Entry,
+    pub(super) package: &'a Package,
+    /// The entry's place in the package, which hard links share. A folder that is only implied
+    /// has none.
+    pub(super) original: Option<usize>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Group<'a> {
+    Shared(u8),
+    Own(&'a str),
+}
+
+impl<'a> Shipped<'a> {
+    pub(crate) fn new(packages: impl Iterator<Item = &'a Package>) -> Result<Self> {
+        let mut shipped = Self { nodes: HashMap::new(), packages: Vec::new() };
+        for package in packages {
+            let paths = (0..package.entries.len())
+                .map(|index| shipped.add(package, index))
+                .collect::<Result<_>>()?;
+            shipped.packages.push((package, paths));
+        }
+        Ok(shipped)
+    }
+
+    pub(crate) fn has(&self, path: &Path) -> bool {
+        self.nodes.contains_key(path)
+    }
+
+    pub(super) fn get(&self, path: &Path) -> Option<&Node<'a>> {
+        self.nodes.get(path)
+    }
+
+    pub(super) fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.nodes.keys().map(PathBuf::as_path)
+    }
+
+    fn add(&mut self, package: &'a Package, index: usize) -> Result<PathBuf> {
+        let entry = &package.entries[index];
+        let parent = entry.path.parent().and_then(|parent| self.folder_at(parent, package));
+        let parent = parent.ok_or_else(|| {
+            let path = entry.path.display();
+            Error::outside(format!(
+                "the package {} is refused: the way to `{path}` leaves the root or is no folder",
+                package.name
+            ))
+            .help("remove the package or its repository, and tell whoever publishes it")
+            .about(&package.name)
+        })?;
+        let path = parent.join(entry.path.file_name().unwrap_or_default());
+        let stays = match self.nodes.get(&path).map(|node| &node.entry.kind) {
+            Some(Kind::Folder) => true,
+            Some(Kind::Symlink(_)) => entry.kind == Kind::Folder,
+            _ => false,
+        };
+        if !stays {
+            let entry = Entry { path: path.clone(), ..entry.clone() };
+            self.nodes.insert(
+                path.clone(),
+                Node { entry, package, original: Some(package.originals[index]) },
+            );
+        }
+        Ok(path)
+    }
+
+    /// Resolves `path` to a folder, making those that are missing.
+    fn folder_at(&mut self, path: &Path, package: &'a Package) -> Option<PathBuf> {
+        if self.nodes.get(path).is_some_and(|node| node.entry.kind == Kind::Folder) {
+            return Some(path.into());
+        }
+        let (mut resolved, mut rest, mut links) = (PathBuf::new(), path.to_owned(), 0);
+        loop {
+            let mut components = rest.components();
+            let Some(next) = components.next() else { return Some(resolved) };
+            let mut after = components.as_path().to_owned();
+            match next {
+                Component::RootDir => resolved.clear(),
+                Component::ParentDir if !resolved.pop() => return None,
+                Component::Normal(name) => {
+                    resolved.push(name);
+                    let implied = || Node {
+                        entry: Entry::new(&resolved, Kind::Folder),
+                        package,
+                        original: None,
+                    };
+                    match &self.nodes.entry(resolved.clone()).or_insert_with(implied).entry.kind {
+                        Kind::Folder => {}
+                        Kind::Symlink(target) if links < MOST_SYMLINKS => {
+                            after = Path::new(OsStr::from_bytes(target)).join(after);
+                            links += 1;
+                            resolved.pop();
+                        }
+                        _ => return None,
+                    }
+                }
+                _ => {}
+            }
+            rest = after;
+        }
+    }
+
+    pub(crate) fn write_layers(
+        &self,
+        store: &Store,
+        cancelled: &AtomicBool,
+        progress: &Progress,
+    ) -> Result<Vec<Layer>> {
+        let bar =
+            progress.bytes("Compressing", self.nodes.values().map(|node| node.entry.size()).sum());
+        let write = |paths: &BTreeSet<&Path>| self.write_layer(paths, store, cancelled, &bar);
+        self.cut().par_iter().with_max_len(1).map(write).collect()
+    }
+
+    /// The paths of each layer, with their parents.
+    fn cut(&self) -> Vec<BTreeSet<&Path>> {
+        let mut sizes: BTreeMap<&str, u64> = BTreeMap::new();
+        for (package, _) in &self.packages {
+            *sizes.entry(package.source_name()).or_default() += package.download_size;
+        }
+        let mut large: Vec<_> =
+            sizes.into_iter().filter(|(_, size)| *size >= OWN_LAYER_SIZE).collect();
+        large.sort_by_key(|(_, size)| Reverse(*size));
+        large.truncate(MOST_OWN_LAYERS);
+
+        let mut layers: BTreeMap<Group, BTreeSet<&Path>> = BTreeMap::new();
+        for (package, paths) in &self.packages {
+            let source = package.source_name();
+            let group = match large.iter().any(|(name, _)| *name == source) {
+                true => Group::Own(source),
+                false => Group::Shared(Digest::of(source).bytes()[0] % SHARED_LAYERS),
+            };
+            for path in paths {
+                let node = &self.nodes[path];
+                if node.entry.kind == Kind::Folder || std::ptr::eq(node.package, *package) {
+                    let layer = layers.entry(group).or_default();
+                    let _ =
+                        path.ancestors().all(|path| path.parent().is_some() && layer.insert(path));
+                }
+            }
+        }
+        layers.into_values().collect()
+    }
+
+    fn write_layer(
+        &self,
+        paths: &BTreeSet<&Path>,
+        store: &Store,
+        cancelled: &AtomicBool,
+        bar: &ProgressBar,
+    ) -> Result<Layer> {
+        let mut writer = LayerWriter::new(store)?;
+        let mut first_names = HashMap::new();
+        for path in paths {
+            if cancelled.load(Ordering::Relaxed) {
+                return Err(Error::outside("the build was stopped"));
+            }
+            let Node { entry, package, original } = &self.nodes[*path];
+            match (&entry.kind, *original) {
+                (Kind::File { .. }, Some(original)) => {
+                    match *first_names.entry((&package.name, original)).or_insert(*path) {
+                        first if first == *path => {
+                            writer.add(entry, &mut package.content(original).buffered())?
+                        }
+                        first => writer.add(
+                            &Entry { kind: Kind::HardLink(first.into()), ..entry.clone() },
+                            &mut std::io::empty(),
+                        )?,
+                    }
+                }
+                _ => writer.add(entry, &mut std::io::empty())?,
+            }
+            bar.inc(entry.size());
+        }
+        writer.finish()
+    }
+}

@@ -1,0 +1,107 @@
+//! Writes entries as a gzipped tar into the store.
+
+use std::io::{self, Read, Write};
+use std::os::unix::ffi::OsStrExt;
+
+use envc_error::{Context, Result};
+use envc_store::{BlobWriter, Hashing, Store};
+use tar::{EntryType, Header};
+
+use super::gzip::Gzip;
+use crate::Layer;
+use crate::entry::{CAPABILITY, Entry, Kind};
+
+const RECORD: usize = 512;
+/// A folder is in many layers, and its time must not tie one to the others. This is 2000-01-01.
+const FOLDER_TIME: u64 = 946_684_800;
+
+pub(super) struct LayerWriter<'a> {
+    tar: Hashing<Gzip<BlobWriter<'a>>>,
+}
+
+impl<'a> LayerWriter<'a> {
+    pub(super) fn new(store: &'a Store) -> Result<Self> {
+        Ok(Self { tar: Hashing::new(Gzip::new(store.writer()?).could_not("write a layer")?) })
+    }
+
+    pub(super) fn add(&mut self, entry: &Entry, content: &mut impl Read) -> Result<()> {
+        self.write(entry, content)
+            .could_not(format_args!("write /{} to a layer", entry.path.display()))
+    }
+
+    pub(super) fn finish(mut self) -> Result<Layer> {
+        self.tar.write_all(&[0; 2 * RECORD]).could_not("write a layer")?;
+        let diff_id = self.tar.digest();
+        let blob = self.tar.into_inner().finish().could_not("write a layer")?.commit()?;
+        Ok(Layer { blob, diff_id })
+    }
+
+    fn write(&mut self, entry: &Entry, content: &mut impl Read) -> io::Result<()> {
+        let mut name = entry.path.as_os_str().as_bytes().to_vec();
+        let (kind, target) = match &entry.kind {
+            Kind::Folder => (EntryType::Directory, &[][..]),
+            Kind::File { .. } => (EntryType::Regular, &[][..]),
+            Kind::Symlink(target) => (EntryType::Symlink, &target[..]),
+            Kind::HardLink(target) => (EntryType::Link, target.as_os_str().as_bytes()),
+            Kind::Fifo => (EntryType::Fifo, &[][..]),
+        };
+        if kind == EntryType::Directory {
+            name.push(b'/');
+        }
+        let mut header = blank_header(kind, entry.size());
+        header.set_mode(entry.mode);
+        header.set_uid(entry.owner.uid.into());
+        header.set_gid(entry.owner.gid.into());
+        header.set_mtime(if kind == EntryType::Directory { FOLDER_TIME } else { entry.mtime });
+
+        // The fields are filled by hand, since the `tar` crate tidies link targets.
+        let mut extensions = Vec::new();
+        let fields = header.as_old_mut();
+        for (key, field, value) in
+            [("path", &mut fields.name, &name[..]), ("linkpath", &mut fields.linkname, target)]
+        {
+            let fitting = value.len().min(field.len());
+            field[..fitting].copy_from_slice(&value[..fitting]);
+            if fitting < value.len() {
+                extensions.extend(pax_record(key, value));
+            }
+        }
+        if let Some(capability) = &entry.capability {
+            extensions.extend(pax_record(&format!("SCHILY.xattr.{CAPABILITY}"), capability));
+        }
+        if !extensions.is_empty() {
+            let mut pax = blank_header(EntryType::XHeader, extensions.len() as u64);
+            pax.as_old_mut().name[..3].copy_from_slice(b"pax");
+            self.write_member(pax, &mut &extensions[..])?;
+        }
+        self.write_member(header, content)
+    }
+
+    fn write_member(&mut self, mut header: Header, content: &mut impl Read) -> io::Result<()> {
+        header.set_cksum();
+        self.tar.write_all(header.as_bytes())?;
+        let size = header.entry_size()?;
+        if size > 0 && io::copy(content, &mut self.tar)? != size {
+            return Err(io::Error::other("its size changed"));
+        }
+        self.tar.write_all(&[0; RECORD][..(size.next_multiple_of(RECORD as u64) - size) as usize])
+    }
+}
+
+fn blank_header(kind: EntryType, size: u64) -> Header {
+    let mut header = Header::new_ustar();
+    header.set_entry_type(kind);
+    header.set_size(size);
+    header.set_mode(0);
+    header.set_uid(0);
+    header.set_gid(0);
+    header
+}
+
+/// `LENGTH KEY=VALUE\n`, where the length counts its own digits.
+fn pax_record(key: &str, value: &[u8]) -> Vec<u8> {
+    let rest = key.len() + value.len() + 3;
+    let digits = |number: usize| number.to_string().len();
+    let length = rest + digits(rest + digits(rest));
+    [format!("{length} {key}=").as_bytes(), value, b"\n"].concat()
+}

@@ -1,0 +1,86 @@
+//! From locked packages to one file tree, kept as layers in the store.
+//!
+//! Packages are unpacked into spool files, which nothing changes afterwards. So the layers of
+//! package files can be compressed from the spools while the packages are installed on disk and
+//! their scripts run. What the disk then has that those layers lack is the last layer.
+//!
+//! All of this runs in the sandbox crate's worker.
+#![cfg(target_os = "linux")]
+
+mod account;
+mod blueprint;
+mod disk;
+mod download;
+mod dpkg;
+mod entry;
+mod layer;
+mod package;
+mod progress;
+mod tidy;
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use envc_error::{Context, Error, Result};
+use envc_fetch::Fetcher;
+use envc_sandbox::{Ids, Owners, Sandbox};
+use envc_store::Store;
+use rayon::ThreadPoolBuilder;
+
+pub use blueprint::{Account, Blueprint, Layer, PackageFile, Rootfs, User};
+use disk::Disk;
+pub use layer::apply::extract;
+use layer::shipped::Shipped;
+use package::Package;
+use progress::Progress;
+
+pub fn assemble(blueprint: &Blueprint, fetcher: &Fetcher, ids: Ids) -> Result<Rootfs> {
+    let store = fetcher.store();
+    let owners = Owners::new(ids);
+    let root = store.scratch().join("root");
+    let disk = Disk::create(&root, &owners).could_not("make the build folder")?;
+    let skeleton = Package::skeleton(&blueprint.architecture);
+    for entry in &skeleton.entries {
+        disk.place(entry, &mut std::io::empty()).could_not("make the build folder")?;
+    }
+    let sandbox = Sandbox::new(&root, &owners)?;
+
+    let progress = Progress::new();
+    let packages = download::fetch_and_unpack(blueprint, fetcher, &progress)?;
+    let order = dpkg::Order::new(&packages, &blueprint.architecture);
+    let shipped = Shipped::new([&skeleton].into_iter().chain(order.packages()))?;
+
+    let failed = AtomicBool::new(false);
+    let (package_layers, finished) = std::thread::scope(|scope| {
+        let package_layers =
+            scope.spawn(|| compress_in_background(&shipped, store, &failed, &progress));
+        let finish = || {
+            tidy::prevent(&disk)?;
+            dpkg::install(&order, blueprint, &disk, &sandbox, &progress)?;
+            let account = account::create(&disk, blueprint)?;
+            let warnings = tidy::clean(&disk, &shipped)?;
+            Ok((layer::changes::write(&disk, &shipped, blueprint.epoch, store)?, account, warnings))
+        };
+        let finished = finish().inspect_err(|_: &Error| failed.store(true, Ordering::Relaxed));
+        disk.discard();
+        (package_layers.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), finished)
+    });
+    let (last_layer, account, warnings) = finished?;
+    let mut layers = package_layers?;
+    layers.push(last_layer);
+    Ok(Rootfs { layers, account, warnings })
+}
+
+/// Scripts run one at a time and bound the build, so compression yields to them.
+fn compress_in_background(
+    shipped: &Shipped,
+    store: &Store,
+    cancelled: &AtomicBool,
+    progress: &Progress,
+) -> Result<Vec<Layer>> {
+    let lower_priority = |_| {
+        let _ = rustix::process::nice(10);
+    };
+    let pool = ThreadPoolBuilder::new().start_handler(lower_priority).build();
+    let pool = pool.map_err(std::io::Error::other).could_not("start threads")?;
+    pool.install(|| shipped.write_layers(store, cancelled, progress))
+}

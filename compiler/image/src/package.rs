@@ -1,0 +1,196 @@
+//! An unpacked `.deb`: its control files in memory, and its files' content in a spool.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fs::File;
+use std::io::{self, BufWriter, Read};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use envc_deb::{Member, paragraphs, read_members};
+use envc_error::{Context, Error, Result};
+
+use crate::PackageFile;
+use crate::entry::{Entry, Kind, invalid, whited_out};
+
+const CONTROL_LIMIT: u64 = 64 << 20;
+const DATA_LIMIT: u64 = 32 << 30;
+const MOST_ENTRIES: usize = 1_000_000;
+
+#[derive(Default)]
+pub(crate) struct Package {
+    pub(crate) name: String,
+    pub(crate) download_size: u64,
+    pub(crate) control: String,
+    /// Scripts and lists by name, with their modes.
+    pub(crate) control_files: BTreeMap<String, (u32, Vec<u8>)>,
+    /// In archive order. A hard link is a copy of its target's entry.
+    pub(crate) entries: Vec<Entry>,
+    /// For each entry, the first entry that is the same file.
+    pub(crate) originals: Vec<usize>,
+    /// The names of each user and group other than root, by entry. dpkg prefers them to the ids.
+    pub(crate) owner_names: HashMap<usize, [String; 2]>,
+    offsets: Vec<u64>,
+    spool: Option<File>,
+}
+
+impl Package {
+    /// What must be there before any package: mount points, and a merged `/usr`.
+    pub(crate) fn skeleton(architecture: &str) -> Self {
+        let mut package = Self { name: "base-files".into(), ..Self::default() };
+        let mut add = |entry| package.push(entry, package.entries.len(), 0);
+        ["dev", "proc", "sys", "usr"]
+            .into_iter()
+            .for_each(|name| add(Entry::new(name, Kind::Folder)));
+        add(Entry { mode: 0o1777, ..Entry::new("tmp", Kind::Folder) });
+        for name in
+            ["bin", "lib", "sbin"].into_iter().chain((architecture == "amd64").then_some("lib64"))
+        {
+            add(Entry::new(format!("usr/{name}"), Kind::Folder));
+            add(Entry::new(name, Kind::Symlink(format!("usr/{name}").into())));
+        }
+        package
+    }
+
+    pub(crate) fn unpack(deb: File, locked: &PackageFile, spool_path: &Path) -> Result<Self> {
+        let spool = File::create_new(spool_path).could_not("write to the store")?;
+        let mut package =
+            Self { name: locked.name.clone(), download_size: locked.blob.size, ..Self::default() };
+        let read = read_members(deb, |member, tar| match member {
+            Member::Control => package.read_control(tar),
+            Member::Data => package.read_data(tar, &spool),
+        });
+        let refuse = |why: String| {
+            Error::outside(format!(
+                "the package {} {} is refused: {why}",
+                locked.name, locked.version
+            ))
+            .help("remove the package or its repository, and tell whoever publishes it")
+            .about(&locked.name)
+        };
+        match read {
+            Err(error) if error.raw_os_error().is_none() => return Err(refuse(error.to_string())),
+            read => read.could_not(format_args!("unpack {}", locked.name))?,
+        }
+        let (name, version) = (package.field("Package"), package.field("Version"));
+        if name != locked.name || envc_deb::compare_versions(version, &locked.version).is_ne() {
+            return Err(refuse(format!("its file holds {name} {version}")));
+        }
+        Ok(Self { spool: Some(spool), ..package })
+    }
+
+    pub(crate) fn field(&self, name: &str) -> &str {
+        paragraphs(&self.control).next().and_then(|fields| fields.get(name)).unwrap_or_default()
+    }
+
+    pub(crate) fn control_text(&self, name: &str) -> String {
+        let file = self.control_files.get(name);
+        file.map(|(_, bytes)| String::from_utf8_lossy(bytes).into_owned()).unwrap_or_default()
+    }
+
+    pub(crate) fn source_name(&self) -> &str {
+        self.field("Source").split_whitespace().next().unwrap_or(&self.name)
+    }
+
+    pub(crate) fn content(&self, entry: usize) -> Content<'_> {
+        Content {
+            spool: self.spool.as_ref(),
+            offset: self.offsets[entry],
+            left: self.entries[entry].size(),
+        }
+    }
+
+    fn push(&mut self, entry: Entry, original: usize, offset: u64) {
+        self.entries.push(entry);
+        self.originals.push(original);
+        self.offsets.push(offset);
+    }
+
+    fn read_control(&mut self, tar: &mut dyn Read) -> io::Result<()> {
+        for file in tar::Archive::new(tar.take(CONTROL_LIMIT)).entries()? {
+            let mut file = file?;
+            let Some(entry) = Entry::from_tar(&mut file)? else { continue };
+            // dpkg ignores names with a dot, which would be mistaken for another package's.
+            let name = entry.path.to_str().filter(|name| !name.contains(['/', '.']));
+            if let (Some(name), Kind::File { .. }) = (name, &entry.kind) {
+                let mut bytes = Vec::new();
+                file.by_ref().take(CONTROL_LIMIT).read_to_end(&mut bytes)?;
+                self.control_files.insert(name.into(), (entry.mode & 0o777, bytes));
+            }
+        }
+        self.control = self.control_text("control");
+        Ok(())
+    }
+
+    fn read_data(&mut self, tar: &mut dyn Read, spool: &File) -> io::Result<()> {
+        let (mut spool, mut offset) = (BufWriter::with_capacity(256 << 10, spool), 0);
+        let mut files = HashMap::new();
+        for file in tar::Archive::new(tar.take(DATA_LIMIT)).entries()? {
+            let mut file = file?;
+            let Some(entry) = Entry::from_tar(&mut file)? else { continue };
+            let (index, path) = (self.entries.len(), entry.path.display());
+            if index >= MOST_ENTRIES || entry.size() > DATA_LIMIT - offset {
+                return Err(invalid("it has more than a million files or 32 GiB".into()));
+            }
+            if entry.path.as_os_str().as_bytes().contains(&b'\n')
+                || entry.path.ancestors().any(|p| whited_out(p).is_some())
+            {
+                return Err(invalid(format!("an image cannot hold the name `{path}`")));
+            }
+            if entry.owner != envc_sandbox::Owner::ROOT {
+                let names = [file.header().username_bytes(), file.header().groupname_bytes()];
+                self.owner_names.insert(
+                    index,
+                    names.map(|name| String::from_utf8_lossy(name.unwrap_or_default()).into()),
+                );
+            }
+            if let Kind::HardLink(target) = &entry.kind {
+                let missing =
+                    || invalid(format!("`{path}` is a hard link to a file that it does not have"));
+                let original: usize = *files.get(target).ok_or_else(missing)?;
+                files.insert(entry.path.clone(), original);
+                self.push(
+                    Entry { path: entry.path, ..self.entries[original].clone() },
+                    original,
+                    self.offsets[original],
+                );
+                continue;
+            }
+            let size = entry.size();
+            if let Kind::File { .. } = entry.kind {
+                if io::copy(&mut file, &mut spool)? != size {
+                    return Err(invalid(format!("`{path}` is cut short")));
+                }
+                files.insert(entry.path.clone(), index);
+            }
+            self.push(entry, index, offset);
+            offset += size;
+        }
+        io::Write::flush(&mut spool)
+    }
+}
+
+/// One file's bytes in a spool.
+pub(crate) struct Content<'a> {
+    spool: Option<&'a File>,
+    offset: u64,
+    left: u64,
+}
+
+impl Content<'_> {
+    /// With a buffer to suit its size, since most files are tiny and a few are huge.
+    pub(crate) fn buffered(self) -> io::BufReader<Self> {
+        io::BufReader::with_capacity(self.left.clamp(1, 256 << 10) as usize, self)
+    }
+}
+
+impl Read for Content<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let wanted = self.left.min(buffer.len() as u64) as usize;
+        let Some(spool) = self.spool.filter(|_| wanted > 0) else { return Ok(0) };
+        spool.read_exact_at(&mut buffer[..wanted], self.offset)?;
+        self.offset += wanted as u64;
+        self.left -= wanted as u64;
+        Ok(wanted)
+    }
+}

@@ -1,0 +1,312 @@
+//! One apt archive, from its signature down to the text of its package indexes.
+
+use std::fs::File;
+use std::io::Read;
+
+use envc_deb::{Member, decompress, paragraphs, read_members};
+use envc_error::{Error, Result};
+use envc_fetch::{Address, Fetcher};
+use envc_schema::lock::LockedArchive;
+use envc_store::{Blob, Digest};
+use jiff::Timestamp;
+
+use crate::distribution::Pocket;
+use crate::index::package_blob;
+use crate::release::Release;
+use crate::{Keyring, Request, Sources};
+
+const RELEASE_LIMIT: u64 = 16 << 20;
+const INDEX_LIMIT: u64 = 512 << 20;
+const KEYRING_LIMIT: u64 = 16 << 20;
+
+pub(crate) struct Archive<'a> {
+    name: String,
+    bases: Vec<Address>,
+    suite: String,
+    components: Vec<&'a str>,
+    keys: &'a Keyring,
+    is_distribution: bool,
+    may_be_expired: bool,
+}
+
+pub(crate) struct OpenArchive {
+    pub(crate) locked: LockedArchive,
+    pub(crate) indexes: Vec<String>,
+    pub(crate) is_distribution: bool,
+    /// Backports and the like, used only when nothing else will do.
+    pub(crate) is_last_resort: bool,
+    pub(crate) warning: Option<String>,
+}
+
+pub(crate) fn archives<'a>(
+    request: &'a Request,
+    distribution_keys: &'a Keyring,
+    sources: &Sources,
+    now: Timestamp,
+) -> Vec<Archive<'a>> {
+    let pockets = Pocket::ALL.map(|pocket| Archive {
+        name: pocket.name().into(),
+        bases: sources.live(pocket, now),
+        suite: pocket.of(request.suite),
+        components: request.suite.distribution.components.to_vec(),
+        keys: distribution_keys,
+        is_distribution: true,
+        may_be_expired: sources.allows_expired(),
+    });
+    let repositories = request.named_repositories().map(|(name, repository)| Archive {
+        name,
+        bases: vec![sources.reach(&repository.address)],
+        suite: repository.suite.clone(),
+        components: repository.components.iter().map(String::as_str).collect(),
+        keys: &repository.key,
+        is_distribution: false,
+        may_be_expired: false,
+    });
+    pockets.into_iter().chain(repositories).collect()
+}
+
+impl Archive<'_> {
+    pub(crate) fn open(
+        &self,
+        architecture: &str,
+        fetcher: &Fetcher,
+        now: Timestamp,
+    ) -> Result<OpenArchive> {
+        let open = || {
+            let (base, document, detached) = self.find_release(fetcher)?;
+            let verified = match detached {
+                Some(signatures) => self.keys.verify_detached(&document, &signatures, now),
+                None => self.keys.verify_inline(&document, now),
+            };
+            let text = verified.map_err(|why| self.refuse(base, &why).help(self.key_advice()))?;
+            let release =
+                Release::parse(&text).ok_or_else(|| self.refuse(base, "lists no SHA-256"))?;
+            self.check_name(base, &release)?;
+            let date = release.time("Date").ok_or_else(|| self.refuse(base, "has no date"))?;
+            Ok(OpenArchive {
+                locked: LockedArchive { name: self.name.clone(), date },
+                warning: self.check_validity(base, &release, now)?,
+                indexes: self.indexes(base, &release, architecture, fetcher)?,
+                is_distribution: self.is_distribution,
+                is_last_resort: release.says_yes("NotAutomatic"),
+            })
+        };
+        open().map_err(|error: Error| match self.bases.first() {
+            Some(base) if !self.is_distribution => error.about(base),
+            _ => error,
+        })
+    }
+
+    fn is_flat(&self) -> bool {
+        self.suite.ends_with('/')
+    }
+
+    fn folder(&self, base: &Address) -> Address {
+        if self.is_flat() { base.join(&self.suite) } else { base.join("dists").join(&self.suite) }
+    }
+
+    /// The first mirror with this suite, its release file, and the signature if that is apart.
+    fn find_release(&self, fetcher: &Fetcher) -> Result<(&Address, Vec<u8>, Option<Vec<u8>>)> {
+        let mut first_error = None;
+        for base in &self.bases {
+            let read = |name| fetcher.read(&self.folder(base).join(name), RELEASE_LIMIT);
+            let find = || match read("InRelease")? {
+                Some(inline) => Ok(Some((base, inline, None))),
+                None => match read("Release")? {
+                    Some(plain) => Ok(Some((base, plain, read("Release.gpg")?))),
+                    None => Ok(None),
+                },
+            };
+            match find() {
+                Ok(Some(found)) => return Ok(found),
+                Ok(None) => {}
+                Err(error) => first_error = first_error.or(Some(error)),
+            }
+        }
+        Err(first_error.unwrap_or_else(|| {
+            Error::outside(format!("no package source has the suite `{}`", self.suite))
+                .details(self.bases.iter().map(|base| format!("tried {}", self.folder(base))))
+                .help(match self.is_distribution {
+                    true => "set ENVC_SOURCE_APT to a mirror that has it; give several with spaces",
+                    false => "check the repository's address and `suite`",
+                })
+        }))
+    }
+
+    fn refuse(&self, base: &Address, why: &str) -> Error {
+        Error::outside(format!("the index of `{}` at {base} {why}", self.suite))
+            .help("try again later, or use another mirror")
+    }
+
+    fn key_advice(&self) -> &'static str {
+        match self.is_distribution {
+            true => {
+                "name another mirror in ENVC_SOURCE_APT; if yours signs the archive with its own \
+                 key, add key=\"FILE\" to the base"
+            }
+            false => {
+                "get the current key from the repository's owner, and check that `key` names it"
+            }
+        }
+    }
+
+    /// One key signs every release, so a mirror could pass off an old one as ours.
+    fn check_name(&self, base: &Address, release: &Release) -> Result<()> {
+        let names = ["Codename", "Suite"].map(|field| release.get(field));
+        // Ubuntu gives all three pockets one Codename, and tells them apart by Suite.
+        let is_other_pocket = names[1]
+            .is_some_and(|suite| suite.contains('-') && suite != self.suite)
+            && !self.suite.contains('-');
+        if !self.is_distribution || (names.contains(&Some(&self.suite)) && !is_other_pocket) {
+            return Ok(());
+        }
+        let found = names.into_iter().flatten().collect::<Vec<_>>().join(", ");
+        Err(self.refuse(base, &format!("is that of another release ({found})")))
+    }
+
+    fn check_validity(
+        &self,
+        base: &Address,
+        release: &Release,
+        now: Timestamp,
+    ) -> Result<Option<String>> {
+        let Some(written) = release.get("Valid-Until") else { return Ok(None) };
+        if release.time("Valid-Until").is_some_and(|until| until >= now) {
+            return Ok(None);
+        }
+        let error = self.refuse(base, &format!("expired on {written}"));
+        if self.may_be_expired {
+            return Ok(Some(format!(
+                "{error}; it is used because apt's Check-Valid-Until is off here"
+            )));
+        }
+        Err(error
+            .help("the mirror may be hiding security updates: check the clock, or use another"))
+    }
+
+    fn indexes(
+        &self,
+        base: &Address,
+        release: &Release,
+        architecture: &str,
+        fetcher: &Fetcher,
+    ) -> Result<Vec<String>> {
+        let read = |folder: &str| self.index(base, release, folder, fetcher);
+        if self.is_flat() {
+            return Ok(vec![read("")?.ok_or_else(|| self.refuse(base, "lists no Packages file"))?]);
+        }
+        let mut indexes = Vec::new();
+        for component in &self.components {
+            let before = indexes.len();
+            indexes.extend(read(&format!("{component}/binary-{architecture}/"))?);
+            if release.get("No-Support-for-Architecture-all").is_none() {
+                indexes.extend(read(&format!("{component}/binary-all/"))?);
+            }
+            if indexes.len() == before {
+                let has = release.get("Components").unwrap_or("none");
+                let error = self.refuse(base, &format!("has no `{component}` for {architecture}"));
+                return Err(error.help(format!("its components are: {has}")));
+            }
+        }
+        Ok(indexes)
+    }
+
+    /// `None` if the release lists no index in `folder`.
+    fn index(
+        &self,
+        base: &Address,
+        release: &Release,
+        folder: &str,
+        fetcher: &Fetcher,
+    ) -> Result<Option<String>> {
+        let mut missing = None;
+        for name in ["Packages.xz", "Packages.zst", "Packages.gz", "Packages"] {
+            let Some(blob) = release.file(&format!("{folder}{name}")) else { continue };
+            let at = self.folder(base).join(folder);
+            // By hash first: the named file is replaced while a mirror syncs.
+            let by_hash = at.join("by-hash/SHA256").join(&blob.digest.hex());
+            let by_hash = release.says_yes("Acquire-By-Hash").then_some(by_hash);
+            let addresses: Vec<_> = by_hash.into_iter().chain([at.join(name)]).collect();
+            let too_large = || self.refuse(base, "is larger than the limit of 512 MiB");
+            if blob.size > INDEX_LIMIT {
+                return Err(too_large());
+            }
+            let Some(file) = fetcher.blob(blob, &addresses, &|_| {})? else {
+                missing =
+                    Some(self.refuse(base, &format!("lists {folder}{name}, which is missing")));
+                continue;
+            };
+            let mut bytes = Vec::new();
+            decompress(name, file)
+                .and_then(|text| text.take(INDEX_LIMIT + 1).read_to_end(&mut bytes))
+                .map_err(|cause| self.refuse(base, &format!("cannot be unpacked: {cause}")))?;
+            if bytes.len() as u64 > INDEX_LIMIT {
+                return Err(too_large());
+            }
+            let lossy = |error: std::string::FromUtf8Error| {
+                String::from_utf8_lossy(error.as_bytes()).into_owned()
+            };
+            return Ok(Some(String::from_utf8(bytes).unwrap_or_else(lossy)));
+        }
+        missing.map_or(Ok(None), Err)
+    }
+}
+
+/// The distribution's keys. envc holds only their fingerprints, and takes the keys themselves
+/// from the archive's keyring package. That is found through the index before the index can be
+/// verified, which is sound because nothing but a key with a pinned fingerprint is kept.
+pub(crate) fn pinned_keys(
+    request: &Request,
+    sources: &Sources,
+    fetcher: &Fetcher,
+    now: Timestamp,
+) -> Result<Keyring> {
+    let distribution = request.suite.distribution;
+    let no_keys = Keyring::default();
+    let main = archives(request, &no_keys, sources, now).swap_remove(0);
+    let (base, document, _) = main.find_release(fetcher)?;
+    let lacking = || {
+        let why = format!("does not lead to {}'s pinned keys", distribution.name);
+        main.refuse(base, &why).help(main.key_advice())
+    };
+
+    // Keyed by the release, so that a renewed or revoked key is seen when the archive has it.
+    let (store, key) = (fetcher.store(), Digest::of(&document));
+    let known = store.record::<Blob>("keyring", key).and_then(|blob| store.open_verified(blob));
+    let package = match known {
+        Some(file) => file,
+        None => {
+            let text = String::from_utf8_lossy(&document);
+            let release = Release::parse(&text).ok_or_else(lacking)?;
+            let folder = format!("main/binary-{}/", request.architecture);
+            let index = main.index(base, &release, &folder, fetcher)?.ok_or_else(lacking)?;
+            let (path, blob) = paragraphs(&index)
+                .find(|entry| entry.get("Package") == Some(distribution.keyring_package))
+                .and_then(package_blob)
+                .filter(|(_, blob)| blob.size <= KEYRING_LIMIT)
+                .ok_or_else(lacking)?;
+            let file = fetcher.blob(blob, &[base.join(path)], &|_| {})?.ok_or_else(lacking)?;
+            store.put_record("keyring", key, &blob)?;
+            file
+        }
+    };
+    let keys = keys_in_package(package, distribution.fingerprints);
+    keys.ok().filter(|keys| !keys.is_empty()).ok_or_else(lacking)
+}
+
+fn keys_in_package(package: File, pinned: &[&str]) -> std::io::Result<Keyring> {
+    let mut keys = Keyring::default();
+    read_members(package, |member, tar| {
+        for entry in tar::Archive::new(tar.take(KEYRING_LIMIT)).entries()? {
+            let mut entry = entry?;
+            let path = entry.path()?;
+            if member == Member::Data && path.parent().is_some_and(|p| p.ends_with("keyrings")) {
+                let mut bytes = Vec::new();
+                entry.read_to_end(&mut bytes)?;
+                keys.add_pinned(Keyring::parse(&bytes).unwrap_or_default(), pinned);
+            }
+        }
+        Ok(())
+    })?;
+    Ok(keys)
+}

@@ -1,0 +1,61 @@
+//! A `Release` file: an archive's date and the hashes of its indexes.
+
+use envc_deb::{Paragraph, paragraphs};
+use envc_store::{Blob, Digest};
+use jiff::Timestamp;
+
+pub(crate) struct Release<'a>(Paragraph<'a>);
+
+impl<'a> Release<'a> {
+    /// Takes the first paragraph that lists hashes, so it also reads an unverified `InRelease`.
+    pub(crate) fn parse(text: &'a str) -> Option<Self> {
+        paragraphs(text).find(|paragraph| paragraph.get("SHA256").is_some()).map(Self)
+    }
+
+    pub(crate) fn get(&self, field: &str) -> Option<&'a str> {
+        self.0.get(field)
+    }
+
+    pub(crate) fn says_yes(&self, field: &str) -> bool {
+        self.get(field).is_some_and(|value| value.eq_ignore_ascii_case("yes"))
+    }
+
+    /// `None` if the field is absent or is not a date.
+    pub(crate) fn time(&self, field: &str) -> Option<Timestamp> {
+        let text = self.get(field)?;
+        // Archives write `UTC`, which RFC 2822 lacks, and pad the hour with a space.
+        let mut words: Vec<_> = text.split_whitespace().map(str::to_owned).collect();
+        for word in &mut words {
+            match word.as_str() {
+                "UTC" | "Z" => *word = "+0000".into(),
+                time if time.find(':') == Some(1) => word.insert(0, '0'),
+                _ => {}
+            }
+        }
+        let parser = jiff::fmt::rfc2822::DateTimeParser::new().relaxed_weekday(true);
+        parser.parse_timestamp(words.join(" ")).ok()
+    }
+
+    pub(crate) fn file(&self, path: &str) -> Option<Blob> {
+        self.get("SHA256")?.lines().find_map(|line| {
+            let mut words = line.split_whitespace();
+            let (hash, size) = (words.next()?, words.next()?);
+            words.next().filter(|name| *name == path)?;
+            Some(Blob { digest: Digest::from_hex(hash)?, size: size.parse().ok()? })
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_dates_as_archives_write_them() {
+        let expected = "2024-04-25T05:10:33Z".parse().ok();
+        for date in ["Thu, 25 Apr 2024  5:10:33 UTC", "Thu, 25 Apr 2024 07:10:33 +0200"] {
+            let text = format!("Date: {date}\nSHA256:\n");
+            assert_eq!(Release::parse(&text).unwrap().time("Date"), expected, "{date}");
+        }
+    }
+}

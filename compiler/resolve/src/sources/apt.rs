@@ -1,0 +1,286 @@
+//! The machine's own apt settings, read as files: apt itself is never run.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use envc_deb::paragraphs;
+use envc_fetch::Address;
+
+use crate::distribution::Distribution;
+
+#[derive(Default)]
+pub(super) struct AptSettings {
+    entries: Vec<Entry>,
+    /// By lower-case name, such as `acquire::http::proxy`.
+    options: BTreeMap<String, String>,
+    logins: Vec<Login>,
+}
+
+struct Entry {
+    uri: String,
+    suite: String,
+    components: String,
+    signed_by: Option<String>,
+}
+
+#[derive(Default)]
+struct Login {
+    machine: String,
+    user: String,
+    password: String,
+}
+
+impl AptSettings {
+    /// A file that cannot be read counts as absent.
+    pub(super) fn read(folder: &Path) -> Self {
+        let mut settings = Self::default();
+        for (path, text) in files(folder, "sources.list", &["list", "sources"]) {
+            match path.extension().is_some_and(|extension| extension == "sources") {
+                true => settings.read_paragraphs(&text),
+                false => settings.entries.extend(text.lines().filter_map(read_line)),
+            }
+        }
+        // `apt.conf` is read after its folder.
+        let mut configs = files(folder, "apt.conf", &["conf", ""]);
+        configs.sort_by_key(|(path, _)| path.parent() == Some(folder));
+        configs.iter().for_each(|(_, text)| settings.read_options(text));
+        files(folder, "auth.conf", &["conf"])
+            .iter()
+            .for_each(|(_, text)| settings.read_logins(text));
+        settings
+    }
+
+    /// The distribution's mirrors, and those of its security archive.
+    pub(super) fn mirrors(&self, distribution: &Distribution) -> (Vec<Address>, Vec<Address>) {
+        let is_own = |entry: &&Entry| {
+            let codename = entry.suite.trim_end_matches("-updates").trim_end_matches("-security");
+            let keyring = format!("{}-archive-keyring", distribution.name);
+            distribution.known_as.contains(&codename)
+                && entry.components.split_whitespace().any(|name| name.ends_with("main"))
+                && entry.signed_by.as_ref().is_none_or(|path| path.contains(&keyring))
+        };
+        let mut entries: Vec<_> = self.entries.iter().filter(is_own).collect();
+        // Vendors also call their suites `stable` or `trixie`, but have no `-updates`.
+        if entries.iter().any(|entry| entry.suite.contains('-')) {
+            let pockets: Vec<_> =
+                entries.iter().filter(|e| e.suite.contains('-')).map(|e| &e.uri).collect();
+            entries.sort_by_key(|entry| !pockets.contains(&&entry.uri));
+        }
+        entries.retain(|entry| {
+            !entry.suite.contains("stable") || entry.uri.contains(distribution.name)
+        });
+        let (mut main, mut security) = (Vec::new(), Vec::new());
+        for entry in entries {
+            let list = if entry.suite.ends_with("-security") { &mut security } else { &mut main };
+            for address in expand(&entry.uri) {
+                if !list.contains(&address) {
+                    list.push(address);
+                }
+            }
+        }
+        (main, security)
+    }
+
+    pub(super) fn allows_expired(&self) -> bool {
+        let value = self.options.get("acquire::check-valid-until");
+        value.is_some_and(|value| {
+            ["false", "no", "0", "off"].contains(&value.to_lowercase().as_str())
+        })
+    }
+
+    pub(super) fn reach(&self, mut address: Address) -> Address {
+        let text = address.to_string();
+        let covers = |login: &&Login| {
+            // As in apt, a login is sent in the clear only if its entry says `http://`.
+            let scheme = if login.machine.contains("://") { "" } else { "https://" };
+            let rest =
+                text.strip_prefix(&format!("{scheme}{}", login.machine.trim_end_matches('/')));
+            rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+        };
+        if let Some(login) = self.logins.iter().find(covers) {
+            address = address.with_login(&login.user, &login.password);
+        }
+        let general = format!("acquire::{}::proxy", address.scheme());
+        let proxy = [format!("{general}::{}", address.host()), general];
+        match proxy.iter().find_map(|name| self.options.get(name)) {
+            Some(proxy) => address.through(proxy),
+            None => address,
+        }
+    }
+
+    fn read_paragraphs(&mut self, text: &str) {
+        for paragraph in paragraphs(text) {
+            let words = |field| paragraph.get(field).unwrap_or_default().split_whitespace();
+            if words("Enabled").any(|word| word == "no")
+                || !words("Types").any(|word| word == "deb")
+            {
+                continue;
+            }
+            for uri in words("URIs") {
+                self.entries.extend(words("Suites").map(|suite| Entry {
+                    uri: uri.into(),
+                    suite: suite.into(),
+                    components: paragraph.get("Components").unwrap_or_default().into(),
+                    signed_by: paragraph.get("Signed-By").map(Into::into),
+                }));
+            }
+        }
+    }
+
+    /// Reads `A::B "value";` and `A { B "value"; };`.
+    fn read_options(&mut self, mut text: &str) {
+        let (mut scopes, mut name) = (Vec::new(), "");
+        while let Some(first) = text.chars().next() {
+            let end = |closer: &str| {
+                text[1..].find(closer).map_or(text.len(), |at| 1 + at + closer.len())
+            };
+            let length = match first {
+                '#' => end("\n"),
+                '/' if text.starts_with("//") => end("\n"),
+                '/' if text.starts_with("/*") => end("*/"),
+                '"' => {
+                    let key = scopes.iter().chain([&name]).copied().collect::<Vec<_>>().join("::");
+                    self.options
+                        .insert(key.to_lowercase(), text[..end("\"")].trim_matches('"').into());
+                    end("\"")
+                }
+                '{' | '}' | ';' => {
+                    match first {
+                        '{' => scopes.push(name),
+                        '}' => drop(scopes.pop()),
+                        _ => {}
+                    }
+                    name = "";
+                    1
+                }
+                space if space.is_whitespace() => space.len_utf8(),
+                _ => {
+                    let is_end = |c: char| c.is_whitespace() || "\"{};".contains(c);
+                    name = &text[..text.find(is_end).unwrap_or(text.len())];
+                    name.len()
+                }
+            };
+            text = &text[length..];
+        }
+    }
+
+    fn read_logins(&mut self, text: &str) {
+        let lines = text.lines().filter(|line| !line.trim_start().starts_with('#'));
+        let mut words = lines.flat_map(str::split_whitespace);
+        while let (Some(key), Some(value)) = (words.next(), words.next()) {
+            match (key, self.logins.last_mut()) {
+                ("machine", _) => {
+                    self.logins.push(Login { machine: value.into(), ..Login::default() })
+                }
+                ("login", Some(login)) => login.user = value.into(),
+                ("password", Some(login)) => login.password = value.into(),
+                _ => {}
+            }
+        }
+    }
+}
+
+/// `name`, then the files of `name.d` with one of the extensions.
+fn files(folder: &Path, name: &str, extensions: &[&str]) -> Vec<(PathBuf, String)> {
+    let entries = fs::read_dir(folder.join(format!("{name}.d"))).into_iter().flatten().flatten();
+    let mut paths: Vec<_> = entries.map(|entry| entry.path()).collect();
+    paths.retain(|path| extensions.iter().any(|e| path.extension().unwrap_or_default() == *e));
+    paths.sort();
+    paths.insert(0, folder.join(name));
+    paths.into_iter().filter_map(|path| Some((path.clone(), read_text(&path)?))).collect()
+}
+
+fn read_text(path: &Path) -> Option<String> {
+    let bytes = path.is_file().then(|| fs::read(path).ok())??;
+    Some(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned())
+}
+
+/// `deb [options] URI SUITE COMPONENT…`
+fn read_line(line: &str) -> Option<Entry> {
+    let rest =
+        line.split('#').next()?.trim().strip_prefix("deb")?.strip_prefix([' ', '\t'])?.trim();
+    let (options, rest) =
+        rest.strip_prefix('[').and_then(|r| r.split_once(']')).unwrap_or(("", rest));
+    let signed_by = options.split_whitespace().find_map(|option| option.strip_prefix("signed-by="));
+    let mut words = rest.split_whitespace();
+    Some(Entry {
+        uri: words.next()?.into(),
+        suite: words.next()?.into(),
+        components: words.collect::<Vec<_>>().join(" "),
+        signed_by: signed_by.map(Into::into),
+    })
+}
+
+/// Cloud images and CI runners list their mirrors in a file.
+fn expand(uri: &str) -> Vec<Address> {
+    let Some(path) = uri.strip_prefix("mirror+file:") else {
+        return Vec::from_iter(Address::parse(uri));
+    };
+    let list = read_text(Path::new(path)).unwrap_or_default();
+    list.lines().filter_map(|line| Address::parse(line.split_whitespace().next()?)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::distribution::{DEBIAN, UBUNTU};
+
+    fn settings(files: &[(&str, &str)]) -> AptSettings {
+        let folder = tempfile::tempdir().unwrap();
+        for (name, text) in files {
+            let path = folder.path().join(name);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, text).unwrap();
+        }
+        AptSettings::read(folder.path())
+    }
+
+    #[test]
+    fn finds_the_distribution_among_other_sources() {
+        let apt = settings(&[
+            (
+                "sources.list",
+                "deb [arch=amd64 signed-by=/k/vendor.gpg] https://vendor.example trixie main\n\
+                 deb https://browser.example stable main\n\
+                 # deb http://old.example/debian trixie main\n\
+                 deb-src http://source.example/debian trixie main\n\
+                 deb http://u.example/ubuntu noble main universe\n",
+            ),
+            (
+                "sources.list.d/debian.sources",
+                "Types: deb\r\nURIs: http://m.example/debian\r\nSuites: trixie trixie-updates\r\nComponents: main\r\n\r\n\
+                 Types: deb\nURIs: http://s.example/sec\nSuites: trixie-security\nComponents: main\n\n\
+                 Enabled: no\nTypes: deb\nURIs: http://off.example\nSuites: trixie\nComponents: main\n",
+            ),
+            ("sources.list.d/x.list.disabled", "deb http://off.example trixie main"),
+        ]);
+        let found = |distribution| format!("{:?}", apt.mirrors(distribution));
+        assert_eq!(found(&DEBIAN), "([http://m.example/debian], [http://s.example/sec])");
+        assert_eq!(found(&UBUNTU), "([http://u.example/ubuntu], [])");
+    }
+
+    #[test]
+    fn applies_proxies_logins_and_the_expiry_switch() {
+        let apt = settings(&[
+            (
+                "apt.conf.d/01a",
+                "// Acquire::Check-Valid-Until \"false\";\nAcquire { http { Proxy \"http://p.example:3142\"; }; };",
+            ),
+            ("apt.conf.d/02b", "/* é */ Acquire::http::Proxy::near.example \"DIRECT\";"),
+            ("auth.conf.d/a.conf", "machine m.example/debian login me password p%w"),
+        ]);
+        let at = |text| Address::parse(text).unwrap();
+        let reach = |text| apt.reach(at(text));
+        let plain = "http://m.example/debian/x";
+        assert!(reach(plain) == at(plain).through("http://p.example:3142"));
+        assert!(reach("https://m.example/debian/x") == at("https://me:p%25w@m.example/debian/x"));
+        for untouched in ["http://near.example/x", "https://m.example/debian2"] {
+            assert!(reach(untouched) == at(untouched));
+        }
+        assert!(!apt.allows_expired());
+        assert!(
+            settings(&[("apt.conf", "Acquire::Check-Valid-Until \"false\";")]).allows_expired()
+        );
+    }
+}

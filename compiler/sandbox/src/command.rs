@@ -1,0 +1,168 @@
+//! The worker's side of running a command in a tree.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io::{self, IoSliceMut, PipeReader, Read};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command};
+
+use envc_error::{Context, Error, Result};
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::fs::{MemfdFlags, SealFlags};
+use rustix::net::{AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
+use rustix::net::{SocketFlags, SocketType};
+
+use crate::emulate::Supervisor;
+use crate::{Owners, init};
+
+const SILENCE_LIMIT: Timespec = Timespec { tv_sec: 15 * 60, tv_nsec: 0 };
+const LINES_KEPT: usize = 2000;
+const LONGEST_LINE: usize = 1000;
+
+/// A tree whose programs can be run. It must have the folders `/dev` and `/proc`.
+pub struct Sandbox<'a> {
+    root: PathBuf,
+    owners: &'a Owners,
+    /// A sealed copy of envc to be the init, so that `/proc/1/exe` does not lead to the host.
+    program: File,
+}
+
+pub struct Outcome {
+    /// The exit code, or 128 plus the signal.
+    pub code: i32,
+    /// The last lines of standard output and standard error.
+    pub output: Vec<String>,
+}
+
+impl<'a> Sandbox<'a> {
+    /// Fails at once on a machine that cannot run one.
+    pub fn new(root: &Path, owners: &'a Owners) -> Result<Self> {
+        let copy = || {
+            let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
+            let create = |flags| rustix::fs::memfd_create(init::NAME, flags);
+            let mut program =
+                File::from(create(flags | MemfdFlags::EXEC).or_else(|_| create(flags))?);
+            io::copy(&mut File::open("/proc/self/exe")?, &mut program)?;
+            let seals = SealFlags::SEAL | SealFlags::SHRINK | SealFlags::GROW | SealFlags::WRITE;
+            rustix::fs::fcntl_add_seals(&program, seals)?;
+            io::Result::Ok(program)
+        };
+        let program = copy().could_not("prepare the sandbox's first process")?;
+        let sandbox = Self { root: root.into(), owners, program };
+        sandbox.run(&[], &[], &mut |_| {}).map(|_| sandbox)
+    }
+
+    /// Runs `arguments` as root with only `environment`. When it returns, no process is left.
+    pub fn run(
+        &self,
+        arguments: &[&str],
+        environment: &[(&str, &str)],
+        on_line: &mut dyn FnMut(&str),
+    ) -> Result<Outcome> {
+        let (mut child, control, output) =
+            self.start(arguments, environment).could_not("start the sandbox")?;
+        let outcome = std::thread::scope(|scope| {
+            let supervisor = receive_setup(&control)?.map(|[listener, root]| {
+                scope.spawn(move || Supervisor::run(listener, &root, self.owners))
+            });
+            let output = read_lines(output, on_line);
+            if output.is_err() {
+                let _ = child.kill();
+            }
+            let status = child.wait().could_not("wait for the sandbox");
+            if let Some(supervisor) = supervisor {
+                supervisor.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+            }
+            Ok(Outcome { output: output?, code: init::exit_code(status?) })
+        });
+        let _ = child.wait();
+        outcome
+    }
+
+    fn start(
+        &self,
+        arguments: &[&str],
+        environment: &[(&str, &str)],
+    ) -> io::Result<(Child, OwnedFd, PipeReader)> {
+        let (control, their_control) = rustix::net::socketpair(
+            AddressFamily::UNIX,
+            SocketType::SEQPACKET,
+            SocketFlags::CLOEXEC,
+            None,
+        )?;
+        let (output, their_output) = io::pipe()?;
+        let child = Command::new(format!("/proc/self/fd/{}", self.program.as_raw_fd()))
+            .arg0(init::NAME)
+            .arg(if self.owners.are_emulated() { init::EMULATED } else { "real" })
+            .args(arguments)
+            // The tree's place is not an argument, since the guest can read those.
+            .current_dir(&self.root)
+            .env_clear()
+            .envs(environment.iter().copied())
+            .stdin(their_control)
+            .stderr(their_output.try_clone()?)
+            .stdout(their_output)
+            .spawn()?;
+        Ok((child, control, output))
+    }
+}
+
+/// The init's one message: why it failed, or that it is ready, with the seccomp listener and its
+/// root if ownership is emulated.
+fn receive_setup(control: &OwnedFd) -> Result<Option<[OwnedFd; 2]>> {
+    let mut text = [0; 4096];
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
+    let mut extra = RecvAncillaryBuffer::new(&mut space);
+    let message = rustix::io::retry_on_intr(|| {
+        rustix::net::recvmsg(
+            control,
+            &mut [IoSliceMut::new(&mut text)],
+            &mut extra,
+            RecvFlags::CMSG_CLOEXEC,
+        )
+    });
+    let length = message.could_not("hear from the sandbox")?.bytes;
+    serde_json::from_slice::<Result<()>>(&text[..length])
+        .unwrap_or_else(|_| Err(Error::outside("the sandbox died while it was set up")))?;
+    Ok(extra.drain().find_map(|message| match message {
+        RecvAncillaryMessage::ScmRights(mut descriptors) => {
+            Some([descriptors.next()?, descriptors.next()?])
+        }
+        _ => None,
+    }))
+}
+
+fn read_lines(mut output: PipeReader, on_line: &mut dyn FnMut(&str)) -> Result<Vec<String>> {
+    let (mut kept, mut line, mut buffer) = (VecDeque::new(), Vec::new(), [0; 8192]);
+    loop {
+        let wait = || {
+            rustix::event::poll(&mut [PollFd::new(&output, PollFlags::IN)], Some(&SILENCE_LIMIT))
+        };
+        if rustix::io::retry_on_intr(wait).could_not("wait for the sandbox")? == 0 {
+            return Err(Error::outside("a script printed nothing for 15 minutes, and was stopped")
+                .details(kept.split_off(kept.len().saturating_sub(20)))
+                .help(
+                    "it may be waiting for the network or a service; neither exists in a build",
+                ));
+        }
+        let count = output.read(&mut buffer).could_not("read the sandbox's output")?;
+        let unfinished: &[u8] = if count == 0 && !line.is_empty() { b"\n" } else { b"" };
+        for byte in buffer[..count].iter().chain(unfinished) {
+            if *byte == b'\n' {
+                let text =
+                    String::from_utf8_lossy(&std::mem::take(&mut line)).trim_end().to_owned();
+                on_line(&text);
+                kept.drain(..kept.len().saturating_sub(LINES_KEPT));
+                kept.push_back(text);
+            } else if line.len() < LONGEST_LINE {
+                line.push(*byte);
+            }
+        }
+        if count == 0 {
+            return Ok(kept.into());
+        }
+    }
+}

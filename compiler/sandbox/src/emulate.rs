@@ -1,0 +1,229 @@
+//! File ownership with one mapped id.
+//!
+//! The kernel refuses to `chown` to an id that is not mapped, so seccomp hands such calls to a
+//! supervisor thread. It records the owner, shows it again in `stat`, and passes groups down from
+//! setgid folders. What it cannot make the same as with real ids, it refuses.
+//!
+//! This is not a security boundary: every call it lets through is one that the guest may make.
+
+pub(crate) mod calls;
+mod guest;
+
+use std::ffi::{CString, OsStr};
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use envc_error::{Context, Error, Result};
+use rustix::fs::{AtFlags, Mode, OFlags};
+use rustix::io::Errno;
+use rustix::thread::UnshareFlags;
+
+use crate::{ID_COUNT, Owner, Owners};
+use calls::{CALLS, Call, Place};
+use guest::{Answer, Listener, Request};
+
+/// Asks `chown` and the `set…id` calls to leave an id as it is.
+const UNCHANGED: u32 = u32::MAX;
+
+pub(crate) struct Supervisor<'a> {
+    owners: &'a Owners,
+    /// Files about to be made in a setgid folder.
+    expected: Vec<Expected>,
+    refusal: Option<Error>,
+}
+
+struct Expected {
+    creator: u32,
+    folder: OwnedFd,
+    name: CString,
+    gid: u32,
+}
+
+impl<'a> Supervisor<'a> {
+    /// Answers until the guest's last process is gone. It takes over the calling thread's root.
+    pub(crate) fn run(listener: OwnedFd, root: &OwnedFd, owners: &'a Owners) -> Result<()> {
+        let mut supervisor = Self { owners, expected: Vec::new(), refusal: None };
+        let serve = || {
+            let listener = Listener::new(listener)?;
+            // With the guest's root, paths and their symlinks mean here what they mean there.
+            // SAFETY: only `UnshareFlags::FILES` can invalidate descriptors.
+            unsafe { rustix::thread::unshare_unsafe(UnshareFlags::FS) }?;
+            rustix::process::fchdir(root)?;
+            rustix::process::chroot(".")?;
+            while let Some(request) = listener.next()? {
+                supervisor.settle(Some(request.thread()))?;
+                let answer = supervisor.answer(&request)?;
+                request.reply(answer);
+            }
+            supervisor.settle(None)
+        };
+        serve().could_not("record file ownership").map_err(|error| error.help(GET_IDS))?;
+        supervisor.refusal.map_or(Ok(()), Err)
+    }
+
+    fn answer(&mut self, request: &Request) -> io::Result<Answer> {
+        let Some((_, call)) = CALLS.iter().find(|(number, _)| *number == request.call()) else {
+            return Ok(Answer::Proceed);
+        };
+        let id = |at: usize| request.argument(at) as u32;
+        match *call {
+            Call::Stat { place, buffer } => self.stat(request, place, |file, owner| {
+                request.write(request.argument(buffer), &stat_bytes(file, owner)?)
+            }),
+            Call::Statx { place } => self.stat(request, place, |file, owner| {
+                request.write(request.argument(4), &statx_bytes(file, id(3), owner)?)
+            }),
+            Call::Chown { place, ids } => self.chown(request, place, id(ids), id(ids + 1)),
+            Call::Create { place } => self.create(request, place),
+            Call::Open { place, flags } if id(flags) & libc::O_CREAT as u32 != 0 => {
+                self.create(request, place)
+            }
+            Call::Open { place, .. } => {
+                match request.open(place).ok().and_then(|f| self.passed_down(&f)) {
+                    Some(_) => Ok(self.refuse("makes an unnamed file in a setgid folder".into())),
+                    None => Ok(Answer::Proceed),
+                }
+            }
+            Call::Move => Ok(Answer::Proceed),
+            Call::SetIds { count } => {
+                match (0..count).map(id).find(|id| ![0, UNCHANGED].contains(id)) {
+                    Some(other) => Ok(self.refuse(format!("switches to user or group {other}"))),
+                    None => Ok(Answer::Proceed),
+                }
+            }
+            // Root passes every check whatever its groups are.
+            Call::SetGroups => Ok(Answer::Done),
+            Call::Sigaction => {
+                restart_after_signal(request);
+                Ok(Answer::Proceed)
+            }
+        }
+    }
+
+    fn stat(
+        &self,
+        request: &Request,
+        place: Place,
+        show: impl Fn(&OwnedFd, Owner) -> io::Result<()>,
+    ) -> io::Result<Answer> {
+        let Ok(file) = request.open(place) else { return Ok(Answer::Proceed) };
+        let owner = rustix::fs::fstat(&file).ok().and_then(|stat| self.owners.recorded(&stat));
+        Ok(match owner.map(|owner| show(&file, owner)) {
+            Some(Ok(())) => Answer::Done,
+            Some(Err(_)) => Answer::Fail(Errno::FAULT),
+            None => Answer::Proceed,
+        })
+    }
+
+    fn chown(&self, request: &Request, place: Place, uid: u32, gid: u32) -> io::Result<Answer> {
+        let file = match request.open(place) {
+            Ok(file) => file,
+            Err(Errno::MFILE) => return Err(Errno::MFILE.into()),
+            Err(_) => return Ok(Answer::Proceed),
+        };
+        if [uid, gid].iter().any(|id| *id >= ID_COUNT && *id != UNCHANGED) {
+            return Ok(Answer::Fail(Errno::INVAL));
+        }
+        let old = self.owners.of(&rustix::fs::fstat(&file)?);
+        let choose = |new, old| if new == UNCHANGED { old } else { new };
+        let owner = Owner { uid: choose(uid, old.uid), gid: choose(gid, old.gid) };
+        match self.owners.set(&file, owner).map_err(|error| Errno::from_io_error(&error)) {
+            Ok(()) => Ok(Answer::Done),
+            Err(Some(Errno::MFILE) | None) => Err(Errno::MFILE.into()),
+            Err(Some(errno)) => Ok(Answer::Fail(errno)),
+        }
+    }
+
+    fn create(&mut self, request: &Request, place: Place) -> io::Result<Answer> {
+        let expect = || {
+            let path = request.path(place).ok()?;
+            let path = Path::new(OsStr::from_bytes(&path));
+            let name = CString::new(path.file_name()?.as_bytes()).ok()?;
+            let parent = path.parent()?.join(".");
+            let folder = request.open_path(place, parent.as_os_str().as_bytes(), true).ok()?;
+            let gid = self.passed_down(&folder)?;
+            let is_new = rustix::fs::statat(&folder, &name, AtFlags::SYMLINK_NOFOLLOW).is_err();
+            is_new.then_some(Expected { creator: request.thread(), folder, name, gid })
+        };
+        self.expected.extend(expect());
+        Ok(Answer::Proceed)
+    }
+
+    /// The group that `folder` gives to new files, where the kernel does not know it.
+    fn passed_down(&self, folder: &OwnedFd) -> Option<u32> {
+        let stat = rustix::fs::fstat(folder).ok()?;
+        let gid = self.owners.recorded(&stat)?.gid;
+        (stat.st_mode & libc::S_ISGID != 0 && gid != 0).then_some(gid)
+    }
+
+    /// Records the expected files that now exist. Every call that could look at one or move it
+    /// comes here first. One whose creator has gone on to another call will never come.
+    fn settle(&mut self, caller: Option<u32>) -> io::Result<()> {
+        for expected in std::mem::take(&mut self.expected) {
+            let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+            match rustix::fs::openat(&expected.folder, &expected.name, flags, Mode::empty()) {
+                Ok(file) => self.owners.record(file, Owner { uid: 0, gid: expected.gid })?,
+                Err(_) if caller.is_some_and(|c| c != expected.creator) => {
+                    self.expected.push(expected)
+                }
+                Err(_) => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Fails the whole command, even if the script goes on to ignore the error.
+    fn refuse(&mut self, what: String) -> Answer {
+        let message = format!("a script {what}, which cannot be done with one mapped id");
+        self.refusal.get_or_insert_with(|| Error::outside(message).help(GET_IDS));
+        Answer::Fail(Errno::PERM)
+    }
+}
+
+const GET_IDS: &str = "install `newuidmap` (package uidmap), and give your user ranges: `sudo usermod \
+    --add-subuids 100000-165535 --add-subgids 100000-165535 $USER`";
+
+/// A call that waits for the supervisor can be interrupted by a signal, which a real `stat`
+/// cannot. Shells catch SIGCHLD and would take that for a missing file, so their handler is made
+/// to restart the call.
+fn restart_after_signal(request: &Request) {
+    let flags_address = request.argument(1).wrapping_add(8);
+    let mut flags = [0; 8];
+    if request.argument(1) != 0 && request.read(flags_address, &mut flags).is_ok() {
+        let flags = u64::from_ne_bytes(flags) | libc::SA_RESTART as u64;
+        let _ = request.write(flags_address, &flags.to_ne_bytes());
+    }
+}
+
+fn stat_bytes(file: &OwnedFd, owner: Owner) -> io::Result<[u8; size_of::<libc::stat>()]> {
+    let mut bytes = [0; size_of::<libc::stat>()];
+    // SAFETY: the kernel writes one `stat`, which is the size of `bytes`.
+    if unsafe { libc::syscall(libc::SYS_fstat, file.as_raw_fd(), bytes.as_mut_ptr()) } != 0 {
+        return Err(io::Error::last_os_error());
+    }
+    put_owner(&mut bytes[std::mem::offset_of!(libc::stat, st_uid)..], owner);
+    Ok(bytes)
+}
+
+fn statx_bytes(file: &OwnedFd, mask: u32, owner: Owner) -> io::Result<[u8; 256]> {
+    const UID_OFFSET: usize = 20;
+    let mut bytes = [0; 256];
+    let (file, flags) = (file.as_raw_fd(), libc::AT_EMPTY_PATH);
+    // SAFETY: the kernel writes one `statx`, which has 256 bytes.
+    if unsafe {
+        libc::syscall(libc::SYS_statx, file, c"".as_ptr(), flags, mask, bytes.as_mut_ptr())
+    } != 0
+    {
+        return Err(io::Error::last_os_error());
+    }
+    put_owner(&mut bytes[UID_OFFSET..], owner);
+    Ok(bytes)
+}
+
+/// In both structures the group follows the user.
+fn put_owner(bytes: &mut [u8], owner: Owner) {
+    bytes[..4].copy_from_slice(&owner.uid.to_ne_bytes());
+    bytes[4..8].copy_from_slice(&owner.gid.to_ne_bytes());
+}

@@ -1,0 +1,198 @@
+//! The sandbox's first process. It starts in the tree, with a control socket as standard input.
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io::{self, IoSlice, Write};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::symlink;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Command, ExitStatus};
+
+use envc_error::Result;
+use rustix::fs::StatVfsMountFlags;
+use rustix::mount::{MountFlags, MountPropagationFlags, UnmountFlags, mount};
+use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
+use rustix::process::{Pid, Resource, Rlimit, Signal, WaitOptions};
+use rustix::thread::{CapabilitySet, CapabilitySets, UnshareFlags};
+
+use crate::diagnose::{During, Step};
+use crate::filter;
+
+pub(crate) const NAME: &str = "envc-init";
+pub(crate) const EMULATED: &str = "emulated";
+
+/// What installing packages takes. They count only inside the user namespace.
+const KEPT: CapabilitySet = CapabilitySet::CHOWN
+    .union(CapabilitySet::DAC_OVERRIDE)
+    .union(CapabilitySet::FOWNER)
+    .union(CapabilitySet::FSETID)
+    .union(CapabilitySet::KILL)
+    .union(CapabilitySet::SETGID)
+    .union(CapabilitySet::SETUID)
+    .union(CapabilitySet::SETPCAP)
+    .union(CapabilitySet::SETFCAP);
+
+pub(crate) fn main() -> ! {
+    let mut arguments = std::env::args_os().skip(1);
+    let emulated = arguments.next().is_some_and(|mode| mode == EMULATED);
+    let set_up = become_first_process().and_then(|()| confine(emulated));
+    let reported = report(&set_up);
+    let is_ready = set_up.is_ok() && reported.is_ok();
+    drop(set_up);
+    std::process::exit(if is_ready { run(arguments) } else { 1 })
+}
+
+/// Returns only in the child, which is process 1 of new namespaces.
+fn become_first_process() -> Result<()> {
+    let die_with_parent = || rustix::process::set_parent_process_death_signal(Some(Signal::KILL));
+    die_with_parent().during(Step::Namespaces)?;
+    close_inherited_descriptors().during(Step::Namespaces)?;
+    let namespaces = UnshareFlags::NEWNS
+        | UnshareFlags::NEWPID
+        | UnshareFlags::NEWNET
+        | UnshareFlags::NEWUTS
+        | UnshareFlags::NEWIPC;
+    // SAFETY: only `UnshareFlags::FILES` can invalidate descriptors.
+    unsafe { rustix::thread::unshare_unsafe(namespaces) }.during(Step::Namespaces)?;
+    // SAFETY: this process has one thread, so the child may run any code.
+    match unsafe { libc::fork() } {
+        -1 => Err(io::Error::last_os_error()).during(Step::Namespaces),
+        0 => die_with_parent().during(Step::Namespaces),
+        child => std::process::exit(wait_for(child)),
+    }
+}
+
+/// A folder that the user's shell left open would be a way out.
+fn close_inherited_descriptors() -> io::Result<()> {
+    let names = fs::read_dir("/proc/self/fd")?.flatten().map(|entry| entry.file_name());
+    let open: Vec<i32> = names.filter_map(|name| name.to_str()?.parse().ok()).collect();
+    for descriptor in open.into_iter().filter(|descriptor| *descriptor > 2) {
+        // SAFETY: nothing in this process owns a descriptor above the standard three yet.
+        unsafe { libc::close(descriptor) };
+    }
+    Ok(())
+}
+
+/// Returns the seccomp listener and the new root, if ownership is emulated.
+fn confine(emulated: bool) -> Result<Option<[OwnedFd; 2]>> {
+    mount_root().during(Step::Mounts)?;
+    // Processes only: nothing of the host to read, and no sysctl for a real root to write.
+    let inert = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
+    mount("proc", "proc", "proc", inert, c"subset=pid").during(Step::Proc)?;
+    let root = leave_host().during(Step::Mounts)?;
+    drop_privileges(emulated).during(Step::Namespaces)?;
+    Ok(filter::install(emulated).during(Step::Filter)?.map(|listener| [listener, root]))
+}
+
+fn mount_root() -> io::Result<()> {
+    use rustix::mount::{MoveMountFlags, OpenTreeFlags};
+    rustix::mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
+    let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
+    let root = rustix::mount::open_tree(rustix::fs::CWD, ".", flags)?;
+    rustix::mount::move_mount(
+        &root,
+        "",
+        rustix::fs::CWD,
+        ".",
+        MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH,
+    )?;
+    rustix::process::fchdir(root)?;
+    for mount_point in ["dev", "proc"] {
+        if !fs::symlink_metadata(mount_point)?.is_dir() {
+            return Err(io::ErrorKind::NotADirectory.into());
+        }
+    }
+
+    mount("tmpfs", "dev", "tmpfs", MountFlags::NOSUID, c"mode=755")?;
+    for device in ["null", "zero", "full", "random", "urandom"] {
+        let (source, target) = (format!("/dev/{device}"), format!("dev/{device}"));
+        File::create(&target)?;
+        rustix::mount::mount_bind(&source, &target)?;
+        // Writing to the device still works, but its mode on the host cannot be changed.
+        let flags = MountFlags::BIND | MountFlags::RDONLY | MountFlags::NOSUID | MountFlags::NOEXEC;
+        let is_nodev = rustix::fs::statvfs(&target)?.f_flag.contains(StatVfsMountFlags::NODEV);
+        let locked = if is_nodev { MountFlags::NODEV } else { MountFlags::empty() };
+        rustix::mount::mount_remount(&target, flags | locked, "")?;
+    }
+    symlink("/proc/self/fd", "dev/fd")?;
+    for (number, name) in ["stdin", "stdout", "stderr"].iter().enumerate() {
+        symlink(format!("/proc/self/fd/{number}"), format!("dev/{name}"))?;
+    }
+    fs::create_dir("dev/shm")?;
+    Ok(rustix::fs::chmod("dev/shm", 0o1777.into())?)
+}
+
+fn leave_host() -> io::Result<OwnedFd> {
+    rustix::process::pivot_root(".", ".")?;
+    rustix::mount::unmount(".", UnmountFlags::DETACH)?;
+    rustix::process::chdir("/")?;
+    rustix::system::sethostname(b"localhost")?;
+    rustix::system::setdomainname(b"(none)")?;
+    // Without a terminal, nothing can ask a question or type into the user's shell.
+    rustix::process::setsid()?;
+    Ok(File::open("/")?.into())
+}
+
+fn drop_privileges(emulated: bool) -> io::Result<()> {
+    if !emulated {
+        rustix::thread::set_thread_groups(&[])?;
+    }
+    // Some programs walk every possible descriptor, and a core dump would land in the image.
+    for (resource, wanted) in [(Resource::Nofile, 1024), (Resource::Core, 0)] {
+        let maximum = rustix::process::getrlimit(resource).maximum;
+        let current = Some(maximum.unwrap_or(wanted).min(wanted));
+        rustix::process::setrlimit(resource, Rlimit { current, maximum })?;
+    }
+    for capability in (0..64).map(|bit| CapabilitySet::from_bits_retain(1 << bit)) {
+        if !KEPT.contains(capability) {
+            match rustix::thread::remove_capability_from_bounding_set(capability) {
+                Err(rustix::io::Errno::INVAL) => break,
+                result => result?,
+            }
+        }
+    }
+    let sets =
+        CapabilitySets { effective: KEPT, permitted: KEPT, inheritable: CapabilitySet::empty() };
+    rustix::thread::set_capabilities(None, sets)?;
+    Ok(rustix::thread::set_no_new_privs(true)?)
+}
+
+/// Sends the outcome of the set-up, and closes the control socket.
+fn report(set_up: &Result<Option<[OwnedFd; 2]>>) -> io::Result<()> {
+    let text = serde_json::to_vec(&set_up.as_ref().map(|_| ()))?;
+    let descriptors: Vec<_> = set_up.iter().flatten().flatten().map(AsFd::as_fd).collect();
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
+    let mut extra = SendAncillaryBuffer::new(&mut space);
+    extra.push(SendAncillaryMessage::ScmRights(&descriptors));
+    rustix::net::sendmsg(io::stdin(), &[IoSlice::new(&text)], &mut extra, SendFlags::empty())?;
+    Ok(rustix::stdio::dup2_stdin(File::open("/dev/null")?)?)
+}
+
+fn run(mut arguments: impl Iterator<Item = OsString>) -> i32 {
+    let Some(program) = arguments.next() else { return 0 };
+    match Command::new(&program).args(arguments).spawn() {
+        Ok(child) => wait_for(child.id().cast_signed()),
+        Err(error) => {
+            let _ = writeln!(io::stderr(), "cannot run {}: {error}", program.display());
+            127
+        }
+    }
+}
+
+/// Reaps orphans too, as process 1 must.
+fn wait_for(child: i32) -> i32 {
+    loop {
+        match rustix::io::retry_on_intr(|| rustix::process::wait(WaitOptions::empty())) {
+            Ok(Some((pid, status))) if Some(pid) == Pid::from_raw(child) => {
+                return exit_code(ExitStatus::from_raw(status.as_raw()));
+            }
+            Ok(_) => {}
+            Err(_) => return 1,
+        }
+    }
+}
+
+pub(crate) fn exit_code(status: ExitStatus) -> i32 {
+    status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or_default())
+}

@@ -1,0 +1,41 @@
+//! Root without privilege, and a confined place to run a tree's own programs.
+//!
+//! There are two helper processes, both envc itself under another name:
+//!
+//! - The *worker* is root in a user namespace and otherwise sees the host as envc does. It is
+//!   trusted, and does all the work on a tree whose files have several owners.
+//! - For each command the worker starts an *init*, which makes the tree its root and gives up
+//!   the network, the host's processes and most capabilities. What runs there is not trusted.
+//!
+//! This is the only crate with unsafe code.
+#![cfg(target_os = "linux")]
+#![allow(unsafe_code)]
+
+mod command;
+mod diagnose;
+mod emulate;
+mod filter;
+mod ids;
+mod init;
+mod owners;
+mod worker;
+
+pub use command::{Outcome, Sandbox};
+pub use ids::{ID_COUNT, IdMap, IdRange, Ids};
+pub use owners::{Owner, Owners};
+pub use worker::in_user_namespace;
+
+use envc_error::Result;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+/// Call this first in `main`. In a helper process it never returns; a worker runs `work`.
+pub fn become_helper_if_asked<Job: DeserializeOwned, Done: Serialize>(
+    work: fn(Job, &IdMap) -> Result<Done>,
+) {
+    match std::env::args_os().next() {
+        Some(name) if name == worker::NAME => worker::main(work),
+        Some(name) if name == init::NAME => init::main(),
+        _ => {}
+    }
+}

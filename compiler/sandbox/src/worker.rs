@@ -1,0 +1,110 @@
+//! The worker process, and its one line of JSON each way over a socket.
+
+use std::io::{self, BufRead, BufReader, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command};
+
+use envc_error::{Context, Error, Result};
+use rustix::fs::Mode;
+use rustix::process::{Resource, Rlimit, Signal};
+use rustix::thread::UnshareFlags;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::IdMap;
+use crate::diagnose::{During, Step};
+
+pub(crate) const NAME: &str = "envc-worker";
+
+/// Hands `job` to the function given to [`crate::become_helper_if_asked`], in a process that is
+/// root in a new user namespace, with real ids if the machine gives any.
+pub fn in_user_namespace<Done: DeserializeOwned>(job: &impl Serialize) -> Result<Done> {
+    if let Some(map) = IdMap::full() {
+        let worker = Worker::start()?;
+        if map.apply(worker.child.id()).is_ok() {
+            return worker.run(&map, job);
+        }
+    }
+    let (worker, map) = (Worker::start()?, IdMap::single());
+    map.apply(worker.child.id()).during(Step::IdMap)?;
+    worker.run(&map, job)
+}
+
+struct Worker {
+    child: Child,
+    channel: BufReader<UnixStream>,
+}
+
+impl Worker {
+    fn start() -> Result<Self> {
+        let start = || {
+            let (ours, theirs) = UnixStream::pair()?;
+            let child =
+                Command::new("/proc/self/exe").arg0(NAME).stdin(OwnedFd::from(theirs)).spawn()?;
+            io::Result::Ok(Self { child, channel: BufReader::new(ours) })
+        };
+        let mut worker = start().could_not("start the build's worker process")?;
+        worker.answer::<()>().map(|()| worker)
+    }
+
+    fn run<Done: DeserializeOwned>(mut self, map: &IdMap, job: &impl Serialize) -> Result<Done> {
+        send(self.channel.get_ref(), &(map, job))
+            .could_not("instruct the build's worker process")?;
+        self.answer()
+    }
+
+    fn answer<T: DeserializeOwned>(&mut self) -> Result<T> {
+        receive::<Result<T>>(&mut self.channel).unwrap_or_else(|| {
+            let status = self.child.wait().map(|status| status.to_string()).unwrap_or_default();
+            Err(Error::outside(format!("the build's worker process died ({status})")).help(
+                "if it ran out of memory, free some; the store is sound, so run the command again",
+            ))
+        })
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+pub(crate) fn main<Job: DeserializeOwned, Done: Serialize>(
+    work: fn(Job, &IdMap) -> Result<Done>,
+) -> ! {
+    let serve = || {
+        let channel = UnixStream::from(io::stdin().as_fd().try_clone_to_owned().ok()?);
+        send(&channel, &enter()).ok()?;
+        let (map, job) = receive(&mut BufReader::new(&channel))?;
+        send(&channel, &work(job, &map)).ok()
+    };
+    std::process::exit(i32::from(serve().is_none()))
+}
+
+fn enter() -> Result<()> {
+    // SAFETY: only `UnshareFlags::FILES` can invalidate descriptors.
+    unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWUSER) }.during(Step::UserNamespace)?;
+    // If envc died before this, reading the job fails.
+    rustix::process::set_parent_process_death_signal(Some(Signal::KILL))
+        .during(Step::UserNamespace)?;
+    rustix::process::umask(Mode::from_raw_mode(0o022));
+    // Each recorded owner holds a descriptor.
+    let most = rustix::process::getrlimit(Resource::Nofile).maximum;
+    let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
+    Ok(())
+}
+
+fn send(mut channel: &UnixStream, message: &impl Serialize) -> io::Result<()> {
+    let mut line = serde_json::to_vec(message)?;
+    line.push(b'\n');
+    channel.write_all(&line)
+}
+
+fn receive<T: DeserializeOwned>(channel: &mut impl BufRead) -> Option<T> {
+    let mut line = String::new();
+    channel.read_line(&mut line).ok()?;
+    serde_json::from_str(&line).ok()
+}

@@ -1,0 +1,128 @@
+use std::fs::{self, File};
+use std::io::{self, BufReader, Seek, Write};
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
+
+use envc_error::{Context, Error, Result};
+use serde::{Deserialize, Serialize};
+use tempfile::NamedTempFile;
+
+use crate::{Digest, Hashing, Store};
+
+/// Every blob gets this modification time, so one `stat` shows that something wrote to it.
+const SEALED: Duration = Duration::from_secs(946_684_800);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Blob {
+    pub digest: Digest,
+    pub size: u64,
+}
+
+impl Store {
+    pub fn blob_path(&self, digest: Digest) -> PathBuf {
+        self.versioned.join("blobs/sha256").join(digest.hex())
+    }
+
+    /// Whether the blob is here and sound. It is hashed only if it looks touched.
+    pub fn has(&self, blob: Blob) -> bool {
+        let Ok(found) = fs::metadata(self.blob_path(blob.digest)) else { return false };
+        let sealed = found.modified().is_ok_and(|time| time == SystemTime::UNIX_EPOCH + SEALED);
+        found.len() == blob.size && (sealed || self.open_verified(blob).is_some())
+    }
+
+    /// Opens a blob after hashing it. A damaged one is removed, so that it is made again.
+    pub fn open_verified(&self, blob: Blob) -> Option<File> {
+        let mut file = self.copy_and_hash(blob, &mut io::sink()).ok()??;
+        file.rewind().ok().map(|()| file)
+    }
+
+    /// Copies a blob out, hashing it on the way.
+    pub fn copy_verified(&self, blob: Blob, out: &mut impl Write) -> Result<()> {
+        let copied = self.copy_and_hash(blob, out);
+        match copied.could_not(format_args!("copy {} out of the store", blob.digest))? {
+            Some(_) => Ok(()),
+            None => Err(Error::outside(format!("{} was damaged in the store", blob.digest))
+                .help("it has been removed; run the command again")),
+        }
+    }
+
+    fn copy_and_hash(&self, blob: Blob, out: &mut impl Write) -> io::Result<Option<File>> {
+        let path = self.blob_path(blob.digest);
+        let mut input = BufReader::with_capacity(256 << 10, File::open(&path)?);
+        let mut out = Hashing::new(out);
+        io::copy(&mut input, &mut out)?;
+        if out.digest() != blob.digest {
+            fs::remove_file(path)?;
+        }
+        Ok((out.digest() == blob.digest && out.size() == blob.size).then(|| input.into_inner()))
+    }
+
+    pub fn put(&self, bytes: &[u8]) -> Result<Blob> {
+        let mut writer = self.writer()?;
+        writer.write_all(bytes).could_not("write to the store")?;
+        writer.commit()
+    }
+
+    pub fn writer(&self) -> Result<BlobWriter<'_>> {
+        let file = NamedTempFile::new_in(self.scratch()).could_not("write to the store")?;
+        Ok(BlobWriter { store: self, file: Hashing::new(file) })
+    }
+}
+
+/// A blob being written. Dropping it leaves nothing.
+pub struct BlobWriter<'a> {
+    store: &'a Store,
+    file: Hashing<NamedTempFile>,
+}
+
+impl BlobWriter<'_> {
+    pub fn so_far(&self) -> Blob {
+        Blob { digest: self.file.digest(), size: self.file.size() }
+    }
+
+    pub fn commit(self) -> Result<Blob> {
+        let blob = self.so_far();
+        if self.store.open_verified(blob).is_some() {
+            return Ok(blob);
+        }
+        let temporary = self.file.into_inner();
+        let seal = || {
+            let file = temporary.as_file();
+            #[cfg(unix)]
+            file.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o444))?;
+            file.set_modified(SystemTime::UNIX_EPOCH + SEALED)?;
+            file.sync_all()?;
+            fs::rename(temporary.path(), self.store.blob_path(blob.digest))
+        };
+        seal().could_not("write to the store").map(|()| blob)
+    }
+}
+
+impl Write for BlobWriter<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.file.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.file.flush()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_blob_changed_in_place_is_noticed_and_removed() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store::open(folder.path()).unwrap();
+        let blob = store.put(b"sound").unwrap();
+        assert!(store.has(blob));
+
+        let path = store.blob_path(blob.digest);
+        fs::remove_file(&path).unwrap();
+        fs::write(&path, b"wrong").unwrap();
+        assert!(!store.has(blob));
+        assert!(!path.exists());
+    }
+}

@@ -1,0 +1,85 @@
+//! The content-addressed store.
+//!
+//! ```text
+//! v1/blobs/sha256/HEX    downloads, layers and manifests, read-only
+//! v1/records/KIND/HEX    small JSON notes, keyed by the hash of what determines them
+//! v1/artifacts/          layouts, archives and bundles, named by digest
+//! v1/tmp/NAME            one process's scratch, in use while NAME.lock is locked
+//! ```
+//!
+//! Everything is written in scratch and renamed into place, so a reader never sees half a file
+//! and any number of processes may share the store.
+
+mod blob;
+mod digest;
+mod scratch;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use envc_error::{Context, Result};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+pub use blob::{Blob, BlobWriter};
+pub use digest::{Digest, Hashing};
+use scratch::Scratch;
+
+pub struct Store {
+    root: PathBuf,
+    versioned: PathBuf,
+    scratch: Scratch,
+}
+
+impl Store {
+    pub fn open(root: &Path) -> Result<Self> {
+        let open = || {
+            let root = std::path::absolute(root)?;
+            let versioned = root.join("v1");
+            fs::create_dir_all(versioned.join("blobs/sha256"))?;
+            fs::create_dir_all(versioned.join("artifacts"))?;
+            let scratch = Scratch::create(&versioned.join("tmp"))?;
+            std::io::Result::Ok(Self { root, versioned, scratch })
+        };
+        open()
+            .could_not(format_args!("open the store at {}", root.display()))
+            .map_err(|error| error.help("set ENVC_STORE to a folder that you can write"))
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    pub fn artifacts(&self) -> PathBuf {
+        self.versioned.join("artifacts")
+    }
+
+    /// A private folder that is removed with this handle, or by a later [`Store::sweep`].
+    pub fn scratch(&self) -> &Path {
+        self.scratch.path()
+    }
+
+    /// Removes what killed processes left behind.
+    pub fn sweep(&self) {
+        scratch::sweep(&self.versioned.join("tmp"));
+    }
+
+    /// A record that is missing or unreadable is a cache miss.
+    pub fn record<T: DeserializeOwned>(&self, kind: &str, key: Digest) -> Option<T> {
+        serde_json::from_slice(&fs::read(self.record_path(kind, key)).ok()?).ok()
+    }
+
+    pub fn put_record(&self, kind: &str, key: Digest, value: &impl Serialize) -> Result<()> {
+        let put = || {
+            let mut file = tempfile::NamedTempFile::new_in(self.scratch())?;
+            std::io::Write::write_all(&mut file, &serde_json::to_vec(value)?)?;
+            fs::create_dir_all(self.versioned.join("records").join(kind))?;
+            fs::rename(file.into_temp_path(), self.record_path(kind, key))
+        };
+        put().could_not("write to the store")
+    }
+
+    fn record_path(&self, kind: &str, key: Digest) -> PathBuf {
+        self.versioned.join("records").join(kind).join(key.hex())
+    }
+}

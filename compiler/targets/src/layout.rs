@@ -1,0 +1,87 @@
+//! An OCI image layout. Other tags that are already in it are kept.
+
+use std::fs;
+use std::io::{self, Write};
+use std::path::Path;
+
+use envc_error::{Context, Error, Result};
+use envc_store::Blob;
+use serde_json::{Value, json};
+
+use crate::oci::{LAYOUT_FILE, TAG_ANNOTATION, blob_name, index};
+use crate::{Image, Output, draft_of};
+
+pub(crate) fn write(image: &Image, path: &Path, output: &Output) -> Result<()> {
+    let action = format!("write {}", path.display());
+    let is_foreign = |entry: io::Result<fs::DirEntry>| {
+        entry.is_ok_and(|entry| !entry.file_name().to_string_lossy().starts_with(".envc-"))
+    };
+    if fs::read_dir(path).is_ok_and(|mut entries| entries.any(is_foreign))
+        && !path.join(LAYOUT_FILE.0).exists()
+    {
+        return Err(Error::input(format!("{} exists and is not an OCI layout", path.display()))
+            .help("move it away, or choose another --out"));
+    }
+    fs::create_dir_all(path).could_not(&action)?;
+    replace(&path.join(LAYOUT_FILE.0), LAYOUT_FILE.1).could_not(&action)?;
+    // Two builds must not prune each other's blobs.
+    let lock = fs::File::open(path).could_not(&action)?;
+    lock.lock().could_not(&action)?;
+    fs::create_dir_all(path.join("blobs/sha256")).could_not(&action)?;
+    for blob in image.blobs() {
+        add_blob(blob, &path.join(blob_name(blob)), output)?;
+    }
+
+    let old: Value = serde_json::from_slice(&fs::read(path.join("index.json")).unwrap_or_default())
+        .unwrap_or_default();
+    let mut entries = old["manifests"].as_array().cloned().unwrap_or_default();
+    entries.retain(|entry| entry["annotations"][TAG_ANNOTATION] != *image.settings.name);
+    entries.push(image.index_entry(json!({ TAG_ANNOTATION: image.settings.name })));
+    replace(&path.join("index.json"), index(&entries).as_bytes()).could_not(&action)?;
+    if entries.len() == 1 {
+        prune(image, path).could_not(&action)?;
+    }
+    Ok(())
+}
+
+/// A copy carries the time of the store's blob, which shows that it is still whole.
+fn add_blob(blob: Blob, path: &Path, output: &Output) -> Result<()> {
+    let action = format!("write {}", path.display());
+    let source = output.store.blob_path(blob.digest);
+    let stamp =
+        |path: &Path| fs::metadata(path).and_then(|found| Ok((found.len(), found.modified()?)));
+    let (size, time) = stamp(&source).could_not("read from the store")?;
+    if !output.redo && stamp(path).is_ok_and(|found| found == (size, time)) {
+        return Ok(());
+    }
+    if output.folder.is_none() {
+        let _ = fs::remove_file(path);
+        if fs::hard_link(&source, path).is_ok() {
+            return Ok(());
+        }
+    }
+    let mut draft = draft_of(path).could_not(&action)?;
+    output.store.copy_verified(blob, &mut draft)?;
+    draft.as_file().set_modified(time).could_not(&action)?;
+    draft.persist(path).map(drop).could_not(&action)
+}
+
+fn prune(image: &Image, path: &Path) -> io::Result<()> {
+    let wanted: Vec<_> = image.blobs().map(|blob| path.join(blob_name(blob))).collect();
+    for entry in fs::read_dir(path.join("blobs/sha256"))? {
+        let file = entry?.path();
+        if !wanted.contains(&file) {
+            fs::remove_file(file)?;
+        }
+    }
+    Ok(())
+}
+
+fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    if fs::read(path).is_ok_and(|old| old == bytes) {
+        return Ok(());
+    }
+    let mut draft = draft_of(path)?;
+    draft.write_all(bytes)?;
+    Ok(draft.persist(path).map(drop)?)
+}

@@ -1,0 +1,80 @@
+//! The artifacts that are made from one tree.
+#![cfg(target_os = "linux")]
+
+mod archive;
+mod bundle;
+mod layout;
+mod oci;
+
+use std::fs::{self, Permissions};
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use envc_error::{Context, Result};
+use envc_store::{Digest, Store};
+use tempfile::NamedTempFile;
+
+pub use bundle::{BundleJob, write_bundle};
+pub use oci::{Image, Settings};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Target {
+    Oci,
+    Archive,
+    Bundle,
+}
+
+pub struct Artifact {
+    pub digest: Digest,
+    pub path: PathBuf,
+    pub warning: Option<String>,
+}
+
+/// Where an artifact goes, and how to make it.
+pub struct Output<'a> {
+    pub store: &'a Store,
+    /// The store, if absent.
+    pub folder: Option<&'a Path>,
+    /// Whether one that is there already is made again.
+    pub redo: bool,
+    /// Runs [`write_bundle`] in a worker.
+    pub in_worker: &'a dyn Fn(BundleJob) -> Result<Option<String>>,
+}
+
+impl Target {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Oci => "oci",
+            Self::Archive => "archive",
+            Self::Bundle => "bundle",
+        }
+    }
+
+    pub fn write(self, image: &Image, output: &Output) -> Result<Artifact> {
+        let in_store = || output.store.artifacts().join(image.manifest.digest.hex());
+        let folder = output.folder.map_or_else(in_store, Path::to_owned);
+        fs::create_dir_all(&folder).could_not(format_args!("make {}", folder.display()))?;
+        let extension = if self == Self::Archive { "tar" } else { self.name() };
+        let path = folder.join(format!("{}.{extension}", image.settings.name));
+        let (digest, warning) = match self {
+            Self::Oci => {
+                (layout::write(image, &path, output).map(|()| image.manifest.digest)?, None)
+            }
+            Self::Archive => {
+                (archive::write(image, &path, output).map(|()| image.manifest.digest)?, None)
+            }
+            Self::Bundle => {
+                (image.tree_digest(), (output.in_worker)(BundleJob::new(image, &path, output))?)
+            }
+        };
+        Ok(Artifact { digest, path, warning })
+    }
+}
+
+/// A file that can be renamed to `path` once it is whole.
+fn draft_of(path: &Path) -> io::Result<NamedTempFile> {
+    let mut builder = tempfile::Builder::new();
+    builder.prefix(".envc-").permissions(Permissions::from_mode(0o666));
+    builder.tempfile_in(path.parent().unwrap_or(path))
+}
