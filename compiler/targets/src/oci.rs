@@ -22,8 +22,7 @@ pub struct Settings {
     pub architecture: String,
     pub epoch: u64,
     pub variables: BTreeMap<String, String>,
-    /// A line for `sh -c`.
-    pub command: Option<String>,
+    pub command: Option<Vec<String>>,
     pub working_folder: String,
     /// Whether the user was written, rather than left to the default.
     pub names_user: bool,
@@ -87,7 +86,8 @@ struct Descriptor {
 
 impl Settings {
     pub(crate) fn arguments(&self) -> Vec<&str> {
-        self.command.as_deref().map_or(vec!["/bin/bash"], |line| vec!["/bin/sh", "-c", line])
+        let written = self.command.as_ref().map(|words| words.iter().map(String::as_str).collect());
+        written.unwrap_or(vec!["/bin/bash"])
     }
 
     pub(crate) fn environment(&self, home: &str) -> Vec<String> {

@@ -1,0 +1,81 @@
+//! From the model to what the resolver takes.
+
+use envc_fetch::Address;
+use envc_resolve::{Keyring, Repository, Request, Suite};
+use envc_schema::model::{AptPackage, Base, Environment, Platform, RepositoryFile};
+use envc_schema::{Disk, Files, Problem, Span, Spanned};
+
+const LARGEST_KEY_FILE: usize = 4 << 20;
+
+/// The nodes of `image` that this version can lock and build.
+const BUILT: [&str; 5] = ["debian", "ubuntu", "platform", "repository", "apt"];
+
+pub(crate) const HOST_PLATFORM: Platform =
+    if cfg!(target_arch = "aarch64") { Platform::Arm64 } else { Platform::Amd64 };
+
+pub(crate) fn platforms(environment: &Environment) -> Vec<Platform> {
+    let written: Vec<_> = environment.image.platforms.iter().map(|platform| platform.value).collect();
+    if written.is_empty() { vec![HOST_PLATFORM] } else { written }
+}
+
+pub(crate) fn request(environment: &Environment, platform: Platform) -> Result<Request, Vec<Problem>> {
+    let image = &environment.image;
+    let mut problems: Vec<_> = environment.written.iter().filter_map(refuse_unbuilt).collect();
+    let (suite, key) = match image.base.as_deref() {
+        Some(Base::Distribution { suite, key, .. }) => (Suite::named(suite), key.as_ref()),
+        Some(Base::From(_)) => (None, None),
+        None => {
+            let problem = Problem::at(environment.name.span, "this environment has no base to build on");
+            problems.push(problem.help("add `image { debian trixie }`"));
+            (None, None)
+        }
+    };
+    let mut read_key = |file| keyring(file).map_err(|problem| problems.push(problem)).ok();
+    let key = key.and_then(&mut read_key);
+    let repositories = image.repositories.iter().filter_map(|repository| {
+        Some(Repository {
+            key: read_key(&repository.key)?,
+            address: Address::parse(&repository.url)?,
+            suite: repository.suite.clone(),
+            components: repository.components.iter().cloned().collect(),
+        })
+    });
+    let repositories: Vec<_> = repositories.collect();
+    if problems.is_empty() && repositories.len() < image.repositories.len() {
+        let bad = image.repositories.iter().filter(|repository| Address::parse(&repository.url).is_none());
+        problems.extend(bad.map(|bad| Problem::at(bad.span, "this address is not a URL").help("check its spelling")));
+    }
+    let packages = image.apt.iter().map(|package| requirement(package)).collect();
+    let architecture = if platform == Platform::Arm64 { "arm64" } else { "amd64" };
+    let suite = suite.filter(|_| problems.is_empty()).ok_or(problems)?;
+    Ok(Request { suite, key, repositories, packages, architecture })
+}
+
+/// The line that an error's subject comes from.
+pub(crate) fn place_of(subject: &str, environment: &Environment) -> Option<Span> {
+    let image = &environment.image;
+    let package = image.apt.iter().find(|package| package.name == subject || requirement(package) == subject);
+    let repository = image.repositories.iter().find(|repository| repository.url == subject.trim_end_matches('/'));
+    let user = (environment.user.name == subject).then_some(environment.user.span);
+    package.map(|package| package.span).or(repository.map(|repository| repository.span)).or(user)
+}
+
+fn requirement(AptPackage { name, version }: &AptPackage) -> String {
+    version.as_ref().map_or_else(|| name.clone(), |version| format!("{name}={version}"))
+}
+
+fn refuse_unbuilt(node: &Spanned<String>) -> Option<Problem> {
+    let name = node.strip_prefix("image.").filter(|name| !name.contains('.') && !BUILT.contains(name))?;
+    let problem = Problem::at(node.span, format!("this version of envc cannot build `{name}`"));
+    Some(problem.help("remove it; an image can be made from `debian` or `ubuntu`, `repository` and `apt`"))
+}
+
+fn keyring(file: &Spanned<RepositoryFile>) -> Result<Keyring, Problem> {
+    let refuse = |why: String| {
+        Problem::at(file.span, format!("`{}` {why}", file.path))
+            .help("save the repository's public key there, as from `gpg --export --armor`")
+    };
+    let bytes = Disk.read(&file.absolute, LARGEST_KEY_FILE).map_err(|error| refuse(format!("cannot be read: {error}")))?;
+    let as_text = || Keyring::parse(envc_schema::decode(&bytes).ok()?.as_bytes());
+    Keyring::parse(&bytes).or_else(as_text).ok_or_else(|| refuse("holds no OpenPGP public key".into()))
+}

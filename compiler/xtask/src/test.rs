@@ -1,0 +1,54 @@
+//! Runs every suite that this machine can, and names the others.
+
+use crate::programs::{self, Program};
+use crate::{Result, cargo, succeed};
+
+/// Tests that plain `cargo test` ignores, because they need more than the toolchain.
+struct Suite {
+    /// Part of the name of each of its tests.
+    filter: &'static str,
+    needs_root: bool,
+    programs: &'static [Program],
+}
+
+const SUITES: &[Suite] = &[
+    Suite { filter: "dpkg_agrees", needs_root: false, programs: &[("dpkg", "dpkg")] },
+    Suite { filter: "gnupg::", needs_root: false, programs: &[("gpg", "gpg"), ("gpg-agent", "gpg-agent")] },
+    Suite { filter: "scripts::", needs_root: false, programs: &[] },
+    Suite {
+        filter: "machines::",
+        needs_root: true,
+        programs: &[("setpriv", "util-linux"), ("newuidmap", "uidmap"), ("runc", "runc"), ("getcap", "libcap2-bin")],
+    },
+    Suite {
+        filter: "peers::",
+        needs_root: true,
+        programs: &[
+            ("runc", "runc"),
+            ("podman", "podman"),
+            ("skopeo", "skopeo"),
+            ("umoci", "umoci"),
+            ("mmdebstrap", "mmdebstrap"),
+        ],
+    },
+];
+
+pub(crate) fn run() -> Result {
+    programs::install(&SUITES.iter().flat_map(|suite| suite.programs).copied().collect::<Vec<_>>());
+    let mut command = cargo(&["test", "--locked", "--workspace", "--no-fail-fast", "--", "--include-ignored"]);
+    let mut not_run = Vec::new();
+    for suite in SUITES {
+        let mut lacks = programs::install(suite.programs);
+        lacks.extend((suite.needs_root && !programs::is_root()).then_some("root"));
+        if !lacks.is_empty() {
+            command.args(["--skip", suite.filter]);
+            not_run.push(format!("not run: `{}`, which needs {}", suite.filter, lacks.join(", ")));
+        }
+    }
+    let outcome = succeed(&mut command);
+    not_run.iter().for_each(|line| eprintln!("{line}"));
+    if !not_run.is_empty() && std::env::var_os("CI").is_some() {
+        return Err("in CI every suite must run".into());
+    }
+    outcome
+}

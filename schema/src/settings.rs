@@ -1,0 +1,52 @@
+//! The user's own settings: `envc/config.kdl` in their configuration folder.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use crate::syntax::{self, Node, Shape, Value};
+use crate::{Files, Problem, Sources};
+
+const SHAPES: &[Shape] = &[
+    Shape::new("envc 1").arguments(1, 1),
+    Shape::new(r#"source apt "https://mirror.example/debian""#).arguments(2, usize::MAX),
+];
+const KINDS: &[&str] = &["apt", "apt-snapshot"];
+
+#[derive(Debug, Default, PartialEq)]
+pub struct UserSettings {
+    /// Addresses by kind of source.
+    pub sources: BTreeMap<String, Vec<String>>,
+}
+
+impl UserSettings {
+    /// A missing file sets nothing.
+    pub fn read(files: &dyn Files, path: &Path, sources: &mut Sources) -> Result<Self, Vec<Problem>> {
+        let (mut settings, mut problems) = (Self::default(), Vec::new());
+        if files.kind(path).is_some()
+            && let Some(mut document) = syntax::read(files, path, sources, &mut problems)
+        {
+            syntax::conform(&mut document.nodes, SHAPES, sources, &mut problems);
+            problems.extend(document.nodes.iter().filter_map(|node| settings.take(node).err()));
+        }
+        if problems.is_empty() { Ok(settings) } else { Err(problems) }
+    }
+
+    fn take(&mut self, node: &Node) -> Result<(), Problem> {
+        let Some(first) = node.arguments.first() else { return Ok(()) };
+        if node.name.value == "envc" {
+            let problem = Problem::at(first.span, "this envc reads only version 1").help("write `envc 1`");
+            return if first.value == Value::Integer(1) { Ok(()) } else { Err(problem) };
+        }
+        let texts = node.arguments.iter().map(|argument| match &argument.value {
+            Value::String(text) => Ok(text.clone()),
+            _ => Err(Problem::at(argument.span, "this should be a string").help("put it in quotes")),
+        });
+        let mut texts = texts.collect::<Result<Vec<_>, _>>()?;
+        let kind = texts.remove(0);
+        if !KINDS.contains(&kind.as_str()) {
+            return Err(Problem::unknown(first.span, "kind of source", &kind, KINDS));
+        }
+        self.sources.entry(kind).or_default().extend(texts);
+        Ok(())
+    }
+}
