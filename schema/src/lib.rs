@@ -1,1 +1,33 @@
 //! Text to a typed model with source spans.
+//!
+//! [`syntax`] reads KDL within fixed limits, `grammar` says which nodes may stand where, and
+//! `lower` composes them into the [`model`] that everything else reads.
+
+mod files;
+mod grammar;
+mod lower;
+pub mod model;
+mod problem;
+mod source;
+pub mod syntax;
+#[cfg(test)]
+mod tests;
+
+pub use files::{Disk, FileKind, Files, MemoryFiles, Repository, resolve_links};
+pub use lower::Loader;
+pub use problem::{Fix, Problem, nearest};
+pub use source::{FileId, Source, Sources, Span, Spanned};
+
+/// What a definition and a policy mean once imports and templates are applied.
+#[derive(schemars::JsonSchema)]
+#[schemars(title = "envc", untagged)]
+#[expect(dead_code, reason = "only its schema is used")]
+enum Document {
+    Definition(model::Definition),
+    Policy(Box<model::Policy>),
+}
+
+/// The JSON Schema of the model, pretty-printed.
+pub fn json_schema() -> String {
+    format!("{:#}\n", schemars::schema_for!(Document).as_value())
+}

@@ -1,0 +1,168 @@
+//! The one way to files, so that a disk, a git revision or a test can stand behind it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
+use std::fs;
+use std::io::{self, Read};
+use std::path::{Component, Path, PathBuf};
+
+/// What a path is. Links are not followed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum FileKind {
+    File,
+    Directory,
+    Link,
+    /// A socket, pipe or device.
+    Special,
+}
+
+/// Read access by absolute path.
+pub trait Files {
+    /// The first `limit` bytes of a regular file. Anything else is an error, never a wait.
+    fn read(&self, path: &Path, limit: usize) -> io::Result<Vec<u8>>;
+    fn kind(&self, path: &Path) -> Option<FileKind>;
+    fn link_target(&self, path: &Path) -> Option<PathBuf>;
+    /// A directory's entries, sorted by name.
+    fn list(&self, directory: &Path) -> io::Result<Vec<(OsString, FileKind)>>;
+}
+
+/// `path` with every link followed and `..` folded, whether or not it exists.
+/// `None` if the links form a loop.
+pub fn resolve_links(files: &dyn Files, path: &Path) -> Option<PathBuf> {
+    let reversed = |path: &Path| -> Vec<PathBuf> {
+        path.components().rev().map(|part| part.as_os_str().into()).collect()
+    };
+    let (mut resolved, mut pending, mut links) = (PathBuf::new(), reversed(path), 0);
+    while let Some(part) = pending.pop() {
+        match part.components().next() {
+            Some(Component::ParentDir) => _ = resolved.pop(),
+            Some(Component::CurDir) | None => {}
+            Some(_) => {
+                resolved.push(part);
+                if let Some(target) = files.link_target(&resolved) {
+                    links += 1;
+                    if links > 40 {
+                        return None;
+                    }
+                    resolved.pop();
+                    pending.extend(reversed(&target));
+                }
+            }
+        }
+    }
+    Some(resolved)
+}
+
+/// The checkout that a definition belongs to.
+#[derive(Clone)]
+pub struct Repository<'a> {
+    pub files: &'a dyn Files,
+    /// Absolute, with links resolved.
+    pub root: PathBuf,
+}
+
+impl<'a> Repository<'a> {
+    /// The nearest folder at or above the absolute `directory` that has a `.git`, else `directory`.
+    pub fn around(files: &'a dyn Files, directory: &Path) -> Self {
+        let directory = resolve_links(files, directory).unwrap_or_else(|| directory.to_owned());
+        let root = directory.ancestors().find(|folder| files.kind(&folder.join(".git")).is_some());
+        Self { files, root: root.unwrap_or(&directory).to_owned() }
+    }
+
+    /// `path` from the root with `/` separators, if it is inside. The root itself is empty.
+    pub fn relative(&self, path: &Path) -> Option<String> {
+        let parts = path.strip_prefix(&self.root).ok()?.iter().map(|part| part.to_string_lossy());
+        Some(parts.collect::<Vec<_>>().join("/"))
+    }
+}
+
+/// This machine's file system.
+pub struct Disk;
+
+impl Files for Disk {
+    fn read(&self, path: &Path, limit: usize) -> io::Result<Vec<u8>> {
+        // Opening a pipe would block.
+        if !fs::metadata(path)?.is_file() {
+            return Err(io::Error::other("not a regular file"));
+        }
+        let mut bytes = Vec::new();
+        fs::File::open(path)?.take(limit as u64).read_to_end(&mut bytes)?;
+        Ok(bytes)
+    }
+
+    fn kind(&self, path: &Path) -> Option<FileKind> {
+        Some(kind_of(fs::symlink_metadata(path).ok()?.file_type()))
+    }
+
+    fn link_target(&self, path: &Path) -> Option<PathBuf> {
+        fs::read_link(path).ok()
+    }
+
+    fn list(&self, directory: &Path) -> io::Result<Vec<(OsString, FileKind)>> {
+        let mut entries = Vec::new();
+        for entry in fs::read_dir(directory)? {
+            let entry = entry?;
+            entries.push((entry.file_name(), kind_of(entry.file_type()?)));
+        }
+        entries.sort();
+        Ok(entries)
+    }
+}
+
+fn kind_of(kind: fs::FileType) -> FileKind {
+    match (kind.is_file(), kind.is_dir(), kind.is_symlink()) {
+        (true, ..) => FileKind::File,
+        (_, true, _) => FileKind::Directory,
+        (.., true) => FileKind::Link,
+        _ => FileKind::Special,
+    }
+}
+
+/// A file tree in memory. Directories exist wherever something is inside them.
+#[derive(Default)]
+pub struct MemoryFiles {
+    files: BTreeMap<PathBuf, Vec<u8>>,
+    links: BTreeMap<PathBuf, PathBuf>,
+}
+
+impl MemoryFiles {
+    pub fn write(&mut self, path: impl Into<PathBuf>, content: impl Into<Vec<u8>>) {
+        self.files.insert(path.into(), content.into());
+    }
+
+    pub fn link(&mut self, path: impl Into<PathBuf>, target: impl Into<PathBuf>) {
+        self.links.insert(path.into(), target.into());
+    }
+
+    fn paths(&self) -> impl Iterator<Item = &PathBuf> {
+        self.files.keys().chain(self.links.keys())
+    }
+}
+
+impl Files for MemoryFiles {
+    fn read(&self, path: &Path, limit: usize) -> io::Result<Vec<u8>> {
+        let bytes = resolve_links(self, path).and_then(|path| self.files.get(&path));
+        Ok(bytes.ok_or(io::ErrorKind::NotFound)?.iter().copied().take(limit).collect())
+    }
+
+    fn kind(&self, path: &Path) -> Option<FileKind> {
+        if self.files.contains_key(path) {
+            Some(FileKind::File)
+        } else if self.links.contains_key(path) {
+            Some(FileKind::Link)
+        } else {
+            self.paths().any(|inner| inner.starts_with(path)).then_some(FileKind::Directory)
+        }
+    }
+
+    fn link_target(&self, path: &Path) -> Option<PathBuf> {
+        self.links.get(path).cloned()
+    }
+
+    fn list(&self, directory: &Path) -> io::Result<Vec<(OsString, FileKind)>> {
+        let names =
+            self.paths().filter_map(|path| path.strip_prefix(directory).ok()?.iter().next());
+        let entry = |name: &std::ffi::OsStr| Some((name.into(), self.kind(&directory.join(name))?));
+        Ok(names.collect::<BTreeSet<_>>().into_iter().filter_map(entry).collect())
+    }
+}

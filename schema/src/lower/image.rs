@@ -1,0 +1,185 @@
+//! The nodes inside `image`.
+
+use super::choices::{Choices, Layer, Layers};
+use super::reader::Reader;
+use super::{access, names};
+use crate::model::*;
+use crate::syntax::Node;
+use crate::{Problem, Spanned};
+
+#[derive(Default)]
+pub(super) struct ImageDraft {
+    base: Choices<Base>,
+    platforms: Choices<Vec<Spanned<Platform>>>,
+    repositories: Vec<Spanned<AptRepository>>,
+    apt: Vec<Spanned<AptPackage>>,
+    pins: Choices<AptPackage>,
+    conda: Vec<Spanned<String>>,
+    downloads: Vec<Spanned<Download>>,
+    copies: Vec<Spanned<FileCopy>>,
+    dependencies: Vec<Spanned<Dependencies>>,
+    steps: Vec<Spanned<Step>>,
+    cache: Choices<Cache>,
+    max_age: Choices<Duration>,
+}
+
+impl ImageDraft {
+    pub(super) fn add(&mut self, node: &Node, layer: Layer, reader: &mut Reader) {
+        match node.name.as_str() {
+            "debian" | "ubuntu" | "from" => self.base.offer("the base", layer, base(node, reader)),
+            "platform" => {
+                let all = node.arguments.iter().filter_map(|value| reader.keyword(value)).collect();
+                self.platforms.offer("`platform`", layer, Some(node.span.with(distinct(all))));
+            }
+            "repository" => self.repositories.extend(repository(node, reader)),
+            "apt" => {
+                for package in reader.arguments(node, "package", names::apt_package) {
+                    let pin = package.version.is_some().then(|| package.clone());
+                    self.pins.offer(&format!("the version of `{}`", package.name), layer, pin);
+                    self.apt.push(package);
+                }
+            }
+            "conda" => self.conda.extend(reader.arguments(node, "package", names::conda_package)),
+            "download" => self.downloads.extend(download(node, reader)),
+            "copy" => self.copies.extend(copy(node, reader)),
+            "dependencies" => self.add_dependencies(node, reader),
+            "step" => self.steps.extend(step(node, reader)),
+            "cache" => self.cache.offer("`cache`", layer, cache(node, reader)),
+            "max-age" => {
+                self.max_age.offer(
+                    "`max-age`",
+                    layer,
+                    reader.argument(node, "age", Duration::parse),
+                );
+            }
+            other => unreachable!("the grammar has no `{other}` in `image`"),
+        }
+    }
+
+    fn add_dependencies(&mut self, node: &Node, reader: &mut Reader) {
+        if node.properties.is_empty() {
+            let problem = Problem::at(node.span, "`dependencies` names no lock file");
+            reader.report(problem.help("give `cargo=`, `npm=` or `python=`"));
+        }
+        for &(key, ecosystem) in Ecosystem::ALL {
+            if let Some(file) = node.property(key).and_then(|value| reader.repository_file(value)) {
+                let dependencies = Dependencies { ecosystem, lock_file: file.value };
+                self.dependencies.push(file.span.with(dependencies));
+            }
+        }
+    }
+
+    pub(super) fn finish(self, layers: &Layers, reader: &mut Reader) -> Image {
+        let pins = self.pins.all(layers, reader);
+        let pinned = |package: Spanned<AptPackage>| {
+            pins.iter().find(|pin| pin.name == package.name).cloned().unwrap_or(package)
+        };
+        Image {
+            base: self.base.one(layers, reader),
+            platforms: self
+                .platforms
+                .one(layers, reader)
+                .map(|list| list.value)
+                .unwrap_or_default(),
+            repositories: distinct(self.repositories),
+            apt: distinct(self.apt.into_iter().map(pinned).collect()),
+            conda: distinct(self.conda),
+            downloads: self.downloads,
+            copies: self.copies,
+            dependencies: distinct(self.dependencies),
+            steps: self.steps,
+            cache: self.cache.one(layers, reader),
+            max_age: self.max_age.one(layers, reader),
+        }
+    }
+}
+
+fn distinct<T: PartialEq>(items: Vec<T>) -> Vec<T> {
+    let mut kept = Vec::new();
+    for item in items {
+        if !kept.contains(&item) {
+            kept.push(item);
+        }
+    }
+    kept
+}
+
+fn base(node: &Node, reader: &mut Reader) -> Option<Spanned<Base>> {
+    let Some(&(name, distribution)) =
+        Distribution::ALL.iter().find(|(name, _)| *name == *node.name)
+    else {
+        let reference = reader.argument(node, "image reference", names::image_reference)?;
+        return Some(node.span.with(Base::From(reference.value)));
+    };
+    let key = node.property("key").and_then(|value| reader.repository_file(value));
+    let what = format!("{name} release");
+    let suite = reader.one_of(node.arguments.first()?, &what, distribution.suites())?;
+    Some(node.span.with(Base::Distribution { distribution, suite, key }))
+}
+
+fn repository(node: &Node, reader: &mut Reader) -> Option<Spanned<AptRepository>> {
+    let url = reader.argument(node, "URL", names::archive_url);
+    let suite = reader.property(node, "suite", names::suite);
+    let components = reader.property(node, "components", names::components);
+    let key = reader.repository_file(node.property("key")?);
+    let suite = suite?.value;
+    let components = match (suite.ends_with('/'), components) {
+        (true, Some(components)) => {
+            let problem = Problem::at(components.span, "a flat repository has no components");
+            reader.report(problem.help("remove `components=`, or the `/` that ends the suite"));
+            return None;
+        }
+        (true, None) => Vec::new(),
+        (false, components) => components.map_or_else(|| vec!["main".into()], |list| list.value),
+    };
+    Some(node.span.with(AptRepository { url: url?.value, suite, components, key: key? }))
+}
+
+fn download(node: &Node, reader: &mut Reader) -> Option<Spanned<Download>> {
+    let url = reader.argument(node, "URL", names::url);
+    let sha256 = reader.property(node, "sha256", names::sha256);
+    let to = reader.property(node, "to", names::absolute_path);
+    let unpack = node.property("unpack").and_then(|value| reader.flag(value));
+    let platform = node.property("platform").and_then(|value| reader.keyword(value));
+    Some(node.span.with(Download {
+        url: url?.value,
+        sha256: sha256?.value,
+        to: to?.value,
+        unpack: unpack.is_some_and(|flag| flag.value),
+        platform: platform.map(|platform| platform.value),
+    }))
+}
+
+fn copy(node: &Node, reader: &mut Reader) -> Option<Spanned<FileCopy>> {
+    let to = reader.property(node, "to", names::absolute_path);
+    let source = reader.repository_file(node.arguments.first()?)?;
+    Some(node.span.with(FileCopy { source, to: to?.value }))
+}
+
+fn cache(node: &Node, reader: &mut Reader) -> Option<Spanned<Cache>> {
+    let reference = reader.argument(node, "image reference", names::image_reference);
+    let signer = reader.repository_file(node.property("signer")?)?;
+    Some(node.span.with(Cache { reference: reference?.value, signer }))
+}
+
+fn step(node: &Node, reader: &mut Reader) -> Option<Spanned<Step>> {
+    let (mut inputs, mut run, mut allow, mut discard) = (vec![], vec![], vec![], vec![]);
+    let mut user = Choices::default();
+    for child in &node.children {
+        match child.name.as_str() {
+            "input" => inputs
+                .extend(child.arguments.iter().filter_map(|path| reader.repository_file(path))),
+            "run" => run.extend(reader.arguments(child, "command", names::text)),
+            "user" => {
+                user.offer("the step's user", 0, reader.argument(child, "user name", names::user))
+            }
+            "allow" => allow.extend(access::allow(child, reader)),
+            "discard" => discard.extend(reader.arguments(child, "path", names::absolute_path)),
+            other => unreachable!("the grammar has no `{other}` in `step`"),
+        }
+    }
+    reader.require_child(node, &["run"]);
+    let user = user.one(&Layers::default(), reader);
+    let name = reader.argument(node, "step name", names::line)?.value;
+    Some(node.span.with(Step { name, inputs, run, user, allow, discard }))
+}

@@ -1,0 +1,156 @@
+//! From KDL nodes to the model: imports, templates, and the meaning of each node.
+
+mod access;
+mod choices;
+mod compose;
+mod environment;
+mod image;
+mod names;
+mod policy;
+mod reader;
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use crate::model::{Definition, Policy};
+use crate::syntax::{self, Document, Node, Shape, Value};
+use crate::{FileId, FileKind, Problem, Repository, Sources, Span, grammar};
+use compose::{Block, Composer};
+use reader::Reader;
+
+const MAX_FILES: usize = 64;
+const MAX_PROBLEMS: usize = 100;
+
+/// Reads the definitions and policies of one repository.
+pub struct Loader<'a> {
+    pub repository: &'a Repository<'a>,
+    /// The ids that a waiver or a policy may name.
+    pub rules: &'a [&'a str],
+}
+
+impl Loader<'_> {
+    /// Reads the definition at the absolute `path`, or gives all of its mistakes.
+    pub fn definition(
+        &self,
+        path: &Path,
+        sources: &mut Sources,
+    ) -> Result<Definition, Vec<Problem>> {
+        let mut reader = Reader { loader: self, sources, problems: Vec::new() };
+        let mut imports = Imports::default();
+        imports.load(path, &mut reader);
+        let definition = Composer::new(&imports.blocks, imports.is_partial, &mut reader)
+            .definition(imports.files);
+        finish(definition, reader.problems)
+    }
+
+    /// Reads the policy at the absolute `path`, or gives all of its mistakes.
+    pub fn policy(&self, path: &Path, sources: &mut Sources) -> Result<Policy, Vec<Problem>> {
+        let mut reader = Reader { loader: self, sources, problems: Vec::new() };
+        let document = document(path, grammar::POLICY, &mut reader);
+        let policy = document.map(|document| policy::lower(&document, &mut reader));
+        finish(policy.unwrap_or_default(), reader.problems)
+    }
+}
+
+fn finish<T>(value: T, mut problems: Vec<Problem>) -> Result<T, Vec<Problem>> {
+    // A template is lowered once for each environment that uses it.
+    let mut seen = BTreeSet::new();
+    problems
+        .retain(|problem| seen.insert((problem.span.map(Span::place), problem.message.clone())));
+    problems.sort_by_key(|problem| problem.span);
+    if let Some(next) = problems.get(MAX_PROBLEMS) {
+        let more = Problem::new(format!("{} more mistakes follow", problems.len() - MAX_PROBLEMS));
+        let more = Problem { span: next.span, ..more.help("mend the first 100, and check again") };
+        problems.truncate(MAX_PROBLEMS);
+        problems.push(more);
+    }
+    if problems.is_empty() { Ok(value) } else { Err(problems) }
+}
+
+/// Reads a file, checks its version, and keeps the nodes that `shapes` knows.
+fn document(path: &Path, shapes: &[Shape], reader: &mut Reader) -> Option<Document> {
+    let files = reader.loader.repository.files;
+    let mut document = syntax::read(files, path, reader.sources, &mut reader.problems)?;
+    let mut versions = document.nodes.iter().filter(|node| node.name.value == "envc");
+    match versions.next().map(|node| node.arguments.first()) {
+        None => reader.report(
+            Problem::at(Span::new(document.file, 0..0), "the file does not name its version")
+                .help("start it with the line `envc 1`")
+                .fix("envc 1\n"),
+        ),
+        Some(Some(version)) if !matches!(version.value, Value::Integer(1) | Value::Invalid) => {
+            // What the other nodes mean is unknown, so nothing more is said about them.
+            let problem =
+                Problem::at(version.span, "this envc reads only version 1 of the language");
+            reader.report(problem.help("write `envc 1`, or upgrade envc"));
+            return None;
+        }
+        Some(_) => {}
+    }
+    for again in versions {
+        reader
+            .report(Problem::at(again.span, "the version is given twice").help("remove this line"));
+    }
+    syntax::conform(&mut document.nodes, shapes, reader.sources, &mut reader.problems);
+    Some(document)
+}
+
+/// The environments and templates of a file and of all that it imports.
+#[derive(Default)]
+struct Imports {
+    files: Vec<FileId>,
+    /// The files that are being read, outermost first.
+    open: Vec<FileId>,
+    blocks: Vec<Block>,
+    /// A file could not be read, so templates may be missing.
+    is_partial: bool,
+}
+
+impl Imports {
+    fn load(&mut self, path: &Path, reader: &mut Reader) {
+        let Some(Document { file, nodes }) = document(path, grammar::DEFINITION, reader) else {
+            self.is_partial = true;
+            return;
+        };
+        self.files.push(file);
+        self.open.push(file);
+        for node in nodes {
+            match node.name.as_str() {
+                "import" => self.import(&node, reader),
+                "environment" if self.open.len() > 1 => reader.report(
+                    Problem::at(node.span, "an imported file may hold only templates")
+                        .help("make this a `template`, or move it to a file of its own"),
+                ),
+                "environment" | "template" => self.blocks.extend(Block::new(node, reader)),
+                _ => {}
+            }
+        }
+        self.open.pop();
+    }
+
+    fn import(&mut self, node: &Node, reader: &mut Reader) {
+        for argument in &node.arguments {
+            let Some(target) = reader.repository_file(argument) else {
+                self.is_partial = true;
+                continue;
+            };
+            let is_target = |file: &FileId| reader.sources.get(*file).path == target.absolute;
+            let (message, help) = if self.open.iter().any(is_target) {
+                ("these files import each other".into(), "move what they share to a third file")
+            } else if self.files.iter().any(is_target) {
+                continue;
+            } else if self.files.len() == MAX_FILES {
+                ("a definition may span at most 64 files".into(), "merge some of them")
+            } else if reader.loader.repository.files.kind(&target.absolute) != Some(FileKind::File)
+            {
+                let message = format!("there is no file `{}` to import", target.path);
+                (message, "the path is relative to the file that names it")
+            } else {
+                self.load(&target.absolute, reader);
+                continue;
+            };
+            self.is_partial = true;
+            reader.report(Problem::at(argument.span, message).help(help));
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! An environment, and the parts of it that concern the running guest.
+
+use super::{Credential, Duration, HostPath, Image, Network, Waiver};
+use crate::{FileId, Span, Spanned};
+
+model! {
+    /// One definition file with all that it imports.
+    pub struct Definition {
+        pub environments: Vec<Environment>,
+        /// Each template of a file that has no environment, composed as if it were one.
+        pub templates: Vec<Environment>,
+        /// The file itself, then its imports.
+        #[serde(skip)]
+        pub files: Vec<FileId>,
+    }
+
+    /// Where one agent works. Whatever is left out is not granted.
+    pub struct Environment {
+        pub name: Spanned<String>,
+        pub description: Option<Spanned<String>>,
+        pub image: Image,
+        /// Without a `user` node, `agent` with uid 1000 at the span of the name.
+        pub user: Spanned<User>,
+        pub env: Vec<Spanned<Variable>>,
+        pub services: Vec<Spanned<Service>>,
+        /// Shell commands that run in the guest before `command`.
+        pub setup: Vec<Spanned<String>>,
+        /// The program and its arguments.
+        pub command: Option<Spanned<Vec<String>>>,
+        pub workspace: Workspace,
+        pub mounts: Vec<Spanned<Mount>>,
+        /// Guest paths that a resumed task gets back.
+        pub keep: Vec<Spanned<String>>,
+        pub network: Network,
+        pub credentials: Vec<Spanned<Credential>>,
+        pub handoff: Handoff,
+        pub audit: Audit,
+        pub resources: Resources,
+        pub privileges: Vec<Spanned<Privilege>>,
+        pub waivers: Vec<Spanned<Waiver>>,
+        /// Every node that was written, in templates too, by its dotted path: `image.conda`.
+        #[serde(skip)]
+        pub written: Vec<Spanned<String>>,
+        /// The environment's own text.
+        #[serde(skip)]
+        pub extent: Span,
+    }
+
+    /// The account that the agent runs as.
+    pub struct User {
+        pub name: String,
+        pub uid: u32,
+    }
+
+    /// An environment variable of the guest.
+    pub struct Variable {
+        pub name: String,
+        /// Literal, but for `$PATH`.
+        pub value: String,
+    }
+
+    /// A process that runs in the guest beside the agent.
+    pub struct Service {
+        pub name: String,
+        pub run: Spanned<String>,
+        /// A command that succeeds once the service is up.
+        pub ready: Option<Spanned<String>>,
+    }
+
+    /// The code that the agent works on. Defaults have the span of the environment's name.
+    pub struct Workspace {
+        pub source: Spanned<HostPath>,
+        pub at: Spanned<String>,
+        /// Spans the whole `workspace` line that chose it.
+        pub mode: Spanned<WorkspaceMode>,
+        /// Gitignore patterns. If there are any, nothing else is visible.
+        pub only: Vec<Spanned<String>>,
+        /// Gitignore patterns for what is not visible.
+        pub hide: Vec<Spanned<String>>,
+        /// Gitignore patterns for what the agent may not change.
+        pub protect: Vec<Spanned<String>>,
+        pub submodules: bool,
+    }
+
+    /// A host path that the guest sees.
+    pub struct Mount {
+        pub source: HostPath,
+        /// Absolute, or under `~`.
+        pub at: String,
+        pub writable: bool,
+    }
+
+    /// How work leaves the guest.
+    pub struct Handoff {
+        /// The branch to create; `{task}` stands for the task's name. By default `agent/{task}`.
+        pub branch: Option<Spanned<String>>,
+        /// Workspace paths to copy out beside the branch.
+        pub collect: Vec<Spanned<String>>,
+    }
+
+    /// What is recorded. Everything is, unless switched off here.
+    pub struct Audit {
+        pub commands: Option<Spanned<bool>>,
+        pub reads: Option<Spanned<bool>>,
+        pub network: Option<Spanned<bool>>,
+    }
+
+    /// Limits on one task. Sizes are in bytes.
+    pub struct Resources {
+        pub cpus: Option<Spanned<f64>>,
+        pub memory: Option<Spanned<u64>>,
+        pub processes: Option<Spanned<u32>>,
+        pub shm: Option<Spanned<u64>>,
+        pub timeout: Option<Spanned<Duration>>,
+    }
+
+    /// One way in which the guest is less confined than by default.
+    pub enum Privilege {
+        Privileged,
+        /// In upper case, without `CAP_`.
+        Capability(String),
+        HostNamespace(Namespace),
+        SeccompUnconfined,
+        Device(String),
+    }
+}
+
+keywords! {
+    /// Whether the agent gets a private repository or the host's own files.
+    WorkspaceMode, "mode" { Clone = "clone", Bind = "bind" }
+}
+
+keywords! {
+    /// A kernel namespace that can be shared with the host.
+    Namespace, "namespace" { Network = "network", Pid = "pid", Ipc = "ipc" }
+}
+
+impl User {
+    pub fn home(&self) -> String {
+        if self.name == "root" { "/root".into() } else { format!("/home/{}", self.name) }
+    }
+
+    /// A guest path with a leading `~` replaced by this user's home.
+    pub fn expand(&self, path: &str) -> String {
+        path.strip_prefix('~').map_or_else(|| path.into(), |rest| self.home() + rest)
+    }
+}

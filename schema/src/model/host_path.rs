@@ -1,0 +1,101 @@
+//! Paths on the host, kept symbolic so that a check means the same on every machine.
+
+use std::fmt;
+use std::path::{Component, Path};
+
+model! {
+    /// A normalised path on the host.
+    #[derive(Eq, PartialOrd, Ord)]
+    pub struct HostPath {
+        pub anchor: Anchor,
+        /// Never empty strings or `.`; `..` only at the start.
+        pub parts: Vec<String>,
+    }
+
+    /// What a host path starts from.
+    #[derive(Eq, PartialOrd, Ord)]
+    pub enum Anchor {
+        Root,
+        /// The home of the user who starts the task.
+        Home,
+        /// The repository's root.
+        Repository,
+        /// A variable of the host.
+        Variable(String),
+        /// A Windows drive, in upper case.
+        Drive(char),
+    }
+}
+
+impl HostPath {
+    pub fn new(anchor: Anchor) -> Self {
+        Self { anchor, parts: Vec::new() }
+    }
+
+    /// Reads a path as people write it. A relative one starts from `base`.
+    pub fn parse(text: &str, base: &Self) -> Self {
+        let text = text.replace('\\', "/");
+        let (first, rest) = text.split_once('/').unwrap_or((&text, ""));
+        let variable = first.strip_prefix('$').map(|name| {
+            name.strip_prefix('{').and_then(|name| name.strip_suffix('}')).unwrap_or(name)
+        });
+        let start = match (variable, first.as_bytes()) {
+            (Some("HOME" | "USERPROFILE"), _) | (_, b"~") => Self::new(Anchor::Home),
+            (Some("PWD"), _) => Self::new(Anchor::Repository),
+            (Some(name), _) => Self::new(Anchor::Variable(name.into())),
+            (_, [b'~', ..]) => Self::new(Anchor::Root).join("home").join(&first[1..]),
+            (_, [drive, b':']) if drive.is_ascii_alphabetic() => {
+                Self::new(Anchor::Drive(drive.to_ascii_uppercase().into()))
+            }
+            (_, []) if !text.is_empty() => Self::new(Anchor::Root),
+            _ => base.join(first),
+        };
+        start.join(rest)
+    }
+
+    /// An absolute path of this machine.
+    pub fn from_absolute(path: &Path) -> Self {
+        path.components().fold(Self::new(Anchor::Root), |done, part| {
+            let text = part.as_os_str().to_string_lossy();
+            match part {
+                Component::Prefix(_) => Self::parse(text.trim_start_matches(r"\\?\"), &done),
+                Component::RootDir => done,
+                _ => done.join(&text),
+            }
+        })
+    }
+
+    /// This path with a relative one appended, and `.` and `..` folded.
+    #[must_use]
+    pub fn join(&self, relative: &str) -> Self {
+        let mut joined = self.clone();
+        for part in relative.split('/').filter(|part| !matches!(*part, "" | ".")) {
+            match (part, joined.parts.last().map(String::as_str)) {
+                ("..", None) if matches!(self.anchor, Anchor::Root | Anchor::Drive(_)) => {}
+                ("..", Some(last)) if last != ".." => _ = joined.parts.pop(),
+                _ => joined.parts.push(part.into()),
+            }
+        }
+        joined
+    }
+
+    /// Whether the path climbs above its anchor.
+    pub fn escapes(&self) -> bool {
+        self.parts.first().is_some_and(|part| part == "..")
+    }
+}
+
+impl fmt::Display for HostPath {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let parts = self.parts.join("/");
+        let rest = if parts.is_empty() { String::new() } else { format!("/{parts}") };
+        match &self.anchor {
+            Anchor::Root => write!(f, "/{parts}"),
+            Anchor::Home => write!(f, "~{rest}"),
+            Anchor::Repository if parts.is_empty() => write!(f, "."),
+            Anchor::Repository => write!(f, "{parts}"),
+            Anchor::Variable(name) => write!(f, "${name}{rest}"),
+            Anchor::Drive(letter) => write!(f, "{letter}:/{parts}"),
+        }
+    }
+}

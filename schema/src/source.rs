@@ -1,0 +1,183 @@
+//! The texts that were read, and places in them.
+
+use std::borrow::Cow;
+use std::ops::{Deref, Range};
+use std::path::{Path, PathBuf};
+
+use schemars::JsonSchema;
+use serde::Serialize;
+
+/// One file in [`Sources`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct FileId(usize);
+
+/// A range of bytes in a file's decoded text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Span {
+    pub file: FileId,
+    pub start: usize,
+    pub end: usize,
+    /// The `use` that brought this text into an environment; see [`Sources::uses`].
+    pub(crate) via: Option<u32>,
+}
+
+impl Span {
+    pub fn new(file: FileId, range: Range<usize>) -> Self {
+        Self { file, start: range.start, end: range.end, via: None }
+    }
+
+    pub fn range(self) -> Range<usize> {
+        self.start..self.end
+    }
+
+    /// The same text, whichever `use` brought it in.
+    pub fn place(self) -> Self {
+        Self { via: None, ..self }
+    }
+
+    pub fn contains(self, other: Self) -> bool {
+        self.file == other.file && self.start <= other.start && other.end <= self.end
+    }
+
+    /// From the start of this span to the end of `other`.
+    pub fn to(self, other: Self) -> Self {
+        Self { end: other.end, ..self }
+    }
+
+    pub fn with<T>(self, value: T) -> Spanned<T> {
+        Spanned { value, span: self }
+    }
+}
+
+/// A value and where it was written. Equality and serialisation ignore the place.
+#[derive(Clone, Debug)]
+pub struct Spanned<T> {
+    pub value: T,
+    pub span: Span,
+}
+
+impl<T> Deref for Spanned<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.value
+    }
+}
+
+impl<T: PartialEq> PartialEq for Spanned<T> {
+    fn eq(&self, other: &Self) -> bool {
+        self.value == other.value
+    }
+}
+
+impl<T: Serialize> Serialize for Spanned<T> {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.value.serialize(serializer)
+    }
+}
+
+impl<T: JsonSchema> JsonSchema for Spanned<T> {
+    fn inline_schema() -> bool {
+        true
+    }
+
+    fn schema_name() -> Cow<'static, str> {
+        T::schema_name()
+    }
+
+    fn json_schema(generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
+        generator.subschema_for::<T>()
+    }
+}
+
+/// A file's text: UTF-8, with `\n` line ends and no byte order mark.
+#[derive(Debug)]
+pub struct Source {
+    /// What messages call the file.
+    pub name: String,
+    pub path: PathBuf,
+    pub text: String,
+}
+
+impl Source {
+    /// The line and the column of a byte offset, both from 1, the column in characters.
+    pub fn position(&self, offset: usize) -> (usize, usize) {
+        let before = &self.text[..self.text.floor_char_boundary(offset)];
+        let line_start = before.rfind('\n').map_or(0, |at| at + 1);
+        (before.matches('\n').count() + 1, before[line_start..].chars().count() + 1)
+    }
+}
+
+/// Every file that was read.
+#[derive(Debug, Default)]
+pub struct Sources {
+    base: PathBuf,
+    files: Vec<Source>,
+    uses: Vec<Span>,
+}
+
+impl Sources {
+    /// Files under `base`, usually the working directory, are named relative to it.
+    pub fn new(base: impl Into<PathBuf>) -> Self {
+        Self { base: base.into(), ..Self::default() }
+    }
+
+    /// Adds a file. One that was added before with the same text keeps its id.
+    pub fn add(&mut self, path: &Path, text: String) -> FileId {
+        let known = self.files.iter().position(|file| file.path == path && file.text == text);
+        FileId(known.unwrap_or_else(|| {
+            let relative = path.strip_prefix(&self.base).ok().filter(|name| *name != Path::new(""));
+            let name = relative.unwrap_or(path).display().to_string();
+            self.files.push(Source { name, path: path.to_owned(), text });
+            self.files.len() - 1
+        }))
+    }
+
+    pub fn get(&self, file: FileId) -> &Source {
+        &self.files[file.0]
+    }
+
+    pub fn text(&self, span: Span) -> &str {
+        self.get(span.file).text.get(span.range()).unwrap_or_default()
+    }
+
+    /// The `use` arguments that brought `span` into its environment, innermost first.
+    pub fn uses(&self, span: Span) -> impl Iterator<Item = Span> {
+        let outer = |span: &Span| self.uses.get(span.via? as usize).copied();
+        std::iter::successors(outer(&span), outer)
+    }
+
+    pub(crate) fn record_use(&mut self, span: Span) -> Option<u32> {
+        self.uses.push(span);
+        u32::try_from(self.uses.len() - 1).ok()
+    }
+}
+
+/// Decodes UTF-8 or UTF-16 and unifies line ends. On failure, gives the text before the fault.
+pub(crate) fn decode(bytes: &[u8]) -> Result<String, String> {
+    let decoded = match bytes {
+        [0xFF, 0xFE, ..] | [1..=0x7F, 0, 1..=0x7F, 0, ..] => utf16(bytes, u16::from_le_bytes),
+        [0xFE, 0xFF, ..] | [0, 1..=0x7F, 0, 1..=0x7F, ..] => utf16(bytes, u16::from_be_bytes),
+        _ => str::from_utf8(bytes)
+            .map(str::to_owned)
+            .map_err(|error| String::from_utf8_lossy(&bytes[..error.valid_up_to()]).into_owned()),
+    };
+    let tidy = |text: String| {
+        let text = text.trim_start_matches('\u{FEFF}');
+        // Among other line ends a lone CR stays, to be refused: viewers disagree on it.
+        if text.contains('\n') { text.replace("\r\n", "\n") } else { text.replace('\r', "\n") }
+    };
+    decoded.map(tidy).map_err(tidy)
+}
+
+fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, String> {
+    let (pairs, odd) = bytes.as_chunks::<2>();
+    let mut text = String::new();
+    for character in char::decode_utf16(pairs.iter().copied().map(unit)) {
+        match character {
+            Ok(character) => text.push(character),
+            Err(_) => return Err(text),
+        }
+    }
+    if odd.is_empty() { Ok(text) } else { Err(text) }
+}
