@@ -26,7 +26,7 @@ pub(super) fn assemble(blueprint: Blueprint, offline: bool, store: &Store) -> Re
     run(&Job::Assemble { blueprint, offline }, store)
 }
 
-pub(super) fn write_bundle(job: BundleJob, store: &Store) -> Result<Option<String>> {
+pub(crate) fn write_bundle(job: BundleJob, store: &Store) -> Result<Option<String>> {
     run(&Job::Bundle(job), store)
 }
 
