@@ -11,7 +11,7 @@ use crate::disk::Disk;
 use crate::entry::{Entry, Kind};
 use crate::layer::shipped::Shipped;
 
-pub(crate) const DEBCONF_ANSWERS: (&str, &str) = ("DEBCONF_DB_OVERRIDE", "File{/run/envc-debconf}");
+pub(crate) const DEBCONF_ANSWERS: (&str, &str) = ("DEBCONF_DB_OVERRIDE", "File{filename:/run/envc-debconf readonly:true}");
 const LARGEST_KEY_FILE: u64 = 64 << 10;
 
 enum Action {

@@ -199,7 +199,7 @@ impl Archive<'_> {
         for component in &self.components {
             let before = indexes.len();
             indexes.extend(read(&format!("{component}/binary-{architecture}/"))?);
-            if release.get("No-Support-for-Architecture-all").is_none() {
+            if release.keeps_all_apart() {
                 indexes.extend(read(&format!("{component}/binary-all/"))?);
             }
             if indexes.len() == before {

@@ -20,6 +20,12 @@ impl<'a> Release<'a> {
         self.get(field).is_some_and(|value| value.eq_ignore_ascii_case("yes"))
     }
 
+    /// Whether packages for every architecture are only in `binary-all`.
+    pub(crate) fn keeps_all_apart(&self) -> bool {
+        self.get("Architectures").is_some_and(|list| list.split_whitespace().any(|a| a == "all"))
+            && self.get("No-Support-for-Architecture-all").is_none()
+    }
+
     /// `None` if the field is absent or is not a date.
     pub(crate) fn time(&self, field: &str) -> Option<Timestamp> {
         let text = self.get(field)?;

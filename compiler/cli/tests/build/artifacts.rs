@@ -1,0 +1,157 @@
+//! What `build` prints and writes, and what it refuses to build.
+
+use std::fs;
+
+use envc_fixtures::Deb;
+use serde_json::{Value, json};
+
+use crate::image::Image;
+use crate::project::{Project, tool_and_library};
+
+const IMAGE: &str = r#"image { debian trixie key="key.asc"; apt tool }"#;
+
+fn project() -> Project {
+    Project::new(&tool_and_library("1"), "tool")
+}
+
+#[test]
+fn json_has_the_promised_fields() {
+    let project = project();
+    let ran = project.envc("build --format json --target oci,archive --out out").succeeds();
+    let printed: Value = serde_json::from_str(&ran.stdout).unwrap();
+    let index: Value = serde_json::from_str(&project.read("project/out/agent.oci/index.json")).unwrap();
+    let tagged = &index["manifests"][0];
+    assert_eq!(tagged["annotations"]["org.opencontainers.image.ref.name"], "agent");
+    let artifact = |target, name| {
+        json!({
+            "environment": "agent",
+            "target": target,
+            "platforms": [format!("linux/{}", tagged["platform"]["architecture"].as_str().unwrap())],
+            "digest": tagged["digest"],
+            "path": project.path("project/out").join(name),
+            "hermetic": true,
+        })
+    };
+    let artifacts = [artifact("oci", "agent.oci"), artifact("archive", "agent.tar")];
+    assert_eq!(printed, json!({ "version": 1, "artifacts": artifacts }));
+}
+
+#[test]
+fn the_configuration_follows_the_definition() {
+    let project = project();
+    project.define(&format!(
+        "{IMAGE}\nuser dev uid=100000\nenv PATH=\"/opt/bin:$PATH\" NOTE=\"a \\\"b\\\" $HOME\"\ncommand tool \"--x y\"\nworkspace at=\"/src/app\""
+    ));
+    let image = Image::read(&project.build("").path);
+    let path = "PATH=/opt/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+    let expected = json!({
+        "User": "100000:100000",
+        "Env": ["HOME=/home/dev", "NOTE=a \"b\" $HOME", path],
+        "Cmd": ["tool", "--x y"],
+        "WorkingDir": "/src/app",
+    });
+    assert_eq!(image.config["config"], expected);
+    assert_eq!(image.config["created"], "2026-06-01T12:00:00Z");
+    assert_eq!(image.get("src/app").rights, "755 100000:100000");
+    assert!(image.get("etc/passwd").text.contains("dev:*:100000:100000::/home/dev:"));
+}
+
+#[test]
+fn the_user_may_not_share_a_system_group() {
+    let project = Project::new(&[Deb::new("tool", "1").file("etc/group", "sudo:x:27:\n")], "tool");
+    project.define(&format!("{IMAGE}\nuser agent uid=27"));
+    project.envc("build").fails(2, &["already has the group `sudo` with id 27", "envc.kdl:4:"]);
+}
+
+#[test]
+fn an_unchanged_build_does_no_work() {
+    let project = project();
+    let first = project.envc("build --target oci,archive").succeeds();
+    project.server.take_requests();
+    let second = project.envc("build --target oci,archive").succeeds();
+    assert_eq!((second.stdout, &*second.stderr), (first.stdout, ""));
+    assert_eq!(project.server.take_requests(), [""; 0]);
+
+    assert!(project.envc("build --no-cache").succeeds().stderr.contains("Building"));
+    assert_eq!(project.server.take_requests(), [""; 0]);
+}
+
+#[test]
+fn a_layout_keeps_other_tags_and_drops_its_own_old_blobs() {
+    let project = project();
+    let blobs = || fs::read_dir(project.path("project/out/agent.oci/blobs/sha256")).unwrap().count();
+    project.build("--out out");
+    let count = blobs();
+    project.define(&format!("{IMAGE}\nenv A=b"));
+    let kept = project.build("--out out").digest;
+    assert_eq!(blobs(), count);
+
+    let index = "project/out/agent.oci/index.json";
+    project.write(index, project.read(index).replace("\"agent\"", "\"mine\""));
+    project.define(IMAGE);
+    project.build("--out out");
+    assert!(project.read(index).contains(&kept));
+    assert_eq!(blobs(), count + 2);
+}
+
+#[test]
+fn folders_that_envc_did_not_make_are_not_replaced() {
+    let project = project();
+    for target in ["oci", "bundle"] {
+        let notes = format!("project/out/agent.{target}/notes");
+        project.write(&notes, "mine");
+        project.envc(&format!("build --out out --target {target}")).fails(2, &["exists and is not"]);
+        assert_eq!(project.read(&notes), "mine");
+    }
+}
+
+#[test]
+fn nodes_that_are_not_built_yet_are_refused_together() {
+    let project = project();
+    project.define("image {\ndebian trixie key=\"key.asc\"\nconda \"nodejs=22\"\nstep s { run \"true\" }\n}");
+    for command in ["build", "lock"] {
+        project.envc(command).fails(2, &["cannot build `conda`", "envc.kdl:5:", "cannot build `step`", "envc.kdl:6:"]);
+    }
+    assert_eq!(project.lock(), "");
+}
+
+#[test]
+fn a_foreign_platform_is_locked_but_not_built() {
+    let project = project();
+    project.define("image {\ndebian trixie key=\"key.asc\"\nplatform \"linux/amd64\" \"linux/arm64\"\n}");
+    project.envc("build").fails(2, &["cannot build for linux/a", "envc.kdl:5:"]);
+    project.envc("lock").succeeds();
+    assert_eq!(project.lock().matches("platform=").count(), 2);
+}
+
+#[test]
+fn nodes_that_no_image_can_enforce_are_named() {
+    let project = project();
+    project.define(&format!("{IMAGE}\nnetwork {{ allow \"api.example\" }}\nresources cpus=2"));
+    let ran = project.envc("build").succeeds();
+    assert!(ran.stderr.contains("`network`") && ran.stderr.contains("`resources`"), "{}", ran.stderr);
+}
+
+#[test]
+fn a_dangerous_definition_is_not_built() {
+    for (line, rule) in [
+        (r#"mount "/var/run/docker.sock" at="/var/run/docker.sock""#, "runtime-socket"),
+        (r#"workspace "." mode=bind"#, "git-hooks-writable"),
+        (r#"mount "~/.aws" at="~/.aws""#, "credential-file-mounted"),
+    ] {
+        let project = project();
+        project.write("project/.git/HEAD", "ref: refs/heads/main\n");
+        project.define(&format!("{IMAGE}\n{line}"));
+        project.envc("build").fails(1, &[rule, "envc.kdl:4:"]);
+        assert_eq!((project.lock(), project.server.take_requests()), (String::new(), Vec::new()));
+    }
+}
+
+#[test]
+fn a_waiver_that_has_since_expired_does_not_stop_a_build() {
+    let project = project();
+    let mount = r#"mount "/var/run/docker.sock" at="/var/run/docker.sock""#;
+    project.define(&format!("{IMAGE}\n{mount}\nwaive runtime-socket reason=\"Old\" until=\"2020-01-01\""));
+    assert_eq!(project.envc("check").code, 1);
+    project.envc("build").succeeds();
+}

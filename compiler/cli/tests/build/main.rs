@@ -1,0 +1,18 @@
+//! `envc lock` and `envc build`, through the real binary.
+//!
+//! Tests that are not ignored use only fixture repositories on loopback. `cargo xtask test` also
+//! runs the others, which use the machine's Debian mirror and real runtimes.
+#![cfg(target_os = "linux")]
+#![allow(clippy::unwrap_used, reason = "a step that fails should fail its test")]
+
+mod artifacts;
+mod faults;
+mod files;
+mod gnupg;
+mod image;
+mod locks;
+mod machines;
+mod peers;
+mod project;
+mod scripts;
+mod signatures;

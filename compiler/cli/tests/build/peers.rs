@@ -1,0 +1,82 @@
+//! The examples, built from the real Debian and handed to other tools.
+
+use std::fs;
+use std::path::Path;
+
+use crate::project::Project;
+
+const INSIDE: &str = "git --version | cut -c-11; dpkg --audit; dpkg --verify
+    grep -q 'BEGIN CERTIFICATE' /etc/ssl/certs/ca-certificates.crt && id -un";
+const HEALTHY: &str = "git version\nagent\n";
+
+fn example(name: &str) -> Project {
+    let project = Project::on_debian("trixie", &[], "bash");
+    let definition = Path::new(env!("CARGO_MANIFEST_DIR")).join("examples").join(name).join("envc.kdl");
+    project.write("project/envc.kdl", fs::read(definition).unwrap());
+    project.write("project/inside", INSIDE);
+    project
+}
+
+#[test]
+#[ignore = "needs root, runtimes and the Debian archive"]
+fn the_minimal_example_is_read_and_run_by_other_tools() {
+    let project = example("minimal");
+    project.envc("check --deny warnings").succeeds();
+    let built = project.envc("build --target oci,archive,bundle --out out --format json").artifacts();
+    let output = |script: &str| project.shell(script).succeeds().stdout;
+
+    for source in ["oci:out/agent.oci:agent", "oci-archive:out/agent.tar"] {
+        assert_eq!(output(&format!("skopeo inspect --format '{{{{.Digest}}}}' {source}")).trim(), built[0].digest);
+    }
+    output("skopeo copy --quiet docker-archive:out/agent.tar dir:copied");
+    output("umoci unpack --image out/agent.oci:agent unpacked");
+    let listing = |root| output(&format!("cd {root} && find . -printf '%p %y %m %U:%G %n %l\\n' | sort"));
+    assert_eq!(listing("unpacked/rootfs"), listing("out/agent.bundle/rootfs"));
+    output("diff -r --no-dereference unpacked/rootfs out/agent.bundle/rootfs");
+
+    assert_eq!(output("runc --root runc run -b out/agent.bundle envc-test-$$ < inside"), HEALTHY);
+    // The mount namespace takes podman's mounts away with it.
+    let podman = "podman --root $PWD/storage --runroot $PWD/run --tmpdir $PWD/tmp --runtime runc --cgroup-manager cgroupfs --events-backend none";
+    let limits = "--ulimit nofile=1024:1024 --ulimit nproc=4096:4096";
+    let script = format!("{podman} load -q -i out/agent.tar >&2; {podman} run -i --rm --pull never --network none {limits} localhost/envc:agent");
+    assert_eq!(output(&format!("unshare -m sh -ec '{script}' < inside")), HEALTHY);
+}
+
+#[test]
+#[ignore = "needs root, runc and the Debian archive"]
+fn the_toolchain_example_compiles_c_and_makes_a_virtual_environment() {
+    let project = example("toolchain");
+    project.envc("check --deny warnings").succeeds();
+    project.build("--target bundle --out out");
+    let work = "cd /tmp; echo 'int main() { return 7; }' | cc -x c -; ./a.out; echo $?; python3 -m venv v && v/bin/pip -V | cut -c-3";
+    project.write("project/inside", format!("{INSIDE}\n{work}"));
+    let ran = project.shell("runc --root runc run -b out/toolchain.bundle envc-test-$$ < inside").succeeds();
+    assert_eq!(ran.stdout, format!("{HEALTHY}7\npip\n"), "{}", ran.stderr);
+}
+
+/// mmdebstrap installs with the real apt and dpkg, so its tree is what ours should be.
+#[test]
+#[ignore = "needs root, mmdebstrap and the Debian archive"]
+fn the_tree_is_the_one_that_dpkg_makes() {
+    let project = example("minimal");
+    project.build("--target bundle --out out");
+    let differences = project.shell(
+        r#"mkdir mirror
+        for h in $(sed -n 's/.* sha256="\(.*\)"/\1/p' envc.lock); do
+            deb=$ENVC_STORE/v1/blobs/sha256/$h; cp $deb mirror/$h.deb
+            dpkg-deb -f $deb; printf 'Filename: %s.deb\nSize: %s\nSHA256: %s\n\n' $h $(stat -c %s $deb) $h
+        done > mirror/Packages
+        unshare -m mmdebstrap --quiet --variant=essential --include=git,curl,ca-certificates \
+            --aptopt='APT::Sandbox::User "root"' '' theirs "deb [trusted=yes] copy://$PWD/mirror ./"
+        list() { cd $1; find . -printf '%p %y %m %U:%G %l\n'; find . -type f -exec md5sum {} + | sed 's/\(.*\)  \(.*\)/\2 \1/'; }
+        (list theirs) | sort > theirs.txt; (list out/agent.bundle/rootfs) | sort > ours.txt
+        comm -3 ours.txt theirs.txt | awk '{ print $1 }' | uniq"#,
+    );
+    let ours = ["./home/agent", "./workspace", "./etc/passwd", "./etc/group"];
+    let theirs = ["./dev/", "./etc/apt", "./var/cache/apt", "./var/lib/apt", "./var/log/apt", "./var/lib/dpkg/arch"];
+    let hosts = ["./etc/hostname", "./etc/resolv.conf", "./etc/fstab"];
+    let differences = differences.succeeds().stdout;
+    let is_expected = |path: &&str| path.ends_with("-old") || [&ours[..], &theirs, &hosts].concat().iter().any(|known| path.starts_with(known));
+    assert!(differences.contains("./workspace"));
+    assert_eq!(Vec::from_iter(differences.lines().filter(|path| !is_expected(path))), [""; 0]);
+}
