@@ -126,11 +126,16 @@ impl Sources {
     pub fn add(&mut self, path: &Path, text: String) -> FileId {
         let known = self.files.iter().position(|file| file.path == path && file.text == text);
         FileId(known.unwrap_or_else(|| {
-            let relative = path.strip_prefix(&self.base).ok().filter(|name| *name != Path::new(""));
-            let name = relative.unwrap_or(path).display().to_string();
+            let name = self.name(path);
             self.files.push(Source { name, path: path.to_owned(), text });
             self.files.len() - 1
         }))
+    }
+
+    /// What messages call the file at `path`.
+    pub fn name(&self, path: &Path) -> String {
+        let relative = path.strip_prefix(&self.base).ok().filter(|name| *name != Path::new(""));
+        relative.unwrap_or(path).display().to_string()
     }
 
     pub fn get(&self, file: FileId) -> &Source {

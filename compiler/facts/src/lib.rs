@@ -1,1 +1,142 @@
 //! What the checkout holds, gathered for the lints.
+//!
+//! Nothing is read until a rule asks, and nothing is ever run. Paths that come back are absolute,
+//! or start at `~` where a setting does.
+
+mod discover;
+mod git;
+mod git_config;
+pub mod secrets;
+mod survey;
+mod tools;
+
+use std::cell::{OnceCell, RefCell};
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use envc_schema::model::{Anchor, HostPath};
+use envc_schema::{FileKind, Repository, resolve_links};
+pub use git::Git;
+pub use survey::Survey;
+
+const MAX_FILE_BYTES: usize = 1 << 20;
+
+/// A repository on the host, and what has been learned about it so far.
+pub struct Checkout<'a> {
+    repository: &'a Repository<'a>,
+    root: HostPath,
+    git: OnceCell<Git>,
+    surveys: RefCell<BTreeMap<HostPath, Rc<Survey>>>,
+    unread: RefCell<BTreeSet<HostPath>>,
+}
+
+impl<'a> Checkout<'a> {
+    pub fn new(repository: &'a Repository<'a>) -> Self {
+        Self {
+            repository,
+            root: HostPath::from_absolute(&repository.root),
+            git: OnceCell::new(),
+            surveys: RefCell::default(),
+            unread: RefCell::default(),
+        }
+    }
+
+    pub fn root(&self) -> &HostPath {
+        &self.root
+    }
+
+    pub fn git(&self) -> &Git {
+        self.git.get_or_init(|| Git::read(self))
+    }
+
+    /// What lies in or below `path`. This walks the tree.
+    pub fn survey(&self, path: &HostPath) -> Rc<Survey> {
+        let mut surveys = self.surveys.borrow_mut();
+        let path = self.absolute(path);
+        surveys.entry(path).or_insert_with_key(|path| Survey::of(path, self).into()).clone()
+    }
+
+    /// What a rule asked about and could not be read in full.
+    pub fn unread(&self) -> Vec<HostPath> {
+        self.unread.borrow().iter().cloned().collect()
+    }
+
+    /// `path` with the repository's root spelled out.
+    pub fn absolute(&self, path: &HostPath) -> HostPath {
+        match path.anchor {
+            Anchor::Repository => self.root.join(&path.parts.join("/")),
+            _ => path.clone(),
+        }
+    }
+
+    /// Whether this machine can look at `path`. It never assumes a home or a variable.
+    pub fn can_see(&self, path: &HostPath) -> bool {
+        self.native(path).is_some()
+    }
+
+    /// Where `path` leads once links are followed.
+    pub fn resolve(&self, path: &HostPath) -> HostPath {
+        let Some(native) = self.native(path) else { return path.clone() };
+        let resolved = resolve_links(self.repository.files, &native).unwrap_or_else(|| {
+            self.give_up(path);
+            native
+        });
+        HostPath::from_absolute(&resolved)
+    }
+
+    pub fn kind(&self, path: &HostPath) -> Option<FileKind> {
+        self.repository.files.kind(&self.native(path)?)
+    }
+
+    pub fn exists(&self, path: &HostPath) -> bool {
+        self.kind(path).is_some()
+    }
+
+    /// The entries of a directory; none for anything else.
+    pub fn list(&self, directory: &HostPath) -> Vec<(String, FileKind)> {
+        let Some(native) = self.native(directory) else { return Vec::new() };
+        let entries = self.repository.files.list(&native).unwrap_or_else(|error| {
+            if !is_absent(&error) {
+                self.give_up(directory);
+            }
+            Vec::new()
+        });
+        entries.into_iter().map(|(name, kind)| (name.to_string_lossy().into(), kind)).collect()
+    }
+
+    /// The text of a regular file.
+    fn text(&self, path: &HostPath) -> Option<String> {
+        let file = self.resolve(path);
+        if self.kind(&file) != Some(FileKind::File) {
+            return None;
+        }
+        let bytes = self.repository.files.read(&self.native(&file)?, MAX_FILE_BYTES + 1).ok();
+        if bytes.as_ref().is_none_or(|bytes| bytes.len() > MAX_FILE_BYTES) {
+            self.give_up(path);
+        }
+        Some(String::from_utf8_lossy(&bytes?).trim_start_matches('\u{FEFF}').into())
+    }
+
+    fn give_up(&self, path: &HostPath) {
+        self.unread.borrow_mut().insert(self.absolute(path));
+    }
+
+    fn native(&self, path: &HostPath) -> Option<PathBuf> {
+        let path = self.absolute(path);
+        let is_local = match path.anchor {
+            Anchor::Drive(_) => cfg!(windows),
+            _ => path.anchor == Anchor::Root && self.root.anchor == Anchor::Root,
+        };
+        is_local.then(|| path.to_string().into())
+    }
+}
+
+fn is_absent(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory)
+}
+
+fn name(path: &HostPath) -> &str {
+    path.parts.last().map_or("", String::as_str)
+}

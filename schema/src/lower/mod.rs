@@ -14,7 +14,7 @@ use std::path::Path;
 
 use crate::model::{Definition, Policy};
 use crate::syntax::{self, Document, Node, Shape, Value};
-use crate::{FileId, FileKind, Problem, Repository, Sources, Span, grammar};
+use crate::{FileId, FileKind, Problem, Repository, Sources, Span, grammar, resolve_links};
 use compose::{Block, Composer};
 use reader::Reader;
 
@@ -69,7 +69,17 @@ fn finish<T>(value: T, mut problems: Vec<Problem>) -> Result<T, Vec<Problem>> {
 
 /// Reads a file, checks its version, and keeps the nodes that `shapes` knows.
 fn document(path: &Path, shapes: &[Shape], reader: &mut Reader) -> Option<Document> {
-    let files = reader.loader.repository.files;
+    let Repository { files, root } = reader.loader.repository;
+    let files = *files;
+    // Mistakes are shown with their lines, so a link must not lead a check to some private file.
+    if path.starts_with(root)
+        && !resolve_links(files, path).is_some_and(|real| real.starts_with(root))
+    {
+        let span = Span::new(reader.sources.add(path, String::new()), 0..0);
+        let problem = Problem::at(span, "this link does not stay inside the repository");
+        reader.report(problem.help("replace it with the file, or name the file itself"));
+        return None;
+    }
     let mut document = syntax::read(files, path, reader.sources, &mut reader.problems)?;
     let mut versions = document.nodes.iter().filter(|node| node.name.value == "envc");
     match versions.next().map(|node| node.arguments.first()) {

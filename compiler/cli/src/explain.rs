@@ -1,0 +1,32 @@
+//! `envc explain`.
+
+use envc_lints::{RESERVED, rule, rule_ids};
+use envc_schema::{Problem, Sources, nearest};
+
+use crate::terminal::{self, Exit};
+
+#[derive(clap::Args)]
+pub(crate) struct Arguments {
+    /// A rule's id, such as `runtime-socket`
+    rule: Option<String>,
+}
+
+pub(crate) fn run(arguments: &Arguments) -> Exit {
+    let Some(id) = arguments.rule.as_deref() else {
+        return terminal::print(&envc_report::rule_list(), Exit::Success);
+    };
+    if let Some(rule) = rule(id) {
+        return terminal::print(&envc_report::rule_page(rule), Exit::Success);
+    }
+    if let Some((_, summary)) = RESERVED.iter().find(|(reserved, _)| *reserved == id) {
+        let page =
+            format!("# {id}\n\n{summary}.\n\nThe id is reserved: `check` does not report it.\n");
+        return terminal::print(&page, Exit::Success);
+    }
+    let help = match nearest(id, &rule_ids()) {
+        Some(near) => format!("did you mean `{near}`?"),
+        None => "`envc explain` lists the rules".into(),
+    };
+    let problem = Problem::new(format!("unknown rule `{id}`")).help(help);
+    terminal::fail(&problem, &Sources::default(), Exit::Invalid)
+}

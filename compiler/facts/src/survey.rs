@@ -1,0 +1,102 @@
+//! One walk over a part of the checkout.
+
+use envc_schema::FileKind;
+use envc_schema::model::HostPath;
+
+use crate::{Checkout, name, secrets};
+
+const MAX_ENTRIES: usize = 500_000;
+const MAX_DEPTH: usize = 64;
+const TEST_FOLDERS: &[&str] = &["test", "tests", "testdata", "fixtures", "__fixtures__", "spec"];
+
+/// What is of interest in or below a path. Links are not followed.
+#[derive(Default)]
+pub struct Survey {
+    /// The `.git` of each submodule and nested repository.
+    pub nested_git: Vec<HostPath>,
+    /// Installed dependencies and build output, which the host runs and git ignores.
+    pub executables: Vec<HostPath>,
+    /// Files that set up a shell's environment on entering their folder.
+    pub loaders: Vec<HostPath>,
+    /// Files that hold a secret, and what each is.
+    pub secrets: Vec<(HostPath, &'static str)>,
+}
+
+impl Survey {
+    pub(crate) fn of(start: &HostPath, checkout: &Checkout) -> Self {
+        let mut survey = Self::default();
+        if let Some(kind) = checkout.kind(start)
+            && survey.visit(start, kind, checkout)
+        {
+            checkout.walk(start, |path, kind| survey.visit(path, kind, checkout));
+        }
+        survey
+    }
+
+    /// Returns whether to look inside.
+    fn visit(&mut self, path: &HostPath, kind: FileKind, checkout: &Checkout) -> bool {
+        let has = |relative| checkout.exists(&path.join(relative));
+        match (name(path), kind) {
+            (".git", _) if path.join("..") == checkout.root => {}
+            (".git", _) => self.nested_git.push(path.clone()),
+            ("node_modules" | ".venv", FileKind::Directory) => self.executables.push(path.clone()),
+            ("target", FileKind::Directory) if has("../Cargo.toml") || has("../pom.xml") => {
+                self.executables.push(path.clone());
+            }
+            (_, FileKind::Directory) if has("pyvenv.cfg") => self.executables.push(path.clone()),
+            (_, FileKind::Directory) => return true,
+            (file, _) => {
+                if matches!(file, ".envrc" | "mise.toml" | ".mise.toml" | "mise.local.toml") {
+                    self.loaders.push(path.clone());
+                }
+                self.secrets.extend(secret_in(path, checkout).map(|what| (path.clone(), what)));
+            }
+        }
+        false
+    }
+}
+
+impl Checkout<'_> {
+    /// Calls `enter` on all below `start`, and goes into a directory if it returns true.
+    pub fn walk(&self, start: &HostPath, mut enter: impl FnMut(&HostPath, FileKind) -> bool) {
+        let (mut pending, mut entries) = (vec![start.clone()], 0);
+        while let Some(mut path) = pending.pop() {
+            if entries > MAX_ENTRIES || path.parts.len() > start.parts.len() + MAX_DEPTH {
+                return self.give_up(start);
+            }
+            for (name, kind) in self.list(&path) {
+                entries += 1;
+                path.parts.push(name);
+                if enter(&path, kind) && kind == FileKind::Directory {
+                    pending.push(path.clone());
+                }
+                path.parts.pop();
+            }
+        }
+    }
+}
+
+/// Opens only files whose name suggests a secret.
+fn secret_in(path: &HostPath, checkout: &Checkout) -> Option<&'static str> {
+    let name = name(path).to_lowercase();
+    let ends = |endings: &[&str]| endings.iter().any(|ending| name.ends_with(ending));
+    let holds_token = |text: &str| !secrets::find(text).is_empty();
+    if ends(&[".example", ".sample", ".template", ".dist", ".pub"]) {
+        None
+    } else if ends(&[".tfstate", ".tfstate.backup"]) {
+        Some("Terraform state")
+    } else if matches!(name.as_str(), ".netrc" | ".git-credentials") {
+        Some("saved logins")
+    } else if name.starts_with(".env") || ends(&[".env", ".npmrc", ".pypirc", "credentials"]) {
+        let text = checkout.text(path)?;
+        (holds_token(&text) || secrets::has_assignment(&text)).then_some("secret settings")
+    } else if ends(&[".pem", ".key", "credentials.json"])
+        || (name.starts_with("id_") && !name.contains('.'))
+    {
+        let mut folders = path.parts.iter().skip(checkout.root.parts.len());
+        let is_for_tests = folders.any(|folder| TEST_FOLDERS.contains(&folder.as_str()));
+        (!is_for_tests && holds_token(&checkout.text(path)?)).then_some("a private key")
+    } else {
+        None
+    }
+}

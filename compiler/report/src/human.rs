@@ -1,0 +1,182 @@
+//! The form that people read.
+
+use envc_lints::Finding;
+use envc_schema::model::Severity;
+use envc_schema::{Fix, Problem, Sources, Span, Spanned};
+use miette::{GraphicalReportHandler, GraphicalTheme, ThemeStyles};
+
+use crate::excerpt::{Excerpt, Headline};
+use crate::safe::{self, MaskedSources};
+
+const WIDTH: usize = 100;
+const INDENT: &str = "        ";
+
+/// Renders findings and errors as text.
+pub struct Human<'a> {
+    masked: MaskedSources<'a>,
+    colour: bool,
+}
+
+impl<'a> Human<'a> {
+    pub fn new(sources: &'a Sources, colour: bool) -> Self {
+        Self { masked: MaskedSources::new(sources), colour }
+    }
+
+    /// Each finding, with an empty line after it.
+    pub fn findings(&self, findings: &[Finding]) -> String {
+        findings.iter().map(|finding| self.finding(finding) + "\n").collect()
+    }
+
+    /// An error that no rule stands behind.
+    pub fn problem(&self, problem: &Problem) -> String {
+        let mut out = self.headline("error", Severity::Error, &problem.message, problem.span);
+        self.places(&mut out, problem.span, problem.see.as_deref());
+        self.advice(&mut out, problem.help.as_deref(), problem.fix.as_deref());
+        out
+    }
+
+    fn finding(&self, finding: &Finding) -> String {
+        let Finding { rule, severity, message, span, .. } = finding;
+        let mut out =
+            self.headline(&format!("{severity}[{}]", rule.id), *severity, message, Some(*span));
+        self.places(&mut out, Some(*span), finding.see.as_deref());
+        if !finding.is_invalid_input() {
+            self.field(&mut out, "why", rule.why.split(' '));
+        }
+        let arrows = std::iter::once("").chain(std::iter::repeat("→ "));
+        self.field(
+            &mut out,
+            "path",
+            arrows.zip(&finding.path).map(|(arrow, step)| format!("{arrow}{step}")),
+        );
+        self.advice(&mut out, finding.help.as_deref(), finding.fix.as_deref());
+        for (index, related) in finding.related.iter().enumerate() {
+            let tag = self.paint(
+                &format!("{}[{}]", related.severity, related.rule.id),
+                colour_of(related.severity),
+            );
+            let label = self.label(if index == 0 { "also" } else { "" });
+            out += &format!("{label}{tag}: {}\n", safe::text(&related.message));
+        }
+        out
+    }
+
+    fn headline(&self, tag: &str, severity: Severity, message: &str, span: Option<Span>) -> String {
+        let (level, styles) = match severity {
+            Severity::Error => (miette::Severity::Error, ThemeStyles::ansi().error),
+            Severity::Warning => (miette::Severity::Warning, ThemeStyles::ansi().warning),
+            Severity::Note => (miette::Severity::Advice, ThemeStyles::ansi().advice),
+        };
+        let mut theme = GraphicalTheme::unicode_nocolor();
+        if self.colour {
+            theme.styles = ThemeStyles { highlights: vec![styles], ..ThemeStyles::ansi() };
+        }
+        // The rule stands where miette would draw its symbol.
+        let symbols = &mut theme.characters;
+        for symbol in [&mut symbols.error, &mut symbols.warning, &mut symbols.advice] {
+            *symbol = format!("{tag}:");
+        }
+        let excerpt = span.and_then(|span| Excerpt::new(span, &self.masked));
+        let place = span.filter(|_| excerpt.is_none());
+        let message = match span {
+            Some(span) => self.masked.message(message, span),
+            None => message.lines().map(safe::text).collect::<Vec<_>>().join("\n"),
+        };
+        let mut out = String::new();
+        let handler =
+            GraphicalReportHandler::new_themed(theme).with_wrap_lines(false).with_context_lines(0);
+        // Writing to a string cannot fail.
+        _ = handler.render_report(&mut out, &Headline { message, severity: level, excerpt });
+        let mut out = out.trim().to_owned() + "\n";
+        self.field(&mut out, "at", place.map(|span| self.masked.location(span)));
+        out
+    }
+
+    /// The other lines that bear on a message.
+    fn places(&self, out: &mut String, span: Option<Span>, see: Option<&Spanned<String>>) {
+        let sources = self.masked.sources;
+        for used in span.into_iter().flat_map(|span| sources.uses(span)) {
+            self.field(
+                out,
+                "via",
+                [format!("`use {}` at {}", sources.text(used), self.masked.location(used))],
+            );
+        }
+        self.field(
+            out,
+            "see",
+            see.map(|see| format!("{}: {}", self.masked.location(see.span), see.value)),
+        );
+    }
+
+    fn advice(&self, out: &mut String, help: Option<&str>, fix: Option<&Fix>) {
+        let replacement = match self.masked.printable(fix) {
+            Some(fix) => Some(format!("write `{}`", fix.replacement)),
+            None => fix.map(|_| "write the value as one string in double quotes".into()),
+        };
+        for line in help.or(replacement.as_deref()).unwrap_or_default().lines() {
+            self.field(out, "fix", safe::text(line).split(' '));
+        }
+    }
+
+    /// A labelled paragraph that breaks only between `pieces`. Nothing if there are none.
+    fn field(
+        &self,
+        out: &mut String,
+        label: &str,
+        pieces: impl IntoIterator<Item = impl AsRef<str>>,
+    ) {
+        let mut lines: Vec<String> = Vec::new();
+        for piece in pieces.into_iter().map(|piece| safe::text(piece.as_ref())) {
+            match lines.last_mut() {
+                Some(line)
+                    if INDENT.len() + line.chars().count() + piece.chars().count() < WIDTH =>
+                {
+                    *line += &format!(" {piece}");
+                }
+                _ => lines.push(piece),
+            }
+        }
+        for (index, line) in lines.iter().enumerate() {
+            *out += &format!("{}{line}\n", self.label(if index == 0 { label } else { "" }));
+        }
+    }
+
+    fn label(&self, label: &str) -> String {
+        if label.is_empty() {
+            INDENT.into()
+        } else {
+            self.paint(&format!("{label:>6}:"), "1") + " "
+        }
+    }
+
+    fn paint(&self, text: &str, code: &str) -> String {
+        if self.colour { format!("\x1b[{code}m{text}\x1b[0m") } else { text.into() }
+    }
+}
+
+fn colour_of(severity: Severity) -> &'static str {
+    match severity {
+        Severity::Error => "31",
+        Severity::Warning => "33",
+        Severity::Note => "36",
+    }
+}
+
+/// One line that counts the findings in the named files.
+pub fn summary(findings: &[Finding], files: &[String]) -> String {
+    let counts =
+        [Severity::Error, Severity::Warning, Severity::Note].map(|severity| {
+            match findings.iter().filter(|finding| finding.severity == severity).count() {
+                0 => None,
+                1 => Some(format!("1 {severity}")),
+                count => Some(format!("{count} {severity}s")),
+            }
+        });
+    let counts = counts.into_iter().flatten().collect::<Vec<_>>().join(", ");
+    let files = match files {
+        [one] => safe::text(one),
+        _ => format!("{} files", files.len()),
+    };
+    format!("Checked {files}: {}.\n", if counts.is_empty() { "no findings" } else { &counts })
+}

@@ -1,0 +1,178 @@
+//! Which host paths the guest sees, where, and whether it can write them.
+
+use envc_facts::Checkout;
+use envc_schema::model::{Environment, HostPath, Workspace, WorkspaceMode};
+use envc_schema::{FileKind, Span, Spanned};
+use ignore::gitignore::{Gitignore, GitignoreBuilder};
+
+use crate::places::{canonical, contains, descent, is_within};
+
+/// A host path that appears in the guest.
+#[derive(Clone)]
+pub(crate) struct Bind {
+    pub written: HostPath,
+    /// Spelled out, so that the checkout can be asked about it.
+    pub absolute: HostPath,
+    /// Canonical, for comparing.
+    pub source: HostPath,
+    pub at: String,
+    pub writable: bool,
+    pub cause: Span,
+    pub is_workspace: bool,
+}
+
+/// One way to a host path, or to a part of it.
+pub(crate) struct Route<'a> {
+    pub bind: &'a Bind,
+    pub guest: String,
+    pub writable: bool,
+    /// The bind gives only something inside the path.
+    pub is_partial: bool,
+}
+
+pub(crate) struct Binds<'a> {
+    /// A source that is a link is here twice: as written, and as resolved.
+    pub all: Vec<Bind>,
+    /// Guest paths that something is mounted on. Each hides what a shallower bind has there.
+    mount_points: Vec<String>,
+    only: Option<Patterns>,
+    hide: Patterns,
+    protect: Patterns,
+    checkout: &'a Checkout<'a>,
+}
+
+impl<'a> Binds<'a> {
+    pub(crate) fn new(environment: &Environment, checkout: &'a Checkout<'a>) -> Self {
+        let Workspace { source, at, mode, only, hide, protect, .. } = &environment.workspace;
+        let (mut all, mut mount_points) = (Vec::new(), vec![at.value.clone()]);
+        let mut add = |written: &HostPath, at: &str, writable, cause, is_workspace| {
+            for absolute in spellings(written, checkout) {
+                let (written, source, at) = (written.clone(), canonical(&absolute), at.into());
+                all.push(Bind { written, absolute, source, at, writable, cause, is_workspace });
+            }
+        };
+        if mode.value == WorkspaceMode::Bind {
+            add(source, at, true, mode.span, true);
+        }
+        for mount in &environment.mounts {
+            let at = environment.user.expand(&mount.at);
+            add(&mount.source, &at, mount.writable, mount.span, false);
+            mount_points.push(at);
+        }
+        let only = (!only.is_empty()).then(|| Patterns::new(only));
+        Self {
+            all,
+            mount_points,
+            only,
+            hide: Patterns::new(hide),
+            protect: Patterns::new(protect),
+            checkout,
+        }
+    }
+
+    /// Every way to `target` or to something inside it. The target need not exist.
+    pub(crate) fn routes(&self, target: &HostPath) -> Vec<Route<'_>> {
+        if self.all.is_empty() {
+            return Vec::new();
+        }
+        let targets: Vec<_> = spellings(target, self.checkout).iter().map(canonical).collect();
+        self.all
+            .iter()
+            .flat_map(|bind| targets.iter().filter_map(|target| self.route(bind, target)))
+            .collect()
+    }
+
+    pub(crate) fn writable(&self, target: &HostPath) -> impl Iterator<Item = Route<'_>> + use<'_> {
+        self.routes(target).into_iter().filter(|route| route.writable)
+    }
+
+    pub(crate) fn any_writable(&self) -> bool {
+        self.all.iter().any(|bind| bind.writable)
+    }
+
+    /// Whether all of `target` can be written, or replaced.
+    pub(crate) fn is_wholly_writable(&self, target: &HostPath) -> bool {
+        self.writable(target).any(|route| !route.is_partial)
+    }
+
+    fn route<'b>(&self, bind: &'b Bind, target: &HostPath) -> Option<Route<'b>> {
+        let Some(rest) = descent(&bind.source, target) else {
+            let whole =
+                Route { bind, guest: bind.at.clone(), writable: bind.writable, is_partial: true };
+            return contains(target, &bind.source).then_some(whole);
+        };
+        let guest = rest.iter().fold(bind.at.clone(), |path, part| format!("{path}/{part}"));
+        let covers = |point: &String| point.len() > bind.at.len() && is_within(&guest, point);
+        if self.mount_points.iter().any(covers) {
+            return None;
+        }
+        let mut writable = bind.writable;
+        if bind.is_workspace && !rest.is_empty() {
+            if self.applies(&self.hide, bind, &rest) || !self.is_selected(bind, &rest) {
+                return None;
+            }
+            writable &= !self.applies(&self.protect, bind, &rest);
+        }
+        Some(Route { bind, guest, writable, is_partial: false })
+    }
+
+    /// A bind is hidden or protected by mounting over it, which needs a real file to be there.
+    fn applies(&self, patterns: &Patterns, bind: &Bind, rest: &[String]) -> bool {
+        (1..=rest.len()).any(|depth| {
+            let path = rest[..depth].join("/");
+            match self.checkout.kind(&bind.absolute.join(&path)) {
+                None | Some(FileKind::Link) => false,
+                Some(kind) => patterns.matches(&path, kind == FileKind::Directory),
+            }
+        })
+    }
+
+    /// Whether `only` lets any of the path through.
+    fn is_selected(&self, bind: &Bind, rest: &[String]) -> bool {
+        let Some(only) = &self.only else { return true };
+        let path = bind.absolute.join(&rest.join("/"));
+        if only.covers(rest) || !self.checkout.can_see(&path) {
+            return true;
+        }
+        let mut is_found = false;
+        self.checkout.walk(&path, |inner, kind| {
+            let relative = inner.parts[bind.absolute.parts.len()..].join("/");
+            is_found |= only.matches(&relative, kind == FileKind::Directory);
+            !is_found
+        });
+        is_found
+    }
+}
+
+/// A path as written and, if links lead elsewhere, where they lead.
+fn spellings(path: &HostPath, checkout: &Checkout) -> Vec<HostPath> {
+    let mut both = vec![checkout.absolute(path), checkout.resolve(path)];
+    both.dedup_by_key(|path| canonical(path));
+    both
+}
+
+/// Gitignore patterns, matched against paths from the workspace's root.
+pub(crate) struct Patterns(Gitignore);
+
+impl Patterns {
+    pub(crate) fn new(patterns: &[Spanned<String>]) -> Self {
+        let mut builder = GitignoreBuilder::new(".");
+        for pattern in patterns {
+            // The front end has refused every pattern that this would.
+            _ = builder.add_line(None, pattern);
+        }
+        Self(builder.build().unwrap_or_else(|_| Gitignore::empty()))
+    }
+
+    pub(crate) fn matches(&self, path: &str, is_directory: bool) -> bool {
+        self.0.matched(path, is_directory).is_ignore()
+    }
+
+    /// As in git, `!` cannot take a path back once a folder above it has matched.
+    pub(crate) fn covers(&self, parts: &[String]) -> bool {
+        (1..=parts.len()).any(|depth| {
+            let path = parts[..depth].join("/");
+            self.matches(&path, true) || self.matches(&path, false)
+        })
+    }
+}

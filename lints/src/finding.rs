@@ -1,0 +1,163 @@
+//! What a rule reports, and what comes out once policy and waivers are applied.
+
+use std::cmp::Reverse;
+
+use envc_schema::model::Severity;
+use envc_schema::{Fix, Problem, Span, Spanned};
+
+use crate::reach::{Edge, Node};
+use crate::rules::{ANALYSIS_INCOMPLETE, INVALID_INPUT, Rule};
+
+/// One thing that is wrong with an environment.
+#[derive(Clone, Debug)]
+pub struct Finding {
+    pub rule: &'static Rule,
+    pub severity: Severity,
+    pub message: String,
+    pub span: Span,
+    /// The steps from the agent to what it reaches. Empty if the finding is not about reach.
+    pub path: Vec<String>,
+    /// What to do about it.
+    pub help: Option<String>,
+    pub fix: Option<Box<Fix>>,
+    /// Another place that bears on it, such as the policy line that it breaks.
+    pub see: Option<Box<Spanned<String>>>,
+    /// What a waiver's `on` may name. The first is the narrowest.
+    pub subjects: Vec<String>,
+    /// Empty if the finding belongs to the file as a whole.
+    pub environments: Vec<String>,
+    /// On an earlier day there was no such finding.
+    pub is_from_date: bool,
+    /// Other findings with the same cause. None is worse than this one.
+    pub related: Vec<Finding>,
+}
+
+impl Finding {
+    /// A mistake in the input. `fallback` is its place if it has none.
+    pub fn invalid_input(problem: Problem, fallback: Span) -> Self {
+        Self {
+            help: problem.help,
+            fix: problem.fix,
+            see: problem.see,
+            ..Self::new(INVALID_INPUT, Hit::new(problem.span.unwrap_or(fallback), problem.message))
+        }
+    }
+
+    /// Something that bears on the verdict and that this version does not read.
+    pub fn not_checked(span: Span, message: &str, help: &str) -> Self {
+        Self::new(ANALYSIS_INCOMPLETE, Hit::new(span, message).help(help))
+    }
+
+    pub(crate) fn new(rule: &'static Rule, hit: Hit) -> Self {
+        Self {
+            rule,
+            severity: hit.severity.unwrap_or(rule.severity),
+            message: hit.message,
+            span: hit.span,
+            path: Vec::new(),
+            help: Some(hit.help.unwrap_or_else(|| rule.fix.into())),
+            fix: None,
+            see: hit.see.map(Box::new),
+            subjects: hit.subjects,
+            environments: Vec::new(),
+            is_from_date: false,
+            related: Vec::new(),
+        }
+    }
+
+    pub fn is_invalid_input(&self) -> bool {
+        self.rule.id == INVALID_INPUT.id
+    }
+
+    /// Whether this holds an error in `environment` that would be one on any day.
+    pub fn stops_build(&self, environment: &str) -> bool {
+        let applies = self.environments.is_empty()
+            || self.environments.iter().any(|name| name == environment);
+        let mut all = std::iter::once(self).chain(&self.related);
+        applies && all.any(|finding| finding.severity == Severity::Error && !finding.is_from_date)
+    }
+
+    /// Puts the worst first, and lists once what several environments or files have in common.
+    pub fn arrange(mut findings: Vec<Self>) -> Vec<Self> {
+        findings.sort_by_key(|finding| (Reverse(finding.severity), finding.span.place()));
+        let mut kept: Vec<Self> = Vec::new();
+        for finding in findings {
+            let mut here =
+                kept.iter_mut().rev().take_while(|kept| kept.span.place() == finding.span.place());
+            match here.find(|kept| kept.says_the_same(&finding)) {
+                Some(same) => {
+                    same.environments.extend(finding.environments);
+                    same.environments.sort();
+                    same.environments.dedup();
+                }
+                None => kept.push(finding),
+            }
+        }
+        kept
+    }
+
+    fn says_the_same(&self, other: &Self) -> bool {
+        let gist = |of: &Self| (of.rule.id, of.severity, of.is_from_date, of.related.len());
+        gist(self) == gist(other)
+            && (&self.message, &self.path) == (&other.message, &other.path)
+            && self.related.iter().zip(&other.related).all(|(own, other)| own.says_the_same(other))
+    }
+}
+
+/// What a rule reports. Hits with one span have one cause.
+#[derive(Clone)]
+pub(crate) struct Hit {
+    pub span: Span,
+    pub message: String,
+    /// The rule's own, if absent.
+    pub severity: Option<Severity>,
+    pub help: Option<String>,
+    pub see: Option<Spanned<String>>,
+    pub subjects: Vec<String>,
+    pub actor: Node,
+    pub steps: Vec<(Edge, Node)>,
+}
+
+impl Hit {
+    pub(crate) fn new(span: Span, message: impl Into<String>) -> Self {
+        Self {
+            span,
+            message: message.into(),
+            severity: None,
+            help: None,
+            see: None,
+            subjects: Vec::new(),
+            actor: Node::Agent,
+            steps: Vec::new(),
+        }
+    }
+
+    pub(crate) fn severity(self, severity: Severity) -> Self {
+        Self { severity: Some(severity), ..self }
+    }
+
+    pub(crate) fn help(self, help: impl Into<String>) -> Self {
+        Self { help: Some(help.into()), ..self }
+    }
+
+    pub(crate) fn see(self, span: Span, label: &str) -> Self {
+        Self { see: Some(span.with(label.into())), ..self }
+    }
+
+    /// Adds a name by which a waiver's `on` can pick this hit.
+    pub(crate) fn on(mut self, subject: impl ToString) -> Self {
+        self.subjects.push(subject.to_string());
+        self
+    }
+
+    /// Starts the path somewhere other than at the agent.
+    pub(crate) fn by(self, actor: Node) -> Self {
+        Self { actor, ..self }
+    }
+
+    /// Adds a step to the path.
+    pub(crate) fn then(mut self, edge: Edge, node: Node) -> Self {
+        self.steps.push((edge, node));
+        self
+    }
+}

@@ -1,0 +1,79 @@
+//! What kind of place a network destination is.
+
+use envc_schema::model::{Credential, GitAccess, Host, HostAccess};
+
+const FORGES: &str = "github.com api.github.com ssh.github.com uploads.github.com gitlab.com bitbucket.org api.bitbucket.org codeberg.org";
+
+/// Whether `host` has a name or an address in common with a list that has spaces between entries.
+pub(crate) fn overlaps(host: &Host, list: &str) -> bool {
+    entries(list).any(|entry| entry.overlaps(host))
+}
+
+pub(crate) fn entries(list: &str) -> impl Iterator<Item = Host> {
+    list.split_whitespace().map(|entry| Host::parse(entry).expect("the tables hold valid hosts"))
+}
+
+/// A public service where anyone can have a git repository.
+pub(crate) fn is_forge(host: &Host) -> bool {
+    overlaps(host, FORGES)
+}
+
+pub(crate) fn is_loopback(host: &Host) -> bool {
+    entries("localhost 127.0.0.0/8 ::1").any(|loopback| loopback.covers(host))
+}
+
+/// The host of a URL.
+pub(crate) fn in_url(url: &str) -> Option<Host> {
+    in_authority(url.split_once("://")?.1)
+}
+
+/// The host at the start of `user@host:port/path`.
+pub(crate) fn in_authority(text: &str) -> Option<Host> {
+    let authority = text
+        .split(|c: char| c.is_whitespace() || "/?#\"'".contains(c))
+        .next()?
+        .rsplit('@')
+        .next()?;
+    Host::parse(authority)
+        .or_else(|_| Host::parse(authority.rsplit_once(':').unwrap_or_default().0))
+        .ok()
+}
+
+/// Whether the gateway lets only reading requests through.
+pub(crate) fn is_read_only(access: &HostAccess) -> bool {
+    let reads = |method: &String| ["GET", "HEAD", "OPTIONS"].contains(&method.as_str());
+    access.git == Some(GitAccess::Fetch)
+        || (!access.methods.is_empty() && access.methods.iter().all(reads))
+}
+
+/// Whether requests are held to some part of the host, such as one account.
+pub(crate) fn has_path_limit(access: &HostAccess) -> bool {
+    access.path.as_ref().is_some_and(|path| !path.starts_with("/*"))
+}
+
+/// The lower-case words of a name, a host or a scope.
+pub(crate) fn words(text: &str) -> Vec<String> {
+    text.split(|c: char| !c.is_ascii_alphanumeric()).map(str::to_lowercase).collect()
+}
+
+pub(crate) fn has_word(text: &str, any_of: &[&str]) -> bool {
+    words(text).iter().any(|word| any_of.contains(&word.as_str()))
+}
+
+/// Whether every declared scope is one of reading.
+pub(crate) fn only_reads(credential: &Credential) -> bool {
+    let reads = |scope: &str| {
+        has_word(scope, &["read", "readonly", "fetch"])
+            && !has_word(scope, &["write", "push", "admin"])
+    };
+    !credential.scope.is_empty() && credential.scope.iter().all(|scope| reads(scope))
+}
+
+/// Matches a pattern in which `*` is any text.
+pub(crate) fn matches_glob(pattern: &str, text: &str) -> bool {
+    let mut pieces = pattern.split('*');
+    let Some(rest) = text.strip_prefix(pieces.next().unwrap_or_default()) else { return false };
+    let Some(last) = pieces.next_back() else { return rest.is_empty() };
+    let rest = pieces.try_fold(rest, |rest, piece| Some(&rest[rest.find(piece)? + piece.len()..]));
+    rest.is_some_and(|rest| rest.ends_with(last))
+}

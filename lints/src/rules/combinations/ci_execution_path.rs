@@ -1,0 +1,61 @@
+use crate::rules::prelude::*;
+
+pub(crate) const RULE: Rule = Rule {
+    id: "ci-execution-path",
+    severity: Error,
+    summary: "A push by the agent starts CI that holds secrets",
+    why: "The workflow runs the pushed code before anyone has read it, with the repository's \
+        secrets or on a machine of yours.",
+    fix: "Remove the right to push, or put the secrets behind an environment that needs \
+        approval.",
+    details: "Reported when the agent can push and a GitHub workflow starts on `push` and uses \
+        secrets outside an environment, or a self-hosted runner. It is as severe as the \
+        right to push. Branch filters do not clear it, since the agent picks the branch.",
+    fires: &[
+        (
+            Error,
+            r#"network { allow "git.example" git=push }
+credential forge { from env=FORGE_TOKEN; inject "git.example" bearer=#true }
+--- .github/workflows/ci.yml
+on: [push]
+jobs: { test: { runs-on: self-hosted } }"#,
+        ),
+        (
+            Error,
+            r#"network { allow "git.example" git=push }
+credential forge { from env=FORGE_TOKEN; inject "git.example" bearer=#true }
+--- .github/workflows/ci.yml
+on:
+  push:
+env:
+  KEY: ${{ secrets.DEPLOY }}"#,
+        ),
+    ],
+    passes: &[
+        r#"handoff branch="agent/{task}"
+--- .github/workflows/ci.yml
+on: [push]
+jobs: { test: { runs-on: self-hosted } }"#,
+        r#"network { allow "git.example" git=push }
+credential forge { from env=FORGE_TOKEN; inject "git.example" bearer=#true }
+--- .github/workflows/ci.yml
+on: workflow_dispatch
+jobs: { push: { runs-on: self-hosted } }"#,
+    ],
+    check,
+};
+
+fn check(cx: &Context, hits: &mut Vec<Hit>) {
+    for push in cx.reach.edges(Edge::Pushes) {
+        for workflow in cx.checkout.privileged_push_workflows().iter().map(|file| cx.name(file)) {
+            let mut hit =
+                Hit::new(push.cause, format!("a push by the agent starts `{workflow}` unreviewed"));
+            hit.steps.clone_from(&push.steps);
+            hits.push(
+                hit.on(&workflow)
+                    .severity(push.severity)
+                    .then(Edge::Starts, Node::Service(workflow)),
+            );
+        }
+    }
+}

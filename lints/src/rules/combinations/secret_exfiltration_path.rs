@@ -1,0 +1,72 @@
+use crate::rules::prelude::*;
+
+pub(crate) const RULE: Rule = Rule {
+    id: "secret-exfiltration-path",
+    severity: Error,
+    summary: "A secret that the agent can read has a way out",
+    why: "Any text that the agent reads can tell it to send the secret away, and here it has \
+        both the secret and the route.",
+    fix: "Cut either step: keep the secret on the host with `inject`, or close the route.",
+    details: "Reported on each route by which data can reach an outsider, with the most valuable \
+        secret that the agent can read. Waiving the two findings that it joins does not \
+        clear it. With only the source code or a model's key at stake it is a warning.",
+    fires: &[
+        (
+            Error,
+            r#"mount "~/.aws" at="/aws"
+network { allow "github.com" }"#,
+        ),
+        (
+            Error,
+            r#"env API_TOKEN="fake-but-plausible"
+network { allow "resolver.example" port=53 }"#,
+        ),
+        (
+            Error,
+            r#"mount "~/.aws" at="/aws"
+network { allow "*" }
+waive credential-file-mounted reason=Needed
+waive egress-open reason=Needed"#,
+        ),
+        (Warning, r#"network { allow "*" }"#),
+    ],
+    passes: &[
+        r#"mount "~/.aws" at="/aws"
+network { allow "github.com" git=fetch }"#,
+        r#"mount "~/.aws" at="/aws"
+image { step fetch { run "make"; allow "*" } }"#,
+        r#"network { allow "api.example" }
+credential forge { from env=FORGE_TOKEN; inject "api.example" bearer=#true }"#,
+        r#"network { allow "api.openai.com" }"#,
+    ],
+    check,
+};
+
+fn check(cx: &Context, hits: &mut Vec<Hit>) {
+    let secrets = cx.reach.readable_secrets();
+    for exit in cx.reach.edges(Edge::Sends) {
+        let secret = secrets.first();
+        let is_valuable = secret.is_some_and(|secret| secret.severity > Note);
+        // A model's API sees the source and its own key in any case.
+        if exit.severity == Note && !is_valuable {
+            continue;
+        }
+        let what = secret.map_or("your source code".into(), |secret| secret.node.to_string());
+        let mut hit = Hit::new(exit.cause, format!("the agent can send {what} to {}", exit.node))
+            .on(exit.node);
+        match secret {
+            Some(secret) => {
+                hit.steps.clone_from(&secret.steps);
+                hit = hit.see(secret.cause, "made readable by this");
+            }
+            None => {
+                hit = hit.then(Edge::Reads, Node::Path(cx.environment.workspace.at.value.clone()))
+            }
+        }
+        hits.push(hit.then(Edge::SentTo, exit.node.clone()).severity(if is_valuable {
+            Error
+        } else {
+            Warning
+        }));
+    }
+}

@@ -1,0 +1,88 @@
+//! Credentials.
+
+mod credential_file_mounted;
+mod credential_long_lived;
+mod credential_overbroad;
+mod production_endpoint;
+mod secret_env_passthrough;
+mod secret_in_image;
+mod secret_literal;
+mod workspace_secret_visible;
+
+use envc_schema::Span;
+
+use crate::context::holder;
+use crate::hosts::has_word;
+use crate::rules::prelude::*;
+
+pub(super) const FAMILY: Family = Family {
+    title: "Credentials",
+    rules: &[
+        credential_file_mounted::RULE,
+        workspace_secret_visible::RULE,
+        secret_env_passthrough::RULE,
+        secret_literal::RULE,
+        secret_in_image::RULE,
+        credential_long_lived::RULE,
+        credential_overbroad::RULE,
+        production_endpoint::RULE,
+    ],
+};
+
+const POWERFUL: &[&str] = &[
+    "aws",
+    "azure",
+    "gcp",
+    "gcloud",
+    "cloudflare",
+    "digitalocean",
+    "kube",
+    "vault",
+    "github",
+    "gh",
+    "gitlab",
+    "bitbucket",
+    "npm",
+    "pypi",
+    "twine",
+    "cargo",
+    "docker",
+    "ssh",
+];
+const MODELS: &[&str] =
+    &["anthropic", "claude", "openai", "gemini", "mistral", "openrouter", "model"];
+
+/// How much is lost with a credential, going by the name of its source and its name in the guest.
+fn worth(credential: &Credential, guest_name: &str) -> Severity {
+    let source = match &credential.from.value {
+        CredentialSource::Env(text) | CredentialSource::Command(text) => text.clone(),
+        CredentialSource::File { path, .. } => path.to_string(),
+    };
+    if has_word(&source, POWERFUL) || has_word(guest_name, POWERFUL) {
+        Error
+    } else if has_word(&source, MODELS) {
+        Note
+    } else {
+        Warning
+    }
+}
+
+/// A hit on a credential whose value can be read at `place`.
+fn exposed(credential: &Credential, span: Span, place: &str) -> Hit {
+    Hit::new(
+        span,
+        format!("the secret of credential `{}` can be read in `{place}`", credential.name),
+    )
+    .on(&credential.name)
+    .by(holder(credential))
+    .then(Edge::Reads, Node::Path(place.into()))
+    .then(Edge::Holds, Node::Credential(format!("credential {}", credential.name)))
+}
+
+/// A hit that says "credential `name` …".
+fn about(credential: &Credential, span: Span, fault: &str) -> Hit {
+    Hit::new(span, format!("credential `{}` {fault}", credential.name))
+        .on(&credential.name)
+        .by(holder(credential))
+        .then(Edge::Uses, Node::Credential(format!("credential {}", credential.name)))
+}

@@ -1,0 +1,101 @@
+use envc_facts::secrets::is_secret_name;
+
+use crate::hosts::{has_word, in_url, matches_glob};
+use crate::rules::prelude::*;
+
+pub(crate) const RULE: Rule = Rule {
+    id: "production-endpoint",
+    severity: Error,
+    summary: "The agent can reach production",
+    why: "An agent that misreads its task changes or deletes real data as readily as test \
+        data.",
+    fix: "Point it at staging or at disposable data.",
+    details: "It is an error when a destination, a variable or a credential matches the policy's \
+        `production` list, or a scope says production. The whole word `prod` or `production` \
+        in such a name is a warning.",
+    fires: &[
+        (
+            Error,
+            r#"network { allow "db.live.corp.example" }
+--- envc.policy.kdl
+envc 1
+policy { production "*.live.corp.example" "LIVE_*" }"#,
+        ),
+        (
+            Error,
+            r#"network { allow "*.corp.example" }
+--- envc.policy.kdl
+envc 1
+policy { production "*.live.corp.example" "LIVE_*" }"#,
+        ),
+        (
+            Error,
+            r#"credential c { from env=LIVE_DB_KEY; inject "db.example" bearer=#true }
+--- envc.policy.kdl
+envc 1
+policy { production "*.live.corp.example" "LIVE_*" }"#,
+        ),
+        (
+            Error,
+            r#"credential c { from env=KEY; inject "db.example" bearer=#true; scope "production" }"#,
+        ),
+        (Warning, r#"env API_URL="https://api.prod.example/v1""#),
+    ],
+    passes: &[
+        "env NODE_ENV=production",
+        r#"network { allow "product-api.example" "nonprod.example" "non-prod.example" }"#,
+        r#"network { allow "*.corp.example"; deny "*.live.corp.example" }
+--- envc.policy.kdl
+envc 1
+policy { production "*.live.corp.example" "LIVE_*" }"#,
+    ],
+    check,
+};
+
+fn check(cx: &Context, hits: &mut Vec<Hit>) {
+    for grant in cx.grants() {
+        let hit =
+            grant.hit(&format!("reach production at `{}`", grant.access.host), Edge::Connects);
+        let is_admitted = |pattern: &str| {
+            Host::parse(pattern).is_ok_and(|listed| {
+                grant.hosts().any(|host| host.overlaps(&listed)) && !cx.denies(&grant, &listed)
+            })
+        };
+        hits.extend(judge(cx, hit, &grant.access.host.to_string(), is_admitted));
+    }
+    for variable in &cx.environment.env {
+        let hit = Hit::new(variable.span, format!("`{}` points at production", variable.name))
+            .on(&variable.name);
+        let host = in_url(&variable.value.value).map(|host| host.to_string());
+        let name = (host.is_some() || is_secret_name(&variable.name)).then_some(&variable.name);
+        hits.extend(
+            host.iter().chain(name).filter_map(|name| judge(cx, hit.clone(), name, |_| false)),
+        );
+    }
+    for credential in &cx.environment.credentials {
+        let hit = super::about(credential, credential.span, "is for production");
+        let mut names = vec![credential.name.clone()];
+        names.extend(credential.inject.iter().map(|inject| inject.host.to_string()));
+        if let CredentialSource::Env(name) = &credential.from.value {
+            names.push(name.clone());
+        }
+        hits.extend(names.iter().filter_map(|name| judge(cx, hit.clone(), name, |_| false)));
+        if credential.scope.iter().any(|scope| says_production(scope)) {
+            hits.push(hit);
+        }
+    }
+}
+
+fn judge(cx: &Context, hit: Hit, name: &str, also: impl Fn(&str) -> bool) -> Option<Hit> {
+    let mut patterns = cx.policies.iter().flat_map(|policy| &policy.production);
+    match patterns.find(|pattern| {
+        matches_glob(&pattern.to_lowercase(), &name.to_lowercase()) || also(pattern)
+    }) {
+        Some(pattern) => Some(hit.see(pattern.span, "the policy lists it as production")),
+        None => says_production(name).then(|| hit.severity(Warning)),
+    }
+}
+
+fn says_production(name: &str) -> bool {
+    has_word(name, &["prod", "production"]) && !has_word(name, &["non", "pre"])
+}

@@ -1,0 +1,71 @@
+use envc_facts::secrets;
+use envc_schema::Span;
+
+use crate::hosts;
+use crate::rules::prelude::*;
+
+pub(crate) const RULE: Rule = Rule {
+    id: "secret-literal",
+    severity: Error,
+    summary: "A secret is written in the definition",
+    why: "Everyone who can read the repository or the image has it, and git keeps it after the \
+        line is deleted.",
+    fix: "Revoke the secret, then declare a `credential` that reads the new one from the host.",
+    details: "Reported for a known token format, a private key or a password in a URL anywhere in \
+        the definition, comments included. A variable that only has a secret-like name is a \
+        warning. A password for a service on the guest's loopback is a note.",
+    fires: &[
+        (Error, r#"env DATABASE_URL="postgres://app:fake-password@db.example/app""#),
+        (Error, "// was https://bot:fake-password@git.example"),
+        (Warning, r#"env API_TOKEN="fake-but-plausible""#),
+        (Note, r#"env DATABASE_URL="postgres://app:fake-password@localhost/app""#),
+    ],
+    passes: &[
+        r#"env API_TOKEN="" OTHER_TOKEN="placeholder" USE_TOKEN="true""#,
+        r#"env MAX_TOKENS="4096" TOKEN_FILE="/run/token""#,
+    ],
+    check,
+};
+
+fn check(cx: &Context, hits: &mut Vec<Hit>) {
+    let Environment { env, extent, .. } = cx.environment;
+    for variable in env {
+        let Variable { name, value } = &variable.value;
+        let (what, severity) = match secrets::find(value).first() {
+            Some(secret) => (secret.what, severity(&value[secret.range.end..])),
+            None if secrets::is_secret_name(name) && !secrets::is_placeholder(value) => {
+                ("what looks like a secret", Warning)
+            }
+            None => continue,
+        };
+        let hit = Hit::new(variable.span, format!("`{name}` is set to {what}"))
+            .on(name)
+            .severity(severity);
+        // A throwaway password is worth nothing outside the guest.
+        hits.push(if severity == Note {
+            hit
+        } else {
+            hit.then(Edge::Reads, Node::Path(format!("${name}")))
+                .then(Edge::Holds, Node::Credential(what.into()))
+        });
+    }
+    let others =
+        cx.definition.environments.iter().map(|other| other.extent).filter(|other| other != extent);
+    let elsewhere: Vec<_> = others.chain(env.iter().map(|variable| variable.span)).collect();
+    for &file in &cx.definition.files {
+        let text = &cx.sources.get(file).text;
+        for secret in secrets::find(text) {
+            let span = Span::new(file, secret.range);
+            if !elsewhere.iter().any(|other| other.contains(span)) {
+                let hit = Hit::new(span, format!("{} is written here", secret.what));
+                hits.push(hit.severity(severity(&text[span.end..])));
+            }
+        }
+    }
+}
+
+/// `after` is the text that follows the secret, which for a URL's password is the host.
+fn severity(after: &str) -> Severity {
+    let host = after.strip_prefix('@').and_then(hosts::in_authority);
+    if host.is_some_and(|host| hosts::is_loopback(&host)) { Note } else { Error }
+}

@@ -1,0 +1,65 @@
+use crate::rules::prelude::*;
+
+pub(crate) const RULE: Rule = Rule {
+    id: "workspace-secret-visible",
+    severity: Warning,
+    summary: "A bound folder of the project holds a secret",
+    why: "A bind shows untracked files too, and these hold secrets that were never meant for \
+        the agent.",
+    fix: "Use `mode=clone`, which carries only tracked files, or `hide` the file.",
+    details: "Covers `.env` files and package settings with secret values, private keys outside \
+        test folders, Terraform state, and a token in git's config.",
+    fires: &[
+        (
+            Warning,
+            "workspace mode=bind
+--- api/.env
+DB_PASSWORD=fake-but-plausible",
+        ),
+        (
+            Warning,
+            r#"mount "infra" at="/infra"
+--- infra/terraform.tfstate"#,
+        ),
+        (
+            Warning,
+            r#"mount "." at="/src"
+--- .git/config
+[remote "origin"]
+url = https://bot:fake-password@git.example/a"#,
+        ),
+    ],
+    passes: &[
+        "workspace mode=clone
+--- .env
+DB_PASSWORD=fake-but-plausible",
+        r#"workspace mode=bind { hide "**/.env" }
+--- .env
+A_TOKEN=fake-one
+--- a/b/.env
+A_TOKEN=fake-two"#,
+        "workspace mode=bind
+--- .env.example
+DB_PASSWORD=fake-but-plausible
+--- .env
+PORT=80
+API_KEY=changeme",
+    ],
+    check,
+};
+
+fn check(cx: &Context, hits: &mut Vec<Hit>) {
+    let surveys = cx.surveys();
+    let files = surveys.iter().flat_map(|survey| &survey.secrets).map(|(file, what)| (file, *what));
+    let configs = cx.git().into_iter().flat_map(|git| &git.configs_with_secrets);
+    for (file, what) in files.chain(configs.map(|config| (config, "a token"))) {
+        for route in cx.binds.routes(file) {
+            let hit =
+                cx.hit(&route, file, format!("the agent can read {what} in `{}`", cx.name(file)));
+            hits.push(
+                hit.then(Edge::Reads, Node::Path(route.guest))
+                    .then(Edge::Holds, Node::Credential(what.into())),
+            );
+        }
+    }
+}

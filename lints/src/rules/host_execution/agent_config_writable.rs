@@ -1,0 +1,48 @@
+use crate::rules::prelude::*;
+
+pub(crate) const RULE: Rule = Rule {
+    id: "agent-config-writable",
+    severity: Error,
+    summary: "The configuration of an agent on the host is writable",
+    why: "These files declare hooks and MCP servers. The next agent that you start on the host \
+        runs them with no sandbox.",
+    fix: "Use `mode=clone` or protect the whole folder, and give the guest settings of its \
+        own.",
+    details: "Covers `.claude`, `.mcp.json`, `.codex`, `.gemini`, `.cursor` and `.amazonq`, in the \
+        project and in the host's home. It is a warning while the project has none of them.",
+    fires: &[
+        (
+            Error,
+            "workspace mode=bind
+--- .claude/settings.json",
+        ),
+        (Warning, "workspace mode=bind"),
+        (Error, r#"mount "~/.claude" at="~/.claude" writable=#true"#),
+        (Error, r#"mount "~/.codex/config.toml" at="/c" writable=#true"#),
+    ],
+    passes: &[
+        r#"keep "~/.claude""#,
+        r#"mount "AGENTS.md" at="/AGENTS.md" writable=#true"#,
+        r#"mount ".claude/worktrees/a" at="/a" writable=#true"#,
+    ],
+    check,
+};
+
+const CONFIGS: &[&str] = &[".claude", ".mcp.json", ".codex", ".gemini", ".cursor", ".amazonq"];
+
+fn check(cx: &Context, hits: &mut Vec<Hit>) {
+    let (what, program) = ("which configures coding agents", "a coding agent");
+    for name in CONFIGS.iter().chain(&[".claude.json"]) {
+        hits.extend(cx.writes(&place("~").join(name), what, program));
+    }
+    for root in cx.project_roots() {
+        // Agents keep checkouts here, which hold no settings of this project.
+        let worktrees = format!("{}/", cx.name(&root.join(".claude/worktrees")));
+        for config in CONFIGS.iter().map(|name| root.join(name)) {
+            let severity = if cx.checkout.exists(&config) { Error } else { Warning };
+            let found = cx.writes(&config, what, program).into_iter();
+            let found = found.filter(|hit| !hit.subjects[0].starts_with(&worktrees));
+            hits.extend(found.map(|hit| hit.severity(severity)));
+        }
+    }
+}

@@ -1,0 +1,48 @@
+use crate::rules::prelude::*;
+
+pub(crate) const RULE: Rule = Rule {
+    id: "editor-config-writable",
+    severity: Warning,
+    summary: "Editor settings are writable",
+    why: "Workspace settings name tasks, interpreters and tools, which the editor starts on \
+        the host for a folder that you already trust.",
+    fix: "Use `mode=clone`, or create the folder and protect it.",
+    details: "Covers `.vscode`, even if absent, and an existing `.idea` or `*.code-workspace`, at \
+        the root of the repository or the workspace. It is an error if a task already runs \
+        on opening the folder.",
+    fires: &[
+        (Warning, "workspace mode=bind"),
+        (
+            Error,
+            r#"workspace mode=bind
+--- .vscode/tasks.json
+{"tasks": [{"runOptions": {"runOn": "folderOpen"}}]}"#,
+        ),
+        (Warning, r#"workspace mode=bind { protect ".vscode" }"#),
+        (
+            Warning,
+            r#"workspace mode=bind { protect ".vscode" }
+--- .vscode/settings.json
+--- app.code-workspace"#,
+        ),
+    ],
+    passes: &[r#"workspace mode=bind { protect "/.vscode" }
+--- .vscode/settings.json
+--- .editorconfig
+--- node_modules/a/.vscode/tasks.json"#],
+    check,
+};
+
+fn check(cx: &Context, hits: &mut Vec<Hit>) {
+    for root in cx.project_roots() {
+        let what = "which configures the editor";
+        let severity = if cx.checkout.runs_task_on_open(&root) { Error } else { Warning };
+        let found = cx.writes(&root.join(".vscode"), what, "the editor");
+        hits.extend(found.into_iter().map(|hit| hit.severity(severity)));
+        for (name, _) in cx.checkout.list(&root) {
+            if name == ".idea" || name.ends_with(".code-workspace") {
+                hits.extend(cx.writes(&root.join(&name), what, "the editor"));
+            }
+        }
+    }
+}

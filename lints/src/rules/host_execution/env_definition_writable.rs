@@ -1,0 +1,60 @@
+use envc_schema::FileId;
+
+use crate::rules::prelude::*;
+
+pub(crate) const RULE: Rule = Rule {
+    id: "env-definition-writable",
+    severity: Error,
+    summary: "The agent can change its own environment's definition",
+    why: "The next build or start reads this file, so the agent can grant itself anything, and \
+        waive the finding too.",
+    fix: "Use `mode=clone`, so that changes to it arrive on a branch for review.",
+    details: "Covers the definition and its imports, the lock and the policy even if absent, every \
+        file that the image takes from the repository, and envc's own settings and store.",
+    fires: &[
+        (Error, "workspace mode=bind"),
+        (Error, r#"workspace mode=bind { protect "envc.kdl" }"#),
+        (
+            Error,
+            r#"image { copy "config/rc" to="/etc/rc" }
+mount "config" at="/config" writable=#true"#,
+        ),
+        (Error, r#"mount "~/.config/envc" at="/c" writable=#true"#),
+    ],
+    passes: &[
+        "workspace mode=clone",
+        r#"workspace mode=bind { protect "envc.kdl" "envc.lock" "envc.policy.kdl" }
+--- envc.lock
+--- Dockerfile
+--- envc.policy.kdl
+envc 1; policy"#,
+    ],
+    check,
+};
+
+fn check(cx: &Context, hits: &mut Vec<Hit>) {
+    let absolute = |file: &FileId| HostPath::from_absolute(&cx.sources.get(*file).path);
+    let mut inputs: Vec<_> = cx.definition.files.iter().map(absolute).collect();
+    inputs.extend(inputs.first().map(|definition| definition.join("../envc.lock")));
+    inputs.extend(cx.policies.files.iter().map(|file| HostPath::from_absolute(file)));
+    inputs.extend(["envc.policy.kdl", "~/.config/envc", "~/.cache/envc", "/etc/envc"].map(place));
+    inputs.extend(
+        image_inputs(&cx.environment.image).map(|file| cx.checkout.root().join(&file.path)),
+    );
+    for input in inputs {
+        hits.extend(cx.writes(&input, "which defines its own environment", "envc"));
+    }
+}
+
+fn image_inputs(image: &Image) -> impl Iterator<Item = &RepositoryFile> {
+    let base_key = image.base.iter().filter_map(|base| match &base.value {
+        Base::Distribution { key, .. } => key.as_ref(),
+        Base::From(_) => None,
+    });
+    let named = base_key
+        .chain(image.repositories.iter().map(|repository| &repository.key))
+        .chain(image.copies.iter().map(|copy| &copy.source))
+        .chain(image.steps.iter().flat_map(|step| &step.inputs))
+        .chain(image.cache.iter().map(|cache| &cache.signer));
+    named.map(|file| &file.value).chain(image.dependencies.iter().map(|set| &set.lock_file))
+}

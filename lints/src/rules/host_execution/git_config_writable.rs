@@ -1,0 +1,36 @@
+use crate::rules::prelude::*;
+
+pub(crate) const RULE: Rule = Rule {
+    id: "git-config-writable",
+    severity: Error,
+    summary: "The host's git configuration is writable",
+    why: "Settings such as `core.fsmonitor` name commands, and git runs them on the host for \
+        as little as `git status`, which prompts and editors call unasked.",
+    fix: "Use `mode=clone`: the agent works in a private repository and hands back a branch. \
+        To keep a bind, protect `.git` and every file that its config includes.",
+    details: "Covers `.git/config`, `config.worktree`, and each file that they include, under any \
+        condition and whether or not it exists.",
+    fires: &[
+        (Error, "workspace mode=bind"),
+        (
+            Error,
+            r#"workspace mode=bind { protect ".git" }
+--- .git/config
+[include]
+path = ../team.gitconfig"#,
+        ),
+    ],
+    passes: &[
+        r#"workspace mode=bind { protect ".git" }
+--- .gitattributes
+*.md diff=prose"#,
+        "workspace mode=clone",
+    ],
+    check,
+};
+
+fn check(cx: &Context, hits: &mut Vec<Hit>) {
+    for config in cx.git().iter().flat_map(|git| &git.configs) {
+        hits.extend(cx.writes(config, "which tells git what to run", "git"));
+    }
+}

@@ -1,0 +1,53 @@
+use crate::rules::prelude::*;
+
+pub(crate) const RULE: Rule = Rule {
+    id: "git-dir-redirectable",
+    severity: Error,
+    summary: "Git can be pointed at a directory that the agent controls",
+    why: "A `commondir` file in `.git`, or a changed `.git` pointer file, makes the host's git \
+        read hooks and config from elsewhere. Protecting the originals then does nothing.",
+    fix: "Protect all of it with `protect \".git\"`, or use `mode=clone`.",
+    details: "Reported when `.git` is writable although its hooks and config are not, and when \
+        `.git` is a writable pointer file.",
+    fires: &[
+        (
+            Error,
+            r#"workspace mode=bind { protect ".git/hooks" ".git/config" }
+--- .git/hooks/pre-commit
+--- .git/config"#,
+        ),
+        (
+            Error,
+            r#"workspace mode=bind
+mount ".git/hooks" at="/workspace/.git/hooks"
+mount ".git/config" at="/workspace/.git/config""#,
+        ),
+        (
+            Error,
+            "workspace mode=bind
+--- .git
+gitdir: ../main/.git/worktrees/topic",
+        ),
+        (Error, r#"mount ".git/commondir" at="/c" writable=#true"#),
+    ],
+    passes: &[
+        r#"workspace mode=bind { protect ".git" }"#,
+        r#"workspace mode=bind
+mount ".git" at="/workspace/.git""#,
+        "workspace mode=bind",
+    ],
+    check,
+};
+
+fn check(cx: &Context, hits: &mut Vec<Hit>) {
+    let Some(git) = cx.git() else { return };
+    let what = "which can send git to other hooks and config";
+    if git.entry != git.directory {
+        return hits.extend(cx.writes(&git.entry, what, "git"));
+    }
+    // With both of these writable, the plainer finding says it all.
+    let is_open = |name| cx.binds.is_wholly_writable(&git.common.join(name));
+    if !(is_open("hooks") && is_open("config")) {
+        hits.extend(cx.writes(&git.directory.join("commondir"), what, "git"));
+    }
+}

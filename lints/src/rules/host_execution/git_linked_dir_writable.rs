@@ -1,0 +1,68 @@
+use crate::rules::prelude::*;
+
+pub(crate) const RULE: Rule = Rule {
+    id: "git-linked-dir-writable",
+    severity: Error,
+    summary: "The git directory of a worktree, submodule or other repository is writable",
+    why: "Each git directory has hooks and config of its own, and the host's git obeys them \
+        when it enters that worktree, submodule or repository.",
+    fix: "Use `mode=clone`, mount it read-only, or protect each `.git` inside it.",
+    details: "Covers a worktree's own and common directories, `.git/worktrees`, `.git/modules`, \
+        every `.git` below the root, and the `.git` of another repository that is bound.",
+    fires: &[
+        (
+            Error,
+            r#"workspace mode=bind { protect "/.git" }
+--- vendor/lib/.git/HEAD"#,
+        ),
+        (
+            Error,
+            "workspace mode=bind
+--- .git/modules/lib/config",
+        ),
+        (
+            Error,
+            r#"mount "../main/.git" at="/git" writable=#true
+--- .git
+gitdir: ../main/.git/worktrees/topic
+--- ../main/.git/worktrees/topic/commondir
+../.."#,
+        ),
+        (Error, r#"workspace "~/src/other" mode=bind"#),
+        (
+            Error,
+            r#"mount "/srv/other" at="/other" writable=#true
+--- /srv/other/.git/HEAD"#,
+        ),
+    ],
+    passes: &[
+        r#"workspace mode=bind { protect ".git" }
+--- vendor/lib/.git/HEAD"#,
+        r#"workspace mode=bind { protect ".git" }
+--- .git
+gitdir: ../main/.git/worktrees/topic"#,
+    ],
+    check,
+};
+
+fn check(cx: &Context, hits: &mut Vec<Hit>) {
+    let Some(git) = cx.git() else { return };
+    let mut linked = ["worktrees", "modules"].map(|name| git.common.join(name)).to_vec();
+    linked.retain(|directory| cx.checkout.exists(directory));
+    if git.entry != git.directory {
+        linked.extend([git.directory.clone(), git.common.clone()]);
+    }
+    linked.extend(cx.surveys().iter().flat_map(|survey| survey.nested_git.clone()));
+    for bind in cx.binds.all.iter().filter(|bind| bind.writable && !cx.is_in_repository(bind)) {
+        let own = bind.absolute.join(".git");
+        if bind.source.parts.iter().any(|part| part.eq_ignore_ascii_case(".git")) {
+            linked.push(bind.absolute.clone());
+        } else if bind.is_workspace || cx.checkout.exists(&own) {
+            linked.push(own);
+        }
+        linked.extend(cx.other_repositories(bind));
+    }
+    for directory in linked {
+        hits.extend(cx.writes(&directory, "another git directory that the host uses", "git"));
+    }
+}

@@ -1,0 +1,44 @@
+use crate::rules::prelude::*;
+
+pub(crate) const RULE: Rule = Rule {
+    id: "host-startup-writable",
+    severity: Error,
+    summary: "A file that the host runs at login or from `PATH` is writable",
+    why: "Your shell, git, ssh or session manager runs what is here without asking, long after \
+        the task has ended.",
+    fix: "Mount it read-only, or `copy` the few settings that the guest needs into the image.",
+    details: "Covers shell start-up files, git's and ssh's user configuration, autostart, cron and \
+        user units, and folders of programs such as `~/.local/bin`.",
+    fires: &[
+        (Error, r#"mount "~/.gitconfig" at="~/.gitconfig" writable=#true"#),
+        (Error, r#"mount "/home/sam/.local" at="/l" writable=#true"#),
+    ],
+    passes: &[r#"mount "~/.gitconfig" at="~/.gitconfig""#, r#"keep "~/.bashrc""#],
+    check,
+};
+
+const STARTUP: &[(&str, &str)] = &[
+    (
+        "the shell",
+        "~/.bashrc ~/.bash_profile ~/.bash_login ~/.bash_aliases ~/.bash_logout ~/.profile \
+         ~/.zshrc ~/.zshenv ~/.zprofile ~/.zlogin ~/.oh-my-zsh ~/.config/fish ~/.config/direnv \
+         ~/bin ~/.local/bin ~/.cargo/bin ~/.cargo/env ~/.rustup ~/.nvm ~/.pyenv ~/go/bin",
+    ),
+    ("git", "~/.gitconfig ~/.config/git"),
+    ("ssh", "~/.ssh"),
+    ("cargo", "~/.cargo/config.toml"),
+    ("the editor", "~/.vimrc ~/.vim ~/.config/nvim ~/.emacs.d ~/.vscode ~/.config/Code"),
+    (
+        "the session manager",
+        "~/.config/autostart ~/.config/systemd ~/.local/share/systemd ~/.config/environment.d \
+         ~/Library/LaunchAgents /var/spool/cron",
+    ),
+];
+
+fn check(cx: &Context, hits: &mut Vec<Hit>) {
+    for (program, paths) in STARTUP {
+        for path in paths.split_whitespace().map(place) {
+            hits.extend(cx.writes(&path, &format!("which {program} trusts"), program));
+        }
+    }
+}

@@ -1,0 +1,29 @@
+use crate::rules::prelude::*;
+
+pub(crate) const RULE: Rule = Rule {
+    id: "live-worktree-writable",
+    severity: Note,
+    summary: "The agent edits the host's working tree directly",
+    why: "Build scripts and tests change under you before anyone has reviewed them, and \
+        whatever you run next in this folder runs the agent's version.",
+    fix: "Use `mode=clone`: the agent works in a private repository and hands back a branch.",
+    details: "Reported for a workspace with `mode=bind`, and for a writable mount of the \
+        repository's root or a folder above it.",
+    fires: &[
+        (Note, r#"workspace mode=bind { protect ".git" }"#),
+        (Note, r#"mount "." at="/src" writable=#true"#),
+    ],
+    passes: &["workspace mode=clone", r#"mount "out" at="/out" writable=#true"#],
+    check,
+};
+
+fn check(cx: &Context, hits: &mut Vec<Hit>) {
+    for root in cx.project_roots() {
+        for route in cx.binds.writable(&root).filter(|route| !route.is_partial) {
+            let hit =
+                cx.hit(&route, &root, "the agent's edits reach the host before any review".into());
+            let hit = hit.then(Edge::Writes, Node::Path(route.guest));
+            hits.push(hit.then(Edge::RunBy, Node::HostProgram("your build".into())));
+        }
+    }
+}

@@ -1,0 +1,168 @@
+use envc_schema::{FileKind, Span, Spanned};
+
+use crate::binds::{Patterns, Route};
+use crate::rules::prelude::*;
+
+pub(crate) const RULE: Rule = Rule {
+    id: "protection-ineffective",
+    severity: Error,
+    summary: "A declared protection does not hold",
+    why: "A reviewer who reads this line believes that the path is safe, and it is not.",
+    fix: "Name a real, existing path, and leave no second way to it; or use `mode=clone`.",
+    details: "A bind is protected by mounting over what exists at the start. So with `mode=bind`, \
+        `protect` fails for a wildcard, a link or a missing path, and `hide` for a link. In \
+        any mode it is reported when another mount leads round `protect`, `hide`, `only` or \
+        a read-only mount, and when a `!` in `only` has no effect.",
+    fires: &[
+        (
+            Error,
+            r#"workspace mode=bind { protect "packages/*/.vscode" }
+--- packages/a/.vscode/settings.json"#,
+        ),
+        (Error, r#"workspace mode=bind { protect ".vscode" }"#),
+        (
+            Error,
+            r#"workspace mode=bind { hide "data" }
+--- data -> real
+--- real/a"#,
+        ),
+        (
+            Error,
+            r#"workspace { hide "private" }
+mount "." at="/src"
+--- private/notes"#,
+        ),
+        (
+            Error,
+            r#"workspace { hide "private" }
+mount ".git" at="/git""#,
+        ),
+        (
+            Error,
+            r#"workspace { only "src" }
+mount "." at="/all""#,
+        ),
+        (Error, r#"workspace { only "src" "!src/private" }"#),
+        (
+            Error,
+            r#"mount "docs" at="/docs"
+mount "." at="/src" writable=#true"#,
+        ),
+    ],
+    passes: &[
+        r#"workspace { protect "packages/*/.vscode" }"#,
+        r#"workspace mode=bind { protect ".vscode"; hide "**/.env" }
+--- .vscode/settings.json"#,
+        r#"workspace mode=bind
+mount ".git" at="/workspace/.git""#,
+        r#"workspace { protect "docs" }
+mount "docs" at="/docs"
+--- docs/a"#,
+        r#"workspace { only "src/*" "!src/private" }"#,
+    ],
+    check,
+};
+
+fn check(cx: &Context, hits: &mut Vec<Hit>) {
+    let workspace = &cx.environment.workspace;
+    for (verb, patterns) in [("protect", &workspace.protect), ("hide", &workspace.hide)] {
+        let patterns = patterns.iter().filter(|pattern| !pattern.starts_with('!'));
+        hits.extend(patterns.filter_map(|pattern| check_pattern(cx, verb, pattern)));
+    }
+    let only = Patterns::new(&workspace.only);
+    for pattern in &workspace.only {
+        let Some(path) = pattern.strip_prefix('!') else { continue };
+        let parts = place(path.trim_start_matches('/')).join("..").parts;
+        if only.covers(&parts) {
+            let hit = Hit::new(
+                pattern.span,
+                "`!` cannot take a path out of a folder that `only` has taken in",
+            );
+            hits.push(hit.on(&pattern.value).help("Move it to `hide`, without the `!`."));
+        }
+    }
+    // A mount of the whole shows all that is left out, and so does git's history.
+    if let Some(pattern) = workspace.only.iter().chain(&workspace.hide).next() {
+        let objects = cx.git().map(|git| git.common.join("objects"));
+        let whole = (!workspace.only.is_empty()).then_some(&workspace.source.value);
+        for target in whole.into_iter().chain(&objects) {
+            let routes = cx.binds.routes(target).into_iter();
+            let routes =
+                routes.filter(|route| !route.is_partial && !is_part_of_workspace(cx, route));
+            hits.extend(
+                routes.map(|route| bypassed(pattern.span, &pattern.value, &route, Edge::Reads)),
+            );
+        }
+    }
+    for bind in cx.binds.all.iter().filter(|bind| !bind.writable) {
+        let routes = cx.binds.writable(&bind.absolute).filter(|route| !route.is_partial);
+        hits.extend(
+            routes
+                .map(|route| bypassed(bind.cause, &bind.written.to_string(), &route, Edge::Writes)),
+        );
+    }
+}
+
+fn check_pattern(cx: &Context, verb: &str, pattern: &Spanned<String>) -> Option<Hit> {
+    let workspace = &cx.environment.workspace;
+    let root = cx.checkout.resolve(&workspace.source);
+    if cx.binds.routes(&root).is_empty() {
+        return None;
+    }
+    let found = matches(cx, &root, pattern);
+    if workspace.mode.value == WorkspaceMode::Bind {
+        let fault = if found.iter().any(|path| cx.checkout.resolve(path) != *path) {
+            Some("is a symbolic link, and what it leads to stays open")
+        } else if verb == "protect" && is_wildcard(pattern) {
+            Some("cannot cover files that the agent creates later in a bind")
+        } else if verb == "protect" && found.is_empty() && cx.checkout.can_see(&root) {
+            Some("does not exist, so the agent can create it")
+        } else {
+            None
+        };
+        if let Some(fault) = fault {
+            return Some(
+                Hit::new(pattern.span, format!("`{}` {fault}", pattern.value)).on(&pattern.value),
+            );
+        }
+    }
+    let routes = found.iter().flat_map(|path| cx.binds.routes(path));
+    let route = routes
+        .filter(|route| !route.bind.is_workspace)
+        .find(|route| verb == "hide" || route.writable)?;
+    let edge = if verb == "hide" { Edge::Reads } else { Edge::Writes };
+    Some(bypassed(pattern.span, pattern, &route, edge))
+}
+
+/// The existing paths that a pattern matches.
+fn matches(cx: &Context, root: &HostPath, pattern: &Spanned<String>) -> Vec<HostPath> {
+    if !is_wildcard(pattern) && pattern.trim_end_matches('/').contains('/') {
+        return Vec::from_iter(Some(root.join(pattern)).filter(|path| cx.checkout.exists(path)));
+    }
+    let (patterns, mut found) = (Patterns::new(std::slice::from_ref(pattern)), Vec::new());
+    cx.checkout.walk(root, |path, kind| {
+        let is_match =
+            patterns.matches(&path.parts[root.parts.len()..].join("/"), kind != FileKind::File);
+        found.extend(is_match.then(|| path.clone()));
+        !is_match && ![".git", "node_modules"].contains(&file_name(path).as_str())
+    });
+    found
+}
+
+fn is_wildcard(pattern: &str) -> bool {
+    pattern.contains(['*', '?', '['])
+}
+
+/// A bound workspace has its `.git` anyway, unless its own patterns say otherwise.
+fn is_part_of_workspace(cx: &Context, route: &Route) -> bool {
+    let workspace = &cx.environment.workspace;
+    workspace.mode.value == WorkspaceMode::Bind
+        && crate::places::is_within(&route.bind.at, &workspace.at)
+}
+
+fn bypassed(span: Span, subject: &str, route: &Route, edge: Edge) -> Hit {
+    Hit::new(span, format!("a second mount leads round the limit on `{subject}`"))
+        .on(subject)
+        .see(route.bind.cause, "the other way in")
+        .then(edge, Node::Path(route.guest.clone()))
+}

@@ -1,0 +1,30 @@
+use crate::rules::prelude::*;
+
+pub(crate) const RULE: Rule = Rule {
+    id: "mount-home",
+    severity: Error,
+    summary: "The host's home folder is mounted",
+    why: "A home holds every login, key and browser session that you have, and all your other \
+        projects. Read-only access gives them all away.",
+    fix: "Mount the one folder that the task needs.",
+    details: "Reported for the home in any spelling, a folder above it, and all of `~/.config`.",
+    fires: &[
+        (Error, r#"mount "~" at="/home/me""#),
+        (Error, r#"mount "/Users" at="/u""#),
+        (Error, r#"mount "$HOME/.config/" at="/c""#),
+        (Error, r#"mount "~/.." at="/h""#),
+        (Error, r#"mount "../.." at="/up""#),
+    ],
+    passes: &[r#"mount "~/src/library" at="/library""#, r#"keep "~""#],
+    check,
+};
+
+fn check(cx: &Context, hits: &mut Vec<Hit>) {
+    for bind in &cx.binds.all {
+        if contains(&bind.source, &place("~")) {
+            hits.push(super::broad(bind, "your whole home folder"));
+        } else if contains(&bind.source, &place("~/.config")) {
+            hits.push(super::broad(bind, "the settings of all your programs"));
+        }
+    }
+}

@@ -1,0 +1,45 @@
+use crate::rules::prelude::*;
+
+pub(crate) const RULE: Rule = Rule {
+    id: "egress-metadata",
+    severity: Error,
+    summary: "A cloud's metadata service is reachable",
+    why: "On a cloud machine or a CI runner, this service hands the machine's own credentials \
+        to whoever asks.",
+    fix: "Remove the entry, or `deny` the link-local range.",
+    details: "Reported when an `allow`, its `address=` or a `forward` overlaps a link-local range \
+        or a known metadata name or address, and no `deny` covers the overlap.",
+    fires: &[
+        (Error, r#"network { allow "169.254.169.254" port=80 }"#),
+        (Error, r#"network { allow "wiki.example" address="::ffff:169.254.0.1" }"#),
+        (Error, r#"network { allow "Metadata.Google.Internal." }"#),
+        (Error, r#"network { allow "169.0.0.0/8" }"#),
+    ],
+    passes: &[
+        r#"network { deny "169.254.169.254" }"#,
+        r#"network { allow "169.0.0.0/8"; deny "169.254.0.0/16" }"#,
+    ],
+    check,
+};
+
+const METADATA: &str = "169.254.0.0/16 fe80::/10 fd00:ec2::254 100.100.100.200 168.63.129.16 \
+    metadata.google.internal metadata instance-data";
+
+fn check(cx: &Context, hits: &mut Vec<Hit>) {
+    for grant in cx.grants() {
+        // The gateway refuses these addresses for any name that has no `address=`.
+        for host in grant.hosts().filter(|host| **host != Host::Any) {
+            let is_open = |listed: Host| {
+                let overlap = if listed.covers(host) { host } else { &listed };
+                listed.overlaps(host) && !cx.denies(&grant, overlap)
+            };
+            if crate::hosts::entries(METADATA).any(is_open) {
+                let hit =
+                    grant.hit(&format!("reach a metadata service at `{host}`"), Edge::Connects);
+                hits.push(
+                    hit.then(Edge::Holds, Node::Credential("the machine's cloud identity".into())),
+                );
+            }
+        }
+    }
+}

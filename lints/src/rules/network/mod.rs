@@ -1,0 +1,50 @@
+//! Network.
+
+mod egress_dns_open;
+mod egress_host_or_lan;
+mod egress_metadata;
+mod egress_not_enforced;
+mod egress_open;
+mod egress_shared_host;
+mod egress_wildcard;
+
+use crate::rules::prelude::*;
+
+pub(super) const FAMILY: Family = Family {
+    title: "Network",
+    rules: &[
+        egress_open::RULE,
+        egress_wildcard::RULE,
+        egress_shared_host::RULE,
+        egress_metadata::RULE,
+        egress_host_or_lan::RULE,
+        egress_dns_open::RULE,
+        egress_not_enforced::RULE,
+    ],
+};
+
+const PRIVATE: &str = "10.0.0.0/8 172.16.0.0/12 192.168.0.0/16 100.64.0.0/10 127.0.0.0/8 0.0.0.0/8 \
+    ::/127 fc00::/7 localhost *.localhost *.local *.docker.internal host.containers.internal \
+    host.lima.internal host-gateway";
+
+fn is_private(host: &Host) -> bool {
+    crate::hosts::entries(PRIVATE).any(|private| private.covers(host))
+}
+
+/// The grants that, alone or together, take in every host.
+fn open_grants(cx: &Context) -> Vec<crate::context::Grant> {
+    let mut grants = cx.grants();
+    let ranges = grants.iter().filter_map(|grant| match grant.access.host {
+        Host::Range(range) => Some(range),
+        _ => None,
+    });
+    let mut whole = ipnet::IpNet::aggregate(&ranges.collect());
+    whole.retain(|range| range.prefix_len() == 0);
+    grants.retain(|grant| match &grant.access.host {
+        Host::Range(range) => {
+            !grant.access.host.is_exact() && whole.iter().any(|whole| whole.contains(range))
+        }
+        host => *host == Host::Any,
+    });
+    grants
+}

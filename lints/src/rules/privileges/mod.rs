@@ -1,0 +1,26 @@
+//! Privileges.
+
+mod agent_is_root;
+mod confinement_disabled;
+mod dangerous_capability;
+mod host_namespace;
+mod privileged_container;
+
+use crate::rules::prelude::*;
+
+pub(super) const FAMILY: Family = Family {
+    title: "Privileges",
+    rules: &[
+        privileged_container::RULE,
+        dangerous_capability::RULE,
+        host_namespace::RULE,
+        confinement_disabled::RULE,
+        agent_is_root::RULE,
+    ],
+};
+
+/// A hit that says "the agent has …".
+fn holds(span: envc_schema::Span, what: &str) -> Hit {
+    Hit::new(span, format!("the agent has {what}"))
+        .then(Edge::Holds, Node::Privilege(what.replace('`', "")))
+}

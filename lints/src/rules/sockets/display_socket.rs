@@ -1,0 +1,46 @@
+use crate::rules::prelude::*;
+
+pub(crate) const RULE: Rule = Rule {
+    id: "display-socket",
+    severity: Error,
+    summary: "The host's display is reachable",
+    why: "An X11 client can read every window and key press, and type into your terminal. \
+        Wayland and audio sockets give less, but still the clipboard or the microphone.",
+    fix: "Run a headless display, such as Xvfb, inside the guest.",
+    details: "Covers the X11 socket and `.Xauthority`, a forwarded X11 port, and a `DISPLAY` on \
+        another machine. Wayland and audio sockets are warnings.",
+    fires: &[
+        (Error, r#"mount "/tmp/.X11-unix" at="/tmp/.X11-unix""#),
+        (Error, r#"env DISPLAY="host.docker.internal:0""#),
+        (Error, r#"network { forward x host="127.0.0.1:6000" port=6000 }"#),
+        (Warning, r#"mount "$XDG_RUNTIME_DIR/wayland-0" at="/w""#),
+    ],
+    passes: &[r#"env DISPLAY=":99""#],
+    check,
+};
+
+const X11: &[(&str, &str)] = &[("the X11 display", "/tmp/.X11-unix ~/.Xauthority")];
+const LESSER: &[(&str, &str)] = &[
+    ("the Wayland display", "/run/user/$UID/wayland-* /mnt/wslg"),
+    ("audio", "/run/user/$UID/pulse /run/user/$UID/pipewire-*"),
+];
+
+fn check(cx: &Context, hits: &mut Vec<Hit>) {
+    hits.extend(super::connections(cx, X11));
+    hits.extend(super::connections(cx, LESSER).into_iter().map(|hit| hit.severity(Warning)));
+    for grant in cx.grants() {
+        if grant.is_forward && matches!(grant.access.port, Port::Number(6000..=6003 | 6010)) {
+            hits.push(grant.hit("reach the host's X11 display", Edge::Connects));
+        }
+    }
+    if let Some(display) = cx.variable("DISPLAY")
+        && let Some((host, _)) = display.value.value.rsplit_once(':')
+        && let Ok(host) = Host::parse(host)
+        && !crate::hosts::is_loopback(&host)
+        && host != Host::Name("unix".into())
+    {
+        let hit =
+            Hit::new(display.span, format!("`DISPLAY` names a display at `{host}`")).on("DISPLAY");
+        hits.push(hit.then(Edge::Connects, Node::Destination(host.to_string())));
+    }
+}

@@ -1,0 +1,47 @@
+use crate::rules::prelude::*;
+
+pub(crate) const RULE: Rule = Rule {
+    id: "runtime-api-tcp",
+    severity: Error,
+    summary: "A container runtime is reached over the network",
+    why: "The runtime's API gives the same rights over TCP or SSH as through its socket: root \
+        on the machine that runs it. TLS does not lessen them.",
+    fix: "Remove the route. If the agent needs containers, give it a daemon of its own inside \
+        a VM.",
+    details: "Reported when port 2375 or 2376 is allowed or forwarded, and when `DOCKER_HOST` or \
+        `CONTAINER_HOST` names another machine.",
+    fires: &[
+        (Error, r#"network { forward engine host="127.0.0.1:2375" port=2375 }"#),
+        (Error, r#"network { allow "builder.example" port=2376 }"#),
+        (Error, r#"env DOCKER_HOST="ssh://ci@builder.example""#),
+    ],
+    passes: &[
+        r#"env DOCKER_HOST="tcp://localhost:2375""#,
+        r#"env DOCKER_HOST="unix:///tmp/own.sock""#,
+    ],
+    check,
+};
+
+fn check(cx: &Context, hits: &mut Vec<Hit>) {
+    let runtime = || Node::Service("a container runtime".into());
+    for grant in cx.grants() {
+        if matches!(grant.access.port, Port::Number(2375 | 2376)) {
+            let can = format!("control a container runtime at `{}`", grant.destination());
+            hits.push(grant.hit(&can, Edge::Connects).then(Edge::Controls, runtime()));
+        }
+    }
+    for variable in
+        ["DOCKER_HOST", "CONTAINER_HOST"].into_iter().filter_map(|name| cx.variable(name))
+    {
+        let value = &variable.value.value;
+        if let Some(host) =
+            crate::hosts::in_url(value).filter(|host| !crate::hosts::is_loopback(host))
+        {
+            let hit =
+                Hit::new(variable.span, format!("`{}` names a runtime at `{host}`", variable.name));
+            let hit =
+                hit.on(&variable.name).then(Edge::Connects, Node::Destination(host.to_string()));
+            hits.push(hit.then(Edge::Controls, runtime()));
+        }
+    }
+}

@@ -1,0 +1,49 @@
+use crate::rules::prelude::*;
+
+pub(crate) const RULE: Rule = Rule {
+    id: "runtime-socket",
+    severity: Error,
+    summary: "A container runtime's socket is mounted",
+    why: "Whoever can talk to this socket can start a privileged container with the host's \
+        disk in it. That is root on the host, and a read-only mount does not stop it.",
+    fix: "Remove the mount. If the agent needs containers, give it a daemon of its own inside \
+        a VM.",
+    details: "Covers the sockets of Docker, Podman, containerd, CRI-O, BuildKit, libvirt and \
+        Incus, rootless and desktop forms included, and any folder above one.",
+    fires: &[
+        (Error, r#"mount "/var/run/docker.sock" at="/var/run/docker.sock""#),
+        (Error, r#"mount "/run//./" at="/host-run""#),
+        (Error, r#"mount "$XDG_RUNTIME_DIR/podman" at="/p""#),
+        (Error, r#"mount "/opt/engine/docker.sock" at="/d""#),
+        (Error, r#"mount "//./pipe/docker_engine" at="/d""#),
+        (
+            Error,
+            r#"mount "engine" at="/d"
+--- engine -> /run/docker.sock"#,
+        ),
+    ],
+    passes: &[
+        r#"mount "docs/docker.sock.md" at="/d""#,
+        r#"mount "/run/myapp" at="/run/myapp""#,
+        r#"mount "data" at="/var/run/docker.sock""#,
+    ],
+    check,
+};
+
+const SOCKETS: &[(&str, &str)] = &[
+    (
+        "Docker",
+        "/run/docker.sock /run/docker /run/user/$UID/docker.sock ~/.docker/run ~/.docker/desktop \
+         ~/.colima ~/.rd/docker.sock ~/.orbstack/run /pipe/docker_engine docker.sock docker.sock.raw",
+    ),
+    ("Podman", "/run/podman /run/user/$UID/podman podman.sock"),
+    ("containerd", "/run/containerd /run/k3s/containerd containerd.sock"),
+    ("CRI-O", "/run/crio crio.sock"),
+    ("BuildKit", "/run/buildkit /run/user/$UID/buildkit buildkitd.sock"),
+    ("libvirt", "/run/libvirt /run/user/$UID/libvirt libvirt-sock"),
+    ("Incus", "/run/incus /var/lib/incus/unix.socket /var/snap/lxd/common/lxd/unix.socket"),
+];
+
+fn check(cx: &Context, hits: &mut Vec<Hit>) {
+    hits.extend(super::connections(cx, SOCKETS));
+}

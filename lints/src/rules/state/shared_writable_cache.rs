@@ -1,0 +1,29 @@
+use crate::rules::prelude::*;
+
+pub(crate) const RULE: Rule = Rule {
+    id: "shared-writable-cache",
+    severity: Warning,
+    summary: "A package or build cache is shared and writable",
+    why: "Tools trust their cache. One task can plant a package there that a later task, or \
+        your own build, then runs.",
+    fix: "Put dependencies in the image with `dependencies`, or mount the cache read-only.",
+    details: "Reported for a writable mount at the place of a cache in the guest's home. It is an \
+        error when the source is the host's own cache.",
+    fires: &[
+        (Error, r#"mount "~/.cargo/registry" at="/cache" writable=#true"#),
+        (Warning, r#"mount "/srv/agent-cache" at="~/.npm" writable=#true"#),
+    ],
+    passes: &[r#"mount "~/.cargo/registry" at="/cache""#, r#"keep "~/.npm""#],
+    check,
+};
+
+const CACHES: &str = "~/.cache ~/.npm ~/.yarn ~/.pnpm-store ~/.local/share/pnpm ~/.bun ~/.cargo/registry \
+    ~/.cargo/git ~/.m2 ~/.gradle ~/.nuget ~/.gem ~/.conda ~/.ccache ~/go/pkg ~/Library/Caches /var/cache";
+
+fn check(cx: &Context, hits: &mut Vec<Hit>) {
+    for cache in CACHES.split_whitespace() {
+        let found = cx.writes(&place(cache), "a cache that the host's builds trust", "your builds");
+        hits.extend(found.into_iter().map(|hit| hit.severity(Error)));
+        hits.extend(super::outliving(cx, cache, "a cache"));
+    }
+}

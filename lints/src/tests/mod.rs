@@ -1,0 +1,142 @@
+//! Runs every rule's cases, and tests what holds for all rules.
+
+mod verdicts;
+
+use std::cell::Cell;
+use std::ffi::OsString;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use envc_facts::Checkout;
+use envc_schema::model::{Severity, parse_date};
+use envc_schema::{FileKind, Files, Loader, MemoryFiles, Repository, Sources, resolve_links};
+
+use crate::{Finding, Inputs, Policies, rule_ids, rules};
+
+const ROOT: &str = "/home/sam/src/shop";
+const MACHINE_POLICY: &str = "/etc/envc/policy.kdl";
+
+/// The repository that a case describes; see [`crate::Rule`].
+fn files(case: &str) -> MemoryFiles {
+    let (mut files, root) = (MemoryFiles::default(), Path::new(ROOT));
+    let mut sections = case.split("\n--- ");
+    let body = sections.next().unwrap();
+    files.write(root.join("envc.kdl"), format!("envc 1\nenvironment agent {{\n{body}\n}}\n"));
+    for section in sections {
+        let (name, content) = section.split_once('\n').unwrap_or((section, ""));
+        match name.split_once(" -> ") {
+            Some((link, target)) => files.link(root.join(link), target),
+            None => files
+                .write(resolve_links(&MemoryFiles::default(), &root.join(name)).unwrap(), content),
+        }
+    }
+    if files.kind(&root.join(".git")) != Some(FileKind::File) {
+        files.write(root.join(".git/HEAD"), "");
+    }
+    files
+}
+
+fn check_files(files: &dyn Files) -> Vec<Finding> {
+    let (repository, mut sources) =
+        (Repository::around(files, Path::new(ROOT)), Sources::new(ROOT));
+    let loader = Loader { repository: &repository, rules: &rule_ids() };
+    let [machine, project] = [MACHINE_POLICY, "envc.policy.kdl"].map(|name| {
+        let path = Path::new(ROOT).join(name);
+        files.kind(&path).map(|_| loader.policy(&path, &mut sources).unwrap())
+    });
+    let policies = &Policies { machine, project, files: Vec::new() };
+    match loader.definition(&Path::new(ROOT).join("envc.kdl"), &mut sources) {
+        Ok(definition) => {
+            let (checkout, today) =
+                (&Checkout::new(&repository), parse_date("2030-06-15").unwrap());
+            crate::check(&definition, &Inputs { sources: &sources, checkout, policies, today })
+        }
+        Err(problems) => problems
+            .into_iter()
+            .map(|p| Finding::invalid_input(p.clone(), p.span.unwrap()))
+            .collect(),
+    }
+}
+
+fn check(case: &str) -> Vec<Finding> {
+    check_files(&files(case))
+}
+
+/// Every rule that a case triggers, related findings included.
+fn triggered(case: &str) -> Vec<(&'static str, Severity)> {
+    let findings = check(case);
+    let all = findings.iter().flat_map(|finding| std::iter::once(finding).chain(&finding.related));
+    all.map(|finding| (finding.rule.id, finding.severity)).collect()
+}
+
+#[test]
+fn every_rule_does_what_its_cases_say() {
+    let mut failures = Vec::new();
+    for rule in rules::all() {
+        assert!(!rule.fires.is_empty() && !rule.passes.is_empty(), "{} lacks cases", rule.id);
+        let fires = rule.fires.iter().map(|(severity, case)| (Some(*severity), case));
+        for (expected, case) in fires.chain(rule.passes.iter().map(|case| (None, case))) {
+            let found = triggered(case);
+            let worst =
+                found.iter().filter(|(id, _)| *id == rule.id).map(|(_, severity)| *severity).max();
+            let is_broken =
+                rule.id != "invalid-input" && found.iter().any(|(id, _)| *id == "invalid-input");
+            if worst != expected || is_broken {
+                failures
+                    .push(format!("{}: expected {expected:?}, found {found:?}\n{case}", rule.id));
+            }
+        }
+    }
+    assert!(failures.is_empty(), "{}", failures.join("\n\n"));
+}
+
+#[test]
+fn there_are_66_distinct_ids() {
+    assert_eq!(rule_ids().len(), 66);
+    assert_eq!(rule_ids().into_iter().collect::<std::collections::BTreeSet<_>>().len(), 66);
+}
+
+/// Counts the directories that are listed.
+struct Counting(MemoryFiles, Cell<usize>);
+
+impl Files for Counting {
+    fn read(&self, path: &Path, limit: usize) -> io::Result<Vec<u8>> {
+        self.0.read(path, limit)
+    }
+
+    fn kind(&self, path: &Path) -> Option<FileKind> {
+        self.0.kind(path)
+    }
+
+    fn link_target(&self, path: &Path) -> Option<PathBuf> {
+        self.0.link_target(path)
+    }
+
+    fn list(&self, directory: &Path) -> io::Result<Vec<(OsString, FileKind)>> {
+        self.1.set(self.1.get() + usize::from(directory.ends_with("deep")));
+        self.0.list(directory)
+    }
+}
+
+#[test]
+fn only_a_bind_of_the_repository_walks_it() {
+    let walks = |body: &str| {
+        let counting = Counting(files(&format!("{body}\n--- deep/file")), Cell::new(0));
+        check_files(&counting);
+        counting.1.get()
+    };
+    assert_eq!(walks("workspace { hide \"**/.env\"; protect \"docs\" }"), 0);
+    assert_eq!(walks("mount \"~/data\" at=\"/data\" writable=#true\nmount docs at=\"/docs\""), 0);
+    assert_eq!(walks("workspace mode=bind"), 1);
+}
+
+#[test]
+fn a_careful_definition_is_clean() {
+    let body = r#"image { debian trixie; apt git }
+        workspace { hide "**/.env"; protect ".github" }
+        mount "~/datasets" at="/data"
+        keep "~/.claude"
+        network { allow "api.example"; allow "github.com" git=fetch; allow registry=cargo }
+        credential model { from env=KEY; inject "api.example" bearer=#true; scope "inference"; ttl "4h" }"#;
+    assert_eq!(triggered(body), []);
+}

@@ -1,0 +1,176 @@
+//! Applies policy levels and waivers to the rules' hits, and folds those with one cause.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use envc_schema::model::{Definition, Environment, Host, HostPath, Policy, Severity, Waiver};
+use envc_schema::{FileId, Span, Spanned};
+
+use crate::Inputs;
+use crate::finding::{Finding, Hit};
+use crate::places::place;
+use crate::rules::{self, Rule, WAIVER_EXPIRED, WAIVER_UNUSED};
+
+pub(crate) struct Verdict<'a> {
+    definition: &'a Definition,
+    inputs: &'a Inputs<'a>,
+    findings: Vec<Finding>,
+    /// The waivers that matched a hit, whether or not they cleared it.
+    matched: BTreeSet<Span>,
+}
+
+impl<'a> Verdict<'a> {
+    pub(crate) fn new(definition: &'a Definition, inputs: &'a Inputs<'a>) -> Self {
+        Self { definition, inputs, findings: Vec::new(), matched: BTreeSet::new() }
+    }
+
+    /// Takes one environment's hits, each with its rule and its path.
+    pub(crate) fn judge(
+        &mut self,
+        environment: &Environment,
+        hits: Vec<(&'static Rule, Hit, Vec<String>)>,
+    ) {
+        let mut by_cause = BTreeMap::<Span, Vec<Finding>>::new();
+        for (rule, hit, path) in hits {
+            let environments = vec![environment.name.value.clone()];
+            let finding = self.levelled(Finding { path, environments, ..Finding::new(rule, hit) });
+            if let Some(finding) = self.unless_waived(finding, environment) {
+                by_cause.entry(finding.span).or_default().push(finding);
+            }
+        }
+        self.findings.extend(by_cause.into_values().filter_map(fold));
+    }
+
+    pub(crate) fn finish(mut self) -> Vec<Finding> {
+        let Definition { environments, templates, files } = self.definition;
+        let own = environments.iter().chain(templates).flat_map(|environment| &environment.waivers);
+        for waiver in own.chain(self.policy_waivers()) {
+            let is_own = files.contains(&waiver.span.file);
+            let names_this =
+                waiver.file.is_some() && files.iter().any(|file| self.covers(waiver, *file));
+            // A policy's waiver may be meant for another file, and a template's for its users.
+            let should_match = ((is_own && templates.is_empty()) || names_this)
+                && rules::rule(&waiver.rule).is_some();
+            let finding = if let Some(until) = waiver.until.filter(|_| self.has_expired(waiver)) {
+                let hit = Hit::new(
+                    waiver.span,
+                    format!("the waiver of `{}` ended on {until}", waiver.rule),
+                );
+                Finding { is_from_date: true, ..Finding::new(WAIVER_EXPIRED, hit) }
+            } else if should_match && !self.matched.contains(&waiver.span.place()) {
+                let message = format!("this waiver of `{}` clears no finding", waiver.rule);
+                Finding::new(WAIVER_UNUSED, Hit::new(waiver.span, message))
+            } else {
+                continue;
+            };
+            self.findings.push(self.levelled(finding));
+        }
+        Finding::arrange(self.findings)
+    }
+
+    fn policy_waivers(&self) -> impl Iterator<Item = &'a Spanned<Waiver>> + use<'a> {
+        self.inputs.policies.iter().flat_map(|policy| &policy.waivers)
+    }
+
+    fn forbidding(&self, rule: &Rule) -> Option<Span> {
+        let mut forbidden = self.inputs.policies.iter().flat_map(|policy| &policy.forbid);
+        forbidden.find(|id| id.value == rule.id).map(|id| id.span)
+    }
+
+    fn levelled(&self, mut finding: Finding) -> Finding {
+        let level = |policy: &Option<Policy>| {
+            let level =
+                policy.as_ref()?.levels.iter().find(|level| level.rule == finding.rule.id)?;
+            Some(level.severity)
+        };
+        let policies = self.inputs.policies;
+        let of_machine = level(&policies.machine).unwrap_or(finding.severity);
+        let of_project = level(&policies.project).unwrap_or(of_machine);
+        if let Some(span) = self.forbidding(finding.rule) {
+            finding.severity = Severity::Error;
+            finding.see =
+                Some(Box::new(span.with("the policy forbids this, so no waiver counts".into())));
+        } else if finding.rule.id != rules::POLICY_VIOLATION.id {
+            finding.severity =
+                if policies.machine.is_some() { of_machine.max(of_project) } else { of_project };
+        }
+        finding
+    }
+
+    fn unless_waived(
+        &mut self,
+        mut finding: Finding,
+        environment: &Environment,
+    ) -> Option<Finding> {
+        if !finding.rule.is_waivable() {
+            return Some(finding);
+        }
+        let waivers = environment.waivers.iter().chain(self.policy_waivers());
+        let matching: Vec<_> = waivers
+            .filter(|waiver| waiver.rule == finding.rule.id)
+            .filter(|waiver| {
+                waiver.on.as_ref().is_none_or(|on| names_one_of(on, &finding.subjects))
+            })
+            .filter(|waiver| {
+                self.covers(waiver, finding.span.file)
+                    || self.covers(waiver, environment.name.span.file)
+            })
+            .collect();
+        self.matched.extend(matching.iter().map(|waiver| waiver.span.place()));
+        if matching.is_empty() || self.forbidding(finding.rule).is_some() {
+            return Some(finding);
+        }
+        finding.is_from_date = true;
+        matching.iter().all(|waiver| self.has_expired(waiver)).then_some(finding)
+    }
+
+    fn covers(&self, waiver: &Waiver, file: FileId) -> bool {
+        let path = HostPath::from_absolute(&self.inputs.sources.get(file).path);
+        waiver.file.as_ref().is_none_or(|named| self.inputs.checkout.root().join(named) == path)
+    }
+
+    fn has_expired(&self, waiver: &Waiver) -> bool {
+        waiver.until.is_some_and(|until| until < self.inputs.today)
+    }
+}
+
+fn names_one_of(on: &str, subjects: &[String]) -> bool {
+    let spellings = [
+        on.into(),
+        place(on).to_string(),
+        Host::parse(on).map_or(on.into(), |host| host.to_string()),
+    ];
+    spellings.iter().any(|spelling| subjects.contains(spelling))
+}
+
+/// One finding for one cause: the worst, with one related finding for each other rule.
+fn fold(mut findings: Vec<Finding>) -> Option<Finding> {
+    findings.sort_by_key(|finding| {
+        (Reverse(finding.severity), finding.is_from_date, !finding.rule.is_root_cause())
+    });
+    let mut by_rule: Vec<(Finding, Vec<String>)> = Vec::new();
+    for finding in findings {
+        match by_rule.iter_mut().find(|(first, _)| first.rule.id == finding.rule.id) {
+            None => by_rule.push((finding, Vec::new())),
+            Some((first, others)) => {
+                let subject = finding.subjects.into_iter().next();
+                others.extend(subject.filter(|subject| first.subjects.first() != Some(subject)));
+            }
+        }
+    }
+    let mut findings = by_rule.into_iter().map(|(mut finding, mut others)| {
+        others.sort();
+        others.dedup();
+        match &others[..] {
+            [] => {}
+            [one] => finding.message += &format!(" (also `{one}`)"),
+            [one, two] => finding.message += &format!(" (also `{one}` and `{two}`)"),
+            [one, rest @ ..] => {
+                finding.message += &format!(" (also `{one}` and {} more)", rest.len())
+            }
+        }
+        finding
+    });
+    let worst = findings.next()?;
+    Some(Finding { related: findings.collect(), ..worst })
+}
