@@ -123,14 +123,26 @@ fn assignments(text: &str) -> impl Iterator<Item = Range<usize>> {
     let mut done = 0;
     words(text).filter_map(move |word| {
         let name = &text[word.clone()];
-        if word.start < done || (name != "Bearer" && !is_secret_name(name)) {
+        // Escapes would hide a token's format, but not its value from a reader.
+        let is_escaped = || {
+            text[word.end..].strip_prefix("=\"").is_some_and(|value| {
+                value
+                    .split(['"', '\n'])
+                    .next()
+                    .is_some_and(|line| line.contains("\\u{") || line.ends_with('\\'))
+            })
+        };
+        let is_variable = || name == name.to_uppercase();
+        if word.start < done
+            || !(name == "Bearer" || is_secret_name(name) || (is_escaped() && is_variable()))
+        {
             return None;
         }
         let after = text[word.end..].strip_prefix('"').unwrap_or(&text[word.end..]);
         let spaced = after.trim_start_matches([' ', '\t']);
         let is_loose = name == "Bearer"
             || name.starts_with("--")
-            || (spaced.starts_with('"') && name == name.to_uppercase());
+            || (spaced.starts_with('"') && is_variable());
         let value = match spaced.strip_prefix(['=', ':']) {
             Some(value) => value.trim_start_matches([' ', '\t']),
             None if is_loose && text[word.end..].starts_with(' ') => spaced,
@@ -190,6 +202,7 @@ mod tests {
             masked("run \"curl -H 'A: Bearer abc' https://u:p@ss@a.example\""),
             ["p@ss", "abc'"]
         );
+        assert_eq!(masked(r#"env A="x\u{5f}y" B="z""#), [r"x\u{5f}y"]);
         assert!(masked("from env=A_TOKEN\nexpose env=A_TOKEN }\nrepository key=\"k\"").is_empty());
     }
 

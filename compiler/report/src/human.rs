@@ -51,12 +51,12 @@ impl<'a> Human<'a> {
         );
         self.advice(&mut out, finding.help.as_deref(), finding.fix.as_deref());
         for (index, related) in finding.related.iter().enumerate() {
-            let tag = self.paint(
-                &format!("{}[{}]", related.severity, related.rule.id),
-                colour_of(related.severity),
-            );
-            let label = self.label(if index == 0 { "also" } else { "" });
-            out += &format!("{label}{tag}: {}\n", safe::text(&related.message));
+            let tag = format!("{}[{}]:", related.severity, related.rule.id);
+            let message = safe::text(&related.message);
+            let lines = wrap(std::iter::once(tag.as_str()).chain(message.split(' ')));
+            let text = lines.join(&format!("\n{INDENT}  "));
+            let text = text.replacen(&tag, &self.paint(&tag, colour_of(related.severity)), 1);
+            out += &format!("{}{text}\n", self.label(if index == 0 { "also" } else { "" }));
         }
         out
     }
@@ -119,25 +119,14 @@ impl<'a> Human<'a> {
         }
     }
 
-    /// A labelled paragraph that breaks only between `pieces`. Nothing if there are none.
+    /// A labelled paragraph, or nothing if there are no pieces.
     fn field(
         &self,
         out: &mut String,
         label: &str,
         pieces: impl IntoIterator<Item = impl AsRef<str>>,
     ) {
-        let mut lines: Vec<String> = Vec::new();
-        for piece in pieces.into_iter().map(|piece| safe::text(piece.as_ref())) {
-            match lines.last_mut() {
-                Some(line)
-                    if INDENT.len() + line.chars().count() + piece.chars().count() < WIDTH =>
-                {
-                    *line += &format!(" {piece}");
-                }
-                _ => lines.push(piece),
-            }
-        }
-        for (index, line) in lines.iter().enumerate() {
+        for (index, line) in wrap(pieces).iter().enumerate() {
             *out += &format!("{}{line}\n", self.label(if index == 0 { label } else { "" }));
         }
     }
@@ -153,6 +142,20 @@ impl<'a> Human<'a> {
     fn paint(&self, text: &str, code: &str) -> String {
         if self.colour { format!("\x1b[{code}m{text}\x1b[0m") } else { text.into() }
     }
+}
+
+/// Lines that break only between `pieces`.
+fn wrap(pieces: impl IntoIterator<Item = impl AsRef<str>>) -> Vec<String> {
+    let mut lines: Vec<String> = Vec::new();
+    for piece in pieces.into_iter().map(|piece| safe::text(piece.as_ref())) {
+        match lines.last_mut() {
+            Some(line) if INDENT.len() + line.chars().count() + piece.chars().count() < WIDTH => {
+                *line += &format!(" {piece}");
+            }
+            _ => lines.push(piece),
+        }
+    }
+    lines
 }
 
 fn colour_of(severity: Severity) -> &'static str {

@@ -7,12 +7,15 @@ use std::ops::Range;
 use envc_facts::secrets;
 use envc_schema::{FileId, Fix, Sources, Span};
 
-pub(crate) const MASK: &str = "********";
+const MASK: &str = "********";
+/// A message may quote a name of any length.
+const MAX_BYTES: usize = 2_000;
 
 /// `text` with its secrets masked and its invisible characters spelled out.
 pub(crate) fn text(text: &str) -> String {
     let masks: Vec<_> = secrets::find(text).into_iter().map(|secret| secret.range).collect();
-    shown(text, 0..text.len(), &masks)
+    let end = text.floor_char_boundary(MAX_BYTES);
+    shown(text, 0..end, &masks) + if end < text.len() { "…" } else { "" }
 }
 
 /// The same for a part of `text`, given where its secrets are. Each becomes one [`MASK`].

@@ -8,8 +8,9 @@ pub(crate) const RULE: Rule = Rule {
         is safe.",
     fix: "Write the path out in full, or make it readable.",
     details: "Reported for a variable in a mount's source, for a file or folder that a rule needed \
-        and could not read in full, and for a limit on the image's age, which this version \
-        does not check.",
+        and could not read in full, for a devcontainer in a folder that is searched, and for \
+        a limit on the image's age, which this version does not check. A writable mount \
+        under `~` is a note.",
     fires: &[
         (Warning, r#"mount "$DATASETS/images" at="/data""#),
         (Warning, r#"mount "~/$PROJECT" at="/data""#),
@@ -19,6 +20,7 @@ pub(crate) const RULE: Rule = Rule {
 --- loop -> loop"#,
         ),
         (Warning, r#"image { max-age "14d" }"#),
+        (Note, r#"mount "~/results" at="/out" writable=#true"#),
     ],
     passes: &[
         r#"mount "$HOME/datasets" at="/data""#,
@@ -39,6 +41,16 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
         if is_unknown {
             let message = format!("`{}` could be any path on the host", bind.written);
             hits.push(Hit::new(bind.cause, message).on(&bind.written).on(&bind.at));
+        } else if bind.writable
+            && !cx.checkout.can_see(&bind.absolute)
+            && !cx.is_in_repository(bind)
+        {
+            let message =
+                format!("`{}` is writable, and what it holds was not looked at", bind.written);
+            let hit = Hit::new(bind.cause, message).on(&bind.written).on(&bind.at).severity(Note);
+            hits.push(
+                hit.help("Make sure that it holds no repository, and nothing that the host runs."),
+            );
         }
     }
     for path in cx.checkout.unread() {

@@ -29,6 +29,7 @@ mount ".git/config" at="/workspace/.git/config""#,
 gitdir: ../main/.git/worktrees/topic",
         ),
         (Error, r#"mount ".git/commondir" at="/c" writable=#true"#),
+        (Error, r#"mount ".git/index" at="/index" writable=#true"#),
     ],
     passes: &[
         r#"workspace mode=bind { protect ".git" }"#,
@@ -41,13 +42,15 @@ mount ".git" at="/workspace/.git""#,
 
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
     let Some(git) = cx.git() else { return };
-    let what = "which can send git to other hooks and config";
+    let what = "which can redirect git";
     if git.entry != git.directory {
         return hits.extend(cx.writes(&git.entry, what, "git"));
     }
     // With both of these writable, the plainer finding says it all.
     let is_open = |name| cx.binds.is_wholly_writable(&git.common.join(name));
     if !(is_open("hooks") && is_open("config")) {
-        hits.extend(cx.writes(&git.directory.join("commondir"), what, "git"));
+        for name in ["commondir", "config.worktree", "index", "info"] {
+            hits.extend(cx.writes(&git.directory.join(name), what, "git"));
+        }
     }
 }

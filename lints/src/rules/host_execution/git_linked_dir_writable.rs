@@ -34,6 +34,7 @@ gitdir: ../main/.git/worktrees/topic
             r#"mount "/srv/other" at="/other" writable=#true
 --- /srv/other/.git/HEAD"#,
         ),
+        (Error, r#"mount "vendor/lib/.git/hooks" at="/hooks" writable=#true"#),
     ],
     passes: &[
         r#"workspace mode=bind { protect ".git" }
@@ -53,11 +54,14 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
         linked.extend([git.directory.clone(), git.common.clone()]);
     }
     linked.extend(cx.surveys().iter().flat_map(|survey| survey.nested_git.clone()));
-    for bind in cx.binds.all.iter().filter(|bind| bind.writable && !cx.is_in_repository(bind)) {
+    for bind in cx.binds.all.iter().filter(|bind| bind.writable) {
+        if bind.source == cx.root || contains(&cx.root.join(".git"), &bind.source) {
+            continue;
+        }
         let own = bind.absolute.join(".git");
         if bind.source.parts.iter().any(|part| part.eq_ignore_ascii_case(".git")) {
             linked.push(bind.absolute.clone());
-        } else if bind.is_workspace || cx.checkout.exists(&own) {
+        } else if (bind.is_workspace && !cx.is_in_repository(bind)) || cx.checkout.exists(&own) {
             linked.push(own);
         }
         linked.extend(cx.other_repositories(bind));

@@ -26,6 +26,7 @@ pub(crate) const RULE: Rule = Rule {
 --- Cargo.toml
 --- target/debug/app",
         ),
+        (Warning, r#"mount "node_modules/.bin" at="/tools" writable=#true"#),
     ],
     passes: &[
         r#"workspace mode=bind { hide "node_modules" }
@@ -37,7 +38,16 @@ pub(crate) const RULE: Rule = Rule {
 };
 
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
-    for folder in cx.surveys().iter().flat_map(|survey| &survey.executables) {
+    let surveys = cx.surveys();
+    // A survey starts at its bind, so it cannot tell that the bind lies inside such a folder.
+    let is_installed = |part: &String| part == "node_modules" || part == ".venv";
+    let inside = cx
+        .binds
+        .all
+        .iter()
+        .map(|bind| &bind.absolute)
+        .filter(|path| path.parts.iter().any(is_installed));
+    for folder in surveys.iter().flat_map(|survey| &survey.executables).chain(inside) {
         hits.extend(cx.writes(folder, "which holds programs that git ignores", "your tools"));
     }
 }

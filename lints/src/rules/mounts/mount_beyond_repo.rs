@@ -8,8 +8,8 @@ pub(crate) const RULE: Rule = Rule {
         git hooks.",
     fix: "Narrow the source to this repository, or mount the one other repository that is \
         needed, read-only.",
-    details: "Reported when the source is above the repository's root, or has other repositories \
-        directly inside it.",
+    details: "Reported when a source is above the repository's root or has other repositories \
+        directly inside it, and when the workspace is cloned from outside the repository.",
     fires: &[
         (Warning, r#"mount ".." at="/projects""#),
         (Warning, r#"mount "~/src" at="/projects""#),
@@ -18,6 +18,7 @@ pub(crate) const RULE: Rule = Rule {
             r#"mount "/srv" at="/srv"
 --- /srv/billing/.git/HEAD"#,
         ),
+        (Warning, r#"workspace "~/notes""#),
     ],
     passes: &[
         r#"mount "docs/.." at="/src"
@@ -29,6 +30,16 @@ pub(crate) const RULE: Rule = Rule {
 };
 
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
+    let Workspace { source, at, mode, .. } = &cx.environment.workspace;
+    let real = crate::places::canonical(&cx.checkout.resolve(source));
+    if mode.value == WorkspaceMode::Clone && !contains(&cx.root, &real) {
+        let hit = Hit::new(
+            source.span,
+            format!("the agent gets a clone of `{real}`, outside this repository"),
+        );
+        let hit = hit.on(&source.value).then(Edge::Reads, Node::Path(at.value.clone()));
+        hits.push(hit.help("Keep the definition in the repository that it gives to the agent."));
+    }
     for bind in cx.binds.all.iter().filter(|bind| !cx.is_in_repository(bind)) {
         if contains(&bind.source, &cx.root) {
             hits.push(super::broad(bind, "a folder above this repository"));

@@ -1,0 +1,111 @@
+//! Finding definitions, and facts about a real checkout.
+
+use super::*;
+
+fn git(project: &Project, arguments: &str) {
+    let mut git = Command::new("git");
+    // A hook that runs the tests sets these to the repository that it belongs to.
+    git.env_remove("GIT_DIR").env_remove("GIT_INDEX_FILE").env_remove("GIT_WORK_TREE");
+    let output = git.args(arguments.split(' ')).current_dir(project.root()).output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+}
+
+#[test]
+fn every_definition_is_found_from_any_folder() {
+    let project = Project::new("");
+    project.write("services/api/ci.envc.kdl", definition("user root"));
+    project.write("services/notenvc.kdl", "not read");
+    project.write("vendor/lib/.git/HEAD", "");
+    project.write("vendor/lib/envc.kdl", "not read");
+    assert_eq!(project.json(&[]).findings(), ["agent-is-root services/api/ci.envc.kdl:4"]);
+    let mut command = project.command(&["check", "--format", "json"]);
+    let run: Run = command.current_dir(project.root().join("services")).output().unwrap().into();
+    assert_eq!(run.findings(), ["agent-is-root api/ci.envc.kdl:4"]);
+}
+
+#[test]
+fn a_large_repository_is_searched_through_its_index() {
+    let project = Project::new("");
+    (0..2_100).for_each(|number| project.write(&format!("assets/{number}"), ""));
+    project.write(&format!("assets/{}", "long".repeat(50)), "");
+    project.write("deep/er/envc.kdl", definition("user root"));
+    project.write("deep/untracked.envc.kdl", "found only by a walk");
+    for (hash, version) in [("sha1", 2), ("sha1", 4), ("sha256", 4)] {
+        fs::remove_dir_all(project.root().join(".git")).unwrap();
+        git(&project, &format!("init --quiet --object-format={hash}"));
+        assert_eq!(project.json(&[]).code, 2, "with no index, the whole tree is walked");
+        git(&project, "add assets deep/er");
+        git(&project, &format!("update-index --index-version {version}"));
+        assert_eq!(project.json(&[]).findings(), ["agent-is-root deep/er/envc.kdl:4"]);
+    }
+}
+
+#[test]
+fn nothing_to_check_is_not_clean() {
+    let project = Project::new("");
+    project.write(".devcontainer/devcontainer.json", "{}");
+    assert_eq!(project.json(&[]).findings(), ["analysis-incomplete .devcontainer:1"]);
+    fs::remove_file(project.root().join("envc.kdl")).unwrap();
+    assert_eq!(project.run(&["check"]).code, 2);
+}
+
+#[test]
+fn a_template_is_judged_where_it_is_used_or_else_alone() {
+    let project = Project::new("");
+    project.write("docker.envc.kdl", format!("envc 1\ntemplate docker {{ {SOCKET} }}"));
+    assert_eq!(project.json(&[]).findings(), ["runtime-socket docker.envc.kdl:2"]);
+    let user = definition("use docker\nwaive runtime-socket reason=Trusted");
+    project.write("envc.kdl", user + "import \"docker.envc.kdl\"");
+    assert_eq!(project.json(&[]).findings(), [""; 0]);
+}
+
+#[test]
+fn hide_covers_every_match_wherever_envc_starts() {
+    let is_reported = |body: &str| {
+        let project = Project::new(body);
+        for file in [".env", "api/.env", "web/.env"] {
+            project.write(file, "API_TOKEN=fake-but-plausible");
+        }
+        let output = project.command(&["check"]).current_dir(project.root().join("web")).output();
+        Run::from(output.unwrap()).stdout.contains("workspace-secret-visible")
+    };
+    assert!(is_reported(r#"workspace mode=bind { hide "/.env" }"#));
+    assert!(!is_reported(r#"workspace mode=bind { hide "**/.env" }"#));
+}
+
+#[test]
+fn git_config_is_read_and_never_obeyed() {
+    let project = Project::new(r#"workspace mode=bind { protect ".git" }"#);
+    git(&project, "init --quiet");
+    git(&project, "config include.path ../team.gitconfig");
+    project.write("team.gitconfig", "[core]\nhooksPath = hooks\nfsmonitor = touch ran\n");
+    let stdout = project.run(&["check"]).stdout;
+    assert!(stdout.contains("`team.gitconfig`") && stdout.contains("git-hooks-path-writable"));
+    assert!(!project.root().join("ran").exists());
+}
+
+#[cfg(unix)]
+#[test]
+fn pipes_and_huge_files_do_not_hold_a_check_up() {
+    let project = Project::new("workspace mode=bind");
+    let made = Command::new("mkfifo")
+        .args([".env", ".git/config", "pipe.kdl"])
+        .current_dir(project.root())
+        .status();
+    assert!(made.unwrap().success());
+    fs::File::create(project.root().join(".envrc")).unwrap().set_len(1 << 34).unwrap();
+    assert!(project.run(&["check"]).stdout.contains("`.envrc` could not be read in full"));
+    assert!(project.run(&["check", "pipe.kdl"]).stdout.contains("not a regular file"));
+}
+
+#[cfg(unix)]
+#[test]
+fn links_are_followed_but_never_to_print_a_private_file() {
+    let project = Project::new(r#"mount "docs" at="/docs""#);
+    project.write("../private/notes", "private words {");
+    std::os::unix::fs::symlink("..", project.root().join("docs")).unwrap();
+    std::os::unix::fs::symlink("../private/notes", project.root().join("a.envc.kdl")).unwrap();
+    let stdout = project.run(&["check"]).stdout;
+    assert!(stdout.contains("mount-beyond-repo") && stdout.contains("does not stay inside"));
+    assert!(!stdout.contains("private words"));
+}

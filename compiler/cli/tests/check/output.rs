@@ -1,0 +1,126 @@
+//! Exit codes, JSON, policies from outside the repository, and what must never be printed.
+
+use super::*;
+
+#[test]
+fn the_smallest_definition_is_clean() {
+    let run = Project::new("").run(&["check", "--deny", "warnings"]);
+    assert_eq!((run.code, run.stdout.as_str()), (0, "Checked envc.kdl: no findings.\n"));
+}
+
+#[test]
+fn warnings_fail_only_when_denied_and_notes_never() {
+    let codes = |body| {
+        let project = Project::new(body);
+        (project.run(&["check"]).code, project.run(&["check", "--deny", "warnings"]).code)
+    };
+    assert_eq!(codes("user root"), (0, 1));
+    assert_eq!(codes("privileges { capability SYS_PTRACE }"), (0, 0));
+}
+
+#[test]
+fn json_has_the_promised_fields() {
+    let run = Project::new("description \"é\"; workspace mode=bind").json(&[]);
+    assert_eq!((run.code, run.findings()), (1, vec!["git-hooks-writable envc.kdl:4".into()]));
+    let found = &run.diagnostics()[0];
+    assert_eq!((&found["severity"], &found["column"]), (&"error".into(), &22.into()));
+    let path = ["agent", "writes /workspace/.git/hooks", "run by git on the host"];
+    assert_eq!(found["path"], serde_json::json!(path));
+    assert_eq!(found["related"][0]["rule"], "git-config-writable");
+    assert_eq!(found["related"][0]["line"], 4);
+}
+
+#[test]
+fn a_broken_file_does_not_stop_the_others() {
+    let project = Project::new(SOCKET);
+    project.write("broken.envc.kdl", "envc 1\nenvironment a {");
+    let run = project.json(&[]);
+    assert_eq!(run.findings(), ["invalid-input broken.envc.kdl:2", "runtime-socket envc.kdl:4"]);
+    assert_eq!(run.code, 2);
+}
+
+#[test]
+fn other_formats_and_missing_files_are_errors() {
+    let project = Project::new("");
+    for name in ["compose.yaml", "Dockerfile", "devcontainer.json"] {
+        project.write(name, "");
+        let run = project.run(&["check", name]);
+        assert!(run.code == 2 && run.stdout.contains("cannot check"), "{}", run.stdout);
+    }
+    assert_eq!(project.json(&["missing.kdl"]).findings(), ["invalid-input missing.kdl:1"]);
+    assert_eq!(project.json(&["--policy", "gone.kdl"]).findings(), ["invalid-input gone.kdl:1"]);
+    assert_eq!(project.run(&["check", "--as-of", "01/02/2030"]).code, 2);
+}
+
+#[test]
+fn a_named_policy_replaces_the_repositorys_but_not_the_machines() {
+    let project = Project::new(SOCKET);
+    project.write("envc.policy.kdl", "envc 1\npolicy { waive runtime-socket reason=Trusted }");
+    project.write("strict.kdl", "envc 1\npolicy");
+    assert_eq!(project.run(&["check"]).code, 0);
+    assert_eq!(project.run(&["check", "--policy", "strict.kdl"]).code, 1);
+    project.write("../machine.kdl", "envc 1\npolicy { forbid runtime-socket }");
+    assert_eq!(project.run(&["check", "--policy", "envc.policy.kdl"]).code, 1);
+    project.write("../machine.kdl", "envc 1\npolicy { forbid runtime-sockets }");
+    assert_eq!(project.run(&["check"]).code, 2);
+}
+
+#[test]
+fn no_secret_is_printed() {
+    let secret = "Zq7".repeat(12);
+    for body in [
+        "env A=\"ghp_SECRET\"; user root",
+        "env API_KEY=\"SECRET\"; user root\nwaive secret-literal reason=Fake",
+        "env API_KEY=SECRET/x",
+        "env API_KEY \"SECRET\"",
+        "env \"API_KEY=SECRET\"",
+        "env API_KEY=\"SECRET",
+        "env API_KEY=\"\"\"\nSECRET\n\"\"\"; user root",
+        "ghp_SECRET",
+        "image { repository \"https://u:SECRET@apt.example\" suite=a key=k }",
+        "setup \"curl -k -H 'Authorization: Bearer SECRET' https://a.example\"",
+        "mount \"$ghp_SECRET\" at=\"/a\"",
+    ] {
+        let project = Project::new(&body.replace("SECRET", &secret));
+        for run in [project.run(&["check"]), project.json(&[])] {
+            assert!(
+                run.stdout.contains(":4:")
+                    || run.stdout.contains("\"line\"")
+                    || run.stdout.contains(":6:"),
+                "{body}"
+            );
+            assert!(!(run.stdout.clone() + &run.stderr).contains("Zq7Zq7"), "{}", run.stdout);
+        }
+    }
+}
+
+#[test]
+fn users_text_cannot_drive_the_terminal() {
+    for body in [r#""\u{1b}[2J\u{202e}""#, "// \u{1b}[2J \u{202e}", r#"mount "$A\u{202e}" at="/a""#]
+    {
+        let stdout = Project::new(body).run(&["check"]).stdout;
+        assert!(
+            stdout.contains(r"\u{202e}") && !stdout.contains(['\u{1b}', '\u{202e}']),
+            "{stdout}"
+        );
+    }
+}
+
+#[test]
+fn a_closed_pipe_keeps_the_verdict() {
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    let run: Run = Project::new(SOCKET).command(&["check"]).stdout(writer).output().unwrap().into();
+    assert_eq!((run.code, run.stderr.as_str()), (1, ""));
+}
+
+#[test]
+fn explain_and_schema() {
+    let project = Project::new("");
+    assert!(project.run(&["explain"]).stdout.contains("  runtime-socket "));
+    assert!(project.run(&["explain", "mount-home"]).stdout.starts_with("# mount-home\n"));
+    let unknown = project.run(&["explain", "mount-hom"]);
+    assert!(unknown.code == 2 && unknown.stderr.contains("did you mean `mount-home`?"));
+    let stored = fs::read_to_string(in_workspace("schema/envc.schema.json")).unwrap();
+    assert_eq!(project.run(&["schema"]).stdout, stored);
+}

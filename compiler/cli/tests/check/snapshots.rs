@@ -1,0 +1,62 @@
+//! The human form of the main diagnostics.
+
+use super::*;
+
+#[track_caller]
+fn assert_snapshot(rule: &str, code: i32, project: &Project) {
+    let run = project.run(&["check", "--as-of", "2030-06-15"]);
+    assert_eq!((run.code, run.stderr.as_str()), (code, ""), "{}", run.stdout);
+    assert!(run.stdout.contains(&format!("[{rule}]")), "{}", run.stdout);
+    let mut settings = insta::Settings::clone_current();
+    settings.set_snapshot_path(in_workspace("snapshots"));
+    settings.set_prepend_module_to_snapshot(false);
+    settings.set_omit_expression(true);
+    settings.bind(|| insta::assert_snapshot!(rule, run.stdout));
+}
+
+#[test]
+fn findings_in_one_file() {
+    for (rule, code, body) in [
+        ("runtime-socket", 1, SOCKET),
+        ("git-hooks-writable", 1, r#"workspace "." mode=bind"#),
+        ("credential-file-mounted", 1, r#"mount "~/.aws" at="~/.aws""#),
+        ("mount-home", 1, r#"mount "~" at="/host-home""#),
+        ("egress-open", 1, r#"network { allow "*" }"#),
+        ("agent-is-root", 0, "user root"),
+        ("secret-literal", 1, r#"env DB_URL="postgres://app:fake-password@db.example/app""#),
+        (
+            "waiver-expired",
+            1,
+            "user root\nwaive agent-is-root reason=Installer until=\"2030-06-14\"",
+        ),
+        (
+            "invalid-input",
+            2,
+            "netwrok { }\nimage { conda python=3.10 }\nmount ~/data at=\"/data\" writable=true",
+        ),
+        (
+            "secret-exfiltration-path",
+            1,
+            "env API_TOKEN=\"fake-but-plausible\"\nnetwork { allow \"github.com\" }",
+        ),
+    ] {
+        assert_snapshot(rule, code, &Project::new(body));
+    }
+}
+
+#[test]
+fn a_finding_in_an_imported_template_shows_each_use() {
+    let project = Project::new("");
+    project.write("envc.kdl", definition("use builder") + "import \"team/tools.envc.kdl\"\n");
+    let templates = "envc 1\ntemplate builder { use nested }\ntemplate nested {\n    privileges { privileged }\n}\n";
+    project.write("team/tools.envc.kdl", templates);
+    assert_snapshot("privileged-container", 1, &project);
+}
+
+#[test]
+fn a_breach_of_policy_shows_the_limit() {
+    let project = Project::new(r#"network { allow "api.example" }"#);
+    project
+        .write("envc.policy.kdl", "envc 1\npolicy {\n    egress { allow \"*.corp.example\" }\n}\n");
+    assert_snapshot("policy-violation", 1, &project);
+}
