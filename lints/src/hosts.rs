@@ -2,7 +2,8 @@
 
 use envc_schema::model::{Credential, GitAccess, Host, HostAccess};
 
-const FORGES: &str = "github.com api.github.com ssh.github.com uploads.github.com gitlab.com bitbucket.org api.bitbucket.org codeberg.org";
+const FORGES: &str = "github.com api.github.com ssh.github.com uploads.github.com gitlab.com \
+    bitbucket.org api.bitbucket.org codeberg.org";
 
 /// Whether `host` has a name or an address in common with a list that has spaces between entries.
 pub(crate) fn overlaps(host: &Host, list: &str) -> bool {

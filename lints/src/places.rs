@@ -7,11 +7,14 @@ const HOME_PARENTS: &[&str] =
     &["/home", "/Users", "/var/home", "/mnt/c/Users", "/host_mnt/Users", "/c/Users", "C:/Users"];
 
 const ALIASES: &[(&str, &str)] = &[
+    ("/System/Volumes/Data", "/"),
+    ("/run/desktop/mnt/host", "/mnt"),
     ("/private/etc", "/etc"),
     ("/private/var", "/var"),
     ("/private/tmp", "/tmp"),
     ("/var/run", "/run"),
     ("/root", "~"),
+    ("/var/root", "~"),
     ("$XDG_RUNTIME_DIR", "/run/user/$UID"),
     ("$XDG_CONFIG_HOME", "~/.config"),
     ("$XDG_CACHE_HOME", "~/.cache"),

@@ -26,7 +26,8 @@ pub fn rule_index() -> String {
             out += &format!("| [`{id}`]({id}.md) | {severity} | {summary} |\n");
         }
     }
-    out += "\n## Reserved ids\n\nWaivers and policies may name these, but `check` does not report them.\n\n";
+    out += "\n## Reserved ids\n\nWaivers and policies may name these, but `check` does not \
+        report them.\n\n";
     out += "| Rule | Meaning |\n|---|---|\n";
     for (id, summary) in RESERVED {
         out += &format!("| `{id}` | {summary} |\n");

@@ -194,7 +194,8 @@ pub(super) fn apt_package(text: &str) -> Checked<AptPackage> {
         && starts_plainly(name)
         && made_of(name, "+-.")
         && name == name.to_lowercase();
-    let help = "a name has lower-case letters, digits, `+`, `-` and `.`; list several with spaces between and no quotes around the list";
+    let help = "a name has lower-case letters, digits, `+`, `-` and `.`; list several with \
+        spaces between and no quotes around the list";
     let version = version.map(|version| {
         let is_valid =
             version.starts_with(|c: char| c.is_ascii_digit()) && made_of(version, ".+-~:");

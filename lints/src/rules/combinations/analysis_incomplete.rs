@@ -21,6 +21,8 @@ pub(crate) const RULE: Rule = Rule {
         ),
         (Warning, r#"image { max-age "14d" }"#),
         (Note, r#"mount "~/results" at="/out" writable=#true"#),
+        (Warning, r#"mount "$SSH_AUTH_SOCK/.." at="/ssh""#),
+        (Warning, r#"mount "%USERPROFILE%/data" at="/data""#),
     ],
     passes: &[
         r#"mount "$HOME/datasets" at="/data""#,
@@ -37,7 +39,12 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
     for bind in &cx.binds.all {
         let is_unknown = matches!(&bind.source.anchor, Anchor::Variable(name) if !KNOWN.contains(&name.as_str()))
             || bind.source.parts.iter().any(|part| part.contains('$') && part != "$UID")
-            || bind.written.parts.iter().any(|part| part.contains('*'));
+            || bind.source.escapes()
+            || bind
+                .written
+                .parts
+                .iter()
+                .any(|part| part.contains('*') || part.matches('%').count() > 1);
         if is_unknown {
             let message = format!("`{}` could be any path on the host", bind.written);
             hits.push(Hit::new(bind.cause, message).on(&bind.written).on(&bind.at));

@@ -60,7 +60,7 @@ const STORES: &[(Severity, &str, &str)] = &[
         Error,
         "your browser sessions",
         "~/.mozilla ~/.config/google-chrome ~/.config/chromium \
- ~/Library/Application Support/Google/Chrome ~/Library/Application Support/Firefox",
+         ~/Library/Application Support/Google/Chrome ~/Library/Application Support/Firefox",
     ),
     (
         Warning,

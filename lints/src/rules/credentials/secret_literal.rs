@@ -27,6 +27,9 @@ pub(crate) const RULE: Rule = Rule {
     check,
 };
 
+/// The worst this many say enough about a file that is full of secrets.
+const MAX_PER_FILE: usize = 100;
+
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
     let Environment { env, extent, .. } = cx.environment;
     for variable in env {
@@ -54,13 +57,18 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
     let elsewhere: Vec<_> = others.chain(env.iter().map(|variable| variable.span)).collect();
     for &file in &cx.definition.files {
         let text = &cx.sources.get(file).text;
-        for secret in secrets::find(text) {
-            let span = Span::new(file, secret.range);
-            if !elsewhere.iter().any(|other| other.contains(span)) {
-                let hit = Hit::new(span, format!("{} is written here", secret.what));
-                hits.push(hit.severity(severity(&text[span.end..])));
-            }
-        }
+        let found = secrets::find(text)
+            .into_iter()
+            .map(|secret| (Span::new(file, secret.range), secret.what));
+        let mut found: Vec<_> = found
+            .filter(|(span, _)| !elsewhere.iter().any(|other| other.contains(*span)))
+            .map(|(span, what)| {
+                Hit::new(span, format!("{what} is written here"))
+                    .severity(severity(&text[span.end..]))
+            })
+            .collect();
+        found.sort_by_key(|hit| std::cmp::Reverse(hit.severity));
+        hits.extend(found.into_iter().take(MAX_PER_FILE));
     }
 }
 

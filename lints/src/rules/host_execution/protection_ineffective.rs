@@ -12,7 +12,8 @@ pub(crate) const RULE: Rule = Rule {
     details: "A bind is protected by mounting over what exists at the start. So with `mode=bind`, \
         `protect` fails for a wildcard, a link or a missing path, and `hide` for a link. In \
         any mode it is reported when another mount leads round `protect`, `hide`, `only` or \
-        a read-only mount, and when a `!` in `only` has no effect.",
+        a read-only mount, when a `!` cancels a named path, and when a `!` in `only` has no \
+        effect.",
     fires: &[
         (
             Error,
@@ -48,6 +49,7 @@ mount "." at="/all""#,
             r#"mount "docs" at="/docs"
 mount "." at="/src" writable=#true"#,
         ),
+        (Error, r#"workspace { hide "private" "!priv*" }"#),
     ],
     passes: &[
         r#"workspace { protect "packages/*/.vscode" }"#,
@@ -66,8 +68,16 @@ mount "docs" at="/docs"
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
     let workspace = &cx.environment.workspace;
     for (verb, patterns) in [("protect", &workspace.protect), ("hide", &workspace.hide)] {
-        let patterns = patterns.iter().filter(|pattern| !pattern.starts_with('!'));
-        hits.extend(patterns.filter_map(|pattern| check_pattern(cx, verb, pattern)));
+        let together = Patterns::new(patterns);
+        for pattern in patterns.iter().filter(|pattern| !pattern.starts_with('!')) {
+            if is_wildcard(pattern) || together.covers(&place(".").join(pattern).parts) {
+                hits.extend(check_pattern(cx, verb, pattern));
+            } else {
+                let hit =
+                    Hit::new(pattern.span, format!("a later `!` cancels `{}`", pattern.value));
+                hits.push(hit.on(&pattern.value).help("Remove one of the two patterns."));
+            }
+        }
     }
     let only = Patterns::new(&workspace.only);
     for pattern in &workspace.only {

@@ -18,6 +18,8 @@ pub(crate) const RULE: Rule = Rule {
         (Error, r#"mount "/etc/cron.d" at="/c" writable=#true"#),
         (Error, r#"mount "/proc/1/root" at="/r""#),
         (Error, r#"mount "/dev/sda" at="/disk""#),
+        (Error, r#"mount "/System/Volumes/Data" at="/data""#),
+        (Error, r#"mount "/opt" at="/opt" writable=#true"#),
     ],
     passes: &[
         r#"mount "/etc/localtime" at="/etc/localtime""#,
@@ -33,10 +35,13 @@ pub(crate) const RULE: Rule = Rule {
 const WHOLE: &str =
     "/etc /proc /sys /dev /boot /usr /var /var/lib /bin /sbin /lib /private C:/Windows";
 /// Not to be written in any part.
-const NO_WRITES: &str = "/etc /proc /sys /boot /usr /bin /sbin /lib /lib64 C:/Windows";
+const NO_WRITES: &str = "/etc /proc /sys /boot /usr /bin /sbin /lib /lib64 /nix /snap \
+    /opt/homebrew \
+    /home/linuxbrew /Applications /Library C:/Windows";
 /// Not to be seen in any part.
 const NO_READS: &str = "/var/lib/docker /var/lib/containerd /var/lib/containers /var/lib/kubelet \
-    ~/.local/share/containers ~/.local/share/docker /etc/shadow /etc/gshadow /etc/ssl/private /proc/kcore";
+    ~/.local/share/containers ~/.local/share/docker /etc/shadow /etc/gshadow /etc/ssl/private \
+    /proc/kcore /run/secrets /dev/input /dev/pts";
 
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
     for bind in &cx.binds.all {
@@ -46,6 +51,7 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
         let is_whole = (source.parts.is_empty()
             && matches!(source.anchor, Anchor::Root | Anchor::Drive(_)))
             || bind.absolute == place("/root")
+            || (bind.writable && ["/opt", "/dev/shm"].map(place).contains(source))
             || WHOLE.split_whitespace().any(|entry| contains(source, &place(entry)));
         let is_process = is_inside("/proc")
             && source

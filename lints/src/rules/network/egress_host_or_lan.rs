@@ -33,10 +33,15 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
         }
         let hit = grant
             .hit(&format!("reach `{}` on the host's side", grant.destination()), Edge::Connects);
-        hits.push(match cx.environment.network.forward.iter().find(|forward| forward.span == grant.span) {
-            Some(forward) => hit.on(&forward.name).severity(Note).help("Check that the service is safe for the agent to use, then waive this by its name."),
-            None if grant.access.port == Port::Any => hit.severity(Error),
-            None => hit,
-        });
+        hits.push(
+            match cx.environment.network.forward.iter().find(|forward| forward.span == grant.span) {
+                Some(forward) => hit.on(&forward.name).severity(Note).help(
+                    "Check that the service \
+                is safe for the agent to use, then waive this by its name.",
+                ),
+                None if grant.access.port == Port::Any => hit.severity(Error),
+                None => hit,
+            },
+        );
     }
 }

@@ -74,7 +74,10 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
             .severity(severity);
         hits.push(match severity {
             Error => hit.help("Remove it: this service exists to pass data on."),
-            Note => hit.help("Declare a `credential` with `inject` for it, which replaces any key that the guest sends."),
+            Note => hit.help(
+                "Declare a `credential` with `inject` for it, which replaces any \
+                key that the guest sends.",
+            ),
             Warning => hit,
         });
     }

@@ -24,8 +24,10 @@ pub(crate) const RULE: Rule = Rule {
 };
 
 const ESCAPES: &str = "ALL SYS_ADMIN SYS_MODULE SYS_RAWIO DAC_READ_SEARCH BPF MAC_ADMIN";
-const USUAL: &str = "AUDIT_WRITE CHOWN DAC_OVERRIDE FOWNER FSETID KILL MKNOD NET_BIND_SERVICE NET_RAW \
-    SETFCAP SETGID SETPCAP SETUID SYS_CHROOT /dev/net/tun /dev/null /dev/zero /dev/random /dev/urandom";
+const USUAL: &str = "AUDIT_WRITE CHOWN DAC_OVERRIDE FOWNER FSETID KILL MKNOD NET_BIND_SERVICE \
+    NET_RAW \
+    SETFCAP SETGID SETPCAP SETUID SYS_CHROOT /dev/net/tun /dev/null /dev/zero /dev/random \
+    /dev/urandom";
 
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
     for privilege in &cx.environment.privileges {

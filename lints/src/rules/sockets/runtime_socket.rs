@@ -34,7 +34,8 @@ const SOCKETS: &[(&str, &str)] = &[
     (
         "Docker",
         "/run/docker.sock /run/docker /run/user/$UID/docker.sock ~/.docker/run ~/.docker/desktop \
-         ~/.colima ~/.rd/docker.sock ~/.orbstack/run /pipe/docker_engine docker.sock docker.sock.raw",
+         ~/.colima ~/.rd/docker.sock ~/.orbstack/run /pipe/docker_engine docker.sock \
+         docker.sock.raw",
     ),
     ("Podman", "/run/podman /run/user/$UID/podman podman.sock"),
     ("containerd", "/run/containerd /run/k3s/containerd containerd.sock"),

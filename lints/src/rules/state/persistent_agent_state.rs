@@ -18,7 +18,8 @@ pub(crate) const RULE: Rule = Rule {
     check,
 };
 
-const SETTINGS: &str = "~/.claude ~/.claude.json ~/.codex ~/.gemini ~/.cursor ~/.config ~/.local/bin \
+const SETTINGS: &str = "~/.claude ~/.claude.json ~/.codex ~/.gemini ~/.cursor ~/.config \
+    ~/.local/bin \
     ~/.bashrc ~/.profile ~/.zshrc";
 
 fn check(cx: &Context, hits: &mut Vec<Hit>) {

@@ -17,8 +17,10 @@ pub(crate) const RULE: Rule = Rule {
     check,
 };
 
-const CACHES: &str = "~/.cache ~/.npm ~/.yarn ~/.pnpm-store ~/.local/share/pnpm ~/.bun ~/.cargo/registry \
-    ~/.cargo/git ~/.m2 ~/.gradle ~/.nuget ~/.gem ~/.conda ~/.ccache ~/go/pkg ~/Library/Caches /var/cache";
+const CACHES: &str = "~/.cache ~/.npm ~/.yarn ~/.pnpm-store ~/.local/share/pnpm ~/.bun \
+    ~/.cargo/registry \
+    ~/.cargo/git ~/.m2 ~/.gradle ~/.nuget ~/.gem ~/.conda ~/.ccache ~/go/pkg ~/Library/Caches \
+    /var/cache";
 
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
     for cache in CACHES.split_whitespace() {
