@@ -20,7 +20,11 @@ pub struct UserSettings {
 
 impl UserSettings {
     /// A missing file sets nothing.
-    pub fn read(files: &dyn Files, path: &Path, sources: &mut Sources) -> Result<Self, Vec<Problem>> {
+    pub fn read(
+        files: &dyn Files,
+        path: &Path,
+        sources: &mut Sources,
+    ) -> Result<Self, Vec<Problem>> {
         let (mut settings, mut problems) = (Self::default(), Vec::new());
         if files.kind(path).is_some()
             && let Some(mut document) = syntax::read(files, path, sources, &mut problems)
@@ -34,12 +38,15 @@ impl UserSettings {
     fn take(&mut self, node: &Node) -> Result<(), Problem> {
         let Some(first) = node.arguments.first() else { return Ok(()) };
         if node.name.value == "envc" {
-            let problem = Problem::at(first.span, "this envc reads only version 1").help("write `envc 1`");
+            let problem =
+                Problem::at(first.span, "this envc reads only version 1").help("write `envc 1`");
             return if first.value == Value::Integer(1) { Ok(()) } else { Err(problem) };
         }
         let texts = node.arguments.iter().map(|argument| match &argument.value {
             Value::String(text) => Ok(text.clone()),
-            _ => Err(Problem::at(argument.span, "this should be a string").help("put it in quotes")),
+            _ => {
+                Err(Problem::at(argument.span, "this should be a string").help("put it in quotes"))
+            }
         });
         let mut texts = texts.collect::<Result<Vec<_>, _>>()?;
         let kind = texts.remove(0);

@@ -1,24 +1,53 @@
+//! The `envc` command.
+
+#[cfg(target_os = "linux")]
+mod build;
+mod check;
+mod explain;
+mod load;
+mod lock;
 mod pipeline;
-use pipeline::*;
-use envc_schema::*;
-fn main() {
-    worker::become_helper_if_asked();
-    let path = std::path::absolute(std::env::args().nth(1).unwrap()).unwrap();
-    let repository = Repository::around(&Disk, path.parent().unwrap());
-    let mut sources = Sources::default();
-    let d = Loader { repository: &repository, rules: &[] }.definition(&path, &mut sources).unwrap();
-    let go = || -> Result<(), Failure> {
-        let subject = Subject::new(&path, &d.environments, None)?;
-        let store = machine::open_store()?;
-        for l in locking::lock(&subject, locking::Mode::Complete, &envc_fetch::Fetcher::new(&store, false))? {
-            let image = building::image(&l, &store, false, true)?;
-            use envc_targets::Target::*;
-            for t in [Oci, Archive, Bundle].into_iter().take(std::env::args().count() - 1) {
-            let a = t.write(&image, &envc_targets::Output { store: &store, folder: None, redo: true, in_worker: &|j| worker::write_bundle(j, &store) })?;
-            println!("{} {} {:?}", a.digest, a.path.display(), a.warning);
-            }
-        }
-        Ok(())
+mod terminal;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use terminal::Exit;
+
+/// Compiler and policy linter for coding agents' environments.
+#[derive(Parser)]
+#[command(version, arg_required_else_help = true)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Find mistakes in definitions, and what they let an agent reach
+    Check(check::Arguments),
+    /// Pin every package of a definition in envc.lock
+    Lock(lock::Arguments),
+    /// Check a definition, and build it into reproducible artifacts
+    #[cfg(target_os = "linux")]
+    Build(build::Arguments),
+    /// Explain a rule, or list them all
+    Explain(explain::Arguments),
+    /// Print the JSON Schema of definitions and policies
+    Schema,
+}
+
+fn main() -> ExitCode {
+    #[cfg(target_os = "linux")]
+    pipeline::worker::become_helper_if_asked();
+    let exit = match Cli::parse().command {
+        Command::Check(arguments) => check::run(&arguments),
+        Command::Lock(arguments) => lock::run(&arguments),
+        #[cfg(target_os = "linux")]
+        Command::Build(arguments) => build::run(&arguments),
+        Command::Explain(arguments) => explain::run(&arguments),
+        Command::Schema => terminal::print(&envc_schema::json_schema(), Exit::Success),
     };
-    match go() { Err(Failure::Outside(p)) => println!("{} {:?}", p.message, p.help), Err(Failure::Mistakes(p)) => println!("{p:#?}"), _ => {} }
+    ExitCode::from(exit as u8)
 }

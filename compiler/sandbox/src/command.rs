@@ -14,6 +14,7 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::fs::{MemfdFlags, SealFlags};
 use rustix::net::{AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
 use rustix::net::{SocketFlags, SocketType};
+use rustix::process::{Pid, Signal};
 
 use crate::emulate::Supervisor;
 use crate::{Owners, init};
@@ -64,13 +65,17 @@ impl<'a> Sandbox<'a> {
     ) -> Result<Outcome> {
         let (mut child, control, output) =
             self.start(arguments, environment).could_not("start the sandbox")?;
+        let init = Pid::from_child(&child);
+        let stop = move || {
+            let _ = rustix::process::kill_process(init, Signal::KILL);
+        };
         let outcome = std::thread::scope(|scope| {
             let supervisor = receive_setup(&control)?.map(|[listener, root]| {
-                scope.spawn(move || Supervisor::run(listener, &root, self.owners))
+                scope.spawn(move || Supervisor::run(listener, &root, self.owners, stop))
             });
             let output = read_lines(output, on_line);
             if output.is_err() {
-                let _ = child.kill();
+                stop();
             }
             let status = child.wait().could_not("wait for the sandbox");
             if let Some(supervisor) = supervisor {

@@ -31,7 +31,6 @@ pub(crate) struct Supervisor<'a> {
     owners: &'a Owners,
     /// Files about to be made in a setgid folder.
     expected: Vec<Expected>,
-    refusal: Option<Error>,
 }
 
 struct Expected {
@@ -42,9 +41,15 @@ struct Expected {
 }
 
 impl<'a> Supervisor<'a> {
-    /// Answers until the guest's last process is gone. It takes over the calling thread's root.
-    pub(crate) fn run(listener: OwnedFd, root: &OwnedFd, owners: &'a Owners) -> Result<()> {
-        let mut supervisor = Self { owners, expected: Vec::new(), refusal: None };
+    /// Answers until the guest's last process is gone, or it asks for what must be refused.
+    /// It takes over the calling thread's root.
+    pub(crate) fn run(
+        listener: OwnedFd,
+        root: &OwnedFd,
+        owners: &'a Owners,
+        stop_guest: impl Fn(),
+    ) -> Result<()> {
+        let mut supervisor = Self { owners, expected: Vec::new() };
         let serve = || {
             let listener = Listener::new(listener)?;
             // With the guest's root, paths and their symlinks mean here what they mean there.
@@ -54,13 +59,24 @@ impl<'a> Supervisor<'a> {
             rustix::process::chroot(".")?;
             while let Some(request) = listener.next()? {
                 supervisor.settle(Some(request.thread()))?;
-                let answer = supervisor.answer(&request)?;
-                request.reply(answer);
+                match supervisor.answer(&request)? {
+                    Answer::Refuse(what) => {
+                        // Before the call returns, since the script may ignore an error.
+                        stop_guest();
+                        return Ok(Some(what));
+                    }
+                    answer => request.reply(answer),
+                }
             }
-            supervisor.settle(None)
+            supervisor.settle(None).map(|()| None)
         };
-        serve().could_not("record file ownership").map_err(|error| error.help(GET_IDS))?;
-        supervisor.refusal.map_or(Ok(()), Err)
+        let refusal = serve().inspect_err(|_| stop_guest()).could_not("record file ownership");
+        let refuse = |what| {
+            Error::outside(format!("a script {what}, which cannot be done with one mapped id"))
+        };
+        refusal
+            .and_then(|refusal| refusal.map(refuse).map_or(Ok(()), Err))
+            .map_err(|error| error.help(GET_IDS))
     }
 
     fn answer(&mut self, request: &Request) -> io::Result<Answer> {
@@ -82,14 +98,16 @@ impl<'a> Supervisor<'a> {
             }
             Call::Open { place, .. } => {
                 match request.open(place).ok().and_then(|f| self.passed_down(&f)) {
-                    Some(_) => Ok(self.refuse("makes an unnamed file in a setgid folder".into())),
+                    Some(_) => {
+                        Ok(Answer::Refuse("makes an unnamed file in a setgid folder".into()))
+                    }
                     None => Ok(Answer::Proceed),
                 }
             }
             Call::Move => Ok(Answer::Proceed),
             Call::SetIds { count } => {
                 match (0..count).map(id).find(|id| ![0, UNCHANGED].contains(id)) {
-                    Some(other) => Ok(self.refuse(format!("switches to user or group {other}"))),
+                    Some(other) => Ok(Answer::Refuse(format!("switches to user or group {other}"))),
                     None => Ok(Answer::Proceed),
                 }
             }
@@ -172,13 +190,6 @@ impl<'a> Supervisor<'a> {
             }
         }
         Ok(())
-    }
-
-    /// Fails the whole command, even if the script goes on to ignore the error.
-    fn refuse(&mut self, what: String) -> Answer {
-        let message = format!("a script {what}, which cannot be done with one mapped id");
-        self.refusal.get_or_insert_with(|| Error::outside(message).help(GET_IDS));
-        Answer::Fail(Errno::PERM)
     }
 }
 

@@ -1,1 +1,3 @@
-pub(crate) fn run() -> crate::Result { Ok(()) }
+pub(crate) fn run() -> crate::Result {
+    Ok(())
+}

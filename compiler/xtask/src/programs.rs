@@ -15,7 +15,9 @@ pub(crate) fn install(programs: &[Program]) -> Vec<&'static str> {
         eprintln!("installing {}", packages.join(", "));
         let apt = |arguments: &[&str]| {
             let mut command = as_root("env");
-            succeed(command.args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]).args(arguments))
+            succeed(
+                command.args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]).args(arguments),
+            )
         };
         // One broken source fails the update, but need not stop the install.
         let _ = apt(&["update"]);

@@ -13,12 +13,21 @@ struct Suite {
 
 const SUITES: &[Suite] = &[
     Suite { filter: "dpkg_agrees", needs_root: false, programs: &[("dpkg", "dpkg")] },
-    Suite { filter: "gnupg::", needs_root: false, programs: &[("gpg", "gpg"), ("gpg-agent", "gpg-agent")] },
+    Suite {
+        filter: "gnupg::",
+        needs_root: false,
+        programs: &[("gpg", "gpg"), ("gpg-agent", "gpg-agent")],
+    },
     Suite { filter: "scripts::", needs_root: false, programs: &[] },
     Suite {
         filter: "machines::",
         needs_root: true,
-        programs: &[("setpriv", "util-linux"), ("newuidmap", "uidmap"), ("runc", "runc"), ("getcap", "libcap2-bin")],
+        programs: &[
+            ("setpriv", "util-linux"),
+            ("newuidmap", "uidmap"),
+            ("runc", "runc"),
+            ("getcap", "libcap2-bin"),
+        ],
     },
     Suite {
         filter: "peers::",
@@ -35,7 +44,8 @@ const SUITES: &[Suite] = &[
 
 pub(crate) fn run() -> Result {
     programs::install(&SUITES.iter().flat_map(|suite| suite.programs).copied().collect::<Vec<_>>());
-    let mut command = cargo(&["test", "--locked", "--workspace", "--no-fail-fast", "--", "--include-ignored"]);
+    let mut command =
+        cargo(&["test", "--locked", "--workspace", "--no-fail-fast", "--", "--include-ignored"]);
     let mut not_run = Vec::new();
     for suite in SUITES {
         let mut lacks = programs::install(suite.programs);

@@ -33,7 +33,13 @@ impl LockFile {
         let lock = match bytes.map(parse) {
             Some(Ok(lock)) => lock,
             Some(Err(error)) if !(may_replace && error.is_damage()) => {
-                return Err(Error::input(format!("{}:{}: {}", path.display(), error.line, error.message)).help(error.help));
+                return Err(Error::input(format!(
+                    "{}:{}: {}",
+                    path.display(),
+                    error.line,
+                    error.message
+                ))
+                .help(error.help));
             }
             _ => Lock::default(),
         };
@@ -43,18 +49,28 @@ impl LockFile {
 
     pub(crate) fn entry(&self, name: &str, platform: &str) -> Option<&LockedEnvironment> {
         let mut entries = self.lock.environments.iter();
-        entries.find(|entry| entry.file == self.definition && entry.name == name && entry.platform == platform)
+        entries.find(|entry| {
+            entry.file == self.definition && entry.name == name && entry.platform == platform
+        })
     }
 
     /// The environment's entry if it is fresh. Failing that, one with the same inputs whose
     /// environment is gone, so that a change of name changes no package.
-    pub(crate) fn fresh(&self, name: &str, platform: &str, inputs: &str, names: &[&str]) -> Option<&LockedEnvironment> {
+    pub(crate) fn fresh(
+        &self,
+        name: &str,
+        platform: &str,
+        inputs: &str,
+        names: &[&str],
+    ) -> Option<&LockedEnvironment> {
         let renamed = self.saved.environments.iter().filter(|entry| self.is_orphan(entry, names));
         self.entry(name, platform).into_iter().chain(renamed).find(|entry| entry.inputs == inputs)
     }
 
     pub(crate) fn put(&mut self, new: LockedEnvironment) {
-        let key = |entry: &LockedEnvironment| [entry.file.clone(), entry.name.clone(), entry.platform.clone()];
+        let key = |entry: &LockedEnvironment| {
+            [entry.file.clone(), entry.name.clone(), entry.platform.clone()]
+        };
         self.lock.environments.retain(|entry| key(entry) != key(&new));
         self.lock.environments.push(new);
         self.lock.environments.sort_by_key(key);

@@ -9,57 +9,104 @@ pub(crate) mod request;
 #[cfg(target_os = "linux")]
 pub(crate) mod worker;
 
-use std::fmt::Display;
-use std::io::Write;
-use std::path::Path;
+use std::io;
+use std::path::{Path, PathBuf};
 
 use envc_error::{Blame, Error};
-use envc_schema::Problem;
-use envc_schema::model::Environment;
+use envc_lints::Finding;
+use envc_schema::model::{Environment, Severity};
+use envc_schema::{Problem, Sources, Span};
 
-/// A definition, and the environments of it that a command is about.
+use crate::load::{self, Checked};
+use crate::terminal::{self, Exit};
+
+/// Which environments a command is about.
+#[derive(clap::Args)]
+pub(crate) struct Selection {
+    /// The definition
+    #[arg(default_value = "envc.kdl")]
+    file: PathBuf,
+    /// Take only this environment [default: all of the file's]
+    #[arg(long, value_name = "NAME")]
+    environment: Option<String>,
+}
+
+/// A definition that has been read and checked, and the chosen environments of it.
 pub(crate) struct Subject<'a> {
     path: &'a Path,
     names: Vec<&'a str>,
     pub(crate) chosen: Vec<&'a Environment>,
+    pub(crate) findings: &'a [Finding],
+    pub(crate) sources: &'a Sources,
 }
 
-pub(crate) enum Failure {
-    /// The user's files or arguments are wrong.
-    Mistakes(Vec<Problem>),
-    Outside(Problem),
+pub(crate) struct Failure {
+    exit: Exit,
+    problems: Vec<Problem>,
+    details: Vec<String>,
 }
 
-impl<'a> Subject<'a> {
-    /// All of `environments`, unless one is named.
-    pub(crate) fn new(path: &'a Path, environments: &'a [Environment], name: Option<&str>) -> Result<Self, Failure> {
+impl Selection {
+    /// Reads the definition, runs `command` on it, and reports what fails.
+    pub(crate) fn run(&self, command: impl FnOnce(&Subject) -> Result<Exit, Failure>) -> Exit {
+        let mut sources = load::sources();
+        let Checked { definition, findings } =
+            load::check_file(&self.file, &load::Options::default(), &mut sources);
+        let human = terminal::human(&io::stderr(), &sources);
+        if findings.iter().any(Finding::is_invalid_input) {
+            terminal::tell(&human.findings(&findings));
+            return Exit::Invalid;
+        }
+        let environments = definition.map(|definition| definition.environments).unwrap_or_default();
         let names: Vec<_> = environments.iter().map(|each| each.name.as_str()).collect();
-        let chosen: Vec<_> = environments.iter().filter(|each| name.is_none_or(|name| *each.name == name)).collect();
-        if !chosen.is_empty() {
-            return Ok(Self { path, names, chosen });
+        let is_chosen =
+            |each: &&Environment| self.environment.as_ref().is_none_or(|name| *each.name == *name);
+        let chosen: Vec<_> = environments.iter().filter(is_chosen).collect();
+        let outcome = match chosen.is_empty() {
+            true => Err(self.nothing_chosen(&names).into()),
+            false => command(&Subject {
+                path: &self.file,
+                names,
+                chosen,
+                findings: &findings,
+                sources: &sources,
+            }),
+        };
+        outcome.unwrap_or_else(|Failure { exit, problems, details }| {
+            let reports =
+                problems.iter().map(|problem| human.problem(Severity::Error, problem, &details));
+            terminal::tell(&reports.collect::<Vec<_>>().join("\n"));
+            exit
+        })
+    }
+
+    fn nothing_chosen(&self, names: &[&str]) -> Error {
+        let path = self.file.display();
+        match self.environment.as_ref().filter(|_| !names.is_empty()) {
+            Some(name) => Error::input(format!("{path} has no environment `{name}`"))
+                .help(format!("it has: {}", names.join(", "))),
+            None => {
+                Error::input(format!("{path} has no environment")).help("name a file that has one")
+            }
         }
-        let path = path.display();
-        Err(match name.filter(|_| !names.is_empty()) {
-            Some(name) => Error::input(format!("{path} has no environment `{name}`")).help(format!("it has: {}", names.join(", "))),
-            None => Error::input(format!("{path} has only templates")).help("name a file that has an `environment`"),
-        }
-        .into())
     }
 }
 
 impl Failure {
+    pub(crate) fn mistakes(problems: Vec<Problem>) -> Self {
+        Self { exit: Exit::Invalid, problems, details: Vec::new() }
+    }
+
     /// Points at the line of `environment` that the error is about, if there is one.
     pub(crate) fn in_environment(error: Error, environment: &Environment) -> Self {
-        let span = error.subject.as_deref().and_then(|subject| request::place_of(subject, environment));
+        let span =
+            error.subject.as_deref().and_then(|subject| request::place_of(subject, environment));
         Self::at(error, span)
     }
 
-    fn at(error: Error, span: Option<envc_schema::Span>) -> Self {
-        let problem = Problem { span, help: error.help, ..Problem::new(error.message + &error.details.join("\n")) };
-        match error.blame {
-            Blame::Input => Self::Mistakes(vec![problem]),
-            Blame::Outside => Self::Outside(problem),
-        }
+    fn at(Error { blame, message, details, help, .. }: Error, span: Option<Span>) -> Self {
+        let exit = if blame == Blame::Input { Exit::Invalid } else { Exit::Outside };
+        Self { exit, problems: vec![Problem { span, help, ..Problem::new(message) }], details }
     }
 }
 
@@ -69,10 +116,6 @@ impl From<Error> for Failure {
     }
 }
 
-pub(crate) fn status(verb: &str, text: impl Display) {
-    let _ = writeln!(std::io::stderr(), "{verb:>12} {text}");
-}
-
-pub(crate) fn warn(text: impl Display) {
-    let _ = writeln!(std::io::stderr(), "warning: {text}");
+pub(crate) fn warn(text: &String) {
+    terminal::warn(&Problem::new(text), &Sources::default());
 }

@@ -41,7 +41,8 @@ fn work((store, job): (PathBuf, Job), map: &IdMap) -> Result<Value> {
     store.sweep();
     match job {
         Job::Assemble { blueprint, offline } => {
-            let rootfs = envc_image::assemble(&blueprint, &Fetcher::new(&store, offline), map.kind)?;
+            let rootfs =
+                envc_image::assemble(&blueprint, &Fetcher::new(&store, offline), map.kind)?;
             blueprint.remember(&rootfs, &store)?;
             Ok(json!(rootfs))
         }

@@ -19,7 +19,8 @@ fn json_has_the_promised_fields() {
     let project = project();
     let ran = project.envc("build --format json --target oci,archive --out out").succeeds();
     let printed: Value = serde_json::from_str(&ran.stdout).unwrap();
-    let index: Value = serde_json::from_str(&project.read("project/out/agent.oci/index.json")).unwrap();
+    let index: Value =
+        serde_json::from_str(&project.read("project/out/agent.oci/index.json")).unwrap();
     let tagged = &index["manifests"][0];
     assert_eq!(tagged["annotations"]["org.opencontainers.image.ref.name"], "agent");
     let artifact = |target, name| {
@@ -79,7 +80,8 @@ fn an_unchanged_build_does_no_work() {
 #[test]
 fn a_layout_keeps_other_tags_and_drops_its_own_old_blobs() {
     let project = project();
-    let blobs = || fs::read_dir(project.path("project/out/agent.oci/blobs/sha256")).unwrap().count();
+    let blobs =
+        || fs::read_dir(project.path("project/out/agent.oci/blobs/sha256")).unwrap().count();
     project.build("--out out");
     let count = blobs();
     project.define(&format!("{IMAGE}\nenv A=b"));
@@ -100,7 +102,9 @@ fn folders_that_envc_did_not_make_are_not_replaced() {
     for target in ["oci", "bundle"] {
         let notes = format!("project/out/agent.{target}/notes");
         project.write(&notes, "mine");
-        project.envc(&format!("build --out out --target {target}")).fails(2, &["exists and is not"]);
+        project
+            .envc(&format!("build --out out --target {target}"))
+            .fails(2, &["exists and is not"]);
         assert_eq!(project.read(&notes), "mine");
     }
 }
@@ -108,9 +112,14 @@ fn folders_that_envc_did_not_make_are_not_replaced() {
 #[test]
 fn nodes_that_are_not_built_yet_are_refused_together() {
     let project = project();
-    project.define("image {\ndebian trixie key=\"key.asc\"\nconda \"nodejs=22\"\nstep s { run \"true\" }\n}");
+    project.define(
+        "image {\ndebian trixie key=\"key.asc\"\nconda \"nodejs=22\"\nstep s { run \"true\" }\n}",
+    );
     for command in ["build", "lock"] {
-        project.envc(command).fails(2, &["cannot build `conda`", "envc.kdl:5:", "cannot build `step`", "envc.kdl:6:"]);
+        project.envc(command).fails(
+            2,
+            &["cannot build `conda`", "envc.kdl:5:", "cannot build `step`", "envc.kdl:6:"],
+        );
     }
     assert_eq!(project.lock(), "");
 }
@@ -118,7 +127,9 @@ fn nodes_that_are_not_built_yet_are_refused_together() {
 #[test]
 fn a_foreign_platform_is_locked_but_not_built() {
     let project = project();
-    project.define("image {\ndebian trixie key=\"key.asc\"\nplatform \"linux/amd64\" \"linux/arm64\"\n}");
+    project.define(
+        "image {\ndebian trixie key=\"key.asc\"\nplatform \"linux/amd64\" \"linux/arm64\"\n}",
+    );
     project.envc("build").fails(2, &["cannot build for linux/a", "envc.kdl:5:"]);
     project.envc("lock").succeeds();
     assert_eq!(project.lock().matches("platform=").count(), 2);
@@ -129,7 +140,11 @@ fn nodes_that_no_image_can_enforce_are_named() {
     let project = project();
     project.define(&format!("{IMAGE}\nnetwork {{ allow \"api.example\" }}\nresources cpus=2"));
     let ran = project.envc("build").succeeds();
-    assert!(ran.stderr.contains("`network`") && ran.stderr.contains("`resources`"), "{}", ran.stderr);
+    assert!(
+        ran.stderr.contains("`network`") && ran.stderr.contains("`resources`"),
+        "{}",
+        ran.stderr
+    );
 }
 
 #[test]
@@ -151,7 +166,9 @@ fn a_dangerous_definition_is_not_built() {
 fn a_waiver_that_has_since_expired_does_not_stop_a_build() {
     let project = project();
     let mount = r#"mount "/var/run/docker.sock" at="/var/run/docker.sock""#;
-    project.define(&format!("{IMAGE}\n{mount}\nwaive runtime-socket reason=\"Old\" until=\"2020-01-01\""));
+    project.define(&format!(
+        "{IMAGE}\n{mount}\nwaive runtime-socket reason=\"Old\" until=\"2020-01-01\""
+    ));
     assert_eq!(project.envc("check").code, 1);
     project.envc("build").succeeds();
 }

@@ -44,7 +44,9 @@ fn a_passing_fault_is_retried() {
 fn a_mirrors_password_reaches_no_other_server_and_no_message() {
     let mut project = project();
     let other = Server::start(&project.path("served"));
-    project.variables.insert("ENVC_SOURCE_APT", project.server.url.replace("//", "//me:hunter2@") + "/debian");
+    project
+        .variables
+        .insert("ENVC_SOURCE_APT", project.server.url.replace("//", "//me:hunter2@") + "/debian");
     project.server.fail("tool_1.deb", Fault::Redirect(other.url.clone()), usize::MAX);
     other.fail("tool_1.deb", Fault::Corrupt, 1);
     let ran = project.envc("build").fails(3, &["wrong hash"]);
@@ -76,10 +78,18 @@ fn builds_may_share_a_store_and_a_lock() {
     let project = project();
     let start = |_| {
         let mut command = project.command(ENVC);
-        command.args(["build", "--target", "oci,archive,bundle"]).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()
+        command
+            .args(["build", "--target", "oci,archive,bundle"])
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .spawn()
     };
     let builds: Vec<_> = (0..6).map(start).collect();
-    let outputs: Vec<_> = builds.into_iter().map(|build| build.unwrap().wait_with_output().unwrap()).collect();
-    assert!(outputs.iter().all(|output| output.status.success() && output.stdout == outputs[0].stdout), "{outputs:?}");
+    let outputs: Vec<_> =
+        builds.into_iter().map(|build| build.unwrap().wait_with_output().unwrap()).collect();
+    assert!(
+        outputs.iter().all(|output| output.status.success() && output.stdout == outputs[0].stdout),
+        "{outputs:?}"
+    );
     project.assert_store_is_sound();
 }

@@ -10,7 +10,8 @@ use crate::image::Image;
 use crate::project::{Project, tool_and_library};
 
 /// `cap_net_raw=ep`.
-pub(crate) const NET_RAW: [u8; 20] = [1, 0, 0, 2, 0, 0x20, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0];
+pub(crate) const NET_RAW: [u8; 20] =
+    [1, 0, 0, 2, 0, 0x20, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0];
 
 fn long_name() -> String {
     format!("usr/share/{}/{}", "d".repeat(120), "é".repeat(100))
@@ -18,21 +19,35 @@ fn long_name() -> String {
 
 /// Something of every kind that a package can hold, in each compression.
 pub(crate) fn assortment() -> Vec<Deb> {
-    let base = Deb::new("base", "1").field("Essential", "yes").file("etc/skel/.profile", "skel").folder("var/mail").mode(0o2775).owner(0, 8);
+    let base = Deb::new("base", "1")
+        .field("Essential", "yes")
+        .file("etc/skel/.profile", "skel")
+        .folder("var/mail")
+        .mode(0o2775)
+        .owner(0, 8);
     let kinds = Deb::new("kinds", "2:1.0-1")
         .compressed("zst")
         .field("Multi-Arch", "same")
         .control_file("conffiles", "/etc/kinds.conf\n")
         .file("etc/kinds.conf", "a = 1\n")
         .file("lib/x.so", "aliased")
-        .file("usr/bin/ping", "ping").mode(0o755).capability(&NET_RAW)
-        .file("usr/bin/chage", "chage").mode(0o2755).owner(0, 42)
-        .file("usr/bin/one", "linked").mode(0o4755)
+        .file("usr/bin/ping", "ping")
+        .mode(0o755)
+        .capability(&NET_RAW)
+        .file("usr/bin/chage", "chage")
+        .mode(0o2755)
+        .owner(0, 42)
+        .file("usr/bin/one", "linked")
+        .mode(0o4755)
         .hard_link("p/q/l", "./usr/bin/one")
         .symlink("usr/bin/untidy", "a//b/./c/")
         .symlink("usr/bin/far", &long_name())
         .file(&long_name(), "");
-    let plain = Deb::new("plain", "1").compressed("gz").file("var/mail/box", "mail").mode(0o600).owner(1000, 8);
+    let plain = Deb::new("plain", "1")
+        .compressed("gz")
+        .file("var/mail/box", "mail")
+        .mode(0o600)
+        .owner(1000, 8);
     vec![base, kinds, plain]
 }
 
@@ -48,14 +63,20 @@ fn every_kind_of_file_reaches_the_layers() {
     assert_eq!(image.get("usr/bin/chage").rights, "2755 0:42");
     assert_eq!(image.get("var/mail/box").rights, "600 1000:8");
     assert_eq!((&*image.get("p/q/l").text, &*image.get("p/q/l").rights), ("linked", "4755 0:0"));
-    assert_eq!((image.get("usr/bin/one").kind, &*image.get("usr/bin/one").text), (EntryType::Link, "p/q/l"));
+    assert_eq!(
+        (image.get("usr/bin/one").kind, &*image.get("usr/bin/one").text),
+        (EntryType::Link, "p/q/l")
+    );
     assert_eq!(image.get("usr/bin/untidy").text, "a//b/./c/");
     assert_eq!(image.get("usr/bin/far").text, long_name());
     assert_eq!(image.get(&long_name()).kind, EntryType::Regular);
     assert_eq!(image.get("home/agent/.profile").rights, "644 1000:1000");
 
     let status = &image.get("var/lib/dpkg/status").text;
-    assert!(status.contains("Conffiles:\n /etc/kinds.conf 60b725f10c9c85c70d97880dfe8191b3\n"), "{status}");
+    assert!(
+        status.contains("Conffiles:\n /etc/kinds.conf 60b725f10c9c85c70d97880dfe8191b3\n"),
+        "{status}"
+    );
     assert!(image.get("var/lib/dpkg/info/kinds:all.list").text.contains("\n/lib/x.so\n"));
 }
 
@@ -96,7 +117,9 @@ fn surroundings_do_not_change_the_digest() {
 fn a_file_goes_to_the_package_that_replaces_the_other_in_either_order() {
     for (winner, loser) in [("aa", "bb"), ("bb", "aa")] {
         let packages = [
-            Deb::new(winner, "1").field("Replaces", &format!("{loser} (<< 2)")).file("usr/f", winner),
+            Deb::new(winner, "1")
+                .field("Replaces", &format!("{loser} (<< 2)"))
+                .file("usr/f", winner),
             Deb::new(loser, "1").file("usr/f", loser).hard_link("usr/g", "usr/f"),
         ];
         let project = Project::new(&packages, "aa bb");
@@ -110,8 +133,13 @@ fn a_file_goes_to_the_package_that_replaces_the_other_in_either_order() {
 
 #[test]
 fn two_packages_may_not_ship_one_file() {
-    let packages = [Deb::new("aa", "2").file("usr/f", "a"), Deb::new("bb", "1").field("Replaces", "aa (<< 2)").file("usr/f", "b")];
-    Project::new(&packages, "aa bb").envc("build").fails(2, &["aa and bb both ship /usr/f", "envc.kdl:5:"]);
+    let packages = [
+        Deb::new("aa", "2").file("usr/f", "a"),
+        Deb::new("bb", "1").field("Replaces", "aa (<< 2)").file("usr/f", "b"),
+    ];
+    Project::new(&packages, "aa bb")
+        .envc("build")
+        .fails(2, &["aa and bb both ship /usr/f", "envc.kdl:5:"]);
 }
 
 #[test]
@@ -123,7 +151,9 @@ fn an_entry_that_leaves_the_root_is_refused() {
         evil().symlink("usr/up", "../../../../..").file("usr/up/escaped", "x"),
     ] {
         let project = Project::new(&[deb], "evil");
-        project.envc("build").fails(3, &["the package evil", "leaves the root", "remove the package"]);
+        project
+            .envc("build")
+            .fails(3, &["the package evil", "leaves the root", "remove the package"]);
         assert_eq!(project.shell("find .. -name escaped").succeeds().stdout, "");
         project.assert_store_is_sound();
     }
@@ -133,7 +163,10 @@ fn an_entry_that_leaves_the_root_is_refused() {
 fn an_absolute_symlink_leads_into_the_image_and_not_the_host() {
     let project = Project::new(&[], "evil");
     let outside = project.path("project").display().to_string();
-    let deb = Deb::new("evil", "1").folder(&outside).symlink("usr/out", &outside).file("usr/out/planted", "x");
+    let deb = Deb::new("evil", "1")
+        .folder(&outside)
+        .symlink("usr/out", &outside)
+        .file("usr/out/planted", "x");
     project.publish("debian", &envc_fixtures::Release::new("trixie", &[deb]));
     let image = Image::read(&project.build("").path);
     assert!(!project.path("project/planted").exists());
@@ -149,7 +182,11 @@ fn a_package_cannot_smuggle_in_a_whiteout() {
 
 #[test]
 fn a_new_package_changes_one_layer_and_the_last() {
-    let mut packages: Vec<_> = (0..30).map(|n| Deb::new(&format!("p{n}"), "1").field("Essential", "yes").file(&format!("usr/{n}"), "x")).collect();
+    let mut packages: Vec<_> = (0..30)
+        .map(|n| {
+            Deb::new(&format!("p{n}"), "1").field("Essential", "yes").file(&format!("usr/{n}"), "x")
+        })
+        .collect();
     packages.extend(tool_and_library("1"));
     let project = Project::new(&packages, "library");
     let before = Image::read(&project.build("").path).layer_digests;

@@ -35,10 +35,16 @@ fn expired_revoked_and_weak_signers_are_refused() {
     let key = |life| format!("then_ --quick-gen-key fixtures@envc.example rsa2048 sign {life}\n");
     for (script, phrase) in [
         (key("1y") + "sign", "which has expired"),
-        (key("never") + "then_ --quick-add-key $(fingerprint) ed25519 sign 1y; sign", "which has expired"),
+        (
+            key("never") + "then_ --quick-add-key $(fingerprint) ed25519 sign 1y; sign",
+            "which has expired",
+        ),
         (key("never") + "sign --default-sig-expire 1y", "the signature has expired"),
         (key("never") + "sign --digest-algo SHA1", "a broken hash function"),
-        (key("never") + "sign; sed s/^:-/-/ $GNUPGHOME/openpgp-revocs.d/*.rev | g --import", "which is revoked"),
+        (
+            key("never") + "sign; sed s/^:-/-/ $GNUPGHOME/openpgp-revocs.d/*.rev | g --import",
+            "which is revoked",
+        ),
     ] {
         signed_by(&script).envc("lock").fails(3, &[phrase]);
     }

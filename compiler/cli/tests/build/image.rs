@@ -28,7 +28,8 @@ impl Image {
         let blob = |descriptor: &Value| -> PathBuf {
             layout.join("blobs").join(descriptor["digest"].as_str().unwrap().replace(':', "/"))
         };
-        let json = |path: PathBuf| serde_json::from_slice::<Value>(&fs::read(path).unwrap()).unwrap();
+        let json =
+            |path: PathBuf| serde_json::from_slice::<Value>(&fs::read(path).unwrap()).unwrap();
         let manifest = json(blob(&json(layout.join("index.json"))["manifests"][0]));
         let layers = manifest["layers"].as_array().unwrap();
         Self {
@@ -42,7 +43,11 @@ impl Image {
     pub(crate) fn find(&self, path: &str) -> Option<&Entry> {
         let (folder, name) = path.split_at(path.rfind('/').map_or(0, |at| at + 1));
         let whiteout = format!("{folder}.wh.{name}");
-        self.layers.iter().rev().take_while(|layer| !layer.contains_key(&whiteout)).find_map(|layer| layer.get(path))
+        self.layers
+            .iter()
+            .rev()
+            .take_while(|layer| !layer.contains_key(&whiteout))
+            .find_map(|layer| layer.get(path))
     }
 
     #[track_caller]
@@ -68,10 +73,16 @@ fn read_layer(path: &Path) -> BTreeMap<String, Entry> {
         let mut bytes = entry.link_name_bytes().unwrap_or_default().into_owned();
         entry.by_ref().take(1 << 20).read_to_end(&mut bytes).unwrap();
         let mut extensions = entry.pax_extensions().unwrap().into_iter().flatten().flatten();
-        let capability = extensions.find(|each| each.key() == Ok("SCHILY.xattr.security.capability"));
+        let capability =
+            extensions.find(|each| each.key() == Ok("SCHILY.xattr.security.capability"));
         let entry = Entry {
             kind: header.entry_type(),
-            rights: format!("{:o} {}:{}", header.mode().unwrap(), header.uid().unwrap(), header.gid().unwrap()),
+            rights: format!(
+                "{:o} {}:{}",
+                header.mode().unwrap(),
+                header.uid().unwrap(),
+                header.gid().unwrap()
+            ),
             text: String::from_utf8_lossy(&bytes).into(),
             capability: capability.map(|each| each.value_bytes().into()),
         };

@@ -12,7 +12,8 @@ const WITH_ONE_UID: u32 = 60102;
 /// Runs `script` as `uid`, with a home of its own. The accounts exist only for that command.
 fn as_user(project: &Project, uid: u32, script: &str) -> Ran {
     let root = project.path("").display().to_string();
-    project.write("passwd", format!("root:x:0:0::/root:/bin/sh\ntester:x:{uid}:{uid}::/:/bin/sh\n"));
+    project
+        .write("passwd", format!("root:x:0:0::/root:/bin/sh\ntester:x:{uid}:{uid}::/:/bin/sh\n"));
     project.write("subids", format!("{WITH_SUBUIDS}:3000000:65536\n"));
     project.write("script", script);
     project.shell(&format!(
@@ -39,14 +40,26 @@ fn lend_downloads(project: &Project, uid: u32) {
 #[ignore = "needs root and the Debian archive"]
 fn one_lock_gives_one_digest_for_every_user() {
     for suite in ["trixie", "bookworm"] {
-        let project = Project::on_debian(suite, &[ownership_exercise()], "owners ca-certificates python3-minimal");
+        let project = Project::on_debian(
+            suite,
+            &[ownership_exercise()],
+            "owners ca-certificates python3-minimal",
+        );
         let as_root = project.build("--no-cache");
         assert_ownership(&Image::read(&as_root.path));
 
         // One starts from an empty store and one from a warm one.
         lend_downloads(&project, WITH_ONE_UID);
-        for (uid, surroundings) in [(WITH_SUBUIDS, "umask 077; TZ=Asia/Tokyo taskset 1"), (WITH_ONE_UID, "umask 002; RAYON_NUM_THREADS=5")] {
-            let built = as_user(&project, uid, &format!("{surroundings} $ENVC build --locked --format json")).artifacts();
+        for (uid, surroundings) in [
+            (WITH_SUBUIDS, "umask 077; TZ=Asia/Tokyo taskset 1"),
+            (WITH_ONE_UID, "umask 002; RAYON_NUM_THREADS=5"),
+        ] {
+            let built = as_user(
+                &project,
+                uid,
+                &format!("{surroundings} $ENVC build --locked --format json"),
+            )
+            .artifacts();
             assert_ownership(&Image::read(&built[0].path));
             assert_eq!(built[0].digest, as_root.digest, "{suite}, uid {uid}");
         }
@@ -61,7 +74,10 @@ fn what_one_uid_cannot_do_is_refused_even_if_the_script_goes_on() {
     project.build("");
     lend_downloads(&project, WITH_ONE_UID);
     let ran = as_user(&project, WITH_ONE_UID, "$ENVC build --locked");
-    ran.fails(3, &["while installing switcher, a script switches to user or group 1", "--add-subuids"]);
+    ran.fails(
+        3,
+        &["while installing switcher, a script switches to user or group 1", "--add-subuids"],
+    );
 }
 
 #[test]
@@ -78,7 +94,8 @@ fn runc_runs_a_bundle_without_root() {
         assert_eq!(ran.stderr.contains("target-cannot-enforce"), warns, "{}", ran.stderr);
     }
     let written = "sed -i 's/^image/user agent; image/' envc.kdl; $ENVC build --target bundle";
-    as_user(&project, WITH_ONE_UID, written).fails(3, &["target-cannot-enforce", "not as uid 1000"]);
+    as_user(&project, WITH_ONE_UID, written)
+        .fails(3, &["target-cannot-enforce", "not as uid 1000"]);
 }
 
 #[test]
@@ -96,14 +113,28 @@ fn each_refusal_of_the_kernel_has_its_own_diagnosis() {
     let no_id_map = "exec setpriv --bounding-set -setfcap";
     let apparmor = "mount -t tmpfs t /proc/sys/kernel; echo 1 > /proc/sys/kernel/apparmor_restrict_unprivileged_userns";
     for (namespaces, set_up, phrases) in [
-        ("-Ur", "echo 0 > /proc/sys/user/max_user_namespaces;", ["create a user namespace", "user.max_user_namespaces="]),
-        ("-m", "mkdir ../jail; mount --rbind / ../jail; exec unshare -R ../jail -w $PWD", ["create a user namespace", "seccomp=unconfined"]),
+        (
+            "-Ur",
+            "echo 0 > /proc/sys/user/max_user_namespaces;",
+            ["create a user namespace", "user.max_user_namespaces="],
+        ),
+        (
+            "-m",
+            "mkdir ../jail; mount --rbind / ../jail; exec unshare -R ../jail -w $PWD",
+            ["create a user namespace", "seccomp=unconfined"],
+        ),
         ("-m", no_id_map, ["uid_map", "SETFCAP"]),
-        ("-m", &format!("{apparmor}; {no_id_map}"), ["uid_map", "AppArmor restricts user namespaces"]),
+        (
+            "-m",
+            &format!("{apparmor}; {no_id_map}"),
+            ["uid_map", "AppArmor restricts user namespaces"],
+        ),
         ("-m", "mount --bind /dev/null /proc/uptime;", ["mount /proc", "systempaths=unconfined"]),
     ] {
         let project = Project::new(&tool_and_library("1"), "tool");
-        project.shell(&format!("unshare {namespaces} sh -ec '{set_up} $ENVC build'")).fails(3, &phrases);
+        project
+            .shell(&format!("unshare {namespaces} sh -ec '{set_up} $ENVC build'"))
+            .fails(3, &phrases);
         project.assert_store_is_sound();
         assert!(project.server.take_requests().iter().all(|request| !request.contains(".deb")));
         project.build("--locked");

@@ -11,7 +11,8 @@ const HEALTHY: &str = "git version\nagent\n";
 
 fn example(name: &str) -> Project {
     let project = Project::on_debian("trixie", &[], "bash");
-    let definition = Path::new(env!("CARGO_MANIFEST_DIR")).join("examples").join(name).join("envc.kdl");
+    let definition =
+        Path::new(env!("CARGO_MANIFEST_DIR")).join("examples").join(name).join("envc.kdl");
     project.write("project/envc.kdl", fs::read(definition).unwrap());
     project.write("project/inside", INSIDE);
     project
@@ -22,15 +23,20 @@ fn example(name: &str) -> Project {
 fn the_minimal_example_is_read_and_run_by_other_tools() {
     let project = example("minimal");
     project.envc("check --deny warnings").succeeds();
-    let built = project.envc("build --target oci,archive,bundle --out out --format json").artifacts();
+    let built =
+        project.envc("build --target oci,archive,bundle --out out --format json").artifacts();
     let output = |script: &str| project.shell(script).succeeds().stdout;
 
     for source in ["oci:out/agent.oci:agent", "oci-archive:out/agent.tar"] {
-        assert_eq!(output(&format!("skopeo inspect --format '{{{{.Digest}}}}' {source}")).trim(), built[0].digest);
+        assert_eq!(
+            output(&format!("skopeo inspect --format '{{{{.Digest}}}}' {source}")).trim(),
+            built[0].digest
+        );
     }
     output("skopeo copy --quiet docker-archive:out/agent.tar dir:copied");
     output("umoci unpack --image out/agent.oci:agent unpacked");
-    let listing = |root| output(&format!("cd {root} && find . -printf '%p %y %m %U:%G %n %l\\n' | sort"));
+    let listing =
+        |root| output(&format!("cd {root} && find . -printf '%p %y %m %U:%G %n %l\\n' | sort"));
     assert_eq!(listing("unpacked/rootfs"), listing("out/agent.bundle/rootfs"));
     output("diff -r --no-dereference unpacked/rootfs out/agent.bundle/rootfs");
 
@@ -38,7 +44,9 @@ fn the_minimal_example_is_read_and_run_by_other_tools() {
     // The mount namespace takes podman's mounts away with it.
     let podman = "podman --root $PWD/storage --runroot $PWD/run --tmpdir $PWD/tmp --runtime runc --cgroup-manager cgroupfs --events-backend none";
     let limits = "--ulimit nofile=1024:1024 --ulimit nproc=4096:4096";
-    let script = format!("{podman} load -q -i out/agent.tar >&2; {podman} run -i --rm --pull never --network none {limits} localhost/envc:agent");
+    let script = format!(
+        "{podman} load -q -i out/agent.tar >&2; {podman} run -i --rm --pull never --network none {limits} localhost/envc:agent"
+    );
     assert_eq!(output(&format!("unshare -m sh -ec '{script}' < inside")), HEALTHY);
 }
 
@@ -50,7 +58,9 @@ fn the_toolchain_example_compiles_c_and_makes_a_virtual_environment() {
     project.build("--target bundle --out out");
     let work = "cd /tmp; echo 'int main() { return 7; }' | cc -x c -; ./a.out; echo $?; python3 -m venv v && v/bin/pip -V | cut -c-3";
     project.write("project/inside", format!("{INSIDE}\n{work}"));
-    let ran = project.shell("runc --root runc run -b out/toolchain.bundle envc-test-$$ < inside").succeeds();
+    let ran = project
+        .shell("runc --root runc run -b out/toolchain.bundle envc-test-$$ < inside")
+        .succeeds();
     assert_eq!(ran.stdout, format!("{HEALTHY}7\npip\n"), "{}", ran.stderr);
 }
 
@@ -73,10 +83,20 @@ fn the_tree_is_the_one_that_dpkg_makes() {
         comm -3 ours.txt theirs.txt | awk '{ print $1 }' | uniq"#,
     );
     let ours = ["./home/agent", "./workspace", "./etc/passwd", "./etc/group"];
-    let theirs = ["./dev/", "./etc/apt", "./var/cache/apt", "./var/lib/apt", "./var/log/apt", "./var/lib/dpkg/arch"];
+    let theirs = [
+        "./dev/",
+        "./etc/apt",
+        "./var/cache/apt",
+        "./var/lib/apt",
+        "./var/log/apt",
+        "./var/lib/dpkg/arch",
+    ];
     let hosts = ["./etc/hostname", "./etc/resolv.conf", "./etc/fstab"];
     let differences = differences.succeeds().stdout;
-    let is_expected = |path: &&str| path.ends_with("-old") || [&ours[..], &theirs, &hosts].concat().iter().any(|known| path.starts_with(known));
+    let is_expected = |path: &&str| {
+        path.ends_with("-old")
+            || [&ours[..], &theirs, &hosts].concat().iter().any(|known| path.starts_with(known))
+    };
     assert!(differences.contains("./workspace"));
     assert_eq!(Vec::from_iter(differences.lines().filter(|path| !is_expected(path))), [""; 0]);
 }

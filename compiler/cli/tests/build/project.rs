@@ -58,10 +58,12 @@ impl Project {
     pub(crate) fn on_debian(suite: &str, packages: &[Deb], wanted: &str) -> Self {
         let mut project = Self::empty();
         project.variables.insert("ENVC_STORE", shared_store().display().to_string());
-        let settings = std::env::var("XDG_CONFIG_HOME").or(std::env::var("HOME").map(|home| home + "/.config"));
+        let settings = std::env::var("XDG_CONFIG_HOME")
+            .or(std::env::var("HOME").map(|home| home + "/.config"));
         project.variables.extend(settings.map(|folder| ("XDG_CONFIG_HOME", folder)));
         project.publish("extra", &Release::new("stable", packages));
-        let repository = format!(r#"repository "{}/extra" suite=stable key="key.asc""#, project.server.url);
+        let repository =
+            format!(r#"repository "{}/extra" suite=stable key="key.asc""#, project.server.url);
         project.define(&format!("image {{\ndebian {suite}\n{repository}\napt {wanted}\n}}"));
         project
     }
@@ -97,7 +99,10 @@ impl Project {
 
     pub(crate) fn command(&self, program: &str) -> Command {
         let mut command = Command::new(program);
-        command.current_dir(self.path("project")).env_remove("XDG_CONFIG_HOME").env_remove("ENVC_POLICY");
+        command
+            .current_dir(self.path("project"))
+            .env_remove("XDG_CONFIG_HOME")
+            .env_remove("ENVC_POLICY");
         command.envs(&self.variables).stdin(Stdio::null());
         command
     }
@@ -132,7 +137,8 @@ pub(crate) fn shared_store() -> PathBuf {
 
 pub(crate) fn run(command: &mut Command) -> Ran {
     let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
-    let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into());
+    let [stdout, stderr] =
+        [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into());
     Ran { code: output.status.code().unwrap_or(-1), stdout, stderr }
 }
 
@@ -152,7 +158,12 @@ impl Ran {
     #[track_caller]
     pub(crate) fn fails(self, code: i32, phrases: &[&str]) -> Self {
         assert_eq!((self.code, &*self.stdout), (code, ""), "{}", self.stderr);
-        let unwrapped = self.stderr.split_whitespace().filter(|word| *word != "│").collect::<Vec<_>>().join(" ");
+        let unwrapped = self
+            .stderr
+            .split_whitespace()
+            .filter(|word| *word != "│")
+            .collect::<Vec<_>>()
+            .join(" ");
         for phrase in phrases {
             assert!(unwrapped.contains(phrase), "no `{phrase}` in:\n{}", self.stderr);
         }
@@ -173,7 +184,10 @@ impl Ran {
 /// Two small packages, one needing the other.
 pub(crate) fn tool_and_library(version: &str) -> [Deb; 2] {
     [
-        Deb::new("tool", version).field("Depends", "library").file("usr/bin/tool", format!("tool {version}")).mode(0o755),
+        Deb::new("tool", version)
+            .field("Depends", "library")
+            .file("usr/bin/tool", format!("tool {version}"))
+            .mode(0o755),
         Deb::new("library", "1").file("usr/lib/library.so", "library"),
     ]
 }

@@ -61,7 +61,10 @@ fn diversions_triggers_and_pre_depends_work_as_with_dpkg() {
         Deb::new("watcher", "1")
             .control_file("triggers", "interest-noawait /opt/plugins\n")
             .script("postinst", "mkdir -p /opt/plugins; ls /opt/plugins > /opt/watcher-$1"),
-        Deb::new("plugin", "1").field("Pre-Depends", "watcher").script("preinst", "test -e /opt/watcher-configure").file("opt/plugins/p", ""),
+        Deb::new("plugin", "1")
+            .field("Pre-Depends", "watcher")
+            .script("preinst", "test -e /opt/watcher-configure")
+            .file("opt/plugins/p", ""),
         Deb::new("aa-early", "1").file("usr/bin/one", "early"),
         Deb::new("zz-late", "1").file("usr/bin/two", "late"),
         Deb::new("diverter", "1")
@@ -72,9 +75,13 @@ fn diversions_triggers_and_pre_depends_work_as_with_dpkg() {
     ];
     let project = Project::on_debian("trixie", &packages, "plugin aa-early diverter zz-late");
     let image = Image::read(&project.build("").path);
-    let texts = ["one", "one.distrib", "two", "two.distrib"].map(|name| &*image.get(&format!("usr/bin/{name}")).text);
+    let texts = ["one", "one.distrib", "two", "two.distrib"]
+        .map(|name| &*image.get(&format!("usr/bin/{name}")).text);
     assert_eq!(texts, ["diverter", "early", "diverter", "late"]);
-    assert_eq!([&*image.get("opt/watcher-configure").text, &image.get("opt/watcher-triggered").text], ["", "p\n"]);
+    assert_eq!(
+        [&*image.get("opt/watcher-configure").text, &image.get("opt/watcher-triggered").text],
+        ["", "p\n"]
+    );
     assert_eq!(image.get("opt/verified").text, "");
     assert!(image.find("usr/bin/yes").is_none());
 }
@@ -83,7 +90,8 @@ fn diversions_triggers_and_pre_depends_work_as_with_dpkg() {
 #[ignore = "needs the Debian archive"]
 fn a_script_sees_nothing_of_the_host_and_leaves_nothing_of_it() {
     let project = Project::on_debian("trixie", &[], "probe");
-    let (port, definition) = (project.server.url.rsplit(':').next().unwrap(), project.path("project/envc.kdl"));
+    let (port, definition) =
+        (project.server.url.rsplit(':').next().unwrap(), project.path("project/envc.kdl"));
     let script = format!(
         "try() {{ if bash -c \"$2\" >/dev/null 2>&1; then echo \"$1\" >> /opt/worked; fi; }}
         try control true
@@ -98,7 +106,13 @@ fn a_script_sees_nothing_of_the_host_and_leaves_nothing_of_it() {
         sleep 600 &",
         definition.display()
     );
-    project.publish("extra", &envc_fixtures::Release::new("stable", &[Deb::new("probe", "1").script("postinst", &script)]));
+    project.publish(
+        "extra",
+        &envc_fixtures::Release::new(
+            "stable",
+            &[Deb::new("probe", "1").script("postinst", &script)],
+        ),
+    );
     let ran = project.shell("$ENVC build --format json 7< .");
     assert!(ran.stderr.contains("the private key /etc/probe.key"), "{}", ran.stderr);
     let image = Image::read(&ran.artifacts()[0].path);
@@ -120,9 +134,12 @@ fn a_script_sees_nothing_of_the_host_and_leaves_nothing_of_it() {
 #[test]
 #[ignore = "needs the Debian archive"]
 fn a_failing_script_is_shown_with_its_output_as_text() {
-    let deb = Deb::new("broken", "1").script("postinst", r"printf 'no \033[2Jlicence\n' >&2; exit 7");
+    let deb =
+        Deb::new("broken", "1").script("postinst", r"printf 'no \033[2Jlicence\n' >&2; exit 7");
     let project = Project::on_debian("trixie", &[deb], "broken");
-    let ran = project.envc("build").fails(3, &["broken could not be installed", "licence", "exit status 7", "envc.kdl:6:5"]);
+    let ran = project
+        .envc("build")
+        .fails(3, &["broken could not be installed", "licence", "exit status 7", "envc.kdl:6:5"]);
     assert!(!ran.stderr.contains('\x1b'));
 }
 
@@ -130,18 +147,28 @@ fn a_failing_script_is_shown_with_its_output_as_text() {
 #[ignore = "needs the Debian archive"]
 fn killing_envc_kills_the_script_and_the_next_build_clears_up() {
     let marker = format!("sleep 600.{}", std::process::id());
-    let project = Project::on_debian("trixie", &[Deb::new("slow", "1").script("preinst", &marker)], "slow");
+    let project =
+        Project::on_debian("trixie", &[Deb::new("slow", "1").script("preinst", &marker)], "slow");
     let script = || {
         let mut processes = std::fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.path());
-        processes.find(|path| std::fs::read_to_string(path.join("cmdline")).is_ok_and(|line| line.replace('\0', " ").trim() == marker))
+        processes.find(|path| {
+            std::fs::read_to_string(path.join("cmdline"))
+                .is_ok_and(|line| line.replace('\0', " ").trim() == marker)
+        })
     };
     let wait_until = |is_running| {
         let is_so = |_: &u32| script().is_some() == is_running;
-        assert!((0..3000).inspect(|_| std::thread::sleep(std::time::Duration::from_millis(100))).any(|n| is_so(&n)));
+        assert!(
+            (0..3000)
+                .inspect(|_| std::thread::sleep(std::time::Duration::from_millis(100)))
+                .any(|n| is_so(&n))
+        );
     };
     let mut build = project.command(ENVC).arg("build").stderr(Stdio::null()).spawn().unwrap();
     wait_until(true);
-    let scratch = project.shell("dirname $(grep -l '^Package: slow' $ENVC_STORE/v1/tmp/*/root/var/lib/dpkg/tmp.ci/control)");
+    let scratch = project.shell(
+        "dirname $(grep -l '^Package: slow' $ENVC_STORE/v1/tmp/*/root/var/lib/dpkg/tmp.ci/control)",
+    );
     let scratch = std::path::PathBuf::from(scratch.succeeds().stdout.trim());
     build.kill().unwrap();
     build.wait().unwrap();
@@ -151,13 +178,17 @@ fn killing_envc_kills_the_script_and_the_next_build_clears_up() {
     next.variables.insert("ENVC_STORE", project.variables["ENVC_STORE"].clone());
     next.build("--no-cache");
     // A build of another test may be the one that is sweeping.
-    assert!((0..600).any(|_| !scratch.exists() || { std::thread::sleep(std::time::Duration::from_millis(100)); false }));
+    assert!((0..600).any(|_| !scratch.exists() || {
+        std::thread::sleep(std::time::Duration::from_millis(100));
+        false
+    }));
 }
 
 #[test]
 #[ignore = "needs the Debian archive"]
 fn servers_come_without_keys_or_random_ids() {
-    let project = Project::on_debian("trixie", &[], "openssh-server postgresql-common ssl-cert dbus man-db");
+    let project =
+        Project::on_debian("trixie", &[], "openssh-server postgresql-common ssl-cert dbus man-db");
     let first = project.build("--no-cache");
     assert_eq!(project.build("--no-cache").digest, first.digest);
     let image = Image::read(&first.path);

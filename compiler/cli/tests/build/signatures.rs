@@ -16,42 +16,59 @@ fn assert_refused(spoil: impl Fn(&Project), phrases: &[&str]) {
 
 #[test]
 fn an_altered_release_is_refused() {
-    let alter = |project: &Project| project.write(IN_RELEASE, project.read(IN_RELEASE).replace("01 Jun", "02 Jun"));
-    assert_refused(alter, &["the index of `trixie`", "does not match its signature", "another mirror"]);
+    let alter = |project: &Project| {
+        project.write(IN_RELEASE, project.read(IN_RELEASE).replace("01 Jun", "02 Jun"))
+    };
+    assert_refused(
+        alter,
+        &["the index of `trixie`", "does not match its signature", "another mirror"],
+    );
 }
 
 #[test]
 fn another_key_is_refused() {
-    let resign = |project: &Project| Release::new("trixie", &[]).publish(&project.path("served/debian"), &Key::new(2));
+    let resign = |project: &Project| {
+        Release::new("trixie", &[]).publish(&project.path("served/debian"), &Key::new(2))
+    };
     assert_refused(resign, &["is not signed by a trusted key, but by"]);
 }
 
 #[test]
 fn an_unsigned_release_is_refused() {
-    assert_refused(|project| project.server.fail("InRelease", Fault::Status(404), usize::MAX), &["has no signature"]);
+    assert_refused(
+        |project| project.server.fail("InRelease", Fault::Status(404), usize::MAX),
+        &["has no signature"],
+    );
 }
 
 #[test]
 fn an_index_with_the_wrong_hash_is_refused() {
-    assert_refused(|project| project.server.fail("trixie/main", Fault::Corrupt, 9), &["Packages.xz has the wrong hash"]);
+    assert_refused(
+        |project| project.server.fail("trixie/main", Fault::Corrupt, 9),
+        &["Packages.xz has the wrong hash"],
+    );
 }
 
 #[test]
 fn another_release_cannot_stand_in() {
-    let swap = |project: &Project| project.write(IN_RELEASE, project.read("served/debian/dists/trixie-updates/InRelease"));
+    let swap = |project: &Project| {
+        project.write(IN_RELEASE, project.read("served/debian/dists/trixie-updates/InRelease"))
+    };
     assert_refused(swap, &["is that of another release (trixie-updates)"]);
 }
 
 #[test]
 fn a_mirror_cannot_leave_out_security_updates() {
-    let hide = |project: &Project| project.server.fail("trixie-security", Fault::Status(404), usize::MAX);
+    let hide =
+        |project: &Project| project.server.fail("trixie-security", Fault::Status(404), usize::MAX);
     assert_refused(hide, &["no package source has the suite `trixie-security`"]);
 }
 
 #[test]
 fn a_mirror_cannot_bring_its_own_archive_keys() {
     let pose = |project: &Project| {
-        let keyring = Deb::new("debian-archive-keyring", "1").file("usr/share/keyrings/debian.asc", project.key.public());
+        let keyring = Deb::new("debian-archive-keyring", "1")
+            .file("usr/share/keyrings/debian.asc", project.key.public());
         project.publish("debian", &Release::new("trixie", &[keyring]));
         project.define("image { debian trixie }");
     };
@@ -74,7 +91,10 @@ fn text_outside_the_signature_is_never_read() {
 fn an_expired_index_stops_lock_but_not_a_locked_build() {
     let project = Project::new(&tool_and_library("1"), "tool");
     project.envc("lock").succeeds();
-    let expired = Release { fields: "Valid-Until: Mon, 08 Jun 2020 12:00:00 UTC\n", ..Release::new("trixie-security", &[]) };
+    let expired = Release {
+        fields: "Valid-Until: Mon, 08 Jun 2020 12:00:00 UTC\n",
+        ..Release::new("trixie-security", &[])
+    };
     project.publish("debian-security", &expired);
     project.envc("lock --update").fails(3, &["expired on Mon, 08 Jun 2020"]);
     project.build("--locked");

@@ -29,6 +29,8 @@ pub(super) enum Answer {
     Proceed,
     Done,
     Fail(Errno),
+    /// The call cannot be made to act as it would with real ids. This says what it does.
+    Refuse(String),
 }
 
 impl Listener {
@@ -89,6 +91,7 @@ impl Request<'_> {
         let (error, flags) = match answer {
             Answer::Proceed => (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
             Answer::Done => (0, 0),
+            Answer::Refuse(_) => (-libc::EPERM, 0),
             Answer::Fail(errno) => (-errno.raw_os_error(), 0),
         };
         let mut response =

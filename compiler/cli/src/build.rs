@@ -1,0 +1,199 @@
+//! `envc build`.
+
+use std::io;
+use std::path::PathBuf;
+
+use clap::ValueEnum;
+use envc_error::Context;
+use envc_fetch::Fetcher;
+use envc_schema::Problem;
+use envc_schema::model::Environment;
+use envc_targets::{Output, Target};
+use serde::Serialize;
+
+use crate::pipeline::locking::{self, Mode};
+use crate::pipeline::request::HOST_PLATFORM;
+use crate::pipeline::{Failure, Selection, Subject, building, machine, warn, worker};
+use crate::terminal::{self, Exit};
+
+/// The nodes that an image holds in full, or that ask nothing of a runtime.
+const IN_THE_IMAGE: [&str; 7] = ["use", "description", "image", "user", "env", "command", "waive"];
+
+#[derive(clap::Args)]
+pub(crate) struct Arguments {
+    #[command(flatten)]
+    selection: Selection,
+    /// What to make; separate several with commas
+    #[arg(long, value_enum, value_delimiter = ',', default_value = "oci")]
+    target: Vec<TargetName>,
+    /// Write the artifacts here [default: in the store]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Refuse a missing or stale lock
+    #[arg(long)]
+    locked: bool,
+    /// Use no network
+    #[arg(long)]
+    offline: bool,
+    /// Keep the downloads, and redo everything else
+    #[arg(long)]
+    no_cache: bool,
+    /// How to print the artifacts
+    #[arg(long, value_enum, default_value_t = Format::Human)]
+    format: Format,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum TargetName {
+    /// An OCI image layout
+    Oci,
+    /// A tar for `docker load` and `podman load`
+    Archive,
+    /// A runtime bundle for `runc run` on this machine
+    Bundle,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    Human,
+    Json,
+}
+
+#[derive(Serialize)]
+struct Report {
+    version: u32,
+    artifacts: Vec<Built>,
+}
+
+#[derive(Serialize)]
+struct Built {
+    environment: String,
+    target: &'static str,
+    platforms: Vec<String>,
+    digest: String,
+    path: String,
+    hermetic: bool,
+}
+
+pub(crate) fn run(arguments: &Arguments) -> Exit {
+    arguments.selection.run(|subject| {
+        if !passes_check(subject) {
+            return Ok(Exit::Findings);
+        }
+        refuse_foreign_platforms(subject)?;
+        let artifacts = build(arguments, subject)?;
+        let text = match arguments.format {
+            Format::Json => {
+                serde_json::to_string_pretty(&Report { version: 1, artifacts }).unwrap_or_default()
+                    + "\n"
+            }
+            Format::Human => artifacts.iter().map(describe).collect(),
+        };
+        Ok(terminal::print(&text, Exit::Success))
+    })
+}
+
+fn passes_check(subject: &Subject) -> bool {
+    let stops = |finding: &&envc_lints::Finding| {
+        subject.chosen.iter().any(|each| finding.stops_build(&each.name))
+    };
+    let stopping: Vec<_> = subject.findings.iter().filter(stops).cloned().collect();
+    if !stopping.is_empty() {
+        terminal::tell(&terminal::human(&io::stderr(), subject.sources).findings(&stopping));
+        terminal::tell("Nothing was built. Mend each error, or `waive` it with a reason.\n");
+    } else if subject
+        .findings
+        .iter()
+        .any(|finding| finding.severity >= envc_schema::model::Severity::Warning)
+    {
+        terminal::status(
+            "Checked",
+            "with findings that do not stop this build; `envc check` shows them",
+        );
+    }
+    stopping.is_empty()
+}
+
+fn refuse_foreign_platforms(subject: &Subject) -> Result<(), Failure> {
+    let platforms = subject.chosen.iter().flat_map(|each| &each.image.platforms);
+    let Some(foreign) = platforms.into_iter().find(|platform| platform.value != HOST_PLATFORM)
+    else {
+        return Ok(());
+    };
+    let message =
+        format!("this version of envc cannot build for {} on {HOST_PLATFORM}", foreign.value);
+    let problem = Problem::at(foreign.span, message)
+        .help("remove `platform`, and build on each kind of machine");
+    Err(Failure::mistakes(vec![problem]))
+}
+
+fn build(arguments: &Arguments, subject: &Subject) -> Result<Vec<Built>, Failure> {
+    let store = machine::open_store()?;
+    let mode = match (arguments.locked, arguments.offline) {
+        (true, _) => Mode::Frozen("--locked"),
+        (_, true) => Mode::Frozen("--offline"),
+        _ => Mode::Complete,
+    };
+    let folder =
+        arguments.out.as_deref().map(std::path::absolute).transpose().could_not("find --out")?;
+    let in_worker = |job| worker::write_bundle(job, &store);
+    let output = Output {
+        store: &store,
+        folder: folder.as_deref(),
+        redo: arguments.no_cache,
+        in_worker: &in_worker,
+    };
+
+    let mut artifacts = Vec::new();
+    for locked in locking::lock(subject, mode, &Fetcher::new(&store, arguments.offline))? {
+        let environment = locked.environment;
+        let placed = |error| Failure::in_environment(error, environment);
+        let image = building::image(&locked, &store, arguments.offline, arguments.no_cache)
+            .map_err(placed)?;
+        for target in targets(&arguments.target) {
+            let artifact = target.write(&image, &output).map_err(placed)?;
+            artifact.warning.iter().for_each(warn);
+            artifacts.push(Built {
+                environment: environment.name.value.clone(),
+                target: target.name(),
+                platforms: vec![locked.entry.platform.clone()],
+                digest: artifact.digest.to_string(),
+                path: artifact.path.display().to_string(),
+                hermetic: true,
+            });
+        }
+        warn_of_unenforced(environment, subject);
+    }
+    Ok(artifacts)
+}
+
+/// Each once, in the order given.
+fn targets(names: &[TargetName]) -> impl Iterator<Item = Target> {
+    let firsts = names.iter().enumerate().filter(|(at, name)| !names[..*at].contains(name));
+    firsts.map(|(_, name)| match name {
+        TargetName::Oci => Target::Oci,
+        TargetName::Archive => Target::Archive,
+        TargetName::Bundle => Target::Bundle,
+    })
+}
+
+/// Nobody should take an image for the limits that were written beside it.
+fn warn_of_unenforced(environment: &Environment, subject: &Subject) {
+    let outside = || {
+        environment
+            .written
+            .iter()
+            .filter(|node| !node.contains('.') && !IN_THE_IMAGE.contains(&node.as_str()))
+    };
+    let Some(first) = outside().next() else { return };
+    let names: std::collections::BTreeSet<_> =
+        outside().map(|node| format!("`{}`", node.value)).collect();
+    let message = format!("no artifact applies or enforces {}", Vec::from_iter(names).join(", "));
+    let help = "these take effect when a task runs, and this version of envc runs none; \
+                set the same limits in whatever starts the image";
+    terminal::warn(&Problem::at(first.span, message).help(help), subject.sources);
+}
+
+fn describe(Built { environment, target, digest, path, .. }: &Built) -> String {
+    format!("{environment} {target} {digest}\n  {}\n", envc_report::printable(path))
+}

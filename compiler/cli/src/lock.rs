@@ -1,0 +1,31 @@
+//! `envc lock`.
+
+use envc_fetch::Fetcher;
+
+use crate::pipeline::locking::{self, Mode};
+use crate::pipeline::{Selection, machine};
+use crate::terminal::{self, Exit};
+
+#[derive(clap::Args)]
+pub(crate) struct Arguments {
+    #[command(flatten)]
+    selection: Selection,
+    /// Move every package to its newest version
+    #[arg(long)]
+    update: bool,
+}
+
+pub(crate) fn run(arguments: &Arguments) -> Exit {
+    arguments.selection.run(|subject| {
+        let store = machine::open_store()?;
+        let mode = if arguments.update { Mode::Update } else { Mode::Complete };
+        let locked = locking::lock(subject, mode, &Fetcher::new(&store, false))?;
+        if locked.iter().all(|each| !each.was_solved) {
+            terminal::status(
+                "Fresh",
+                "the lock fits the definition; --update looks for newer packages",
+            );
+        }
+        Ok(Exit::Success)
+    })
+}

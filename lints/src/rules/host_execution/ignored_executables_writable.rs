@@ -1,0 +1,53 @@
+use crate::rules::prelude::*;
+
+pub(crate) const RULE: Rule = Rule {
+    id: "ignored-executables-writable",
+    severity: Warning,
+    summary: "Installed dependencies or build output that the host runs are writable",
+    why: "Git ignores this folder, so no review shows a change in it, yet your next test run \
+        or editor session executes its contents.",
+    fix: "Use `mode=clone`, or `hide` the folder so that the guest installs its own.",
+    details: "Covers existing `node_modules` and `.venv` folders, any folder with a `pyvenv.cfg`, \
+        and `target` beside a Cargo or Maven manifest.",
+    fires: &[
+        (
+            Warning,
+            "workspace mode=bind
+--- web/node_modules/.bin/tsc",
+        ),
+        (
+            Warning,
+            "workspace mode=bind
+--- env/pyvenv.cfg",
+        ),
+        (
+            Warning,
+            "workspace mode=bind
+--- Cargo.toml
+--- target/debug/app",
+        ),
+        (Warning, r#"mount "node_modules/.bin" at="/tools" writable=#true"#),
+    ],
+    passes: &[
+        r#"workspace mode=bind { hide "node_modules" }
+--- web/node_modules/.bin/tsc"#,
+        "workspace mode=bind
+--- docs/target/index.md",
+    ],
+    check,
+};
+
+fn check(cx: &Context, hits: &mut Vec<Hit>) {
+    let surveys = cx.surveys();
+    // A survey starts at its bind, so it cannot tell that the bind lies inside such a folder.
+    let is_installed = |part: &String| part == "node_modules" || part == ".venv";
+    let inside = cx
+        .binds
+        .all
+        .iter()
+        .map(|bind| &bind.absolute)
+        .filter(|path| path.parts.iter().any(is_installed));
+    for folder in surveys.iter().flat_map(|survey| &survey.executables).chain(inside) {
+        hits.extend(cx.writes(folder, "which holds programs that git ignores", "your tools"));
+    }
+}
