@@ -13,6 +13,7 @@ mod disk;
 mod download;
 mod dpkg;
 mod entry;
+mod keystore;
 mod layer;
 mod package;
 mod progress;

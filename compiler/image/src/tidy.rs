@@ -23,11 +23,12 @@ enum Action {
     },
     Remove,
     Empty,
+    Undate,
     /// Removes the symlinks here whose target has this name.
     Unlink(&'static str),
 }
 
-use Action::{Empty, Prevent, Remove, Unlink};
+use Action::{Empty, Prevent, Remove, Undate, Unlink};
 
 /// A `*` stands for any part of the last name. Files that a package ships are left alone.
 const TABLE: &[(&str, Action, &str)] = &[
@@ -57,6 +58,7 @@ const TABLE: &[(&str, Action, &str)] = &[
     ),
     ("etc/ssl/certs/ssl-cert-snakeoil.pem", Remove, "that key's certificate"),
     ("etc/ssl/certs/*.0", Unlink("ssl-cert-snakeoil.pem"), "the link to that certificate"),
+    ("etc/ssl/certs/java/cacerts", Undate, "Java dates each certificate by the clock"),
     ("etc/machine-id", Empty, "a random id"),
     ("var/lib/dbus/machine-id", Remove, "a random id"),
     ("var/cache/ldconfig/aux-cache", Remove, "inode numbers and times"),
@@ -110,6 +112,12 @@ fn apply(disk: &Disk, action: &Action, path: &Path, shipped: &Shipped) -> io::Re
         }
         (Empty, Kind::File { .. }) => {
             disk.place(&Entry { kind: Kind::File { size: 0 }, ..entry }, &mut io::empty())
+        }
+        (Undate, Kind::File { .. }) => {
+            let mut store = Vec::new();
+            io::Read::read_to_end(&mut disk.file(path)?, &mut store)?;
+            crate::keystore::undated(&store)
+                .map_or(Ok(()), |same_size| disk.place(&entry, &mut &same_size[..]))
         }
         (Empty, Kind::Folder) => disk
             .names(path)?
@@ -171,6 +179,7 @@ mod tests {
                 Prevent { .. } => "present while scripts run",
                 Remove | Unlink(_) => "removed",
                 Empty => "emptied",
+                Undate => "rewritten without dates",
             };
             format!("| `/{path}` | {verb} | {why} |\n")
         };

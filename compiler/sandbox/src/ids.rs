@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 /// Ids below this exist in the sandbox. It is the usual size of a subordinate range, and every
 /// mode keeps to it so that a script sees the same everywhere.
-pub const ID_COUNT: u32 = 65536;
+pub(crate) const ID_COUNT: u32 = 65536;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Ids {

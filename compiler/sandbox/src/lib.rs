@@ -21,7 +21,8 @@ mod owners;
 mod worker;
 
 pub use command::{Outcome, Sandbox};
-pub use ids::{ID_COUNT, IdMap, IdRange, Ids};
+use ids::ID_COUNT;
+pub use ids::{IdMap, IdRange, Ids};
 pub use owners::{Owner, Owners};
 pub use worker::in_user_namespace;
 

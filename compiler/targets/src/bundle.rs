@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use envc_error::{Context, Error, Result};
-use envc_sandbox::{ID_COUNT, IdMap, IdRange, Ids};
+use envc_sandbox::{IdMap, IdRange, Ids};
 use envc_store::Store;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -74,12 +74,6 @@ pub fn write_bundle(job: &BundleJob, store: &Store, map: &IdMap) -> Result<Optio
 
 fn check_user(image: &Image, map: &IdMap) -> Result<Option<String>> {
     let uid = image.rootfs.account.uid;
-    if uid >= ID_COUNT {
-        return Err(Error::input(format!(
-            "target-cannot-enforce: a bundle cannot run as uid {uid}"
-        ))
-        .help(format!("choose a uid below {ID_COUNT}, or the `oci` target")));
-    }
     if map.kind != Ids::Single || uid == 0 {
         return Ok(None);
     }

@@ -1,3 +1,174 @@
-pub(crate) fn run() -> crate::Result {
+//! Times envc beside its peers, in turns, on the same packages.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::Instant;
+
+use envc_schema::lock::Lock;
+
+use crate::{Result, cargo, programs, succeed, workspace};
+
+const ROUNDS: usize = 3;
+const UNCHANGED_RUNS: usize = 21;
+
+pub(crate) fn run() -> Result {
+    let peers = [("mmdebstrap", "mmdebstrap"), ("umoci", "umoci"), ("dpkg-deb", "dpkg")];
+    if let [missing, ..] = programs::install(&peers)[..] {
+        return Err(format!("the benchmark needs {missing}").into());
+    }
+    succeed(&mut cargo(&["build", "--release", "--locked"]))?;
+    let bench = Bench::prepare()?;
+
+    let (mut ours, mut theirs) = (Vec::new(), Vec::new());
+    for round in 1..=ROUNDS {
+        ours.push(timed(|| succeed(bench.envc().args(["--offline", "--no-cache"])))?);
+        let _ = fs::remove_dir_all(bench.folder.join("peer"));
+        theirs.push(timed(|| bench.peer())?);
+        eprintln!("round {round}: envc {:.1} s, peer {:.1} s", ours[round - 1], theirs[round - 1]);
+    }
+    bench.check_same_packages()?;
+    let unchanged =
+        (0..UNCHANGED_RUNS).map(|_| timed(|| succeed(&mut bench.envc()))).collect::<Result<_>>()?;
+
+    let [ours, theirs, unchanged] = [ours, theirs, unchanged].map(median);
+    let [our_size, their_size] =
+        ["out/toolchain.oci", "peer/oci"].map(|layout| bench.megabytes(layout));
+    println!("{} packages; the peer is mmdebstrap, then umoci\n", bench.packages.len());
+    println!("{:<18}{:>10}{:>10}   ratio", "", "envc", "peer");
+    println!(
+        "{:<18}{ours:>8.1} s{theirs:>8.1} s   {:.2} times as fast",
+        "cold build",
+        theirs / ours
+    );
+    println!(
+        "{:<18}{unchanged:>8.3} s{theirs:>8.1} s   {:.0} times as fast",
+        "unchanged build",
+        theirs / unchanged
+    );
+    println!(
+        "{:<18}{our_size:>7.0} MB{their_size:>7.0} MB   {:.2} times the size",
+        "compressed image",
+        our_size / their_size
+    );
     Ok(())
+}
+
+struct Bench {
+    target: PathBuf,
+    folder: PathBuf,
+    packages: Vec<String>,
+}
+
+impl Bench {
+    /// Downloads the packages, and makes a mirror on disk of exactly those.
+    fn prepare() -> Result<Self> {
+        let target =
+            workspace().join(std::env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into()));
+        let folder = target.canonicalize()?.join("bench");
+        let mirror = folder.join("mirror");
+        for stale in [&mirror, &folder.join("project")] {
+            let _ = fs::remove_dir_all(stale);
+            fs::create_dir_all(stale)?;
+        }
+        fs::copy(workspace().join("examples/toolchain/envc.kdl"), folder.join("project/envc.kdl"))?;
+        let mut bench = Self { target, folder, packages: Vec::new() };
+        succeed(bench.envc().stderr(Stdio::inherit()))?;
+
+        let lock = Lock::parse(&fs::read_to_string(bench.folder.join("project/envc.lock"))?)
+            .map_err(|error| error.message)?;
+        let mut index = String::new();
+        for package in lock.environments.iter().flat_map(|entry| &entry.packages) {
+            let file = format!("{}.deb", package.name);
+            fs::copy(
+                bench.folder.join("store/v1/blobs/sha256").join(&package.sha256),
+                mirror.join(&file),
+            )?;
+            index += &output(Command::new("dpkg-deb").arg("--field").arg(mirror.join(&file)))?;
+            index += &format!(
+                "Filename: {file}\nSize: {}\nSHA256: {}\n\n",
+                package.size, package.sha256
+            );
+            bench.packages.push(package.name.clone());
+        }
+        fs::write(mirror.join("Packages"), index)?;
+        Ok(bench)
+    }
+
+    fn envc(&self) -> Command {
+        let mut command = Command::new(self.target.join("release/envc"));
+        command
+            .current_dir(self.folder.join("project"))
+            .env("ENVC_STORE", self.folder.join("store"));
+        command.args(["build", "--out", "../out"]).stdout(Stdio::null()).stderr(Stdio::null());
+        command
+    }
+
+    fn peer(&self) -> Result {
+        let folder = self.folder.join("peer");
+        fs::create_dir_all(&folder)?;
+        let source = format!("deb [trusted=yes] copy://{}/mirror ./", self.folder.display());
+        let include = format!("--include={}", self.packages.join(","));
+        // apt's own user may not be able to read the mirror.
+        let as_root = r#"--aptopt=APT::Sandbox::User "root""#;
+        for line in [
+            &[
+                "mmdebstrap",
+                "--quiet",
+                "--variant=essential",
+                as_root,
+                &include,
+                "",
+                "rootfs.tar",
+                &source,
+            ][..],
+            &["umoci", "init", "--layout", "oci"],
+            &["umoci", "new", "--image", "oci:peer"],
+            &["umoci", "raw", "add-layer", "--image", "oci:peer", "rootfs.tar"],
+        ] {
+            succeed(Command::new(line[0]).args(&line[1..]).current_dir(&folder))?;
+        }
+        Ok(())
+    }
+
+    fn check_same_packages(&self) -> Result {
+        let mut tar = Command::new("tar");
+        let status = output(
+            tar.args(["-xOf", "peer/rootfs.tar", "./var/lib/dpkg/status"])
+                .current_dir(&self.folder),
+        )?;
+        let installed = status.matches("Status: install ok installed").count();
+        if installed != self.packages.len() {
+            return Err(format!(
+                "the peer installed {installed} packages, and envc {}",
+                self.packages.len()
+            )
+            .into());
+        }
+        Ok(())
+    }
+
+    fn megabytes(&self, layout: impl AsRef<Path>) -> f64 {
+        let blobs = fs::read_dir(self.folder.join(layout).join("blobs/sha256"))
+            .into_iter()
+            .flatten()
+            .flatten();
+        blobs.filter_map(|blob| blob.metadata().ok()).map(|found| found.len() as f64 / 1e6).sum()
+    }
+}
+
+/// Seconds. The disk is flushed first, so that neither side pays for the other's writes.
+fn timed(work: impl FnOnce() -> Result) -> Result<f64> {
+    succeed(&mut Command::new("sync"))?;
+    let started = Instant::now();
+    work().map(|()| started.elapsed().as_secs_f64())
+}
+
+fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+fn output(command: &mut Command) -> Result<String> {
+    Ok(String::from_utf8(command.stderr(Stdio::inherit()).output()?.stdout)?)
 }

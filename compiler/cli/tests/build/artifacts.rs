@@ -41,20 +41,20 @@ fn json_has_the_promised_fields() {
 fn the_configuration_follows_the_definition() {
     let project = project();
     project.define(&format!(
-        "{IMAGE}\nuser dev uid=100000\nenv PATH=\"/opt/bin:$PATH\" NOTE=\"a \\\"b\\\" $HOME\"\ncommand tool \"--x y\"\nworkspace at=\"/src/app\""
+        "{IMAGE}\nuser dev uid=60000\nenv PATH=\"/opt/bin:$PATH\" NOTE=\"a \\\"b\\\" $HOME\"\ncommand tool \"--x y\"\nworkspace at=\"/src/app\""
     ));
     let image = Image::read(&project.build("").path);
     let path = "PATH=/opt/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
     let expected = json!({
-        "User": "100000:100000",
+        "User": "60000:60000",
         "Env": ["HOME=/home/dev", "NOTE=a \"b\" $HOME", path],
         "Cmd": ["tool", "--x y"],
         "WorkingDir": "/src/app",
     });
     assert_eq!(image.config["config"], expected);
     assert_eq!(image.config["created"], "2026-06-01T12:00:00Z");
-    assert_eq!(image.get("src/app").rights, "755 100000:100000");
-    assert!(image.get("etc/passwd").text.contains("dev:*:100000:100000::/home/dev:"));
+    assert_eq!(image.get("src/app").rights, "755 60000:60000");
+    assert!(image.get("etc/passwd").text.contains("dev:*:60000:60000::/home/dev:"));
 }
 
 #[test]

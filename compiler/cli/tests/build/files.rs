@@ -74,7 +74,7 @@ fn every_kind_of_file_reaches_the_layers() {
 
     let status = &image.get("var/lib/dpkg/status").text;
     assert!(
-        status.contains("Conffiles:\n /etc/kinds.conf 60b725f10c9c85c70d97880dfe8191b3\n"),
+        status.contains("Conffiles:\n /etc/kinds.conf 9358f2568f3316fe7e78a4fa7707c414\n"),
         "{status}"
     );
     assert!(image.get("var/lib/dpkg/info/kinds:all.list").text.contains("\n/lib/x.so\n"));
@@ -96,8 +96,8 @@ fn every_kind_of_file_reaches_the_bundle() {
 fn the_digests_are_golden() {
     let project = Project::new(&assortment(), "kinds plain");
     let built = project.envc("build --format json --target oci,bundle").artifacts();
-    assert_eq!(built[0].digest, "sha256:GOLDEN1");
-    assert_eq!(built[1].digest, "sha256:GOLDEN2");
+    assert_eq!(built[0].digest, "sha256:86769bd878e234198e9affd4f8228406cd570af4c23aa8135719a1ba3924c218");
+    assert_eq!(built[1].digest, "sha256:97942438a0f8aceec5e362676bdcf6a958ac89c5229ff2af8138a87024855dfa");
 }
 
 #[test]

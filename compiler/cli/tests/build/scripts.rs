@@ -187,8 +187,11 @@ fn killing_envc_kills_the_script_and_the_next_build_clears_up() {
 #[test]
 #[ignore = "needs the Debian archive"]
 fn servers_come_without_keys_or_random_ids() {
-    let project =
-        Project::on_debian("trixie", &[], "openssh-server postgresql-common ssl-cert dbus man-db");
+    let project = Project::on_debian(
+        "trixie",
+        &[],
+        "openssh-server postgresql dbus man-db default-jre-headless",
+    );
     let first = project.build("--no-cache");
     assert_eq!(project.build("--no-cache").digest, first.digest);
     let image = Image::read(&first.path);
