@@ -57,8 +57,8 @@ pub struct LockError {
     pub help: &'static str,
 }
 
-const RESTORE: &str =
-    "restore the file from version control, or replace it with `envc lock --update`";
+const RESTORE: &str = "restore the file from version control (after a merge, take either side), and run \
+    `envc lock`; or start afresh with `envc lock --update`";
 
 impl Lock {
     pub fn parse(text: &str) -> Result<Self, LockError> {
@@ -100,6 +100,8 @@ impl LockedEnvironment {
 struct Reader {
     format: Option<u64>,
     open: Option<LockedEnvironment>,
+    /// How many packages the open entry says that it has. A merge can lose a line unseen.
+    promised: u64,
     lock: Lock,
 }
 
@@ -110,6 +112,7 @@ impl Reader {
             ("format", None, _) => self.format = Some(line.number("")?),
             (_, None, _) => return Err("the lock does not start with `format`".into()),
             ("environment", _, None) if line.opens_block => {
+                self.promised = line.number("packages")?;
                 self.open = Some(LockedEnvironment {
                     name: line.text("")?,
                     file: line.text("file")?,
@@ -133,6 +136,13 @@ impl Reader {
                     return Err(format!("`{}` is locked twice", package.name));
                 }
                 open.packages.push(package);
+            }
+            ("}", _, Some(open)) if open.packages.len() as u64 != self.promised => {
+                let (name, count) = (&open.name, open.packages.len());
+                return Err(format!(
+                    "`{name}` should have {} packages, not {count}",
+                    self.promised
+                ));
             }
             ("}", _, Some(_)) => self.lock.environments.extend(self.open.take()),
             (name, ..) => return Err(format!("`{name}` does not belong here")),
@@ -166,7 +176,8 @@ impl fmt::Display for Lock {
         for entry in &self.environments {
             let [name, file, platform, inputs] =
                 [&entry.name, &entry.file, &entry.platform, &entry.inputs].map(|text| Quoted(text));
-            writeln!(f, "\nenvironment {name} file={file} platform={platform} inputs={inputs} {{")?;
+            write!(f, "\nenvironment {name} file={file} platform={platform}")?;
+            writeln!(f, " packages={} inputs={inputs} {{", entry.packages.len())?;
             for archive in &entry.archives {
                 writeln!(f, "    archive {} date=\"{}\"", Quoted(&archive.name), archive.date)?;
             }
@@ -227,6 +238,7 @@ mod tests {
             ("size=1344", "size=1 url=\"x\"", 6, "`url`"),
             ("abab\"", "ab\"", 6, "64 hexadecimal"),
             ("archive=\"main\"", "archive=\"other\"", 6, "no archive `other`"),
+            ("    deb", "//", 7, "should have 1 packages, not 0"),
             ("format 1", "format 2", 2, "has format 2"),
         ] {
             let error = Lock::parse(&text.replace(from, to)).unwrap_err();

@@ -1,10 +1,10 @@
 //! `envc build`.
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
-use envc_error::Context;
+use envc_error::{Context, Error};
 use envc_fetch::Fetcher;
 use envc_schema::Problem;
 use envc_schema::model::Environment;
@@ -134,8 +134,7 @@ fn build(arguments: &Arguments, subject: &Subject) -> Result<Vec<Built>, Failure
         (_, true) => Mode::Frozen("--offline"),
         _ => Mode::Complete,
     };
-    let folder =
-        arguments.out.as_deref().map(std::path::absolute).transpose().could_not("find --out")?;
+    let folder = arguments.out.as_deref().map(output_folder).transpose()?;
     let in_worker = |job| worker::write_bundle(job, &store);
     let output = Output {
         store: &store,
@@ -165,6 +164,17 @@ fn build(arguments: &Arguments, subject: &Subject) -> Result<Vec<Built>, Failure
         warn_of_unenforced(environment, subject);
     }
     Ok(artifacts)
+}
+
+/// Made before the build, so that a wrong one costs no time.
+fn output_folder(path: &Path) -> envc_error::Result<PathBuf> {
+    if path.is_file() {
+        return Err(
+            Error::input(format!("{} is a file", path.display())).help("give --out a folder")
+        );
+    }
+    let made = std::fs::create_dir_all(path).and_then(|()| std::path::absolute(path));
+    made.could_not(format_args!("make {}", path.display()))
 }
 
 /// Each once, in the order given.

@@ -106,7 +106,8 @@ impl<'a> Fetcher<'a> {
     }
 }
 
-const TRY_ANOTHER: &str = "try again later, or name another mirror in ENVC_SOURCE_APT";
+const TRY_ANOTHER: &str =
+    "try again later, or name another mirror in ENVC_SOURCE_APT or config.kdl";
 
 fn retrying<T>(address: &Address, attempt: impl Fn() -> Result<T, Failure>) -> Result<Option<T>> {
     let mut pauses = RETRY_PAUSES.into_iter();

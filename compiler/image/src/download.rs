@@ -70,8 +70,8 @@ fn fetch(file: &PackageFile, fetcher: &Fetcher, bar: &ProgressBar) -> Result<Fil
         ))
         .details(addresses.iter().map(|address| format!("tried {address}")))
         .help(
-            "mirrors drop old versions: move on with `envc lock --update`, or set \
-                 ENVC_SOURCE_APT_SNAPSHOT to an archive that keeps them",
+            "if those are the right sources, they have dropped it: move on with `envc lock \
+                 --update`, or set ENVC_SOURCE_APT_SNAPSHOT to an archive that keeps old versions",
         )
         .about(name)
     })

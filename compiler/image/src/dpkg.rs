@@ -51,7 +51,7 @@ pub(crate) fn install(
             disk,
             sandbox,
             blueprint,
-            progress.count("Installing", 2 * order.packages().count()),
+            progress.percent("Installing", 2 * order.packages().count()),
         ),
         configured: BTreeSet::new(),
     };

@@ -51,15 +51,20 @@ pub fn assemble(blueprint: &Blueprint, fetcher: &Fetcher, ids: Ids) -> Result<Ro
     let shipped = Shipped::new([&skeleton].into_iter().chain(order.packages()))?;
 
     let failed = AtomicBool::new(false);
+    let mut finishing = None;
     let (package_layers, finished) = std::thread::scope(|scope| {
         let package_layers =
             scope.spawn(|| compress_in_background(&shipped, store, &failed, &progress));
-        let finish = || {
+        let mut finish = || {
             tidy::prevent(&disk)?;
             dpkg::install(&order, blueprint, &disk, &sandbox, &progress)?;
+            let bar = finishing.insert(progress.count("Finishing", 3));
             let account = account::create(&disk, blueprint)?;
             let warnings = tidy::clean(&disk, &shipped)?;
-            Ok((layer::changes::write(&disk, &shipped, blueprint.epoch, store)?, account, warnings))
+            bar.inc(1);
+            let last_layer = layer::changes::write(&disk, &shipped, blueprint.epoch, store)?;
+            bar.inc(1);
+            Ok((last_layer, account, warnings))
         };
         let finished = finish().inspect_err(|_: &Error| failed.store(true, Ordering::Relaxed));
         disk.discard();

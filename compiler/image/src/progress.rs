@@ -17,6 +17,10 @@ impl Progress {
         self.bar(label, total as u64, "{pos}/{len}")
     }
 
+    pub(crate) fn percent(&self, label: &'static str, total: usize) -> ProgressBar {
+        self.bar(label, total as u64, "{percent}%")
+    }
+
     fn bar(&self, label: &'static str, total: u64, figures: &str) -> ProgressBar {
         if total == 0 {
             return ProgressBar::hidden();

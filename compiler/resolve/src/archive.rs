@@ -29,6 +29,9 @@ pub(crate) struct Archive<'a> {
     may_be_expired: bool,
 }
 
+/// A mirror, its release file, and the signature if that is apart.
+type FoundRelease<'a> = (&'a Address, Vec<u8>, Option<Vec<u8>>);
+
 pub(crate) struct OpenArchive {
     pub(crate) locked: LockedArchive,
     pub(crate) indexes: Vec<String>,
@@ -105,8 +108,8 @@ impl Archive<'_> {
         if self.is_flat() { base.join(&self.suite) } else { base.join("dists").join(&self.suite) }
     }
 
-    /// The first mirror with this suite, its release file, and the signature if that is apart.
-    fn find_release(&self, fetcher: &Fetcher) -> Result<(&Address, Vec<u8>, Option<Vec<u8>>)> {
+    /// Asks each mirror in turn.
+    fn find_release(&self, fetcher: &Fetcher) -> Result<FoundRelease<'_>> {
         let mut first_error = None;
         for base in &self.bases {
             let read = |name| fetcher.read(&self.folder(base).join(name), RELEASE_LIMIT);
@@ -124,7 +127,8 @@ impl Archive<'_> {
             }
         }
         Err(first_error.unwrap_or_else(|| {
-            Error::outside(format!("no package source has the suite `{}`", self.suite))
+            let lack = if self.bases.is_empty() { "is set for" } else { "has the suite" };
+            Error::outside(format!("no package source {lack} `{}`", self.suite))
                 .details(self.bases.iter().map(|base| format!("tried {}", self.folder(base))))
                 .help(match self.is_distribution {
                     true => "set ENVC_SOURCE_APT to a mirror that has it; give several with spaces",

@@ -66,11 +66,12 @@ fn asked_for(index: &Index, request: &Request) -> Result<Vec<Need>> {
             Err(error) => errors.push(error.about(text)),
         }
     }
-    let mut errors = errors.into_iter();
-    let Some(first) = errors.next() else { return Ok(needs) };
-    Err(first.details(
-        errors.map(|error| format!("also, {error}: {}", error.help.as_deref().unwrap_or_default())),
-    ))
+    if errors.len() <= 1 {
+        return errors.pop().map_or(Ok(needs), Err);
+    }
+    let line = |error: &Error| format!("{error}: {}", error.help.as_deref().unwrap_or_default());
+    let error = Error::input(format!("{} of the packages in `apt` cannot be had", errors.len()));
+    Err(Error { subject: errors[0].subject.clone(), ..error.details(errors.iter().map(line)) })
 }
 
 /// A name means the real package if there is one, and else its only provider.
@@ -103,16 +104,19 @@ fn candidates(index: &Index, text: &str) -> Result<Vec<Id>> {
 }
 
 fn unknown(index: &Index, name: &str) -> Error {
-    let near = index.packages.iter().filter(|other| other.name.len().abs_diff(name.len()) <= 2);
-    let nearest = near
-        .map(|other| {
-            (strsim::osa_distance(name, other.name), other.name.len() != name.len(), other.name)
-        })
-        .filter(|(distance, ..)| *distance <= (name.len() / 3).clamp(1, 2))
-        .min();
-    Error::input(format!("there is no package `{name}`")).help(match nearest {
-        Some((.., nearest)) => format!("did you mean `{nearest}`?"),
-        None => "check the name, or add the `repository` that has it".into(),
+    let letters = |text: &str| text.bytes().collect::<BTreeSet<_>>();
+    // The likeliest slips first: swapped letters, then a missing ending as in `python3`.
+    let rank = |other: &str| match strsim::osa_distance(name, other) {
+        1 if other.len() == name.len() && letters(other) == letters(name) => Some(0),
+        distance if other.starts_with(name) => Some(distance),
+        distance => (distance <= (name.len() / 3).clamp(1, 2)).then_some(2 + distance),
+    };
+    let near = index.packages.iter().map(|p| p.name).filter(|n| n.len().abs_diff(name.len()) <= 2);
+    let near: BTreeSet<_> = near.filter_map(|other| Some((rank(other)?, other))).collect();
+    let names: Vec<_> = near.iter().take(3).map(|(_, other)| format!("`{other}`")).collect();
+    Error::input(format!("there is no package `{name}`")).help(match names.is_empty() {
+        false => format!("did you mean {}?", names.join(" or ")),
+        true => "check the name, or add the `repository` that has it".into(),
     })
 }
 

@@ -27,11 +27,13 @@ pub(super) fn line(text: &str) -> Checked {
 }
 
 pub(super) fn identifier(text: &str) -> Checked {
-    let is_valid = starts_plainly(text) && made_of(text, "._-") && text.len() <= 64;
+    // An environment's name becomes a tag, and OCI allows no more than this in one.
+    let is_valid =
+        made_of(text, "._-") && text.split(['.', '_', '-']).all(starts_plainly) && text.len() <= 64;
     require(
         text,
         is_valid,
-        "use up to 64 letters, digits, `.`, `_` and `-`, and start with a letter or digit",
+        "use up to 64 letters and digits, with a single `.`, `_` or `-` between words",
     )
 }
 

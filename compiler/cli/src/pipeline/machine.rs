@@ -44,10 +44,14 @@ fn user_settings() -> Result<UserSettings> {
     UserSettings::read(&Disk, &path, &mut sources).map_err(|problems| {
         let describe = |problem: envc_schema::Problem| {
             let line = problem.span.map_or(1, |span| sources.get(span.file).position(span.start).0);
-            let is_quoting = problem.message.contains("://");
+            let text = [Some(problem.message), problem.help]
+                .into_iter()
+                .flatten()
+                .collect::<Vec<_>>()
+                .join("; ");
             format!(
                 "line {line}: {}",
-                if is_quoting { "an address is out of place" } else { &problem.message }
+                if text.contains('@') { "an address is out of place" } else { &text }
             )
         };
         Error::input(format!("{} has mistakes", path.display()))

@@ -23,7 +23,7 @@ use crate::terminal::{self, Exit};
 /// Which environments a command is about.
 #[derive(clap::Args)]
 pub(crate) struct Selection {
-    /// The definition
+    /// The definition, or a folder that has an envc.kdl
     #[arg(default_value = "envc.kdl")]
     file: PathBuf,
     /// Take only this environment [default: all of the file's]
@@ -50,8 +50,14 @@ impl Selection {
     /// Reads the definition, runs `command` on it, and reports what fails.
     pub(crate) fn run(&self, command: impl FnOnce(&Subject) -> Result<Exit, Failure>) -> Exit {
         let mut sources = load::sources();
+        let path = if self.file.is_dir() { self.file.join("envc.kdl") } else { self.file.clone() };
+        if !path.exists() || path.extension().is_some_and(|extension| extension == "lock") {
+            let problem = Problem::new(format!("there is no definition at {}", path.display()))
+                .help("name a file such as envc.kdl; --environment picks an environment in it");
+            return terminal::fail(&problem, &sources, Exit::Invalid);
+        }
         let Checked { definition, findings } =
-            load::check_file(&self.file, &load::Options::default(), &mut sources);
+            load::check_file(&path, &load::Options::default(), &mut sources);
         let human = terminal::human(&io::stderr(), &sources);
         if findings.iter().any(Finding::is_invalid_input) {
             terminal::tell(&human.findings(&findings));
@@ -65,7 +71,7 @@ impl Selection {
         let outcome = match chosen.is_empty() {
             true => Err(self.nothing_chosen(&names).into()),
             false => command(&Subject {
-                path: &self.file,
+                path: &path,
                 names,
                 chosen,
                 findings: &findings,

@@ -96,8 +96,14 @@ fn every_kind_of_file_reaches_the_bundle() {
 fn the_digests_are_golden() {
     let project = Project::new(&assortment(), "kinds plain");
     let built = project.envc("build --format json --target oci,bundle").artifacts();
-    assert_eq!(built[0].digest, "sha256:86769bd878e234198e9affd4f8228406cd570af4c23aa8135719a1ba3924c218");
-    assert_eq!(built[1].digest, "sha256:97942438a0f8aceec5e362676bdcf6a958ac89c5229ff2af8138a87024855dfa");
+    assert_eq!(
+        built[0].digest,
+        "sha256:86769bd878e234198e9affd4f8228406cd570af4c23aa8135719a1ba3924c218"
+    );
+    assert_eq!(
+        built[1].digest,
+        "sha256:97942438a0f8aceec5e362676bdcf6a958ac89c5229ff2af8138a87024855dfa"
+    );
 }
 
 #[test]

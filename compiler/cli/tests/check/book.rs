@@ -24,6 +24,26 @@ fn rule_pages_are_current() {
 }
 
 #[test]
+fn the_contents_list_every_page() {
+    let path = in_workspace("book/src/SUMMARY.md");
+    let stored = fs::read_to_string(&path).unwrap();
+    let rules = envc_lints::FAMILIES.iter().flat_map(|family| family.rules);
+    let rules: String = rules.map(|rule| format!("  - [{0}](rules/{0}.md)\n", rule.id)).collect();
+    let others = stored.split_inclusive('\n').filter(|line| !line.starts_with("  - "));
+    let heading = "(rules/index.md)\n";
+    let wanted = others.collect::<String>().replace(heading, &format!("{heading}{rules}"));
+    if std::env::var_os("ENVC_BLESS").is_some() {
+        fs::write(&path, &wanted).unwrap();
+    } else {
+        assert_eq!(stored, wanted, "stale: run the tests with ENVC_BLESS=1");
+    }
+    for entry in fs::read_dir(in_workspace("book/src")).unwrap() {
+        let name = entry.unwrap().file_name().into_string().unwrap();
+        assert!(name == "SUMMARY.md" || wanted.contains(&format!("({name}")), "{name}");
+    }
+}
+
+#[test]
 fn every_example_is_valid() {
     for page in ["language.md", "checking.md"] {
         let text = fs::read_to_string(in_workspace("book/src").join(page)).unwrap();

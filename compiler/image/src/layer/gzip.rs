@@ -111,7 +111,10 @@ mod tests {
                 input.chunks(write_size).for_each(|chunk| gzip.write_all(chunk).unwrap());
                 gzip.finish().unwrap()
             });
-            assert_eq!(Digest::of(&output).hex(), "f6f176d4d067ef350266f5e8d8b6ce8ac2b3d79384b63b5c8f028d1aacea5aa5");
+            assert_eq!(
+                Digest::of(&output).hex(),
+                "f6f176d4d067ef350266f5e8d8b6ce8ac2b3d79384b63b5c8f028d1aacea5aa5"
+            );
             let mut restored = Vec::new();
             flate2::read::GzDecoder::new(&output[..]).read_to_end(&mut restored).unwrap();
             assert!(restored == input);

@@ -157,9 +157,12 @@ fn names_every_unknown_request_with_a_way_forward() {
     assert_eq!(solved(&lines, "sole"), "z 1");
     assert_eq!(
         refused(&lines, "awk crul curl=2"),
-        "`awk` is a virtual package\n\
-         also, there is no package `crul`: did you mean `curl`?\n\
-         also, `curl` has no version 2: the archive has 1\n\
-         name one that provides it: gawk, mawk"
+        "3 of the packages in `apt` cannot be had\n\
+         `awk` is a virtual package: name one that provides it: gawk, mawk\n\
+         there is no package `crul`: did you mean `curl`?\n\
+         `curl` has no version 2: the archive has 1"
     );
+    let lookalikes = ["bti 1", "git 1", "jython 1", "python3 1"];
+    assert!(refused(&lookalikes, "gti").ends_with("did you mean `git` or `bti`?"));
+    assert!(refused(&lookalikes, "python").ends_with("did you mean `python3` or `jython`?"));
 }
