@@ -80,7 +80,7 @@ pub(crate) fn run(arguments: &Arguments) -> Exit {
     terminal::print(&report, exit)
 }
 
-/// Adds the definitions below `folder`, and says what is missing or left unchecked there.
+/// Adds the definitions below `folder`, or says that there are none.
 fn search(
     folder: &Path,
     files: &mut BTreeSet<PathBuf>,
@@ -89,18 +89,9 @@ fn search(
 ) {
     files.extend(Checkout::new(&Repository::around(&Disk, folder)).definitions(folder));
     if !files.iter().any(|file| file.starts_with(folder)) {
-        let problem = Problem::new("there is no envc.kdl or *.envc.kdl in or below this folder")
+        let problem = Problem::new("there is no envc.kdl, *.envc.kdl or devcontainer.json in or below this folder")
             .help("write one, or name the file to check");
         findings.push(Finding::invalid_input(problem, load::whole_file(folder, sources)));
-    }
-    for name in [".devcontainer", ".devcontainer.json"] {
-        if folder.join(name).exists() {
-            findings.push(Finding::not_checked(
-                load::whole_file(&folder.join(name), sources),
-                "this version of envc does not check devcontainers",
-                "Review it by hand. Name the KDL files to check only those.",
-            ));
-        }
     }
 }
 

@@ -42,10 +42,7 @@ pub(crate) fn check_file(path: &Path, options: &Options, sources: &mut Sources) 
     let mut problems = Vec::new();
     let policies = policies(&loader, options, sources, &mut problems);
     let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-    let loaded = if let Some(format) = other_format(&name) {
-        let problem = Problem::new(format!("this version of envc cannot check {format}"));
-        Err(vec![problem.help("it reads only envc.kdl and *.envc.kdl")])
-    } else if name.ends_with("policy.kdl") {
+    let loaded = if name.ends_with("policy.kdl") {
         loader.policy(&path, sources).map(|_| None)
     } else {
         loader.definition(&path, sources).map(Some)
@@ -111,14 +108,4 @@ fn policies(
 fn system_config() -> PathBuf {
     let windows = env::var_os("ProgramData").filter(|_| cfg!(windows));
     windows.map_or_else(|| "/etc".into(), PathBuf::from)
-}
-
-fn other_format(name: &str) -> Option<&'static str> {
-    match name.rsplit('.').next() {
-        Some("kdl") => None,
-        Some("json" | "jsonc") => Some("devcontainer.json or other JSON files"),
-        Some("yml" | "yaml") => Some("Compose or other YAML files"),
-        _ if name.contains("dockerfile") || name.contains("containerfile") => Some("Dockerfiles"),
-        _ => None,
-    }
 }

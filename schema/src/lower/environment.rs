@@ -154,6 +154,7 @@ impl Draft {
             resources: self.resources.finish(layers, reader),
             privileges: self.privileges,
             waivers: self.waivers,
+            container: None,
             written: self.written,
             extent,
             name,

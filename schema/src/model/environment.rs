@@ -1,6 +1,6 @@
 //! An environment, and the parts of it that concern the running guest.
 
-use super::{Credential, Duration, HostPath, Image, Network, Waiver};
+use super::{Container, Credential, Duration, HostPath, Image, Network, Waiver};
 use crate::{FileId, Span, Spanned};
 
 model! {
@@ -38,6 +38,9 @@ model! {
         pub resources: Resources,
         pub privileges: Vec<Spanned<Privilege>>,
         pub waivers: Vec<Spanned<Waiver>>,
+        /// Present if the environment is written in another format than KDL.
+        #[serde(skip)]
+        pub container: Option<Container>,
         /// Every node that was written, in templates too, by its dotted path: `image.conda`.
         #[serde(skip)]
         pub written: Vec<Spanned<String>>,

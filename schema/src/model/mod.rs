@@ -34,6 +34,7 @@ macro_rules! keywords {
     };
 }
 
+mod container;
 mod credential;
 mod environment;
 mod host_path;
@@ -42,6 +43,7 @@ mod network;
 mod policy;
 mod units;
 
+pub use container::*;
 pub use credential::*;
 pub use environment::*;
 pub use host_path::*;

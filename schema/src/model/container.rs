@@ -1,0 +1,203 @@
+//! What a devcontainer, a Compose service or a Dockerfile says beyond the common fields.
+//!
+//! Host binds, literal variables, privileges, the user, the command and the base image are in the
+//! [`Environment`](super::Environment) itself. Without a workspace bind, its mode is `Clone`.
+
+use super::{HostPath, Namespace};
+use crate::{Span, Spanned};
+
+/// The effective configuration of one container that Docker or Podman would start.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Container {
+    pub format: Format,
+    pub role: Role,
+    /// False if the user is left to an image that was not read. It is then taken to be root.
+    pub is_user_known: bool,
+    /// Where a Feature gives the user `sudo` without a password.
+    pub sudo: Option<Span>,
+    pub volumes: Vec<Spanned<Volume>>,
+    /// Binds that are marked read-only in a way that the runtime drops. They are writable in
+    /// `mounts`, under the same span.
+    pub dropped_read_only: Vec<Span>,
+    pub passed: Vec<Spanned<Passthrough>>,
+    /// Empty with no network, the host's network, or another service's. The default network has
+    /// the span of the environment's name.
+    pub networks: Vec<Spanned<Attachment>>,
+    /// Namespaces that are those of another service or container, by its name.
+    pub joined: Vec<Spanned<(Namespace, String)>>,
+    pub ports: Vec<Spanned<PublishedPort>>,
+    /// A name and the address that it is given, which may be `host-gateway`.
+    pub extra_hosts: Vec<Spanned<(String, String)>>,
+    /// In lower case, as `name=value`: `apparmor=unconfined`, `no-new-privileges=true`. Only
+    /// `seccomp=unconfined` is a privilege of the environment instead.
+    pub security_options: Vec<Spanned<String>>,
+    /// In upper case, without `CAP_`.
+    pub dropped_capabilities: Vec<Spanned<String>>,
+    /// As `name=value`.
+    pub sysctls: Vec<Spanned<String>>,
+    /// Where logging is turned off.
+    pub no_logging: Option<Span>,
+    /// Shell lines that run on the host, from the workspace's folder.
+    pub host_commands: Vec<Spanned<String>>,
+    /// Shell lines that run in the guest, other than the environment's `command`.
+    pub hooks: Vec<Spanned<(Stage, String)>>,
+    /// The last stage that an editor waits for, if that is written.
+    pub wait_for: Option<Spanned<Stage>>,
+    pub features: Vec<Spanned<Feature>>,
+    /// The ids of editor extensions, in lower case.
+    pub extensions: Vec<Spanned<String>>,
+    pub build: Build,
+    /// Addresses of Compose files that are included from elsewhere.
+    pub remote_includes: Vec<Spanned<String>>,
+    /// Every file that the next launch reads, or would read if it existed.
+    pub inputs: Vec<HostPath>,
+    /// What could change the verdict and was not read.
+    pub unread: Vec<Spanned<Unread>>,
+}
+
+/// The format of the file that was checked. A devcontainer's Compose services have its format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    Devcontainer,
+    Compose,
+    Dockerfile,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// The agent works here, or may: in a Compose file on its own, that is every service.
+    Agent,
+    /// Another service than the one that a devcontainer names.
+    Neighbour,
+}
+
+/// Storage that is no host path. It hides what a shallower bind has at the same place.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Volume {
+    pub kind: VolumeKind,
+    pub at: String,
+    pub writable: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum VolumeKind {
+    /// It outlives the container. `is_shared` if other projects can have the same name.
+    Named { name: String, is_shared: bool },
+    Anonymous,
+    Tmpfs,
+}
+
+/// A guest variable that takes the value of one of the host's.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Passthrough {
+    pub name: String,
+    /// The host's variable, or a key of `.env` or an `env_file`.
+    pub from: String,
+}
+
+/// A network that the container is on.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Attachment {
+    pub name: String,
+    /// It has no route to the outside.
+    pub is_internal: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct PublishedPort {
+    /// Every address of the host, if absent.
+    pub host_address: Option<String>,
+    /// A port or a range, in the guest.
+    pub port: String,
+}
+
+/// When a command runs in the guest, earliest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Stage {
+    Entrypoint,
+    OnCreate,
+    UpdateContent,
+    PostCreate,
+    PostStart,
+    PostAttach,
+}
+
+/// A devcontainer Feature. What it is known to add is already in the model, under its span.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Feature {
+    pub reference: String,
+    /// It is local, names a digest, or is in `devcontainer-lock.json`.
+    pub is_pinned: bool,
+}
+
+/// How the image is built: the Dockerfile's target stage and what that draws on.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Build {
+    /// Each image that is pulled, by `image`, `FROM` or `COPY --from`. Never `scratch`, a stage,
+    /// or the name that a service gives its own build.
+    pub images: Vec<Spanned<String>>,
+    /// `ARG` and `build.args`, each with its value if it is given one.
+    pub arguments: Vec<Spanned<(String, Option<String>)>>,
+    /// `ENV` in the stages that are shipped.
+    pub variables: Vec<Spanned<(String, String)>>,
+    /// `RUN` lines and their here-documents, each with whether its stage is shipped.
+    pub commands: Vec<Spanned<(String, bool)>>,
+    /// What `COPY` and `ADD` take from the context into the stages that are shipped.
+    pub copies: Vec<Spanned<ContextCopy>>,
+    /// Addresses that `ADD` fetches, each with whether it has a checksum.
+    pub downloads: Vec<Spanned<(String, bool)>>,
+    pub context: Option<HostPath>,
+    /// The patterns of the `.dockerignore` that applies.
+    pub ignored: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ContextCopy {
+    /// Its last parts may be patterns.
+    pub source: HostPath,
+    /// Absolute, in the image. It ends in `/` if it is a folder.
+    pub to: String,
+    /// The `--chown` value.
+    pub owner: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Unread {
+    /// A whole clause, such as "the Dockerfile `docker/Dockerfile` does not exist".
+    pub message: String,
+    /// What a waiver's `on` names.
+    pub subject: String,
+    pub help: String,
+}
+
+impl Container {
+    /// One that says nothing.
+    pub fn new(format: Format, role: Role) -> Self {
+        Self {
+            format,
+            role,
+            is_user_known: false,
+            sudo: None,
+            volumes: Vec::new(),
+            dropped_read_only: Vec::new(),
+            passed: Vec::new(),
+            networks: Vec::new(),
+            joined: Vec::new(),
+            ports: Vec::new(),
+            extra_hosts: Vec::new(),
+            security_options: Vec::new(),
+            dropped_capabilities: Vec::new(),
+            sysctls: Vec::new(),
+            no_logging: None,
+            host_commands: Vec::new(),
+            hooks: Vec::new(),
+            wait_for: None,
+            features: Vec::new(),
+            extensions: Vec::new(),
+            build: Build::default(),
+            remote_includes: Vec::new(),
+            inputs: Vec::new(),
+            unread: Vec::new(),
+        }
+    }
+}
