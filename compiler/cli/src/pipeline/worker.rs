@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 #[derive(Serialize, Deserialize)]
 enum Job {
     Assemble { blueprint: Blueprint, offline: bool },
-    Bundle(BundleJob),
+    Bundle(Box<BundleJob>),
 }
 
 pub(crate) fn become_helper_if_asked() {
@@ -27,7 +27,7 @@ pub(super) fn assemble(blueprint: Blueprint, offline: bool, store: &Store) -> Re
 }
 
 pub(crate) fn write_bundle(job: BundleJob, store: &Store) -> Result<Option<String>> {
-    run(&Job::Bundle(job), store)
+    run(&Job::Bundle(job.into()), store)
 }
 
 fn run<T: DeserializeOwned>(job: &Job, store: &Store) -> Result<T> {
