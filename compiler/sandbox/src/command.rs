@@ -2,8 +2,7 @@
 
 use std::collections::VecDeque;
 use std::fs::File;
-use std::io::{self, IoSliceMut, PipeReader, Read};
-use std::mem::MaybeUninit;
+use std::io::{self, PipeReader, Read};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -12,12 +11,11 @@ use std::process::{Child, Command};
 use envc_error::{Context, Error, Result};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::fs::{MemfdFlags, SealFlags};
-use rustix::net::{AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
-use rustix::net::{SocketFlags, SocketType};
+use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use rustix::process::{Pid, Signal};
 
 use crate::emulate::Supervisor;
-use crate::{Owners, init};
+use crate::{Owners, channel, init};
 
 const SILENCE_LIMIT: Timespec = Timespec { tv_sec: 15 * 60, tv_nsec: 0 };
 const LINES_KEPT: usize = 2000;
@@ -70,7 +68,9 @@ impl<'a> Sandbox<'a> {
             let _ = rustix::process::kill_process(init, Signal::KILL);
         };
         let outcome = std::thread::scope(|scope| {
-            let supervisor = receive_setup(&control)?.map(|[listener, root]| {
+            // The seccomp listener and the root, if ownership is emulated.
+            let passed = <[OwnedFd; 2]>::try_from(channel::receive_outcome(&control)?);
+            let supervisor = passed.ok().map(|[listener, root]| {
                 scope.spawn(move || Supervisor::run(listener, &root, self.owners, stop))
             });
             let output = read_lines(output, on_line);
@@ -113,31 +113,6 @@ impl<'a> Sandbox<'a> {
             .spawn()?;
         Ok((child, control, output))
     }
-}
-
-/// The init's one message: why it failed, or that it is ready, with the seccomp listener and its
-/// root if ownership is emulated.
-fn receive_setup(control: &OwnedFd) -> Result<Option<[OwnedFd; 2]>> {
-    let mut text = [0; 4096];
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
-    let mut extra = RecvAncillaryBuffer::new(&mut space);
-    let message = rustix::io::retry_on_intr(|| {
-        rustix::net::recvmsg(
-            control,
-            &mut [IoSliceMut::new(&mut text)],
-            &mut extra,
-            RecvFlags::CMSG_CLOEXEC,
-        )
-    });
-    let length = message.could_not("hear from the sandbox")?.bytes;
-    serde_json::from_slice::<Result<()>>(&text[..length])
-        .unwrap_or_else(|_| Err(Error::outside("the sandbox died while it was set up")))?;
-    Ok(extra.drain().find_map(|message| match message {
-        RecvAncillaryMessage::ScmRights(mut descriptors) => {
-            Some([descriptors.next()?, descriptors.next()?])
-        }
-        _ => None,
-    }))
 }
 
 fn read_lines(mut output: PipeReader, on_line: &mut dyn FnMut(&str)) -> Result<Vec<String>> {

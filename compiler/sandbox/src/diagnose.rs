@@ -11,6 +11,7 @@ pub(crate) enum Step {
     Namespaces,
     Mounts,
     Proc,
+    Overlay,
     Filter,
 }
 
@@ -24,6 +25,7 @@ pub(crate) fn diagnose(step: Step, cause: &io::Error) -> Error {
         Step::Namespaces => "create the sandbox's namespaces",
         Step::Mounts => "mount the sandbox's root",
         Step::Proc => "mount /proc in the sandbox",
+        Step::Overlay => "mount the guest's overlay",
         Step::Filter => "install the sandbox's seccomp filter",
     };
     let help = match step {
@@ -54,6 +56,10 @@ pub(crate) fn diagnose(step: Step, cause: &io::Error) -> Error {
         }
         Step::Namespaces | Step::Mounts => {
             "a security module forbids it: in a container, add `--security-opt apparmor=unconfined`"
+        }
+        Step::Overlay => {
+            "envc needs Linux 5.12 or later with overlayfs, and for `keep`, an ENVC_STATE on a \
+             local file system such as ext4"
         }
         Step::Filter if cause.kind() == io::ErrorKind::ResourceBusy => {
             "something around envc already listens to seccomp: give your user ranges in \

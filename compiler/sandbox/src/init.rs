@@ -2,8 +2,7 @@
 
 use std::ffi::OsString;
 use std::fs::{self, File};
-use std::io::{self, IoSlice, Write};
-use std::mem::MaybeUninit;
+use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::symlink;
 use std::os::unix::process::ExitStatusExt;
@@ -12,12 +11,11 @@ use std::process::{Command, ExitStatus};
 use envc_error::Result;
 use rustix::fs::StatVfsMountFlags;
 use rustix::mount::{MountFlags, MountPropagationFlags, UnmountFlags, mount};
-use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
 use rustix::process::{Pid, Resource, Rlimit, Signal, WaitOptions};
 use rustix::thread::{CapabilitySet, CapabilitySets, UnshareFlags};
 
 use crate::diagnose::{During, Step};
-use crate::filter;
+use crate::{channel, filter};
 
 pub(crate) const NAME: &str = "envc-init";
 pub(crate) const EMULATED: &str = "emulated";
@@ -47,7 +45,7 @@ pub(crate) fn main() -> ! {
 fn become_first_process() -> Result<()> {
     let die_with_parent = || rustix::process::set_parent_process_death_signal(Some(Signal::KILL));
     die_with_parent().during(Step::Namespaces)?;
-    close_inherited_descriptors().during(Step::Namespaces)?;
+    close_inherited_descriptors(&[]).during(Step::Namespaces)?;
     let namespaces = UnshareFlags::NEWNS
         | UnshareFlags::NEWPID
         | UnshareFlags::NEWNET
@@ -64,10 +62,10 @@ fn become_first_process() -> Result<()> {
 }
 
 /// A folder that the user's shell left open would be a way out.
-fn close_inherited_descriptors() -> io::Result<()> {
+pub(crate) fn close_inherited_descriptors(but: &[i32]) -> io::Result<()> {
     let names = fs::read_dir("/proc/self/fd")?.flatten().map(|entry| entry.file_name());
     let open: Vec<i32> = names.filter_map(|name| name.to_str()?.parse().ok()).collect();
-    for descriptor in open.into_iter().filter(|descriptor| *descriptor > 2) {
+    for descriptor in open.into_iter().filter(|descriptor| *descriptor > 2 && !but.contains(descriptor)) {
         // SAFETY: nothing in this process owns a descriptor above the standard three yet.
         unsafe { libc::close(descriptor) };
     }
@@ -160,12 +158,8 @@ fn drop_privileges(emulated: bool) -> io::Result<()> {
 
 /// Sends the outcome of the set-up, and closes the control socket.
 fn report(set_up: &Result<Option<[OwnedFd; 2]>>) -> io::Result<()> {
-    let text = serde_json::to_vec(&set_up.as_ref().map(|_| ()))?;
-    let descriptors: Vec<_> = set_up.iter().flatten().flatten().map(AsFd::as_fd).collect();
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
-    let mut extra = SendAncillaryBuffer::new(&mut space);
-    extra.push(SendAncillaryMessage::ScmRights(&descriptors));
-    rustix::net::sendmsg(io::stdin(), &[IoSlice::new(&text)], &mut extra, SendFlags::empty())?;
+    let descriptors = set_up.as_ref().map(|passed| passed.iter().flatten().map(AsFd::as_fd).collect());
+    channel::send_outcome(io::stdin(), descriptors)?;
     Ok(rustix::stdio::dup2_stdin(File::open("/dev/null")?)?)
 }
 
@@ -181,7 +175,7 @@ fn run(mut arguments: impl Iterator<Item = OsString>) -> i32 {
 }
 
 /// Reaps orphans too, as process 1 must.
-fn wait_for(child: i32) -> i32 {
+pub(crate) fn wait_for(child: i32) -> i32 {
     loop {
         match rustix::io::retry_on_intr(|| rustix::process::wait(WaitOptions::empty())) {
             Ok(Some((pid, status))) if Some(pid) == Pid::from_raw(child) => {

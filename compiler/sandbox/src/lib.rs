@@ -1,30 +1,36 @@
 //! Root without privilege, and a confined place to run a tree's own programs.
 //!
-//! There are two helper processes, both envc itself under another name:
+//! The helper processes are all envc itself under another name:
 //!
 //! - The *worker* is root in a user namespace and otherwise sees the host as envc does. It is
 //!   trusted, and does all the work on a tree whose files have several owners.
 //! - For each command the worker starts an *init*, which makes the tree its root and gives up
 //!   the network, the host's processes and most capabilities. What runs there is not trusted.
+//! - The *launcher* holds the namespaces of a task, in which a container runtime starts the guest.
 //!
 //! This is the only crate with unsafe code.
 #![cfg(target_os = "linux")]
 #![allow(unsafe_code)]
 
+mod channel;
 mod command;
 mod diagnose;
 mod emulate;
 mod filter;
 mod ids;
 mod init;
+mod launch;
 mod owners;
+mod watch;
 mod worker;
 
 pub use command::{Outcome, Sandbox};
 use ids::ID_COUNT;
 pub use ids::{IdMap, IdRange, Ids};
+pub use launch::{AUDIT_SOCKET, Launch, Launcher, Mount, Mounted, RUN_FOLDER, Signals, Sockets, beside_launcher};
 pub use owners::{Owner, Owners};
-pub use worker::in_user_namespace;
+pub use watch::{Seen, watch};
+pub use worker::{in_user_namespace, with_one_id};
 
 use envc_error::Result;
 use serde::Serialize;
@@ -37,6 +43,8 @@ pub fn become_helper_if_asked<Job: DeserializeOwned, Done: Serialize>(
     match std::env::args_os().next() {
         Some(name) if name == worker::NAME => worker::main(work),
         Some(name) if name == init::NAME => init::main(),
+        Some(name) if name == launch::NAME => launch::main(),
+        Some(name) if name == launch::JOINER => launch::join(),
         _ => {}
     }
 }

@@ -1,6 +1,6 @@
 //! The worker process, and its one line of JSON each way over a socket.
 
-use std::io::{self, BufRead, BufReader, Write};
+use std::io::{self, BufReader};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
@@ -14,6 +14,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::IdMap;
+use crate::channel::{receive_line, send_line};
 use crate::diagnose::{During, Step};
 
 pub(crate) const NAME: &str = "envc-worker";
@@ -27,6 +28,11 @@ pub fn in_user_namespace<Done: DeserializeOwned>(job: &impl Serialize) -> Result
             return worker.run(&map, job);
         }
     }
+    with_one_id(job)
+}
+
+/// The same, but every file that the job makes belongs to the user.
+pub fn with_one_id<Done: DeserializeOwned>(job: &impl Serialize) -> Result<Done> {
     let (worker, map) = (Worker::start()?, IdMap::single());
     map.apply(worker.child.id()).during(Step::IdMap)?;
     worker.run(&map, job)
@@ -50,13 +56,13 @@ impl Worker {
     }
 
     fn run<Done: DeserializeOwned>(mut self, map: &IdMap, job: &impl Serialize) -> Result<Done> {
-        send(self.channel.get_ref(), &(map, job))
+        send_line(self.channel.get_ref(), &(map, job))
             .could_not("instruct the build's worker process")?;
         self.answer()
     }
 
     fn answer<T: DeserializeOwned>(&mut self) -> Result<T> {
-        receive::<Result<T>>(&mut self.channel).unwrap_or_else(|| {
+        receive_line::<Result<T>>(&mut self.channel).unwrap_or_else(|| {
             let status = self.child.wait().map(|status| status.to_string()).unwrap_or_default();
             Err(Error::outside(format!("the build's worker process died ({status})")).help(
                 "if it ran out of memory, free some; the store is sound, so run the command again",
@@ -77,9 +83,9 @@ pub(crate) fn main<Job: DeserializeOwned, Done: Serialize>(
 ) -> ! {
     let serve = || {
         let channel = UnixStream::from(io::stdin().as_fd().try_clone_to_owned().ok()?);
-        send(&channel, &enter()).ok()?;
-        let (map, job) = receive(&mut BufReader::new(&channel))?;
-        send(&channel, &work(job, &map)).ok()
+        send_line(&channel, &enter()).ok()?;
+        let (map, job) = receive_line(&mut BufReader::new(&channel))?;
+        send_line(&channel, &work(job, &map)).ok()
     };
     std::process::exit(i32::from(serve().is_none()))
 }
@@ -95,16 +101,4 @@ fn enter() -> Result<()> {
     let most = rustix::process::getrlimit(Resource::Nofile).maximum;
     let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
     Ok(())
-}
-
-fn send(mut channel: &UnixStream, message: &impl Serialize) -> io::Result<()> {
-    let mut line = serde_json::to_vec(message)?;
-    line.push(b'\n');
-    channel.write_all(&line)
-}
-
-fn receive<T: DeserializeOwned>(channel: &mut impl BufRead) -> Option<T> {
-    let mut line = String::new();
-    channel.read_line(&mut line).ok()?;
-    serde_json::from_str(&line).ok()
 }

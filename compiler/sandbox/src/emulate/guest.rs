@@ -13,18 +13,18 @@ use super::calls::{Follow, Place};
 const PAGE: u64 = 4096;
 const HANDLE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 
-pub(super) struct Listener {
+pub(crate) struct Listener {
     descriptor: OwnedFd,
     /// The worker's `/proc`, where notifications' thread ids are valid.
     processes: File,
 }
 
-pub(super) struct Request<'a> {
+pub(crate) struct Request<'a> {
     listener: &'a Listener,
     notification: libc::seccomp_notif,
 }
 
-pub(super) enum Answer {
+pub(crate) enum Answer {
     /// The kernel carries out the call.
     Proceed,
     Done,
@@ -34,7 +34,7 @@ pub(super) enum Answer {
 }
 
 impl Listener {
-    pub(super) fn new(descriptor: OwnedFd) -> io::Result<Self> {
+    pub(crate) fn new(descriptor: OwnedFd) -> io::Result<Self> {
         // From Linux 6.6 the two sides can hand each other the core, which halves the cost.
         const SYNC_WAKE_UP: u64 = 1;
         // SAFETY: this request takes its flags by value.
@@ -45,7 +45,7 @@ impl Listener {
     }
 
     /// `None` once no process uses the filter.
-    pub(super) fn next(&self) -> io::Result<Option<Request<'_>>> {
+    pub(crate) fn next(&self) -> io::Result<Option<Request<'_>>> {
         loop {
             let mut ready = [PollFd::new(&self.descriptor, PollFlags::IN)];
             rustix::io::retry_on_intr(|| rustix::event::poll(&mut ready, None))?;
@@ -75,19 +75,19 @@ impl Listener {
 }
 
 impl Request<'_> {
-    pub(super) fn call(&self) -> libc::c_long {
+    pub(crate) fn call(&self) -> libc::c_long {
         self.notification.data.nr.into()
     }
 
-    pub(super) fn argument(&self, position: usize) -> u64 {
+    pub(crate) fn argument(&self, position: usize) -> u64 {
         self.notification.data.args[position]
     }
 
-    pub(super) fn thread(&self) -> u32 {
+    pub(crate) fn thread(&self) -> u32 {
         self.notification.pid
     }
 
-    pub(super) fn reply(self, answer: Answer) {
+    pub(crate) fn reply(self, answer: Answer) {
         let (error, flags) = match answer {
             Answer::Proceed => (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
             Answer::Done => (0, 0),
@@ -100,7 +100,7 @@ impl Request<'_> {
         let _ = self.listener.control(libc::SECCOMP_IOCTL_NOTIF_SEND, &mut response);
     }
 
-    pub(super) fn read(&self, address: u64, bytes: &mut [u8]) -> Result<(), Errno> {
+    pub(crate) fn read(&self, address: u64, bytes: &mut [u8]) -> Result<(), Errno> {
         let local = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: bytes.len() };
         let remote = libc::iovec { iov_base: address as _, iov_len: bytes.len() };
         // SAFETY: `local` is `bytes`, and the kernel checks `remote`.
@@ -125,18 +125,22 @@ impl Request<'_> {
 
     /// The path argument, or nothing if the call has none.
     pub(super) fn path(&self, place: Place) -> Result<Vec<u8>, Errno> {
-        let mut path = Vec::new();
-        let mut address = place.path.map_or(0, |position| self.argument(position));
-        while address != 0 && path.len() < libc::PATH_MAX as usize {
+        self.text(place.path.map_or(0, |position| self.argument(position)), libc::PATH_MAX as usize)
+    }
+
+    /// A C string, cut at about `limit`.
+    pub(crate) fn text(&self, mut address: u64, limit: usize) -> Result<Vec<u8>, Errno> {
+        let mut text = Vec::new();
+        while address != 0 && text.len() < limit {
             // The next page may not be mapped.
             let mut piece = [0; 256];
             let piece = &mut piece[..(PAGE - address % PAGE).min(256) as usize];
             self.read(address, piece)?;
             let end = piece.iter().position(|byte| *byte == 0);
-            path.extend(&piece[..end.unwrap_or(piece.len())]);
+            text.extend(&piece[..end.unwrap_or(piece.len())]);
             address = if end.is_some() { 0 } else { address.wrapping_add(piece.len() as u64) };
         }
-        Ok(path)
+        Ok(text)
     }
 
     /// A handle on the file that the call names.

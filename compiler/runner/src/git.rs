@@ -1,0 +1,89 @@
+//! The host's git. It is never pointed at a git directory that a guest could write.
+
+use std::ffi::OsString;
+use std::io::Write;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use envc_error::{Context, Error, Result};
+
+/// No hook, monitor or fetch may start, whoever configured it.
+const SETTINGS: [&str; 6] = ["-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false", "-c", "gc.auto=0"];
+
+#[derive(Clone)]
+pub(crate) struct Git {
+    folder: PathBuf,
+    variables: Vec<(&'static str, OsString)>,
+}
+
+impl Git {
+    /// In the user's own repository, with the user's settings.
+    pub(crate) fn user(folder: &Path) -> Self {
+        Self { folder: folder.into(), variables: Vec::new() }
+    }
+
+    /// In a git directory of envc's, with no settings but its own: so no filter is defined.
+    pub(crate) fn private(directory: &Path, work_tree: &Path) -> Self {
+        let git = Self::user(work_tree).with("GIT_DIR", directory).with("GIT_WORK_TREE", work_tree);
+        git.with("GIT_CONFIG_GLOBAL", "/dev/null").with("GIT_CONFIG_NOSYSTEM", "1").with("XDG_CONFIG_HOME", "/dev/null")
+    }
+
+    pub(crate) fn with(&self, name: &'static str, value: impl Into<OsString>) -> Self {
+        let mut git = self.clone();
+        git.variables.push((name, value.into()));
+        git
+    }
+
+    pub(crate) fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new("git");
+        // A hook that starts envc has set some of these for its own repository.
+        for (name, _) in std::env::vars_os() {
+            if name.to_string_lossy().strip_prefix("GIT_").is_some_and(|rest| !rest.starts_with("CONFIG_") && rest != "EXEC_PATH") {
+                command.env_remove(name);
+            }
+        }
+        command.current_dir(&self.folder).args(SETTINGS).args(arguments).envs(self.variables.iter().cloned());
+        command.env("GIT_NO_LAZY_FETCH", "1").env("GIT_ALLOW_PROTOCOL", "none").env("GIT_NO_REPLACE_OBJECTS", "1");
+        // A late Ctrl-C, meant for the agent, must not break the hand-off.
+        command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+    }
+
+    pub(crate) fn feed(&self, arguments: &[&str], input: &[u8]) -> Result<Vec<u8>> {
+        let run = || {
+            let mut child = self.command(arguments).spawn()?;
+            let pipe = child.stdin.take();
+            std::thread::scope(|scope| {
+                scope.spawn(|| pipe.map(|mut pipe| pipe.write_all(input)));
+                child.wait_with_output()
+            })
+        };
+        let output = run().could_not("run git").map_err(|error| error.help("install git"))?;
+        if output.status.success() { Ok(output.stdout) } else { Err(failure(arguments[0], &output.stderr)) }
+    }
+
+    /// The output, without its last line end.
+    pub(crate) fn line(&self, arguments: &[&str]) -> Result<String> {
+        self.line_from(arguments, b"")
+    }
+
+    pub(crate) fn line_from(&self, arguments: &[&str], input: &[u8]) -> Result<String> {
+        Ok(String::from_utf8_lossy(&self.feed(arguments, input)?).trim_end_matches('\n').into())
+    }
+}
+
+pub(crate) fn failure(subcommand: &str, stderr: &[u8]) -> Error {
+    let lines = String::from_utf8_lossy(stderr).lines().take(8).map(Into::into).collect::<Vec<_>>();
+    Error::outside(format!("`git {subcommand}` failed")).details(lines)
+}
+
+/// The items of output that was asked for with `-z`.
+pub(crate) fn items(output: &[u8]) -> impl Iterator<Item = &[u8]> {
+    output.split(|byte| *byte == 0).filter(|item| !item.is_empty())
+}
+
+/// Input for a command with `-z --stdin`.
+pub(crate) fn joined<'a>(items: impl IntoIterator<Item = &'a [u8]>) -> Vec<u8> {
+    items.into_iter().flat_map(|item| item.iter().copied().chain([0])).collect()
+}

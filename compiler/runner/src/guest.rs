@@ -1,0 +1,143 @@
+//! What the guest is started with: its files, variables and first process.
+
+mod config;
+mod init;
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use envc_error::{Error, Result};
+use envc_gateway::Gateway;
+use envc_sandbox::{Launch, Mount, Mounted, RUN_FOLDER};
+use envc_schema::model::{Anchor, Environment, HostPath};
+
+pub(crate) use config::is_on;
+
+use crate::disk;
+
+pub(crate) const CONTAINER: &str = "guest";
+const INIT: &str = "/run/envc/init";
+const CERTIFICATES: &str = "/etc/ssl/certs/ca-certificates.crt";
+const USUAL_PROXY_PORT: u16 = 3128;
+
+/// A built image, unpacked.
+pub struct Image {
+    pub root: PathBuf,
+    pub uid: u32,
+    pub gid: u32,
+    /// As `NAME=value`.
+    pub variables: Vec<String>,
+    pub command: Vec<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Runtime {
+    Runc,
+    Crun,
+}
+
+impl Runtime {
+    pub(crate) const ALL: [Self; 2] = [Self::Runc, Self::Crun];
+
+    pub(crate) fn name(self) -> &'static str {
+        if self == Self::Runc { "runc" } else { "crun" }
+    }
+
+    /// The program and its global options. `None` if it is not installed.
+    pub(crate) fn command(self) -> Option<Vec<String>> {
+        let path = std::env::var_os("PATH").unwrap_or_default();
+        let folders = std::env::split_paths(&path).filter(|folder| folder.is_absolute()).chain(["/usr/sbin".into()]);
+        let program = folders.map(|folder| folder.join(self.name())).find(|path| path.is_file())?;
+        let no_cgroups = if self == Self::Runc { "--rootless=true" } else { "--cgroup-manager=disabled" };
+        Some(vec![program.display().to_string(), format!("--root={RUN_FOLDER}/state"), no_cgroups.into()])
+    }
+}
+
+/// Whether envc can give the guest an id of its own. Otherwise the guest is envc's user.
+pub fn is_real_root() -> bool {
+    let map = fs::read_to_string("/proc/self/uid_map").unwrap_or_default();
+    let has_ids = map.split_whitespace().collect::<Vec<_>>().chunks(3).map(|range| range[2].parse().unwrap_or(0)).sum::<u64>() >= 65536;
+    rustix::process::geteuid().is_root() && has_ids
+}
+
+/// A path of the definition on this machine.
+pub(crate) fn on_host(path: &HostPath, repository: &Path) -> Result<PathBuf> {
+    let start = match &path.anchor {
+        Anchor::Root => Some("/".into()),
+        Anchor::Home => std::env::home_dir(),
+        Anchor::Repository => Some(repository.into()),
+        Anchor::Variable(name) => std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute()),
+        Anchor::Drive(_) => None,
+    };
+    let found = start.and_then(|start| start.join(path.parts.join("/")).canonicalize().ok());
+    found.ok_or_else(|| Error::input(format!("`{path}` does not exist on this machine")).help("make it, or remove it from the definition"))
+}
+
+pub(crate) struct Guest<'a> {
+    pub environment: &'a Environment,
+    pub image: &'a Image,
+    pub gateway: &'a Gateway,
+    pub command: &'a [String],
+    /// Besides the image's and the gateway's.
+    pub variables: Vec<(String, String)>,
+    pub has_terminal: bool,
+}
+
+impl Guest<'_> {
+    /// Without root, a runtime can start only the namespace's own root. So the first program
+    /// makes one more user namespace, in which that same id is the user's.
+    pub(crate) fn wrapper(&self) -> Vec<String> {
+        let Image { uid, gid, .. } = self.image;
+        let wrapper = ["/usr/bin/unshare".into(), format!("--map-user={uid}"), format!("--map-group={gid}"), "--".into()];
+        if is_real_root() || *uid == 0 { Vec::new() } else { wrapper.into() }
+    }
+
+    pub(crate) fn launch(&self, folder: &Path, mut mounts: Vec<Mount>, runtime: &[String]) -> Launch {
+        let Environment { network, keep, user, .. } = self.environment;
+        let forwarded = network.forward.iter().map(|forward| forward.guest_port);
+        let is_taken = |port: &u16| forwarded.clone().chain(network.publish.iter().map(|port| port.value)).any(|taken| taken == *port);
+        let proxy = (USUAL_PROXY_PORT..).find(|port| !is_taken(port)).unwrap_or(USUAL_PROXY_PORT);
+
+        let mut file = |at: &str, bytes| mounts.push(Mount { at: at.into(), what: Mounted::Bytes(bytes), writable: false });
+        file(INIT, init::script(self.environment).into());
+        file("/etc/hosts", b"127.0.0.1 localhost envc\n::1 localhost\n".into());
+        if let Some(authority) = self.gateway.authority_pem() {
+            let usual = disk::text(&self.image.root, &CERTIFICATES[1..]).unwrap_or_default();
+            file(CERTIFICATES, format!("{authority}\n{usual}").into());
+        }
+        self.gateway.files().into_iter().for_each(|(path, secret)| file(&user.expand(&path), secret));
+
+        let arguments = [&self.wrapper()[..], &["/bin/sh".into(), INIT.into()], self.command].concat();
+        Launch {
+            lower: self.image.root.clone(),
+            folder: folder.into(),
+            keeps_changes: !keep.is_empty(),
+            owner: is_real_root().then_some((self.image.uid, self.image.gid)),
+            mounts,
+            served: [proxy].into_iter().chain(forwarded).collect(),
+            published: network.publish.iter().map(|port| port.value).collect(),
+            config: config::config(self, &arguments, &self.all_variables(proxy)).to_string(),
+            command: [runtime, &["run".into(), CONTAINER.into()]].concat(),
+        }
+    }
+
+    /// Of the host's variables, only the terminal's kind is passed on.
+    fn all_variables(&self, proxy: u16) -> Vec<String> {
+        let mut all = BTreeMap::new();
+        let terminal = ["TERM", "COLORTERM"].into_iter().filter(|_| self.has_terminal);
+        all.extend(terminal.filter_map(|name| Some((name.to_owned(), std::env::var(name).ok()?))));
+        all.extend(self.variables.iter().cloned());
+        for (name, value) in [("HTTP_PROXY", format!("http://127.0.0.1:{proxy}")), ("HTTPS_PROXY", format!("http://127.0.0.1:{proxy}")), ("NO_PROXY", "localhost,127.0.0.1,::1".into())] {
+            all.extend([(name.to_lowercase(), value.clone()), (name.into(), value)]);
+        }
+        all.insert("NODE_USE_ENV_PROXY".into(), "1".into());
+        if self.gateway.authority_pem().is_some() {
+            // These clients have roots of their own, and read the system's only when told to.
+            all.extend(["SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "PIP_CERT"].map(|name| (name.into(), CERTIFICATES.into())));
+        }
+        all.extend(self.image.variables.iter().filter_map(|line| line.split_once('=')).map(|(name, value)| (name.into(), value.into())));
+        all.extend(self.gateway.variables());
+        all.into_iter().map(|(name, value)| format!("{name}={value}")).collect()
+    }
+}

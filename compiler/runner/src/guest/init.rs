@@ -1,0 +1,40 @@
+//! The guest's first process: a shell script, so that an image needs nothing of envc.
+
+use envc_schema::model::Environment;
+
+use crate::FAILED;
+
+/// In tenths of a second.
+const LONGEST_WAIT_FOR_SERVICE: u32 = 600;
+
+/// It runs its arguments as a child and waits: process 1 itself would ignore Ctrl-C, and must
+/// reap orphans.
+pub(super) fn script(environment: &Environment) -> String {
+    let mut script = format!("trap : HUP INT QUIT TERM\nfail() {{ echo \"envc: $1\" >&2; exit {FAILED}; }}\n");
+    for service in &environment.services {
+        let (name, run) = (&service.name, quoted(&service.run));
+        let log = quoted(&format!("/tmp/envc-{name}.log"));
+        script += &format!("/bin/sh -ec {run} >{log} 2>&1 </dev/null &\n");
+        if let Some(ready) = service.ready.as_deref().map(|ready| quoted(ready)) {
+            let message = quoted(&format!("the service `{name}` did not become ready"));
+            // A service that forks away has succeeded, and one that fails need not be waited for.
+            script += &format!(
+                "service=$! tries=0\n\
+                 until /bin/sh -ec {ready} >/dev/null 2>&1 </dev/null; do\n\
+                 tries=$((tries + 1))\n\
+                 if [ -n \"$service\" ] && ! kill -0 $service 2>/dev/null; then wait $service || tries={LONGEST_WAIT_FOR_SERVICE}; service=; fi\n\
+                 [ $tries -lt {LONGEST_WAIT_FOR_SERVICE} ] && sleep 0.1 || {{ tail -n 20 {log} >&2; fail {message}; }}\n\
+                 done\n"
+            );
+        }
+    }
+    for (number, line) in (1..).zip(&environment.setup) {
+        // Standard input and output are the command's.
+        script += &format!("/bin/sh -ec {} </dev/null >&2 || fail \"setup command {number} failed with $?\"\n", quoted(line));
+    }
+    script + "(exec \"$@\")\nexit\n"
+}
+
+fn quoted(text: &str) -> String {
+    format!("'{}'", text.replace('\'', r"'\''"))
+}

@@ -1,0 +1,27 @@
+//! A task's life: a private clone, a guest whose only route is the gateway, a log written outside
+//! it, and one new branch.
+#![cfg(target_os = "linux")]
+
+pub mod approval;
+mod disk;
+pub mod doctor;
+mod git;
+mod guest;
+mod handoff;
+mod life;
+mod limits;
+pub mod log;
+mod record;
+pub mod suggest;
+mod supervise;
+mod tasks;
+mod workspace;
+
+pub use guest::{Image, Runtime, is_real_root};
+pub use life::{Ended, Request, exec, run};
+pub use record::{Outcome, Record, State};
+pub use tasks::{Task, Tasks};
+
+/// envc failed, lacks approval, or refused the hand-off.
+pub const FAILED: i32 = 125;
+pub const TIMED_OUT: i32 = 124;

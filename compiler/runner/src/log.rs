@@ -1,0 +1,140 @@
+//! The audit log: one JSON object a line, each with the hash of the line before it.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Write};
+use std::path::Path;
+use std::sync::{Mutex, PoisonError};
+
+use envc_error::{Context, Error, Result};
+use envc_store::Digest;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::Task;
+
+const HEADER: &str = r#"{"version":1}"#;
+/// A guest must not be able to fill the host's disk through its log.
+const LARGEST: u64 = 1 << 30;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Entry {
+    pub time: Timestamp,
+    pub kind: Kind,
+    pub target: String,
+    pub verdict: Verdict,
+    pub observer: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub arguments: Vec<String>,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub detail: String,
+    /// The line of the definition that allowed it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub grant: Option<String>,
+    /// The line that would have.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub suggestion: Option<String>,
+    previous: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    Exec,
+    Read,
+    Connect,
+    Credential,
+    Handoff,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    Allowed,
+    Denied,
+}
+
+impl Entry {
+    pub(crate) fn new(kind: Kind, target: String, is_allowed: bool) -> Self {
+        let (arguments, detail, grant, suggestion, previous) = Default::default();
+        let verdict = if is_allowed { Verdict::Allowed } else { Verdict::Denied };
+        Self { time: Timestamp::now(), kind, target, verdict, observer: "host".into(), arguments, detail, grant, suggestion, previous }
+    }
+}
+
+pub(crate) struct Log(Mutex<Writer>);
+
+struct Writer {
+    file: File,
+    last: String,
+    size: u64,
+}
+
+impl Log {
+    /// Continues the log that is there. Half a line, from a full disk or a kill, is dropped.
+    pub(crate) fn open(path: &Path) -> io::Result<Self> {
+        let file = File::options().read(true).append(true).create(true).open(path)?;
+        let (mut last, mut size) = (Vec::new(), 0);
+        for line in whole_lines(&file) {
+            last = line?;
+            size += last.len() as u64 + 1;
+        }
+        file.set_len(size)?;
+        let mut writer = Writer { file, last: Digest::of(last).hex(), size };
+        if size == 0 {
+            writer.append(HEADER.into())?;
+        }
+        Ok(Self(Mutex::new(writer)))
+    }
+
+    pub(crate) fn record(&self, entry: Entry) -> io::Result<()> {
+        let mut writer = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if writer.size > LARGEST && entry.kind != Kind::Handoff {
+            return Err(io::Error::other("it has reached its limit of 1 GiB"));
+        }
+        let line = serde_json::to_vec(&Entry { previous: writer.last.clone(), ..entry })?;
+        writer.append(line)
+    }
+
+    pub(crate) fn end(&self) -> String {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).last.clone()
+    }
+}
+
+impl Writer {
+    fn append(&mut self, mut line: Vec<u8>) -> io::Result<()> {
+        let hash = Digest::of(&line).hex();
+        line.push(b'\n');
+        self.file.write_all(&line).inspect_err(|_| _ = self.file.set_len(self.size))?;
+        (self.last, self.size) = (hash, self.size + line.len() as u64);
+        Ok(())
+    }
+}
+
+fn whole_lines(file: &File) -> impl Iterator<Item = io::Result<Vec<u8>>> {
+    let mut reader = BufReader::new(file);
+    std::iter::from_fn(move || {
+        let mut line = Vec::new();
+        reader.read_until(b'\n', &mut line).map(|_| (line.pop() == Some(b'\n')).then_some(line)).transpose()
+    })
+}
+
+/// Visits each entry in order, and fails at the first sign that the log was altered.
+pub fn read(task: &Task, mut visit: impl FnMut(Entry)) -> Result<()> {
+    let path = task.log_path();
+    let altered = |what: String| Error::input(format!("{} {what}", path.display())).help("do not rely on this log");
+    let file = File::open(&path).could_not(format_args!("read {}", path.display()))?;
+    let mut last = String::new();
+    for (index, line) in whole_lines(&file).enumerate() {
+        let line = line.could_not(format_args!("read {}", path.display()))?;
+        match serde_json::from_slice::<Entry>(&line) {
+            _ if index == 0 && line == HEADER.as_bytes() => {}
+            Ok(entry) if index > 0 && entry.previous == last => visit(entry),
+            _ => return Err(altered(format!("was altered at or just before line {}", index + 1))),
+        }
+        last = Digest::of(line).hex();
+    }
+    match &task.record.log_end {
+        Some(end) if *end != last => Err(altered("was altered at its end".into())),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,72 @@
+//! `task.json`: what is known of a task, and all that finishing it takes if envc is killed.
+
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::workspace::{PrivateClone, Rules};
+
+pub(crate) const VERSION: u32 = 1;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Record {
+    pub(crate) version: u32,
+    pub name: String,
+    pub definition: PathBuf,
+    pub environment: String,
+    pub started: Timestamp,
+    pub state: State,
+    pub outcome: Outcome,
+    /// The guest paths below which reads are recorded, the workspace first.
+    pub watched: Vec<PathBuf>,
+    /// The hash of the log's last line, once it is closed.
+    pub(crate) log_end: Option<String>,
+    pub(crate) plan: Plan,
+    pub(crate) running: Option<Running>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    Running,
+    Finished,
+    /// The clone holds work that is on no branch.
+    Kept,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Outcome {
+    /// `None` if envc was killed.
+    pub exit: Option<i32>,
+    /// The branch that has the work, and its commit.
+    pub branch: Option<(String, String)>,
+    pub commits: usize,
+    /// Why the hand-off was refused.
+    pub refusals: Vec<String>,
+    /// What else is in the clone that the branch could not take.
+    pub left_behind: Vec<String>,
+    pub collected: Vec<PathBuf>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Plan {
+    /// `None` for a bind, and until the clone is whole.
+    pub clone: Option<PrivateClone>,
+    pub rules: Rules,
+    pub branch: String,
+    pub collect: Vec<String>,
+    /// From the guest's root.
+    pub keep: Vec<PathBuf>,
+    pub cgroups: Vec<PathBuf>,
+}
+
+/// What `envc exec` needs.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Running {
+    pub launcher: u32,
+    /// The runtime with its global options.
+    pub runtime: Vec<String>,
+    /// What comes before any command in the guest.
+    pub wrapper: Vec<String>,
+}

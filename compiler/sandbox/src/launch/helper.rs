@@ -1,0 +1,163 @@
+//! The launcher's own process, and the one that joins it for `envc exec`.
+
+use std::fs::{self, File};
+use std::io::{self, BufReader, Read, Write};
+use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::process::Command;
+
+use envc_error::{Context, Error, Result};
+use rustix::io::FdFlags;
+use rustix::thread::UnshareFlags;
+
+use super::{AUDIT_SOCKET, Launch, RUN_FOLDER, mounts};
+use crate::diagnose::{During, Step};
+use crate::init::{close_inherited_descriptors, wait_for};
+use crate::{IdMap, channel};
+
+const FAILED: i32 = 125;
+
+pub(crate) fn main() -> ! {
+    let passed: Vec<i32> = std::env::args().skip(1).filter_map(|text| text.parse().ok()).collect();
+    let _ = close_inherited_descriptors(&passed);
+    // SAFETY: envc passed exactly these descriptors, and nothing else here owns them.
+    let mut passed = passed.into_iter().map(|number| unsafe { OwnedFd::from_raw_fd(number) });
+    let (Some(control), Some(lock)) = (passed.next(), passed.next()) else { std::process::exit(FAILED) };
+    let _ = [&control, &lock].map(|each| rustix::io::fcntl_setfd(each, FdFlags::CLOEXEC));
+    let control = UnixStream::from(control);
+    let Some(launch) = channel::receive_line::<Launch>(&mut BufReader::new(&control)) else {
+        std::process::exit(FAILED)
+    };
+
+    let prepared = prepare(&launch);
+    let sockets = prepared.as_ref().map(|(sockets, _)| sockets.iter().map(AsFd::as_fd).collect());
+    let reported = channel::send_outcome(&control, sockets);
+    let (Ok((sockets, published)), Ok(())) = (prepared, reported) else { std::process::exit(FAILED) };
+    drop(sockets);
+    for (listener, port) in published.into_iter().zip(launch.published) {
+        std::thread::spawn(move || publish(&listener, port));
+    }
+    std::thread::spawn(move || relay_signals(control));
+    std::process::exit(run(&launch.command))
+}
+
+/// Returns only in process 1 of the new namespaces, with the sockets for envc and for itself.
+fn prepare(launch: &Launch) -> Result<(Vec<OwnedFd>, Vec<TcpListener>)> {
+    let bind = |port: &u16| TcpListener::bind((Ipv4Addr::LOCALHOST, *port));
+    let on_host = |port| {
+        let taken = |error: Error| error.help("stop what uses that port, or `publish` another");
+        bind(port).could_not(format_args!("publish port {port}")).map_err(taken)
+    };
+    let published = launch.published.iter().map(on_host).collect::<Result<_>>()?;
+    if launch.owner.is_none() {
+        let map = IdMap::single();
+        unshare(UnshareFlags::NEWUSER).during(Step::UserNamespace)?;
+        map.apply(std::process::id()).during(Step::IdMap)?;
+    }
+    unshare(UnshareFlags::NEWNS | UnshareFlags::NEWNET | UnshareFlags::NEWCGROUP).during(Step::Namespaces)?;
+    mounts::mount_guest(launch)?;
+    unshare(UnshareFlags::NEWPID).during(Step::Namespaces)?;
+    // SAFETY: this process has one thread, so the child may run any code.
+    match unsafe { libc::fork() } {
+        -1 => return Err(io::Error::last_os_error()).during(Step::Namespaces),
+        0 => {}
+        child => {
+            ignore_terminal_signals();
+            std::process::exit(wait_for(child))
+        }
+    }
+    mounts::mount_for_runtime()?;
+
+    raise_loopback().could_not("set up the guest's loopback")?;
+    // The guest has no capability, and its network is its own.
+    let _ = fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
+    fs::write("config.json", &launch.config).could_not("write the runtime's bundle")?;
+    let mut sockets = vec![UnixListener::bind(AUDIT_SOCKET).could_not("listen for the runtime")?.into()];
+    for port in &launch.served {
+        sockets.push(bind(port).could_not(format_args!("listen on the guest's port {port}"))?.into());
+    }
+    Ok((sockets, published))
+}
+
+fn unshare(flags: UnshareFlags) -> rustix::io::Result<()> {
+    // SAFETY: only `UnshareFlags::FILES` can invalidate descriptors.
+    unsafe { rustix::thread::unshare_unsafe(flags) }
+}
+
+fn ignore_terminal_signals() {
+    for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT] {
+        // SAFETY: ignoring a signal installs no handler.
+        unsafe { libc::signal(signal, libc::SIG_IGN) };
+    }
+}
+
+fn raise_loopback() -> io::Result<()> {
+    let socket = rustix::net::socket(rustix::net::AddressFamily::INET, rustix::net::SocketType::DGRAM, None)?;
+    // SAFETY: the structure holds only integers and a pointer that this request does not use.
+    let mut request: libc::ifreq = unsafe { std::mem::zeroed() };
+    request.ifr_name[..2].copy_from_slice(&[b'l' as _, b'o' as _]);
+    request.ifr_ifru.ifru_flags = libc::IFF_UP as _;
+    // SAFETY: this request reads one `ifreq`.
+    match unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &request) } {
+        -1 => Err(io::Error::last_os_error()),
+        _ => Ok(()),
+    }
+}
+
+/// `listener` is on the host's loopback, and connections from here reach the guest's.
+fn publish(listener: &TcpListener, port: u16) {
+    for outer in listener.incoming().flatten() {
+        let Ok(inner) = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).or_else(|_| TcpStream::connect(("::1", port))) else {
+            continue;
+        };
+        let (Ok(outer_again), Ok(inner_again)) = (outer.try_clone(), inner.try_clone()) else { continue };
+        for (mut from, mut to) in [(outer, inner_again), (inner, outer_again)] {
+            let _ = std::thread::Builder::new().spawn(move || {
+                let _ = io::copy(&mut from, &mut to);
+                let _ = to.shutdown(Shutdown::Write);
+            });
+        }
+    }
+}
+
+fn relay_signals(mut control: UnixStream) {
+    let mut signal = [0];
+    while control.read_exact(&mut signal).is_ok() && i32::from(signal[0]) != libc::SIGKILL {
+        // SAFETY: from process 1, this reaches the other processes of its own namespace only.
+        unsafe { libc::kill(-1, signal[0].into()) };
+    }
+    std::process::exit(128 + libc::SIGKILL);
+}
+
+fn run(command: &[String]) -> i32 {
+    let Some((program, arguments)) = command.split_first() else { return 0 };
+    match Command::new(program).args(arguments).env_remove("NOTIFY_SOCKET").env_remove("LISTEN_FDS").spawn() {
+        Ok(child) => wait_for(child.id().cast_signed()),
+        Err(error) => {
+            let _ = writeln!(io::stderr(), "cannot run {program}: {error}");
+            FAILED
+        }
+    }
+}
+
+pub(crate) fn join() -> ! {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    let enter = || {
+        close_inherited_descriptors(&[])?;
+        let pid = arguments.first().ok_or(io::ErrorKind::InvalidInput)?;
+        let is_shared = |name: &&str| {
+            let [own, theirs] = ["self", pid].map(|who| fs::read_link(format!("/proc/{who}/ns/{name}")).ok());
+            own == theirs
+        };
+        let names = ["user", "net", "cgroup", "pid_for_children", "mnt"].into_iter().filter(|name| !is_shared(name));
+        let namespaces = names.map(|name| File::open(format!("/proc/{pid}/ns/{name}"))).collect::<io::Result<Vec<_>>>()?;
+        namespaces.iter().try_for_each(|each| rustix::thread::move_into_link_name_space(each.as_fd(), None))?;
+        std::env::set_current_dir(RUN_FOLDER)
+    };
+    if let Err(error) = enter() {
+        let _ = writeln!(io::stderr(), "cannot enter the task: {error}");
+        std::process::exit(FAILED);
+    }
+    std::process::exit(run(&arguments[1..]))
+}

@@ -1,0 +1,192 @@
+//! The guest's root: an overlay on the image, and what is mounted in it.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, lchown};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use envc_error::{Context, Result};
+use rustix::fs::{AtFlags, CWD, FileType, Gid, Mode, OFlags, ResolveFlags, Uid};
+use rustix::io::Errno;
+use rustix::mount::{MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags, mount};
+
+use super::{Launch, Mount, Mounted};
+use crate::diagnose::{During, Step};
+
+/// Leaves the working directory at the bundle, which is in memory.
+pub(super) fn mount_guest(launch: &Launch) -> Result<()> {
+    let make_bundle = || {
+        rustix::mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
+        let run = launch.folder.join("run");
+        fs::create_dir_all(&run)?;
+        mount("tmpfs", &run, "tmpfs", MountFlags::NOSUID, c"mode=700")?;
+        std::env::set_current_dir(run)?;
+        fs::create_dir("rootfs")
+    };
+    make_bundle().during(Step::Mounts)?;
+    // Some file systems, such as a container's own overlay, cannot take an overlay's changes.
+    let on_disk = overlay(launch, &launch.folder);
+    on_disk.or_else(|error| if launch.keeps_changes { Err(error) } else { overlay(launch, Path::new(".")) }).during(Step::Overlay)?;
+
+    let root = File::open("rootfs").during(Step::Overlay)?;
+    let guest = Guest { root: root.as_fd(), owner: launch.owner };
+    for (number, mount) in launch.mounts.iter().enumerate() {
+        guest.mount(mount, number).could_not(format_args!("mount {} in the guest", mount.at.display()))?;
+    }
+    Ok(())
+}
+
+/// The runtime needs a `/proc` for its own processes. It must not make cgroups: those would
+/// take the guest out of the task's, and outlive a killed envc.
+pub(super) fn mount_for_runtime() -> Result<()> {
+    let inert = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
+    mount("proc", "/proc", "proc", inert, None).during(Step::Proc)?;
+    let cgroups = Path::new("/sys/fs/cgroup");
+    if cgroups.is_dir() {
+        // The kernel refuses to mount a file system straight on top of itself.
+        mount("tmpfs", cgroups, "tmpfs", inert, None).during(Step::Mounts)?;
+        mount("cgroup2", cgroups, "cgroup2", inert, None).during(Step::Mounts)?;
+        rustix::mount::mount_remount(cgroups, inert | MountFlags::BIND | MountFlags::RDONLY, "").during(Step::Mounts)?;
+    }
+    Ok(())
+}
+
+fn overlay(launch: &Launch, folder: &Path) -> io::Result<()> {
+    let [upper, work] = ["upper", "overlay"].map(|name| folder.join(name));
+    for each in [&upper, &work] {
+        fs::create_dir_all(each)?;
+        fs::set_permissions(each, PermissionsExt::from_mode(0o755))?;
+    }
+    // By descriptor, since the options have no safe way to spell every path.
+    let folders = [File::open(&launch.lower)?, File::open(upper)?, File::open(work)?];
+    let [lower, upper, work] = folders.each_ref().map(|each| format!("/proc/self/fd/{}", each.as_raw_fd()));
+    let attributes = if launch.owner.is_none() { ",userxattr" } else { ",index=off,metacopy=off" };
+    // Without `volatile`, unmounting would wait for all of the disk's pending writes.
+    let options = format!("lowerdir={lower},upperdir={upper},workdir={work},volatile{attributes}");
+    Ok(mount("overlay", "rootfs", "overlay", MountFlags::NOSUID, &*std::ffi::CString::new(options)?)?)
+}
+
+struct Guest<'a> {
+    root: BorrowedFd<'a>,
+    owner: Option<(u32, u32)>,
+}
+
+impl Guest<'_> {
+    fn mount(&self, Mount { at, what, writable }: &Mount, number: usize) -> io::Result<()> {
+        let scratch = format!("mount-{number}");
+        let tree = match what {
+            Mounted::Host(path) => self.lend(path, false)?,
+            Mounted::Own(path) => self.lend(path, true)?,
+            Mounted::Itself => clone(self.open(at)?.as_fd(), Path::new(""))?,
+            Mounted::Nothing if self.open(at).is_ok_and(|there| !is_folder(&there)) => self.file(&scratch, b"")?,
+            Mounted::Nothing => {
+                fs::create_dir(&scratch)?;
+                fs::set_permissions(&scratch, PermissionsExt::from_mode(0o755))?;
+                clone(CWD, scratch.as_ref())?
+            }
+            Mounted::Bytes(bytes) => self.file(&scratch, bytes)?,
+        };
+        let read_only = if *writable { 0 } else { libc::MOUNT_ATTR_RDONLY };
+        set_attributes(&tree, libc::MOUNT_ATTR_NOSUID | libc::MOUNT_ATTR_NODEV | read_only, None)?;
+        let target = self.make(at, is_folder(&tree))?;
+        let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
+        Ok(rustix::mount::move_mount(tree, "", target, "", flags)?)
+    }
+
+    fn file(&self, name: &str, bytes: &[u8]) -> io::Result<OwnedFd> {
+        fs::write(name, bytes)?;
+        fs::set_permissions(name, PermissionsExt::from_mode(0o600))?;
+        self.owner.map_or(Ok(()), |(uid, gid)| lchown(name, Some(uid), Some(gid)))?;
+        clone(CWD, name.as_ref())
+    }
+
+    /// A mount of `path` in which its owner is the guest's user.
+    fn lend(&self, path: &Path, is_own: bool) -> io::Result<OwnedFd> {
+        let tree = clone(CWD, path)?;
+        let Some(owner) = self.owner else { return Ok(tree) };
+        let found = fs::metadata(path)?;
+        let mapped = id_mapping((found.uid(), found.gid()), owner)
+            .and_then(|mapping| set_attributes(&tree, libc::MOUNT_ATTR_IDMAP, Some(mapping.as_fd())));
+        // Where the file system cannot map ids, the guest has only its own uid's rights.
+        if mapped.is_err() && is_own {
+            give(path, owner)?;
+        }
+        Ok(tree)
+    }
+
+    /// Symlinks lead within the guest's root.
+    fn open(&self, path: &Path) -> Result<OwnedFd, Errno> {
+        loop {
+            match rustix::fs::openat2(self.root, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::IN_ROOT) {
+                Err(Errno::AGAIN) => {}
+                result => return result,
+            }
+        }
+    }
+
+    fn make(&self, path: &Path, is_folder: bool) -> io::Result<OwnedFd> {
+        let (Err(Errno::NOENT), Some(parent), Some(name)) = (self.open(path), path.parent(), path.file_name()) else {
+            return Ok(self.open(path)?);
+        };
+        let parent = self.make(parent, true)?;
+        match is_folder {
+            true => rustix::fs::mkdirat(&parent, name, 0o755.into())?,
+            false => rustix::fs::mknodat(&parent, name, FileType::RegularFile, 0o644.into(), 0)?,
+        }
+        if let Some((uid, gid)) = self.owner {
+            rustix::fs::chownat(&parent, name, Some(Uid::from_raw(uid)), Some(Gid::from_raw(gid)), AtFlags::SYMLINK_NOFOLLOW)?;
+        }
+        Ok(self.open(path)?)
+    }
+}
+
+fn is_folder(handle: &OwnedFd) -> bool {
+    rustix::fs::fstat(handle).is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode).is_dir())
+}
+
+fn clone(base: BorrowedFd, path: &Path) -> io::Result<OwnedFd> {
+    let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
+    Ok(rustix::mount::open_tree(base, path, flags | OpenTreeFlags::AT_RECURSIVE | OpenTreeFlags::AT_EMPTY_PATH)?)
+}
+
+/// On the whole tree of mounts, so that none below a read-only one stays writable.
+fn set_attributes(tree: &OwnedFd, attributes: u64, mapping: Option<BorrowedFd>) -> io::Result<()> {
+    let userns_fd = mapping.map_or(0, |mapping| mapping.as_raw_fd() as u64);
+    let change = libc::mount_attr { attr_set: attributes, attr_clr: 0, propagation: 0, userns_fd };
+    let flags = libc::AT_EMPTY_PATH | libc::AT_RECURSIVE;
+    // SAFETY: the kernel reads one `mount_attr` of the given size.
+    match unsafe { libc::syscall(libc::SYS_mount_setattr, tree.as_raw_fd(), c"".as_ptr(), flags, &change, size_of_val(&change)) } {
+        -1 => Err(io::Error::last_os_error()),
+        _ => Ok(()),
+    }
+}
+
+/// A user namespace that shows the ids `from` as `to`. Only a process can make one.
+fn id_mapping(from: (u32, u32), to: (u32, u32)) -> io::Result<File> {
+    let mut command = Command::new("/proc/self/exe");
+    command.arg0(crate::worker::NAME);
+    let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
+    let mut child = command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).spawn()?;
+    drop(command);
+    let map = || {
+        crate::channel::receive_line::<Result<()>>(&mut io::BufReader::new(&ours));
+        fs::write(format!("/proc/{}/uid_map", child.id()), format!("{} {} 1", from.0, to.0))?;
+        fs::write(format!("/proc/{}/gid_map", child.id()), format!("{} {} 1", from.1, to.1))?;
+        File::open(format!("/proc/{}/ns/user", child.id()))
+    };
+    let mapping = map();
+    drop(ours);
+    child.wait()?;
+    mapping
+}
+
+fn give(path: &Path, (uid, gid): (u32, u32)) -> io::Result<()> {
+    lchown(path, Some(uid), Some(gid))?;
+    if fs::symlink_metadata(path)?.is_dir() {
+        fs::read_dir(path)?.try_for_each(|entry| give(&entry?.path(), (uid, gid)))?;
+    }
+    Ok(())
+}
