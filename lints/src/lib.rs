@@ -6,6 +6,7 @@
 
 mod binds;
 mod context;
+pub mod diff;
 mod finding;
 mod hosts;
 mod places;
@@ -13,6 +14,7 @@ mod reach;
 mod rules;
 #[cfg(test)]
 mod tests;
+mod since;
 mod verdict;
 
 use std::path::PathBuf;
@@ -22,6 +24,7 @@ use envc_schema::Sources;
 use envc_schema::model::{Date, Definition, Policy};
 pub use finding::Finding;
 pub use rules::{FAMILIES, Family, RESERVED, Rule, rule, rule_ids};
+pub use since::introduced;
 
 /// All that a check depends on, besides the definition.
 pub struct Inputs<'a> {

@@ -1,15 +1,18 @@
 //! Reads one definition and checks it against the policies in force.
 
+use std::cell::RefCell;
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::env;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
-use envc_facts::Checkout;
+use envc_facts::{Checkout, Revision};
 use envc_lints::{Finding, Inputs, Policies};
-use envc_schema::model::{Date, Definition, parse_date};
-use envc_schema::{Disk, Files, Loader, Problem, Repository, Sources, Span, resolve_links};
+use envc_schema::model::{Date, Definition, Policy, parse_date};
+use envc_schema::{Disk, Loader, Problem, Repository, Sources, Span, resolve_links};
 use jiff::{Timestamp, tz::TimeZone};
 
-const PROJECT_POLICY: &str = "envc.policy.kdl";
+pub(crate) const PROJECT_POLICY: &str = "envc.policy.kdl";
 
 /// What a check depends on besides its files. The default is the repository's policy, today.
 #[derive(Default, clap::Args)]
@@ -17,9 +20,27 @@ pub(crate) struct Options {
     /// Use this policy in place of the repository's envc.policy.kdl
     #[arg(long, value_name = "FILE")]
     policy: Option<PathBuf>,
+    /// Use the repository's policy as it is at this git revision
+    #[arg(long, value_name = "REV", conflicts_with = "policy")]
+    policy_from: Option<String>,
+    /// Report only what is new since this git revision, under that revision's policy
+    #[arg(long, value_name = "REV")]
+    since: Option<String>,
     /// Judge waivers as on this day, written YYYY-MM-DD
     #[arg(long, value_name = "DATE", value_parser = parse_date)]
     as_of: Option<Date>,
+    #[arg(skip)]
+    revisions: RefCell<BTreeMap<(PathBuf, String), Rc<Revision>>>,
+}
+
+impl Options {
+    /// Opened once for all the files of a repository.
+    fn revision(&self, root: &Path, name: &str) -> Result<Rc<Revision>, Problem> {
+        match self.revisions.borrow_mut().entry((root.into(), name.into())) {
+            Entry::Occupied(known) => Ok(known.get().clone()),
+            Entry::Vacant(place) => Ok(place.insert(Revision::open(root, name)?.into()).clone()),
+        }
+    }
 }
 
 pub(crate) struct Checked {
@@ -38,33 +59,66 @@ pub(crate) fn sources() -> Sources {
 pub(crate) fn check_file(path: &Path, options: &Options, sources: &mut Sources) -> Checked {
     let path = locate(path);
     let repository = Repository::around(&Disk, path.parent().unwrap_or(&path));
-    let loader = Loader { repository: &repository, rules: &envc_lints::rule_ids() };
     let mut problems = Vec::new();
-    let policies = policies(&loader, options, sources, &mut problems);
-    let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-    let loaded = if name.ends_with("policy.kdl") {
-        loader.policy(&path, sources).map(|_| None)
-    } else {
-        loader.definition(&path, sources).map(Some)
+    let [since, policy_from] = [&options.since, &options.policy_from].map(|name| {
+        let opened = options.revision(&repository.root, name.as_ref()?);
+        opened.map_err(|problem| problems.push(problem)).ok()
+    });
+    let [since, policy_from] = [&since, &policy_from].map(|revision| {
+        Some(Repository { files: &**revision.as_ref()?, root: repository.root.clone() })
+    });
+    let policy_source = policy_from.as_ref().or(since.as_ref()).unwrap_or(&repository);
+    let policies = policies(policy_source, options, sources, &mut problems);
+    let loaded = match is_policy(&path) {
+        true => policy(&repository, &path, sources).map(|_| None),
+        false => definition(&repository, &path, sources).map(Some),
     };
-    let definition = loaded.unwrap_or_else(|found| {
+    let loaded = loaded.unwrap_or_else(|found| {
         problems.extend(found);
         None
     });
-    let Some(definition) = definition.filter(|_| problems.is_empty()) else {
-        let mut invalid = |problem: Problem| {
-            let span = problem.span.unwrap_or_else(|| whole_file(&path, sources));
-            Finding::invalid_input(problem, span)
-        };
-        return Checked {
-            definition: None,
-            findings: problems.into_iter().map(&mut invalid).collect(),
-        };
+    let Some(current) = loaded.filter(|_| problems.is_empty()) else {
+        return Checked { definition: None, findings: invalid(problems, &path, sources) };
     };
-    let today = options.as_of.unwrap_or_else(|| TimeZone::UTC.to_datetime(Timestamp::now()).date());
-    let inputs =
-        Inputs { sources, checkout: &Checkout::new(&repository), policies: &policies, today };
-    Checked { findings: envc_lints::check(&definition, &inputs), definition: Some(definition) }
+
+    let today = options.as_of.unwrap_or_else(today);
+    let check = |definition: &Definition, repository: &Repository, sources: &Sources| {
+        let checkout = &Checkout::new(repository);
+        envc_lints::check(definition, &Inputs { sources, checkout, policies: &policies, today })
+    };
+    let mut findings = check(&current, &repository, sources);
+    // If the file was absent or broken then, all of its findings are new.
+    if let Some(since) = &since
+        && let Ok(earlier) = definition(since, &path, sources)
+    {
+        findings = envc_lints::introduced(findings, &check(&earlier, since, sources));
+    }
+    Checked { findings, definition: Some(current) }
+}
+
+pub(crate) fn definition(repository: &Repository, path: &Path, sources: &mut Sources) -> Result<Definition, Vec<Problem>> {
+    Loader { repository, rules: &envc_lints::rule_ids() }.definition(path, sources)
+}
+
+pub(crate) fn policy(repository: &Repository, path: &Path, sources: &mut Sources) -> Result<Policy, Vec<Problem>> {
+    Loader { repository, rules: &envc_lints::rule_ids() }.policy(path, sources)
+}
+
+pub(crate) fn is_policy(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| name.to_string_lossy().to_lowercase().ends_with("policy.kdl"))
+}
+
+pub(crate) fn today() -> Date {
+    TimeZone::UTC.to_datetime(Timestamp::now()).date()
+}
+
+/// The mistakes that were found while `path` was read.
+pub(crate) fn invalid(problems: Vec<Problem>, path: &Path, sources: &mut Sources) -> Vec<Finding> {
+    let finding = |problem: Problem| {
+        let span = problem.span.unwrap_or_else(|| whole_file(path, sources));
+        Finding::invalid_input(problem, span)
+    };
+    problems.into_iter().map(finding).collect()
 }
 
 /// The place of a finding about a file that was not read.
@@ -86,23 +140,20 @@ pub(crate) fn locate(path: &Path) -> PathBuf {
     }
 }
 
-fn policies(
-    loader: &Loader,
-    options: &Options,
-    sources: &mut Sources,
-    problems: &mut Vec<Problem>,
-) -> Policies {
+fn policies(repository: &Repository, options: &Options, sources: &mut Sources, problems: &mut Vec<Problem>) -> Policies {
+    let disk = &Repository { files: &Disk, root: repository.root.clone() };
     // A policy that was named must exist; one in its usual place need not.
-    let if_present = |path: PathBuf| Disk.kind(&path).map(|_| path);
+    let named = |path: PathBuf| (disk, locate(&path));
+    let usual = |within: &Repository, path: PathBuf| within.files.kind(&path).map(|_| path);
     let machine = env::var_os("ENVC_POLICY").filter(|path| !path.is_empty()).map(PathBuf::from);
-    let machine = machine.or_else(|| if_present(system_config().join("envc").join("policy.kdl")));
-    let project =
-        options.policy.clone().or_else(|| if_present(loader.repository.root.join(PROJECT_POLICY)));
-    let paths = [machine, project].map(|path| path.as_deref().map(locate));
-    let [machine, project] = paths.each_ref().map(|path| {
-        loader.policy(path.as_ref()?, sources).map_err(|found| problems.extend(found)).ok()
+    let machine = machine.or_else(|| usual(disk, system_config().join("envc").join("policy.kdl"))).map(named);
+    let own = || Some((repository, usual(repository, repository.root.join(PROJECT_POLICY))?));
+    let found = [machine, options.policy.clone().map(named).or_else(own)];
+    let [machine, project] = found.each_ref().map(|found| {
+        let (within, path) = found.as_ref()?;
+        policy(within, path, sources).map_err(|found| problems.extend(found)).ok()
     });
-    Policies { machine, project, files: paths.into_iter().flatten().collect() }
+    Policies { machine, project, files: found.into_iter().flatten().map(|(_, path)| path).collect() }
 }
 
 fn system_config() -> PathBuf {

@@ -6,6 +6,7 @@
 mod discover;
 mod git;
 mod git_config;
+mod revision;
 pub mod secrets;
 mod survey;
 mod tools;
@@ -19,6 +20,7 @@ use std::rc::Rc;
 use envc_schema::model::{Anchor, HostPath};
 use envc_schema::{FileKind, Repository, resolve_links};
 pub use git::Git;
+pub use revision::Revision;
 pub use survey::Survey;
 
 const MAX_FILE_BYTES: usize = 1 << 20;

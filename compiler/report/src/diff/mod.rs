@@ -1,0 +1,103 @@
+//! What a change permits or withdraws, for people and programs.
+
+mod comment;
+mod mermaid;
+
+use envc_lints::diff::{Change, Direction};
+use envc_schema::Sources;
+use serde::Serialize;
+
+use crate::human::Human;
+use crate::safe::{self, MaskedSources};
+pub use comment::diff_markdown;
+
+const DIRECTIONS: [Direction; 3] = [Direction::Widens, Direction::Narrows, Direction::Neutral];
+
+fn word(direction: Direction) -> &'static str {
+    match direction {
+        Direction::Widens => "widens",
+        Direction::Narrows => "narrows",
+        Direction::Neutral => "neutral",
+    }
+}
+
+/// The rules that bear on a change, each once, the worst first.
+fn rules(change: &Change) -> Vec<&'static str> {
+    let mut ids = Vec::new();
+    for finding in &change.findings {
+        if !ids.contains(&finding.rule.id) {
+            ids.push(finding.rule.id);
+        }
+    }
+    ids
+}
+
+/// As in "2 widen, 1 narrows".
+fn counts(changes: &[Change]) -> String {
+    let count = |direction| {
+        let count = changes.iter().filter(|change| change.direction == direction).count();
+        let verb = match (direction, count) {
+            (_, 0) => return None,
+            (Direction::Neutral, 1) => "is neutral",
+            (Direction::Neutral, _) => "are neutral",
+            (_, 1) => word(direction),
+            _ => word(direction).trim_end_matches('s'),
+        };
+        Some(format!("{count} {verb}"))
+    };
+    DIRECTIONS.into_iter().filter_map(count).collect::<Vec<_>>().join(", ")
+}
+
+impl Human<'_> {
+    pub fn changes(&self, changes: &[Change]) -> String {
+        let mut out = String::new();
+        for change in changes {
+            let colour = ["1;31", "1;32", "2"][change.direction as usize];
+            let tag = self.paint(&format!("{:>7}", word(change.direction)), colour);
+            let message = self.masked.message(&change.message, change.span);
+            out += &format!("{tag}  {message}\n         {}\n", self.masked.location(change.span));
+            if let Some(worst) = change.findings.first() {
+                let way = if worst.path.is_empty() { worst.rule.summary.into() } else { worst.path.join(" → ") };
+                out += &format!("         {}[{}]: {}\n", worst.severity, worst.rule.id, safe::text(&way));
+            }
+        }
+        match changes.len() {
+            0 => "No change to what any environment holds or may reach.\n".into(),
+            1 => format!("{out}\n1 change: {}.\n", counts(changes).trim_start_matches("1 ").replace("is ", "")),
+            all => format!("{out}\n{all} changes: {}.\n", counts(changes)),
+        }
+    }
+}
+
+#[derive(Serialize)]
+struct Report<'a> {
+    version: u32,
+    changes: Vec<Entry<'a>>,
+}
+
+#[derive(Serialize)]
+struct Entry<'a> {
+    direction: &'static str,
+    message: String,
+    file: &'a str,
+    line: usize,
+    environment: Option<&'a str>,
+    rules: Vec<&'static str>,
+}
+
+pub fn diff_json<'a>(changes: &'a [Change], sources: &'a Sources) -> String {
+    let masked = MaskedSources::new(sources);
+    let entry = |change: &'a Change| {
+        let source = sources.get(change.span.file);
+        Entry {
+            direction: word(change.direction),
+            message: masked.message(&change.message, change.span),
+            file: &source.name,
+            line: source.position(change.span.start).0,
+            environment: change.environment.as_deref(),
+            rules: rules(change),
+        }
+    };
+    let report = serde_json::to_string_pretty(&Report { version: 1, changes: changes.iter().map(entry).collect() });
+    report.expect("the report holds only strings, numbers and lists") + "\n"
+}

@@ -1,0 +1,306 @@
+//! The facts of an environment. The model is taken apart field by field, so that a new field
+//! does not compile until `diff` knows what it means.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use envc_facts::Checkout;
+use envc_schema::model::*;
+use envc_schema::{Files, Span, Spanned};
+
+use super::fact::{BindGrant, Fact, Grant, Mask, Restriction};
+use crate::places::{canonical, is_within};
+
+pub(super) const AGENT: &str = "agent";
+const LARGEST_KEY: usize = 4 << 20;
+
+pub(super) fn facts(environment: &Environment, checkout: &Checkout, files: &dyn Files) -> Vec<Fact> {
+    let Environment {
+        name: _,
+        description: _,
+        image,
+        user,
+        env,
+        services,
+        setup,
+        command,
+        workspace,
+        mounts: _,
+        keep,
+        network,
+        credentials,
+        handoff: Handoff { branch, collect },
+        audit: Audit { commands, reads, network: connections },
+        resources: Resources { cpus, memory, processes, shm, timeout },
+        privileges,
+        waivers,
+        container: _,
+        written: _,
+        extent: _,
+    } = environment;
+    let mut facts = binds(environment, checkout);
+    patterns(workspace, &mut facts);
+    reach(network, &mut facts);
+    contents(image, files, &mut facts);
+    credentials.iter().for_each(|each| credential(each, &mut facts));
+    facts.extend(privileges.iter().flat_map(privilege));
+    facts.extend(waivers.iter().map(waiver));
+    facts.push(match user.uid {
+        0 => Fact::exact("run as root".into(), user.span).drawn("runs as", "root"),
+        _ => Fact::setting("the user", (&user.name, user.uid), user.span).told(format!("the user `{}`", user.name)),
+    });
+    facts.extend(keep.iter().map(|path| Fact::exact(format!("keep `{}` between runs", path.value), path.span)));
+    facts.extend(collect.iter().map(|path| Fact::exact(format!("hand `{}` to the host", path.value), path.span)));
+    for (what, switch) in [("run commands", commands), ("read files", reads), ("make connections", connections)] {
+        let off = switch.iter().filter(|switch| !switch.value);
+        facts.extend(off.map(|switch| Fact::exact(format!("{what} with no record"), switch.span)));
+    }
+    let size = |bytes: &u64| (*bytes as f64, format!("{} MiB", bytes.div_ceil(1 << 20)));
+    facts.extend([
+        up_to("use CPUs", cpus, |count| (*count, count.to_string())),
+        up_to("use memory", memory, size),
+        up_to("start processes", processes, |count| (f64::from(*count), count.to_string())),
+        up_to("use shared memory", shm, size),
+        up_to("run", timeout, duration),
+    ]);
+
+    facts.extend(env.iter().map(|v| Fact::setting(format!("the variable `{}`", v.name), &v.value.value, v.span)));
+    facts.extend(command.iter().map(|command| Fact::setting("the command", &command.value, command.span)));
+    facts.extend(setup.iter().map(|line| Fact::setting("a setup command", &line.value, line.span)));
+    facts.extend(branch.iter().map(|branch| Fact::setting("the branch", &branch.value, branch.span)));
+    for service in services {
+        let commands = (&service.run.value, service.ready.as_deref());
+        facts.push(Fact::setting(format!("the service `{}`", service.name), commands, service.span));
+    }
+    facts
+}
+
+pub(super) fn duration(time: &Duration) -> (f64, String) {
+    (time.0 as f64, time.to_string())
+}
+
+pub(super) fn up_to<T>(what: &str, limit: &Option<Spanned<T>>, measure: impl Fn(&T) -> (f64, String)) -> Fact {
+    let (most, shown) = limit.as_deref().map(measure).unzip();
+    let text = shown.map_or(format!("{what} with no written limit"), |shown| format!("{what} up to {shown}"));
+    Fact::grant(Grant::UpTo { kind: what.into(), most }, text, limit.as_ref().map(|limit| limit.span))
+}
+
+pub(super) fn waiver(waiver: &Spanned<Waiver>) -> Fact {
+    let Waiver { rule, reason: _, on, until, file } = &waiver.value;
+    let mut text = format!("pass the check despite `{rule}`");
+    text.extend(on.iter().map(|on| format!(" on `{on}`")));
+    text.extend(file.iter().map(|file| format!(" in `{file}`")));
+    text += &until.map_or(", with no end".into(), |until| format!(" until {until}"));
+    Fact::grant(Grant::Waiver(waiver.value.clone()), text, waiver.span)
+}
+
+fn binds(environment: &Environment, checkout: &Checkout) -> Vec<Fact> {
+    let Environment { workspace, mounts, user, container, .. } = environment;
+    let real = |path: &HostPath| canonical(&checkout.resolve(path));
+    let own = Mount { source: workspace.source.value.clone(), at: workspace.at.value.clone(), writable: true };
+    let is_bound = workspace.mode.value == WorkspaceMode::Bind;
+    let mut all = Vec::from_iter(is_bound.then(|| workspace.mode.span.with(own)));
+    all.extend(mounts.iter().map(|mount| mount.span.with(Mount { at: user.expand(&mount.at), ..mount.value.clone() })));
+    let volumes = container.iter().flat_map(|container| &container.volumes);
+    let covers: Vec<_> = (all.iter().map(|mount| (&mount.at, Some(&mount.value), mount.span)))
+        .chain(volumes.map(|volume| (&volume.at, None, volume.span)))
+        .collect();
+
+    let mut facts = Vec::new();
+    for (index, bind) in all.iter().enumerate().filter(|(_, bind)| bind.source.to_string() != "/dev/null") {
+        let mut masks = Vec::new();
+        for (at, mount, span) in covers.iter().filter(|(at, ..)| **at != bind.at && is_within(at, &bind.at)) {
+            let written = bind.source.join(&at[bind.at.len()..]);
+            let again = mount.filter(|mount| real(&mount.source) == real(&written));
+            if again.is_none_or(|again| !again.writable && bind.writable) {
+                let mask = Mask { path: real(&written), is_readable: again.is_some() };
+                let text = format!("{} `{written}`", if mask.is_readable { "protects" } else { "hides" });
+                facts.push(Fact::restriction(Restriction::Mask(mask.clone()), text, *span));
+                masks.push(mask);
+            }
+        }
+        let is_workspace = is_bound && index == 0;
+        let hides = is_workspace && !(workspace.hide.is_empty() && workspace.only.is_empty());
+        let is_filtered = (hides, is_workspace && !workspace.protect.is_empty());
+        let Mount { source, at, writable } = bind.value.clone();
+        let (can, does) = if writable { ("write", "writes") } else { ("read", "reads") };
+        let name = if source == HostPath::new(Anchor::Repository) { "the checkout".into() } else { format!("`{source}`") };
+        let grant = BindGrant { source: real(&source), at, writable, masks, is_filtered };
+        facts.push(Fact::grant(Grant::Bind(grant), format!("{can} {name} on the host"), bind.span).drawn(does, name.replace('`', "")));
+    }
+    if !is_bound && container.is_none() {
+        let source = &workspace.source;
+        let span = Some(source.span).filter(|_| source.anchor != Anchor::Repository || source.escapes());
+        let text = format!("read a private clone of `{}`", source.value);
+        facts.push(Fact::grant(Grant::Clone(real(source)), text, span).drawn("works in", "a private clone"));
+    }
+    facts
+}
+
+fn patterns(workspace: &Workspace, facts: &mut Vec<Fact>) {
+    let Workspace { source: _, at: _, mode, only, hide, protect, submodules } = workspace;
+    if *submodules {
+        facts.push(Fact::exact("read the submodules".into(), mode.span));
+    }
+    if only.is_empty() {
+        let all = Grant::Opening { list: "only", pattern: None, unless: Default::default() };
+        facts.push(Fact::grant(all, "see the whole workspace", None));
+    }
+    // In `only` a plain pattern opens, and in the others one with `!`. The later one wins.
+    for (list, patterns, can, does) in [("only", only, "see", ""), ("hide", hide, "see", "hides"), ("protect", protect, "change", "protects")] {
+        let opens = |pattern: &Spanned<String>| pattern.starts_with('!') != (list == "only");
+        for (index, pattern) in patterns.iter().enumerate() {
+            let (which, bare) = (Some(pattern.value.clone()), pattern.trim_start_matches('!'));
+            if opens(pattern) {
+                let unless = patterns[index..].iter().filter(|later| !opens(later)).map(|later| later.value.clone());
+                let grant = Grant::Opening { list, pattern: which, unless: unless.collect() };
+                facts.push(Fact::grant(grant, format!("{can} `{bare}`"), pattern.span));
+            } else if list != "only" {
+                facts.push(Fact::restriction(Restriction::OneOf { kind: list, which }, format!("{does} `{bare}`"), pattern.span));
+            }
+        }
+    }
+}
+
+fn reach(network: &Network, facts: &mut Vec<Fact>) {
+    let Network { allow, deny, forward, publish } = network;
+    let is_open = |allow: &&Spanned<Allow>| !matches!(&allow.value, Allow::Host(to) if network.denies(&to.host, to.port));
+    facts.extend(allow.iter().filter(is_open).map(|allow| connect(AGENT, "", allow)));
+    for deny in deny {
+        let port = if deny.port == Port::Any { String::new() } else { format!(":{}", deny.port) };
+        facts.push(Fact::restriction(Restriction::Deny(deny.value.clone()), format!("denies `{}{port}`", deny.host), deny.span));
+    }
+    for Spanned { value: Forward { name: _, host, host_port, guest_port: _ }, span } in forward {
+        let text = format!("connect to `{host}:{host_port}` through the host");
+        facts.push(Fact::exact(text, *span).drawn("connects to", format!("{host}:{host_port}")));
+    }
+    facts.extend(publish.iter().map(|port| published(&port.to_string(), Some("127.0.0.1"), port.span)));
+}
+
+pub(super) fn published(port: &str, address: Option<&str>, span: Span) -> Fact {
+    let address = address.filter(|address| !["0.0.0.0", "::", ""].contains(address));
+    let on = address.map_or("every address of the host".into(), |address| format!("`{address}`"));
+    let grant = Grant::OneOf { kind: format!("port {port}"), which: address.map(Into::into) };
+    Fact::grant(grant, format!("serve port {port} on {on}"), span).drawn("serves", format!("port {port}"))
+}
+
+/// `lead` comes before the verb, as in "let a build step".
+pub(super) fn connect(by: &'static str, lead: &str, allow: &Spanned<Allow>) -> Fact {
+    let (target, limits) = match &allow.value {
+        Allow::Registry(kind) => (format!("the {kind} registry"), Vec::new()),
+        Allow::Host(HostAccess { host, port, methods, path, git, address }) => {
+            let mut methods = methods.clone();
+            methods.sort();
+            let limits = [
+                (!methods.is_empty()).then(|| methods.join(" ")),
+                path.as_ref().map(|path| format!("`{path}`")),
+                git.map(|git| format!("git {git}")),
+                address.as_ref().map(|address| format!("at `{address}`")),
+            ];
+            let port = if *port == Port::Number(443) { String::new() } else { format!(":{port}") };
+            (format!("`{host}{port}`"), limits.into_iter().flatten().collect())
+        }
+    };
+    let limits = if limits.is_empty() { String::new() } else { format!(" ({})", limits.join(", ")) };
+    let text = format!("{lead}connect to {target}{limits}");
+    let fact = Fact::grant(Grant::Connect { by, allow: allow.value.clone() }, text, allow.span);
+    if by == AGENT { fact.drawn("connects to", format!("{target}{limits}").replace('`', "")) } else { fact }
+}
+
+fn credential(credential: &Spanned<Credential>, facts: &mut Vec<Fact>) {
+    let Credential { name, from, inject, expose, scope, ttl, during } = &credential.value;
+    let origin = match &from.value {
+        CredentialSource::Env(variable) => format!("`${variable}`"),
+        CredentialSource::File { path, json: _ } => format!("`{path}`"),
+        CredentialSource::Command(line) => {
+            facts.push(host_command(line, from.span));
+            "a command".into()
+        }
+    };
+    let (source, ttl) = (format!("{:?} during {during}", from.value), ttl.as_deref().copied());
+    let life = ttl.map_or("with no end".into(), |ttl| format!("for {ttl}"));
+    let what = format!("the credential `{name}` from {origin}{}", if *during == Phase::Build { " in the build" } else { "" });
+    for injection in inject {
+        let Injection { host, header, placeholder } = &injection.value;
+        let grant = Grant::Credential { source: source.clone(), host: Some(host.clone()), ttl };
+        facts.push(Fact::grant(grant, format!("use {what} at `{host}` {life}"), injection.span).drawn("uses", format!("{name} at {host}")));
+        facts.push(Fact::setting(format!("how `{name}` is sent to `{host}`"), (header, placeholder), injection.span));
+    }
+    for exposure in expose {
+        let grant = Grant::Credential { source: source.clone(), host: None, ttl };
+        facts.push(Fact::grant(grant, format!("read {what} {life}"), exposure.span).drawn("holds", name));
+    }
+    let scoped = |which: Option<String>, text, span| Fact::grant(Grant::OneOf { kind: source.clone(), which }, text, span);
+    facts.extend(scope.iter().map(|s| scoped(Some(s.value.clone()), format!("use `{name}` for `{}`", s.value), s.span)));
+    if scope.is_empty() {
+        facts.push(scoped(None, format!("use `{name}` with no stated scope"), credential.span));
+    }
+}
+
+/// The line is not quoted, since it may hold a secret.
+pub(super) fn host_command(line: &str, span: Span) -> Fact {
+    let program = line.split_whitespace().find(|word| !word.contains('=')).unwrap_or_default();
+    let text = format!("have the host run a `{program}` command");
+    Fact::grant(Grant::Exact(format!("host: {line}")), text, span).drawn("has the host run", program)
+}
+
+fn privilege(privilege: &Spanned<Privilege>) -> Vec<Fact> {
+    let what = match &privilege.value {
+        Privilege::Privileged => "every privilege".into(),
+        Privilege::Capability(name) => format!("the capability {name}"),
+        Privilege::HostNamespace(namespace) => format!("the host's {namespace} namespace"),
+        Privilege::SeccompUnconfined => "every system call".into(),
+        Privilege::Device(path) => format!("the device `{path}`"),
+    };
+    let grant = Grant::Privilege(privilege.value.clone());
+    let fact = Fact::grant(grant, format!("use {what}"), privilege.span).drawn("holds", what.replace('`', ""));
+    let is_routed = privilege.value == Privilege::HostNamespace(Namespace::Network);
+    [fact].into_iter().chain(is_routed.then(|| route(privilege.span))).collect()
+}
+
+pub(super) fn route(span: Span) -> Fact {
+    Fact::grant(Grant::Route { by: AGENT }, "connect to any host", span).drawn("connects to", "any host")
+}
+
+fn contents(image: &Image, files: &dyn Files, facts: &mut Vec<Fact>) {
+    let Image { base, platforms, repositories, apt, conda, downloads, copies, dependencies, steps, cache, max_age } = image;
+    // A key counts by its content, so that replacing the file shows and moving it does not.
+    let trust = |what: &str, key: &RepositoryFile, span| {
+        let mut hasher = DefaultHasher::new();
+        let bytes = files.read(&key.absolute, LARGEST_KEY).unwrap_or_default();
+        let text = envc_schema::decode(&bytes).map_or(bytes, |text| text.trim().into());
+        text.hash(&mut hasher);
+        let text = format!("install from {what} on the word of the key in `{}`", key.path);
+        Fact::grant(Grant::Exact(format!("{what} {}", hasher.finish())), text, span)
+    };
+    if let Some(Spanned { value, span }) = base {
+        let name = match value {
+            Base::Distribution { distribution, suite, key } => {
+                facts.extend(key.iter().map(|key| trust("the distribution", key, key.span)));
+                format!("{distribution} {suite}")
+            }
+            Base::From(reference) => reference.clone(),
+        };
+        facts.push(Fact::setting("the base", &name, *span).told(format!("the base `{name}`")));
+    }
+    for Spanned { value: AptRepository { url, suite, components, key }, span } in repositories {
+        facts.push(trust(&format!("`{url}`"), key, *span));
+        let components: std::collections::BTreeSet<_> = components.iter().collect();
+        facts.push(Fact::setting(format!("the suite `{suite}` of `{url}`"), components, *span));
+    }
+    facts.extend(cache.iter().map(|cache| trust(&format!("`{}`", cache.reference), &cache.signer, cache.span)));
+    facts.push(up_to("use packages of an age", max_age, duration));
+
+    let mut set = |text: String, value: &dyn std::fmt::Debug, span| facts.push(Fact::setting(text, value, span));
+    platforms.iter().for_each(|each| set(format!("the platform {}", each.value), &(), each.span));
+    apt.iter().for_each(|each| set(format!("the package `{}`", each.name), &each.version, each.span));
+    conda.iter().for_each(|each| set(format!("the conda package `{}`", each.value), &(), each.span));
+    downloads.iter().for_each(|each| set(format!("the download to `{}`", each.to), &each.value, each.span));
+    copies.iter().for_each(|each| set(format!("the copy to `{}`", each.to), &each.source.path, each.span));
+    dependencies.iter().for_each(|each| set(format!("the dependencies in `{}`", each.lock_file.path), &(), each.span));
+    for Spanned { value: Step { name, inputs, run, user, allow, discard }, span } in steps {
+        let inputs: std::collections::BTreeSet<_> = inputs.iter().map(|input| &input.path).collect();
+        let [run, discard] = [run, discard].map(|list| Vec::from_iter(list.iter().map(|each| &each.value)));
+        facts.push(Fact::setting(format!("the step `{name}`"), (inputs, run, user.as_deref(), discard), *span));
+        facts.extend(allow.iter().map(|allow| connect("build", "let a build step ", allow)));
+    }
+}
