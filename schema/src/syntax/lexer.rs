@@ -19,6 +19,9 @@ pub(super) enum Kind {
     /// A line end or `;`.
     End,
     Slashdash,
+    Comment,
+    /// A `\`, with the rest of its line and the line's end.
+    Continuation,
 }
 
 #[derive(Clone, Debug)]
@@ -95,14 +98,21 @@ impl<'a> Lexer<'a> {
             '=' => (Some(Kind::Equals), 1),
             _ if first.is_whitespace() => (None, first.len_utf8()),
             '/' if rest.starts_with("/-") => (Some(Kind::Slashdash), 2),
-            '/' if rest.starts_with("//") => (None, rest.find('\n').unwrap_or(rest.len())),
-            '/' if rest.starts_with("/*") => return self.block_comment().map(|()| None),
-            '\\' => return self.continuation().map(|()| None),
+            '/' if rest.starts_with("//") => {
+                (Some(Kind::Comment), rest.find('\n').unwrap_or(rest.len()))
+            }
+            '/' if rest.starts_with("/*") => {
+                return self.block_comment().map(|()| Some(Kind::Comment));
+            }
+            '\\' => return self.continuation().map(|()| Some(Kind::Continuation)),
             '"' => return self.quoted().map(Some),
             '#' | 'r' if after_hashes.starts_with('"') => return self.raw().map(Some),
             '#' if !is_keyword_like(rest) => {
                 let problem = self.problem(self.at..self.at + 1, "`#` does not start a comment");
-                self.problems.push(problem.help("KDL comments start with `//`").fix("//"));
+                let problem = problem.help("KDL comments start with `//`");
+                // In `colour=#fff` it was meant as a value.
+                let certain = !self.text[..self.at].trim_end_matches(' ').ends_with('=');
+                self.problems.push(if certain { problem.fix("//") } else { problem });
                 self.skip_line();
                 (None, 0)
             }

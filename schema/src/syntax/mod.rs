@@ -4,6 +4,7 @@
 //! are terse. So `lexer` and `screen` go over the text first, in linear time, and it parses only
 //! what they pass: well-formed nodes of bounded depth, with comments blanked out.
 
+mod format;
 mod lexer;
 mod screen;
 mod shape;
@@ -15,6 +16,7 @@ use kdl::{KdlDocument, KdlEntry, KdlNode, KdlValue};
 
 use crate::source::decode;
 use crate::{FileId, Files, Problem, Sources, Span, Spanned};
+pub use format::format;
 pub use shape::{Shape, conform};
 
 const MAX_BYTES: usize = 1 << 20;

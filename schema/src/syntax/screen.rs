@@ -17,7 +17,8 @@ pub(super) struct Screened {
 }
 
 pub(super) fn screen(file: FileId, text: &str, problems: &mut Vec<Problem>) -> Option<Screened> {
-    let kept = tokens(file, text, problems).and_then(|tokens| {
+    let kept = tokens(file, text, problems).and_then(|mut tokens| {
+        tokens.retain(|token| !matches!(token.kind, Kind::Comment | Kind::Continuation));
         if let Some(token) = tokens.get(MAX_TOKENS) {
             let span = Span::new(file, token.range.clone());
             let problem = Problem::at(span, "this file has more than 100,000 words and lines");

@@ -1,7 +1,7 @@
 //! Holds nodes against a table of what may stand where.
 
 use super::{Node, Value};
-use crate::{Problem, Sources};
+use crate::{Problem, Sources, Span};
 
 /// The outward form of a node. What its values mean is for the caller to judge.
 #[derive(Clone, Copy)]
@@ -63,8 +63,14 @@ impl Shape {
                     _ => sources.text(value.span),
                 };
                 let message = format!("`{name}` takes strings, but this is a property");
-                Problem::at(key.span.to(value.span), message)
-                    .fix(format!("{:?}", format!("{}={written}", key.value)))
+                let problem = Problem::at(key.span.to(value.span), message);
+                let between = Span::new(key.span.file, key.span.end..value.span.start);
+                if sources.text(between).trim() == "=" {
+                    problem.fix(format!("{:?}", format!("{}={written}", key.value)))
+                } else {
+                    // A fix would swallow the comment that stands there.
+                    problem.help("write the name, the `=` and the value as one quoted string")
+                }
             } else {
                 misuse(key.span, format!("`{name}` takes no properties"))
             });
