@@ -5,7 +5,8 @@ use std::fmt;
 use envc_schema::Span;
 use miette::{LabeledSpan, MietteError, MietteSpanContents, SourceCode, SourceSpan, SpanContents};
 
-use crate::safe::{self, MaskedSources};
+use crate::masked::MaskedSources;
+use crate::safe;
 
 /// How much of a long line is kept before the start of the span, and after it.
 const BYTES_BEFORE: usize = 80;
@@ -26,19 +27,20 @@ impl Excerpt {
         let source = masked.sources.get(span.file);
         let text = &source.text;
         let start = text.floor_char_boundary(span.start);
-        let line_start = text[..start].rfind('\n').map_or(0, |at| at + 1);
-        let line_end = text[start..].find('\n').map_or(text.len(), |length| start + length);
-        let from = line_start.max(text.floor_char_boundary(start.saturating_sub(BYTES_BEFORE)));
-        let to = line_end.min(text.floor_char_boundary(start + BYTES_AFTER));
+        let earliest = text.floor_char_boundary(start.saturating_sub(BYTES_BEFORE));
+        let latest = text.floor_char_boundary(start + BYTES_AFTER);
+        let from = text[earliest..start].rfind('\n').map_or(earliest, |at| earliest + at + 1);
+        let to = text[start..latest].find('\n').map_or(latest, |length| start + length);
+        let is_cut_before = from > 0 && !text[..from].ends_with('\n');
+        let is_cut_after = to < text.len() && !text[to..].starts_with('\n');
         let masks = masked.masks(Span::new(span.file, from..to));
         let cut = |is_cut| if is_cut { "…" } else { "" };
-        let up_to =
-            |end| format!("{}{}", cut(from > line_start), safe::shown(text, from..end, &masks));
+        let up_to = |end| format!("{}{}", cut(is_cut_before), safe::shown(text, from..end, &masks));
         let end = text.floor_char_boundary(span.end).clamp(start, to);
         (from < to).then(|| Self {
             name: safe::text(&source.name),
-            position: source.position(start),
-            text: up_to(to) + cut(to < line_end),
+            position: masked.position(span.file, start),
+            text: up_to(to) + cut(is_cut_after),
             underlined: (up_to(start).len()..up_to(end).len()).into(),
         })
     }

@@ -6,7 +6,8 @@ use envc_schema::{Fix, Problem, Sources, Span, Spanned};
 use miette::{GraphicalReportHandler, GraphicalTheme, ThemeStyles};
 
 use crate::excerpt::{Excerpt, Headline};
-use crate::safe::{self, MaskedSources};
+use crate::masked::MaskedSources;
+use crate::safe;
 
 const WIDTH: usize = 100;
 const INDENT: &str = "        ";
@@ -54,7 +55,7 @@ impl<'a> Human<'a> {
         self.advice(&mut out, finding.help.as_deref(), finding.fix.as_deref());
         for (index, related) in finding.related.iter().enumerate() {
             let tag = format!("{}[{}]:", related.severity, related.rule.id);
-            let message = safe::text(&related.message);
+            let message = self.masked.message(&related.message, related.span);
             let lines = wrap(std::iter::once(tag.as_str()).chain(message.split(' ')));
             let text = lines.join(&format!("\n{INDENT}  "));
             let text = text.replacen(&tag, &self.paint(&tag, colour_of(related.severity)), 1);
@@ -112,12 +113,8 @@ impl<'a> Human<'a> {
     }
 
     fn advice(&self, out: &mut String, help: Option<&str>, fix: Option<&Fix>) {
-        let replacement = match self.masked.printable(fix) {
-            Some(fix) => Some(format!("write `{}`", fix.replacement)),
-            None => fix.map(|_| "write the value as one string in double quotes".into()),
-        };
-        for line in help.or(replacement.as_deref()).unwrap_or_default().lines() {
-            self.field(out, "fix", safe::text(line).split(' '));
+        for line in self.masked.advice(help, fix) {
+            self.field(out, "fix", line.split(' '));
         }
     }
 
@@ -150,8 +147,10 @@ impl<'a> Human<'a> {
 fn wrap(pieces: impl IntoIterator<Item = impl AsRef<str>>) -> Vec<String> {
     let mut lines: Vec<String> = Vec::new();
     for piece in pieces.into_iter().map(|piece| safe::text(piece.as_ref())) {
+        let fits = |line: &str| INDENT.len() + line.chars().count() + piece.chars().count() < WIDTH;
         match lines.last_mut() {
-            Some(line) if INDENT.len() + line.chars().count() + piece.chars().count() < WIDTH => {
+            // At the start of a line in a job's log, `::` would begin a workflow command.
+            Some(line) if fits(line) || piece.trim_start().starts_with("::") => {
                 *line += &format!(" {piece}");
             }
             _ => lines.push(piece),

@@ -5,7 +5,8 @@ use envc_schema::model::Severity;
 use envc_schema::{Sources, Span};
 use serde::Serialize;
 
-use crate::safe::{self, MaskedSources};
+use crate::masked::MaskedSources;
+use crate::safe;
 
 #[derive(Serialize)]
 struct Report {
@@ -55,10 +56,9 @@ pub fn json(findings: &[Finding], sources: &Sources) -> String {
 
 fn diagnostic(finding: &Finding, masked: &MaskedSources) -> Diagnostic {
     let place = |span: Span| {
-        let source = masked.sources.get(span.file);
-        let ((line, column), (end_line, end_column)) =
-            (source.position(span.start), source.position(span.end));
-        Place { file: source.name.clone(), line, column, end_line, end_column }
+        let [(line, column), (end_line, end_column)] = masked.ends(span);
+        let file = masked.sources.get(span.file).name.clone();
+        Place { file, line, column, end_line, end_column }
     };
     let fix = masked.printable(finding.fix.as_deref());
     Diagnostic {

@@ -4,12 +4,23 @@
 //! characters that could drive a terminal or reorder a line.
 
 mod excerpt;
+mod github;
 mod human;
 mod json;
+mod markdown;
+mod masked;
 mod pages;
+mod paths;
+mod pull_request;
 mod safe;
+mod sarif;
+mod short;
 
+pub use github::github;
 pub use human::{Human, summary};
 pub use json::json;
 pub use pages::{rule_index, rule_list, rule_page};
+pub use pull_request::pull_request_comment;
 pub use safe::text as printable;
+pub use sarif::sarif;
+pub use short::{fixed, short};

@@ -1,0 +1,58 @@
+//! Workflow commands, which GitHub Actions shows as annotations on a change's lines.
+
+use envc_lints::Finding;
+use envc_schema::model::Severity;
+use envc_schema::{Repository, Sources};
+
+use crate::masked::MaskedSources;
+use crate::paths::RepositoryPaths;
+use crate::safe;
+
+/// One command for each finding.
+pub fn github(findings: &[Finding], sources: &Sources, repository: &Repository) -> String {
+    let (masked, paths) = (MaskedSources::new(sources), RepositoryPaths::new(sources, repository));
+    findings.iter().map(|finding| annotation(finding, &masked, &paths)).collect()
+}
+
+fn annotation(finding: &Finding, masked: &MaskedSources, paths: &RepositoryPaths) -> String {
+    let command = match finding.severity {
+        Severity::Error => "error",
+        Severity::Warning => "warning",
+        Severity::Note => "notice",
+    };
+    let file = paths.name(finding.span.file);
+    let [(line, column), (end_line, end_column)] = masked.ends(finding.span);
+    // GitHub takes columns only within one line.
+    let columns =
+        if line == end_line { format!(",col={column},endColumn={end_column}") } else { "".into() };
+
+    // The job's log shows the message and none of the properties, so it repeats the place.
+    let message = masked.message(&finding.message, finding.span);
+    let mut lines = vec![format!("{file}:{line}:{column}: {message}")];
+    if !finding.path.is_empty() {
+        let steps: Vec<_> = finding.path.iter().map(|step| safe::text(step)).collect();
+        lines.push(format!("path: {}", steps.join(" → ")));
+    }
+    for (span, label) in masked.other_places(finding) {
+        let (line, _) = masked.position(span.file, span.start);
+        lines.push(format!("see: {}:{line}: {label}", paths.name(span.file)));
+    }
+    lines.extend(masked.mend(finding).map(|mend| format!("fix: {mend}")));
+    lines.extend(finding.related.iter().map(|related| {
+        format!("also: {}: {}", related.rule.id, masked.message(&related.message, related.span))
+    }));
+    format!(
+        "::{command} title=envc {},file={},line={line},endLine={end_line}{columns}::{}\n",
+        finding.rule.id,
+        property(&file),
+        data(&lines.join("\n"))
+    )
+}
+
+fn data(text: &str) -> String {
+    text.replace('%', "%25").replace('\r', "%0D").replace('\n', "%0A")
+}
+
+fn property(text: &str) -> String {
+    data(text).replace(':', "%3A").replace(',', "%2C")
+}
