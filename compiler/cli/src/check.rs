@@ -10,6 +10,7 @@ use envc_lints::Finding;
 use envc_schema::model::Severity;
 use envc_schema::{Disk, Problem, Repository, Sources};
 
+use crate::fix::Fixer;
 use crate::load::{self, Checked};
 use crate::terminal::{self, Exit};
 
@@ -18,6 +19,12 @@ pub(crate) struct Arguments {
     /// Files to check, or folders to search [default: the whole repository]
     #[arg(value_name = "PATH")]
     paths: Vec<PathBuf>,
+    /// Check the whole repository as well as each PATH, and pass if there is nothing to check
+    #[arg(long)]
+    all: bool,
+    /// Apply the fixes that are certain, and report what remains
+    #[arg(long)]
+    fix: bool,
     /// How to print the findings
     #[arg(long, value_enum, default_value_t = Format::Human)]
     format: Format,
@@ -30,8 +37,18 @@ pub(crate) struct Arguments {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Format {
+    /// Each finding with its line, its reason and its mend
     Human,
+    /// One line for each finding
+    Short,
+    /// One document, for programs
     Json,
+    /// SARIF 2.1.0, for code scanning
+    Sarif,
+    /// Annotations, for GitHub Actions
+    Github,
+    /// A comment for a pull request
+    Markdown,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -39,60 +56,95 @@ enum Deny {
     Warnings,
 }
 
+/// What one pass over the files found.
+struct Outcome {
+    sources: Sources,
+    files: BTreeSet<PathBuf>,
+    findings: Vec<Finding>,
+}
+
 pub(crate) fn run(arguments: &Arguments) -> Exit {
+    let mut outcome = check(arguments);
+    let mut fixer = arguments.fix.then(|| Fixer::new(&arguments.paths));
+    while fixer.as_mut().is_some_and(|fixer| fixer.apply(&outcome.findings, &outcome.sources)) {
+        outcome = check(arguments);
+    }
+
+    let failing = if arguments.deny.is_some() { Severity::Warning } else { Severity::Error };
+    let exit = if fixer.is_some_and(|fixer| fixer.has_failed()) {
+        Exit::Outside
+    } else if outcome.findings.iter().any(Finding::is_invalid_input) {
+        Exit::Invalid
+    } else if outcome.findings.iter().any(|finding| finding.severity >= failing) {
+        Exit::Findings
+    } else {
+        Exit::Success
+    };
+    terminal::print(&report(&outcome, arguments), exit)
+}
+
+fn check(arguments: &Arguments) -> Outcome {
     let mut sources = load::sources();
     let (mut files, mut findings) = (BTreeSet::new(), Vec::new());
-    let whole_repository = arguments.paths.is_empty().then(|| {
+    let mut folders = Vec::new();
+    if arguments.paths.is_empty() || arguments.all {
         let here = load::real_path(Path::new("."));
         // In a large repository, the search from the root could miss an untracked file here.
         files.extend(Some(here.join("envc.kdl")).filter(|file| file.exists()));
-        Repository::around(&Disk, &here).root
-    });
-    for path in arguments.paths.iter().chain(&whole_repository) {
+        folders.push(Repository::around(&Disk, &here).root);
+    }
+    for path in &arguments.paths {
         if path.is_dir() {
-            search(&load::real_path(path), &mut files, &mut findings, &mut sources);
+            folders.push(load::real_path(path));
         } else {
             files.insert(load::locate(path));
+        }
+    }
+    for folder in &folders {
+        files.extend(Checkout::new(&Repository::around(&Disk, folder)).definitions(folder));
+        if !arguments.all && !files.iter().any(|file| file.starts_with(folder)) {
+            findings.push(nothing_to_check(folder, &mut sources));
         }
     }
 
     let checked: Vec<_> =
         files.iter().map(|file| load::check_file(file, &arguments.options, &mut sources)).collect();
     findings.extend(without_imported(checked));
-    let findings = Finding::arrange(findings);
-
-    let failing = if arguments.deny.is_some() { Severity::Warning } else { Severity::Error };
-    let exit = if findings.iter().any(Finding::is_invalid_input) {
-        Exit::Invalid
-    } else if findings.iter().any(|finding| finding.severity >= failing) {
-        Exit::Findings
-    } else {
-        Exit::Success
-    };
-    let report = match arguments.format {
-        Format::Json => envc_report::json(&findings, &sources),
-        Format::Human => {
-            let names: Vec<_> = files.iter().map(|file| sources.name(file)).collect();
-            terminal::human(&io::stdout(), &sources).findings(&findings)
-                + &envc_report::summary(&findings, &names)
-        }
-    };
-    terminal::print(&report, exit)
+    Outcome { sources, files, findings: Finding::arrange(findings) }
 }
 
-/// Adds the definitions below `folder`, or says that there are none.
-fn search(
-    folder: &Path,
-    files: &mut BTreeSet<PathBuf>,
-    findings: &mut Vec<Finding>,
-    sources: &mut Sources,
-) {
-    files.extend(Checkout::new(&Repository::around(&Disk, folder)).definitions(folder));
-    if !files.iter().any(|file| file.starts_with(folder)) {
-        let problem = Problem::new("there is no envc.kdl, *.envc.kdl or devcontainer.json in or below this folder")
-            .help("write one, or name the file to check");
-        findings.push(Finding::invalid_input(problem, load::whole_file(folder, sources)));
+fn nothing_to_check(folder: &Path, sources: &mut Sources) -> Finding {
+    let message = "there is no envc.kdl, *.envc.kdl or devcontainer.json in or below this folder";
+    let problem = Problem::new(message).help("write one, or name the file to check");
+    Finding::invalid_input(problem, load::whole_file(folder, sources))
+}
+
+fn report(Outcome { sources, files, findings }: &Outcome, arguments: &Arguments) -> String {
+    let names: Vec<_> = files.iter().map(|file| sources.name(file)).collect();
+    let summary = envc_report::summary(findings, &names);
+    let repository = reported_repository(arguments.paths.first());
+    match arguments.format {
+        Format::Human => terminal::human(&io::stdout(), sources).findings(findings) + &summary,
+        Format::Short => envc_report::short(findings, sources) + &summary,
+        Format::Json => envc_report::json(findings, sources),
+        Format::Sarif => envc_report::sarif(findings, sources, &repository),
+        Format::Github => envc_report::github(findings, sources, &repository) + &summary,
+        Format::Markdown => {
+            envc_report::pull_request_comment(findings, sources, &repository, &summary)
+        }
     }
+}
+
+/// The repository that a code host knows the files by: the one that envc runs in, unless the first
+/// path lies in another.
+fn reported_repository(first: Option<&PathBuf>) -> Repository<'static> {
+    let current = Repository::around(&Disk, &load::real_path(Path::new(".")));
+    let Some(path) = first.map(|path| load::locate(path)) else { return current };
+    let folder = if path.is_dir() { &path } else { path.parent().unwrap_or(&path) };
+    let named = Repository::around(&Disk, folder);
+    let is_git = |repository: &Repository| repository.root.join(".git").exists();
+    let is_current = path.starts_with(&current.root) && (is_git(&current) || !is_git(&named));
+    if is_current { current } else { named }
 }
 
 /// A template is judged where it is used, with that environment's waivers, if it is used at all.

@@ -4,14 +4,18 @@
 mod build;
 mod check;
 mod explain;
+mod fix;
+mod fmt;
 mod load;
 mod lock;
 mod pipeline;
+mod rewrite;
 mod terminal;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+use clap_complete::Shell;
 
 use terminal::Exit;
 
@@ -27,6 +31,8 @@ struct Cli {
 enum Command {
     /// Find mistakes in definitions, and what they let an agent reach
     Check(check::Arguments),
+    /// Lay out definitions and policies in one style
+    Fmt(fmt::Arguments),
     /// Pin every package of a definition in envc.lock
     Lock(lock::Arguments),
     /// Check a definition, and build it into reproducible artifacts
@@ -36,6 +42,8 @@ enum Command {
     Explain(explain::Arguments),
     /// Print the JSON Schema of definitions and policies
     Schema,
+    /// Print a script that completes envc's commands in a shell
+    Completions { shell: Shell },
 }
 
 fn main() -> ExitCode {
@@ -43,11 +51,20 @@ fn main() -> ExitCode {
     pipeline::worker::become_helper_if_asked();
     let exit = match Cli::parse().command {
         Command::Check(arguments) => check::run(&arguments),
+        Command::Fmt(arguments) => fmt::run(&arguments),
         Command::Lock(arguments) => lock::run(&arguments),
         #[cfg(target_os = "linux")]
         Command::Build(arguments) => build::run(&arguments),
         Command::Explain(arguments) => explain::run(&arguments),
         Command::Schema => terminal::print(&envc_schema::json_schema(), Exit::Success),
+        Command::Completions { shell } => terminal::print(&completions(shell), Exit::Success),
     };
     ExitCode::from(exit as u8)
+}
+
+fn completions(shell: Shell) -> String {
+    // Written straight to a closed pipe, the generator would panic.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "envc", &mut script);
+    String::from_utf8_lossy(&script).into()
 }

@@ -1,10 +1,15 @@
-//! `envc check`, `explain` and `schema`, through the real binary.
+//! The commands that only read and edit text, through the real binary.
 
 #![expect(clippy::unwrap_used, reason = "the helpers of tests may panic")]
 
 mod book;
 mod discovery;
+mod fix;
+mod fmt;
+mod formats;
 mod output;
+mod pre_commit;
+mod sarif;
 mod snapshots;
 
 use std::fs;
@@ -42,6 +47,10 @@ impl Project {
         let path = self.root().join(path);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(path, content).unwrap();
+    }
+
+    fn read(&self, path: &str) -> Vec<u8> {
+        fs::read(self.root().join(path)).unwrap()
     }
 
     fn command(&self, arguments: &[&str]) -> Command {
@@ -87,6 +96,21 @@ impl Run {
             |found: &Value| format!("{} {}:{}", found["rule"], found["file"], found["line"]);
         self.diagnostics().iter().map(|found| brief(found).replace('"', "")).collect()
     }
+}
+
+/// `text` as editors save it: with and without a byte order mark, in UTF-16, with other line ends.
+fn saved_forms(text: &str) -> Vec<Vec<u8>> {
+    let windows = text.replace('\n', "\r\n");
+    let marked = format!("\u{FEFF}{windows}");
+    vec![
+        text.into(),
+        text.replace('\n', "\r").into(),
+        marked.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        marked.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+        text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        windows.into(),
+        marked.into(),
+    ]
 }
 
 fn in_workspace(path: &str) -> PathBuf {

@@ -82,14 +82,15 @@ fn no_secret_is_printed() {
         "mount \"$ghp_SECRET\" at=\"/a\"",
     ] {
         let project = Project::new(&body.replace("SECRET", &secret));
-        for run in [project.run(&["check"]), project.json(&[])] {
-            assert!(
-                run.stdout.contains(":4:")
-                    || run.stdout.contains("\"line\"")
-                    || run.stdout.contains(":6:"),
-                "{body}"
-            );
-            assert!(!(run.stdout.clone() + &run.stderr).contains("Zq7Zq7"), "{}", run.stdout);
+        let formats = ["human", "short", "json", "sarif", "github", "markdown"];
+        let runs = formats.map(|format| project.run(&["check", "--format", format]));
+        for run in &runs {
+            let places = ["envc.kdl:4", "envc.kdl:5", "envc.kdl:6", "\"line\"", "\"startLine\""];
+            assert!(places.iter().any(|place| run.stdout.contains(place)), "{body}");
+        }
+        let edits = [project.run(&["fmt"]), project.run(&["check", "--fix"])];
+        for Run { stdout, stderr, .. } in runs.into_iter().chain(edits) {
+            assert!(!format!("{stdout}{stderr}").contains("Zq7Zq7"), "{stdout}{stderr}");
         }
     }
 }
@@ -123,4 +124,24 @@ fn explain_and_schema() {
     assert!(unknown.code == 2 && unknown.stderr.contains("did you mean `mount-home`?"));
     let stored = fs::read_to_string(in_workspace("schema/envc.schema.json")).unwrap();
     assert_eq!(project.run(&["schema"]).stdout, stored);
+}
+
+#[test]
+fn completions_know_the_commands_and_their_values() {
+    let project = Project::new("");
+    for shell in ["bash", "zsh", "fish"] {
+        let run = project.run(&["completions", shell]);
+        assert!(run.code == 0 && run.stdout.contains("fmt") && run.stdout.contains("sarif"));
+    }
+    assert_eq!(project.run(&["completions", "dos"]).code, 2);
+}
+
+#[test]
+fn all_adds_the_repository_to_the_named_files_and_may_find_nothing() {
+    let project = Project::new(SOCKET);
+    project.write("other.kdl", definition("user root"));
+    let findings = project.json(&["--all", "other.kdl"]).findings();
+    assert_eq!(findings, ["runtime-socket envc.kdl:4", "agent-is-root other.kdl:4"]);
+    fs::remove_file(project.root().join("envc.kdl")).unwrap();
+    assert_eq!((project.json(&["--all"]).code, project.json(&[]).code), (0, 2));
 }

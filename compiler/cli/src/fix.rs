@@ -1,0 +1,125 @@
+//! `envc check --fix`.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::env;
+use std::path::{Path, PathBuf};
+
+use envc_lints::Finding;
+use envc_schema::{FileId, Fix, Problem, Source, Sources};
+
+use crate::rewrite::{self, Scope};
+use crate::{load, terminal};
+
+/// A check shows 100 mistakes of a file at a time, and one fix can uncover another.
+const MAX_ROUNDS: usize = 100;
+
+pub(crate) struct Fixer {
+    scope: Scope,
+    rounds: usize,
+    /// The files that could not be changed, so that this is said once.
+    given_up: BTreeSet<PathBuf>,
+    has_failed: bool,
+}
+
+impl Fixer {
+    pub(crate) fn new(paths: &[PathBuf]) -> Self {
+        Self { scope: Scope::new(paths), rounds: 0, given_up: BTreeSet::new(), has_failed: false }
+    }
+
+    /// Whether a file that should have been written could not be.
+    pub(crate) fn has_failed(&self) -> bool {
+        self.has_failed
+    }
+
+    /// Applies one round of fixes. If any file changed, the check must be run again.
+    pub(crate) fn apply(&mut self, findings: &[Finding], sources: &Sources) -> bool {
+        let mut by_file = BTreeMap::<FileId, Vec<_>>::new();
+        for finding in findings.iter().flat_map(|first| [first].into_iter().chain(&first.related)) {
+            if let Some(fix) = finding.fix.as_deref() {
+                by_file.entry(fix.span.file).or_default().push((fix, finding));
+            }
+        }
+        by_file.retain(|file, _| !self.given_up.contains(&sources.get(*file).path));
+        self.rounds += 1;
+        if self.rounds > MAX_ROUNDS && !by_file.is_empty() {
+            let problem = Problem::new(format!("fixes remain after {MAX_ROUNDS} rounds"));
+            terminal::warn(&problem.help("run `envc check --fix` again"), sources);
+            return false;
+        }
+
+        let mut written = BTreeSet::new();
+        for (file, fixes) in by_file {
+            let source = sources.get(file);
+            // Through a link, one file can be read under two names.
+            let real = load::real_path(&source.path);
+            if written.contains(&real) {
+                continue;
+            }
+            let (fixes, mended): (Vec<_>, Vec<_>) = apart(fixes).into_iter().unzip();
+            match self.write(source, &fixes) {
+                Ok(()) => {
+                    terminal::tell(&envc_report::fixed(&mended, sources));
+                    written.insert(real);
+                }
+                Err(problem) => {
+                    let message = format!("did not fix {}: {}", source.name, problem.message);
+                    terminal::warn(&Problem { message, ..problem }, sources);
+                    self.given_up.insert(source.path.clone());
+                }
+            }
+        }
+        !written.is_empty()
+    }
+
+    fn write(&mut self, source: &Source, fixes: &[&Fix]) -> Result<(), Problem> {
+        if is_machine_policy(&source.path) {
+            return Err(Problem::new("it is the machine's policy").help("ask its owner to mend it"));
+        }
+        // Any file that is named is read as KDL if it is nothing else, and "mending" would ruin it.
+        if !rewrite::is_kdl(&source.path) {
+            let problem = Problem::new("only files whose names end in .kdl are fixed");
+            return Err(problem.help("rename it, or make the changes yourself"));
+        }
+        let target = self.scope.target(&source.path)?;
+        let edits: Vec<_> = fixes.iter().map(|fix| (fix.span.range(), &*fix.replacement)).collect();
+        rewrite::apply(&target, source, &edits).inspect_err(|_| self.has_failed = true)
+    }
+}
+
+/// The fixes of one file that can be made together. The next round finds any other that is still due.
+fn apart<T>(mut fixes: Vec<(&Fix, T)>) -> Vec<(&Fix, T)> {
+    // What seems to be missing may only be misspelt, so insertions wait for the replacements.
+    if fixes.iter().any(|(fix, _)| fix.span.start < fix.span.end) {
+        fixes.retain(|(fix, _)| fix.span.start < fix.span.end);
+    }
+    fixes.sort_by_key(|(fix, _)| (fix.span.start, Reverse(fix.span.end)));
+    fixes.dedup_by(|(next, _), (kept, _)| next.span.start <= kept.span.end);
+    fixes
+}
+
+fn is_machine_policy(path: &Path) -> bool {
+    let config = env::var_os("ProgramData").filter(|_| cfg!(windows)).unwrap_or("/etc".into());
+    let usual = Path::new(&config).join("envc").join("policy.kdl");
+    let mut policies = env::var_os("ENVC_POLICY").map(PathBuf::from).into_iter().chain([usual]);
+    policies.any(|policy| load::real_path(&policy) == load::real_path(path))
+}
+
+#[cfg(test)]
+mod tests {
+    use envc_schema::Span;
+
+    use super::*;
+
+    #[test]
+    fn of_fixes_that_overlap_or_touch_only_the_first_and_widest_is_made() {
+        let file = Sources::default().add(Path::new("/a"), String::new());
+        let fixes = [4..6, 2..5, 2..8, 2..8, 8..9, 10..12, 0..0]
+            .map(|range| Fix { span: Span::new(file, range), replacement: String::new() });
+        let kept = apart(fixes.iter().map(|fix| (fix, ())).collect());
+        assert_eq!(
+            kept.iter().map(|(fix, _)| fix.span.range()).collect::<Vec<_>>(),
+            [2..8, 10..12]
+        );
+    }
+}
