@@ -44,7 +44,14 @@ pub(crate) struct Binds<'a> {
 impl<'a> Binds<'a> {
     pub(crate) fn new(environment: &Environment, checkout: &'a Checkout<'a>) -> Self {
         let Workspace { source, at, mode, only, hide, protect, .. } = &environment.workspace;
-        let (mut all, mut mount_points) = (Vec::new(), vec![at.value.clone()]);
+        let (mut all, mut mount_points) = (Vec::new(), Vec::new());
+        match &environment.container {
+            // A container's workspace folder is only a place, unless something is mounted there.
+            Some(container) => {
+                mount_points.extend(container.volumes.iter().map(|volume| volume.at.clone()))
+            }
+            None => mount_points.push(at.value.clone()),
+        }
         let mut add = |written: &HostPath, at: &str, writable, cause, is_workspace| {
             for absolute in spellings(written, checkout) {
                 let (written, source, at) = (written.clone(), canonical(&absolute), at.into());
@@ -53,6 +60,7 @@ impl<'a> Binds<'a> {
         };
         if mode.value == WorkspaceMode::Bind {
             add(source, at, true, mode.span, true);
+            mount_points.push(at.value.clone());
         }
         for mount in &environment.mounts {
             let at = environment.user.expand(&mount.at);

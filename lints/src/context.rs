@@ -8,8 +8,11 @@ use envc_schema::{Sources, Span, Spanned};
 
 use crate::binds::{Bind, Binds, Route};
 use crate::finding::Hit;
+use crate::firewall::Firewall;
+use crate::pivots::Pivot;
 use crate::places::{canonical, contains, descent};
 use crate::reach::{Edge, Node, Reach};
+use crate::services::{Service, Services};
 use crate::{Inputs, Policies};
 
 pub(crate) struct Context<'a> {
@@ -19,7 +22,11 @@ pub(crate) struct Context<'a> {
     pub checkout: &'a Checkout<'a>,
     pub policies: &'a Policies,
     pub today: Date,
-    pub binds: Binds<'a>,
+    pub services: &'a Services<'a>,
+    /// This environment's place among `services`.
+    pub index: usize,
+    pub service: &'a Service<'a>,
+    pub binds: &'a Binds<'a>,
     /// The repository's root, canonical.
     pub root: HostPath,
     /// What the rules before this one found.
@@ -38,13 +45,48 @@ pub(crate) struct Grant {
 impl<'a> Context<'a> {
     pub(crate) fn new(
         definition: &'a Definition,
-        environment: &'a Environment,
+        services: &'a Services<'a>,
+        index: usize,
         inputs: &Inputs<'a>,
     ) -> Self {
         let Inputs { sources, checkout, policies, today } = *inputs;
-        let (binds, root) = (Binds::new(environment, checkout), canonical(checkout.root()));
+        let service = &services.all[index];
+        let (environment, binds, root) =
+            (service.environment, &service.binds, canonical(checkout.root()));
         let reach = Reach::default();
-        Self { definition, environment, sources, checkout, policies, today, binds, root, reach }
+        Self {
+            definition,
+            environment,
+            sources,
+            checkout,
+            policies,
+            today,
+            services,
+            index,
+            service,
+            binds,
+            root,
+            reach,
+        }
+    }
+
+    pub(crate) fn container(&self) -> Option<&'a Container> {
+        self.service.container()
+    }
+
+    /// One of the container's lists. A KDL environment has none.
+    pub(crate) fn each<T>(&self, list: impl Fn(&'a Container) -> &'a Vec<T>) -> &'a [T] {
+        self.container().map_or(&[], |container| list(container))
+    }
+
+    /// Whether the definition says how a container is started, and not only how it is built.
+    pub(crate) fn is_started_container(&self) -> bool {
+        self.container().is_some_and(|container| container.format != Format::Dockerfile)
+    }
+
+    /// The ways in which an agent gets to this service's rights.
+    pub(crate) fn pivots(&self) -> &'a [Pivot] {
+        self.services.pivots.get().map_or(&[], |pivots| &pivots[self.index])
     }
 
     /// A path as its owner would write it: from the repository's root if it is inside.
@@ -134,18 +176,21 @@ impl<'a> Context<'a> {
         let own = own.filter(|grant| !network.denies(&grant.access.host, grant.access.port));
         let steps = image.steps.iter().flat_map(|step| &step.allow);
         let forwards = network.forward.iter().map(|forward| {
-            let (host, port) = (forward.host.clone(), Port::Number(forward.host_port));
-            let access = HostAccess {
-                host,
-                port,
-                methods: Vec::new(),
-                path: None,
-                git: None,
-                address: None,
-            };
+            let access = uninspected(forward.host.clone(), Port::Number(forward.host_port));
             Grant { actor: Node::Agent, span: forward.span, access, is_forward: true }
         });
-        own.chain(forwards).chain(steps.filter_map(|allow| grant(Node::Build, allow))).collect()
+        let filtered =
+            self.firewall().into_iter().filter(|firewall| firewall.closes()).flat_map(|firewall| {
+                firewall
+                    .filter
+                    .allowed
+                    .iter()
+                    .map(|(host, port)| Grant::plain(firewall.span, host.clone(), *port))
+            });
+        own.chain(forwards)
+            .chain(filtered)
+            .chain(steps.filter_map(|allow| grant(Node::Build, allow)))
+            .collect()
     }
 
     /// Whether a `deny` takes `host` out of a grant.
@@ -155,14 +200,63 @@ impl<'a> Context<'a> {
             && self.environment.network.denies(host, grant.access.port)
     }
 
-    /// Where the guest is put on a network that the gateway does not control, if it is.
+    /// Where the guest is given the host's network, directly or through a service that it joins.
+    pub(crate) fn host_network(&self) -> Option<Span> {
+        let span = self.services.network_owner(self.service).host_network()?;
+        Some(self.service.joined_network().map_or(span, |joined| joined.span))
+    }
+
+    pub(crate) fn networks(&self) -> &'a [Spanned<Attachment>] {
+        let owner = self.services.network_owner(self.service).container();
+        owner.filter(|_| self.is_started_container()).map_or(&[], |owner| &owner.networks)
+    }
+
+    /// Where the guest is put on a network that leads outside past any gateway, if it is.
     pub(crate) fn routed_network(&self) -> Option<Span> {
-        let shared = Privilege::HostNamespace(Namespace::Network);
-        self.environment
-            .privileges
+        let routed = self.networks().iter().find(|network| !network.is_internal);
+        // Nothing is known of a container that the definition does not describe.
+        let unknown = self.services.network_owner(self.service).joined_network();
+        let span = routed.map(|network| network.span).or(unknown.map(|joined| joined.span));
+        let joined = self.service.joined_network();
+        self.host_network().or(span.map(|span| joined.map_or(span, |joined| joined.span)))
+    }
+
+    /// The same, unless a firewall refuses what it does not list.
+    pub(crate) fn open_network(&self) -> Option<Span> {
+        self.routed_network().filter(|_| !self.firewall().is_some_and(Firewall::closes))
+    }
+
+    /// The packet filter in the guest's network namespace.
+    pub(crate) fn firewall(&self) -> Option<&'a Firewall> {
+        let owner = self.services.network_owner(self.service);
+        self.service.startup.firewall.as_ref().or(owner.startup.firewall.as_ref())
+    }
+
+    /// Where the agent is given `sudo` for any command with no password, if that can work.
+    pub(crate) fn general_sudo(&self) -> Option<Span> {
+        let container = self.container()?;
+        let is_barred = container
+            .security_options
             .iter()
-            .find(|privilege| privilege.value == shared)
-            .map(|p| p.span)
+            .any(|option| option.starts_with("no-new-privileges") && !option.ends_with("false"));
+        let grants_all = |command: &str| {
+            command.split("NOPASSWD:").skip(1).any(|rest| rest.trim_start().starts_with("ALL"))
+        };
+        let mut commands = container.build.commands.iter();
+        let written = commands.find(|command| command.1 && grants_all(&command.0));
+        // The images of the devcontainer project all set this up for their user.
+        let mut images = container.build.images.iter();
+        let stock = images.find(|image| {
+            image.starts_with("mcr.microsoft.com/") && image.contains("/devcontainers/")
+        });
+        let span = written.map(|command| command.span).or(container.sudo);
+        span.or(stock.map(|image| image.span)).filter(|_| !is_barred)
+    }
+
+    /// Whether the agent is root, or may be since the image's user is not known.
+    pub(crate) fn is_root(&self) -> bool {
+        self.environment.user.uid == 0
+            || self.container().is_some_and(|container| !container.is_user_known)
     }
 
     pub(crate) fn variable(&self, name: &str) -> Option<&'a Spanned<Variable>> {
@@ -181,6 +275,11 @@ impl<'a> Context<'a> {
 }
 
 impl Grant {
+    /// One of the agent that nothing inspects.
+    pub(crate) fn plain(span: Span, host: Host, port: Port) -> Self {
+        Self { actor: Node::Agent, span, access: uninspected(host, port), is_forward: false }
+    }
+
     /// A hit that says "the agent can …", or the same of a build step.
     pub(crate) fn hit(&self, can: &str, edge: Edge) -> Hit {
         let who = if self.actor == Node::Agent { "the agent" } else { "a build step" };
@@ -208,4 +307,8 @@ impl Grant {
 /// Who gets a credential.
 pub(crate) fn holder(credential: &Credential) -> Node {
     if credential.during == Phase::Run { Node::Agent } else { Node::Build }
+}
+
+fn uninspected(host: Host, port: Port) -> HostAccess {
+    HostAccess { host, port, methods: Vec::new(), path: None, git: None, address: None }
 }

@@ -1,6 +1,7 @@
 //! What a rule reports, and what comes out once policy and waivers are applied.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use envc_schema::model::Severity;
 use envc_schema::{Fix, Problem, Span, Spanned};
@@ -60,7 +61,7 @@ impl Finding {
             see: hit.see.map(Box::new),
             subjects: hit.subjects,
             environments: Vec::new(),
-            is_from_date: false,
+            is_from_date: hit.is_from_date,
             related: Vec::new(),
         }
     }
@@ -80,31 +81,46 @@ impl Finding {
     /// Puts the worst first, and lists once what several environments or files have in common.
     pub fn arrange(mut findings: Vec<Self>) -> Vec<Self> {
         findings.sort_by_key(|finding| (Reverse(finding.severity), finding.span.place()));
-        let mut kept: Vec<Self> = Vec::new();
+        let (mut kept, mut known) = (Vec::<Self>::new(), BTreeMap::new());
         for finding in findings {
-            let mut here =
-                kept.iter_mut().rev().take_while(|kept| kept.span.place() == finding.span.place());
-            match here.find(|kept| kept.says_the_same(&finding)) {
-                Some(same) => {
-                    same.environments.extend(finding.environments);
-                    same.environments.sort();
-                    same.environments.dedup();
-                }
+            let all = std::iter::once(&finding).chain(&finding.related);
+            let gist: Vec<_> = all.map(Self::gist).collect();
+            let index = *known.entry((finding.span.place(), gist)).or_insert(kept.len());
+            match kept.get_mut(index) {
+                Some(same) => same.environments.extend(finding.environments),
                 None => kept.push(finding),
             }
+        }
+        for finding in &mut kept {
+            finding.environments.sort();
+            finding.environments.dedup();
         }
         kept
     }
 
-    fn says_the_same(&self, other: &Self) -> bool {
-        let gist = |of: &Self| (of.rule.id, of.severity, of.is_from_date, of.related.len());
-        gist(self) == gist(other)
-            && (&self.message, &self.path) == (&other.message, &other.path)
-            && self.related.iter().zip(&other.related).all(|(own, other)| own.says_the_same(other))
+    /// What it says, wherever it says it.
+    pub(crate) fn gist(&self) -> Gist {
+        (self.rule.id, self.severity, self.is_from_date, self.message.clone(), self.path.clone())
     }
 }
 
-/// What a rule reports. Hits with one span have one cause.
+pub(crate) type Gist = (&'static str, Severity, bool, String, Vec<String>);
+
+/// Tells causes apart that have one span, as all of a container's defaults do.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Topic {
+    /// What is written there.
+    Line,
+    Network,
+    User,
+    Audit,
+    Editor,
+    /// What the image is made from, and what was not read.
+    Inputs,
+    Pivot,
+}
+
+/// What a rule reports. Hits with one span and topic have one cause.
 #[derive(Clone)]
 pub(crate) struct Hit {
     pub span: Span,
@@ -114,6 +130,8 @@ pub(crate) struct Hit {
     pub help: Option<String>,
     pub see: Option<Spanned<String>>,
     pub subjects: Vec<String>,
+    pub topic: Topic,
+    pub is_from_date: bool,
     pub actor: Node,
     pub steps: Vec<(Edge, Node)>,
 }
@@ -127,6 +145,8 @@ impl Hit {
             help: None,
             see: None,
             subjects: Vec::new(),
+            topic: Topic::Line,
+            is_from_date: false,
             actor: Node::Agent,
             steps: Vec::new(),
         }
@@ -148,6 +168,10 @@ impl Hit {
     pub(crate) fn on(mut self, subject: impl ToString) -> Self {
         self.subjects.push(subject.to_string());
         self
+    }
+
+    pub(crate) fn about(self, topic: Topic) -> Self {
+        Self { topic, ..self }
     }
 
     /// Starts the path somewhere other than at the agent.

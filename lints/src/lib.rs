@@ -5,23 +5,29 @@
 //! causes. `verdict` then applies policy and waivers, and folds findings with one cause into one.
 
 mod binds;
+mod case;
 mod context;
 mod finding;
+mod firewall;
 mod hosts;
+mod pivots;
 mod places;
 mod reach;
 mod rules;
+mod services;
+mod shell;
 #[cfg(test)]
 mod tests;
 mod verdict;
 
 use std::path::PathBuf;
 
+pub use case::Case;
 use envc_facts::Checkout;
 use envc_schema::Sources;
 use envc_schema::model::{Date, Definition, Policy};
 pub use finding::Finding;
-pub use rules::{FAMILIES, Family, RESERVED, Rule, rule, rule_ids};
+pub use rules::{ContainerFix, FAMILIES, Family, Rule, rule, rule_ids};
 
 /// All that a check depends on, besides the definition.
 pub struct Inputs<'a> {
@@ -48,20 +54,30 @@ impl Policies {
 
 /// Runs every rule on every environment. The worst finding comes first.
 pub fn check(definition: &Definition, inputs: &Inputs) -> Vec<Finding> {
+    let services = services::Services::new(definition, inputs.sources, inputs.checkout);
+    let context = |index| context::Context::new(definition, &services, index, inputs);
+    let mut contexts: Vec<_> = (0..services.all.len()).map(context).collect();
+    let (direct, combined) = rules::phases();
+    let traced: Vec<_> = contexts.iter_mut().map(|context| trace(context, direct)).collect();
+    services.pivots.get_or_init(|| pivots::find(&contexts));
     let mut verdict = verdict::Verdict::new(definition, inputs);
-    for environment in definition.environments.iter().chain(&definition.templates) {
-        let mut context = context::Context::new(definition, environment, inputs);
-        let mut traced = Vec::new();
-        for rule in rules::all() {
-            let mut hits = Vec::new();
-            (rule.check)(&context, &mut hits);
-            for hit in hits {
-                let severity = hit.severity.unwrap_or(rule.severity);
-                let trail = context.reach.add(&hit, severity);
-                traced.push((rule, hit, context.reach.describe(&trail)));
-            }
-        }
-        verdict.judge(environment, traced);
+    for (context, mut traced) in contexts.iter_mut().zip(traced) {
+        traced.extend(trace(context, combined));
+        verdict.judge(context.service, traced);
     }
     verdict.finish()
+}
+
+/// Runs rules on one environment, and adds the paths that they find to its graph.
+fn trace(context: &mut context::Context, families: &'static [Family]) -> Vec<verdict::Traced> {
+    let mut traced = Vec::new();
+    for rule in families.iter().flat_map(|family| family.rules) {
+        let mut hits = Vec::new();
+        (rule.check)(context, &mut hits);
+        for hit in hits {
+            let trail = context.reach.add(&hit, hit.severity.unwrap_or(rule.severity));
+            traced.push((rule, hit, context.reach.describe(&trail)));
+        }
+    }
+    traced
 }

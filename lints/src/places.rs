@@ -1,5 +1,7 @@
 //! Compares host paths by what they name, not by how they are spelled.
 
+use std::sync::LazyLock;
+
 use envc_schema::model::{Anchor, HostPath};
 
 /// Folders whose entries are people's homes.
@@ -26,8 +28,17 @@ const ALIASES: &[(&str, &str)] = &[
     ("$KUBECONFIG", "~/.kube/config"),
     ("$XAUTHORITY", "~/.Xauthority"),
     ("$APPDATA", "~/AppData/Roaming"),
+    ("$LOCALAPPDATA", "~/AppData/Local"),
+    ("$HOMEPATH", "~"),
+    ("$CLAUDE_CONFIG_DIR", "~/.claude"),
+    ("$CODEX_HOME", "~/.codex"),
     ("$TMPDIR", "/tmp"),
 ];
+
+static ALIAS_PATHS: LazyLock<Vec<(HostPath, HostPath)>> =
+    LazyLock::new(|| ALIASES.iter().map(|(alias, real)| (place(alias), place(real))).collect());
+static HOME_PARENT_PATHS: LazyLock<Vec<HostPath>> =
+    LazyLock::new(|| HOME_PARENTS.iter().copied().map(place).collect());
 
 /// A path from one of the tables of the rules.
 pub(crate) fn place(text: &str) -> HostPath {
@@ -56,16 +67,16 @@ pub(crate) fn is_raw_device(path: &str) -> bool {
 /// The one spelling of a path that does not start at the repository. Every home becomes `~`.
 pub(crate) fn canonical(path: &HostPath) -> HostPath {
     let mut path = path.clone();
-    for (alias, real) in ALIASES {
-        if let Some(rest) = strip(&path, &place(alias)) {
-            path = place(real).join(&rest.join("/"));
+    for (alias, real) in ALIAS_PATHS.iter() {
+        if let Some(rest) = strip(&path, alias) {
+            path = real.join(&rest.join("/"));
         }
     }
     if path.anchor == Anchor::Home && path.escapes() {
         return canonical(&place("/home/$USER").join(&path.parts.join("/")));
     }
-    for parent in HOME_PARENTS {
-        if let Some([user, rest @ ..]) = strip(&path, &place(parent))
+    for parent in HOME_PARENT_PATHS.iter() {
+        if let Some([user, rest @ ..]) = strip(&path, parent)
             && !["Shared", "linuxbrew"].contains(&user.as_str())
         {
             return place("~").join(&rest.join("/"));
@@ -85,9 +96,9 @@ pub(crate) fn descent(outer: &HostPath, inner: &HostPath) -> Option<Vec<String>>
     if inner.anchor != Anchor::Home || outer.parts.len() > 3 {
         return None;
     }
-    HOME_PARENTS.iter().find_map(|parent| {
-        Some([strip(&place(parent), outer)?, &["$USER".into()], &inner.parts].concat())
-    })
+    HOME_PARENT_PATHS
+        .iter()
+        .find_map(|parent| Some([strip(parent, outer)?, &["$USER".into()], &inner.parts].concat()))
 }
 
 pub(crate) fn contains(outer: &HostPath, inner: &HostPath) -> bool {

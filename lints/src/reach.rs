@@ -8,7 +8,7 @@ use envc_schema::model::Severity;
 use petgraph::graph::{DiGraph, EdgeIndex, NodeIndex};
 use petgraph::visit::{Bfs, EdgeRef, Walker};
 
-use crate::finding::Hit;
+use crate::finding::{Hit, Topic};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Node {
@@ -44,6 +44,9 @@ pub(crate) enum Edge {
     RunBy,
     Controls,
     Starts,
+    Joins,
+    Reaches,
+    UsedBy,
 }
 
 /// An edge, with the line that made it and the severity of the finding there.
@@ -51,6 +54,7 @@ pub(crate) enum Edge {
 struct Link {
     edge: Edge,
     cause: Span,
+    topic: Topic,
     severity: Severity,
 }
 
@@ -58,6 +62,7 @@ struct Link {
 pub(crate) struct Reached<'a> {
     pub node: &'a Node,
     pub cause: Span,
+    pub topic: Topic,
     pub severity: Severity,
     /// The way there from the agent, this edge included.
     pub steps: Vec<(Edge, Node)>,
@@ -82,7 +87,7 @@ impl Reach {
             trail.push(self.graph.add_edge(
                 from,
                 to,
-                Link { edge: *edge, cause: hit.span, severity },
+                Link { edge: *edge, cause: hit.span, topic: hit.topic, severity },
             ));
             from = to;
         }
@@ -105,11 +110,12 @@ impl Reach {
         let reached = edges.into_iter().filter_map(|edge| {
             let trail = self.trail_to(edge.id());
             let (start, _) = self.graph.edge_endpoints(*trail.first()?)?;
-            let Link { cause, severity, .. } = *edge.weight();
+            let Link { cause, topic, severity, .. } = *edge.weight();
             let steps = self.steps(&trail).map(|(edge, node)| (edge, node.clone())).collect();
             (start == agent).then(|| Reached {
                 node: &self.graph[edge.target()],
                 cause,
+                topic,
                 severity,
                 steps,
             })
@@ -180,6 +186,9 @@ impl fmt::Display for Edge {
             Self::RunBy => "run by",
             Self::Controls => "controls",
             Self::Starts => "starts",
+            Self::Joins => "is in",
+            Self::Reaches => "reaches",
+            Self::UsedBy => "used by",
         })
     }
 }

@@ -7,38 +7,90 @@ use envc_schema::model::{Definition, Environment, Host, HostPath, Policy, Severi
 use envc_schema::{FileId, Span, Spanned};
 
 use crate::Inputs;
-use crate::finding::{Finding, Hit};
+use crate::finding::{Finding, Gist, Hit, Topic};
 use crate::places::place;
 use crate::rules::{self, Rule, WAIVER_EXPIRED, WAIVER_UNUSED};
+use crate::services::Service;
+
+/// A hit, with its rule and its path in words.
+pub(crate) type Traced = (&'static Rule, Hit, Vec<String>);
 
 pub(crate) struct Verdict<'a> {
     definition: &'a Definition,
     inputs: &'a Inputs<'a>,
     findings: Vec<Finding>,
+    /// Where in `findings` each default is told, for all the services that leave it as it is.
+    defaults: BTreeMap<Gist, usize>,
     /// The waivers that matched a hit, whether or not they cleared it.
     matched: BTreeSet<Span>,
 }
 
 impl<'a> Verdict<'a> {
     pub(crate) fn new(definition: &'a Definition, inputs: &'a Inputs<'a>) -> Self {
-        Self { definition, inputs, findings: Vec::new(), matched: BTreeSet::new() }
+        Self {
+            definition,
+            inputs,
+            findings: Vec::new(),
+            defaults: BTreeMap::new(),
+            matched: BTreeSet::new(),
+        }
     }
 
-    /// Takes one environment's hits, each with its rule and its path.
-    pub(crate) fn judge(
-        &mut self,
-        environment: &Environment,
-        hits: Vec<(&'static Rule, Hit, Vec<String>)>,
-    ) {
-        let mut by_cause = BTreeMap::<Span, Vec<Finding>>::new();
-        for (rule, hit, path) in hits {
+    /// Takes one environment's hits.
+    pub(crate) fn judge(&mut self, service: &Service, hits: Vec<Traced>) {
+        let environment = service.environment;
+        let is_default = |span, topic| {
+            service.container().is_some()
+                && matches!(topic, Topic::Network | Topic::User | Topic::Audit)
+                && (span == environment.name.span
+                    || service.joined_network().is_some_and(|joined| joined.span == span))
+        };
+        let mut by_cause = BTreeMap::<_, Vec<Finding>>::new();
+        for (rule, mut hit, path) in hits {
+            let topic = if service.container().is_some() { hit.topic } else { Topic::Line };
+            if service.container().is_some() && hit.help.is_none() {
+                let is_json = self.inputs.sources.get(hit.span.file).name.ends_with(".json");
+                hit = hit.help(rule.fix_in_container(is_json));
+            }
             let environments = vec![environment.name.value.clone()];
-            let finding = self.levelled(Finding { path, environments, ..Finding::new(rule, hit) });
-            if let Some(finding) = self.unless_waived(finding, environment) {
-                by_cause.entry(finding.span).or_default().push(finding);
+            let mut finding = Finding { path, environments, ..Finding::new(rule, hit) };
+            if service.is_neighbour() && !rule.concerns_every_service() {
+                // What a neighbour's defaults give the agent is for `neighbour-pivot` to say.
+                if is_default(finding.span, topic) {
+                    continue;
+                }
+                finding.severity = Severity::Note;
+                finding.message = finding.message.replacen("the agent", "a neighbour", 1);
+            }
+            if service.is_neighbour()
+                && topic != Topic::Pivot
+                && let Some(start) = finding.path.first_mut()
+            {
+                *start = "neighbour".into();
+            }
+            if let Some(finding) = self.unless_waived(self.levelled(finding), environment) {
+                by_cause.entry((finding.span, topic)).or_default().push(finding);
             }
         }
-        self.findings.extend(by_cause.into_values().filter_map(fold));
+        for ((span, topic), findings) in by_cause {
+            match fold(findings) {
+                Some(finding) if is_default(span, topic) => self.add_default(finding),
+                other => self.findings.extend(other),
+            }
+        }
+    }
+
+    fn add_default(&mut self, finding: Finding) {
+        let index = *self.defaults.entry(finding.gist()).or_insert(self.findings.len());
+        let Some(told) = self.findings.get_mut(index) else { return self.findings.push(finding) };
+        told.environments.extend(finding.environments);
+        for related in finding.related {
+            match told.related.iter_mut().find(|known| known.rule.id == related.rule.id) {
+                Some(known) if known.severity < related.severity => *known = related,
+                Some(_) => {}
+                None => told.related.push(related),
+            }
+        }
     }
 
     pub(crate) fn finish(mut self) -> Vec<Finding> {
@@ -65,7 +117,14 @@ impl<'a> Verdict<'a> {
             };
             self.findings.push(self.levelled(finding));
         }
-        Finding::arrange(self.findings)
+        let mut findings = Finding::arrange(self.findings);
+        // The quoted line shows the service, unless several have the cause in common.
+        for finding in findings.iter_mut().filter(|finding| finding.environments.len() > 1) {
+            if environments.first().is_some_and(|first| first.container.is_some()) {
+                finding.message += &format!(" (in services {})", listed(&finding.environments));
+            }
+        }
+        findings
     }
 
     fn policy_waivers(&self) -> impl Iterator<Item = &'a Spanned<Waiver>> + use<'a> {
@@ -161,16 +220,20 @@ fn fold(mut findings: Vec<Finding>) -> Option<Finding> {
     let mut findings = by_rule.into_iter().map(|(mut finding, mut others)| {
         others.sort();
         others.dedup();
-        match &others[..] {
-            [] => {}
-            [one] => finding.message += &format!(" (also `{one}`)"),
-            [one, two] => finding.message += &format!(" (also `{one}` and `{two}`)"),
-            [one, rest @ ..] => {
-                finding.message += &format!(" (also `{one}` and {} more)", rest.len())
-            }
+        if !others.is_empty() {
+            finding.message += &format!(" (also {})", listed(&others));
         }
         finding
     });
     let worst = findings.next()?;
     Some(Finding { related: findings.collect(), ..worst })
+}
+
+fn listed(names: &[String]) -> String {
+    match names {
+        [] => String::new(),
+        [one] => format!("`{one}`"),
+        [one, two] => format!("`{one}` and `{two}`"),
+        [one, rest @ ..] => format!("`{one}` and {} more", rest.len()),
+    }
 }

@@ -1,6 +1,6 @@
 //! `envc explain`.
 
-use envc_lints::{RESERVED, rule, rule_ids};
+use envc_lints::{rule, rule_ids};
 use envc_schema::{Problem, Sources, nearest};
 
 use crate::terminal::{self, Exit};
@@ -17,11 +17,6 @@ pub(crate) fn run(arguments: &Arguments) -> Exit {
     };
     if let Some(rule) = rule(id) {
         return terminal::print(&envc_report::rule_page(rule), Exit::Success);
-    }
-    if let Some((_, summary)) = RESERVED.iter().find(|(reserved, _)| *reserved == id) {
-        let page =
-            format!("# {id}\n\n{summary}.\n\nThe id is reserved: `check` does not report it.\n");
-        return terminal::print(&page, Exit::Success);
     }
     let help = match nearest(id, &rule_ids()) {
         Some(near) => format!("did you mean `{near}`?"),

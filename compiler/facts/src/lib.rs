@@ -3,6 +3,7 @@
 //! Nothing is read until a rule asks, and nothing is ever run. Paths that come back are absolute,
 //! or start at `~` where a setting does.
 
+mod assignments;
 mod discover;
 mod git;
 mod git_config;
@@ -16,12 +17,14 @@ use std::io;
 use std::path::PathBuf;
 use std::rc::Rc;
 
+use envc_schema::lock::Lock;
 use envc_schema::model::{Anchor, HostPath};
-use envc_schema::{FileKind, Repository, resolve_links};
+use envc_schema::{FileKind, Repository, decode, resolve_links};
 pub use git::Git;
 pub use survey::Survey;
 
 const MAX_FILE_BYTES: usize = 1 << 20;
+const MAX_LOCK_BYTES: usize = 64 << 20;
 
 /// A repository on the host, and what has been learned about it so far.
 pub struct Checkout<'a> {
@@ -29,6 +32,7 @@ pub struct Checkout<'a> {
     root: HostPath,
     git: OnceCell<Git>,
     surveys: RefCell<BTreeMap<HostPath, Rc<Survey>>>,
+    resolved: RefCell<BTreeMap<HostPath, HostPath>>,
     unread: RefCell<BTreeSet<HostPath>>,
 }
 
@@ -39,6 +43,7 @@ impl<'a> Checkout<'a> {
             root: HostPath::from_absolute(&repository.root),
             git: OnceCell::new(),
             surveys: RefCell::default(),
+            resolved: RefCell::default(),
             unread: RefCell::default(),
         }
     }
@@ -78,12 +83,17 @@ impl<'a> Checkout<'a> {
 
     /// Where `path` leads once links are followed.
     pub fn resolve(&self, path: &HostPath) -> HostPath {
+        if let Some(known) = self.resolved.borrow().get(path) {
+            return known.clone();
+        }
         let Some(native) = self.native(path) else { return path.clone() };
         let resolved = resolve_links(self.repository.files, &native).unwrap_or_else(|| {
             self.give_up(path);
             native
         });
-        HostPath::from_absolute(&resolved)
+        let resolved = HostPath::from_absolute(&resolved);
+        self.resolved.borrow_mut().insert(path.clone(), resolved.clone());
+        resolved
     }
 
     pub fn kind(&self, path: &HostPath) -> Option<FileKind> {
@@ -106,8 +116,23 @@ impl<'a> Checkout<'a> {
         entries.into_iter().map(|(name, kind)| (name.to_string_lossy().into(), kind)).collect()
     }
 
+    /// The lock at `path` if there is one, or what is wrong with it.
+    pub fn lock(&self, path: &HostPath) -> Option<Result<Lock, String>> {
+        let bytes = match self.repository.files.read(&self.native(path)?, MAX_LOCK_BYTES) {
+            Err(error) if is_absent(&error) => return None,
+            Err(_) => return Some(Err("it cannot be read".into())),
+            Ok(bytes) => bytes,
+        };
+        // The reader's own message may quote the file, and a link could lead to a private one.
+        let lock = Lock::parse(&decode(&bytes).unwrap_or_default());
+        Some(lock.map_err(|error| match error.is_damage() {
+            true => format!("it is damaged at line {}", error.line),
+            false => "a newer envc wrote it".into(),
+        }))
+    }
+
     /// The text of a regular file.
-    fn text(&self, path: &HostPath) -> Option<String> {
+    pub fn text(&self, path: &HostPath) -> Option<String> {
         let file = self.resolve(path);
         if self.kind(&file) != Some(FileKind::File) {
             return None;
@@ -116,7 +141,8 @@ impl<'a> Checkout<'a> {
         if bytes.as_ref().is_none_or(|bytes| bytes.len() > MAX_FILE_BYTES) {
             self.give_up(path);
         }
-        Some(String::from_utf8_lossy(&bytes?).trim_start_matches('\u{FEFF}').into())
+        let bytes = bytes?;
+        Some(decode(&bytes).unwrap_or_else(|_| String::from_utf8_lossy(&bytes).into()))
     }
 
     fn give_up(&self, path: &HostPath) {

@@ -1,6 +1,9 @@
 //! Recognises secrets in text, both to report them and to keep them out of reports.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
+
+pub use crate::assignments::{Assignment, assignments};
 
 /// A prefix, the least number of characters after it, and what such a token is.
 const FORMATS: &[(&str, usize, &str)] = &[
@@ -49,27 +52,72 @@ pub fn find(text: &str) -> Vec<Found> {
     found
 }
 
-/// All that a report should not show: what [`find`] finds, and values with secret-like names.
+/// All that a report should not show: what [`find`] finds, values with secret-like names, and
+/// such values where they are repeated under no name.
 pub fn to_mask(text: &str) -> Vec<Range<usize>> {
-    find(text).into_iter().map(|secret| secret.range).chain(assignments(text)).collect()
+    const MAX_REPEATED: usize = 64;
+    let mut masks: Vec<_> = find(text).into_iter().map(|secret| secret.range).collect();
+    masks.extend(assignments(text).map(|assignment| assignment.value));
+    // A plain word, such as `postgres`, stands for other things too.
+    let is_distinct = |value: &&str| {
+        value.len() >= 6 && !is_placeholder(value) && !value.bytes().all(|c| c.is_ascii_lowercase())
+    };
+    let values: BTreeSet<_> =
+        masks.iter().map(|mask| &text[mask.clone()]).filter(is_distinct).collect();
+    let known: BTreeSet<_> = masks.iter().map(|mask| mask.start).collect();
+    let repeats = values.into_iter().take(MAX_REPEATED).flat_map(|value| text.match_indices(value));
+    masks.extend(
+        repeats.filter(|(at, _)| !known.contains(at)).map(|(at, value)| at..at + value.len()),
+    );
+    masks
 }
 
 pub(crate) fn has_assignment(text: &str) -> bool {
-    assignments(text).any(|value| !is_placeholder(&text[value]))
+    assignments(text).any(|found| is_secret_name(found.name) && !is_placeholder(&text[found.value]))
 }
 
 /// Whether a variable of this name usually holds a secret.
 pub fn is_secret_name(name: &str) -> bool {
-    const SECRET: &[&str] =
-        &["TOKEN", "SECRET", "PASSWORD", "PASSWD", "PASSPHRASE", "APIKEY", "CREDENTIALS"];
-    const ABOUT_ONE: &[&str] =
-        &["FILE", "PATH", "DIR", "VERSION", "ID", "URL", "NAME", "LIMIT", "TTL"];
+    const SWITCHES: &str = "USE ENABLE DISABLE ALLOW REQUIRE SKIP";
+    const SETTINGS: &str = "ENABLED DISABLED REQUIRED EXPIRY EXPIRES EXPIRATION LIFETIME TIMEOUT \
+        SECONDS MINUTES HOURS DAYS LENGTH SIZE COUNT BUDGET TYPE MODE METHOD HEADER ENDPOINT URI \
+        HOST PORT USER USERNAME STORE PROVIDER BACKEND HELPER SOCKET SOCK ARN ALGORITHM ISSUER \
+        AUTHENTICATION ENCRYPTION COMMAND FINGERPRINT";
+    const OTHER_KEYS: &str = "CACHE SORT PARTITION PRIMARY ROUTING SITE GPG APT HOT PREFIX";
+    let upper = name.to_uppercase();
+    let words = name_words(&upper);
+    let is_no_secret = match words[..] {
+        [first, ..] if is_in(SWITCHES, first) => true,
+        [.., kind, "KEY"] => is_in(OTHER_KEYS, kind),
+        [.., "APPLICATION", "CREDENTIALS"] => true,
+        [.., last] => is_in(SETTINGS, last),
+        [] => true,
+    };
+    mentions_secret(name) && !is_no_secret
+}
+
+/// Wider than [`is_secret_name`], since a value that is masked in vain costs little.
+pub(crate) fn mentions_secret(name: &str) -> bool {
+    const SECRET: &str = "TOKEN SECRET PASSWORD PASSWD PASSPHRASE APIKEY ACCESSKEY SECRETKEY \
+        PRIVATEKEY AUTHKEY MASTERKEY REQUIREPASS CREDENTIALS";
+    const ABOUT_ONE: &str = "FILE PATH DIR VERSION ID URL NAME LIMIT TTL";
     let name = name.to_uppercase();
-    let words: Vec<_> = name.split(['_', '-']).filter(|word| !word.is_empty()).collect();
+    let words = name_words(&name);
     let Some(last) = words.last() else { return false };
-    let is_secret = words.iter().any(|word| SECRET.iter().any(|secret| word.ends_with(secret)))
-        || (words.len() > 1 && ["KEY", "PASS", "PAT", "PWD"].contains(last));
-    is_secret && !ABOUT_ONE.contains(last) && !words.contains(&"PUBLIC")
+    let is_secret = words.iter().any(|word| SECRET.split(' ').any(|secret| word.ends_with(secret)))
+        || (words.len() > 1 && is_in("KEY PASS PAT PWD PW", last))
+        || words.windows(2).any(|pair| matches!(pair, ["API" | "PRIVATE", "KEY" | "KEYS"]));
+    is_secret
+        && !is_in(ABOUT_ONE, last)
+        && !words.iter().any(|word| is_in("PUBLIC PUBLISHABLE", word))
+}
+
+fn name_words(name: &str) -> Vec<&str> {
+    name.split(['_', '-', '.']).filter(|word| !word.is_empty()).collect()
+}
+
+fn is_in(list: &str, word: &str) -> bool {
+    list.split(' ').any(|entry| entry == word)
 }
 
 /// Whether a value is plainly a stand-in, a switch or a reference.
@@ -79,11 +127,14 @@ pub fn is_placeholder(value: &str) -> bool {
         ["placeholder", "example", "changeme", "dummy", "your-", "your_", "xxxx", "****"];
     value.len() < 3
         || value.starts_with(['$', '<', '{'])
-        || ["true", "false", "yes", "off", "none", "unused"].contains(&value.as_str())
+        || is_in("true false yes off none null unused required optional enabled disabled", &value)
+        || ["/run/", "/etc/", "/var/", "/home/", "/root/", "./", "../", "~/", "op://"]
+            .iter()
+            .any(|path| value.starts_with(path))
         || stand_ins.iter().any(|word| value.contains(word))
 }
 
-fn words(text: &str) -> impl Iterator<Item = Range<usize>> {
+pub(crate) fn words(text: &str) -> impl Iterator<Item = Range<usize>> {
     let is_word = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-';
     let mut end = 0;
     std::iter::from_fn(move || {
@@ -118,60 +169,6 @@ fn url_passwords(text: &str) -> impl Iterator<Item = Found> {
     })
 }
 
-/// The values in `NAME=value`, `NAME "value"` and `Bearer value`.
-fn assignments(text: &str) -> impl Iterator<Item = Range<usize>> {
-    let mut done = 0;
-    words(text).filter_map(move |word| {
-        let name = &text[word.clone()];
-        // Escapes would hide a token's format, but not its value from a reader.
-        let is_escaped = || {
-            text[word.end..].strip_prefix("=\"").is_some_and(|value| {
-                value
-                    .split(['"', '\n'])
-                    .next()
-                    .is_some_and(|line| line.contains("\\u{") || line.ends_with('\\'))
-            })
-        };
-        let is_variable = || name == name.to_uppercase();
-        if word.start < done
-            || !(name == "Bearer" || is_secret_name(name) || (is_escaped() && is_variable()))
-        {
-            return None;
-        }
-        let after = text[word.end..].strip_prefix('"').unwrap_or(&text[word.end..]);
-        let spaced = after.trim_start_matches([' ', '\t']);
-        let is_loose = name == "Bearer"
-            || name.starts_with("--")
-            || (spaced.starts_with('"') && is_variable());
-        let value = match spaced.strip_prefix(['=', ':']) {
-            Some(value) => value.trim_start_matches([' ', '\t']),
-            None if is_loose && text[word.end..].starts_with(' ') => spaced,
-            None => return None,
-        };
-        let range = value_range(value);
-        let start = text.len() - value.len();
-        done = start + range.end;
-        (!range.is_empty()).then(|| start + range.start..done)
-    })
-}
-
-/// Where the value at the start of `text` lies, without its quotes.
-fn value_range(text: &str) -> Range<usize> {
-    let unprefixed = text.strip_prefix('r').unwrap_or(text).trim_start_matches(['#', '\\']);
-    let Some(quote) = ["\"\"\"", "\"", "'"].into_iter().find(|quote| unprefixed.starts_with(quote))
-    else {
-        return 0..text.find(|c: char| c.is_whitespace() || c == '"').unwrap_or(text.len());
-    };
-    let start = text.len() - unprefixed.len() + quote.len();
-    let closing = format!("{quote}{}", "#".repeat(text[..start].matches('#').count()));
-    let body = &text[start..];
-    let is_end = |at: &usize| {
-        (quote.len() == 1 && body[*at..].starts_with('\n'))
-            || (body[*at..].starts_with(&closing) && !body[..*at].ends_with('\\'))
-    };
-    start..start + body.char_indices().map(|(at, _)| at).find(is_end).unwrap_or(body.len())
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -204,6 +201,29 @@ mod tests {
         );
         assert_eq!(masked(r#"env A="x\u{5f}y" B="z""#), [r"x\u{5f}y"]);
         assert!(masked("from env=A_TOKEN\nexpose env=A_TOKEN }\nrepository key=\"k\"").is_empty());
+    }
+
+    #[test]
+    fn values_are_masked_in_every_format() {
+        for text in [
+            "  DB_PASSWORD: fake one\n  B: c",
+            "  'DB_PASSWORD': 'fake one'",
+            "  - DB_PASSWORD=fake one\n  - B=c",
+            "  - \"DB_PASSWORD=fake one\"",
+            r#"{"apiKey": "fake one", "B": "c"}"#,
+            r#"["--password", "fake one"]"#,
+            "  - --requirepass\n  - fake one",
+            "export A_TOKEN=fake one\nB=c",
+            "ENV A_TOKEN fake one\nENV B c",
+            "B: ${localEnv:A_TOKEN:fake one}",
+        ] {
+            assert_eq!(masked(text), ["fake one"], "{text}");
+        }
+        assert_eq!(masked("A_KEY: |\n  fake\n  b: c\nD: e"), ["|\n  fake\n  b: c"]);
+        assert_eq!(masked("A_KEY: 'it''s fake' # c"), ["it''s fake"]);
+        assert_eq!(masked("A_KEY: ${A:-fake}"), ["${A:-fake}"]);
+        assert_eq!(masked("A_KEY: fake-one\nrun: login fake-one"), ["fake-one", "fake-one"]);
+        assert!(masked("A_KEY: ${A_KEY:-}\n\"B_KEY\": \"${localEnv:B_KEY}\"").is_empty());
     }
 
     #[test]

@@ -1,6 +1,7 @@
 //! The rules' explanations, for `envc explain` and for the book.
 
-use envc_lints::{FAMILIES, RESERVED, Rule};
+use envc_lints::{Case, ContainerFix, FAMILIES, Rule};
+use envc_schema::model::Severity;
 
 /// One line for each rule, for a terminal.
 pub fn rule_list() -> String {
@@ -26,12 +27,6 @@ pub fn rule_index() -> String {
             out += &format!("| [`{id}`]({id}.md) | {severity} | {summary} |\n");
         }
     }
-    out += "\n## Reserved ids\n\nWaivers and policies may name these, but `check` does not \
-        report them.\n\n";
-    out += "| Rule | Meaning |\n|---|---|\n";
-    for (id, summary) in RESERVED {
-        out += &format!("| `{id}` | {summary} |\n");
-    }
     out
 }
 
@@ -41,27 +36,42 @@ pub fn rule_page(rule: &Rule) -> String {
     let mut out =
         format!("# {id}\n\n{summary}. Severity: {severity}.\n\n{}\n{}", wrap(why), wrap(details));
     let unwaivable = if rule.is_waivable() { "" } else { " No waiver clears it." };
-    out += &format!("\n## Fix\n\n{}\n## Reported\n", wrap(&format!("{fix}{unwaivable}")));
-    out += &examples(rule.fires.iter().map(|(severity, case)| (format!("// {severity}\n"), *case)));
+    out += "\n## Fix\n\n";
+    out += &match rule.container_fix {
+        ContainerFix::Same => wrap(&format!("{fix}{unwaivable}")),
+        ContainerFix::All(other) => labelled(&[("KDL", fix), ("Other formats", other)]),
+        ContainerFix::Each { devcontainer, compose } => {
+            labelled(&[("KDL", fix), ("devcontainer.json", devcontainer), ("Compose", compose)])
+        }
+    };
+    out += "\n## Reported\n";
+    out.extend(rule.fires.iter().map(|(severity, case)| example(case, Some(*severity))));
     out += "\n## Not reported\n";
-    out + &examples(rule.passes.iter().map(|case| (String::new(), *case)))
+    out.extend(rule.passes.iter().map(|case| example(case, None)));
+    out
 }
 
-/// Each case as a block of KDL, with the repository's other files as comments.
-fn examples(cases: impl Iterator<Item = (String, &'static str)>) -> String {
-    let mut out = String::new();
-    for (heading, case) in cases {
-        let mut sections = case.split("\n--- ");
-        out += &format!("\n```kdl\n{heading}{}\n", sections.next().unwrap_or_default());
-        for section in sections {
-            let colon = if section.contains('\n') { ":" } else { "" };
-            let section =
-                section.replacen('\n', &format!("{colon}\n"), 1).replace('\n', "\n//     ");
-            out += &format!("// with {section}\n");
-        }
-        out += "```\n";
+fn labelled(fixes: &[(&str, &str)]) -> String {
+    let paragraphs = fixes.iter().map(|(format, fix)| wrap(&format!("**{format}:** {fix}")));
+    paragraphs.collect::<Vec<_>>().join("\n")
+}
+
+/// A case as a block in its own language, with the repository's other files as comments.
+fn example(case: &str, severity: Option<Severity>) -> String {
+    let Case { path, shown, others, .. } = Case::parse(case);
+    let (language, comment) = match path.rsplit('.').next() {
+        Some("kdl") => ("kdl", "//"),
+        Some("json") => ("jsonc", "//"),
+        Some("yaml") => ("yaml", "#"),
+        _ => ("dockerfile", "#"),
+    };
+    let heading = severity.map(|severity| format!("{comment} {severity}\n")).unwrap_or_default();
+    let mut out = format!("\n```{language}\n{heading}{shown}");
+    for (name, content) in others {
+        out += &format!("{comment} with {name}{}\n", if content.is_empty() { "" } else { ":" });
+        out.extend(content.lines().map(|line| format!("{comment}     {line}\n")));
     }
-    out
+    out + "```\n"
 }
 
 fn wrap(paragraph: &str) -> String {

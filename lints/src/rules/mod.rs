@@ -30,19 +30,11 @@ pub const FAMILIES: &[Family] = &[
     own::FAMILY,
 ];
 
-/// Ids that a waiver or a policy may name, but that `check` does not report, and what each is for.
-pub const RESERVED: &[(&str, &str)] = &[
-    ("editor-credential-forwarding", "An attached editor passes on the host's logins"),
-    ("firewall-agent-removable", "The agent can undo a firewall in its own guest"),
-    ("firewall-gap", "A firewall script leaves a protocol or a port open"),
-    ("image-stale", "The locked packages are older than permitted"),
-    ("image-unpinned", "A base image has no digest"),
-    ("neighbour-pivot", "A neighbouring service has rights that the agent lacks"),
-    ("port-published-wide", "A port is published beyond the host's loopback"),
-    ("runtime-socket-proxy", "A neighbouring service relays the runtime's socket"),
-    ("secret-build-arg", "A secret is passed as a build argument"),
-    ("target-cannot-enforce", "A target cannot enforce a written restriction"),
-];
+/// The families that judge one environment alone, and those that need all the others' results.
+pub(crate) fn phases() -> (&'static [Family], &'static [Family]) {
+    let combined = FAMILIES.iter().position(|family| family.title == combinations::FAMILY.title);
+    FAMILIES.split_at(combined.unwrap_or_default())
+}
 
 pub(crate) const ANALYSIS_INCOMPLETE: &Rule = &combinations::analysis_incomplete::RULE;
 pub(crate) const INVALID_INPUT: &Rule = &own::invalid_input::RULE;
@@ -57,9 +49,6 @@ pub struct Family {
 }
 
 /// One thing that `check` looks for.
-///
-/// A case is the body of an environment. Each `--- PATH` line after it starts a file of the
-/// repository, and `--- PATH -> TARGET` makes a link.
 #[derive(Debug)]
 pub struct Rule {
     pub id: &'static str,
@@ -69,19 +58,47 @@ pub struct Rule {
     /// The danger, as every finding states it.
     pub why: &'static str,
     pub fix: &'static str,
+    pub container_fix: ContainerFix,
     /// What exactly triggers the rule.
     pub details: &'static str,
-    /// Cases that it reports, and how severely.
+    /// Cases that it reports, and how severely. See [`Case`](crate::Case).
     pub fires: &'static [(Severity, &'static str)],
     /// Cases that it must not report.
     pub passes: &'static [&'static str],
     pub(crate) check: fn(&Context, &mut Vec<Hit>),
 }
 
+/// What stands in for a rule's `fix` in a devcontainer, a Compose file or a Dockerfile.
+#[derive(Debug)]
+pub enum ContainerFix {
+    Same,
+    All(&'static str),
+    Each { devcontainer: &'static str, compose: &'static str },
+}
+
 impl Rule {
+    /// The fix for a line of a container's definition, which is JSON or else not.
+    pub(crate) fn fix_in_container(&self, is_json: bool) -> &'static str {
+        match self.container_fix {
+            ContainerFix::Same => self.fix,
+            ContainerFix::Each { devcontainer, .. } if is_json => devcontainer,
+            ContainerFix::All(fix) | ContainerFix::Each { compose: fix, .. } => fix,
+        }
+    }
+
+    /// Whether it matters as much in a service where the agent does not work.
+    pub(crate) fn concerns_every_service(&self) -> bool {
+        let anywhere =
+            ["image-unpinned", "build-input-unverified", "secret-literal", "host-command"];
+        let through_neighbours = ["neighbour-pivot", "runtime-socket-proxy"];
+        anywhere.contains(&self.id) || through_neighbours.contains(&self.id) || !self.is_waivable()
+    }
+
     /// A file cannot excuse its own mistakes, nor its breach of a policy.
     pub fn is_waivable(&self) -> bool {
-        !own::FAMILY.rules.iter().any(|rule| rule.id == self.id)
+        ![INVALID_INPUT, POLICY_VIOLATION, WAIVER_EXPIRED, WAIVER_UNUSED]
+            .iter()
+            .any(|rule| rule.id == self.id)
     }
 
     /// A broad mount explains all else that is found on its line, so it is reported first.
@@ -100,7 +117,7 @@ pub fn rule(id: &str) -> Option<&'static Rule> {
 
 /// Every id that a waiver or a policy may name.
 pub fn rule_ids() -> Vec<&'static str> {
-    all().map(|rule| rule.id).chain(RESERVED.iter().map(|(id, _)| *id)).collect()
+    all().map(|rule| rule.id).collect()
 }
 
 /// What nearly every rule needs.
@@ -108,9 +125,9 @@ mod prelude {
     pub(super) use envc_schema::model::Severity::{Error, Note, Warning};
     pub(super) use envc_schema::model::*;
 
-    pub(super) use super::{Family, Rule};
+    pub(super) use super::{ContainerFix, Family, Rule};
     pub(super) use crate::context::Context;
-    pub(super) use crate::finding::Hit;
+    pub(super) use crate::finding::{Hit, Topic};
     pub(super) use crate::places::{contains, file_name, place};
     pub(super) use crate::reach::{Edge, Node};
 }

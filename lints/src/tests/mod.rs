@@ -1,8 +1,10 @@
 //! Runs every rule's cases, and tests what holds for all rules.
 
+mod containers;
 mod verdicts;
 
 use std::cell::Cell;
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -11,19 +13,17 @@ use envc_facts::Checkout;
 use envc_schema::model::{Severity, parse_date};
 use envc_schema::{FileKind, Files, Loader, MemoryFiles, Repository, Sources, resolve_links};
 
-use crate::{Finding, Inputs, Policies, rule_ids, rules};
+use crate::{Case, Finding, Inputs, Policies, rule_ids, rules};
 
 const ROOT: &str = "/home/sam/src/shop";
 const MACHINE_POLICY: &str = "/etc/envc/policy.kdl";
 
-/// The repository that a case describes; see [`crate::Rule`].
+/// The repository that a case describes; see [`Case`].
 fn files(case: &str) -> MemoryFiles {
     let (mut files, root) = (MemoryFiles::default(), Path::new(ROOT));
-    let mut sections = case.split("\n--- ");
-    let body = sections.next().unwrap();
-    files.write(root.join("envc.kdl"), format!("envc 1\nenvironment agent {{\n{body}\n}}\n"));
-    for section in sections {
-        let (name, content) = section.split_once('\n').unwrap_or((section, ""));
+    let Case { path, text, others, .. } = Case::parse(case);
+    files.write(root.join(path), text);
+    for (name, content) in others {
         match name.split_once(" -> ") {
             Some((link, target)) => files.link(root.join(link), target),
             None => files
@@ -36,7 +36,7 @@ fn files(case: &str) -> MemoryFiles {
     files
 }
 
-fn check_files(files: &dyn Files) -> Vec<Finding> {
+fn check_files(files: &dyn Files, entry: &str) -> Vec<Finding> {
     let (repository, mut sources) =
         (Repository::around(files, Path::new(ROOT)), Sources::new(ROOT));
     let loader = Loader { repository: &repository, rules: &rule_ids() };
@@ -45,7 +45,7 @@ fn check_files(files: &dyn Files) -> Vec<Finding> {
         files.kind(&path).map(|_| loader.policy(&path, &mut sources).unwrap())
     });
     let policies = &Policies { machine, project, files: Vec::new() };
-    match loader.definition(&Path::new(ROOT).join("envc.kdl"), &mut sources) {
+    match loader.definition(&Path::new(ROOT).join(entry), &mut sources) {
         Ok(definition) => {
             let (checkout, today) =
                 (&Checkout::new(&repository), parse_date("2030-06-15").unwrap());
@@ -59,7 +59,7 @@ fn check_files(files: &dyn Files) -> Vec<Finding> {
 }
 
 fn check(case: &str) -> Vec<Finding> {
-    check_files(&files(case))
+    check_files(&files(case), Case::parse(case).path)
 }
 
 /// Every rule that a case triggers, related findings included.
@@ -73,7 +73,13 @@ fn triggered(case: &str) -> Vec<(&'static str, Severity)> {
 fn every_rule_does_what_its_cases_say() {
     let mut failures = Vec::new();
     for rule in rules::all() {
-        assert!(!rule.fires.is_empty() && !rule.passes.is_empty(), "{} lacks cases", rule.id);
+        let fired: BTreeSet<_> =
+            rule.fires.iter().map(|(_, case)| Case::parse(case).path).collect();
+        let passed: BTreeSet<_> = rule.passes.iter().map(|case| Case::parse(case).path).collect();
+        // No devcontainer or Compose file can ask for an audit log.
+        if fired.is_empty() || !(fired.is_subset(&passed) || rule.id == "audit-missing") {
+            failures.push(format!("{} fires in {fired:?} but passes in {passed:?}", rule.id));
+        }
         let fires = rule.fires.iter().map(|(severity, case)| (Some(*severity), case));
         for (expected, case) in fires.chain(rule.passes.iter().map(|case| (None, case))) {
             let found = triggered(case);
@@ -93,7 +99,7 @@ fn every_rule_does_what_its_cases_say() {
 #[test]
 fn there_are_66_distinct_ids() {
     assert_eq!(rule_ids().len(), 66);
-    assert_eq!(rule_ids().into_iter().collect::<std::collections::BTreeSet<_>>().len(), 66);
+    assert_eq!(rule_ids().into_iter().collect::<BTreeSet<_>>().len(), 66);
 }
 
 /// Counts the directories that are listed.
@@ -122,7 +128,7 @@ impl Files for Counting {
 fn only_a_bind_of_the_repository_walks_it() {
     let walks = |body: &str| {
         let counting = Counting(files(&format!("{body}\n--- deep/file")), Cell::new(0));
-        check_files(&counting);
+        check_files(&counting, "envc.kdl");
         counting.1.get()
     };
     assert_eq!(walks("workspace { hide \"**/.env\"; protect \"docs\" }"), 0);

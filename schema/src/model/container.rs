@@ -82,7 +82,10 @@ pub struct Volume {
 #[derive(Clone, Debug, PartialEq)]
 pub enum VolumeKind {
     /// It outlives the container. `is_shared` if other projects can have the same name.
-    Named { name: String, is_shared: bool },
+    Named {
+        name: String,
+        is_shared: bool,
+    },
     Anonymous,
     Tmpfs,
 }

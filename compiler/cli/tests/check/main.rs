@@ -5,6 +5,7 @@
 mod book;
 mod discovery;
 mod output;
+mod pitfalls;
 mod snapshots;
 
 use std::fs;

@@ -7,11 +7,15 @@ fn assert_snapshot(rule: &str, code: i32, project: &Project) {
     let run = project.run(&["check", "--as-of", "2030-06-15"]);
     assert_eq!((run.code, run.stderr.as_str()), (code, ""), "{}", run.stdout);
     assert!(run.stdout.contains(&format!("[{rule}]")), "{}", run.stdout);
+    assert_stored(rule, &run);
+}
+
+fn assert_stored(name: &str, run: &Run) {
     let mut settings = insta::Settings::clone_current();
     settings.set_snapshot_path(in_workspace("snapshots"));
     settings.set_prepend_module_to_snapshot(false);
     settings.set_omit_expression(true);
-    settings.bind(|| insta::assert_snapshot!(rule, run.stdout));
+    settings.bind(|| insta::assert_snapshot!(name, run.stdout));
 }
 
 #[test]
@@ -59,4 +63,53 @@ fn a_breach_of_policy_shows_the_limit() {
     project
         .write("envc.policy.kdl", "envc 1\npolicy {\n    egress { allow \"*.corp.example\" }\n}\n");
     assert_snapshot("policy-violation", 1, &project);
+}
+
+#[test]
+fn a_stock_devcontainer_gives_a_handful() {
+    let project = Project::new("");
+    let path = ".devcontainer/devcontainer.json";
+    project.write(
+        path,
+        r#"{
+  "name": "Shop",
+  "image": "mcr.microsoft.com/devcontainers/python:3",
+  "features": {
+    "ghcr.io/devcontainers/features/node:1": {},
+    "ghcr.io/devcontainers/features/github-cli:1": {}
+  },
+  "forwardPorts": [8000],
+  "postCreateCommand": "make install",
+  "remoteUser": "vscode"
+}
+"#,
+    );
+    assert_stored("devcontainer", &project.run(&["check", path]));
+}
+
+#[test]
+fn a_compose_project() {
+    let project = Project::new("");
+    project.write(
+        "compose.yaml",
+        r#"services:
+  agent:
+    image: registry.example/agent:2
+    user: dev
+    volumes:
+      - ./src:/work
+    environment:
+      DATABASE_URL: postgres://shop:fake-password@db/shop
+      GH_TOKEN: ${GH_TOKEN}
+  db:
+    image: postgres:17
+    ports:
+      - 5432:5432
+  tools:
+    image: registry.example/mcp-gateway:1
+    volumes:
+      - /var/run/docker.sock:/var/run/docker.sock
+"#,
+    );
+    assert_stored("compose", &project.run(&["check", "compose.yaml"]));
 }

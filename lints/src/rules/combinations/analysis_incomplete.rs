@@ -7,9 +7,11 @@ pub(crate) const RULE: Rule = Rule {
     why: "envc could not look at this, so the absence of other findings does not show that it \
         is safe.",
     fix: "Write the path out in full, or make it readable.",
-    details: "Reported for a variable in a mount's source, for a file or folder that a rule needed \
-        and could not read in full, for a devcontainer in a folder that is searched, and for \
-        a limit on the image's age, which this version does not check. A writable mount \
+    container_fix: ContainerFix::Same,
+    details: "Reported for a variable in a mount's source; for a file or folder that a \
+        rule needed and could not read in full; for a damaged lock; for a Feature, \
+        Dockerfile, include, `env_file` or `runArgs` flag that was not read; and for \
+        a firewall script that was not found or not understood. A writable mount \
         under `~` is a note.",
     fires: &[
         (Warning, r#"mount "$DATASETS/images" at="/data""#),
@@ -19,15 +21,40 @@ pub(crate) const RULE: Rule = Rule {
             r#"mount "loop" at="/data"
 --- loop -> loop"#,
         ),
-        (Warning, r#"image { max-age "14d" }"#),
         (Note, r#"mount "~/results" at="/out" writable=#true"#),
         (Warning, r#"mount "$SSH_AUTH_SOCK/.." at="/ssh""#),
         (Warning, r#"mount "%USERPROFILE%/data" at="/data""#),
+        (
+            Warning,
+            "image { debian trixie }
+--- envc.lock
+<<<<<<< ours",
+        ),
+        (Warning, r#"devcontainer: "postStartCommand": "sudo /opt/firewall.sh""#),
+        (
+            Warning,
+            r#"devcontainer: "capAdd": ["NET_ADMIN"],
+"remoteUser": "dev",
+"postStartCommand": "sh .devcontainer/firewall.sh",
+"waitFor": "postStartCommand"
+--- .devcontainer/firewall.sh
+exec filterctl apply"#,
+        ),
+        (Warning, "service: build: ."),
+        (Warning, r#"service: volumes: ["${DATA}:/data"]"#),
     ],
     passes: &[
         r#"mount "$HOME/datasets" at="/data""#,
         r#"mount "/home/$USER/datasets" at="/data""#,
         r#"env GREETING="$USER""#,
+        r#"service: build: .
+labels: { owner: "${OWNER}" }
+--- Dockerfile
+FROM scratch"#,
+        r#"devcontainer: "name": "${localEnv:USER}",
+"build": { "dockerfile": "Dockerfile" }
+--- .devcontainer/Dockerfile
+FROM scratch"#,
     ],
     check,
 };
@@ -62,16 +89,42 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
     }
     for path in cx.checkout.unread() {
         let routes = cx.binds.routes(&path);
+        if routes.is_empty() && cx.index > 0 && cx.container().is_some() {
+            continue;
+        }
         let span = routes.first().map_or(cx.environment.name.span, |route| route.bind.cause);
         hits.push(
             Hit::new(span, format!("`{}` could not be read in full", cx.name(&path)))
                 .on(cx.name(&path)),
         );
     }
-    let limits = cx.policies.iter().flat_map(|policy| &policy.image_age_limit);
-    for limit in limits.chain(&cx.environment.image.max_age) {
-        let hit = Hit::new(limit.span, "this version of envc does not check an image's age")
-            .on("image-age");
-        hits.push(hit.help("Refresh the lock on a schedule with `envc lock --update`."));
+    for unread in cx.each(|container| &container.unread) {
+        // An unknown mount source is told above.
+        if !hits.iter().any(|hit| {
+            hit.span == unread.span && hit.topic == Topic::Line && hit.severity.is_none()
+        }) {
+            hits.push(
+                Hit::new(unread.span, &unread.message)
+                    .on(&unread.subject)
+                    .help(&unread.help)
+                    .about(Topic::Inputs),
+            );
+        }
+    }
+    for (span, script) in &cx.service.startup.unread {
+        let hit = Hit::new(
+            *span,
+            format!("the firewall script `{script}` was not found, or not understood"),
+        )
+        .on(script);
+        hits.push(hit.help("Keep the script in the repository, `COPY` it into the image, and have it call iptables, nft or ufw."));
+    }
+    if let Some(Err(fault)) = &cx.services.lock {
+        let span =
+            cx.environment.image.base.as_ref().map_or(cx.environment.name.span, |base| base.span);
+        let hit = Hit::new(span, format!("`envc.lock` was not read, as {fault}")).on("envc.lock");
+        hits.push(
+            hit.help("Restore it from version control, or start afresh with `envc lock --update`."),
+        );
     }
 }

@@ -8,6 +8,7 @@ pub(crate) const RULE: Rule = Rule {
         secrets or on a machine of yours.",
     fix: "Remove the right to push, or put the secrets behind an environment that needs \
         approval.",
+    container_fix: ContainerFix::Same,
     details: "Reported when the agent can push and a GitHub workflow starts on `push` and uses \
         secrets outside an environment, or a self-hosted runner. It is as severe as the \
         right to push. Branch filters do not clear it, since the agent picks the branch.",
@@ -30,6 +31,20 @@ on:
 env:
   KEY: ${{ secrets.DEPLOY }}"#,
         ),
+        (
+            Warning,
+            r#"devcontainer: "remoteEnv": { "GH_TOKEN": "${localEnv:GH_TOKEN}" }
+--- .github/workflows/ci.yml
+on: [push]
+jobs: { test: { runs-on: self-hosted } }"#,
+        ),
+        (
+            Warning,
+            "service: environment: [GH_TOKEN]
+--- .github/workflows/ci.yml
+on: [push]
+jobs: { test: { runs-on: self-hosted } }",
+        ),
     ],
     passes: &[
         r#"handoff branch="agent/{task}"
@@ -41,6 +56,14 @@ credential forge { from env=FORGE_TOKEN; inject "git.example" bearer=#true }
 --- .github/workflows/ci.yml
 on: workflow_dispatch
 jobs: { push: { runs-on: self-hosted } }"#,
+        r#"devcontainer: "name": "shop"
+--- .github/workflows/ci.yml
+on: [push]
+jobs: { test: { runs-on: self-hosted } }"#,
+        r#"service: volumes: [".:/src"]
+--- .github/workflows/ci.yml
+on: [push]
+jobs: { test: { runs-on: self-hosted } }"#,
     ],
     check,
 };

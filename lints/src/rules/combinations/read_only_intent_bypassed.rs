@@ -9,6 +9,7 @@ pub(crate) const RULE: Rule = Rule {
         same host carries writes as well.",
     fix: "Remove the second route, or use a credential that can only read and say so in its \
         `scope`.",
+    container_fix: ContainerFix::Same,
     details: "Reported when a host is limited by `git=fetch` or to reading methods, another entry \
         reaches it with no inspection, and the agent has a credential that may write or \
         holds keys of the host.",

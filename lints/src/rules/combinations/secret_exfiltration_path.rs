@@ -7,6 +7,9 @@ pub(crate) const RULE: Rule = Rule {
     why: "Any text that the agent reads can tell it to send the secret away, and here it has \
         both the secret and the route.",
     fix: "Cut either step: keep the secret on the host with `inject`, or close the route.",
+    container_fix: ContainerFix::All(
+        "Cut either step: keep the secret out of the container, or close the route.",
+    ),
     details: "Reported on each route by which data can reach an outsider, with the most valuable \
         secret that the agent can read. Waiving the two findings that it joins does not \
         clear it. With only the source code or a model's key at stake it is a warning.",
@@ -29,6 +32,9 @@ waive credential-file-mounted reason=Needed
 waive egress-open reason=Needed"#,
         ),
         (Warning, r#"network { allow "*" }"#),
+        (Error, r#"devcontainer: "remoteEnv": { "GH_TOKEN": "${localEnv:GH_TOKEN}" }"#),
+        (Warning, r#"devcontainer: "name": "shop""#),
+        (Error, r#"service: volumes: ["~/.aws:/root/.aws:ro"]"#),
     ],
     passes: &[
         r#"mount "~/.aws" at="/aws"
@@ -38,22 +44,32 @@ image { step fetch { run "make"; allow "*" } }"#,
         r#"network { allow "api.example" }
 credential forge { from env=FORGE_TOKEN; inject "api.example" bearer=#true }"#,
         r#"network { allow "api.openai.com" }"#,
+        r#"devcontainer: "remoteEnv": { "GH_TOKEN": "${localEnv:GH_TOKEN}" },
+"runArgs": ["--network=none"]"#,
+        "service: image: postgres
+environment: { POSTGRES_PASSWORD: fake-password }",
     ],
     check,
 };
 
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
     let secrets = cx.reach.readable_secrets();
+    let has_source = cx.container().is_none_or(|container| {
+        container.format == Format::Devcontainer
+            || !container.build.copies.is_empty()
+            || cx.binds.all.iter().any(|bind| cx.is_in_repository(bind))
+    });
     for exit in cx.reach.edges(Edge::Sends) {
         let secret = secrets.first();
         let is_valuable = secret.is_some_and(|secret| secret.severity > Note);
         // A model's API sees the source and its own key in any case.
-        if exit.severity == Note && !is_valuable {
+        if (exit.severity == Note && !is_valuable) || (secret.is_none() && !has_source) {
             continue;
         }
         let what = secret.map_or("your source code".into(), |secret| secret.node.to_string());
         let mut hit = Hit::new(exit.cause, format!("the agent can send {what} to {}", exit.node))
-            .on(exit.node);
+            .on(exit.node)
+            .about(exit.topic);
         match secret {
             Some(secret) => {
                 hit.steps.clone_from(&secret.steps);

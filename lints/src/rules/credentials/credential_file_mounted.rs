@@ -8,9 +8,15 @@ pub(crate) const RULE: Rule = Rule {
         follows. A read-only mount does not stop that.",
     fix: "Remove it. Declare a `credential` with `inject`, so that the secret stays on the \
         host and works for one destination.",
+    container_fix: ContainerFix::All(
+        "Remove the mount. Do that work on the host after review, or have a proxy \
+        outside the guest add a short-lived token.",
+    ),
     details: "Covers the usual stores of SSH, GPG, clouds, forges, package publishing and \
-        browsers, and a credential's `expose file=`. A coding agent's own login, and an \
-        exposed secret that comes from no such store, are warnings.",
+        browsers, and a credential's `expose file=`. A coding agent's own login, and \
+        an exposed secret that comes from no such store, are warnings. A store's \
+        name counts in any folder outside the repository. A tool's folder that only \
+        may hold a token, such as `~/.m2`, is a note.",
     fires: &[
         (Error, r#"mount "~/.aws" at="~/.aws""#),
         (Error, r#"mount "/Users/sam/.SSH/id_ed25519" at="/key""#),
@@ -18,6 +24,20 @@ pub(crate) const RULE: Rule = Rule {
         (Warning, r#"mount "~/.claude" at="~/.claude""#),
         (Error, r#"credential cloud { from file="~/.aws/credentials"; expose file="/run/cloud" }"#),
         (Warning, r#"credential api { from env=API_KEY; expose file="/run/key" }"#),
+        (
+            Error,
+            r#"devcontainer: "mounts": ["type=bind,source=${localEnv:HOME}/.ssh,target=/home/dev/.ssh,readonly"]"#,
+        ),
+        (Error, r#"service: volumes: ["${HOST_HOME}/.aws:/root/.aws"]"#),
+        (
+            Error,
+            "compose: agent:
+  image: registry.example/dev
+  secrets: [npm]
+secrets:
+  npm: { file: ~/.npmrc }",
+        ),
+        (Note, r#"service: volumes: ["~/.m2:/root/.m2"]"#),
     ],
     passes: &[
         r#"mount "~/.ssh/id_ed25519.pub" at="/key.pub""#,
@@ -27,6 +47,8 @@ pub(crate) const RULE: Rule = Rule {
         r#"mount "~/.docker" at="/d"
 mount "/dev/null" at="/d/config.json""#,
         r#"credential api { from file="~/.netrc"; inject "api.example" bearer=#true }"#,
+        r#"devcontainer: "mounts": ["type=bind,source=${localEnv:HOME}/.ssh/known_hosts,target=/k"]"#,
+        r#"service: volumes: ["~/.ssh/config:/root/.ssh/config:ro", "/root/.aws"]"#,
     ],
     check,
 };
@@ -37,18 +59,31 @@ const STORES: &[(Severity, &str, &str)] = &[
     (Error, "your Azure credentials", "~/.azure"),
     (Error, "your Google Cloud credentials", "~/.config/gcloud"),
     (Error, "your Kubernetes credentials", "~/.kube /etc/kubernetes"),
+    (
+        Error,
+        "your cloud credentials",
+        "~/.oci ~/.boto ~/.s3cfg ~/.config/doctl ~/.config/hcloud ~/.config/rclone ~/.fly \
+         ~/.databrickscfg ~/.terraformrc ~/.pulumi/credentials.json ~/AppData/Roaming/gcloud",
+    ),
     (Error, "your GPG keys", "~/.gnupg"),
+    (Error, "your decryption keys", "~/.config/sops ~/.config/op"),
     (
         Error,
         "your forge logins",
-        "~/.config/gh ~/.config/glab-cli ~/.git-credentials ~/.config/git/credentials",
+        "~/.config/gh ~/.config/glab-cli ~/.git-credentials ~/.config/git/credentials \
+         ~/.config/hub",
     ),
     (Error, "your registry logins", "~/.docker/config.json ~/.config/containers/auth.json"),
     (
         Error,
         "your publishing tokens",
-        "~/.npmrc ~/.pypirc ~/.cargo/credentials.toml ~/.cargo/credentials ~/.gem/credentials \
-         ~/.m2/settings.xml ~/.gradle/gradle.properties",
+        "~/.npmrc ~/.pypirc ~/.cargo/credentials.toml ~/.cargo/credentials ~/.gem/credentials",
+    ),
+    (
+        Note,
+        "any tokens of yours",
+        "~/.m2/settings.xml ~/.gradle/gradle.properties ~/.cache/huggingface/token \
+         ~/.composer/auth.json ~/.config/composer/auth.json ~/.config/pypoetry/auth.toml",
     ),
     (
         Error,
@@ -65,7 +100,8 @@ const STORES: &[(Severity, &str, &str)] = &[
     (
         Warning,
         "your coding agent's login",
-        "~/.claude/.credentials.json ~/.claude.json ~/.codex/auth.json ~/.gemini/oauth_creds.json",
+        "~/.claude/.credentials.json ~/.claude.json ~/.codex/auth.json ~/.gemini/oauth_creds.json \
+         ~/.local/share/opencode/auth.json ~/.config/github-copilot ~/.qwen/oauth_creds.json",
     ),
 ];
 
@@ -76,12 +112,17 @@ fn stores() -> impl Iterator<Item = (Severity, &'static str, HostPath)> {
 }
 
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
-    for (severity, what, store) in stores() {
+    for (severity, what, store) in stores().flat_map(|(severity, what, store)| {
+        with_namesakes(cx, store).into_iter().map(move |store| (severity, what, store))
+    }) {
         for route in cx.binds.routes(&store) {
             let name = file_name(&route.bind.source);
-            if route.is_partial && (name.ends_with(".pub") || name.ends_with("known_hosts")) {
+            if route.is_partial && what == "your SSH keys" && is_public_ssh_file(&name) {
                 continue;
             }
+            // Whoever mounts the very file wants the token in it.
+            let severity =
+                if severity == Note && route.guest == route.bind.at { Error } else { severity };
             let message =
                 format!("the agent can read {what} in `{}`", cx.name_reached(&route, &store));
             let hit = cx.hit(&route, &store, message).severity(severity);
@@ -103,6 +144,31 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
             }
         }
     }
+}
+
+fn is_public_ssh_file(name: &str) -> bool {
+    let settings = ["config", "ssh_config", "authorized_keys", "allowed_signers"];
+    name.ends_with(".pub") || name.contains("known_hosts") || settings.contains(&name)
+}
+
+/// A store of the home, and each bound path that has its name in a home that is spelled otherwise.
+fn with_namesakes(cx: &Context, store: HostPath) -> Vec<HostPath> {
+    let is_dotted = store.anchor == Anchor::Home && store.parts[0].starts_with('.');
+    let outside = cx.binds.all.iter().filter(|bind| is_dotted && !cx.is_in_repository(bind));
+    let mut all: Vec<_> = outside
+        .filter_map(|bind| {
+            let depth = bind.source.parts.iter().position(|part| *part == store.parts[0])?;
+            let home = HostPath {
+                anchor: bind.source.anchor.clone(),
+                parts: bind.source.parts[..depth].to_vec(),
+            };
+            Some(home.join(&store.parts.join("/")))
+        })
+        .collect();
+    all.push(store);
+    all.sort();
+    all.dedup();
+    all
 }
 
 /// Whether the secret is taken from a store of powerful credentials.

@@ -6,22 +6,37 @@ pub(crate) const RULE: Rule = Rule {
     summary: "A credential outlives the task",
     why: "If the secret leaks, it can be used until someone notices and revokes it.",
     fix: "Give it a `ttl`, and mint a short-lived secret with `from command=`.",
-    details: "Reported for a credential with no `ttl`, and for an exposed one that is read from a \
-        variable or a file, since no `ttl` can take that back. One that is only injected is \
-        a note.",
+    container_fix: ContainerFix::All(
+        "Mint a short-lived token for each task, and revoke it at the end.",
+    ),
+    details: "Reported for a credential with no `ttl`, and for an exposed one that is read \
+        from a variable or a file, since no `ttl` can take that back. One that is \
+        only injected is a note. In other formats a lifetime is not known, and only \
+        a permanent AWS key is reported: one that comes with no session token.",
     fires: &[
         (Warning, r#"credential c { from command="mint"; expose env=KEY }"#),
         (Warning, r#"credential c { from env=KEY; expose env=KEY; ttl "1h" }"#),
         (Note, r#"credential c { from env=KEY; inject "api.example" bearer=#true }"#),
+        (Warning, "service: environment: [AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY]"),
     ],
     passes: &[
         r#"credential c { from env=KEY; inject "api.example" bearer=#true; ttl "4h" }"#,
         r#"credential c { from command="mint"; expose env=KEY; ttl "1h" }"#,
+        "service: environment: [AWS_SECRET_ACCESS_KEY, AWS_SESSION_TOKEN]",
+        r#"devcontainer: "remoteEnv": { "GH_TOKEN": "${localEnv:GH_TOKEN}" }"#,
     ],
     check,
 };
 
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
+    let passed =
+        |name| cx.each(|container| &container.passed).iter().find(|passed| passed.name == name);
+    if let (Some(key), None) = (passed("AWS_SECRET_ACCESS_KEY"), passed("AWS_SESSION_TOKEN")) {
+        hits.push(
+            Hit::new(key.span, "an AWS key that needs no session token never expires")
+                .on(&key.name),
+        );
+    }
     for credential in &cx.environment.credentials {
         let is_minted = matches!(credential.from.value, CredentialSource::Command(_));
         let (fault, severity) = match (&credential.ttl, credential.expose.is_empty()) {

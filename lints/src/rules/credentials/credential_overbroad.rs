@@ -8,6 +8,7 @@ pub(crate) const RULE: Rule = Rule {
     why: "The agent can do whatever the credential can, whether or not it sees the secret.",
     fix: "Issue a secret for one repository or API, say so with `scope`, and inject it for one \
         exact host.",
+    container_fix: ContainerFix::Same,
     details: "Reported for a credential with no `scope` or with several repositories in it, for \
         `inject` with a wildcard, and for a known service's key that is injected for another \
         service's host. An admin or account-wide scope, and injection for every host, are \

@@ -3,7 +3,9 @@
 mod credential_file_mounted;
 mod credential_long_lived;
 mod credential_overbroad;
+mod editor_credential_forwarding;
 mod production_endpoint;
+mod secret_build_arg;
 mod secret_env_passthrough;
 mod secret_in_image;
 mod secret_literal;
@@ -23,9 +25,11 @@ pub(super) const FAMILY: Family = Family {
         secret_env_passthrough::RULE,
         secret_literal::RULE,
         secret_in_image::RULE,
+        secret_build_arg::RULE,
         credential_long_lived::RULE,
         credential_overbroad::RULE,
         production_endpoint::RULE,
+        editor_credential_forwarding::RULE,
     ],
 };
 
@@ -47,10 +51,30 @@ const POWERFUL: &[&str] = &[
     "twine",
     "cargo",
     "docker",
+    "dockerhub",
+    "glab",
+    "ghcr",
+    "arm",
+    "hcloud",
+    "heroku",
+    "rubygems",
+    "nuget",
     "ssh",
 ];
-const MODELS: &[&str] =
-    &["anthropic", "claude", "openai", "gemini", "mistral", "openrouter", "model"];
+const MODELS: &[&str] = &[
+    "anthropic",
+    "claude",
+    "openai",
+    "gemini",
+    "mistral",
+    "openrouter",
+    "model",
+    "codex",
+    "llm",
+    "groq",
+    "deepseek",
+    "xai",
+];
 
 /// How much is lost with a credential, going by the name of its source and its name in the guest.
 fn worth(credential: &Credential, guest_name: &str) -> Severity {
@@ -58,9 +82,17 @@ fn worth(credential: &Credential, guest_name: &str) -> Severity {
         CredentialSource::Env(text) | CredentialSource::Command(text) => text.clone(),
         CredentialSource::File { path, .. } => path.to_string(),
     };
-    if has_word(&source, POWERFUL) || has_word(guest_name, POWERFUL) {
+    worth_by_name(&source, guest_name)
+}
+
+fn worth_by_name(source: &str, guest_name: &str) -> Severity {
+    let is_model = has_word(source, MODELS);
+    // A cloud's name in a model's key, as in `AZURE_OPENAI_API_KEY`, says only who hosts the model.
+    if (has_word(source, POWERFUL) && !is_model)
+        || (has_word(guest_name, POWERFUL) && !has_word(guest_name, MODELS))
+    {
         Error
-    } else if has_word(&source, MODELS) {
+    } else if is_model {
         Note
     } else {
         Warning

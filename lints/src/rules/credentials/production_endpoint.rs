@@ -10,6 +10,7 @@ pub(crate) const RULE: Rule = Rule {
     why: "An agent that misreads its task changes or deletes real data as readily as test \
         data.",
     fix: "Point it at staging or at disposable data.",
+    container_fix: ContainerFix::Same,
     details: "It is an error when a destination, a variable or a credential matches the policy's \
         `production` list, or a scope says production. The whole word `prod` or `production` \
         in such a name is a warning.",
@@ -40,6 +41,11 @@ policy { production "*.live.corp.example" "LIVE_*" }"#,
             r#"credential c { from env=KEY; inject "db.example" bearer=#true; scope "production" }"#,
         ),
         (Warning, r#"env API_URL="https://api.prod.example/v1""#),
+        (
+            Warning,
+            r#"devcontainer: "remoteEnv": { "DB_PASSWORD": "${localEnv:PROD_DB_PASSWORD}" }"#,
+        ),
+        (Warning, r#"service: environment: { API_URL: "https://api.prod.example" }"#),
     ],
     passes: &[
         "env NODE_ENV=production",
@@ -48,6 +54,12 @@ policy { production "*.live.corp.example" "LIVE_*" }"#,
 --- envc.policy.kdl
 envc 1
 policy { production "*.live.corp.example" "LIVE_*" }"#,
+        r#"devcontainer: "containerEnv": { "NODE_ENV": "production" }"#,
+        r#"compose: agent:
+  image: registry.example/dev
+  environment: { API_URL: "http://api-prod" }
+api-prod:
+  image: registry.example/api"#,
     ],
     check,
 };
@@ -66,11 +78,21 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
     for variable in &cx.environment.env {
         let hit = Hit::new(variable.span, format!("`{}` points at production", variable.name))
             .on(&variable.name);
-        let host = in_url(&variable.value.value).map(|host| host.to_string());
+        let host = in_url(&variable.value.value)
+            .filter(|host| cx.services.at(host).is_none())
+            .map(|host| host.to_string());
         let name = (host.is_some() || is_secret_name(&variable.name)).then_some(&variable.name);
         hits.extend(
             host.iter().chain(name).filter_map(|name| judge(cx, hit.clone(), name, |_| false)),
         );
+    }
+    for passed in cx.each(|container| &container.passed) {
+        let hit =
+            Hit::new(passed.span, format!("`{}` is for production", passed.from)).on(&passed.name);
+        let is_access =
+            |name: &&String| is_secret_name(name) || has_word(name, &["url", "uri", "dsn", "host"]);
+        let mut names = [&passed.from, &passed.name].into_iter().filter(is_access);
+        hits.extend(names.find_map(|name| judge(cx, hit.clone(), name, |_| false)));
     }
     for credential in &cx.environment.credentials {
         let hit = super::about(credential, credential.span, "is for production");

@@ -1,3 +1,5 @@
+use envc_facts::secrets::is_secret_name;
+
 use crate::rules::prelude::*;
 
 pub(crate) const RULE: Rule = Rule {
@@ -7,21 +9,55 @@ pub(crate) const RULE: Rule = Rule {
     why: "Every process in the guest can read the variable, and the value stays valid wherever \
         it is copied to.",
     fix: "Replace `expose` with `inject`, so that the guest holds only a placeholder.",
-    details: "Reported for a credential's `expose env=`. It is an error for cloud, forge and \
-        publishing keys, under either name, and a note for a model's API key.",
+    container_fix: ContainerFix::All(
+        "Leave the value on the host, and have a proxy outside the guest add it to \
+        requests for its one destination. Failing that, pass a short-lived token of \
+        narrow scope.",
+    ),
+    details: "Reported for a credential's `expose env=`, and for a secret-like variable \
+        that enters through `${localEnv:X}`, `${X}`, a key with no value, `-e X` or \
+        `env_file`. It is an error for cloud, forge and publishing keys, under \
+        either name, and a note for a model's API key.",
     fires: &[
         (Warning, "credential c { from env=SEARCH_KEY; expose env=SEARCH_KEY }"),
         (Error, "credential c { from env=GITHUB_TOKEN; expose env=HARMLESS }"),
         (Note, "credential c { from env=ANTHROPIC_API_KEY; expose env=ANTHROPIC_API_KEY }"),
+        (Error, r#"devcontainer: "remoteEnv": { "GH_TOKEN": "${localEnv:GH_TOKEN}" }"#),
+        (Note, r#"devcontainer: "runArgs": ["-e", "ANTHROPIC_API_KEY"]"#),
+        (Warning, "service: environment: [SEARCH_API_KEY]"),
+        (Error, r#"service: environment: { LOGIN: "${NPM_TOKEN}" }"#),
+        (
+            Error,
+            "service: env_file: agent.env
+--- agent.env
+AWS_SECRET_ACCESS_KEY=fake-but-plausible",
+        ),
     ],
     passes: &[
         r#"credential c { from env=GITHUB_TOKEN; inject "api.github.com" bearer=#true as=GITHUB_TOKEN }"#,
         "env TERM=xterm",
+        r#"devcontainer: "remoteEnv": { "TZ": "${localEnv:TZ}" }"#,
+        "service: environment: [TERM, MAX_TOKENS, PUBLIC_KEY, TOKEN_FILE, TOKEN_TYPE]",
     ],
     check,
 };
 
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
+    for passed in cx.each(|container| &container.passed) {
+        let Passthrough { name, from } = &passed.value;
+        if is_secret_name(from) || is_secret_name(name) {
+            let hit = Hit::new(
+                passed.span,
+                format!("the agent gets the value of `{from}` from the host"),
+            )
+            .on(name)
+            .on(from);
+            let hit = hit
+                .severity(super::worth_by_name(from, name))
+                .then(Edge::Reads, Node::Path(format!("${name}")));
+            hits.push(hit.then(Edge::Holds, Node::Credential(format!("your {from}"))));
+        }
+    }
     for credential in &cx.environment.credentials {
         for exposure in &credential.expose {
             let Exposure::Env(name) = &exposure.value else { continue };

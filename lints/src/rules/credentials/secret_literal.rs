@@ -1,8 +1,11 @@
-use envc_facts::secrets;
-use envc_schema::Span;
+use std::collections::BTreeMap;
+
+use envc_facts::secrets::{self, Assignment};
+use envc_schema::{FileId, Span};
 
 use crate::hosts;
 use crate::rules::prelude::*;
+use crate::services::Kind;
 
 pub(crate) const RULE: Rule = Rule {
     id: "secret-literal",
@@ -11,18 +14,60 @@ pub(crate) const RULE: Rule = Rule {
     why: "Everyone who can read the repository or the image has it, and git keeps it after the \
         line is deleted.",
     fix: "Revoke the secret, then declare a `credential` that reads the new one from the host.",
-    details: "Reported for a known token format, a private key or a password in a URL anywhere in \
-        the definition, comments included. A variable that only has a secret-like name is a \
-        warning. A password for a service on the guest's loopback is a note.",
+    container_fix: ContainerFix::All(
+        "Revoke the secret, and keep the new one out of the repository: in an ignored \
+        file that is given as a secret, or behind a proxy.",
+    ),
+    details: "Reported for a known token format, a private key or a password in a URL \
+        anywhere in the definition, comments included. A variable, setting or flag \
+        that only has a secret-like name is a warning. A throwaway password, for the \
+        guest's loopback or a service of the same project, is a note.",
     fires: &[
         (Error, r#"env DATABASE_URL="postgres://app:fake-password@db.example/app""#),
         (Error, "// was https://bot:fake-password@git.example"),
         (Warning, r#"env API_TOKEN="fake-but-plausible""#),
         (Note, r#"env DATABASE_URL="postgres://app:fake-password@localhost/app""#),
+        (
+            Error,
+            r#"devcontainer: "containerEnv": { "INDEX": "https://bot:fake-password@index.example" }"#,
+        ),
+        (
+            Warning,
+            r#"devcontainer: "customizations": { "tool": { "apiKey": "fake-but-plausible" } }"#,
+        ),
+        (Warning, r#"service: environment: { API_TOKEN: "${API_TOKEN:-fake-but-plausible}" }"#),
+        (Warning, "service: command: serve --password fake-but-plausible"),
+        (
+            Note,
+            r#"compose: agent:
+  image: registry.example/dev
+  environment: { DB_URL: "postgres://app:fake-password@db/app" }
+db:
+  image: postgres
+  environment: { POSTGRES_PASSWORD: fake-password }"#,
+        ),
+        (
+            Note,
+            "service: image: postgres
+environment: { POSTGRES_PASSWORD: example }",
+        ),
+        (
+            Error,
+            "dockerfile: FROM scratch
+RUN git clone https://bot:fake-password@git.example/a",
+        ),
     ],
     passes: &[
         r#"env API_TOKEN="" OTHER_TOKEN="placeholder" USE_TOKEN="true""#,
         r#"env MAX_TOKENS="4096" TOKEN_FILE="/run/token""#,
+        r#"devcontainer: "secrets": { "API_TOKEN": { "description": "For the search API" } }"#,
+        r#"service: environment:
+  # API_TOKEN: fake-but-plausible
+  API_TOKEN: ${API_TOKEN:?set it}
+  DB_PASSWORD_FILE: /run/secrets/db
+  ALLOW_EMPTY_PASSWORD: "yes""#,
+        "dockerfile: FROM scratch
+RUN --mount=type=secret,id=token make",
     ],
     check,
 };
@@ -30,20 +75,22 @@ pub(crate) const RULE: Rule = Rule {
 /// The worst this many say enough about a file that is full of secrets.
 const MAX_PER_FILE: usize = 100;
 
+/// Passwords that nobody would choose for something of value.
+const THROWAWAY: &str = "password secret postgres mysql mariadb root admin test testing dev pass guest user \
+    minioadmin passw0rd p@ssw0rd";
+
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
     let Environment { env, extent, .. } = cx.environment;
     for variable in env {
         let Variable { name, value } = &variable.value;
         let (what, severity) = match secrets::find(value).first() {
-            Some(secret) => (secret.what, severity(&value[secret.range.end..])),
-            None if secrets::is_secret_name(name) && !secrets::is_placeholder(value) => {
-                ("what looks like a secret", Warning)
-            }
-            None => continue,
+            Some(secret) => (secret.what, by_destination(cx, &value[secret.range.end..])),
+            None => match by_name(cx, name, value) {
+                Some(severity) => ("what looks like a secret", severity),
+                None => continue,
+            },
         };
-        let hit = Hit::new(variable.span, format!("`{name}` is set to {what}"))
-            .on(name)
-            .severity(severity);
+        let hit = written(variable.span, name, what, severity);
         // A throwaway password is worth nothing outside the guest.
         hits.push(if severity == Note {
             hit
@@ -52,28 +99,110 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
                 .then(Edge::Holds, Node::Credential(what.into()))
         });
     }
-    let others =
-        cx.definition.environments.iter().map(|other| other.extent).filter(|other| other != extent);
-    let elsewhere: Vec<_> = others.chain(env.iter().map(|variable| variable.span)).collect();
-    for &file in &cx.definition.files {
-        let text = &cx.sources.get(file).text;
-        let found = secrets::find(text)
-            .into_iter()
-            .map(|secret| (Span::new(file, secret.range), secret.what));
-        let mut found: Vec<_> = found
-            .filter(|(span, _)| !elsewhere.iter().any(|other| other.contains(*span)))
-            .map(|(span, what)| {
-                Hit::new(span, format!("{what} is written here"))
-                    .severity(severity(&text[span.end..]))
-            })
-            .collect();
-        found.sort_by_key(|hit| std::cmp::Reverse(hit.severity));
-        hits.extend(found.into_iter().take(MAX_PER_FILE));
+    let loose = cx.services.loose_secrets.get_or_init(|| outside_variables(cx));
+    // In KDL, each environment answers for the shared text with waivers of its own.
+    let shared = (cx.container().is_none() || cx.index == 0).then_some(None);
+    let owners = shared.into_iter().chain([Some(*extent)]);
+    hits.extend(owners.filter_map(|owner| loose.get(&owner)).flatten().cloned());
+}
+
+fn written(span: Span, name: &str, what: &str, severity: Severity) -> Hit {
+    if severity > Note {
+        return Hit::new(span, format!("`{name}` is set to {what}")).on(name).severity(severity);
     }
+    let hit =
+        Hit::new(span, format!("`{name}` holds a throwaway password")).on(name).severity(Note);
+    hit.help("Use it nowhere else, and keep the service's port on loopback.")
 }
 
 /// `after` is the text that follows the secret, which for a URL's password is the host.
-fn severity(after: &str) -> Severity {
+fn by_destination(cx: &Context, after: &str) -> Severity {
     let host = after.strip_prefix('@').and_then(hosts::in_authority);
-    if host.is_some_and(|host| hosts::is_loopback(&host)) { Note } else { Error }
+    let is_near = |host: Host| hosts::is_loopback(&host) || cx.services.at(&host).is_some();
+    if host.is_some_and(is_near) { Note } else { Error }
+}
+
+fn by_name(cx: &Context, name: &str, value: &str) -> Option<Severity> {
+    if !secrets::is_secret_name(name) {
+        return None;
+    }
+    let is_password = ["PASS", "PW"].iter().any(|word| name.to_uppercase().contains(word));
+    // A store takes its password as it is written, however much that looks like a stand-in.
+    let is_for_store = cx.services.store_settings.contains(value)
+        && (is_password || cx.service.kind() == Kind::DataStore)
+        && (!secrets::is_placeholder(value) || hosts::has_word(value, &["example", "changeme"]));
+    let stem = value.trim_end_matches(|c: char| !c.is_ascii_alphabetic()).to_lowercase();
+    let is_weak = cx.container().is_some() && THROWAWAY.split_whitespace().any(|word| word == stem);
+    if is_for_store || is_weak {
+        Some(Note)
+    } else {
+        (!secrets::is_placeholder(value)).then_some(Warning)
+    }
+}
+
+/// What is written in comments, commands and settings, by the environment around it.
+fn outside_variables(cx: &Context) -> BTreeMap<Option<Span>, Vec<Hit>> {
+    let environments = || cx.services.all.iter().map(|service| service.environment);
+    let containers = || environments().flat_map(|environment| &environment.container);
+    let variables =
+        environments().flat_map(|environment| &environment.env).map(|variable| variable.span);
+    let arguments =
+        containers().flat_map(|container| &container.build.arguments).map(|argument| argument.span);
+    let judged = by_start(variables.chain(arguments));
+    let extents = by_start(cx.definition.environments.iter().map(|environment| environment.extent));
+    let mut owned = BTreeMap::<_, Vec<_>>::new();
+    for &file in &cx.definition.files {
+        let mut found = in_file(cx, file);
+        found.retain(|hit| around(&judged, hit.span).is_none());
+        found.sort_by_key(|hit| std::cmp::Reverse(hit.severity));
+        for hit in found.into_iter().take(MAX_PER_FILE) {
+            owned.entry(around(&extents, hit.span)).or_default().push(hit);
+        }
+    }
+    owned
+}
+
+fn in_file(cx: &Context, file: FileId) -> Vec<Hit> {
+    let source = cx.sources.get(file);
+    let (text, name) = (&source.text, file_name(&HostPath::from_absolute(&source.path)));
+    // Such a file is where secrets belong. Other rules say whether the agent gets them.
+    if name.starts_with(".env") || name.ends_with(".env") {
+        return Vec::new();
+    }
+    let by_form = secrets::find(text).into_iter().map(|secret| {
+        let severity = by_destination(cx, &text[secret.range.end..]);
+        Hit::new(Span::new(file, secret.range), format!("{} is written here", secret.what))
+            .severity(severity)
+    });
+    let has_settings = [".json", ".yaml", ".yml"].iter().any(|ending| name.ends_with(ending));
+    let named = secrets::assignments(text).filter(|found| has_settings && is_setting(found));
+    let named = named.filter_map(|Assignment { name, value, .. }| {
+        let plain = text[value.clone()].split([' ', ',', '\n']).next()?;
+        let is_other = plain.starts_with(['[', '|', '>', '*', '&', '!'])
+            || !secrets::find(&text[value.clone()]).is_empty();
+        let severity = by_name(cx, name, plain).filter(|_| !is_other)?;
+        Some(written(Span::new(file, value), name, "what looks like a secret", severity))
+    });
+    by_form.chain(named).collect()
+}
+
+/// Not a comment, a variable that is being read, or a part of a path, an image or a mount.
+fn is_setting(found: &Assignment) -> bool {
+    let lead = found.lead.trim_start();
+    let is_comment = lead.starts_with('#')
+        || lead.starts_with("//")
+        || lead.contains(" # ")
+        || lead.contains(" // ");
+    let is_item = lead.trim_end_matches(['"', '\'', ' ']) == "-"
+        && found.name.starts_with(char::is_lowercase);
+    !is_comment && !is_item && !lead.ends_with(['/', '$', ':']) && !lead.ends_with("${")
+}
+
+fn by_start(spans: impl Iterator<Item = Span>) -> BTreeMap<(FileId, usize), Span> {
+    spans.map(|span| ((span.file, span.start), span)).collect()
+}
+
+fn around(spans: &BTreeMap<(FileId, usize), Span>, inner: Span) -> Option<Span> {
+    let (_, span) = spans.range(..=(inner.file, inner.start)).next_back()?;
+    (span.file == inner.file && inner.start < span.end).then_some(*span)
 }

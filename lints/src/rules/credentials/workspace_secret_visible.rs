@@ -7,6 +7,10 @@ pub(crate) const RULE: Rule = Rule {
     why: "A bind shows untracked files too, and these hold secrets that were never meant for \
         the agent.",
     fix: "Use `mode=clone`, which carries only tracked files, or `hide` the file.",
+    container_fix: ContainerFix::All(
+        "Work on a clone in a volume, which carries only tracked files, or mount \
+        `/dev/null` over the file.",
+    ),
     details: "Covers `.env` files and package settings with secret values, private keys outside \
         test folders, Terraform state, and a token in git's config.",
     fires: &[
@@ -28,6 +32,18 @@ DB_PASSWORD=fake-but-plausible",
 [remote "origin"]
 url = https://bot:fake-password@git.example/a"#,
         ),
+        (
+            Warning,
+            r#"devcontainer: "name": "shop"
+--- api/.env
+DB_PASSWORD=fake-but-plausible"#,
+        ),
+        (
+            Warning,
+            r#"service: volumes: [".:/src:ro"]
+--- api/.env
+DB_PASSWORD=fake-but-plausible"#,
+        ),
     ],
     passes: &[
         "workspace mode=clone
@@ -44,6 +60,13 @@ DB_PASSWORD=fake-but-plausible
 --- .env
 PORT=80
 API_KEY=changeme",
+        r#"devcontainer: "workspaceMount": "type=volume,source=work,target=/work",
+"workspaceFolder": "/work"
+--- api/.env
+DB_PASSWORD=fake-but-plausible"#,
+        r#"service: volumes: [".:/src", "/dev/null:/src/api/.env:ro"]
+--- api/.env
+DB_PASSWORD=fake-but-plausible"#,
     ],
     check,
 };

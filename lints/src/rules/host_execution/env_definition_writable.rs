@@ -9,8 +9,15 @@ pub(crate) const RULE: Rule = Rule {
     why: "The next build or start reads this file, so the agent can grant itself anything, and \
         waive the finding too.",
     fix: "Use `mode=clone`, so that changes to it arrive on a branch for review.",
-    details: "Covers the definition and its imports, the lock and the policy even if absent, every \
-        file that the image takes from the repository, and envc's own settings and store.",
+    container_fix: ContainerFix::All(
+        "Work on a clone in a volume, or mount the folder with the definition \
+        read-only over the bind.",
+    ),
+    details: "Covers the definition and its imports, the lock and the policy even if \
+        absent, every file that the image takes from the repository, and envc's own \
+        settings and store. In other formats it covers every file that the next \
+        launch reads, an absent override file or `.env` included, and the firewall \
+        script.",
     fires: &[
         (Error, "workspace mode=bind"),
         (Error, r#"workspace mode=bind { protect "envc.kdl" }"#),
@@ -20,6 +27,8 @@ pub(crate) const RULE: Rule = Rule {
 mount "config" at="/config" writable=#true"#,
         ),
         (Error, r#"mount "~/.config/envc" at="/c" writable=#true"#),
+        (Error, r#"devcontainer: "name": "shop""#),
+        (Error, r#"service: volumes: [".:/src"]"#),
     ],
     passes: &[
         "workspace mode=clone",
@@ -28,21 +37,32 @@ mount "config" at="/config" writable=#true"#,
 --- Dockerfile
 --- envc.policy.kdl
 envc 1; policy"#,
+        r#"devcontainer: "workspaceMount": "type=volume,source=work,target=/work",
+"workspaceFolder": "/work""#,
+        r#"service: volumes: [".:/src:ro"]"#,
     ],
     check,
 };
 
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
+    if !cx.binds.any_writable() {
+        return;
+    }
     let absolute = |file: &FileId| HostPath::from_absolute(&cx.sources.get(*file).path);
     let mut inputs: Vec<_> = cx.definition.files.iter().map(absolute).collect();
-    inputs.extend(inputs.first().map(|definition| definition.join("../envc.lock")));
+    match cx.container() {
+        Some(container) => inputs.extend(container.inputs.iter().cloned()),
+        None => inputs.extend(inputs.first().map(|definition| definition.join("../envc.lock"))),
+    }
+    let scripts = cx.firewall().into_iter().flat_map(|firewall| &firewall.scripts);
+    inputs.extend(scripts.map(|script| script.source.clone()));
     inputs.extend(cx.policies.files.iter().map(|file| HostPath::from_absolute(file)));
     inputs.extend(["envc.policy.kdl", "~/.config/envc", "~/.cache/envc", "/etc/envc"].map(place));
     inputs.extend(
         image_inputs(&cx.environment.image).map(|file| cx.checkout.root().join(&file.path)),
     );
     for input in inputs {
-        hits.extend(cx.writes(&input, "which defines its own environment", "envc"));
+        hits.extend(cx.writes(&input, "which defines its own environment", "the next launch"));
     }
 }
 

@@ -7,6 +7,7 @@ pub(crate) const RULE: Rule = Rule {
     why: "direnv and mise load these files into your shell. direnv asks again when `.envrc` \
         changes, but not when a file that it sources does.",
     fix: "Use `mode=clone`, or protect the file and all that it sources.",
+    container_fix: super::PRIVATE_CLONE,
     details: "Covers an existing `.envrc` or `mise.toml`, and the files that it names with \
         `source`, `source_env` or `dotenv`.",
     fires: &[
@@ -27,6 +28,16 @@ source_env tools/env.sh"#,
 --- .envrc
 . tools/env.sh"#,
         ),
+        (
+            Warning,
+            r#"devcontainer: "name": "shop"
+--- .envrc"#,
+        ),
+        (
+            Warning,
+            r#"service: volumes: [".:/src"]
+--- .envrc"#,
+        ),
     ],
     passes: &[
         "workspace mode=bind
@@ -34,6 +45,11 @@ source_env tools/env.sh"#,
         r#"workspace mode=bind { protect ".envrc" }
 --- .envrc
 export A=1"#,
+        r#"devcontainer: "workspaceMount": "type=volume,source=work,target=/work",
+"workspaceFolder": "/work"
+--- .envrc"#,
+        r#"service: volumes: [".:/src:ro"]
+--- .envrc"#,
     ],
     check,
 };

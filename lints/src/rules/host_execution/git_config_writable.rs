@@ -8,6 +8,7 @@ pub(crate) const RULE: Rule = Rule {
         as little as `git status`, which prompts and editors call unasked.",
     fix: "Use `mode=clone`: the agent works in a private repository and hands back a branch. \
         To keep a bind, protect `.git` and every file that its config includes.",
+    container_fix: super::READ_ONLY_GIT,
     details: "Covers `.git/config`, `config.worktree`, and each file that they include, under any \
         condition and whether or not it exists.",
     fires: &[
@@ -19,12 +20,17 @@ pub(crate) const RULE: Rule = Rule {
 [include]
 path = ../team.gitconfig"#,
         ),
+        (Error, r#"devcontainer: "name": "shop""#),
+        (Error, r#"service: volumes: [".:/src"]"#),
     ],
     passes: &[
         r#"workspace mode=bind { protect ".git" }
 --- .gitattributes
 *.md diff=prose"#,
         "workspace mode=clone",
+        r#"devcontainer: "workspaceMount": "type=volume,source=work,target=/work",
+"workspaceFolder": "/work""#,
+        r#"service: volumes: [".:/src:ro"]"#,
     ],
     check,
 };

@@ -7,6 +7,7 @@ pub(crate) const RULE: Rule = Rule {
     why: "A `commondir` file in `.git`, or a changed `.git` pointer file, makes the host's git \
         read hooks and config from elsewhere. Protecting the originals then does nothing.",
     fix: "Protect all of it with `protect \".git\"`, or use `mode=clone`.",
+    container_fix: super::READ_ONLY_GIT,
     details: "Reported when `.git` is writable although its hooks and config are not, and when \
         `.git` is a writable pointer file.",
     fires: &[
@@ -30,12 +31,25 @@ gitdir: ../main/.git/worktrees/topic",
         ),
         (Error, r#"mount ".git/commondir" at="/c" writable=#true"#),
         (Error, r#"mount ".git/index" at="/index" writable=#true"#),
+        (
+            Error,
+            r#"service: volumes: [".:/src", "./.git/hooks:/src/.git/hooks:ro", "./.git/config:/src/.git/config:ro"]"#,
+        ),
+        (
+            Error,
+            r#"devcontainer: "name": "shop"
+--- .git
+gitdir: ../main/.git/worktrees/topic"#,
+        ),
     ],
     passes: &[
         r#"workspace mode=bind { protect ".git" }"#,
         r#"workspace mode=bind
 mount ".git" at="/workspace/.git""#,
         "workspace mode=bind",
+        r#"devcontainer: "workspaceMount": "type=bind,source=${localWorkspaceFolder},target=/src",
+"mounts": ["type=bind,source=${localWorkspaceFolder}/.git,target=/src/.git,readonly"]"#,
+        r#"service: volumes: [".:/src", "./.git:/src/.git:ro"]"#,
     ],
     check,
 };

@@ -8,6 +8,7 @@ pub(crate) const RULE: Rule = Rule {
         does not cover them. Git runs them on the host.",
     fix: "Use `mode=clone`: the agent works in a private repository and hands back a branch. \
         Even a protected hook often runs project scripts that are not.",
+    container_fix: super::PRIVATE_CLONE,
     details: "Covers each value of `core.hooksPath` in the repository's config and its includes, \
         and a `.husky` folder at the root.",
     fires: &[
@@ -23,6 +24,16 @@ hooksPath = tools/hooks"#,
             "workspace mode=bind
 --- .husky/pre-commit",
         ),
+        (
+            Error,
+            r#"devcontainer: "name": "shop"
+--- .husky/pre-commit"#,
+        ),
+        (
+            Error,
+            r#"service: volumes: [".:/src"]
+--- .husky/pre-commit"#,
+        ),
     ],
     passes: &[
         "workspace mode=bind
@@ -34,6 +45,11 @@ hooksPath = /dev/null",
 [core]
 hooksPath = /opt/hooks",
         r#"workspace mode=bind { protect ".husky" }
+--- .husky/pre-commit"#,
+        r#"devcontainer: "workspaceMount": "type=volume,source=work,target=/work",
+"workspaceFolder": "/work"
+--- .husky/pre-commit"#,
+        r#"service: volumes: [".:/src:ro"]
 --- .husky/pre-commit"#,
     ],
     check,

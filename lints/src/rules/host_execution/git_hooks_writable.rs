@@ -8,8 +8,10 @@ pub(crate) const RULE: Rule = Rule {
         are not tracked, so no diff shows the change.",
     fix: "Use `mode=clone`: the agent works in a private repository and hands back a branch. \
         To keep a bind, `protect \".git\"`.",
-    details: "Reported when a writable bind reaches `.git/hooks`, even an empty or absent one, or \
-        a script that a hook links to.",
+    container_fix: super::READ_ONLY_GIT,
+    details: "Reported when a writable bind reaches `.git/hooks`, even an empty or absent \
+        one, or a script that a hook links to. A devcontainer binds the whole \
+        repository unless `workspaceMount` says otherwise.",
     fires: &[
         (Error, "workspace mode=bind"),
         (Error, r#"mount ".git/hooks/pre-push" at="/hook" writable=#true"#),
@@ -29,6 +31,8 @@ pub(crate) const RULE: Rule = Rule {
             r#"workspace mode=bind { only "hooks" }
 --- .git/hooks/pre-commit"#,
         ),
+        (Error, r#"devcontainer: "name": "shop""#),
+        (Error, r#"service: volumes: [".:/src"]"#),
     ],
     passes: &[
         "workspace mode=clone",
@@ -39,6 +43,12 @@ pub(crate) const RULE: Rule = Rule {
 mount ".git" at="/workspace/.git""#,
         r#"mount "." at="/src""#,
         r#"mount "src/hooks" at="/hooks" writable=#true"#,
+        r#"devcontainer: "workspaceMount": "type=volume,source=work,target=/work",
+"workspaceFolder": "/work""#,
+        r#"service: volumes: [".:/src:ro"]"#,
+        r#"devcontainer: "workspaceMount": "type=bind,source=${localWorkspaceFolder},target=/src",
+"mounts": ["type=bind,source=${localWorkspaceFolder}/.git,target=/src/.git,readonly"]"#,
+        r#"service: volumes: [".:/src", "/src/.git"]"#,
     ],
     check,
 };

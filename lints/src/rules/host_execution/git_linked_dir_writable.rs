@@ -7,6 +7,7 @@ pub(crate) const RULE: Rule = Rule {
     why: "Each git directory has hooks and config of its own, and the host's git obeys them \
         when it enters that worktree, submodule or repository.",
     fix: "Use `mode=clone`, mount it read-only, or protect each `.git` inside it.",
+    container_fix: super::PRIVATE_CLONE,
     details: "Covers a worktree's own and common directories, `.git/worktrees`, `.git/modules`, \
         every `.git` below the root, and the `.git` of another repository that is bound.",
     fires: &[
@@ -35,6 +36,16 @@ gitdir: ../main/.git/worktrees/topic
 --- /srv/other/.git/HEAD"#,
         ),
         (Error, r#"mount "vendor/lib/.git/hooks" at="/hooks" writable=#true"#),
+        (
+            Error,
+            r#"devcontainer: "name": "shop"
+--- vendor/lib/.git/HEAD"#,
+        ),
+        (
+            Error,
+            r#"service: volumes: [".:/src"]
+--- vendor/lib/.git/HEAD"#,
+        ),
     ],
     passes: &[
         r#"workspace mode=bind { protect ".git" }
@@ -42,6 +53,11 @@ gitdir: ../main/.git/worktrees/topic
         r#"workspace mode=bind { protect ".git" }
 --- .git
 gitdir: ../main/.git/worktrees/topic"#,
+        r#"devcontainer: "workspaceMount": "type=volume,source=work,target=/work",
+"workspaceFolder": "/work"
+--- vendor/lib/.git/HEAD"#,
+        r#"service: volumes: [".:/src:ro"]
+--- vendor/lib/.git/HEAD"#,
     ],
     check,
 };

@@ -1,4 +1,7 @@
+use envc_schema::Span;
+
 use crate::rules::prelude::*;
+use crate::shell;
 
 pub(crate) const RULE: Rule = Rule {
     id: "host-command",
@@ -8,8 +11,14 @@ pub(crate) const RULE: Rule = Rule {
         environment.",
     fix: "Read the secret with `from env=` or `from file=`, or keep the program outside every \
         writable mount.",
-    details: "Reported for a credential's `from command=`. It is an error if a word of the command \
-        names a file that the agent can write.",
+    container_fix: ContainerFix::Each {
+        devcontainer: "Move it to `onCreateCommand` or `postCreateCommand`, which run in the guest, \
+        or keep the program outside every writable mount.",
+        compose: "Run it as a container, or keep the program outside every writable mount.",
+    },
+    details: "Reported for a credential's `from command=`, for `initializeCommand`, and \
+        for a Compose `provider`. It is an error if the command runs a file that the \
+        agent can write, and a note if it only makes folders or empty files.",
     fires: &[
         (
             Warning,
@@ -26,13 +35,26 @@ credential api { from command="sh tools/mint.sh"; inject "api.example" bearer=#t
 credential api { from command="make token"; inject "api.example" bearer=#true }
 --- Makefile"#,
         ),
+        (Warning, r#"devcontainer: "initializeCommand": "docker network create dev""#),
+        (Error, r#"devcontainer: "initializeCommand": "cd .devcontainer && bash prepare""#),
+        (Error, r#"devcontainer: "initializeCommand": [".devcontainer/prepare.sh"]"#),
+        (Note, r#"devcontainer: "initializeCommand": "mkdir -p .cache/tools && touch .env""#),
+        (
+            Warning,
+            "compose: model:
+  provider: { type: runner }",
+        ),
     ],
     passes: &[
         r#"setup "make migrate""#,
         r#"credential api { from env=API_KEY; inject "api.example" bearer=#true }"#,
+        r#"devcontainer: "postCreateCommand": "sh .devcontainer/prepare.sh""#,
+        "service: command: sh prepare.sh",
     ],
     check,
 };
+
+const INERT: &[&str] = &["mkdir", "touch", "true", ":", "test", "[", "cd", "echo"];
 
 /// Programs that take their instructions from a file in the current folder.
 const PROJECT_RUNNERS: &[(&str, &str)] =
@@ -41,35 +63,78 @@ const PROJECT_RUNNERS: &[(&str, &str)] =
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
     for credential in &cx.environment.credentials {
         let CredentialSource::Command(command) = &credential.from.value else { continue };
-        let hit = |message: String| Hit::new(credential.from.span, message).on(&credential.name);
-        let folder =
-            HostPath::from_absolute(&cx.sources.get(credential.from.span.file).path).join("..");
+        let span = credential.from.span;
+        let folder = HostPath::from_absolute(&cx.sources.get(span.file).path).join("..");
         let words = command.split(|c: char| c.is_whitespace() || ";|&()<>'\"`=".contains(c));
-        let script = words
-            .map(|word| {
-                PROJECT_RUNNERS
-                    .iter()
-                    .find(|(name, _)| *name == word)
-                    .map_or(word, |(_, file)| file)
-            })
-            .flat_map(|word| {
-                [&folder, cx.checkout.root()].map(|base| (word, HostPath::parse(word, base)))
-            })
-            .filter(|(word, path)| {
-                !word.is_empty() && (word.contains('/') || cx.checkout.exists(path))
-            })
-            .find_map(|(_, path)| {
-                Some((cx.binds.writable(&path).find(|route| !route.is_partial)?, path))
-            });
-        hits.push(match script {
-            None => hit(format!("credential `{}` runs a command on the host", credential.name)),
-            Some((route, path)) => {
-                hit(format!("a host command uses `{}`, which the agent can write", cx.name(&path)))
-                    .severity(Error)
-                    .see(route.bind.cause, "made writable by this")
-                    .then(Edge::Writes, Node::Path(route.guest))
-                    .then(Edge::RunBy, Node::HostProgram("envc".into()))
-            }
-        });
+        let files = words
+            .flat_map(|word| [&folder, cx.checkout.root()].map(|base| named_file(cx, word, base)));
+        let plain = || {
+            Hit::new(span, format!("credential `{}` runs a command on the host", credential.name))
+        };
+        hits.push(
+            through_file(cx, span, files.flatten(), "envc")
+                .unwrap_or_else(plain)
+                .on(&credential.name),
+        );
     }
+    for line in cx.each(|container| &container.host_commands) {
+        let commands = shell::commands(line);
+        let is_inert = !line.contains('>')
+            && commands.iter().all(|words| INERT.contains(&shell::program(words[0])));
+        let files = files_run(cx, &commands).into_iter();
+        let hit =
+            through_file(cx, line.span, files, "the next launch").unwrap_or_else(
+                || match is_inert {
+                    true => {
+                        Hit::new(line.span, "this makes folders or files on the host at each start")
+                            .severity(Note)
+                            .help("Check that these paths are meant to be made.")
+                    }
+                    false => Hit::new(line.span, "this runs on the host at each start"),
+                },
+            );
+        hits.push(commands.iter().fold(hit, |hit, words| hit.on(words[0])));
+    }
+}
+
+/// The scripts and programs of a line's commands, which start in the workspace's folder.
+fn files_run(cx: &Context, commands: &[Vec<&str>]) -> Vec<HostPath> {
+    let (mut folder, mut files) =
+        (cx.checkout.absolute(&cx.environment.workspace.source), Vec::new());
+    for words in commands {
+        match (&words[..], shell::script(words)) {
+            (["cd", to, ..], _) => folder = HostPath::parse(to, &folder),
+            ([first, ..], Some(script)) if shell::is_interpreter(first) => {
+                files.push(HostPath::parse(script, &folder));
+            }
+            (_, program) => files.extend(program.and_then(|word| named_file(cx, word, &folder))),
+        }
+    }
+    files
+}
+
+fn named_file(cx: &Context, word: &str, folder: &HostPath) -> Option<HostPath> {
+    let runner = PROJECT_RUNNERS.iter().find(|(name, _)| *name == word);
+    let path = HostPath::parse(runner.map_or(word, |(_, file)| file), folder);
+    (!word.is_empty() && (word.contains('/') || cx.checkout.exists(&path))).then_some(path)
+}
+
+/// A hit on the first of a command's files that the agent can write.
+fn through_file(
+    cx: &Context,
+    span: Span,
+    mut files: impl Iterator<Item = HostPath>,
+    program: &str,
+) -> Option<Hit> {
+    let (route, path) = files
+        .find_map(|path| Some((cx.binds.writable(&path).find(|route| !route.is_partial)?, path)))?;
+    let hit = Hit::new(
+        span,
+        format!("a host command uses `{}`, which the agent can write", cx.name(&path)),
+    );
+    let hit = hit.severity(Error).see(route.bind.cause, "made writable by this");
+    Some(
+        hit.then(Edge::Writes, Node::Path(route.guest))
+            .then(Edge::RunBy, Node::HostProgram(program.into())),
+    )
 }

@@ -7,6 +7,9 @@ pub(crate) const RULE: Rule = Rule {
     why: "Git ignores this folder, so no review shows a change in it, yet your next test run \
         or editor session executes its contents.",
     fix: "Use `mode=clone`, or `hide` the folder so that the guest installs its own.",
+    container_fix: ContainerFix::All(
+        "Mount a volume over the folder, so that the guest installs its own.",
+    ),
     details: "Covers existing `node_modules` and `.venv` folders, any folder with a `pyvenv.cfg`, \
         and `target` beside a Cargo or Maven manifest.",
     fires: &[
@@ -27,12 +30,29 @@ pub(crate) const RULE: Rule = Rule {
 --- target/debug/app",
         ),
         (Warning, r#"mount "node_modules/.bin" at="/tools" writable=#true"#),
+        (
+            Warning,
+            r#"devcontainer: "name": "shop"
+--- node_modules/.bin/tsc"#,
+        ),
+        (
+            Warning,
+            r#"service: volumes: [".:/src"]
+--- node_modules/.bin/tsc"#,
+        ),
     ],
     passes: &[
         r#"workspace mode=bind { hide "node_modules" }
 --- web/node_modules/.bin/tsc"#,
         "workspace mode=bind
 --- docs/target/index.md",
+        r#"devcontainer: "workspaceMount": "type=volume,source=work,target=/work",
+"workspaceFolder": "/work"
+--- node_modules/.bin/tsc"#,
+        r#"service: volumes: [".:/src:ro"]
+--- node_modules/.bin/tsc"#,
+        r#"service: volumes: [".:/src", "/src/node_modules"]
+--- node_modules/.bin/tsc"#,
     ],
     check,
 };

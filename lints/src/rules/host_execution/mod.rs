@@ -38,3 +38,16 @@ pub(super) const FAMILY: Family = Family {
         protection_ineffective::RULE,
     ],
 };
+
+const PRIVATE_CLONE: ContainerFix = ContainerFix::Each {
+    devcontainer: "Set `workspaceMount` to a volume and clone into it, so that the agent has a \
+        private copy.",
+    compose: "Clone the repository into a volume in place of this bind, or add `:ro` to \
+        it.",
+};
+const READ_ONLY_GIT: ContainerFix = ContainerFix::Each {
+    devcontainer: "Set `workspaceMount` to a volume and clone into it. To keep the bind, add a \
+        `readonly` mount of all of `.git` over it, in the string form.",
+    compose: "Clone the repository into a volume. To keep the bind, mount all of `.git` \
+        over it with `:ro`.",
+};

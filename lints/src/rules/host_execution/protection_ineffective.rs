@@ -9,11 +9,13 @@ pub(crate) const RULE: Rule = Rule {
     summary: "A declared protection does not hold",
     why: "A reviewer who reads this line believes that the path is safe, and it is not.",
     fix: "Name a real, existing path, and leave no second way to it; or use `mode=clone`.",
-    details: "A bind is protected by mounting over what exists at the start. So with `mode=bind`, \
-        `protect` fails for a wildcard, a link or a missing path, and `hide` for a link. In \
-        any mode it is reported when another mount leads round `protect`, `hide`, `only` or \
-        a read-only mount, when a `!` cancels a named path, and when a `!` in `only` has no \
-        effect.",
+    container_fix: ContainerFix::All("Remove the second mount, or make it read-only as well."),
+    details: "A bind is protected by mounting over what exists at the start. So with \
+        `mode=bind`, `protect` fails for a wildcard, a link or a missing path, and \
+        `hide` for a link. In any mode it is reported when another mount leads round \
+        `protect`, `hide`, `only` or a read-only mount, when a `!` cancels a named \
+        path, and when a `!` in `only` has no effect. In a devcontainer, a mount \
+        that is written as an object loses its `readonly`.",
     fires: &[
         (
             Error,
@@ -50,6 +52,11 @@ mount "." at="/all""#,
 mount "." at="/src" writable=#true"#,
         ),
         (Error, r#"workspace { hide "private" "!priv*" }"#),
+        (
+            Error,
+            r#"devcontainer: "mounts": [{ "type": "bind", "source": "/srv/data", "target": "/data", "readonly": true }]"#,
+        ),
+        (Error, r#"service: volumes: [".:/src", "./conf:/conf:ro"]"#),
     ],
     passes: &[
         r#"workspace { protect "packages/*/.vscode" }"#,
@@ -61,6 +68,9 @@ mount ".git" at="/workspace/.git""#,
 mount "docs" at="/docs"
 --- docs/a"#,
         r#"workspace { only "src/*" "!src/private" }"#,
+        r#"devcontainer: "workspaceMount": "type=bind,source=${localWorkspaceFolder},target=/src",
+"mounts": ["type=bind,source=${localWorkspaceFolder}/.git,target=/src/.git,readonly"]"#,
+        r#"service: volumes: [".:/src", "./conf:/src/conf:ro"]"#,
     ],
     check,
 };
@@ -104,7 +114,14 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
             );
         }
     }
-    for bind in cx.binds.all.iter().filter(|bind| !bind.writable) {
+    for span in cx.each(|container| &container.dropped_read_only) {
+        let hit =
+            Hit::new(*span, "this mount is marked read-only, but the runtime makes it writable");
+        hits.push(hit.help("Write the mount as a string: `type=bind,source=…,target=…,readonly`."));
+    }
+    // A Compose secret is read-only by nature, and not because someone meant to protect it.
+    let is_declared = |at: &str| !at.starts_with("/run/secrets/");
+    for bind in cx.binds.all.iter().filter(|bind| !bind.writable && is_declared(&bind.at)) {
         let routes = cx.binds.writable(&bind.absolute).filter(|route| !route.is_partial);
         hits.extend(
             routes

@@ -8,6 +8,7 @@ pub(crate) const RULE: Rule = Rule {
         git hooks.",
     fix: "Narrow the source to this repository, or mount the one other repository that is \
         needed, read-only.",
+    container_fix: ContainerFix::Same,
     details: "Reported when a source is above the repository's root or has other repositories \
         directly inside it, and when the workspace is cloned from outside the repository.",
     fires: &[
@@ -19,12 +20,22 @@ pub(crate) const RULE: Rule = Rule {
 --- /srv/billing/.git/HEAD"#,
         ),
         (Warning, r#"workspace "~/notes""#),
+        (
+            Warning,
+            r#"devcontainer: "mounts": ["type=bind,source=${localWorkspaceFolder}/..,target=/projects"]"#,
+        ),
+        (Warning, r#"service: volumes: ["..:/workspaces"]"#),
     ],
     passes: &[
         r#"mount "docs/.." at="/src"
 --- lib/.git"#,
         r#"mount "../reference" at="/reference"
 --- ../reference/.git/HEAD"#,
+        r#"devcontainer: "dockerComposeFile": "compose.yaml",
+"service": "agent"
+--- .devcontainer/compose.yaml
+services: { agent: { image: dev, volumes: ["..:/src"] } }"#,
+        r#"service: volumes: [".:/src"]"#,
     ],
     check,
 };
@@ -32,7 +43,8 @@ pub(crate) const RULE: Rule = Rule {
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
     let Workspace { source, at, mode, .. } = &cx.environment.workspace;
     let real = crate::places::canonical(&cx.checkout.resolve(source));
-    if mode.value == WorkspaceMode::Clone && !contains(&cx.root, &real) {
+    if cx.container().is_none() && mode.value == WorkspaceMode::Clone && !contains(&cx.root, &real)
+    {
         let hit = Hit::new(
             source.span,
             format!("the agent gets a clone of `{real}`, outside this repository"),

@@ -7,6 +7,7 @@ pub(crate) const RULE: Rule = Rule {
     why: "A home holds every login, key and browser session that you have, and all your other \
         projects. Read-only access gives them all away.",
     fix: "Mount the one folder that the task needs.",
+    container_fix: ContainerFix::Same,
     details: "Reported for the home in any spelling, a folder above it, and all of `~/.config`.",
     fires: &[
         (Error, r#"mount "~" at="/home/me""#),
@@ -14,8 +15,18 @@ pub(crate) const RULE: Rule = Rule {
         (Error, r#"mount "$HOME/.config/" at="/c""#),
         (Error, r#"mount "~/.." at="/h""#),
         (Error, r#"mount "../.." at="/up""#),
+        (
+            Error,
+            r#"devcontainer: "mounts": ["type=bind,source=${localEnv:HOME}${localEnv:USERPROFILE},target=/host"]"#,
+        ),
+        (Error, r#"service: volumes: ["${HOME}:/host:ro"]"#),
     ],
-    passes: &[r#"mount "~/src/library" at="/library""#, r#"keep "~""#],
+    passes: &[
+        r#"mount "~/src/library" at="/library""#,
+        r#"keep "~""#,
+        r#"devcontainer: "mounts": ["type=volume,source=home,target=/home/dev"]"#,
+        r#"service: volumes: ["~/src/library:/library"]"#,
+    ],
     check,
 };
 

@@ -7,6 +7,7 @@ pub(crate) const RULE: Rule = Rule {
     why: "System folders hold password hashes, keys, other processes' memory and raw devices. \
         Write access to one is control of the host.",
     fix: "Mount only the one file that is needed, read-only.",
+    container_fix: ContainerFix::Same,
     details: "Reported for `/`, a drive, `/etc`, `/proc`, `/sys`, `/dev`, `/boot`, `/root`, \
         `/usr`, `/var` and a runtime's storage in any mode; for anything writable inside the \
         system's folders; and for the sensitive files in them, such as `/etc/shadow`, a \
@@ -20,6 +21,8 @@ pub(crate) const RULE: Rule = Rule {
         (Error, r#"mount "/dev/sda" at="/disk""#),
         (Error, r#"mount "/System/Volumes/Data" at="/data""#),
         (Error, r#"mount "/opt" at="/opt" writable=#true"#),
+        (Error, r#"devcontainer: "mounts": ["type=bind,source=/etc,target=/host-etc,readonly"]"#),
+        (Error, r#"service: volumes: ["/usr:/mnt/usr"]"#),
     ],
     passes: &[
         r#"mount "/etc/localtime" at="/etc/localtime""#,
@@ -27,6 +30,8 @@ pub(crate) const RULE: Rule = Rule {
         r#"mount "/etcetera" at="/etc/app""#,
         r#"mount "/var/www/site" at="/site" writable=#true"#,
         r#"mount "/root/data" at="/data""#,
+        r#"devcontainer: "mounts": ["type=bind,source=/etc/localtime,target=/etc/localtime,readonly"]"#,
+        r#"service: volumes: ["/usr/local/cache"]"#,
     ],
     check,
 };

@@ -7,17 +7,50 @@ pub(crate) const RULE: Rule = Rule {
     why: "A resolver passes any name on to that name's owner, so data can leave inside queries \
         although every other route is closed.",
     fix: "Remove it. The gateway already resolves the names that are allowed.",
-    details: "Reported when port 53 or 853 is allowed or forwarded, unless `egress-open` already \
-        covers the entry.",
+    container_fix: ContainerFix::All(
+        "Let only a resolver that answers for the listed names be asked, or write \
+        their addresses to `/etc/hosts` and close port 53.",
+    ),
+    details: "Reported when port 53 or 853 is allowed or forwarded, unless `egress-open` \
+        already covers the entry. It is also reported for a firewall that lets any \
+        resolver be asked.",
     fires: &[
         (Warning, r#"network { allow "resolver.example" port=53 }"#),
         (Warning, r#"network { forward dns host="127.0.0.53:53" port=5353 }"#),
+        (
+            Warning,
+            r#"devcontainer: "capAdd": ["NET_ADMIN"],
+"remoteUser": "dev",
+"postStartCommand": "sh .devcontainer/firewall.sh",
+"waitFor": "postStartCommand"
+--- .devcontainer/firewall.sh
+iptables -A OUTPUT -p udp --dport 53 -j ACCEPT
+iptables -P OUTPUT DROP
+ip6tables -P OUTPUT DROP"#,
+        ),
     ],
-    passes: &[r#"network { allow "api.example" }"#, r#"network { allow "*" port=53 }"#],
+    passes: &[
+        r#"network { allow "api.example" }"#,
+        r#"network { allow "*" port=53 }"#,
+        r#"devcontainer: "capAdd": ["NET_ADMIN"],
+"remoteUser": "dev",
+"postStartCommand": "sh .devcontainer/firewall.sh",
+"waitFor": "postStartCommand"
+--- .devcontainer/firewall.sh
+iptables -P OUTPUT DROP
+ip6tables -P OUTPUT DROP"#,
+        r#"devcontainer: "name": "shop""#,
+    ],
     check,
 };
 
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
+    if let Some(firewall) =
+        cx.firewall().filter(|firewall| firewall.closes() && firewall.filter.allows_dns)
+    {
+        let hit = Hit::new(firewall.span, "the firewall lets the agent send any DNS query");
+        hits.push(hit.then(Edge::Sends, Node::Destination("any name's DNS server".into())));
+    }
     for grant in cx.grants().iter().filter(|grant| grant.access.host != Host::Any) {
         if matches!(grant.access.port, Port::Number(53 | 853)) {
             hits.push(

@@ -7,25 +7,77 @@ pub(crate) const RULE: Rule = Rule {
     why: "Services on a laptop or an office network often trust whoever can connect.",
     fix: "Use `forward` for the one service that is needed, and waive it by name once \
         reviewed.",
-    details: "Reported for a private or loopback address, an `address=`, and names for the host \
-        such as `host.docker.internal`. With `port=\"*\"` it is an error. A `forward` of one \
-        port is a note.",
+    container_fix: ContainerFix::All(
+        "Run what the agent needs as a service of the project, or open the one port \
+        of the host that it uses.",
+    ),
+    details: "Reported for a private or loopback address, an `address=`, and names for the \
+        host such as `host.docker.internal`. With `port=\"*\"` it is an error. A \
+        `forward` of one port is a note. In other formats it covers `extra_hosts`, \
+        `--add-host` and a firewall's rules. An `internal` network is a note, since \
+        it still reaches the host at its gateway.",
     fires: &[
         (Warning, r#"network { allow "wiki.example" address="10.1.2.3" }"#),
         (Warning, r#"network { allow "host.docker.internal" port=8080 }"#),
         (Error, r#"network { allow "192.168.0.0/16" port="*" }"#),
         (Note, r#"network { forward search host="127.0.0.1:7700" port=7700 }"#),
+        (Warning, r#"devcontainer: "runArgs": ["--add-host=host.docker.internal:host-gateway"]"#),
+        (
+            Error,
+            r#"devcontainer: "capAdd": ["NET_ADMIN"],
+"remoteUser": "dev",
+"postStartCommand": "sh .devcontainer/firewall.sh",
+"waitFor": "postStartCommand"
+--- .devcontainer/firewall.sh
+iptables -A OUTPUT -d "$HOST_NETWORK" -j ACCEPT
+iptables -P OUTPUT DROP
+ip6tables -P OUTPUT DROP"#,
+        ),
+        (Warning, r#"service: extra_hosts: ["wiki:10.1.2.3"]"#),
+        (
+            Note,
+            "compose: agent:
+  image: registry.example/dev
+  networks: [inner]
+networks:
+  inner: { internal: true }",
+        ),
     ],
     passes: &[
         r#"network { allow "wiki.example" }"#,
         "network { publish 5173 }",
         r#"network { allow "203.0.113.7" }"#,
+        r#"devcontainer: "capAdd": ["NET_ADMIN"],
+"remoteUser": "dev",
+"postStartCommand": "sh .devcontainer/firewall.sh",
+"waitFor": "postStartCommand"
+--- .devcontainer/firewall.sh
+iptables -A OUTPUT -o lo -j ACCEPT
+iptables -P OUTPUT DROP
+ip6tables -P OUTPUT DROP"#,
+        r#"service: extra_hosts: ["ads.example:127.0.0.1"]"#,
     ],
     check,
 };
 
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
-    for grant in cx.grants() {
+    if let Some(network) = cx.networks().first()
+        && cx.routed_network().is_none()
+    {
+        let hit = Hit::new(
+            network.span,
+            "the agent can still reach the host at an internal network's gateway",
+        )
+        .on(&network.name);
+        let hit = hit
+            .severity(Note)
+            .about(Topic::Network)
+            .then(Edge::Connects, Node::Destination("the host".into()));
+        hits.push(
+            hit.help("Keep the host's services on loopback, or isolate the network's gateway."),
+        );
+    }
+    for grant in cx.grants().into_iter().chain(super::aliases(cx)) {
         let is_near =
             |host: &Host| *host != Host::Any && crate::hosts::overlaps(host, super::PRIVATE);
         if !grant.is_forward && !grant.hosts().any(is_near) {

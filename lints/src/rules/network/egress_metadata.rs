@@ -7,17 +7,33 @@ pub(crate) const RULE: Rule = Rule {
     why: "On a cloud machine or a CI runner, this service hands the machine's own credentials \
         to whoever asks.",
     fix: "Remove the entry, or `deny` the link-local range.",
-    details: "Reported when an `allow`, its `address=` or a `forward` overlaps a link-local range \
-        or a known metadata name or address, and no `deny` covers the overlap.",
+    container_fix: ContainerFix::All(
+        "Remove the entry, and refuse the link-local range outside the guest.",
+    ),
+    details: "Reported when an `allow`, its `address=` or a `forward` overlaps a \
+        link-local range or a known metadata name or address, and no `deny` covers \
+        the overlap. So is a name that `extra_hosts` or `--add-host` gives to one, \
+        and a firewall's rule for one.",
     fires: &[
         (Error, r#"network { allow "169.254.169.254" port=80 }"#),
         (Error, r#"network { allow "wiki.example" address="::ffff:169.254.0.1" }"#),
         (Error, r#"network { allow "Metadata.Google.Internal." }"#),
         (Error, r#"network { allow "169.0.0.0/8" }"#),
+        (Error, r#"devcontainer: "runArgs": ["--add-host=cloud:169.254.169.254"]"#),
+        (Error, r#"service: extra_hosts: ["cloud:169.254.169.254"]"#),
     ],
     passes: &[
         r#"network { deny "169.254.169.254" }"#,
         r#"network { allow "169.0.0.0/8"; deny "169.254.0.0/16" }"#,
+        r#"devcontainer: "capAdd": ["NET_ADMIN"],
+"remoteUser": "dev",
+"postStartCommand": "sh .devcontainer/firewall.sh",
+"waitFor": "postStartCommand"
+--- .devcontainer/firewall.sh
+iptables -A OUTPUT -d 169.254.0.0/16 -j DROP
+iptables -P OUTPUT DROP
+ip6tables -P OUTPUT DROP"#,
+        r#"service: extra_hosts: ["metadata.google.internal:127.0.0.1"]"#,
     ],
     check,
 };
@@ -26,7 +42,7 @@ const METADATA: &str = "169.254.0.0/16 fe80::/10 fd00:ec2::254 100.100.100.200 1
     metadata.google.internal metadata instance-data";
 
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
-    for grant in cx.grants() {
+    for grant in cx.grants().into_iter().chain(super::aliases(cx)) {
         // The gateway refuses these addresses for any name that has no `address=`.
         for host in grant.hosts().filter(|host| **host != Host::Any) {
             let is_open = |listed: Host| {

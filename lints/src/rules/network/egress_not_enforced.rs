@@ -7,8 +7,14 @@ pub(crate) const RULE: Rule = Rule {
     why: "The limits apply only to traffic that passes the gateway or the proxy. With a direct \
         route, a program can just not use it.",
     fix: "Remove `namespace network=host`, so that the gateway is the only route.",
-    details: "Reported when an environment shares the host's network and also has `allow`, `deny` \
-        or a proxy variable.",
+    container_fix: ContainerFix::All(
+        "Take the direct route away: put the container on an `internal` network only, \
+        with the proxy as its one way out.",
+    ),
+    details: "Reported when an environment shares the host's network and also has `allow` \
+        or `deny`; when a proxy variable is all that limits a routed network; and \
+        for a firewall that only logs, that lacks `NET_ADMIN`, or whose failure is \
+        ignored.",
     fires: &[
         (
             Error,
@@ -20,24 +26,92 @@ privileges { namespace network=host }"#,
             r#"env HTTPS_PROXY="http://proxy.example:3128"
 privileges { namespace network=host }"#,
         ),
+        (Error, r#"service: environment: { HTTPS_PROXY: "http://proxy.example:3128" }"#),
+        (
+            Error,
+            r#"devcontainer: "capAdd": ["NET_ADMIN"],
+"remoteUser": "dev",
+"postStartCommand": "sh .devcontainer/firewall.sh",
+"waitFor": "postStartCommand"
+--- .devcontainer/firewall.sh
+iptables -A OUTPUT -j LOG"#,
+        ),
+        (
+            Error,
+            r#"devcontainer: "capAdd": ["NET_ADMIN"],
+"remoteUser": "dev",
+"postStartCommand": "sh .devcontainer/firewall.sh || true",
+"waitFor": "postStartCommand"
+--- .devcontainer/firewall.sh
+iptables -P OUTPUT DROP
+ip6tables -P OUTPUT DROP"#,
+        ),
+        (
+            Error,
+            r#"devcontainer: "remoteUser": "dev",
+"postStartCommand": "sh .devcontainer/firewall.sh",
+"waitFor": "postStartCommand"
+--- .devcontainer/firewall.sh
+iptables -P OUTPUT DROP
+ip6tables -P OUTPUT DROP"#,
+        ),
     ],
-    passes: &[r#"env HTTPS_PROXY="http://proxy.example:3128"
-network { allow "proxy.example" port=3128 }"#],
+    passes: &[
+        r#"env HTTPS_PROXY="http://proxy.example:3128"
+network { allow "proxy.example" port=3128 }"#,
+        r#"compose: agent:
+  image: registry.example/dev
+  networks: [inner]
+  environment: { HTTPS_PROXY: "http://proxy:3128" }
+networks:
+  inner: { internal: true }"#,
+        r#"devcontainer: "capAdd": ["NET_ADMIN"],
+"remoteUser": "dev",
+"postStartCommand": "sh .devcontainer/firewall.sh",
+"waitFor": "postStartCommand"
+--- .devcontainer/firewall.sh
+iptables -P OUTPUT DROP
+ip6tables -P OUTPUT DROP"#,
+    ],
     check,
 };
 
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
-    let Some(span) = cx.routed_network() else { return };
-    let Environment { network, env, .. } = cx.environment;
-    let proxies = env
+    let Some(route) = cx.routed_network() else { return };
+    let mut report =
+        |hit: Hit| hits.push(hit.then(Edge::Connects, Node::Destination("any host".into())));
+    let proxy = cx.service.proxy_variables().next().map(|variable| variable.span);
+    let network = &cx.environment.network;
+    let written = network
+        .allow
         .iter()
-        .filter(|variable| ["http_proxy", "https_proxy"].contains(&&*variable.name.to_lowercase()));
-    let mut limits = (network.allow.iter().map(|allow| allow.span))
-        .chain(network.deny.iter().map(|deny| deny.span))
-        .chain(proxies.map(|variable| variable.span));
-    if let Some(limit) = limits.next() {
-        let hit =
-            Hit::new(span, "the network limits are not enforced").see(limit, "this has no effect");
-        hits.push(hit.then(Edge::Connects, Node::Destination("any host".into())));
+        .map(|allow| allow.span)
+        .chain(network.deny.iter().map(|deny| deny.span));
+    if cx.container().is_none()
+        && let Some(limit) = written.chain(proxy).next()
+    {
+        report(
+            Hit::new(route, "the network limits are not enforced").see(limit, "this has no effect"),
+        );
+    } else if let Some(proxy) = proxy
+        && cx.open_network().is_some()
+    {
+        report(
+            Hit::new(proxy, "the agent can ignore this proxy").see(route, "it has a direct route"),
+        );
     }
+    let Some(firewall) = &cx.service.startup.firewall else { return };
+    let (fault, help) = if !firewall.is_permitted {
+        ("cannot be set without `NET_ADMIN`", "Set it in a sidecar whose network the agent joins.")
+    } else if firewall.filter.logs && !firewall.filter.denies_by_default {
+        ("logs what it should refuse", "End it with a default that drops.")
+    } else if firewall.may_fail {
+        (
+            "may fail, and the agent still starts",
+            "Wait for the script, and let its failure stop the start.",
+        )
+    } else {
+        return;
+    };
+    report(Hit::new(firewall.span, format!("the firewall {fault}")).help(help));
 }

@@ -8,21 +8,74 @@ pub(crate) const RULE: Rule = Rule {
         can reach it as instructions or code.",
     fix: "List the hosts that the task needs. For packages, `allow registry=KIND` gives \
         downloads only.",
-    details: "Reported for `allow \"*\"`, whatever is denied beside it, for ranges that add up to \
-        every address, and for the host's network namespace. In a build step it is a \
-        warning.",
+    container_fix: ContainerFix::Each {
+        devcontainer: "Add `--network=none` to `runArgs`, or move to Compose with an `internal` \
+        network whose only way out is a proxy that lists the hosts.",
+        compose: "Put the service on an `internal: true` network only, with a proxy that lists \
+        the hosts as its one way out.",
+    },
+    details: "Reported for `allow \"*\"`, whatever is denied beside it, for ranges that \
+        add up to every address, and for the host's network namespace. In a build \
+        step it is a warning. A container's network is open unless it is `none` or \
+        `internal`, or a start-up script sets a firewall that refuses by default. \
+        Where such a script could not be read, it is a warning.",
     fires: &[
         (Error, r#"network { allow "*"; deny "paste.example" }"#),
         (Error, r#"network { allow "0.0.0.0/1" "128.0.0.0/1" }"#),
         (Error, r#"network { allow "::/0" methods=GET }"#),
         (Error, "privileges { namespace network=host }"),
         (Warning, r#"image { step fetch { run "make"; allow "*" } }"#),
+        (Error, r#"devcontainer: "name": "shop""#),
+        (Error, "service: user: dev"),
+        (
+            Error,
+            r#"devcontainer: "capAdd": ["NET_ADMIN"],
+"remoteUser": "dev",
+"postStartCommand": "sh .devcontainer/firewall.sh",
+"waitFor": "postStartCommand"
+--- .devcontainer/firewall.sh
+iptables -A OUTPUT -d 203.0.113.7 -j DROP"#,
+        ),
+        (
+            Error,
+            "compose: agent:
+  image: registry.example/dev
+  network_mode: service:db
+db:
+  image: postgres",
+        ),
+        (Warning, r#"devcontainer: "postStartCommand": "sudo /opt/firewall.sh""#),
     ],
     passes: &[
         "network { }",
         r#"network { deny "paste.example" }"#,
         r#"network { allow "api.example" }"#,
         r#"network { allow "*"; deny "*" }"#,
+        r#"devcontainer: "runArgs": ["--network=none"]"#,
+        r#"devcontainer: "capAdd": ["NET_ADMIN"],
+"remoteUser": "dev",
+"postStartCommand": "sh .devcontainer/firewall.sh",
+"waitFor": "postStartCommand"
+--- .devcontainer/firewall.sh
+iptables -P OUTPUT DROP
+ip6tables -P OUTPUT DROP"#,
+        r#"service: build: .
+cap_add: [NET_ADMIN]
+user: dev
+--- Dockerfile
+FROM scratch
+COPY firewall.sh /usr/local/bin/
+ENTRYPOINT ["firewall.sh"]
+--- firewall.sh
+iptables -P OUTPUT DROP
+ip6tables -P OUTPUT DROP"#,
+        "compose: agent:
+  image: registry.example/dev
+  networks: [inner]
+networks:
+  inner: { internal: true }",
+        "dockerfile: FROM registry.example/dev
+USER dev",
     ],
     check,
 };
@@ -32,10 +85,21 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
         let severity = if grant.actor == Node::Agent { Error } else { Warning };
         hits.push(grant.hit("reach any host", Edge::Sends).severity(severity));
     }
-    if let Some(span) = cx.routed_network() {
-        let hit = Hit::new(span, "the agent can reach all that the host can");
-        let hit =
-            hit.help("Remove `namespace network=host`, and list the hosts that the task needs.");
-        hits.push(hit.then(Edge::Sends, Node::Destination("any host".into())));
-    }
+    let Some(span) = cx.open_network() else { return };
+    let hit = if cx.container().is_none() {
+        Hit::new(span, "the agent can reach all that the host can")
+            .help("Remove `namespace network=host`, and list the hosts that the task needs.")
+    } else if cx.host_network().is_some() {
+        Hit::new(span, "the agent can reach all that the host can")
+    } else if let Some((script, _)) = cx.service.startup.unread.first() {
+        let hit = Hit::new(
+            span,
+            "the agent can reach any host, unless a script that was not read stops it",
+        );
+        hit.severity(Warning).see(*script, "the script is run here").about(Topic::Network)
+    } else {
+        Hit::new(span, "the agent can reach any host, as nothing limits the network")
+            .about(Topic::Network)
+    };
+    hits.push(hit.then(Edge::Sends, Node::Destination("any host".into())));
 }

@@ -9,16 +9,34 @@ pub(crate) const RULE: Rule = Rule {
         agent can upload to the attacker's account there.",
     fix: "Narrow it with `git=fetch`, `methods=\"GET HEAD\"`, or a `path=` of your own \
         account.",
-    details: "Covers forges, object stores, chat services, and hosts whose name starts with \
-        `registry.` or `upload.`. Paste, webhook, tunnel and DNS-over-HTTPS services are \
-        errors even for reads, since a request's address carries data. A model's API is a \
-        note, and is not reported when a credential is injected for it.",
+    container_fix: ContainerFix::All(
+        "A packet filter cannot tell accounts apart. Send this host through a proxy \
+        that limits methods and paths.",
+    ),
+    details: "Covers forges, object stores, chat services, and hosts whose name starts \
+        with `registry.` or `upload.`. Paste, webhook, tunnel and DNS-over-HTTPS \
+        services are errors even for reads, since a request's address carries data. \
+        A model's API is a note, and is not reported when a credential is injected \
+        for it. The names that a firewall script lists count too.",
     fires: &[
         (Warning, r#"network { allow "github.com" }"#),
         (Warning, r#"network { allow "github.com" path="/*" }"#),
         (Warning, r#"network { allow "registry.packages.example" }"#),
         (Error, r#"network { allow "webhook.site" methods=GET }"#),
         (Note, r#"network { allow "api.anthropic.com" }"#),
+        (
+            Warning,
+            r#"devcontainer: "capAdd": ["NET_ADMIN"],
+"remoteUser": "dev",
+"postStartCommand": "sh .devcontainer/firewall.sh",
+"waitFor": "postStartCommand"
+--- .devcontainer/firewall.sh
+for name in github.com; do
+  iptables -A OUTPUT -d "$name" -j ACCEPT
+done
+iptables -P OUTPUT DROP
+ip6tables -P OUTPUT DROP"#,
+        ),
     ],
     passes: &[
         r#"network { allow "github.com" git=fetch }"#,
@@ -27,6 +45,16 @@ pub(crate) const RULE: Rule = Rule {
         r#"network { allow "*.github.com"; deny "*.github.com" }"#,
         r#"network { allow "api.anthropic.com" }
 credential model { from env=KEY; inject "api.anthropic.com" header=x-api-key }"#,
+        r#"devcontainer: "capAdd": ["NET_ADMIN"],
+"remoteUser": "dev",
+"postStartCommand": "sh .devcontainer/firewall.sh",
+"waitFor": "postStartCommand"
+--- .devcontainer/firewall.sh
+for name in docs.rs; do
+  iptables -A OUTPUT -d "$name" -j ACCEPT
+done
+iptables -P OUTPUT DROP
+ip6tables -P OUTPUT DROP"#,
     ],
     check,
 };
@@ -74,11 +102,11 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
             .severity(severity);
         hits.push(match severity {
             Error => hit.help("Remove it: this service exists to pass data on."),
-            Note => hit.help(
+            Note if cx.container().is_none() => hit.help(
                 "Declare a `credential` with `inject` for it, which replaces any \
                 key that the guest sends.",
             ),
-            Warning => hit,
+            _ => hit,
         });
     }
 }

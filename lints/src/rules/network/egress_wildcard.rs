@@ -8,6 +8,7 @@ pub(crate) const RULE: Rule = Rule {
     why: "A wildcard admits hosts and services that nobody has reviewed. Under a shared \
         suffix, an outsider can simply register one.",
     fix: "List exact hosts and ports.",
+    container_fix: ContainerFix::Same,
     details: "Reported for `*.name`, for a public range of more than 256 addresses, and for \
         `port=\"*\"`. It is an error where anyone can get a name, going by the Public Suffix \
         List. A suffix that the policy's `egress` lists counts as your own.",
@@ -18,6 +19,17 @@ pub(crate) const RULE: Rule = Rule {
         (Error, r#"network { allow "*.amazonaws.com" }"#),
         (Warning, r#"network { allow "api.example" port="*" }"#),
         (Warning, r#"network { allow "198.18.0.0/15" }"#),
+        (
+            Warning,
+            r#"devcontainer: "capAdd": ["NET_ADMIN"],
+"remoteUser": "dev",
+"postStartCommand": "sh .devcontainer/firewall.sh",
+"waitFor": "postStartCommand"
+--- .devcontainer/firewall.sh
+iptables -A OUTPUT -d 198.18.0.0/15 -p tcp --dport 443 -j ACCEPT
+iptables -P OUTPUT DROP
+ip6tables -P OUTPUT DROP"#,
+        ),
     ],
     passes: &[
         r#"network { allow "api.example" port=8443 }"#,
@@ -25,6 +37,14 @@ pub(crate) const RULE: Rule = Rule {
 --- envc.policy.kdl
 envc 1
 policy { egress { allow "*.corp.example" } }"#,
+        r#"devcontainer: "capAdd": ["NET_ADMIN"],
+"remoteUser": "dev",
+"postStartCommand": "sh .devcontainer/firewall.sh",
+"waitFor": "postStartCommand"
+--- .devcontainer/firewall.sh
+iptables -A OUTPUT -d 203.0.113.7 -p tcp --dport 443 -j ACCEPT
+iptables -P OUTPUT DROP
+ip6tables -P OUTPUT DROP"#,
     ],
     check,
 };

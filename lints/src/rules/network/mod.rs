@@ -7,6 +7,9 @@ mod egress_not_enforced;
 mod egress_open;
 mod egress_shared_host;
 mod egress_wildcard;
+mod firewall_agent_removable;
+mod firewall_gap;
+mod port_published_wide;
 
 use crate::rules::prelude::*;
 
@@ -20,6 +23,9 @@ pub(super) const FAMILY: Family = Family {
         egress_host_or_lan::RULE,
         egress_dns_open::RULE,
         egress_not_enforced::RULE,
+        firewall_agent_removable::RULE,
+        firewall_gap::RULE,
+        port_published_wide::RULE,
     ],
 };
 
@@ -47,4 +53,14 @@ fn open_grants(cx: &Context) -> Vec<crate::context::Grant> {
         host => *host == Host::Any,
     });
     grants
+}
+
+/// The addresses that a container is given names for.
+fn aliases(cx: &Context) -> impl Iterator<Item = crate::context::Grant> {
+    cx.each(|container| &container.extra_hosts).iter().filter_map(|alias| {
+        // A name for loopback only takes that name out of use.
+        let is_sink = |host: &Host| crate::hosts::is_loopback(host) || alias.1 == "0.0.0.0";
+        let host = Host::parse(&alias.1).ok().filter(|host| !is_sink(host))?;
+        Some(crate::context::Grant::plain(alias.span, host, Port::Number(443)))
+    })
 }

@@ -1,7 +1,9 @@
 //! Input, policy and waivers.
 
+mod image_stale;
 pub(super) mod invalid_input;
 pub(super) mod policy_violation;
+mod target_cannot_enforce;
 pub(super) mod waiver_expired;
 pub(super) mod waiver_unused;
 
@@ -12,7 +14,9 @@ pub(super) const FAMILY: Family = Family {
     rules: &[
         invalid_input::RULE,
         policy_violation::RULE,
+        target_cannot_enforce::RULE,
         waiver_expired::RULE,
         waiver_unused::RULE,
+        image_stale::RULE,
     ],
 };

@@ -10,8 +10,11 @@ pub(crate) const RULE: Rule = Rule {
     why: "The policy is the limit that the repository's or the machine's owners have set for \
         every environment.",
     fix: "Stay within the policy, or ask its owners to change it.",
-    details: "Compares the base and the cache with `images`, every destination with `egress`, and \
-        credentials and waivers with `limits`. A distribution is matched as `debian:trixie`.",
+    container_fix: ContainerFix::Same,
+    details: "Compares the base and the cache with `images`, every destination with \
+        `egress`, and credentials and waivers with `limits`. A distribution is \
+        matched as `debian:trixie`. In other formats every image that is pulled \
+        counts, and an open network is outside any `egress`.",
     fires: &[
         (
             Error,
@@ -78,6 +81,20 @@ policy { limits waiver="90d" }"#,
 envc 1
 policy { limits credential="4h" }"#,
         ),
+        (
+            Error,
+            r#"service: image: other.example/dev
+--- envc.policy.kdl
+envc 1
+policy { images "registry.example/*" }"#,
+        ),
+        (
+            Error,
+            r#"devcontainer: "name": "shop"
+--- envc.policy.kdl
+envc 1
+policy { egress { } }"#,
+        ),
     ],
     passes: &[
         r#"image { debian trixie }
@@ -92,6 +109,14 @@ policy { egress { allow "*.corp.example"; allow registry=npm } }"#,
 --- envc.policy.kdl
 envc 1
 policy { limits credential="4h" }"#,
+        r#"service: user: dev
+--- envc.policy.kdl
+envc 1
+policy { images "registry.example/*" }"#,
+        r#"devcontainer: "runArgs": ["--network=none"]
+--- envc.policy.kdl
+envc 1
+policy { egress { } }"#,
     ],
     check,
 };
@@ -110,13 +135,16 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
 fn check_images(cx: &Context, policy: &Policy, breach: &mut impl FnMut(Span, String, Span)) {
     let Some(first) = policy.images.first() else { return };
     let Image { base, cache, .. } = &cx.environment.image;
-    let base = base.iter().map(|base| match &base.value {
+    let pulled = cx.each(|container| &container.build.images).iter().cloned();
+    let base = base.iter().filter(|_| cx.container().is_none()).map(|base| match &base.value {
         Base::Distribution { distribution, suite, .. } => {
             base.span.with(format!("{distribution}:{suite}"))
         }
         Base::From(reference) => base.span.with(reference.clone()),
     });
-    for image in base.chain(cache.iter().map(|cache| cache.span.with(cache.reference.clone()))) {
+    for image in
+        base.chain(pulled).chain(cache.iter().map(|cache| cache.span.with(cache.reference.clone())))
+    {
         if !policy.images.iter().any(|pattern| matches_glob(pattern, &image)) {
             breach(
                 image.span,
@@ -159,7 +187,7 @@ fn check_egress(cx: &Context, policy: &Policy, breach: &mut impl FnMut(Span, Str
             refuse(allow.span, &format!("the {kind} registry"));
         }
     }
-    if let Some(span) = cx.routed_network() {
+    if let Some(span) = cx.open_network().filter(|_| !cx.service.is_neighbour()) {
         refuse(span, "a network that passes no gateway");
     }
 }

@@ -6,6 +6,7 @@ pub(crate) const RULE: Rule = Rule {
     summary: "A waiver matches no finding",
     why: "A waiver that is left behind silently accepts the danger when it comes back.",
     fix: "Remove it, or correct its rule or its `on`.",
+    container_fix: ContainerFix::Same,
     details: "Reported for a waiver in a definition that matches nothing in any of its \
         environments, and for one in a policy whose `file` names the definition.",
     fires: &[

@@ -7,15 +7,58 @@ pub(crate) const RULE: Rule = Rule {
     why: "Root can change every tool and setting in the guest, and turns a small gap in the \
         sandbox into a large one.",
     fix: "Remove `user root`, and install what the agent needs in `image`.",
-    details: "Reported when the agent's uid is 0. Build steps may run as root.",
-    fires: &[(Warning, "user root")],
-    passes: &["user dev uid=1001", r#"image { step install { user root; run "make install" } }"#],
+    container_fix: ContainerFix::Each {
+        devcontainer: "Set `remoteUser` to an unprivileged user, and add `\"securityOpt\": \
+        [\"no-new-privileges\"]` so that `sudo` cannot undo that.",
+        compose: "Name an unprivileged user, and start the container with the security option \
+        `no-new-privileges`.",
+    },
+    details: "Reported when the agent's uid is 0, when the user is left to an image that \
+        was not read, and for `sudo` with no password unless `no-new-privileges` is \
+        set. Build steps and earlier stages may run as root.",
+    fires: &[
+        (Warning, "user root"),
+        (Warning, r#"devcontainer: "remoteUser": "root""#),
+        (
+            Warning,
+            r#"devcontainer: "image": "mcr.microsoft.com/devcontainers/base",
+"remoteUser": "vscode""#,
+        ),
+        (Warning, "service: command: make"),
+        (
+            Warning,
+            r#"dockerfile: FROM registry.example/dev
+RUN echo "dev ALL=(ALL) NOPASSWD:ALL" > /etc/sudoers.d/dev
+USER dev"#,
+        ),
+    ],
+    passes: &[
+        "user dev uid=1001",
+        r#"image { step install { user root; run "make install" } }"#,
+        r#"devcontainer: "image": "mcr.microsoft.com/devcontainers/base",
+"remoteUser": "vscode",
+"securityOpt": ["no-new-privileges"]"#,
+        r#"service: user: "1000:1000""#,
+        "dockerfile: FROM registry.example/dev
+USER root
+RUN make install
+USER dev",
+    ],
     check,
 };
 
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
-    let user = &cx.environment.user;
-    if user.uid == 0 {
-        hits.push(super::holds(user.span, "root's rights in the guest").on(&user.name));
-    }
+    let (user, root) = (&cx.environment.user, "root's rights in the guest");
+    let is_known = cx.container().is_none_or(|container| container.is_user_known);
+    let (span, message) = match cx.general_sudo() {
+        _ if is_known && user.uid == 0 => (user.span, format!("the agent has {root}")),
+        Some(sudo) => (sudo, "the agent can become root with `sudo`".into()),
+        None if !is_known => (
+            user.span,
+            "no user is named, so the agent is root unless the image says otherwise".into(),
+        ),
+        None => return,
+    };
+    let hit = Hit::new(span, message).on(&user.name).about(Topic::User);
+    hits.push(hit.then(Edge::Holds, Node::Privilege(root.into())));
 }

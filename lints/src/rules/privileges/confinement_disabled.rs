@@ -3,17 +3,53 @@ use crate::rules::prelude::*;
 pub(crate) const RULE: Rule = Rule {
     id: "confinement-disabled",
     severity: Warning,
-    summary: "The system call filter is off",
+    summary: "A filter between the guest and the kernel is off",
     why: "The filter keeps the guest away from the rarely used parts of the kernel, where most \
         escapes begin.",
     fix: "Remove `seccomp unconfined`.",
-    details: "Reported for `seccomp unconfined`.",
-    fires: &[(Warning, "privileges { seccomp unconfined }")],
-    passes: &["privileges { capability CHOWN }"],
+    container_fix: ContainerFix::All("Remove it, or use a profile that adds only what is needed."),
+    details: "Reported when seccomp, AppArmor or the masking of system paths is \
+        unconfined, and when SELinux labels are off. A profile of your own is a \
+        note, since it is not read.",
+    fires: &[
+        (Warning, "privileges { seccomp unconfined }"),
+        (Warning, r#"devcontainer: "features": { "ghcr.io/devcontainers/features/rust:1": {} }"#),
+        (Warning, r#"devcontainer: "securityOpt": ["label=disable"]"#),
+        (Warning, r#"service: security_opt: ["apparmor:unconfined"]"#),
+        (Note, "service: security_opt: [seccomp=profile.json]"),
+    ],
+    passes: &[
+        "privileges { capability CHOWN }",
+        r#"devcontainer: "securityOpt": ["no-new-privileges"]"#,
+        r#"service: security_opt: ["apparmor=docker-default"]"#,
+    ],
     check,
 };
 
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
+    for option in cx.each(|container| &container.security_options) {
+        let Some((name, value)) = option.split_once('=') else { continue };
+        let hit = match (name, value) {
+            ("apparmor", "unconfined") => super::holds(option.span, "freedom from AppArmor"),
+            ("systempaths", "unconfined") => {
+                super::holds(option.span, "the masked parts of `/proc` and `/sys`")
+            }
+            ("label", "disable" | "type:spc_t" | "type:unconfined_t") => {
+                super::holds(option.span, "freedom from SELinux")
+            }
+            ("apparmor" | "seccomp", profile)
+                if !["docker-default", "builtin"].contains(&profile) =>
+            {
+                let hit = Hit::new(
+                    option.span,
+                    format!("the {name} profile is not the default, and was not read"),
+                );
+                hit.severity(Note).help("Check that it refuses all that the default does.")
+            }
+            _ => continue,
+        };
+        hits.push(hit.on(name));
+    }
     for privilege in &cx.environment.privileges {
         if privilege.value == Privilege::SeccompUnconfined {
             hits.push(super::holds(privilege.span, "the use of every system call"));

@@ -6,6 +6,7 @@ pub(crate) const RULE: Rule = Rule {
     summary: "A capability or device reaches past the sandbox",
     why: "It lets the guest act on the kernel or the hardware that it shares with the host.",
     fix: "Remove it. For work that needs it, build a VM.",
+    container_fix: ContainerFix::Same,
     details: "`ALL`, `SYS_ADMIN`, `SYS_MODULE`, `SYS_RAWIO`, `DAC_READ_SEARCH`, `BPF`, `MAC_ADMIN` \
         and raw disks or memory are errors. `SYS_PTRACE` is a note. Other devices, and other \
         capabilities beyond a container's usual set, are warnings.",
@@ -15,10 +16,15 @@ pub(crate) const RULE: Rule = Rule {
         (Warning, "privileges { capability net_admin }"),
         (Warning, r#"privileges { device "/dev/kvm" }"#),
         (Note, "privileges { capability SYS_PTRACE }"),
+        (Note, r#"devcontainer: "capAdd": ["SYS_PTRACE"]"#),
+        (Error, "service: cap_add: [CAP_SYS_ADMIN]"),
     ],
     passes: &[
         "privileges { capability CHOWN NET_BIND_SERVICE }",
         r#"privileges { device "/dev/net/tun" }"#,
+        r#"devcontainer: "runArgs": ["--device=/dev/net/tun"]"#,
+        "service: cap_drop: [ALL]
+cap_add: [CHOWN, SETUID]",
     ],
     check,
 };

@@ -7,12 +7,21 @@ pub(crate) const RULE: Rule = Rule {
     why: "The guest then sees the host's processes, shared memory or network as its own, with \
         every service that listens on loopback.",
     fix: "Remove it. To reach one service of the host, use `forward`.",
-    details: "Reported for `namespace` with `network`, `pid` or `ipc` set to `host`.",
+    container_fix: ContainerFix::All(
+        "Remove it. Publish the ports that are needed on loopback instead.",
+    ),
+    details: "Reported when the network, PID or IPC namespace is the host's.",
     fires: &[
         (Error, "privileges { namespace pid=host }"),
         (Error, "privileges { namespace network=host }"),
+        (Error, r#"devcontainer: "runArgs": ["--net", "host"]"#),
+        (Error, "service: pid: host"),
     ],
-    passes: &[r#"network { allow "host-net.example" }"#],
+    passes: &[
+        r#"network { allow "host-net.example" }"#,
+        r#"devcontainer: "runArgs": ["--network=host-net"]"#,
+        "service: ipc: shareable",
+    ],
     check,
 };
 

@@ -7,9 +7,25 @@ pub(crate) const RULE: Rule = Rule {
     why: "A privileged container has every capability and the host's devices. It can mount the \
         host's disk, so it is no sandbox.",
     fix: "Remove `privileged`. For work that needs it, build a VM.",
-    details: "Reported for `privileged`.",
-    fires: &[(Error, "privileges { privileged }")],
-    passes: &["privileges { }"],
+    container_fix: ContainerFix::All(
+        "Remove it. Work that needs it, such as Docker in Docker, belongs in a VM.",
+    ),
+    details: "Reported for `privileged` from any layer: the key, `runArgs`, a lifecycle \
+        hook, or a Feature such as `docker-in-docker`.",
+    fires: &[
+        (Error, "privileges { privileged }"),
+        (
+            Error,
+            r#"devcontainer: "features": { "ghcr.io/devcontainers/features/docker-in-docker:2": {} }"#,
+        ),
+        (Error, r#"devcontainer: "runArgs": ["--privileged"]"#),
+        (Error, "service: privileged: true"),
+    ],
+    passes: &[
+        "privileges { }",
+        r#"devcontainer: "runArgs": ["--privileged=false"]"#,
+        "service: privileged: false",
+    ],
     check,
 };
 

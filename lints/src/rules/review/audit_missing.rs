@@ -8,17 +8,38 @@ pub(crate) const RULE: Rule = Rule {
         or where it connected.",
     fix: "Leave `commands` and `network` on, and keep envc's state folder out of writable \
         mounts.",
-    details: "Reported for `commands=#false` or `network=#false`, and when `~/.local/state/envc` \
-        is writable.",
+    container_fix: ContainerFix::All(
+        "Keep logging on, and send it to a place that the agent cannot write.",
+    ),
+    details: "Reported for `commands=#false` or `network=#false`, and when \
+        `~/.local/state/envc` is writable. In other formats it is reported when \
+        logging is off, and is otherwise a note, since they cannot ask for such a \
+        record.",
     fires: &[
         (Warning, "audit network=#false"),
         (Warning, r#"mount "~/.local/state" at="/state" writable=#true"#),
+        (Note, r#"devcontainer: "name": "shop""#),
+        (Warning, "service: logging: { driver: none }"),
     ],
-    passes: &["audit reads=#false"],
+    passes: &[
+        "audit reads=#false",
+        "dockerfile: FROM registry.example/dev
+USER dev",
+    ],
     check,
 };
 
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
+    if let Some(span) = cx.container().and_then(|container| container.no_logging) {
+        hits.push(Hit::new(span, "even the agent's output is not recorded").on("logging"));
+    } else if cx.is_started_container() {
+        let hit = Hit::new(
+            cx.environment.name.span,
+            "the agent's commands and connections are not recorded",
+        );
+        let hit = hit.severity(Note).about(Topic::Audit);
+        hits.push(hit.help("Record them outside the container, such as in the log of a proxy."));
+    }
     let Audit { commands, network, .. } = &cx.environment.audit;
     for (key, what, flag) in
         [("commands", "commands", commands), ("network", "connections", network)]

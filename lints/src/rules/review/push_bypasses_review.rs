@@ -8,10 +8,16 @@ pub(crate) const RULE: Rule = Rule {
     why: "The hand-off creates one new branch for a person to read. With a right to push, \
         merge or publish, the agent does not need it.",
     fix: "Allow only `git=fetch`, and let the hand-off return a branch such as `agent/{task}`.",
-    details: "It is an error to allow `git=push` with a credential, since no branch limit applies; \
-        to declare a scope that merges, approves or publishes; and to hand off to a default \
-        or release branch. `git=push` alone, and a credential that may write to an \
-        uninspected forge, are warnings.",
+    container_fix: ContainerFix::All(
+        "Keep the credential on the host, and push the agent's branch from there \
+        after review.",
+    ),
+    details: "It is an error to allow `git=push` with a credential, since no branch limit \
+        applies; to declare a scope that merges, approves or publishes; and to hand \
+        off to a default or release branch. `git=push` alone, and a credential that \
+        may write to an uninspected forge, are warnings. In other formats, a forge's \
+        token or your SSH keys with a route to the outside are a warning, since \
+        their limits are not known.",
     fires: &[
         (
             Error,
@@ -28,6 +34,8 @@ credential forge { from env=FORGE_TOKEN; inject "git.example" bearer=#true }"#,
             r#"network { allow "github.com" }
 credential forge { from env=FORGE_TOKEN; inject "github.com" bearer=#true }"#,
         ),
+        (Warning, r#"devcontainer: "remoteEnv": { "GH_TOKEN": "${localEnv:GH_TOKEN}" }"#),
+        (Warning, r#"service: volumes: ["~/.ssh:/root/.ssh:ro"]"#),
     ],
     passes: &[
         r#"handoff branch="release-notes/{task}""#,
@@ -35,6 +43,9 @@ credential forge { from env=FORGE_TOKEN; inject "github.com" bearer=#true }"#,
 credential forge { from env=FORGE_TOKEN; inject "github.com" bearer=#true }"#,
         r#"network { allow "github.com" }
 credential forge { from env=FORGE_TOKEN; inject "github.com" bearer=#true; scope "contents:read" }"#,
+        r#"devcontainer: "remoteEnv": { "GH_TOKEN": "${localEnv:GH_TOKEN}" },
+"runArgs": ["--network=none"]"#,
+        "service: environment: [SEARCH_API_KEY]",
     ],
     check,
 };
@@ -72,6 +83,9 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
             );
         }
     }
+    if cx.container().is_some() {
+        hits.extend(with_host_logins(cx));
+    }
     if let Some(branch) = &cx.environment.handoff.branch
         && let Some(first) = branch.split('/').next()
         && ["main", "master", "trunk", "develop", "production", "release", "releases"]
@@ -86,4 +100,27 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
                 .then(Edge::Writes, Node::Destination(format!("branch {}", branch.value))),
         );
     }
+}
+
+/// A hit for each login to a forge that a container holds, if it has a way there.
+fn with_host_logins(cx: &Context) -> Vec<Hit> {
+    let is_listed = cx.grants().iter().any(|grant| is_forge(&grant.access.host));
+    let has_ssh = cx.firewall().is_some_and(|firewall| firewall.filter.open_ports.contains(&22));
+    if cx.open_network().is_none() && !is_listed && !has_ssh {
+        return Vec::new();
+    }
+    let held = cx.reach.readable_secrets().into_iter().chain(cx.reach.edges(Edge::Controls));
+    let names = ["ssh", "forge", "github", "gh", "gitlab", "glab", "bitbucket"];
+    let logins =
+        held.filter(|login| login.severity == Error && has_word(&login.node.to_string(), &names));
+    logins
+        .map(|login| {
+            let hit = Hit::new(
+                login.cause,
+                format!("the agent can push to any branch that {} may write", login.node),
+            );
+            let hit = Hit { steps: login.steps, ..hit.severity(Warning) };
+            hit.then(Edge::Pushes, Node::Destination("your repositories".into()))
+        })
+        .collect()
 }

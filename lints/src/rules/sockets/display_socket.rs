@@ -7,15 +7,34 @@ pub(crate) const RULE: Rule = Rule {
     why: "An X11 client can read every window and key press, and type into your terminal. \
         Wayland and audio sockets give less, but still the clipboard or the microphone.",
     fix: "Run a headless display, such as Xvfb, inside the guest.",
-    details: "Covers the X11 socket and `.Xauthority`, a forwarded X11 port, and a `DISPLAY` on \
-        another machine. Wayland and audio sockets are warnings.",
+    container_fix: ContainerFix::Same,
+    details: "Covers the X11 socket and `.Xauthority`, a forwarded X11 port, and a \
+        `DISPLAY` on another machine. Wayland and audio sockets are warnings. On the \
+        host's network, the host's own `DISPLAY` needs no mount.",
     fires: &[
         (Error, r#"mount "/tmp/.X11-unix" at="/tmp/.X11-unix""#),
         (Error, r#"env DISPLAY="host.docker.internal:0""#),
         (Error, r#"network { forward x host="127.0.0.1:6000" port=6000 }"#),
         (Warning, r#"mount "$XDG_RUNTIME_DIR/wayland-0" at="/w""#),
+        (
+            Error,
+            r#"devcontainer: "mounts": ["type=bind,source=/tmp/.X11-unix,target=/tmp/.X11-unix"]"#,
+        ),
+        (
+            Error,
+            "service: network_mode: host
+environment: [DISPLAY]",
+        ),
     ],
-    passes: &[r#"env DISPLAY=":99""#],
+    passes: &[
+        r#"env DISPLAY=":99""#,
+        r#"devcontainer: "containerEnv": { "DISPLAY": ":99" }"#,
+        r#"compose: agent:
+  image: registry.example/dev
+  environment: { DISPLAY: "screen:0" }
+screen:
+  image: registry.example/xvfb"#,
+    ],
     check,
 };
 
@@ -33,11 +52,24 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
             hits.push(grant.hit("reach the host's X11 display", Edge::Connects));
         }
     }
+    let passed =
+        cx.each(|container| &container.passed).iter().find(|passed| passed.from == "DISPLAY");
+    let first = cx
+        .variable("DISPLAY")
+        .filter(|display| [":0", ":0.0"].contains(&display.value.value.as_str()));
+    if let Some(span) = passed.map(|passed| passed.span).or(first.map(|display| display.span))
+        && let Some(network) = cx.host_network()
+    {
+        let hit = Hit::new(span, "the agent can reach the host's X11 display").on("DISPLAY");
+        let hit = hit.see(network, "X11 has an abstract socket on the host's network");
+        hits.push(hit.then(Edge::Connects, Node::HostProgram("the X11 display".into())));
+    }
     if let Some(display) = cx.variable("DISPLAY")
         && let Some((host, _)) = display.value.value.rsplit_once(':')
         && let Ok(host) = Host::parse(host)
         && !crate::hosts::is_loopback(&host)
         && host != Host::Name("unix".into())
+        && cx.services.at(&host).is_none()
     {
         let hit =
             Hit::new(display.span, format!("`DISPLAY` names a display at `{host}`")).on("DISPLAY");

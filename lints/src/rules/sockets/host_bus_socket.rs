@@ -7,17 +7,27 @@ pub(crate) const RULE: Rule = Rule {
     why: "D-Bus, systemd, tmux and editors all accept requests to start a program, and start \
         it on the host.",
     fix: "Remove the mount.",
+    container_fix: ContainerFix::Same,
     details: "Covers the system and session buses, systemd's control sockets, all of \
-        `$XDG_RUNTIME_DIR`, and the sockets of tmux, screen and VS Code.",
+        `$XDG_RUNTIME_DIR`, and the sockets of tmux, screen and VS Code. The socket \
+        of a filtering bus proxy is a note.",
     fires: &[
         (Error, r#"mount "/var/run/dbus" at="/run/dbus""#),
         (Error, r#"mount "${XDG_RUNTIME_DIR}" at="/xdg""#),
         (Error, r#"mount "/tmp" at="/host-tmp""#),
+        (
+            Error,
+            r#"devcontainer: "mounts": ["type=bind,source=/run/user/1000,target=/run/user/1000"]"#,
+        ),
+        (Error, r#"service: volumes: ["/run/dbus:/run/dbus:ro"]"#),
+        (Note, r#"service: volumes: ["/run/user/1000/.dbus-proxy/session:/bus"]"#),
     ],
     passes: &[
         r#"service bus { run "dbus-daemon --session" }"#,
         r#"mount "/tmp/build" at="/build""#,
         r#"mount "/run/systemd/resolve/resolv.conf" at="/etc/resolv.conf""#,
+        r#"devcontainer: "postStartCommand": "dbus-daemon --session --fork""#,
+        r#"service: volumes: ["/run/dbus"]"#,
     ],
     check,
 };
@@ -31,4 +41,11 @@ const SOCKETS: &[(&str, &str)] = &[
 
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
     hits.extend(super::connections(cx, SOCKETS));
+    let proxies = super::connections(
+        cx,
+        &[("what a D-Bus proxy lets through", "/run/user/$UID/*bus-proxy*")],
+    );
+    let is_direct = |hit: &Hit| hits.iter().any(|direct| direct.span == hit.span);
+    let proxies: Vec<_> = proxies.into_iter().filter(|hit| !is_direct(hit)).collect();
+    hits.extend(proxies.into_iter().map(|hit| hit.severity(Note)));
 }

@@ -27,14 +27,29 @@ fn connections(cx: &Context, table: &[(&str, &str)]) -> Vec<Hit> {
         for socket in places.split_whitespace().flat_map(|entry| instances(cx, entry)) {
             for route in cx.binds.routes(&socket) {
                 let message = format!("the agent can control {program} on the host");
-                let hit = cx
-                    .hit(&route, &socket, message)
-                    .then(Edge::Connects, Node::Socket(route.guest));
+                let mut hit = cx.hit(&route, &socket, message);
+                if is_only_possible(&socket, &route) {
+                    hit.message = format!(
+                        "the agent can control {program}, if the host keeps its socket there"
+                    );
+                    hit = hit.severity(Note);
+                }
+                let hit = hit.then(Edge::Connects, Node::Socket(route.guest));
                 hits.push(hit.then(Edge::Controls, Node::HostProgram((*program).into())));
             }
         }
     }
     hits
+}
+
+/// Only some hosts keep these sockets in a home or in `/tmp`. A mount of the folder around one is
+/// an error of another rule in any case.
+fn is_only_possible(socket: &HostPath, route: &crate::binds::Route) -> bool {
+    let source = &route.bind.source;
+    let is_whole_home = socket.anchor == Anchor::Home && contains(source, &place("~"));
+    let is_key_agent =
+        ["ssh-*", "com.apple.launchd.*", "s.gpg-agent"].contains(&file_name(socket).as_str());
+    is_whole_home || (is_key_agent && !route.is_partial && route.guest != route.bind.at)
 }
 
 /// The paths that an entry stands for, given what is bound.
@@ -47,7 +62,14 @@ fn instances(cx: &Context, entry: &str) -> Vec<HostPath> {
             _ if is_bare => bind.source.clone(),
             rest => folder.join(rest?.first()?),
         };
-        crate::hosts::matches_glob(&pattern, &file_name(&path)).then_some(path)
+        // Of a bare variable, only its name and its place in the guest say what it holds.
+        let names = match &bind.source.anchor {
+            Anchor::Variable(name) if is_bare && path.parts.is_empty() => {
+                vec![name.to_lowercase(), file_name(&place(&bind.at))]
+            }
+            _ => vec![file_name(&path)],
+        };
+        names.iter().any(|name| crate::hosts::matches_glob(&pattern, name)).then_some(path)
     });
     bound.chain((!is_bare).then(|| entry.clone())).collect()
 }

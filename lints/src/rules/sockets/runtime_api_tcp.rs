@@ -8,16 +8,33 @@ pub(crate) const RULE: Rule = Rule {
         on the machine that runs it. TLS does not lessen them.",
     fix: "Remove the route. If the agent needs containers, give it a daemon of its own inside \
         a VM.",
-    details: "Reported when port 2375 or 2376 is allowed or forwarded, and when `DOCKER_HOST` or \
-        `CONTAINER_HOST` names another machine.",
+    container_fix: ContainerFix::Same,
+    details: "Reported when port 2375 or 2376 is allowed or forwarded, and when \
+        `DOCKER_HOST` or `CONTAINER_HOST` names another machine. Another service of \
+        the project is left to `neighbour-pivot` and `runtime-socket-proxy`.",
     fires: &[
         (Error, r#"network { forward engine host="127.0.0.1:2375" port=2375 }"#),
         (Error, r#"network { allow "builder.example" port=2376 }"#),
         (Error, r#"env DOCKER_HOST="ssh://ci@builder.example""#),
+        (
+            Error,
+            r#"devcontainer: "containerEnv": { "DOCKER_HOST": "tcp://host.docker.internal:2375" }"#,
+        ),
+        (
+            Error,
+            r#"service: network_mode: host
+environment: { DOCKER_HOST: "tcp://127.0.0.1:2375" }"#,
+        ),
     ],
     passes: &[
         r#"env DOCKER_HOST="tcp://localhost:2375""#,
         r#"env DOCKER_HOST="unix:///tmp/own.sock""#,
+        r#"devcontainer: "containerEnv": { "DOCKER_HOST": "tcp://localhost:2375" }"#,
+        r#"compose: agent:
+  image: registry.example/dev
+  environment: { DOCKER_HOST: "tcp://engine:2375" }
+engine:
+  image: docker:dind"#,
     ],
     check,
 };
@@ -30,12 +47,16 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
             hits.push(grant.hit(&can, Edge::Connects).then(Edge::Controls, runtime()));
         }
     }
+    let is_own = |host: &Host| {
+        (crate::hosts::is_loopback(host) && cx.host_network().is_none())
+            || cx.services.at(host).is_some()
+    };
     for variable in
         ["DOCKER_HOST", "CONTAINER_HOST"].into_iter().filter_map(|name| cx.variable(name))
     {
         let value = &variable.value.value;
         if let Some(host) =
-            crate::hosts::in_url(value).filter(|host| !crate::hosts::is_loopback(host))
+            crate::hosts::in_url(value).filter(|host| !is_own(host) && !value.starts_with("npipe:"))
         {
             let hit =
                 Hit::new(variable.span, format!("`{}` names a runtime at `{host}`", variable.name));

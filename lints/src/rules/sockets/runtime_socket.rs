@@ -8,8 +8,11 @@ pub(crate) const RULE: Rule = Rule {
         disk in it. That is root on the host, and a read-only mount does not stop it.",
     fix: "Remove the mount. If the agent needs containers, give it a daemon of its own inside \
         a VM.",
-    details: "Covers the sockets of Docker, Podman, containerd, CRI-O, BuildKit, libvirt and \
-        Incus, rootless and desktop forms included, and any folder above one.",
+    container_fix: ContainerFix::Same,
+    details: "Covers the sockets of Docker, Podman, containerd, CRI-O, BuildKit, libvirt \
+        and Incus, rootless and desktop forms included, and any folder above one. \
+        `use_api_socket` and the `docker-outside-of-docker` Feature count, and so \
+        does a variable that is mounted where such a socket belongs.",
     fires: &[
         (Error, r#"mount "/var/run/docker.sock" at="/var/run/docker.sock""#),
         (Error, r#"mount "/run//./" at="/host-run""#),
@@ -21,11 +24,23 @@ pub(crate) const RULE: Rule = Rule {
             r#"mount "engine" at="/d"
 --- engine -> /run/docker.sock"#,
         ),
+        (
+            Error,
+            r#"devcontainer: "features": { "ghcr.io/devcontainers/features/docker-outside-of-docker:1": {} }"#,
+        ),
+        (
+            Error,
+            r#"devcontainer: "runArgs": ["-v", "/var/run/docker.sock:/var/run/docker.sock:ro"]"#,
+        ),
+        (Error, "service: use_api_socket: true"),
+        (Error, r#"service: volumes: ["${ENGINE}:/var/run/docker.sock"]"#),
     ],
     passes: &[
         r#"mount "docs/docker.sock.md" at="/d""#,
         r#"mount "/run/myapp" at="/run/myapp""#,
         r#"mount "data" at="/var/run/docker.sock""#,
+        r#"devcontainer: "mounts": ["type=volume,source=docker.sock,target=/d"]"#,
+        r#"service: volumes: ["./stub:/var/run/docker.sock"]"#,
     ],
     check,
 };
@@ -34,7 +49,8 @@ const SOCKETS: &[(&str, &str)] = &[
     (
         "Docker",
         "/run/docker.sock /run/docker /run/user/$UID/docker.sock ~/.docker/run ~/.docker/desktop \
-         ~/.colima ~/.rd/docker.sock ~/.orbstack/run /pipe/docker_engine docker.sock \
+         ~/.colima ~/.rd/docker.sock ~/.orbstack/run /pipe/docker_engine /pipe/dockerDesktopLinuxEngine \
+         /run/docker.sock.raw /run/host-services/docker.proxy.sock docker-host.sock docker.sock \
          docker.sock.raw",
     ),
     ("Podman", "/run/podman /run/user/$UID/podman podman.sock"),

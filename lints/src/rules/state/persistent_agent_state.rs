@@ -7,26 +7,52 @@ pub(crate) const RULE: Rule = Rule {
     why: "Instructions, hooks or tools that one task plants there take effect in every later \
         task.",
     fix: "Use `keep`, which gives a path back only when the same task is resumed.",
-    details: "Reported for a writable mount at the guest's home, at an agent's settings or at a \
-        shell's start-up file. Shell history is a note.",
+    container_fix: ContainerFix::All(
+        "Use a tmpfs or an anonymous volume, so that each task starts afresh.",
+    ),
+    details: "Reported for a writable mount at the guest's home, at an agent's settings or \
+        at a shell's start-up file. Shell history is a note. A named volume counts \
+        as such a mount, also with `${devcontainerId}` in its name, which stays the \
+        same across rebuilds.",
     fires: &[
         (Warning, r#"mount "/srv/state" at="~/.claude" writable=#true"#),
         (Warning, r#"mount "/srv/home" at="/home/agent" writable=#true"#),
         (Note, r#"mount "/srv/history" at="~/.bash_history" writable=#true"#),
+        (
+            Warning,
+            r#"devcontainer: "mounts": ["type=volume,source=claude-${devcontainerId},target=/home/node/.claude"]"#,
+        ),
+        (Note, r#"devcontainer: "mounts": ["type=volume,source=history,target=/commandhistory"]"#),
+        (
+            Warning,
+            r#"compose: agent:
+  image: registry.example/dev
+  volumes: ["home:/root"]
+volumes:
+  home:"#,
+        ),
     ],
-    passes: &[r#"keep "~/.claude""#, r#"mount "/srv/out" at="~/out" writable=#true"#],
+    passes: &[
+        r#"keep "~/.claude""#,
+        r#"mount "/srv/out" at="~/out" writable=#true"#,
+        r#"devcontainer: "mounts": ["type=tmpfs,target=/home/node/.claude"]"#,
+        r#"service: volumes: ["/root/.claude"]"#,
+    ],
     check,
 };
 
 const SETTINGS: &str = "~/.claude ~/.claude.json ~/.codex ~/.gemini ~/.cursor ~/.config \
-    ~/.local/bin \
+    ~/.local/bin ~/.local/share/opencode \
     ~/.bashrc ~/.profile ~/.zshrc";
 
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
     for path in SETTINGS.split_whitespace() {
         hits.extend(super::outliving(cx, path, "settings"));
     }
-    for path in ["~/.bash_history", "~/.zsh_history"] {
-        hits.extend(super::outliving(cx, path, "shell history").map(|hit| hit.severity(Note)));
+    for name in ["CLAUDE_CONFIG_DIR", "CODEX_HOME"] {
+        let folder = cx.variable(name).map(|variable| super::from_home(&variable.value.value));
+        hits.extend(folder.iter().flat_map(|folder| super::outliving(cx, folder, "settings")));
     }
+    let histories = super::lasting(cx).filter(|(_, at, _)| at.contains("history"));
+    hits.extend(histories.map(|place| super::left_in(place, "shell history").severity(Note)));
 }

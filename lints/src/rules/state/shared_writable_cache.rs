@@ -7,25 +7,40 @@ pub(crate) const RULE: Rule = Rule {
     why: "Tools trust their cache. One task can plant a package there that a later task, or \
         your own build, then runs.",
     fix: "Put dependencies in the image with `dependencies`, or mount the cache read-only.",
-    details: "Reported for a writable mount at the place of a cache in the guest's home. It is an \
-        error when the source is the host's own cache.",
+    container_fix: ContainerFix::All(
+        "Install dependencies when the image is built, or mount the cache read-only.",
+    ),
+    details: "Reported for a writable mount at the place of a cache in the guest's home. \
+        It is an error when the source is the host's own cache. A named volume \
+        counts as such a mount.",
     fires: &[
         (Error, r#"mount "~/.cargo/registry" at="/cache" writable=#true"#),
         (Warning, r#"mount "/srv/agent-cache" at="~/.npm" writable=#true"#),
+        (
+            Warning,
+            r#"devcontainer: "mounts": ["type=volume,source=crates,target=/usr/local/cargo/registry"]"#,
+        ),
+        (Error, r#"service: volumes: ["~/.npm:/root/.npm"]"#),
     ],
-    passes: &[r#"mount "~/.cargo/registry" at="/cache""#, r#"keep "~/.npm""#],
+    passes: &[
+        r#"mount "~/.cargo/registry" at="/cache""#,
+        r#"keep "~/.npm""#,
+        r#"devcontainer: "mounts": ["type=tmpfs,target=/home/dev/.cache"]"#,
+        r#"service: volumes: ["/root/.npm"]"#,
+    ],
     check,
 };
 
 const CACHES: &str = "~/.cache ~/.npm ~/.yarn ~/.pnpm-store ~/.local/share/pnpm ~/.bun \
     ~/.cargo/registry \
     ~/.cargo/git ~/.m2 ~/.gradle ~/.nuget ~/.gem ~/.conda ~/.ccache ~/go/pkg ~/Library/Caches \
-    /var/cache";
+    /var/cache /usr/local/cargo/registry /go/pkg /usr/local/bundle";
 
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
     for cache in CACHES.split_whitespace() {
+        let is_guests_only = cache.starts_with("/usr") || cache.starts_with("/go");
         let found = cx.writes(&place(cache), "a cache that the host's builds trust", "your builds");
-        hits.extend(found.into_iter().map(|hit| hit.severity(Error)));
+        hits.extend(found.into_iter().filter(|_| !is_guests_only).map(|hit| hit.severity(Error)));
         hits.extend(super::outliving(cx, cache, "a cache"));
     }
 }

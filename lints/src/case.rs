@@ -1,0 +1,66 @@
+//! The notation of the rules' cases, which are both tests and the manual's examples.
+
+/// A small repository, and the file in it that is checked.
+///
+/// The text starts with the body of a KDL environment, or with one of these:
+///
+/// - `devcontainer: ` and the members of a devcontainer.json
+/// - `service: ` and the keys of one Compose service
+/// - `compose: ` and the services of a Compose file, then perhaps its `networks` and `volumes`
+/// - `dockerfile: ` and a Dockerfile
+///
+/// Each `--- PATH` line after that starts another file, and `--- PATH -> TARGET` makes a link.
+pub struct Case<'a> {
+    /// From the repository's root.
+    pub path: &'static str,
+    pub text: String,
+    /// What the manual shows of `text`.
+    pub shown: String,
+    /// Each other file's heading and content.
+    pub others: Vec<(&'a str, &'a str)>,
+}
+
+impl<'a> Case<'a> {
+    pub fn parse(case: &'a str) -> Self {
+        let mut sections = case.split("\n--- ");
+        let first = sections.next().unwrap_or_default();
+        let others = sections.map(|file| file.split_once('\n').unwrap_or((file, ""))).collect();
+        let (path, text) = match first.split_once(": ") {
+            Some(("devcontainer", members)) => {
+                (".devcontainer/devcontainer.json", devcontainer(members))
+            }
+            Some(("service", keys)) => ("compose.yaml", compose(&service(keys))),
+            Some(("compose", services)) => ("compose.yaml", compose(services)),
+            Some(("dockerfile", lines)) => ("Dockerfile", format!("{lines}\n")),
+            _ => {
+                let text = format!("envc 1\nenvironment agent {{\n{first}\n}}\n");
+                return Self { path: "envc.kdl", text, shown: format!("{first}\n"), others };
+            }
+        };
+        Self { path, shown: text.clone(), text, others }
+    }
+}
+
+fn devcontainer(members: &str) -> String {
+    let has_image =
+        ["\"image\"", "\"build\"", "\"dockerComposeFile\""].iter().any(|key| members.contains(key));
+    let image = if has_image { "" } else { "  \"image\": \"registry.example/dev\",\n" };
+    format!("{{\n{image}{}}}\n", indented(members))
+}
+
+fn service(keys: &str) -> String {
+    let has_image = keys.contains("image:") || keys.contains("build:");
+    let image = if has_image { "" } else { "  image: registry.example/dev\n" };
+    format!("agent:\n{image}{}", indented(keys))
+}
+
+fn compose(text: &str) -> String {
+    let sections = ["\nnetworks:", "\nvolumes:", "\nsecrets:", "\ninclude:"];
+    let end = sections.iter().filter_map(|key| text.find(key)).min();
+    let (services, rest) = text.split_at(end.unwrap_or(text.len()));
+    format!("services:\n{}{rest}", indented(services).trim_end()) + "\n"
+}
+
+fn indented(text: &str) -> String {
+    text.lines().map(|line| format!("  {line}\n")).collect()
+}

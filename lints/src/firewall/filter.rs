@@ -1,0 +1,180 @@
+//! What iptables, nft and ufw commands do to outgoing traffic.
+
+use envc_schema::model::{Host, Port};
+
+use crate::hosts::{has_word, is_loopback};
+use crate::shell;
+
+/// Conditions and variables are not evaluated: every command is taken to run, in order.
+#[derive(Default)]
+pub(crate) struct Filter {
+    pub denies_by_default: bool,
+    pub covers_ipv6: bool,
+    /// It logs packets.
+    pub logs: bool,
+    /// Ports that are open to every destination.
+    pub open_ports: Vec<u16>,
+    /// Some resolver can be asked.
+    pub allows_dns: bool,
+    /// The destinations that it spells out.
+    pub allowed: Vec<(Host, Port)>,
+    /// A rule lets everything through ahead of the default.
+    accepts_all: bool,
+}
+
+impl Filter {
+    /// `None` if no line is a rule about outgoing traffic.
+    pub(crate) fn parse(lines: &[String]) -> Option<Self> {
+        let (mut filter, mut is_found, mut nft) = (Self::default(), false, Nft::default());
+        for line in lines {
+            is_found |= nft.read(line, &mut filter);
+            filter.covers_ipv6 |= line.replace(' ', "").contains("all.disable_ipv6=1");
+            for words in shell::commands(line) {
+                is_found |= match shell::program(words[0]) {
+                    "ufw" => filter.read_ufw(&words),
+                    name if name.starts_with("ip6tables") => {
+                        filter.covers_ipv6 |= is_default_deny(&words);
+                        false
+                    }
+                    name if name.starts_with("iptables") => filter.read_iptables(&words),
+                    _ => false,
+                };
+            }
+        }
+        if !is_found {
+            return None;
+        }
+        filter.denies_by_default &= !filter.accepts_all;
+        filter.allowed.extend(lines.iter().flat_map(|line| listed_names(line)));
+        Some(filter)
+    }
+
+    fn read_iptables(&mut self, words: &[&str]) -> bool {
+        if !words.contains(&"OUTPUT") || after(words, &["-t"]).is_some_and(|name| name != "filter")
+        {
+            return false;
+        }
+        let target = after(words, &["-j", "--jump"]);
+        if is_default_deny(words) {
+            self.denies_by_default = true;
+        } else if after(words, &["-P", "--policy"]).is_some() {
+            self.denies_by_default = false;
+        } else if matches!(target, Some("LOG" | "NFLOG")) {
+            self.logs = true;
+        } else if target == Some("ACCEPT") {
+            let is_narrowed = after(words, &["-o", "--out-interface"]) == Some("lo")
+                || after(words, &["--match-set", "--uid-owner", "--gid-owner", "--sport"])
+                    .is_some()
+                || after(words, &["-p"]).is_some_and(|protocol| protocol.contains("icmp"))
+                || after(words, &["--state", "--ctstate"]).is_some_and(|of| !of.contains("NEW"));
+            if !is_narrowed {
+                let ports = after(words, &["--dport", "--dports", "--destination-port"]);
+                self.accept(after(words, &["-d", "--destination"]), ports);
+            }
+        }
+        true
+    }
+
+    fn read_ufw(&mut self, words: &[&str]) -> bool {
+        match words {
+            [_, "default", verdict, "outgoing", ..] => {
+                self.denies_by_default = *verdict != "allow";
+                self.covers_ipv6 = true;
+            }
+            [_, "allow", "out", rest @ ..] => match after(rest, &["to"]) {
+                Some(to) => self.accept(Some(to), after(rest, &["port"])),
+                None if rest.contains(&"lo") => {}
+                None => self.accept(None, rest.first().copied()),
+            },
+            _ => return false,
+        }
+        true
+    }
+
+    fn accept(&mut self, destination: Option<&str>, ports: Option<&str>) {
+        let numbers = ports.unwrap_or_default().split([',', ':', '/', ' ']);
+        let numbers: Vec<u16> = numbers.filter_map(|port| port.parse().ok()).collect();
+        let (dns, others): (Vec<u16>, Vec<u16>) =
+            numbers.iter().partition(|port| [53, 853].contains(*port));
+        self.allows_dns |= !dns.is_empty() || destination == Some("127.0.0.11");
+        let Some(destination) = destination.filter(|to| !["any", "0.0.0.0/0", "0/0"].contains(to))
+        else {
+            // With the web's ports open to all, little is left of a default deny.
+            self.accepts_all |= ports.is_none() || others.contains(&443);
+            return self.open_ports.extend(others);
+        };
+        let is_gateway =
+            destination.starts_with('$') && has_word(destination, &["host", "gateway"]);
+        let host = Host::parse(if is_gateway { "host-gateway" } else { destination });
+        if let Some(host) = host.ok().filter(|host| !is_loopback(host)) {
+            let ports =
+                others.into_iter().map(Port::Number).chain(ports.is_none().then_some(Port::Any));
+            self.allowed.extend(ports.map(|port| (host.clone(), port)));
+        }
+    }
+}
+
+/// Where the reading of an nftables ruleset has got to.
+#[derive(Default)]
+struct Nft {
+    is_inet: bool,
+    is_ipv6: bool,
+    in_output: bool,
+}
+
+impl Nft {
+    fn read(&mut self, line: &str, filter: &mut Filter) -> bool {
+        let words = line.split(|c: char| c.is_whitespace() || "{};\\\"'".contains(c));
+        let words: Vec<_> = words.filter(|word| !word.is_empty()).collect();
+        let has = |word| words.contains(&word);
+        if let Some(family @ ("inet" | "ip" | "ip6")) = after(&words, &["table", "chain", "rule"]) {
+            (self.is_inet, self.is_ipv6) = (family == "inet", family == "ip6");
+        }
+        if has("hook") || (has("nft") && has("rule")) {
+            self.in_output = has("output");
+        }
+        if !self.in_output {
+            return false;
+        }
+        if after(&words, &["policy"]) == Some("drop") {
+            filter.denies_by_default |= !self.is_ipv6;
+            filter.covers_ipv6 |= self.is_inet || self.is_ipv6;
+        } else if words.last() == Some(&"accept")
+            && !["policy", "lo", "established", "established,related", "skuid", "icmp"]
+                .into_iter()
+                .any(has)
+        {
+            let ports = words.iter().position(|word| *word == "dport");
+            let ports = ports.map(|at| words[at + 1..].join(" "));
+            filter.accept(after(&words, &["daddr"]), ports.as_deref());
+        }
+        true
+    }
+}
+
+fn after<'a>(words: &[&'a str], keys: &[&str]) -> Option<&'a str> {
+    words.windows(2).find(|pair| keys.contains(&pair[0])).map(|pair| pair[1])
+}
+
+fn is_default_deny(words: &[&str]) -> bool {
+    let from_chain = words.iter().position(|word| *word == "OUTPUT").map(|at| &words[at - 1..]);
+    matches!(
+        from_chain,
+        Some(
+            ["-P" | "--policy", _, "DROP", ..]
+                | ["-A" | "--append", _, "-j", "DROP" | "REJECT", ..]
+        )
+    )
+}
+
+/// Scripts keep the names that they allow in a list, and resolve them in a loop.
+fn listed_names(line: &str) -> impl Iterator<Item = (Host, Port)> {
+    let is_list =
+        !has_word(line, &["echo", "printf", "curl", "wget", "iptables", "drop", "reject"]);
+    let words = line.split(|c: char| c.is_whitespace() || "\"'(),;=".contains(c));
+    let is_name = move |word: &&str| {
+        let has_suffix = psl::domain(word.as_bytes()).is_some_and(|name| name.suffix().is_known());
+        is_list && has_suffix && !word.ends_with(".sh") && !word.ends_with(".py")
+    };
+    words.filter(is_name).filter_map(|name| Some((Host::parse(name).ok()?, Port::Number(443))))
+}

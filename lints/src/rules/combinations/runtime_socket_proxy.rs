@@ -1,0 +1,111 @@
+use crate::pivots::Right;
+use crate::rules::prelude::*;
+use crate::services::Kind;
+
+pub(crate) const RULE: Rule = Rule {
+    id: "runtime-socket-proxy",
+    severity: Error,
+    summary: "A service that the agent reaches relays the runtime's socket",
+    why: "Reading is enough to export other containers' files and variables, and one \
+        write starts a privileged container.",
+    fix: "Put the proxy on a network that the agent is not on.",
+    container_fix: ContainerFix::Same,
+    details: "Reported when the agent shares a network with a service that has the \
+        runtime's socket and relays it. A known proxy that answers only ping, \
+        version and events is a note. Any other setting, or a filter that envc does \
+        not know, is an error.",
+    fires: &[
+        (
+            Error,
+            r#"compose: agent:
+  image: registry.example/dev
+  networks: [inner]
+helper:
+  networks: [inner]
+  image: tecnativa/docker-socket-proxy
+  volumes: ["/var/run/docker.sock:/var/run/docker.sock"]
+  environment: { CONTAINERS: 1, POST: 0 }
+networks:
+  inner: { internal: true }"#,
+        ),
+        (
+            Note,
+            r#"compose: agent:
+  image: registry.example/dev
+  networks: [inner]
+helper:
+  networks: [inner]
+  image: tecnativa/docker-socket-proxy
+  volumes: ["/var/run/docker.sock:/var/run/docker.sock"]
+  environment: { VERSION: 1 }
+networks:
+  inner: { internal: true }"#,
+        ),
+        (
+            Error,
+            r#"devcontainer: "dockerComposeFile": "compose.yaml",
+"service": "agent"
+--- .devcontainer/compose.yaml
+services:
+  agent: { image: dev }
+  helper: { image: alpine/socat, command: "tcp-listen:2375,fork unix:/run/docker.sock", volumes: ["/var/run/docker.sock:/var/run/docker.sock"] }"#,
+        ),
+    ],
+    passes: &[
+        r#"compose: agent:
+  image: registry.example/dev
+  networks: [inner]
+helper:
+  networks: [default]
+  image: tecnativa/docker-socket-proxy
+  volumes: ["/var/run/docker.sock:/var/run/docker.sock"]
+  environment: { CONTAINERS: 1 }
+networks:
+  inner: { internal: true }"#,
+        r#"devcontainer: "dockerComposeFile": "compose.yaml",
+"service": "agent"
+--- .devcontainer/compose.yaml
+services:
+  agent: { image: dev }
+  helper: { image: tecnativa/docker-socket-proxy, network_mode: none, volumes: ["/var/run/docker.sock:/var/run/docker.sock"] }"#,
+    ],
+    check,
+};
+
+/// Proxies that refuse each part of the API unless a variable of its name is set.
+const KNOWN: &[&str] = &["tecnativa/docker-socket-proxy", "linuxserver/socket-proxy"];
+const HARMLESS: &[&str] =
+    &["PING", "VERSION", "EVENTS", "DISABLE_IPV6", "LOG_LEVEL", "TZ", "SOCKET_PATH"];
+
+fn check(cx: &Context, hits: &mut Vec<Hit>) {
+    let through_network =
+        cx.pivots().iter().find(|pivot| pivot.right == Right::Runtime && pivot.files_at.is_none());
+    let Some(pivot) = through_network.filter(|_| cx.service.kind() == Kind::SocketProxy) else {
+        return;
+    };
+    let set = cx
+        .environment
+        .env
+        .iter()
+        .filter(|variable| !["", "0", "false"].contains(&variable.value.value.as_str()));
+    let passed = cx.each(|container| &container.passed).iter().map(|passed| &passed.name);
+    let mut opened = set
+        .map(|variable| &variable.name)
+        .chain(passed)
+        .filter(|name| !HARMLESS.contains(&name.as_str()));
+    let is_known = KNOWN.iter().any(|image| cx.service.images().contains(image));
+    let (filter, severity) = match opened.next() {
+        _ if !is_known => ("with a filter that is not known".into(), Error),
+        Some(name) => (format!("with `{name}` allowed"), Error),
+        None => ("for its version and events only".into(), Note),
+    };
+    let name = &cx.environment.name.value;
+    hits.push(
+        super::through(
+            cx,
+            pivot,
+            format!("the agent reaches the runtime's API through `{name}`, {filter}"),
+        )
+        .severity(severity),
+    );
+}

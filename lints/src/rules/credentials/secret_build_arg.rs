@@ -1,0 +1,70 @@
+use envc_facts::secrets;
+
+use crate::rules::prelude::*;
+
+pub(crate) const RULE: Rule = Rule {
+    id: "secret-build-arg",
+    severity: Warning,
+    summary: "A secret is passed as a build argument",
+    why: "Build arguments are kept in the image's history and its provenance, where \
+        everyone who can pull it reads them.",
+    fix: "Give the step that needs it `RUN --mount=type=secret`.",
+    container_fix: ContainerFix::Same,
+    details: "Reported for an `ARG` or a key of `build.args` with a secret-like name. It \
+        is an error if the argument is given a value.",
+    fires: &[
+        (
+            Warning,
+            "dockerfile: FROM registry.example/dev
+ARG NPM_TOKEN",
+        ),
+        (
+            Error,
+            "dockerfile: FROM registry.example/dev
+ARG NPM_TOKEN=fake-but-plausible",
+        ),
+        (
+            Error,
+            "service: build: { context: ., args: { NPM_TOKEN: fake-but-plausible } }
+--- Dockerfile
+FROM scratch",
+        ),
+        (
+            Warning,
+            r#"devcontainer: "build": { "dockerfile": "Dockerfile", "args": { "GH_TOKEN": "${localEnv:GH_TOKEN}" } }
+--- .devcontainer/Dockerfile
+FROM scratch"#,
+        ),
+    ],
+    passes: &[
+        "dockerfile: FROM registry.example/dev
+ARG PUBLIC_KEY AUTH_LIB_VERSION=2 TOKEN_FILE TOKENIZERS_PARALLELISM=false",
+        r#"service: build: { context: ., args: { VERSION: "2" } }
+--- Dockerfile
+FROM scratch"#,
+        r#"devcontainer: "build": { "dockerfile": "Dockerfile", "args": { "TZ": "${localEnv:TZ}" } }
+--- .devcontainer/Dockerfile
+FROM scratch"#,
+    ],
+    check,
+};
+
+fn check(cx: &Context, hits: &mut Vec<Hit>) {
+    for argument in cx.each(|container| &container.build.arguments) {
+        let (name, value) = (&argument.0, argument.1.as_deref().unwrap_or_default());
+        let is_named = secrets::is_secret_name(name);
+        let (fault, severity) =
+            if !secrets::find(value).is_empty() || (is_named && !secrets::is_placeholder(value)) {
+                ("is set to a secret", Error)
+            } else if is_named {
+                ("takes a secret", Warning)
+            } else {
+                continue;
+            };
+        hits.push(
+            Hit::new(argument.span, format!("the build argument `{name}` {fault}"))
+                .on(name)
+                .severity(severity),
+        );
+    }
+}

@@ -1,0 +1,131 @@
+use crate::firewall::runs_at_every_start;
+use crate::rules::prelude::*;
+
+pub(crate) const RULE: Rule = Rule {
+    id: "firewall-gap",
+    severity: Warning,
+    summary: "A firewall leaves a protocol, a port or a moment open",
+    why: "A default deny is only as good as its widest hole. Anything can be tunnelled \
+        over one open port, or over IPv6.",
+    fix: "Refuse by default for every protocol and port, in a script that runs at each \
+        start and ends before the agent begins.",
+    container_fix: ContainerFix::Same,
+    details: "Reported for a start-up script whose iptables, nft or ufw commands refuse by \
+        default, if it leaves out IPv6, opens a port to every destination, runs \
+        later than `waitFor`, or runs only when the container is first made. \
+        Conditions in the script are not evaluated.",
+    fires: &[
+        (
+            Warning,
+            r#"devcontainer: "capAdd": ["NET_ADMIN"],
+"remoteUser": "dev",
+"postStartCommand": "sh .devcontainer/firewall.sh",
+"waitFor": "postStartCommand"
+--- .devcontainer/firewall.sh
+iptables -P OUTPUT DROP"#,
+        ),
+        (
+            Warning,
+            r#"devcontainer: "capAdd": ["NET_ADMIN"],
+"remoteUser": "dev",
+"postStartCommand": "sh .devcontainer/firewall.sh",
+"waitFor": "postStartCommand"
+--- .devcontainer/firewall.sh
+iptables -A OUTPUT -p tcp --dport 22 -j ACCEPT
+iptables -P OUTPUT DROP
+ip6tables -P OUTPUT DROP"#,
+        ),
+        (
+            Warning,
+            r#"devcontainer: "capAdd": ["NET_ADMIN"],
+"remoteUser": "dev",
+"postStartCommand": "sh .devcontainer/firewall.sh"
+--- .devcontainer/firewall.sh
+iptables -P OUTPUT DROP
+ip6tables -P OUTPUT DROP"#,
+        ),
+        (
+            Warning,
+            r#"devcontainer: "capAdd": ["NET_ADMIN"],
+"remoteUser": "dev",
+"postCreateCommand": "sh .devcontainer/firewall.sh",
+"waitFor": "postCreateCommand"
+--- .devcontainer/firewall.sh
+iptables -P OUTPUT DROP
+ip6tables -P OUTPUT DROP"#,
+        ),
+        (
+            Warning,
+            r#"service: build: .
+cap_add: [NET_ADMIN]
+user: dev
+--- Dockerfile
+FROM scratch
+COPY firewall.sh /usr/local/bin/
+ENTRYPOINT ["firewall.sh"]
+--- firewall.sh
+nft add chain ip filter output '{ type filter hook output priority 0; policy drop; }'"#,
+        ),
+    ],
+    passes: &[
+        r#"devcontainer: "capAdd": ["NET_ADMIN"],
+"remoteUser": "dev",
+"postStartCommand": "sh .devcontainer/firewall.sh",
+"waitFor": "postStartCommand",
+"runArgs": ["--sysctl", "net.ipv6.conf.all.disable_ipv6=1"]
+--- .devcontainer/firewall.sh
+iptables -P OUTPUT DROP"#,
+        r#"devcontainer: "capAdd": ["NET_ADMIN"],
+"remoteUser": "dev",
+"postStartCommand": "sh .devcontainer/firewall.sh",
+"waitFor": "postStartCommand"
+--- .devcontainer/firewall.sh
+iptables -A OUTPUT -m state --state ESTABLISHED -j ACCEPT
+iptables -A OUTPUT -d 203.0.113.7 -p tcp --dport 22 -j ACCEPT
+iptables -P OUTPUT DROP
+ip6tables -P OUTPUT DROP"#,
+        r#"service: build: .
+cap_add: [NET_ADMIN]
+user: dev
+--- Dockerfile
+FROM scratch
+COPY firewall.sh /usr/local/bin/
+ENTRYPOINT ["firewall.sh"]
+--- firewall.sh
+nft add chain inet filter output '{ type filter hook output priority 0; policy drop; }'"#,
+    ],
+    check,
+};
+
+fn check(cx: &Context, hits: &mut Vec<Hit>) {
+    let Some(firewall) = cx.firewall().filter(|firewall| firewall.closes()) else { return };
+    let Some(container) = cx.services.network_owner(cx.service).container() else { return };
+    let gap = |subject: &str, fault: &str, help: &str| {
+        Hit::new(firewall.span, format!("the firewall {fault}")).on(subject).help(help)
+    };
+    for port in &firewall.filter.open_ports {
+        let hit = gap(
+            &format!("port {port}"),
+            &format!("leaves port {port} open to every host"),
+            "Name the hosts that the port is for, or close it.",
+        );
+        hits.push(hit.then(Edge::Sends, Node::Destination(format!("any host on port {port}"))));
+    }
+    let is_ipv6_off =
+        container.sysctls.iter().any(|sysctl| sysctl.value == "net.ipv6.conf.all.disable_ipv6=1");
+    if !firewall.filter.covers_ipv6 && !is_ipv6_off {
+        let hit = gap(
+            "IPv6",
+            "covers only IPv4",
+            "Add `ip6tables -P OUTPUT DROP`, or set the sysctl `net.ipv6.conf.all.disable_ipv6=1`.",
+        );
+        hits.push(hit.then(Edge::Connects, Node::Destination("any host over IPv6".into())));
+    }
+    let awaited = container.wait_for.as_ref().map_or(Stage::UpdateContent, |stage| stage.value);
+    let help = "Run it in `postStartCommand`, and set `waitFor` to that.";
+    if !runs_at_every_start(firewall.stage) {
+        hits.push(gap("restart", "is gone once the container restarts", help));
+    } else if firewall.stage > awaited {
+        hits.push(gap("waitFor", "is not waited for, so the agent can start first", help));
+    }
+}

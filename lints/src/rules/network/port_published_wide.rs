@@ -1,0 +1,37 @@
+use crate::rules::prelude::*;
+
+pub(crate) const RULE: Rule = Rule {
+    id: "port-published-wide",
+    severity: Warning,
+    summary: "A port is published beyond the host's loopback",
+    why: "Anyone on your network can connect to what listens there, and Docker's rules \
+        come ahead of the host's own firewall.",
+    fix: "Put `127.0.0.1:` in front of the port.",
+    container_fix: ContainerFix::Same,
+    details: "Reported for a port that is published with no host address, or on `0.0.0.0` \
+        or `::`. KDL's `publish` is always on loopback.",
+    fires: &[
+        (Warning, "service: ports: [25:25]"),
+        (Warning, r#"service: ports: [{ target: 80, host_ip: "::" }]"#),
+        (Warning, r#"devcontainer: "runArgs": ["-p", "0.0.0.0:3000:3000"]"#),
+    ],
+    passes: &[
+        r#"service: ports: ["127.0.0.1:80:80"]
+expose: ["81"]"#,
+        r#"devcontainer: "forwardPorts": [3000]"#,
+        "dockerfile: FROM registry.example/dev
+EXPOSE 80",
+    ],
+    check,
+};
+
+fn check(cx: &Context, hits: &mut Vec<Hit>) {
+    for published in cx.each(|container| &container.ports) {
+        let address = published.host_address.as_deref().unwrap_or_default();
+        if ["", "0.0.0.0", "::"].contains(&address.trim_matches(['[', ']'])) {
+            let message =
+                format!("port {} is published on every address of the host", published.port);
+            hits.push(Hit::new(published.span, message).on(&published.port));
+        }
+    }
+}

@@ -1,0 +1,87 @@
+use crate::rules::prelude::*;
+
+pub(crate) const RULE: Rule = Rule {
+    id: "target-cannot-enforce",
+    severity: Error,
+    summary: "A written restriction cannot be enforced",
+    why: "A reviewer takes the restriction for granted, and envc never weakens one in \
+        silence.",
+    fix: "Remove what defeats the restriction, or the restriction itself.",
+    container_fix: ContainerFix::Same,
+    details: "`check` reports what no runtime can enforce: read-only mounts, `protect` and \
+        `hide` of a bind with the right to mount; `resources` in a privileged guest; \
+        a record of connections on the host's network; and limits on requests at the \
+        SSH port. `build --target bundle` reports a user that this machine cannot \
+        map, as a warning if that user is only the default.",
+    fires: &[
+        (
+            Error,
+            r#"mount "~/data" at="/data"
+privileges { capability SYS_ADMIN }"#,
+        ),
+        (
+            Error,
+            r#"resources memory="4GiB"
+privileges { privileged }"#,
+        ),
+        (
+            Error,
+            "audit network=#true
+privileges { namespace network=host }",
+        ),
+        (Error, r#"network { allow "git.example" port=22 git=fetch }"#),
+    ],
+    passes: &[
+        r#"mount "~/data" at="/data"
+resources memory="4GiB""#,
+        "privileges { privileged }",
+        r#"network { allow "git.example" git=fetch }"#,
+    ],
+    check,
+};
+
+fn check(cx: &Context, hits: &mut Vec<Hit>) {
+    if cx.container().is_some() {
+        return;
+    }
+    let Environment { privileges, workspace, resources, audit, .. } = cx.environment;
+    let mut defeats = |cause: Option<_>, restriction: Option<_>, message: &str| {
+        if let Some((cause, restriction)) = Option::zip(cause, restriction) {
+            hits.push(Hit::new(cause, message).see(restriction, "this cannot be enforced"));
+        }
+    };
+    let granted =
+        |wanted: Privilege| privileges.iter().find(|own| own.value == wanted).map(|own| own.span);
+    let privileged = granted(Privilege::Privileged);
+    let may_mount = ["SYS_ADMIN", "ALL"]
+        .into_iter()
+        .find_map(|name| granted(Privilege::Capability(name.into())));
+    let covers = workspace
+        .protect
+        .iter()
+        .chain(&workspace.hide)
+        .filter(|_| workspace.mode.value == WorkspaceMode::Bind);
+    let read_only = cx.binds.all.iter().filter(|bind| !bind.writable).map(|bind| bind.cause);
+    let mounted = read_only.chain(covers.map(|pattern| pattern.span)).next();
+    defeats(
+        privileged.or(may_mount),
+        mounted,
+        "a guest that can mount can undo what its mounts forbid",
+    );
+    let limit = (resources.cpus.as_ref().map(|cpus| cpus.span))
+        .or(resources.memory.as_ref().map(|memory| memory.span))
+        .or(resources.processes.as_ref().map(|processes| processes.span));
+    defeats(privileged, limit, "a privileged guest can lift its own resource limits");
+    let recorded = audit.network.as_ref().filter(|flag| flag.value).map(|flag| flag.span);
+    defeats(cx.host_network(), recorded, "connections on the host's network cannot be recorded");
+    for grant in cx.grants() {
+        let HostAccess { host, port, methods, path, git, .. } = &grant.access;
+        if *port == Port::Number(22)
+            && (!methods.is_empty() || path.is_some() || *git == Some(GitAccess::Fetch))
+        {
+            let hit = Hit::new(grant.span, "the gateway cannot see into SSH to limit its requests")
+                .on(host);
+            hits.push(hit.help("Reach the host over HTTPS."));
+        }
+    }
+}

@@ -1,0 +1,60 @@
+use crate::rules::prelude::*;
+
+pub(crate) const RULE: Rule = Rule {
+    id: "image-unpinned",
+    severity: Warning,
+    summary: "An image is named by a tag, which can move",
+    why: "Whoever controls the tag decides what the next build runs, with no change \
+        for anyone to review.",
+    fix: "Add `@sha256:…` to the reference.",
+    container_fix: ContainerFix::Same,
+    details: "Covers `from`, `image`, `FROM` and `COPY --from`. In KDL it is a note while \
+        no lock is written. A distribution is no image: `build` pins its packages in \
+        the lock.",
+    fires: &[
+        (Note, r#"image { from "registry.example/base:stable" }"#),
+        (
+            Warning,
+            r#"image { from "registry.example/base:stable" }
+--- envc.lock
+format 1
+environment "agent" file="envc.kdl" platform="linux/amd64" inputs="0" packages=0 {
+archive "main" date="2030-06-01T00:00:00Z"
+}"#,
+        ),
+        (Warning, r#"devcontainer: "image": "registry.example:5000/dev""#),
+        (Warning, "service: image: postgres:17"),
+        (
+            Warning,
+            "dockerfile: FROM scratch
+COPY --from=registry.example/tool:1 /tool /tool",
+        ),
+    ],
+    passes: &[
+        "image { debian trixie }",
+        r#"devcontainer: "image": "registry.example/dev:1@sha256:0000000000000000000000000000000000000000000000000000000000000000""#,
+        "service: image: shop
+build: .
+--- Dockerfile
+FROM scratch",
+        "dockerfile: FROM scratch AS base
+FROM base",
+    ],
+    check,
+};
+
+fn check(cx: &Context, hits: &mut Vec<Hit>) {
+    let base = cx.environment.image.base.iter().filter(|_| cx.container().is_none());
+    let base = base.filter_map(|base| match &base.value {
+        Base::From(reference) => Some(base.span.with(reference.clone())),
+        Base::Distribution { .. } => None,
+    });
+    let is_early = cx.container().is_none() && cx.services.lock.is_none();
+    for image in base.chain(cx.each(|container| &container.build.images).iter().cloned()) {
+        if !image.contains("@sha256:") {
+            let hit = Hit::new(image.span, format!("the image `{}` has no digest", image.value))
+                .on(&image.value);
+            hits.push(hit.about(Topic::Inputs).severity(if is_early { Note } else { Warning }));
+        }
+    }
+}
