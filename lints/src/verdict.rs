@@ -117,14 +117,7 @@ impl<'a> Verdict<'a> {
             };
             self.findings.push(self.levelled(finding));
         }
-        let mut findings = Finding::arrange(self.findings);
-        // The quoted line shows the service, unless several have the cause in common.
-        for finding in findings.iter_mut().filter(|finding| finding.environments.len() > 1) {
-            if environments.first().is_some_and(|first| first.container.is_some()) {
-                finding.message += &format!(" (in services {})", listed(&finding.environments));
-            }
-        }
-        findings
+        Finding::arrange(self.findings)
     }
 
     fn policy_waivers(&self) -> impl Iterator<Item = &'a Spanned<Waiver>> + use<'a> {

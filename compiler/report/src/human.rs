@@ -24,7 +24,20 @@ impl<'a> Human<'a> {
 
     /// Each finding, with an empty line after it.
     pub fn findings(&self, findings: &[Finding]) -> String {
-        findings.iter().map(|finding| self.finding(finding) + "\n").collect()
+        let mut out = String::new();
+        for (finding, repeats) in crate::repeats::gather(findings) {
+            out += &self.finding(finding);
+            for (index, Finding { message, span, .. }) in repeats.into_iter().enumerate() {
+                let line = format!(
+                    "{}: {}",
+                    self.masked.location(*span),
+                    self.masked.message(message, *span)
+                );
+                self.field(&mut out, if index == 0 { "again" } else { "" }, [line]);
+            }
+            out += "\n";
+        }
+        out
     }
 
     /// An error or warning that no rule stands behind, with lines that support it.
@@ -42,6 +55,7 @@ impl<'a> Human<'a> {
         let mut out =
             self.headline(&format!("{severity}[{}]", rule.id), *severity, message, Some(*span));
         self.places(&mut out, Some(*span), finding.see.as_deref());
+        self.field(&mut out, "in", sharers(&finding.environments));
         if !finding.is_invalid_input() {
             self.field(&mut out, "why", rule.why.split(' '));
         }
@@ -158,6 +172,16 @@ fn wrap(pieces: impl IntoIterator<Item = impl AsRef<str>>) -> Vec<String> {
         }
     }
     lines
+}
+
+/// The environments or services that have a finding in common, if there are several.
+fn sharers(names: &[String]) -> Option<String> {
+    const MOST: usize = 5;
+    match names.len() {
+        0 | 1 => None,
+        2..=MOST => Some(names.join(", ")),
+        count => Some(format!("{} and {} more", names[..MOST].join(", "), count - MOST)),
+    }
 }
 
 fn colour_of(severity: Severity) -> &'static str {

@@ -7,6 +7,7 @@ mod excerpt;
 mod human;
 mod json;
 mod pages;
+mod repeats;
 mod safe;
 
 pub use human::{Human, summary};

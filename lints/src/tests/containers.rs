@@ -74,7 +74,6 @@ fn what_many_services_share_is_told_once() {
     assert_eq!(headlines(&project(200)), headlines(&project(2)));
     let findings = check(&project(200));
     assert!(findings.iter().all(|finding| finding.environments.len() == 200));
-    assert!(findings[0].message.ends_with("(in services `s0` and 199 more)"));
 }
 
 #[test]

@@ -113,3 +113,11 @@ fn a_compose_project() {
     );
     assert_stored("compose", &project.run(&["check", "compose.yaml"]));
 }
+
+#[test]
+fn repeats_take_one_line_each() {
+    let project =
+        Project::new("env A_TOKEN=fake-one\nenv B_TOKEN=fake-two\nenv C_TOKEN=fake-three");
+    assert_stored("repeats", &project.run(&["check"]));
+    assert_eq!(project.json(&[]).diagnostics().len(), 3);
+}
