@@ -1,0 +1,29 @@
+//! Gathers findings that would be explained in the same words.
+
+use std::collections::BTreeMap;
+
+use envc_lints::Finding;
+
+/// Fewer than this many are each shown in full.
+const LEAST: usize = 3;
+
+/// Each finding that is to be shown in full, with those that need only a line below it.
+pub(crate) fn gather(findings: &[Finding]) -> Vec<(&Finding, Vec<&Finding>)> {
+    let mut alike = BTreeMap::<_, Vec<&Finding>>::new();
+    for finding in findings {
+        alike.entry(explanation(finding)).or_default().push(finding);
+    }
+    let shown = findings.iter().filter_map(|finding| {
+        let group = &alike[&explanation(finding)];
+        if group.len() < LEAST || finding.is_invalid_input() {
+            return Some((finding, Vec::new()));
+        }
+        std::ptr::eq(group[0], finding).then(|| (finding, group[1..].to_vec()))
+    });
+    shown.collect()
+}
+
+fn explanation(finding: &Finding) -> impl Ord + use<'_> {
+    let parts = std::iter::once(finding).chain(&finding.related);
+    parts.map(|part| (part.rule.id, part.severity, &part.help)).collect::<Vec<_>>()
+}
