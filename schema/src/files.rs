@@ -62,10 +62,14 @@ pub struct Repository<'a> {
 }
 
 impl<'a> Repository<'a> {
-    /// The nearest folder at or above the absolute `directory` that has a `.git`, else `directory`.
+    /// The nearest folder at or above the absolute `directory` that has a `.git`. Without one,
+    /// it is the folder that holds the `.devcontainer` around `directory`, else `directory`.
     pub fn around(files: &'a dyn Files, directory: &Path) -> Self {
         let directory = resolve_links(files, directory).unwrap_or_else(|| directory.to_owned());
         let root = directory.ancestors().find(|folder| files.kind(&folder.join(".git")).is_some());
+        let root = root.or_else(|| {
+            directory.ancestors().find(|folder| folder.ends_with(".devcontainer"))?.parent()
+        });
         Self { files, root: root.unwrap_or(&directory).to_owned() }
     }
 

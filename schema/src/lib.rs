@@ -1,9 +1,11 @@
 //! Text to a typed model with source spans.
 //!
 //! [`syntax`] reads KDL within fixed limits, `grammar` says which nodes may stand where, and
-//! `lower` composes them into the [`model`] that everything else reads.
+//! `lower` composes them into the [`model`] that everything else reads. `formats` lowers
+//! devcontainer.json, Compose files and Dockerfiles to the same model.
 
 mod files;
+mod formats;
 mod grammar;
 pub mod lock;
 mod lower;

@@ -1,6 +1,7 @@
 //! Finds definitions without walking a large repository.
 
 use std::collections::{BTreeSet, VecDeque};
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use envc_schema::FileKind;
@@ -12,14 +13,15 @@ const WALK_BUDGET: usize = 2_000;
 const MAX_INDEX_BYTES: usize = 1 << 30;
 
 impl Checkout<'_> {
-    /// Every `envc.kdl` and `*.envc.kdl` in or below `start`, nested repositories aside. In a large
-    /// tree, a deep one is found only if git tracks it.
+    /// Every `envc.kdl`, `*.envc.kdl` and devcontainer file in or below `start`, nested repositories
+    /// aside. In a large tree, a deep one is found only if git tracks it.
     pub fn definitions(&self, start: &Path) -> Vec<PathBuf> {
         let files = self.repository.files;
         let (mut found, mut entries) = (BTreeSet::new(), 0);
         let (mut pending, mut has_tried_index) = (VecDeque::from([start.to_owned()]), false);
         while let Some(folder) = pending.pop_front() {
             if entries > WALK_BUDGET
+                && !folder.ancestors().take(2).any(|folder| folder.ends_with(".devcontainer"))
                 && !std::mem::replace(&mut has_tried_index, true)
                 && let Some(tracked) = self.tracked_definitions()
             {
@@ -35,10 +37,15 @@ impl Checkout<'_> {
                 continue;
             }
             for (name, kind) in listing {
-                if kind != FileKind::Directory && is_definition(name.as_encoded_bytes()) {
+                if kind != FileKind::Directory && is_definition(&folder.join(&name)) {
                     found.insert(folder.join(name));
                 } else if kind == FileKind::Directory && name != ".git" && name != "node_modules" {
-                    pending.push_back(folder.join(name));
+                    // It is small, and must be seen before the walk can run out.
+                    if name == ".devcontainer" || folder.ends_with(".devcontainer") {
+                        pending.push_front(folder.join(name));
+                    } else {
+                        pending.push_back(folder.join(name));
+                    }
                 }
             }
         }
@@ -57,9 +64,13 @@ impl Checkout<'_> {
     }
 }
 
-fn is_definition(path: &[u8]) -> bool {
-    path.strip_suffix(b"envc.kdl")
-        .is_some_and(|start| matches!(start.last(), None | Some(b'.' | b'/')))
+fn is_definition(path: &Path) -> bool {
+    let mut names = path.iter().rev().map(OsStr::as_encoded_bytes);
+    match names.next().unwrap_or_default() {
+        b"envc.kdl" | b".devcontainer.json" => true,
+        b"devcontainer.json" => names.take(2).any(|folder| folder == b".devcontainer"),
+        name => name.ends_with(b".envc.kdl"),
+    }
 }
 
 /// Reads versions 2 to 4 of git's index. `None` if it is damaged, or has hashes of another length.
@@ -88,8 +99,9 @@ fn definitions_in_index(index: &[u8], hash_length: usize) -> Option<Vec<String>>
         if path.is_empty() || path.len().min(0xFFF) != usize::from(flags & 0xFFF) {
             return None;
         }
-        if is_definition(&path) {
-            found.push(String::from_utf8_lossy(&path).into());
+        if path.ends_with(b".kdl") || path.ends_with(b"devcontainer.json") {
+            let path = String::from_utf8_lossy(&path).into_owned();
+            found.extend(is_definition(Path::new(&path)).then_some(path));
         }
         let end = at + name.len() + 1;
         rest = rest.get(if version == 4 { end } else { end.next_multiple_of(8) }..)?;

@@ -14,7 +14,9 @@ use std::path::Path;
 
 use crate::model::{Definition, Policy};
 use crate::syntax::{self, Document, Node, Shape, Value};
-use crate::{FileId, FileKind, Problem, Repository, Sources, Span, grammar, resolve_links};
+use crate::{
+    FileId, FileKind, Problem, Repository, Sources, Span, formats, grammar, resolve_links,
+};
 use compose::{Block, Composer};
 use reader::Reader;
 
@@ -29,12 +31,17 @@ pub struct Loader<'a> {
 }
 
 impl Loader<'_> {
-    /// Reads the definition at the absolute `path`, or gives all of its mistakes.
+    /// Reads the definition at the absolute `path`, or gives all of its mistakes. The file's name
+    /// decides its format, or else its content does.
     pub fn definition(
         &self,
         path: &Path,
         sources: &mut Sources,
     ) -> Result<Definition, Vec<Problem>> {
+        if let Some(format) = formats::detect(self.repository.files, path) {
+            let (definition, problems) = formats::lower(self, format, path, sources);
+            return finish(definition, problems);
+        }
         let mut reader = Reader { loader: self, sources, problems: Vec::new() };
         let mut imports = Imports::default();
         imports.load(path, &mut reader);

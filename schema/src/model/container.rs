@@ -3,7 +3,7 @@
 //! Host binds, literal variables, privileges, the user, the command and the base image are in the
 //! [`Environment`](super::Environment) itself. Without a workspace bind, its mode is `Clone`.
 
-use super::{HostPath, Namespace};
+use super::{HostPath, Namespace, Variable};
 use crate::{Span, Spanned};
 
 /// The effective configuration of one container that Docker or Podman would start.
@@ -20,6 +20,9 @@ pub struct Container {
     /// `mounts`, under the same span.
     pub dropped_read_only: Vec<Span>,
     pub passed: Vec<Spanned<Passthrough>>,
+    /// The values that `.env` or an `env_file` gives to variables in `passed`. They are not written
+    /// at their span, and may be secrets: judge them, and never print them.
+    pub stored: Vec<Spanned<Variable>>,
     /// Empty with no network, the host's network, or another service's. The default network has
     /// the span of the environment's name.
     pub networks: Vec<Spanned<Attachment>>,
@@ -82,7 +85,10 @@ pub struct Volume {
 #[derive(Clone, Debug, PartialEq)]
 pub enum VolumeKind {
     /// It outlives the container. `is_shared` if other projects can have the same name.
-    Named { name: String, is_shared: bool },
+    Named {
+        name: String,
+        is_shared: bool,
+    },
     Anonymous,
     Tmpfs,
 }
@@ -181,6 +187,7 @@ impl Container {
             volumes: Vec::new(),
             dropped_read_only: Vec::new(),
             passed: Vec::new(),
+            stored: Vec::new(),
             networks: Vec::new(),
             joined: Vec::new(),
             ports: Vec::new(),

@@ -7,6 +7,7 @@ use crate::Spanned;
 
 model! {
     /// The image's contents, applied in the order of the fields.
+    #[derive(Default)]
     pub struct Image {
         pub base: Option<Spanned<Base>>,
         /// Empty if the definition names none.

@@ -1,0 +1,298 @@
+//! Compose files made into one tree: interpolation, `extends`, `include` and overrides.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use super::merge::{merge, settled};
+use super::scopes::Scopes;
+use crate::formats::dotenv::{self, Variables};
+use crate::formats::reader::{Absent, File, Reader};
+use crate::formats::tree::{Node, Value};
+use crate::formats::{waivers, without_credentials, yaml};
+use crate::model::{HostPath, Unread};
+use crate::{FileId, Span, Spanned};
+
+const MAX_FILES: usize = 256;
+const MAX_CHAIN: usize = 32;
+const SECTIONS: &[&str] =
+    &["services", "include", "networks", "volumes", "secrets", "configs", "models", "name"];
+
+#[derive(Default)]
+pub(super) struct Project {
+    pub scopes: Scopes,
+    /// What is known about each service besides its settings.
+    pub origins: BTreeMap<String, Origin>,
+    pub remote_includes: Vec<Spanned<String>>,
+    pub unread: Vec<Spanned<Unread>>,
+    parsed: BTreeMap<FileId, Vec<Node>>,
+    /// The files whose includes are being read, outermost first.
+    including: Vec<FileId>,
+    loads: usize,
+}
+
+pub(super) struct Origin {
+    /// The places that define the service or one that it extends.
+    pub names: Vec<Span>,
+    pub variables: Rc<Variables>,
+    pub folder: Rc<HostPath>,
+}
+
+/// What a group of files is read with.
+struct Scope {
+    folder: Rc<HostPath>,
+    variables: Rc<Variables>,
+    /// The files that `extends` has named so far.
+    extended: BTreeMap<HostPath, Node>,
+}
+
+impl Project {
+    /// Merges `files`, of which the first gives the project its folder. `None` after a problem.
+    pub(super) fn load(&mut self, files: &[File], reader: &mut Reader) -> Option<Node> {
+        let first = files.first()?;
+        let start = Span::new(first.id, 0..0);
+        let variables = self.variables(&first.folder(), &[], &Variables::new(), start, reader);
+        if variables.contains_key("COMPOSE_FILE") {
+            self.unread.push(start.with(Unread {
+                message: "`.env` sets `COMPOSE_FILE`, so other files may be merged in".into(),
+                subject: "COMPOSE_FILE".into(),
+                help: "list the files under one `include` entry instead".into(),
+            }));
+        }
+        self.group(files, first.folder(), variables, reader)
+    }
+
+    /// Opens the Compose file that `node` names, or records why not.
+    pub(super) fn open(&mut self, node: &Node, reader: &mut Reader) -> Option<File> {
+        let Some(text) = node.text() else {
+            reader.refuse(node.span, "this is not a path", "name a Compose file");
+            return None;
+        };
+        let address = text.written();
+        if address.contains("://") || address.starts_with("git@") {
+            self.unread.push(node.span.with(Unread {
+                message: "this Compose file is fetched from elsewhere".into(),
+                subject: without_credentials(&address),
+                help: "keep a copy in the repository, and name that".into(),
+            }));
+            self.remote_includes.push(node.span.with(without_credentials(&address)));
+            return None;
+        }
+        let path = text.path();
+        let unread = |absent: Absent| absent.unread("Compose file", &path);
+        reader.open(&path).map_err(|absent| self.unread.push(node.span.with(unread(absent)))).ok()
+    }
+
+    /// The variables of `env_files`, or else of the folder's `.env`, under those of `outer`.
+    fn variables(
+        &mut self,
+        folder: &HostPath,
+        env_files: &[Node],
+        outer: &Variables,
+        span: Span,
+        reader: &mut Reader,
+    ) -> Variables {
+        let mut paths: Vec<_> =
+            env_files.iter().filter_map(|node| Some(node.span.with(node.text()?.path()))).collect();
+        if paths.is_empty() {
+            let default = folder.join(".env");
+            reader.inputs.insert(default.clone());
+            paths.extend(reader.exists(&default).then(|| span.with(default)));
+        }
+        let mut variables = Variables::new();
+        for path in paths {
+            match dotenv::read(&path, outer, path.span, reader) {
+                Ok(more) => variables.extend(more),
+                Err(unread) => self.unread.push(path.span.with(unread)),
+            }
+        }
+        variables.extend(outer.clone());
+        variables
+    }
+
+    fn group(
+        &mut self,
+        files: &[File],
+        folder: HostPath,
+        variables: Variables,
+        reader: &mut Reader,
+    ) -> Option<Node> {
+        let (folder, variables) = (Rc::new(folder), Rc::new(variables));
+        let mut scope = Scope { folder, variables, extended: BTreeMap::new() };
+        let mut merged = Node::new(Value::Null, files.first()?.whole());
+        for file in files {
+            for mut document in self.documents(file, &scope.folder, &scope.variables, reader)? {
+                self.including.push(file.id);
+                for entry in document.list("include") {
+                    let included = self.include(entry, &scope, reader)?;
+                    merge(&mut merged, &settled(&included), &mut Vec::new());
+                }
+                self.including.pop();
+                self.extend_services(&mut document, &mut scope, reader)?;
+                merge(&mut merged, &document, &mut Vec::new());
+            }
+        }
+        Some(merged)
+    }
+
+    fn include(&mut self, entry: &Node, scope: &Scope, reader: &mut Reader) -> Option<Node> {
+        let paths = entry.get("path").unwrap_or(entry).items();
+        let files: Vec<_> = paths.iter().filter_map(|path| self.open(path, reader)).collect();
+        let Some(first) = files.first() else { return Some(Node::new(Value::Null, entry.span)) };
+        if files.iter().any(|file| self.including.contains(&file.id)) {
+            let help = "move what they share to a third file";
+            reader.refuse(entry.span, "these files include each other", help);
+            return None;
+        }
+        if self.including.len() > MAX_CHAIN {
+            let help = "include the files from one place";
+            reader.refuse(entry.span, "includes are nested more than 32 deep", help);
+            return None;
+        }
+        let folder = entry.get("project_directory").and_then(Node::text).map(|text| text.path());
+        let folder = folder.unwrap_or_else(|| first.folder());
+        let variables =
+            self.variables(&folder, entry.list("env_file"), &scope.variables, entry.span, reader);
+        self.group(&files, folder, variables, reader)
+    }
+
+    /// The file's documents, interpolated, with relative paths starting from `folder`.
+    fn documents(
+        &mut self,
+        file: &File,
+        folder: &Rc<HostPath>,
+        variables: &Variables,
+        reader: &mut Reader,
+    ) -> Option<Vec<Node>> {
+        self.loads += 1;
+        if self.loads > MAX_FILES {
+            let message = "a project may read at most 256 Compose files";
+            reader.refuse(Span::new(file.id, 0..0), message, "merge some of them");
+            return None;
+        }
+        if !self.parsed.contains_key(&file.id) {
+            let documents = self.parse(file, reader)?;
+            self.parsed.insert(file.id, documents);
+        }
+        let interpolate = |document: &Node| {
+            reader.spend(document.weight(), document.span)?;
+            document.map_text(&mut |written, span| {
+                let mut text =
+                    reader.expand(written, span, &|name| dotenv::lookup(variables, name))?;
+                text.base = Some(folder.clone());
+                Some(text)
+            })
+        };
+        self.parsed.get(&file.id)?.iter().map(interpolate).collect()
+    }
+
+    fn parse(&mut self, file: &File, reader: &mut Reader) -> Option<Vec<Node>> {
+        let (mut documents, comments) =
+            yaml::parse(file).map_err(|problem| reader.problems.push(problem)).ok()?;
+        documents.retain(|document| !document.is_null());
+        for document in &documents {
+            let is_known = |key: &String| {
+                SECTIONS.contains(&key.as_str()) || key.starts_with("x-") || key == "version"
+            };
+            if !document.map().is_some_and(|map| map.is_empty() || map.keys().any(is_known)) {
+                let start = Span { end: document.span.start, ..document.span };
+                reader.refuse(
+                    start,
+                    "this is not a Compose file",
+                    "list containers under `services`",
+                );
+                return None;
+            }
+            let services = document.get("services");
+            let each = services.into_iter().flat_map(Node::entries).map(|(_, _, service)| service);
+            let mut maps = services.into_iter().chain(each);
+            if let Some(node) = maps.find(|node| node.map().is_none() && !node.is_null()) {
+                let help = "write each service as `name:`, with its settings indented below";
+                reader.refuse(node.span, "expected a map here", help);
+                return None;
+            }
+        }
+        self.scopes.add(file, &documents, waivers::read(file, &comments, reader));
+        Some(documents)
+    }
+
+    fn extend_services(
+        &mut self,
+        document: &mut Node,
+        scope: &mut Scope,
+        reader: &mut Reader,
+    ) -> Option<()> {
+        let written = document.clone();
+        let Value::Map(root) = &mut document.value else { return Some(()) };
+        let Some((_, Node { value: Value::Map(services), .. })) =
+            Rc::make_mut(root).get_mut("services")
+        else {
+            return Some(());
+        };
+        for (name, (key, service)) in Rc::make_mut(services) {
+            let mut names = vec![*key];
+            *service = self.extended(service, &written, &mut names, scope, reader)?;
+            let origin = self.origins.entry(name.clone()).or_insert_with(|| Origin {
+                names: Vec::new(),
+                variables: scope.variables.clone(),
+                folder: scope.folder.clone(),
+            });
+            origin.names.extend(names);
+        }
+        Some(())
+    }
+
+    /// `service` of `document` over all that it extends. `names` gains the place of each of those.
+    fn extended(
+        &mut self,
+        service: &Node,
+        document: &Node,
+        names: &mut Vec<Span>,
+        scope: &mut Scope,
+        reader: &mut Reader,
+    ) -> Option<Node> {
+        let Some(extends) = service.get("extends") else { return Some(service.clone()) };
+        let document = match extends.get("file") {
+            None => document.clone(),
+            Some(path) => match self.open(path, reader) {
+                Some(file) => self.extended_file(&file, scope, reader)?,
+                None => return Some(service.clone()),
+            },
+        };
+        let name = extends.get("service").unwrap_or(extends);
+        let found =
+            name.text().and_then(|name| document.get("services")?.map()?.get(&name.value()));
+        let Some((key, base)) = found else {
+            let help = "name a service of this file, or give its `file`";
+            reader.refuse(name.span, "there is no such service to extend", help);
+            return None;
+        };
+        if names.contains(key) || names.len() > MAX_CHAIN {
+            let message = "`extends` goes round in a circle, or more than 32 deep";
+            reader.refuse(name.span, message, "extend one base that extends nothing");
+            return None;
+        }
+        names.push(*key);
+        let mut base = settled(&self.extended(base, &document, names, scope, reader)?);
+        reader.spend(base.weight(), name.span)?;
+        merge(&mut base, &Node { tag: None, ..service.clone() }, &mut vec!["services", ""]);
+        Some(Node { value: base.value, ..*service })
+    }
+
+    fn extended_file(
+        &mut self,
+        file: &File,
+        scope: &mut Scope,
+        reader: &mut Reader,
+    ) -> Option<Node> {
+        if !scope.extended.contains_key(&file.path) {
+            let mut merged = Node::new(Value::Null, file.whole());
+            for document in
+                self.documents(file, &Rc::new(file.folder()), &scope.variables, reader)?
+            {
+                merge(&mut merged, &document, &mut Vec::new());
+            }
+            scope.extended.insert(file.path.clone(), merged);
+        }
+        scope.extended.get(&file.path).cloned()
+    }
+}

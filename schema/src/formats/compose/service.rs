@@ -1,0 +1,213 @@
+//! The settings of one Compose service.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+
+use crate::formats::dockerfile::{self, Recipe, Request};
+use crate::formats::dotenv::Variables;
+use crate::formats::guest::Guest;
+use crate::formats::reader::Reader;
+use crate::formats::shell;
+use crate::formats::text::Text;
+use crate::formats::tree::Node;
+use crate::model::{HostPath, Namespace, Stage};
+
+#[derive(Clone, Copy)]
+pub(super) struct Service<'a> {
+    pub name: &'a str,
+    pub node: &'a Node,
+    /// The whole project.
+    pub root: &'a Node,
+    pub variables: &'a Variables,
+    pub folder: &'a Rc<HostPath>,
+    /// The services that some `volumes_from` names.
+    pub lenders: &'a BTreeSet<String>,
+}
+
+impl Service<'_> {
+    /// `None` past a limit.
+    pub(super) fn lower(self, guest: &mut Guest, reader: &mut Reader) -> Option<()> {
+        if let Some(provider) = self.node.get("provider") {
+            // Compose runs this program on the host, in place of a container.
+            let program = provider.get("type").unwrap_or(provider);
+            let line = format!("{} compose up", shell::line(program));
+            guest.container.host_commands.push(program.span.with(line));
+            guest.user("nobody", program.span);
+            return Some(());
+        }
+        self.image(guest, reader)?;
+        self.variables(guest, reader);
+        self.storage(guest, reader)?;
+        self.network(guest);
+        self.privileges(guest);
+        self.commands(guest);
+        Some(())
+    }
+
+    fn image(self, guest: &mut Guest, reader: &mut Reader) -> Option<()> {
+        let Some(build) = self.node.get("build") else {
+            self.node.get("image").inspect(|image| guest.pull(image));
+            return Some(());
+        };
+        // Without a `context`, it is the folder of the project.
+        let context = match build.get("context").or(build.text().map(|_| build)) {
+            Some(context) => context.clone(),
+            None => {
+                let mut here = Text::from(".");
+                here.base = Some(self.folder.clone());
+                Node::from_text(here, build.span)
+            }
+        };
+        let folder = context.text().map_or_else(|| (**self.folder).clone(), Text::path);
+        let recipe = match (build.get("dockerfile_inline"), build.get("dockerfile")) {
+            (Some(inline), _) => Recipe::Inline(inline),
+            (None, name) => {
+                let path =
+                    name.and_then(Node::text).map_or("Dockerfile".into(), |name| name.symbolic());
+                let path = HostPath::parse(&path, &folder);
+                Recipe::File(name.unwrap_or(&context).span.with(path))
+            }
+        };
+        let request = Request {
+            recipe,
+            context: &context,
+            target: build.get("target"),
+            arguments: build.get("args").map(Node::assignments).unwrap_or_default(),
+            contexts: build.get("additional_contexts").map(Node::assignments).unwrap_or_default(),
+            host: self.variables,
+        };
+        dockerfile::build(&request, guest, reader)
+    }
+
+    fn variables(self, guest: &mut Guest, reader: &mut Reader) {
+        for entry in self.node.list("env_file") {
+            let node = entry.get("path").unwrap_or(entry);
+            let Some(path) = node.text().map(|text| text.path()) else {
+                guest.misshapen(entry.span, "env file");
+                continue;
+            };
+            if entry.get("required").is_none() || entry.is_on("required") || reader.exists(&path) {
+                guest.env_file(node.span.with(path), self.variables, reader);
+            } else {
+                reader.inputs.insert(path);
+            }
+        }
+        for assignment in self.assignments("environment") {
+            guest.assign(&assignment, self.variables);
+        }
+    }
+
+    fn network(self, guest: &mut Guest) {
+        let mode = self.node.get("network_mode").and_then(|mode| guest.setting(mode));
+        if let Some(mode) = mode {
+            guest.network_mode(&mode, mode.span);
+        } else {
+            let mut names = Vec::new();
+            match self.node.get("networks") {
+                Some(map) if map.map().is_some() => {
+                    names.extend(
+                        map.entries().iter().map(|(name, key, _)| key.with((*name).into())),
+                    );
+                }
+                _ => names.extend(
+                    self.node.list("networks").iter().filter_map(|name| guest.setting(name)),
+                ),
+            }
+            if names.is_empty() {
+                names.push(guest.environment.name.span.with("default".into()));
+            }
+            for name in names {
+                let declared = self.root.at(&["networks", &name]);
+                // An external network was made elsewhere, with settings that are not known.
+                let is_internal = declared
+                    .is_some_and(|network| network.is_on("internal") && !is_external(network));
+                let actual = declared.and_then(given_name);
+                guest.attach(actual.as_ref().unwrap_or(&name), is_internal, name.span);
+            }
+        }
+        for port in self.node.list("ports") {
+            match port.string("target") {
+                Some(target) => {
+                    guest.publish(port.string("host_ip").as_deref(), &target, port.span)
+                }
+                None => guest.port(port),
+            }
+        }
+        guest.each(&self.assignments("extra_hosts"), Guest::extra_host);
+        guest.each(&self.assignments("sysctls"), Guest::sysctl);
+    }
+
+    fn privileges(self, guest: &mut Guest) {
+        let node = self.node;
+        guest.each(node.list("user"), Guest::user);
+        guest.each(node.list("privileged"), Guest::privileged);
+        guest.each(node.list("cap_add"), Guest::add_capability);
+        guest.each(node.list("cap_drop"), Guest::drop_capability);
+        guest.each(node.list("security_opt"), Guest::security_option);
+        guest.each(node.list("device_cgroup_rules"), Guest::device_rule);
+        guest.each(node.at(&["logging", "driver"]).map_or(&[], Node::items), Guest::log_driver);
+        for (key, namespace) in [("pid", Namespace::Pid), ("ipc", Namespace::Ipc)] {
+            guest.each(node.list(key), |guest, mode, span| _ = guest.share(namespace, mode, span));
+        }
+        for (key, name) in [("userns_mode", "userns"), ("uts", "uts"), ("cgroup", "cgroupns")] {
+            guest.each(node.list(key), |guest, mode, span| {
+                guest.security_option(&format!("{name}={mode}"), span);
+            });
+        }
+        let mut devices = BTreeMap::new();
+        for device in node.list("devices") {
+            if let Some(source) = guest.setting(device.get("source").unwrap_or(device)) {
+                let target = source.split(':').nth(1).unwrap_or(&source).to_owned();
+                devices.insert(device.string("target").unwrap_or(target), source);
+            }
+        }
+        devices.values().for_each(|device| guest.device(device, device.span));
+        let reserved = node.at(&["deploy", "resources", "reservations", "devices"]);
+        let runtime =
+            node.get("runtime").filter(|_| node.string("runtime").as_deref() == Some("nvidia"));
+        if let Some(gpu) = node
+            .list("gpus")
+            .iter()
+            .chain(reserved.map_or(&[][..], Node::items))
+            .chain(runtime)
+            .next()
+        {
+            guest.gpu(gpu.span);
+        }
+    }
+
+    fn commands(self, guest: &mut Guest) {
+        if let Some(entrypoint) = self.node.get("entrypoint") {
+            // It replaces the image's command too.
+            guest.container.hooks.clear();
+            guest.environment.command = None;
+            guest.hook(Stage::Entrypoint, shell::line(entrypoint), entrypoint.span);
+        }
+        if let Some(command) = self.node.get("command") {
+            let words = command.span.with(shell::words(command));
+            guest.environment.command = Some(words).filter(|words| !words.is_empty());
+        }
+        let watched = self.node.at(&["develop", "watch"]).map_or(&[][..], Node::items);
+        let lifecycle = ["pre_start", "post_start", "pre_stop"].map(|key| self.node.list(key));
+        let on_change = watched.iter().filter_map(|rule| rule.get("exec"));
+        for hook in lifecycle.into_iter().flatten().chain(on_change) {
+            guest.each(hook.list("privileged"), Guest::privileged);
+            if let Some(command) = hook.get("command") {
+                guest.hook(Stage::PostStart, shell::line(command), command.span);
+            }
+        }
+    }
+
+    fn assignments(self, key: &str) -> Vec<Node> {
+        self.node.get(key).map(Node::assignments).unwrap_or_default()
+    }
+}
+
+pub(super) fn is_external(resource: &Node) -> bool {
+    resource.is_on("external") || resource.get("external").is_some_and(|node| node.map().is_some())
+}
+
+/// The name of a network or volume, if it is not one that Compose makes up for the project.
+pub(super) fn given_name(resource: &Node) -> Option<String> {
+    resource.string("name").or_else(|| resource.get("external")?.string("name"))
+}

@@ -1,0 +1,132 @@
+//! What a Compose service mounts: volumes, another service's volumes, secrets and configs.
+
+use std::collections::BTreeSet;
+
+use super::service::{Service, given_name, is_external};
+use crate::Span;
+use crate::formats::dotenv;
+use crate::formats::guest::Guest;
+use crate::formats::mounts::{Source, Storage};
+use crate::formats::reader::Reader;
+use crate::formats::text::Text;
+use crate::formats::tree::Node;
+use crate::model::VolumeKind;
+
+const MAX_CHAIN: usize = 32;
+
+/// The services that some `volumes_from` names.
+pub(super) fn lenders(services: &[(&str, Span, &Node)]) -> BTreeSet<String> {
+    let entries = services.iter().flat_map(|(_, _, service)| service.list("volumes_from"));
+    entries.filter_map(|entry| Some(entry.text()?.value().split(':').next()?.into())).collect()
+}
+
+impl<'a> Service<'a> {
+    pub(super) fn storage(self, guest: &mut Guest, reader: &mut Reader) -> Option<()> {
+        for node in self.node.list("tmpfs") {
+            guest.mount(node.text().and_then(Storage::tmpfs), node);
+        }
+        self.volumes(true, &mut vec![self.name], guest, reader)
+    }
+
+    /// Mounts this service's volumes in `guest`. `chain` holds the services that borrow them.
+    fn volumes(
+        self,
+        writable: bool,
+        chain: &mut Vec<&'a str>,
+        guest: &mut Guest,
+        reader: &mut Reader,
+    ) -> Option<()> {
+        for entry in self.node.list("volumes_from") {
+            let Some(setting) = guest.setting(entry) else { continue };
+            let (name, mode) = setting.split_once(':').unwrap_or((&setting, "rw"));
+            let lender = self.root.get("services").and_then(Node::map);
+            let Some((name, (_, node))) = lender.and_then(|services| services.get_key_value(name))
+            else {
+                let message = format!("the mounts of `{}` are not in this project", setting.value);
+                guest.unread(entry.span, &setting, message, "list them under `volumes` instead");
+                continue;
+            };
+            if chain.contains(&name.as_str()) || chain.len() > MAX_CHAIN {
+                let message = "`volumes_from` goes round in a circle, or more than 32 deep";
+                reader.refuse(entry.span, message, "list the mounts under `volumes` instead");
+                return None;
+            }
+            reader.spend(node.weight(), entry.span)?;
+            chain.push(name);
+            Self { name, node, ..self }.volumes(writable && mode != "ro", chain, guest, reader)?;
+            chain.pop();
+        }
+        for node in self.node.list("volumes") {
+            let storage = match node.text() {
+                Some(text) => Storage::short(text),
+                None => Storage::object(node, !node.is_on("read_only")),
+            };
+            let storage = storage.map(|storage| self.declared(storage));
+            let limit =
+                |storage: Storage| Storage { writable: writable && storage.writable, ..storage };
+            guest.mount(storage.map(limit), node);
+        }
+        self.files("secrets", "/run/secrets", guest);
+        self.files("configs", "", guest);
+        guest.each(self.node.list("use_api_socket"), Guest::api_socket);
+        Some(())
+    }
+
+    /// Applies what the top-level `volumes` says about a volume.
+    fn declared(self, storage: Storage) -> Storage {
+        let named = |name, is_shared| Source::Volume(VolumeKind::Named { name, is_shared });
+        let source = match storage.source {
+            Source::Volume(VolumeKind::Named { name, .. }) => {
+                match self.root.at(&["volumes", &name]) {
+                    None => named(name, false),
+                    Some(volume) => {
+                        let device = volume.at(&["driver_opts", "device"]).and_then(Node::text);
+                        let bound =
+                            device.and_then(|text| Source::of_driver(&text.symbolic(), text));
+                        let given = given_name(volume);
+                        let is_own = |name: &String| name.contains("${COMPOSE_PROJECT_NAME}");
+                        let is_shared =
+                            is_external(volume) || given.as_ref().is_some_and(|name| !is_own(name));
+                        bound.unwrap_or_else(|| named(given.unwrap_or(name), is_shared))
+                    }
+                }
+            }
+            // It needs a name to be seen as one volume in two services.
+            Source::Volume(VolumeKind::Anonymous) if self.lenders.contains(self.name) => {
+                named(format!("{}:{}", self.name, storage.at), false)
+            }
+            source => source,
+        };
+        Storage { source, ..storage }
+    }
+
+    /// Secrets and configs: read-only binds of files, or values of the host's variables.
+    fn files(self, section: &str, folder: &str, guest: &mut Guest) {
+        for entry in self.node.list(section) {
+            let Some(name) = guest.setting(entry.get("source").unwrap_or(entry)) else { continue };
+            let Some(declared) = self.root.at(&[section, &name]) else { continue };
+            let target = entry.string("target").unwrap_or_else(|| name.value.clone());
+            let at = if target.starts_with('/') { target } else { format!("{folder}/{target}") };
+            if let Some(file) = declared.get("file") {
+                let bind = |text: &Text| Storage {
+                    source: Source::Host(text.path()),
+                    at,
+                    writable: false,
+                };
+                guest.mount(file.text().map(bind), file);
+            } else if let Some(node) = declared.get("environment")
+                && let Some(variable) = guest.setting(node)
+            {
+                let value = dotenv::lookup(self.variables, &variable);
+                let value = value.unwrap_or_else(|| Text::unset(&variable));
+                guest.add_variable(&name, node.span.with(value));
+            } else if let Some(node) = declared.get("content")
+                && let Some(content) = node.text().filter(|content| !content.reads.is_empty())
+            {
+                let mut passed = Text::default();
+                passed.reads.clone_from(&content.reads);
+                guest.add_variable(&name, node.span.with(passed));
+            }
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! Features: local ones are read, and the official ones are known.
+
+use std::collections::BTreeSet;
+
+use super::variables::{Folders, Use};
+use crate::Span;
+use crate::formats::guest::Guest;
+use crate::formats::mounts::Storage;
+use crate::formats::reader::{File, Reader};
+use crate::formats::text::Text;
+use crate::formats::tree::Node;
+use crate::formats::{json, without_credentials};
+use crate::model::{Feature, HostPath, Privilege};
+
+const OFFICIAL: &str = "ghcr.io/devcontainers/features/";
+const MAX_FEATURES: usize = 256;
+
+/// Official Features that only install programs.
+const PLAIN: &str = "anaconda aws-cli azure-cli conda copilot-cli desktop-lite dotnet git git-lfs \
+    github-cli hugo java node nvidia-cuda oryx php powershell python ruby sshd terraform";
+
+/// Applies the Features of `config`, and those that local ones depend on.
+pub(super) fn apply(
+    config: &Node,
+    file: &File,
+    folders: &Folders,
+    guest: &mut Guest,
+    reader: &mut Reader,
+) -> Option<()> {
+    let lock = lock(file, reader);
+    let (mut lists, mut seen) = (Vec::from_iter(config.get("features").cloned()), BTreeSet::new());
+    while let Some(list) = lists.pop() {
+        for (reference, span, options) in list.entries() {
+            if !seen.insert(reference.to_owned()) {
+                continue;
+            }
+            if seen.len() > MAX_FEATURES {
+                reader.refuse(span, "a devcontainer may have at most 256 Features", "use fewer");
+                return None;
+            }
+            let is_local = reference.starts_with("./") || reference.starts_with("../");
+            let is_locked = |lock: &Node| lock.at(&["features", reference, "integrity"]).is_some();
+            let is_pinned =
+                is_local || reference.contains("@sha256:") || lock.as_ref().is_some_and(is_locked);
+            let shown = without_credentials(reference);
+            guest
+                .container
+                .features
+                .push(span.with(Feature { reference: shown.clone(), is_pinned }));
+            if is_local {
+                let manifest = local(&file.folder().join(reference), span, folders, guest, reader);
+                lists.extend(manifest.and_then(|manifest| manifest.get("dependsOn").cloned()));
+            } else if !official(reference, options, span, guest) {
+                let message = format!("the Feature `{shown}` can add mounts and privileges");
+                guest.unread(
+                    span,
+                    &shown,
+                    message,
+                    "keep a copy of it in `.devcontainer`, and name that",
+                );
+            }
+        }
+    }
+    Some(())
+}
+
+fn lock(file: &File, reader: &mut Reader) -> Option<Node> {
+    let dot = if file.name().starts_with('.') { "." } else { "" };
+    let lock = reader.open(&file.folder().join(&format!("{dot}devcontainer-lock.json"))).ok()?;
+    // An empty lock asks the tools to fill it.
+    if lock.text.trim().is_empty() { None } else { Some(json::parse(&lock, reader)?.0) }
+}
+
+/// Applies a local Feature, and returns its manifest.
+fn local(
+    folder: &HostPath,
+    span: Span,
+    folders: &Folders,
+    guest: &mut Guest,
+    reader: &mut Reader,
+) -> Option<Node> {
+    reader.inputs.insert(folder.join("install.sh"));
+    let path = folder.join("devcontainer-feature.json");
+    let file = reader.open(&path);
+    let file = file
+        .map_err(|absent| guest.container.unread.push(span.with(absent.unread("Feature", &path))));
+    let manifest =
+        folders.substitute(&json::parse(&file.ok()?, reader)?.0, Use::Setting, reader)?;
+    super::shared_settings(&manifest, false, guest);
+    Some(manifest)
+}
+
+/// Applies an official Feature. False if `reference` is none that is known.
+fn official(reference: &str, options: &Node, span: Span, guest: &mut Guest) -> bool {
+    let reference = reference.to_lowercase();
+    // A bare name is the older way to ask for an official Feature.
+    let name = reference.strip_prefix(OFFICIAL).unwrap_or(&reference);
+    let mut mount = |fields: &str| {
+        let mut text = Text::from(fields);
+        text.is_per_project = fields.contains("${devcontainerId}");
+        guest.mount(Storage::fields(&text), &Node::from_text(text, span));
+    };
+    match name.split([':', '@']).next().filter(|_| !name.contains('/')).unwrap_or_default() {
+        "docker-in-docker" => {
+            mount("source=dind-var-lib-docker-${devcontainerId},target=/var/lib/docker");
+            mount("source=dind-var-lib-containerd-${devcontainerId},target=/var/lib/containerd");
+            guest.grant(Privilege::Privileged, span);
+        }
+        "docker-outside-of-docker" | "docker-from-docker" => {
+            mount("type=bind,source=/var/run/docker.sock,target=/var/run/docker-host.sock");
+            guest.security_option("label=disable", span);
+        }
+        "kubectl-helm-minikube" => mount("source=minikube-config,target=/home/vscode/.minikube"),
+        "nix" => mount("source=nix-store-${devcontainerId},target=/nix"),
+        "go" | "golang" | "rust" => {
+            guest.add_capability("SYS_PTRACE", span);
+            guest.grant(Privilege::SeccompUnconfined, span);
+        }
+        "common-utils" | "common" => {
+            if !matches!(options.string("username").as_deref(), Some("root" | "none")) {
+                guest.container.sudo = Some(span);
+            }
+        }
+        name => return PLAIN.split(' ').any(|plain| plain == name),
+    }
+    true
+}

@@ -1,0 +1,167 @@
+//! `runArgs`: the flags of `docker run`, and those that Podman adds.
+
+use crate::formats::dotenv::Variables;
+use crate::formats::guest::Guest;
+use crate::formats::mounts::Storage;
+use crate::formats::reader::Reader;
+use crate::formats::shell;
+use crate::formats::text::Text;
+use crate::formats::tree::{Node, is_true};
+use crate::model::{Namespace, Stage};
+
+/// Flags that take no value, unless it follows `=`.
+const SWITCHES: &str = "detach disable-content-trust env-host http-proxy init interactive \
+    no-healthcheck no-hosts oom-kill-disable privileged publish-all quiet read-only read-only-tmpfs \
+    replace rm sig-proxy tty use-api-socket";
+
+/// Flags whose value grants nothing that the rules judge.
+const HARMLESS: &str = "annotation attach blkio-weight blkio-weight-device cgroup-parent cidfile \
+    cpu-count cpu-percent cpu-period cpu-quota cpu-rt-period cpu-rt-runtime cpu-shares cpus \
+    cpuset-cpus cpuset-mems detach-keys device-read-bps device-read-iops device-write-bps \
+    device-write-iops dns dns-opt dns-option dns-search domainname expose gidmap group-add \
+    health-cmd health-interval health-retries health-start-interval health-start-period \
+    health-timeout hostname ip ip6 isolation kernel-memory label label-file link link-local-ip \
+    log-opt mac-address memory memory-reservation memory-swap memory-swappiness name net-alias \
+    network-alias oom-score-adj pids-limit platform pull restart shm-size stop-signal stop-timeout \
+    storage-opt tz uidmap ulimit umask workdir";
+
+const JUDGED: &str = "add-host cap-add cap-drop cgroupns device device-cgroup-rule entrypoint env \
+    env-file gpus ipc log-driver mount net network pid publish runtime security-opt sysctl tmpfs \
+    user userns uts volume volumes-from";
+
+const SHORT: &[(char, &str)] = &[
+    ('a', "attach"),
+    ('c', "cpu-shares"),
+    ('d', "detach"),
+    ('e', "env"),
+    ('h', "hostname"),
+    ('i', "interactive"),
+    ('l', "label"),
+    ('m', "memory"),
+    ('p', "publish"),
+    ('P', "publish-all"),
+    ('q', "quiet"),
+    ('t', "tty"),
+    ('u', "user"),
+    ('v', "volume"),
+    ('w', "workdir"),
+];
+
+/// Applies the flags, and attaches the default network unless one of them chooses another.
+pub(super) fn apply(arguments: &[Node], guest: &mut Guest, reader: &mut Reader) {
+    let mut has_network = false;
+    for (name, value) in flags(arguments, guest) {
+        let is_given = value.text().is_some_and(|text| !text.value().is_empty());
+        has_network |= matches!(name, "net" | "network") && is_given;
+        flag(name, &value, guest, reader);
+    }
+    if !has_network {
+        guest.attach("default", false, guest.environment.name.span);
+    }
+}
+
+/// Each flag by its long name, with its value. What is not a known flag is unread.
+fn flags(arguments: &[Node], guest: &mut Guest) -> Vec<(&'static str, Node)> {
+    let known = |list: &'static str, name: &str| list.split(' ').find(|flag| *flag == name);
+    let is_flag = |node: &&Node| node.text().is_some_and(|text| text.value().starts_with('-'));
+    let (mut flags, mut arguments) = (Vec::new(), arguments.iter().peekable());
+    while let Some(node) = arguments.next() {
+        let Some(text) = node.text().filter(|_| is_flag(&node)) else {
+            if guest.setting(node).is_some() {
+                guest.misshapen(node.span, "argument");
+            }
+            continue;
+        };
+        let word = text.written();
+        // Each name comes with the length of the word up to its end.
+        let names: Vec<(&str, usize)> = match word.strip_prefix("--") {
+            Some(long) => long.split('=').take(1).map(|name| (name, name.len() + 2)).collect(),
+            None => {
+                let long = |letter| {
+                    SHORT.iter().find(|(short, _)| *short == letter).map_or("", |flag| flag.1)
+                };
+                word.char_indices()
+                    .skip(1)
+                    .map(|(at, letter)| (long(letter), at + letter.len_utf8()))
+                    .collect()
+            }
+        };
+        for (name, end) in names {
+            let has_equals = word[end..].starts_with('=');
+            let attached = || Node::from_text(text.after(end + usize::from(has_equals)), node.span);
+            if let Some(name) = known(SWITCHES, name) {
+                flags.push((
+                    name,
+                    if has_equals { attached() } else { Node::from_text("true", node.span) },
+                ));
+                if !has_equals {
+                    continue;
+                }
+            } else if let Some(name) = known(JUDGED, name).or(known(HARMLESS, name)) {
+                let value =
+                    if end < word.len() { Some(attached()) } else { arguments.next().cloned() };
+                flags.extend(value.map(|value| (name, value)));
+            } else {
+                let shown = word[..end].split_whitespace().next().unwrap_or_default();
+                let message =
+                    format!("`{shown}` is not a flag that envc can read as it is written");
+                guest.unread(
+                    node.span,
+                    shown,
+                    message,
+                    "give each flag and each value an item of its own",
+                );
+                arguments.next_if(|next| !is_flag(next));
+            }
+            break;
+        }
+    }
+    flags
+}
+
+fn flag(name: &str, node: &Node, guest: &mut Guest, reader: &mut Reader) {
+    let (value, span) = (node.items(), node.span);
+    let is_on = node.text().is_some_and(|text| is_true(&text.value()));
+    match name {
+        "privileged" => guest.each(value, Guest::privileged),
+        "cap-add" => guest.each(value, Guest::add_capability),
+        "cap-drop" => guest.each(value, Guest::drop_capability),
+        "security-opt" => guest.each(value, Guest::security_option),
+        "device" => guest.each(value, Guest::device),
+        "device-cgroup-rule" => guest.each(value, Guest::device_rule),
+        "add-host" => guest.each(value, Guest::extra_host),
+        "sysctl" => guest.each(value, Guest::sysctl),
+        "log-driver" => guest.each(value, Guest::log_driver),
+        "user" => guest.each(value, Guest::user),
+        "net" | "network" => guest.each(value, |guest, mode, span| {
+            let named = mode.split(',').find_map(|field| field.strip_prefix("name="));
+            guest.network_mode(named.unwrap_or(mode), span);
+        }),
+        "pid" => guest.each(value, |guest, mode, span| _ = guest.share(Namespace::Pid, mode, span)),
+        "ipc" => guest.each(value, |guest, mode, span| _ = guest.share(Namespace::Ipc, mode, span)),
+        "userns" | "uts" | "cgroupns" => guest.each(value, |guest, mode, span| {
+            guest.security_option(&format!("{name}={mode}"), span);
+        }),
+        "gpus" => guest.gpu(span),
+        "runtime" if node.text().is_some_and(|text| text.value() == "nvidia") => guest.gpu(span),
+        "publish" => guest.port(node),
+        "publish-all" if is_on => guest.publish(None, "1-65535", span),
+        "volume" => guest.mount(node.text().and_then(Storage::short), node),
+        "mount" => guest.mount(node.text().and_then(Storage::fields), node),
+        "tmpfs" => guest.mount(node.text().and_then(Storage::tmpfs), node),
+        "use-api-socket" => guest.each(value, Guest::api_socket),
+        "volumes-from" => guest.each(value, |guest, container, span| {
+            let message = format!("the mounts of `{container}` are not in this file");
+            guest.unread(span, container, message, "list them under `mounts` instead");
+        }),
+        "env" => guest.assign(node, &Variables::new()),
+        "env-host" if is_on => guest.add_variable("*", span.with(Text::unset("*"))),
+        "env-file" => {
+            if let Some(path) = node.text().map(Text::path) {
+                guest.env_file(span.with(path), &Variables::new(), reader);
+            }
+        }
+        "entrypoint" => guest.hook(Stage::Entrypoint, shell::line(node), span),
+        _ => {}
+    }
+}

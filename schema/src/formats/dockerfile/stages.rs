@@ -1,0 +1,373 @@
+//! What the target stage of a Dockerfile, and the stages that it draws on, put in the image.
+
+use std::collections::BTreeMap;
+
+use super::parse::{Dockerfile, Instruction};
+use crate::formats::dotenv::Variables;
+use crate::formats::guest::Guest;
+use crate::formats::mounts::guest_path;
+use crate::formats::reader::Reader;
+use crate::formats::shell;
+use crate::formats::text::Text;
+use crate::formats::tree::Node;
+use crate::model::{self, Build, ContextCopy, Format, HostPath};
+use crate::{Span, Spanned};
+
+pub(super) struct Plan<'a> {
+    pub dockerfile: &'a Dockerfile,
+    pub arguments: Variables,
+    pub context: HostPath,
+    pub contexts: BTreeMap<String, Spanned<Text>>,
+}
+
+struct Stage {
+    name: Spanned<String>,
+    parent: Option<usize>,
+    /// The stages or images that `COPY --from` and `RUN --mount` name.
+    sources: Vec<Spanned<String>>,
+    /// What its own instructions do.
+    build: Build,
+    state: State,
+}
+
+/// What a stage hands on to one that starts from it.
+#[derive(Clone, Default)]
+struct State {
+    base: Option<Spanned<String>>,
+    arguments: Variables,
+    variables: Variables,
+    folder: String,
+    user: Option<Spanned<Text>>,
+    entrypoint: Option<Spanned<String>>,
+    command: Option<Spanned<Vec<String>>>,
+    /// Where a `devcontainer.metadata` label is set.
+    metadata: Option<Span>,
+}
+
+impl Plan<'_> {
+    pub(super) fn apply(
+        &self,
+        target: Option<&Node>,
+        start: Span,
+        guest: &mut Guest,
+        reader: &mut Reader,
+    ) -> Option<()> {
+        let (global, mut stages, names) = self.stages(start, reader)?;
+        let target = match target.and_then(|target| guest.setting(target)) {
+            None => stages.len() - 1,
+            Some(name) => *names.get(&name.to_lowercase()).or_else(|| {
+                let help = "name a stage that is declared with `FROM … AS name`";
+                reader.refuse(name.span, "the Dockerfile has no such stage", help);
+                None
+            })?,
+        };
+        let mut is_shipped = vec![None; stages.len()];
+        let mut pending = vec![(target, true)];
+        while let Some((index, ships)) = pending.pop() {
+            if is_shipped[index] >= Some(ships) {
+                continue;
+            }
+            is_shipped[index] = Some(ships);
+            for source in std::mem::take(&mut stages[index].sources) {
+                let number = source.parse().ok().filter(|number| *number < stages.len());
+                match names.get(&source.to_lowercase()).copied().or(number) {
+                    Some(other) => pending.push((other, false)),
+                    None => stages[index].build.images.extend(self.image(source)),
+                }
+            }
+            pending.extend(stages[index].parent.map(|parent| (parent, ships)));
+        }
+        if guest.container.format == Format::Dockerfile {
+            guest.environment.name = stages[target].name.clone();
+            guest.environment.user.span = stages[target].name.span;
+        }
+        stages[target].state.clone().describe(guest);
+        let build = &mut guest.container.build;
+        build.arguments.extend(global.build.arguments);
+        for (stage, ships) in stages.into_iter().zip(is_shipped) {
+            let Some(ships) = ships else { continue };
+            let Build { images, arguments, variables, commands, copies, downloads, .. } =
+                stage.build;
+            build.images.extend(images);
+            build.arguments.extend(arguments);
+            build.downloads.extend(downloads);
+            build
+                .commands
+                .extend(commands.into_iter().map(|run| run.span.with((run.value.0, ships))));
+            if ships {
+                build.variables.extend(variables);
+                build.copies.extend(copies);
+            }
+        }
+        Some(())
+    }
+
+    /// What stands before the first `FROM`, the stages, and their numbers by name.
+    fn stages(
+        &self,
+        start: Span,
+        reader: &mut Reader,
+    ) -> Option<(Stage, Vec<Stage>, BTreeMap<String, usize>)> {
+        let mut global = Stage::new(start.with(String::new()), None, State::default());
+        let (mut stages, mut names) = (Vec::<Stage>::new(), BTreeMap::<String, usize>::new());
+        for instruction in &self.dockerfile.instructions {
+            let span = instruction.span;
+            match (instruction.keyword.as_str(), stages.last_mut()) {
+                ("FROM", _) => {
+                    let words = self.words(instruction, &global.state, reader)?;
+                    let Some(image) = words.first().map(Text::symbolic) else {
+                        reader.refuse(span, "`FROM` names no image", "write `FROM image`");
+                        return None;
+                    };
+                    let parent = names.get(&image.to_lowercase()).copied();
+                    let state =
+                        parent.map(|parent| stages[parent].state.clone()).unwrap_or_default();
+                    let values = state.variables.values().chain(state.arguments.values());
+                    reader.spend(values.map(|value| 64 + value.weight()).sum(), span)?;
+                    let name = words.get(2).map(|name| name.value().to_lowercase());
+                    names.extend(name.clone().map(|name| (name, stages.len())));
+                    let name = name.unwrap_or_else(|| format!("stage-{}", stages.len()));
+                    let mut stage = Stage::new(span.with(name), parent, state);
+                    if parent.is_none() {
+                        stage.state.base = self.image(span.with(image));
+                        stage.build.images.extend(stage.state.base.clone());
+                    }
+                    stages.push(stage);
+                }
+                ("ARG", None) => {
+                    self.declare(instruction, &mut global, &Variables::new(), reader)?
+                }
+                ("ARG", Some(stage)) => {
+                    self.declare(instruction, stage, &global.state.arguments, reader)?
+                }
+                (_, Some(stage)) => self.step(instruction, stage, reader)?,
+                (_, None) if !self.dockerfile.is_standard() => {}
+                (_, None) => {
+                    reader.refuse(
+                        span,
+                        "only `ARG` may come before `FROM`",
+                        "move this below `FROM`",
+                    );
+                    return None;
+                }
+            }
+        }
+        if stages.is_empty() {
+            reader.refuse(start, "this Dockerfile has no `FROM`", "start it with `FROM image`");
+            return None;
+        }
+        Some((global, stages, names))
+    }
+
+    /// The image that is pulled for `name`, which a further context may stand in for.
+    fn image(&self, name: Spanned<String>) -> Option<Spanned<String>> {
+        match self.contexts.get(&name.value) {
+            Some(source) => {
+                Some(source.span.with(source.symbolic().strip_prefix("docker-image://")?.into()))
+            }
+            None => Some(name).filter(|name| name.value != "scratch"),
+        }
+    }
+
+    fn declare(
+        &self,
+        instruction: &Instruction,
+        stage: &mut Stage,
+        global: &Variables,
+        reader: &mut Reader,
+    ) -> Option<()> {
+        for word in self.words(instruction, &stage.state, reader)? {
+            let (name, default) = word.assignment();
+            let name = name.value();
+            let written = (name.clone(), default.as_ref().map(Text::written));
+            stage.build.arguments.push(instruction.span.with(written));
+            if let Some(value) =
+                self.arguments.get(&name).or(default.as_ref()).or(global.get(&name))
+            {
+                reader.spend(value.weight(), instruction.span)?;
+                stage.state.arguments.insert(name, value.clone());
+            }
+        }
+        Some(())
+    }
+
+    fn step(
+        &self,
+        instruction: &Instruction,
+        stage: &mut Stage,
+        reader: &mut Reader,
+    ) -> Option<()> {
+        let (span, state) = (instruction.span, &mut stage.state);
+        let line = || match instruction.array() {
+            Some(words) => shell::join(&words),
+            None => format!("{}{}", instruction.arguments, instruction.documents),
+        };
+        match instruction.keyword.as_str() {
+            "ENV" => {
+                for (name, value) in assignments(self.words(instruction, state, reader)?) {
+                    stage.build.variables.push(span.with((name.clone(), value.written())));
+                    state.variables.insert(name, value);
+                }
+            }
+            "USER" => {
+                state.user =
+                    self.words(instruction, state, reader)?.pop().map(|user| span.with(user))
+            }
+            "WORKDIR" => {
+                let words = self.words(instruction, state, reader)?;
+                let words: Vec<_> = words.iter().map(Text::written).collect();
+                state.folder = state.resolve(&words.join(" "));
+                reader.spend(state.folder.len(), span)?;
+            }
+            "ENTRYPOINT" => state.entrypoint = Some(span.with(line())),
+            "CMD" => {
+                let through_shell = || vec!["/bin/sh".into(), "-c".into(), line()];
+                state.command = Some(span.with(instruction.array().unwrap_or_else(through_shell)));
+            }
+            "LABEL" if instruction.arguments.contains("devcontainer.metadata") => {
+                state.metadata = Some(span)
+            }
+            "RUN" => {
+                stage.build.commands.push(span.with((line(), false)));
+                let mounts = instruction.flags.iter().filter(|(name, _)| name == "mount");
+                let fields = mounts.flat_map(|(_, mount)| mount.split(','));
+                for source in fields.filter_map(|field| field.strip_prefix("from=")) {
+                    stage.sources.push(span.with(state.expand(source, span, reader)?.symbolic()));
+                }
+            }
+            "COPY" | "ADD" => self.copy(instruction, stage, reader)?,
+            _ => {}
+        }
+        Some(())
+    }
+
+    fn copy(
+        &self,
+        instruction: &Instruction,
+        stage: &mut Stage,
+        reader: &mut Reader,
+    ) -> Option<()> {
+        let (span, state) = (instruction.span, &stage.state);
+        let mut flag = |name| match instruction.flag(name) {
+            Some(value) => state.expand(value, span, reader).map(|value| Some(value.symbolic())),
+            None => Some(None),
+        };
+        let (from, owner) = (flag("from")?, flag("chown")?);
+        let context = match from {
+            None => self.context.clone(),
+            Some(name) => match self.contexts.get(&name) {
+                Some(source) if !source.symbolic().contains(':') => source.path(),
+                _ => {
+                    stage.sources.push(span.with(name));
+                    return Some(());
+                }
+            },
+        };
+        let words = self.words(instruction, state, reader)?;
+        let words: Vec<_> = words.iter().map(Text::written).collect();
+        let Some((to, sources)) = words.split_last().filter(|(_, sources)| !sources.is_empty())
+        else {
+            reader.refuse(
+                span,
+                "this needs a source and a destination",
+                "add the one that is missing",
+            );
+            return None;
+        };
+        let is_folder = sources.len() > 1 || matches!(to.rsplit('/').next(), Some("" | "." | ".."));
+        let to = state.resolve(to);
+        for source in sources.iter().filter(|source| !source.starts_with("<<")) {
+            reader.spend(to.len(), span)?;
+            if instruction.keyword == "ADD"
+                && (source.contains("://") || source.starts_with("git@"))
+            {
+                let has_checksum = instruction.flag("checksum").is_some();
+                stage.build.downloads.push(span.with((source.clone(), has_checksum)));
+                continue;
+            }
+            // A source cannot climb out of its context.
+            let source = context.join(&guest_path(source));
+            let is_folder = is_folder || source == context || reader.is_folder(&source);
+            let to = if is_folder && to != "/" { format!("{to}/") } else { to.clone() };
+            stage.build.copies.push(span.with(ContextCopy { source, to, owner: owner.clone() }));
+        }
+        Some(())
+    }
+
+    /// The arguments, without their quotes and with their variables replaced.
+    fn words(
+        &self,
+        instruction: &Instruction,
+        state: &State,
+        reader: &mut Reader,
+    ) -> Option<Vec<Text>> {
+        let split = || shell::split(&instruction.arguments, self.dockerfile.escape, "$$");
+        let words = instruction.array().unwrap_or_else(split);
+        words.iter().map(|word| state.expand(word, instruction.span, reader)).collect()
+    }
+}
+
+impl Stage {
+    fn new(name: Spanned<String>, parent: Option<usize>, state: State) -> Self {
+        Self { name, parent, sources: Vec::new(), build: Build::default(), state }
+    }
+}
+
+impl State {
+    fn expand(&self, word: &str, span: Span, reader: &mut Reader) -> Option<Text> {
+        // An unquoted `${NAME:-two words}` is split in the middle, and is no mistake.
+        if word.rfind("${") > word.rfind('}') {
+            return Some(word.into());
+        }
+        reader.expand(word, span, &|name| {
+            self.variables.get(name).or(self.arguments.get(name)).cloned()
+        })
+    }
+
+    fn resolve(&self, path: &str) -> String {
+        guest_path(&if path.starts_with('/') {
+            path.into()
+        } else {
+            format!("{}/{path}", self.folder)
+        })
+    }
+
+    fn describe(self, guest: &mut Guest) {
+        guest.base = self.base;
+        guest.environment.command = self.command.filter(|words| !words.is_empty());
+        if let Some(Spanned { value, span }) = self.entrypoint {
+            guest.hook(model::Stage::Entrypoint, value, span);
+        }
+        if let Some(Spanned { value, span }) = self.user {
+            guest.each(&[Node::from_text(value, span)], Guest::user);
+        }
+        if let Some(span) = self.metadata.filter(|_| guest.container.format == Format::Devcontainer)
+        {
+            let message = "this `devcontainer.metadata` label can add mounts and privileges".into();
+            guest.unread(
+                span,
+                "devcontainer.metadata",
+                message,
+                "move its settings to devcontainer.json",
+            );
+        }
+    }
+}
+
+/// Reads `name=value …`, or the older `name value`.
+fn assignments(words: Vec<Text>) -> Vec<(String, Text)> {
+    let mut assignments: Vec<(String, Option<Text>)> = Vec::new();
+    let is_older = words.first().is_some_and(|first| first.assignment().1.is_none());
+    for word in words {
+        let (name, value) = word.assignment();
+        match assignments.last_mut() {
+            Some((_, last @ None)) => *last = Some(word),
+            Some((_, Some(last))) if is_older || value.is_none() => {
+                last.push_str(" ");
+                last.push(word);
+            }
+            _ => assignments.push((name.value(), value)),
+        }
+    }
+    assignments.into_iter().map(|(name, value)| (name, value.unwrap_or_default())).collect()
+}

@@ -1,0 +1,157 @@
+//! Binds and volumes, in Docker's `-v` and `--mount` spellings.
+
+use super::guest::Guest;
+use super::text::Text;
+use super::tree::{Node, is_true};
+use crate::model::{Anchor, HostPath, Mount, Volume, VolumeKind};
+use crate::{Span, Spanned};
+
+#[derive(Clone)]
+pub(super) struct Storage {
+    pub source: Source,
+    pub at: String,
+    pub writable: bool,
+}
+
+#[derive(Clone)]
+pub(super) enum Source {
+    Host(HostPath),
+    Volume(VolumeKind),
+}
+
+impl Source {
+    /// `source` is all or part of `text`. Without a `kind`, its spelling decides.
+    pub(super) fn new(kind: Option<&str>, source: &str, text: &Text) -> Self {
+        let is_variable = source.starts_with("${") && source.find('}') == Some(source.len() - 1);
+        let is_path = source.starts_with(['.', '~']) || source.contains(['/', '\\']);
+        match kind {
+            Some("tmpfs") => Self::Volume(VolumeKind::Tmpfs),
+            _ if source.is_empty() => Self::Volume(VolumeKind::Anonymous),
+            Some("image") => Self::Volume(VolumeKind::Anonymous),
+            Some("bind" | "npipe" | "glob") => Self::Host(text.path_of(source)),
+            None if is_variable => Self::Host(text.path_of(source)),
+            _ if is_path => Self::Host(text.path_of(source)),
+            _ => Self::Volume(VolumeKind::Named {
+                name: source.into(),
+                is_shared: !text.is_per_project,
+            }),
+        }
+    }
+
+    /// What the `local` volume driver mounts for these options, if that is a host path.
+    pub(super) fn of_driver(device: &str, text: &Text) -> Option<Self> {
+        // `:/export` and `//server/share` are on other machines.
+        let is_local = device.starts_with(['/', '.', '~', '$']) && !device.starts_with("//");
+        (is_local || has_drive(device)).then(|| Self::Host(text.path_of(device)))
+    }
+}
+
+impl Storage {
+    /// Reads `[source:]target[:options]`.
+    pub(super) fn short(text: &Text) -> Option<Self> {
+        let spec = text.symbolic();
+        let skipped = if has_drive(&spec) && spec[2..].contains(":/") { 2 } else { 0 };
+        let (source, rest) = match spec[skipped..].find(':') {
+            Some(colon) => (&spec[..skipped + colon], &spec[skipped + colon + 1..]),
+            None if spec.starts_with('$') && text.first_unset().is_some() => return None,
+            None => ("", spec.as_str()),
+        };
+        let (at, options) = rest.split_once(':').unwrap_or((rest, ""));
+        // Podman's `O` is an overlay, whose changes are discarded.
+        let mode = options.split(',').rfind(|option| matches!(*option, "ro" | "rw" | "O"));
+        let writable = mode.is_none_or(|mode| mode == "rw");
+        Some(Self { source: Source::new(None, source, text), at: at.into(), writable })
+    }
+
+    /// Reads `type=bind,source=…,target=…`.
+    pub(super) fn fields(text: &Text) -> Option<Self> {
+        let spec = text.symbolic();
+        let (mut kind, mut source, mut at, mut writable) = ("volume".to_owned(), "", None, true);
+        let (mut device, mut is_quoted) = (None, false);
+        let is_separator = |next| {
+            is_quoted ^= next == '"';
+            next == ',' && !is_quoted
+        };
+        for field in spec.split(is_separator).map(|field| field.trim().trim_matches('"')) {
+            let (key, value) = field.split_once('=').unwrap_or((field, "true"));
+            match key.to_lowercase().as_str() {
+                "type" => kind = value.to_lowercase(),
+                "source" | "src" => source = value,
+                "target" | "dst" | "dest" | "destination" => at = Some(value),
+                "readonly" | "ro" => writable = !is_true(value),
+                "volume-opt" => device = value.strip_prefix("device=").or(device),
+                _ => {}
+            }
+        }
+        let bound = device.and_then(|device| Source::of_driver(device, text));
+        let source = bound.unwrap_or_else(|| Source::new(Some(&kind), source, text));
+        Some(Self { source, at: at?.into(), writable })
+    }
+
+    /// Reads an object with `type`, `source` and `target`.
+    pub(super) fn object(node: &Node, writable: bool) -> Option<Self> {
+        let nothing = Text::default();
+        let text = node.get("source").map_or(Some(&nothing), Node::text)?;
+        let kind = node.string("type").filter(|kind| !kind.contains('$'));
+        let source = Source::new(kind.as_deref(), &text.symbolic(), text);
+        Some(Self { source, at: node.string("target")?, writable })
+    }
+
+    /// Reads `target[:options]`.
+    pub(super) fn tmpfs(text: &Text) -> Option<Self> {
+        let at = text.symbolic().split(':').next()?.into();
+        Some(Self { source: Source::Volume(VolumeKind::Tmpfs), at, writable: true })
+    }
+}
+
+impl Guest {
+    /// Mounts what `node` was read as, or records that it could not be read.
+    pub(super) fn mount(&mut self, storage: Option<Storage>, node: &Node) {
+        match (storage, node.text().and_then(Text::first_unset)) {
+            (Some(storage), _) => self.store(storage, node.span),
+            (None, Some(variable)) => self.unresolved(node.span, variable),
+            (None, None) => self.misshapen(node.span, "mount"),
+        }
+    }
+
+    pub(super) fn store(&mut self, storage: Storage, span: Span) {
+        if !storage.at.is_empty() {
+            self.storage.insert(guest_path(&storage.at), span.with(storage));
+        }
+    }
+
+    pub(super) fn api_socket(&mut self, flag: &str, span: Span) {
+        if is_true(flag) {
+            let at = "/var/run/docker.sock";
+            let source = Source::Host(HostPath::new(Anchor::Root).join(at));
+            self.store(Storage { source, at: at.into(), writable: true }, span);
+        }
+    }
+
+    pub(super) fn place_storage(&mut self) {
+        let mut all: Vec<_> = std::mem::take(&mut self.storage).into_iter().collect();
+        all.sort_by_key(|(_, storage)| storage.span);
+        for (at, Spanned { value: Storage { source, writable, .. }, span }) in all {
+            match source {
+                Source::Host(source) => {
+                    self.environment.mounts.push(span.with(Mount { source, at, writable }));
+                }
+                Source::Volume(kind) => {
+                    self.container.volumes.push(span.with(Volume { kind, at, writable }));
+                }
+            }
+        }
+        let mounts = &self.environment.mounts;
+        let is_placed = |span: &Span| mounts.binary_search_by_key(span, |mount| mount.span).is_ok();
+        self.container.dropped_read_only.retain(is_placed);
+    }
+}
+
+/// Absolute, with `.`, `..` and spare slashes folded.
+pub(super) fn guest_path(path: &str) -> String {
+    HostPath::new(Anchor::Root).join(path).to_string()
+}
+
+fn has_drive(path: &str) -> bool {
+    matches!(path.as_bytes(), [letter, b':', b'/' | b'\\', ..] if letter.is_ascii_alphabetic())
+}

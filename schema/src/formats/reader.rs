@@ -1,0 +1,195 @@
+//! Reads the files of one definition, within limits, and collects what is wrong with them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use super::text::{self, Lookup, Text};
+use crate::model::{Anchor, HostPath, Unread};
+use crate::{FileId, FileKind, Loader, Problem, Sources, Span, decode, resolve_links};
+
+pub(super) const MAX_BYTES: usize = 1 << 20;
+/// All text, counted again wherever a variable, `extends` or a shared file repeats it.
+const MAX_EXPANDED_BYTES: usize = 64 << 20;
+
+pub(super) struct Reader<'a> {
+    pub loader: &'a Loader<'a>,
+    sources: &'a mut Sources,
+    pub problems: Vec<Problem>,
+    pub files: Vec<FileId>,
+    /// Every path that was asked for, whether or not it exists.
+    pub inputs: BTreeSet<HostPath>,
+    opened: BTreeMap<HostPath, File>,
+    spent: usize,
+}
+
+/// A file that findings may point into.
+#[derive(Clone)]
+pub(super) struct File {
+    pub id: FileId,
+    pub path: HostPath,
+    pub text: Rc<str>,
+}
+
+/// Why a file was not read.
+pub(super) enum Absent {
+    Missing,
+    Outside,
+    Unreadable(io::Error),
+    TooLarge,
+    /// With the text before the fault.
+    Undecodable(String),
+}
+
+impl<'a> Reader<'a> {
+    pub(super) fn new(loader: &'a Loader<'a>, sources: &'a mut Sources) -> Self {
+        let (problems, files, inputs, opened) = Default::default();
+        Self { loader, sources, problems, files, inputs, opened, spent: 0 }
+    }
+
+    /// Opens the file that is being checked, which must be readable.
+    pub(super) fn open_named(&mut self, path: &Path) -> Option<File> {
+        let place = match self.loader.repository.relative(path) {
+            Some(relative) => HostPath::new(Anchor::Repository).join(&relative),
+            None => HostPath::from_absolute(path),
+        };
+        self.inputs.insert(place.clone());
+        let text = match place.anchor {
+            Anchor::Repository => self.read(&place),
+            _ => self.read_native(path),
+        };
+        match text {
+            Ok(text) => Some(self.add(path, place, text)),
+            Err(absent) => {
+                self.refuse_file(path, &absent);
+                None
+            }
+        }
+    }
+
+    /// Opens a file that another names. One that is there and is past a limit is also a problem.
+    pub(super) fn open(&mut self, path: &HostPath) -> Result<File, Absent> {
+        if let Some(file) = self.opened.get(path) {
+            return Ok(file.clone());
+        }
+        let text = self.read(path);
+        let native = self.native(path).ok_or(Absent::Outside)?;
+        if let Err(absent @ (Absent::TooLarge | Absent::Undecodable(_))) = &text {
+            self.refuse_file(&native, absent);
+        }
+        Ok(self.add(&native, path.clone(), text?))
+    }
+
+    /// The text of a file that no report may quote.
+    pub(super) fn read(&mut self, path: &HostPath) -> Result<String, Absent> {
+        self.inputs.insert(path.clone());
+        let repository = self.loader.repository;
+        // Mistakes are shown with their lines, so a path must not lead to some private file.
+        let real = self.native(path).and_then(|path| resolve_links(repository.files, &path));
+        let real = real.filter(|real| real.starts_with(&repository.root));
+        self.read_native(&real.ok_or(Absent::Outside)?)
+    }
+
+    pub(super) fn exists(&self, path: &HostPath) -> bool {
+        self.native(path).is_some_and(|path| self.loader.repository.files.kind(&path).is_some())
+    }
+
+    pub(super) fn is_folder(&self, path: &HostPath) -> bool {
+        let kind = self.native(path).and_then(|path| self.loader.repository.files.kind(&path));
+        kind == Some(FileKind::Directory)
+    }
+
+    fn native(&self, path: &HostPath) -> Option<PathBuf> {
+        let mut native = self.loader.repository.root.clone();
+        native.extend(&path.parts);
+        (path.anchor == Anchor::Repository && !path.escapes()).then_some(native)
+    }
+
+    pub(super) fn refuse(&mut self, span: Span, message: impl Into<String>, help: &str) {
+        self.problems.push(Problem::at(span, message).help(help));
+    }
+
+    /// Counts work that the input multiplies. `None` once there has been too much.
+    pub(super) fn spend(&mut self, bytes: usize, span: Span) -> Option<()> {
+        let was_within = self.spent <= MAX_EXPANDED_BYTES;
+        self.spent = self.spent.saturating_add(bytes);
+        if was_within && self.spent > MAX_EXPANDED_BYTES {
+            self.refuse(span, "this definition expands to more than 64 MiB", "repeat less of it");
+        }
+        (self.spent <= MAX_EXPANDED_BYTES).then_some(())
+    }
+
+    /// Replaces `$NAME` and `${NAME…}`. `None` past a limit.
+    pub(super) fn expand(&mut self, written: &str, span: Span, lookup: Lookup) -> Option<Text> {
+        self.spend(0, span)?;
+        let text = text::expand(written, lookup);
+        let text =
+            text.map_err(|limit| self.refuse(span, limit, "use fewer variables here")).ok()?;
+        self.spend(text.weight(), span).map(|()| text)
+    }
+
+    fn read_native(&self, path: &Path) -> Result<String, Absent> {
+        match self.loader.repository.files.read(path, MAX_BYTES + 1) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Err(Absent::Missing),
+            Err(error) => Err(Absent::Unreadable(error)),
+            Ok(bytes) if bytes.len() > MAX_BYTES => Err(Absent::TooLarge),
+            Ok(bytes) => decode(&bytes).map_err(Absent::Undecodable),
+        }
+    }
+
+    fn add(&mut self, native: &Path, path: HostPath, text: String) -> File {
+        let file = File { text: text.as_str().into(), id: self.sources.add(native, text), path };
+        self.files.push(file.id);
+        self.opened.insert(file.path.clone(), file.clone());
+        file
+    }
+
+    fn refuse_file(&mut self, path: &Path, absent: &Absent) {
+        let before = if let Absent::Undecodable(before) = absent { before.as_str() } else { "" };
+        let span = Span::new(self.sources.add(path, before.into()), before.len()..before.len());
+        let help = if let Absent::Missing = absent { "check the path" } else { absent.help() };
+        self.refuse(span, format!("this file {}", absent.reason()), help);
+    }
+}
+
+impl File {
+    pub(super) fn folder(&self) -> HostPath {
+        self.path.join("..")
+    }
+
+    pub(super) fn name(&self) -> &str {
+        self.path.parts.last().map_or("", String::as_str)
+    }
+
+    pub(super) fn whole(&self) -> Span {
+        Span::new(self.id, 0..self.text.len())
+    }
+}
+
+impl Absent {
+    pub(super) fn unread(&self, what: &str, path: &HostPath) -> Unread {
+        let message = format!("the {what} `{path}` {}", self.reason());
+        Unread { message, subject: path.to_string(), help: self.help().into() }
+    }
+
+    fn reason(&self) -> String {
+        match self {
+            Self::Missing => "does not exist".into(),
+            Self::Outside => "does not stay inside the repository".into(),
+            Self::Unreadable(error) => format!("cannot be read: {error}"),
+            Self::TooLarge => "is larger than 1 MiB".into(),
+            Self::Undecodable(_) => "is neither UTF-8 nor UTF-16".into(),
+        }
+    }
+
+    fn help(&self) -> &'static str {
+        match self {
+            Self::Missing => "add the file, or check in a checkout that has it",
+            Self::Outside => "keep a copy in the repository, and name that",
+            Self::Unreadable(_) => "check the path and its permissions",
+            Self::TooLarge => "split it into smaller files",
+            Self::Undecodable(_) => "save the file as UTF-8",
+        }
+    }
+}
