@@ -12,6 +12,7 @@ mod masked;
 mod pages;
 mod paths;
 mod pull_request;
+mod repeats;
 mod safe;
 mod sarif;
 mod short;

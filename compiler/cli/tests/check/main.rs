@@ -10,6 +10,7 @@ mod formats;
 mod output;
 mod pre_commit;
 mod sarif;
+mod pitfalls;
 mod snapshots;
 
 use std::fs;
