@@ -31,6 +31,8 @@ pub struct Finding {
     pub is_from_date: bool,
     /// Other findings with the same cause. None is worse than this one.
     pub related: Vec<Finding>,
+    /// What each of the hits said that were folded into this one.
+    pub(crate) statements: Vec<(String, Severity)>,
 }
 
 impl Finding {
@@ -53,6 +55,7 @@ impl Finding {
         Self {
             rule,
             severity: hit.severity.unwrap_or(rule.severity),
+            statements: Vec::new(),
             message: hit.message,
             span: hit.span,
             path: Vec::new(),

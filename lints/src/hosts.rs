@@ -78,3 +78,20 @@ pub(crate) fn matches_glob(pattern: &str, text: &str) -> bool {
     let rest = pieces.try_fold(rest, |rest, piece| Some(&rest[rest.find(piece)? + piece.len()..]));
     rest.is_some_and(|rest| rest.ends_with(last))
 }
+
+/// Whether every request that `access` lets through is one that `most` does.
+pub(crate) fn covers(
+    most: &envc_schema::model::HostAccess,
+    access: &envc_schema::model::HostAccess,
+) -> bool {
+    let has_methods = !access.methods.is_empty()
+        && access.methods.iter().all(|method| most.methods.contains(method));
+    most.host.covers(&access.host)
+        && most.port.covers(access.port)
+        && (most.methods.is_empty() || has_methods)
+        && most.git.is_none_or(|most| access.git.is_some_and(|git| git <= most))
+        && most
+            .path
+            .as_ref()
+            .is_none_or(|most| matches_glob(most, access.path.as_deref().unwrap_or("/*")))
+}

@@ -17,9 +17,9 @@ mod reach;
 mod rules;
 mod services;
 mod shell;
+mod since;
 #[cfg(test)]
 mod tests;
-mod since;
 mod verdict;
 
 use std::path::PathBuf;
@@ -29,8 +29,8 @@ use envc_facts::Checkout;
 use envc_schema::Sources;
 use envc_schema::model::{Date, Definition, Policy};
 pub use finding::Finding;
-pub use since::introduced;
 pub use rules::{ContainerFix, FAMILIES, Family, Rule, rule, rule_ids};
+pub use since::introduced;
 
 /// All that a check depends on, besides the definition.
 pub struct Inputs<'a> {

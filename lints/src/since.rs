@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use envc_schema::model::Severity;
+
 use crate::Finding;
 
 /// Those of `findings` that say anything, in themselves or their related ones, that `earlier`
@@ -25,12 +27,17 @@ pub fn introduced(mut findings: Vec<Finding>, earlier: &[Finding]) -> Vec<Findin
 /// A rule, an environment, and what the rule found there.
 type Claim = (&'static str, String, String);
 
-fn claims(finding: &Finding) -> impl Iterator<Item = (Claim, envc_schema::model::Severity)> {
+fn claims(finding: &Finding) -> impl Iterator<Item = (Claim, Severity)> {
     let nowhere = finding.environments.is_empty().then(String::new);
-    let environments: Vec<_> = finding.environments.iter().cloned().chain(nowhere).collect();
-    let parts = std::iter::once(finding).chain(&finding.related);
-    parts.flat_map(move |part| {
-        let claim = move |environment| ((part.rule.id, environment, part.message.clone()), part.severity);
-        environments.clone().into_iter().map(claim)
+    let environments = finding.environments.iter().cloned().chain(nowhere);
+    environments.flat_map(move |environment| {
+        let parts = std::iter::once(finding).chain(&finding.related);
+        let statements = parts.flat_map(|part| {
+            let whole = part.statements.is_empty().then(|| (part.message.clone(), part.severity));
+            part.statements.iter().cloned().chain(whole).map(|statement| (part.rule.id, statement))
+        });
+        statements.map(move |(rule, (message, severity))| {
+            ((rule, environment.clone(), message), severity)
+        })
     })
 }

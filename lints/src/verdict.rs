@@ -201,10 +201,12 @@ fn fold(mut findings: Vec<Finding>) -> Option<Finding> {
         (Reverse(finding.severity), finding.is_from_date, !finding.rule.is_root_cause())
     });
     let mut by_rule: Vec<(Finding, Vec<String>)> = Vec::new();
-    for finding in findings {
+    for mut finding in findings {
+        finding.statements = vec![(finding.message.clone(), finding.severity)];
         match by_rule.iter_mut().find(|(first, _)| first.rule.id == finding.rule.id) {
             None => by_rule.push((finding, Vec::new())),
             Some((first, others)) => {
+                first.statements.append(&mut finding.statements);
                 let subject = finding.subjects.into_iter().next();
                 others.extend(subject.filter(|subject| first.subjects.first() != Some(subject)));
             }

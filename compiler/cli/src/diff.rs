@@ -62,19 +62,31 @@ struct Broken {
 pub(crate) fn run(arguments: &Arguments) -> Exit {
     let mut sources = load::sources();
     let root = Repository::around(&Disk, &load::real_path(Path::new("."))).root;
-    let origins = [Some(&arguments.old), arguments.new.as_ref()].map(|name| Origin::open(name, &root));
+    let origins =
+        [Some(&arguments.old), arguments.new.as_ref()].map(|name| Origin::open(name, &root));
     let origins = match origins {
         [Ok(old), Ok(new)] => [old, new],
-        [Err(problem), _] | [_, Err(problem)] => return terminal::fail(&problem, &sources, Exit::Invalid),
+        [Err(problem), _] | [_, Err(problem)] => {
+            return terminal::fail(&problem, &sources, Exit::Invalid);
+        }
     };
     let repositories = origins.each_ref().map(|origin| origin.repository(&root));
-    let [(old, was_broken), (new, mut broken)] =
-        [0, 1].map(|at| read_side(origins[at].paths(&repositories[at], &origins[1 - at]), &repositories[at], &mut sources));
+    let [(old, was_broken), (new, mut broken)] = [0, 1].map(|at| {
+        read_side(
+            origins[at].paths(&repositories[at], &origins[1 - at]),
+            &repositories[at],
+            &mut sources,
+        )
+    });
 
     // A fragment or template that no version of envc reads is not this change's fault.
     let is_named = |origin: &Origin| matches!(origin, Origin::File(_));
-    let is_as_before = |file: &Broken| was_broken.iter().any(|old| (&old.path, &old.bytes) == (&file.path, &file.bytes));
-    broken.retain(|file| is_named(&origins[1]) || !is_other_format(&file.path) || !is_as_before(file));
+    let is_as_before = |file: &Broken| {
+        was_broken.iter().any(|old| (&old.path, &old.bytes) == (&file.path, &file.bytes))
+    };
+    broken.retain(|file| {
+        is_named(&origins[1]) || !is_other_format(&file.path) || !is_as_before(file)
+    });
     let fatal = broken.iter().chain(was_broken.iter().filter(|_| is_named(&origins[0])));
     let fatal: Vec<_> = fatal.flat_map(|file| file.findings.clone()).collect();
     if !fatal.is_empty() {
@@ -83,19 +95,27 @@ pub(crate) fn run(arguments: &Arguments) -> Exit {
     }
 
     let mut diff = envc_lints::diff::diff(&old, &new, &sources, load::today());
-    let mended = was_broken.iter().filter(|old| new.repository.files.read(&old.path, LARGEST_FILE).is_ok_and(|now| now != old.bytes));
-    diff.changes.extend(mended.filter_map(|file| file.findings.first()).map(|first| could_not_read(first.span)));
+    let mended = was_broken.iter().filter(|old| {
+        new.repository.files.read(&old.path, LARGEST_FILE).is_ok_and(|now| now != old.bytes)
+    });
+    diff.changes.extend(
+        mended.filter_map(|file| file.findings.first()).map(|first| could_not_read(first.span)),
+    );
     let widens = diff.changes.iter().any(|change| change.direction == Direction::Widens);
     let report = match arguments.format {
         Format::Human => terminal::human(&io::stdout(), &sources).changes(&diff.changes),
         Format::Json => envc_report::diff_json(&diff.changes, &sources),
         Format::Markdown => envc_report::diff_markdown(&diff, &sources),
     };
-    terminal::print(&report, if widens && arguments.fail_on.is_some() { Exit::Findings } else { Exit::Success })
+    terminal::print(
+        &report,
+        if widens && arguments.fail_on.is_some() { Exit::Findings } else { Exit::Success },
+    )
 }
 
 fn could_not_read(span: Span) -> Change {
-    let message = "the old version of this file has mistakes, so all of the new one counts as new".into();
+    let message =
+        "the old version of this file has mistakes, so all of the new one counts as new".into();
     Change { direction: Direction::Neutral, message, span, environment: None, findings: Vec::new() }
 }
 
@@ -103,10 +123,15 @@ impl Origin {
     fn open(name: Option<&String>, root: &Path) -> Result<Self, Problem> {
         match name {
             None => Ok(Self::WorkingTree),
-            Some(name) if Path::new(name).is_file() => Ok(Self::File(load::locate(Path::new(name)))),
-            Some(name) => Revision::open(root, name).map(Self::Revision).map_err(|problem| {
-                Problem { message: format!("no file is named `{name}`, and {}", problem.message), ..problem }
-            }),
+            Some(name) if Path::new(name).is_file() => {
+                Ok(Self::File(load::locate(Path::new(name))))
+            }
+            Some(name) => {
+                Revision::open(root, name).map(Self::Revision).map_err(|problem| Problem {
+                    message: format!("no file is named `{name}`, and {}", problem.message),
+                    ..problem
+                })
+            }
         }
     }
 
@@ -123,18 +148,25 @@ impl Origin {
     fn paths(&self, repository: &Repository, other: &Self) -> BTreeSet<PathBuf> {
         let listed = match (self, other) {
             (Self::File(path), _) => return [path.clone()].into(),
-            (Self::Revision(revision), Self::File(path)) if path.starts_with(&repository.root) && revision.kind(path).is_some() => {
+            (Self::Revision(revision), Self::File(path))
+                if path.starts_with(&repository.root) && revision.kind(path).is_some() =>
+            {
                 return [path.clone()].into();
             }
             (Self::Revision(revision), _) => revision.tracked(),
             (Self::WorkingTree, _) => Revision::working_files(&repository.root),
         };
-        let mut paths: BTreeSet<_> = listed.into_iter().filter(|path| is_other_format(path) || envc_facts::is_definition(path)).collect();
+        let mut paths: BTreeSet<_> = listed
+            .into_iter()
+            .filter(|path| is_other_format(path) || envc_facts::is_definition(path))
+            .collect();
         if paths.is_empty() {
             paths.extend(Checkout::new(repository).definitions(&repository.root));
         }
         paths.insert(repository.root.join(load::PROJECT_POLICY));
-        paths.retain(|path| repository.files.kind(path).is_some_and(|kind| kind != FileKind::Directory));
+        paths.retain(|path| {
+            repository.files.kind(path).is_some_and(|kind| kind != FileKind::Directory)
+        });
         if let Self::File(file) = other {
             paths.retain(|path| load::is_policy(path) == load::is_policy(file));
         }
@@ -154,11 +186,18 @@ fn is_other_format(path: &Path) -> bool {
     }
 }
 
-fn read_side<'a>(paths: BTreeSet<PathBuf>, repository: &'a Repository<'a>, sources: &mut Sources) -> (Side<'a>, Vec<Broken>) {
-    let (mut side, mut broken) = (Side { repository, definitions: Vec::new(), policy: None }, Vec::new());
+fn read_side<'a>(
+    paths: BTreeSet<PathBuf>,
+    repository: &'a Repository<'a>,
+    sources: &mut Sources,
+) -> (Side<'a>, Vec<Broken>) {
+    let (mut side, mut broken) =
+        (Side { repository, definitions: Vec::new(), policy: None }, Vec::new());
     for path in paths {
         let read = match load::is_policy(&path) {
-            true => load::policy(repository, &path, sources).map(|policy| side.policy = Some(policy)),
+            true => {
+                load::policy(repository, &path, sources).map(|policy| side.policy = Some(policy))
+            }
             false => load::definition(repository, &path, sources)
                 .and_then(|definition| with_lock(definition, &path, repository.files, sources))
                 .map(|compared| side.definitions.push(compared)),
@@ -169,15 +208,37 @@ fn read_side<'a>(paths: BTreeSet<PathBuf>, repository: &'a Repository<'a>, sourc
         }
     }
     // A file that another draws on is compared where it is used.
-    let drawn_on = side.definitions.iter().flat_map(|each| each.definition.files.iter().skip(1));
-    let drawn_on: BTreeSet<_> = drawn_on.map(|file| &sources.get(*file).path).collect();
-    let is_own = |each: &Compared| each.definition.files.first().is_none_or(|file| !drawn_on.contains(&sources.get(*file).path));
+    // But a Compose file that another extends may have more services of its own.
+    let is_yaml = |path: &Path| {
+        path.extension().is_some_and(|extension| extension == "yaml" || extension == "yml")
+    };
+    let stands_alone = |path: &Path| {
+        is_yaml(path)
+            && !path.file_name().unwrap_or_default().to_string_lossy().contains("override")
+    };
+    let mut drawn_on = BTreeSet::new();
+    for each in &side.definitions {
+        let mut paths = each.definition.files.iter().map(|file| &sources.get(*file).path);
+        let is_compose = paths.next().is_some_and(|path| is_yaml(path));
+        drawn_on.extend(paths.filter(|path| !(is_compose && stands_alone(path))));
+    }
+    let is_own = |each: &Compared| {
+        each.definition
+            .files
+            .first()
+            .is_none_or(|file| !drawn_on.contains(&sources.get(*file).path))
+    };
     side.definitions.retain(is_own);
     broken.retain(|file| !drawn_on.contains(&file.path));
     (side, broken)
 }
 
-fn with_lock(definition: Definition, path: &Path, files: &dyn Files, sources: &mut Sources) -> Result<Compared, Vec<Problem>> {
+fn with_lock(
+    definition: Definition,
+    path: &Path,
+    files: &dyn Files,
+    sources: &mut Sources,
+) -> Result<Compared, Vec<Problem>> {
     let lock_path = path.with_file_name(FILE_NAME);
     let is_kdl = definition.environments.iter().all(|environment| environment.container.is_none());
     let Some(bytes) = files.read(&lock_path, LARGEST_FILE).ok().filter(|_| is_kdl) else {

@@ -2,7 +2,6 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
-use std::env;
 use std::path::{Path, PathBuf};
 
 use envc_lints::Finding;
@@ -99,10 +98,7 @@ fn apart<T>(mut fixes: Vec<(&Fix, T)>) -> Vec<(&Fix, T)> {
 }
 
 fn is_machine_policy(path: &Path) -> bool {
-    let config = env::var_os("ProgramData").filter(|_| cfg!(windows)).unwrap_or("/etc".into());
-    let usual = Path::new(&config).join("envc").join("policy.kdl");
-    let mut policies = env::var_os("ENVC_POLICY").map(PathBuf::from).into_iter().chain([usual]);
-    policies.any(|policy| load::real_path(&policy) == load::real_path(path))
+    load::machine_policy().is_some_and(|policy| load::real_path(&policy) == load::real_path(path))
 }
 
 #[cfg(test)]

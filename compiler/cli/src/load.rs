@@ -9,7 +9,7 @@ use std::rc::Rc;
 use envc_facts::{Checkout, Revision};
 use envc_lints::{Finding, Inputs, Policies};
 use envc_schema::model::{Date, Definition, Policy, parse_date};
-use envc_schema::{Disk, Loader, Problem, Repository, Sources, Span, resolve_links};
+use envc_schema::{Disk, Files, Loader, Problem, Repository, Sources, Span, resolve_links};
 use jiff::{Timestamp, tz::TimeZone};
 
 pub(crate) const PROJECT_POLICY: &str = "envc.policy.kdl";
@@ -96,16 +96,25 @@ pub(crate) fn check_file(path: &Path, options: &Options, sources: &mut Sources) 
     Checked { findings, definition: Some(current) }
 }
 
-pub(crate) fn definition(repository: &Repository, path: &Path, sources: &mut Sources) -> Result<Definition, Vec<Problem>> {
+pub(crate) fn definition(
+    repository: &Repository,
+    path: &Path,
+    sources: &mut Sources,
+) -> Result<Definition, Vec<Problem>> {
     Loader { repository, rules: &envc_lints::rule_ids() }.definition(path, sources)
 }
 
-pub(crate) fn policy(repository: &Repository, path: &Path, sources: &mut Sources) -> Result<Policy, Vec<Problem>> {
+pub(crate) fn policy(
+    repository: &Repository,
+    path: &Path,
+    sources: &mut Sources,
+) -> Result<Policy, Vec<Problem>> {
     Loader { repository, rules: &envc_lints::rule_ids() }.policy(path, sources)
 }
 
 pub(crate) fn is_policy(path: &Path) -> bool {
-    path.file_name().is_some_and(|name| name.to_string_lossy().to_lowercase().ends_with("policy.kdl"))
+    path.file_name()
+        .is_some_and(|name| name.to_string_lossy().to_lowercase().ends_with("policy.kdl"))
 }
 
 pub(crate) fn today() -> Date {
@@ -140,20 +149,36 @@ pub(crate) fn locate(path: &Path) -> PathBuf {
     }
 }
 
-fn policies(repository: &Repository, options: &Options, sources: &mut Sources, problems: &mut Vec<Problem>) -> Policies {
+fn policies(
+    repository: &Repository,
+    options: &Options,
+    sources: &mut Sources,
+    problems: &mut Vec<Problem>,
+) -> Policies {
     let disk = &Repository { files: &Disk, root: repository.root.clone() };
     // A policy that was named must exist; one in its usual place need not.
     let named = |path: PathBuf| (disk, locate(&path));
     let usual = |within: &Repository, path: PathBuf| within.files.kind(&path).map(|_| path);
-    let machine = env::var_os("ENVC_POLICY").filter(|path| !path.is_empty()).map(PathBuf::from);
-    let machine = machine.or_else(|| usual(disk, system_config().join("envc").join("policy.kdl"))).map(named);
+    let machine = machine_policy().map(named);
     let own = || Some((repository, usual(repository, repository.root.join(PROJECT_POLICY))?));
     let found = [machine, options.policy.clone().map(named).or_else(own)];
     let [machine, project] = found.each_ref().map(|found| {
         let (within, path) = found.as_ref()?;
         policy(within, path, sources).map_err(|found| problems.extend(found)).ok()
     });
-    Policies { machine, project, files: found.into_iter().flatten().map(|(_, path)| path).collect() }
+    Policies {
+        machine,
+        project,
+        files: found.into_iter().flatten().map(|(_, path)| path).collect(),
+    }
+}
+
+pub(crate) fn machine_policy() -> Option<PathBuf> {
+    let usual = || {
+        Some(system_config().join("envc").join("policy.kdl"))
+            .filter(|path| Disk.kind(path).is_some())
+    };
+    env::var_os("ENVC_POLICY").filter(|path| !path.is_empty()).map(PathBuf::from).or_else(usual)
 }
 
 fn system_config() -> PathBuf {

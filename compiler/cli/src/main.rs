@@ -3,6 +3,7 @@
 #[cfg(target_os = "linux")]
 mod build;
 mod check;
+mod diff;
 mod explain;
 mod fix;
 mod fmt;
@@ -31,6 +32,8 @@ struct Cli {
 enum Command {
     /// Find mistakes in definitions, and what they let an agent reach
     Check(check::Arguments),
+    /// Show what a change newly permits or withdraws
+    Diff(diff::Arguments),
     /// Lay out definitions and policies in one style
     Fmt(fmt::Arguments),
     /// Pin every package of a definition in envc.lock
@@ -51,6 +54,7 @@ fn main() -> ExitCode {
     pipeline::worker::become_helper_if_asked();
     let exit = match Cli::parse().command {
         Command::Check(arguments) => check::run(&arguments),
+        Command::Diff(arguments) => diff::run(&arguments),
         Command::Fmt(arguments) => fmt::run(&arguments),
         Command::Lock(arguments) => lock::run(&arguments),
         #[cfg(target_os = "linux")]

@@ -64,7 +64,8 @@ impl Checkout<'_> {
     }
 }
 
-fn is_definition(path: &Path) -> bool {
+/// Whether `check` takes this file without being told to.
+pub fn is_definition(path: &Path) -> bool {
     let mut names = path.iter().rev().map(OsStr::as_encoded_bytes);
     match names.next().unwrap_or_default() {
         b"envc.kdl" | b".devcontainer.json" => true,

@@ -18,6 +18,7 @@ use std::io;
 use std::path::PathBuf;
 use std::rc::Rc;
 
+pub use discover::is_definition;
 use envc_schema::lock::Lock;
 use envc_schema::model::{Anchor, HostPath};
 use envc_schema::{FileKind, Repository, decode, resolve_links};

@@ -76,7 +76,8 @@ impl Revision {
         while let Some(end) = rest.iter().position(|byte| *byte == 0) {
             let line = String::from_utf8_lossy(&rest[..end]);
             let (mode, name) = line.split_once(' ').ok_or(io::ErrorKind::InvalidData)?;
-            let id = rest.split_off(..end + 1 + entry.id.len() / 2).ok_or(io::ErrorKind::InvalidData)?;
+            let id =
+                rest.split_off(..end + 1 + entry.id.len() / 2).ok_or(io::ErrorKind::InvalidData)?;
             let id = id[end + 1..].iter().map(|byte| format!("{byte:02x}")).collect();
             let (kind, objects) = match mode {
                 "160000" => (FileKind::Directory, Objects::at(&path.join(name))),
@@ -114,7 +115,8 @@ impl Revision {
 
     fn is_untracked_by_nature(&self, path: &Path) -> bool {
         let list = || {
-            let arguments = ["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"];
+            let arguments =
+                ["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"];
             paths(&self.root, &arguments).into_iter().collect()
         };
         let mut inside = path.ancestors().take_while(|each| *each != self.root);
@@ -133,7 +135,9 @@ impl Files for Revision {
     fn read(&self, path: &Path, limit: usize) -> io::Result<Vec<u8>> {
         match self.find_resolved(path)? {
             (path, None) => Disk.read(&path, limit),
-            (_, Some(entry)) if entry.kind == FileKind::File => entry.objects.read(&entry.id, limit),
+            (_, Some(entry)) if entry.kind == FileKind::File => {
+                entry.objects.read(&entry.id, limit)
+            }
             _ => Err(io::Error::other("not a regular file")),
         }
     }
@@ -155,9 +159,12 @@ impl Files for Revision {
             return Err(io::ErrorKind::NotADirectory.into());
         }
         let tree = self.tree(&entry, &path)?;
-        let mut all: BTreeMap<_, _> = tree.iter().map(|(name, entry)| (name.clone(), entry.kind)).collect();
+        let mut all: BTreeMap<_, _> =
+            tree.iter().map(|(name, entry)| (name.clone(), entry.kind)).collect();
         let others = Disk.list(&path).unwrap_or_default().into_iter();
-        all.extend(others.filter(|(name, _)| !tree.contains_key(name) && self.is_untracked_by_nature(&path.join(name))));
+        all.extend(others.filter(|(name, _)| {
+            !tree.contains_key(name) && self.is_untracked_by_nature(&path.join(name))
+        }));
         Ok(all.into_iter().collect())
     }
 }
@@ -207,8 +214,16 @@ impl Drop for Objects {
 
 fn git(folder: &Path) -> Command {
     let mut command = Command::new("git");
-    command.current_dir(folder).args(["--no-pager", "--no-replace-objects", "-c", "core.fsmonitor=false"]);
-    command.env("GIT_NO_LAZY_FETCH", "1").env("GIT_ALLOW_PROTOCOL", "none").env("GIT_OPTIONAL_LOCKS", "0");
+    command.current_dir(folder).args([
+        "--no-pager",
+        "--no-replace-objects",
+        "-c",
+        "core.fsmonitor=false",
+    ]);
+    command
+        .env("GIT_NO_LAZY_FETCH", "1")
+        .env("GIT_ALLOW_PROTOCOL", "none")
+        .env("GIT_OPTIONAL_LOCKS", "0");
     // A hook sets these for its own repository, which a submodule is not.
     command.env_remove("GIT_DIR").env_remove("GIT_WORK_TREE").stdin(Stdio::null());
     command
@@ -217,7 +232,8 @@ fn git(folder: &Path) -> Command {
 /// On failure, the first line of git's complaint.
 fn run(folder: &Path, arguments: &[&str]) -> Result<Vec<u8>, String> {
     let output = git(folder).args(arguments).output().map_err(|error| error.to_string())?;
-    let complaint = || String::from_utf8_lossy(&output.stderr).lines().next().unwrap_or_default().into();
+    let complaint =
+        || String::from_utf8_lossy(&output.stderr).lines().next().unwrap_or_default().into();
     if output.status.success() { Ok(output.stdout) } else { Err(complaint()) }
 }
 

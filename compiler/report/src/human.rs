@@ -14,7 +14,7 @@ const INDENT: &str = "        ";
 
 /// Renders findings and errors as text.
 pub struct Human<'a> {
-    masked: MaskedSources<'a>,
+    pub(crate) masked: MaskedSources<'a>,
     colour: bool,
 }
 
@@ -152,7 +152,7 @@ impl<'a> Human<'a> {
         }
     }
 
-    fn paint(&self, text: &str, code: &str) -> String {
+    pub(crate) fn paint(&self, text: &str, code: &str) -> String {
         if self.colour { format!("\x1b[{code}m{text}\x1b[0m") } else { text.into() }
     }
 }

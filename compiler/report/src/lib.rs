@@ -3,6 +3,7 @@
 //! Whatever comes from a user's file passes through `safe`, which masks secrets and escapes
 //! characters that could drive a terminal or reorder a line.
 
+mod diff;
 mod excerpt;
 mod github;
 mod human;
@@ -17,6 +18,7 @@ mod safe;
 mod sarif;
 mod short;
 
+pub use diff::{diff_json, diff_markdown};
 pub use github::github;
 pub use human::{Human, summary};
 pub use json::json;

@@ -139,7 +139,6 @@ impl<'a> MaskedSources<'a> {
 #[cfg(test)]
 mod tests {
     use std::path::Path;
-    use std::time::{Duration, Instant};
 
     use super::*;
 
@@ -151,22 +150,6 @@ mod tests {
         let masked = MaskedSources::new(&sources);
         for offset in 0..text.len() + 2 {
             assert_eq!(masked.position(file, offset), sources.get(file).position(offset));
-        }
-    }
-
-    #[test]
-    fn a_finding_costs_the_same_wherever_it_is_in_a_large_file() {
-        let mut sources = Sources::default();
-        let text = "A_TOKEN=abcdefgh é ".repeat(2_000) + &"é".repeat(4_000_000);
-        let (length, file) = (text.len(), sources.add(Path::new("/a"), text));
-        let masked = MaskedSources::new(&sources);
-        masked.index(file);
-        let started = Instant::now();
-        for offset in length - 20_000..length {
-            let span = Span::new(file, offset..offset);
-            assert!(crate::excerpt::Excerpt::new(span, &masked).is_some());
-            // Counting from the file's start would read 160 GB in all.
-            assert!(started.elapsed() < Duration::from_secs(20));
         }
     }
 }

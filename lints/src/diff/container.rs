@@ -12,7 +12,7 @@ use super::fact::{Fact, Grant, Restriction};
 /// The services on each network.
 pub(super) type Members = BTreeMap<String, Rc<BTreeSet<String>>>;
 
-pub(super) fn facts(container: &Container, members: &Members) -> Vec<Fact> {
+pub(super) fn facts(container: &Container, base: Option<&Base>, members: &Members) -> Vec<Fact> {
     let Container {
         format: _,
         role: _,
@@ -21,6 +21,7 @@ pub(super) fn facts(container: &Container, members: &Members) -> Vec<Fact> {
         volumes,
         dropped_read_only: _,
         passed,
+        stored,
         networks,
         joined,
         ports,
@@ -44,11 +45,19 @@ pub(super) fn facts(container: &Container, members: &Members) -> Vec<Fact> {
     facts.extend(no_logging.map(|span| Fact::exact("run with no log".into(), span)));
     facts.extend(volumes.iter().map(volume));
     facts.extend(host_commands.iter().map(|line| host_command(line, line.span)));
-    facts.extend(ports.iter().map(|each| published(&each.port, each.host_address.as_deref(), each.span)));
+    facts.extend(
+        ports.iter().map(|each| published(&each.port, each.host_address.as_deref(), each.span)),
+    );
     facts.extend(security_options.iter().filter_map(security_option));
     for Spanned { value: Passthrough { name: _, from }, span } in passed {
-        facts.push(Fact::exact(format!("read the host's `${from}`"), *span).drawn("holds", format!("${from}")));
+        facts.push(
+            Fact::exact(format!("read the host's `${from}`"), *span)
+                .drawn("holds", format!("${from}")),
+        );
     }
+    facts.extend(stored.iter().map(|each| {
+        Fact::setting(format!("the variable `{}`", each.name), &each.value.value, each.span)
+    }));
     for Spanned { value: Attachment { name, is_internal }, span } in networks {
         facts.extend((!is_internal).then(|| route(*span)));
         let members = members.get(name).cloned().unwrap_or_default();
@@ -56,33 +65,59 @@ pub(super) fn facts(container: &Container, members: &Members) -> Vec<Fact> {
         facts.push(Fact::grant(grant, format!("reach whatever is on the network `{name}`"), *span));
     }
     for Spanned { value: (namespace, other), span } in joined {
-        facts.push(Fact::exact(format!("use the {namespace} namespace of `{other}`"), *span).drawn("joins", other));
+        facts.push(
+            Fact::exact(format!("use the {namespace} namespace of `{other}`"), *span)
+                .drawn("joins", other),
+        );
     }
     for Spanned { value: (name, address), span } in extra_hosts {
         facts.push(Fact::exact(format!("find `{address}` under the name `{name}`"), *span));
     }
     for Spanned { value: name, span } in dropped_capabilities {
-        let restriction = Restriction::OneOf { kind: "capability", which: Some(name.clone()).filter(|name| name != "ALL") };
+        let restriction = Restriction::OneOf {
+            kind: "capability",
+            which: Some(name.clone()).filter(|name| name != "ALL"),
+        };
         facts.push(Fact::restriction(restriction, format!("drops the capability {name}"), *span));
     }
-    facts.extend(remote_includes.iter().map(|url| Fact::exact(format!("take any setting from `{}`", url.value), url.span)));
+    facts.extend(
+        remote_includes
+            .iter()
+            .map(|url| Fact::exact(format!("take any setting from `{}`", url.value), url.span)),
+    );
     // What was not read could permit anything.
     for Spanned { value: Unread { message, subject, .. }, span } in unread {
         let text = format!("do what envc cannot see: {message}");
         facts.push(Fact::grant(Grant::Exact(format!("unread: {subject}")), text, *span));
     }
 
-    let Build { images, arguments, variables, commands, copies, downloads, context: _, ignored: _ } = build;
-    let mut set = |text: String, value: &dyn std::fmt::Debug, span| facts.push(Fact::setting(text, value, span));
+    let Build { images, arguments, variables, commands, copies, downloads, context: _, ignored: _ } =
+        build;
+    let mut set = |text: String, value: &dyn std::fmt::Debug, span| {
+        facts.push(Fact::setting(text, value, span))
+    };
     sysctls.iter().for_each(|each| set(format!("the sysctl `{}`", each.value), &(), each.span));
     hooks.iter().for_each(|each| set("a start-up command".into(), &each.value, each.span));
-    wait_for.iter().for_each(|each| set("what the editor waits for".into(), &each.value, each.span));
-    features.iter().for_each(|each| set(format!("the Feature `{}`", each.reference), &each.is_pinned, each.span));
-    extensions.iter().for_each(|each| set(format!("the extension `{}`", each.value), &(), each.span));
-    images.iter().for_each(|each| set(format!("the base `{}`", each.value), &(), each.span));
-    arguments.iter().for_each(|each| set(format!("the build argument `{}`", each.0), &each.1, each.span));
-    variables.iter().for_each(|each| set(format!("the image's variable `{}`", each.0), &each.1, each.span));
-    copies.iter().for_each(|each| set(format!("the copy of `{}`", each.source), &(&each.to, &each.owner), each.span));
+    wait_for
+        .iter()
+        .for_each(|each| set("what the editor waits for".into(), &each.value, each.span));
+    features.iter().for_each(|each| {
+        set(format!("the Feature `{}`", each.reference), &each.is_pinned, each.span)
+    });
+    extensions
+        .iter()
+        .for_each(|each| set(format!("the extension `{}`", each.value), &(), each.span));
+    let others = images.iter().filter(|each| base != Some(&Base::From(each.value.clone())));
+    others.for_each(|each| set(format!("the image `{}`", each.value), &(), each.span));
+    arguments
+        .iter()
+        .for_each(|each| set(format!("the build argument `{}`", each.0), &each.1, each.span));
+    variables
+        .iter()
+        .for_each(|each| set(format!("the image's variable `{}`", each.0), &each.1, each.span));
+    copies.iter().for_each(|each| {
+        set(format!("the copy of `{}`", each.source), &(&each.to, &each.owner), each.span)
+    });
     downloads.iter().for_each(|each| set("a download".into(), &each.value, each.span));
     for Spanned { value: (line, _), span } in commands {
         set("a build command".into(), &Vec::from_iter(line.split_whitespace()), *span);
@@ -92,7 +127,11 @@ pub(super) fn facts(container: &Container, members: &Members) -> Vec<Fact> {
 
 fn volume(volume: &Spanned<Volume>) -> Fact {
     let VolumeKind::Named { name, is_shared } = &volume.kind else {
-        return Fact::setting(format!("the scratch space `{}`", volume.at), &volume.kind, volume.span);
+        return Fact::setting(
+            format!("the scratch space `{}`", volume.at),
+            &volume.kind,
+            volume.span,
+        );
     };
     let (can, does) = if volume.writable { ("write", "writes") } else { ("read", "reads") };
     let what = format!("the {}volume `{name}`", if *is_shared { "shared " } else { "" });

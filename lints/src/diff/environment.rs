@@ -13,7 +13,11 @@ use crate::places::{canonical, is_within};
 pub(super) const AGENT: &str = "agent";
 const LARGEST_KEY: usize = 4 << 20;
 
-pub(super) fn facts(environment: &Environment, checkout: &Checkout, files: &dyn Files) -> Vec<Fact> {
+pub(super) fn facts(
+    environment: &Environment,
+    checkout: &Checkout,
+    files: &dyn Files,
+) -> Vec<Fact> {
     let Environment {
         name: _,
         description: _,
@@ -38,7 +42,7 @@ pub(super) fn facts(environment: &Environment, checkout: &Checkout, files: &dyn 
         extent: _,
     } = environment;
     let mut facts = binds(environment, checkout);
-    patterns(workspace, &mut facts);
+    patterns(workspace, checkout, &mut facts);
     reach(network, &mut facts);
     contents(image, files, &mut facts);
     credentials.iter().for_each(|each| credential(each, &mut facts));
@@ -46,11 +50,21 @@ pub(super) fn facts(environment: &Environment, checkout: &Checkout, files: &dyn 
     facts.extend(waivers.iter().map(waiver));
     facts.push(match user.uid {
         0 => Fact::exact("run as root".into(), user.span).drawn("runs as", "root"),
-        _ => Fact::setting("the user", (&user.name, user.uid), user.span).told(format!("the user `{}`", user.name)),
+        _ => Fact::setting("the user", (&user.name, user.uid), user.span)
+            .told(format!("the user `{}`", user.name)),
     });
-    facts.extend(keep.iter().map(|path| Fact::exact(format!("keep `{}` between runs", path.value), path.span)));
-    facts.extend(collect.iter().map(|path| Fact::exact(format!("hand `{}` to the host", path.value), path.span)));
-    for (what, switch) in [("run commands", commands), ("read files", reads), ("make connections", connections)] {
+    facts.extend(
+        keep.iter()
+            .map(|path| Fact::exact(format!("keep `{}` between runs", path.value), path.span)),
+    );
+    facts.extend(
+        collect
+            .iter()
+            .map(|path| Fact::exact(format!("hand `{}` to the host", path.value), path.span)),
+    );
+    for (what, switch) in
+        [("run commands", commands), ("read files", reads), ("make connections", connections)]
+    {
         let off = switch.iter().filter(|switch| !switch.value);
         facts.extend(off.map(|switch| Fact::exact(format!("{what} with no record"), switch.span)));
     }
@@ -63,13 +77,24 @@ pub(super) fn facts(environment: &Environment, checkout: &Checkout, files: &dyn 
         up_to("run", timeout, duration),
     ]);
 
-    facts.extend(env.iter().map(|v| Fact::setting(format!("the variable `{}`", v.name), &v.value.value, v.span)));
-    facts.extend(command.iter().map(|command| Fact::setting("the command", &command.value, command.span)));
+    facts.extend(
+        env.iter()
+            .map(|v| Fact::setting(format!("the variable `{}`", v.name), &v.value.value, v.span)),
+    );
+    facts.extend(
+        command.iter().map(|command| Fact::setting("the command", &command.value, command.span)),
+    );
     facts.extend(setup.iter().map(|line| Fact::setting("a setup command", &line.value, line.span)));
-    facts.extend(branch.iter().map(|branch| Fact::setting("the branch", &branch.value, branch.span)));
+    facts.extend(
+        branch.iter().map(|branch| Fact::setting("the branch", &branch.value, branch.span)),
+    );
     for service in services {
         let commands = (&service.run.value, service.ready.as_deref());
-        facts.push(Fact::setting(format!("the service `{}`", service.name), commands, service.span));
+        facts.push(Fact::setting(
+            format!("the service `{}`", service.name),
+            commands,
+            service.span,
+        ));
     }
     facts
 }
@@ -78,10 +103,19 @@ pub(super) fn duration(time: &Duration) -> (f64, String) {
     (time.0 as f64, time.to_string())
 }
 
-pub(super) fn up_to<T>(what: &str, limit: &Option<Spanned<T>>, measure: impl Fn(&T) -> (f64, String)) -> Fact {
+pub(super) fn up_to<T>(
+    what: &str,
+    limit: &Option<Spanned<T>>,
+    measure: impl Fn(&T) -> (f64, String),
+) -> Fact {
     let (most, shown) = limit.as_deref().map(measure).unzip();
-    let text = shown.map_or(format!("{what} with no written limit"), |shown| format!("{what} up to {shown}"));
-    Fact::grant(Grant::UpTo { kind: what.into(), most }, text, limit.as_ref().map(|limit| limit.span))
+    let text = shown
+        .map_or(format!("{what} with no written limit"), |shown| format!("{what} up to {shown}"));
+    Fact::grant(
+        Grant::UpTo { kind: what.into(), most },
+        text,
+        limit.as_ref().map(|limit| limit.span),
+    )
 }
 
 pub(super) fn waiver(waiver: &Spanned<Waiver>) -> Fact {
@@ -96,24 +130,37 @@ pub(super) fn waiver(waiver: &Spanned<Waiver>) -> Fact {
 fn binds(environment: &Environment, checkout: &Checkout) -> Vec<Fact> {
     let Environment { workspace, mounts, user, container, .. } = environment;
     let real = |path: &HostPath| canonical(&checkout.resolve(path));
-    let own = Mount { source: workspace.source.value.clone(), at: workspace.at.value.clone(), writable: true };
+    let own = Mount {
+        source: workspace.source.value.clone(),
+        at: workspace.at.value.clone(),
+        writable: true,
+    };
     let is_bound = workspace.mode.value == WorkspaceMode::Bind;
     let mut all = Vec::from_iter(is_bound.then(|| workspace.mode.span.with(own)));
-    all.extend(mounts.iter().map(|mount| mount.span.with(Mount { at: user.expand(&mount.at), ..mount.value.clone() })));
+    all.extend(
+        mounts.iter().map(|mount| {
+            mount.span.with(Mount { at: user.expand(&mount.at), ..mount.value.clone() })
+        }),
+    );
     let volumes = container.iter().flat_map(|container| &container.volumes);
     let covers: Vec<_> = (all.iter().map(|mount| (&mount.at, Some(&mount.value), mount.span)))
         .chain(volumes.map(|volume| (&volume.at, None, volume.span)))
         .collect();
 
     let mut facts = Vec::new();
-    for (index, bind) in all.iter().enumerate().filter(|(_, bind)| bind.source.to_string() != "/dev/null") {
+    for (index, bind) in
+        all.iter().enumerate().filter(|(_, bind)| bind.source.to_string() != "/dev/null")
+    {
         let mut masks = Vec::new();
-        for (at, mount, span) in covers.iter().filter(|(at, ..)| **at != bind.at && is_within(at, &bind.at)) {
+        for (at, mount, span) in
+            covers.iter().filter(|(at, ..)| **at != bind.at && is_within(at, &bind.at))
+        {
             let written = bind.source.join(&at[bind.at.len()..]);
             let again = mount.filter(|mount| real(&mount.source) == real(&written));
             if again.is_none_or(|again| !again.writable && bind.writable) {
                 let mask = Mask { path: real(&written), is_readable: again.is_some() };
-                let text = format!("{} `{written}`", if mask.is_readable { "protects" } else { "hides" });
+                let text =
+                    format!("{} `{written}`", if mask.is_readable { "protects" } else { "hides" });
                 facts.push(Fact::restriction(Restriction::Mask(mask.clone()), text, *span));
                 masks.push(mask);
             }
@@ -123,21 +170,32 @@ fn binds(environment: &Environment, checkout: &Checkout) -> Vec<Fact> {
         let is_filtered = (hides, is_workspace && !workspace.protect.is_empty());
         let Mount { source, at, writable } = bind.value.clone();
         let (can, does) = if writable { ("write", "writes") } else { ("read", "reads") };
-        let name = if source == HostPath::new(Anchor::Repository) { "the checkout".into() } else { format!("`{source}`") };
+        let name = if source == HostPath::new(Anchor::Repository) {
+            "the checkout".into()
+        } else {
+            format!("`{source}`")
+        };
         let grant = BindGrant { source: real(&source), at, writable, masks, is_filtered };
-        facts.push(Fact::grant(Grant::Bind(grant), format!("{can} {name} on the host"), bind.span).drawn(does, name.replace('`', "")));
+        facts.push(
+            Fact::grant(Grant::Bind(grant), format!("{can} {name} on the host"), bind.span)
+                .drawn(does, name.replace('`', "")),
+        );
     }
     if !is_bound && container.is_none() {
         let source = &workspace.source;
-        let span = Some(source.span).filter(|_| source.anchor != Anchor::Repository || source.escapes());
+        let span =
+            Some(source.span).filter(|_| source.anchor != Anchor::Repository || source.escapes());
         let text = format!("read a private clone of `{}`", source.value);
-        facts.push(Fact::grant(Grant::Clone(real(source)), text, span).drawn("works in", "a private clone"));
+        facts.push(
+            Fact::grant(Grant::Clone(real(source)), text, span)
+                .drawn("works in", "a private clone"),
+        );
     }
     facts
 }
 
-fn patterns(workspace: &Workspace, facts: &mut Vec<Fact>) {
-    let Workspace { source: _, at: _, mode, only, hide, protect, submodules } = workspace;
+fn patterns(workspace: &Workspace, checkout: &Checkout, facts: &mut Vec<Fact>) {
+    let Workspace { source, at: _, mode, only, hide, protect, submodules } = workspace;
     if *submodules {
         facts.push(Fact::exact("read the submodules".into(), mode.span));
     }
@@ -146,16 +204,35 @@ fn patterns(workspace: &Workspace, facts: &mut Vec<Fact>) {
         facts.push(Fact::grant(all, "see the whole workspace", None));
     }
     // In `only` a plain pattern opens, and in the others one with `!`. The later one wins.
-    for (list, patterns, can, does) in [("only", only, "see", ""), ("hide", hide, "see", "hides"), ("protect", protect, "change", "protects")] {
+    for (list, patterns, can, does) in [
+        ("only", only, "see", ""),
+        ("hide", hide, "see", "hides"),
+        ("protect", protect, "change", "protects"),
+    ] {
         let opens = |pattern: &Spanned<String>| pattern.starts_with('!') != (list == "only");
         for (index, pattern) in patterns.iter().enumerate() {
             let (which, bare) = (Some(pattern.value.clone()), pattern.trim_start_matches('!'));
             if opens(pattern) {
-                let unless = patterns[index..].iter().filter(|later| !opens(later)).map(|later| later.value.clone());
+                let unless = patterns[index..]
+                    .iter()
+                    .filter(|later| !opens(later))
+                    .map(|later| later.value.clone());
                 let grant = Grant::Opening { list, pattern: which, unless: unless.collect() };
                 facts.push(Fact::grant(grant, format!("{can} `{bare}`"), pattern.span));
             } else if list != "only" {
-                facts.push(Fact::restriction(Restriction::OneOf { kind: list, which }, format!("{does} `{bare}`"), pattern.span));
+                // A clone has its own `.git`, so a pattern for that matters only to a bind.
+                let restriction = match bare.trim_start_matches('/').split('/').next() {
+                    Some(".git") => Restriction::Mask(Mask {
+                        path: canonical(&checkout.resolve(source)).join(bare),
+                        is_readable: list == "protect",
+                    }),
+                    _ => Restriction::OneOf { kind: list, which },
+                };
+                facts.push(Fact::restriction(
+                    restriction,
+                    format!("{does} `{bare}`"),
+                    pattern.span,
+                ));
             }
         }
     }
@@ -167,20 +244,27 @@ fn reach(network: &Network, facts: &mut Vec<Fact>) {
     facts.extend(allow.iter().filter(is_open).map(|allow| connect(AGENT, "", allow)));
     for deny in deny {
         let port = if deny.port == Port::Any { String::new() } else { format!(":{}", deny.port) };
-        facts.push(Fact::restriction(Restriction::Deny(deny.value.clone()), format!("denies `{}{port}`", deny.host), deny.span));
+        facts.push(Fact::restriction(
+            Restriction::Deny(deny.value.clone()),
+            format!("denies `{}{port}`", deny.host),
+            deny.span,
+        ));
     }
     for Spanned { value: Forward { name: _, host, host_port, guest_port: _ }, span } in forward {
         let text = format!("connect to `{host}:{host_port}` through the host");
         facts.push(Fact::exact(text, *span).drawn("connects to", format!("{host}:{host_port}")));
     }
-    facts.extend(publish.iter().map(|port| published(&port.to_string(), Some("127.0.0.1"), port.span)));
+    facts.extend(
+        publish.iter().map(|port| published(&port.to_string(), Some("127.0.0.1"), port.span)),
+    );
 }
 
 pub(super) fn published(port: &str, address: Option<&str>, span: Span) -> Fact {
     let address = address.filter(|address| !["0.0.0.0", "::", ""].contains(address));
     let on = address.map_or("every address of the host".into(), |address| format!("`{address}`"));
     let grant = Grant::OneOf { kind: format!("port {port}"), which: address.map(Into::into) };
-    Fact::grant(grant, format!("serve port {port} on {on}"), span).drawn("serves", format!("port {port}"))
+    Fact::grant(grant, format!("serve port {port} on {on}"), span)
+        .drawn("serves", format!("port {port}"))
 }
 
 /// `lead` comes before the verb, as in "let a build step".
@@ -200,10 +284,15 @@ pub(super) fn connect(by: &'static str, lead: &str, allow: &Spanned<Allow>) -> F
             (format!("`{host}{port}`"), limits.into_iter().flatten().collect())
         }
     };
-    let limits = if limits.is_empty() { String::new() } else { format!(" ({})", limits.join(", ")) };
+    let limits =
+        if limits.is_empty() { String::new() } else { format!(" ({})", limits.join(", ")) };
     let text = format!("{lead}connect to {target}{limits}");
     let fact = Fact::grant(Grant::Connect { by, allow: allow.value.clone() }, text, allow.span);
-    if by == AGENT { fact.drawn("connects to", format!("{target}{limits}").replace('`', "")) } else { fact }
+    if by == AGENT {
+        fact.drawn("connects to", format!("{target}{limits}").replace('`', ""))
+    } else {
+        fact
+    }
 }
 
 fn credential(credential: &Spanned<Credential>, facts: &mut Vec<Fact>) {
@@ -218,19 +307,37 @@ fn credential(credential: &Spanned<Credential>, facts: &mut Vec<Fact>) {
     };
     let (source, ttl) = (format!("{:?} during {during}", from.value), ttl.as_deref().copied());
     let life = ttl.map_or("with no end".into(), |ttl| format!("for {ttl}"));
-    let what = format!("the credential `{name}` from {origin}{}", if *during == Phase::Build { " in the build" } else { "" });
+    let what = format!(
+        "the credential `{name}` from {origin}{}",
+        if *during == Phase::Build { " in the build" } else { "" }
+    );
     for injection in inject {
         let Injection { host, header, placeholder } = &injection.value;
         let grant = Grant::Credential { source: source.clone(), host: Some(host.clone()), ttl };
-        facts.push(Fact::grant(grant, format!("use {what} at `{host}` {life}"), injection.span).drawn("uses", format!("{name} at {host}")));
-        facts.push(Fact::setting(format!("how `{name}` is sent to `{host}`"), (header, placeholder), injection.span));
+        facts.push(
+            Fact::grant(grant, format!("use {what} at `{host}` {life}"), injection.span)
+                .drawn("uses", format!("{name} at {host}")),
+        );
+        facts.push(Fact::setting(
+            format!("how `{name}` is sent to `{host}`"),
+            (header, placeholder),
+            injection.span,
+        ));
     }
     for exposure in expose {
         let grant = Grant::Credential { source: source.clone(), host: None, ttl };
-        facts.push(Fact::grant(grant, format!("read {what} {life}"), exposure.span).drawn("holds", name));
+        facts.push(
+            Fact::grant(grant, format!("read {what} {life}"), exposure.span).drawn("holds", name),
+        );
     }
-    let scoped = |which: Option<String>, text, span| Fact::grant(Grant::OneOf { kind: source.clone(), which }, text, span);
-    facts.extend(scope.iter().map(|s| scoped(Some(s.value.clone()), format!("use `{name}` for `{}`", s.value), s.span)));
+    let scoped = |which: Option<String>, text, span| {
+        Fact::grant(Grant::OneOf { kind: source.clone(), which }, text, span)
+    };
+    facts.extend(
+        scope.iter().map(|s| {
+            scoped(Some(s.value.clone()), format!("use `{name}` for `{}`", s.value), s.span)
+        }),
+    );
     if scope.is_empty() {
         facts.push(scoped(None, format!("use `{name}` with no stated scope"), credential.span));
     }
@@ -240,7 +347,8 @@ fn credential(credential: &Spanned<Credential>, facts: &mut Vec<Fact>) {
 pub(super) fn host_command(line: &str, span: Span) -> Fact {
     let program = line.split_whitespace().find(|word| !word.contains('=')).unwrap_or_default();
     let text = format!("have the host run a `{program}` command");
-    Fact::grant(Grant::Exact(format!("host: {line}")), text, span).drawn("has the host run", program)
+    Fact::grant(Grant::Exact(format!("host: {line}")), text, span)
+        .drawn("has the host run", program)
 }
 
 fn privilege(privilege: &Spanned<Privilege>) -> Vec<Fact> {
@@ -252,17 +360,31 @@ fn privilege(privilege: &Spanned<Privilege>) -> Vec<Fact> {
         Privilege::Device(path) => format!("the device `{path}`"),
     };
     let grant = Grant::Privilege(privilege.value.clone());
-    let fact = Fact::grant(grant, format!("use {what}"), privilege.span).drawn("holds", what.replace('`', ""));
+    let fact = Fact::grant(grant, format!("use {what}"), privilege.span)
+        .drawn("holds", what.replace('`', ""));
     let is_routed = privilege.value == Privilege::HostNamespace(Namespace::Network);
     [fact].into_iter().chain(is_routed.then(|| route(privilege.span))).collect()
 }
 
 pub(super) fn route(span: Span) -> Fact {
-    Fact::grant(Grant::Route { by: AGENT }, "connect to any host", span).drawn("connects to", "any host")
+    Fact::grant(Grant::Route { by: AGENT }, "connect to any host", span)
+        .drawn("connects to", "any host")
 }
 
 fn contents(image: &Image, files: &dyn Files, facts: &mut Vec<Fact>) {
-    let Image { base, platforms, repositories, apt, conda, downloads, copies, dependencies, steps, cache, max_age } = image;
+    let Image {
+        base,
+        platforms,
+        repositories,
+        apt,
+        conda,
+        downloads,
+        copies,
+        dependencies,
+        steps,
+        cache,
+        max_age,
+    } = image;
     // A key counts by its content, so that replacing the file shows and moving it does not.
     let trust = |what: &str, key: &RepositoryFile, span| {
         let mut hasher = DefaultHasher::new();
@@ -287,20 +409,41 @@ fn contents(image: &Image, files: &dyn Files, facts: &mut Vec<Fact>) {
         let components: std::collections::BTreeSet<_> = components.iter().collect();
         facts.push(Fact::setting(format!("the suite `{suite}` of `{url}`"), components, *span));
     }
-    facts.extend(cache.iter().map(|cache| trust(&format!("`{}`", cache.reference), &cache.signer, cache.span)));
+    facts.extend(
+        cache
+            .iter()
+            .map(|cache| trust(&format!("`{}`", cache.reference), &cache.signer, cache.span)),
+    );
     facts.push(up_to("use packages of an age", max_age, duration));
 
-    let mut set = |text: String, value: &dyn std::fmt::Debug, span| facts.push(Fact::setting(text, value, span));
+    let mut set = |text: String, value: &dyn std::fmt::Debug, span| {
+        facts.push(Fact::setting(text, value, span))
+    };
     platforms.iter().for_each(|each| set(format!("the platform {}", each.value), &(), each.span));
-    apt.iter().for_each(|each| set(format!("the package `{}`", each.name), &each.version, each.span));
-    conda.iter().for_each(|each| set(format!("the conda package `{}`", each.value), &(), each.span));
-    downloads.iter().for_each(|each| set(format!("the download to `{}`", each.to), &each.value, each.span));
-    copies.iter().for_each(|each| set(format!("the copy to `{}`", each.to), &each.source.path, each.span));
-    dependencies.iter().for_each(|each| set(format!("the dependencies in `{}`", each.lock_file.path), &(), each.span));
+    apt.iter()
+        .for_each(|each| set(format!("the package `{}`", each.name), &each.version, each.span));
+    conda
+        .iter()
+        .for_each(|each| set(format!("the conda package `{}`", each.value), &(), each.span));
+    downloads
+        .iter()
+        .for_each(|each| set(format!("the download to `{}`", each.to), &each.value, each.span));
+    copies
+        .iter()
+        .for_each(|each| set(format!("the copy to `{}`", each.to), &each.source.path, each.span));
+    dependencies.iter().for_each(|each| {
+        set(format!("the dependencies in `{}`", each.lock_file.path), &(), each.span)
+    });
     for Spanned { value: Step { name, inputs, run, user, allow, discard }, span } in steps {
-        let inputs: std::collections::BTreeSet<_> = inputs.iter().map(|input| &input.path).collect();
-        let [run, discard] = [run, discard].map(|list| Vec::from_iter(list.iter().map(|each| &each.value)));
-        facts.push(Fact::setting(format!("the step `{name}`"), (inputs, run, user.as_deref(), discard), *span));
+        let inputs: std::collections::BTreeSet<_> =
+            inputs.iter().map(|input| &input.path).collect();
+        let [run, discard] =
+            [run, discard].map(|list| Vec::from_iter(list.iter().map(|each| &each.value)));
+        facts.push(Fact::setting(
+            format!("the step `{name}`"),
+            (inputs, run, user.as_deref(), discard),
+            *span,
+        ));
         facts.extend(allow.iter().map(|allow| connect("build", "let a build step ", allow)));
     }
 }

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use envc_schema::Span;
 use envc_schema::model::*;
 
-use crate::hosts::matches_glob;
+use crate::hosts::{covers, matches_glob};
 use crate::places::contains;
 
 pub(super) struct Fact {
@@ -24,7 +24,10 @@ pub(super) enum Meaning {
     Grant(Grant),
     Restriction(Restriction),
     /// Neither permits nor forbids. The value is compared and never shown.
-    Setting { key: String, value: String },
+    Setting {
+        key: String,
+        value: String,
+    },
 }
 
 #[derive(PartialEq)]
@@ -32,22 +35,48 @@ pub(super) enum Grant {
     /// Covered only by itself.
     Exact(String),
     /// One of a kind, or all of them.
-    OneOf { kind: String, which: Option<String> },
+    OneOf {
+        kind: String,
+        which: Option<String>,
+    },
     /// Whatever a pattern with `*` matches.
-    Matching { kind: &'static str, pattern: String },
+    Matching {
+        kind: &'static str,
+        pattern: String,
+    },
     /// An amount, or any.
-    UpTo { kind: String, most: Option<f64> },
+    UpTo {
+        kind: String,
+        most: Option<f64>,
+    },
     Bind(BindGrant),
     Clone(HostPath),
     /// A gitignore pattern that lets paths through, and the later ones that take some back.
-    Opening { list: &'static str, pattern: Option<String>, unless: BTreeSet<String> },
+    Opening {
+        list: &'static str,
+        pattern: Option<String>,
+        unless: BTreeSet<String>,
+    },
     /// Every destination.
-    Route { by: &'static str },
-    Connect { by: &'static str, allow: Allow },
+    Route {
+        by: &'static str,
+    },
+    Connect {
+        by: &'static str,
+        allow: Allow,
+    },
     /// A network, and those of its members that are on both sides of the change.
-    Network { name: String, is_internal: bool, members: Rc<BTreeSet<String>> },
+    Network {
+        name: String,
+        is_internal: bool,
+        members: Rc<BTreeSet<String>>,
+    },
     /// `host` is where it is injected; without one, the guest has its value.
-    Credential { source: String, host: Option<Host>, ttl: Option<Duration> },
+    Credential {
+        source: String,
+        host: Option<Host>,
+        ttl: Option<Duration>,
+    },
     Privilege(Privilege),
     Waiver(Waiver),
 }
@@ -73,14 +102,24 @@ pub(super) struct Mask {
 #[derive(PartialEq)]
 pub(super) enum Restriction {
     /// One of a kind, or all of them.
-    OneOf { kind: &'static str, which: Option<String> },
-    AtLeast { rule: String, severity: Severity },
+    OneOf {
+        kind: &'static str,
+        which: Option<String>,
+    },
+    AtLeast {
+        rule: String,
+        severity: Severity,
+    },
     Deny(Deny),
     Mask(Mask),
 }
 
 impl Fact {
-    pub(super) fn grant(grant: Grant, text: impl Into<String>, span: impl Into<Option<Span>>) -> Self {
+    pub(super) fn grant(
+        grant: Grant,
+        text: impl Into<String>,
+        span: impl Into<Option<Span>>,
+    ) -> Self {
         Self { meaning: Meaning::Grant(grant), text: text.into(), span: span.into(), edge: None }
     }
 
@@ -94,7 +133,11 @@ impl Fact {
     }
 
     /// One that is known by its text.
-    pub(super) fn setting(text: impl Into<String>, value: impl std::fmt::Debug, span: Span) -> Self {
+    pub(super) fn setting(
+        text: impl Into<String>,
+        value: impl std::fmt::Debug,
+        span: Span,
+    ) -> Self {
         let text = text.into();
         let meaning = Meaning::Setting { key: text.clone(), value: format!("{value:?}") };
         Self { meaning, text, span: Some(span), edge: None }
@@ -145,7 +188,9 @@ impl Grant {
         use Grant::*;
         match (self, other) {
             (OneOf { kind, which }, OneOf { kind: k, which: w }) => kind == k && includes(which, w),
-            (Matching { kind, pattern }, Matching { kind: k, pattern: p }) => kind == k && matches_glob(pattern, p),
+            (Matching { kind, pattern }, Matching { kind: k, pattern: p }) => {
+                kind == k && matches_glob(pattern, p)
+            }
             (UpTo { kind, most }, UpTo { kind: k, most: m }) => kind == k && is_at_most(m, most),
             (Bind(wide), Bind(narrow)) => wide.covers(narrow),
             (Bind(bind), Clone(source)) => contains(&bind.source, source),
@@ -154,9 +199,13 @@ impl Grant {
                 list == l && includes(pattern, p) && unless.is_subset(u)
             }
             (Route { by }, Connect { by: b, .. }) => by == b,
-            (Connect { by, allow: Allow::Host(wide) }, Connect { by: b, allow: Allow::Host(narrow) }) => {
-                let may_resolve = |address| wide.address.as_ref().is_some_and(|most| most.covers(address));
-                by == b && covers_access(wide, narrow) && narrow.address.as_ref().is_none_or(may_resolve)
+            (
+                Connect { by, allow: Allow::Host(wide) },
+                Connect { by: b, allow: Allow::Host(narrow) },
+            ) => {
+                let may_resolve =
+                    |address| wide.address.as_ref().is_some_and(|most| most.covers(address));
+                by == b && covers(wide, narrow) && narrow.address.as_ref().is_none_or(may_resolve)
             }
             (Network { name, members, .. }, Network { name: n, is_internal, members: m }) => {
                 name == n || (*is_internal && members.is_superset(m))
@@ -175,15 +224,6 @@ impl Grant {
             _ => false,
         }
     }
-}
-
-fn covers_access(most: &HostAccess, access: &HostAccess) -> bool {
-    let has_methods = !access.methods.is_empty() && access.methods.iter().all(|method| most.methods.contains(method));
-    most.host.covers(&access.host)
-        && most.port.covers(access.port)
-        && (most.methods.is_empty() || has_methods)
-        && most.git.is_none_or(|most| access.git.is_some_and(|git| git <= most))
-        && most.path.as_ref().is_none_or(|most| matches_glob(most, access.path.as_deref().unwrap_or("/*")))
 }
 
 fn includes_privilege(wide: &Privilege, narrow: &Privilege) -> bool {
@@ -208,7 +248,8 @@ impl BindGrant {
                 && !other.masks.iter().any(|own| own.covers(mask))
         };
         let (hides, protects) = self.is_filtered;
-        is_the_same || !(hides || (protects && other.writable) || self.masks.iter().any(is_in_the_way))
+        is_the_same
+            || !(hides || (protects && other.writable) || self.masks.iter().any(is_in_the_way))
     }
 }
 
@@ -223,8 +264,12 @@ impl Restriction {
         use Restriction::*;
         match (self, other) {
             (OneOf { kind, which }, OneOf { kind: k, which: w }) => kind == k && includes(which, w),
-            (AtLeast { rule, severity }, AtLeast { rule: r, severity: s }) => rule == r && severity >= s,
-            (Deny(wide), Deny(narrow)) => wide.host.covers(&narrow.host) && wide.port.covers(narrow.port),
+            (AtLeast { rule, severity }, AtLeast { rule: r, severity: s }) => {
+                rule == r && severity >= s
+            }
+            (Deny(wide), Deny(narrow)) => {
+                wide.host.covers(&narrow.host) && wide.port.covers(narrow.port)
+            }
             (Mask(wide), Mask(narrow)) => wide.covers(narrow),
             _ => false,
         }

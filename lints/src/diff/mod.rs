@@ -85,10 +85,15 @@ pub fn diff(old: &Side, new: &Side, sources: &Sources, today: Date) -> Diff {
         diff.environment(old.as_ref(), new.as_ref(), sources);
     }
     let [old, new] = [old, new].map(|side| policy::facts(&side.policy.clone().unwrap_or_default()));
-    diff.changes.extend(compare(&old, &new).into_iter().filter_map(|found| found.into_change("the policy", None)));
+    diff.changes.extend(
+        compare(&old, &new).into_iter().filter_map(|found| found.into_change("the policy", None)),
+    );
 
     let danger = |change: &Change| Reverse(change.findings.first().map(|finding| finding.severity));
-    diff.changes.sort_by_cached_key(|change| (change.direction, danger(change), change.span.place()));
+    diff.changes
+        .sort_by_cached_key(|change| (change.direction, danger(change), change.span.place()));
+    // Two files may draw on one service.
+    diff.changes.dedup_by(|a, b| (a.span, &a.message) == (b.span, &b.message));
     diff
 }
 
@@ -103,10 +108,14 @@ impl Diff {
             environment: Some(name.value.clone()),
             findings: Vec::new(),
         };
-        let Some(new) = new else { return self.changes.push(whole(Direction::Narrows, "is removed")) };
+        let Some(new) = new else {
+            return self.changes.push(whole(Direction::Narrows, "is removed"));
+        };
         let mut changes = match old.map(|old| &old.environment.name.value) {
             None => vec![whole(Direction::Neutral, "is new")],
-            Some(before) if *before != name.value => vec![whole(Direction::Neutral, &format!("was named `{before}`"))],
+            Some(before) if *before != name.value => {
+                vec![whole(Direction::Neutral, &format!("was named `{before}`"))]
+            }
             Some(_) => Vec::new(),
         };
 
@@ -126,12 +135,22 @@ impl Diff {
             found.into_change(&who, Some(&name.value))
         }));
         for finding in unexplained(old, new) {
-            changes.retain(|change| change.direction != Direction::Neutral || change.span != finding.span);
+            changes.retain(|change| {
+                change.direction != Direction::Neutral || change.span != finding.span
+            });
             let message = format!("in {who}, {}", finding.message);
-            changes.push(Change { message, span: finding.span, findings: vec![finding.clone()], ..whole(Direction::Widens, "") });
+            changes.push(Change {
+                message,
+                span: finding.span,
+                findings: vec![finding.clone()],
+                ..whole(Direction::Widens, "")
+            });
         }
         if let Some(old) = old {
-            changes.extend(lock::changes(old, new, sources).map(|(direction, text, span)| Change { span, ..whole(direction, &text) }));
+            changes.extend(
+                lock::changes(old, new, sources)
+                    .map(|(direction, text, span)| Change { span, ..whole(direction, &text) }),
+            );
         }
         self.changes.extend(changes);
     }
@@ -140,9 +159,11 @@ impl Diff {
 /// New findings on lines that grant nothing by their form, such as a variable that points at the
 /// host's Docker. With these, `diff` misses nothing that a rule sees.
 fn unexplained<'a>(old: Option<&'a Member>, new: &'a Member) -> impl Iterator<Item = &'a Finding> {
-    let key = |finding: &'a Finding| (finding.rule.id, finding.subjects.first(), finding.path.last());
+    let key =
+        |finding: &'a Finding| (finding.rule.id, finding.subjects.first(), finding.path.last());
     let known: BTreeSet<_> = old.into_iter().flat_map(Member::dangers).map(key).collect();
-    let explained: Vec<_> = new.facts.iter().filter(|fact| !fact.is_setting()).filter_map(|fact| fact.span).collect();
+    let explained: Vec<_> =
+        new.facts.iter().filter(|fact| !fact.is_setting()).filter_map(|fact| fact.span).collect();
     let mut seen = BTreeSet::new();
     new.dangers().filter(move |finding| {
         finding.severity > Severity::Note
@@ -168,13 +189,21 @@ struct Found<'a> {
 impl Found<'_> {
     fn into_change(self, who: &str, environment: Option<&String>) -> Option<Change> {
         let Self { direction, text, span, findings, .. } = self;
-        Some(Change { direction, message: format!("{who} {text}"), span: span?, environment: environment.cloned(), findings })
+        Some(Change {
+            direction,
+            message: format!("{who} {text}"),
+            span: span?,
+            environment: environment.cloned(),
+            findings,
+        })
     }
 }
 
 fn compare<'a>(old: &'a [Fact], new: &'a [Fact]) -> Vec<Found<'a>> {
     let mut found = Vec::new();
-    let mut add = |direction, fact, text, span| found.push(Found { direction, fact, text, span, findings: Vec::new() });
+    let mut add = |direction, fact, text, span| {
+        found.push(Found { direction, fact, text, span, findings: Vec::new() })
+    };
     for fact in uncovered(new, old) {
         let text = &fact.text;
         // Where a limit is lifted, the line to show is the one that set it.
@@ -191,16 +220,27 @@ fn compare<'a>(old: &'a [Fact], new: &'a [Fact]) -> Vec<Found<'a>> {
     for fact in uncovered(old, new) {
         let text = &fact.text;
         match &fact.meaning {
-            Meaning::Grant(_) => match new.iter().find(|rest| fact.covers(rest) && !old.iter().any(|o| o.is_like(rest))) {
-                Some(rest) => add(Direction::Narrows, fact, format!("can no longer {text}, only {}", rest.text), rest.span.or(fact.span)),
+            Meaning::Grant(_) => match new
+                .iter()
+                .find(|rest| fact.covers(rest) && !old.iter().any(|o| o.is_like(rest)))
+            {
+                Some(rest) => add(
+                    Direction::Narrows,
+                    fact,
+                    format!("can no longer {text}, only {}", rest.text),
+                    rest.span.or(fact.span),
+                ),
                 None => add(Direction::Narrows, fact, format!("can no longer {text}"), fact.span),
             },
             Meaning::Restriction(restriction) => {
-                let direction = if restriction.bears_on(new) { Direction::Widens } else { Direction::Neutral };
+                let direction =
+                    if restriction.bears_on(new) { Direction::Widens } else { Direction::Neutral };
                 add(direction, fact, format!("no longer {text}"), fact.span);
             }
             Meaning::Setting { .. } if new.iter().any(|other| other.replaces(fact)) => {}
-            Meaning::Setting { .. } => add(Direction::Neutral, fact, format!("drops {text}"), fact.span),
+            Meaning::Setting { .. } => {
+                add(Direction::Neutral, fact, format!("drops {text}"), fact.span)
+            }
         }
     }
     found
@@ -209,7 +249,9 @@ fn compare<'a>(old: &'a [Fact], new: &'a [Fact]) -> Vec<Found<'a>> {
 /// Those of `facts` that none of `others` covers, each said once.
 fn uncovered<'a>(facts: &'a [Fact], others: &'a [Fact]) -> impl Iterator<Item = &'a Fact> {
     let mut said = BTreeSet::new();
-    facts.iter().filter(move |fact| !others.iter().any(|other| other.covers(fact)) && said.insert(&fact.text))
+    facts.iter().filter(move |fact| {
+        !others.iter().any(|other| other.covers(fact)) && said.insert(&fact.text)
+    })
 }
 
 fn picture(environment: &str, found: &[Found], facts: &[Fact]) -> Option<Picture> {
@@ -219,7 +261,11 @@ fn picture(environment: &str, found: &[Found], facts: &[Fact]) -> Option<Picture
     };
     let changed = found.iter().filter_map(|found| {
         let consequence = found.findings.iter().find(|finding| finding.path.len() > 2);
-        edge(found.fact, found.direction, consequence.and_then(|finding| finding.path.last().cloned()))
+        edge(
+            found.fact,
+            found.direction,
+            consequence.and_then(|finding| finding.path.last().cloned()),
+        )
     });
     let mut edges: Vec<_> = changed.collect();
     let is_changed = !edges.is_empty();

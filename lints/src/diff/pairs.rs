@@ -27,19 +27,27 @@ pub(super) struct Member<'a> {
 impl Member<'_> {
     /// Findings about what the agent can do, related ones included.
     pub(super) fn dangers(&self) -> impl Iterator<Item = &Finding> {
-        let all = self.findings.iter().flat_map(|finding| std::iter::once(finding).chain(&finding.related));
+        let all = self
+            .findings
+            .iter()
+            .flat_map(|finding| std::iter::once(finding).chain(&finding.related));
         all.filter(|finding| finding.rule.is_waivable() && !NO_GRANT.contains(&finding.rule.id))
     }
 
     pub(super) fn findings_at(&self, span: Option<Span>) -> Vec<Finding> {
-        let here = self.dangers().filter(|finding| span.is_some_and(|span| overlap(span, finding.span)));
+        let here =
+            self.dangers().filter(|finding| span.is_some_and(|span| overlap(span, finding.span)));
         let mut here: Vec<_> = here.cloned().collect();
         here.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
         here
     }
 
     pub(super) fn locked(&self) -> impl Iterator<Item = (FileId, &LockedEnvironment)> {
-        let entries = self.compared.lock.iter().flat_map(|(file, entries)| entries.iter().map(|entry| (*file, entry)));
+        let entries = self
+            .compared
+            .lock
+            .iter()
+            .flat_map(|(file, entries)| entries.iter().map(|entry| (*file, entry)));
         entries.filter(|(_, entry)| entry.name == self.environment.name.value)
     }
 }
@@ -47,21 +55,36 @@ impl Member<'_> {
 /// A definition can gain these by trying to restrict more.
 const NO_GRANT: [&str; 2] = ["protection-ineffective", "image-unpinned"];
 
-pub(super) fn pair<'a>(old: &'a Side, new: &'a Side, sources: &'a Sources, today: Date) -> Vec<Pair<'a>> {
+pub(super) fn pair<'a>(
+    old: &'a Side,
+    new: &'a Side,
+    sources: &'a Sources,
+    today: Date,
+) -> Vec<Pair<'a>> {
     let names = |side: &'a Side| -> BTreeSet<_> {
-        side.definitions.iter().flat_map(|each| environments(&each.definition)).map(|each| &each.name.value).collect()
+        side.definitions
+            .iter()
+            .flat_map(|each| environments(&each.definition))
+            .map(|each| &each.name.value)
+            .collect()
     };
     let lasting: BTreeSet<_> = names(old).intersection(&names(new)).copied().collect();
     let [mut old, mut new] = [old, new].map(|side| members(side, &lasting, sources, today));
 
     // By file and name; then what was renamed, what was moved, and a last pair that is neither.
-    let file = |member: &Member| member.compared.definition.files.first().map(|file| sources.get(*file).path.as_path());
+    let file = |member: &Member| {
+        member.compared.definition.files.first().map(|file| sources.get(*file).path.as_path())
+    };
     let mut environments = Vec::new();
     for (by_file, by_name) in [(true, true), (true, false), (false, true), (false, false)] {
-        let mut groups: BTreeMap<(Option<&Path>, Option<&String>), [Vec<Member>; 2]> = BTreeMap::new();
+        let mut groups: BTreeMap<(Option<&Path>, Option<&String>), [Vec<Member>; 2]> =
+            BTreeMap::new();
         for (side, members) in [&mut old, &mut new].into_iter().enumerate() {
             for member in members.drain(..) {
-                let key = (file(&member).filter(|_| by_file), by_name.then_some(&member.environment.name.value));
+                let key = (
+                    file(&member).filter(|_| by_file),
+                    by_name.then_some(&member.environment.name.value),
+                );
                 groups.entry(key).or_default()[side].push(member);
             }
         }
@@ -82,12 +105,20 @@ fn environments(definition: &Definition) -> impl Iterator<Item = &Environment> {
     definition.environments.iter().chain(&definition.templates)
 }
 
-fn members<'a>(side: &'a Side, lasting: &BTreeSet<&String>, sources: &Sources, today: Date) -> Vec<Member<'a>> {
+fn members<'a>(
+    side: &'a Side,
+    lasting: &BTreeSet<&String>,
+    sources: &Sources,
+    today: Date,
+) -> Vec<Member<'a>> {
     let (checkout, mut members) = (Checkout::new(side.repository), Vec::new());
     for compared in &side.definitions {
         // A reviewer should see a danger even where a waiver or the policy lets it pass.
         let mut bare = compared.definition.clone();
-        bare.environments.iter_mut().chain(&mut bare.templates).for_each(|each| each.waivers.clear());
+        bare.environments
+            .iter_mut()
+            .chain(&mut bare.templates)
+            .for_each(|each| each.waivers.clear());
         let inputs = Inputs { sources, checkout: &checkout, policies: &Policies::default(), today };
         let mut findings: BTreeMap<String, Vec<Finding>> = BTreeMap::new();
         for mut finding in crate::check(&bare, &inputs) {
@@ -100,8 +131,15 @@ fn members<'a>(side: &'a Side, lasting: &BTreeSet<&String>, sources: &Sources, t
         let networks = network_members(&compared.definition, lasting);
         members.extend(environments(&compared.definition).map(|environment| {
             let mut facts = environment::facts(environment, &checkout, side.repository.files);
-            facts.extend(environment.container.iter().flat_map(|each| container::facts(each, &networks)));
-            Member { compared, environment, facts, findings: findings.remove(&environment.name.value).unwrap_or_default() }
+            facts.extend(environment.container.iter().flat_map(|each| {
+                container::facts(each, environment.image.base.as_deref(), &networks)
+            }));
+            Member {
+                compared,
+                environment,
+                facts,
+                findings: findings.remove(&environment.name.value).unwrap_or_default(),
+            }
         }));
     }
     members
@@ -109,9 +147,12 @@ fn members<'a>(side: &'a Side, lasting: &BTreeSet<&String>, sources: &Sources, t
 
 fn network_members(definition: &Definition, lasting: &BTreeSet<&String>) -> container::Members {
     let mut members = container::Members::new();
-    for environment in definition.environments.iter().filter(|each| lasting.contains(&each.name.value)) {
+    for environment in
+        definition.environments.iter().filter(|each| lasting.contains(&each.name.value))
+    {
         for network in environment.container.iter().flat_map(|container| &container.networks) {
-            Rc::make_mut(members.entry(network.name.clone()).or_default()).insert(environment.name.value.clone());
+            Rc::make_mut(members.entry(network.name.clone()).or_default())
+                .insert(environment.name.value.clone());
         }
     }
     members

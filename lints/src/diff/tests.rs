@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
+use envc_schema::Loader;
 use envc_schema::model::parse_date;
-use envc_schema::{Files, Loader};
 
 use super::Direction::{Narrows, Neutral, Widens};
 use super::*;
@@ -11,15 +11,15 @@ use crate::tests::{ROOT, check, files};
 
 fn changes(old: &str, new: &str) -> Vec<(Direction, String)> {
     let (root, mut sources) = (Path::new(ROOT), Sources::new(ROOT));
-    let files = [old, new].map(files);
-    let repositories = files.each_ref().map(|files| Repository::around(files, root));
-    let [old, new] = repositories.each_ref().map(|repository| {
+    let files = [old, new].map(|case| (files(case), root.join(crate::Case::parse(case).path)));
+    let repositories =
+        files.each_ref().map(|(files, path)| (Repository::around(files, root), path));
+    let [old, new] = repositories.each_ref().map(|(repository, path)| {
         let loader = Loader { repository, rules: &crate::rule_ids() };
-        let names = ["compose.yaml", ".devcontainer.json", "Dockerfile", "envc.kdl"].map(|name| root.join(name));
-        let path = names.iter().find(|path| repository.files.kind(path).is_some()).unwrap();
         let definition = loader.definition(path, &mut sources).unwrap();
         let policy = root.join("envc.policy.kdl");
-        let policy = repository.files.kind(&policy).map(|_| loader.policy(&policy, &mut sources).unwrap());
+        let policy =
+            repository.files.kind(&policy).map(|_| loader.policy(&policy, &mut sources).unwrap());
         Side { repository, definitions: vec![Compared { definition, lock: None }], policy }
     });
     let diff = diff(&old, &new, &sources, parse_date("2030-06-15").unwrap());
@@ -43,32 +43,75 @@ const KEY: &str = r#"credential c { from env=KEY; scope read; "#;
 /// Each is one setting, from its tightest form to its loosest.
 fn ladders() -> Vec<Vec<String>> {
     let plain: &[&[&str]] = &[
-        &["", r#"network { allow "a.corp.example" methods=GET path="/x/y/*" }"#, r#"network { allow "a.corp.example" methods="GET HEAD" path="/x/*" }"#,
-          r#"network { allow "a.corp.example" }"#, r#"network { allow "*.corp.example"; deny "b.corp.example" }"#,
-          r#"network { allow "*.corp.example" }"#, r#"network { allow "*" }"#, r#"network { allow "*" port="*" }"#],
-        &["", r#"network { allow "git.test" port=8443 git=fetch }"#, r#"network { allow "git.test" port=8443 git=push }"#],
-        &["", "network { allow registry=npm }", r#"network { allow registry=npm; forward db host="127.0.0.1:5432" port=5432; publish 80 }"#],
-        &["", r#"mount "/srv/data/a" at="/data""#, r#"mount "/srv/data" at="/data""#, r#"mount "/srv/data" at="/data" writable=#true"#],
+        &[
+            "",
+            r#"network { allow "a.corp.example" methods=GET path="/x/y/*" }"#,
+            r#"network { allow "a.corp.example" methods="GET HEAD" path="/x/*" }"#,
+            r#"network { allow "a.corp.example" }"#,
+            r#"network { allow "*.corp.example"; deny "b.corp.example" }"#,
+            r#"network { allow "*.corp.example" }"#,
+            r#"network { allow "*" }"#,
+            r#"network { allow "*" port="*" }"#,
+        ],
+        &[
+            "",
+            r#"network { allow "git.test" port=8443 git=fetch }"#,
+            r#"network { allow "git.test" port=8443 git=push }"#,
+        ],
+        &[
+            "",
+            "network { allow registry=npm }",
+            r#"network { allow registry=npm; forward db host="127.0.0.1:5432" port=5432; publish 80 }"#,
+        ],
+        &[
+            "",
+            r#"mount "/srv/data/a" at="/data""#,
+            r#"mount "/srv/data" at="/data""#,
+            r#"mount "/srv/data" at="/data" writable=#true"#,
+        ],
         &["", r#"mount "~/.aws" at="/h""#, r#"mount "~" at="/h""#],
         &["", r#"mount "/run/docker.sock" at="/r""#, r#"mount "/run" at="/r""#],
-        &[r#"workspace { only src; hide "**/.env" }"#, r#"workspace { only src docs; hide "**/.env" }"#, r#"workspace { hide "**/.env" }"#,
-          r#"workspace { hide "**/.env" "!test/.env" }"#, "workspace mode=bind { protect \".git\" }", "workspace mode=bind"],
-        &["", "privileges { capability SYS_PTRACE }", "privileges { capability ALL }", "privileges { privileged }"],
+        &[
+            r#"workspace { only src; hide "**/.env" }"#,
+            r#"workspace { only src docs; hide "**/.env" }"#,
+            r#"workspace { hide "**/.env" }"#,
+            r#"workspace { hide "**/.env" "!test/.env" }"#,
+            "workspace mode=bind { protect \".git\" }",
+            "workspace mode=bind",
+        ],
+        &[
+            "",
+            "privileges { capability SYS_PTRACE }",
+            "privileges { capability ALL }",
+            "privileges { privileged }",
+        ],
         &["", "user root"],
         &["", "audit reads=#false", "audit reads=#false commands=#false"],
         &[r#"resources memory="1GiB""#, r#"resources memory="2GiB""#, ""],
         &["", r#"keep "~/.claude""#],
     ];
     let credential = |rest: &str| format!("{KEY}{rest} }}");
-    let credentials = [r#"inject "api.test" bearer=#true; ttl "1h""#, r#"inject "api.test" bearer=#true; ttl "4h""#, r#"expose env=KEY; ttl "4h""#, "expose env=KEY"];
+    let credentials = [
+        r#"inject "api.test" bearer=#true; ttl "1h""#,
+        r#"inject "api.test" bearer=#true; ttl "4h""#,
+        r#"expose env=KEY; ttl "4h""#,
+        "expose env=KEY",
+    ];
     let credentials = [String::new()].into_iter().chain(credentials.map(credential)).collect();
-    plain.iter().map(|ladder| ladder.iter().map(|rung| rung.to_string()).collect()).chain([credentials]).collect()
+    plain
+        .iter()
+        .map(|ladder| ladder.iter().map(|rung| rung.to_string()).collect())
+        .chain([credentials])
+        .collect()
 }
 
 #[test]
 fn each_step_of_each_setting_has_its_direction() {
     for ladder in ladders() {
-        ladder.windows(2).filter(|pair| !pair[1].contains("mode=bind {")).for_each(|pair| assert_looser(&pair[0], &pair[1]));
+        ladder
+            .windows(2)
+            .filter(|pair| !pair[1].contains("mode=bind {"))
+            .for_each(|pair| assert_looser(&pair[0], &pair[1]));
     }
 }
 
@@ -77,18 +120,27 @@ fn tightening_never_widens_and_never_fails_a_passing_check() {
     let ladders = ladders();
     let mut state = 0x2545_f491_4f6c_dd1d_u64;
     let mut below = |limit: usize| {
-        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+        state =
+            state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
         (state >> 33) as usize % limit
     };
-    let text = |rungs: &[usize]| ladders.iter().zip(rungs).map(|(ladder, rung)| format!("{}\n", ladder[*rung])).collect::<String>();
+    let text = |rungs: &[usize]| {
+        ladders
+            .iter()
+            .zip(rungs)
+            .map(|(ladder, rung)| format!("{}\n", ladder[*rung]))
+            .collect::<String>()
+    };
     let passes = |case: &str| check(case).iter().all(|finding| finding.severity < Severity::Error);
     let mut passing = 0;
     for _ in 0..150 {
         // Mostly low rungs, so that many of the definitions pass.
-        let loose: Vec<_> = ladders.iter().map(|ladder| if below(4) == 0 { below(ladder.len()) } else { 0 }).collect();
+        let loose: Vec<_> = ladders
+            .iter()
+            .map(|ladder| if below(4) == 0 { below(ladder.len()) } else { 0 })
+            .collect();
         let tight: Vec<_> = loose.iter().map(|rung| below(rung + 1)).collect();
         let (loose, tight) = (text(&loose), text(&tight));
-        // Leaving a bind for a clone with fewer patterns is tighter on the whole, not line by line.
         let found = changes(&loose, &tight);
         assert!(!has(&found, Widens), "{loose}\n→\n{tight}\n{found:#?}");
         if passes(&loose) {
@@ -111,15 +163,20 @@ fn order_layout_and_templates_are_no_change() {
 
 #[test]
 fn a_narrower_grant_is_told_with_what_is_left() {
-    let found = changes(r#"network { allow "*.corp.example" }"#, r#"network { allow "a.corp.example" }"#);
-    let message = "`agent` can no longer connect to `*.corp.example`, only connect to `a.corp.example`";
+    let found =
+        changes(r#"network { allow "*.corp.example" }"#, r#"network { allow "a.corp.example" }"#);
+    let message =
+        "`agent` can no longer connect to `*.corp.example`, only connect to `a.corp.example`";
     assert_eq!(found, [(Narrows, message.into())]);
 }
 
 #[test]
 fn a_second_way_around_a_restriction_widens() {
     let guarded = "workspace mode=bind { hide secrets }\n";
-    assert_looser(&format!("{guarded}--- secrets/a"), &format!("{guarded}mount secrets at=\"/s\"\n--- secrets/a"));
+    assert_looser(
+        &format!("{guarded}--- secrets/a"),
+        &format!("{guarded}mount secrets at=\"/s\"\n--- secrets/a"),
+    );
     let masked = "workspace mode=bind\nmount \".git\" at=\"/workspace/.git\"\n";
     assert_looser(masked, "workspace mode=bind");
     assert_looser(masked, &format!("{masked}mount \".git\" at=\"/git\" writable=#true"));
@@ -128,14 +185,18 @@ fn a_second_way_around_a_restriction_widens() {
 
 #[test]
 fn a_setting_is_neutral_unless_a_rule_says_otherwise_and_its_value_is_never_shown() {
-    assert_eq!(changes("env A=one", "env A=two"), [(Neutral, "`agent` changes the variable `A`".into())]);
+    assert_eq!(
+        changes("env A=one", "env A=two"),
+        [(Neutral, "`agent` changes the variable `A`".into())]
+    );
     let found = changes("", r#"env DOCKER_HOST="tcp://build.example:2375""#);
     assert_eq!(Vec::from_iter(found.iter().map(|(direction, _)| *direction)), [Widens]);
 }
 
 #[test]
 fn another_key_for_a_repository_widens() {
-    let with = |key| format!("image {{ repository \"https://apt.example\" suite=s key=k }}\n--- k\n{key}");
+    let with =
+        |key| format!("image {{ repository \"https://apt.example\" suite=s key=k }}\n--- k\n{key}");
     assert!(has(&changes(&with("one\n"), &with("two\n")), Widens));
     assert_eq!(changes(&with("one\n"), &with("one\r\n")), []);
 }
@@ -169,7 +230,11 @@ fn waivers_and_policy_count() {
 
 #[test]
 fn the_other_formats_count() {
-    let compose = |rest: &str| format!("\n--- compose.yaml\nservices:\n  app:\n    image: app\n    {rest}\nnetworks: {{ inner: {{ internal: true }} }}");
+    let compose = |rest: &str| {
+        format!(
+            "compose: app:\n  image: app\n  {rest}\nnetworks: {{ inner: {{ internal: true }} }}"
+        )
+    };
     for (tight, loose) in [
         ("", "privileged: true"),
         ("", "volumes: [/var/run/docker.sock:/d]"),
@@ -185,11 +250,23 @@ fn the_other_formats_count() {
     ] {
         assert_looser(&compose(tight), &compose(loose));
     }
-    assert_eq!(changes(&compose("volumes: ['./a:/a:ro']"), &compose("volumes: [{ type: bind, source: a, target: /a, read_only: true }]")), []);
+    assert_eq!(
+        changes(
+            &compose("volumes: ['./a:/a:ro']"),
+            &compose("volumes: [{ type: bind, source: a, target: /a, read_only: true }]")
+        ),
+        []
+    );
 
-    let devcontainer = |rest: &str| format!("\n--- .devcontainer.json\n{{ \"image\": \"app\", {rest} }}");
-    assert_looser(&devcontainer(""), &devcontainer(r#""runArgs": ["--network=host"]"#).replace("--network=host", "--cap-add=SYS_ADMIN"));
+    let devcontainer = |rest: &str| format!("devcontainer: {rest}");
+    assert_looser(&devcontainer(""), &devcontainer(r#""runArgs": ["--cap-add=SYS_ADMIN"]"#));
     assert_looser(&devcontainer(""), &devcontainer(r#""initializeCommand": "make setup""#));
-    assert_eq!(changes(&devcontainer(r#""capAdd": ["SYS_ADMIN"]"#), &devcontainer(r#""runArgs": ["--cap-add", "sys_admin"]"#)), []);
-    assert_looser("\n--- Dockerfile\nFROM app\nUSER 1000", "\n--- Dockerfile\nFROM app\nUSER 0");
+    assert_eq!(
+        changes(
+            &devcontainer(r#""capAdd": ["SYS_ADMIN"]"#),
+            &devcontainer(r#""runArgs": ["--cap-add", "sys_admin"]"#)
+        ),
+        []
+    );
+    assert_looser("dockerfile: FROM app\nUSER 1000", "dockerfile: FROM app\nUSER 0");
 }

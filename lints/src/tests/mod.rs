@@ -15,11 +15,11 @@ use envc_schema::{FileKind, Files, Loader, MemoryFiles, Repository, Sources, res
 
 use crate::{Case, Finding, Inputs, Policies, rule_ids, rules};
 
-const ROOT: &str = "/home/sam/src/shop";
+pub(crate) const ROOT: &str = "/home/sam/src/shop";
 const MACHINE_POLICY: &str = "/etc/envc/policy.kdl";
 
 /// The repository that a case describes; see [`Case`].
-fn files(case: &str) -> MemoryFiles {
+pub(crate) fn files(case: &str) -> MemoryFiles {
     let (mut files, root) = (MemoryFiles::default(), Path::new(ROOT));
     let Case { path, text, others, .. } = Case::parse(case);
     files.write(root.join(path), text);
@@ -58,7 +58,7 @@ fn check_files(files: &dyn Files, entry: &str) -> Vec<Finding> {
     }
 }
 
-fn check(case: &str) -> Vec<Finding> {
+pub(crate) fn check(case: &str) -> Vec<Finding> {
     check_files(&files(case), Case::parse(case).path)
 }
 

@@ -16,11 +16,7 @@ pub(crate) fn varied_project() -> Project {
 
 #[track_caller]
 pub(crate) fn assert_snapshot(format: &str, text: &str) {
-    let mut settings = insta::Settings::clone_current();
-    settings.set_snapshot_path(in_workspace("snapshots"));
-    settings.set_prepend_module_to_snapshot(false);
-    settings.set_omit_expression(true);
-    settings.bind(|| insta::assert_snapshot!(format!("format-{format}"), text));
+    super::assert_snapshot(&format!("format-{format}"), text);
 }
 
 #[test]

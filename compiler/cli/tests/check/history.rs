@@ -20,7 +20,9 @@ impl Project {
         let mut shell = Command::new("sh");
         shell.args(["-ec", script]).current_dir(self.root()).env("GIT_CONFIG_GLOBAL", "/dev/null");
         for (name, value) in [("NAME", "Tests"), ("EMAIL", "tests@envc.example")] {
-            shell.env(format!("GIT_AUTHOR_{name}"), value).env(format!("GIT_COMMITTER_{name}"), value);
+            shell
+                .env(format!("GIT_AUTHOR_{name}"), value)
+                .env(format!("GIT_COMMITTER_{name}"), value);
         }
         let run = Run::from(shell.output().unwrap());
         assert_eq!(run.code, 0, "{script}: {}", run.stderr);
@@ -32,7 +34,10 @@ impl Project {
         assert_eq!(run.code, 0, "{}", run.stderr);
         let report: Value = serde_json::from_str(&run.stdout).unwrap();
         assert_eq!(report["version"], 1);
-        let brief = |c: &Value| format!("{} {}:{} {}", c["direction"], c["file"], c["line"], c["message"]).replace('"', "");
+        let brief = |c: &Value| {
+            format!("{} {}:{} {}", c["direction"], c["file"], c["line"], c["message"])
+                .replace('"', "")
+        };
         report["changes"].as_array().unwrap().iter().map(brief).collect()
     }
 
@@ -52,13 +57,19 @@ fn since_reports_only_what_is_new() {
 
     project.write("envc.kdl", definition(&format!("{AWS}\n{SOCKET}")));
     project.write("new.envc.kdl", definition(SOCKET));
-    assert_eq!(project.errors(&["--since", "HEAD"]), ["credential-file-mounted envc.kdl:4", "runtime-socket new.envc.kdl:4"]);
+    assert_eq!(
+        project.errors(&["--since", "HEAD"]),
+        ["credential-file-mounted envc.kdl:4", "runtime-socket new.envc.kdl:4"]
+    );
 }
 
 #[test]
 fn since_sees_through_templates_and_past_ignored_files() {
     let project = Project::committed("");
-    project.write("envc.kdl", "envc 1\nimport \"lib/t.kdl\"\nenvironment agent { use t; workspace mode=bind }");
+    project.write(
+        "envc.kdl",
+        "envc 1\nimport \"lib/t.kdl\"\nenvironment agent { use t; workspace mode=bind }",
+    );
     project.write("lib/t.kdl", "envc 1\ntemplate t { }");
     project.write(".gitignore", ".env\n.venv\n");
     project.write(".env", "API_TOKEN=f8a2c41d09be77350c1e\n");
@@ -75,7 +86,10 @@ fn a_change_cannot_relax_the_policy_that_judges_it() {
     project.write("envc.policy.kdl", "envc 1\npolicy { forbid runtime-socket }");
     project.commit();
     fs::remove_file(project.root().join("envc.policy.kdl")).unwrap();
-    project.write("envc.kdl", definition(&format!("{SOCKET}\nwaive runtime-socket reason=\"Trust me\"")));
+    project.write(
+        "envc.kdl",
+        definition(&format!("{SOCKET}\nwaive runtime-socket reason=\"Trust me\"")),
+    );
     assert_eq!(project.json(&[]).code, 0);
     for flag in ["--since", "--policy-from"] {
         assert_eq!(project.errors(&[flag, "HEAD"]), ["runtime-socket envc.kdl:4"]);
@@ -85,7 +99,11 @@ fn a_change_cannot_relax_the_policy_that_judges_it() {
 #[test]
 fn an_unknown_revision_is_an_error_and_never_an_option() {
     let project = Project::committed("");
-    for arguments in [&["check", "--since", "nowhere"][..], &["check", "--policy-from=--all"], &["diff", "nowhere"]] {
+    for arguments in [
+        &["check", "--since", "nowhere"][..],
+        &["check", "--policy-from=--all"],
+        &["diff", "nowhere"],
+    ] {
         let run = project.run(arguments);
         assert_eq!(run.code, 2, "{arguments:?}");
         assert!((run.stdout + &run.stderr).contains("there is no git revision"), "{arguments:?}");
@@ -118,8 +136,10 @@ fn diff_finds_compose_files_and_follows_links_and_submodules() {
     project.write("envc.kdl", "envc 1\nimport \"link/t.kdl\"\nenvironment agent { use t }");
     project.write("deploy/compose.yaml", "services:\n  app:\n    image: app\n");
     project.write("deploy/compose.broken.yaml", "services: [");
-    project.git("(cd ../shared && git init -q && git add . && git commit -qm t)
-        git -c protocol.file.allow=always submodule -q add ../shared shared && ln -s shared link");
+    project.git(
+        "(cd ../shared && git init -q && git add . && git commit -qm t)
+        git -c protocol.file.allow=always submodule -q add ../shared shared && ln -s shared link",
+    );
     project.commit();
     project.write("shared/t.kdl", "envc 1\ntemplate t { user root }");
     project.write("deploy/compose.override.yaml", "services:\n  app:\n    privileged: true\n");
@@ -127,31 +147,41 @@ fn diff_finds_compose_files_and_follows_links_and_submodules() {
     project.commit();
     let changes = project.changes(&["HEAD~", "HEAD"]);
     let widening = Vec::from_iter(changes.iter().filter(|change| change.starts_with("widens")));
-    assert_eq!(widening, [
-        "widens deploy/compose.override.yaml:3 `app` can now use every privilege",
-        "widens shared/t.kdl:2 `agent` can now run as root",
-    ]);
+    assert_eq!(
+        widening,
+        [
+            "widens deploy/compose.override.yaml:3 `app` can now use every privilege",
+            "widens shared/t.kdl:2 `agent` can now run as root",
+        ]
+    );
 }
 
 #[test]
 fn diff_tells_an_update_of_the_lock_from_a_swap() {
     let lock = |packages: [(&str, &str); 3]| {
         let line = |(name, (version, hash)): (&str, (&str, &str))| {
-            format!("deb \"{name}\" version=\"{version}\" archive=\"main\" path=\"p\" size=1 sha256=\"{}\"\n", hash.repeat(64))
+            format!(
+                "deb \"{name}\" version=\"{version}\" archive=\"main\" path=\"p\" size=1 sha256=\"{}\"\n",
+                hash.repeat(64)
+            )
         };
         let lines: String = ["a", "b", "c"].into_iter().zip(packages).map(line).collect();
-        let head = r#"environment "agent" file="envc.kdl" platform="linux/amd64" packages=3 inputs="x" {"#;
+        let head =
+            r#"environment "agent" file="envc.kdl" platform="linux/amd64" packages=3 inputs="x" {"#;
         format!("format 1\n{head}\narchive \"main\" date=\"2026-01-01T00:00:00Z\"\n{lines}}}\n")
     };
     let project = Project::committed("");
     project.write("envc.lock", lock([("2", "0"); 3]));
     project.commit();
     project.write("envc.lock", lock([("3", "1"), ("2", "1"), ("1", "1")]));
-    assert_eq!(project.changes(&[]), [
-        "widens envc.lock:5 `agent` now locks other bytes for the same `b` 2",
-        "widens envc.lock:6 `agent` takes `c` back from 2 to 1",
-        "neutral envc.lock:4 `agent` updates `a` from 2 to 3",
-    ]);
+    assert_eq!(
+        project.changes(&[]),
+        [
+            "widens envc.lock:5 `agent` now locks other bytes for the same `b` 2",
+            "widens envc.lock:6 `agent` takes `c` back from 2 to 1",
+            "neutral envc.lock:4 `agent` updates `a` from 2 to 3",
+        ]
+    );
 }
 
 #[test]
@@ -163,7 +193,11 @@ fn a_broken_new_side_is_an_error_and_a_broken_old_one_is_said() {
     project.commit();
     project.write("envc.kdl", definition(SOCKET));
     let changes = project.changes(&[]).join("\n");
-    assert!(changes.starts_with("widens") && changes.contains("the old version of this file has mistakes"), "{changes}");
+    assert!(
+        changes.starts_with("widens")
+            && changes.contains("the old version of this file has mistakes"),
+        "{changes}"
+    );
 }
 
 #[test]
@@ -188,18 +222,18 @@ fn reading_history_runs_nothing_that_the_repository_names() {
 
 #[test]
 fn diff_reads_well() {
-    let project = Project::committed("network { allow \"api.example\"; allow \"*.corp.example\" }\nmount \"~/data\" at=\"/data\"");
+    let project = Project::committed(
+        "network { allow \"api.example\"; allow \"*.corp.example\" }\nmount \"~/data\" at=\"/data\"",
+    );
     let body = format!(
         "image {{ apt jq }}\nnetwork {{ allow \"api.example\"; allow \"wiki.corp.example\"; allow \"docs.example\" methods=GET }}\n\
          mount \"~/data\" at=\"/data\"\n{SOCKET}\nwaive runtime-socket reason=\"Tests\"\nmount \"/srv/a|b\\\"]<i>@team`\" at=\"/odd\""
     );
     project.write("envc.kdl", definition(&body));
-    let mut settings = insta::Settings::clone_current();
-    settings.set_snapshot_path(in_workspace("snapshots"));
-    settings.set_prepend_module_to_snapshot(false);
-    settings.set_omit_expression(true);
-    settings.bind(|| {
-        insta::assert_snapshot!("diff-human", project.run(&["diff"]).stdout);
-        insta::assert_snapshot!("diff-markdown", project.run(&["diff", "--format", "markdown"]).stdout);
-    });
+    for format in ["human", "markdown"] {
+        assert_snapshot(
+            &format!("diff-{format}"),
+            &project.run(&["diff", "--format", format]).stdout,
+        );
+    }
 }

@@ -7,10 +7,11 @@ mod discovery;
 mod fix;
 mod fmt;
 mod formats;
+mod history;
 mod output;
+mod pitfalls;
 mod pre_commit;
 mod sarif;
-mod pitfalls;
 mod snapshots;
 
 use std::fs;
@@ -112,6 +113,14 @@ fn saved_forms(text: &str) -> Vec<Vec<u8>> {
         windows.into(),
         marked.into(),
     ]
+}
+
+fn assert_snapshot(name: &str, text: &str) {
+    let mut settings = insta::Settings::clone_current();
+    settings.set_snapshot_path(in_workspace("snapshots"));
+    settings.set_prepend_module_to_snapshot(false);
+    settings.set_omit_expression(true);
+    settings.bind(|| insta::assert_snapshot!(name, text));
 }
 
 fn in_workspace(path: &str) -> PathBuf {

@@ -6,7 +6,7 @@ use envc_schema::model::Severity;
 
 use super::{counts, mermaid, rules};
 use crate::markdown;
-use crate::safe::MaskedSources;
+use crate::masked::MaskedSources;
 
 /// Bytes for each of the three lists. With the picture, they stay under GitHub's 65,536.
 const LIST_BUDGET: usize = 16_000;
@@ -14,8 +14,11 @@ const RULES_SHOWN: usize = 2;
 
 pub fn diff_markdown(diff: &Diff, sources: &Sources) -> String {
     let masked = MaskedSources::new(sources);
-    let of = |direction| Vec::from_iter(diff.changes.iter().filter(move |change| change.direction == direction));
-    let (widening, narrowing, neutral) = (of(Direction::Widens), of(Direction::Narrows), of(Direction::Neutral));
+    let of = |direction| {
+        Vec::from_iter(diff.changes.iter().filter(move |change| change.direction == direction))
+    };
+    let (widening, narrowing, neutral) =
+        (of(Direction::Widens), of(Direction::Narrows), of(Direction::Neutral));
     let verdict = match (widening.is_empty(), narrowing.is_empty()) {
         (false, _) => "⚠️ envc: this change widens what the agent can reach",
         (true, false) => "✅ envc: this change only narrows what the agent can reach",
@@ -29,19 +32,29 @@ pub fn diff_markdown(diff: &Diff, sources: &Sources) -> String {
     let message = |change: &Change| markdown::text(&masked.message(&change.message, change.span));
     let place = |change: &Change| {
         let location = masked.location(change.span);
-        markdown::code(location.rsplit_once(':').map_or(&location, |(file_and_line, _)| file_and_line))
+        markdown::code(
+            location.rsplit_once(':').map_or(&location, |(file_and_line, _)| file_and_line),
+        )
     };
     if !widening.is_empty() {
         out += "\n| | Newly permitted | Danger | Where |\n|---|---|---|---|\n";
-        let row = |change: &Change| format!("| {} | {} | {} | {} |\n", mark(change), message(change), danger(change), place(change));
+        let row = |change: &Change| {
+            let cells = [mark(change).into(), message(change), danger(change), place(change)];
+            format!("| {} |\n", cells.map(|cell| cell.replace('|', "\\|")).join(" | "))
+        };
         out += &within_budget(&widening, row);
     }
     out += &mermaid::picture(&diff.pictures);
     for (title, changes) in [("Withdrawn", narrowing), ("Other changes", neutral)] {
         if !changes.is_empty() {
             let open = if widening.is_empty() && title == "Withdrawn" { " open" } else { "" };
-            let list = within_budget(&changes, |change| format!("- {} ({})\n", message(change), place(change)));
-            out += &format!("\n<details{open}><summary>{title} ({})</summary>\n\n{list}\n</details>\n", changes.len());
+            let list = within_budget(&changes, |change| {
+                format!("- {} ({})\n", message(change), place(change))
+            });
+            out += &format!(
+                "\n<details{open}><summary>{title} ({})</summary>\n\n{list}\n</details>\n",
+                changes.len()
+            );
         }
     }
     out
@@ -59,7 +72,11 @@ fn danger(change: &Change) -> String {
     let Some(worst) = change.findings.first() else { return String::new() };
     let all = rules(change);
     let shown: Vec<_> = all.iter().take(RULES_SHOWN).map(|id| format!("`{id}`")).collect();
-    let more = if all.len() > RULES_SHOWN { format!(" and {} more", all.len() - RULES_SHOWN) } else { String::new() };
+    let more = if all.len() > RULES_SHOWN {
+        format!(" and {} more", all.len() - RULES_SHOWN)
+    } else {
+        String::new()
+    };
     format!("{} ({}{more})", worst.rule.summary, shown.join(", "))
 }
 
@@ -68,7 +85,11 @@ fn within_budget(changes: &[&Change], line: impl Fn(&Change) -> String) -> Strin
     for (shown, change) in changes.iter().enumerate() {
         let line = line(change);
         if out.len() + line.len() > LIST_BUDGET {
-            return out + &format!("\n**And {} more.** `envc diff` lists them all.\n", changes.len() - shown);
+            return out
+                + &format!(
+                    "\n**And {} more.** `envc diff` lists them all.\n",
+                    changes.len() - shown
+                );
         }
         out += &line;
     }

@@ -20,13 +20,24 @@ pub(super) fn picture(pictures: &[Picture]) -> String {
     for (number, picture) in widening_first.into_iter().take(MOST_ENVIRONMENTS).enumerate() {
         let agent = format!("e{number}");
         out += &format!("  {agent}([\"{}\"])\n", label(&picture.environment));
-        for (direction, most) in [(Direction::Widens, MOST_CHANGED), (Direction::Narrows, MOST_CHANGED), (Direction::Neutral, MOST_UNCHANGED)] {
-            let edges: Vec<_> = picture.edges.iter().filter(|edge| edge.direction == direction).collect();
+        for (direction, most) in [
+            (Direction::Widens, MOST_CHANGED),
+            (Direction::Narrows, MOST_CHANGED),
+            (Direction::Neutral, MOST_UNCHANGED),
+        ] {
+            let edges: Vec<_> =
+                picture.edges.iter().filter(|edge| edge.direction == direction).collect();
             let node = |at| format!("{agent}d{}n{at}", direction as u8);
-            out.extend(edges.iter().take(most).enumerate().map(|(at, each)| edge(&agent, &node(at), each)));
+            out.extend(
+                edges.iter().take(most).enumerate().map(|(at, each)| edge(&agent, &node(at), each)),
+            );
             if edges.len() > most {
                 let target = format!("{} more", edges.len() - most);
-                out += &edge(&agent, &node(most), &PictureEdge { direction, verb: "and", target, consequence: None });
+                out += &edge(
+                    &agent,
+                    &node(most),
+                    &PictureEdge { direction, verb: "and", target, consequence: None },
+                );
             }
         }
     }
@@ -35,14 +46,21 @@ pub(super) fn picture(pictures: &[Picture]) -> String {
 }
 
 /// The words mark an edge as well as the colours do, for readers who cannot tell those apart.
-fn edge(from: &str, to: &str, PictureEdge { direction, verb, target, consequence }: &PictureEdge) -> String {
+fn edge(
+    from: &str,
+    to: &str,
+    PictureEdge { direction, verb, target, consequence }: &PictureEdge,
+) -> String {
     let (arrow, lead, class) = match direction {
         Direction::Widens => ("==>", "NEW: ", ":::new"),
         Direction::Narrows => ("-.->", "no longer ", ":::gone"),
         Direction::Neutral => ("-->", "", ""),
     };
-    let mut out = format!("  {from} {arrow}|\"{lead}{verb}\"| {to}[\"{}\"]{class}\n", label(target));
-    out.extend(consequence.iter().map(|end| format!("  {to} {arrow} {to}x[\"{}\"]{class}\n", label(end))));
+    let mut out =
+        format!("  {from} {arrow}|\"{lead}{verb}\"| {to}[\"{}\"]{class}\n", label(target));
+    out.extend(
+        consequence.iter().map(|end| format!("  {to} {arrow} {to}x[\"{}\"]{class}\n", label(end))),
+    );
     out
 }
 

@@ -8,7 +8,8 @@ use envc_schema::Sources;
 use serde::Serialize;
 
 use crate::human::Human;
-use crate::safe::{self, MaskedSources};
+use crate::masked::MaskedSources;
+use crate::safe;
 pub use comment::diff_markdown;
 
 const DIRECTIONS: [Direction; 3] = [Direction::Widens, Direction::Narrows, Direction::Neutral];
@@ -57,13 +58,25 @@ impl Human<'_> {
             let message = self.masked.message(&change.message, change.span);
             out += &format!("{tag}  {message}\n         {}\n", self.masked.location(change.span));
             if let Some(worst) = change.findings.first() {
-                let way = if worst.path.is_empty() { worst.rule.summary.into() } else { worst.path.join(" → ") };
-                out += &format!("         {}[{}]: {}\n", worst.severity, worst.rule.id, safe::text(&way));
+                let way = if worst.path.is_empty() {
+                    worst.rule.summary.into()
+                } else {
+                    worst.path.join(" → ")
+                };
+                out += &format!(
+                    "         {}[{}]: {}\n",
+                    worst.severity,
+                    worst.rule.id,
+                    safe::text(&way)
+                );
             }
         }
         match changes.len() {
             0 => "No change to what any environment holds or may reach.\n".into(),
-            1 => format!("{out}\n1 change: {}.\n", counts(changes).trim_start_matches("1 ").replace("is ", "")),
+            1 => format!(
+                "{out}\n1 change: {}.\n",
+                counts(changes).trim_start_matches("1 ").replace("is ", "")
+            ),
             all => format!("{out}\n{all} changes: {}.\n", counts(changes)),
         }
     }
@@ -93,11 +106,14 @@ pub fn diff_json<'a>(changes: &'a [Change], sources: &'a Sources) -> String {
             direction: word(change.direction),
             message: masked.message(&change.message, change.span),
             file: &source.name,
-            line: source.position(change.span.start).0,
+            line: masked.position(change.span.file, change.span.start).0,
             environment: change.environment.as_deref(),
             rules: rules(change),
         }
     };
-    let report = serde_json::to_string_pretty(&Report { version: 1, changes: changes.iter().map(entry).collect() });
+    let report = serde_json::to_string_pretty(&Report {
+        version: 1,
+        changes: changes.iter().map(entry).collect(),
+    });
     report.expect("the report holds only strings, numbers and lists") + "\n"
 }

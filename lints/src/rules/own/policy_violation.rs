@@ -1,6 +1,6 @@
 use envc_schema::{Span, Spanned};
 
-use crate::hosts::matches_glob;
+use crate::hosts::{covers, matches_glob};
 use crate::rules::prelude::*;
 
 pub(crate) const RULE: Rule = Rule {
@@ -190,20 +190,6 @@ fn check_egress(cx: &Context, policy: &Policy, breach: &mut impl FnMut(Span, Str
     if let Some(span) = cx.open_network().filter(|_| !cx.service.is_neighbour()) {
         refuse(span, "a network that passes no gateway");
     }
-}
-
-/// Whether every request that `access` lets through is one that `most` does.
-fn covers(most: &HostAccess, access: &HostAccess) -> bool {
-    let has_methods = !access.methods.is_empty()
-        && access.methods.iter().all(|method| most.methods.contains(method));
-    most.host.covers(&access.host)
-        && most.port.covers(access.port)
-        && (most.methods.is_empty() || has_methods)
-        && most.git.is_none_or(|most| access.git.is_some_and(|git| git <= most))
-        && most
-            .path
-            .as_ref()
-            .is_none_or(|most| matches_glob(most, access.path.as_deref().unwrap_or("/*")))
 }
 
 fn check_lifetimes(cx: &Context, policy: &Policy, breach: &mut impl FnMut(Span, String, Span)) {
