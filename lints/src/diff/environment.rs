@@ -3,21 +3,19 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use envc_facts::Checkout;
 use envc_schema::model::*;
 use envc_schema::{Files, Span, Spanned};
 
 use super::fact::{BindGrant, Fact, Grant, Mask, Restriction};
-use crate::places::{canonical, is_within};
+use crate::places::is_within;
+
+/// The one spelling of a path, for both sides.
+pub(super) type Real<'a> = &'a dyn Fn(&HostPath) -> HostPath;
 
 pub(super) const AGENT: &str = "agent";
 const LARGEST_KEY: usize = 4 << 20;
 
-pub(super) fn facts(
-    environment: &Environment,
-    checkout: &Checkout,
-    files: &dyn Files,
-) -> Vec<Fact> {
+pub(super) fn facts(environment: &Environment, real: Real, files: &dyn Files) -> Vec<Fact> {
     let Environment {
         name: _,
         description: _,
@@ -41,8 +39,8 @@ pub(super) fn facts(
         written: _,
         extent: _,
     } = environment;
-    let mut facts = binds(environment, checkout);
-    patterns(workspace, checkout, &mut facts);
+    let mut facts = binds(environment, real);
+    patterns(workspace, real, &mut facts);
     reach(network, &mut facts);
     contents(image, files, &mut facts);
     credentials.iter().for_each(|each| credential(each, &mut facts));
@@ -127,9 +125,8 @@ pub(super) fn waiver(waiver: &Spanned<Waiver>) -> Fact {
     Fact::grant(Grant::Waiver(waiver.value.clone()), text, waiver.span)
 }
 
-fn binds(environment: &Environment, checkout: &Checkout) -> Vec<Fact> {
+fn binds(environment: &Environment, real: Real) -> Vec<Fact> {
     let Environment { workspace, mounts, user, container, .. } = environment;
-    let real = |path: &HostPath| canonical(&checkout.resolve(path));
     let own = Mount {
         source: workspace.source.value.clone(),
         at: workspace.at.value.clone(),
@@ -169,7 +166,11 @@ fn binds(environment: &Environment, checkout: &Checkout) -> Vec<Fact> {
         let hides = is_workspace && !(workspace.hide.is_empty() && workspace.only.is_empty());
         let is_filtered = (hides, is_workspace && !workspace.protect.is_empty());
         let Mount { source, at, writable } = bind.value.clone();
-        let (can, does) = if writable { ("write", "writes") } else { ("read", "reads") };
+        let (can, does) = match (source.to_string().ends_with(".sock"), writable) {
+            (true, _) => ("connect to", "connects to"),
+            (_, true) => ("write", "writes"),
+            _ => ("read", "reads"),
+        };
         let name = if source == HostPath::new(Anchor::Repository) {
             "the checkout".into()
         } else {
@@ -194,7 +195,7 @@ fn binds(environment: &Environment, checkout: &Checkout) -> Vec<Fact> {
     facts
 }
 
-fn patterns(workspace: &Workspace, checkout: &Checkout, facts: &mut Vec<Fact>) {
+fn patterns(workspace: &Workspace, real: Real, facts: &mut Vec<Fact>) {
     let Workspace { source, at: _, mode, only, hide, protect, submodules } = workspace;
     if *submodules {
         facts.push(Fact::exact("read the submodules".into(), mode.span));
@@ -223,7 +224,7 @@ fn patterns(workspace: &Workspace, checkout: &Checkout, facts: &mut Vec<Fact>) {
                 // A clone has its own `.git`, so a pattern for that matters only to a bind.
                 let restriction = match bare.trim_start_matches('/').split('/').next() {
                     Some(".git") => Restriction::Mask(Mask {
-                        path: canonical(&checkout.resolve(source)).join(bare),
+                        path: real(source).join(bare),
                         is_readable: list == "protect",
                     }),
                     _ => Restriction::OneOf { kind: list, which },

@@ -6,11 +6,12 @@ use std::rc::Rc;
 
 use envc_facts::Checkout;
 use envc_schema::lock::LockedEnvironment;
-use envc_schema::model::{Date, Definition, Environment};
+use envc_schema::model::{Anchor, Date, Definition, Environment, HostPath};
 use envc_schema::{FileId, Sources, Span};
 
 use super::fact::Fact;
 use super::{Compared, Side, container, environment, overlap};
+use crate::places::{canonical, descent};
 use crate::{Finding, Inputs, Policies};
 
 /// The old and the new; one is absent if the environment was added or removed.
@@ -69,7 +70,8 @@ pub(super) fn pair<'a>(
             .collect()
     };
     let lasting: BTreeSet<_> = names(old).intersection(&names(new)).copied().collect();
-    let [mut old, mut new] = [old, new].map(|side| members(side, &lasting, sources, today));
+    let root = canonical(&HostPath::from_absolute(&new.repository.root));
+    let [mut old, mut new] = [old, new].map(|side| members(side, &root, &lasting, sources, today));
 
     // By file and name; then what was renamed, what was moved, and a last pair that is neither.
     let file = |member: &Member| {
@@ -107,11 +109,19 @@ fn environments(definition: &Definition) -> impl Iterator<Item = &Environment> {
 
 fn members<'a>(
     side: &'a Side,
+    root: &HostPath,
     lasting: &BTreeSet<&String>,
     sources: &Sources,
     today: Date,
 ) -> Vec<Member<'a>> {
     let (checkout, mut members) = (Checkout::new(side.repository), Vec::new());
+    // A copy of a file that is kept elsewhere still speaks of the same repository.
+    let own_root = canonical(checkout.root());
+    let real = |path: &HostPath| {
+        let found = canonical(&checkout.resolve(path));
+        let inside = descent(&own_root, &found).filter(|_| path.anchor == Anchor::Repository);
+        inside.map_or(found, |rest| root.join(&rest.join("/")))
+    };
     for compared in &side.definitions {
         // A reviewer should see a danger even where a waiver or the policy lets it pass.
         let mut bare = compared.definition.clone();
@@ -130,7 +140,7 @@ fn members<'a>(
 
         let networks = network_members(&compared.definition, lasting);
         members.extend(environments(&compared.definition).map(|environment| {
-            let mut facts = environment::facts(environment, &checkout, side.repository.files);
+            let mut facts = environment::facts(environment, &real, side.repository.files);
             facts.extend(environment.container.iter().flat_map(|each| {
                 container::facts(each, environment.image.base.as_deref(), &networks)
             }));

@@ -115,7 +115,8 @@ fn diff_compares_revisions_the_working_tree_and_files() {
     let project = Project::committed("");
     assert_eq!(project.changes(&[]), [""; 0]);
     project.write("envc.kdl", definition(SOCKET));
-    let widened = ["widens envc.kdl:4 `agent` can now read `/var/run/docker.sock` on the host"];
+    let widened =
+        ["widens envc.kdl:4 `agent` can now connect to `/var/run/docker.sock` on the host"];
     assert_eq!(project.changes(&[]), widened);
     assert_eq!(project.changes(&["HEAD", "envc.kdl"]), widened);
     assert_eq!(project.run(&["diff", "--fail-on", "widen"]).code, 1);
