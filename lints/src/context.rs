@@ -10,7 +10,7 @@ use crate::binds::{Bind, Binds, Route};
 use crate::finding::Hit;
 use crate::firewall::Firewall;
 use crate::pivots::Pivot;
-use crate::places::{canonical, contains, descent};
+use crate::places::{canonical, contains, descent, place};
 use crate::reach::{Edge, Node, Reach};
 use crate::services::{Service, Services};
 use crate::{Inputs, Policies};
@@ -94,7 +94,13 @@ impl<'a> Context<'a> {
         let path = canonical(&self.checkout.absolute(path));
         match descent(&self.root, &path) {
             Some(parts) => HostPath { anchor: Anchor::Repository, parts }.to_string(),
-            None => path.to_string(),
+            // What lies beside the checkout has the same name on every machine only from there.
+            None => match descent(&self.root.join(".."), &path) {
+                Some(parts) if self.root.anchor == Anchor::Root && self.root.parts.len() > 2 => {
+                    place("..").join(&parts.join("/")).to_string()
+                }
+                _ => path.to_string(),
+            },
         }
     }
 
@@ -259,8 +265,12 @@ impl<'a> Context<'a> {
             || self.container().is_some_and(|container| !container.is_user_known)
     }
 
-    pub(crate) fn variable(&self, name: &str) -> Option<&'a Spanned<Variable>> {
-        self.environment.env.iter().find(|variable| variable.name == name)
+    /// Each value of a variable: some processes may be given another than the rest.
+    pub(crate) fn values_of(
+        &self,
+        name: &'a str,
+    ) -> impl Iterator<Item = &'a Spanned<Variable>> + use<'a> {
+        self.service.variables().filter(move |variable| variable.name == name)
     }
 
     /// The agent's credentials that could be presented to `host`.

@@ -164,9 +164,15 @@ impl<'a> Service<'a> {
         privileges.find(|privilege| privilege.value == shared).map(|privilege| privilege.span)
     }
 
+    /// All whose value is known, from an env file too. No message may quote such a value.
+    pub(crate) fn variables(&self) -> impl Iterator<Item = &'a Spanned<Variable>> + use<'a> {
+        let stored = self.container().into_iter().flat_map(|container| &container.stored);
+        self.environment.env.iter().chain(stored)
+    }
+
     /// The variables that tell programs to use a proxy.
     pub(crate) fn proxy_variables(&self) -> impl Iterator<Item = &'a Spanned<Variable>> {
-        self.environment.env.iter().filter(|variable| {
+        self.variables().filter(|variable| {
             ["http_proxy", "https_proxy", "all_proxy"].contains(&&*variable.name.to_lowercase())
                 && !variable.value.value.is_empty()
                 && !variable.value.value.starts_with('$')

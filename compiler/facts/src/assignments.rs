@@ -14,6 +14,8 @@ pub struct Assignment<'a> {
     pub value: Range<usize>,
     /// What stands before the name on its line.
     pub lead: &'a str,
+    /// A colon stands between the two, as in YAML and JSON but also in prose.
+    pub has_colon: bool,
 }
 
 /// `NAME=value`, `NAME: value`, `NAME "value"`, `ENV NAME value`, `--name value`, `Bearer value`.
@@ -33,7 +35,8 @@ pub fn assignments(text: &str) -> impl Iterator<Item = Assignment<'_>> {
         let start = text.len() - value.len();
         done = start + range.end;
         let is_written = !range.is_empty() && !is_reference(&value[range.clone()]);
-        is_written.then(|| Assignment { name, value: start + range.start..done, lead })
+        let has_colon = text[word.end..start].contains(':');
+        is_written.then(|| Assignment { name, value: start + range.start..done, lead, has_colon })
     })
 }
 

@@ -78,7 +78,7 @@ pub(crate) fn has_assignment(text: &str) -> bool {
 
 /// Whether a variable of this name usually holds a secret.
 pub fn is_secret_name(name: &str) -> bool {
-    const SWITCHES: &str = "USE ENABLE DISABLE ALLOW REQUIRE SKIP";
+    const SWITCHES: &str = "USE ENABLE DISABLE ALLOW REQUIRE SKIP NO WITH ASK";
     const SETTINGS: &str = "ENABLED DISABLED REQUIRED EXPIRY EXPIRES EXPIRATION LIFETIME TIMEOUT \
         SECONDS MINUTES HOURS DAYS LENGTH SIZE COUNT BUDGET TYPE MODE METHOD HEADER ENDPOINT URI \
         HOST PORT USER USERNAME STORE PROVIDER BACKEND HELPER SOCKET SOCK ARN ALGORITHM ISSUER \
@@ -100,12 +100,12 @@ pub fn is_secret_name(name: &str) -> bool {
 pub(crate) fn mentions_secret(name: &str) -> bool {
     const SECRET: &str = "TOKEN SECRET PASSWORD PASSWD PASSPHRASE APIKEY ACCESSKEY SECRETKEY \
         PRIVATEKEY AUTHKEY MASTERKEY REQUIREPASS CREDENTIALS";
-    const ABOUT_ONE: &str = "FILE PATH DIR VERSION ID URL NAME LIMIT TTL";
+    const ABOUT_ONE: &str = "FILE PATH DIR VERSION ID URL NAME LIMIT TTL STDIN";
     let name = name.to_uppercase();
     let words = name_words(&name);
     let Some(last) = words.last() else { return false };
     let is_secret = words.iter().any(|word| SECRET.split(' ').any(|secret| word.ends_with(secret)))
-        || (words.len() > 1 && is_in("KEY PASS PAT PWD PW", last))
+        || (words.len() > 1 && is_in("KEY PASS PAT PWD PW AUTH", last))
         || words.windows(2).any(|pair| matches!(pair, ["API" | "PRIVATE", "KEY" | "KEYS"]));
     is_secret
         && !is_in(ABOUT_ONE, last)
@@ -122,12 +122,14 @@ fn is_in(list: &str, word: &str) -> bool {
 
 /// Whether a value is plainly a stand-in, a switch or a reference.
 pub fn is_placeholder(value: &str) -> bool {
+    const SWITCHES: &str = "true false yes off none null unused required optional enabled disabled \
+        auto default basic bearer oauth jwt ldap";
     let value = value.trim().to_lowercase();
     let stand_ins =
         ["placeholder", "example", "changeme", "dummy", "your-", "your_", "xxxx", "****"];
     value.len() < 3
         || value.starts_with(['$', '<', '{'])
-        || is_in("true false yes off none null unused required optional enabled disabled", &value)
+        || is_in(SWITCHES, &value)
         || ["/run/", "/etc/", "/var/", "/home/", "/root/", "./", "../", "~/", "op://"]
             .iter()
             .any(|path| value.starts_with(path))

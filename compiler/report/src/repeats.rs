@@ -3,9 +3,7 @@
 use std::collections::BTreeMap;
 
 use envc_lints::Finding;
-
-/// Fewer than this many are each shown in full.
-const LEAST: usize = 3;
+use envc_schema::model::Severity;
 
 /// Each finding that is to be shown in full, with those that need only a line below it.
 pub(crate) fn gather(findings: &[Finding]) -> Vec<(&Finding, Vec<&Finding>)> {
@@ -15,7 +13,9 @@ pub(crate) fn gather(findings: &[Finding]) -> Vec<(&Finding, Vec<&Finding>)> {
     }
     let shown = findings.iter().filter_map(|finding| {
         let group = &alike[&explanation(finding)];
-        if group.len() < LEAST || finding.is_invalid_input() {
+        // Two errors are each worth their path.
+        let is_pair_of_errors = group.len() == 2 && finding.severity == Severity::Error;
+        if is_pair_of_errors || finding.is_invalid_input() {
             return Some((finding, Vec::new()));
         }
         std::ptr::eq(group[0], finding).then(|| (finding, group[1..].to_vec()))

@@ -34,6 +34,8 @@ pub(crate) struct Firewall {
     /// The files that were read on the way.
     pub scripts: Vec<Script>,
     pub uses_sudo: bool,
+    /// Its default deny stands inside an `if` or the like.
+    pub is_conditional: bool,
     /// The start goes on if the filter fails.
     pub may_fail: bool,
     /// The entrypoint gives up root once the filter stands.
@@ -75,13 +77,15 @@ impl Startup {
         hooks.sort_by_key(|hook| hook.0);
         for hook in hooks {
             let mut run = Run::default();
-            run.follow(&hook.1, &guest);
+            run.follow(&hook.1, &guest, true);
             startup.unread.extend(run.unread.into_iter().map(|name| (hook.span, name)));
             let Some(filter) = Filter::parse(&run.lines) else { continue };
             let runs = |programs: &[&str]| run.lines.iter().any(|line| has_program(line, programs));
             let firewall = Firewall {
                 span: hook.span,
                 stage: hook.0,
+                is_conditional: filter.denies_by_default
+                    && !Filter::parse(&run.certain).is_some_and(|sure| sure.denies_by_default),
                 filter,
                 uses_sudo: runs(&["sudo"]),
                 steps_down: hook.0 == Stage::Entrypoint && runs(STEP_DOWNS),
@@ -111,6 +115,8 @@ fn has_program(line: &str, programs: &[&str]) -> bool {
 #[derive(Default)]
 struct Run {
     lines: Vec<String>,
+    /// Those of `lines` that no condition guards.
+    certain: Vec<String>,
     scripts: Vec<Script>,
     seen: BTreeSet<HostPath>,
     unread: Vec<String>,
@@ -118,8 +124,15 @@ struct Run {
 }
 
 impl Run {
-    fn follow(&mut self, text: &str, guest: &Guest) {
+    fn follow(&mut self, text: &str, guest: &Guest, is_certain: bool) {
+        let mut depth = 0_usize;
         for line in shell::lines(text) {
+            let is_certain = is_certain && depth == 0 && !has_program(&line, &["[", "[[", "test"]);
+            for first in line.split(';').filter_map(|command| command.split_whitespace().next()) {
+                depth += usize::from(["if", "case"].contains(&first));
+                depth = depth.saturating_sub(usize::from(["fi", "esac"].contains(&first)));
+            }
+            self.certain.extend(is_certain.then(|| line.clone()));
             self.lines.push(line.clone());
             for name in shell::commands(&line).iter().filter_map(|words| shell::script(words)) {
                 let start = self.lines.len();
@@ -129,7 +142,7 @@ impl Run {
                     }
                     if self.scripts.len() < MAX_SCRIPTS {
                         self.scripts.push(script);
-                        self.follow(&text, guest);
+                        self.follow(&text, guest, is_certain);
                     }
                 }
                 if Filter::parse(&self.lines[start..]).is_some() {

@@ -101,9 +101,10 @@ impl Rule {
             .any(|rule| rule.id == self.id)
     }
 
-    /// A broad mount explains all else that is found on its line, so it is reported first.
+    /// It explains all else that is found on its line, so it is reported first.
     pub(crate) fn is_root_cause(&self) -> bool {
         mounts::FAMILY.rules.iter().any(|rule| rule.id == self.id)
+            || ["host-namespace", "credential-file-mounted"].contains(&self.id)
     }
 }
 

@@ -11,7 +11,8 @@ pub(crate) const RULE: Rule = Rule {
     details: "Reported for a variable in a mount's source; for a file or folder that a \
         rule needed and could not read in full; for a damaged lock; for a Feature, \
         Dockerfile, include, `env_file` or `runArgs` flag that was not read; and for \
-        a firewall script that was not found or not understood. A writable mount \
+        a firewall script that was not found, is not understood or runs \
+        only under a condition. A writable mount \
         under `~` is a note.",
     fires: &[
         (Warning, r#"mount "$DATASETS/images" at="/data""#),
@@ -42,6 +43,18 @@ exec filterctl apply"#,
         ),
         (Warning, "service: build: ."),
         (Warning, r#"service: volumes: ["${DATA}:/data"]"#),
+        (
+            Warning,
+            r#"devcontainer: "capAdd": ["NET_ADMIN"],
+"build": { "dockerfile": "Dockerfile" },
+"postStartCommand": "sh start.sh"
+--- .devcontainer/Dockerfile
+FROM scratch
+--- start.sh
+if [ -n "$LOCKED" ]; then
+  iptables -P OUTPUT DROP
+fi"#,
+        ),
     ],
     passes: &[
         r#"mount "$HOME/datasets" at="/data""#,
@@ -55,6 +68,14 @@ FROM scratch"#,
 "build": { "dockerfile": "Dockerfile" }
 --- .devcontainer/Dockerfile
 FROM scratch"#,
+        r#"devcontainer: "capAdd": ["NET_ADMIN"],
+"build": { "dockerfile": "Dockerfile" },
+"postStartCommand": "sh start.sh"
+--- .devcontainer/Dockerfile
+FROM scratch
+--- start.sh
+if [ -n "$DEBUG" ]; then set -x; fi
+iptables -P OUTPUT DROP"#,
     ],
     check,
 };
@@ -106,7 +127,7 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
             hits.push(
                 Hit::new(unread.span, &unread.message)
                     .on(&unread.subject)
-                    .help(&unread.help)
+                    .help(sentence(&unread.help))
                     .about(Topic::Inputs),
             );
         }
@@ -119,6 +140,16 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
         .on(script);
         hits.push(hit.help("Keep the script in the repository, `COPY` it into the image, and have it call iptables, nft or ufw."));
     }
+    if let Some(firewall) =
+        cx.service.startup.firewall.as_ref().filter(|firewall| firewall.is_conditional)
+    {
+        let hit = Hit::new(
+            firewall.span,
+            "the firewall is set only under a condition, which may be false",
+        )
+        .on("firewall");
+        hits.push(hit.help("Set it whatever the variables and files of the guest say."));
+    }
     if let Some(Err(fault)) = &cx.services.lock {
         let span =
             cx.environment.image.base.as_ref().map_or(cx.environment.name.span, |base| base.span);
@@ -127,4 +158,9 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
             hit.help("Restore it from version control, or start afresh with `envc lock --update`."),
         );
     }
+}
+
+fn sentence(clause: &str) -> String {
+    let (first, rest) = clause.split_at(clause.ceil_char_boundary(1));
+    format!("{}{}.", first.to_uppercase(), rest.trim_end_matches('.'))
 }

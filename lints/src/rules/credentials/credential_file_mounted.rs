@@ -1,3 +1,6 @@
+use crate::binds::Bind;
+use crate::hosts::has_word;
+use crate::places::canonical;
 use crate::rules::prelude::*;
 
 pub(crate) const RULE: Rule = Rule {
@@ -16,7 +19,8 @@ pub(crate) const RULE: Rule = Rule {
         browsers, and a credential's `expose file=`. A coding agent's own login, and \
         an exposed secret that comes from no such store, are warnings. A store's \
         name counts in any folder outside the repository. A tool's folder that only \
-        may hold a token, such as `~/.m2`, is a note.",
+        may hold a token, such as `~/.m2`, is a note. Any other host path is a \
+        warning if its name or its place in the guest is that of credentials.",
     fires: &[
         (Error, r#"mount "~/.aws" at="~/.aws""#),
         (Error, r#"mount "/Users/sam/.SSH/id_ed25519" at="/key""#),
@@ -38,6 +42,8 @@ secrets:
   npm: { file: ~/.npmrc }",
         ),
         (Note, r#"service: volumes: ["~/.m2:/root/.m2"]"#),
+        (Warning, r#"service: volumes: ["~/.config/shop/secrets:/secrets:ro"]"#),
+        (Warning, r#"service: volumes: ["${KEYS}:/root/.ssh"]"#),
     ],
     passes: &[
         r#"mount "~/.ssh/id_ed25519.pub" at="/key.pub""#,
@@ -132,6 +138,14 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
             );
         }
     }
+    let known: Vec<_> = hits.iter().map(|hit| hit.span).collect();
+    hits.extend(
+        cx.binds
+            .all
+            .iter()
+            .filter(|bind| !known.contains(&bind.cause))
+            .filter_map(|bind| by_name(cx, bind)),
+    );
     for credential in &cx.environment.credentials {
         for exposure in &credential.expose {
             if let Exposure::File(path) = &exposure.value {
@@ -144,6 +158,34 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
             }
         }
     }
+}
+
+/// A hit on a bind of no known store, whose name or place in the guest says that it is one.
+fn by_name(cx: &Context, bind: &Bind) -> Option<Hit> {
+    let name = match (&bind.source.anchor, file_name(&bind.source)) {
+        (Anchor::Variable(variable), name) if name.is_empty() => variable.to_lowercase(),
+        (_, name) => name,
+    };
+    let is_named =
+        has_word(&name, &["secret", "secrets", "credentials", "creds", "token", "kubeconfig"])
+            || ["id_rsa", "id_ecdsa", "id_ed25519"].contains(&name.as_str())
+            || name.ends_with(".key");
+    let guest = canonical(&place(&bind.at));
+    let is_placed = stores().any(|(severity, _, store)| severity == Error && store == guest);
+    let is_other = bind.source == place("/dev/null")
+        || name.ends_with(".sock")
+        || name.ends_with(".pub")
+        || cx.is_in_repository(bind);
+    ((is_named || is_placed) && !is_other).then(|| {
+        let source = cx.name(&bind.source);
+        let hit = Hit::new(
+            bind.cause,
+            format!("the agent can read what look like credentials in `{source}`"),
+        );
+        let hit = hit.on(&source).on(&bind.written).on(&bind.at).severity(Warning);
+        hit.then(Edge::Reads, Node::Path(bind.at.clone()))
+            .then(Edge::Holds, Node::Credential(format!("the secrets in {source}")))
+    })
 }
 
 fn is_public_ssh_file(name: &str) -> bool {
@@ -174,6 +216,6 @@ fn with_namesakes(cx: &Context, store: HostPath) -> Vec<HostPath> {
 /// Whether the secret is taken from a store of powerful credentials.
 pub(super) fn is_from_store(cx: &Context, credential: &Credential) -> bool {
     let CredentialSource::File { path, .. } = &credential.from.value else { return false };
-    let path = crate::places::canonical(&cx.checkout.resolve(path));
+    let path = canonical(&cx.checkout.resolve(path));
     stores().any(|(severity, _, store)| severity == Error && contains(&store, &path))
 }

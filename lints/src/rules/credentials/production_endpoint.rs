@@ -46,6 +46,12 @@ policy { production "*.live.corp.example" "LIVE_*" }"#,
             r#"devcontainer: "remoteEnv": { "DB_PASSWORD": "${localEnv:PROD_DB_PASSWORD}" }"#,
         ),
         (Warning, r#"service: environment: { API_URL: "https://api.prod.example" }"#),
+        (
+            Warning,
+            "service: env_file: agent.env
+--- agent.env
+API=https://api.prod.example",
+        ),
     ],
     passes: &[
         "env NODE_ENV=production",
@@ -75,7 +81,7 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
         };
         hits.extend(judge(cx, hit, &grant.access.host.to_string(), is_admitted));
     }
-    for variable in &cx.environment.env {
+    for variable in cx.service.variables() {
         let hit = Hit::new(variable.span, format!("`{}` points at production", variable.name))
             .on(&variable.name);
         let host = in_url(&variable.value.value)

@@ -1,4 +1,6 @@
-use envc_facts::secrets::is_secret_name;
+use std::collections::BTreeSet;
+
+use envc_facts::secrets::{self, is_secret_name};
 
 use crate::rules::prelude::*;
 
@@ -32,6 +34,12 @@ pub(crate) const RULE: Rule = Rule {
 --- agent.env
 AWS_SECRET_ACCESS_KEY=fake-but-plausible",
         ),
+        (
+            Warning,
+            "service: env_file: agent.env
+--- agent.env
+INDEX=https://bot:fake-password@index.example",
+        ),
     ],
     passes: &[
         r#"credential c { from env=GITHUB_TOKEN; inject "api.github.com" bearer=#true as=GITHUB_TOKEN }"#,
@@ -43,9 +51,12 @@ AWS_SECRET_ACCESS_KEY=fake-but-plausible",
 };
 
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
+    let stored = cx.each(|container| &container.stored).iter();
+    let stored = stored.filter(|variable| !secrets::find(&variable.value.value).is_empty());
+    let holding_secrets: BTreeSet<_> = stored.map(|variable| &variable.name).collect();
     for passed in cx.each(|container| &container.passed) {
         let Passthrough { name, from } = &passed.value;
-        if is_secret_name(from) || is_secret_name(name) {
+        if is_secret_name(from) || is_secret_name(name) || holding_secrets.contains(name) {
             let hit = Hit::new(
                 passed.span,
                 format!("the agent gets the value of `{from}` from the host"),

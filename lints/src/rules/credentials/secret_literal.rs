@@ -56,6 +56,10 @@ environment: { POSTGRES_PASSWORD: example }",
             "dockerfile: FROM scratch
 RUN git clone https://bot:fake-password@git.example/a",
         ),
+        (
+            Warning,
+            r#"service: environment: { DB: "Server=db.example;Password=fake-but-plausible;Pooling=true" }"#,
+        ),
     ],
     passes: &[
         r#"env API_TOKEN="" OTHER_TOKEN="placeholder" USE_TOKEN="true""#,
@@ -68,6 +72,8 @@ RUN git clone https://bot:fake-password@git.example/a",
   ALLOW_EMPTY_PASSWORD: "yes""#,
         "dockerfile: FROM scratch
 RUN --mount=type=secret,id=token make",
+        r#"service: # Such as postgres://user:pass@db.example/app
+command: sh -c "echo Paste the token: below; login --password-stdin registry.example""#,
     ],
     check,
 };
@@ -85,7 +91,7 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
         let Variable { name, value } = &variable.value;
         let (what, severity) = match secrets::find(value).first() {
             Some(secret) => (secret.what, by_destination(cx, &value[secret.range.end..])),
-            None => match by_name(cx, name, value) {
+            None => match by_name(cx, name, value).or_else(|| inside(cx, value)) {
                 Some(severity) => ("what looks like a secret", severity),
                 None => continue,
             },
@@ -118,8 +124,23 @@ fn written(span: Span, name: &str, what: &str, severity: Severity) -> Hit {
 /// `after` is the text that follows the secret, which for a URL's password is the host.
 fn by_destination(cx: &Context, after: &str) -> Severity {
     let host = after.strip_prefix('@').and_then(hosts::in_authority);
-    let is_near = |host: Host| hosts::is_loopback(&host) || cx.services.at(&host).is_some();
+    // A name with no dot is a service, or another name for one.
+    let is_service = |host: &Host| {
+        cx.container().is_some() && matches!(host, Host::Name(name) if !name.contains('.'))
+    };
+    let is_near = |host: Host| {
+        hosts::is_loopback(&host) || is_service(&host) || cx.services.at(&host).is_some()
+    };
     if host.is_some_and(is_near) { Note } else { Error }
+}
+
+/// A secret among the settings that one value holds, as in a connection string.
+fn inside(cx: &Context, value: &str) -> Option<Severity> {
+    let settings =
+        secrets::assignments(value).filter(|found| !found.has_colon || found.lead.ends_with('"'));
+    settings
+        .filter_map(|found| by_name(cx, found.name, value[found.value].split([';', '&']).next()?))
+        .max()
 }
 
 fn by_name(cx: &Context, name: &str, value: &str) -> Option<Severity> {
@@ -127,17 +148,23 @@ fn by_name(cx: &Context, name: &str, value: &str) -> Option<Severity> {
         return None;
     }
     let is_password = ["PASS", "PW"].iter().any(|word| name.to_uppercase().contains(word));
+    if !is_password && value.parse::<u16>().is_ok() {
+        return None;
+    }
     // A store takes its password as it is written, however much that looks like a stand-in.
     let is_for_store = cx.services.store_settings.contains(value)
         && (is_password || cx.service.kind() == Kind::DataStore)
         && (!secrets::is_placeholder(value) || hosts::has_word(value, &["example", "changeme"]));
-    let stem = value.trim_end_matches(|c: char| !c.is_ascii_alphabetic()).to_lowercase();
-    let is_weak = cx.container().is_some() && THROWAWAY.split_whitespace().any(|word| word == stem);
-    if is_for_store || is_weak {
+    if is_for_store || (cx.container().is_some() && is_throwaway(value)) {
         Some(Note)
     } else {
         (!secrets::is_placeholder(value)).then_some(Warning)
     }
+}
+
+fn is_throwaway(password: &str) -> bool {
+    let stem = password.trim_end_matches(|c: char| !c.is_ascii_alphabetic()).to_lowercase();
+    THROWAWAY.split_whitespace().any(|word| word == stem)
 }
 
 /// What is written in comments, commands and settings, by the environment around it.
@@ -169,16 +196,20 @@ fn in_file(cx: &Context, file: FileId) -> Vec<Hit> {
     if name.starts_with(".env") || name.ends_with(".env") {
         return Vec::new();
     }
-    let by_form = secrets::find(text).into_iter().map(|secret| {
+    let by_form = secrets::find(text).into_iter().filter_map(|secret| {
         let severity = by_destination(cx, &text[secret.range.end..]);
-        Hit::new(Span::new(file, secret.range), format!("{} is written here", secret.what))
-            .severity(severity)
+        let is_illustration = is_throwaway(&text[secret.range.clone()])
+            && text[..secret.range.start].ends_with("//user:");
+        let hit =
+            Hit::new(Span::new(file, secret.range), format!("{} is written here", secret.what));
+        (!is_illustration).then(|| hit.severity(severity))
     });
     let has_settings = [".json", ".yaml", ".yml"].iter().any(|ending| name.ends_with(ending));
     let named = secrets::assignments(text).filter(|found| has_settings && is_setting(found));
     let named = named.filter_map(|Assignment { name, value, .. }| {
         let plain = text[value.clone()].split([' ', ',', '\n']).next()?;
-        let is_other = plain.starts_with(['[', '|', '>', '*', '&', '!'])
+        let is_other = plain.starts_with(['[', '|', '>', '*', '&', '!', '-', '\\'])
+            || plain.starts_with("id=")
             || !secrets::find(&text[value.clone()]).is_empty();
         let severity = by_name(cx, name, plain).filter(|_| !is_other)?;
         Some(written(Span::new(file, value), name, "what looks like a secret", severity))
@@ -186,7 +217,7 @@ fn in_file(cx: &Context, file: FileId) -> Vec<Hit> {
     by_form.chain(named).collect()
 }
 
-/// Not a comment, a variable that is being read, or a part of a path, an image or a mount.
+/// Not a comment, prose, a variable that is being read, or a part of a path, an image or a mount.
 fn is_setting(found: &Assignment) -> bool {
     let lead = found.lead.trim_start();
     let is_comment = lead.starts_with('#')
@@ -195,7 +226,13 @@ fn is_setting(found: &Assignment) -> bool {
         || lead.contains(" // ");
     let is_item = lead.trim_end_matches(['"', '\'', ' ']) == "-"
         && found.name.starts_with(char::is_lowercase);
-    !is_comment && !is_item && !lead.ends_with(['/', '$', ':']) && !lead.ends_with("${")
+    let is_prose =
+        found.has_colon && !lead.is_empty() && !lead.trim_end().ends_with(['"', '\'', '{', ',']);
+    !is_comment
+        && !is_item
+        && !is_prose
+        && !lead.ends_with(['/', '$', ':'])
+        && !lead.ends_with("${")
 }
 
 fn by_start(spans: impl Iterator<Item = Span>) -> BTreeMap<(FileId, usize), Span> {

@@ -46,8 +46,9 @@ const PRIVATE_CLONE: ContainerFix = ContainerFix::Each {
         it.",
 };
 const READ_ONLY_GIT: ContainerFix = ContainerFix::Each {
-    devcontainer: "Set `workspaceMount` to a volume and clone into it. To keep the bind, add a \
-        `readonly` mount of all of `.git` over it, in the string form.",
+    devcontainer: "A devcontainer binds the whole repository by default. Set `workspaceMount` \
+        to a volume and clone into it, or add a `readonly` mount of all of `.git`, \
+        in the string form.",
     compose: "Clone the repository into a volume. To keep the bind, mount all of `.git` \
         over it with `:ro`.",
 };

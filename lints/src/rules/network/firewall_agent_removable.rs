@@ -137,7 +137,7 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
 
 fn way_to_root(cx: &Context, firewall: &Firewall) -> Option<Hit> {
     let hit =
-        |how: &str| Hit::new(firewall.span, format!("the agent can remove the firewall, as {how}"));
+        |how: &str| Hit::new(firewall.span, format!("the agent can remove the firewall: {how}"));
     let is_own = cx.service.startup.firewall.is_some();
     let runs_as_root = is_own && (firewall.uses_sudo || firewall.steps_down);
     let commands = cx.each(|container| &container.build.commands);
@@ -156,7 +156,7 @@ fn way_to_root(cx: &Context, firewall: &Firewall) -> Option<Hit> {
         && firewall.uses_sudo
         && !commands.iter().any(|command| command.0.contains("NOPASSWD"))
     {
-        Some(hit("far as its `sudo` is not known to be limited").severity(Warning))
+        Some(hit("it has `sudo`, with no limit in sight").severity(Warning))
     } else {
         None
     }

@@ -30,12 +30,12 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
     for option in cx.each(|container| &container.security_options) {
         let Some((name, value)) = option.split_once('=') else { continue };
         let hit = match (name, value) {
-            ("apparmor", "unconfined") => super::holds(option.span, "freedom from AppArmor"),
+            ("apparmor", "unconfined") => off(option.span, "AppArmor"),
             ("systempaths", "unconfined") => {
                 super::holds(option.span, "the masked parts of `/proc` and `/sys`")
             }
             ("label", "disable" | "type:spc_t" | "type:unconfined_t") => {
-                super::holds(option.span, "freedom from SELinux")
+                off(option.span, "SELinux")
             }
             ("apparmor" | "seccomp", profile)
                 if !["docker-default", "builtin"].contains(&profile) =>
@@ -55,4 +55,9 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
             hits.push(super::holds(privilege.span, "the use of every system call"));
         }
     }
+}
+
+fn off(span: envc_schema::Span, what: &str) -> Hit {
+    Hit::new(span, format!("{what} does not confine the agent"))
+        .then(Edge::Holds, Node::Privilege(format!("all that {what} would refuse")))
 }

@@ -117,7 +117,10 @@ fn with_host_logins(cx: &Context) -> Vec<Hit> {
         .map(|login| {
             let hit = Hit::new(
                 login.cause,
-                format!("the agent can push to any branch that {} may write", login.node),
+                format!(
+                    "the agent can push with {}, to branches that nothing here limits",
+                    login.node
+                ),
             );
             let hit = Hit { steps: login.steps, ..hit.severity(Warning) };
             hit.then(Edge::Pushes, Node::Destination("your repositories".into()))

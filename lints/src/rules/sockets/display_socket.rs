@@ -55,8 +55,8 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
     let passed =
         cx.each(|container| &container.passed).iter().find(|passed| passed.from == "DISPLAY");
     let first = cx
-        .variable("DISPLAY")
-        .filter(|display| [":0", ":0.0"].contains(&display.value.value.as_str()));
+        .values_of("DISPLAY")
+        .find(|display| [":0", ":0.0"].contains(&display.value.value.as_str()));
     if let Some(span) = passed.map(|passed| passed.span).or(first.map(|display| display.span))
         && let Some(network) = cx.host_network()
     {
@@ -64,15 +64,16 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
         let hit = hit.see(network, "X11 has an abstract socket on the host's network");
         hits.push(hit.then(Edge::Connects, Node::HostProgram("the X11 display".into())));
     }
-    if let Some(display) = cx.variable("DISPLAY")
-        && let Some((host, _)) = display.value.value.rsplit_once(':')
-        && let Ok(host) = Host::parse(host)
-        && !crate::hosts::is_loopback(&host)
-        && host != Host::Name("unix".into())
-        && cx.services.at(&host).is_none()
-    {
-        let hit =
-            Hit::new(display.span, format!("`DISPLAY` names a display at `{host}`")).on("DISPLAY");
-        hits.push(hit.then(Edge::Connects, Node::Destination(host.to_string())));
+    for display in cx.values_of("DISPLAY") {
+        if let Some((host, _)) = display.value.value.rsplit_once(':')
+            && let Ok(host) = Host::parse(host)
+            && !crate::hosts::is_loopback(&host)
+            && host != Host::Name("unix".into())
+            && cx.services.at(&host).is_none()
+        {
+            let hit = Hit::new(display.span, format!("`DISPLAY` names a display at `{host}`"))
+                .on("DISPLAY");
+            hits.push(hit.then(Edge::Connects, Node::Destination(host.to_string())));
+        }
     }
 }

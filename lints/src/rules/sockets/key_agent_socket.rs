@@ -53,8 +53,9 @@ const SOCKETS: &[(&str, &str)] = &[
 
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
     hits.extend(super::connections(cx, SOCKETS));
-    let Some(variable) = cx.variable("SSH_AUTH_SOCK") else { return };
-    for bind in cx.binds.all.iter().filter(|bind| bind.at == variable.value.value) {
+    let is_named =
+        |at: &String| cx.values_of("SSH_AUTH_SOCK").any(|variable| variable.value.value == *at);
+    for bind in cx.binds.all.iter().filter(|bind| is_named(&bind.at)) {
         let is_stub = cx.is_in_repository(bind) || bind.source == place("/dev/null");
         if !is_stub && !hits.iter().any(|hit| hit.span == bind.cause) {
             let hit = Hit::new(bind.cause, "the agent can control the SSH agent on the host")

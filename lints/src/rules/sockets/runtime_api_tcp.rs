@@ -25,6 +25,12 @@ pub(crate) const RULE: Rule = Rule {
             r#"service: network_mode: host
 environment: { DOCKER_HOST: "tcp://127.0.0.1:2375" }"#,
         ),
+        (
+            Error,
+            "service: env_file: agent.env
+--- agent.env
+DOCKER_HOST=tcp://builder.example:2376",
+        ),
     ],
     passes: &[
         r#"env DOCKER_HOST="tcp://localhost:2375""#,
@@ -52,7 +58,7 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
             || cx.services.at(host).is_some()
     };
     for variable in
-        ["DOCKER_HOST", "CONTAINER_HOST"].into_iter().filter_map(|name| cx.variable(name))
+        ["DOCKER_HOST", "CONTAINER_HOST"].into_iter().flat_map(|name| cx.values_of(name))
     {
         let value = &variable.value.value;
         if let Some(host) =

@@ -8,7 +8,10 @@ pub(crate) const RULE: Rule = Rule {
         disk in it. That is root on the host, and a read-only mount does not stop it.",
     fix: "Remove the mount. If the agent needs containers, give it a daemon of its own inside \
         a VM.",
-    container_fix: ContainerFix::Same,
+    container_fix: ContainerFix::All(
+        "Remove the mount, or the Feature or setting that adds it. If the agent needs \
+        containers, give it a daemon of its own inside a VM.",
+    ),
     details: "Covers the sockets of Docker, Podman, containerd, CRI-O, BuildKit, libvirt \
         and Incus, rootless and desktop forms included, and any folder above one. \
         `use_api_socket` and the `docker-outside-of-docker` Feature count, and so \

@@ -60,7 +60,7 @@ const UNCHECKED: &[&str] = &[
 ];
 
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
-    let Environment { image, setup, services, env, .. } = cx.environment;
+    let Environment { image, setup, services, .. } = cx.environment;
     let steps = image.steps.iter().flat_map(|step| &step.run);
     let written = steps.chain(setup).chain(services.iter().map(|service| &service.run)).cloned();
     let built = cx
@@ -86,12 +86,15 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
         }
     }
     hits.extend(cx.container().into_iter().flat_map(unlocked).map(|hit| hit.about(Topic::Inputs)));
-    for variable in env {
-        let assignment = format!("{}={}", variable.name, variable.value.value);
+    let built_in = cx.each(|container| &container.build.variables).iter();
+    let built_in = built_in.map(|set| (set.span, &set.0, &set.1));
+    let given = cx.service.variables().map(|set| (set.span, &set.name, &set.value.value));
+    for (span, name, value) in given.chain(built_in) {
+        let assignment = format!("{name}={value}");
         if UNCHECKED.iter().any(|setting| assignment.starts_with(setting)) {
-            let hit = Hit::new(variable.span, format!("`{}` turns off TLS checks", variable.name));
+            let hit = Hit::new(span, format!("`{name}` turns off TLS checks"));
             hits.push(
-                hit.on(&variable.name)
+                hit.on(name)
                     .severity(Error)
                     .help("Remove it, and add the CA that is missing to the image."),
             );
@@ -162,8 +165,9 @@ fn runs_download(script: &str) -> bool {
         let first = words.find(|word| {
             !["sudo", "env"].contains(word) && !word.starts_with('-') && !word.contains('=')
         });
+        let is_substituted = ["$(", "<(", "`"].iter().any(|opening| command.contains(opening));
         let is_parser =
-            !downloads(command) && words.next().is_some_and(|flag| ["-m", "-c"].contains(&flag));
+            !is_substituted && words.next().is_some_and(|flag| ["-m", "-c"].contains(&flag));
         first.is_some_and(shell::is_interpreter) && !is_parser
     };
     let script = script.replace("\\\n", " ").replace("||", ";").replace("&&", ";");

@@ -13,8 +13,8 @@ use crate::rules::prelude::*;
 pub(super) const FAMILY: Family = Family {
     title: "Persistent state and build inputs",
     rules: &[
-        shared_writable_cache::RULE,
         persistent_agent_state::RULE,
+        shared_writable_cache::RULE,
         image_unpinned::RULE,
         build_input_unverified::RULE,
     ],

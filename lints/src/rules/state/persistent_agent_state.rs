@@ -50,8 +50,8 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
         hits.extend(super::outliving(cx, path, "settings"));
     }
     for name in ["CLAUDE_CONFIG_DIR", "CODEX_HOME"] {
-        let folder = cx.variable(name).map(|variable| super::from_home(&variable.value.value));
-        hits.extend(folder.iter().flat_map(|folder| super::outliving(cx, folder, "settings")));
+        let folders = cx.values_of(name).map(|variable| super::from_home(&variable.value.value));
+        hits.extend(folders.flat_map(|folder| super::outliving(cx, &folder, "settings")));
     }
     let histories = super::lasting(cx).filter(|(_, at, _)| at.contains("history"));
     hits.extend(histories.map(|place| super::left_in(place, "shell history").severity(Note)));
