@@ -164,7 +164,7 @@ impl<'a> Service<'a> {
         privileges.find(|privilege| privilege.value == shared).map(|privilege| privilege.span)
     }
 
-    /// All whose value is known, from an env file too. No message may quote such a value.
+    /// All whose value is known, from an env file too. A message may quote only a host of it.
     pub(crate) fn variables(&self) -> impl Iterator<Item = &'a Spanned<Variable>> + use<'a> {
         let stored = self.container().into_iter().flat_map(|container| &container.stored);
         self.environment.env.iter().chain(stored)

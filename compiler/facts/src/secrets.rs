@@ -35,7 +35,7 @@ pub struct Found {
 /// Tokens of known formats, private keys, and passwords in URLs.
 pub fn find(text: &str) -> Vec<Found> {
     let mut found: Vec<_> = words(text).filter_map(|range| token(text, range)).collect();
-    found.extend(url_passwords(text));
+    found.extend(url_passwords(text).chain(dsn_passwords(text)));
     let mut from = 0;
     while let Some(at) = text[from..].find("PRIVATE KEY") {
         // The body runs to the closing line or, if that is missing, to the end of the string.
@@ -84,10 +84,14 @@ pub fn is_secret_name(name: &str) -> bool {
         HOST PORT USER USERNAME STORE PROVIDER BACKEND HELPER SOCKET SOCK ARN ALGORITHM ISSUER \
         AUTHENTICATION ENCRYPTION COMMAND FINGERPRINT";
     const OTHER_KEYS: &str = "CACHE SORT PARTITION PRIMARY ROUTING SITE GPG APT HOT PREFIX";
+    // The first word, of `useToken` as of `USE_TOKEN`.
+    let is_camel = name.starts_with(char::is_lowercase);
+    let mut parts = name.split(|c: char| "_-.".contains(c) || (is_camel && c.is_uppercase()));
+    let first = parts.find(|part| !part.is_empty()).unwrap_or_default();
     let upper = name.to_uppercase();
     let words = name_words(&upper);
     let is_no_secret = match words[..] {
-        [first, ..] if is_in(SWITCHES, first) => true,
+        _ if is_in(SWITCHES, &first.to_uppercase()) => true,
         [.., kind, "KEY"] => is_in(OTHER_KEYS, kind),
         [.., "APPLICATION", "CREDENTIALS"] => true,
         [.., last] => is_in(SETTINGS, last),
@@ -124,16 +128,18 @@ fn is_in(list: &str, word: &str) -> bool {
 pub fn is_placeholder(value: &str) -> bool {
     const SWITCHES: &str = "true false yes off none null unused required optional enabled disabled \
         auto default basic bearer oauth jwt ldap";
+    // Base64 can start with a slash too, but hardly without a capital after it.
+    let is_path =
+        ["./", "../", "~/", "op://", "/Users/"].iter().any(|start| value.starts_with(start))
+            || (value.starts_with('/') && !value.contains(char::is_uppercase));
     let value = value.trim().to_lowercase();
-    let stand_ins =
-        ["placeholder", "example", "changeme", "dummy", "your-", "your_", "xxxx", "****"];
+    let stand_ins = "placeholder example changeme change-me change_me dummy your- your_ xxxx **** ... \
+        not-needed not_needed not-set not_set replace-me replace_me -here _here";
     value.len() < 3
         || value.starts_with(['$', '<', '{'])
         || is_in(SWITCHES, &value)
-        || ["/run/", "/etc/", "/var/", "/home/", "/root/", "./", "../", "~/", "op://"]
-            .iter()
-            .any(|path| value.starts_with(path))
-        || stand_ins.iter().any(|word| value.contains(word))
+        || is_path
+        || stand_ins.split(' ').any(|word| value.contains(word))
 }
 
 pub(crate) fn words(text: &str) -> impl Iterator<Item = Range<usize>> {
@@ -171,6 +177,18 @@ fn url_passwords(text: &str) -> impl Iterator<Item = Found> {
     })
 }
 
+/// `user:password@tcp(host)`, as Go's database drivers take it.
+fn dsn_passwords(text: &str) -> impl Iterator<Item = Found> {
+    text.match_indices("@tcp(").filter_map(|(end, _)| {
+        let login =
+            text[..end].rsplit(|c: char| c.is_whitespace() || "=/()\"'".contains(c)).next()?;
+        let (_, password) = login.split_once(':')?;
+        let is_in_url = text[..end - login.len()].ends_with("://");
+        (!is_in_url && !is_placeholder(password))
+            .then(|| Found { range: end - password.len()..end, what: "a password in a URL" })
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -184,9 +202,16 @@ mod tests {
         for name in ["GH_TOKEN", "PGPASSWORD", "AWS_SECRET_ACCESS_KEY", "_authToken", "DB_PASS"] {
             assert!(is_secret_name(name), "{name}");
         }
-        for name in
-            ["key", "TERM", "MAX_TOKENS", "PUBLIC_KEY", "TOKEN_FILE", "TOKENIZERS_PARALLELISM"]
-        {
+        for name in [
+            "key",
+            "useToken",
+            "TOKEN_TYPE",
+            "TERM",
+            "MAX_TOKENS",
+            "PUBLIC_KEY",
+            "TOKEN_FILE",
+            "TOKENIZERS_PARALLELISM",
+        ] {
             assert!(!is_secret_name(name), "{name}");
         }
     }

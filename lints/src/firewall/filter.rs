@@ -13,19 +13,28 @@ pub(crate) struct Filter {
     /// It logs packets.
     pub logs: bool,
     /// Ports that are open to every destination.
-    pub open_ports: Vec<u16>,
+    pub open_ports: Vec<String>,
     /// Some resolver can be asked.
     pub allows_dns: bool,
     /// The destinations that it spells out.
     pub allowed: Vec<(Host, Port)>,
     /// A rule lets everything through ahead of the default.
     accepts_all: bool,
+    /// The chains that `OUTPUT` jumps to, whose rules are as good as its own.
+    chains: Vec<String>,
 }
 
 impl Filter {
     /// `None` if no line is a rule about outgoing traffic.
     pub(crate) fn parse(lines: &[String]) -> Option<Self> {
         let (mut filter, mut is_found, mut nft) = (Self::default(), false, Nft::default());
+        for words in lines.iter().flat_map(|line| shell::commands(line)) {
+            let is_outgoing =
+                after(&words, &["-A", "-I"]).is_some_and(|chain| filter.is_outgoing(chain));
+            let target = after(&words, &["-j", "-g"])
+                .filter(|target| is_outgoing && !filter.is_outgoing(target));
+            filter.chains.extend(target.map(String::from));
+        }
         for line in lines {
             is_found |= nft.read(line, &mut filter);
             filter.covers_ipv6 |= line.replace(' ', "").contains("all.disable_ipv6=1");
@@ -46,11 +55,21 @@ impl Filter {
         }
         filter.denies_by_default &= !filter.accepts_all;
         filter.allowed.extend(lines.iter().flat_map(|line| listed_names(line)));
+        // GitHub has too many addresses to resolve, so scripts fetch its own list of them.
+        if lines.iter().any(|line| line.contains("api.github.com/meta")) {
+            filter.allowed.push((Host::Name("github.com".into()), Port::Number(443)));
+        }
         Some(filter)
     }
 
+    fn is_outgoing(&self, chain: &str) -> bool {
+        chain == "OUTPUT" || self.chains.iter().any(|known| known == chain)
+    }
+
     fn read_iptables(&mut self, words: &[&str]) -> bool {
-        if !words.contains(&"OUTPUT") || after(words, &["-t"]).is_some_and(|name| name != "filter")
+        let chain = after(words, &["-A", "--append", "-I", "--insert", "-P", "--policy"]);
+        if !chain.is_some_and(|chain| self.is_outgoing(chain))
+            || after(words, &["-t"]).is_some_and(|name| name != "filter")
         {
             return false;
         }
@@ -101,7 +120,9 @@ impl Filter {
         else {
             // With the web's ports open to all, little is left of a default deny.
             self.accepts_all |= ports.is_none() || others.contains(&443);
-            return self.open_ports.extend(others);
+            // A port may also be a variable or a service's name.
+            let unknown = ports.filter(|_| numbers.is_empty()).map(String::from);
+            return self.open_ports.extend(others.iter().map(u16::to_string).chain(unknown));
         };
         let is_gateway =
             destination.starts_with('$') && has_word(destination, &["host", "gateway"]);

@@ -76,7 +76,7 @@ const STORES: &[(Severity, &str, &str)] = &[
     (
         Error,
         "your forge logins",
-        "~/.config/gh ~/.config/glab-cli ~/.git-credentials ~/.config/git/credentials \
+        "~/.config/gh ~/.config/glab-cli ~/.git-credentials \
          ~/.config/hub",
     ),
     (Error, "your registry logins", "~/.docker/config.json ~/.config/containers/auth.json"),
@@ -89,7 +89,8 @@ const STORES: &[(Severity, &str, &str)] = &[
         Note,
         "any tokens of yours",
         "~/.m2/settings.xml ~/.gradle/gradle.properties ~/.cache/huggingface/token \
-         ~/.composer/auth.json ~/.config/composer/auth.json ~/.config/pypoetry/auth.toml",
+         ~/.composer/auth.json ~/.config/composer/auth.json ~/.config/pypoetry/auth.toml \
+         ~/.config/git/credentials",
     ),
     (
         Error,

@@ -60,6 +60,8 @@ RUN git clone https://bot:fake-password@git.example/a",
             Warning,
             r#"service: environment: { DB: "Server=db.example;Password=fake-but-plausible;Pooling=true" }"#,
         ),
+        (Warning, "service: build: { context: ., args: { NPM_TOKEN: fake-but-plausible } }"),
+        (Error, r#"service: environment: { DSN: "app:fake-password@tcp(db.example:3306)/app" }"#),
     ],
     passes: &[
         r#"env API_TOKEN="" OTHER_TOKEN="placeholder" USE_TOKEN="true""#,
@@ -73,7 +75,8 @@ RUN git clone https://bot:fake-password@git.example/a",
         "dockerfile: FROM scratch
 RUN --mount=type=secret,id=token make",
         r#"service: # Such as postgres://user:pass@db.example/app
-command: sh -c "echo Paste the token: below; login --password-stdin registry.example""#,
+command: 'sh -c "echo Paste the token: below; login --password-stdin registry.example"'"#,
+        "service: environment: { TLS_KEY: /certs/site.key, MODEL_API_KEY: not-needed }",
     ],
     check,
 };
@@ -87,8 +90,12 @@ const THROWAWAY: &str = "password secret postgres mysql mariadb root admin test 
 
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
     let Environment { env, extent, .. } = cx.environment;
-    for variable in env {
-        let Variable { name, value } = &variable.value;
+    let variables =
+        env.iter().map(|variable| (variable.span, &variable.name, &variable.value.value, true));
+    let arguments = cx.each(|container| &container.build.arguments).iter();
+    let arguments = arguments
+        .filter_map(|argument| Some((argument.span, &argument.0, argument.1.as_ref()?, false)));
+    for (span, name, value, is_in_guest) in variables.chain(arguments) {
         let (what, severity) = match secrets::find(value).first() {
             Some(secret) => (secret.what, by_destination(cx, &value[secret.range.end..])),
             None => match by_name(cx, name, value).or_else(|| inside(cx, value)) {
@@ -96,9 +103,9 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
                 None => continue,
             },
         };
-        let hit = written(variable.span, name, what, severity);
+        let hit = written(span, name, what, severity);
         // A throwaway password is worth nothing outside the guest.
-        hits.push(if severity == Note {
+        hits.push(if severity == Note || !is_in_guest {
             hit
         } else {
             hit.then(Edge::Reads, Node::Path(format!("${name}")))
@@ -123,7 +130,10 @@ fn written(span: Span, name: &str, what: &str, severity: Severity) -> Hit {
 
 /// `after` is the text that follows the secret, which for a URL's password is the host.
 fn by_destination(cx: &Context, after: &str) -> Severity {
-    let host = after.strip_prefix('@').and_then(hosts::in_authority);
+    let host = after
+        .strip_prefix("@tcp(")
+        .or(after.strip_prefix('@'))
+        .and_then(|rest| hosts::in_authority(rest.split(')').next()?));
     // A name with no dot is a service, or another name for one.
     let is_service = |host: &Host| {
         cx.container().is_some() && matches!(host, Host::Name(name) if !name.contains('.'))
@@ -151,10 +161,14 @@ fn by_name(cx: &Context, name: &str, value: &str) -> Option<Severity> {
     if !is_password && value.parse::<u16>().is_ok() {
         return None;
     }
+    let is_of_database = cx.container().is_some()
+        && hosts::has_word(name, &["db", "postgres", "mysql", "mariadb", "mongo"]);
+    let is_stand_in = hosts::has_word(value, &["example", "changeme"]);
     // A store takes its password as it is written, however much that looks like a stand-in.
-    let is_for_store = cx.services.store_settings.contains(value)
+    let is_for_store = (cx.services.store_settings.contains(value)
+        || (is_stand_in && is_of_database))
         && (is_password || cx.service.kind() == Kind::DataStore)
-        && (!secrets::is_placeholder(value) || hosts::has_word(value, &["example", "changeme"]));
+        && (!secrets::is_placeholder(value) || is_stand_in);
     if is_for_store || (cx.container().is_some() && is_throwaway(value)) {
         Some(Note)
     } else {

@@ -45,6 +45,17 @@ db:
   image: postgres",
         ),
         (Warning, r#"devcontainer: "postStartCommand": "sudo /opt/firewall.sh""#),
+        (
+            Error,
+            r#"devcontainer: "capAdd": ["NET_ADMIN"],
+"postStartCommand": "sh start.sh",
+"waitFor": "postStartCommand"
+--- start.sh
+iptables -A OUTPUT -j WEB
+iptables -A WEB -p tcp --dport 443 -j ACCEPT
+iptables -P OUTPUT DROP
+ip6tables -P OUTPUT DROP"#,
+        ),
     ],
     passes: &[
         "network { }",

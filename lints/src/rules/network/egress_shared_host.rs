@@ -37,6 +37,16 @@ done
 iptables -P OUTPUT DROP
 ip6tables -P OUTPUT DROP"#,
         ),
+        (
+            Warning,
+            r#"devcontainer: "capAdd": ["NET_ADMIN"],
+"postStartCommand": "sh start.sh",
+"waitFor": "postStartCommand"
+--- start.sh
+ranges=$(curl https://api.github.com/meta)
+iptables -P OUTPUT DROP
+ip6tables -P OUTPUT DROP"#,
+        ),
     ],
     passes: &[
         r#"network { allow "github.com" git=fetch }"#,

@@ -66,6 +66,16 @@ ENTRYPOINT ["firewall.sh"]
 --- firewall.sh
 nft add chain ip filter output '{ type filter hook output priority 0; policy drop; }'"#,
         ),
+        (
+            Warning,
+            r#"devcontainer: "capAdd": ["NET_ADMIN"],
+"postStartCommand": "sh start.sh",
+"waitFor": "postStartCommand"
+--- start.sh
+iptables -A OUTPUT -p tcp --dport "$PORT" -j ACCEPT
+iptables -P OUTPUT DROP
+ip6tables -P OUTPUT DROP"#,
+        ),
     ],
     passes: &[
         r#"devcontainer: "capAdd": ["NET_ADMIN"],

@@ -105,7 +105,9 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
 /// A hit for each login to a forge that a container holds, if it has a way there.
 fn with_host_logins(cx: &Context) -> Vec<Hit> {
     let is_listed = cx.grants().iter().any(|grant| is_forge(&grant.access.host));
-    let has_ssh = cx.firewall().is_some_and(|firewall| firewall.filter.open_ports.contains(&22));
+    let has_ssh = cx.firewall().is_some_and(|firewall| {
+        firewall.filter.open_ports.iter().any(|port| port == "22" || port == "ssh")
+    });
     if cx.open_network().is_none() && !is_listed && !has_ssh {
         return Vec::new();
     }

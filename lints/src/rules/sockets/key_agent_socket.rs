@@ -27,6 +27,7 @@ pub(crate) const RULE: Rule = Rule {
 environment: { SSH_AUTH_SOCK: /agent }"#,
         ),
         (Note, r#"service: volumes: ["~/.gnupg:/root/.gnupg:ro"]"#),
+        (Error, r#"service: volumes: ["~/.ssh/agent.sock:/agent"]"#),
     ],
     passes: &[
         r#"env SSH_AUTH_SOCK="""#,
@@ -55,7 +56,8 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
     hits.extend(super::connections(cx, SOCKETS));
     let is_named =
         |at: &String| cx.values_of("SSH_AUTH_SOCK").any(|variable| variable.value.value == *at);
-    for bind in cx.binds.all.iter().filter(|bind| is_named(&bind.at)) {
+    for bind in cx.binds.all.iter().filter(|bind| is_named(&bind.at) || is_agents_own(&bind.source))
+    {
         let is_stub = cx.is_in_repository(bind) || bind.source == place("/dev/null");
         if !is_stub && !hits.iter().any(|hit| hit.span == bind.cause) {
             let hit = Hit::new(bind.cause, "the agent can control the SSH agent on the host")
@@ -65,4 +67,14 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
             hits.push(hit.then(Edge::Controls, Node::HostProgram("the SSH agent".into())));
         }
     }
+}
+
+/// A socket in a folder of SSH, or of a program that keeps its keys.
+fn is_agents_own(source: &HostPath) -> bool {
+    let name = file_name(source);
+    (name.ends_with(".sock") || name.starts_with("socket"))
+        && crate::hosts::has_word(
+            &source.to_string(),
+            &["ssh", "1password", "secretive", "bitwarden"],
+        )
 }

@@ -37,6 +37,7 @@ pub(crate) const RULE: Rule = Rule {
         ),
         (Error, "service: use_api_socket: true"),
         (Error, r#"service: volumes: ["${ENGINE}:/var/run/docker.sock"]"#),
+        (Error, r#"service: volumes: ["${DOCKER_SOCKET}:/engine"]"#),
     ],
     passes: &[
         r#"mount "docs/docker.sock.md" at="/d""#,
@@ -53,10 +54,11 @@ const SOCKETS: &[(&str, &str)] = &[
         "Docker",
         "/run/docker.sock /run/docker /run/user/$UID/docker.sock ~/.docker/run ~/.docker/desktop \
          ~/.colima ~/.rd/docker.sock ~/.orbstack/run /pipe/docker_engine /pipe/dockerDesktopLinuxEngine \
-         /run/docker.sock.raw /run/host-services/docker.proxy.sock docker-host.sock docker.sock \
+         /run/docker.sock.raw /run/host-services/docker.proxy.sock docker-host.sock \
+         *docker_sock* docker.sock \
          docker.sock.raw",
     ),
-    ("Podman", "/run/podman /run/user/$UID/podman podman.sock"),
+    ("Podman", "/run/podman /run/user/$UID/podman podman.sock *podman_sock*"),
     ("containerd", "/run/containerd /run/k3s/containerd containerd.sock"),
     ("CRI-O", "/run/crio crio.sock"),
     ("BuildKit", "/run/buildkit /run/user/$UID/buildkit buildkitd.sock"),
