@@ -52,7 +52,8 @@ FROM scratch"#,
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
     for argument in cx.each(|container| &container.build.arguments) {
         let (name, value) = (&argument.0, argument.1.as_deref().unwrap_or_default());
-        let is_named = secrets::is_secret_name(name);
+        let from = value.strip_prefix("${").and_then(|rest| rest.strip_suffix('}'));
+        let is_named = secrets::is_secret_name(name) || from.is_some_and(secrets::is_secret_name);
         let (fault, severity) =
             if !secrets::find(value).is_empty() || (is_named && !secrets::is_placeholder(value)) {
                 ("is set to a secret", Error)

@@ -19,7 +19,8 @@ pub(crate) const RULE: Rule = Rule {
     details: "Reported for a credential's `expose env=`, and for a secret-like variable \
         that enters through `${localEnv:X}`, `${X}`, a key with no value, `-e X` or \
         `env_file`. It is an error for cloud, forge and publishing keys, under \
-        either name, and a note for a model's API key.",
+        either name, and a note for a model's API key. One that only the build gets \
+        is a note, beside `secret-build-arg`.",
     fires: &[
         (Warning, "credential c { from env=SEARCH_KEY; expose env=SEARCH_KEY }"),
         (Error, "credential c { from env=GITHUB_TOKEN; expose env=HARMLESS }"),
@@ -40,6 +41,7 @@ AWS_SECRET_ACCESS_KEY=fake-but-plausible",
 --- agent.env
 INDEX=https://bot:fake-password@index.example",
         ),
+        (Note, r#"service: build: { context: ., args: { LOGIN: "${NPM_TOKEN}" } }"#),
     ],
     passes: &[
         r#"credential c { from env=GITHUB_TOKEN; inject "api.github.com" bearer=#true as=GITHUB_TOKEN }"#,
@@ -67,6 +69,17 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
                 .severity(super::worth_by_name(from, name))
                 .then(Edge::Reads, Node::Path(format!("${name}")));
             hits.push(hit.then(Edge::Holds, Node::Credential(format!("your {from}"))));
+        }
+    }
+    for argument in cx.each(|container| &container.build.arguments) {
+        let from =
+            argument.1.as_deref().and_then(|value| value.strip_prefix("${")?.strip_suffix('}'));
+        if let Some(from) = from.filter(|from| is_secret_name(from)) {
+            let hit = Hit::new(
+                argument.span,
+                format!("the build gets the value of `{from}` from the host"),
+            );
+            hits.push(hit.on(&argument.0).on(from).severity(Note));
         }
     }
     for credential in &cx.environment.credentials {
