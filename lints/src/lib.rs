@@ -75,7 +75,7 @@ fn trace(context: &mut context::Context, families: &'static [Family]) -> Vec<ver
         let mut hits = Vec::new();
         (rule.check)(context, &mut hits);
         for hit in hits {
-            let trail = context.reach.add(&hit, hit.severity.unwrap_or(rule.severity));
+            let trail = context.reach.add(rule, &hit);
             traced.push((rule, hit, context.reach.describe(&trail)));
         }
     }

@@ -16,6 +16,7 @@ use crate::services::Kind;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Right {
     Runtime,
+    /// Any other hold on the host: a privilege, a socket or a broad mount.
     Privilege,
     Secret,
     Egress,
@@ -70,13 +71,17 @@ pub(crate) fn find(contexts: &[Context]) -> Pivots {
         }
     }
     let is_agent_named = contexts.iter().any(|cx| cx.service.is_neighbour());
+    let may_be_agent = |cx: &Context| {
+        !cx.service.is_neighbour() && (is_agent_named || cx.service.kind() != Kind::DataStore)
+    };
     for right in [Right::Runtime, Right::Privilege, Right::Secret, Right::Egress] {
         let mut held: Vec<_> = contexts.iter().map(|cx| holding(cx, right)).collect();
-        // One secret does not stand in for another.
+        // One secret or privilege does not stand in for another. Where every service may be the
+        // agent's, though, each one's own findings have said so already.
         let gains =
-            |index: usize| held[index].is_none() || (right == Right::Secret && is_agent_named);
+            |index: usize| held[index].is_none() || (right != Right::Egress && is_agent_named);
         let mut is_reached: Vec<_> = (contexts.iter().enumerate())
-            .map(|(index, cx)| !cx.service.is_neighbour() && gains(index))
+            .map(|(index, cx)| may_be_agent(cx) && gains(index))
             .collect();
         let agents = (0..contexts.len()).filter(|index| is_reached[*index]);
         let mut pending: VecDeque<_> = agents.map(|index| (index, index, Vec::new())).collect();
@@ -107,18 +112,20 @@ pub(crate) fn find(contexts: &[Context]) -> Pivots {
 
 /// The line that gives a service the right, and the path to it in the service's own graph.
 fn holding(cx: &Context, right: Right) -> Option<(Span, Vec<(Edge, Node)>)> {
-    let (edge, least) = match right {
-        Right::Runtime => (Edge::Controls, Severity::Error),
-        Right::Privilege => (Edge::Holds, Severity::Error),
-        Right::Secret => (Edge::Holds, Severity::Warning),
-        Right::Egress => (Edge::Sends, Severity::Error),
+    let (edges, least): (&[Edge], _) = match right {
+        Right::Runtime => (&[Edge::Controls], Severity::Error),
+        Right::Privilege => (&[Edge::Holds, Edge::Controls, Edge::Is], Severity::Error),
+        Right::Secret => (&[Edge::Holds], Severity::Warning),
+        Right::Egress => (&[Edge::Sends], Severity::Error),
     };
-    let found = cx.reach.edges(edge).into_iter().find(|reached| {
+    let found = edges.iter().flat_map(|edge| cx.reach.edges(*edge)).find(|reached| {
+        let is_runtime = ["runtime-socket", "runtime-api-tcp"].contains(&reached.rule);
+        let is_secret = matches!(reached.node, Node::Credential(_));
         reached.severity >= least
             && match right {
-                Right::Runtime => reached.steps[0].0 == Edge::Connects,
-                Right::Privilege => matches!(reached.node, Node::Privilege(_)),
-                Right::Secret => matches!(reached.node, Node::Credential(_)),
+                Right::Runtime => is_runtime,
+                Right::Privilege => !is_runtime && !is_secret,
+                Right::Secret => is_secret,
                 Right::Egress => true,
             }
     });

@@ -9,6 +9,7 @@ use petgraph::graph::{DiGraph, EdgeIndex, NodeIndex};
 use petgraph::visit::{Bfs, EdgeRef, Walker};
 
 use crate::finding::{Hit, Topic};
+use crate::rules::Rule;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Node {
@@ -49,10 +50,11 @@ pub(crate) enum Edge {
     UsedBy,
 }
 
-/// An edge, with the line that made it and the severity of the finding there.
+/// An edge, with the line that made it, and the rule and the severity of the finding there.
 #[derive(Clone, Copy)]
 struct Link {
     edge: Edge,
+    rule: &'static str,
     cause: Span,
     topic: Topic,
     severity: Severity,
@@ -61,6 +63,7 @@ struct Link {
 /// One edge that the agent can take.
 pub(crate) struct Reached<'a> {
     pub node: &'a Node,
+    pub rule: &'static str,
     pub cause: Span,
     pub topic: Topic,
     pub severity: Severity,
@@ -78,7 +81,8 @@ pub(crate) struct Reach {
 
 impl Reach {
     /// Adds a hit's path, and returns its edges.
-    pub(crate) fn add(&mut self, hit: &Hit, severity: Severity) -> Vec<EdgeIndex> {
+    pub(crate) fn add(&mut self, rule: &Rule, hit: &Hit) -> Vec<EdgeIndex> {
+        let (rule, severity) = (rule.id, hit.severity.unwrap_or(rule.severity));
         let mut from = self.node(&hit.actor);
         let mut trail = Vec::new();
         for (edge, node) in &hit.steps {
@@ -87,7 +91,7 @@ impl Reach {
             trail.push(self.graph.add_edge(
                 from,
                 to,
-                Link { edge: *edge, cause: hit.span, topic: hit.topic, severity },
+                Link { edge: *edge, rule, cause: hit.span, topic: hit.topic, severity },
             ));
             from = to;
         }
@@ -110,10 +114,11 @@ impl Reach {
         let reached = edges.into_iter().filter_map(|edge| {
             let trail = self.trail_to(edge.id());
             let (start, _) = self.graph.edge_endpoints(*trail.first()?)?;
-            let Link { cause, topic, severity, .. } = *edge.weight();
+            let Link { rule, cause, topic, severity, .. } = *edge.weight();
             let steps = self.steps(&trail).map(|(edge, node)| (edge, node.clone())).collect();
             (start == agent).then(|| Reached {
                 node: &self.graph[edge.target()],
+                rule,
                 cause,
                 topic,
                 severity,

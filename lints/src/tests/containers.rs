@@ -86,3 +86,18 @@ fn a_stale_or_damaged_lock_stops_no_build() {
         assert!(!findings.is_empty() && !findings.iter().any(|found| found.stops_build("agent")));
     }
 }
+
+#[test]
+fn a_firewall_script_that_is_not_understood_is_told() {
+    let with = |script: &str| {
+        let start = r#"service: build: .
+cap_add: [NET_ADMIN]
+entrypoint: /opt/firewall.sh
+--- Dockerfile
+FROM scratch
+COPY *.sh /opt/"#;
+        triggered(&format!("{start}\n--- firewall.sh\n{script}"))
+            .contains(&("analysis-incomplete", Warning))
+    };
+    assert!(with("filterctl apply") && !with("ufw default deny outgoing"));
+}

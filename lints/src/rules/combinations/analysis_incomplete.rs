@@ -47,10 +47,10 @@ exec filterctl apply"#,
             Warning,
             r#"devcontainer: "capAdd": ["NET_ADMIN"],
 "build": { "dockerfile": "Dockerfile" },
-"postStartCommand": "sh start.sh"
+"postCreateCommand": "./lock.sh"
 --- .devcontainer/Dockerfile
 FROM scratch
---- start.sh
+--- lock.sh
 if [ -n "$LOCKED" ]; then
   iptables -P OUTPUT DROP
 fi"#,

@@ -64,6 +64,15 @@ services:
   agent: { image: dev }
   helper: { image: registry.example/mcp-gateway, volumes: ["/var/run/docker.sock:/var/run/docker.sock"] }"#,
         ),
+        (
+            Error,
+            r#"devcontainer: "dockerComposeFile": "compose.yaml",
+"service": "agent"
+--- .devcontainer/compose.yaml
+services:
+  agent: { image: dev, ipc: host }
+  helper: { image: openssh, volumes: ["/etc:/host-etc"] }"#,
+        ),
     ],
     passes: &[
         r#"compose: agent:
@@ -111,12 +120,14 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
         return;
     };
     let right = match pivot.right {
-        Right::Runtime => "controls a program on the host",
+        Right::Runtime => "controls a container runtime",
         Right::Privilege => "has privileges on the host",
         Right::Secret => "holds a secret",
         Right::Egress => "has a way out to the network",
     };
-    let message = format!("the agent reaches `{}`, which {right}", cx.environment.name.value);
+    let [from, to] =
+        [cx.services.all[pivot.agent].environment, cx.environment].map(|of| &of.name.value);
+    let message = format!("from `{from}`, the agent reaches `{to}`, which {right}");
     hits.push(super::through(cx, pivot, message).severity(severity));
 }
 
