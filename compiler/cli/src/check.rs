@@ -89,8 +89,10 @@ fn search(
 ) {
     files.extend(Checkout::new(&Repository::around(&Disk, folder)).definitions(folder));
     if !files.iter().any(|file| file.starts_with(folder)) {
-        let problem = Problem::new("there is no envc.kdl, *.envc.kdl or devcontainer.json in or below this folder")
-            .help("write one, or name the file to check");
+        let problem = Problem::new(
+            "there is no envc.kdl, *.envc.kdl or devcontainer.json in or below this folder",
+        )
+        .help("write one, or name the file to check");
         findings.push(Finding::invalid_input(problem, load::whole_file(folder, sources)));
     }
 }

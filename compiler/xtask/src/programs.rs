@@ -1,11 +1,68 @@
 //! The outside programs that tests and benchmarks run.
 
+use std::ffi::OsString;
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
-use crate::succeed;
+use crate::{succeed, workspace};
 
 /// A program, and the Debian package that has it.
 pub(crate) type Program = (&'static str, &'static str);
+
+/// A program that Debian lacks in a recent version. It is installed under `target/tools`.
+pub(crate) struct Tool {
+    pub program: &'static str,
+    /// The command that installs it, but for the folder, which comes last.
+    installer: &'static [&'static str],
+    /// Where in that folder the program lands.
+    programs: &'static str,
+}
+
+pub(crate) const COMPOSE: Tool = Tool {
+    program: "docker-compose",
+    installer: &["micromamba", "create", "-qy", "-c", "conda-forge", "docker-compose", "--prefix"],
+    programs: "bin",
+};
+
+pub(crate) const DEVCONTAINER: Tool = Tool {
+    program: "devcontainer",
+    installer: &[
+        "npm",
+        "install",
+        "--silent",
+        "--ignore-scripts",
+        "@devcontainers/cli",
+        "--prefix",
+    ],
+    programs: "node_modules/.bin",
+};
+
+impl Tool {
+    /// Installs it if need be. On failure, says what is lacking.
+    pub(crate) fn install(&self) -> Result<(), String> {
+        let is_present = || self.folder().join(self.programs).join(self.program).is_file();
+        let installer = self.installer[0];
+        if !is_present() && is_installed(installer) {
+            eprintln!("installing {}", self.program);
+            let _ = succeed(Command::new(installer).args(&self.installer[1..]).arg(self.folder()));
+        }
+        if is_present() || is_installed(self.program) {
+            return Ok(());
+        }
+        Err(format!("{} (or {installer}, to install it)", self.program))
+    }
+
+    fn folder(&self) -> PathBuf {
+        workspace().join("target/tools").join(self.program)
+    }
+}
+
+/// `PATH`, led by the folders of `tools`.
+pub(crate) fn path_with<'a>(tools: impl Iterator<Item = &'a Tool>) -> crate::Result<OsString> {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let folders = tools.map(|tool| tool.folder().join(tool.programs));
+    Ok(std::env::join_paths(folders.chain(std::env::split_paths(&path)))?)
+}
 
 /// Installs what is missing, where apt and root are at hand. Returns what is still missing.
 pub(crate) fn install(programs: &[Program]) -> Vec<&'static str> {

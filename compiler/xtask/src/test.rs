@@ -1,6 +1,6 @@
 //! Runs every suite that this machine can, and names the others.
 
-use crate::programs::{self, Program};
+use crate::programs::{self, Program, Tool};
 use crate::{Result, cargo, succeed};
 
 /// Tests that plain `cargo test` ignores, because they need more than the toolchain.
@@ -42,6 +42,10 @@ const SUITES: &[Suite] = &[
     },
 ];
 
+/// Tests that compare a front end with its format's own tool, by part of their names.
+const COMPARISONS: &[(&str, Tool)] =
+    &[("compose_agrees", programs::COMPOSE), ("devcontainer_agrees", programs::DEVCONTAINER)];
+
 pub(crate) fn run() -> Result {
     programs::install(&SUITES.iter().flat_map(|suite| suite.programs).copied().collect::<Vec<_>>());
     let mut command =
@@ -55,6 +59,13 @@ pub(crate) fn run() -> Result {
             not_run.push(format!("not run: `{}`, which needs {}", suite.filter, lacks.join(", ")));
         }
     }
+    for (filter, tool) in COMPARISONS {
+        if let Err(lack) = tool.install() {
+            command.args(["--skip", filter]);
+            not_run.push(format!("not run: `{filter}`, which needs {lack}"));
+        }
+    }
+    command.env("PATH", programs::path_with(COMPARISONS.iter().map(|(_, tool)| tool))?);
     let outcome = succeed(&mut command);
     not_run.iter().for_each(|line| eprintln!("{line}"));
     if !not_run.is_empty() && std::env::var_os("CI").is_some() {

@@ -40,6 +40,7 @@ pub(super) fn read(
                 Some(value) => reader.expand(&value, span, &known)?.stored_as(name),
                 None => known(name).unwrap_or_else(|| Text::unset(name)),
             };
+            reader.spend(value.weight(), span)?;
             variables.insert(name.into(), value);
             Some(next)
         });
@@ -69,7 +70,7 @@ fn entry(text: &str) -> Option<(Option<Entry<'_>>, &str)> {
     let separator = line.find(['=', ':']);
     let name = line[..separator.unwrap_or(line.len())].trim_end();
     let is_name = |next: char| next.is_alphanumeric() || "_.-[]".contains(next);
-    if name.is_empty() || !name.chars().all(is_name) {
+    if !(1..=256).contains(&name.len()) || !name.chars().all(is_name) {
         return None;
     }
     let Some(separator) = separator else { return Some((Some((name, None)), next)) };

@@ -16,6 +16,7 @@ pub(super) struct Guest {
     /// By guest path: of two mounts at one place, the later counts.
     pub storage: BTreeMap<String, Spanned<Storage>>,
     variables: BTreeMap<String, Vec<Spanned<Text>>>,
+    sysctls: BTreeMap<String, Spanned<String>>,
     /// The image that the container's own is made from, if that is pulled.
     pub base: Option<Spanned<String>>,
 }
@@ -23,13 +24,14 @@ pub(super) struct Guest {
 impl Guest {
     pub(super) fn new(name: Spanned<String>, extent: Span, format: Format, role: Role) -> Self {
         let (container, environment) = (Container::new(format, role), blank(name, extent));
-        let (storage, variables, base) = Default::default();
-        Self { environment, container, storage, variables, base }
+        let (storage, variables, sysctls, base) = Default::default();
+        Self { environment, container, storage, variables, sysctls, base }
     }
 
     pub(super) fn finish(mut self) -> Environment {
         self.place_storage();
-        let Self { mut environment, mut container, variables, base, .. } = self;
+        let Self { mut environment, mut container, variables, sysctls, base, .. } = self;
+        container.sysctls = sysctls.into_values().collect();
         for (name, values) in &variables {
             for Spanned { value: text, span } in values {
                 let variable = |value| span.with(Variable { name: name.clone(), value });
@@ -96,7 +98,7 @@ impl Guest {
             return self.unresolved(node.span, variable);
         }
         // A whole assignment may come from an env file, and its value must not pass for a name.
-        let name = name.value().split('=').next().unwrap_or_default().to_owned();
+        let name = name.value().split('=').next().unwrap_or_default().trim().to_owned();
         let value = value.or_else(|| dotenv::lookup(host, &name));
         let value = value.unwrap_or_else(|| Text::unset(&name));
         if !name.is_empty() {
@@ -245,9 +247,8 @@ impl Guest {
     }
 
     pub(super) fn sysctl(&mut self, assignment: &str, span: Span) {
-        let name = assignment.split_inclusive('=').next();
-        self.container.sysctls.retain(|earlier| earlier.split_inclusive('=').next() != name);
-        self.container.sysctls.push(span.with(assignment.into()));
+        let name = assignment.split('=').next().unwrap_or(assignment);
+        self.sysctls.insert(name.into(), span.with(assignment.into()));
     }
 
     pub(super) fn log_driver(&mut self, driver: &str, span: Span) {

@@ -12,6 +12,8 @@ mod json;
 mod mounts;
 mod reader;
 mod shell;
+#[cfg(test)]
+mod tests;
 mod text;
 mod tree;
 mod waivers;

@@ -1,5 +1,6 @@
 //! Reads the files of one definition, within limits, and collects what is wrong with them.
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -123,10 +124,16 @@ impl<'a> Reader<'a> {
     /// Replaces `$NAME` and `${NAME…}`. `None` past a limit.
     pub(super) fn expand(&mut self, written: &str, span: Span, lookup: Lookup) -> Option<Text> {
         self.spend(0, span)?;
-        let text = text::expand(written, lookup);
+        // A value costs its copy even where it is only tested.
+        let copied = Cell::new(0);
+        let text = text::expand(written, &|name| {
+            let value = (copied.get() <= MAX_EXPANDED_BYTES).then(|| lookup(name))??;
+            copied.set(copied.get() + value.weight());
+            Some(value)
+        });
         let text =
             text.map_err(|limit| self.refuse(span, limit, "use fewer variables here")).ok()?;
-        self.spend(text.weight(), span).map(|()| text)
+        self.spend(text.weight().max(copied.get()), span).map(|()| text)
     }
 
     fn read_native(&self, path: &Path) -> Result<String, Absent> {

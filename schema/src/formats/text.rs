@@ -146,6 +146,9 @@ impl Text {
     pub(super) fn path_of(&self, part: &str) -> HostPath {
         let root = HostPath::new(Anchor::Repository);
         let base = self.base.as_deref().unwrap_or(&root);
+        // Each host sets one of the two, so side by side they are one home.
+        let homes = ["${HOME}${USERPROFILE}", "${USERPROFILE}${HOME}"];
+        let part = &homes.iter().fold(part.trim().to_owned(), |part, both| part.replace(both, "~"));
         match part.strip_prefix("${").and_then(|rest| rest.split_once('}')) {
             // A sibling such as `${PWD}-cache` is not inside what the variable names.
             Some((name, rest)) if !rest.is_empty() && !rest.starts_with(['/', '\\']) => {

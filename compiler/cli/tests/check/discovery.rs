@@ -41,10 +41,34 @@ fn a_large_repository_is_searched_through_its_index() {
 }
 
 #[test]
+fn devcontainers_are_found_where_their_tools_look() {
+    let project = Project::new("");
+    let found = [
+        ".devcontainer.json",
+        ".devcontainer/devcontainer.json",
+        ".devcontainer/gpu/devcontainer.json",
+        "api/.devcontainer/devcontainer.json",
+    ];
+    let others = ["devcontainer.json", ".devcontainer/a/b/devcontainer.json", "compose.yaml"];
+    found.iter().chain(&others).for_each(|file| project.write(file, "does not parse"));
+    let reported = || {
+        let mut findings = project.json(&[]).findings();
+        findings.sort();
+        findings
+    };
+    let expected = found.map(|file| format!("invalid-input {file}:1"));
+    assert_eq!(reported(), expected);
+
+    // Past the walk's budget, those at the root are found even if git does not track them.
+    (0..2_100).for_each(|number| project.write(&format!("{number}"), ""));
+    git(&project, "init --quiet");
+    git(&project, "add api");
+    assert_eq!(reported(), expected);
+}
+
+#[test]
 fn nothing_to_check_is_not_clean() {
     let project = Project::new("");
-    project.write(".devcontainer/devcontainer.json", "{}");
-    assert_eq!(project.json(&[]).findings(), ["analysis-incomplete .devcontainer:1"]);
     fs::remove_file(project.root().join("envc.kdl")).unwrap();
     assert_eq!(project.run(&["check"]).code, 2);
 }

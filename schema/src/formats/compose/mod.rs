@@ -14,7 +14,7 @@ use crate::{Span, Spanned};
 use project::{Origin, Project};
 use service::Service;
 
-const DEFAULT_NAMES: [&str; 4] =
+pub(super) const DEFAULT_NAMES: [&str; 4] =
     ["compose.yaml", "compose.yml", "docker-compose.yml", "docker-compose.yaml"];
 /// Compose takes the first that exists, whichever default name the main file has.
 const OVERRIDE_NAMES: [&str; 4] = [

@@ -163,15 +163,15 @@ impl Project {
         variables: &Variables,
         reader: &mut Reader,
     ) -> Option<Vec<Node>> {
-        self.loads += 1;
-        if self.loads > MAX_FILES {
-            let message = "a project may read at most 256 Compose files";
-            reader.refuse(Span::new(file.id, 0..0), message, "merge some of them");
-            return None;
-        }
         if !self.parsed.contains_key(&file.id) {
             let documents = self.parse(file, reader)?;
             self.parsed.insert(file.id, documents);
+        }
+        self.loads += self.parsed.get(&file.id)?.len().max(1);
+        if self.loads > MAX_FILES {
+            let message = "a project may read at most 256 Compose documents";
+            reader.refuse(Span::new(file.id, 0..0), message, "merge some of them");
+            return None;
         }
         let interpolate = |document: &Node| {
             reader.spend(document.weight(), document.span)?;

@@ -35,12 +35,30 @@ impl Service<'_> {
             guest.user("nobody", program.span);
             return Some(());
         }
+        self.spend_on_references(reader)?;
         self.image(guest, reader)?;
         self.variables(guest, reader);
         self.storage(guest, reader)?;
         self.network(guest);
         self.privileges(guest);
         self.commands(guest);
+        Some(())
+    }
+
+    /// Counts the declarations and the variables that the service repeats by naming them.
+    pub(super) fn spend_on_references(self, reader: &mut Reader) -> Option<()> {
+        for section in ["volumes", "networks", "secrets", "configs", "environment"] {
+            for entry in self.assignments(section) {
+                let text = entry.get("source").unwrap_or(&entry).text();
+                let text = text.map(Text::symbolic).unwrap_or_default();
+                let name = text.split(':').next().unwrap_or_default();
+                let declared = self.root.at(&[section, name]);
+                let variable = declared.and_then(|secret| secret.string("environment"));
+                let stored = self.variables.get(variable.as_deref().unwrap_or(name));
+                let weight = declared.map_or(0, Node::weight) + stored.map_or(0, Text::weight);
+                reader.spend(weight, entry.span)?;
+            }
+        }
         Some(())
     }
 

@@ -53,7 +53,9 @@ impl<'a> Service<'a> {
             }
             reader.spend(node.weight(), entry.span)?;
             chain.push(name);
-            Self { name, node, ..self }.volumes(writable && mode != "ro", chain, guest, reader)?;
+            let lender = Self { name, node, ..self };
+            lender.spend_on_references(reader)?;
+            lender.volumes(writable && mode != "ro", chain, guest, reader)?;
             chain.pop();
         }
         for node in self.node.list("volumes") {

@@ -49,6 +49,11 @@ pub(super) fn lower(file: File, reader: &mut Reader) -> Option<Vec<Guest>> {
     if !uses_compose {
         run_args::apply(config.list("runArgs"), guest, reader);
     }
+    if let Some(gpu) = config.at(&["hostRequirements", "gpu"])
+        && gpu.text().is_none_or(|flag| flag.value() != "false")
+    {
+        guest.gpu(gpu.span);
+    }
     guest.each(config.list("remoteUser"), Guest::user);
     for (name, _, node) in config.get("remoteEnv").map(Node::entries).unwrap_or_default() {
         node.text().inspect(|&text| guest.add_variable(name, node.span.with(text.clone())));

@@ -1,0 +1,202 @@
+use super::*;
+
+fn service(body: &str, kinds: &str) -> Vec<String> {
+    load(&[("compose.yaml", &format!("services:\n  app: {{ {body} }}"))]).facts("app", kinds)
+}
+
+#[test]
+fn volumes_are_told_from_binds() {
+    let volumes =
+        r#"volumes: [/usr/local/cache, "/usr:/mnt/usr/:z,ro", "data:/data", "$HOME$USERPROFILE/.ssh:/ssh",
+        "$PWD/src:/src", "${SOCKET}:/socket", 'C:\Users\me:/me', "${UNSET:-..}:/up", "${WHOLE}",
+        { type: bind, source: docs, target: /docs, read_only: true }, { type: tmpfs, target: /t }]"#
+            .replace('\n', "");
+    assert_eq!(
+        service(&volumes, "bind volume unread"),
+        [
+            "bind $SOCKET /socket rw",
+            "bind .. /up rw",
+            "bind /usr /mnt/usr ro",
+            "bind C:/Users/me /me rw",
+            "bind docs /docs ro",
+            "bind src /src rw",
+            "bind ~/.ssh /ssh rw",
+            "unread WHOLE",
+            "volume anonymous /usr/local/cache rw",
+            "volume own:data /data rw",
+            "volume tmpfs /t rw",
+        ]
+    );
+}
+
+#[test]
+fn host_paths_are_found_behind_other_names() {
+    let text = "
+services:
+  store: { volumes: ['root:/host', 'cache:/cache', /scratch] }
+  app:
+    volumes_from: ['store:ro', 'container:other']
+    use_api_socket: true
+    secrets: [key, token]
+volumes:
+  root: { driver_opts: { type: none, o: bind, device: / } }
+  cache: { external: true }
+secrets:
+  key: { file: ~/.ssh/id_ed25519 }
+  token: { environment: FORGE_TOKEN }";
+    assert_eq!(
+        load(&[("compose.yaml", text)]).facts("app", "bind volume passed unread"),
+        [
+            "bind / /host ro",
+            "bind /var/run/docker.sock /var/run/docker.sock rw",
+            "bind ~/.ssh/id_ed25519 /run/secrets/key ro",
+            "passed token<FORGE_TOKEN",
+            "unread container:other",
+            "volume own:store:/scratch /scratch ro",
+            "volume shared:cache /cache ro",
+        ]
+    );
+}
+
+#[test]
+fn spellings_are_normalised() {
+    let text = "services:\n  app:\n    ports:\n      - 25:25\n      - '[::1]:80:81/udp'
+    cap_add: [cap_sys_admin]\n    security_opt: ['seccomp:unconfined', no-new-privileges]
+    privileged: yes\n    pid: host\n    network_mode: service:vpn\n    user: '0:0'\n    novel: 1";
+    assert_eq!(
+        facts(load(&[("compose.yaml", text)]).environment("app")),
+        [
+            "joined network vpn",
+            "option no-new-privileges=true",
+            "port * 25",
+            "port ::1 81",
+            "privilege Capability(\"SYS_ADMIN\")",
+            "privilege HostNamespace(Pid)",
+            "privilege Privileged",
+            "privilege SeccompUnconfined",
+            "user root",
+        ]
+    );
+}
+
+#[test]
+fn an_unset_variable_is_unread_only_where_it_matters() {
+    let body = r#"privileged: $P, network_mode: "${P}", hostname: $H, ports: ["${PORT}:80"]"#;
+    assert_eq!(service(body, "unread network port"), ["network default", "port * 80", "unread P"]);
+}
+
+#[test]
+fn variables_remember_where_they_came_from() {
+    let text =
+        "services:\n  app:\n    env_file: [app.env, gone.env, { path: local.env, required: false }]
+    environment: [BARE, 'A=${X:-${Y:-fake}}', 'B=$$X', 'C=${KEPT}', 'D=${KEPT:+on}', OWN=written]";
+    let loaded = load(&[
+        ("compose.yaml", text),
+        (".env", "export KEPT='fake $value'"),
+        ("app.env", "# note\nFILED=\"a\nb\" # note\nOWN=filed"),
+    ]);
+    assert_eq!(
+        loaded.facts("app", "env passed stored unread"),
+        [
+            "env A=fake",
+            "env B=$X",
+            "env D=on",
+            "env OWN=written",
+            "passed A<X",
+            "passed A<Y",
+            "passed BARE<BARE",
+            "passed C<KEPT",
+            "passed FILED<FILED",
+            "stored C=fake $value",
+            "stored FILED=a\nb",
+            "unread gone.env",
+        ]
+    );
+    assert_eq!(loaded.definition.files.len(), 1, "a report could quote an env file");
+}
+
+#[test]
+fn places_survive_anchors_extends_and_includes() {
+    let loaded = load(&[
+        ("compose.yaml", "include: [lib/all.yaml] # café"),
+        (
+            "lib/all.yaml",
+            "# naïve ☕\nx-a: &a\n  volumes:\n    - \"./a:/a\"  # é\nservices:\n  app:\n    <<: *a\n    extends: { file: sub/base.yaml, service: base }",
+        ),
+        (
+            "lib/sub/base.yaml",
+            "services:\n  base:\n    volumes:\n      - type: bind\n        source: b\n        target: /b\n\n    user: me",
+        ),
+    ]);
+    let mounts = loaded.environment("app").mounts.iter();
+    assert_eq!(
+        mounts.map(|mount| format!("{} {}", mount.source, loaded.place(mount))).collect::<Vec<_>>(),
+        [
+            "lib/a lib/all.yaml: \"./a:/a\"",
+            "lib/sub/b lib/sub/base.yaml: type: bind\n        source: b\n        target: /b",
+        ]
+    );
+    assert_eq!(loaded.definition.files.len(), 3);
+}
+
+#[test]
+fn only_a_default_name_picks_up_the_override() {
+    let base = "services: { app: { volumes: ['/:/host'], cap_add: [BPF], ports: [80] } }";
+    let over =
+        "services:\n  app:\n    volumes: !reset []\n    cap_add: !override [KILL]\n    ports: [81]";
+    let found = |name| {
+        load(&[(name, base), ("compose.override.yaml", over)]).facts("app", "bind port privilege")
+    };
+    assert_eq!(found("compose.yaml"), ["port * 80", "port * 81", "privilege Capability(\"KILL\")"]);
+    assert_eq!(found("ci.yaml"), ["bind / /host rw", "port * 80", "privilege Capability(\"BPF\")"]);
+}
+
+#[test]
+fn what_is_missing_is_unread_even_with_no_service() {
+    let text = "include: [gone.yaml, ../outside.yaml, 'https://me:fake@git.example/a.git']";
+    assert_eq!(
+        load(&[("compose.yaml", text)]).facts("compose", "unread"),
+        ["unread ../outside.yaml", "unread gone.yaml", "unread https://git.example/a.git"]
+    );
+    assert_eq!(service("build: api, image: own-name", "unread image"), ["unread api/Dockerfile"]);
+}
+
+#[test]
+fn providers_and_hooks_are_commands() {
+    assert_eq!(
+        service("provider: { type: cloud }", "host-command network"),
+        ["host-command cloud compose up"]
+    );
+    assert_eq!(
+        service("post_start: [{ command: [sh, -c, a b], privileged: true }]", "hook privilege"),
+        ["hook PostStart sh -c 'a b'", "privilege Privileged"]
+    );
+}
+
+#[test]
+fn a_waiver_covers_the_service_that_it_is_in() {
+    let text = "# envc: waive egress-open -- all
+x-shared: &shared
+  image: base # envc: waive runtime-socket -- block
+services:
+  first:
+    command: 'echo # envc: waive runtime-socket -- text'
+    entrypoint: |
+      # envc: waive runtime-socket -- text
+    user: me
+    # envc: waive runtime-socket -- end
+  # envc: waive runtime-socket -- above
+  second:
+    <<: *shared
+  third: # envc: waive runtime-socket -- beside
+    extends: first
+";
+    let loaded = load(&[("compose.yaml", text)]);
+    let reasons = |name| {
+        let waivers = loaded.environment(name).waivers.iter();
+        waivers.map(|waiver| waiver.reason.as_str()).collect::<Vec<_>>()
+    };
+    assert_eq!(reasons("first"), ["end", "all"]);
+    assert_eq!(reasons("second"), ["above", "block", "all"]);
+    assert_eq!(reasons("third"), ["beside", "end", "all"]);
+}
