@@ -29,7 +29,7 @@ pub(super) fn parse(file: &File, reader: &mut Reader) -> Option<(Node, Vec<Span>
 }
 
 fn object(file: &File) -> Result<(Node, Vec<Span>), Problem> {
-    super::yaml::refuse_hidden_breaks(file)?;
+    file.refuse_controls()?;
     let collect = CollectOptions { comments: CommentCollectionStrategy::Separate, tokens: false };
     let parsed = parse_to_ast(&file.text, &collect, &DIALECT).map_err(|error| {
         let Range { start, end } = error.range();

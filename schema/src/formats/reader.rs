@@ -169,6 +169,19 @@ impl File {
         self.path.parts.last().map_or("", String::as_str)
     }
 
+    /// Parsers and viewers disagree on these, so a comment could hide a setting from one of them.
+    pub(super) fn refuse_controls(&self) -> Result<(), Problem> {
+        let is_refused = |next: char| match next {
+            '\t' | '\n' => false,
+            '\u{2028}' | '\u{2029}' | '\u{FFFE}' | '\u{FFFF}' => true,
+            _ => next.is_control(),
+        };
+        let Some((at, found)) = self.text.match_indices(is_refused).next() else { return Ok(()) };
+        let message = format!("programs disagree on what `{}` means", found.escape_default());
+        Err(Problem::at(Span::new(self.id, at..at + found.len()), message)
+            .help("remove this character, or write it as an escape"))
+    }
+
     pub(super) fn whole(&self) -> Span {
         Span::new(self.id, 0..self.text.len())
     }

@@ -1,9 +1,12 @@
 //! YAML documents with their aliases and merge keys applied, within limits.
+//!
+//! Compose's parser descends from libyaml, which takes indentation that the standard forbids, such
+//! as a closing bracket under its key. Real files rely on that, so a port of libyaml reads them.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use saphyr_parser::{Event, Parser, ScalarStyle};
+use libyaml_safer::{EventData, Mark, Parser};
 
 use super::reader::File;
 use super::tree::{MAX_DEPTH, Map, NODE_WEIGHT, Node, Tag, Value};
@@ -13,56 +16,48 @@ const MAX_ALIAS_BYTES: usize = 16 << 20;
 
 /// Each document of the file, and the places of its comments.
 pub(super) fn parse(file: &File) -> Result<(Vec<Node>, Vec<Span>), Problem> {
-    refuse_hidden_breaks(file)?;
-    // The parser counts characters.
-    let offsets: Vec<_> = file.text.char_indices().map(|(offset, _)| offset).collect();
-    let offset = |index: usize| offsets.get(index).copied().unwrap_or(file.text.len());
+    file.refuse_controls()?;
+    // The parser panics at a block scalar that ends the text, and at a tag that a comma ends.
+    // `@` is as harmless as `!` inside a value, and is an error wherever a tag could start.
+    let text = format!("{}{}", file.text, if file.text.ends_with('\n') { "" } else { "\n" });
+    let without_tags = |word: &str| {
+        let (start, end) = word.split_at(word.rfind(',').unwrap_or(0));
+        start.replace('!', "@") + end
+    };
+    let probe: String = text.split_inclusive([' ', '\t', '\n']).map(without_tags).collect();
+    if probe != text {
+        documents(&probe, file)?;
+    }
+    documents(&text, file)
+}
+
+fn documents(text: &str, file: &File) -> Result<(Vec<Node>, Vec<Span>), Problem> {
+    let offset = |mark: Mark| file.text.floor_char_boundary(mark.index as usize);
     let mut builder = Builder::default();
     let mut comments = Comments { file, found: Vec::new(), read_to: 0 };
-    for event in Parser::new_from_str(&file.text) {
-        let (event, place) = event.map_err(|error| {
-            let at = offset(error.marker().index());
-            let message = format!("this is not valid YAML: {}", error.info());
-            Problem::at(Span::new(file.id, at..at), message)
-                .help("check the indentation and the quotes here and on the line before")
+    let mut parser = Parser::new();
+    parser.set_input(text.as_bytes());
+    for event in parser {
+        let event = event.map_err(|error| {
+            let at = error.problem_mark().map_or(0, offset);
+            let message = format!("this is not valid YAML: {}", error.problem());
+            let problem = Problem::at(Span::new(file.id, at..at), message)
+                .help("check the indentation and the quotes here and on the line before");
+            match error.context_mark().map(offset).filter(|start| *start < at) {
+                Some(start) => problem.see(Span::new(file.id, start..start), "in what starts here"),
+                None => problem,
+            }
         })?;
-        let start = offset(place.start.index());
-        let mut span = Span::new(file.id, start..offset(place.end.index()).max(start));
-        if let Event::Scalar(_, style, ..) = &event {
-            span.end = start + scalar_length(&file.text[span.range()], *style);
+        let start = offset(event.start_mark);
+        let written = file.text.get(start..offset(event.end_mark)).unwrap_or_default();
+        let span = Span::new(file.id, start..start + written.trim_end().len());
+        if let EventData::Scalar { .. } = event.data {
             comments.skip(span);
         }
-        builder.take(event, span)?;
+        builder.take(event.data, span)?;
     }
     comments.skip(Span::new(file.id, file.text.len()..file.text.len()));
     Ok((builder.documents, comments.found))
-}
-
-/// Parsers and viewers disagree on these, so a comment could hide a setting from one of them.
-pub(super) fn refuse_hidden_breaks(file: &File) -> Result<(), Problem> {
-    let hidden = ['\r', '\0', '\u{85}', '\u{2028}', '\u{2029}'];
-    let Some((at, found)) = file.text.match_indices(hidden).next() else { return Ok(()) };
-    let message = format!("programs disagree on what `{}` ends", found.escape_default());
-    Err(Problem::at(Span::new(file.id, at..at + found.len()), message)
-        .help("remove this character, or write a plain line break"))
-}
-
-/// Without the blanks and the comment that the parser counts to a scalar.
-fn scalar_length(text: &str, style: ScalarStyle) -> usize {
-    let quote = match style {
-        ScalarStyle::SingleQuoted => b'\'',
-        ScalarStyle::DoubleQuoted => b'"',
-        _ => return text.trim_end().len(),
-    };
-    let mut at = 1;
-    loop {
-        match (quote, text.as_bytes().get(at..).unwrap_or_default()) {
-            (_, []) => return text.len(),
-            (b'"', [b'\\', ..]) | (b'\'', [b'\'', b'\'', ..]) => at += 2,
-            (_, [byte, ..]) if *byte == quote => return at + 1,
-            _ => at += 1,
-        }
-    }
 }
 
 /// Finds comments in the gaps between scalars.
@@ -88,7 +83,7 @@ impl Comments<'_> {
 struct Builder {
     documents: Vec<Node>,
     open: Vec<Collection>,
-    anchors: BTreeMap<usize, Built>,
+    anchors: BTreeMap<String, Built>,
     alias_bytes: usize,
 }
 
@@ -102,45 +97,47 @@ struct Built {
 
 struct Collection {
     span: Span,
-    anchor: usize,
+    anchor: Option<String>,
     tag: Option<Tag>,
     /// In a map, keys and values take turns.
     children: Vec<Built>,
 }
 
 impl Builder {
-    fn take(&mut self, event: Event, span: Span) -> Result<(), Problem> {
+    fn take(&mut self, event: EventData, span: Span) -> Result<(), Problem> {
         match event {
-            Event::Scalar(text, style, anchor, tag) => {
-                let is_null = style == ScalarStyle::Plain
-                    && matches!(&*text, "" | "~" | "null" | "Null" | "NULL")
-                    && tag.as_ref().is_none_or(|tag| tag.suffix != "str");
+            EventData::Scalar { anchor, tag, value, plain_implicit, .. } => {
+                let tag = merge_tag(tag.as_deref(), span)?;
+                let is_null = (plain_implicit || tag.is_some())
+                    && matches!(&*value, "" | "~" | "null" | "Null" | "NULL");
+                let weight = NODE_WEIGHT + value.len();
                 let node = if is_null {
                     Node::new(Value::Null, span)
                 } else {
-                    Node::from_text(&*text, span)
+                    Node::from_text(&*value, span)
                 };
-                let node = Node { tag: merge_tag(tag.as_deref(), span)?, ..node };
-                self.add(Built { node, weight: NODE_WEIGHT + text.len(), height: 0 }, anchor, span)
+                self.add(Built { node: Node { tag, ..node }, weight, height: 0 }, anchor, span)
             }
-            Event::Alias(anchor) => {
+            EventData::Alias { anchor } => {
                 let built = self.anchors.get(&anchor).cloned().ok_or_else(|| {
-                    Problem::at(span, "this alias is inside what it stands for")
-                        .help("move the shared part to an anchor of its own")
+                    Problem::at(span, "this alias names no anchor that ends before it")
+                        .help("define the anchor above, in this file")
                 })?;
                 self.alias_bytes += built.weight;
                 if self.alias_bytes > MAX_ALIAS_BYTES {
                     let problem = Problem::at(span, "aliases expand to more than 16 MiB");
                     return Err(problem.help("use fewer aliases inside anchors"));
                 }
-                self.add(built, 0, span)
+                self.add(built, None, span)
             }
-            Event::SequenceStart(anchor, tag) | Event::MappingStart(anchor, tag) => {
+            EventData::SequenceStart { anchor, tag, .. }
+            | EventData::MappingStart { anchor, tag, .. } => {
                 let tag = merge_tag(tag.as_deref(), span)?;
                 self.open.push(Collection { span, anchor, tag, children: Vec::new() });
                 within_depth(self.open.len(), span)
             }
-            Event::SequenceEnd | Event::MappingEnd => self.close(event == Event::MappingEnd, span),
+            EventData::SequenceEnd => self.close(false, span),
+            EventData::MappingEnd => self.close(true, span),
             _ => Ok(()),
         }
     }
@@ -165,9 +162,9 @@ impl Builder {
         self.add(Built { node: Node { value, span, tag }, weight, height }, anchor, span)
     }
 
-    fn add(&mut self, built: Built, anchor: usize, written: Span) -> Result<(), Problem> {
+    fn add(&mut self, built: Built, anchor: Option<String>, written: Span) -> Result<(), Problem> {
         within_depth(self.open.len() + built.height, written)?;
-        if anchor != 0 {
+        if let Some(anchor) = anchor {
             self.anchors.insert(anchor, built.clone());
         }
         match self.open.last_mut() {
@@ -210,12 +207,12 @@ fn map(nodes: &[Node]) -> Result<Map, Problem> {
     Ok(map)
 }
 
-fn merge_tag(tag: Option<&saphyr_parser::Tag>, span: Span) -> Result<Option<Tag>, Problem> {
-    match tag.map(|tag| (tag.handle.as_str(), tag.suffix.as_str())) {
-        Some(("!", "reset")) => Ok(Some(Tag::Reset)),
-        Some(("!", "override")) => Ok(Some(Tag::Override)),
+fn merge_tag(tag: Option<&str>, span: Span) -> Result<Option<Tag>, Problem> {
+    match tag {
+        Some("!reset") => Ok(Some(Tag::Reset)),
+        Some("!override") => Ok(Some(Tag::Override)),
         // Compose decodes it, so the text that is written is not the text that counts.
-        Some((_, suffix)) if suffix.ends_with("binary") => {
+        Some(tag) if tag.ends_with("binary") => {
             Err(Problem::at(span, "envc does not read `!!binary` values").help("write it as text"))
         }
         _ => Ok(None),

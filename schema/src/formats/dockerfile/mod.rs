@@ -82,8 +82,7 @@ pub(super) fn build(request: &Request, guest: &mut Guest, reader: &mut Reader) -
             };
             reader.spend(file.text.len(), path.span)?;
             ignore_files.insert(0, file.folder().join(&format!("{}.dockerignore", file.name())));
-            let parsed = super::yaml::refuse_hidden_breaks(&file)
-                .and_then(|()| parse::parse(&file.text, file.id));
+            let parsed = parse::parse(&file.text, file.id);
             let parsed = parsed.map_err(|problem| reader.problems.push(problem)).ok()?;
             guest.environment.waivers.extend(waivers::read(&file, &parsed.comments, reader));
             (parsed, Span::new(file.id, 0..0))

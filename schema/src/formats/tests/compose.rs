@@ -80,6 +80,13 @@ fn spellings_are_normalised() {
 }
 
 #[test]
+fn indentation_may_be_as_loose_as_compose_allows() {
+    let text = "services:\n  app:\n    ports: [\n      80,\n    ]\n    command: 'a!,\n    b'\n    x-last: |\n      c";
+    let found = load(&[("compose.yaml", text)]).facts("app", "port command");
+    assert_eq!(found, ["command a!,|b", "port * 80"]);
+}
+
+#[test]
 fn an_unset_variable_is_unread_only_where_it_matters() {
     let body = r#"privileged: $P, network_mode: "${P}", hostname: $H, ports: ["${PORT}:80"]"#;
     assert_eq!(service(body, "unread network port"), ["network default", "port * 80", "unread P"]);

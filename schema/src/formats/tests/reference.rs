@@ -137,7 +137,10 @@ fn comparable(mut environment: Environment, root: &Path) -> BTreeSet<String> {
     environment.env.extend(stored);
     environment.env.retain(|variable| !variable.value.value.is_empty());
     let comparable = |fact: String| {
-        let fact = fact.replace("${HOME}", HOME).replace("${PWD}", root.to_str().unwrap());
+        let fact = fact
+            .replace(" /${", " ${")
+            .replace("${HOME}", HOME)
+            .replace("${PWD}", root.to_str().unwrap());
         match fact.split_once(' ')? {
             ("workspace", bind) => Some(format!("bind {bind} rw")),
             ("volume", volume) => Some(format!("volume {}", volume.split_once(' ')?.1)),
@@ -174,6 +177,8 @@ fn compose_facts(service: &Value, config: &Value) -> BTreeSet<String> {
         let file = text(&config["secrets"][text(&secret["source"])]["file"]);
         facts.insert(format!("bind {file} {} ro", text(&secret["target"])));
     }
+    let socket = "bind /var/run/docker.sock /var/run/docker.sock rw";
+    facts.extend((service["use_api_socket"] == true).then(|| socket.into()));
     let variables = map("environment").filter(|(_, value)| !value.is_null() && *value != "");
     facts.extend(variables.map(|(name, value)| format!("env {name}={}", text(value))));
     for (name, _) in map("networks") {
@@ -208,9 +213,8 @@ fn compose_facts(service: &Value, config: &Value) -> BTreeSet<String> {
     ] {
         facts.extend(is_set.then(|| format!("privilege {privilege}")));
     }
-    facts.extend(
-        service["user"].as_str().map(|user| format!("user {}", user.split(':').next().unwrap())),
-    );
+    let user = service["user"].as_str().and_then(|user| user.split(':').next());
+    facts.extend(user.map(|user| format!("user {}", if user == "0" { "root" } else { user })));
     let command: Vec<_> = list("command").map(text).collect();
     facts.extend((!command.is_empty()).then(|| format!("command {}", command.join("|"))));
     facts

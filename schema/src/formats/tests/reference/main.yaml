@@ -22,6 +22,14 @@ services:
     secrets: [key]
     tmpfs: /scratch
 
+  loosely-written:
+    image: "loose"# No space before this comment.
+    cap_add: [
+      KILL,
+    ]
+    command: "echo hello!, a
+    b"
+
   variables:
     image: variables
     env_file: app.env
