@@ -2,6 +2,7 @@
 
 mod parse;
 mod stages;
+mod state;
 
 use std::rc::Rc;
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::parse::{Dockerfile, Instruction};
+use super::state::State;
 use crate::formats::dotenv::Variables;
 use crate::formats::guest::Guest;
 use crate::formats::mounts::guest_path;
@@ -10,7 +11,7 @@ use crate::formats::reader::Reader;
 use crate::formats::shell;
 use crate::formats::text::Text;
 use crate::formats::tree::Node;
-use crate::model::{self, Build, ContextCopy, Format, HostPath};
+use crate::model::{Build, ContextCopy, Format, HostPath};
 use crate::{Span, Spanned};
 
 pub(super) struct Plan<'a> {
@@ -28,20 +29,6 @@ struct Stage {
     /// What its own instructions do.
     build: Build,
     state: State,
-}
-
-/// What a stage hands on to one that starts from it.
-#[derive(Clone, Default)]
-struct State {
-    base: Option<Spanned<String>>,
-    arguments: Variables,
-    variables: Variables,
-    folder: String,
-    user: Option<Spanned<Text>>,
-    entrypoint: Option<Spanned<String>>,
-    command: Option<Spanned<Vec<String>>>,
-    /// Where a `devcontainer.metadata` label is set.
-    metadata: Option<Span>,
 }
 
 impl Plan<'_> {
@@ -310,47 +297,6 @@ impl Plan<'_> {
 impl Stage {
     fn new(name: Spanned<String>, parent: Option<usize>, state: State) -> Self {
         Self { name, parent, sources: Vec::new(), build: Build::default(), state }
-    }
-}
-
-impl State {
-    fn expand(&self, word: &str, span: Span, reader: &mut Reader) -> Option<Text> {
-        // An unquoted `${NAME:-two words}` is split in the middle, and is no mistake.
-        if word.rfind("${") > word.rfind('}') {
-            return Some(word.into());
-        }
-        reader.expand(word, span, &|name| {
-            self.variables.get(name).or(self.arguments.get(name)).cloned()
-        })
-    }
-
-    fn resolve(&self, path: &str) -> String {
-        guest_path(&if path.starts_with('/') {
-            path.into()
-        } else {
-            format!("{}/{path}", self.folder)
-        })
-    }
-
-    fn describe(self, guest: &mut Guest) {
-        guest.base = self.base;
-        guest.environment.command = self.command.filter(|words| !words.is_empty());
-        if let Some(Spanned { value, span }) = self.entrypoint {
-            guest.hook(model::Stage::Entrypoint, value, span);
-        }
-        if let Some(Spanned { value, span }) = self.user {
-            guest.each(&[Node::from_text(value, span)], Guest::user);
-        }
-        if let Some(span) = self.metadata.filter(|_| guest.container.format == Format::Devcontainer)
-        {
-            let message = "this `devcontainer.metadata` label can add mounts and privileges".into();
-            guest.unread(
-                span,
-                "devcontainer.metadata",
-                message,
-                "move its settings to devcontainer.json",
-            );
-        }
     }
 }
 
