@@ -7,6 +7,7 @@
 mod binds;
 mod case;
 mod context;
+pub mod diff;
 mod finding;
 mod firewall;
 mod hosts;
@@ -16,6 +17,7 @@ mod reach;
 mod rules;
 mod services;
 mod shell;
+mod since;
 #[cfg(test)]
 mod tests;
 mod verdict;
@@ -28,6 +30,7 @@ use envc_schema::Sources;
 use envc_schema::model::{Date, Definition, Policy};
 pub use finding::Finding;
 pub use rules::{ContainerFix, FAMILIES, Family, Rule, rule, rule_ids};
+pub use since::introduced;
 
 /// All that a check depends on, besides the definition.
 pub struct Inputs<'a> {

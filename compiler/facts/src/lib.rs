@@ -7,6 +7,7 @@ mod assignments;
 mod discover;
 mod git;
 mod git_config;
+mod revision;
 pub mod secrets;
 mod survey;
 mod tools;
@@ -17,10 +18,12 @@ use std::io;
 use std::path::PathBuf;
 use std::rc::Rc;
 
+pub use discover::is_definition;
 use envc_schema::lock::Lock;
 use envc_schema::model::{Anchor, HostPath};
 use envc_schema::{FileKind, Repository, decode, resolve_links};
 pub use git::Git;
+pub use revision::Revision;
 pub use survey::Survey;
 
 const MAX_FILE_BYTES: usize = 1 << 20;
