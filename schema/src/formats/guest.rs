@@ -111,6 +111,19 @@ impl Guest {
         self.variables.entry(name.into()).or_default().push(value);
     }
 
+    /// Records the host's variables whose values are spelled into a command or an option.
+    pub(super) fn receives(&mut self, node: &Node) {
+        let values = node.entries().into_iter().map(|(_, _, value)| value);
+        for part in std::iter::once(node).chain(node.items()).chain(values) {
+            for from in part.text().into_iter().flat_map(|text| &text.reads) {
+                let passed = part.span.with(Passthrough { name: from.clone(), from: from.clone() });
+                if !self.container.passed.last().is_some_and(|last| *last == passed) {
+                    self.container.passed.push(passed);
+                }
+            }
+        }
+    }
+
     pub(super) fn env_file(
         &mut self,
         path: Spanned<HostPath>,

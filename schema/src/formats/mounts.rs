@@ -6,6 +6,8 @@ use super::tree::{Node, is_true};
 use crate::model::{Anchor, HostPath, Mount, Volume, VolumeKind};
 use crate::{Span, Spanned};
 
+const SSH_AGENT: &str = "SSH_AUTH_SOCK";
+
 #[derive(Clone)]
 pub(super) struct Storage {
     pub source: Source,
@@ -28,6 +30,12 @@ impl Source {
             Some("tmpfs") => Self::Volume(VolumeKind::Tmpfs),
             _ if source.is_empty() => Self::Volume(VolumeKind::Anonymous),
             Some("image") => Self::Volume(VolumeKind::Anonymous),
+            // Nearly every desktop sets this, so its default is not what gets mounted.
+            _ if text.reads.first().is_some_and(|name| name == SSH_AGENT)
+                && text.first_unset().is_none() =>
+            {
+                Self::Host(HostPath::new(Anchor::Variable(SSH_AGENT.into())))
+            }
             Some("bind" | "npipe" | "glob") => Self::Host(text.path_of(source)),
             None if is_variable => Self::Host(text.path_of(source)),
             _ if is_path => Self::Host(text.path_of(source)),

@@ -20,7 +20,8 @@ pub(crate) const RULE: Rule = Rule {
         that enters through `${localEnv:X}`, `${X}`, a key with no value, `-e X` or \
         `env_file`. It is an error for cloud, forge and publishing keys, under \
         either name, and a note for a model's API key. One that only the build gets \
-        is a note, beside `secret-build-arg`.",
+        is a note, beside `secret-build-arg`. So is one that is spelled into a \
+        command or an option of a Feature.",
     fires: &[
         (Warning, "credential c { from env=SEARCH_KEY; expose env=SEARCH_KEY }"),
         (Error, "credential c { from env=GITHUB_TOKEN; expose env=HARMLESS }"),
@@ -42,12 +43,20 @@ AWS_SECRET_ACCESS_KEY=fake-but-plausible",
 INDEX=https://bot:fake-password@index.example",
         ),
         (Note, r#"service: build: { context: ., args: { LOGIN: "${NPM_TOKEN}" } }"#),
+        (
+            Error,
+            r#"devcontainer: "features": { "registry.example/tool:1": { "login": "${localEnv:GH_TOKEN}" } }"#,
+        ),
+        (Error, r#"devcontainer: "postCreateCommand": "login ${localEnv:GH_TOKEN}""#),
+        (Warning, r#"service: command: [serve, --key, "${SEARCH_API_KEY}"]"#),
     ],
     passes: &[
         r#"credential c { from env=GITHUB_TOKEN; inject "api.github.com" bearer=#true as=GITHUB_TOKEN }"#,
         "env TERM=xterm",
         r#"devcontainer: "remoteEnv": { "TZ": "${localEnv:TZ}" }"#,
         "service: environment: [TERM, MAX_TOKENS, PUBLIC_KEY, TOKEN_FILE, TOKEN_TYPE]",
+        r#"service: command: sh -c "serve $$SEARCH_API_KEY""#,
+        r#"devcontainer: "postCreateCommand": "login ${GH_TOKEN}""#,
     ],
     check,
 };

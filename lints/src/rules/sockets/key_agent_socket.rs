@@ -28,6 +28,7 @@ environment: { SSH_AUTH_SOCK: /agent }"#,
         ),
         (Note, r#"service: volumes: ["~/.gnupg:/root/.gnupg:ro"]"#),
         (Error, r#"service: volumes: ["~/.ssh/agent.sock:/agent"]"#),
+        (Error, r#"service: volumes: ["${SSH_AUTH_SOCK:-/dev/null}:/agent"]"#),
     ],
     passes: &[
         r#"env SSH_AUTH_SOCK="""#,

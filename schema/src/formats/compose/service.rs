@@ -199,9 +199,11 @@ impl Service<'_> {
             // It replaces the image's command too.
             guest.container.hooks.clear();
             guest.environment.command = None;
+            guest.receives(entrypoint);
             guest.hook(Stage::Entrypoint, shell::line(entrypoint), entrypoint.span);
         }
         if let Some(command) = self.node.get("command") {
+            guest.receives(command);
             let words = command.span.with(shell::words(command));
             guest.environment.command = Some(words).filter(|words| !words.is_empty());
         }
@@ -211,6 +213,7 @@ impl Service<'_> {
         for hook in lifecycle.into_iter().flatten().chain(on_change) {
             guest.each(hook.list("privileged"), Guest::privileged);
             if let Some(command) = hook.get("command") {
+                guest.receives(command);
                 guest.hook(Stage::PostStart, shell::line(command), command.span);
             }
         }

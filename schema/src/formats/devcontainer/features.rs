@@ -38,6 +38,7 @@ pub(super) fn apply(
                 reader.refuse(span, "a devcontainer may have at most 256 Features", "use fewer");
                 return None;
             }
+            guest.receives(options);
             let is_local = reference.starts_with("./") || reference.starts_with("../");
             let is_locked = |lock: &Node| lock.at(&["features", reference, "integrity"]).is_some();
             let is_pinned =

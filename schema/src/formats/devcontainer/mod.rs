@@ -208,6 +208,7 @@ fn shared_settings(node: &Node, uses_compose: bool, guest: &mut Guest) {
     }
     for (key, stage) in STAGES {
         for command in node.get(key).map(each_command).unwrap_or_default() {
+            guest.receives(command);
             guest.hook(stage, shell::line(command), command.span);
         }
     }
