@@ -1,5 +1,6 @@
 //! Reads the files of one definition, within limits, and collects what is wrong with them.
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -123,10 +124,16 @@ impl<'a> Reader<'a> {
     /// Replaces `$NAME` and `${NAME…}`. `None` past a limit.
     pub(super) fn expand(&mut self, written: &str, span: Span, lookup: Lookup) -> Option<Text> {
         self.spend(0, span)?;
-        let text = text::expand(written, lookup);
+        // A value costs its copy even where it is only tested.
+        let copied = Cell::new(0);
+        let text = text::expand(written, &|name| {
+            let value = (copied.get() <= MAX_EXPANDED_BYTES).then(|| lookup(name))??;
+            copied.set(copied.get() + value.weight());
+            Some(value)
+        });
         let text =
             text.map_err(|limit| self.refuse(span, limit, "use fewer variables here")).ok()?;
-        self.spend(text.weight(), span).map(|()| text)
+        self.spend(text.weight().max(copied.get()), span).map(|()| text)
     }
 
     fn read_native(&self, path: &Path) -> Result<String, Absent> {
@@ -160,6 +167,19 @@ impl File {
 
     pub(super) fn name(&self) -> &str {
         self.path.parts.last().map_or("", String::as_str)
+    }
+
+    /// Parsers and viewers disagree on these, so a comment could hide a setting from one of them.
+    pub(super) fn refuse_controls(&self) -> Result<(), Problem> {
+        let is_refused = |next: char| match next {
+            '\t' | '\n' => false,
+            '\u{2028}' | '\u{2029}' | '\u{FFFE}' | '\u{FFFF}' => true,
+            _ => next.is_control(),
+        };
+        let Some((at, found)) = self.text.match_indices(is_refused).next() else { return Ok(()) };
+        let message = format!("programs disagree on what `{}` means", found.escape_default());
+        Err(Problem::at(Span::new(self.id, at..at + found.len()), message)
+            .help("remove this character, or write it as an escape"))
     }
 
     pub(super) fn whole(&self) -> Span {

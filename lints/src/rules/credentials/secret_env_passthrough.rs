@@ -1,4 +1,6 @@
-use envc_facts::secrets::is_secret_name;
+use std::collections::BTreeSet;
+
+use envc_facts::secrets::{self, is_secret_name};
 
 use crate::rules::prelude::*;
 
@@ -17,7 +19,9 @@ pub(crate) const RULE: Rule = Rule {
     details: "Reported for a credential's `expose env=`, and for a secret-like variable \
         that enters through `${localEnv:X}`, `${X}`, a key with no value, `-e X` or \
         `env_file`. It is an error for cloud, forge and publishing keys, under \
-        either name, and a note for a model's API key.",
+        either name, and a note for a model's API key. One that only the build gets \
+        is a note, beside `secret-build-arg`. So is one that is spelled into a \
+        command or an option of a Feature.",
     fires: &[
         (Warning, "credential c { from env=SEARCH_KEY; expose env=SEARCH_KEY }"),
         (Error, "credential c { from env=GITHUB_TOKEN; expose env=HARMLESS }"),
@@ -32,20 +36,38 @@ pub(crate) const RULE: Rule = Rule {
 --- agent.env
 AWS_SECRET_ACCESS_KEY=fake-but-plausible",
         ),
+        (
+            Warning,
+            "service: env_file: agent.env
+--- agent.env
+INDEX=https://bot:fake-password@index.example",
+        ),
+        (Note, r#"service: build: { context: ., args: { LOGIN: "${NPM_TOKEN}" } }"#),
+        (
+            Error,
+            r#"devcontainer: "features": { "registry.example/tool:1": { "login": "${localEnv:GH_TOKEN}" } }"#,
+        ),
+        (Error, r#"devcontainer: "postCreateCommand": "login ${localEnv:GH_TOKEN}""#),
+        (Warning, r#"service: command: [serve, --key, "${SEARCH_API_KEY}"]"#),
     ],
     passes: &[
         r#"credential c { from env=GITHUB_TOKEN; inject "api.github.com" bearer=#true as=GITHUB_TOKEN }"#,
         "env TERM=xterm",
         r#"devcontainer: "remoteEnv": { "TZ": "${localEnv:TZ}" }"#,
         "service: environment: [TERM, MAX_TOKENS, PUBLIC_KEY, TOKEN_FILE, TOKEN_TYPE]",
+        r#"service: command: sh -c "serve $$SEARCH_API_KEY""#,
+        r#"devcontainer: "postCreateCommand": "login ${GH_TOKEN}""#,
     ],
     check,
 };
 
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
+    let stored = cx.each(|container| &container.stored).iter();
+    let stored = stored.filter(|variable| !secrets::find(&variable.value.value).is_empty());
+    let holding_secrets: BTreeSet<_> = stored.map(|variable| &variable.name).collect();
     for passed in cx.each(|container| &container.passed) {
         let Passthrough { name, from } = &passed.value;
-        if is_secret_name(from) || is_secret_name(name) {
+        if is_secret_name(from) || is_secret_name(name) || holding_secrets.contains(name) {
             let hit = Hit::new(
                 passed.span,
                 format!("the agent gets the value of `{from}` from the host"),
@@ -56,6 +78,17 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
                 .severity(super::worth_by_name(from, name))
                 .then(Edge::Reads, Node::Path(format!("${name}")));
             hits.push(hit.then(Edge::Holds, Node::Credential(format!("your {from}"))));
+        }
+    }
+    for argument in cx.each(|container| &container.build.arguments) {
+        let from =
+            argument.1.as_deref().and_then(|value| value.strip_prefix("${")?.strip_suffix('}'));
+        if let Some(from) = from.filter(|from| is_secret_name(from)) {
+            let hit = Hit::new(
+                argument.span,
+                format!("the build gets the value of `{from}` from the host"),
+            );
+            hits.push(hit.on(&argument.0).on(from).severity(Note));
         }
     }
     for credential in &cx.environment.credentials {

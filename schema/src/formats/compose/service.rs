@@ -35,12 +35,30 @@ impl Service<'_> {
             guest.user("nobody", program.span);
             return Some(());
         }
+        self.spend_on_references(reader)?;
         self.image(guest, reader)?;
         self.variables(guest, reader);
         self.storage(guest, reader)?;
         self.network(guest);
         self.privileges(guest);
         self.commands(guest);
+        Some(())
+    }
+
+    /// Counts the declarations and the variables that the service repeats by naming them.
+    pub(super) fn spend_on_references(self, reader: &mut Reader) -> Option<()> {
+        for section in ["volumes", "networks", "secrets", "configs", "environment"] {
+            for entry in self.assignments(section) {
+                let text = entry.get("source").unwrap_or(&entry).text();
+                let text = text.map(Text::symbolic).unwrap_or_default();
+                let name = text.split(':').next().unwrap_or_default();
+                let declared = self.root.at(&[section, name]);
+                let variable = declared.and_then(|secret| secret.string("environment"));
+                let stored = self.variables.get(variable.as_deref().unwrap_or(name));
+                let weight = declared.map_or(0, Node::weight) + stored.map_or(0, Text::weight);
+                reader.spend(weight, entry.span)?;
+            }
+        }
         Some(())
     }
 
@@ -181,9 +199,11 @@ impl Service<'_> {
             // It replaces the image's command too.
             guest.container.hooks.clear();
             guest.environment.command = None;
+            guest.receives(entrypoint);
             guest.hook(Stage::Entrypoint, shell::line(entrypoint), entrypoint.span);
         }
         if let Some(command) = self.node.get("command") {
+            guest.receives(command);
             let words = command.span.with(shell::words(command));
             guest.environment.command = Some(words).filter(|words| !words.is_empty());
         }
@@ -193,6 +213,7 @@ impl Service<'_> {
         for hook in lifecycle.into_iter().flatten().chain(on_change) {
             guest.each(hook.list("privileged"), Guest::privileged);
             if let Some(command) = hook.get("command") {
+                guest.receives(command);
                 guest.hook(Stage::PostStart, shell::line(command), command.span);
             }
         }
