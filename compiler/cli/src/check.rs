@@ -109,7 +109,7 @@ fn check(arguments: &Arguments) -> Outcome {
 
     let checked: Vec<_> =
         files.iter().map(|file| load::check_file(file, &arguments.options, &mut sources)).collect();
-    findings.extend(without_imported(checked));
+    findings.extend(without_drawn_on(checked, &sources));
     Outcome { sources, files, findings: Finding::arrange(findings) }
 }
 
@@ -147,21 +147,14 @@ fn reported_repository(first: Option<&PathBuf>) -> Repository<'static> {
     if is_current { current } else { named }
 }
 
-/// A template is judged where it is used, with that environment's waivers, if it is used at all.
-fn without_imported(checked: Vec<Checked>) -> Vec<Finding> {
-    let definitions = checked.iter().flat_map(|checked| &checked.definition);
-    let imported: BTreeSet<_> =
-        definitions.flat_map(|definition| definition.files.iter().skip(1)).copied().collect();
-    let is_imported = |checked: &Checked| {
-        checked
-            .definition
-            .as_ref()
-            .and_then(|definition| definition.files.first())
-            .is_some_and(|file| imported.contains(file))
-    };
-    checked
-        .into_iter()
-        .filter(|checked| !is_imported(checked))
-        .flat_map(|checked| checked.findings)
-        .collect()
+/// A file that another draws on is judged there, with that environment's waivers.
+fn without_drawn_on(
+    mut checked: Vec<Checked>,
+    sources: &Sources,
+) -> impl Iterator<Item = Finding> + use<> {
+    let drawn_on = load::drawn_on(checked.iter().flat_map(|each| &each.definition), sources);
+    checked.retain(|each| {
+        each.definition.as_ref().is_none_or(|own| !load::is_among(own, &drawn_on, sources))
+    });
+    checked.into_iter().flat_map(|each| each.findings)
 }

@@ -207,29 +207,9 @@ fn read_side<'a>(
             broken.push(Broken { findings: load::invalid(problems, &path, sources), path, bytes });
         }
     }
-    // A file that another draws on is compared where it is used.
-    // But a Compose file that another extends may have more services of its own.
-    let is_yaml = |path: &Path| {
-        path.extension().is_some_and(|extension| extension == "yaml" || extension == "yml")
-    };
-    let stands_alone = |path: &Path| {
-        is_yaml(path)
-            && !path.file_name().unwrap_or_default().to_string_lossy().contains("override")
-    };
-    let mut drawn_on = BTreeSet::new();
-    for each in &side.definitions {
-        let mut paths = each.definition.files.iter().map(|file| &sources.get(*file).path);
-        let is_compose = paths.next().is_some_and(|path| is_yaml(path));
-        drawn_on.extend(paths.filter(|path| !(is_compose && stands_alone(path))));
-    }
-    let is_own = |each: &Compared| {
-        each.definition
-            .files
-            .first()
-            .is_none_or(|file| !drawn_on.contains(&sources.get(*file).path))
-    };
-    side.definitions.retain(is_own);
-    broken.retain(|file| !drawn_on.contains(&file.path));
+    let drawn_on = load::drawn_on(side.definitions.iter().map(|each| &each.definition), sources);
+    side.definitions.retain(|each| !load::is_among(&each.definition, &drawn_on, sources));
+    broken.retain(|file| !drawn_on.contains(file.path.as_path()));
     (side, broken)
 }
 

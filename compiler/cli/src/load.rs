@@ -1,6 +1,7 @@
 //! Reads one definition and checks it against the policies in force.
 
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::collections::btree_map::{BTreeMap, Entry};
 use std::env;
 use std::path::{Path, PathBuf};
@@ -110,6 +111,35 @@ pub(crate) fn policy(
     sources: &mut Sources,
 ) -> Result<Policy, Vec<Problem>> {
     Loader { repository, rules: &envc_lints::rule_ids() }.policy(path, sources)
+}
+
+/// The files that are judged where they are used: imports, overrides, Dockerfiles and a
+/// devcontainer's Compose files. A Compose file that another extends may have more services.
+pub(crate) fn drawn_on<'a, 'b>(
+    definitions: impl Iterator<Item = &'b Definition>,
+    sources: &'a Sources,
+) -> BTreeSet<&'a Path> {
+    let is_yaml = |path: &Path| path.extension().is_some_and(|end| end == "yaml" || end == "yml");
+    let is_override = |path: &Path| {
+        path.file_stem().is_some_and(|stem| stem.to_string_lossy().ends_with(".override"))
+    };
+    let mut drawn_on = BTreeSet::new();
+    for definition in definitions {
+        let mut paths = definition.files.iter().map(|file| sources.get(*file).path.as_path());
+        let user = paths.next();
+        let is_compose =
+            |path: &Path| is_yaml(path) && (!is_override(path) || user.is_some_and(is_override));
+        drawn_on.extend(paths.filter(|path| !(user.is_some_and(is_yaml) && is_compose(path))));
+    }
+    drawn_on
+}
+
+pub(crate) fn is_among(
+    definition: &Definition,
+    paths: &BTreeSet<&Path>,
+    sources: &Sources,
+) -> bool {
+    definition.files.first().is_some_and(|file| paths.contains(sources.get(*file).path.as_path()))
 }
 
 pub(crate) fn is_policy(path: &Path) -> bool {

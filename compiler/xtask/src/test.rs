@@ -18,6 +18,11 @@ const SUITES: &[Suite] = &[
         needs_root: false,
         programs: &[("gpg", "gpg"), ("gpg-agent", "gpg-agent")],
     },
+    Suite {
+        filter: "pre_commit::",
+        needs_root: false,
+        programs: &[("pre-commit", "pre-commit"), ("git", "git")],
+    },
     Suite { filter: "scripts::", needs_root: false, programs: &[] },
     Suite {
         filter: "machines::",

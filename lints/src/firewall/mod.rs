@@ -125,9 +125,19 @@ struct Run {
 
 impl Run {
     fn follow(&mut self, text: &str, guest: &Guest, is_certain: bool) {
-        let mut depth = 0_usize;
+        let (mut depth, mut may_have_ended, mut is_unused) = (0_usize, false, false);
         for line in shell::lines(text) {
-            let is_certain = is_certain && depth == 0 && !has_program(&line, &["[", "[[", "test"]);
+            if let Some(name) = defined_function(&line) {
+                is_unused = text
+                    .split(|c: char| !c.is_alphanumeric() && c != '_')
+                    .filter(|word| *word == name)
+                    .count()
+                    < 2;
+            }
+            let is_reached = depth == 0 && !may_have_ended && !is_unused;
+            let is_certain = is_certain && is_reached && !has_program(&line, &["[", "[[", "test"]);
+            is_unused &= !line.trim_end().ends_with('}');
+            may_have_ended |= ends_with_success(&line);
             for first in line.split(';').filter_map(|command| command.split_whitespace().next()) {
                 depth += usize::from(["if", "case"].contains(&first));
                 depth = depth.saturating_sub(usize::from(["fi", "esac"].contains(&first)));
@@ -153,6 +163,23 @@ impl Run {
             }
         }
     }
+}
+
+fn defined_function(line: &str) -> Option<&str> {
+    let name =
+        line.trim().strip_prefix("function ").or_else(|| Some(line.trim().split_once("()")?.0))?;
+    name.split([' ', '(', '{']).next().filter(|name| !name.is_empty() && !name.contains('='))
+}
+
+/// A script that fails stops the start, but one that leaves early lets it go on unfiltered.
+fn ends_with_success(line: &str) -> bool {
+    let mut commands = line.split([';', '&', '|', '{', '}']);
+    commands.any(|command| {
+        matches!(
+            command.split_whitespace().collect::<Vec<_>>()[..],
+            ["exit"] | ["exit", "0"] | ["then" | "else", "exit"] | ["then" | "else", "exit", "0"]
+        )
+    })
 }
 
 fn is_named_firewall(name: &str) -> bool {

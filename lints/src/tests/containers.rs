@@ -101,3 +101,17 @@ COPY *.sh /opt/"#;
     };
     assert!(with("filterctl apply") && !with("ufw default deny outgoing"));
 }
+
+#[test]
+fn a_firewall_that_may_never_be_reached_is_not_trusted() {
+    let deny = "iptables -P OUTPUT DROP";
+    let is_doubted = |script: String| {
+        let members = r#""capAdd": ["NET_ADMIN"], "postStartCommand": "sh fw.sh""#;
+        let findings = check(&format!("devcontainer: {members}\n--- fw.sh\n{script}"));
+        let mut all = findings.iter().flat_map(|each| std::iter::once(each).chain(&each.related));
+        all.any(|each| each.rule.id == "analysis-incomplete" && each.message.contains("firewall"))
+    };
+    assert!(is_doubted(format!("[ -n \"$SKIP\" ] && exit 0\n{deny}")));
+    assert!(is_doubted(format!("close() {{\n{deny}\n}}")));
+    assert!(!is_doubted(format!("which iptables || exit 1\nclose() {{\n{deny}\n}}\nclose")));
+}

@@ -64,6 +64,11 @@ impl Selection {
             return Exit::Invalid;
         }
         let environments = definition.map(|definition| definition.environments).unwrap_or_default();
+        if environments.iter().any(|each| each.container.is_some()) {
+            let problem = Problem::new("only a KDL definition can be locked or built")
+                .help("`envc check` and `envc diff` take this file");
+            return terminal::fail(&problem, &sources, Exit::Invalid);
+        }
         let names: Vec<_> = environments.iter().map(|each| each.name.as_str()).collect();
         let is_chosen =
             |each: &&Environment| self.environment.as_ref().is_none_or(|name| *each.name == *name);

@@ -8,7 +8,7 @@ use envc_schema::{Disk, Files, Problem, Span, Spanned};
 const LARGEST_KEY_FILE: usize = 4 << 20;
 
 /// The nodes of `image` that this version can lock and build.
-const BUILT: [&str; 5] = ["debian", "ubuntu", "platform", "repository", "apt"];
+const BUILT: [&str; 6] = ["debian", "ubuntu", "platform", "repository", "apt", "max-age"];
 
 pub(crate) const HOST_PLATFORM: Platform =
     if cfg!(target_arch = "aarch64") { Platform::Arm64 } else { Platform::Amd64 };

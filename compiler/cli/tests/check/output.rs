@@ -40,12 +40,35 @@ fn a_broken_file_does_not_stop_the_others() {
 }
 
 #[test]
-fn other_formats_and_missing_files_are_errors() {
+fn a_compose_file_that_another_extends_is_still_checked() {
     let project = Project::new("");
+    project.write("base.yaml", "services:\n  a: { image: a }\n  b: { image: b, privileged: true }");
+    project.write("compose.yaml", "services:\n  a: { extends: { file: base.yaml, service: a } }");
+    let findings = project.json(&["base.yaml", "compose.yaml"]).findings();
+    assert!(findings.contains(&"privileged-container base.yaml:3".into()), "{findings:?}");
+}
+
+#[test]
+fn only_kdl_is_locked_or_built() {
+    let project = Project::new("");
+    project.write("Dockerfile", "FROM registry.example/base");
+    let run = project.run(&["lock", "Dockerfile"]);
+    assert!(run.code == 2 && run.stderr.contains("only a KDL definition"), "{}", run.stderr);
+}
+
+#[test]
+fn broken_and_missing_files_are_errors() {
+    let project = Project::new(SOCKET);
     for name in ["compose.yaml", "Dockerfile", "devcontainer.json"] {
-        project.write(name, "");
-        let run = project.run(&["check", name]);
-        assert!(run.code == 2 && run.stdout.contains("cannot check"), "{}", run.stdout);
+        project.write(name, "{ [");
+        let run = project.json(&[name, "envc.kdl"]);
+        assert_eq!(run.code, 2);
+        let findings = run.findings().join(" ");
+        assert!(
+            findings.contains(&format!("invalid-input {name}:1"))
+                && findings.contains("runtime-socket"),
+            "{findings}"
+        );
     }
     assert_eq!(project.json(&["missing.kdl"]).findings(), ["invalid-input missing.kdl:1"]);
     assert_eq!(project.json(&["--policy", "gone.kdl"]).findings(), ["invalid-input gone.kdl:1"]);
