@@ -1,7 +1,6 @@
 //! Which environment of the old side is which of the new.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
 use std::rc::Rc;
 
 use envc_facts::Checkout;
@@ -79,8 +78,7 @@ pub(super) fn pair<'a>(
     };
     let mut environments = Vec::new();
     for (by_file, by_name) in [(true, true), (true, false), (false, true), (false, false)] {
-        let mut groups: BTreeMap<(Option<&Path>, Option<&String>), [Vec<Member>; 2]> =
-            BTreeMap::new();
+        let mut groups: BTreeMap<_, [Vec<Member>; 2]> = BTreeMap::new();
         for (side, members) in [&mut old, &mut new].into_iter().enumerate() {
             for member in members.drain(..) {
                 let key = (
