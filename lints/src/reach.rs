@@ -8,7 +8,8 @@ use envc_schema::model::Severity;
 use petgraph::graph::{DiGraph, EdgeIndex, NodeIndex};
 use petgraph::visit::{Bfs, EdgeRef, Walker};
 
-use crate::finding::Hit;
+use crate::finding::{Hit, Topic};
+use crate::rules::Rule;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Node {
@@ -44,20 +45,27 @@ pub(crate) enum Edge {
     RunBy,
     Controls,
     Starts,
+    Joins,
+    Reaches,
+    UsedBy,
 }
 
-/// An edge, with the line that made it and the severity of the finding there.
+/// An edge, with the line that made it, and the rule and the severity of the finding there.
 #[derive(Clone, Copy)]
 struct Link {
     edge: Edge,
+    rule: &'static str,
     cause: Span,
+    topic: Topic,
     severity: Severity,
 }
 
 /// One edge that the agent can take.
 pub(crate) struct Reached<'a> {
     pub node: &'a Node,
+    pub rule: &'static str,
     pub cause: Span,
+    pub topic: Topic,
     pub severity: Severity,
     /// The way there from the agent, this edge included.
     pub steps: Vec<(Edge, Node)>,
@@ -73,7 +81,8 @@ pub(crate) struct Reach {
 
 impl Reach {
     /// Adds a hit's path, and returns its edges.
-    pub(crate) fn add(&mut self, hit: &Hit, severity: Severity) -> Vec<EdgeIndex> {
+    pub(crate) fn add(&mut self, rule: &Rule, hit: &Hit) -> Vec<EdgeIndex> {
+        let (rule, severity) = (rule.id, hit.severity.unwrap_or(rule.severity));
         let mut from = self.node(&hit.actor);
         let mut trail = Vec::new();
         for (edge, node) in &hit.steps {
@@ -82,7 +91,7 @@ impl Reach {
             trail.push(self.graph.add_edge(
                 from,
                 to,
-                Link { edge: *edge, cause: hit.span, severity },
+                Link { edge: *edge, rule, cause: hit.span, topic: hit.topic, severity },
             ));
             from = to;
         }
@@ -105,11 +114,13 @@ impl Reach {
         let reached = edges.into_iter().filter_map(|edge| {
             let trail = self.trail_to(edge.id());
             let (start, _) = self.graph.edge_endpoints(*trail.first()?)?;
-            let Link { cause, severity, .. } = *edge.weight();
+            let Link { rule, cause, topic, severity, .. } = *edge.weight();
             let steps = self.steps(&trail).map(|(edge, node)| (edge, node.clone())).collect();
             (start == agent).then(|| Reached {
                 node: &self.graph[edge.target()],
+                rule,
                 cause,
+                topic,
                 severity,
                 steps,
             })
@@ -180,6 +191,9 @@ impl fmt::Display for Edge {
             Self::RunBy => "run by",
             Self::Controls => "controls",
             Self::Starts => "starts",
+            Self::Joins => "is in",
+            Self::Reaches => "reaches",
+            Self::UsedBy => "used by",
         })
     }
 }

@@ -6,14 +6,15 @@ use envc_schema::{Fix, Problem, Sources, Span, Spanned};
 use miette::{GraphicalReportHandler, GraphicalTheme, ThemeStyles};
 
 use crate::excerpt::{Excerpt, Headline};
-use crate::safe::{self, MaskedSources};
+use crate::masked::MaskedSources;
+use crate::safe;
 
 const WIDTH: usize = 100;
 const INDENT: &str = "        ";
 
 /// Renders findings and errors as text.
 pub struct Human<'a> {
-    masked: MaskedSources<'a>,
+    pub(crate) masked: MaskedSources<'a>,
     colour: bool,
 }
 
@@ -24,7 +25,20 @@ impl<'a> Human<'a> {
 
     /// Each finding, with an empty line after it.
     pub fn findings(&self, findings: &[Finding]) -> String {
-        findings.iter().map(|finding| self.finding(finding) + "\n").collect()
+        let mut out = String::new();
+        for (finding, repeats) in crate::repeats::gather(findings) {
+            out += &self.finding(finding);
+            for (index, Finding { message, span, .. }) in repeats.into_iter().enumerate() {
+                let line = format!(
+                    "{}: {}",
+                    self.masked.location(*span),
+                    self.masked.message(message, *span)
+                );
+                self.field(&mut out, if index == 0 { "again" } else { "" }, [line]);
+            }
+            out += "\n";
+        }
+        out
     }
 
     /// An error or warning that no rule stands behind, with lines that support it.
@@ -42,6 +56,7 @@ impl<'a> Human<'a> {
         let mut out =
             self.headline(&format!("{severity}[{}]", rule.id), *severity, message, Some(*span));
         self.places(&mut out, Some(*span), finding.see.as_deref());
+        self.field(&mut out, "in", sharers(&finding.environments));
         if !finding.is_invalid_input() {
             self.field(&mut out, "why", rule.why.split(' '));
         }
@@ -54,7 +69,7 @@ impl<'a> Human<'a> {
         self.advice(&mut out, finding.help.as_deref(), finding.fix.as_deref());
         for (index, related) in finding.related.iter().enumerate() {
             let tag = format!("{}[{}]:", related.severity, related.rule.id);
-            let message = safe::text(&related.message);
+            let message = self.masked.message(&related.message, related.span);
             let lines = wrap(std::iter::once(tag.as_str()).chain(message.split(' ')));
             let text = lines.join(&format!("\n{INDENT}  "));
             let text = text.replacen(&tag, &self.paint(&tag, colour_of(related.severity)), 1);
@@ -112,12 +127,8 @@ impl<'a> Human<'a> {
     }
 
     fn advice(&self, out: &mut String, help: Option<&str>, fix: Option<&Fix>) {
-        let replacement = match self.masked.printable(fix) {
-            Some(fix) => Some(format!("write `{}`", fix.replacement)),
-            None => fix.map(|_| "write the value as one string in double quotes".into()),
-        };
-        for line in help.or(replacement.as_deref()).unwrap_or_default().lines() {
-            self.field(out, "fix", safe::text(line).split(' '));
+        for line in self.masked.advice(help, fix) {
+            self.field(out, "fix", line.split(' '));
         }
     }
 
@@ -141,7 +152,7 @@ impl<'a> Human<'a> {
         }
     }
 
-    fn paint(&self, text: &str, code: &str) -> String {
+    pub(crate) fn paint(&self, text: &str, code: &str) -> String {
         if self.colour { format!("\x1b[{code}m{text}\x1b[0m") } else { text.into() }
     }
 }
@@ -150,14 +161,26 @@ impl<'a> Human<'a> {
 fn wrap(pieces: impl IntoIterator<Item = impl AsRef<str>>) -> Vec<String> {
     let mut lines: Vec<String> = Vec::new();
     for piece in pieces.into_iter().map(|piece| safe::text(piece.as_ref())) {
+        let fits = |line: &str| INDENT.len() + line.chars().count() + piece.chars().count() < WIDTH;
         match lines.last_mut() {
-            Some(line) if INDENT.len() + line.chars().count() + piece.chars().count() < WIDTH => {
+            // At the start of a line in a job's log, `::` would begin a workflow command.
+            Some(line) if fits(line) || piece.trim_start().starts_with("::") => {
                 *line += &format!(" {piece}");
             }
             _ => lines.push(piece),
         }
     }
     lines
+}
+
+/// The environments or services that have a finding in common, if there are several.
+fn sharers(names: &[String]) -> Option<String> {
+    const MOST: usize = 5;
+    match names.len() {
+        0 | 1 => None,
+        2..=MOST => Some(names.join(", ")),
+        count => Some(format!("{} and {} more", names[..MOST].join(", "), count - MOST)),
+    }
 }
 
 fn colour_of(severity: Severity) -> &'static str {

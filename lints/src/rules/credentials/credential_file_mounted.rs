@@ -1,3 +1,6 @@
+use crate::binds::Bind;
+use crate::hosts::has_word;
+use crate::places::canonical;
 use crate::rules::prelude::*;
 
 pub(crate) const RULE: Rule = Rule {
@@ -8,9 +11,16 @@ pub(crate) const RULE: Rule = Rule {
         follows. A read-only mount does not stop that.",
     fix: "Remove it. Declare a `credential` with `inject`, so that the secret stays on the \
         host and works for one destination.",
+    container_fix: ContainerFix::All(
+        "Remove the mount. Do that work on the host after review, or have a proxy \
+        outside the guest add a short-lived token.",
+    ),
     details: "Covers the usual stores of SSH, GPG, clouds, forges, package publishing and \
-        browsers, and a credential's `expose file=`. A coding agent's own login, and an \
-        exposed secret that comes from no such store, are warnings.",
+        browsers, and a credential's `expose file=`. A coding agent's own login, and \
+        an exposed secret that comes from no such store, are warnings. A store's \
+        name counts in any folder outside the repository. A tool's folder that only \
+        may hold a token, such as `~/.m2`, is a note. Any other host path is a \
+        warning if its name or its place in the guest is that of credentials.",
     fires: &[
         (Error, r#"mount "~/.aws" at="~/.aws""#),
         (Error, r#"mount "/Users/sam/.SSH/id_ed25519" at="/key""#),
@@ -18,6 +28,22 @@ pub(crate) const RULE: Rule = Rule {
         (Warning, r#"mount "~/.claude" at="~/.claude""#),
         (Error, r#"credential cloud { from file="~/.aws/credentials"; expose file="/run/cloud" }"#),
         (Warning, r#"credential api { from env=API_KEY; expose file="/run/key" }"#),
+        (
+            Error,
+            r#"devcontainer: "mounts": ["type=bind,source=${localEnv:HOME}/.ssh,target=/home/dev/.ssh,readonly"]"#,
+        ),
+        (Error, r#"service: volumes: ["${HOST_HOME}/.aws:/root/.aws"]"#),
+        (
+            Error,
+            "compose: agent:
+  image: registry.example/dev
+  secrets: [npm]
+secrets:
+  npm: { file: ~/.npmrc }",
+        ),
+        (Note, r#"service: volumes: ["~/.m2:/root/.m2"]"#),
+        (Warning, r#"service: volumes: ["~/.config/shop/secrets:/secrets:ro"]"#),
+        (Warning, r#"service: volumes: ["${KEYS}:/root/.ssh"]"#),
     ],
     passes: &[
         r#"mount "~/.ssh/id_ed25519.pub" at="/key.pub""#,
@@ -27,6 +53,8 @@ pub(crate) const RULE: Rule = Rule {
         r#"mount "~/.docker" at="/d"
 mount "/dev/null" at="/d/config.json""#,
         r#"credential api { from file="~/.netrc"; inject "api.example" bearer=#true }"#,
+        r#"devcontainer: "mounts": ["type=bind,source=${localEnv:HOME}/.ssh/known_hosts,target=/k"]"#,
+        r#"service: volumes: ["~/.ssh/config:/root/.ssh/config:ro", "/root/.aws"]"#,
     ],
     check,
 };
@@ -37,18 +65,32 @@ const STORES: &[(Severity, &str, &str)] = &[
     (Error, "your Azure credentials", "~/.azure"),
     (Error, "your Google Cloud credentials", "~/.config/gcloud"),
     (Error, "your Kubernetes credentials", "~/.kube /etc/kubernetes"),
+    (
+        Error,
+        "your cloud credentials",
+        "~/.oci ~/.boto ~/.s3cfg ~/.config/doctl ~/.config/hcloud ~/.config/rclone ~/.fly \
+         ~/.databrickscfg ~/.terraformrc ~/.pulumi/credentials.json ~/AppData/Roaming/gcloud",
+    ),
     (Error, "your GPG keys", "~/.gnupg"),
+    (Error, "your decryption keys", "~/.config/sops ~/.config/op"),
     (
         Error,
         "your forge logins",
-        "~/.config/gh ~/.config/glab-cli ~/.git-credentials ~/.config/git/credentials",
+        "~/.config/gh ~/.config/glab-cli ~/.git-credentials \
+         ~/.config/hub",
     ),
     (Error, "your registry logins", "~/.docker/config.json ~/.config/containers/auth.json"),
     (
         Error,
         "your publishing tokens",
-        "~/.npmrc ~/.pypirc ~/.cargo/credentials.toml ~/.cargo/credentials ~/.gem/credentials \
-         ~/.m2/settings.xml ~/.gradle/gradle.properties",
+        "~/.npmrc ~/.pypirc ~/.cargo/credentials.toml ~/.cargo/credentials ~/.gem/credentials",
+    ),
+    (
+        Note,
+        "any tokens of yours",
+        "~/.m2/settings.xml ~/.gradle/gradle.properties ~/.cache/huggingface/token \
+         ~/.composer/auth.json ~/.config/composer/auth.json ~/.config/pypoetry/auth.toml \
+         ~/.config/git/credentials",
     ),
     (
         Error,
@@ -65,7 +107,8 @@ const STORES: &[(Severity, &str, &str)] = &[
     (
         Warning,
         "your coding agent's login",
-        "~/.claude/.credentials.json ~/.claude.json ~/.codex/auth.json ~/.gemini/oauth_creds.json",
+        "~/.claude/.credentials.json ~/.claude.json ~/.codex/auth.json ~/.gemini/oauth_creds.json \
+         ~/.local/share/opencode/auth.json ~/.config/github-copilot ~/.qwen/oauth_creds.json",
     ),
 ];
 
@@ -76,12 +119,17 @@ fn stores() -> impl Iterator<Item = (Severity, &'static str, HostPath)> {
 }
 
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
-    for (severity, what, store) in stores() {
+    for (severity, what, store) in stores().flat_map(|(severity, what, store)| {
+        with_namesakes(cx, store).into_iter().map(move |store| (severity, what, store))
+    }) {
         for route in cx.binds.routes(&store) {
             let name = file_name(&route.bind.source);
-            if route.is_partial && (name.ends_with(".pub") || name.ends_with("known_hosts")) {
+            if route.is_partial && what == "your SSH keys" && is_public_ssh_file(&name) {
                 continue;
             }
+            // Whoever mounts the very file wants the token in it.
+            let severity =
+                if severity == Note && route.guest == route.bind.at { Error } else { severity };
             let message =
                 format!("the agent can read {what} in `{}`", cx.name_reached(&route, &store));
             let hit = cx.hit(&route, &store, message).severity(severity);
@@ -91,6 +139,14 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
             );
         }
     }
+    let known: Vec<_> = hits.iter().map(|hit| hit.span).collect();
+    hits.extend(
+        cx.binds
+            .all
+            .iter()
+            .filter(|bind| !known.contains(&bind.cause))
+            .filter_map(|bind| by_name(cx, bind)),
+    );
     for credential in &cx.environment.credentials {
         for exposure in &credential.expose {
             if let Exposure::File(path) = &exposure.value {
@@ -105,9 +161,62 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
     }
 }
 
+/// A hit on a bind of no known store, whose name or place in the guest says that it is one.
+fn by_name(cx: &Context, bind: &Bind) -> Option<Hit> {
+    let name = match (&bind.source.anchor, file_name(&bind.source)) {
+        (Anchor::Variable(variable), name) if name.is_empty() => variable.to_lowercase(),
+        (_, name) => name,
+    };
+    let is_named =
+        has_word(&name, &["secret", "secrets", "credentials", "creds", "token", "kubeconfig"])
+            || ["id_rsa", "id_ecdsa", "id_ed25519"].contains(&name.as_str())
+            || name.ends_with(".key");
+    let guest = canonical(&place(&bind.at));
+    let is_placed = stores().any(|(severity, _, store)| severity == Error && store == guest);
+    let is_other = bind.source == place("/dev/null")
+        || name.ends_with(".sock")
+        || name.ends_with(".pub")
+        || cx.is_in_repository(bind);
+    ((is_named || is_placed) && !is_other).then(|| {
+        let source = cx.name(&bind.source);
+        let hit = Hit::new(
+            bind.cause,
+            format!("the agent can read what look like credentials in `{source}`"),
+        );
+        let hit = hit.on(&source).on(&bind.written).on(&bind.at).severity(Warning);
+        hit.then(Edge::Reads, Node::Path(bind.at.clone()))
+            .then(Edge::Holds, Node::Credential(format!("the secrets in {source}")))
+    })
+}
+
+fn is_public_ssh_file(name: &str) -> bool {
+    let settings = ["config", "ssh_config", "authorized_keys", "allowed_signers"];
+    name.ends_with(".pub") || name.contains("known_hosts") || settings.contains(&name)
+}
+
+/// A store of the home, and each bound path that has its name in a home that is spelled otherwise.
+fn with_namesakes(cx: &Context, store: HostPath) -> Vec<HostPath> {
+    let is_dotted = store.anchor == Anchor::Home && store.parts[0].starts_with('.');
+    let outside = cx.binds.all.iter().filter(|bind| is_dotted && !cx.is_in_repository(bind));
+    let mut all: Vec<_> = outside
+        .filter_map(|bind| {
+            let depth = bind.source.parts.iter().position(|part| *part == store.parts[0])?;
+            let home = HostPath {
+                anchor: bind.source.anchor.clone(),
+                parts: bind.source.parts[..depth].to_vec(),
+            };
+            Some(home.join(&store.parts.join("/")))
+        })
+        .collect();
+    all.push(store);
+    all.sort();
+    all.dedup();
+    all
+}
+
 /// Whether the secret is taken from a store of powerful credentials.
 pub(super) fn is_from_store(cx: &Context, credential: &Credential) -> bool {
     let CredentialSource::File { path, .. } = &credential.from.value else { return false };
-    let path = crate::places::canonical(&cx.checkout.resolve(path));
+    let path = canonical(&cx.checkout.resolve(path));
     stores().any(|(severity, _, store)| severity == Error && contains(&store, &path))
 }

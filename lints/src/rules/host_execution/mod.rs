@@ -38,3 +38,17 @@ pub(super) const FAMILY: Family = Family {
         protection_ineffective::RULE,
     ],
 };
+
+const PRIVATE_CLONE: ContainerFix = ContainerFix::Each {
+    devcontainer: "Set `workspaceMount` to a volume and clone into it, so that the agent has a \
+        private copy.",
+    compose: "Clone the repository into a volume in place of this bind, or add `:ro` to \
+        it.",
+};
+const READ_ONLY_GIT: ContainerFix = ContainerFix::Each {
+    devcontainer: "A devcontainer binds the whole repository by default. Set `workspaceMount` \
+        to a volume and clone into it, or add a `readonly` mount of all of `.git`, \
+        in the string form.",
+    compose: "Clone the repository into a volume. To keep the bind, mount all of `.git` \
+        over it with `:ro`.",
+};
