@@ -10,7 +10,7 @@ const SHAPES: &[Shape] = &[
     Shape::new("envc 1").arguments(1, 1),
     Shape::new(r#"source apt "https://mirror.example/debian""#).arguments(2, usize::MAX),
 ];
-const KINDS: &[&str] = &["apt", "apt-snapshot"];
+const KINDS: &[&str] = &["apt", "apt-snapshot", "cargo", "conda", "npm", "python"];
 
 #[derive(Debug, Default, PartialEq)]
 pub struct UserSettings {

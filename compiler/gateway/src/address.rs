@@ -1,0 +1,54 @@
+//! Which addresses are on the public internet.
+
+use std::net::{IpAddr, Ipv4Addr};
+use std::sync::LazyLock;
+
+use ipnet::IpNet;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Scope {
+    Public,
+    /// The host or its networks, where a service may well be meant.
+    Private,
+    /// Link-local, multicast, unspecified, reserved, or a cloud's metadata. Never suggested.
+    Special,
+}
+
+static SPECIAL: LazyLock<Vec<IpNet>> = LazyLock::new(|| {
+    ranges(
+        "0.0.0.0/8 100.100.100.200/32 168.63.129.16/32 169.254.0.0/16 192.0.0.0/24 224.0.0.0/3 \
+         ::/128 2001::/32 fd00:ec2::/32 fd20:ce::254/128 fe80::/10 ff00::/8",
+    )
+});
+static PRIVATE: LazyLock<Vec<IpNet>> = LazyLock::new(|| {
+    ranges("10.0.0.0/8 100.64.0.0/10 127.0.0.0/8 172.16.0.0/12 192.168.0.0/16 198.18.0.0/15")
+});
+
+fn ranges(list: &str) -> Vec<IpNet> {
+    list.split_whitespace().map(|range| range.parse().expect("the tables hold ranges")).collect()
+}
+
+pub(crate) fn scope(address: IpAddr) -> Scope {
+    let address = carried(address).map_or(address, IpAddr::V4);
+    let is_in = |ranges: &[IpNet]| ranges.iter().any(|range| range.contains(&address));
+    match address {
+        _ if is_in(&SPECIAL) => Scope::Special,
+        _ if is_in(&PRIVATE) => Scope::Private,
+        // Only 2000::/3 is global.
+        IpAddr::V6(v6) if v6.segments()[0] >> 13 != 1 => Scope::Private,
+        _ => Scope::Public,
+    }
+}
+
+/// The IPv4 address that a mapped, compatible, translated, NAT64 or 6to4 address leads to.
+pub(crate) fn carried(address: IpAddr) -> Option<Ipv4Addr> {
+    let IpAddr::V6(v6) = address else { return None };
+    match v6.segments() {
+        _ if v6.is_loopback() => None,
+        [0, 0, 0, 0, 0, 0 | 0xffff, high, low]
+        | [0, 0, 0, 0, 0xffff, 0, high, low]
+        | [0x64, 0xff9b, 0, 0, 0, 0, high, low]
+        | [0x2002, high, low, ..] => Some(Ipv4Addr::from(u32::from(high) << 16 | u32::from(low))),
+        _ => None,
+    }
+}

@@ -1,0 +1,59 @@
+//! The task's certificate authority. Its key exists only in this process's memory.
+
+use std::sync::Arc;
+
+use envc_error::{Error, Result};
+use envc_schema::model::Host;
+use rcgen::{
+    BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
+    KeyUsagePurpose,
+};
+use rustls::ServerConfig;
+use rustls::crypto::aws_lc_rs::default_provider;
+use rustls::pki_types::PrivateKeyDer;
+
+pub(crate) struct Authority {
+    issuer: Issuer<'static, KeyPair>,
+    pem: String,
+}
+
+impl Authority {
+    pub(crate) fn new() -> Result<Self> {
+        let mut params = CertificateParams::default();
+        params.distinguished_name.push(DnType::CommonName, "envc task authority");
+        params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+        params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+        let key = KeyPair::generate().map_err(failed)?;
+        let pem = params.self_signed(&key).map_err(failed)?.pem();
+        Ok(Self { issuer: Issuer::new(params, key), pem })
+    }
+
+    pub(crate) fn pem(&self) -> &str {
+        &self.pem
+    }
+
+    /// Made anew for each connection: that is cheap, and the guest could fill a cache.
+    pub(crate) fn config_for(&self, host: &Host) -> Result<Arc<ServerConfig>> {
+        let mut params = CertificateParams::new([host.to_string()]).map_err(failed)?;
+        params.distinguished_name.push(DnType::CommonName, "envc gateway");
+        params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+        // Python's strict verification wants it.
+        params.use_authority_key_identifier_extension = true;
+        let key = KeyPair::generate().map_err(failed)?;
+        let chain = vec![params.signed_by(&key, &self.issuer).map_err(failed)?.der().clone()];
+        let mut config = ServerConfig::builder_with_provider(default_provider().into())
+            .with_safe_default_protocol_versions()
+            .map_err(failed)?
+            .with_no_client_auth()
+            .with_single_cert(chain, PrivateKeyDer::Pkcs8(key.serialize_der().into()))
+            .map_err(failed)?;
+        config.alpn_protocols = vec![b"http/1.1".into(), b"http/1.0".into()];
+        config.send_tls13_tickets = 0;
+        Ok(config.into())
+    }
+}
+
+fn failed(cause: impl std::error::Error) -> Error {
+    Error::outside(format!("could not make a certificate: {cause}"))
+}

@@ -1,0 +1,184 @@
+//! Holds the task's credentials, adds them to requests, and ends or renews them at their `ttl`.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant, SystemTime};
+
+use envc_error::Result;
+use envc_schema::model::{Credential, CredentialSource, Exposure, Header, Host, Injection};
+use hyper::HeaderMap;
+use hyper::header::{AUTHORIZATION, HeaderName, HeaderValue};
+use tokio::sync::Mutex;
+
+use crate::destination::Destination;
+use crate::event::{Log, Stop};
+use crate::machine::Machine;
+use crate::secret::{Reader, Secret, unusable};
+use crate::{Masker, headers};
+
+/// So that the guest cannot make the host run a failing command without pause.
+const RETRY_DELAY: Duration = Duration::from_secs(30);
+/// These frame or route a request.
+const RESERVED_HEADERS: [&str; 5] =
+    ["connection", "content-length", "host", "transfer-encoding", "upgrade"];
+
+pub(crate) struct Credentials {
+    pub variables: Vec<(String, String)>,
+    pub files: Vec<(String, Vec<u8>)>,
+    held: Vec<Held>,
+    reader: Arc<Reader>,
+}
+
+struct Held {
+    credential: Credential,
+    /// One for each `inject`.
+    names: Vec<HeaderName>,
+    lease: Mutex<Lease>,
+}
+
+struct Lease {
+    /// One for each `inject`; empty once the `ttl` has ended them.
+    values: Vec<HeaderValue>,
+    /// The first clock stops while the host sleeps, and the second can be set back.
+    since: (Instant, SystemTime),
+    failed_at: Option<Instant>,
+}
+
+impl Credentials {
+    pub(crate) fn read(
+        credentials: Vec<Credential>,
+        folder: PathBuf,
+        machine: Arc<Machine>,
+        masker: &Masker,
+    ) -> Result<Self> {
+        let reader = Reader { machine, folder, masker: masker.clone(), is_cancelled: false.into() };
+        let mut all =
+            Self { variables: vec![], files: vec![], held: vec![], reader: reader.into() };
+        credentials.into_iter().try_for_each(|credential| all.add(credential))?;
+        Ok(all)
+    }
+
+    fn add(&mut self, credential: Credential) -> Result<()> {
+        let names = credential.inject.iter().map(|injection| header_name(injection));
+        let names = names.collect::<Option<_>>();
+        let names = names.ok_or_else(|| unusable(&credential, "that header cannot carry it"))?;
+        let secret = self.reader.read(&credential)?;
+        for name in credential.inject.iter().filter_map(|injection| injection.placeholder.clone()) {
+            let variable = (name, format!("envc-placeholder-{}", credential.name));
+            if !self.variables.contains(&variable) {
+                self.variables.push(variable);
+            }
+        }
+        for exposure in &credential.expose {
+            match &exposure.value {
+                Exposure::Env(name) => {
+                    let text = secret.text().ok_or_else(|| unusable(&credential, "it is not text"));
+                    self.variables.push((name.clone(), text?));
+                }
+                Exposure::File(path) => self.files.push((path.clone(), secret.bytes.clone())),
+            }
+        }
+        let lease = Lease::new(&credential, &secret, &self.reader.masker)?.into();
+        self.held.push(Held { credential, names, lease });
+        Ok(())
+    }
+
+    pub(crate) fn injects_at(&self, host: &Host) -> bool {
+        let mut injections = self.held.iter().flat_map(|held| &held.credential.inject);
+        injections.any(|injection| injection.host.overlaps(host))
+    }
+
+    /// Sets each header that is meant for a destination. Only for a verified TLS connection.
+    pub(crate) async fn inject(
+        &self,
+        destination: &Destination,
+        headers: &mut HeaderMap,
+        log: &Log,
+    ) -> Result<(), Stop> {
+        let mut taken = Vec::new();
+        for held in &self.held {
+            for (index, injection) in held.credential.inject.iter().enumerate() {
+                let header = &held.names[index];
+                if !injection.host.covers(&destination.host) || taken.contains(&header) {
+                    continue;
+                }
+                taken.push(header);
+                // Also after the `ttl`, or the guest could then use an account of its own choice.
+                headers::drop_named(headers, header);
+                let name = &held.credential.name;
+                if let Some(value) = self.current(held, index, log).await? {
+                    log.credential(name, true, &format!("sent to {destination} in {header}"))?;
+                    headers.insert(header, value);
+                } else {
+                    let detail = format!("its ttl has ended; not sent to {destination}");
+                    log.credential(name, false, &detail)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn cancel_commands(&self) {
+        self.reader.is_cancelled.store(true, Ordering::Relaxed);
+    }
+
+    async fn current(
+        &self,
+        held: &Held,
+        index: usize,
+        log: &Log,
+    ) -> Result<Option<HeaderValue>, Stop> {
+        let (credential, mut lease) = (&held.credential, held.lease.lock().await);
+        if credential.ttl.as_ref().is_some_and(|ttl| lease.age().as_secs() >= ttl.0) {
+            lease.values.clear();
+        }
+        let may_renew = matches!(credential.from.value, CredentialSource::Command(_))
+            && lease.failed_at.is_none_or(|time| time.elapsed() >= RETRY_DELAY);
+        if lease.values.is_empty() && may_renew {
+            log.credential(&credential.name, true, "its ttl has ended; running its command again")?;
+            match self.renew(credential.clone()).await {
+                Ok(renewed) => *lease = renewed,
+                Err(error) => {
+                    lease.failed_at = Some(Instant::now());
+                    log.credential(&credential.name, false, &error)?;
+                }
+            }
+        }
+        Ok(lease.values.get(index).cloned())
+    }
+
+    async fn renew(&self, credential: Credential) -> Result<Lease, String> {
+        let reader = self.reader.clone();
+        let renew = move || Lease::new(&credential, &reader.read(&credential)?, &reader.masker);
+        let renewed = tokio::task::spawn_blocking(renew).await;
+        renewed.map_err(|_| "its command was interrupted")?.map_err(|error| error.message)
+    }
+}
+
+impl Lease {
+    fn new(credential: &Credential, secret: &Secret, masker: &Masker) -> Result<Self> {
+        let values = credential.inject.iter().map(|injection| {
+            let text = secret.text().filter(|text| !text.contains(char::is_control))?;
+            headers::sensitive(&match &injection.header {
+                Header::Named(_) => text,
+                Header::Bearer => format!("Bearer {text}"),
+                Header::Basic { user } => masker.basic(user, &text),
+            })
+        });
+        let values = values.collect::<Option<_>>().ok_or_else(|| {
+            unusable(credential, "a header takes one line of text")
+                .help("give the token alone, or pick it from a JSON file with `json=`")
+        })?;
+        Ok(Self { values, since: (Instant::now(), SystemTime::now()), failed_at: None })
+    }
+
+    fn age(&self) -> Duration {
+        self.since.0.elapsed().max(self.since.1.elapsed().unwrap_or_default())
+    }
+}
+
+fn header_name(injection: &Injection) -> Option<HeaderName> {
+    let Header::Named(name) = &injection.header else { return Some(AUTHORIZATION) };
+    HeaderName::try_from(name).ok().filter(|name| !RESERVED_HEADERS.contains(&name.as_str()))
+}

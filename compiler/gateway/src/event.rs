@@ -1,0 +1,114 @@
+//! What the gateway tells its observer, and what it tells the guest when it refuses.
+
+use std::fmt::Display;
+use std::sync::Arc;
+
+use crate::Masker;
+
+/// The guest chooses names and paths, so it would otherwise choose the size of a log's line.
+const LONGEST_TEXT: usize = 1024;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Event {
+    pub kind: EventKind,
+    /// `host:port`, or the credential's name.
+    pub target: String,
+    pub allowed: bool,
+    /// `GET /path`, the reason for a refusal, where a credential went, its refresh or its end.
+    pub detail: String,
+    /// The rule that let it through, as [`describe`](crate::describe) has it, or `forward NAME`.
+    pub grant: Option<String>,
+    /// The line that would allow it. A `deny` has none, nor has what no line should allow.
+    pub suggestion: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EventKind {
+    Connect,
+    Credential,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Refusal {
+    pub reason: String,
+    pub suggestion: Option<String>,
+}
+
+impl Refusal {
+    pub(crate) fn new(reason: impl Display) -> Self {
+        Self { reason: reason.to_string(), suggestion: None }
+    }
+
+    pub(crate) fn suggest(self, suggestion: Option<String>) -> Self {
+        Self { suggestion, ..self }
+    }
+}
+
+/// Why something did not go through.
+#[derive(Debug, PartialEq)]
+pub(crate) enum Stop {
+    Refused(Refusal),
+    /// It was allowed, and the other side failed.
+    Failed(String),
+    /// The observer said no.
+    Unrecorded,
+    /// A kept connection had closed. Closing the guest's too lets its client decide on a retry.
+    Stale,
+}
+
+impl From<Refusal> for Stop {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal)
+    }
+}
+
+/// The only way to the observer, so that no event misses its masking.
+#[derive(Clone)]
+pub(crate) struct Log {
+    observer: Arc<dyn Fn(Event) -> bool + Send + Sync>,
+    masker: Masker,
+}
+
+impl Log {
+    pub(crate) fn new(observer: Arc<dyn Fn(Event) -> bool + Send + Sync>, masker: Masker) -> Self {
+        Self { observer, masker }
+    }
+
+    pub(crate) fn allowed(
+        &self,
+        target: impl Display,
+        detail: &str,
+        grant: &str,
+    ) -> Result<(), Stop> {
+        let event = self.event(EventKind::Connect, target, true, detail);
+        self.send(Event { grant: Some(grant.into()), ..event })
+    }
+
+    pub(crate) fn refused(&self, target: impl Display, refusal: Refusal) -> Stop {
+        let event = self.event(EventKind::Connect, target, false, &refusal.reason);
+        // A line that had to be masked or cut would allow something else.
+        let suggestion = refusal.suggestion.filter(|line| self.clean(line) == *line);
+        let refusal = Refusal { reason: event.detail.clone(), suggestion: suggestion.clone() };
+        _ = self.send(Event { suggestion, ..event });
+        Stop::Refused(refusal)
+    }
+
+    pub(crate) fn credential(&self, name: &str, allowed: bool, detail: &str) -> Result<(), Stop> {
+        self.send(self.event(EventKind::Credential, name, allowed, detail))
+    }
+
+    /// One bounded line of printable ASCII, with no secret in it.
+    pub(crate) fn clean(&self, text: &str) -> String {
+        let printable = |c: char| if c == ' ' || c.is_ascii_graphic() { c } else { '?' };
+        self.masker.mask(text).chars().take(LONGEST_TEXT).map(printable).collect()
+    }
+
+    fn event(&self, kind: EventKind, target: impl Display, allowed: bool, detail: &str) -> Event {
+        let (target, detail) = (self.clean(&target.to_string()), self.clean(detail));
+        Event { kind, target, allowed, detail, grant: None, suggestion: None }
+    }
+
+    fn send(&self, event: Event) -> Result<(), Stop> {
+        if (self.observer)(event) { Ok(()) } else { Err(Stop::Unrecorded) }
+    }
+}

@@ -1,0 +1,53 @@
+//! Recognises the requests of git's smart and dumb HTTP protocols.
+
+use envc_schema::model::GitAccess;
+
+use crate::rule::Asked;
+
+const SERVICES: [(&str, GitAccess); 2] =
+    [("git-upload-pack", GitAccess::Fetch), ("git-receive-pack", GitAccess::Push)];
+const DUMB_FILES: [&str; 5] = [
+    "/HEAD",
+    "/info/refs",
+    "/objects/info/alternates",
+    "/objects/info/http-alternates",
+    "/objects/info/packs",
+];
+
+/// The access that a request needs and its repository's path, if git would make that request.
+pub(crate) fn classify(asked: &Asked) -> Option<(GitAccess, &str)> {
+    let path = asked.path.as_deref()?;
+    match (asked.method.as_str(), asked.query.as_deref()) {
+        ("GET" | "HEAD", None) => Some((GitAccess::Fetch, dumb_repository(path)?)),
+        ("GET", Some(query)) => {
+            let service = query.strip_prefix("service=")?;
+            let (_, access) = SERVICES.iter().find(|(name, _)| *name == service)?;
+            Some((*access, path.strip_suffix("/info/refs")?))
+        }
+        ("POST", None) => {
+            let (repository, service) = path.rsplit_once('/')?;
+            let (_, access) = SERVICES.iter().find(|(name, _)| *name == service)?;
+            // A forge's API may take a form at any path that happens to end this way.
+            let is_git = asked.content_types == [format!("application/x-{service}-request")];
+            is_git.then_some((*access, repository))
+        }
+        _ => None,
+    }
+}
+
+fn dumb_repository(path: &str) -> Option<&str> {
+    if let Some(repository) = DUMB_FILES.iter().find_map(|file| path.strip_suffix(file)) {
+        return Some(repository);
+    }
+    let (repository, object) = path.rsplit_once("/objects/")?;
+    let hash = match object.split_once('/')? {
+        ("pack", file) => {
+            let file = file.strip_prefix("pack-")?;
+            file.strip_suffix(".pack").or(file.strip_suffix(".idx"))?.to_owned()
+        }
+        (start, rest) if start.len() == 2 => format!("{start}{rest}"),
+        _ => return None,
+    };
+    let is_hash = matches!(hash.len(), 40 | 64) && hash.bytes().all(|b| b.is_ascii_hexdigit());
+    is_hash.then_some(repository)
+}

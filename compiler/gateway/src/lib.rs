@@ -1,0 +1,139 @@
+//! A guest's only route out: an HTTP proxy that refuses what no rule allows, and adds credentials
+//! that the guest never holds.
+//!
+//! `policy` decides, without I/O. `server` accepts connections, `tunnel` and `request` put them
+//! before the policy and the observer, and only `upstream` resolves or dials.
+#![cfg(unix)]
+
+mod address;
+mod authority;
+mod command;
+mod credentials;
+mod describe;
+mod destination;
+mod event;
+mod git;
+mod headers;
+mod host_proxy;
+mod machine;
+mod mask;
+mod message;
+mod path;
+mod policy;
+mod registry;
+mod request;
+mod rule;
+mod secret;
+mod server;
+mod sniff;
+#[cfg(test)]
+mod tests;
+mod tunnel;
+mod upstream;
+
+use std::net::TcpListener;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use envc_error::{Error, Result};
+use envc_schema::model::{Credential, Network, Registry};
+use url::Url;
+
+use authority::Authority;
+use credentials::Credentials;
+pub use describe::describe;
+use event::Log;
+pub use event::{Event, EventKind};
+use machine::Machine;
+pub use mask::Masker;
+use policy::Policy;
+pub use registry::registry_sources;
+use server::Server;
+use upstream::Upstream;
+
+/// What one guest may reach and use. It has no `Debug`, since a source's URL may hold a login.
+pub struct Spec {
+    pub network: Network,
+    /// The machine's sources for each `allow registry=`.
+    pub registries: Vec<(Registry, Vec<Url>)>,
+    pub credentials: Vec<Credential>,
+    /// The repository's root: for a relative `file=`, and where `command=` runs.
+    pub folder: PathBuf,
+}
+
+/// Dropping it closes every listener and connection.
+pub struct Gateway {
+    parts: Arc<Parts>,
+    server: Option<Server>,
+}
+
+/// What every connection shares.
+struct Parts {
+    policy: Policy,
+    credentials: Credentials,
+    authority: Option<Authority>,
+    upstream: Upstream,
+    masker: Masker,
+}
+
+impl Gateway {
+    /// Reads the credentials, and makes the task's CA if a rule needs one. Starts no thread.
+    pub fn new(spec: Spec) -> Result<Self> {
+        Self::on(Machine::current(), spec)
+    }
+
+    fn on(machine: Machine, spec: Spec) -> Result<Self> {
+        let (machine, masker) = (Arc::new(machine), Masker::default());
+        let policy = Policy::new(spec.network, &spec.registries, &masker)?;
+        let upstream = Upstream::new(machine.clone(), &policy, &masker)?;
+        let credentials = Credentials::read(spec.credentials, spec.folder, machine, &masker)?;
+        let terminates =
+            policy.rules.iter().any(|rule| rule.is_limited() || credentials.injects_at(&rule.host));
+        let authority = terminates.then(Authority::new).transpose()?;
+        let parts = Parts { policy, credentials, authority, upstream, masker };
+        Ok(Self { parts: Arc::new(parts), server: None })
+    }
+
+    /// The certificate that the guest must trust, if the gateway terminates TLS anywhere.
+    pub fn authority_pem(&self) -> Option<&str> {
+        self.parts.authority.as_ref().map(Authority::pem)
+    }
+
+    /// Guest variables: each `as=` placeholder and each `expose env=`.
+    pub fn variables(&self) -> Vec<(String, String)> {
+        self.parts.credentials.variables.clone()
+    }
+
+    /// The guest path as written and the content, for each `expose file=`.
+    pub fn files(&self) -> Vec<(String, Vec<u8>)> {
+        self.parts.credentials.files.clone()
+    }
+
+    pub fn masker(&self) -> Masker {
+        self.parts.masker.clone()
+    }
+
+    /// Serves on a thread of its own. `forwards` has a listener for each `forward`, in order.
+    ///
+    /// `observer` is called before anything is let through; if it returns false, nothing is.
+    pub fn serve(
+        &mut self,
+        proxy: TcpListener,
+        forwards: Vec<TcpListener>,
+        observer: Arc<dyn Fn(Event) -> bool + Send + Sync>,
+    ) -> Result<()> {
+        if self.server.is_some() || forwards.len() != self.parts.policy.forwards.len() {
+            return Err(Error::outside("a gateway serves once, with a listener for each forward"));
+        }
+        let log = Log::new(observer, self.masker());
+        self.server = Some(Server::start(self.parts.clone(), log, proxy, forwards)?);
+        Ok(())
+    }
+}
+
+impl Drop for Gateway {
+    fn drop(&mut self) {
+        // Before the server stops, since it waits for a refresh that is under way.
+        self.parts.credentials.cancel_commands();
+    }
+}

@@ -1,0 +1,72 @@
+//! Hides secrets in text that is about to be shown or stored.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::sync::{Arc, PoisonError, RwLock};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
+const MASK: &str = "[secret]";
+/// Shorter lines of a secret file are its punctuation and field names.
+const SHORTEST_LINE: usize = 16;
+const ESCAPED_IN_URLS: &AsciiSet =
+    &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+
+/// Knows every secret that its gateway has seen, refreshed ones included.
+#[derive(Clone, Default)]
+pub struct Masker {
+    /// In lower case, since host and header names are folded before anyone sees them.
+    secrets: Arc<RwLock<BTreeSet<String>>>,
+}
+
+impl Masker {
+    pub fn mask(&self, text: &str) -> String {
+        let folded = text.to_ascii_lowercase();
+        // Marked first and replaced after, so that overlapping secrets leave nothing of each other.
+        let mut is_hidden = vec![false; text.len()];
+        for secret in self.secrets.read().unwrap_or_else(PoisonError::into_inner).iter() {
+            for (start, _) in folded.match_indices(secret.as_str()) {
+                is_hidden[start..start + secret.len()].fill(true);
+            }
+        }
+        let mut masked = String::with_capacity(text.len());
+        for (at, character) in text.char_indices() {
+            if !is_hidden[at] {
+                masked.push(character);
+            } else if at == 0 || !is_hidden[at - 1] {
+                masked.push_str(MASK);
+            }
+        }
+        masked
+    }
+
+    pub(crate) fn finds_secret(&self, bytes: &[u8]) -> bool {
+        let text = String::from_utf8_lossy(bytes);
+        self.mask(&text) != text
+    }
+
+    pub(crate) fn learn(&self, secret: &str) {
+        let secret = secret.trim();
+        let encoded = utf8_percent_encode(secret, ESCAPED_IN_URLS).to_string();
+        let lines = secret.lines().map(str::trim).filter(|line| line.len() >= SHORTEST_LINE);
+        let forms = [secret, &encoded].into_iter().chain(lines).filter(|form| !form.is_empty());
+        let mut secrets = self.secrets.write().unwrap_or_else(PoisonError::into_inner);
+        secrets.extend(forms.map(str::to_ascii_lowercase));
+    }
+
+    /// The value of a header for basic authentication, which is learnt on the way.
+    pub(crate) fn basic(&self, user: &str, password: &str) -> String {
+        let encoded = BASE64_STANDARD.encode(format!("{user}:{password}"));
+        // A user with no password is a token.
+        self.learn(if password.is_empty() { user } else { password });
+        self.learn(encoded.trim_end_matches('='));
+        format!("Basic {encoded}")
+    }
+}
+
+impl fmt::Debug for Masker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Masker").finish_non_exhaustive()
+    }
+}

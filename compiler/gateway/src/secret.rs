@@ -1,0 +1,117 @@
+//! Reads a secret from a variable, a file or a command. No error quotes what was read.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use envc_error::{Error, Result};
+use envc_schema::model::{Anchor, Credential, CredentialSource, HostPath};
+
+use crate::Masker;
+use crate::command::{self, SIZE_LIMIT, TIME_LIMIT};
+use crate::machine::Machine;
+
+pub(crate) struct Secret {
+    /// As its source gave it: a key file needs its last line end.
+    pub bytes: Vec<u8>,
+}
+
+impl Secret {
+    /// Without a byte order mark or final line ends.
+    pub(crate) fn text(&self) -> Option<String> {
+        let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
+            let units: Vec<_> = bytes.as_chunks().0.iter().copied().map(unit).collect();
+            String::from_utf16(&units).ok()
+        };
+        let text = match self.bytes.as_slice() {
+            [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes)?,
+            [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes)?,
+            [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.into()).ok()?,
+        };
+        (!text.contains('\0')).then(|| text.trim_end_matches(['\r', '\n']).into())
+    }
+}
+
+pub(crate) struct Reader {
+    pub machine: Arc<Machine>,
+    pub folder: PathBuf,
+    pub masker: Masker,
+    pub is_cancelled: AtomicBool,
+}
+
+impl Reader {
+    pub(crate) fn read(&self, credential: &Credential) -> Result<Secret> {
+        let (bytes, help) = match &credential.from.value {
+            CredentialSource::Env(name) => {
+                let value = self.machine.variable(name).map(Vec::from);
+                (value.ok_or_else(|| format!("{name} is not set")), format!("set {name}"))
+            }
+            CredentialSource::File { path, json } => {
+                let bytes = self.file(path, json.as_deref());
+                (bytes.map_err(|why| format!("{path} {why}")), "check its `from file=`".into())
+            }
+            CredentialSource::Command(script) => {
+                let mut shell = self.machine.command("/bin/sh");
+                shell.arg("-c").arg(script).current_dir(&self.folder);
+                let is_cancelled = || self.is_cancelled.load(Ordering::Relaxed);
+                let bytes = command::output(&mut shell, TIME_LIMIT, is_cancelled);
+                let help = "run the command yourself: envc shows nothing that it prints";
+                (bytes.map_err(|why| format!("its command {why}")), help.into())
+            }
+        };
+        let secret = Secret { bytes: bytes.map_err(|why| unusable(credential, &why).help(&help))? };
+        match secret.text() {
+            Some(text) if text.trim().is_empty() => {
+                return Err(unusable(credential, "it is empty").help(help));
+            }
+            Some(text) => self.learn(&text),
+            None => {}
+        }
+        Ok(secret)
+    }
+
+    /// A token in a JSON file is also used, and so logged, without the rest of the file.
+    fn learn(&self, text: &str) {
+        const SHORTEST_TOKEN: usize = 16;
+        self.masker.learn(text);
+        if text.trim_start().starts_with('{') {
+            let strings = text.split('"').skip(1).step_by(2);
+            strings.filter(|s| s.len() >= SHORTEST_TOKEN).for_each(|s| self.masker.learn(s));
+        }
+    }
+
+    fn file(&self, path: &HostPath, pointer: Option<&str>) -> Result<Vec<u8>, String> {
+        let start = match &path.anchor {
+            Anchor::Root => Some("/".into()),
+            Anchor::Home => self.machine.home(),
+            Anchor::Repository => Some(self.folder.clone()),
+            Anchor::Variable(name) => self.machine.variable(name).map(|at| self.folder.join(at)),
+            Anchor::Drive(_) => None,
+        };
+        let mut place = start.ok_or("starts from a place that this machine does not have")?;
+        place.extend(&path.parts);
+        let unreadable = |cause| format!("cannot be read: {cause}");
+        // Opening a pipe could wait for ever.
+        if !place.metadata().map_err(unreadable)?.is_file() {
+            return Err("is not a regular file".into());
+        }
+        let (mut file, mut bytes) =
+            (File::open(place).map_err(unreadable)?.take(SIZE_LIMIT), vec![]);
+        file.read_to_end(&mut bytes).map_err(unreadable)?;
+        if file.limit() == 0 {
+            return Err("is too large".into());
+        }
+        let Some(pointer) = pointer else { return Ok(bytes) };
+        let document = Secret { bytes }.text().and_then(|text| serde_json::from_str(&text).ok());
+        let document: serde_json::Value = document.ok_or("is not JSON")?;
+        let value = document.pointer(pointer).and_then(|value| value.as_str());
+        value.map(Vec::from).ok_or_else(|| format!("has no string at {pointer}"))
+    }
+}
+
+pub(crate) fn unusable(credential: &Credential, why: &str) -> Error {
+    let name = &credential.name;
+    Error::input(format!("the credential `{name}` is not available: {why}")).about(name)
+}

@@ -1,0 +1,151 @@
+//! The gateway's thread: accepts the guest's connections, within limits, until it is dropped.
+
+use std::future::Future;
+use std::sync::{Arc, Mutex};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+use std::{io, net};
+
+use envc_error::{Context, Result};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::io::copy_bidirectional;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
+
+use crate::Parts;
+use crate::event::{Log, Refusal, Stop};
+use crate::request::{self, Entry, Kept};
+use crate::upstream::{Stream, Traffic};
+
+/// Each takes two descriptors, and many hosts give a process 1,024. Further ones wait their turn.
+pub(crate) const MOST_CONNECTIONS: usize = 256;
+pub(crate) const LARGEST_HEAD: usize = 64 << 10;
+/// Also how long a connection may idle between requests.
+const HEAD_LIMIT: Duration = Duration::from_secs(60);
+const MOST_BLOCKING_THREADS: usize = 32;
+/// Enough to end a credential's command. A lookup cannot be interrupted, and is left behind.
+const SHUTDOWN_LIMIT: Duration = Duration::from_millis(200);
+
+pub(crate) struct Server {
+    running: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
+}
+
+/// One connection of the guest. Whatever works for it holds this, and so counts against the limit.
+pub(crate) struct Session {
+    pub parts: Arc<Parts>,
+    pub log: Log,
+    pub kept: Mutex<Option<Kept>>,
+    pub permit: Arc<OwnedSemaphorePermit>,
+}
+
+impl Server {
+    pub(crate) fn start(
+        parts: Arc<Parts>,
+        log: Log,
+        proxy: net::TcpListener,
+        forwards: Vec<net::TcpListener>,
+    ) -> Result<Self> {
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .max_blocking_threads(MOST_BLOCKING_THREADS)
+            .build()
+            .could_not("start the gateway")?;
+        let permits = Arc::new(Semaphore::new(MOST_CONNECTIONS));
+        let forwards = forwards.into_iter().enumerate().map(|(index, at)| (Some(index), at));
+        for (forward, listener) in forwards.chain([(None, proxy)]) {
+            let _inside = runtime.enter();
+            let listener =
+                listener.set_nonblocking(true).and_then(|()| TcpListener::from_std(listener));
+            let listener = listener.could_not("listen for the guest")?;
+            runtime.spawn(accept(listener, forward, parts.clone(), log.clone(), permits.clone()));
+        }
+        let (stop, stopped) = oneshot::channel();
+        let thread = thread::Builder::new().name("gateway".into()).spawn(move || {
+            _ = runtime.block_on(stopped);
+            runtime.shutdown_timeout(SHUTDOWN_LIMIT);
+        });
+        Ok(Self { running: Some((stop, thread.could_not("start the gateway")?)) })
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        if let Some((stop, thread)) = self.running.take() {
+            drop(stop);
+            _ = thread.join();
+        }
+    }
+}
+
+async fn accept(
+    listener: TcpListener,
+    forward: Option<usize>,
+    parts: Arc<Parts>,
+    log: Log,
+    permits: Arc<Semaphore>,
+) {
+    loop {
+        let Ok((guest, _)) = listener.accept().await else {
+            // Most likely out of descriptors, until some connection ends.
+            tokio::time::sleep(Duration::from_millis(50)).await;
+            continue;
+        };
+        let Ok(permit) = permits.clone().acquire_owned().await else { return };
+        _ = guest.set_nodelay(true);
+        let (parts, log, permit) = (parts.clone(), log.clone(), Arc::new(permit));
+        let session = Arc::new(Session { parts, log, kept: Mutex::default(), permit });
+        match forward {
+            Some(index) => drop(tokio::spawn(relay_forward(session, index, guest))),
+            None => drop(tokio::spawn(serve_http(session, Entry::Proxy, Box::new(guest)))),
+        }
+    }
+}
+
+async fn relay_forward(
+    session: Arc<Session>,
+    index: usize,
+    mut guest: TcpStream,
+) -> Result<(), Stop> {
+    let (Parts { policy, upstream, .. }, log) = (&*session.parts, &session.log);
+    let (destination, rule) = &policy.forwards[index];
+    let refused = |refusal| log.refused(destination, refusal);
+    policy.check_deny(destination).map_err(refused)?;
+    let route = upstream.route(policy, &[rule], destination, Traffic::Tunnel).await;
+    let (_, route) = route.map_err(refused)?;
+    log.allowed(destination, "forwarded", &rule.grant)?;
+    _ = copy_bidirectional(&mut guest, &mut upstream.connect(&route).await?).await;
+    Ok(())
+}
+
+/// Boxed, because a tunnel that this serves may be served by it in turn.
+pub(crate) fn serve_http(
+    session: Arc<Session>,
+    entry: Entry,
+    guest: Box<dyn Stream>,
+) -> std::pin::Pin<Box<dyn Future<Output = ()> + Send>> {
+    Box::pin(async move {
+        let service = service_fn(|asked| request::answer(session.clone(), entry.clone(), asked));
+        let served = http1::Builder::new()
+            .timer(TokioTimer::new())
+            .header_read_timeout(HEAD_LIMIT)
+            .max_header_size(LARGEST_HEAD)
+            .max_buf_size(2 * LARGEST_HEAD)
+            .preserve_header_case(true)
+            .auto_date_header(false)
+            .serve_connection(TokioIo::new(guest), service)
+            .with_upgrades()
+            .await;
+        if let Some(error) = served.err().filter(hyper::Error::is_parse) {
+            session.log.refused(entry, Refusal::new(format!("not a valid request: {error}")));
+        }
+    })
+}
+
+/// Runs to its end even if the guest hangs up, so that no lookup escapes the log or the limits.
+pub(crate) async fn uninterrupted<T: Send + 'static>(
+    work: impl Future<Output = Result<T, Stop>> + Send + 'static,
+) -> Result<T, Stop> {
+    tokio::spawn(work).await.map_err(|cause| Stop::Failed(io::Error::from(cause).to_string()))?
+}

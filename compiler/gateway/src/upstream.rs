@@ -1,0 +1,219 @@
+//! The way out: resolves a name that a rule has allowed, and dials only what was checked.
+
+use std::io;
+use std::net::IpAddr;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use envc_error::Result;
+use rustls::crypto::aws_lc_rs::default_provider;
+use rustls::pki_types::ServerName;
+use rustls::{ClientConfig, RootCertStore};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
+use tokio::sync::OnceCell;
+use tokio::task::{JoinSet, spawn_blocking};
+use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsConnector;
+
+use crate::Masker;
+use crate::destination::Destination;
+use crate::event::{Refusal, Stop};
+use crate::host_proxy::{HostProxies, HostProxy};
+use crate::machine::Machine;
+use crate::policy::Policy;
+use crate::rule::{Kind, Rule};
+
+/// For connecting, and for a handshake on either side.
+pub(crate) const HANDSHAKE_LIMIT: Duration = Duration::from_secs(30);
+/// How long one address has before the next is tried beside it.
+const HEAD_START: Duration = Duration::from_millis(250);
+
+pub(crate) trait Stream: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin + 'static> Stream for T {}
+
+pub(crate) struct Upstream {
+    machine: Arc<Machine>,
+    proxies: HostProxies,
+    /// Made at first use, since reading the host's roots is slow.
+    tls: OnceCell<Arc<ClientConfig>>,
+}
+
+/// What a connection will carry.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Traffic {
+    Tunnel,
+    Http,
+    Https,
+}
+
+/// A checked way to a destination. Only [`Upstream::route`] makes one.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Route {
+    destination: Destination,
+    traffic: Traffic,
+    way: Way,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+enum Way {
+    Direct(Vec<IpAddr>),
+    /// The proxy, and what it is asked for.
+    Proxy(HostProxy, Destination),
+    /// The name did not resolve, for this reason.
+    None(String),
+}
+
+impl Route {
+    /// The proxy that takes plain requests for this route, and the authority to ask it for.
+    pub(crate) fn http_proxy(&self) -> Option<(&HostProxy, &Destination)> {
+        match &self.way {
+            Way::Proxy(proxy, target) if self.traffic == Traffic::Http => Some((proxy, target)),
+            _ => None,
+        }
+    }
+}
+
+impl Upstream {
+    pub(crate) fn new(machine: Arc<Machine>, policy: &Policy, masker: &Masker) -> Result<Self> {
+        let proxies = match policy.rules.is_empty() {
+            true => HostProxies::default(),
+            false => HostProxies::read(&machine, masker)?,
+        };
+        Ok(Self { machine, proxies, tls: OnceCell::new() })
+    }
+
+    /// The first of the rules that admits the destination's addresses, and the way there.
+    pub(crate) async fn route<'a>(
+        &self,
+        policy: &Policy,
+        rules: &[&'a Rule],
+        destination: &Destination,
+        traffic: Traffic,
+    ) -> Result<(&'a Rule, Route), Refusal> {
+        let (resolved, mut refusal) = (OnceCell::new(), None);
+        // A written address says where a name is, whatever a wider rule would look up.
+        let mut rules = rules.to_vec();
+        rules.sort_by_key(|rule| rule.pinned(destination).is_none());
+        for rule in rules {
+            let found = match rule.pinned(destination) {
+                Some(address) => Ok(vec![address]),
+                None => resolved.get_or_init(|| self.resolve(destination)).await.clone(),
+            };
+            match self.way(policy, rule, destination, traffic, found) {
+                Ok(way) => {
+                    return Ok((rule, Route { destination: destination.clone(), traffic, way }));
+                }
+                Err(why) => refusal = refusal.or(Some(why)),
+            }
+        }
+        Err(refusal.unwrap_or_else(|| Refusal::new("no rule allows it")))
+    }
+
+    fn way(
+        &self,
+        policy: &Policy,
+        rule: &Rule,
+        destination: &Destination,
+        traffic: Traffic,
+        found: Result<Vec<IpAddr>, String>,
+    ) -> Result<Way, Refusal> {
+        let addresses = found.as_deref().unwrap_or_default();
+        policy.check_addresses(rule, destination, addresses)?;
+        let proxy = self.proxies.choose(destination, addresses, traffic == Traffic::Http);
+        let Some(proxy) = proxy.filter(|_| !matches!(rule.kind, Kind::Forward)) else {
+            return Ok(found.map_or_else(Way::None, Way::Direct));
+        };
+        if addresses.is_empty() && policy.denies_addresses(destination.port) {
+            return Err(Refusal::new(format!(
+                "only the host's proxy can resolve {destination}, so a `deny` of addresses could \
+                 not be enforced"
+            )));
+        }
+        let pinned = rule.pinned(destination).map(|at| Destination::at(at, destination.port));
+        Ok(Way::Proxy(proxy.clone(), pinned.unwrap_or_else(|| destination.clone())))
+    }
+
+    async fn resolve(&self, destination: &Destination) -> Result<Vec<IpAddr>, String> {
+        if let Some(address) = destination.address() {
+            return Ok(vec![address]);
+        }
+        let (machine, name) = (self.machine.clone(), destination.host.to_string());
+        let found = spawn_blocking(move || (machine.resolver)(&name)).await;
+        match found.map_err(io::Error::other).flatten() {
+            Ok(found) if found.is_empty() => Err("the name has no address".into()),
+            Ok(found) => Ok(found.iter().map(IpAddr::to_canonical).collect()),
+            Err(cause) => Err(cause.to_string()),
+        }
+    }
+
+    /// For [`Traffic::Https`], the server has proved its name by the time this returns.
+    pub(crate) async fn connect(&self, route: &Route) -> Result<Box<dyn Stream>, Stop> {
+        let connected = timeout(HANDSHAKE_LIMIT, self.open(route)).await;
+        connected.map_err(io::Error::from).flatten().map_err(|cause| {
+            Stop::Failed(format!("could not connect to {}: {cause}", route.destination))
+        })
+    }
+
+    async fn open(&self, route: &Route) -> io::Result<Box<dyn Stream>> {
+        let stream = match &route.way {
+            Way::None(reason) => return Err(io::Error::other(reason.as_str())),
+            Way::Direct(addresses) => dial(addresses, route.destination.port).await?,
+            Way::Proxy(proxy, target) => {
+                let addresses = self.resolve(&proxy.at).await.map_err(io::Error::other)?;
+                let mut stream = dial(&addresses, proxy.at.port).await?;
+                if route.traffic != Traffic::Http {
+                    proxy.tunnel(&mut stream, target).await?;
+                }
+                stream
+            }
+        };
+        if route.traffic != Traffic::Https {
+            return Ok(Box::new(stream));
+        }
+        let machine = self.machine.clone();
+        let load = || async { spawn_blocking(move || client_config(&machine)).await? };
+        let connector = TlsConnector::from(self.tls.get_or_try_init(load).await?.clone());
+        let name = ServerName::try_from(route.destination.host.to_string());
+        Ok(Box::new(connector.connect(name.map_err(io::Error::other)?, stream).await?))
+    }
+}
+
+/// Staggered, so that a family of addresses that the host cannot reach costs little.
+async fn dial(addresses: &[IpAddr], port: u16) -> io::Result<TcpStream> {
+    let (mut waiting, mut attempts) = (addresses.iter(), JoinSet::new());
+    let mut failure = io::ErrorKind::AddrNotAvailable.into();
+    loop {
+        if let Some(&address) = waiting.next() {
+            attempts.spawn(TcpStream::connect((address, port)));
+        }
+        tokio::select! {
+            attempt = attempts.join_next() => match attempt.transpose()? {
+                Some(Ok(stream)) => return stream.set_nodelay(true).map(|()| stream),
+                Some(Err(cause)) => failure = cause,
+                None => return Err(failure),
+            },
+            () = sleep(HEAD_START) => {}
+        }
+    }
+}
+
+fn client_config(machine: &Machine) -> io::Result<Arc<ClientConfig>> {
+    let found = match machine.variable("SSL_CERT_FILE") {
+        Some(file) => rustls_native_certs::load_certs_from_paths(Some(Path::new(file)), None),
+        None => rustls_native_certs::load_native_certs(),
+    };
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(found.certs);
+    if roots.is_empty() {
+        return Err(io::Error::other("the host has no root certificates; see SSL_CERT_FILE"));
+    }
+    let mut config = ClientConfig::builder_with_provider(default_provider().into())
+        .with_safe_default_protocol_versions()
+        .map_err(io::Error::other)?
+        .with_root_certificates(roots)
+        .with_no_client_auth();
+    config.alpn_protocols = vec![b"http/1.1".into()];
+    Ok(config.into())
+}
