@@ -101,6 +101,9 @@ fn ask_client(machine: &Machine, kind: Registry) -> Option<String> {
     let ask = |program: &str, arguments: &str| {
         let mut command = machine.command(program);
         command.args(arguments.split(' ')).current_dir("/").env("COLUMNS", "1000");
+        command
+            .env("npm_config_update_notifier", "false")
+            .env("PIP_DISABLE_PIP_VERSION_CHECK", "1");
         String::from_utf8(command::output(&mut command, TIME_LIMIT, || false).ok()?).ok()
     };
     match kind {

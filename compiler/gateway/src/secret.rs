@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use envc_error::{Error, Result};
 use envc_schema::model::{Anchor, Credential, CredentialSource, HostPath};
+use serde_json::Value;
 
 use crate::Masker;
 use crate::command::{self, SIZE_LIMIT, TIME_LIMIT};
@@ -72,13 +73,22 @@ impl Reader {
         Ok(secret)
     }
 
-    /// A token in a JSON file is also used, and so logged, without the rest of the file.
     fn learn(&self, text: &str) {
-        const SHORTEST_TOKEN: usize = 16;
         self.masker.learn(text);
-        if text.trim_start().starts_with('{') {
-            let strings = text.split('"').skip(1).step_by(2);
-            strings.filter(|s| s.len() >= SHORTEST_TOKEN).for_each(|s| self.masker.learn(s));
+        self.learn_tokens(&serde_json::from_str(text).unwrap_or_default());
+    }
+
+    /// A token in a JSON file is used without the rest of the file. Its names and addresses are
+    /// left alone, since masking those would blind the log.
+    fn learn_tokens(&self, value: &Value) {
+        let is_token = |text: &str| {
+            text.len() >= 16 && text.contains(|c: char| c.is_ascii_digit()) && !text.contains("://")
+        };
+        match value {
+            Value::String(text) if is_token(text) => self.masker.learn(text),
+            Value::Array(items) => items.iter().for_each(|item| self.learn_tokens(item)),
+            Value::Object(fields) => fields.values().for_each(|item| self.learn_tokens(item)),
+            _ => {}
         }
     }
 
@@ -105,7 +115,7 @@ impl Reader {
         }
         let Some(pointer) = pointer else { return Ok(bytes) };
         let document = Secret { bytes }.text().and_then(|text| serde_json::from_str(&text).ok());
-        let document: serde_json::Value = document.ok_or("is not JSON")?;
+        let document: Value = document.ok_or("is not JSON")?;
         let value = document.pointer(pointer).and_then(|value| value.as_str());
         value.map(Vec::from).ok_or_else(|| format!("has no string at {pointer}"))
     }

@@ -1,6 +1,6 @@
 //! The gateway's thread: accepts the guest's connections, within limits, until it is dropped.
 
-use std::future::Future;
+use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
@@ -124,7 +124,7 @@ pub(crate) fn serve_http(
     session: Arc<Session>,
     entry: Entry,
     guest: Box<dyn Stream>,
-) -> std::pin::Pin<Box<dyn Future<Output = ()> + Send>> {
+) -> Pin<Box<dyn Future<Output = ()> + Send>> {
     Box::pin(async move {
         let service = service_fn(|asked| request::answer(session.clone(), entry.clone(), asked));
         let served = http1::Builder::new()

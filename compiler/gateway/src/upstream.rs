@@ -96,6 +96,9 @@ impl Upstream {
         // A written address says where a name is, whatever a wider rule would look up.
         let mut rules = rules.to_vec();
         rules.sort_by_key(|rule| rule.pinned(destination).is_none());
+        for address in rules.iter().filter_map(|rule| rule.pinned(destination)) {
+            policy.check_deny(&Destination::at(address, destination.port))?;
+        }
         for rule in rules {
             let found = match rule.pinned(destination) {
                 Some(address) => Ok(vec![address]),
