@@ -4,6 +4,9 @@ use std::sync::Arc;
 
 use envc_error::{Error, Result};
 use envc_schema::model::Host;
+use p256::ecdsa::signature::Signer;
+use p256::ecdsa::{DerSignature, SigningKey};
+use p256::elliptic_curve::rand_core::OsRng;
 use rcgen::{
     BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
     KeyUsagePurpose,
@@ -13,8 +16,14 @@ use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::pki_types::PrivateKeyDer;
 
 pub(crate) struct Authority {
-    issuer: Issuer<'static, KeyPair>,
+    issuer: Issuer<'static, AuthorityKey>,
     pem: String,
+}
+
+/// Not aws-lc's, whose first random number takes tens of milliseconds that every task would wait.
+struct AuthorityKey {
+    private: SigningKey,
+    public: Box<[u8]>,
 }
 
 impl Authority {
@@ -23,7 +32,7 @@ impl Authority {
         params.distinguished_name.push(DnType::CommonName, "envc task authority");
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
-        let key = KeyPair::generate().map_err(failed)?;
+        let key = AuthorityKey::generate();
         let pem = params.self_signed(&key).map_err(failed)?.pem();
         Ok(Self { issuer: Issuer::new(params, key), pem })
     }
@@ -51,6 +60,30 @@ impl Authority {
         config.alpn_protocols = vec![b"http/1.1".into(), b"http/1.0".into()];
         config.send_tls13_tickets = 0;
         Ok(config.into())
+    }
+}
+
+impl AuthorityKey {
+    fn generate() -> Self {
+        let private = SigningKey::random(&mut OsRng);
+        Self { public: private.verifying_key().to_encoded_point(false).to_bytes(), private }
+    }
+}
+
+impl rcgen::PublicKeyData for AuthorityKey {
+    fn der_bytes(&self) -> &[u8] {
+        &self.public
+    }
+
+    fn algorithm(&self) -> &'static rcgen::SignatureAlgorithm {
+        &rcgen::PKCS_ECDSA_P256_SHA256
+    }
+}
+
+impl rcgen::SigningKey for AuthorityKey {
+    fn sign(&self, message: &[u8]) -> Result<Vec<u8>, rcgen::Error> {
+        let signature: DerSignature = self.private.sign(message);
+        Ok(signature.as_bytes().into())
     }
 }
 
