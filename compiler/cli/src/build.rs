@@ -93,14 +93,14 @@ pub(crate) fn run(arguments: &Arguments) -> Exit {
     })
 }
 
-fn passes_check(subject: &Subject) -> bool {
+pub(crate) fn passes_check(subject: &Subject) -> bool {
     let stops = |finding: &&envc_lints::Finding| {
         subject.chosen.iter().any(|each| finding.stops_build(&each.name))
     };
     let stopping: Vec<_> = subject.findings.iter().filter(stops).cloned().collect();
     if !stopping.is_empty() {
         terminal::tell(&terminal::human(&io::stderr(), subject.sources).findings(&stopping));
-        terminal::tell("Nothing was built. Mend each error, or `waive` it with a reason.\n");
+        terminal::tell("Stopped. Mend each error, or `waive` it with a reason.\n");
     } else if subject
         .findings
         .iter()
@@ -108,13 +108,13 @@ fn passes_check(subject: &Subject) -> bool {
     {
         terminal::status(
             "Checked",
-            "with findings that do not stop this build; `envc check` shows them",
+            "with findings that are no reason to stop; `envc check` shows them",
         );
     }
     stopping.is_empty()
 }
 
-fn refuse_foreign_platforms(subject: &Subject) -> Result<(), Failure> {
+pub(crate) fn refuse_foreign_platforms(subject: &Subject) -> Result<(), Failure> {
     let platforms = subject.chosen.iter().flat_map(|each| &each.image.platforms);
     let Some(foreign) = platforms.into_iter().find(|platform| platform.value != HOST_PLATFORM)
     else {
@@ -199,8 +199,7 @@ fn warn_of_unenforced(environment: &Environment, subject: &Subject) {
     let names: std::collections::BTreeSet<_> =
         outside().map(|node| format!("`{}`", node.value)).collect();
     let message = format!("no artifact applies or enforces {}", Vec::from_iter(names).join(", "));
-    let help = "these take effect when a task runs, and this version of envc runs none; \
-                set the same limits in whatever starts the image";
+    let help = "they hold under `envc run`; whatever else starts the image must set its own limits";
     terminal::warn(&Problem::at(first.span, message).help(help), subject.sources);
 }
 

@@ -11,6 +11,8 @@ mod load;
 mod lock;
 mod pipeline;
 mod rewrite;
+#[cfg(target_os = "linux")]
+mod task;
 mod terminal;
 
 use std::process::ExitCode;
@@ -38,15 +40,53 @@ enum Command {
     Fmt(fmt::Arguments),
     /// Pin every package of a definition in envc.lock
     Lock(lock::Arguments),
-    /// Check a definition, and build it into reproducible artifacts
     #[cfg(target_os = "linux")]
-    Build(build::Arguments),
+    #[command(flatten)]
+    Linux(LinuxCommand),
     /// Explain a rule, or list them all
     Explain(explain::Arguments),
     /// Print the JSON Schema of definitions and policies
     Schema,
     /// Print a script that completes envc's commands in a shell
     Completions { shell: Shell },
+}
+
+#[cfg(target_os = "linux")]
+#[derive(Subcommand)]
+enum LinuxCommand {
+    /// Check a definition, and build it into reproducible artifacts
+    Build(build::Arguments),
+    /// Run one task in a disposable environment, and hand its work back as a branch
+    Run(task::run::Arguments),
+    /// List tasks
+    Ls,
+    /// Run a command in a task that is running
+    Exec(task::manage::Exec),
+    /// Delete tasks, with their logs
+    Rm(task::manage::Remove),
+    /// Show what a task read, ran and reached
+    Log(task::log::Arguments),
+    /// Turn a task's denials and unused grants into a patch
+    Suggest(task::manage::Suggest),
+    /// Say what this machine supports, and how to mend the rest
+    Doctor,
+}
+
+#[cfg(target_os = "linux")]
+impl LinuxCommand {
+    fn run(self) -> i32 {
+        let outcome = match self {
+            Self::Run(arguments) => return task::run::run(&arguments),
+            Self::Exec(arguments) => return task::manage::exec(&arguments),
+            Self::Build(arguments) => Ok(build::run(&arguments)),
+            Self::Ls => task::manage::list(),
+            Self::Rm(arguments) => task::manage::remove(&arguments),
+            Self::Log(arguments) => task::log::run(&arguments),
+            Self::Suggest(arguments) => task::manage::suggest(&arguments),
+            Self::Doctor => Ok(task::doctor::run()),
+        };
+        outcome.unwrap_or_else(pipeline::report) as i32
+    }
 }
 
 fn main() -> ExitCode {
@@ -58,7 +98,7 @@ fn main() -> ExitCode {
         Command::Fmt(arguments) => fmt::run(&arguments),
         Command::Lock(arguments) => lock::run(&arguments),
         #[cfg(target_os = "linux")]
-        Command::Build(arguments) => build::run(&arguments),
+        Command::Linux(command) => return ExitCode::from(command.run() as u8),
         Command::Explain(arguments) => explain::run(&arguments),
         Command::Schema => terminal::print(&envc_schema::json_schema(), Exit::Success),
         Command::Completions { shell } => terminal::print(&completions(shell), Exit::Success),

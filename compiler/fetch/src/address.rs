@@ -17,6 +17,11 @@ impl Address {
         matches!(url.scheme(), "http" | "https" | "file").then_some(Self { url, proxy: None })
     }
 
+    /// With its login, so it must not be printed.
+    pub fn into_url(self) -> Url {
+        self.url
+    }
+
     pub fn scheme(&self) -> &str {
         self.url.scheme()
     }

@@ -34,15 +34,28 @@ use layer::shipped::Shipped;
 use package::Package;
 use progress::Progress;
 
+/// Whether scripts could be run here.
+pub fn probe(store: &Store, ids: Ids) -> Result<()> {
+    let (owners, root) = (Owners::new(ids), store.scratch().join("root"));
+    lay_out(&root, &owners, &Package::skeleton(""))?;
+    Sandbox::new(&root, &owners).map(drop)
+}
+
+fn lay_out<'a>(root: &std::path::Path, owners: &'a Owners, skeleton: &Package) -> Result<Disk<'a>> {
+    let disk = Disk::create(root, owners).could_not("make the build folder")?;
+    let mut entries = skeleton.entries.iter();
+    entries
+        .try_for_each(|entry| disk.place(entry, &mut std::io::empty()))
+        .could_not("make the build folder")?;
+    Ok(disk)
+}
+
 pub fn assemble(blueprint: &Blueprint, fetcher: &Fetcher, ids: Ids) -> Result<Rootfs> {
     let store = fetcher.store();
     let owners = Owners::new(ids);
     let root = store.scratch().join("root");
-    let disk = Disk::create(&root, &owners).could_not("make the build folder")?;
     let skeleton = Package::skeleton(&blueprint.architecture);
-    for entry in &skeleton.entries {
-        disk.place(entry, &mut std::io::empty()).could_not("make the build folder")?;
-    }
+    let disk = lay_out(&root, &owners, &skeleton)?;
     let sandbox = Sandbox::new(&root, &owners)?;
 
     let progress = Progress::new();

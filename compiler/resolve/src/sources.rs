@@ -89,6 +89,12 @@ impl Sources {
         bases.iter().map(|base| self.reach(&base.join(&package.path))).collect()
     }
 
+    /// The mirrors that are on a network, with their logins.
+    pub fn mirror_urls(&self) -> Vec<url::Url> {
+        let all = self.mirrors.iter().chain(&self.security_mirrors);
+        all.filter(|each| each.scheme() != "file").map(|each| self.reach(each).into_url()).collect()
+    }
+
     /// Where today's index is: the mirrors, or the snapshot archive on a machine that has none.
     pub(crate) fn live(&self, pocket: Pocket, now: Timestamp) -> Vec<Address> {
         let snapshot = self.snapshot_at(pocket, now).filter(|_| self.mirrors.is_empty());

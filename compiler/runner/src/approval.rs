@@ -30,12 +30,30 @@ struct Stored {
 
 impl Reach {
     /// Paths count as where their links lead today. `store` is envc's, which no guest may write.
-    pub fn of(environment: &Environment, repository: &Path, tasks: &Tasks, store: &Path) -> Result<Self> {
-        let all = items(environment, repository, &[tasks.root(), &store.canonicalize().unwrap_or(store.into())])?;
-        let file = tasks.root().join("approvals").join(Digest::of(repository.as_os_str().as_encoded_bytes()).hex());
-        let stored = fs::read(&file).ok().and_then(|bytes| serde_json::from_slice::<Stored>(&bytes).ok());
-        let stored = Stored { version: 1, repository: repository.into(), ..stored.unwrap_or_default() };
-        let new = all.iter().filter(|item| !stored.approved.contains(&Digest::of(item))).cloned().collect();
+    pub fn of(
+        environment: &Environment,
+        repository: &Path,
+        tasks: &Tasks,
+        store: &Path,
+    ) -> Result<Self> {
+        let all = items(
+            environment,
+            repository,
+            &[tasks.root(), &store.canonicalize().unwrap_or(store.into())],
+        )?;
+        let file = tasks
+            .root()
+            .join("approvals")
+            .join(Digest::of(repository.as_os_str().as_encoded_bytes()).hex());
+        let stored =
+            fs::read(&file).ok().and_then(|bytes| serde_json::from_slice::<Stored>(&bytes).ok());
+        let stored =
+            Stored { version: 1, repository: repository.into(), ..stored.unwrap_or_default() };
+        let new = all
+            .iter()
+            .filter(|item| !stored.approved.contains(&Digest::of(item)))
+            .cloned()
+            .collect();
         Ok(Self { all, new, file, stored })
     }
 
@@ -54,32 +72,56 @@ impl Reach {
 fn items(environment: &Environment, repository: &Path, own: &[&Path]) -> Result<BTreeSet<String>> {
     let Environment { workspace, mounts, credentials, network, user, .. } = environment;
     let mut items = BTreeSet::new();
-    let shown = |path: &Path| path.strip_prefix(repository).map_or(path.into(), |inside| Path::new(".").join(inside)).display().to_string();
-    let bound = (workspace.mode.value == WorkspaceMode::Bind).then_some((&workspace.source.value, true));
-    for (source, writable) in mounts.iter().map(|mount| (&mount.source, mount.writable)).chain(bound) {
+    let shown = |path: &Path| {
+        path.strip_prefix(repository)
+            .map_or(path.into(), |inside| Path::new(".").join(inside))
+            .display()
+            .to_string()
+    };
+    let bound =
+        (workspace.mode.value == WorkspaceMode::Bind).then_some((&workspace.source.value, true));
+    for (source, writable) in
+        mounts.iter().map(|mount| (&mount.source, mount.writable)).chain(bound)
+    {
         let path = on_host(source, repository)?;
         // The state folder holds other tasks' work, so even reading it is too much.
-        let is_own = |(at, own): (usize, &&Path)| (writable || at == 0) && (own.starts_with(&path) || path.starts_with(own));
+        let is_own = |(at, own): (usize, &&Path)| {
+            (writable || at == 0) && (own.starts_with(&path) || path.starts_with(own))
+        };
         if own.iter().enumerate().any(is_own) {
-            return Err(Error::input(format!("`{source}` would give the agent envc's own logs, approvals or images"))
-                .help("mount less, or move ENVC_STATE and ENVC_STORE out of it"));
+            return Err(Error::input(format!(
+                "`{source}` would give the agent envc's own logs, approvals or images"
+            ))
+            .help("mount less, or move ENVC_STATE and ENVC_STORE out of it"));
         }
         items.insert(format!("{} {}", if writable { "write" } else { "read" }, shown(&path)));
     }
     if bound.is_some() {
-        for (list, patterns) in [("only", &workspace.only), ("hide", &workspace.hide), ("protect", &workspace.protect)] {
-            let patterns = Vec::from_iter(patterns.iter().map(|pattern| format!("`{}`", pattern.value)));
-            items.insert(format!("bind the workspace with {list}: {}", if patterns.is_empty() { "none".into() } else { patterns.join(" ") }));
+        for (list, patterns) in
+            [("only", &workspace.only), ("hide", &workspace.hide), ("protect", &workspace.protect)]
+        {
+            let patterns =
+                Vec::from_iter(patterns.iter().map(|pattern| format!("`{}`", pattern.value)));
+            items.insert(format!(
+                "bind the workspace with {list}: {}",
+                if patterns.is_empty() { "none".into() } else { patterns.join(" ") }
+            ));
         }
     }
     let source = on_host(&workspace.source, repository)?;
     items.extend((!source.starts_with(repository)).then(|| format!("clone {}", source.display())));
     items.extend((user.uid == 0).then(|| "run as root in the guest".into()));
 
-    for Credential { from, inject, expose, .. } in credentials.iter().map(|each| &each.value).filter(|each| each.during == Phase::Run) {
+    for Credential { from, inject, expose, .. } in
+        credentials.iter().map(|each| &each.value).filter(|each| each.during == Phase::Run)
+    {
         let secret = match &from.value {
             CredentialSource::Env(name) => format!("${name}"),
-            CredentialSource::File { path, json } => format!("the secret in {}{}", shown(&on_host(path, repository)?), json.as_deref().map_or(String::new(), |at| format!(" at {at}"))),
+            CredentialSource::File { path, json } => format!(
+                "the secret in {}{}",
+                shown(&on_host(path, repository)?),
+                json.as_deref().map_or(String::new(), |at| format!(" at {at}"))
+            ),
             CredentialSource::Command(line) => {
                 items.insert(format!("run `{line}` on this machine"));
                 format!("the output of `{line}`")
@@ -88,8 +130,15 @@ fn items(environment: &Environment, repository: &Path, own: &[&Path]) -> Result<
         items.extend(inject.iter().map(|injection| format!("send {secret} to {}", injection.host)));
         items.extend((!expose.is_empty()).then(|| format!("read {secret}")));
     }
-    items.extend(network.forward.iter().map(|each| format!("connect to {}:{} from this machine", each.host, each.host_port)));
-    items.extend(network.publish.iter().map(|port| format!("listen on port {} of this machine", port.value)));
+    items.extend(
+        network
+            .forward
+            .iter()
+            .map(|each| format!("connect to {}:{} from this machine", each.host, each.host_port)),
+    );
+    items.extend(
+        network.publish.iter().map(|port| format!("listen on port {} of this machine", port.value)),
+    );
     for allow in &network.allow {
         // These are the rules that can lead to a private address.
         if let Allow::Host(HostAccess { host, port, address, .. }) = &allow.value

@@ -7,7 +7,10 @@ use std::path::{Path, PathBuf};
 
 /// Visits everything below `root`, each folder before its content if `visit` says so. Whatever
 /// its owner cannot read is made readable first.
-pub(crate) fn walk(root: &Path, mut visit: impl FnMut(&Path, &Metadata) -> io::Result<bool>) -> io::Result<()> {
+pub(crate) fn walk(
+    root: &Path,
+    mut visit: impl FnMut(&Path, &Metadata) -> io::Result<bool>,
+) -> io::Result<()> {
     let Some(top) = fs::symlink_metadata(root).ok().filter(Metadata::is_dir) else { return Ok(()) };
     unlock(root, &top)?;
     let mut pending = vec![root.to_owned()];
@@ -36,7 +39,8 @@ pub(crate) fn remove(path: &Path) -> io::Result<()> {
     match fs::symlink_metadata(path) {
         Err(_) => Ok(()),
         Ok(found) if !found.is_dir() => fs::remove_file(path),
-        Ok(_) => fs::remove_dir_all(path).or_else(|_| walk(path, |_, _| Ok(true)).and_then(|()| fs::remove_dir_all(path))),
+        Ok(_) => fs::remove_dir_all(path)
+            .or_else(|_| walk(path, |_, _| Ok(true)).and_then(|()| fs::remove_dir_all(path))),
     }
 }
 
@@ -55,7 +59,8 @@ pub(crate) fn unlinked(root: &Path, relative: impl AsRef<Path>) -> Option<(PathB
 
 /// A regular file of at most 16 MiB.
 pub(crate) fn text(root: &Path, relative: impl AsRef<Path>) -> Option<String> {
-    let (path, _) = unlinked(root, relative).filter(|(_, found)| found.is_file() && found.len() <= 16 << 20)?;
+    let (path, _) =
+        unlinked(root, relative).filter(|(_, found)| found.is_file() && found.len() <= 16 << 20)?;
     Some(String::from_utf8_lossy(&fs::read(path).ok()?).into())
 }
 

@@ -16,16 +16,27 @@ pub fn git() -> Result<String> {
     let mut numbers = version.split([' ', '.']).filter_map(|part| part.parse::<u32>().ok());
     match (numbers.next(), numbers.next()) >= (Some(2), Some(32)) {
         true => Ok(version),
-        false => Err(Error::outside(format!("{version} is too old")).help("install git 2.32 or later")),
+        false => {
+            Err(Error::outside(format!("{version} is too old")).help("install git 2.32 or later"))
+        }
     }
 }
 
 /// Each runtime's name, and its version if it can be started.
 pub fn runtimes() -> Vec<(&'static str, Result<String>)> {
     let version = |runtime: Runtime| {
-        let absent = || Error::outside("not installed").help(format!("install the package `{}`", runtime.name()));
-        let output = std::process::Command::new(&runtime.command().ok_or_else(absent)?[0]).arg("--version").output();
-        Ok(String::from_utf8_lossy(&output.could_not("start it")?.stdout).lines().next().unwrap_or_default().into())
+        let absent = || {
+            Error::outside("not installed")
+                .help(format!("install the package `{}`", runtime.name()))
+        };
+        let output = std::process::Command::new(&runtime.command().ok_or_else(absent)?[0])
+            .arg("--version")
+            .output();
+        Ok(String::from_utf8_lossy(&output.could_not("start it")?.stdout)
+            .lines()
+            .next()
+            .unwrap_or_default()
+            .into())
     };
     Runtime::ALL.map(|runtime| (runtime.name(), version(runtime))).into()
 }
@@ -34,10 +45,22 @@ pub fn runtimes() -> Vec<(&'static str, Result<String>)> {
 pub fn launch(tasks: &Tasks, resources: &Resources, keeps_changes: bool) -> Result<()> {
     let folder = tempfile::tempdir_in(tasks.root()).could_not("write in the state folder")?;
     let lower = folder.path().join("lower");
-    let lock = fs::create_dir(&lower).and_then(|()| fs::File::open(&lower)).could_not("write in the state folder")?;
+    let lock = fs::create_dir(&lower)
+        .and_then(|()| fs::File::open(&lower))
+        .could_not("write in the state folder")?;
     let (mounts, served, published, config, command) = Default::default();
     let owner = is_real_root().then_some((1000, 1000));
-    let launch = Launch { lower, folder: folder.path().into(), keeps_changes, owner, mounts, served, published, config, command };
+    let launch = Launch {
+        lower,
+        folder: folder.path().into(),
+        keeps_changes,
+        owner,
+        mounts,
+        served,
+        published,
+        config,
+        command,
+    };
     let mut cgroups = Vec::new();
     let launched = Launcher::start(&lock).and_then(|mut launcher| {
         limits::apply(resources, launcher.pid(), &mut cgroups)?;

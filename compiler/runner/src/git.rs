@@ -9,7 +9,8 @@ use std::process::{Command, Stdio};
 use envc_error::{Context, Error, Result};
 
 /// No hook, monitor or fetch may start, whoever configured it.
-const SETTINGS: [&str; 6] = ["-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false", "-c", "gc.auto=0"];
+const SETTINGS: [&str; 6] =
+    ["-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false", "-c", "gc.auto=0"];
 
 #[derive(Clone)]
 pub(crate) struct Git {
@@ -26,7 +27,9 @@ impl Git {
     /// In a git directory of envc's, with no settings but its own: so no filter is defined.
     pub(crate) fn private(directory: &Path, work_tree: &Path) -> Self {
         let git = Self::user(work_tree).with("GIT_DIR", directory).with("GIT_WORK_TREE", work_tree);
-        git.with("GIT_CONFIG_GLOBAL", "/dev/null").with("GIT_CONFIG_NOSYSTEM", "1").with("XDG_CONFIG_HOME", "/dev/null")
+        git.with("GIT_CONFIG_GLOBAL", "/dev/null")
+            .with("GIT_CONFIG_NOSYSTEM", "1")
+            .with("XDG_CONFIG_HOME", "/dev/null")
     }
 
     pub(crate) fn with(&self, name: &'static str, value: impl Into<OsString>) -> Self {
@@ -39,14 +42,29 @@ impl Git {
         let mut command = Command::new("git");
         // A hook that starts envc has set some of these for its own repository.
         for (name, _) in std::env::vars_os() {
-            if name.to_string_lossy().strip_prefix("GIT_").is_some_and(|rest| !rest.starts_with("CONFIG_") && rest != "EXEC_PATH") {
+            if name
+                .to_string_lossy()
+                .strip_prefix("GIT_")
+                .is_some_and(|rest| !rest.starts_with("CONFIG_") && rest != "EXEC_PATH")
+            {
                 command.env_remove(name);
             }
         }
-        command.current_dir(&self.folder).args(SETTINGS).args(arguments).envs(self.variables.iter().cloned());
-        command.env("GIT_NO_LAZY_FETCH", "1").env("GIT_ALLOW_PROTOCOL", "none").env("GIT_NO_REPLACE_OBJECTS", "1");
+        command
+            .current_dir(&self.folder)
+            .args(SETTINGS)
+            .args(arguments)
+            .envs(self.variables.iter().cloned());
+        command
+            .env("GIT_NO_LAZY_FETCH", "1")
+            .env("GIT_ALLOW_PROTOCOL", "none")
+            .env("GIT_NO_REPLACE_OBJECTS", "1");
         // A late Ctrl-C, meant for the agent, must not break the hand-off.
-        command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+            .process_group(0)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
         command
     }
 
@@ -60,7 +78,11 @@ impl Git {
             })
         };
         let output = run().could_not("run git").map_err(|error| error.help("install git"))?;
-        if output.status.success() { Ok(output.stdout) } else { Err(failure(arguments[0], &output.stderr)) }
+        if output.status.success() {
+            Ok(output.stdout)
+        } else {
+            Err(failure(arguments[0], &output.stderr))
+        }
     }
 
     /// The output, without its last line end.

@@ -47,17 +47,30 @@ impl Runtime {
     /// The program and its global options. `None` if it is not installed.
     pub(crate) fn command(self) -> Option<Vec<String>> {
         let path = std::env::var_os("PATH").unwrap_or_default();
-        let folders = std::env::split_paths(&path).filter(|folder| folder.is_absolute()).chain(["/usr/sbin".into()]);
+        let folders = std::env::split_paths(&path)
+            .filter(|folder| folder.is_absolute())
+            .chain(["/usr/sbin".into()]);
         let program = folders.map(|folder| folder.join(self.name())).find(|path| path.is_file())?;
-        let no_cgroups = if self == Self::Runc { "--rootless=true" } else { "--cgroup-manager=disabled" };
-        Some(vec![program.display().to_string(), format!("--root={RUN_FOLDER}/state"), no_cgroups.into()])
+        let no_cgroups =
+            if self == Self::Runc { "--rootless=true" } else { "--cgroup-manager=disabled" };
+        Some(vec![
+            program.display().to_string(),
+            format!("--root={RUN_FOLDER}/state"),
+            no_cgroups.into(),
+        ])
     }
 }
 
 /// Whether envc can give the guest an id of its own. Otherwise the guest is envc's user.
 pub fn is_real_root() -> bool {
     let map = fs::read_to_string("/proc/self/uid_map").unwrap_or_default();
-    let has_ids = map.split_whitespace().collect::<Vec<_>>().chunks(3).map(|range| range[2].parse().unwrap_or(0)).sum::<u64>() >= 65536;
+    let has_ids = map
+        .split_whitespace()
+        .collect::<Vec<_>>()
+        .chunks(3)
+        .map(|range| range[2].parse().unwrap_or(0))
+        .sum::<u64>()
+        >= 65536;
     rustix::process::geteuid().is_root() && has_ids
 }
 
@@ -67,11 +80,16 @@ pub(crate) fn on_host(path: &HostPath, repository: &Path) -> Result<PathBuf> {
         Anchor::Root => Some("/".into()),
         Anchor::Home => std::env::home_dir(),
         Anchor::Repository => Some(repository.into()),
-        Anchor::Variable(name) => std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute()),
+        Anchor::Variable(name) => {
+            std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute())
+        }
         Anchor::Drive(_) => None,
     };
     let found = start.and_then(|start| start.join(path.parts.join("/")).canonicalize().ok());
-    found.ok_or_else(|| Error::input(format!("`{path}` does not exist on this machine")).help("make it, or remove it from the definition"))
+    found.ok_or_else(|| {
+        Error::input(format!("`{path}` does not exist on this machine"))
+            .help("make it, or remove it from the definition")
+    })
 }
 
 pub(crate) struct Guest<'a> {
@@ -89,26 +107,51 @@ impl Guest<'_> {
     /// makes one more user namespace, in which that same id is the user's.
     pub(crate) fn wrapper(&self) -> Vec<String> {
         let Image { uid, gid, .. } = self.image;
-        let wrapper = ["/usr/bin/unshare".into(), format!("--map-user={uid}"), format!("--map-group={gid}"), "--".into()];
+        let wrapper = [
+            "/usr/bin/unshare".into(),
+            format!("--map-user={uid}"),
+            format!("--map-group={gid}"),
+            "--".into(),
+        ];
         if is_real_root() || *uid == 0 { Vec::new() } else { wrapper.into() }
     }
 
-    pub(crate) fn launch(&self, folder: &Path, mut mounts: Vec<Mount>, runtime: &[String]) -> Launch {
+    pub(crate) fn launch(
+        &self,
+        folder: &Path,
+        mut mounts: Vec<Mount>,
+        runtime: &[String],
+    ) -> Launch {
         let Environment { network, keep, user, .. } = self.environment;
         let forwarded = network.forward.iter().map(|forward| forward.guest_port);
-        let is_taken = |port: &u16| forwarded.clone().chain(network.publish.iter().map(|port| port.value)).any(|taken| taken == *port);
+        let is_taken = |port: &u16| {
+            forwarded
+                .clone()
+                .chain(network.publish.iter().map(|port| port.value))
+                .any(|taken| taken == *port)
+        };
         let proxy = (USUAL_PROXY_PORT..).find(|port| !is_taken(port)).unwrap_or(USUAL_PROXY_PORT);
 
-        let mut file = |at: &str, bytes| mounts.push(Mount { at: at.into(), what: Mounted::Bytes(bytes), writable: false });
+        let mut file = |at: &str, bytes| {
+            mounts.push(Mount { at: at.into(), what: Mounted::Bytes(bytes), writable: false })
+        };
         file(INIT, init::script(self.environment).into());
         file("/etc/hosts", b"127.0.0.1 localhost envc\n::1 localhost\n".into());
         if let Some(authority) = self.gateway.authority_pem() {
             let usual = disk::text(&self.image.root, &CERTIFICATES[1..]).unwrap_or_default();
             file(CERTIFICATES, format!("{authority}\n{usual}").into());
         }
-        self.gateway.files().into_iter().for_each(|(path, secret)| file(&user.expand(&path), secret));
+        if self.variables.iter().any(|(name, _)| name == "CARGO_REGISTRIES_MIRROR_INDEX") {
+            // No variable can redirect cargo, but it reads this file from any folder.
+            file("/.cargo/config.toml", b"[source.crates-io]\nreplace-with = \"mirror\"\n".into());
+        }
+        self.gateway
+            .files()
+            .into_iter()
+            .for_each(|(path, secret)| file(&user.expand(&path), secret));
 
-        let arguments = [&self.wrapper()[..], &["/bin/sh".into(), INIT.into()], self.command].concat();
+        let arguments =
+            [&self.wrapper()[..], &["/bin/sh".into(), INIT.into()], self.command].concat();
         Launch {
             lower: self.image.root.clone(),
             folder: folder.into(),
@@ -128,15 +171,28 @@ impl Guest<'_> {
         let terminal = ["TERM", "COLORTERM"].into_iter().filter(|_| self.has_terminal);
         all.extend(terminal.filter_map(|name| Some((name.to_owned(), std::env::var(name).ok()?))));
         all.extend(self.variables.iter().cloned());
-        for (name, value) in [("HTTP_PROXY", format!("http://127.0.0.1:{proxy}")), ("HTTPS_PROXY", format!("http://127.0.0.1:{proxy}")), ("NO_PROXY", "localhost,127.0.0.1,::1".into())] {
+        for (name, value) in [
+            ("HTTP_PROXY", format!("http://127.0.0.1:{proxy}")),
+            ("HTTPS_PROXY", format!("http://127.0.0.1:{proxy}")),
+            ("NO_PROXY", "localhost,127.0.0.1,::1".into()),
+        ] {
             all.extend([(name.to_lowercase(), value.clone()), (name.into(), value)]);
         }
         all.insert("NODE_USE_ENV_PROXY".into(), "1".into());
         if self.gateway.authority_pem().is_some() {
             // These clients have roots of their own, and read the system's only when told to.
-            all.extend(["SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "PIP_CERT"].map(|name| (name.into(), CERTIFICATES.into())));
+            all.extend(
+                ["SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "PIP_CERT"]
+                    .map(|name| (name.into(), CERTIFICATES.into())),
+            );
         }
-        all.extend(self.image.variables.iter().filter_map(|line| line.split_once('=')).map(|(name, value)| (name.into(), value.into())));
+        all.extend(
+            self.image
+                .variables
+                .iter()
+                .filter_map(|line| line.split_once('='))
+                .map(|(name, value)| (name.into(), value.into())),
+        );
         all.extend(self.gateway.variables());
         all.into_iter().map(|(name, value)| format!("{name}={value}")).collect()
     }

@@ -25,7 +25,8 @@ const LARGEST_COLLECTION: u64 = 1 << 30;
 pub(crate) fn hand_off(clone: &PrivateClone, plan: &Plan, outcome: &mut Outcome) -> Result<()> {
     let Some(tip) = capture::capture(clone, &mut outcome.left_behind)? else { return Ok(()) };
     let (git, matcher) = (clone.git(), plan.rules.matcher());
-    let commits = git.line(&["rev-list", "--reverse", "--topo-order", &tip, &format!("^{}", clone.start)])?;
+    let commits =
+        git.line(&["rev-list", "--reverse", "--topo-order", &tip, &format!("^{}", clone.start)])?;
     let commits: Vec<_> = commits.lines().collect();
     if commits.len() > MOST_COMMITS {
         outcome.refusals.push(format!("there are more than {MOST_COMMITS} commits"));
@@ -35,9 +36,11 @@ pub(crate) fn hand_off(clone: &PrivateClone, plan: &Plan, outcome: &mut Outcome)
     if !outcome.refusals.is_empty() {
         return Ok(());
     }
-    let tip = if clone.start == clone.base { tip } else { replay::onto_base(clone, &commits, &tip)? };
+    let tip =
+        if clone.start == clone.base { tip } else { replay::onto_base(clone, &commits, &tip)? };
     // Going back in history changes files with no new commit, and a new file can displace a hidden folder.
-    outcome.refusals = objections(&git, &format!("{tip} {}\n", clone.base), &clone.origin.prefix, &matcher)?;
+    outcome.refusals =
+        objections(&git, &format!("{tip} {}\n", clone.base), &clone.origin.prefix, &matcher)?;
     if outcome.refusals.is_empty() {
         outcome.branch = Some((deliver(clone, &tip, &plan.branch, outcome.branch.as_ref())?, tip));
         outcome.commits = commits.len();
@@ -47,7 +50,17 @@ pub(crate) fn hand_off(clone: &PrivateClone, plan: &Plan, outcome: &mut Outcome)
 
 /// `commits` has a line for each: alone for its own changes, or followed by what to compare it to.
 fn objections(git: &Git, commits: &str, prefix: &str, matcher: &Matcher) -> Result<Vec<String>> {
-    let ask = ["diff-tree", "--stdin", "-r", "-m", "--root", "--raw", "-z", "--no-renames", "--ignore-submodules=none"];
+    let ask = [
+        "diff-tree",
+        "--stdin",
+        "-r",
+        "-m",
+        "--root",
+        "--raw",
+        "-z",
+        "--no-renames",
+        "--ignore-submodules=none",
+    ];
     let output = git.feed(&ask, commits.as_bytes())?;
     let (mut items, mut commit, mut found) = (items(&output), String::new(), Vec::new());
     while let Some(item) = items.next() {
@@ -56,9 +69,16 @@ fn objections(git: &Git, commits: &str, prefix: &str, matcher: &Matcher) -> Resu
             continue;
         };
         let path = as_path(items.next().unwrap_or_default());
-        let is_plain_file = modes.get(7..).is_some_and(|new| new.starts_with(b"100") || new.starts_with(b"000"));
-        let objection = path.strip_prefix(prefix).map_or(Some("is outside the workspace"), |path| matcher.objection(path, is_plain_file));
-        found.extend(objection.map(|why| format!("commit {commit} changes `{}`, which {why}", path.display())));
+        let is_plain_file =
+            modes.get(7..).is_some_and(|new| new.starts_with(b"100") || new.starts_with(b"000"));
+        let objection =
+            path.strip_prefix(prefix).map_or(Some("is outside the workspace"), |path| {
+                matcher.objection(path, is_plain_file)
+            });
+        found.extend(
+            objection
+                .map(|why| format!("commit {commit} changes `{}`, which {why}", path.display())),
+        );
     }
     if found.len() > MOST_REFUSALS {
         let rest = found.split_off(MOST_REFUSALS).len();
@@ -68,16 +88,38 @@ fn objections(git: &Git, commits: &str, prefix: &str, matcher: &Matcher) -> Resu
 }
 
 /// Returns the branch's name. No branch is ever moved but the task's own, and that only forward.
-fn deliver(clone: &PrivateClone, tip: &str, wanted: &str, earlier: Option<&(String, String)>) -> Result<String> {
+fn deliver(
+    clone: &PrivateClone,
+    tip: &str,
+    wanted: &str,
+    earlier: Option<&(String, String)>,
+) -> Result<String> {
     let (git, host) = (clone.git(), Git::user(&clone.origin.root));
-    let pack = git.feed(&["pack-objects", "--quiet", "--revs", "--stdout"], format!("{tip}\n^{}\n", clone.base).as_bytes())?;
+    let pack = git.feed(
+        &["pack-objects", "--quiet", "--revs", "--stdout"],
+        format!("{tip}\n^{}\n", clone.base).as_bytes(),
+    )?;
     host.feed(&["index-pack", "--stdin"], &pack)?;
-    let point = |name: &str, old: &str| host.line(&["update-ref", "--no-deref", "-m", "envc: hand-off", &format!("refs/heads/{name}"), tip, old]);
+    let point = |name: &str, old: &str| {
+        host.line(&[
+            "update-ref",
+            "--no-deref",
+            "-m",
+            "envc: hand-off",
+            &format!("refs/heads/{name}"),
+            tip,
+            old,
+        ])
+    };
 
     if let Some((name, old)) = earlier {
         let worktrees = host.line(&["worktree", "list", "--porcelain"])?;
-        let is_checked_out = worktrees.lines().any(|line| line == format!("branch refs/heads/{name}"));
-        if !is_checked_out && host.line(&["merge-base", "--is-ancestor", old, tip]).is_ok() && point(name, old).is_ok() {
+        let is_checked_out =
+            worktrees.lines().any(|line| line == format!("branch refs/heads/{name}"));
+        if !is_checked_out
+            && host.line(&["merge-base", "--is-ancestor", old, tip]).is_ok()
+            && point(name, old).is_ok()
+        {
             return Ok(name.clone());
         }
     }
@@ -85,10 +127,21 @@ fn deliver(clone: &PrivateClone, tip: &str, wanted: &str, earlier: Option<&(Stri
     // `agent/x` cannot be made beside a branch named `agent`.
     let is_blocked = taken.lines().any(|name| wanted.starts_with(&format!("{name}/")));
     let wanted = if is_blocked { wanted.replace('/', "-") } else { wanted.into() };
-    let is_free = |name: &String| !taken.lines().any(|other| other == name || other.starts_with(&format!("{name}/")));
-    let mut names = [wanted.clone()].into_iter().chain((2..).map(|number| format!("{wanted}-{number}"))).filter(is_free);
+    let is_free = |name: &String| {
+        !taken.lines().any(|other| other == name || other.starts_with(&format!("{name}/")))
+    };
+    let mut names = [wanted.clone()]
+        .into_iter()
+        .chain((2..).map(|number| format!("{wanted}-{number}")))
+        .filter(is_free);
     // Another task may take a name meanwhile.
-    let mut attempt = || names.next().map(|name| point(&name, "").map(|_| name)).transpose().map(Option::unwrap_or_default);
+    let mut attempt = || {
+        names
+            .next()
+            .map(|name| point(&name, "").map(|_| name))
+            .transpose()
+            .map(Option::unwrap_or_default)
+    };
     (0..20).find_map(|_| attempt().ok()).map_or_else(attempt, Ok)
 }
 
@@ -99,7 +152,9 @@ pub(crate) fn collect(work: &Path, paths: &[String], to: &Path) -> Result<Vec<Pa
         // With a `.git`, the copy would be a repository with the guest's settings.
         let is_git = file.file_name().is_some_and(|name| name.eq_ignore_ascii_case(".git"));
         if found.is_file() && !is_git {
-            room = room.checked_sub(found.len()).ok_or_else(|| std::io::Error::other("there is more than 1 GiB"))?;
+            room = room
+                .checked_sub(found.len())
+                .ok_or_else(|| std::io::Error::other("there is more than 1 GiB"))?;
             let copy = to.join(file.strip_prefix(work).unwrap_or(file));
             fs::create_dir_all(copy.parent().unwrap_or(to))?;
             std::io::copy(&mut fs::File::open(file)?, &mut fs::File::create(copy)?)?;
@@ -108,7 +163,9 @@ pub(crate) fn collect(work: &Path, paths: &[String], to: &Path) -> Result<Vec<Pa
     };
     for name in paths {
         let Some((path, found)) = disk::unlinked(work, name) else { continue };
-        copy(&path, &found).and_then(|_| disk::walk(&path, &mut copy)).could_not(format_args!("collect {name}"))?;
+        copy(&path, &found)
+            .and_then(|_| disk::walk(&path, &mut copy))
+            .could_not(format_args!("collect {name}"))?;
         collected.push(to.join(name));
     }
     Ok(collected)

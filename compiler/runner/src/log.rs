@@ -57,7 +57,18 @@ impl Entry {
     pub(crate) fn new(kind: Kind, target: String, is_allowed: bool) -> Self {
         let (arguments, detail, grant, suggestion, previous) = Default::default();
         let verdict = if is_allowed { Verdict::Allowed } else { Verdict::Denied };
-        Self { time: Timestamp::now(), kind, target, verdict, observer: "host".into(), arguments, detail, grant, suggestion, previous }
+        Self {
+            time: Timestamp::now(),
+            kind,
+            target,
+            verdict,
+            observer: "host".into(),
+            arguments,
+            detail,
+            grant,
+            suggestion,
+            previous,
+        }
     }
 }
 
@@ -114,14 +125,19 @@ fn whole_lines(file: &File) -> impl Iterator<Item = io::Result<Vec<u8>>> {
     let mut reader = BufReader::new(file);
     std::iter::from_fn(move || {
         let mut line = Vec::new();
-        reader.read_until(b'\n', &mut line).map(|_| (line.pop() == Some(b'\n')).then_some(line)).transpose()
+        reader
+            .read_until(b'\n', &mut line)
+            .map(|_| (line.pop() == Some(b'\n')).then_some(line))
+            .transpose()
     })
 }
 
 /// Visits each entry in order, and fails at the first sign that the log was altered.
 pub fn read(task: &Task, mut visit: impl FnMut(Entry)) -> Result<()> {
     let path = task.log_path();
-    let altered = |what: String| Error::input(format!("{} {what}", path.display())).help("do not rely on this log");
+    let altered = |what: String| {
+        Error::input(format!("{} {what}", path.display())).help("do not rely on this log")
+    };
     let file = File::open(&path).could_not(format_args!("read {}", path.display()))?;
     let mut last = String::new();
     for (index, line) in whole_lines(&file).enumerate() {

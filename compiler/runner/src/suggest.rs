@@ -18,12 +18,19 @@ pub struct Suggestions {
 }
 
 /// `name` is the definition's path from the repository's root.
-pub fn suggest(task: &Task, environment: &Environment, sources: &Sources, name: &str) -> Result<Suggestions> {
+pub fn suggest(
+    task: &Task,
+    environment: &Environment,
+    sources: &Sources,
+    name: &str,
+) -> Result<Suggestions> {
     let (mut wanted, mut used, mut read) = (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
     log::read(task, |entry| match (entry.kind, entry.verdict) {
         (Kind::Connect, Verdict::Denied) => wanted.extend(entry.suggestion),
         (Kind::Connect, _) => used.extend(entry.grant),
-        (Kind::Credential, Verdict::Allowed) => _ = used.insert(format!("credential {}", entry.target)),
+        (Kind::Credential, Verdict::Allowed) => {
+            _ = used.insert(format!("credential {}", entry.target))
+        }
         (Kind::Read | Kind::Exec, _) => _ = read.insert(entry.target),
         _ => {}
     })?;
@@ -34,12 +41,22 @@ pub fn suggest(task: &Task, environment: &Environment, sources: &Sources, name: 
     let mut grant = |text: String, span| grants.push((text.clone(), span, used.contains(&text)));
     if is_on(&audit.network) {
         network.allow.iter().for_each(|allow| grant(envc_gateway::describe(allow), allow.span));
-        network.forward.iter().for_each(|forward| grant(format!("forward {}", forward.name), forward.span));
+        network
+            .forward
+            .iter()
+            .for_each(|forward| grant(format!("forward {}", forward.name), forward.span));
     }
-    credentials.iter().filter(|each| each.expose.is_empty()).for_each(|each| grant(format!("credential {}", each.name), each.span));
+    credentials
+        .iter()
+        .filter(|each| each.expose.is_empty())
+        .for_each(|each| grant(format!("credential {}", each.name), each.span));
     for mount in mounts.iter().filter(|mount| !mount.writable && is_on(&audit.reads)) {
         let at = user.expand(&mount.at);
-        grants.push((format!("mount \"{}\"", mount.source), mount.span, read.iter().any(|path| std::path::Path::new(path).starts_with(&at))));
+        grants.push((
+            format!("mount \"{}\"", mount.source),
+            mount.span,
+            read.iter().any(|path| std::path::Path::new(path).starts_with(&at)),
+        ));
     }
     wanted.retain(|line| !grants.iter().any(|(text, ..)| text == line));
 
@@ -47,28 +64,51 @@ pub fn suggest(task: &Task, environment: &Environment, sources: &Sources, name: 
     let old = &sources.get(file).text;
     let mut edits = BTreeMap::new();
     for (text, span, _) in grants.iter().filter(|(.., is_used)| !is_used) {
-        let line = whole_line(old, *span).filter(|_| span.file == file && environment.extent.contains(*span));
-        let is_needed = |line: &(usize, usize)| grants.iter().any(|(_, other, is_used)| *is_used && whole_line(old, *other) == Some(*line));
+        let line = whole_line(old, *span)
+            .filter(|_| span.file == file && environment.extent.contains(*span));
+        let is_needed = |line: &(usize, usize)| {
+            grants
+                .iter()
+                .any(|(_, other, is_used)| *is_used && whole_line(old, *other) == Some(*line))
+        };
         match line.filter(|line| !is_needed(line)) {
             Some((start, end)) => _ = edits.insert(start, (end, String::new())),
             None => {
                 let source = sources.get(span.file);
-                notes.push(format!("{}:{}: `{text}` was never used", source.name, source.position(span.start).0));
+                notes.push(format!(
+                    "{}:{}: `{text}` was never used",
+                    source.name,
+                    source.position(span.start).0
+                ));
             }
         }
     }
     if let (false, Some(close)) = (wanted.is_empty(), old[..environment.extent.end].rfind('}')) {
         let lines: String = wanted.iter().map(|line| format!("        {line}\n")).collect();
         let lead = if old[..close].ends_with('\n') { "" } else { "\n" };
-        edits.insert(close, (close, format!("{lead}    // Refused in the task {}.\n    network {{\n{lines}    }}\n", task.record.name)));
+        edits.insert(
+            close,
+            (
+                close,
+                format!(
+                    "{lead}    // Refused in the task {}.\n    network {{\n{lines}    }}\n",
+                    task.record.name
+                ),
+            ),
+        );
     }
 
     let mut new = old.clone();
     edits.iter().rev().for_each(|(start, (end, text))| new.replace_range(start..end, text));
     // The patch must fit the file as it is saved.
-    let is_crlf = std::fs::read(&sources.get(file).path).is_ok_and(|bytes| bytes.ends_with(b"\r\n"));
-    let [old, new] = [old, &new].map(|text| if is_crlf { text.replace('\n', "\r\n") } else { text.clone() });
-    let patch = similar::TextDiff::from_lines(&old, &new).unified_diff().header(&format!("a/{name}"), &format!("b/{name}")).to_string();
+    let is_crlf =
+        std::fs::read(&sources.get(file).path).is_ok_and(|bytes| bytes.ends_with(b"\r\n"));
+    let [old, new] =
+        [old, &new].map(|text| if is_crlf { text.replace('\n', "\r\n") } else { text.clone() });
+    let patch = similar::TextDiff::from_lines(&old, &new)
+        .unified_diff()
+        .header(&format!("a/{name}"), &format!("b/{name}"))
+        .to_string();
     Ok(Suggestions { patch, notes })
 }
 
@@ -76,6 +116,8 @@ pub fn suggest(task: &Task, environment: &Environment, sources: &Sources, name: 
 fn whole_line(text: &str, span: Span) -> Option<(usize, usize)> {
     let start = text.get(..span.start)?.rfind('\n').map_or(0, |at| at + 1);
     let end = span.start + text.get(span.start..)?.find('\n')? + 1;
-    let is_alone = !text[start..end].contains(['{', '}', ';', '\\']) && !text[start..end].contains("/*");
-    (is_alone && span.end <= end && !text[..start].trim_end().ends_with('\\')).then_some((start, end))
+    let is_alone =
+        !text[start..end].contains(['{', '}', ';', '\\']) && !text[start..end].contains("/*");
+    (is_alone && span.end <= end && !text[..start].trim_end().ends_with('\\'))
+        .then_some((start, end))
 }

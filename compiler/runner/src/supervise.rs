@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::io;
 use std::os::unix::net::UnixListener;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
@@ -13,9 +13,8 @@ use envc_error::{Context, Error, Result};
 use envc_gateway::{Event, EventKind, Masker};
 use envc_sandbox::{Launcher, Seen};
 use envc_schema::model::Audit;
-use signal_hook::consts::{SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGTERM, SIGXFSZ};
 
-use crate::TIMED_OUT;
 use crate::guest::is_on;
 use crate::log::{Entry, Kind, Log};
 
@@ -42,6 +41,7 @@ pub(crate) struct Auditor {
     watched: Vec<PathBuf>,
     read: Mutex<HashSet<PathBuf>>,
     has_started: AtomicBool,
+    refused: AtomicUsize,
     alarm: Sender<Happening>,
 }
 
@@ -49,24 +49,50 @@ impl Supervisor {
     /// From here on, a signal no longer ends envc, so that it lives to hand the work back.
     pub(crate) fn new() -> Result<Self> {
         let (sender, receiver) = channel();
-        let mut signals = signal_hook::iterator::Signals::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM]).could_not("catch signals")?;
+        let mut signals = signal_hook::iterator::Signals::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM])
+            .could_not("catch signals")?;
+        // With this caught, a limit on file sizes is a failed write and not the end of envc.
+        signal_hook::flag::register(SIGXFSZ, Arc::default()).could_not("catch signals")?;
         let relay = sender.clone();
-        std::thread::spawn(move || signals.forever().try_for_each(|signal| relay.send(Happening::Signal(signal))).is_ok());
+        std::thread::spawn(move || {
+            signals.forever().try_for_each(|signal| relay.send(Happening::Signal(signal))).is_ok()
+        });
         Ok(Self { sender, receiver })
     }
 
     /// The exit code for a signal that has come already.
     pub(crate) fn interruption(&self) -> Option<i32> {
-        self.receiver.try_iter().find_map(|happening| if let Happening::Signal(signal) = happening { Some(128 + signal) } else { None })
+        self.receiver.try_iter().find_map(|happening| {
+            if let Happening::Signal(signal) = happening { Some(128 + signal) } else { None }
+        })
     }
 
-    pub(crate) fn auditor(&self, log: &Arc<Log>, masker: Masker, audit: &Audit, watched: &[PathBuf]) -> Arc<Auditor> {
-        let (read, has_started) = Default::default();
-        Arc::new(Auditor { log: log.clone(), masker, audit: audit.clone(), watched: watched.into(), read, has_started, alarm: self.sender.clone() })
+    pub(crate) fn auditor(
+        &self,
+        log: &Arc<Log>,
+        masker: Masker,
+        audit: &Audit,
+        watched: &[PathBuf],
+    ) -> Arc<Auditor> {
+        let (read, has_started, refused) = Default::default();
+        Arc::new(Auditor {
+            log: log.clone(),
+            masker,
+            audit: audit.clone(),
+            watched: watched.into(),
+            read,
+            has_started,
+            refused,
+            alarm: self.sender.clone(),
+        })
     }
 
-    /// The guest's exit code.
-    pub(crate) fn wait(&self, launcher: &mut Launcher, timeout: Option<Duration>) -> Result<i32> {
+    /// The guest's exit code, or `None` if its time ran out.
+    pub(crate) fn wait(
+        &self,
+        launcher: &mut Launcher,
+        timeout: Option<Duration>,
+    ) -> Result<Option<i32>> {
         let guest = launcher.signals()?;
         let mut deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
         let (mut verdict, mut is_stopping) = (None, false);
@@ -74,17 +100,22 @@ impl Supervisor {
         std::thread::scope(|scope| {
             scope.spawn(move || exited.send(Happening::Exited(launcher.wait())).is_ok());
             loop {
-                let left = deadline.map_or(Duration::MAX, |deadline| deadline.saturating_duration_since(Instant::now()));
+                let left = deadline.map_or(Duration::MAX, |deadline| {
+                    deadline.saturating_duration_since(Instant::now())
+                });
                 let signal = match self.receiver.recv_timeout(left) {
-                    Ok(Happening::Exited(code)) => return verdict.unwrap_or(code),
+                    Ok(Happening::Exited(code)) => return verdict.unwrap_or(code.map(Some)),
                     Ok(Happening::Signal(signal)) => signal,
                     Ok(Happening::Blind(cause)) => {
-                        let error = Error::outside(format!("the task was stopped, because its log could not be written: {cause}"));
-                        verdict.get_or_insert(Err(error.help("free some space in the state folder")));
+                        let error = Error::outside(format!(
+                            "the task was stopped, because its log could not be written: {cause}"
+                        ));
+                        verdict
+                            .get_or_insert(Err(error.help("free some space in the state folder")));
                         SIGKILL
                     }
                     Err(RecvTimeoutError::Timeout) if !is_stopping => {
-                        verdict = Some(Ok(TIMED_OUT));
+                        verdict = Some(Ok(None));
                         SIGTERM
                     }
                     Err(_) => SIGKILL,
@@ -105,6 +136,10 @@ impl Auditor {
         self.has_started.load(Ordering::SeqCst)
     }
 
+    pub(crate) fn refused_connections(&self) -> usize {
+        self.refused.load(Ordering::SeqCst)
+    }
+
     /// The runtime connects once for the guest and once for each `envc exec`.
     pub(crate) fn listen(self: &Arc<Self>, socket: UnixListener) {
         let auditor = self.clone();
@@ -112,7 +147,11 @@ impl Auditor {
             for connection in socket.incoming().map_while(io::Result::ok) {
                 let auditor = auditor.clone();
                 std::thread::spawn(move || {
-                    if let Err(cause) = envc_sandbox::watch(&connection, &auditor.watched, &|seen| auditor.saw(seen)) {
+                    if let Err(cause) =
+                        envc_sandbox::watch(&connection, &auditor.watched, &|seen| {
+                            auditor.saw(seen)
+                        })
+                    {
                         _ = auditor.alarm.send(Happening::Blind(cause));
                     }
                 });
@@ -129,21 +168,30 @@ impl Auditor {
                 !is_on(&self.audit.commands) || self.record(entry)
             }
             Seen::Read(path) => {
-                let is_first = self.read.lock().unwrap_or_else(PoisonError::into_inner).insert(path.clone());
+                let is_first =
+                    self.read.lock().unwrap_or_else(PoisonError::into_inner).insert(path.clone());
                 !is_first || self.record(Entry::new(Kind::Read, path.display().to_string(), true))
             }
         }
     }
 
-    pub(crate) fn passed(&self, Event { kind, target, allowed, detail, grant, suggestion }: Event) -> bool {
-        let kind = if matches!(kind, EventKind::Connect) { Kind::Connect } else { Kind::Credential };
+    pub(crate) fn passed(
+        &self,
+        Event { kind, target, allowed, detail, grant, suggestion }: Event,
+    ) -> bool {
+        let kind =
+            if matches!(kind, EventKind::Connect) { Kind::Connect } else { Kind::Credential };
+        self.refused.fetch_add(usize::from(kind == Kind::Connect && !allowed), Ordering::SeqCst);
         let mut entry = Entry::new(kind, target, allowed);
         (entry.detail, entry.grant, entry.suggestion) = (detail, grant, suggestion);
         (kind == Kind::Connect && !is_on(&self.audit.network)) || self.record(entry)
     }
 
     fn record(&self, mut entry: Entry) -> bool {
-        let texts = [&mut entry.target, &mut entry.detail].into_iter().chain(&mut entry.arguments).chain(&mut entry.suggestion);
+        let texts = [&mut entry.target, &mut entry.detail]
+            .into_iter()
+            .chain(&mut entry.arguments)
+            .chain(&mut entry.suggestion);
         texts.for_each(|text| *text = self.masked(text));
         self.log.record(entry).map_err(|cause| self.alarm.send(Happening::Blind(cause))).is_ok()
     }
@@ -151,7 +199,8 @@ impl Auditor {
     /// The task's own credentials, and whatever else has the form of a token.
     fn masked(&self, text: &str) -> String {
         let mut text = self.masker.mask(text);
-        let mut found: Vec<_> = envc_facts::secrets::find(&text).into_iter().map(|secret| secret.range).collect();
+        let mut found: Vec<_> =
+            envc_facts::secrets::find(&text).into_iter().map(|secret| secret.range).collect();
         found.sort_by_key(|range| std::cmp::Reverse(range.start));
         let mut limit = text.len();
         for range in found {

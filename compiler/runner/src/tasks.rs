@@ -19,6 +19,7 @@ use envc_error::{Context, Error, Result};
 use crate::record::{Record, State, VERSION};
 use crate::{disk, life};
 
+#[derive(Clone)]
 pub struct Tasks {
     root: PathBuf,
 }
@@ -39,7 +40,8 @@ impl Tasks {
             root.canonicalize()
         };
         let root = open().could_not(format_args!("open the state folder {}", folder.display()));
-        root.map(|root| Self { root }).map_err(|error| error.help("set ENVC_STATE to a folder that you can write"))
+        root.map(|root| Self { root })
+            .map_err(|error| error.help("set ENVC_STATE to a folder that you can write"))
     }
 
     pub(crate) fn root(&self) -> &Path {
@@ -56,15 +58,25 @@ impl Tasks {
     pub fn get(&self, name: &str) -> Result<Task> {
         let folder = self.folder(name)?;
         let Ok(bytes) = fs::read(folder.join("task.json")) else {
-            return Err(Error::input(format!("there is no task `{name}`")).help("`envc ls` lists them"));
+            return Err(
+                Error::input(format!("there is no task `{name}`")).help("`envc ls` lists them")
+            );
         };
-        let record = serde_json::from_slice::<Record>(&bytes).ok().filter(|record| record.version == VERSION);
-        let unreadable = || Error::outside(format!("{}/task.json is damaged, or from a newer envc", folder.display()));
+        let record = serde_json::from_slice::<Record>(&bytes)
+            .ok()
+            .filter(|record| record.version == VERSION);
+        let unreadable = || {
+            Error::outside(format!(
+                "{}/task.json is damaged, or from a newer envc",
+                folder.display()
+            ))
+        };
         Ok(self.task(record.ok_or_else(unreadable)?))
     }
 
     pub(crate) fn task(&self, record: Record) -> Task {
-        let [folder, marker] = ["tasks", "running"].map(|kind| self.root.join(kind).join(&record.name));
+        let [folder, marker] =
+            ["tasks", "running"].map(|kind| self.root.join(kind).join(&record.name));
         Task { folder, marker, record }
     }
 
@@ -80,7 +92,9 @@ impl Tasks {
     pub fn salvage(&self) -> Vec<Task> {
         let salvage = |name: String| {
             let _held = self.hold(&name).ok()??;
-            let Some(mut task) = self.get(&name).ok().filter(|task| task.record.state == State::Running) else {
+            let Some(mut task) =
+                self.get(&name).ok().filter(|task| task.record.state == State::Running)
+            else {
                 return fs::remove_file(self.root.join("running").join(name)).ok().and(None);
             };
             life::finish(&mut task, None, None).ok().map(|()| task)
@@ -92,11 +106,15 @@ impl Tasks {
     pub fn remove(&self, name: &str, force: bool) -> Result<()> {
         let task = self.get(name)?;
         let Some(_held) = self.hold(name)? else {
-            return Err(Error::input(format!("the task `{name}` is running")).help("stop its `envc run` first"));
+            return Err(Error::input(format!("the task `{name}` is running"))
+                .help("stop its `envc run` first"));
         };
         if task.record.state != State::Finished && !force {
             return Err(Error::input(format!("the task `{name}` has work that is on no branch"))
-                .help(format!("it is in {}; `envc rm --force {name}` deletes it", task.work().display())));
+                .help(format!(
+                    "it is in {}; `envc rm --force {name}` deletes it",
+                    task.work().display()
+                )));
         }
         task.discard()
     }
@@ -108,7 +126,8 @@ impl Tasks {
 
     /// A name is part of a path and of a branch.
     fn folder(&self, name: &str) -> Result<PathBuf> {
-        let is_word = |word: &str| !word.is_empty() && word.bytes().all(|byte| byte.is_ascii_alphanumeric());
+        let is_word =
+            |word: &str| !word.is_empty() && word.bytes().all(|byte| byte.is_ascii_alphanumeric());
         if name.len() > 64 || !name.split(['-', '_']).all(is_word) {
             return Err(Error::input(format!("`{name}` cannot be a task's name"))
                 .help("use up to 64 letters and digits, with `-` or `_` between words"));
@@ -132,7 +151,10 @@ impl Task {
             if is_running {
                 File::create(&self.marker)?;
             }
-            disk::replace(&self.folder.join("task.json"), &serde_json::to_vec_pretty(&self.record)?)?;
+            disk::replace(
+                &self.folder.join("task.json"),
+                &serde_json::to_vec_pretty(&self.record)?,
+            )?;
             if !is_running {
                 disk::remove(&self.marker)?;
             }

@@ -36,8 +36,15 @@ pub(crate) struct Matcher {
 
 impl Rules {
     pub(crate) fn new(workspace: &Workspace, inputs: Vec<String>) -> Self {
-        let texts = |patterns: &[Spanned<String>]| patterns.iter().map(|pattern| pattern.value.clone()).collect();
-        Self { only: texts(&workspace.only), hide: texts(&workspace.hide), protect: texts(&workspace.protect), inputs }
+        let texts = |patterns: &[Spanned<String>]| {
+            patterns.iter().map(|pattern| pattern.value.clone()).collect()
+        };
+        Self {
+            only: texts(&workspace.only),
+            hide: texts(&workspace.hide),
+            protect: texts(&workspace.protect),
+            inputs,
+        }
     }
 
     pub(crate) fn leave_out_files(&self) -> bool {
@@ -71,7 +78,8 @@ impl Matcher {
 
     /// Why a commit may not touch `path`. A link or submodule there could stand for a folder.
     pub(crate) fn objection(&self, path: &Path, is_plain_file: bool) -> Option<&'static str> {
-        let is_input = |input: &String| Path::new(input).starts_with(path.to_string_lossy().to_lowercase());
+        let is_input =
+            |input: &String| Path::new(input).starts_with(path.to_string_lossy().to_lowercase());
         if covers(&self.own, path, false) || self.inputs.iter().any(is_input) {
             Some("defines an environment")
         } else if self.is_hidden(path, !is_plain_file) {
@@ -98,7 +106,8 @@ fn compile(patterns: &[impl AsRef<str>], any_case: bool) -> Gitignore {
 fn covers(patterns: &Gitignore, path: &Path, is_folder: bool) -> bool {
     let mut folders = path.ancestors().skip(1).filter(|folder| folder.parent().is_some());
     !patterns.is_empty()
-        && (patterns.matched(path, is_folder).is_ignore() || folders.any(|folder| patterns.matched(folder, true).is_ignore()))
+        && (patterns.matched(path, is_folder).is_ignore()
+            || folders.any(|folder| patterns.matched(folder, true).is_ignore()))
 }
 
 pub(crate) fn as_path(bytes: &[u8]) -> &Path {

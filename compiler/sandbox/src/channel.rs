@@ -27,7 +27,10 @@ pub(crate) fn receive_line<T: DeserializeOwned>(channel: &mut impl BufRead) -> O
 }
 
 /// Why a helper could not set up, or the descriptors that it made.
-pub(crate) fn send_outcome(channel: impl AsFd, outcome: Result<Vec<BorrowedFd>, &Error>) -> io::Result<()> {
+pub(crate) fn send_outcome(
+    channel: impl AsFd,
+    outcome: Result<Vec<BorrowedFd>, &Error>,
+) -> io::Result<()> {
     let text = serde_json::to_vec(&outcome.as_ref().map(|_| ()))?;
     let descriptors = outcome.unwrap_or_default();
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MOST_DESCRIPTORS))];
@@ -48,7 +51,12 @@ pub(crate) fn receive_descriptors(channel: impl AsFd) -> io::Result<(Vec<u8>, Ve
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MOST_DESCRIPTORS))];
     let mut extra = RecvAncillaryBuffer::new(&mut space);
     let message = rustix::io::retry_on_intr(|| {
-        rustix::net::recvmsg(&channel, &mut [IoSliceMut::new(&mut text)], &mut extra, RecvFlags::CMSG_CLOEXEC)
+        rustix::net::recvmsg(
+            &channel,
+            &mut [IoSliceMut::new(&mut text)],
+            &mut extra,
+            RecvFlags::CMSG_CLOEXEC,
+        )
     })?;
     text.truncate(message.bytes);
     let passed = extra.drain().filter_map(|message| match message {

@@ -65,7 +65,9 @@ fn become_first_process() -> Result<()> {
 pub(crate) fn close_inherited_descriptors(but: &[i32]) -> io::Result<()> {
     let names = fs::read_dir("/proc/self/fd")?.flatten().map(|entry| entry.file_name());
     let open: Vec<i32> = names.filter_map(|name| name.to_str()?.parse().ok()).collect();
-    for descriptor in open.into_iter().filter(|descriptor| *descriptor > 2 && !but.contains(descriptor)) {
+    for descriptor in
+        open.into_iter().filter(|descriptor| *descriptor > 2 && !but.contains(descriptor))
+    {
         // SAFETY: nothing in this process owns a descriptor above the standard three yet.
         unsafe { libc::close(descriptor) };
     }
@@ -158,7 +160,8 @@ fn drop_privileges(emulated: bool) -> io::Result<()> {
 
 /// Sends the outcome of the set-up, and closes the control socket.
 fn report(set_up: &Result<Option<[OwnedFd; 2]>>) -> io::Result<()> {
-    let descriptors = set_up.as_ref().map(|passed| passed.iter().flatten().map(AsFd::as_fd).collect());
+    let descriptors =
+        set_up.as_ref().map(|passed| passed.iter().flatten().map(AsFd::as_fd).collect());
     channel::send_outcome(io::stdin(), descriptors)?;
     Ok(rustix::stdio::dup2_stdin(File::open("/dev/null")?)?)
 }

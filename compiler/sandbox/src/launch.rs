@@ -95,7 +95,11 @@ impl Launcher {
             let passed = [OwnedFd::from(theirs), lock.try_clone()?.into()];
             let mut command = Command::new("/proc/self/exe");
             command.arg0(NAME).args(passed.iter().map(|each| each.as_raw_fd().to_string()));
-            let inherit = move || Ok(passed.iter().try_for_each(|each| rustix::io::fcntl_setfd(each, FdFlags::empty()))?);
+            let inherit = move || {
+                Ok(passed
+                    .iter()
+                    .try_for_each(|each| rustix::io::fcntl_setfd(each, FdFlags::empty()))?)
+            };
             // SAFETY: `fcntl` may be called between fork and exec.
             let child = unsafe { command.pre_exec(inherit) }.spawn()?;
             io::Result::Ok(Self { child, control })
@@ -110,7 +114,8 @@ impl Launcher {
     pub fn launch(&mut self, launch: &Launch) -> Result<Sockets> {
         channel::send_line(&self.control, launch).could_not("instruct the task's launcher")?;
         let mut sockets = channel::receive_outcome(&self.control)?.into_iter();
-        let audit = sockets.next().ok_or_else(|| Error::outside("the task's launcher sent no socket"))?;
+        let audit =
+            sockets.next().ok_or_else(|| Error::outside("the task's launcher sent no socket"))?;
         Ok(Sockets { audit: audit.into(), served: sockets.map(Into::into).collect() })
     }
 

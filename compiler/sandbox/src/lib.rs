@@ -27,7 +27,9 @@ mod worker;
 pub use command::{Outcome, Sandbox};
 use ids::ID_COUNT;
 pub use ids::{IdMap, IdRange, Ids};
-pub use launch::{AUDIT_SOCKET, Launch, Launcher, Mount, Mounted, RUN_FOLDER, Signals, Sockets, beside_launcher};
+pub use launch::{
+    AUDIT_SOCKET, Launch, Launcher, Mount, Mounted, RUN_FOLDER, Signals, Sockets, beside_launcher,
+};
 pub use owners::{Owner, Owners};
 pub use watch::{Seen, watch};
 pub use worker::{in_user_namespace, with_one_id};

@@ -28,7 +28,11 @@ pub enum Seen {
 
 /// Serves the seccomp listener that a runtime sends over `connection`, until its last process is
 /// gone. A call that `record` refuses fails. Only reads below `watched` are recorded.
-pub fn watch(connection: &UnixStream, watched: &[PathBuf], record: &dyn Fn(Seen) -> bool) -> io::Result<()> {
+pub fn watch(
+    connection: &UnixStream,
+    watched: &[PathBuf],
+    record: &dyn Fn(Seen) -> bool,
+) -> io::Result<()> {
     let (_, mut descriptors) = receive_descriptors(connection)?;
     let listener = Listener::new(descriptors.pop().ok_or(io::ErrorKind::UnexpectedEof)?)?;
     let mut has_unshared = false;
@@ -46,7 +50,11 @@ pub fn watch(connection: &UnixStream, watched: &[PathBuf], record: &dyn Fn(Seen)
             // Without root, the first program makes the one namespace that gives the user an id.
             libc::SYS_unshare => {
                 let is_first = !std::mem::replace(&mut has_unshared, true);
-                if is_first && request.argument(0) == libc::CLONE_NEWUSER as u64 { Ok(None) } else { Err(Errno::PERM) }
+                if is_first && request.argument(0) == libc::CLONE_NEWUSER as u64 {
+                    Ok(None)
+                } else {
+                    Err(Errno::PERM)
+                }
             }
             _ => Ok(None),
         };
@@ -63,7 +71,10 @@ pub fn watch(connection: &UnixStream, watched: &[PathBuf], record: &dyn Fn(Seen)
 fn exec(request: &Request, base: Option<usize>, path: usize) -> Result<Option<Seen>, Errno> {
     let program = locate(request, base, path)?;
     // A search of PATH tries many names. One that is given by descriptor may have none.
-    if base.is_none() && !is_file(request, &program) && !program.to_string_lossy().ends_with(" (deleted)") {
+    if base.is_none()
+        && !is_file(request, &program)
+        && !program.to_string_lossy().ends_with(" (deleted)")
+    {
         return Ok(None);
     }
     let (mut arguments, mut length, mut slot) = (Vec::new(), 0, request.argument(path + 1));
@@ -85,9 +96,15 @@ fn exec(request: &Request, base: Option<usize>, path: usize) -> Result<Option<Se
     Ok(Some(Seen::Exec { program, arguments }))
 }
 
-fn read(request: &Request, base: Option<usize>, path: usize, watched: &[PathBuf]) -> Result<Option<Seen>, Errno> {
+fn read(
+    request: &Request,
+    base: Option<usize>,
+    path: usize,
+    watched: &[PathBuf],
+) -> Result<Option<Seen>, Errno> {
     let file = locate(request, base, path)?;
-    Ok((watched.iter().any(|folder| file.starts_with(folder)) && is_file(request, &file)).then_some(Seen::Read(file)))
+    Ok((watched.iter().any(|folder| file.starts_with(folder)) && is_file(request, &file))
+        .then_some(Seen::Read(file)))
 }
 
 fn is_file(request: &Request, path: &Path) -> bool {
@@ -99,10 +116,14 @@ fn locate(request: &Request, base: Option<usize>, path: usize) -> Result<PathBuf
     let written = request.text(request.argument(path), libc::PATH_MAX as usize)?;
     let start = match base.map_or(libc::AT_FDCWD, |position| request.argument(position) as i32) {
         _ if written.starts_with(b"/") => "/".into(),
-        libc::AT_FDCWD => fs::read_link(format!("/proc/{}/cwd", request.thread())).map_err(|_| Errno::NOENT)?,
-        number => fs::read_link(format!("/proc/{}/fd/{number}", request.thread())).map_err(|_| Errno::BADF)?,
+        libc::AT_FDCWD => {
+            fs::read_link(format!("/proc/{}/cwd", request.thread())).map_err(|_| Errno::NOENT)?
+        }
+        number => fs::read_link(format!("/proc/{}/fd/{number}", request.thread()))
+            .map_err(|_| Errno::BADF)?,
     };
-    let (mut resolved, mut rest, mut links) = (start, PathBuf::from(OsStr::from_bytes(&written)), 0);
+    let (mut resolved, mut rest, mut links) =
+        (start, PathBuf::from(OsStr::from_bytes(&written)), 0);
     loop {
         let mut components = rest.components();
         let Some(next) = components.next() else { return Ok(resolved) };
@@ -112,7 +133,9 @@ fn locate(request: &Request, base: Option<usize>, path: usize) -> Result<PathBuf
             Component::ParentDir => _ = resolved.pop(),
             Component::Normal(name) => {
                 resolved.push(name);
-                if links < MOST_SYMLINKS && let Ok(target) = fs::read_link(from_outside(request, &resolved)) {
+                if links < MOST_SYMLINKS
+                    && let Ok(target) = fs::read_link(from_outside(request, &resolved))
+                {
                     (after, links) = (target.join(after), links + 1);
                     resolved.pop();
                 }

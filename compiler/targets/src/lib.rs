@@ -5,6 +5,7 @@ mod archive;
 mod bundle;
 mod layout;
 mod oci;
+mod root;
 
 use std::fs::{self, Permissions};
 use std::io;
@@ -17,6 +18,7 @@ use tempfile::NamedTempFile;
 
 pub use bundle::{BundleJob, write_bundle};
 pub use oci::{Image, Settings};
+pub use root::{RootJob, shared_root, unpack_root};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Target {

@@ -148,6 +148,16 @@ impl Image {
         Ok(Self { settings, rootfs, config, manifest })
     }
 
+    pub fn account(&self) -> &envc_image::Account {
+        &self.rootfs.account
+    }
+
+    /// Its variables as `NAME=value`, and its command.
+    pub fn process(&self) -> (Vec<String>, Vec<String>) {
+        let command = self.settings.arguments().into_iter().map(Into::into).collect();
+        (self.settings.environment(&self.rootfs.account.home), command)
+    }
+
     /// Each blob once.
     pub(crate) fn blobs(&self) -> impl Iterator<Item = Blob> {
         let all =

@@ -35,6 +35,17 @@ const SUITES: &[Suite] = &[
         ],
     },
     Suite {
+        filter: "tasks::",
+        needs_root: true,
+        programs: &[
+            ("runc", "runc"),
+            ("crun", "crun"),
+            ("git", "git"),
+            ("tmux", "tmux"),
+            ("script", "bsdutils"),
+        ],
+    },
+    Suite {
         filter: "peers::",
         needs_root: true,
         programs: &[

@@ -17,6 +17,14 @@ pub(crate) fn open_store() -> Result<Store> {
     Store::open(&folder.ok_or_else(unplaced)?)
 }
 
+pub(crate) fn state_folder() -> Result<PathBuf> {
+    let folder = variable("ENVC_STATE")
+        .or_else(|| Some(user_folder("XDG_STATE_HOME", ".local/state")?.join("envc")));
+    folder.ok_or_else(|| {
+        Error::input("there is no home folder to keep tasks in").help("set ENVC_STATE")
+    })
+}
+
 pub(crate) fn source_settings() -> Result<Settings> {
     let user = user_settings()?;
     let setting = |kind: &str| {
@@ -36,7 +44,7 @@ pub(crate) fn source_settings() -> Result<Settings> {
 }
 
 /// Mistakes are given by line and never quoted, since an address may hold a password.
-fn user_settings() -> Result<UserSettings> {
+pub(crate) fn user_settings() -> Result<UserSettings> {
     let Some(folder) = user_folder("XDG_CONFIG_HOME", ".config") else {
         return Ok(UserSettings::default());
     };

@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 use envc_error::{Blame, Error};
 use envc_lints::Finding;
 use envc_schema::model::{Environment, Severity};
-use envc_schema::{Problem, Sources, Span};
+use envc_schema::{FileId, Problem, Sources, Span};
 
 use crate::load::{self, Checked};
 use crate::terminal::{self, Exit};
@@ -33,7 +33,9 @@ pub(crate) struct Selection {
 
 /// A definition that has been read and checked, and the chosen environments of it.
 pub(crate) struct Subject<'a> {
-    path: &'a Path,
+    pub(crate) path: &'a Path,
+    /// The file and its imports.
+    pub(crate) files: &'a [FileId],
     names: Vec<&'a str>,
     pub(crate) chosen: Vec<&'a Environment>,
     pub(crate) findings: &'a [Finding],
@@ -63,7 +65,8 @@ impl Selection {
             terminal::tell(&human.findings(&findings));
             return Exit::Invalid;
         }
-        let environments = definition.map(|definition| definition.environments).unwrap_or_default();
+        let (environments, files) =
+            definition.map(|each| (each.environments, each.files)).unwrap_or_default();
         if environments.iter().any(|each| each.container.is_some()) {
             let problem = Problem::new("only a KDL definition can be locked or built")
                 .help("`envc check` and `envc diff` take this file");
@@ -77,18 +80,14 @@ impl Selection {
             true => Err(self.nothing_chosen(&names).into()),
             false => command(&Subject {
                 path: &path,
+                files: &files,
                 names,
                 chosen,
                 findings: &findings,
                 sources: &sources,
             }),
         };
-        outcome.unwrap_or_else(|Failure { exit, problems, details }| {
-            let reports =
-                problems.iter().map(|problem| human.problem(Severity::Error, problem, &details));
-            terminal::tell(&reports.collect::<Vec<_>>().join("\n"));
-            exit
-        })
+        outcome.unwrap_or_else(|failure| failure.report(&sources))
     }
 
     fn nothing_chosen(&self, names: &[&str]) -> Error {
@@ -104,6 +103,16 @@ impl Selection {
 }
 
 impl Failure {
+    fn report(self, sources: &Sources) -> Exit {
+        let human = terminal::human(&io::stderr(), sources);
+        let reports = self
+            .problems
+            .iter()
+            .map(|problem| human.problem(Severity::Error, problem, &self.details));
+        terminal::tell(&reports.collect::<Vec<_>>().join("\n"));
+        self.exit
+    }
+
     pub(crate) fn mistakes(problems: Vec<Problem>) -> Self {
         Self { exit: Exit::Invalid, problems, details: Vec::new() }
     }
@@ -125,6 +134,10 @@ impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         Self::at(error, None)
     }
+}
+
+pub(crate) fn report(error: Error) -> Exit {
+    Failure::from(error).report(&Sources::default())
 }
 
 pub(crate) fn warn(text: &String) {

@@ -70,8 +70,14 @@ pub(crate) fn place_of(subject: &str, environment: &Environment) -> Option<Span>
         .repositories
         .iter()
         .find(|repository| repository.url == subject.trim_end_matches('/'));
+    let node =
+        || environment.written.iter().find(|node| node.value == subject).map(|node| node.span);
     let user = (environment.user.name == subject).then_some(environment.user.span);
-    package.map(|package| package.span).or(repository.map(|repository| repository.span)).or(user)
+    package
+        .map(|package| package.span)
+        .or(repository.map(|repository| repository.span))
+        .or(user)
+        .or_else(node)
 }
 
 fn requirement(AptPackage { name, version }: &AptPackage) -> String {

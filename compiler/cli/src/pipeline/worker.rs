@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use envc_error::{Context, Result};
 use envc_fetch::Fetcher;
 use envc_image::{Blueprint, Rootfs};
-use envc_sandbox::IdMap;
+use envc_sandbox::{IdMap, Ids};
 use envc_store::Store;
-use envc_targets::BundleJob;
+use envc_targets::{BundleJob, RootJob};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -16,6 +16,8 @@ use serde_json::{Value, json};
 enum Job {
     Assemble { blueprint: Blueprint, offline: bool },
     Bundle(Box<BundleJob>),
+    Root(RootJob),
+    Probe,
 }
 
 pub(crate) fn become_helper_if_asked() {
@@ -28,6 +30,25 @@ pub(super) fn assemble(blueprint: Blueprint, offline: bool, store: &Store) -> Re
 
 pub(crate) fn write_bundle(job: BundleJob, store: &Store) -> Result<Option<String>> {
     run(&Job::Bundle(job.into()), store)
+}
+
+pub(crate) fn unpack_root(job: RootJob, has_owners: bool, store: &Store) -> Result<()> {
+    if has_owners {
+        run(&Job::Root(job), store)
+    } else {
+        envc_sandbox::with_one_id(&(store.root(), Job::Root(job)))
+    }
+}
+
+/// How a build would get its file owners here.
+pub(crate) fn probe(store: &Store) -> Result<String> {
+    run(&Job::Probe, store).map(|ids| match ids {
+        Ids::Host => "the sandbox works, with real ids".into(),
+        Ids::Subordinate => "the sandbox works, with your subordinate ids".into(),
+        Ids::Single => {
+            "the sandbox works with one id; a few packages need ranges in /etc/subuid".into()
+        }
+    })
 }
 
 fn run<T: DeserializeOwned>(job: &Job, store: &Store) -> Result<T> {
@@ -46,6 +67,8 @@ fn work((store, job): (PathBuf, Job), map: &IdMap) -> Result<Value> {
             blueprint.remember(&rootfs, &store)?;
             Ok(json!(rootfs))
         }
+        Job::Root(job) => envc_targets::unpack_root(&job, &store, map.kind).map(|()| Value::Null),
+        Job::Probe => envc_image::probe(&store, map.kind).map(|()| json!(map.kind)),
         Job::Bundle(job) => Ok(json!(envc_targets::write_bundle(&job, &store, map)?)),
     }
 }

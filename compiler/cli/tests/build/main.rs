@@ -1,4 +1,4 @@
-//! `envc lock` and `envc build`, through the real binary.
+//! `envc lock`, `build` and `run`, through the real binary.
 //!
 //! Tests that are not ignored use only fixture repositories on loopback. `cargo xtask test` also
 //! runs the others, which use the machine's Debian mirror and real runtimes.
@@ -16,3 +16,4 @@ mod peers;
 mod project;
 mod scripts;
 mod signatures;
+mod tasks;

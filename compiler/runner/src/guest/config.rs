@@ -26,9 +26,7 @@ pub(super) fn config(guest: &Guest, arguments: &[String], variables: &[String]) 
     let capabilities = Vec::from_iter(is_wrapped.then_some("CAP_SETFCAP"));
     let processes = environment.resources.processes.as_deref().filter(|_| !is_real_root());
     let shared_memory = environment.resources.shm.as_deref().unwrap_or(&USUAL_SHARED_MEMORY);
-    let mount = |at: &str, kind: &str, options: &str| {
-        json!({ "destination": at, "type": kind, "source": kind, "options": Vec::from_iter(options.split(',')) })
-    };
+    let mount = |at: &str, kind: &str, options: &str| json!({ "destination": at, "type": kind, "source": kind, "options": Vec::from_iter(options.split(',')) });
     json!({
         "ociVersion": "1.0.2",
         "hostname": "envc",
@@ -50,7 +48,7 @@ pub(super) fn config(guest: &Guest, arguments: &[String], variables: &[String]) 
             mount("/dev/shm", "tmpfs", &format!("nosuid,nodev,mode=1777,size={shared_memory}")),
         ],
         "linux": {
-            "namespaces": ["pid", "ipc", "uts", "mount"].map(|kind| json!({ "type": kind })),
+            "namespaces": (["pid", "ipc", "uts", "mount"].map(|kind| json!({ "type": kind }))),
             "maskedPaths": ["/proc/acpi", "/proc/kcore", "/proc/keys", "/proc/scsi", "/proc/timer_list"],
             "readonlyPaths": ["/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger"],
             "seccomp": seccomp(guest, is_wrapped),
@@ -70,7 +68,11 @@ fn seccomp(guest: &Guest, is_wrapped: bool) -> Value {
         fail(ABSENT, ENOSYS, always.clone()),
         // A new user namespace; every other kind needs a capability.
         fail("clone", EPERM, masked(0, 0x1000_0000, 0x1000_0000)),
-        if is_wrapped { notify("unshare", always.clone()) } else { fail("unshare", EPERM, always.clone()) },
+        if is_wrapped {
+            notify("unshare", always.clone())
+        } else {
+            fail("unshare", EPERM, always.clone())
+        },
         // vsock is not held by a network namespace.
         fail("socket", EPERM, masked(0, word, 40)),
         // TIOCSTI and TIOCLINUX type into a terminal.
@@ -81,8 +83,14 @@ fn seccomp(guest: &Guest, is_wrapped: bool) -> Value {
         notify("rt_sigaction", masked(0, word, signal_hook::consts::SIGCHLD as u64)),
     ];
     if is_on(&guest.environment.audit.reads) {
-        let not_for_reading = u64::from((rustix::fs::OFlags::WRONLY | rustix::fs::OFlags::PATH | rustix::fs::OFlags::DIRECTORY).bits());
-        rules.extend([notify("open", masked(1, not_for_reading, 0)), notify("openat", masked(2, not_for_reading, 0))]);
+        let not_for_reading = u64::from(
+            (rustix::fs::OFlags::WRONLY | rustix::fs::OFlags::PATH | rustix::fs::OFlags::DIRECTORY)
+                .bits(),
+        );
+        rules.extend([
+            notify("open", masked(1, not_for_reading, 0)),
+            notify("openat", masked(2, not_for_reading, 0)),
+        ]);
     }
     json!({ "defaultAction": "SCMP_ACT_ALLOW", "listenerPath": format!("{RUN_FOLDER}/{AUDIT_SOCKET}"), "syscalls": rules })
 }

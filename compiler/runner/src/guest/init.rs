@@ -10,7 +10,8 @@ const LONGEST_WAIT_FOR_SERVICE: u32 = 600;
 /// It runs its arguments as a child and waits: process 1 itself would ignore Ctrl-C, and must
 /// reap orphans.
 pub(super) fn script(environment: &Environment) -> String {
-    let mut script = format!("trap : HUP INT QUIT TERM\nfail() {{ echo \"envc: $1\" >&2; exit {FAILED}; }}\n");
+    let mut script =
+        format!("trap : HUP INT QUIT TERM\nfail() {{ echo \"envc: $1\" >&2; exit {FAILED}; }}\n");
     for service in &environment.services {
         let (name, run) = (&service.name, quoted(&service.run));
         let log = quoted(&format!("/tmp/envc-{name}.log"));
@@ -30,7 +31,10 @@ pub(super) fn script(environment: &Environment) -> String {
     }
     for (number, line) in (1..).zip(&environment.setup) {
         // Standard input and output are the command's.
-        script += &format!("/bin/sh -ec {} </dev/null >&2 || fail \"setup command {number} failed with $?\"\n", quoted(line));
+        script += &format!(
+            "/bin/sh -ec {} </dev/null >&2 || fail \"setup command {number} failed with $?\"\n",
+            quoted(line)
+        );
     }
     script + "(exec \"$@\")\nexit\n"
 }

@@ -15,9 +15,15 @@ const LARGEST_WORK: u64 = 1 << 30;
 const LEFTOVERS: &str = "Changes that the task left uncommitted";
 
 /// The last commit, with what was uncommitted on top. `None` if nothing has changed.
-pub(super) fn capture(clone: &PrivateClone, left_behind: &mut Vec<String>) -> Result<Option<String>> {
+pub(super) fn capture(
+    clone: &PrivateClone,
+    left_behind: &mut Vec<String>,
+) -> Result<Option<String>> {
     // Opening a FIFO would never return.
-    let tidy = |path: &Path, found: &fs::Metadata| match found.is_dir() || found.is_file() || found.is_symlink() {
+    let tidy = |path: &Path, found: &fs::Metadata| match found.is_dir()
+        || found.is_file()
+        || found.is_symlink()
+    {
         true => Ok(true),
         false => fs::remove_file(path).map(|()| false),
     };
@@ -25,18 +31,26 @@ pub(super) fn capture(clone: &PrivateClone, left_behind: &mut Vec<String>) -> Re
     let git = borrow_objects(clone).could_not("read the clone's objects")?;
     let refs = refs(&clone.work).could_not("read the clone's branches")?;
     let head = disk::text(&clone.work, ".git/HEAD").unwrap_or_default();
-    let head = head.trim().strip_prefix("ref: ").map_or(Some(head.trim()), |name| refs.get(name).map(String::as_str));
+    let head = head
+        .trim()
+        .strip_prefix("ref: ")
+        .map_or(Some(head.trim()), |name| refs.get(name).map(String::as_str));
     let head = head.filter(|id| is_id(id)).unwrap_or(&clone.start);
     let tip = commit_leftovers(clone, &git, head, left_behind)?;
 
     for (name, id) in refs.iter().filter(|(_, id)| *id != head && **id != clone.start) {
-        if !git.line(&["rev-list", "-n1", id, &format!("^{tip}"), &format!("^{}", clone.start)]).is_ok_and(|new| new.is_empty()) {
+        if !git
+            .line(&["rev-list", "-n1", id, &format!("^{tip}"), &format!("^{}", clone.start)])
+            .is_ok_and(|new| new.is_empty())
+        {
             left_behind.push(format!("`{name}` has commits that HEAD does not"));
         }
     }
     for submodule in &clone.submodules {
         let path = submodule.work.strip_prefix(&clone.work).unwrap_or(&submodule.work);
-        if disk::unlinked(&clone.work, path).is_some_and(|(_, found)| found.is_dir()) && capture(submodule, left_behind)?.is_some() {
+        if disk::unlinked(&clone.work, path).is_some_and(|(_, found)| found.is_dir())
+            && capture(submodule, left_behind)?.is_some()
+        {
             left_behind.push(format!("the submodule `{}` has changes", path.display()));
         }
     }
@@ -52,7 +66,8 @@ fn is_id(text: &str) -> bool {
 
 /// A git that also sees the guest's object files: none of its links, alternates or caches.
 fn borrow_objects(clone: &PrivateClone) -> io::Result<Git> {
-    let (incoming, index) = (clone.directory.join("incoming"), clone.directory.join("incoming-index"));
+    let (incoming, index) =
+        (clone.directory.join("incoming"), clone.directory.join("incoming-index"));
     disk::remove(&incoming)?;
     fs::create_dir_all(incoming.join("info"))?;
     fs::write(incoming.join("info/alternates"), "../objects\n")?;
@@ -60,9 +75,11 @@ fn borrow_objects(clone: &PrivateClone) -> io::Result<Git> {
         disk::walk(&objects, |path, found| {
             let name = path.strip_prefix(&objects).unwrap_or(path);
             let text = name.to_string_lossy();
-            let is_pack = text.starts_with("pack/") && (text.ends_with(".pack") || text.ends_with(".idx"));
+            let is_pack =
+                text.starts_with("pack/") && (text.ends_with(".pack") || text.ends_with(".idx"));
             if found.is_dir() {
-                return Ok((text.len() == 2 || text == "pack") && fs::create_dir(incoming.join(name)).is_ok());
+                return Ok((text.len() == 2 || text == "pack")
+                    && fs::create_dir(incoming.join(name)).is_ok());
             }
             if found.is_file() && (is_pack || is_id(&text.replace('/', ""))) {
                 fs::hard_link(path, incoming.join(name))?;
@@ -80,11 +97,18 @@ fn borrow_objects(clone: &PrivateClone) -> io::Result<Git> {
 /// The guest's branches and its stash, by name.
 fn refs(work: &Path) -> io::Result<BTreeMap<String, String>> {
     let packed = disk::text(work, ".git/packed-refs").unwrap_or_default();
-    let mut refs: BTreeMap<String, String> = packed.lines().filter_map(|line| line.split_once(' ')).map(|(id, name)| (name.into(), id.into())).collect();
+    let mut refs: BTreeMap<String, String> = packed
+        .lines()
+        .filter_map(|line| line.split_once(' '))
+        .map(|(id, name)| (name.into(), id.into()))
+        .collect();
     if let Some((folder, _)) = disk::unlinked(work, ".git/refs") {
         disk::walk(&folder, |path, _| {
             let name = path.strip_prefix(&folder).unwrap_or(path);
-            refs.extend(disk::text(&folder, name).map(|id| (format!("refs/{}", name.display()), id.trim().into())));
+            refs.extend(
+                disk::text(&folder, name)
+                    .map(|id| (format!("refs/{}", name.display()), id.trim().into())),
+            );
             Ok(true)
         })?;
     }
@@ -93,26 +117,43 @@ fn refs(work: &Path) -> io::Result<BTreeMap<String, String>> {
 }
 
 /// `git add` is not used: it would start git in nested repositories, with the guest's settings.
-fn commit_leftovers(clone: &PrivateClone, git: &Git, head: &str, left_behind: &mut Vec<String>) -> Result<String> {
+fn commit_leftovers(
+    clone: &PrivateClone,
+    git: &Git,
+    head: &str,
+    left_behind: &mut Vec<String>,
+) -> Result<String> {
     if head != clone.start {
         git.line(&["read-tree", "--reset", head])?;
     }
-    let tracked = git.feed(&["diff-files", "--name-status", "-z", "--no-renames", "--ignore-submodules=all"], b"")?;
+    let tracked = git.feed(
+        &["diff-files", "--name-status", "-z", "--no-renames", "--ignore-submodules=all"],
+        b"",
+    )?;
     let tracked: Vec<_> = items(&tracked).collect();
-    let (removed, changed): (Vec<&[_; 2]>, Vec<_>) = tracked.as_chunks::<2>().0.iter().partition(|[status, _]| *status == b"D");
+    let (removed, changed): (Vec<&[_; 2]>, Vec<_>) =
+        tracked.as_chunks::<2>().0.iter().partition(|[status, _]| *status == b"D");
     let new = git.feed(&["ls-files", "-z", "--others", "--exclude-standard"], b"")?;
     let (nested, new): (Vec<_>, Vec<_>) = items(&new).partition(|path| path.ends_with(b"/"));
-    left_behind.extend(nested.iter().map(|path| format!("`{}` is a repository of its own", as_path(path).display())));
+    left_behind.extend(
+        nested
+            .iter()
+            .map(|path| format!("`{}` is a repository of its own", as_path(path).display())),
+    );
 
     let added: Vec<_> = changed.iter().map(|[_, path]| *path).chain(new).collect();
     if added.is_empty() && removed.is_empty() {
         return Ok(head.into());
     }
-    let sizes = added.iter().filter_map(|path| fs::symlink_metadata(clone.work.join(as_path(path))).ok());
+    let sizes =
+        added.iter().filter_map(|path| fs::symlink_metadata(clone.work.join(as_path(path))).ok());
     if sizes.fold(0, |sum: u64, found| sum.saturating_add(found.len())) > LARGEST_WORK {
         return Err(too_large());
     }
-    git.feed(&["update-index", "--force-remove", "-z", "--stdin"], &joined(removed.iter().map(|[_, path]| *path)))?;
+    git.feed(
+        &["update-index", "--force-remove", "-z", "--stdin"],
+        &joined(removed.iter().map(|[_, path]| *path)),
+    )?;
     git.feed(&["update-index", "--add", "--remove", "--replace", "-z", "--stdin"], &joined(added))?;
     match git.line(&["write-tree"])? {
         tree if tree == git.line(&["rev-parse", &format!("{head}^{{tree}}")])? => Ok(head.into()),
@@ -123,12 +164,19 @@ fn commit_leftovers(clone: &PrivateClone, git: &Git, head: &str, left_behind: &m
 /// `index-pack` hashes each object again, so nothing that the guest said of one is believed.
 fn quarantine(clone: &PrivateClone, untrusted: &Git, tip: &str) -> Result<()> {
     let pipe = || {
-        let mut packer = untrusted.command(&["pack-objects", "--quiet", "--revs", "--stdout"]).stderr(std::process::Stdio::null()).spawn()?;
+        let mut packer = untrusted
+            .command(&["pack-objects", "--quiet", "--revs", "--stdout"])
+            .stderr(std::process::Stdio::null())
+            .spawn()?;
         let mut checker = clone.git().command(&["index-pack", "--stdin", "--strict"]).spawn()?;
-        packer.stdin.take().map_or(Ok(()), |mut input| write!(input, "{tip}\n^{}\n", clone.start))?;
+        packer
+            .stdin
+            .take()
+            .map_or(Ok(()), |mut input| write!(input, "{tip}\n^{}\n", clone.start))?;
         let (from, to) = (packer.stdout.take(), checker.stdin.take());
         let (size, checked) = std::thread::scope(|scope| {
-            let copying = scope.spawn(|| io::copy(&mut from?.take(LARGEST_WORK + 1), &mut to?).ok());
+            let copying =
+                scope.spawn(|| io::copy(&mut from?.take(LARGEST_WORK + 1), &mut to?).ok());
             let checked = checker.wait_with_output();
             (copying.join().ok().flatten(), checked)
         });
@@ -137,10 +185,20 @@ fn quarantine(clone: &PrivateClone, untrusted: &Git, tip: &str) -> Result<()> {
     };
     match pipe().could_not("run git")? {
         (Some(size), _) if size > LARGEST_WORK => Err(too_large()),
-        (_, checked) if !checked.status.success() => {
-            Err(Error { message: "git's fsck refuses the commits".into(), ..git::failure("index-pack", &checked.stderr) })
-        }
-        _ => clone.git().line(&["rev-list", "--quiet", "--objects", &format!("{tip}^{{commit}}"), &format!("^{}", clone.start)]).map(drop),
+        (_, checked) if !checked.status.success() => Err(Error {
+            message: "git's fsck refuses the commits".into(),
+            ..git::failure("index-pack", &checked.stderr)
+        }),
+        _ => clone
+            .git()
+            .line(&[
+                "rev-list",
+                "--quiet",
+                "--objects",
+                &format!("{tip}^{{commit}}"),
+                &format!("^{}", clone.start),
+            ])
+            .map(drop),
     }
 }
 

@@ -13,30 +13,52 @@ pub(super) fn onto_base(clone: &PrivateClone, commits: &[&str], tip: &str) -> Re
     let mut moved = HashMap::from([(clone.start.as_str(), clone.base.clone())]);
     for commit in commits {
         // Each change is `:MODE MODE ID ID STATUS` and a path, and mode 0 removes a file.
-        let changes = git.feed(&["diff-tree", "-r", "--raw", "-z", "--no-renames", "--ignore-submodules=none", &clone.start, commit], b"")?;
+        let changes = git.feed(
+            &[
+                "diff-tree",
+                "-r",
+                "--raw",
+                "-z",
+                "--no-renames",
+                "--ignore-submodules=none",
+                &clone.start,
+                commit,
+            ],
+            b"",
+        )?;
         let mut updates = Vec::new();
         for [change, path] in Vec::from_iter(items(&changes)).as_chunks::<2>().0 {
-            if let [_, mode, _, id, _] = change.split(|byte| *byte == b' ').collect::<Vec<_>>()[..] {
-                updates.extend([mode, b" ", id, b"\t", clone.origin.prefix.as_bytes(), path, b"\0"].concat());
+            if let [_, mode, _, id, _] = change.split(|byte| *byte == b' ').collect::<Vec<_>>()[..]
+            {
+                updates.extend(
+                    [mode, b" ", id, b"\t", clone.origin.prefix.as_bytes(), path, b"\0"].concat(),
+                );
             }
         }
         git.line(&["read-tree", &clone.base])?;
         git.feed(&["update-index", "-z", "--index-info"], &updates)?;
 
         let text = git.feed(&["cat-file", "commit", commit], b"")?;
-        let (headers, message) = text.split_at(text.windows(2).position(|pair| pair == b"\n\n").unwrap_or(text.len()));
+        let (headers, message) =
+            text.split_at(text.windows(2).position(|pair| pair == b"\n\n").unwrap_or(text.len()));
         let headers = || headers.split(|byte| *byte == b'\n');
-        let parents = headers().filter_map(|line| moved.get(str::from_utf8(line.strip_prefix(b"parent ")?).ok()?));
+        let parents = headers()
+            .filter_map(|line| moved.get(str::from_utf8(line.strip_prefix(b"parent ")?).ok()?));
         let mut parents: Vec<_> = parents.collect();
         parents.extend(parents.is_empty().then_some(&clone.base));
         let mut new = format!("tree {}", git.line(&["write-tree"])?).into_bytes();
         new.extend(parents.iter().flat_map(|parent| format!("\nparent {parent}").into_bytes()));
         // A signature would no longer fit.
-        for line in headers().filter(|line| [&b"author "[..], b"committer ", b"encoding "].iter().any(|key| line.starts_with(key))) {
+        for line in headers().filter(|line| {
+            [&b"author "[..], b"committer ", b"encoding "].iter().any(|key| line.starts_with(key))
+        }) {
             new.extend([b"\n", line].concat());
         }
         new.extend(message);
-        moved.insert(commit, git.line_from(&["hash-object", "-w", "-t", "commit", "--stdin"], &new)?);
+        moved.insert(
+            commit,
+            git.line_from(&["hash-object", "-w", "-t", "commit", "--stdin"], &new)?,
+        );
     }
     Ok(moved.remove(tip).unwrap_or_else(|| clone.base.clone()))
 }

@@ -12,7 +12,11 @@ use super::Rules;
 /// Patterns cover only what exists, and never a link; `check` reports where that falls short.
 pub(crate) fn mounts(source: &Path, at: &Path, rules: &Rules) -> io::Result<Vec<Mount>> {
     let (matcher, is_whole) = (rules.matcher(), rules.only.is_empty());
-    let mut mounts = vec![Mount { at: at.into(), what: if is_whole { Mounted::Host(source.into()) } else { Mounted::Nothing }, writable: true }];
+    let mut mounts = vec![Mount {
+        at: at.into(),
+        what: if is_whole { Mounted::Host(source.into()) } else { Mounted::Nothing },
+        writable: true,
+    }];
     if !rules.leave_out_files() && rules.protect.is_empty() {
         return Ok(mounts);
     }
@@ -36,11 +40,19 @@ pub(crate) fn mounts(source: &Path, at: &Path, rules: &Rules) -> io::Result<Vec<
             };
             if let Some(what) = what {
                 // Renaming a folder above it would put a new file in its place.
-                let above: Vec<_> = folder.ancestors().filter(|each| is_bound && !is_read_only && each.parent().is_some()).collect();
-                for each in above.into_iter().rev().filter(|each| pinned.insert(each.to_path_buf())) {
+                let above: Vec<_> = folder
+                    .ancestors()
+                    .filter(|each| is_bound && !is_read_only && each.parent().is_some())
+                    .collect();
+                for each in above.into_iter().rev().filter(|each| pinned.insert(each.to_path_buf()))
+                {
                     mounts.push(Mount { at: at.join(each), what: Mounted::Itself, writable: true });
                 }
-                mounts.push(Mount { at: at.join(&path), what, writable: !is_hidden && !is_protected });
+                mounts.push(Mount {
+                    at: at.join(&path),
+                    what,
+                    writable: !is_hidden && !is_protected,
+                });
             }
             if kind.is_dir() && !is_hidden {
                 pending.push((path, is_selected, is_protected));

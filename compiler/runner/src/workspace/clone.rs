@@ -43,25 +43,59 @@ pub(crate) struct PrivateClone {
 impl Origin {
     pub(crate) fn find(folder: &Path) -> Result<Self> {
         let git = Git::user(folder);
-        let ask = ["rev-parse", "--path-format=absolute", "--show-toplevel", "--show-prefix", "--git-common-dir"];
-        let answer = git.line(&[&ask[..], &["--git-path", "index", "--show-object-format", "HEAD^{commit}"]].concat());
+        let ask = [
+            "rev-parse",
+            "--path-format=absolute",
+            "--show-toplevel",
+            "--show-prefix",
+            "--git-common-dir",
+        ];
+        let answer = git.line(
+            &[&ask[..], &["--git-path", "index", "--show-object-format", "HEAD^{commit}"]].concat(),
+        );
         let unusable = |details| {
-            Error::input(format!("the workspace {} is not in a git repository with a commit", folder.display()))
-                .details(details)
-                .help("run `git init` there, and commit what the agent should see")
+            Error::input(format!(
+                "the workspace {} is not in a git repository with a commit",
+                folder.display()
+            ))
+            .details(details)
+            .help("run `git init` there, and commit what the agent should see")
         };
-        let answer = answer.map_err(|error| if error.details.is_empty() && folder.is_dir() { error } else { unusable(error.details) })?;
-        let [root, prefix, common, index, format, head] = answer.split('\n').collect::<Vec<_>>()[..] else {
+        let answer = answer.map_err(|error| {
+            if error.details.is_empty() && folder.is_dir() {
+                error
+            } else {
+                unusable(error.details)
+            }
+        })?;
+        let [root, prefix, common, index, format, head] =
+            answer.split('\n').collect::<Vec<_>>()[..]
+        else {
             return Err(unusable(Vec::new()));
         };
         let (root, common, index) = (root.into(), common.into(), index.into());
-        Ok(Self { root, prefix: prefix.into(), common, index, format: format.into(), head: head.into(), identity: Self::identity(folder) })
+        Ok(Self {
+            root,
+            prefix: prefix.into(),
+            common,
+            index,
+            format: format.into(),
+            head: head.into(),
+            identity: Self::identity(folder),
+        })
     }
 
     pub(crate) fn identity(folder: &Path) -> [String; 2] {
-        let settings = Git::user(folder).line(&["config", "-z", "--get-regexp", r"^user\.(name|email)$"]).unwrap_or_default();
+        let settings = Git::user(folder)
+            .line(&["config", "-z", "--get-regexp", r"^user\.(name|email)$"])
+            .unwrap_or_default();
         [("user.name\n", "envc"), ("user.email\n", "agent@envc.invalid")].map(|(key, usual)| {
-            settings.rsplit('\0').find_map(|item| item.strip_prefix(key)).filter(|value| !value.is_empty()).unwrap_or(usual).into()
+            settings
+                .rsplit('\0')
+                .find_map(|item| item.strip_prefix(key))
+                .filter(|value| !value.is_empty())
+                .unwrap_or(usual)
+                .into()
         })
     }
 
@@ -69,29 +103,50 @@ impl Origin {
     pub(crate) fn with_uncommitted(&self, scratch: &Path) -> Result<String> {
         let index = scratch.join("dirty-index");
         // With its time, by which git knows which entries it must look at again.
-        let copy = || fs::copy(&self.index, &index).and_then(|_| fs::File::open(&index)?.set_modified(fs::metadata(&self.index)?.modified()?));
+        let copy = || {
+            fs::copy(&self.index, &index).and_then(|_| {
+                fs::File::open(&index)?.set_modified(fs::metadata(&self.index)?.modified()?)
+            })
+        };
         copy().could_not("copy git's index")?;
         let git = self.signed(Git::user(&self.root)).with("GIT_INDEX_FILE", &index);
         let tree = git.line(&["add", "--update"]).and_then(|_| git.line(&["write-tree"]));
         fs::remove_file(index).could_not("remove a copy of git's index")?;
         match tree? {
             tree if tree == git.line(&["rev-parse", "HEAD^{tree}"])? => Ok(self.head.clone()),
-            tree => git.line(&["commit-tree", "--no-gpg-sign", "-p", &self.head, "-m", "Changes that were uncommitted when the task began", &tree]),
+            tree => git.line(&[
+                "commit-tree",
+                "--no-gpg-sign",
+                "-p",
+                &self.head,
+                "-m",
+                "Changes that were uncommitted when the task began",
+                &tree,
+            ]),
         }
     }
 
     pub(crate) fn variables_of([name, email]: &[String; 2]) -> [(&'static str, &str); 4] {
-        [("GIT_AUTHOR_NAME", name), ("GIT_AUTHOR_EMAIL", email), ("GIT_COMMITTER_NAME", name), ("GIT_COMMITTER_EMAIL", email)]
+        [
+            ("GIT_AUTHOR_NAME", name),
+            ("GIT_AUTHOR_EMAIL", email),
+            ("GIT_COMMITTER_NAME", name),
+            ("GIT_COMMITTER_EMAIL", email),
+        ]
     }
 
     fn signed(&self, git: Git) -> Git {
-        Self::variables_of(&self.identity).into_iter().fold(git, |git, (name, value)| git.with(name, value))
+        Self::variables_of(&self.identity)
+            .into_iter()
+            .fold(git, |git, (name, value)| git.with(name, value))
     }
 
     pub(crate) fn config(&self) -> String {
         match self.format.as_str() {
             "sha1" => "[core]\n\trepositoryformatversion = 0\n".into(),
-            other => format!("[core]\n\trepositoryformatversion = 1\n[extensions]\n\tobjectformat = {other}\n"),
+            other => format!(
+                "[core]\n\trepositoryformatversion = 1\n[extensions]\n\tobjectformat = {other}\n"
+            ),
         }
     }
 }
@@ -103,7 +158,13 @@ impl PrivateClone {
     }
 
     /// Makes the clone. `within` is its place in the workspace, which is where `rules` start.
-    pub(crate) fn make(mut self, branch: &str, rules: &Rules, within: &Path, with_submodules: bool) -> Result<Self> {
+    pub(crate) fn make(
+        mut self,
+        branch: &str,
+        rules: &Rules,
+        within: &Path,
+        with_submodules: bool,
+    ) -> Result<Self> {
         self.lay_out(branch).could_not("make the clone")?;
         let is_whole = !rules.leave_out_files() && self.origin.prefix.is_empty();
         // A partial clone lacks some of its history, and then gives only the present.
@@ -141,9 +202,15 @@ impl PrivateClone {
             fs::write(directory.join("config"), self.origin.config())?;
         }
         let objects = self.origin.common.join("objects");
-        fs::write(self.directory.join("objects/info/alternates"), objects.as_os_str().as_encoded_bytes())?;
+        fs::write(
+            self.directory.join("objects/info/alternates"),
+            objects.as_os_str().as_encoded_bytes(),
+        )?;
         // The root's ignore file may be left out of the clone, and build products are still no work.
-        for (from, to) in [(self.origin.common.join("shallow"), "shallow"), (self.origin.root.join(".gitignore"), "info/exclude")] {
+        for (from, to) in [
+            (self.origin.common.join("shallow"), "shallow"),
+            (self.origin.root.join(".gitignore"), "info/exclude"),
+        ] {
             if from.is_file() {
                 fs::copy(from, self.directory.join(to))?;
             }
@@ -154,9 +221,17 @@ impl PrivateClone {
     /// Copies the objects that `start` needs, and no others, while its files are checked out.
     fn fill(&self) -> Result<()> {
         let (git, pack) = (self.git(), self.work.join(".git/objects/pack/pack"));
-        let pack = ["pack-objects", "--quiet", "--revs", "--window=0", "--compression=1", &pack.to_string_lossy()];
+        let pack = [
+            "pack-objects",
+            "--quiet",
+            "--revs",
+            "--window=0",
+            "--compression=1",
+            &pack.to_string_lossy(),
+        ];
         let (packed, checked_out) = std::thread::scope(|scope| {
-            let packing = scope.spawn(|| git.line_from(&pack, format!("{}\n", self.start).as_bytes()));
+            let packing =
+                scope.spawn(|| git.line_from(&pack, format!("{}\n", self.start).as_bytes()));
             let checked_out = git.line(&["read-tree", "--reset", "-u", &self.start]);
             (packing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), checked_out)
         });
@@ -165,23 +240,52 @@ impl PrivateClone {
 
     /// One commit with no parent, so that what is left out is in no object either.
     fn synthetic(&self, rules: &Rules, within: &Path) -> Result<String> {
-        let (git, matcher) = (self.git().with("GIT_INDEX_FILE", self.directory.join("synthetic-index")), rules.matcher());
-        let listing = git.feed(&["ls-tree", "-r", "-z", "--full-tree", &format!("{}:{}", self.base, self.origin.prefix)], b"")?;
+        let (git, matcher) = (
+            self.git().with("GIT_INDEX_FILE", self.directory.join("synthetic-index")),
+            rules.matcher(),
+        );
+        let listing = git.feed(
+            &[
+                "ls-tree",
+                "-r",
+                "-z",
+                "--full-tree",
+                &format!("{}:{}", self.base, self.origin.prefix),
+            ],
+            b"",
+        )?;
         let is_visible = |line: &&[u8]| {
             let (path, is_folder) = (within.join(path_in(line)), line.starts_with(GITLINK));
             matcher.is_selected(&path, is_folder) && !matcher.is_hidden(&path, is_folder)
         };
-        git.feed(&["update-index", "-z", "--index-info"], &joined(items(&listing).filter(is_visible)))?;
-        git.line(&["commit-tree", "-m", "The files that this task may see", &git.line(&["write-tree"])?])
+        git.feed(
+            &["update-index", "-z", "--index-info"],
+            &joined(items(&listing).filter(is_visible)),
+        )?;
+        git.line(&[
+            "commit-tree",
+            "-m",
+            "The files that this task may see",
+            &git.line(&["write-tree"])?,
+        ])
     }
 
     fn clone_submodules(&mut self, branch: &str, rules: &Rules, within: &Path) -> Result<()> {
         let listing = self.git().feed(&["ls-tree", "-r", "-z", "--full-tree", &self.start], b"")?;
         for line in items(&listing).filter(|line| line.starts_with(GITLINK)) {
-            let (path, commit) = (path_in(line), String::from_utf8_lossy(line).split([' ', '\t']).nth(2).unwrap_or_default().into());
+            let (path, commit) = (
+                path_in(line),
+                String::from_utf8_lossy(line).split([' ', '\t']).nth(2).unwrap_or_default().into(),
+            );
             let folder = self.origin.root.join(&self.origin.prefix).join(path);
-            let absent = || Error::input(format!("the submodule {} is not checked out", path.display())).help("run `git submodule update --init --recursive`");
-            let origin = Origin::find(&folder).ok().filter(|origin| origin.prefix.is_empty()).ok_or_else(absent)?;
+            let absent = || {
+                Error::input(format!("the submodule {} is not checked out", path.display()))
+                    .help("run `git submodule update --init --recursive`")
+            };
+            let origin = Origin::find(&folder)
+                .ok()
+                .filter(|origin| origin.prefix.is_empty())
+                .ok_or_else(absent)?;
             let directory = self.directory.join(format!("submodule-{}", self.submodules.len()));
             let planned = Self::planned(origin, commit, self.work.join(path), directory);
             self.submodules.push(planned.make(branch, rules, &within.join(path), true)?);

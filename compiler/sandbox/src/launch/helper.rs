@@ -23,7 +23,9 @@ pub(crate) fn main() -> ! {
     let _ = close_inherited_descriptors(&passed);
     // SAFETY: envc passed exactly these descriptors, and nothing else here owns them.
     let mut passed = passed.into_iter().map(|number| unsafe { OwnedFd::from_raw_fd(number) });
-    let (Some(control), Some(lock)) = (passed.next(), passed.next()) else { std::process::exit(FAILED) };
+    let (Some(control), Some(lock)) = (passed.next(), passed.next()) else {
+        std::process::exit(FAILED)
+    };
     let _ = [&control, &lock].map(|each| rustix::io::fcntl_setfd(each, FdFlags::CLOEXEC));
     let control = UnixStream::from(control);
     let Some(launch) = channel::receive_line::<Launch>(&mut BufReader::new(&control)) else {
@@ -33,7 +35,9 @@ pub(crate) fn main() -> ! {
     let prepared = prepare(&launch);
     let sockets = prepared.as_ref().map(|(sockets, _)| sockets.iter().map(AsFd::as_fd).collect());
     let reported = channel::send_outcome(&control, sockets);
-    let (Ok((sockets, published)), Ok(())) = (prepared, reported) else { std::process::exit(FAILED) };
+    let (Ok((sockets, published)), Ok(())) = (prepared, reported) else {
+        std::process::exit(FAILED)
+    };
     drop(sockets);
     for (listener, port) in published.into_iter().zip(launch.published) {
         std::thread::spawn(move || publish(&listener, port));
@@ -55,7 +59,8 @@ fn prepare(launch: &Launch) -> Result<(Vec<OwnedFd>, Vec<TcpListener>)> {
         unshare(UnshareFlags::NEWUSER).during(Step::UserNamespace)?;
         map.apply(std::process::id()).during(Step::IdMap)?;
     }
-    unshare(UnshareFlags::NEWNS | UnshareFlags::NEWNET | UnshareFlags::NEWCGROUP).during(Step::Namespaces)?;
+    unshare(UnshareFlags::NEWNS | UnshareFlags::NEWNET | UnshareFlags::NEWCGROUP)
+        .during(Step::Namespaces)?;
     mounts::mount_guest(launch)?;
     unshare(UnshareFlags::NEWPID).during(Step::Namespaces)?;
     // SAFETY: this process has one thread, so the child may run any code.
@@ -73,9 +78,11 @@ fn prepare(launch: &Launch) -> Result<(Vec<OwnedFd>, Vec<TcpListener>)> {
     // The guest has no capability, and its network is its own.
     let _ = fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
     fs::write("config.json", &launch.config).could_not("write the runtime's bundle")?;
-    let mut sockets = vec![UnixListener::bind(AUDIT_SOCKET).could_not("listen for the runtime")?.into()];
+    let mut sockets =
+        vec![UnixListener::bind(AUDIT_SOCKET).could_not("listen for the runtime")?.into()];
     for port in &launch.served {
-        sockets.push(bind(port).could_not(format_args!("listen on the guest's port {port}"))?.into());
+        sockets
+            .push(bind(port).could_not(format_args!("listen on the guest's port {port}"))?.into());
     }
     Ok((sockets, published))
 }
@@ -93,7 +100,11 @@ fn ignore_terminal_signals() {
 }
 
 fn raise_loopback() -> io::Result<()> {
-    let socket = rustix::net::socket(rustix::net::AddressFamily::INET, rustix::net::SocketType::DGRAM, None)?;
+    let socket = rustix::net::socket(
+        rustix::net::AddressFamily::INET,
+        rustix::net::SocketType::DGRAM,
+        None,
+    )?;
     // SAFETY: the structure holds only integers and a pointer that this request does not use.
     let mut request: libc::ifreq = unsafe { std::mem::zeroed() };
     request.ifr_name[..2].copy_from_slice(&[b'l' as _, b'o' as _]);
@@ -108,10 +119,14 @@ fn raise_loopback() -> io::Result<()> {
 /// `listener` is on the host's loopback, and connections from here reach the guest's.
 fn publish(listener: &TcpListener, port: u16) {
     for outer in listener.incoming().flatten() {
-        let Ok(inner) = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).or_else(|_| TcpStream::connect(("::1", port))) else {
+        let Ok(inner) = TcpStream::connect((Ipv4Addr::LOCALHOST, port))
+            .or_else(|_| TcpStream::connect(("::1", port)))
+        else {
             continue;
         };
-        let (Ok(outer_again), Ok(inner_again)) = (outer.try_clone(), inner.try_clone()) else { continue };
+        let (Ok(outer_again), Ok(inner_again)) = (outer.try_clone(), inner.try_clone()) else {
+            continue;
+        };
         for (mut from, mut to) in [(outer, inner_again), (inner, outer_again)] {
             let _ = std::thread::Builder::new().spawn(move || {
                 let _ = io::copy(&mut from, &mut to);
@@ -132,7 +147,12 @@ fn relay_signals(mut control: UnixStream) {
 
 fn run(command: &[String]) -> i32 {
     let Some((program, arguments)) = command.split_first() else { return 0 };
-    match Command::new(program).args(arguments).env_remove("NOTIFY_SOCKET").env_remove("LISTEN_FDS").spawn() {
+    match Command::new(program)
+        .args(arguments)
+        .env_remove("NOTIFY_SOCKET")
+        .env_remove("LISTEN_FDS")
+        .spawn()
+    {
         Ok(child) => wait_for(child.id().cast_signed()),
         Err(error) => {
             let _ = writeln!(io::stderr(), "cannot run {program}: {error}");
@@ -147,12 +167,19 @@ pub(crate) fn join() -> ! {
         close_inherited_descriptors(&[])?;
         let pid = arguments.first().ok_or(io::ErrorKind::InvalidInput)?;
         let is_shared = |name: &&str| {
-            let [own, theirs] = ["self", pid].map(|who| fs::read_link(format!("/proc/{who}/ns/{name}")).ok());
+            let [own, theirs] =
+                ["self", pid].map(|who| fs::read_link(format!("/proc/{who}/ns/{name}")).ok());
             own == theirs
         };
-        let names = ["user", "net", "cgroup", "pid_for_children", "mnt"].into_iter().filter(|name| !is_shared(name));
-        let namespaces = names.map(|name| File::open(format!("/proc/{pid}/ns/{name}"))).collect::<io::Result<Vec<_>>>()?;
-        namespaces.iter().try_for_each(|each| rustix::thread::move_into_link_name_space(each.as_fd(), None))?;
+        let names = ["user", "net", "cgroup", "pid_for_children", "mnt"]
+            .into_iter()
+            .filter(|name| !is_shared(name));
+        let namespaces = names
+            .map(|name| File::open(format!("/proc/{pid}/ns/{name}")))
+            .collect::<io::Result<Vec<_>>>()?;
+        namespaces
+            .iter()
+            .try_for_each(|each| rustix::thread::move_into_link_name_space(each.as_fd(), None))?;
         std::env::set_current_dir(RUN_FOLDER)
     };
     if let Err(error) = enter() {

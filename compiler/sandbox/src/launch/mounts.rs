@@ -19,7 +19,10 @@ use crate::diagnose::{During, Step};
 /// Leaves the working directory at the bundle, which is in memory.
 pub(super) fn mount_guest(launch: &Launch) -> Result<()> {
     let make_bundle = || {
-        rustix::mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
+        rustix::mount::mount_change(
+            "/",
+            MountPropagationFlags::PRIVATE | MountPropagationFlags::REC,
+        )?;
         let run = launch.folder.join("run");
         fs::create_dir_all(&run)?;
         mount("tmpfs", &run, "tmpfs", MountFlags::NOSUID, c"mode=700")?;
@@ -29,12 +32,18 @@ pub(super) fn mount_guest(launch: &Launch) -> Result<()> {
     make_bundle().during(Step::Mounts)?;
     // Some file systems, such as a container's own overlay, cannot take an overlay's changes.
     let on_disk = overlay(launch, &launch.folder);
-    on_disk.or_else(|error| if launch.keeps_changes { Err(error) } else { overlay(launch, Path::new(".")) }).during(Step::Overlay)?;
+    on_disk
+        .or_else(
+            |error| if launch.keeps_changes { Err(error) } else { overlay(launch, Path::new(".")) },
+        )
+        .during(Step::Overlay)?;
 
     let root = File::open("rootfs").during(Step::Overlay)?;
     let guest = Guest { root: root.as_fd(), owner: launch.owner };
     for (number, mount) in launch.mounts.iter().enumerate() {
-        guest.mount(mount, number).could_not(format_args!("mount {} in the guest", mount.at.display()))?;
+        guest
+            .mount(mount, number)
+            .could_not(format_args!("mount {} in the guest", mount.at.display()))?;
     }
     Ok(())
 }
@@ -49,7 +58,8 @@ pub(super) fn mount_for_runtime() -> Result<()> {
         // The kernel refuses to mount a file system straight on top of itself.
         mount("tmpfs", cgroups, "tmpfs", inert, None).during(Step::Mounts)?;
         mount("cgroup2", cgroups, "cgroup2", inert, None).during(Step::Mounts)?;
-        rustix::mount::mount_remount(cgroups, inert | MountFlags::BIND | MountFlags::RDONLY, "").during(Step::Mounts)?;
+        rustix::mount::mount_remount(cgroups, inert | MountFlags::BIND | MountFlags::RDONLY, "")
+            .during(Step::Mounts)?;
     }
     Ok(())
 }
@@ -62,11 +72,18 @@ fn overlay(launch: &Launch, folder: &Path) -> io::Result<()> {
     }
     // By descriptor, since the options have no safe way to spell every path.
     let folders = [File::open(&launch.lower)?, File::open(upper)?, File::open(work)?];
-    let [lower, upper, work] = folders.each_ref().map(|each| format!("/proc/self/fd/{}", each.as_raw_fd()));
+    let [lower, upper, work] =
+        folders.each_ref().map(|each| format!("/proc/self/fd/{}", each.as_raw_fd()));
     let attributes = if launch.owner.is_none() { ",userxattr" } else { ",index=off,metacopy=off" };
     // Without `volatile`, unmounting would wait for all of the disk's pending writes.
     let options = format!("lowerdir={lower},upperdir={upper},workdir={work},volatile{attributes}");
-    Ok(mount("overlay", "rootfs", "overlay", MountFlags::NOSUID, &*std::ffi::CString::new(options)?)?)
+    Ok(mount(
+        "overlay",
+        "rootfs",
+        "overlay",
+        MountFlags::NOSUID,
+        &*std::ffi::CString::new(options)?,
+    )?)
 }
 
 struct Guest<'a> {
@@ -81,7 +98,9 @@ impl Guest<'_> {
             Mounted::Host(path) => self.lend(path, false)?,
             Mounted::Own(path) => self.lend(path, true)?,
             Mounted::Itself => clone(self.open(at)?.as_fd(), Path::new(""))?,
-            Mounted::Nothing if self.open(at).is_ok_and(|there| !is_folder(&there)) => self.file(&scratch, b"")?,
+            Mounted::Nothing if self.open(at).is_ok_and(|there| !is_folder(&there)) => {
+                self.file(&scratch, b"")?
+            }
             Mounted::Nothing => {
                 fs::create_dir(&scratch)?;
                 fs::set_permissions(&scratch, PermissionsExt::from_mode(0o755))?;
@@ -92,7 +111,8 @@ impl Guest<'_> {
         let read_only = if *writable { 0 } else { libc::MOUNT_ATTR_RDONLY };
         set_attributes(&tree, libc::MOUNT_ATTR_NOSUID | libc::MOUNT_ATTR_NODEV | read_only, None)?;
         let target = self.make(at, is_folder(&tree))?;
-        let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
+        let flags =
+            MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
         Ok(rustix::mount::move_mount(tree, "", target, "", flags)?)
     }
 
@@ -108,8 +128,9 @@ impl Guest<'_> {
         let tree = clone(CWD, path)?;
         let Some(owner) = self.owner else { return Ok(tree) };
         let found = fs::metadata(path)?;
-        let mapped = id_mapping((found.uid(), found.gid()), owner)
-            .and_then(|mapping| set_attributes(&tree, libc::MOUNT_ATTR_IDMAP, Some(mapping.as_fd())));
+        let mapped = id_mapping((found.uid(), found.gid()), owner).and_then(|mapping| {
+            set_attributes(&tree, libc::MOUNT_ATTR_IDMAP, Some(mapping.as_fd()))
+        });
         // Where the file system cannot map ids, the guest has only its own uid's rights.
         if mapped.is_err() && is_own {
             give(path, owner)?;
@@ -120,7 +141,13 @@ impl Guest<'_> {
     /// Symlinks lead within the guest's root.
     fn open(&self, path: &Path) -> Result<OwnedFd, Errno> {
         loop {
-            match rustix::fs::openat2(self.root, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::IN_ROOT) {
+            match rustix::fs::openat2(
+                self.root,
+                path,
+                OFlags::PATH | OFlags::CLOEXEC,
+                Mode::empty(),
+                ResolveFlags::IN_ROOT,
+            ) {
                 Err(Errno::AGAIN) => {}
                 result => return result,
             }
@@ -128,7 +155,9 @@ impl Guest<'_> {
     }
 
     fn make(&self, path: &Path, is_folder: bool) -> io::Result<OwnedFd> {
-        let (Err(Errno::NOENT), Some(parent), Some(name)) = (self.open(path), path.parent(), path.file_name()) else {
+        let (Err(Errno::NOENT), Some(parent), Some(name)) =
+            (self.open(path), path.parent(), path.file_name())
+        else {
             return Ok(self.open(path)?);
         };
         let parent = self.make(parent, true)?;
@@ -137,7 +166,13 @@ impl Guest<'_> {
             false => rustix::fs::mknodat(&parent, name, FileType::RegularFile, 0o644.into(), 0)?,
         }
         if let Some((uid, gid)) = self.owner {
-            rustix::fs::chownat(&parent, name, Some(Uid::from_raw(uid)), Some(Gid::from_raw(gid)), AtFlags::SYMLINK_NOFOLLOW)?;
+            rustix::fs::chownat(
+                &parent,
+                name,
+                Some(Uid::from_raw(uid)),
+                Some(Gid::from_raw(gid)),
+                AtFlags::SYMLINK_NOFOLLOW,
+            )?;
         }
         Ok(self.open(path)?)
     }
@@ -149,7 +184,11 @@ fn is_folder(handle: &OwnedFd) -> bool {
 
 fn clone(base: BorrowedFd, path: &Path) -> io::Result<OwnedFd> {
     let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
-    Ok(rustix::mount::open_tree(base, path, flags | OpenTreeFlags::AT_RECURSIVE | OpenTreeFlags::AT_EMPTY_PATH)?)
+    Ok(rustix::mount::open_tree(
+        base,
+        path,
+        flags | OpenTreeFlags::AT_RECURSIVE | OpenTreeFlags::AT_EMPTY_PATH,
+    )?)
 }
 
 /// On the whole tree of mounts, so that none below a read-only one stays writable.
@@ -158,7 +197,16 @@ fn set_attributes(tree: &OwnedFd, attributes: u64, mapping: Option<BorrowedFd>) 
     let change = libc::mount_attr { attr_set: attributes, attr_clr: 0, propagation: 0, userns_fd };
     let flags = libc::AT_EMPTY_PATH | libc::AT_RECURSIVE;
     // SAFETY: the kernel reads one `mount_attr` of the given size.
-    match unsafe { libc::syscall(libc::SYS_mount_setattr, tree.as_raw_fd(), c"".as_ptr(), flags, &change, size_of_val(&change)) } {
+    match unsafe {
+        libc::syscall(
+            libc::SYS_mount_setattr,
+            tree.as_raw_fd(),
+            c"".as_ptr(),
+            flags,
+            &change,
+            size_of_val(&change),
+        )
+    } {
         -1 => Err(io::Error::last_os_error()),
         _ => Ok(()),
     }

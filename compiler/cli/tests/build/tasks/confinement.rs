@@ -1,0 +1,129 @@
+//! What a guest is, and what it can touch.
+
+use super::*;
+
+#[test]
+#[ignore = "needs root, runtimes and the Debian archive"]
+fn the_guest_is_an_ordinary_user_with_no_way_up() {
+    let script = r#"id -un; id -u; git config user.name || git var GIT_AUTHOR_IDENT | cut -d' ' -f1
+        grep -E '^(CapEff|CapPrm|NoNewPrivs|Seccomp):' /proc/self/status | cut -f2
+        for attempt in 'unshare -U true' 'unshare -n true' 'ls /sys/fs' 'test -n "$API_KEY$ENVC_STATE"' 'getent hosts outside.example'; do
+            bash -c "$attempt" >/dev/null 2>&1 && echo "worked: $attempt"
+        done
+        tail -n +3 /proc/net/dev | awk '$2 > 0 || /lo:/ { print $1 }'; grep -c . /proc/net/route; echo x > ~/scratch; exit 7"#;
+    for_each_user("", |host| {
+        for runtime in ["runc", "crun"] {
+            let ran = run(&mut host.guest(
+                &format!("--runtime {runtime}"),
+                &format!("test ! -e ~/scratch || exit; {script}"),
+            ));
+            let none = "0000000000000000";
+            let expected = format!("agent\n1000\nTester\n{none}\n{none}\n1\n2\nlo:\n");
+            assert!(
+                ran.code == 7 && ran.stdout.starts_with(&expected),
+                "{runtime}: {}{}",
+                ran.stdout,
+                ran.stderr
+            );
+        }
+        assert_eq!(host.shell("git branch --list 'agent/*'"), "");
+    });
+}
+
+#[test]
+#[ignore = "needs root, runc and the Debian archive"]
+fn mounts_are_read_only_unless_written_and_reads_are_logged() {
+    for_each_user("", |host| {
+        host.shell(
+            "mkdir -m 700 ../data ../results; echo in > ../data/set; echo unread > ../data/other",
+        );
+        let (data, results) = (host.path("data"), host.path("results"));
+        host.define(&format!("mount {data:?} at=\"/data\"\nmount {results:?} at=\"~/out\" writable=#true\nwaive mount-beyond-repo reason=Test"));
+        let script = "ln -s /proc/self/root/data/set /tmp/link; cat /tmp/link > ~/out/copy; cd src; cat ../src/a; touch /data/new";
+        let ran = host.task(script);
+        assert!(
+            ran.stdout == "one\n" && ran.stderr.contains("Read-only file system"),
+            "{}",
+            ran.stderr
+        );
+        assert_eq!(
+            host.shell("cat ../results/copy; stat -c %u ../results/copy"),
+            format!("in\n{}\n", host.uid)
+        );
+        assert_eq!(host.logged("t", "read"), ["allowed /data/set", "allowed /workspace/src/a"]);
+        assert!(host.logged("t", "exec").contains(&"allowed /usr/bin/touch".into()));
+        assert!(
+            host.envc("log --format json").stdout.contains(r#""arguments":["cat","../src/a"]"#)
+        );
+    });
+}
+
+#[test]
+#[ignore = "needs root, runc and the Debian archive"]
+fn a_bind_holds_its_patterns() {
+    let waived = ["env-definition-writable", "agent-config-writable"]
+        .map(|rule| format!("waive {rule} reason=Test\n"))
+        .concat();
+    for_each_user(
+        &format!("workspace mode=bind {{ protect \".git\" \"ci/job\"; hide secret }}\n{waived}"),
+        |host| {
+            let script = "echo new > src/a; ls -A secret
+            for attempt in 'touch .git/hooks/post-commit' 'echo x > ci/job' 'mv ci moved' 'rm ci/job' 'touch secret/x'; do
+                bash -c \"$attempt\" 2>/dev/null && echo \"worked: $attempt\"
+            done; touch ci/other";
+            assert_eq!(host.task(script).succeeds().stdout, "");
+            assert_eq!(host.shell("git status --short"), " M src/a\n?? ci/other\n");
+
+            host.shell("git add -A");
+            host.define("workspace mode=bind { only src }");
+            let ran = run(&mut host.guest("", "ls -A; touch src/c .envrc")).succeeds();
+            assert_eq!((&*ran.stdout, &*host.shell("git status --short")), ("src\n", "?? src/c\n"));
+        },
+    );
+}
+
+#[test]
+#[ignore = "needs root, runc and the Debian archive"]
+fn limits_hold_or_are_refused() {
+    for_each_user("resources processes=40 shm=\"1MiB\"", |host| {
+        let script = "perl -e 'my $n = 0; while ($n < 200) { my $p = fork; last unless defined $p; unless ($p) { sleep 9; exit } $n++ } print $n; $SIG{TERM} = q(IGNORE); kill TERM => -1'
+            head -c 2000000 /dev/zero > /dev/shm/big && echo ' fits'";
+        let forked: u32 = host.task(script).stdout.parse().unwrap();
+        assert!((20..80).contains(&forked), "{forked}");
+
+        host.define("resources memory=\"128MiB\" cpus=1");
+        let ran = run(&mut host.guest("", "perl -e '$x = q(x) x $ARGV[0]' 1000000 && echo small; perl -e '$x = q(x) x $ARGV[0]' 400000000"));
+        match host.uid {
+            0 => assert_eq!((ran.code, &*ran.stdout), (137, "small\n"), "{}", ran.stderr),
+            _ => _ = ran.fails(125, &["target-cannot-enforce", "`memory`", "envc.kdl:4:"]),
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs root, runc and the Debian archive"]
+fn reach_into_the_host_needs_approval_and_a_clean_check() {
+    let credential = |to: &str| {
+        format!(
+            "credential key {{ from command=\"touch ../ran; echo k3y-value\"; inject {to:?} bearer=#true; scope read; ttl \"1h\" }}"
+        )
+    };
+    for_each_user(&credential("api.example"), |host| {
+        let refused = host.envc("run -- true").fails(125, &["not approved", "to api.example"]);
+        assert!(!host.path("ran").exists());
+        let hash = refused.stderr.split("--approve").nth(1).unwrap().trim_start()[..32].to_owned();
+        host.envc(&format!("run --approve {hash} -- true")).succeeds();
+
+        // On a terminal, a yes is remembered.
+        host.shell("echo y | script -qec '$ENVC run -- true' /dev/null");
+        host.envc("run -- true").succeeds();
+        host.define(&credential("other.example"));
+        host.envc("run -- true").fails(125, &["to other.example"]);
+        host.envc(&format!("run --approve {hash} -- true")).fails(125, &["not as --approve says"]);
+
+        host.define(r#"mount "/var/run/docker.sock" at="/d""#);
+        host.envc("run --yes -- true").fails(125, &["runtime-socket"]);
+        host.define(&format!("mount {:?} at=\"/s\"", host.path("state/v1/tasks")));
+        host.envc("run --yes -- true").fails(125, &["envc's own logs"]);
+    });
+}

@@ -1,0 +1,105 @@
+//! Signals, terminals, time limits and faults.
+
+use super::*;
+
+const WORK_THEN_WAIT: &str = "echo saved > src/a; echo ready; sleep 600";
+const SAVED: &str = "git show agent/t:src/a";
+
+#[test]
+#[ignore = "needs root, runc and the Debian archive"]
+fn a_signal_or_the_time_limit_stops_the_guest_and_the_work_comes_back() {
+    for_each_user("", |host| {
+        let mut task = host.start(WORK_THEN_WAIT);
+        assert!(host.envc("ls").stdout.contains("running"));
+        assert_eq!(host.envc("exec t -- sh -c 'id -u; cat src/a; exit 3'").stdout, "1000\nsaved\n");
+        host.shell(&format!("kill -TERM {}", task.id()));
+        assert_eq!((task.wait().unwrap().code(), &*host.shell(SAVED)), (Some(143), "saved\n"));
+        assert!(host.logged("t", "exec").contains(&"allowed /usr/bin/id".into()));
+
+        host.define("resources timeout=\"2s\"");
+        let ran = run(&mut host.guest("--task slow", &format!("trap '' TERM; {WORK_THEN_WAIT}")));
+        assert_eq!((ran.code, &*host.shell("git show agent/slow:src/a")), (124, "saved\n"));
+    });
+}
+
+#[test]
+#[ignore = "needs root, runc and the Debian archive"]
+fn if_envc_is_killed_the_guest_dies_and_the_next_command_salvages_its_work() {
+    for_each_user("resources processes=100", |host| {
+        let mut task = host.start(WORK_THEN_WAIT);
+        let output = task.stdout.take().unwrap();
+        task.kill().unwrap();
+        task.wait().unwrap();
+        // The pipe closes when the last process that has it is gone.
+        std::io::read_to_string(output).unwrap();
+        let listed = (0..100)
+            .map(|_| host.envc("ls"))
+            .find(|listed| !listed.stdout.contains("running"))
+            .unwrap();
+        assert!(
+            listed.stdout.contains("salvaged") && listed.stderr.contains("on the branch agent/t"),
+            "{}",
+            listed.stderr
+        );
+        assert_eq!(host.shell(SAVED), "saved\n");
+    });
+}
+
+#[test]
+#[ignore = "needs root, runc and the Debian archive"]
+fn a_log_that_cannot_be_written_stops_the_task_and_one_that_is_altered_is_refused() {
+    for_each_user("", |host| {
+        let mut task = host
+            .start("echo saved > src/a; echo ready; while /bin/sleep 0.05; do :; done; sleep 600");
+        // Past this size, writes by envc fail as on a full disk.
+        let limit = fs::metadata(host.path("state/v1/tasks/t/log")).unwrap().len() + 8000;
+        host.shell(&format!("prlimit --pid {} --fsize={limit}", task.id()));
+        assert_eq!((task.wait().unwrap().code(), &*host.shell(SAVED)), (Some(125), "saved\n"));
+
+        host.envc("log t").succeeds();
+        for (edit, phrase) in
+            [("$d", "altered at its end"), ("3s/allowed/denied/", "just before line 4")]
+        {
+            host.shell(&format!("sed -i '{edit}' ../state/v1/tasks/t/log"));
+            host.envc("log t").fails(2, &[phrase]);
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs root, runc, tmux and the Debian archive"]
+fn a_terminal_resizes_and_takes_ctrl_c() {
+    for_each_user("", |host| {
+        host.shell(
+            r#"t() { tmux -S ../tmux "$@"; }; trap 't kill-server' EXIT
+            see() { for _ in $(seq 300); do t capture-pane -p | grep -q "$1" && return; sleep 0.1; done; t capture-pane -p >&2; exit 1; }
+            SHELL=/bin/sh t new-session -d -x 100 -y 30 '$ENVC run; echo "ended with $?"; sleep 60'
+            see 'agent@envc'
+            t send-keys 'stty size' Enter; see '^30 100'
+            t resize-window -x 90 -y 25
+            t send-keys 'until [ "$(stty size)" = "25 90" ]; do sleep 0.1; done; echo re$((1+1))sized; sleep 600' Enter; see re2sized
+            t send-keys C-c; t send-keys 'exit 5' Enter; see 'ended with 5'"#,
+        );
+    });
+}
+
+#[test]
+#[ignore = "needs root, runtimes and the Debian archive"]
+fn what_cannot_start_says_why_and_leaves_no_task() {
+    for_each_user("service db { run \"echo no disk; exit 1\"; ready \"false\" }", |host| {
+        host.task("echo reached").fails(125, &["no disk", "the service `db` did not become ready"]);
+        host.envc("rm t").succeeds();
+        host.define("");
+        host.shell("mkdir ../bin; printf '#!/bin/sh\\necho broken >&2; exit 1' > ../bin/runc; chmod +x ../bin/runc");
+        let with_broken_runc = |flags: &str| {
+            run(&mut host
+                .command(&format!("PATH=$HOME/bin:$PATH $ENVC run {flags} -- echo reached")))
+        };
+        with_broken_runc("--runtime runc").fails(125, &["could not start the guest"]);
+        assert_eq!(host.envc("ls").stdout.lines().count(), 1);
+        assert_eq!(with_broken_runc("").succeeds().stdout, "reached\n");
+
+        let report = host.envc("doctor").succeeds().stdout;
+        assert_eq!(report.contains("absent  memory"), host.uid != 0, "{report}");
+    });
+}

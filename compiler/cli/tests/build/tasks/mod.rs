@@ -1,0 +1,181 @@
+//! `envc run` under real runtimes. Each test runs as root and as an ordinary user.
+
+mod confinement;
+mod handoff;
+mod life;
+mod network;
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::sync::OnceLock;
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::project::{ENVC, Project, Ran, run, shared_store};
+
+const USER: u32 = 60103;
+const IMAGE: &str = "image { debian trixie; apt git curl ca-certificates }";
+
+/// A repository with a definition, and the user who runs its tasks.
+struct Host {
+    folder: TempDir,
+    uid: u32,
+}
+
+/// Holds the lock, and an envc and a store that the ordinary user can reach.
+fn common() -> &'static PathBuf {
+    static FOLDER: OnceLock<PathBuf> = OnceLock::new();
+    FOLDER.get_or_init(|| {
+        let project = Project::on_debian("trixie", &[], "bash");
+        project.define(IMAGE);
+        project.build("");
+        let (folder, store) = (std::env::temp_dir().join("envc-task-tests"), shared_store());
+        let script = format!(
+            "to={0}; test -O $to || {{ rm -rf $to; mkdir -m 755 $to; }}; install -m 755 $ENVC $to/envc; install -m 644 envc.lock $to
+            mkdir -p $to/store/v1/blobs/sha256
+            for h in $(sed -n 's/.* sha256=\"\\(.*\\)\"/\\1/p' envc.lock); do cp -pn {1}/v1/blobs/sha256/$h $to/store/v1/blobs/sha256 || true; done
+            chown -R {USER}:{USER} $to/store",
+            folder.display(),
+            store.display()
+        );
+        project.shell(&script).succeeds();
+        Host::new(USER, "", &folder).task("true").succeeds();
+        folder
+    })
+}
+
+fn for_each_user(body: &str, test: impl Fn(&Host)) {
+    for uid in [0, USER] {
+        println!("as uid {uid}");
+        let host = Host::new(uid, body, common());
+        test(&host);
+        host.assert_nothing_is_left();
+    }
+}
+
+impl Host {
+    fn new(uid: u32, body: &str, common: &std::path::Path) -> Self {
+        let host = Self { folder: tempfile::tempdir().unwrap(), uid };
+        std::os::unix::fs::chown(host.folder.path(), Some(uid), Some(uid)).unwrap();
+        std::os::unix::fs::symlink(common, host.path("common")).unwrap();
+        fs::create_dir(host.path("repo")).unwrap();
+        std::os::unix::fs::chown(host.path("repo"), Some(uid), Some(uid)).unwrap();
+        host.shell(
+            "git init -q -b main && git config user.name Tester && git config user.email tester@envc.example
+            mkdir -p src ci secret && echo one > src/a && echo two > src/b && echo test > ci/job && echo treasure > secret/key
+            echo /target > .gitignore && cp ../common/envc.lock .",
+        );
+        host.define(body);
+        host
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    /// Writes the definition, and commits everything.
+    fn define(&self, body: &str) {
+        let text = format!("envc 1\nenvironment agent {{\n    {IMAGE}\n{body}\n}}\n");
+        run(self
+            .command("printf %s \"$TEXT\" > envc.kdl; git add -A; git commit -qm definition")
+            .env("TEXT", text))
+        .succeeds();
+    }
+
+    fn command(&self, script: &str) -> Command {
+        let mut command = Command::new("setpriv");
+        let id = self.uid.to_string();
+        command.args(["--reuid", &id, "--regid", &id, "--clear-groups", "sh", "-ec", script]);
+        let (envc, store) = match self.uid {
+            0 => (ENVC.into(), shared_store()),
+            _ => (self.path("common/envc"), self.path("common/store")),
+        };
+        command
+            .current_dir(self.path("repo"))
+            .env_clear()
+            .env("PATH", "/usr/local/bin:/usr/bin:/usr/sbin:/bin")
+            .stdin(Stdio::null());
+        command
+            .env("ENVC", envc)
+            .env("ENVC_STORE", store)
+            .env("ENVC_STATE", self.path("state"))
+            .env("HOME", self.path(""));
+        command
+            .env("ENVC_SOURCE_APT_SNAPSHOT", "none")
+            .env("SSL_CERT_FILE", self.path("roots.pem"));
+        command
+    }
+
+    /// On the host. It must succeed.
+    #[track_caller]
+    fn shell(&self, script: &str) -> String {
+        run(&mut self.command(script)).succeeds().stdout
+    }
+
+    fn envc(&self, arguments: &str) -> Ran {
+        run(&mut self.command(&format!("exec $ENVC {arguments}")))
+    }
+
+    fn guest(&self, flags: &str, script: &str) -> Command {
+        let mut command =
+            self.command(&format!("exec $ENVC run --yes {flags} -- bash -c \"$SCRIPT\""));
+        command.env("SCRIPT", script).env("API_KEY", SECRET);
+        command
+    }
+
+    /// Runs `script` in a guest, as the task `t`.
+    fn task(&self, script: &str) -> Ran {
+        run(&mut self.guest("--task t", script))
+    }
+
+    /// Starts the task `t`, and returns once `script` has printed a line.
+    fn start(&self, script: &str) -> Child {
+        let mut child = self
+            .guest("--task t", script)
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
+        let mut line = String::new();
+        std::io::BufRead::read_line(
+            &mut std::io::BufReader::new(child.stdout.as_mut().unwrap()),
+            &mut line,
+        )
+        .unwrap();
+        assert!(!line.is_empty(), "the task ended early");
+        child
+    }
+
+    /// Each entry of a kind as `verdict target`.
+    fn logged(&self, task: &str, kind: &str) -> Vec<String> {
+        let lines = self.envc(&format!("log {task} --format json")).succeeds().stdout;
+        let entries = lines.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+        let entries = entries
+            .inspect(|entry| assert!(entry["time"].is_string() && entry["observer"] == "host"));
+        entries
+            .filter(|entry| entry["kind"] == kind)
+            .map(|entry| format!("{} {}", entry["verdict"], entry["target"]).replace('"', ""))
+            .collect()
+    }
+
+    /// No process, mount or scratch folder, but for clones that were kept on purpose.
+    fn assert_nothing_is_left(&self) {
+        let here = self.path("").display().to_string();
+        let processes = fs::read_dir("/proc").unwrap().flatten();
+        let mut mounts = processes
+            .filter_map(|process| fs::read_to_string(process.path().join("mountinfo")).ok());
+        assert!(!mounts.any(|table| table.contains(&here)), "a process or a mount is left");
+        for task in fs::read_dir(self.path("state/v1/tasks")).into_iter().flatten().flatten() {
+            let record = fs::read_to_string(task.path().join("task.json")).unwrap();
+            assert!(record.contains("\"cgroups\": []"), "{record}");
+            let scratch = ["run", "overlay"]
+                .into_iter()
+                .chain(["work", "git"].into_iter().filter(|_| !record.contains("\"kept\"")));
+            scratch.for_each(|name| assert!(!task.path().join(name).exists(), "{name} is left"));
+        }
+    }
+}
+
+const SECRET: &str = "not-a-real-key-0f3a9c";
