@@ -5,12 +5,14 @@
 pub mod approval;
 mod disk;
 pub mod doctor;
+mod finish;
 mod git;
 mod guest;
 mod handoff;
 mod life;
 mod limits;
 pub mod log;
+mod prepare;
 mod record;
 pub mod suggest;
 mod supervise;

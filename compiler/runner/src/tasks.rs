@@ -17,7 +17,7 @@ use std::path::{Path, PathBuf};
 use envc_error::{Context, Error, Result};
 
 use crate::record::{Record, State, VERSION};
-use crate::{disk, life};
+use crate::{disk, finish};
 
 #[derive(Clone)]
 pub struct Tasks {
@@ -97,7 +97,7 @@ impl Tasks {
             else {
                 return fs::remove_file(self.root.join("running").join(name)).ok().and(None);
             };
-            life::finish(&mut task, None, None).ok().map(|()| task)
+            finish::finish(&mut task, None, None).ok().map(|()| task)
         };
         self.names("running").filter_map(salvage).collect()
     }

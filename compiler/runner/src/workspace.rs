@@ -51,6 +51,10 @@ impl Rules {
         !(self.only.is_empty() && self.hide.is_empty())
     }
 
+    pub(crate) fn show_the_same(&self, other: &Self) -> bool {
+        (&self.only, &self.hide) == (&other.only, &other.hide)
+    }
+
     pub(crate) fn matcher(&self) -> Matcher {
         let both = |patterns: &[String]| [false, true].map(|any_case| compile(patterns, any_case));
         Matcher {

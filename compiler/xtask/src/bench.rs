@@ -9,11 +9,18 @@ use envc_schema::lock::Lock;
 
 use crate::{Result, cargo, programs, succeed, workspace};
 
+const FILES: usize = 1000;
 const ROUNDS: usize = 3;
-const UNCHANGED_RUNS: usize = 21;
+const SHORT_RUNS: usize = 21;
 
 pub(crate) fn run() -> Result {
-    let peers = [("mmdebstrap", "mmdebstrap"), ("umoci", "umoci"), ("dpkg-deb", "dpkg")];
+    let peers = [
+        ("mmdebstrap", "mmdebstrap"),
+        ("umoci", "umoci"),
+        ("dpkg-deb", "dpkg"),
+        ("podman", "podman"),
+        ("runc", "runc"),
+    ];
     if let [missing, ..] = programs::install(&peers)[..] {
         return Err(format!("the benchmark needs {missing}").into());
     }
@@ -29,7 +36,9 @@ pub(crate) fn run() -> Result {
     }
     bench.check_same_packages()?;
     let unchanged =
-        (0..UNCHANGED_RUNS).map(|_| timed(|| succeed(&mut bench.envc()))).collect::<Result<_>>()?;
+        (0..SHORT_RUNS).map(|_| timed(|| succeed(&mut bench.envc()))).collect::<Result<_>>()?;
+
+    let [task, container] = bench.tasks()?;
 
     let [ours, theirs, unchanged] = [ours, theirs, unchanged].map(median);
     let [our_size, their_size] =
@@ -50,6 +59,12 @@ pub(crate) fn run() -> Result {
         "{:<18}{our_size:>7.0} MB{their_size:>7.0} MB   {:.2} times the size",
         "compressed image",
         our_size / their_size
+    );
+    println!("\n`true` in that image; envc with a clone of {FILES} files, and podman with none\n");
+    println!(
+        "{:<18}{task:>8.3} s{container:>8.3} s   {:.2} times as fast",
+        "one task",
+        container / task
     );
     Ok(())
 }
@@ -96,11 +111,17 @@ impl Bench {
     }
 
     fn envc(&self) -> Command {
+        let mut command = self.command();
+        command.args(["build", "--out", "../out"]);
+        command
+    }
+
+    fn command(&self) -> Command {
         let mut command = Command::new(self.target.join("release/envc"));
         command
             .current_dir(self.folder.join("project"))
             .env("ENVC_STORE", self.folder.join("store"));
-        command.args(["build", "--out", "../out"]).stdout(Stdio::null()).stderr(Stdio::null());
+        command.stdout(Stdio::null()).stderr(Stdio::null());
         command
     }
 
@@ -129,6 +150,53 @@ impl Bench {
             succeed(Command::new(line[0]).args(&line[1..]).current_dir(&folder))?;
         }
         Ok(())
+    }
+
+    /// The median times of `envc run` and of `podman run`, in turns.
+    fn tasks(&self) -> Result<[f64; 2]> {
+        let project = self.folder.join("project");
+        for number in 0..FILES {
+            let file = project.join(format!("src/{}/{number}.txt", number % 40));
+            fs::create_dir_all(file.parent().unwrap_or(&project))?;
+            fs::write(
+                file,
+                (0..200).map(|line| format!("line {line} of file {number}\n")).collect::<String>(),
+            )?;
+        }
+        let commit = "git init -q && git add . && git -c user.name=Bench -c user.email=bench@envc.example commit -qm files && git gc -q";
+        succeed(Command::new("sh").args(["-ec", commit]).current_dir(&project))?;
+        succeed(self.envc().args(["--target", "archive"]))?;
+        let envc = || {
+            succeed(
+                self.command()
+                    .env("ENVC_STATE", self.folder.join("state"))
+                    .args(["run", "--", "true"]),
+            )
+        };
+        let podman = |arguments: &str| {
+            let mut podman = Command::new("podman");
+            podman.arg("--root").arg(self.folder.join("podman")).args([
+                "--runtime",
+                "runc",
+                "--cgroup-manager",
+                "cgroupfs",
+            ]);
+            succeed(
+                podman.args(arguments.split(' ')).current_dir(&self.folder).stdout(Stdio::null()),
+            )
+        };
+        podman("load -q -i out/toolchain.tar")?;
+        let run = "run --rm --pull never --network none --ulimit nofile=1024:1024 --ulimit nproc=4096:4096 localhost/envc:toolchain true";
+        // The first of each unpacks the image.
+        envc().and_then(|()| podman(run))?;
+        let (mut ours, mut theirs) = (Vec::new(), Vec::new());
+        for _ in 0..SHORT_RUNS {
+            ours.push(timed(envc)?);
+            theirs.push(timed(|| podman(run))?);
+        }
+        podman("rmi --all")?;
+        fs::remove_dir_all(self.folder.join("state"))?;
+        Ok([ours, theirs].map(median))
     }
 
     fn check_same_packages(&self) -> Result {

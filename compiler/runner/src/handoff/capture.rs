@@ -20,12 +20,11 @@ pub(super) fn capture(
     left_behind: &mut Vec<String>,
 ) -> Result<Option<String>> {
     // Opening a FIFO would never return.
-    let tidy = |path: &Path, found: &fs::Metadata| match found.is_dir()
-        || found.is_file()
-        || found.is_symlink()
-    {
-        true => Ok(true),
-        false => fs::remove_file(path).map(|()| false),
+    let mut repositories = Vec::new();
+    let tidy = |path: &Path, found: &fs::Metadata| {
+        repositories.extend(path.parent().filter(|_| path.ends_with(".git")).map(Path::to_owned));
+        let is_plain = found.is_dir() || found.is_file() || found.is_symlink();
+        if is_plain { Ok(true) } else { fs::remove_file(path).map(|()| false) }
     };
     disk::walk(&clone.work, tidy).could_not("read the clone")?;
     let git = borrow_objects(clone).could_not("read the clone's objects")?;
@@ -38,6 +37,18 @@ pub(super) fn capture(
     let head = head.filter(|id| is_id(id)).unwrap_or(&clone.start);
     let tip = commit_leftovers(clone, &git, head, left_behind)?;
 
+    // Of a repository that was committed, the branch has only a commit's name.
+    repositories.retain(|path| {
+        *path != clone.work && clone.submodules.iter().all(|known| known.work != *path)
+    });
+    if !repositories.is_empty() {
+        let tracked = git.feed(&["ls-files", "-z"], b"")?;
+        let nested = items(&tracked)
+            .map(as_path)
+            .filter(|path| repositories.contains(&clone.work.join(path)));
+        left_behind
+            .extend(nested.map(|path| format!("`{}/` is a repository of its own", path.display())));
+    }
     for (name, id) in refs.iter().filter(|(_, id)| *id != head && **id != clone.start) {
         if !git
             .line(&["rev-list", "-n1", id, &format!("^{tip}"), &format!("^{}", clone.start)])

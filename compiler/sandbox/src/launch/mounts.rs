@@ -103,7 +103,7 @@ impl Guest<'_> {
             }
             Mounted::Nothing => {
                 fs::create_dir(&scratch)?;
-                fs::set_permissions(&scratch, PermissionsExt::from_mode(0o755))?;
+                fs::set_permissions(&scratch, PermissionsExt::from_mode(0o555))?;
                 clone(CWD, scratch.as_ref())?
             }
             Mounted::Bytes(bytes) => self.file(&scratch, bytes)?,

@@ -76,7 +76,7 @@ fn a_bind_holds_its_patterns() {
 
             host.shell("git add -A");
             host.define("workspace mode=bind { only src }");
-            let ran = run(&mut host.guest("", "ls -A; touch src/c .envrc")).succeeds();
+            let ran = run(&mut host.guest("", "ls -A; touch src/c; ! touch .envrc")).succeeds();
             assert_eq!((&*ran.stdout, &*host.shell("git status --short")), ("src\n", "?? src/c\n"));
         },
     );
@@ -86,7 +86,7 @@ fn a_bind_holds_its_patterns() {
 #[ignore = "needs root, runc and the Debian archive"]
 fn limits_hold_or_are_refused() {
     for_each_user("resources processes=40 shm=\"1MiB\"", |host| {
-        let script = "perl -e 'my $n = 0; while ($n < 200) { my $p = fork; last unless defined $p; unless ($p) { sleep 9; exit } $n++ } print $n; $SIG{TERM} = q(IGNORE); kill TERM => -1'
+        let script = "perl -e 'my $n = 0; while ($n < 200) { my $p = fork; last unless defined $p; unless ($p) { sleep 9; exit } push @all, $p; $n++ } print $n; kill KILL => @all; 1 while wait > 0'
             head -c 2000000 /dev/zero > /dev/shm/big && echo ' fits'";
         let forked: u32 = host.task(script).stdout.parse().unwrap();
         assert!((20..80).contains(&forked), "{forked}");

@@ -12,13 +12,13 @@ fn commits_and_leftovers_come_back_and_nothing_planted_runs() {
         host.shell(&format!("printf '#!/bin/sh\\ntouch {ran}' | tee .git/hooks/reference-transaction > .git/hooks/post-index-change; chmod +x .git/hooks/*; echo mine > src/b"));
         let script = format!(
             "test -z \"$(find . -type f -links +1)\" && test $(cat src/b) = two || exit 9
-            echo changed > src/a; git commit -qam first; rm src/b; echo new > 'src/n ew'; mkdir target; echo r > target/report; ln -s /etc/passwd target/link
+            echo changed > src/a; git commit -qam first; rm src/b ci/job; mkdir ci/job; touch ci/job/x; echo new > 'src/n ew'; mkdir target; echo r > target/report; ln -s /etc/passwd target/link
             for hook in pre-commit post-commit reference-transaction; do mkdir -p .git/hooks; printf '#!/bin/sh\\ntouch {ran}' > .git/hooks/$hook; done; chmod +x .git/hooks/*
             git config core.fsmonitor 'touch {ran}'; git config filter.x.clean 'touch {ran}'; echo '* filter=x' > .gitattributes
             mkfifo src/.gitignore; chmod 0 src"
         );
         host.task(&script).succeeds();
-        let expected = "Changes that the task left uncommitted\nfirst\nA\t.gitattributes\nM\tsrc/a\nD\tsrc/b\nA\tsrc/n ew\n";
+        let expected = "Changes that the task left uncommitted\nfirst\nA\t.gitattributes\nD\tci/job\nA\tci/job/x\nM\tsrc/a\nD\tsrc/b\nA\tsrc/n ew\n";
         assert_eq!(host.shell(ON_BRANCH), expected);
         assert!(!host.path("ran").exists());
         assert_eq!(
@@ -117,6 +117,16 @@ fn work_that_no_branch_can_take_is_kept() {
             host.shell("git show agent/t:src/a; cat ../state/v1/tasks/t/work/lib/file"),
             "done\nv2\n"
         );
+        let committed = "git init -q inner; git -C inner commit -qm x --allow-empty; git add -A 2>/dev/null; git commit -qm inner";
+        assert!(
+            run(&mut host.guest("", committed))
+                .succeeds()
+                .stderr
+                .contains("`inner/` is a repository")
+        );
+        host.define("workspace { submodules #true; hide secret }");
+        run(&mut host.guest("--resume --task t", "cat secret/key"))
+            .fails(125, &["`only` or `hide` has changed"]);
         host.envc("rm --force t").succeeds();
         assert!(!host.path("state/v1/tasks/t").exists());
     });
@@ -156,6 +166,7 @@ fn twenty_tasks_at_once_give_twenty_branches_and_logs() {
                 ),
             )
             .stdout(Stdio::null())
+            .stderr(Stdio::null())
             .spawn()
         };
         for task in Vec::from_iter((0..20).map(start)) {

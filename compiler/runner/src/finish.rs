@@ -1,0 +1,60 @@
+//! After the guest has ended, whether or not envc lived to see it.
+
+use std::sync::Arc;
+
+use envc_error::{Context, Result};
+
+use crate::log::{Entry, Kind, Log};
+use crate::record::{Record, State};
+use crate::{Task, disk, handoff, limits};
+
+/// Hands the work back and clears up. `exit` is `None` for a task whose envc was killed.
+pub(crate) fn finish(task: &mut Task, log: Option<Arc<Log>>, exit: Option<i32>) -> Result<()> {
+    let Record { plan, outcome, .. } = &mut task.record;
+    limits::release(&mut plan.cgroups);
+    // First, so that a full disk has room for the rest.
+    let cleared =
+        ["run", "overlay"].into_iter().try_for_each(|name| disk::remove(&task.folder.join(name)));
+    let cleared = cleared.and_then(|()| disk::prune(&task.folder.join("upper"), &plan.keep));
+
+    outcome.exit = exit;
+    let mut entries = Vec::new();
+    if let Some(clone) = &plan.clone {
+        if let Err(error) = handoff::hand_off(clone, plan, outcome) {
+            outcome.refusals = [error.message].into_iter().chain(error.details).collect();
+        }
+        match handoff::collect(&clone.work, &plan.collect, &task.folder.join("collected")) {
+            Ok(collected) => outcome.collected = collected,
+            Err(error) => outcome.left_behind.push(error.message),
+        }
+        let mut entry = Entry::new(
+            Kind::Handoff,
+            outcome.branch.as_ref().map_or(&plan.branch, |(name, _)| name).clone(),
+            outcome.refusals.is_empty(),
+        );
+        entry.detail = if outcome.refusals.is_empty() {
+            format!("new commits: {}", outcome.commits)
+        } else {
+            outcome.refusals.join("; ")
+        };
+        entries.push(entry);
+    }
+    let is_kept = !(outcome.refusals.is_empty() && outcome.left_behind.is_empty());
+    let kept = plan.clone.take().filter(|_| is_kept);
+    let disarmed = kept.as_ref().map_or(Ok(()), handoff::disarm);
+    plan.clone = kept;
+
+    if let Some(log) = log.or_else(|| Log::open(&task.log_path()).ok().map(Arc::new)) {
+        // A log that cannot be written has stopped the task already. The work still matters more.
+        entries.into_iter().for_each(|entry| _ = log.record(entry));
+        task.record.log_end = Some(log.end());
+    }
+    (task.record.state, task.record.running) =
+        (if is_kept { State::Kept } else { State::Finished }, None);
+    task.save()?;
+    let removed = ["work", "git"]
+        .into_iter()
+        .filter(|_| !is_kept)
+        .try_for_each(|name| disk::remove(&task.folder.join(name)));
+    cleared.and(disarmed).and(removed).could_not(format_args!("clear up {}", task.folder.display()))
+}
