@@ -46,6 +46,7 @@ fn common() -> &'static PathBuf {
     })
 }
 
+#[expect(clippy::print_stdout, reason = "a failure shows which user it was")]
 fn for_each_user(body: &str, test: impl Fn(&Host)) {
     for uid in [0, USER] {
         println!("as uid {uid}");
