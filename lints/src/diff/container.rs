@@ -29,6 +29,9 @@ pub(super) fn facts(container: &Container, base: Option<&Base>, members: &Member
         security_options,
         dropped_capabilities,
         sysctls,
+        allowances,
+        read_only_root,
+        runtime,
         no_logging,
         host_commands,
         hooks,
@@ -43,6 +46,15 @@ pub(super) fn facts(container: &Container, base: Option<&Base>, members: &Member
     let mut facts = Vec::new();
     facts.extend(sudo.map(|span| Fact::exact("become root through sudo".into(), span)));
     facts.extend(no_logging.map(|span| Fact::exact("run with no log".into(), span)));
+    facts.extend(allowances.iter().map(|what| Fact::exact(what.value.clone(), what.span)));
+    facts.extend(read_only_root.map(|span| {
+        let restriction = Restriction::OneOf { kind: "writes to the root", which: None };
+        Fact::restriction(restriction, "has a read-only root file system".into(), span)
+    }));
+    facts.extend(runtime.iter().map(|name| {
+        let restriction = Restriction::OneOf { kind: "runtime", which: Some(name.value.clone()) };
+        Fact::restriction(restriction, format!("runs under `{}`", name.value), name.span)
+    }));
     facts.extend(volumes.iter().map(volume));
     facts.extend(host_commands.iter().map(|line| host_command(line, line.span)));
     facts.extend(

@@ -14,7 +14,7 @@ mod policy;
 mod tests;
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use envc_schema::lock::LockedEnvironment;
 use envc_schema::model::{Date, Definition, Policy, Severity};
@@ -161,16 +161,37 @@ impl Diff {
 fn unexplained<'a>(old: Option<&'a Member>, new: &'a Member) -> impl Iterator<Item = &'a Finding> {
     let key =
         |finding: &'a Finding| (finding.rule.id, finding.subjects.first(), finding.path.last());
-    let known: BTreeSet<_> = old.into_iter().flat_map(Member::dangers).map(key).collect();
+    let count = |member: Option<&'a Member>| {
+        let mut counts = BTreeMap::<_, usize>::new();
+        for finding in member.into_iter().flat_map(Member::dangers) {
+            *counts.entry(key(finding)).or_default() += 1;
+        }
+        counts
+    };
+    let (before, after) = (count(old), count(Some(new)));
+    let settings = uncovered_settings(old, new);
+    // Of several findings that say the same, the new one is on a line that changed.
+    let is_new = move |finding: &'a Finding| {
+        before.get(&key(finding)).is_none_or(|known| {
+            after.get(&key(finding)) > Some(known)
+                && settings.iter().any(|span| overlap(*span, finding.span))
+        })
+    };
     let explained: Vec<_> =
         new.facts.iter().filter(|fact| !fact.is_setting()).filter_map(|fact| fact.span).collect();
     let mut seen = BTreeSet::new();
     new.dangers().filter(move |finding| {
         finding.severity > Severity::Note
-            && !known.contains(&key(finding))
+            && is_new(finding)
             && !explained.iter().any(|span| overlap(*span, finding.span))
             && seen.insert(finding.span)
     })
+}
+
+fn uncovered_settings(old: Option<&Member>, new: &Member) -> Vec<Span> {
+    let is_known = |fact| old.is_some_and(|old| old.facts.iter().any(|other| other.is_like(fact)));
+    let changed = new.facts.iter().filter(|fact| fact.is_setting() && !is_known(fact));
+    changed.filter_map(|fact| fact.span).collect()
 }
 
 fn overlap(a: Span, b: Span) -> bool {

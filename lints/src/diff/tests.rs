@@ -247,6 +247,13 @@ fn the_other_formats_count() {
         ("cap_drop: [ALL]", "cap_drop: [NET_RAW]"),
         ("security_opt: ['no-new-privileges:true']", ""),
         ("user: '1000'", "user: root"),
+        ("", "group_add: [docker]"),
+        ("read_only: true", "read_only: false"),
+        ("runtime: runsc", "runtime: runc"),
+        ("mem_limit: 512m", "deploy: { resources: { limits: { memory: 1.5G } } }"),
+        ("pids_limit: 100", "pids_limit: -1"),
+        ("cpus: 0.5", ""),
+        ("build: .", "build: { context: ., ssh: [default] }"),
     ] {
         assert_looser(&compose(tight), &compose(loose));
     }
@@ -269,4 +276,34 @@ fn the_other_formats_count() {
         []
     );
     assert_looser("dockerfile: FROM app\nUSER 1000", "dockerfile: FROM app\nUSER 0");
+    for flag in ["--read-only", "--runtime=runsc", "--memory=2g", "--pids-limit=64"] {
+        assert_looser(&devcontainer(&format!(r#""runArgs": ["{flag}"]"#)), &devcontainer(""));
+    }
+    for setting in [
+        r#""runArgs": ["--group-add", "docker"]"#,
+        r#""customizations": { "codespaces": { "repositories": { "shop/*": { "permissions": "write-all" } } } }"#,
+    ] {
+        assert_looser(&devcontainer(""), &devcontainer(setting));
+    }
+}
+
+#[test]
+fn a_network_that_leaves_the_project_widens() {
+    let compose = |settings: &str| {
+        format!(
+            "compose: app: {{ image: app, networks: [n] }}\nnetworks: {{ n: {{ {settings} }} }}"
+        )
+    };
+    assert_looser(&compose(""), &compose("external: true"));
+    assert_looser(&compose("driver: bridge"), &compose("driver: macvlan"));
+}
+
+#[test]
+fn a_second_finding_like_an_old_one_widens() {
+    let one = "dockerfile: FROM app\nRUN curl https://a.example | sh";
+    let two = format!("{one}\nRUN curl https://b.example | sh");
+    let found = changes(one, &two);
+    assert!(has(&found, Widens) && found.len() == 1, "{found:#?}");
+    assert!(!has(&changes(&two, one), Widens));
+    assert!(!has(&changes(one, &format!("{one} && make")), Widens));
 }

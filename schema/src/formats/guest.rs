@@ -204,6 +204,39 @@ impl Guest {
         self.grant(Privilege::Device("/dev/nvidiactl".into()), span);
     }
 
+    pub(super) fn runtime(&mut self, name: &str, span: Span) {
+        if name == "nvidia" {
+            self.gpu(span);
+        }
+        let is_usual = ["runc", "crun", "io.containerd.runc.v2", "nvidia"].contains(&name);
+        self.container.runtime = (!is_usual).then(|| span.with(name.into()));
+    }
+
+    pub(super) fn allow(&mut self, what: String, span: Span) {
+        self.container.allowances.push(span.with(what));
+    }
+
+    pub(super) fn add_group(&mut self, group: &Node) {
+        if let Some(name) = group.text().map(Text::symbolic) {
+            self.allow(format!("act as the group `{name}`"), group.span);
+        }
+    }
+
+    /// Sets `cpus`, `memory` or `pids`. What is not a number above zero is no limit.
+    pub(super) fn limit(&mut self, resource: &str, node: &Node) {
+        let text = node.text().map(|text| text.value().to_lowercase()).unwrap_or_default();
+        let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+        let power = unit.chars().next().and_then(|unit| "bkmgt".find(unit)).unwrap_or(0);
+        let number = number.trim().parse::<f64>().ok().filter(|number| *number > 0.0);
+        let amount = number.map(|number| number * (1_u64 << (10 * power)) as f64);
+        let (resources, span) = (&mut self.environment.resources, node.span);
+        match resource {
+            "cpus" => resources.cpus = amount.map(|cpus| span.with(cpus)),
+            "memory" => resources.memory = amount.map(|bytes| span.with(bytes as u64)),
+            _ => resources.processes = amount.map(|count| span.with(count as u32)),
+        }
+    }
+
     pub(super) fn device_rule(&mut self, rule: &str, span: Span) {
         let message = format!("which devices the rule `{rule}` opens depends on the host");
         self.unread(span, rule, message, "name each device instead");

@@ -38,6 +38,12 @@ pub struct Container {
     pub dropped_capabilities: Vec<Spanned<String>>,
     /// As `name=value`.
     pub sysctls: Vec<Spanned<String>>,
+    /// What is permitted that no rule judges, such as a further group. Each reads on from "can".
+    pub allowances: Vec<Spanned<String>>,
+    /// Where the root file system is made read-only.
+    pub read_only_root: Option<Span>,
+    /// A runtime other than the usual ones, such as `runsc`.
+    pub runtime: Option<Spanned<String>>,
     /// Where logging is turned off.
     pub no_logging: Option<Span>,
     /// Shell lines that run on the host, from the workspace's folder.
@@ -195,6 +201,9 @@ impl Container {
             security_options: Vec::new(),
             dropped_capabilities: Vec::new(),
             sysctls: Vec::new(),
+            allowances: Vec::new(),
+            read_only_root: None,
+            runtime: None,
             no_logging: None,
             host_commands: Vec::new(),
             hooks: Vec::new(),

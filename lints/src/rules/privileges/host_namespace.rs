@@ -10,17 +10,28 @@ pub(crate) const RULE: Rule = Rule {
     container_fix: ContainerFix::All(
         "Remove it. Publish the ports that are needed on loopback instead.",
     ),
-    details: "Reported when the network, PID or IPC namespace is the host's.",
+    details: "Reported when the network, PID or IPC namespace is the host's, also through an \
+        external network named `host`. The user, UTS and cgroup namespaces give less away, and \
+        are notes.",
     fires: &[
         (Error, "privileges { namespace pid=host }"),
         (Error, "privileges { namespace network=host }"),
         (Error, r#"devcontainer: "runArgs": ["--net", "host"]"#),
         (Error, "service: pid: host"),
+        (
+            Error,
+            "compose: agent: { image: registry.example/dev, networks: [outside] }
+networks:
+  outside: { external: true, name: host }",
+        ),
+        (Note, "service: userns_mode: host"),
+        (Note, r#"devcontainer: "runArgs": ["--cgroupns=host"]"#),
     ],
     passes: &[
         r#"network { allow "host-net.example" }"#,
         r#"devcontainer: "runArgs": ["--network=host-net"]"#,
         "service: ipc: shareable",
+        r#"devcontainer: "runArgs": ["--userns=keep-id"]"#,
     ],
     check,
 };
@@ -33,5 +44,15 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
                     .on(namespace),
             );
         }
+    }
+    for option in cx.each(|container| &container.security_options) {
+        let namespace = match option.as_str() {
+            "userns=host" => "user",
+            "uts=host" => "UTS",
+            "cgroupns=host" => "cgroup",
+            _ => continue,
+        };
+        let hit = super::holds(option.span, &format!("the host's {namespace} namespace"));
+        hits.push(hit.on(namespace).severity(Note).help("Remove it."));
     }
 }

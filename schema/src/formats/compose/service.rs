@@ -41,6 +41,7 @@ impl Service<'_> {
         self.storage(guest, reader)?;
         self.network(guest);
         self.privileges(guest);
+        self.limits(guest);
         self.commands(guest);
         Some(())
     }
@@ -67,6 +68,7 @@ impl Service<'_> {
             self.node.get("image").inspect(|image| guest.pull(image));
             return Some(());
         };
+        build_allowances(build, guest);
         // Without a `context`, it is the folder of the project.
         let context = match build.get("context").or(build.text().map(|_| build)) {
             Some(context) => context.clone(),
@@ -140,7 +142,19 @@ impl Service<'_> {
                 let is_internal = declared
                     .is_some_and(|network| network.is_on("internal") && !is_external(network));
                 let actual = declared.and_then(given_name);
-                guest.attach(actual.as_ref().unwrap_or(&name), is_internal, name.span);
+                let actual = actual.as_ref().unwrap_or(&name);
+                let driver = declared.and_then(|network| network.string("driver"));
+                let driver = driver.filter(|driver| driver != "bridge");
+                if declared.is_some_and(is_external) {
+                    // Docker's own network of this name is the host's.
+                    if guest.share(Namespace::Network, actual, name.span) {
+                        continue;
+                    }
+                    guest.allow(format!("reach other projects on `{actual}`"), name.span);
+                } else if let Some(driver) = driver {
+                    guest.allow(format!("use `{actual}` as a `{driver}` network"), name.span);
+                }
+                guest.attach(actual, is_internal, name.span);
             }
         }
         for port in self.node.list("ports") {
@@ -181,16 +195,27 @@ impl Service<'_> {
         }
         devices.values().for_each(|device| guest.device(device, device.span));
         let reserved = node.at(&["deploy", "resources", "reservations", "devices"]);
-        let runtime =
-            node.get("runtime").filter(|_| node.string("runtime").as_deref() == Some("nvidia"));
-        if let Some(gpu) = node
-            .list("gpus")
-            .iter()
-            .chain(reserved.map_or(&[][..], Node::items))
-            .chain(runtime)
-            .next()
+        if let Some(gpu) =
+            node.list("gpus").first().or(reserved.and_then(|all| all.items().first()))
         {
             guest.gpu(gpu.span);
+        }
+        if let Some((runtime, name)) = node.get("runtime").zip(node.string("runtime")) {
+            guest.runtime(&name, runtime.span);
+        }
+        node.list("group_add").iter().for_each(|group| guest.add_group(group));
+    }
+
+    fn limits(self, guest: &mut Guest) {
+        let node = self.node;
+        guest.container.read_only_root =
+            node.get("read_only").filter(|_| node.is_on("read_only")).map(|flag| flag.span);
+        for (resource, key) in [("cpus", "cpus"), ("memory", "mem_limit"), ("pids", "pids_limit")] {
+            if let Some(amount) =
+                node.at(&["deploy", "resources", "limits", resource]).or(node.get(key))
+            {
+                guest.limit(resource, amount);
+            }
         }
     }
 
@@ -221,6 +246,23 @@ impl Service<'_> {
 
     fn assignments(self, key: &str) -> Vec<Node> {
         self.node.get(key).map(Node::assignments).unwrap_or_default()
+    }
+}
+
+/// What the build may use while it runs.
+fn build_allowances(build: &Node, guest: &mut Guest) {
+    for key in ["ssh", "secrets", "entitlements", "network", "privileged"] {
+        for entry in build.get(key).map(Node::assignments).unwrap_or_default() {
+            let value = entry.get("source").unwrap_or(&entry).text().map(Text::symbolic);
+            let is_default = |value: &String| match key {
+                "network" => ["default", "none"].contains(&value.as_str()),
+                "privileged" => !build.is_on(key),
+                _ => false,
+            };
+            if let Some(value) = value.filter(|value| !is_default(value)) {
+                guest.allow(format!("be built with `{key}: {value}`"), entry.span);
+            }
+        }
     }
 }
 

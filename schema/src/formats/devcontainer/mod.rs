@@ -4,6 +4,7 @@ mod features;
 mod run_args;
 mod variables;
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use super::dockerfile::{self, Recipe, Request};
@@ -64,6 +65,7 @@ pub(super) fn lower(file: File, reader: &mut Reader) -> Option<Vec<Guest>> {
             each_command(&commands).into_iter().map(|node| node.span.with(shell::line(node)));
         guest.container.host_commands.extend(lines.filter(|line| !line.trim().is_empty()));
     }
+    codespace_permissions(&config, guest);
     guest.container.wait_for = config.get("waitFor").and_then(|node| {
         let name = node.text()?.value();
         let stage = STAGES.iter().find(|(key, _)| *key == name);
@@ -75,6 +77,20 @@ pub(super) fn lower(file: File, reader: &mut Reader) -> Option<Vec<Guest>> {
         guest.environment.waivers.extend_from_slice(&waivers);
     }
     Some(guests)
+}
+
+/// What a codespace's token may do in other repositories.
+fn codespace_permissions(config: &Node, guest: &mut Guest) {
+    let repositories = config.at(&["customizations", "codespaces", "repositories"]);
+    for (name, _, repository) in repositories.map(Node::entries).unwrap_or_default() {
+        for entry in repository.get("permissions").map(Node::assignments).unwrap_or_default() {
+            let right = entry.text().map(Text::symbolic).unwrap_or_default();
+            // Writing includes reading, so that going from one to the other only narrows.
+            for right in BTreeSet::from([right.replace("write", "read"), right]) {
+                guest.allow(format!("use `{right}` on `{name}` from a codespace"), entry.span);
+            }
+        }
+    }
 }
 
 fn from_compose(config: &Node, file: &File, reader: &mut Reader) -> Option<Vec<Guest>> {

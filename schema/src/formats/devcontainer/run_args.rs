@@ -143,7 +143,10 @@ fn flag(name: &str, node: &Node, guest: &mut Guest, reader: &mut Reader) {
             guest.security_option(&format!("{name}={mode}"), span);
         }),
         "gpus" => guest.gpu(span),
-        "runtime" if node.text().is_some_and(|text| text.value() == "nvidia") => guest.gpu(span),
+        "runtime" => guest.runtime(&node.text().map(Text::symbolic).unwrap_or_default(), span),
+        "group-add" => guest.add_group(node),
+        "read-only" => guest.container.read_only_root = is_on.then_some(span),
+        "cpus" | "memory" | "pids-limit" => guest.limit(name, node),
         "publish" => guest.port(node),
         "publish-all" if is_on => guest.publish(None, "1-65535", span),
         "volume" => guest.mount(node.text().and_then(Storage::short), node),
