@@ -7,6 +7,7 @@ mod assignments;
 mod discover;
 mod git;
 mod git_config;
+mod passwords;
 mod revision;
 pub mod secrets;
 mod survey;

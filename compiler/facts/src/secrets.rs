@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 pub use crate::assignments::{Assignment, assignments};
+use crate::passwords;
 
 /// A prefix, the least number of characters after it, and what such a token is.
 const FORMATS: &[(&str, usize, &str)] = &[
@@ -58,6 +59,7 @@ pub fn to_mask(text: &str) -> Vec<Range<usize>> {
     const MAX_REPEATED: usize = 64;
     let mut masks: Vec<_> = find(text).into_iter().map(|secret| secret.range).collect();
     masks.extend(assignments(text).map(|assignment| assignment.value));
+    masks.extend(passwords::in_commands(text).chain(webhook_paths(text)));
     // A plain word, such as `postgres`, stands for other things too.
     let is_distinct = |value: &&str| {
         value.len() >= 6 && !is_placeholder(value) && !value.bytes().all(|c| c.is_ascii_lowercase())
@@ -82,7 +84,8 @@ pub fn is_secret_name(name: &str) -> bool {
     const SETTINGS: &str = "ENABLED DISABLED REQUIRED EXPIRY EXPIRES EXPIRATION LIFETIME TIMEOUT \
         SECONDS MINUTES HOURS DAYS LENGTH SIZE COUNT BUDGET TYPE MODE METHOD HEADER ENDPOINT URI \
         HOST PORT USER USERNAME STORE PROVIDER BACKEND HELPER SOCKET SOCK ARN ALGORITHM ISSUER \
-        AUTHENTICATION ENCRYPTION COMMAND FINGERPRINT";
+        AUTHENTICATION ENCRYPTION COMMAND FINGERPRINT HASHER SCHEME POLICY FORMAT PREFIX SOURCE \
+        STRATEGY ROUNDS AUDIENCE SCOPE SCOPES REGION INTERVAL FIELD";
     const OTHER_KEYS: &str = "CACHE SORT PARTITION PRIMARY ROUTING SITE GPG APT HOT PREFIX";
     // The first word, of `useToken` as of `USE_TOKEN`.
     let is_camel = name.starts_with(char::is_lowercase);
@@ -100,17 +103,33 @@ pub fn is_secret_name(name: &str) -> bool {
     mentions_secret(name) && !is_no_secret
 }
 
+/// Whether a variable of this name often holds a secret among other things, or half of one.
+pub fn may_hold_secret(name: &str) -> bool {
+    const STORES: &str = "DATABASE DB POSTGRES POSTGRESQL MYSQL MONGO MONGODB REDIS AMQP WEBHOOK";
+    match name_words(&name.to_uppercase())[..] {
+        [.., kind, "URL" | "URI"] => is_in(STORES, kind),
+        [.., "DSN" | "WEBHOOK"] | [.., "CONNECTION", "STRING"] | [.., "ACCESS", "KEY", "ID"] => {
+            true
+        }
+        _ => false,
+    }
+}
+
 /// Wider than [`is_secret_name`], since a value that is masked in vain costs little.
 pub(crate) fn mentions_secret(name: &str) -> bool {
     const SECRET: &str = "TOKEN SECRET PASSWORD PASSWD PASSPHRASE APIKEY ACCESSKEY SECRETKEY \
-        PRIVATEKEY AUTHKEY MASTERKEY REQUIREPASS CREDENTIALS";
+        PRIVATEKEY AUTHKEY MASTERKEY REQUIREPASS CREDENTIALS CREDENTIAL CREDS MNEMONIC";
     const ABOUT_ONE: &str = "FILE PATH DIR VERSION ID URL NAME LIMIT TTL STDIN";
     let name = name.to_uppercase();
     let words = name_words(&name);
     let Some(last) = words.last() else { return false };
     let is_secret = words.iter().any(|word| SECRET.split(' ').any(|secret| word.ends_with(secret)))
         || (words.len() > 1 && is_in("KEY PASS PAT PWD PW AUTH", last))
-        || words.windows(2).any(|pair| matches!(pair, ["API" | "PRIVATE", "KEY" | "KEYS"]));
+        || words.windows(2).any(|pair| matches!(pair, ["API" | "PRIVATE", "KEY" | "KEYS"]))
+        || matches!(
+            words[..],
+            ["BW" | "OP", "SESSION", ..] | ["DOCKER", "AUTH", "CONFIG"] | [.., "SESSION", "COOKIE"]
+        );
     is_secret
         && !is_in(ABOUT_ONE, last)
         && !words.iter().any(|word| is_in("PUBLIC PUBLISHABLE", word))
@@ -177,6 +196,16 @@ fn url_passwords(text: &str) -> impl Iterator<Item = Found> {
     })
 }
 
+/// Whoever knows a webhook's path can post to it.
+fn webhook_paths(text: &str) -> impl Iterator<Item = Range<usize>> {
+    let starts = ["hooks.slack.com/services/", "/api/webhooks/", "/webhookb2/"];
+    starts.into_iter().flat_map(|start| text.match_indices(start)).map(|(at, start)| {
+        let from = at + start.len();
+        let path = text[from..].bytes().take(256);
+        from..from + path.take_while(|c| c.is_ascii_alphanumeric() || b"/-_@".contains(c)).count()
+    })
+}
+
 /// `user:password@tcp(host)`, as Go's database drivers take it.
 fn dsn_passwords(text: &str) -> impl Iterator<Item = Found> {
     text.match_indices("@tcp(").filter_map(|(end, _)| {
@@ -206,6 +235,7 @@ mod tests {
             "key",
             "useToken",
             "TOKEN_TYPE",
+            "PASSWORD_HASHER",
             "TERM",
             "MAX_TOKENS",
             "PUBLIC_KEY",
@@ -251,6 +281,31 @@ mod tests {
         assert_eq!(masked("A_KEY: ${A:-fake}"), ["${A:-fake}"]);
         assert_eq!(masked("A_KEY: fake-one\nrun: login fake-one"), ["fake-one", "fake-one"]);
         assert!(masked("A_KEY: ${A_KEY:-}\n\"B_KEY\": \"${localEnv:B_KEY}\"").is_empty());
+    }
+
+    #[test]
+    fn passwords_in_commands_are_masked() {
+        for text in [
+            "mysql -uroot -pfake1 shop",
+            "curl -s -u bob:fake1 https://a.example",
+            "curl --user 'bob:fake1' https://a.example",
+            "docker login -u bob -p fake1",
+            r#"["CMD", "redis-cli", "-a", "fake1", "ping"]"#,
+            "/opt/tools/sqlcmd -U sa \\\n  -P 'fake1'",
+            "sshpass -p fake1 ssh -p 22 a.example",
+            r#"RUN echo "root:fake1" | sudo chpasswd"#,
+            "HOOK: https://hooks.slack.com/services/fake1",
+        ] {
+            assert_eq!(masked(text), ["fake1"], "{text}");
+        }
+        for text in [
+            "docker login && mkdir -p out",
+            "image: mysql\ncommand: mkdir -p out",
+            "docker run -u 1000:1000 -p 80:80 app",
+            "mysql -p$PASS; mysql -p shop",
+        ] {
+            assert!(masked(text).is_empty(), "{text}");
+        }
     }
 
     #[test]
