@@ -138,6 +138,11 @@ impl Sources {
         relative.unwrap_or(path).display().to_string()
     }
 
+    /// Whether the file at `path` has been read.
+    pub fn has(&self, path: &Path) -> bool {
+        self.files.iter().any(|source| source.path == path)
+    }
+
     pub fn get(&self, file: FileId) -> &Source {
         &self.files[file.0]
     }

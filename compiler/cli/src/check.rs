@@ -80,7 +80,21 @@ pub(crate) fn run(arguments: &Arguments) -> Exit {
     } else {
         Exit::Success
     };
-    terminal::print(&report(&outcome, arguments), exit)
+    let exit = terminal::print(&report(&outcome, arguments), exit);
+    if matches!(arguments.format, Format::Human) && arguments.paths.is_empty() && !arguments.all {
+        tell_passed_over(&outcome);
+    }
+    exit
+}
+
+/// A newcomer would take a clean result to cover the Compose file beside the definition.
+fn tell_passed_over(Outcome { sources, files, findings }: &Outcome) {
+    let here = load::real_path(Path::new("."));
+    let unread = other_formats(&here).into_iter().filter(|file| !sources.has(file));
+    let names: Vec<_> = unread.map(|file| envc_report::printable(&sources.name(&file))).collect();
+    if !names.is_empty() && !files.is_empty() && !findings.iter().any(Finding::is_invalid_input) {
+        terminal::tell(&format!("Not checked unless named: {}.\n", names.join(", ")));
+    }
 }
 
 fn check(arguments: &Arguments) -> Outcome {
@@ -115,8 +129,22 @@ fn check(arguments: &Arguments) -> Outcome {
 
 fn nothing_to_check(folder: &Path, sources: &mut Sources) -> Finding {
     let message = "there is no envc.kdl, *.envc.kdl or devcontainer.json in or below this folder";
-    let problem = Problem::new(message).help("write one, or name the file to check");
+    let names: Vec<_> = other_formats(folder).iter().map(|file| sources.name(file)).collect();
+    let help = match names.is_empty() {
+        true => "write one, or name the file to check".into(),
+        false => format!(
+            "name the Compose files and Dockerfiles that an agent runs in: `envc check {}`",
+            names.join(" ")
+        ),
+    };
+    let problem = Problem::new(message).help(help);
     Finding::invalid_input(problem, load::whole_file(folder, sources))
+}
+
+/// The Compose files and Dockerfiles directly in `folder`.
+fn other_formats(folder: &Path) -> BTreeSet<PathBuf> {
+    let entries = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+    entries.filter(|path| crate::diff::is_other_format(path) && path.is_file()).collect()
 }
 
 fn report(Outcome { sources, files, findings }: &Outcome, arguments: &Arguments) -> String {

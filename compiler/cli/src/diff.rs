@@ -19,7 +19,7 @@ const LARGEST_FILE: usize = 64 << 20;
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
-    /// A file, or else a git revision
+    /// A file, or else a git revision; `A...B` compares B with where it left A
     #[arg(default_value = "HEAD")]
     old: String,
     /// The same [default: the working tree]
@@ -62,8 +62,10 @@ struct Broken {
 pub(crate) fn run(arguments: &Arguments) -> Exit {
     let mut sources = load::sources();
     let root = Repository::around(&Disk, &load::real_path(Path::new("."))).root;
-    let origins =
-        [Some(&arguments.old), arguments.new.as_ref()].map(|name| Origin::open(name, &root));
+    let origins = match sides(arguments, &root) {
+        Ok(names) => names.map(|name| Origin::open(name.as_ref(), &root)),
+        Err(problem) => return terminal::fail(&problem, &sources, Exit::Invalid),
+    };
     let origins = match origins {
         [Ok(old), Ok(new)] => [old, new],
         [Err(problem), _] | [_, Err(problem)] => {
@@ -113,6 +115,24 @@ pub(crate) fn run(arguments: &Arguments) -> Exit {
     )
 }
 
+/// The names of the two sides, with a range taken as `git diff` takes it.
+fn sides(
+    Arguments { old, new, .. }: &Arguments,
+    root: &Path,
+) -> Result<[Option<String>; 2], Problem> {
+    let is_path = Path::new(old).exists() || old.contains("../");
+    let Some((from, rest)) = old.split_once("..").filter(|_| new.is_none() && !is_path) else {
+        return Ok([Some(old.clone()), new.clone()]);
+    };
+    let [from, to] = [from, rest.strip_prefix('.').unwrap_or(rest)]
+        .map(|name| if name.is_empty() { "HEAD" } else { name });
+    let from = match rest.starts_with('.') {
+        true => Revision::merge_base(root, from, to)?,
+        false => from.into(),
+    };
+    Ok([Some(from), Some(to.into())])
+}
+
 fn could_not_read(span: Span) -> Change {
     let message =
         "the old version of this file has mistakes, so all of the new one counts as new".into();
@@ -126,6 +146,7 @@ impl Origin {
             Some(name) if Path::new(name).is_file() => {
                 Ok(Self::File(load::locate(Path::new(name))))
             }
+            Some(name) if name == "HEAD" => Revision::head(root).map(Self::Revision),
             Some(name) => {
                 Revision::open(root, name).map(Self::Revision).map_err(|problem| Problem {
                     message: format!("no file is named `{name}`, and {}", problem.message),
@@ -175,7 +196,7 @@ impl Origin {
 }
 
 /// Compose files and Dockerfiles, which `check` reads only when they are named.
-fn is_other_format(path: &Path) -> bool {
+pub(crate) fn is_other_format(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
     let parts: Vec<_> = name.split(['.', '-', '_']).collect();
     match parts[..] {

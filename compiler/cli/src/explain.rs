@@ -18,8 +18,13 @@ pub(crate) fn run(arguments: &Arguments) -> Exit {
     if let Some(rule) = rule(id) {
         return terminal::print(&envc_report::rule_page(rule), Exit::Success);
     }
+    let mut alike = rule_ids();
+    alike.retain(|known| known.split('-').any(|word| id.split(['-', '_']).any(|own| own == word)));
     let help = match nearest(id, &rule_ids()) {
         Some(near) => format!("did you mean `{near}`?"),
+        None if (1..=8).contains(&alike.len()) => {
+            format!("did you mean one of: {}?", alike.join(", "))
+        }
         None => "`envc explain` lists the rules".into(),
     };
     let problem = Problem::new(format!("unknown rule `{id}`")).help(help);

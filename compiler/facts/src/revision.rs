@@ -56,6 +56,28 @@ impl Revision {
         }
     }
 
+    /// `HEAD`, or a revision with no files where nothing is committed yet.
+    pub fn head(root: &Path) -> Result<Self, Problem> {
+        Self::open(root, "HEAD").or_else(|problem| {
+            let is_unborn = run(root, &["symbolic-ref", "--quiet", "HEAD"]).is_ok()
+                && run(root, &["rev-parse", "--verify", "--quiet", "HEAD"]).is_err();
+            // git knows the empty tree without having stored it.
+            match run(root, &["hash-object", "-t", "tree", "--stdin"]) {
+                Ok(id) if is_unborn => Self::open(root, String::from_utf8_lossy(&id).trim()),
+                _ => Err(problem),
+            }
+        })
+    }
+
+    /// The last commit that both revisions descend from.
+    pub fn merge_base(root: &Path, one: &str, other: &str) -> Result<String, Problem> {
+        let id = run(root, &["merge-base", "--end-of-options", one, other]).map_err(|_| {
+            Problem::new(format!("git finds no common commit of `{one}` and `{other}`"))
+                .help("check the names; in a shallow clone, fetch more history first")
+        })?;
+        Ok(String::from_utf8_lossy(&id).trim().into())
+    }
+
     /// Every file of the revision, submodules aside.
     pub fn tracked(&self) -> Vec<PathBuf> {
         paths(&self.root, &["ls-tree", "-r", "-z", "--name-only", "--full-tree", &self.top.id])

@@ -133,3 +133,22 @@ fn links_are_followed_but_never_to_print_a_private_file() {
     assert!(stdout.contains("mount-beyond-repo") && stdout.contains("does not stay inside"));
     assert!(!stdout.contains("private words"));
 }
+
+#[test]
+fn with_nothing_to_check_a_compose_file_is_suggested() {
+    let project = Project::new("");
+    fs::remove_file(project.root().join("envc.kdl")).unwrap();
+    project.write("compose.yaml", "services: { agent: { image: dev } }");
+    let run = project.run(&["check"]);
+    assert!(run.code == 2 && run.stdout.contains("`envc check compose.yaml`"), "{}", run.stdout);
+}
+
+#[test]
+fn a_compose_file_that_is_passed_over_is_named() {
+    let project = Project::new("");
+    project.write("compose.yaml", "services: { agent: { image: dev } }");
+    assert_eq!(project.run(&["check"]).stderr, "Not checked unless named: compose.yaml.\n");
+    let devcontainer = r#"{ "dockerComposeFile": "compose.yaml", "service": "agent" }"#;
+    project.write(".devcontainer.json", devcontainer);
+    assert_eq!(project.run(&["check"]).stderr, "");
+}

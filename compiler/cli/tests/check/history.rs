@@ -238,3 +238,24 @@ fn diff_reads_well() {
         );
     }
 }
+
+#[test]
+fn before_the_first_commit_everything_is_new() {
+    let project = Project::new(SOCKET);
+    project.git("git init -q .");
+    assert!(project.changes(&[])[0].starts_with("widens envc.kdl:4"));
+}
+
+#[test]
+fn a_range_is_read_as_git_reads_it() {
+    let project = Project::committed(AWS);
+    project.git("git branch -m trunk && git branch topic");
+    project.write("envc.kdl", definition(""));
+    project.commit();
+    project.git("git checkout -q topic");
+    project.write("envc.kdl", definition(&format!("{AWS}\n{SOCKET}")));
+    project.commit();
+    assert_eq!(project.changes(&["trunk..topic"]), project.changes(&["trunk", "topic"]));
+    assert_eq!(project.changes(&["trunk..."]), project.changes(&["HEAD~", "HEAD"]));
+    assert_eq!(project.run(&["diff", "absent...topic"]).code, 2);
+}

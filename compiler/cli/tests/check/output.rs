@@ -168,3 +168,9 @@ fn all_adds_the_repository_to_the_named_files_and_may_find_nothing() {
     fs::remove_file(project.root().join("envc.kdl")).unwrap();
     assert_eq!((project.json(&["--all"]).code, project.json(&[]).code), (0, 2));
 }
+
+#[test]
+fn explain_offers_the_rules_that_share_a_word() {
+    let run = Project::new("").run(&["explain", "docker-socket"]);
+    assert!(run.code == 2 && run.stderr.contains("runtime-socket"), "{}", run.stderr);
+}
