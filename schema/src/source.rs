@@ -112,6 +112,8 @@ impl Source {
 #[derive(Debug, Default)]
 pub struct Sources {
     base: PathBuf,
+    /// How many folders above `base` a name may climb.
+    height: usize,
     files: Vec<Source>,
     uses: Vec<Span>,
 }
@@ -120,6 +122,12 @@ impl Sources {
     /// Files under `base`, usually the working directory, are named relative to it.
     pub fn new(base: impl Into<PathBuf>) -> Self {
         Self { base: base.into(), ..Self::default() }
+    }
+
+    /// The other files under `root`, a folder above the base, are named with `..`.
+    pub fn within(self, root: &Path) -> Self {
+        let height = self.base.strip_prefix(root).map_or(0, |below| below.iter().count());
+        Self { height, ..self }
     }
 
     /// Adds a file. One that was added before with the same text keeps its id.
@@ -134,7 +142,12 @@ impl Sources {
 
     /// What messages call the file at `path`.
     pub fn name(&self, path: &Path) -> String {
-        let relative = path.strip_prefix(&self.base).ok().filter(|name| *name != Path::new(""));
+        let mut folders = self.base.ancestors().take(self.height + 1).enumerate();
+        let relative = folders.find_map(|(up, folder)| {
+            let rest = path.strip_prefix(folder).ok()?;
+            Some(std::iter::repeat_n(Path::new(".."), up).chain([rest]).collect::<PathBuf>())
+        });
+        let relative = relative.as_deref().filter(|name| *name != Path::new(""));
         relative.unwrap_or(path).display().to_string()
     }
 

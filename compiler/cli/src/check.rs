@@ -98,14 +98,15 @@ fn tell_passed_over(Outcome { sources, files, findings }: &Outcome) {
 }
 
 fn check(arguments: &Arguments) -> Outcome {
-    let mut sources = load::sources();
+    let here = load::real_path(Path::new("."));
+    let root = Repository::around(&Disk, &here).root;
+    let mut sources = load::sources().within(&root);
     let (mut files, mut findings) = (BTreeSet::new(), Vec::new());
     let mut folders = Vec::new();
     if arguments.paths.is_empty() || arguments.all {
-        let here = load::real_path(Path::new("."));
         // In a large repository, the search from the root could miss an untracked file here.
         files.extend(Some(here.join("envc.kdl")).filter(|file| file.exists()));
-        folders.push(Repository::around(&Disk, &here).root);
+        folders.push(root);
     }
     for path in &arguments.paths {
         if path.is_dir() {

@@ -60,8 +60,8 @@ struct Broken {
 }
 
 pub(crate) fn run(arguments: &Arguments) -> Exit {
-    let mut sources = load::sources();
     let root = Repository::around(&Disk, &load::real_path(Path::new("."))).root;
+    let mut sources = load::sources().within(&root);
     let origins = match sides(arguments, &root) {
         Ok(names) => names.map(|name| Origin::open(name.as_ref(), &root)),
         Err(problem) => return terminal::fail(&problem, &sources, Exit::Invalid),

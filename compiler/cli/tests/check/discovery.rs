@@ -152,3 +152,12 @@ fn a_compose_file_that_is_passed_over_is_named() {
     project.write(".devcontainer.json", devcontainer);
     assert_eq!(project.run(&["check"]).stderr, "");
 }
+
+#[test]
+fn files_above_the_working_directory_are_named_from_it() {
+    let project = Project::new(SOCKET);
+    project.write("a/b/notes", "");
+    let mut command = project.command(&["check", "--format", "short"]);
+    let run: Run = command.current_dir(project.root().join("a/b")).output().unwrap().into();
+    assert!(run.stdout.starts_with("../../envc.kdl:4:"), "{}", run.stdout);
+}
