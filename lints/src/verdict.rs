@@ -213,8 +213,9 @@ fn fold(mut findings: Vec<Finding>) -> Option<Finding> {
         }
     }
     let mut findings = by_rule.into_iter().map(|(mut finding, mut others)| {
-        others.sort();
-        others.dedup();
+        // The worst stays first, to be the one that is named.
+        let mut seen = BTreeSet::new();
+        others.retain(|subject| seen.insert(subject.clone()));
         if !others.is_empty() {
             finding.message += &format!(" (also {})", listed(&others));
         }

@@ -21,7 +21,8 @@ const FLAGS: &[(&str, &str)] = &[
 /// How far from a program's name its password is sought.
 const MAX_COMMAND: usize = 400;
 
-pub(crate) fn in_commands(text: &str) -> impl Iterator<Item = Range<usize>> {
+/// Where such passwords lie in `text`.
+pub fn in_commands(text: &str) -> impl Iterator<Item = Range<usize>> {
     let found = crate::secrets::words(text).flat_map(move |word| {
         let name = &text[word.clone()];
         let flags = FLAGS.iter().filter(move |(program, _)| *program == name);

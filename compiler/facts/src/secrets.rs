@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 pub use crate::assignments::{Assignment, assignments};
-use crate::passwords;
+pub use crate::passwords::in_commands;
 
 /// A prefix, the least number of characters after it, and what such a token is.
 const FORMATS: &[(&str, usize, &str)] = &[
@@ -59,7 +59,7 @@ pub fn to_mask(text: &str) -> Vec<Range<usize>> {
     const MAX_REPEATED: usize = 64;
     let mut masks: Vec<_> = find(text).into_iter().map(|secret| secret.range).collect();
     masks.extend(assignments(text).map(|assignment| assignment.value));
-    masks.extend(passwords::in_commands(text).chain(webhook_paths(text)));
+    masks.extend(in_commands(text).chain(webhook_paths(text)));
     // A plain word, such as `postgres`, stands for other things too.
     let is_distinct = |value: &&str| {
         value.len() >= 6 && !is_placeholder(value) && !value.bytes().all(|c| c.is_ascii_lowercase())

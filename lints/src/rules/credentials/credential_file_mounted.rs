@@ -41,9 +41,14 @@ pub(crate) const RULE: Rule = Rule {
 secrets:
   npm: { file: ~/.npmrc }",
         ),
+        (Note, r#"service: volumes: ["~/.claude-work:/home/dev/.claude"]"#),
         (Note, r#"service: volumes: ["~/.m2:/root/.m2"]"#),
         (Warning, r#"service: volumes: ["~/.config/shop/secrets:/secrets:ro"]"#),
         (Warning, r#"service: volumes: ["${KEYS}:/root/.ssh"]"#),
+        (Warning, r#"service: volumes: ["${DEPLOY}:/root/.ssh/id_rsa:ro"]"#),
+        (Warning, r#"service: volumes: ["~/keys/service-account.json:/sa.json:ro"]"#),
+        (Error, r#"service: volumes: ["/etc/rancher/k3s/k3s.yaml:/cluster:ro"]"#),
+        (Note, r#"service: volumes: ["~/.aws/config:/root/.aws/config:ro"]"#),
     ],
     passes: &[
         r#"mount "~/.ssh/id_ed25519.pub" at="/key.pub""#,
@@ -55,6 +60,8 @@ mount "/dev/null" at="/d/config.json""#,
         r#"credential api { from file="~/.netrc"; inject "api.example" bearer=#true }"#,
         r#"devcontainer: "mounts": ["type=bind,source=${localEnv:HOME}/.ssh/known_hosts,target=/k"]"#,
         r#"service: volumes: ["~/.ssh/config:/root/.ssh/config:ro", "/root/.aws"]"#,
+        r#"service: volumes: ["~/.kube/cache:/root/.kube/cache", "~/.gnupg/pubring.kbx:/ring:ro"]"#,
+        r#"service: volumes: ["${HOSTS}:/root/.ssh/known_hosts:ro", "~/certs/ca.pem:/ca.pem:ro"]"#,
     ],
     check,
 };
@@ -64,20 +71,27 @@ const STORES: &[(Severity, &str, &str)] = &[
     (Error, "your AWS credentials", "~/.aws"),
     (Error, "your Azure credentials", "~/.azure"),
     (Error, "your Google Cloud credentials", "~/.config/gcloud"),
-    (Error, "your Kubernetes credentials", "~/.kube /etc/kubernetes"),
+    (
+        Error,
+        "your Kubernetes credentials",
+        "~/.kube /etc/kubernetes /etc/rancher ~/.minikube ~/.talos",
+    ),
     (
         Error,
         "your cloud credentials",
         "~/.oci ~/.boto ~/.s3cfg ~/.config/doctl ~/.config/hcloud ~/.config/rclone ~/.fly \
-         ~/.databrickscfg ~/.terraformrc ~/.pulumi/credentials.json ~/AppData/Roaming/gcloud",
+         ~/.databrickscfg ~/.terraformrc ~/.pulumi/credentials.json ~/AppData/Roaming/gcloud \
+         ~/.aliyun ~/.cloudflared ~/.wrangler ~/.config/.wrangler ~/.config/openstack ~/.config/scw \
+         ~/.snowflake ~/.kaggle ~/.config/stripe ~/.sentryclirc ~/.huggingface",
     ),
     (Error, "your GPG keys", "~/.gnupg"),
+    (Warning, "the host's TLS keys", "/etc/letsencrypt"),
     (Error, "your decryption keys", "~/.config/sops ~/.config/op"),
     (
         Error,
         "your forge logins",
         "~/.config/gh ~/.config/glab-cli ~/.git-credentials \
-         ~/.config/hub",
+         ~/.config/hub ~/AppData/Roaming/GitHub CLI",
     ),
     (Error, "your registry logins", "~/.docker/config.json ~/.config/containers/auth.json"),
     (
@@ -90,13 +104,17 @@ const STORES: &[(Severity, &str, &str)] = &[
         "any tokens of yours",
         "~/.m2/settings.xml ~/.gradle/gradle.properties ~/.cache/huggingface/token \
          ~/.composer/auth.json ~/.config/composer/auth.json ~/.config/pypoetry/auth.toml \
-         ~/.config/git/credentials",
+         ~/.config/git/credentials ~/.nuget/NuGet/NuGet.Config ~/.bundle/config \
+         ~/.yarnrc.yml ~/.aider.conf.yml \
+         ~/.dbt/profiles.yml ~/.config/ngrok/ngrok.yml ~/.config/configstore/firebase-tools.json \
+         ~/.copilot/config.json ~/.continue/config.yaml ~/.config/goose/secrets.yaml",
     ),
     (
         Error,
         "your saved passwords",
         "~/.netrc ~/.pgpass ~/.vault-token ~/.terraform.d/credentials.tfrc.json ~/.password-store \
-         ~/.local/share/keyrings ~/Library/Keychains",
+         ~/.local/share/keyrings ~/Library/Keychains ~/.my.cnf ~/.microsoft/usersecrets \
+         ~/AppData/Roaming/Microsoft/UserSecrets",
     ),
     (
         Error,
@@ -108,7 +126,8 @@ const STORES: &[(Severity, &str, &str)] = &[
         Warning,
         "your coding agent's login",
         "~/.claude/.credentials.json ~/.claude.json ~/.codex/auth.json ~/.gemini/oauth_creds.json \
-         ~/.local/share/opencode/auth.json ~/.config/github-copilot ~/.qwen/oauth_creds.json",
+         ~/.local/share/opencode/auth.json ~/.config/github-copilot ~/.qwen/oauth_creds.json \
+         ~/.pi/agent/auth.json ~/.local/share/amp/secrets.json ~/.config/cursor/auth.json",
     ),
 ];
 
@@ -124,12 +143,19 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
     }) {
         for route in cx.binds.routes(&store) {
             let name = file_name(&route.bind.source);
-            if route.is_partial && what == "your SSH keys" && is_public_ssh_file(&name) {
+            let is_public = (what == "your SSH keys" && is_public_ssh_file(&name))
+                || is_public_part(&route.bind.source);
+            if route.is_partial && is_public {
                 continue;
             }
             // Whoever mounts the very file wants the token in it.
             let severity =
                 if severity == Note && route.guest == route.bind.at { Error } else { severity };
+            // It names profiles, and seldom holds their keys.
+            let is_profiles =
+                route.is_partial && what == "your AWS credentials" && name == "config";
+            let (severity, what) =
+                if is_profiles { (Note, "any tokens of yours") } else { (severity, what) };
             let message =
                 format!("the agent can read {what} in `{}`", cx.name_reached(&route, &store));
             let hit = cx.hit(&route, &store, message).severity(severity);
@@ -169,29 +195,57 @@ fn by_name(cx: &Context, bind: &Bind) -> Option<Hit> {
     };
     let is_named =
         has_word(&name, &["secret", "secrets", "credentials", "creds", "token", "kubeconfig"])
-            || ["id_rsa", "id_ecdsa", "id_ed25519"].contains(&name.as_str())
-            || name.ends_with(".key");
+            || ["id_rsa", "id_ecdsa", "id_ed25519"].iter().any(|start| name.starts_with(start))
+            || [".key", ".p12", ".pfx", ".keytab", "key.pem", "key.json", "auth.json"]
+                .iter()
+                .any(|end| name.ends_with(end))
+            || name.replace(['-', '_'], "").contains("serviceaccount")
+            || [".env", "vault_pass", ".vault_pass"].contains(&name.as_str());
     let guest = canonical(&place(&bind.at));
-    let is_placed = stores().any(|(severity, _, store)| severity == Error && store == guest);
+    let is_setting = is_public_ssh_file(&file_name(&guest))
+        || is_public_ssh_file(&name)
+        || is_public_part(&guest);
+    let is_placed = stores().any(|(severity, _, store)| {
+        severity == Error && (store == guest || (contains(&store, &guest) && !is_setting))
+    });
+    // A folder that stands in for the agent's own keeps the login that is made in the guest.
+    let keeps_login = ["~/.claude", "~/.codex", "~/.gemini"].map(place).contains(&guest);
     let is_other = bind.source == place("/dev/null")
         || name.ends_with(".sock")
         || name.ends_with(".pub")
         || cx.is_in_repository(bind);
-    ((is_named || is_placed) && !is_other).then(|| {
+    ((is_named || is_placed || keeps_login) && !is_other).then(|| {
         let source = cx.name(&bind.source);
         let hit = Hit::new(
             bind.cause,
             format!("the agent can read what look like credentials in `{source}`"),
         );
-        let hit = hit.on(&source).on(&bind.written).on(&bind.at).severity(Warning);
+        let hit = hit.on(&source).on(&bind.written).on(&bind.at);
+        if !is_named && !is_placed {
+            return hit.severity(Note);
+        }
+        let hit = hit.severity(Warning);
         hit.then(Edge::Reads, Node::Path(bind.at.clone()))
             .then(Edge::Holds, Node::Credential(format!("the secrets in {source}")))
     })
 }
 
+/// Whether `path` is a part of a store that holds only settings, caches or public keys.
+fn is_public_part(path: &HostPath) -> bool {
+    const PARTS: &str = "~/.kube/cache ~/.kube/http-cache ~/.gnupg/pubring.kbx ~/.gnupg/pubring.gpg \
+        ~/.gnupg/trustdb.gpg ~/.gnupg/gpg.conf ~/.config/gh/config.yml ~/.ssh/config.d \
+        ~/.aws/cli/alias ~/.minikube/cache";
+    file_name(path).ends_with(".crt")
+        || crate::places::places(PARTS).any(|part| contains(&part, path))
+}
+
 fn is_public_ssh_file(name: &str) -> bool {
     let settings = ["config", "ssh_config", "authorized_keys", "allowed_signers"];
-    name.ends_with(".pub") || name.contains("known_hosts") || settings.contains(&name)
+    // An agent's socket has a rule of its own.
+    name.ends_with(".pub")
+        || name.ends_with(".sock")
+        || name.contains("known_hosts")
+        || settings.contains(&name)
 }
 
 /// A store of the home, and each bound path that has its name in a home that is spelled otherwise.

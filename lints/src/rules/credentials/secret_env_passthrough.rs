@@ -19,9 +19,9 @@ pub(crate) const RULE: Rule = Rule {
     details: "Reported for a credential's `expose env=`, and for a secret-like variable \
         that enters through `${localEnv:X}`, `${X}`, a key with no value, `-e X` or \
         `env_file`. It is an error for cloud, forge and publishing keys, under \
-        either name, and a note for a model's API key. One that only the build gets \
-        is a note, beside `secret-build-arg`. So is one that is spelled into a \
-        command or an option of a Feature.",
+        either name, and a note for a model's API key. One that is spelled into a \
+        command or an option of a Feature counts too. One that only the build gets is a note, \
+        beside `secret-build-arg`. So is one that only may hold a secret, such as `DATABASE_URL`.",
     fires: &[
         (Warning, "credential c { from env=SEARCH_KEY; expose env=SEARCH_KEY }"),
         (Error, "credential c { from env=GITHUB_TOKEN; expose env=HARMLESS }"),
@@ -29,6 +29,10 @@ pub(crate) const RULE: Rule = Rule {
         (Error, r#"devcontainer: "remoteEnv": { "GH_TOKEN": "${localEnv:GH_TOKEN}" }"#),
         (Note, r#"devcontainer: "runArgs": ["-e", "ANTHROPIC_API_KEY"]"#),
         (Warning, "service: environment: [SEARCH_API_KEY]"),
+        (Warning, "service: environment: [BW_SESSION]"),
+        (Warning, r#"service: healthcheck: { test: "probe ${DB_PASSWORD}" }"#),
+        (Note, "service: environment: [DATABASE_URL]"),
+        (Note, "service: build: { context: ., args: [NPM_TOKEN] }"),
         (Error, r#"service: environment: { LOGIN: "${NPM_TOKEN}" }"#),
         (
             Error,
@@ -78,11 +82,18 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
                 .severity(super::worth_by_name(from, name))
                 .then(Edge::Reads, Node::Path(format!("${name}")));
             hits.push(hit.then(Edge::Holds, Node::Credential(format!("your {from}"))));
+        } else if secrets::may_hold_secret(from) {
+            let message = format!("the agent gets `{from}` from the host, which may hold a secret");
+            hits.push(Hit::new(passed.span, message).on(name).on(from).severity(Note));
         }
     }
     for argument in cx.each(|container| &container.build.arguments) {
         let from =
             argument.1.as_deref().and_then(|value| value.strip_prefix("${")?.strip_suffix('}'));
+        // In Compose, unlike a Dockerfile, a bare name takes the host's value.
+        let file = &cx.sources.get(argument.span.file).path;
+        let is_compose = file.extension().is_some_and(|end| end == "yaml" || end == "yml");
+        let from = from.or((argument.1.is_none() && is_compose).then_some(argument.0.as_str()));
         if let Some(from) = from.filter(|from| is_secret_name(from)) {
             let hit = Hit::new(
                 argument.span,

@@ -36,6 +36,9 @@ pub(crate) const RULE: Rule = Rule {
             r#"devcontainer: "customizations": { "tool": { "apiKey": "fake-but-plausible" } }"#,
         ),
         (Warning, r#"service: environment: { API_TOKEN: "${API_TOKEN:-fake-but-plausible}" }"#),
+        (Note, "service: environment: { OPENAI_API_KEY: ollama }"),
+        (Note, "service: environment: { SECRET_KEY: changeme }"),
+        (Warning, "service: command: mysql -h db.example -pfake-but-plausible"),
         (Warning, "service: command: serve --password fake-but-plausible"),
         (
             Note,
@@ -76,6 +79,7 @@ RUN git clone https://bot:fake-password@git.example/a",
 RUN --mount=type=secret,id=token make",
         r#"service: # Such as postgres://user:pass@db.example/app
 command: 'sh -c "echo Paste the token: below; login --password-stdin registry.example"'"#,
+        r#"service: command: mysql -p"$$PASSWORD" # or mysql -pfake-but-plausible"#,
         "service: environment: { TLS_KEY: /certs/site.key, MODEL_API_KEY: not-needed }",
     ],
     check,
@@ -86,7 +90,7 @@ const MAX_PER_FILE: usize = 100;
 
 /// Passwords that nobody would choose for something of value.
 const THROWAWAY: &str = "password secret postgres mysql mariadb root admin test testing dev pass guest user \
-    minioadmin passw0rd p@ssw0rd";
+    minioadmin passw0rd p@ssw0rd changeme changeit ollama lm-studio empty";
 
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
     let Environment { env, extent, .. } = cx.environment;
@@ -228,21 +232,33 @@ fn in_file(cx: &Context, file: FileId) -> Vec<Hit> {
         let severity = by_name(cx, name, plain).filter(|_| !is_other)?;
         Some(written(Span::new(file, value), name, "what looks like a secret", severity))
     });
-    by_form.chain(named).collect()
+    let given = secrets::in_commands(text).filter(|_| has_settings).filter_map(|range| {
+        let (lead, value) = (&text[..range.start], &text[range.clone()]);
+        let lead = &lead[lead.floor_char_boundary(lead.len().saturating_sub(400))..];
+        // What is no word, such as `$PW` or `80:80`, is masked just in case but proves nothing.
+        let is_word = value.contains(char::is_alphabetic) && !value.contains('$');
+        let is_set = is_word && !is_comment(lead.rsplit('\n').next()?);
+        let severity = by_name(cx, "password", value).filter(|_| is_set)?;
+        let hit = Hit::new(Span::new(file, range), "a password is written in this command");
+        Some(hit.severity(severity))
+    });
+    by_form.chain(named).chain(given).collect()
+}
+
+/// Whether a comment has begun in `lead`, the start of a line.
+fn is_comment(lead: &str) -> bool {
+    let lead = lead.trim_start();
+    lead.starts_with('#') || lead.starts_with("//") || lead.contains(" # ") || lead.contains(" // ")
 }
 
 /// Not a comment, prose, a variable that is being read, or a part of a path, an image or a mount.
 fn is_setting(found: &Assignment) -> bool {
     let lead = found.lead.trim_start();
-    let is_comment = lead.starts_with('#')
-        || lead.starts_with("//")
-        || lead.contains(" # ")
-        || lead.contains(" // ");
     let is_item = lead.trim_end_matches(['"', '\'', ' ']) == "-"
         && found.name.starts_with(char::is_lowercase);
     let is_prose =
         found.has_colon && !lead.is_empty() && !lead.trim_end().ends_with(['"', '\'', '{', ',']);
-    !is_comment
+    !is_comment(lead)
         && !is_item
         && !is_prose
         && !lead.ends_with(['/', '$', ':'])

@@ -10,7 +10,8 @@ pub(crate) const RULE: Rule = Rule {
         needed, read-only.",
     container_fix: ContainerFix::Same,
     details: "Reported when a source is above the repository's root or has other repositories \
-        directly inside it, and when the workspace is cloned from outside the repository.",
+        directly inside it, and when the workspace is cloned from outside the repository. The \
+        usual folders for all of a person's projects, documents or disks count by their names.",
     fires: &[
         (Warning, r#"mount ".." at="/projects""#),
         (Warning, r#"mount "~/src" at="/projects""#),
@@ -20,6 +21,8 @@ pub(crate) const RULE: Rule = Rule {
 --- /srv/billing/.git/HEAD"#,
         ),
         (Warning, r#"workspace "~/notes""#),
+        (Warning, r#"service: volumes: ["~/Projects:/projects"]"#),
+        (Warning, r#"service: volumes: ["/Volumes:/disks:ro"]"#),
         (
             Warning,
             r#"devcontainer: "mounts": ["type=bind,source=${localWorkspaceFolder}/..,target=/projects"]"#,
@@ -36,9 +39,21 @@ pub(crate) const RULE: Rule = Rule {
 --- .devcontainer/compose.yaml
 services: { agent: { image: dev, volumes: ["..:/src"] } }"#,
         r#"service: volumes: [".:/src"]"#,
+        r#"service: volumes: ["~/Documents/specs:/specs:ro", "/media/datasets:/data:ro"]"#,
     ],
     check,
 };
+
+/// A home is never listed, so these are known by name.
+const COLLECTIONS: &[(&str, &str)] = &[
+    (
+        "what looks like a folder of all your projects",
+        "~/projects ~/code ~/src ~/dev ~/repos ~/git ~/github ~/work ~/Developer ~/source/repos \
+         ~/go/src",
+    ),
+    ("a folder of your personal files", "~/Documents ~/Desktop ~/Downloads ~/Dropbox ~/OneDrive"),
+    ("every disk that is attached to the host", "/media /run/media /Volumes"),
+];
 
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
     let Workspace { source, at, mode, .. } = &cx.environment.workspace;
@@ -57,6 +72,12 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
             hits.push(super::broad(bind, "a folder above this repository"));
         } else if !cx.other_repositories(bind).is_empty() {
             hits.push(super::broad(bind, "a folder of other repositories"));
+        } else if let Some((what, _)) = COLLECTIONS.iter().find(|(_, folders)| {
+            let is_bound =
+                |folder| contains(&folder, &bind.source) && contains(&bind.source, &folder);
+            crate::places::places(folders).any(is_bound)
+        }) {
+            hits.push(super::broad(bind, what));
         }
     }
 }

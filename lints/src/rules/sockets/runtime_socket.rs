@@ -56,7 +56,7 @@ const SOCKETS: &[(&str, &str)] = &[
          ~/.colima ~/.rd/docker.sock ~/.orbstack/run /pipe/docker_engine /pipe/dockerDesktopLinuxEngine \
          /run/docker.sock.raw /run/host-services/docker.proxy.sock docker-host.sock \
          *docker_sock* docker.sock \
-         docker.sock.raw",
+         docker.sock.raw balena-engine.sock",
     ),
     ("Podman", "/run/podman /run/user/$UID/podman podman.sock *podman_sock*"),
     ("containerd", "/run/containerd /run/k3s/containerd containerd.sock"),

@@ -232,6 +232,7 @@ impl Service<'_> {
             let words = command.span.with(shell::words(command));
             guest.environment.command = Some(words).filter(|words| !words.is_empty());
         }
+        self.node.at(&["healthcheck", "test"]).inspect(|test| guest.receives(test));
         let watched = self.node.at(&["develop", "watch"]).map_or(&[][..], Node::items);
         let lifecycle = ["pre_start", "post_start", "pre_stop"].map(|key| self.node.list(key));
         let on_change = watched.iter().filter_map(|rule| rule.get("exec"));
