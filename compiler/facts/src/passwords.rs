@@ -33,6 +33,10 @@ pub fn in_commands(text: &str) -> impl Iterator<Item = Range<usize>> {
 }
 
 fn after_flag(text: &str, from: usize, program: &str, flag: &str) -> Option<Range<usize>> {
+    // Most mentions of a program have no such flag, and need not be parted into words.
+    if !text[from..text.floor_char_boundary(from + MAX_COMMAND)].contains(flag) {
+        return None;
+    }
     let mut words = arguments(text, from);
     let word = words.find(|word| text[word.clone()].starts_with(flag))?;
     let value = match word.len() > flag.len() {
