@@ -2,8 +2,7 @@
 
 use envc_facts::Checkout;
 use envc_schema::model::{Environment, HostPath, Workspace, WorkspaceMode};
-use envc_schema::{FileKind, Span, Spanned};
-use ignore::gitignore::{Gitignore, GitignoreBuilder};
+use envc_schema::{FileKind, Patterns, Span};
 
 use crate::places::{canonical, contains, descent, is_within};
 
@@ -67,13 +66,13 @@ impl<'a> Binds<'a> {
             add(&mount.source, &at, mount.writable, mount.span, false);
             mount_points.push(at);
         }
-        let only = (!only.is_empty()).then(|| Patterns::new(only));
+        let only = (!only.is_empty()).then(|| Patterns::written(only));
         Self {
             all,
             mount_points,
             only,
-            hide: Patterns::new(hide),
-            protect: Patterns::new(protect),
+            hide: Patterns::written(hide),
+            protect: Patterns::written(protect),
             checkout,
         }
     }
@@ -139,7 +138,7 @@ impl<'a> Binds<'a> {
     fn is_selected(&self, bind: &Bind, rest: &[String]) -> bool {
         let Some(only) = &self.only else { return true };
         let path = bind.absolute.join(&rest.join("/"));
-        if only.covers(rest) || !self.checkout.can_see(&path) {
+        if only.may_cover(rest) || !self.checkout.can_see(&path) {
             return true;
         }
         let mut is_found = false;
@@ -157,30 +156,4 @@ fn spellings(path: &HostPath, checkout: &Checkout) -> Vec<HostPath> {
     let mut both = vec![checkout.absolute(path), checkout.resolve(path)];
     both.dedup_by_key(|path| canonical(path));
     both
-}
-
-/// Gitignore patterns, matched against paths from the workspace's root.
-pub(crate) struct Patterns(Gitignore);
-
-impl Patterns {
-    pub(crate) fn new(patterns: &[Spanned<String>]) -> Self {
-        let mut builder = GitignoreBuilder::new(".");
-        for pattern in patterns {
-            // The front end has refused every pattern that this would.
-            _ = builder.add_line(None, pattern);
-        }
-        Self(builder.build().unwrap_or_else(|_| Gitignore::empty()))
-    }
-
-    pub(crate) fn matches(&self, path: &str, is_directory: bool) -> bool {
-        self.0.matched(path, is_directory).is_ignore()
-    }
-
-    /// As in git, `!` cannot take a path back once a folder above it has matched.
-    pub(crate) fn covers(&self, parts: &[String]) -> bool {
-        (1..=parts.len()).any(|depth| {
-            let path = parts[..depth].join("/");
-            self.matches(&path, true) || self.matches(&path, false)
-        })
-    }
 }

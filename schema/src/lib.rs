@@ -10,6 +10,7 @@ mod grammar;
 pub mod lock;
 mod lower;
 pub mod model;
+mod patterns;
 mod problem;
 pub mod settings;
 mod source;
@@ -19,6 +20,7 @@ mod tests;
 
 pub use files::{Disk, FileKind, Files, MemoryFiles, Repository, resolve_links};
 pub use lower::Loader;
+pub use patterns::Patterns;
 pub use problem::{Fix, Problem, nearest};
 pub use source::{FileId, Source, Sources, Span, Spanned, decode};
 

@@ -8,9 +8,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 pub(crate) use clone::{Origin, PrivateClone};
-use envc_schema::Spanned;
 use envc_schema::model::Workspace;
-use ignore::gitignore::{Gitignore, GitignoreBuilder};
+use envc_schema::{Patterns, Spanned};
 use serde::{Deserialize, Serialize};
 
 /// Protected in every task, at any depth.
@@ -26,11 +25,11 @@ pub(crate) struct Rules {
 }
 
 pub(crate) struct Matcher {
-    only: Option<Gitignore>,
+    only: Option<Patterns>,
     /// As written, and in any letter case, since the branch may be checked out where case is lost.
-    hide: [Gitignore; 2],
-    protect: [Gitignore; 2],
-    own: Gitignore,
+    hide: [Patterns; 2],
+    protect: [Patterns; 2],
+    own: Patterns,
     inputs: Vec<String>,
 }
 
@@ -56,12 +55,15 @@ impl Rules {
     }
 
     pub(crate) fn matcher(&self) -> Matcher {
+        let compile = |patterns: &[String], any_case| {
+            Patterns::new(patterns.iter().map(String::as_str), any_case)
+        };
         let both = |patterns: &[String]| [false, true].map(|any_case| compile(patterns, any_case));
         Matcher {
             only: (!self.only.is_empty()).then(|| compile(&self.only, false)),
             hide: both(&self.hide),
             protect: both(&self.protect),
-            own: compile(&OWN_FILES, true),
+            own: Patterns::new(OWN_FILES, true),
             inputs: self.inputs.iter().map(|path| path.to_lowercase()).collect(),
         }
     }
@@ -69,22 +71,22 @@ impl Rules {
 
 impl Matcher {
     pub(crate) fn is_hidden(&self, path: &Path, is_folder: bool) -> bool {
-        self.hide.iter().any(|patterns| covers(patterns, path, is_folder))
+        self.hide.iter().any(|patterns| patterns.covers(path, is_folder))
     }
 
     pub(crate) fn is_selected(&self, path: &Path, is_folder: bool) -> bool {
-        self.only.as_ref().is_none_or(|patterns| covers(patterns, path, is_folder))
+        self.only.as_ref().is_none_or(|patterns| patterns.covers(path, is_folder))
     }
 
     pub(crate) fn is_protected(&self, path: &Path, is_folder: bool) -> bool {
-        self.protect.iter().any(|patterns| covers(patterns, path, is_folder))
+        self.protect.iter().any(|patterns| patterns.covers(path, is_folder))
     }
 
     /// Why a commit may not touch `path`. A link or submodule there could stand for a folder.
     pub(crate) fn objection(&self, path: &Path, is_plain_file: bool) -> Option<&'static str> {
         let is_input =
             |input: &String| Path::new(input).starts_with(path.to_string_lossy().to_lowercase());
-        if covers(&self.own, path, false) || self.inputs.iter().any(is_input) {
+        if self.own.covers(path, false) || self.inputs.iter().any(is_input) {
             Some("defines an environment")
         } else if self.is_hidden(path, !is_plain_file) {
             Some("is hidden")
@@ -94,24 +96,6 @@ impl Matcher {
             (!self.is_selected(path, false)).then_some("is outside `only`")
         }
     }
-}
-
-fn compile(patterns: &[impl AsRef<str>], any_case: bool) -> Gitignore {
-    let mut builder = GitignoreBuilder::new(".");
-    _ = builder.case_insensitive(any_case);
-    for pattern in patterns {
-        // The front end has refused every pattern that this would.
-        _ = builder.add_line(None, pattern.as_ref());
-    }
-    builder.build().unwrap_or_else(|_| Gitignore::empty())
-}
-
-/// As in git, `!` cannot take a path back once a folder above it has matched.
-fn covers(patterns: &Gitignore, path: &Path, is_folder: bool) -> bool {
-    let mut folders = path.ancestors().skip(1).filter(|folder| folder.parent().is_some());
-    !patterns.is_empty()
-        && (patterns.matched(path, is_folder).is_ignore()
-            || folders.any(|folder| patterns.matched(folder, true).is_ignore()))
 }
 
 pub(crate) fn as_path(bytes: &[u8]) -> &Path {

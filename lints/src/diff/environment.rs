@@ -1,19 +1,14 @@
 //! The facts of an environment. The model is taken apart field by field, so that a new field
 //! does not compile until `diff` knows what it means.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
-
 use envc_schema::model::*;
 use envc_schema::{Files, Span, Spanned};
 
-use super::fact::{BindGrant, Fact, Grant, Mask, Restriction};
-use crate::places::is_within;
-
-/// The one spelling of a path, for both sides.
-pub(super) type Real<'a> = &'a dyn Fn(&HostPath) -> HostPath;
+use super::fact::{Fact, Grant, Restriction};
+use super::files::{Real, binds, patterns};
+use super::image::contents;
 
 pub(super) const AGENT: &str = "agent";
-const LARGEST_KEY: usize = 4 << 20;
 
 pub(super) fn facts(environment: &Environment, real: Real, files: &dyn Files) -> Vec<Fact> {
     let Environment {
@@ -123,120 +118,6 @@ pub(super) fn waiver(waiver: &Spanned<Waiver>) -> Fact {
     text.extend(file.iter().map(|file| format!(" in `{file}`")));
     text += &until.map_or(", with no end".into(), |until| format!(" until {until}"));
     Fact::grant(Grant::Waiver(waiver.value.clone()), text, waiver.span)
-}
-
-fn binds(environment: &Environment, real: Real) -> Vec<Fact> {
-    let Environment { workspace, mounts, user, container, .. } = environment;
-    let own = Mount {
-        source: workspace.source.value.clone(),
-        at: workspace.at.value.clone(),
-        writable: true,
-    };
-    let is_bound = workspace.mode.value == WorkspaceMode::Bind;
-    let mut all = Vec::from_iter(is_bound.then(|| workspace.mode.span.with(own)));
-    all.extend(
-        mounts.iter().map(|mount| {
-            mount.span.with(Mount { at: user.expand(&mount.at), ..mount.value.clone() })
-        }),
-    );
-    let volumes = container.iter().flat_map(|container| &container.volumes);
-    let covers: Vec<_> = (all.iter().map(|mount| (&mount.at, Some(&mount.value), mount.span)))
-        .chain(volumes.map(|volume| (&volume.at, None, volume.span)))
-        .collect();
-
-    let mut facts = Vec::new();
-    for (index, bind) in
-        all.iter().enumerate().filter(|(_, bind)| bind.source.to_string() != "/dev/null")
-    {
-        let mut masks = Vec::new();
-        for (at, mount, span) in
-            covers.iter().filter(|(at, ..)| **at != bind.at && is_within(at, &bind.at))
-        {
-            let written = bind.source.join(&at[bind.at.len()..]);
-            let again = mount.filter(|mount| real(&mount.source) == real(&written));
-            if again.is_none_or(|again| !again.writable && bind.writable) {
-                let mask = Mask { path: real(&written), is_readable: again.is_some() };
-                let text =
-                    format!("{} `{written}`", if mask.is_readable { "protects" } else { "hides" });
-                facts.push(Fact::restriction(Restriction::Mask(mask.clone()), text, *span));
-                masks.push(mask);
-            }
-        }
-        let is_workspace = is_bound && index == 0;
-        let hides = is_workspace && !(workspace.hide.is_empty() && workspace.only.is_empty());
-        let is_filtered = (hides, is_workspace && !workspace.protect.is_empty());
-        let Mount { source, at, writable } = bind.value.clone();
-        let (can, does) = match (source.to_string().ends_with(".sock"), writable) {
-            (true, _) => ("connect to", "connects to"),
-            (_, true) => ("write", "writes"),
-            _ => ("read", "reads"),
-        };
-        let name = if source == HostPath::new(Anchor::Repository) {
-            "the checkout".into()
-        } else {
-            format!("`{source}`")
-        };
-        let grant = BindGrant { source: real(&source), at, writable, masks, is_filtered };
-        facts.push(
-            Fact::grant(Grant::Bind(grant), format!("{can} {name} on the host"), bind.span)
-                .drawn(does, name.replace('`', "")),
-        );
-    }
-    if !is_bound && container.is_none() {
-        let source = &workspace.source;
-        let span =
-            Some(source.span).filter(|_| source.anchor != Anchor::Repository || source.escapes());
-        let text = format!("read a private clone of `{}`", source.value);
-        facts.push(
-            Fact::grant(Grant::Clone(real(source)), text, span)
-                .drawn("works in", "a private clone"),
-        );
-    }
-    facts
-}
-
-fn patterns(workspace: &Workspace, real: Real, facts: &mut Vec<Fact>) {
-    let Workspace { source, at: _, mode, only, hide, protect, submodules } = workspace;
-    if *submodules {
-        facts.push(Fact::exact("read the submodules".into(), mode.span));
-    }
-    if only.is_empty() {
-        let all = Grant::Opening { list: "only", pattern: None, unless: Default::default() };
-        facts.push(Fact::grant(all, "see the whole workspace", None));
-    }
-    // In `only` a plain pattern opens, and in the others one with `!`. The later one wins.
-    for (list, patterns, can, does) in [
-        ("only", only, "see", ""),
-        ("hide", hide, "see", "hides"),
-        ("protect", protect, "change", "protects"),
-    ] {
-        let opens = |pattern: &Spanned<String>| pattern.starts_with('!') != (list == "only");
-        for (index, pattern) in patterns.iter().enumerate() {
-            let (which, bare) = (Some(pattern.value.clone()), pattern.trim_start_matches('!'));
-            if opens(pattern) {
-                let unless = patterns[index..]
-                    .iter()
-                    .filter(|later| !opens(later))
-                    .map(|later| later.value.clone());
-                let grant = Grant::Opening { list, pattern: which, unless: unless.collect() };
-                facts.push(Fact::grant(grant, format!("{can} `{bare}`"), pattern.span));
-            } else if list != "only" {
-                // A clone has its own `.git`, so a pattern for that matters only to a bind.
-                let restriction = match bare.trim_start_matches('/').split('/').next() {
-                    Some(".git") => Restriction::Mask(Mask {
-                        path: real(source).join(bare),
-                        is_readable: list == "protect",
-                    }),
-                    _ => Restriction::OneOf { kind: list, which },
-                };
-                facts.push(Fact::restriction(
-                    restriction,
-                    format!("{does} `{bare}`"),
-                    pattern.span,
-                ));
-            }
-        }
-    }
 }
 
 fn reach(network: &Network, facts: &mut Vec<Fact>) {
@@ -370,81 +251,4 @@ fn privilege(privilege: &Spanned<Privilege>) -> Vec<Fact> {
 pub(super) fn route(span: Span) -> Fact {
     Fact::grant(Grant::Route { by: AGENT }, "connect to any host", span)
         .drawn("connects to", "any host")
-}
-
-fn contents(image: &Image, files: &dyn Files, facts: &mut Vec<Fact>) {
-    let Image {
-        base,
-        platforms,
-        repositories,
-        apt,
-        conda,
-        downloads,
-        copies,
-        dependencies,
-        steps,
-        cache,
-        max_age,
-    } = image;
-    // A key counts by its content, so that replacing the file shows and moving it does not.
-    let trust = |what: &str, key: &RepositoryFile, span| {
-        let mut hasher = DefaultHasher::new();
-        let bytes = files.read(&key.absolute, LARGEST_KEY).unwrap_or_default();
-        let text = envc_schema::decode(&bytes).map_or(bytes, |text| text.trim().into());
-        text.hash(&mut hasher);
-        let text = format!("install from {what} on the word of the key in `{}`", key.path);
-        Fact::grant(Grant::Exact(format!("{what} {}", hasher.finish())), text, span)
-    };
-    if let Some(Spanned { value, span }) = base {
-        let name = match value {
-            Base::Distribution { distribution, suite, key } => {
-                facts.extend(key.iter().map(|key| trust("the distribution", key, key.span)));
-                format!("{distribution} {suite}")
-            }
-            Base::From(reference) => reference.clone(),
-        };
-        facts.push(Fact::setting("the base", &name, *span).told(format!("the base `{name}`")));
-    }
-    for Spanned { value: AptRepository { url, suite, components, key }, span } in repositories {
-        facts.push(trust(&format!("`{url}`"), key, *span));
-        let components: std::collections::BTreeSet<_> = components.iter().collect();
-        facts.push(Fact::setting(format!("the suite `{suite}` of `{url}`"), components, *span));
-    }
-    facts.extend(
-        cache
-            .iter()
-            .map(|cache| trust(&format!("`{}`", cache.reference), &cache.signer, cache.span)),
-    );
-    facts.push(up_to("use packages of an age", max_age, duration));
-
-    let mut set = |text: String, value: &dyn std::fmt::Debug, span| {
-        facts.push(Fact::setting(text, value, span))
-    };
-    platforms.iter().for_each(|each| set(format!("the platform {}", each.value), &(), each.span));
-    apt.iter()
-        .for_each(|each| set(format!("the package `{}`", each.name), &each.version, each.span));
-    conda
-        .iter()
-        .for_each(|each| set(format!("the conda package `{}`", each.value), &(), each.span));
-    downloads
-        .iter()
-        .for_each(|each| set(format!("the download to `{}`", each.to), &each.value, each.span));
-    copies
-        .iter()
-        .for_each(|each| set(format!("the copy to `{}`", each.to), &each.source.path, each.span));
-    dependencies.iter().for_each(|each| {
-        set(format!("the dependencies in `{}`", each.lock_file.path), &(), each.span)
-    });
-    for Spanned { value: Step { name, inputs, run, user, allow, discard }, span } in steps {
-        let inputs: std::collections::BTreeSet<_> =
-            inputs.iter().map(|input| &input.path).collect();
-        let [run, discard] =
-            [run, discard].map(|list| Vec::from_iter(list.iter().map(|each| &each.value)));
-        facts.push(Fact::setting(
-            format!("the step `{name}`"),
-            (inputs, run, user.as_deref(), discard),
-            *span,
-        ));
-        facts.extend(allow.iter().map(|allow| connect("build", "let a build step ", allow)));
-    }
 }

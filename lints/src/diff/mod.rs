@@ -7,6 +7,8 @@
 mod container;
 mod environment;
 mod fact;
+mod files;
+mod image;
 mod lock;
 mod pairs;
 mod policy;

@@ -1,6 +1,6 @@
-use envc_schema::{FileKind, Span, Spanned};
+use envc_schema::{FileKind, Patterns, Span, Spanned};
 
-use crate::binds::{Patterns, Route};
+use crate::binds::Route;
 use crate::rules::prelude::*;
 
 pub(crate) const RULE: Rule = Rule {
@@ -78,9 +78,9 @@ mount "docs" at="/docs"
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
     let workspace = &cx.environment.workspace;
     for (verb, patterns) in [("protect", &workspace.protect), ("hide", &workspace.hide)] {
-        let together = Patterns::new(patterns);
+        let together = Patterns::written(patterns);
         for pattern in patterns.iter().filter(|pattern| !pattern.starts_with('!')) {
-            if is_wildcard(pattern) || together.covers(&place(".").join(pattern).parts) {
+            if is_wildcard(pattern) || together.may_cover(&place(".").join(pattern).parts) {
                 hits.extend(check_pattern(cx, verb, pattern));
             } else {
                 let hit =
@@ -89,11 +89,11 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
             }
         }
     }
-    let only = Patterns::new(&workspace.only);
+    let only = Patterns::written(&workspace.only);
     for pattern in &workspace.only {
         let Some(path) = pattern.strip_prefix('!') else { continue };
         let parts = place(path.trim_start_matches('/')).join("..").parts;
-        if only.covers(&parts) {
+        if only.may_cover(&parts) {
             let hit = Hit::new(
                 pattern.span,
                 "`!` cannot take a path out of a folder that `only` has taken in",
@@ -166,10 +166,10 @@ fn matches(cx: &Context, root: &HostPath, pattern: &Spanned<String>) -> Vec<Host
     if !is_wildcard(pattern) && pattern.trim_end_matches('/').contains('/') {
         return Vec::from_iter(Some(root.join(pattern)).filter(|path| cx.checkout.exists(path)));
     }
-    let (patterns, mut found) = (Patterns::new(std::slice::from_ref(pattern)), Vec::new());
+    let (patterns, mut found) = (Patterns::written(std::slice::from_ref(pattern)), Vec::new());
     cx.checkout.walk(root, |path, kind| {
         let is_match =
-            patterns.matches(&path.parts[root.parts.len()..].join("/"), kind != FileKind::File);
+            patterns.matches(path.parts[root.parts.len()..].join("/"), kind != FileKind::File);
         found.extend(is_match.then(|| path.clone()));
         !is_match && ![".git", "node_modules"].contains(&file_name(path).as_str())
     });

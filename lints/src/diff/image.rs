@@ -1,0 +1,88 @@
+//! The facts about what is in the image, and whose word is taken for it.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use envc_schema::model::*;
+use envc_schema::{Files, Spanned};
+
+use super::environment::{connect, duration, up_to};
+use super::fact::{Fact, Grant};
+
+const LARGEST_KEY: usize = 4 << 20;
+
+pub(super) fn contents(image: &Image, files: &dyn Files, facts: &mut Vec<Fact>) {
+    let Image {
+        base,
+        platforms,
+        repositories,
+        apt,
+        conda,
+        downloads,
+        copies,
+        dependencies,
+        steps,
+        cache,
+        max_age,
+    } = image;
+    // A key counts by its content, so that replacing the file shows and moving it does not.
+    let trust = |what: &str, key: &RepositoryFile, span| {
+        let mut hasher = DefaultHasher::new();
+        let bytes = files.read(&key.absolute, LARGEST_KEY).unwrap_or_default();
+        let text = envc_schema::decode(&bytes).map_or(bytes, |text| text.trim().into());
+        text.hash(&mut hasher);
+        let text = format!("install from {what} on the word of the key in `{}`", key.path);
+        Fact::grant(Grant::Exact(format!("{what} {}", hasher.finish())), text, span)
+    };
+    if let Some(Spanned { value, span }) = base {
+        let name = match value {
+            Base::Distribution { distribution, suite, key } => {
+                facts.extend(key.iter().map(|key| trust("the distribution", key, key.span)));
+                format!("{distribution} {suite}")
+            }
+            Base::From(reference) => reference.clone(),
+        };
+        facts.push(Fact::setting("the base", &name, *span).told(format!("the base `{name}`")));
+    }
+    for Spanned { value: AptRepository { url, suite, components, key }, span } in repositories {
+        facts.push(trust(&format!("`{url}`"), key, *span));
+        let components: std::collections::BTreeSet<_> = components.iter().collect();
+        facts.push(Fact::setting(format!("the suite `{suite}` of `{url}`"), components, *span));
+    }
+    facts.extend(
+        cache
+            .iter()
+            .map(|cache| trust(&format!("`{}`", cache.reference), &cache.signer, cache.span)),
+    );
+    facts.push(up_to("use packages of an age", max_age, duration));
+
+    let mut set = |text: String, value: &dyn std::fmt::Debug, span| {
+        facts.push(Fact::setting(text, value, span))
+    };
+    platforms.iter().for_each(|each| set(format!("the platform {}", each.value), &(), each.span));
+    apt.iter()
+        .for_each(|each| set(format!("the package `{}`", each.name), &each.version, each.span));
+    conda
+        .iter()
+        .for_each(|each| set(format!("the conda package `{}`", each.value), &(), each.span));
+    downloads
+        .iter()
+        .for_each(|each| set(format!("the download to `{}`", each.to), &each.value, each.span));
+    copies
+        .iter()
+        .for_each(|each| set(format!("the copy to `{}`", each.to), &each.source.path, each.span));
+    dependencies.iter().for_each(|each| {
+        set(format!("the dependencies in `{}`", each.lock_file.path), &(), each.span)
+    });
+    for Spanned { value: Step { name, inputs, run, user, allow, discard }, span } in steps {
+        let inputs: std::collections::BTreeSet<_> =
+            inputs.iter().map(|input| &input.path).collect();
+        let [run, discard] =
+            [run, discard].map(|list| Vec::from_iter(list.iter().map(|each| &each.value)));
+        facts.push(Fact::setting(
+            format!("the step `{name}`"),
+            (inputs, run, user.as_deref(), discard),
+            *span,
+        ));
+        facts.extend(allow.iter().map(|allow| connect("build", "let a build step ", allow)));
+    }
+}

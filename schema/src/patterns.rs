@@ -1,0 +1,40 @@
+//! The gitignore patterns of `only`, `hide` and `protect`. `check` and `run` must read them alike.
+
+use std::path::Path;
+
+use ignore::gitignore::{Gitignore, GitignoreBuilder};
+
+/// They are matched against paths from the workspace's root.
+pub struct Patterns(Gitignore);
+
+impl Patterns {
+    pub fn new<'a>(patterns: impl IntoIterator<Item = &'a str>, in_any_case: bool) -> Self {
+        let mut builder = GitignoreBuilder::new(".");
+        _ = builder.case_insensitive(in_any_case);
+        for pattern in patterns {
+            // The front end has refused every pattern that this would.
+            _ = builder.add_line(None, pattern);
+        }
+        Self(builder.build().unwrap_or_else(|_| Gitignore::empty()))
+    }
+
+    pub fn written(patterns: &[crate::Spanned<String>]) -> Self {
+        Self::new(patterns.iter().map(|pattern| pattern.as_str()), false)
+    }
+
+    pub fn matches(&self, path: impl AsRef<Path>, is_folder: bool) -> bool {
+        self.0.matched(path, is_folder).is_ignore()
+    }
+
+    /// As in git, `!` cannot take a path back once a folder above it has matched.
+    pub fn covers(&self, path: impl AsRef<Path>, is_folder: bool) -> bool {
+        let mut folders = path.as_ref().ancestors().skip(1).filter(|each| each.parent().is_some());
+        self.matches(&path, is_folder) || folders.any(|folder| self.matches(folder, true))
+    }
+
+    /// For a path that may be a file or a folder.
+    pub fn may_cover(&self, parts: &[String]) -> bool {
+        !parts.is_empty()
+            && [true, false].iter().any(|is_folder| self.covers(parts.join("/"), *is_folder))
+    }
+}
