@@ -12,10 +12,12 @@ use crate::{Task, disk, handoff, limits};
 pub(crate) fn finish(task: &mut Task, log: Option<Arc<Log>>, exit: Option<i32>) -> Result<()> {
     let Record { plan, outcome, .. } = &mut task.record;
     limits::release(&mut plan.cgroups);
+    let worktrees = plan.clone.iter().flat_map(|clone| handoff::worktrees(&clone.work));
+    let lasting: Vec<_> = plan.keep.iter().cloned().chain(worktrees).collect();
     // First, so that a full disk has room for the rest.
     let cleared =
         ["run", "overlay"].into_iter().try_for_each(|name| disk::remove(&task.folder.join(name)));
-    let cleared = cleared.and_then(|()| disk::prune(&task.folder.join("upper"), &plan.keep));
+    let cleared = cleared.and_then(|()| disk::prune(&task.folder.join("upper"), &lasting));
 
     outcome.exit = exit;
     let mut entries = Vec::new();
@@ -33,7 +35,7 @@ pub(crate) fn finish(task: &mut Task, log: Option<Arc<Log>>, exit: Option<i32>) 
             outcome.refusals.is_empty(),
         );
         entry.detail = if outcome.refusals.is_empty() {
-            format!("new commits: {}", outcome.commits)
+            outcome.commits.map_or("no changes".into(), |count| format!("new commits: {count}"))
         } else {
             outcome.refusals.join("; ")
         };

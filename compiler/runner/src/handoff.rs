@@ -5,8 +5,10 @@
 //! rules. Only then does anything reach the user's repository: some objects and one ref.
 
 mod capture;
+mod guest_git;
 mod replay;
 
+use std::collections::HashMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -16,6 +18,8 @@ use crate::disk;
 use crate::git::{Git, items};
 use crate::record::{Outcome, Plan};
 use crate::workspace::{Matcher, PrivateClone, as_path};
+
+pub(crate) use guest_git::worktrees;
 
 const MOST_COMMITS: usize = 10_000;
 const MOST_REFUSALS: usize = 10;
@@ -32,24 +36,35 @@ pub(crate) fn hand_off(clone: &PrivateClone, plan: &Plan, outcome: &mut Outcome)
         outcome.refusals.push(format!("there are more than {MOST_COMMITS} commits"));
         return Ok(());
     }
-    outcome.refusals = objections(&git, &(commits.join("\n") + "\n"), "", &matcher)?;
+    outcome.refusals =
+        objections(&git, &(commits.join("\n") + "\n"), (&clone.start, ""), &matcher)?;
     if !outcome.refusals.is_empty() {
         return Ok(());
     }
     let tip =
         if clone.start == clone.base { tip } else { replay::onto_base(clone, &commits, &tip)? };
     // Going back in history changes files with no new commit, and a new file can displace a hidden folder.
-    outcome.refusals =
-        objections(&git, &format!("{tip} {}\n", clone.base), &clone.origin.prefix, &matcher)?;
+    outcome.refusals = objections(
+        &git,
+        &format!("{tip} {}\n", clone.base),
+        (&clone.base, &clone.origin.prefix),
+        &matcher,
+    )?;
     if outcome.refusals.is_empty() {
         outcome.branch = Some((deliver(clone, &tip, &plan.branch, outcome.branch.as_ref())?, tip));
-        outcome.commits = commits.len();
+        outcome.commits = Some(commits.len());
     }
     Ok(())
 }
 
 /// `commits` has a line for each: alone for its own changes, or followed by what to compare it to.
-fn objections(git: &Git, commits: &str, prefix: &str, matcher: &Matcher) -> Result<Vec<String>> {
+/// Making a path what it is at `start` changes nothing, and an amended commit does just that.
+fn objections(
+    git: &Git,
+    commits: &str,
+    (start, prefix): (&str, &str),
+    matcher: &Matcher,
+) -> Result<Vec<String>> {
     let ask = [
         "diff-tree",
         "--stdin",
@@ -62,6 +77,13 @@ fn objections(git: &Git, commits: &str, prefix: &str, matcher: &Matcher) -> Resu
         "--ignore-submodules=none",
     ];
     let output = git.feed(&ask, commits.as_bytes())?;
+    let listing = git.feed(&["ls-tree", "-r", "-z", "--full-tree", start], b"")?;
+    let original: HashMap<_, _> = items(&listing)
+        .filter_map(|line| {
+            let (entry, path) = line.split_at(line.iter().position(|byte| *byte == b'\t')?);
+            Some((as_path(&path[1..]), (word(entry, 0), word(entry, 2))))
+        })
+        .collect();
     let (mut items, mut commit, mut found) = (items(&output), String::new(), Vec::new());
     while let Some(item) = items.next() {
         let Some(modes) = item.strip_prefix(b":") else {
@@ -69,6 +91,10 @@ fn objections(git: &Git, commits: &str, prefix: &str, matcher: &Matcher) -> Resu
             continue;
         };
         let path = as_path(items.next().unwrap_or_default());
+        let result = Some((word(modes, 1), word(modes, 3))).filter(|(mode, _)| *mode != b"000000");
+        if result == original.get(path).copied() {
+            continue;
+        }
         let is_plain_file =
             modes.get(7..).is_some_and(|new| new.starts_with(b"100") || new.starts_with(b"000"));
         let objection =
@@ -85,6 +111,10 @@ fn objections(git: &Git, commits: &str, prefix: &str, matcher: &Matcher) -> Resu
         found.push(format!("and {rest} more"));
     }
     Ok(found)
+}
+
+fn word(line: &[u8], position: usize) -> &[u8] {
+    line.split(|byte| *byte == b' ').nth(position).unwrap_or_default()
 }
 
 /// Returns the branch's name. No branch is ever moved but the task's own, and that only forward.
@@ -180,7 +210,7 @@ pub(crate) fn disarm(clone: &PrivateClone) -> std::io::Result<()> {
         if !found.is_dir() {
             return disk::remove(path).map(|()| false);
         }
-        for name in ["config", "config.worktree", "commondir", "hooks", "modules", "worktrees"] {
+        for name in ["config", "config.worktree", "commondir", "hooks", "modules"] {
             disk::remove(&path.join(name))?;
         }
         fs::write(path.join("config"), clone.origin.config()).map(|()| false)

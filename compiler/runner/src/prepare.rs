@@ -55,8 +55,11 @@ pub(crate) fn open(request: &Request, tasks: &Tasks) -> Result<(Task, File, bool
         ),
         Some(task) => {
             let way_on = if is_ours(task) { "add --resume, " } else { "" };
-            return Err(Error::input(format!("there is a task `{name}` already"))
-                .help(format!("{way_on}choose another name, or run `envc rm {name}`")));
+            return Err(Error::input(format!(
+                "there is a task `{name}` already, of {}",
+                task.record.definition.display()
+            ))
+            .help(format!("{way_on}choose another name, or run `envc rm {name}`")));
         }
     };
     let task = tasks.task(Record {

@@ -41,7 +41,8 @@ pub struct Outcome {
     pub exit: Option<i32>,
     /// The branch that has the work, and its commit.
     pub branch: Option<(String, String)>,
-    pub commits: usize,
+    /// How many are new on it. `None` if this run did not move it.
+    pub commits: Option<usize>,
     /// Why the hand-off was refused.
     pub refusals: Vec<String>,
     /// What else is in the clone that the branch could not take.

@@ -50,17 +50,19 @@ pub fn suggest(
         .iter()
         .filter(|each| each.expose.is_empty())
         .for_each(|each| grant(format!("credential {}", each.name), each.span));
-    for mount in mounts.iter().filter(|mount| !mount.writable && is_on(&audit.reads)) {
-        let at = user.expand(&mount.at);
-        grants.push((
-            format!("mount \"{}\"", mount.source),
-            mount.span,
-            read.iter().any(|path| std::path::Path::new(path).starts_with(&at)),
-        ));
-    }
+    // The way to this machine's own services is a `forward`, which only the user can name.
+    wanted.retain(|line| {
+        !["\"127.", "\"::1\"", "\"localhost\""].iter().any(|own| line.contains(own))
+    });
     wanted.retain(|line| !grants.iter().any(|(text, ..)| text == line));
 
     let (file, mut notes) = (environment.extent.file, Vec::new());
+    // Listing a folder is not recorded, so a mount with no reads may still be in use.
+    for mount in mounts.iter().filter(|mount| !mount.writable && is_on(&audit.reads)) {
+        if !read.iter().any(|path| std::path::Path::new(path).starts_with(user.expand(&mount.at))) {
+            notes.push(format!("no file of the mount `{}` was read", mount.source));
+        }
+    }
     let old = &sources.get(file).text;
     let mut edits = BTreeMap::new();
     for (text, span, _) in grants.iter().filter(|(.., is_used)| !is_used) {

@@ -26,7 +26,7 @@ pub(crate) struct Selection {
     /// The definition, or a folder that has an envc.kdl
     #[arg(default_value = "envc.kdl")]
     file: PathBuf,
-    /// Take only this environment [default: all of the file's]
+    /// Take only this environment of the file's
     #[arg(long, value_name = "NAME")]
     environment: Option<String>,
 }
@@ -55,7 +55,7 @@ impl Selection {
         let path = if self.file.is_dir() { self.file.join("envc.kdl") } else { self.file.clone() };
         if !path.exists() || path.extension().is_some_and(|extension| extension == "lock") {
             let problem = Problem::new(format!("there is no definition at {}", path.display()))
-                .help("name a file such as envc.kdl; --environment picks an environment in it");
+                .help("name the definition, or the folder that has its envc.kdl\n--environment picks an environment in it, and a command to run goes after `--`");
             return terminal::fail(&problem, &sources, Exit::Invalid);
         }
         let Checked { definition, findings } =

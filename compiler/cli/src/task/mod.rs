@@ -42,13 +42,19 @@ fn plural(count: usize, noun: &str) -> String {
 
 fn tell_outcome(task: &Task) {
     let (name, outcome) = (&task.record.name, &task.record.outcome);
-    if let Some((branch, _)) = outcome.branch.as_ref().filter(|_| outcome.commits > 0) {
+    if let Some(((branch, _), count)) = outcome.branch.as_ref().zip(outcome.commits) {
         status(
             "Handed off",
-            format_args!("{} on the branch {branch}", plural(outcome.commits, "commit")),
+            format_args!("{} on the branch {branch}", plural(count, "new commit")),
         );
     }
     outcome.refusals.iter().for_each(|why| status("Refused", why));
+    if !outcome.refusals.is_empty() {
+        status(
+            "",
+            "a later commit cannot undo this; take it out of the history, as with `git reset`",
+        );
+    }
     outcome.left_behind.iter().for_each(|what| status("Left behind", what));
     outcome.collected.iter().for_each(|path| status("Collected", path.display()));
     if task.record.state == State::Kept {

@@ -102,6 +102,9 @@ fn run_task(arguments: &Arguments, subject: &Subject) -> Result<i32, Failure> {
             "the task reached its `timeout`, or the `ttl` of an exposed credential",
         );
     }
+    if outcome.exit == Some(137) && environment.resources.memory.is_some() {
+        status("Killed", "perhaps for passing its `memory` limit");
+    }
     tell_outcome(&task);
     if refused_connections > 0 {
         let count = super::plural(refused_connections, "connection");
@@ -147,7 +150,7 @@ fn approve(reach: Reach, arguments: &Arguments, environment: &Environment) -> Re
         Error::input(format!("{asks}, {why}"))
             .details(reach.new.iter().map(|item| format!("- {item}")))
             .help(format!(
-                "if that is right, run it on a terminal and say yes, or pass `--approve {hash}`"
+                "if that is right, run it on a terminal and say yes\nor pass `--approve {hash}`"
             ))
     };
     if arguments.approve.is_some() {

@@ -1,12 +1,13 @@
 //! From the guest's clone to checked objects in quarantine.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::fs;
 use std::io::{self, Read, Write};
 use std::path::Path;
 
 use envc_error::{Context, Error, Result};
 
+use super::guest_git::{detached_commits, is_id, refs, unfinished, worktrees};
 use crate::disk;
 use crate::git::{self, Git, items, joined};
 use crate::workspace::{PrivateClone, as_path};
@@ -49,12 +50,27 @@ pub(super) fn capture(
         left_behind
             .extend(nested.map(|path| format!("`{}/` is a repository of its own", path.display())));
     }
-    for (name, id) in refs.iter().filter(|(_, id)| *id != head && **id != clone.start) {
+    left_behind
+        .extend(unfinished(&clone.work).map(|what| {
+            format!("a {what} is unfinished, so the branch may hold conflict markers")
+        }));
+    left_behind.extend(
+        worktrees(&clone.work)
+            .iter()
+            .map(|path| format!("the worktree `/{}` may hold work", path.display())),
+    );
+    let named = refs.iter().map(|(name, id)| (format!("`{name}`"), id.clone()));
+    let detached = detached_commits(&clone.work)
+        .into_iter()
+        .map(|id| (format!("the detached {}", &id[..10]), id));
+    let tips: BTreeSet<_> =
+        named.chain(detached).filter(|(_, id)| id != head && *id != clone.start).collect();
+    for (name, id) in &tips {
         if !git
             .line(&["rev-list", "-n1", id, &format!("^{tip}"), &format!("^{}", clone.start)])
             .is_ok_and(|new| new.is_empty())
         {
-            left_behind.push(format!("`{name}` has commits that HEAD does not"));
+            left_behind.push(format!("{name} has commits that HEAD does not"));
         }
     }
     for submodule in &clone.submodules {
@@ -69,10 +85,6 @@ pub(super) fn capture(
         return Ok(None);
     }
     quarantine(clone, &git, &tip).map(|()| Some(tip))
-}
-
-fn is_id(text: &str) -> bool {
-    [40, 64].contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
 /// A git that also sees the guest's object files: none of its links, alternates or caches.
@@ -105,28 +117,6 @@ fn borrow_objects(clone: &PrivateClone) -> io::Result<Git> {
     Ok(clone.git().with("GIT_OBJECT_DIRECTORY", incoming).with("GIT_INDEX_FILE", index))
 }
 
-/// The guest's branches and its stash, by name.
-fn refs(work: &Path) -> io::Result<BTreeMap<String, String>> {
-    let packed = disk::text(work, ".git/packed-refs").unwrap_or_default();
-    let mut refs: BTreeMap<String, String> = packed
-        .lines()
-        .filter_map(|line| line.split_once(' '))
-        .map(|(id, name)| (name.into(), id.into()))
-        .collect();
-    if let Some((folder, _)) = disk::unlinked(work, ".git/refs") {
-        disk::walk(&folder, |path, _| {
-            let name = path.strip_prefix(&folder).unwrap_or(path);
-            refs.extend(
-                disk::text(&folder, name)
-                    .map(|id| (format!("refs/{}", name.display()), id.trim().into())),
-            );
-            Ok(true)
-        })?;
-    }
-    refs.retain(|name, id| is_id(id) && (name.starts_with("refs/heads/") || name == "refs/stash"));
-    Ok(refs)
-}
-
 /// `git add` is not used: it would start git in nested repositories, with the guest's settings.
 fn commit_leftovers(
     clone: &PrivateClone,
@@ -137,13 +127,15 @@ fn commit_leftovers(
     if head != clone.start {
         git.line(&["read-tree", "--reset", head])?;
     }
+    let Staged { added: staged, skipped } = follow_guest_index(clone, git, head)?;
     let tracked = git.feed(
         &["diff-files", "--name-status", "-z", "--no-renames", "--ignore-submodules=all"],
         b"",
     )?;
     let tracked: Vec<_> = items(&tracked).collect();
-    let (removed, changed): (Vec<&[_; 2]>, Vec<_>) =
+    let (mut removed, changed): (Vec<&[_; 2]>, Vec<_>) =
         tracked.as_chunks::<2>().0.iter().partition(|[status, _]| *status == b"D");
+    removed.retain(|[_, path]| !skipped.contains(*path));
     let new = git.feed(&["ls-files", "-z", "--others", "--exclude-standard"], b"")?;
     let (nested, new): (Vec<_>, Vec<_>) = items(&new).partition(|path| path.ends_with(b"/"));
     left_behind.extend(
@@ -152,8 +144,13 @@ fn commit_leftovers(
             .map(|path| format!("`{}` is a repository of its own", as_path(path).display())),
     );
 
-    let added: Vec<_> = changed.iter().map(|[_, path]| *path).chain(new).collect();
-    if added.is_empty() && removed.is_empty() {
+    let added: Vec<_> = changed
+        .iter()
+        .map(|[_, path]| *path)
+        .chain(new)
+        .chain(staged.iter().flatten().map(Vec::as_slice))
+        .collect();
+    if added.is_empty() && removed.is_empty() && staged.is_none() {
         return Ok(head.into());
     }
     let sizes =
@@ -170,6 +167,48 @@ fn commit_leftovers(
         tree if tree == git.line(&["rev-parse", &format!("{head}^{{tree}}")])? => Ok(head.into()),
         tree => git.line(&["commit-tree", "-p", head, "-m", LEFTOVERS, &tree]),
     }
+}
+
+#[derive(Default)]
+struct Staged {
+    /// Files that the guest has begun to track, ignored or not. `None` if it tracks the same.
+    added: Option<Vec<Vec<u8>>>,
+    /// Those that a sparse checkout leaves out.
+    skipped: BTreeSet<Vec<u8>>,
+}
+
+/// Stops tracking what the guest has. Of its index, only the names are believed.
+fn follow_guest_index(clone: &PrivateClone, git: &Git, head: &str) -> Result<Staged> {
+    let index = disk::unlinked(&clone.work, ".git/index")
+        .filter(|(_, found)| found.is_file() && found.len() < LARGEST_WORK);
+    let Some((index, _)) = index else { return Ok(Staged::default()) };
+    if head == clone.start && fs::read(&index).ok() == fs::read(clone.directory.join("index")).ok()
+    {
+        return Ok(Staged::default());
+    }
+    let Ok(theirs) = git.with("GIT_INDEX_FILE", index).feed(&["ls-files", "-z", "-t"], b"") else {
+        return Ok(Staged::default());
+    };
+    let ours = git.feed(&["ls-files", "-z"], b"")?;
+    let skipped =
+        items(&theirs).filter_map(|line| Some(line.strip_prefix(b"S ")?.into())).collect();
+    let theirs: BTreeSet<_> = items(&theirs).filter_map(|line| line.get(2..)).collect();
+    let ours: BTreeSet<_> = items(&ours).collect();
+    if ours == theirs {
+        return Ok(Staged { added: None, skipped });
+    }
+    git.feed(
+        &["update-index", "--force-remove", "-z", "--stdin"],
+        &joined(ours.difference(&theirs).copied()),
+    )?;
+    let is_there = |path: &Path| {
+        let folder = path.parent().and_then(|folder| disk::unlinked(&clone.work, folder));
+        folder.is_some()
+            && fs::symlink_metadata(clone.work.join(path)).is_ok_and(|found| !found.is_dir())
+    };
+    let added =
+        theirs.difference(&ours).filter(|path| is_there(as_path(path))).map(|path| path.to_vec());
+    Ok(Staged { added: Some(added.collect()), skipped })
 }
 
 /// `index-pack` hashes each object again, so nothing that the guest said of one is believed.

@@ -53,13 +53,17 @@ impl Origin {
         let answer = git.line(
             &[&ask[..], &["--git-path", "index", "--show-object-format", "HEAD^{commit}"]].concat(),
         );
-        let unusable = |details| {
+        let unusable = |details: Vec<String>| {
             Error::input(format!(
                 "the workspace {} is not in a git repository with a commit",
                 folder.display()
             ))
-            .details(details)
-            .help("run `git init` there, and commit what the agent should see")
+            .details(
+                details
+                    .into_iter()
+                    .filter(|line| !line.contains("'HEAD^") && line.starts_with("fatal")),
+            )
+            .help("commit what the agent should see, after `git init` if need be")
         };
         let answer = answer.map_err(|error| {
             if error.details.is_empty() && folder.is_dir() {

@@ -134,6 +134,48 @@ fn work_that_no_branch_can_take_is_kept() {
 
 #[test]
 #[ignore = "needs root, runc and the Debian archive"]
+fn the_last_commit_tracks_what_the_guest_staged() {
+    for_each_user("", |host| {
+        let script = "mkdir target; echo edit >> src/a; git mv src/a target/a; touch target/product
+            git rm -q --cached src/b; echo src/b >> .gitignore";
+        host.task(script).succeeds();
+        let changes = host
+            .shell("git diff --no-renames --name-status main agent/t; git show agent/t:target/a");
+        assert_eq!(changes, "M\t.gitignore\nD\tsrc/a\nD\tsrc/b\nA\ttarget/a\none\nedit\n");
+
+        // The commit that is amended made envc.kdl, which is no edit of it.
+        run(&mut host.guest("--task amend", "touch new; git add new; git commit -q --amend -m x"))
+            .succeeds();
+        assert_eq!(host.shell("git diff --name-only main agent/amend"), "new\n");
+    });
+}
+
+#[test]
+#[ignore = "needs root, runc and the Debian archive"]
+fn work_away_from_head_is_named_and_kept() {
+    for_each_user("", |host| {
+        let conflict = "git switch -qc o; echo o > src/a; git commit -qam o; git switch -q -; echo m > src/a; git commit -qam m";
+        for (script, phrase) in [
+            (
+                "git switch -q --detach; git commit -qm a --allow-empty; git switch -q -",
+                "the detached",
+            ),
+            (&format!("{conflict}; ! git rebase o"), "a rebase is unfinished"),
+            (
+                "git worktree add -q --detach /tmp/w; echo aside > /tmp/w/file",
+                "the worktree `/tmp/w`",
+            ),
+        ] {
+            let ran = run(&mut host.guest("", script)).succeeds();
+            assert!(ran.stderr.contains(phrase) && ran.stderr.contains("Kept"), "{}", ran.stderr);
+        }
+        let resumed = run(&mut host.guest("--resume", "git -C /tmp/w status --short")).succeeds();
+        assert_eq!(resumed.stdout, "?? file\n");
+    });
+}
+
+#[test]
+#[ignore = "needs root, runc and the Debian archive"]
 fn dirty_resume_and_keep_carry_state_over() {
     for_each_user("keep \"~/.notes\" \"~/deep/file\"", |host| {
         host.shell("echo dirty > src/a; echo private > untracked");
