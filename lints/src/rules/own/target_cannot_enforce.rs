@@ -12,7 +12,8 @@ pub(crate) const RULE: Rule = Rule {
         `hide` of a bind with the right to mount; `resources` in a privileged guest; \
         a record of connections on the host's network; and limits on requests at the \
         SSH port. `build --target bundle` reports a user that this machine cannot \
-        map, as a warning if that user is only the default.",
+        map, as a warning if that user is only the default. `run` reports a limit in \
+        `resources` for which the machine gives no cgroup. No waiver clears those two.",
     fires: &[
         (
             Error,

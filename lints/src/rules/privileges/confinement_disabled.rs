@@ -52,7 +52,7 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
     }
     for privilege in &cx.environment.privileges {
         if privilege.value == Privilege::SeccompUnconfined {
-            hits.push(super::holds(privilege.span, "the use of every system call"));
+            hits.push(super::holds(privilege.span, "access to every system call"));
         }
     }
 }

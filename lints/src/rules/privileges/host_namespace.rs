@@ -8,7 +8,8 @@ pub(crate) const RULE: Rule = Rule {
         every service that listens on loopback.",
     fix: "Remove it. To reach one service of the host, use `forward`.",
     container_fix: ContainerFix::All(
-        "Remove it. Publish the ports that are needed on loopback instead.",
+        "Remove it. Publish the ports that are needed on loopback, and raise the size of \
+        shared memory if that is short.",
     ),
     details: "Reported when the network, PID or IPC namespace is the host's, also through an \
         external network named `host`. The user, UTS and cgroup namespaces give less away, and \
