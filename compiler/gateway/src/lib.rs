@@ -7,7 +7,6 @@
 
 mod address;
 mod authority;
-mod command;
 mod credentials;
 mod describe;
 mod destination;
@@ -20,7 +19,6 @@ mod mask;
 mod message;
 mod path;
 mod policy;
-mod registry;
 mod request;
 mod rule;
 mod secret;
@@ -47,7 +45,6 @@ pub use event::{Event, EventKind};
 use machine::Machine;
 pub use mask::Masker;
 use policy::Policy;
-pub use registry::registry_sources;
 use server::Server;
 use upstream::Upstream;
 

@@ -5,12 +5,12 @@ use std::net::IpAddr;
 
 use envc_error::Result;
 use envc_schema::model::{Allow, Host, HostAccess, Network, Port, Registry};
+use envc_sources::{no_source, setting_name};
 use url::Url;
 
 use crate::address::{Scope, carried, scope};
 use crate::destination::Destination;
 use crate::event::Refusal;
-use crate::registry::setting_name;
 use crate::rule::{Asked, Rule};
 use crate::{Masker, describe, git};
 
@@ -123,7 +123,7 @@ fn source_rules(
     let urls = registries.iter().filter(|(other, _)| *other == kind).flat_map(|(_, urls)| urls);
     let rules = urls.map(|url| Rule::source(kind, url, masker)).collect::<Result<Vec<_>>>()?;
     if rules.is_empty() {
-        return Err(crate::registry::no_source(kind));
+        return Err(no_source(kind));
     }
     Ok(rules)
 }

@@ -8,10 +8,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use envc_error::{Error, Result};
 use envc_schema::model::{Anchor, Credential, CredentialSource, HostPath};
+use envc_sources::command::{self, SIZE_LIMIT, TIME_LIMIT};
 use serde_json::Value;
 
 use crate::Masker;
-use crate::command::{self, SIZE_LIMIT, TIME_LIMIT};
 use crate::machine::Machine;
 
 pub(crate) struct Secret {

@@ -5,8 +5,7 @@ use std::path::PathBuf;
 
 use envc_error::{Error, Result};
 use envc_resolve::Settings;
-use envc_schema::settings::UserSettings;
-use envc_schema::{Disk, Sources};
+use envc_sources::{user_folder, user_settings};
 use envc_store::Store;
 
 pub(crate) fn open_store() -> Result<Store> {
@@ -41,37 +40,6 @@ pub(crate) fn source_settings() -> Result<Settings> {
         snapshot: setting("apt-snapshot"),
         apt_folder: "/etc/apt".into(),
     })
-}
-
-/// Mistakes are given by line and never quoted, since an address may hold a password.
-pub(crate) fn user_settings() -> Result<UserSettings> {
-    let Some(folder) = user_folder("XDG_CONFIG_HOME", ".config") else {
-        return Ok(UserSettings::default());
-    };
-    let (path, mut sources) = (folder.join("envc/config.kdl"), Sources::default());
-    UserSettings::read(&Disk, &path, &mut sources).map_err(|problems| {
-        let describe = |problem: envc_schema::Problem| {
-            let line = problem.span.map_or(1, |span| sources.get(span.file).position(span.start).0);
-            let text = [Some(problem.message), problem.help]
-                .into_iter()
-                .flatten()
-                .collect::<Vec<_>>()
-                .join("; ");
-            format!(
-                "line {line}: {}",
-                if text.contains('@') { "an address is out of place" } else { &text }
-            )
-        };
-        Error::input(format!("{} has mistakes", path.display()))
-            .details(problems.into_iter().map(describe))
-            .help(r#"it holds lines such as: source apt "https://mirror.example/debian""#)
-    })
-}
-
-fn user_folder(name: &str, in_home: &str) -> Option<PathBuf> {
-    variable(name)
-        .filter(|path| path.is_absolute())
-        .or_else(|| Some(env::home_dir()?.join(in_home)))
 }
 
 fn variable(name: &str) -> Option<PathBuf> {

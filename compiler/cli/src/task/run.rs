@@ -187,7 +187,7 @@ fn registries(locked: &Locked) -> Result<Sources> {
         let Allow::Registry(kind) = allow.value else { continue };
         let (sources, pointers) = match kind {
             Registry::Apt => (locked.sources.mirror_urls(), Vec::new()),
-            _ => envc_gateway::registry_sources(kind, &machine::user_settings()?)?,
+            _ => envc_sources::for_guest(kind)?,
         };
         registries.push((kind, sources));
         variables.extend(pointers);

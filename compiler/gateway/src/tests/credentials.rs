@@ -1,7 +1,7 @@
 //! Secrets reach their server, and nothing else.
 
 use super::*;
-use crate::{Masker, command};
+use crate::Masker;
 
 const NETWORK: &str = r#"allow "api.example" "other.example" @https; allow "api.example" @http"#;
 const URL: &str = "https://api.example:HTTPS/";
@@ -181,7 +181,8 @@ fn a_missing_secret_is_an_error_that_quotes_nothing() {
 
 #[test]
 fn a_command_is_ended_at_its_time_limit() {
-    let ended = command::output(Command::new("sleep").arg("600"), Duration::ZERO, || false);
+    let ended =
+        envc_sources::command::output(Command::new("sleep").arg("600"), Duration::ZERO, || false);
     assert_has(&ended.unwrap_err(), "did not finish");
 }
 

@@ -12,7 +12,10 @@ use crate::{describe, path};
 fn verdict(network: &str, authority: &str, addresses: &str) -> Result<String, Refusal> {
     let addresses: Vec<_> = addresses.split(' ').map(|text| text.parse().unwrap()).collect();
     let resolver = Box::new(move |_: &str| Ok(addresses.clone()));
-    let gateway = Gateway::on(Machine { variables: [].into(), resolver }, spec(network, ""));
+    let gateway = Gateway::on(
+        Machine { host: envc_sources::Machine { variables: [].into() }, resolver },
+        spec(network, ""),
+    );
     let parts = gateway.unwrap().parts.clone();
     let destination = Destination::parse(authority, None)?;
     let rules = parts.policy.rules_for(&destination)?;

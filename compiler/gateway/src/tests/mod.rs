@@ -76,7 +76,10 @@ impl World {
             }
         };
         let variables = self.variables.iter().map(|(name, value)| (name.into(), value.into()));
-        Machine { variables: variables.collect(), resolver: Box::new(resolver) }
+        Machine {
+            host: envc_sources::Machine { variables: variables.collect() },
+            resolver: Box::new(resolver),
+        }
     }
 
     fn write(&self, name: &str, content: impl AsRef<[u8]>) {

@@ -1,29 +1,32 @@
 //! Runs a program of the host for what it prints, within limits and without a thread.
 
 use std::io::{ErrorKind, Read};
-use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, kill_process_group};
-
-pub(crate) const TIME_LIMIT: Duration = Duration::from_secs(60);
-pub(crate) const SIZE_LIMIT: u64 = 1 << 20;
+pub const TIME_LIMIT: Duration = Duration::from_secs(60);
+pub const SIZE_LIMIT: u64 = 1 << 20;
 
 /// The error completes "the command …", and holds nothing that it printed.
-pub(crate) fn output(
+pub fn output(
     command: &mut Command,
     limit: Duration,
     is_cancelled: impl Fn() -> bool,
 ) -> Result<Vec<u8>, String> {
-    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).process_group(0);
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
+    #[cfg(unix)]
+    std::os::unix::process::CommandExt::process_group(command, 0);
     let mut child = command.spawn().map_err(|cause| format!("could not start: {cause}"))?;
     match watch(&mut child, limit, is_cancelled) {
         Ok((status, printed)) if status.success() => Ok(printed),
         Ok((status, _)) => Err(format!("failed ({status})")),
         Err(reason) => {
-            _ = kill_process_group(Pid::from_child(&child), Signal::KILL);
+            #[cfg(unix)]
+            {
+                use rustix::process::{Pid, Signal, kill_process_group};
+                _ = kill_process_group(Pid::from_child(&child), Signal::KILL);
+            }
             _ = child.kill();
             _ = child.wait();
             Err(reason)
@@ -39,6 +42,8 @@ fn watch(
 ) -> Result<(ExitStatus, Vec<u8>), String> {
     let unreadable = |cause| format!("could not be read: {cause}");
     let pipe = child.stdout.take().expect("the output is piped");
+    // Elsewhere the read blocks, and the time limit holds only once the pipe is closed.
+    #[cfg(unix)]
     rustix::io::ioctl_fionbio(&pipe, true).map_err(|cause| unreadable(cause.into()))?;
     let (mut pipe, mut printed, start) = (pipe.take(SIZE_LIMIT), Vec::new(), Instant::now());
     loop {

@@ -1,0 +1,109 @@
+//! Where this machine gets its packages, and the variables that send a guest's clients there.
+
+mod client;
+pub mod command;
+mod machine;
+mod settings;
+#[cfg(all(test, unix))]
+mod tests;
+
+use envc_error::{Error, Result};
+use envc_fetch::Address;
+use envc_schema::model::Registry;
+use envc_schema::settings::UserSettings;
+use url::Url;
+
+use client::ask_client;
+pub use machine::Machine;
+pub use settings::{user_folder, user_settings};
+
+type Variables = Vec<(String, String)>;
+
+/// The machine's sources of one kind, the index first. It may run that ecosystem's client, which
+/// is slow. Apt's sources are `envc-resolve`'s.
+pub fn addresses(kind: Registry) -> Result<Vec<Address>> {
+    let urls = sources_on(&Machine::current(), kind, &user_settings()?)?.0;
+    Ok(urls.iter().filter_map(|url| Address::parse(url.as_str())).collect())
+}
+
+/// What `allow registry=` opens, and the guest variables that point that ecosystem's clients
+/// there. The sources keep their logins; the variables hold none.
+pub fn for_guest(kind: Registry) -> Result<(Vec<Url>, Variables)> {
+    sources_on(&Machine::current(), kind, &user_settings()?)
+}
+
+fn sources_on(
+    machine: &Machine,
+    kind: Registry,
+    user: &UserSettings,
+) -> Result<(Vec<Url>, Variables)> {
+    let variable = setting_name(kind);
+    let (origin, list) = if let Some(list) = machine.variable(&variable) {
+        (variable, list.to_owned())
+    } else if let Some(list) = user.sources.get(&kind.to_string()) {
+        (format!("`source {kind}` in config.kdl"), list.join(" "))
+    } else {
+        (format!("this machine's {kind} client"), ask_client(machine, kind).unwrap_or_default())
+    };
+    // The value is not quoted: it may hold a password.
+    let invalid = || {
+        Error::input(format!("{origin} gives something that is not a source's address")).help(
+            format!(
+                "set {} to http or https URLs, with no token but a login before the host",
+                setting_name(kind)
+            ),
+        )
+    };
+    let urls = list.split_whitespace().map(|text| parse(kind, text).ok_or_else(invalid));
+    let urls = urls.collect::<Result<Vec<_>>>()?;
+    let variables = variables(kind, &urls).ok_or_else(|| no_source(kind))?;
+    Ok((urls, variables))
+}
+
+pub fn setting_name(kind: Registry) -> String {
+    format!("ENVC_SOURCE_{}", kind.to_string().to_uppercase())
+}
+
+pub fn no_source(kind: Registry) -> Error {
+    Error::input(format!("this machine names no source of {kind} packages")).help(format!(
+        "set {}, or `source {kind}` in config.kdl, to the index's address and then any that it \
+         serves files from",
+        setting_name(kind)
+    ))
+}
+
+/// A token in a query, or in conda's `/t/TOKEN/`, would have to be given to the guest.
+fn parse(kind: Registry, text: &str) -> Option<Url> {
+    let url = Url::parse(text.strip_prefix("sparse+").unwrap_or(text)).ok()?;
+    let has_token =
+        url.query().is_some() || (kind == Registry::Conda && url.path().contains("/t/"));
+    (matches!(url.scheme(), "http" | "https") && !has_token).then_some(url)
+}
+
+fn variables(kind: Registry, urls: &[Url]) -> Option<Variables> {
+    let public = |url: &Url| {
+        format!("{}{}", url.origin().ascii_serialization(), url.path().trim_end_matches('/'))
+    };
+    let index = public(urls.first()?) + "/";
+    let pairs = match kind {
+        Registry::Apt => vec![],
+        Registry::Cargo => vec![("CARGO_REGISTRIES_MIRROR_INDEX", format!("sparse+{index}"))],
+        Registry::Conda => {
+            vec![("CONDA_CHANNELS", urls.iter().map(public).collect::<Vec<_>>().join(","))]
+        }
+        Registry::Npm => ["npm_config_registry", "YARN_NPM_REGISTRY_SERVER", "YARN_REGISTRY"]
+            .map(|name| (name, index.clone()))
+            .into(),
+        Registry::Python => {
+            let mut pairs = vec![("PIP_INDEX_URL", index.clone()), ("UV_DEFAULT_INDEX", index)];
+            // pip ignores a plain HTTP source that is not listed here.
+            let plain = urls.iter().filter(|url| url.scheme() == "http").filter_map(|url| {
+                Some(format!("{}:{}", url.host_str()?, url.port_or_known_default()?))
+            });
+            let plain = plain.collect::<Vec<_>>().join(" ");
+            pairs.extend((!plain.is_empty()).then_some(("PIP_TRUSTED_HOST", plain)));
+            pairs
+        }
+    };
+    Some(pairs.into_iter().map(|(name, value)| (name.into(), value)).collect())
+}
