@@ -90,6 +90,7 @@ const IMAGE: &[Shape] = &[
         .optional(&["components"]),
     many("apt git curl"),
     many(r#"conda "nodejs=22""#),
+    bare(r#"tool npm="prettier""#).optional(&["npm", "python"]),
     one(r#"download "https://dl.example/tool" sha256="…" to="/opt/tool""#)
         .required(&["sha256", "to"])
         .optional(&["unpack", "platform"]),

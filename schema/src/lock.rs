@@ -4,7 +4,10 @@
 //! needs tens of milliseconds for a large lock, more than all the rest of a check.
 
 mod line;
+#[cfg(test)]
+mod tests;
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use line::{Line, Quoted};
@@ -18,19 +21,46 @@ pub struct Lock {
     pub environments: Vec<LockedEnvironment>,
 }
 
+/// The kinds of package besides `deb`.
+pub const SOURCES: [&str; 3] = ["conda", "npm", "wheel"];
+
 /// One environment on one platform.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct LockedEnvironment {
     pub name: String,
     /// The definition's file name, since the definitions in a folder share one lock.
     pub file: String,
     pub platform: String,
-    /// The hash of what the definition asks for. The entry is stale when that differs.
+    /// The hash of the base and the debs that the definition asks for. They are stale when that
+    /// differs.
     pub inputs: String,
+    pub base: Option<LockedBase>,
     pub archives: Vec<LockedArchive>,
     pub packages: Vec<LockedPackage>,
+    /// By their kind, one of [`SOURCES`].
+    pub sources: BTreeMap<String, LockedSource>,
     /// Where the entry starts in the file that it was read from, counting from 1.
     pub line: usize,
+}
+
+/// The image that `from` names.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LockedBase {
+    pub reference: String,
+    /// When it says that it was made.
+    pub date: jiff::Timestamp,
+    /// Its release of Debian or Ubuntu, if `apt` builds on it.
+    pub suite: Option<String>,
+    /// Of this platform's manifest, like the hash.
+    pub size: u64,
+    pub sha256: String,
+}
+
+/// The packages of one kind. Each kind goes stale on its own.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct LockedSource {
+    pub inputs: String,
+    pub packages: Vec<LockedPackage>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -40,10 +70,11 @@ pub struct LockedArchive {
     pub date: jiff::Timestamp,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct LockedPackage {
     pub name: String,
     pub version: String,
+    /// A deb's archive, a conda package's channel, or the tool that needs the package.
     pub archive: String,
     pub path: String,
     pub size: u64,
@@ -89,10 +120,24 @@ impl LockError {
 }
 
 impl LockedEnvironment {
-    /// The date of the distribution's newest index.
+    /// The date of the distribution's newest index, or else of the base image.
     pub fn date(&self) -> jiff::Timestamp {
         let own = self.archives.iter().filter(|archive| !archive.name.starts_with("repository-"));
-        own.map(|archive| archive.date).max().unwrap_or_default()
+        let base = self.base.as_ref().map(|base| base.date);
+        own.map(|archive| archive.date).max().or(base).unwrap_or_default()
+    }
+
+    pub fn packages_of(&self, kind: &str) -> &[LockedPackage] {
+        match kind {
+            "deb" => &self.packages,
+            _ => self.sources.get(kind).map_or(&[], |source| &source.packages),
+        }
+    }
+
+    /// Every package, with its kind.
+    pub fn all_packages(&self) -> impl Iterator<Item = (&'static str, &LockedPackage)> {
+        let kinds = ["deb"].into_iter().chain(SOURCES);
+        kinds.flat_map(|kind| self.packages_of(kind).iter().map(move |package| (kind, package)))
     }
 }
 
@@ -118,10 +163,29 @@ impl Reader {
                     file: line.text("file")?,
                     platform: line.text("platform")?,
                     inputs: line.text("inputs")?,
-                    archives: Vec::new(),
-                    packages: Vec::new(),
                     line: number,
+                    ..LockedEnvironment::default()
                 });
+            }
+            ("base", _, Some(open)) if open.base.is_none() => {
+                open.base = Some(LockedBase {
+                    reference: line.text("")?,
+                    date: line.text("date")?.parse().map_err(|_| "`date` is not a time")?,
+                    suite: line.text("suite").ok(),
+                    size: line.number("size")?,
+                    sha256: read_hash(&mut line)?,
+                });
+            }
+            ("source", _, Some(open)) => {
+                let (kind, inputs) = (line.text("")?, line.text("inputs")?);
+                if !SOURCES.contains(&kind.as_str()) || open.sources.contains_key(&kind) {
+                    return Err(format!("the source `{kind}` does not belong here"));
+                }
+                open.sources.insert(kind, LockedSource { inputs, packages: Vec::new() });
+            }
+            (kind, _, Some(open)) if open.sources.contains_key(kind) => {
+                let package = read_package(&mut line)?;
+                open.sources.entry(kind.into()).or_default().packages.push(package);
             }
             ("archive", _, Some(open)) => open.archives.push(LockedArchive {
                 name: line.text("")?,
@@ -137,8 +201,8 @@ impl Reader {
                 }
                 open.packages.push(package);
             }
-            ("}", _, Some(open)) if open.packages.len() as u64 != self.promised => {
-                let (name, count) = (&open.name, open.packages.len());
+            ("}", _, Some(open)) if open.all_packages().count() as u64 != self.promised => {
+                let (name, count) = (&open.name, open.all_packages().count());
                 return Err(format!(
                     "`{name}` should have {} packages, not {count}",
                     self.promised
@@ -152,18 +216,30 @@ impl Reader {
 }
 
 fn read_package(line: &mut Line<'_>) -> Result<LockedPackage, String> {
-    let package = LockedPackage {
+    Ok(LockedPackage {
         name: line.text("")?,
         version: line.text("version")?,
         archive: line.text("archive")?,
         path: line.text("path")?,
         size: line.number("size")?,
-        sha256: line.text("sha256")?,
-    };
-    if package.sha256.len() != 64 || !package.sha256.bytes().all(|c| c.is_ascii_hexdigit()) {
-        return Err("`sha256` is not 64 hexadecimal digits".into());
+        sha256: read_hash(line)?,
+    })
+}
+
+fn read_hash(line: &mut Line<'_>) -> Result<String, String> {
+    let hash = line.text("sha256")?;
+    let is_valid = hash.len() == 64 && hash.bytes().all(|c| c.is_ascii_hexdigit());
+    if is_valid { Ok(hash) } else { Err("`sha256` is not 64 hexadecimal digits".into()) }
+}
+
+fn write_packages(f: &mut fmt::Formatter<'_>, kind: &str, all: &[LockedPackage]) -> fmt::Result {
+    for LockedPackage { name, version, archive, path, size, sha256 } in all {
+        let [name, version, archive, path, sha256] =
+            [name, version, archive, path, sha256].map(|text| Quoted(text));
+        write!(f, "    {kind} {name} version={version} archive={archive}")?;
+        writeln!(f, " path={path} size={size} sha256={sha256}")?;
     }
-    Ok(package)
+    Ok(())
 }
 
 impl fmt::Display for Lock {
@@ -177,83 +253,22 @@ impl fmt::Display for Lock {
             let [name, file, platform, inputs] =
                 [&entry.name, &entry.file, &entry.platform, &entry.inputs].map(|text| Quoted(text));
             write!(f, "\nenvironment {name} file={file} platform={platform}")?;
-            writeln!(f, " packages={} inputs={inputs} {{", entry.packages.len())?;
+            writeln!(f, " packages={} inputs={inputs} {{", entry.all_packages().count())?;
+            if let Some(LockedBase { reference, date, suite, size, sha256 }) = &entry.base {
+                write!(f, "    base {} date=\"{date}\"", Quoted(reference))?;
+                suite.iter().try_for_each(|suite| write!(f, " suite={}", Quoted(suite)))?;
+                writeln!(f, " size={size} sha256={}", Quoted(sha256))?;
+            }
             for archive in &entry.archives {
                 writeln!(f, "    archive {} date=\"{}\"", Quoted(&archive.name), archive.date)?;
             }
-            for LockedPackage { name, version, archive, path, size, sha256 } in &entry.packages {
-                let [name, version, archive, path, sha256] =
-                    [name, version, archive, path, sha256].map(|text| Quoted(text));
-                write!(f, "    deb {name} version={version} archive={archive}")?;
-                writeln!(f, " path={path} size={size} sha256={sha256}")?;
+            write_packages(f, "deb", &entry.packages)?;
+            for (kind, LockedSource { inputs, packages }) in &entry.sources {
+                writeln!(f, "    source {} inputs={}", Quoted(kind), Quoted(inputs))?;
+                write_packages(f, kind, packages)?;
             }
             writeln!(f, "}}")?;
         }
         Ok(())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn sample() -> Lock {
-        let package = LockedPackage {
-            name: "g++".into(),
-            version: "4:14.2.0-1".into(),
-            archive: "main".into(),
-            path: "pool//odd \"name\"\\\n\u{202e}.deb".into(),
-            size: 1344,
-            sha256: "ab".repeat(32),
-        };
-        let date = "2026-11-21T09:15:44Z".parse().unwrap();
-        let entry = LockedEnvironment {
-            name: "agent".into(),
-            file: "my env.envc.kdl".into(),
-            platform: "linux/amd64".into(),
-            inputs: "sha256:00".into(),
-            archives: vec![LockedArchive { name: "main".into(), date }],
-            packages: vec![package],
-            line: 4,
-        };
-        Lock { environments: vec![entry] }
-    }
-
-    #[test]
-    fn what_is_written_is_kdl_and_reads_back() {
-        let text = sample().to_string();
-        assert_eq!(text.parse::<kdl::KdlDocument>().unwrap().nodes().len(), 2);
-        assert_eq!(Lock::parse(&text), Ok(sample()));
-        let saved_on_windows = format!("\u{feff}{}", text.replace('\n', " // note\r\n"));
-        assert_eq!(Lock::parse(&saved_on_windows), Ok(sample()));
-    }
-
-    #[test]
-    fn damage_is_named_with_its_line() {
-        let text = sample().to_string();
-        for (from, to, line, message) in [
-            ("}\n", "", 6, "ends too early"),
-            ("    deb", "<<<<<<< HEAD\n    deb", 6, "merge conflict"),
-            ("size=1344", "size=big", 6, "`size` is not a number"),
-            ("size=1344", "size=1 url=\"x\"", 6, "`url`"),
-            ("abab\"", "ab\"", 6, "64 hexadecimal"),
-            ("archive=\"main\"", "archive=\"other\"", 6, "no archive `other`"),
-            ("    deb", "//", 7, "should have 1 packages, not 0"),
-            ("format 1", "format 2", 2, "has format 2"),
-        ] {
-            let error = Lock::parse(&text.replace(from, to)).unwrap_err();
-            assert!(error.message.contains(message), "{error:?}");
-            assert_eq!((error.line, error.is_damage()), (line, to != "format 2"), "{error:?}");
-        }
-    }
-
-    #[test]
-    fn no_prefix_of_a_lock_reads_as_fewer_packages() {
-        let text = sample().to_string();
-        for (end, _) in text.char_indices() {
-            if let Ok(lock) = Lock::parse(&text[..end]) {
-                assert!(lock.environments.is_empty() || lock == sample());
-            }
-        }
     }
 }

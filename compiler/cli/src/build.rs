@@ -5,15 +5,14 @@ use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
 use envc_error::{Context, Error};
-use envc_fetch::Fetcher;
+use envc_image::Cache;
 use envc_schema::Problem;
-use envc_schema::model::Environment;
+use envc_schema::model::{Environment, Phase};
 use envc_targets::{Output, Target};
 use serde::Serialize;
 
-use crate::pipeline::locking::{self, Mode};
-use crate::pipeline::request::HOST_PLATFORM;
-use crate::pipeline::{Failure, Selection, Subject, building, machine, warn, worker};
+use crate::pipeline::building::Flags;
+use crate::pipeline::{Failure, Selection, Subject, machine, warn, worker};
 use crate::terminal::{self, Exit};
 
 /// The nodes that an image holds in full, or that ask nothing of a runtime.
@@ -29,12 +28,8 @@ pub(crate) struct Arguments {
     /// Write the artifacts here [default: in the store]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
-    /// Refuse a missing or stale lock
-    #[arg(long)]
-    locked: bool,
-    /// Use no network
-    #[arg(long)]
-    offline: bool,
+    #[command(flatten)]
+    flags: Flags,
     /// Keep the downloads, and redo everything else
     #[arg(long)]
     no_cache: bool,
@@ -80,7 +75,6 @@ pub(crate) fn run(arguments: &Arguments) -> Exit {
         if !passes_check(subject) {
             return Ok(Exit::Findings);
         }
-        refuse_foreign_platforms(subject)?;
         let artifacts = build(arguments, subject)?;
         let text = match arguments.format {
             Format::Json => {
@@ -114,26 +108,8 @@ pub(crate) fn passes_check(subject: &Subject) -> bool {
     stopping.is_empty()
 }
 
-pub(crate) fn refuse_foreign_platforms(subject: &Subject) -> Result<(), Failure> {
-    let platforms = subject.chosen.iter().flat_map(|each| &each.image.platforms);
-    let Some(foreign) = platforms.into_iter().find(|platform| platform.value != HOST_PLATFORM)
-    else {
-        return Ok(());
-    };
-    let message =
-        format!("this version of envc cannot build for {} on {HOST_PLATFORM}", foreign.value);
-    let problem = Problem::at(foreign.span, message)
-        .help("remove `platform`, and build on each kind of machine");
-    Err(Failure::mistakes(vec![problem]))
-}
-
 fn build(arguments: &Arguments, subject: &Subject) -> Result<Vec<Built>, Failure> {
     let store = machine::open_store()?;
-    let mode = match (arguments.locked, arguments.offline) {
-        (true, _) => Mode::Frozen("--locked"),
-        (_, true) => Mode::Frozen("--offline"),
-        _ => Mode::Complete,
-    };
     let folder = arguments.out.as_deref().map(output_folder).transpose()?;
     let in_worker = |job| worker::write_bundle(job, &store);
     let output = Output {
@@ -144,21 +120,19 @@ fn build(arguments: &Arguments, subject: &Subject) -> Result<Vec<Built>, Failure
     };
 
     let mut artifacts = Vec::new();
-    for locked in locking::lock(subject, mode, &Fetcher::new(&store, arguments.offline))? {
-        let environment = locked.environment;
-        let placed = |error| Failure::in_environment(error, environment);
-        let image = building::image(&locked, &store, arguments.offline, arguments.no_cache)
-            .map_err(placed)?;
+    let cache = if arguments.no_cache { Cache::Replace } else { Cache::Use };
+    for (environment, images) in arguments.flags.build(subject, &store, cache)? {
         for target in targets(&arguments.target) {
-            let artifact = target.write(&image, &output).map_err(placed)?;
+            let artifact = (target.write(&images, &output))
+                .map_err(|error| Failure::in_environment(error, environment))?;
             artifact.warning.iter().for_each(warn);
             artifacts.push(Built {
                 environment: environment.name.value.clone(),
                 target: target.name(),
-                platforms: vec![locked.entry.platform.clone()],
+                platforms: artifact.platforms,
                 digest: artifact.digest.to_string(),
                 path: artifact.path.display().to_string(),
-                hermetic: true,
+                hermetic: images.is_hermetic(),
             });
         }
         warn_of_unenforced(environment, subject);
@@ -189,11 +163,13 @@ fn targets(names: &[TargetName]) -> impl Iterator<Item = Target> {
 
 /// Nobody should take an image for the limits that were written beside it.
 fn warn_of_unenforced(environment: &Environment, subject: &Subject) {
+    let has_run_credentials = environment.credentials.iter().any(|each| each.during == Phase::Run);
     let outside = || {
-        environment
+        let nodes = environment
             .written
             .iter()
-            .filter(|node| !node.contains('.') && !IN_THE_IMAGE.contains(&node.as_str()))
+            .filter(|node| has_run_credentials || node.value != "credential");
+        nodes.filter(|node| !node.contains('.') && !IN_THE_IMAGE.contains(&node.as_str()))
     };
     let Some(first) = outside().next() else { return };
     let names: std::collections::BTreeSet<_> =

@@ -25,6 +25,8 @@ pub struct Error {
     pub help: Option<String>,
     /// The package or repository concerned, so that the front can point at its line.
     pub subject: Option<String>,
+    /// The stage of a build that failed, for the same purpose.
+    pub stage: Option<u16>,
 }
 
 impl Error {
@@ -37,7 +39,8 @@ impl Error {
     }
 
     fn new(blame: Blame, message: impl Display) -> Self {
-        Self { blame, message: message.to_string(), details: Vec::new(), help: None, subject: None }
+        let message = message.to_string();
+        Self { blame, message, details: Vec::new(), help: None, subject: None, stage: None }
     }
 
     pub fn help(self, help: impl Display) -> Self {

@@ -1,39 +1,61 @@
 //! Downloads into the store. Nothing is kept unless it has the expected hash.
 
 mod address;
+mod hashed;
+mod parallel;
 mod transport;
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{Read, Write};
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use envc_error::{Context, Error, Result};
-use envc_store::{Blob, Store};
+use envc_store::{Blob, Digest, Store};
 
 pub use address::Address;
+pub use hashed::Hash;
+pub use parallel::each;
 use transport::{Failure, Transport};
 
+const ANYTHING: &str = "*/*";
 const RETRY_PAUSES: [Duration; 2] = [Duration::from_millis(200), Duration::from_secs(1)];
 
 pub struct Fetcher<'a> {
     store: &'a Store,
     transport: Transport,
+    used: Mutex<BTreeSet<Digest>>,
 }
 
 impl<'a> Fetcher<'a> {
     pub fn new(store: &'a Store, offline: bool) -> Self {
-        Self { store, transport: Transport::new(offline) }
+        Self { store, transport: Transport::new(offline), used: Mutex::default() }
     }
 
     pub fn store(&self) -> &'a Store {
         self.store
     }
 
+    /// The blobs that it has been asked for since the last call.
+    pub fn take_used(&self) -> BTreeSet<Digest> {
+        std::mem::take(&mut self.used.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    fn note(&self, blob: Blob) {
+        self.used.lock().unwrap_or_else(PoisonError::into_inner).insert(blob.digest);
+    }
+
     /// Reads a file whose hash is not known beforehand. `None` means that it does not exist.
     pub fn read(&self, address: &Address, limit: u64) -> Result<Option<Vec<u8>>> {
+        self.read_as(address, ANYTHING, limit)
+    }
+
+    /// The same, asking for the media types in `accept`.
+    pub fn read_as(&self, address: &Address, accept: &str, limit: u64) -> Result<Option<Vec<u8>>> {
         retrying(address, || {
             let mut bytes = Vec::new();
-            let body = self.transport.open(address)?;
+            let body = self.transport.open(address, accept)?;
             body.take(limit + 1).read_to_end(&mut bytes).map_err(Failure::interrupted)?;
             if bytes.len() as u64 > limit {
                 let message = format!("{address} is larger than the limit of {limit} bytes");
@@ -51,21 +73,16 @@ impl<'a> Fetcher<'a> {
         addresses: &[Address],
         progress: &dyn Fn(u64),
     ) -> Result<Option<File>> {
+        self.note(blob);
         if let Some(file) = self.store.open_verified(blob) {
             return Ok(Some(file));
         }
-        let mut first_error = None;
-        for address in addresses {
-            match retrying(address, || self.download(blob, address, progress)) {
-                Ok(Some(())) => {
-                    let file = File::open(self.store.blob_path(blob.digest));
-                    return file.could_not("read from the store").map(Some);
-                }
-                Ok(None) => {}
-                Err(error) => first_error = first_error.or(Some(error)),
-            }
-        }
-        first_error.map_or(Ok(None), Err)
+        let found = from_first(addresses, |address| self.download(blob, address, progress))?;
+        found.map(|()| self.open(blob)).transpose()
+    }
+
+    fn open(&self, blob: Blob) -> Result<File> {
+        File::open(self.store.blob_path(blob.digest)).could_not("read from the store")
     }
 
     fn download(
@@ -74,7 +91,7 @@ impl<'a> Fetcher<'a> {
         address: &Address,
         progress: &dyn Fn(u64),
     ) -> Result<(), Failure> {
-        let mut body = self.transport.open(address)?.take(blob.size.saturating_add(1));
+        let mut body = self.transport.open(address, ANYTHING)?.take(blob.size.saturating_add(1));
         let mut writer = self.store.writer()?;
         let (mut buffer, mut received) = (vec![0; 128 << 10], 0);
         loop {
@@ -93,13 +110,7 @@ impl<'a> Fetcher<'a> {
         }
         let found = writer.so_far();
         if found != blob {
-            return Err(Error::outside(format!("{address} has the wrong hash"))
-                .details([
-                    format!("expected {}", blob.digest),
-                    format!("received {}", found.digest),
-                ])
-                .help(format!("the file was damaged or replaced, and was not kept; {TRY_ANOTHER}"))
-                .into());
+            return Err(wrong_hash(address, Hash::Sha256(blob.digest), Hash::Sha256(found.digest)));
         }
         writer.commit()?;
         Ok(())
@@ -107,7 +118,30 @@ impl<'a> Fetcher<'a> {
 }
 
 const TRY_ANOTHER: &str =
-    "try again later, or name another mirror in ENVC_SOURCE_APT or config.kdl";
+    "try again later, or name another mirror in an ENVC_SOURCE_ variable or config.kdl";
+
+fn wrong_hash(address: &Address, expected: Hash, received: Hash) -> Failure {
+    Error::outside(format!("{address} has the wrong hash"))
+        .details([format!("expected {expected}"), format!("received {received}")])
+        .help(format!("the file was damaged or replaced, and was not kept; {TRY_ANOTHER}"))
+        .into()
+}
+
+/// `None` means that no address has the file.
+fn from_first<T>(
+    addresses: &[Address],
+    attempt: impl Fn(&Address) -> Result<T, Failure>,
+) -> Result<Option<T>> {
+    let mut first_error = None;
+    for address in addresses {
+        match retrying(address, || attempt(address)) {
+            Ok(None) => {}
+            Err(error) => first_error = first_error.or(Some(error)),
+            found => return found,
+        }
+    }
+    first_error.map_or(Ok(None), Err)
+}
 
 fn retrying<T>(address: &Address, attempt: impl Fn() -> Result<T, Failure>) -> Result<Option<T>> {
     let mut pauses = RETRY_PAUSES.into_iter();

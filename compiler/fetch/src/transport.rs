@@ -52,7 +52,7 @@ impl Transport {
         Self { offline, clients: Mutex::default() }
     }
 
-    pub(crate) fn open(&self, address: &Address) -> Result<Box<dyn Read>, Failure> {
+    pub(crate) fn open(&self, address: &Address, accept: &str) -> Result<Box<dyn Read>, Failure> {
         if address.scheme() == "file" {
             let path = address.url.to_file_path().map_err(|()| Failure::Absent)?;
             return match File::open(path) {
@@ -69,7 +69,7 @@ impl Transport {
         }
         let response = self
             .client(address.proxy.as_ref())
-            .and_then(|client| client.get(address.url.clone()).send())
+            .and_then(|client| client.get(address.url.clone()).header("accept", accept).send())
             .map_err(|error| Failure::interrupted(error.without_url()))?;
         let status = response.status();
         match status {

@@ -101,6 +101,32 @@ impl Gateway {
         self.parts.credentials.variables.clone()
     }
 
+    /// What sends a guest's clients to the proxy on its loopback. `certificates` is the guest's
+    /// file that will hold [`Gateway::authority_pem`].
+    pub fn client_variables(&self, port: u16, certificates: &str) -> Vec<(String, String)> {
+        let mut all = vec![("NODE_USE_ENV_PROXY".into(), "1".into())];
+        for (name, value) in [
+            ("HTTP_PROXY", format!("http://127.0.0.1:{port}")),
+            ("HTTPS_PROXY", format!("http://127.0.0.1:{port}")),
+            ("NO_PROXY", "localhost,127.0.0.1,::1".into()),
+        ] {
+            all.extend([(name.to_lowercase(), value.clone()), (name.into(), value)]);
+        }
+        // Many clients have roots of their own, and read another file only when told to.
+        let names = [
+            "SSL_CERT_FILE",
+            "CURL_CA_BUNDLE",
+            "GIT_SSL_CAINFO",
+            "CARGO_HTTP_CAINFO",
+            "NODE_EXTRA_CA_CERTS",
+            "REQUESTS_CA_BUNDLE",
+            "PIP_CERT",
+        ];
+        let names = names.into_iter().filter(|_| self.authority_pem().is_some());
+        all.extend(names.map(|name| (name.into(), certificates.into())));
+        all
+    }
+
     /// The guest path as written and the content, for each `expose file=`.
     pub fn files(&self) -> Vec<(String, Vec<u8>)> {
         self.parts.credentials.files.clone()

@@ -43,6 +43,13 @@ fn rows(text: &str) -> impl Iterator<Item = Vec<&str>> {
     text.lines().map(|line| line.split(':').collect())
 }
 
+/// An account that the image has.
+pub(crate) fn named(disk: &Disk, name: &str) -> Option<Account> {
+    let text = disk.text("etc/passwd").ok()?;
+    let row = rows(&text).find(|row| row[0] == name && row.len() == 7)?;
+    Some(Account { uid: row[2].parse().ok()?, gid: row[3].parse().ok()?, home: row[5].into() })
+}
+
 /// Sharing an id or a group with a system account would hand the agent its rights.
 fn existing(disk: &Disk, User { name, uid }: &User) -> Result<Option<Account>> {
     for (file, noun) in [("etc/passwd", "user"), ("etc/group", "group")] {
@@ -61,7 +68,10 @@ fn existing(disk: &Disk, User { name, uid }: &User) -> Result<Option<Account>> {
                     "the image already has the {noun} `{}` with id {}",
                     row[0], row[2]
                 ))
-                .help("give `user` another name or `uid`")
+                .help(match noun {
+                    "user" => format!("write `user {} uid={}` to be that user, or give `user` another name or `uid`", row[0], row[2]),
+                    _ => "give `user` another name or `uid`".into(),
+                })
                 .about(name));
             }
         }
@@ -72,6 +82,12 @@ fn existing(disk: &Disk, User { name, uid }: &User) -> Result<Option<Account>> {
 fn add(disk: &Disk, User { name, uid }: &User) -> io::Result<Account> {
     let shell = if disk.type_of("bin/bash").is_some() { "/bin/bash" } else { "/bin/sh" };
     let home = if *uid == 0 { "root".to_owned() } else { format!("home/{name}") };
+    // A base may lack the last line's end.
+    for file in ["etc/passwd", "etc/group", "etc/shadow", "etc/gshadow"] {
+        if disk.text(file)?.bytes().last().is_some_and(|last| last != b'\n') {
+            disk.append(file, b"\n")?;
+        }
+    }
     let is_shadowed = disk.type_of("etc/shadow").is_some();
     let password = if is_shadowed { "x" } else { "*" };
     disk.append(

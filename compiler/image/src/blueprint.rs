@@ -1,13 +1,14 @@
-//! What a tree is made from, and what comes of it.
+//! What the system of an image is made from.
 
 use envc_fetch::Address;
-use envc_store::{Blob, Digest, Store};
+use envc_store::{Blob, Digest};
 use serde::{Deserialize, Serialize};
+
+use crate::Layer;
 
 /// Counts the mends that changed a tree without changing the lock's format, so that a tree made
 /// before one is not taken from the store.
-const REVISION: u32 = 1;
-const RECORD_KIND: &str = "rootfs";
+const REVISION: u32 = 2;
 
 #[derive(Serialize, Deserialize)]
 pub struct Blueprint {
@@ -15,9 +16,20 @@ pub struct Blueprint {
     pub architecture: String,
     /// The archive's date, in seconds. It stands in for the clock.
     pub epoch: u64,
+    pub base: Option<Base>,
     pub packages: Vec<PackageFile>,
     pub user: User,
     pub working_folder: String,
+}
+
+/// An image to start from. Its manifest decides the rest, which only a build needs.
+#[derive(Serialize, Deserialize)]
+pub struct Base {
+    pub reference: String,
+    pub manifest: Blob,
+    pub layers: Vec<Layer>,
+    /// As `NAME=value`.
+    pub variables: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -34,48 +46,13 @@ pub struct User {
     pub uid: u32,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Rootfs {
-    /// Lowest first.
-    pub layers: Vec<Layer>,
-    pub account: Account,
-    pub warnings: Vec<String>,
-}
-
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Layer {
-    /// The gzipped tar.
-    pub blob: Blob,
-    /// The hash of the tar itself.
-    pub diff_id: Digest,
-}
-
-/// The user as the image knows them.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Account {
-    pub uid: u32,
-    pub gid: u32,
-    pub home: String,
-}
-
 impl Blueprint {
-    /// The tree that this blueprint gave before, if all of it is still in the store.
-    pub fn cached(&self, store: &Store) -> Option<Rootfs> {
-        let rootfs: Rootfs = store.record(RECORD_KIND, self.key())?;
-        rootfs.layers.iter().all(|layer| store.has(layer.blob)).then_some(rootfs)
-    }
-
-    pub fn remember(&self, rootfs: &Rootfs, store: &Store) -> envc_error::Result<()> {
-        store.put_record(RECORD_KIND, self.key(), rootfs)
-    }
-
-    fn key(&self) -> Digest {
-        let Self { lock_format, architecture, epoch, packages, user, working_folder } = self;
+    pub(crate) fn key(&self) -> Digest {
+        let Self { lock_format, architecture, epoch, base, packages, user, working_folder } = self;
         let packages: Vec<_> = packages.iter().map(|p| (&p.name, &p.version, p.blob)).collect();
+        let base = base.as_ref().map(|base| (&base.reference, base.manifest));
         let builder = (env!("CARGO_PKG_VERSION"), REVISION, lock_format);
-        Digest::of(
-            serde_json::json!([builder, architecture, epoch, packages, user, working_folder])
-                .to_string(),
-        )
+        let all = (builder, architecture, epoch, base, packages, user, working_folder);
+        Digest::of(serde_json::json!(all).to_string())
     }
 }

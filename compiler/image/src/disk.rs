@@ -4,7 +4,7 @@
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -28,6 +28,17 @@ pub(crate) struct Found {
     pub(crate) entry: Entry,
     /// The inode, if the file has more than one name.
     pub(crate) shared_inode: Option<u64>,
+    pub(crate) stamp: Stamp,
+}
+
+/// The inode, and when it last changed.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Stamp(u64, [i64; 2], u64);
+
+impl Stamp {
+    fn of(stat: &rustix::fs::Stat) -> Self {
+        Self(stat.st_ino, [stat.st_ctime, stat.st_mtime], stat.st_ctime_nsec)
+    }
 }
 
 impl<'a> Disk<'a> {
@@ -40,7 +51,7 @@ impl<'a> Disk<'a> {
         }
         owners.set(&root, Owner::ROOT)?;
         rustix::fs::fchmod(&root, 0o755.into())?;
-        Ok(Self { path: path.into(), root: root.into(), owners })
+        Ok(Self { path: path.canonicalize()?, root: root.into(), owners })
     }
 
     /// Removes the tree. What is left is removed with the store's scratch folder.
@@ -85,6 +96,13 @@ impl<'a> Disk<'a> {
     /// Follows symlinks.
     pub(crate) fn leads_to_folder(&self, path: impl AsRef<Path>) -> bool {
         self.open(path.as_ref(), OFlags::PATH | OFlags::DIRECTORY).is_ok()
+    }
+
+    /// The same folder, with no symlink on the way.
+    pub(crate) fn real_folder(&self, path: &Path) -> io::Result<PathBuf> {
+        let handle = self.open(path, OFlags::PATH | OFlags::DIRECTORY)?;
+        let real = fs::read_link(format!("/proc/self/fd/{}", handle.as_raw_fd()))?;
+        real.strip_prefix(&self.path).map(Into::into).map_err(io::Error::other)
     }
 
     pub(crate) fn type_of(&self, path: impl AsRef<Path>) -> Option<FileType> {
@@ -176,9 +194,13 @@ impl<'a> Disk<'a> {
         if let Some(capability) = &entry.capability {
             rustix::fs::fsetxattr(&file, CAPABILITY, capability, XattrFlags::empty())?;
         }
-        let time = Timespec { tv_sec: entry.mtime.cast_signed(), tv_nsec: 0 };
-        let times = Timestamps { last_access: time, last_modification: time };
-        Ok(rustix::fs::utimensat(&parent, name, &times, AtFlags::SYMLINK_NOFOLLOW)?)
+        Ok(set_time_at(&parent, name, entry.mtime)?)
+    }
+
+    pub(crate) fn set_time(&self, path: &Path, seconds: u64) -> io::Result<Stamp> {
+        let (parent, name) = self.parent(path)?;
+        set_time_at(&parent, name, seconds)?;
+        Ok(Stamp::of(&rustix::fs::statat(&parent, name, AtFlags::SYMLINK_NOFOLLOW)?))
     }
 
     /// Removes a file or a whole folder, if it is there.
@@ -247,8 +269,15 @@ impl<'a> Disk<'a> {
         Ok(Some(Found {
             entry,
             shared_inode: (is_file && stat.st_nlink > 1).then_some(stat.st_ino),
+            stamp: Stamp::of(&stat),
         }))
     }
+}
+
+fn set_time_at(parent: &OwnedFd, name: &OsStr, seconds: u64) -> Result<(), Errno> {
+    let time = Timespec { tv_sec: seconds.cast_signed(), tv_nsec: 0 };
+    let times = Timestamps { last_access: time, last_modification: time };
+    rustix::fs::utimensat(parent, name, &times, AtFlags::SYMLINK_NOFOLLOW)
 }
 
 fn names_in(folder: OwnedFd) -> Result<Vec<OsString>, Errno> {

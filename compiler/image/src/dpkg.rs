@@ -5,6 +5,7 @@
 
 mod database;
 mod files;
+pub(crate) mod on_base;
 mod order;
 mod scripts;
 

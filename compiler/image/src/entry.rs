@@ -1,6 +1,6 @@
 //! One file of a tree, and how it is read from a tar archive.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
@@ -9,22 +9,22 @@ use envc_sandbox::Owner;
 use tar::EntryType;
 
 pub(crate) const CAPABILITY: &str = "security.capability";
-pub(crate) const WHITEOUT_PREFIX: &str = ".wh.";
+const WHITEOUT_PREFIX: &str = ".wh.";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Entry {
+pub struct Entry {
     /// From the root, with only ordinary components.
-    pub(crate) path: PathBuf,
-    pub(crate) kind: Kind,
-    pub(crate) mode: u32,
-    pub(crate) owner: Owner,
-    pub(crate) mtime: u64,
+    pub path: PathBuf,
+    pub kind: Kind,
+    pub mode: u32,
+    pub owner: Owner,
+    pub mtime: u64,
     /// The one extended attribute that an image keeps.
-    pub(crate) capability: Option<Vec<u8>>,
+    pub capability: Option<Vec<u8>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Kind {
+pub enum Kind {
     Folder,
     File {
         size: u64,
@@ -37,13 +37,19 @@ pub(crate) enum Kind {
 
 impl Entry {
     /// Owned by root, with the usual mode.
-    pub(crate) fn new(path: impl Into<PathBuf>, kind: Kind) -> Self {
+    pub fn new(path: impl Into<PathBuf>, kind: Kind) -> Self {
         let mode = match kind {
             Kind::Folder => 0o755,
             Kind::Symlink(_) => 0o777,
             _ => 0o644,
         };
         Self { path: path.into(), kind, mode, owner: Owner::ROOT, mtime: 0, capability: None }
+    }
+
+    pub(crate) fn whiteout(hidden: &Path) -> Self {
+        let mut name = OsString::from(WHITEOUT_PREFIX);
+        name.push(hidden.file_name().unwrap_or_default());
+        Self::new(hidden.with_file_name(name), Kind::File { size: 0 })
     }
 
     /// `None` for the root itself and for archive-wide headers.
@@ -74,11 +80,12 @@ impl Entry {
         let mut entry = Self::new(path, kind);
         let header = tar.header();
         let id = |id: io::Result<u64>| {
-            let id = u32::try_from(id?).ok().filter(|id| *id != u32::MAX);
+            // Some archivers leave these fields blank.
+            let id = u32::try_from(id.unwrap_or(0)).ok().filter(|id| *id != u32::MAX);
             id.ok_or_else(|| invalid("an owner's id is too large".into()))
         };
         entry.owner = Owner { uid: id(header.uid())?, gid: id(header.gid())? };
-        entry.mtime = header.mtime()?.min(u32::MAX.into());
+        entry.mtime = header.mtime().unwrap_or(0).min(u32::MAX.into());
         if !matches!(entry.kind, Kind::Symlink(_)) {
             entry.mode = header.mode()? & 0o7777;
         }
@@ -90,7 +97,7 @@ impl Entry {
         Ok(Some(entry))
     }
 
-    pub(crate) fn size(&self) -> u64 {
+    pub fn size(&self) -> u64 {
         if let Kind::File { size } = self.kind { size } else { 0 }
     }
 }

@@ -1,105 +1,39 @@
-//! From locked packages to one file tree, kept as layers in the store.
+//! From locked inputs to one file tree, kept as layers in the store.
 //!
-//! Packages are unpacked into spool files, which nothing changes afterwards. So the layers of
-//! package files can be compressed from the spools while the packages are installed on disk and
-//! their scripts run. What the disk then has that those layers lack is the last layer.
+//! The *system* comes first: a distribution's packages, or a base image with more on top. Each
+//! [`Stage`] then changes the [`Tree`] on disk, and what it changed becomes the next layers.
 //!
 //! All of this runs in the sandbox crate's worker.
 #![cfg(target_os = "linux")]
 
 mod account;
+mod archive;
+mod base;
 mod blueprint;
 mod disk;
 mod download;
 mod dpkg;
 mod entry;
+mod files;
 mod keystore;
 mod layer;
 mod package;
+mod plan;
 mod progress;
+mod rootfs;
+mod step;
+mod system;
 mod tidy;
+mod tree;
 
-use std::sync::atomic::{AtomicBool, Ordering};
-
-use envc_error::{Context, Error, Result};
-use envc_fetch::Fetcher;
-use envc_sandbox::{Ids, Owners, Sandbox};
-use envc_store::Store;
-use rayon::ThreadPoolBuilder;
-
-pub use blueprint::{Account, Blueprint, Layer, PackageFile, Rootfs, User};
-use disk::Disk;
+pub use archive::read_archive;
+pub use blueprint::{Base, Blueprint, PackageFile, User};
+pub use entry::{Entry, Kind};
+pub use envc_sandbox::{Outcome, Owner};
+pub use files::{Content, Copy, Download, Input};
 pub use layer::apply::extract;
-use layer::shipped::Shipped;
-use package::Package;
-use progress::Progress;
-
-/// Whether scripts could be run here.
-pub fn probe(store: &Store, ids: Ids) -> Result<()> {
-    let (owners, root) = (Owners::new(ids), store.scratch().join("root"));
-    lay_out(&root, &owners, &Package::skeleton(""))?;
-    Sandbox::new(&root, &owners).map(drop)
-}
-
-fn lay_out<'a>(root: &std::path::Path, owners: &'a Owners, skeleton: &Package) -> Result<Disk<'a>> {
-    let disk = Disk::create(root, owners).could_not("make the build folder")?;
-    let mut entries = skeleton.entries.iter();
-    entries
-        .try_for_each(|entry| disk.place(entry, &mut std::io::empty()))
-        .could_not("make the build folder")?;
-    Ok(disk)
-}
-
-pub fn assemble(blueprint: &Blueprint, fetcher: &Fetcher, ids: Ids) -> Result<Rootfs> {
-    let store = fetcher.store();
-    let owners = Owners::new(ids);
-    let root = store.scratch().join("root");
-    let skeleton = Package::skeleton(&blueprint.architecture);
-    let disk = lay_out(&root, &owners, &skeleton)?;
-    let sandbox = Sandbox::new(&root, &owners)?;
-
-    let progress = Progress::new();
-    let packages = download::fetch_and_unpack(blueprint, fetcher, &progress)?;
-    let order = dpkg::Order::new(&packages, &blueprint.architecture);
-    let shipped = Shipped::new([&skeleton].into_iter().chain(order.packages()))?;
-
-    let failed = AtomicBool::new(false);
-    let mut finishing = None;
-    let (package_layers, finished) = std::thread::scope(|scope| {
-        let package_layers =
-            scope.spawn(|| compress_in_background(&shipped, store, &failed, &progress));
-        let mut finish = || {
-            tidy::prevent(&disk)?;
-            dpkg::install(&order, blueprint, &disk, &sandbox, &progress)?;
-            let bar = finishing.insert(progress.count("Finishing", 3));
-            let account = account::create(&disk, blueprint)?;
-            let warnings = tidy::clean(&disk, &shipped)?;
-            bar.inc(1);
-            let last_layer = layer::changes::write(&disk, &shipped, blueprint.epoch, store)?;
-            bar.inc(1);
-            Ok((last_layer, account, warnings))
-        };
-        let finished = finish().inspect_err(|_: &Error| failed.store(true, Ordering::Relaxed));
-        disk.discard();
-        (package_layers.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), finished)
-    });
-    let (last_layer, account, warnings) = finished?;
-    let mut layers = package_layers?;
-    layers.push(last_layer);
-    Ok(Rootfs { layers, account, warnings })
-}
-
-/// Scripts run one at a time and bound the build, so compression yields to them.
-fn compress_in_background(
-    shipped: &Shipped,
-    store: &Store,
-    cancelled: &AtomicBool,
-    progress: &Progress,
-) -> Result<Vec<Layer>> {
-    let lower_priority = |_| {
-        let _ = rustix::process::nice(10);
-    };
-    let pool = ThreadPoolBuilder::new().start_handler(lower_priority).build();
-    let pool = pool.map_err(std::io::Error::other).could_not("start threads")?;
-    pool.install(|| shipped.write_layers(store, cancelled, progress))
-}
+pub use plan::{Cache, Plan, Stage};
+pub use rootfs::{Account, Component, Compression, Layer, Rootfs};
+pub use step::{Access, STEP_CERTIFICATES, Step};
+pub use system::probe;
+pub use tree::{Command, Tree};

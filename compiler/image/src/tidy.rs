@@ -9,11 +9,13 @@ use envc_error::{Context, Result};
 
 use crate::disk::Disk;
 use crate::entry::{Entry, Kind};
-use crate::layer::shipped::Shipped;
 
 pub(crate) const DEBCONF_ANSWERS: (&str, &str) =
     ("DEBCONF_DB_OVERRIDE", "File{filename:/run/envc-debconf readonly:true}");
 const LARGEST_KEY_FILE: u64 = 64 << 10;
+
+/// Whether a file comes from a package or an earlier stage, and so stays.
+type IsGiven<'a> = &'a dyn Fn(&Path) -> bool;
 
 enum Action {
     /// This file exists only while scripts run.
@@ -74,7 +76,7 @@ const TABLE: &[(&str, Action, &str)] = &[
 
 pub(crate) fn prevent(disk: &Disk) -> Result<()> {
     for (path, action, _) in TABLE {
-        if let Prevent { mode, content } = action {
+        if let (Prevent { mode, content }, None) = (action, disk.type_of(path)) {
             disk.write(path, *mode, content.as_bytes()).could_not(format_args!("write /{path}"))?;
         }
     }
@@ -82,25 +84,41 @@ pub(crate) fn prevent(disk: &Disk) -> Result<()> {
 }
 
 /// Returns a warning for each private key that the table did not foresee.
-pub(crate) fn clean(disk: &Disk, shipped: &Shipped) -> Result<Vec<String>> {
-    let clean = || {
-        for (pattern, action, _) in TABLE {
-            for path in matching(disk, pattern)?.into_iter().filter(|path| !shipped.has(path)) {
-                apply(disk, action, &path, shipped)?;
-            }
-        }
-        remove_private_keys(disk, shipped)
-    };
-    clean().could_not("tidy the image")
+pub(crate) fn clean(disk: &Disk, is_given: IsGiven) -> Result<Vec<String>> {
+    apply_table(disk, TABLE.iter(), is_given)
+        .and_then(|()| remove_private_keys(disk, is_given))
+        .could_not("tidy the image")
 }
 
-fn apply(disk: &Disk, action: &Action, path: &Path, shipped: &Shipped) -> io::Result<()> {
+/// What a step writes on purpose is its own affair, so this leaves out the rest.
+pub(crate) fn clean_after_step(disk: &Disk, is_given: IsGiven) -> Result<()> {
+    let rows = TABLE.iter().filter(|(_, action, _)| !matches!(action, Prevent { .. }));
+    apply_table(disk, rows, is_given).could_not("tidy the image")
+}
+
+fn apply_table<'a>(
+    disk: &Disk,
+    rows: impl Iterator<Item = &'a (&'a str, Action, &'a str)>,
+    is_given: IsGiven,
+) -> io::Result<()> {
+    for (pattern, action, _) in rows {
+        matching(disk, pattern)?.iter().try_for_each(|path| apply(disk, action, path, is_given))?;
+    }
+    Ok(())
+}
+
+fn apply(disk: &Disk, action: &Action, path: &Path, is_given: IsGiven) -> io::Result<()> {
     let Some(entry) = disk.look(path)?.map(|found| found.entry) else { return Ok(()) };
     match (action, &entry.kind) {
+        (Empty, Kind::Folder) => disk
+            .names(path)?
+            .iter()
+            .try_for_each(|name| apply(disk, action, &path.join(name), is_given)),
+        _ if is_given(path) => Ok(()),
         (Prevent { .. }, _) => {
             // With it go the folders that were made only to hold it.
             let mut folders =
-                path.ancestors().skip(1).take_while(|p| p.parent().is_some() && !shipped.has(p));
+                path.ancestors().skip(1).take_while(|p| p.parent().is_some() && !is_given(p));
             disk.remove(path)?;
             folders.try_for_each(|folder| {
                 if disk.names(folder)?.is_empty() { disk.remove(folder) } else { Ok(()) }
@@ -119,12 +137,6 @@ fn apply(disk: &Disk, action: &Action, path: &Path, shipped: &Shipped) -> io::Re
             crate::keystore::undated(&store)
                 .map_or(Ok(()), |same_size| disk.place(&entry, &mut &same_size[..]))
         }
-        (Empty, Kind::Folder) => disk
-            .names(path)?
-            .iter()
-            .map(|name| path.join(name))
-            .filter(|path| !shipped.has(path))
-            .try_for_each(|path| apply(disk, action, &path, shipped)),
         _ => Ok(()),
     }
 }
@@ -146,12 +158,12 @@ fn matches(pattern: &str, name: &str) -> bool {
 }
 
 /// Everyone who can pull an image would have its keys.
-fn remove_private_keys(disk: &Disk, shipped: &Shipped) -> io::Result<Vec<String>> {
+fn remove_private_keys(disk: &Disk, is_given: IsGiven) -> io::Result<Vec<String>> {
     let mut warnings = Vec::new();
     for folder in ["etc", "var", "root", "home", "opt", "srv", "run", "usr/local"] {
         for entry in disk.scan(Path::new(folder))?.into_iter().map(|found| found.entry) {
             let is_candidate = (1..=LARGEST_KEY_FILE).contains(&entry.size())
-                && !shipped.has(&entry.path)
+                && !is_given(&entry.path)
                 && !entry.path.starts_with("var/lib/dpkg");
             let begins_key =
                 |line: &str| line.starts_with("-----BEGIN ") && line.contains("PRIVATE KEY");

@@ -74,6 +74,18 @@ static SUITES: [Suite; 5] = [
 ];
 
 impl Suite {
+    /// Stands in until a base image has been read.
+    pub const UNKNOWN: &'static Self =
+        &Self { distribution: &DEBIAN, codename: "", also_essential: &[] };
+
+    pub fn codename(&self) -> &'static str {
+        self.codename
+    }
+
+    pub(crate) fn codenames() -> impl Iterator<Item = &'static str> {
+        SUITES.iter().map(Self::codename)
+    }
+
     pub fn named(codename: &str) -> Option<&'static Self> {
         SUITES.iter().find(|suite| suite.codename == codename)
     }

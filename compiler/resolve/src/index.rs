@@ -93,6 +93,10 @@ impl<'a> Package<'a> {
         self.fields.get(name).unwrap_or_default()
     }
 
+    pub(crate) fn is_installed(&self) -> bool {
+        self.archive.locked.name == crate::installed::ARCHIVE
+    }
+
     fn priority(&self) -> usize {
         let order = ["required", "important", "standard"];
         order.iter().position(|name| *name == self.field("Priority")).unwrap_or(order.len())

@@ -3,6 +3,7 @@
 mod archive;
 mod distribution;
 mod index;
+mod installed;
 mod keyring;
 mod release;
 mod request;
@@ -16,6 +17,7 @@ use jiff::Timestamp;
 use rayon::prelude::*;
 
 pub use distribution::Suite;
+pub use installed::Installed;
 pub use keyring::Keyring;
 pub use request::{Repository, Request};
 pub use sources::{Settings, Sources};
@@ -27,8 +29,10 @@ pub struct Resolution {
 }
 
 /// Reads the signed indexes and solves `request`, keeping the versions in `keep` where it can.
+/// What is `installed` stays, and is upgraded only where a new package needs that.
 pub fn resolve(
     request: &Request,
+    installed: Option<&Installed>,
     keep: &[LockedPackage],
     sources: &Sources,
     fetcher: &Fetcher,
@@ -46,14 +50,21 @@ pub fn resolve(
         .par_iter()
         .map(|archive| archive.open(request.architecture, fetcher, now))
         .collect();
-    let opened = opened.into_iter().collect::<Result<Vec<_>>>()?;
+    let base = installed.map(|installed| Ok(installed.archive()));
+    let opened = base.into_iter().chain(opened).collect::<Result<Vec<_>>>()?;
 
     let index = index::Index::new(&opened, request.architecture);
     let chosen = solve::solve(&index, request, keep)?;
-    let mut packages = chosen.iter().map(|package| package.locked()).collect::<Result<Vec<_>>>()?;
+    let is_new = |archive: &archive::OpenArchive| archive.locked.name != installed::ARCHIVE;
+    let chosen = chosen.iter().filter(|package| is_new(package.archive));
+    let mut packages = chosen.map(|package| package.locked()).collect::<Result<Vec<_>>>()?;
     packages.sort_by(|a, b| a.name.cmp(&b.name));
     Ok(Resolution {
-        archives: opened.iter().map(|archive| archive.locked.clone()).collect(),
+        archives: opened
+            .iter()
+            .filter(|each| is_new(each))
+            .map(|archive| archive.locked.clone())
+            .collect(),
         packages,
         warnings: opened.iter().filter_map(|archive| archive.warning.clone()).collect(),
     })

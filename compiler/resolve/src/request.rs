@@ -14,6 +14,8 @@ pub struct Request {
     /// `name` or `name=version`.
     pub packages: BTreeSet<String>,
     pub architecture: &'static str,
+    /// The image that the packages go on top of. It decides `suite`, which then is no input.
+    pub base: Option<String>,
 }
 
 pub struct Repository {
@@ -27,7 +29,9 @@ pub struct Repository {
 impl Request {
     /// Changes when the lock must. Order, comments and a key's encoding do not count.
     pub fn fingerprint(&self) -> Digest {
-        let mut lines = vec![format!("base {} {}", self.suite.codename, self.architecture)];
+        let base =
+            self.base.as_ref().map_or(self.suite.codename.into(), |image| format!("from {image}"));
+        let mut lines = vec![format!("base {base} {}", self.architecture)];
         lines.extend(self.key.iter().map(|key| format!("key {}", key.identity())));
         lines.extend(self.named_repositories().map(|(_, repository)| repository.identity()));
         lines.extend(self.packages.iter().map(|package| format!("apt {package}")));

@@ -22,7 +22,7 @@ pub(crate) fn solve<'a>(
     keep: &[LockedPackage],
 ) -> Result<Vec<&'a Package<'a>>> {
     let mut roots = asked_for(index, request)?;
-    roots.extend(essential(index, request));
+    roots.extend(if request.base.is_some() { installed(index) } else { essential(index, request) });
 
     let provider = Provider::new(index, keep);
     let problem = Problem::new().requirements(roots.iter().map(|n| provider.require(n)).collect());
@@ -40,6 +40,11 @@ pub(crate) fn solve<'a>(
         )
         .help("ask for fewer packages, or choose among alternatives by naming them in `apt`")),
     }
+}
+
+fn installed(index: &Index) -> Vec<Need> {
+    let names = index.packages.iter().filter(|package| package.is_installed()).map(|p| p.name);
+    names.map(|name| Need { text: name.into(), met_by: index.named(name).into() }).collect()
 }
 
 fn essential(index: &Index, request: &Request) -> Vec<Need> {

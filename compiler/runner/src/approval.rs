@@ -5,6 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use envc_error::{Context, Error, Result};
+use envc_schema::Spanned;
 use envc_schema::model::*;
 use envc_store::Digest;
 use serde::{Deserialize, Serialize};
@@ -41,6 +42,15 @@ impl Reach {
             repository,
             &[tasks.root(), &store.canonicalize().unwrap_or(store.into())],
         )?;
+        Ok(Self::compare(all, repository, tasks))
+    }
+
+    /// The part of that which building needs.
+    pub fn of_build(environment: &Environment, repository: &Path, tasks: &Tasks) -> Result<Self> {
+        Ok(Self::compare(build_items(environment, repository)?, repository, tasks))
+    }
+
+    fn compare(all: BTreeSet<String>, repository: &Path, tasks: &Tasks) -> Self {
         let file = tasks
             .root()
             .join("approvals")
@@ -54,7 +64,7 @@ impl Reach {
             .filter(|item| !stored.approved.contains(&Digest::of(item)))
             .cloned()
             .collect();
-        Ok(Self { all, new, file, stored })
+        Self { all, new, file, stored }
     }
 
     /// The same on every machine where the paths are, so that it can stand in a CI setting.
@@ -72,12 +82,6 @@ impl Reach {
 fn items(environment: &Environment, repository: &Path, own: &[&Path]) -> Result<BTreeSet<String>> {
     let Environment { workspace, mounts, credentials, network, user, .. } = environment;
     let mut items = BTreeSet::new();
-    let shown = |path: &Path| {
-        path.strip_prefix(repository)
-            .map_or(path.into(), |inside| Path::new(".").join(inside))
-            .display()
-            .to_string()
-    };
     let bound =
         (workspace.mode.value == WorkspaceMode::Bind).then_some((&workspace.source.value, true));
     for (source, writable) in
@@ -94,7 +98,11 @@ fn items(environment: &Environment, repository: &Path, own: &[&Path]) -> Result<
             ))
             .help("mount less, or move ENVC_STATE and ENVC_STORE out of it"));
         }
-        items.insert(format!("{} {}", if writable { "write" } else { "read" }, shown(&path)));
+        items.insert(format!(
+            "{} {}",
+            if writable { "write" } else { "read" },
+            shown(&path, repository)
+        ));
     }
     if bound.is_some() {
         for (list, patterns) in
@@ -112,14 +120,43 @@ fn items(environment: &Environment, repository: &Path, own: &[&Path]) -> Result<
     items.extend((!source.starts_with(repository)).then(|| format!("clone {}", source.display())));
     items.extend((user.uid == 0).then(|| "run as root in the guest".into()));
 
-    for Credential { from, inject, expose, .. } in
-        credentials.iter().map(|each| &each.value).filter(|each| each.during == Phase::Run)
-    {
+    let for_task = credentials.iter().filter(|each| each.during == Phase::Run);
+    items.extend(secrets(for_task, repository)?);
+    items.extend(build_items(environment, repository)?);
+    items.extend(
+        network
+            .forward
+            .iter()
+            .map(|each| format!("connect to {}:{} from this machine", each.host, each.host_port)),
+    );
+    items.extend(
+        network.publish.iter().map(|port| format!("listen on port {} of this machine", port.value)),
+    );
+    items.extend(private_addresses(network.allow.iter()));
+    Ok(items)
+}
+
+/// Nothing, unless the build uses a credential.
+fn build_items(environment: &Environment, repository: &Path) -> Result<BTreeSet<String>> {
+    let mut items = secrets(environment.build_credentials(), repository)?;
+    if !items.is_empty() {
+        items
+            .extend(private_addresses(environment.image.steps.iter().flat_map(|step| &step.allow)));
+    }
+    Ok(items)
+}
+
+fn secrets<'a>(
+    credentials: impl Iterator<Item = &'a Spanned<Credential>>,
+    repository: &Path,
+) -> Result<BTreeSet<String>> {
+    let mut items = BTreeSet::new();
+    for Credential { from, inject, expose, .. } in credentials.map(|each| &each.value) {
         let secret = match &from.value {
             CredentialSource::Env(name) => format!("${name}"),
             CredentialSource::File { path, json } => format!(
                 "the secret in {}{}",
-                shown(&on_host(path, repository)?),
+                shown(&on_host(path, repository)?, repository),
                 json.as_deref().map_or(String::new(), |at| format!(" at {at}"))
             ),
             CredentialSource::Command(line) => {
@@ -130,22 +167,20 @@ fn items(environment: &Environment, repository: &Path, own: &[&Path]) -> Result<
         items.extend(inject.iter().map(|injection| format!("send {secret} to {}", injection.host)));
         items.extend((!expose.is_empty()).then(|| format!("read {secret}")));
     }
-    items.extend(
-        network
-            .forward
-            .iter()
-            .map(|each| format!("connect to {}:{} from this machine", each.host, each.host_port)),
-    );
-    items.extend(
-        network.publish.iter().map(|port| format!("listen on port {} of this machine", port.value)),
-    );
-    for allow in &network.allow {
-        // These are the rules that can lead to a private address.
-        if let Allow::Host(HostAccess { host, port, address, .. }) = &allow.value
-            && let Some(range) = address.as_ref().or(matches!(host, Host::Range(_)).then_some(host))
-        {
-            items.insert(format!("connect to {host} at {range}, port {port}"));
-        }
-    }
     Ok(items)
+}
+
+/// The rules that can lead to a private address.
+fn private_addresses<'a>(rules: impl Iterator<Item = &'a Spanned<Allow>>) -> Vec<String> {
+    let item = |allow: &Spanned<Allow>| {
+        let Allow::Host(HostAccess { host, port, address, .. }) = &allow.value else { return None };
+        let range = address.as_ref().or(matches!(host, Host::Range(_)).then_some(host))?;
+        Some(format!("connect to {host} at {range}, port {port}"))
+    };
+    rules.filter_map(item).collect()
+}
+
+fn shown(path: &Path, repository: &Path) -> String {
+    let inside = path.strip_prefix(repository).map(|inside| Path::new(".").join(inside));
+    inside.unwrap_or(path.into()).display().to_string()
 }

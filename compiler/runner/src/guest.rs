@@ -171,21 +171,7 @@ impl Guest<'_> {
         let terminal = ["TERM", "COLORTERM"].into_iter().filter(|_| self.has_terminal);
         all.extend(terminal.filter_map(|name| Some((name.to_owned(), std::env::var(name).ok()?))));
         all.extend(self.variables.iter().cloned());
-        for (name, value) in [
-            ("HTTP_PROXY", format!("http://127.0.0.1:{proxy}")),
-            ("HTTPS_PROXY", format!("http://127.0.0.1:{proxy}")),
-            ("NO_PROXY", "localhost,127.0.0.1,::1".into()),
-        ] {
-            all.extend([(name.to_lowercase(), value.clone()), (name.into(), value)]);
-        }
-        all.insert("NODE_USE_ENV_PROXY".into(), "1".into());
-        if self.gateway.authority_pem().is_some() {
-            // These clients have roots of their own, and read the system's only when told to.
-            all.extend(
-                ["SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "PIP_CERT"]
-                    .map(|name| (name.into(), CERTIFICATES.into())),
-            );
-        }
+        all.extend(self.gateway.client_variables(proxy, CERTIFICATES));
         all.extend(
             self.image
                 .variables

@@ -32,11 +32,18 @@ pub(crate) fn send_outcome(
     outcome: Result<Vec<BorrowedFd>, &Error>,
 ) -> io::Result<()> {
     let text = serde_json::to_vec(&outcome.as_ref().map(|_| ()))?;
-    let descriptors = outcome.unwrap_or_default();
+    send_descriptors(channel, &text, &outcome.unwrap_or_default())
+}
+
+pub(crate) fn send_descriptors(
+    channel: impl AsFd,
+    text: &[u8],
+    descriptors: &[BorrowedFd],
+) -> io::Result<()> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MOST_DESCRIPTORS))];
     let mut extra = SendAncillaryBuffer::new(&mut space);
-    extra.push(SendAncillaryMessage::ScmRights(&descriptors));
-    rustix::net::sendmsg(channel, &[IoSlice::new(&text)], &mut extra, SendFlags::empty())?;
+    extra.push(SendAncillaryMessage::ScmRights(descriptors));
+    rustix::net::sendmsg(channel, &[IoSlice::new(text)], &mut extra, SendFlags::empty())?;
     Ok(())
 }
 

@@ -15,9 +15,11 @@ use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use rustix::process::{Pid, Signal};
 
 use crate::emulate::Supervisor;
-use crate::{Owners, channel, init};
+use crate::{Owner, Owners, channel, init, processor};
 
 const SILENCE_LIMIT: Timespec = Timespec { tv_sec: 15 * 60, tv_nsec: 0 };
+/// Where [`Start::on_listener`]'s socket listens, on the sandbox's own loopback.
+pub const PROXY_PORT: u16 = 3128;
 const LINES_KEPT: usize = 2000;
 const LONGEST_LINE: usize = 1000;
 
@@ -27,6 +29,17 @@ pub struct Sandbox<'a> {
     owners: &'a Owners,
     /// A sealed copy of envc to be the init, so that `/proc/1/exe` does not lead to the host.
     program: File,
+    architecture: String,
+}
+
+/// How a command starts, if not as root in `/` with no network interface.
+#[derive(Clone, Copy, Default)]
+pub struct Start<'a> {
+    pub user: Owner,
+    pub folder: &'a str,
+    pub has_loopback: bool,
+    /// Gets a socket that listens inside. It is the only way out.
+    pub on_listener: Option<&'a dyn Fn(OwnedFd) -> Result<()>>,
 }
 
 pub struct Outcome {
@@ -38,7 +51,7 @@ pub struct Outcome {
 
 impl<'a> Sandbox<'a> {
     /// Fails at once on a machine that cannot run one.
-    pub fn new(root: &Path, owners: &'a Owners) -> Result<Self> {
+    pub fn new(root: &Path, owners: &'a Owners, architecture: &str) -> Result<Self> {
         let copy = || {
             let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
             let create = |flags| rustix::fs::memfd_create(init::NAME, flags);
@@ -50,7 +63,8 @@ impl<'a> Sandbox<'a> {
             io::Result::Ok(program)
         };
         let program = copy().could_not("prepare the sandbox's first process")?;
-        let sandbox = Self { root: root.into(), owners, program };
+        let sandbox =
+            Self { root: root.into(), owners, program, architecture: architecture.into() };
         sandbox.run(&[], &[], &mut |_| {}).map(|_| sandbox)
     }
 
@@ -61,15 +75,34 @@ impl<'a> Sandbox<'a> {
         environment: &[(&str, &str)],
         on_line: &mut dyn FnMut(&str),
     ) -> Result<Outcome> {
+        self.run_with(Start::default(), arguments, environment, on_line)
+    }
+
+    pub fn run_with(
+        &self,
+        start: Start,
+        arguments: &[&str],
+        environment: &[(&str, &str)],
+        on_line: &mut dyn FnMut(&str),
+    ) -> Result<Outcome> {
+        if !arguments.is_empty() {
+            processor::provide(&self.architecture)?;
+        }
         let (mut child, control, output) =
-            self.start(arguments, environment).could_not("start the sandbox")?;
+            self.start(start, arguments, environment).could_not("start the sandbox")?;
         let init = Pid::from_child(&child);
         let stop = move || {
             let _ = rustix::process::kill_process(init, Signal::KILL);
         };
         let outcome = std::thread::scope(|scope| {
+            let mut passed = channel::receive_outcome(&control)?;
+            if let Some((serve, listener)) =
+                start.on_listener.and_then(|f| Some((f, passed.pop()?)))
+            {
+                serve(listener).inspect_err(|_| stop())?;
+            }
             // The seccomp listener and the root, if ownership is emulated.
-            let passed = <[OwnedFd; 2]>::try_from(channel::receive_outcome(&control)?);
+            let passed = <[OwnedFd; 2]>::try_from(passed);
             let supervisor = passed.ok().map(|[listener, root]| {
                 scope.spawn(move || Supervisor::run(listener, &root, self.owners, stop))
             });
@@ -89,6 +122,7 @@ impl<'a> Sandbox<'a> {
 
     fn start(
         &self,
+        start: Start,
         arguments: &[&str],
         environment: &[(&str, &str)],
     ) -> io::Result<(Child, OwnedFd, PipeReader)> {
@@ -99,14 +133,21 @@ impl<'a> Sandbox<'a> {
             None,
         )?;
         let (output, their_output) = io::pipe()?;
+        let orders = init::Orders {
+            emulated: self.owners.are_emulated(),
+            user: (start.user.uid, start.user.gid),
+            folder: start.folder.into(),
+            has_loopback: start.has_loopback,
+            listens: start.on_listener.is_some(),
+        };
         let child = Command::new(format!("/proc/self/fd/{}", self.program.as_raw_fd()))
             .arg0(init::NAME)
-            .arg(if self.owners.are_emulated() { init::EMULATED } else { "real" })
+            .arg(serde_json::to_string(&orders)?)
             .args(arguments)
             // The tree's place is not an argument, since the guest can read those.
             .current_dir(&self.root)
             .env_clear()
-            .envs(environment.iter().copied())
+            .envs(environment.iter().map(|(name, value)| (format!("{}{name}", init::GUEST), value)))
             .stdin(their_control)
             .stderr(their_output.try_clone()?)
             .stdout(their_output)
@@ -124,9 +165,7 @@ fn read_lines(mut output: PipeReader, on_line: &mut dyn FnMut(&str)) -> Result<V
         if rustix::io::retry_on_intr(wait).could_not("wait for the sandbox")? == 0 {
             return Err(Error::outside("a script printed nothing for 15 minutes, and was stopped")
                 .details(kept.split_off(kept.len().saturating_sub(20)))
-                .help(
-                    "it may be waiting for the network or a service; neither exists in a build",
-                ));
+                .help("it may be waiting for input, a service or the network"));
         }
         let count = output.read(&mut buffer).could_not("read the sandbox's output")?;
         let unfinished: &[u8] = if count == 0 && !line.is_empty() { b"\n" } else { b"" };

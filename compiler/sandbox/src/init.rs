@@ -3,22 +3,36 @@
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::net::{Ipv4Addr, TcpListener};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::symlink;
-use std::os::unix::process::ExitStatusExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitStatus};
 
-use envc_error::Result;
+use envc_error::{Context, Result};
 use rustix::fs::StatVfsMountFlags;
 use rustix::mount::{MountFlags, MountPropagationFlags, UnmountFlags, mount};
 use rustix::process::{Pid, Resource, Rlimit, Signal, WaitOptions};
 use rustix::thread::{CapabilitySet, CapabilitySets, UnshareFlags};
+use serde::{Deserialize, Serialize};
 
 use crate::diagnose::{During, Step};
-use crate::{channel, filter};
+use crate::launch::helper::raise_loopback;
+use crate::{PROXY_PORT, channel, filter};
 
 pub(crate) const NAME: &str = "envc-init";
-pub(crate) const EMULATED: &str = "emulated";
+/// Leads the name of each variable for the command. Under its own name, `LD_PRELOAD` would act on
+/// the init before it is confined.
+pub(crate) const GUEST: &str = "GUEST_";
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Orders {
+    pub(crate) emulated: bool,
+    pub(crate) user: (u32, u32),
+    pub(crate) folder: String,
+    pub(crate) has_loopback: bool,
+    pub(crate) listens: bool,
+}
 
 /// What installing packages takes. They count only inside the user namespace.
 const KEPT: CapabilitySet = CapabilitySet::CHOWN
@@ -33,12 +47,18 @@ const KEPT: CapabilitySet = CapabilitySet::CHOWN
 
 pub(crate) fn main() -> ! {
     let mut arguments = std::env::args_os().skip(1);
-    let emulated = arguments.next().is_some_and(|mode| mode == EMULATED);
-    let set_up = become_first_process().and_then(|()| confine(emulated));
+    let orders = arguments.next().unwrap_or_default();
+    let Ok(orders) = serde_json::from_slice::<Orders>(orders.as_encoded_bytes()) else {
+        std::process::exit(1)
+    };
+    let set_up = become_first_process().and_then(|()| {
+        let listener = listen(&orders).could_not("set up the sandbox's loopback")?;
+        Ok(confine(orders.emulated)?.into_iter().flatten().chain(listener).collect())
+    });
     let reported = report(&set_up);
     let is_ready = set_up.is_ok() && reported.is_ok();
     drop(set_up);
-    std::process::exit(if is_ready { run(arguments) } else { 1 })
+    std::process::exit(if is_ready { run(&orders, arguments) } else { 1 })
 }
 
 /// Returns only in the child, which is process 1 of new namespaces.
@@ -72,6 +92,14 @@ pub(crate) fn close_inherited_descriptors(but: &[i32]) -> io::Result<()> {
         unsafe { libc::close(descriptor) };
     }
     Ok(())
+}
+
+fn listen(orders: &Orders) -> io::Result<Option<OwnedFd>> {
+    if orders.has_loopback {
+        raise_loopback()?;
+    }
+    let bind = || TcpListener::bind((Ipv4Addr::LOCALHOST, PROXY_PORT)).map(OwnedFd::from);
+    orders.listens.then(bind).transpose()
 }
 
 /// Returns the seccomp listener and the new root, if ownership is emulated.
@@ -159,16 +187,22 @@ fn drop_privileges(emulated: bool) -> io::Result<()> {
 }
 
 /// Sends the outcome of the set-up, and closes the control socket.
-fn report(set_up: &Result<Option<[OwnedFd; 2]>>) -> io::Result<()> {
-    let descriptors =
-        set_up.as_ref().map(|passed| passed.iter().flatten().map(AsFd::as_fd).collect());
+fn report(set_up: &Result<Vec<OwnedFd>>) -> io::Result<()> {
+    let descriptors = set_up.as_ref().map(|passed| passed.iter().map(AsFd::as_fd).collect());
     channel::send_outcome(io::stdin(), descriptors)?;
     Ok(rustix::stdio::dup2_stdin(File::open("/dev/null")?)?)
 }
 
-fn run(mut arguments: impl Iterator<Item = OsString>) -> i32 {
+fn run(orders: &Orders, mut arguments: impl Iterator<Item = OsString>) -> i32 {
     let Some(program) = arguments.next() else { return 0 };
-    match Command::new(&program).args(arguments).spawn() {
+    let variables = std::env::vars_os()
+        .filter_map(|(name, value)| Some((name.to_str()?.strip_prefix(GUEST)?.to_owned(), value)));
+    let mut command = Command::new(&program);
+    command.args(arguments).env_clear().envs(variables).current_dir(format!("/{}", orders.folder));
+    if orders.user != (0, 0) {
+        command.uid(orders.user.0).gid(orders.user.1);
+    }
+    match command.spawn() {
         Ok(child) => wait_for(child.id().cast_signed()),
         Err(error) => {
             let _ = writeln!(io::stderr(), "cannot run {}: {error}", program.display());

@@ -4,7 +4,7 @@
 //! process 1 of a PID namespace that holds the runtime and the guest. It ends when its socket to
 //! envc closes, and all of them end with it. Its mounts were never the host's, so none is left.
 
-mod helper;
+pub(crate) mod helper;
 mod mounts;
 
 use std::fs::File;

@@ -21,10 +21,11 @@ mod ids;
 mod init;
 mod launch;
 mod owners;
+mod processor;
 mod watch;
 mod worker;
 
-pub use command::{Outcome, Sandbox};
+pub use command::{Outcome, PROXY_PORT, Sandbox, Start};
 use ids::ID_COUNT;
 pub use ids::{IdMap, IdRange, Ids};
 pub use launch::{
@@ -32,7 +33,7 @@ pub use launch::{
 };
 pub use owners::{Owner, Owners};
 pub use watch::{Seen, watch};
-pub use worker::{in_user_namespace, with_one_id};
+pub use worker::{in_user_namespace, pass_out, serving, with_one_id};
 
 use envc_error::Result;
 use serde::Serialize;

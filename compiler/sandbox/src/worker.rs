@@ -14,7 +14,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::IdMap;
-use crate::channel::{receive_line, send_line};
+use crate::channel::{receive_descriptors, receive_line, send_descriptors, send_line};
 use crate::diagnose::{During, Step};
 
 pub(crate) const NAME: &str = "envc-worker";
@@ -22,34 +22,64 @@ pub(crate) const NAME: &str = "envc-worker";
 /// Hands `job` to the function given to [`crate::become_helper_if_asked`], in a process that is
 /// root in a new user namespace, with real ids if the machine gives any.
 pub fn in_user_namespace<Done: DeserializeOwned>(job: &impl Serialize) -> Result<Done> {
-    if let Some(map) = IdMap::full() {
-        let worker = Worker::start()?;
-        if map.apply(worker.child.id()).is_ok() {
-            return worker.run(&map, job);
-        }
-    }
-    with_one_id(job)
+    serving(job, &mut |_, _| {})
+}
+
+/// The same, and `serve` gets each socket that the job gives to [`pass_out`].
+pub fn serving<Done: DeserializeOwned>(
+    job: &impl Serialize,
+    serve: &mut (dyn FnMut(usize, OwnedFd) + Send),
+) -> Result<Done> {
+    let (worker, map) = match IdMap::full().map(mapped) {
+        Some(Ok(ready)) => ready,
+        _ => mapped(IdMap::single())?,
+    };
+    let passing = worker.passing.try_clone().could_not("start the build's worker process")?;
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            while let Ok((number, mut sockets)) = receive_descriptors(&passing)
+                && let (Ok(number), Some(socket)) = (serde_json::from_slice(&number), sockets.pop())
+            {
+                serve(number, socket);
+            }
+        });
+        worker.run(&map, job)
+    })
+}
+
+/// In a worker: hands a socket to envc, under a number that both know.
+pub fn pass_out(number: usize, socket: OwnedFd) -> Result<()> {
+    send_descriptors(io::stdout(), number.to_string().as_bytes(), &[socket.as_fd()])
+        .could_not("reach the gateway")
+}
+
+fn mapped(map: IdMap) -> Result<(Worker, IdMap)> {
+    let worker = Worker::start()?;
+    map.apply(worker.child.id()).during(Step::IdMap)?;
+    Ok((worker, map))
 }
 
 /// The same, but every file that the job makes belongs to the user.
 pub fn with_one_id<Done: DeserializeOwned>(job: &impl Serialize) -> Result<Done> {
-    let (worker, map) = (Worker::start()?, IdMap::single());
-    map.apply(worker.child.id()).during(Step::IdMap)?;
+    let (worker, map) = mapped(IdMap::single())?;
     worker.run(&map, job)
 }
 
 struct Worker {
     child: Child,
     channel: BufReader<UnixStream>,
+    /// The other end is its standard output.
+    passing: UnixStream,
 }
 
 impl Worker {
     fn start() -> Result<Self> {
         let start = || {
             let (ours, theirs) = UnixStream::pair()?;
-            let child =
-                Command::new("/proc/self/exe").arg0(NAME).stdin(OwnedFd::from(theirs)).spawn()?;
-            io::Result::Ok(Self { child, channel: BufReader::new(ours) })
+            let (passing, their_passing) = UnixStream::pair()?;
+            let mut command = Command::new("/proc/self/exe");
+            command.arg0(NAME).stdin(OwnedFd::from(theirs)).stdout(OwnedFd::from(their_passing));
+            io::Result::Ok(Self { child: command.spawn()?, channel: BufReader::new(ours), passing })
         };
         let mut worker = start().could_not("start the build's worker process")?;
         worker.answer::<()>().map(|()| worker)
@@ -73,6 +103,7 @@ impl Worker {
 
 impl Drop for Worker {
     fn drop(&mut self) {
+        let _ = self.passing.shutdown(std::net::Shutdown::Both);
         let _ = self.child.kill();
         let _ = self.child.wait();
     }

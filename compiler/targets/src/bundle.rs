@@ -87,7 +87,7 @@ fn check_user(image: &Image, map: &IdMap) -> Result<Option<String>> {
 
 fn runtime_config(image: &Image, map: &IdMap) -> Value {
     let Image { settings, rootfs, .. } = image;
-    let account = &rootfs.account;
+    let (account, (variables, command)) = (&rootfs.account, image.process());
     let (uid, gid) = if map.kind == Ids::Single { (0, 0) } else { (account.uid, account.gid) };
     let mount = |at: &str, kind: &str, options: &str| json!({ "destination": at, "type": kind, "source": kind, "options": Vec::from_iter(options.split(',')) });
     let rootless = map.kind != Ids::Host;
@@ -102,8 +102,8 @@ fn runtime_config(image: &Image, map: &IdMap) -> Value {
         "process": {
             "terminal": false,
             "user": { "uid": uid, "gid": gid },
-            "args": settings.arguments(),
-            "env": settings.environment(&account.home),
+            "args": command,
+            "env": variables,
             "cwd": settings.working_folder,
             "capabilities": { "bounding": [], "effective": [], "permitted": [] },
             "noNewPrivileges": true,

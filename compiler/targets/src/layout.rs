@@ -9,9 +9,9 @@ use envc_store::Blob;
 use serde_json::{Value, json};
 
 use crate::oci::{LAYOUT_FILE, TAG_ANNOTATION, blob_name, index};
-use crate::{Image, Output, draft_of};
+use crate::{Images, Output, draft_of};
 
-pub(crate) fn write(image: &Image, path: &Path, output: &Output) -> Result<()> {
+pub(crate) fn write(images: &Images, path: &Path, output: &Output) -> Result<()> {
     let action = format!("write {}", path.display());
     let is_foreign = |entry: io::Result<fs::DirEntry>| {
         entry.is_ok_and(|entry| !entry.file_name().to_string_lossy().starts_with(".envc-"))
@@ -28,18 +28,18 @@ pub(crate) fn write(image: &Image, path: &Path, output: &Output) -> Result<()> {
     let lock = fs::File::open(path).could_not(&action)?;
     lock.lock().could_not(&action)?;
     fs::create_dir_all(path.join("blobs/sha256")).could_not(&action)?;
-    for blob in image.blobs() {
+    for blob in images.blobs() {
         add_blob(blob, &path.join(blob_name(blob)), output)?;
     }
 
     let old: Value = serde_json::from_slice(&fs::read(path.join("index.json")).unwrap_or_default())
         .unwrap_or_default();
     let mut entries = old["manifests"].as_array().cloned().unwrap_or_default();
-    entries.retain(|entry| entry["annotations"][TAG_ANNOTATION] != *image.settings.name);
-    entries.push(image.index_entry(json!({ TAG_ANNOTATION: image.settings.name })));
+    entries.retain(|entry| entry["annotations"][TAG_ANNOTATION] != images.name());
+    entries.push(images.index_entry(json!({ TAG_ANNOTATION: images.name() })));
     replace(&path.join("index.json"), index(&entries).as_bytes()).could_not(&action)?;
     if entries.len() == 1 {
-        prune(image, path).could_not(&action)?;
+        prune(images, path).could_not(&action)?;
     }
     Ok(())
 }
@@ -66,8 +66,8 @@ fn add_blob(blob: Blob, path: &Path, output: &Output) -> Result<()> {
     draft.persist(path).map(drop).could_not(&action)
 }
 
-fn prune(image: &Image, path: &Path) -> io::Result<()> {
-    let wanted: Vec<_> = image.blobs().map(|blob| path.join(blob_name(blob))).collect();
+fn prune(images: &Images, path: &Path) -> io::Result<()> {
+    let wanted: Vec<_> = images.blobs().map(|blob| path.join(blob_name(blob))).collect();
     for entry in fs::read_dir(path.join("blobs/sha256"))? {
         let file = entry?.path();
         if !wanted.contains(&file) {

@@ -17,7 +17,7 @@ use envc_store::{Digest, Store};
 use tempfile::NamedTempFile;
 
 pub use bundle::{BundleJob, write_bundle};
-pub use oci::{Image, Settings};
+pub use oci::{Image, Images, Settings};
 pub use root::{RootJob, shared_root, unpack_root};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,6 +30,7 @@ pub enum Target {
 pub struct Artifact {
     pub digest: Digest,
     pub path: PathBuf,
+    pub platforms: Vec<String>,
     pub warning: Option<String>,
 }
 
@@ -53,24 +54,25 @@ impl Target {
         }
     }
 
-    pub fn write(self, image: &Image, output: &Output) -> Result<Artifact> {
-        let in_store = || output.store.artifacts().join(image.manifest.digest.hex());
+    pub fn write(self, images: &Images, output: &Output) -> Result<Artifact> {
+        let (digest, image) = (images.top().digest, images.native());
+        let in_store = || output.store.artifacts().join(digest.hex());
         let folder = output.folder.map_or_else(in_store, Path::to_owned);
         fs::create_dir_all(&folder).could_not(format_args!("make {}", folder.display()))?;
         let extension = if self == Self::Archive { "tar" } else { self.name() };
         let path = folder.join(format!("{}.{extension}", image.settings.name));
         let (digest, warning) = match self {
-            Self::Oci => {
-                (layout::write(image, &path, output).map(|()| image.manifest.digest)?, None)
-            }
-            Self::Archive => {
-                (archive::write(image, &path, output).map(|()| image.manifest.digest)?, None)
-            }
+            Self::Oci => (layout::write(images, &path, output).map(|()| digest)?, None),
+            Self::Archive => (archive::write(images, &path, output).map(|()| digest)?, None),
             Self::Bundle => {
                 (image.tree_digest(), (output.in_worker)(BundleJob::new(image, &path, output))?)
             }
         };
-        Ok(Artifact { digest, path, warning })
+        let platforms = match self {
+            Self::Bundle => vec![format!("linux/{}", image.settings.architecture)],
+            _ => images.platforms(),
+        };
+        Ok(Artifact { digest, path, platforms, warning })
     }
 }
 

@@ -4,13 +4,13 @@
 use std::collections::BTreeMap;
 
 use envc_error::{Context, Result};
-use envc_image::Rootfs;
+use envc_image::{Compression, Layer, Rootfs};
 use envc_store::{Blob, Digest, Store};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 const MANIFEST_TYPE: &str = "application/vnd.oci.image.manifest.v1+json";
-const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+const INDEX_TYPE: &str = "application/vnd.oci.image.index.v1+json";
 pub(crate) const TAG_ANNOTATION: &str = "org.opencontainers.image.ref.name";
 pub(crate) const LAYOUT_FILE: (&str, &[u8]) = ("oci-layout", br#"{"imageLayoutVersion":"1.0.0"}"#);
 
@@ -36,6 +36,13 @@ pub struct Image {
     pub(crate) manifest: Blob,
 }
 
+/// One environment's image on each of its platforms.
+pub struct Images {
+    pub(crate) all: Vec<Image>,
+    /// If there are several.
+    index: Option<Blob>,
+}
+
 #[derive(Serialize)]
 struct Config<'a> {
     created: &'a str,
@@ -51,7 +58,7 @@ struct Config<'a> {
 struct Process<'a> {
     user: String,
     env: Vec<String>,
-    cmd: Vec<&'a str>,
+    cmd: Vec<String>,
     working_dir: &'a str,
 }
 
@@ -61,10 +68,10 @@ struct DiffIds {
     diff_ids: Vec<Digest>,
 }
 
-#[derive(Clone, Serialize)]
+#[derive(Serialize)]
 struct History<'a> {
     created: &'a str,
-    created_by: &'a str,
+    created_by: String,
 }
 
 #[derive(Serialize)]
@@ -84,56 +91,40 @@ struct Descriptor {
     blob: Blob,
 }
 
-impl Settings {
-    pub(crate) fn arguments(&self) -> Vec<&str> {
-        let written = self.command.as_ref().map(|words| words.iter().map(String::as_str).collect());
-        written.unwrap_or(vec!["/bin/bash"])
-    }
-
-    pub(crate) fn environment(&self, home: &str) -> Vec<String> {
-        let mut all = BTreeMap::from([("PATH", DEFAULT_PATH.to_owned()), ("HOME", home.into())]);
-        for (name, value) in &self.variables {
-            all.insert(name, expand_path(value));
-        }
-        all.iter().map(|(name, value)| format!("{name}={value}")).collect()
-    }
-}
-
-/// `$PATH` is the one variable that a value may use. `$PATHS` is not it.
-fn expand_path(value: &str) -> String {
-    let mut pieces = value.split("$PATH");
-    let first = pieces.next().unwrap_or_default().to_owned();
-    pieces.fold(first, |text, piece| {
-        let name_goes_on = piece.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_');
-        text + if name_goes_on { "$PATH" } else { DEFAULT_PATH } + piece
-    })
-}
-
 impl Image {
     /// Puts the configuration and the manifest in the store.
     pub fn new(settings: Settings, rootfs: Rootfs, store: &Store) -> Result<Self> {
         let time = jiff::Timestamp::from_second(settings.epoch.cast_signed()).unwrap_or_default();
         let created = time.strftime("%Y-%m-%dT%H:%M:%SZ").to_string();
+        let (env, cmd) = process(&settings, &rootfs);
+        let history =
+            |layer: &Layer| History { created: &created, created_by: layer.maker.clone() };
         let config = Config {
             created: &created,
             architecture: &settings.architecture,
             os: "linux",
             config: Process {
                 user: format!("{}:{}", rootfs.account.uid, rootfs.account.gid),
-                env: settings.environment(&rootfs.account.home),
-                cmd: settings.arguments(),
+                env,
+                cmd,
                 working_dir: &settings.working_folder,
             },
             rootfs: DiffIds {
                 r#type: "layers",
                 diff_ids: rootfs.layers.iter().map(|l| l.diff_id).collect(),
             },
-            history: vec![History { created: &created, created_by: "envc" }; rootfs.layers.len()],
+            history: rootfs.layers.iter().map(history).collect(),
         };
         let config = store
             .put(&serde_json::to_vec(&config).could_not("write the image's configuration")?)?;
-        let layer =
-            |blob| Descriptor { media_type: "application/vnd.oci.image.layer.v1.tar+gzip", blob };
+        let layer = |layer: &Layer| Descriptor {
+            media_type: match layer.compression {
+                Compression::None => "application/vnd.oci.image.layer.v1.tar",
+                Compression::Gzip => "application/vnd.oci.image.layer.v1.tar+gzip",
+                Compression::Zstd => "application/vnd.oci.image.layer.v1.tar+zstd",
+            },
+            blob: layer.blob,
+        };
         let manifest = Manifest {
             schema_version: 2,
             media_type: MANIFEST_TYPE,
@@ -141,7 +132,7 @@ impl Image {
                 media_type: "application/vnd.oci.image.config.v1+json",
                 blob: config,
             },
-            layers: rootfs.layers.iter().map(|each| layer(each.blob)).collect(),
+            layers: rootfs.layers.iter().map(layer).collect(),
         };
         let manifest =
             store.put(&serde_json::to_vec(&manifest).could_not("write the image's manifest")?)?;
@@ -154,15 +145,7 @@ impl Image {
 
     /// Its variables as `NAME=value`, and its command.
     pub fn process(&self) -> (Vec<String>, Vec<String>) {
-        let command = self.settings.arguments().into_iter().map(Into::into).collect();
-        (self.settings.environment(&self.rootfs.account.home), command)
-    }
-
-    /// Each blob once.
-    pub(crate) fn blobs(&self) -> impl Iterator<Item = Blob> {
-        let all =
-            self.rootfs.layers.iter().map(|layer| layer.blob).chain([self.config, self.manifest]);
-        all.map(|blob| (blob.digest, blob)).collect::<BTreeMap<_, _>>().into_values()
+        process(&self.settings, &self.rootfs)
     }
 
     /// OCI's ChainID of the layers, which names the tree that they give.
@@ -171,10 +154,9 @@ impl Image {
         ids.reduce(|below, layer| Digest::of(format!("{below} {layer}"))).unwrap_or(Digest::of(""))
     }
 
-    /// This image's entry in an `index.json`. The keys are in sorted order.
-    pub(crate) fn index_entry(&self, annotations: Value) -> Value {
+    /// Its entry in an index. The keys are in sorted order.
+    fn entry(&self) -> Value {
         json!({
-            "annotations": annotations,
             "digest": self.manifest.digest,
             "mediaType": MANIFEST_TYPE,
             "platform": { "architecture": self.settings.architecture, "os": "linux" },
@@ -183,24 +165,67 @@ impl Image {
     }
 }
 
+impl Images {
+    /// `all` must not be empty. Puts the index in the store.
+    pub fn new(mut all: Vec<Image>, store: &Store) -> Result<Self> {
+        all.sort_by(|a, b| a.settings.architecture.cmp(&b.settings.architecture));
+        let put = || store.put(index(&Vec::from_iter(all.iter().map(Image::entry))).as_bytes());
+        Ok(Self { index: (all.len() > 1).then(put).transpose()?, all })
+    }
+
+    pub(crate) fn platforms(&self) -> Vec<String> {
+        self.all.iter().map(|image| format!("linux/{}", image.settings.architecture)).collect()
+    }
+
+    pub fn is_hermetic(&self) -> bool {
+        self.all.iter().all(|image| image.rootfs.hermetic)
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        &self.all[0].settings.name
+    }
+
+    /// The index, or the only manifest.
+    pub(crate) fn top(&self) -> Blob {
+        self.index.unwrap_or(self.all[0].manifest)
+    }
+
+    /// The one for this machine, or else the first.
+    pub fn native(&self) -> &Image {
+        let host = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
+        self.all.iter().find(|image| image.settings.architecture == host).unwrap_or(&self.all[0])
+    }
+
+    /// Each blob once.
+    pub(crate) fn blobs(&self) -> impl Iterator<Item = Blob> {
+        let own = self.all.iter().flat_map(|image| {
+            image.rootfs.layers.iter().map(|layer| layer.blob).chain([image.config, image.manifest])
+        });
+        own.chain(self.index)
+            .map(|blob| (blob.digest, blob))
+            .collect::<BTreeMap<_, _>>()
+            .into_values()
+    }
+
+    /// Their entry in an `index.json`.
+    pub(crate) fn index_entry(&self, annotations: Value) -> Value {
+        let of_index = |Blob { digest, size }| json!({ "digest": digest, "mediaType": INDEX_TYPE, "size": size });
+        let mut entry = self.index.map_or_else(|| self.all[0].entry(), of_index);
+        entry["annotations"] = annotations;
+        entry
+    }
+}
+
+fn process(settings: &Settings, rootfs: &Rootfs) -> (Vec<String>, Vec<String>) {
+    let variables = rootfs.environment(&rootfs.account.home, &settings.variables);
+    let lines = variables.iter().map(|(name, value)| format!("{name}={value}")).collect();
+    (lines, settings.command.clone().unwrap_or_else(|| vec![rootfs.shell.clone()]))
+}
+
 pub(crate) fn index(entries: &[Value]) -> String {
-    json!({ "manifests": entries, "mediaType": "application/vnd.oci.image.index.v1+json", "schemaVersion": 2 })
-        .to_string()
+    json!({ "manifests": entries, "mediaType": INDEX_TYPE, "schemaVersion": 2 }).to_string()
 }
 
 pub(crate) fn blob_name(blob: Blob) -> String {
     format!("blobs/sha256/{}", blob.digest.hex())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_the_path_variable_is_expanded() {
-        assert_eq!(
-            expand_path("/opt/bin:$PATH:$PATHS:$HOME"),
-            format!("/opt/bin:{DEFAULT_PATH}:$PATHS:$HOME")
-        );
-    }
 }

@@ -17,6 +17,7 @@ pub(super) fn contents(image: &Image, files: &dyn Files, facts: &mut Vec<Fact>) 
         repositories,
         apt,
         conda,
+        tools,
         downloads,
         copies,
         dependencies,
@@ -64,6 +65,9 @@ pub(super) fn contents(image: &Image, files: &dyn Files, facts: &mut Vec<Fact>) 
     conda
         .iter()
         .for_each(|each| set(format!("the conda package `{}`", each.value), &(), each.span));
+    for each in tools {
+        set(format!("the {} tool `{}`", each.registry, each.name), &each.version, each.span);
+    }
     downloads
         .iter()
         .for_each(|each| set(format!("the download to `{}`", each.to), &each.value, each.span));

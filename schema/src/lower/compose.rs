@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::choices::Layers;
 use super::environment::Draft;
-use super::names;
 use super::reader::Reader;
+use super::{names, shipped};
 use crate::model::{Definition, Environment};
 use crate::syntax::Node;
 use crate::{FileId, Problem, Span, Spanned};
@@ -18,8 +18,8 @@ const MAX_TOTAL_SIZE: usize = 100_000;
 
 /// An `environment` or a `template`.
 pub(super) struct Block {
-    name: Spanned<String>,
-    node: Node,
+    pub(super) name: Spanned<String>,
+    pub(super) node: Node,
 }
 
 impl Block {
@@ -71,6 +71,9 @@ impl<'a, 'r> Composer<'a, 'r> {
             (0..self.blocks.len()).partition(|index| self.blocks[*index].is_template());
         definition.environments = environments.iter().map(|index| self.compose(*index)).collect();
         for index in templates {
+            if self.blocks[index].name.starts_with(shipped::PREFIX) {
+                continue;
+            }
             if environments.is_empty() {
                 definition.templates.push(self.compose(index));
             } else if !self.visited.contains(&index) {
@@ -154,9 +157,9 @@ impl<'a, 'r> Composer<'a, 'r> {
                 problem("templates nest more than 16 deep".into()).help("use them side by side")
             }
             Some(index) => return Some(index),
-            None if name.starts_with("envc:") => {
-                problem(format!("this version of envc ships no template `{}`", name.value))
-                    .help("write the template yourself, in this file or one that it imports")
+            None if name.starts_with(shipped::PREFIX) => {
+                let valid: Vec<_> = shipped::TEMPLATES.iter().map(|(name, _)| *name).collect();
+                Problem::unknown(name.span, "template", name, &valid)
             }
             None if self.is_partial => return None,
             None => {

@@ -15,6 +15,7 @@ pub(super) struct ImageDraft {
     apt: Vec<Spanned<AptPackage>>,
     pins: Choices<AptPackage>,
     conda: Vec<Spanned<String>>,
+    tools: Choices<Tool>,
     downloads: Vec<Spanned<Download>>,
     copies: Vec<Spanned<FileCopy>>,
     dependencies: Vec<Spanned<Dependencies>>,
@@ -40,6 +41,7 @@ impl ImageDraft {
                 }
             }
             "conda" => self.conda.extend(reader.arguments(node, "package", names::conda_package)),
+            "tool" => self.add_tool(node, layer, reader),
             "download" => self.downloads.extend(download(node, reader)),
             "copy" => self.copies.extend(copy(node, reader)),
             "dependencies" => self.add_dependencies(node, reader),
@@ -53,6 +55,18 @@ impl ImageDraft {
                 );
             }
             other => unreachable!("the grammar has no `{other}` in `image`"),
+        }
+    }
+
+    fn add_tool(&mut self, node: &Node, layer: Layer, reader: &mut Reader) {
+        let tool = match reader.exactly_one(node, &["npm", "python"]) {
+            Some("npm") => reader.property(node, "npm", names::npm_tool),
+            Some(_) => reader.property(node, "python", names::python_tool),
+            None => None,
+        };
+        if let Some(tool) = tool {
+            let what = format!("the version of the {} tool `{}`", tool.registry, tool.name);
+            self.tools.offer(&what, layer, Some(tool));
         }
     }
 
@@ -84,6 +98,7 @@ impl ImageDraft {
             repositories: distinct(self.repositories),
             apt: distinct(self.apt.into_iter().map(pinned).collect()),
             conda: distinct(self.conda),
+            tools: self.tools.all(layers, reader),
             downloads: self.downloads,
             copies: self.copies,
             dependencies: distinct(self.dependencies),

@@ -8,6 +8,7 @@ mod image;
 mod names;
 mod policy;
 mod reader;
+mod shipped;
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -45,6 +46,8 @@ impl Loader<'_> {
         let mut reader = Reader { loader: self, sources, problems: Vec::new() };
         let mut imports = Imports::default();
         imports.load(path, &mut reader);
+        let shipped = shipped::used_by(&imports.blocks, &mut reader);
+        imports.blocks.extend(shipped);
         let definition = Composer::new(&imports.blocks, imports.is_partial, &mut reader)
             .definition(imports.files);
         finish(definition, reader.problems)

@@ -1,6 +1,6 @@
 //! The spelling of names, paths and addresses. Each check says how to mend what it refuses.
 
-use crate::model::{AptPackage, Host};
+use crate::model::{AptPackage, Host, Tool, ToolRegistry};
 
 type Checked<T = String> = Result<T, String>;
 
@@ -210,6 +210,35 @@ pub(super) fn conda_package(text: &str) -> Checked {
     let is_valid =
         (starts_plainly(text) || text.starts_with('_')) && made_of(text, "._-+=<>!~*,| ");
     require(text, is_valid, "write a name and perhaps a version, such as \"nodejs=22\"")
+}
+
+pub(super) fn npm_tool(text: &str) -> Checked<Tool> {
+    let (name, version) = match text.rsplit_once('@') {
+        Some((name, version)) if !name.is_empty() => (name, Some(version)),
+        _ => (text, None),
+    };
+    let parts = match name.strip_prefix('@').and_then(|scoped| scoped.split_once('/')) {
+        Some((scope, name)) => vec![scope, name],
+        None => vec![name],
+    };
+    let is_valid = parts.iter().all(|part| starts_plainly(part) && made_of(part, "._-"));
+    require(text, is_valid, "write a name and perhaps a version, such as \"prettier@3.6.2\"")?;
+    tool(ToolRegistry::Npm, name.into(), version)
+}
+
+pub(super) fn python_tool(text: &str) -> Checked<Tool> {
+    let (name, version) = text.split_once("==").map_or((text, None), |(n, v)| (n, Some(v)));
+    let is_valid = starts_plainly(name) && made_of(name, "._-");
+    require(text, is_valid, "write a name and perhaps a version, such as \"ruff==0.14.0\"")?;
+    tool(ToolRegistry::Python, name.to_lowercase().replace(['.', '_'], "-"), version)
+}
+
+fn tool(registry: ToolRegistry, name: String, version: Option<&str>) -> Checked<Tool> {
+    let exact = |text: &str| {
+        let is_valid = text.starts_with(|c: char| c.is_ascii_digit()) && made_of(text, ".-+!");
+        require(text, is_valid, "give one exact version, or none for the newest")
+    };
+    Ok(Tool { registry, name, version: version.map(exact).transpose()? })
 }
 
 pub(super) fn sha256(text: &str) -> Checked {

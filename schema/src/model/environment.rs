@@ -148,3 +148,11 @@ impl User {
         path.strip_prefix('~').map_or_else(|| path.into(), |rest| self.home() + rest)
     }
 }
+
+impl Environment {
+    /// The credentials that its steps get.
+    pub fn build_credentials(&self) -> impl Iterator<Item = &Spanned<Credential>> {
+        let all = self.credentials.iter().filter(|_| !self.image.steps.is_empty());
+        all.filter(|each| each.during == super::Phase::Build)
+    }
+}

@@ -16,6 +16,7 @@ model! {
         pub apt: Vec<Spanned<AptPackage>>,
         /// Conda match specifications.
         pub conda: Vec<Spanned<String>>,
+        pub tools: Vec<Spanned<Tool>>,
         pub downloads: Vec<Spanned<Download>>,
         pub copies: Vec<Spanned<FileCopy>>,
         pub dependencies: Vec<Spanned<Dependencies>>,
@@ -59,6 +60,14 @@ model! {
     /// A Debian package to install.
     pub struct AptPackage {
         pub name: String,
+        pub version: Option<String>,
+    }
+
+    /// A program from a language's registry, pinned in the lock.
+    pub struct Tool {
+        pub registry: ToolRegistry,
+        pub name: String,
+        /// The newest, if absent.
         pub version: Option<String>,
     }
 
@@ -114,6 +123,21 @@ keywords! {
 keywords! {
     /// A language's package manager.
     Ecosystem, "ecosystem" { Cargo = "cargo", Npm = "npm", Python = "python" }
+}
+
+keywords! {
+    /// A registry that programs are installed from.
+    ToolRegistry, "registry" { Npm = "npm", Python = "python" }
+}
+
+impl Platform {
+    /// The processor as Debian and OCI call it.
+    pub fn architecture(self) -> &'static str {
+        match self {
+            Self::Amd64 => "amd64",
+            Self::Arm64 => "arm64",
+        }
+    }
 }
 
 impl Distribution {

@@ -108,7 +108,7 @@ fn load_text(files: &dyn Files, path: &Path) -> Result<String, (String, String, 
     }
 }
 
-fn parse(file: FileId, text: &str, problems: &mut Vec<Problem>) -> Option<Document> {
+pub(crate) fn parse(file: FileId, text: &str, problems: &mut Vec<Problem>) -> Option<Document> {
     let screened = screen::screen(file, text, problems)?;
     match KdlDocument::parse_v2(&screened.text) {
         Ok(document) => {

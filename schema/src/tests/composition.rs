@@ -50,7 +50,7 @@ fn faults_in_templates_are_reported_once() {
         "user name",
     );
     assert_refused(&with_templates("template t\ntemplate t", ""), "defined twice");
-    assert_refused(&wrap("use \"envc:claude-code\""), "ships no template");
+    assert_refused(&wrap("use \"envc:nothing\""), "unknown template");
     assert_refused(&wrap("use missing"), "unknown template `missing`");
 }
 

@@ -1,59 +1,215 @@
 //! From a locked environment to its image.
 
+use std::collections::BTreeMap;
 use std::time::Instant;
 
 use envc_error::{Error, Result};
-use envc_image::{Blueprint, PackageFile, User};
+use envc_fetch::Fetcher;
+use envc_image::{Blueprint, Cache, PackageFile, Plan, Rootfs, User};
+use envc_runner::Tasks;
+use envc_runner::approval::Reach;
 use envc_schema::lock::{FORMAT, LockedPackage};
+use envc_schema::model::{Environment, Platform};
+use envc_schema::{Problem, Span};
 use envc_store::{Blob, Digest, Store};
-use envc_targets::{Image, Settings};
+use envc_targets::{Image, Images, Settings};
 
-use super::locking::Locked;
-use super::{warn, worker};
+use super::approval::Approval;
+use super::gateways::Gateways;
+use super::locking::{self, Locked, Mode};
+use super::stages::{AnyStage, stages};
+use super::{Failure, Subject, machine, request, warn, worker};
 use crate::terminal::status;
 
-pub(crate) fn image(
-    locked: &Locked,
-    store: &Store,
+/// What every command that builds takes.
+#[derive(clap::Args)]
+pub(crate) struct Flags {
+    /// Build only this one of the definition's platforms
+    #[arg(long, value_name = "PLATFORM", value_parser = platform)]
+    pub(crate) platform: Option<Platform>,
+    /// Refuse a missing or stale lock
+    #[arg(long)]
+    locked: bool,
+    /// Use no network
+    #[arg(long)]
     offline: bool,
-    no_cache: bool,
-) -> Result<Image> {
-    let environment = locked.environment;
-    let blueprint = blueprint(locked)?;
-    let settings = Settings {
-        name: environment.name.value.clone(),
-        architecture: blueprint.architecture.clone(),
-        epoch: blueprint.epoch,
-        variables: environment
-            .env
-            .iter()
-            .map(|each| (each.name.clone(), each.value.value.clone()))
-            .collect(),
-        command: environment.command.as_ref().map(|command| command.value.clone()),
-        working_folder: blueprint.working_folder.clone(),
-        names_user: environment.written.iter().any(|node| node.value == "user"),
-    };
-    let rootfs = match blueprint.cached(store).filter(|_| !no_cache) {
-        Some(rootfs) => rootfs,
-        None => {
-            let started = Instant::now();
-            status(
-                "Building",
-                format_args!("{} from {} packages", settings.name, blueprint.packages.len()),
-            );
-            let rootfs = worker::assemble(blueprint, offline, store)?;
-            rootfs.warnings.iter().for_each(warn);
-            let megabytes =
-                rootfs.layers.iter().map(|layer| layer.blob.size).sum::<u64>().div_ceil(1_000_000);
-            let seconds = started.elapsed().as_secs_f32();
-            status(
-                "Built",
-                format_args!("{} in {seconds:.1} s, {megabytes} MB compressed", settings.name),
-            );
-            rootfs
+    #[command(flatten)]
+    approval: Approval,
+}
+
+fn platform(text: &str) -> Result<Platform, &'static str> {
+    let known =
+        [Platform::Amd64, Platform::Arm64].into_iter().find(|each| each.to_string() == text);
+    known.ok_or("write linux/amd64 or linux/arm64")
+}
+
+impl Flags {
+    /// Locks and builds each chosen environment.
+    pub(crate) fn build<'a>(
+        &self,
+        subject: &Subject<'a>,
+        store: &Store,
+        cache: Cache,
+    ) -> Result<Vec<(&'a Environment, Images)>, Failure> {
+        let mode = match (self.locked, self.offline) {
+            (true, _) => Mode::Frozen("--locked"),
+            (_, true) => Mode::Frozen("--offline"),
+            _ => Mode::Complete,
+        };
+        let mut all = locking::lock(subject, mode, &Fetcher::new(store, self.offline))?;
+        let builder = Builder {
+            subject,
+            store,
+            offline: self.offline,
+            cache,
+            approval: Some(&self.approval),
+        };
+        let mut built = Vec::new();
+        for environment in subject.chosen.iter().copied() {
+            let is_own = |locked: &mut Locked| std::ptr::eq(locked.environment, environment);
+            let mut own: Vec<_> = all.extract_if(.., is_own).collect();
+            if let Some(platform) = self.platform {
+                own = vec![on_platform(own, platform, environment)?];
+            }
+            let images =
+                own.iter().map(|locked| builder.image(locked)).collect::<Result<_, _>>()?;
+            built.push((environment, Images::new(images, store)?));
         }
-    };
-    Image::new(settings, rootfs, store)
+        Ok(built)
+    }
+}
+
+pub(crate) fn on_platform<'a>(
+    all: Vec<Locked<'a>>,
+    platform: Platform,
+    environment: &Environment,
+) -> Result<Locked<'a>, Failure> {
+    all.into_iter().find(|locked| locked.platform == platform).ok_or_else(|| {
+        let span =
+            environment.image.platforms.first().map_or(environment.name.span, |first| first.span);
+        let problem = Problem::at(
+            span,
+            format!("`{}` is not defined for {platform}", environment.name.value),
+        );
+        Failure::mistakes(vec![
+            problem.help(format!("add \"{platform}\" to `platform` in its `image`")),
+        ])
+    })
+}
+
+pub(crate) struct Builder<'a> {
+    pub(crate) subject: &'a Subject<'a>,
+    pub(crate) store: &'a Store,
+    pub(crate) offline: bool,
+    pub(crate) cache: Cache,
+    /// Absent if the user has approved already.
+    pub(crate) approval: Option<&'a Approval>,
+}
+
+impl Builder<'_> {
+    pub(crate) fn image(&self, locked: &Locked) -> Result<Image, Failure> {
+        let environment = locked.environment;
+        let blueprint = blueprint(locked)?;
+        let settings = Settings {
+            name: environment.name.value.clone(),
+            architecture: blueprint.architecture.clone(),
+            epoch: blueprint.epoch,
+            variables: variables(environment),
+            command: environment.command.as_ref().map(|command| command.value.clone()),
+            working_folder: blueprint.working_folder.clone(),
+            names_user: environment.written.iter().any(|node| node.value == "user"),
+        };
+        let all = stages(locked, self.subject, self.store)?.into_iter();
+        let (spans, stages): (Vec<_>, Vec<_>) = all.map(|each| (each.span, each.value)).unzip();
+        let plan = Plan::new(&blueprint, stages.iter().map(AnyStage::stage).collect());
+        let rootfs = match plan.cached(self.store).filter(|_| self.cache == Cache::Use) {
+            Some((done, rootfs)) if done == stages.len() => rootfs,
+            partial => self
+                .build(locked, blueprint, stages, partial.map(|(done, _)| done))
+                .map_err(|error| placed(error, &spans, environment))?,
+        };
+        Ok(Image::new(settings, rootfs, self.store)?)
+    }
+
+    /// The store has the first `done` stages, or not even the system.
+    fn build(
+        &self,
+        locked: &Locked,
+        blueprint: Blueprint,
+        mut stages: Vec<AnyStage>,
+        done: Option<usize>,
+    ) -> Result<Rootfs> {
+        let gateways = self.open_gateways(locked, &mut stages, done.unwrap_or(0))?;
+        let (started, environment) = (Instant::now(), locked.environment);
+        let name = match environment.image.platforms.len() {
+            0 | 1 => environment.name.value.clone(),
+            _ => format!("{} for {}", environment.name.value, locked.platform),
+        };
+        match (done, &locked.entry.base) {
+            (Some(done), _) => status(
+                "Building",
+                format_args!("{name}, starting at {}", stages[done].stage().title()),
+            ),
+            (None, Some(base)) => {
+                status("Building", format_args!("{name} from {}", base.reference))
+            }
+            (None, None) => status(
+                "Building",
+                format_args!("{name} from {} packages", locked.entry.all_packages().count()),
+            ),
+        }
+        let job = worker::Assembly { blueprint, stages, offline: self.offline, cache: self.cache };
+        let rootfs = worker::assemble(job, gateways, self.store)?;
+        rootfs.warnings.iter().for_each(warn);
+        let megabytes =
+            rootfs.layers.iter().map(|layer| layer.blob.size).sum::<u64>().div_ceil(1_000_000);
+        let seconds = started.elapsed().as_secs_f32();
+        status("Built", format_args!("{name} in {seconds:.1} s, {megabytes} MB compressed"));
+        Ok(rootfs)
+    }
+
+    fn open_gateways(
+        &self,
+        locked: &Locked,
+        stages: &mut [AnyStage],
+        done: usize,
+    ) -> Result<Gateways> {
+        let (environment, repository) = (locked.environment, self.subject.repository());
+        if let Some(approval) =
+            self.approval.filter(|_| environment.build_credentials().next().is_some())
+        {
+            let tasks = Tasks::open(&machine::state_folder()?)?;
+            approval.obtain(Reach::of_build(environment, &repository, &tasks)?, environment)?;
+        }
+        let mut gateways = Gateways::default();
+        let pending = stages.iter_mut().enumerate().skip(done).rev();
+        for ((at, stage), written) in pending.zip(environment.image.steps.iter().rev()) {
+            let AnyStage::Step(step) = stage else { continue };
+            let failed = |error| Error { stage: Some(at as u16), ..error };
+            if self.offline && !written.allow.is_empty() {
+                let error = Error::outside("this step needs the network, and --offline is set");
+                return Err(failed(error.help("build once without --offline")));
+            }
+            step.access = gateways.open(at, written, locked, &repository).map_err(failed)?;
+        }
+        Ok(gateways)
+    }
+}
+
+/// Points at the `run` line that failed, or else at what the error or its stage is about.
+fn placed(error: Error, spans: &[Span], environment: &Environment) -> Failure {
+    let stage = error.stage.and_then(|stage| spans.get(usize::from(stage)).copied());
+    let step = environment.image.steps.iter().find(|step| Some(step.span) == stage);
+    let subject = error.subject.as_deref().unwrap_or_default();
+    let line =
+        step.and_then(|step| step.run.get(subject.strip_prefix("run ")?.parse::<usize>().ok()?));
+    let span =
+        line.map(|line| line.span).or(stage).or_else(|| request::place_of(subject, environment));
+    Failure::at(error, span)
+}
+
+pub(super) fn variables(environment: &Environment) -> BTreeMap<String, String> {
+    environment.env.iter().map(|each| (each.name.clone(), each.value.value.clone())).collect()
 }
 
 fn blueprint(Locked { environment, request, sources, entry, .. }: &Locked) -> Result<Blueprint> {
@@ -73,6 +229,7 @@ fn blueprint(Locked { environment, request, sources, entry, .. }: &Locked) -> Re
         lock_format: FORMAT,
         architecture: request.architecture.into(),
         epoch: entry.date().as_second().max(0).cast_unsigned(),
+        base: None,
         packages: entry.packages.iter().map(file).collect::<Result<_>>()?,
         user: User { name: environment.user.name.clone(), uid: environment.user.uid },
         working_folder: environment.user.expand(&environment.workspace.at),

@@ -47,24 +47,25 @@ impl LockFile {
         Ok(Self { path, definition, saved: lock.clone(), lock, _folder: folder })
     }
 
-    pub(crate) fn entry(&self, name: &str, platform: &str) -> Option<&LockedEnvironment> {
+    fn entry(&self, name: &str, platform: &str) -> Option<&LockedEnvironment> {
         let mut entries = self.lock.environments.iter();
         entries.find(|entry| {
             entry.file == self.definition && entry.name == name && entry.platform == platform
         })
     }
 
-    /// The environment's entry if it is fresh. Failing that, one with the same inputs whose
+    /// The environment's entry. If its `inputs` differ, rather one that has them and whose
     /// environment is gone, so that a change of name changes no package.
-    pub(crate) fn fresh(
+    pub(crate) fn nearest(
         &self,
         name: &str,
         platform: &str,
         inputs: &str,
         names: &[&str],
     ) -> Option<&LockedEnvironment> {
+        let own = self.entry(name, platform);
         let renamed = self.saved.environments.iter().filter(|entry| self.is_orphan(entry, names));
-        self.entry(name, platform).into_iter().chain(renamed).find(|entry| entry.inputs == inputs)
+        own.into_iter().chain(renamed).find(|entry| entry.inputs == inputs).or(own)
     }
 
     pub(crate) fn put(&mut self, new: LockedEnvironment) {

@@ -1,16 +1,17 @@
 //! Brings a definition's lock up to date.
 
-use std::collections::BTreeSet;
-
 use envc_error::Error;
 use envc_fetch::Fetcher;
-use envc_resolve::{Request, Sources};
-use envc_schema::lock::{LockedEnvironment, LockedPackage};
+use envc_resolve::{Request, Settings, Sources, Suite};
+use envc_schema::lock::{LockedEnvironment, LockedSource};
 use envc_schema::model::{Environment, Platform};
+use envc_store::Digest;
 use jiff::Timestamp;
 
 use super::lock_file::LockFile;
-use super::{Failure, Subject, machine, request, warn};
+use super::moves::moves;
+use super::sources::{Question, SOURCES, Source};
+use super::{Failure, Subject, base, machine, request, warn};
 use crate::terminal::status;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -25,6 +26,7 @@ pub(crate) enum Mode {
 
 pub(crate) struct Locked<'a> {
     pub(crate) environment: &'a Environment,
+    pub(crate) platform: Platform,
     pub(crate) request: Request,
     pub(crate) sources: Sources,
     pub(crate) entry: LockedEnvironment,
@@ -57,39 +59,25 @@ pub(crate) fn lock<'a>(
     let mut file = LockFile::open(subject.path, mode == Mode::Update)?;
     let (mut locked, mut news) = (Vec::new(), Vec::new());
     for (environment, platform, request) in wanted {
-        let sources = Sources::find(request.suite, &settings)?;
-        let mut entry = unsolved(environment, platform, &request, &file);
-        let old = file.entry(&entry.name, &entry.platform);
-        let fresh = file
-            .fresh(&entry.name, &entry.platform, &entry.inputs, &subject.names)
-            .filter(|_| mode != Mode::Update);
-        let was_solved = fresh.is_none();
-        (entry.archives, entry.packages) = match (fresh, mode) {
-            (Some(fresh), _) => (fresh.archives.clone(), fresh.packages.clone()),
-            (None, Mode::Frozen(flag)) => {
-                return Err(refuse(&file, &entry, old.is_some(), flag).into());
-            }
-            (None, _) => {
-                status("Resolving", format_args!("{} for {platform}", entry.name));
-                let before = old.map_or(&[][..], |old| &old.packages);
-                let keep = if mode == Mode::Update { &[] } else { before };
-                let solved =
-                    envc_resolve::resolve(&request, keep, &sources, fetcher, Timestamp::now());
-                let solved = solved.map_err(|error| Failure::in_environment(error, environment))?;
-                solved.warnings.iter().for_each(warn);
-                news.extend(
-                    old.into_iter().flat_map(|old| changes(&old.packages, &solved.packages)),
-                );
-                let count = solved.packages.len();
-                news.push((
-                    "Locked",
-                    format!("{count} packages for {} in {}", entry.name, file.path.display()),
-                ));
-                (solved.archives, solved.packages)
-            }
+        let entry = LockedEnvironment {
+            name: environment.name.value.clone(),
+            file: file.definition.clone(),
+            platform: platform.to_string(),
+            inputs: request.fingerprint().to_string(),
+            ..LockedEnvironment::default()
         };
-        file.put(entry.clone());
-        locked.push(Locked { environment, request, sources, entry, was_solved });
+        let old = file.nearest(&entry.name, &entry.platform, &entry.inputs, &subject.names);
+        let mut solver =
+            Solver { old, mode, file: &file, fetcher, settings: &settings, has_begun: false };
+        let one = solver
+            .complete(environment, platform, request, entry)
+            .map_err(|error| Failure::in_environment(error, environment))?;
+        if one.was_solved {
+            news.extend(old.into_iter().flat_map(|old| moves(old, &one.entry)));
+            news.push(("Locked", summary(&one.entry, &file)));
+        }
+        file.put(one.entry.clone());
+        locked.push(one);
     }
     if !matches!(mode, Mode::Frozen(_)) {
         file.save(&subject.names)?;
@@ -98,45 +86,112 @@ pub(crate) fn lock<'a>(
     Ok(locked)
 }
 
-fn unsolved(
-    environment: &Environment,
-    platform: Platform,
-    request: &Request,
-    file: &LockFile,
-) -> LockedEnvironment {
-    LockedEnvironment {
-        name: environment.name.value.clone(),
-        file: file.definition.clone(),
-        platform: platform.to_string(),
-        inputs: request.fingerprint().to_string(),
-        archives: Vec::new(),
-        packages: Vec::new(),
-        line: 0,
-    }
+fn summary(entry: &LockedEnvironment, file: &LockFile) -> String {
+    let base = if entry.base.is_some() { "the base and " } else { "" };
+    let count = entry.all_packages().count();
+    format!("{base}{count} packages for {} in {}", entry.name, file.path.display())
 }
 
-fn refuse(file: &LockFile, entry: &LockedEnvironment, is_stale: bool, flag: &str) -> Error {
-    let (path, LockedEnvironment { name, platform, .. }) = (file.path.display(), entry);
-    let state = match (is_stale, file.path.exists()) {
-        (true, _) => format!("{path} is stale: the image of `{name}` has changed"),
-        (false, true) => format!("{path} has nothing for `{name}` on {platform}"),
-        (false, false) => format!("{path} is missing"),
-    };
-    Error::input(format!("{state}, and {flag} is set"))
-        .help("run `envc lock`, and commit the result")
+/// Fills one entry, part by part. A part whose inputs are the same stays as it is.
+struct Solver<'a> {
+    old: Option<&'a LockedEnvironment>,
+    mode: Mode,
+    file: &'a LockFile,
+    fetcher: &'a Fetcher<'a>,
+    settings: &'a Settings,
+    has_begun: bool,
 }
 
-fn changes(old: &[LockedPackage], new: &[LockedPackage]) -> Vec<(&'static str, String)> {
-    let names: BTreeSet<_> = old.iter().chain(new).map(|package| &package.name).collect();
-    let change = |name: &String| match [old, new]
-        .map(|all| all.iter().find(|package| package.name == *name))
-    {
-        [None, Some(new)] => Some(("Added", format!("{name} {}", new.version))),
-        [Some(old), None] => Some(("Removed", format!("{name} {}", old.version))),
-        [Some(old), Some(new)] if old.sha256 != new.sha256 => {
-            Some(("Changed", format!("{name} {} -> {}", old.version, new.version)))
+impl Solver<'_> {
+    fn complete<'a>(
+        &mut self,
+        environment: &'a Environment,
+        platform: Platform,
+        mut request: Request,
+        mut entry: LockedEnvironment,
+    ) -> Result<Locked<'a>, Error> {
+        let kept = self.old.filter(|_| self.mode != Mode::Update);
+        match kept.filter(|old| {
+            old.inputs == entry.inputs && old.base.is_some() == request.base.is_some()
+        }) {
+            Some(old) => {
+                entry = LockedEnvironment {
+                    sources: Default::default(),
+                    name: entry.name,
+                    file: entry.file,
+                    ..old.clone()
+                };
+            }
+            None => self.solve_system(&mut request, &mut entry, kept)?,
         }
-        _ => None,
-    };
-    names.into_iter().filter_map(change).collect()
+        if let Some(suite) = entry.base.as_ref().and_then(|base| Suite::named(base.suite.as_ref()?))
+        {
+            request.suite = suite;
+        }
+        for Source { kind, wanted, solve } in SOURCES {
+            let question = Question { environment, platform, locked: &entry };
+            let Some(inputs) = wanted(&question).map(|text| Digest::of(text).to_string()) else {
+                continue;
+            };
+            let packages = match kept.and_then(|old| old.sources.get(*kind)) {
+                Some(old) if old.inputs == inputs => old.packages.clone(),
+                old => {
+                    self.begin(&entry)?;
+                    solve(&question, old.map_or(&[], |old| &old.packages), self.fetcher)?
+                }
+            };
+            entry.sources.insert((*kind).into(), LockedSource { inputs, packages });
+        }
+        if kept.is_some_and(|old| old.sources.len() > entry.sources.len()) {
+            self.begin(&entry)?;
+        }
+        let sources = Sources::find(request.suite, self.settings)?;
+        Ok(Locked { environment, platform, request, sources, entry, was_solved: self.has_begun })
+    }
+
+    fn solve_system(
+        &mut self,
+        request: &mut Request,
+        entry: &mut LockedEnvironment,
+        kept: Option<&LockedEnvironment>,
+    ) -> Result<(), Error> {
+        self.begin(entry)?;
+        let mut installed = None;
+        if request.base.is_some() {
+            let base;
+            (base, installed) =
+                base::lock(request, kept.and_then(|old| old.base.as_ref()), self.fetcher)?;
+            entry.base = Some(base);
+            let Some(installed) = &installed else { return Ok(()) };
+            request.suite = installed.suite;
+        }
+        let (sources, now) = (Sources::find(request.suite, self.settings)?, Timestamp::now());
+        let keep = kept.map_or(&[][..], |old| &old.packages);
+        let solved =
+            envc_resolve::resolve(request, installed.as_ref(), keep, &sources, self.fetcher, now)?;
+        solved.warnings.iter().for_each(warn);
+        (entry.archives, entry.packages) = (solved.archives, solved.packages);
+        Ok(())
+    }
+
+    /// Called before anything is solved.
+    fn begin(
+        &mut self,
+        LockedEnvironment { name, platform, .. }: &LockedEnvironment,
+    ) -> Result<(), Error> {
+        let Mode::Frozen(flag) = self.mode else {
+            if !std::mem::replace(&mut self.has_begun, true) {
+                status("Resolving", format_args!("{name} for {platform}"));
+            }
+            return Ok(());
+        };
+        let path = self.file.path.display();
+        let state = match (self.old.is_some(), self.file.path.exists()) {
+            (true, _) => format!("{path} is stale: the image of `{name}` has changed"),
+            (false, true) => format!("{path} has nothing for `{name}` on {platform}"),
+            (false, false) => format!("{path} is missing"),
+        };
+        Err(Error::input(format!("{state}, and {flag} is set"))
+            .help("run `envc lock`, and commit the result"))
+    }
 }

@@ -1,11 +1,22 @@
 //! What `lock` and `build` do with a definition once it has been read.
 
 #[cfg(target_os = "linux")]
+pub(crate) mod approval;
+mod base;
+#[cfg(target_os = "linux")]
 pub(crate) mod building;
+#[cfg(target_os = "linux")]
+pub(crate) mod gateways;
+#[cfg(target_os = "linux")]
+mod inputs;
 mod lock_file;
 pub(crate) mod locking;
 pub(crate) mod machine;
+mod moves;
 pub(crate) mod request;
+mod sources;
+#[cfg(target_os = "linux")]
+mod stages;
 #[cfg(target_os = "linux")]
 pub(crate) mod worker;
 
@@ -15,7 +26,7 @@ use std::path::{Path, PathBuf};
 use envc_error::{Blame, Error};
 use envc_lints::Finding;
 use envc_schema::model::{Environment, Severity};
-use envc_schema::{FileId, Problem, Sources, Span};
+use envc_schema::{Disk, FileId, Problem, Repository, Sources, Span};
 
 use crate::load::{self, Checked};
 use crate::terminal::{self, Exit};
@@ -40,6 +51,14 @@ pub(crate) struct Subject<'a> {
     pub(crate) chosen: Vec<&'a Environment>,
     pub(crate) findings: &'a [Finding],
     pub(crate) sources: &'a Sources,
+}
+
+impl Subject<'_> {
+    /// The root of the definition's repository.
+    pub(crate) fn repository(&self) -> PathBuf {
+        let definition = load::locate(self.path);
+        Repository::around(&Disk, definition.parent().unwrap_or(&definition)).root
+    }
 }
 
 pub(crate) struct Failure {
@@ -124,7 +143,10 @@ impl Failure {
         Self::at(error, span)
     }
 
-    fn at(Error { blame, message, details, help, .. }: Error, span: Option<Span>) -> Self {
+    pub(crate) fn at(
+        Error { blame, message, details, help, .. }: Error,
+        span: Option<Span>,
+    ) -> Self {
         let exit = if blame == Blame::Input { Exit::Invalid } else { Exit::Outside };
         Self { exit, problems: vec![Problem { span, help, ..Problem::new(message) }], details }
     }

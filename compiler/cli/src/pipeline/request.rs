@@ -7,9 +7,6 @@ use envc_schema::{Disk, Files, Problem, Span, Spanned};
 
 const LARGEST_KEY_FILE: usize = 4 << 20;
 
-/// The nodes of `image` that this version can lock and build.
-const BUILT: [&str; 6] = ["debian", "ubuntu", "platform", "repository", "apt", "max-age"];
-
 pub(crate) const HOST_PLATFORM: Platform =
     if cfg!(target_arch = "aarch64") { Platform::Arm64 } else { Platform::Amd64 };
 
@@ -24,10 +21,10 @@ pub(crate) fn request(
     platform: Platform,
 ) -> Result<Request, Vec<Problem>> {
     let image = &environment.image;
-    let mut problems: Vec<_> = environment.written.iter().filter_map(refuse_unbuilt).collect();
+    let mut problems = Vec::new();
     let (suite, key) = match image.base.as_deref() {
         Some(Base::Distribution { suite, key, .. }) => (Suite::named(suite), key.as_ref()),
-        Some(Base::From(_)) => (None, None),
+        Some(Base::From(_)) => (Some(Suite::UNKNOWN), None),
         None => {
             let problem =
                 Problem::at(environment.name.span, "this environment has no base to build on");
@@ -56,9 +53,13 @@ pub(crate) fn request(
         }));
     }
     let packages = image.apt.iter().map(|package| requirement(package)).collect();
-    let architecture = if platform == Platform::Arm64 { "arm64" } else { "amd64" };
+    let base = if let Some(Base::From(image)) = image.base.as_deref() {
+        Some(image.clone())
+    } else {
+        None
+    };
     let suite = suite.filter(|_| problems.is_empty()).ok_or(problems)?;
-    Ok(Request { suite, key, repositories, packages, architecture })
+    Ok(Request { suite, key, repositories, packages, architecture: platform.architecture(), base })
 }
 
 /// The line that an error's subject comes from.
@@ -70,29 +71,22 @@ pub(crate) fn place_of(subject: &str, environment: &Environment) -> Option<Span>
         .repositories
         .iter()
         .find(|repository| repository.url == subject.trim_end_matches('/'));
+    let conda = image.conda.iter().find(|spec| spec.value == subject);
+    let tool = image.tools.iter().find(|tool| tool.name == subject);
     let node =
         || environment.written.iter().find(|node| node.value == subject).map(|node| node.span);
     let user = (environment.user.name == subject).then_some(environment.user.span);
     package
         .map(|package| package.span)
         .or(repository.map(|repository| repository.span))
+        .or(conda.map(|spec| spec.span))
+        .or(tool.map(|tool| tool.span))
         .or(user)
         .or_else(node)
 }
 
 fn requirement(AptPackage { name, version }: &AptPackage) -> String {
     version.as_ref().map_or_else(|| name.clone(), |version| format!("{name}={version}"))
-}
-
-fn refuse_unbuilt(node: &Spanned<String>) -> Option<Problem> {
-    let name =
-        node.strip_prefix("image.").filter(|name| !name.contains('.') && !BUILT.contains(name))?;
-    let problem = Problem::at(node.span, format!("this version of envc cannot build `{name}`"));
-    Some(
-        problem.help(
-            "remove it; an image can be made from `debian` or `ubuntu`, `repository` and `apt`",
-        ),
-    )
 }
 
 fn keyring(file: &Spanned<RepositoryFile>) -> Result<Keyring, Problem> {

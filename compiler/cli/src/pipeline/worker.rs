@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use envc_error::{Context, Result};
 use envc_fetch::Fetcher;
-use envc_image::{Blueprint, Rootfs};
+use envc_image::{Blueprint, Cache, Plan, Rootfs};
 use envc_sandbox::{IdMap, Ids};
 use envc_store::Store;
 use envc_targets::{BundleJob, RootJob};
@@ -12,20 +12,33 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::gateways::Gateways;
+use super::stages::AnyStage;
+
 #[derive(Serialize, Deserialize)]
 enum Job {
-    Assemble { blueprint: Blueprint, offline: bool },
+    Assemble(Box<Assembly>),
     Bundle(Box<BundleJob>),
     Root(RootJob),
     Probe,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Assembly {
+    pub(super) blueprint: Blueprint,
+    pub(super) stages: Vec<AnyStage>,
+    pub(super) offline: bool,
+    pub(super) cache: Cache,
 }
 
 pub(crate) fn become_helper_if_asked() {
     envc_sandbox::become_helper_if_asked(work);
 }
 
-pub(super) fn assemble(blueprint: Blueprint, offline: bool, store: &Store) -> Result<Rootfs> {
-    run(&Job::Assemble { blueprint, offline }, store)
+pub(super) fn assemble(job: Assembly, mut gateways: Gateways, store: &Store) -> Result<Rootfs> {
+    let job = (store.root(), Job::Assemble(job.into()));
+    envc_sandbox::serving(&job, &mut |stage, socket| gateways.serve(stage, socket))
+        .map_err(|error| gateways.explain(error))
 }
 
 pub(crate) fn write_bundle(job: BundleJob, store: &Store) -> Result<Option<String>> {
@@ -61,11 +74,9 @@ fn work((store, job): (PathBuf, Job), map: &IdMap) -> Result<Value> {
     // Only here can files that belong to subordinate ids be removed.
     store.sweep();
     match job {
-        Job::Assemble { blueprint, offline } => {
-            let rootfs =
-                envc_image::assemble(&blueprint, &Fetcher::new(&store, offline), map.kind)?;
-            blueprint.remember(&rootfs, &store)?;
-            Ok(json!(rootfs))
+        Job::Assemble(job) => {
+            let plan = Plan::new(&job.blueprint, job.stages.iter().map(AnyStage::stage).collect());
+            Ok(json!(plan.build(&Fetcher::new(&store, job.offline), map.kind, job.cache)?))
         }
         Job::Root(job) => envc_targets::unpack_root(&job, &store, map.kind).map(|()| Value::Null),
         Job::Probe => envc_image::probe(&store, map.kind).map(|()| json!(map.kind)),

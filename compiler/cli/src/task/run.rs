@@ -1,21 +1,24 @@
 //! `envc run`.
 
-use std::io::{self, BufRead, IsTerminal};
 use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
 use envc_error::{Error, Result};
 use envc_fetch::Fetcher;
+use envc_image::Cache;
 use envc_runner::approval::Reach;
 use envc_runner::{Ended, FAILED, Request, Runtime, TIMED_OUT};
-use envc_schema::model::{Allow, Base, Environment, Registry};
-use envc_schema::{Disk, Problem, Repository};
+use envc_schema::Problem;
+use envc_schema::model::{Base, Environment};
 use envc_store::Store;
 
 use super::{open_tasks, tell_outcome};
-use crate::pipeline::locking::{self, Locked, Mode};
-use crate::pipeline::{Failure, Selection, Subject, building, machine, worker};
-use crate::terminal::{self, Exit, status};
+use crate::pipeline::approval::Approval;
+use crate::pipeline::building::Builder;
+use crate::pipeline::locking::{self, Mode};
+use crate::pipeline::request::HOST_PLATFORM;
+use crate::pipeline::{Failure, Selection, Subject, building, gateways, machine, worker};
+use crate::terminal::{Exit, status};
 use crate::{build, load};
 
 #[derive(clap::Args)]
@@ -34,12 +37,8 @@ pub(crate) struct Arguments {
     /// Go on with the named task, or the latest: its work and its `keep` paths
     #[arg(long)]
     resume: bool,
-    /// Let this run reach into the host without asking
-    #[arg(long)]
-    yes: bool,
-    /// The same, if the reach has exactly this hash
-    #[arg(long, value_name = "HASH", conflicts_with = "yes")]
-    approve: Option<String>,
+    #[command(flatten)]
+    approval: Approval,
     /// What to run [default: the definition's `command`, or a shell]
     #[arg(last = true, value_name = "COMMAND")]
     command: Vec<String>,
@@ -65,18 +64,22 @@ pub(crate) fn run(arguments: &Arguments) -> i32 {
 
 fn run_task(arguments: &Arguments, subject: &Subject) -> Result<i32, Failure> {
     let environment = one_environment(subject)?;
-    build::refuse_foreign_platforms(subject)?;
     let placed = |error| Failure::in_environment(error, environment);
     let (tasks, store) = (open_tasks()?, machine::open_store()?);
     let definition = load::locate(subject.path);
-    let repository = Repository::around(&Disk, definition.parent().unwrap_or(&definition)).root;
-    approve(Reach::of(environment, &repository, &tasks, store.root())?, arguments, environment)?;
+    let repository = subject.repository();
+    arguments
+        .approval
+        .obtain(Reach::of(environment, &repository, &tasks, store.root())?, environment)?;
 
-    let locked = locking::lock(subject, Mode::Complete, &Fetcher::new(&store, false))?.remove(0);
-    let image = unpacked_image(&locked, &store).map_err(placed)?;
+    let locked = locking::lock(subject, Mode::Complete, &Fetcher::new(&store, false))?;
+    let locked = building::on_platform(locked, HOST_PLATFORM, environment)?;
+    let builder =
+        Builder { subject, store: &store, offline: false, cache: Cache::Use, approval: None };
+    let image = unpacked(&builder.image(&locked)?, &store).map_err(placed)?;
     // The store's scratch folder would outlive a killed task.
     drop(store);
-    let (registries, variables) = registries(&locked)?;
+    let (registries, variables) = gateways::registries(&environment.network.allow, &locked)?;
     let request = Request {
         environment,
         definition: &definition,
@@ -138,61 +141,13 @@ fn one_environment<'a>(subject: &Subject<'a>) -> Result<&'a Environment, Failure
     ]))
 }
 
-fn approve(reach: Reach, arguments: &Arguments, environment: &Environment) -> Result<()> {
-    let hash = reach.hash();
-    let is_given =
-        arguments.approve.as_ref().is_some_and(|given| given.eq_ignore_ascii_case(&hash));
-    if is_given || (arguments.approve.is_none() && (arguments.yes || reach.new.is_empty())) {
-        return Ok(());
-    }
-    let asks = format!("`{}` asks to reach into this machine", environment.name.value);
-    let refusal = |why: &str| {
-        Error::input(format!("{asks}, {why}"))
-            .details(reach.new.iter().map(|item| format!("- {item}")))
-            .help(format!(
-                "if that is right, run it on a terminal and say yes\nor pass `--approve {hash}`"
-            ))
-    };
-    if arguments.approve.is_some() {
-        return Err(refusal("and not as --approve says"));
-    }
-    if !io::stdin().is_terminal() || !io::stderr().is_terminal() {
-        return Err(refusal("which is not approved"));
-    }
-    let list: String =
-        reach.new.iter().map(|item| format!("  - {}\n", envc_report::printable(item))).collect();
-    terminal::tell(&format!("{asks}:\n{list}Allow this from now on, for this repository? [y/N] "));
-    let answer = io::stdin().lock().lines().next().and_then(io::Result::ok).unwrap_or_default();
-    match answer.trim().to_lowercase().as_str() {
-        "y" | "yes" => reach.remember(),
-        _ => Err(Error::input("nothing was run")),
-    }
-}
-
-fn unpacked_image(locked: &Locked, store: &Store) -> Result<envc_runner::Image> {
-    let image = building::image(locked, store, false, false)?;
+fn unpacked(image: &envc_targets::Image, store: &Store) -> Result<envc_runner::Image> {
     let has_owners = envc_runner::is_real_root();
-    let root = envc_targets::shared_root(&image, store, has_owners, |job| {
+    let root = envc_targets::shared_root(image, store, has_owners, |job| {
         worker::unpack_root(job, has_owners, store)
     })?;
     let (account, (variables, command)) = (image.account(), image.process());
     Ok(envc_runner::Image { root, uid: account.uid, gid: account.gid, variables, command })
-}
-
-type Sources = (Vec<(Registry, Vec<url::Url>)>, Vec<(String, String)>);
-
-fn registries(locked: &Locked) -> Result<Sources> {
-    let (mut registries, mut variables) = (Vec::new(), Vec::new());
-    for allow in &locked.environment.network.allow {
-        let Allow::Registry(kind) = allow.value else { continue };
-        let (sources, pointers) = match kind {
-            Registry::Apt => (locked.sources.mirror_urls(), Vec::new()),
-            _ => envc_sources::for_guest(kind)?,
-        };
-        registries.push((kind, sources));
-        variables.extend(pointers);
-    }
-    Ok((registries, variables))
 }
 
 /// The files that were read to check and build the environment.
@@ -202,6 +157,7 @@ fn inputs(subject: &Subject, environment: &Environment) -> Vec<PathBuf> {
         if let Base::Distribution { key, .. } = &base.value { key.as_ref() } else { None }
     });
     let keys = base_key.chain(image.repositories.iter().map(|repository| &repository.key));
+    let keys = keys.chain(image.cache.iter().map(|cache| &cache.signer));
     let texts = subject.files.iter().map(|file| subject.sources.get(*file).path.as_path());
     texts
         .chain(keys.map(|key| key.absolute.as_path()))

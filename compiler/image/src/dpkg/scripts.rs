@@ -17,7 +17,7 @@ const AWK: &str = "usr/bin/awk";
 const LINES_SHOWN: usize = 15;
 
 const ENVIRONMENT: [(&str, &str); 10] = [
-    ("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"),
+    ("PATH", crate::rootfs::DEFAULT_PATH),
     ("HOME", "/root"),
     ("LC_ALL", "C.UTF-8"),
     ("TZ", "UTC"),
@@ -102,6 +102,12 @@ impl<'a> Scripts<'a> {
     /// left one for later.
     pub(super) fn configure(&self, names: &[&str]) -> Result<()> {
         self.dpkg(&[&["--force-depends", "--no-triggers", "--configure", "--"], names].concat())
+    }
+
+    /// Has the image's own dpkg unpack files, which may replace installed packages.
+    pub(super) fn unpack(&self, paths: &[&str]) -> Result<()> {
+        let options = ["--force-depends", "--no-triggers", "--auto-deconfigure", "--unpack", "--"];
+        self.dpkg(&[&options, paths].concat())
     }
 
     pub(super) fn configure_pending(&self) -> Result<()> {

@@ -1,16 +1,17 @@
 //! Makes a tree from layers, by the OCI image specification's rules for changesets.
 
 use std::collections::HashSet;
+use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use envc_error::{Context, Error, Result};
 use envc_sandbox::{Ids, Owners};
-use envc_store::Store;
+use envc_store::{Hashing, Store};
 
-use crate::Layer;
 use crate::disk::Disk;
 use crate::entry::{Entry, Kind, invalid, whited_out};
+use crate::{Compression, Layer};
 
 /// What follows the whiteout prefix in a name that hides all of a folder's lower content.
 const OPAQUE: &str = ".wh..opq";
@@ -19,19 +20,50 @@ const OPAQUE: &str = ".wh..opq";
 pub fn extract(layers: &[Layer], root: &Path, store: &Store, ids: Ids) -> Result<()> {
     let owners = Owners::new(ids);
     let disk = Disk::create(root, &owners).could_not(format_args!("make {}", root.display()))?;
-    for Layer { blob, .. } in layers {
+    onto(&disk, layers, store)
+}
+
+pub(crate) fn onto(disk: &Disk, layers: &[Layer], store: &Store) -> Result<()> {
+    for layer @ Layer { blob, .. } in layers {
         let file = store.open_verified(*blob).ok_or_else(|| {
             Error::outside(format!("the layer {} was damaged in the store", blob.digest))
                 .help("it has been removed; run the command again")
         })?;
-        let applied = envc_deb::decompress("layer.tar.gz", file).and_then(|tar| apply(&disk, tar));
-        applied.could_not(format_args!(
-            "unpack the layer {} into {}",
-            blob.digest,
-            root.display()
-        ))?;
+        match layer.decompress(file).and_then(|tar| apply(disk, tar)) {
+            Err(error) if error.raw_os_error().is_none() => return Err(refuse(layer, &error)),
+            applied => applied.could_not(format_args!("unpack the layer {}", blob.digest))?,
+        }
     }
     Ok(())
+}
+
+/// A runtime refuses an image whose configuration is wrong about its layers.
+pub(crate) fn check_diff_id(layer: &Layer, store: &Store) -> Result<()> {
+    let file = File::open(store.blob_path(layer.blob.digest)).could_not("read from the store")?;
+    let mut hashing = Hashing::new(io::sink());
+    let read = layer.decompress(file).and_then(|mut tar| io::copy(&mut tar, &mut hashing));
+    read.map_err(|error| refuse(layer, &error))?;
+    if hashing.digest() != layer.diff_id {
+        return Err(refuse(layer, &"its content is not what the image's configuration says"));
+    }
+    Ok(())
+}
+
+fn refuse(layer: &Layer, why: &dyn std::fmt::Display) -> Error {
+    Error::outside(format!("the layer {} is refused: {why}", layer.blob.digest))
+        .help("use another image, and tell whoever publishes this one")
+}
+
+impl Layer {
+    /// The tar in this layer's blob.
+    pub fn decompress<'a>(&self, blob: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
+        let name = match self.compression {
+            Compression::None => "layer.tar",
+            Compression::Gzip => "layer.gz",
+            Compression::Zstd => "layer.zst",
+        };
+        envc_deb::decompress(name, blob)
+    }
 }
 
 fn apply(disk: &Disk, tar: impl Read) -> io::Result<()> {
@@ -39,6 +71,10 @@ fn apply(disk: &Disk, tar: impl Read) -> io::Result<()> {
     let mut own: HashSet<PathBuf> = HashSet::new();
     for file in tar::Archive::new(io::BufReader::with_capacity(256 << 10, tar)).entries()? {
         let mut file = file?;
+        // Old base images have devices, which every runtime hides below its own `/dev`.
+        if matches!(file.header().entry_type(), tar::EntryType::Char | tar::EntryType::Block) {
+            continue;
+        }
         let Some(entry) = Entry::from_tar(&mut file)? else { continue };
         let folder = entry.path.parent().unwrap_or(Path::new(""));
         match whited_out(&entry.path) {

@@ -1,7 +1,6 @@
 //! The last layer: how the tree on disk differs from what the packages ship.
 
 use std::collections::{BTreeMap, HashMap};
-use std::ffi::OsString;
 use std::io::{self, BufRead, Read};
 use std::path::Path;
 
@@ -13,7 +12,7 @@ use super::shipped::{Node, Shipped};
 use super::writer::LayerWriter;
 use crate::Layer;
 use crate::disk::{Disk, Found};
-use crate::entry::{Entry, Kind, WHITEOUT_PREFIX, whited_out};
+use crate::entry::{Entry, Kind, whited_out};
 
 /// Whatever changed is dated `epoch`, whichever time the clock gave it.
 pub(crate) fn write(disk: &Disk, shipped: &Shipped, epoch: u64, store: &Store) -> Result<Layer> {
@@ -35,25 +34,32 @@ pub(crate) fn write(disk: &Disk, shipped: &Shipped, epoch: u64, store: &Store) -
         if parent.as_os_str().is_empty()
             || on_disk.get(parent).is_some_and(|entry| entry.kind == Kind::Folder)
         {
-            let mut name = OsString::from(WHITEOUT_PREFIX);
-            name.push(path.file_name().unwrap_or_default());
-            changes.push(Entry::new(parent.join(name), Kind::File { size: 0 }));
+            changes.push(Entry::whiteout(path));
         }
     }
+    changes.iter_mut().for_each(|entry| entry.mtime = epoch);
+    write_with_parents(&changes, |path| on_disk.get(path).copied(), disk, store)
+}
 
+pub(crate) fn write_with_parents<'a>(
+    changes: &'a [Entry],
+    on_disk: impl Fn(&Path) -> Option<&'a Entry>,
+    disk: &Disk,
+    store: &Store,
+) -> Result<Layer> {
     let mut entries = BTreeMap::new();
-    for entry in &changes {
+    for entry in changes {
         entries.insert(entry.path.as_path(), entry);
-        for parent in entry.path.ancestors().skip(1).filter_map(|path| on_disk.get(path)) {
+        for parent in entry.path.ancestors().skip(1).filter_map(&on_disk) {
             entries.insert(&parent.path, parent);
         }
     }
     let mut writer = LayerWriter::new(store)?;
-    for entry in entries.into_values().map(|entry| Entry { mtime: epoch, ..entry.clone() }) {
+    for entry in entries.into_values() {
         match entry.size() {
-            0 => writer.add(&entry, &mut io::empty())?,
+            0 => writer.add(entry, &mut io::empty())?,
             _ => {
-                writer.add(&entry, &mut disk.file(&entry.path).could_not("read the built tree")?)?
+                writer.add(entry, &mut disk.file(&entry.path).could_not("read the built tree")?)?
             }
         }
     }

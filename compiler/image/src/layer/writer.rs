@@ -7,13 +7,12 @@ use envc_error::{Context, Result};
 use envc_store::{BlobWriter, Hashing, Store};
 use tar::{EntryType, Header};
 
+use super::FIXED_TIME;
 use super::gzip::Gzip;
-use crate::Layer;
 use crate::entry::{CAPABILITY, Entry, Kind};
+use crate::{Compression, Layer};
 
 const RECORD: usize = 512;
-/// A folder is in many layers, and its time must not tie one to the others. This is 2000-01-01.
-const FOLDER_TIME: u64 = 946_684_800;
 
 pub(super) struct LayerWriter<'a> {
     tar: Hashing<Gzip<BlobWriter<'a>>>,
@@ -33,7 +32,7 @@ impl<'a> LayerWriter<'a> {
         self.tar.write_all(&[0; 2 * RECORD]).could_not("write a layer")?;
         let diff_id = self.tar.digest();
         let blob = self.tar.into_inner().finish().could_not("write a layer")?.commit()?;
-        Ok(Layer { blob, diff_id })
+        Ok(Layer { blob, compression: Compression::Gzip, diff_id, maker: "envc".into() })
     }
 
     fn write(&mut self, entry: &Entry, content: &mut impl Read) -> io::Result<()> {
@@ -52,7 +51,7 @@ impl<'a> LayerWriter<'a> {
         header.set_mode(entry.mode);
         header.set_uid(entry.owner.uid.into());
         header.set_gid(entry.owner.gid.into());
-        header.set_mtime(if kind == EntryType::Directory { FOLDER_TIME } else { entry.mtime });
+        header.set_mtime(if kind == EntryType::Directory { FIXED_TIME } else { entry.mtime });
 
         // The fields are filled by hand, since the `tar` crate tidies link targets.
         let mut extensions = Vec::new();

@@ -191,8 +191,13 @@ impl DependencyProvider for Provider<'_> {
     async fn sort_candidates(&self, _: &SolverCache<Self>, solvables: &mut [SolvableId]) {
         solvables.sort_by(|a, b| {
             let [a, b] = [a, b].map(|id| &self.index.packages[id.to_index()]);
-            let [rank_a, rank_b] = [a, b]
-                .map(|p| (self.keep.get(p.name) != Some(&p.version), p.archive.is_last_resort));
+            let [rank_a, rank_b] = [a, b].map(|p| {
+                (
+                    !p.is_installed(),
+                    self.keep.get(p.name) != Some(&p.version),
+                    p.archive.is_last_resort,
+                )
+            });
             rank_a.cmp(&rank_b).then_with(|| compare_versions(b.version, a.version))
         });
     }

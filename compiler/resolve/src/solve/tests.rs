@@ -21,6 +21,7 @@ fn archive(name: &str, lines: &[&str]) -> OpenArchive {
 
 fn solve_in(archives: &[OpenArchive], wanted: &str, keep: &[LockedPackage]) -> Result<String> {
     let request = Request {
+        base: None,
         suite: Suite::named("trixie").unwrap(),
         key: None,
         repositories: Vec::new(),

@@ -1,0 +1,119 @@
+//! The gateways of a build's steps. They run in envc itself, outside the worker.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::os::fd::OwnedFd;
+use std::path::Path;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use envc_error::{Error, Result};
+use envc_gateway::{Event, Gateway, Spec};
+use envc_image::{Access, STEP_CERTIFICATES};
+use envc_sandbox::PROXY_PORT;
+use envc_schema::Spanned;
+use envc_schema::model::{Allow, Exposure, Network, Registry, Step};
+
+use super::locking::Locked;
+
+/// A shorter line of a secret file is its punctuation or a field's name.
+const SHORTEST_SECRET_LINE: usize = 16;
+const MOST_REFUSALS: usize = 10;
+
+type Refusals = Arc<Mutex<BTreeSet<String>>>;
+
+/// By the number of their stage.
+#[derive(Default)]
+pub(super) struct Gateways(BTreeMap<usize, (Gateway, Refusals)>);
+
+impl Gateways {
+    /// Reads the credentials, and gives what the step needs to use its gateway.
+    pub(super) fn open(
+        &mut self,
+        stage: usize,
+        step: &Step,
+        locked: &Locked,
+        repository: &Path,
+    ) -> Result<Access> {
+        let credentials = locked.environment.build_credentials().map(|each| each.value.clone());
+        let credentials: Vec<_> = credentials.collect();
+        let exposed: Vec<_> = credentials.iter().flat_map(|each| each.expose.clone()).collect();
+        let (registries, mut variables) = registries(&step.allow, locked)?;
+        let deny = locked.environment.network.deny.clone();
+        let network = Network { allow: step.allow.clone(), deny, ..Network::default() };
+        let gateway =
+            Gateway::new(Spec { network, registries, credentials, folder: repository.into() })?;
+        if !step.allow.is_empty() {
+            variables.extend(gateway.client_variables(PROXY_PORT, STEP_CERTIFICATES));
+        }
+        variables.extend(gateway.variables());
+
+        let is_exposed =
+            |name: &String| exposed.iter().any(|each| each.value == Exposure::Env(name.clone()));
+        let values = gateway.variables().into_iter().filter(|(name, _)| is_exposed(name));
+        let values = values
+            .map(|(_, value)| value.into_bytes())
+            .chain(gateway.files().into_iter().map(|(_, bytes)| bytes));
+        let mut secrets: Vec<_> =
+            values.flat_map(telltales).map(|form| ("a credential".into(), form)).collect();
+        let authority = gateway.authority_pem().map(str::to_owned);
+        // This line is within its signature, so no other certificate has it.
+        let own_line = authority.iter().filter_map(|pem| pem.lines().rev().nth(2));
+        secrets.extend(own_line.map(|line| ("the gateway's certificate".into(), line.into())));
+
+        let (number, files) = (Some(stage).filter(|_| !step.allow.is_empty()), gateway.files());
+        self.0.insert(stage, (gateway, Refusals::default()));
+        Ok(Access { gateway: number, authority, variables, files, secrets })
+    }
+
+    /// If it cannot, the socket closes, and the step has no network.
+    pub(super) fn serve(&mut self, stage: usize, socket: OwnedFd) {
+        let Some((gateway, refusals)) = self.0.get_mut(&stage) else { return };
+        let refusals = refusals.clone();
+        let observe = move |Event { allowed, target, detail, suggestion, .. }| {
+            let mut refusals = refusals.lock().unwrap_or_else(PoisonError::into_inner);
+            if !allowed && refusals.len() < MOST_REFUSALS {
+                let mend = suggestion.map(|line| format!("; `{line}` in the step would allow it"));
+                refusals
+                    .insert(format!("envc refused {target}: {detail}{}", mend.unwrap_or_default()));
+            }
+            true
+        };
+        let _ = gateway.serve(socket.into(), Vec::new(), Arc::new(observe));
+    }
+
+    /// Adds what the failed step was refused, and hides every secret.
+    pub(super) fn explain(&self, mut error: Error) -> Error {
+        if let Some((_, refusals)) = error.stage.and_then(|stage| self.0.get(&stage.into())) {
+            error.details.extend(refusals.lock().unwrap_or_else(PoisonError::into_inner).clone());
+        }
+        for masker in self.0.values().map(|(gateway, _)| gateway.masker()) {
+            let texts = error.details.iter_mut().chain([&mut error.message]);
+            texts.for_each(|text| *text = masker.mask(text));
+        }
+        error
+    }
+}
+
+/// The whole value, and each long line of it.
+fn telltales(secret: Vec<u8>) -> BTreeSet<Vec<u8>> {
+    let lines = secret.split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii);
+    let own =
+        lines.filter(|line| line.len() >= SHORTEST_SECRET_LINE && !line.starts_with(b"-----"));
+    own.chain([secret.trim_ascii()]).filter(|form| !form.is_empty()).map(Into::into).collect()
+}
+
+type Sources = (Vec<(Registry, Vec<url::Url>)>, Vec<(String, String)>);
+
+/// The sources that `rules` open, and the variables that point a guest's clients at them.
+pub(crate) fn registries(rules: &[Spanned<Allow>], locked: &Locked) -> Result<Sources> {
+    let (mut registries, mut variables) = (Vec::new(), Vec::new());
+    for allow in rules {
+        let Allow::Registry(kind) = allow.value else { continue };
+        let (sources, pointers) = match kind {
+            Registry::Apt => (locked.sources.mirror_urls(), Vec::new()),
+            _ => envc_sources::for_guest(kind)?,
+        };
+        registries.push((kind, sources));
+        variables.extend(pointers);
+    }
+    Ok((registries, variables))
+}

@@ -1,0 +1,27 @@
+//! The kinds of package that are locked besides debs.
+
+use envc_error::Result;
+use envc_fetch::Fetcher;
+use envc_schema::lock::{LockedEnvironment, LockedPackage};
+use envc_schema::model::{Environment, Platform};
+
+/// In the order of locking.
+pub(super) const SOURCES: &[Source] = &[];
+
+pub(super) struct Source {
+    /// One of [`envc_schema::lock::SOURCES`].
+    pub(super) kind: &'static str,
+    /// All that decides its packages, as text. `None` if the environment asks for none.
+    pub(super) wanted: fn(&Question) -> Option<String>,
+    /// Keeps the versions that it is given, where it can. An error's subject is a `conda`
+    /// specification or a tool's name.
+    pub(super) solve: fn(&Question, &[LockedPackage], &Fetcher) -> Result<Vec<LockedPackage>>,
+}
+
+#[allow(dead_code, reason = "no source is registered")]
+pub(super) struct Question<'a> {
+    pub(super) environment: &'a Environment,
+    pub(super) platform: Platform,
+    /// With the base, the debs and the earlier sources.
+    pub(super) locked: &'a LockedEnvironment,
+}

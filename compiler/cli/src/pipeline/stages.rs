@@ -1,0 +1,131 @@
+//! From the `image` block to the stages that the worker applies.
+
+use std::path::Path;
+
+use envc_error::{Error, Result};
+use envc_fetch::Address;
+use envc_image::Stage;
+use envc_schema::model::{Download, Ecosystem, FileCopy, Step};
+use envc_schema::{Span, Spanned};
+use envc_store::{Digest, Store};
+use serde::{Deserialize, Serialize};
+
+use super::locking::Locked;
+use super::{Failure, Subject, inputs};
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum AnyStage {
+    Download(Box<envc_image::Download>),
+    Copy(envc_image::Copy),
+    Step(Box<envc_image::Step>),
+}
+
+impl AnyStage {
+    pub(super) fn stage(&self) -> &dyn Stage {
+        match self {
+            Self::Download(stage) => &**stage,
+            Self::Copy(stage) => stage,
+            Self::Step(stage) => &**stage,
+        }
+    }
+}
+
+/// In the order of the language, each with the line that it comes from. The steps are the last.
+pub(super) fn stages(
+    locked: &Locked,
+    subject: &Subject,
+    store: &Store,
+) -> Result<Vec<Spanned<AnyStage>>, Failure> {
+    let (image, mut stages) = (&locked.environment.image, Vec::new());
+    let mut add = |span: Span, stage: Result<AnyStage>| {
+        stages.push(span.with(stage.map_err(|error| Failure::at(error, Some(span)))?));
+        Ok::<_, Failure>(())
+    };
+    let unbuilt =
+        |node: &str| Err(Error::input(format!("this version of envc cannot build `{node}`")));
+
+    if let Some(first) = image.conda.first() {
+        add(first.span, unbuilt("conda"))?;
+    }
+    for tool in &image.tools {
+        add(
+            tool.span,
+            match tool.registry {
+                envc_schema::model::ToolRegistry::Npm => unbuilt("tool npm"),
+
+                envc_schema::model::ToolRegistry::Python => unbuilt("tool python"),
+            },
+        )?;
+    }
+    for each in &image.downloads {
+        if each.platform.is_none_or(|only| only == locked.platform) {
+            add(each.span, download(each))?;
+        }
+    }
+    for Spanned { value: FileCopy { source, to }, span } in &image.copies {
+        let copy = |files| AnyStage::Copy(envc_image::Copy { files, to: to.clone() });
+        add(*span, inputs::read(source, "", store).map(copy))?;
+    }
+    for each in &image.dependencies {
+        add(
+            each.span,
+            match each.ecosystem {
+                Ecosystem::Cargo => unbuilt("dependencies cargo"),
+
+                Ecosystem::Npm => unbuilt("dependencies npm"),
+
+                Ecosystem::Python => unbuilt("dependencies python"),
+            },
+        )?;
+    }
+    for each in &image.steps {
+        let stage = step(each, locked, subject, store)?;
+        add(each.span, Ok(stage))?;
+    }
+    if let Some(cache) = &image.cache {
+        add(cache.span, unbuilt("cache"))?;
+    }
+    Ok(stages)
+}
+
+fn download(Download { url, sha256, to, unpack, .. }: &Download) -> Result<AnyStage> {
+    let (address, sha256) = Address::parse(url)
+        .zip(Digest::from_hex(sha256))
+        .ok_or_else(|| Error::input("this address is not a URL").help("check its spelling"))?;
+    Ok(AnyStage::Download(
+        envc_image::Download { address, sha256, to: to.clone(), unpack: *unpack }.into(),
+    ))
+}
+
+fn step(
+    step: &Spanned<Step>,
+    locked: &Locked,
+    subject: &Subject,
+    store: &Store,
+) -> Result<AnyStage, Failure> {
+    let mut files = Vec::new();
+    for input in &step.inputs {
+        let read = inputs::read(input, &input.path, store);
+        files.extend(read.map_err(|error| Failure::at(error, Some(input.span)))?);
+    }
+    // Its commands name files as its `input` does.
+    let file = crate::load::real_path(&subject.sources.get(step.span.file).path);
+    let folder = file.parent().and_then(|folder| folder.strip_prefix(subject.repository()).ok());
+    let texts = |all: &[Spanned<String>]| all.iter().map(|each| each.value.clone()).collect();
+    let step = envc_image::Step {
+        name: step.name.clone(),
+        folder: folder
+            .filter(|_| !files.is_empty())
+            .unwrap_or(Path::new(""))
+            .to_string_lossy()
+            .into(),
+        inputs: files,
+        lines: texts(&step.run),
+        user: step.user.as_deref().filter(|name| *name != "root").cloned(),
+        variables: super::building::variables(locked.environment),
+        allowed: step.allow.iter().map(|allow| envc_gateway::describe(allow)).collect(),
+        discard: texts(&step.discard),
+        access: Default::default(),
+    };
+    Ok(AnyStage::Step(step.into()))
+}

@@ -1,0 +1,48 @@
+//! The first layers of an image that starts from another.
+
+use envc_error::{Context, Error, Result};
+use envc_fetch::Fetcher;
+use envc_sandbox::Owners;
+use rayon::prelude::*;
+
+use crate::entry::{Entry, Kind};
+use crate::layer::apply::check_diff_id;
+use crate::{Account, Base, Blueprint, Component, Rootfs, Tree, account, dpkg};
+
+pub(crate) fn build<'a>(
+    base: &Base,
+    blueprint: &'a Blueprint,
+    fetcher: &'a Fetcher,
+    owners: &'a Owners,
+) -> Result<Tree<'a>> {
+    let nobody = Account { home: "/".into(), ..Account::default() };
+    let mut rootfs = Rootfs::new(blueprint, base.layers.clone(), nobody);
+    let variables = base.variables.iter().filter_map(|line| line.split_once('='));
+    rootfs.variables.extend(variables.map(|(name, value)| (name.into(), value.into())));
+    rootfs.contents.insert(Component {
+        kind: "oci".into(),
+        name: base.reference.clone(),
+        version: base.manifest.digest.to_string(),
+        hash: base.manifest.digest,
+    });
+    let checked =
+        base.layers.par_iter().try_for_each(|layer| check_diff_id(layer, fetcher.store()));
+    let opened = checked.and_then(|()| Tree::open(rootfs, blueprint, fetcher, owners));
+    let mut tree = opened.map_err(|error: Error| error.about("image.from"))?;
+
+    for (name, mode) in [("sys", 0o755), ("tmp", 0o1777)] {
+        if tree.disk.type_of(name).is_none() {
+            let entry = Entry { mode, ..Entry::new(name, Kind::Folder) };
+            tree.disk.place(&entry, &mut std::io::empty()).could_not("make the build folder")?;
+        }
+    }
+    if !blueprint.packages.is_empty() {
+        dpkg::on_base::install(&mut tree, blueprint)?;
+    }
+    tree.rootfs.account = account::create(&tree.disk, blueprint)?;
+    if tree.file("bin/bash").is_none() {
+        tree.rootfs.shell = "/bin/sh".into();
+    }
+    tree.commit("envc")?;
+    Ok(tree)
+}

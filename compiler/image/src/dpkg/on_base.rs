@@ -1,0 +1,68 @@
+//! Packages on top of a base image. They may be upgrades, so its own dpkg does all the work.
+
+use std::collections::{BTreeSet, HashSet};
+use std::fs::File;
+use std::path::Path;
+
+use envc_error::{Context, Result};
+
+use super::Order;
+use super::scripts::Scripts;
+use crate::entry::{Entry, Kind};
+use crate::package::Package;
+use crate::progress::Progress;
+use crate::tree::BUILD_FOLDER;
+use crate::{Blueprint, Tree, download, tidy};
+
+pub(crate) fn install(tree: &mut Tree, blueprint: &Blueprint) -> Result<()> {
+    let progress = Progress::new();
+    let packages = download::fetch_and_unpack(blueprint, tree.fetcher(), &progress)?;
+    let path_of = |name: &str| format!("/{BUILD_FOLDER}/{}.deb", name.replace('/', ""));
+    for package in &blueprint.packages {
+        let file = File::open(tree.fetcher().store().blob_path(package.blob.digest));
+        let entry = Entry::new(path_of(&package.name), Kind::File { size: package.blob.size });
+        tree.place("", &entry, file.could_not("read from the store")?)?;
+    }
+    tidy::prevent(&tree.disk)?;
+    let bar = progress.percent("Installing", packages.len());
+    let scripts = Scripts::new(&tree.disk, &tree.sandbox, blueprint, bar);
+
+    let (mut waiting, mut configured) = (Vec::new(), BTreeSet::new());
+    let mut flush = |waiting: &mut Vec<String>, to_configure: &[&Package]| {
+        let names = to_configure.iter().map(|package| package.name.as_str());
+        let names: Vec<_> = names.filter(|name| configured.insert((*name).to_owned())).collect();
+        if !waiting.is_empty() && (!names.is_empty() || to_configure.is_empty()) {
+            scripts.unpack(&Vec::from_iter(waiting.iter().map(String::as_str)))?;
+            waiting.clear();
+        }
+        if names.is_empty() { Ok(()) } else { scripts.configure(&names) }
+    };
+    let order = Order::new(&packages, &blueprint.architecture);
+    for package in &order.essential {
+        waiting.push(path_of(&package.name));
+        flush(&mut waiting, &[package])?;
+    }
+    for step in &order.rest {
+        if !step.configure_first.is_empty() {
+            flush(&mut waiting, &step.configure_first)?;
+        }
+        waiting.push(path_of(&step.package.name));
+    }
+    flush(&mut waiting, &[])?;
+    scripts.configure_pending()?;
+
+    let mut shipped = HashSet::new();
+    for package in &packages {
+        for entry in &package.entries {
+            shipped.insert(entry.path.as_path());
+            if entry.kind != Kind::Folder {
+                tree.assign(package.source_name(), &entry.path);
+            }
+        }
+    }
+    let is_given =
+        |path: &Path| shipped.contains(path) || tree.snapshot.is_untouched(&tree.disk, path);
+    let warnings = tidy::clean(&tree.disk, &is_given)?;
+    tree.rootfs.warnings.extend(warnings);
+    Ok(())
+}

@@ -1,0 +1,117 @@
+//! The system and the stages of one image, and how much of them the store has already.
+
+use envc_error::{Error, Result};
+use envc_fetch::Fetcher;
+use envc_sandbox::{Ids, Owners};
+use envc_store::{Digest, Store};
+
+use crate::progress::Progress;
+use crate::{Blueprint, Rootfs, Tree, base, system};
+
+const RECORD_KIND: &str = "rootfs";
+/// Docker's limit is 125, and a container adds two.
+const MOST_LAYERS: usize = 123;
+
+/// One thing that is added to the system.
+pub trait Stage {
+    /// Such as "conda". It stands in the image's history.
+    fn title(&self) -> String;
+
+    /// All that decides what it does to a given tree, and so no address or secret.
+    fn identity(&self) -> serde_json::Value;
+
+    fn apply(&self, tree: &mut Tree) -> Result<()>;
+}
+
+/// What a build does with the trees of earlier builds.
+#[derive(Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub enum Cache {
+    Use,
+    Replace,
+    /// Neither uses nor replaces them.
+    Leave,
+}
+
+pub struct Plan<'a> {
+    blueprint: &'a Blueprint,
+    stages: Vec<&'a dyn Stage>,
+    /// Of the system, and then of the tree after each stage.
+    keys: Vec<Digest>,
+}
+
+impl<'a> Plan<'a> {
+    pub fn new(blueprint: &'a Blueprint, stages: Vec<&'a dyn Stage>) -> Self {
+        let mut keys = vec![blueprint.key()];
+        for (below, stage) in stages.iter().enumerate() {
+            keys.push(Digest::of(format!(
+                "{} {} {}",
+                keys[below],
+                stage.title(),
+                stage.identity()
+            )));
+        }
+        Self { blueprint, stages, keys }
+    }
+
+    /// The hash of all that decides the tree.
+    pub fn key(&self) -> Digest {
+        self.keys[self.stages.len()]
+    }
+
+    /// The most complete tree that is whole in the store, and how many stages it includes.
+    pub fn cached(&self, store: &Store) -> Option<(usize, Rootfs)> {
+        self.keys.iter().enumerate().rev().find_map(|(done, key)| {
+            let rootfs: Rootfs = store.record(RECORD_KIND, *key)?;
+            rootfs.layers.iter().all(|layer| store.has(layer.blob)).then_some((done, rootfs))
+        })
+    }
+
+    /// Runs in a worker.
+    pub fn build(&self, fetcher: &Fetcher, ids: Ids, cache: Cache) -> Result<Rootfs> {
+        let (store, blueprint, owners) = (fetcher.store(), self.blueprint, Owners::new(ids));
+        let remember = |done: usize, rootfs: &mut Rootfs| {
+            rootfs.downloads.extend(fetcher.take_used());
+            if rootfs.layers.len() > MOST_LAYERS {
+                return Err(Error::input("the image has more layers than a runtime takes")
+                    .help("merge some steps, or start from a base with fewer layers"));
+            }
+            match cache {
+                Cache::Leave => Ok(()),
+                _ => store.put_record(RECORD_KIND, self.keys[done], rootfs),
+            }
+        };
+        let mut open = None;
+        let (done, rootfs) = match self.cached(store).filter(|_| cache == Cache::Use) {
+            Some(found) => found,
+            None => {
+                let mut rootfs = match &blueprint.base {
+                    Some(base) => {
+                        open.insert(base::build(base, blueprint, fetcher, &owners)?).rootfs.clone()
+                    }
+                    None => system::assemble(blueprint, fetcher, ids)?,
+                };
+                remember(0, &mut rootfs)?;
+                (0, rootfs)
+            }
+        };
+        if done == self.stages.len() {
+            return Ok(rootfs);
+        }
+        let mut tree = match open {
+            Some(mut tree) => {
+                tree.rootfs = rootfs;
+                tree
+            }
+            None => Tree::open(rootfs, blueprint, fetcher, &owners)?,
+        };
+        let bar = Progress::new().count("Adding", self.stages.len());
+        for (at, stage) in self.stages.iter().enumerate().skip(done) {
+            bar.set_position(at as u64);
+            bar.set_message(stage.title().replace(char::is_control, " "));
+            let added = stage.apply(&mut tree).and_then(|()| tree.commit(&stage.title()));
+            added.map_err(|error| Error { stage: Some(at as u16), ..error })?;
+            remember(at + 1, &mut tree.rootfs)?;
+        }
+        Ok(tree.rootfs.clone())
+    }
+}

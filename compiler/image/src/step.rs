@@ -1,0 +1,190 @@
+//! The stage `step`: the definition's own commands, in the sandbox.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use envc_error::{Context, Error, Result};
+use envc_sandbox::{Outcome, Owner, Start};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::entry::{Entry, Kind};
+use crate::{Account, Input, Stage, Tree, account, tidy};
+
+/// The image's trusted certificates and the gateway's, while a step runs.
+pub const STEP_CERTIFICATES: &str = "/envc-build/certificates.pem";
+const INPUTS: &str = "/envc-build/repository";
+const HOSTS: (&str, &[u8]) = ("/etc/hosts", b"127.0.0.1 localhost\n::1 localhost\n");
+/// Each line has a shell of its own, and is announced so that a failure can name it.
+const DRIVER: &str =
+    r#"n=0; for line do printf '\n\037%s\n' $n; /bin/sh -ec "$line" || exit; n=$((n + 1)); done"#;
+const LINES_SHOWN: usize = 40;
+
+#[derive(Serialize, Deserialize)]
+pub struct Step {
+    pub name: String,
+    /// By their paths from the repository's root.
+    pub inputs: Vec<Input>,
+    /// Where the commands start, from the same root.
+    pub folder: String,
+    pub lines: Vec<String>,
+    pub user: Option<String>,
+    pub variables: BTreeMap<String, String>,
+    /// Its `allow` rules, as text.
+    pub allowed: Vec<String>,
+    pub discard: Vec<String>,
+    pub access: Access,
+}
+
+/// What this machine lends a step. None of it is in a cache key.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Access {
+    /// The number under which envc serves its gateway.
+    pub gateway: Option<usize>,
+    pub authority: Option<String>,
+    pub variables: Vec<(String, String)>,
+    pub files: Vec<(String, Vec<u8>)>,
+    /// What it must not leave behind, each with a description.
+    pub secrets: Vec<(String, Vec<u8>)>,
+}
+
+impl Stage for Step {
+    fn title(&self) -> String {
+        format!("the step `{}`", self.name)
+    }
+
+    fn identity(&self) -> Value {
+        let Self { name: _, inputs, folder, lines, user, variables, allowed, discard, access: _ } =
+            self;
+        json!([inputs, folder, lines, user, variables, allowed, discard])
+    }
+
+    fn apply(&self, tree: &mut Tree) -> Result<()> {
+        let account = self.account(tree)?;
+        let owner = Owner { uid: account.uid, gid: account.gid };
+        let start = Path::new(INPUTS).join(&self.folder);
+        let parents = self.inputs.iter().filter_map(|input| Path::new(&input.path).parent());
+        let folders = parents.chain([Path::new(&self.folder)]).flat_map(Path::ancestors);
+        for folder in std::collections::BTreeSet::from_iter(folders) {
+            let entry = Entry::new(Path::new(INPUTS).join(folder), Kind::Folder);
+            tree.place("", &Entry { owner, ..entry }, std::io::empty())?;
+        }
+        self.inputs.iter().try_for_each(|input| input.place(tree, Path::new(INPUTS), owner))?;
+        let lent = self.lend(tree, &account)?;
+        self.run(tree, &account, &start.to_string_lossy())?;
+
+        lent.iter().try_for_each(|loan| loan.take_back(tree))?;
+        self.discard.iter().try_for_each(|path| tree.remove(path))?;
+        tidy::clean_after_step(&tree.disk, &|path| tree.snapshot.is_untouched(&tree.disk, path))?;
+        tree.secrets.clone_from(&self.access.secrets);
+        tree.rootfs.hermetic &= self.allowed.is_empty();
+        Ok(())
+    }
+}
+
+impl Step {
+    fn account(&self, tree: &Tree) -> Result<Account> {
+        let Some(name) = &self.user else {
+            return Ok(Account { uid: 0, gid: 0, home: "/root".into() });
+        };
+        account::named(&tree.disk, name).ok_or_else(|| {
+            Error::input(format!("the image has no user `{name}`"))
+                .help("name the environment's `user`, or add this one in an earlier step")
+        })
+    }
+
+    fn lend(&self, tree: &Tree, account: &Account) -> Result<Vec<Loan>> {
+        if let Some(authority) = &self.access.authority {
+            let usual = tree.disk.text("etc/ssl/certs/ca-certificates.crt").unwrap_or_default();
+            tree.write(STEP_CERTIFICATES, format!("{authority}\n{usual}"))?;
+        }
+        let mut loans = Vec::new();
+        if tree.disk.type_of(HOSTS.0).is_none() {
+            loans.push(Loan::new(tree, HOSTS.0.into(), HOSTS.1, Owner::ROOT, 0o644)?);
+        }
+        for (path, bytes) in &self.access.files {
+            let path =
+                path.strip_prefix('~').map_or(path.clone(), |rest| account.home.clone() + rest);
+            if tree.disk.type_of(&path).is_some() {
+                return Err(Error::input(format!(
+                    "a credential would replace {path} of the image"
+                ))
+                .help("`expose` it at another path"));
+            }
+            let owner = Owner { uid: account.uid, gid: account.gid };
+            loans.push(Loan::new(tree, path.into(), bytes, owner, 0o600)?);
+        }
+        loans.reverse();
+        Ok(loans)
+    }
+
+    fn run(&self, tree: &Tree, account: &Account, folder: &str) -> Result<()> {
+        if tree.file("bin/sh").is_none() {
+            return Err(Error::input("a step needs /bin/sh, which the image lacks")
+                .help("start from a base that has a shell"));
+        }
+        let own = tree.rootfs.environment(&account.home, &self.variables);
+        let lent = self.access.variables.iter().map(|(name, value)| (name, value));
+        let variables = own.iter().chain(lent).map(|(name, value)| (name.as_str(), value.as_str()));
+        let pass_out =
+            self.access.gateway.map(|number| move |socket| envc_sandbox::pass_out(number, socket));
+        let start = Start {
+            user: Owner { uid: account.uid, gid: account.gid },
+            folder,
+            on_listener: pass_out.as_ref().map(|pass| pass as _),
+            ..Start::default()
+        };
+        let lines = self.lines.iter().map(String::as_str);
+        let arguments = Vec::from_iter(["/bin/sh", "-c", DRIVER, "sh"].into_iter().chain(lines));
+        let announced = |line: &str| line.strip_prefix('\x1f')?.parse::<usize>().ok();
+        let mut current = 0;
+        let outcome = tree.start(start, &arguments, variables, &mut |line| {
+            current = announced(line).unwrap_or(current)
+        });
+        let error = match outcome {
+            Ok(Outcome { code: 0, .. }) => return Ok(()),
+            Ok(Outcome { code, output }) => {
+                let own =
+                    output.rsplit(|line| announced(line).is_some()).next().unwrap_or_default();
+                let help = match self.allowed.is_empty() {
+                    true => {
+                        "a step sees only its `input` files, and has no network unless it has `allow`"
+                    }
+                    false => "a step sees only its `input` files, and reaches only what it allows",
+                };
+                Error::outside(format!("{} failed with exit code {code}", self.title()))
+                    .details(own[own.len().saturating_sub(LINES_SHOWN)..].iter().cloned())
+                    .help(help)
+            }
+            Err(error) => Error { message: format!("in {}, {error}", self.title()), ..error },
+        };
+        Err(error.about(format_args!("run {current}")))
+    }
+}
+
+/// A file that is there only while a step runs.
+struct Loan {
+    path: PathBuf,
+    /// The folders that were made for it, innermost first.
+    folders: Vec<PathBuf>,
+}
+
+impl Loan {
+    fn new(tree: &Tree, path: PathBuf, bytes: &[u8], owner: Owner, mode: u32) -> Result<Self> {
+        let missing = path.ancestors().skip(1).take_while(|up| tree.disk.type_of(up).is_none());
+        let folders = missing.map(Into::into).collect();
+        let entry = Entry::new(&path, Kind::File { size: bytes.len() as u64 });
+        tree.place("", &Entry { owner, mode, ..entry }, bytes)?;
+        Ok(Self { path, folders })
+    }
+
+    fn take_back(&self, tree: &Tree) -> Result<()> {
+        tree.remove(&self.path)?;
+        for folder in &self.folders {
+            if tree.disk.names(folder).could_not("read the built tree")?.is_empty() {
+                tree.remove(folder)?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,89 @@
+//! The first layers of an image that starts from a distribution's packages.
+//!
+//! Packages are unpacked into spool files, which nothing changes afterwards. So the layers of
+//! package files can be compressed from the spools while the packages are installed on disk and
+//! their scripts run. What the disk then has that those layers lack is the last layer.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use envc_error::{Context, Error, Result};
+use envc_fetch::Fetcher;
+use envc_sandbox::{Ids, Owners, Sandbox};
+use envc_store::Store;
+use rayon::ThreadPoolBuilder;
+
+use crate::disk::Disk;
+use crate::layer::shipped::Shipped;
+use crate::package::Package;
+use crate::progress::Progress;
+use crate::{Blueprint, Layer, Rootfs, account, download, dpkg, layer, tidy};
+
+/// Whether scripts could be run here.
+pub fn probe(store: &Store, ids: Ids) -> Result<()> {
+    let (owners, root) = (Owners::new(ids), store.scratch().join("root"));
+    lay_out(&root, &owners, &Package::skeleton(""))?;
+    Sandbox::new(&root, &owners, "").map(drop)
+}
+
+fn lay_out<'a>(root: &std::path::Path, owners: &'a Owners, skeleton: &Package) -> Result<Disk<'a>> {
+    let disk = Disk::create(root, owners).could_not("make the build folder")?;
+    let mut entries = skeleton.entries.iter();
+    entries
+        .try_for_each(|entry| disk.place(entry, &mut std::io::empty()))
+        .could_not("make the build folder")?;
+    Ok(disk)
+}
+
+pub(crate) fn assemble(blueprint: &Blueprint, fetcher: &Fetcher, ids: Ids) -> Result<Rootfs> {
+    let store = fetcher.store();
+    let owners = Owners::new(ids);
+    let root = store.scratch().join("root");
+    let skeleton = Package::skeleton(&blueprint.architecture);
+    let disk = lay_out(&root, &owners, &skeleton)?;
+    let sandbox = Sandbox::new(&root, &owners, &blueprint.architecture)?;
+
+    let progress = Progress::new();
+    let packages = download::fetch_and_unpack(blueprint, fetcher, &progress)?;
+    let order = dpkg::Order::new(&packages, &blueprint.architecture);
+    let shipped = Shipped::new([&skeleton].into_iter().chain(order.packages()))?;
+
+    let failed = AtomicBool::new(false);
+    let mut finishing = None;
+    let (package_layers, finished) = std::thread::scope(|scope| {
+        let package_layers =
+            scope.spawn(|| compress_in_background(&shipped, store, &failed, &progress));
+        let mut finish = || {
+            tidy::prevent(&disk)?;
+            dpkg::install(&order, blueprint, &disk, &sandbox, &progress)?;
+            let bar = finishing.insert(progress.count("Finishing", 3));
+            let account = account::create(&disk, blueprint)?;
+            let warnings = tidy::clean(&disk, &|path| shipped.has(path))?;
+            bar.inc(1);
+            let last_layer = layer::changes::write(&disk, &shipped, blueprint.epoch, store)?;
+            bar.inc(1);
+            Ok((last_layer, account, warnings))
+        };
+        let finished = finish().inspect_err(|_: &Error| failed.store(true, Ordering::Relaxed));
+        disk.discard();
+        (package_layers.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), finished)
+    });
+    let (last_layer, account, warnings) = finished?;
+    let mut layers = package_layers?;
+    layers.push(last_layer);
+    Ok(Rootfs { warnings, ..Rootfs::new(blueprint, layers, account) })
+}
+
+/// Scripts run one at a time and bound the build, so compression yields to them.
+fn compress_in_background(
+    shipped: &Shipped,
+    store: &Store,
+    cancelled: &AtomicBool,
+    progress: &Progress,
+) -> Result<Vec<Layer>> {
+    let lower_priority = |_| {
+        let _ = rustix::process::nice(10);
+    };
+    let pool = ThreadPoolBuilder::new().start_handler(lower_priority).build();
+    let pool = pool.map_err(std::io::Error::other).could_not("start threads")?;
+    pool.install(|| shipped.write_layers(store, cancelled, progress))
+}

@@ -1,0 +1,70 @@
+//! Divides a stage's changes among layers, so that one changed package changes few bytes.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use envc_error::Result;
+use envc_store::{Digest, Store};
+use rayon::prelude::*;
+
+use super::snapshot::{Changes, Snapshot};
+use crate::Layer;
+use crate::disk::Disk;
+use crate::entry::{Entry, Kind};
+use crate::layer::changes::write_with_parents;
+
+/// A package of this size gets a layer to itself, and a stage below it has only one.
+const OWN_LAYER_SIZE: u64 = 8 << 20;
+const MOST_OWN_LAYERS: usize = 8;
+/// The other packages share this many, by a hash of their name.
+const SHARED_LAYERS: u8 = 6;
+/// With this many below, a stage makes one layer, to leave room for those after it.
+const CROWDED: usize = 90;
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Group<'a> {
+    Own(&'a str),
+    Shared(u8),
+    Rest,
+}
+
+/// `package_of` is empty for a file of no package.
+pub(super) fn cut<'a>(
+    Changes(entries): Changes,
+    package_of: impl Fn(&Path) -> &'a str,
+    layers_below: usize,
+) -> Vec<Vec<Entry>> {
+    let package_of = |entry: &Entry| match &entry.kind {
+        Kind::HardLink(first_name) => package_of(first_name),
+        _ => package_of(&entry.path),
+    };
+    let mut sizes: BTreeMap<&str, u64> = BTreeMap::new();
+    entries.iter().for_each(|entry| *sizes.entry(package_of(entry)).or_default() += entry.size());
+    sizes.remove("");
+    let is_whole = layers_below >= CROWDED || sizes.values().sum::<u64>() < OWN_LAYER_SIZE;
+    let mut large: Vec<_> = sizes.into_iter().filter(|(_, size)| *size >= OWN_LAYER_SIZE).collect();
+    large.sort_by_key(|(_, size)| Reverse(*size));
+    large.truncate(MOST_OWN_LAYERS);
+
+    let mut layers: BTreeMap<Group, Vec<Entry>> = BTreeMap::new();
+    for entry in entries {
+        let group = match package_of(&entry) {
+            package if is_whole || package.is_empty() => Group::Rest,
+            package if large.iter().any(|(name, _)| *name == package) => Group::Own(package),
+            package => Group::Shared(Digest::of(package).bytes()[0] % SHARED_LAYERS),
+        };
+        layers.entry(group).or_default().push(entry);
+    }
+    layers.into_values().collect()
+}
+
+pub(super) fn write(
+    groups: &[Vec<Entry>],
+    snapshot: &Snapshot,
+    disk: &Disk,
+    store: &Store,
+) -> Result<Vec<Layer>> {
+    let write = |group: &Vec<_>| write_with_parents(group, |path| snapshot.get(path), disk, store);
+    groups.par_iter().with_max_len(1).map(write).collect()
+}

@@ -1,0 +1,170 @@
+//! Finds what a stage changed, by content, so that neither its speed nor the way that ownership
+//! is kept can matter.
+//!
+//! Afterwards every time on disk is the one in the layers. The next stage then sees the same tree
+//! whether the earlier ones ran or came from the store.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use envc_store::{Digest, Hashing};
+use rayon::prelude::*;
+
+use crate::disk::{Disk, Found, Stamp};
+use crate::entry::{Entry, Kind, invalid, whited_out};
+use crate::layer::FIXED_TIME;
+
+/// Longer than a tick of the kernel's clock, so that a later write shows in a file's stamp.
+const TICK: Duration = Duration::from_millis(12);
+
+pub(crate) struct Snapshot(BTreeMap<PathBuf, State>);
+
+struct State {
+    entry: Entry,
+    stamp: Stamp,
+    content: Option<Digest>,
+    /// The first name of a file that has several.
+    first_name: Option<PathBuf>,
+}
+
+/// In order. A later name of a file is a hard link, and a removed file a whiteout.
+pub(super) struct Changes(pub(super) Vec<Entry>);
+
+impl Snapshot {
+    pub(super) fn take(disk: &Disk) -> io::Result<Self> {
+        let mut snapshot = Self(BTreeMap::new()).read(disk)?;
+        snapshot.set_times(disk, |state| state.entry.mtime)?;
+        Ok(snapshot)
+    }
+
+    pub(crate) fn has(&self, path: &Path) -> bool {
+        self.0.contains_key(path)
+    }
+
+    pub(super) fn get(&self, path: &Path) -> Option<&Entry> {
+        self.0.get(path).map(|state| &state.entry)
+    }
+
+    /// Whether it was there before this stage, and has not been written to.
+    pub(crate) fn is_untouched(&self, disk: &Disk, path: &Path) -> bool {
+        let Some((old, Ok(Some(new)))) = self.get(path).map(|old| (old, disk.look(path))) else {
+            return false;
+        };
+        old.kind == new.entry.kind && (old.kind == Kind::Folder || old.mtime == new.entry.mtime)
+    }
+
+    pub(super) fn advance(
+        &mut self,
+        disk: &Disk,
+        given_time: impl Fn(&Path) -> Option<u64> + Sync,
+    ) -> io::Result<Changes> {
+        let mut new = self.read(disk)?;
+        if let Some(path) = new.0.keys().find(|path| whited_out(path).is_some()) {
+            return Err(invalid(format!("an image cannot hold the name /{}", path.display())));
+        }
+        // A link cannot reach into another layer, so a file's names all go in or all stay out.
+        let differs =
+            |state: &&State| !self.0.get(&state.entry.path).is_some_and(|old| old.is_like(state));
+        let changed: HashSet<_> =
+            new.0.values().filter(differs).map(|s| s.name().to_owned()).collect();
+        new.set_times(disk, |state| match changed.contains(state.name()) {
+            true => {
+                given_time(state.name()).filter(|t| *t == state.entry.mtime).unwrap_or(FIXED_TIME)
+            }
+            false => self.get(&state.entry.path).map_or(FIXED_TIME, |old| old.mtime),
+        })?;
+
+        let entries =
+            new.0.values().filter(|state| changed.contains(state.name())).map(|state| match state
+                .name()
+            {
+                first if first == state.entry.path => state.entry.clone(),
+                first => Entry { kind: Kind::HardLink(first.into()), ..state.entry.clone() },
+            });
+        let is_folder = |path: &Path| new.get(path).is_none_or(|entry| entry.kind == Kind::Folder);
+        let removed = self.0.keys().filter(|path| !new.has(path)).filter(|path| {
+            path.parent().is_some_and(|up| up == "" || (new.has(up) && is_folder(up)))
+        });
+        let changes = Changes(entries.chain(removed.map(|path| Entry::whiteout(path))).collect());
+        *self = new;
+        Ok(changes)
+    }
+
+    /// Hashes only the files whose stamp has changed.
+    fn read(&self, disk: &Disk) -> io::Result<Self> {
+        let found = disk.scan(Path::new(""))?;
+        let mut first_names = HashMap::new();
+        for found in &found {
+            found.shared_inode.map(|inode| first_names.entry(inode).or_insert(&found.entry.path));
+        }
+        let state = |Found { entry, shared_inode, stamp }: &Found| {
+            let content = match self.0.get(&entry.path) {
+                _ if entry.size() == 0 => None,
+                Some(old) if old.stamp == *stamp => old.content,
+                _ => Some(hash(disk.file(&entry.path)?)?),
+            };
+            let first_name = shared_inode.map(|inode| first_names[&inode].clone());
+            Ok((
+                entry.path.clone(),
+                State { entry: entry.clone(), stamp: *stamp, content, first_name },
+            ))
+        };
+        found.par_iter().map(state).collect::<io::Result<_>>().map(Self)
+    }
+
+    fn set_times(&mut self, disk: &Disk, time: impl Fn(&State) -> u64 + Sync) -> io::Result<()> {
+        self.0.par_iter_mut().try_for_each(|(path, state)| {
+            let wanted = if state.entry.kind == Kind::Folder { FIXED_TIME } else { time(state) };
+            if std::mem::replace(&mut state.entry.mtime, wanted) != wanted {
+                state.stamp = disk.set_time(path, wanted)?;
+            }
+            io::Result::Ok(())
+        })?;
+        std::thread::sleep(TICK);
+        Ok(())
+    }
+}
+
+impl State {
+    fn name(&self) -> &Path {
+        self.first_name.as_ref().unwrap_or(&self.entry.path)
+    }
+
+    fn is_like(&self, other: &Self) -> bool {
+        Entry { mtime: other.entry.mtime, ..self.entry.clone() } == other.entry
+            && (self.content, &self.first_name) == (other.content, &other.first_name)
+    }
+}
+
+impl Changes {
+    /// The first file that has `secret` in its content, name or target.
+    pub(super) fn holding(&self, secret: &[u8], disk: &Disk) -> io::Result<Option<PathBuf>> {
+        let finder = memchr::memmem::Finder::new(secret);
+        let holds = |entry: &Entry| match &entry.kind {
+            _ if finder.find(entry.path.as_os_str().as_encoded_bytes()).is_some() => Ok(true),
+            Kind::Symlink(target) => Ok(finder.find(target).is_some()),
+            Kind::File { size: 1.. } => {
+                let (mut file, mut window) = (disk.file(&entry.path)?, Vec::new());
+                while file.by_ref().take(1 << 20).read_to_end(&mut window)? > 0 {
+                    if finder.find(&window).is_some() {
+                        return Ok(true);
+                    }
+                    window.drain(..window.len().saturating_sub(secret.len()));
+                }
+                Ok(false)
+            }
+            _ => io::Result::Ok(false),
+        };
+        let found =
+            |entry: &Entry| holds(entry).map(|is| is.then(|| entry.path.clone())).transpose();
+        self.0.par_iter().find_map_first(found).transpose()
+    }
+}
+
+fn hash(file: std::fs::File) -> io::Result<Digest> {
+    let mut hashing = Hashing::new(io::sink());
+    io::copy(&mut io::BufReader::with_capacity(64 << 10, file), &mut hashing)?;
+    Ok(hashing.digest())
+}

@@ -1,0 +1,74 @@
+use super::*;
+
+fn sample() -> Lock {
+    let package = LockedPackage {
+        name: "g++".into(),
+        version: "4:14.2.0-1".into(),
+        archive: "main".into(),
+        path: "pool//odd \"name\"\\\n\u{202e}.deb".into(),
+        size: 1344,
+        sha256: "ab".repeat(32),
+    };
+    let date = "2026-11-21T09:15:44Z".parse().unwrap();
+    let entry = LockedEnvironment {
+        name: "agent".into(),
+        file: "my env.envc.kdl".into(),
+        platform: "linux/amd64".into(),
+        inputs: "sha256:00".into(),
+        archives: vec![LockedArchive { name: "main".into(), date }],
+        base: Some(LockedBase {
+            reference: "registry.example/base:1".into(),
+            date,
+            suite: Some("trixie".into()),
+            size: 7,
+            sha256: "cd".repeat(32),
+        }),
+        sources: [(
+            "npm".into(),
+            LockedSource { inputs: "0".into(), packages: vec![package.clone()] },
+        )]
+        .into(),
+        packages: vec![package],
+        line: 4,
+    };
+    Lock { environments: vec![entry] }
+}
+
+#[test]
+fn what_is_written_is_kdl_and_reads_back() {
+    let text = sample().to_string();
+    assert_eq!(text.parse::<kdl::KdlDocument>().unwrap().nodes().len(), 2);
+    assert_eq!(Lock::parse(&text), Ok(sample()));
+    let saved_on_windows = format!("\u{feff}{}", text.replace('\n', " // note\r\n"));
+    assert_eq!(Lock::parse(&saved_on_windows), Ok(sample()));
+}
+
+#[test]
+fn damage_is_named_with_its_line() {
+    let text = sample().to_string();
+    for (from, to, line, message) in [
+        ("}\n", "", 9, "ends too early"),
+        ("    deb", "<<<<<<< HEAD\n    deb", 7, "merge conflict"),
+        ("size=1344", "size=big", 7, "`size` is not a number"),
+        ("size=1344", "size=1 url=\"x\"", 7, "`url`"),
+        ("abab\"", "ab\"", 7, "64 hexadecimal"),
+        ("archive=\"main\"", "archive=\"other\"", 7, "no archive `other`"),
+        ("    deb", "//", 10, "should have 2 packages, not 1"),
+        ("    source", "//", 9, "`npm` does not belong"),
+        ("format 1", "format 2", 2, "has format 2"),
+    ] {
+        let error = Lock::parse(&text.replace(from, to)).unwrap_err();
+        assert!(error.message.contains(message), "{error:?}");
+        assert_eq!((error.line, error.is_damage()), (line, to != "format 2"), "{error:?}");
+    }
+}
+
+#[test]
+fn no_prefix_of_a_lock_reads_as_fewer_packages() {
+    let text = sample().to_string();
+    for (end, _) in text.char_indices() {
+        if let Ok(lock) = Lock::parse(&text[..end]) {
+            assert!(lock.environments.is_empty() || lock == sample());
+        }
+    }
+}
