@@ -24,6 +24,12 @@ pub(crate) const COMPOSE: Tool = Tool {
     programs: "bin",
 };
 
+pub(crate) const UV: Tool = Tool {
+    program: "uv",
+    installer: &["micromamba", "create", "-qy", "-c", "conda-forge", "uv", "--prefix"],
+    programs: "bin",
+};
+
 pub(crate) const DEVCONTAINER: Tool = Tool {
     program: "devcontainer",
     installer: &[

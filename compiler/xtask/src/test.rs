@@ -46,6 +46,11 @@ const SUITES: &[Suite] = &[
         ],
     },
     Suite {
+        filter: "python::guests::",
+        needs_root: true,
+        programs: &[("runc", "runc"), ("git", "git"), ("pip3", "python3-pip")],
+    },
+    Suite {
         filter: "peers::",
         needs_root: true,
         programs: &[
@@ -59,8 +64,11 @@ const SUITES: &[Suite] = &[
 ];
 
 /// Tests that compare a front end with its format's own tool, by part of their names.
-const COMPARISONS: &[(&str, Tool)] =
-    &[("compose_agrees", programs::COMPOSE), ("devcontainer_agrees", programs::DEVCONTAINER)];
+const COMPARISONS: &[(&str, Tool)] = &[
+    ("compose_agrees", programs::COMPOSE),
+    ("devcontainer_agrees", programs::DEVCONTAINER),
+    ("uv_agrees", programs::UV),
+];
 
 pub(crate) fn run() -> Result {
     programs::install(&SUITES.iter().flat_map(|suite| suite.programs).copied().collect::<Vec<_>>());

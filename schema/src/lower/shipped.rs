@@ -10,7 +10,8 @@ use crate::syntax::{self, Value};
 pub(super) const PREFIX: &str = "envc:";
 
 /// Each is a file with one `template` of its name, less the prefix.
-pub(super) const TEMPLATES: &[(&str, &str)] = &[];
+pub(super) const TEMPLATES: &[(&str, &str)] =
+    &[("envc:aider", include_str!("../../templates/aider.kdl"))];
 
 /// The shipped templates that `blocks` use.
 pub(super) fn used_by(blocks: &[Block], reader: &mut Reader) -> Vec<Block> {

@@ -13,6 +13,7 @@ mod lock_file;
 pub(crate) mod locking;
 pub(crate) mod machine;
 mod moves;
+mod python;
 pub(crate) mod request;
 mod sources;
 #[cfg(target_os = "linux")]

@@ -6,7 +6,7 @@ use envc_schema::lock::{LockedEnvironment, LockedPackage};
 use envc_schema::model::{Environment, Platform};
 
 /// In the order of locking.
-pub(super) const SOURCES: &[Source] = &[];
+pub(super) const SOURCES: &[Source] = &[super::python::SOURCE];
 
 pub(super) struct Source {
     /// One of [`envc_schema::lock::SOURCES`].
@@ -18,7 +18,6 @@ pub(super) struct Source {
     pub(super) solve: fn(&Question, &[LockedPackage], &Fetcher) -> Result<Vec<LockedPackage>>,
 }
 
-#[allow(dead_code, reason = "no source is registered")]
 pub(super) struct Question<'a> {
     pub(super) environment: &'a Environment,
     pub(super) platform: Platform,

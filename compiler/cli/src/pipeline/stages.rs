@@ -17,6 +17,8 @@ use super::{Failure, Subject, inputs};
 pub(super) enum AnyStage {
     Download(Box<envc_image::Download>),
     Copy(envc_image::Copy),
+    PythonTool(envc_python::InstalledTool),
+    Python(envc_python::Dependencies),
     Step(Box<envc_image::Step>),
 }
 
@@ -25,6 +27,8 @@ impl AnyStage {
         match self {
             Self::Download(stage) => &**stage,
             Self::Copy(stage) => stage,
+            Self::PythonTool(stage) => stage,
+            Self::Python(stage) => stage,
             Self::Step(stage) => &**stage,
         }
     }
@@ -53,7 +57,9 @@ pub(super) fn stages(
             match tool.registry {
                 envc_schema::model::ToolRegistry::Npm => unbuilt("tool npm"),
 
-                envc_schema::model::ToolRegistry::Python => unbuilt("tool python"),
+                envc_schema::model::ToolRegistry::Python => {
+                    python_tool(&tool.name, locked, subject)
+                }
             },
         )?;
     }
@@ -74,7 +80,16 @@ pub(super) fn stages(
 
                 Ecosystem::Npm => unbuilt("dependencies npm"),
 
-                Ecosystem::Python => unbuilt("dependencies python"),
+                Ecosystem::Python => {
+                    // They share one environment, which the first makes.
+                    let all =
+                        image.dependencies.iter().filter(|one| one.ecosystem == each.ecosystem);
+                    if all.clone().next().is_some_and(|first| first.span != each.span) {
+                        continue;
+                    }
+                    envc_python::Dependencies::read(all.map(|one| &one.lock_file))
+                        .map(AnyStage::Python)
+                }
             },
         )?;
     }
@@ -86,6 +101,13 @@ pub(super) fn stages(
         add(cache.span, unbuilt("cache"))?;
     }
     Ok(stages)
+}
+
+fn python_tool(name: &str, locked: &Locked, subject: &Subject) -> Result<AnyStage> {
+    // A Python that a shipped template brings for its agent should not replace the project's.
+    let hides_conda = matches!(&locked.environment.image.conda[..], [only]
+        if only.starts_with("python") && subject.sources.get(only.span.file).path.to_string_lossy().starts_with("envc:"));
+    envc_python::InstalledTool::new(name, &locked.entry, hides_conda).map(AnyStage::PythonTool)
 }
 
 fn download(Download { url, sha256, to, unpack, .. }: &Download) -> Result<AnyStage> {

@@ -14,6 +14,7 @@ mod locks;
 mod machines;
 mod peers;
 mod project;
+mod python;
 mod scripts;
 mod signatures;
 mod tasks;

@@ -1,0 +1,122 @@
+//! The real Python, pip, uv and aider, under `envc run`.
+
+use envc_fixtures::Authority;
+
+use super::*;
+use crate::project::{ENVC, Ran, run};
+
+const COMMIT: &str = "git init -q && git add -A && \
+    git -c user.name=T -c user.email=t@envc.example commit -qm start";
+
+fn committed(project: &Project, body: &str) {
+    project.define(body);
+    project.envc("lock").succeeds();
+    project.shell(COMMIT).succeeds();
+}
+
+#[track_caller]
+fn guest(project: &Project, script: &str) -> Ran {
+    run(project.command(ENVC).args(["run", "--yes", "--", "sh", "-exc", script])).succeeds()
+}
+
+#[test]
+#[ignore = "needs root, runc, uv and the package sources"]
+fn uv_agrees_that_nothing_is_missing() {
+    let project = Project::on_debian("trixie", &[], "bash");
+    project.write("project/src/demo/__init__.py", "import markupsafe._speedups\n");
+    project.write("project/test_demo.py", "def test_import():\n    import demo, idna\n");
+    project.write(
+        "project/pyproject.toml",
+        r#"
+        project = { name = "demo", version = "1", requires-python = ">=3.11", dependencies = ["markupsafe"], optional-dependencies.names = ["idna"] }
+        dependency-groups.dev = ["pytest", "hatchling", "editables"]
+        build-system = { requires = ["hatchling"], build-backend = "hatchling.build" }
+        "#,
+    );
+    // As if a colleague had made it behind another mirror.
+    let elsewhere = r#"sed -i 's,= "https\?://[^/]*,= "https://mirror.example,' uv.lock"#;
+    project.shell(&format!("uv lock --no-python-downloads && {elsewhere}")).succeeds();
+    let image = r#"debian trixie; apt git python3; tool python=uv; dependencies python="uv.lock""#;
+    committed(&project, &format!("image {{ {image} }}"));
+    guest(
+        &project,
+        "test $(id -u) != 0
+        PYTHONPATH=src python -m pytest
+        uv run pytest
+        for flag in '' --frozen --locked; do
+            uv pip uninstall demo; uv cache clean
+            uv sync $flag; uv run $flag python -c 'import demo'
+        done
+        if python -c 'import idna'; then exit 1; fi
+        git diff --exit-code",
+    );
+}
+
+#[test]
+#[ignore = "needs root, runc and the Debian archive"]
+fn a_tool_is_apart_from_the_project_and_pip_needs_no_index() {
+    let library = |version| Wheel::new("lib", version).file("lib.py", &format!("print({version})"));
+    let wheels = [
+        library("1").script("unwanted = lib:main"),
+        library("2"),
+        Wheel::new("tool", "1")
+            .needs("lib<2")
+            .file("tool.py", "def main(): import lib")
+            .script("greet = tool:main"),
+    ];
+    let mut project = Project::on_debian("trixie", &[], "bash");
+    serve(&mut project, "json", &wheels);
+    project.write("project/requirements.txt", wheels[1].pin());
+    let image = r#"tool python=tool; dependencies python="requirements.txt""#;
+    committed(&project, &format!("image {{ debian trixie; apt git python3-pip; {image} }}"));
+    let ran = guest(
+        &project,
+        "greet; python -c 'import lib'; command -v unwanted || echo hidden
+        pip -q install -r requirements.txt
+        pip -q uninstall -y lib; pip -q install --no-index -r requirements.txt; python -m lib",
+    );
+    assert_eq!(ran.stdout, "1\n2\nhidden\n2\n");
+}
+
+#[test]
+#[ignore = "needs root, runc and the package sources"]
+fn aider_reaches_a_stand_in_with_the_real_key() {
+    const HOST: &str = "api.anthropic.com";
+    const KEY: &str = "not-a-real-key-5d1e";
+    let authority = Authority::generate();
+    let site = Site::https(&authority, &[HOST]);
+    site.on("/v1/messages", |seen, connection| {
+        let length = seen.header("content-length").unwrap().parse().unwrap();
+        std::io::Read::read_exact(connection, &mut vec![0; length])?;
+        let body = r#"{"id":"m","type":"message","role":"assistant","model":"m","stop_reason":"end_turn",
+            "content":[{"type":"text","text":"Hello from the stand-in"}],"usage":{"input_tokens":1,"output_tokens":1}}"#;
+        let head = "HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nConnection: close";
+        write!(connection.get_mut(), "{head}\r\nContent-Length: {}\r\n\r\n{body}", body.len())
+    });
+
+    let mut project = Project::on_debian("trixie", &[], "bash");
+    project.define("use \"envc:aider\"\nimage { debian trixie }");
+    project.envc("check envc.kdl").succeeds();
+    // The real port is denied, and the other one leads only to loopback.
+    let port = site.port;
+    committed(
+        &project,
+        &format!(
+            "use \"envc:aider\"\nimage {{ debian trixie; apt python3 }}
+            network {{ deny {HOST:?} port=443; allow {HOST:?} port={port} address=\"127.0.0.1\" }}
+            env ANTHROPIC_API_BASE=\"https://{HOST}:{port}\""
+        ),
+    );
+    project.build("");
+    project.write("roots.pem", &authority.pem);
+    let roots = project.path("roots.pem").display().to_string();
+    project.variables.extend([("SSL_CERT_FILE", roots), ("ANTHROPIC_API_KEY", KEY.into())]);
+    let ran = guest(
+        &project,
+        "aider --version; command -v python3; env; aider --yes-always --no-stream --message hi",
+    );
+    assert!(ran.stdout.starts_with("aider 0.86.2\n/usr/bin/python3\n"), "{}", ran.stdout);
+    assert!(ran.stdout.contains("Hello from the stand-in"), "{}", ran.stdout);
+    assert_eq!(site.requests()[0].header("x-api-key").as_deref(), Some(KEY));
+    assert!(!(ran.stdout + &ran.stderr).contains(KEY));
+}

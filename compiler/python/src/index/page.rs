@@ -1,0 +1,118 @@
+//! A package's page, as JSON (PEP 691) or HTML (PEP 503).
+
+use std::collections::BTreeMap;
+
+use envc_store::Digest;
+use serde::Deserialize;
+use serde_json::Value;
+use url::Url;
+
+use super::{file_name, follow};
+
+pub(crate) struct Listed {
+    pub(crate) name: String,
+    pub(crate) url: Url,
+    pub(crate) digest: Option<Digest>,
+    /// Empty if any will do.
+    pub(crate) requires_python: String,
+    pub(crate) yanked: bool,
+}
+
+#[derive(Deserialize)]
+struct JsonPage {
+    files: Vec<JsonFile>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "kebab-case")]
+struct JsonFile {
+    filename: String,
+    url: String,
+    #[serde(default)]
+    hashes: BTreeMap<String, String>,
+    requires_python: Option<String>,
+    /// `true`, or the reason.
+    #[serde(default)]
+    yanked: Value,
+}
+
+pub(super) fn parse(text: &str, page: &Url) -> Option<Vec<Listed>> {
+    let text = text.trim_start_matches('\u{feff}').trim_start();
+    if text.starts_with('<') {
+        return Some(anchors(text).filter_map(|anchor| from_html(&anchor, page)).collect());
+    }
+    let files = serde_json::from_str::<JsonPage>(text).ok()?.files.into_iter();
+    let listed = files.filter_map(|file| {
+        Some(Listed {
+            url: follow(page, &file.url)?,
+            digest: file.hashes.get("sha256").and_then(|hex| Digest::from_hex(hex)),
+            name: file.filename,
+            requires_python: file.requires_python.unwrap_or_default(),
+            yanked: file.yanked == true || file.yanked.is_string(),
+        })
+    });
+    Some(listed.collect())
+}
+
+fn from_html(anchor: &BTreeMap<String, String>, page: &Url) -> Option<Listed> {
+    let link = anchor.get("href")?;
+    Some(Listed {
+        name: file_name(link),
+        url: follow(page, link)?,
+        digest: link.split_once("#sha256=").and_then(|(_, hex)| Digest::from_hex(hex)),
+        requires_python: anchor.get("data-requires-python").cloned().unwrap_or_default(),
+        yanked: anchor.contains_key("data-yanked"),
+    })
+}
+
+/// The attributes of each `<a>`.
+fn anchors(mut rest: &str) -> impl Iterator<Item = BTreeMap<String, String>> {
+    std::iter::from_fn(move || {
+        loop {
+            rest = rest.split_once('<')?.1;
+            if let Some(comment) = rest.strip_prefix("!--") {
+                rest = comment.split_once("-->")?.1;
+            } else if let Some(tag) = rest.strip_prefix(['a', 'A'])
+                && tag.starts_with(char::is_whitespace)
+            {
+                rest = tag;
+                return Some(std::iter::from_fn(|| attribute(&mut rest)).collect());
+            }
+        }
+    })
+}
+
+fn attribute(rest: &mut &str) -> Option<(String, String)> {
+    let text = rest.trim_start();
+    let (name, text) = text.split_at(text.find(|c: char| c.is_whitespace() || "=>".contains(c))?);
+    let (value, after) = match text.trim_start().strip_prefix('=').map(str::trim_start) {
+        Some(text) if text.starts_with(['"', '\'']) => text[1..].split_once(&text[..1])?,
+        Some(text) => text.split_at(text.find(|c: char| c.is_whitespace() || c == '>')?),
+        None => ("", text),
+    };
+    *rest = after;
+    (!name.is_empty()).then(|| (name.to_ascii_lowercase(), unescaped(value)))
+}
+
+fn unescaped(value: &str) -> String {
+    let mut parts = value.split('&');
+    let start = parts.next().unwrap_or_default().to_owned();
+    parts.fold(start, |text, part| {
+        match part.split_once(';').and_then(|(name, after)| Some((entity(name)?, after))) {
+            Some((character, after)) => text + character.encode_utf8(&mut [0; 4]) + after,
+            None => text + "&" + part,
+        }
+    })
+}
+
+fn entity(name: &str) -> Option<char> {
+    match name {
+        "amp" => Some('&'),
+        "gt" => Some('>'),
+        "lt" => Some('<'),
+        _ => char::from_u32(match name.strip_prefix("#x") {
+            Some(hex) => u32::from_str_radix(hex, 16).ok()?,
+            None => name.strip_prefix('#')?.parse().ok()?,
+        }),
+    }
+}

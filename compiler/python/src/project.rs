@@ -1,0 +1,156 @@
+//! What a project's lock file pins, in one shape for both formats and with no address.
+
+mod requirements;
+mod select;
+mod uv;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use envc_error::{Error, Result};
+use envc_schema::model::RepositoryFile;
+use envc_store::Digest;
+use serde::{Deserialize, Serialize};
+
+use crate::index::Named;
+use crate::syntax;
+use crate::target::Target;
+#[cfg(target_os = "linux")]
+pub(crate) use select::Selected;
+#[cfg(any(test, target_os = "linux"))]
+pub(crate) use select::select;
+
+const LARGEST_FILE: u64 = 64 << 20;
+const NEEDS_A_WHEEL: &str = "envc installs only wheels from the index; pin a version that \
+    has one, or give envc a hashed requirements file without this package and install it in a `step`";
+
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Project {
+    /// From the repository's root.
+    file: String,
+    pub(crate) is_uv: bool,
+    requires_python: String,
+    roots: Vec<Need>,
+    packages: Vec<Package>,
+    /// The project's own packages, each with the packages that build it.
+    pub(crate) backends: BTreeMap<String, Vec<String>>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Need {
+    /// Its position in `packages`.
+    package: usize,
+    extras: Vec<String>,
+    /// All must hold.
+    markers: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Package {
+    name: String,
+    version: String,
+    /// `FILE:LINE`.
+    place: String,
+    files: Files,
+    /// By extra or group. The empty name is what it always needs.
+    needs: BTreeMap<String, Vec<Need>>,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Files {
+    /// It is in the workspace.
+    Local,
+    Named(Vec<Named>),
+    /// Only the index knows which files these are.
+    Hashed(Vec<Digest>),
+    /// Why it cannot be installed, which matters only if it is needed.
+    Refused(String),
+}
+
+/// A package that the image gets.
+struct Pin<'a> {
+    name: &'a str,
+    version: &'a str,
+    place: &'a str,
+    extras: BTreeSet<&'a str>,
+    is_for_pip: bool,
+    files: &'a Files,
+}
+
+impl Project {
+    pub(crate) fn read(file: &RepositoryFile) -> Result<Self> {
+        let root = file.absolute.ancestors().nth(file.path.split('/').count());
+        let root = root.unwrap_or(&file.absolute);
+        let repository = Repository(root.canonicalize().unwrap_or_else(|_| root.into()));
+        let (name, text) = repository.read(&file.absolute).map_err(|cause| {
+            Error::input(format!("could not read {}: {cause}", file.path))
+                .help("name a uv.lock, or a requirements file with hashes")
+        })?;
+        match name.ends_with("uv.lock")
+            || name.ends_with(".toml")
+            || text.lines().any(|line| line.trim() == "[[package]]")
+        {
+            true => uv::read(&repository, &name, &text),
+            false => requirements::read(&repository, &name, &text),
+        }
+    }
+
+    /// What is needed on `target`, but for the project's own packages.
+    fn pins(&self, target: &Target) -> Result<Vec<Pin<'_>>> {
+        if !target.is_within(&self.requires_python) {
+            let (file, range) = (&self.file, &self.requires_python);
+            return Err(Error::input(format!(
+                "{file} needs Python {range}, not {}",
+                target.version
+            ))
+            .help(format!(
+                "give the image that Python, with `conda \"python{}\"`",
+                range.replace(' ', "")
+            )));
+        }
+        let mut reached = BTreeMap::<usize, BTreeSet<&str>>::new();
+        let mut queue: Vec<_> = self.roots.iter().collect();
+        while let Some(need) = queue.pop() {
+            let holds = |text: &String| syntax::marker(text).is_ok_and(|m| target.meets(&m, &[]));
+            if !need.markers.iter().all(holds) {
+                continue;
+            }
+            for extra in need.extras.iter().map(String::as_str).chain([""]) {
+                if reached.entry(need.package).or_default().insert(extra) {
+                    queue
+                        .extend(self.packages[need.package].needs.get(extra).into_iter().flatten());
+                }
+            }
+        }
+        let pins = reached.into_iter().map(|(at, extras)| {
+            let Package { name, version, place, files, .. } = &self.packages[at];
+            Pin { name, version, place, extras, is_for_pip: !self.is_uv, files }
+        });
+        Ok(pins.filter(|pin| !matches!(pin.files, Files::Local)).collect())
+    }
+}
+
+/// Its root, with links resolved.
+struct Repository(PathBuf);
+
+impl Repository {
+    /// A file's name from the root, and its text.
+    fn read(&self, path: &Path) -> Result<(String, String), String> {
+        let path = self.0.join(path).canonicalize().map_err(|error| error.to_string())?;
+        let name = path.strip_prefix(&self.0).map_err(|_| "it is outside the repository")?;
+        if !path.metadata().is_ok_and(|found| found.is_file() && found.len() <= LARGEST_FILE) {
+            return Err("it is not a file of at most 64 MiB".into());
+        }
+        let bytes = std::fs::read(&path).map_err(|error| error.to_string())?;
+        let text = envc_schema::decode(&bytes).map_err(|before| {
+            format!("line {} is neither UTF-8 nor UTF-16", before.split('\n').count())
+        })?;
+        let parts: Vec<_> = name.iter().map(|part| part.to_string_lossy()).collect();
+        Ok((parts.join("/"), text))
+    }
+
+    /// Reads the file at `relative` from the folder of the file `name`.
+    fn read_beside(&self, name: &str, relative: &str) -> Result<(String, String), String> {
+        self.read(&Path::new(name).with_file_name("").join(relative))
+    }
+}

@@ -1,0 +1,103 @@
+//! A wheel's archive, and what it says of itself.
+
+#[cfg(target_os = "linux")]
+pub(crate) mod layout;
+
+use std::fmt::Display;
+use std::fs::File;
+use std::io::{BufReader, Read};
+
+use envc_error::{Error, Result};
+use zip::ZipArchive;
+
+use crate::syntax::{self, Requirement};
+
+const LARGEST_TEXT: u64 = 32 << 20;
+
+pub(crate) struct Wheel {
+    pub(crate) package: String,
+    pub(crate) file: String,
+    archive: ZipArchive<BufReader<File>>,
+    /// Its `.dist-info` folder, without that suffix.
+    stem: String,
+}
+
+pub(crate) struct Metadata {
+    pub(crate) requires_python: String,
+    pub(crate) requirements: Vec<Requirement>,
+}
+
+impl Wheel {
+    pub(crate) fn open(package: &str, file: &str, content: File) -> Result<Self> {
+        let archive = ZipArchive::new(BufReader::new(content)).map_err(|e| damaged(file, e))?;
+        let stem = archive.file_names().find_map(|name| {
+            let stem = name.strip_suffix(".dist-info/METADATA").filter(|s| !s.contains('/'))?;
+            (syntax::normalized(stem.rsplit_once('-')?.0)? == package).then(|| stem.to_owned())
+        });
+        let stem =
+            stem.ok_or_else(|| damaged(file, format!("it has no METADATA of `{package}`")))?;
+        let mut wheel = Self { package: package.into(), file: file.into(), archive, stem };
+        let version = fields(&wheel.text("WHEEL")?, "Wheel-Version").next().unwrap_or_default();
+        if !version.starts_with("1.") {
+            return Err(damaged(file, "its Wheel-Version is not 1"));
+        }
+        Ok(wheel)
+    }
+
+    pub(crate) fn metadata(&mut self) -> Result<Metadata> {
+        let text = self.text("METADATA")?;
+        let requirements = fields(&text, "Requires-Dist").filter_map(|line| {
+            match syntax::requirement(&line) {
+                // What only an extra needs may be anything, even a URL.
+                Err(_) if line.split_once(';').is_some_and(|(_, m)| m.contains("extra")) => None,
+                parsed => {
+                    Some(parsed.map_err(|e| damaged(&self.file, format!("in METADATA, {e}"))))
+                }
+            }
+        });
+        Ok(Metadata {
+            requirements: requirements.collect::<Result<_>>()?,
+            requires_python: fields(&text, "Requires-Python").next().unwrap_or_default(),
+        })
+    }
+
+    /// A file of `.dist-info`, or nothing if it is absent.
+    fn text(&mut self, name: &str) -> Result<String> {
+        let name = format!("{}.dist-info/{name}", self.stem);
+        let Some(at) = self.archive.index_for_name(&name) else { return Ok(String::new()) };
+        Ok(String::from_utf8_lossy(&self.bytes(at, LARGEST_TEXT)?).into())
+    }
+
+    fn bytes(&mut self, at: usize, limit: u64) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        let entry = self.archive.by_index(at).map_err(|error| damaged(&self.file, error))?;
+        entry
+            .take(limit + 1)
+            .read_to_end(&mut bytes)
+            .map_err(|error| damaged(&self.file, error))?;
+        if bytes.len() as u64 > limit {
+            return Err(damaged(&self.file, "one of its files is too large"));
+        }
+        Ok(bytes)
+    }
+}
+
+/// The values of one header, in the form of an e-mail's.
+fn fields(text: &str, name: &str) -> impl Iterator<Item = String> + use<> {
+    let (mut values, mut is_open) = (Vec::<String>::new(), false);
+    for line in text.lines().take_while(|line| !line.is_empty()) {
+        if line.starts_with([' ', '\t']) {
+            values.last_mut().filter(|_| is_open).into_iter().for_each(|last| last.push_str(line));
+            continue;
+        }
+        let value = line.split_once(':').filter(|(key, _)| key.eq_ignore_ascii_case(name));
+        is_open = value.is_some();
+        values.extend(value.map(|(_, value)| value.trim().to_owned()));
+    }
+    values.into_iter()
+}
+
+fn damaged(file: &str, cause: impl Display) -> Error {
+    Error::input(format!("{file} cannot be installed: {cause}"))
+        .help("pin another version, and tell the package's authors")
+}
