@@ -13,7 +13,7 @@ use envc_store::Digest;
 use pep508_rs::pep440_rs::{Operator, Version, VersionSpecifiers};
 use pep508_rs::{ExtraName, VersionOrUrl};
 
-use crate::index::{Index, Named};
+use crate::index::{Index, Listed, Named};
 use crate::syntax::{self, Requirement};
 use crate::target::{Target, WheelName};
 use crate::wheel::Wheel;
@@ -127,36 +127,32 @@ impl Search<'_> {
         }
 
         let files = self.index.files(name)?;
-        let specifiers = || demands.iter().flat_map(|demand| demand.range()).flat_map(|r| r.iter());
-        let is_pinned = specifiers().any(|one| *one.operator() == Operator::Equal);
-        let wants_early = specifiers().any(|one| one.any_prerelease());
-        let mut versions = BTreeMap::<_, Vec<_>>::new();
-        for file in files.iter().filter(|file| is_pinned || !file.yanked) {
-            if self.target.is_within(&file.requires_python)
-                && let (Some(version), Some(digest)) = (version_of(&file.name), file.digest)
-            {
-                let order = (wants_early || !version.any_prerelease(), version);
-                versions.entry(order).or_default().push(Named { file: file.name.clone(), digest });
-            }
+        let mut versions = candidates(&files, name, demands);
+        if name == self.tool {
+            // The last release that does not name its Pythons can be years old.
+            versions.truncate(1);
         }
-        for ((_, version), wheels) in versions.into_iter().rev() {
-            if let Some(best) = self.target.best(wheels, |named| &named.file)
-                && let Some(choice) = self.read(name, version, best)?
+        for (version, files) in &versions {
+            let usable = files.iter().filter(|file| self.target.is_within(&file.requires_python));
+            let named = usable
+                .filter_map(|file| Some(Named { file: file.name.clone(), digest: file.digest? }));
+            if let Some(best) = self.target.best(named, |named| &named.file)
+                && let Some(choice) = self.read(name, version.clone(), best)?
             {
                 return Ok(choice);
             }
         }
 
-        let allowed = files.iter().filter_map(|file| Some((file, WheelName::parse(&file.name)?)));
-        let allowed = allowed.filter(|(_, wheel)| demands.iter().all(|d| d.allows(&wheel.version)));
-        let why = match allowed.max_by(|a, b| a.1.version.cmp(&b.1.version)) {
+        let why = match versions
+            .first()
+            .and_then(|(version, files)| Some((version, files.first()?)))
+        {
             None => format!("the index has no wheel of `{name}` in a version that is asked for"),
-            Some((file, wheel)) if !self.target.is_within(&file.requires_python) => {
-                format!("`{name}` {} needs Python {}", wheel.version, file.requires_python)
+            Some((version, file)) if !self.target.is_within(&file.requires_python) => {
+                format!("`{name}` {version} needs Python {}", file.requires_python)
             }
-            Some((file, _)) if file.digest.is_none() => format!("{} has no SHA-256", file.name),
-            Some((file, _)) if file.yanked && !is_pinned => format!("{} is yanked", file.name),
-            Some(_) => format!("no wheel of `{name}` fits"),
+            Some((_, file)) if file.digest.is_none() => format!("{} has no SHA-256", file.name),
+            Some((version, _)) => format!("no wheel of `{name}` {version} fits"),
         };
         Err(self.unsolved(&why).details(demands.iter().map(|demand| demand.describe())))
     }
@@ -183,6 +179,29 @@ impl Search<'_> {
              `conda \"python=3.12\"`; or install it in a `step`",
         )
     }
+}
+
+/// The wheels of each version that meets `demands`, best first. A pre-release comes last unless a
+/// demand names one, and only a pin reaches a yanked file.
+fn candidates<'a>(
+    files: &'a [Listed],
+    name: &str,
+    demands: &[&Demand],
+) -> Vec<(Version, Vec<&'a Listed>)> {
+    let specifiers = || demands.iter().flat_map(|demand| demand.range()).flat_map(|r| r.iter());
+    let is_pinned = specifiers().any(|one| *one.operator() == Operator::Equal);
+    let wants_early = specifiers().any(|one| one.any_prerelease());
+    let mut versions = BTreeMap::<_, Vec<_>>::new();
+    for file in files.iter().filter(|file| is_pinned || !file.yanked) {
+        if let Some(WheelName { package, version, .. }) = WheelName::parse(&file.name)
+            && package == name
+            && demands.iter().all(|demand| demand.allows(&version))
+        {
+            let order = (wants_early || !version.any_prerelease(), version);
+            versions.entry(order).or_default().push(file);
+        }
+    }
+    versions.into_iter().rev().map(|((_, version), files)| (version, files)).collect()
 }
 
 impl Demand {

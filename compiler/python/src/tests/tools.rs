@@ -22,8 +22,8 @@ fn the_newest_versions_that_fit_are_chosen() {
     let wheels = [
         Wheel::new("tool", "1").needs("a").needs("b[more]").needs("win; sys_platform == 'win32'"),
         Wheel::new("tool", "2").yanked(),
-        Wheel::new("tool", "3").field("Requires-Python", ">=3.13"),
-        Wheel::new("tool", "4").tag("cp313-cp313-manylinux1_x86_64"),
+        Wheel::new("c", "11").field("Requires-Python", ">=3.13"),
+        Wheel::new("c", "12").tag("cp313-cp313-manylinux1_x86_64"),
         Wheel::new("tool", "5rc1"),
         Wheel::new("a", "1").needs("tool"),
         Wheel::new("a", "2").needs("dropped"),
@@ -77,12 +77,13 @@ fn what_cannot_be_solved_says_who_asks_for_what() {
         ("1", "\"tool 1 asks for a==1\", \"b 1 asks for a>=2\""),
         ("2", "has no package `absent`"),
         ("3", "`a` comes from git, a URL"),
-        ("4", "for Python 3.12.4 on x86_64: no wheel of `tool` fits"),
+        ("4", "for Python 3.12.4 on x86_64: no wheel of `tool` 4 fits"),
         ("9", "the definition asks for tool==9"),
         ("1.x", "is not a Python package"),
     ] {
         assert_fails(lock(&bench, Some(version), &[]), words);
     }
+    assert_fails(lock(&bench, None, &[]), "no wheel of `tool` 4 fits");
 }
 
 #[test]

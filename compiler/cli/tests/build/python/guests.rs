@@ -1,5 +1,7 @@
 //! The real Python, pip, uv and aider, under `envc run`.
 
+use std::sync::OnceLock;
+
 use envc_fixtures::Authority;
 
 use super::*;
@@ -7,6 +9,19 @@ use crate::project::{ENVC, Ran, run};
 
 const COMMIT: &str = "git init -q && git add -A && \
     git -c user.name=T -c user.email=t@envc.example commit -qm start";
+
+/// The tests ask for the same debs, so that those are installed once.
+const SYSTEM: &str = "debian trixie; apt git ca-certificates python3-pip";
+
+fn on_system() -> Project {
+    static BUILT: OnceLock<()> = OnceLock::new();
+    let project = Project::on_debian("trixie", &[], "bash");
+    BUILT.get_or_init(|| {
+        project.define(&format!("image {{ {SYSTEM} }}"));
+        project.build("");
+    });
+    project
+}
 
 fn committed(project: &Project, body: &str) {
     project.define(body);
@@ -22,7 +37,7 @@ fn guest(project: &Project, script: &str) -> Ran {
 #[test]
 #[ignore = "needs root, runc, uv and the package sources"]
 fn uv_agrees_that_nothing_is_missing() {
-    let project = Project::on_debian("trixie", &[], "bash");
+    let project = on_system();
     project.write("project/src/demo/__init__.py", "import markupsafe._speedups\n");
     project.write("project/test_demo.py", "def test_import():\n    import demo, idna\n");
     project.write(
@@ -36,8 +51,8 @@ fn uv_agrees_that_nothing_is_missing() {
     // As if a colleague had made it behind another mirror.
     let elsewhere = r#"sed -i 's,= "https\?://[^/]*,= "https://mirror.example,' uv.lock"#;
     project.shell(&format!("uv lock --no-python-downloads && {elsewhere}")).succeeds();
-    let image = r#"debian trixie; apt git python3; tool python=uv; dependencies python="uv.lock""#;
-    committed(&project, &format!("image {{ {image} }}"));
+    let image = r#"tool python=uv; dependencies python="uv.lock""#;
+    committed(&project, &format!("image {{ {SYSTEM}; {image} }}"));
     guest(
         &project,
         "test $(id -u) != 0
@@ -64,11 +79,11 @@ fn a_tool_is_apart_from_the_project_and_pip_needs_no_index() {
             .file("tool.py", "def main(): import lib")
             .script("greet = tool:main"),
     ];
-    let mut project = Project::on_debian("trixie", &[], "bash");
+    let mut project = on_system();
     serve(&mut project, "json", &wheels);
     project.write("project/requirements.txt", wheels[1].pin());
     let image = r#"tool python=tool; dependencies python="requirements.txt""#;
-    committed(&project, &format!("image {{ debian trixie; apt git python3-pip; {image} }}"));
+    committed(&project, &format!("image {{ {SYSTEM}; {image} }}"));
     let ran = guest(
         &project,
         "greet; python -c 'import lib'; command -v unwanted || echo hidden
@@ -94,7 +109,7 @@ fn aider_reaches_a_stand_in_with_the_real_key() {
         write!(connection.get_mut(), "{head}\r\nContent-Length: {}\r\n\r\n{body}", body.len())
     });
 
-    let mut project = Project::on_debian("trixie", &[], "bash");
+    let mut project = on_system();
     project.define("use \"envc:aider\"\nimage { debian trixie }");
     project.envc("check envc.kdl").succeeds();
     // The real port is denied, and the other one leads only to loopback.
@@ -102,7 +117,7 @@ fn aider_reaches_a_stand_in_with_the_real_key() {
     committed(
         &project,
         &format!(
-            "use \"envc:aider\"\nimage {{ debian trixie; apt python3 }}
+            "use \"envc:aider\"\nimage {{ {SYSTEM} }}
             network {{ deny {HOST:?} port=443; allow {HOST:?} port={port} address=\"127.0.0.1\" }}
             env ANTHROPIC_API_BASE=\"https://{HOST}:{port}\""
         ),
