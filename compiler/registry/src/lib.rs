@@ -1,0 +1,79 @@
+//! OCI registries. Nothing enters the store unless it has the digest that it was asked for by.
+
+mod credentials;
+mod download;
+mod failure;
+mod image;
+mod login;
+mod manifest;
+mod reference;
+mod referrers;
+mod repository;
+mod session;
+mod upload;
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use envc_error::{Error, Result};
+use envc_store::{Blob, Store};
+
+pub use image::{Compression, PulledImage, PulledLayer};
+pub use manifest::{Descriptor, Manifest, Platform, media, tree};
+pub use reference::Reference;
+pub use repository::Repository;
+pub use session::Access;
+pub use upload::Pushed;
+
+/// Transfers at a time.
+const PARALLEL: usize = 4;
+
+pub struct Client<'a> {
+    store: &'a Store,
+    offline: bool,
+}
+
+impl<'a> Client<'a> {
+    pub fn new(store: &'a Store, offline: bool) -> Self {
+        Self { store, offline }
+    }
+
+    /// It connects on first use.
+    pub fn repository(&self, reference: &Reference, access: Access) -> Repository<'a> {
+        Repository::new(self.store, reference, access, self.offline)
+    }
+
+    /// The manifest of the image that `reference` has for Linux on `architecture`.
+    pub fn resolve(&self, reference: &str, architecture: &str) -> Result<Blob> {
+        let reference = Reference::parse(reference)?;
+        let repository = self.repository(&reference, Access::Pull);
+        let top = repository.named(&reference)?;
+        Ok(repository.for_platform(&top, architecture)?.blob())
+    }
+
+    /// Brings an image into the store. If all of it is there, no connection is made.
+    pub fn pull_image(&self, reference: &str, manifest: Blob) -> Result<PulledImage> {
+        self.repository(&Reference::parse(reference)?, Access::Pull).pull_image(manifest)
+    }
+}
+
+/// Works on a few items at a time, and starts no more after a failure.
+fn each<T: Sync>(items: &[T], work: impl Fn(&T) -> Result<()> + Sync) -> Result<()> {
+    let next = AtomicUsize::new(0);
+    let drain = || {
+        while let Some(item) = items.get(next.fetch_add(1, Ordering::Relaxed)) {
+            work(item).inspect_err(|_: &Error| next.store(items.len(), Ordering::Relaxed))?;
+        }
+        Ok(())
+    };
+    std::thread::scope(|scope| {
+        let threads: Vec<_> = (0..PARALLEL.min(items.len())).map(|_| scope.spawn(drain)).collect();
+        threads.into_iter().try_for_each(|thread| {
+            thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })
+    })
+}
+
+/// A server's or a manifest's words, made fit for one line of a message.
+fn quoted(text: &str) -> String {
+    text.chars().take(200).flat_map(char::escape_debug).collect()
+}

@@ -1,0 +1,167 @@
+//! One repository: its manifests, and the retries of every request to it.
+
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::time::Duration;
+
+use envc_error::{Error, Result};
+use envc_store::{Blob, Digest, Store};
+
+use crate::credentials::{self, Credential};
+use crate::failure::Failure;
+use crate::manifest::check_small;
+use crate::session::{Session, body};
+use crate::{Access, Descriptor, Manifest, Reference};
+
+const RETRY_PAUSES: [Duration; 3] =
+    [Duration::from_millis(100), Duration::from_millis(400), Duration::from_millis(1500)];
+
+pub struct Repository<'a> {
+    pub(crate) store: &'a Store,
+    reference: Reference,
+    access: Access,
+    offline: bool,
+    pub(crate) login_files: Vec<PathBuf>,
+    credential: OnceLock<Result<Option<Credential>>>,
+    session: Mutex<Option<Arc<Session>>>,
+}
+
+impl<'a> Repository<'a> {
+    pub(crate) fn new(store: &'a Store, at: &Reference, access: Access, offline: bool) -> Self {
+        Self {
+            store,
+            reference: at.clone(),
+            access,
+            offline,
+            login_files: credentials::files(),
+            credential: OnceLock::new(),
+            session: Mutex::default(),
+        }
+    }
+
+    pub fn name(&self) -> String {
+        self.reference.repository()
+    }
+
+    /// Fetches the manifest or index that `reference` names.
+    pub fn named(&self, reference: &Reference) -> Result<Descriptor> {
+        let found = match reference.digest {
+            Some(digest) => self.fetch_manifest(&digest.to_string(), Some(digest))?,
+            None => self.tagged(reference.tag_or_latest())?,
+        };
+        found.ok_or_else(|| {
+            Error::outside(format!("{reference} does not exist")).help("check its name and its tag")
+        })
+    }
+
+    pub fn tagged(&self, tag: &str) -> Result<Option<Descriptor>> {
+        self.fetch_manifest(tag, None)
+    }
+
+    /// Reads a manifest, after fetching it if the store lacks it.
+    pub fn manifest(&self, blob: Blob) -> Result<Manifest> {
+        check_small(blob)?;
+        if !self.store.has(blob) {
+            let found = self.fetch_manifest(&blob.digest.to_string(), Some(blob.digest))?;
+            let found = found.ok_or_else(|| self.lacks(blob.digest))?;
+            if found.size != blob.size {
+                let message =
+                    format!("{} has {} bytes, not {}", blob.digest, found.size, blob.size);
+                return Err(Error::outside(message).help("what refers to it is damaged"));
+            }
+        }
+        Manifest::read(self.store, blob)
+    }
+
+    fn fetch_manifest(&self, name: &str, expected: Option<Digest>) -> Result<Option<Descriptor>> {
+        self.retrying(&format!("fetch {name} from"), |session| {
+            let response = session.get(&format!("manifests/{name}"))?;
+            let claimed = response.headers().get("docker-content-digest");
+            let claimed = claimed.and_then(|v| Digest::try_from(v.to_str().ok()?.to_owned()).ok());
+            let bytes = body(response)?;
+            // Docker's schema 1 never matches its digest, and deserves its own message.
+            let manifest = Manifest::parse(&bytes)?;
+            let found = Digest::of(&bytes);
+            match expected.or(claimed).filter(|expected| *expected != found) {
+                Some(expected) => Err(self.wrong_digest(expected, found).into()),
+                None => Ok(manifest.descriptor(self.store.put(&bytes)?)),
+            }
+        })
+    }
+
+    /// `None` means that the registry has no such thing. `action` goes before the name.
+    pub(crate) fn retrying<T>(
+        &self,
+        action: &str,
+        mut attempt: impl FnMut(&Session) -> Result<T, Failure>,
+    ) -> Result<Option<T>> {
+        let failed =
+            |cause: &str| Error::outside(format!("could not {action} {}: {cause}", self.name()));
+        if self.offline {
+            return Err(failed("--offline is set").help("run it once without --offline"));
+        }
+        let mut pauses = RETRY_PAUSES.into_iter();
+        let mut refused = None;
+        loop {
+            let session = self.session(refused.as_ref());
+            let used = session.as_ref().ok().cloned();
+            match session.and_then(|session| attempt(&session)) {
+                Ok(value) => return Ok(Some(value)),
+                Err(Failure::Absent) => return Ok(None),
+                // A token runs out within minutes.
+                Err(Failure::Refused) if refused.is_none() && used.is_some() => refused = used,
+                Err(Failure::Refused) => return Err(self.refusal()),
+                Err(Failure::Lasting(error)) => return Err(error),
+                Err(Failure::Rejected(cause)) => {
+                    return Err(failed(&cause).help("check the reference, and the registry's log"));
+                }
+                Err(Failure::Passing(cause, asked)) => match pauses.next() {
+                    Some(pause) => std::thread::sleep(pause.max(asked)),
+                    None => {
+                        return Err(failed(&cause).help("check the address, or try again later"));
+                    }
+                },
+            }
+        }
+    }
+
+    fn session(&self, refused: Option<&Arc<Session>>) -> Result<Arc<Session>, Failure> {
+        let mut current = self.session.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(open) = &*current
+            && !refused.is_some_and(|refused| Arc::ptr_eq(refused, open))
+        {
+            return Ok(open.clone());
+        }
+        let credential = || {
+            let find = || credentials::find(&self.login_files, &self.reference);
+            self.credential.get_or_init(find).as_ref().map(Option::as_ref).map_err(Error::clone)
+        };
+        let session = Session::open(&self.reference, self.access, refused.is_some(), credential)?;
+        Ok(current.insert(Arc::new(session)).clone())
+    }
+
+    fn refusal(&self) -> Error {
+        let (name, registry) = (self.name(), &self.reference.registry);
+        let verb = if self.access == Access::Push { "push" } else { "pull" };
+        let message = match self.credential.get() {
+            Some(Ok(Some(Credential { file, .. }))) => {
+                format!("{name} refused the login from {} for a {verb}", file.display())
+            }
+            _ => format!("{name} refused a {verb} without a login"),
+        };
+        Error::outside(message).help(format!(
+            "check the name, and run `docker login {registry}` or `podman login {registry}`"
+        ))
+    }
+
+    pub(crate) fn lacks(&self, digest: Digest) -> Error {
+        Error::outside(format!("{} does not have {digest}", self.name()))
+            .help("it may have been deleted there; push it again, or move to a newer image")
+    }
+
+    pub(crate) fn wrong_digest(&self, expected: Digest, found: Digest) -> Error {
+        Error::outside(format!("{} sent content with the wrong digest", self.name()))
+            .details([format!("expected {expected}"), format!("received {found}")])
+            .help("it was damaged or replaced, and was not kept; push it again")
+    }
+}
