@@ -91,9 +91,14 @@ fn variables(kind: Registry, urls: &[Url]) -> Option<Variables> {
         Registry::Conda => {
             vec![("CONDA_CHANNELS", urls.iter().map(public).collect::<Vec<_>>().join(","))]
         }
-        Registry::Npm => ["npm_config_registry", "YARN_NPM_REGISTRY_SERVER", "YARN_REGISTRY"]
-            .map(|name| (name, index.clone()))
-            .into(),
+        Registry::Npm => [
+            "npm_config_registry",
+            "pnpm_config_registry",
+            "YARN_NPM_REGISTRY_SERVER",
+            "YARN_REGISTRY",
+        ]
+        .map(|name| (name, index.clone()))
+        .into(),
         Registry::Python => {
             let mut pairs = vec![("PIP_INDEX_URL", index.clone()), ("UV_DEFAULT_INDEX", index)];
             // pip ignores a plain HTTP source that is not listed here.

@@ -28,7 +28,7 @@ pub(super) fn parse(file: &File, reader: &mut Reader) -> Option<(Node, Vec<Span>
     object(file).map_err(|problem| reader.problems.push(problem)).ok()
 }
 
-fn object(file: &File) -> Result<(Node, Vec<Span>), Problem> {
+pub(super) fn object(file: &File) -> Result<(Node, Vec<Span>), Problem> {
     file.refuse_controls()?;
     let collect = CollectOptions { comments: CommentCollectionStrategy::Separate, tokens: false };
     let parsed = parse_to_ast(&file.text, &collect, &DIALECT).map_err(|error| {

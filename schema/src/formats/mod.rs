@@ -4,6 +4,7 @@
 //! variables. Each front end describes its containers to a `guest`, which becomes an environment.
 
 mod compose;
+mod data;
 mod devcontainer;
 mod dockerfile;
 mod dotenv;
@@ -23,6 +24,7 @@ use std::path::Path;
 
 use crate::model::{Definition, Format};
 use crate::{Files, Loader, Problem, Sources, decode};
+pub use data::Data;
 use reader::Reader;
 
 /// With more inputs than this, a service lists only those that it draws on itself.

@@ -10,8 +10,11 @@ use crate::syntax::{self, Value};
 pub(super) const PREFIX: &str = "envc:";
 
 /// Each is a file with one `template` of its name, less the prefix.
-pub(super) const TEMPLATES: &[(&str, &str)] =
-    &[("envc:aider", include_str!("../../templates/aider.kdl"))];
+pub(super) const TEMPLATES: &[(&str, &str)] = &[
+    ("envc:aider", include_str!("../../templates/aider.kdl")),
+    ("envc:claude-code", include_str!("../../templates/claude-code.kdl")),
+    ("envc:codex", include_str!("../../templates/codex.kdl")),
+];
 
 /// The shipped templates that `blocks` use.
 pub(super) fn used_by(blocks: &[Block], reader: &mut Reader) -> Vec<Block> {

@@ -6,7 +6,15 @@ use envc_schema::lock::{LockedEnvironment, LockedPackage};
 use envc_schema::model::{Environment, Platform};
 
 /// In the order of locking.
-pub(super) const SOURCES: &[Source] = &[super::python::SOURCE];
+pub(super) const SOURCES: &[Source] = &[NPM, super::python::SOURCE];
+
+const NPM: Source = Source {
+    kind: "npm",
+    wanted: |question| envc_npm::wanted(&question.environment.image),
+    solve: |question, kept, fetcher| {
+        envc_npm::lock(&question.environment.image, question.platform.architecture(), kept, fetcher)
+    },
+};
 
 pub(super) struct Source {
     /// One of [`envc_schema::lock::SOURCES`].

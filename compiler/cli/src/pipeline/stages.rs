@@ -20,6 +20,8 @@ pub(super) enum AnyStage {
     PythonTool(envc_python::InstalledTool),
     Python(envc_python::Dependencies),
     Step(Box<envc_image::Step>),
+    NpmTool(envc_npm::Tool),
+    NpmDependencies(envc_npm::Dependencies),
 }
 
 impl AnyStage {
@@ -27,6 +29,8 @@ impl AnyStage {
         match self {
             Self::Download(stage) => &**stage,
             Self::Copy(stage) => stage,
+            Self::NpmTool(stage) => stage,
+            Self::NpmDependencies(stage) => stage,
             Self::PythonTool(stage) => stage,
             Self::Python(stage) => stage,
             Self::Step(stage) => &**stage,
@@ -55,7 +59,9 @@ pub(super) fn stages(
         add(
             tool.span,
             match tool.registry {
-                envc_schema::model::ToolRegistry::Npm => unbuilt("tool npm"),
+                envc_schema::model::ToolRegistry::Npm => Ok(AnyStage::NpmTool(
+                    envc_npm::Tool::new(&tool.name, locked.entry.packages_of("npm")),
+                )),
 
                 envc_schema::model::ToolRegistry::Python => {
                     python_tool(&tool.name, locked, subject)
@@ -78,7 +84,10 @@ pub(super) fn stages(
             match each.ecosystem {
                 Ecosystem::Cargo => unbuilt("dependencies cargo"),
 
-                Ecosystem::Npm => unbuilt("dependencies npm"),
+                Ecosystem::Npm => {
+                    envc_npm::Dependencies::read(&each.lock_file, locked.platform.architecture())
+                        .map(AnyStage::NpmDependencies)
+                }
 
                 Ecosystem::Python => {
                     // They share one environment, which the first makes.

@@ -12,6 +12,7 @@ mod gnupg;
 mod image;
 mod locks;
 mod machines;
+mod npm;
 mod peers;
 mod project;
 mod python;

@@ -1,0 +1,80 @@
+use super::*;
+use crate::image::Image;
+
+const ONE: &str = r#"dependencies npm="package-lock.json""#;
+
+fn npm_lock(integrity: &str) -> String {
+    let address = "https://elsewhere.example/@s/a/-/a-1.0.0.tgz";
+    let entry = json!({ "version": "1.0.0", "integrity": integrity, "resolved": address });
+    format!("{:#}", json!({ "lockfileVersion": 3, "packages": { "node_modules/@s/a": entry } }))
+}
+
+fn pnpm_lock(version: &str, integrity: &str) -> String {
+    let entry = format!("'@s/a@{version}':\n    resolution: {{integrity: {integrity}}}");
+    format!("lockfileVersion: '9.0'\npackages:\n  {entry}\n")
+}
+
+#[test]
+fn lock_files_add_up_to_one_image_behind_any_registry() {
+    let built = [(); 2].map(|()| {
+        let registry = Registry::start();
+        let [one, two] =
+            ["@s/a@1.0.0", "@s/a@2.0.0"].map(|it| registry.publish(it, json!({}), &[]));
+        let project = registry.project(&format!("{ONE}\ndependencies npm=\"web/pnpm-lock.yaml\""));
+        project.write("project/package-lock.json", npm_lock(&one));
+        project.write("project/web/pnpm-lock.yaml", pnpm_lock("2.0.0", &two));
+        let built = project.build("");
+        assert_eq!(project.build("--offline --no-cache").digest, built.digest);
+        assert_eq!(registry.site.requests().len(), 2);
+
+        let image = Image::read(&built.path);
+        image.get("opt/envc/npm/registry/@s/a/-/a-1.0.0.tgz");
+        image.get("opt/envc/npm/registry/@s/a/-/a-2.0.0.tgz");
+        let cached = image.paths().filter(|path| path.starts_with("home/agent/.npm"));
+        let cached: Vec<_> = cached.map(|path| image.get(path)).collect();
+        assert!(cached.iter().all(|entry| entry.rights.ends_with(" 1000:1000")));
+        assert!(cached.iter().any(|entry| entry.text.contains(&one) && entry.text.contains(&two)));
+        assert!(!image.paths().any(|path| image.get(path).text.contains("elsewhere.example")));
+        built.digest
+    });
+    assert_eq!(built[0], built[1]);
+}
+
+#[test]
+fn a_tarball_that_is_missing_or_has_another_hash_stops_the_build() {
+    let registry = Registry::start();
+    let project = registry.project(ONE);
+    project.envc("build").fails(2, &["there is no file `package-lock.json`", "envc.kdl:6"]);
+    let integrity = registry.publish("other@1.0.0", json!({}), &[]);
+    project.write("project/package-lock.json", npm_lock(&integrity));
+    project.envc("build").fails(3, &["has no tarball of `@s/a@1.0.0`", "ENVC_SOURCE_NPM"]);
+    registry.publish("@s/a@1.0.0", json!({}), &[]);
+    project.envc("build").fails(3, &["a-1.0.0.tgz has the wrong hash", "envc.kdl:6"]);
+    project.write("project/package-lock.json", npm_lock(""));
+    project.envc("build").fails(2, &["package-lock.json:4: `@s/a` has no `integrity` hash"]);
+    project.assert_store_is_sound();
+}
+
+#[test]
+fn two_lock_files_cannot_disagree_on_one_version() {
+    let registry = Registry::start();
+    let project = registry.project(ONE);
+    let first = registry.publish("@s/a@1.0.0", json!({}), &[]);
+    project.write("project/package-lock.json", npm_lock(&first));
+    project.build("");
+    let second = registry.publish("@s/a@1.0.0", json!({}), &[("other", "")]);
+    project.write("project/pnpm-lock.yaml", pnpm_lock("1.0.0", &second));
+    define(&project, &format!("{ONE}\ndependencies npm=\"pnpm-lock.yaml\""));
+    project.envc("build").fails(2, &["`@s/a@1.0.0` has another hash in an earlier lock file"]);
+}
+
+#[test]
+fn a_project_that_names_its_own_registry_is_warned_of() {
+    let registry = Registry::start();
+    let project = registry.project(r#"dependencies npm="pnpm-lock.yaml""#);
+    let integrity = registry.publish("@s/a@1.0.0", json!({}), &[]);
+    project.write("project/pnpm-lock.yaml", pnpm_lock("1.0.0", &integrity));
+    project.write("project/.npmrc", "@unused:registry=x\n@s:registry = https://npm.example\n");
+    let printed = project.envc("build").succeeds().stderr;
+    assert!(printed.contains(".npmrc:2 names a registry"), "{printed}");
+}
