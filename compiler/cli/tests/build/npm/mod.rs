@@ -1,5 +1,6 @@
 //! `dependencies npm=` and `tool npm=`, against a registry on loopback.
 
+mod agents;
 mod dependencies;
 mod tools;
 
