@@ -74,6 +74,14 @@ impl<'a> Context<'a> {
         self.service.container()
     }
 
+    /// The lock's entries for this environment, one for each platform.
+    pub(crate) fn locked(&self) -> impl Iterator<Item = &envc_schema::lock::LockedEnvironment> {
+        let name = &self.environment.name;
+        let file = self.sources.get(name.span.file).path.file_name().unwrap_or_default();
+        let entries = self.services.lock.iter().flatten().flat_map(|lock| &lock.environments);
+        entries.filter(move |entry| entry.name == name.value && file == entry.file.as_str())
+    }
+
     /// One of the container's lists. A KDL environment has none.
     pub(crate) fn each<T>(&self, list: impl Fn(&'a Container) -> &'a Vec<T>) -> &'a [T] {
         self.container().map_or(&[], |container| list(container))

@@ -7,6 +7,8 @@ mod diff;
 mod explain;
 mod fix;
 mod fmt;
+#[cfg(target_os = "linux")]
+mod gc;
 mod load;
 mod lock;
 mod pipeline;
@@ -70,6 +72,8 @@ enum LinuxCommand {
     Suggest(task::manage::Suggest),
     /// Say what this machine supports, and how to mend the rest
     Doctor,
+    /// Free the store of what no definition needs any more
+    Gc(gc::Arguments),
 }
 
 #[cfg(target_os = "linux")]
@@ -83,6 +87,7 @@ impl LinuxCommand {
             Self::Rm(arguments) => task::manage::remove(&arguments),
             Self::Log(arguments) => task::log::run(&arguments),
             Self::Suggest(arguments) => task::manage::suggest(&arguments),
+            Self::Gc(arguments) => gc::run(&arguments),
             Self::Doctor => Ok(task::doctor::run()),
         };
         outcome.unwrap_or_else(pipeline::report) as i32

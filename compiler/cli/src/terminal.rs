@@ -58,3 +58,7 @@ pub(crate) fn warn(problem: &Problem, sources: &Sources) {
 pub(crate) fn status(verb: &str, text: impl std::fmt::Display) {
     tell(&format!("{verb:>12} {}\n", envc_report::printable(&text.to_string())));
 }
+
+pub(crate) fn plural(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

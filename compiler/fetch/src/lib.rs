@@ -37,6 +37,10 @@ impl<'a> Fetcher<'a> {
         self.store
     }
 
+    pub fn is_offline(&self) -> bool {
+        self.transport.offline
+    }
+
     /// The blobs that it has been asked for since the last call.
     pub fn take_used(&self) -> BTreeSet<Digest> {
         std::mem::take(&mut self.used.lock().unwrap_or_else(PoisonError::into_inner))

@@ -42,7 +42,7 @@ impl Failure {
 }
 
 pub(crate) struct Transport {
-    offline: bool,
+    pub(crate) offline: bool,
     /// By proxy. Made on first use, since reading the machine's certificates takes time.
     clients: Mutex<BTreeMap<Option<Url>, Client>>,
 }

@@ -19,6 +19,7 @@ pub(crate) fn build<'a>(
     let mut rootfs = Rootfs::new(blueprint, base.layers.clone(), nobody);
     let variables = base.variables.iter().filter_map(|line| line.split_once('='));
     rootfs.variables.extend(variables.map(|(name, value)| (name.into(), value.into())));
+    rootfs.downloads.extend(base.config.iter().chain([&base.manifest]).map(|blob| blob.digest));
     rootfs.contents.insert(Component {
         kind: "oci".into(),
         name: base.reference.clone(),

@@ -27,6 +27,7 @@ pub struct Blueprint {
 pub struct Base {
     pub reference: String,
     pub manifest: Blob,
+    pub config: Option<Blob>,
     pub layers: Vec<Layer>,
     /// As `NAME=value`.
     pub variables: Vec<String>,

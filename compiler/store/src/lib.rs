@@ -4,6 +4,7 @@
 //! v1/blobs/sha256/HEX    downloads, layers and manifests, read-only
 //! v1/records/KIND/HEX    small JSON notes, keyed by the hash of what determines them
 //! v1/artifacts/          layouts, archives and bundles, named by digest
+//! v1/lock                shared by every user of the store, and held alone to collect it
 //! v1/tmp/NAME            one process's scratch, in use while NAME.lock is locked
 //! ```
 //!
@@ -11,6 +12,7 @@
 //! and any number of processes may share the store.
 
 mod blob;
+mod collect;
 mod digest;
 mod scratch;
 
@@ -22,6 +24,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 pub use blob::{Blob, BlobWriter};
+pub use collect::{Freed, Keep};
 pub use digest::{Digest, Hashing};
 use scratch::Scratch;
 
@@ -29,6 +32,7 @@ pub struct Store {
     root: PathBuf,
     versioned: PathBuf,
     scratch: Scratch,
+    lock: fs::File,
 }
 
 impl Store {
@@ -38,8 +42,9 @@ impl Store {
             let versioned = root.join("v1");
             fs::create_dir_all(versioned.join("blobs/sha256"))?;
             fs::create_dir_all(versioned.join("artifacts"))?;
+            let lock = collect::share(&versioned.join("lock"))?;
             let scratch = Scratch::create(&versioned.join("tmp"))?;
-            std::io::Result::Ok(Self { root, versioned, scratch })
+            std::io::Result::Ok(Self { root, versioned, scratch, lock })
         };
         open()
             .could_not(format_args!("open the store at {}", root.display()))
@@ -59,9 +64,9 @@ impl Store {
         self.scratch.path()
     }
 
-    /// Removes what killed processes left behind.
-    pub fn sweep(&self) {
-        scratch::sweep(&self.versioned.join("tmp"));
+    /// Removes what killed processes left behind. False if this user cannot remove all of it.
+    pub fn sweep(&self) -> bool {
+        scratch::sweep(&self.versioned.join("tmp"))
     }
 
     /// A record that is missing or unreadable is a cache miss.

@@ -36,7 +36,8 @@ impl Drop for Scratch {
     }
 }
 
-pub(crate) fn sweep(parent: &Path) {
+pub(crate) fn sweep(parent: &Path) -> bool {
+    let mut is_clear = true;
     let entries = fs::read_dir(parent).into_iter().flatten().flatten();
     for folder in entries.map(|entry| entry.path()).filter(|path| path.is_dir()) {
         let lock_path = folder.with_extension("lock");
@@ -46,8 +47,11 @@ pub(crate) fn sweep(parent: &Path) {
         };
         if abandoned && fs::remove_dir_all(&folder).is_ok() {
             let _ = fs::remove_file(lock_path);
+        } else if abandoned {
+            is_clear = false;
         }
     }
+    is_clear
 }
 
 #[cfg(test)]

@@ -148,6 +148,13 @@ impl Image {
         process(&self.settings, &self.rootfs)
     }
 
+    /// The blobs that it has or was made from, and the names of its artifacts in the store.
+    pub fn needs(&self) -> std::collections::BTreeSet<Digest> {
+        let layers = self.rootfs.layers.iter().map(|layer| layer.blob.digest);
+        let own = [self.config.digest, self.manifest.digest, self.tree_digest()];
+        layers.chain(own).chain(self.rootfs.downloads.iter().copied()).collect()
+    }
+
     /// OCI's ChainID of the layers, which names the tree that they give.
     pub(crate) fn tree_digest(&self) -> Digest {
         let ids = self.rootfs.layers.iter().map(|layer| layer.diff_id);
@@ -186,7 +193,7 @@ impl Images {
     }
 
     /// The index, or the only manifest.
-    pub(crate) fn top(&self) -> Blob {
+    pub fn top(&self) -> Blob {
         self.index.unwrap_or(self.all[0].manifest)
     }
 

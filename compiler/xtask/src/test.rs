@@ -23,6 +23,12 @@ const SUITES: &[Suite] = &[
         needs_root: false,
         programs: &[("pre-commit", "pre-commit"), ("git", "git")],
     },
+    Suite { filter: "steps::", needs_root: true, programs: &[("newuidmap", "uidmap")] },
+    Suite {
+        filter: "platforms::emulated",
+        needs_root: false,
+        programs: &[("qemu-aarch64-static", "qemu-user-static")],
+    },
     Suite { filter: "scripts::", needs_root: false, programs: &[] },
     Suite {
         filter: "machines::",

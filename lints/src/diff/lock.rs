@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use envc_deb::compare_versions;
-use envc_schema::lock::{LockedEnvironment, LockedPackage};
+use envc_schema::lock::{LockedBase, LockedEnvironment, LockedPackage};
 use envc_schema::{FileId, Sources, Span};
 
 use super::Direction;
@@ -24,31 +24,65 @@ pub(super) fn changes(
         let Some((old_file, before)) =
             old.locked().find(|(_, before)| before.platform == entry.platform)
         else {
-            let text =
-                format!("is now locked to {} packages on {}", entry.packages.len(), entry.platform);
+            let text = format!(
+                "is now locked to {} packages on {}",
+                entry.all_packages().count(),
+                entry.platform
+            );
             changes.push((Direction::Neutral, text, line(sources, file, entry, "environment")));
             continue;
         };
-        let mut gone: BTreeMap<_, _> =
-            before.packages.iter().map(|package| (&package.name, package)).collect();
-        let start = |package: &LockedPackage| format!("deb \"{}\"", package.name);
-        for package in &entry.packages {
-            if let Some((direction, text)) =
-                moved(gone.remove(&package.name), package, before.inputs == entry.inputs)
-            {
-                changes.push((direction, text, line(sources, file, entry, &start(package))));
+        if let Some((old, new)) = before.base.as_ref().zip(entry.base.as_ref())
+            && let Some((direction, text)) = base_moved(old, new)
+        {
+            changes.push((direction, text, line(sources, file, entry, "base ")));
+        }
+        // Two tools may each have their own version of a package, and one tool several.
+        let mut gone: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        let key = |kind, package: &LockedPackage| {
+            let is_shared = matches!(kind, "deb" | "conda");
+            (kind, package.name.clone(), (!is_shared).then(|| package.archive.clone()))
+        };
+        before
+            .all_packages()
+            .for_each(|(kind, old)| gone.entry(key(kind, old)).or_default().push(old));
+        let start = |kind, package: &LockedPackage| format!("{kind} \"{}\"", package.name);
+        for (kind, package) in entry.all_packages() {
+            let olds = gone.entry(key(kind, package)).or_default();
+            let same = olds.iter().position(|old| old.version == package.version);
+            let old = (!olds.is_empty()).then(|| olds.remove(same.unwrap_or(0)));
+            let has_same_inputs = kind == "deb" && before.inputs == entry.inputs;
+            if let Some((direction, text)) = moved(old, package, has_same_inputs) {
+                changes.push((direction, text, line(sources, file, entry, &start(kind, package))));
             }
         }
-        for package in gone.into_values() {
-            let text = format!("no longer locks `{}`", package.name);
-            changes.push((
-                Direction::Neutral,
-                text,
-                line(sources, old_file, before, &start(package)),
-            ));
+        for ((kind, ..), packages) in gone {
+            for package in packages {
+                let span = line(sources, old_file, before, &start(kind, package));
+                changes.push((
+                    Direction::Neutral,
+                    format!("no longer locks `{}`", package.name),
+                    span,
+                ));
+            }
         }
     }
     changes.into_iter()
+}
+
+fn base_moved(old: &LockedBase, new: &LockedBase) -> Option<(Direction, String)> {
+    let (image, [from, to]) = (&new.reference, [old, new].map(|base| base.date.strftime("%F")));
+    match new.date > old.date {
+        _ if old.reference != new.reference || old.sha256.eq_ignore_ascii_case(&new.sha256) => None,
+        true => Some((
+            Direction::Neutral,
+            format!("updates `{image}` from the image of {from} to that of {to}"),
+        )),
+        false => Some((
+            Direction::Widens,
+            format!("now locks other bytes for `{image}`, which are no newer"),
+        )),
+    }
 }
 
 fn moved(
@@ -67,6 +101,10 @@ fn moved(
         _ if old.sha256.eq_ignore_ascii_case(sha256) => None,
         _ if is_extra(new) && !is_extra(old) => {
             widens(format!("now takes `{name}` from an extra repository"))
+        }
+        // A conda package is often built again under one version, and its path says so.
+        std::cmp::Ordering::Equal if old.path != new.path && new.path.ends_with(".conda") => {
+            Some((Direction::Neutral, format!("now locks another build of `{name}` {version}")))
         }
         std::cmp::Ordering::Equal => {
             widens(format!("now locks other bytes for the same `{name}` {version}"))

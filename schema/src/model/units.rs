@@ -13,7 +13,7 @@ model! {
 }
 
 impl Duration {
-    pub(crate) fn parse(text: &str) -> Result<Self, String> {
+    pub fn parse(text: &str) -> Result<Self, String> {
         quantity(text, TIME_UNITS).map(Self).ok_or_else(|| {
             "write a whole number above zero and one of s, m, h and d, such as \"4h\"".into()
         })

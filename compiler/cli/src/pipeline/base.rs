@@ -1,14 +1,89 @@
 //! The image that `from` names.
 
+use std::fs::File;
+
 use envc_error::{Error, Result};
 use envc_fetch::Fetcher;
+use envc_registry::{Client, Compression, PulledImage, PulledLayer};
 use envc_resolve::{Installed, Request};
 use envc_schema::lock::LockedBase;
+use envc_store::{Blob, Digest, Store};
+use jiff::Timestamp;
 
+use crate::terminal::status;
+
+/// Pins the image, unless `kept` is the same one. What it has installed is read if `apt` needs it.
 pub(super) fn lock(
-    _: &Request,
-    _: Option<&LockedBase>,
-    _: &Fetcher,
+    request: &Request,
+    kept: Option<&LockedBase>,
+    fetcher: &Fetcher,
 ) -> Result<(LockedBase, Option<Installed>)> {
-    Err(Error::input("this version of envc cannot build `from`").about("image.from"))
+    let (store, reference) = (fetcher.store(), request.base.clone().unwrap_or_default());
+    let manifest = match kept.filter(|kept| kept.reference == reference) {
+        Some(kept) => manifest_of(kept)?,
+        None => Client::new(store, fetcher.is_offline())
+            .resolve(&reference, request.architecture)
+            .map_err(about_base)?,
+    };
+    let image = pull(&reference, manifest, store, fetcher.is_offline())?;
+    let open = |layer: &PulledLayer| {
+        let name = match layer.compression {
+            Compression::Gzip => ".gz",
+            Compression::Zstd => ".zst",
+            Compression::None => ".tar",
+        };
+        envc_deb::decompress(name, File::open(store.blob_path(layer.blob.digest))?)
+    };
+    let read = || Installed::read(image.layers.iter().rev().map(open));
+    let installed = (!request.packages.is_empty()).then(read).transpose()?;
+    let base = LockedBase {
+        reference,
+        date: Timestamp::from_second(image.created.unwrap_or(0).cast_signed()).unwrap_or_default(),
+        suite: installed.as_ref().map(|installed| installed.suite.codename().into()),
+        size: manifest.size,
+        sha256: manifest.digest.hex(),
+    };
+    Ok((base, installed))
+}
+
+/// Enough for a cache key.
+#[cfg(target_os = "linux")]
+pub(super) fn unpulled(base: &LockedBase) -> Result<envc_image::Base> {
+    let (reference, manifest) = (base.reference.clone(), manifest_of(base)?);
+    Ok(envc_image::Base { reference, manifest, config: None, layers: vec![], variables: vec![] })
+}
+
+#[cfg(target_os = "linux")]
+pub(super) fn fill(base: &mut envc_image::Base, store: &Store, offline: bool) -> Result<()> {
+    let image = pull(&base.reference, base.manifest, store, offline)?;
+    let layer = |PulledLayer { blob, diff_id, compression }| {
+        let compression = match compression {
+            Compression::Gzip => envc_image::Compression::Gzip,
+            Compression::Zstd => envc_image::Compression::Zstd,
+            Compression::None => envc_image::Compression::None,
+        };
+        envc_image::Layer { blob, diff_id, compression, maker: "the base".into() }
+    };
+    base.layers = image.layers.into_iter().map(layer).collect();
+    (base.config, base.variables) = (Some(image.config), image.env);
+    Ok(())
+}
+
+fn pull(reference: &str, manifest: Blob, store: &Store, offline: bool) -> Result<PulledImage> {
+    Client::new(store, true).pull_image(reference, manifest).or_else(|_| {
+        status("Pulling", reference);
+        Client::new(store, offline).pull_image(reference, manifest).map_err(about_base)
+    })
+}
+
+fn manifest_of(base: &LockedBase) -> Result<Blob> {
+    let digest = Digest::from_hex(&base.sha256);
+    Ok(Blob {
+        digest: digest.ok_or_else(|| Error::input("the lock has no hash for the base"))?,
+        size: base.size,
+    })
+}
+
+fn about_base(error: Error) -> Error {
+    error.about("image.from")
 }

@@ -18,7 +18,8 @@ use super::approval::Approval;
 use super::gateways::Gateways;
 use super::locking::{self, Locked, Mode};
 use super::stages::{AnyStage, stages};
-use super::{Failure, Subject, machine, request, warn, worker};
+use super::{Failure, Subject, base, machine, request, warn, worker};
+use crate::load;
 use crate::terminal::status;
 
 /// What every command that builds takes.
@@ -73,7 +74,13 @@ impl Flags {
             }
             let images =
                 own.iter().map(|locked| builder.image(locked)).collect::<Result<_, _>>()?;
-            built.push((environment, Images::new(images, store)?));
+            let images = Images::new(images, store)?;
+            store.hold(
+                &load::locate(subject.path),
+                &environment.name,
+                [images.top().digest].into(),
+            )?;
+            built.push((environment, images));
         }
         Ok(built)
     }
@@ -128,14 +135,17 @@ impl Builder<'_> {
                 .build(locked, blueprint, stages, partial.map(|(done, _)| done))
                 .map_err(|error| placed(error, &spans, environment))?,
         };
-        Ok(Image::new(settings, rootfs, self.store)?)
+        let image = Image::new(settings, rootfs, self.store)?;
+        let name = format!("{} {}", environment.name.value, locked.platform);
+        self.store.hold(&load::locate(self.subject.path), &name, image.needs())?;
+        Ok(image)
     }
 
     /// The store has the first `done` stages, or not even the system.
     fn build(
         &self,
         locked: &Locked,
-        blueprint: Blueprint,
+        mut blueprint: Blueprint,
         mut stages: Vec<AnyStage>,
         done: Option<usize>,
     ) -> Result<Rootfs> {
@@ -157,6 +167,9 @@ impl Builder<'_> {
                 "Building",
                 format_args!("{name} from {} packages", locked.entry.all_packages().count()),
             ),
+        }
+        if let (None, Some(base)) = (done, &mut blueprint.base) {
+            base::fill(base, self.store, self.offline)?;
         }
         let job = worker::Assembly { blueprint, stages, offline: self.offline, cache: self.cache };
         let rootfs = worker::assemble(job, gateways, self.store)?;
@@ -229,7 +242,7 @@ fn blueprint(Locked { environment, request, sources, entry, .. }: &Locked) -> Re
         lock_format: FORMAT,
         architecture: request.architecture.into(),
         epoch: entry.date().as_second().max(0).cast_unsigned(),
-        base: None,
+        base: entry.base.as_ref().map(base::unpulled).transpose()?,
         packages: entry.packages.iter().map(file).collect::<Result<_>>()?,
         user: User { name: environment.user.name.clone(), uid: environment.user.uid },
         working_folder: environment.user.expand(&environment.workspace.at),

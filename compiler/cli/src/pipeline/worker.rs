@@ -21,6 +21,7 @@ enum Job {
     Bundle(Box<BundleJob>),
     Root(RootJob),
     Probe,
+    Sweep,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -53,6 +54,10 @@ pub(crate) fn unpack_root(job: RootJob, has_owners: bool, store: &Store) -> Resu
     }
 }
 
+pub(crate) fn sweep(store: &Store) -> Result<()> {
+    if store.sweep() { Ok(()) } else { run(&Job::Sweep, store) }
+}
+
 /// How a build would get its file owners here.
 pub(crate) fn probe(store: &Store) -> Result<String> {
     run(&Job::Probe, store).map(|ids| match ids {
@@ -79,6 +84,7 @@ fn work((store, job): (PathBuf, Job), map: &IdMap) -> Result<Value> {
             Ok(json!(plan.build(&Fetcher::new(&store, job.offline), map.kind, job.cache)?))
         }
         Job::Root(job) => envc_targets::unpack_root(&job, &store, map.kind).map(|()| Value::Null),
+        Job::Sweep => Ok(Value::Null),
         Job::Probe => envc_image::probe(&store, map.kind).map(|()| json!(map.kind)),
         Job::Bundle(job) => Ok(json!(envc_targets::write_bundle(&job, &store, map)?)),
     }

@@ -13,7 +13,7 @@ use envc_schema::{Disk, Repository};
 
 use crate::load;
 use crate::pipeline::machine;
-use crate::terminal::status;
+use crate::terminal::{plural, status};
 
 /// Every command about tasks first finishes those whose envc was killed.
 fn open_tasks() -> Result<Tasks> {
@@ -34,10 +34,6 @@ fn find(tasks: &Tasks, name: Option<&str>) -> Result<Task> {
             .help("`envc ls` lists those of all repositories")
     };
     name.map_or_else(|| latest().ok_or_else(none), |name| tasks.get(name))
-}
-
-fn plural(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 fn tell_outcome(task: &Task) {

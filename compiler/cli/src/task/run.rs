@@ -77,6 +77,7 @@ fn run_task(arguments: &Arguments, subject: &Subject) -> Result<i32, Failure> {
     let builder =
         Builder { subject, store: &store, offline: false, cache: Cache::Use, approval: None };
     let image = unpacked(&builder.image(&locked)?, &store).map_err(placed)?;
+    let _pin = store.pin(image.root.parent().unwrap_or(&image.root))?;
     // The store's scratch folder would outlive a killed task.
     drop(store);
     let (registries, variables) = gateways::registries(&environment.network.allow, &locked)?;

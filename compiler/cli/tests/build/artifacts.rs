@@ -110,32 +110,6 @@ fn folders_that_envc_did_not_make_are_not_replaced() {
 }
 
 #[test]
-fn nodes_that_are_not_built_yet_are_refused_together() {
-    let project = project();
-    project.define(
-        "image {\ndebian trixie key=\"key.asc\"\nconda \"nodejs=22\"\nstep s { run \"true\" }\n}",
-    );
-    for command in ["build", "lock"] {
-        project.envc(command).fails(
-            2,
-            &["cannot build `conda`", "envc.kdl:5:", "cannot build `step`", "envc.kdl:6:"],
-        );
-    }
-    assert_eq!(project.lock(), "");
-}
-
-#[test]
-fn a_foreign_platform_is_locked_but_not_built() {
-    let project = project();
-    project.define(
-        "image {\ndebian trixie key=\"key.asc\"\nplatform \"linux/amd64\" \"linux/arm64\"\n}",
-    );
-    project.envc("build").fails(2, &["cannot build for linux/a", "envc.kdl:5:"]);
-    project.envc("lock").succeeds();
-    assert_eq!(project.lock().matches("platform=").count(), 2);
-}
-
-#[test]
 fn nodes_that_no_image_can_enforce_are_named() {
     let project = project();
     project.define(&format!("{IMAGE}\nnetwork {{ allow \"api.example\" }}\nresources cpus=2"));

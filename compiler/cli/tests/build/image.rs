@@ -25,6 +25,17 @@ pub(crate) struct Entry {
 
 impl Image {
     pub(crate) fn read(layout: &Path) -> Self {
+        let image = Self::read_leniently(layout);
+        for layer in &image.layers {
+            for (parent, name) in layer.keys().filter_map(|path| path.rsplit_once('/')) {
+                assert!(layer.contains_key(parent), "{parent}/{name} comes without its folder");
+            }
+        }
+        image
+    }
+
+    /// For an image with layers that envc did not write.
+    pub(crate) fn read_leniently(layout: &Path) -> Self {
         let blob = |descriptor: &Value| -> PathBuf {
             layout.join("blobs").join(descriptor["digest"].as_str().unwrap().replace(':', "/"))
         };
@@ -66,9 +77,6 @@ fn read_layer(path: &Path) -> BTreeMap<String, Entry> {
     for entry in archive.entries().unwrap() {
         let mut entry = entry.unwrap();
         let name = String::from_utf8_lossy(&entry.path_bytes()).trim_end_matches('/').to_owned();
-        if let Some((parent, _)) = name.rsplit_once('/') {
-            assert!(entries.contains_key(parent), "{name} comes without its folder");
-        }
         let header = entry.header().clone();
         let mut bytes = entry.link_name_bytes().unwrap_or_default().into_owned();
         entry.by_ref().take(1 << 20).read_to_end(&mut bytes).unwrap();
@@ -89,4 +97,36 @@ fn read_layer(path: &Path) -> BTreeMap<String, Entry> {
         entries.insert(name, entry);
     }
     entries
+}
+
+/// Each item is `path/`, `path=content` or `path>target`. Names are written as they are.
+pub(crate) fn tar_of(items: &[&str]) -> Vec<u8> {
+    let mut builder = tar::Builder::new(Vec::new());
+    for item in items {
+        let (path, rest) = item.split_at(item.find(['=', '>']).unwrap_or(item.len()));
+        let (kind, content, target) = match rest.split_at(rest.len().min(1)) {
+            ("=", content) => (tar::EntryType::Regular, content, ""),
+            (">", target) => (tar::EntryType::Symlink, "", target),
+            _ => (tar::EntryType::Directory, "", ""),
+        };
+        let mut header = tar::Header::new_gnu();
+        header.as_old_mut().name[..path.len()].copy_from_slice(path.as_bytes());
+        header.set_link_name_literal(target).unwrap();
+        header.set_entry_type(kind);
+        header.set_size(content.len() as u64);
+        header.set_mode(if content.starts_with("#!") { 0o4700 } else { 0o600 });
+        header.set_uid(0);
+        header.set_gid(0);
+        header.set_cksum();
+        builder.append(&header, content.as_bytes()).unwrap();
+    }
+    builder.into_inner().unwrap()
+}
+
+pub(crate) fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut packed = Vec::new();
+    flate2::read::GzEncoder::new(bytes, flate2::Compression::fast())
+        .read_to_end(&mut packed)
+        .unwrap();
+    packed
 }

@@ -6,11 +6,11 @@ use crate::image::Image;
 use crate::project::{Project, Ran, shared_store, tool_and_library};
 use crate::scripts::{assert_ownership, ownership_exercise};
 
-const WITH_SUBUIDS: u32 = 60101;
-const WITH_ONE_UID: u32 = 60102;
+pub(crate) const WITH_SUBUIDS: u32 = 60101;
+pub(crate) const WITH_ONE_UID: u32 = 60102;
 
 /// Runs `script` as `uid`, with a home of its own. The accounts exist only for that command.
-fn as_user(project: &Project, uid: u32, script: &str) -> Ran {
+pub(crate) fn as_user(project: &Project, uid: u32, script: &str) -> Ran {
     let root = project.path("").display().to_string();
     project
         .write("passwd", format!("root:x:0:0::/root:/bin/sh\ntester:x:{uid}:{uid}::/:/bin/sh\n"));
@@ -26,7 +26,7 @@ fn as_user(project: &Project, uid: u32, script: &str) -> Ran {
 }
 
 /// Gives `uid` a store that has the locked packages.
-fn lend_downloads(project: &Project, uid: u32) {
+pub(crate) fn lend_downloads(project: &Project, uid: u32) {
     let shared = shared_store().display().to_string();
     let copy = format!(
         "to=../{uid}/store/v1/blobs/sha256; mkdir -p $to

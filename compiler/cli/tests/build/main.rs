@@ -5,17 +5,22 @@
 #![cfg(target_os = "linux")]
 #![allow(clippy::unwrap_used, reason = "a step that fails should fail its test")]
 
+mod additions;
 mod artifacts;
+mod bases;
 mod faults;
 mod files;
+mod gc;
 mod gnupg;
 mod image;
 mod locks;
 mod machines;
 mod npm;
 mod peers;
+mod platforms;
 mod project;
 mod python;
 mod scripts;
 mod signatures;
+mod steps;
 mod tasks;

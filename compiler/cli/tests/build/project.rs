@@ -72,6 +72,11 @@ impl Project {
         self.define(&format!("image {{\n    debian trixie key=\"key.asc\"\n    apt {wanted}\n}}"));
     }
 
+    /// The stand-in's `tool`, and more lines in `image` from line 5 on.
+    pub(crate) fn add_to_image(&self, lines: &str) {
+        self.define(&format!("image {{\ndebian trixie key=\"key.asc\"; apt tool\n{lines}\n}}"));
+    }
+
     pub(crate) fn define(&self, body: &str) {
         self.write("project/envc.kdl", format!("envc 1\nenvironment agent {{\n{body}\n}}\n"));
     }

@@ -10,7 +10,7 @@ pub(crate) const RULE: Rule = Rule {
         written.",
     fix: "Run `envc lock --update`, and commit the lock.",
     container_fix: ContainerFix::Same,
-    details: "Compares the archive's date in `envc.lock` with `max-age` and the policy's \
+    details: "Compares the date of the archive or the base image in `envc.lock` with `max-age` and the policy's \
         `image-age`. It comes from the date, so it never stops a build. With a limit \
         and no lock to judge, it is a note.",
     fires: &[
@@ -36,6 +36,15 @@ archive "main" date="2020-01-31T00:00:00Z"
 }"#,
         ),
         (Note, r#"image { debian trixie; max-age "14d" }"#),
+        (
+            Warning,
+            r#"image { from "registry.example/base:stable"; max-age "14d" }
+--- envc.lock
+format 1
+environment "agent" file="envc.kdl" platform="linux/amd64" inputs="0" packages=0 {
+base "registry.example/base:stable" date="2020-01-31T00:00:00Z" size=1 sha256="0000000000000000000000000000000000000000000000000000000000000000"
+}"#,
+        ),
     ],
     passes: &[
         r#"image { debian trixie; max-age "14d" }
@@ -56,18 +65,13 @@ archive "main" date="2020-01-31T00:00:00Z"
 
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
     let Environment { name, image, .. } = cx.environment;
-    let Some(base) =
-        image.base.as_ref().filter(|base| matches!(base.value, Base::Distribution { .. }))
-    else {
-        return;
-    };
+    let Some(base) = image.base.as_ref().filter(|_| cx.container().is_none()) else { return };
     let limits =
         cx.policies.iter().flat_map(|policy| &policy.image_age_limit).chain(&image.max_age);
     let Some(limit) = limits.min_by_key(|limit| limit.value) else { return };
-    let file = cx.sources.get(name.span.file).path.file_name().unwrap_or_default();
-    let entries = cx.services.lock.iter().flatten().flat_map(|lock| &lock.environments);
-    let own = entries.filter(|entry| entry.name == name.value && file == entry.file.as_str());
-    let hit = match own.map(|entry| TimeZone::UTC.to_datetime(entry.date()).date()).min() {
+    // Newer packages on top do not make a base younger.
+    let dates = cx.locked().map(|entry| entry.base.as_ref().map_or(entry.date(), |base| base.date));
+    let hit = match dates.map(|date| TimeZone::UTC.to_datetime(date).date()).min() {
         None => Hit::new(base.span, "the packages are not locked yet, so their age is not known")
             .severity(Note)
             .help("Run `envc lock`, and commit the lock."),

@@ -8,8 +8,8 @@ pub(crate) const RULE: Rule = Rule {
         for anyone to review.",
     fix: "Add `@sha256:…` to the reference.",
     container_fix: ContainerFix::Same,
-    details: "Covers `from`, `image`, `FROM` and `COPY --from`. In KDL it is a note while \
-        no lock is written. A distribution is no image: `build` pins its packages in \
+    details: "Covers `from`, `image`, `FROM` and `COPY --from`. In KDL the lock pins it, and \
+        it is a note while no lock is written. A distribution is no image: `build` pins its packages in \
         the lock.",
     fires: &[
         (Note, r#"image { from "registry.example/base:stable" }"#),
@@ -32,6 +32,12 @@ COPY --from=registry.example/tool:1 /tool /tool",
     ],
     passes: &[
         "image { debian trixie }",
+        r#"image { from "registry.example/base:stable" }
+--- envc.lock
+format 1
+environment "agent" file="envc.kdl" platform="linux/amd64" inputs="0" packages=0 {
+base "registry.example/base:stable" date="2030-06-01T00:00:00Z" size=1 sha256="0000000000000000000000000000000000000000000000000000000000000000"
+}"#,
         r#"devcontainer: "image": "registry.example/dev:1@sha256:0000000000000000000000000000000000000000000000000000000000000000""#,
         "service: image: shop
 build: .
@@ -44,10 +50,13 @@ FROM base",
 };
 
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
+    let is_locked = |reference: &String| {
+        cx.locked().flat_map(|entry| &entry.base).any(|base| base.reference == *reference)
+    };
     let base = cx.environment.image.base.iter().filter(|_| cx.container().is_none());
     let base = base.filter_map(|base| match &base.value {
-        Base::From(reference) => Some(base.span.with(reference.clone())),
-        Base::Distribution { .. } => None,
+        Base::From(reference) if !is_locked(reference) => Some(base.span.with(reference.clone())),
+        _ => None,
     });
     let is_early = cx.container().is_none() && cx.services.lock.is_none();
     for image in base.chain(cx.each(|container| &container.build.images).iter().cloned()) {

@@ -103,3 +103,21 @@ fn what_cannot_start_says_why_and_leaves_no_task() {
         assert_eq!(report.contains("absent  memory"), host.uid != 0, "{report}");
     });
 }
+
+#[test]
+#[ignore = "needs root, runc and the Debian archive"]
+fn collecting_the_store_leaves_a_running_tasks_root() {
+    let host = Host::new(0, "", common());
+    let own = "export ENVC_STORE=$PWD/../store";
+    host.shell(&format!("{own}; mkdir -p $ENVC_STORE/v1; cp -a ../common/store/v1/blobs ../common/store/v1/records $ENVC_STORE/v1"));
+    let mut task = host.guest("--task t", "echo up; read -r _; git --version");
+    let task = task.env("ENVC_STORE", host.path("store")).stdin(Stdio::piped());
+    let mut task = task.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    let mut lines = std::io::BufRead::lines(std::io::BufReader::new(task.stdout.take().unwrap()));
+    assert_eq!(lines.next().unwrap().unwrap(), "up");
+    assert!(host.shell(&format!("{own}; $ENVC gc --all 2>&1")).contains("what running tasks use"));
+    drop(task.stdin.take());
+    assert!(lines.next().unwrap().unwrap().starts_with("git version"));
+    task.wait().unwrap();
+    assert!(host.shell(&format!("{own}; $ENVC gc --all")).contains("1 artifact"));
+}

@@ -1,0 +1,45 @@
+//! `envc gc`.
+
+use std::time::Duration;
+
+use envc_error::Result;
+use envc_store::{Freed, Keep};
+
+use crate::pipeline::{machine, worker};
+use crate::terminal::{self, Exit, status};
+
+#[derive(clap::Args)]
+pub(crate) struct Arguments {
+    /// Also free the images that have not been built or run for this long
+    #[arg(long, value_name = "TIME", default_value = "30d", value_parser = time)]
+    older_than: Duration,
+    /// Free everything that no task is using, downloads too
+    #[arg(long, conflicts_with = "older_than")]
+    all: bool,
+    /// Say what would be freed, and free nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+fn time(text: &str) -> Result<Duration, String> {
+    envc_schema::model::Duration::parse(text).map(|time| Duration::from_secs(time.0))
+}
+
+pub(crate) fn run(&Arguments { older_than, all, dry_run }: &Arguments) -> Result<Exit> {
+    let store = machine::open_store()?;
+    let keep = if all { Keep::Nothing } else { Keep::UsedWithin(older_than) };
+    let waiting = || status("Waiting", "for the commands that are using the store");
+    let Freed { bytes, blobs, artifacts, pinned } = store.collect(keep, dry_run, waiting)?;
+    drop(store);
+    if !dry_run {
+        worker::sweep(&machine::open_store()?)?;
+    }
+    if pinned > 0 {
+        status("Kept", "what running tasks use");
+    }
+    let verb = if dry_run { "would free" } else { "freed" };
+    let megabytes = bytes.div_ceil(1_000_000);
+    let (blobs, artifacts) =
+        (terminal::plural(blobs, "blob"), terminal::plural(artifacts, "artifact"));
+    Ok(terminal::print(&format!("{verb} {megabytes} MB: {blobs} and {artifacts}\n"), Exit::Success))
+}

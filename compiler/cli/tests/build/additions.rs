@@ -1,0 +1,102 @@
+//! `download` and `copy`.
+
+use envc_store::Digest;
+
+use crate::image::{Image, gzip, tar_of};
+use crate::project::{Project, tool_and_library};
+
+fn project() -> Project {
+    Project::new(&tool_and_library("1"), "tool")
+}
+
+fn download(project: &Project, name: &str, bytes: &[u8], rest: &str) -> String {
+    project.write(&format!("served/{name}"), bytes);
+    let (url, hash) = (&project.server.url, Digest::of(bytes).hex());
+    format!("download \"{url}/{name}\" sha256=\"{hash}\" {rest}")
+}
+
+#[test]
+fn downloads_are_placed_or_unpacked_for_anyone_to_read() {
+    let project = project();
+    let archive = gzip(&tar_of(&["bin/run=#!/bin/sh", "notes=text", "latest>bin"]));
+    let lines = [
+        download(&project, "script", b"#!/bin/sh\n", "to=\"/bin/script\""),
+        download(&project, "kit.tgz", &archive, "to=\"/opt/kit\" unpack=#true"),
+        download(&project, "mine", b"data", "to=\"/home/agent/.config/data\""),
+        download(&project, "other", b"other", "to=\"/opt/other\" platform=\"linux/arm64\""),
+    ];
+    project.add_to_image(&lines.join("\n"));
+    let image = Image::read(&project.build("").path);
+    let rights = |path| image.get(path).rights.as_str();
+    assert_eq!((rights("usr/bin/script"), &*image.get("bin").text), ("755 0:0", "usr/bin"));
+    assert_eq!([rights("opt/kit/bin/run"), rights("opt/kit/notes")], ["755 0:0", "644 0:0"]);
+    assert_eq!(image.get("opt/kit/latest").text, "bin");
+    assert_eq!(rights("home/agent/.config"), "755 1000:1000");
+    assert_eq!(rights("home/agent/.config/data"), "644 1000:1000");
+    assert_eq!(image.find("opt/other").is_some(), cfg!(target_arch = "aarch64"));
+
+    let first = project.build("").digest;
+    assert_eq!(project.build("--offline --no-cache").digest, first);
+}
+
+#[test]
+fn a_download_that_is_wrong_or_leaves_its_folder_is_refused_at_its_line() {
+    let project = project();
+    project.add_to_image(&download(&project, "file", b"promised", "to=\"/opt/file\""));
+    project.write("served/file", "swapped!");
+    project.envc("build").fails(3, &["has the wrong hash", "envc.kdl:5:"]);
+    let swapped = format!("store/v1/blobs/sha256/{}", Digest::of("swapped!").hex());
+    assert!(!project.path(&swapped).exists());
+
+    for (bytes, why) in [
+        (tar_of(&["../../etc/passwd=x"]), "leaves the root"),
+        (tar_of(&["up>/etc", "up/passwd=x"]), "goes through a symlink"),
+        (b"plain text".to_vec(), "neither a tar nor a zip"),
+    ] {
+        project.add_to_image(&download(&project, "kit", &bytes, "to=\"/opt/kit\" unpack=#true"));
+        project.envc("build").fails(3, &[why, "envc.kdl:5:"]);
+    }
+    project.assert_store_is_sound();
+}
+
+#[test]
+fn a_copy_has_only_what_every_checkout_has() {
+    let project = project();
+    project.add_to_image("copy \"config\" to=\"/etc/app\"\ncopy \"config/a\" to=\"/etc/alone\"");
+    let setup = "git init -q; mkdir -p config/sub; echo a > config/a; echo b > config/sub/run
+        chmod +x config/sub/run; ln -s /etc/hostname config/link; echo .env > .gitignore";
+    project.shell(setup).succeeds();
+    let built = project.build("");
+    let image = Image::read(&built.path);
+    assert_eq!([&image.get("etc/app/a").text, &image.get("etc/alone").text], ["a\n", "a\n"]);
+    assert_eq!(image.get("etc/app/sub/run").rights, "755 0:0");
+    assert_eq!(image.get("etc/app/link").text, "/etc/hostname");
+
+    let drift = "echo KEY=1 > config/.env; mkdir config/empty; chmod go= -R config; touch config/a";
+    project.shell(drift).succeeds();
+    assert_eq!(project.build("--no-cache").digest, built.digest);
+}
+
+#[test]
+fn a_changed_file_rebuilds_from_its_stage_and_changes_only_its_layer() {
+    let project = project();
+    project.add_to_image("copy a to=\"/opt/a\"\ncopy b to=\"/opt/b\"\ncopy c to=\"/opt/c\"");
+    project.shell("touch a b c").succeeds();
+    let before = Image::read(&project.build("").path).layer_digests;
+    project.write("project/b", "new");
+    let ran = project.envc("build --format json");
+    assert!(ran.stderr.contains("starting at copy to /opt/b"), "{}", ran.stderr);
+    let built = ran.artifacts().remove(0);
+    let after = Image::read(&built.path).layer_digests;
+    assert_eq!(after.iter().filter(|layer| !before.contains(layer)).count(), 1);
+    assert_eq!(project.build("--no-cache").digest, built.digest);
+}
+
+#[test]
+fn a_copy_of_nothing_or_over_a_folder_is_refused() {
+    let project = project();
+    project.add_to_image("copy missing to=\"/opt/a\"");
+    project.envc("build").fails(2, &["there is no `missing`", "envc.kdl:5:"]);
+    project.add_to_image("copy key.asc to=\"/bin\"");
+    project.envc("build").fails(2, &["/bin is a folder", "envc.kdl:5:"]);
+}

@@ -1,0 +1,164 @@
+//! `step`, on the real Debian.
+
+use envc_fixtures::{Authority, Site};
+use serde_json::Value;
+
+use crate::image::Image;
+use crate::machines::{WITH_ONE_UID, WITH_SUBUIDS, as_user, lend_downloads};
+use crate::project::Project;
+
+const SECRET: &str = "not-a-real-key-7c1e55";
+
+/// `steps` start at line 4. All share one system, which is built once.
+fn project(steps: &str, rest: &str) -> Project {
+    let mut project = Project::on_debian("trixie", &[], "bash");
+    project.variables.insert("ENVC_STATE", project.path("state").display().to_string());
+    define(&project, steps, rest);
+    project
+}
+
+fn define(project: &Project, steps: &str, rest: &str) {
+    let image = "debian trixie; apt git curl ca-certificates";
+    project.define(&format!("image {{ {image}\n{steps}\n}}\n{rest}"));
+}
+
+/// A step's name is part of its key, and the store outlasts a test.
+fn unique(project: &Project) -> String {
+    project.path("").file_name().unwrap().to_string_lossy().into()
+}
+
+#[test]
+#[ignore = "needs root and the Debian archive"]
+fn a_step_sees_only_its_inputs_and_is_cached_by_them() {
+    let steps = r#"step make {
+        input "in/a"
+        run "find . -type f > /seen; cp in/a /opt/a; ln /opt/a /opt/b; echo $GREETING > /said"
+        run "mkdir /root/junk; rm -r /usr/share/doc/git; touch /etc/passwd; ldconfig; touch /tmp/x"
+        discard "/root/junk"
+    }
+    step mine { user agent; run "id -un > ~/who" }"#;
+    let project = project(steps, "env GREETING=hello LD_PRELOAD=\"\"");
+    project.write("project/in/a", unique(&project));
+    project.write("project/in/other", "unseen");
+    let built = project.build("");
+    let image = Image::read(&built.path);
+    let own = &image.layers[image.layers.len() - 2];
+    let names = Vec::from_iter(own.keys().map(String::as_str)).join(" ");
+    assert_eq!(
+        names,
+        "opt opt/a opt/b said seen usr usr/share usr/share/doc usr/share/doc/.wh.git"
+    );
+    assert_eq!([&own["seen"].text, &own["said"].text], ["./in/a\n", "hello\n"]);
+    assert_eq!((own["opt/b"].kind, &*own["opt/b"].text), (tar::EntryType::Link, "opt/a"));
+    let who = image.get("home/agent/who");
+    assert_eq!((&*who.text, &*who.rights), ("agent\n", "644 1000:1000"));
+
+    project.write("project/in/other", "changed");
+    assert!(!project.envc("build").succeeds().stderr.contains("Building"));
+    project.write("project/in/a", unique(&project) + "!");
+    assert!(project.envc("build").succeeds().stderr.contains("starting at the step `make`"));
+}
+
+#[test]
+#[ignore = "needs the Debian archive"]
+fn a_failing_step_shows_its_output_and_its_line() {
+    let steps =
+        "step s {\nrun \"printf earlier\"\nrun \"echo it broke >&2; false; echo went on\"\n}";
+    let ran = project(steps, "").envc("build");
+    let ran = ran.fails(3, &["the step `s` failed with exit code 1", "envc.kdl:6:", "it broke"]);
+    assert_eq!(
+        [ran.stderr.matches("went on").count(), ran.stderr.matches("earlier").count()],
+        [1, 0]
+    );
+}
+
+#[test]
+#[ignore = "needs the Debian archive"]
+fn a_step_reaches_only_what_it_allows_with_a_credential_that_it_never_holds() {
+    let authority = Authority::generate();
+    let site = Site::https(&authority, &["api.example", "other.example"]);
+    let mut project = project("", "");
+    project.write("roots.pem", &authority.pem);
+    project.build("");
+    project.variables.insert("SSL_CERT_FILE", project.path("roots.pem").display().to_string());
+    project.variables.insert("API_KEY", SECRET.into());
+    let (port, name) = (site.port, unique(&project));
+    let allow = format!(r#"allow "api.example" port={port} address="127.0.0.1""#);
+    let rest = r#"credential api { from env=API_KEY; inject "api.example" header=x-key as=KEY; during build; ttl "1h"; scope "read" }
+        waive egress-host-or-lan reason="A stand-in""#;
+    let fetch = |host: &str, allow: &str| {
+        let run = format!("curl -fsS https://{host}:{port}/ > /got; echo $KEY > /held");
+        define(&project, &format!("step \"{name}\" {{ run \"{run}\"\n{allow}\n}}"), rest);
+    };
+
+    fetch("127.0.0.1", "");
+    project.envc("build").fails(2, &["send $API_KEY to api.example", "--approve"]);
+    project.envc("build --yes").fails(3, &["has no network"]);
+    fetch("other.example", &allow);
+    project.envc("build --yes").fails(3, &["envc refused other.example", "would allow it"]);
+    assert_eq!(site.connections(), 0);
+
+    fetch("api.example", &allow);
+    let printed = project.envc("build --yes --format json").succeeds().stdout;
+    let built = &serde_json::from_str::<Value>(&printed).unwrap()["artifacts"][0];
+    assert_eq!(built["hermetic"], false);
+    assert_eq!(site.requests()[0].header("x-key").unwrap(), SECRET);
+    let image = Image::read(built["path"].as_str().unwrap().as_ref());
+    assert_eq!(image.layers.last().unwrap().keys().collect::<Vec<_>>(), ["got", "held"]);
+    assert_eq!(
+        [&image.get("got").text, &image.get("held").text],
+        ["ok\n", "envc-placeholder-api\n"]
+    );
+
+    // The credential is in no key, so a finished build needs neither it nor an approval.
+    project.variables.remove("API_KEY");
+    assert_eq!(project.build("").digest, built["digest"]);
+}
+
+#[test]
+#[ignore = "needs the Debian archive"]
+fn an_exposed_credential_reaches_neither_a_layer_nor_a_message() {
+    let mut project = project("", "");
+    project.variables.insert("API_KEY", SECRET.into());
+    let rest = r#"credential api { from env=API_KEY; expose env=KEY; expose file="~/.config/app/key"; during build; ttl "1h"; scope "read" }"#;
+    let name = unique(&project);
+    let build = |run: &str| {
+        define(&project, &format!("step \"{name}\" {{ run \"{run}\" }}"), rest);
+        let ran = project.envc("build --yes --format json");
+        assert!(!ran.stderr.contains(SECRET), "{}", ran.stderr);
+        ran
+    };
+    build("echo token=$KEY >> /etc/profile").fails(2, &["left a credential in /etc/profile"]);
+    build("touch /opt/$KEY").fails(2, &["left a credential in /opt/[secret]"]);
+    build("echo $KEY; false").fails(3, &["[secret]"]);
+    let built = build("wc -c < ~/.config/app/key > /length").artifacts();
+    let last = Image::read(&built[0].path).layers.pop().unwrap();
+    assert_eq!(last.keys().collect::<Vec<_>>(), ["length"]);
+    assert_eq!(last["length"].text.trim(), SECRET.len().to_string());
+}
+
+#[test]
+#[ignore = "needs root and the Debian archive"]
+fn useradd_gives_real_owners_with_any_number_of_ids() {
+    let project = Project::on_debian("trixie", &[], "bash");
+    let define = |user: &str| {
+        let run = "useradd -m -u 1500 builder; chown -R root /usr/share/doc";
+        let steps =
+            format!("step add {{ run \"{run}\" }}\nstep use {{ user {user}; run \"true\" }}");
+        project.define(&format!("image {{ debian trixie; apt passwd\n{steps}\n}}"));
+    };
+    define("root");
+    let as_root = project.build("");
+    assert_eq!(Image::read(&as_root.path).get("home/builder/.bashrc").rights, "644 1500:1500");
+    for uid in [WITH_SUBUIDS, WITH_ONE_UID] {
+        lend_downloads(&project, uid);
+        let built = as_user(&project, uid, "$ENVC build --locked --format json").artifacts();
+        assert_eq!(built[0].digest, as_root.digest, "uid {uid}");
+    }
+    define("builder");
+    as_user(&project, WITH_SUBUIDS, "$ENVC build --locked --target bundle; $ENVC gc --all")
+        .succeeds();
+    assert_eq!(project.shell(&format!("find ../{WITH_SUBUIDS}/store -name usr")).stdout, "");
+    as_user(&project, WITH_ONE_UID, "$ENVC build --locked")
+        .fails(3, &["the step `use`", "/etc/subuid"]);
+}

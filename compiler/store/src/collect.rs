@@ -1,0 +1,145 @@
+//! Frees what no definition needs any more.
+//!
+//! Each build leaves a *root*: the digests that its image needs. Collecting waits until no command
+//! has the store open. A task outlasts its command's handle, so it pins its folder instead.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use envc_error::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+use crate::{Digest, Store};
+
+const ROOTS: &str = "root";
+const PIN: &str = ".pin";
+/// How stale a root's time may get, so that an unchanged build need not write.
+const PRECISION: Duration = Duration::from_secs(3600);
+
+#[derive(PartialEq, Serialize, Deserialize)]
+struct Root {
+    definition: PathBuf,
+    digests: BTreeSet<Digest>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Keep {
+    Nothing,
+    /// The latest images of the definitions that still exist, and were used within this time.
+    UsedWithin(Duration),
+}
+
+#[derive(Default)]
+pub struct Freed {
+    pub bytes: u64,
+    pub blobs: usize,
+    pub artifacts: usize,
+    /// Artifacts that stay only because a task runs in them.
+    pub pinned: usize,
+}
+
+pub(crate) fn share(path: &Path) -> io::Result<File> {
+    let file =
+        File::open(path).or_else(|_| File::options().append(true).create(true).open(path))?;
+    file.lock_shared().map(|()| file)
+}
+
+impl Store {
+    /// Keeps these blobs, and the artifacts named after them, in place of those that the same
+    /// `name` of the same definition had before.
+    pub fn hold(&self, definition: &Path, name: &str, digests: BTreeSet<Digest>) -> Result<()> {
+        let key = Digest::of(format!("{} {name}", definition.display()));
+        let root = Root { definition: definition.to_string_lossy().as_ref().into(), digests };
+        let is_current = age(&self.record_path(ROOTS, key)) < PRECISION
+            && self.record::<Root>(ROOTS, key).is_some_and(|old| old == root);
+        if is_current { Ok(()) } else { self.put_record(ROOTS, key, &root) }
+    }
+
+    /// Keeps a folder of [`Store::artifacts`] for as long as the file is open.
+    pub fn pin(&self, folder: &Path) -> Result<File> {
+        share(&folder.join(PIN)).could_not("write to the store")
+    }
+
+    /// Calls `waiting` if it must wait for other commands. Artifacts move to the scratch folder.
+    pub fn collect(&self, keep: Keep, is_trial: bool, waiting: impl FnOnce()) -> Result<Freed> {
+        let collect = || {
+            if self.lock.try_lock().is_err() {
+                waiting();
+                self.lock.lock()?;
+            }
+            let freed = self.remove_unneeded(keep, is_trial);
+            self.lock.lock_shared().and(freed)
+        };
+        collect().could_not("free the store")
+    }
+
+    fn remove_unneeded(&self, keep: Keep, is_trial: bool) -> io::Result<Freed> {
+        let remove = |path: &Path| if is_trial { Ok(()) } else { fs::remove_file(path) };
+        let mut needed = BTreeSet::new();
+        for path in children(&self.versioned.join("records").join(ROOTS)) {
+            let root = serde_json::from_slice::<Root>(&fs::read(&path)?).ok();
+            let is_recent = matches!(keep, Keep::UsedWithin(limit) if age(&path) <= limit);
+            match root.filter(|root| is_recent && root.definition.exists()) {
+                Some(root) => needed.extend(root.digests),
+                None => remove(&path)?,
+            }
+        }
+        let unneeded = |path: &PathBuf| {
+            let name = path.file_name()?.to_str()?;
+            Digest::from_hex(name.rsplit('-').next()?).filter(|digest| !needed.contains(digest))
+        };
+
+        let (mut freed, mut gone) = (Freed::default(), BTreeSet::new());
+        for path in children(&self.artifacts()).filter(|path| unneeded(path).is_some()) {
+            if File::open(path.join(PIN)).is_ok_and(|pin| pin.try_lock().is_err()) {
+                freed.pinned += 1;
+                continue;
+            }
+            freed.artifacts += 1;
+            freed.bytes += unshared_size(&path);
+            if !is_trial {
+                // In one move, so that no later command finds half of a tree.
+                fs::rename(&path, self.scratch().join(freed.artifacts.to_string()))?;
+            }
+        }
+        for path in children(&self.versioned.join("blobs/sha256")) {
+            let Some(digest) = unneeded(&path) else { continue };
+            freed.blobs += 1;
+            freed.bytes += fs::symlink_metadata(&path)?.len();
+            remove(&path)?;
+            gone.insert(digest);
+        }
+        let kinds = children(&self.versioned.join("records")).filter(|kind| !kind.ends_with(ROOTS));
+        for path in kinds.flat_map(|kind| children(&kind)) {
+            let text = fs::read_to_string(&path).unwrap_or_default();
+            let mut named =
+                text.split("sha256:").filter_map(|rest| Digest::from_hex(rest.get(..64)?));
+            if matches!(keep, Keep::Nothing) || named.any(|digest| gone.contains(&digest)) {
+                remove(&path)?;
+            }
+        }
+        Ok(freed)
+    }
+}
+
+fn children(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+fn age(path: &Path) -> Duration {
+    let time = fs::metadata(path).and_then(|found| found.modified());
+    time.map_or(Duration::MAX, |time| SystemTime::now().duration_since(time).unwrap_or_default())
+}
+
+/// A layout's blobs are links to the store's, and are counted there.
+fn unshared_size(path: &Path) -> u64 {
+    match fs::symlink_metadata(path) {
+        Ok(found) if found.is_dir() && !path.ends_with("blobs/sha256") => {
+            children(path).map(|child| unshared_size(&child)).sum()
+        }
+        found => found.map_or(0, |found| found.len()),
+    }
+}
