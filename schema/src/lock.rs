@@ -74,7 +74,7 @@ pub struct LockedArchive {
 pub struct LockedPackage {
     pub name: String,
     pub version: String,
-    /// A deb's archive, a conda package's channel, or the tool that needs the package.
+    /// A deb's archive, a conda package's subdirectory, or the tool that needs the package.
     pub archive: String,
     pub path: String,
     pub size: u64,

@@ -147,6 +147,12 @@ fn from_first<T>(
     first_error.map_or(Ok(None), Err)
 }
 
+/// One attempt at a small file that the caller can do without.
+pub fn peek(address: &Address, limit: u64) -> Option<Vec<u8>> {
+    let (body, mut bytes) = (Transport::new(false).open(address, ANYTHING).ok()?, Vec::new());
+    body.take(limit).read_to_end(&mut bytes).ok().map(|_| bytes)
+}
+
 fn retrying<T>(address: &Address, attempt: impl Fn() -> Result<T, Failure>) -> Result<Option<T>> {
     let mut pauses = RETRY_PAUSES.into_iter();
     loop {

@@ -21,7 +21,50 @@ const MOST_BYTES: u64 = 32 << 30;
 pub fn read_archive(
     what: &str,
     mut file: File,
+    take: impl FnMut(Entry, &mut dyn Read) -> Result<()>,
+) -> Result<()> {
+    checking(what, take, |checked| {
+        let mut start = Vec::new();
+        file.by_ref().take(262).read_to_end(&mut start)?;
+        file.rewind()?;
+        let tar = match &start[..] {
+            [b'P', b'K', ..] => return read_zip(&file, checked),
+            [0x1f, 0x8b, ..] => envc_deb::decompress(".gz", &file)?,
+            [0xfd, b'7', b'z', ..] => envc_deb::decompress(".xz", &file)?,
+            [0x28, 0xb5, 0x2f, 0xfd, ..] => envc_deb::decompress(".zst", &file)?,
+            [b'B', b'Z', b'h', ..] => Box::new(bzip2::read::MultiBzDecoder::new(&file)),
+            _ if start.ends_with(b"ustar") => Box::new(BufReader::new(&file)),
+            _ => return Err(invalid("it is neither a tar nor a zip archive".into())),
+        };
+        members(tar, checked)
+    })
+}
+
+/// The same for a tar that is already decompressed.
+pub fn read_tar(
+    what: &str,
+    tar: impl Read,
+    take: impl FnMut(Entry, &mut dyn Read) -> Result<()>,
+) -> Result<()> {
+    checking(what, take, |checked| members(tar, checked))
+}
+
+type Take<'a> = dyn FnMut(Entry, &mut dyn Read) -> io::Result<()> + 'a;
+
+fn members(tar: impl Read, checked: &mut Take) -> io::Result<()> {
+    for member in tar::Archive::new(tar).entries()? {
+        let mut member = member?;
+        if let Some(entry) = Entry::from_tar(&mut member)? {
+            checked(entry, &mut member)?;
+        }
+    }
+    Ok(())
+}
+
+fn checking(
+    what: &str,
     mut take: impl FnMut(Entry, &mut dyn Read) -> Result<()>,
+    read: impl FnOnce(&mut Take) -> io::Result<()>,
 ) -> Result<()> {
     let (mut symlinks, mut count, mut bytes) = (HashSet::<PathBuf>::new(), 0, 0_u64);
     let mut checked = |entry: Entry, content: &mut dyn Read| {
@@ -48,28 +91,7 @@ pub fn read_archive(
         take(Entry { mode, owner: Owner::ROOT, capability: None, ..entry }, content)
             .map_err(io::Error::other)
     };
-    let mut read = || {
-        let mut start = Vec::new();
-        file.by_ref().take(262).read_to_end(&mut start)?;
-        file.rewind()?;
-        let tar = match &start[..] {
-            [b'P', b'K', ..] => return read_zip(&file, &mut checked),
-            [0x1f, 0x8b, ..] => envc_deb::decompress(".gz", &file)?,
-            [0xfd, b'7', b'z', ..] => envc_deb::decompress(".xz", &file)?,
-            [0x28, 0xb5, 0x2f, 0xfd, ..] => envc_deb::decompress(".zst", &file)?,
-            [b'B', b'Z', b'h', ..] => Box::new(bzip2::read::MultiBzDecoder::new(&file)),
-            _ if start.ends_with(b"ustar") => Box::new(BufReader::new(&file)),
-            _ => return Err(invalid("it is neither a tar nor a zip archive".into())),
-        };
-        for member in tar::Archive::new(tar).entries()? {
-            let mut member = member?;
-            if let Some(entry) = Entry::from_tar(&mut member)? {
-                checked(entry, &mut member)?;
-            }
-        }
-        Ok(())
-    };
-    read().map_err(|error| {
+    read(&mut checked).map_err(|error| {
         error.downcast::<Error>().unwrap_or_else(|error| {
             let why: String = error.to_string().chars().take(200).collect();
             Error::outside(format!("{what} is refused: {why}"))
@@ -79,10 +101,7 @@ pub fn read_archive(
 }
 
 /// A zip's times have no zone, so they are left out.
-fn read_zip(
-    file: &File,
-    take: &mut impl FnMut(Entry, &mut dyn Read) -> io::Result<()>,
-) -> io::Result<()> {
+fn read_zip(file: &File, take: &mut Take) -> io::Result<()> {
     let mut zip = zip::ZipArchive::new(BufReader::new(file))?;
     for index in 0..zip.len() {
         let mut member = zip.by_index(index)?;

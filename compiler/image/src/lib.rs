@@ -26,7 +26,7 @@ mod system;
 mod tidy;
 mod tree;
 
-pub use archive::read_archive;
+pub use archive::{read_archive, read_tar};
 pub use blueprint::{Base, Blueprint, PackageFile, User};
 pub use entry::{Entry, Kind};
 pub use envc_sandbox::{Outcome, Owner};

@@ -44,6 +44,8 @@ pub struct Access {
     pub authority: Option<String>,
     pub variables: Vec<(String, String)>,
     pub files: Vec<(String, Vec<u8>)>,
+    /// Settings that stand in for the image's while it runs: a path and a text.
+    pub settings: Vec<(String, String)>,
     /// What it must not leave behind, each with a description.
     pub secrets: Vec<(String, Vec<u8>)>,
 }
@@ -101,6 +103,13 @@ impl Step {
         let mut loans = Vec::new();
         if tree.disk.type_of(HOSTS.0).is_none() {
             loans.push(Loan::new(tree, HOSTS.0.into(), HOSTS.1, Owner::ROOT, 0o644)?);
+        }
+        for (path, text) in &self.access.settings {
+            let path = PathBuf::from(path.trim_start_matches('/'));
+            let covered = tree.file(&path).map(std::io::read_to_string).transpose();
+            let covered = covered.could_not("read the built tree")?;
+            let loan = Loan::new(tree, path, text.as_bytes(), Owner::ROOT, 0o644)?;
+            loans.push(Loan { covered, ..loan });
         }
         for (path, bytes) in &self.access.files {
             let path =
@@ -167,6 +176,8 @@ struct Loan {
     path: PathBuf,
     /// The folders that were made for it, innermost first.
     folders: Vec<PathBuf>,
+    /// The image's own text there.
+    covered: Option<String>,
 }
 
 impl Loan {
@@ -175,10 +186,13 @@ impl Loan {
         let folders = missing.map(Into::into).collect();
         let entry = Entry::new(&path, Kind::File { size: bytes.len() as u64 });
         tree.place("", &Entry { owner, mode, ..entry }, bytes)?;
-        Ok(Self { path, folders })
+        Ok(Self { path, folders, covered: None })
     }
 
     fn take_back(&self, tree: &Tree) -> Result<()> {
+        if let Some(text) = &self.covered {
+            return tree.write(&self.path, text);
+        }
         tree.remove(&self.path)?;
         for folder in &self.folders {
             if tree.disk.names(folder).could_not("read the built tree")?.is_empty() {

@@ -11,6 +11,7 @@ use envc_error::{Error, Result};
 use envc_gateway::Gateway;
 use envc_sandbox::{Launch, Mount, Mounted, RUN_FOLDER};
 use envc_schema::model::{Anchor, Environment, HostPath};
+use envc_sources::{CARGO_SETTINGS, cargo_settings};
 
 pub(crate) use config::is_on;
 
@@ -142,8 +143,7 @@ impl Guest<'_> {
             file(CERTIFICATES, format!("{authority}\n{usual}").into());
         }
         if self.variables.iter().any(|(name, _)| name == "CARGO_REGISTRIES_MIRROR_INDEX") {
-            // No variable can redirect cargo, but it reads this file from any folder.
-            file("/.cargo/config.toml", b"[source.crates-io]\nreplace-with = \"mirror\"\n".into());
+            file(CARGO_SETTINGS, cargo_settings("mirror").into());
         }
         self.gateway
             .files()

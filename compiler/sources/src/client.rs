@@ -1,12 +1,9 @@
 //! What an ecosystem's own client on this machine uses.
 
-use std::fs;
-use std::path::PathBuf;
-
 use envc_schema::model::Registry;
 
-use crate::Machine;
 use crate::command::{self, TIME_LIMIT};
+use crate::{Machine, cargo};
 
 /// Addresses with spaces between them.
 pub(crate) fn ask_client(machine: &Machine, kind: Registry) -> Option<String> {
@@ -21,7 +18,7 @@ pub(crate) fn ask_client(machine: &Machine, kind: Registry) -> Option<String> {
     };
     match kind {
         Registry::Apt => None,
-        Registry::Cargo => cargo_index(machine),
+        Registry::Cargo => cargo::configured_index(machine),
         Registry::Conda => ["micromamba", "mamba", "conda"]
             .iter()
             .find_map(|program| conda_channels(&ask(program, "info --json")?)),
@@ -57,26 +54,4 @@ fn conda_channels(info: &str) -> Option<String> {
         .collect();
     channels.dedup();
     (!channels.is_empty()).then(|| channels.join(" "))
-}
-
-/// The sparse index that replaces cargo's own. Stable cargo has no command that prints it.
-fn cargo_index(machine: &Machine) -> Option<String> {
-    let home = machine.variable("CARGO_HOME").map(PathBuf::from);
-    let home = home.or_else(|| Some(machine.home()?.join(".cargo")))?;
-    let text = ["config", "config.toml"].iter().find_map(|n| fs::read_to_string(home.join(n)).ok());
-    let config: toml::Table = text?.parse().ok()?;
-    let sources = config.get("source")?.as_table()?;
-    // The built-in source is the one that has no location of its own.
-    let is_built_in = |source: &&toml::Value| {
-        ["registry", "git", "directory", "local-registry"].iter().all(|k| source.get(k).is_none())
-    };
-    let mut name = sources.values().filter(is_built_in).find_map(|s| s.get("replace-with"))?;
-    for _ in 0..sources.len() {
-        name = sources.get(name.as_str()?).and_then(|s| s.get("replace-with")).unwrap_or(name);
-    }
-    let index = match sources.get(name.as_str()?) {
-        Some(source) => source.get("registry")?,
-        None => config.get("registries")?.get(name.as_str()?)?.get("index")?,
-    };
-    index.as_str().filter(|index| index.starts_with("sparse+")).map(Into::into)
 }

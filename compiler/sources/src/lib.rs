@@ -1,18 +1,22 @@
 //! Where this machine gets its packages, and the variables that send a guest's clients there.
 
+mod cargo;
 mod client;
 pub mod command;
 mod machine;
 mod settings;
-#[cfg(all(test, unix))]
+#[cfg(test)]
+#[cfg(unix)]
 mod tests;
 
 use envc_error::{Error, Result};
 use envc_fetch::Address;
 use envc_schema::model::Registry;
 use envc_schema::settings::UserSettings;
+use rattler_conda_types::ChannelConfig;
 use url::Url;
 
+pub use cargo::{CARGO_SETTINGS, CARGO_VENDOR, CrateFiles, cargo_settings};
 use client::ask_client;
 pub use machine::Machine;
 pub use settings::{user_folder, user_settings};
@@ -29,7 +33,11 @@ pub fn addresses(kind: Registry) -> Result<Vec<Address>> {
 /// What `allow registry=` opens, and the guest variables that point that ecosystem's clients
 /// there. The sources keep their logins; the variables hold none.
 pub fn for_guest(kind: Registry) -> Result<(Vec<Url>, Variables)> {
-    sources_on(&Machine::current(), kind, &user_settings()?)
+    let (mut urls, variables) = sources_on(&Machine::current(), kind, &user_settings()?)?;
+    if let (Registry::Cargo, [index]) = (kind, &urls[..]) {
+        urls.extend(cargo::download_folder(index));
+    }
+    Ok((urls, variables))
 }
 
 fn sources_on(
@@ -43,7 +51,8 @@ fn sources_on(
     } else if let Some(list) = user.sources.get(&kind.to_string()) {
         (format!("`source {kind}` in config.kdl"), list.join(" "))
     } else {
-        (format!("this machine's {kind} client"), ask_client(machine, kind).unwrap_or_default())
+        let list = ask_client(machine, kind).or_else(|| library_default(kind));
+        (format!("this machine's {kind} client"), list.unwrap_or_default())
     };
     // The value is not quoted: it may hold a password.
     let invalid = || {
@@ -58,6 +67,17 @@ fn sources_on(
     let urls = urls.collect::<Result<Vec<_>>>()?;
     let variables = variables(kind, &urls).ok_or_else(|| no_source(kind))?;
     Ok((urls, variables))
+}
+
+fn library_default(kind: Registry) -> Option<String> {
+    match kind {
+        Registry::Cargo => Some(tame_index::CRATES_IO_HTTP_INDEX.into()),
+        Registry::Conda => {
+            let channels = ChannelConfig::default_with_root_dir("/".into()).channel_alias;
+            Some(channels.join("conda-forge").ok()?.into())
+        }
+        Registry::Apt | Registry::Npm | Registry::Python => None,
+    }
 }
 
 pub fn setting_name(kind: Registry) -> String {

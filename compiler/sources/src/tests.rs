@@ -97,3 +97,38 @@ fn each_ecosystem_is_asked_in_its_own_way() {
     );
     assert_eq!(found(&world, Registry::Cargo).unwrap().0, "https://m.example/i/");
 }
+
+#[test]
+fn with_no_setting_cargo_and_conda_use_their_libraries_defaults() {
+    let world = World::new();
+    let index = found(&world, Registry::Cargo).unwrap().0;
+    assert_eq!(format!("sparse+{index}"), tame_index::CRATES_IO_HTTP_INDEX);
+    assert!(found(&world, Registry::Conda).unwrap().0.ends_with("/conda-forge"));
+
+    world.write(
+        ".cargo/config.toml",
+        "\u{feff}[source.built-in]\r\nreplace-with = 'git'\r\n[source.git]\r\nregistry = 'https://m.example/i.git'",
+    );
+    assert!(found(&world, Registry::Cargo).unwrap_err().message.contains("names no source"));
+}
+
+#[test]
+fn an_index_adds_only_its_own_server_or_a_named_https_one() {
+    let world = World::new();
+    let server = envc_fixtures::Server::start(world.folder.path());
+    let with_login = server.url.replace("//", "//me:secret@");
+    let index = Url::parse(&format!("{with_login}/index/")).unwrap();
+    assert_eq!(cargo::download_folder(&index), None);
+    for (dl, folder) in [
+        (format!("{}/files", server.url), Some(format!("{with_login}/files"))),
+        ("https://dl.example/a/x{crate}/{version}".into(), Some("https://dl.example/a".into())),
+        ("https://dl.example/a/get?name={crate}".into(), Some("https://dl.example/a".into())),
+        ("https://{crate}.example/a".into(), None),
+        ("http://dl.example/a".into(), None),
+        ("https://127.0.0.1/a".into(), None),
+        ("file:///a".into(), None),
+    ] {
+        world.write("index/config.json", format!(r#"{{"dl": "{dl}"}}"#));
+        assert_eq!(cargo::download_folder(&index).map(String::from), folder, "{dl}");
+    }
+}

@@ -29,6 +29,7 @@ const SUITES: &[Suite] = &[
         needs_root: false,
         programs: &[("qemu-aarch64-static", "qemu-user-static")],
     },
+    Suite { filter: "conda_scripts", needs_root: false, programs: &[] },
     Suite { filter: "scripts::", needs_root: false, programs: &[] },
     Suite {
         filter: "machines::",
@@ -56,6 +57,7 @@ const SUITES: &[Suite] = &[
         needs_root: true,
         programs: &[("runc", "runc"), ("git", "git"), ("pip3", "python3-pip")],
     },
+    Suite { filter: "examples::", needs_root: true, programs: &[("runc", "runc"), ("git", "git")] },
     Suite {
         filter: "peers::",
         needs_root: true,

@@ -11,6 +11,7 @@ use envc_image::{Access, STEP_CERTIFICATES};
 use envc_sandbox::PROXY_PORT;
 use envc_schema::Spanned;
 use envc_schema::model::{Allow, Exposure, Network, Registry, Step};
+use envc_sources::{CARGO_SETTINGS, cargo_settings};
 
 use super::locking::Locked;
 
@@ -37,6 +38,9 @@ impl Gateways {
         let credentials: Vec<_> = credentials.collect();
         let exposed: Vec<_> = credentials.iter().flat_map(|each| each.expose.clone()).collect();
         let (registries, mut variables) = registries(&step.allow, locked)?;
+        let for_cargo = registries.iter().filter(|(kind, _)| *kind == Registry::Cargo);
+        let settings = for_cargo.take(1).map(|_| (CARGO_SETTINGS.into(), cargo_settings("mirror")));
+        let settings = settings.collect();
         let deny = locked.environment.network.deny.clone();
         let network = Network { allow: step.allow.clone(), deny, ..Network::default() };
         let gateway =
@@ -61,7 +65,7 @@ impl Gateways {
 
         let (number, files) = (Some(stage).filter(|_| !step.allow.is_empty()), gateway.files());
         self.0.insert(stage, (gateway, Refusals::default()));
-        Ok(Access { gateway: number, authority, variables, files, secrets })
+        Ok(Access { gateway: number, authority, variables, files, settings, secrets })
     }
 
     /// If it cannot, the socket closes, and the step has no network.

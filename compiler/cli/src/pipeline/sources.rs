@@ -6,13 +6,21 @@ use envc_schema::lock::{LockedEnvironment, LockedPackage};
 use envc_schema::model::{Environment, Platform};
 
 /// In the order of locking.
-pub(super) const SOURCES: &[Source] = &[NPM, super::python::SOURCE];
+pub(super) const SOURCES: &[Source] = &[CONDA, NPM, super::python::SOURCE];
 
 const NPM: Source = Source {
     kind: "npm",
     wanted: |question| envc_npm::wanted(&question.environment.image),
     solve: |question, kept, fetcher| {
         envc_npm::lock(&question.environment.image, question.platform.architecture(), kept, fetcher)
+    },
+};
+
+const CONDA: Source = Source {
+    kind: "conda",
+    wanted: |question| conda(question).map(|request| request.fingerprint()),
+    solve: |question, keep, fetcher| {
+        conda(question).map_or(Ok(Vec::new()), |it| envc_conda::resolve(&it, keep, fetcher))
     },
 };
 
@@ -31,4 +39,9 @@ pub(super) struct Question<'a> {
     pub(super) platform: Platform,
     /// With the base, the debs and the earlier sources.
     pub(super) locked: &'a LockedEnvironment,
+}
+
+fn conda(Question { environment, platform, locked }: &Question) -> Option<envc_conda::Request> {
+    let specs: Vec<_> = environment.image.conda.iter().map(|spec| spec.value.clone()).collect();
+    (!specs.is_empty()).then(|| envc_conda::Request::new(specs, *platform, &locked.packages))
 }

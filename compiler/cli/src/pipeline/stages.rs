@@ -15,10 +15,12 @@ use super::{Failure, Subject, inputs};
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum AnyStage {
+    Conda(envc_conda::Install),
     Download(Box<envc_image::Download>),
     Copy(envc_image::Copy),
     PythonTool(envc_python::InstalledTool),
     Python(envc_python::Dependencies),
+    Cargo(envc_cargo::Vendor),
     Step(Box<envc_image::Step>),
     NpmTool(envc_npm::Tool),
     NpmDependencies(envc_npm::Dependencies),
@@ -27,12 +29,14 @@ pub(super) enum AnyStage {
 impl AnyStage {
     pub(super) fn stage(&self) -> &dyn Stage {
         match self {
+            Self::Conda(stage) => stage,
             Self::Download(stage) => &**stage,
             Self::Copy(stage) => stage,
             Self::NpmTool(stage) => stage,
             Self::NpmDependencies(stage) => stage,
             Self::PythonTool(stage) => stage,
             Self::Python(stage) => stage,
+            Self::Cargo(stage) => stage,
             Self::Step(stage) => &**stage,
         }
     }
@@ -53,7 +57,8 @@ pub(super) fn stages(
         |node: &str| Err(Error::input(format!("this version of envc cannot build `{node}`")));
 
     if let Some(first) = image.conda.first() {
-        add(first.span, unbuilt("conda"))?;
+        let packages = locked.entry.packages_of("conda").to_vec();
+        add(first.span, Ok(AnyStage::Conda(envc_conda::Install { packages })))?;
     }
     for tool in &image.tools {
         add(
@@ -82,7 +87,7 @@ pub(super) fn stages(
         add(
             each.span,
             match each.ecosystem {
-                Ecosystem::Cargo => unbuilt("dependencies cargo"),
+                Ecosystem::Cargo => envc_cargo::Vendor::of(&each.lock_file).map(AnyStage::Cargo),
 
                 Ecosystem::Npm => {
                     envc_npm::Dependencies::read(&each.lock_file, locked.platform.architecture())

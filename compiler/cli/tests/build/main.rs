@@ -8,6 +8,9 @@
 mod additions;
 mod artifacts;
 mod bases;
+mod cargo;
+mod conda;
+mod examples;
 mod faults;
 mod files;
 mod gc;
