@@ -1,5 +1,6 @@
 //! The `envc` command.
 
+mod artifacts;
 #[cfg(target_os = "linux")]
 mod build;
 mod check;
@@ -12,10 +13,15 @@ mod gc;
 mod load;
 mod lock;
 mod pipeline;
+mod pull;
+#[cfg(target_os = "linux")]
+mod push;
 mod rewrite;
 #[cfg(target_os = "linux")]
 mod task;
 mod terminal;
+#[cfg(target_os = "linux")]
+mod verify;
 
 use std::process::ExitCode;
 
@@ -45,6 +51,8 @@ enum Command {
     #[cfg(target_os = "linux")]
     #[command(flatten)]
     Linux(LinuxCommand),
+    /// Fetch an image from a registry, as a layout, an archive or a bundle
+    Pull(pull::Arguments),
     /// Explain a rule, or list them all
     Explain(explain::Arguments),
     /// Print the JSON Schema of definitions and policies
@@ -58,6 +66,10 @@ enum Command {
 enum LinuxCommand {
     /// Check a definition, and build it into reproducible artifacts
     Build(build::Arguments),
+    /// Rebuild an image, and name the files that differ
+    Verify(verify::Arguments),
+    /// Send an image to a registry, with its SBOM, provenance and signature
+    Push(push::Arguments),
     /// Run one task in a disposable environment, and hand its work back as a branch
     Run(task::run::Arguments),
     /// List tasks
@@ -83,6 +95,8 @@ impl LinuxCommand {
             Self::Run(arguments) => return task::run::run(&arguments),
             Self::Exec(arguments) => return task::manage::exec(&arguments),
             Self::Build(arguments) => Ok(build::run(&arguments)),
+            Self::Verify(arguments) => Ok(verify::run(&arguments)),
+            Self::Push(arguments) => Ok(push::run(&arguments)),
             Self::Ls => task::manage::list(),
             Self::Rm(arguments) => task::manage::remove(&arguments),
             Self::Log(arguments) => task::log::run(&arguments),
@@ -104,6 +118,7 @@ fn main() -> ExitCode {
         Command::Lock(arguments) => lock::run(&arguments),
         #[cfg(target_os = "linux")]
         Command::Linux(command) => return ExitCode::from(command.run() as u8),
+        Command::Pull(arguments) => pull::run(&arguments).unwrap_or_else(pipeline::report),
         Command::Explain(arguments) => explain::run(&arguments),
         Command::Schema => terminal::print(&envc_schema::json_schema(), Exit::Success),
         Command::Completions { shell } => terminal::print(&completions(shell), Exit::Success),

@@ -1,9 +1,8 @@
-use std::io::Write;
+use std::io::{Read, Write};
 
 use envc_error::{Context, Result};
 use envc_store::{Blob, BlobWriter};
-use futures_util::StreamExt;
-use oci_client::client::BlobResponse;
+use reqwest::{Method, StatusCode};
 
 use crate::failure::Failure;
 use crate::manifest::check_small;
@@ -61,26 +60,19 @@ impl Repository<'_> {
         blob: Blob,
         writer: &mut BlobWriter<'s>,
     ) -> Result<(), Failure> {
-        let Session { oci, name, .. } = session;
-        let (digest, mut received) = (blob.digest.to_string(), writer.so_far().size);
-        let response = match received {
-            0 => BlobResponse::Full(session.wait(oci.pull_blob_stream(name, &*digest))??),
-            _ => session.wait(oci.pull_blob_stream_partial(name, &*digest, received, None))??,
-        };
-        let mut stream = match response {
-            BlobResponse::Partial(rest) => rest,
-            BlobResponse::Full(whole) => {
-                (*writer, received) = (self.store.writer()?, 0);
-                whole
-            }
-        };
+        let mut received = writer.so_far().size;
+        let mut response = session.blob(Method::GET, blob.digest, received)?;
+        if response.status() == StatusCode::OK && received > 0 {
+            (*writer, received) = (self.store.writer()?, 0);
+        }
+        let mut buffer = vec![0; 128 << 10];
         while received < blob.size {
-            let Some(Ok(bytes)) = session.wait(stream.next())? else {
+            let Ok(count @ 1..) = response.read(&mut buffer) else {
                 let cause = format!("it was cut short after {received} of {} bytes", blob.size);
                 return Err(Failure::passing(cause));
             };
-            writer.write_all(&bytes).could_not("write to the store")?;
-            received += bytes.len() as u64;
+            writer.write_all(&buffer[..count]).could_not("write to the store")?;
+            received += count as u64;
         }
         Ok(())
     }

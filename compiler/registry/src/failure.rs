@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use envc_error::Error;
-use oci_client::errors::{OciDistributionError, OciEnvelope, OciErrorCode};
+use oci_client::errors::{OciDistributionError, OciEnvelope};
 use reqwest::StatusCode;
 use reqwest::blocking::Response;
 
@@ -42,19 +42,12 @@ impl From<reqwest::Error> for Failure {
 impl From<OciDistributionError> for Failure {
     fn from(error: OciDistributionError) -> Self {
         use OciDistributionError as Oci;
-        use OciErrorCode as Code;
         match error {
             Oci::RequestError(error) => error.into(),
             Oci::UnauthorizedError { .. } | Oci::AuthenticationFailure(_) => Self::Refused,
             Oci::ServerError { code, message, .. } => {
                 Self::of_status(StatusCode::from_u16(code).unwrap_or_default(), message.as_bytes())
             }
-            Oci::RegistryError { envelope, .. } => match envelope.errors.first().map(|e| &e.code) {
-                Some(Code::BlobUnknown | Code::NameUnknown | Code::NotFound) => Self::Absent,
-                Some(Code::Unauthorized | Code::Denied) => Self::Refused,
-                Some(Code::Toomanyrequests) => Self::of_status(StatusCode::TOO_MANY_REQUESTS, b""),
-                _ => Self::Rejected(format!("it answered with an error{}", reason(&envelope))),
-            },
             other => Self::Rejected(quoted(&other.to_string())),
         }
     }

@@ -19,6 +19,12 @@ pub struct PulledImage {
     pub env: Vec<String>,
     pub architecture: String,
     pub layers: Vec<PulledLayer>,
+    pub user: String,
+    /// The entry point, and then its arguments.
+    pub command: Vec<String>,
+    pub working_folder: String,
+    /// What the history says made each layer. Empty if it does not match the layers.
+    pub makers: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -44,12 +50,18 @@ struct Config {
     #[serde(default, deserialize_with = "or_default")]
     config: Process,
     rootfs: DiffIds,
+    #[serde(default, deserialize_with = "or_default")]
+    history: Vec<serde_json::Value>,
 }
 
 #[derive(Default, Deserialize)]
+#[serde(rename_all = "PascalCase")]
 struct Process {
-    #[serde(rename = "Env", default, deserialize_with = "or_default")]
-    env: Vec<String>,
+    env: Option<Vec<String>>,
+    user: Option<String>,
+    entrypoint: Option<Vec<String>>,
+    cmd: Option<Vec<String>>,
+    working_dir: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -116,19 +128,27 @@ impl PulledImage {
         read: impl Fn(&Descriptor) -> Result<Vec<u8>>,
     ) -> Result<Self> {
         let descriptor = config_of(manifest)?;
-        let Config { created, platform, config, rootfs } = Config::parse(&read(descriptor)?)?;
+        let Config { created, platform, config, rootfs, history } =
+            Config::parse(&read(descriptor)?)?;
         if rootfs.diff_ids.len() != manifest.layers.len() {
             return Err(unusable("its manifest and its configuration list different layers"));
         }
         let layer = |(layer, diff_id): (&Descriptor, Digest)| {
             Ok(PulledLayer { blob: layer.blob(), diff_id, compression: compression(layer)? })
         };
+        let made = history.iter().filter(|entry| entry["empty_layer"] != true);
+        let makers =
+            Vec::from_iter(made.map(|e| e["created_by"].as_str().unwrap_or_default().into()));
         let created = created.and_then(|text| text.parse::<jiff::Timestamp>().ok());
         Ok(Self {
             manifest: blob,
             config: descriptor.blob(),
             created: created.and_then(|time| time.as_second().try_into().ok()),
-            env: config.env,
+            env: config.env.unwrap_or_default(),
+            user: config.user.unwrap_or_default(),
+            command: [config.entrypoint, config.cmd].into_iter().flatten().flatten().collect(),
+            working_folder: config.working_dir.unwrap_or_default(),
+            makers: if makers.len() == manifest.layers.len() { makers } else { Vec::new() },
             architecture: platform.architecture,
             layers: manifest
                 .layers

@@ -4,12 +4,15 @@ mod credentials;
 mod download;
 mod failure;
 mod image;
+mod key;
 mod login;
 mod manifest;
+mod redirect;
 mod reference;
 mod referrers;
 mod repository;
 mod session;
+mod signature;
 mod upload;
 
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -18,6 +21,7 @@ use envc_error::{Error, Result};
 use envc_store::{Blob, Store};
 
 pub use image::{Compression, PulledImage, PulledLayer};
+pub use key::{PrivateKey, PublicKey};
 pub use manifest::{Descriptor, Manifest, Platform, media, tree};
 pub use reference::Reference;
 pub use repository::Repository;

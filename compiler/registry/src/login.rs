@@ -10,6 +10,7 @@ use url::{Url, form_urlencoded};
 
 use crate::credentials::Credential;
 use crate::failure::Failure;
+use crate::redirect::follow;
 use crate::reference::is_private;
 use crate::session::body;
 
@@ -76,7 +77,7 @@ impl Challenge {
                     .body(once)
             }
         };
-        let response = request.send()?;
+        let response = follow(request)?;
         match response.status().as_u16() {
             200 => {}
             // The reason is not shown, since it may repeat the secret.

@@ -18,6 +18,7 @@ pub mod media {
     pub const INDEX: &str = "application/vnd.oci.image.index.v1+json";
     pub const CONFIG: &str = "application/vnd.oci.image.config.v1+json";
     pub const EMPTY: &str = "application/vnd.oci.empty.v1+json";
+    pub const IN_TOTO: &str = "application/vnd.in-toto+json";
     pub const DOCKER_MANIFEST: &str = "application/vnd.docker.distribution.manifest.v2+json";
     pub const DOCKER_LIST: &str = "application/vnd.docker.distribution.manifest.list.v2+json";
     pub const DOCKER_CONFIG: &str = "application/vnd.docker.container.image.v1+json";
@@ -131,9 +132,29 @@ impl Manifest {
         Self::parse(&read_small(store, blob)?)
     }
 
-    pub fn put(&self, store: &Store) -> Result<Descriptor> {
-        let bytes = serde_json::to_vec(self).could_not("write a manifest")?;
-        Ok(self.descriptor(store.put(&bytes)?))
+    /// Puts a document about `subject` in the store, under a manifest that refers to it.
+    pub fn referrer(
+        store: &Store,
+        subject: &Descriptor,
+        kind: &str,
+        content: &str,
+        annotations: &[(&str, &str)],
+    ) -> Result<Descriptor> {
+        let manifest = Self {
+            schema_version: 2,
+            media_type: media::MANIFEST.into(),
+            artifact_type: Some(kind.into()),
+            config: Some(Descriptor::new(media::EMPTY, store.put(b"{}")?)),
+            layers: vec![Descriptor::new(kind, store.put(content.as_bytes())?)],
+            manifests: Vec::new(),
+            subject: Some(Descriptor::new(&subject.media_type, subject.blob())),
+            annotations: annotations
+                .iter()
+                .map(|&(name, text)| (name.into(), text.into()))
+                .collect(),
+        };
+        let bytes = serde_json::to_vec(&manifest).could_not("write a manifest")?;
+        Ok(manifest.descriptor(store.put(&bytes)?))
     }
 
     /// Its entry in a list of referrers.

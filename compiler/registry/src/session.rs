@@ -1,12 +1,13 @@
 //! A connection to one repository, logged in.
 //!
-//! `oci-client` moves blobs and writes manifests. Manifests are read here, since it would read
-//! one of any size into memory.
+//! `oci-client` does the writing. Reading is done here, since it would take a manifest of any size
+//! into memory, and its redirects cannot be controlled.
 
 use std::io::Read;
 use std::time::Duration;
 
 use envc_error::{Context, Error};
+use envc_store::Digest;
 use oci_client::client::{ClientConfig, ClientProtocol};
 use oci_client::secrets::RegistryAuth;
 use reqwest::blocking::{Client, Response};
@@ -20,7 +21,8 @@ use crate::credentials::Credential;
 use crate::failure::Failure;
 use crate::login::Challenge;
 use crate::manifest::{SIZE_LIMIT, media};
-use crate::reference::{is_loopback, is_private};
+use crate::redirect::follow;
+use crate::reference::is_loopback;
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(10);
 /// The longest wait for any one answer or read.
@@ -60,11 +62,11 @@ impl Session {
         let is_local = is_loopback(&url("https", "")?);
         let http = http_client(is_local)?;
         let mut scheme = if is_local { "http" } else { "https" };
-        let mut greeting = http.get(url(scheme, "")?).send()?;
+        let mut greeting = follow(http.get(url(scheme, "")?))?;
         // This is how a server with TLS answers plain HTTP.
         if is_local && greeting.status() == StatusCode::BAD_REQUEST {
             scheme = "https";
-            greeting = http.get(url(scheme, "")?).send()?;
+            greeting = follow(http.get(url(scheme, "")?))?;
         }
         let base = url(scheme, &format!("{path}/"))?;
         let (actions, method, probe) = match access {
@@ -72,7 +74,7 @@ impl Session {
             Access::Push => ("pull,push", Method::POST, "blobs/uploads/"),
         };
         if was_refused && greeting.status() != StatusCode::UNAUTHORIZED {
-            greeting = http.request(method, format!("{base}{probe}")).body("").send()?;
+            greeting = follow(http.request(method, format!("{base}{probe}")).body(""))?;
         }
         // A challenge from the target of a redirect is not the registry's, and gets no secret.
         let challenge =
@@ -122,17 +124,39 @@ impl Session {
 
     /// Asks for a manifest or an index, at a path from the repository or from the registry.
     pub(crate) fn get(&self, path: &str) -> Result<Response, Failure> {
+        self.read(Method::GET, path, ("accept", media::MANIFESTS.join(", ")))
+    }
+
+    /// Asks for a blob, from `start` on.
+    pub(crate) fn blob(
+        &self,
+        method: Method,
+        digest: Digest,
+        start: u64,
+    ) -> Result<Response, Failure> {
+        let header = match start {
+            0 => ("accept", "*/*".into()),
+            _ => ("range", format!("bytes={start}-")),
+        };
+        self.read(method, &format!("blobs/{digest}"), header)
+    }
+
+    fn read(
+        &self,
+        method: Method,
+        path: &str,
+        header: (&str, String),
+    ) -> Result<Response, Failure> {
         let url = self.base.join(path).ok().filter(|url| url.origin() == self.base.origin());
         let url = url.ok_or(Failure::Rejected("it links to another host".into()))?;
-        let request = self.http.get(url).header("accept", media::MANIFESTS.join(", "));
-        let response = match &self.auth {
+        let request = self.http.request(method, url).header(header.0, header.1);
+        let response = follow(match &self.auth {
             RegistryAuth::Anonymous => request,
             RegistryAuth::Basic(user, password) => request.basic_auth(user, Some(password)),
             RegistryAuth::Bearer(token) => request.bearer_auth(token),
-        }
-        .send()?;
+        })?;
         match response.status() {
-            StatusCode::OK => Ok(response),
+            StatusCode::OK | StatusCode::PARTIAL_CONTENT => Ok(response),
             _ => Err(Failure::of_response(response)),
         }
     }
@@ -149,17 +173,10 @@ pub(crate) fn body(response: Response) -> Result<Vec<u8>, Failure> {
     Ok(bytes)
 }
 
-/// reqwest itself drops `Authorization` when a redirect changes the host or the port.
 fn http_client(is_local: bool) -> Result<Client, Error> {
-    let redirects = Policy::custom(|attempt| match attempt.previous().len() {
-        10.. => attempt.error("it redirects without end"),
-        _ if !is_private(attempt.url()) => attempt.error("it redirects to an address without TLS"),
-        _ => attempt.follow(),
-    });
     let builder = Client::builder()
         .user_agent(USER_AGENT)
-        .redirect(redirects)
-        .referer(false)
+        .redirect(Policy::none())
         .connect_timeout(CONNECT_LIMIT)
         .timeout(STALL_LIMIT);
     // Without certificates `oci-client` panics, so this must fail first.

@@ -81,8 +81,9 @@ impl Repository<'_> {
         whole: &AtomicBool,
     ) -> Result<bool, Failure> {
         let digest = blob.digest.to_string();
-        if session.wait(session.oci.blob_exists(&session.name, &digest))?? {
-            return Ok(false);
+        match session.blob(reqwest::Method::HEAD, blob.digest, 0) {
+            Err(Failure::Absent) => {}
+            found => return found.map(|_| false),
         }
         let send = |client: &oci_client::Client| {
             let file = File::open(self.store.blob_path(blob.digest));

@@ -78,6 +78,11 @@ impl Suite {
     pub const UNKNOWN: &'static Self =
         &Self { distribution: &DEBIAN, codename: "", also_essential: &[] };
 
+    /// The distribution's and its own, if they are known.
+    pub fn names(&self) -> Option<(&'static str, &'static str)> {
+        (!self.codename.is_empty()).then_some((self.distribution.name, self.codename))
+    }
+
     pub fn codename(&self) -> &'static str {
         self.codename
     }

@@ -9,15 +9,15 @@ use envc_error::{Context, Result};
 use envc_store::Digest;
 use serde_json::json;
 
-use crate::oci::{LAYOUT_FILE, TAG_ANNOTATION, blob_name, index};
-use crate::{Images, Output, draft_of};
+use crate::stored::{LAYOUT_FILE, TAG_ANNOTATION, blob_name, blobs, index};
+use crate::{Output, Stored, draft_of};
 
 const RECORD_KIND: &str = "archive";
 const BLOCK: u64 = 512;
 
-pub(crate) fn write(images: &Images, path: &Path, output: &Output) -> Result<()> {
+pub(crate) fn write(stored: &Stored, path: &Path, output: &Output) -> Result<()> {
     let action = format!("write {}", path.display());
-    let key = Digest::of(format!("{} {}", images.top().digest, path.display()));
+    let key = Digest::of(format!("{} {}", stored.top.digest, path.display()));
     let stamp = || fs::metadata(path).and_then(|found| Ok((found.len(), found.modified()?)));
     let known = output.store.record::<(u64, SystemTime)>(RECORD_KIND, key);
     if !output.redo && known.is_some() && known == stamp().ok() {
@@ -25,22 +25,23 @@ pub(crate) fn write(images: &Images, path: &Path, output: &Output) -> Result<()>
     }
 
     // Under `localhost`, the name can never be pulled from someone else's registry.
-    let name = format!("localhost/envc:{}", images.name());
-    let annotations = json!({ "io.containerd.image.name": name, TAG_ANNOTATION: images.name() });
-    let layers: Vec<_> =
-        images.native().rootfs.layers.iter().map(|layer| blob_name(layer.blob)).collect();
-    let for_docker = json!([{ "Config": blob_name(images.native().config), "Layers": layers, "RepoTags": [name] }]);
+    let name = format!("localhost/envc:{}", stored.name);
+    let annotations = json!({ "io.containerd.image.name": name, TAG_ANNOTATION: stored.name });
+    let image = stored.native(output.store)?;
+    let layers: Vec<_> = image.layers.iter().map(|layer| blob_name(layer.blob)).collect();
+    let for_docker =
+        json!([{ "Config": blob_name(image.config), "Layers": layers, "RepoTags": [name] }]);
 
     let mut draft = draft_of(path).could_not(&action)?;
     let mut tar = BufWriter::new(&mut draft);
     for (name, bytes) in [
         LAYOUT_FILE,
-        ("index.json", index(&[images.index_entry(annotations)]).as_bytes()),
+        ("index.json", index(&[stored.index_entry(annotations)]).as_bytes()),
         ("manifest.json", for_docker.to_string().as_bytes()),
     ] {
         add(&mut tar, name, bytes.len() as u64, |tar| tar.write_all(bytes).could_not(&action))?;
     }
-    for blob in images.blobs() {
+    for blob in blobs([&stored.top], output.store)? {
         add(&mut tar, &blob_name(blob), blob.size, |tar| output.store.copy_verified(blob, tar))?;
     }
     tar.write_all(&[0; 2 * BLOCK as usize]).and_then(|()| tar.flush()).could_not(&action)?;

@@ -4,39 +4,67 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use envc_error::{Context, Error, Result};
+use envc_registry::PulledImage;
 use envc_sandbox::{IdMap, IdRange, Ids};
 use envc_store::Store;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::{Image, Output};
+use crate::oci::{layers_of, tree_digest};
+use crate::{Artifact, Output, Stored};
 
 /// Marks a bundle as envc's, and so as safe to replace.
 const TREE_ANNOTATION: &str = "envc.tree";
 
 #[derive(Serialize, Deserialize)]
 pub struct BundleJob {
-    image: Image,
+    image: PulledImage,
+    owner: (u32, u32),
+    names_user: bool,
     path: PathBuf,
     redo: bool,
 }
 
-impl BundleJob {
-    pub(crate) fn new(image: &Image, path: &Path, output: &Output) -> Self {
-        Self { image: image.clone(), path: path.into(), redo: output.redo }
+pub(crate) fn write(stored: &Stored, path: PathBuf, output: &Output) -> Result<Artifact> {
+    let image = stored.native(output.store)?;
+    let numbers = |(uid, gid): (&str, &str)| uid.parse().ok().zip(gid.parse().ok());
+    let owner = match &*image.user {
+        "" | "0" | "root" => Some((0, 0)),
+        user => user.split_once(':').and_then(numbers),
+    };
+    let Some(owner) = owner.filter(|_| !image.command.is_empty()) else {
+        return Err(Error::input("a bundle needs an image with a command, and a user as UID:GID")
+            .help("use it as the `from` of a definition, and build that"));
+    };
+    let (digest, platforms) =
+        (tree_digest(&layers_of(&image)), vec![format!("linux/{}", image.architecture)]);
+    let job = BundleJob {
+        image,
+        owner,
+        names_user: stored.names_user,
+        path: path.clone(),
+        redo: output.redo,
+    };
+    Ok(Artifact { digest, path, platforms, warning: (output.in_worker)(job)? })
+}
+
+impl Stored {
+    /// Needed before a bundle is made of an image that was not built here.
+    pub fn check_layers(&self, store: &Store) -> Result<()> {
+        crate::check_layers(&layers_of(&self.native(store)?), store)
     }
 }
 
 /// Runs in a worker. Returns a warning if the bundle falls short of the image.
 pub fn write_bundle(job: &BundleJob, store: &Store, map: &IdMap) -> Result<Option<String>> {
-    let BundleJob { image, path, redo } = job;
+    let BundleJob { image, path, redo, .. } = job;
     let action = format!("write {}", path.display());
-    let warning = check_user(image, map)?;
+    let warning = check_user(job, map)?;
     let folder = path.parent().unwrap_or(path);
     let lock = fs::File::open(folder).could_not(&action)?;
     lock.lock().could_not(&action)?;
 
-    let config = format!("{:#}\n", runtime_config(image, map));
+    let config = format!("{:#}\n", runtime_config(job, map));
     let old = fs::read_to_string(path.join("config.json")).unwrap_or_default();
     if !redo && old == config && path.join("rootfs").is_dir() {
         return Ok(warning);
@@ -60,7 +88,7 @@ pub fn write_bundle(job: &BundleJob, store: &Store, map: &IdMap) -> Result<Optio
         std::os::unix::fs::DirBuilderExt::mode(&mut fs::DirBuilder::new(), 0o700)
             .create(&draft)
             .could_not(&action)?;
-        envc_image::extract(&image.rootfs.layers, &draft.join("rootfs"), store, map.kind)?;
+        envc_image::extract(&layers_of(image), &draft.join("rootfs"), store, map.kind)?;
         fs::write(draft.join("config.json"), config).could_not(&action)?;
         if path.is_dir() {
             fs::rename(path, &replaced).could_not(&action)?;
@@ -72,23 +100,21 @@ pub fn write_bundle(job: &BundleJob, store: &Store, map: &IdMap) -> Result<Optio
     made.map(|()| warning)
 }
 
-fn check_user(image: &Image, map: &IdMap) -> Result<Option<String>> {
-    let uid = image.rootfs.account.uid;
+fn check_user(job: &BundleJob, map: &IdMap) -> Result<Option<String>> {
+    let uid = job.owner.0;
     if map.kind != Ids::Single || uid == 0 {
         return Ok(None);
     }
     let fact = "target-cannot-enforce: with one mapped id, a bundle can run only as its own root";
     let mend = "give your user ranges in /etc/subuid and /etc/subgid, and install `newuidmap`";
-    match image.settings.names_user {
+    match job.names_user {
         true => Err(Error::outside(format!("{fact}, not as uid {uid}")).help(mend)),
         false => Ok(Some(format!("{fact}, without capabilities; to run as uid {uid}, {mend}"))),
     }
 }
 
-fn runtime_config(image: &Image, map: &IdMap) -> Value {
-    let Image { settings, rootfs, .. } = image;
-    let (account, (variables, command)) = (&rootfs.account, image.process());
-    let (uid, gid) = if map.kind == Ids::Single { (0, 0) } else { (account.uid, account.gid) };
+fn runtime_config(BundleJob { image, owner, .. }: &BundleJob, map: &IdMap) -> Value {
+    let (uid, gid) = if map.kind == Ids::Single { (0, 0) } else { *owner };
     let mount = |at: &str, kind: &str, options: &str| json!({ "destination": at, "type": kind, "source": kind, "options": Vec::from_iter(options.split(',')) });
     let rootless = map.kind != Ids::Host;
     let namespaces = ["pid", "network", "ipc", "uts", "mount", "cgroup"]
@@ -96,15 +122,15 @@ fn runtime_config(image: &Image, map: &IdMap) -> Value {
         .chain(rootless.then_some("user"));
     let mut config = json!({
         "ociVersion": "1.0.2",
-        "annotations": { TREE_ANNOTATION: image.tree_digest() },
+        "annotations": { TREE_ANNOTATION: tree_digest(&layers_of(image)) },
         "hostname": "envc",
         "root": { "path": "rootfs", "readonly": true },
         "process": {
             "terminal": false,
             "user": { "uid": uid, "gid": gid },
-            "args": command,
-            "env": variables,
-            "cwd": settings.working_folder,
+            "args": image.command,
+            "env": image.env,
+            "cwd": Path::new("/").join(&image.working_folder),
             "capabilities": { "bounding": [], "effective": [], "permitted": [] },
             "noNewPrivileges": true,
         },

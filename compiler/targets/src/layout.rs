@@ -1,4 +1,4 @@
-//! An OCI image layout. Other tags that are already in it are kept.
+//! An OCI image layout, with referrers as untagged entries. Other tags that are already in it are kept.
 
 use std::fs;
 use std::io::{self, Write};
@@ -8,10 +8,10 @@ use envc_error::{Context, Error, Result};
 use envc_store::Blob;
 use serde_json::{Value, json};
 
-use crate::oci::{LAYOUT_FILE, TAG_ANNOTATION, blob_name, index};
-use crate::{Images, Output, draft_of};
+use crate::stored::{LAYOUT_FILE, TAG_ANNOTATION, blob_name, blobs, index};
+use crate::{Output, Stored, draft_of};
 
-pub(crate) fn write(images: &Images, path: &Path, output: &Output) -> Result<()> {
+pub(crate) fn write(stored: &Stored, path: &Path, output: &Output) -> Result<()> {
     let action = format!("write {}", path.display());
     let is_foreign = |entry: io::Result<fs::DirEntry>| {
         entry.is_ok_and(|entry| !entry.file_name().to_string_lossy().starts_with(".envc-"))
@@ -28,20 +28,44 @@ pub(crate) fn write(images: &Images, path: &Path, output: &Output) -> Result<()>
     let lock = fs::File::open(path).could_not(&action)?;
     lock.lock().could_not(&action)?;
     fs::create_dir_all(path.join("blobs/sha256")).could_not(&action)?;
-    for blob in images.blobs() {
+    let blobs = blobs([&stored.top].into_iter().chain(&stored.referrers), output.store)?;
+    for blob in blobs.iter().copied() {
         add_blob(blob, &path.join(blob_name(blob)), output)?;
     }
 
     let old: Value = serde_json::from_slice(&fs::read(path.join("index.json")).unwrap_or_default())
         .unwrap_or_default();
     let mut entries = old["manifests"].as_array().cloned().unwrap_or_default();
-    entries.retain(|entry| entry["annotations"][TAG_ANNOTATION] != images.name());
-    entries.push(images.index_entry(json!({ TAG_ANNOTATION: images.name() })));
+    let is_own = |entry: &mut Value| entry["annotations"][TAG_ANNOTATION] == stored.name;
+    let replaced: Vec<_> = entries.extract_if(.., is_own).collect();
+    let orphaned: Vec<_> = (replaced.iter())
+        .filter(|old| entries.iter().all(|entry| entry["digest"] != old["digest"]))
+        .flat_map(|old| {
+            let listed =
+                manifest_in(path, old)["manifests"].as_array().cloned().unwrap_or_default();
+            listed.into_iter().chain([old.clone()]).map(|entry| entry["digest"].clone())
+        })
+        .collect();
+    let referrers = Vec::from_iter(stored.referrers.iter().map(|referrer| json!(referrer)));
+    entries.retain(|entry| {
+        let is_stale = || orphaned.contains(&manifest_in(path, entry)["subject"]["digest"]);
+        entry["artifactType"].is_null() || !(referrers.contains(entry) || is_stale())
+    });
+    let is_alone = entries.is_empty();
+    entries.push(stored.index_entry(json!({ TAG_ANNOTATION: stored.name })));
+    entries.extend(referrers);
     replace(&path.join("index.json"), index(&entries).as_bytes()).could_not(&action)?;
-    if entries.len() == 1 {
-        prune(images, path).could_not(&action)?;
+    if is_alone {
+        prune(&blobs, path).could_not(&action)?;
     }
     Ok(())
+}
+
+/// Null if it cannot be read.
+fn manifest_in(layout: &Path, entry: &Value) -> Value {
+    let blob = serde_json::from_value(entry.clone()).ok();
+    let bytes = blob.and_then(|blob| fs::read(layout.join(blob_name(blob))).ok());
+    serde_json::from_slice(&bytes.unwrap_or_default()).unwrap_or_default()
 }
 
 /// A copy carries the time of the store's blob, which shows that it is still whole.
@@ -66,8 +90,8 @@ fn add_blob(blob: Blob, path: &Path, output: &Output) -> Result<()> {
     draft.persist(path).map(drop).could_not(&action)
 }
 
-fn prune(images: &Images, path: &Path) -> io::Result<()> {
-    let wanted: Vec<_> = images.blobs().map(|blob| path.join(blob_name(blob))).collect();
+fn prune(blobs: &[Blob], path: &Path) -> io::Result<()> {
+    let wanted: Vec<_> = blobs.iter().map(|blob| path.join(blob_name(*blob))).collect();
     for entry in fs::read_dir(path.join("blobs/sha256"))? {
         let file = entry?.path();
         if !wanted.contains(&file) {

@@ -1,29 +1,42 @@
-//! The artifacts that are made from one tree.
-#![cfg(target_os = "linux")]
+//! The artifacts that are made from one image. Layouts and archives need nothing of Linux.
 
 mod archive;
+#[cfg(target_os = "linux")]
 mod bundle;
+#[cfg(target_os = "linux")]
+mod compare;
+#[cfg(target_os = "linux")]
+mod documents;
+mod import;
 mod layout;
+#[cfg(target_os = "linux")]
 mod oci;
+#[cfg(target_os = "linux")]
 mod root;
+mod stored;
 
-use std::fs::{self, Permissions};
-use std::io;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use envc_error::{Context, Result};
 use envc_store::{Digest, Store};
 use tempfile::NamedTempFile;
 
-pub use bundle::{BundleJob, write_bundle};
-pub use oci::{Image, Images, Settings};
-pub use root::{RootJob, shared_root, unpack_root};
+pub use import::import;
+pub use stored::Stored;
+#[cfg(target_os = "linux")]
+pub use {
+    bundle::{BundleJob, write_bundle},
+    compare::{Difference, compare},
+    oci::{Image, Images, Settings, check_layers},
+    root::{RootJob, shared_root, unpack_root},
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Target {
     Oci,
     Archive,
+    #[cfg(target_os = "linux")]
     Bundle,
 }
 
@@ -42,6 +55,7 @@ pub struct Output<'a> {
     /// Whether one that is there already is made again.
     pub redo: bool,
     /// Runs [`write_bundle`] in a worker.
+    #[cfg(target_os = "linux")]
     pub in_worker: &'a dyn Fn(BundleJob) -> Result<Option<String>>,
 }
 
@@ -50,35 +64,32 @@ impl Target {
         match self {
             Self::Oci => "oci",
             Self::Archive => "archive",
+            #[cfg(target_os = "linux")]
             Self::Bundle => "bundle",
         }
     }
 
-    pub fn write(self, images: &Images, output: &Output) -> Result<Artifact> {
-        let (digest, image) = (images.top().digest, images.native());
+    pub fn write(self, stored: &Stored, output: &Output) -> Result<Artifact> {
+        let digest = stored.top.digest;
         let in_store = || output.store.artifacts().join(digest.hex());
         let folder = output.folder.map_or_else(in_store, Path::to_owned);
         fs::create_dir_all(&folder).could_not(format_args!("make {}", folder.display()))?;
         let extension = if self == Self::Archive { "tar" } else { self.name() };
-        let path = folder.join(format!("{}.{extension}", image.settings.name));
-        let (digest, warning) = match self {
-            Self::Oci => (layout::write(images, &path, output).map(|()| digest)?, None),
-            Self::Archive => (archive::write(images, &path, output).map(|()| digest)?, None),
-            Self::Bundle => {
-                (image.tree_digest(), (output.in_worker)(BundleJob::new(image, &path, output))?)
-            }
-        };
-        let platforms = match self {
-            Self::Bundle => vec![format!("linux/{}", image.settings.architecture)],
-            _ => images.platforms(),
-        };
-        Ok(Artifact { digest, path, platforms, warning })
+        let path = folder.join(format!("{}.{extension}", stored.name));
+        match self {
+            Self::Oci => layout::write(stored, &path, output)?,
+            Self::Archive => archive::write(stored, &path, output)?,
+            #[cfg(target_os = "linux")]
+            Self::Bundle => return bundle::write(stored, path, output),
+        }
+        Ok(Artifact { digest, path, platforms: stored.platforms(output.store)?, warning: None })
     }
 }
 
 /// A file that can be renamed to `path` once it is whole.
 fn draft_of(path: &Path) -> io::Result<NamedTempFile> {
     let mut builder = tempfile::Builder::new();
-    builder.prefix(".envc-").permissions(Permissions::from_mode(0o666));
-    builder.tempfile_in(path.parent().unwrap_or(path))
+    #[cfg(unix)]
+    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
+    builder.prefix(".envc-").tempfile_in(path.parent().unwrap_or(path))
 }

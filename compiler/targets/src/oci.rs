@@ -5,17 +5,17 @@ use std::collections::BTreeMap;
 
 use envc_error::{Context, Result};
 use envc_image::{Compression, Layer, Rootfs};
+use envc_registry::{Platform, PulledImage, media};
 use envc_store::{Blob, Digest, Store};
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::json;
 
-const MANIFEST_TYPE: &str = "application/vnd.oci.image.manifest.v1+json";
-const INDEX_TYPE: &str = "application/vnd.oci.image.index.v1+json";
-pub(crate) const TAG_ANNOTATION: &str = "org.opencontainers.image.ref.name";
-pub(crate) const LAYOUT_FILE: (&str, &[u8]) = ("oci-layout", br#"{"imageLayoutVersion":"1.0.0"}"#);
+use crate::Stored;
+use crate::stored::{blobs, index};
 
 /// What the definition says beyond the tree.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Settings {
     /// The tag. It is no part of the digest.
     pub name: String,
@@ -26,19 +26,23 @@ pub struct Settings {
     pub working_folder: String,
     /// Whether the user was written, rather than left to the default.
     pub names_user: bool,
+    /// Whose debs it has, such as `debian` and `trixie`.
+    pub distribution: Option<(String, String)>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Image {
     pub(crate) settings: Settings,
-    pub(crate) rootfs: Rootfs,
+    pub rootfs: Rootfs,
+    /// The hash of all that decides it.
+    pub inputs: Digest,
     pub(crate) config: Blob,
     pub(crate) manifest: Blob,
 }
 
 /// One environment's image on each of its platforms.
 pub struct Images {
-    pub(crate) all: Vec<Image>,
+    pub all: Vec<Image>,
     /// If there are several.
     index: Option<Blob>,
 }
@@ -91,9 +95,19 @@ struct Descriptor {
     blob: Blob,
 }
 
+impl Settings {
+    /// The hash of all that decides an image, given that of its tree.
+    pub fn inputs(&self, tree: Digest) -> Digest {
+        let Self { architecture, epoch, variables, command, working_folder, .. } = self;
+        Digest::of(
+            json!((tree, architecture, epoch, variables, command, working_folder)).to_string(),
+        )
+    }
+}
+
 impl Image {
     /// Puts the configuration and the manifest in the store.
-    pub fn new(settings: Settings, rootfs: Rootfs, store: &Store) -> Result<Self> {
+    pub fn new(settings: Settings, rootfs: Rootfs, inputs: Digest, store: &Store) -> Result<Self> {
         let time = jiff::Timestamp::from_second(settings.epoch.cast_signed()).unwrap_or_default();
         let created = time.strftime("%Y-%m-%dT%H:%M:%SZ").to_string();
         let (env, cmd) = process(&settings, &rootfs);
@@ -127,16 +141,13 @@ impl Image {
         };
         let manifest = Manifest {
             schema_version: 2,
-            media_type: MANIFEST_TYPE,
-            config: Descriptor {
-                media_type: "application/vnd.oci.image.config.v1+json",
-                blob: config,
-            },
+            media_type: media::MANIFEST,
+            config: Descriptor { media_type: media::CONFIG, blob: config },
             layers: rootfs.layers.iter().map(layer).collect(),
         };
         let manifest =
             store.put(&serde_json::to_vec(&manifest).could_not("write the image's manifest")?)?;
-        Ok(Self { settings, rootfs, config, manifest })
+        Ok(Self { settings, rootfs, inputs, config, manifest })
     }
 
     pub fn account(&self) -> &envc_image::Account {
@@ -157,18 +168,17 @@ impl Image {
 
     /// OCI's ChainID of the layers, which names the tree that they give.
     pub(crate) fn tree_digest(&self) -> Digest {
-        let ids = self.rootfs.layers.iter().map(|layer| layer.diff_id);
-        ids.reduce(|below, layer| Digest::of(format!("{below} {layer}"))).unwrap_or(Digest::of(""))
+        tree_digest(&self.rootfs.layers)
     }
 
-    /// Its entry in an index. The keys are in sorted order.
-    fn entry(&self) -> Value {
-        json!({
-            "digest": self.manifest.digest,
-            "mediaType": MANIFEST_TYPE,
-            "platform": { "architecture": self.settings.architecture, "os": "linux" },
-            "size": self.manifest.size,
-        })
+    /// Its entry in an index.
+    pub fn descriptor(&self) -> envc_registry::Descriptor {
+        let architecture = self.settings.architecture.clone();
+        let platform = Some(Platform { architecture, os: "linux".into(), variant: None });
+        envc_registry::Descriptor {
+            platform,
+            ..envc_registry::Descriptor::new(media::MANIFEST, self.manifest)
+        }
     }
 }
 
@@ -176,50 +186,32 @@ impl Images {
     /// `all` must not be empty. Puts the index in the store.
     pub fn new(mut all: Vec<Image>, store: &Store) -> Result<Self> {
         all.sort_by(|a, b| a.settings.architecture.cmp(&b.settings.architecture));
-        let put = || store.put(index(&Vec::from_iter(all.iter().map(Image::entry))).as_bytes());
+        let entries = Vec::from_iter(all.iter().map(|image| json!(image.descriptor())));
+        let put = || store.put(index(&entries).as_bytes());
         Ok(Self { index: (all.len() > 1).then(put).transpose()?, all })
-    }
-
-    pub(crate) fn platforms(&self) -> Vec<String> {
-        self.all.iter().map(|image| format!("linux/{}", image.settings.architecture)).collect()
     }
 
     pub fn is_hermetic(&self) -> bool {
         self.all.iter().all(|image| image.rootfs.hermetic)
     }
 
-    pub(crate) fn name(&self) -> &str {
-        &self.all[0].settings.name
+    /// The index and the documents, which are beyond what each image needs.
+    pub fn needs(&self, store: &Store) -> Result<std::collections::BTreeSet<Digest>> {
+        let Stored { top, referrers, .. } = self.stored(store)?;
+        Ok(blobs(&referrers, store)?.iter().map(|blob| blob.digest).chain([top.digest]).collect())
     }
 
-    /// The index, or the only manifest.
-    pub fn top(&self) -> Blob {
-        self.index.unwrap_or(self.all[0].manifest)
-    }
-
-    /// The one for this machine, or else the first.
-    pub fn native(&self) -> &Image {
-        let host = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
-        self.all.iter().find(|image| image.settings.architecture == host).unwrap_or(&self.all[0])
-    }
-
-    /// Each blob once.
-    pub(crate) fn blobs(&self) -> impl Iterator<Item = Blob> {
-        let own = self.all.iter().flat_map(|image| {
-            image.rootfs.layers.iter().map(|layer| layer.blob).chain([image.config, image.manifest])
-        });
-        own.chain(self.index)
-            .map(|blob| (blob.digest, blob))
-            .collect::<BTreeMap<_, _>>()
-            .into_values()
-    }
-
-    /// Their entry in an `index.json`.
-    pub(crate) fn index_entry(&self, annotations: Value) -> Value {
-        let of_index = |Blob { digest, size }| json!({ "digest": digest, "mediaType": INDEX_TYPE, "size": size });
-        let mut entry = self.index.map_or_else(|| self.all[0].entry(), of_index);
-        entry["annotations"] = annotations;
-        entry
+    /// With each image's documents as referrers.
+    pub fn stored(&self, store: &Store) -> Result<Stored> {
+        let documents = self.all.iter().map(|image| image.documents(store));
+        let of_index = |index| envc_registry::Descriptor::new(media::INDEX, index);
+        let first = &self.all[0];
+        Ok(Stored {
+            name: first.settings.name.clone(),
+            top: self.index.map_or_else(|| first.descriptor(), of_index),
+            referrers: documents.collect::<Result<Vec<_>>>()?.concat(),
+            names_user: first.settings.names_user,
+        })
     }
 }
 
@@ -229,10 +221,27 @@ fn process(settings: &Settings, rootfs: &Rootfs) -> (Vec<String>, Vec<String>) {
     (lines, settings.command.clone().unwrap_or_else(|| vec![rootfs.shell.clone()]))
 }
 
-pub(crate) fn index(entries: &[Value]) -> String {
-    json!({ "manifests": entries, "mediaType": INDEX_TYPE, "schemaVersion": 2 }).to_string()
+pub(crate) fn tree_digest(layers: &[Layer]) -> Digest {
+    let ids = layers.iter().map(|layer| layer.diff_id);
+    ids.reduce(|below, layer| Digest::of(format!("{below} {layer}"))).unwrap_or(Digest::of(""))
 }
 
-pub(crate) fn blob_name(blob: Blob) -> String {
-    format!("blobs/sha256/{}", blob.digest.hex())
+pub(crate) fn layers_of(image: &PulledImage) -> Vec<Layer> {
+    let layer = |(at, layer): (usize, &envc_registry::PulledLayer)| Layer {
+        blob: layer.blob,
+        diff_id: layer.diff_id,
+        compression: match layer.compression {
+            envc_registry::Compression::None => Compression::None,
+            envc_registry::Compression::Gzip => Compression::Gzip,
+            envc_registry::Compression::Zstd => Compression::Zstd,
+        },
+        maker: image.makers.get(at).cloned().unwrap_or_default(),
+    };
+    image.layers.iter().enumerate().map(layer).collect()
+}
+
+/// An unpacked tree is shared by all images that claim its `diff_id`s, so a pulled image must be
+/// right about its own.
+pub fn check_layers(layers: &[Layer], store: &Store) -> Result<()> {
+    layers.par_iter().try_for_each(|layer| envc_image::check_diff_id(layer, store))
 }

@@ -30,6 +30,18 @@ pub(crate) const UV: Tool = Tool {
     programs: "bin",
 };
 
+pub(crate) const COSIGN: Tool = Tool {
+    program: "cosign",
+    installer: &["micromamba", "create", "-qy", "-c", "conda-forge", "cosign=3", "--prefix"],
+    programs: "bin",
+};
+
+pub(crate) const SYFT: Tool = Tool {
+    program: "syft",
+    installer: &["micromamba", "create", "-qy", "-c", "conda-forge", "syft", "--prefix"],
+    programs: "bin",
+};
+
 pub(crate) const DEVCONTAINER: Tool = Tool {
     program: "devcontainer",
     installer: &[

@@ -42,6 +42,17 @@ const SUITES: &[Suite] = &[
         ],
     },
     Suite {
+        filter: "sharing::programs::",
+        needs_root: true,
+        programs: &[
+            ("docker-registry", "docker-registry"),
+            ("htpasswd", "apache2-utils"),
+            ("skopeo", "skopeo"),
+            ("runc", "runc"),
+            ("git", "git"),
+        ],
+    },
+    Suite {
         filter: "tasks::",
         needs_root: true,
         programs: &[
@@ -74,6 +85,8 @@ const SUITES: &[Suite] = &[
 /// Tests that compare a front end with its format's own tool, by part of their names.
 const COMPARISONS: &[(&str, Tool)] = &[
     ("compose_agrees", programs::COMPOSE),
+    ("cosign_agrees", programs::COSIGN),
+    ("syft_agrees", programs::SYFT),
     ("devcontainer_agrees", programs::DEVCONTAINER),
     ("uv_agrees", programs::UV),
 ];

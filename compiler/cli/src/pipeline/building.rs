@@ -1,6 +1,6 @@
 //! From a locked environment to its image.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 use envc_error::{Error, Result};
@@ -33,7 +33,7 @@ pub(crate) struct Flags {
     locked: bool,
     /// Use no network
     #[arg(long)]
-    offline: bool,
+    pub(crate) offline: bool,
     #[command(flatten)]
     approval: Approval,
 }
@@ -75,11 +75,7 @@ impl Flags {
             let images =
                 own.iter().map(|locked| builder.image(locked)).collect::<Result<_, _>>()?;
             let images = Images::new(images, store)?;
-            store.hold(
-                &load::locate(subject.path),
-                &environment.name,
-                [images.top().digest].into(),
-            )?;
+            builder.hold(&environment.name, images.needs(store)?)?;
             built.push((environment, images));
         }
         Ok(built)
@@ -125,20 +121,39 @@ impl Builder<'_> {
             command: environment.command.as_ref().map(|command| command.value.clone()),
             working_folder: blueprint.working_folder.clone(),
             names_user: environment.written.iter().any(|node| node.value == "user"),
+            distribution: locked
+                .request
+                .suite
+                .names()
+                .map(|(vendor, suite)| (vendor.into(), suite.into())),
         };
         let all = stages(locked, self.subject, self.store)?.into_iter();
         let (spans, stages): (Vec<_>, Vec<_>) = all.map(|each| (each.span, each.value)).unzip();
         let plan = Plan::new(&blueprint, stages.iter().map(AnyStage::stage).collect());
+        let inputs = settings.inputs(plan.key());
         let rootfs = match plan.cached(self.store).filter(|_| self.cache == Cache::Use) {
             Some((done, rootfs)) if done == stages.len() => rootfs,
+            _ if let Some(cache) = &environment.image.cache
+                && self.cache == Cache::Use
+                && let Some(rootfs) = self.pulled(cache, &settings, inputs)? =>
+            {
+                rootfs
+            }
             partial => self
                 .build(locked, blueprint, stages, partial.map(|(done, _)| done))
                 .map_err(|error| placed(error, &spans, environment))?,
         };
-        let image = Image::new(settings, rootfs, self.store)?;
-        let name = format!("{} {}", environment.name.value, locked.platform);
-        self.store.hold(&load::locate(self.subject.path), &name, image.needs())?;
+        let image = Image::new(settings, rootfs, inputs, self.store)?;
+        self.hold(&format!("{} {}", environment.name.value, locked.platform), image.needs())?;
         Ok(image)
+    }
+
+    /// A rebuild that is only compared must not take the stored image's place.
+    fn hold(&self, name: &str, digests: BTreeSet<Digest>) -> Result<()> {
+        match self.cache {
+            Cache::Leave => Ok(()),
+            _ => self.store.hold(&load::locate(self.subject.path), name, digests),
+        }
     }
 
     /// The store has the first `done` stages, or not even the system.

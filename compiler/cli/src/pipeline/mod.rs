@@ -6,6 +6,8 @@ mod base;
 #[cfg(target_os = "linux")]
 pub(crate) mod building;
 #[cfg(target_os = "linux")]
+pub(crate) mod cache;
+#[cfg(target_os = "linux")]
 pub(crate) mod gateways;
 #[cfg(target_os = "linux")]
 mod inputs;

@@ -111,9 +111,6 @@ pub(super) fn stages(
         let stage = step(each, locked, subject, store)?;
         add(each.span, Ok(stage))?;
     }
-    if let Some(cache) = &image.cache {
-        add(cache.span, unbuilt("cache"))?;
-    }
     Ok(stages)
 }
 

@@ -93,7 +93,8 @@ fn a_layout_keeps_other_tags_and_drops_its_own_old_blobs() {
     project.define(IMAGE);
     project.build("--out out");
     assert!(project.read(index).contains(&kept));
-    assert_eq!(blobs(), count + 2);
+    // A configuration and a manifest, and two documents with theirs.
+    assert_eq!(blobs(), count + 6);
 }
 
 #[test]

@@ -24,6 +24,7 @@ mod platforms;
 mod project;
 mod python;
 mod scripts;
+mod sharing;
 mod signatures;
 mod steps;
 mod tasks;

@@ -38,7 +38,7 @@ pub(crate) fn onto(disk: &Disk, layers: &[Layer], store: &Store) -> Result<()> {
 }
 
 /// A runtime refuses an image whose configuration is wrong about its layers.
-pub(crate) fn check_diff_id(layer: &Layer, store: &Store) -> Result<()> {
+pub fn check_diff_id(layer: &Layer, store: &Store) -> Result<()> {
     let file = File::open(store.blob_path(layer.blob.digest)).could_not("read from the store")?;
     let mut hashing = Hashing::new(io::sink());
     let read = layer.decompress(file).and_then(|mut tar| io::copy(&mut tar, &mut hashing));

@@ -1,0 +1,118 @@
+//! A registry in memory, for the faults that a real one will not show.
+
+use std::collections::BTreeMap;
+use std::io::{Read, Write};
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use envc_fixtures::{Seen, Site};
+use envc_store::Digest;
+
+pub(super) struct Answer {
+    pub(super) status: u16,
+    pub(super) headers: Vec<String>,
+    pub(super) body: Vec<u8>,
+    /// The connection closes after this much of the body.
+    pub(super) cut: usize,
+}
+
+/// Gets each request first, and the plain registry to pass it to.
+type Quirk = Box<dyn FnMut(&Seen, &mut dyn FnMut() -> Answer) -> Answer + Send>;
+/// By digest, tag or upload.
+type Contents = BTreeMap<String, Vec<u8>>;
+
+pub(super) struct Mock {
+    pub(super) site: Site,
+    pub(super) host: String,
+    contents: Arc<Mutex<Contents>>,
+    quirk: Arc<Mutex<Quirk>>,
+}
+
+pub(super) fn answer(status: u16, header: &str, body: impl Into<Vec<u8>>) -> Answer {
+    let headers = Vec::from_iter((!header.is_empty()).then(|| header.into()));
+    Answer { status, headers, body: body.into(), cut: usize::MAX }
+}
+
+impl Mock {
+    pub(super) fn start() -> Self {
+        let site = Site::http();
+        let contents = Arc::<Mutex<Contents>>::default();
+        let quirk: Arc<Mutex<Quirk>> = Arc::new(Mutex::new(Box::new(|_, plain| plain())));
+        let (stored, odd) = (contents.clone(), quirk.clone());
+        site.on("/", move |seen, connection| {
+            let mut body = vec![0; seen.header("content-length").map_or(0, |n| n.parse().unwrap())];
+            connection.read_exact(&mut body)?;
+            let seen = Seen { body, ..seen.clone() };
+            let Answer { status, headers, body, cut } =
+                odd.lock().unwrap()(&seen, &mut || serve(&seen, &mut stored.lock().unwrap()));
+            let headers: String = headers.iter().map(|line| format!("{line}\r\n")).collect();
+            let (out, length) = (connection.get_mut(), body.len());
+            write!(out, "HTTP/1.1 {status} -\r\n{headers}Connection: close\r\nContent-Length: {length}\r\n\r\n")?;
+            out.write_all(&body[..if seen.method == "HEAD" { 0 } else { length.min(cut) }])
+        });
+        Self { host: format!("127.0.0.1:{}", site.port), site, contents, quirk }
+    }
+
+    pub(super) fn image(&self) -> String {
+        format!("{}/acme/agent", self.host)
+    }
+
+    pub(super) fn contents(&self) -> MutexGuard<'_, Contents> {
+        self.contents.lock().unwrap()
+    }
+
+    pub(super) fn behave(
+        &self,
+        quirk: impl FnMut(&Seen, &mut dyn FnMut() -> Answer) -> Answer + Send + 'static,
+    ) {
+        *self.quirk.lock().unwrap() = Box::new(quirk);
+    }
+
+    pub(super) fn count(&self, method: &str, part_of_path: &str) -> usize {
+        let fits = |seen: &&Seen| seen.method == method && seen.path.contains(part_of_path);
+        self.site.requests().iter().filter(fits).count()
+    }
+
+    /// The digests of a manifest's layers.
+    pub(super) fn layers(&self, name: &str) -> Vec<String> {
+        let manifest: serde_json::Value = serde_json::from_slice(&self.contents()[name]).unwrap();
+        let layers = manifest["layers"].as_array().unwrap().iter();
+        layers.map(|layer| layer["digest"].as_str().unwrap().into()).collect()
+    }
+}
+
+fn serve(seen: &Seen, contents: &mut Contents) -> Answer {
+    let (path, query) = seen.path.split_once('?').unwrap_or((&seen.path, ""));
+    let name = path.rsplit('/').next().unwrap().to_owned();
+    let here = format!("Location: {path}");
+    match &*seen.method {
+        _ if path == "/v2/" => answer(200, "", "{}"),
+        _ if path.contains("/referrers/") => answer(404, "", ""),
+        "POST" => {
+            let upload = format!("upload-{}", contents.len());
+            contents.insert(upload.clone(), Vec::new());
+            answer(202, &(here + &upload), "")
+        }
+        "PATCH" => {
+            contents.get_mut(&name).unwrap().extend(&seen.body);
+            answer(202, &here, "")
+        }
+        "PUT" => {
+            let earlier = if query.is_empty() { Vec::new() } else { contents[&name].clone() };
+            let whole = [&earlier[..], &seen.body].concat();
+            let digest = Digest::of(&whole);
+            if !query.is_empty() && !query.ends_with(&digest.hex()) {
+                return answer(400, "", "");
+            }
+            contents.extend([(name, whole.clone()), (digest.to_string(), whole)]);
+            answer(201, &here, "")
+        }
+        _ => match (contents.get(&name), seen.header("range")) {
+            (None, _) => answer(404, "", ""),
+            (Some(bytes), None) => answer(200, "", bytes.clone()),
+            (Some(bytes), Some(range)) => {
+                let start: usize = range.trim_matches(|c: char| !c.is_numeric()).parse().unwrap();
+                answer(206, "", &bytes[start..])
+            }
+        },
+    }
+}

@@ -1,0 +1,54 @@
+//! `push`, `pull`, `verify` and `cache`.
+
+mod cache;
+mod mock;
+mod programs;
+mod transfers;
+mod verify;
+
+use std::fs;
+
+use p256::pkcs8::{EncodePrivateKey, EncodePublicKey, LineEnding};
+use serde_json::Value;
+
+use crate::project::{Project, tool_and_library};
+
+const IMAGE: &str = "debian trixie key=\"key.asc\"; apt tool";
+
+fn project() -> Project {
+    prepared(Project::new(&tool_and_library("1"), "tool"))
+}
+
+/// With the keys `ours` and `theirs`, and none of the machine's logins.
+fn prepared(mut project: Project) -> Project {
+    project.variables.insert("REGISTRY_AUTH_FILE", project.path("auth.json").display().to_string());
+    let [ours, theirs] = [1, 2].map(|seed| p256::SecretKey::from_slice(&[seed; 32]).unwrap());
+    project.write("project/ours.key", ours.to_pkcs8_pem(LineEnding::LF).unwrap());
+    project.write("project/theirs.key", theirs.to_sec1_pem(LineEnding::CRLF).unwrap());
+    for (name, key) in [("ours", ours), ("theirs", theirs)] {
+        let public = key.public_key().to_public_key_pem(LineEnding::CRLF).unwrap();
+        project.write(&format!("project/{name}.pub"), format!("\u{FEFF}# {name}\r\n{public}"));
+    }
+    project
+}
+
+impl Project {
+    fn empty_the_store(&self) {
+        fs::remove_dir_all(self.path("store")).unwrap();
+    }
+
+    /// The digest, of a push that must succeed.
+    fn push(&self, arguments: &str) -> String {
+        let printed = self.envc(&format!("push --format json {arguments}")).succeeds().stdout;
+        let printed: Value = serde_json::from_str(&printed).unwrap();
+        printed["artifacts"][0]["digest"].as_str().unwrap().into()
+    }
+
+    fn pull(&self, arguments: &str) -> String {
+        self.envc(&format!("pull --format json {arguments}")).artifacts().remove(0).digest
+    }
+
+    fn log_in(&self, registry: &str, login: Value) {
+        self.write("auth.json", serde_json::json!({ "auths": { registry: login } }).to_string());
+    }
+}

@@ -1,0 +1,169 @@
+//! With a real registry, and the programs that others read images with.
+
+use std::net::{TcpListener, TcpStream};
+use std::process::{Child, Stdio};
+use std::time::Duration;
+
+use envc_fixtures::Site;
+use serde_json::json;
+
+use super::{prepared, project};
+use crate::project::Project;
+
+struct Registry {
+    process: Child,
+    host: String,
+}
+
+impl Registry {
+    fn start(project: &Project, settings: &str) -> Self {
+        let host = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
+        let storage = json!({ "filesystem": { "rootdirectory": project.path("registry") } });
+        project.write(
+            "registry.yml",
+            format!("version: 0.1\nstorage: {storage}\nhttp: {{addr: \"{host}\"}}\n{settings}"),
+        );
+        let mut command = project.command("docker-registry");
+        // It reads every variable that starts with REGISTRY_ as a setting.
+        command.args(["serve", "../registry.yml"]).env_remove("REGISTRY_AUTH_FILE");
+        let process = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+        let registry = Self { process, host };
+        let is_up = |_| {
+            std::thread::sleep(Duration::from_millis(50));
+            TcpStream::connect(&registry.host).is_ok()
+        };
+        assert!((0..400).any(is_up), "docker-registry did not start");
+        registry
+    }
+}
+
+impl Drop for Registry {
+    fn drop(&mut self) {
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+    }
+}
+
+/// A proxy that gets whatever is not for loopback, and passes nothing on.
+fn fence(project: &mut Project) -> Site {
+    let site = Site::http();
+    for name in ["HTTP_PROXY", "HTTPS_PROXY"] {
+        project.variables.insert(name, format!("http://127.0.0.1:{}", site.port));
+    }
+    site
+}
+
+#[test]
+#[ignore = "needs docker-registry and skopeo"]
+fn skopeo_gets_the_same_digest_from_behind_a_password() {
+    let project = project();
+    project.shell("htpasswd -Bbc ../passwords me hunter2").succeeds();
+    let passwords = json!({ "htpasswd": { "realm": "test", "path": project.path("passwords") } });
+    let registry = Registry::start(&project, &format!("auth: {passwords}"));
+    let image = format!("{}/acme/agent", registry.host);
+    project.envc(&format!("push {image}")).fails(3, &["refused a push without a login"]);
+    project.log_in(&registry.host, json!({ "username": "me", "password": "hunter3" }));
+    let refused = project.envc(&format!("push {image}")).fails(3, &["refused the login from"]);
+    assert!(!refused.stderr.contains("hunter3"));
+
+    let output = |script: &str| project.shell(script).succeeds().stdout;
+    output(&format!(
+        "rm ../auth.json; skopeo login --tls-verify=false -u me -p hunter2 {}",
+        registry.host
+    ));
+    let digest = project.push(&format!("{image}:1"));
+    output(&format!("skopeo copy -q --src-tls-verify=false docker://{image}:1 dir:copied"));
+    assert_eq!(output("skopeo manifest-digest copied/manifest.json").trim(), digest);
+
+    project.build("--out out");
+    output(&format!(
+        "skopeo copy -q --dest-tls-verify=false -f v2s2 --digestfile sent oci:out/agent.oci:agent docker://{image}:2"
+    ));
+    project.empty_the_store();
+    assert_eq!(
+        project.pull(&format!("{image}:2 --target archive,bundle")),
+        project.read("project/sent")
+    );
+}
+
+#[test]
+#[ignore = "needs docker-registry and cosign"]
+fn cosign_agrees_on_signatures_and_keys() {
+    let mut project = project();
+    let (registry, outside) = (Registry::start(&project, ""), fence(&mut project));
+    let image = format!("{}/acme/agent", registry.host);
+    project.variables.insert("COSIGN_PASSWORD", "sesame".into());
+    project.shell("cosign generate-key-pair").succeeds();
+    let digest = project.push(&format!("{image} --key cosign.key"));
+
+    // With no root of its own, cosign would fetch Sigstore's.
+    project.write(
+        "project/root.json",
+        r#"{"mediaType":"application/vnd.dev.sigstore.trustedroot+json;version=0.1"}"#,
+    );
+    let verify = |key: &str| {
+        project.shell(&format!(
+            "cosign verify --trusted-root root.json --insecure-ignore-tlog --key {key} {image}"
+        ))
+    };
+    assert!(verify("cosign.pub").succeeds().stdout.contains(&digest));
+    project.shell("cosign generate-key-pair --output-key-prefix other").succeeds();
+    assert_ne!(verify("other.pub").code, 0);
+
+    project.envc(&format!("pull {image} --key other.pub")).fails(3, &["no valid signature"]);
+    project.write(
+        "project/services.json",
+        r#"{"mediaType":"application/vnd.dev.sigstore.signingconfig.v0.2+json"}"#,
+    );
+    let sign = "cosign sign -y --signing-config services.json --trusted-root root.json";
+    project.shell(&format!("{sign} --key other.key {image}@{digest}")).succeeds();
+    project.pull(&format!("{image} --key other.pub"));
+
+    project.variables.insert("COSIGN_PASSWORD", "other".into());
+    project.envc(&format!("push {image} --key cosign.key")).fails(2, &["has another password"]);
+    assert_eq!(outside.connections(), 0);
+}
+
+#[test]
+#[ignore = "needs syft"]
+fn syft_agrees_on_the_bill_of_materials() {
+    let mut project = project();
+    let outside = fence(&mut project);
+    project.variables.insert("SYFT_CHECK_FOR_APP_UPDATE", "false".into());
+    project.build("--out out");
+    let find = "$(grep -l '\"bomFormat\"' out/agent.oci/blobs/sha256/*)";
+    let listed =
+        project.shell(&format!("syft convert -q {find} -o purls | sort")).succeeds().stdout;
+    assert_eq!(
+        listed,
+        "pkg:deb/debian/library@1?distro=trixie\npkg:deb/debian/tool@1?distro=trixie\n"
+    );
+    assert_eq!(outside.connections(), 0);
+
+    project.empty_the_store();
+    project.build("--out again");
+    project.shell("diff -r out again; ! grep -r 127.0.0.1 out").succeeds();
+}
+
+#[test]
+#[ignore = "needs root, runc, docker-registry and the Debian archive"]
+fn a_task_starts_from_the_cache_only_if_it_is_signed() {
+    let mut project = prepared(Project::on_debian("trixie", &[], "bash"));
+    let registry = Registry::start(&project, "");
+    let image = format!("{}/acme/agent", registry.host);
+    project.define(&format!("image {{ debian trixie; cache \"{image}\" signer=\"ours.pub\" }}"));
+    project.push(&format!("{image} --key theirs.key"));
+    project.shell("git init -q; git add envc.* ours.pub; git -c user.name=T -c user.email=t@envc.example commit -qm one").succeeds();
+    let run = format!(
+        "ENVC_STORE={} ENVC_STATE={} $ENVC run --yes -- id -un",
+        project.path("store").display(),
+        project.path("state").display()
+    );
+    project.shell(&run).fails(125, &["no valid signature"]);
+
+    project.push(&format!("{image} --key ours.key"));
+    project.variables.insert("ENVC_SOURCE_APT", format!("{}/absent", project.server.url));
+    let ran = project.shell(&run).succeeds();
+    assert_eq!(ran.stdout, "agent\n");
+    assert!(ran.stderr.contains("Pulling") && !ran.stderr.contains("Building"), "{}", ran.stderr);
+}

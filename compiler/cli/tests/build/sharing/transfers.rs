@@ -1,0 +1,220 @@
+//! Registries that misbehave, redirect or want a token.
+
+use envc_fixtures::Deb;
+use envc_store::Digest;
+use serde_json::{Value, json};
+
+use super::mock::{Answer, Mock, answer};
+use super::{prepared, project};
+use crate::project::Project;
+
+/// `me:hunter2`.
+const LOGIN: &str = "bWU6aHVudGVyMg==";
+
+#[test]
+fn a_large_layer_passes_a_cap_on_chunks_a_201_and_broken_connections() {
+    let noise = (0..160_000_u32).flat_map(|at| *Digest::of(at.to_le_bytes()).bytes());
+    let package = Deb::new("big", "1").file("opt/noise", Vec::from_iter(noise));
+    let project = prepared(Project::new(&[package], "big"));
+    let (capped, hasty) = (Mock::start(), Mock::start());
+    capped.behave(
+        |seen, plain| if seen.body.len() > 4 << 20 { answer(413, "", "") } else { plain() },
+    );
+    hasty.behave(|seen, plain| match plain() {
+        sound if seen.method == "PATCH" => Answer { status: 201, ..sound },
+        sound => sound,
+    });
+    let digest = project.push(&capped.image());
+    assert_eq!(project.push(&hasty.image()), digest);
+    assert!(hasty.count("PATCH", "") > 0);
+
+    project.empty_the_store();
+    hasty.behave(|_, plain| Answer { cut: 1_100_000, ..plain() });
+    assert_eq!(project.pull(&hasty.image()), digest);
+    let ranges = Vec::from_iter(hasty.site.requests().iter().filter_map(|s| s.header("range")));
+    assert_eq!(ranges, ["bytes=1100000-", "bytes=2200000-", "bytes=3300000-", "bytes=4400000-"]);
+    project.assert_store_is_sound();
+}
+
+#[test]
+fn a_second_push_sends_no_blob_and_a_pull_gives_what_build_gives() {
+    let (project, registry) = (project(), Mock::start());
+    let built =
+        project.envc("build --target oci,archive,bundle --out built --format json").artifacts();
+    let push = format!("{} --key ours.key --target archive", registry.image());
+    assert_eq!(project.push(&push), built[0].digest);
+    let uploads = registry.count("POST", "");
+    project.push(&push);
+    assert_eq!(registry.count("POST", ""), uploads);
+
+    project.empty_the_store();
+    let pull = format!("pull {} --target oci,archive,bundle --out pulled", registry.image());
+    project.envc(&format!("{pull} --key theirs.pub")).fails(3, &["no valid signature by this key"]);
+    project.envc(&format!("{pull} --key ours.pub")).succeeds();
+    project.shell("diff -r --no-dereference -x index.json built pulled").succeeds();
+}
+
+#[test]
+fn passing_faults_are_tried_again() {
+    let (project, registry) = (project(), Mock::start());
+    let mut tried = std::collections::BTreeSet::new();
+    registry.behave(move |seen, plain| match tried.insert(seen.method.clone()) {
+        true if seen.method == "GET" => answer(429, "Retry-After: 0", ""),
+        true if seen.method != "HEAD" && seen.method != "POST" => answer(503, "", ""),
+        _ => plain(),
+    });
+    project.push(&registry.image());
+    registry.behave(|_, _| answer(500, "", ""));
+    project.envc(&format!("pull {}", registry.image())).fails(3, &["answered 500"]);
+}
+
+#[test]
+fn nothing_with_a_wrong_digest_or_size_is_kept() {
+    let (project, registry) = (project(), Mock::start());
+    let (image, digest) = (registry.image(), project.push(&registry.image()));
+    project.empty_the_store();
+    let layer = registry.layers("latest").remove(0);
+    registry.contents().get_mut(&layer).unwrap()[20] ^= 1;
+    let damaged = Digest::of(&registry.contents()[&layer]).hex();
+    project.envc(&format!("pull {image}")).fails(3, &["wrong digest", &layer]);
+    assert!(!project.path("store/v1/blobs/sha256").join(damaged).exists());
+
+    registry.contents().get_mut(&digest).unwrap().push(b' ');
+    project.envc(&format!("pull {image}@{digest}")).fails(3, &["wrong digest"]);
+    registry.contents().get_mut("latest").unwrap().extend(vec![b' '; 4 << 20]);
+    project.envc(&format!("pull {image}")).fails(3, &["over the limit"]);
+    project.envc(&format!("pull {image}:other")).fails(3, &["does not exist"]);
+    project.assert_store_is_sound();
+}
+
+#[test]
+fn a_redirect_to_another_port_gets_no_login() {
+    let (project, registry, storage) = (project(), Mock::start(), Mock::start());
+    let digest = project.push(&registry.image());
+    *storage.contents() = registry.contents().clone();
+    // The second hop stays on one host, which must not bring the header back.
+    storage.behave(|seen, plain| match seen.path.strip_prefix("/first") {
+        Some(rest) => answer(307, &format!("Location: {rest}"), ""),
+        None => plain(),
+    });
+    let elsewhere = format!("Location: http://{}/first", storage.host);
+    registry.behave(move |seen, _| match seen.header("authorization") {
+        Some(_) => answer(307, &format!("{elsewhere}{}", seen.path), ""),
+        None => answer(401, "WWW-Authenticate: Basic realm=\"r\"", ""),
+    });
+    project.log_in(&registry.host, json!({ "auth": LOGIN }));
+    project.empty_the_store();
+    assert_eq!(project.pull(&registry.image()), digest);
+    assert!(storage.count("GET", "/blobs/") > 0);
+    assert!(storage.site.requests().iter().all(|seen| seen.header("authorization").is_none()));
+
+    let layer = registry.layers("latest").remove(0);
+    storage.contents().get_mut(&layer).unwrap()[20] ^= 1;
+    project.empty_the_store();
+    project.envc(&format!("pull {}", registry.image())).fails(3, &["wrong digest"]);
+}
+
+#[test]
+fn tokens_come_from_a_password_a_helper_or_an_identity_token() {
+    let (mut project, registry) = (project(), Mock::start());
+    let challenge =
+        format!("WWW-Authenticate: Bearer realm=\"http://{}/token\",service=\"s\"", registry.host);
+    let mut valid = 0;
+    registry.behave(move |seen, plain| {
+        let shown = seen.header("authorization").unwrap_or_default();
+        let fields = seen.path.clone() + &String::from_utf8_lossy(&seen.body);
+        if seen.path.starts_with("/token") {
+            let is_known = shown.ends_with(LOGIN) || fields.contains("refresh_token=sesame");
+            let is_known = is_known && fields.contains("repository%3Aacme%2Fagent%3Apull");
+            return answer(
+                if is_known { 200 } else { 401 },
+                "",
+                format!("{{\"token\":\"t{valid}\"}}"),
+            );
+        }
+        // The first token runs out halfway.
+        if seen.path.contains("/manifests/") {
+            valid = 1;
+        }
+        if shown == format!("Bearer t{valid}") { plain() } else { answer(401, &challenge, "") }
+    });
+    let pull = format!("pull {}", registry.image());
+    project.envc(&pull).fails(3, &["without a login", "docker login"]);
+    project.log_in(&format!("{}/acme", registry.host), json!({ "auth": LOGIN }));
+    project.push(&registry.image());
+    project.log_in(&registry.host, json!({ "identitytoken": "sesame" }));
+    project.envc(&pull).succeeds();
+
+    project.write("auth.json", "\u{FEFF}{\r\n\"credsStore\": \"test\"}");
+    project.envc(&pull).fails(3, &["docker-credential-test could not be run"]);
+    let path = format!("{}:/usr/bin:/bin", project.path("bin").display());
+    project.variables.insert("PATH", path);
+    let helper = |end: &str| {
+        let script =
+            "mkdir -p ../bin; f=../bin/docker-credential-test; cp ../helper $f; chmod +x $f";
+        let login = r#"{"Username":"me","Secret":"hunter2"}"#;
+        project.write(
+            "helper",
+            format!("#!/bin/sh\ntest $(cat) = {} && echo '{login}'; {end}", registry.host),
+        );
+        project.shell(script).succeeds();
+    };
+    helper("exit 0");
+    project.envc(&pull).succeeds();
+    helper("exit 1");
+    assert!(!project.envc(&pull).fails(3, &["helper"]).stderr.contains("hunter2"));
+}
+
+#[test]
+fn a_registry_with_the_referrers_api_gets_no_fallback_tag() {
+    let (project, registry) = (project(), Mock::start());
+    let mut listed = Vec::new();
+    registry.behave(move |seen, plain| {
+        let sent: Value = serde_json::from_slice(&seen.body).unwrap_or_default();
+        if sent["subject"].is_object() && seen.path.contains("/manifests/") {
+            let (digest, size) = (Digest::of(&seen.body), seen.body.len());
+            listed.push(json!({ "mediaType": sent["mediaType"], "digest": digest, "size": size }));
+        }
+        if !seen.path.contains("/referrers/") {
+            return plain();
+        }
+        let (link, page) = match seen.path.ends_with("?more") {
+            false => (format!("Link: <{}?more>; rel=\"next\"", seen.path), &[][..]),
+            true => (String::new(), &listed[..]),
+        };
+        answer(200, &link, json!({ "schemaVersion": 2, "manifests": page }).to_string())
+    });
+    project.push(&format!("{} --key ours.key", registry.image()));
+    project.pull(&format!("{} --key ours.pub", registry.image()));
+    assert_eq!(registry.count("PUT", "/manifests/sha256-"), 0);
+}
+
+#[test]
+fn a_missing_platform_and_strange_layers_are_named() {
+    let (project, registry) = (project(), Mock::start());
+    project.push(&registry.image());
+    let manifest = String::from_utf8(registry.contents()["latest"].clone()).unwrap();
+    let entry = json!({
+        "mediaType": "application/vnd.docker.distribution.manifest.v2+json",
+        "digest": Digest::of(""),
+        "size": 0,
+        "platform": { "os": "linux", "architecture": "arm", "variant": "v7" },
+    });
+    let store = envc_store::Store::open(&project.path("other")).unwrap();
+    let client = envc_registry::Client::new(&store, false);
+    let refusal = |content: String| {
+        registry.contents().insert("latest".into(), content.into());
+        let (image, own) =
+            (registry.image(), if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" });
+        client
+            .resolve(&image, own)
+            .and_then(|found| client.pull_image(&image, found))
+            .unwrap_err()
+            .message
+    };
+    let list = json!({ "schemaVersion": 2, "manifests": [entry] });
+    assert!(refusal(list.to_string()).ends_with("it has linux/arm/v7"));
+    assert!(refusal(manifest.replace("layer.v1", "layer.nondistributable.v1")).contains("foreign"));
+    assert!(refusal(manifest.replace("+gzip", "+lz4")).contains("unknown type"));
+    assert!(refusal(r#"{"schemaVersion":1}"#.into()).contains("schema 1"));
+}

@@ -1,0 +1,141 @@
+//! P-256 keys in PEM files, as cosign and OpenSSL write them.
+
+use std::path::Path;
+
+use aws_lc_rs::encoding::AsDer;
+use aws_lc_rs::rand::SystemRandom;
+use aws_lc_rs::signature::{
+    ECDSA_P256_SHA256_ASN1, ECDSA_P256_SHA256_ASN1_SIGNING, EcdsaKeyPair, KeyPair, ParsedPublicKey,
+};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use crypto_secretbox::XSalsa20Poly1305;
+use crypto_secretbox::aead::{Aead, KeyInit};
+use envc_error::{Error, Result};
+use envc_schema::{Disk, Files};
+use envc_store::Digest;
+use serde_json::Value;
+
+const LARGEST_FILE: usize = 64 << 10;
+/// scrypt's N × r × p. cosign's is 2^19, and this takes 1 GiB.
+const MOST_WORK: u64 = 1 << 23;
+const MAKE_ONE: &str = "`cosign generate-key-pair` makes cosign.key and cosign.pub";
+
+pub struct PrivateKey(EcdsaKeyPair);
+
+/// In DER, as a SubjectPublicKeyInfo.
+pub struct PublicKey(Vec<u8>);
+
+impl PrivateKey {
+    /// `password` is for cosign's encrypted files.
+    pub fn read(path: &Path, password: Option<&[u8]>) -> Result<Self> {
+        let wrong = |fault: &str| Error::input(format!("{} {fault}", path.display()));
+        let der = match block(path, "PRIVATE KEY")? {
+            (label, sealed) if label.contains("SIGSTORE") || label.contains("COSIGN") => {
+                let sealed =
+                    Sealed::parse(&sealed).ok_or_else(|| wrong("is damaged").help(MAKE_ONE))?;
+                sealed.open(password.unwrap_or_default()).ok_or_else(|| {
+                    wrong(if password.is_some() {
+                        "has another password"
+                    } else {
+                        "has a password"
+                    })
+                    .help("set COSIGN_PASSWORD to it")
+                })?
+            }
+            (label, _) if label.contains("ENCRYPTED") => {
+                return Err(wrong("is encrypted, and not by cosign")
+                    .help("decrypt it, and give it to `cosign import-key-pair`"));
+            }
+            (_, der) => der,
+        };
+        let pair = EcdsaKeyPair::from_private_key_der(&ECDSA_P256_SHA256_ASN1_SIGNING, &der);
+        pair.map(Self).map_err(|_| wrong("is not a P-256 key").help(MAKE_ONE))
+    }
+
+    pub(crate) fn public(&self) -> Result<PublicKey> {
+        Ok(PublicKey(self.0.public_key().as_der().map_err(Error::outside)?.as_ref().into()))
+    }
+
+    pub(crate) fn sign(&self, message: &[u8]) -> Result<Vec<u8>> {
+        Ok(self.0.sign(&SystemRandom::new(), message).map_err(Error::outside)?.as_ref().into())
+    }
+}
+
+impl PublicKey {
+    pub fn read(path: &Path) -> Result<Self> {
+        let (_, der) = block(path, "PUBLIC KEY")?;
+        match ParsedPublicKey::new(&ECDSA_P256_SHA256_ASN1, &der) {
+            Ok(_) => Ok(Self(der)),
+            Err(_) => {
+                Err(Error::input(format!("{} is not a P-256 key", path.display())).help(MAKE_ONE))
+            }
+        }
+    }
+
+    pub fn fingerprint(&self) -> Digest {
+        Digest::of(&self.0)
+    }
+
+    pub(crate) fn verifies(&self, message: &[u8], signature: &[u8]) -> bool {
+        let key = ParsedPublicKey::new(&ECDSA_P256_SHA256_ASN1, &self.0);
+        key.is_ok_and(|key| key.verify_sig(message, signature).is_ok())
+    }
+}
+
+/// The label and the content of the file's one block whose label ends in `kind`.
+fn block(path: &Path, kind: &str) -> Result<(String, Vec<u8>)> {
+    // A key that was given in place of its file's name must not be repeated.
+    if path.to_string_lossy().contains("-----") {
+        return Err(
+            Error::input("this is a key, not a file's name").help("save it, and name the file")
+        );
+    }
+    let wrong = |fault: &str| Error::input(format!("{} {fault}", path.display())).help(MAKE_ONE);
+    let bytes =
+        Disk.read(path, LARGEST_FILE).map_err(|e| wrong(&format!("cannot be read: {e}")))?;
+    let text = envc_schema::decode(&bytes).unwrap_or_default();
+    let blocks = text.split("-----BEGIN ").skip(1).filter_map(|rest| rest.split_once("-----"));
+    let name = kind.to_ascii_lowercase();
+    match Vec::from_iter(blocks.filter(|(label, _)| label.ends_with(kind)))[..] {
+        [] => Err(wrong(&format!("holds no {name} in PEM"))),
+        [(label, rest)] => {
+            let body = rest.split_once("-----END").map(|(body, _)| body.split_whitespace());
+            let der = body.and_then(|body| BASE64_STANDARD.decode(body.collect::<String>()).ok());
+            Ok((label.into(), der.ok_or_else(|| wrong("is damaged"))?))
+        }
+        _ => Err(wrong(&format!("holds more than one {name}"))),
+    }
+}
+
+/// A PKCS #8 key in a NaCl secretbox, whose key comes from scrypt.
+struct Sealed {
+    cost: scrypt::Params,
+    salt: Vec<u8>,
+    nonce: [u8; 24],
+    content: Vec<u8>,
+}
+
+impl Sealed {
+    fn parse(bytes: &[u8]) -> Option<Self> {
+        let json: Value = serde_json::from_slice(bytes).ok()?;
+        let binary = |value: &Value| BASE64_STANDARD.decode(value.as_str()?).ok();
+        let number = |name| u32::try_from(json["kdf"]["params"][name].as_u64()?).ok();
+        let (n, r, p) = (number("N")?, number("r")?, number("p")?);
+        let work = (u64::from(n) * u64::from(r)).checked_mul(p.into())?;
+        let is_known =
+            json["kdf"]["name"] == "scrypt" && json["cipher"]["name"] == "nacl/secretbox";
+        (is_known && n.is_power_of_two() && work <= MOST_WORK).then_some(())?;
+        Some(Self {
+            cost: scrypt::Params::new(n.ilog2() as u8, r, p, 32).ok()?,
+            salt: binary(&json["kdf"]["salt"])?,
+            nonce: binary(&json["cipher"]["nonce"])?.try_into().ok()?,
+            content: binary(&json["ciphertext"])?,
+        })
+    }
+
+    fn open(&self, password: &[u8]) -> Option<Vec<u8>> {
+        let mut key = [0; 32];
+        scrypt::scrypt(password, &self.salt, &self.cost, &mut key).ok()?;
+        XSalsa20Poly1305::new(&key.into()).decrypt(&self.nonce.into(), &*self.content).ok()
+    }
+}

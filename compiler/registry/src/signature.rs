@@ -1,0 +1,108 @@
+//! Signatures as cosign 3 stores them: a referrer that holds a Sigstore bundle, in which a DSSE
+//! envelope holds an in-toto statement about the manifest. There is no transparency log.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use envc_error::{Error, Result};
+use envc_store::Digest;
+use serde_json::{Value, json};
+
+use crate::{Descriptor, Manifest, PrivateKey, PublicKey, Repository, media};
+
+const BUNDLE: &str = "application/vnd.dev.sigstore.bundle.v0.3+json";
+const SIGNATURE: &str = "https://sigstore.dev/cosign/sign/v1";
+
+impl Repository<'_> {
+    /// A referrer in the store that signs `subject` and `claims`, an object. `None` if the registry
+    /// has such a signature already.
+    pub fn sign(
+        &self,
+        subject: &Descriptor,
+        claims: &Value,
+        key: &PrivateKey,
+    ) -> Result<Option<Descriptor>> {
+        let public = key.public()?;
+        if self.signed_claims(subject.digest, &public).is_ok_and(|old| old.contains(claims)) {
+            return Ok(None);
+        }
+        let statement = json!({
+            "_type": "https://in-toto.io/Statement/v1",
+            "predicate": claims,
+            "predicateType": SIGNATURE,
+            "subject": [{ "annotations": {}, "digest": { "sha256": subject.digest.hex() } }],
+        })
+        .to_string();
+        let signature = key.sign(&signed_form(statement.as_bytes()))?;
+        let hint = BASE64_STANDARD.encode(public.fingerprint().bytes());
+        let bundle = json!({
+            "dsseEnvelope": {
+                "payload": BASE64_STANDARD.encode(statement),
+                "payloadType": media::IN_TOTO,
+                "signatures": [{ "sig": BASE64_STANDARD.encode(signature) }],
+            },
+            "mediaType": BUNDLE,
+            "verificationMaterial": { "publicKey": { "hint": hint } },
+        });
+        let annotations = [
+            ("dev.sigstore.bundle.content", "dsse-envelope"),
+            ("dev.sigstore.bundle.predicateType", SIGNATURE),
+        ];
+        let content = bundle.to_string();
+        crate::manifest::check_small(self.store.put(content.as_bytes())?)?;
+        Manifest::referrer(self.store, subject, BUNDLE, &content, &annotations).map(Some)
+    }
+
+    /// The claims of each valid signature of `subject` by `key`. There is at least one.
+    pub fn signed_claims(&self, subject: Digest, key: &PublicKey) -> Result<Vec<Value>> {
+        let (mut valid, mut seen, mut faults) = (Vec::new(), 0, Vec::new());
+        // Some clients list a referrer under the type of its configuration.
+        let may_be_one = |entry: &Descriptor| {
+            entry.artifact_type.as_deref().is_none_or(|kind| [BUNDLE, media::EMPTY].contains(&kind))
+        };
+        for entry in self.referrers(subject)?.into_iter().filter(may_be_one) {
+            // One that is broken must not hide one that is sound.
+            match self.bundle(&entry) {
+                Ok(None) => {}
+                Ok(Some(bundle)) => {
+                    seen += 1;
+                    valid.extend(claims(&bundle, subject, key));
+                }
+                Err(error) => faults.push(error.message),
+            }
+        }
+        if !valid.is_empty() {
+            return Ok(valid);
+        }
+        let fault = match seen + faults.len() {
+            0 => "has no signature",
+            _ => "has no valid signature by this key",
+        };
+        Err(Error::outside(format!("{}@{subject} {fault}", self.name()))
+            .details(faults)
+            .help("check the public key, or sign the image with `envc push --key`"))
+    }
+
+    fn bundle(&self, entry: &Descriptor) -> Result<Option<Vec<u8>>> {
+        let layers = self.manifest(entry.blob())?.layers;
+        let bundle = layers.iter().find(|layer| layer.media_type == BUNDLE);
+        bundle.map(|layer| self.small_blob(layer)).transpose()
+    }
+}
+
+fn claims(bundle: &[u8], subject: Digest, key: &PublicKey) -> Option<Value> {
+    let envelope = serde_json::from_slice::<Value>(bundle).ok()?.get_mut("dsseEnvelope")?.take();
+    let binary = |value: &Value| BASE64_STANDARD.decode(value.as_str()?).ok();
+    let payload = binary(&envelope["payload"])?;
+    let signature = binary(&envelope["signatures"][0]["sig"])?;
+    key.verifies(&signed_form(&payload), &signature).then_some(())?;
+
+    let statement: Value = serde_json::from_slice(&payload).ok()?;
+    let is_subject = |each: &Value| each["digest"]["sha256"] == subject.hex();
+    let is_about = statement["subject"].as_array()?.iter().any(is_subject);
+    (is_about && statement["predicateType"] == SIGNATURE).then(|| statement["predicate"].clone())
+}
+
+/// DSSE's pre-authentication encoding.
+fn signed_form(payload: &[u8]) -> Vec<u8> {
+    let head = format!("DSSEv1 {} {} {} ", media::IN_TOTO.len(), media::IN_TOTO, payload.len());
+    [head.as_bytes(), payload].concat()
+}
