@@ -53,8 +53,6 @@ pub(super) fn stages(
         stages.push(span.with(stage.map_err(|error| Failure::at(error, Some(span)))?));
         Ok::<_, Failure>(())
     };
-    let unbuilt =
-        |node: &str| Err(Error::input(format!("this version of envc cannot build `{node}`")));
 
     if let Some(first) = image.conda.first() {
         let packages = locked.entry.packages_of("conda").to_vec();
