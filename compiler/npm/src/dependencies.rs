@@ -99,13 +99,7 @@ impl Stage for Dependencies {
             for (package, blob) in self.packages.iter().zip(&blobs) {
                 cache::add_tarball(tree, home, package, blob.size)?;
             }
-            // pnpm up to 10 reads the first, and later ones the second. Their checks of a lock
-            // file, and their switch to another version of pnpm, need the real registry.
-            let old = ["update-notifier=false", "manage-package-manager-versions=false"];
-            set(tree, &format!("{home}/.config/pnpm/rc"), &old)?;
-            let registry = format!("registry: file:///{FOLDER}/");
-            let new = [&registry, "trustLockfile: true", "updateNotifier: false"];
-            set(tree, &format!("{home}/.config/pnpm/config.yaml"), &new)?;
+            configure_pnpm(tree, home)?;
         }
         let registry = format!("registry={REGISTRY}");
         let quiet = ["audit=false", "update-notifier=false", "prefer-offline=true"];
@@ -120,6 +114,20 @@ impl Stage for Dependencies {
         self.warning.iter().for_each(|warning| tree.warn(warning.clone()));
         Ok(())
     }
+}
+
+/// pnpm up to 10 reads the first file, and later ones the second. Their checks of a lock file, and
+/// their switch to another version of pnpm, need the real registry. Left alone, they would put
+/// their store in the workspace, which is another file system.
+fn configure_pnpm(tree: &Tree, home: &str) -> Result<()> {
+    let store = format!("/{home}/.local/share/pnpm/store");
+    let old = format!("store-dir={store}");
+    let old = [&old, "update-notifier=false", "manage-package-manager-versions=false"];
+    set(tree, &format!("{home}/.config/pnpm/rc"), &old)?;
+    let (store, registry) =
+        (format!("storeDir: {}", json!(store)), format!("registry: file:///{FOLDER}/"));
+    let new = [&store, &registry, "trustLockfile: true", "updateNotifier: false"];
+    set(tree, &format!("{home}/.config/pnpm/config.yaml"), &new)
 }
 
 /// A project's own `.npmrc` wins over the image's settings.

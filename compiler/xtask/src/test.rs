@@ -31,6 +31,12 @@ const SUITES: &[Suite] = &[
     },
     Suite { filter: "conda_scripts", needs_root: false, programs: &[] },
     Suite { filter: "scripts::", needs_root: false, programs: &[] },
+    Suite { filter: "npm::tools::install_scripts", needs_root: false, programs: &[] },
+    Suite {
+        filter: "npm::agents::the_api",
+        needs_root: true,
+        programs: &[("runc", "runc"), ("git", "git")],
+    },
     Suite {
         filter: "machines::",
         needs_root: true,

@@ -89,12 +89,13 @@ fn the_api_gets_the_key_and_the_agent_never_has_it() {
     project.shell(&format!("git init -q -b main && git add -A && {commit}")).succeeds();
 
     let [first, second] = ports;
+    // The agents get a pipe of their own, since they leave their output non-blocking.
     let script = format!(
-        "claude --version; codex --version
+        "{{ claude --version; codex --version
         ANTHROPIC_BASE_URL=https://api.anthropic.com:{first} timeout 60 claude -p some-question
         timeout 60 codex exec some-question \
-            -c model_providers.envc.base_url=https://api.openai.com:{second}/v1
-        env; find ~ /etc /run /tmp -type f -readable -exec cat {{}} + | tr -d '\\0'"
+            -c model_providers.envc.base_url=https://api.openai.com:{second}/v1; }} | cat
+        env; grep -rsaho 'not-a-real-key-....' ~ /etc /run /tmp /workspace || true"
     );
     let mut command = project.command(crate::project::ENVC);
     let ran = run(command.args(["run", "--yes", "--", "bash", "-ec", &script])).succeeds();
