@@ -1,5 +1,6 @@
 //! The projects in examples/, built from the machine's package sources and run with no network.
 
+mod node;
 mod rust;
 
 use std::path::Path;
