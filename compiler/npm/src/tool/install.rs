@@ -79,7 +79,7 @@ impl Stage for Tool {
 
     fn apply(&self, tree: &mut Tree) -> Result<()> {
         let (source, mut all) = (Source::new(tree.fetcher()), BTreeMap::new());
-        // Downloaded together, but unpacked in order, since a tarball may reach into `node_modules`.
+        // Unpacked in order, since a tarball may hold a `node_modules` of its own.
         envc_fetch::each(&self.packages, |it| match Digest::from_hex(&it.sha256) {
             Some(hash) => source.tarball(&it.name, &it.path, Hash::Sha256(hash)).map(drop),
             None => Err(self.damaged()),

@@ -35,7 +35,7 @@ pub fn wanted(image: &Image) -> Option<String> {
     (!tools.is_empty()).then(|| serde_json::json!(tools).to_string())
 }
 
-/// The lock's lines for the image's tools. One that `kept` has at a version that will do stays as it is.
+/// The lock's lines for the image's tools. One that `kept` has at a version that will do stays.
 pub fn lock(
     image: &Image,
     architecture: &str,

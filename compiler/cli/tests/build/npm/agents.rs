@@ -38,12 +38,15 @@ fn answer(site: &Site, path: &str, events: Value) -> Arc<Mutex<String>> {
 fn messages(text: &str) -> Value {
     let usage = json!({ "input_tokens": 1, "output_tokens": 1 });
     let message = json!({
-        "id": "m", "type": "message", "role": "assistant", "model": "m", "content": [], "usage": usage,
+        "id": "m", "type": "message", "role": "assistant", "model": "m", "content": [],
+        "usage": usage,
     });
+    let block = json!({ "type": "text", "text": "" });
+    let delta = json!({ "type": "text_delta", "text": text });
     json!([
         { "type": "message_start", "message": message },
-        { "type": "content_block_start", "index": 0, "content_block": { "type": "text", "text": "" } },
-        { "type": "content_block_delta", "index": 0, "delta": { "type": "text_delta", "text": text } },
+        { "type": "content_block_start", "index": 0, "content_block": block },
+        { "type": "content_block_delta", "index": 0, "delta": delta },
         { "type": "content_block_stop", "index": 0 },
         { "type": "message_delta", "delta": { "stop_reason": "end_turn" }, "usage": usage },
         { "type": "message_stop" },
