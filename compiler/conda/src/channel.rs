@@ -21,12 +21,15 @@ pub(crate) const CHECK_SOURCE: &str = "check ENVC_SOURCE_CONDA, or `source conda
 /// In order of priority.
 pub(crate) struct Channels(Vec<Vec<Index>>);
 
+/// A file's name, and where its record is.
+type Place = (Box<str>, Range<u64>);
+
 /// One folder of a channel.
 struct Index {
     subdir: &'static str,
     text: File,
-    /// By package: each file's name, and where its record is.
-    places: BTreeMap<String, Vec<(Box<str>, Range<u64>)>>,
+    /// By package.
+    places: BTreeMap<String, Vec<Place>>,
 }
 
 impl Channels {
