@@ -13,6 +13,8 @@ use envc_schema::{Data, Problem, decode};
 use crate::package::{Flaw, Package};
 use crate::platform;
 
+type Reader = fn(&mut LockFile, &Data) -> Result<()>;
+
 /// What a lock file needs on one platform.
 pub(crate) struct LockFile<'a> {
     name: &'a str,
@@ -30,19 +32,16 @@ impl<'a> LockFile<'a> {
         let text = decode(bytes).map_err(|start| {
             file.error(start.split('\n').count(), "this is not text", "save the file as UTF-8")
         })?;
-        let (parse, read): (fn(&str) -> _, fn(&mut Self, &Data) -> _) = match name
-            .rsplit('.')
-            .next()
-        {
-            Some("json") => (Data::json, npm::read),
-            Some("yaml" | "yml") => (Data::yaml, pnpm::read),
+        let (documents, read): (_, Reader) = match name.rsplit('.').next() {
+            Some("json") => (Data::json(&text), npm::read),
+            Some("yaml" | "yml") => (Data::yaml(&text), pnpm::read),
             _ => {
                 return Err(Error::input(format!("`{name}` is not a lock file of npm or pnpm"))
                     .help("name a package-lock.json, npm-shrinkwrap.json or pnpm-lock.yaml"));
             }
         };
         let restore = "restore the file from version control, or let npm or pnpm write it again";
-        let documents = parse(&text)
+        let documents = documents
             .map_err(|(line, Problem { message, .. })| file.error(line, &message, restore))?;
         if documents.is_empty() {
             return Err(file.error(1, "the file is empty", restore));
