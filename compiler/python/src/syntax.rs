@@ -45,6 +45,13 @@ fn screen(text: &str) -> Result<(), String> {
     if text.len() > LONGEST || text.matches('(').count() > MOST_PARENTHESES {
         return Err("the requirement is too long or too deeply nested".into());
     }
+    if let Some(odd) = text.chars().find(|c| !c.is_ascii()) {
+        return Err(format!("a requirement is ASCII, and cannot hold {odd:?}"));
+    }
+    let mut after_tildes = text.split("~=").skip(1).map(str::trim_start);
+    if after_tildes.any(|rest| rest.starts_with(|c: char| c.is_ascii_alphabetic() && c != 'v')) {
+        return Err("`~=` needs a version on its right".into());
+    }
     // Ranges add one to a number, which must still fit in 64 bits.
     match text.split(|c: char| !c.is_ascii_digit()).any(|digits| digits.len() > 19) {
         true => Err("a number is too large".into()),

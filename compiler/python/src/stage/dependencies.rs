@@ -71,6 +71,9 @@ impl Stage for Dependencies {
         let interpreter = Interpreter::on_path(tree)?;
         let selected = select(&self.0, &Index::new(tree.fetcher()), &interpreter.target)?;
         let installed: BTreeSet<_> = selected.iter().map(|one| one.wheel.package.clone()).collect();
+        if installed.is_empty() {
+            tree.warn("`dependencies python=` names no package for this image".into());
+        }
         let mut wheels = Vec::new();
         for Selected { wheel, version, blob, is_for_pip } in selected {
             tree.list(component(&wheel.package, &version, blob.digest));
