@@ -181,6 +181,10 @@ impl<'a> Tree<'a> {
         self.rootfs.variables.insert(name.into(), value.into());
     }
 
+    pub fn unset_variable(&mut self, name: &str) {
+        self.rootfs.variables.remove(name);
+    }
+
     pub fn prepend_path(&mut self, folder: &str) {
         let others = self.variable("PATH").unwrap_or_default().split(':');
         let all = [folder].into_iter().chain(others.filter(|other| *other != folder));

@@ -93,6 +93,7 @@ impl Stage for InstalledTool {
             let others =
                 Vec::from_iter(folders.filter(|folder| !folder.starts_with("/opt/conda/")));
             tree.set_variable("PATH", others.join(":"));
+            tree.unset_variable("CONDA_PREFIX");
         }
         tree.prepend_path(&format!("/{PROGRAMS}"));
         components.into_iter().for_each(|component| tree.list(component));

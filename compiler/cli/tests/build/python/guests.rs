@@ -110,8 +110,6 @@ fn aider_reaches_a_stand_in_with_the_real_key() {
     });
 
     let mut project = on_system();
-    project.define("use \"envc:aider\"\nimage { debian trixie }");
-    project.envc("check envc.kdl").succeeds();
     // The real port is denied, and the other one leads only to loopback.
     let port = site.port;
     committed(
@@ -133,5 +131,8 @@ fn aider_reaches_a_stand_in_with_the_real_key() {
     assert!(ran.stdout.starts_with("aider 0.86.2\n/usr/bin/python3\n"), "{}", ran.stdout);
     assert!(ran.stdout.contains("Hello from the stand-in"), "{}", ran.stdout);
     assert_eq!(site.requests()[0].header("x-api-key").as_deref(), Some(KEY));
-    assert!(!(ran.stdout + &ran.stderr).contains(KEY));
+    let log = project.envc("log --format json").succeeds().stdout;
+    assert!([&ran.stdout, &ran.stderr, &log].iter().all(|text| !text.contains(KEY)));
+    // It tries no analytics, update or download.
+    assert_eq!(Vec::from_iter(log.lines().filter(|line| line.contains("\"denied\""))), [""; 0]);
 }

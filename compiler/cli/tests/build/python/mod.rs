@@ -18,6 +18,13 @@ fn define(project: &Project, nodes: &str) {
 }
 
 #[test]
+fn the_aider_template_is_clean() {
+    let project = Project::new(&[], "other");
+    project.define("use \"envc:aider\"\nimage { debian trixie }");
+    project.envc("check --deny warnings").succeeds();
+}
+
+#[test]
 fn a_tool_keeps_its_locked_version_until_an_update() {
     let mut project = Project::new(&[Deb::new("python3", "3.13.5-1")], "python3");
     let wheels = ["1", "2"].map(|version| Wheel::new("my-tool", version));
