@@ -1,6 +1,7 @@
 //! The projects in examples/, built from the machine's package sources and run with no network.
 
 mod node;
+mod python;
 mod rust;
 
 use std::path::Path;

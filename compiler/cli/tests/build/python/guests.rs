@@ -11,7 +11,7 @@ const COMMIT: &str = "git init -q && git add -A && \
     git -c user.name=T -c user.email=t@envc.example commit -qm start";
 
 /// The tests ask for the same debs, so that those are installed once.
-const SYSTEM: &str = "debian trixie; apt git ca-certificates python3-pip";
+const SYSTEM: &str = "debian trixie; apt git ca-certificates libstdc++6 python3-pip";
 
 fn on_system() -> Project {
     static BUILT: OnceLock<()> = OnceLock::new();
