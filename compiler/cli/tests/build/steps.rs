@@ -160,5 +160,5 @@ fn useradd_gives_real_owners_with_any_number_of_ids() {
         .succeeds();
     assert_eq!(project.shell(&format!("find ../{WITH_SUBUIDS}/store -name usr")).stdout, "");
     as_user(&project, WITH_ONE_UID, "$ENVC build --locked")
-        .fails(3, &["the step `use`", "/etc/subuid"]);
+        .fails(3, &["the step `use`", "--add-subuids"]);
 }
