@@ -4,10 +4,11 @@ use std::net::{TcpListener, TcpStream};
 use std::process::{Child, Stdio};
 use std::time::Duration;
 
-use envc_fixtures::Site;
+use envc_fixtures::{Deb, Site};
 use serde_json::json;
 
 use super::{prepared, project};
+use crate::image::Image;
 use crate::project::Project;
 
 struct Registry {
@@ -166,4 +167,38 @@ fn a_task_starts_from_the_cache_only_if_it_is_signed() {
     let ran = project.shell(&run).succeeds();
     assert_eq!(ran.stdout, "agent\n");
     assert!(ran.stderr.contains("Pulling") && !ran.stderr.contains("Building"), "{}", ran.stderr);
+}
+
+#[test]
+#[ignore = "needs docker-registry, skopeo and the Debian archive"]
+fn an_image_that_skopeo_pushed_is_a_base_for_more_packages() {
+    let packages = [
+        Deb::new("library", "1").file("usr/lib/library", "old").file("usr/lib/dropped", ""),
+        Deb::new("library", "2").file("usr/lib/library", "new"),
+        Deb::new("tool", "1")
+            .field("Pre-Depends", "library (>= 2)")
+            .script("preinst", "cp /usr/lib/library /seen"),
+    ];
+    let project = prepared(Project::on_debian("trixie", &packages, "\"library=1\""));
+    let registry = Registry::start(&project, "");
+    let base = format!("{}/acme/base:1", registry.host);
+    let layers = Image::read(&project.build("--out out").path).layer_digests;
+    let push = "skopeo copy -q --dest-tls-verify=false -f v2s2 oci:out/agent.oci:agent";
+    project.shell(&format!("{push} docker://{base}")).succeeds();
+
+    let repository = format!(r#""{}/extra" suite=stable key="key.asc""#, project.server.url);
+    let step =
+        r#"step audit { run "dpkg --audit > /audit; dpkg --verify >> /audit; jq -n 7 >> /audit" }"#;
+    project.define(&format!(
+        "image {{ from \"{base}\"; repository {repository}; apt jq tool; {step} }}"
+    ));
+    let built = project.build("");
+    let image = Image::read(&built.path);
+    assert_eq!(image.layer_digests[..layers.len()], layers);
+    assert_eq!([&image.get("seen").text, &image.get("audit").text], ["new", "7\n"]);
+    assert!(
+        image.find("usr/lib/dropped").is_none() && image.find("usr/sbin/policy-rc.d").is_none()
+    );
+    assert!(project.lock().contains("deb \"jq\"") && !project.lock().contains("deb \"libc6\""));
+    assert_eq!(project.build("--no-cache").digest, built.digest);
 }
