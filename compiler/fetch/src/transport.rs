@@ -8,11 +8,12 @@ use std::time::Duration;
 
 use envc_error::Error;
 use reqwest::StatusCode;
-use reqwest::blocking::Client;
+use reqwest::blocking::{Client, Response};
 use url::Url;
 
 use crate::Address;
 
+const MOST_REDIRECTS: usize = 10;
 const CONNECT_LIMIT: Duration = Duration::from_secs(10);
 /// The longest wait for any one read.
 const STALL_LIMIT: Duration = Duration::from_secs(30);
@@ -67,10 +68,7 @@ impl Transport {
             let message = format!("{address} is not in the store, and --offline is set");
             return Err(Error::outside(message).help("build once without --offline").into());
         }
-        let response = self
-            .client(address.proxy.as_ref())
-            .and_then(|client| client.get(address.url.clone()).header("accept", accept).send())
-            .map_err(|error| Failure::interrupted(error.without_url()))?;
+        let response = self.follow(address, accept)?;
         let status = response.status();
         match status {
             StatusCode::OK => Ok(Box::new(response)),
@@ -87,6 +85,35 @@ impl Transport {
         }
     }
 
+    /// reqwest's own following gives the login to a second host that redirects to itself.
+    fn follow(&self, address: &Address, accept: &str) -> Result<Response, Failure> {
+        let refuse = |why: &str| {
+            Error::outside(format!("{address} {why}"))
+                .help("check the address, or use another source")
+        };
+        let mut url = address.url.clone();
+        for _ in 0..MOST_REDIRECTS {
+            let response = self
+                .client(address.proxy.as_ref())
+                .and_then(|client| client.get(url.clone()).header("accept", accept).send())
+                .map_err(|error| Failure::interrupted(error.without_url()))?;
+            let location =
+                response.headers().get("location").filter(|_| response.status().is_redirection());
+            let Some(mut next) = location.and_then(|to| url.join(to.to_str().ok()?).ok()) else {
+                return Ok(response);
+            };
+            if next.scheme() != "https" && (next.scheme(), url.scheme()) != ("http", "http") {
+                return Err(refuse("redirects to an address without TLS").into());
+            }
+            if next.origin() == address.url.origin() {
+                let _ = next.set_username(address.url.username());
+                let _ = next.set_password(address.url.password());
+            }
+            url = next;
+        }
+        Err(refuse("redirects without end").into())
+    }
+
     fn client(&self, proxy: Option<&Url>) -> reqwest::Result<Client> {
         let mut clients = self.clients.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(client) = clients.get(&proxy.cloned()) {
@@ -95,6 +122,7 @@ impl Transport {
         let builder = || {
             let builder = Client::builder()
                 .user_agent(concat!("envc/", env!("CARGO_PKG_VERSION")))
+                .redirect(reqwest::redirect::Policy::none())
                 .connect_timeout(CONNECT_LIMIT)
                 .timeout(STALL_LIMIT);
             reqwest::Result::Ok(match proxy {

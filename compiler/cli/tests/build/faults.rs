@@ -48,13 +48,14 @@ fn a_mirrors_password_reaches_no_other_server_and_no_message() {
         .variables
         .insert("ENVC_SOURCE_APT", project.server.url.replace("//", "//me:hunter2@") + "/debian");
     project.server.fail("tool_1.deb", Fault::Redirect(other.url.clone()), usize::MAX);
+    other.fail("tool_1.deb", Fault::Redirect(other.url.clone()), 1);
     other.fail("tool_1.deb", Fault::Corrupt, 1);
     let ran = project.envc("build").fails(3, &["wrong hash"]);
     project.build("");
 
     let has_login = |request: &String| request.to_lowercase().contains("authorization:");
     assert!(project.server.take_requests().iter().all(has_login));
-    assert_eq!(Vec::from_iter(other.take_requests().iter().map(has_login)), [false, false]);
+    assert_eq!(Vec::from_iter(other.take_requests().iter().map(has_login)), [false; 3]);
     assert!(!ran.stderr.contains("hunter2"));
     assert_eq!(project.shell("grep -rl hunter2 ..").stdout, "");
 }
