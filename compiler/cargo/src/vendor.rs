@@ -112,7 +112,8 @@ impl Crate {
             let path = entry.path.display();
             match entry.kind {
                 _ if !entry.path.starts_with(&folder) => {
-                    Err(refuse(format!("`{path}` is outside its folder")))
+                    Err(refuse(format!("`{path}` is outside its folder"))
+                        .help("check that its checksum in Cargo.lock is that of this version"))
                 }
                 Kind::Folder | Kind::File { .. } => {
                     let entry = Entry { path: vendor.join(&entry.path), ..entry };

@@ -24,7 +24,7 @@ use envc_schema::lock::Lock;
 use envc_schema::model::{Anchor, HostPath};
 use envc_schema::{FileKind, Repository, decode, resolve_links};
 pub use git::Git;
-pub use revision::Revision;
+pub use revision::{Revision, unignored};
 pub use survey::Survey;
 
 const MAX_FILE_BYTES: usize = 1 << 20;

@@ -259,6 +259,12 @@ fn run(folder: &Path, arguments: &[&str]) -> Result<Vec<u8>, String> {
     if output.status.success() { Ok(output.stdout) } else { Err(complaint()) }
 }
 
+/// What git tracks or would add below `folder`, by paths from there. Empty outside a repository.
+pub fn unignored(folder: &Path) -> Vec<PathBuf> {
+    let all = paths(folder, &["ls-files", "-z", "--cached", "--others", "--exclude-standard"]);
+    all.iter().map(|path| path.strip_prefix(folder).unwrap_or(path).into()).collect()
+}
+
 fn paths(root: &Path, arguments: &[&str]) -> Vec<PathBuf> {
     let names = run(root, arguments).unwrap_or_default();
     String::from_utf8_lossy(&names).split_terminator('\0').map(|name| root.join(name)).collect()

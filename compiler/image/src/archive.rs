@@ -34,7 +34,7 @@ pub fn read_archive(
             [0x28, 0xb5, 0x2f, 0xfd, ..] => envc_deb::decompress(".zst", &file)?,
             [b'B', b'Z', b'h', ..] => Box::new(bzip2::read::MultiBzDecoder::new(&file)),
             _ if start.ends_with(b"ustar") => Box::new(BufReader::new(&file)),
-            _ => return Err(invalid("it is neither a tar nor a zip archive".into())),
+            _ => return Err(not_an_archive()),
         };
         members(tar, checked)
     })
@@ -52,13 +52,17 @@ pub fn read_tar(
 type Take<'a> = dyn FnMut(Entry, &mut dyn Read) -> io::Result<()> + 'a;
 
 fn members(tar: impl Read, checked: &mut Take) -> io::Result<()> {
-    for member in tar::Archive::new(tar).entries()? {
-        let mut member = member?;
+    for (at, member) in tar::Archive::new(tar).entries()?.enumerate() {
+        let mut member = member.map_err(|error| if at == 0 { not_an_archive() } else { error })?;
         if let Some(entry) = Entry::from_tar(&mut member)? {
             checked(entry, &mut member)?;
         }
     }
     Ok(())
+}
+
+fn not_an_archive() -> io::Error {
+    invalid("it is neither a tar nor a zip archive".into())
 }
 
 fn checking(
@@ -105,7 +109,8 @@ fn read_zip(file: &File, take: &mut Take) -> io::Result<()> {
     let mut zip = zip::ZipArchive::new(BufReader::new(file))?;
     for index in 0..zip.len() {
         let mut member = zip.by_index(index)?;
-        let (path, size) = (inside_root(member.name().as_bytes())?, member.size());
+        let (path, size) =
+            (inside_root(member.name().replace('\\', "/").as_bytes())?, member.size());
         let kind = if member.is_dir() {
             Kind::Folder
         } else if member.is_symlink() {

@@ -30,8 +30,8 @@ pub struct Step {
     pub lines: Vec<String>,
     pub user: Option<String>,
     pub variables: BTreeMap<String, String>,
-    /// Its `allow` rules, as text.
-    pub allowed: Vec<String>,
+    /// The rules of its gateway, as text. Empty if it has none.
+    pub network: Vec<String>,
     pub discard: Vec<String>,
     pub access: Access,
 }
@@ -56,9 +56,9 @@ impl Stage for Step {
     }
 
     fn identity(&self) -> Value {
-        let Self { name: _, inputs, folder, lines, user, variables, allowed, discard, access: _ } =
+        let Self { name: _, inputs, folder, lines, user, variables, network, discard, access: _ } =
             self;
-        json!([inputs, folder, lines, user, variables, allowed, discard])
+        json!([inputs, folder, lines, user, variables, network, discard])
     }
 
     fn apply(&self, tree: &mut Tree) -> Result<()> {
@@ -79,7 +79,7 @@ impl Stage for Step {
         self.discard.iter().try_for_each(|path| tree.remove(path))?;
         tidy::clean_after_step(&tree.disk, &|path| tree.snapshot.is_untouched(&tree.disk, path))?;
         tree.secrets.clone_from(&self.access.secrets);
-        tree.rootfs.hermetic &= self.allowed.is_empty();
+        tree.rootfs.hermetic &= self.network.is_empty();
         Ok(())
     }
 }
@@ -155,7 +155,10 @@ impl Step {
             Ok(Outcome { code, output }) => {
                 let own =
                     output.rsplit(|line| announced(line).is_some()).next().unwrap_or_default();
-                let help = match self.allowed.is_empty() {
+                let help = match self.network.is_empty() {
+                    _ if code == 127 => {
+                        "a program is missing; each `run` is a `sh -e`, which is not bash"
+                    }
                     true => {
                         "a step sees only its `input` files, and has no network unless it has `allow`"
                     }

@@ -132,7 +132,8 @@ fn items(environment: &Environment, repository: &Path, own: &[&Path]) -> Result<
     items.extend(
         network.publish.iter().map(|port| format!("listen on port {} of this machine", port.value)),
     );
-    items.extend(private_addresses(network.allow.iter()));
+    let of_steps = environment.image.steps.iter().flat_map(|step| &step.allow);
+    items.extend(private_addresses(network.allow.iter().chain(of_steps)));
     Ok(items)
 }
 

@@ -10,6 +10,7 @@ use tame_index::KrateName;
 use tame_index::index::IndexConfig;
 use url::Url;
 
+use crate::downloads::{beside, trusted_folder};
 use crate::{Machine, no_source};
 
 const SETTINGS: &str = "config.json";
@@ -55,8 +56,7 @@ impl CrateFiles {
     }
 }
 
-/// The folder of the index's downloads, if it answers. The gateway lets a source be a private
-/// address, so an index may add another host only by a name that a certificate must then prove.
+/// The folder of the index's downloads, if it answers.
 pub(crate) fn download_folder(index: &Url) -> Option<Url> {
     let settings = Address::parse(index.as_str())?.join(SETTINGS);
     let config: IndexConfig =
@@ -65,19 +65,7 @@ pub(crate) fn download_folder(index: &Url) -> Option<Url> {
         Some((start, _)) => start.rsplit_once('/')?.0,
         None => &config.dl,
     };
-    let folder = beside(index, fixed)?;
-    let is_proved = folder.scheme() == "https" && folder.domain().is_some();
-    (is_proved || folder.origin() == index.origin()).then_some(folder)
-}
-
-/// The index's login goes to the index's own server only.
-fn beside(index: &Url, text: &str) -> Option<Url> {
-    let mut url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"))?;
-    if url.origin() == index.origin() && url.username().is_empty() {
-        url.set_username(index.username()).ok()?;
-        url.set_password(index.password()).ok()?;
-    }
-    Some(url)
+    trusted_folder(index, fixed)
 }
 
 /// The sparse index that replaces cargo's own. Stable cargo has no command that prints it.

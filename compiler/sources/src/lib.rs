@@ -3,6 +3,7 @@
 mod cargo;
 mod client;
 pub mod command;
+mod downloads;
 mod machine;
 mod settings;
 #[cfg(test)]
@@ -34,9 +35,11 @@ pub fn addresses(kind: Registry) -> Result<Vec<Address>> {
 /// there. The sources keep their logins; the variables hold none.
 pub fn for_guest(kind: Registry) -> Result<(Vec<Url>, Variables)> {
     let (mut urls, variables) = sources_on(&Machine::current(), kind, &user_settings()?)?;
-    if let (Registry::Cargo, [index]) = (kind, &urls[..]) {
-        urls.extend(cargo::download_folder(index));
-    }
+    urls.extend(match (kind, &urls[..]) {
+        (Registry::Cargo, [index]) => cargo::download_folder(index),
+        (Registry::Python, [index]) => downloads::wheel_folder(index),
+        _ => None,
+    });
     Ok((urls, variables))
 }
 

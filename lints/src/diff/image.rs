@@ -3,12 +3,12 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use envc_schema::model::*;
-use envc_schema::{Files, Spanned};
+use envc_schema::{FileKind, Files, Span, Spanned};
 
 use super::environment::{connect, duration, up_to};
 use super::fact::{Fact, Grant};
 
-const LARGEST_KEY: usize = 4 << 20;
+const LARGEST_FILE: usize = 64 << 20;
 
 pub(super) fn contents(image: &Image, files: &dyn Files, facts: &mut Vec<Fact>) {
     let Image {
@@ -27,12 +27,8 @@ pub(super) fn contents(image: &Image, files: &dyn Files, facts: &mut Vec<Fact>) 
     } = image;
     // A key counts by its content, so that replacing the file shows and moving it does not.
     let trust = |what: &str, key: &RepositoryFile, span| {
-        let mut hasher = DefaultHasher::new();
-        let bytes = files.read(&key.absolute, LARGEST_KEY).unwrap_or_default();
-        let text = envc_schema::decode(&bytes).map_or(bytes, |text| text.trim().into());
-        text.hash(&mut hasher);
         let text = format!("install from {what} on the word of the key in `{}`", key.path);
-        Fact::grant(Grant::Exact(format!("{what} {}", hasher.finish())), text, span)
+        Fact::grant(Grant::Exact(format!("{what} {}", content(key, files))), text, span)
     };
     if let Some(Spanned { value, span }) = base {
         let name = match value {
@@ -55,6 +51,16 @@ pub(super) fn contents(image: &Image, files: &dyn Files, facts: &mut Vec<Fact>) 
             .map(|cache| trust(&format!("`{}`", cache.reference), &cache.signer, cache.span)),
     );
     facts.push(up_to("use packages of an age", max_age, duration));
+
+    let read = copies.iter().map(|copy| (&copy.source.value, copy.source.span));
+    let read = read
+        .chain(dependencies.iter().map(|each| (&each.lock_file, each.span)))
+        .chain(steps.iter().flat_map(|step| &step.inputs).map(|input| (&input.value, input.span)));
+    for (file, span) in read.filter(|(file, _)| files.kind(&file.absolute) == Some(FileKind::File))
+    {
+        let text = format!("the content of `{}`, which the build reads", file.path);
+        facts.push(Fact::setting(text, content(file, files), span));
+    }
 
     let mut set = |text: String, value: &dyn std::fmt::Debug, span| {
         facts.push(Fact::setting(text, value, span))
@@ -89,4 +95,22 @@ pub(super) fn contents(image: &Image, files: &dyn Files, facts: &mut Vec<Fact>) 
         ));
         facts.extend(allow.iter().map(|allow| connect("build", "let a build step ", allow)));
     }
+}
+
+/// The first step that now runs before one that it used to follow.
+pub(super) fn moved_step(old: &Image, new: &Image) -> Option<(String, Span)> {
+    let is_in =
+        |image: &Image, step: &Step| image.steps.iter().any(|other| other.name == step.name);
+    let before = old.steps.iter().filter(|step| is_in(new, step));
+    let mut pairs = before.zip(new.steps.iter().filter(|step| is_in(old, step)));
+    let (was, is) = pairs.find(|(was, is)| was.name != is.name)?;
+    Some((format!("now runs the step `{}` before `{}`", is.name, was.name), is.span))
+}
+
+/// A hash in which the encoding and the line ends of a text do not count.
+fn content(file: &RepositoryFile, files: &dyn Files) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    let bytes = files.read(&file.absolute, LARGEST_FILE).unwrap_or_default();
+    envc_schema::decode(&bytes).map_or(bytes, |text| text.trim().into()).hash(&mut hasher);
+    hasher.finish()
 }

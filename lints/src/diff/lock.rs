@@ -72,7 +72,7 @@ pub(super) fn changes(
 
 fn base_moved(old: &LockedBase, new: &LockedBase) -> Option<(Direction, String)> {
     let (image, [from, to]) = (&new.reference, [old, new].map(|base| base.date.strftime("%F")));
-    match new.date > old.date {
+    match new.date >= old.date {
         _ if old.reference != new.reference || old.sha256.eq_ignore_ascii_case(&new.sha256) => None,
         true => Some((
             Direction::Neutral,
@@ -80,7 +80,7 @@ fn base_moved(old: &LockedBase, new: &LockedBase) -> Option<(Direction, String)>
         )),
         false => Some((
             Direction::Widens,
-            format!("now locks other bytes for `{image}`, which are no newer"),
+            format!("takes `{image}` back from the image of {from} to that of {to}"),
         )),
     }
 }

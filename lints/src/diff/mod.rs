@@ -149,8 +149,10 @@ impl Diff {
             });
         }
         if let Some(old) = old {
+            let moved = image::moved_step(&old.environment.image, &new.environment.image);
             changes.extend(
                 lock::changes(old, new, sources)
+                    .chain(moved.map(|(text, span)| (Direction::Neutral, text, span)))
                     .map(|(direction, text, span)| Change { span, ..whole(direction, &text) }),
             );
         }

@@ -53,7 +53,7 @@ impl Member<'_> {
 }
 
 /// A definition can gain these by trying to restrict more.
-const NO_GRANT: [&str; 2] = ["protection-ineffective", "image-unpinned"];
+const NO_GRANT: [&str; 3] = ["protection-ineffective", "image-unpinned", "image-stale"];
 
 pub(super) fn pair<'a>(
     old: &'a Side,

@@ -307,3 +307,16 @@ fn a_second_finding_like_an_old_one_widens() {
     assert!(!has(&changes(&two, one), Widens));
     assert!(!has(&changes(one, &format!("{one} && make")), Widens));
 }
+
+#[test]
+fn the_order_of_steps_and_the_files_that_a_build_reads_are_changes() {
+    let case = |steps: [&str; 2], script: &str| {
+        let steps = steps.map(|name| format!("step {name} {{ input in.sh; run x }}")).join("; ");
+        format!("image {{ debian trixie; {steps} }}\n--- in.sh\n{script}")
+    };
+    let from_first = |new: String| changes(&case(["a", "b"], "one"), &new);
+    let swapped = (Neutral, "`agent` now runs the step `b` before `a`".into());
+    assert_eq!(from_first(case(["b", "a"], "one")), [swapped]);
+    let edited = from_first(case(["a", "b"], "two"));
+    assert!(!edited.is_empty() && edited.iter().all(|(_, text)| text.contains("`in.sh`")));
+}

@@ -166,6 +166,10 @@ impl<'a, 'r> Composer<'a, 'r> {
                 let templates = self.blocks.iter().filter(|block| block.is_template());
                 let valid: Vec<_> = templates.map(|block| block.name.as_str()).collect();
                 let mut problem = Problem::unknown(name.span, "template", name, &valid);
+                let prefixed = format!("{}{}", shipped::PREFIX, name.value);
+                if shipped::TEMPLATES.iter().any(|(known, _)| *known == prefixed) {
+                    problem.help = Some(format!("did you mean \"{prefixed}\"?"));
+                }
                 problem.help.get_or_insert_with(|| "define it, or `import` its file".into());
                 problem
             }

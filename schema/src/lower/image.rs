@@ -5,7 +5,7 @@ use super::reader::Reader;
 use super::{access, names};
 use crate::model::*;
 use crate::syntax::Node;
-use crate::{Problem, Spanned};
+use crate::{FileKind, Problem, Spanned};
 
 #[derive(Default)]
 pub(super) struct ImageDraft {
@@ -153,22 +153,27 @@ fn repository(node: &Node, reader: &mut Reader) -> Option<Spanned<AptRepository>
 fn download(node: &Node, reader: &mut Reader) -> Option<Spanned<Download>> {
     let url = reader.argument(node, "URL", names::url);
     let sha256 = reader.property(node, "sha256", names::sha256);
-    let to = reader.property(node, "to", names::absolute_path);
     let unpack = node.property("unpack").and_then(|value| reader.flag(value));
+    let unpack = unpack.is_some_and(|flag| flag.value);
+    let to =
+        reader.property(node, "to", if unpack { names::absolute_path } else { names::file_path });
     let platform = node.property("platform").and_then(|value| reader.keyword(value));
     Some(node.span.with(Download {
         url: url?.value,
         sha256: sha256?.value,
         to: to?.value,
-        unpack: unpack.is_some_and(|flag| flag.value),
+        unpack,
         platform: platform.map(|platform| platform.value),
     }))
 }
 
 fn copy(node: &Node, reader: &mut Reader) -> Option<Spanned<FileCopy>> {
-    let to = reader.property(node, "to", names::absolute_path);
-    let source = reader.repository_file(node.arguments.first()?)?;
-    Some(node.span.with(FileCopy { source, to: to?.value }))
+    let source = reader.repository_file(node.arguments.first()?);
+    let kind = source.as_ref().and_then(|it| reader.loader.repository.files.kind(&it.absolute));
+    let is_file = kind == Some(FileKind::File);
+    let to =
+        reader.property(node, "to", if is_file { names::file_path } else { names::absolute_path });
+    Some(node.span.with(FileCopy { source: source?, to: to?.value }))
 }
 
 fn cache(node: &Node, reader: &mut Reader) -> Option<Spanned<Cache>> {
@@ -189,7 +194,7 @@ fn step(node: &Node, reader: &mut Reader) -> Option<Spanned<Step>> {
                 user.offer("the step's user", 0, reader.argument(child, "user name", names::user))
             }
             "allow" => allow.extend(access::allow(child, reader)),
-            "discard" => discard.extend(reader.arguments(child, "path", names::absolute_path)),
+            "discard" => discard.extend(reader.arguments(child, "path", names::literal_path)),
             other => unreachable!("the grammar has no `{other}` in `step`"),
         }
     }

@@ -70,6 +70,16 @@ pub(super) fn absolute_path(text: &str) -> Checked {
     fold(text)
 }
 
+pub(super) fn file_path(text: &str) -> Checked {
+    require(text, !text.ends_with('/'), "end it with the file's name")?;
+    absolute_path(text)
+}
+
+pub(super) fn literal_path(text: &str) -> Checked {
+    require(text, !text.contains(['*', '?']), "name one path; for a pattern, use `rm` in `run`")?;
+    absolute_path(text)
+}
+
 /// An absolute path in the guest, or one under the user's home.
 pub(super) fn guest_path(text: &str) -> Checked {
     match text.strip_prefix('~') {

@@ -1,9 +1,10 @@
 //! Files of the repository that go into a build.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use envc_error::{Context, Error, Result};
 use envc_image::{Content, Input};
@@ -12,33 +13,58 @@ use envc_store::{Blob, Hashing, Store};
 
 /// Puts a file, or a folder's files, in the store, and names them from `to`.
 ///
-/// Two checkouts of one commit must give the same. So `.git`, empty folders and what `.gitignore`
-/// files match are left out, and only the executable bit counts.
+/// Two checkouts of one commit must give the same. So empty folders and what git ignores are left
+/// out, and only the executable bit counts.
 pub(super) fn read(source: &RepositoryFile, to: &str, store: &Store) -> Result<Vec<Input>> {
     if !source.absolute.exists() {
         return Err(Error::input(format!("there is no `{}` in the repository", source.path))
-            .help("the path is relative to the file that names it"));
+            .help("the path is relative to the file that names it, and is no pattern"));
     }
-    let mut walk = ignore::WalkBuilder::new(&source.absolute);
-    walk.standard_filters(false).git_ignore(true).parents(true);
-    walk.filter_entry(|entry| entry.file_name() != ".git").sort_by_file_name(Ord::cmp);
+    let mut paths = BTreeSet::from([source.absolute.clone()]);
+    if source.absolute.is_dir() {
+        add_below(&source.absolute, true, &mut paths)
+            .could_not(format_args!("read `{}`", source.path))?;
+    }
     let mut inputs = Vec::new();
-    for entry in walk.build() {
-        let entry =
-            entry.map_err(io::Error::other).could_not(format_args!("read `{}`", source.path))?;
-        let (path, depth) = (entry.path(), entry.depth());
+    for path in paths {
         let below =
             path.strip_prefix(&source.absolute).ok().and_then(Path::to_str).ok_or_else(|| {
                 Error::input(format!("the name {} is not UTF-8", path.display()))
                     .help("rename the file")
             })?;
-        let content =
-            content(path, store)?.filter(|it| depth == 0 || !matches!(it, Content::Folder));
-        let path =
-            [to, below].into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("/");
-        inputs.extend(content.map(|content| Input { path, content }));
+        let name =
+            Vec::from_iter([to, below].into_iter().filter(|part| !part.is_empty())).join("/");
+        inputs.extend(content(&path, store)?.map(|content| Input { path: name, content }));
     }
     Ok(inputs)
+}
+
+/// A folder of which git lists nothing was named on purpose, or is in no repository.
+fn add_below(folder: &Path, asks_git: bool, paths: &mut BTreeSet<PathBuf>) -> io::Result<()> {
+    let mut names = if asks_git { envc_facts::unignored(folder) } else { Vec::new() };
+    let git_answers = !names.is_empty();
+    if !git_answers {
+        names = fs::read_dir(folder)?
+            .map(|entry| Ok(entry?.file_name().into()))
+            .collect::<io::Result<_>>()?;
+    }
+    for path in names
+        .iter()
+        .filter(|name| **name != *".git" && **name != *"./")
+        .map(|name| folder.join(name))
+    {
+        // git also lists a file whose folder has since become a link, perhaps out of the repository.
+        let is_direct =
+            || path.parent().is_some_and(|up| up.canonicalize().is_ok_and(|real| real == up));
+        match fs::symlink_metadata(&path) {
+            Ok(_) if !is_direct() => {}
+            Ok(found) if found.is_dir() => add_below(&path, git_answers, paths)?,
+            Ok(_) => drop(paths.insert(path)),
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => return Err(error),
+            Err(_) => {}
+        }
+    }
+    Ok(())
 }
 
 /// `None` for what git cannot hold, such as a socket.

@@ -143,6 +143,8 @@ fn step(
     let file = crate::load::real_path(&subject.sources.get(step.span.file).path);
     let folder = file.parent().and_then(|folder| folder.strip_prefix(subject.repository()).ok());
     let texts = |all: &[Spanned<String>]| all.iter().map(|each| each.value.clone()).collect();
+    let denied = locked.environment.network.deny.iter().filter(|_| !step.allow.is_empty());
+    let denied = denied.map(|deny| format!("deny {}", serde_json::json!(deny)));
     let step = envc_image::Step {
         name: step.name.clone(),
         folder: folder
@@ -154,7 +156,12 @@ fn step(
         lines: texts(&step.run),
         user: step.user.as_deref().filter(|name| *name != "root").cloned(),
         variables: super::building::variables(locked.environment),
-        allowed: step.allow.iter().map(|allow| envc_gateway::describe(allow)).collect(),
+        network: step
+            .allow
+            .iter()
+            .map(|allow| envc_gateway::describe(allow))
+            .chain(denied)
+            .collect(),
         discard: texts(&step.discard),
         access: Default::default(),
     };

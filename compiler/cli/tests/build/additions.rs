@@ -52,6 +52,7 @@ fn a_download_that_is_wrong_or_leaves_its_folder_is_refused_at_its_line() {
         (tar_of(&["../../etc/passwd=x"]), "leaves the root"),
         (tar_of(&["up>/etc", "up/passwd=x"]), "goes through a symlink"),
         (b"plain text".to_vec(), "neither a tar nor a zip"),
+        (gzip(b"one file"), "neither a tar nor a zip"),
     ] {
         project.add_to_image(&download(&project, "kit", &bytes, "to=\"/opt/kit\" unpack=#true"));
         project.envc("build").fails(3, &[why, "envc.kdl:5:"]);
@@ -64,7 +65,8 @@ fn a_copy_has_only_what_every_checkout_has() {
     let project = project();
     project.add_to_image("copy \"config\" to=\"/etc/app\"\ncopy \"config/a\" to=\"/etc/alone\"");
     let setup = "git init -q; mkdir -p config/sub; echo a > config/a; echo b > config/sub/run
-        chmod +x config/sub/run; ln -s /etc/hostname config/link; echo .env > .gitignore";
+        chmod +x config/sub/run; ln -s /etc/hostname config/link; printf '.env\\nrun\\n' > .gitignore
+        git add -f config/sub/run; echo private >> .git/info/exclude";
     project.shell(setup).succeeds();
     let built = project.build("");
     let image = Image::read(&built.path);
@@ -72,7 +74,8 @@ fn a_copy_has_only_what_every_checkout_has() {
     assert_eq!(image.get("etc/app/sub/run").rights, "755 0:0");
     assert_eq!(image.get("etc/app/link").text, "/etc/hostname");
 
-    let drift = "echo KEY=1 > config/.env; mkdir config/empty; chmod go= -R config; touch config/a";
+    let drift =
+        "touch config/.env config/private; mkdir config/empty; chmod go= -R config; touch config/a";
     project.shell(drift).succeeds();
     assert_eq!(project.build("--no-cache").digest, built.digest);
 }
@@ -97,6 +100,10 @@ fn a_copy_of_nothing_or_over_a_folder_is_refused() {
     let project = project();
     project.add_to_image("copy missing to=\"/opt/a\"");
     project.envc("build").fails(2, &["there is no `missing`", "envc.kdl:5:"]);
+    project.add_to_image("copy key.asc to=\"/opt/new/\"");
+    project.envc("build").fails(2, &["end it with the file's name", "envc.kdl:5:"]);
+    project.add_to_image("step s { run x; discard \"/opt/*.tmp\" }");
+    project.envc("build").fails(2, &["name one path", "envc.kdl:5:"]);
     project.add_to_image("copy key.asc to=\"/bin\"");
     project.envc("build").fails(2, &["/bin is a folder", "envc.kdl:5:"]);
 }

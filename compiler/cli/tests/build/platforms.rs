@@ -1,5 +1,6 @@
 //! `platform`.
 
+use envc_fixtures::Deb;
 use serde_json::{Value, json};
 
 use crate::image::Image;
@@ -9,8 +10,7 @@ const BOTH: &str = r#"platform "linux/amd64" "linux/arm64""#;
 
 #[test]
 fn two_platforms_make_one_index_of_the_images_that_each_gives_alone() {
-    let project =
-        Project::new(&[envc_fixtures::Deb::new("tool", "1").file("usr/bin/tool", "x")], "tool");
+    let project = Project::new(&[Deb::new("tool", "1").file("usr/bin/tool", "x")], "tool");
     project.add_to_image(BOTH);
     let printed = project.envc("build --target oci,archive --format json").succeeds().stdout;
     let built = &serde_json::from_str::<Value>(&printed).unwrap()["artifacts"];
@@ -33,20 +33,37 @@ fn two_platforms_make_one_index_of_the_images_that_each_gives_alone() {
         .fails(2, &["not defined for linux/arm64", "envc.kdl:5:"]);
 }
 
+/// A whole arm64 program that exits with 42. Debian's own scripts take minutes under emulation.
+fn arm64_program() -> Vec<u8> {
+    let numbers = |size: usize, all: &[u64]| -> Vec<u8> {
+        all.iter().flat_map(|number| number.to_le_bytes().into_iter().take(size)).collect()
+    };
+    let (address, length) = (0x40_0000, 132);
+    let file_header = [
+        b"\x7fELF\x02\x01\x01\0\0\0\0\0\0\0\0\0".into(),
+        numbers(2, &[2, 0xb7, 1, 0]),
+        numbers(8, &[address + 120, 64, 0]),
+        numbers(2, &[0, 0, 64, 56, 1, 0, 0, 0]),
+    ];
+    let segment =
+        [numbers(4, &[1, 5]), numbers(8, &[0, address, address, length, length, 1 << 16])];
+    // mov x0, #42; mov x8, #93; svc #0
+    [file_header.concat(), segment.concat(), numbers(4, &[0xd280_0540, 0xd280_0ba8, 0xd400_0001])]
+        .concat()
+}
+
 #[test]
 #[cfg(target_arch = "x86_64")]
-#[ignore = "needs QEMU's user emulator and the Debian archive"]
-fn emulated_scripts_run_for_a_foreign_platform_or_the_build_says_what_it_needs() {
-    let project = Project::on_debian("trixie", &[], "bash");
-    project.define(&format!(
-        "image {{\ndebian trixie\n{BOTH}\nstep s {{ run \"uname -m > /machine\" }}\n}}"
-    ));
+#[ignore = "needs QEMU's user emulator"]
+fn emulated_programs_run_for_a_foreign_platform_or_the_build_says_what_it_needs() {
+    let project = Project::new(
+        &[Deb::new("tool", "1").file("usr/bin/sh", arm64_program()).mode(0o755)],
+        "tool",
+    );
+    project.add_to_image("platform \"linux/arm64\"\nstep s { run x }");
     if !std::path::Path::new("/proc/sys/fs/binfmt_misc/qemu-aarch64").exists() {
-        let without =
-            project.shell("PATH=/nowhere exec $ENVC build --no-cache --platform linux/arm64");
-        without.fails(3, &["needs an emulator", "or a native builder", "envc.kdl:5:"]);
+        let without = project.shell("PATH=/nowhere exec $ENVC build");
+        without.fails(3, &["needs an emulator", "or a native builder", "envc.kdl:6:"]);
     }
-    let image = Image::read(&project.build("--platform linux/arm64").path);
-    assert_eq!(image.get("machine").text, "aarch64\n");
-    assert!(image.find("usr/lib/aarch64-linux-gnu/libc.so.6").is_some());
+    project.envc("build").fails(3, &["the step `s` failed with exit code 42"]);
 }

@@ -176,9 +176,9 @@ fn killing_envc_kills_the_script_and_the_next_build_clears_up() {
 
     let mut next = Project::new(&crate::project::tool_and_library("1"), "tool");
     next.variables.insert("ENVC_STORE", project.variables["ENVC_STORE"].clone());
-    next.build("--no-cache");
-    // A build of another test may be the one that is sweeping.
-    assert!((0..600).any(|_| !scratch.exists() || {
+    // The killed worker may take a moment to let go of its folder.
+    assert!((0..100).any(|_| !scratch.exists() || {
+        next.build("--no-cache");
         std::thread::sleep(std::time::Duration::from_millis(100));
         false
     }));

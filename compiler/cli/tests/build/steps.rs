@@ -113,6 +113,12 @@ fn a_step_reaches_only_what_it_allows_with_a_credential_that_it_never_holds() {
     // The credential is in no key, so a finished build needs neither it nor an approval.
     project.variables.remove("API_KEY");
     assert_eq!(project.build("").digest, built["digest"]);
+    let text = project
+        .read("project/envc.kdl")
+        .replace("credential api", "network { deny api.example }\ncredential api");
+    project.write("project/envc.kdl", text);
+    project.variables.insert("API_KEY", SECRET.into());
+    project.envc("build --yes").fails(3, &["envc refused api.example"]);
 }
 
 #[test]
@@ -161,4 +167,17 @@ fn useradd_gives_real_owners_with_any_number_of_ids() {
     assert_eq!(project.shell(&format!("find ../{WITH_SUBUIDS}/store -name usr")).stdout, "");
     as_user(&project, WITH_ONE_UID, "$ENVC build --locked")
         .fails(3, &["the step `use`", "--add-subuids"]);
+}
+
+#[test]
+#[ignore = "needs the Debian archive and the Python index"]
+fn a_step_reaches_the_files_of_the_machines_python_index() {
+    let mut project = project("", "");
+    project.variables.remove("HOME");
+    let run = r#"link=$(curl -fsS ${PIP_INDEX_URL}pip/ | grep -o 'href=\"[^#]*[.]whl' | head -1 | cut -c7-)
+        case $link in http*) ;; /*) link=$(echo $PIP_INDEX_URL | cut -d/ -f1-3)$link;; *) link=${PIP_INDEX_URL}pip/$link;; esac
+        curl -fsS -o /tmp/wheel $link; head -c 2 /tmp/wheel > /start"#;
+    let (name, run) = (unique(&project), run.replace('\n', ";"));
+    define(&project, &format!("step \"{name}\" {{ allow registry=python; run \"{run}\" }}"), "");
+    assert_eq!(Image::read(&project.build("").path).get("start").text, "PK");
 }

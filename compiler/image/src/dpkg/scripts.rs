@@ -144,9 +144,10 @@ impl<'a> Scripts<'a> {
                 current = name.into();
             }
         });
-        outcome.map_err(|error| {
-            Error { message: format!("while installing {current}, {error}"), ..error }
-                .about(current)
+        outcome.map_err(|error| Error {
+            message: format!("while installing {current}, {}", error.message),
+            subject: error.subject.or(Some(current)),
+            ..error
         })
     }
 }
