@@ -8,7 +8,7 @@ use envc_schema::Problem;
 use envc_schema::model::{Environment, Phase};
 
 use crate::artifacts::{self, Entry, Format, TargetName};
-use crate::pipeline::building::Flags;
+use crate::pipeline::flags::Flags;
 use crate::pipeline::{Failure, Selection, Subject, machine};
 use crate::terminal::{self, Exit};
 

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use crate::artifacts::{self, Entry, Format, Place, TargetName};
 use crate::build::passes_check;
-use crate::pipeline::building::Flags;
+use crate::pipeline::flags::Flags;
 use crate::pipeline::{Selection, cache, machine};
 use crate::terminal::{Exit, status};
 

@@ -12,7 +12,7 @@ use serde::Serialize;
 
 use crate::artifacts::Format;
 use crate::build::passes_check;
-use crate::pipeline::building::Flags;
+use crate::pipeline::flags::Flags;
 use crate::pipeline::{Failure, Selection, Subject, machine};
 use crate::terminal::{self, Exit};
 

@@ -4,101 +4,22 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 use envc_error::{Error, Result};
-use envc_fetch::Fetcher;
 use envc_image::{Blueprint, Cache, PackageFile, Plan, Rootfs, User};
 use envc_runner::Tasks;
 use envc_runner::approval::Reach;
+use envc_schema::Span;
 use envc_schema::lock::{FORMAT, LockedPackage};
-use envc_schema::model::{Environment, Platform};
-use envc_schema::{Problem, Span};
+use envc_schema::model::Environment;
 use envc_store::{Blob, Digest, Store};
-use envc_targets::{Image, Images, Settings};
+use envc_targets::{Image, Settings};
 
 use super::approval::Approval;
 use super::gateways::Gateways;
-use super::locking::{self, Locked, Mode};
+use super::locking::Locked;
 use super::stages::{AnyStage, stages};
 use super::{Failure, Subject, base, machine, request, warn, worker};
 use crate::load;
 use crate::terminal::status;
-
-/// What every command that builds takes.
-#[derive(clap::Args)]
-pub(crate) struct Flags {
-    /// Build only this one of the definition's platforms
-    #[arg(long, value_name = "PLATFORM", value_parser = platform)]
-    pub(crate) platform: Option<Platform>,
-    /// Refuse a missing or stale lock
-    #[arg(long)]
-    locked: bool,
-    /// Use no network
-    #[arg(long)]
-    pub(crate) offline: bool,
-    #[command(flatten)]
-    approval: Approval,
-}
-
-fn platform(text: &str) -> Result<Platform, &'static str> {
-    let known =
-        [Platform::Amd64, Platform::Arm64].into_iter().find(|each| each.to_string() == text);
-    known.ok_or("write linux/amd64 or linux/arm64")
-}
-
-impl Flags {
-    /// Locks and builds each chosen environment.
-    pub(crate) fn build<'a>(
-        &self,
-        subject: &Subject<'a>,
-        store: &Store,
-        cache: Cache,
-    ) -> Result<Vec<(&'a Environment, Images)>, Failure> {
-        let mode = match (self.locked, self.offline) {
-            (true, _) => Mode::Frozen("--locked"),
-            (_, true) => Mode::Frozen("--offline"),
-            _ => Mode::Complete,
-        };
-        let mut all = locking::lock(subject, mode, &Fetcher::new(store, self.offline))?;
-        let builder = Builder {
-            subject,
-            store,
-            offline: self.offline,
-            cache,
-            approval: Some(&self.approval),
-        };
-        let mut built = Vec::new();
-        for environment in subject.chosen.iter().copied() {
-            let is_own = |locked: &mut Locked| std::ptr::eq(locked.environment, environment);
-            let mut own: Vec<_> = all.extract_if(.., is_own).collect();
-            if let Some(platform) = self.platform {
-                own = vec![on_platform(own, platform, environment)?];
-            }
-            let images =
-                own.iter().map(|locked| builder.image(locked)).collect::<Result<_, _>>()?;
-            let images = Images::new(images, store)?;
-            builder.hold(&environment.name, images.needs(store)?)?;
-            built.push((environment, images));
-        }
-        Ok(built)
-    }
-}
-
-pub(crate) fn on_platform<'a>(
-    all: Vec<Locked<'a>>,
-    platform: Platform,
-    environment: &Environment,
-) -> Result<Locked<'a>, Failure> {
-    all.into_iter().find(|locked| locked.platform == platform).ok_or_else(|| {
-        let span =
-            environment.image.platforms.first().map_or(environment.name.span, |first| first.span);
-        let problem = Problem::at(
-            span,
-            format!("`{}` is not defined for {platform}", environment.name.value),
-        );
-        Failure::mistakes(vec![
-            problem.help(format!("add \"{platform}\" to `platform` in its `image`")),
-        ])
-    })
-}
 
 pub(crate) struct Builder<'a> {
     pub(crate) subject: &'a Subject<'a>,
@@ -149,7 +70,7 @@ impl Builder<'_> {
     }
 
     /// A rebuild that is only compared must not take the stored image's place.
-    fn hold(&self, name: &str, digests: BTreeSet<Digest>) -> Result<()> {
+    pub(super) fn hold(&self, name: &str, digests: BTreeSet<Digest>) -> Result<()> {
         match self.cache {
             Cache::Leave => Ok(()),
             _ => self.store.hold(&load::locate(self.subject.path), name, digests),

@@ -8,6 +8,8 @@ pub(crate) mod building;
 #[cfg(target_os = "linux")]
 pub(crate) mod cache;
 #[cfg(target_os = "linux")]
+pub(crate) mod flags;
+#[cfg(target_os = "linux")]
 pub(crate) mod gateways;
 #[cfg(target_os = "linux")]
 mod inputs;

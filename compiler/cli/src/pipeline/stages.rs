@@ -5,7 +5,7 @@ use std::path::Path;
 use envc_error::{Error, Result};
 use envc_fetch::Address;
 use envc_image::Stage;
-use envc_schema::model::{Download, Ecosystem, FileCopy, Step};
+use envc_schema::model::{Download, Ecosystem, FileCopy, Step, Tool, ToolRegistry};
 use envc_schema::{Span, Spanned};
 use envc_store::{Digest, Store};
 use serde::{Deserialize, Serialize};
@@ -58,19 +58,13 @@ pub(super) fn stages(
         let packages = locked.entry.packages_of("conda").to_vec();
         add(first.span, Ok(AnyStage::Conda(envc_conda::Install { packages })))?;
     }
-    for tool in &image.tools {
-        add(
-            tool.span,
-            match tool.registry {
-                envc_schema::model::ToolRegistry::Npm => Ok(AnyStage::NpmTool(
-                    envc_npm::Tool::new(&tool.name, locked.entry.packages_of("npm")),
-                )),
-
-                envc_schema::model::ToolRegistry::Python => {
-                    python_tool(&tool.name, locked, subject)
-                }
-            },
-        )?;
+    for Spanned { value: Tool { registry, name, .. }, span } in &image.tools {
+        let npm = || envc_npm::Tool::new(name, locked.entry.packages_of("npm"));
+        let stage = match registry {
+            ToolRegistry::Npm => Ok(AnyStage::NpmTool(npm())),
+            ToolRegistry::Python => python_tool(name, locked, subject),
+        };
+        add(*span, stage)?;
     }
     for each in &image.downloads {
         if each.platform.is_none_or(|only| only == locked.platform) {
@@ -82,28 +76,19 @@ pub(super) fn stages(
         add(*span, inputs::read(source, "", store).map(copy))?;
     }
     for each in &image.dependencies {
-        add(
-            each.span,
-            match each.ecosystem {
-                Ecosystem::Cargo => envc_cargo::Vendor::of(&each.lock_file).map(AnyStage::Cargo),
-
-                Ecosystem::Npm => {
-                    envc_npm::Dependencies::read(&each.lock_file, locked.platform.architecture())
-                        .map(AnyStage::NpmDependencies)
-                }
-
-                Ecosystem::Python => {
-                    // They share one environment, which the first makes.
-                    let all =
-                        image.dependencies.iter().filter(|one| one.ecosystem == each.ecosystem);
-                    if all.clone().next().is_some_and(|first| first.span != each.span) {
-                        continue;
-                    }
-                    envc_python::Dependencies::read(all.map(|one| &one.lock_file))
-                        .map(AnyStage::Python)
-                }
-            },
-        )?;
+        let alike = image.dependencies.iter().filter(|other| other.ecosystem == each.ecosystem);
+        let stage = match each.ecosystem {
+            Ecosystem::Cargo => envc_cargo::Vendor::of(&each.lock_file).map(AnyStage::Cargo),
+            Ecosystem::Npm => {
+                envc_npm::Dependencies::read(&each.lock_file, locked.platform.architecture())
+                    .map(AnyStage::NpmDependencies)
+            }
+            // They share one environment, which the first makes.
+            Ecosystem::Python if alike.clone().next() != Some(each) => continue,
+            Ecosystem::Python => envc_python::Dependencies::read(alike.map(|one| &one.lock_file))
+                .map(AnyStage::Python),
+        };
+        add(each.span, stage)?;
     }
     for each in &image.steps {
         let stage = step(each, locked, subject, store)?;

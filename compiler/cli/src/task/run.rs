@@ -17,7 +17,7 @@ use crate::pipeline::approval::Approval;
 use crate::pipeline::building::Builder;
 use crate::pipeline::locking::{self, Mode};
 use crate::pipeline::request::HOST_PLATFORM;
-use crate::pipeline::{Failure, Selection, Subject, building, gateways, machine, worker};
+use crate::pipeline::{Failure, Selection, Subject, flags, gateways, machine, worker};
 use crate::terminal::{Exit, status};
 use crate::{build, load};
 
@@ -73,7 +73,7 @@ fn run_task(arguments: &Arguments, subject: &Subject) -> Result<i32, Failure> {
         .obtain(Reach::of(environment, &repository, &tasks, store.root())?, environment)?;
 
     let locked = locking::lock(subject, Mode::Complete, &Fetcher::new(&store, false))?;
-    let locked = building::on_platform(locked, HOST_PLATFORM, environment)?;
+    let locked = flags::on_platform(locked, HOST_PLATFORM, environment)?;
     let builder =
         Builder { subject, store: &store, offline: false, cache: Cache::Use, approval: None };
     let image = unpacked(&builder.image(&locked)?, &store).map_err(placed)?;

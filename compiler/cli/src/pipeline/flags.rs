@@ -1,0 +1,90 @@
+//! What every command that builds takes, and the builds that follow from it.
+
+use envc_fetch::Fetcher;
+use envc_image::Cache;
+use envc_schema::Problem;
+use envc_schema::model::{Environment, Platform};
+use envc_store::Store;
+use envc_targets::Images;
+
+use super::approval::Approval;
+use super::building::Builder;
+use super::locking::{self, Locked, Mode};
+use super::{Failure, Subject};
+
+#[derive(clap::Args)]
+pub(crate) struct Flags {
+    /// Build only this one of the definition's platforms
+    #[arg(long, value_name = "PLATFORM", value_parser = platform)]
+    pub(crate) platform: Option<Platform>,
+    /// Refuse a missing or stale lock
+    #[arg(long)]
+    locked: bool,
+    /// Use no network
+    #[arg(long)]
+    pub(crate) offline: bool,
+    #[command(flatten)]
+    approval: Approval,
+}
+
+fn platform(text: &str) -> Result<Platform, &'static str> {
+    let known =
+        [Platform::Amd64, Platform::Arm64].into_iter().find(|each| each.to_string() == text);
+    known.ok_or("write linux/amd64 or linux/arm64")
+}
+
+impl Flags {
+    /// Locks and builds each chosen environment.
+    pub(crate) fn build<'a>(
+        &self,
+        subject: &Subject<'a>,
+        store: &Store,
+        cache: Cache,
+    ) -> Result<Vec<(&'a Environment, Images)>, Failure> {
+        let mode = match (self.locked, self.offline) {
+            (true, _) => Mode::Frozen("--locked"),
+            (_, true) => Mode::Frozen("--offline"),
+            _ => Mode::Complete,
+        };
+        let mut all = locking::lock(subject, mode, &Fetcher::new(store, self.offline))?;
+        let builder = Builder {
+            subject,
+            store,
+            offline: self.offline,
+            cache,
+            approval: Some(&self.approval),
+        };
+        let mut built = Vec::new();
+        for environment in subject.chosen.iter().copied() {
+            let is_own = |locked: &mut Locked| std::ptr::eq(locked.environment, environment);
+            let mut own: Vec<_> = all.extract_if(.., is_own).collect();
+            if let Some(platform) = self.platform {
+                own = vec![on_platform(own, platform, environment)?];
+            }
+            let images =
+                own.iter().map(|locked| builder.image(locked)).collect::<Result<_, _>>()?;
+            let images = Images::new(images, store)?;
+            builder.hold(&environment.name, images.needs(store)?)?;
+            built.push((environment, images));
+        }
+        Ok(built)
+    }
+}
+
+pub(crate) fn on_platform<'a>(
+    all: Vec<Locked<'a>>,
+    platform: Platform,
+    environment: &Environment,
+) -> Result<Locked<'a>, Failure> {
+    all.into_iter().find(|locked| locked.platform == platform).ok_or_else(|| {
+        let span =
+            environment.image.platforms.first().map_or(environment.name.span, |first| first.span);
+        let problem = Problem::at(
+            span,
+            format!("`{}` is not defined for {platform}", environment.name.value),
+        );
+        Failure::mistakes(vec![
+            problem.help(format!("add \"{platform}\" to `platform` in its `image`")),
+        ])
+    })
+}
