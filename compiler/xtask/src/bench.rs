@@ -5,8 +5,6 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
-use envc_schema::lock::Lock;
-
 use crate::{Result, cargo, programs, succeed, workspace};
 
 const FILES: usize = 1000;
@@ -90,21 +88,21 @@ impl Bench {
         let mut bench = Self { target, folder, packages: Vec::new() };
         succeed(bench.envc().stderr(Stdio::inherit()))?;
 
-        let lock = Lock::parse(&fs::read_to_string(bench.folder.join("project/envc.lock"))?)
-            .map_err(|error| error.message)?;
+        let lock = fs::read_to_string(bench.folder.join("project/envc.lock"))?;
         let mut index = String::new();
-        for package in lock.environments.iter().flat_map(|entry| &entry.packages) {
-            let file = format!("{}.deb", package.name);
-            fs::copy(
-                bench.folder.join("store/v1/blobs/sha256").join(&package.sha256),
+        // Read by hand, so that every `cargo xtask` need not first compile the schema crate.
+        for line in lock.lines() {
+            let ["    deb ", name, .., hash, ""] = Vec::from_iter(line.split('"'))[..] else {
+                continue;
+            };
+            let file = format!("{name}.deb");
+            let size = fs::copy(
+                bench.folder.join("store/v1/blobs/sha256").join(hash),
                 mirror.join(&file),
             )?;
             index += &output(Command::new("dpkg-deb").arg("--field").arg(mirror.join(&file)))?;
-            index += &format!(
-                "Filename: {file}\nSize: {}\nSHA256: {}\n\n",
-                package.size, package.sha256
-            );
-            bench.packages.push(package.name.clone());
+            index += &format!("Filename: {file}\nSize: {size}\nSHA256: {hash}\n\n");
+            bench.packages.push(name.into());
         }
         fs::write(mirror.join("Packages"), index)?;
         Ok(bench)

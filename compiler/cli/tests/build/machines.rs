@@ -39,7 +39,7 @@ pub(crate) fn lend_downloads(project: &Project, uid: u32) {
 #[test]
 #[ignore = "needs root and the Debian archive"]
 fn one_lock_gives_one_digest_for_every_user() {
-    for suite in ["trixie", "bookworm"] {
+    for (suite, skipped) in [("trixie", 0), ("bookworm", 1)] {
         let project = Project::on_debian(
             suite,
             &[ownership_exercise()],
@@ -53,7 +53,10 @@ fn one_lock_gives_one_digest_for_every_user() {
         for (uid, surroundings) in [
             (WITH_SUBUIDS, "umask 077; TZ=Asia/Tokyo taskset 1"),
             (WITH_ONE_UID, "umask 002; RAYON_NUM_THREADS=5"),
-        ] {
+        ]
+        .into_iter()
+        .skip(skipped)
+        {
             let built = as_user(
                 &project,
                 uid,

@@ -186,6 +186,32 @@ fn diff_tells_an_update_of_the_lock_from_a_swap() {
 }
 
 #[test]
+fn diff_reads_the_base_and_the_tools_of_a_lock() {
+    let lock = |month: u8, hash: &str| {
+        let hashed = format!("size=1 sha256=\"{}\"", hash.repeat(64));
+        format!(
+            r#"format 1
+environment "agent" file="envc.kdl" platform="linux/amd64" packages=1 inputs="x" {{
+base "registry.example/b" date="2026-0{month}-01T00:00:00Z" {hashed}
+source "npm" inputs="x"
+npm "a" version="1" archive="a" path="p" {hashed}
+}}"#
+        )
+    };
+    let project = Project::committed("");
+    project.write("envc.lock", lock(2, "0"));
+    project.commit();
+    project.write("envc.lock", lock(1, "1"));
+    assert_eq!(
+        project.changes(&[]),
+        [
+            "widens envc.lock:3 `agent` takes `registry.example/b` back from the image of 2026-02-01 to that of 2026-01-01",
+            "widens envc.lock:5 `agent` now locks other bytes for the same `a` 1",
+        ]
+    );
+}
+
+#[test]
 fn a_broken_new_side_is_an_error_and_a_broken_old_one_is_said() {
     let project = Project::committed("");
     project.write("envc.kdl", definition("mont x"));

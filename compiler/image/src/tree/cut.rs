@@ -68,3 +68,30 @@ pub(super) fn write(
     let write = |group: &Vec<_>| write_with_parents(group, |path| snapshot.get(path), disk, store);
     groups.par_iter().with_max_len(1).map(write).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each package is one file, named after it.
+    fn layers(packages: &[(&'static str, u64)], below: usize) -> Vec<Vec<Entry>> {
+        let file = |(name, megabytes): &(&str, u64)| {
+            Entry::new(name, Kind::File { size: megabytes << 20 })
+        };
+        let package_of = |path: &Path| packages.iter().find(|(name, _)| path == *name).unwrap().0;
+        cut(Changes(packages.iter().map(file).collect()), package_of, below)
+    }
+
+    #[test]
+    fn one_more_package_changes_one_layer_and_no_large_one() {
+        let before = [("large", 90), ("a", 1), ("b", 1), ("c", 1), ("d", 1), ("e", 1), ("f", 1)];
+        let old = layers(&before, 0);
+        for added in [("small", 1), ("huge", 200)] {
+            let new = layers(&[&before[..], &[added]].concat(), 0);
+            let changed: Vec<_> = new.iter().filter(|layer| !old.contains(layer)).collect();
+            assert_eq!(changed.len(), 1);
+            assert!(changed[0].iter().all(|entry| entry.path != Path::new("large")));
+        }
+        assert_eq!([layers(&before[1..], 0).len(), layers(&before, CROWDED).len()], [1, 1]);
+    }
+}
