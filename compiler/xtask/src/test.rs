@@ -101,8 +101,6 @@ pub(crate) fn run() -> Result {
     programs::install(&SUITES.iter().flat_map(|suite| suite.programs).copied().collect::<Vec<_>>());
     let mut command =
         cargo(&["test", "--locked", "--workspace", "--no-fail-fast", "--", "--include-ignored"]);
-    // Builds wait for downloads and for one script at a time, which would leave a core idle.
-    command.arg(format!("--test-threads={}", std::thread::available_parallelism()?.get() + 1));
     let mut not_run = Vec::new();
     for suite in SUITES {
         let mut lacks = programs::install(suite.programs);
