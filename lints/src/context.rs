@@ -267,6 +267,15 @@ impl<'a> Context<'a> {
         span.or(stock.map(|image| image.span)).filter(|_| !is_barred)
     }
 
+    /// The privileges that count against the host's kernel. A VM's kernel is the guest's own.
+    pub(crate) fn host_privileges(&self) -> impl Iterator<Item = &'a Spanned<Privilege>> + use<'a> {
+        let shares_kernel = self.environment.vm_only().is_none();
+        self.environment.privileges.iter().filter(move |privilege| {
+            shares_kernel
+                || matches!(privilege.value, Privilege::Device(_) | Privilege::HostNamespace(_))
+        })
+    }
+
     /// Whether the agent is root, or may be since the image's user is not known.
     pub(crate) fn is_root(&self) -> bool {
         self.environment.user.uid == 0

@@ -27,6 +27,7 @@ const BODY: &[Shape] = &[
     many("use rust"),
     one(r#"description "Fixes flaky tests""#),
     bare("image { debian trixie }").children(IMAGE),
+    one("isolation vm"),
     one("user agent uid=1000").optional(&["uid"]),
     bare(r#"env LANG="C.UTF-8""#).optional(Shape::ANY),
     one(r#"service db { run "start-db" }"#)

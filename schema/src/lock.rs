@@ -22,7 +22,9 @@ pub struct Lock {
 }
 
 /// The kinds of package besides `deb`.
-pub const SOURCES: [&str; 3] = ["conda", "npm", "wheel"];
+pub const SOURCES: [&str; 4] = ["conda", "npm", "wheel", BOOT];
+/// The debs that boot a VM. They are no part of the image.
+pub const BOOT: &str = "boot";
 
 /// One environment on one platform.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -60,6 +62,8 @@ pub struct LockedBase {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct LockedSource {
     pub inputs: String,
+    /// Of the index, for debs that were locked apart from the image's.
+    pub date: Option<jiff::Timestamp>,
     pub packages: Vec<LockedPackage>,
 }
 
@@ -181,7 +185,9 @@ impl Reader {
                 if !SOURCES.contains(&kind.as_str()) || open.sources.contains_key(&kind) {
                     return Err(format!("the source `{kind}` does not belong here"));
                 }
-                open.sources.insert(kind, LockedSource { inputs, packages: Vec::new() });
+                let date = line.text("date").ok().map(|text| text.parse()).transpose();
+                let date = date.map_err(|_| "`date` is not a time")?;
+                open.sources.insert(kind, LockedSource { inputs, date, packages: Vec::new() });
             }
             (kind, _, Some(open)) if open.sources.contains_key(kind) => {
                 let package = read_package(&mut line)?;
@@ -263,8 +269,10 @@ impl fmt::Display for Lock {
                 writeln!(f, "    archive {} date=\"{}\"", Quoted(&archive.name), archive.date)?;
             }
             write_packages(f, "deb", &entry.packages)?;
-            for (kind, LockedSource { inputs, packages }) in &entry.sources {
-                writeln!(f, "    source {} inputs={}", Quoted(kind), Quoted(inputs))?;
+            for (kind, LockedSource { inputs, date, packages }) in &entry.sources {
+                write!(f, "    source {}", Quoted(kind))?;
+                date.iter().try_for_each(|date| write!(f, " date=\"{date}\""))?;
+                writeln!(f, " inputs={}", Quoted(inputs))?;
                 write_packages(f, kind, packages)?;
             }
             writeln!(f, "}}")?;

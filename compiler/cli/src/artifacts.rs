@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use clap::ValueEnum;
 use envc_error::{Context, Error, Result};
 use envc_store::Store;
-use envc_targets::{Output, Stored, Target};
+use envc_targets::{Artifact, Form, Machine, Output, Stored, Target};
 use serde::Serialize;
 
 use crate::pipeline::warn;
@@ -20,6 +20,33 @@ pub(crate) enum TargetName {
     /// A runtime bundle for `runc run` on this machine
     #[cfg(target_os = "linux")]
     Bundle,
+    /// A kernel, an initramfs and a root file system, for direct boot
+    Vm,
+    /// A disk that boots under UEFI
+    Disk,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum DiskFormat {
+    Raw,
+    Qcow2,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Targets {
+    /// Which artifacts; separate several with commas [default: oci]
+    #[arg(long, value_enum, value_delimiter = ',')]
+    target: Vec<TargetName>,
+    /// The format of `--target disk` [default: raw]
+    #[arg(long, value_enum, value_name = "FORMAT")]
+    disk_format: Option<DiskFormat>,
+}
+
+/// A form of the container image, or a machine that is made from it.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Wanted {
+    Container(Target),
+    Machine(Form),
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -55,15 +82,41 @@ pub(crate) enum Place {
     Reference(String),
 }
 
-/// Each once, in the order given.
-pub(crate) fn targets(names: &[TargetName]) -> impl Iterator<Item = Target> {
-    let firsts = names.iter().enumerate().filter(|(at, name)| !names[..*at].contains(name));
-    firsts.map(|(_, name)| match name {
-        TargetName::Oci => Target::Oci,
-        TargetName::Archive => Target::Archive,
-        #[cfg(target_os = "linux")]
-        TargetName::Bundle => Target::Bundle,
-    })
+impl Targets {
+    /// Each once, in the order given. Empty if none was.
+    pub(crate) fn named(&self) -> Result<Vec<Wanted>> {
+        let names = &self.target;
+        if self.disk_format.is_some() && !names.contains(&TargetName::Disk) {
+            return Err(Error::input("--disk-format is for a disk").help("add --target disk"));
+        }
+        let firsts = names.iter().enumerate().filter(|(at, name)| !names[..*at].contains(name));
+        let wanted = firsts.map(|(_, name)| match (name, self.disk_format) {
+            (TargetName::Oci, _) => Wanted::Container(Target::Oci),
+            (TargetName::Archive, _) => Wanted::Container(Target::Archive),
+            #[cfg(target_os = "linux")]
+            (TargetName::Bundle, _) => Wanted::Container(Target::Bundle),
+            (TargetName::Vm, _) => Wanted::Machine(Form::Vm),
+            (TargetName::Disk, Some(DiskFormat::Qcow2)) => Wanted::Machine(Form::Qcow2Disk),
+            (TargetName::Disk, _) => Wanted::Machine(Form::RawDisk),
+        });
+        Ok(wanted.collect())
+    }
+
+    pub(crate) fn wanted(&self) -> Result<Vec<Wanted>> {
+        let named = self.named()?;
+        Ok(if named.is_empty() { vec![Wanted::Container(Target::Oci)] } else { named })
+    }
+}
+
+impl Wanted {
+    pub(crate) fn form(&self) -> Option<Form> {
+        if let Self::Machine(form) = self { Some(*form) } else { None }
+    }
+}
+
+/// One tag names one manifest, so each kind of machine has a tag beside the image's.
+pub(crate) fn tag_of(form: Form, tag: &str) -> String {
+    format!("{tag}-{}", form.extension())
 }
 
 /// Made first, so that a wrong one costs no time.
@@ -77,30 +130,45 @@ pub(crate) fn output_folder(path: &Path) -> Result<PathBuf> {
     made.could_not(format_args!("make {}", path.display()))
 }
 
-pub(crate) fn write(
-    target: Target,
-    stored: &Stored,
-    store: &Store,
-    folder: Option<&Path>,
-    redo: bool,
-) -> Result<Entry> {
-    let output = Output {
-        store,
-        folder,
-        redo,
-        #[cfg(target_os = "linux")]
-        in_worker: &|job| crate::pipeline::worker::write_bundle(job, store),
-    };
-    let artifact = target.write(stored, &output)?;
-    artifact.warning.iter().for_each(warn);
-    Ok(Entry {
-        environment: stored.name.clone(),
-        target: target.name(),
-        platforms: artifact.platforms,
-        digest: artifact.digest.to_string(),
-        place: Place::Path(artifact.path.display().to_string()),
-        hermetic: None,
-    })
+pub(crate) struct Writer<'a> {
+    pub(crate) store: &'a Store,
+    pub(crate) folder: Option<&'a Path>,
+    pub(crate) redo: bool,
+}
+
+impl Writer<'_> {
+    pub(crate) fn container(&self, target: Target, stored: &Stored) -> Result<Entry> {
+        self.write(&stored.name, target.name(), |output| target.write(stored, output))
+    }
+
+    pub(crate) fn machine(&self, machine: &Machine, name: &str) -> Result<Entry> {
+        self.write(name, machine.form.target(), |output| machine.write(name, output))
+    }
+
+    fn write(
+        &self,
+        name: &str,
+        target: &'static str,
+        write: impl Fn(&Output) -> Result<Artifact>,
+    ) -> Result<Entry> {
+        let Self { store, folder, redo } = *self;
+        let artifact = write(&Output {
+            store,
+            folder,
+            redo,
+            #[cfg(target_os = "linux")]
+            in_worker: &|job| crate::pipeline::worker::write_bundle(job, store),
+        })?;
+        artifact.warning.iter().for_each(warn);
+        Ok(Entry {
+            environment: name.into(),
+            target,
+            platforms: artifact.platforms,
+            digest: artifact.digest.to_string(),
+            place: Place::Path(artifact.path.display().to_string()),
+            hermetic: None,
+        })
+    }
 }
 
 pub(crate) fn print(artifacts: &[Entry], format: Format) -> Exit {

@@ -7,21 +7,21 @@ use envc_image::Cache;
 use envc_schema::Problem;
 use envc_schema::model::{Environment, Phase};
 
-use crate::artifacts::{self, Entry, Format, TargetName};
+use crate::artifacts::{self, Entry, Format, Targets, Wanted, Writer};
 use crate::pipeline::flags::Flags;
 use crate::pipeline::{Failure, Selection, Subject, machine};
 use crate::terminal::{self, Exit};
 
 /// The nodes that an image holds in full, or that ask nothing of a runtime.
-const IN_THE_IMAGE: [&str; 7] = ["use", "description", "image", "user", "env", "command", "waive"];
+const IN_THE_IMAGE: [&str; 8] =
+    ["use", "description", "image", "isolation", "user", "env", "command", "waive"];
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
     #[command(flatten)]
     selection: Selection,
-    /// What to make; separate several with commas
-    #[arg(long, value_enum, value_delimiter = ',', default_value = "oci")]
-    target: Vec<TargetName>,
+    #[command(flatten)]
+    targets: Targets,
     /// Write the artifacts here [default: in the store]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
@@ -66,32 +66,36 @@ pub(crate) fn passes_check(subject: &Subject) -> bool {
 }
 
 fn build(arguments: &Arguments, subject: &Subject) -> Result<Vec<Entry>, Failure> {
-    let store = machine::open_store()?;
+    let (wanted, store) = (arguments.targets.wanted()?, machine::open_store()?);
     let folder = arguments.out.as_deref().map(artifacts::output_folder).transpose()?;
     let mut built = Vec::new();
     let cache = if arguments.no_cache { Cache::Replace } else { Cache::Use };
-    for (environment, images) in arguments.flags.build(subject, &store, cache)? {
-        let stored = images.stored(&store)?;
-        for target in artifacts::targets(&arguments.target) {
-            let entry =
-                artifacts::write(target, &stored, &store, folder.as_deref(), arguments.no_cache)
-                    .map_err(|error| Failure::in_environment(error, environment))?;
-            built.push(Entry { hermetic: Some(images.is_hermetic()), ..entry });
+    let writer = Writer { store: &store, folder: folder.as_deref(), redo: arguments.no_cache };
+    for one in arguments.flags.build(subject, &wanted, &store, cache)? {
+        let (environment, stored) = (one.environment, one.images.stored(&store)?);
+        for target in &wanted {
+            let entry = match target {
+                Wanted::Container(target) => writer.container(*target, &stored),
+                Wanted::Machine(form) => writer.machine(&one.machine(*form).0, &stored.name),
+            };
+            let entry = entry.map_err(|error| Failure::in_environment(error, environment))?;
+            built.push(Entry { hermetic: Some(one.images.is_hermetic()), ..entry });
         }
-        warn_of_unenforced(environment, subject);
+        warn_of_unenforced(environment, subject, &[]);
     }
     Ok(built)
 }
 
 /// Nobody should take an image for the limits that were written beside it.
-fn warn_of_unenforced(environment: &Environment, subject: &Subject) {
+pub(crate) fn warn_of_unenforced(environment: &Environment, subject: &Subject, applied: &[&str]) {
     let has_run_credentials = environment.credentials.iter().any(|each| each.during == Phase::Run);
     let outside = || {
         let nodes = environment
             .written
             .iter()
             .filter(|node| has_run_credentials || node.value != "credential");
-        nodes.filter(|node| !node.contains('.') && !IN_THE_IMAGE.contains(&node.as_str()))
+        let holds = |name: &str| IN_THE_IMAGE.contains(&name) || applied.contains(&name);
+        nodes.filter(move |node| !node.contains('.') && !holds(node))
     };
     let Some(first) = outside().next() else { return };
     let names: std::collections::BTreeSet<_> =

@@ -5,6 +5,8 @@ mod artifacts;
 mod build;
 mod check;
 mod diff;
+#[cfg(target_os = "linux")]
+mod emit;
 mod explain;
 mod fix;
 mod fmt;
@@ -51,7 +53,7 @@ enum Command {
     #[cfg(target_os = "linux")]
     #[command(flatten)]
     Linux(LinuxCommand),
-    /// Fetch an image from a registry, as a layout, an archive or a bundle
+    /// Fetch an image, a VM or a disk from a registry
     Pull(pull::Arguments),
     /// Explain a rule, or list them all
     Explain(explain::Arguments),
@@ -70,6 +72,8 @@ enum LinuxCommand {
     Verify(verify::Arguments),
     /// Send an image to a registry, with its SBOM, provenance and signature
     Push(push::Arguments),
+    /// Write the files that another runtime starts an environment from
+    Emit(emit::Arguments),
     /// Run one task in a disposable environment, and hand its work back as a branch
     Run(task::run::Arguments),
     /// List tasks
@@ -97,6 +101,7 @@ impl LinuxCommand {
             Self::Build(arguments) => Ok(build::run(&arguments)),
             Self::Verify(arguments) => Ok(verify::run(&arguments)),
             Self::Push(arguments) => Ok(push::run(&arguments)),
+            Self::Emit(arguments) => Ok(emit::run(&arguments)),
             Self::Ls => task::manage::list(),
             Self::Rm(arguments) => task::manage::remove(&arguments),
             Self::Log(arguments) => task::log::run(&arguments),

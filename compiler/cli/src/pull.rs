@@ -2,13 +2,13 @@
 
 use std::path::PathBuf;
 
-use envc_error::Result;
+use envc_error::{Error, Result};
 use envc_registry::{
     Access, Client, Descriptor, Platform, PublicKey, PulledImage, Reference, Repository,
 };
-use envc_targets::Stored;
+use envc_targets::{Form, Machine, Stored};
 
-use crate::artifacts::{self, Format, TargetName};
+use crate::artifacts::{self, Format, Targets, Wanted, Writer};
 use crate::pipeline::machine;
 use crate::terminal::{Exit, status};
 
@@ -17,9 +17,8 @@ pub(crate) struct Arguments {
     /// The image, such as registry.example/team/name:tag
     #[arg(value_name = "REF")]
     reference: String,
-    /// What to make of it; separate several with commas
-    #[arg(long, value_enum, value_delimiter = ',', default_value = "oci")]
-    target: Vec<TargetName>,
+    #[command(flatten)]
+    targets: Targets,
     /// Write the artifacts here [default: in the store]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
@@ -38,31 +37,67 @@ pub(crate) fn run(arguments: &Arguments) -> Result<Exit> {
     let store = machine::open_store()?;
     let repository = Client::new(&store, false).repository(&reference, Access::Pull);
 
-    let mut top = repository.named(&reference)?;
-    let referrers = referrers(&repository, &top, key.as_ref())?;
-    status(
-        "Pulling",
-        format_args!(
-            "{reference}, {}",
-            if key.is_some() { "which that key signed" } else { "without a check of who made it" }
-        ),
-    );
-    for root in [&top].into_iter().chain(&referrers) {
-        repository.pull(root)?;
+    let wanted = arguments.targets.wanted()?;
+    let name = reference.path.rsplit('/').next().unwrap_or_default();
+    let fetch = |top: &Descriptor| {
+        let referrers = referrers(&repository, top, key.as_ref())?;
+        let trust =
+            if key.is_some() { "which that key signed" } else { "without a check of who made it" };
+        status("Pulling", format_args!("{reference}, {trust}"));
+        [top].into_iter().chain(&referrers).try_for_each(|root| repository.pull(root))?;
+        Ok::<_, Error>(referrers)
+    };
+    let image = || {
+        let mut top = find(&repository, &reference, None)?;
+        let referrers = fetch(&top)?;
+        if let Ok(PulledImage { architecture, .. }) = PulledImage::read(&store, top.blob()) {
+            top.platform = Some(Platform { architecture, os: "linux".into(), variant: None });
+        }
+        let stored = Stored { name: name.into(), top, referrers, names_user: false };
+        #[cfg(target_os = "linux")]
+        if wanted.contains(&Wanted::Container(envc_targets::Target::Bundle)) {
+            stored.check_layers(&store)?;
+        }
+        Ok::<_, Error>(stored)
+    };
+    let writer = Writer { store: &store, folder: folder.as_deref(), redo: false };
+    let (mut pulled, mut written) = (None, Vec::new());
+    for each in &wanted {
+        written.push(match *each {
+            Wanted::Container(target) => {
+                let stored = pulled.take().map_or_else(image, Ok)?;
+                writer.container(target, pulled.insert(stored))?
+            }
+            Wanted::Machine(form) => {
+                let top = find(&repository, &reference, Some(form))?;
+                let machine = Machine::read(top.blob(), &store)?;
+                fetch(&top).and_then(|_| writer.machine(&machine, name))?
+            }
+        });
     }
-    if let Ok(PulledImage { architecture, .. }) = PulledImage::read(&store, top.blob()) {
-        top.platform = Some(Platform { architecture, os: "linux".into(), variant: None });
-    }
-    let name = reference.path.rsplit('/').next().unwrap_or_default().into();
-    let stored = Stored { name, top, referrers, names_user: false };
-    #[cfg(target_os = "linux")]
-    if arguments.target.contains(&TargetName::Bundle) {
-        stored.check_layers(&store)?;
-    }
-    let write = |target| artifacts::write(target, &stored, &store, folder.as_deref(), false);
-    let written: Vec<_> =
-        artifacts::targets(&arguments.target).map(write).collect::<Result<_>>()?;
     Ok(artifacts::print(&written, arguments.format))
+}
+
+/// The machine of that form at or beside `reference`, or with no form the container image.
+pub(crate) fn find(
+    repository: &Repository,
+    reference: &Reference,
+    form: Option<Form>,
+) -> Result<Descriptor> {
+    let own_tag = |form| repository.tagged(&artifacts::tag_of(form, reference.tag_or_latest()));
+    let beside = form.filter(|_| reference.digest.is_none()).map(own_tag).transpose()?.flatten();
+    let top = beside.map_or_else(|| repository.named(reference), Ok)?;
+    let flags = |form: Option<Form>| match form {
+        None => "--target oci",
+        Some(Form::Vm) => "--target vm",
+        Some(Form::RawDisk) => "--target disk",
+        Some(Form::Qcow2Disk) => "--target disk --disk-format qcow2",
+    };
+    match Form::of(&repository.manifest(top.blob())?) {
+        found if found == form => Ok(top),
+        found => Err(Error::input(format!("{reference} was not pushed with {}", flags(form)))
+            .help(format!("push it so, or take what is there with {}", flags(found)))),
+    }
 }
 
 /// With a key, only those that its signature names: anyone who can push can attach others.

@@ -4,13 +4,14 @@ use std::path::PathBuf;
 
 use envc_error::{Error, Result};
 use envc_image::Cache;
-use envc_registry::{Access, Client, Descriptor, PrivateKey, Reference, Repository};
+use envc_registry::{Access, Client, Descriptor, PrivateKey, Pushed, Reference, Repository};
 use envc_store::Store;
-use envc_targets::{Images, Stored};
+use envc_targets::{Form, Images, Stored};
 use serde_json::{Value, json};
 
-use crate::artifacts::{self, Entry, Format, Place, TargetName};
+use crate::artifacts::{self, Entry, Format, Place, Targets, Wanted};
 use crate::build::passes_check;
+use crate::pipeline::building::Described;
 use crate::pipeline::flags::Flags;
 use crate::pipeline::{Selection, cache, machine};
 use crate::terminal::{Exit, status};
@@ -22,9 +23,8 @@ pub(crate) struct Arguments {
     reference: String,
     #[command(flatten)]
     selection: Selection,
-    /// These are forms of one image, so each pushes that image; `envc pull` makes the form
-    #[arg(long, value_enum, value_delimiter = ',', default_value = "oci")]
-    target: Vec<TargetName>,
+    #[command(flatten)]
+    targets: Targets,
     /// Sign with this private key; COSIGN_PASSWORD opens an encrypted one
     #[arg(long, value_name = "FILE")]
     key: Option<PathBuf>,
@@ -66,16 +66,30 @@ pub(crate) fn run(arguments: &Arguments) -> Exit {
         let store = machine::open_store()?;
         let repository = Client::new(&store, false).repository(&reference, Access::Push);
         let mut pushed = Vec::new();
-        for (_, images) in arguments.flags.build(subject, &store, Cache::Use)? {
-            let stored = images.stored(&store)?;
+        let wanted = arguments.targets.wanted()?;
+        for built in arguments.flags.build(subject, &wanted, &store, Cache::Use)? {
+            let (images, stored) = (&built.images, built.images.stored(&store)?);
             let tag = reference.tag_or_latest();
-            push(&repository, tag, &images, &stored, key.as_ref(), &store)?;
-            for target in artifacts::targets(&arguments.target) {
+            if wanted.iter().any(|each| each.form().is_none()) {
+                push(&repository, tag, images, &stored, key.as_ref(), &store)?;
+            }
+            for each in &wanted {
+                let (target, platforms, digest, tag) = match each {
+                    Wanted::Container(target) => {
+                        (target.name(), stored.platforms(&store)?, stored.top.digest, tag.into())
+                    }
+                    Wanted::Machine(form) => {
+                        let described @ (machine, _) = built.machine(*form);
+                        let tag =
+                            push_machine(&repository, tag, described, &stored.name, key.as_ref())?;
+                        (form.target(), vec![machine.platform.clone()], machine.digest(), tag)
+                    }
+                };
                 pushed.push(Entry {
                     environment: stored.name.clone(),
-                    target: target.name(),
-                    platforms: stored.platforms(&store)?,
-                    digest: stored.top.digest.to_string(),
+                    target,
+                    platforms,
+                    digest: digest.to_string(),
                     place: Place::Reference(format!("{}:{tag}", repository.name())),
                     hermetic: Some(images.is_hermetic()),
                 });
@@ -96,29 +110,65 @@ fn push(
 ) -> Result<()> {
     status("Pushing", format_args!("{} to {}", stored.name, repository.name()));
     let sent = repository.push(&stored.top)?;
-    let attach = |subject: &Descriptor, mut referrers: Vec<Descriptor>, claims: Value| {
-        if let Some(key) = key {
-            referrers.extend(repository.sign(subject, &claims, key)?);
-        }
-        repository.attach(subject.digest, &referrers)
-    };
     for image in &images.all {
         let documents = image.documents(store)?;
         let claims = cache::claims(image, &documents);
-        attach(&image.descriptor(), documents, claims)?;
+        attach(repository, &image.descriptor(), documents, &claims, key)?;
     }
     if images.all.len() > 1 {
-        attach(&stored.top, Vec::new(), json!({ "documents": stored.referrers }))?;
+        attach(
+            repository,
+            &stored.top,
+            Vec::new(),
+            &json!({ "documents": stored.referrers }),
+            key,
+        )?;
     }
     for image in &images.all {
         repository.tag(&image.descriptor(), &cache::tag(image.inputs))?;
     }
     repository.tag(&stored.top, tag)?;
+    tell_pushed(&stored.name, &sent, key);
+    Ok(())
+}
+
+/// Returns its own tag. It gets the plain `tag` too, unless that names something of another kind.
+fn push_machine(
+    repository: &Repository,
+    tag: &str,
+    (machine, documents): &Described,
+    name: &str,
+    key: Option<&PrivateKey>,
+) -> Result<String> {
+    let name = format!("the {} of {name}", machine.form.target());
+    status("Pushing", format_args!("{name} to {}", repository.name()));
+    let sent = repository.push(&machine.top)?;
+    attach(repository, &machine.top, documents.clone(), &json!({ "documents": documents }), key)?;
+    let own = artifacts::tag_of(machine.form, tag);
+    repository.tag(&machine.top, &own)?;
+    let there = repository.tagged(tag)?.map(|top| repository.manifest(top.blob())).transpose()?;
+    if there.is_none_or(|manifest| Form::of(&manifest) == Some(machine.form)) {
+        repository.tag(&machine.top, tag)?;
+    }
+    tell_pushed(&name, &sent, key);
+    Ok(own)
+}
+
+fn attach(
+    repository: &Repository,
+    subject: &Descriptor,
+    mut referrers: Vec<Descriptor>,
+    claims: &Value,
+    key: Option<&PrivateKey>,
+) -> Result<()> {
+    if let Some(key) = key {
+        referrers.extend(repository.sign(subject, claims, key)?);
+    }
+    repository.attach(subject.digest, &referrers)
+}
+
+fn tell_pushed(name: &str, sent: &Pushed, key: Option<&PrivateKey>) {
     let state = if key.is_some() { "signed" } else { "unsigned" };
     let megabytes = sent.bytes.div_ceil(1_000_000);
-    status(
-        "Pushed",
-        format_args!("{}, {state}; new blobs: {}, {megabytes} MB", stored.name, sent.blobs),
-    );
-    Ok(())
+    status("Pushed", format_args!("{name}, {state}; new blobs: {}, {megabytes} MB", sent.blobs));
 }

@@ -7,13 +7,14 @@ use envc_image::Cache;
 use envc_registry::{Access, Client, Descriptor, Reference};
 use envc_report::printable;
 use envc_store::{Digest, Store};
-use envc_targets::Difference;
+use envc_targets::{Difference, Form, Machine, Target};
 use serde::Serialize;
 
-use crate::artifacts::Format;
+use crate::artifacts::{Format, Targets, Wanted};
 use crate::build::passes_check;
 use crate::pipeline::flags::Flags;
 use crate::pipeline::{Failure, Selection, Subject, machine};
+use crate::pull;
 use crate::terminal::{self, Exit};
 
 const MOST_LINES: usize = 100;
@@ -22,7 +23,9 @@ const MOST_LINES: usize = 100;
 pub(crate) struct Arguments {
     #[command(flatten)]
     selection: Selection,
-    /// A layout, an archive or an image in a registry [default: what `envc build` gives]
+    #[command(flatten)]
+    targets: Targets,
+    /// An artifact on disk or in a registry [default: what `envc build` gives]
     #[arg(long, value_name = "PATH|REF")]
     against: Option<String>,
     #[command(flatten)]
@@ -41,6 +44,7 @@ struct Report<'a> {
 #[derive(Serialize)]
 struct Verdict {
     environment: String,
+    target: &'static str,
     against: Digest,
     rebuilt: Digest,
     differences: Vec<Difference>,
@@ -66,43 +70,89 @@ pub(crate) fn run(arguments: &Arguments) -> Exit {
 }
 
 fn verify(
-    Arguments { against, flags, .. }: &Arguments,
+    Arguments { against, targets, flags, .. }: &Arguments,
     subject: &Subject,
 ) -> Result<Vec<Verdict>, Failure> {
-    let store = machine::open_store()?;
-    let build = |cache| -> Result<Vec<_>, Failure> {
-        let built = flags.build(subject, &store, cache)?;
-        Ok(built.iter().map(|(_, images)| Ok(images.stored(&store)?.top)).collect::<Result<_>>()?)
-    };
-    let others = match against {
-        None => build(Cache::Use)?,
-        Some(_) if subject.chosen.len() > 1 => {
-            return Err(Error::input(
-                "--against names one image, and this file has several environments",
-            )
-            .help("choose one with --environment")
+    let (store, mut wanted) = (machine::open_store()?, targets.named()?);
+    if against.is_some() && (subject.chosen.len() > 1 || wanted.len() > 1) {
+        return Err(Error::input("--against names one artifact")
+            .help("choose one environment with --environment, and one --target")
             .into());
-        }
-        Some(against) => vec![fetch(against, &subject.chosen[0].name, flags.offline, &store)?],
-    };
+    }
+    let fetch = |against| fetch(against, wanted.first(), subject, flags.offline, &store);
+    let given = against.as_deref().map(fetch).transpose()?;
+    let is_vm_only = subject.chosen.iter().any(|each| each.vm_only().is_some());
+    let usual =
+        |form: Option<Form>| vec![form.map_or(Wanted::Container(Target::Oci), Wanted::Machine)];
+    match &given {
+        Some(Other::Image(_)) => wanted = usual(None),
+        Some(Other::Machine(machine)) => wanted = usual(Some(machine.form)),
+        Some(Other::Files(form, _)) => wanted = usual(Some(*form)),
+        None if wanted.is_empty() => wanted = usual(is_vm_only.then_some(Form::Vm)),
+        None => {}
+    }
+    let stored = given.is_none().then(|| flags.build(subject, &wanted, &store, Cache::Use));
+    let stored = stored.transpose()?.unwrap_or_default();
     let mut results = Vec::new();
-    for ((environment, other), rebuilt) in
-        subject.chosen.iter().zip(others).zip(build(Cache::Leave)?)
-    {
-        results.push(Verdict {
-            environment: environment.name.value.clone(),
-            against: other.digest,
-            rebuilt: rebuilt.digest,
-            differences: envc_targets::compare(&other, &rebuilt, flags.platform.is_some(), &store)?,
-        });
+    for (at, rebuilt) in flags.build(subject, &wanted, &store, Cache::Leave)?.iter().enumerate() {
+        let top = rebuilt.images.stored(&store)?.top;
+        let other_top = match &given {
+            Some(Other::Image(top)) => Some(top.clone()),
+            _ => stored.get(at).map(|each| each.images.stored(&store)).transpose()?.map(|s| s.top),
+        };
+        let in_image = || match &other_top {
+            Some(other) => envc_targets::compare(other, &top, flags.platform.is_some(), &store),
+            None => Ok(Vec::new()),
+        };
+        for each in &wanted {
+            let (target, against, digest, differences) = match *each {
+                Wanted::Container(target) => {
+                    let against = other_top.as_ref().unwrap_or(&top).digest;
+                    (target.name(), against, top.digest, in_image()?)
+                }
+                Wanted::Machine(form) => {
+                    let machine = &rebuilt.machine(form).0;
+                    let other = match &given {
+                        Some(Other::Machine(other)) => other.clone(),
+                        Some(Other::Files(_, path)) => {
+                            Machine::import(form, path, &machine.platform, &store)?
+                        }
+                        _ => stored[at].machine(form).0.clone(),
+                    };
+                    let mut differences = machine.differences(&other);
+                    differences.extend(in_image()?);
+                    (form.target(), other.digest(), machine.digest(), differences)
+                }
+            };
+            let environment = rebuilt.environment.name.value.clone();
+            results.push(Verdict { environment, target, against, rebuilt: digest, differences });
+        }
     }
     Ok(results)
 }
 
+/// What `--against` names.
+enum Other<'a> {
+    Image(Descriptor),
+    /// Only its manifest is fetched.
+    Machine(Machine),
+    Files(Form, &'a Path),
+}
+
 /// Only what names its registry is a reference, so that a mistyped path is not sent to Docker Hub.
-fn fetch(against: &str, name: &str, offline: bool, store: &Store) -> Result<Descriptor> {
-    if Path::new(against).exists() {
-        return envc_targets::import(Path::new(against), name, store);
+fn fetch<'a>(
+    against: &'a str,
+    wanted: Option<&Wanted>,
+    subject: &Subject,
+    offline: bool,
+    store: &Store,
+) -> Result<Other<'a>> {
+    let path = Path::new(against);
+    if path.exists() {
+        return match wanted.map_or_else(|| Form::at(path), Wanted::form) {
+            Some(form) => Ok(Other::Files(form, path)),
+            None => envc_targets::import(path, &subject.chosen[0].name, store).map(Other::Image),
+        };
     }
     let names_registry = |found: &Reference| {
         against.to_ascii_lowercase().starts_with(&format!("{}/", found.registry))
@@ -111,15 +161,25 @@ fn fetch(against: &str, name: &str, offline: bool, store: &Store) -> Result<Desc
         .ok()
         .filter(|found| names_registry(found) && !against.starts_with('.'));
     let reference = reference.ok_or_else(|| {
-        Error::input("--against names neither a file nor an image in a registry")
-            .help("give a layout, an archive, or a reference like registry.example/team/name:tag")
+        Error::input("--against names neither a file nor an image in a registry").help(
+            "give what `envc build` wrote, or a reference like registry.example/team/name:tag",
+        )
     })?;
     let repository = Client::new(store, offline).repository(&reference, Access::Pull);
-    let top = repository.named(&reference)?;
-    repository.pull(&top).map(|()| top)
+    let top = match wanted {
+        Some(wanted) => pull::find(&repository, &reference, wanted.form())?,
+        None => repository.named(&reference)?,
+    };
+    match Form::of(&repository.manifest(top.blob())?) {
+        Some(_) => Machine::read(top.blob(), store).map(Other::Machine),
+        None => repository.pull(&top).map(|()| Other::Image(top)),
+    }
 }
 
-fn describe(Verdict { environment, against, rebuilt, differences }: &Verdict) -> String {
+fn describe(Verdict { environment, target, against, rebuilt, differences }: &Verdict) -> String {
+    let is_machine = matches!(*target, "vm" | "disk");
+    let environment =
+        if is_machine { &format!("the {target} of {environment}") } else { environment };
     if differences.is_empty() {
         return format!("{environment} rebuilds to the same bytes, {rebuilt}\n");
     }

@@ -59,6 +59,13 @@ pub(crate) fn fetch_and_unpack(
     Ok(packages)
 }
 
+impl PackageFile {
+    /// From the store, after a download if need be.
+    pub fn open(&self, fetcher: &Fetcher) -> Result<File> {
+        fetch(self, fetcher, &ProgressBar::hidden())
+    }
+}
+
 fn fetch(file: &PackageFile, fetcher: &Fetcher, bar: &ProgressBar) -> Result<File> {
     let shown = AtomicU64::new(0);
     let show = |received: u64| bar.inc(received.saturating_sub(shown.fetch_max(received, Relaxed)));

@@ -3,6 +3,7 @@
 pub(crate) mod apply;
 pub(crate) mod changes;
 mod gzip;
+pub(crate) mod listing;
 pub(crate) mod shipped;
 mod writer;
 

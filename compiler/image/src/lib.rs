@@ -32,6 +32,7 @@ pub use entry::{Entry, Kind};
 pub use envc_sandbox::{Outcome, Owner};
 pub use files::{Content, Copy, Download, Input};
 pub use layer::apply::{check_diff_id, extract};
+pub use layer::listing::Listing;
 pub use plan::{Cache, Plan, Stage};
 pub use rootfs::{Account, Component, Compression, Layer, Rootfs};
 pub use step::{Access, STEP_CERTIFICATES, Step};

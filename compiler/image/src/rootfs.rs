@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use envc_store::{Blob, Digest};
 use serde::{Deserialize, Serialize};
 
-use crate::Blueprint;
+use crate::{Blueprint, PackageFile};
 
 pub(crate) const DEFAULT_PATH: &str =
     "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -62,20 +62,20 @@ pub struct Component {
     pub hash: Digest,
 }
 
+impl Component {
+    pub fn of_deb(PackageFile { name, version, blob, .. }: &PackageFile) -> Self {
+        Self { kind: "deb".into(), name: name.clone(), version: version.clone(), hash: blob.digest }
+    }
+}
+
 impl Rootfs {
     pub(crate) fn new(blueprint: &Blueprint, layers: Vec<Layer>, account: Account) -> Self {
-        let debs = blueprint.packages.iter().map(|package| Component {
-            kind: "deb".into(),
-            name: package.name.clone(),
-            version: package.version.clone(),
-            hash: package.blob.digest,
-        });
         Self {
             layers,
             account,
             shell: "/bin/bash".into(),
             variables: [("PATH".into(), DEFAULT_PATH.into())].into(),
-            contents: debs.collect(),
+            contents: blueprint.packages.iter().map(Component::of_deb).collect(),
             hermetic: true,
             downloads: BTreeSet::new(),
             warnings: Vec::new(),

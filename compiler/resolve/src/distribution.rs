@@ -78,6 +78,9 @@ impl Suite {
     pub const UNKNOWN: &'static Self =
         &Self { distribution: &DEBIAN, codename: "", also_essential: &[] };
 
+    /// Where a VM's kernel comes from.
+    pub(crate) const BOOT: &'static Self = &SUITES[1];
+
     /// The distribution's and its own, if they are known.
     pub fn names(&self) -> Option<(&'static str, &'static str)> {
         (!self.codename.is_empty()).then_some((self.distribution.name, self.codename))

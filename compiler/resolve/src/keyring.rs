@@ -8,7 +8,7 @@ use pgp::crypto::hash::HashAlgorithm;
 use pgp::packet::{Signature, SignatureType};
 use pgp::types::{KeyDetails, Tag};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Keyring {
     keys: Vec<SignedPublicKey>,
 }

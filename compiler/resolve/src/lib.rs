@@ -1,6 +1,7 @@
 //! From what a definition asks for to the exact packages of a lock.
 
 mod archive;
+mod boot;
 mod distribution;
 mod index;
 mod installed;
@@ -16,6 +17,7 @@ use envc_schema::lock::{LockedArchive, LockedPackage};
 use jiff::Timestamp;
 use rayon::prelude::*;
 
+pub use boot::resolve_boot;
 pub use distribution::Suite;
 pub use installed::Installed;
 pub use keyring::Keyring;
@@ -38,20 +40,9 @@ pub fn resolve(
     fetcher: &Fetcher,
     now: Timestamp,
 ) -> Result<Resolution> {
-    let pinned;
-    let distribution_keys = match &request.key {
-        Some(keys) => keys,
-        None => {
-            pinned = archive::pinned_keys(request, sources, fetcher, now)?;
-            &pinned
-        }
-    };
-    let opened: Vec<_> = archive::archives(request, distribution_keys, sources, now)
-        .par_iter()
-        .map(|archive| archive.open(request.architecture, fetcher, now))
-        .collect();
-    let base = installed.map(|installed| Ok(installed.archive()));
-    let opened = base.into_iter().chain(opened).collect::<Result<Vec<_>>>()?;
+    let opened = open(request, sources, fetcher, now)?;
+    let base = installed.map(|installed| installed.archive());
+    let opened = Vec::from_iter(base.into_iter().chain(opened));
 
     let index = index::Index::new(&opened, request.architecture);
     let chosen = solve::solve(&index, request, keep)?;
@@ -68,4 +59,26 @@ pub fn resolve(
         packages,
         warnings: opened.iter().filter_map(|archive| archive.warning.clone()).collect(),
     })
+}
+
+fn open(
+    request: &Request,
+    sources: &Sources,
+    fetcher: &Fetcher,
+    now: Timestamp,
+) -> Result<Vec<archive::OpenArchive>> {
+    let pinned;
+    let distribution_keys = match &request.key {
+        Some(keys) => keys,
+        None => {
+            pinned = archive::pinned_keys(request, sources, fetcher, now)?;
+            &pinned
+        }
+    };
+    // Gathered first, so that the error is the same archive's every time.
+    let opened: Vec<_> = archive::archives(request, distribution_keys, sources, now)
+        .par_iter()
+        .map(|archive| archive.open(request.architecture, fetcher, now))
+        .collect();
+    opened.into_iter().collect()
 }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use envc_error::{Error, Result};
 use envc_fetch::Address;
-use envc_schema::lock::{LockedEnvironment, LockedPackage};
+use envc_schema::lock::LockedPackage;
 use jiff::{SignedDuration, Timestamp};
 
 use crate::distribution::{Distribution, Pocket};
@@ -67,17 +67,16 @@ impl Sources {
         Ok(Self { distribution, mirrors, security_mirrors, snapshot, allows_expired, apt })
     }
 
-    /// Where a locked package may be: the mirrors, then the snapshot archive at the lock's date.
+    /// Where a locked package may be: the mirrors, then the snapshot archive at the lock's `date`.
     pub fn addresses(
         &self,
         request: &Request,
-        locked: &LockedEnvironment,
+        date: Timestamp,
         package: &LockedPackage,
     ) -> Vec<Address> {
         let bases: Vec<_> = match Pocket::ALL.into_iter().find(|p| p.name() == package.archive) {
             Some(pocket) => {
-                let times =
-                    SNAPSHOT_DELAYS.iter().filter_map(|d| locked.date().checked_add(*d).ok());
+                let times = SNAPSHOT_DELAYS.iter().filter_map(|d| date.checked_add(*d).ok());
                 let snapshots = times.filter_map(|time| self.snapshot_at(pocket, time));
                 self.mirrors_of(pocket).iter().cloned().chain(snapshots).collect()
             }

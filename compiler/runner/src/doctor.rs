@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use envc_error::{Context, Error, Result};
-use envc_sandbox::{Launch, Launcher};
+use envc_sandbox::{Launch, Launcher, Root};
 use envc_schema::model::Resources;
 
 use crate::git::Git;
@@ -25,20 +25,16 @@ pub fn git() -> Result<String> {
 /// Each runtime's name, and its version if it can be started.
 pub fn runtimes() -> Vec<(&'static str, Result<String>)> {
     let version = |runtime: Runtime| {
-        let absent = || {
-            Error::outside("not installed")
-                .help(format!("install the package `{}`", runtime.name()))
-        };
-        let output = std::process::Command::new(&runtime.command().ok_or_else(absent)?[0])
-            .arg("--version")
-            .output();
+        let output = std::process::Command::new(runtime.program()?).arg("--version").output();
         Ok(String::from_utf8_lossy(&output.could_not("start it")?.stdout)
             .lines()
             .next()
             .unwrap_or_default()
             .into())
     };
-    Runtime::ALL.map(|runtime| (runtime.name(), version(runtime))).into()
+    [Runtime::Runc, Runtime::Crun, Runtime::Qemu]
+        .map(|runtime| (runtime.name(), version(runtime)))
+        .into()
 }
 
 /// Sets up all of a task but its guest, with these limits.
@@ -51,9 +47,8 @@ pub fn launch(tasks: &Tasks, resources: &Resources, keeps_changes: bool) -> Resu
     let (mounts, served, published, config, command) = Default::default();
     let owner = is_real_root().then_some((1000, 1000));
     let launch = Launch {
-        lower,
+        root: Root::Overlay { image: lower, keeps_changes },
         folder: folder.path().into(),
-        keeps_changes,
         owner,
         mounts,
         served,

@@ -2,6 +2,7 @@
 
 mod config;
 mod init;
+pub(crate) mod vm;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -15,16 +16,23 @@ use envc_sources::{CARGO_SETTINGS, cargo_settings};
 
 pub(crate) use config::is_on;
 
-use crate::disk;
+use crate::{Task, disk};
 
 pub(crate) const CONTAINER: &str = "guest";
 const INIT: &str = "/run/envc/init";
-const CERTIFICATES: &str = "/etc/ssl/certs/ca-certificates.crt";
+pub const CERTIFICATES: &str = "/etc/ssl/certs/ca-certificates.crt";
 const USUAL_PROXY_PORT: u16 = 3128;
 
-/// A built image, unpacked.
+pub enum Root {
+    /// Unpacked, for a container.
+    Tree(PathBuf),
+    /// The folder of a `vm` artifact, and the image's root certificates.
+    Vm { folder: PathBuf, certificates: String },
+}
+
+/// A built image.
 pub struct Image {
-    pub root: PathBuf,
+    pub root: Root,
     pub uid: u32,
     pub gid: u32,
     /// As `NAME=value`.
@@ -36,29 +44,49 @@ pub struct Image {
 pub enum Runtime {
     Runc,
     Crun,
+    Qemu,
 }
 
 impl Runtime {
-    pub(crate) const ALL: [Self; 2] = [Self::Runc, Self::Crun];
+    /// In the order in which they are tried.
+    pub(crate) const CONTAINERS: [Self; 2] = [Self::Runc, Self::Crun];
 
     pub(crate) fn name(self) -> &'static str {
-        if self == Self::Runc { "runc" } else { "crun" }
+        match self {
+            Self::Runc => "runc",
+            Self::Crun => "crun",
+            Self::Qemu => "qemu",
+        }
     }
 
-    /// The program and its global options. `None` if it is not installed.
-    pub(crate) fn command(self) -> Option<Vec<String>> {
+    pub fn program(self) -> Result<PathBuf> {
+        let (name, package) =
+            if self == Self::Qemu { envc_qemu::program() } else { (self.name(), self.name()) };
         let path = std::env::var_os("PATH").unwrap_or_default();
         let folders = std::env::split_paths(&path)
             .filter(|folder| folder.is_absolute())
             .chain(["/usr/sbin".into()]);
-        let program = folders.map(|folder| folder.join(self.name())).find(|path| path.is_file())?;
-        let no_cgroups =
-            if self == Self::Runc { "--rootless=true" } else { "--cgroup-manager=disabled" };
-        Some(vec![
-            program.display().to_string(),
-            format!("--root={RUN_FOLDER}/state"),
-            no_cgroups.into(),
-        ])
+        folders.map(|folder| folder.join(name)).find(|path| path.is_file()).ok_or_else(|| {
+            Error::outside(format!("{name} is not installed"))
+                .help(format!("install the package `{package}`"))
+        })
+    }
+
+    /// The program and its global options. `None` if it is not installed.
+    pub(crate) fn command(self) -> Option<Vec<String>> {
+        let program = self.program().ok()?.display().to_string();
+        let no_cgroups = match self {
+            Self::Runc => "--rootless=true",
+            Self::Crun => "--cgroup-manager=disabled",
+            Self::Qemu => return Some(vec![envc_qemu::MONITOR.into()]),
+        };
+        Some(vec![program, format!("--root={RUN_FOLDER}/state"), no_cgroups.into()])
+    }
+}
+
+impl Image {
+    pub(crate) fn is_vm(&self) -> bool {
+        matches!(self.root, Root::Vm { .. })
     }
 }
 
@@ -101,6 +129,8 @@ pub(crate) struct Guest<'a> {
     /// Besides the image's and the gateway's.
     pub variables: Vec<(String, String)>,
     pub has_terminal: bool,
+    /// For a VM.
+    pub accelerator: envc_qemu::Accelerator,
 }
 
 impl Guest<'_> {
@@ -114,15 +144,15 @@ impl Guest<'_> {
             format!("--map-group={gid}"),
             "--".into(),
         ];
-        if is_real_root() || *uid == 0 { Vec::new() } else { wrapper.into() }
+        if is_real_root() || *uid == 0 || self.image.is_vm() { Vec::new() } else { wrapper.into() }
     }
 
     pub(crate) fn launch(
         &self,
-        folder: &Path,
+        task: &Task,
         mut mounts: Vec<Mount>,
         runtime: &[String],
-    ) -> Launch {
+    ) -> Result<Launch> {
         let Environment { network, keep, user, .. } = self.environment;
         let forwarded = network.forward.iter().map(|forward| forward.guest_port);
         let is_taken = |port: &u16| {
@@ -139,7 +169,10 @@ impl Guest<'_> {
         file(INIT, init::script(self.environment).into());
         file("/etc/hosts", b"127.0.0.1 localhost envc\n::1 localhost\n".into());
         if let Some(authority) = self.gateway.authority_pem() {
-            let usual = disk::text(&self.image.root, &CERTIFICATES[1..]).unwrap_or_default();
+            let usual = match &self.image.root {
+                Root::Tree(root) => disk::text(root, &CERTIFICATES[1..]).unwrap_or_default(),
+                Root::Vm { certificates, .. } => certificates.clone(),
+            };
             file(CERTIFICATES, format!("{authority}\n{usual}").into());
         }
         if self.variables.iter().any(|(name, _)| name == "CARGO_REGISTRIES_MIRROR_INDEX") {
@@ -152,17 +185,30 @@ impl Guest<'_> {
 
         let arguments =
             [&self.wrapper()[..], &["/bin/sh".into(), INIT.into()], self.command].concat();
-        Launch {
-            lower: self.image.root.clone(),
-            folder: folder.into(),
-            keeps_changes: !keep.is_empty(),
+        let variables = self.all_variables(proxy);
+        let mut launch = Launch {
+            root: envc_sandbox::Root::Shared,
+            folder: task.folder.clone(),
             owner: is_real_root().then_some((self.image.uid, self.image.gid)),
             mounts,
             served: [proxy].into_iter().chain(forwarded).collect(),
             published: network.publish.iter().map(|port| port.value).collect(),
-            config: config::config(self, &arguments, &self.all_variables(proxy)).to_string(),
+            config: String::new(),
             command: [runtime, &["run".into(), CONTAINER.into()]].concat(),
+        };
+        match &self.image.root {
+            Root::Tree(image) => {
+                launch.root = envc_sandbox::Root::Overlay {
+                    image: image.clone(),
+                    keeps_changes: !keep.is_empty(),
+                };
+                launch.config = config::config(self, &arguments, &variables).to_string();
+            }
+            Root::Vm { folder, .. } => {
+                vm::complete(&mut launch, self, task, folder, arguments, variables)?
+            }
         }
+        Ok(launch)
     }
 
     /// Of the host's variables, only the terminal's kind is passed on.

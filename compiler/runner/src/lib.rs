@@ -19,7 +19,9 @@ mod supervise;
 mod tasks;
 mod workspace;
 
-pub use guest::{Image, Runtime, is_real_root};
+pub use envc_qemu::Accelerator;
+pub use guest::vm::accelerator;
+pub use guest::{CERTIFICATES, Image, Root, Runtime, is_real_root};
 pub use life::{Ended, Request, exec, run};
 pub use record::{Outcome, Record, State};
 pub use tasks::{Task, Tasks};
@@ -27,3 +29,8 @@ pub use tasks::{Task, Tasks};
 /// envc failed, lacks approval, or refused the hand-off.
 pub const FAILED: i32 = 125;
 pub const TIMED_OUT: i32 = 124;
+
+/// Call this first in `main`. In one of a VM's helper processes it never returns.
+pub fn become_helper_if_asked() {
+    envc_qemu::become_helper_if_asked(handoff::worktrees);
+}

@@ -11,12 +11,12 @@ use envc_sandbox::Launcher;
 use envc_schema::model::{Environment, Phase, Registry};
 
 use crate::finish::finish;
-use crate::guest::{CONTAINER, Guest};
+use crate::guest::{CONTAINER, Guest, vm};
 use crate::log::Log;
 use crate::prepare::{open, prepare};
 use crate::record::{Record, Running};
 use crate::supervise::Supervisor;
-use crate::{FAILED, Image, Runtime, TIMED_OUT, Task, Tasks, limits};
+use crate::{Accelerator, FAILED, Image, Runtime, TIMED_OUT, Task, Tasks, limits};
 
 pub struct Request<'a> {
     pub environment: &'a Environment,
@@ -32,7 +32,9 @@ pub struct Request<'a> {
     /// The image's, if empty.
     pub command: &'a [String],
     pub name: Option<&'a str>,
+    /// It must suit the image's root. With none, the container runtimes are tried.
     pub runtime: Option<Runtime>,
+    pub accelerator: Accelerator,
     pub dirty: bool,
     pub resume: bool,
 }
@@ -47,7 +49,7 @@ pub struct Ended {
 
 /// An installed runtime may not work on this machine, and only starting it tells.
 pub fn run(request: &Request, tasks: &Tasks) -> Result<Ended> {
-    let candidates = request.runtime.map_or(Runtime::ALL.into(), |runtime| vec![runtime]);
+    let candidates = request.runtime.map_or(Runtime::CONTAINERS.into(), |runtime| vec![runtime]);
     let names: Vec<_> = candidates.iter().map(|runtime| runtime.name()).collect();
     let absent = Error::outside(format!("{} is not installed", names.join(" or ")));
     let mut ended = Err(absent.help(format!("install the package `{}`", names[0])));
@@ -92,14 +94,17 @@ fn attempt(
             command,
             variables: variables.clone(),
             has_terminal,
+            accelerator: request.accelerator,
         };
         let (launch, wrapper) =
-            (guest(&gateway).launch(&task.folder, mounts, runtime), guest(&gateway).wrapper());
+            (guest(&gateway).launch(&task, mounts, runtime)?, guest(&gateway).wrapper());
 
         let mut launcher = Launcher::start(&lock)?;
         task.record.running =
             Some(Running { launcher: launcher.pid(), runtime: runtime.into(), wrapper });
-        limits::apply(&environment.resources, launcher.pid(), &mut task.record.plan.cgroups)?;
+        let (is_vm, limits) = (request.image.is_vm(), &environment.resources);
+        let limits = if is_vm { &vm::left_to_host(limits) } else { limits };
+        limits::apply(limits, launcher.pid(), &mut task.record.plan.cgroups)?;
         task.save()?;
         if let Some(code) = supervisor.interruption() {
             return Ok(code);
@@ -108,16 +113,22 @@ fn attempt(
         let mut sockets = launcher.launch(&launch)?;
         let auditor =
             supervisor.auditor(&log, gateway.masker(), &environment.audit, &task.record.watched);
-        auditor.listen(sockets.audit);
+        auditor.listen(sockets.audit, is_vm);
         let (observer, mut gateway) = (auditor.clone(), gateway);
         gateway.serve(
             sockets.served.remove(0),
             sockets.served,
             Arc::new(move |event| observer.passed(event)),
         )?;
-        let code = supervisor.wait(&mut launcher, time_limit(environment));
+        let code = supervisor.wait(&mut launcher, time_limit(environment), is_vm);
         (has_started, refused_connections) = (auditor.has_started(), auditor.refused_connections());
         timed_out = matches!(code, Ok(None));
+        if let Some(failure) = vm::failure(&task).filter(|_| matches!(code, Ok(Some(_)))) {
+            return Err(Error {
+                details: failure.details.iter().map(|line| auditor.masked(line)).collect(),
+                ..failure
+            });
+        }
         let never_started = || {
             Error::outside(format!("{} could not start the guest", runtime[0]))
                 .help("its own message is above; install another runtime, or see `envc doctor`")

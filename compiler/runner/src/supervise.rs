@@ -22,6 +22,8 @@ use crate::log::{Entry, Kind, Log};
 const GRACE: Duration = Duration::from_secs(5);
 
 enum Happening {
+    /// The guest's first program has.
+    Started,
     Exited(Result<i32>),
     Signal(i32),
     /// Something can no longer be recorded.
@@ -87,14 +89,17 @@ impl Supervisor {
         })
     }
 
-    /// The guest's exit code, or `None` if its time ran out.
+    /// The guest's exit code, or `None` if its time ran out. The time that one which `boots` takes
+    /// for that has a limit of its own.
     pub(crate) fn wait(
         &self,
         launcher: &mut Launcher,
         timeout: Option<Duration>,
+        boots: bool,
     ) -> Result<Option<i32>> {
         let guest = launcher.signals()?;
-        let mut deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+        let from_now = || timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+        let mut deadline = from_now().filter(|_| !boots);
         let (mut verdict, mut is_stopping) = (None, false);
         let exited = self.sender.clone();
         std::thread::scope(|scope| {
@@ -105,6 +110,10 @@ impl Supervisor {
                 });
                 let signal = match self.receiver.recv_timeout(left) {
                     Ok(Happening::Exited(code)) => return verdict.unwrap_or(code.map(Some)),
+                    Ok(Happening::Started) => {
+                        deadline = deadline.or_else(from_now);
+                        continue;
+                    }
                     Ok(Happening::Signal(signal)) => signal,
                     Ok(Happening::Blind(cause)) => {
                         let error = Error::outside(format!(
@@ -141,15 +150,18 @@ impl Auditor {
     }
 
     /// The runtime connects once for the guest and once for each `envc exec`.
-    pub(crate) fn listen(self: &Arc<Self>, socket: UnixListener) {
+    pub(crate) fn listen(self: &Arc<Self>, socket: UnixListener, is_vm: bool) {
         let auditor = self.clone();
         std::thread::spawn(move || {
             for connection in socket.incoming().map_while(io::Result::ok) {
                 let auditor = auditor.clone();
                 std::thread::spawn(move || {
-                    if let Err(cause) =
+                    if is_vm {
+                        // A guest that stops reporting can start nothing more.
+                        _ = envc_qemu::hear(&connection, &|seen| auditor.saw(seen, "guest"));
+                    } else if let Err(cause) =
                         envc_sandbox::watch(&connection, &auditor.watched, &|seen| {
-                            auditor.saw(seen)
+                            auditor.saw(seen, "host")
                         })
                     {
                         _ = auditor.alarm.send(Happening::Blind(cause));
@@ -159,18 +171,25 @@ impl Auditor {
         });
     }
 
-    fn saw(&self, seen: Seen) -> bool {
+    fn saw(&self, seen: Seen, observer: &str) -> bool {
+        let entry = |kind, path: &PathBuf| {
+            let mut entry = Entry::new(kind, path.display().to_string(), true);
+            entry.observer = observer.into();
+            entry
+        };
         match seen {
             Seen::Exec { program, arguments } => {
-                self.has_started.store(true, Ordering::SeqCst);
-                let mut entry = Entry::new(Kind::Exec, program.display().to_string(), true);
+                if !self.has_started.swap(true, Ordering::SeqCst) {
+                    _ = self.alarm.send(Happening::Started);
+                }
+                let mut entry = entry(Kind::Exec, &program);
                 entry.arguments = arguments;
                 !is_on(&self.audit.commands) || self.record(entry)
             }
             Seen::Read(path) => {
                 let is_first =
                     self.read.lock().unwrap_or_else(PoisonError::into_inner).insert(path.clone());
-                !is_first || self.record(Entry::new(Kind::Read, path.display().to_string(), true))
+                !is_first || self.record(entry(Kind::Read, &path))
             }
         }
     }
@@ -197,7 +216,7 @@ impl Auditor {
     }
 
     /// The task's own credentials, and whatever else has the form of a token.
-    fn masked(&self, text: &str) -> String {
+    pub(crate) fn masked(&self, text: &str) -> String {
         let mut text = self.masker.mask(text);
         let mut found: Vec<_> =
             envc_facts::secrets::find(&text).into_iter().map(|secret| secret.range).collect();

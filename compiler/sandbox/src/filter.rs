@@ -1,4 +1,4 @@
-//! The seccomp program for build commands.
+//! The seccomp programs for build commands, and for a task's commands in a VM.
 
 use std::io;
 use std::os::fd::{FromRawFd, OwnedFd};
@@ -39,7 +39,14 @@ const SYNC_FILE_RANGE: c_long = if cfg!(target_arch = "x86_64") { 277 } else { 8
 
 /// Returns the listener if ownership is emulated.
 pub(crate) fn install(emulated: bool) -> io::Result<Option<OwnedFd>> {
-    let mut code = program(emulated);
+    load_program(&mut for_build(emulated), emulated)
+}
+
+/// Returns the listener if it `notifies`. It allocates nothing, and so may follow a fork.
+pub(crate) fn load_program(
+    code: &mut [sock_filter],
+    notifies: bool,
+) -> io::Result<Option<OwnedFd>> {
     let program = libc::sock_fprog { len: code.len() as u16, filter: code.as_mut_ptr() };
     let install = |flags: libc::c_ulong| {
         let flags = flags | libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW;
@@ -51,7 +58,7 @@ pub(crate) fn install(emulated: bool) -> io::Result<Option<OwnedFd>> {
             result => Ok(result as i32),
         }
     };
-    if !emulated {
+    if !notifies {
         return install(0).map(|_| None);
     }
     let listen = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
@@ -62,19 +69,57 @@ pub(crate) fn install(emulated: bool) -> io::Result<Option<OwnedFd>> {
     Ok(Some(unsafe { OwnedFd::from_raw_fd(listener) }))
 }
 
-fn program(emulated: bool) -> Vec<sock_filter> {
+/// Refuses the ways out of a confinement, and leaves the call's number loaded.
+fn confining() -> Vec<sock_filter> {
     let absent = fail(libc::ENOSYS);
     let mut code = vec![load(4), jump(BPF_JEQ, ARCHITECTURE, 1, 0), answer(absent)];
     code.extend([load(0), jump(BPF_JGE, FIRST_UNKNOWN, 0, 1), answer(absent)]);
-    let mut rule = |call: c_long, body: &[sock_filter]| {
-        code.push(jump(BPF_JEQ, call as u32, 0, body.len() as u8));
-        code.extend(body);
-    };
-
-    for (calls, action) in [(ABSENT, absent), (FORBIDDEN, fail(libc::EPERM)), (SKIPPED, SUCCEED)] {
-        calls.iter().for_each(|call| rule(*call, &[answer(action)]));
+    for (calls, action) in [(ABSENT, absent), (FORBIDDEN, fail(libc::EPERM))] {
+        calls.iter().for_each(|call| add_rule(&mut code, *call, &[answer(action)]));
     }
-    rule(libc::SYS_clone, &when(0, BPF_JSET, libc::CLONE_NEWUSER, fail(libc::EPERM)));
+    add_rule(
+        &mut code,
+        libc::SYS_clone,
+        &when(0, BPF_JSET, libc::CLONE_NEWUSER, fail(libc::EPERM)),
+    );
+    code
+}
+
+/// Has [`crate::watch`] hear of each command, and with `reads` of each file opened for reading.
+pub(crate) fn for_task(is_confined: bool, reads: bool) -> Vec<sock_filter> {
+    let unconfined = || vec![load(4), jump(BPF_JEQ, ARCHITECTURE, 1, 0), answer(ALLOW), load(0)];
+    let mut code = if is_confined { confining() } else { unconfined() };
+    let mut rule = |call, body: &[sock_filter]| add_rule(&mut code, call, body);
+    rule(libc::SYS_execve, &[answer(NOTIFY)]);
+    rule(libc::SYS_execveat, &[answer(NOTIFY)]);
+    rule(libc::SYS_rt_sigaction, &when(0, BPF_JEQ, libc::SIGCHLD, NOTIFY));
+    if reads {
+        let not_for_reading = (libc::O_WRONLY | libc::O_PATH | libc::O_DIRECTORY) as u32;
+        let if_read = |flags: u32| {
+            [
+                load(16 + 8 * flags),
+                jump(BPF_JSET, not_for_reading, 0, 1),
+                answer(ALLOW),
+                answer(NOTIFY),
+            ]
+        };
+        rule(libc::SYS_openat, &if_read(2));
+        #[cfg(target_arch = "x86_64")]
+        rule(libc::SYS_open, &if_read(1));
+    }
+    code.push(answer(ALLOW));
+    code
+}
+
+fn add_rule(code: &mut Vec<sock_filter>, call: c_long, body: &[sock_filter]) {
+    code.push(jump(BPF_JEQ, call as u32, 0, body.len() as u8));
+    code.extend(body);
+}
+
+fn for_build(emulated: bool) -> Vec<sock_filter> {
+    let mut code = confining();
+    let mut rule = |call, body: &[sock_filter]| add_rule(&mut code, call, body);
+    SKIPPED.iter().for_each(|call| rule(*call, &[answer(SUCCEED)]));
     // A network namespace does not contain this family.
     rule(libc::SYS_socket, &when(0, BPF_JEQ, libc::AF_VSOCK, fail(libc::EAFNOSUPPORT)));
     // An ACL can be set only where its ids are mapped, so no mode has them. The filter cannot

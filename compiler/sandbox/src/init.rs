@@ -13,11 +13,11 @@ use envc_error::{Context, Result};
 use rustix::fs::StatVfsMountFlags;
 use rustix::mount::{MountFlags, MountPropagationFlags, UnmountFlags, mount};
 use rustix::process::{Pid, Resource, Rlimit, Signal, WaitOptions};
-use rustix::thread::{CapabilitySet, CapabilitySets, UnshareFlags};
+use rustix::thread::{CapabilitySet, UnshareFlags};
 use serde::{Deserialize, Serialize};
 
 use crate::diagnose::{During, Step};
-use crate::launch::helper::raise_loopback;
+use crate::launch::process::raise_loopback;
 use crate::{PROXY_PORT, channel, filter};
 
 pub(crate) const NAME: &str = "envc-init";
@@ -172,18 +172,7 @@ fn drop_privileges(emulated: bool) -> io::Result<()> {
         let current = Some(maximum.unwrap_or(wanted).min(wanted));
         rustix::process::setrlimit(resource, Rlimit { current, maximum })?;
     }
-    for capability in (0..64).map(|bit| CapabilitySet::from_bits_retain(1 << bit)) {
-        if !KEPT.contains(capability) {
-            match rustix::thread::remove_capability_from_bounding_set(capability) {
-                Err(rustix::io::Errno::INVAL) => break,
-                result => result?,
-            }
-        }
-    }
-    let sets =
-        CapabilitySets { effective: KEPT, permitted: KEPT, inheritable: CapabilitySet::empty() };
-    rustix::thread::set_capabilities(None, sets)?;
-    Ok(rustix::thread::set_no_new_privs(true)?)
+    crate::rights::keep_only(KEPT)
 }
 
 /// Sends the outcome of the set-up, and closes the control socket.
@@ -224,6 +213,7 @@ pub(crate) fn wait_for(child: i32) -> i32 {
     }
 }
 
-pub(crate) fn exit_code(status: ExitStatus) -> i32 {
+/// As a shell gives it.
+pub fn exit_code(status: ExitStatus) -> i32 {
     status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or_default())
 }

@@ -1,11 +1,11 @@
-//! The namespaces around one task, and the container runtime inside them.
+//! The namespaces around one task, and the runtime inside them.
 //!
 //! The *launcher* makes a network with nothing but loopback, mounts the guest's root, and is
 //! process 1 of a PID namespace that holds the runtime and the guest. It ends when its socket to
 //! envc closes, and all of them end with it. Its mounts were never the host's, so none is left.
 
-pub(crate) mod helper;
-mod mounts;
+pub(crate) mod mounts;
+pub(crate) mod process;
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -21,7 +21,7 @@ use rustix::io::FdFlags;
 use serde::{Deserialize, Serialize};
 
 use crate::channel;
-pub(crate) use helper::{join, main};
+pub(crate) use process::{join, main};
 
 pub(crate) const NAME: &str = "envc-launcher";
 pub(crate) const JOINER: &str = "envc-joiner";
@@ -29,15 +29,24 @@ pub(crate) const JOINER: &str = "envc-joiner";
 /// enough for a socket's address wherever the task's folder is.
 pub const RUN_FOLDER: &str = "/proc/1/cwd";
 pub const AUDIT_SOCKET: &str = "audit.sock";
+pub const GUEST_ROOT: &str = "rootfs";
+/// What a VM's runtime gets in place of the first SIGKILL, so that it can save what is kept.
+pub const STOP_NOW: i32 = libc::SIGUSR1;
+
+#[derive(Serialize, Deserialize)]
+pub enum Root {
+    /// A container's: an overlay on `image`, which is never written. With `keeps_changes`, they
+    /// must be on the disk afterwards.
+    Overlay { image: PathBuf, keeps_changes: bool },
+    /// Only the mounts, which a VM is served. Signals then go to the runtime alone.
+    Shared,
+}
 
 #[derive(Serialize, Deserialize)]
 pub struct Launch {
-    /// The image's tree, which is never written.
-    pub lower: PathBuf,
+    pub root: Root,
     /// Gets `upper`, where the guest's changes go, `overlay` and `run`.
     pub folder: PathBuf,
-    /// Whether `upper` must be on the disk afterwards.
-    pub keeps_changes: bool,
     /// The guest's ids on the host, if envc is root. Otherwise the guest is envc's own user.
     pub owner: Option<(u32, u32)>,
     pub mounts: Vec<Mount>,
@@ -47,6 +56,7 @@ pub struct Launch {
     pub published: Vec<u16>,
     /// The bundle's `config.json`.
     pub config: String,
+    /// A program whose name starts with `envc-` is a [`helper`].
     pub command: Vec<String>,
 }
 
@@ -63,6 +73,8 @@ pub enum Mounted {
     Host(PathBuf),
     /// A folder that envc made for this task, and may give to the guest's user.
     Own(PathBuf),
+    /// A folder of this task's that always belongs to the guest's user, as an overlay's changes do.
+    Given(PathBuf),
     /// What is there already. A mount point cannot be renamed or removed.
     Itself,
     /// An empty file or folder, like what is there.
@@ -93,8 +105,8 @@ impl Launcher {
         let start = || {
             let (control, theirs) = UnixStream::pair()?;
             let passed = [OwnedFd::from(theirs), lock.try_clone()?.into()];
-            let mut command = Command::new("/proc/self/exe");
-            command.arg0(NAME).args(passed.iter().map(|each| each.as_raw_fd().to_string()));
+            let mut command = helper(NAME);
+            command.args(passed.iter().map(|each| each.as_raw_fd().to_string()));
             let inherit = move || {
                 Ok(passed
                     .iter()
@@ -145,7 +157,14 @@ impl Signals {
 
 /// A command that runs `arguments` beside the runtime of the launcher with this `pid`.
 pub fn beside_launcher(pid: u32, arguments: &[String]) -> Command {
+    let mut command = helper(JOINER);
+    command.arg(pid.to_string()).args(arguments);
+    command
+}
+
+/// envc itself, under the name that says what it is to do.
+pub fn helper(name: &str) -> Command {
     let mut command = Command::new("/proc/self/exe");
-    command.arg0(JOINER).arg(pid.to_string()).args(arguments);
+    command.arg0(name);
     command
 }

@@ -6,7 +6,7 @@
 //!   trusted, and does all the work on a tree whose files have several owners.
 //! - For each command the worker starts an *init*, which makes the tree its root and gives up
 //!   the network, the host's processes and most capabilities. What runs there is not trusted.
-//! - The *launcher* holds the namespaces of a task, in which a container runtime starts the guest.
+//! - The *launcher* holds the namespaces of a task, in which a runtime starts the guest.
 //!
 //! This is the only crate with unsafe code.
 #![cfg(target_os = "linux")]
@@ -22,16 +22,22 @@ mod init;
 mod launch;
 mod owners;
 mod processor;
+mod rights;
 mod watch;
 mod worker;
 
 pub use command::{Outcome, PROXY_PORT, Sandbox, Start};
 use ids::ID_COUNT;
 pub use ids::{IdMap, IdRange, Ids};
+pub use init::exit_code;
+pub use launch::mounts::mount_point;
+pub use launch::process::raise_loopback;
 pub use launch::{
-    AUDIT_SOCKET, Launch, Launcher, Mount, Mounted, RUN_FOLDER, Signals, Sockets, beside_launcher,
+    AUDIT_SOCKET, GUEST_ROOT, Launch, Launcher, Mount, Mounted, RUN_FOLDER, Root, STOP_NOW,
+    Signals, Sockets, beside_launcher, helper,
 };
 pub use owners::{Owner, Owners};
+pub use rights::{Entry, appear_as, raise_descriptor_limit, renounce};
 pub use watch::{Seen, watch};
 pub use worker::{in_user_namespace, pass_out, serving, with_one_id};
 

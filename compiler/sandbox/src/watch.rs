@@ -21,6 +21,7 @@ const MOST_ARGUMENTS: usize = 1024;
 const LONGEST_ARGUMENTS: usize = 64 << 10;
 
 /// Paths are the guest's, with symlinks resolved.
+#[derive(serde::Serialize, serde::Deserialize)]
 pub enum Seen {
     Exec { program: PathBuf, arguments: Vec<String> },
     Read(PathBuf),

@@ -3,12 +3,11 @@
 use std::io::{self, BufReader};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
-use std::process::{Child, Command};
+use std::process::Child;
 
 use envc_error::{Context, Error, Result};
 use rustix::fs::Mode;
-use rustix::process::{Resource, Rlimit, Signal};
+use rustix::process::Signal;
 use rustix::thread::UnshareFlags;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -77,8 +76,8 @@ impl Worker {
         let start = || {
             let (ours, theirs) = UnixStream::pair()?;
             let (passing, their_passing) = UnixStream::pair()?;
-            let mut command = Command::new("/proc/self/exe");
-            command.arg0(NAME).stdin(OwnedFd::from(theirs)).stdout(OwnedFd::from(their_passing));
+            let mut command = crate::helper(NAME);
+            command.stdin(OwnedFd::from(theirs)).stdout(OwnedFd::from(their_passing));
             io::Result::Ok(Self { child: command.spawn()?, channel: BufReader::new(ours), passing })
         };
         let mut worker = start().could_not("start the build's worker process")?;
@@ -129,7 +128,6 @@ fn enter() -> Result<()> {
         .during(Step::UserNamespace)?;
     rustix::process::umask(Mode::from_raw_mode(0o022));
     // Each recorded owner holds a descriptor.
-    let most = rustix::process::getrlimit(Resource::Nofile).maximum;
-    let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
+    crate::raise_descriptor_limit();
     Ok(())
 }

@@ -64,8 +64,35 @@ impl Store {
     }
 
     pub fn writer(&self) -> Result<BlobWriter<'_>> {
-        let file = NamedTempFile::new_in(self.scratch()).could_not("write to the store")?;
-        Ok(BlobWriter { store: self, file: Hashing::new(file) })
+        Ok(BlobWriter { store: self, file: Hashing::new(self.draft()?) })
+    }
+
+    /// For a blob that is not written from start to end. [`Store::adopt`] takes it.
+    pub fn draft(&self) -> Result<NamedTempFile> {
+        NamedTempFile::new_in(self.scratch()).could_not("write to the store")
+    }
+
+    /// The file keeps its holes.
+    pub fn adopt(&self, draft: NamedTempFile) -> Result<Blob> {
+        let mut hashing = Hashing::new(io::sink());
+        let read = |file| io::copy(&mut BufReader::with_capacity(256 << 10, file), &mut hashing);
+        draft.reopen().and_then(read).could_not("write to the store")?;
+        self.seal(draft, Blob { digest: hashing.digest(), size: hashing.size() })
+    }
+
+    fn seal(&self, draft: NamedTempFile, blob: Blob) -> Result<Blob> {
+        if self.open_verified(blob).is_some() {
+            return Ok(blob);
+        }
+        let seal = || {
+            let file = draft.as_file();
+            #[cfg(unix)]
+            file.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o444))?;
+            file.set_modified(SystemTime::UNIX_EPOCH + SEALED)?;
+            file.sync_all()?;
+            fs::rename(draft.path(), self.blob_path(blob.digest))
+        };
+        seal().could_not("write to the store").map(|()| blob)
     }
 }
 
@@ -82,19 +109,7 @@ impl BlobWriter<'_> {
 
     pub fn commit(self) -> Result<Blob> {
         let blob = self.so_far();
-        if self.store.open_verified(blob).is_some() {
-            return Ok(blob);
-        }
-        let temporary = self.file.into_inner();
-        let seal = || {
-            let file = temporary.as_file();
-            #[cfg(unix)]
-            file.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o444))?;
-            file.set_modified(SystemTime::UNIX_EPOCH + SEALED)?;
-            file.sync_all()?;
-            fs::rename(temporary.path(), self.store.blob_path(blob.digest))
-        };
-        seal().could_not("write to the store").map(|()| blob)
+        self.store.seal(self.file.into_inner(), blob)
     }
 }
 

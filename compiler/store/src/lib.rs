@@ -15,6 +15,7 @@ mod blob;
 mod collect;
 mod digest;
 mod scratch;
+mod sparse;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -27,6 +28,7 @@ pub use blob::{Blob, BlobWriter};
 pub use collect::{Freed, Keep};
 pub use digest::{Digest, Hashing};
 use scratch::Scratch;
+pub use sparse::Sparse;
 
 pub struct Store {
     root: PathBuf,

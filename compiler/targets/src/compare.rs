@@ -12,13 +12,14 @@ use envc_store::{Blob, Digest, Hashing, Store};
 use serde::Serialize;
 use serde_json::Value;
 
+use crate::Machine;
 use crate::oci::layers_of;
 use crate::stored::images;
 
 #[derive(Serialize)]
 pub struct Difference {
     pub platform: String,
-    /// `file`, `config` or `image`.
+    /// `file`, `config`, `image`, or `part` of a VM or disk.
     pub kind: &'static str,
     pub name: String,
     pub change: String,
@@ -98,6 +99,27 @@ pub fn compare(
         });
     }
     Ok(found)
+}
+
+impl Machine {
+    /// The files of it that are not as in `other`.
+    pub fn differences(&self, other: &Self) -> Vec<Difference> {
+        let difference = |name: &str| Difference {
+            platform: self.platform.clone(),
+            kind: "part",
+            name: name.into(),
+            change: "differs".into(),
+            maker: None,
+        };
+        let files = self.form.files().iter().zip(self.files.iter().zip(&other.files));
+        let differing = files.filter(|(_, (own, theirs))| own != theirs);
+        let mut found = Vec::from_iter(differing.map(|(name, _)| difference(name)));
+        found.extend(
+            (found.is_empty() && self.digest() != other.digest())
+                .then(|| difference("the manifest")),
+        );
+        found
+    }
 }
 
 type Sides<'a, V> = (Option<&'a V>, Option<&'a V>);

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use envc_error::{Context, Error, Result};
-use envc_store::Blob;
+use envc_store::{Blob, Sparse};
 use serde_json::{Value, json};
 
 use crate::stored::{LAYOUT_FILE, TAG_ANNOTATION, blob_name, blobs, index};
@@ -69,7 +69,7 @@ fn manifest_in(layout: &Path, entry: &Value) -> Value {
 }
 
 /// A copy carries the time of the store's blob, which shows that it is still whole.
-fn add_blob(blob: Blob, path: &Path, output: &Output) -> Result<()> {
+pub(crate) fn add_blob(blob: Blob, path: &Path, output: &Output) -> Result<()> {
     let action = format!("write {}", path.display());
     let source = output.store.blob_path(blob.digest);
     let stamp =
@@ -84,8 +84,8 @@ fn add_blob(blob: Blob, path: &Path, output: &Output) -> Result<()> {
             return Ok(());
         }
     }
-    let mut draft = draft_of(path).could_not(&action)?;
-    output.store.copy_verified(blob, &mut draft)?;
+    let draft = draft_of(path).could_not(&action)?;
+    output.store.copy_verified(blob, &mut Sparse(draft.as_file()))?;
     draft.as_file().set_modified(time).could_not(&action)?;
     draft.persist(path).map(drop).could_not(&action)
 }
@@ -101,7 +101,7 @@ fn prune(blobs: &[Blob], path: &Path) -> io::Result<()> {
     Ok(())
 }
 
-fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
+pub(crate) fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
     if fs::read(path).is_ok_and(|old| old == bytes) {
         return Ok(());
     }

@@ -1,14 +1,20 @@
-//! The artifacts that are made from one image. Layouts and archives need nothing of Linux.
+//! The artifacts that are made from one image. Writing out one that is in the store needs
+//! nothing of Linux, unless it is a bundle.
 
 mod archive;
+#[cfg(target_os = "linux")]
+mod bootable;
 #[cfg(target_os = "linux")]
 mod bundle;
 #[cfg(target_os = "linux")]
 mod compare;
 #[cfg(target_os = "linux")]
 mod documents;
+#[cfg(target_os = "linux")]
+mod firecracker;
 mod import;
 mod layout;
+mod machine;
 #[cfg(target_os = "linux")]
 mod oci;
 #[cfg(target_os = "linux")]
@@ -23,11 +29,14 @@ use envc_store::{Digest, Store};
 use tempfile::NamedTempFile;
 
 pub use import::import;
+pub use machine::{Form, Machine};
 pub use stored::Stored;
 #[cfg(target_os = "linux")]
 pub use {
+    bootable::Bootable,
     bundle::{BundleJob, write_bundle},
     compare::{Difference, compare},
+    firecracker::emit_firecracker,
     oci::{Image, Images, Settings, check_layers},
     root::{RootJob, shared_root, unpack_root},
 };
@@ -59,6 +68,16 @@ pub struct Output<'a> {
     pub in_worker: &'a dyn Fn(BundleJob) -> Result<Option<String>>,
 }
 
+impl Output<'_> {
+    /// Makes the folder that it is in.
+    fn path(&self, digest: Digest, name: &str, extension: &str) -> Result<PathBuf> {
+        let in_store = || self.store.artifacts().join(digest.hex());
+        let folder = self.folder.map_or_else(in_store, Path::to_owned);
+        fs::create_dir_all(&folder).could_not(format_args!("make {}", folder.display()))?;
+        Ok(folder.join(format!("{name}.{extension}")))
+    }
+}
+
 impl Target {
     pub fn name(self) -> &'static str {
         match self {
@@ -71,11 +90,8 @@ impl Target {
 
     pub fn write(self, stored: &Stored, output: &Output) -> Result<Artifact> {
         let digest = stored.top.digest;
-        let in_store = || output.store.artifacts().join(digest.hex());
-        let folder = output.folder.map_or_else(in_store, Path::to_owned);
-        fs::create_dir_all(&folder).could_not(format_args!("make {}", folder.display()))?;
         let extension = if self == Self::Archive { "tar" } else { self.name() };
-        let path = folder.join(format!("{}.{extension}", stored.name));
+        let path = output.path(digest, &stored.name, extension)?;
         match self {
             Self::Oci => layout::write(stored, &path, output)?,
             Self::Archive => archive::write(stored, &path, output)?,

@@ -15,6 +15,7 @@ pub(super) fn facts(environment: &Environment, real: Real, files: &dyn Files) ->
         name: _,
         description: _,
         image,
+        isolation,
         user,
         env,
         services,
@@ -41,6 +42,10 @@ pub(super) fn facts(environment: &Environment, real: Real, files: &dyn Files) ->
     credentials.iter().for_each(|each| credential(each, &mut facts));
     facts.extend(privileges.iter().flat_map(privilege));
     facts.extend(waivers.iter().map(waiver));
+    facts.extend(isolation.iter().map(|vm| {
+        let restriction = Restriction::OneOf { kind: "isolation", which: None };
+        Fact::restriction(restriction, "runs only in a VM".into(), vm.span)
+    }));
     facts.push(match user.uid {
         0 => Fact::exact("run as root".into(), user.span).drawn("runs as", "root"),
         _ => Fact::setting("the user", (&user.name, user.uid), user.span)

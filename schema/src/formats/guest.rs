@@ -349,6 +349,7 @@ fn blank(name: Spanned<String>, extent: Span) -> Environment {
         privileges: Vec::new(),
         waivers: Vec::new(),
         container: None,
+        isolation: None,
         written: Vec::new(),
         extent,
     }

@@ -15,6 +15,7 @@ const MAX_MOUNTS: usize = 128;
 pub(super) struct Draft {
     description: Choices<String>,
     image: ImageDraft,
+    isolation: Choices<Isolation>,
     user: Choices<User>,
     env: Choices<Variable>,
     services: Choices<Service>,
@@ -45,6 +46,14 @@ impl Draft {
                 self.description.offer("`description`", layer, text);
             }
             "image" => children.for_each(|child| self.image.add(child, layer, reader)),
+            "isolation" => {
+                let kind = node.arguments.first().and_then(|value| reader.keyword(value));
+                self.isolation.offer(
+                    "`isolation`",
+                    layer,
+                    kind.map(|kind| node.span.with(kind.value)),
+                );
+            }
             "user" => self.user.offer("`user`", layer, user(node, reader)),
             "env" => {
                 for variable in node.properties.iter().filter_map(|entry| variable(entry, reader)) {
@@ -139,6 +148,7 @@ impl Draft {
         let environment = Environment {
             description: self.description.one(layers, reader),
             image: self.image.finish(layers, reader),
+            isolation: self.isolation.one(layers, reader),
             user: self.user.one(layers, reader).unwrap_or_else(default_user),
             env: self.env.all(layers, reader),
             services: self.services.all(layers, reader),

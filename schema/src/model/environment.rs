@@ -19,6 +19,8 @@ model! {
         pub name: Spanned<String>,
         pub description: Option<Spanned<String>>,
         pub image: Image,
+        /// The boundary that it must run behind. Without one, any runtime may start it.
+        pub isolation: Option<Spanned<Isolation>>,
         /// Without a `user` node, `agent` with uid 1000 at the span of the name.
         pub user: Spanned<User>,
         pub env: Vec<Spanned<Variable>>,
@@ -134,6 +136,11 @@ keywords! {
 }
 
 keywords! {
+    /// What must stand between the agent and the host.
+    Isolation, "isolation" { Vm = "vm" }
+}
+
+keywords! {
     /// A kernel namespace that can be shared with the host.
     Namespace, "namespace" { Network = "network", Pid = "pid", Ipc = "ipc" }
 }
@@ -150,6 +157,18 @@ impl User {
 }
 
 impl Environment {
+    /// Where it says that only a VM may run it.
+    pub fn vm_only(&self) -> Option<Span> {
+        self.isolation.as_ref().map(|isolation| isolation.span)
+    }
+
+    /// Where the agent is given all of its own VM, the kernel too.
+    pub fn owns_its_vm(&self) -> Option<Span> {
+        let privileged = self.privileges.iter().find(|each| each.value == Privilege::Privileged);
+        let root = (self.user.uid == 0).then_some(self.user.span);
+        self.vm_only().and(privileged.map(|each| each.span).or(root))
+    }
+
     /// The credentials that its steps get.
     pub fn build_credentials(&self) -> impl Iterator<Item = &Spanned<Credential>> {
         let all = self.credentials.iter().filter(|_| !self.image.steps.is_empty());

@@ -4,14 +4,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 use envc_error::{Error, Result};
+use envc_fetch::Fetcher;
 use envc_image::{Blueprint, Cache, PackageFile, Plan, Rootfs, User};
+use envc_registry::Descriptor;
+use envc_resolve::{Request, Sources};
 use envc_runner::Tasks;
 use envc_runner::approval::Reach;
 use envc_schema::Span;
-use envc_schema::lock::{FORMAT, LockedPackage};
+use envc_schema::lock::{BOOT, FORMAT, LockedPackage};
 use envc_schema::model::Environment;
 use envc_store::{Blob, Digest, Store};
-use envc_targets::{Image, Settings};
+use envc_targets::{Bootable, Form, Image, Machine, Settings};
+use jiff::Timestamp;
 
 use super::approval::Approval;
 use super::gateways::Gateways;
@@ -20,6 +24,9 @@ use super::stages::{AnyStage, stages};
 use super::{Failure, Subject, base, machine, request, warn, worker};
 use crate::load;
 use crate::terminal::status;
+
+/// With its bill of materials and provenance.
+pub(crate) type Described = (Machine, Vec<Descriptor>);
 
 pub(crate) struct Builder<'a> {
     pub(crate) subject: &'a Subject<'a>,
@@ -69,6 +76,35 @@ impl Builder<'_> {
         Ok(image)
     }
 
+    /// Each of `forms`, made from `image`.
+    pub(crate) fn machines(
+        &self,
+        locked: &Locked,
+        image: &Image,
+        forms: &[Form],
+    ) -> Result<Vec<Described>> {
+        let Some(boot) = locked.entry.sources.get(BOOT).filter(|_| !forms.is_empty()) else {
+            return Ok(Vec::new());
+        };
+        let (request, name) = (locked.request.for_boot(), &locked.environment.name.value);
+        let sources = Sources::find(request.suite, &machine::source_settings()?)?;
+        let bootable = Bootable {
+            image,
+            packages: &files(&boot.packages, &request, &sources, boot.date.unwrap_or_default())?,
+            has_modules: locked.environment.owns_its_vm().is_some(),
+            fetcher: &Fetcher::new(self.store, self.offline),
+            cache: self.cache,
+        };
+        let announce =
+            |form: Form| status("Building", format_args!("the {} of {name}", form.target()));
+        let describe = |machine: Machine| {
+            let held = format!("{name} {} {}", locked.platform, machine.form.extension());
+            self.hold(&held, bootable.needs(&machine))?;
+            bootable.documents(&machine).map(|documents| (machine, documents))
+        };
+        bootable.make(forms, &announce)?.into_iter().map(describe).collect()
+    }
+
     /// A rebuild that is only compared must not take the stored image's place.
     pub(super) fn hold(&self, name: &str, digests: BTreeSet<Digest>) -> Result<()> {
         match self.cache {
@@ -101,7 +137,10 @@ impl Builder<'_> {
             }
             (None, None) => status(
                 "Building",
-                format_args!("{name} from {} packages", locked.entry.all_packages().count()),
+                format_args!(
+                    "{name} from {} packages",
+                    locked.entry.all_packages().filter(|(kind, _)| *kind != BOOT).count()
+                ),
             ),
         }
         if let (None, Some(base)) = (done, &mut blueprint.base) {
@@ -161,7 +200,12 @@ pub(super) fn variables(environment: &Environment) -> BTreeMap<String, String> {
     environment.env.iter().map(|each| (each.name.clone(), each.value.value.clone())).collect()
 }
 
-fn blueprint(Locked { environment, request, sources, entry, .. }: &Locked) -> Result<Blueprint> {
+fn files(
+    packages: &[LockedPackage],
+    request: &Request,
+    sources: &Sources,
+    date: Timestamp,
+) -> Result<Vec<PackageFile>> {
     let file = |package: &LockedPackage| {
         let unhashed = || Error::input(format!("the lock has no hash for {}", package.name));
         Ok(PackageFile {
@@ -171,15 +215,19 @@ fn blueprint(Locked { environment, request, sources, entry, .. }: &Locked) -> Re
                 digest: Digest::from_hex(&package.sha256).ok_or_else(unhashed)?,
                 size: package.size,
             },
-            addresses: sources.addresses(request, entry, package),
+            addresses: sources.addresses(request, date, package),
         })
     };
+    packages.iter().map(file).collect()
+}
+
+fn blueprint(Locked { environment, request, sources, entry, .. }: &Locked) -> Result<Blueprint> {
     Ok(Blueprint {
         lock_format: FORMAT,
         architecture: request.architecture.into(),
         epoch: entry.date().as_second().max(0).cast_unsigned(),
         base: entry.base.as_ref().map(base::unpulled).transpose()?,
-        packages: entry.packages.iter().map(file).collect::<Result<_>>()?,
+        packages: files(&entry.packages, request, sources, entry.date())?,
         user: User { name: environment.user.name.clone(), uid: environment.user.uid },
         working_folder: environment.user.expand(&environment.workspace.at),
     })

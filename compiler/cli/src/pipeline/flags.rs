@@ -5,12 +5,14 @@ use envc_image::Cache;
 use envc_schema::Problem;
 use envc_schema::model::{Environment, Platform};
 use envc_store::Store;
-use envc_targets::Images;
+use envc_targets::{Form, Images};
 
 use super::approval::Approval;
-use super::building::Builder;
+use super::building::{Builder, Described};
 use super::locking::{self, Locked, Mode};
+use super::request::HOST_PLATFORM;
 use super::{Failure, Subject};
+use crate::artifacts::Wanted;
 
 #[derive(clap::Args)]
 pub(crate) struct Flags {
@@ -27,6 +29,20 @@ pub(crate) struct Flags {
     approval: Approval,
 }
 
+pub(crate) struct Built<'a> {
+    pub(crate) environment: &'a Environment,
+    pub(crate) images: Images,
+    machines: Vec<Described>,
+}
+
+impl Built<'_> {
+    /// `form` must be one that was wanted.
+    pub(crate) fn machine(&self, form: Form) -> &Described {
+        &self.machines
+            [self.machines.iter().position(|each| each.0.form == form).unwrap_or_default()]
+    }
+}
+
 fn platform(text: &str) -> Result<Platform, &'static str> {
     let known =
         [Platform::Amd64, Platform::Arm64].into_iter().find(|each| each.to_string() == text);
@@ -34,19 +50,26 @@ fn platform(text: &str) -> Result<Platform, &'static str> {
 }
 
 impl Flags {
-    /// Locks and builds each chosen environment.
+    /// Locks each chosen environment, and builds what is `wanted` of it.
     pub(crate) fn build<'a>(
         &self,
         subject: &Subject<'a>,
+        wanted: &[Wanted],
         store: &Store,
         cache: Cache,
-    ) -> Result<Vec<(&'a Environment, Images)>, Failure> {
+    ) -> Result<Vec<Built<'a>>, Failure> {
+        let forms = Vec::from_iter(wanted.iter().filter_map(Wanted::form));
+        let wants_container = forms.len() < wanted.len();
+        if wants_container {
+            subject.chosen.iter().try_for_each(|each| Failure::unless_container_may_hold(each))?;
+        }
         let mode = match (self.locked, self.offline) {
             (true, _) => Mode::Frozen("--locked"),
             (_, true) => Mode::Frozen("--offline"),
             _ => Mode::Complete,
         };
-        let mut all = locking::lock(subject, mode, &Fetcher::new(store, self.offline))?;
+        let mut all =
+            locking::lock(subject, mode, !forms.is_empty(), &Fetcher::new(store, self.offline))?;
         let builder = Builder {
             subject,
             store,
@@ -61,11 +84,18 @@ impl Flags {
             if let Some(platform) = self.platform {
                 own = vec![on_platform(own, platform, environment)?];
             }
-            let images =
-                own.iter().map(|locked| builder.image(locked)).collect::<Result<_, _>>()?;
+            // A machine is for one platform: this one, or else the first.
+            let booted = own.iter().position(|each| each.platform == HOST_PLATFORM).unwrap_or(0);
+            own.swap(0, booted);
+            own.truncate(if wants_container { own.len() } else { 1 });
+            let images = own.iter().map(|locked| builder.image(locked));
+            let images = images.collect::<Result<Vec<_>, _>>()?;
+            let machines = builder.machines(&own[0], &images[0], &forms)?;
             let images = Images::new(images, store)?;
-            builder.hold(&environment.name, images.needs(store)?)?;
-            built.push((environment, images));
+            if wants_container {
+                builder.hold(&environment.name, images.needs(store)?)?;
+            }
+            built.push(Built { environment, images, machines });
         }
         Ok(built)
     }

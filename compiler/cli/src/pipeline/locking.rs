@@ -3,7 +3,7 @@
 use envc_error::Error;
 use envc_fetch::Fetcher;
 use envc_resolve::{Request, Settings, Sources, Suite};
-use envc_schema::lock::{LockedEnvironment, LockedSource};
+use envc_schema::lock::{BOOT, LockedEnvironment, LockedSource};
 use envc_schema::model::{Environment, Platform};
 use envc_store::Digest;
 use jiff::Timestamp;
@@ -34,10 +34,11 @@ pub(crate) struct Locked<'a> {
 }
 
 /// One result for each chosen environment on each of its platforms. The file is written only if
-/// all of them succeed.
+/// all of them succeed. With `boots`, each gets the packages that a VM needs.
 pub(crate) fn lock<'a>(
     subject: &Subject<'a>,
     mode: Mode,
+    boots: bool,
     fetcher: &Fetcher,
 ) -> Result<Vec<Locked<'a>>, Failure> {
     let (mut wanted, mut problems) = (Vec::new(), Vec::new());
@@ -67,8 +68,15 @@ pub(crate) fn lock<'a>(
             ..LockedEnvironment::default()
         };
         let old = file.nearest(&entry.name, &entry.platform, &entry.inputs, &subject.names);
-        let mut solver =
-            Solver { old, mode, file: &file, fetcher, settings: &settings, has_begun: false };
+        let mut solver = Solver {
+            old,
+            mode,
+            boots,
+            file: &file,
+            fetcher,
+            settings: &settings,
+            has_begun: false,
+        };
         let one = solver
             .complete(environment, platform, request, entry)
             .map_err(|error| Failure::in_environment(error, environment))?;
@@ -96,6 +104,7 @@ fn summary(entry: &LockedEnvironment, file: &LockFile) -> String {
 struct Solver<'a> {
     old: Option<&'a LockedEnvironment>,
     mode: Mode,
+    boots: bool,
     file: &'a LockFile,
     fetcher: &'a Fetcher<'a>,
     settings: &'a Settings,
@@ -140,7 +149,13 @@ impl Solver<'_> {
                     solve(&question, old.map_or(&[], |old| &old.packages), self.fetcher)?
                 }
             };
-            entry.sources.insert((*kind).into(), LockedSource { inputs, packages });
+            entry.sources.insert((*kind).into(), LockedSource { inputs, date: None, packages });
+        }
+        // Once locked they stay, so that building only the image does not change the lock.
+        let has_booted = self.old.is_some_and(|old| old.sources.contains_key(BOOT));
+        if self.boots || has_booted || environment.vm_only().is_some() {
+            let boot = self.solve_boot(&request.for_boot(), &entry, kept)?;
+            entry.sources.insert(BOOT.into(), boot);
         }
         if kept.is_some_and(|old| old.sources.len() > entry.sources.len()) {
             self.begin(&entry)?;
@@ -172,6 +187,31 @@ impl Solver<'_> {
         solved.warnings.iter().for_each(warn);
         (entry.archives, entry.packages) = (solved.archives, solved.packages);
         Ok(())
+    }
+
+    fn solve_boot(
+        &mut self,
+        request: &Request,
+        entry: &LockedEnvironment,
+        kept: Option<&LockedEnvironment>,
+    ) -> Result<LockedSource, Error> {
+        let inputs = request.fingerprint().to_string();
+        match (kept.and_then(|old| old.sources.get(BOOT)), self.mode) {
+            (Some(old), _) if old.inputs == inputs => return Ok(old.clone()),
+            (None, Mode::Frozen(flag)) => {
+                let (path, name) = (self.file.path.display(), &entry.name);
+                return Err(Error::input(format!(
+                    "{path} has no kernel for `{name}`, and {flag} is set"
+                ))
+                .help("run `envc lock --target vm`, and commit the result"));
+            }
+            _ => self.begin(entry)?,
+        }
+        let sources = Sources::find(request.suite, self.settings)?;
+        let solved = envc_resolve::resolve_boot(request, &sources, self.fetcher, Timestamp::now())?;
+        solved.warnings.iter().for_each(warn);
+        let date = solved.archives.iter().map(|archive| archive.date).max();
+        Ok(LockedSource { inputs, date, packages: solved.packages })
     }
 
     /// Called before anything is solved.

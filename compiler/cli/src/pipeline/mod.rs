@@ -58,7 +58,18 @@ pub(crate) struct Subject<'a> {
     pub(crate) sources: &'a Sources,
 }
 
-impl Subject<'_> {
+impl<'a> Subject<'a> {
+    /// For a command that takes one environment.
+    #[cfg_attr(not(target_os = "linux"), expect(dead_code))]
+    pub(crate) fn only_environment(&self) -> Result<&'a Environment, Error> {
+        let [environment] = self.chosen[..] else {
+            let names = Vec::from_iter(self.chosen.iter().map(|each| each.name.as_str()));
+            return Err(Error::input("the file has several environments")
+                .help(format!("pick one with --environment: {}", names.join(", "))));
+        };
+        Ok(environment)
+    }
+
     /// The root of the definition's repository.
     pub(crate) fn repository(&self) -> PathBuf {
         let definition = load::locate(self.path);
@@ -139,6 +150,15 @@ impl Failure {
 
     pub(crate) fn mistakes(problems: Vec<Problem>) -> Self {
         Self { exit: Exit::Invalid, problems, details: Vec::new() }
+    }
+
+    /// A container has none of the boundary that the reviewers were promised.
+    #[cfg_attr(not(target_os = "linux"), expect(dead_code))]
+    pub(crate) fn unless_container_may_hold(environment: &Environment) -> Result<(), Self> {
+        let Some(span) = environment.vm_only() else { return Ok(()) };
+        let problem = Problem::at(span, "target-cannot-enforce: a container is not a VM")
+            .help("use `--target vm` or `--target disk`, or `envc run --runtime qemu`");
+        Err(Self { exit: Exit::Findings, ..Self::mistakes(vec![problem]) })
     }
 
     /// Points at the line of `environment` that the error is about, if there is one.

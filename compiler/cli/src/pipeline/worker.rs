@@ -34,6 +34,7 @@ pub(super) struct Assembly {
 
 pub(crate) fn become_helper_if_asked() {
     envc_sandbox::become_helper_if_asked(work);
+    envc_runner::become_helper_if_asked();
 }
 
 pub(super) fn assemble(job: Assembly, mut gateways: Gateways, store: &Store) -> Result<Rootfs> {

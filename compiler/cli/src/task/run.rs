@@ -3,19 +3,20 @@
 use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
-use envc_error::{Error, Result};
+use envc_error::Result;
 use envc_fetch::Fetcher;
 use envc_image::Cache;
 use envc_runner::approval::Reach;
-use envc_runner::{Ended, FAILED, Request, Runtime, TIMED_OUT};
+use envc_runner::{Accelerator, Ended, FAILED, Request, Root, Runtime, TIMED_OUT};
 use envc_schema::Problem;
-use envc_schema::model::{Base, Environment};
+use envc_schema::model::{Base, Environment, Privilege};
 use envc_store::Store;
+use envc_targets::{Form, Output};
 
 use super::{open_tasks, tell_outcome};
 use crate::pipeline::approval::Approval;
 use crate::pipeline::building::Builder;
-use crate::pipeline::locking::{self, Mode};
+use crate::pipeline::locking::{self, Locked, Mode};
 use crate::pipeline::request::HOST_PLATFORM;
 use crate::pipeline::{Failure, Selection, Subject, flags, gateways, machine, worker};
 use crate::terminal::{Exit, status};
@@ -25,7 +26,7 @@ use crate::{build, load};
 pub(crate) struct Arguments {
     #[command(flatten)]
     selection: Selection,
-    /// What starts the guest [default: the first that works]
+    /// What starts the guest [default: qemu with `isolation vm`, else runc or crun]
     #[arg(long, value_enum)]
     runtime: Option<RuntimeName>,
     /// The task's name, which is also in its branch's [default: from the time]
@@ -48,6 +49,8 @@ pub(crate) struct Arguments {
 enum RuntimeName {
     Runc,
     Crun,
+    /// A virtual machine
+    Qemu,
 }
 
 /// The command's exit code, so every failure of envc's own is 125.
@@ -63,7 +66,9 @@ pub(crate) fn run(arguments: &Arguments) -> i32 {
 }
 
 fn run_task(arguments: &Arguments, subject: &Subject) -> Result<i32, Failure> {
-    let environment = one_environment(subject)?;
+    let environment = subject.only_environment()?;
+    let runtime = runtime(arguments.runtime, environment)?;
+    let is_vm = runtime == Some(Runtime::Qemu);
     let placed = |error| Failure::in_environment(error, environment);
     let (tasks, store) = (open_tasks()?, machine::open_store()?);
     let definition = load::locate(subject.path);
@@ -72,12 +77,25 @@ fn run_task(arguments: &Arguments, subject: &Subject) -> Result<i32, Failure> {
         .approval
         .obtain(Reach::of(environment, &repository, &tasks, store.root())?, environment)?;
 
-    let locked = locking::lock(subject, Mode::Complete, &Fetcher::new(&store, false))?;
+    let locked = locking::lock(subject, Mode::Complete, is_vm, &Fetcher::new(&store, false))?;
     let locked = flags::on_platform(locked, HOST_PLATFORM, environment)?;
     let builder =
         Builder { subject, store: &store, offline: false, cache: Cache::Use, approval: None };
-    let image = unpacked(&builder.image(&locked)?, &store).map_err(placed)?;
-    let _pin = store.pin(image.root.parent().unwrap_or(&image.root))?;
+    let built = builder.image(&locked)?;
+    let root = if is_vm { vm(&built, &locked, &builder) } else { unpacked(&built, &store) };
+    let root = root.map_err(placed)?;
+    let (Root::Tree(folder) | Root::Vm { folder, .. }) = &root;
+    let _pin = store.pin(folder.parent().unwrap_or(folder))?;
+    let accelerator =
+        if is_vm { envc_runner::accelerator(folder, &tasks)? } else { Accelerator::Emulation };
+    if is_vm && accelerator == Accelerator::Emulation {
+        status(
+            "Emulating",
+            "the VM's processor, which is slow: /dev/kvm is absent, not yours, or broken",
+        );
+    }
+    let (account, (variables, command)) = (built.account(), built.process());
+    let image = envc_runner::Image { root, uid: account.uid, gid: account.gid, variables, command };
     // The store's scratch folder would outlive a killed task.
     drop(store);
     let (registries, variables) = gateways::registries(&environment.network.allow, &locked)?;
@@ -91,9 +109,8 @@ fn run_task(arguments: &Arguments, subject: &Subject) -> Result<i32, Failure> {
         variables,
         command: &arguments.command,
         name: arguments.task.as_deref(),
-        runtime: arguments.runtime.map(|name| {
-            if matches!(name, RuntimeName::Runc) { Runtime::Runc } else { Runtime::Crun }
-        }),
+        runtime,
+        accelerator,
         dirty: arguments.dirty,
         resume: arguments.resume,
     };
@@ -128,27 +145,48 @@ fn run_task(arguments: &Arguments, subject: &Subject) -> Result<i32, Failure> {
     })
 }
 
-fn one_environment<'a>(subject: &Subject<'a>) -> Result<&'a Environment, Failure> {
-    let [environment] = subject.chosen[..] else {
-        let names: Vec<_> = subject.chosen.iter().map(|each| each.name.as_str()).collect();
-        return Err(Error::input("the file has several environments")
-            .help(format!("pick one with --environment: {}", names.join(", ")))
-            .into());
+/// Refuses a definition that it could not start as written.
+fn runtime(
+    name: Option<RuntimeName>,
+    environment: &Environment,
+) -> Result<Option<Runtime>, Failure> {
+    let runtime = match name {
+        Some(RuntimeName::Runc) => Some(Runtime::Runc),
+        Some(RuntimeName::Crun) => Some(Runtime::Crun),
+        Some(RuntimeName::Qemu) => Some(Runtime::Qemu),
+        None => environment.vm_only().map(|_| Runtime::Qemu),
     };
-    let Some(privilege) = environment.privileges.first() else { return Ok(environment) };
-    let problem = Problem::at(privilege.span, "this version of envc grants no `privileges`");
+    match runtime {
+        Some(Runtime::Qemu) => _ = Runtime::Qemu.program()?,
+        _ => Failure::unless_container_may_hold(environment)?,
+    }
+    // One who owns a VM has all that its kernel can give, and nothing of the host's.
+    let is_granted = |privilege: &Privilege| {
+        environment.owns_its_vm().is_some()
+            && !matches!(privilege, Privilege::Device(_) | Privilege::HostNamespace(_))
+    };
+    let Some(refused) = environment.privileges.iter().find(|each| !is_granted(each)) else {
+        return Ok(runtime);
+    };
+    let help = "remove it; with `isolation vm`, `user root` or `privileged` gives all of a VM, but no device or namespace of the host";
     Err(Failure::mistakes(vec![
-        problem.help("remove them, or start the image with a runtime of your own"),
+        Problem::at(refused.span, "`envc run` does not grant this privilege").help(help),
     ]))
 }
 
-fn unpacked(image: &envc_targets::Image, store: &Store) -> Result<envc_runner::Image> {
+fn unpacked(image: &envc_targets::Image, store: &Store) -> Result<Root> {
     let has_owners = envc_runner::is_real_root();
-    let root = envc_targets::shared_root(image, store, has_owners, |job| {
-        worker::unpack_root(job, has_owners, store)
-    })?;
-    let (account, (variables, command)) = (image.account(), image.process());
-    Ok(envc_runner::Image { root, uid: account.uid, gid: account.gid, variables, command })
+    let unpack = |job| worker::unpack_root(job, has_owners, store);
+    envc_targets::shared_root(image, store, has_owners, unpack).map(Root::Tree)
+}
+
+fn vm(image: &envc_targets::Image, locked: &Locked, builder: &Builder) -> Result<Root> {
+    let (machine, _) = builder.machines(locked, image, &[Form::Vm])?.remove(0);
+    let output =
+        Output { store: builder.store, folder: None, redo: false, in_worker: &|_| Ok(None) };
+    let folder = machine.write(&locked.environment.name, &output)?.path;
+    let certificates = envc_vm::read_text(&folder.join("rootfs.img"), envc_runner::CERTIFICATES);
+    Ok(Root::Vm { folder, certificates: certificates.unwrap_or_default() })
 }
 
 /// The files that were read to check and build the environment.

@@ -1,6 +1,7 @@
 //! Makes a tree from layers, by the OCI image specification's rules for changesets.
 
 use std::collections::HashSet;
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -23,18 +24,29 @@ pub fn extract(layers: &[Layer], root: &Path, store: &Store, ids: Ids) -> Result
     onto(&disk, layers, store)
 }
 
-pub(crate) fn onto(disk: &Disk, layers: &[Layer], store: &Store) -> Result<()> {
-    for layer @ Layer { blob, .. } in layers {
-        let file = store.open_verified(*blob).ok_or_else(|| {
-            Error::outside(format!("the layer {} was damaged in the store", blob.digest))
-                .help("it has been removed; run the command again")
-        })?;
-        match layer.decompress(file).and_then(|tar| apply(disk, tar)) {
-            Err(error) if error.raw_os_error().is_none() => return Err(refuse(layer, &error)),
-            applied => applied.could_not(format_args!("unpack the layer {}", blob.digest))?,
-        }
+pub(crate) fn onto(mut disk: &Disk, layers: &[Layer], store: &Store) -> Result<()> {
+    layers.iter().try_for_each(|layer| {
+        let unpack = |tar| {
+            let mut tar = tar::Archive::new(io::BufReader::with_capacity(256 << 10, tar));
+            apply(&mut disk, tar.entries()?)
+        };
+        blamed(layer, layer.decompress(open(layer, store)?).and_then(unpack))
+    })
+}
+
+pub(super) fn open(Layer { blob, .. }: &Layer, store: &Store) -> Result<File> {
+    store.open_verified(*blob).ok_or_else(|| {
+        Error::outside(format!("the layer {} was damaged in the store", blob.digest))
+            .help("it has been removed; run the command again")
+    })
+}
+
+/// An error that the system did not give is the layer's fault.
+pub(super) fn blamed<T>(layer: &Layer, outcome: io::Result<T>) -> Result<T> {
+    match outcome {
+        Err(error) if error.raw_os_error().is_none() => Err(refuse(layer, &error)),
+        outcome => outcome.could_not(format_args!("unpack the layer {}", layer.blob.digest)),
     }
-    Ok(())
 }
 
 /// A runtime refuses an image whose configuration is wrong about its layers.
@@ -66,10 +78,31 @@ impl Layer {
     }
 }
 
-fn apply(disk: &Disk, tar: impl Read) -> io::Result<()> {
+/// What layers are applied to. Symlinks are followed in all of a path but its last name.
+pub(super) trait Changeable {
+    fn place(&mut self, entry: &Entry, content: &mut tar::Entry<impl Read>) -> io::Result<()>;
+    fn remove(&mut self, path: &Path) -> io::Result<()>;
+    fn names(&self, folder: &Path) -> io::Result<Vec<OsString>>;
+}
+
+impl Changeable for &Disk<'_> {
+    fn place(&mut self, entry: &Entry, content: &mut tar::Entry<impl Read>) -> io::Result<()> {
+        Disk::place(self, entry, content)
+    }
+
+    fn remove(&mut self, path: &Path) -> io::Result<()> {
+        Disk::remove(self, path)
+    }
+
+    fn names(&self, folder: &Path) -> io::Result<Vec<OsString>> {
+        Disk::names(self, folder)
+    }
+}
+
+pub(super) fn apply(tree: &mut impl Changeable, files: tar::Entries<impl Read>) -> io::Result<()> {
     // A whiteout hides only what is in lower layers, wherever it stands in its own.
     let mut own: HashSet<PathBuf> = HashSet::new();
-    for file in tar::Archive::new(io::BufReader::with_capacity(256 << 10, tar)).entries()? {
+    for file in files {
         let mut file = file?;
         // Old base images have devices, which every runtime hides below its own `/dev`.
         if matches!(file.header().entry_type(), tar::EntryType::Char | tar::EntryType::Block) {
@@ -78,14 +111,14 @@ fn apply(disk: &Disk, tar: impl Read) -> io::Result<()> {
         let Some(entry) = Entry::from_tar(&mut file)? else { continue };
         let folder = entry.path.parent().unwrap_or(Path::new(""));
         match whited_out(&entry.path) {
-            Some(name) if name == OPAQUE => hide_below(disk, folder, &own)?,
+            Some(name) if name == OPAQUE => hide_below(tree, folder, &own)?,
             Some(name) if name.is_empty() || name == "." || name == ".." => {
                 return Err(invalid(format!(
                     "the whiteout `{}` names no file",
                     entry.path.display()
                 )));
             }
-            Some(name) => hide(disk, &folder.join(name), &own)?,
+            Some(name) => hide(tree, &folder.join(name), &own)?,
             None => {
                 if entry.kind == Kind::HardLink(entry.path.clone()) {
                     return Err(invalid(format!(
@@ -93,7 +126,7 @@ fn apply(disk: &Disk, tar: impl Read) -> io::Result<()> {
                         entry.path.display()
                     )));
                 }
-                disk.place(&entry, &mut file)?;
+                tree.place(&entry, &mut file)?;
                 let _ = entry.path.ancestors().all(|path| own.insert(path.into()));
             }
         }
@@ -101,12 +134,12 @@ fn apply(disk: &Disk, tar: impl Read) -> io::Result<()> {
     Ok(())
 }
 
-fn hide(disk: &Disk, path: &Path, own: &HashSet<PathBuf>) -> io::Result<()> {
-    if own.contains(path) { hide_below(disk, path, own) } else { disk.remove(path) }
+fn hide(tree: &mut impl Changeable, path: &Path, own: &HashSet<PathBuf>) -> io::Result<()> {
+    if own.contains(path) { hide_below(tree, path, own) } else { tree.remove(path) }
 }
 
-fn hide_below(disk: &Disk, folder: &Path, own: &HashSet<PathBuf>) -> io::Result<()> {
-    disk.names(folder)?.iter().try_for_each(|name| hide(disk, &folder.join(name), own))
+fn hide_below(tree: &mut impl Changeable, folder: &Path, own: &HashSet<PathBuf>) -> io::Result<()> {
+    tree.names(folder)?.iter().try_for_each(|name| hide(tree, &folder.join(name), own))
 }
 
 #[cfg(test)]
@@ -141,19 +174,29 @@ mod tests {
         builder.into_inner().unwrap()
     }
 
-    /// Applies the layers to `root` in a new folder, and lists what that folder then holds.
+    /// Applies the layers to `root` in a new folder, and lists what that folder then holds. A
+    /// listing must come to the same.
     fn applied(layers: &[&[&str]]) -> (tempfile::TempDir, io::Result<Vec<String>>) {
         let folder = tempfile::tempdir().unwrap();
         let owners = Owners::new(Ids::Single);
         let disk = Disk::create(&folder.path().join("root"), &owners).unwrap();
-        let result = layers.iter().try_for_each(|items| apply(&disk, &tar_of(items)[..]));
+        let mut listing = crate::Listing::default();
+        let result = layers.iter().try_for_each(|items| {
+            let (tar, mut spool) = (tar_of(items), tempfile::tempfile().unwrap());
+            io::Write::write_all(&mut spool, &tar).unwrap();
+            let applied = apply(&mut &disk, tar::Archive::new(&tar[..]).entries()?);
+            assert_eq!(listing.apply(spool).is_ok(), applied.is_ok());
+            applied
+        });
         let paths = disk
             .scan(Path::new(""))
             .unwrap()
             .into_iter()
             .map(|found| found.entry.path.display().to_string());
         assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1, "something left the root");
-        (folder, result.map(|()| paths.collect()))
+        let paths = Vec::from_iter(paths);
+        assert_eq!(paths, Vec::from_iter(listing.files().map(|(path, ..)| path.to_str().unwrap())));
+        (folder, result.map(|()| paths))
     }
 
     #[test]

@@ -96,7 +96,7 @@ fn the_python_is_condas_or_else_debians() {
         let mut entry = LockedEnvironment::default();
         entry.packages.extend(deb.map(|version| line("python3", version)));
         let packages = Vec::from_iter(conda.map(|version| line("python", version)));
-        entry.sources.insert("conda".into(), LockedSource { inputs: String::new(), packages });
+        entry.sources.insert("conda".into(), LockedSource { packages, ..Default::default() });
         Request::new(vec![tool(None)], Platform::Amd64, &entry).map(|request| request.fingerprint())
     };
     let of_conda = fingerprint(Some("3.13.5-1"), Some("3.12.4")).unwrap();

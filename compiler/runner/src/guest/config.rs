@@ -1,7 +1,8 @@
 //! The runtime's `config.json`. The launcher has made the user and network namespaces already.
 
-use envc_sandbox::{AUDIT_SOCKET, RUN_FOLDER};
+use envc_sandbox::{AUDIT_SOCKET, GUEST_ROOT, RUN_FOLDER};
 use envc_schema::Spanned;
+use envc_schema::model::Resources;
 use serde_json::{Value, json};
 
 use super::{Guest, is_real_root};
@@ -25,12 +26,12 @@ pub(super) fn config(guest: &Guest, arguments: &[String], variables: &[String]) 
     // Mapping the outer root to the user takes this one. It is gone before the guest's first line.
     let capabilities = Vec::from_iter(is_wrapped.then_some("CAP_SETFCAP"));
     let processes = environment.resources.processes.as_deref().filter(|_| !is_real_root());
-    let shared_memory = environment.resources.shm.as_deref().unwrap_or(&USUAL_SHARED_MEMORY);
+    let shared_memory = shared_memory(&environment.resources);
     let mount = |at: &str, kind: &str, options: &str| json!({ "destination": at, "type": kind, "source": kind, "options": Vec::from_iter(options.split(',')) });
     json!({
         "ociVersion": "1.0.2",
         "hostname": "envc",
-        "root": { "path": "rootfs" },
+        "root": { "path": GUEST_ROOT },
         "process": {
             "terminal": guest.has_terminal,
             "user": { "uid": uid, "gid": gid },
@@ -54,6 +55,10 @@ pub(super) fn config(guest: &Guest, arguments: &[String], variables: &[String]) 
             "seccomp": seccomp(guest, is_wrapped),
         },
     })
+}
+
+pub(super) fn shared_memory(resources: &Resources) -> u64 {
+    resources.shm.as_deref().copied().unwrap_or(USUAL_SHARED_MEMORY)
 }
 
 fn seccomp(guest: &Guest, is_wrapped: bool) -> Value {

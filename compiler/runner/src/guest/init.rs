@@ -2,6 +2,8 @@
 
 use envc_schema::model::Environment;
 
+use envc_vm::shell_quoted as quoted;
+
 use crate::FAILED;
 
 /// In tenths of a second.
@@ -37,8 +39,4 @@ pub(super) fn script(environment: &Environment) -> String {
         );
     }
     script + "(exec \"$@\")\nexit\n"
-}
-
-fn quoted(text: &str) -> String {
-    format!("'{}'", text.replace('\'', r"'\''"))
 }

@@ -4,16 +4,15 @@ use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, lchown};
-use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 
 use envc_error::{Context, Result};
 use rustix::fs::{AtFlags, CWD, FileType, Gid, Mode, OFlags, ResolveFlags, Uid};
 use rustix::io::Errno;
 use rustix::mount::{MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags, mount};
 
-use super::{Launch, Mount, Mounted};
+use super::{GUEST_ROOT, Launch, Mount, Mounted, Root, helper};
 use crate::diagnose::{During, Step};
 
 /// Leaves the working directory at the bundle, which is in memory.
@@ -27,23 +26,30 @@ pub(super) fn mount_guest(launch: &Launch) -> Result<()> {
         fs::create_dir_all(&run)?;
         mount("tmpfs", &run, "tmpfs", MountFlags::NOSUID, c"mode=700")?;
         std::env::set_current_dir(run)?;
-        fs::create_dir("rootfs")
+        fs::create_dir(GUEST_ROOT)
     };
     make_bundle().during(Step::Mounts)?;
-    // Some file systems, such as a container's own overlay, cannot take an overlay's changes.
-    let on_disk = overlay(launch, &launch.folder);
-    on_disk
-        .or_else(
-            |error| if launch.keeps_changes { Err(error) } else { overlay(launch, Path::new(".")) },
-        )
-        .during(Step::Overlay)?;
+    match &launch.root {
+        // Some file systems, such as a container's own overlay, cannot take an overlay's changes.
+        Root::Overlay { image, keeps_changes } => overlay(launch, image, &launch.folder)
+            .or_else(|error| {
+                if *keeps_changes { Err(error) } else { overlay(launch, image, Path::new(".")) }
+            })
+            .during(Step::Overlay)?,
+        Root::Shared => mount("tmpfs", GUEST_ROOT, "tmpfs", MountFlags::NOSUID, c"mode=755")
+            .during(Step::Mounts)?,
+    }
 
-    let root = File::open("rootfs").during(Step::Overlay)?;
-    let guest = Guest { root: root.as_fd(), owner: launch.owner };
+    let root = File::open(GUEST_ROOT).during(Step::Overlay)?;
+    let guest = Guest { root: &root, owner: launch.owner };
     for (number, mount) in launch.mounts.iter().enumerate() {
         guest
             .mount(mount, number)
             .could_not(format_args!("mount {} in the guest", mount.at.display()))?;
+    }
+    if matches!(launch.root, Root::Shared) {
+        let sealed = MountFlags::BIND | MountFlags::NOSUID | MountFlags::RDONLY;
+        rustix::mount::mount_remount(GUEST_ROOT, sealed, "").during(Step::Mounts)?;
     }
     Ok(())
 }
@@ -64,14 +70,14 @@ pub(super) fn mount_for_runtime() -> Result<()> {
     Ok(())
 }
 
-fn overlay(launch: &Launch, folder: &Path) -> io::Result<()> {
+fn overlay(launch: &Launch, image: &Path, folder: &Path) -> io::Result<()> {
     let [upper, work] = ["upper", "overlay"].map(|name| folder.join(name));
     for each in [&upper, &work] {
         fs::create_dir_all(each)?;
         fs::set_permissions(each, PermissionsExt::from_mode(0o755))?;
     }
     // By descriptor, since the options have no safe way to spell every path.
-    let folders = [File::open(&launch.lower)?, File::open(upper)?, File::open(work)?];
+    let folders = [File::open(image)?, File::open(upper)?, File::open(work)?];
     let [lower, upper, work] =
         folders.each_ref().map(|each| format!("/proc/self/fd/{}", each.as_raw_fd()));
     let attributes = if launch.owner.is_none() { ",userxattr" } else { ",index=off,metacopy=off" };
@@ -79,7 +85,7 @@ fn overlay(launch: &Launch, folder: &Path) -> io::Result<()> {
     let options = format!("lowerdir={lower},upperdir={upper},workdir={work},volatile{attributes}");
     Ok(mount(
         "overlay",
-        "rootfs",
+        GUEST_ROOT,
         "overlay",
         MountFlags::NOSUID,
         &*std::ffi::CString::new(options)?,
@@ -87,7 +93,7 @@ fn overlay(launch: &Launch, folder: &Path) -> io::Result<()> {
 }
 
 struct Guest<'a> {
-    root: BorrowedFd<'a>,
+    root: &'a File,
     owner: Option<(u32, u32)>,
 }
 
@@ -97,8 +103,12 @@ impl Guest<'_> {
         let tree = match what {
             Mounted::Host(path) => self.lend(path, false)?,
             Mounted::Own(path) => self.lend(path, true)?,
-            Mounted::Itself => clone(self.open(at)?.as_fd(), Path::new(""))?,
-            Mounted::Nothing if self.open(at).is_ok_and(|there| !is_folder(&there)) => {
+            Mounted::Given(path) => {
+                self.owner.map_or(Ok(()), |owner| give(path, owner))?;
+                clone(CWD, path)?
+            }
+            Mounted::Itself => clone(open(self.root, at)?.as_fd(), Path::new(""))?,
+            Mounted::Nothing if open(self.root, at).is_ok_and(|there| !is_folder(&there)) => {
                 self.file(&scratch, b"")?
             }
             Mounted::Nothing => {
@@ -110,7 +120,7 @@ impl Guest<'_> {
         };
         let read_only = if *writable { 0 } else { libc::MOUNT_ATTR_RDONLY };
         set_attributes(&tree, libc::MOUNT_ATTR_NOSUID | libc::MOUNT_ATTR_NODEV | read_only, None)?;
-        let target = self.make(at, is_folder(&tree))?;
+        let target = mount_point(self.root, at, is_folder(&tree), self.owner)?;
         let flags =
             MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
         Ok(rustix::mount::move_mount(tree, "", target, "", flags)?)
@@ -137,45 +147,41 @@ impl Guest<'_> {
         }
         Ok(tree)
     }
+}
 
-    /// Symlinks lead within the guest's root.
-    fn open(&self, path: &Path) -> Result<OwnedFd, Errno> {
-        loop {
-            match rustix::fs::openat2(
-                self.root,
-                path,
-                OFlags::PATH | OFlags::CLOEXEC,
-                Mode::empty(),
-                ResolveFlags::IN_ROOT,
-            ) {
-                Err(Errno::AGAIN) => {}
-                result => return result,
-            }
+/// Symlinks lead within `root`.
+fn open(root: impl AsFd, path: &Path) -> Result<OwnedFd, Errno> {
+    let flags = OFlags::PATH | OFlags::CLOEXEC;
+    loop {
+        match rustix::fs::openat2(&root, path, flags, Mode::empty(), ResolveFlags::IN_ROOT) {
+            Err(Errno::AGAIN) => {}
+            result => return result,
         }
     }
+}
 
-    fn make(&self, path: &Path, is_folder: bool) -> io::Result<OwnedFd> {
-        let (Err(Errno::NOENT), Some(parent), Some(name)) =
-            (self.open(path), path.parent(), path.file_name())
-        else {
-            return Ok(self.open(path)?);
-        };
-        let parent = self.make(parent, true)?;
-        match is_folder {
-            true => rustix::fs::mkdirat(&parent, name, 0o755.into())?,
-            false => rustix::fs::mknodat(&parent, name, FileType::RegularFile, 0o644.into(), 0)?,
-        }
-        if let Some((uid, gid)) = self.owner {
-            rustix::fs::chownat(
-                &parent,
-                name,
-                Some(Uid::from_raw(uid)),
-                Some(Gid::from_raw(gid)),
-                AtFlags::SYMLINK_NOFOLLOW,
-            )?;
-        }
-        Ok(self.open(path)?)
+/// Opens `path` below `root`. What is missing of it is made, and given to `owner`.
+pub fn mount_point(
+    root: &File,
+    path: &Path,
+    is_folder: bool,
+    owner: Option<(u32, u32)>,
+) -> io::Result<OwnedFd> {
+    let (Err(Errno::NOENT), Some(parent), Some(name)) =
+        (open(root, path), path.parent(), path.file_name())
+    else {
+        return Ok(open(root, path)?);
+    };
+    let parent = mount_point(root, parent, true, owner)?;
+    match is_folder {
+        true => rustix::fs::mkdirat(&parent, name, 0o755.into())?,
+        false => rustix::fs::mknodat(&parent, name, FileType::RegularFile, 0o644.into(), 0)?,
     }
+    if let Some((uid, gid)) = owner {
+        let (uid, gid) = (Some(Uid::from_raw(uid)), Some(Gid::from_raw(gid)));
+        rustix::fs::chownat(&parent, name, uid, gid, AtFlags::SYMLINK_NOFOLLOW)?;
+    }
+    Ok(open(root, path)?)
 }
 
 fn is_folder(handle: &OwnedFd) -> bool {
@@ -214,8 +220,7 @@ fn set_attributes(tree: &OwnedFd, attributes: u64, mapping: Option<BorrowedFd>) 
 
 /// A user namespace that shows the ids `from` as `to`. Only a process can make one.
 fn id_mapping(from: (u32, u32), to: (u32, u32)) -> io::Result<File> {
-    let mut command = Command::new("/proc/self/exe");
-    command.arg0(crate::worker::NAME);
+    let mut command = helper(crate::worker::NAME);
     let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
     let mut child = command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).spawn()?;
     drop(command);

@@ -11,9 +11,12 @@ pub(crate) const RULE: Rule = Rule {
     details: "`check` reports what no runtime can enforce: read-only mounts, `protect` and \
         `hide` of a bind with the right to mount; `resources` in a privileged guest; \
         a record of connections on the host's network; and limits on requests at the \
-        SSH port. `build --target bundle` reports a user that this machine cannot \
+        SSH port. With `isolation vm` the host holds the mounts, `cpus` and `memory`, but an \
+        agent that owns the VM can lift `processes` and `shm`, and hide commands and reads. \
+        `build --target bundle` reports a user that this machine cannot \
         map, as a warning if that user is only the default. `run` reports a limit in \
-        `resources` for which the machine gives no cgroup. No waiver clears those two.",
+        `resources` for which the machine gives no cgroup. Every container target and runtime \
+        reports `isolation vm`. No waiver clears those three.",
     fires: &[
         (
             Error,
@@ -30,12 +33,19 @@ privileges { privileged }"#,
             "audit network=#true
 privileges { namespace network=host }",
         ),
+        (Error, "isolation vm; user root; resources processes=100"),
+        (Error, "isolation vm; privileges { privileged }; audit commands=#true"),
         (Error, r#"network { allow "git.example" port=22 git=fetch }"#),
     ],
     passes: &[
         r#"mount "~/data" at="/data"
 resources memory="4GiB""#,
         "privileges { privileged }",
+        r#"isolation vm
+privileges { privileged }
+mount "~/data" at="/data"
+resources memory="4GiB""#,
+        "isolation vm; resources processes=100",
         r#"network { allow "git.example" git=fetch }"#,
     ],
     check,
@@ -45,14 +55,15 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
     if cx.container().is_some() {
         return;
     }
-    let Environment { privileges, workspace, resources, audit, .. } = cx.environment;
+    let Environment { workspace, resources, audit, .. } = cx.environment;
     let mut defeats = |cause: Option<_>, restriction: Option<_>, message: &str| {
         if let Some((cause, restriction)) = Option::zip(cause, restriction) {
             hits.push(Hit::new(cause, message).see(restriction, "this cannot be enforced"));
         }
     };
-    let granted =
-        |wanted: Privilege| privileges.iter().find(|own| own.value == wanted).map(|own| own.span);
+    let granted = |wanted: Privilege| {
+        cx.host_privileges().find(|own| own.value == wanted).map(|own| own.span)
+    };
     let privileged = granted(Privilege::Privileged);
     let may_mount = ["SYS_ADMIN", "ALL"]
         .into_iter()
@@ -73,7 +84,16 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
         .or(resources.memory.as_ref().map(|memory| memory.span))
         .or(resources.processes.as_ref().map(|processes| processes.span));
     defeats(privileged, limit, "a privileged guest can lift its own resource limits");
-    let recorded = audit.network.as_ref().filter(|flag| flag.value).map(|flag| flag.span);
+    let asked = |flag: &Option<envc_schema::Spanned<bool>>| {
+        flag.as_ref().filter(|flag| flag.value).map(|flag| flag.span)
+    };
+    let owner = cx.environment.owns_its_vm();
+    let inner = (resources.processes.as_ref().map(|processes| processes.span))
+        .or(resources.shm.as_ref().map(|shm| shm.span));
+    defeats(owner, inner, "root in a VM can lift the limits on processes and shared memory");
+    let watched = asked(&audit.commands).or(asked(&audit.reads));
+    defeats(owner, watched, "root in a VM can keep commands and reads out of the log");
+    let recorded = asked(&audit.network);
     defeats(cx.host_network(), recorded, "connections on the host's network cannot be recorded");
     for grant in cx.grants() {
         let HostAccess { host, port, methods, path, git, .. } = &grant.access;

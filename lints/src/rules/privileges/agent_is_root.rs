@@ -15,7 +15,8 @@ pub(crate) const RULE: Rule = Rule {
     },
     details: "Reported when the agent's uid is 0, when the user is left to an image that \
         was not read, and for `sudo` with no password unless `no-new-privileges` is \
-        set. Build steps and earlier stages may run as root.",
+        set. Build steps and earlier stages may run as root, and so may an agent with \
+        `isolation vm`.",
     fires: &[
         (Warning, "user root"),
         (Warning, r#"devcontainer: "remoteUser": "root""#),
@@ -34,6 +35,8 @@ USER dev"#,
     ],
     passes: &[
         "user dev uid=1001",
+        "isolation vm
+user root",
         r#"image { step install { user root; run "make install" } }"#,
         r#"devcontainer: "image": "mcr.microsoft.com/devcontainers/base",
 "remoteUser": "vscode",
@@ -48,6 +51,9 @@ USER dev",
 };
 
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
+    if cx.environment.vm_only().is_some() {
+        return;
+    }
     let (user, root) = (&cx.environment.user, "root's rights in the guest");
     let is_known = cx.container().is_none_or(|container| container.is_user_known);
     let (span, message) = match cx.general_sudo() {

@@ -19,6 +19,7 @@ pub(crate) const RULE: Rule = Rule {
         (Note, "service: security_opt: [seccomp=profile.json]"),
     ],
     passes: &[
+        "isolation vm; privileges { seccomp unconfined }",
         "privileges { capability CHOWN }",
         r#"devcontainer: "securityOpt": ["no-new-privileges"]"#,
         r#"service: security_opt: ["apparmor=docker-default"]"#,
@@ -50,7 +51,7 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
         };
         hits.push(hit.on(name));
     }
-    for privilege in &cx.environment.privileges {
+    for privilege in cx.host_privileges() {
         if privilege.value == Privilege::SeccompUnconfined {
             hits.push(super::holds(privilege.span, "access to every system call"));
         }

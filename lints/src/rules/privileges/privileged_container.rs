@@ -6,12 +6,12 @@ pub(crate) const RULE: Rule = Rule {
     summary: "The container is privileged",
     why: "A privileged container has every capability and the host's devices. It can mount the \
         host's disk, so it is no sandbox.",
-    fix: "Remove `privileged`. For work that needs it, build a VM.",
+    fix: "Remove `privileged`. For work that needs it, add `isolation vm`.",
     container_fix: ContainerFix::All(
         "Remove it. Work that needs it, such as Docker in Docker, belongs in a VM.",
     ),
     details: "Reported for `privileged` from any layer: the key, `runArgs`, a lifecycle \
-        hook, or a Feature such as `docker-in-docker`.",
+        hook, or a Feature such as `docker-in-docker`. Not reported with `isolation vm`.",
     fires: &[
         (Error, "privileges { privileged }"),
         (
@@ -23,6 +23,8 @@ pub(crate) const RULE: Rule = Rule {
     ],
     passes: &[
         "privileges { }",
+        "isolation vm
+privileges { privileged }",
         r#"devcontainer: "runArgs": ["--privileged=false"]"#,
         "service: privileged: false",
     ],
@@ -30,12 +32,7 @@ pub(crate) const RULE: Rule = Rule {
 };
 
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
-    for privilege in cx
-        .environment
-        .privileges
-        .iter()
-        .filter(|privilege| privilege.value == Privilege::Privileged)
-    {
+    for privilege in cx.host_privileges().filter(|each| each.value == Privilege::Privileged) {
         let hit = super::holds(privilege.span, "every privilege");
         hits.push(hit.then(Edge::Controls, Node::HostProgram("the kernel".into())));
     }

@@ -11,7 +11,7 @@ use envc_error::{Context, Error, Result};
 use rustix::io::FdFlags;
 use rustix::thread::UnshareFlags;
 
-use super::{AUDIT_SOCKET, Launch, RUN_FOLDER, mounts};
+use super::{AUDIT_SOCKET, Launch, RUN_FOLDER, Root, STOP_NOW, helper, mounts};
 use crate::diagnose::{During, Step};
 use crate::init::{close_inherited_descriptors, wait_for};
 use crate::{IdMap, channel};
@@ -42,8 +42,10 @@ pub(crate) fn main() -> ! {
     for (listener, port) in published.into_iter().zip(launch.published) {
         std::thread::spawn(move || publish(&listener, port));
     }
-    std::thread::spawn(move || relay_signals(control));
-    std::process::exit(run(&launch.command))
+    let is_vm = matches!(launch.root, Root::Shared);
+    std::process::exit(run(&launch.command, |runtime| {
+        std::thread::spawn(move || relay_signals(control, is_vm.then_some(runtime)));
+    }))
 }
 
 /// Returns only in process 1 of the new namespaces, with the sockets for envc and for itself.
@@ -99,7 +101,7 @@ fn ignore_terminal_signals() {
     }
 }
 
-pub(crate) fn raise_loopback() -> io::Result<()> {
+pub fn raise_loopback() -> io::Result<()> {
     let socket = rustix::net::socket(
         rustix::net::AddressFamily::INET,
         rustix::net::SocketType::DGRAM,
@@ -136,24 +138,30 @@ fn publish(listener: &TcpListener, port: u16) {
     }
 }
 
-fn relay_signals(mut control: UnixStream) {
-    let mut signal = [0];
-    while control.read_exact(&mut signal).is_ok() && i32::from(signal[0]) != libc::SIGKILL {
+/// QEMU would end at any signal, so in a VM's namespace only its `monitor` gets them.
+fn relay_signals(mut control: UnixStream, monitor: Option<i32>) {
+    let (mut byte, mut may_save) = ([0], monitor.is_some());
+    while control.read_exact(&mut byte).is_ok() {
+        let signal = match byte[0].into() {
+            libc::SIGKILL if std::mem::take(&mut may_save) => STOP_NOW,
+            libc::SIGKILL => break,
+            signal => signal,
+        };
         // SAFETY: from process 1, this reaches the other processes of its own namespace only.
-        unsafe { libc::kill(-1, signal[0].into()) };
+        unsafe { libc::kill(monitor.unwrap_or(-1), signal) };
     }
     std::process::exit(128 + libc::SIGKILL);
 }
 
-fn run(command: &[String]) -> i32 {
+fn run(command: &[String], started: impl FnOnce(i32)) -> i32 {
     let Some((program, arguments)) = command.split_first() else { return 0 };
-    match Command::new(program)
-        .args(arguments)
-        .env_remove("NOTIFY_SOCKET")
-        .env_remove("LISTEN_FDS")
-        .spawn()
-    {
-        Ok(child) => wait_for(child.id().cast_signed()),
+    let mut command =
+        if program.starts_with("envc-") { helper(program) } else { Command::new(program) };
+    match command.args(arguments).env_remove("NOTIFY_SOCKET").env_remove("LISTEN_FDS").spawn() {
+        Ok(child) => {
+            started(child.id().cast_signed());
+            wait_for(child.id().cast_signed())
+        }
         Err(error) => {
             let _ = writeln!(io::stderr(), "cannot run {program}: {error}");
             FAILED
@@ -186,5 +194,5 @@ pub(crate) fn join() -> ! {
         let _ = writeln!(io::stderr(), "cannot enter the task: {error}");
         std::process::exit(FAILED);
     }
-    std::process::exit(run(&arguments[1..]))
+    std::process::exit(run(&arguments[1..], drop))
 }

@@ -1,0 +1,78 @@
+//! Process 1 of a task's VM. The initramfs has loaded the modules and mounted the shared folder.
+
+pub(crate) mod audit;
+mod commands;
+mod kept;
+mod root;
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::plan::{GUEST_FILE, SHARE};
+use crate::tunnel::Tunnel;
+use crate::{FAILED, Guest, detach};
+use commands::Commands;
+
+pub(crate) const NAME: &str = "envc-agent";
+
+/// The kernel panics if this returns, and the monitor then shows the console.
+pub(crate) fn main(worktrees: fn(&Path) -> Vec<PathBuf>) -> i32 {
+    let Err(error) = serve(worktrees);
+    _ = writeln!(io::stderr(), "envc: {error}");
+    _ = rustix::termios::tcdrain(io::stderr());
+    FAILED
+}
+
+fn serve(worktrees: fn(&Path) -> Vec<PathBuf>) -> io::Result<std::convert::Infallible> {
+    let guest: Guest = serde_json::from_slice(&fs::read(format!("{SHARE}{GUEST_FILE}"))?)?;
+    let line = open_line();
+    let root = root::enter(&guest)?;
+    envc_sandbox::raise_loopback()?;
+    let tunnel = Tunnel::new(line.try_clone()?, false);
+    guest.served.iter().try_for_each(|port| tunnel.forward(*port))?;
+    let published = guest.published.clone();
+    let commands = Arc::new(Commands::new(guest, root, tunnel.clone(), worktrees));
+    let reaper = commands.clone();
+    detach(move || reaper.reap());
+    Err(tunnel.serve(line, published, move || {
+        let ((ours, theirs), commands) = (UnixStream::pair()?, commands.clone());
+        detach(move || commands.answer(&ours));
+        Ok(theirs)
+    }))
+}
+
+/// The port appears a moment after its device, and reads as empty until the host's end is open.
+fn open_line() -> File {
+    use rustix::event::{PollFd, PollFlags, poll};
+    let line = once(|| {
+        let mut devices = fs::read_dir("/dev").ok()?.flatten();
+        let port =
+            devices.find(|each| each.file_name().as_encoded_bytes().starts_with(b"vport"))?;
+        File::options().read(true).write(true).open(port.path()).ok()
+    });
+    once(|| {
+        let mut ready = [PollFd::new(&line, PollFlags::IN)];
+        poll(&mut ready, None).ok().filter(|_| !ready[0].revents().contains(PollFlags::HUP))
+    });
+    line
+}
+
+/// The monitor's limit on the boot ends this wait.
+fn once<T>(mut attempt: impl FnMut() -> Option<T>) -> T {
+    loop {
+        match attempt() {
+            Some(found) => return found,
+            None => std::thread::sleep(Duration::from_millis(5)),
+        }
+    }
+}
+
+/// Names the path in an error.
+fn about<T, E: Into<io::Error>>(path: impl AsRef<Path>, outcome: Result<T, E>) -> io::Result<T> {
+    outcome
+        .map_err(|cause| io::Error::other(format!("{}: {}", path.as_ref().display(), cause.into())))
+}

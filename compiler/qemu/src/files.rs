@@ -1,0 +1,147 @@
+//! The file server: a vhost-user back end for virtio-fs.
+//!
+//! Its root is the launcher's tree of mounts, and it has only the rights of a container's guest.
+//! So the host's kernel holds what is read-only, hidden or protected, whoever is root in the VM.
+
+use std::io::{self, Write};
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::net::UnixListener;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use envc_sandbox::GUEST_ROOT;
+use fuse_backend_rs::api::server::Server;
+use fuse_backend_rs::passthrough::{Config, PassthroughFs};
+use fuse_backend_rs::transport::{Reader, VirtioFsWriter};
+use vhost::vhost_user::message::{VhostUserProtocolFeatures, VhostUserVirtioFeatures};
+use vhost_user_backend::{VhostUserBackend, VhostUserDaemon, VringMutex, VringT};
+use virtio_queue::QueueT;
+use vm_memory::{Address, Bytes, GuestAddressSpace, GuestMemoryAtomic, GuestMemoryMmap};
+use vmm_sys_util::epoll::EventSet;
+
+use crate::{FAILED, Plan, locked};
+
+pub(crate) const NAME: &str = "envc-files";
+pub(crate) const QUEUE_SIZE: usize = 1024;
+const VERSION_1: u64 = 1 << 32;
+const INDIRECT_DESCRIPTORS: u64 = 1 << 28;
+/// How long the guest may miss a change that the host makes.
+const CACHE_TIME: Duration = Duration::from_secs(1);
+/// Where a request's header has the caller's uid and gid.
+const CALLER: std::ops::Range<u32> = 24..32;
+
+type Memory = GuestMemoryAtomic<GuestMemoryMmap>;
+
+struct Files {
+    server: Server<PassthroughFs>,
+    memory: Mutex<Memory>,
+    most_descriptors: u64,
+    requests: AtomicU64,
+}
+
+/// Standard input is the socket that QEMU connects to. Each byte of standard output asks for the
+/// guest to forget some files.
+pub(crate) fn main() -> i32 {
+    let Err(error) = serve() else { return 0 };
+    _ = writeln!(io::stderr(), "the file server failed: {error}");
+    FAILED
+}
+
+fn serve() -> io::Result<()> {
+    let Plan { has_own_ids, guest, .. } = crate::monitor::read_plan()?;
+    let listener = UnixListener::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let most_descriptors = envc_sandbox::raise_descriptor_limit();
+    if !has_own_ids {
+        envc_sandbox::appear_as(guest.ids)?;
+    }
+    let config =
+        Config { attr_timeout: CACHE_TIME, entry_timeout: CACHE_TIME, ..Config::default() };
+    let server = Server::new(PassthroughFs::new(config)?);
+    rustix::process::chroot(GUEST_ROOT)?;
+    std::env::set_current_dir("/")?;
+    envc_sandbox::renounce(has_own_ids.then_some(guest.ids))?;
+
+    let memory = Memory::new(GuestMemoryMmap::new());
+    let files =
+        Files { server, memory: memory.clone().into(), most_descriptors, requests: 0.into() };
+    let failed = |error: vhost_user_backend::Error| io::Error::other(error.to_string());
+    let mut daemon = VhostUserDaemon::new(NAME.into(), Arc::new(files), memory).map_err(failed)?;
+    daemon.start(&mut listener.into()).map_err(failed)?;
+    // It ends when QEMU does, and its other threads would be waited for.
+    _ = daemon.wait();
+    std::process::exit(0)
+}
+
+impl Files {
+    /// Each file that the guest remembers holds a descriptor here.
+    fn mind_descriptors(&self) {
+        if self.requests.fetch_add(1, Ordering::Relaxed).is_multiple_of(64)
+            && !rustix::io::dup(io::stdin()).is_ok_and(|lowest_free| {
+                (lowest_free.as_raw_fd() as u64) < self.most_descriptors / 2
+            })
+        {
+            _ = rustix::io::write(io::stdout(), b"!");
+        }
+    }
+}
+
+impl VhostUserBackend for Files {
+    type Bitmap = ();
+    type Vring = VringMutex;
+
+    /// One for urgent requests, and one for the rest.
+    fn num_queues(&self) -> usize {
+        2
+    }
+
+    fn max_queue_size(&self) -> usize {
+        QUEUE_SIZE
+    }
+
+    fn features(&self) -> u64 {
+        VERSION_1 | INDIRECT_DESCRIPTORS | VhostUserVirtioFeatures::PROTOCOL_FEATURES.bits()
+    }
+
+    fn protocol_features(&self) -> VhostUserProtocolFeatures {
+        VhostUserProtocolFeatures::MQ
+    }
+
+    fn set_event_idx(&self, _: bool) {}
+
+    fn update_memory(&self, memory: Memory) -> io::Result<()> {
+        *locked(&self.memory) = memory;
+        Ok(())
+    }
+
+    fn handle_event(
+        &self,
+        queue: u16,
+        _: EventSet,
+        rings: &[VringMutex],
+        _: usize,
+    ) -> io::Result<()> {
+        let ring = rings.get(usize::from(queue)).ok_or(io::ErrorKind::InvalidInput)?;
+        let memory = locked(&self.memory).memory();
+        loop {
+            let next = ring.get_mut().get_queue_mut().pop_descriptor_chain(memory.clone());
+            let Some(request) = next else { return Ok(()) };
+            // For any caller but root the library would switch ids, and this process has only one.
+            let header = request.clone().next().filter(|first| first.len() >= CALLER.end);
+            if let Some(caller) =
+                header.and_then(|first| first.addr().checked_add(CALLER.start.into()))
+            {
+                _ = memory.write_obj(0_u64, caller);
+            }
+            let answer = || {
+                let reader = Reader::from_descriptor_chain(&*memory, request.clone()).ok()?;
+                let writer = VirtioFsWriter::new(&*memory, request.clone()).ok()?;
+                self.server.handle_message(reader, writer.into(), None, None).ok()
+            };
+            let length = answer().unwrap_or(0) as u32;
+            ring.add_used(request.head_index(), length).map_err(io::Error::other)?;
+            ring.signal_used_queue()?;
+            self.mind_descriptors();
+        }
+    }
+}
