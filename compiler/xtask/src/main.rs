@@ -10,7 +10,7 @@ use std::process::{Command, ExitCode};
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
-const USAGE: &str = "usage: cargo xtask test | bench
+const USAGE: &str = "usage: cargo xtask test | bench [GROUP…]
 
   test   install the programs that the tests use, and run every suite
   bench  time envc beside its peers";
@@ -19,7 +19,7 @@ fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
     let done = match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["test"] => test::run(),
-        ["bench"] => bench::run(),
+        ["bench", ref groups @ ..] => bench::run(groups),
         _ => Err(USAGE.into()),
     };
     done.map_or_else(

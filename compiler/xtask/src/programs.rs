@@ -6,63 +6,51 @@ use std::process::{Command, Stdio};
 
 use crate::{succeed, workspace};
 
-/// A program, and the Debian package that has it.
+/// A program or an absolute path, and the Debian package that has it.
 pub(crate) type Program = (&'static str, &'static str);
 
 /// A program that Debian lacks in a recent version. It is installed under `target/tools`.
 pub(crate) struct Tool {
     pub program: &'static str,
-    /// The command that installs it, but for the folder, which comes last.
+    packages: &'static [&'static str],
+    /// The command that installs it, up to the folder and the packages.
     installer: &'static [&'static str],
     /// Where in that folder the program lands.
     programs: &'static str,
 }
 
-pub(crate) const COMPOSE: Tool = Tool {
-    program: "docker-compose",
-    installer: &["micromamba", "create", "-qy", "-c", "conda-forge", "docker-compose", "--prefix"],
-    programs: "bin",
-};
+pub(crate) const QEMU: Program = ("qemu-system-x86_64", "qemu-system-x86");
 
-pub(crate) const UV: Tool = Tool {
-    program: "uv",
-    installer: &["micromamba", "create", "-qy", "-c", "conda-forge", "uv", "--prefix"],
-    programs: "bin",
-};
-
-pub(crate) const COSIGN: Tool = Tool {
-    program: "cosign",
-    installer: &["micromamba", "create", "-qy", "-c", "conda-forge", "cosign=3", "--prefix"],
-    programs: "bin",
-};
-
-pub(crate) const SYFT: Tool = Tool {
-    program: "syft",
-    installer: &["micromamba", "create", "-qy", "-c", "conda-forge", "syft", "--prefix"],
-    programs: "bin",
-};
+pub(crate) const COMPOSE: Tool = Tool::conda("docker-compose", &["docker-compose"]);
+pub(crate) const UV: Tool = Tool::conda("uv", &["uv"]);
+pub(crate) const COSIGN: Tool = Tool::conda("cosign", &["cosign=3"]);
+pub(crate) const SYFT: Tool = Tool::conda("syft", &["syft"]);
 
 pub(crate) const DEVCONTAINER: Tool = Tool {
     program: "devcontainer",
-    installer: &[
-        "npm",
-        "install",
-        "--silent",
-        "--ignore-scripts",
-        "@devcontainers/cli",
-        "--prefix",
-    ],
+    packages: &["@devcontainers/cli"],
+    installer: &["npm", "install", "--silent", "--ignore-scripts", "--prefix"],
     programs: "node_modules/.bin",
 };
 
 impl Tool {
+    const fn conda(program: &'static str, packages: &'static [&'static str]) -> Self {
+        let installer = &["micromamba", "create", "-qy", "-c", "conda-forge", "--prefix"];
+        Self { program, packages, installer, programs: "bin" }
+    }
+
     /// Installs it if need be. On failure, says what is lacking.
     pub(crate) fn install(&self) -> Result<(), String> {
         let is_present = || self.folder().join(self.programs).join(self.program).is_file();
         let installer = self.installer[0];
         if !is_present() && is_installed(installer) {
             eprintln!("installing {}", self.program);
-            let _ = succeed(Command::new(installer).args(&self.installer[1..]).arg(self.folder()));
+            let _ = succeed(
+                Command::new(installer)
+                    .args(&self.installer[1..])
+                    .arg(self.folder())
+                    .args(self.packages),
+            );
         }
         if is_present() || is_installed(self.program) {
             return Ok(());

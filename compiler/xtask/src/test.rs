@@ -67,6 +67,19 @@ const SUITES: &[Suite] = &[
             ("git", "git"),
             ("tmux", "tmux"),
             ("script", "bsdutils"),
+            programs::QEMU,
+        ],
+    },
+    Suite {
+        filter: "vms::",
+        needs_root: true,
+        programs: &[
+            programs::QEMU,
+            ("/usr/share/OVMF/OVMF_CODE_4M.fd", "ovmf"),
+            ("qemu-img", "qemu-utils"),
+            ("e2fsck", "e2fsprogs"),
+            ("fsck.vfat", "dosfstools"),
+            ("sgdisk", "gdisk"),
         ],
     },
     Suite {

@@ -25,7 +25,7 @@ fn sample() -> Lock {
         }),
         sources: [(
             "npm".into(),
-            LockedSource { inputs: "0".into(), packages: vec![package.clone()] },
+            LockedSource { date: None, inputs: "0".into(), packages: vec![package.clone()] },
         )]
         .into(),
         packages: vec![package],

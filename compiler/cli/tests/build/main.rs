@@ -28,3 +28,4 @@ mod sharing;
 mod signatures;
 mod steps;
 mod tasks;
+mod vms;

@@ -202,3 +202,23 @@ fn an_image_that_skopeo_pushed_is_a_base_for_more_packages() {
     assert!(project.lock().contains("deb \"jq\"") && !project.lock().contains("deb \"libc6\""));
     assert_eq!(project.build("--no-cache").digest, built.digest);
 }
+
+#[test]
+#[ignore = "needs docker-registry, skopeo and the Debian archive"]
+fn a_vm_and_a_disk_come_back_from_a_registry_as_they_were() {
+    let project = prepared(Project::on_debian("trixie", &[], "bash"));
+    let registry = Registry::start(&project, "");
+    for (target, file) in [("vm", "agent.vm"), ("disk", "agent.raw")] {
+        let built = project.build(&format!("--target {target} --out built"));
+        let name = format!("{}/acme/agent:{target}", registry.host);
+        project.push(&format!("{name} --target {target} --key ours.key"));
+        let kind =
+            project.shell(&format!("skopeo inspect --raw --tls-verify=false docker://{name}"));
+        assert!(kind.succeeds().stdout.contains("application/vnd.envc."));
+        let pull =
+            format!("ENVC_STORE=../other $ENVC pull {name} --out pulled --format json --key");
+        assert_ne!(project.shell(&format!("{pull} theirs.pub")).code, 0);
+        assert_eq!(project.shell(&format!("{pull} ours.pub")).artifacts()[0].digest, built.digest);
+        project.shell(&format!("diff -r built/{file} pulled/{file}")).succeeds();
+    }
+}

@@ -11,29 +11,28 @@ fn the_guest_is_an_ordinary_user_with_no_way_up() {
             bash -c "$attempt" >/dev/null 2>&1 && echo "worked: $attempt"
         done
         tail -n +3 /proc/net/dev | awk '$2 > 0 || /lo:/ { print $1 }'; grep -c . /proc/net/route; echo x > ~/scratch; exit 7"#;
-    for_each_user("", |host| {
-        for runtime in ["runc", "crun"] {
-            let ran = run(&mut host.guest(
-                &format!("--runtime {runtime}"),
-                &format!("test ! -e ~/scratch || exit; {script}"),
-            ));
+    let test = |host: &Host| {
+        for _ in 0..2 {
+            let ran = run(&mut host.guest("", &format!("test ! -e ~/scratch || exit; {script}")));
             let none = "0000000000000000";
             let expected = format!("agent\n1000\nTester\n{none}\n{none}\n1\n2\nlo:\n");
             assert!(
                 ran.code == 7 && ran.stdout.starts_with(&expected),
-                "{runtime}: {}{}",
+                "{}{}",
                 ran.stdout,
                 ran.stderr
             );
         }
         assert_eq!(host.shell("git branch --list 'agent/*'"), "");
-    });
+    };
+    everywhere("", test);
+    in_places("root:crun user:crun", "", test);
 }
 
 #[test]
-#[ignore = "needs root, runc and the Debian archive"]
+#[ignore = "needs root, runtimes and the Debian archive"]
 fn mounts_are_read_only_unless_written_and_reads_are_logged() {
-    for_each_user("", |host| {
+    everywhere("", |host| {
         host.shell(
             "mkdir -m 700 ../data ../results; echo in > ../data/set; echo unread > ../data/other",
         );
@@ -59,12 +58,12 @@ fn mounts_are_read_only_unless_written_and_reads_are_logged() {
 }
 
 #[test]
-#[ignore = "needs root, runc and the Debian archive"]
+#[ignore = "needs root, runtimes and the Debian archive"]
 fn a_bind_holds_its_patterns() {
     let waived = ["env-definition-writable", "agent-config-writable"]
         .map(|rule| format!("waive {rule} reason=Test\n"))
         .concat();
-    for_each_user(
+    everywhere(
         &format!("workspace mode=bind {{ protect \".git\" \"ci/job\"; hide secret }}\n{waived}"),
         |host| {
             let script = "echo new > src/a; ls -A secret
@@ -83,9 +82,9 @@ fn a_bind_holds_its_patterns() {
 }
 
 #[test]
-#[ignore = "needs root, runc and the Debian archive"]
+#[ignore = "needs root, runtimes and the Debian archive"]
 fn limits_hold_or_are_refused() {
-    for_each_user("resources processes=40 shm=\"1MiB\"", |host| {
+    everywhere("resources processes=40 shm=\"1MiB\"", |host| {
         let script = "perl -e 'my $n = 0; while ($n < 200) { my $p = fork; last unless defined $p; unless ($p) { sleep 9; exit } push @all, $p; $n++ } print $n; kill KILL => @all; 1 while wait > 0'
             head -c 2000000 /dev/zero > /dev/shm/big && echo ' fits'";
         let forked: u32 = host.task(script).stdout.parse().unwrap();
@@ -93,37 +92,38 @@ fn limits_hold_or_are_refused() {
 
         host.define("resources memory=\"128MiB\" cpus=1");
         let ran = run(&mut host.guest("", "perl -e '$x = q(x) x $ARGV[0]' 1000000 && echo small; perl -e '$x = q(x) x $ARGV[0]' 400000000"));
-        match host.uid {
-            0 => assert_eq!((ran.code, &*ran.stdout), (137, "small\n"), "{}", ran.stderr),
-            _ => _ = ran.fails(125, &["target-cannot-enforce", "`memory`", "envc.kdl:4:"]),
+        if host.uid == 0 || host.is_vm() {
+            assert_eq!((ran.code, &*ran.stdout), (137, "small\n"), "{}", ran.stderr);
+        } else {
+            ran.fails(125, &["target-cannot-enforce", "`memory`", "envc.kdl:4:"]);
         }
     });
 }
 
 #[test]
-#[ignore = "needs root, runc and the Debian archive"]
+#[ignore = "needs root, runtimes and the Debian archive"]
 fn reach_into_the_host_needs_approval_and_a_clean_check() {
     let credential = |to: &str| {
         format!(
             "credential key {{ from command=\"touch ../ran; echo k3y-value\"; inject {to:?} bearer=#true; scope read; ttl \"1h\" }}"
         )
     };
-    for_each_user(&credential("api.example"), |host| {
-        let refused = host.envc("run -- true").fails(125, &["not approved", "to api.example"]);
+    everywhere(&credential("api.example"), |host| {
+        let refused = host.run("-- true").fails(125, &["not approved", "to api.example"]);
         assert!(!host.path("ran").exists());
         let hash = refused.stderr.split("--approve").nth(1).unwrap().trim_start()[..32].to_owned();
-        host.envc(&format!("run --approve {hash} -- true")).succeeds();
+        host.run(&format!("--approve {hash} -- true")).succeeds();
 
         // On a terminal, a yes is remembered.
-        host.shell("echo y | script -qec '$ENVC run -- true' /dev/null");
-        host.envc("run -- true").succeeds();
+        host.shell("echo y | script -qec '$RUN -- true' /dev/null");
+        host.run("-- true").succeeds();
         host.define(&credential("other.example"));
-        host.envc("run -- true").fails(125, &["to other.example"]);
-        host.envc(&format!("run --approve {hash} -- true")).fails(125, &["not as --approve says"]);
+        host.run("-- true").fails(125, &["to other.example"]);
+        host.run(&format!("--approve {hash} -- true")).fails(125, &["not as --approve says"]);
 
         host.define(r#"mount "/var/run/docker.sock" at="/d""#);
-        host.envc("run --yes -- true").fails(125, &["runtime-socket"]);
+        host.run("--yes -- true").fails(125, &["runtime-socket"]);
         host.define(&format!("mount {:?} at=\"/s\"", host.path("state/v1/tasks")));
-        host.envc("run --yes -- true").fails(125, &["envc's own logs"]);
+        host.run("--yes -- true").fails(125, &["envc's own logs"]);
     });
 }

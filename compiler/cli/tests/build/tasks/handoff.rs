@@ -5,9 +5,9 @@ use super::*;
 const ON_BRANCH: &str = "git log --format=%s main..agent/t; git diff --name-status main agent/t";
 
 #[test]
-#[ignore = "needs root, runc and the Debian archive"]
+#[ignore = "needs root, runtimes and the Debian archive"]
 fn commits_and_leftovers_come_back_and_nothing_planted_runs() {
-    for_each_user("handoff { collect target }", |host| {
+    everywhere("handoff { collect target }", |host| {
         let ran = host.path("ran").display().to_string();
         host.shell(&format!("printf '#!/bin/sh\\ntouch {ran}' | tee .git/hooks/reference-transaction > .git/hooks/post-index-change; chmod +x .git/hooks/*; echo mine > src/b"));
         let script = format!(
@@ -31,9 +31,9 @@ fn commits_and_leftovers_come_back_and_nothing_planted_runs() {
 }
 
 #[test]
-#[ignore = "needs root, runc and the Debian archive"]
+#[ignore = "needs root, runtimes and the Debian archive"]
 fn a_protected_edit_is_refused_even_if_reverted_and_the_work_can_be_mended() {
-    for_each_user("workspace { protect ci }", |host| {
+    everywhere("workspace { protect ci }", |host| {
         let ran = host.path("ran").display().to_string();
         let script = format!(
             "echo evil > ci/job; git commit -qam evil; git revert --no-edit HEAD >&2; echo good > src/a; git config core.fsmonitor 'touch {ran}'"
@@ -75,9 +75,9 @@ fn a_protected_edit_is_refused_even_if_reverted_and_the_work_can_be_mended() {
 }
 
 #[test]
-#[ignore = "needs root, runc and the Debian archive"]
+#[ignore = "needs root, runtimes and the Debian archive"]
 fn hidden_files_are_in_no_object_and_survive_the_hand_off() {
-    for_each_user("workspace { only src secret; hide \"secret/key\" }", |host| {
+    everywhere("workspace { only src secret; hide \"secret/key\" }", |host| {
         let script = "git cat-file --batch-all-objects --batch | tr -d '\\0' | grep -ac 'treasure\\|job'; git rev-list --count --all; ls
             echo changed > src/a; git commit -qam first; git rm -q src/b; git commit -qm second";
         assert_eq!(host.task(script).succeeds().stdout, "0\n1\nsrc\n");
@@ -93,9 +93,9 @@ fn hidden_files_are_in_no_object_and_survive_the_hand_off() {
 }
 
 #[test]
-#[ignore = "needs root, runc and the Debian archive"]
+#[ignore = "needs root, runtimes and the Debian archive"]
 fn work_that_no_branch_can_take_is_kept() {
-    for_each_user("workspace { submodules #true }", |host| {
+    everywhere("workspace { submodules #true }", |host| {
         host.shell(
             "git init -q ../lib && cd ../lib && echo v1 > file && git add . && git -c user.name=T -c user.email=t@envc.example commit -qm lib
             cd ../repo && git -c protocol.file.allow=always submodule -q add ../lib lib && git commit -qm lib",
@@ -133,9 +133,9 @@ fn work_that_no_branch_can_take_is_kept() {
 }
 
 #[test]
-#[ignore = "needs root, runc and the Debian archive"]
+#[ignore = "needs root, runtimes and the Debian archive"]
 fn the_last_commit_tracks_what_the_guest_staged() {
-    for_each_user("", |host| {
+    everywhere("", |host| {
         let script = "mkdir target; echo edit >> src/a; git mv src/a target/a; touch target/product
             git rm -q --cached src/b; echo src/b >> .gitignore";
         host.task(script).succeeds();
@@ -151,9 +151,9 @@ fn the_last_commit_tracks_what_the_guest_staged() {
 }
 
 #[test]
-#[ignore = "needs root, runc and the Debian archive"]
+#[ignore = "needs root, runtimes and the Debian archive"]
 fn work_away_from_head_is_named_and_kept() {
-    for_each_user("", |host| {
+    everywhere("", |host| {
         let conflict = "git switch -qc o; echo o > src/a; git commit -qam o; git switch -q -; echo m > src/a; git commit -qam m";
         for (script, phrase) in [
             (
@@ -175,9 +175,9 @@ fn work_away_from_head_is_named_and_kept() {
 }
 
 #[test]
-#[ignore = "needs root, runc and the Debian archive"]
+#[ignore = "needs root, runtimes and the Debian archive"]
 fn dirty_resume_and_keep_carry_state_over() {
-    for_each_user("keep \"~/.notes\" \"~/deep/file\"", |host| {
+    everywhere("keep \"~/.notes\" \"~/deep/file\"", |host| {
         host.shell("echo dirty > src/a; echo private > untracked");
         let script = "cat src/a; test ! -e untracked && mkdir ~/.notes ~/deep && touch ~/.notes/n ~/deep/{file,other} ~/lost src/first";
         assert_eq!(run(&mut host.guest("--task t --dirty", script)).succeeds().stdout, "dirty\n");
@@ -197,9 +197,9 @@ fn dirty_resume_and_keep_carry_state_over() {
 }
 
 #[test]
-#[ignore = "needs root, runc and the Debian archive"]
+#[ignore = "needs root, runtimes and the Debian archive"]
 fn twenty_tasks_at_once_give_twenty_branches_and_logs() {
-    for_each_user("", |host| {
+    everywhere("", |host| {
         let start = |n| {
             host.guest(
                 &format!("--task t{n}"),
@@ -211,10 +211,12 @@ fn twenty_tasks_at_once_give_twenty_branches_and_logs() {
             .stderr(Stdio::null())
             .spawn()
         };
-        for task in Vec::from_iter((0..20).map(start)) {
+        // Each emulated VM keeps a core busy for seconds.
+        let count = if host.is_vm() { 3 } else { 20 };
+        for task in Vec::from_iter((0..count).map(start)) {
             assert!(task.unwrap().wait().unwrap().success());
         }
-        for n in 0..20 {
+        for n in 0..count {
             assert_eq!(
                 host.shell(&format!(
                     "git show agent/t{n}:own; git ls-tree --name-only agent/t{n}:src"
@@ -227,6 +229,6 @@ fn twenty_tasks_at_once_give_twenty_branches_and_logs() {
             });
             assert_eq!(Vec::from_iter(numbered), [&format!("allowed /workspace/src/{n}")]);
         }
-        assert_eq!(host.envc("ls").stdout.matches("exit 0").count(), 20);
+        assert_eq!(host.envc("ls").stdout.matches("exit 0").count(), count);
     });
 }

@@ -6,9 +6,9 @@ const WORK_THEN_WAIT: &str = "echo saved > src/a; echo ready; sleep 600";
 const SAVED: &str = "git show agent/t:src/a";
 
 #[test]
-#[ignore = "needs root, runc and the Debian archive"]
+#[ignore = "needs root, runtimes and the Debian archive"]
 fn a_signal_or_the_time_limit_stops_the_guest_and_the_work_comes_back() {
-    for_each_user("", |host| {
+    everywhere("", |host| {
         let mut task = host.start(WORK_THEN_WAIT);
         assert!(host.envc("ls").stdout.contains("running"));
         assert_eq!(host.envc("exec t -- sh -c 'id -u; cat src/a; exit 3'").stdout, "1000\nsaved\n");
@@ -16,16 +16,16 @@ fn a_signal_or_the_time_limit_stops_the_guest_and_the_work_comes_back() {
         assert_eq!((task.wait().unwrap().code(), &*host.shell(SAVED)), (Some(143), "saved\n"));
         assert!(host.logged("t", "exec").contains(&"allowed /usr/bin/id".into()));
 
-        host.define("resources timeout=\"2s\"");
+        host.define("resources timeout=\"3s\"");
         let ran = run(&mut host.guest("--task slow", &format!("trap '' TERM; {WORK_THEN_WAIT}")));
         assert_eq!((ran.code, &*host.shell("git show agent/slow:src/a")), (124, "saved\n"));
     });
 }
 
 #[test]
-#[ignore = "needs root, runc and the Debian archive"]
+#[ignore = "needs root, runtimes and the Debian archive"]
 fn if_envc_is_killed_the_guest_dies_and_the_next_command_salvages_its_work() {
-    for_each_user("resources processes=100", |host| {
+    everywhere("resources processes=100", |host| {
         let mut task = host.start(WORK_THEN_WAIT);
         let output = task.stdout.take().unwrap();
         task.kill().unwrap();
@@ -46,9 +46,9 @@ fn if_envc_is_killed_the_guest_dies_and_the_next_command_salvages_its_work() {
 }
 
 #[test]
-#[ignore = "needs root, runc and the Debian archive"]
+#[ignore = "needs root, runtimes and the Debian archive"]
 fn a_log_that_cannot_be_written_stops_the_task_and_one_that_is_altered_is_refused() {
-    for_each_user("", |host| {
+    everywhere("", |host| {
         let mut task = host
             .start("echo saved > src/a; echo ready; while /bin/sleep 0.05; do :; done; sleep 600");
         // Past this size, writes by envc fail as on a full disk.
@@ -67,13 +67,13 @@ fn a_log_that_cannot_be_written_stops_the_task_and_one_that_is_altered_is_refuse
 }
 
 #[test]
-#[ignore = "needs root, runc, tmux and the Debian archive"]
+#[ignore = "needs root, runtimes, tmux and the Debian archive"]
 fn a_terminal_resizes_and_takes_ctrl_c() {
-    for_each_user("", |host| {
+    everywhere("", |host| {
         host.shell(
             r#"t() { tmux -S ../tmux "$@"; }; trap 't kill-server' EXIT
             see() { for _ in $(seq 300); do t capture-pane -p | grep -q "$1" && return; sleep 0.1; done; t capture-pane -p >&2; exit 1; }
-            SHELL=/bin/sh t new-session -d -x 100 -y 30 '$ENVC run; echo "ended with $?"; sleep 60'
+            SHELL=/bin/sh t new-session -d -x 100 -y 30 '$RUN; echo "ended with $?"; sleep 60'
             see 'agent@envc'
             t send-keys 'stty size' Enter; see '^30 100'
             t resize-window -x 90 -y 25
@@ -86,10 +86,10 @@ fn a_terminal_resizes_and_takes_ctrl_c() {
 #[test]
 #[ignore = "needs root, runtimes and the Debian archive"]
 fn what_cannot_start_says_why_and_leaves_no_task() {
-    for_each_user("service db { run \"echo no disk; exit 1\"; ready \"false\" }", |host| {
+    everywhere("service db { run \"echo no disk; exit 1\"; ready \"false\" }", |host| {
         host.task("echo reached").fails(125, &["no disk", "the service `db` did not become ready"]);
-        host.envc("rm t").succeeds();
-        host.define("");
+    });
+    in_places("root:runc user:runc", "", |host| {
         host.shell("mkdir ../bin; printf '#!/bin/sh\\necho broken >&2; exit 1' > ../bin/runc; chmod +x ../bin/runc");
         let with_broken_runc = |flags: &str| {
             run(&mut host
@@ -105,9 +105,9 @@ fn what_cannot_start_says_why_and_leaves_no_task() {
 }
 
 #[test]
-#[ignore = "needs root, runc and the Debian archive"]
+#[ignore = "needs root, runtimes and the Debian archive"]
 fn collecting_the_store_leaves_a_running_tasks_root() {
-    let host = Host::new(0, "", common());
+    let host = Host::new("root:runc", "", common());
     let own = "export ENVC_STORE=$PWD/../store";
     host.shell(&format!("{own}; mkdir -p $ENVC_STORE/v1; cp -a ../common/store/v1/blobs ../common/store/v1/records $ENVC_STORE/v1"));
     let mut task = host.guest("--task t", "echo up; read -r _; git --version");

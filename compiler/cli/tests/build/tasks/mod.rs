@@ -1,9 +1,10 @@
-//! `envc run` under real runtimes. Each test runs as root and as an ordinary user.
+//! `envc run` under real runtimes. Each test runs in every one of [`PLACES`].
 
 mod confinement;
 mod handoff;
 mod life;
 mod network;
+mod vm;
 
 use std::fs;
 use std::path::PathBuf;
@@ -18,10 +19,14 @@ use crate::project::{ENVC, Project, Ran, run, shared_store};
 const USER: u32 = 60103;
 const IMAGE: &str = "image { debian trixie; apt git curl ca-certificates }";
 
-/// A repository with a definition, and the user who runs its tasks.
+/// Who runs a task, and with which runtime. `TASK_PLACES` names others.
+const PLACES: &str = "root:runc user:runc user:qemu";
+
+/// A repository with a definition, and the user and the runtime of its tasks.
 struct Host {
     folder: TempDir,
     uid: u32,
+    runtime: String,
 }
 
 /// Holds the lock, and an envc and a store that the ordinary user can reach.
@@ -30,7 +35,7 @@ fn common() -> &'static PathBuf {
     FOLDER.get_or_init(|| {
         let project = Project::on_debian("trixie", &[], "bash");
         project.define(IMAGE);
-        project.build("");
+        project.build("--target vm");
         let (folder, store) = (std::env::temp_dir().join("envc-task-tests"), shared_store());
         let script = format!(
             "to={0}; test -O $to || {{ rm -rf $to; mkdir -m 755 $to; }}; install -m 755 $ENVC $to/envc; install -m 644 envc.lock $to
@@ -41,24 +46,30 @@ fn common() -> &'static PathBuf {
             store.display()
         );
         project.shell(&script).succeeds();
-        Host::new(USER, "", &folder).task("true").succeeds();
+        run(&mut Host::new("user:runc", "", &folder).command("$ENVC build --target oci,vm")).succeeds();
         folder
     })
 }
 
-#[expect(clippy::print_stdout, reason = "a failure shows which user it was")]
-fn for_each_user(body: &str, test: impl Fn(&Host)) {
-    for uid in [0, USER] {
-        println!("as uid {uid}");
-        let host = Host::new(uid, body, common());
+fn everywhere(body: &str, test: impl Fn(&Host)) {
+    in_places(&std::env::var("TASK_PLACES").unwrap_or(PLACES.into()), body, test);
+}
+
+#[expect(clippy::print_stdout, reason = "a failure shows where it was")]
+fn in_places(places: &str, body: &str, test: impl Fn(&Host)) {
+    for place in places.split_whitespace() {
+        println!("as {place}");
+        let host = Host::new(place, body, common());
         test(&host);
         host.assert_nothing_is_left();
     }
 }
 
 impl Host {
-    fn new(uid: u32, body: &str, common: &std::path::Path) -> Self {
-        let host = Self { folder: tempfile::tempdir().unwrap(), uid };
+    fn new(place: &str, body: &str, common: &std::path::Path) -> Self {
+        let (user, runtime) = place.split_once(':').unwrap();
+        let uid = if user == "root" { 0 } else { USER };
+        let host = Self { folder: tempfile::tempdir().unwrap(), uid, runtime: runtime.into() };
         std::os::unix::fs::chown(host.folder.path(), Some(uid), Some(uid)).unwrap();
         std::os::unix::fs::symlink(common, host.path("common")).unwrap();
         fs::create_dir(host.path("repo")).unwrap();
@@ -74,6 +85,10 @@ impl Host {
 
     fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
+    }
+
+    fn is_vm(&self) -> bool {
+        self.runtime == "qemu"
     }
 
     /// Writes the definition, and commits everything.
@@ -99,6 +114,7 @@ impl Host {
             .env("PATH", "/usr/local/bin:/usr/bin:/usr/sbin:/bin")
             .stdin(Stdio::null());
         command
+            .env("RUN", format!("{} run --runtime {}", envc.display(), self.runtime))
             .env("ENVC", envc)
             .env("ENVC_STORE", store)
             .env("ENVC_STATE", self.path("state"))
@@ -119,9 +135,12 @@ impl Host {
         run(&mut self.command(&format!("exec $ENVC {arguments}")))
     }
 
+    fn run(&self, arguments: &str) -> Ran {
+        run(&mut self.command(&format!("exec $RUN {arguments}")))
+    }
+
     fn guest(&self, flags: &str, script: &str) -> Command {
-        let mut command =
-            self.command(&format!("exec $ENVC run --yes {flags} -- bash -c \"$SCRIPT\""));
+        let mut command = self.command(&format!("exec $RUN --yes {flags} -- bash -c \"$SCRIPT\""));
         command.env("SCRIPT", script).env("API_KEY", SECRET);
         command
     }
@@ -153,10 +172,11 @@ impl Host {
     fn logged(&self, task: &str, kind: &str) -> Vec<String> {
         let lines = self.envc(&format!("log {task} --format json")).succeeds().stdout;
         let entries = lines.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
-        let entries = entries
-            .inspect(|entry| assert!(entry["time"].is_string() && entry["observer"] == "host"));
+        let observer =
+            if self.is_vm() && ["exec", "read"].contains(&kind) { "guest" } else { "host" };
         entries
             .filter(|entry| entry["kind"] == kind)
+            .inspect(|entry| assert!(entry["time"].is_string() && entry["observer"] == observer))
             .map(|entry| format!("{} {}", entry["verdict"], entry["target"]).replace('"', ""))
             .collect()
     }

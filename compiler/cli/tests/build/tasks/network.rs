@@ -16,9 +16,9 @@ fn allow(name: &str, site: &Site, limits: &str) -> String {
 }
 
 #[test]
-#[ignore = "needs root, runc and the Debian archive"]
+#[ignore = "needs root, runtimes and the Debian archive"]
 fn only_the_allowed_name_and_port_are_reached() {
-    for_each_user("", |host| {
+    everywhere("", |host| {
         let authority = Authority::generate();
         let [site, other] = [(); 2]
             .map(|()| Site::https(&authority, &["api.example", "plain.example", "evil.example"]));
@@ -59,9 +59,9 @@ fn only_the_allowed_name_and_port_are_reached() {
 }
 
 #[test]
-#[ignore = "needs root, runc and the Debian archive"]
+#[ignore = "needs root, runtimes and the Debian archive"]
 fn the_server_gets_the_secret_and_the_guest_and_the_log_never_do() {
-    for_each_user("", |host| {
+    everywhere("", |host| {
         let authority = Authority::generate();
         let site = Site::https(&authority, &["api.example"]);
         trusting(host, &authority);
@@ -90,9 +90,9 @@ fn the_server_gets_the_secret_and_the_guest_and_the_log_never_do() {
 }
 
 #[test]
-#[ignore = "needs root, runc and the Debian archive"]
+#[ignore = "needs root, runtimes and the Debian archive"]
 fn git_can_fetch_and_cannot_push() {
-    for_each_user("", |host| {
+    everywhere("", |host| {
         let authority = Authority::generate();
         let (site, served) =
             (Site::https(&authority, &["git.example"]), tempfile::tempdir().unwrap());
@@ -113,9 +113,9 @@ fn git_can_fetch_and_cannot_push() {
 }
 
 #[test]
-#[ignore = "needs root, runc and the Debian archive"]
+#[ignore = "needs root, runtimes and the Debian archive"]
 fn one_service_is_forwarded_in_and_one_port_is_published_out() {
-    for_each_user("", |host| {
+    everywhere("", |host| {
         let site = Site::http();
         let free = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
         let server = format!(
@@ -136,9 +136,9 @@ fn one_service_is_forwarded_in_and_one_port_is_published_out() {
 }
 
 #[test]
-#[ignore = "needs root, runc and the Debian archive"]
+#[ignore = "needs root, runtimes and the Debian archive"]
 fn a_suggestion_is_a_patch_that_allows_what_was_refused_and_drops_what_was_not_used() {
-    for_each_user("    network {\n        allow \"unused.example\"\n    }", |host| {
+    everywhere("    network {\n        allow \"unused.example\"\n    }", |host| {
         let ran = host.task("curl -sS https://docs.example/");
         assert!(ran.stderr.contains("envc suggest t"), "{}", ran.stderr);
         assert!(

@@ -1,0 +1,62 @@
+//! What only a VM has: its faults, and a guest that owns it.
+
+use super::*;
+
+/// Puts a QEMU on the task's `PATH` that runs `script`, with the real one as `$QEMU`.
+fn with_qemu(host: &Host, script: &str, command: &str) -> Ran {
+    let name = format!("qemu-system-{}", std::env::consts::ARCH);
+    fs::create_dir_all(host.path("bin")).unwrap();
+    let wrapper = host.path("bin").join(&name);
+    fs::write(&wrapper, format!("#!/bin/sh\nQEMU=/usr/bin/{name}\n{script}\n")).unwrap();
+    fs::set_permissions(wrapper, std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
+    run(&mut host.command(&format!("export PATH=$HOME/bin:$PATH; {command}")))
+}
+
+#[test]
+#[ignore = "needs root, QEMU and the Debian archive"]
+fn a_vm_that_panics_or_never_comes_up_shows_its_console() {
+    in_places("user:qemu", "", |host| {
+        let no_init = r#"exec $QEMU "$@" -append 'console=ttyS0 quiet panic=-1 rdinit=/none'"#;
+        with_qemu(host, no_init, "$RUN -- echo reached")
+            .fails(125, &["the VM stopped before it came up", "Kernel panic"]);
+        with_qemu(host, "echo stuck here; exec sleep 600", "ENVC_BOOT_SECONDS=1 $RUN -- true")
+            .fails(125, &["did not come up in 1 s", "stuck here"]);
+        assert_eq!(host.envc("ls").stdout.matches("agent").count(), 0);
+    });
+}
+
+#[test]
+#[ignore = "needs root, QEMU and the Debian archive"]
+fn root_in_a_vm_has_its_kernel_and_nothing_more_of_the_host() {
+    in_places("root:qemu", "", |host| {
+        host.shell("mkdir ../data; echo in > ../data/set");
+        host.define(&format!(
+            "isolation vm\nuser root\nmount {:?} at=\"/data\"\nwaive mount-beyond-repo reason=Test",
+            host.path("data")
+        ));
+        host.envc("check --deny warnings").succeeds();
+        host.envc("build").fails(2, &["isolation vm"]);
+        host.envc("run --yes --runtime runc -- true").fails(125, &["isolation vm"]);
+
+        let script = "mount -t tmpfs t /mnt && unshare -n cat /data/set; ls /sys/class/net
+            mount -o remount,rw /data; touch /data/new; mknod src/device b 254 0
+            cp /bin/sh src/shell; chmod 4755 src/shell; echo saved > src/a; sync
+            echo c > /proc/sysrq-trigger";
+        let ran = host.task(script);
+        assert_eq!((ran.code, &*ran.stdout), (125, "in\nlo\n"), "{}", ran.stderr);
+        for phrase in ["Read-only file system", "not permitted", "stopped while", "Kernel panic"] {
+            assert!(ran.stderr.contains(phrase), "{}", ran.stderr);
+        }
+        assert_eq!(host.shell("ls ../data; git show agent/t:src/a"), "set\nsaved\n");
+    });
+}
+
+#[test]
+#[ignore = "needs root, QEMU and the Debian archive"]
+fn a_guest_may_look_at_more_files_than_its_server_may_hold_open() {
+    in_places("user:qemu", "", |host| {
+        host.shell("mkdir many; cd many; seq 3000 | xargs touch; git add .; git commit -qm many");
+        let ran = run(&mut host.command("ulimit -n 1024; $RUN -- sh -c 'ls -l many | wc -l'"));
+        assert_eq!(ran.succeeds().stdout, "3001\n");
+    });
+}

@@ -1,0 +1,114 @@
+//! The `vm` and `disk` targets, in real QEMU and under their formats' own checkers.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+use tar::EntryType;
+
+use crate::image::Image;
+use crate::machines::{WITH_ONE_UID, as_user, lend_downloads};
+use crate::project::Project;
+use crate::scripts::ownership_exercise;
+
+const QEMU: &str = "timeout 300 qemu-system-x86_64 -accel tcg -M q35 -m 1024 -nodefaults -display none -serial stdio -no-reboot";
+const FIRMWARE: &str =
+    "-drive if=pflash,format=raw,readonly=on,file=/usr/share/OVMF/OVMF_CODE_4M.fd";
+const COMMAND: &str = r#"command sh -c "echo \"it's $(id -un) in $PWD, $GREETING\"; touch ~/new && getcap /opt/capable; exit 3""#;
+
+fn project() -> Project {
+    let project = Project::on_debian("trixie", &[ownership_exercise()], "owners perl");
+    let text = project.read("project/envc.kdl");
+    let nodes = format!("env GREETING=\"$(a) 'b'\"\n{COMMAND}\nimage {{");
+    project.write("project/envc.kdl", text.replace("image {", &nodes));
+    project
+}
+
+#[test]
+#[ignore = "needs root, QEMU, OVMF, file system tools and the Debian archive"]
+fn vms_and_disks_boot_are_sound_and_are_the_same_for_every_user() {
+    let project = project();
+    let alone = project.build("").digest;
+    let build = "$ENVC build --target oci,vm,disk --out out --format json";
+    let ours = project.shell(&format!("{build} --no-cache")).artifacts();
+    assert_eq!(ours[0].digest, alone);
+    project.build("--target disk --disk-format qcow2 --out out");
+
+    lend_downloads(&project, WITH_ONE_UID);
+    let again = format!(
+        "umask 077; TZ=Asia/Tokyo {build} --locked; $ENVC build --target disk --disk-format qcow2 --out out >&2"
+    );
+    let theirs = as_user(&project, WITH_ONE_UID, &again).artifacts();
+    assert!(ours.iter().map(|each| &each.digest).eq(theirs.iter().map(|each| &each.digest)));
+    let checks = format!(
+        "cd out; for name in agent.vm/* agent.raw agent.qcow2; do cmp $name ../../{WITH_ONE_UID}/out/$name; done
+        e2fsck -fn agent.vm/rootfs.img; qemu-img check agent.qcow2; qemu-img compare agent.raw agent.qcow2
+        sgdisk -v agent.raw | grep 'No problems found'
+        dd if=agent.raw of=system bs=1M skip=1 count=40; fsck.vfat -n system
+        test $(($(stat -c '%b * %B' agent.raw) + 30000000)) -lt $(stat -c %s agent.raw)"
+    );
+    project.shell(&checks).succeeds();
+    assert_same_files(&project, &Image::read(&ours[0].path));
+
+    project.envc("emit --for firecracker --out fire").succeeds();
+    let fire: Value = serde_json::from_str(&project.read("project/fire/firecracker.json")).unwrap();
+    let boot = |key: &str| fire["boot-source"][key].as_str().unwrap();
+    let drive = "-drive if=virtio,format=raw,readonly=on,file";
+    for start in [
+        format!(
+            "cd out/agent.vm; {QEMU} -kernel kernel -initrd initrd -append \"$(cat cmdline)\" {drive}=rootfs.img"
+        ),
+        format!("{QEMU} {FIRMWARE} -drive if=virtio,format=qcow2,file=out/agent.qcow2"),
+        // QEMU loads the ELF kernel as Firecracker does, by its PVH entry.
+        format!(
+            "cd fire; {QEMU} -kernel {} -initrd {} -append '{}' {drive}={}",
+            boot("kernel_image_path"),
+            boot("initrd_path"),
+            boot("boot_args"),
+            fire["drives"][0]["path_on_host"]
+        ),
+    ] {
+        let console = project.shell(&start).succeeds().stdout.replace('\r', "");
+        let expected = "it's agent in /workspace, $(a) 'b'\n/opt/capable cap_net_raw=ep\nenvc: the command exited with 3\n";
+        assert!(console.contains(expected), "{start}\n{console}");
+    }
+
+    project.envc("verify --target vm,disk").succeeds();
+    project.shell("printf x | dd of=out/agent.vm/initrd conv=notrunc").succeeds();
+    let differs = project.envc("verify --against out/agent.vm");
+    assert!(differs.code == 1 && differs.stdout.contains("initrd"), "{}", differs.stderr);
+}
+
+/// Lists the root file system with e2fsprogs, which shares no code with envc.
+fn assert_same_files(project: &Project, image: &Image) {
+    let paths = BTreeSet::from_iter(image.paths().filter(|path| image.find(path).is_some()));
+    let paths = Vec::from_iter(paths.into_iter().filter(|path| !path.contains(".wh.")));
+    project.write(
+        "requests",
+        String::from_iter(paths.iter().map(|path| format!("stat \"/{path}\"\n"))),
+    );
+    let shown = project.shell("debugfs -f ../requests out/agent.vm/rootfs.img").succeeds().stdout;
+    let stats = Vec::from_iter(shown.split("debugfs: stat ").skip(1));
+    let field = |path: &str, name: &str| {
+        let stat = stats[paths.binary_search_by(|each| each.as_str().cmp(path)).unwrap()];
+        stat.split_once(name)
+            .unwrap_or_else(|| panic!("{stat}"))
+            .1
+            .split_whitespace()
+            .next()
+            .unwrap()
+    };
+    let mut links = 0;
+    for (path, stat) in paths.iter().zip(&stats) {
+        let entry = image.get(path);
+        let mode = u32::from_str_radix(field(path, "Mode:"), 8).unwrap();
+        let rights = format!("{mode:o} {}:{}", field(path, "User:"), field(path, "Group:"));
+        assert_eq!(rights, entry.rights, "{path}");
+        if entry.kind == EntryType::Link {
+            assert_eq!(field(path, "Inode:"), field(&entry.text, "Inode:"), "{path}");
+            links += 1;
+        } else {
+            assert_eq!(stat.contains("security.capability"), entry.capability.is_some(), "{path}");
+        }
+    }
+    assert!(stats.len() == paths.len() && links > 0);
+}

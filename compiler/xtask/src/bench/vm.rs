@@ -1,0 +1,53 @@
+//! What a VM adds to a build, and to a boot.
+
+use std::io::{BufRead, BufReader};
+use std::process::{Command, Stdio};
+use std::time::Instant;
+
+use super::{ROUNDS, Toolchain, in_turns, report, timed};
+use crate::{Result, programs, succeed};
+
+const SIGN: &str = "is-up";
+
+pub(super) fn run(toolchain: &Toolchain) -> Result {
+    let cold = |target| {
+        timed(|| {
+            succeed(&mut toolchain.envc(&format!("build --offline --no-cache --target {target}")))
+        })
+    };
+    let [with, without] = in_turns(ROUNDS, [&|| cold("oci,vm"), &|| cold("oci")])?;
+    report("Cold build of an image and a VM", with, "The image alone", without);
+
+    succeed(&mut toolchain.envc("build --target vm --out ../out"))?;
+    let task =
+        || until_it_is_up(&mut toolchain.envc(&format!("run --runtime qemu -- echo {SIGN}")));
+    task()?;
+    // The peer gets KVM where envc found that it works.
+    let has_kvm =
+        std::fs::read(toolchain.folder.join("state/v1/kvm")).is_ok_and(|it| it == b"\"Kvm\"");
+    let bare = || {
+        let mut qemu = Command::new(programs::QEMU.0);
+        qemu.args(["-accel", if has_kvm { "kvm" } else { "tcg" }]);
+        qemu.args("-M q35 -m 1024 -nodefaults -display none -serial stdio -no-reboot".split(' '));
+        qemu.args(["-kernel", "kernel", "-initrd", "initrd", "-append"]);
+        qemu.arg(format!("console=ttyS0 quiet panic=-1 rdinit=/bin/busybox -- echo {SIGN}"));
+        until_it_is_up(
+            qemu.stdin(Stdio::null()).current_dir(toolchain.folder.join("out/toolchain.vm")),
+        )
+    };
+    let [ours, theirs] = in_turns(2 * ROUNDS + 1, [&task, &bare])?;
+    report("A task's first command in a VM", ours, "Its kernel with only BusyBox", theirs);
+    Ok(())
+}
+
+/// Seconds until the guest has printed its sign.
+fn until_it_is_up(command: &mut Command) -> Result<f64> {
+    let started = Instant::now();
+    let mut child = command.stdout(Stdio::piped()).spawn()?;
+    let mut lines = BufReader::new(child.stdout.take().ok_or("no output")?).split(b'\n');
+    let is_up = lines.any(|line| line.is_ok_and(|line| line.starts_with(SIGN.as_bytes())));
+    let seconds = started.elapsed().as_secs_f64();
+    lines.for_each(drop);
+    child.wait()?;
+    is_up.then_some(seconds).ok_or_else(|| "the VM printed nothing".into())
+}
