@@ -6,9 +6,8 @@
 use std::io::{self, Write};
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::net::UnixListener;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use envc_sandbox::GUEST_ROOT;
 use fuse_backend_rs::api::server::Server;
@@ -28,6 +27,7 @@ const VERSION_1: u64 = 1 << 32;
 const INDIRECT_DESCRIPTORS: u64 = 1 << 28;
 /// How long the guest may miss a change that the host makes.
 const CACHE_TIME: Duration = Duration::from_secs(1);
+const LONGEST_FORGETTING: Duration = Duration::from_secs(3);
 /// Where a request's header has the caller's uid and gid.
 const CALLER: std::ops::Range<u32> = 24..32;
 
@@ -37,7 +37,6 @@ struct Files {
     server: Server<PassthroughFs>,
     memory: Mutex<Memory>,
     most_descriptors: u64,
-    requests: AtomicU64,
 }
 
 /// Standard input is the socket that QEMU connects to. Each byte of standard output asks for the
@@ -63,8 +62,7 @@ fn serve() -> io::Result<()> {
     envc_sandbox::renounce(has_own_ids.then_some(guest.ids))?;
 
     let memory = Memory::new(GuestMemoryMmap::new());
-    let files =
-        Files { server, memory: memory.clone().into(), most_descriptors, requests: 0.into() };
+    let files = Files { server, memory: memory.clone().into(), most_descriptors };
     let failed = |error: vhost_user_backend::Error| io::Error::other(error.to_string());
     let mut daemon = VhostUserDaemon::new(NAME.into(), Arc::new(files), memory).map_err(failed)?;
     daemon.start(&mut listener.into()).map_err(failed)?;
@@ -74,15 +72,45 @@ fn serve() -> io::Result<()> {
 }
 
 impl Files {
-    /// Each file that the guest remembers holds a descriptor here.
-    fn mind_descriptors(&self) {
-        if self.requests.fetch_add(1, Ordering::Relaxed).is_multiple_of(64)
-            && !rustix::io::dup(io::stdin()).is_ok_and(|lowest_free| {
-                (lowest_free.as_raw_fd() as u64) < self.most_descriptors / 2
-            })
+    /// False if there was no request.
+    fn answer_next(&self, ring: &VringMutex) -> io::Result<bool> {
+        let memory = locked(&self.memory).memory();
+        let next = ring.get_mut().get_queue_mut().pop_descriptor_chain(memory.clone());
+        let Some(request) = next else { return Ok(false) };
+        // For any caller but root the library would switch ids, and this process has only one.
+        let header = request.clone().next().filter(|first| first.len() >= CALLER.end);
+        if let Some(caller) = header.and_then(|first| first.addr().checked_add(CALLER.start.into()))
         {
-            _ = rustix::io::write(io::stdout(), b"!");
+            _ = memory.write_obj(0_u64, caller);
         }
+        let answer = || {
+            let reader = Reader::from_descriptor_chain(&*memory, request.clone()).ok()?;
+            let writer = VirtioFsWriter::new(&*memory, request.clone()).ok()?;
+            self.server.handle_message(reader, writer.into(), None, None).ok()
+        };
+        let length = answer().unwrap_or(0) as u32;
+        ring.add_used(request.head_index(), length).map_err(io::Error::other)?;
+        ring.signal_used_queue()?;
+        Ok(true)
+    }
+
+    /// Each file that the guest remembers holds a descriptor here. Running out would cut a listing
+    /// short with no error, so all else waits while the guest forgets.
+    fn mind_descriptors(&self, urgent: &VringMutex) -> io::Result<()> {
+        let is_short = || {
+            let lowest_free = rustix::io::dup(io::stdin()).map(|free| free.as_raw_fd() as u64);
+            !lowest_free.is_ok_and(|number| number < self.most_descriptors / 4 * 3)
+        };
+        if !is_short() {
+            return Ok(());
+        }
+        rustix::io::write(io::stdout(), b"!")?;
+        let asked = Instant::now();
+        while is_short() && asked.elapsed() < LONGEST_FORGETTING {
+            std::thread::sleep(Duration::from_millis(5));
+            while self.answer_next(urgent)? {}
+        }
+        Ok(())
     }
 }
 
@@ -122,26 +150,9 @@ impl VhostUserBackend for Files {
         _: usize,
     ) -> io::Result<()> {
         let ring = rings.get(usize::from(queue)).ok_or(io::ErrorKind::InvalidInput)?;
-        let memory = locked(&self.memory).memory();
-        loop {
-            let next = ring.get_mut().get_queue_mut().pop_descriptor_chain(memory.clone());
-            let Some(request) = next else { return Ok(()) };
-            // For any caller but root the library would switch ids, and this process has only one.
-            let header = request.clone().next().filter(|first| first.len() >= CALLER.end);
-            if let Some(caller) =
-                header.and_then(|first| first.addr().checked_add(CALLER.start.into()))
-            {
-                _ = memory.write_obj(0_u64, caller);
-            }
-            let answer = || {
-                let reader = Reader::from_descriptor_chain(&*memory, request.clone()).ok()?;
-                let writer = VirtioFsWriter::new(&*memory, request.clone()).ok()?;
-                self.server.handle_message(reader, writer.into(), None, None).ok()
-            };
-            let length = answer().unwrap_or(0) as u32;
-            ring.add_used(request.head_index(), length).map_err(io::Error::other)?;
-            ring.signal_used_queue()?;
-            self.mind_descriptors();
+        while self.answer_next(ring)? {
+            self.mind_descriptors(&rings[0])?;
         }
+        Ok(())
     }
 }

@@ -64,8 +64,12 @@ impl Accelerator {
 impl Hardware {
     /// A machine with no device but a serial console on standard output.
     pub(crate) fn command(&self, kernel: &Path, initrd: &Path, parameters: &str) -> Command {
-        let (accelerator, processor) =
-            if self.accelerator == Accelerator::Kvm { ("kvm", "host") } else { ("tcg", "max") };
+        // An emulated processor does not speculate, and walks its page tables in software.
+        let (accelerator, processor, tuning) = match self.accelerator {
+            Accelerator::Kvm => ("kvm", "host", ""),
+            Accelerator::Emulation if IS_ARM => ("tcg", "max", "mitigations=off"),
+            Accelerator::Emulation => ("tcg", "max,la57=off", "mitigations=off"),
+        };
         let kind = if IS_ARM { "virt,gic-version=max" } else { "q35,sata=off,smbus=off" };
         let architecture = if IS_ARM { "arm64" } else { "amd64" };
         let mut command = Command::new(&self.program);
@@ -99,7 +103,8 @@ impl Hardware {
             &format!("{kind},memory-backend=ram"),
         ]);
         command.arg("-kernel").arg(kernel).arg("-initrd").arg(initrd).stdin(Stdio::null());
-        command.args(["-append", &format!("{} {parameters}", envc_vm::command_line(architecture))]);
+        let usual = envc_vm::command_line(architecture);
+        command.args(["-append", &format!("{usual} cryptomgr.notests {tuning} {parameters}")]);
         command
     }
 

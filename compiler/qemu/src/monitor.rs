@@ -136,7 +136,8 @@ impl Vm {
         envc_vm::write_empty(SCRATCH_SIZE, &scratch)?;
         let (line, far_end) = UnixStream::pair()?;
         let open = |name| File::open(plan.vm.join(name));
-        let (kernel, initrd, root) = (open("kernel")?, open("initrd")?, open("rootfs.img")?);
+        let (kernel, initrd, root) =
+            (File::open(&plan.kernel)?, open("initrd")?, open("rootfs.img")?);
         // By descriptor, since QEMU's options have no safe way to spell every path.
         let passed =
             [kernel.as_fd(), initrd.as_fd(), root.as_fd(), scratch.as_fd(), far_end.as_fd()];

@@ -23,6 +23,7 @@ pub(crate) const KEPT_FOLDER: &str = "/.envc/kept";
 pub struct Plan {
     /// The folder of the `vm` artifact.
     pub vm: PathBuf,
+    pub kernel: PathBuf,
     pub hardware: Hardware,
     /// The task's, which gets the scratch disk.
     pub folder: PathBuf,

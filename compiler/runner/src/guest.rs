@@ -26,8 +26,8 @@ const USUAL_PROXY_PORT: u16 = 3128;
 pub enum Root {
     /// Unpacked, for a container.
     Tree(PathBuf),
-    /// The folder of a `vm` artifact, and the image's root certificates.
-    Vm { folder: PathBuf, certificates: String },
+    /// The folder of a `vm` artifact, its kernel unpacked, and the image's root certificates.
+    Vm { folder: PathBuf, kernel: PathBuf, certificates: String },
 }
 
 /// A built image.
@@ -204,8 +204,8 @@ impl Guest<'_> {
                 };
                 launch.config = config::config(self, &arguments, &variables).to_string();
             }
-            Root::Vm { folder, .. } => {
-                vm::complete(&mut launch, self, task, folder, arguments, variables)?
+            Root::Vm { folder, kernel, .. } => {
+                vm::complete(&mut launch, self, task, [folder, kernel], arguments, variables)?
             }
         }
         Ok(launch)

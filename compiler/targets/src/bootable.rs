@@ -156,6 +156,13 @@ impl Bootable<'_> {
 }
 
 impl Machine {
+    /// Writes a VM's kernel in the form that starts with no unpacking.
+    pub fn unpack_kernel(&self, path: &Path, store: &Store) -> Result<()> {
+        let kernel = envc_vm::uncompressed_kernel(&self.content("kernel", store)?);
+        let written = crate::layout::replace(path, &kernel.could_not("unpack the kernel")?);
+        written.could_not(format_args!("write {}", path.display()))
+    }
+
     pub(crate) fn file(&self, name: &str) -> Blob {
         self.files[self.form.files().iter().position(|each| *each == name).unwrap_or_default()]
     }

@@ -42,9 +42,8 @@ pub fn emit_firecracker(
         "machine-config": { "vcpu_count": cpus as u32, "mem_size_mib": memory.unwrap_or(USUAL_MEMORY) >> 20 },
         "network-interfaces": [],
     });
-    let kernel = envc_vm::uncompressed_kernel(&vm.content("kernel", store)?);
-    let (kernel, path) = (kernel.could_not("unpack the kernel")?, folder.join("firecracker.json"));
-    let written = replace(&folder.join("vmlinux"), &kernel)
-        .and_then(|()| replace(&path, format!("{configuration:#}\n").as_bytes()));
+    vm.unpack_kernel(&folder.join("vmlinux"), store)?;
+    let path = folder.join("firecracker.json");
+    let written = replace(&path, format!("{configuration:#}\n").as_bytes());
     written.could_not(format_args!("write in {}", folder.display())).map(|()| path)
 }

@@ -185,8 +185,13 @@ fn vm(image: &envc_targets::Image, locked: &Locked, builder: &Builder) -> Result
     let output =
         Output { store: builder.store, folder: None, redo: false, in_worker: &|_| Ok(None) };
     let folder = machine.write(&locked.environment.name, &output)?.path;
+    // An emulated processor would take over a second to unpack it, at every boot.
+    let kernel = folder.with_file_name("vmlinux");
+    if !kernel.exists() {
+        machine.unpack_kernel(&kernel, builder.store)?;
+    }
     let certificates = envc_vm::read_text(&folder.join("rootfs.img"), envc_runner::CERTIFICATES);
-    Ok(Root::Vm { folder, certificates: certificates.unwrap_or_default() })
+    Ok(Root::Vm { folder, kernel, certificates: certificates.unwrap_or_default() })
 }
 
 /// The files that were read to check and build the environment.

@@ -46,7 +46,7 @@ pub(super) fn complete(
     launch: &mut Launch,
     guest: &Guest,
     task: &Task,
-    vm: &Path,
+    [vm, kernel]: [&Path; 2],
     command: Vec<String>,
     variables: Vec<String>,
 ) -> Result<()> {
@@ -63,6 +63,7 @@ pub(super) fn complete(
         |_| Error::input("ENVC_BOOT_SECONDS is not a whole number").help("write one, such as 300");
     let plan = Plan {
         vm: vm.into(),
+        kernel: kernel.into(),
         hardware: hardware(guest)?,
         folder: task.folder.clone(),
         report: report(task),

@@ -215,8 +215,9 @@ fn a_vm_and_a_disk_come_back_from_a_registry_as_they_were() {
         let kind =
             project.shell(&format!("skopeo inspect --raw --tls-verify=false docker://{name}"));
         assert!(kind.succeeds().stdout.contains("application/vnd.envc."));
-        let pull =
-            format!("ENVC_STORE=../other $ENVC pull {name} --out pulled --format json --key");
+        let pull = format!(
+            "ENVC_STORE=../other $ENVC pull {name} --target {target} --out pulled --format json --key"
+        );
         assert_ne!(project.shell(&format!("{pull} theirs.pub")).code, 0);
         assert_eq!(project.shell(&format!("{pull} ours.pub")).artifacts()[0].digest, built.digest);
         project.shell(&format!("diff -r built/{file} pulled/{file}")).succeeds();

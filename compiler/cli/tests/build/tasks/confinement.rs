@@ -91,7 +91,7 @@ fn limits_hold_or_are_refused() {
         assert!((20..80).contains(&forked), "{forked}");
 
         host.define("resources memory=\"128MiB\" cpus=1");
-        let ran = run(&mut host.guest("", "perl -e '$x = q(x) x $ARGV[0]' 1000000 && echo small; perl -e '$x = q(x) x $ARGV[0]' 400000000"));
+        let ran = run(&mut host.guest("", "perl -e '$x = q(x) x $ARGV[0]' 1000000 && echo small; perl -e '$x = q(x) x $ARGV[0]' 200000000"));
         if host.uid == 0 || host.is_vm() {
             assert_eq!((ran.code, &*ran.stdout), (137, "small\n"), "{}", ran.stderr);
         } else {
@@ -108,7 +108,7 @@ fn reach_into_the_host_needs_approval_and_a_clean_check() {
             "credential key {{ from command=\"touch ../ran; echo k3y-value\"; inject {to:?} bearer=#true; scope read; ttl \"1h\" }}"
         )
     };
-    everywhere(&credential("api.example"), |host| {
+    on_any_runtime(&credential("api.example"), |host| {
         let refused = host.run("-- true").fails(125, &["not approved", "to api.example"]);
         assert!(!host.path("ran").exists());
         let hash = refused.stderr.split("--approve").nth(1).unwrap().trim_start()[..32].to_owned();

@@ -53,7 +53,8 @@ fn a_protected_edit_is_refused_even_if_reverted_and_the_work_can_be_mended() {
         run(&mut host.guest("--resume --task t", "git reset -q HEAD~2")).succeeds();
         assert_eq!(host.shell(ON_BRANCH), "Changes that the task left uncommitted\nM\tsrc/a\n");
         assert_eq!(host.logged("t", "handoff"), ["denied agent/t", "allowed agent/t"]);
-
+    });
+    on_any_runtime("workspace { protect ci }", |host| {
         for (script, why) in [
             ("echo >> envc.kdl", "defines an environment"),
             ("echo > src/ENVC.policy.kdl", "defines an environment"),
@@ -70,18 +71,21 @@ fn a_protected_edit_is_refused_even_if_reverted_and_the_work_can_be_mended() {
                 ran.stderr
             );
         }
-        assert_eq!(host.shell("git branch --list 'agent/*'"), "  agent/t\n");
+        assert_eq!(host.shell("git branch --list 'agent/*'"), "");
     });
 }
 
 #[test]
 #[ignore = "needs root, runtimes and the Debian archive"]
 fn hidden_files_are_in_no_object_and_survive_the_hand_off() {
-    everywhere("workspace { only src secret; hide \"secret/key\" }", |host| {
+    let body = "workspace { only src secret; hide \"secret/key\" }";
+    everywhere(body, |host| {
         let script = "git cat-file --batch-all-objects --batch | tr -d '\\0' | grep -ac 'treasure\\|job'; git rev-list --count --all; ls
             echo changed > src/a; git commit -qam first; git rm -q src/b; git commit -qm second";
         assert_eq!(host.task(script).succeeds().stdout, "0\n1\nsrc\n");
         assert_eq!(host.shell(ON_BRANCH), "second\nfirst\nM\tsrc/a\nD\tsrc/b\n");
+    });
+    on_any_runtime(body, |host| {
         for (script, why) in [
             ("mkdir secret; echo x > secret/key", "is hidden"),
             ("echo x > secret", "is hidden"),
@@ -95,7 +99,7 @@ fn hidden_files_are_in_no_object_and_survive_the_hand_off() {
 #[test]
 #[ignore = "needs root, runtimes and the Debian archive"]
 fn work_that_no_branch_can_take_is_kept() {
-    everywhere("workspace { submodules #true }", |host| {
+    on_any_runtime("workspace { submodules #true }", |host| {
         host.shell(
             "git init -q ../lib && cd ../lib && echo v1 > file && git add . && git -c user.name=T -c user.email=t@envc.example commit -qm lib
             cd ../repo && git -c protocol.file.allow=always submodule -q add ../lib lib && git commit -qm lib",
@@ -135,7 +139,7 @@ fn work_that_no_branch_can_take_is_kept() {
 #[test]
 #[ignore = "needs root, runtimes and the Debian archive"]
 fn the_last_commit_tracks_what_the_guest_staged() {
-    everywhere("", |host| {
+    on_any_runtime("", |host| {
         let script = "mkdir target; echo edit >> src/a; git mv src/a target/a; touch target/product
             git rm -q --cached src/b; echo src/b >> .gitignore";
         host.task(script).succeeds();
@@ -153,22 +157,19 @@ fn the_last_commit_tracks_what_the_guest_staged() {
 #[test]
 #[ignore = "needs root, runtimes and the Debian archive"]
 fn work_away_from_head_is_named_and_kept() {
-    everywhere("", |host| {
+    let is_kept = |host: &Host, script: &str, phrase: &str| {
+        let ran = run(&mut host.guest("", script)).succeeds();
+        assert!(ran.stderr.contains(phrase) && ran.stderr.contains("Kept"), "{}", ran.stderr);
+    };
+    on_any_runtime("", |host| {
+        let detached = "git switch -q --detach; git commit -qm a --allow-empty; git switch -q -";
+        is_kept(host, detached, "the detached");
         let conflict = "git switch -qc o; echo o > src/a; git commit -qam o; git switch -q -; echo m > src/a; git commit -qam m";
-        for (script, phrase) in [
-            (
-                "git switch -q --detach; git commit -qm a --allow-empty; git switch -q -",
-                "the detached",
-            ),
-            (&format!("{conflict}; ! git rebase o"), "a rebase is unfinished"),
-            (
-                "git worktree add -q --detach /tmp/w; echo aside > /tmp/w/file",
-                "the worktree `/tmp/w`",
-            ),
-        ] {
-            let ran = run(&mut host.guest("", script)).succeeds();
-            assert!(ran.stderr.contains(phrase) && ran.stderr.contains("Kept"), "{}", ran.stderr);
-        }
+        is_kept(host, &format!("{conflict}; ! git rebase o"), "a rebase is unfinished");
+    });
+    everywhere("", |host| {
+        let aside = "git worktree add -q --detach /tmp/w; echo aside > /tmp/w/file";
+        is_kept(host, aside, "the worktree `/tmp/w`");
         let resumed = run(&mut host.guest("--resume", "git -C /tmp/w status --short")).succeeds();
         assert_eq!(resumed.stdout, "?? file\n");
     });
@@ -199,7 +200,7 @@ fn dirty_resume_and_keep_carry_state_over() {
 #[test]
 #[ignore = "needs root, runtimes and the Debian archive"]
 fn twenty_tasks_at_once_give_twenty_branches_and_logs() {
-    everywhere("", |host| {
+    on_any_runtime("", |host| {
         let start = |n| {
             host.guest(
                 &format!("--task t{n}"),

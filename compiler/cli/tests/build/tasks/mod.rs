@@ -1,4 +1,4 @@
-//! `envc run` under real runtimes. Each test runs in every one of [`PLACES`].
+//! `envc run` under real runtimes. Each test of a limit runs in every one of [`PLACES`].
 
 mod confinement;
 mod handoff;
@@ -53,6 +53,11 @@ fn common() -> &'static PathBuf {
 
 fn everywhere(body: &str, test: impl Fn(&Host)) {
     in_places(&std::env::var("TASK_PLACES").unwrap_or(PLACES.into()), body, test);
+}
+
+/// For what happens on the host, whatever ran the guest. A VM would only add minutes.
+fn on_any_runtime(body: &str, test: impl Fn(&Host)) {
+    in_places(&std::env::var("TASK_PLACES").unwrap_or("root:runc user:runc".into()), body, test);
 }
 
 #[expect(clippy::print_stdout, reason = "a failure shows where it was")]

@@ -138,7 +138,7 @@ fn one_service_is_forwarded_in_and_one_port_is_published_out() {
 #[test]
 #[ignore = "needs root, runtimes and the Debian archive"]
 fn a_suggestion_is_a_patch_that_allows_what_was_refused_and_drops_what_was_not_used() {
-    everywhere("    network {\n        allow \"unused.example\"\n    }", |host| {
+    on_any_runtime("    network {\n        allow \"unused.example\"\n    }", |host| {
         let ran = host.task("curl -sS https://docs.example/");
         assert!(ran.stderr.contains("envc suggest t"), "{}", ran.stderr);
         assert!(
