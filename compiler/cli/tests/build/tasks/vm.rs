@@ -31,11 +31,11 @@ fn root_in_a_vm_has_its_kernel_and_nothing_more_of_the_host() {
     in_places("root:qemu", "", |host| {
         host.shell("mkdir ../data; echo in > ../data/set");
         host.define(&format!(
-            "isolation vm\nuser root\nmount {:?} at=\"/data\"\nwaive mount-beyond-repo reason=Test",
+            "isolation vm\nuser root\nmount {:?} at=\"/data\"",
             host.path("data")
         ));
         host.envc("check --deny warnings").succeeds();
-        host.envc("build").fails(2, &["isolation vm"]);
+        host.envc("build").fails(1, &["isolation vm"]);
         host.envc("run --yes --runtime runc -- true").fails(125, &["isolation vm"]);
 
         let script = "mount -t tmpfs t /mnt && unshare -n cat /data/set; ls /sys/class/net
