@@ -17,7 +17,7 @@ use tempfile::TempDir;
 use crate::project::{ENVC, Project, Ran, run, shared_store};
 
 const USER: u32 = 60103;
-const IMAGE: &str = "image { debian trixie; apt git curl ca-certificates }";
+const IMAGE: &str = "image { debian trixie; apt git curl ca-certificates mount }";
 
 /// Who runs a task, and with which runtime. `TASK_PLACES` names others.
 const PLACES: &str = "root:runc user:runc user:qemu";
