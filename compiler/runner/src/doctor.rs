@@ -32,9 +32,7 @@ pub fn runtimes() -> Vec<(&'static str, Result<String>)> {
             .unwrap_or_default()
             .into())
     };
-    [Runtime::Runc, Runtime::Crun, Runtime::Qemu]
-        .map(|runtime| (runtime.name(), version(runtime)))
-        .into()
+    Runtime::ALL.map(|runtime| (runtime.name(), version(runtime))).into()
 }
 
 /// Sets up all of a task but its guest, with these limits.

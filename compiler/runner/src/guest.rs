@@ -1,7 +1,9 @@
 //! What the guest is started with: its files, variables and first process.
 
 mod config;
+pub(crate) mod engine;
 mod init;
+pub(crate) mod monitored;
 pub(crate) mod vm;
 
 use std::collections::BTreeMap;
@@ -10,13 +12,13 @@ use std::path::{Path, PathBuf};
 
 use envc_error::{Error, Result};
 use envc_gateway::Gateway;
-use envc_sandbox::{Launch, Mount, Mounted, RUN_FOLDER};
+use envc_sandbox::{Launch, Mount, Mounted};
 use envc_schema::model::{Anchor, Environment, HostPath};
 use envc_sources::{CARGO_SETTINGS, cargo_settings};
 
 pub(crate) use config::is_on;
 
-use crate::{Task, disk};
+use crate::{Runtime, Task, disk};
 
 pub(crate) const CONTAINER: &str = "guest";
 const INIT: &str = "/run/envc/init";
@@ -28,6 +30,8 @@ pub enum Root {
     Tree(PathBuf),
     /// The folder of a `vm` artifact, its kernel unpacked, and the image's root certificates.
     Vm { folder: PathBuf, kernel: PathBuf, certificates: String },
+    /// An image that Docker or Podman has, by its id there.
+    Engine { runtime: Runtime, id: String },
 }
 
 /// A built image.
@@ -40,53 +44,10 @@ pub struct Image {
     pub command: Vec<String>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Runtime {
-    Runc,
-    Crun,
-    Qemu,
-}
-
-impl Runtime {
-    /// In the order in which they are tried.
-    pub(crate) const CONTAINERS: [Self; 2] = [Self::Runc, Self::Crun];
-
-    pub(crate) fn name(self) -> &'static str {
-        match self {
-            Self::Runc => "runc",
-            Self::Crun => "crun",
-            Self::Qemu => "qemu",
-        }
-    }
-
-    pub fn program(self) -> Result<PathBuf> {
-        let (name, package) =
-            if self == Self::Qemu { envc_qemu::program() } else { (self.name(), self.name()) };
-        let path = std::env::var_os("PATH").unwrap_or_default();
-        let folders = std::env::split_paths(&path)
-            .filter(|folder| folder.is_absolute())
-            .chain(["/usr/sbin".into()]);
-        folders.map(|folder| folder.join(name)).find(|path| path.is_file()).ok_or_else(|| {
-            Error::outside(format!("{name} is not installed"))
-                .help(format!("install the package `{package}`"))
-        })
-    }
-
-    /// The program and its global options. `None` if it is not installed.
-    pub(crate) fn command(self) -> Option<Vec<String>> {
-        let program = self.program().ok()?.display().to_string();
-        let no_cgroups = match self {
-            Self::Runc => "--rootless=true",
-            Self::Crun => "--cgroup-manager=disabled",
-            Self::Qemu => return Some(vec![envc_qemu::MONITOR.into()]),
-        };
-        Some(vec![program, format!("--root={RUN_FOLDER}/state"), no_cgroups.into()])
-    }
-}
-
 impl Image {
-    pub(crate) fn is_vm(&self) -> bool {
-        matches!(self.root, Root::Vm { .. })
+    /// Whether a monitor and an agent stand between envc and the guest.
+    pub(crate) fn is_monitored(&self) -> bool {
+        !matches!(self.root, Root::Tree(_))
     }
 }
 
@@ -130,7 +91,7 @@ pub(crate) struct Guest<'a> {
     pub variables: Vec<(String, String)>,
     pub has_terminal: bool,
     /// For a VM.
-    pub accelerator: envc_qemu::Accelerator,
+    pub accelerator: envc_monitor::Accelerator,
 }
 
 impl Guest<'_> {
@@ -144,15 +105,20 @@ impl Guest<'_> {
             format!("--map-group={gid}"),
             "--".into(),
         ];
-        if is_real_root() || *uid == 0 || self.image.is_vm() { Vec::new() } else { wrapper.into() }
+        if is_real_root() || *uid == 0 || self.image.is_monitored() {
+            Vec::new()
+        } else {
+            wrapper.into()
+        }
     }
 
+    /// Also gives an engine's command, which runs outside the launcher.
     pub(crate) fn launch(
         &self,
         task: &Task,
         mut mounts: Vec<Mount>,
         runtime: &[String],
-    ) -> Result<Launch> {
+    ) -> Result<(Launch, Option<engine::Container>)> {
         let Environment { network, keep, user, .. } = self.environment;
         let forwarded = network.forward.iter().map(|forward| forward.guest_port);
         let is_taken = |port: &u16| {
@@ -172,6 +138,7 @@ impl Guest<'_> {
             let usual = match &self.image.root {
                 Root::Tree(root) => disk::text(root, &CERTIFICATES[1..]).unwrap_or_default(),
                 Root::Vm { certificates, .. } => certificates.clone(),
+                Root::Engine { .. } => String::new(),
             };
             file(CERTIFICATES, format!("{authority}\n{usual}").into());
         }
@@ -194,8 +161,9 @@ impl Guest<'_> {
             served: [proxy].into_iter().chain(forwarded).collect(),
             published: network.publish.iter().map(|port| port.value).collect(),
             config: String::new(),
-            command: [runtime, &["run".into(), CONTAINER.into()]].concat(),
+            command: [self.inner_runtime(runtime), vec!["run".into(), CONTAINER.into()]].concat(),
         };
+        let mut container = None;
         match &self.image.root {
             Root::Tree(image) => {
                 launch.root = envc_sandbox::Root::Overlay {
@@ -205,10 +173,21 @@ impl Guest<'_> {
                 launch.config = config::config(self, &arguments, &variables).to_string();
             }
             Root::Vm { folder, kernel, .. } => {
-                vm::complete(&mut launch, self, task, [folder, kernel], arguments, variables)?
+                let plan = monitored::plan(&launch, self, task, arguments, variables)?;
+                vm::complete(&mut launch, plan, self, task, [folder, kernel])?;
+            }
+            Root::Engine { runtime: kind, id } => {
+                let plan = monitored::plan(&launch, self, task, arguments, variables)?;
+                let engine = engine::Engine { kind: *kind, command: runtime, image: id };
+                container = Some(engine.complete(&mut launch, plan, self, task)?);
             }
         }
-        Ok(launch)
+        Ok((launch, container))
+    }
+
+    /// What the launcher starts.
+    pub(crate) fn inner_runtime(&self, runtime: &[String]) -> Vec<String> {
+        if self.image.is_monitored() { vec![envc_monitor::MONITOR.into()] } else { runtime.into() }
     }
 
     /// Of the host's variables, only the terminal's kind is passed on.

@@ -14,23 +14,26 @@ mod limits;
 pub mod log;
 mod prepare;
 mod record;
+mod runtime;
 pub mod suggest;
 mod supervise;
 mod tasks;
 mod workspace;
 
-pub use envc_qemu::Accelerator;
+pub use envc_monitor::Accelerator;
+pub use guest::engine::image_in;
 pub use guest::vm::accelerator;
-pub use guest::{CERTIFICATES, Image, Root, Runtime, is_real_root};
+pub use guest::{CERTIFICATES, Image, Root, is_real_root};
 pub use life::{Ended, Request, exec, run};
 pub use record::{Outcome, Record, State};
+pub use runtime::Runtime;
 pub use tasks::{Task, Tasks};
 
 /// envc failed, lacks approval, or refused the hand-off.
 pub const FAILED: i32 = 125;
 pub const TIMED_OUT: i32 = 124;
 
-/// Call this first in `main`. In one of a VM's helper processes it never returns.
+/// Call this first in `main`. In one of a task's helper processes it never returns.
 pub fn become_helper_if_asked() {
-    envc_qemu::become_helper_if_asked(handoff::worktrees);
+    envc_monitor::become_helper_if_asked(handoff::worktrees);
 }

@@ -11,12 +11,12 @@ use envc_sandbox::Launcher;
 use envc_schema::model::{Environment, Phase, Registry};
 
 use crate::finish::finish;
-use crate::guest::{CONTAINER, Guest, vm};
+use crate::guest::{CONTAINER, Guest, engine, monitored, vm};
 use crate::log::Log;
 use crate::prepare::{open, prepare};
 use crate::record::{Record, Running};
 use crate::supervise::Supervisor;
-use crate::{Accelerator, FAILED, Image, Runtime, TIMED_OUT, Task, Tasks, limits};
+use crate::{Accelerator, FAILED, Image, Root, Runtime, TIMED_OUT, Task, Tasks, limits};
 
 pub struct Request<'a> {
     pub environment: &'a Environment,
@@ -49,12 +49,12 @@ pub struct Ended {
 
 /// An installed runtime may not work on this machine, and only starting it tells.
 pub fn run(request: &Request, tasks: &Tasks) -> Result<Ended> {
-    let candidates = request.runtime.map_or(Runtime::CONTAINERS.into(), |runtime| vec![runtime]);
+    let candidates = request.runtime.map_or(Runtime::USUAL.into(), |runtime| vec![runtime]);
     let names: Vec<_> = candidates.iter().map(|runtime| runtime.name()).collect();
     let absent = Error::outside(format!("{} is not installed", names.join(" or ")));
     let mut ended = Err(absent.help(format!("install the package `{}`", names[0])));
     let supervisor = Supervisor::new()?;
-    for runtime in candidates.iter().filter_map(|runtime| runtime.command()) {
+    for runtime in candidates.iter().flat_map(|runtime| runtime.commands()) {
         ended = attempt(request, tasks, &runtime, &supervisor);
         let error = ended.as_ref().map_or_else(Some, |ended| ended.error.as_ref());
         if error.is_none_or(|error| error.subject.as_deref() != Some(RUNTIME)) {
@@ -96,38 +96,45 @@ fn attempt(
             has_terminal,
             accelerator: request.accelerator,
         };
-        let (launch, wrapper) =
-            (guest(&gateway).launch(&task, mounts, runtime)?, guest(&gateway).wrapper());
+        let (launch, container) = guest(&gateway).launch(&task, mounts, runtime)?;
+        let (inner, wrapper) = (guest(&gateway).inner_runtime(runtime), guest(&gateway).wrapper());
 
         let mut launcher = Launcher::start(&lock)?;
-        task.record.running =
-            Some(Running { launcher: launcher.pid(), runtime: runtime.into(), wrapper });
-        let (is_vm, limits) = (request.image.is_vm(), &environment.resources);
-        let limits = if is_vm { &vm::left_to_host(limits) } else { limits };
-        limits::apply(limits, launcher.pid(), &mut task.record.plan.cgroups)?;
+        task.record.running = Some(Running { launcher: launcher.pid(), runtime: inner, wrapper });
+        let (is_monitored, limits) = (request.image.is_monitored(), &environment.resources);
+        let mut limit =
+            |limits: &_| limits::apply(limits, launcher.pid(), &mut task.record.plan.cgroups);
+        match request.image.root {
+            Root::Tree(_) => limit(limits)?,
+            Root::Vm { .. } => limit(&vm::left_to_host(limits))?,
+            Root::Engine { .. } => {}
+        }
         task.save()?;
         if let Some(code) = supervisor.interruption() {
             return Ok(code);
         }
         let _terminal = SavedTerminal::new();
         let mut sockets = launcher.launch(&launch)?;
+        let container = container.map(|it| it.start(&sockets.audit, &lock)).transpose()?;
         let auditor =
             supervisor.auditor(&log, gateway.masker(), &environment.audit, &task.record.watched);
-        auditor.listen(sockets.audit, is_vm);
+        auditor.listen(sockets.audit, is_monitored);
         let (observer, mut gateway) = (auditor.clone(), gateway);
         gateway.serve(
             sockets.served.remove(0),
             sockets.served,
             Arc::new(move |event| observer.passed(event)),
         )?;
-        let code = supervisor.wait(&mut launcher, time_limit(environment), is_vm);
+        let code = supervisor.wait(&mut launcher, time_limit(environment), is_monitored);
         (has_started, refused_connections) = (auditor.has_started(), auditor.refused_connections());
         timed_out = matches!(code, Ok(None));
-        if let Some(failure) = vm::failure(&task).filter(|_| matches!(code, Ok(Some(_)))) {
-            return Err(Error {
-                details: failure.details.iter().map(|line| auditor.masked(line)).collect(),
-                ..failure
-            });
+        let said = container.map(engine::Started::stop);
+        if let Some(failure) = monitored::failure(&task).filter(|_| matches!(code, Ok(Some(_)))) {
+            let is_engines_fault = said.is_some() && failure.message.ends_with("came up");
+            let lines = failure.details.iter().chain(said.iter().flatten());
+            let failure =
+                Error { details: lines.map(|line| auditor.masked(line)).collect(), ..failure };
+            return Err(if is_engines_fault { failure.about(RUNTIME) } else { failure });
         }
         let never_started = || {
             Error::outside(format!("{} could not start the guest", runtime[0]))

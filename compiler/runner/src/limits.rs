@@ -11,7 +11,7 @@ use envc_schema::model::Resources;
 const MOUNTS: &str = "/sys/fs/cgroup";
 const CPU_PERIOD: f64 = 100_000.0;
 /// The launcher and the runtime are in the cgroup too, with their threads.
-const OWN_PROCESSES: u32 = 32;
+pub(crate) const OWN_PROCESSES: u32 = 32;
 
 /// The settings of one controller, for each version of cgroups.
 struct Limit {

@@ -150,15 +150,15 @@ impl Auditor {
     }
 
     /// The runtime connects once for the guest and once for each `envc exec`.
-    pub(crate) fn listen(self: &Arc<Self>, socket: UnixListener, is_vm: bool) {
+    pub(crate) fn listen(self: &Arc<Self>, socket: UnixListener, is_monitored: bool) {
         let auditor = self.clone();
         std::thread::spawn(move || {
             for connection in socket.incoming().map_while(io::Result::ok) {
                 let auditor = auditor.clone();
                 std::thread::spawn(move || {
-                    if is_vm {
+                    if is_monitored {
                         // A guest that stops reporting can start nothing more.
-                        _ = envc_qemu::hear(&connection, &|seen| auditor.saw(seen, "guest"));
+                        _ = envc_monitor::hear(&connection, &|seen| auditor.saw(seen, "guest"));
                     } else if let Err(cause) =
                         envc_sandbox::watch(&connection, &auditor.watched, &|seen| {
                             auditor.saw(seen, "host")

@@ -30,7 +30,7 @@ pub use command::{Outcome, PROXY_PORT, Sandbox, Start};
 use ids::ID_COUNT;
 pub use ids::{IdMap, IdRange, Ids};
 pub use init::exit_code;
-pub use launch::mounts::mount_point;
+pub use launch::mounts::{give, mount_point};
 pub use launch::process::raise_loopback;
 pub use launch::{
     AUDIT_SOCKET, GUEST_ROOT, Launch, Launcher, Mount, Mounted, RUN_FOLDER, Root, STOP_NOW,

@@ -36,8 +36,8 @@ fn hold(held: CapabilitySet) -> io::Result<()> {
     Ok(rustix::thread::set_capabilities(None, sets)?)
 }
 
-/// Gives up every capability for good, and takes these ids if there are any. The process must
-/// have one thread.
+/// Gives up every capability for good, and takes these ids if there are any. It holds for this
+/// thread and all that it starts.
 pub fn renounce(ids: Option<(u32, u32)>) -> io::Result<()> {
     limit_to(CapabilitySet::empty())?;
     ids.map_or(Ok(()), switch_to)?;
@@ -60,7 +60,7 @@ pub fn appear_as((uid, gid): (u32, u32)) -> io::Result<()> {
     fs::write("/proc/self/gid_map", format!("{gid} {} 1", own_gid.as_raw()))
 }
 
-/// How root in a VM starts one of a task's commands.
+/// How root in a VM or a container starts one of a task's commands.
 pub struct Entry {
     pub ids: (u32, u32),
     /// Otherwise it may hold and gain any privilege.

@@ -36,8 +36,8 @@ pub struct Image {
     pub rootfs: Rootfs,
     /// The hash of all that decides it.
     pub inputs: Digest,
-    pub(crate) config: Blob,
-    pub(crate) manifest: Blob,
+    pub config: Blob,
+    pub manifest: Blob,
 }
 
 /// One environment's image on each of its platforms.

@@ -9,14 +9,14 @@ use crate::{succeed, workspace};
 /// A program or an absolute path, and the Debian package that has it.
 pub(crate) type Program = (&'static str, &'static str);
 
-/// A program that Debian lacks in a recent version. It is installed under `target/tools`.
+/// A program that is not to be had from Debian as it should be. It is installed under `target/tools`.
 pub(crate) struct Tool {
     pub program: &'static str,
     packages: &'static [&'static str],
     /// The command that installs it, up to the folder and the packages.
     installer: &'static [&'static str],
-    /// Where in that folder the program lands.
-    programs: &'static str,
+    /// Where in that folder its programs land.
+    programs: &'static [&'static str],
 }
 
 pub(crate) const QEMU: Program = ("qemu-system-x86_64", "qemu-system-x86");
@@ -30,18 +30,33 @@ pub(crate) const DEVCONTAINER: Tool = Tool {
     program: "devcontainer",
     packages: &["@devcontainers/cli"],
     installer: &["npm", "install", "--silent", "--ignore-scripts", "--prefix"],
-    programs: "node_modules/.bin",
+    programs: &["node_modules/.bin"],
 };
+
+/// Only unpacked, so that no daemon starts on the machine.
+pub(crate) const DOCKER: Tool = Tool {
+    program: "dockerd",
+    packages: &["docker.io", "containerd", "tini"],
+    installer: &[
+        "sh",
+        "-ec",
+        r#"mkdir -p "$0"; cd "$0"; apt-get -qq download "$@"; for deb in *.deb; do dpkg-deb -x "$deb" .; done"#,
+    ],
+    programs: &["usr/sbin", "usr/bin"],
+};
+
+pub(crate) const KUBERNETES: Tool =
+    Tool::conda("kube-apiserver", &["kubernetes-server", "kubernetes-client", "etcd"]);
 
 impl Tool {
     const fn conda(program: &'static str, packages: &'static [&'static str]) -> Self {
         let installer = &["micromamba", "create", "-qy", "-c", "conda-forge", "--prefix"];
-        Self { program, packages, installer, programs: "bin" }
+        Self { program, packages, installer, programs: &["bin"] }
     }
 
     /// Installs it if need be. On failure, says what is lacking.
     pub(crate) fn install(&self) -> Result<(), String> {
-        let is_present = || self.folder().join(self.programs).join(self.program).is_file();
+        let is_present = || self.folder().join(self.programs[0]).join(self.program).is_file();
         let installer = self.installer[0];
         if !is_present() && is_installed(installer) {
             eprintln!("installing {}", self.program);
@@ -66,7 +81,7 @@ impl Tool {
 /// `PATH`, led by the folders of `tools`.
 pub(crate) fn path_with<'a>(tools: impl Iterator<Item = &'a Tool>) -> crate::Result<OsString> {
     let path = std::env::var_os("PATH").unwrap_or_default();
-    let folders = tools.map(|tool| tool.folder().join(tool.programs));
+    let folders = tools.flat_map(|tool| tool.programs.iter().map(|part| tool.folder().join(part)));
     Ok(std::env::join_paths(folders.chain(std::env::split_paths(&path)))?)
 }
 

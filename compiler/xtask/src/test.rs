@@ -67,6 +67,9 @@ const SUITES: &[Suite] = &[
             ("git", "git"),
             ("tmux", "tmux"),
             ("script", "bsdutils"),
+            ("podman", "podman"),
+            ("ip", "iproute2"),
+            ("iptables", "iptables"),
             programs::QEMU,
         ],
     },
@@ -101,13 +104,17 @@ const SUITES: &[Suite] = &[
     },
 ];
 
-/// Tests that compare a front end with its format's own tool, by part of their names.
-const COMPARISONS: &[(&str, Tool)] = &[
+/// Tests that need a tool from elsewhere, by part of their names.
+const TOOLS: &[(&str, Tool)] = &[
     ("compose_agrees", programs::COMPOSE),
     ("cosign_agrees", programs::COSIGN),
     ("syft_agrees", programs::SYFT),
     ("devcontainer_agrees", programs::DEVCONTAINER),
     ("uv_agrees", programs::UV),
+    ("tasks::", programs::DOCKER),
+    ("emitted::compose", programs::COMPOSE),
+    ("emitted::devcontainer", programs::DEVCONTAINER),
+    ("emitted::kubernetes", programs::KUBERNETES),
 ];
 
 pub(crate) fn run() -> Result {
@@ -123,13 +130,13 @@ pub(crate) fn run() -> Result {
             not_run.push(format!("not run: `{}`, which needs {}", suite.filter, lacks.join(", ")));
         }
     }
-    for (filter, tool) in COMPARISONS {
+    for (filter, tool) in TOOLS {
         if let Err(lack) = tool.install() {
             command.args(["--skip", filter]);
             not_run.push(format!("not run: `{filter}`, which needs {lack}"));
         }
     }
-    command.env("PATH", programs::path_with(COMPARISONS.iter().map(|(_, tool)| tool))?);
+    command.env("PATH", programs::path_with(TOOLS.iter().map(|(_, tool)| tool))?);
     let outcome = succeed(&mut command);
     not_run.iter().for_each(|line| eprintln!("{line}"));
     if !not_run.is_empty() && std::env::var_os("CI").is_some() {

@@ -11,7 +11,7 @@ use envc_runner::{Accelerator, Ended, FAILED, Request, Root, Runtime, TIMED_OUT}
 use envc_schema::Problem;
 use envc_schema::model::{Base, Environment, Privilege};
 use envc_store::Store;
-use envc_targets::{Form, Output};
+use envc_targets::{Form, Images, Output, Target};
 
 use super::{open_tasks, tell_outcome};
 use crate::pipeline::approval::Approval;
@@ -49,6 +49,8 @@ pub(crate) struct Arguments {
 enum RuntimeName {
     Runc,
     Crun,
+    Docker,
+    Podman,
     /// A virtual machine
     Qemu,
 }
@@ -82,12 +84,18 @@ fn run_task(arguments: &Arguments, subject: &Subject) -> Result<i32, Failure> {
     let builder =
         Builder { subject, store: &store, offline: false, cache: Cache::Use, approval: None };
     let built = builder.image(&locked)?;
-    let root = if is_vm { vm(&built, &locked, &builder) } else { unpacked(&built, &store) };
-    let root = root.map_err(placed)?;
-    let (Root::Tree(folder) | Root::Vm { folder, .. }) = &root;
-    let _pin = store.pin(folder.parent().unwrap_or(folder))?;
-    let accelerator =
-        if is_vm { envc_runner::accelerator(folder, &tasks)? } else { Accelerator::Emulation };
+    let root = match runtime {
+        Some(Runtime::Qemu) => vm(&built, &locked, &builder),
+        Some(engine @ (Runtime::Docker | Runtime::Podman)) => loaded(engine, &built, &store),
+        _ => unpacked(&built, &store),
+    };
+    let (root, pin) =
+        (root.map_err(placed)?, |folder: &Path| store.pin(folder.parent().unwrap_or(folder)));
+    let (_pin, accelerator) = match &root {
+        Root::Tree(folder) => (Some(pin(folder)?), Accelerator::Emulation),
+        Root::Vm { folder, .. } => (Some(pin(folder)?), envc_runner::accelerator(folder, &tasks)?),
+        Root::Engine { .. } => (None, Accelerator::Emulation),
+    };
     if is_vm && accelerator == Accelerator::Emulation {
         status(
             "Emulating",
@@ -153,6 +161,8 @@ fn runtime(
     let runtime = match name {
         Some(RuntimeName::Runc) => Some(Runtime::Runc),
         Some(RuntimeName::Crun) => Some(Runtime::Crun),
+        Some(RuntimeName::Docker) => Some(Runtime::Docker),
+        Some(RuntimeName::Podman) => Some(Runtime::Podman),
         Some(RuntimeName::Qemu) => Some(Runtime::Qemu),
         None => environment.vm_only().map(|_| Runtime::Qemu),
     };
@@ -180,11 +190,22 @@ fn unpacked(image: &envc_targets::Image, store: &Store) -> Result<Root> {
     envc_targets::shared_root(image, store, has_owners, unpack).map(Root::Tree)
 }
 
+fn loaded(runtime: Runtime, image: &envc_targets::Image, store: &Store) -> Result<Root> {
+    let id = envc_runner::image_in(runtime, [image.config.digest, image.manifest.digest], || {
+        status("Loading", format_args!("the image into {}", runtime.name()));
+        let stored = Images::new(vec![image.clone()], store)?.stored(store)?;
+        Ok(Target::Archive.write(&stored, &in_store(store))?.path)
+    });
+    id.map(|id| Root::Engine { runtime, id })
+}
+
+fn in_store(store: &Store) -> Output<'_> {
+    Output { store, folder: None, redo: false, in_worker: &|_| Ok(None) }
+}
+
 fn vm(image: &envc_targets::Image, locked: &Locked, builder: &Builder) -> Result<Root> {
     let (machine, _) = builder.machines(locked, image, &[Form::Vm])?.remove(0);
-    let output =
-        Output { store: builder.store, folder: None, redo: false, in_worker: &|_| Ok(None) };
-    let folder = machine.write(&locked.environment.name, &output)?.path;
+    let folder = machine.write(&locked.environment.name, &in_store(builder.store))?.path;
     // An emulated processor would take over a second to unpack it, at every boot.
     let kernel = folder.with_file_name("vmlinux");
     if !kernel.exists() {

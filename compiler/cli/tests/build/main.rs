@@ -10,6 +10,7 @@ mod artifacts;
 mod bases;
 mod cargo;
 mod conda;
+mod docker;
 mod examples;
 mod faults;
 mod files;

@@ -2,15 +2,15 @@
 
 use std::fs;
 use std::os::unix::fs::FileTypeExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use envc_error::{Context, Error, Result};
-use envc_qemu::{Accelerator, Hardware, OWN_FOLDER, Plan};
+use envc_monitor::{Accelerator, Hardware, Plan, Vm};
 use envc_sandbox::{Launch, Mount, Mounted};
-use envc_schema::model::{Environment, Resources};
+use envc_schema::model::Resources;
 
-use super::{Guest, Runtime, config, is_on, is_real_root};
-use crate::{Task, Tasks};
+use super::{Guest, is_real_root};
+use crate::{Runtime, Task, Tasks};
 
 const MEGABYTE: u64 = 1 << 20;
 /// Below this the kernel has no room beside the task, and a cgroup in the guest holds the limit.
@@ -18,7 +18,6 @@ const SMALLEST_MEMORY: u64 = 384 << 20;
 /// An emulated processor takes a quarter of a second to set up each gigabyte.
 const EMULATED_MEMORY: u64 = 2 << 30;
 const MOST_USUAL_MEMORY: u64 = 16 << 30;
-const USUAL_BOOT_SECONDS: u64 = 120;
 
 /// How QEMU can run the `vm` artifact in `folder` here.
 pub fn accelerator(folder: &Path, tasks: &Tasks) -> Result<Accelerator> {
@@ -31,62 +30,23 @@ pub(crate) fn left_to_host(Resources { cpus, .. }: &Resources) -> Resources {
     Resources { cpus, memory: None, processes: None, shm: None, timeout: None }
 }
 
-/// What the monitor reported, if the VM failed.
-pub(crate) fn failure(task: &Task) -> Option<Error> {
-    let bytes = fs::read(report(task)).ok()?;
-    _ = fs::remove_file(report(task));
-    serde_json::from_slice(&bytes).ok()
-}
-
-fn report(task: &Task) -> PathBuf {
-    task.folder.join("failure.json")
-}
-
 pub(super) fn complete(
     launch: &mut Launch,
+    mut plan: Plan,
     guest: &Guest,
     task: &Task,
-    [vm, kernel]: [&Path; 2],
-    command: Vec<String>,
-    variables: Vec<String>,
+    [artifact, kernel]: [&Path; 2],
 ) -> Result<()> {
-    let Environment { resources, audit, user, workspace, .. } = guest.environment;
     launch.mounts.iter().try_for_each(check_shareable)?;
-    let mut outermost: Vec<PathBuf> = Vec::new();
-    for Mount { at, .. } in &launch.mounts {
-        if !outermost.iter().any(|outer| at.starts_with(outer)) {
-            outermost.push(at.clone());
-        }
-    }
-    let seconds = std::env::var("ENVC_BOOT_SECONDS").ok().map(|text| text.trim().parse());
-    let wrong =
-        |_| Error::input("ENVC_BOOT_SECONDS is not a whole number").help("write one, such as 300");
-    let plan = Plan {
-        vm: vm.into(),
+    plan.guest.memory.take_if(|most| *most >= SMALLEST_MEMORY);
+    plan.vm = Some(Vm {
+        artifact: artifact.into(),
         kernel: kernel.into(),
         hardware: hardware(guest)?,
         folder: task.folder.clone(),
-        report: report(task),
-        boot_seconds: seconds.transpose().map_err(wrong)?.unwrap_or(USUAL_BOOT_SECONDS),
         has_own_ids: is_real_root(),
-        command,
-        has_terminal: guest.has_terminal,
-        guest: envc_qemu::Guest {
-            ids: (guest.image.uid, guest.image.gid),
-            is_confined: guest.environment.owns_its_vm().is_none(),
-            variables,
-            workspace: user.expand(&workspace.at).into(),
-            mounts: outermost,
-            watched: if is_on(&audit.reads) { task.record.watched.clone() } else { Vec::new() },
-            keep: task.record.plan.keep.clone(),
-            served: launch.served.clone(),
-            published: launch.published.clone(),
-            memory: resources.memory.as_deref().copied().filter(|most| *most < SMALLEST_MEMORY),
-            processes: resources.processes.as_deref().copied(),
-            shared_memory: config::shared_memory(resources),
-        },
-    };
-    launch.mounts.extend(plan.agent_mounts()?);
+    });
+    launch.mounts.extend(plan.agent(&task.folder)?.0);
     launch.config = serde_json::to_string(&plan).could_not("describe the VM")?;
     Ok(())
 }
@@ -103,7 +63,6 @@ fn check_shareable(Mount { at, what, .. }: &Mount) -> Result<()> {
         Some(kind) if !kind.is_file() && !kind.is_dir() => {
             ("is not a file or folder", "remove the mount")
         }
-        _ if at.starts_with(OWN_FOLDER) => ("is envc's own place", "choose another `at=`"),
         _ => return Ok(()),
     };
     Err(Error::input(format!("`{}` {fault}, so a VM cannot be given it", at.display()))

@@ -236,7 +236,8 @@ fn id_mapping(from: (u32, u32), to: (u32, u32)) -> io::Result<File> {
     mapping
 }
 
-fn give(path: &Path, (uid, gid): (u32, u32)) -> io::Result<()> {
+/// With all that is in it.
+pub fn give(path: &Path, (uid, gid): (u32, u32)) -> io::Result<()> {
     lchown(path, Some(uid), Some(gid))?;
     if fs::symlink_metadata(path)?.is_dir() {
         fs::read_dir(path)?.try_for_each(|entry| give(&entry?.path(), (uid, gid)))?;

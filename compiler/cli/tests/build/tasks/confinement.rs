@@ -7,15 +7,15 @@ use super::*;
 fn the_guest_is_an_ordinary_user_with_no_way_up() {
     let script = r#"id -un; id -u; git config user.name || git var GIT_AUTHOR_IDENT | cut -d' ' -f1
         grep -E '^(CapEff|CapPrm|NoNewPrivs|Seccomp):' /proc/self/status | cut -f2
-        for attempt in 'unshare -U true' 'unshare -n true' 'ls /sys/fs' 'test -n "$API_KEY$ENVC_STATE"' 'getent hosts outside.example'; do
+        for attempt in 'unshare -U true' 'unshare -n true' 'echo 0 > /sys/fs/cgroup/cgroup.procs' 'cat /proc/kcore' 'test -n "$API_KEY$ENVC_STATE"' 'getent hosts outside.example'; do
             bash -c "$attempt" >/dev/null 2>&1 && echo "worked: $attempt"
         done
         tail -n +3 /proc/net/dev | awk '$2 > 0 || /lo:/ { print $1 }'; grep -c . /proc/net/route; echo x > ~/scratch; exit 7"#;
     let test = |host: &Host| {
         for _ in 0..2 {
             let ran = run(&mut host.guest("", &format!("test ! -e ~/scratch || exit; {script}")));
-            let none = "0000000000000000";
-            let expected = format!("agent\n1000\nTester\n{none}\n{none}\n1\n2\nlo:\n");
+            let (none, uid) = ("0000000000000000", host.guest_uid());
+            let expected = format!("agent\n{uid}\nTester\n{none}\n{none}\n1\n2\nlo:\n");
             assert!(
                 ran.code == 7 && ran.stdout.starts_with(&expected),
                 "{}{}",
@@ -36,6 +36,9 @@ fn mounts_are_read_only_unless_written_and_reads_are_logged() {
         host.shell(
             "mkdir -m 700 ../data ../results; echo in > ../data/set; echo unread > ../data/other",
         );
+        // An engine that root starts cannot show root's files as the guest's.
+        let owner = if host.has_engine() && host.uid == 0 { 1000 } else { host.uid };
+        host.shell(&format!("chown {owner} ../data ../results"));
         let (data, results) = (host.path("data"), host.path("results"));
         host.define(&format!("mount {data:?} at=\"/data\"\nmount {results:?} at=\"~/out\" writable=#true\nwaive mount-beyond-repo reason=Test"));
         let script = "ln -s /proc/self/root/data/set /tmp/link; cat /tmp/link > ~/out/copy; cd src; cat ../src/a; touch /data/new";
@@ -47,7 +50,7 @@ fn mounts_are_read_only_unless_written_and_reads_are_logged() {
         );
         assert_eq!(
             host.shell("cat ../results/copy; stat -c %u ../results/copy"),
-            format!("in\n{}\n", host.uid)
+            format!("in\n{owner}\n")
         );
         assert_eq!(host.logged("t", "read"), ["allowed /data/set", "allowed /workspace/src/a"]);
         assert!(host.logged("t", "exec").contains(&"allowed /usr/bin/touch".into()));
@@ -66,6 +69,9 @@ fn a_bind_holds_its_patterns() {
     everywhere(
         &format!("workspace mode=bind {{ protect \".git\" \"ci/job\"; hide secret }}\n{waived}"),
         |host| {
+            if host.has_engine() && host.uid == 0 {
+                host.shell("chmod -R a+rwX .");
+            }
             let script = "echo new > src/a; ls -A secret
             for attempt in 'touch .git/hooks/post-commit' 'echo x > ci/job' 'mv ci moved' 'rm ci/job' 'touch secret/x'; do
                 bash -c \"$attempt\" 2>/dev/null && echo \"worked: $attempt\"
@@ -92,7 +98,7 @@ fn limits_hold_or_are_refused() {
 
         host.define("resources memory=\"128MiB\" cpus=1");
         let ran = run(&mut host.guest("", "perl -e '$x = q(x) x $ARGV[0]' 1000000 && echo small; perl -e '$x = q(x) x $ARGV[0]' 200000000"));
-        if host.uid == 0 || host.is_vm() {
+        if host.uid == 0 || host.is_vm() || host.runtime == "docker" {
             assert_eq!((ran.code, &*ran.stdout), (137, "small\n"), "{}", ran.stderr);
         } else {
             ran.fails(125, &["target-cannot-enforce", "`memory`", "envc.kdl:4:"]);

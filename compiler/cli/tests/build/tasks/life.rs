@@ -11,7 +11,10 @@ fn a_signal_or_the_time_limit_stops_the_guest_and_the_work_comes_back() {
     everywhere("", |host| {
         let mut task = host.start(WORK_THEN_WAIT);
         assert!(host.envc("ls").stdout.contains("running"));
-        assert_eq!(host.envc("exec t -- sh -c 'id -u; cat src/a; exit 3'").stdout, "1000\nsaved\n");
+        assert_eq!(
+            host.envc("exec t -- sh -c 'id -u; cat src/a; exit 3'").stdout,
+            format!("{}\nsaved\n", host.guest_uid())
+        );
         host.shell(&format!("kill -TERM {}", task.id()));
         assert_eq!((task.wait().unwrap().code(), &*host.shell(SAVED)), (Some(143), "saved\n"));
         assert!(host.logged("t", "exec").contains(&"allowed /usr/bin/id".into()));
@@ -90,10 +93,12 @@ fn what_cannot_start_says_why_and_leaves_no_task() {
         host.task("echo reached").fails(125, &["no disk", "the service `db` did not become ready"]);
     });
     in_places("root:runc user:runc", "", |host| {
-        host.shell("mkdir ../bin; printf '#!/bin/sh\\necho broken >&2; exit 1' > ../bin/runc; chmod +x ../bin/runc");
         let with_broken_runc = |flags: &str| {
-            run(&mut host
-                .command(&format!("PATH=$HOME/bin:$PATH $ENVC run {flags} -- echo reached")))
+            host.with_stand_in(
+                "runc",
+                "echo broken >&2; exit 1",
+                &format!("$ENVC run {flags} -- echo reached"),
+            )
         };
         with_broken_runc("--runtime runc").fails(125, &["could not start the guest"]);
         assert_eq!(host.envc("ls").stdout.lines().count(), 1);

@@ -1,6 +1,7 @@
 //! `envc run` under real runtimes. Each test of a limit runs in every one of [`PLACES`].
 
 mod confinement;
+mod engines;
 mod handoff;
 mod life;
 mod network;
@@ -16,11 +17,11 @@ use tempfile::TempDir;
 
 use crate::project::{ENVC, Project, Ran, run, shared_store};
 
-const USER: u32 = 60103;
+pub(crate) const USER: u32 = 60103;
 const IMAGE: &str = "image { debian trixie; apt git curl ca-certificates mount }";
 
 /// Who runs a task, and with which runtime. `TASK_PLACES` names others.
-const PLACES: &str = "root:runc user:runc user:qemu";
+const PLACES: &str = "root:runc user:runc root:podman user:docker user:qemu";
 
 /// A repository with a definition, and the user and the runtime of its tasks.
 struct Host {
@@ -39,7 +40,8 @@ fn common() -> &'static PathBuf {
         let (folder, store) = (std::env::temp_dir().join("envc-task-tests"), shared_store());
         let script = format!(
             "to={0}; test -O $to || {{ rm -rf $to; mkdir -m 755 $to; }}; install -m 755 $ENVC $to/envc; install -m 644 envc.lock $to
-            mkdir -p $to/store/v1/blobs/sha256
+            mkdir -p $to/bin $to/store/v1/blobs/sha256; install -m 755 \"$(command -v docker)\" $to/bin || true
+            printf '[storage]\\ndriver=\"overlay\"\\ngraphroot=\"%s/podman\"\\nrunroot=\"%s/run\"\\n[storage.options.overlay]\\nskip_mount_home=\"true\"' $to $to > $to/storage.conf
             for h in $(sed -n 's/.* sha256=\"\\(.*\\)\"/\\1/p' envc.lock); do cp -pn {1}/v1/blobs/sha256/$h $to/store/v1/blobs/sha256 || true; done
             chown -R {USER}:{USER} $to/store",
             folder.display(),
@@ -96,6 +98,15 @@ impl Host {
         self.runtime == "qemu"
     }
 
+    fn has_engine(&self) -> bool {
+        ["docker", "podman"].contains(&&*self.runtime)
+    }
+
+    /// Docker cannot show one uid as another.
+    fn guest_uid(&self) -> u32 {
+        if self.runtime == "docker" && self.uid != 0 { self.uid } else { 1000 }
+    }
+
     /// Writes the definition, and commits everything.
     fn define(&self, body: &str) {
         let text = format!("envc 1\nenvironment agent {{\n    {IMAGE}\n{body}\n}}\n");
@@ -127,6 +138,17 @@ impl Host {
         command
             .env("ENVC_SOURCE_APT_SNAPSHOT", "none")
             .env("SSL_CERT_FILE", self.path("roots.pem"));
+        match &*self.runtime {
+            "docker" => {
+                command.env("DOCKER_HOST", &crate::docker::docker().host);
+                command.env(
+                    "PATH",
+                    format!("{}:/usr/bin:/usr/sbin:/bin", common().join("bin").display()),
+                )
+            }
+            "podman" => command.env("CONTAINERS_STORAGE_CONF", common().join("storage.conf")),
+            _ => &mut command,
+        };
         command
     }
 
@@ -148,6 +170,15 @@ impl Host {
         let mut command = self.command(&format!("exec $RUN --yes {flags} -- bash -c \"$SCRIPT\""));
         command.env("SCRIPT", script).env("API_KEY", SECRET);
         command
+    }
+
+    /// Runs `command` where `program` is a script, which has the real one as `$REAL`.
+    fn with_stand_in(&self, program: &str, script: &str, command: &str) -> Ran {
+        let place = format!(
+            "mkdir -p ../bin; printf '#!/bin/bash\\nREAL=%s\\n%s\\n' $(command -v {program}) \"$SCRIPT\" > ../bin/{program}
+            chmod +x ../bin/{program}; export PATH=$HOME/bin:$PATH; {command}"
+        );
+        run(self.command(&place).env("SCRIPT", script).env("API_KEY", SECRET))
     }
 
     /// Runs `script` in a guest, as the task `t`.
@@ -177,8 +208,11 @@ impl Host {
     fn logged(&self, task: &str, kind: &str) -> Vec<String> {
         let lines = self.envc(&format!("log {task} --format json")).succeeds().stdout;
         let entries = lines.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
-        let observer =
-            if self.is_vm() && ["exec", "read"].contains(&kind) { "guest" } else { "host" };
+        let observer = if (self.is_vm() || self.has_engine()) && ["exec", "read"].contains(&kind) {
+            "guest"
+        } else {
+            "host"
+        };
         entries
             .filter(|entry| entry["kind"] == kind)
             .inspect(|entry| assert!(entry["time"].is_string() && entry["observer"] == observer))

@@ -2,21 +2,15 @@
 
 use super::*;
 
-/// Puts a QEMU on the task's `PATH` that runs `script`, with the real one as `$QEMU`.
 fn with_qemu(host: &Host, script: &str, command: &str) -> Ran {
-    let name = format!("qemu-system-{}", std::env::consts::ARCH);
-    fs::create_dir_all(host.path("bin")).unwrap();
-    let wrapper = host.path("bin").join(&name);
-    fs::write(&wrapper, format!("#!/bin/sh\nQEMU=/usr/bin/{name}\n{script}\n")).unwrap();
-    fs::set_permissions(wrapper, std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
-    run(&mut host.command(&format!("export PATH=$HOME/bin:$PATH; {command}")))
+    host.with_stand_in(&format!("qemu-system-{}", std::env::consts::ARCH), script, command)
 }
 
 #[test]
 #[ignore = "needs root, QEMU and the Debian archive"]
 fn a_vm_that_panics_or_never_comes_up_shows_its_console() {
     in_places("user:qemu", "", |host| {
-        let no_init = r#"exec $QEMU "$@" -append 'console=ttyS0 quiet panic=-1 rdinit=/none'"#;
+        let no_init = r#"exec $REAL "$@" -append 'console=ttyS0 quiet panic=-1 rdinit=/none'"#;
         with_qemu(host, no_init, "$RUN -- echo reached")
             .fails(125, &["the VM stopped before it came up", "Kernel panic"]);
         with_qemu(host, "echo stuck here; exec sleep 600", "ENVC_BOOT_SECONDS=1 $RUN -- true")

@@ -17,8 +17,7 @@ use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, WaitOptions};
 use rustix::pty::OpenptFlags;
 use rustix::termios::Winsize;
 
-use super::audit;
-use super::root::Root;
+use super::{Root, audit};
 use crate::frame::{self, Frame, pump};
 use crate::session::{ERRORS, EXITED, MAIN, OUTPUT, Request, STARTED, Size};
 use crate::tunnel::{PEER, Tunnel};
@@ -91,7 +90,9 @@ impl Commands {
                     .and_then(|each| each.terminal.as_ref())
                     .map_or(Ok(()), |it| resize(it, size))
             }
-            Request::ForgetFiles => (&self.root.caches).write_all(b"2"),
+            Request::ForgetFiles => {
+                self.root.caches.iter().try_for_each(|mut it| it.write_all(b"2"))
+            }
         }
     }
 

@@ -48,7 +48,8 @@ pub(crate) fn main() -> i32 {
 }
 
 fn serve() -> io::Result<()> {
-    let Plan { has_own_ids, guest, .. } = crate::monitor::read_plan()?;
+    let Plan { vm, guest, .. } = crate::monitor::read_plan()?;
+    let has_own_ids = vm.is_some_and(|vm| vm.has_own_ids);
     let listener = UnixListener::from(io::stdin().as_fd().try_clone_to_owned()?);
     let most_descriptors = envc_sandbox::raise_descriptor_limit();
     if !has_own_ids {

@@ -1,29 +1,28 @@
-//! A task in a VM. Three helper processes, each envc under another name, stand in for a container
-//! runtime:
+//! A task in a VM, or in a container of Docker's or Podman's. envc cannot reach into those, so
+//! helper processes, each envc under another name, stand in for a container runtime:
 //!
-//! - The *monitor* runs in the launcher's namespaces, and starts QEMU there. The VM has no network
-//!   card: all that goes in or out passes through one serial port, the `tunnel`.
-//! - The *file server* gives the VM the launcher's mounts over virtio-fs. It can reach no others.
-//! - The *agent* is process 1 of the VM. It comes through the file server, so no image holds it.
+//! - The *monitor* runs in the launcher's namespaces. The guest has no network: all that goes in
+//!   or out passes through one line, the `tunnel`. It is a serial port, or standard input and output.
+//! - The *file server* gives a VM the launcher's mounts over virtio-fs. It can reach no others.
+//! - The *agent* is process 1 of the guest. It comes as a mount, so no image holds it.
 //!
-//! The monitor and the file server trust nothing that the VM sends.
+//! The monitor and the file server trust nothing that the guest sends.
 #![cfg(target_os = "linux")]
 
 mod agent;
-mod files;
 mod frame;
-mod machine;
 mod monitor;
 mod plan;
+mod qemu;
 mod session;
 mod tunnel;
 
 use std::path::{Path, PathBuf};
 
 pub use agent::audit::hear;
-pub use machine::{Accelerator, Hardware, program};
 pub use monitor::NAME as MONITOR;
-pub use plan::{Guest, OWN_FOLDER, Plan};
+pub use plan::{Container, Guest, OWN_FOLDER, Placed, Plan, Program, Vm};
+pub use qemu::machine::{Accelerator, Hardware, program};
 
 /// envc's own failure, as `envc run` reports it.
 const FAILED: i32 = 125;
@@ -34,7 +33,7 @@ pub fn become_helper_if_asked(worktrees: fn(&Path) -> Vec<PathBuf>) {
     let mut arguments = std::env::args_os();
     let code = match (arguments.next(), arguments.next()) {
         (Some(name), _) if name == monitor::NAME => monitor::main(),
-        (Some(name), _) if name == files::NAME => files::main(),
+        (Some(name), _) if name == qemu::files::NAME => qemu::files::main(),
         // A loader starts this one, and not every loader can set a name.
         (_, Some(word)) if word == agent::NAME && std::process::id() == 1 => agent::main(worktrees),
         _ => return,

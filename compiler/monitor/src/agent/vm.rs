@@ -1,4 +1,5 @@
-//! The guest's root: an overlay on the image, the task's mounts, and its limits.
+//! A VM's root: an overlay on the image, the task's mounts, and its limits. The initramfs has
+//! loaded the modules and mounted the shared folder.
 
 use std::ffi::CString;
 use std::fs::{self, File};
@@ -9,8 +10,8 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{CWD, FileType, Mode};
 use rustix::mount::{MountFlags, MoveMountFlags, OpenTreeFlags};
 
-use super::about;
 use super::kept::Kept;
+use super::{Root, about};
 use crate::Guest;
 use crate::plan::SHARE;
 
@@ -28,20 +29,12 @@ const DEVICES: [(&str, u32, u32); 7] = [
     ("ptmx", 5, 2),
 ];
 
-/// What the agent holds on to of the file systems that it has left.
-pub(super) struct Root {
-    pub kept: Kept,
-    pub cgroup: Option<File>,
-    /// `drop_caches`, which is read-only in the new root.
-    pub caches: File,
-}
-
 pub(super) fn enter(guest: &Guest) -> io::Result<Root> {
     let flags = if guest.is_confined { MountFlags::NOSUID } else { MountFlags::empty() };
     mount("/dev/vda", "/image", "ext4", MountFlags::RDONLY, "noload,no_prefetch_block_bitmaps")?;
     mount("/dev/vdb", "/changes", "ext4", MountFlags::NOATIME, "noload,no_prefetch_block_bitmaps")?;
     ["/changes/upper", "/changes/work"].iter().try_for_each(fs::create_dir)?;
-    let kept = Kept::restore(guest.ids)?;
+    let kept = Kept::restore_to_overlay(guest.ids)?;
     mount(
         "overlay",
         NEW_ROOT,
@@ -53,6 +46,7 @@ pub(super) fn enter(guest: &Guest) -> io::Result<Root> {
     let caches = File::options().write(true).open("/proc/sys/vm/drop_caches")?;
     // The guest has no capability, and its network is its own.
     fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0")?;
+    envc_sandbox::raise_loopback()?;
     rustix::system::sethostname(b"envc")?;
 
     let mut binds = Vec::new();
@@ -74,7 +68,7 @@ pub(super) fn enter(guest: &Guest) -> io::Result<Root> {
     std::env::set_current_dir(NEW_ROOT)?;
     rustix::mount::mount_move(".", "/")?;
     rustix::process::chroot(".")?;
-    mount_kernel_views(guest).map(|()| Root { kept, cgroup, caches })
+    mount_kernel_views(guest).map(|()| Root { kept, cgroup, caches: Some(caches) })
 }
 
 fn mount(source: &str, at: &str, kind: &str, flags: MountFlags, options: &str) -> io::Result<()> {

@@ -1,12 +1,14 @@
-//! Process 1 of a task's VM. The initramfs has loaded the modules and mounted the shared folder.
+//! Process 1 of a task's VM or container.
 
 pub(crate) mod audit;
 mod commands;
+mod container;
 mod kept;
-mod root;
+mod vm;
 
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -14,25 +16,47 @@ use std::time::Duration;
 
 use crate::plan::{GUEST_FILE, SHARE};
 use crate::tunnel::Tunnel;
-use crate::{FAILED, Guest, detach};
+use crate::{FAILED, Guest, detach, frame};
 use commands::Commands;
 
 pub(crate) const NAME: &str = "envc-agent";
 
-/// The kernel panics if this returns, and the monitor then shows the console.
+/// What the agent holds on to for later.
+struct Root {
+    kept: kept::Kept,
+    /// The task's `cgroup.procs`.
+    cgroup: Option<File>,
+    /// A VM's `drop_caches`, which is read-only in the new root.
+    caches: Option<File>,
+}
+
+/// The guest ends if this returns, and the host then shows what it said.
 pub(crate) fn main(worktrees: fn(&Path) -> Vec<PathBuf>) -> i32 {
     let Err(error) = serve(worktrees);
+    // The host has hung up, as it does at the end.
+    if error.kind() == io::ErrorKind::UnexpectedEof {
+        return 0;
+    }
     _ = writeln!(io::stderr(), "envc: {error}");
     _ = rustix::termios::tcdrain(io::stderr());
     FAILED
 }
 
 fn serve(worktrees: fn(&Path) -> Vec<PathBuf>) -> io::Result<std::convert::Infallible> {
-    let guest: Guest = serde_json::from_slice(&fs::read(format!("{SHARE}{GUEST_FILE}"))?)?;
-    let line = open_line();
-    let root = root::enter(&guest)?;
-    envc_sandbox::raise_loopback()?;
-    let tunnel = Tunnel::new(line.try_clone()?, false);
+    let is_vm = std::env::args().next().is_some_and(|program| program.starts_with(SHARE));
+    let (guest, line, outgoing): (Guest, _, _) = if is_vm {
+        let line = open_line();
+        let guest = serde_json::from_slice(&fs::read(format!("{SHARE}{GUEST_FILE}"))?)?;
+        (guest, line.try_clone()?, line)
+    } else {
+        let line = File::from(io::stdin().as_fd().try_clone_to_owned()?);
+        (frame::receive(&line)?, line, io::stdout().as_fd().try_clone_to_owned()?.into())
+    };
+    let root = match &guest.container {
+        Some(container) => container::enter(&guest, container)?,
+        None => vm::enter(&guest)?,
+    };
+    let tunnel = Tunnel::new(outgoing, false);
     guest.served.iter().try_for_each(|port| tunnel.forward(*port))?;
     let published = guest.published.clone();
     let commands = Arc::new(Commands::new(guest, root, tunnel.clone(), worktrees));
