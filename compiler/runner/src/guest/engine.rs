@@ -155,9 +155,15 @@ impl Engine<'_> {
         );
         flags.extend(cpus.map(|count| format!("--cpus={count}")));
         flags.extend(guest.processes.map(|most| format!("--pids-limit={most}")));
-        // Podman asks for more than it may have, and then does not start.
-        for (name, resource) in [("nofile", Resource::Nofile), ("nproc", Resource::Nproc)] {
-            let most = getrlimit(resource).maximum.filter(|_| self.kind == Runtime::Podman);
+        // Podman asks for more than it may have, and then does not start. It has lowered its own
+        // limit on processes to the number of pids by then.
+        let pids = fs::read_to_string("/proc/sys/kernel/pid_max")
+            .ok()
+            .and_then(|text| text.trim().parse().ok());
+        let processes = getrlimit(Resource::Nproc).maximum.into_iter().chain(pids).min();
+        for (name, most) in [("nofile", getrlimit(Resource::Nofile).maximum), ("nproc", processes)]
+        {
+            let most = most.filter(|_| self.kind == Runtime::Podman);
             flags.extend(most.map(|most| format!("--ulimit={name}={most}:{most}")));
         }
         flags
