@@ -22,6 +22,7 @@ pub(crate) struct Context<'a> {
     pub checkout: &'a Checkout<'a>,
     pub policies: &'a Policies,
     pub today: Date,
+    pub target: Option<crate::Target>,
     pub services: &'a Services<'a>,
     /// This environment's place among `services`.
     pub index: usize,
@@ -49,7 +50,7 @@ impl<'a> Context<'a> {
         index: usize,
         inputs: &Inputs<'a>,
     ) -> Self {
-        let Inputs { sources, checkout, policies, today } = *inputs;
+        let Inputs { sources, checkout, policies, today, target } = *inputs;
         let service = &services.all[index];
         let (environment, binds, root) =
             (service.environment, &service.binds, canonical(checkout.root()));
@@ -61,6 +62,7 @@ impl<'a> Context<'a> {
             checkout,
             policies,
             today,
+            target,
             services,
             index,
             service,

@@ -134,6 +134,8 @@ pub(crate) struct Hit {
     pub see: Option<Spanned<String>>,
     pub subjects: Vec<String>,
     pub topic: Topic,
+    /// It is true only of another target, so it does no more than keep its waiver in use.
+    pub is_latent: bool,
     pub is_from_date: bool,
     pub actor: Node,
     pub steps: Vec<(Edge, Node)>,
@@ -149,6 +151,7 @@ impl Hit {
             see: None,
             subjects: Vec::new(),
             topic: Topic::Line,
+            is_latent: false,
             is_from_date: false,
             actor: Node::Agent,
             steps: Vec::new(),

@@ -8,6 +8,7 @@ mod binds;
 mod case;
 mod context;
 pub mod diff;
+mod enforcement;
 mod finding;
 mod firewall;
 mod hosts;
@@ -25,6 +26,7 @@ mod verdict;
 use std::path::PathBuf;
 
 pub use case::Case;
+pub use enforcement::{Cell, ENFORCEMENT, Row, Shortfall, Target};
 use envc_facts::Checkout;
 use envc_schema::Sources;
 use envc_schema::model::{Date, Definition, Policy};
@@ -38,6 +40,8 @@ pub struct Inputs<'a> {
     pub checkout: &'a Checkout<'a>,
     pub policies: &'a Policies,
     pub today: Date,
+    /// What will start the environments, if that is known.
+    pub target: Option<Target>,
 }
 
 /// The policies in force. Where there is a machine's, the project's can only tighten it.

@@ -52,7 +52,7 @@ impl<'a> Verdict<'a> {
                 let is_json = self.inputs.sources.get(hit.span.file).name.ends_with(".json");
                 hit = hit.help(rule.fix_in_container(is_json));
             }
-            let environments = vec![environment.name.value.clone()];
+            let (environments, is_latent) = (vec![environment.name.value.clone()], hit.is_latent);
             let mut finding = Finding { path, environments, ..Finding::new(rule, hit) };
             if service.is_neighbour() && !rule.concerns_every_service() {
                 // What a neighbour's defaults give the agent is for `neighbour-pivot` to say.
@@ -68,7 +68,9 @@ impl<'a> Verdict<'a> {
             {
                 *start = "neighbour".into();
             }
-            if let Some(finding) = self.unless_waived(self.levelled(finding), environment) {
+            if let Some(finding) = self.unless_waived(self.levelled(finding), environment)
+                && !is_latent
+            {
                 by_cause.entry((finding.span, topic)).or_default().push(finding);
             }
         }

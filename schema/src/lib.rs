@@ -19,7 +19,7 @@ pub mod syntax;
 mod tests;
 
 pub use files::{Disk, FileKind, Files, MemoryFiles, Repository, resolve_links};
-pub use formats::Data;
+pub use formats::{Data, shell_quoted};
 pub use lower::Loader;
 pub use patterns::Patterns;
 pub use problem::{Fix, Problem, nearest};

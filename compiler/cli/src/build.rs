@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use envc_image::Cache;
 use envc_schema::Problem;
-use envc_schema::model::{Environment, Phase};
+use envc_schema::model::Environment;
 
 use crate::artifacts::{self, Entry, Format, Targets, Wanted, Writer};
 use crate::pipeline::flags::Flags;
@@ -81,21 +81,20 @@ fn build(arguments: &Arguments, subject: &Subject) -> Result<Vec<Entry>, Failure
             let entry = entry.map_err(|error| Failure::in_environment(error, environment))?;
             built.push(Entry { hermetic: Some(one.images.is_hermetic()), ..entry });
         }
-        warn_of_unenforced(environment, subject, &[]);
+        warn_of_unenforced(environment, subject);
     }
     Ok(built)
 }
 
 /// Nobody should take an image for the limits that were written beside it.
-pub(crate) fn warn_of_unenforced(environment: &Environment, subject: &Subject, applied: &[&str]) {
-    let has_run_credentials = environment.credentials.iter().any(|each| each.during == Phase::Run);
+fn warn_of_unenforced(environment: &Environment, subject: &Subject) {
+    let has_run_credentials = environment.run_credentials().next().is_some();
     let outside = || {
         let nodes = environment
             .written
             .iter()
             .filter(|node| has_run_credentials || node.value != "credential");
-        let holds = |name: &str| IN_THE_IMAGE.contains(&name) || applied.contains(&name);
-        nodes.filter(move |node| !node.contains('.') && !holds(node))
+        nodes.filter(|node| !node.contains('.') && !IN_THE_IMAGE.contains(&node.as_str()))
     };
     let Some(first) = outside().next() else { return };
     let names: std::collections::BTreeSet<_> =

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use envc_facts::{Checkout, Revision};
-use envc_lints::{Finding, Inputs, Policies};
+use envc_lints::{Finding, Inputs, Policies, Target};
 use envc_schema::model::{Date, Definition, Policy, parse_date};
 use envc_schema::{Disk, Files, Loader, Problem, Repository, Sources, Span, resolve_links};
 use jiff::{Timestamp, tz::TimeZone};
@@ -31,10 +31,16 @@ pub(crate) struct Options {
     #[arg(long, value_name = "DATE", value_parser = parse_date)]
     as_of: Option<Date>,
     #[arg(skip)]
+    target: Option<Target>,
+    #[arg(skip)]
     revisions: RefCell<BTreeMap<(PathBuf, String), Rc<Revision>>>,
 }
 
 impl Options {
+    pub(crate) fn for_target(target: Option<Target>) -> Self {
+        Self { target, ..Self::default() }
+    }
+
     /// Opened once for all the files of a repository.
     fn revision(&self, root: &Path, name: &str) -> Result<Rc<Revision>, Problem> {
         match self.revisions.borrow_mut().entry((root.into(), name.into())) {
@@ -85,7 +91,8 @@ pub(crate) fn check_file(path: &Path, options: &Options, sources: &mut Sources) 
     let today = options.as_of.unwrap_or_else(today);
     let check = |definition: &Definition, repository: &Repository, sources: &Sources| {
         let checkout = &Checkout::new(repository);
-        envc_lints::check(definition, &Inputs { sources, checkout, policies: &policies, today })
+        let (policies, target) = (&policies, options.target);
+        envc_lints::check(definition, &Inputs { sources, checkout, policies, today, target })
     };
     let mut findings = check(&current, &repository, sources);
     // If the file was absent or broken then, all of its findings are new.

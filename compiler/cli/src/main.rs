@@ -87,9 +87,11 @@ enum LinuxCommand {
     /// Turn a task's denials and unused grants into a patch
     Suggest(task::manage::Suggest),
     /// Say what this machine supports, and how to mend the rest
-    Doctor,
+    Doctor(task::doctor::Arguments),
     /// Free the store of what no definition needs any more
     Gc(gc::Arguments),
+    #[command(subcommand, hide = true)]
+    Sidecar(task::sidecar::Job),
 }
 
 #[cfg(target_os = "linux")]
@@ -98,6 +100,7 @@ impl LinuxCommand {
         let outcome = match self {
             Self::Run(arguments) => return task::run::run(&arguments),
             Self::Exec(arguments) => return task::manage::exec(&arguments),
+            Self::Sidecar(job) => return task::sidecar::run(&job),
             Self::Build(arguments) => Ok(build::run(&arguments)),
             Self::Verify(arguments) => Ok(verify::run(&arguments)),
             Self::Push(arguments) => Ok(push::run(&arguments)),
@@ -107,7 +110,7 @@ impl LinuxCommand {
             Self::Log(arguments) => task::log::run(&arguments),
             Self::Suggest(arguments) => task::manage::suggest(&arguments),
             Self::Gc(arguments) => gc::run(&arguments),
-            Self::Doctor => Ok(task::doctor::run()),
+            Self::Doctor(arguments) => Ok(task::doctor::run(&arguments)),
         };
         outcome.unwrap_or_else(pipeline::report) as i32
     }

@@ -100,7 +100,7 @@ pub(crate) fn run(arguments: &Arguments) -> Exit {
 }
 
 /// Tags come last, so that nobody finds an image before its signature.
-fn push(
+pub(crate) fn push(
     repository: &Repository,
     tag: &str,
     images: &Images,

@@ -64,8 +64,7 @@ impl Credentials {
         let names = names.collect::<Option<_>>();
         let names = names.ok_or_else(|| unusable(&credential, "that header cannot carry it"))?;
         let secret = self.reader.read(&credential)?;
-        for name in credential.inject.iter().filter_map(|injection| injection.placeholder.clone()) {
-            let variable = (name, format!("envc-placeholder-{}", credential.name));
+        for variable in placeholders(&credential) {
             if !self.variables.contains(&variable) {
                 self.variables.push(variable);
             }
@@ -176,6 +175,12 @@ impl Lease {
     fn age(&self) -> Duration {
         self.since.0.elapsed().max(self.since.1.elapsed().unwrap_or_default())
     }
+}
+
+/// The guest's variables that stand in for an injected secret.
+pub fn placeholders(credential: &Credential) -> impl Iterator<Item = (String, String)> {
+    let names = credential.inject.iter().filter_map(|injection| injection.placeholder.clone());
+    names.map(|name| (name, format!("envc-placeholder-{}", credential.name)))
 }
 
 fn header_name(injection: &Injection) -> Option<HeaderName> {

@@ -16,7 +16,7 @@ pub struct Event {
     pub allowed: bool,
     /// `GET /path`, the reason for a refusal, where a credential went, its refresh or its end.
     pub detail: String,
-    /// The rule that let it through, as [`describe`](crate::describe) has it, or `forward NAME`.
+    /// The rule that let it through, as a line of KDL, or `forward NAME`.
     pub grant: Option<String>,
     /// The line that would allow it. A `deny` has none, nor has what no line should allow.
     pub suggestion: Option<String>,

@@ -8,7 +8,6 @@
 mod address;
 mod authority;
 mod credentials;
-mod describe;
 mod destination;
 mod event;
 mod git;
@@ -39,7 +38,7 @@ use url::Url;
 
 use authority::Authority;
 use credentials::Credentials;
-pub use describe::describe;
+pub use credentials::placeholders;
 use event::Log;
 pub use event::{Event, EventKind};
 use machine::Machine;
@@ -104,27 +103,7 @@ impl Gateway {
     /// What sends a guest's clients to the proxy on its loopback. `certificates` is the guest's
     /// file that will hold [`Gateway::authority_pem`].
     pub fn client_variables(&self, port: u16, certificates: &str) -> Vec<(String, String)> {
-        let mut all = vec![("NODE_USE_ENV_PROXY".into(), "1".into())];
-        for (name, value) in [
-            ("HTTP_PROXY", format!("http://127.0.0.1:{port}")),
-            ("HTTPS_PROXY", format!("http://127.0.0.1:{port}")),
-            ("NO_PROXY", "localhost,127.0.0.1,::1".into()),
-        ] {
-            all.extend([(name.to_lowercase(), value.clone()), (name.into(), value)]);
-        }
-        // Many clients have roots of their own, and read another file only when told to.
-        let names = [
-            "SSL_CERT_FILE",
-            "CURL_CA_BUNDLE",
-            "GIT_SSL_CAINFO",
-            "CARGO_HTTP_CAINFO",
-            "NODE_EXTRA_CA_CERTS",
-            "REQUESTS_CA_BUNDLE",
-            "PIP_CERT",
-        ];
-        let names = names.into_iter().filter(|_| self.authority_pem().is_some());
-        all.extend(names.map(|name| (name.into(), certificates.into())));
-        all
+        client_variables(&format!("127.0.0.1:{port}"), self.authority_pem().and(Some(certificates)))
     }
 
     /// The guest path as written and the content, for each `expose file=`.
@@ -152,6 +131,30 @@ impl Gateway {
         self.server = Some(Server::start(self.parts.clone(), log, proxy, forwards)?);
         Ok(())
     }
+}
+
+/// What sends clients to `proxy`, a host and a port, and has them trust the file `certificates`.
+pub fn client_variables(proxy: &str, certificates: Option<&str>) -> Vec<(String, String)> {
+    let mut all = vec![("NODE_USE_ENV_PROXY".into(), "1".into())];
+    for (name, value) in [
+        ("HTTP_PROXY", format!("http://{proxy}")),
+        ("HTTPS_PROXY", format!("http://{proxy}")),
+        ("NO_PROXY", "localhost,127.0.0.1,::1".into()),
+    ] {
+        all.extend([(name.to_lowercase(), value.clone()), (name.into(), value)]);
+    }
+    // Many clients have roots of their own, and read another file only when told to.
+    let names = [
+        "SSL_CERT_FILE",
+        "CURL_CA_BUNDLE",
+        "GIT_SSL_CAINFO",
+        "CARGO_HTTP_CAINFO",
+        "NODE_EXTRA_CA_CERTS",
+        "REQUESTS_CA_BUNDLE",
+        "PIP_CERT",
+    ];
+    all.extend(names.into_iter().filter_map(|name| Some((name.into(), certificates?.into()))));
+    all
 }
 
 impl Drop for Gateway {

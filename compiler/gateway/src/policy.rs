@@ -12,7 +12,7 @@ use crate::address::{Scope, carried, scope};
 use crate::destination::Destination;
 use crate::event::Refusal;
 use crate::rule::{Asked, Rule};
-use crate::{Masker, describe, git};
+use crate::{Masker, git};
 
 /// Those that `methods=` takes.
 const METHODS: [&str; 7] = ["GET", "HEAD", "OPTIONS", "POST", "PUT", "PATCH", "DELETE"];
@@ -172,7 +172,7 @@ pub(crate) fn line(access: HostAccess) -> Option<String> {
         Host::Range(range) => host.is_exact() && scope(range.addr()) == Scope::Special,
         _ => false,
     };
-    (!is_special(&access.host)).then(|| describe(&Allow::Host(access)))
+    (!is_special(&access.host)).then(|| Allow::Host(access).to_string())
 }
 
 fn source_hint<'a>(rules: impl Iterator<Item = &'a Rule>) -> String {

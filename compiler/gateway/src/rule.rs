@@ -9,7 +9,7 @@ use url::Url;
 
 use crate::address::{Scope, scope};
 use crate::destination::{Destination, exact_host, single_address};
-use crate::{Masker, describe, git, headers, path};
+use crate::{Masker, git, headers, path};
 
 const READING_METHODS: [&str; 3] = ["GET", "HEAD", "OPTIONS"];
 
@@ -63,7 +63,7 @@ impl Asked {
 
 impl Rule {
     pub(crate) fn host(access: &HostAccess) -> Self {
-        let grant = describe(&Allow::Host(access.clone()));
+        let grant = Allow::Host(access.clone()).to_string();
         let (host, port) = (access.host.clone(), access.port);
         Self { host, port, grant, kind: Kind::Host(access.clone()) }
     }
@@ -80,7 +80,7 @@ impl Rule {
         let (host, port, source) = parts().ok_or_else(|| {
             Error::input(format!("a source of {registry} packages is not an http or https address"))
         })?;
-        let grant = describe(&Allow::Registry(registry));
+        let grant = Allow::Registry(registry).to_string();
         Ok(Self { host, port: Port::Number(port), grant, kind: Kind::Source(source) })
     }
 

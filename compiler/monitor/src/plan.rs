@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use envc_error::{Context, Result};
 use envc_sandbox::{Mount, Mounted};
-use envc_vm::shell_quoted;
+use envc_schema::shell_quoted;
 use serde::{Deserialize, Serialize};
 
 use crate::{Hardware, agent};

@@ -22,7 +22,7 @@ pub use diff::{diff_json, diff_markdown};
 pub use github::github;
 pub use human::{Human, summary};
 pub use json::json;
-pub use pages::{rule_index, rule_list, rule_page};
+pub use pages::{rule_index, rule_list, rule_page, target_page};
 pub use pull_request::pull_request_comment;
 pub use safe::text as printable;
 pub use sarif::sarif;

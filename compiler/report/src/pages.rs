@@ -1,6 +1,6 @@
 //! The rules' explanations, for `envc explain` and for the book.
 
-use envc_lints::{Case, ContainerFix, FAMILIES, Rule};
+use envc_lints::{Case, Cell, ContainerFix, ENFORCEMENT, FAMILIES, Rule, Target};
 use envc_schema::model::Severity;
 
 /// One line for each rule, for a terminal.
@@ -26,6 +26,26 @@ pub fn rule_index() -> String {
         for Rule { id, severity, summary, .. } in family.rules {
             out += &format!("| [`{id}`]({id}.md) | {severity} | {summary} |\n");
         }
+    }
+    out
+}
+
+/// The book's table of what each target enforces.
+pub fn target_page() -> String {
+    let mut out = String::from(include_str!("targets.md"));
+    let names = Target::ALL.map(|(_, name)| name).join(" | ");
+    out += &format!("\n| `on=` | Can it… | {names} |\n{}|\n", "|---".repeat(2 + Target::ALL.len()));
+    for row in ENFORCEMENT {
+        let cells = row.cells.map(|cell| match cell {
+            Cell::Holds => "yes",
+            Cell::InGuest => "inside",
+            Cell::Moot => "–",
+            Cell::Omits => "warning",
+            Cell::Lacks => "**error**",
+            Cell::Refuses => "**never**",
+        });
+        let promise = row.promise.split(':').next().unwrap_or_default();
+        out += &format!("| `{}` | {promise} | {} |\n", row.name, cells.join(" | "));
     }
     out
 }

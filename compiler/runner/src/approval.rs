@@ -80,7 +80,7 @@ impl Reach {
 }
 
 fn items(environment: &Environment, repository: &Path, own: &[&Path]) -> Result<BTreeSet<String>> {
-    let Environment { workspace, mounts, credentials, network, user, .. } = environment;
+    let Environment { workspace, mounts, network, user, .. } = environment;
     let mut items = BTreeSet::new();
     let bound =
         (workspace.mode.value == WorkspaceMode::Bind).then_some((&workspace.source.value, true));
@@ -120,8 +120,7 @@ fn items(environment: &Environment, repository: &Path, own: &[&Path]) -> Result<
     items.extend((!source.starts_with(repository)).then(|| format!("clone {}", source.display())));
     items.extend((user.uid == 0).then(|| "run as root in the guest".into()));
 
-    let for_task = credentials.iter().filter(|each| each.during == Phase::Run);
-    items.extend(secrets(for_task, repository)?);
+    items.extend(secrets(environment.run_credentials(), repository)?);
     items.extend(build_items(environment, repository)?);
     items.extend(
         network

@@ -6,7 +6,7 @@ use envc_error::{Context, Result};
 
 use crate::log::{Entry, Kind, Log};
 use crate::record::{Record, State};
-use crate::{Task, disk, handoff, limits};
+use crate::{Task, disk, handoff, is_real_root, limits};
 
 /// Hands the work back and clears up. `exit` is `None` for a task whose envc was killed.
 pub(crate) fn finish(task: &mut Task, log: Option<Arc<Log>>, exit: Option<i32>) -> Result<()> {
@@ -43,7 +43,11 @@ pub(crate) fn finish(task: &mut Task, log: Option<Arc<Log>>, exit: Option<i32>) 
     }
     let is_kept = !(outcome.refusals.is_empty() && outcome.left_behind.is_empty());
     let kept = plan.clone.take().filter(|_| is_kept);
-    let disarmed = kept.as_ref().map_or(Ok(()), handoff::disarm);
+    let disarmed = kept.as_ref().map_or(Ok(()), |clone| {
+        // Root has given it to an engine's guest, and git distrusts another's repository.
+        let reclaim = || envc_sandbox::give(&clone.work, (0, 0));
+        handoff::disarm(clone).and_then(|()| if is_real_root() { reclaim() } else { Ok(()) })
+    });
     plan.clone = kept;
 
     if let Some(log) = log.or_else(|| Log::open(&task.log_path()).ok().map(Arc::new)) {

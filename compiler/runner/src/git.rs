@@ -12,6 +12,9 @@ use envc_error::{Context, Error, Result};
 const SETTINGS: [&str; 6] =
     ["-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false", "-c", "gc.auto=0"];
 
+/// Takes revisions on its standard input.
+pub(crate) const PACK: [&str; 4] = ["pack-objects", "--quiet", "--revs", "--stdout"];
+
 #[derive(Clone)]
 pub(crate) struct Git {
     folder: PathBuf,
@@ -50,15 +53,12 @@ impl Git {
                 command.env_remove(name);
             }
         }
-        command
-            .current_dir(&self.folder)
-            .args(SETTINGS)
-            .args(arguments)
-            .envs(self.variables.iter().cloned());
+        command.current_dir(&self.folder).args(SETTINGS).args(arguments);
         command
             .env("GIT_NO_LAZY_FETCH", "1")
             .env("GIT_ALLOW_PROTOCOL", "none")
-            .env("GIT_NO_REPLACE_OBJECTS", "1");
+            .env("GIT_NO_REPLACE_OBJECTS", "1")
+            .envs(self.variables.iter().cloned());
         // A late Ctrl-C, meant for the agent, must not break the hand-off.
         command
             .process_group(0)
@@ -83,6 +83,19 @@ impl Git {
         } else {
             Err(failure(arguments[0], &output.stderr))
         }
+    }
+
+    /// For output that may be too large to hold.
+    pub(crate) fn write(
+        &self,
+        arguments: &[&str],
+        input: &str,
+        to: impl Into<Stdio>,
+    ) -> Result<()> {
+        let mut child = self.command(arguments).stdout(to).spawn().could_not("run git")?;
+        _ = child.stdin.take().map(|mut pipe| pipe.write_all(input.as_bytes()));
+        let output = child.wait_with_output().could_not("run git")?;
+        if output.status.success() { Ok(()) } else { Err(failure(arguments[0], &output.stderr)) }
     }
 
     /// The output, without its last line end.

@@ -2,7 +2,7 @@
 
 mod config;
 pub(crate) mod engine;
-mod init;
+pub(crate) mod init;
 pub(crate) mod monitored;
 pub(crate) mod vm;
 
@@ -25,6 +25,7 @@ const INIT: &str = "/run/envc/init";
 pub const CERTIFICATES: &str = "/etc/ssl/certs/ca-certificates.crt";
 const USUAL_PROXY_PORT: u16 = 3128;
 
+#[derive(Clone)]
 pub enum Root {
     /// Unpacked, for a container.
     Tree(PathBuf),
@@ -35,6 +36,7 @@ pub enum Root {
 }
 
 /// A built image.
+#[derive(Clone)]
 pub struct Image {
     pub root: Root,
     pub uid: u32,

@@ -15,10 +15,11 @@ use std::path::{Path, PathBuf};
 use envc_error::{Context, Result};
 
 use crate::disk;
-use crate::git::{Git, items};
+use crate::git::{Git, PACK, items};
 use crate::record::{Outcome, Plan};
 use crate::workspace::{Matcher, PrivateClone, as_path};
 
+pub(crate) use capture::{admit, capture};
 pub(crate) use guest_git::worktrees;
 
 const MOST_COMMITS: usize = 10_000;
@@ -27,7 +28,17 @@ const LARGEST_COLLECTION: u64 = 1 << 30;
 
 /// Fills in `outcome`. On entry, its branch is that of the run that was resumed, if any.
 pub(crate) fn hand_off(clone: &PrivateClone, plan: &Plan, outcome: &mut Outcome) -> Result<()> {
-    let Some(tip) = capture::capture(clone, &mut outcome.left_behind)? else { return Ok(()) };
+    let tip = capture(clone, &mut outcome.left_behind)?;
+    tip.map_or(Ok(()), |tip| accept(clone, tip, plan, outcome))
+}
+
+/// The rest of that, once `tip` is in quarantine.
+pub(crate) fn accept(
+    clone: &PrivateClone,
+    tip: String,
+    plan: &Plan,
+    outcome: &mut Outcome,
+) -> Result<()> {
     let (git, matcher) = (clone.git(), plan.rules.matcher());
     let commits =
         git.line(&["rev-list", "--reverse", "--topo-order", &tip, &format!("^{}", clone.start)])?;
@@ -125,10 +136,7 @@ fn deliver(
     earlier: Option<&(String, String)>,
 ) -> Result<String> {
     let (git, host) = (clone.git(), Git::user(&clone.origin.root));
-    let pack = git.feed(
-        &["pack-objects", "--quiet", "--revs", "--stdout"],
-        format!("{tip}\n^{}\n", clone.base).as_bytes(),
-    )?;
+    let pack = git.feed(&PACK, format!("{tip}\n^{}\n", clone.base).as_bytes())?;
     host.feed(&["index-pack", "--stdin"], &pack)?;
     let point = |name: &str, old: &str| {
         host.line(&[

@@ -13,8 +13,10 @@ mod life;
 mod limits;
 pub mod log;
 mod prepare;
+pub mod probe;
 mod record;
 mod runtime;
+pub mod sidecar;
 pub mod suggest;
 mod supervise;
 mod tasks;
@@ -22,6 +24,7 @@ mod workspace;
 
 pub use envc_monitor::Accelerator;
 pub use guest::engine::image_in;
+pub use guest::init::preamble;
 pub use guest::vm::accelerator;
 pub use guest::{CERTIFICATES, Image, Root, is_real_root};
 pub use life::{Ended, Request, exec, run};

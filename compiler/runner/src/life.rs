@@ -8,7 +8,7 @@ use std::time::Duration;
 use envc_error::{Context, Error, Result};
 use envc_gateway::{Gateway, Spec};
 use envc_sandbox::Launcher;
-use envc_schema::model::{Environment, Phase, Registry};
+use envc_schema::model::{Environment, Registry};
 
 use crate::finish::finish;
 use crate::guest::{CONTAINER, Guest, engine, monitored, vm};
@@ -18,6 +18,7 @@ use crate::record::{Record, Running};
 use crate::supervise::Supervisor;
 use crate::{Accelerator, FAILED, Image, Root, Runtime, TIMED_OUT, Task, Tasks, limits};
 
+#[derive(Clone)]
 pub struct Request<'a> {
     pub environment: &'a Environment,
     /// Absolute, like the other paths.
@@ -73,8 +74,7 @@ fn attempt(
     supervisor: &Supervisor,
 ) -> Result<Ended> {
     let environment = request.environment;
-    let credentials = environment.credentials.iter().filter(|each| each.during == Phase::Run);
-    let credentials = credentials.map(|each| each.value.clone()).collect();
+    let credentials = environment.run_credentials().map(|each| each.value.clone()).collect();
     let (network, registries) = (environment.network.clone(), request.registries.clone());
     let gateway =
         Gateway::new(Spec { network, registries, credentials, folder: request.repository.into() })?;
@@ -125,7 +125,8 @@ fn attempt(
             sockets.served,
             Arc::new(move |event| observer.passed(event)),
         )?;
-        let code = supervisor.wait(&mut launcher, time_limit(environment), is_monitored);
+        let time_limit = environment.time_limit().map(Duration::from_secs);
+        let code = supervisor.wait(&mut launcher, time_limit, is_monitored);
         (has_started, refused_connections) = (auditor.has_started(), auditor.refused_connections());
         timed_out = matches!(code, Ok(None));
         let said = container.map(engine::Started::stop);
@@ -153,16 +154,6 @@ fn attempt(
     }
     finish(&mut task, log.ok(), Some(*ran.as_ref().unwrap_or(&FAILED)))?;
     Ok(Ended { task, error: ran.err(), timed_out, refused_connections })
-}
-
-/// A secret that the guest holds can be taken from it only by ending it.
-fn time_limit(environment: &Environment) -> Option<Duration> {
-    let exposed = environment
-        .credentials
-        .iter()
-        .filter(|each| each.during == Phase::Run && !each.expose.is_empty());
-    let limits = exposed.flat_map(|each| &each.ttl).chain(&environment.resources.timeout);
-    limits.map(|limit| Duration::from_secs(limit.0)).min()
 }
 
 /// Runs a command in a task's guest, under the same limits and log. Returns its exit code.

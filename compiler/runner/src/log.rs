@@ -6,6 +6,7 @@ use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 
 use envc_error::{Context, Error, Result};
+use envc_gateway::{Event, EventKind};
 use envc_store::Digest;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -33,6 +34,8 @@ pub struct Entry {
     /// The line that would have.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub suggestion: Option<String>,
+    /// Empty in a sidecar's output, which is no chain.
+    #[serde(skip_serializing_if = "String::is_empty")]
     previous: String,
 }
 
@@ -69,6 +72,13 @@ impl Entry {
             suggestion,
             previous,
         }
+    }
+}
+
+impl From<Event> for Entry {
+    fn from(Event { kind, target, allowed, detail, grant, suggestion }: Event) -> Self {
+        let kind = if kind == EventKind::Connect { Kind::Connect } else { Kind::Credential };
+        Self { detail, grant, suggestion, ..Self::new(kind, target, allowed) }
     }
 }
 

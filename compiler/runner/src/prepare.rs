@@ -102,11 +102,7 @@ pub(crate) fn prepare(request: &Request, task: &mut Task) -> Result<(Vec<Mount>,
             .help("put them back to resume it, or copy its work out and start a new task"));
     }
     plan.rules = rules;
-    plan.branch = handoff
-        .branch
-        .as_deref()
-        .map_or("agent/{task}", String::as_str)
-        .replace("{task}", &task.record.name);
+    plan.branch = handoff.branch_of(&task.record.name);
     plan.collect = handoff.collect.iter().map(|path| path.value.clone()).collect();
     plan.keep = keep.iter().map(|path| user.expand(path).trim_start_matches('/').into()).collect();
 

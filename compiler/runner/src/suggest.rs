@@ -40,7 +40,7 @@ pub fn suggest(
     let mut grants: Vec<(String, Span, bool)> = Vec::new();
     let mut grant = |text: String, span| grants.push((text.clone(), span, used.contains(&text)));
     if is_on(&audit.network) {
-        network.allow.iter().for_each(|allow| grant(envc_gateway::describe(allow), allow.span));
+        network.allow.iter().for_each(|allow| grant(allow.to_string(), allow.span));
         network
             .forward
             .iter()

@@ -194,16 +194,10 @@ impl Auditor {
         }
     }
 
-    pub(crate) fn passed(
-        &self,
-        Event { kind, target, allowed, detail, grant, suggestion }: Event,
-    ) -> bool {
-        let kind =
-            if matches!(kind, EventKind::Connect) { Kind::Connect } else { Kind::Credential };
-        self.refused.fetch_add(usize::from(kind == Kind::Connect && !allowed), Ordering::SeqCst);
-        let mut entry = Entry::new(kind, target, allowed);
-        (entry.detail, entry.grant, entry.suggestion) = (detail, grant, suggestion);
-        (kind == Kind::Connect && !is_on(&self.audit.network)) || self.record(entry)
+    pub(crate) fn passed(&self, event: Event) -> bool {
+        let is_connection = event.kind == EventKind::Connect;
+        self.refused.fetch_add(usize::from(is_connection && !event.allowed), Ordering::SeqCst);
+        (is_connection && !is_on(&self.audit.network)) || self.record(event.into())
     }
 
     fn record(&self, mut entry: Entry) -> bool {

@@ -7,7 +7,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-pub(crate) use clone::{Origin, PrivateClone};
+pub(crate) use clone::{Origin, PrivateClone, USUAL_IDENTITY};
 use envc_schema::model::Workspace;
 use envc_schema::{Patterns, Spanned};
 use serde::{Deserialize, Serialize};

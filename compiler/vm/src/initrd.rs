@@ -1,6 +1,7 @@
 //! The initramfs: BusyBox, a few modules, and a script that finds the root and starts the command.
 
 use envc_error::Result;
+use envc_schema::shell_quoted;
 use envc_store::Digest;
 
 use crate::packages::lacking;
@@ -62,10 +63,6 @@ fn start(Process { uid, gid, variables, command, folder }: &Process) -> String {
     let words = variables.iter().chain(&shell).chain(*command).map(|word| shell_quoted(word));
     let words = Vec::from_iter(words).join(" ");
     format!("setsid cttyhack nsenter -F -S {uid} -G {gid} -- env -i TERM=vt220 {words}")
-}
-
-pub fn shell_quoted(text: &str) -> String {
-    format!("'{}'", text.replace('\'', r"'\''"))
 }
 
 /// The "newc" format. Inodes count up, and every owner and time is zero.

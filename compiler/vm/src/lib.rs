@@ -15,7 +15,7 @@ use envc_store::Digest;
 
 pub use disk::{Disk, write_disk};
 pub use ext4::{read_text, write_empty, write_root};
-pub use initrd::{Process, initrd, shell_quoted};
+pub use initrd::{Process, initrd};
 pub use kernel::{command_line, uncompressed_kernel};
 pub use packages::BootFiles;
 pub use qcow2::write_qcow2;

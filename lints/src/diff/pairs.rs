@@ -127,7 +127,13 @@ fn members<'a>(
             .iter_mut()
             .chain(&mut bare.templates)
             .for_each(|each| each.waivers.clear());
-        let inputs = Inputs { sources, checkout: &checkout, policies: &Policies::default(), today };
+        let inputs = Inputs {
+            sources,
+            checkout: &checkout,
+            policies: &Policies::default(),
+            today,
+            target: None,
+        };
         let mut findings: BTreeMap<String, Vec<Finding>> = BTreeMap::new();
         for mut finding in crate::check(&bare, &inputs) {
             finding.related.iter_mut().for_each(|related| related.environments.clear());

@@ -49,7 +49,10 @@ fn check_files(files: &dyn Files, entry: &str) -> Vec<Finding> {
         Ok(definition) => {
             let (checkout, today) =
                 (&Checkout::new(&repository), parse_date("2030-06-15").unwrap());
-            crate::check(&definition, &Inputs { sources: &sources, checkout, policies, today })
+            crate::check(
+                &definition,
+                &Inputs { sources: &sources, checkout, policies, today, target: None },
+            )
         }
         Err(problems) => problems
             .into_iter()

@@ -26,6 +26,7 @@ use crate::model::{Definition, Format};
 use crate::{Files, Loader, Problem, Sources, decode};
 pub use data::Data;
 use reader::Reader;
+pub use shell::shell_quoted;
 
 /// With more inputs than this, a service lists only those that it draws on itself.
 const MAX_SHARED_INPUTS: usize = 256;

@@ -37,7 +37,7 @@ pub(super) fn join(words: &[String]) -> String {
         if !word.is_empty() && word.chars().all(is_plain) {
             word.clone()
         } else {
-            format!("'{}'", word.replace('\'', r"'\''"))
+            shell_quoted(word)
         }
     };
     words.iter().map(quote).collect::<Vec<_>>().join(" ")
@@ -54,4 +54,9 @@ pub(super) fn words(command: &Node) -> Vec<String> {
 /// The same command as a shell line.
 pub(super) fn line(command: &Node) -> String {
     command.text().map_or_else(|| join(&words(command)), |line| line.written())
+}
+
+/// One word that a shell reads as `text`.
+pub fn shell_quoted(text: &str) -> String {
+    format!("'{}'", text.replace('\'', r"'\''"))
 }

@@ -156,6 +156,12 @@ impl User {
     }
 }
 
+impl Handoff {
+    pub fn branch_of(&self, task: &str) -> String {
+        self.branch.as_deref().map_or("agent/{task}", String::as_str).replace("{task}", task)
+    }
+}
+
 impl Environment {
     /// Where it says that only a VM may run it.
     pub fn vm_only(&self) -> Option<Span> {
@@ -167,6 +173,21 @@ impl Environment {
         let privileged = self.privileges.iter().find(|each| each.value == Privilege::Privileged);
         let root = (self.user.uid == 0).then_some(self.user.span);
         self.vm_only().and(privileged.map(|each| each.span).or(root))
+    }
+
+    /// The credentials that a task gets.
+    pub fn run_credentials(&self) -> impl Iterator<Item = &Spanned<Credential>> {
+        self.credentials.iter().filter(|each| each.during == super::Phase::Run)
+    }
+
+    /// The `ttl` of each secret that the guest holds, which only ending the guest takes from it.
+    pub fn exposure_limits(&self) -> impl Iterator<Item = &Spanned<Duration>> {
+        self.run_credentials().filter(|each| !each.expose.is_empty()).flat_map(|each| &each.ttl)
+    }
+
+    /// How long a task may run, in seconds.
+    pub fn time_limit(&self) -> Option<u64> {
+        self.exposure_limits().chain(&self.resources.timeout).map(|limit| limit.0).min()
     }
 
     /// The credentials that its steps get.

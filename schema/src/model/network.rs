@@ -197,3 +197,28 @@ impl fmt::Display for Port {
         }
     }
 }
+
+/// The rule as one canonical KDL line.
+impl fmt::Display for Allow {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let access = match self {
+            Self::Registry(kind) => return write!(f, "allow registry={kind}"),
+            Self::Host(access) => access,
+        };
+        let port = match access.port {
+            Port::Number(443) => None,
+            Port::Number(number) => Some(format!("port={number}")),
+            Port::Any => Some(r#"port="*""#.into()),
+        };
+        let methods = access.methods.join(" ");
+        let words = [
+            Some(format!(r#"allow "{}""#, access.host)),
+            port,
+            (!methods.is_empty()).then(|| format!(r#"methods="{methods}""#)),
+            access.git.map(|git| format!("git={git}")),
+            access.path.as_ref().map(|path| format!("path={}", crate::syntax::quoted(path))),
+            access.address.as_ref().map(|address| format!(r#"address="{address}""#)),
+        ];
+        f.write_str(&words.into_iter().flatten().collect::<Vec<_>>().join(" "))
+    }
+}

@@ -21,6 +21,17 @@ pub use shape::{Shape, conform};
 
 const MAX_BYTES: usize = 1 << 20;
 
+/// `text` as a KDL string on one line.
+pub fn quoted(text: &str) -> String {
+    let escape = |c: char| match c {
+        '"' | '\\' => format!("\\{c}"),
+        '\n' => "\\n".into(),
+        c if c == ' ' || c.is_ascii_graphic() || c.is_alphanumeric() => c.into(),
+        c => c.escape_unicode().to_string(),
+    };
+    format!("\"{}\"", text.chars().map(escape).collect::<String>())
+}
+
 /// One KDL node.
 #[derive(Clone, Debug)]
 pub struct Node {

@@ -8,7 +8,7 @@ use envc_schema::model::Environment;
 
 use crate::terminal;
 
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 pub(crate) struct Approval {
     /// Let this command reach into the host without asking
     #[arg(long)]

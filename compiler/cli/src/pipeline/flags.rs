@@ -1,11 +1,13 @@
 //! What every command that builds takes, and the builds that follow from it.
 
+use envc_error::Error;
 use envc_fetch::Fetcher;
 use envc_image::Cache;
+use envc_lints::Target;
 use envc_schema::Problem;
 use envc_schema::model::{Environment, Platform};
 use envc_store::Store;
-use envc_targets::{Form, Images};
+use envc_targets::{Form, Image, Images};
 
 use super::approval::Approval;
 use super::building::{Builder, Described};
@@ -61,22 +63,10 @@ impl Flags {
         let forms = Vec::from_iter(wanted.iter().filter_map(Wanted::form));
         let wants_container = forms.len() < wanted.len();
         if wants_container {
-            subject.chosen.iter().try_for_each(|each| Failure::unless_container_may_hold(each))?;
+            let mut all = subject.chosen.iter();
+            all.try_for_each(|each| Failure::unless_taken_by(Target::Image, each))?;
         }
-        let mode = match (self.locked, self.offline) {
-            (true, _) => Mode::Frozen("--locked"),
-            (_, true) => Mode::Frozen("--offline"),
-            _ => Mode::Complete,
-        };
-        let mut all =
-            locking::lock(subject, mode, !forms.is_empty(), &Fetcher::new(store, self.offline))?;
-        let builder = Builder {
-            subject,
-            store,
-            offline: self.offline,
-            cache,
-            approval: Some(&self.approval),
-        };
+        let (mut all, builder) = self.lock(subject, !forms.is_empty(), store, cache)?;
         let mut built = Vec::new();
         for environment in subject.chosen.iter().copied() {
             let is_own = |locked: &mut Locked| std::ptr::eq(locked.environment, environment);
@@ -98,6 +88,45 @@ impl Flags {
             built.push(Built { environment, images, machines });
         }
         Ok(built)
+    }
+
+    /// The one chosen environment's image for this machine, whose envc will run beside it.
+    pub(crate) fn native<'a>(
+        &self,
+        subject: &Subject<'a>,
+        store: &Store,
+    ) -> Result<(Locked<'a>, Image), Failure> {
+        if self.platform.is_some_and(|platform| platform != HOST_PLATFORM) {
+            let error =
+                Error::input(format!("the sidecar holds this envc, which is for {HOST_PLATFORM}"));
+            return Err(error.help("emit on a machine of the other platform").into());
+        }
+        let (all, builder) = self.lock(subject, false, store, Cache::Use)?;
+        let locked = on_platform(all, HOST_PLATFORM, subject.only_environment()?)?;
+        builder.image(&locked).map(|image| (locked, image))
+    }
+
+    fn lock<'a, 'b>(
+        &'b self,
+        subject: &'b Subject<'a>,
+        boots: bool,
+        store: &'b Store,
+        cache: Cache,
+    ) -> Result<(Vec<Locked<'a>>, Builder<'b>), Failure> {
+        let mode = match (self.locked, self.offline) {
+            (true, _) => Mode::Frozen("--locked"),
+            (_, true) => Mode::Frozen("--offline"),
+            _ => Mode::Complete,
+        };
+        let all = locking::lock(subject, mode, boots, &Fetcher::new(store, self.offline))?;
+        let builder = Builder {
+            subject,
+            store,
+            offline: self.offline,
+            cache,
+            approval: Some(&self.approval),
+        };
+        Ok((all, builder))
     }
 }
 

@@ -29,7 +29,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use envc_error::{Blame, Error};
-use envc_lints::Finding;
+use envc_lints::{Finding, Shortfall, Target};
 use envc_schema::model::{Environment, Severity};
 use envc_schema::{Disk, FileId, Problem, Repository, Sources, Span};
 
@@ -70,6 +70,23 @@ impl<'a> Subject<'a> {
         Ok(environment)
     }
 
+    /// The files that were read to check and build `environment`.
+    #[cfg(target_os = "linux")]
+    pub(crate) fn inputs(&self, environment: &Environment) -> Vec<PathBuf> {
+        use envc_schema::model::Base;
+        let image = &environment.image;
+        let base_key = image.base.iter().filter_map(|base| {
+            if let Base::Distribution { key, .. } = &base.value { key.as_ref() } else { None }
+        });
+        let keys = base_key.chain(image.repositories.iter().map(|repository| &repository.key));
+        let keys = keys.chain(image.cache.iter().map(|cache| &cache.signer));
+        let texts = self.files.iter().map(|file| self.sources.get(*file).path.as_path());
+        texts
+            .chain(keys.map(|key| key.absolute.as_path()))
+            .flat_map(|path| [Path::to_owned(path), load::real_path(path)])
+            .collect()
+    }
+
     /// The root of the definition's repository.
     pub(crate) fn repository(&self) -> PathBuf {
         let definition = load::locate(self.path);
@@ -84,8 +101,28 @@ pub(crate) struct Failure {
 }
 
 impl Selection {
+    /// For a definition that envc has written itself.
+    #[cfg(target_os = "linux")]
+    pub(crate) fn of(file: PathBuf) -> Self {
+        Self { file, environment: None }
+    }
+
+    #[cfg(target_os = "linux")]
+    pub(crate) fn is_usual_and_absent(&self) -> bool {
+        self.file == Path::new("envc.kdl") && self.environment.is_none() && !self.file.exists()
+    }
+
     /// Reads the definition, runs `command` on it, and reports what fails.
     pub(crate) fn run(&self, command: impl FnOnce(&Subject) -> Result<Exit, Failure>) -> Exit {
+        self.run_for(None, command)
+    }
+
+    /// The findings then include what `target` does not enforce.
+    pub(crate) fn run_for(
+        &self,
+        target: Option<Target>,
+        command: impl FnOnce(&Subject) -> Result<Exit, Failure>,
+    ) -> Exit {
         let mut sources = load::sources();
         let path = if self.file.is_dir() { self.file.join("envc.kdl") } else { self.file.clone() };
         if !path.exists() || path.extension().is_some_and(|extension| extension == "lock") {
@@ -94,7 +131,7 @@ impl Selection {
             return terminal::fail(&problem, &sources, Exit::Invalid);
         }
         let Checked { definition, findings } =
-            load::check_file(&path, &load::Options::default(), &mut sources);
+            load::check_file(&path, &load::Options::for_target(target), &mut sources);
         let human = terminal::human(&io::stderr(), &sources);
         if findings.iter().any(Finding::is_invalid_input) {
             terminal::tell(&human.findings(&findings));
@@ -152,13 +189,21 @@ impl Failure {
         Self { exit: Exit::Invalid, problems, details: Vec::new() }
     }
 
-    /// A container has none of the boundary that the reviewers were promised.
+    pub(crate) fn with_exit(self, exit: Exit) -> Self {
+        Self { exit, ..self }
+    }
+
+    /// For what no waiver can accept.
     #[cfg_attr(not(target_os = "linux"), expect(dead_code))]
-    pub(crate) fn unless_container_may_hold(environment: &Environment) -> Result<(), Self> {
-        let Some(span) = environment.vm_only() else { return Ok(()) };
-        let problem = Problem::at(span, "target-cannot-enforce: a container is not a VM")
-            .help("use `--target vm` or `--target disk`, or `envc run --runtime qemu`");
-        Err(Self { exit: Exit::Findings, ..Self::mistakes(vec![problem]) })
+    pub(crate) fn unless_taken_by(target: Target, environment: &Environment) -> Result<(), Self> {
+        let problem = |Shortfall { span, message, help }| {
+            Problem::at(span, format!("target-cannot-enforce: {message}")).help(help)
+        };
+        let problems = Vec::from_iter(target.refusals(environment).into_iter().map(problem));
+        if problems.is_empty() {
+            return Ok(());
+        }
+        Err(Self::mistakes(problems).with_exit(Exit::Findings))
     }
 
     /// Points at the line of `environment` that the error is about, if there is one.

@@ -141,12 +141,7 @@ fn step(
         lines: texts(&step.run),
         user: step.user.as_deref().filter(|name| *name != "root").cloned(),
         variables: super::building::variables(locked.environment),
-        network: step
-            .allow
-            .iter()
-            .map(|allow| envc_gateway::describe(allow))
-            .chain(denied)
-            .collect(),
+        network: step.allow.iter().map(|allow| allow.to_string()).chain(denied).collect(),
         discard: texts(&step.discard),
         access: Default::default(),
     };

@@ -5,12 +5,35 @@ use envc_runner::doctor;
 use envc_schema::model::Resources;
 use envc_schema::{Sources, Span};
 
+use super::guest::RuntimeName;
 use super::open_tasks;
-use crate::pipeline::{machine, worker};
+use crate::pipeline::{Selection, machine, worker};
 use crate::terminal::{self, Exit};
 
+#[derive(clap::Args)]
+#[command(mut_arg("file", |arg| arg.requires("probe")))]
+#[command(mut_arg("environment", |arg| arg.requires("probe")))]
+pub(crate) struct Arguments {
+    #[command(flatten)]
+    selection: Selection,
+    /// Start a throw-away task against canaries, and say which of the definition's promises held
+    #[arg(long)]
+    probe: bool,
+    /// What starts that task [default: as for `envc run`]
+    #[arg(long, value_enum, requires = "probe")]
+    runtime: Option<RuntimeName>,
+}
+
+pub(crate) fn run(arguments: &Arguments) -> Exit {
+    if arguments.probe {
+        super::probe::run(&arguments.selection, arguments.runtime)
+    } else {
+        survey()
+    }
+}
+
 /// Exits with 3 if this machine cannot build, or cannot run a task.
-pub(crate) fn run() -> Exit {
+fn survey() -> Exit {
     let (mut report, mut is_sound) = (String::new(), true);
     let mut line = |name: &str, is_needed: bool, found: Result<String>| {
         is_sound &= found.is_ok() || !is_needed;

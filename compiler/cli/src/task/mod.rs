@@ -1,14 +1,17 @@
 //! The commands about tasks.
 
 pub(crate) mod doctor;
+pub(crate) mod guest;
 pub(crate) mod log;
 pub(crate) mod manage;
+mod probe;
 pub(crate) mod run;
+pub(crate) mod sidecar;
 
 use std::path::Path;
 
 use envc_error::{Error, Result};
-use envc_runner::{State, Task, Tasks};
+use envc_runner::{Outcome, State, Task, Tasks};
 use envc_schema::{Disk, Repository};
 
 use crate::load;
@@ -37,7 +40,20 @@ fn find(tasks: &Tasks, name: Option<&str>) -> Result<Task> {
 }
 
 fn tell_outcome(task: &Task) {
-    let (name, outcome) = (&task.record.name, &task.record.outcome);
+    let name = &task.record.name;
+    tell_hand_off(&task.record.outcome);
+    if task.record.state == State::Kept {
+        status("Kept", format_args!("the work in {}", task.work().display()));
+        status(
+            "",
+            format_args!(
+                "`envc run --resume --task {name}` goes on with it; `envc rm --force {name}` drops it"
+            ),
+        );
+    }
+}
+
+fn tell_hand_off(outcome: &Outcome) {
     if let Some(((branch, _), count)) = outcome.branch.as_ref().zip(outcome.commits) {
         status(
             "Handed off",
@@ -53,13 +69,4 @@ fn tell_outcome(task: &Task) {
     }
     outcome.left_behind.iter().for_each(|what| status("Left behind", what));
     outcome.collected.iter().for_each(|path| status("Collected", path.display()));
-    if task.record.state == State::Kept {
-        status("Kept", format_args!("the work in {}", task.work().display()));
-        status(
-            "",
-            format_args!(
-                "`envc run --resume --task {name}` goes on with it; `envc rm --force {name}` drops it"
-            ),
-        );
-    }
 }

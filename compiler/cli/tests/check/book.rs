@@ -24,6 +24,15 @@ fn rule_pages_are_current() {
 }
 
 #[test]
+fn the_table_of_targets_is_current() {
+    let (path, page) = (in_workspace("book/src/targets.md"), envc_report::target_page());
+    if std::env::var_os("ENVC_BLESS").is_some() {
+        fs::write(&path, &page).unwrap();
+    }
+    assert!(fs::read_to_string(path).unwrap() == page, "stale: run the tests with ENVC_BLESS=1");
+}
+
+#[test]
 fn the_contents_list_every_page() {
     let path = in_workspace("book/src/SUMMARY.md");
     let stored = fs::read_to_string(&path).unwrap();

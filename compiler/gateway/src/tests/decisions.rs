@@ -5,8 +5,8 @@ use envc_schema::model::Allow;
 use super::*;
 use crate::destination::Destination;
 use crate::event::Refusal;
+use crate::path;
 use crate::upstream::Traffic;
-use crate::{describe, path};
 
 /// The grant for a tunnel, where every name resolves to `addresses`.
 fn verdict(network: &str, authority: &str, addresses: &str) -> Result<String, Refusal> {
@@ -132,6 +132,6 @@ fn a_described_rule_reads_back_as_itself() {
         r#"allow "2001:db8::1" port=8443 git=push"#,
     ] {
         let allow: &Allow = &spec(line, "").network.allow[0];
-        assert_eq!(describe(allow), line);
+        assert_eq!(allow.to_string(), line);
     }
 }

@@ -73,8 +73,8 @@ fn check_rights(rights: &[(PathBuf, bool)], mount_table: &str) -> io::Result<()>
 fn renumber(guest: &Guest, Container { image_ids, home, .. }: &Container) -> io::Result<()> {
     let ((old_uid, old_gid), (uid, gid)) = (image_ids, guest.ids);
     for (path, old, new) in [
-        ("/etc/passwd", format!(":x:{old_uid}:{old_gid}:"), format!(":x:{uid}:{gid}:")),
-        ("/etc/group", format!(":x:{old_gid}:"), format!(":x:{gid}:")),
+        ("/etc/passwd", format!(":{old_uid}:{old_gid}:"), format!(":{uid}:{gid}:")),
+        ("/etc/group", format!(":{old_gid}:"), format!(":{gid}:")),
     ] {
         about(
             path,

@@ -1,8 +1,7 @@
 //! The guest's first process: a shell script, so that an image needs nothing of envc.
 
 use envc_schema::model::Environment;
-
-use envc_vm::shell_quoted as quoted;
+use envc_schema::shell_quoted as quoted;
 
 use crate::FAILED;
 
@@ -12,8 +11,15 @@ const LONGEST_WAIT_FOR_SERVICE: u32 = 600;
 /// It runs its arguments as a child and waits: process 1 itself would ignore Ctrl-C, and must
 /// reap orphans.
 pub(super) fn script(environment: &Environment) -> String {
-    let mut script =
-        format!("trap : HUP INT QUIT TERM\nfail() {{ echo \"envc: $1\" >&2; exit {FAILED}; }}\n");
+    format!("trap : HUP INT QUIT TERM\n{}(exec \"$@\")\nexit\n", preamble(environment))
+}
+
+/// The shell lines that start the services and run `setup`.
+pub fn preamble(environment: &Environment) -> String {
+    if environment.services.is_empty() && environment.setup.is_empty() {
+        return String::new();
+    }
+    let mut script = format!("fail() {{ echo \"envc: $1\" >&2; exit {FAILED}; }}\n");
     for service in &environment.services {
         let (name, run) = (&service.name, quoted(&service.run));
         let log = quoted(&format!("/tmp/envc-{name}.log"));
@@ -38,5 +44,5 @@ pub(super) fn script(environment: &Environment) -> String {
             quoted(line)
         );
     }
-    script + "(exec \"$@\")\nexit\n"
+    script
 }

@@ -9,14 +9,14 @@ use envc_error::{Context, Error, Result};
 
 use super::guest_git::{detached_commits, is_id, refs, unfinished, worktrees};
 use crate::disk;
-use crate::git::{self, Git, items, joined};
+use crate::git::{self, Git, PACK, items, joined};
 use crate::workspace::{PrivateClone, as_path};
 
 const LARGEST_WORK: u64 = 1 << 30;
 const LEFTOVERS: &str = "Changes that the task left uncommitted";
 
 /// The last commit, with what was uncommitted on top. `None` if nothing has changed.
-pub(super) fn capture(
+pub(crate) fn capture(
     clone: &PrivateClone,
     left_behind: &mut Vec<String>,
 ) -> Result<Option<String>> {
@@ -105,7 +105,9 @@ fn borrow_objects(clone: &PrivateClone) -> io::Result<Git> {
                     && fs::create_dir(incoming.join(name)).is_ok());
             }
             if found.is_file() && (is_pack || is_id(&text.replace('/', ""))) {
-                fs::hard_link(path, incoming.join(name))?;
+                // A sidecar has the two on different volumes.
+                fs::hard_link(path, incoming.join(name))
+                    .or_else(|_| fs::copy(path, incoming.join(name)).map(drop))?;
             }
             Ok(false)
         })?;
@@ -211,27 +213,27 @@ fn follow_guest_index(clone: &PrivateClone, git: &Git, head: &str) -> Result<Sta
     Ok(Staged { added: Some(added.collect()), skipped })
 }
 
-/// `index-pack` hashes each object again, so nothing that the guest said of one is believed.
 fn quarantine(clone: &PrivateClone, untrusted: &Git, tip: &str) -> Result<()> {
+    let mut command = untrusted.command(&PACK);
+    let mut packer = command.stderr(std::process::Stdio::null()).spawn().could_not("run git")?;
+    _ = packer.stdin.take().map(|mut input| write!(input, "{tip}\n^{}\n", clone.start));
+    let admitted = packer.stdout.take().map_or(Ok(()), |pack| admit(clone, pack, tip));
+    packer.wait().could_not("run git").and(admitted)
+}
+
+/// `index-pack` hashes each object again, so nothing that the guest said of one is believed.
+pub(crate) fn admit(clone: &PrivateClone, pack: impl Read + Send, tip: &str) -> Result<()> {
+    if !is_id(tip) {
+        return Err(Error::outside("the work names no commit"));
+    }
     let pipe = || {
-        let mut packer = untrusted
-            .command(&["pack-objects", "--quiet", "--revs", "--stdout"])
-            .stderr(std::process::Stdio::null())
-            .spawn()?;
         let mut checker = clone.git().command(&["index-pack", "--stdin", "--strict"]).spawn()?;
-        packer
-            .stdin
-            .take()
-            .map_or(Ok(()), |mut input| write!(input, "{tip}\n^{}\n", clone.start))?;
-        let (from, to) = (packer.stdout.take(), checker.stdin.take());
-        let (size, checked) = std::thread::scope(|scope| {
-            let copying =
-                scope.spawn(|| io::copy(&mut from?.take(LARGEST_WORK + 1), &mut to?).ok());
+        let to = checker.stdin.take();
+        std::thread::scope(|scope| {
+            let copying = scope.spawn(|| io::copy(&mut pack.take(LARGEST_WORK + 1), &mut to?).ok());
             let checked = checker.wait_with_output();
-            (copying.join().ok().flatten(), checked)
-        });
-        packer.wait()?;
-        io::Result::Ok((size, checked?))
+            io::Result::Ok((copying.join().ok().flatten(), checked?))
+        })
     };
     match pipe().could_not("run git")? {
         (Some(size), _) if size > LARGEST_WORK => Err(too_large()),

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::{Rules, as_path};
 use crate::git::{Git, items, joined};
 
+pub(crate) const USUAL_IDENTITY: [&str; 2] = ["envc", "agent@envc.invalid"];
 const GITLINK: &[u8] = b"160000 ";
 
 /// The repository that a workspace is in.
@@ -93,14 +94,16 @@ impl Origin {
         let settings = Git::user(folder)
             .line(&["config", "-z", "--get-regexp", r"^user\.(name|email)$"])
             .unwrap_or_default();
-        [("user.name\n", "envc"), ("user.email\n", "agent@envc.invalid")].map(|(key, usual)| {
-            settings
-                .rsplit('\0')
-                .find_map(|item| item.strip_prefix(key))
-                .filter(|value| !value.is_empty())
-                .unwrap_or(usual)
-                .into()
-        })
+        [("user.name\n", USUAL_IDENTITY[0]), ("user.email\n", USUAL_IDENTITY[1])].map(
+            |(key, usual)| {
+                settings
+                    .rsplit('\0')
+                    .find_map(|item| item.strip_prefix(key))
+                    .filter(|value| !value.is_empty())
+                    .unwrap_or(usual)
+                    .into()
+            },
+        )
     }
 
     /// HEAD with the uncommitted changes to tracked files on top. The user's index is untouched.
@@ -113,7 +116,8 @@ impl Origin {
             })
         };
         copy().could_not("copy git's index")?;
-        let git = self.signed(Git::user(&self.root)).with("GIT_INDEX_FILE", &index);
+        let git =
+            Self::signed(&self.identity, Git::user(&self.root)).with("GIT_INDEX_FILE", &index);
         let tree = git.line(&["add", "--update"]).and_then(|_| git.line(&["write-tree"]));
         fs::remove_file(index).could_not("remove a copy of git's index")?;
         match tree? {
@@ -139,8 +143,8 @@ impl Origin {
         ]
     }
 
-    fn signed(&self, git: Git) -> Git {
-        Self::variables_of(&self.identity)
+    pub(crate) fn signed(identity: &[String; 2], git: Git) -> Git {
+        Self::variables_of(identity)
             .into_iter()
             .fold(git, |git, (name, value)| git.with(name, value))
     }
@@ -194,7 +198,7 @@ impl PrivateClone {
     }
 
     pub(crate) fn git(&self) -> Git {
-        self.origin.signed(Git::private(&self.directory, &self.work))
+        Origin::signed(&self.origin.identity, Git::private(&self.directory, &self.work))
     }
 
     fn lay_out(&self, branch: &str) -> io::Result<()> {

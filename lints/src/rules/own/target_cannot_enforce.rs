@@ -1,4 +1,5 @@
 use crate::rules::prelude::*;
+use crate::{Cell, ENFORCEMENT, Target};
 
 pub(crate) const RULE: Rule = Rule {
     id: "target-cannot-enforce",
@@ -15,8 +16,8 @@ pub(crate) const RULE: Rule = Rule {
         agent that owns the VM can lift `processes` and `shm`, and hide commands and reads. \
         `build --target bundle` reports a user that this machine cannot \
         map, as a warning if that user is only the default. `run` reports a limit in \
-        `resources` for which the machine gives no cgroup. Every container target and runtime \
-        reports `isolation vm`. No waiver clears those three.",
+        `resources` for which the machine gives no cgroup. No waiver clears those two. \
+        `run` and `emit` also report what the book's table of targets says that theirs lacks.",
     fires: &[
         (
             Error,
@@ -55,6 +56,7 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
     if cx.container().is_some() {
         return;
     }
+    check_target(cx, hits);
     let Environment { workspace, resources, audit, .. } = cx.environment;
     let mut defeats = |cause: Option<_>, restriction: Option<_>, message: &str| {
         if let Some((cause, restriction)) = Option::zip(cause, restriction) {
@@ -104,5 +106,18 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
                 .on(host);
             hits.push(hit.help("Reach the host over HTTPS."));
         }
+    }
+}
+
+fn check_target(cx: &Context, hits: &mut Vec<Hit>) {
+    for row in ENFORCEMENT {
+        let cell = cx.target.map(|target| row.cell(target));
+        let target = cx.target.unwrap_or(Target::Image);
+        let Some(found) = row.shortfall(target, cx.environment) else { continue };
+        // Nobody reviewed a default as a promise.
+        let is_error = cell == Some(Cell::Lacks) && found.span != cx.environment.name.span;
+        let hit = Hit::new(found.span, found.message).on(row.name).help(found.help);
+        let is_latent = !matches!(cell, Some(Cell::Lacks | Cell::Omits));
+        hits.push(Hit { is_latent, ..hit.severity(if is_error { Error } else { Warning }) });
     }
 }

@@ -1,0 +1,185 @@
+//! Gathers what the files for Compose, a devcontainer and Kubernetes are made from.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use envc_emit::{CERTIFICATES, Compose, Kubernetes, PROXY_PORT, Task};
+use envc_error::{Context, Error, Result};
+use envc_runner::sidecar;
+use envc_schema::model::{Environment, Registry, Waiver};
+use envc_store::Store;
+use envc_targets::Image;
+
+use super::{Arguments, Runtime, images};
+use crate::load;
+use crate::pipeline::request::HOST_PLATFORM;
+use crate::pipeline::{Failure, Subject, gateways};
+
+const LONGEST_LABEL: usize = 48;
+const HEADING: &str = "Written by `envc emit`.";
+
+pub(super) fn emit(
+    arguments: &Arguments,
+    subject: &Subject,
+    folder: &Path,
+    store: &Store,
+) -> Result<Vec<PathBuf>, Failure> {
+    let (environment, repository) = (subject.only_environment()?, subject.repository());
+    let names: &[_] = match arguments.runtime {
+        Runtime::Kubernetes => &["task.yaml"],
+        Runtime::Devcontainer => &["compose.yaml", "devcontainer.json"],
+        _ => &["compose.yaml"],
+    };
+    let paths = Vec::from_iter(names.iter().map(|name| folder.join(name)));
+    paths.iter().try_for_each(|path| refuse_to_replace(path))?;
+    if arguments.runtime == Runtime::Devcontainer && environment.workspace.at.contains("${") {
+        let error =
+            Error::input("devcontainer.json cannot hold `${` as text").help("choose another `at=`");
+        return Err(Failure::at(error, Some(environment.workspace.at.span)));
+    }
+    let located = sidecar::locate(environment, &repository)?;
+
+    let (locked, image) = arguments.flags.native(subject, store)?;
+    let (registries, pointers) = gateways::registries(&environment.network.allow, &locked)?;
+    let sources = public(registries)?;
+    let ids = (image.account().uid, image.account().gid);
+    let sidecar = images::sidecar(ids, &arguments.flags, folder, store)?;
+    let reference = |image: &Image| match (&arguments.push, arguments.runtime) {
+        (Some(repository), _) => images::pushed(image, repository, store),
+        (None, Runtime::Kubernetes) => images::unpushed(image, store),
+        (None, _) => images::in_docker(image, store),
+    };
+    let inputs = subject.inputs(environment).into_iter().collect::<BTreeSet<_>>();
+    let inputs = inputs.iter().filter_map(|path| path.strip_prefix(&located.folder).ok());
+    // An agent that could change the emitted files could loosen its next start.
+    let out = load::real_path(folder);
+    let emitted = names.iter().chain(&[images::LOCK]).map(|name| out.join(name));
+    let emitted = Vec::from_iter(emitted);
+    let inputs =
+        inputs.chain(emitted.iter().filter_map(|path| path.strip_prefix(&located.folder).ok()));
+    let task = Task {
+        environment,
+        name: &arguments.task.clone().unwrap_or_else(|| usual_name(&repository, environment)),
+        image: &reference(&image)?,
+        sidecar: &reference(&sidecar)?,
+        ids,
+        command: &if arguments.command.is_empty() {
+            image.process().1
+        } else {
+            arguments.command.clone()
+        },
+        preamble: &envc_runner::preamble(environment),
+        variables: &variables(environment, arguments.runtime, pointers),
+        sources: &sources,
+        prefix: &located.prefix,
+        inputs: &Vec::from_iter(inputs.map(|path| path.to_string_lossy().into_owned())),
+    };
+    let write = |path: &Path, text: String| {
+        fs::write(path, text).could_not(format_args!("write {}", path.display()))
+    };
+    if arguments.runtime == Runtime::Kubernetes {
+        let platform = HOST_PLATFORM.to_string();
+        let (architecture, runtime_class) =
+            (platform.trim_start_matches("linux/"), arguments.runtime_class.as_deref());
+        write(&paths[0], Kubernetes { task: &task, architecture, runtime_class }.text())?;
+        return Ok(paths);
+    }
+    let from_out = |path: &Path| relative(&out, path, &repository);
+    let compose = Compose {
+        task: &task,
+        repository: &from_out(&repository),
+        git_folder: &from_out(&located.git_folder),
+        head: &located.head,
+        waivers: &[],
+        is_for_editor: arguments.runtime == Runtime::Devcontainer,
+    };
+    write(&paths[0], compose.text())?;
+    paths[1..].iter().try_for_each(|path| write(path, compose.devcontainer()))?;
+    let waivers = &still_needed(environment, &paths[paths.len() - 1]);
+    write(&paths[0], Compose { waivers, ..compose }.text())?;
+    Ok(paths)
+}
+
+fn refuse_to_replace(path: &Path) -> Result<()> {
+    let is_ours = |text: String| text.lines().next().is_some_and(|line| line.contains(HEADING));
+    if path.symlink_metadata().is_err() || fs::read_to_string(path).is_ok_and(is_ours) {
+        return Ok(());
+    }
+    Err(Error::input(format!("{} exists, and envc did not write it", path.display()))
+        .help("move it, or choose another --out"))
+}
+
+/// As under `envc run`, the definition's own `env` wins over all but the placeholders.
+fn variables(
+    environment: &Environment,
+    runtime: Runtime,
+    pointers: Vec<(String, String)>,
+) -> Vec<(String, String)> {
+    let host = if runtime == Runtime::Kubernetes { "127.0.0.1" } else { "gateway" };
+    let clients =
+        envc_gateway::client_variables(&format!("{host}:{PROXY_PORT}"), Some(CERTIFICATES));
+    let usual = [sidecar::identity(), pointers, clients].concat().into_iter();
+    let usual = usual.filter(|(name, _)| environment.env.iter().all(|own| own.name != *name));
+    let placeholders =
+        environment.run_credentials().flat_map(|each| envc_gateway::placeholders(each));
+    usual.chain(placeholders).collect::<std::collections::BTreeMap<_, _>>().into_iter().collect()
+}
+
+fn public(registries: sidecar::Registries) -> Result<Vec<(Registry, Vec<String>)>> {
+    let source = |(kind, addresses): (Registry, Vec<url::Url>)| {
+        if addresses.iter().all(|url| url.username().is_empty() && url.password().is_none()) {
+            return Ok((kind, addresses.into_iter().map(String::from).collect()));
+        }
+        let setting = envc_sources::setting_name(kind);
+        Err(Error::input(format!(
+            "this machine's {kind} source has a login, which no emitted file may hold"
+        ))
+        .help(format!(
+            "set {setting} to its address alone, and `inject` the login as a credential"
+        )))
+    };
+    registries.into_iter().map(source).collect()
+}
+
+/// The definition's waivers of the rules that the emitted file breaks too.
+fn still_needed<'a>(environment: &'a Environment, emitted: &Path) -> Vec<&'a Waiver> {
+    let findings =
+        load::check_file(emitted, &load::Options::default(), &mut load::sources()).findings;
+    let all = Vec::from_iter(findings.iter().flat_map(|it| std::iter::once(it).chain(&it.related)));
+    let fits_a_comment =
+        |waiver: &&Waiver| waiver.on.iter().all(|on| on.chars().all(|c| c.is_ascii_graphic()));
+    let waivers = environment.waivers.iter().map(|waiver| &waiver.value).filter(fits_a_comment);
+    waivers.filter(|waiver| all.iter().any(|finding| finding.rule.id == waiver.rule)).collect()
+}
+
+/// Within the repository, so that the file works in every checkout.
+fn relative(from: &Path, to: &Path, repository: &Path) -> String {
+    let (Ok(from), Ok(to)) = (from.strip_prefix(repository), to.strip_prefix(repository)) else {
+        return to.to_string_lossy().into();
+    };
+    let up =
+        if from == Path::new("") { "./".into() } else { "../".repeat(from.components().count()) };
+    format!("{up}{}", to.display()).trim_end_matches('/').into()
+}
+
+fn usual_name(repository: &Path, environment: &Environment) -> String {
+    let folder = repository.file_name().unwrap_or_default().to_string_lossy();
+    let whole = format!("{folder}-{}", environment.name.value).to_ascii_lowercase();
+    let words = whole.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+    let name = Vec::from_iter(words).join("-");
+    name[name.len().saturating_sub(LONGEST_LABEL)..].trim_start_matches('-').into()
+}
+
+/// What Compose, Kubernetes and git all take as a name.
+pub(super) fn label(text: &str) -> Result<String, String> {
+    let is_word = |word: &str| {
+        !word.is_empty() && word.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9'))
+    };
+    match text.len() <= LONGEST_LABEL && text.split('-').all(is_word) {
+        true => Ok(text.into()),
+        false => Err(format!(
+            "use up to {LONGEST_LABEL} lower-case letters and digits, with `-` between words"
+        )),
+    }
+}

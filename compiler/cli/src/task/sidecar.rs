@@ -1,0 +1,104 @@
+//! `envc sidecar`: what emitted files run. Each names its own envc by digest, so nothing here is
+//! an interface.
+
+use std::io::{self, IsTerminal};
+use std::path::Path;
+
+use envc_emit::{CANARY_PORT, CONTROL_PORT, GATEWAY_PORT, PROXY_PORT};
+use envc_error::{Error, Result};
+use envc_runner::sidecar::{self, Ports, Registries, Workspace};
+use envc_runner::{FAILED, Outcome};
+use envc_schema::model::{Environment, Keyword, Registry};
+use envc_schema::{MemoryFiles, Repository, Sources};
+
+use super::tell_hand_off;
+use crate::terminal::status;
+use crate::{load, pipeline};
+
+const PORTS: Ports =
+    Ports { proxy: PROXY_PORT, control: CONTROL_PORT, gateway: GATEWAY_PORT, canary: CANARY_PORT };
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Job {
+    /// Make the agent's clone
+    Clone,
+    /// Check the agent's work, and print its branch as a git bundle
+    Handoff,
+    /// Serve the gateway at an address
+    Gateway { address: String },
+    /// Serve the agent's pod, and push its work
+    Broker { peer: String },
+    /// Connect the agent to the broker
+    Relay,
+}
+
+pub(crate) fn run(job: &Job) -> i32 {
+    match work(job).map_err(pipeline::report) {
+        Ok(outcome) if outcome.refusals.is_empty() => 0,
+        _ => FAILED,
+    }
+}
+
+fn work(job: &Job) -> Result<Outcome> {
+    let open = || Workspace::open(&variable("ENVC_GIT_URL")?, &rules()?, &variable("ENVC_TASK")?);
+    match job {
+        Job::Clone => open().map(|_| Outcome::default()),
+        Job::Handoff if io::stdout().is_terminal() => {
+            Err(Error::input("a bundle is not for a terminal").help("add -T, and `> work.bundle`"))
+        }
+        Job::Handoff => {
+            let workspace = open()?.hand_off()?;
+            workspace.bundle(io::stdout())?;
+            tell(&workspace.outcome, None);
+            Ok(workspace.outcome)
+        }
+        Job::Gateway { address } => {
+            sidecar::gateway(&rules()?, sources(), address).map(|()| Outcome::default())
+        }
+        Job::Broker { peer } => {
+            let (task, source) = (variable("ENVC_TASK")?, variable("ENVC_GIT_URL")?);
+            sidecar::broker(&rules()?, sources(), [&task, &source, peer], PORTS, tell)
+        }
+        Job::Relay => sidecar::relay(PORTS).inspect(|outcome| tell(outcome, None)),
+    }
+}
+
+fn tell(outcome: &Outcome, rescued: Option<&str>) {
+    tell_hand_off(outcome);
+    if outcome.commits.is_none() && outcome.refusals.is_empty() {
+        status("Finished", "with no changes");
+    }
+    if let Some(path) = rescued {
+        status(
+            "Kept",
+            format_args!(
+                "the work until this pod ends: `kubectl exec POD -- cat {path} > work.bundle`"
+            ),
+        );
+    }
+}
+
+fn variable(name: &str) -> Result<String> {
+    std::env::var(name)
+        .map_err(|_| Error::input(format!("{name} is not set")).help("emit the files again"))
+}
+
+fn rules() -> Result<Environment> {
+    let (path, mut files) = (Path::new("/rules/envc.kdl"), MemoryFiles::default());
+    files.write(path, variable("ENVC_RULES")?);
+    let repository = Repository { files: &files, root: "/rules".into() };
+    let loaded = load::definition(&repository, path, &mut Sources::default());
+    let invalid = Error::input("ENVC_RULES is not a definition").help("emit the files again");
+    let definition =
+        loaded.map_err(|all| invalid.clone().details(all.into_iter().map(|it| it.message)))?;
+    definition.environments.into_iter().next().ok_or(invalid)
+}
+
+fn sources() -> Registries {
+    let source = |line: &str| {
+        let (word, addresses) = line.split_once(' ')?;
+        let (_, kind) = Registry::ALL.iter().find(|(name, _)| *name == word)?;
+        Some((*kind, addresses.split(' ').filter_map(|text| text.parse().ok()).collect()))
+    };
+    variable("ENVC_SOURCES").unwrap_or_default().lines().filter_map(source).collect()
+}

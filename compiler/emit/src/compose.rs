@@ -1,0 +1,230 @@
+//! A Compose project: the agent on a network with no way out, and the gateway on both sides of it.
+
+use envc_schema::model::{Anchor, HostPath, Resources, Waiver};
+
+use crate::yaml::{indented, lines, list, literal, quoted};
+use crate::{PROXY_PORT, SIDECAR_FOLDER, Task};
+
+/// Not the agent's, so that it shares no files with it.
+pub const GATEWAY_USER: u32 = 65534;
+
+const HARDENED: &str = "cap_drop: [ALL]\nsecurity_opt: [\"no-new-privileges:true\"]";
+
+pub struct Compose<'a> {
+    pub task: &'a Task<'a>,
+    /// These two are relative to the file's folder, or absolute.
+    pub repository: &'a str,
+    pub git_folder: &'a str,
+    /// What `git_folder` calls the commit to start from.
+    pub head: &'a str,
+    /// Those of the definition that the agent's service needs again.
+    pub waivers: &'a [&'a Waiver],
+    /// An editor starts the agent's commands, so the container only waits.
+    pub is_for_editor: bool,
+}
+
+impl Compose<'_> {
+    pub fn text(&self) -> String {
+        let name = self.task.name;
+        let secrets = match self.task.needed_secrets() {
+            none if none.is_empty() => none,
+            some => format!("#\n# Set these where Compose runs:\n{some}"),
+        };
+        let services = [self.agent(), self.gateway(), self.workspace()].map(|it| indented(&it, 2));
+        format!(
+            r#"# Written by `envc emit`. To change it, change the definition and emit again.
+#
+# To take the branch back, stop the agent, and then:
+#   docker compose run --rm --no-deps -T workspace handoff > work.bundle
+#   git fetch work.bundle "refs/heads/*:refs/heads/*"
+{secrets}name: "{name}"
+services:
+{}networks:
+  inside:
+    internal: true
+    # Otherwise the host itself has an address on it.
+    driver_opts: {{ com.docker.network.bridge.inhibit_ipv4: "true" }}
+  outside: {{}}
+volumes:
+  work: {{}}
+  state: {{}}
+  shared: {{}}
+"#,
+            services.concat()
+        )
+    }
+
+    pub fn devcontainer(&self) -> String {
+        let environment = self.task.environment;
+        format!(
+            r#"// Written by `envc emit`. compose.yaml says how to take the branch back.
+// envc: waive editor-credential-forwarding -- Only the editor's own settings can turn this off
+{{
+  "name": {},
+  "dockerComposeFile": "compose.yaml",
+  "service": "agent",
+  "workspaceFolder": {},
+  "remoteUser": {},
+  "updateRemoteUserUID": false,
+  "overrideCommand": false,
+  "shutdownAction": "stopCompose"
+}}
+"#,
+            quoted(&environment.name),
+            quoted(&self.task.workspace_folder()),
+            quoted(&environment.user.name)
+        )
+    }
+
+    fn agent(&self) -> String {
+        let task = self.task;
+        let waiting = ["sleep".into(), "infinity".into()];
+        let mut text = String::from_iter(self.waivers.iter().map(|waiver| comment(waiver)));
+        text += &format!(
+            r#"image: {}
+user: "{}:{}"
+{HARDENED}
+init: true
+stdin_open: true
+tty: true
+{}networks: [inside]
+# Some engines would look up any name for it, which is a way out.
+dns: ["127.0.0.1"]
+depends_on:
+  gateway: {{ condition: service_healthy }}
+  workspace: {{ condition: service_completed_successfully }}
+entrypoint:
+  - /bin/sh
+  - -c
+  - {}
+  - sh
+command: {}
+environment:
+"#,
+            literal(task.image),
+            task.ids.0,
+            task.ids.1,
+            limits(&task.environment.resources),
+            lines(&(task.start_up() + "exec \"$@\"\n"), 4),
+            list(if self.is_for_editor { &waiting } else { task.command }),
+        );
+        text.extend(
+            task.variables
+                .iter()
+                .map(|(name, value)| format!("  {}: {}\n", quoted(name), literal(value))),
+        );
+        text.extend(task.exposed().iter().map(|(name, from, _)| passed(name, from)));
+        text += &format!(
+            "volumes:\n  - {{ type: volume, source: work, target: {} }}\n",
+            literal(&task.workspace_folder())
+        );
+        for place in task.shared_places() {
+            text += &format!(
+                "  - {{ type: volume, source: shared, target: {place}, read_only: true }}\n"
+            );
+        }
+        for mount in &task.environment.mounts {
+            let at = task.environment.user.expand(&mount.at);
+            text += &bind(&self.source(&mount.source), &at, mount.writable);
+        }
+        format!("agent:\n{}", indented(&text, 2))
+    }
+
+    fn gateway(&self) -> String {
+        let task = self.task;
+        let (secrets, sources) = (task.injected(), task.source_lines());
+        let mut text = format!(
+            r#"# envc: waive egress-open -- This is the gateway, which lets through only what ENVC_RULES allows
+{}user: "{GATEWAY_USER}:{GATEWAY_USER}"
+# It answers only under this name, so that nothing outside can use its credentials.
+command: [gateway, "gateway-inside:{PROXY_PORT}"]
+networks:
+  inside: {{ aliases: [gateway-inside] }}
+  outside: {{}}
+healthcheck: {{ test: [CMD, test, -e, /tmp/ready], interval: 1s, retries: 60 }}
+volumes:
+  - {{ type: volume, source: shared, target: {SIDECAR_FOLDER}/shared }}
+environment:
+  ENVC_RULES: {}
+"#,
+            self.sidecar(),
+            lines(&task.rules(&[task.gateway_rules()]), 4),
+        );
+        if !sources.is_empty() {
+            text += &format!("  ENVC_SOURCES: {}\n", lines(&sources, 4));
+        }
+        text.extend(secrets.iter().map(|name| passed(name, name)));
+        format!("gateway:\n{}", indented(&text, 2))
+    }
+
+    fn workspace(&self) -> String {
+        let task = self.task;
+        let text = format!(
+            r#"{}user: "{}:{}"
+command: [clone]
+network_mode: none
+volumes:
+  - {{ type: volume, source: work, target: {SIDECAR_FOLDER}/work }}
+  - {{ type: volume, source: state, target: {SIDECAR_FOLDER}/state }}
+{}environment:
+  ENVC_TASK: "${{COMPOSE_PROJECT_NAME:-{}}}"
+  ENVC_GIT_URL: {}
+  ENVC_RULES: {}
+"#,
+            self.sidecar(),
+            task.ids.0,
+            task.ids.1,
+            bind(&literal(self.git_folder), "/origin", false),
+            task.name,
+            literal(&format!("/origin#{}", self.head)),
+            lines(&task.rules(&[task.workspace_rules()]), 4),
+        );
+        format!("workspace:\n{}", indented(&text, 2))
+    }
+
+    fn sidecar(&self) -> String {
+        let image = literal(self.task.sidecar);
+        format!(
+            "image: {image}\nentrypoint: [envc, sidecar]\n{HARDENED}\nread_only: true\ntmpfs: [/tmp]\n"
+        )
+    }
+
+    fn source(&self, path: &HostPath) -> String {
+        let start = match &path.anchor {
+            Anchor::Root => String::new(),
+            Anchor::Home => "~".into(),
+            Anchor::Repository => self.repository.replace('$', "$$"),
+            Anchor::Variable(name) => format!("${{{name}:?}}"),
+            Anchor::Drive(letter) => format!("{letter}:"),
+        };
+        quoted(&format!("{start}/{}", path.parts.join("/").replace('$', "$$")))
+    }
+}
+
+fn limits(Resources { cpus, memory, processes, shm, .. }: &Resources) -> String {
+    let lines = [
+        cpus.as_deref().map(|count| format!("cpus: {count}\n")),
+        memory.as_deref().map(|most| format!("mem_limit: {most}\nmemswap_limit: {most}\n")),
+        processes.as_deref().map(|most| format!("pids_limit: {most}\n")),
+        shm.as_deref().map(|most| format!("shm_size: {most}\n")),
+    ];
+    lines.into_iter().flatten().collect()
+}
+
+/// Not required, so that `down` and the hand-off work without the secret.
+fn passed(name: &str, from: &str) -> String {
+    format!("  {}: \"${{{from}:-}}\"\n", quoted(name))
+}
+
+fn bind(source: &str, at: &str, is_writable: bool) -> String {
+    let rights = format!("read_only: {}, bind: {{ create_host_path: false }}", !is_writable);
+    format!("  - {{ type: bind, source: {source}, target: {}, {rights} }}\n", literal(at))
+}
+
+fn comment(Waiver { rule, reason, on, until, .. }: &Waiver) -> String {
+    let on = on.iter().map(|subject| format!(" on={subject}"));
+    let until = until.iter().map(|date| format!(" until={date}"));
+    let line = format!("{rule}{} -- {reason}", String::from_iter(on.chain(until)));
+    let is_safe = |c: char| c.is_ascii_graphic() || c.is_alphanumeric();
+    format!("# envc: waive {}\n", line.replace(|c| !is_safe(c), " ").trim_end())
+}

@@ -1,0 +1,234 @@
+//! Two Jobs for a task: the agent's pod, which can reach only the other, and the gateway's.
+
+use envc_schema::model::Resources;
+
+use crate::yaml::{indented, lines, list, literal, quoted};
+use crate::{CANARY_PORT, CONTROL_PORT, GATEWAY_PORT, GATEWAY_USER, SIDECAR_FOLDER, Task};
+
+const USUAL_CPUS: f64 = 2.0;
+const USUAL_MEMORY: u64 = 4 << 30;
+const USUAL_SECONDS: u64 = 8 * 3600;
+/// How much longer the gateway's pod may live, holding work that it could not push.
+const RESCUE_SECONDS: u64 = 24 * 3600;
+
+/// Process 1 must pass the kubelet's signal on, and end soon enough for the hand-off.
+const SUPERVISE: &str = "trap 'kill -TERM -1; sleep 5; exit 143' TERM\n";
+
+pub struct Kubernetes<'a> {
+    pub task: &'a Task<'a>,
+    /// As Kubernetes names the processor.
+    pub architecture: &'a str,
+    pub runtime_class: Option<&'a str>,
+}
+
+impl Kubernetes<'_> {
+    pub fn text(&self) -> String {
+        let (name, secret) = (self.task.name, self.secret());
+        let [agent, gateway] = ["agent", "gateway"].map(|part| self.labels(Some(part)));
+        let header = format!(
+            "# Written by `envc emit`. To change it, change the definition and emit again.
+#
+# It needs the Secret `{secret}`, with these keys:
+#   ENVC_GIT_URL: where to clone from and push the branch to, as https://USER:TOKEN@HOST/PATH
+{}",
+            self.task.needed_secrets()
+        );
+        let policy = |suffix: &str, part, rules: &str| {
+            let spec = format!(
+                "podSelector: {{ matchLabels: {} }}\npolicyTypes: [Ingress, Egress]\n{rules}",
+                self.labels(part)
+            );
+            self.object("networking.k8s.io/v1", "NetworkPolicy", &format!("{name}-{suffix}"), &spec)
+        };
+        let agent_rules = format!(
+            "ingress:
+  - from: [podSelector: {{ matchLabels: {gateway} }}]
+    ports: [port: {CONTROL_PORT}]
+egress:
+  - to: [podSelector: {{ matchLabels: {gateway} }}]
+    ports: [port: {GATEWAY_PORT}]"
+        );
+        let gateway_rules = format!(
+            "ingress:
+  - from: [podSelector: {{ matchLabels: {agent} }}]
+    # The agent starts only once its own policy has been seen to block the second.
+    ports: [port: {GATEWAY_PORT}, port: {CANARY_PORT}]
+egress: [{{}}]"
+        );
+        let service = format!("clusterIP: None\npublishNotReadyAddresses: true\nselector: {agent}");
+        // The policies come first, so that no pod starts before them.
+        let objects = [
+            policy("default-deny", None, ""),
+            policy("agent", Some("agent"), &agent_rules),
+            policy("gateway", Some("gateway"), &gateway_rules),
+            self.object("v1", "Service", &format!("envc-{name}"), &service),
+            self.job("gateway", RESCUE_SECONDS, &self.gateway_pod()),
+            self.job("agent", 0, &self.agent_pod()),
+        ];
+        header + &objects.join("---\n")
+    }
+
+    fn secret(&self) -> String {
+        format!("envc-{}", self.task.environment.name.to_lowercase().replace('_', "-"))
+    }
+
+    fn labels(&self, part: Option<&str>) -> String {
+        let part = part.map(|part| format!(", app.kubernetes.io/component: {part}"));
+        format!(
+            "{{ app.kubernetes.io/instance: envc-{}{} }}",
+            self.task.name,
+            part.unwrap_or_default()
+        )
+    }
+
+    fn object(&self, version: &str, kind: &str, name: &str, spec: &str) -> String {
+        let (labels, spec) = (self.labels(None), indented(spec, 2));
+        format!(
+            "apiVersion: {version}\nkind: {kind}\nmetadata:\n  name: {name}\n  labels: {labels}\nspec:\n{spec}"
+        )
+    }
+
+    fn job(&self, part: &str, more_seconds: u64, pod: &str) -> String {
+        let seconds = self.task.environment.time_limit().unwrap_or(USUAL_SECONDS);
+        let spec = format!(
+            "backoffLimit: 0
+activeDeadlineSeconds: {}
+template:
+  metadata:
+    labels: {}
+  spec:
+    restartPolicy: Never
+    automountServiceAccountToken: false
+    enableServiceLinks: false
+    nodeSelector: {{ kubernetes.io/arch: {} }}
+{}",
+            seconds.saturating_add(more_seconds).min(i32::MAX as u64),
+            self.labels(Some(part)),
+            self.architecture,
+            indented(pod, 4)
+        );
+        self.object("batch/v1", "Job", &format!("{}-{part}", self.task.name), &spec)
+    }
+
+    fn gateway_pod(&self) -> String {
+        let task = self.task;
+        let (rules, sources) =
+            (task.rules(&[task.workspace_rules(), task.gateway_rules()]), task.source_lines());
+        let mut variables = format!(
+            "env:\n  - {{ name: ENVC_TASK, value: \"{}\" }}\n  - name: ENVC_RULES\n    value: {}\n",
+            task.name,
+            lines(&rules, 6)
+        );
+        if !sources.is_empty() {
+            variables += &format!("  - name: ENVC_SOURCES\n    value: {}\n", lines(&sources, 6));
+        }
+        let secrets = ["ENVC_GIT_URL".into()].into_iter().chain(task.injected());
+        variables.extend(secrets.map(|name| self.secret_variable(&name, &name)));
+        format!(
+            "{}containers:\n{}volumes:\n{VOLUMES}",
+            pod_user((GATEWAY_USER, GATEWAY_USER)),
+            self.sidecar("gateway", &format!("broker, envc-{}", task.name), &variables)
+        )
+    }
+
+    fn agent_pod(&self) -> String {
+        let task = self.task;
+        let Resources { cpus, memory, shm, .. } = &task.environment.resources;
+        let script = format!("{SUPERVISE}{}\"$@\" &\nwait $!\n", task.start_up());
+        let mut agent = format!(
+            "image: {}
+securityContext: {{ {CONFINED} }}
+resources:
+  limits: {{ cpu: {}m, memory: {} }}
+command:
+  - /bin/sh
+  - -c
+  - {}
+  - sh
+args: {}
+env:
+",
+            quoted(task.image),
+            (cpus.as_deref().unwrap_or(&USUAL_CPUS) * 1000.0).round(),
+            memory.as_deref().unwrap_or(&USUAL_MEMORY),
+            lines(&script, 4),
+            list(task.command)
+        );
+        let variable = |(name, value): &(String, String)| {
+            format!("  - {{ name: {}, value: {} }}\n", quoted(name), literal(value))
+        };
+        agent.extend(task.variables.iter().map(variable));
+        agent.extend(task.exposed().iter().map(|(name, from, _)| self.secret_variable(name, from)));
+        agent += &format!(
+            "volumeMounts:\n  - {{ name: task, subPath: work, mountPath: {} }}\n",
+            quoted(&task.workspace_folder())
+        );
+        for place in task.shared_places() {
+            agent += &format!(
+                "  - {{ name: task, subPath: shared, mountPath: {place}, readOnly: true }}\n"
+            );
+        }
+        let mut volumes = VOLUMES.to_owned();
+        if let Some(most) = shm.as_deref() {
+            agent += "  - { name: shm, mountPath: /dev/shm }\n";
+            volumes += &format!(
+                "  - {{ name: shm, emptyDir: {{ medium: Memory, sizeLimit: {most} }} }}\n"
+            );
+        }
+        let class = self.runtime_class.map(|name| format!("runtimeClassName: {}\n", quoted(name)));
+        // It starts before the agent, and is stopped after it.
+        let lasting = "restartPolicy: Always
+startupProbe: { exec: { command: [test, -e, /tmp/ready] }, periodSeconds: 1, failureThreshold: 1800 }";
+        format!(
+            "{}dnsPolicy: None
+dnsConfig: {{ nameservers: [127.0.0.1] }}
+terminationGracePeriodSeconds: 300
+{}initContainers:
+{}containers:
+  - name: agent
+{}volumes:
+{volumes}",
+            class.unwrap_or_default(),
+            pod_user(task.ids),
+            self.sidecar("workspace", "relay", lasting),
+            indented(&agent, 4)
+        )
+    }
+
+    fn sidecar(&self, name: &str, arguments: &str, rest: &str) -> String {
+        format!(
+            "  - name: {name}
+    image: {}
+    command: [envc, sidecar, {arguments}]
+    securityContext: {{ {CONFINED}, readOnlyRootFilesystem: true }}
+    resources:
+      requests: {{ cpu: 50m, memory: 64Mi }}
+      limits: {{ cpu: 1, memory: 2Gi }}
+    volumeMounts:
+      - {{ name: task, mountPath: {SIDECAR_FOLDER} }}
+      - {{ name: tmp, mountPath: /tmp }}
+{}",
+            quoted(self.task.sidecar),
+            indented(rest, 4)
+        )
+    }
+
+    fn secret_variable(&self, name: &str, key: &str) -> String {
+        let reference = format!("{{ name: {}, key: {} }}", self.secret(), quoted(key));
+        format!("  - {{ name: {}, valueFrom: {{ secretKeyRef: {reference} }} }}\n", quoted(name))
+    }
+}
+
+const CONFINED: &str = "allowPrivilegeEscalation: false, capabilities: { drop: [ALL] }";
+const VOLUMES: &str = "  - { name: task, emptyDir: {} }\n  - { name: tmp, emptyDir: {} }\n";
+
+fn pod_user((uid, gid): (u32, u32)) -> String {
+    format!(
+        "securityContext:
+  runAsNonRoot: true
+  runAsUser: {uid}
+  runAsGroup: {gid}
+  seccompProfile: {{ type: RuntimeDefault }}
+"
+    )
+}

@@ -1,0 +1,84 @@
+//! What the sidecar enforces, as a definition of its own with the templates applied.
+
+use envc_schema::Spanned;
+use envc_schema::model::*;
+use envc_schema::syntax::quoted;
+
+use crate::Task;
+use crate::yaml::indented;
+
+impl Task<'_> {
+    pub(crate) fn rules(&self, parts: &[String]) -> String {
+        format!("envc 1\nenvironment agent {{\n{}}}\n", indented(&parts.concat(), 4))
+    }
+
+    pub(crate) fn workspace_rules(&self) -> String {
+        let Environment { workspace, handoff, .. } = self.environment;
+        let texts = |all: &[Spanned<String>]| Vec::from_iter(all.iter().map(|it| it.value.clone()));
+        let inputs = self.inputs.iter().map(|path| pattern_of(path));
+        let protect = texts(&workspace.protect).into_iter().chain(inputs).collect();
+        let lists = [
+            ("only", texts(&workspace.only)),
+            ("hide", texts(&workspace.hide)),
+            ("protect", protect),
+        ];
+        let lines =
+            lists.iter().filter(|(_, patterns)| !patterns.is_empty()).map(|(node, patterns)| {
+                format!(
+                    "{node} {}\n",
+                    Vec::from_iter(patterns.iter().map(|it| quoted(it))).join(" ")
+                )
+            });
+        let branch = handoff.branch.iter().map(|name| format!("handoff branch={}\n", quoted(name)));
+        let head = format!("workspace {}", quoted(&format!("./{}", self.prefix)));
+        block(&head, lines) + &branch.collect::<String>()
+    }
+
+    pub(crate) fn gateway_rules(&self) -> String {
+        let Environment { network, audit, .. } = self.environment;
+        let allow = network.allow.iter().map(|allow| format!("{}\n", allow.value));
+        let deny = network.deny.iter().map(|deny| match deny.port {
+            Port::Any => format!("deny \"{}\"\n", deny.host),
+            Port::Number(port) => format!("deny \"{}\" port={port}\n", deny.host),
+        });
+        let mut text = block("network", allow.chain(deny));
+        for (credential, variable) in self.credentials().filter(|(it, _)| !it.inject.is_empty()) {
+            let lines = [format!("from env={}\n", quoted(&variable))].into_iter();
+            let lines = lines.chain(credential.inject.iter().map(|each| inject(each)));
+            let ttl = credential.ttl.iter().map(|ttl| format!("ttl \"{}\"\n", ttl.value));
+            text += &block(&format!("credential {}", quoted(&credential.name)), lines.chain(ttl));
+        }
+        let is_silent = audit.network.as_ref().is_some_and(|flag| !flag.value);
+        text + if is_silent { "audit network=#false\n" } else { "" }
+    }
+
+    /// A line for each kind, with its addresses.
+    pub(crate) fn source_lines(&self) -> String {
+        self.sources.iter().map(|(kind, all)| format!("{kind} {}\n", all.join(" "))).collect()
+    }
+}
+
+fn inject(Injection { host, header, .. }: &Injection) -> String {
+    let how = match header {
+        Header::Named(name) => format!("header={}", quoted(name)),
+        Header::Bearer => "bearer=#true".into(),
+        Header::Basic { user } => format!("basic={}", quoted(user)),
+    };
+    format!("inject \"{host}\" {how}\n")
+}
+
+fn block(head: &str, lines: impl Iterator<Item = String>) -> String {
+    match lines.collect::<String>() {
+        body if body.is_empty() => format!("{head}\n"),
+        body => format!("{head} {{\n{}}}\n", indented(&body, 4)),
+    }
+}
+
+/// A pattern that matches `path`. What a pattern cannot spell, it takes to be any byte.
+fn pattern_of(path: &str) -> String {
+    let spell = |c: char| match c.is_alphanumeric() || "/._-".contains(c) {
+        true => c.to_string(),
+        false => "?".repeat(c.len_utf8()),
+    };
+    format!("/{}", path.chars().map(spell).collect::<String>())
+}
