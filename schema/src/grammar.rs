@@ -72,6 +72,7 @@ const BODY: &[Shape] = &[
         many(r#"device "/dev/kvm""#),
     ]),
     WAIVE.optional(&["on", "until"]),
+    one(r#"todo "Choose the hosts that it needs""#),
 ];
 
 const WAIVE: Shape =

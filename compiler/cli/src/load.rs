@@ -10,7 +10,9 @@ use std::rc::Rc;
 use envc_facts::{Checkout, Revision};
 use envc_lints::{Finding, Inputs, Policies, Target};
 use envc_schema::model::{Date, Definition, Policy, parse_date};
-use envc_schema::{Disk, Files, Loader, Problem, Repository, Sources, Span, resolve_links};
+use envc_schema::{
+    Disk, Files, Loader, MemoryFiles, Problem, Repository, Sources, Span, resolve_links,
+};
 use jiff::{Timestamp, tz::TimeZone};
 
 pub(crate) const PROJECT_POLICY: &str = "envc.policy.kdl";
@@ -110,6 +112,13 @@ pub(crate) fn definition(
     sources: &mut Sources,
 ) -> Result<Definition, Vec<Problem>> {
     Loader { repository, rules: &envc_lints::rule_ids() }.definition(path, sources)
+}
+
+/// A definition that is in no file, and imports none.
+pub(crate) fn text(text: String) -> Result<Definition, Vec<Problem>> {
+    let (path, mut files) = (Path::new("/text/envc.kdl"), MemoryFiles::default());
+    files.write(path, text);
+    definition(&Repository { files: &files, root: "/text".into() }, path, &mut Sources::default())
 }
 
 pub(crate) fn policy(

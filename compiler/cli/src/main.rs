@@ -12,6 +12,7 @@ mod fix;
 mod fmt;
 #[cfg(target_os = "linux")]
 mod gc;
+mod init;
 mod load;
 mod lock;
 mod pipeline;
@@ -42,6 +43,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Write a definition for this repository, or convert a devcontainer or Compose file
+    Init(init::Arguments),
     /// Find mistakes in definitions, and what they let an agent reach
     Check(check::Arguments),
     /// Show what a change newly permits or withdraws
@@ -120,6 +123,7 @@ fn main() -> ExitCode {
     #[cfg(target_os = "linux")]
     pipeline::worker::become_helper_if_asked();
     let exit = match Cli::parse().command {
+        Command::Init(arguments) => init::run(&arguments),
         Command::Check(arguments) => check::run(&arguments),
         Command::Diff(arguments) => diff::run(&arguments),
         Command::Fmt(arguments) => fmt::run(&arguments),

@@ -10,6 +10,14 @@ pub const GATEWAY_USER: u32 = 65534;
 
 const HARDENED: &str = "cap_drop: [ALL]\nsecurity_opt: [\"no-new-privileges:true\"]";
 
+/// What `check` cannot tell from the file, by service and rule.
+const KNOWN: [(&str, &str, &str); 4] = [
+    ("agent", "analysis-incomplete", "envc built this image, and gave it no label"),
+    ("gateway", "egress-open", "It lets through only what ENVC_RULES allows"),
+    ("gateway", "secret-env-passthrough", "It holds the secrets so that the agent does not"),
+    ("gateway", "secret-exfiltration-path", "It sends a secret only where `inject` says"),
+];
+
 pub struct Compose<'a> {
     pub task: &'a Task<'a>,
     /// These two are relative to the file's folder, or absolute.
@@ -17,8 +25,8 @@ pub struct Compose<'a> {
     pub git_folder: &'a str,
     /// What `git_folder` calls the commit to start from.
     pub head: &'a str,
-    /// Those of the definition that the agent's service needs again.
-    pub waivers: &'a [&'a Waiver],
+    /// Each service and rule that `check` reports without waivers.
+    pub findings: &'a [(String, &'a str)],
     /// An editor starts the agent's commands, so the container only waits.
     pub is_for_editor: bool,
 }
@@ -58,7 +66,6 @@ volumes:
         let environment = self.task.environment;
         format!(
             r#"// Written by `envc emit`. compose.yaml says how to take the branch back.
-// envc: waive editor-credential-forwarding -- Only the editor's own settings can turn this off
 {{
   "name": {},
   "dockerComposeFile": "compose.yaml",
@@ -79,7 +86,7 @@ volumes:
     fn agent(&self) -> String {
         let task = self.task;
         let waiting = ["sleep".into(), "infinity".into()];
-        let mut text = String::from_iter(self.waivers.iter().map(|waiver| comment(waiver)));
+        let mut text = self.waivers("agent");
         text += &format!(
             r#"image: {}
 user: "{}:{}"
@@ -134,8 +141,7 @@ environment:
         let task = self.task;
         let (secrets, sources) = (task.injected(), task.source_lines());
         let mut text = format!(
-            r#"# envc: waive egress-open -- This is the gateway, which lets through only what ENVC_RULES allows
-{}user: "{GATEWAY_USER}:{GATEWAY_USER}"
+            r#"{}{}user: "{GATEWAY_USER}:{GATEWAY_USER}"
 # It answers only under this name, so that nothing outside can use its credentials.
 command: [gateway, "gateway-inside:{PROXY_PORT}"]
 networks:
@@ -147,6 +153,7 @@ volumes:
 environment:
   ENVC_RULES: {}
 "#,
+            self.waivers("gateway"),
             self.sidecar(),
             lines(&task.rules(&[task.gateway_rules()]), 4),
         );
@@ -180,6 +187,26 @@ volumes:
             lines(&task.rules(&[task.workspace_rules()]), 4),
         );
         format!("workspace:\n{}", indented(&text, 2))
+    }
+
+    /// The agent's service has the hazards that the definition has accepted.
+    fn waivers(&self, service: &str) -> String {
+        let is_found =
+            |rule: &str| self.findings.iter().any(|found| found.0 == service && found.1 == rule);
+        let known = KNOWN.iter().filter(|(name, rule, _)| *name == service && is_found(rule));
+        let known = known.map(|(_, rule, reason)| {
+            let on =
+                if service == "agent" { format!(" on={}", self.task.image) } else { String::new() };
+            format!("# envc: waive {rule}{on} -- {reason}\n")
+        });
+        let fits = |it: &Waiver| it.on.iter().all(|on| on.chars().all(|c| c.is_ascii_graphic()));
+        let accepted = self
+            .task
+            .environment
+            .waivers
+            .iter()
+            .filter(|it| service == "agent" && is_found(&it.rule) && fits(it));
+        known.chain(accepted.map(|waiver| comment(waiver))).collect()
     }
 
     fn sidecar(&self) -> String {

@@ -74,6 +74,18 @@ const SUITES: &[Suite] = &[
         ],
     },
     Suite {
+        filter: "emitted::",
+        needs_root: true,
+        programs: &[
+            ("git", "git"),
+            ("curl", "curl"),
+            ("ip", "iproute2"),
+            ("iptables", "iptables"),
+            ("openssl", "openssl"),
+            ("python3", "python3"),
+        ],
+    },
+    Suite {
         filter: "vms::",
         needs_root: true,
         programs: &[
@@ -113,7 +125,8 @@ const TOOLS: &[(&str, Tool)] = &[
     ("uv_agrees", programs::UV),
     ("tasks::", programs::DOCKER),
     ("emitted::compose", programs::COMPOSE),
-    ("emitted::devcontainer", programs::DEVCONTAINER),
+    ("emitted::compose", programs::DOCKER),
+    ("emitted::compose", programs::DEVCONTAINER),
     ("emitted::kubernetes", programs::KUBERNETES),
 ];
 

@@ -31,6 +31,8 @@ pub(super) fn facts(environment: &Environment, real: Real, files: &dyn Files) ->
         resources: Resources { cpus, memory, processes, shm, timeout },
         privileges,
         waivers,
+        // No environment with one is built or run.
+        todos: _,
         container: _,
         written: _,
         extent: _,

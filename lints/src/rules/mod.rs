@@ -96,9 +96,15 @@ impl Rule {
 
     /// A file cannot excuse its own mistakes, nor its breach of a policy.
     pub fn is_waivable(&self) -> bool {
-        ![INVALID_INPUT, POLICY_VIOLATION, WAIVER_EXPIRED, WAIVER_UNUSED]
-            .iter()
-            .any(|rule| rule.id == self.id)
+        ![
+            INVALID_INPUT,
+            POLICY_VIOLATION,
+            &own::todo_unsettled::RULE,
+            WAIVER_EXPIRED,
+            WAIVER_UNUSED,
+        ]
+        .iter()
+        .any(|rule| rule.id == self.id)
     }
 
     /// It explains all else that is found on its line, so it is reported first.

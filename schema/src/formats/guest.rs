@@ -348,6 +348,7 @@ fn blank(name: Spanned<String>, extent: Span) -> Environment {
         },
         privileges: Vec::new(),
         waivers: Vec::new(),
+        todos: Vec::new(),
         container: None,
         isolation: None,
         written: Vec::new(),

@@ -33,6 +33,7 @@ pub(super) struct Draft {
     resources: ResourcesDraft,
     privileges: Vec<Spanned<Privilege>>,
     waivers: Vec<Spanned<Waiver>>,
+    todos: Vec<Spanned<String>>,
     written: Vec<Spanned<String>>,
 }
 
@@ -106,6 +107,7 @@ impl Draft {
                 self.privileges.extend(children.flat_map(|child| access::privileges(child, reader)))
             }
             "waive" => self.waivers.extend(policy::waiver(node, reader)),
+            "todo" => self.todos.extend(reader.argument(node, "text", names::text)),
             other => unreachable!("the grammar has no `{other}` in an environment"),
         }
     }
@@ -164,6 +166,7 @@ impl Draft {
             resources: self.resources.finish(layers, reader),
             privileges: self.privileges,
             waivers: self.waivers,
+            todos: self.todos,
             container: None,
             written: self.written,
             extent,

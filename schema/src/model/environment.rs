@@ -40,6 +40,8 @@ model! {
         pub resources: Resources,
         pub privileges: Vec<Spanned<Privilege>>,
         pub waivers: Vec<Spanned<Waiver>>,
+        /// What someone must settle before the environment is used.
+        pub todos: Vec<Spanned<String>>,
         /// Present if the environment is written in another format than KDL.
         #[serde(skip)]
         pub container: Option<Container>,

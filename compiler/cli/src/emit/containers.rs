@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use envc_emit::{CERTIFICATES, Compose, Kubernetes, PROXY_PORT, Task};
 use envc_error::{Context, Error, Result};
 use envc_runner::sidecar;
-use envc_schema::model::{Environment, Registry, Waiver};
+use envc_schema::model::{Environment, Registry};
 use envc_store::Store;
 use envc_targets::Image;
 
@@ -17,6 +17,9 @@ use crate::pipeline::request::HOST_PLATFORM;
 use crate::pipeline::{Failure, Subject, gateways};
 
 const LONGEST_LABEL: usize = 48;
+/// What else in the folder decides how the next task starts.
+const READ_BESIDE: [&str; 4] =
+    [images::LOCK, "compose.override.yaml", "compose.override.yml", ".env"];
 const HEADING: &str = "Written by `envc emit`.";
 
 pub(super) fn emit(
@@ -54,7 +57,7 @@ pub(super) fn emit(
     let inputs = inputs.iter().filter_map(|path| path.strip_prefix(&located.folder).ok());
     // An agent that could change the emitted files could loosen its next start.
     let out = load::real_path(folder);
-    let emitted = names.iter().chain(&[images::LOCK]).map(|name| out.join(name));
+    let emitted = names.iter().chain(&READ_BESIDE).map(|name| out.join(name));
     let emitted = Vec::from_iter(emitted);
     let inputs =
         inputs.chain(emitted.iter().filter_map(|path| path.strip_prefix(&located.folder).ok()));
@@ -91,13 +94,13 @@ pub(super) fn emit(
         repository: &from_out(&repository),
         git_folder: &from_out(&located.git_folder),
         head: &located.head,
-        waivers: &[],
+        findings: &[],
         is_for_editor: arguments.runtime == Runtime::Devcontainer,
     };
     write(&paths[0], compose.text())?;
     paths[1..].iter().try_for_each(|path| write(path, compose.devcontainer()))?;
-    let waivers = &still_needed(environment, &paths[paths.len() - 1]);
-    write(&paths[0], Compose { waivers, ..compose }.text())?;
+    let findings = &findings_in(&paths[paths.len() - 1]);
+    write(&paths[0], Compose { findings, ..compose }.text())?;
     Ok(paths)
 }
 
@@ -142,15 +145,16 @@ fn public(registries: sidecar::Registries) -> Result<Vec<(Registry, Vec<String>)
     registries.into_iter().map(source).collect()
 }
 
-/// The definition's waivers of the rules that the emitted file breaks too.
-fn still_needed<'a>(environment: &'a Environment, emitted: &Path) -> Vec<&'a Waiver> {
-    let findings =
-        load::check_file(emitted, &load::Options::default(), &mut load::sources()).findings;
-    let all = Vec::from_iter(findings.iter().flat_map(|it| std::iter::once(it).chain(&it.related)));
-    let fits_a_comment =
-        |waiver: &&Waiver| waiver.on.iter().all(|on| on.chars().all(|c| c.is_ascii_graphic()));
-    let waivers = environment.waivers.iter().map(|waiver| &waiver.value).filter(fits_a_comment);
-    waivers.filter(|waiver| all.iter().any(|finding| finding.rule.id == waiver.rule)).collect()
+/// Each as its service and its rule.
+fn findings_in(emitted: &Path) -> Vec<(String, &'static str)> {
+    let checked = load::check_file(emitted, &load::Options::default(), &mut load::sources());
+    let mut all = Vec::new();
+    for finding in &checked.findings {
+        for rule in std::iter::once(finding).chain(&finding.related).map(|each| each.rule.id) {
+            all.extend(finding.environments.iter().map(|service| (service.clone(), rule)));
+        }
+    }
+    all
 }
 
 /// Within the repository, so that the file works in every checkout.

@@ -2,14 +2,12 @@
 //! an interface.
 
 use std::io::{self, IsTerminal};
-use std::path::Path;
 
 use envc_emit::{CANARY_PORT, CONTROL_PORT, GATEWAY_PORT, PROXY_PORT};
 use envc_error::{Error, Result};
 use envc_runner::sidecar::{self, Ports, Registries, Workspace};
 use envc_runner::{FAILED, Outcome};
 use envc_schema::model::{Environment, Keyword, Registry};
-use envc_schema::{MemoryFiles, Repository, Sources};
 
 use super::tell_hand_off;
 use crate::terminal::status;
@@ -84,10 +82,7 @@ fn variable(name: &str) -> Result<String> {
 }
 
 fn rules() -> Result<Environment> {
-    let (path, mut files) = (Path::new("/rules/envc.kdl"), MemoryFiles::default());
-    files.write(path, variable("ENVC_RULES")?);
-    let repository = Repository { files: &files, root: "/rules".into() };
-    let loaded = load::definition(&repository, path, &mut Sources::default());
+    let loaded = load::text(variable("ENVC_RULES")?);
     let invalid = Error::input("ENVC_RULES is not a definition").help("emit the files again");
     let definition =
         loaded.map_err(|all| invalid.clone().details(all.into_iter().map(|it| it.message)))?;

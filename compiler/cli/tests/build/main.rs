@@ -11,6 +11,7 @@ mod bases;
 mod cargo;
 mod conda;
 mod docker;
+mod emitted;
 mod examples;
 mod faults;
 mod files;
@@ -27,6 +28,8 @@ mod python;
 mod scripts;
 mod sharing;
 mod signatures;
+#[path = "../snapshot.rs"]
+mod snapshot;
 mod steps;
 mod tasks;
 mod vms;

@@ -8,10 +8,13 @@ mod fix;
 mod fmt;
 mod formats;
 mod history;
+mod init;
 mod output;
 mod pitfalls;
 mod pre_commit;
 mod sarif;
+#[path = "../snapshot.rs"]
+mod snapshot;
 mod snapshots;
 
 use std::fs;
@@ -19,6 +22,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
 use serde_json::Value;
+use snapshot::assert_snapshot;
 
 const SOCKET: &str = r#"mount "/var/run/docker.sock" at="/var/run/docker.sock""#;
 
@@ -113,14 +117,6 @@ fn saved_forms(text: &str) -> Vec<Vec<u8>> {
         windows.into(),
         marked.into(),
     ]
-}
-
-fn assert_snapshot(name: &str, text: &str) {
-    let mut settings = insta::Settings::clone_current();
-    settings.set_snapshot_path(in_workspace("snapshots"));
-    settings.set_prepend_module_to_snapshot(false);
-    settings.set_omit_expression(true);
-    settings.bind(|| insta::assert_snapshot!(name, text));
 }
 
 fn in_workspace(path: &str) -> PathBuf {

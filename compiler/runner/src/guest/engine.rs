@@ -69,6 +69,8 @@ pub(crate) struct Container {
     engine: Vec<String>,
     name: String,
     arguments: Vec<String>,
+    /// Podman leaves a file in its working folder when memory runs out.
+    folder: PathBuf,
 }
 
 pub(crate) struct Started {
@@ -142,7 +144,7 @@ impl Engine<'_> {
             self.image.into(),
         ]);
         arguments.extend_from_slice(&command[1..]);
-        Ok(Container { engine: self.command.into(), name, arguments })
+        Ok(Container { engine: self.command.into(), name, arguments, folder: task.folder.clone() })
     }
 
     fn limits(&self, guest: &envc_monitor::Guest, cpus: Option<f64>) -> Vec<String> {
@@ -241,7 +243,7 @@ impl Container {
     /// In a process group of its own, which Ctrl-C does not reach.
     fn command(&self) -> Command {
         let mut command = Command::new(&self.engine[0]);
-        command.args(&self.engine[1..]).process_group(0);
+        command.args(&self.engine[1..]).current_dir(&self.folder).process_group(0);
         command
     }
 }

@@ -4,6 +4,7 @@ mod image_stale;
 pub(super) mod invalid_input;
 pub(super) mod policy_violation;
 mod target_cannot_enforce;
+pub(super) mod todo_unsettled;
 pub(super) mod waiver_expired;
 pub(super) mod waiver_unused;
 
@@ -15,6 +16,7 @@ pub(super) const FAMILY: Family = Family {
         invalid_input::RULE,
         policy_violation::RULE,
         target_cannot_enforce::RULE,
+        todo_unsettled::RULE,
         waiver_expired::RULE,
         waiver_unused::RULE,
         image_stale::RULE,

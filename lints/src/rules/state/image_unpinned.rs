@@ -39,6 +39,7 @@ environment "agent" file="envc.kdl" platform="linux/amd64" inputs="0" packages=0
 base "registry.example/base:stable" date="2030-06-01T00:00:00Z" size=1 sha256="0000000000000000000000000000000000000000000000000000000000000000"
 }"#,
         r#"devcontainer: "image": "registry.example/dev:1@sha256:0000000000000000000000000000000000000000000000000000000000000000""#,
+        "service: image: sha256:0000000000000000000000000000000000000000000000000000000000000000",
         "service: image: shop
 build: .
 --- Dockerfile
@@ -60,7 +61,9 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
     });
     let is_early = cx.container().is_none() && cx.services.lock.is_none();
     for image in base.chain(cx.each(|container| &container.build.images).iter().cloned()) {
-        if !image.contains("@sha256:") {
+        // An engine's id for an image is a digest too.
+        let is_id = image.strip_prefix("sha256:").is_some_and(|hex| hex.len() == 64);
+        if !image.contains("@sha256:") && !is_id {
             let hit = Hit::new(image.span, format!("the image `{}` has no digest", image.value))
                 .on(&image.value);
             hits.push(hit.about(Topic::Inputs).severity(if is_early { Note } else { Warning }));

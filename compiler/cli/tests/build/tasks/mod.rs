@@ -5,6 +5,7 @@ mod engines;
 mod handoff;
 mod life;
 mod network;
+mod probe;
 mod vm;
 
 use std::fs;
@@ -18,7 +19,7 @@ use tempfile::TempDir;
 use crate::project::{ENVC, Project, Ran, run, shared_store};
 
 pub(crate) const USER: u32 = 60103;
-const IMAGE: &str = "image { debian trixie; apt git curl ca-certificates mount }";
+pub(crate) const IMAGE: &str = "image { debian trixie; apt git curl ca-certificates mount }";
 
 /// Who runs a task, and with which runtime. `TASK_PLACES` names others.
 const PLACES: &str = "root:runc user:runc root:podman user:docker user:qemu";
@@ -238,4 +239,4 @@ impl Host {
     }
 }
 
-const SECRET: &str = "not-a-real-key-0f3a9c";
+pub(crate) const SECRET: &str = "not-a-real-key-0f3a9c";

@@ -1,0 +1,73 @@
+//! `envc init`.
+
+mod convert;
+mod detect;
+mod draft;
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use envc_error::{Context, Error};
+use envc_schema::model::Severity;
+use envc_schema::{Disk, Problem, Repository};
+
+use crate::terminal::{self, Exit, plural, status};
+use crate::{load, pipeline};
+
+const FILE: &str = "envc.kdl";
+
+#[derive(clap::Args)]
+pub(crate) struct Arguments {
+    /// Convert this devcontainer.json or Compose file
+    #[arg(long, value_name = "FILE")]
+    from: Option<PathBuf>,
+}
+
+pub(crate) fn run(arguments: &Arguments) -> Exit {
+    if Path::new(FILE).symlink_metadata().is_ok() {
+        let error = Error::input(format!("there is an {FILE} here already"));
+        return pipeline::report(error.help("edit it, or move it away first"));
+    }
+    let here = load::real_path(Path::new("."));
+    let repository = Repository::around(&Disk, &here);
+    let text = match &arguments.from {
+        None => detect::definition(&here, &repository),
+        Some(path) => match converted(path, &here, &repository) {
+            Ok(text) => text,
+            Err(exit) => return exit,
+        },
+    };
+    let written = File::create_new(FILE).and_then(|mut file| file.write_all(text.as_bytes()));
+    if let Err(error) = written.could_not(format_args!("write {FILE}")) {
+        return pipeline::report(error);
+    }
+    status("Wrote", FILE);
+    let checked = load::check_file(FILE.as_ref(), &load::Options::default(), &mut load::sources());
+    match checked.findings.iter().filter(|finding| finding.severity == Severity::Error).count() {
+        0 => status("Next", "read it, commit it, and start a task with `envc run`"),
+        count => {
+            status("Next", format_args!("`envc check` shows {} to settle", plural(count, "error")))
+        }
+    }
+    Exit::Success
+}
+
+fn converted(path: &Path, here: &Path, repository: &Repository) -> Result<String, Exit> {
+    let (mut sources, located) = (load::sources(), load::locate(path));
+    let loaded = load::definition(repository, &located, &mut sources).map_err(|problems| {
+        let findings = load::invalid(problems, &located, &mut sources);
+        terminal::tell(&terminal::human(&io::stderr(), &sources).findings(&findings));
+        Exit::Invalid
+    })?;
+    let name = repository.relative(&located).unwrap_or_else(|| path.display().to_string());
+    let depth = here.strip_prefix(&repository.root).map_or(0, |inside| inside.iter().count());
+    convert::definition(&loaded, &name, depth, &sources).ok_or_else(|| {
+        let problem = Problem::new(format!("{} describes no container", path.display()));
+        terminal::fail(
+            &problem.help("name a devcontainer.json or a Compose file"),
+            &sources,
+            Exit::Invalid,
+        )
+    })
+}

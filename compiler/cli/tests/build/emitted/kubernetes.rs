@@ -1,0 +1,112 @@
+//! A real API server takes the manifests. No kubelet is at hand, so the pods' commands are then run
+//! as it has stored them, in namespaces of the test's own.
+
+use serde_json::Value;
+
+use super::*;
+use crate::project::run;
+
+const API_SERVER: &str = r#"ip link set lo up; mkdir ../api; cd ../api
+    etcd --data-dir etcd --listen-client-urls http://127.0.0.1:2379 --advertise-client-urls http://127.0.0.1:2379 --unsafe-no-fsync 2> etcd.log &
+    openssl genrsa -out key 2048; echo token,admin,1,system:masters > tokens
+    kube-apiserver --etcd-servers http://127.0.0.1:2379 --bind-address 127.0.0.1 --advertise-address 127.0.0.1 \
+        --endpoint-reconciler-type none --cert-dir . --token-auth-file tokens --service-account-key-file key \
+        --service-account-signing-key-file key --service-account-issuer https://localhost \
+        --service-cluster-ip-range 10.96.0.0/24 --disable-admission-plugins ServiceAccount 2> api.log &
+    k() { kubectl -s https://127.0.0.1:6443 --certificate-authority apiserver.crt --token token -n tasks "$@"; }
+    for _ in $(seq 240); do k create namespace tasks >&2 && break; sleep 0.5; done
+    k label namespace tasks pod-security.kubernetes.io/enforce=restricted >&2
+    k apply --warnings-as-errors --validate=strict -f ../project/out/task.yaml >&2
+    sed 's/allowPrivilegeEscalation: false/allowPrivilegeEscalation: true/; s/-agent$/-loose/' ../project/out/task.yaml |
+        k create --dry-run=server --warnings-as-errors -f - 2>&1 | grep -q 'violate PodSecurity'
+    k get jobs -o json"#;
+
+fn isolated(project: &Project, script: &str) -> std::process::Command {
+    let mut command = project.command("unshare");
+    command.args([
+        "--net",
+        "--mount",
+        "--pid",
+        "--kill-child",
+        "--mount-proc",
+        "timeout",
+        "200",
+        "bash",
+        "-ec",
+        script,
+    ]);
+    command
+}
+
+/// The shell words that start a container of a pod, as a kubelet would expand them.
+fn start(container: &Value) -> String {
+    let word = |text: &Value| envc_schema::shell_quoted(&text.as_str().unwrap().replace("$$", "$"));
+    let list = |key: &str| container[key].as_array().into_iter().flatten();
+    let variables =
+        list("env").map(|variable| match &variable["valueFrom"]["secretKeyRef"]["key"] {
+            Value::String(key) => format!("{}=\"${key}\"", word(&variable["name"])),
+            _ => format!("{}={}", word(&variable["name"]), word(&variable["value"])),
+        });
+    let words = variables.chain(list("command").chain(list("args")).map(word));
+    format!("env -i PATH=$BIN:/usr/bin TMPDIR=$PWD {}", Vec::from_iter(words).join(" "))
+}
+
+#[test]
+#[ignore = "needs root, a Kubernetes API server and the Debian archive"]
+fn kubernetes_accepts_a_task_whose_pods_clone_serve_and_push() {
+    let project = repository(
+        r#"network { allow "127.0.0.1" port=8000; deny "vault.example" }
+        waive egress-host-or-lan reason="The test's server"
+        credential key { from env=API_KEY; inject "api.example" bearer=#true as=KEY; scope read; ttl "1h" }
+        workspace { hide secret; protect ci }
+        resources cpus=0.5 memory="1GiB" shm="64MiB" timeout="2h""#,
+    );
+    let agent = r#"curl -s --noproxy "" http://127.0.0.1:8000/src/a http://127.0.0.1:8001/ > got; ls > listed; printf %s "$0" > odd; . ../more"#;
+    let emit = format!(
+        "$ENVC emit --for kubernetes --out out --task fix-7 --runtime-class gvisor -- sh -c '{agent}' \"$ODD\""
+    );
+    assert!(project.shell(&emit).succeeds().stderr.contains("use --push"));
+    assert_snapshot("emit-kubernetes", &project.read("project/out/task.yaml"), &[]);
+
+    let jobs: Value =
+        serde_json::from_str(&run(&mut isolated(&project, API_SERVER)).succeeds().stdout).unwrap();
+    let [task, gateway] = [0, 1].map(|index| &jobs["items"][index]["spec"]["template"]["spec"]);
+    assert!(!task.to_string().contains("secretKeyRef"));
+    let [broker, relay, agent] =
+        [&gateway["containers"][0], &task["initContainers"][0], &task["containers"][0]].map(start);
+    let pods = |name: &str, policy: &str, more: &str| {
+        let script = format!(
+            r#"ip link set lo up; {policy}; mount -t tmpfs t /run; echo 127.0.0.1 envc-fix-7 > /run/hosts; mount --bind /run/hosts /etc/hosts
+            python3 -m http.server 8000 -b 127.0.0.1 &> /dev/null &
+            ENVC_GIT_URL=$PWD/../origin; test -e ../origin || git clone -q --bare . ../origin; mkdir -p ../{name}/{{one,two}}; cd ../{name}
+            (cd one; exec {broker}) > log 2> told & broker=$!
+            cd two; echo '{more}' > more; {relay} & relay=$!
+            until test -e ready; do kill -0 $relay || {{ wait $broker || cat ../told >&2; exit 9; }}; sleep 0.1; done
+            (cd work; {agent}) || true; kill $relay; wait $relay || echo relay failed
+            while kill -0 $broker && ! grep -q Kept ../told; do sleep 0.1; done; cat ../told ../log"#
+        );
+        let folder = std::path::Path::new(crate::project::ENVC).parent().unwrap();
+        run(isolated(&project, &script).env("BIN", folder))
+    };
+    let policy = "iptables -A OUTPUT -p tcp --dport 3131 -j REJECT";
+
+    let told = pods("fine", policy, "").succeeds().stdout;
+    assert!(
+        told.contains("1 new commit on the branch agent/fix-7")
+            && told.contains(r#""127.0.0.1:8001","verdict":"denied""#),
+        "{told}"
+    );
+    let pushed = project.shell("cd ../origin; git diff --name-only main agent/fix-7; for file in listed odd got; do git show agent/fix-7:$file; done");
+    let expected = format!("got\nlisted\nodd\nci\nenvc.kdl\ngot\nkey.asc\nlisted\nsrc\n{ODD}one\n");
+    assert!(pushed.stdout.starts_with(&expected), "{}", pushed.stdout);
+
+    let told = pods("refused", policy, "echo x > ci/job").succeeds().stdout;
+    assert!(
+        told.contains("relay failed") && told.contains("`ci/job`, which is protected"),
+        "{told}"
+    );
+    let rescue = "git clone -qb refused ../refused/one/state/work.bundle ../rescued; cat ../rescued/ci/job; git -C ../origin branch";
+    assert_eq!(project.shell(rescue).succeeds().stdout, "x\n  agent/fix-7\n* main\n");
+
+    pods("open", "true", "").fails(9, &["past its NetworkPolicy"]);
+}

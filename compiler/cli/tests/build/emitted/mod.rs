@@ -1,0 +1,65 @@
+//! What `envc emit` writes, under the programs that it is written for.
+
+mod compose;
+mod kubernetes;
+
+use crate::project::Project;
+use crate::tasks::{IMAGE, SECRET};
+
+/// Text that YAML, Compose, Kubernetes or a shell could each take for something else.
+const ODD: &str = "a \"b\" 'c' $HOME ${d:-e} $(f) $$ \\ #g: [h]\n- i\t\u{85}\u{2028}é";
+
+/// A repository named `project`, with one commit.
+fn repository(body: &str) -> Project {
+    let mut project = Project::on_debian("trixie", &[], "bash");
+    project.variables.insert("API_KEY", SECRET.into());
+    project.variables.insert("ODD", ODD.into());
+    project.define(&format!("{IMAGE}\n{body}"));
+    let commit = "git init -q -b main; mkdir src ci secret; echo one > src/a; echo test > ci/job; echo treasure > secret/key
+        echo /target > .gitignore; git add -A; git -c user.name=Tester -c user.email=tester@envc.example commit -qm start";
+    project.shell(commit).succeeds();
+    project
+}
+
+/// What differs from run to run is left out: digests, and each of `ports`.
+fn assert_snapshot(name: &str, text: &str, ports: &[u16]) {
+    assert!(!text.contains(SECRET));
+    let mut parts = text.split("sha256:");
+    let start = parts.next().unwrap().to_owned();
+    let text = parts.fold(start, |done, part| format!("{done}sha256:DIGEST{}", &part[64..]));
+    let text = ports.iter().fold(text, |text, port| text.replace(&format!("={port}"), "=PORT"));
+    crate::snapshot::assert_snapshot(name, &text);
+}
+
+#[test]
+fn what_a_target_cannot_enforce_stops_emit_before_any_build() {
+    let project = Project::new(&[], "tool");
+    let emit = |body: &str, target: &str| {
+        project.define(&format!("image {{ debian trixie key=\"key.asc\"; apt tool }}\n{body}"));
+        project.envc(&format!("emit --for {target} --out out"))
+    };
+    let rule = "target-cannot-enforce";
+    emit("resources timeout=\"1h\"", "compose")
+        .fails(1, &[rule, "Compose cannot end the task", "envc.kdl:4:"]);
+    emit("resources processes=9", "kubernetes").fails(1, &[rule, "cannot limit `processes`"]);
+    emit("audit commands=#true", "devcontainer").fails(1, &[rule, "cannot record commands"]);
+    emit("resources shm=\"1GiB\"", "firecracker").fails(1, &[rule, "cannot limit `shm`"]);
+
+    // A waiver gets it as far as the missing package, and is not unused for `check`.
+    let waived =
+        format!("resources timeout=\"1h\"\nwaive {rule} on=timeout reason=\"Stopped by CI\"");
+    emit(&waived, "compose").fails(2, &["tool"]);
+    project.envc("check --deny warnings").succeeds();
+    emit(&format!("{waived}\naudit reads=#true"), "compose").fails(1, &["cannot record reads"]);
+    for (body, target) in [
+        ("isolation vm", "kubernetes"),
+        ("user root", "kubernetes"),
+        ("workspace mode=bind", "compose"),
+    ] {
+        emit(&format!("{body}\nwaive {rule} reason=No"), target).fails(1, &[rule, "envc.kdl:4:"]);
+    }
+
+    emit("", "compose --runtime-class kata").fails(2, &["no use for --runtime-class"]);
+    project.write("project/out/compose.yaml", "services: {}");
+    emit("", "compose").fails(2, &["envc did not write it"]);
+}

@@ -1,0 +1,59 @@
+//! `envc doctor --probe`.
+
+use super::*;
+
+const PROMISES: &str = r#"workspace { only src ci envc.kdl; hide "**/*.pem"; protect "ci/" }
+    mount "~/absent" at="/data"
+    network { allow "api.example" methods=GET; deny "vault.example" }
+    credential key { from command="exit 1"; inject "api.example" bearer=#true as=KEY; scope read; ttl "1h" }
+    setup "exit 1""#;
+
+fn marked<'a>(ran: &'a Ran, mark: &str) -> Vec<&'a str> {
+    ran.stdout.lines().filter_map(|line| line.trim().strip_prefix(mark)).map(str::trim).collect()
+}
+
+#[test]
+#[ignore = "needs root, runtimes and the Debian archive"]
+fn every_promise_holds_and_nothing_real_is_touched() {
+    everywhere("", |host| {
+        let memory = if host.uid != 0 && host.runtime == "runc" { "" } else { "memory=\"1GiB\"" };
+        host.define(&format!(
+            "{PROMISES}\nresources {memory} processes=512 shm=\"1GiB\" timeout=\"2h\""
+        ));
+        let ran = host.envc(&format!("doctor --probe --runtime {}", host.runtime)).succeeds();
+        assert_eq!(
+            marked(&ran, "held").len(),
+            24 + usize::from(!memory.is_empty()),
+            "{}",
+            ran.stdout
+        );
+        assert_eq!(marked(&ran, "untried"), ["`inject`: it would need the real host"]);
+        assert_eq!(host.shell("git status --short; git branch; $ENVC ls | tail -n +2"), "* main\n");
+    });
+}
+
+#[test]
+#[ignore = "needs root, Podman, runc and the Debian archive"]
+fn a_restriction_that_is_taken_away_is_found() {
+    in_places("root:podman", PROMISES, |host| {
+        let leaky =
+            r#"set -- "${@/--sysctl*/--network=host}"; exec $REAL "${@/--network=none/--quiet}""#;
+        let ran = host.with_stand_in("podman", leaky, "$ENVC doctor --probe --runtime podman");
+        assert_eq!(
+            (ran.code, marked(&ran, "BROKEN")),
+            (1, vec!["the gateway is the only route"]),
+            "{}",
+            ran.stderr
+        );
+    });
+    in_places("root:runc", PROMISES, |host| {
+        let leaky = r#"sed -i 's/"noNewPrivileges":true/"noNewPrivileges":false/' config.json; exec $REAL "$@""#;
+        let ran = host.with_stand_in("runc", leaky, "$ENVC doctor --probe --runtime runc");
+        assert_eq!(
+            (ran.code, marked(&ran, "BROKEN")),
+            (1, vec!["no program can give it more rights"]),
+            "{}",
+            ran.stderr
+        );
+    });
+}
