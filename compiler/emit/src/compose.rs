@@ -44,7 +44,7 @@ impl Compose<'_> {
 #
 # To take the branch back, stop the agent, and then:
 #   docker compose run --rm --no-deps -T workspace handoff > work.bundle
-#   git fetch work.bundle "refs/heads/*:refs/heads/*"
+#   git fetch "$PWD/work.bundle" "refs/heads/*:refs/heads/*"
 {secrets}name: "{name}"
 services:
 {}networks:

@@ -100,9 +100,9 @@ fn every_rule_does_what_its_cases_say() {
 }
 
 #[test]
-fn there_are_66_distinct_ids() {
-    assert_eq!(rule_ids().len(), 66);
-    assert_eq!(rule_ids().into_iter().collect::<BTreeSet<_>>().len(), 66);
+fn there_are_67_distinct_ids() {
+    assert_eq!(rule_ids().len(), 67);
+    assert_eq!(rule_ids().into_iter().collect::<BTreeSet<_>>().len(), 67);
 }
 
 /// Counts the directories that are listed.

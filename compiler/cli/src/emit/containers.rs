@@ -36,6 +36,7 @@ pub(super) fn emit(
     };
     let paths = Vec::from_iter(names.iter().map(|name| folder.join(name)));
     paths.iter().try_for_each(|path| refuse_to_replace(path))?;
+    let written = [&paths[..], &[folder.join(images::LOCK)]].concat();
     if arguments.runtime == Runtime::Devcontainer && environment.workspace.at.contains("${") {
         let error =
             Error::input("devcontainer.json cannot hold `${` as text").help("choose another `at=`");
@@ -86,7 +87,7 @@ pub(super) fn emit(
         let (architecture, runtime_class) =
             (platform.trim_start_matches("linux/"), arguments.runtime_class.as_deref());
         write(&paths[0], Kubernetes { task: &task, architecture, runtime_class }.text())?;
-        return Ok(paths);
+        return Ok(written);
     }
     let from_out = |path: &Path| relative(&out, path, &repository);
     let compose = Compose {
@@ -101,7 +102,7 @@ pub(super) fn emit(
     paths[1..].iter().try_for_each(|path| write(path, compose.devcontainer()))?;
     let findings = &findings_in(&paths[paths.len() - 1]);
     write(&paths[0], Compose { findings, ..compose }.text())?;
-    Ok(paths)
+    Ok(written)
 }
 
 fn refuse_to_replace(path: &Path) -> Result<()> {

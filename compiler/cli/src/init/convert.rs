@@ -1,5 +1,5 @@
-//! A devcontainer or a Compose file as a definition. Nothing is made safer, and nothing is dropped
-//! in silence: what is dangerous stays for `check` to find, and the rest becomes a `todo`.
+//! A devcontainer or a Compose file as a definition. Nothing is made safer: what is dangerous
+//! stays for `check` to find, and the rest of the model becomes a `todo`.
 
 use std::collections::BTreeSet;
 

@@ -228,7 +228,13 @@ impl PrivateClone {
 
     /// Copies the objects that `start` needs, and no others, while its files are checked out.
     fn fill(&self) -> Result<()> {
-        let (git, pack) = (self.git(), self.work.join(".git/objects/pack/pack"));
+        let (git, objects) = (self.git(), self.work.join(".git/objects"));
+        // git writes a pack among its own objects first, and cannot move it to another volume.
+        let own = self.directory.join("objects").to_string_lossy().replace('\\', r"\\");
+        let own = format!("\"{}\"", own.replace('"', "\\\""));
+        let packer = git.with("GIT_OBJECT_DIRECTORY", &objects);
+        let (packer, pack) =
+            (packer.with("GIT_ALTERNATE_OBJECT_DIRECTORIES", own), objects.join("pack/pack"));
         let pack = [
             "pack-objects",
             "--quiet",
@@ -239,7 +245,7 @@ impl PrivateClone {
         ];
         let (packed, checked_out) = std::thread::scope(|scope| {
             let packing =
-                scope.spawn(|| git.line_from(&pack, format!("{}\n", self.start).as_bytes()));
+                scope.spawn(|| packer.line_from(&pack, format!("{}\n", self.start).as_bytes()));
             let checked_out = git.line(&["read-tree", "--reset", "-u", &self.start]);
             (packing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), checked_out)
         });
