@@ -1,9 +1,29 @@
 use std::io::{self, Read};
 
 use liblzma::stream::{CONCATENATED, Stream};
+use serde::{Deserialize, Serialize};
 
 /// Far above the 65 MiB that `xz -9` needs.
 const XZ_MEMORY_LIMIT: u64 = 512 << 20;
+
+/// Those that an image's layer may have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Compression {
+    None,
+    Gzip,
+    Zstd,
+}
+
+impl Compression {
+    pub fn decode<'a>(self, input: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
+        let name = match self {
+            Self::None => ".tar",
+            Self::Gzip => ".gz",
+            Self::Zstd => ".zst",
+        };
+        decompress(name, input)
+    }
+}
 
 /// Decodes `input` by the extension of `name`.
 pub fn decompress<'a>(name: &str, input: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {

@@ -6,7 +6,7 @@ mod package;
 mod relation;
 mod version;
 
-pub use compression::decompress;
+pub use compression::{Compression, decompress};
 pub use control::{Paragraph, paragraphs};
 pub use package::{Member, read_members};
 pub use relation::{Relation, alternatives, relations};

@@ -10,7 +10,6 @@ use envc_error::{Context, Result};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use tokio::io::copy_bidirectional;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
@@ -115,8 +114,13 @@ async fn relay_forward(
     let route = upstream.route(policy, &[rule], destination, Traffic::Tunnel).await;
     let (_, route) = route.map_err(refused)?;
     log.allowed(destination, "forwarded", &rule.grant)?;
-    _ = copy_bidirectional(&mut guest, &mut upstream.connect(&route).await?).await;
+    _ = relay(&mut guest, &mut upstream.connect(&route).await?).await;
     Ok(())
+}
+
+/// Large reads from the server, since downloads are what is large.
+pub(crate) async fn relay(guest: &mut impl Stream, server: &mut impl Stream) -> io::Result<()> {
+    tokio::io::copy_bidirectional_with_sizes(guest, server, 16 << 10, 128 << 10).await.map(drop)
 }
 
 /// Boxed, because a tunnel that this serves may be served by it in turn.

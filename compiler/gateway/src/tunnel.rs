@@ -6,7 +6,7 @@ use std::sync::Arc;
 use envc_schema::model::HostAccess;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
-use tokio::io::{AsyncReadExt, AsyncWriteExt, copy_bidirectional};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
@@ -16,7 +16,7 @@ use crate::event::{Refusal, Stop};
 use crate::policy::{access_to, line};
 use crate::request::Entry;
 use crate::rule::Rule;
-use crate::server::{LARGEST_HEAD, Session, serve_http};
+use crate::server::{LARGEST_HEAD, Session, relay, serve_http};
 use crate::sniff::{self, Hello, Protocol};
 use crate::upstream::{HANDSHAKE_LIMIT, Stream, Traffic};
 
@@ -77,7 +77,7 @@ impl Tunnel {
                     Some(server) => server,
                     None => self.dial().await.ok()?,
                 };
-                copy_bidirectional(&mut guest, &mut server).await.ok()?;
+                relay(&mut guest, &mut server).await.ok()?;
             }
         }
         Some(())

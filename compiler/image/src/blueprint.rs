@@ -48,12 +48,17 @@ pub struct User {
 }
 
 impl Blueprint {
+    /// What decides bytes besides the inputs.
+    pub(crate) fn builder(&self) -> (&'static str, u32, u64) {
+        (env!("CARGO_PKG_VERSION"), REVISION, self.lock_format)
+    }
+
     pub(crate) fn key(&self) -> Digest {
-        let Self { lock_format, architecture, epoch, base, packages, user, working_folder } = self;
+        let Self { lock_format: _, architecture, epoch, base, packages, user, working_folder } =
+            self;
         let packages: Vec<_> = packages.iter().map(|p| (&p.name, &p.version, p.blob)).collect();
         let base = base.as_ref().map(|base| (&base.reference, base.manifest));
-        let builder = (env!("CARGO_PKG_VERSION"), REVISION, lock_format);
-        let all = (builder, architecture, epoch, base, packages, user, working_folder);
+        let all = (self.builder(), architecture, epoch, base, packages, user, working_folder);
         Digest::of(serde_json::json!(all).to_string())
     }
 }

@@ -9,6 +9,7 @@ use std::path::Path;
 
 use envc_deb::{Member, paragraphs, read_members};
 use envc_error::{Context, Error, Result};
+use envc_store::Blob;
 
 use crate::PackageFile;
 use crate::entry::{Entry, Kind, invalid, whited_out};
@@ -20,7 +21,8 @@ const MOST_ENTRIES: usize = 1_000_000;
 #[derive(Default)]
 pub(crate) struct Package {
     pub(crate) name: String,
-    pub(crate) download_size: u64,
+    /// The skeleton has none.
+    pub(crate) download: Option<Blob>,
     pub(crate) control: String,
     /// Scripts and lists by name, with their modes.
     pub(crate) control_files: BTreeMap<String, (u32, Vec<u8>)>,
@@ -55,7 +57,7 @@ impl Package {
     pub(crate) fn unpack(deb: File, locked: &PackageFile, spool_path: &Path) -> Result<Self> {
         let spool = File::create_new(spool_path).could_not("write to the store")?;
         let mut package =
-            Self { name: locked.name.clone(), download_size: locked.blob.size, ..Self::default() };
+            Self { name: locked.name.clone(), download: Some(locked.blob), ..Self::default() };
         let read = read_members(deb, |member, tar| match member {
             Member::Control => package.read_control(tar),
             Member::Data => package.read_data(tar, &spool),

@@ -88,7 +88,7 @@ impl<'a> Plan<'a> {
                     Some(base) => {
                         open.insert(base::build(base, blueprint, fetcher, &owners)?).rootfs.clone()
                     }
-                    None => system::assemble(blueprint, fetcher, ids)?,
+                    None => system::assemble(blueprint, fetcher, ids, cache)?,
                 };
                 remember(0, &mut rootfs)?;
                 (0, rootfs)

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use envc_deb::Compression;
 use envc_store::{Blob, Digest};
 use serde::{Deserialize, Serialize};
 
@@ -35,13 +36,6 @@ pub struct Layer {
     pub diff_id: Digest,
     /// The title of its stage.
     pub maker: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Compression {
-    None,
-    Gzip,
-    Zstd,
 }
 
 /// The user as the image knows them.

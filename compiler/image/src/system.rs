@@ -16,7 +16,7 @@ use crate::disk::Disk;
 use crate::layer::shipped::Shipped;
 use crate::package::Package;
 use crate::progress::Progress;
-use crate::{Blueprint, Layer, Rootfs, account, download, dpkg, layer, tidy};
+use crate::{Blueprint, Cache, Layer, Rootfs, account, download, dpkg, layer, tidy};
 
 /// Whether scripts could be run here.
 pub fn probe(store: &Store, ids: Ids) -> Result<()> {
@@ -34,7 +34,12 @@ fn lay_out<'a>(root: &std::path::Path, owners: &'a Owners, skeleton: &Package) -
     Ok(disk)
 }
 
-pub(crate) fn assemble(blueprint: &Blueprint, fetcher: &Fetcher, ids: Ids) -> Result<Rootfs> {
+pub(crate) fn assemble(
+    blueprint: &Blueprint,
+    fetcher: &Fetcher,
+    ids: Ids,
+    cache: Cache,
+) -> Result<Rootfs> {
     let store = fetcher.store();
     let owners = Owners::new(ids);
     let root = store.scratch().join("root");
@@ -50,8 +55,9 @@ pub(crate) fn assemble(blueprint: &Blueprint, fetcher: &Fetcher, ids: Ids) -> Re
     let failed = AtomicBool::new(false);
     let mut finishing = None;
     let (package_layers, finished) = std::thread::scope(|scope| {
-        let package_layers =
-            scope.spawn(|| compress_in_background(&shipped, store, &failed, &progress));
+        let package_layers = scope.spawn(|| {
+            in_background(|| shipped.write_layers((blueprint, cache), store, &failed, &progress))
+        });
         let mut finish = || {
             tidy::prevent(&disk)?;
             dpkg::install(&order, blueprint, &disk, &sandbox, &progress)?;
@@ -74,16 +80,11 @@ pub(crate) fn assemble(blueprint: &Blueprint, fetcher: &Fetcher, ids: Ids) -> Re
 }
 
 /// Scripts run one at a time and bound the build, so compression yields to them.
-fn compress_in_background(
-    shipped: &Shipped,
-    store: &Store,
-    cancelled: &AtomicBool,
-    progress: &Progress,
-) -> Result<Vec<Layer>> {
+fn in_background(compress: impl FnOnce() -> Result<Vec<Layer>> + Send) -> Result<Vec<Layer>> {
     let lower_priority = |_| {
         let _ = rustix::process::nice(10);
     };
     let pool = ThreadPoolBuilder::new().start_handler(lower_priority).build();
     let pool = pool.map_err(std::io::Error::other).could_not("start threads")?;
-    pool.install(|| shipped.write_layers(store, cancelled, progress))
+    pool.install(compress)
 }

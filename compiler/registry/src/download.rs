@@ -30,7 +30,7 @@ impl Repository<'_> {
         let mut missing: Vec<_> = blobs.into_iter().filter(|blob| !self.store.has(*blob)).collect();
         missing.sort_by_key(|blob| (std::cmp::Reverse(blob.size), blob.digest));
         missing.dedup();
-        each(&missing, |blob| self.pull_blob(*blob))
+        each(&missing, |blob| self.pull_blob(*blob)).map(drop)
     }
 
     fn pull_blob(&self, blob: Blob) -> Result<()> {

@@ -1,5 +1,6 @@
 //! Manifests as container images: platforms, configuration and layers.
 
+use envc_deb::Compression;
 use envc_error::{Error, Result};
 use envc_store::{Blob, Digest};
 use serde::{Deserialize, Serialize};
@@ -33,13 +34,6 @@ pub struct PulledLayer {
     /// The configuration's word for the digest of the tar. Whoever unpacks it checks that.
     pub diff_id: Digest,
     pub compression: Compression,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Compression {
-    Gzip,
-    Zstd,
-    None,
 }
 
 #[derive(Deserialize)]

@@ -15,21 +15,17 @@ mod session;
 mod signature;
 mod upload;
 
-use std::sync::atomic::{AtomicUsize, Ordering};
-
-use envc_error::{Error, Result};
+use envc_error::Result;
+use envc_fetch::each;
 use envc_store::{Blob, Store};
 
-pub use image::{Compression, PulledImage, PulledLayer};
+pub use image::{PulledImage, PulledLayer};
 pub use key::{PrivateKey, PublicKey};
 pub use manifest::{Descriptor, Manifest, Platform, media, tree};
 pub use reference::Reference;
 pub use repository::Repository;
 pub use session::Access;
 pub use upload::Pushed;
-
-/// Transfers at a time.
-const PARALLEL: usize = 4;
 
 pub struct Client<'a> {
     store: &'a Store,
@@ -58,23 +54,6 @@ impl<'a> Client<'a> {
     pub fn pull_image(&self, reference: &str, manifest: Blob) -> Result<PulledImage> {
         self.repository(&Reference::parse(reference)?, Access::Pull).pull_image(manifest)
     }
-}
-
-/// Works on a few items at a time, and starts no more after a failure.
-fn each<T: Sync>(items: &[T], work: impl Fn(&T) -> Result<()> + Sync) -> Result<()> {
-    let next = AtomicUsize::new(0);
-    let drain = || {
-        while let Some(item) = items.get(next.fetch_add(1, Ordering::Relaxed)) {
-            work(item).inspect_err(|_: &Error| next.store(items.len(), Ordering::Relaxed))?;
-        }
-        Ok(())
-    };
-    std::thread::scope(|scope| {
-        let threads: Vec<_> = (0..PARALLEL.min(items.len())).map(|_| scope.spawn(drain)).collect();
-        threads.into_iter().try_for_each(|thread| {
-            thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-        })
-    })
 }
 
 /// A server's or a manifest's words, made fit for one line of a message.

@@ -167,7 +167,7 @@ fn files(image: &PulledImage, store: &Store) -> Result<BTreeMap<PathBuf, Facts>>
 }
 
 fn apply(layer: &Layer, all: &mut BTreeMap<PathBuf, Facts>, store: &Store) -> io::Result<()> {
-    let tar = layer.decompress(File::open(store.blob_path(layer.blob.digest))?)?;
+    let tar = layer.compression.decode(File::open(store.blob_path(layer.blob.digest))?)?;
     let mut own = Vec::new();
     let mut remove = |path: &Path, only_below: bool| {
         let inside = all

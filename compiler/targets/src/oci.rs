@@ -230,11 +230,7 @@ pub(crate) fn layers_of(image: &PulledImage) -> Vec<Layer> {
     let layer = |(at, layer): (usize, &envc_registry::PulledLayer)| Layer {
         blob: layer.blob,
         diff_id: layer.diff_id,
-        compression: match layer.compression {
-            envc_registry::Compression::None => Compression::None,
-            envc_registry::Compression::Gzip => Compression::Gzip,
-            envc_registry::Compression::Zstd => Compression::Zstd,
-        },
+        compression: layer.compression,
         maker: image.makers.get(at).cloned().unwrap_or_default(),
     };
     image.layers.iter().enumerate().map(layer).collect()

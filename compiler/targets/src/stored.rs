@@ -28,7 +28,7 @@ impl Stored {
 
     /// The image for this machine, or else the first.
     pub(crate) fn native(&self, store: &Store) -> Result<PulledImage> {
-        let host = if cfg!(target_arch = "aarch64") { "linux/arm64" } else { "linux/amd64" };
+        let host = &envc_schema::model::Platform::HOST.to_string();
         let images = images(&self.top, store)?;
         let is_native = |image: &&Descriptor| {
             image.platform.as_ref().is_some_and(|platform| platform.to_string().starts_with(host))

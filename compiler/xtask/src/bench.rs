@@ -1,10 +1,14 @@
 //! Times envc beside its peers, in turns, on the same work.
 
 mod build;
+mod check;
+mod gateway;
+mod lock;
 mod task;
 mod toolchain;
 mod vm;
 
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
@@ -14,6 +18,7 @@ use toolchain::Toolchain;
 
 const ROUNDS: usize = 3;
 const SHORT_ROUNDS: usize = 21;
+const TIME: Program = ("/usr/bin/time", "time");
 
 struct Group {
     name: &'static str,
@@ -22,12 +27,19 @@ struct Group {
 }
 
 const GROUPS: &[Group] = &[
+    Group { name: "check", peers: &[TIME], run: check::run },
+    Group { name: "lock", peers: &[("apt-get", "apt")], run: lock::run },
     Group {
         name: "build",
-        peers: &[("mmdebstrap", "mmdebstrap"), ("umoci", "umoci"), ("dpkg-deb", "dpkg")],
+        peers: &[("mmdebstrap", "mmdebstrap"), ("umoci", "umoci"), ("buildah", "buildah"), TIME],
         run: build::run,
     },
     Group { name: "task", peers: &[("podman", "podman"), ("runc", "runc")], run: task::run },
+    Group {
+        name: "gateway",
+        peers: &[("runc", "runc"), ("openssl", "openssl"), TIME],
+        run: gateway::run,
+    },
     Group { name: "vm", peers: &[programs::QEMU], run: vm::run },
 ];
 
@@ -55,6 +67,30 @@ fn report(work: &str, ours: f64, peer: &str, theirs: f64) {
         false => format!("{} times as long", rounded(ours / theirs)),
     };
     println!("| {work} | {} s | {peer} | {} s | {ratio} |", rounded(ours), rounded(theirs));
+}
+
+/// A row of sizes, in megabytes.
+fn report_size(work: &str, ours: f64, peer: &str, theirs: f64) {
+    let [ratio, ours, theirs] = [ours / theirs, ours, theirs].map(rounded);
+    println!("| {work} | {ours} MB | {peer} | {theirs} MB | {ratio} times the size |");
+}
+
+/// The most that any one of its processes had resident, in megabytes.
+fn peak_memory(command: &Command) -> Result<f64> {
+    let mut timed = Command::new(TIME.0);
+    timed.args(["-f", "%M"]).arg(command.get_program()).args(command.get_args());
+    timed.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    let said =
+        timed.current_dir(command.get_current_dir().unwrap_or(".".as_ref())).output()?.stderr;
+    let kibibytes: f64 =
+        String::from_utf8_lossy(&said).lines().last().unwrap_or_default().parse()?;
+    Ok(kibibytes * 1024.0 / 1e6)
+}
+
+fn shell(script: &str, folder: &Path) -> Command {
+    let mut command = Command::new("sh");
+    command.args(["-ec", script]).current_dir(folder).stdin(Stdio::null());
+    command
 }
 
 /// To three digits.
@@ -87,5 +123,11 @@ fn timed(work: impl FnOnce() -> Result) -> Result<f64> {
 }
 
 fn output(command: &mut Command) -> Result<String> {
-    Ok(String::from_utf8(command.stderr(Stdio::inherit()).output()?.stdout)?)
+    let output = command.stdout(Stdio::piped()).output()?;
+    match output.status.success() {
+        true => Ok(String::from_utf8(output.stdout)?),
+        false => {
+            Err(format!("{command:?} failed: {}", String::from_utf8_lossy(&output.stderr)).into())
+        }
+    }
 }

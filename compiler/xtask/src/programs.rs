@@ -33,6 +33,13 @@ pub(crate) const DEVCONTAINER: Tool = Tool {
     programs: &["node_modules/.bin"],
 };
 
+pub(crate) const COMPOSE_LINT: Tool = Tool {
+    program: "compose-lint",
+    packages: &["compose-lint==0.36.2"],
+    installer: &["sh", "-ec", r#"python3 -m venv "$0"; "$0/bin/pip" -q install "$@""#],
+    programs: &["bin"],
+};
+
 /// Only unpacked, so that no daemon starts on the machine.
 pub(crate) const DOCKER: Tool = Tool {
     program: "dockerd",

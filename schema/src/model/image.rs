@@ -131,6 +131,9 @@ keywords! {
 }
 
 impl Platform {
+    /// The one that this program runs on.
+    pub const HOST: Self = if cfg!(target_arch = "aarch64") { Self::Arm64 } else { Self::Amd64 };
+
     /// The processor as Debian and OCI call it.
     pub fn architecture(self) -> &'static str {
         match self {

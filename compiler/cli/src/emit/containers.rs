@@ -7,13 +7,12 @@ use std::path::{Path, PathBuf};
 use envc_emit::{CERTIFICATES, Compose, Kubernetes, PROXY_PORT, Task};
 use envc_error::{Context, Error, Result};
 use envc_runner::sidecar;
-use envc_schema::model::{Environment, Registry};
+use envc_schema::model::{Environment, Platform, Registry};
 use envc_store::Store;
 use envc_targets::Image;
 
 use super::{Arguments, Runtime, images};
 use crate::load;
-use crate::pipeline::request::HOST_PLATFORM;
 use crate::pipeline::{Failure, Subject, gateways};
 
 const LONGEST_LABEL: usize = 48;
@@ -83,7 +82,7 @@ pub(super) fn emit(
         fs::write(path, text).could_not(format_args!("write {}", path.display()))
     };
     if arguments.runtime == Runtime::Kubernetes {
-        let platform = HOST_PLATFORM.to_string();
+        let platform = Platform::HOST.to_string();
         let (architecture, runtime_class) =
             (platform.trim_start_matches("linux/"), arguments.runtime_class.as_deref());
         write(&paths[0], Kubernetes { task: &task, architecture, runtime_class }.text())?;

@@ -85,7 +85,7 @@ environment sidecar {{
     env HOME="/tmp"
 }}
 "#,
-        platform = crate::pipeline::request::HOST_PLATFORM
+        platform = envc_schema::model::Platform::HOST
     );
     fs::write(folder.join("envc.kdl"), definition)
 }

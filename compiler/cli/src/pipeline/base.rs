@@ -4,7 +4,7 @@ use std::fs::File;
 
 use envc_error::{Error, Result};
 use envc_fetch::Fetcher;
-use envc_registry::{Client, Compression, PulledImage, PulledLayer};
+use envc_registry::{Client, PulledImage, PulledLayer};
 use envc_resolve::{Installed, Request};
 use envc_schema::lock::LockedBase;
 use envc_store::{Blob, Digest, Store};
@@ -27,12 +27,7 @@ pub(super) fn lock(
     };
     let image = pull(&reference, manifest, store, fetcher.is_offline())?;
     let open = |layer: &PulledLayer| {
-        let name = match layer.compression {
-            Compression::Gzip => ".gz",
-            Compression::Zstd => ".zst",
-            Compression::None => ".tar",
-        };
-        envc_deb::decompress(name, File::open(store.blob_path(layer.blob.digest))?)
+        layer.compression.decode(File::open(store.blob_path(layer.blob.digest))?)
     };
     let read = || Installed::read(image.layers.iter().rev().map(open));
     let installed = (!request.packages.is_empty()).then(read).transpose()?;
@@ -56,13 +51,11 @@ pub(super) fn unpulled(base: &LockedBase) -> Result<envc_image::Base> {
 #[cfg(target_os = "linux")]
 pub(super) fn fill(base: &mut envc_image::Base, store: &Store, offline: bool) -> Result<()> {
     let image = pull(&base.reference, base.manifest, store, offline)?;
-    let layer = |PulledLayer { blob, diff_id, compression }| {
-        let compression = match compression {
-            Compression::Gzip => envc_image::Compression::Gzip,
-            Compression::Zstd => envc_image::Compression::Zstd,
-            Compression::None => envc_image::Compression::None,
-        };
-        envc_image::Layer { blob, diff_id, compression, maker: "the base".into() }
+    let layer = |PulledLayer { blob, diff_id, compression }| envc_image::Layer {
+        blob,
+        diff_id,
+        compression,
+        maker: "the base".into(),
     };
     base.layers = image.layers.into_iter().map(layer).collect();
     (base.config, base.variables) = (Some(image.config), image.env);

@@ -12,7 +12,6 @@ use envc_targets::{Form, Image, Images};
 use super::approval::Approval;
 use super::building::{Builder, Described};
 use super::locking::{self, Locked, Mode};
-use super::request::HOST_PLATFORM;
 use super::{Failure, Subject};
 use crate::artifacts::Wanted;
 
@@ -75,7 +74,7 @@ impl Flags {
                 own = vec![on_platform(own, platform, environment)?];
             }
             // A machine is for one platform: this one, or else the first.
-            let booted = own.iter().position(|each| each.platform == HOST_PLATFORM).unwrap_or(0);
+            let booted = own.iter().position(|each| each.platform == Platform::HOST).unwrap_or(0);
             own.swap(0, booted);
             own.truncate(if wants_container { own.len() } else { 1 });
             let images = own.iter().map(|locked| builder.image(locked));
@@ -96,13 +95,15 @@ impl Flags {
         subject: &Subject<'a>,
         store: &Store,
     ) -> Result<(Locked<'a>, Image), Failure> {
-        if self.platform.is_some_and(|platform| platform != HOST_PLATFORM) {
-            let error =
-                Error::input(format!("the sidecar holds this envc, which is for {HOST_PLATFORM}"));
+        if self.platform.is_some_and(|platform| platform != Platform::HOST) {
+            let error = Error::input(format!(
+                "the sidecar holds this envc, which is for {}",
+                Platform::HOST
+            ));
             return Err(error.help("emit on a machine of the other platform").into());
         }
         let (all, builder) = self.lock(subject, false, store, Cache::Use)?;
-        let locked = on_platform(all, HOST_PLATFORM, subject.only_environment()?)?;
+        let locked = on_platform(all, Platform::HOST, subject.only_environment()?)?;
         builder.image(&locked).map(|image| (locked, image))
     }
 

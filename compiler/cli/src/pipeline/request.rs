@@ -7,13 +7,10 @@ use envc_schema::{Disk, Files, Problem, Span, Spanned};
 
 const LARGEST_KEY_FILE: usize = 4 << 20;
 
-pub(crate) const HOST_PLATFORM: Platform =
-    if cfg!(target_arch = "aarch64") { Platform::Arm64 } else { Platform::Amd64 };
-
 pub(crate) fn platforms(environment: &Environment) -> Vec<Platform> {
     let written: Vec<_> =
         environment.image.platforms.iter().map(|platform| platform.value).collect();
-    if written.is_empty() { vec![HOST_PLATFORM] } else { written }
+    if written.is_empty() { vec![Platform::HOST] } else { written }
 }
 
 pub(crate) fn request(

@@ -8,7 +8,7 @@ use envc_error::Result;
 use envc_fetch::Fetcher;
 use envc_image::Cache;
 use envc_runner::{Accelerator, Request, Root, Runtime, Tasks};
-use envc_schema::model::Environment;
+use envc_schema::model::{Environment, Platform};
 use envc_store::Store;
 use envc_targets::{Form, Images, Output, Target};
 
@@ -16,7 +16,6 @@ use crate::load;
 use crate::pipeline::approval::Approval;
 use crate::pipeline::building::Builder;
 use crate::pipeline::locking::{self, Locked, Mode};
-use crate::pipeline::request::HOST_PLATFORM;
 use crate::pipeline::{Failure, Subject, flags, worker};
 use crate::terminal::status;
 
@@ -72,7 +71,7 @@ impl<'a> Guest<'a> {
     ) -> Result<Self, Failure> {
         let (environment, is_vm) = (subject.only_environment()?, runtime == Some(Runtime::Qemu));
         let locked = locking::lock(subject, Mode::Complete, is_vm, &Fetcher::new(&store, false))?;
-        let locked = flags::on_platform(locked, HOST_PLATFORM, environment)?;
+        let locked = flags::on_platform(locked, Platform::HOST, environment)?;
         let builder =
             Builder { subject, store: &store, offline: false, cache: Cache::Use, approval };
         let built = builder.image(&locked)?;

@@ -12,7 +12,7 @@ use envc_store::{Hashing, Store};
 
 use crate::disk::Disk;
 use crate::entry::{Entry, Kind, invalid, whited_out};
-use crate::{Compression, Layer};
+use crate::{Layer};
 
 /// What follows the whiteout prefix in a name that hides all of a folder's lower content.
 const OPAQUE: &str = ".wh..opq";
@@ -30,7 +30,7 @@ pub(crate) fn onto(mut disk: &Disk, layers: &[Layer], store: &Store) -> Result<(
             let mut tar = tar::Archive::new(io::BufReader::with_capacity(256 << 10, tar));
             apply(&mut disk, tar.entries()?)
         };
-        blamed(layer, layer.decompress(open(layer, store)?).and_then(unpack))
+        blamed(layer, layer.compression.decode(open(layer, store)?).and_then(unpack))
     })
 }
 
@@ -53,7 +53,7 @@ pub(super) fn blamed<T>(layer: &Layer, outcome: io::Result<T>) -> Result<T> {
 pub fn check_diff_id(layer: &Layer, store: &Store) -> Result<()> {
     let file = File::open(store.blob_path(layer.blob.digest)).could_not("read from the store")?;
     let mut hashing = Hashing::new(io::sink());
-    let read = layer.decompress(file).and_then(|mut tar| io::copy(&mut tar, &mut hashing));
+    let read = layer.compression.decode(file).and_then(|mut tar| io::copy(&mut tar, &mut hashing));
     read.map_err(|error| refuse(layer, &error))?;
     if hashing.digest() != layer.diff_id {
         return Err(refuse(layer, &"its content is not what the image's configuration says"));
@@ -64,18 +64,6 @@ pub fn check_diff_id(layer: &Layer, store: &Store) -> Result<()> {
 fn refuse(layer: &Layer, why: &dyn std::fmt::Display) -> Error {
     Error::outside(format!("the layer {} is refused: {why}", layer.blob.digest))
         .help("use another image, and tell whoever publishes this one")
-}
-
-impl Layer {
-    /// The tar in this layer's blob.
-    pub fn decompress<'a>(&self, blob: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
-        let name = match self.compression {
-            Compression::None => "layer.tar",
-            Compression::Gzip => "layer.gz",
-            Compression::Zstd => "layer.zst",
-        };
-        envc_deb::decompress(name, blob)
-    }
 }
 
 /// What layers are applied to. Symlinks are followed in all of a path but its last name.

@@ -41,7 +41,7 @@ impl Listing {
                 io::copy(&mut tar, &mut out)?;
                 Ok(out.into_inner()?)
             };
-            blamed(layer, layer.decompress(open(layer, store)?).and_then(copy))
+            blamed(layer, layer.compression.decode(open(layer, store)?).and_then(copy))
         };
         let spools = layers.par_iter().with_max_len(1).map(spool).collect::<Result<Vec<_>>>()?;
         let mut listing = Self::default();

@@ -6,26 +6,28 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ffi::OsStr;
+use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use envc_error::{Error, Result};
-use envc_store::{Digest, Store};
+use envc_store::{Digest, Hashing, Store};
 use indicatif::ProgressBar;
 use rayon::prelude::*;
 
 use super::writer::LayerWriter;
-use crate::Layer;
 use crate::entry::{Entry, Kind};
 use crate::package::Package;
 use crate::progress::Progress;
+use crate::{Blueprint, Cache, Layer};
 
 /// A source package with this much to download gets a layer to itself, up to `MOST_OWN_LAYERS`.
 const OWN_LAYER_SIZE: u64 = 4 << 20;
 const MOST_OWN_LAYERS: usize = 24;
 /// The others share this many, by a hash of their name, so a new package changes only one.
 const SHARED_LAYERS: u8 = 8;
+const RECORD_KIND: &str = "layer";
 const MOST_SYMLINKS: usize = 40;
 
 pub(crate) struct Shipped<'a> {
@@ -137,23 +139,51 @@ impl<'a> Shipped<'a> {
         }
     }
 
+    /// A layer whose packages have not changed is not compressed again.
     pub(crate) fn write_layers(
         &self,
+        (blueprint, cache): (&Blueprint, Cache),
         store: &Store,
         cancelled: &AtomicBool,
         progress: &Progress,
     ) -> Result<Vec<Layer>> {
         let bar =
             progress.bytes("Compressing", self.nodes.values().map(|node| node.entry.size()).sum());
-        let write = |paths: &BTreeSet<&Path>| self.write_layer(paths, store, cancelled, &bar);
+        let write = |paths: &BTreeSet<&Path>| {
+            let key = self.key(paths, blueprint);
+            let known = store.record::<Layer>(RECORD_KIND, key).filter(|_| cache == Cache::Use);
+            if let Some(layer) = known.filter(|layer| store.has(layer.blob)) {
+                bar.inc(paths.iter().map(|path| self.nodes[*path].entry.size()).sum());
+                return Ok(layer);
+            }
+            let layer = self.write_layer(paths, store, cancelled, &bar)?;
+            if cache != Cache::Leave {
+                store.put_record(RECORD_KIND, key, &layer)?;
+            }
+            Ok(layer)
+        };
         self.cut().par_iter().with_max_len(1).map(write).collect()
+    }
+
+    /// The hash of all that `write_layer` reads.
+    fn key(&self, paths: &BTreeSet<&Path>, blueprint: &Blueprint) -> Digest {
+        let mut all = Hashing::new(std::io::sink());
+        _ = writeln!(all, "{:?}", blueprint.builder());
+        for Node { entry, package, original } in paths.iter().map(|path| &self.nodes[*path]) {
+            // Many packages ship a folder, and only its mode and owner reach a layer.
+            let source = package.download.filter(|_| entry.kind != Kind::Folder);
+            let entry = Entry { mtime: source.map_or(0, |_| entry.mtime), ..entry.clone() };
+            _ = writeln!(all, "{entry:?} {:?}", source.map(|blob| (blob.digest.hex(), original)));
+        }
+        all.digest()
     }
 
     /// The paths of each layer, with their parents.
     fn cut(&self) -> Vec<BTreeSet<&Path>> {
         let mut sizes: BTreeMap<&str, u64> = BTreeMap::new();
         for (package, _) in &self.packages {
-            *sizes.entry(package.source_name()).or_default() += package.download_size;
+            *sizes.entry(package.source_name()).or_default() +=
+                package.download.map_or(0, |blob| blob.size);
         }
         let mut large: Vec<_> =
             sizes.into_iter().filter(|(_, size)| *size >= OWN_LAYER_SIZE).collect();

@@ -1,83 +1,117 @@
-//! Building the toolchain image, beside mmdebstrap and umoci.
+//! Building the toolchain image, beside mmdebstrap with umoci, and buildah.
 
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::fs;
 use std::path::Path;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
-use super::{ROUNDS, SHORT_ROUNDS, Toolchain, in_turns, output, report, timed};
+use super::toolchain::Deb;
+use super::{
+    ROUNDS, SHORT_ROUNDS, Toolchain, in_turns, output, peak_memory, report, report_size, shell,
+    timed,
+};
 use crate::{Result, succeed};
 
 const PEER: &str = "mmdebstrap, then umoci";
+/// One for each round, so that no round finds an earlier one's image.
+const ADDED: [&str; ROUNDS] = ["tree", "bc", "zip"];
+
+/// apt's own user may not be able to read the mirror.
+const BOOTSTRAP: &str = r#"mmdebstrap --quiet --variant=essential --aptopt='APT::Sandbox::User "root"' \
+    --include="$PACKAGES" '' rootfs.tar "deb [trusted=yes] copy://$PWD/../mirror ./"
+    umoci init --layout oci; umoci new --image oci:peer; umoci raw add-layer --image oci:peer rootfs.tar"#;
+const BUILDAH: &str = r#"b() { buildah --root "$PWD/storage" "$@"; }; c=$(b from -q oci:oci:peer)
+    b run --isolation chroot -v "$PWD/../mirror:/mirror:ro" $c sh -ec "rm -f /etc/apt/sources.list.d/*
+        echo 'deb [trusted=yes] copy:///mirror ./' > /etc/apt/sources.list; apt-get -qq update
+        DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends $PACKAGES; apt-get clean"
+    rm -rf built; b commit -q --rm --disable-compression=false $c oci:built"#;
 
 pub(super) fn run(toolchain: &Toolchain) -> Result {
-    let build =
-        |flags| timed(|| succeed(&mut toolchain.envc(&format!("build --out ../out {flags}"))));
-    let afresh = || {
-        _ = fs::remove_dir_all(toolchain.folder.join("peer"));
-        timed(|| peer(toolchain))
+    let all = toolchain.repository("added", 0, &format!("image {{ apt {} }}", ADDED.join(" ")))?;
+    succeed(&mut toolchain.envc_in(&all, "build"))?;
+    write_mirror(&toolchain.packages(&all)?, &toolchain.fresh("mirror")?)?;
+    let names =
+        Vec::from_iter(toolchain.packages(&toolchain.project)?.into_iter().map(|deb| deb.name));
+    let base = toolchain.fresh("base")?;
+    succeed(shell(BOOTSTRAP, &base).env("PACKAGES", "apt"))?;
+
+    let cold = || toolchain.envc("build --out ../out --offline --no-cache");
+    let buildah = || {
+        let mut command = shell(BUILDAH, &base);
+        timed(|| output(command.env("PACKAGES", names.join(" "))).map(drop))
     };
-    let [ours, theirs] = in_turns(ROUNDS, [&|| build("--offline --no-cache"), &afresh])?;
-    check_same_packages(toolchain)?;
-    report(&format!("Cold build of {} packages", toolchain.packages.len()), ours, PEER, theirs);
-    let [unchanged] = in_turns(SHORT_ROUNDS, [&|| build("--offline")])?;
-    report("Unchanged build", unchanged, PEER, theirs);
-    let [ours, theirs] =
-        ["out/toolchain.oci", "peer/oci"].map(|layout| megabytes(toolchain, layout));
-    println!(
-        "| Compressed image | {ours:.0} MB | {PEER} | {theirs:.0} MB | {:.2} times the size |",
-        ours / theirs
-    );
-    Ok(())
-}
-
-fn peer(toolchain: &Toolchain) -> Result {
-    let folder = toolchain.folder.join("peer");
-    fs::create_dir_all(&folder)?;
-    let source = format!("deb [trusted=yes] copy://{}/mirror ./", toolchain.folder.display());
-    let include = format!("--include={}", toolchain.packages.join(","));
-    // apt's own user may not be able to read the mirror.
-    let as_root = r#"--aptopt=APT::Sandbox::User "root""#;
-    for line in [
-        &[
-            "mmdebstrap",
-            "--quiet",
-            "--variant=essential",
-            as_root,
-            &include,
-            "",
-            "rootfs.tar",
-            &source,
-        ][..],
-        &["umoci", "init", "--layout", "oci"],
-        &["umoci", "new", "--image", "oci:peer"],
-        &["umoci", "raw", "add-layer", "--image", "oci:peer", "rootfs.tar"],
-    ] {
-        succeed(Command::new(line[0]).args(&line[1..]).current_dir(&folder))?;
-    }
-    Ok(())
-}
-
-fn check_same_packages(toolchain: &Toolchain) -> Result {
-    let mut tar = Command::new("tar");
-    let status = output(
-        tar.args(["-xOf", "peer/rootfs.tar", "./var/lib/dpkg/status"])
-            .current_dir(&toolchain.folder),
+    succeed(shell("buildah --root storage pull -q oci:oci:peer", &base).stdout(Stdio::null()))?;
+    let [ours, theirs, on_base] = in_turns(
+        ROUNDS,
+        [&|| timed(|| succeed(&mut cold())), &|| peer(toolchain, &names), &buildah],
     )?;
-    let installed = status.matches("Status: install ok installed").count();
-    if installed != toolchain.packages.len() {
-        return Err(format!(
-            "the peer installed {installed} packages, and envc {}",
-            toolchain.packages.len()
-        )
-        .into());
-    }
+    let work = format!("Cold build of {} packages", names.len());
+    report(&work, ours, PEER, theirs);
+    report(&work, ours, "buildah, on a ready base", on_base);
+    println!("| Its memory | {:.0} MB | | | |", peak_memory(&cold())?);
+    let first = blobs(&toolchain.folder.join("out/toolchain.oci"));
+    report_size(
+        "Its image",
+        first.values().sum(),
+        PEER,
+        blobs(&toolchain.folder.join("peer/oci")).values().sum(),
+    );
+    let unchanged = || timed(|| succeed(&mut toolchain.envc("build --out ../out --offline")));
+    report("Unchanged build", in_turns(SHORT_ROUNDS, [&unchanged])?[0], PEER, theirs);
+
+    let (round, most_new) = (Cell::new(0), Cell::new(0.0_f64));
+    let with_one_more = || {
+        let project =
+            toolchain.repository("added", 0, &format!("image {{ apt {} }}", ADDED[round.get()]))?;
+        succeed(&mut toolchain.envc_in(&project, "lock"))?;
+        // Only the first image is in the store, whatever earlier runs have built.
+        _ = fs::remove_dir_all(toolchain.folder.join("store/v1/records"));
+        succeed(&mut toolchain.envc("build --offline"))?;
+        let seconds =
+            timed(|| succeed(&mut toolchain.envc_in(&project, "build --out out --offline")))?;
+        let new = blobs(&project.join("out/toolchain.oci"))
+            .into_iter()
+            .filter(|(name, _)| !first.contains_key(name));
+        most_new.set(most_new.get().max(new.map(|(_, size)| size).sum()));
+        Ok(seconds)
+    };
+    let again =
+        || peer(toolchain, &[&names[..], &[ADDED[round.replace(round.get() + 1)].into()]].concat());
+    let [ours, theirs] = in_turns(ROUNDS, [&with_one_more, &again])?;
+    report("The same with one more package", ours, PEER, theirs);
+    report_size("Its new layers, at most", most_new.get(), "The whole image", first.values().sum());
     Ok(())
 }
 
-fn megabytes(toolchain: &Toolchain, layout: impl AsRef<Path>) -> f64 {
-    let blobs = fs::read_dir(toolchain.folder.join(layout).join("blobs/sha256"))
-        .into_iter()
-        .flatten()
-        .flatten();
-    blobs.filter_map(|blob| blob.metadata().ok()).map(|found| found.len() as f64 / 1e6).sum()
+fn write_mirror(packages: &[Deb], folder: &Path) -> Result {
+    let mut index = String::new();
+    for Deb { name, file, hash } in packages {
+        let size = fs::copy(file, folder.join(format!("{name}.deb")))?;
+        index += &output(Command::new("dpkg-deb").arg("--field").arg(file))?;
+        index += &format!("Filename: {name}.deb\nSize: {size}\nSHA256: {hash}\n\n");
+    }
+    Ok(fs::write(folder.join("Packages"), index)?)
+}
+
+fn peer(toolchain: &Toolchain, packages: &[String]) -> Result<f64> {
+    let folder = toolchain.fresh("peer")?;
+    let seconds = timed(|| succeed(shell(BOOTSTRAP, &folder).env("PACKAGES", packages.join(","))))?;
+    let status = output(&mut shell("tar -xOf rootfs.tar ./var/lib/dpkg/status", &folder))?;
+    match status.matches("Status: install ok installed").count() {
+        installed if installed == packages.len() => Ok(seconds),
+        installed => {
+            Err(format!("the peer installed {installed} packages, and envc {}", packages.len())
+                .into())
+        }
+    }
+}
+
+/// Each one's size in megabytes.
+fn blobs(layout: &Path) -> BTreeMap<OsString, f64> {
+    let blobs = fs::read_dir(layout.join("blobs/sha256")).into_iter().flatten().flatten();
+    blobs
+        .filter_map(|blob| Some((blob.file_name(), blob.metadata().ok()?.len() as f64 / 1e6)))
+        .collect()
 }

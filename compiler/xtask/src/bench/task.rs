@@ -1,13 +1,14 @@
 //! A whole task, beside a bare container.
 
+use std::fs;
 use std::process::{Command, Stdio};
 
-use super::{SHORT_ROUNDS, Toolchain, in_turns, report, timed};
+use super::toolchain::commit;
+use super::{ROUNDS, SHORT_ROUNDS, Toolchain, in_turns, report, timed};
 use crate::{Result, succeed};
 
 pub(super) fn run(toolchain: &Toolchain) -> Result {
     succeed(&mut toolchain.envc("build --target archive --out ../out"))?;
-    let envc = || timed(|| succeed(&mut toolchain.envc("run -- true")));
     let podman = |arguments: &str| {
         let mut podman = Command::new("podman");
         podman.arg("--root").arg(toolchain.folder.join("podman")).args([
@@ -23,9 +24,51 @@ pub(super) fn run(toolchain: &Toolchain) -> Result {
     podman("load -q -i out/toolchain.tar")?;
     let run = "run --rm --pull never --network none --ulimit nofile=1024:1024 --ulimit nproc=4096:4096 localhost/envc:toolchain true";
     let container = || timed(|| podman(run));
-    // The first of each unpacks the image.
-    in_turns(1, [&envc, &container])?;
-    let [ours, theirs] = in_turns(SHORT_ROUNDS, [&envc, &container])?;
-    report("`run -- true`, 1,000 files", ours, "`podman run`, no files", theirs);
-    podman("rmi --all")
+    for (files, name, rounds) in
+        [(1000, "1,000", SHORT_ROUNDS), (10_000, "10,000", 7), (100_000, "100,000", ROUNDS)]
+    {
+        let project = toolchain.repository("large", files, "")?;
+        let envc = || timed(|| succeed(&mut toolchain.envc_in(&project, "run -- true")));
+        // The first of each unpacks the image.
+        in_turns(1, [&envc, &container])?;
+        let [ours, theirs] = in_turns(rounds, [&envc, &container])?;
+        report(&format!("`run -- true`, {name} files"), ours, "`podman run`, no files", theirs);
+    }
+    podman("rmi --all")?;
+    compile(toolchain)
+}
+
+/// Many small files, since it is each start of a program and each `open` that the log costs.
+fn compile(toolchain: &Toolchain) -> Result {
+    const MAKE: &str = "make -s -B -j$(nproc)";
+    let project = toolchain.repository("c", 0, "")?;
+    let headers = String::from_iter(
+        ["stdio", "stdlib", "string", "math", "unistd", "pthread"]
+            .map(|name| format!("#include <{name}.h>\n")),
+    );
+    for file in 0..150 {
+        let function = |number| {
+            format!(
+                "double f{file}_{number}(char *s, int n) {{ double t = 0; while (n--) t += sqrt(s[n] * {number}) + strlen(s + n); printf(\"%f\", t); return t; }}\n"
+            )
+        };
+        fs::write(
+            project.join(format!("{file}.c")),
+            headers.clone() + &String::from_iter((0..20).map(function)),
+        )?;
+    }
+    fs::write(
+        project.join("Makefile"),
+        "CFLAGS = -O2 -fPIC\nall.so: $(patsubst %.c,%.o,$(wildcard *.c))\n\tcc -shared -o $@ $^ -lm\n",
+    )?;
+    fs::write(project.join(".gitignore"), "*.o\n*.so\n")?;
+    commit(&project)?;
+    let inside = || timed(|| succeed(toolchain.envc_in(&project, "run -- sh -c").arg(MAKE)));
+    let outside = || {
+        let mut command = toolchain.outside(&project, MAKE)?;
+        timed(|| succeed(&mut command))
+    };
+    let [ours, theirs] = in_turns(5, [&inside, &outside])?;
+    report("A task that compiles 150 C files", ours, "The same in a chroot", theirs);
+    Ok(())
 }

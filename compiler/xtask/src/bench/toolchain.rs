@@ -1,76 +1,101 @@
-//! `examples/toolchain` in a repository, with its packages on disk.
+//! `examples/toolchain` with its packages on disk, and repositories to use it in.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use super::output;
+use super::shell;
 use crate::{Result, succeed, workspace};
-
-const FILES: usize = 1000;
 
 pub(super) struct Toolchain {
     target: PathBuf,
     pub folder: PathBuf,
-    pub packages: Vec<String>,
+    /// A repository of 1,000 files.
+    pub project: PathBuf,
+}
+
+/// A package of a lock.
+pub(super) struct Deb {
+    pub name: String,
+    pub file: PathBuf,
+    pub hash: String,
 }
 
 impl Toolchain {
-    /// Downloads the packages, and makes a mirror on disk of exactly those.
     pub(super) fn prepare() -> Result<Self> {
         let target =
             workspace().join(std::env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into()));
         let folder = target.canonicalize()?.join("bench");
-        let mirror = folder.join("mirror");
-        for stale in [&mirror, &folder.join("project"), &folder.join("state")] {
-            let _ = fs::remove_dir_all(stale);
-            fs::create_dir_all(stale)?;
-        }
-        fs::copy(workspace().join("examples/toolchain/envc.kdl"), folder.join("project/envc.kdl"))?;
-        let mut toolchain = Self { target, folder, packages: Vec::new() };
-        succeed(toolchain.envc("build --target oci,vm").stderr(Stdio::inherit()))?;
+        let toolchain = Self { target, project: folder.join("project"), folder };
+        toolchain.fresh("state")?;
+        toolchain.repository("project", 1000, "")?;
+        succeed(toolchain.envc("build").stderr(Stdio::inherit())).map(|()| toolchain)
+    }
 
-        let lock = fs::read_to_string(toolchain.folder.join("project/envc.lock"))?;
-        let mut index = String::new();
-        // Read by hand, so that every `cargo xtask` need not first compile the schema crate.
-        for line in lock.lines() {
-            let ["    deb ", name, .., hash, ""] = Vec::from_iter(line.split('"'))[..] else {
-                continue;
-            };
-            let file = format!("{name}.deb");
-            let size = fs::copy(
-                toolchain.folder.join("store/v1/blobs/sha256").join(hash),
-                mirror.join(&file),
+    pub(super) fn fresh(&self, name: &str) -> Result<PathBuf> {
+        let folder = self.folder.join(name);
+        _ = fs::remove_dir_all(&folder);
+        Ok(fs::create_dir_all(&folder).map(|()| folder)?)
+    }
+
+    /// With the definition, `more` in its environment, and `files` files of 200 lines.
+    pub(super) fn repository(&self, name: &str, files: usize, more: &str) -> Result<PathBuf> {
+        let folder = self.fresh(name)?;
+        let definition = fs::read_to_string(workspace().join("examples/toolchain/envc.kdl"))?;
+        let (open, _) = definition.rsplit_once('}').ok_or("the example has no environment")?;
+        fs::write(folder.join("envc.kdl"), format!("{open}{more}\n}}\n"))?;
+        _ = fs::copy(self.project.join("envc.lock"), folder.join("envc.lock"));
+        for number in 0..files {
+            let file = folder.join(format!("src/{}/{number}.txt", number / 25));
+            fs::create_dir_all(file.parent().unwrap_or(&folder))?;
+            fs::write(
+                file,
+                String::from_iter((0..200).map(|line| format!("line {line} of file {number}\n"))),
             )?;
-            index += &output(Command::new("dpkg-deb").arg("--field").arg(mirror.join(&file)))?;
-            index += &format!("Filename: {file}\nSize: {size}\nSHA256: {hash}\n\n");
-            toolchain.packages.push(name.into());
         }
-        fs::write(mirror.join("Packages"), index)?;
-        toolchain.commit_files()?;
-        Ok(toolchain)
+        succeed(&mut shell("git init -q", &folder))?;
+        commit(&folder).map(|()| folder)
     }
 
     pub(super) fn envc(&self, arguments: &str) -> Command {
+        self.envc_in(&self.project, arguments)
+    }
+
+    pub(super) fn envc_in(&self, folder: &Path, arguments: &str) -> Command {
         let mut command = Command::new(self.target.join("release/envc"));
-        command.args(arguments.split(' ')).current_dir(self.folder.join("project"));
+        command.args(arguments.split(' ')).current_dir(folder);
         command.env("ENVC_STORE", self.folder.join("store"));
         command.env("ENVC_STATE", self.folder.join("state"));
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
         command
     }
 
-    fn commit_files(&self) -> Result {
-        let project = self.folder.join("project");
-        for number in 0..FILES {
-            let file = project.join(format!("src/{}/{number}.txt", number % 40));
-            fs::create_dir_all(file.parent().unwrap_or(&project))?;
-            fs::write(
-                file,
-                (0..200).map(|line| format!("line {line} of file {number}\n")).collect::<String>(),
-            )?;
-        }
-        let commit = "git init -q && git add . && git -c user.name=Bench -c user.email=bench@envc.example commit -qm files && git gc -q";
-        succeed(Command::new("sh").args(["-ec", commit]).current_dir(&project))
+    /// The lock is read by hand, so that `cargo xtask` need not first compile the schema crate.
+    pub(super) fn packages(&self, repository: &Path) -> Result<Vec<Deb>> {
+        let deb = |line: &str| {
+            let ["    deb ", name, .., hash, ""] = Vec::from_iter(line.split('"'))[..] else {
+                return None;
+            };
+            let file = self.folder.join("store/v1/blobs/sha256").join(hash);
+            Some(Deb { name: name.into(), file, hash: hash.into() })
+        };
+        Ok(fs::read_to_string(repository.join("envc.lock"))?.lines().filter_map(deb).collect())
     }
+
+    /// Runs `script` in the same image with nothing of envc: a chroot, with `folder` at `/mnt`.
+    pub(super) fn outside(&self, folder: &Path, script: &str) -> Result<Command> {
+        succeed(&mut self.envc("build --target bundle --out ../out"))?;
+        let enter = r#"mount --bind . "$0/mnt"; mount --rbind /dev "$0/dev"; exec chroot "$0" env -i PATH=/usr/bin sh -ec "cd /mnt; $1""#;
+        let mut command = Command::new("unshare");
+        command
+            .args(["--mount", "sh", "-ec", enter])
+            .arg(self.folder.join("out/toolchain.bundle/rootfs"));
+        command.arg(script).current_dir(folder).stdin(Stdio::null());
+        Ok(command)
+    }
+}
+
+pub(super) fn commit(folder: &Path) -> Result {
+    let script = "git add .; git -c gc.auto=0 -c user.name=Bench -c user.email=bench@envc.example commit -qm files; git gc -q";
+    succeed(&mut shell(script, folder))
 }

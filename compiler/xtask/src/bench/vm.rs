@@ -10,6 +10,7 @@ use crate::{Result, programs, succeed};
 const SIGN: &str = "is-up";
 
 pub(super) fn run(toolchain: &Toolchain) -> Result {
+    succeed(&mut toolchain.envc("build --target vm --out ../out"))?;
     let cold = |target| {
         timed(|| {
             succeed(&mut toolchain.envc(&format!("build --offline --no-cache --target {target}")))
@@ -18,7 +19,6 @@ pub(super) fn run(toolchain: &Toolchain) -> Result {
     let [with, without] = in_turns(ROUNDS, [&|| cold("oci,vm"), &|| cold("oci")])?;
     report("Cold build of an image and a VM", with, "The image alone", without);
 
-    succeed(&mut toolchain.envc("build --target vm --out ../out"))?;
     let task =
         || until_it_is_up(&mut toolchain.envc(&format!("run --runtime qemu -- echo {SIGN}")));
     task()?;
