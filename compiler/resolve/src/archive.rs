@@ -7,7 +7,7 @@ use envc_deb::{Member, decompress, paragraphs, read_members};
 use envc_error::{Error, Result};
 use envc_fetch::{Address, Fetcher};
 use envc_schema::lock::LockedArchive;
-use envc_store::{Blob, Digest};
+use envc_store::{Blob, Digest, Store};
 use jiff::Timestamp;
 
 use crate::distribution::Pocket;
@@ -18,6 +18,9 @@ use crate::{Keyring, Request, Sources};
 const RELEASE_LIMIT: u64 = 16 << 20;
 const INDEX_LIMIT: u64 = 512 << 20;
 const KEYRING_LIMIT: u64 = 16 << 20;
+/// Unpacking a distribution's index is most of a lock's work, so its text is kept in the store.
+const SMALLEST_KEPT_INDEX: usize = 4 << 20;
+const UNPACKED: &str = "index";
 
 pub(crate) struct Archive<'a> {
     name: String,
@@ -235,6 +238,9 @@ impl Archive<'_> {
             if blob.size > INDEX_LIMIT {
                 return Err(too_large());
             }
+            if let Some(text) = unpacked_before(blob, fetcher.store()) {
+                return Ok(Some(text));
+            }
             let Some(file) = fetcher.blob(blob, &addresses, &|_| {})? else {
                 missing =
                     Some(self.refuse(base, &format!("lists {folder}{name}, which is missing")));
@@ -250,10 +256,21 @@ impl Archive<'_> {
             let lossy = |error: std::string::FromUtf8Error| {
                 String::from_utf8_lossy(error.as_bytes()).into_owned()
             };
-            return Ok(Some(String::from_utf8(bytes).unwrap_or_else(lossy)));
+            let (text, store) = (String::from_utf8(bytes).unwrap_or_else(lossy), fetcher.store());
+            if text.len() >= SMALLEST_KEPT_INDEX {
+                store.put_record(UNPACKED, blob.digest, &store.put(text.as_bytes())?)?;
+            }
+            return Ok(Some(text));
         }
         missing.map_or(Ok(None), Err)
     }
+}
+
+fn unpacked_before(packed: Blob, store: &Store) -> Option<String> {
+    let text: Blob = store.record(UNPACKED, packed.digest)?;
+    let mut bytes = Vec::with_capacity(text.size.min(INDEX_LIMIT) as usize);
+    store.copy_verified(text, &mut bytes).ok()?;
+    String::from_utf8(bytes).ok()
 }
 
 /// The distribution's keys. envc holds only their fingerprints, and takes the keys themselves

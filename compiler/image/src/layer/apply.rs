@@ -10,9 +10,9 @@ use envc_error::{Context, Error, Result};
 use envc_sandbox::{Ids, Owners};
 use envc_store::{Hashing, Store};
 
+use crate::Layer;
 use crate::disk::Disk;
 use crate::entry::{Entry, Kind, invalid, whited_out};
-use crate::{Layer};
 
 /// What follows the whiteout prefix in a name that hides all of a folder's lower content.
 const OPAQUE: &str = ".wh..opq";
