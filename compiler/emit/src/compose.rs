@@ -43,8 +43,8 @@ impl Compose<'_> {
             r#"# Written by `envc emit`. To change it, change the definition and emit again.
 #
 # To take the branch back, stop the agent, and then:
-#   docker compose run --rm --no-deps -T workspace handoff > work.bundle
-#   git fetch "$PWD/work.bundle" "refs/heads/*:refs/heads/*"
+#   docker compose run --rm --no-deps -T workspace handoff > work.bundle &&
+#     git fetch "$PWD/work.bundle" "refs/heads/*:refs/heads/*"
 {secrets}name: "{name}"
 services:
 {}networks:

@@ -69,7 +69,7 @@ egress: [{{}}]"
     }
 
     fn secret(&self) -> String {
-        format!("envc-{}", self.task.environment.name.to_lowercase().replace('_', "-"))
+        format!("envc-{}", self.task.project)
     }
 
     fn labels(&self, part: Option<&str>) -> String {
@@ -96,6 +96,7 @@ activeDeadlineSeconds: {}
 template:
   metadata:
     labels: {}
+    annotations: {{ cluster-autoscaler.kubernetes.io/safe-to-evict: \"false\" }}
   spec:
     restartPolicy: Never
     automountServiceAccountToken: false
@@ -139,7 +140,8 @@ template:
             "image: {}
 securityContext: {{ {CONFINED} }}
 resources:
-  limits: {{ cpu: {}m, memory: {} }}
+  requests: {{ ephemeral-storage: 1Gi }}
+  limits: {{ cpu: {}m, memory: {}, ephemeral-storage: 64Gi }}
 command:
   - /bin/sh
   - -c

@@ -23,7 +23,8 @@ pub const SIDECAR_FOLDER: &str = "/envc";
 /// What every emitted file is made from. It holds no secret.
 pub struct Task<'a> {
     pub environment: &'a Environment,
-    /// Lower-case letters, digits and `-`.
+    /// These two have only lower-case letters, digits and `-`.
+    pub project: &'a str,
     pub name: &'a str,
     pub image: &'a str,
     pub sidecar: &'a str,
@@ -39,6 +40,8 @@ pub struct Task<'a> {
     pub prefix: &'a str,
     /// The files that define the environment, from the workspace's root.
     pub inputs: &'a [String],
+    /// The folder of the emitted files, likewise, if it is inside.
+    pub out: Option<&'a str>,
 }
 
 impl Task<'_> {

@@ -7,6 +7,10 @@ use envc_schema::syntax::quoted;
 use crate::Task;
 use crate::yaml::indented;
 
+/// An agent that could change or add one of these could loosen its next start.
+const READ_AT_START: [&str; 4] = ["*compose*.y*ml", ".env", "task.yaml", "sidecar.lock"];
+const DEVCONTAINERS: [&str; 2] = ["devcontainer.json", ".devcontainer.json"];
+
 impl Task<'_> {
     pub(crate) fn rules(&self, parts: &[String]) -> String {
         format!("envc 1\nenvironment agent {{\n{}}}\n", indented(&parts.concat(), 4))
@@ -16,7 +20,11 @@ impl Task<'_> {
         let Environment { workspace, handoff, .. } = self.environment;
         let texts = |all: &[Spanned<String>]| Vec::from_iter(all.iter().map(|it| it.value.clone()));
         let inputs = self.inputs.iter().map(|path| pattern_of(path));
-        let protect = texts(&workspace.protect).into_iter().chain(inputs).collect();
+        let out = self.out.map(|folder| pattern_of(folder).trim_end_matches('/').to_owned());
+        let emitted =
+            out.iter().flat_map(|folder| READ_AT_START.map(|name| format!("{folder}/{name}")));
+        let protect = texts(&workspace.protect).into_iter().chain(inputs).chain(emitted);
+        let protect = protect.chain(DEVCONTAINERS.map(String::from)).collect();
         let lists = [
             ("only", texts(&workspace.only)),
             ("hide", texts(&workspace.hide)),

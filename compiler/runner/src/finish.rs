@@ -41,7 +41,7 @@ pub(crate) fn finish(task: &mut Task, log: Option<Arc<Log>>, exit: Option<i32>) 
         };
         entries.push(entry);
     }
-    let is_kept = !(outcome.refusals.is_empty() && outcome.left_behind.is_empty());
+    let is_kept = !outcome.is_whole();
     let kept = plan.clone.take().filter(|_| is_kept);
     let disarmed = kept.as_ref().map_or(Ok(()), |clone| {
         // Root has given it to an engine's guest, and git distrusts another's repository.

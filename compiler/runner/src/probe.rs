@@ -102,6 +102,8 @@ fn untried(real: &Environment, canaries: &Canaries) -> impl Iterator<Item = &'st
     let has_ports = !(network.forward.is_empty() && network.publish.is_empty());
     let others = [
         (resources.cpus.is_some(), "`cpus`: a busy machine would pass any test of it"),
+        (workspace.hide.len() > 1, "the other patterns of `hide`"),
+        (workspace.protect.len() > 1, "the other patterns of `protect`"),
         (has_ports, "`forward` and `publish`: they would reach real services"),
         (
             real.run_credentials().any(|it| !it.inject.is_empty()),

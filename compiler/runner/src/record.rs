@@ -71,3 +71,10 @@ pub(crate) struct Running {
     /// What comes before any command in the guest.
     pub wrapper: Vec<String>,
 }
+
+impl Outcome {
+    /// Whether the clone holds nothing that is not on the branch.
+    pub fn is_whole(&self) -> bool {
+        self.refusals.is_empty() && self.left_behind.is_empty()
+    }
+}

@@ -38,6 +38,8 @@ pub struct Located {
     pub head: String,
     /// From the repository's root.
     pub prefix: String,
+    /// What all clones of the repository have in common. Empty if there is none yet.
+    pub first_commit: String,
 }
 
 /// A folder that is in no repository yet is taken to become one.
@@ -45,11 +47,25 @@ pub fn locate(environment: &Environment, repository: &Path) -> Result<Located> {
     let folder = on_host(&environment.workspace.source, repository)?;
     let Ok(Origin { common, prefix, .. }) = Origin::find(&folder) else {
         let (git_folder, head) = (folder.join(".git"), "HEAD".into());
-        return Ok(Located { folder, git_folder, head, prefix: String::new() });
+        return Ok(Located {
+            folder,
+            git_folder,
+            head,
+            prefix: String::new(),
+            first_commit: String::new(),
+        });
     };
     let own = PathBuf::from(Git::user(&folder).line(&["rev-parse", "--absolute-git-dir"])?);
     let head = own.strip_prefix(&common).unwrap_or(Path::new("")).join("HEAD");
-    Ok(Located { folder, git_folder: common, head: head.to_string_lossy().into(), prefix })
+    let first_commit =
+        Git::user(&folder).line(&["rev-list", "--first-parent", "--max-parents=0", "HEAD"])?;
+    Ok(Located {
+        folder,
+        git_folder: common,
+        head: head.to_string_lossy().into(),
+        prefix,
+        first_commit,
+    })
 }
 
 /// Who the agent's commits are from. Emitted files are shared, so it is not the user.

@@ -82,6 +82,8 @@ const SUITES: &[Suite] = &[
             ("ip", "iproute2"),
             ("iptables", "iptables"),
             ("openssl", "openssl"),
+            ("docker-registry", "docker-registry"),
+            ("skopeo", "skopeo"),
             ("python3", "python3"),
         ],
     },

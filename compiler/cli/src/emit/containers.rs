@@ -6,19 +6,16 @@ use std::path::{Path, PathBuf};
 
 use envc_emit::{CERTIFICATES, Compose, Kubernetes, PROXY_PORT, Task};
 use envc_error::{Context, Error, Result};
-use envc_runner::sidecar;
+use envc_runner::sidecar::{self, Located};
 use envc_schema::model::{Environment, Platform, Registry};
 use envc_store::Store;
 use envc_targets::Image;
 
 use super::{Arguments, Runtime, images};
 use crate::load;
-use crate::pipeline::{Failure, Subject, gateways};
+use crate::pipeline::{Failure, Subject, gateways, warn};
 
 const LONGEST_LABEL: usize = 48;
-/// What else in the folder decides how the next task starts.
-const READ_BESIDE: [&str; 4] =
-    [images::LOCK, "compose.override.yaml", "compose.override.yml", ".env"];
 const HEADING: &str = "Written by `envc emit`.";
 
 pub(super) fn emit(
@@ -42,6 +39,9 @@ pub(super) fn emit(
         return Err(Failure::at(error, Some(environment.workspace.at.span)));
     }
     let located = sidecar::locate(environment, &repository)?;
+    if located.first_commit.is_empty() {
+        warn(&"no task can start until the workspace is a git repository with a commit".into());
+    }
 
     let (locked, image) = arguments.flags.native(subject, store)?;
     let (registries, pointers) = gateways::registries(&environment.network.allow, &locked)?;
@@ -55,15 +55,13 @@ pub(super) fn emit(
     };
     let inputs = subject.inputs(environment).into_iter().collect::<BTreeSet<_>>();
     let inputs = inputs.iter().filter_map(|path| path.strip_prefix(&located.folder).ok());
-    // An agent that could change the emitted files could loosen its next start.
-    let out = load::real_path(folder);
-    let emitted = names.iter().chain(&READ_BESIDE).map(|name| out.join(name));
-    let emitted = Vec::from_iter(emitted);
-    let inputs =
-        inputs.chain(emitted.iter().filter_map(|path| path.strip_prefix(&located.folder).ok()));
+    let (out, project) =
+        (load::real_path(folder), &project_name(&repository, environment, &located));
     let task = Task {
         environment,
-        name: &arguments.task.clone().unwrap_or_else(|| usual_name(&repository, environment)),
+        project,
+        name: arguments.task.as_ref().unwrap_or(project),
+        out: out.strip_prefix(&located.folder).ok().and_then(Path::to_str),
         image: &reference(&image)?,
         sidecar: &reference(&sidecar)?,
         ids,
@@ -167,9 +165,11 @@ fn relative(from: &Path, to: &Path, repository: &Path) -> String {
     format!("{up}{}", to.display()).trim_end_matches('/').into()
 }
 
-fn usual_name(repository: &Path, environment: &Environment) -> String {
+/// Two repositories with one folder name must not share volumes or a Secret.
+fn project_name(repository: &Path, environment: &Environment, located: &Located) -> String {
     let folder = repository.file_name().unwrap_or_default().to_string_lossy();
-    let whole = format!("{folder}-{}", environment.name.value).to_ascii_lowercase();
+    let whole = format!("{folder}-{}-{:.6}", environment.name.value, located.first_commit)
+        .to_ascii_lowercase();
     let words = whole.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
     let name = Vec::from_iter(words).join("-");
     name[name.len().saturating_sub(LONGEST_LABEL)..].trim_start_matches('-').into()

@@ -202,12 +202,17 @@ impl Converter<'_> {
 
     fn storage(&mut self) {
         let Environment { workspace, mounts, .. } = self.environment;
-        // Where a bind is at the usual place of a clone, that bind is what the agent works on.
-        let own = mounts.iter().find(|mount| mount.at == *workspace.at && mount.writable);
+        // A Compose service names no workspace, but may bind the repository or a clone's place.
+        let is_repository =
+            |path: &HostPath| *workspace.mode == WorkspaceMode::Clone && *path == *workspace.source;
+        let writable = || mounts.iter().filter(|mount| mount.writable);
+        let own = writable()
+            .find(|it| it.at == *workspace.at)
+            .or(writable().find(|it| is_repository(&it.source)));
         let (source, mode) = own
             .map_or((&*workspace.source, *workspace.mode), |it| (&it.source, WorkspaceMode::Bind));
         let is_taken = own.is_none() && mounts.iter().any(|mount| mount.at == *workspace.at);
-        let at = if is_taken { "/clone" } else { &workspace.at };
+        let at = if is_taken { "/clone" } else { own.map_or(&workspace.at.value, |it| &it.at) };
         self.draft.add(format!("workspace {} at={} mode={mode}", self.path(source), quoted(at)));
         for mount in mounts.iter().filter(|mount| mount.at != at) {
             let rights = if mount.writable { " writable=#true" } else { "" };
@@ -217,7 +222,7 @@ impl Converter<'_> {
                 quoted(&mount.at)
             ));
         }
-        let bound = (mode == WorkspaceMode::Bind).then_some(&workspace.at.value);
+        let bound = (*workspace.mode == WorkspaceMode::Bind).then_some(&workspace.at.value);
         for Volume { kind, at, .. } in self.container.volumes.iter().map(|it| &it.value) {
             let mut binds = mounts.iter().map(|it| &it.at).chain(bound);
             let covers = binds.any(|outer| std::path::Path::new(at).starts_with(outer));

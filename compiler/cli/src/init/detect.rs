@@ -113,6 +113,9 @@ fn node(folder: &Folder, needs: &mut Needs) {
         return;
     }
     let pinned = [".nvmrc", ".node-version"].iter().find_map(|name| folder.version(name, "", 1));
+    needs
+        .image
+        .extend(pinned.is_none().then(|| "// No file here gives a version by number.".into()));
     needs.conda("nodejs", pinned.or(Some(USUAL_NODE.into())));
     for (lock, client) in [("pnpm-lock.yaml", "pnpm"), ("yarn.lock", "yarn")] {
         needs.image.extend(folder.has(lock).then(|| format!("conda {client}")));

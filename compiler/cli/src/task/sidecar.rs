@@ -32,20 +32,22 @@ pub(crate) enum Job {
 
 pub(crate) fn run(job: &Job) -> i32 {
     match work(job).map_err(pipeline::report) {
-        Ok(outcome) if outcome.refusals.is_empty() => 0,
+        Ok(outcome) if outcome.is_whole() => 0,
         _ => FAILED,
     }
 }
 
 fn work(job: &Job) -> Result<Outcome> {
-    let open = || Workspace::open(&variable("ENVC_GIT_URL")?, &rules()?, &variable("ENVC_TASK")?);
     match job {
-        Job::Clone => open().map(|_| Outcome::default()),
+        Job::Clone => {
+            let (task, source) = (variable("ENVC_TASK")?, variable("ENVC_GIT_URL")?);
+            Workspace::open(&source, &rules()?, &task).map(|_| Outcome::default())
+        }
         Job::Handoff if io::stdout().is_terminal() => {
             Err(Error::input("a bundle is not for a terminal").help("add -T, and `> work.bundle`"))
         }
         Job::Handoff => {
-            let workspace = open()?.hand_off()?;
+            let workspace = Workspace::hand_off()?;
             workspace.bundle(io::stdout())?;
             tell(&workspace.outcome, None);
             Ok(workspace.outcome)
@@ -63,7 +65,7 @@ fn work(job: &Job) -> Result<Outcome> {
 
 fn tell(outcome: &Outcome, rescued: Option<&str>) {
     tell_hand_off(outcome);
-    if outcome.commits.is_none() && outcome.refusals.is_empty() {
+    if outcome.commits.is_none() && outcome.is_whole() {
         status("Finished", "with no changes");
     }
     if let Some(path) = rescued {

@@ -26,7 +26,7 @@ pub struct Workspace {
 
 impl Workspace {
     /// The one that an earlier container made.
-    pub fn saved() -> Result<Option<Self>> {
+    pub(super) fn saved() -> Result<Option<Self>> {
         let Ok(bytes) = fs::read(SAVED) else { return Ok(None) };
         let saved = serde_json::from_slice::<Self>(&bytes).ok().filter(|it| it.version == VERSION);
         saved.map(Some).ok_or_else(|| {
@@ -84,9 +84,12 @@ impl Workspace {
         Self { version: VERSION, clone, plan, outcome: Outcome::default() }.save()
     }
 
-    /// Holds the agent's work against the rules. What passes becomes a branch of the copy.
-    pub fn hand_off(self) -> Result<Self> {
-        self.settle(handoff::hand_off)
+    /// Holds the agent's work against the rules of its last start. What passes becomes a branch of
+    /// the copy.
+    pub fn hand_off() -> Result<Self> {
+        let absent = Error::input("this task has never been started")
+            .help("if it had a `-p NAME`, give that here too");
+        Self::saved()?.ok_or(absent)?.settle(handoff::hand_off)
     }
 
     pub(super) fn settle(

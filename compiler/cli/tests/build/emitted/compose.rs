@@ -58,7 +58,7 @@ fn compose_runs_a_task_behind_the_gateway_and_hands_its_branch_back() {
     ));
     let project = &scene.project;
     let emitted = project
-        .shell(r#"$ENVC emit --for compose --out out -- sh -c 'printf %s "$0" > odd' "$ODD""#)
+        .shell(r#"$ENVC emit --for compose --out out --task project-agent -- sh -c 'printf %s "$0" > odd' "$ODD""#)
         .succeeds();
     assert!(emitted.stderr.contains("Compose cannot record commands"), "{}", emitted.stderr);
     scene.assert_is_reviewed("emit-compose", "out/compose.yaml");
@@ -69,7 +69,7 @@ fn compose_runs_a_task_behind_the_gateway_and_hands_its_branch_back() {
     let compose = |arguments: &str| {
         project.shell(&format!("cd out; docker-compose --progress quiet {arguments}"))
     };
-    compose("up --detach; docker-compose wait agent").succeeds();
+    compose("up --detach; docker wait project-agent-agent-1").succeeds();
 
     let inside = r#"run --rm -T agent sh -c "$REACH"'; ls; echo $KEY; cat /tmp/set-up; id -un; ! touch /read*/new
         echo two > src/b; git add -A src; git commit -qm second; mkdir target; touch target/built'"#;
@@ -92,10 +92,15 @@ fn compose_runs_a_task_behind_the_gateway_and_hands_its_branch_back() {
         .shell("git diff --name-only main agent/project-agent; git show agent/project-agent:odd");
     assert_eq!(back.succeeds().stdout, format!("odd\nsrc/b\n{ODD}"));
 
-    compose("run --rm -T agent sh -c 'echo x > ci/job; mkdir out; echo x > out/compose.yaml'")
+    compose("run --rm -T agent sh -c 'echo x > ci/job; mkdir out; echo x > out/docker-compose.override.yml'")
         .succeeds();
-    compose(hand_off)
-        .fails(125, &["`ci/job`, which is protected", "`out/compose.yaml`, which is protected"]);
+    compose(hand_off).fails(
+        125,
+        &["`ci/job`, which is protected", "`out/docker-compose.override.yml`, which is protected"],
+    );
+    compose("run --rm -T agent git stash -qu").succeeds();
+    assert_eq!(compose(hand_off).code, 125, "a stash is work that is left behind");
+    compose(&format!("-p other {hand_off}")).fails(125, &["never been started"]);
     compose("down --volumes").succeeds();
 }
 
@@ -120,5 +125,5 @@ fn devcontainer_up_starts_an_agent_behind_the_gateway() {
         docker-compose -f .devcontainer/compose.yaml down --volumes --timeout 1"#;
     let output = project.shell(script).succeeds().stdout;
     scene.assert_only_the_allowed_was_reached(&output);
-    assert!(output.ends_with(&format!("start\n/workspace\n{ODD}")), "{output}");
+    assert!(output.ends_with(&format!("start\nfirst\n/workspace\n{ODD}")), "{output}");
 }

@@ -68,6 +68,17 @@ fn kubernetes_accepts_a_task_whose_pods_clone_serve_and_push() {
     assert!(project.shell(&emit).succeeds().stderr.contains("use --push"));
     assert_snapshot("emit-kubernetes", &project.read("project/out/task.yaml"), &[]);
 
+    let registry = crate::sharing::programs::Registry::start(&project, "");
+    let by_digest = format!(
+        "$ENVC emit --for kubernetes --out ../pushed --push {}/envs > /dev/null
+        for image in $(sed -n 's/ *image: \"\\(.*\\)\"/\\1/p' ../pushed/task.yaml); do
+            skopeo inspect --tls-verify=false --config docker://$image | grep '\"WorkingDir'
+        done",
+        registry.host
+    );
+    let folders = project.shell(&by_digest).succeeds().stdout;
+    assert_eq!(["/envc", "/workspace"].map(|path| folders.matches(path).count()), [2, 1]);
+
     let jobs: Value =
         serde_json::from_str(&run(&mut isolated(&project, API_SERVER)).succeeds().stdout).unwrap();
     let [task, gateway] = [0, 1].map(|index| &jobs["items"][index]["spec"]["template"]["spec"]);
@@ -78,6 +89,7 @@ fn kubernetes_accepts_a_task_whose_pods_clone_serve_and_push() {
         let script = format!(
             r#"ip link set lo up; {policy}; mount -t tmpfs t /run; echo 127.0.0.1 envc-fix-7 > /run/hosts; mount --bind /run/hosts /etc/hosts
             python3 -m http.server 8000 -b 127.0.0.1 &> /dev/null &
+            until curl -s --noproxy '*' -o /dev/null 127.0.0.1:8000; do sleep 0.1; done
             ENVC_GIT_URL=$PWD/../origin; test -e ../origin || git clone -q --bare . ../origin; mkdir -p ../{name}/{{one,two}}; cd ../{name}
             (cd one; exec {broker}) > log 2> told & broker=$!
             cd two; echo '{more}' > more; {relay} & relay=$!

@@ -16,7 +16,8 @@ fn repository(body: &str) -> Project {
     project.variables.insert("ODD", ODD.into());
     project.define(&format!("{IMAGE}\n{body}"));
     let commit = "git init -q -b main; mkdir src ci secret; echo one > src/a; echo test > ci/job; echo treasure > secret/key
-        echo /target > .gitignore; git add -A; git -c user.name=Tester -c user.email=tester@envc.example commit -qm start";
+        echo /target > .gitignore; git add -A; export GIT_AUTHOR_DATE=@1000000000 GIT_COMMITTER_DATE=@1000000000; id='-c user.name=Tester -c user.email=tester@envc.example'
+        git $id commit -qm first src; git $id commit -qm start";
     project.shell(commit).succeeds();
     project
 }

@@ -2,7 +2,7 @@
 
 mod cache;
 mod mock;
-mod programs;
+pub(crate) mod programs;
 mod transfers;
 mod verify;
 

@@ -11,13 +11,13 @@ use super::{prepared, project};
 use crate::image::Image;
 use crate::project::Project;
 
-struct Registry {
+pub(crate) struct Registry {
     process: Child,
-    host: String,
+    pub(crate) host: String,
 }
 
 impl Registry {
-    fn start(project: &Project, settings: &str) -> Self {
+    pub(crate) fn start(project: &Project, settings: &str) -> Self {
         let host = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
         let storage = json!({ "filesystem": { "rootdirectory": project.path("registry") } });
         project.write(
