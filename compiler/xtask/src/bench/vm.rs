@@ -30,7 +30,9 @@ pub(super) fn run(toolchain: &Toolchain) -> Result {
         qemu.args(["-accel", if has_kvm { "kvm" } else { "tcg" }]);
         qemu.args("-M q35 -m 1024 -nodefaults -display none -serial stdio -no-reboot".split(' '));
         qemu.args(["-kernel", "kernel", "-initrd", "initrd", "-append"]);
-        qemu.arg(format!("console=ttyS0 quiet panic=-1 rdinit=/bin/busybox -- echo {SIGN}"));
+        // The panic that follows its end could cut the line short.
+        let first = format!(r#"rdinit=/bin/busybox -- sh -c "echo {SIGN}; read -t 1""#);
+        qemu.arg(format!("console=ttyS0 quiet panic=-1 {first}"));
         until_it_is_up(
             qemu.stdin(Stdio::null()).current_dir(toolchain.folder.join("out/toolchain.vm")),
         )
@@ -49,5 +51,5 @@ fn until_it_is_up(command: &mut Command) -> Result<f64> {
     let seconds = started.elapsed().as_secs_f64();
     lines.for_each(drop);
     child.wait()?;
-    is_up.then_some(seconds).ok_or_else(|| "the VM printed nothing".into())
+    is_up.then_some(seconds).ok_or_else(|| format!("{command:?} printed nothing").into())
 }
