@@ -114,8 +114,8 @@ fn last_lines(console: impl Read) -> Vec<String> {
     while let Ok(1..) = console.by_ref().take(LONGEST_CONSOLE_LINE).read_until(b'\n', &mut line) {
         let text = String::from_utf8_lossy(&std::mem::take(&mut line)).trim_end().to_owned();
         // A panic's backtrace would push out the line that says what happened.
-        let is_backtrace =
-            text.contains("+0x") || text.contains("TASK>") || text.contains(": 0000");
+        let is_backtrace = ["+0x", "TASK>", ": 0000"].iter().any(|sign| text.contains(sign))
+            && !text.contains("Oops");
         if !text.is_empty() && !is_backtrace {
             lines.push_back(text);
             lines.drain(..lines.len().saturating_sub(CONSOLE_LINES));

@@ -79,9 +79,13 @@ fn hardware(Guest { environment, accelerator, .. }: &Guest) -> Result<Hardware> 
             .about("resources"));
     }
     let cores = std::thread::available_parallelism().map_or(1, |count| count.get() as u32);
-    let usual_memory = match accelerator {
-        Accelerator::Emulation => EMULATED_MEMORY,
-        Accelerator::Kvm => (rustix::system::sysinfo().totalram / 2).min(MOST_USUAL_MEMORY),
+    let (cores, usual_memory) = match accelerator {
+        // Before QEMU 8.1, one emulated processor can run code that another has just patched, and
+        // the kernel then panics.
+        Accelerator::Emulation => (1, EMULATED_MEMORY),
+        Accelerator::Kvm => {
+            (cores, (rustix::system::sysinfo().totalram / 2).min(MOST_USUAL_MEMORY))
+        }
     };
     Ok(Hardware {
         program: Runtime::Qemu.program()?,
