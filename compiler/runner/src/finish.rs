@@ -8,8 +8,14 @@ use crate::log::{Entry, Kind, Log};
 use crate::record::{Record, State};
 use crate::{Task, disk, handoff, is_real_root, limits};
 
-/// Hands the work back and clears up. `exit` is `None` for a task whose envc was killed.
-pub(crate) fn finish(task: &mut Task, log: Option<Arc<Log>>, exit: Option<i32>) -> Result<()> {
+/// Hands the work back and clears up. `exit` is `None` for a task whose envc was killed. A guest
+/// that never started has added nothing, and its hand-off is not logged again.
+pub(crate) fn finish(
+    task: &mut Task,
+    log: Option<Arc<Log>>,
+    exit: Option<i32>,
+    has_started: bool,
+) -> Result<()> {
     let Record { plan, outcome, .. } = &mut task.record;
     limits::release(&mut plan.cgroups);
     let worktrees = plan.clone.iter().flat_map(|clone| handoff::worktrees(&clone.work));
@@ -39,7 +45,7 @@ pub(crate) fn finish(task: &mut Task, log: Option<Arc<Log>>, exit: Option<i32>) 
         } else {
             outcome.refusals.join("; ")
         };
-        entries.push(entry);
+        entries.extend(has_started.then_some(entry));
     }
     let is_kept = !outcome.is_whole();
     let kept = plan.clone.take().filter(|_| is_kept);

@@ -152,7 +152,7 @@ fn attempt(
             .err()
             .unwrap_or_else(|| Error::outside("the task was stopped before it began")));
     }
-    finish(&mut task, log.ok(), Some(*ran.as_ref().unwrap_or(&FAILED)))?;
+    finish(&mut task, log.ok(), Some(*ran.as_ref().unwrap_or(&FAILED)), has_started)?;
     Ok(Ended { task, error: ran.err(), timed_out, refused_connections })
 }
 

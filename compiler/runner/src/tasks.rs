@@ -97,7 +97,7 @@ impl Tasks {
             else {
                 return fs::remove_file(self.root.join("running").join(name)).ok().and(None);
             };
-            finish::finish(&mut task, None, None).ok().map(|()| task)
+            finish::finish(&mut task, None, None, true).ok().map(|()| task)
         };
         self.names("running").filter_map(salvage).collect()
     }

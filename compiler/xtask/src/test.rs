@@ -133,6 +133,8 @@ const TOOLS: &[(&str, Tool)] = &[
 ];
 
 pub(crate) fn run() -> Result {
+    // Installing mostly waits for the network, so the tests are compiled meanwhile.
+    let mut compiling = cargo(&["test", "--locked", "--workspace", "--no-run"]).spawn()?;
     programs::install(&SUITES.iter().flat_map(|suite| suite.programs).copied().collect::<Vec<_>>());
     let mut command =
         cargo(&["test", "--locked", "--workspace", "--no-fail-fast", "--", "--include-ignored"]);
@@ -152,6 +154,7 @@ pub(crate) fn run() -> Result {
         }
     }
     command.env("PATH", programs::path_with(TOOLS.iter().map(|(_, tool)| tool))?);
+    compiling.wait()?;
     let outcome = succeed(&mut command);
     not_run.iter().for_each(|line| eprintln!("{line}"));
     if !not_run.is_empty() && std::env::var_os("CI").is_some() {

@@ -46,8 +46,14 @@ impl Scene {
     }
 }
 
+/// In turn, or each would build and load the same sidecar.
 #[test]
-#[ignore = "needs root, Docker, Compose and the Debian archive"]
+#[ignore = "needs root, Docker, Compose, the devcontainer CLI and the Debian archive"]
+fn compose_and_a_devcontainer_start_what_was_emitted() {
+    compose_runs_a_task_behind_the_gateway_and_hands_its_branch_back();
+    devcontainer_up_starts_an_agent_behind_the_gateway();
+}
+
 fn compose_runs_a_task_behind_the_gateway_and_hands_its_branch_back() {
     let scene = Scene::new(&format!(
         r#"credential key {{ from env=API_KEY; inject "{OUTSIDE}" header=x-key as=KEY; scope read; ttl "1h" }}
@@ -104,8 +110,6 @@ fn compose_runs_a_task_behind_the_gateway_and_hands_its_branch_back() {
     compose("down --volumes").succeeds();
 }
 
-#[test]
-#[ignore = "needs root, Docker, Compose, the devcontainer CLI and the Debian archive"]
 fn devcontainer_up_starts_an_agent_behind_the_gateway() {
     let scene = Scene::new(
         r#"credential token { from command="cat key"; expose file="~/a b/token"; expose env=TOKEN; scope read }

@@ -32,7 +32,7 @@ fn the_guest_is_an_ordinary_user_with_no_way_up() {
 #[test]
 #[ignore = "needs root, runtimes and the Debian archive"]
 fn mounts_are_read_only_unless_written_and_reads_are_logged() {
-    everywhere("", |host| {
+    also_under_podman("", |host| {
         host.shell(
             "mkdir -m 700 ../data ../results; echo in > ../data/set; echo unread > ../data/other",
         );
@@ -90,7 +90,7 @@ fn a_bind_holds_its_patterns() {
 #[test]
 #[ignore = "needs root, runtimes and the Debian archive"]
 fn limits_hold_or_are_refused() {
-    everywhere("resources processes=40 shm=\"1MiB\"", |host| {
+    also_under_podman("resources processes=40 shm=\"1MiB\"", |host| {
         let script = "perl -e 'my $n = 0; while ($n < 200) { my $p = fork; last unless defined $p; unless ($p) { sleep 9; exit } push @all, $p; $n++ } print $n; kill KILL => @all; 1 while wait > 0'
             head -c 2000000 /dev/zero > /dev/shm/big && echo ' fits'";
         let forked: u32 = host.task(script).stdout.parse().unwrap();

@@ -22,7 +22,7 @@ pub(crate) const USER: u32 = 60103;
 pub(crate) const IMAGE: &str = "image { debian trixie; apt git curl ca-certificates mount }";
 
 /// Who runs a task, and with which runtime. `TASK_PLACES` names others.
-const PLACES: &str = "root:runc user:runc root:podman user:docker user:qemu";
+const PLACES: &str = "root:runc user:runc user:docker user:qemu";
 
 /// A repository with a definition, and the user and the runtime of its tasks.
 struct Host {
@@ -56,6 +56,11 @@ fn common() -> &'static PathBuf {
 
 fn everywhere(body: &str, test: impl Fn(&Host)) {
     in_places(&std::env::var("TASK_PLACES").unwrap_or(PLACES.into()), body, test);
+}
+
+/// Podman is started by the same code as Docker, so it gets only the tests of what an engine does.
+fn also_under_podman(body: &str, test: impl Fn(&Host)) {
+    in_places(&std::env::var("TASK_PLACES").unwrap_or(format!("{PLACES} root:podman")), body, test);
 }
 
 /// For what happens on the host, whatever ran the guest. A VM would only add minutes.

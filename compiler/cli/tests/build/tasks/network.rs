@@ -61,7 +61,7 @@ fn only_the_allowed_name_and_port_are_reached() {
 #[test]
 #[ignore = "needs root, runtimes and the Debian archive"]
 fn the_server_gets_the_secret_and_the_guest_and_the_log_never_do() {
-    everywhere("", |host| {
+    also_under_podman("", |host| {
         let authority = Authority::generate();
         let site = Site::https(&authority, &["api.example"]);
         trusting(host, &authority);

@@ -15,7 +15,7 @@ fn marked<'a>(ran: &'a Ran, mark: &str) -> Vec<&'a str> {
 #[test]
 #[ignore = "needs root, runtimes and the Debian archive"]
 fn every_promise_holds_and_nothing_real_is_touched() {
-    everywhere("", |host| {
+    also_under_podman("", |host| {
         let memory = if host.uid != 0 && host.runtime == "runc" { "" } else { "memory=\"1GiB\"" };
         host.define(&format!(
             "{PROMISES}\nresources {memory} processes=512 shm=\"1GiB\" timeout=\"2h\""
