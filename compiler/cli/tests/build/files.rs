@@ -200,3 +200,13 @@ fn a_new_package_changes_one_layer_and_the_last() {
     let after = Image::read(&project.build("").path).layer_digests;
     assert_eq!((after.len(), after.iter().filter(|layer| !before.contains(layer)).count()), (9, 2));
 }
+
+#[test]
+fn a_layer_is_reused_only_while_its_packages_are_the_same() {
+    let project = Project::new(&tool_and_library("1"), "tool");
+    project.build("");
+    // Its file keeps its name, size and time.
+    project.publish("debian", &envc_fixtures::Release::new("trixie", &tool_and_library("2")));
+    project.envc("lock --update").succeeds();
+    assert_eq!(project.build("").digest, project.build("--no-cache").digest);
+}

@@ -205,3 +205,16 @@ fn extra_repositories_have_their_own_keys_and_may_be_flat() {
     assert_eq!([&image.get("opt/deep").text, &image.get("opt/flat").text], ["deep", "flat"]);
     assert!(!project.lock().contains("127.0.0.1"));
 }
+
+#[test]
+fn a_large_index_is_kept_unpacked_and_read_again_if_that_is_damaged() {
+    let padded = Deb::new("tool", "1").field("Notes", &"x".repeat(5 << 20));
+    let project = Project::new(&[padded], "tool");
+    let relock = || project.shell("rm -f envc.lock; $ENVC lock; cat envc.lock").succeeds().stdout;
+    let first = relock();
+    assert_eq!(relock(), first);
+    let damage = "text=$(grep -l '^Package: tool' $(find ../store/v1/blobs -size +4M))
+        test -d ../store/v1/records/index; sed -i 's/^Version: 1/Version: 2/' $text";
+    project.shell(damage).succeeds();
+    assert_eq!(relock(), first);
+}
