@@ -69,6 +69,11 @@ impl Finding {
         }
     }
 
+    /// Itself, and then the others with the same cause.
+    pub fn with_related(&self) -> impl Iterator<Item = &Self> {
+        std::iter::once(self).chain(&self.related)
+    }
+
     pub fn is_invalid_input(&self) -> bool {
         self.rule.id == INVALID_INPUT.id
     }
@@ -77,7 +82,7 @@ impl Finding {
     pub fn stops_build(&self, environment: &str) -> bool {
         let applies = self.environments.is_empty()
             || self.environments.iter().any(|name| name == environment);
-        let mut all = std::iter::once(self).chain(&self.related);
+        let mut all = self.with_related();
         applies && all.any(|finding| finding.severity == Severity::Error && !finding.is_from_date)
     }
 
@@ -86,7 +91,7 @@ impl Finding {
         findings.sort_by_key(|finding| (Reverse(finding.severity), finding.span.place()));
         let (mut kept, mut known) = (Vec::<Self>::new(), BTreeMap::new());
         for finding in findings {
-            let all = std::iter::once(&finding).chain(&finding.related);
+            let all = finding.with_related();
             let gist: Vec<_> = all.map(Self::gist).collect();
             let index = *known.entry((finding.span.place(), gist)).or_insert(kept.len());
             match kept.get_mut(index) {

@@ -121,7 +121,7 @@ fn firecracker(
 
 fn tell_what_is_left_out(subject: &Subject, environment: &String) {
     let own = subject.findings.iter().filter(|finding| finding.environments.contains(environment));
-    let all = own.flat_map(|finding| std::iter::once(finding).chain(&finding.related));
+    let all = own.flat_map(envc_lints::Finding::with_related);
     let lacks = all.filter(|finding| finding.rule.id == "target-cannot-enforce");
     for finding in lacks {
         let problem = envc_schema::Problem::at(finding.span, &finding.message);

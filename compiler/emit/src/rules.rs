@@ -2,21 +2,20 @@
 
 use envc_schema::Spanned;
 use envc_schema::model::*;
-use envc_schema::syntax::quoted;
+use envc_schema::syntax::{block, quoted};
 
 use crate::Task;
-use crate::yaml::indented;
 
 /// An agent that could change or add one of these could loosen its next start.
 const READ_AT_START: [&str; 4] = ["*compose*.y*ml", ".env", "task.yaml", "sidecar.lock"];
 const DEVCONTAINERS: [&str; 2] = ["devcontainer.json", ".devcontainer.json"];
 
 impl Task<'_> {
-    pub(crate) fn rules(&self, parts: &[String]) -> String {
-        format!("envc 1\nenvironment agent {{\n{}}}\n", indented(&parts.concat(), 4))
+    pub(crate) fn rules(&self, parts: &[Vec<String>]) -> String {
+        format!("envc 1\n{}\n", block("environment agent", &parts.concat()))
     }
 
-    pub(crate) fn workspace_rules(&self) -> String {
+    pub(crate) fn workspace_rules(&self) -> Vec<String> {
         let Environment { workspace, handoff, .. } = self.environment;
         let texts = |all: &[Spanned<String>]| Vec::from_iter(all.iter().map(|it| it.value.clone()));
         let inputs = self.inputs.iter().map(|path| pattern_of(path));
@@ -32,32 +31,33 @@ impl Task<'_> {
         ];
         let lines =
             lists.iter().filter(|(_, patterns)| !patterns.is_empty()).map(|(node, patterns)| {
-                format!(
-                    "{node} {}\n",
-                    Vec::from_iter(patterns.iter().map(|it| quoted(it))).join(" ")
-                )
+                format!("{node} {}", Vec::from_iter(patterns.iter().map(|it| quoted(it))).join(" "))
             });
-        let branch = handoff.branch.iter().map(|name| format!("handoff branch={}\n", quoted(name)));
+        let branch = handoff.branch.iter().map(|name| format!("handoff branch={}", quoted(name)));
         let head = format!("workspace {}", quoted(&format!("./{}", self.prefix)));
-        block(&head, lines) + &branch.collect::<String>()
+        [block(&head, &Vec::from_iter(lines))].into_iter().chain(branch).collect()
     }
 
-    pub(crate) fn gateway_rules(&self) -> String {
+    pub(crate) fn gateway_rules(&self) -> Vec<String> {
         let Environment { network, audit, .. } = self.environment;
-        let allow = network.allow.iter().map(|allow| format!("{}\n", allow.value));
+        let allow = network.allow.iter().map(|allow| allow.to_string());
         let deny = network.deny.iter().map(|deny| match deny.port {
-            Port::Any => format!("deny \"{}\"\n", deny.host),
-            Port::Number(port) => format!("deny \"{}\" port={port}\n", deny.host),
+            Port::Any => format!("deny \"{}\"", deny.host),
+            Port::Number(port) => format!("deny \"{}\" port={port}", deny.host),
         });
-        let mut text = block("network", allow.chain(deny));
+        let mut nodes = vec![block("network", &Vec::from_iter(allow.chain(deny)))];
         for (credential, variable) in self.credentials().filter(|(it, _)| !it.inject.is_empty()) {
-            let lines = [format!("from env={}\n", quoted(&variable))].into_iter();
+            let lines = [format!("from env={}", quoted(&variable))].into_iter();
             let lines = lines.chain(credential.inject.iter().map(|each| inject(each)));
-            let ttl = credential.ttl.iter().map(|ttl| format!("ttl \"{}\"\n", ttl.value));
-            text += &block(&format!("credential {}", quoted(&credential.name)), lines.chain(ttl));
+            let ttl = credential.ttl.iter().map(|ttl| format!("ttl \"{}\"", ttl.value));
+            nodes.push(block(
+                &format!("credential {}", quoted(&credential.name)),
+                &Vec::from_iter(lines.chain(ttl)),
+            ));
         }
         let is_silent = audit.network.as_ref().is_some_and(|flag| !flag.value);
-        text + if is_silent { "audit network=#false\n" } else { "" }
+        nodes.extend(is_silent.then(|| "audit network=#false".into()));
+        nodes
     }
 
     /// A line for each kind, with its addresses.
@@ -72,14 +72,7 @@ fn inject(Injection { host, header, .. }: &Injection) -> String {
         Header::Bearer => "bearer=#true".into(),
         Header::Basic { user } => format!("basic={}", quoted(user)),
     };
-    format!("inject \"{host}\" {how}\n")
-}
-
-fn block(head: &str, lines: impl Iterator<Item = String>) -> String {
-    match lines.collect::<String>() {
-        body if body.is_empty() => format!("{head}\n"),
-        body => format!("{head} {{\n{}}}\n", indented(&body, 4)),
-    }
+    format!("inject \"{host}\" {how}")
 }
 
 /// A pattern that matches `path`. What a pattern cannot spell, it takes to be any byte.

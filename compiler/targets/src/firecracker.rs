@@ -22,9 +22,9 @@ pub fn emit_firecracker(
     store: &Store,
 ) -> Result<PathBuf> {
     let cpus = cpus.unwrap_or(USUAL_CPUS);
-    if cpus.fract() != 0.0 || cpus > MOST_CPUS {
+    if (cpus != 1.0 && cpus % 2.0 != 0.0) || cpus > MOST_CPUS {
         return Err(Error::input(
-            "target-cannot-enforce: Firecracker gives 1 to 32 whole processors",
+            "target-cannot-enforce: Firecracker gives one processor, or an even number up to 32",
         )
         .help("change `cpus`")
         .about("resources"));

@@ -21,6 +21,15 @@ pub use shape::{Shape, conform};
 
 const MAX_BYTES: usize = 1 << 20;
 
+/// A node with `parts`, each of one or more lines, as its children. It has no last line end.
+pub fn block(head: &str, parts: &[String]) -> String {
+    let indent = |line: &str| if line.is_empty() { "\n".into() } else { format!("    {line}\n") };
+    match String::from_iter(parts.iter().flat_map(|part| part.split('\n')).map(indent)) {
+        body if body.is_empty() => head.into(),
+        body => format!("{head} {{\n{body}}}"),
+    }
+}
+
 /// `text` as a KDL string on one line.
 pub fn quoted(text: &str) -> String {
     let escape = |c: char| match c {

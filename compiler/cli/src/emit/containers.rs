@@ -148,7 +148,7 @@ fn findings_in(emitted: &Path) -> Vec<(String, &'static str)> {
     let checked = load::check_file(emitted, &load::Options::default(), &mut load::sources());
     let mut all = Vec::new();
     for finding in &checked.findings {
-        for rule in std::iter::once(finding).chain(&finding.related).map(|each| each.rule.id) {
+        for rule in finding.with_related().map(|each| each.rule.id) {
             all.extend(finding.environments.iter().map(|service| (service.clone(), rule)));
         }
     }
@@ -168,10 +168,10 @@ fn relative(from: &Path, to: &Path, repository: &Path) -> String {
 /// Two repositories with one folder name must not share volumes or a Secret.
 fn project_name(repository: &Path, environment: &Environment, located: &Located) -> String {
     let folder = repository.file_name().unwrap_or_default().to_string_lossy();
-    let whole = format!("{folder}-{}-{:.6}", environment.name.value, located.first_commit)
-        .to_ascii_lowercase();
-    let words = whole.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
-    let name = Vec::from_iter(words).join("-");
+    let name = crate::terminal::slug(&format!(
+        "{folder}-{}-{:.6}",
+        environment.name.value, located.first_commit
+    ));
     name[name.len().saturating_sub(LONGEST_LABEL)..].trim_start_matches('-').into()
 }
 

@@ -54,8 +54,7 @@ pub(super) fn definition(
 }
 
 fn free_name(wanted: &str, taken: &mut BTreeSet<String>) -> String {
-    let words = wanted.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
-    let name = Vec::from_iter(words).join("-").to_lowercase();
+    let name = crate::terminal::slug(wanted);
     let name = Some(name[..name.len().min(56)].trim_end_matches('-'))
         .filter(|it| !it.is_empty())
         .unwrap_or("agent");

@@ -5,9 +5,7 @@ use std::path::Path;
 use envc_facts::Checkout;
 use envc_schema::Repository;
 use envc_schema::model::HostPath;
-use envc_schema::syntax::quoted;
-
-use super::draft::block;
+use envc_schema::syntax::{block, quoted};
 
 /// What shows that an agent is in use, and its template.
 const AGENTS: [(&str, &str); 6] = [

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use envc_facts::secrets;
-use envc_schema::syntax::quoted;
+use envc_schema::syntax::{block, quoted};
 
 use crate::load;
 
@@ -54,20 +54,12 @@ impl Draft {
                 (None, _) => groups.push((line, Vec::new())),
             }
         }
-        let text = |(head, all): (&str, Vec<_>)| {
-            if all.is_empty() { head.into() } else { block(head, &all) }
-        };
+        let text = |(head, all): (&str, Vec<_>)| block(head, &all);
         let gap = (!self.todos.is_empty()).then(String::new);
         let lines =
             Vec::from_iter(groups.into_iter().map(text).chain(gap).chain(self.todos.clone()));
         block(&format!("environment {}", quoted(name)), &lines)
     }
-}
-
-pub(super) fn block(head: &str, parts: &[String]) -> String {
-    let lines = parts.iter().flat_map(|part| part.split('\n'));
-    let indent = |line: &str| if line.is_empty() { "\n".into() } else { format!("    {line}\n") };
-    format!("{head} {{\n{}}}", lines.map(indent).collect::<String>())
 }
 
 pub(super) fn has_secret(text: &str) -> bool {
