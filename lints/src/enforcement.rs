@@ -48,6 +48,8 @@ pub struct Row {
 }
 
 const REMOVE: &str = "Remove it, or start the environment with `envc run`.";
+const ACCEPT: &str = "Start the environment with `envc run`, or `waive target-cannot-enforce` \
+    with `on=commands` and `on=reads`.";
 
 pub const ENFORCEMENT: &[Row] = &[
     Row {
@@ -164,14 +166,14 @@ pub const ENFORCEMENT: &[Row] = &[
         name: "commands",
         promise: "record commands",
         cells: [Holds, InGuest, InGuest, Lacks, Lacks, Lacks, Lacks, Omits],
-        help: "Write `audit commands=#false`, or start the environment with `envc run`.",
+        help: ACCEPT,
         place: |it| audited(it, &it.audit.commands),
     },
     Row {
         name: "reads",
         promise: "record reads",
         cells: [Holds, InGuest, InGuest, Lacks, Lacks, Lacks, Lacks, Omits],
-        help: "Write `audit reads=#false`, or start the environment with `envc run`.",
+        help: ACCEPT,
         place: |it| audited(it, &it.audit.reads),
     },
     Row {

@@ -55,6 +55,8 @@ pub(crate) fn passes_check(subject: &Subject) -> bool {
     } else if subject
         .findings
         .iter()
+        // `check` knows no target, so `emit` shows these itself.
+        .filter(|finding| finding.rule.id != "target-cannot-enforce")
         .any(|finding| finding.severity >= envc_schema::model::Severity::Warning)
     {
         terminal::status(
