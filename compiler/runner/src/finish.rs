@@ -29,7 +29,7 @@ pub(crate) fn finish(
     let mut entries = Vec::new();
     if let Some(clone) = &plan.clone {
         if let Err(error) = handoff::hand_off(clone, plan, outcome) {
-            outcome.refusals = [error.message].into_iter().chain(error.details).collect();
+            outcome.refuse(error);
         }
         match handoff::collect(&clone.work, &plan.collect, &task.folder.join("collected")) {
             Ok(collected) => outcome.collected = collected,

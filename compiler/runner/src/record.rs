@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use envc_error::Error;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -73,6 +74,11 @@ pub(crate) struct Running {
 }
 
 impl Outcome {
+    /// A hand-off that fails is one that is refused, so that its work is kept.
+    pub(crate) fn refuse(&mut self, error: Error) {
+        self.refusals = [error.message].into_iter().chain(error.details).collect();
+    }
+
     /// Whether the clone holds nothing that is not on the branch.
     pub fn is_whole(&self) -> bool {
         self.refusals.is_empty() && self.left_behind.is_empty()

@@ -102,7 +102,7 @@ pub fn broker(
     })?;
     if let Err(error) = workspace.push(source) {
         workspace.outcome.commits = None;
-        workspace.outcome.refusals = [error.message].into_iter().chain(error.details).collect();
+        workspace.outcome.refuse(error);
     }
     _ = wire.send(&workspace.outcome, None);
     let mut stop = stop_signals()?;

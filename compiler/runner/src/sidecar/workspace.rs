@@ -98,7 +98,7 @@ impl Workspace {
     ) -> Result<Self> {
         self.outcome = Outcome { branch: self.outcome.branch.take(), ..Outcome::default() };
         if let Err(error) = check(&self.clone, &self.plan, &mut self.outcome) {
-            self.outcome.refusals = [error.message].into_iter().chain(error.details).collect();
+            self.outcome.refuse(error);
         }
         self.save()
     }
