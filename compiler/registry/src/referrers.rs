@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::failure::Failure;
 use crate::session::body;
-use crate::{Descriptor, Manifest, Repository, media};
+use crate::{Descriptor, Repository, media};
 
 const PAGE_LIMIT: usize = 20;
 
@@ -16,8 +16,9 @@ impl Repository<'_> {
         if let Some(listed) = self.listed(subject)? {
             return Ok(listed);
         }
-        let Some(index) = self.tagged(&fallback_tag(subject))? else { return Ok(Vec::new()) };
-        Ok(Manifest::read(self.store, index.blob())?.manifests)
+        Ok(readable(
+            self.under_tag(subject)?.and_then(|bytes| entries_of(&bytes)).unwrap_or_default(),
+        ))
     }
 
     /// Pushes manifests that refer to `subject`, and sees that they are listed.
@@ -29,11 +30,10 @@ impl Repository<'_> {
             return Ok(());
         }
         // Others' entries are kept as they are, with any fields that envc does not know.
-        let mut entries = Vec::new();
-        if let Some(old) = self.tagged(&fallback_tag(subject))? {
-            let index: Value = serde_json::from_slice(&old.read(self.store)?).unwrap_or_default();
-            entries.extend(index["manifests"].as_array().into_iter().flatten().cloned());
-        }
+        let mut entries = match self.under_tag(subject)? {
+            Some(bytes) => entries_of(&bytes).unwrap_or_default(),
+            None => Vec::new(),
+        };
         let before = entries.len();
         for referrer in referrers {
             if !entries.iter().any(|entry| entry["digest"] == referrer.digest.to_string()) {
@@ -46,6 +46,12 @@ impl Repository<'_> {
         let index = json!({ "manifests": entries, "mediaType": media::INDEX, "schemaVersion": 2 });
         let index = Descriptor::new(media::INDEX, self.store.put(index.to_string().as_bytes())?);
         self.tag(&index, &fallback_tag(subject))
+    }
+
+    fn under_tag(&self, subject: Digest) -> Result<Option<Vec<u8>>> {
+        let tag = fallback_tag(subject);
+        let path = format!("manifests/{tag}");
+        self.retrying(&format!("fetch {tag} from"), |session| body(session.get(&path)?))
     }
 
     /// `None` if the registry lacks the API.
@@ -61,16 +67,28 @@ impl Repository<'_> {
                 let link = response.headers().get("link").and_then(|value| value.to_str().ok());
                 let link = link.and_then(|link| Some(link.strip_prefix('<')?.split_once('>')?.0));
                 let next = link.and_then(|link| response.url().join(link).ok());
-                Ok((Manifest::parse(&body(response)?).map_err(|_| Failure::Absent)?, next))
+                Ok((entries_of(&body(response)?).ok_or(Failure::Absent)?, next))
             })?;
-            let Some((index, next)) = page else { return Ok(None) };
-            all.extend(index.manifests);
+            let Some((entries, next)) = page else { return Ok(None) };
+            all.extend(readable(entries));
             let Some(next) = next else { return Ok(Some(all)) };
             path = next.into();
         }
         Err(Error::outside(format!("{subject} has over {PAGE_LIMIT} pages of referrers"))
             .help(format!("delete old ones from {}", self.name())))
     }
+}
+
+/// `None` if it is no index.
+fn entries_of(bytes: &[u8]) -> Option<Vec<Value>> {
+    let index: Value = serde_json::from_slice(bytes).ok()?;
+    let is_index = index["schemaVersion"] == 2 && index["config"].is_null();
+    is_index.then(|| index["manifests"].as_array().cloned().unwrap_or_default())
+}
+
+/// An entry with another kind of hash must not hide the rest.
+fn readable(entries: Vec<Value>) -> Vec<Descriptor> {
+    entries.into_iter().filter_map(|entry| serde_json::from_value(entry).ok()).collect()
 }
 
 fn fallback_tag(subject: Digest) -> String {

@@ -1,6 +1,7 @@
 //! Registries that misbehave, redirect or want a token.
 
 use envc_fixtures::Deb;
+use envc_registry::media;
 use envc_store::Digest;
 use serde_json::{Value, json};
 
@@ -217,4 +218,24 @@ fn a_missing_platform_and_strange_layers_are_named() {
     assert!(refusal(manifest.replace("layer.v1", "layer.nondistributable.v1")).contains("foreign"));
     assert!(refusal(manifest.replace("+gzip", "+lz4")).contains("unknown type"));
     assert!(refusal(r#"{"schemaVersion":1}"#.into()).contains("schema 1"));
+}
+
+#[test]
+fn a_referrer_with_another_kind_of_hash_hides_no_signature() {
+    let (project, registry) = (project(), Mock::start());
+    let tag = project.push(&format!("{} --key ours.key", registry.image())).replace(':', "-");
+    let mut list: Value = serde_json::from_slice(&registry.contents()[&tag]).unwrap();
+    let digest = format!("sha512:{}", "0".repeat(128));
+    let other = json!({ "mediaType": media::MANIFEST, "digest": digest, "size": 2 });
+    list["manifests"].as_array_mut().unwrap().push(other);
+    registry.contents().insert(tag.clone(), list.to_string().into());
+    let pull = format!("{} --key ours.pub", registry.image());
+    project.pull(&pull);
+
+    registry.contents().remove(&tag);
+    registry.behave(move |seen, plain| match seen.path.contains("/referrers/") {
+        true => answer(200, "", list.to_string()),
+        false => plain(),
+    });
+    project.pull(&pull);
 }
