@@ -31,7 +31,15 @@ impl Repository<'_> {
         }
         // Others' entries are kept as they are, with any fields that envc does not know.
         let mut entries = match self.under_tag(subject)? {
-            Some(bytes) => entries_of(&bytes).unwrap_or_default(),
+            // Some mirrors tag an image or an index with its own digest.
+            Some(bytes) => {
+                entries_of(&bytes).filter(|_| Digest::of(&bytes) != subject).ok_or_else(|| {
+                    let (name, tag) = (self.name(), fallback_tag(subject));
+                    Error::outside(format!("{name}:{tag} is not a list of referrers")).help(
+                        "this registry needs that tag for the list; give what it names another",
+                    )
+                })?
+            }
             None => Vec::new(),
         };
         let before = entries.len();

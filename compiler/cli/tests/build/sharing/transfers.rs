@@ -239,3 +239,13 @@ fn a_referrer_with_another_kind_of_hash_hides_no_signature() {
     });
     project.pull(&pull);
 }
+
+#[test]
+fn an_image_under_the_fallback_tag_is_not_replaced() {
+    let (project, registry) = (project(), Mock::start());
+    let tag = project.push(&registry.image()).replace(':', "-");
+    let image = registry.contents()["latest"].clone();
+    registry.contents().insert(tag.clone(), image.clone());
+    project.envc(&format!("push {}", registry.image())).fails(3, &["not a list of referrers"]);
+    assert_eq!(registry.contents()[&tag], image);
+}
