@@ -85,9 +85,7 @@ impl Repository<'_> {
             offered = entries.clone().filter_map(|entry| entry.platform.clone()).collect();
             // The plainest variant runs on every machine.
             let best = entries
-                .filter(|entry| {
-                    entry.artifact_type.is_none() && entry.platform.as_ref().is_none_or(fits)
-                })
+                .filter(|entry| entry.may_be_image() && entry.platform.as_ref().is_none_or(fits))
                 .min_by_key(|entry| {
                     (entry.platform.is_none(), entry.platform.as_ref().map(|p| &p.variant))
                 });

@@ -89,6 +89,12 @@ impl Descriptor {
         media::MANIFESTS.contains(&&*self.media_type)
     }
 
+    /// Or an index of them. An image's entry may give its configuration's type as its own.
+    pub fn may_be_image(&self) -> bool {
+        let kind = self.artifact_type.as_deref();
+        self.is_manifest() && matches!(kind, None | Some(media::CONFIG | media::DOCKER_CONFIG))
+    }
+
     /// The bytes of a manifest, a configuration or a signature.
     pub fn read(&self, store: &Store) -> Result<Vec<u8>> {
         read_small(store, self.blob())

@@ -46,7 +46,7 @@ pub fn import(path: &Path, name: &str, store: &Store) -> Result<Descriptor> {
     file.read_to_end(&mut index).could_not(format_args!("read {}", path.display()))?;
     let mut entries =
         Manifest::parse(&index).map_err(|_| wrong("has a damaged index.json"))?.manifests;
-    entries.retain(|entry| entry.artifact_type.is_none());
+    entries.retain(Descriptor::may_be_image);
     let is_named =
         |entry: &&Descriptor| entry.annotations.get(TAG_ANNOTATION).is_some_and(|tag| tag == name);
     let top = entries.iter().find(is_named).or(entries.first().filter(|_| entries.len() == 1));

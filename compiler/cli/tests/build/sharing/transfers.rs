@@ -249,3 +249,51 @@ fn an_image_under_the_fallback_tag_is_not_replaced() {
     project.envc(&format!("push {}", registry.image())).fails(3, &["not a list of referrers"]);
     assert_eq!(registry.contents()[&tag], image);
 }
+
+/// Gives the registry `content`, also as `latest`, and returns an entry for it.
+fn put(registry: &Mock, media_type: &str, content: &Value) -> Value {
+    let bytes = content.to_string().into_bytes();
+    let (digest, size) = (Digest::of(&bytes), bytes.len());
+    registry.contents().extend([(digest.to_string(), bytes.clone()), ("latest".into(), bytes)]);
+    json!({ "mediaType": media_type, "digest": digest, "size": size })
+}
+
+fn put_index(registry: &Mock, entries: &[Value]) -> Value {
+    put(registry, media::INDEX, &json!({ "schemaVersion": 2, "manifests": entries }))
+}
+
+fn document(registry: &Mock, name: &str) -> Value {
+    serde_json::from_slice(&registry.contents()[name]).unwrap()
+}
+
+/// The digest of the image that `from` would take.
+fn resolved(project: &Project, registry: &Mock) -> String {
+    let store = envc_store::Store::open(&project.path("other")).unwrap();
+    let own = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
+    let found = envc_registry::Client::new(&store, false).resolve(&registry.image(), own);
+    found.unwrap().digest.to_string()
+}
+
+#[test]
+fn an_entry_with_the_type_of_a_configuration_is_an_image() {
+    let (project, registry) = (project(), Mock::start());
+    project.push(&registry.image());
+    let mut entry = put(&registry, media::MANIFEST, &document(&registry, "latest"));
+    entry["artifactType"] = json!(media::CONFIG);
+    put_index(&registry, std::slice::from_ref(&entry));
+    assert_eq!(entry["digest"], resolved(&project, &registry));
+
+    project.build("--out out");
+    let path = "project/out/agent.oci/index.json";
+    let mut index: Value = serde_json::from_str(&project.read(path)).unwrap();
+    let image = json!({
+        "mediaType": media::MANIFEST,
+        "artifactType": media::CONFIG,
+        "digest": index["manifests"][0]["digest"],
+        "size": index["manifests"][0]["size"],
+    });
+    let notes = json!({ "mediaType": "text/plain", "digest": Digest::of(""), "size": 0 });
+    index["manifests"] = json!([notes, image]);
+    project.write(path, index.to_string());
+    project.envc("verify --against out/agent.oci").succeeds();
+}
