@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use crate::manifest::or_default;
 use crate::{Descriptor, Manifest, Platform, Repository, media, quoted};
 
-const NESTING_LIMIT: usize = 4;
+/// How many manifests are read in search of one platform.
+const SEARCH_LIMIT: usize = 32;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PulledImage {
@@ -69,28 +70,31 @@ impl Repository<'_> {
     pub fn for_platform(&self, top: &Descriptor, architecture: &str) -> Result<Descriptor> {
         let fits =
             |platform: &Platform| platform.os == "linux" && platform.architecture == architecture;
-        let mut current = top.clone();
-        let mut offered = Vec::new();
-        for _ in 0..NESTING_LIMIT {
+        let (mut pending, mut offered) = (vec![top.clone()], Vec::new());
+        for _ in 0..SEARCH_LIMIT {
+            let Some(current) = pending.pop() else { break };
             let manifest = self.manifest(current.blob())?;
             if manifest.config.is_some() {
-                let platform = Config::parse(&self.small_blob(config_of(&manifest)?)?)?.platform;
+                let config = match config_of(&manifest) {
+                    Err(_) if current.digest != top.digest => continue,
+                    config => config?,
+                };
+                let platform = Config::parse(&self.small_blob(config)?)?.platform;
                 if fits(&platform) {
                     return Ok(current);
                 }
-                offered = vec![platform];
-                break;
+                offered.push(platform);
+                continue;
             }
-            let entries = manifest.manifests.iter().filter(|entry| entry.is_manifest());
-            offered = entries.clone().filter_map(|entry| entry.platform.clone()).collect();
+            let entries = manifest.manifests.into_iter().filter(Descriptor::may_be_image);
+            let (mut likely, others): (Vec<_>, Vec<_>) =
+                entries.partition(|entry| entry.platform.as_ref().is_none_or(fits));
+            offered.extend(others.into_iter().filter_map(|entry| entry.platform));
             // The plainest variant runs on every machine.
-            let best = entries
-                .filter(|entry| entry.may_be_image() && entry.platform.as_ref().is_none_or(fits))
-                .min_by_key(|entry| {
-                    (entry.platform.is_none(), entry.platform.as_ref().map(|p| &p.variant))
-                });
-            let Some(best) = best else { break };
-            current = best.clone();
+            likely.sort_by_key(|entry| {
+                (entry.platform.is_none(), entry.platform.as_ref().map(|p| p.variant.clone()))
+            });
+            pending.extend(likely.into_iter().rev());
         }
         let offered = offered.iter().filter(|platform| platform.os != "unknown");
         let offered = offered.map(Platform::to_string).collect::<Vec<_>>().join(", ");
@@ -149,6 +153,13 @@ impl PulledImage {
                 .map(layer)
                 .collect::<Result<_>>()?,
         })
+    }
+}
+
+impl Platform {
+    /// What the configuration of an image in the store says.
+    pub fn of_image(store: &envc_store::Store, manifest: &Manifest) -> Result<Self> {
+        Ok(Config::parse(&config_of(manifest)?.read(store)?)?.platform)
     }
 }
 

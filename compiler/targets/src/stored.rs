@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use envc_error::{Error, Result};
-use envc_registry::{Descriptor, Manifest, PulledImage, media, tree};
+use envc_registry::{Descriptor, Manifest, Platform, PulledImage, media, tree};
 use envc_store::{Blob, Store};
 use serde_json::{Value, json};
 
@@ -46,11 +46,24 @@ impl Stored {
     }
 }
 
-/// `top`, or what it lists for real platforms.
+/// `top`, or the images for real platforms that it lists, at any depth.
 pub(crate) fn images(top: &Descriptor, store: &Store) -> Result<Vec<Descriptor>> {
-    let Manifest { config, mut manifests, .. } = Manifest::read(store, top.blob())?;
-    manifests.retain(|entry| entry.platform.as_ref().is_some_and(|each| each.os != "unknown"));
-    Ok(if config.is_some() { vec![top.clone()] } else { manifests })
+    let read = |blob: Blob| Manifest::read(store, blob);
+    if read(top.blob())?.config.is_some() {
+        return Ok(vec![top.clone()]);
+    }
+    let mut found = Vec::new();
+    for part in tree(top, read)?.into_iter().filter(Descriptor::is_manifest) {
+        for entry in read(part.blob())?.manifests.into_iter().filter(Descriptor::may_be_image) {
+            let manifest = read(entry.blob())?;
+            let platform =
+                entry.platform.clone().or_else(|| Platform::of_image(store, &manifest).ok());
+            if manifest.config.is_some() && platform.as_ref().is_some_and(|p| p.os != "unknown") {
+                found.push(Descriptor { platform, ..entry });
+            }
+        }
+    }
+    Ok(found)
 }
 
 /// Each blob of these trees once.

@@ -297,3 +297,23 @@ fn an_entry_with_the_type_of_a_configuration_is_an_image() {
     project.write(path, index.to_string());
     project.envc("verify --against out/agent.oci").succeeds();
 }
+
+#[test]
+fn an_image_is_found_in_nested_indexes_that_name_no_platform() {
+    let (project, registry) = (project(), Mock::start());
+    project.push(&registry.image());
+    let mut manifest = document(&registry, "latest");
+    let own = put(&registry, media::MANIFEST, &manifest);
+    let config = manifest["config"]["digest"].as_str().unwrap().to_owned();
+    let mut other = document(&registry, &config);
+    other["architecture"] = json!("s390x");
+    manifest["config"] = put(&registry, media::CONFIG, &other);
+    let foreign = put(&registry, media::MANIFEST, &manifest);
+    let inner = [foreign, own.clone()].map(|entry| put_index(&registry, &[entry]));
+    put_index(&registry, &inner);
+    assert_eq!(own["digest"], resolved(&project, &registry));
+
+    project.pull(&format!("{} --target archive --out out", registry.image()));
+    let listed = project.shell("tar -xOf out/agent.tar manifest.json").succeeds().stdout;
+    assert!(listed.contains(&config.replace(':', "/")), "{listed}");
+}
