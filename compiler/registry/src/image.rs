@@ -61,6 +61,8 @@ struct Process {
 
 #[derive(Deserialize)]
 struct DiffIds {
+    #[serde(rename = "type")]
+    kind: Option<String>,
     #[serde(default, deserialize_with = "or_default")]
     diff_ids: Vec<Digest>,
 }
@@ -126,6 +128,9 @@ impl PulledImage {
         let descriptor = config_of(manifest)?;
         let Config { created, platform, config, rootfs, history } =
             Config::parse(&read(descriptor)?)?;
+        if let Some(kind) = rootfs.kind.as_deref().filter(|kind| *kind != "layers") {
+            return Err(unusable(&format!("its root has the unknown type {}", quoted(kind))));
+        }
         if rootfs.diff_ids.len() != manifest.layers.len() {
             return Err(unusable("its manifest and its configuration list different layers"));
         }

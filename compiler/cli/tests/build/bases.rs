@@ -69,5 +69,6 @@ fn a_base_that_lies_or_leaves_its_root_is_refused_at_its_line() {
     let lie = |config: &mut Value| config["rootfs"]["diff_ids"][0] = json!(Digest::of(""));
     refused(&["a=1"], lie, "", 3, "not what the image's configuration says");
     refused(&["a=1"], |config| config["architecture"] = json!("s390x"), "", 2, "s390x");
+    refused(&["a=1"], |config| config["rootfs"]["type"] = json!("odd"), "", 2, "unknown type odd");
     refused(&["a=1"], |_| {}, "apt git", 2, "needs a Debian or Ubuntu base");
 }
