@@ -106,6 +106,10 @@ impl Repository<'_> {
             match send(&session.oci)? {
                 // Such as 201 for a chunk, which `oci-client` cannot go on from.
                 Err(OciDistributionError::SpecViolationError(_)) => whole.store(true, Relaxed),
+                // It wants larger chunks, or none.
+                Err(OciDistributionError::ServerError { code: 400 | 405 | 416, .. }) => {
+                    whole.store(true, Relaxed);
+                }
                 outcome => return Ok(outcome.map(|_| true)?),
             }
         }

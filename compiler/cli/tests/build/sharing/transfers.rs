@@ -317,3 +317,16 @@ fn an_image_is_found_in_nested_indexes_that_name_no_platform() {
     let listed = project.shell("tar -xOf out/agent.tar manifest.json").succeeds().stdout;
     assert!(listed.contains(&config.replace(':', "/")), "{listed}");
 }
+
+#[test]
+fn a_registry_that_refuses_chunks_gets_whole_blobs() {
+    let project = project();
+    for status in [400, 405, 416] {
+        let registry = Mock::start();
+        registry.behave(move |seen, plain| match &*seen.method {
+            "PATCH" => answer(status, "", ""),
+            _ => plain(),
+        });
+        assert_eq!(project.push(&registry.image()), project.pull(&registry.image()));
+    }
+}
