@@ -38,7 +38,9 @@ impl Reference {
             return Err(wrong("its host or port is invalid"));
         }
         if path.len() > 255 || !path.split('/').all(is_component) {
-            return Err(wrong("a name is lowercase letters and digits, joined by . _ - or /"));
+            return Err(wrong(
+                "a name is lowercase letters and digits, joined by one . _ __ or /, or by dashes",
+            ));
         }
         if !tag.is_none_or(is_tag) {
             return Err(wrong("a tag is up to 128 letters, digits and . _ -"));
@@ -74,9 +76,8 @@ impl fmt::Display for Reference {
 
 fn is_component(text: &str) -> bool {
     let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
-    text.starts_with(is_plain)
-        && text.ends_with(is_plain)
-        && text.chars().all(|c| is_plain(c) || "._-".contains(c))
+    let is_joint = |run: &str| matches!(run, "." | "_" | "__") || run.chars().all(|c| c == '-');
+    text.starts_with(is_plain) && text.ends_with(is_plain) && text.split(is_plain).all(is_joint)
 }
 
 fn is_tag(text: &str) -> bool {
@@ -119,6 +120,13 @@ mod tests {
         for text in bad.into_iter().chain(["me:hunter2@a.example/b", "a.example:99999/b"]) {
             assert!(!Reference::parse(text).unwrap_err().message.contains("hunter2"), "{text}");
         }
+    }
+
+    #[test]
+    fn only_some_runs_of_marks_join_a_name() {
+        let is_name = |text: &str| Reference::parse(text).is_ok();
+        assert_eq!(["a.b_c", "a__b", "a---b"].map(is_name), [true; 3]);
+        assert_eq!(["a..b", "a___b", "a-_b", "a.-b"].map(is_name), [false; 4]);
     }
 
     #[test]
