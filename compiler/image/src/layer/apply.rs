@@ -12,7 +12,7 @@ use envc_store::{Hashing, Store};
 
 use crate::Layer;
 use crate::disk::Disk;
-use crate::entry::{Entry, Kind, invalid, whited_out};
+use crate::entry::{Entry, Kind, inside_root, invalid, whited_out};
 
 /// What follows the whiteout prefix in a name that hides all of a folder's lower content.
 const OPAQUE: &str = ".wh..opq";
@@ -93,10 +93,13 @@ pub(super) fn apply(tree: &mut impl Changeable, files: tar::Entries<impl Read>) 
     for file in files {
         let mut file = file?;
         // Old base images have devices, which every runtime hides below its own `/dev`.
-        if matches!(file.header().entry_type(), tar::EntryType::Char | tar::EntryType::Block) {
-            continue;
-        }
-        let Some(entry) = Entry::from_tar(&mut file)? else { continue };
+        let is_device =
+            matches!(file.header().entry_type(), tar::EntryType::Char | tar::EntryType::Block);
+        let entry = match is_device {
+            true => Some(Entry::new(inside_root(&file.path_bytes())?, Kind::File { size: 0 })),
+            false => Entry::from_tar(&mut file)?,
+        };
+        let Some(entry) = entry.filter(|entry| entry.path.file_name().is_some()) else { continue };
         let folder = entry.path.parent().unwrap_or(Path::new(""));
         match whited_out(&entry.path) {
             Some(name) if name == OPAQUE => hide_below(tree, folder, &own)?,
@@ -107,6 +110,8 @@ pub(super) fn apply(tree: &mut impl Changeable, files: tar::Entries<impl Read>) 
                 )));
             }
             Some(name) => hide(tree, &folder.join(name), &own)?,
+            // It is not made, but what it replaces must go.
+            None if is_device => tree.remove(&entry.path)?,
             None => {
                 if entry.kind == Kind::HardLink(entry.path.clone()) {
                     return Err(invalid(format!(
@@ -137,15 +142,16 @@ mod tests {
 
     use super::*;
 
-    /// Each item is `path/`, `path=content`, `path>symlink` or `path&hardlink`.
+    /// Each item is `path/`, `path=content`, `path>symlink`, `path&hardlink` or `device!`.
     fn tar_of(items: &[&str]) -> Vec<u8> {
         let mut builder = tar::Builder::new(Vec::new());
         for item in items {
-            let (path, rest) = item.split_at(item.find(['=', '>', '&']).unwrap_or(item.len()));
+            let (path, rest) = item.split_at(item.find(['=', '>', '&', '!']).unwrap_or(item.len()));
             let (kind, content, target) = match rest.split_at(rest.len().min(1)) {
                 ("=", content) => (tar::EntryType::Regular, content, ""),
                 (">", target) => (tar::EntryType::Symlink, "", target),
                 ("&", target) => (tar::EntryType::Link, "", target),
+                ("!", _) => (tar::EntryType::Char, "", ""),
                 _ => (tar::EntryType::Directory, "", ""),
             };
             let mut header = tar::Header::new_gnu();
@@ -202,6 +208,12 @@ mod tests {
     fn a_whiteout_removes_a_whole_folder_but_not_its_own_layers_file() {
         let layers: [&[&str]; 2] = [&["d/x=1", "e=1"], &[".wh.d=", "e=2", ".wh.e="]];
         assert_eq!(applied(&layers).1.unwrap(), ["e"]);
+    }
+
+    #[test]
+    fn a_device_is_left_out_but_replaces_what_was_there() {
+        let layers: [&[&str]; 2] = [&["a=1", "b=1", "c=1"], &["a!", ".wh.b!", "dev/null!", ".!"]];
+        assert_eq!(applied(&layers).1.unwrap(), ["c"]);
     }
 
     #[test]
