@@ -162,10 +162,19 @@ impl Builder {
         self.add(Built { node: Node { value, span, tag }, weight, height }, anchor, span)
     }
 
-    fn add(&mut self, built: Built, anchor: Option<String>, written: Span) -> Result<(), Problem> {
+    fn add(
+        &mut self,
+        mut built: Built,
+        anchor: Option<String>,
+        written: Span,
+    ) -> Result<(), Problem> {
         within_depth(self.open.len() + built.height, written)?;
         if let Some(anchor) = anchor {
             self.anchors.insert(anchor, built.clone());
+        }
+        // Compose looks for no tags inside an `!override`.
+        if self.open.iter().any(|outer| outer.tag == Some(Tag::Override)) {
+            built.node.tag = None;
         }
         match self.open.last_mut() {
             Some(parent) => {
@@ -201,7 +210,11 @@ fn map(nodes: &[Node]) -> Result<Map, Problem> {
             Problem::at(source.span, "`<<` can merge only maps").help("give it an alias of a map")
         })?;
         for (key, entry) in entries {
-            map.entry(key.clone()).or_insert_with(|| entry.clone());
+            let kept = map.entry(key.clone()).or_insert_with(|| entry.clone());
+            // Compose drops a `!reset` key before it merges, which uncovers the anchor's value.
+            if kept.1.tag == Some(Tag::Reset) && entry.1.tag != Some(Tag::Reset) {
+                *kept = (entry.0, Node { tag: Some(Tag::Override), ..entry.1.clone() });
+            }
         }
     }
     Ok(map)

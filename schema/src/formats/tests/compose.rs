@@ -207,3 +207,13 @@ services:
     assert_eq!(reasons("second"), ["above", "block", "all"]);
     assert_eq!(reasons("third"), ["beside", "end", "all"]);
 }
+
+#[test]
+fn a_reset_removes_nothing_from_an_anchor_or_an_override() {
+    let text = "x-a: &a { privileged: true }\nservices:\n  app:\n    <<: *a
+    privileged: !reset null\n    volumes: !override\n      - !reset /:/host";
+    assert_eq!(
+        load(&[("compose.yaml", text)]).facts("app", "bind privilege"),
+        ["bind / /host rw", "privilege Privileged"]
+    );
+}
