@@ -7,7 +7,7 @@ use super::merge::{merge, settled};
 use super::scopes::Scopes;
 use crate::formats::dotenv::{self, Variables};
 use crate::formats::reader::{Absent, File, Reader};
-use crate::formats::tree::{Node, Value};
+use crate::formats::tree::{Node, Tag, Value};
 use crate::formats::{waivers, without_credentials, yaml};
 use crate::model::{HostPath, Unread};
 use crate::{FileId, Span, Spanned};
@@ -120,15 +120,20 @@ impl Project {
         let mut scope = Scope { folder, variables, extended: BTreeMap::new() };
         let mut merged = Node::new(Value::Null, files.first()?.whole());
         for file in files {
-            for mut document in self.documents(file, &scope.folder, &scope.variables, reader)? {
+            for document in self.documents(file, &scope.folder, &scope.variables, reader)? {
                 self.including.push(file.id);
+                let mut included = Vec::new();
                 for entry in document.list("include") {
-                    let included = self.include(entry, &scope, reader)?;
-                    merge(&mut merged, &settled(&included), &mut Vec::new());
+                    included.push(settled(&self.include(entry, &scope, reader)?));
                 }
                 self.including.pop();
-                self.extend_services(&mut document, &mut scope, reader)?;
-                merge(&mut merged, &document, &mut Vec::new());
+                // Where two includes disagree, the earlier wins.
+                let mut whole = Node::new(Value::Null, document.span);
+                for part in included.iter().rev().chain([&document]) {
+                    merge(&mut whole, part, &mut Vec::new());
+                }
+                self.extend_services(&document, &mut whole, &mut scope, reader)?;
+                merge(&mut merged, &whole, &mut Vec::new());
             }
         }
         Some(merged)
@@ -215,22 +220,32 @@ impl Project {
         Some(documents)
     }
 
+    /// Extends the services of `document` in `whole`, which is it over the files that it includes.
     fn extend_services(
         &mut self,
-        document: &mut Node,
+        document: &Node,
+        whole: &mut Node,
         scope: &mut Scope,
         reader: &mut Reader,
     ) -> Option<()> {
-        let written = document.clone();
-        let Value::Map(root) = &mut document.value else { return Some(()) };
+        let written = whole.clone();
+        let Value::Map(root) = &mut whole.value else { return Some(()) };
         let Some((_, Node { value: Value::Map(services), .. })) =
             Rc::make_mut(root).get_mut("services")
         else {
             return Some(());
         };
-        for (name, (key, service)) in Rc::make_mut(services) {
+        let own = document.get("services").and_then(Node::map);
+        for (name, (_, service)) in Rc::make_mut(services) {
+            let Some((key, _)) = own.and_then(|own| own.get(name)) else { continue };
             let mut names = vec![*key];
             *service = self.extended(service, &written, &mut names, scope, reader)?;
+            // A file that includes this one must not apply it again.
+            if let Value::Map(settings) = &mut service.value
+                && let Some((_, extends)) = Rc::make_mut(settings).get_mut("extends")
+            {
+                extends.tag = Some(Tag::Reset);
+            }
             let origin = self.origins.entry(name.clone()).or_insert_with(|| Origin {
                 names: Vec::new(),
                 variables: scope.variables.clone(),

@@ -217,3 +217,22 @@ fn a_reset_removes_nothing_from_an_anchor_or_an_override() {
         ["bind / /host rw", "privilege Privileged"]
     );
 }
+
+#[test]
+fn includes_are_merged_from_the_last_and_before_extends() {
+    let loaded = load(&[
+        (
+            "compose.yaml",
+            "include: [a.yaml, b.yaml]\nservices: { base: { user: me }, app: { extends: base } }",
+        ),
+        (
+            "a.yaml",
+            "services: { base: { extends: root, privileged: true }, root: { cap_add: [BPF] } }",
+        ),
+        ("b.yaml", "services: { base: { privileged: false } }"),
+    ]);
+    assert_eq!(
+        loaded.facts("app", "privilege user"),
+        ["privilege Capability(\"BPF\")", "privilege Privileged", "user me"]
+    );
+}
