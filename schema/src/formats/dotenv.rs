@@ -21,10 +21,12 @@ pub(super) fn lookup(variables: &Variables, name: &str) -> Option<Text> {
     Some(value)
 }
 
-/// Reads the file that is named at `span`. Its values may refer to `outer` and to earlier lines.
+/// Reads the file that is named at `span`. Its values may refer to `outer`, to earlier lines and
+/// to what `earlier` files have set, in that order.
 pub(super) fn read(
     path: &HostPath,
     outer: &Variables,
+    earlier: &Variables,
     span: Span,
     reader: &mut Reader,
 ) -> Result<Variables, Unread> {
@@ -35,7 +37,9 @@ pub(super) fn read(
         let entry = entry(rest).and_then(|(entry, next)| {
             reader.spend(rest.len() - next.len(), span)?;
             let Some((name, value)) = entry else { return Some(next) };
-            let known = |name: &str| lookup(outer, name).or_else(|| lookup(&variables, name));
+            let known = |name: &str| {
+                [outer, &variables, earlier].into_iter().find_map(|set| lookup(set, name))
+            };
             let value = match value {
                 Some(value) => reader.expand(&value, span, &known)?.stored_as(name),
                 None => known(name).unwrap_or_else(|| Text::unset(name)),

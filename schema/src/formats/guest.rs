@@ -130,7 +130,7 @@ impl Guest {
         host: &Variables,
         reader: &mut Reader,
     ) {
-        match dotenv::read(&path, host, path.span, reader) {
+        match dotenv::read(&path, host, &Variables::new(), path.span, reader) {
             Ok(variables) => {
                 for name in variables.keys() {
                     let value = dotenv::lookup(&variables, name).unwrap_or_default();

@@ -236,3 +236,14 @@ fn includes_are_merged_from_the_last_and_before_extends() {
         ["privilege Capability(\"BPF\")", "privilege Privileged", "user me"]
     );
 }
+
+#[test]
+fn the_env_files_of_an_include_see_those_before_them() {
+    let loaded = load(&[
+        ("compose.yaml", "include: [{ path: a.yaml, env_file: [1.env, 2.env] }]"),
+        ("a.yaml", "services: { app: { privileged: $SECOND } }"),
+        ("1.env", "FIRST=true"),
+        ("2.env", "SECOND=${FIRST:-false}"),
+    ]);
+    assert_eq!(loaded.facts("app", "privilege"), ["privilege Privileged"]);
+}
