@@ -22,11 +22,12 @@ pub(super) fn lookup(variables: &Variables, name: &str) -> Option<Text> {
 }
 
 /// Reads the file that is named at `span`. Its values may refer to `outer`, to earlier lines and
-/// to what `earlier` files have set, in that order.
+/// to what `earlier` files have set, in that order. Those of a raw file are taken as they stand.
 pub(super) fn read(
     path: &HostPath,
     outer: &Variables,
     earlier: &Variables,
+    is_raw: bool,
     span: Span,
     reader: &mut Reader,
 ) -> Result<Variables, Unread> {
@@ -34,7 +35,7 @@ pub(super) fn read(
     let mut variables = Variables::new();
     let mut rest = text.trim_start();
     while !rest.is_empty() {
-        let entry = entry(rest).and_then(|(entry, next)| {
+        let entry = entry(rest, is_raw).and_then(|(entry, next)| {
             reader.spend(rest.len() - next.len(), span)?;
             let Some((name, value)) = entry else { return Some(next) };
             let known = |name: &str| {
@@ -65,7 +66,7 @@ pub(super) fn read(
 type Entry<'a> = (&'a str, Option<String>);
 
 /// The entry that `text` starts with, unless that is a comment, and the text after it.
-fn entry(text: &str) -> Option<(Option<Entry<'_>>, &str)> {
+fn entry(text: &str, is_raw: bool) -> Option<(Option<Entry<'_>>, &str)> {
     let text = text.strip_prefix("export ").map_or(text, str::trim_start);
     let (line, next) = text.split_once('\n').unwrap_or((text, ""));
     if line.starts_with('#') {
@@ -80,6 +81,7 @@ fn entry(text: &str) -> Option<(Option<Entry<'_>>, &str)> {
     let Some(separator) = separator else { return Some((Some((name, None)), next)) };
     let value = text[separator + 1..].trim_start_matches([' ', '\t']);
     let (value, next) = match value.chars().next() {
+        _ if is_raw => (line[separator + 1..].replace('$', "$$"), next),
         Some(quote @ ('"' | '\'')) => quoted(&value[1..], quote)?,
         _ => (line[separator + 1..].trim_start().split(" #").next()?.trim_end().into(), next),
     };

@@ -128,9 +128,10 @@ impl Guest {
         &mut self,
         path: Spanned<HostPath>,
         host: &Variables,
+        is_raw: bool,
         reader: &mut Reader,
     ) {
-        match dotenv::read(&path, host, &Variables::new(), path.span, reader) {
+        match dotenv::read(&path, host, &Variables::new(), is_raw, path.span, reader) {
             Ok(variables) => {
                 for name in variables.keys() {
                     let value = dotenv::lookup(&variables, name).unwrap_or_default();

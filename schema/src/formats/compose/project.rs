@@ -100,7 +100,7 @@ impl Project {
         }
         let mut variables = Variables::new();
         for path in paths {
-            match dotenv::read(&path, outer, &variables, path.span, reader) {
+            match dotenv::read(&path, outer, &variables, false, path.span, reader) {
                 Ok(more) => variables.extend(more),
                 Err(unread) => self.unread.push(path.span.with(unread)),
             }

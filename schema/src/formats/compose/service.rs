@@ -107,7 +107,8 @@ impl Service<'_> {
                 continue;
             };
             if entry.get("required").is_none() || entry.is_on("required") || reader.exists(&path) {
-                guest.env_file(node.span.with(path), self.variables, reader);
+                let is_raw = entry.string("format").as_deref() == Some("raw");
+                guest.env_file(node.span.with(path), self.variables, is_raw, reader);
             } else {
                 reader.inputs.insert(path);
             }

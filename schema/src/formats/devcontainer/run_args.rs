@@ -161,7 +161,7 @@ fn flag(name: &str, node: &Node, guest: &mut Guest, reader: &mut Reader) {
         "env-host" if is_on => guest.add_variable("*", span.with(Text::unset("*"))),
         "env-file" => {
             if let Some(path) = node.text().map(Text::path) {
-                guest.env_file(span.with(path), &Variables::new(), reader);
+                guest.env_file(span.with(path), &Variables::new(), true, reader);
             }
         }
         "entrypoint" => guest.hook(Stage::Entrypoint, shell::line(node), span),

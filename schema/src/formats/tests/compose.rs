@@ -247,3 +247,17 @@ fn the_env_files_of_an_include_see_those_before_them() {
     ]);
     assert_eq!(loaded.facts("app", "privilege"), ["privilege Privileged"]);
 }
+
+#[test]
+fn a_raw_env_file_has_no_quotes_and_no_variables() {
+    let compose = "services: { app: { env_file: [{ path: a.env, format: raw }] } }";
+    let devcontainer = r#"{ "image": "debian", "runArgs": ["--env-file", "a.env"] }"#;
+    for (file, name) in
+        [(("compose.yaml", compose), "app"), ((DEVCONTAINER, devcontainer), "devcontainer")]
+    {
+        assert_eq!(
+            load(&[file, ("a.env", "A='a\nB=${b'")]).facts(name, "stored"),
+            ["stored A='a", "stored B=${b'"]
+        );
+    }
+}
