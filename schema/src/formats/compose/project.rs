@@ -7,6 +7,7 @@ use super::merge::{merge, settled};
 use super::scopes::Scopes;
 use crate::formats::dotenv::{self, Variables};
 use crate::formats::reader::{Absent, File, Reader};
+use crate::formats::text::Text;
 use crate::formats::tree::{Node, Tag, Value};
 use crate::formats::{waivers, without_credentials, yaml};
 use crate::model::{HostPath, Unread};
@@ -178,11 +179,15 @@ impl Project {
             reader.refuse(Span::new(file.id, 0..0), message, "merge some of them");
             return None;
         }
+        let lookup = |name: &str| {
+            // Compose always sets this one, so a default for it never applies.
+            let project = || (name == "COMPOSE_PROJECT_NAME").then(|| Text::unset(name));
+            dotenv::lookup(variables, name).or_else(project)
+        };
         let interpolate = |document: &Node| {
             reader.spend(document.weight(), document.span)?;
             document.map_text(&mut |written, span| {
-                let mut text =
-                    reader.expand(written, span, &|name| dotenv::lookup(variables, name))?;
+                let mut text = reader.expand(written, span, &lookup)?;
                 text.base = Some(folder.clone());
                 Some(text)
             })

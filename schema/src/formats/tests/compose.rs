@@ -261,3 +261,12 @@ fn a_raw_env_file_has_no_quotes_and_no_variables() {
         );
     }
 }
+
+#[test]
+fn the_project_always_has_a_name() {
+    let body = "privileged: '${COMPOSE_PROJECT_NAME:+true}', pid: '${COMPOSE_PROJECT_NAME:-}'";
+    assert_eq!(
+        service(body, "privilege unread"),
+        ["privilege Privileged", "unread COMPOSE_PROJECT_NAME"]
+    );
+}
