@@ -92,18 +92,31 @@ impl Guest {
 
     /// Sets `name=value`, or passes on the host's `name`, in place of any earlier value.
     pub(super) fn assign(&mut self, node: &Node, host: &Variables) {
-        let Some(text) = node.text() else { return self.misshapen(node.span, "variable") };
+        if let Some((name, value)) = self.assignment(node, host) {
+            self.variables.insert(name, vec![value]);
+        }
+    }
+
+    /// Reads `name=value`, or a `name` that takes its value from `host`.
+    pub(super) fn assignment(
+        &mut self,
+        node: &Node,
+        host: &Variables,
+    ) -> Option<(String, Spanned<Text>)> {
+        let Some(text) = node.text() else {
+            self.misshapen(node.span, "variable");
+            return None;
+        };
         let (name, value) = text.assignment();
         if let Some(variable) = name.first_unset() {
-            return self.unresolved(node.span, variable);
+            self.unresolved(node.span, variable);
+            return None;
         }
         // A whole assignment may come from an env file, and its value must not pass for a name.
         let name = name.value().split('=').next().unwrap_or_default().trim().to_owned();
         let value = value.or_else(|| dotenv::lookup(host, &name));
         let value = value.unwrap_or_else(|| Text::unset(&name));
-        if !name.is_empty() {
-            self.variables.insert(name, vec![node.span.with(value)]);
-        }
+        (!name.is_empty()).then_some((name, node.span.with(value)))
     }
 
     /// Sets a variable for some processes, while the agent can still read any earlier value.
@@ -148,6 +161,11 @@ impl Guest {
         let image = node.span.with(text.symbolic());
         self.container.build.images.push(image.clone());
         self.base = Some(image);
+    }
+
+    /// Records an image that is pulled besides the container's own.
+    pub(super) fn draw_on(&mut self, node: &Node) {
+        self.container.build.images.extend(node.text().map(|text| node.span.with(text.symbolic())));
     }
 
     /// Takes `user`, `uid` or either with `:group`.

@@ -43,7 +43,7 @@ impl Service<'_> {
         self.privileges(guest);
         self.limits(guest);
         self.commands(guest);
-        Some(())
+        self.hooks(guest, reader)
     }
 
     /// Counts the declarations and the variables that the service repeats by naming them.
@@ -234,6 +234,9 @@ impl Service<'_> {
             guest.environment.command = Some(words).filter(|words| !words.is_empty());
         }
         self.node.at(&["healthcheck", "test"]).inspect(|test| guest.receives(test));
+    }
+
+    fn hooks(self, guest: &mut Guest, reader: &mut Reader) -> Option<()> {
         let watched = self.node.at(&["develop", "watch"]).map_or(&[][..], Node::items);
         let lifecycle = ["pre_start", "post_start", "pre_stop"].map(|key| self.node.list(key));
         let on_change = watched.iter().filter_map(|rule| rule.get("exec"));
@@ -243,7 +246,15 @@ impl Service<'_> {
                 guest.receives(command);
                 guest.hook(Stage::PostStart, shell::line(command), command.span);
             }
+            for entry in hook.get("environment").map(Node::assignments).unwrap_or_default() {
+                if let Some((name, value)) = guest.assignment(&entry, self.variables) {
+                    reader.spend(value.value.weight(), entry.span)?;
+                    guest.add_variable(&name, value);
+                }
+            }
+            hook.get("image").inspect(|image| guest.draw_on(image));
         }
+        Some(())
     }
 
     fn assignments(self, key: &str) -> Vec<Node> {

@@ -270,3 +270,10 @@ fn the_project_always_has_a_name() {
         ["privilege Privileged", "unread COMPOSE_PROJECT_NAME"]
     );
 }
+
+#[test]
+fn hooks_have_variables_and_images() {
+    let body = "pre_start: [{ image: other, environment: [A] }], \
+        post_start: [{ command: a, environment: { B: $TOKEN } }]";
+    assert_eq!(service(body, "image passed"), ["image other", "passed A<A", "passed B<TOKEN"]);
+}
