@@ -69,6 +69,11 @@ impl Service<'_> {
             return Some(());
         };
         build_allowances(build, guest);
+        // These policies ask for the registry's image ahead of a build.
+        let policy = self.node.string("pull_policy");
+        if policy.is_some_and(|policy| !matches!(policy.as_str(), "build" | "never")) {
+            self.node.get("image").inspect(|image| guest.draw_on(image));
+        }
         // Without a `context`, it is the folder of the project.
         let context = match build.get("context").or(build.text().map(|_| build)) {
             Some(context) => context.clone(),

@@ -59,6 +59,9 @@ impl<'a> Service<'a> {
             chain.pop();
         }
         for node in self.node.list("volumes") {
+            if node.string("type").as_deref() == Some("image") {
+                node.get("source").inspect(|image| guest.draw_on(image));
+            }
             let storage = match node.text() {
                 Some(text) => Storage::short(text),
                 None => Storage::object(node, !node.is_on("read_only")),

@@ -277,3 +277,10 @@ fn hooks_have_variables_and_images() {
         post_start: [{ command: a, environment: { B: $TOKEN } }]";
     assert_eq!(service(body, "image passed"), ["image other", "passed A<A", "passed B<TOKEN"]);
 }
+
+#[test]
+fn images_are_pulled_for_mounts_and_ahead_of_builds() {
+    let body = "build: api, image: first, pull_policy: always, \
+        volumes: [{ type: image, source: second, target: /s }]";
+    assert_eq!(service(body, "image"), ["image first", "image second"]);
+}
