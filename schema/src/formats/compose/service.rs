@@ -10,7 +10,7 @@ use crate::formats::reader::Reader;
 use crate::formats::shell;
 use crate::formats::text::Text;
 use crate::formats::tree::Node;
-use crate::model::{HostPath, Namespace, Stage};
+use crate::model::{Anchor, HostPath, Namespace, Stage};
 
 #[derive(Clone, Copy)]
 pub(super) struct Service<'a> {
@@ -243,6 +243,7 @@ impl Service<'_> {
 
     fn hooks(self, guest: &mut Guest, reader: &mut Reader) -> Option<()> {
         let watched = self.node.at(&["develop", "watch"]).map_or(&[][..], Node::items);
+        watched.iter().for_each(|rule| unread_sync(rule, guest));
         let lifecycle = ["pre_start", "post_start", "pre_stop"].map(|key| self.node.list(key));
         let on_change = watched.iter().filter_map(|rule| rule.get("exec"));
         for hook in lifecycle.into_iter().flatten().chain(on_change) {
@@ -264,6 +265,16 @@ impl Service<'_> {
 
     fn assignments(self, key: &str) -> Vec<Node> {
         self.node.get(key).map(Node::assignments).unwrap_or_default()
+    }
+}
+
+/// `compose watch` can copy any of the host's files into the container.
+fn unread_sync(rule: &Node, guest: &mut Guest) {
+    let Some(node) = rule.get("path").filter(|_| rule.get("target").is_some()) else { return };
+    let is_outside = |path: &HostPath| path.anchor != Anchor::Repository || path.escapes();
+    if let Some(path) = node.text().map(Text::path).filter(is_outside) {
+        let message = format!("`{path}` is copied in from outside the repository");
+        guest.unread(node.span, &path.to_string(), message, "mount it read-only instead");
     }
 }
 

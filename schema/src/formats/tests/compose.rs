@@ -284,3 +284,10 @@ fn images_are_pulled_for_mounts_and_ahead_of_builds() {
         volumes: [{ type: image, source: second, target: /s }]";
     assert_eq!(service(body, "image"), ["image first", "image second"]);
 }
+
+#[test]
+fn what_is_synced_from_outside_the_repository_is_unread() {
+    let body = "develop: { watch: [{ action: sync, path: src, target: /src }, \
+        { action: sync, path: ~/.aws, target: /aws }, { action: rebuild, path: ../lib }] }";
+    assert_eq!(service(body, "unread"), ["unread ~/.aws"]);
+}
