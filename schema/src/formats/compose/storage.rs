@@ -58,6 +58,9 @@ impl<'a> Service<'a> {
             lender.volumes(writable && mode != "ro", chain, guest, reader)?;
             chain.pop();
         }
+        // At one place, a volume wins over a secret, and a secret over a config.
+        self.files("configs", "", guest);
+        self.files("secrets", "/run/secrets", guest);
         for node in self.node.list("volumes") {
             if node.string("type").as_deref() == Some("image") {
                 node.get("source").inspect(|image| guest.draw_on(image));
@@ -71,8 +74,6 @@ impl<'a> Service<'a> {
                 |storage: Storage| Storage { writable: writable && storage.writable, ..storage };
             guest.mount(storage.map(limit), node);
         }
-        self.files("secrets", "/run/secrets", guest);
-        self.files("configs", "", guest);
         guest.each(self.node.list("use_api_socket"), Guest::api_socket);
         Some(())
     }

@@ -291,3 +291,11 @@ fn what_is_synced_from_outside_the_repository_is_unread() {
         { action: sync, path: ~/.aws, target: /aws }, { action: rebuild, path: ../lib }] }";
     assert_eq!(service(body, "unread"), ["unread ~/.aws"]);
 }
+
+#[test]
+fn a_config_does_not_hide_a_volume() {
+    let text =
+        "services: { app: { volumes: ['/:/host'], configs: [{ source: a, target: /host }] } }
+configs: { a: { file: a.txt } }";
+    assert_eq!(load(&[("compose.yaml", text)]).facts("app", "bind"), ["bind / /host rw"]);
+}
