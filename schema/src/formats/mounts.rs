@@ -28,7 +28,8 @@ impl Source {
         let is_path = source.starts_with(['.', '~']) || source.contains(['/', '\\']);
         match kind {
             Some("tmpfs") => Self::Volume(VolumeKind::Tmpfs),
-            _ if source.is_empty() => Self::Volume(VolumeKind::Anonymous),
+            // Compose takes a bind's empty source for the project's folder.
+            _ if source.is_empty() && kind != Some("bind") => Self::Volume(VolumeKind::Anonymous),
             Some("image") => Self::Volume(VolumeKind::Anonymous),
             // Nearly every desktop sets this, so its default is not what gets mounted.
             _ if text.reads.first().is_some_and(|name| name == SSH_AGENT)

@@ -299,3 +299,9 @@ fn a_config_does_not_hide_a_volume() {
 configs: { a: { file: a.txt } }";
     assert_eq!(load(&[("compose.yaml", text)]).facts("app", "bind"), ["bind / /host rw"]);
 }
+
+#[test]
+fn a_bind_with_an_empty_source_is_the_project() {
+    let body = "volumes: [{ type: bind, source: '${UNSET:-}', target: /w }]";
+    assert_eq!(service(body, "bind volume"), ["bind . /w rw"]);
+}
