@@ -1,5 +1,7 @@
 //! Binds and volumes, in Docker's `-v` and `--mount` spellings.
 
+use std::collections::BTreeMap;
+
 use super::guest::Guest;
 use super::text::Text;
 use super::tree::{Node, is_true};
@@ -47,11 +49,26 @@ impl Source {
         }
     }
 
-    /// What the `local` volume driver mounts for these options, if that is a host path.
-    pub(super) fn of_driver(device: &str, text: &Text) -> Option<Self> {
-        // `:/export` and `//server/share` are on other machines.
-        let is_local = device.starts_with(['/', '.', '~', '$']) && !device.starts_with("//");
-        (is_local || has_drive(device)).then(|| Self::Host(text.path_of(device)))
+    /// What a volume is once `driver` has its options. `None` if they may reach the host in a way
+    /// that is not known.
+    pub(super) fn with_driver(
+        self,
+        driver: &str,
+        options: &BTreeMap<&str, String>,
+        text: &Text,
+    ) -> Option<Self> {
+        let [kind, flags, device] =
+            ["type", "o", "device"].map(|key| options.get(key).map_or("", String::as_str));
+        let is_path = device.starts_with(['/', '.', '~', '$']) || has_drive(device);
+        let host = is_path.then(|| Self::Host(text.path_of(device)));
+        match kind {
+            _ if driver != "local" && !options.is_empty() => None,
+            _ if flags.split(',').any(|flag| matches!(flag, "bind" | "rbind")) => host,
+            "" if device.is_empty() => Some(self),
+            "tmpfs" | "nfs" | "nfs4" | "cifs" | "smb3" => Some(self),
+            "" | "none" | "ext2" | "ext3" | "ext4" | "xfs" | "btrfs" => host,
+            _ => None,
+        }
     }
 }
 
@@ -76,7 +93,7 @@ impl Storage {
     pub(super) fn fields(text: &Text) -> Option<Self> {
         let spec = text.symbolic();
         let (mut kind, mut source, mut at, mut writable) = ("volume".to_owned(), "", None, true);
-        let (mut device, mut is_quoted) = (None, false);
+        let (mut driver, mut options, mut is_quoted) = ("local", BTreeMap::new(), false);
         let is_separator = |next| {
             is_quoted ^= next == '"';
             next == ',' && !is_quoted
@@ -88,12 +105,15 @@ impl Storage {
                 "source" | "src" => source = value,
                 "target" | "dst" | "dest" | "destination" => at = Some(value),
                 "readonly" | "ro" => writable = !is_true(value),
-                "volume-opt" => device = value.strip_prefix("device=").or(device),
+                "volume-driver" => driver = value,
+                "volume-opt" => {
+                    let (name, value) = value.split_once('=').unwrap_or((value, ""));
+                    options.insert(name, value.to_owned());
+                }
                 _ => {}
             }
         }
-        let bound = device.and_then(|device| Source::of_driver(device, text));
-        let source = bound.unwrap_or_else(|| Source::new(Some(&kind), source, text));
+        let source = Source::new(Some(&kind), source, text).with_driver(driver, &options, text)?;
         Some(Self { source, at: at?.into(), writable })
     }
 

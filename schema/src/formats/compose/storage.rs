@@ -1,6 +1,6 @@
 //! What a Compose service mounts: volumes, another service's volumes, secrets and configs.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::service::{Service, given_name, is_external};
 use crate::Span;
@@ -18,6 +18,18 @@ const MAX_CHAIN: usize = 32;
 pub(super) fn lenders(services: &[(&str, Span, &Node)]) -> BTreeSet<String> {
     let entries = services.iter().flat_map(|(_, _, service)| service.list("volumes_from"));
     entries.filter_map(|entry| Some(entry.text()?.value().split(':').next()?.into())).collect()
+}
+
+/// `source` with the driver and the options that the top-level `volume` gives it.
+fn with_driver(source: Source, volume: &Node) -> Option<Source> {
+    let options = volume.get("driver_opts").map(Node::entries).unwrap_or_default();
+    let options: BTreeMap<_, _> = options
+        .into_iter()
+        .filter_map(|(name, _, value)| Some((name, value.text()?.symbolic())))
+        .collect();
+    let (driver, nothing) = (volume.string("driver"), Text::default());
+    let device = volume.at(&["driver_opts", "device"]).and_then(Node::text);
+    source.with_driver(driver.as_deref().unwrap_or("local"), &options, device.unwrap_or(&nothing))
 }
 
 impl<'a> Service<'a> {
@@ -69,7 +81,7 @@ impl<'a> Service<'a> {
                 Some(text) => Storage::short(text),
                 None => Storage::object(node, !node.is_on("read_only")),
             };
-            let storage = storage.map(|storage| self.declared(storage));
+            let storage = storage.and_then(|storage| self.declared(storage));
             let limit =
                 |storage: Storage| Storage { writable: writable && storage.writable, ..storage };
             guest.mount(storage.map(limit), node);
@@ -78,22 +90,19 @@ impl<'a> Service<'a> {
         Some(())
     }
 
-    /// Applies what the top-level `volumes` says about a volume.
-    fn declared(self, storage: Storage) -> Storage {
+    /// Applies what the top-level `volumes` says about a volume. `None` if that is not understood.
+    fn declared(self, storage: Storage) -> Option<Storage> {
         let named = |name, is_shared| Source::Volume(VolumeKind::Named { name, is_shared });
         let source = match storage.source {
             Source::Volume(VolumeKind::Named { name, .. }) => {
                 match self.root.at(&["volumes", &name]) {
                     None => named(name, false),
                     Some(volume) => {
-                        let device = volume.at(&["driver_opts", "device"]).and_then(Node::text);
-                        let bound =
-                            device.and_then(|text| Source::of_driver(&text.symbolic(), text));
                         let given = given_name(volume);
                         let is_own = |name: &String| name.contains("${COMPOSE_PROJECT_NAME}");
                         let is_shared =
                             is_external(volume) || given.as_ref().is_some_and(|name| !is_own(name));
-                        bound.unwrap_or_else(|| named(given.unwrap_or(name), is_shared))
+                        with_driver(named(given.unwrap_or(name), is_shared), volume)?
                     }
                 }
             }
@@ -103,7 +112,7 @@ impl<'a> Service<'a> {
             }
             source => source,
         };
-        Storage { source, ..storage }
+        Some(Storage { source, ..storage })
     }
 
     /// Secrets and configs: read-only binds of files, or values of the host's variables.

@@ -305,3 +305,18 @@ fn a_bind_with_an_empty_source_is_the_project() {
     let body = "volumes: [{ type: bind, source: '${UNSET:-}', target: /w }]";
     assert_eq!(service(body, "bind volume"), ["bind . /w rw"]);
 }
+
+#[test]
+fn driver_options_that_may_reach_the_host_are_not_a_plain_volume() {
+    for (volume, expected) in [
+        ("driver_opts: { type: none, o: bind, device: //etc }", "bind /etc /d rw"),
+        ("driver_opts: { type: cifs, device: //server/share }", "volume own:data /d rw"),
+        ("driver_opts: { type: overlay, o: 'lowerdir=/a:/b', device: overlay }", "unread mount"),
+        ("driver: plugin, driver_opts: { mountpoint: /etc }", "unread mount"),
+    ] {
+        let text = format!(
+            "services: {{ app: {{ volumes: ['data:/d'] }} }}\nvolumes: {{ data: {{ {volume} }} }}"
+        );
+        assert_eq!(load(&[("compose.yaml", &text)]).facts("app", "bind volume unread"), [expected]);
+    }
+}
