@@ -84,10 +84,10 @@ fn local(
     let path = folder.join("devcontainer-feature.json");
     let file = reader.open(&path);
     let file = file
-        .map_err(|absent| guest.container.unread.push(span.with(absent.unread("Feature", &path))));
-    let manifest =
-        folders.substitute(&json::parse(&file.ok()?, reader)?.0, Use::Setting, reader)?;
-    super::shared_settings(&manifest, false, guest);
+        .map_err(|absent| guest.container.unread.push(span.with(absent.unread("Feature", &path))))
+        .ok()?;
+    let manifest = folders.substitute(&json::parse(&file, reader)?.0, Use::Setting, reader)?;
+    super::shared_settings(&manifest, &file, false, guest);
     Some(manifest)
 }
 

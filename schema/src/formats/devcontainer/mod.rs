@@ -16,7 +16,7 @@ use super::text::Text;
 use super::tree::Node;
 use super::{compose, json, shell, waivers};
 use crate::Span;
-use crate::model::{Anchor, Format, HostPath, Role, Stage, WorkspaceMode};
+use crate::model::{Anchor, Format, HostPath, Privilege, Role, Stage, WorkspaceMode};
 use variables::{Folders, Use};
 
 const STAGES: [(&str, Stage); 5] = [
@@ -45,7 +45,7 @@ pub(super) fn lower(file: File, reader: &mut Reader) -> Option<Vec<Guest>> {
     let guest = guests.first_mut()?;
     unread_label(guest);
     features::apply(&config, &file, &folders, guest, reader)?;
-    shared_settings(&config, uses_compose, guest);
+    shared_settings(&config, &file, uses_compose, guest);
     guest.each(config.list("containerUser"), Guest::user);
     if !uses_compose {
         run_args::apply(config.list("runArgs"), guest, reader);
@@ -198,8 +198,14 @@ fn workspace(config: &Node, folders: &Folders, guest: &mut Guest) {
 }
 
 /// The settings that a Feature can have too.
-fn shared_settings(node: &Node, uses_compose: bool, guest: &mut Guest) {
-    guest.each(node.list("privileged"), Guest::privileged);
+fn shared_settings(node: &Node, file: &File, uses_compose: bool, guest: &mut Guest) {
+    // To the reference CLI, every string but the empty one is true, even "false".
+    if let Some(flag) = node.get("privileged")
+        && &file.text[flag.span.range()] != "false"
+        && guest.setting(flag).is_some()
+    {
+        guest.grant(Privilege::Privileged, flag.span);
+    }
     guest.each(node.list("capAdd"), Guest::add_capability);
     guest.each(node.list("securityOpt"), Guest::security_option);
     for assignment in node.get("containerEnv").map(Node::assignments).unwrap_or_default() {

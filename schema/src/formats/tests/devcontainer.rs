@@ -165,3 +165,10 @@ fn compose_services_are_the_agent_and_its_neighbours() {
     tree[0].1 = &renamed;
     assert_refused(&tree, "no such service");
 }
+
+#[test]
+fn a_string_makes_a_container_privileged() {
+    let found = with(r#""privileged": "${localEnv:UNSET:false}""#, "privilege");
+    assert_eq!(found, ["privilege Privileged"]);
+    assert_eq!(with(r#""privileged": false"#, "privilege"), [""; 0]);
+}
