@@ -214,11 +214,12 @@ fn shared_settings(node: &Node, file: &File, uses_compose: bool, guest: &mut Gue
     for mount in node.list("mounts") {
         let is_marked =
             ["readonly", "readOnly", "read_only", "ro"].iter().any(|key| mount.is_on(key));
+        let fields = mount.text().cloned().or_else(|| as_fields(mount).filter(|_| !uses_compose));
         let mut storage =
-            mount.text().map_or_else(|| Storage::object(mount, !is_marked), Storage::fields);
+            fields.as_ref().map_or_else(|| Storage::object(mount, !is_marked), Storage::fields);
         // The reference CLI keeps only the source and the target of an object, and with Compose
         // of a string too.
-        if let Some(storage) = storage.as_mut().filter(|_| uses_compose || mount.text().is_none())
+        if let Some(storage) = storage.as_mut().filter(|_| uses_compose || fields.is_none())
             && !std::mem::replace(&mut storage.writable, true)
         {
             guest.container.dropped_read_only.push(mount.span);
@@ -243,6 +244,19 @@ fn shared_settings(node: &Node, file: &File, uses_compose: bool, guest: &mut Gue
             guest.container.extensions.push(extension.span.with(id.into()));
         }
     }
+}
+
+/// A mount's object as the `--mount` value that it becomes, if a comma in it starts more fields.
+fn as_fields(mount: &Node) -> Option<Text> {
+    let (mut fields, mut has_more) = (Text::default(), false);
+    for key in ["type", "source", "target"] {
+        let Some(value) = mount.get(key).and_then(Node::text) else { continue };
+        has_more |= value.value().contains(',');
+        fields.push_str(&format!(",{key}="));
+        fields.push(value.clone());
+        fields.base.clone_from(&value.base);
+    }
+    has_more.then_some(fields)
 }
 
 /// An object holds several commands; a string or an array is one.

@@ -172,3 +172,10 @@ fn a_string_makes_a_container_privileged() {
     assert_eq!(found, ["privilege Privileged"]);
     assert_eq!(with(r#""privileged": false"#, "privilege"), [""; 0]);
 }
+
+#[test]
+fn a_comma_in_an_object_starts_another_field() {
+    let settings = r#""mounts": [{ "type": "bind", "source": "/etc", "target": "/e,readonly" },
+        { "type": "volume", "source": "a", "target": "/host,type=bind,source=/" }]"#;
+    assert_eq!(with(settings, "bind volume"), ["bind / /host rw", "bind /etc /e ro"]);
+}
