@@ -97,7 +97,9 @@ impl Project {
         if paths.is_empty() {
             let default = folder.join(".env");
             reader.inputs.insert(default.clone());
-            paths.extend(reader.exists(&default).then(|| span.with(default)));
+            // Compose passes over a folder of this name, such as a Python environment.
+            let is_file = reader.exists(&default) && !reader.is_folder(&default);
+            paths.extend(is_file.then(|| span.with(default)));
         }
         let mut variables = Variables::new();
         for path in paths {

@@ -320,3 +320,9 @@ fn driver_options_that_may_reach_the_host_are_not_a_plain_volume() {
         assert_eq!(load(&[("compose.yaml", &text)]).facts("app", "bind volume unread"), [expected]);
     }
 }
+
+#[test]
+fn a_folder_is_not_an_env_file() {
+    let loaded = load(&[("compose.yaml", "services: { app: {} }"), (".env/pyvenv.cfg", "")]);
+    assert_eq!(loaded.facts("app", "unread"), [""; 0]);
+}
