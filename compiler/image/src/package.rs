@@ -139,12 +139,13 @@ impl Package {
             {
                 return Err(invalid(format!("an image cannot hold the name `{path}`")));
             }
-            if entry.owner != envc_sandbox::Owner::ROOT {
-                let names = [file.header().username_bytes(), file.header().groupname_bytes()];
-                self.owner_names.insert(
-                    index,
-                    names.map(|name| String::from_utf8_lossy(name.unwrap_or_default()).into()),
-                );
+            let names = [file.header().username_bytes(), file.header().groupname_bytes()]
+                .map(Option::unwrap_or_default);
+            // Some packagers write only the names, and leave the ids at zero.
+            let is_named = names.iter().any(|name| !matches!(*name, b"" | b"root"));
+            if is_named || entry.owner != envc_sandbox::Owner::ROOT {
+                self.owner_names
+                    .insert(index, names.map(|name| String::from_utf8_lossy(name).into()));
             }
             if let Kind::HardLink(target) = &entry.kind {
                 let missing =
@@ -194,5 +195,30 @@ impl Read for Content<'_> {
         self.offset += wanted as u64;
         self.left -= wanted as u64;
         Ok(wanted)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn header() -> tar::Header {
+        let mut header = tar::Header::new_gnu();
+        header.set_mode(0o755);
+        header.set_size(0);
+        header
+    }
+
+    #[test]
+    fn an_owner_may_be_given_by_name_alone() {
+        let mut tar = tar::Builder::new(Vec::new());
+        for name in ["root", "mail"] {
+            let mut header = header();
+            header.set_username(name).unwrap();
+            tar.append_data(&mut header, name, io::empty()).unwrap();
+        }
+        let (bytes, mut package) = (tar.into_inner().unwrap(), Package::default());
+        package.read_data(&mut bytes.as_slice(), &tempfile::tempfile().unwrap()).unwrap();
+        assert_eq!(package.owner_names, HashMap::from([(1, ["mail", ""].map(String::from))]));
     }
 }
