@@ -17,6 +17,7 @@ use crate::entry::{Entry, Kind, invalid, whited_out};
 const CONTROL_LIMIT: u64 = 64 << 20;
 const DATA_LIMIT: u64 = 32 << 30;
 const MOST_ENTRIES: usize = 1_000_000;
+const SCRIPTS: [&str; 5] = ["preinst", "postinst", "prerm", "postrm", "config"];
 
 #[derive(Default)]
 pub(crate) struct Package {
@@ -109,16 +110,27 @@ impl Package {
     }
 
     fn read_control(&mut self, tar: &mut dyn Read) -> io::Result<()> {
+        let mut links = BTreeMap::new();
         for file in tar::Archive::new(tar.take(CONTROL_LIMIT)).entries()? {
             let mut file = file?;
             let Some(entry) = Entry::from_tar(&mut file)? else { continue };
             // dpkg ignores names with a dot, which would be mistaken for another package's.
             let name = entry.path.to_str().filter(|name| !name.contains(['/', '.']));
-            if let (Some(name), Kind::File { .. }) = (name, &entry.kind) {
+            let Some(name) = name else { continue };
+            if let Kind::File { .. } = entry.kind {
                 let mut bytes = Vec::new();
                 file.by_ref().take(CONTROL_LIMIT).read_to_end(&mut bytes)?;
                 self.control_files.insert(name.into(), (entry.mode & 0o777, bytes));
+            } else if let Some(target) = file.link_name_bytes().filter(|_| SCRIPTS.contains(&name))
+            {
+                links.insert(name.to_owned(), String::from_utf8_lossy(&target).into_owned());
             }
+        }
+        for (name, target) in links {
+            let script = self.control_files.get(target.trim_start_matches("./")).cloned();
+            let missing = || invalid(format!("its `{name}` is a link to no control file"));
+            let script = script.ok_or_else(missing)?;
+            self.control_files.insert(name, script);
         }
         self.control = self.control_text("control");
         Ok(())
@@ -220,5 +232,21 @@ mod tests {
         let (bytes, mut package) = (tar.into_inner().unwrap(), Package::default());
         package.read_data(&mut bytes.as_slice(), &tempfile::tempfile().unwrap()).unwrap();
         assert_eq!(package.owner_names, HashMap::from([(1, ["mail", ""].map(String::from))]));
+    }
+
+    #[test]
+    fn a_script_may_be_a_link_to_another() {
+        let read = |kind: tar::EntryType, target: &str| {
+            let (mut tar, mut link) = (tar::Builder::new(Vec::new()), header());
+            tar.append_data(&mut header(), "prerm", io::empty()).unwrap();
+            link.set_entry_type(kind);
+            tar.append_link(&mut link, "postinst", target).unwrap();
+            let (bytes, mut package) = (tar.into_inner().unwrap(), Package::default());
+            package.read_control(&mut bytes.as_slice()).map(|()| package.control_files)
+        };
+        for kind in [tar::EntryType::Link, tar::EntryType::Symlink] {
+            assert!(read(kind, "./prerm").unwrap().contains_key("postinst"));
+            assert!(read(kind, "absent").is_err());
+        }
     }
 }
