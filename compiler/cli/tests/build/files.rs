@@ -149,6 +149,16 @@ fn two_packages_may_not_ship_one_file() {
 }
 
 #[test]
+fn two_packages_may_ship_one_link_to_a_folder_however_they_spell_it() {
+    let packages = [
+        Deb::new("aa", "1").folder("opt/d").symlink("opt/link", "d"),
+        Deb::new("bb", "1").symlink("opt/link", "/opt/d"),
+    ];
+    let project = Project::new(&packages, "aa bb");
+    assert_eq!(Image::read(&project.build("").path).get("opt/link").text, "d");
+}
+
+#[test]
 fn an_entry_that_leaves_the_root_is_refused() {
     let evil = || Deb::new("evil", "1");
     for deb in [

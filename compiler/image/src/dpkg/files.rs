@@ -1,7 +1,9 @@
 //! Places a package's files by dpkg's rules: diversions, Replaces and overrides.
 
 use std::collections::HashMap;
+use std::ffi::OsStr;
 use std::io;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use envc_deb::relations;
@@ -55,9 +57,12 @@ impl<'a> Files<'a> {
         for (index, shipped) in package.entries.iter().enumerate() {
             let path = self.settings.destination(&shipped.path, package).to_owned();
             // A folder stays a folder, and a symlink to one stays a symlink.
-            let stays = match shipped.kind {
+            let stays = match &shipped.kind {
                 Kind::Folder => self.disk.leads_to_folder(&path),
-                Kind::Symlink(_) => self.disk.type_of(&path) == Some(FileType::Directory),
+                Kind::Symlink(target) => match self.disk.type_of(&path) {
+                    Some(FileType::Symlink) => self.is_respelled(&path, target),
+                    found => found == Some(FileType::Directory),
+                },
                 _ => false,
             };
             if !stays {
@@ -75,6 +80,14 @@ impl<'a> Files<'a> {
             placed.owned.push(index);
         }
         Ok(placed)
+    }
+
+    /// Whether the symlink at `path` reaches the same folder as `target` would, in other words.
+    fn is_respelled(&self, path: &Path, target: &[u8]) -> bool {
+        let Ok(Some(found)) = self.disk.look(path) else { return false };
+        let new = path.with_file_name(OsStr::from_bytes(target));
+        let [old, new] = [path, new.as_path()].map(|path| self.disk.real_folder(path).ok());
+        old.is_some() && old == new && found.entry.kind != Kind::Symlink(target.to_vec())
     }
 
     fn write(&self, package: &Package, index: usize, entry: &Entry) -> Result<()> {
