@@ -37,7 +37,8 @@ pub(crate) fn install(tree: &mut Tree, blueprint: &Blueprint) -> Result<()> {
         }
         if names.is_empty() { Ok(()) } else { scripts.configure(&names) }
     };
-    let order = Order::new(&packages, &blueprint.architecture);
+    let status = tree.disk.text("var/lib/dpkg/status").could_not("read dpkg's database")?;
+    let order = Order::on_top_of(&status, &packages, &blueprint.architecture);
     for package in &order.essential {
         waiting.push(path_of(&package.name));
         flush(&mut waiting, &[package])?;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use envc_deb::{alternatives, relations};
+use envc_deb::{Paragraph, alternatives, paragraphs, relations};
 
 use crate::package::Package;
 
@@ -20,6 +20,11 @@ pub(super) struct Step<'a> {
 
 impl<'a> Order<'a> {
     pub(crate) fn new(packages: &'a [Package], architecture: &str) -> Self {
+        Self::on_top_of("", packages, architecture)
+    }
+
+    /// `status` is dpkg's list of what is installed already.
+    pub(super) fn on_top_of(status: &str, packages: &'a [Package], architecture: &str) -> Self {
         let [pre_depends, depends] =
             ["Pre-Depends", "Depends"].map(|field| edges(packages, field, architecture));
         let all: Vec<_> =
@@ -29,7 +34,9 @@ impl<'a> Order<'a> {
         let marked = (0..packages.len()).filter(|at| packages[*at].field("Essential") == "yes");
         let essential = dependencies_first(&all, marked, &mut seen);
         let mut placed = seen.clone();
-        let rest = dependencies_first(&all, 0..packages.len(), &mut seen).into_iter().map(|at| {
+        let starts =
+            in_the_way(status, packages, architecture).into_iter().chain(0..packages.len());
+        let rest = dependencies_first(&all, starts, &mut seen).into_iter().map(|at| {
             let has_preinst = packages[at].control_files.contains_key("preinst");
             let roots = pre_depends[at].iter().copied().filter(|_| has_preinst);
             let mut first = dependencies_first(&all, roots, &mut BTreeSet::new());
@@ -50,6 +57,29 @@ impl<'a> Order<'a> {
     pub(crate) fn packages(&self) -> impl Iterator<Item = &'a Package> {
         self.essential.iter().copied().chain(self.rest.iter().map(|step| step.package))
     }
+}
+
+/// The upgrades whose installed version conflicts with a new package, which dpkg refuses until
+/// they are unpacked.
+fn in_the_way(status: &str, packages: &[Package], architecture: &str) -> Vec<usize> {
+    let hits = |conflicts: &str, name: &str, version: &str| {
+        relations(conflicts).any(|relation| {
+            relation.name == name
+                && relation.concerns(architecture)
+                && relation.accepts(Some(version))
+        })
+    };
+    let upgrade = |old: Paragraph| {
+        let [name, version, conflicts] =
+            ["Package", "Version", "Conflicts"].map(|field| old.get(field).unwrap_or_default());
+        let at = packages.iter().position(|new| new.name == name)?;
+        let clashes = |new: &Package| {
+            hits(new.field("Conflicts"), name, version)
+                || hits(conflicts, &new.name, new.field("Version"))
+        };
+        packages.iter().filter(|new| new.name != name).any(clashes).then_some(at)
+    };
+    paragraphs(status).filter_map(upgrade).collect()
 }
 
 /// For each package, the first package that meets each clause of `field`.
@@ -92,4 +122,25 @@ fn dependencies_first(
         }
     }
     order
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_upgrade_comes_before_what_conflicts_with_the_old_version() {
+        let packages = [("aa", "Conflicts: bb (<< 2)"), ("bb", "")].map(|(name, fields)| {
+            let mut package = Package::default();
+            (package.name, package.control) = (name.into(), format!("Version: 3\n{fields}"));
+            package
+        });
+        let first = |old: &str| {
+            let order = Order::on_top_of(&format!("Package: bb\n{old}"), &packages, "amd64");
+            order.rest[0].package.name.clone()
+        };
+        assert_eq!(first("Version: 1"), "bb");
+        assert_eq!(first("Version: 2\nConflicts: aa"), "bb");
+        assert_eq!(first("Version: 2"), "aa");
+    }
 }
