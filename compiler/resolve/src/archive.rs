@@ -209,7 +209,7 @@ impl Archive<'_> {
             if release.keeps_all_apart() {
                 indexes.extend(read(&format!("{component}/binary-all/"))?);
             }
-            if indexes.len() == before {
+            if indexes.len() == before && !release.omits_as_empty(component, architecture) {
                 let has = release.get("Components").unwrap_or("none");
                 let error = self.refuse(base, &format!("has no `{component}` for {architecture}"));
                 return Err(error.help(format!("its components are: {has}")));

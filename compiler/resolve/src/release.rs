@@ -20,6 +20,17 @@ impl<'a> Release<'a> {
         self.get(field).is_some_and(|value| value.eq_ignore_ascii_case("yes"))
     }
 
+    /// An archive need not list an index that is empty, if it names both of these.
+    pub(crate) fn omits_as_empty(&self, component: &str, architecture: &str) -> bool {
+        let words = |field| self.get(field).unwrap_or_default().split_whitespace();
+        let index = format!("{component}/binary-{architecture}/Packages");
+        // Security archives write `updates/main`.
+        words("Components")
+            .any(|name| name == component || name.ends_with(&format!("/{component}")))
+            && words("Architectures").any(|name| name == architecture)
+            && !words("SHA256").any(|word| word.starts_with(&index))
+    }
+
     /// Whether packages for every architecture are only in `binary-all`.
     pub(crate) fn keeps_all_apart(&self) -> bool {
         self.get("Architectures").is_some_and(|list| list.split_whitespace().any(|a| a == "all"))

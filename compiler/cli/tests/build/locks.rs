@@ -207,6 +207,18 @@ fn extra_repositories_have_their_own_keys_and_may_be_flat() {
 }
 
 #[test]
+fn a_release_may_leave_out_the_empty_index_of_a_component_that_it_declares() {
+    let project = Project::new(&tool_and_library("1"), "tool");
+    let lock = |fields: &str| {
+        let release = Release { components: &[], fields, ..Release::new("trixie-updates", &[]) };
+        project.publish("debian", &release);
+        project.envc("lock")
+    };
+    lock("Components: main\nArchitectures: s390x\n").fails(3, &["has no `main` for"]);
+    lock("Components: main\nArchitectures: amd64 arm64\n").succeeds();
+}
+
+#[test]
 fn a_large_index_is_kept_unpacked_and_read_again_if_that_is_damaged() {
     let padded = Deb::new("tool", "1").field("Notes", &"x".repeat(5 << 20));
     let project = Project::new(&[padded], "tool");
