@@ -31,9 +31,9 @@ impl<'a> Release<'a> {
             && !words("SHA256").any(|word| word.starts_with(&index))
     }
 
-    /// Whether packages for every architecture are only in `binary-all`.
+    /// Whether packages for every architecture may be only in `binary-all`.
     pub(crate) fn keeps_all_apart(&self) -> bool {
-        self.get("Architectures").is_some_and(|list| list.split_whitespace().any(|a| a == "all"))
+        self.get("Architectures").is_none_or(|list| list.split_whitespace().any(|a| a == "all"))
             && self.get("No-Support-for-Architecture-all").is_none()
     }
 
@@ -74,5 +74,13 @@ mod tests {
             let text = format!("Date: {date}\nSHA256:\n");
             assert_eq!(Release::parse(&text).unwrap().time("Date"), expected, "{date}");
         }
+    }
+
+    #[test]
+    fn reads_binary_all_unless_the_architectures_rule_it_out() {
+        let apart =
+            |fields: &str| Release::parse(&format!("{fields}SHA256:\n")).unwrap().keeps_all_apart();
+        assert!(apart("") && apart("Architectures: all amd64\n"));
+        assert!(!apart("Architectures: amd64\n"));
     }
 }
