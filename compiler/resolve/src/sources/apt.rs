@@ -84,9 +84,7 @@ impl AptSettings {
 
     pub(super) fn allows_expired(&self) -> bool {
         let value = self.options.get("acquire::check-valid-until");
-        value.is_some_and(|value| {
-            ["false", "no", "0", "off"].contains(&value.to_lowercase().as_str())
-        })
+        value.is_some_and(|value| is_off(value))
     }
 
     pub(super) fn reach(&self, mut address: Address) -> Address {
@@ -110,11 +108,12 @@ impl AptSettings {
     }
 
     fn read_paragraphs(&mut self, text: &str) {
-        for paragraph in paragraphs(text) {
+        // A comment may stand between the lines of one field.
+        let text: String =
+            text.split_inclusive('\n').filter(|line| !line.starts_with('#')).collect();
+        for paragraph in paragraphs(&text) {
             let words = |field| paragraph.get(field).unwrap_or_default().split_whitespace();
-            if words("Enabled").any(|word| word == "no")
-                || !words("Types").any(|word| word == "deb")
-            {
+            if words("Enabled").any(is_off) || !words("Types").any(|word| word == "deb") {
                 continue;
             }
             for uri in words("URIs") {
@@ -179,6 +178,10 @@ impl AptSettings {
             }
         }
     }
+}
+
+fn is_off(value: &str) -> bool {
+    ["no", "false", "off", "0", "disable", "without"].contains(&value.to_lowercase().as_str())
 }
 
 /// `name`, then the files of `name.d` with one of the extensions.
@@ -282,5 +285,16 @@ mod tests {
         assert!(
             settings(&[("apt.conf", "Acquire::Check-Valid-Until \"false\";")]).allows_expired()
         );
+    }
+
+    #[test]
+    fn reads_past_a_comment_in_a_field_and_knows_each_way_to_say_no() {
+        let rest = "Types: deb\nSuites: trixie\nComponents: main\n";
+        let text = format!(
+            "{rest}URIs:\n# http://old.example/d\n http://new.example/d\n\n\
+             {rest}URIs: http://off.example/d\nEnabled: False\n"
+        );
+        let apt = settings(&[("sources.list.d/a.sources", text.as_str())]);
+        assert_eq!(format!("{:?}", apt.mirrors(&DEBIAN)), "([http://new.example/d], [])");
     }
 }
