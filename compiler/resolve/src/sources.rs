@@ -63,7 +63,7 @@ impl Sources {
         };
         // apt's word about expiry covers only apt's own mirrors.
         let allows_expired =
-            settings.mirrors.is_none() && !mirrors.is_empty() && apt.allows_expired();
+            settings.mirrors.is_none() && !mirrors.is_empty() && apt.allows_expired(distribution);
         Ok(Self { distribution, mirrors, security_mirrors, snapshot, allows_expired, apt })
     }
 

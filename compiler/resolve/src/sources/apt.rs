@@ -22,6 +22,7 @@ struct Entry {
     suite: String,
     components: String,
     signed_by: Option<String>,
+    check_valid_until: Option<String>,
 }
 
 #[derive(Default)]
@@ -51,8 +52,7 @@ impl AptSettings {
         settings
     }
 
-    /// The distribution's mirrors, and those of its security archive.
-    pub(super) fn mirrors(&self, distribution: &Distribution) -> (Vec<Address>, Vec<Address>) {
+    fn entries_of(&self, distribution: &Distribution) -> Vec<&Entry> {
         let is_own = |entry: &&Entry| {
             let codename = entry.suite.trim_end_matches("-updates").trim_end_matches("-security");
             let keyring = format!("{}-archive-keyring", distribution.name);
@@ -70,8 +70,13 @@ impl AptSettings {
         entries.retain(|entry| {
             !entry.suite.contains("stable") || entry.uri.contains(distribution.name)
         });
+        entries
+    }
+
+    /// The distribution's mirrors, and those of its security archive.
+    pub(super) fn mirrors(&self, distribution: &Distribution) -> (Vec<Address>, Vec<Address>) {
         let (mut main, mut security) = (Vec::new(), Vec::new());
-        for entry in entries {
+        for entry in self.entries_of(distribution) {
             let list = if entry.suite.ends_with("-security") { &mut security } else { &mut main };
             for address in expand(&entry.uri) {
                 if !list.contains(&address) {
@@ -82,9 +87,13 @@ impl AptSettings {
         (main, security)
     }
 
-    pub(super) fn allows_expired(&self) -> bool {
-        let value = self.options.get("acquire::check-valid-until");
-        value.is_some_and(|value| is_off(value))
+    /// Only if it is so for each of the distribution's entries, whose own option comes first.
+    pub(super) fn allows_expired(&self, distribution: &Distribution) -> bool {
+        let general = self.options.get("acquire::check-valid-until").map(String::as_str);
+        let entries = self.entries_of(distribution);
+        entries
+            .iter()
+            .all(|entry| entry.check_valid_until.as_deref().or(general).is_some_and(is_off))
     }
 
     pub(super) fn reach(&self, mut address: Address) -> Address {
@@ -122,6 +131,7 @@ impl AptSettings {
                     suite: suite.into(),
                     components: paragraph.get("Components").unwrap_or_default().into(),
                     signed_by: paragraph.get("Signed-By").map(Into::into),
+                    check_valid_until: paragraph.get("Check-Valid-Until").map(Into::into),
                 }));
             }
         }
@@ -205,13 +215,16 @@ fn read_line(line: &str) -> Option<Entry> {
         line.split('#').next()?.trim().strip_prefix("deb")?.strip_prefix([' ', '\t'])?.trim();
     let (options, rest) =
         rest.strip_prefix('[').and_then(|r| r.split_once(']')).unwrap_or(("", rest));
-    let signed_by = options.split_whitespace().find_map(|option| option.strip_prefix("signed-by="));
+    let option = |name: &str| {
+        options.split_whitespace().find_map(|option| option.strip_prefix(name)).map(str::to_owned)
+    };
     let mut words = rest.split_whitespace();
     Some(Entry {
         uri: words.next()?.into(),
         suite: words.next()?.into(),
         components: words.collect::<Vec<_>>().join(" "),
-        signed_by: signed_by.map(Into::into),
+        signed_by: option("signed-by="),
+        check_valid_until: option("check-valid-until="),
     })
 }
 
@@ -264,7 +277,7 @@ mod tests {
     }
 
     #[test]
-    fn applies_proxies_logins_and_the_expiry_switch() {
+    fn applies_proxies_and_logins() {
         let apt = settings(&[
             (
                 "apt.conf.d/01a",
@@ -281,10 +294,18 @@ mod tests {
         for untouched in ["http://near.example/x", "https://m.example/debian2"] {
             assert!(reach(untouched) == at(untouched));
         }
-        assert!(!apt.allows_expired());
-        assert!(
-            settings(&[("apt.conf", "Acquire::Check-Valid-Until \"false\";")]).allows_expired()
-        );
+    }
+
+    #[test]
+    fn a_source_has_the_last_word_on_expiry() {
+        let allows = |options: &str, config: &str| {
+            let line = format!("deb {options} http://m.example/debian trixie main");
+            settings(&[("sources.list", line.as_str()), ("apt.conf", config)])
+                .allows_expired(&DEBIAN)
+        };
+        let off = "Acquire::Check-Valid-Until \"false\";";
+        assert!(allows("", off) && allows("[check-valid-until=no]", ""));
+        assert!(!allows("", &format!("// {off}")) && !allows("[check-valid-until=yes]", off));
     }
 
     #[test]
