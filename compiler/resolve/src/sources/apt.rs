@@ -103,7 +103,11 @@ impl AptSettings {
             let scheme = if login.machine.contains("://") { "" } else { "https://" };
             let rest =
                 text.strip_prefix(&format!("{scheme}{}", login.machine.trim_end_matches('/')));
-            rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+            // A bare host stands for all its ports.
+            let is_host = login.machine.rsplit("://").next() == Some(address.host());
+            rest.is_some_and(|rest| {
+                rest.is_empty() || rest.starts_with('/') || is_host && rest.starts_with(':')
+            })
         };
         if let Some(login) = self.logins.iter().find(covers) {
             address = address.with_login(&login.user, &login.password);
@@ -177,7 +181,8 @@ impl AptSettings {
     fn read_logins(&mut self, text: &str) {
         let lines = text.lines().filter(|line| !line.trim_start().starts_with('#'));
         let mut words = lines.flat_map(str::split_whitespace);
-        while let (Some(key), Some(value)) = (words.next(), words.next()) {
+        let is_key = |word: &&str| ["machine", "login", "password"].contains(word);
+        while let (Some(key), Some(value)) = (words.find(is_key), words.next()) {
             match (key, self.logins.last_mut()) {
                 ("machine", _) => {
                     self.logins.push(Login { machine: value.into(), ..Login::default() })
@@ -317,5 +322,13 @@ mod tests {
         );
         let apt = settings(&[("sources.list.d/a.sources", text.as_str())]);
         assert_eq!(format!("{:?}", apt.mirrors(&DEBIAN)), "([http://new.example/d], [])");
+    }
+
+    #[test]
+    fn a_login_covers_each_port_of_its_host_and_unknown_words_are_skipped() {
+        let apt = settings(&[("auth.conf", "stray machine m.example login me password pw")]);
+        let at = |text| Address::parse(text).unwrap();
+        assert!(apt.reach(at("https://m.example:8443/x")) == at("https://me:pw@m.example:8443/x"));
+        assert!(apt.reach(at("https://m.example.org/x")) == at("https://m.example.org/x"));
     }
 }
