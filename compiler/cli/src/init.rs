@@ -4,7 +4,6 @@ mod convert;
 mod detect;
 mod draft;
 
-use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
@@ -38,7 +37,10 @@ pub(crate) fn run(arguments: &Arguments) -> Exit {
             Err(exit) => return exit,
         },
     };
-    let written = File::create_new(FILE).and_then(|mut file| file.write_all(text.as_bytes()));
+    let written = envc_store::draft_of(FILE.as_ref()).and_then(|draft| {
+        draft.as_file().write_all(text.as_bytes())?;
+        Ok(draft.persist_noclobber(FILE).map(drop)?)
+    });
     if let Err(error) = written.could_not(format_args!("write {FILE}")) {
         return pipeline::report(error);
     }

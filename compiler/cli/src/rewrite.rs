@@ -54,7 +54,10 @@ fn root_of(path: &Path) -> PathBuf {
 /// from. The file is replaced in one step, so a reader or a crash sees all of them or none.
 pub(crate) fn apply(target: &Path, source: &Source, edits: &[Edit]) -> Result<(), Problem> {
     let cannot = |error: io::Error| {
-        Problem::new(error.to_string()).help("check that you may write the file and its folder")
+        Problem::new(error.to_string()).help(match error.kind() {
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => "free some space",
+            _ => "check that you may write the file and its folder",
+        })
     };
     // UTF-16 with CRLF takes at most four bytes for one; the rest is room for byte order marks.
     let bytes = Disk.read(target, source.text.len() * 4 + 64).map_err(cannot)?;
@@ -71,8 +74,7 @@ fn replace(target: &Path, bytes: &[u8]) -> io::Result<()> {
     if metadata.permissions().readonly() {
         return Err(io::Error::other("it is read-only"));
     }
-    let mut new = tempfile::NamedTempFile::new_in(target.parent().unwrap_or(target))?;
-    new.write_all(bytes)?;
+    let new = envc_store::draft_of(target)?;
     #[cfg(unix)]
     {
         use std::os::unix::fs::{MetadataExt, fchown};
@@ -81,6 +83,7 @@ fn replace(target: &Path, bytes: &[u8]) -> io::Result<()> {
             .or_else(|_| fchown(new.as_file(), None, Some(metadata.gid())));
     }
     new.as_file().set_permissions(metadata.permissions())?;
+    new.as_file().write_all(bytes)?;
     new.as_file().sync_all()?;
     new.persist(target)?;
     Ok(())

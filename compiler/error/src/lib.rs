@@ -76,9 +76,8 @@ impl<T, E: Into<io::Error>> Context<T> for Result<T, E> {
             let cause = cause.into();
             let error = Error::outside(format!("could not {action}: {cause}"));
             match cause.kind() {
-                io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
-                    error.help("free some space, or set ENVC_STORE to a folder on a larger disk")
-                }
+                io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => error
+                    .help("free some space; `envc gc` frees the store, and ENVC_STORE moves it"),
                 io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem => {
                     error.help("check that you may read and write there")
                 }

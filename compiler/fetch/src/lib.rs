@@ -3,6 +3,7 @@
 mod address;
 mod hashed;
 mod parallel;
+mod patience;
 mod transport;
 
 use std::collections::BTreeSet;
@@ -17,6 +18,7 @@ use envc_store::{Blob, Digest, Store};
 pub use address::Address;
 pub use hashed::Hash;
 pub use parallel::each;
+pub use patience::{CONNECT_LIMIT, asked_pause, stall_limit};
 use transport::{Failure, Transport};
 
 const ANYTHING: &str = "*/*";
@@ -110,7 +112,7 @@ impl<'a> Fetcher<'a> {
         }
         if received < blob.size {
             let cause = format!("it was cut short after {received} of {} bytes", blob.size);
-            return Err(Failure::Passing(cause));
+            return Err(Failure::Passing(cause, Duration::ZERO));
         }
         let found = writer.so_far();
         if found != blob {
@@ -160,8 +162,8 @@ fn retrying<T>(address: &Address, attempt: impl Fn() -> Result<T, Failure>) -> R
             Ok(value) => return Ok(Some(value)),
             Err(Failure::Absent) => return Ok(None),
             Err(Failure::Lasting(error)) => return Err(error),
-            Err(Failure::Passing(cause)) => match pauses.next() {
-                Some(pause) => std::thread::sleep(pause),
+            Err(Failure::Passing(cause, asked)) => match pauses.next() {
+                Some(pause) => std::thread::sleep(pause.max(asked)),
                 None => {
                     let message = format!("could not download {address}: {cause}");
                     return Err(Error::outside(message).help(TRY_ANOTHER));

@@ -11,17 +11,14 @@ use reqwest::StatusCode;
 use reqwest::blocking::{Client, Response};
 use url::Url;
 
-use crate::Address;
+use crate::{Address, CONNECT_LIMIT, asked_pause, stall_limit};
 
 const MOST_REDIRECTS: usize = 10;
-const CONNECT_LIMIT: Duration = Duration::from_secs(10);
-/// The longest wait for any one read.
-const STALL_LIMIT: Duration = Duration::from_secs(30);
 
 pub(crate) enum Failure {
     Absent,
-    /// Worth another attempt.
-    Passing(String),
+    /// Worth another attempt, after at least this pause.
+    Passing(String, Duration),
     Lasting(Error),
 }
 
@@ -38,7 +35,7 @@ impl Failure {
         while let Some(inner) = cause.source() {
             cause = inner;
         }
-        Self::Passing(cause.to_string())
+        Self::Passing(cause.to_string(), Duration::ZERO)
     }
 }
 
@@ -76,9 +73,9 @@ impl Transport {
             StatusCode::NOT_FOUND | StatusCode::GONE | StatusCode::FORBIDDEN => {
                 Err(Failure::Absent)
             }
-            _ if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS => {
-                Err(Failure::Passing(format!("the server answered {status}")))
-            }
+            _ if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS => Err(
+                Failure::Passing(format!("the server answered {status}"), asked_pause(&response)),
+            ),
             _ => Err(Error::outside(format!("{address} answered {status}"))
                 .help("check the address, and the login if the source needs one")
                 .into()),
@@ -91,10 +88,10 @@ impl Transport {
             Error::outside(format!("{address} {why}"))
                 .help("check the address, or use another source")
         };
-        let mut url = address.url.clone();
+        let (mut url, stall_limit) = (address.url.clone(), stall_limit()?);
         for _ in 0..MOST_REDIRECTS {
             let response = self
-                .client(address.proxy.as_ref())
+                .client(address.proxy.as_ref(), stall_limit)
                 .and_then(|client| client.get(url.clone()).header("accept", accept).send())
                 .map_err(|error| Failure::interrupted(error.without_url()))?;
             let location =
@@ -114,7 +111,7 @@ impl Transport {
         Err(refuse("redirects without end").into())
     }
 
-    fn client(&self, proxy: Option<&Url>) -> reqwest::Result<Client> {
+    fn client(&self, proxy: Option<&Url>, stall_limit: Duration) -> reqwest::Result<Client> {
         let mut clients = self.clients.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(client) = clients.get(&proxy.cloned()) {
             return Ok(client.clone());
@@ -124,7 +121,7 @@ impl Transport {
                 .user_agent(concat!("envc/", env!("CARGO_PKG_VERSION")))
                 .redirect(reqwest::redirect::Policy::none())
                 .connect_timeout(CONNECT_LIMIT)
-                .timeout(STALL_LIMIT);
+                .timeout(stall_limit);
             reqwest::Result::Ok(match proxy {
                 Some(proxy) => builder.proxy(reqwest::Proxy::all(proxy.clone())?),
                 None => builder,

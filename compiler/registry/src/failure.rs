@@ -9,8 +9,6 @@ use reqwest::blocking::Response;
 
 use crate::quoted;
 
-const LONGEST_PAUSE: u64 = 30;
-
 pub(crate) enum Failure {
     Absent,
     /// The login is missing, wrong or has run out.
@@ -63,11 +61,9 @@ impl Failure {
     }
 
     pub(crate) fn of_response(response: Response) -> Self {
-        let asked = response.headers().get("retry-after").and_then(|value| value.to_str().ok());
-        let seconds = asked.and_then(|text| text.parse().ok()).unwrap_or(0).min(LONGEST_PAUSE);
-        let status = response.status();
+        let (status, pause) = (response.status(), envc_fetch::asked_pause(&response));
         match Self::of_status(status, &crate::session::body(response).unwrap_or_default()) {
-            Self::Passing(cause, _) => Self::Passing(cause, Duration::from_secs(seconds)),
+            Self::Passing(cause, _) => Self::Passing(cause, pause),
             other => other,
         }
     }

@@ -7,6 +7,7 @@ use std::io::Read;
 use std::time::Duration;
 
 use envc_error::{Context, Error};
+use envc_fetch::{CONNECT_LIMIT, stall_limit};
 use envc_store::Digest;
 use oci_client::client::{ClientConfig, ClientProtocol};
 use oci_client::secrets::RegistryAuth;
@@ -24,9 +25,6 @@ use crate::manifest::{SIZE_LIMIT, media};
 use crate::redirect::follow;
 use crate::reference::is_loopback;
 
-const CONNECT_LIMIT: Duration = Duration::from_secs(10);
-/// The longest wait for any one answer or read.
-pub(crate) const STALL_LIMIT: Duration = Duration::from_secs(30);
 const USER_AGENT: &str = concat!("envc/", env!("CARGO_PKG_VERSION"));
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -119,7 +117,7 @@ impl Session {
     }
 
     pub(crate) fn wait<T>(&self, work: impl Future<Output = T>) -> Result<T, Failure> {
-        self.wait_while(STALL_LIMIT, || false, work)
+        self.wait_while(stall_limit()?, || false, work)
     }
 
     /// Asks for a manifest or an index, at a path from the repository or from the registry.
@@ -178,7 +176,7 @@ fn http_client(is_local: bool) -> Result<Client, Error> {
         .user_agent(USER_AGENT)
         .redirect(Policy::none())
         .connect_timeout(CONNECT_LIMIT)
-        .timeout(STALL_LIMIT);
+        .timeout(stall_limit()?);
     // Without certificates `oci-client` panics, so this must fail first.
     if is_local { builder.no_proxy() } else { builder }.build().map_err(|_| {
         Error::outside("could not read this machine's CA certificates")

@@ -1,10 +1,8 @@
-use std::fs::File;
 use std::io::Read;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::time::Duration;
 
-use envc_error::{Context, Error, Result};
+use envc_error::{Error, Result};
 use envc_store::Blob;
 use oci_client::errors::OciDistributionError;
 use reqwest::header::HeaderValue;
@@ -16,7 +14,7 @@ use crate::{Descriptor, Manifest, Repository, each, tree};
 /// The most that some registries take in one request.
 const CHUNK: u64 = 4 << 20;
 /// For one chunk, or for the registry to hash a whole blob.
-const CHUNK_LIMIT: Duration = Duration::from_secs(180);
+const STALLS_PER_CHUNK: u32 = 6;
 
 /// What a push had to send, not counting manifests.
 #[derive(Clone, Copy, Default)]
@@ -86,8 +84,7 @@ impl Repository<'_> {
             found => return found.map(|_| false),
         }
         let send = |client: &oci_client::Client| {
-            let file = File::open(self.store.blob_path(blob.digest));
-            let file = file.could_not("read from the store")?;
+            let file = self.store.open_needed(blob)?;
             let has_moved = Arc::new(AtomicBool::new(false));
             let moved = has_moved.clone();
             let chunks = futures_util::stream::iter(std::iter::from_fn(move || {
@@ -100,7 +97,11 @@ impl Repository<'_> {
                 }
             }));
             let work = client.push_blob_stream(&session.name, chunks, &digest, Some(blob.size));
-            session.wait_while(CHUNK_LIMIT, || has_moved.swap(false, Relaxed), work)
+            session.wait_while(
+                envc_fetch::stall_limit()? * STALLS_PER_CHUNK,
+                || has_moved.swap(false, Relaxed),
+                work,
+            )
         };
         if !whole.load(Relaxed) {
             match send(&session.oci)? {

@@ -10,8 +10,8 @@ use envc_schema::model::*;
 use envc_store::Digest;
 use serde::{Deserialize, Serialize};
 
+use crate::Tasks;
 use crate::guest::on_host;
-use crate::{Tasks, disk};
 
 /// What an environment asks of the host, and how much of that is new for its repository.
 pub struct Reach {
@@ -74,7 +74,7 @@ impl Reach {
 
     pub fn remember(mut self) -> Result<()> {
         self.stored.approved.extend(self.all.iter().map(Digest::of));
-        let write = || disk::replace(&self.file, &serde_json::to_vec_pretty(&self.stored)?);
+        let write = || envc_store::replace(&self.file, &serde_json::to_vec_pretty(&self.stored)?);
         write().could_not("record the approval")
     }
 }

@@ -1,7 +1,7 @@
 //! Folders that a guest has written. These run only once the guest is gone, and follow no link.
 
 use std::fs::{self, Metadata};
-use std::io::{self, Write};
+use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -77,11 +77,4 @@ pub(crate) fn prune(root: &Path, kept: &[PathBuf]) -> io::Result<()> {
         let leads_there = found.is_dir() && kept.iter().any(|kept| kept.starts_with(relative));
         if leads_there { Ok(true) } else { remove(path).map(|()| false) }
     })
-}
-
-/// Readers see the old file or the new, never a part.
-pub(crate) fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let mut draft = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
-    draft.write_all(bytes)?;
-    Ok(draft.persist(path).map(drop)?)
 }

@@ -64,9 +64,6 @@ pub(crate) fn finish(
     (task.record.state, task.record.running) =
         (if is_kept { State::Kept } else { State::Finished }, None);
     task.save()?;
-    let removed = ["work", "git"]
-        .into_iter()
-        .filter(|_| !is_kept)
-        .try_for_each(|name| disk::remove(&task.folder.join(name)));
+    let removed = task.clear_up();
     cleared.and(disarmed).and(removed).could_not(format_args!("clear up {}", task.folder.display()))
 }

@@ -19,6 +19,9 @@ use envc_error::{Context, Error, Result};
 use crate::record::{Record, State, VERSION};
 use crate::{disk, finish};
 
+const RECORD: &str = "task.json";
+const LOCK: &str = "lock";
+
 #[derive(Clone)]
 pub struct Tasks {
     root: PathBuf,
@@ -57,7 +60,7 @@ impl Tasks {
 
     pub fn get(&self, name: &str) -> Result<Task> {
         let folder = self.folder(name)?;
-        let Ok(bytes) = fs::read(folder.join("task.json")) else {
+        let Ok(bytes) = fs::read(folder.join(RECORD)) else {
             return Err(
                 Error::input(format!("there is no task `{name}`")).help("`envc ls` lists them")
             );
@@ -75,15 +78,18 @@ impl Tasks {
     }
 
     pub(crate) fn task(&self, record: Record) -> Task {
-        let [folder, marker] =
-            ["tasks", "running"].map(|kind| self.root.join(kind).join(&record.name));
+        let [folder, marker] = self.places(&record.name);
         Task { folder, marker, record }
+    }
+
+    fn places(&self, name: &str) -> [PathBuf; 2] {
+        ["tasks", "running"].map(|kind| self.root.join(kind).join(name))
     }
 
     /// Holds the task for as long as the file is open. `None` if another process holds it.
     pub(crate) fn hold(&self, name: &str) -> Result<Option<File>> {
         let folder = self.folder(name)?;
-        let open = || fs::create_dir_all(&folder).and_then(|()| File::create(folder.join("lock")));
+        let open = || fs::create_dir_all(&folder).and_then(|()| File::create(folder.join(LOCK)));
         let lock = open().could_not(format_args!("make {}", folder.display()))?;
         Ok(lock.try_lock().is_ok().then_some(lock))
     }
@@ -92,12 +98,16 @@ impl Tasks {
     pub fn salvage(&self) -> Vec<Task> {
         let salvage = |name: String| {
             let _held = self.hold(&name).ok()??;
-            let Some(mut task) =
-                self.get(&name).ok().filter(|task| task.record.state == State::Running)
-            else {
-                return fs::remove_file(self.root.join("running").join(name)).ok().and(None);
-            };
-            finish::finish(&mut task, None, None, true).ok().map(|()| task)
+            let [folder, marker] = self.places(&name);
+            match self.get(&name) {
+                Ok(mut task) if task.record.state == State::Running => {
+                    finish::finish(&mut task, None, None, true).ok().map(|()| task)
+                }
+                Ok(task) => task.clear_up().ok().and(None),
+                // One that a newer envc wrote is not ours to touch.
+                Err(_) if folder.join(RECORD).try_exists().unwrap_or(true) => None,
+                Err(_) => discard(&folder, &marker).ok().and(None),
+            }
         };
         self.names("running").filter_map(salvage).collect()
     }
@@ -147,24 +157,35 @@ impl Task {
 
     pub(crate) fn save(&self) -> Result<()> {
         let save = || {
-            let is_running = self.record.state == State::Running;
-            if is_running {
-                File::create(&self.marker)?;
-            }
-            disk::replace(
-                &self.folder.join("task.json"),
-                &serde_json::to_vec_pretty(&self.record)?,
-            )?;
-            if !is_running {
-                disk::remove(&self.marker)?;
-            }
-            io::Result::Ok(())
+            File::create(&self.marker)?;
+            let record = serde_json::to_vec_pretty(&self.record)?;
+            envc_store::replace(&self.folder.join(RECORD), &record)
         };
-        save().could_not(format_args!("write {}/task.json", self.folder.display()))
+        save().could_not(format_args!("write {}", self.folder.join(RECORD).display()))
+    }
+
+    /// The last step for a task that has ended and been saved.
+    pub(crate) fn clear_up(&self) -> io::Result<()> {
+        if self.record.state == State::Finished {
+            ["work", "git"]
+                .into_iter()
+                .try_for_each(|name| disk::remove(&self.folder.join(name)))?;
+        }
+        disk::remove(&self.marker)
     }
 
     pub(crate) fn discard(&self) -> Result<()> {
-        let removed = disk::remove(&self.marker).and_then(|()| disk::remove(&self.folder));
-        removed.could_not(format_args!("remove {}", self.folder.display()))
+        discard(&self.folder, &self.marker)
+            .could_not(format_args!("remove {}", self.folder.display()))
     }
+}
+
+/// In an order that lets the next command finish it, if this one is killed.
+fn discard(folder: &Path, marker: &Path) -> io::Result<()> {
+    // On a full disk this fails, and removing is what helps.
+    _ = File::create(marker);
+    disk::remove(&folder.join(RECORD))?;
+    disk::prune(folder, &[LOCK.into()])?;
+    disk::remove(marker)?;
+    disk::remove(folder)
 }

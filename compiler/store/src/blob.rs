@@ -41,9 +41,24 @@ impl Store {
         let copied = self.copy_and_hash(blob, out);
         match copied.could_not(format_args!("copy {} out of the store", blob.digest))? {
             Some(_) => Ok(()),
-            None => Err(Error::outside(format!("{} was damaged in the store", blob.digest))
-                .help("it has been removed; run the command again")),
+            None => Err(self.after_damage(blob)),
         }
+    }
+
+    /// [`Store::open_verified`], for a blob that the command has counted on.
+    pub fn open_needed(&self, blob: Blob) -> Result<File> {
+        self.open_verified(blob).ok_or_else(|| self.after_damage(blob))
+    }
+
+    /// What damaged one blob unseen may have damaged more, and one more run must be enough.
+    fn after_damage(&self, blob: Blob) -> Error {
+        let folder = self.versioned.join("blobs/sha256");
+        for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+            let digest = entry.file_name().to_str().and_then(Digest::from_hex);
+            digest.and_then(|digest| self.open_verified(Blob { digest, size: 0 }));
+        }
+        Error::outside(format!("{} was damaged in the store", blob.digest))
+            .help("all that is damaged has been removed; run the command again")
     }
 
     fn copy_and_hash(&self, blob: Blob, out: &mut impl Write) -> io::Result<Option<File>> {

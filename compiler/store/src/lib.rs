@@ -14,6 +14,7 @@
 mod blob;
 mod collect;
 mod digest;
+mod draft;
 mod scratch;
 mod sparse;
 
@@ -27,6 +28,7 @@ use serde::de::DeserializeOwned;
 pub use blob::{Blob, BlobWriter};
 pub use collect::{Freed, Keep};
 pub use digest::{Digest, Hashing};
+pub use draft::{draft_of, replace};
 use scratch::Scratch;
 pub use sparse::Sparse;
 

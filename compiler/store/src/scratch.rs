@@ -1,8 +1,10 @@
-use std::fs::{self, File};
+use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
+
+use crate::draft::{abandoned, claim};
 
 pub(crate) struct Scratch {
     path: PathBuf,
@@ -13,8 +15,7 @@ impl Scratch {
     pub(crate) fn create(parent: &Path) -> io::Result<Self> {
         fs::create_dir_all(parent)?;
         // The folder is made after its lock is held, so a sweep never takes a live one.
-        let lock = tempfile::Builder::new().prefix("").suffix(".lock").tempfile_in(parent)?;
-        lock.as_file().lock()?;
+        let lock = claim(tempfile::Builder::new().prefix("").suffix(".lock"), parent)?;
         let path = lock.path().with_extension("");
         let mut folder = fs::DirBuilder::new();
         // Trees under construction hold setuid programs, which other users must not reach.
@@ -39,16 +40,15 @@ impl Drop for Scratch {
 pub(crate) fn sweep(parent: &Path) -> bool {
     let mut is_clear = true;
     let entries = fs::read_dir(parent).into_iter().flatten().flatten();
-    for folder in entries.map(|entry| entry.path()).filter(|path| path.is_dir()) {
-        let lock_path = folder.with_extension("lock");
-        let abandoned = match File::options().write(true).open(&lock_path) {
-            Ok(lock) => lock.try_lock().is_ok(),
-            Err(error) => error.kind() == io::ErrorKind::NotFound,
-        };
-        if abandoned && fs::remove_dir_all(&folder).is_ok() {
-            let _ = fs::remove_file(lock_path);
-        } else if abandoned {
-            is_clear = false;
+    for folder in entries.map(|entry| entry.path().with_extension("")) {
+        let lock = folder.with_extension("lock");
+        let held = abandoned(&lock);
+        if held.is_some() || lock.try_exists().is_ok_and(|exists| !exists) {
+            _ = fs::remove_dir_all(&folder);
+            match folder.exists() {
+                true => is_clear = false,
+                false => _ = fs::remove_file(lock),
+            }
         }
     }
     is_clear
@@ -64,6 +64,7 @@ mod tests {
         let live = Scratch::create(parent.path()).unwrap();
         fs::create_dir_all(parent.path().join("dead/tree")).unwrap();
         fs::write(parent.path().join("dead.lock"), "").unwrap();
+        fs::write(parent.path().join("stillborn.lock"), "").unwrap();
 
         sweep(parent.path());
         assert!(live.path().is_dir());

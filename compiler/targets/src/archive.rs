@@ -6,11 +6,11 @@ use std::path::Path;
 use std::time::SystemTime;
 
 use envc_error::{Context, Result};
-use envc_store::Digest;
+use envc_store::{Digest, draft_of};
 use serde_json::json;
 
 use crate::stored::{LAYOUT_FILE, TAG_ANNOTATION, blob_name, blobs, index};
-use crate::{Output, Stored, draft_of};
+use crate::{Output, Stored};
 
 const RECORD_KIND: &str = "archive";
 const BLOCK: u64 = 512;
@@ -33,7 +33,7 @@ pub(crate) fn write(stored: &Stored, path: &Path, output: &Output) -> Result<()>
         json!([{ "Config": blob_name(image.config), "Layers": layers, "RepoTags": [name] }]);
 
     let mut draft = draft_of(path).could_not(&action)?;
-    let mut tar = BufWriter::new(&mut draft);
+    let mut tar = BufWriter::new(draft.as_file_mut());
     for (name, bytes) in [
         LAYOUT_FILE,
         ("index.json", index(&[stored.index_entry(annotations)]).as_bytes()),

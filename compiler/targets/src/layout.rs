@@ -1,15 +1,15 @@
 //! An OCI image layout, with referrers as untagged entries. Other tags that are already in it are kept.
 
 use std::fs;
-use std::io::{self, Write};
+use std::io;
 use std::path::Path;
 
 use envc_error::{Context, Error, Result};
-use envc_store::{Blob, Sparse};
+use envc_store::{Blob, Sparse, draft_of};
 use serde_json::{Value, json};
 
 use crate::stored::{LAYOUT_FILE, TAG_ANNOTATION, blob_name, blobs, index};
-use crate::{Output, Stored, draft_of};
+use crate::{Output, Stored};
 
 pub(crate) fn write(stored: &Stored, path: &Path, output: &Output) -> Result<()> {
     let action = format!("write {}", path.display());
@@ -75,19 +75,33 @@ pub(crate) fn add_blob(blob: Blob, path: &Path, output: &Output) -> Result<()> {
     let stamp =
         |path: &Path| fs::metadata(path).and_then(|found| Ok((found.len(), found.modified()?)));
     let (size, time) = stamp(&source).could_not("read from the store")?;
-    if !output.redo && stamp(path).is_ok_and(|found| found == (size, time)) {
-        return Ok(());
-    }
     if output.folder.is_none() {
+        // A link to a blob that was since replaced has its time too.
+        if is_same_file(&source, path) {
+            return Ok(());
+        }
         let _ = fs::remove_file(path);
         if fs::hard_link(&source, path).is_ok() {
             return Ok(());
         }
+    } else if !output.redo && stamp(path).is_ok_and(|found| found == (size, time)) {
+        return Ok(());
     }
     let draft = draft_of(path).could_not(&action)?;
     output.store.copy_verified(blob, &mut Sparse(draft.as_file()))?;
     draft.as_file().set_modified(time).could_not(&action)?;
     draft.persist(path).map(drop).could_not(&action)
+}
+
+#[cfg(unix)]
+fn is_same_file(a: &Path, b: &Path) -> bool {
+    let inode = |path| fs::metadata(path).map(|found| std::os::unix::fs::MetadataExt::ino(&found));
+    matches!((inode(a), inode(b)), (Ok(a), Ok(b)) if a == b)
+}
+
+#[cfg(not(unix))]
+fn is_same_file(_: &Path, _: &Path) -> bool {
+    false
 }
 
 fn prune(blobs: &[Blob], path: &Path) -> io::Result<()> {
@@ -105,7 +119,5 @@ pub(crate) fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
     if fs::read(path).is_ok_and(|old| old == bytes) {
         return Ok(());
     }
-    let mut draft = draft_of(path)?;
-    draft.write_all(bytes)?;
-    Ok(draft.persist(path).map(drop)?)
+    envc_store::replace(path, bytes)
 }

@@ -21,12 +21,11 @@ mod oci;
 mod root;
 mod stored;
 
+use std::fs;
 use std::path::{Path, PathBuf};
-use std::{fs, io};
 
 use envc_error::{Context, Result};
 use envc_store::{Digest, Store};
-use tempfile::NamedTempFile;
 
 pub use import::import;
 pub use machine::{Form, Machine};
@@ -100,12 +99,4 @@ impl Target {
         }
         Ok(Artifact { digest, path, platforms: stored.platforms(output.store)?, warning: None })
     }
-}
-
-/// A file that can be renamed to `path` once it is whole.
-fn draft_of(path: &Path) -> io::Result<NamedTempFile> {
-    let mut builder = tempfile::Builder::new();
-    #[cfg(unix)]
-    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
-    builder.prefix(".envc-").tempfile_in(path.parent().unwrap_or(path))
 }

@@ -77,7 +77,8 @@ pub(super) fn emit(
         inputs: &Vec::from_iter(inputs.map(|path| path.to_string_lossy().into_owned())),
     };
     let write = |path: &Path, text: String| {
-        fs::write(path, text).could_not(format_args!("write {}", path.display()))
+        envc_store::replace(path, text.as_bytes())
+            .could_not(format_args!("write {}", path.display()))
     };
     if arguments.runtime == Runtime::Kubernetes {
         let platform = Platform::HOST.to_string();

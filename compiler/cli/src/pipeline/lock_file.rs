@@ -25,8 +25,12 @@ impl LockFile {
     pub(crate) fn open(definition: &Path, may_replace: bool) -> Result<Self> {
         let path = definition.with_file_name(FILE_NAME);
         let folder = File::open(folder_of(&path)).ok().filter(|folder| folder.lock().is_ok());
-        let bytes = match Disk.read(&path, LARGEST_LOCK) {
+        let bytes = match Disk.read_whole(&path, LARGEST_LOCK) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+            Err(error) if error.kind() == io::ErrorKind::FileTooLarge => {
+                return Err(Error::input(format!("{}: {error}", path.display()))
+                    .help("delete it, and run `envc lock`"));
+            }
             read => Some(read.could_not(format_args!("read {}", path.display()))?),
         };
         let parse = |bytes: Vec<u8>| Lock::parse(&envc_schema::decode(&bytes).unwrap_or_default());
@@ -85,11 +89,8 @@ impl LockFile {
         let mut entries = std::mem::take(&mut self.lock.environments);
         entries.retain(|entry| !self.is_orphan(entry, names));
         let write = || {
-            let mut builder = tempfile::Builder::new();
-            #[cfg(unix)]
-            builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
-            let mut draft = builder.prefix(".envc.lock").tempfile_in(folder_of(&self.path))?;
-            draft.write_all(Lock { environments: entries }.to_string().as_bytes())?;
+            let draft = envc_store::draft_of(&self.path)?;
+            draft.as_file().write_all(Lock { environments: entries }.to_string().as_bytes())?;
             draft.as_file().sync_all()?;
             io::Result::Ok(draft.persist(&self.path).map(drop)?)
         };

@@ -13,7 +13,9 @@ pub(crate) fn open_store() -> Result<Store> {
         .or_else(|| Some(user_folder("XDG_CACHE_HOME", ".cache")?.join("envc")));
     let unplaced =
         || Error::input("there is no home folder to keep the store in").help("set ENVC_STORE");
-    Store::open(&folder.ok_or_else(unplaced)?)
+    let store = Store::open(&folder.ok_or_else(unplaced)?)?;
+    store.sweep();
+    Ok(store)
 }
 
 pub(crate) fn state_folder() -> Result<PathBuf> {

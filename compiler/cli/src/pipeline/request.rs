@@ -92,7 +92,7 @@ fn keyring(file: &Spanned<RepositoryFile>) -> Result<Keyring, Problem> {
             .help("save the repository's public key there, as from `gpg --export --armor`")
     };
     let bytes = Disk
-        .read(&file.absolute, LARGEST_KEY_FILE)
+        .read_whole(&file.absolute, LARGEST_KEY_FILE)
         .map_err(|error| refuse(format!("cannot be read: {error}")))?;
     let as_text = || Keyring::parse(envc_schema::decode(&bytes).ok()?.as_bytes());
     Keyring::parse(&bytes)

@@ -127,7 +127,7 @@ impl Workspace {
     }
 
     fn save(self) -> Result<Self> {
-        let write = || disk::replace(Path::new(SAVED), &serde_json::to_vec_pretty(&self)?);
+        let write = || envc_store::replace(Path::new(SAVED), &serde_json::to_vec_pretty(&self)?);
         write().could_not("save the task's state").map(|()| self)
     }
 }
