@@ -20,6 +20,12 @@ pub enum FileKind {
 pub trait Files {
     /// The first `limit` bytes of a regular file. Anything else is an error, never a wait.
     fn read(&self, path: &Path, limit: usize) -> io::Result<Vec<u8>>;
+    /// All of it, or `FileTooLarge`. `limit` is a whole number of MiB.
+    fn read_whole(&self, path: &Path, limit: usize) -> io::Result<Vec<u8>> {
+        let why = format!("it is larger than {} MiB", limit >> 20);
+        let bytes = Some(self.read(path, limit + 1)?).filter(|bytes| bytes.len() <= limit);
+        bytes.ok_or_else(|| io::Error::new(io::ErrorKind::FileTooLarge, why))
+    }
     fn kind(&self, path: &Path) -> Option<FileKind>;
     fn link_target(&self, path: &Path) -> Option<PathBuf>;
     /// A directory's entries, sorted by name.

@@ -28,7 +28,7 @@ pub struct Vendor {
 
 impl Vendor {
     pub fn of(file: &RepositoryFile) -> Result<Self> {
-        let bytes = Disk.read(&file.absolute, LARGEST_LOCK).map_err(|cause| {
+        let bytes = Disk.read_whole(&file.absolute, LARGEST_LOCK).map_err(|cause| {
             Error::input(format!("`{}` cannot be read: {cause}", file.path))
                 .help("`cargo generate-lockfile` makes one; the path is relative to this file")
         })?;

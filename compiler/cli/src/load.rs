@@ -66,8 +66,17 @@ pub(crate) fn sources() -> Sources {
 
 /// Loads and checks the file at `path`. All that is read goes into `sources`.
 pub(crate) fn check_file(path: &Path, options: &Options, sources: &mut Sources) -> Checked {
+    check_in(&Disk, path, options, sources)
+}
+
+pub(crate) fn check_in(
+    files: &dyn Files,
+    path: &Path,
+    options: &Options,
+    sources: &mut Sources,
+) -> Checked {
     let path = locate(path);
-    let repository = Repository::around(&Disk, path.parent().unwrap_or(&path));
+    let repository = Repository::around(files, path.parent().unwrap_or(&path));
     let mut problems = Vec::new();
     let [since, policy_from] = [&options.since, &options.policy_from].map(|name| {
         let opened = options.revision(&repository.root, name.as_ref()?);

@@ -122,7 +122,7 @@ impl<'a> Checkout<'a> {
 
     /// The lock at `path` if there is one, or what is wrong with it.
     pub fn lock(&self, path: &HostPath) -> Option<Result<Lock, String>> {
-        let bytes = match self.repository.files.read(&self.native(path)?, MAX_LOCK_BYTES) {
+        let bytes = match self.repository.files.read_whole(&self.native(path)?, MAX_LOCK_BYTES) {
             Err(error) if is_absent(&error) => return None,
             Err(_) => return Some(Err("it cannot be read".into())),
             Ok(bytes) => bytes,

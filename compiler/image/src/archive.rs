@@ -9,6 +9,7 @@ use envc_error::{Error, Result};
 use envc_sandbox::Owner;
 
 use crate::entry::{Entry, Kind, inside_root, invalid};
+use crate::metered::MeteredTar;
 
 const MOST_ENTRIES: usize = 1_000_000;
 const MOST_BYTES: u64 = 32 << 30;
@@ -52,7 +53,7 @@ pub fn read_tar(
 type Take<'a> = dyn FnMut(Entry, &mut dyn Read) -> io::Result<()> + 'a;
 
 fn members(tar: impl Read, checked: &mut Take) -> io::Result<()> {
-    for (at, member) in tar::Archive::new(tar).entries()?.enumerate() {
+    for (at, member) in MeteredTar::new(tar).entries()?.enumerate() {
         let mut member = member.map_err(|error| if at == 0 { not_an_archive() } else { error })?;
         if let Some(entry) = Entry::from_tar(&mut member)? {
             checked(entry, &mut member)?;

@@ -8,7 +8,7 @@ use crate::Layer;
 
 /// Counts the mends that changed a tree without changing the lock's format, so that a tree made
 /// before one is not taken from the store.
-const REVISION: u32 = 2;
+const REVISION: u32 = 3;
 
 #[derive(Serialize, Deserialize)]
 pub struct Blueprint {

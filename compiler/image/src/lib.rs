@@ -17,6 +17,7 @@ mod entry;
 mod files;
 mod keystore;
 mod layer;
+mod metered;
 mod package;
 mod plan;
 mod progress;

@@ -13,6 +13,7 @@ use envc_store::Blob;
 
 use crate::PackageFile;
 use crate::entry::{Entry, Kind, invalid, whited_out};
+use crate::metered::MeteredTar;
 
 const CONTROL_LIMIT: u64 = 64 << 20;
 const DATA_LIMIT: u64 = 32 << 30;
@@ -139,7 +140,7 @@ impl Package {
     fn read_data(&mut self, tar: &mut dyn Read, spool: &File) -> io::Result<()> {
         let (mut spool, mut offset) = (BufWriter::with_capacity(256 << 10, spool), 0);
         let mut files = HashMap::new();
-        for file in tar::Archive::new(tar.take(DATA_LIMIT)).entries()? {
+        for file in MeteredTar::new(tar.take(DATA_LIMIT)).entries()? {
             let mut file = file?;
             let Some(entry) = Entry::from_tar(&mut file)? else { continue };
             let (index, path) = (self.entries.len(), entry.path.display());

@@ -14,6 +14,7 @@ use envc_error::{Context, Error, Result};
 use envc_image::{Component, Entry, Kind, Stage, Tree};
 use envc_schema::decode;
 use envc_schema::model::RepositoryFile;
+use envc_schema::{Disk, Files};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -26,6 +27,8 @@ const FOLDER: &str = "opt/envc/npm/registry";
 /// pnpm takes all after `file:` for a path, so this suits both.
 const REGISTRY: &str = "file://opt/envc/npm/registry/";
 const SETTINGS: &str = "opt/envc/npm/npmrc";
+
+const LARGEST_LOCK: usize = 64 << 20;
 
 /// The stage for one lock file.
 #[derive(Serialize, Deserialize)]
@@ -44,7 +47,10 @@ impl Dependencies {
             ))
             .help("the path is relative to the file that names it"));
         }
-        let bytes = fs::read(&file.absolute).could_not(format_args!("read `{}`", file.path))?;
+        let bytes = Disk.read_whole(&file.absolute, LARGEST_LOCK).map_err(|cause| {
+            Error::input(format!("`{}` cannot be read: {cause}", file.path))
+                .help("name the lock file that npm or pnpm wrote")
+        })?;
         let lock = LockFile::read(&file.path, &bytes, architecture)?;
         let packages: Vec<_> = lock.packages.into_values().collect();
         let warning = rival_setting(file, &packages).filter(|_| lock.needs_registry);

@@ -70,8 +70,11 @@ impl Data {
 
     /// The strings in a list. A string is a list of one.
     pub fn texts(&self) -> Vec<String> {
-        let items = self.node.iter().flat_map(Node::items);
-        items.filter_map(|item| Some(item.text()?.value())).collect()
+        self.items().iter().filter_map(Self::text).collect()
+    }
+
+    pub fn items(&self) -> Vec<Self> {
+        self.node.iter().flat_map(Node::items).map(|item| self.at(item.span.start, item)).collect()
     }
 
     /// In the order in which they are written. `None` unless it is a map.

@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use jsonc_parser::ast;
 use jsonc_parser::common::{Range, Ranged};
+use jsonc_parser::errors::ParseErrorKind;
 use jsonc_parser::{CollectOptions, CommentCollectionStrategy, ParseOptions, parse_to_ast};
 
 use super::reader::{File, Reader};
@@ -34,6 +35,9 @@ pub(super) fn object(file: &File) -> Result<(Node, Vec<Span>), Problem> {
     let parsed = parse_to_ast(&file.text, &collect, &DIALECT).map_err(|error| {
         let Range { start, end } = error.range();
         let range = file.text.floor_char_boundary(start)..file.text.ceil_char_boundary(end);
+        if matches!(error.kind(), ParseErrorKind::NestingDepthExceeded) {
+            return too_deep(Span::new(file.id, range));
+        }
         let reason = error.kind().to_string().to_lowercase();
         Problem::at(Span::new(file.id, range), format!("this is not valid JSON: {reason}"))
             .help("look for a missing comma, bracket or double quote here or just before")
@@ -53,7 +57,7 @@ pub(super) fn object(file: &File) -> Result<(Node, Vec<Span>), Problem> {
 fn node(value: &ast::Value, file: FileId, depth: usize) -> Result<Node, Problem> {
     let place = span(file, value.range());
     if depth > MAX_DEPTH {
-        return Err(Problem::at(place, "values are nested more than 64 deep").help("flatten them"));
+        return Err(too_deep(place));
     }
     Ok(match value {
         ast::Value::NullKeyword(_) => Node::new(Value::Null, place),
@@ -73,6 +77,10 @@ fn node(value: &ast::Value, file: FileId, depth: usize) -> Result<Node, Problem>
             Node::new(Value::Map(Rc::new(entries.collect::<Result<_, Problem>>()?)), place)
         }
     })
+}
+
+fn too_deep(place: Span) -> Problem {
+    Problem::at(place, "values are nested more than 64 deep").help("flatten them")
 }
 
 fn span(file: FileId, range: Range) -> Span {

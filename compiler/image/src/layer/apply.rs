@@ -13,6 +13,7 @@ use envc_store::{Hashing, Store};
 use crate::Layer;
 use crate::disk::Disk;
 use crate::entry::{Entry, Kind, inside_root, invalid, whited_out};
+use crate::metered::MeteredTar;
 
 /// What follows the whiteout prefix in a name that hides all of a folder's lower content.
 const OPAQUE: &str = ".wh..opq";
@@ -27,17 +28,10 @@ pub fn extract(layers: &[Layer], root: &Path, store: &Store, ids: Ids) -> Result
 pub(crate) fn onto(mut disk: &Disk, layers: &[Layer], store: &Store) -> Result<()> {
     layers.iter().try_for_each(|layer| {
         let unpack = |tar| {
-            let mut tar = tar::Archive::new(io::BufReader::with_capacity(256 << 10, tar));
+            let mut tar = MeteredTar::new(io::BufReader::with_capacity(256 << 10, tar));
             apply(&mut disk, tar.entries()?)
         };
-        blamed(layer, layer.compression.decode(open(layer, store)?).and_then(unpack))
-    })
-}
-
-pub(super) fn open(Layer { blob, .. }: &Layer, store: &Store) -> Result<File> {
-    store.open_verified(*blob).ok_or_else(|| {
-        Error::outside(format!("the layer {} was damaged in the store", blob.digest))
-            .help("it has been removed; run the command again")
+        blamed(layer, layer.compression.decode(store.open_needed(layer.blob)?).and_then(unpack))
     })
 }
 
@@ -87,7 +81,10 @@ impl Changeable for &Disk<'_> {
     }
 }
 
-pub(super) fn apply(tree: &mut impl Changeable, files: tar::Entries<impl Read>) -> io::Result<()> {
+pub(super) fn apply<'a, R: Read + 'a>(
+    tree: &mut impl Changeable,
+    files: impl Iterator<Item = io::Result<tar::Entry<'a, R>>>,
+) -> io::Result<()> {
     // A whiteout hides only what is in lower layers, wherever it stands in its own.
     let mut own: HashSet<PathBuf> = HashSet::new();
     for file in files {
@@ -142,32 +139,6 @@ mod tests {
 
     use super::*;
 
-    /// Each item is `path/`, `path=content`, `path>symlink`, `path&hardlink` or `device!`.
-    fn tar_of(items: &[&str]) -> Vec<u8> {
-        let mut builder = tar::Builder::new(Vec::new());
-        for item in items {
-            let (path, rest) = item.split_at(item.find(['=', '>', '&', '!']).unwrap_or(item.len()));
-            let (kind, content, target) = match rest.split_at(rest.len().min(1)) {
-                ("=", content) => (tar::EntryType::Regular, content, ""),
-                (">", target) => (tar::EntryType::Symlink, "", target),
-                ("&", target) => (tar::EntryType::Link, "", target),
-                ("!", _) => (tar::EntryType::Char, "", ""),
-                _ => (tar::EntryType::Directory, "", ""),
-            };
-            let mut header = tar::Header::new_gnu();
-            header.as_old_mut().name[..path.len()].copy_from_slice(path.as_bytes());
-            header.set_link_name_literal(target).unwrap();
-            header.set_entry_type(kind);
-            header.set_size(content.len() as u64);
-            header.set_mode(0o755);
-            header.set_uid(0);
-            header.set_gid(0);
-            header.set_cksum();
-            builder.append(&header, content.as_bytes()).unwrap();
-        }
-        builder.into_inner().unwrap()
-    }
-
     /// Applies the layers to `root` in a new folder, and lists what that folder then holds. A
     /// listing must come to the same.
     fn applied(layers: &[&[&str]]) -> (tempfile::TempDir, io::Result<Vec<String>>) {
@@ -176,7 +147,8 @@ mod tests {
         let disk = Disk::create(&folder.path().join("root"), &owners).unwrap();
         let mut listing = crate::Listing::default();
         let result = layers.iter().try_for_each(|items| {
-            let (tar, mut spool) = (tar_of(items), tempfile::tempfile().unwrap());
+            let (tar, mut spool) =
+                (envc_fixtures::Tar::of(items).bytes(), tempfile::tempfile().unwrap());
             io::Write::write_all(&mut spool, &tar).unwrap();
             let applied = apply(&mut &disk, tar::Archive::new(&tar[..]).entries()?);
             assert_eq!(listing.apply(spool).is_ok(), applied.is_ok());

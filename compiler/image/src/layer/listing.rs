@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
+use std::io::ErrorKind::{NotADirectory, NotFound};
 use std::io::{self, BufWriter, Read, Seek, SeekFrom};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
@@ -12,9 +13,10 @@ use envc_store::Store;
 use rayon::prelude::*;
 
 use super::FIXED_TIME;
-use super::apply::{Changeable, apply, blamed, open};
+use super::apply::{Changeable, apply, blamed};
 use crate::Layer;
 use crate::entry::{Entry, Kind, invalid};
+use crate::metered::MeteredTar;
 
 const MOST_SYMLINKS: usize = 40;
 
@@ -41,7 +43,7 @@ impl Listing {
                 io::copy(&mut tar, &mut out)?;
                 Ok(out.into_inner()?)
             };
-            blamed(layer, layer.compression.decode(open(layer, store)?).and_then(copy))
+            blamed(layer, layer.compression.decode(store.open_needed(layer.blob)?).and_then(copy))
         };
         let spools = layers.par_iter().with_max_len(1).map(spool).collect::<Result<Vec<_>>>()?;
         let mut listing = Self::default();
@@ -52,7 +54,7 @@ impl Listing {
     pub(super) fn apply(&mut self, mut tar: File) -> io::Result<()> {
         tar.rewind()?;
         self.spools.push(tar.try_clone()?);
-        apply(self, tar::Archive::new(tar).entries_with_seek()?)
+        apply(self, MeteredTar::new(tar).entries_with_seek()?)
     }
 
     /// Adds a file of root's, and its missing parents.
@@ -83,7 +85,8 @@ impl Listing {
         self.names.get(path).map(|inode| &self.inodes[*inode].0.kind)
     }
 
-    /// `folder` with its symlinks resolved, as if the tree were the root.
+    /// `folder` with its symlinks resolved, as if the tree were the root. It fails where the kernel
+    /// would, so that a listing is the tree that the same layers give on disk.
     fn real(&self, folder: &Path) -> io::Result<PathBuf> {
         if self.kind(folder) == Some(&Kind::Folder) {
             return Ok(folder.into());
@@ -99,9 +102,20 @@ impl Listing {
                 Component::Normal(name) => real.push(name),
                 _ => {}
             }
-            if let Some(Kind::Symlink(target)) = self.kind(&real) {
-                (after, links) = (Path::new(OsStr::from_bytes(target)).join(after), links + 1);
-                real.pop();
+            match self.kind(&real) {
+                Some(Kind::Symlink(target)) => {
+                    (after, links) = (Path::new(OsStr::from_bytes(target)).join(after), links + 1);
+                    real.pop();
+                }
+                Some(Kind::Folder) => {}
+                None if real.as_os_str().is_empty() => {}
+                found => {
+                    let kind = if found.is_some() { NotADirectory } else { NotFound };
+                    return Err(io::Error::new(
+                        kind,
+                        format!("`{}` is not a folder", real.display()),
+                    ));
+                }
             }
             if links > MOST_SYMLINKS {
                 return Err(invalid(format!("`{}` is a loop of symlinks", folder.display())));
@@ -116,18 +130,13 @@ impl Listing {
     }
 
     fn put(&mut self, entry: &Entry, content: Content) -> io::Result<()> {
-        let path = self.with_real_parent(&entry.path)?;
-        let parent = path.parent().filter(|parent| *parent != Path::new(""));
-        match parent.map(|parent| (parent, self.kind(parent))) {
-            None | Some((_, Some(Kind::Folder))) => {}
-            Some((parent, None)) => {
-                let folder = Entry { mtime: FIXED_TIME, ..Entry::new(parent, Kind::Folder) };
-                self.put(&folder, Content::Held(Vec::new()))?;
-            }
-            Some((parent, _)) => {
-                return Err(invalid(format!("`{}` is not a folder", parent.display())));
-            }
+        if let Some(parent) = entry.path.parent()
+            && self.real(parent).is_err_and(|error| error.kind() == NotFound)
+        {
+            let folder = Entry { mtime: FIXED_TIME, ..Entry::new(parent, Kind::Folder) };
+            self.put(&folder, Content::Held(Vec::new()))?;
         }
+        let path = self.with_real_parent(&entry.path)?;
         let inode = if let Kind::HardLink(target) = &entry.kind {
             let target = self.with_real_parent(target)?;
             let found =
@@ -151,6 +160,13 @@ impl Listing {
     }
 }
 
+fn if_reached(path: io::Result<PathBuf>) -> io::Result<Option<PathBuf>> {
+    match path {
+        Err(error) if [NotFound, NotADirectory].contains(&error.kind()) => Ok(None),
+        path => path.map(Some),
+    }
+}
+
 impl Changeable for Listing {
     fn place(&mut self, entry: &Entry, content: &mut tar::Entry<impl Read>) -> io::Result<()> {
         if content.header().entry_type().is_gnu_sparse() {
@@ -167,7 +183,7 @@ impl Changeable for Listing {
     }
 
     fn remove(&mut self, path: &Path) -> io::Result<()> {
-        let path = self.with_real_parent(path)?;
+        let Some(path) = if_reached(self.with_real_parent(path))? else { return Ok(()) };
         for each in Vec::from_iter(self.below(&path).cloned()) {
             self.names.remove(&each);
         }
@@ -175,7 +191,9 @@ impl Changeable for Listing {
     }
 
     fn names(&self, folder: &Path) -> io::Result<Vec<OsString>> {
-        let folder = self.with_real_parent(folder)?;
+        let Some(folder) = if_reached(self.with_real_parent(folder))? else {
+            return Ok(Vec::new());
+        };
         let children = self.below(&folder).filter(|each| each.parent() == Some(&folder));
         Ok(children.filter_map(|each| each.file_name()).map(Into::into).collect())
     }
