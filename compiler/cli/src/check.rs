@@ -177,7 +177,7 @@ fn reported_repository(first: Option<&PathBuf>) -> Repository<'static> {
 }
 
 /// A file that another draws on is judged there, with that environment's waivers.
-fn without_drawn_on(
+pub(crate) fn without_drawn_on(
     mut checked: Vec<Checked>,
     sources: &Sources,
 ) -> impl Iterator<Item = Finding> + use<> {

@@ -4,9 +4,9 @@ use envc_lints::Finding;
 use envc_schema::model::Severity;
 use envc_schema::{Repository, Sources};
 
+use crate::Notice;
 use crate::masked::MaskedSources;
 use crate::paths::RepositoryPaths;
-use crate::safe;
 
 /// One command for each finding.
 pub fn github(findings: &[Finding], sources: &Sources, repository: &Repository) -> String {
@@ -27,20 +27,13 @@ fn annotation(finding: &Finding, masked: &MaskedSources, paths: &RepositoryPaths
         if line == end_line { format!(",col={column},endColumn={end_column}") } else { "".into() };
 
     // The job's log shows the message and none of the properties, so it repeats the place.
-    let message = masked.message(&finding.message, finding.span);
+    let Notice { message, details, other_places, .. } = Notice::of(finding, masked);
     let mut lines = vec![format!("{file}:{line}:{column}: {message}")];
-    if !finding.path.is_empty() {
-        let steps: Vec<_> = finding.path.iter().map(|step| safe::text(step)).collect();
-        lines.push(format!("path: {}", steps.join(" → ")));
-    }
-    for (span, label) in masked.other_places(finding) {
+    lines.extend(details);
+    for (span, label) in other_places {
         let (line, _) = masked.position(span.file, span.start);
         lines.push(format!("see: {}:{line}: {label}", paths.name(span.file)));
     }
-    lines.extend(masked.mend(finding).map(|mend| format!("fix: {mend}")));
-    lines.extend(finding.related.iter().map(|related| {
-        format!("also: {}: {}", related.rule.id, masked.message(&related.message, related.span))
-    }));
     format!(
         "::{command} title=envc {},file={},line={line},endLine={end_line}{columns}::{}\n",
         finding.rule.id,

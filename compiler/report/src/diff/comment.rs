@@ -24,7 +24,7 @@ pub fn diff_markdown(diff: &Diff, sources: &Sources) -> String {
         (true, false) => "✅ envc: this change only narrows what the agent can reach",
         (true, true) => "✅ envc: no change to what the agent can reach",
     };
-    let mut out = format!("### {verdict}\n");
+    let mut out = format!("<!-- envc diff -->\n### {verdict}\n");
     if diff.changes.len() > 1 {
         out += &format!("\nOf {} changes, {}.\n", diff.changes.len(), counts(&diff.changes));
     }
