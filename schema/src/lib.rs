@@ -4,6 +4,7 @@
 //! `lower` composes them into the [`model`] that everything else reads. `formats` lowers
 //! devcontainer.json, Compose files and Dockerfiles to the same model.
 
+pub mod assist;
 mod files;
 mod formats;
 mod grammar;

@@ -15,6 +15,7 @@ mod gc;
 mod init;
 mod load;
 mod lock;
+mod lsp;
 mod pipeline;
 mod pull;
 #[cfg(target_os = "linux")]
@@ -26,10 +27,12 @@ mod terminal;
 #[cfg(target_os = "linux")]
 mod verify;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
+use envc_error::Context;
 
 use terminal::Exit;
 
@@ -63,7 +66,15 @@ enum Command {
     /// Print the JSON Schema of definitions and policies
     Schema,
     /// Print a script that completes envc's commands in a shell
-    Completions { shell: Shell },
+    Completions {
+        /// The shell to complete in
+        shell: Shell,
+    },
+    /// Serve an editor: findings, fixes, completion and hover
+    Lsp(lsp::Arguments),
+    /// Write the manual pages into a folder, for packagers
+    #[command(hide = true)]
+    ManPages { folder: PathBuf },
 }
 
 #[cfg(target_os = "linux")]
@@ -134,6 +145,10 @@ fn main() -> ExitCode {
         Command::Explain(arguments) => explain::run(&arguments),
         Command::Schema => terminal::print(&envc_schema::json_schema(), Exit::Success),
         Command::Completions { shell } => terminal::print(&completions(shell), Exit::Success),
+        Command::Lsp(_) => lsp::run(),
+        Command::ManPages { folder } => clap_mangen::generate_to(Cli::command(), &folder)
+            .could_not(format_args!("write in {}", folder.display()))
+            .map_or_else(pipeline::report, |()| Exit::Success),
     };
     ExitCode::from(exit as u8)
 }

@@ -40,8 +40,8 @@ pub(crate) fn diagnose(step: Step, cause: &io::Error) -> Error {
         Step::IdMap | Step::Namespaces | Step::Mounts
             if is_denied && is("kernel/apparmor_restrict_unprivileged_userns", "1") =>
         {
-            "AppArmor restricts user namespaces, as on Ubuntu 24.04: give envc a profile with \
-             `userns,`, or run `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`"
+            "AppArmor restricts user namespaces, as on Ubuntu 24.04: install envc's .deb, which \
+             has a profile for it, or run `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`"
         }
         Step::UserNamespace => {
             "a container's seccomp profile or a chroot forbids `unshare`: build on the host, or \

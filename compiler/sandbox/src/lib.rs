@@ -49,6 +49,8 @@ use serde::de::DeserializeOwned;
 pub fn become_helper_if_asked<Job: DeserializeOwned, Done: Serialize>(
     work: fn(Job, &IdMap) -> Result<Done>,
 ) {
+    #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+    use_built_in_resolvers();
     match std::env::args_os().next() {
         Some(name) if name == worker::NAME => worker::main(work),
         Some(name) if name == init::NAME => init::main(),
@@ -56,4 +58,14 @@ pub fn become_helper_if_asked<Job: DeserializeOwned, Done: Serialize>(
         Some(name) if name == launch::JOINER => launch::join(),
         _ => {}
     }
+}
+
+/// A static glibc would load the machine's NSS modules, which were made for another glibc.
+#[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+fn use_built_in_resolvers() {
+    unsafe extern "C" {
+        fn __nss_configure_lookup(database: *const libc::c_char, line: *const libc::c_char) -> i32;
+    }
+    // SAFETY: both are C strings, and no other thread has started.
+    unsafe { __nss_configure_lookup(c"hosts".as_ptr(), c"files dns".as_ptr()) };
 }

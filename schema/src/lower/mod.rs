@@ -19,7 +19,9 @@ use crate::{
     FileId, FileKind, Problem, Repository, Sources, Span, formats, grammar, resolve_links,
 };
 use compose::{Block, Composer};
+pub(crate) use names::CAPABILITIES;
 use reader::Reader;
+pub(crate) use shipped::TEMPLATES;
 
 const MAX_FILES: usize = 64;
 const MAX_PROBLEMS: usize = 100;

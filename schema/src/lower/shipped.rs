@@ -10,7 +10,7 @@ use crate::syntax::{self, Value};
 pub(super) const PREFIX: &str = "envc:";
 
 /// Each is a file with one `template` of its name, less the prefix.
-pub(super) const TEMPLATES: &[(&str, &str)] = &[
+pub(crate) const TEMPLATES: &[(&str, &str)] = &[
     ("envc:aider", include_str!("../../templates/aider.kdl")),
     ("envc:claude-code", include_str!("../../templates/claude-code.kdl")),
     ("envc:codex", include_str!("../../templates/codex.kdl")),

@@ -4,6 +4,7 @@
 //! are terse. So `lexer` and `screen` go over the text first, in linear time, and it parses only
 //! what they pass: well-formed nodes of bounded depth, with comments blanked out.
 
+pub(crate) mod cursor;
 mod format;
 mod lexer;
 mod screen;

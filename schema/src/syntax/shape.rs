@@ -8,9 +8,10 @@ use crate::{Problem, Sources, Span};
 pub struct Shape {
     /// An example, which starts with the node's name.
     pub(crate) usage: &'static str,
-    arguments: (usize, usize),
-    required: &'static [&'static str],
-    optional: &'static [&'static str],
+    pub(crate) about: &'static str,
+    pub(crate) arguments: (usize, usize),
+    pub(crate) required: &'static [&'static str],
+    pub(crate) optional: &'static [&'static str],
     pub(crate) children: &'static [Shape],
 }
 
@@ -20,7 +21,7 @@ impl Shape {
 
     /// A node with no values and no block. `usage` is an example that starts with its name.
     pub const fn new(usage: &'static str) -> Self {
-        Self { usage, arguments: (0, 0), required: &[], optional: &[], children: &[] }
+        Self { usage, about: "", arguments: (0, 0), required: &[], optional: &[], children: &[] }
     }
 
     pub const fn arguments(self, least: usize, most: usize) -> Self {

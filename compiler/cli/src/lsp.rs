@@ -1,0 +1,71 @@
+//! `envc lsp`.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use envc_error::Error;
+use envc_facts::{Checkout, is_definition};
+use envc_lints::Finding;
+use envc_lsp::{Checker, Grammar};
+use envc_schema::{Files, Repository, Sources};
+
+use crate::terminal::Exit;
+use crate::{check, diff, load, pipeline, rewrite};
+
+#[derive(clap::Args)]
+pub(crate) struct Arguments {
+    /// Changes nothing; some editors pass it
+    #[arg(long, hide = true)]
+    stdio: bool,
+}
+
+pub(crate) fn run() -> Exit {
+    match envc_lsp::serve(&Checker { check, grammar, locate: load::locate }) {
+        Ok(true) => Exit::Success,
+        // The protocol asks for this code.
+        Ok(false) => Exit::Findings,
+        Err(error) => pipeline::report(
+            Error::input(format!("this is not the Language Server Protocol: {error}"))
+                .help("have your editor start `envc lsp`"),
+        ),
+    }
+}
+
+/// Other programs have KDL files too.
+fn grammar(path: &Path, text: &str) -> Option<Grammar> {
+    let has_version =
+        text.lines().any(|line| line.trim_start_matches('\u{FEFF}').starts_with("envc "));
+    let is_ours = has_version || is_definition(path) || path.ends_with(load::PROJECT_POLICY);
+    let grammar = if load::is_policy(path) { Grammar::Policy } else { Grammar::Definition };
+    (is_ours && rewrite::is_kdl(path)).then_some(grammar)
+}
+
+/// The repository's definitions are checked too, since an open file may be judged in one of them.
+fn check(files: &dyn Files, open: &[&Path]) -> (Sources, Vec<Finding>) {
+    let is_checked = |path: &&&Path| {
+        let start = files.read(path, 64 << 10).unwrap_or_default();
+        let is_kdl = grammar(path, &String::from_utf8_lossy(&start)).is_some();
+        is_kdl || is_definition(path) || diff::is_other_format(path)
+    };
+    let mut paths =
+        BTreeSet::from_iter(open.iter().filter(is_checked).map(|path| path.to_path_buf()));
+    let folders = paths.iter().filter_map(|path| path.parent());
+    let roots = BTreeSet::from_iter(folders.map(|folder| Repository::around(files, folder).root));
+    // Without a repository, the search could cover a whole home.
+    for root in roots.into_iter().filter(|root| files.kind(&root.join(".git")).is_some()) {
+        paths.extend(Checkout::new(&Repository { files, root: root.clone() }).definitions(&root));
+    }
+
+    let (mut sources, options, mut all) = (load::sources(), load::Options::default(), Vec::new());
+    for path in paths {
+        let mut checked = load::check_in(files, &path, &options, &mut sources);
+        if !open.contains(&&*path) {
+            checked
+                .findings
+                .retain(|finding| open.contains(&&*sources.get(finding.span.file).path));
+        }
+        all.push(checked);
+    }
+    let findings = Finding::arrange(check::without_drawn_on(all, &sources).collect());
+    (sources, findings)
+}

@@ -1,0 +1,164 @@
+//! A language server: findings as one types, their fixes, completion and hover.
+//!
+//! It knows the protocol and the editor's unsaved text. What is checked, and under which policy,
+//! is for its caller to say.
+
+mod assistance;
+mod diagnostics;
+mod documents;
+mod position;
+
+use std::error::Error;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use envc_lints::Finding;
+use envc_schema::{Files, Sources};
+use lsp_server::{Connection, ErrorCode, Message, Notification, Request, Response};
+use serde_json::{Value, json};
+
+use diagnostics::Published;
+use documents::Documents;
+
+/// While keys come faster than this, the check waits.
+const TYPING_PAUSE: Duration = Duration::from_millis(100);
+
+pub struct Checker {
+    /// The findings that concern the open files.
+    pub check: fn(&dyn Files, &[&Path]) -> (Sources, Vec<Finding>),
+    /// Which of envc's own grammars a file with this text has, if any.
+    pub grammar: fn(&Path, &str) -> Option<Grammar>,
+    /// The name by which `check` will ask for a file.
+    pub locate: fn(&Path) -> PathBuf,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Grammar {
+    Definition,
+    Policy,
+}
+
+type Outcome<T = ()> = Result<T, Box<dyn Error>>;
+
+/// Serves one editor on standard input and output. False if it left without `shutdown`.
+pub fn serve(checker: &Checker) -> Outcome<bool> {
+    let (connection, threads) = Connection::stdio();
+    let (documents, published) = (Documents::new(checker.locate), Published::default());
+    let served = Server { connection, checker, documents, published, is_stale: false }.run();
+    // After any other error the reader is still waiting for input.
+    if served.as_ref().map_or_else(|error| is_disconnection(&**error), |_| true) {
+        threads.join()?;
+    }
+    served
+}
+
+fn is_disconnection(error: &(dyn Error + 'static)) -> bool {
+    error.downcast_ref().is_some_and(lsp_server::ProtocolError::channel_is_disconnected)
+}
+
+struct Server<'a> {
+    connection: Connection,
+    checker: &'a Checker,
+    documents: Documents,
+    published: Published,
+    is_stale: bool,
+}
+
+impl Server<'_> {
+    fn run(mut self) -> Outcome<bool> {
+        let (id, _) = self.connection.initialize_start()?;
+        let capabilities = json!({
+            "textDocumentSync": { "openClose": true, "change": 1, "save": true },
+            "codeActionProvider": { "codeActionKinds": ["quickfix"] },
+            "completionProvider": { "triggerCharacters": ["=", "\""] },
+            "hoverProvider": true,
+        });
+        let about = json!({ "name": "envc", "version": env!("CARGO_PKG_VERSION") });
+        self.send(Response::new_ok(
+            id,
+            json!({ "capabilities": capabilities, "serverInfo": about }),
+        ))?;
+
+        let mut has_shut_down = false;
+        while let Some(message) = self.next()? {
+            match message {
+                Message::Notification(Notification { method, .. }) if method == "exit" => break,
+                Message::Notification(Notification { method, params }) => {
+                    self.is_stale |= self.documents.follow(&method, &params);
+                }
+                Message::Request(Request { id, method, params }) => {
+                    let answer = match has_shut_down {
+                        true => Err((ErrorCode::InvalidRequest, "the server has shut down".into())),
+                        false => self.answer(&method, &params)?,
+                    };
+                    has_shut_down |= method == "shutdown";
+                    self.send(match answer {
+                        Ok(result) => Response::new_ok(id, result),
+                        Err((code, why)) => Response::new_err(id, code as i32, why),
+                    })?;
+                }
+                Message::Response(_) => {}
+            }
+        }
+        Ok(has_shut_down)
+    }
+
+    /// Checks in the first pause after a change.
+    fn next(&mut self) -> Outcome<Option<Message>> {
+        if self.is_stale {
+            match self.connection.receiver.recv_timeout(TYPING_PAUSE) {
+                Ok(message) => return Ok(Some(message)),
+                Err(_) => self.refresh()?,
+            }
+        }
+        Ok(self.connection.receiver.recv().ok())
+    }
+
+    fn refresh(&mut self) -> Outcome {
+        if !std::mem::take(&mut self.is_stale) {
+            return Ok(());
+        }
+        let (sources, findings) = (self.checker.check)(&self.documents, &self.documents.paths());
+        for params in self.published.replace(&findings, &sources, &self.documents) {
+            self.send(Notification::new("textDocument/publishDiagnostics".into(), params))?;
+        }
+        Ok(())
+    }
+
+    fn answer(&mut self, method: &str, params: &Value) -> Outcome<Result<Value, Refusal>> {
+        let result = match method {
+            "shutdown" => {
+                self.is_stale = false;
+                Ok(Value::Null)
+            }
+            "textDocument/codeAction" => {
+                // An edit for older text would land in the wrong place.
+                self.refresh()?;
+                self.published.fixes(params, &self.documents)
+            }
+            "textDocument/completion" => self.assist(params, assistance::complete),
+            "textDocument/hover" => self.assist(params, assistance::hover),
+            _ => return Ok(Err((ErrorCode::MethodNotFound, format!("envc has no `{method}`")))),
+        };
+        Ok(result.map_err(|error| (ErrorCode::InvalidParams, error.to_string())))
+    }
+
+    fn assist(
+        &self,
+        params: &Value,
+        answer: fn(&str, usize, Grammar) -> Value,
+    ) -> serde_json::Result<Value> {
+        let position: position::Position = serde_json::from_value(params["position"].clone())?;
+        let found = self.documents.named(params).and_then(|(path, document)| {
+            let grammar = (self.checker.grammar)(path, &document.text)?;
+            Some(answer(&document.text, position.offset(&document.text), grammar))
+        });
+        Ok(found.unwrap_or_default())
+    }
+
+    fn send(&self, message: impl Into<Message>) -> Outcome {
+        Ok(self.connection.sender.send(message.into()).map_err(|_| "the editor stopped reading")?)
+    }
+}
+
+type Refusal = (ErrorCode, String);
