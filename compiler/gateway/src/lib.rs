@@ -10,6 +10,8 @@ mod authority;
 mod credentials;
 mod destination;
 mod event;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod git;
 mod headers;
 mod host_proxy;

@@ -3,6 +3,7 @@
 mod build;
 mod check;
 mod gateway;
+mod limits;
 mod lock;
 mod task;
 mod toolchain;
@@ -41,6 +42,7 @@ const GROUPS: &[Group] = &[
         run: gateway::run,
     },
     Group { name: "vm", peers: &[programs::QEMU], run: vm::run },
+    Group { name: "limits", peers: &[], run: limits::run },
 ];
 
 /// Every group, if `names` is empty.

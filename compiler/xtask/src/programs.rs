@@ -25,6 +25,16 @@ pub(crate) const COMPOSE: Tool = Tool::conda("docker-compose", &["docker-compose
 pub(crate) const UV: Tool = Tool::conda("uv", &["uv"]);
 pub(crate) const COSIGN: Tool = Tool::conda("cosign", &["cosign=3"]);
 pub(crate) const SYFT: Tool = Tool::conda("syft", &["syft"]);
+pub(crate) const MDBOOK: Tool = Tool::conda("mdbook", &["mdbook"]);
+pub(crate) const ACTIONLINT: Tool = Tool::conda("actionlint", &["actionlint", "shellcheck"]);
+pub(crate) const ZIZMOR: Tool = Tool::conda("zizmor", &["zizmor"]);
+
+pub(crate) const CARGO_FUZZ: Tool = Tool {
+    program: "cargo-fuzz",
+    packages: &["cargo-fuzz"],
+    installer: &["cargo", "install", "--locked", "--debug", "--root"],
+    programs: &["bin"],
+};
 
 pub(crate) const DEVCONTAINER: Tool = Tool {
     program: "devcontainer",

@@ -1,0 +1,2 @@
+#![no_main]
+envc_fuzz::target!(PROJECT_FILES);

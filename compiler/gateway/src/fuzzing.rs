@@ -1,0 +1,41 @@
+//! The gateway's decisions without its sockets, for the fuzz targets.
+
+use envc_schema::model::Network;
+
+use crate::destination::Destination;
+use crate::policy::Policy;
+use crate::rule::Asked;
+use crate::{Masker, path, sniff};
+
+pub fn destination(authority: &str) -> Option<String> {
+    Destination::parse(authority, Some(443)).ok().map(|found| found.to_string())
+}
+
+pub fn normalise(path: &str) -> Option<String> {
+    path::normalise(path)
+}
+
+pub fn matches(pattern: &str, path: &str) -> bool {
+    path::matches(pattern, path)
+}
+
+pub fn first_bytes(bytes: &[u8]) {
+    sniff::protocol(bytes);
+}
+
+/// On a GET over TLS. A refusal may hold the line that would allow it.
+pub fn verdict(network: Network, authority: &str, path: &str) -> Result<(), Option<String>> {
+    let policy = Policy::new(network, &[], &Masker::default()).map_err(|_| None)?;
+    let asked = Asked {
+        method: "GET".into(),
+        path: path::normalise(path),
+        query: None,
+        content_types: Vec::new(),
+        is_tls: true,
+        is_websocket: false,
+        has_body: false,
+    };
+    Destination::parse(authority, Some(443))
+        .and_then(|destination| policy.rules_admitting(&destination, &asked).map(drop))
+        .map_err(|refusal| refusal.suggestion)
+}
