@@ -1,0 +1,33 @@
+name: envc check
+
+on:
+  pull_request:
+  push:
+    branches: [main]
+
+permissions: {}
+
+jobs:
+  check:
+    runs-on: ubuntu-24.04
+    permissions:
+      contents: read
+      security-events: write # To upload the findings
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          persist-credentials: false
+          fetch-depth: 0
+      - uses: your-org/envc@0000000000000000000000000000000000000000 # Your copy of envc, at a commit
+        with:
+          args: ""
+      # Under the base's policy, so that a change cannot relax what judges it.
+      - name: Check
+        env:
+          BASE: ${{ github.event.pull_request.base.sha || github.sha }}
+        run: envc check --policy-from "$BASE" --format sarif > "$RUNNER_TEMP/envc.sarif"
+      - if: ${{ !cancelled() }}
+        uses: github/codeql-action/upload-sarif@5595ccaf912efad79be6eef63a5619ff05969be3 # v4.37.6
+        with:
+          sarif_file: ${{ runner.temp }}/envc.sarif
+          category: envc

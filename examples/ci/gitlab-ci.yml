@@ -1,0 +1,41 @@
+# Set ENVC_TARBALL and ENVC_SHA256 to a tarball from `cargo xtask dist`, and its hash.
+# The image needs git, curl, jq and CA certificates.
+.envc:
+  image: $ENVC_JOB_IMAGE
+  variables:
+    GIT_DEPTH: "0"
+  before_script:
+    - tools=$(mktemp -d)
+    - curl --fail --silent --show-error --location --output "$tools/envc.tar.gz" --url "$ENVC_TARBALL"
+    - echo "$ENVC_SHA256  $tools/envc.tar.gz" | sha256sum --check
+    - tar --extract --file "$tools/envc.tar.gz" --directory "$tools" --strip-components 1
+    - export PATH="$tools/bin:$PATH"
+
+envc-review:
+  extends: .envc
+  rules:
+    - if: $CI_PIPELINE_SOURCE == "merge_request_event"
+  script:
+    - envc diff "$CI_MERGE_REQUEST_DIFF_BASE_SHA" HEAD --format markdown > envc-diff.md
+    - envc check --policy-from "$CI_MERGE_REQUEST_DIFF_BASE_SHA"
+  artifacts:
+    when: always
+    expose_as: envc diff
+    paths: [envc-diff.md]
+
+# The runner must allow user namespaces. COSIGN_KEY is a protected variable of the type File.
+envc-build:
+  extends: .envc
+  rules:
+    - if: $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
+  cache:
+    key: envc-store
+    paths: [.envc-store/v1/blobs, .envc-store/v1/records]
+  script:
+    - export ENVC_STORE="$CI_PROJECT_DIR/.envc-store" REGISTRY_AUTH_FILE="$tools/auth.json"
+    - >-
+      jq --null-input
+      '{auths: {(env.CI_REGISTRY): {auth: (env.CI_REGISTRY_USER + ":" + env.CI_REGISTRY_PASSWORD | @base64)}}}'
+      > "$REGISTRY_AUTH_FILE"
+    - envc push "$CI_REGISTRY_IMAGE/envs" --locked --key "$COSIGN_KEY"
+    - envc gc
