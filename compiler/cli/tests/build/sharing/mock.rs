@@ -7,12 +7,14 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use envc_fixtures::{Seen, Site};
 use envc_store::Digest;
 
-pub(super) struct Answer {
-    pub(super) status: u16,
-    pub(super) headers: Vec<String>,
-    pub(super) body: Vec<u8>,
+pub(crate) struct Answer {
+    pub(crate) status: u16,
+    pub(crate) headers: Vec<String>,
+    pub(crate) body: Vec<u8>,
     /// The connection closes after this much of the body.
-    pub(super) cut: usize,
+    pub(crate) cut: usize,
+    /// Nothing is answered, until the client hangs up.
+    pub(crate) stalls: bool,
 }
 
 /// Gets each request first, and the plain registry to pass it to.
@@ -20,20 +22,20 @@ type Quirk = Box<dyn FnMut(&Seen, &mut dyn FnMut() -> Answer) -> Answer + Send>;
 /// By digest, tag or upload.
 type Contents = BTreeMap<String, Vec<u8>>;
 
-pub(super) struct Mock {
-    pub(super) site: Site,
-    pub(super) host: String,
+pub(crate) struct Mock {
+    pub(crate) site: Site,
+    pub(crate) host: String,
     contents: Arc<Mutex<Contents>>,
     quirk: Arc<Mutex<Quirk>>,
 }
 
-pub(super) fn answer(status: u16, header: &str, body: impl Into<Vec<u8>>) -> Answer {
+pub(crate) fn answer(status: u16, header: &str, body: impl Into<Vec<u8>>) -> Answer {
     let headers = Vec::from_iter((!header.is_empty()).then(|| header.into()));
-    Answer { status, headers, body: body.into(), cut: usize::MAX }
+    Answer { status, headers, body: body.into(), cut: usize::MAX, stalls: false }
 }
 
 impl Mock {
-    pub(super) fn start() -> Self {
+    pub(crate) fn start() -> Self {
         let site = Site::http();
         let contents = Arc::<Mutex<Contents>>::default();
         let quirk: Arc<Mutex<Quirk>> = Arc::new(Mutex::new(Box::new(|_, plain| plain())));
@@ -42,8 +44,11 @@ impl Mock {
             let mut body = vec![0; seen.header("content-length").map_or(0, |n| n.parse().unwrap())];
             connection.read_exact(&mut body)?;
             let seen = Seen { body, ..seen.clone() };
-            let Answer { status, headers, body, cut } =
+            let Answer { status, headers, body, cut, stalls } =
                 odd.lock().unwrap()(&seen, &mut || serve(&seen, &mut stored.lock().unwrap()));
+            if stalls {
+                return connection.read_to_end(&mut Vec::new()).map(drop);
+            }
             let headers: String = headers.iter().map(|line| format!("{line}\r\n")).collect();
             let (out, length) = (connection.get_mut(), body.len());
             write!(out, "HTTP/1.1 {status} -\r\n{headers}Connection: close\r\nContent-Length: {length}\r\n\r\n")?;
@@ -52,28 +57,28 @@ impl Mock {
         Self { host: format!("127.0.0.1:{}", site.port), site, contents, quirk }
     }
 
-    pub(super) fn image(&self) -> String {
+    pub(crate) fn image(&self) -> String {
         format!("{}/acme/agent", self.host)
     }
 
-    pub(super) fn contents(&self) -> MutexGuard<'_, Contents> {
+    pub(crate) fn contents(&self) -> MutexGuard<'_, Contents> {
         self.contents.lock().unwrap()
     }
 
-    pub(super) fn behave(
+    pub(crate) fn behave(
         &self,
         quirk: impl FnMut(&Seen, &mut dyn FnMut() -> Answer) -> Answer + Send + 'static,
     ) {
         *self.quirk.lock().unwrap() = Box::new(quirk);
     }
 
-    pub(super) fn count(&self, method: &str, part_of_path: &str) -> usize {
+    pub(crate) fn count(&self, method: &str, part_of_path: &str) -> usize {
         let fits = |seen: &&Seen| seen.method == method && seen.path.contains(part_of_path);
         self.site.requests().iter().filter(fits).count()
     }
 
     /// The digests of a manifest's layers.
-    pub(super) fn layers(&self, name: &str) -> Vec<String> {
+    pub(crate) fn layers(&self, name: &str) -> Vec<String> {
         let manifest: serde_json::Value = serde_json::from_slice(&self.contents()[name]).unwrap();
         let layers = manifest["layers"].as_array().unwrap().iter();
         layers.map(|layer| layer["digest"].as_str().unwrap().into()).collect()

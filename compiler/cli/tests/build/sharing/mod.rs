@@ -1,7 +1,7 @@
 //! `push`, `pull`, `verify` and `cache`.
 
 mod cache;
-mod mock;
+pub(crate) mod mock;
 pub(crate) mod programs;
 mod transfers;
 mod verify;
@@ -15,7 +15,7 @@ use crate::project::{Project, tool_and_library};
 
 const IMAGE: &str = "debian trixie key=\"key.asc\"; apt tool";
 
-fn project() -> Project {
+pub(crate) fn project() -> Project {
     prepared(Project::new(&tool_and_library("1"), "tool"))
 }
 
@@ -33,18 +33,18 @@ fn prepared(mut project: Project) -> Project {
 }
 
 impl Project {
-    fn empty_the_store(&self) {
+    pub(crate) fn empty_the_store(&self) {
         fs::remove_dir_all(self.path("store")).unwrap();
     }
 
     /// The digest, of a push that must succeed.
-    fn push(&self, arguments: &str) -> String {
+    pub(crate) fn push(&self, arguments: &str) -> String {
         let printed = self.envc(&format!("push --format json {arguments}")).succeeds().stdout;
         let printed: Value = serde_json::from_str(&printed).unwrap();
         printed["artifacts"][0]["digest"].as_str().unwrap().into()
     }
 
-    fn pull(&self, arguments: &str) -> String {
+    pub(crate) fn pull(&self, arguments: &str) -> String {
         self.envc(&format!("pull --format json {arguments}")).artifacts().remove(0).digest
     }
 

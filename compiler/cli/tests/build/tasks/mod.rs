@@ -2,9 +2,11 @@
 
 mod confinement;
 mod engines;
+mod faults;
 mod handoff;
 mod life;
 mod network;
+mod newcomer;
 mod probe;
 mod vm;
 

@@ -1,0 +1,246 @@
+//! The action and the CI recipes: linted, and their shell run against stand-ins for the code host.
+
+use std::path::Path;
+use std::sync::mpsc::{Receiver, channel};
+
+use envc_fixtures::Release;
+use envc_schema::Data;
+use envc_store::Digest;
+use serde_json::Value;
+
+use crate::project::{ENVC, Project, Ran, run, tool_and_library};
+use crate::sharing::mock::{Mock, answer};
+
+const CHECKOUT: &str = env!("CARGO_MANIFEST_DIR");
+const SOCKET: &str = r#"mount "/var/run/docker.sock" at="/var/run/docker.sock""#;
+
+fn recipe(path: &str) -> Data {
+    Data::yaml(&std::fs::read_to_string(Path::new(CHECKOUT).join(path)).unwrap()).unwrap().remove(0)
+}
+
+fn workflow(name: &str) -> Vec<Data> {
+    recipe(&format!("examples/ci/github/{name}.yml")).get("jobs").get(name).get("steps").items()
+}
+
+/// A locked project with a first commit, on a runner that has envc.
+fn runner() -> Project {
+    let mut project = crate::sharing::project();
+    let script = "$ENVC lock; git init -qb main; git config user.name A; git config user.email a@shop.example
+        git add -A; git commit -qm first; git tag base; git init -q --bare ../origin; git remote add origin ../origin
+        mkdir -p ../temp ../stand-ins ../packed/envc/bin; ln -s $ENVC ../packed/envc/bin
+        tar -C ../packed -czf ../served/envc.tar.gz envc";
+    project.shell(script).succeeds();
+    let [stand_ins, envc] = ["stand-ins", "packed/envc/bin"].map(|name| project.path(name));
+    let path =
+        format!("{}:{}:{}", stand_ins.display(), envc.display(), std::env::var("PATH").unwrap());
+    for (name, file) in [
+        ("RUNNER_TEMP", "temp"),
+        ("TMPDIR", "temp"),
+        ("GITHUB_STEP_SUMMARY", "summary"),
+        ("GITHUB_OUTPUT", "output"),
+        ("GITHUB_PATH", "path"),
+    ] {
+        project.variables.insert(name, project.path(file).display().to_string());
+    }
+    project.variables.extend([
+        ("PATH", path),
+        ("GITHUB_ACTION_PATH", CHECKOUT.into()),
+        ("GITHUB_REPOSITORY", "acme/shop".into()),
+        ("GITHUB_REPOSITORY_OWNER", "acme".into()),
+        ("GITHUB_REF_NAME", "main".into()),
+    ]);
+    project
+}
+
+impl Project {
+    /// Runs the steps that are scripts, until one fails. `values` stand for their variables.
+    fn run_steps(&self, steps: &[Data], values: &[(&str, &str)]) -> Ran {
+        let mut last = None;
+        for (step, script) in steps.iter().filter_map(|step| Some((step, step.get("run").text()?)))
+        {
+            let variables = step.get("env");
+            let value =
+                |(name, _): (&str, Data)| *values.iter().find(|(it, _)| *it == name).expect(name);
+            let mut bash = self.command("bash");
+            bash.args(["-eo", "pipefail", "-c", &script]);
+            let ran =
+                run(bash.envs(variables.entries().unwrap_or_default().into_iter().map(value)));
+            if last.insert(ran).code != 0 {
+                break;
+            }
+        }
+        last.unwrap()
+    }
+
+    fn stand_in(&self, program: &str, script: &str) {
+        self.write(&format!("stand-ins/{program}"), format!("#!/bin/sh\n{script}\n"));
+        self.shell("chmod +x ../stand-ins/*").succeeds();
+    }
+
+    fn commit(&self, lines: &str) {
+        self.define(&format!(
+            "image {{\n    debian trixie key=\"key.asc\"\n    apt tool\n}}\n{lines}"
+        ));
+        self.shell("git commit -qam change").succeeds();
+    }
+
+    /// A code host that answers every GET with `listed`, and passes on the other requests.
+    fn code_host(&mut self, listed: &'static str) -> Receiver<(String, Value)> {
+        let (host, (note, written)) = (Mock::start(), channel());
+        host.behave(move |seen, _| {
+            assert_eq!(seen.header("authorization").as_deref(), Some("Bearer secret"));
+            if seen.method != "GET" {
+                let request =
+                    format!("{} {}", seen.method, seen.path.replace("/repos/acme/shop/", ""));
+                note.send((request, serde_json::from_slice(&seen.body).unwrap())).unwrap();
+            }
+            answer(200, "", listed)
+        });
+        self.variables.insert("GITHUB_API_URL", format!("http://{}", host.host));
+        written
+    }
+
+    fn tarball(&self) -> (String, String) {
+        let hash = Digest::of(std::fs::read(self.path("served/envc.tar.gz")).unwrap()).hex();
+        (format!("{}/envc.tar.gz", self.server.url), hash)
+    }
+}
+
+#[test]
+#[ignore = "needs git, curl and jq"]
+fn the_action_installs_only_the_named_tarball_or_compiles_once() {
+    let project = runner();
+    project.commit(SOCKET);
+    let steps = |unwanted: &str| {
+        let mut all = recipe("action.yml").get("runs").get("steps").items();
+        all.retain(|step| step.get("if").text().is_none_or(|condition| condition != unwanted));
+        all
+    };
+    project.stand_in("sysctl", "echo 1");
+    project.stand_in("sudo", "cat > ../profile");
+    let (url, hash) = project.tarball();
+    let download = |hash| {
+        let values = [("TARBALL", &*url), ("SHA256", hash), ("ARGS", "check\n--format github")];
+        project.run_steps(&steps("inputs.tarball == ''"), &values)
+    };
+    assert!(download("").stdout.starts_with("::error::") && !project.path("temp/envc").exists());
+    let checked = download(&hash);
+    assert!(checked.code == 1 && checked.stdout.starts_with("::error title=envc runtime-socket"));
+    let program = project.path("temp/envc/bin/envc");
+    assert!(project.read("profile").contains(&format!("profile envc {} ", program.display())));
+
+    std::fs::remove_file(program).unwrap();
+    project.stand_in("cargo", &format!("test -f Cargo.toml && ln -s {ENVC} \"$6/bin\""));
+    for _ in 0..2 {
+        project.run_steps(&steps("inputs.tarball != ''"), &[("ARGS", "--version")]).succeeds();
+    }
+    assert!(project.read("output").starts_with("hash="));
+}
+
+#[test]
+#[ignore = "needs git, curl and jq"]
+fn a_pull_request_is_judged_by_its_base_and_gets_one_comment() {
+    let mut project = runner();
+    project.write("project/envc.policy.kdl", "envc 1\npolicy { waive runtime-socket reason=mine }");
+    project.commit(SOCKET);
+    let values = [("BASE", "base"), ("TOKEN", "secret"), ("NUMBER", "7")];
+    assert_eq!(project.run_steps(&workflow("check"), &values).code, 1);
+    assert!(project.read("temp/envc.sarif").contains(r#""ruleId": "runtime-socket""#));
+
+    let theirs = r#"[{"id": 1, "user": {"login": "guest"}, "body": "<!-- envc diff -->"}]"#;
+    let ours =
+        r#"[{"id": 2, "user": {"login": "github-actions[bot]"}, "body": "<!-- envc diff -->"}]"#;
+    for (listed, request) in [(theirs, "POST issues/7/comments"), (ours, "PATCH issues/comments/2")]
+    {
+        let written = project.code_host(listed);
+        project.run_steps(&workflow("diff"), &values).succeeds();
+        let [(sent, body)] = &Vec::from_iter(written.try_iter())[..] else {
+            panic!("not one request")
+        };
+        assert_eq!((&**sent, &body["body"]), (request, &project.read("temp/envc.md").into()));
+    }
+    assert!(project.read("summary").starts_with("<!-- envc diff -->"));
+}
+
+#[test]
+#[ignore = "needs git, curl and jq"]
+fn a_changed_lock_is_proposed() {
+    let mut project = runner();
+    let written = project.code_host("[]");
+    project.run_steps(&workflow("update"), &[("TOKEN", "secret")]).succeeds();
+    assert!(Vec::from_iter(written.try_iter()).is_empty());
+    project.publish("debian", &Release::new("trixie", &tool_and_library("2")));
+    project.run_steps(&workflow("update"), &[("TOKEN", "secret")]).succeeds();
+    let [(sent, proposal)] = &Vec::from_iter(written.try_iter())[..] else {
+        panic!("not one request")
+    };
+    assert!(sent == "POST pulls" && proposal["body"].as_str().unwrap().contains("tool"));
+    assert_eq!(project.shell("git -C ../origin show envc-update:envc.lock").stdout, project.lock());
+}
+
+#[test]
+#[ignore = "needs git, curl and jq"]
+fn both_hosts_push_a_signed_image_with_the_login() {
+    let (mut project, registry) = (runner(), Mock::start());
+    registry.behave(|seen, plain| match seen.header("authorization").as_deref() {
+        // The login is `ci:pass`.
+        Some("Basic Y2k6cGFzcw==") => plain(),
+        _ if seen.method == "GET" && seen.path != "/v2/" => plain(),
+        _ => answer(401, "WWW-Authenticate: Basic realm=\"test\"", ""),
+    });
+    let (image, key) = (registry.image(), project.read("project/ours.key"));
+    let values =
+        [("IMAGE", &*image), ("LOGIN", "ci:pass"), ("COSIGN_KEY", &key), ("COSIGN_PASSWORD", "")];
+    project.run_steps(&workflow("build"), &values).succeeds();
+    assert_eq!(project.shell("ls ../temp").stdout, "");
+    registry.behave(|_, plain| plain());
+    let digest = project.pull(&format!("{image} --key ours.pub"));
+
+    registry.contents().clear();
+    let (url, hash) = project.tarball();
+    project.variables.extend([
+        ("ENVC_TARBALL", url),
+        ("ENVC_SHA256", hash),
+        ("CI_PROJECT_DIR", ".".into()),
+        ("CI_REGISTRY", registry.host.clone()),
+        ("CI_REGISTRY_IMAGE", image.clone()),
+        ("CI_MERGE_REQUEST_DIFF_BASE_SHA", "base".into()),
+        ("COSIGN_KEY", "ours.key".into()),
+    ]);
+    let job = |name| {
+        let all = recipe("examples/ci/gitlab-ci.yml");
+        let lines = [all.get(".envc").get("before_script"), all.get(name).get("script")];
+        project.shell(&lines.map(|lines| lines.texts()).concat().join("\n"))
+    };
+    job("envc-build").succeeds();
+    assert_eq!(project.pull(&format!("{image}/envs --key ours.pub")), digest);
+    project.commit(SOCKET);
+    assert_eq!(job("envc-review").code, 1);
+    assert!(project.read("project/envc-diff.md").contains("docker.sock"));
+}
+
+#[test]
+#[ignore = "needs actionlint"]
+fn actionlint_agrees() {
+    let script = format!(
+        "git init -q; mkdir -p .github/workflows; cp {CHECKOUT}/action.yml .
+        for it in {CHECKOUT}/examples/ci/github/*; do sed 's|your-org/envc@.*|./|' $it > .github/workflows/${{it##*/}}; done
+        actionlint; shellcheck {CHECKOUT}/compiler/dist/files/p*"
+    );
+    let project = crate::sharing::project();
+    project.shell(&script).succeeds();
+    // actionlint does not read an action's own scripts.
+    for step in recipe("action.yml").get("runs").get("steps").items() {
+        project.write("step", step.get("run").text().unwrap_or_default());
+        project.shell("shellcheck --shell=bash --exclude=SC2164 ../step").succeeds();
+    }
+}
+
+#[test]
+#[ignore = "needs zizmor"]
+fn zizmor_agrees() {
+    let script = format!(
+        "cd {CHECKOUT}; zizmor --offline --strict-collection action.yml examples/ci/github/*"
+    );
+    crate::sharing::project().shell(&script).succeeds();
+}

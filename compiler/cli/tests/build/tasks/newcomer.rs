@@ -1,0 +1,32 @@
+//! The book's first five minutes, as written, without root.
+
+use super::*;
+
+#[test]
+#[ignore = "needs root, runtimes and the Debian archive"]
+fn only_the_first_check_fails() {
+    let page = include_str!("../../../../../book/src/five-minutes.md");
+    let blocks = page.split("```sh\n").skip(1).filter_map(|rest| rest.split("```").next());
+    let script = String::from_iter(blocks);
+    in_places("user:runc", "", |host| {
+        let start = "cd; PATH=$HOME/common:$PATH; git config --global user.name A
+            git config --global user.email a@envc.example; set +e; trap 'echo \"failed: $BASH_COMMAND\"' ERR";
+        let mut shell = host.command("exec bash -c \"$SCRIPT\"");
+        // The machine's own way to its mirror.
+        shell.env_remove("SSL_CERT_FILE").envs(std::env::vars().filter(|(name, _)| {
+            ["ENVC_SOURCE_APT", "SSL_CERT_FILE"].contains(&&**name)
+                || name.to_lowercase().ends_with("_proxy")
+        }));
+        let Ran { stdout, stderr, .. } = run(shell.env("SCRIPT", format!("{start}\n{script}")));
+        let failed = Vec::from_iter(stdout.lines().filter(|line| line.starts_with("failed: ")));
+        assert_eq!(failed, ["failed: envc check"], "{stdout}{stderr}");
+        for phrase in [
+            "your AWS credentials",
+            "git version",
+            "Refused 1 connection",
+            "allow \"docs.example\"",
+        ] {
+            assert!(stdout.contains(phrase), "{stdout}");
+        }
+    });
+}
