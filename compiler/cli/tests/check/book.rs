@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use pulldown_cmark::{Event, Options, Parser, Tag};
+
 use super::*;
 
 #[test]
@@ -24,12 +26,37 @@ fn rule_pages_are_current() {
 }
 
 #[test]
-fn the_table_of_targets_is_current() {
-    let (path, page) = (in_workspace("book/src/targets.md"), envc_report::target_page());
-    if std::env::var_os("ENVC_BLESS").is_some() {
-        fs::write(&path, &page).unwrap();
+fn the_generated_pages_are_current() {
+    for (name, page) in [
+        ("targets.md", envc_report::target_page()),
+        ("nodes.md", envc_schema::assist::reference()),
+        ("commands.md", command_page()),
+    ] {
+        let path = in_workspace("book/src").join(name);
+        if std::env::var_os("ENVC_BLESS").is_some() {
+            fs::write(&path, &page).unwrap();
+        }
+        assert!(
+            fs::read_to_string(path).unwrap() == page,
+            "stale: run the tests with ENVC_BLESS=1"
+        );
     }
-    assert!(fs::read_to_string(path).unwrap() == page, "stale: run the tests with ENVC_BLESS=1");
+}
+
+fn command_page() -> String {
+    let project = Project::new("");
+    let help = |command: &str| {
+        let mut asking = project.command(&[command, "--help"]);
+        let text = Run::from(asking.env("COLUMNS", "100").output().unwrap()).stdout;
+        String::from_iter(text.lines().map(|line| format!("{}\n", line.trim_end())))
+    };
+    let overview = help("--help");
+    let listed = overview.lines().skip_while(|line| *line != "Commands:").skip(1);
+    let names =
+        listed.take_while(|line| !line.is_empty()).filter_map(|line| line[2..].split(' ').next());
+    let section = |name| format!("\n## {name}\n\n```text\n{}```\n", help(name));
+    let sections = names.filter(|name| !["", "help"].contains(name)).map(section);
+    format!("# Commands\n\n```text\n{overview}```\n{}", String::from_iter(sections))
 }
 
 #[test]
@@ -52,22 +79,80 @@ fn the_contents_list_every_page() {
     }
 }
 
+/// The book's and the root's, with their text. The rules' pages are made from cases that are tests.
+fn pages() -> Vec<(PathBuf, String)> {
+    let files =
+        ["", "book/src"].into_iter().flat_map(|folder| in_workspace(folder).read_dir().unwrap());
+    let paths = files.map(|file| file.unwrap().path());
+    let paths = paths.filter(|path| path.extension().is_some_and(|end| end == "md"));
+    paths.map(|path| (path.clone(), fs::read_to_string(path).unwrap())).collect()
+}
+
 #[test]
-fn every_example_is_valid() {
-    for page in ["language.md", "checking.md"] {
-        let text = fs::read_to_string(in_workspace("book/src").join(page)).unwrap();
-        let examples: Vec<_> =
-            text.split("```kdl\n").skip(1).filter_map(|rest| rest.split("```").next()).collect();
-        assert!(!examples.is_empty());
-        for example in examples {
-            let project = Project::new(example);
-            if example.starts_with("envc 1") {
-                let is_policy = example.contains("policy {");
-                project.write("envc.kdl", definition(""));
-                project.write(if is_policy { "envc.policy.kdl" } else { "envc.kdl" }, example);
+fn every_kdl_sample_is_valid() {
+    let mut count = 0;
+    for (path, text) in pages() {
+        for sample in text.split("```kdl\n").skip(1).filter_map(|rest| rest.split("```").next()) {
+            count += 1;
+            let sample = sample.replace('…', &"0".repeat(64));
+            if sample.starts_with("format ") {
+                let read = envc_schema::lock::Lock::parse(&sample);
+                assert_eq!(read.err().map(|error| error.message), None, "{}", path.display());
+                continue;
             }
+            let whole = match &sample {
+                _ if sample.starts_with("envc 1") => sample.clone(),
+                _ => format!("envc 1\nenvironment agent {{\n{sample}}}"),
+            };
+            let name = if whole.contains("policy {") { "envc.policy.kdl" } else { "envc.kdl" };
+            let project = Project::new("");
+            project.write(name, whole);
             let run = project.run(&["check"]);
-            assert_ne!(run.code, 2, "{page}: {}", run.stdout);
+            assert_ne!(run.code, 2, "{}: {}", path.display(), run.stdout);
         }
     }
+    assert!(count > 15);
+}
+
+#[test]
+#[ignore = "needs mdbook"]
+fn mdbook_agrees_and_every_link_leads_somewhere() {
+    let built = tempfile::tempdir().unwrap();
+    let mut mdbook = Command::new("mdbook");
+    let run = Run::from(
+        mdbook.arg("build").arg(in_workspace("book")).arg("-d").arg(built.path()).output().unwrap(),
+    );
+    assert!(run.code == 0 && !run.stderr.contains("WARN"), "{}", run.stderr);
+
+    let sources = in_workspace("book/src");
+    let index = sources.join("rules/index.md");
+    for (path, text) in
+        pages().into_iter().chain([(index.clone(), fs::read_to_string(index).unwrap())])
+    {
+        for event in Parser::new_ext(&text, Options::ENABLE_TABLES) {
+            let Event::Start(Tag::Link { dest_url: link, .. }) = event else { continue };
+            if link.starts_with("https://") {
+                continue;
+            }
+            let (file, anchor) = link.split_once('#').unwrap_or((&link, ""));
+            let target = if file.is_empty() { path.clone() } else { path.with_file_name(file) };
+            let is_there = match target.strip_prefix(&sources) {
+                Ok(page) => fs::read_to_string(built.path().join(page).with_extension("html"))
+                    .is_ok_and(|html| {
+                        anchor.is_empty() || html.contains(&format!("id=\"{anchor}\""))
+                    }),
+                Err(_) => target.exists(),
+            };
+            assert!(is_there, "{}: {link}", path.display());
+        }
+    }
+}
+
+#[test]
+fn the_paths_that_contributors_are_sent_to_exist() {
+    let text = fs::read_to_string(in_workspace("book/src/extending.md")).unwrap();
+    let paths =
+        Vec::from_iter(text.split('`').skip(1).step_by(2).filter(|code| code.contains('/')));
+    assert!(!paths.is_empty());
+    paths.iter().for_each(|path| assert!(in_workspace(path).exists(), "{path}"));
 }

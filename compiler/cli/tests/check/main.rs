@@ -9,6 +9,7 @@ mod fmt;
 mod formats;
 mod history;
 mod init;
+mod lsp;
 mod output;
 mod pitfalls;
 mod pre_commit;
