@@ -15,6 +15,8 @@ use line::{Line, Quoted};
 /// Pins everything in envc that affects an artifact's bytes.
 pub const FORMAT: u64 = 1;
 pub const FILE_NAME: &str = "envc.lock";
+/// In bytes. It holds for a project's own lock files too.
+pub const LARGEST_LOCK: usize = 64 << 20;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Lock {

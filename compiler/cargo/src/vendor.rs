@@ -8,6 +8,7 @@ use std::sync::OnceLock;
 use envc_error::{Context, Error, Result};
 use envc_fetch::{Fetcher, Hash};
 use envc_image::{Component, Entry, Kind, Stage, Tree, read_archive};
+use envc_schema::lock::LARGEST_LOCK;
 use envc_schema::model::RepositoryFile;
 use envc_schema::{Disk, Files};
 use envc_sources::{CARGO_SETTINGS, CARGO_VENDOR, CrateFiles, cargo_settings};
@@ -17,7 +18,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::Crate;
 
-const LARGEST_LOCK: usize = 64 << 20;
 const CHECKSUMS: &str = ".cargo-checksum.json";
 
 /// The stage for one Cargo.lock. Every such stage fills the same folder.

@@ -8,14 +8,12 @@ use clap::ValueEnum;
 use envc_facts::{Checkout, Revision};
 use envc_lints::Finding;
 use envc_lints::diff::{Change, Compared, Direction, Side};
-use envc_schema::lock::{FILE_NAME, Lock};
+use envc_schema::lock::{FILE_NAME, LARGEST_LOCK, Lock};
 use envc_schema::model::Definition;
 use envc_schema::{Disk, FileKind, Files, Problem, Repository, Sources, Span};
 
 use crate::load;
 use crate::terminal::{self, Exit};
-
-const LARGEST_FILE: usize = 64 << 20;
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -98,7 +96,7 @@ pub(crate) fn run(arguments: &Arguments) -> Exit {
 
     let mut diff = envc_lints::diff::diff(&old, &new, &sources, load::today());
     let mended = was_broken.iter().filter(|old| {
-        new.repository.files.read(&old.path, LARGEST_FILE).is_ok_and(|now| now != old.bytes)
+        new.repository.files.read(&old.path, LARGEST_LOCK).is_ok_and(|now| now != old.bytes)
     });
     diff.changes.extend(
         mended.filter_map(|file| file.findings.first()).map(|first| could_not_read(first.span)),
@@ -224,7 +222,7 @@ fn read_side<'a>(
                 .map(|compared| side.definitions.push(compared)),
         };
         if let Err(problems) = read {
-            let bytes = repository.files.read(&path, LARGEST_FILE).unwrap_or_default();
+            let bytes = repository.files.read(&path, LARGEST_LOCK).unwrap_or_default();
             broken.push(Broken { findings: load::invalid(problems, &path, sources), path, bytes });
         }
     }
@@ -242,7 +240,7 @@ fn with_lock(
 ) -> Result<Compared, Vec<Problem>> {
     let lock_path = path.with_file_name(FILE_NAME);
     let is_kdl = definition.environments.iter().all(|environment| environment.container.is_none());
-    let Some(bytes) = files.read(&lock_path, LARGEST_FILE).ok().filter(|_| is_kdl) else {
+    let Some(bytes) = files.read(&lock_path, LARGEST_LOCK).ok().filter(|_| is_kdl) else {
         return Ok(Compared { definition, lock: None });
     };
     let file = sources.add(&lock_path, envc_schema::decode(&bytes).unwrap_or_default());

@@ -1,6 +1,7 @@
 //! What the sidecar enforces, as a definition of its own with the templates applied.
 
 use envc_schema::Spanned;
+use envc_schema::model::Audit;
 use envc_schema::model::*;
 use envc_schema::syntax::{block, quoted};
 
@@ -55,8 +56,7 @@ impl Task<'_> {
                 &Vec::from_iter(lines.chain(ttl)),
             ));
         }
-        let is_silent = audit.network.as_ref().is_some_and(|flag| !flag.value);
-        nodes.extend(is_silent.then(|| "audit network=#false".into()));
+        nodes.extend((!Audit::is_on(&audit.network)).then(|| "audit network=#false".into()));
         nodes
     }
 

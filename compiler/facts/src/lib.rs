@@ -20,7 +20,7 @@ use std::path::PathBuf;
 use std::rc::Rc;
 
 pub use discover::is_definition;
-use envc_schema::lock::Lock;
+use envc_schema::lock::{LARGEST_LOCK, Lock};
 use envc_schema::model::{Anchor, HostPath};
 use envc_schema::{FileKind, Repository, decode, resolve_links};
 pub use git::Git;
@@ -28,7 +28,6 @@ pub use revision::{Revision, unignored};
 pub use survey::Survey;
 
 const MAX_FILE_BYTES: usize = 1 << 20;
-const MAX_LOCK_BYTES: usize = 64 << 20;
 
 /// A repository on the host, and what has been learned about it so far.
 pub struct Checkout<'a> {
@@ -122,7 +121,7 @@ impl<'a> Checkout<'a> {
 
     /// The lock at `path` if there is one, or what is wrong with it.
     pub fn lock(&self, path: &HostPath) -> Option<Result<Lock, String>> {
-        let bytes = match self.repository.files.read_whole(&self.native(path)?, MAX_LOCK_BYTES) {
+        let bytes = match self.repository.files.read_whole(&self.native(path)?, LARGEST_LOCK) {
             Err(error) if is_absent(&error) => return None,
             Err(_) => return Some(Err("it cannot be read".into())),
             Ok(bytes) => bytes,

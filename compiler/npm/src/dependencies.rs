@@ -13,6 +13,7 @@ use std::path::Path;
 use envc_error::{Context, Error, Result};
 use envc_image::{Component, Entry, Kind, Stage, Tree};
 use envc_schema::decode;
+use envc_schema::lock::LARGEST_LOCK;
 use envc_schema::model::RepositoryFile;
 use envc_schema::{Disk, Files};
 use serde::{Deserialize, Serialize};
@@ -27,8 +28,6 @@ const FOLDER: &str = "opt/envc/npm/registry";
 /// pnpm takes all after `file:` for a path, so this suits both.
 const REGISTRY: &str = "file://opt/envc/npm/registry/";
 const SETTINGS: &str = "opt/envc/npm/npmrc";
-
-const LARGEST_LOCK: usize = 64 << 20;
 
 /// The stage for one lock file.
 #[derive(Serialize, Deserialize)]

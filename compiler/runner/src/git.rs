@@ -69,8 +69,22 @@ impl Git {
     }
 
     pub(crate) fn feed(&self, arguments: &[&str], input: &[u8]) -> Result<Vec<u8>> {
+        self.feed_into(arguments, input, Stdio::piped())
+    }
+
+    /// For output that may be too large to hold.
+    pub(crate) fn write(
+        &self,
+        arguments: &[&str],
+        input: &str,
+        to: impl Into<Stdio>,
+    ) -> Result<()> {
+        self.feed_into(arguments, input.as_bytes(), to.into()).map(drop)
+    }
+
+    fn feed_into(&self, arguments: &[&str], input: &[u8], to: Stdio) -> Result<Vec<u8>> {
         let run = || {
-            let mut child = self.command(arguments).spawn()?;
+            let mut child = self.command(arguments).stdout(to).spawn()?;
             let pipe = child.stdin.take();
             std::thread::scope(|scope| {
                 scope.spawn(|| pipe.map(|mut pipe| pipe.write_all(input)));
@@ -83,19 +97,6 @@ impl Git {
         } else {
             Err(failure(arguments[0], &output.stderr))
         }
-    }
-
-    /// For output that may be too large to hold.
-    pub(crate) fn write(
-        &self,
-        arguments: &[&str],
-        input: &str,
-        to: impl Into<Stdio>,
-    ) -> Result<()> {
-        let mut child = self.command(arguments).stdout(to).spawn().could_not("run git")?;
-        _ = child.stdin.take().map(|mut pipe| pipe.write_all(input.as_bytes()));
-        let output = child.wait_with_output().could_not("run git")?;
-        if output.status.success() { Ok(()) } else { Err(failure(arguments[0], &output.stderr)) }
     }
 
     /// The output, without its last line end.

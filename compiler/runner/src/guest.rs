@@ -16,8 +16,6 @@ use envc_sandbox::{Launch, Mount, Mounted};
 use envc_schema::model::{Anchor, Environment, HostPath};
 use envc_sources::{CARGO_SETTINGS, cargo_settings};
 
-pub(crate) use config::is_on;
-
 use crate::{Runtime, Task, disk};
 
 pub(crate) const CONTAINER: &str = "guest";

@@ -8,9 +8,8 @@ mod trials;
 use std::fs;
 
 use envc_error::{Error, Result};
-use envc_schema::model::{Duration, Environment, WorkspaceMode};
+use envc_schema::model::{Audit, Duration, Environment, WorkspaceMode};
 
-use crate::guest::is_on;
 use crate::log::{self, Kind, Verdict};
 use crate::{Ended, Request, Tasks};
 use canaries::{Canaries, MOUNT};
@@ -77,7 +76,7 @@ pub fn probe(request: &Request, tasks: &Tasks) -> Result<Vec<Promise>> {
         (&real.audit.reads, "reads", is_logged(Kind::Read, Verdict::Allowed, "/script")),
         (&real.audit.network, "connections", is_logged(Kind::Connect, Verdict::Denied, "")),
     ] {
-        if is_on(flag) {
+        if Audit::is_on(flag) {
             judge(&format!("{what} are recorded"), found);
         }
     }

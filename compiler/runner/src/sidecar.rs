@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 use envc_error::{Context, Result};
 use envc_gateway::{Event, EventKind, Gateway, Spec};
-use envc_schema::model::{Environment, Registry};
+use envc_schema::model::{Audit, Environment, Registry};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
@@ -23,7 +23,7 @@ pub use pods::{Ports, broker, relay};
 pub use workspace::Workspace;
 
 use crate::git::Git;
-use crate::guest::{is_on, on_host};
+use crate::guest::on_host;
 use crate::log::Entry;
 use crate::workspace::{Origin, USUAL_IDENTITY};
 
@@ -88,7 +88,7 @@ fn serve(environment: &Environment, registries: Registries, address: &str) -> Re
     let credentials = environment.run_credentials().map(|each| each.value.clone()).collect();
     let network = environment.network.clone();
     let mut gateway = Gateway::new(Spec { network, registries, credentials, folder: ".".into() })?;
-    let logs_connections = is_on(&environment.audit.network);
+    let logs_connections = Audit::is_on(&environment.audit.network);
     let record = move |event: Event| {
         let is_wanted = logs_connections || event.kind != EventKind::Connect;
         let line = serde_json::to_string(&Entry::from(event)).unwrap_or_default();

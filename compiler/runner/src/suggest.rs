@@ -3,11 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use envc_error::Result;
-use envc_schema::model::Environment;
+use envc_schema::model::{Audit, Environment};
 use envc_schema::{Sources, Span};
 
 use crate::Task;
-use crate::guest::is_on;
 use crate::log::{self, Kind, Verdict};
 
 pub struct Suggestions {
@@ -39,7 +38,7 @@ pub fn suggest(
     let Environment { network, credentials, mounts, audit, user, .. } = environment;
     let mut grants: Vec<(String, Span, bool)> = Vec::new();
     let mut grant = |text: String, span| grants.push((text.clone(), span, used.contains(&text)));
-    if is_on(&audit.network) {
+    if Audit::is_on(&audit.network) {
         network.allow.iter().for_each(|allow| grant(allow.to_string(), allow.span));
         network
             .forward
@@ -58,7 +57,7 @@ pub fn suggest(
 
     let (file, mut notes) = (environment.extent.file, Vec::new());
     // Listing a folder is not recorded, so a mount with no reads may still be in use.
-    for mount in mounts.iter().filter(|mount| !mount.writable && is_on(&audit.reads)) {
+    for mount in mounts.iter().filter(|mount| !mount.writable && Audit::is_on(&audit.reads)) {
         if !read.iter().any(|path| std::path::Path::new(path).starts_with(user.expand(&mount.at))) {
             notes.push(format!("no file of the mount `{}` was read", mount.source));
         }

@@ -15,7 +15,6 @@ use envc_sandbox::{Launcher, Seen};
 use envc_schema::model::Audit;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGTERM, SIGXFSZ};
 
-use crate::guest::is_on;
 use crate::log::{Entry, Kind, Log};
 
 /// Between asking a guest to stop and making it.
@@ -184,7 +183,7 @@ impl Auditor {
                 }
                 let mut entry = entry(Kind::Exec, &program);
                 entry.arguments = arguments;
-                !is_on(&self.audit.commands) || self.record(entry)
+                !Audit::is_on(&self.audit.commands) || self.record(entry)
             }
             Seen::Read(path) => {
                 let is_first =
@@ -197,7 +196,7 @@ impl Auditor {
     pub(crate) fn passed(&self, event: Event) -> bool {
         let is_connection = event.kind == EventKind::Connect;
         self.refused.fetch_add(usize::from(is_connection && !event.allowed), Ordering::SeqCst);
-        (is_connection && !is_on(&self.audit.network)) || self.record(event.into())
+        (is_connection && !Audit::is_on(&self.audit.network)) || self.record(event.into())
     }
 
     fn record(&self, mut entry: Entry) -> bool {

@@ -38,6 +38,9 @@ impl Store {
 
     /// Copies a blob out, hashing it on the way.
     pub fn copy_verified(&self, blob: Blob, out: &mut impl Write) -> Result<()> {
+        if !self.blob_path(blob.digest).exists() {
+            return Err(self.after_damage(blob));
+        }
         let copied = self.copy_and_hash(blob, out);
         match copied.could_not(format_args!("copy {} out of the store", blob.digest))? {
             Some(_) => Ok(()),
@@ -51,7 +54,7 @@ impl Store {
     }
 
     /// What damaged one blob unseen may have damaged more, and one more run must be enough.
-    fn after_damage(&self, blob: Blob) -> Error {
+    pub fn after_damage(&self, blob: Blob) -> Error {
         let folder = self.versioned.join("blobs/sha256");
         for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
             let digest = entry.file_name().to_str().and_then(Digest::from_hex);

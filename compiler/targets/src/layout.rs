@@ -74,7 +74,7 @@ pub(crate) fn add_blob(blob: Blob, path: &Path, output: &Output) -> Result<()> {
     let source = output.store.blob_path(blob.digest);
     let stamp =
         |path: &Path| fs::metadata(path).and_then(|found| Ok((found.len(), found.modified()?)));
-    let (size, time) = stamp(&source).could_not("read from the store")?;
+    let (size, time) = stamp(&source).map_err(|_| output.store.after_damage(blob))?;
     if output.folder.is_none() {
         // A link to a blob that was since replaced has its time too.
         if is_same_file(&source, path) {

@@ -158,6 +158,12 @@ impl User {
     }
 }
 
+impl Audit {
+    pub fn is_on(switch: &Option<Spanned<bool>>) -> bool {
+        switch.as_ref().is_none_or(|switch| switch.value)
+    }
+}
+
 impl Handoff {
     pub fn branch_of(&self, task: &str) -> String {
         self.branch.as_deref().map_or("agent/{task}", String::as_str).replace("{task}", task)

@@ -5,10 +5,8 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use envc_error::{Context, Error, Result};
-use envc_schema::lock::{FILE_NAME, Lock, LockedEnvironment};
+use envc_schema::lock::{FILE_NAME, LARGEST_LOCK, Lock, LockedEnvironment};
 use envc_schema::{Disk, Files};
-
-const LARGEST_LOCK: usize = 64 << 20;
 
 pub(crate) struct LockFile {
     pub(crate) path: PathBuf,

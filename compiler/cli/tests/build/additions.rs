@@ -1,8 +1,9 @@
 //! `download` and `copy`.
 
+use envc_fixtures::Tar;
 use envc_store::Digest;
 
-use crate::image::{Image, gzip, tar_of};
+use crate::image::{Image, gzip};
 use crate::project::{Project, tool_and_library};
 
 fn project() -> Project {
@@ -18,7 +19,11 @@ fn download(project: &Project, name: &str, bytes: &[u8], rest: &str) -> String {
 #[test]
 fn downloads_are_placed_or_unpacked_for_anyone_to_read() {
     let project = project();
-    let archive = gzip(&tar_of(&["bin/run=#!/bin/sh", "notes=text", "latest>bin"]));
+    let archive = Tar::default()
+        .file("bin/run", "#!/bin/sh")
+        .file("notes", "text")
+        .symlink("latest", "bin")
+        .gzip();
     let lines = [
         download(&project, "script", b"#!/bin/sh\n", "to=\"/bin/script\""),
         download(&project, "kit.tgz", &archive, "to=\"/opt/kit\" unpack=#true"),
@@ -49,8 +54,8 @@ fn a_download_that_is_wrong_or_leaves_its_folder_is_refused_at_its_line() {
     assert!(!project.path(&swapped).exists());
 
     for (bytes, why) in [
-        (tar_of(&["../../etc/passwd=x"]), "leaves the root"),
-        (tar_of(&["up>/etc", "up/passwd=x"]), "goes through a symlink"),
+        (Tar::of(&["../../etc/passwd=x"]).bytes(), "leaves the root"),
+        (Tar::of(&["up>/etc", "up/passwd=x"]).bytes(), "goes through a symlink"),
         (b"plain text".to_vec(), "neither a tar nor a zip"),
         (gzip(b"one file"), "neither a tar nor a zip"),
     ] {

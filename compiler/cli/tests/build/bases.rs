@@ -1,9 +1,10 @@
 //! `from`, against a registry of plain files.
 
+use envc_fixtures::Tar;
 use envc_store::Digest;
 use serde_json::{Value, json};
 
-use crate::image::{Image, gzip, tar_of};
+use crate::image::{Image, gzip};
 use crate::project::Project;
 
 const ARCHITECTURE: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
@@ -14,7 +15,7 @@ fn serve(project: &Project, layers: &[&[&str]], spoil: impl Fn(&mut Value)) -> S
         project.write(&format!("served/v2/base/blobs/{}", Digest::of(bytes)), bytes);
         json!({ "mediaType": format!("application/vnd.docker.{kind}"), "digest": Digest::of(bytes), "size": bytes.len() })
     };
-    let tars: Vec<_> = layers.iter().map(|items| tar_of(items)).collect();
+    let tars: Vec<_> = layers.iter().map(|items| Tar::of(items).bytes()).collect();
     let mut config = json!({
         "architecture": ARCHITECTURE, "os": "linux", "created": "2026-01-02T03:04:05Z",
         "config": { "Env": ["PATH=/base/bin", "FROM_BASE=1"], "Entrypoint": ["/start"] },
@@ -41,7 +42,7 @@ fn a_base_keeps_its_layers_and_variables_and_stays_where_the_lock_put_it() {
     project.define(&format!("image {{ {from} }}\nenv PATH=\"/mine:$PATH\""));
     let built = project.build("");
     let image = Image::read_leniently(&built.path);
-    assert!(image.layer_digests[0].contains(&Digest::of(gzip(&tar_of(lower))).hex()));
+    assert!(image.layer_digests[0].contains(&Digest::of(gzip(&Tar::of(lower).bytes())).hex()));
     let process = &image.config["config"];
     assert_eq!(process["Env"], json!(["FROM_BASE=1", "HOME=/home/agent", "PATH=/mine:/base/bin"]));
     assert_eq!((&process["Cmd"], &process["Entrypoint"]), (&json!(["/bin/sh"]), &Value::Null));

@@ -99,30 +99,6 @@ fn read_layer(path: &Path) -> BTreeMap<String, Entry> {
     entries
 }
 
-/// Each item is `path/`, `path=content` or `path>target`. Names are written as they are.
-pub(crate) fn tar_of(items: &[&str]) -> Vec<u8> {
-    let mut builder = tar::Builder::new(Vec::new());
-    for item in items {
-        let (path, rest) = item.split_at(item.find(['=', '>']).unwrap_or(item.len()));
-        let (kind, content, target) = match rest.split_at(rest.len().min(1)) {
-            ("=", content) => (tar::EntryType::Regular, content, ""),
-            (">", target) => (tar::EntryType::Symlink, "", target),
-            _ => (tar::EntryType::Directory, "", ""),
-        };
-        let mut header = tar::Header::new_gnu();
-        header.as_old_mut().name[..path.len()].copy_from_slice(path.as_bytes());
-        header.set_link_name_literal(target).unwrap();
-        header.set_entry_type(kind);
-        header.set_size(content.len() as u64);
-        header.set_mode(if content.starts_with("#!") { 0o4700 } else { 0o600 });
-        header.set_uid(0);
-        header.set_gid(0);
-        header.set_cksum();
-        builder.append(&header, content.as_bytes()).unwrap();
-    }
-    builder.into_inner().unwrap()
-}
-
 pub(crate) fn gzip(bytes: &[u8]) -> Vec<u8> {
     let mut packed = Vec::new();
     flate2::read::GzEncoder::new(bytes, flate2::Compression::fast())

@@ -77,9 +77,9 @@ fn tasks_logs_and_approvals_open() {
         assert!(entries.contains(&kind.into()), "{entries:?}");
     }
 
-    // With no runtime to be found, `run` stops just after the approval.
+    // With no git to be found, `run` stops just after the approval.
     let run = || project.shell("PATH= $ENVC run -- true");
-    run().fails(125, &["is not installed"]);
+    run().fails(125, &["could not run git"]);
     project.shell("rm ../state/v1/approvals/*").succeeds();
     run().fails(125, &["listen on port 5173"]);
 }

@@ -1,8 +1,7 @@
 //! The runtime's `config.json`. The launcher has made the user and network namespaces already.
 
 use envc_sandbox::{AUDIT_SOCKET, GUEST_ROOT, RUN_FOLDER};
-use envc_schema::Spanned;
-use envc_schema::model::Resources;
+use envc_schema::model::{Audit, Resources};
 use serde_json::{Value, json};
 
 use super::{Guest, is_real_root};
@@ -87,7 +86,7 @@ fn seccomp(guest: &Guest, is_wrapped: bool) -> Value {
         notify("execve execveat", always),
         notify("rt_sigaction", masked(0, word, signal_hook::consts::SIGCHLD as u64)),
     ];
-    if is_on(&guest.environment.audit.reads) {
+    if Audit::is_on(&guest.environment.audit.reads) {
         let not_for_reading = u64::from(
             (rustix::fs::OFlags::WRONLY | rustix::fs::OFlags::PATH | rustix::fs::OFlags::DIRECTORY)
                 .bits(),
@@ -98,8 +97,4 @@ fn seccomp(guest: &Guest, is_wrapped: bool) -> Value {
         ]);
     }
     json!({ "defaultAction": "SCMP_ACT_ALLOW", "listenerPath": format!("{RUN_FOLDER}/{AUDIT_SOCKET}"), "syscalls": rules })
-}
-
-pub(crate) fn is_on(switch: &Option<Spanned<bool>>) -> bool {
-    switch.as_ref().is_none_or(|switch| switch.value)
 }

@@ -6,9 +6,9 @@ use std::path::PathBuf;
 use envc_error::{Error, Result};
 use envc_monitor::{OWN_FOLDER, Plan};
 use envc_sandbox::{Launch, Mount};
-use envc_schema::model::Environment;
+use envc_schema::model::{Audit, Environment};
 
-use super::{Guest, config, is_on};
+use super::{Guest, config};
 use crate::Task;
 
 const USUAL_BOOT_SECONDS: u64 = 120;
@@ -58,7 +58,11 @@ pub(super) fn plan(
             variables,
             workspace: user.expand(&workspace.at).into(),
             mounts: outermost,
-            watched: if is_on(&audit.reads) { task.record.watched.clone() } else { Vec::new() },
+            watched: if Audit::is_on(&audit.reads) {
+                task.record.watched.clone()
+            } else {
+                Vec::new()
+            },
             keep: task.record.plan.keep.clone(),
             served: launch.served.clone(),
             published: launch.published.clone(),

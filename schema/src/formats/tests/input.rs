@@ -102,7 +102,7 @@ fn growth_is_refused_at_a_limit() {
         ),
         ("compose.yaml", "#".repeat((1 << 20) + 1), "larger than 1 MiB"),
         (DEVCONTAINER, format!("{{\"a\": {}{}}}", "[".repeat(99), "]".repeat(99)), "64 deep"),
-        (DEVCONTAINER, "[".repeat(100_000), "nesting"),
+        (DEVCONTAINER, "[".repeat(100_000), "64 deep"),
         ("Dockerfile", format!("FROM a\nENV A=a\n{}", "ENV A=$A$A\n".repeat(40)), "1 MiB"),
     ] {
         assert_refused(&[(path, &text)], expected);
