@@ -6,7 +6,7 @@ use super::dotenv::{self, Variables};
 use super::mounts::Storage;
 use super::reader::Reader;
 use super::text::Text;
-use super::tree::{Node, is_true};
+use super::tree::{Node, Value, is_true};
 use crate::model::*;
 use crate::{Span, Spanned};
 
@@ -126,12 +126,17 @@ impl Guest {
 
     /// Records the host's variables whose values are spelled into a command or an option.
     pub(super) fn receives(&mut self, node: &Node) {
-        let values = node.entries().into_iter().map(|(_, _, value)| value);
-        for part in std::iter::once(node).chain(node.items()).chain(values) {
-            for from in part.text().into_iter().flat_map(|text| &text.reads) {
-                let passed = part.span.with(Passthrough { name: from.clone(), from: from.clone() });
-                if !self.container.passed.last().is_some_and(|last| *last == passed) {
-                    self.container.passed.push(passed);
+        match &node.value {
+            Value::Null => {}
+            Value::List(items) => items.iter().for_each(|item| self.receives(item)),
+            Value::Map(_) => node.entries().iter().for_each(|(_, _, value)| self.receives(value)),
+            Value::Text(text) => {
+                for from in &text.reads {
+                    let passed =
+                        node.span.with(Passthrough { name: from.clone(), from: from.clone() });
+                    if self.container.passed.last() != Some(&passed) {
+                        self.container.passed.push(passed);
+                    }
                 }
             }
         }

@@ -110,6 +110,8 @@ impl Storage {
                     let (name, value) = value.split_once('=').unwrap_or((value, ""));
                     options.insert(name, value.to_owned());
                 }
+                // A variable in a key's place can stand for any fields.
+                key if key.contains("${") => return None,
                 _ => {}
             }
         }
@@ -181,6 +183,6 @@ pub(super) fn guest_path(path: &str) -> String {
     HostPath::new(Anchor::Root).join(path).to_string()
 }
 
-fn has_drive(path: &str) -> bool {
+pub(super) fn has_drive(path: &str) -> bool {
     matches!(path.as_bytes(), [letter, b':', b'/' | b'\\', ..] if letter.is_ascii_alphabetic())
 }

@@ -3,14 +3,14 @@
 use std::collections::BTreeSet;
 
 use super::variables::{Folders, Use};
-use crate::Span;
 use crate::formats::guest::Guest;
 use crate::formats::mounts::Storage;
 use crate::formats::reader::{File, Reader};
 use crate::formats::text::Text;
 use crate::formats::tree::Node;
-use crate::formats::{json, without_credentials};
-use crate::model::{Feature, HostPath, Privilege};
+use crate::formats::{json, shell, without_credentials};
+use crate::model::{Feature, HostPath, Privilege, Stage};
+use crate::{Span, Spanned};
 
 const OFFICIAL: &str = "ghcr.io/devcontainers/features/";
 const MAX_FEATURES: usize = 256;
@@ -49,7 +49,8 @@ pub(super) fn apply(
                 .features
                 .push(span.with(Feature { reference: shown.clone(), is_pinned }));
             if is_local {
-                let manifest = local(&file.folder().join(reference), span, folders, guest, reader);
+                let folder = span.with(file.folder().join(reference));
+                let manifest = local(&folder, super::uses_compose(config), folders, guest, reader);
                 lists.extend(manifest.and_then(|manifest| manifest.get("dependsOn").cloned()));
             } else if !official(reference, options, span, guest) {
                 let message = format!("the Feature `{shown}` can add mounts and privileges");
@@ -74,12 +75,13 @@ fn lock(file: &File, reader: &mut Reader) -> Option<Node> {
 
 /// Applies a local Feature, and returns its manifest.
 fn local(
-    folder: &HostPath,
-    span: Span,
+    folder: &Spanned<HostPath>,
+    uses_compose: bool,
     folders: &Folders,
     guest: &mut Guest,
     reader: &mut Reader,
 ) -> Option<Node> {
+    let span = folder.span;
     reader.inputs.insert(folder.join("install.sh"));
     let path = folder.join("devcontainer-feature.json");
     let file = reader.open(&path);
@@ -87,7 +89,10 @@ fn local(
         .map_err(|absent| guest.container.unread.push(span.with(absent.unread("Feature", &path))))
         .ok()?;
     let manifest = folders.substitute(&json::parse(&file, reader)?.0, Use::Setting, reader)?;
-    super::shared_settings(&manifest, &file, false, guest);
+    super::settings::apply(&manifest, &file, uses_compose, guest);
+    if let Some(entrypoint) = manifest.get("entrypoint") {
+        guest.hook(Stage::Entrypoint, shell::line(entrypoint), entrypoint.span);
+    }
     Some(manifest)
 }
 

@@ -1,7 +1,9 @@
 //! devcontainer.json, with its Dockerfile, Compose files and Features.
 
+mod compose_override;
 mod features;
 mod run_args;
+mod settings;
 mod variables;
 
 use std::collections::BTreeSet;
@@ -16,16 +18,9 @@ use super::text::Text;
 use super::tree::Node;
 use super::{compose, json, shell, waivers};
 use crate::Span;
-use crate::model::{Anchor, Format, HostPath, Privilege, Role, Stage, WorkspaceMode};
+use crate::model::{Anchor, Format, HostPath, Role, Stage, WorkspaceMode};
+use settings::{STAGES, each_command, is_false};
 use variables::{Folders, Use};
-
-const STAGES: [(&str, Stage); 5] = [
-    ("onCreateCommand", Stage::OnCreate),
-    ("updateContentCommand", Stage::UpdateContent),
-    ("postCreateCommand", Stage::PostCreate),
-    ("postStartCommand", Stage::PostStart),
-    ("postAttachCommand", Stage::PostAttach),
-];
 
 /// Docker's official images, which carry no `devcontainer.metadata` label.
 const UNLABELLED: &str = "alpine archlinux buildpack-deps busybox debian eclipse-temurin fedora gcc \
@@ -36,7 +31,7 @@ pub(super) fn lower(file: File, reader: &mut Reader) -> Option<Vec<Guest>> {
     let waivers = waivers::read(&file, &comments, reader);
     let folders = Folders::new(&file, &written, reader);
     let config = folders.substitute(&written, Use::Setting, reader)?;
-    let uses_compose = config.get("dockerComposeFile").is_some();
+    let uses_compose = uses_compose(&config);
     let mut guests = if uses_compose {
         from_compose(&config, &file, reader)?
     } else {
@@ -44,8 +39,12 @@ pub(super) fn lower(file: File, reader: &mut Reader) -> Option<Vec<Guest>> {
     };
     let guest = guests.first_mut()?;
     unread_label(guest);
+    if !runs_own_command(&config, &file) {
+        guest.container.hooks.retain(|hook| hook.0 != Stage::Entrypoint);
+        guest.environment.command = None;
+    }
     features::apply(&config, &file, &folders, guest, reader)?;
-    shared_settings(&config, &file, uses_compose, guest);
+    settings::apply(&config, &file, uses_compose, guest);
     guest.each(config.list("containerUser"), Guest::user);
     if !uses_compose {
         run_args::apply(config.list("runArgs"), guest, reader);
@@ -77,6 +76,22 @@ pub(super) fn lower(file: File, reader: &mut Reader) -> Option<Vec<Guest>> {
         guest.environment.waivers.extend_from_slice(&waivers);
     }
     Some(guests)
+}
+
+/// To the reference CLI, an image or a Dockerfile comes first.
+fn uses_compose(config: &Node) -> bool {
+    config.get("dockerComposeFile").is_some()
+        && config.get("image").is_none()
+        && dockerfile_path(config).is_none()
+}
+
+fn dockerfile_path(config: &Node) -> Option<&Node> {
+    config.get("dockerFile").or(config.at(&["build", "dockerfile"]))
+}
+
+/// Whether the entrypoint and the command of the image, or of the service, are run.
+fn runs_own_command(config: &Node, file: &File) -> bool {
+    config.get("overrideCommand").map_or(uses_compose(config), |flag| is_false(flag, file))
 }
 
 /// What a codespace's token may do in other repositories.
@@ -117,9 +132,7 @@ fn single(config: &Node, file: &File, folders: &Folders, reader: &mut Reader) ->
     let span = key.unwrap_or(Span { end: config.span.start + 1, ..config.span });
     let name = span.with("devcontainer".into());
     let mut guest = Guest::new(name, config.span, Format::Devcontainer, Role::Agent);
-    let dockerfile = config.get("dockerFile").or(config.at(&["build", "dockerfile"]));
-    let dockerfile = dockerfile.or(config.at(&["build", "dockerFile"]));
-    match (dockerfile.map(|path| beside(file, path)), config.get("image")) {
+    match (dockerfile_path(config).map(|path| beside(file, path)), config.get("image")) {
         (Some(path), _) => build(config, &path, file, &mut guest, reader)?,
         (None, Some(image)) => guest.pull(image),
         (None, None) => {
@@ -127,9 +140,9 @@ fn single(config: &Node, file: &File, folders: &Folders, reader: &mut Reader) ->
             guest.unread(span, "image", message, "add `image`, `build` or `dockerComposeFile`");
         }
     }
-    if config.string("overrideCommand").as_deref() != Some("false") {
-        guest.container.hooks.clear();
-        guest.environment.command = None;
+    if let Some(files) = config.get("dockerComposeFile") {
+        let message = "beside an image or a Dockerfile, only some tools read Compose files".into();
+        guest.unread(files.span, "dockerComposeFile", message, "remove one of the two");
     }
     workspace(config, folders, &mut guest);
     for port in config.list("appPort") {
@@ -165,6 +178,9 @@ fn build(
         let message = "`build.options` can change what is built".into();
         guest.unread(first.span, "build.options", message, "use `build.args` and `build.target`");
     }
+    for image in config.get("build").map_or(&[][..], |build| build.list("cacheFrom")) {
+        guest.draw_on(image);
+    }
     let request = Request {
         recipe: Recipe::File(path.span.with(dockerfile)),
         context: &context,
@@ -195,76 +211,6 @@ fn workspace(config: &Node, folders: &Folders, guest: &mut Guest) {
     let workspace = &mut guest.environment.workspace;
     (workspace.source, workspace.at) = (span.with(source), span.with(at));
     workspace.mode = span.with(WorkspaceMode::Bind);
-}
-
-/// The settings that a Feature can have too.
-fn shared_settings(node: &Node, file: &File, uses_compose: bool, guest: &mut Guest) {
-    // To the reference CLI, every string but the empty one is true, even "false".
-    if let Some(flag) = node.get("privileged")
-        && &file.text[flag.span.range()] != "false"
-        && guest.setting(flag).is_some()
-    {
-        guest.grant(Privilege::Privileged, flag.span);
-    }
-    guest.each(node.list("capAdd"), Guest::add_capability);
-    guest.each(node.list("securityOpt"), Guest::security_option);
-    for assignment in node.get("containerEnv").map(Node::assignments).unwrap_or_default() {
-        guest.assign(&assignment, &Variables::new());
-    }
-    for mount in node.list("mounts") {
-        let is_marked =
-            ["readonly", "readOnly", "read_only", "ro"].iter().any(|key| mount.is_on(key));
-        let fields = mount.text().cloned().or_else(|| as_fields(mount).filter(|_| !uses_compose));
-        let mut storage =
-            fields.as_ref().map_or_else(|| Storage::object(mount, !is_marked), Storage::fields);
-        // The reference CLI keeps only the source and the target of an object, and with Compose
-        // of a string too.
-        if let Some(storage) = storage.as_mut().filter(|_| uses_compose || fields.is_none())
-            && !std::mem::replace(&mut storage.writable, true)
-        {
-            guest.container.dropped_read_only.push(mount.span);
-        }
-        guest.mount(storage, mount);
-    }
-    if let Some(entrypoint) = node.get("entrypoint") {
-        guest.hook(Stage::Entrypoint, shell::line(entrypoint), entrypoint.span);
-    }
-    for (key, stage) in STAGES {
-        for command in node.get(key).map(each_command).unwrap_or_default() {
-            guest.receives(command);
-            guest.hook(stage, shell::line(command), command.span);
-        }
-    }
-    let extensions =
-        node.at(&["customizations", "vscode"]).map_or(&[][..], |code| code.list("extensions"));
-    for extension in extensions.iter().chain(node.list("extensions")) {
-        let id = extension.text().map(|id| id.value().to_lowercase()).unwrap_or_default();
-        // A leading `-` leaves an extension out, and a version may follow `@`.
-        if let Some(id) = id.split('@').next().filter(|id| !id.is_empty() && !id.starts_with('-')) {
-            guest.container.extensions.push(extension.span.with(id.into()));
-        }
-    }
-}
-
-/// A mount's object as the `--mount` value that it becomes, if a comma in it starts more fields.
-fn as_fields(mount: &Node) -> Option<Text> {
-    let (mut fields, mut has_more) = (Text::default(), false);
-    for key in ["type", "source", "target"] {
-        let Some(value) = mount.get(key).and_then(Node::text) else { continue };
-        has_more |= value.value().contains(',');
-        fields.push_str(&format!(",{key}="));
-        fields.push(value.clone());
-        fields.base.clone_from(&value.base);
-    }
-    has_more.then_some(fields)
-}
-
-/// An object holds several commands; a string or an array is one.
-fn each_command(node: &Node) -> Vec<&Node> {
-    match node.map() {
-        Some(_) => node.entries().into_iter().map(|(_, _, command)| command).collect(),
-        None => vec![node],
-    }
 }
 
 fn unread_label(guest: &mut Guest) {

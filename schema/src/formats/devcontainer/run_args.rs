@@ -4,30 +4,29 @@ use crate::formats::dotenv::Variables;
 use crate::formats::guest::Guest;
 use crate::formats::mounts::Storage;
 use crate::formats::reader::Reader;
-use crate::formats::shell;
 use crate::formats::text::Text;
 use crate::formats::tree::{Node, is_true};
-use crate::model::{Namespace, Stage};
+use crate::model::Namespace;
 
 /// Flags that take no value, unless it follows `=`.
 const SWITCHES: &str = "detach disable-content-trust env-host http-proxy init interactive \
     no-healthcheck no-hosts oom-kill-disable privileged publish-all quiet read-only read-only-tmpfs \
     replace rm sig-proxy tty use-api-socket";
 
-/// Flags whose value grants nothing that the rules judge.
-const HARMLESS: &str = "annotation attach blkio-weight blkio-weight-device cgroup-parent cidfile \
-    cpu-count cpu-percent cpu-period cpu-quota cpu-rt-period cpu-rt-runtime cpu-shares cpus \
-    cpuset-cpus cpuset-mems detach-keys device-read-bps device-read-iops device-write-bps \
-    device-write-iops dns dns-opt dns-option dns-search domainname expose gidmap group-add \
-    health-cmd health-interval health-retries health-start-interval health-start-period \
-    health-timeout hostname ip ip6 isolation kernel-memory label label-file link link-local-ip \
-    log-opt mac-address memory memory-reservation memory-swap memory-swappiness name net-alias \
-    network-alias oom-score-adj pids-limit platform pull restart shm-size stop-signal stop-timeout \
-    storage-opt tz uidmap ulimit umask workdir";
+/// Flags whose value grants nothing that the rules judge. The reference CLI replaces `entrypoint`.
+const HARMLESS: &str = "attach blkio-weight blkio-weight-device cgroup-parent cpu-count \
+    cpu-percent cpu-period cpu-quota cpu-rt-period cpu-rt-runtime cpu-shares cpus cpuset-cpus \
+    cpuset-mems detach-keys device-read-bps device-read-iops device-write-bps device-write-iops \
+    dns dns-opt dns-option dns-search domainname entrypoint expose gidmap group-add health-cmd \
+    health-interval health-retries health-start-interval health-start-period health-timeout \
+    hostname ip ip6 isolation kernel-memory link-local-ip log-opt mac-address memory \
+    memory-reservation memory-swap memory-swappiness name net-alias network-alias oom-score-adj \
+    pids-limit platform pull restart shm-size stop-signal stop-timeout storage-opt tz uidmap \
+    ulimit umask workdir";
 
-const JUDGED: &str = "add-host cap-add cap-drop cgroupns device device-cgroup-rule entrypoint env \
-    env-file gpus ipc log-driver mount net network pid publish runtime security-opt sysctl tmpfs \
-    user userns uts volume volumes-from";
+const JUDGED: &str = "add-host annotation cap-add cap-drop cgroupns cidfile device \
+    device-cgroup-rule env env-file gpus ipc label label-file link log-driver mount net network \
+    pid publish runtime security-opt sysctl tmpfs user userns uts volume volumes-from";
 
 const SHORT: &[(char, &str)] = &[
     ('a', "attach"),
@@ -164,7 +163,15 @@ fn flag(name: &str, node: &Node, guest: &mut Guest, reader: &mut Reader) {
                 guest.env_file(span.with(path), &Variables::new(), true, reader);
             }
         }
-        "entrypoint" => guest.hook(Stage::Entrypoint, shell::line(node), span),
+        // The tools read settings back from labels of their own.
+        "label" if node.text().is_some_and(|text| text.value().starts_with("devcontainer.")) => {
+            guest.misshapen(span, "label");
+        }
+        "annotation" | "cidfile" | "label-file" | "link" => {
+            let message = format!("what `--{name}` does depends on the host");
+            guest.unread(span, &format!("--{name}"), message, "remove it, or waive this");
+        }
+        "hostname" | "domainname" | "dns-search" | "health-cmd" => guest.receives(node),
         _ => {}
     }
 }

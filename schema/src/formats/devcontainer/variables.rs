@@ -34,9 +34,10 @@ impl Folders {
         let repository =
             reader.loader.repository.root.file_name().unwrap_or_default().to_string_lossy();
         let repository_in_guest = guest_path(&format!("workspaces/{repository}"));
-        let in_guest = match root.get("dockerComposeFile") {
-            Some(_) => "/".into(),
-            None => guest_path(&format!("{repository_in_guest}/{}", local.parts.join("/"))),
+        let in_guest = if super::uses_compose(root) {
+            "/".into()
+        } else {
+            guest_path(&format!("{repository_in_guest}/{}", local.parts.join("/")))
         };
         let name = local.parts.last().cloned().unwrap_or_else(|| repository.into());
         let mut folders = Self { local: Rc::new(local), repository_in_guest, name, in_guest };

@@ -12,7 +12,7 @@ use super::reader::{Absent, File, Reader};
 use super::text::Text;
 use super::tree::Node;
 use super::{waivers, without_credentials};
-use crate::model::{Format, HostPath, Role};
+use crate::model::{Anchor, Format, HostPath, Role};
 use crate::{Span, Spanned};
 use parse::Dockerfile;
 use stages::Plan;
@@ -97,6 +97,12 @@ pub(super) fn build(request: &Request, guest: &mut Guest, reader: &mut Reader) -
     } else if let Some((image, span)) = &dockerfile.syntax {
         let message = format!("`{image}` decides what this Dockerfile means");
         guest.unread(*span, image, message, "use Docker's own syntax");
+    }
+    let is_outside = context.anchor != Anchor::Repository || context.escapes();
+    if is_outside && guest.container.format != Format::Dockerfile {
+        let message = "this build can copy in files from outside the repository".into();
+        let help = "name a context inside the repository";
+        guest.unread(request.context.span, &context.to_string(), message, help);
     }
     ignore(&ignore_files, start, guest, reader)?;
     let contexts = request.contexts.iter().filter_map(|node| {

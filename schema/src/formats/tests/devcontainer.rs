@@ -179,3 +179,93 @@ fn a_comma_in_an_object_starts_another_field() {
         { "type": "volume", "source": "a", "target": "/host,type=bind,source=/" }]"#;
     assert_eq!(with(settings, "bind volume"), ["bind / /host rw", "bind /etc /e ro"]);
 }
+
+/// The facts of a service under `settings`, with a local Feature whose manifest is `feature`.
+fn under_compose(settings: &str, feature: &str, kinds: &str) -> Vec<String> {
+    let text = format!(
+        r#"{{ "dockerComposeFile": "a.yaml", "service": "app", "features": {{ "./own": {{}} }}, {settings} }}"#
+    );
+    load(&[
+        (DEVCONTAINER, &text),
+        (".devcontainer/a.yaml", "services: { app: { image: debian, entrypoint: start } }"),
+        (".devcontainer/own/devcontainer-feature.json", feature),
+    ])
+    .facts("app", kinds)
+}
+
+#[test]
+fn an_image_comes_before_compose_files() {
+    let settings =
+        r#""dockerComposeFile": "a.yaml", "service": "app", "runArgs": ["--privileged"]"#;
+    assert_eq!(
+        with(settings, "privilege unread"),
+        ["privilege Privileged", "unread dockerComposeFile"]
+    );
+}
+
+#[test]
+fn with_compose_a_mount_is_only_its_source_and_its_target() {
+    let mounts = r#""mounts": ["type=tmpfs,source=/,target=/a", "source=/etc,Source=b,target=/b",
+        { "type": "image", "source": "/var", "target": "/c" }, "type=volume,src=d,dst=/d"]"#;
+    let feature = r#"{ "mounts": ["type=bind,source=/usr,target=/e,readonly"] }"#;
+    assert_eq!(
+        under_compose(mounts, feature, "bind volume unread"),
+        [
+            "bind / /a rw",
+            "bind /etc /b rw",
+            "bind /usr /e rw",
+            "bind /var /c rw",
+            "volume shared:d /d rw"
+        ]
+    );
+}
+
+#[test]
+fn with_compose_a_value_that_is_yaml_is_not_called_clean() {
+    for (settings, unread) in [
+        (r#""containerUser": "dev\n    privileged: true""#, "setting"),
+        (r#""capAdd": ["'SYS_ADMIN'"]"#, "setting"),
+        (r#""securityOpt": ["seccomp=${X:-unconfined}"]"#, "setting"),
+        (r#""containerEnv": { "A'\n    pid: 'host": "" }"#, "variable"),
+        (r#""mounts": ["type=volume,target=/:/host"]"#, "mount"),
+        (r#""mounts": [{ "source": "a", "target": "/a\n    init" }]"#, "mount"),
+    ] {
+        assert_eq!(under_compose(settings, "{}", "unread"), [format!("unread {unread}")]);
+    }
+    let feature = r#"{ "entrypoint": "a\"]" }"#;
+    assert_eq!(under_compose("", feature, "unread"), ["unread entrypoint"]);
+    let plain = r#""containerUser": "1:1", "securityOpt": ["seccomp=${localWorkspaceFolder}/a"]"#;
+    assert_eq!(under_compose(plain, "{}", "unread"), [""; 0]);
+}
+
+#[test]
+fn only_an_entrypoint_that_runs_counts() {
+    assert_eq!(with(r#""entrypoint": "a", "runArgs": ["--entrypoint=b"]"#, "hook"), [""; 0]);
+    let hooks = |settings| under_compose(settings, r#"{ "entrypoint": "own" }"#, "hook");
+    assert_eq!(hooks(""), ["hook Entrypoint own", "hook Entrypoint start"]);
+    assert_eq!(hooks(r#""overrideCommand": true"#), ["hook Entrypoint own"]);
+}
+
+#[test]
+fn a_variable_reaches_the_guest_through_any_setting() {
+    let settings = r#""customizations": { "vscode": { "settings": { "a": ["${localEnv:A}"] } } },
+        "runArgs": ["--hostname=${localEnv:B}"], "mounts": ["target=/a,${localEnv:C}"]"#;
+    assert_eq!(with(settings, "passed unread"), ["passed A<A", "passed B<B", "unread C"]);
+}
+
+#[test]
+fn flags_that_depend_on_the_host_are_unread() {
+    let settings = r#""runArgs": ["--link", "db", "-l", "a=b", "-l", "devcontainer.metadata=[]"]"#;
+    assert_eq!(with(settings, "unread"), ["unread --link", "unread label"]);
+}
+
+#[test]
+fn a_build_names_what_it_draws_on() {
+    let text = r#"{ "build": { "dockerfile": "Dockerfile", "context": "${localEnv:HOME}",
+        "cacheFrom": "images.example/cache" } }"#;
+    let loaded = load(&[(DEVCONTAINER, text), (".devcontainer/Dockerfile", "FROM debian")]);
+    assert_eq!(
+        loaded.facts("devcontainer", "image unread"),
+        ["image debian", "image images.example/cache", "unread ~"]
+    );
+}
