@@ -31,6 +31,7 @@ pub fn sarif(findings: &[Finding], sources: &Sources, repository: &Repository) -
                 "semanticVersion": env!("CARGO_PKG_VERSION"),
                 "rules": rules().map(descriptor).collect::<Value>(),
             } },
+            "invocations": [{ "executionSuccessful": !findings.iter().any(Finding::is_invalid_input) }],
             "columnKind": "unicodeCodePoints",
             // With no `uri`, the log is the same wherever the repository is checked out.
             "originalUriBaseIds": { ROOT: { "description": message("The repository's root.") } },
@@ -50,10 +51,10 @@ fn descriptor(rule: &Rule) -> Value {
     let Rule { id, severity, summary, why, details, fix, .. } = rule;
     json!({
         "id": id,
-        "shortDescription": { "text": summary },
-        "fullDescription": { "text": why },
+        "shortDescription": { "text": doubled(summary) },
+        "fullDescription": { "text": doubled(why) },
         "help": {
-            "text": format!("{why}\n\n{details}\n\nFix: {fix}"),
+            "text": doubled(&format!("{why}\n\n{details}\n\nFix: {fix}")),
             "markdown": format!(
                 "{why}\n\n{details}\n\n**Fix:** {fix}\n\n`envc explain {id}` shows examples."
             ),
@@ -170,8 +171,12 @@ fn message(text: &str) -> Value {
     json!({ "text": escaped(text) })
 }
 
-/// Even in SARIF's plain text, `[a](b)` is a link and `{0}` a placeholder.
+/// Even in SARIF's plain text, `[a](b)` is a link.
 fn escaped(text: &str) -> String {
-    let text = text.replace('\\', "\\\\").replace('[', "\\[").replace(']', "\\]");
+    doubled(&text.replace('\\', "\\\\").replace('[', "\\[").replace(']', "\\]"))
+}
+
+/// `{0}` would be a placeholder.
+fn doubled(text: &str) -> String {
     text.replace('{', "{{").replace('}', "}}")
 }

@@ -55,6 +55,8 @@ fn logs_are_valid_against_the_schema() {
     }
     assert!(logs[0].to_string().contains(r#""uri":"a%20b/%C3%A9%23%25.envc.kdl""#));
     assert!(logs[1].to_string().contains(r#""uri":"file:///"#));
+    let succeeded = |log: &Value| log["runs"][0]["invocations"][0]["executionSuccessful"].clone();
+    assert_eq!(logs.each_ref().map(succeeded), [false, false, false, true]);
     logs[0]["runs"][0]["results"][0]["level"] = "fatal".into();
     assert!(schemas.validate(&logs[0], sarif).is_err());
 }

@@ -28,7 +28,7 @@ pub(super) fn config(guest: &Guest, arguments: &[String], variables: &[String]) 
     let shared_memory = shared_memory(&environment.resources);
     let mount = |at: &str, kind: &str, options: &str| json!({ "destination": at, "type": kind, "source": kind, "options": Vec::from_iter(options.split(',')) });
     json!({
-        "ociVersion": "1.0.2",
+        "ociVersion": "1.1.0",
         "hostname": "envc",
         "root": { "path": GUEST_ROOT },
         "process": {
