@@ -62,7 +62,12 @@ pub(crate) fn accept(
         &matcher,
     )?;
     if outcome.refusals.is_empty() {
-        outcome.branch = Some((deliver(clone, &tip, &plan.branch, outcome.branch.as_ref())?, tip));
+        // An envc that was killed may have made the branch, and not recorded it.
+        let made = outcome.exit.is_none().then(|| delivered(clone, &tip, &plan.branch));
+        outcome.branch = match made.transpose()?.flatten() {
+            None => Some((deliver(clone, &tip, &plan.branch, outcome.branch.as_ref())?, tip)),
+            made => made,
+        };
         outcome.commits = Some(commits.len());
     }
     Ok(())
@@ -126,6 +131,22 @@ fn objections(
 
 fn word(line: &[u8], position: usize) -> &[u8] {
     line.split(|byte| *byte == b' ').nth(position).unwrap_or_default()
+}
+
+/// The name and the tip of a branch like `wanted` whose tip has the files, parents and subject of `tip`.
+fn delivered(clone: &PrivateClone, tip: &str, wanted: &str) -> Result<Option<(String, String)>> {
+    let content = clone.git().line(&["rev-list", "-n1", "--format=%T %P %s", tip])?;
+    let branches = Git::user(&clone.origin.root).line(&[
+        "for-each-ref",
+        "--format=%(refname:strip=2) %(objectname) %(tree) %(parent) %(subject)",
+        &format!("refs/heads/{wanted}"),
+        &format!("refs/heads/{wanted}-[0-9]*"),
+    ])?;
+    Ok(branches.lines().find_map(|line| {
+        let (name, rest) = line.split_once(' ')?;
+        let (id, theirs) = rest.split_once(' ')?;
+        (Some(theirs) == content.lines().nth(1)).then(|| (name.into(), id.into()))
+    }))
 }
 
 /// Returns the branch's name. No branch is ever moved but the task's own, and that only forward.

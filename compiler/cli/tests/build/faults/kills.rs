@@ -42,7 +42,8 @@ impl Project {
             kills += at_each(calls, flags, |strace| {
                 restore();
                 let killed = self.shell(&format!("exec {strace} $ENVC {arguments}"));
-                if !self.read("trace").contains("killed by SIGKILL") {
+                // A call that never returned. envc's own SIGKILLs are in the trace too.
+                if !self.read("trace").contains(" = ?\n") {
                     return false;
                 }
                 look(&killed);

@@ -28,7 +28,8 @@ impl Host {
             self.envc(&format!("log {name}")).succeeds();
             self.envc(&format!("rm {name}")).succeeds();
         }
-        self.shell("git fsck --no-dangling; find ../state/v1/tasks -mindepth 1 -size 0 -delete -o -type d -empty -delete");
+        self.shell("git fsck --no-dangling");
+        assert_eq!(self.shell(&format!("find ../state -path '*/tasks/*{name}*'")), "");
     }
 }
 
