@@ -1,6 +1,7 @@
 //! What kind of place a network destination is.
 
-use envc_schema::model::{Credential, GitAccess, Host, HostAccess};
+use envc_schema::matches_glob;
+use envc_schema::model::{GitAccess, Host, HostAccess};
 
 const FORGES: &str = "github.com api.github.com ssh.github.com uploads.github.com gitlab.com \
     bitbucket.org api.bitbucket.org codeberg.org";
@@ -52,38 +53,8 @@ pub(crate) fn has_path_limit(access: &HostAccess) -> bool {
     access.path.as_ref().is_some_and(|path| !path.starts_with("/*"))
 }
 
-/// The lower-case words of a name, a host or a scope.
-pub(crate) fn words(text: &str) -> Vec<String> {
-    text.split(|c: char| !c.is_ascii_alphanumeric()).map(str::to_lowercase).collect()
-}
-
-pub(crate) fn has_word(text: &str, any_of: &[&str]) -> bool {
-    words(text).iter().any(|word| any_of.contains(&word.as_str()))
-}
-
-/// Whether every declared scope is one of reading.
-pub(crate) fn only_reads(credential: &Credential) -> bool {
-    let reads = |scope: &str| {
-        has_word(scope, &["read", "readonly", "fetch"])
-            && !has_word(scope, &["write", "push", "admin"])
-    };
-    !credential.scope.is_empty() && credential.scope.iter().all(|scope| reads(scope))
-}
-
-/// Matches a pattern in which `*` is any text.
-pub(crate) fn matches_glob(pattern: &str, text: &str) -> bool {
-    let mut pieces = pattern.split('*');
-    let Some(rest) = text.strip_prefix(pieces.next().unwrap_or_default()) else { return false };
-    let Some(last) = pieces.next_back() else { return rest.is_empty() };
-    let rest = pieces.try_fold(rest, |rest, piece| Some(&rest[rest.find(piece)? + piece.len()..]));
-    rest.is_some_and(|rest| rest.ends_with(last))
-}
-
 /// Whether every request that `access` lets through is one that `most` does.
-pub(crate) fn covers(
-    most: &envc_schema::model::HostAccess,
-    access: &envc_schema::model::HostAccess,
-) -> bool {
+pub(crate) fn covers(most: &HostAccess, access: &HostAccess) -> bool {
     let has_methods = !access.methods.is_empty()
         && access.methods.iter().all(|method| most.methods.contains(method));
     most.host.covers(&access.host)

@@ -22,6 +22,7 @@ mod since;
 #[cfg(test)]
 mod tests;
 mod verdict;
+mod words;
 
 use std::path::PathBuf;
 

@@ -11,8 +11,9 @@ use envc_schema::{Sources, Span, Spanned};
 use crate::binds::Binds;
 use crate::finding::Hit;
 use crate::firewall::Startup;
-use crate::hosts::{has_word, in_url};
+use crate::hosts::in_url;
 use crate::pivots::Pivots;
+use crate::words::has_word;
 
 /// One environment: a service, where the definition is a Compose project.
 pub(crate) struct Service<'a> {

@@ -13,6 +13,7 @@ mod lower;
 pub mod model;
 mod patterns;
 mod problem;
+pub mod ranges;
 pub mod settings;
 mod source;
 pub mod syntax;
@@ -22,7 +23,7 @@ mod tests;
 pub use files::{Disk, FileKind, Files, MemoryFiles, Repository, resolve_links};
 pub use formats::{Data, shell_quoted};
 pub use lower::Loader;
-pub use patterns::Patterns;
+pub use patterns::{Patterns, matches_glob};
 pub use problem::{Fix, Problem, nearest};
 pub use source::{FileId, Source, Sources, Span, Spanned, decode};
 

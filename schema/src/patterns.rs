@@ -1,10 +1,10 @@
-//! The gitignore patterns of `only`, `hide` and `protect`. `check` and `run` must read them alike.
+//! The patterns of a definition. `check` and `run` must read them alike.
 
 use std::path::Path;
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
-/// They are matched against paths from the workspace's root.
+/// Those of `only`, `hide` and `protect`, which are gitignore's, from the workspace's root.
 pub struct Patterns(Gitignore);
 
 impl Patterns {
@@ -37,4 +37,13 @@ impl Patterns {
         !parts.is_empty()
             && [true, false].iter().any(|is_folder| self.covers(parts.join("/"), *is_folder))
     }
+}
+
+/// Matches a pattern in which `*` is any text.
+pub fn matches_glob(pattern: &str, text: &str) -> bool {
+    let mut pieces = pattern.split('*');
+    let Some(rest) = text.strip_prefix(pieces.next().unwrap_or_default()) else { return false };
+    let Some(last) = pieces.next_back() else { return rest.is_empty() };
+    let rest = pieces.try_fold(rest, |rest, piece| Some(&rest[rest.find(piece)? + piece.len()..]));
+    rest.is_some_and(|rest| rest.ends_with(last))
 }

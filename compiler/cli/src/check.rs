@@ -81,7 +81,7 @@ pub(crate) fn run(arguments: &Arguments) -> Exit {
         Exit::Success
     };
     let exit = terminal::print(&report(&outcome, arguments), exit);
-    if matches!(arguments.format, Format::Human) && arguments.paths.is_empty() && !arguments.all {
+    if arguments.paths.is_empty() && !arguments.all {
         tell_passed_over(&outcome);
     }
     exit
@@ -145,7 +145,7 @@ fn nothing_to_check(folder: &Path, sources: &mut Sources) -> Finding {
 /// The Compose files and Dockerfiles directly in `folder`.
 fn other_formats(folder: &Path) -> BTreeSet<PathBuf> {
     let entries = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
-    entries.filter(|path| crate::diff::is_other_format(path) && path.is_file()).collect()
+    entries.filter(|path| envc_facts::is_other_format(path) && path.is_file()).collect()
 }
 
 fn report(Outcome { sources, files, findings }: &Outcome, arguments: &Arguments) -> String {

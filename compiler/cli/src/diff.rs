@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
-use envc_facts::{Checkout, Revision};
+use envc_facts::{Checkout, Revision, is_other_format};
 use envc_lints::Finding;
 use envc_lints::diff::{Change, Compared, Direction, Side};
 use envc_schema::lock::{FILE_NAME, LARGEST_LOCK, Lock};
@@ -190,18 +190,6 @@ impl Origin {
             paths.retain(|path| load::is_policy(path) == load::is_policy(file));
         }
         paths
-    }
-}
-
-/// Compose files and Dockerfiles, which `check` reads only when they are named.
-pub(crate) fn is_other_format(path: &Path) -> bool {
-    let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-    let parts: Vec<_> = name.split(['.', '-', '_']).collect();
-    match parts[..] {
-        [.., "yaml" | "yml"] => parts.contains(&"compose"),
-        [.., "dockerignore" | "md" | "j2" | "in" | "template"] => false,
-        ["dockerfile" | "containerfile", ..] | [.., "dockerfile" | "containerfile"] => true,
-        _ => false,
     }
 }
 

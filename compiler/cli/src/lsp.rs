@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use envc_error::Error;
-use envc_facts::{Checkout, is_definition};
+use envc_facts::{Checkout, is_definition, is_other_format};
 use envc_lints::Finding;
 use envc_lsp::{Checker, Grammar};
 use envc_schema::{Files, Repository, Sources};
 
 use crate::terminal::Exit;
-use crate::{check, diff, load, pipeline, rewrite};
+use crate::{check, load, pipeline, rewrite};
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -45,7 +45,7 @@ fn check(files: &dyn Files, open: &[&Path]) -> (Sources, Vec<Finding>) {
     let is_checked = |path: &&&Path| {
         let start = files.read(path, 64 << 10).unwrap_or_default();
         let is_kdl = grammar(path, &String::from_utf8_lossy(&start)).is_some();
-        is_kdl || is_definition(path) || diff::is_other_format(path)
+        is_kdl || is_definition(path) || is_other_format(path)
     };
     let mut paths =
         BTreeSet::from_iter(open.iter().filter(is_checked).map(|path| path.to_path_buf()));

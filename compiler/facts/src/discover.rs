@@ -74,6 +74,18 @@ pub fn is_definition(path: &Path) -> bool {
     }
 }
 
+/// Compose files and Dockerfiles, which `check` reads only when they are named.
+pub fn is_other_format(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    let parts: Vec<_> = name.split(['.', '-', '_']).collect();
+    match parts[..] {
+        [.., "yaml" | "yml"] => parts.contains(&"compose"),
+        [.., "dockerignore" | "md" | "j2" | "jinja" | "in" | "template" | "tmpl" | "tpl"] => false,
+        ["dockerfile" | "containerfile", ..] | [.., "dockerfile" | "containerfile"] => true,
+        _ => false,
+    }
+}
+
 /// Reads versions 2 to 4 of git's index. `None` if it is damaged, or has hashes of another length.
 fn definitions_in_index(index: &[u8], hash_length: usize) -> Option<Vec<String>> {
     let (version, rest) = index.strip_prefix(b"DIRC")?.split_first_chunk()?;

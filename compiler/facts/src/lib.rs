@@ -19,7 +19,7 @@ use std::io;
 use std::path::PathBuf;
 use std::rc::Rc;
 
-pub use discover::is_definition;
+pub use discover::{is_definition, is_other_format};
 use envc_schema::lock::{LARGEST_LOCK, Lock};
 use envc_schema::model::{Anchor, HostPath};
 use envc_schema::{FileKind, Repository, decode, resolve_links};

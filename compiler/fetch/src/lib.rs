@@ -17,7 +17,7 @@ use envc_store::{Blob, Digest, Store};
 
 pub use address::Address;
 pub use hashed::Hash;
-pub use parallel::each;
+pub use parallel::{CONNECTIONS, each};
 pub use patience::{CONNECT_LIMIT, asked_pause, stall_limit};
 use transport::{Failure, Transport};
 

@@ -3,7 +3,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use envc_error::Result;
 
-const CONNECTIONS: usize = 6;
+pub const CONNECTIONS: usize = 6;
 
 /// Maps `items` on a few threads, for work that waits for the network. A failure stops the rest.
 pub fn each<T: Sync, U: Send + Sync>(

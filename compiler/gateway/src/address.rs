@@ -3,6 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr};
 use std::sync::LazyLock;
 
+use envc_schema::ranges;
 use ipnet::IpNet;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -15,16 +16,14 @@ pub(crate) enum Scope {
 }
 
 static SPECIAL: LazyLock<Vec<IpNet>> = LazyLock::new(|| {
-    ranges(
-        "0.0.0.0/8 100.100.100.200/32 168.63.129.16/32 169.254.0.0/16 192.0.0.0/24 224.0.0.0/3 \
-         ::/128 2001::/32 fd00:ec2::/32 fd20:ce::254/128 fe80::/10 ff00::/8",
-    )
+    parse(&format!(
+        "{} 0.0.0.0/8 192.0.0.0/24 224.0.0.0/3 ::/128 2001::/32 ff00::/8",
+        ranges::METADATA
+    ))
 });
-static PRIVATE: LazyLock<Vec<IpNet>> = LazyLock::new(|| {
-    ranges("10.0.0.0/8 100.64.0.0/10 127.0.0.0/8 172.16.0.0/12 192.168.0.0/16 198.18.0.0/15")
-});
+static PRIVATE: LazyLock<Vec<IpNet>> = LazyLock::new(|| parse(ranges::PRIVATE));
 
-fn ranges(list: &str) -> Vec<IpNet> {
+fn parse(list: &str) -> Vec<IpNet> {
     list.split_whitespace().map(|range| range.parse().expect("the tables hold ranges")).collect()
 }
 

@@ -16,7 +16,7 @@ pub fn normalise(path: &str) -> Option<String> {
 }
 
 pub fn matches(pattern: &str, path: &str) -> bool {
-    path::matches(pattern, path)
+    envc_schema::matches_glob(pattern, path)
 }
 
 pub fn first_bytes(bytes: &[u8]) {

@@ -60,12 +60,3 @@ fn has_one_reading(path: &str) -> bool {
         && !text.contains("%u")
         && !text.split(['/', '\\']).any(is_dots)
 }
-
-/// Matches a pattern in which `*` is any text.
-pub(crate) fn matches(pattern: &str, path: &str) -> bool {
-    let mut pieces = pattern.split('*');
-    let Some(rest) = path.strip_prefix(pieces.next().unwrap_or_default()) else { return false };
-    let Some(last) = pieces.next_back() else { return rest.is_empty() };
-    let rest = pieces.try_fold(rest, |rest, piece| Some(&rest[rest.find(piece)? + piece.len()..]));
-    rest.is_some_and(|rest| rest.ends_with(last))
-}

@@ -122,7 +122,9 @@ impl Rule {
         match &self.kind {
             Kind::Host(access) => {
                 let is_within = |pattern: &String| {
-                    path.is_some_and(|path| path::matches(&path::respell(pattern), path))
+                    path.is_some_and(|path| {
+                        envc_schema::matches_glob(&path::respell(pattern), path)
+                    })
                 };
                 access.path.as_ref().is_none_or(is_within)
                     && admits_method(&access.methods, asked)

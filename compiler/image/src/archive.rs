@@ -11,8 +11,8 @@ use envc_sandbox::Owner;
 use crate::entry::{Entry, Kind, inside_root, invalid};
 use crate::metered::MeteredTar;
 
-const MOST_ENTRIES: usize = 1_000_000;
-const MOST_BYTES: u64 = 32 << 30;
+pub(crate) const MOST_ENTRIES: usize = 1_000_000;
+pub(crate) const MOST_BYTES: u64 = 32 << 30;
 
 /// Gives `take` each entry of a zip, or of a tar that is plain or compressed with gzip, xz, zstd or
 /// bzip2. `what` names the archive in errors.

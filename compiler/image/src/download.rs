@@ -6,14 +6,12 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use envc_error::{Error, Result};
-use envc_fetch::Fetcher;
+use envc_fetch::{CONNECTIONS, Fetcher};
 use indicatif::ProgressBar;
 
 use crate::package::Package;
 use crate::progress::Progress;
 use crate::{Blueprint, PackageFile};
-
-const CONNECTIONS: usize = 6;
 
 /// The packages, sorted by name.
 pub(crate) fn fetch_and_unpack(

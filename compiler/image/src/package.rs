@@ -12,12 +12,11 @@ use envc_error::{Context, Error, Result};
 use envc_store::Blob;
 
 use crate::PackageFile;
+use crate::archive::{MOST_BYTES, MOST_ENTRIES};
 use crate::entry::{Entry, Kind, invalid, whited_out};
 use crate::metered::MeteredTar;
 
 const CONTROL_LIMIT: u64 = 64 << 20;
-const DATA_LIMIT: u64 = 32 << 30;
-const MOST_ENTRIES: usize = 1_000_000;
 const SCRIPTS: [&str; 5] = ["preinst", "postinst", "prerm", "postrm", "config"];
 
 #[derive(Default)]
@@ -140,11 +139,11 @@ impl Package {
     fn read_data(&mut self, tar: &mut dyn Read, spool: &File) -> io::Result<()> {
         let (mut spool, mut offset) = (BufWriter::with_capacity(256 << 10, spool), 0);
         let mut files = HashMap::new();
-        for file in MeteredTar::new(tar.take(DATA_LIMIT)).entries()? {
+        for file in MeteredTar::new(tar.take(MOST_BYTES)).entries()? {
             let mut file = file?;
             let Some(entry) = Entry::from_tar(&mut file)? else { continue };
             let (index, path) = (self.entries.len(), entry.path.display());
-            if index >= MOST_ENTRIES || entry.size() > DATA_LIMIT - offset {
+            if index >= MOST_ENTRIES || entry.size() > MOST_BYTES - offset {
                 return Err(invalid("it has more than a million files or 32 GiB".into()));
             }
             if entry.path.as_os_str().as_bytes().contains(&b'\n')

@@ -19,13 +19,12 @@ mod tunnel;
 
 use std::path::{Path, PathBuf};
 
+use envc_sandbox::FAILED;
+
 pub use agent::audit::hear;
 pub use monitor::NAME as MONITOR;
 pub use plan::{Container, Guest, OWN_FOLDER, Placed, Plan, Program, Vm};
 pub use qemu::machine::{Accelerator, Hardware, program};
-
-/// envc's own failure, as `envc run` reports it.
-const FAILED: i32 = 125;
 
 /// Call this first in `main`. In a helper process it never returns. `worktrees` gives the folders
 /// that a clone has elsewhere, from the guest's root.

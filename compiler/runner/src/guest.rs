@@ -21,7 +21,6 @@ use crate::{Runtime, Task, disk};
 pub(crate) const CONTAINER: &str = "guest";
 const INIT: &str = "/run/envc/init";
 pub const CERTIFICATES: &str = "/etc/ssl/certs/ca-certificates.crt";
-const USUAL_PROXY_PORT: u16 = 3128;
 
 #[derive(Clone)]
 pub enum Root {
@@ -127,7 +126,9 @@ impl Guest<'_> {
                 .chain(network.publish.iter().map(|port| port.value))
                 .any(|taken| taken == *port)
         };
-        let proxy = (USUAL_PROXY_PORT..).find(|port| !is_taken(port)).unwrap_or(USUAL_PROXY_PORT);
+        let proxy = (envc_sandbox::PROXY_PORT..)
+            .find(|port| !is_taken(port))
+            .unwrap_or(envc_sandbox::PROXY_PORT);
 
         let mut file = |at: &str, bytes| {
             mounts.push(Mount { at: at.into(), what: Mounted::Bytes(bytes), writable: false })

@@ -23,6 +23,7 @@ mod tasks;
 mod workspace;
 
 pub use envc_monitor::Accelerator;
+pub use envc_sandbox::FAILED;
 pub use guest::engine::image_in;
 pub use guest::init::preamble;
 pub use guest::vm::accelerator;
@@ -32,8 +33,6 @@ pub use record::{Outcome, Record, State};
 pub use runtime::Runtime;
 pub use tasks::{Task, Tasks};
 
-/// envc failed, lacks approval, or refused the hand-off.
-pub const FAILED: i32 = 125;
 pub const TIMED_OUT: i32 = 124;
 
 /// Call this first in `main`. In one of a task's helper processes it never returns.

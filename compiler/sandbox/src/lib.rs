@@ -41,6 +41,9 @@ pub use rights::{Entry, appear_as, raise_descriptor_limit, renounce};
 pub use watch::{Seen, watch};
 pub use worker::{in_user_namespace, pass_out, serving, with_one_id};
 
+/// The exit code of a task that envc failed, lacks approval for, or refused the hand-off of.
+pub const FAILED: i32 = 125;
+
 use envc_error::Result;
 use serde::Serialize;
 use serde::de::DeserializeOwned;

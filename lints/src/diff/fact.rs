@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use envc_schema::Span;
+use envc_schema::matches_glob;
 use envc_schema::model::*;
 
-use crate::hosts::{covers, matches_glob};
+use crate::hosts::covers;
 use crate::places::contains;
 
 pub(super) struct Fact {

@@ -2,8 +2,9 @@
 
 use envc_schema::model::{Host, Port};
 
-use crate::hosts::{has_word, is_loopback};
+use crate::hosts::is_loopback;
 use crate::shell;
+use crate::words::has_word;
 
 /// Conditions and variables are not evaluated: every command is taken to run, in order.
 #[derive(Default)]

@@ -5,14 +5,15 @@ mod filter;
 use std::collections::BTreeSet;
 
 use envc_facts::Checkout;
+use envc_schema::matches_glob;
 use envc_schema::model::{Container, ContextCopy, Environment, HostPath, Privilege, Stage};
 use envc_schema::{FileKind, Span};
 pub(crate) use filter::Filter;
 
 use crate::binds::Binds;
-use crate::hosts::{has_word, matches_glob};
 use crate::places::{file_name, is_within, place};
 use crate::shell;
+use crate::words::has_word;
 
 const MAX_SCRIPTS: usize = 32;
 /// Programs that go on as another user, or with fewer capabilities.
@@ -150,10 +151,12 @@ impl Run {
                     if self.seen.len() < MAX_SCRIPTS && !self.seen.insert(script.source.clone()) {
                         continue;
                     }
-                    if self.scripts.len() < MAX_SCRIPTS {
-                        self.scripts.push(script);
-                        self.follow(&text, guest, is_certain);
+                    if self.scripts.len() == MAX_SCRIPTS {
+                        self.unread.push(name.into());
+                        continue;
                     }
+                    self.scripts.push(script);
+                    self.follow(&text, guest, is_certain);
                 }
                 if Filter::parse(&self.lines[start..]).is_some() {
                     self.may_fail |= ignores_failure(&line, name);

@@ -14,9 +14,7 @@ use rustix::thread::UnshareFlags;
 use super::{AUDIT_SOCKET, Launch, RUN_FOLDER, Root, STOP_NOW, helper, mounts};
 use crate::diagnose::{During, Step};
 use crate::init::{close_inherited_descriptors, wait_for};
-use crate::{IdMap, channel};
-
-const FAILED: i32 = 125;
+use crate::{FAILED, IdMap, channel};
 
 pub(crate) fn main() -> ! {
     let passed: Vec<i32> = std::env::args().skip(1).filter_map(|text| text.parse().ok()).collect();

@@ -1,5 +1,6 @@
-use crate::hosts::{is_read_only, only_reads};
+use crate::hosts::is_read_only;
 use crate::rules::prelude::*;
+use crate::words::only_reads;
 
 pub(crate) const RULE: Rule = Rule {
     id: "read-only-intent-bypassed",

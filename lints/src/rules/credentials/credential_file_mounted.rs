@@ -1,7 +1,7 @@
 use crate::binds::Bind;
-use crate::hosts::has_word;
 use crate::places::canonical;
 use crate::rules::prelude::*;
+use crate::words::has_word;
 
 pub(crate) const RULE: Rule = Rule {
     id: "credential-file-mounted",

@@ -1,5 +1,6 @@
-use crate::hosts::{has_word, overlaps};
+use crate::hosts::overlaps;
 use crate::rules::prelude::*;
+use crate::words::has_word;
 
 pub(crate) const RULE: Rule = Rule {
     id: "credential-overbroad",

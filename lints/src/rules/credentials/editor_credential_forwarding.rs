@@ -1,5 +1,5 @@
-use crate::hosts::has_word;
 use crate::rules::prelude::*;
+use crate::words::has_word;
 
 pub(crate) const RULE: Rule = Rule {
     id: "editor-credential-forwarding",

@@ -14,8 +14,8 @@ mod workspace_secret_visible;
 use envc_schema::Span;
 
 use crate::context::holder;
-use crate::hosts::has_word;
 use crate::rules::prelude::*;
+use crate::words::has_word;
 
 pub(super) const FAMILY: Family = Family {
     title: "Credentials",

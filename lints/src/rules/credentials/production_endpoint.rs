@@ -1,7 +1,9 @@
 use envc_facts::secrets::is_secret_name;
+use envc_schema::matches_glob;
 
-use crate::hosts::{has_word, in_url, matches_glob};
+use crate::hosts::in_url;
 use crate::rules::prelude::*;
+use crate::words::has_word;
 
 pub(crate) const RULE: Rule = Rule {
     id: "production-endpoint",

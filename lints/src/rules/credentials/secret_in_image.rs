@@ -1,7 +1,7 @@
 use envc_facts::secrets;
 use envc_schema::Span;
+use envc_schema::matches_glob;
 
-use crate::hosts::matches_glob;
 use crate::rules::prelude::*;
 
 pub(crate) const RULE: Rule = Rule {

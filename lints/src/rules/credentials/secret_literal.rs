@@ -166,8 +166,8 @@ fn by_name(cx: &Context, name: &str, value: &str) -> Option<Severity> {
         return None;
     }
     let is_of_database = cx.container().is_some()
-        && hosts::has_word(name, &["db", "postgres", "mysql", "mariadb", "mongo"]);
-    let is_stand_in = hosts::has_word(value, &["example", "changeme"]);
+        && crate::words::has_word(name, &["db", "postgres", "mysql", "mariadb", "mongo"]);
+    let is_stand_in = crate::words::has_word(value, &["example", "changeme"]);
     // A store takes its password as it is written, however much that looks like a stand-in.
     let is_for_store = (cx.services.store_settings.contains(value)
         || (is_stand_in && is_of_database))

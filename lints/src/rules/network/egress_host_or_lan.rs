@@ -18,6 +18,7 @@ pub(crate) const RULE: Rule = Rule {
         it still reaches the host at its gateway.",
     fires: &[
         (Warning, r#"network { allow "wiki.example" address="10.1.2.3" }"#),
+        (Warning, r#"network { allow "wiki.example" address="198.18.0.1" }"#),
         (Warning, r#"network { allow "host.docker.internal" port=8080 }"#),
         (Error, r#"network { allow "192.168.0.0/16" port="*" }"#),
         (Note, r#"network { forward search host="127.0.0.1:7700" port=7700 }"#),
@@ -78,8 +79,9 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
         );
     }
     for grant in cx.grants().into_iter().chain(super::aliases(cx)) {
-        let is_near =
-            |host: &Host| *host != Host::Any && crate::hosts::overlaps(host, super::PRIVATE);
+        let is_near = |host: &Host| {
+            *host != Host::Any && super::private_hosts().any(|near| near.overlaps(host))
+        };
         if !grant.is_forward && !grant.hosts().any(is_near) {
             continue;
         }

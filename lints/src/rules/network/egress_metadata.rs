@@ -19,6 +19,7 @@ pub(crate) const RULE: Rule = Rule {
         (Error, r#"network { allow "wiki.example" address="::ffff:169.254.0.1" }"#),
         (Error, r#"network { allow "Metadata.Google.Internal." }"#),
         (Error, r#"network { allow "169.0.0.0/8" }"#),
+        (Error, r#"network { allow "fd20:ce::254" }"#),
         (Error, r#"devcontainer: "runArgs": ["--add-host=cloud:169.254.169.254"]"#),
         (Error, r#"service: extra_hosts: ["cloud:169.254.169.254"]"#),
     ],
@@ -38,8 +39,7 @@ ip6tables -P OUTPUT DROP"#,
     check,
 };
 
-const METADATA: &str = "169.254.0.0/16 fe80::/10 fd00:ec2::254 100.100.100.200 168.63.129.16 \
-    metadata.google.internal metadata instance-data";
+const NAMES: &str = "metadata.google.internal metadata instance-data";
 
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
     for grant in cx.grants().into_iter().chain(super::aliases(cx)) {
@@ -49,7 +49,11 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
                 let overlap = if listed.covers(host) { host } else { &listed };
                 listed.overlaps(host) && !cx.denies(&grant, overlap)
             };
-            if crate::hosts::entries(METADATA).any(is_open) {
+            if [envc_schema::ranges::METADATA, NAMES]
+                .into_iter()
+                .flat_map(crate::hosts::entries)
+                .any(is_open)
+            {
                 let hit =
                     grant.hit(&format!("reach a metadata service at `{host}`"), Edge::Connects);
                 hits.push(

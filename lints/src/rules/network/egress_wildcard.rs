@@ -18,7 +18,7 @@ pub(crate) const RULE: Rule = Rule {
         (Error, r#"network { allow "*.com" }"#),
         (Error, r#"network { allow "*.amazonaws.com" }"#),
         (Warning, r#"network { allow "api.example" port="*" }"#),
-        (Warning, r#"network { allow "198.18.0.0/15" }"#),
+        (Warning, r#"network { allow "44.0.0.0/9" }"#),
         (
             Warning,
             r#"devcontainer: "capAdd": ["NET_ADMIN"],
@@ -26,7 +26,7 @@ pub(crate) const RULE: Rule = Rule {
 "postStartCommand": "sh .devcontainer/firewall.sh",
 "waitFor": "postStartCommand"
 --- .devcontainer/firewall.sh
-iptables -A OUTPUT -d 198.18.0.0/15 -p tcp --dport 443 -j ACCEPT
+iptables -A OUTPUT -d 44.0.0.0/9 -p tcp --dport 443 -j ACCEPT
 iptables -P OUTPUT DROP
 ip6tables -P OUTPUT DROP"#,
         ),

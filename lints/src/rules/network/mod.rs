@@ -29,12 +29,15 @@ pub(super) const FAMILY: Family = Family {
     ],
 };
 
-const PRIVATE: &str = "10.0.0.0/8 172.16.0.0/12 192.168.0.0/16 100.64.0.0/10 127.0.0.0/8 0.0.0.0/8 \
-    ::/127 fc00::/7 localhost *.localhost *.local *.docker.internal host.containers.internal \
-    host.lima.internal host-gateway";
+const THIS_HOST: &str = "0.0.0.0/8 :: localhost *.localhost *.local *.docker.internal \
+    host.containers.internal host.lima.internal host-gateway";
+
+fn private_hosts() -> impl Iterator<Item = Host> {
+    [envc_schema::ranges::PRIVATE, THIS_HOST].into_iter().flat_map(crate::hosts::entries)
+}
 
 fn is_private(host: &Host) -> bool {
-    crate::hosts::entries(PRIVATE).any(|private| private.covers(host))
+    private_hosts().any(|private| private.covers(host))
 }
 
 /// The grants that, alone or together, take in every host.

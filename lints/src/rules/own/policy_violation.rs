@@ -1,6 +1,7 @@
+use envc_schema::matches_glob;
 use envc_schema::{Span, Spanned};
 
-use crate::hosts::{covers, matches_glob};
+use crate::hosts::covers;
 use crate::rules::prelude::*;
 
 pub(crate) const RULE: Rule = Rule {

@@ -1,5 +1,6 @@
-use crate::hosts::{has_word, is_forge, is_read_only, only_reads};
+use crate::hosts::{is_forge, is_read_only};
 use crate::rules::prelude::*;
+use crate::words::{has_word, only_reads};
 
 pub(crate) const RULE: Rule = Rule {
     id: "push-bypasses-review",

@@ -74,7 +74,7 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
 fn is_agents_own(source: &HostPath) -> bool {
     let name = file_name(source);
     (name.ends_with(".sock") || name.starts_with("socket"))
-        && crate::hosts::has_word(
+        && crate::words::has_word(
             &source.to_string(),
             &["ssh", "1password", "secretive", "bitwarden"],
         )

@@ -69,7 +69,7 @@ fn instances(cx: &Context, entry: &str) -> Vec<HostPath> {
             }
             _ => vec![file_name(&path)],
         };
-        names.iter().any(|name| crate::hosts::matches_glob(&pattern, name)).then_some(path)
+        names.iter().any(|name| envc_schema::matches_glob(&pattern, name)).then_some(path)
     });
     bound.chain((!is_bare).then(|| entry.clone())).collect()
 }
