@@ -1,5 +1,7 @@
-# Set ENVC_TARBALL and ENVC_SHA256 to a tarball from `cargo xtask dist`, and its hash.
-# The image needs git, curl, jq and CA certificates.
+# Set these variables:
+#   ENVC_TARBALL, ENVC_SHA256    a tarball from `cargo xtask dist`, and its hash
+#   ENVC_JOB_IMAGE               an image with git, curl, jq and CA certificates
+#   COSIGN_KEY, COSIGN_PASSWORD  the signing key, of the type File, and its password; both protected
 .envc:
   image: $ENVC_JOB_IMAGE
   variables:
@@ -23,7 +25,7 @@ envc-review:
     expose_as: envc diff
     paths: [envc-diff.md]
 
-# The runner must allow user namespaces. COSIGN_KEY is a protected variable of the type File.
+# The runner must allow user namespaces.
 envc-build:
   extends: .envc
   rules:
