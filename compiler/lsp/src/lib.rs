@@ -23,9 +23,11 @@ use documents::Documents;
 /// While keys come faster than this, the check waits.
 const TYPING_PAUSE: Duration = Duration::from_millis(100);
 
+type Checked = (Sources, Vec<Finding>);
+
 pub struct Checker {
     /// The findings that concern the open files.
-    pub check: fn(&dyn Files, &[&Path]) -> (Sources, Vec<Finding>),
+    pub check: fn(&dyn Files, &[&Path]) -> Checked,
     /// Which of envc's own grammars a file with this text has, if any.
     pub grammar: fn(&Path, &str) -> Option<Grammar>,
     /// The name by which `check` will ask for a file.
