@@ -1,23 +1,23 @@
 //! One apt archive, from its signature down to the text of its package indexes.
 
-use std::fs::File;
+mod pinned;
+
 use std::io::Read;
 
-use envc_deb::{Member, decompress, paragraphs, read_members};
+use envc_deb::decompress;
 use envc_error::{Error, Result};
 use envc_fetch::{Address, Fetcher};
 use envc_schema::lock::LockedArchive;
-use envc_store::{Blob, Digest, Store};
+use envc_store::{Blob, Store};
 use jiff::Timestamp;
 
 use crate::distribution::Pocket;
-use crate::index::package_blob;
 use crate::release::Release;
 use crate::{Keyring, Request, Sources};
+pub(crate) use pinned::pinned_keys;
 
 const RELEASE_LIMIT: u64 = 16 << 20;
 const INDEX_LIMIT: u64 = 512 << 20;
-const KEYRING_LIMIT: u64 = 16 << 20;
 /// Unpacking a distribution's index is most of a lock's work, so its text is kept in the store.
 const SMALLEST_KEPT_INDEX: usize = 4 << 20;
 const UNPACKED: &str = "index";
@@ -271,63 +271,4 @@ fn unpacked_before(packed: Blob, store: &Store) -> Option<String> {
     let mut bytes = Vec::with_capacity(text.size.min(INDEX_LIMIT) as usize);
     store.copy_verified(text, &mut bytes).ok()?;
     String::from_utf8(bytes).ok()
-}
-
-/// The distribution's keys. envc holds only their fingerprints, and takes the keys themselves
-/// from the archive's keyring package. That is found through the index before the index can be
-/// verified, which is sound because nothing but a key with a pinned fingerprint is kept.
-pub(crate) fn pinned_keys(
-    request: &Request,
-    sources: &Sources,
-    fetcher: &Fetcher,
-    now: Timestamp,
-) -> Result<Keyring> {
-    let distribution = request.suite.distribution;
-    let no_keys = Keyring::default();
-    let main = archives(request, &no_keys, sources, now).swap_remove(0);
-    let (base, document, _) = main.find_release(fetcher)?;
-    let lacking = || {
-        let why = format!("does not lead to {}'s pinned keys", distribution.name);
-        main.refuse(base, &why).help(main.key_advice())
-    };
-
-    // Keyed by the release, so that a renewed or revoked key is seen when the archive has it.
-    let (store, key) = (fetcher.store(), Digest::of(&document));
-    let known = store.record::<Blob>("keyring", key).and_then(|blob| store.open_verified(blob));
-    let package = match known {
-        Some(file) => file,
-        None => {
-            let text = String::from_utf8_lossy(&document);
-            let release = Release::parse(&text).ok_or_else(lacking)?;
-            let folder = format!("main/binary-{}/", request.architecture);
-            let index = main.index(base, &release, &folder, fetcher)?.ok_or_else(lacking)?;
-            let (path, blob) = paragraphs(&index)
-                .find(|entry| entry.get("Package") == Some(distribution.keyring_package))
-                .and_then(package_blob)
-                .filter(|(_, blob)| blob.size <= KEYRING_LIMIT)
-                .ok_or_else(lacking)?;
-            let file = fetcher.blob(blob, &[base.join(path)], &|_| {})?.ok_or_else(lacking)?;
-            store.put_record("keyring", key, &blob)?;
-            file
-        }
-    };
-    let keys = keys_in_package(package, distribution.fingerprints);
-    keys.ok().filter(|keys| !keys.is_empty()).ok_or_else(lacking)
-}
-
-fn keys_in_package(package: File, pinned: &[&str]) -> std::io::Result<Keyring> {
-    let mut keys = Keyring::default();
-    read_members(package, |member, tar| {
-        for entry in tar::Archive::new(tar.take(KEYRING_LIMIT)).entries()? {
-            let mut entry = entry?;
-            let path = entry.path()?;
-            if member == Member::Data && path.parent().is_some_and(|p| p.ends_with("keyrings")) {
-                let mut bytes = Vec::new();
-                entry.read_to_end(&mut bytes)?;
-                keys.add_pinned(Keyring::parse(&bytes).unwrap_or_default(), pinned);
-            }
-        }
-        Ok(())
-    })?;
-    Ok(keys)
 }
