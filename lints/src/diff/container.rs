@@ -6,7 +6,7 @@ use std::rc::Rc;
 use envc_schema::Spanned;
 use envc_schema::model::*;
 
-use super::environment::{host_command, published, route};
+use super::environment::{host_command, published, route, source_key};
 use super::fact::{Fact, Grant, Restriction};
 
 /// The services on each network.
@@ -62,8 +62,9 @@ pub(super) fn facts(container: &Container, base: Option<&Base>, members: &Member
     );
     facts.extend(security_options.iter().filter_map(security_option));
     for Spanned { value: Passthrough { name: _, from }, span } in passed {
+        let source = source_key(&CredentialSource::Env(from.clone()), Phase::Run);
         facts.push(
-            Fact::exact(format!("read the host's `${from}`"), *span)
+            Fact::grant(Grant::Passed { source }, format!("read the host's `${from}`"), *span)
                 .drawn("holds", format!("${from}")),
         );
     }

@@ -170,7 +170,12 @@ pub(super) fn connect(by: &'static str, lead: &str, allow: &Spanned<Allow>) -> F
                 address.as_ref().map(|address| format!("at `{address}`")),
             ];
             let port = if *port == Port::Number(443) { String::new() } else { format!(":{port}") };
-            (format!("`{host}{port}`"), limits.into_iter().flatten().collect())
+            let target = match format!("`{host}{port}`") {
+                // Unlike a route, this leaves out private addresses.
+                all if all == "`*:*`" && address.is_none() => "any public host and port".into(),
+                target => target,
+            };
+            (target, limits.into_iter().flatten().collect())
         }
     };
     let limits =
@@ -194,7 +199,7 @@ fn credential(credential: &Spanned<Credential>, facts: &mut Vec<Fact>) {
             "a command".into()
         }
     };
-    let (source, ttl) = (format!("{:?} during {during}", from.value), ttl.as_deref().copied());
+    let (source, ttl) = (source_key(from, *during), ttl.as_deref().copied());
     let life = ttl.map_or("with no end".into(), |ttl| format!("for {ttl}"));
     let what = format!(
         "the credential `{name}` from {origin}{}",
@@ -230,6 +235,10 @@ fn credential(credential: &Spanned<Credential>, facts: &mut Vec<Fact>) {
     if scope.is_empty() {
         facts.push(scoped(None, format!("use `{name}` with no stated scope"), credential.span));
     }
+}
+
+pub(super) fn source_key(from: &CredentialSource, during: Phase) -> String {
+    format!("{from:?} during {during}")
 }
 
 /// The line is not quoted, since it may hold a secret.

@@ -78,6 +78,10 @@ pub(super) enum Grant {
         host: Option<Host>,
         ttl: Option<Duration>,
     },
+    /// A variable of the host's: a credential from that source, with no limit of any kind.
+    Passed {
+        source: String,
+    },
     Privilege(Privilege),
     Waiver(Waiver),
 }
@@ -215,6 +219,8 @@ impl Grant {
                 let reaches = |wide: &Host| h.as_ref().is_some_and(|narrow| wide.covers(narrow));
                 source == s && host.as_ref().is_none_or(reaches) && is_at_most(t, ttl)
             }
+            (Passed { source }, Credential { source: s, .. } | OneOf { kind: s, .. })
+            | (Credential { source, host: None, ttl: None }, Passed { source: s }) => source == s,
             (Privilege(wide), Privilege(narrow)) => includes_privilege(wide, narrow),
             (Waiver(wide), Waiver(narrow)) => {
                 wide.rule == narrow.rule

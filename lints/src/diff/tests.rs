@@ -288,6 +288,20 @@ fn the_other_formats_count() {
 }
 
 #[test]
+fn a_passed_variable_is_an_exposed_credential_with_no_limits() {
+    let passed = r#"devcontainer: "remoteEnv": { "KEY": "${localEnv:KEY}" }"#;
+    let about_key = |old: &str, new: &str| {
+        let all = changes(old, new).into_iter();
+        Vec::from_iter(all.filter(|(_, text)| text.contains("$KEY")).map(|(way, _)| way))
+    };
+    let exposed = format!("{KEY} expose env=KEY }}");
+    assert_eq!([about_key(passed, &exposed), about_key(&exposed, passed)], [[], []]);
+    let brief = format!("{KEY} expose env=KEY; ttl \"1h\" }}");
+    assert_eq!([about_key(passed, &brief), about_key(&brief, passed)], [[Narrows], [Widens]]);
+    assert_eq!(about_key(&passed.replace(":KEY", ":OTHER"), &exposed), [Widens]);
+}
+
+#[test]
 fn a_network_that_leaves_the_project_widens() {
     let compose = |settings: &str| {
         format!(
