@@ -144,7 +144,7 @@ impl Origin {
             Some(name) if Path::new(name).is_file() => {
                 Ok(Self::File(load::locate(Path::new(name))))
             }
-            Some(name) if name == "HEAD" => Revision::head(root).map(Self::Revision),
+            Some(name) if name == "HEAD" => Revision::open(root, name).map(Self::Revision),
             Some(name) => {
                 Revision::open(root, name).map(Self::Revision).map_err(|problem| Problem {
                     message: format!("no file is named `{name}`, and {}", problem.message),

@@ -36,7 +36,21 @@ struct Entry {
 }
 
 impl Revision {
+    /// Where nothing is committed yet, `HEAD` is a revision with no files.
     pub fn open(root: &Path, name: &str) -> Result<Self, Problem> {
+        Self::existing(root, name).or_else(|problem| {
+            let is_unborn = name == "HEAD"
+                && run(root, &["symbolic-ref", "--quiet", "HEAD"]).is_ok()
+                && run(root, &["rev-parse", "--verify", "--quiet", "HEAD"]).is_err();
+            // git knows the empty tree without having stored it.
+            match is_unborn.then(|| run(root, &["hash-object", "-t", "tree", "--stdin"])) {
+                Some(Ok(id)) => Self::existing(root, String::from_utf8_lossy(&id).trim()),
+                _ => Err(problem),
+            }
+        })
+    }
+
+    fn existing(root: &Path, name: &str) -> Result<Self, Problem> {
         let ask = format!("{name}^{{tree}}");
         let id = run(root, &["rev-parse", "--verify", "--quiet", "--end-of-options", &ask]);
         let id = id.map_err(|why| match why.is_empty() {
@@ -56,24 +70,14 @@ impl Revision {
         }
     }
 
-    /// `HEAD`, or a revision with no files where nothing is committed yet.
-    pub fn head(root: &Path) -> Result<Self, Problem> {
-        Self::open(root, "HEAD").or_else(|problem| {
-            let is_unborn = run(root, &["symbolic-ref", "--quiet", "HEAD"]).is_ok()
-                && run(root, &["rev-parse", "--verify", "--quiet", "HEAD"]).is_err();
-            // git knows the empty tree without having stored it.
-            match run(root, &["hash-object", "-t", "tree", "--stdin"]) {
-                Ok(id) if is_unborn => Self::open(root, String::from_utf8_lossy(&id).trim()),
-                _ => Err(problem),
-            }
-        })
-    }
-
     /// The last commit that both revisions descend from.
     pub fn merge_base(root: &Path, one: &str, other: &str) -> Result<String, Problem> {
         let id = run(root, &["merge-base", "--end-of-options", one, other]).map_err(|_| {
-            Problem::new(format!("git finds no common commit of `{one}` and `{other}`"))
-                .help("check the names; in a shallow clone, fetch more history first")
+            let unknown = [one, other].iter().find_map(|name| Self::existing(root, name).err());
+            unknown.unwrap_or_else(|| {
+                Problem::new(format!("git finds no common commit of `{one}` and `{other}`"))
+                    .help("in a shallow clone, fetch more history first")
+            })
         })?;
         Ok(String::from_utf8_lossy(&id).trim().into())
     }

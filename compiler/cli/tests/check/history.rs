@@ -103,6 +103,7 @@ fn an_unknown_revision_is_an_error_and_never_an_option() {
         &["check", "--since", "nowhere"][..],
         &["check", "--policy-from=--all"],
         &["diff", "nowhere"],
+        &["diff", "origin/main...HEAD"],
     ] {
         let run = project.run(arguments);
         assert_eq!(run.code, 2, "{arguments:?}");
@@ -270,6 +271,8 @@ fn before_the_first_commit_everything_is_new() {
     let project = Project::new(SOCKET);
     project.git("git init -q .");
     assert!(project.changes(&[])[0].starts_with("widens envc.kdl:4"));
+    assert_eq!(project.run(&["check", "--since", "HEAD"]).code, 1);
+    assert_eq!(project.run(&["check", "--since", "main"]).code, 2);
 }
 
 #[test]
