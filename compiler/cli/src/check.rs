@@ -132,7 +132,7 @@ fn nothing_to_check(folder: &Path, sources: &mut Sources) -> Finding {
     let message = "there is no envc.kdl, *.envc.kdl or devcontainer.json in or below this folder";
     let names: Vec<_> = other_formats(folder).iter().map(|file| sources.name(file)).collect();
     let help = match names.is_empty() {
-        true => "write one, or name the file to check".into(),
+        true => "`envc init` writes one; or name the file to check".into(),
         false => format!(
             "name the Compose files and Dockerfiles that an agent runs in: `envc check {}`",
             names.join(" ")

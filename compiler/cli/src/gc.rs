@@ -28,6 +28,7 @@ fn time(text: &str) -> Result<Duration, String> {
 pub(crate) fn run(&Arguments { older_than, all, dry_run }: &Arguments) -> Result<Exit> {
     let store = machine::open_store()?;
     let keep = if all { Keep::Nothing } else { Keep::UsedWithin(older_than) };
+    status("Reading", store.root().display());
     let waiting = || status("Waiting", "for the commands that are using the store");
     let Freed { bytes, blobs, artifacts, pinned } = store.collect(keep, dry_run, waiting)?;
     drop(store);

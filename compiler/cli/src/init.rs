@@ -15,6 +15,7 @@ use crate::terminal::{self, Exit, plural, status};
 use crate::{load, pipeline};
 
 const FILE: &str = "envc.kdl";
+const DEVCONTAINERS: [&str; 2] = [".devcontainer/devcontainer.json", ".devcontainer.json"];
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -52,10 +53,15 @@ pub(crate) fn run(arguments: &Arguments) -> Exit {
             status("Next", format_args!("`envc check` shows {} to settle", plural(count, "error")))
         }
     }
+    let existing = DEVCONTAINERS.into_iter().find(|path| Path::new(path).is_file());
+    if let Some(path) = existing.filter(|_| arguments.from.is_none()) {
+        status("Or", format_args!("delete it, and convert with `envc init --from {path}`"));
+    }
     Exit::Success
 }
 
 fn converted(path: &Path, here: &Path, repository: &Repository) -> Result<String, Exit> {
+    let path = &if path.is_dir() { path.join("devcontainer.json") } else { path.into() };
     let (mut sources, located) = (load::sources(), load::locate(path));
     let loaded = load::definition(repository, &located, &mut sources).map_err(|problems| {
         let findings = load::invalid(problems, &located, &mut sources);

@@ -78,7 +78,14 @@ impl Shape {
         }
         if let Some(extra) = node.arguments.get(self.arguments.1) {
             let most = if self.arguments.1 == 0 { "no" } else { "no further" };
-            problems.push(misuse(extra.span, format!("`{name}` takes {most} argument")));
+            let mut problem = misuse(extra.span, format!("`{name}` takes {most} argument"));
+            if sources.text(extra.span).starts_with(|first: char| first.is_ascii_alphabetic()) {
+                problem
+                    .help
+                    .iter_mut()
+                    .for_each(|help| *help += "\nif a node starts here, put `;` before it");
+            }
+            problems.push(problem);
         }
         // What is missing is most likely what was just reported as misspelled.
         if problems.len() > before {

@@ -128,11 +128,14 @@ fn python(folder: &Folder, needs: &mut Needs) {
     if !["pyproject.toml", "requirements.txt", "setup.py"].iter().any(|name| folder.has(name)) {
         return;
     }
+    let has_uv = folder.has("uv.lock");
     match folder.version(".python-version", "", 2) {
         None => needs.image.push("apt python3 python3-venv libstdc++6".into()),
-        pinned => needs.conda("python", pinned),
+        pinned => {
+            needs.conda("python", pinned);
+            needs.image.extend((!has_uv).then(|| "conda pip".into()));
+        }
     }
-    let has_uv = folder.has("uv.lock");
     needs.image.extend(has_uv.then(|| "tool python=uv".into()));
     let has_hashes = folder.text("requirements.txt").contains("--hash");
     needs.dependencies(

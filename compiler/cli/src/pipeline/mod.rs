@@ -127,7 +127,7 @@ impl Selection {
         let path = if self.file.is_dir() { self.file.join("envc.kdl") } else { self.file.clone() };
         if !path.exists() || path.extension().is_some_and(|extension| extension == "lock") {
             let problem = Problem::new(format!("there is no definition at {}", path.display()))
-                .help("name the definition, or the folder that has its envc.kdl\n--environment picks an environment in it, and a command to run goes after `--`");
+                .help(self.way_to_a_definition());
             return terminal::fail(&problem, &sources, Exit::Invalid);
         }
         let Checked { definition, findings } =
@@ -160,6 +160,21 @@ impl Selection {
             }),
         };
         outcome.unwrap_or_else(|failure| failure.report(&sources))
+    }
+
+    fn way_to_a_definition(&self) -> String {
+        if self.file != Path::new("envc.kdl") {
+            return "name the definition, or the folder that has its envc.kdl\n--environment picks an environment in it, and a command to run goes after `--`".into();
+        }
+        let here = load::real_path(Path::new("."));
+        let root = Repository::around(&Disk, &here).root;
+        let mut above = here.ancestors().take_while(|folder| folder.starts_with(&root));
+        match above.position(|folder| folder.join(&self.file).exists()) {
+            Some(depth) => {
+                format!("name the one above this folder: {}envc.kdl", "../".repeat(depth))
+            }
+            None => "`envc init` writes one; or name a definition that is elsewhere".into(),
+        }
     }
 
     fn nothing_chosen(&self, names: &[&str]) -> Error {

@@ -43,8 +43,8 @@ fn it_waits_for_a_command_that_has_the_store_open() {
     let mut gc = project.command(ENVC);
     let mut gc =
         gc.args(["gc", "--all"]).stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
-    let first = BufReader::new(gc.stderr.take().unwrap()).lines().next().unwrap().unwrap();
-    assert!(first.contains("Waiting") && store.has(blob), "{first}");
+    let second = BufReader::new(gc.stderr.take().unwrap()).lines().nth(1).unwrap().unwrap();
+    assert!(second.contains("Waiting") && store.has(blob), "{second}");
     drop(store);
     assert!(gc.wait().unwrap().success());
     assert_eq!(blobs(&project), 0);

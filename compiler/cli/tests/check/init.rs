@@ -48,6 +48,25 @@ fn a_repository_gets_a_clean_definition_for_what_it_holds() {
 }
 
 #[test]
+fn a_pinned_python_comes_with_an_installer() {
+    let files = [("pyproject.toml", ""), (".python-version", "3.12.4"), ("uv.lock", "")];
+    assert!(written(&without_definition(&files[..2]), &[]).contains("conda pip"));
+    assert!(!written(&without_definition(&files), &[]).contains("conda pip"));
+}
+
+#[test]
+fn a_newcomer_is_led_to_the_next_command() {
+    let project = without_definition(&[(".devcontainer/devcontainer.json", r#"{"image": "dev"}"#)]);
+    assert!(project.run(&["lock"]).stderr.contains("`envc init` writes one"));
+    assert!(project.run(&["init"]).stderr.contains("--from .devcontainer/devcontainer.json"));
+    let below = project.root().join(".devcontainer");
+    let told = project.command(&["lock"]).current_dir(below).output().unwrap();
+    assert!(Run::from(told).stderr.contains(": ../envc.kdl"));
+    fs::remove_file(project.root().join("envc.kdl")).unwrap();
+    assert!(written(&project, &["--from", ".devcontainer"]).contains("from "));
+}
+
+#[test]
 fn nothing_is_overwritten_and_a_failure_writes_nothing() {
     let project = Project::new("");
     assert_eq!(project.run(&["init"]).code, 2);
