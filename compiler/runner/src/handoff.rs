@@ -16,12 +16,13 @@ use envc_error::{Context, Result};
 
 use crate::disk;
 use crate::git::{Git, PACK, items};
-use crate::record::{Outcome, Plan};
+use crate::record::{Outcome, Plan, UNCOMMITTED};
 use crate::workspace::{Matcher, PrivateClone, as_path};
 
 pub(crate) use capture::{admit, capture};
 pub(crate) use guest_git::worktrees;
 
+const LEFTOVERS: &str = "Changes that the task left uncommitted";
 const MOST_COMMITS: usize = 10_000;
 const MOST_REFUSALS: usize = 10;
 const LARGEST_COLLECTION: u64 = 1 << 30;
@@ -47,8 +48,13 @@ pub(crate) fn accept(
         outcome.refusals.push(format!("there are more than {MOST_COMMITS} commits"));
         return Ok(());
     }
+    // The commit that envc made of the leftovers is not in the clone that the user will mend.
+    let name = |commit: &str| match git.line(&["rev-list", "-n1", "--format=%s", commit]) {
+        Ok(text) if text.lines().nth(1) == Some(LEFTOVERS) => UNCOMMITTED.into(),
+        _ => format!("commit {commit}"),
+    };
     outcome.refusals =
-        objections(&git, &(commits.join("\n") + "\n"), (&clone.start, ""), &matcher)?;
+        objections(&git, &(commits.join("\n") + "\n"), (&clone.start, ""), &matcher, name)?;
     if !outcome.refusals.is_empty() {
         return Ok(());
     }
@@ -60,6 +66,7 @@ pub(crate) fn accept(
         &format!("{tip} {}\n", clone.base),
         (&clone.base, &clone.origin.prefix),
         &matcher,
+        |_| "the work as a whole".into(),
     )?;
     if outcome.refusals.is_empty() {
         // An envc that was killed may have made the branch, and not recorded it.
@@ -80,6 +87,7 @@ fn objections(
     commits: &str,
     (start, prefix): (&str, &str),
     matcher: &Matcher,
+    name: impl Fn(&str) -> String,
 ) -> Result<Vec<String>> {
     let ask = [
         "diff-tree",
@@ -117,16 +125,13 @@ fn objections(
             path.strip_prefix(prefix).map_or(Some("is outside the workspace"), |path| {
                 matcher.objection(path, is_plain_file)
             });
-        found.extend(
-            objection
-                .map(|why| format!("commit {commit} changes `{}`, which {why}", path.display())),
-        );
+        found.extend(objection.map(|why| (commit.clone(), path, why)));
     }
-    if found.len() > MOST_REFUSALS {
-        let rest = found.split_off(MOST_REFUSALS).len();
-        found.push(format!("and {rest} more"));
-    }
-    Ok(found)
+    let told = found.iter().take(MOST_REFUSALS).map(|(commit, path, why)| {
+        format!("{} changes `{}`, which {why}", name(commit), path.display())
+    });
+    let rest = found.len().saturating_sub(MOST_REFUSALS);
+    Ok(told.chain((rest > 0).then(|| format!("and {rest} more"))).collect())
 }
 
 fn word(line: &[u8], position: usize) -> &[u8] {

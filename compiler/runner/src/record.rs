@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 use crate::workspace::{PrivateClone, Rules};
 
 pub(crate) const VERSION: u32 = 1;
+/// How a refusal begins that is about no commit of the task's.
+pub(crate) const UNCOMMITTED: &str = "an uncommitted edit";
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Record {
@@ -77,6 +79,15 @@ impl Outcome {
     /// A hand-off that fails is one that is refused, so that its work is kept.
     pub(crate) fn refuse(&mut self, error: Error) {
         self.refusals = [error.message].into_iter().chain(error.details).collect();
+    }
+
+    /// What mends the refusals, in the kept clone. Those about commits come first.
+    pub fn mend(&self) -> Option<&'static str> {
+        Some(if self.refusals.first()?.starts_with(UNCOMMITTED) {
+            "undo the edit: `git checkout HEAD -- FILE`, or `rm` a new file"
+        } else {
+            "a later commit cannot undo this; take it out of the history, as with `git reset`"
+        })
     }
 
     /// Whether the clone holds nothing that is not on the branch.

@@ -73,7 +73,9 @@ pub fn suggest(
                 .any(|(_, other, is_used)| *is_used && whole_line(old, *other) == Some(*line))
         };
         match line.filter(|line| !is_needed(line)) {
-            Some((start, end)) => _ = edits.insert(start, (end, String::new())),
+            Some((start, end)) => {
+                edits.insert(with_own_comment(old, start, end), (end, String::new()));
+            }
             None => {
                 let source = sources.get(span.file);
                 notes.push(format!(
@@ -121,4 +123,30 @@ fn whole_line(text: &str, span: Span) -> Option<(usize, usize)> {
         !text[start..end].contains(['{', '}', ';', '\\']) && !text[start..end].contains("/*");
     (is_alone && span.end <= end && !text[..start].trim_end().ends_with('\\'))
         .then_some((start, end))
+}
+
+/// Where the comment above a line starts, unless it may be about the next line too.
+fn with_own_comment(text: &str, start: usize, end: usize) -> usize {
+    let is_comment = |line: &&str| line.trim_start().starts_with("//");
+    let next = text[end..].lines().next().unwrap_or_default().trim();
+    if !(next.is_empty() || next == "}" || is_comment(&next)) {
+        return start;
+    }
+    let above = text[..start].split_inclusive('\n').rev().take_while(is_comment);
+    start - above.map(str::len).sum::<usize>()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_comment_goes_with_a_line_only_if_no_other_shares_it() {
+        let without_x = |text: &str| {
+            let start = text.find("x\n").unwrap();
+            let from = super::with_own_comment(text, start, start + 2);
+            [&text[..from], &text[start + 2..]].concat()
+        };
+        assert_eq!(without_x("{\n  // a\n  // b\nx\n}\n"), "{\n}\n");
+        assert_eq!(without_x("y // a\nx\n// b\nz\n"), "y // a\n// b\nz\n");
+        assert_eq!(without_x("// both\nx\ny\n"), "// both\ny\n");
+    }
 }

@@ -89,5 +89,7 @@ fn survey() -> Exit {
             }
         }
     }
+    report +=
+        "\nThe runtimes were only looked for. `--probe --runtime NAME` starts a task with one.\n";
     terminal::print(&report, if is_sound { Exit::Success } else { Exit::Outside })
 }

@@ -58,18 +58,20 @@ struct Summary {
     reached: Counts,
     refused: Counts,
     credentials: Counts,
-    handoff: Vec<String>,
+    /// The latest first.
+    handoffs: Vec<String>,
 }
 
 impl Summary {
     fn add(&mut self, Entry { kind, target, verdict, detail, suggestion, .. }: Entry) {
         let (counts, key) = match (kind, verdict) {
             (Kind::Read, _) => return self.files.extend([target]),
-            (Kind::Handoff, Verdict::Allowed) => {
-                return self.handoff = vec![format!("{target}: {detail}")];
-            }
-            (Kind::Handoff, Verdict::Denied) => {
-                return self.handoff = vec![format!("refused: {detail}")];
+            (Kind::Handoff, _) => {
+                let lead = if verdict == Verdict::Allowed { &target } else { "refused" };
+                if let Some(last) = self.handoffs.first_mut() {
+                    last.insert_str(0, "earlier, ");
+                }
+                return self.handoffs.insert(0, format!("{lead}: {detail}"));
             }
             (Kind::Exec, _) => {
                 (&mut self.programs, target.rsplit('/').next().unwrap_or_default().into())
@@ -105,7 +107,7 @@ impl Summary {
             ("Credentials".into(), ranked(&self.credentials)),
             (format!("Ran {}", total(&self.programs, "command")), packed(ranked(&self.programs))),
             (format!("Read {}", plural(self.files.len(), "file")), packed(self.places(record))),
-            ("Hand-off".into(), self.handoff.clone()),
+            ("Hand-off".into(), self.handoffs.clone()),
         ] {
             if !lines.is_empty() {
                 out += &format!("\n{heading}\n");

@@ -104,9 +104,14 @@ pub(crate) fn suggest(arguments: &Suggest) -> Result<Exit> {
         &repository.relative(path).unwrap_or_default(),
     )?;
     found.notes.iter().for_each(|note| status("Unused", note));
+    let is_at_root = load::real_path(".".as_ref()) == repository.root;
+    let place = if is_at_root { "" } else { " at the repository's root" };
     match found.patch.is_empty() {
         true => status("Nothing", "to patch"),
-        false => status("Review", "this before `git apply`: the agent chose what it asked for"),
+        false => status(
+            "Review",
+            format_args!("this before `git apply`{place}: the agent chose what it asked for"),
+        ),
     }
     Ok(terminal::print(&found.patch, Exit::Success))
 }

@@ -61,12 +61,7 @@ fn tell_hand_off(outcome: &Outcome) {
         );
     }
     outcome.refusals.iter().for_each(|why| status("Refused", why));
-    if !outcome.refusals.is_empty() {
-        status(
-            "",
-            "a later commit cannot undo this; take it out of the history, as with `git reset`",
-        );
-    }
+    outcome.mend().into_iter().for_each(|how| status("", how));
     outcome.left_behind.iter().for_each(|what| status("Left behind", what));
     outcome.collected.iter().for_each(|path| status("Collected", path.display()));
 }

@@ -10,7 +10,11 @@ use crate::pipeline::approval::Approval;
 use crate::pipeline::{Failure, Selection, Subject, gateways, machine};
 use crate::terminal::{Exit, status};
 
+/// What a shell ends with when it cannot find a program.
+const NOT_FOUND: i32 = 127;
+
 #[derive(clap::Args)]
+#[command(after_help = "A command goes after `--`, as in: envc run -- make test")]
 pub(crate) struct Arguments {
     #[command(flatten)]
     selection: Selection,
@@ -79,6 +83,9 @@ fn run_task(arguments: &Arguments, subject: &Subject) -> Result<i32, Failure> {
     if outcome.exit == Some(137) && environment.resources.memory.is_some() {
         status("Killed", "perhaps for passing its `memory` limit");
     }
+    if outcome.exit == Some(NOT_FOUND) {
+        status("Missing", "a program, it seems; a task has only what its `image` installs");
+    }
     tell_outcome(&task);
     if refused_connections > 0 {
         let count = super::plural(refused_connections, "connection");
@@ -87,7 +94,12 @@ fn run_task(arguments: &Arguments, subject: &Subject) -> Result<i32, Failure> {
             format_args!("{count}; `envc suggest {name}` shows what would allow them"),
         );
     }
-    status("Finished", format_args!("the task {name}; `envc log {name}` shows what it touched"));
+    let failure = outcome.exit.filter(|code| *code != 0 && !timed_out);
+    let how = failure.map(|code| format!(" with exit code {code}")).unwrap_or_default();
+    status(
+        "Finished",
+        format_args!("the task {name}{how}; `envc log {name}` shows what it touched"),
+    );
     error.map_or(Ok(()), Err)?;
     Ok(if !outcome.refusals.is_empty() {
         FAILED

@@ -7,13 +7,13 @@ use std::path::Path;
 
 use envc_error::{Context, Error, Result};
 
+use super::LEFTOVERS;
 use super::guest_git::{detached_commits, is_id, refs, unfinished, worktrees};
 use crate::disk;
 use crate::git::{self, Git, PACK, items, joined};
 use crate::workspace::{PrivateClone, as_path};
 
 const LARGEST_WORK: u64 = 1 << 30;
-const LEFTOVERS: &str = "Changes that the task left uncommitted";
 
 /// The last commit, with what was uncommitted on top. `None` if nothing has changed.
 pub(crate) fn capture(

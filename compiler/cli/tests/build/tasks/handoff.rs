@@ -38,8 +38,10 @@ fn a_protected_edit_is_refused_even_if_reverted_and_the_work_can_be_mended() {
         let script = format!(
             "echo evil > ci/job; git commit -qam evil; git revert --no-edit HEAD >&2; echo good > src/a; git config core.fsmonitor 'touch {ran}'"
         );
-        host.task(&script)
-            .fails(125, &["changes `ci/job`, which is protected", "state/v1/tasks/t/work"]);
+        host.task(&script).fails(
+            125,
+            &["changes `ci/job`, which is protected", "`git reset`", "state/v1/tasks/t/work"],
+        );
         assert_eq!(
             host.shell(
                 "git branch --list 'agent/*'; cd ../state/v1/tasks/t/work; git status --short"
@@ -53,6 +55,14 @@ fn a_protected_edit_is_refused_even_if_reverted_and_the_work_can_be_mended() {
         run(&mut host.guest("--resume --task t", "git reset -q HEAD~2")).succeeds();
         assert_eq!(host.shell(ON_BRANCH), "Changes that the task left uncommitted\nM\tsrc/a\n");
         assert_eq!(host.logged("t", "handoff"), ["denied agent/t", "allowed agent/t"]);
+        let log = host.envc("log t").succeeds().stdout;
+        assert!(log.contains("agent/t: new commits: 1\n  earlier, refused: commit "), "{log}");
+    });
+    on_any_runtime("", |host| {
+        let told = ["an uncommitted edit changes `envc.kdl`", "`git checkout HEAD -- FILE`"];
+        host.task("echo good > src/a; git commit -qam good; echo >> envc.kdl").fails(125, &told);
+        run(&mut host.guest("--resume --task t", "git checkout -q HEAD -- envc.kdl")).succeeds();
+        assert_eq!(host.shell(ON_BRANCH), "good\nM\tsrc/a\n");
     });
     on_any_runtime("workspace { protect ci }", |host| {
         for (script, why) in [
