@@ -72,6 +72,7 @@ fn on_any_runtime(body: &str, test: impl Fn(&Host)) {
 
 #[expect(clippy::print_stdout, reason = "a failure shows where it was")]
 fn in_places(places: &str, body: &str, test: impl Fn(&Host)) {
+    assert!(!places.trim().is_empty(), "TASK_PLACES is empty, so nothing would be tested");
     for place in places.split_whitespace() {
         println!("as {place}");
         let host = Host::new(place, body, common());
