@@ -26,6 +26,7 @@ const RESERVED_HEADERS: [&str; 5] =
 pub(crate) struct Credentials {
     pub variables: Vec<(String, String)>,
     pub files: Vec<(String, Vec<u8>)>,
+    pub exposed: Vec<Vec<u8>>,
     held: Vec<Held>,
     reader: Arc<Reader>,
 }
@@ -53,8 +54,9 @@ impl Credentials {
         masker: &Masker,
     ) -> Result<Self> {
         let reader = Reader { machine, folder, masker: masker.clone(), is_cancelled: false.into() };
+        let reader = reader.into();
         let mut all =
-            Self { variables: vec![], files: vec![], held: vec![], reader: reader.into() };
+            Self { variables: vec![], files: vec![], exposed: vec![], held: vec![], reader };
         credentials.into_iter().try_for_each(|credential| all.add(credential))?;
         Ok(all)
     }
@@ -72,10 +74,15 @@ impl Credentials {
         for exposure in &credential.expose {
             match &exposure.value {
                 Exposure::Env(name) => {
-                    let text = secret.text().ok_or_else(|| unusable(&credential, "it is not text"));
-                    self.variables.push((name.clone(), text?));
+                    let text =
+                        secret.text().ok_or_else(|| unusable(&credential, "it is not text"))?;
+                    self.exposed.push(text.clone().into());
+                    self.variables.push((name.clone(), text));
                 }
-                Exposure::File(path) => self.files.push((path.clone(), secret.bytes.clone())),
+                Exposure::File(path) => {
+                    self.exposed.push(secret.bytes.clone());
+                    self.files.push((path.clone(), secret.bytes.clone()));
+                }
             }
         }
         let lease = Lease::new(&credential, &secret, &self.reader.masker)?.into();

@@ -113,6 +113,11 @@ impl Gateway {
         self.parts.credentials.files.clone()
     }
 
+    /// Each secret that the guest holds, as it gets it in a variable or a file.
+    pub fn exposed_values(&self) -> Vec<Vec<u8>> {
+        self.parts.credentials.exposed.clone()
+    }
+
     pub fn masker(&self) -> Masker {
         self.parts.masker.clone()
     }

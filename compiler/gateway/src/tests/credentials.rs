@@ -100,6 +100,7 @@ fn an_exposed_secret_is_given_to_the_guest_and_kept_out_of_events() {
         world.start(spec_with(&world, r#"from file="key"; expose env=KEY; expose file="~/.key""#));
     assert_eq!(guest.gateway.variables(), [("KEY".into(), TOKEN.into())]);
     assert_eq!(guest.gateway.files(), [("~/.key".into(), format!("{TOKEN}\n").into())]);
+    assert_eq!(guest.gateway.exposed_values(), [TOKEN.into(), Vec::from(format!("{TOKEN}\n"))]);
     guest.passes(&format!("http://api.example:HTTP/{TOKEN}"));
     assert_eq!(guest.last_event().detail, "GET /[secret]");
     guest.is_refused(&format!("https://{TOKEN}.example/"), "[secret].example");
