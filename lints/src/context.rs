@@ -339,5 +339,13 @@ pub(crate) fn holder(credential: &Credential) -> Node {
 }
 
 fn uninspected(host: Host, port: Port) -> HostAccess {
-    HostAccess { host, port, methods: Vec::new(), path: None, git: None, address: None }
+    HostAccess {
+        host,
+        port,
+        methods: Vec::new(),
+        path: None,
+        git: None,
+        branches: Vec::new(),
+        address: None,
+    }
 }

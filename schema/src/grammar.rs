@@ -82,6 +82,7 @@ const BODY: &[Shape] = &[
         "memory",
         "processes",
         "shm",
+        "disk",
         "timeout",
     ]),
     bare(
@@ -112,12 +113,13 @@ const WAIVE: Shape = one(
 const ALLOW: Shape = bare(
     r#"allow "api.example" port=443"#,
     "Hosts, on port 443 or `port=` (a number or `\"*\"`). `methods=\"GET HEAD\"`, `path=` and \
-     `git=fetch` or `git=push` narrow it, and `address=` names a private address that it may \
+     `git=fetch` or `git=push` narrow it. A push reaches only the task's own branch, and those in \
+     `branches=\"fix/* docs\"`. `address=` names a private address that the host may \
      resolve to. Or `registry=`: downloads from this machine's source for `apt`, `cargo`, \
      `conda`, `npm` or `python`",
 )
 .arguments(0, usize::MAX)
-.optional(&["registry", "port", "methods", "path", "git", "address"]);
+.optional(&["registry", "port", "methods", "path", "git", "branches", "address"]);
 
 const NETWORK: &[Shape] = &[
     ALLOW,

@@ -162,6 +162,7 @@ pub(crate) fn access_to(destination: &Destination, sibling: Option<&Rule>) -> Ho
         methods: Vec::new(),
         path: None,
         git: None,
+        branches: Vec::new(),
         address: sibling.and_then(Rule::access).and_then(|access| access.address.clone()),
     }
 }

@@ -28,7 +28,7 @@ pub(super) fn facts(environment: &Environment, real: Real, files: &dyn Files) ->
         credentials,
         handoff: Handoff { branch, collect },
         audit: Audit { commands, reads, network: connections },
-        resources: Resources { cpus, memory, processes, shm, timeout },
+        resources: Resources { cpus, memory, processes, shm, disk, timeout },
         privileges,
         waivers,
         // No environment with one is built or run.
@@ -74,6 +74,7 @@ pub(super) fn facts(environment: &Environment, real: Real, files: &dyn Files) ->
         up_to("use memory", memory, size),
         up_to("start processes", processes, |count| (f64::from(*count), count.to_string())),
         up_to("use shared memory", shm, size),
+        up_to("use disk space", disk, size),
         up_to("run", timeout, duration),
     ]);
 
@@ -160,13 +161,14 @@ pub(super) fn published(port: &str, address: Option<&str>, span: Span) -> Fact {
 pub(super) fn connect(by: &'static str, lead: &str, allow: &Spanned<Allow>) -> Fact {
     let (target, limits) = match &allow.value {
         Allow::Registry(kind) => (format!("the {kind} registry"), Vec::new()),
-        Allow::Host(HostAccess { host, port, methods, path, git, address }) => {
+        Allow::Host(HostAccess { host, port, methods, path, git, branches, address }) => {
             let mut methods = methods.clone();
             methods.sort();
             let limits = [
                 (!methods.is_empty()).then(|| methods.join(" ")),
                 path.as_ref().map(|path| format!("`{path}`")),
                 git.map(|git| format!("git {git}")),
+                (!branches.is_empty()).then(|| format!("branches `{}`", branches.join(" "))),
                 address.as_ref().map(|address| format!("at `{address}`")),
             ];
             let port = if *port == Port::Number(443) { String::new() } else { format!(":{port}") };

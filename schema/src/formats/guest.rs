@@ -368,6 +368,7 @@ fn blank(name: Spanned<String>, extent: Span) -> Environment {
             memory: None,
             processes: None,
             shm: None,
+            disk: None,
             timeout: None,
         },
         privileges: Vec::new(),

@@ -32,11 +32,19 @@ pub(super) fn allow(node: &Node, reader: &mut Reader) -> Vec<Spanned<Allow>> {
             .unwrap_or_default(),
         path: reader.property(node, "path", names::request_path).map(|path| path.value),
         git: node.property("git").and_then(|value| reader.keyword(value)).map(|git| git.value),
+        branches: reader
+            .property(node, "branches", names::branches)
+            .map(|list| list.value)
+            .unwrap_or_default(),
         address: reader.property(node, "address", names::address).map(|address| address.value),
     };
     if access.git.is_some() && !access.methods.is_empty() {
         let problem = Problem::at(node.span, "`git=` already chooses the methods");
         reader.report(problem.help("remove `methods=`, or write two `allow` nodes"));
+    }
+    if let Some(list) = node.property("branches").filter(|_| access.git != Some(GitAccess::Push)) {
+        let problem = Problem::at(list.span, "`branches=` applies only to `git=push`");
+        reader.report(problem.help("add `git=push`, or remove `branches=`"));
     }
     let hosts = reader.arguments(node, "host", Host::parse).into_iter();
     hosts

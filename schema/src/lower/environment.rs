@@ -255,6 +255,7 @@ struct ResourcesDraft {
     memory: Choices<u64>,
     processes: Choices<u32>,
     shm: Choices<u64>,
+    disk: Choices<u64>,
     timeout: Choices<Duration>,
 }
 
@@ -272,6 +273,7 @@ impl ResourcesDraft {
         self.memory.offer("`memory`", layer, reader.property(node, "memory", parse_size));
         self.processes.offer("`processes`", layer, processes);
         self.shm.offer("`shm`", layer, reader.property(node, "shm", parse_size));
+        self.disk.offer("`disk`", layer, reader.property(node, "disk", parse_size));
         self.timeout.offer("`timeout`", layer, reader.property(node, "timeout", Duration::parse));
     }
 
@@ -281,6 +283,7 @@ impl ResourcesDraft {
             memory: self.memory.one(layers, reader),
             processes: self.processes.one(layers, reader),
             shm: self.shm.one(layers, reader),
+            disk: self.disk.one(layers, reader),
             timeout: self.timeout.one(layers, reader),
         }
     }

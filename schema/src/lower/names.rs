@@ -164,6 +164,18 @@ pub(super) fn methods(text: &str) -> Checked<Vec<String>> {
     Ok(methods)
 }
 
+pub(super) fn branches(text: &str) -> Checked<Vec<String>> {
+    let help = "list branch names with spaces between, such as \"fix/* docs\"";
+    require(text, !text.trim().is_empty(), help)?;
+    let pattern = |name: &str| {
+        require(name, !name.starts_with("refs/"), "name a branch, with no `refs/` before it")?;
+        require(name, !name.contains("{task}"), "the task's own branch needs no `branches=`")?;
+        require(name, !name.starts_with('!'), "a pattern cannot take a branch back with `!`")?;
+        require(name, !name.contains(',') && branch(&name.replace('*', "x")).is_ok(), help)
+    };
+    text.split_whitespace().map(pattern).collect()
+}
+
 pub(super) fn request_path(text: &str) -> Checked {
     let is_valid = text.starts_with('/')
         && text.bytes().all(|byte| byte.is_ascii_graphic() && !b"?#\\".contains(&byte))

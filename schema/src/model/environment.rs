@@ -118,6 +118,9 @@ model! {
         pub memory: Option<Spanned<u64>>,
         pub processes: Option<Spanned<u32>>,
         pub shm: Option<Spanned<u64>>,
+        /// What the task may write to the host's disk.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub disk: Option<Spanned<u64>>,
         pub timeout: Option<Spanned<Duration>>,
     }
 

@@ -35,6 +35,10 @@ model! {
         /// A pattern for request paths, where `*` is any text.
         pub path: Option<String>,
         pub git: Option<GitAccess>,
+        /// With `git=push`, patterns for the branches that a push may reach beside the task's own.
+        /// They have no `refs/heads/`, and `*` is any text.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        pub branches: Vec<String>,
         /// A private address or range that the name may resolve to.
         pub address: Option<Host>,
     }
@@ -211,11 +215,13 @@ impl fmt::Display for Allow {
             Port::Any => Some(r#"port="*""#.into()),
         };
         let methods = access.methods.join(" ");
+        let branches = crate::syntax::quoted(&access.branches.join(" "));
         let words = [
             Some(format!(r#"allow "{}""#, access.host)),
             port,
             (!methods.is_empty()).then(|| format!(r#"methods="{methods}""#)),
             access.git.map(|git| format!("git={git}")),
+            (!access.branches.is_empty()).then(|| format!("branches={branches}")),
             access.path.as_ref().map(|path| format!("path={}", crate::syntax::quoted(path))),
             access.address.as_ref().map(|address| format!(r#"address="{address}""#)),
         ];

@@ -67,8 +67,14 @@ fn survey() -> Exit {
         tasks.clone().and_then(|_| machine::state_folder()).map(|path| path.display().to_string()),
     );
     if let Ok(tasks) = tasks {
-        let none =
-            || Resources { cpus: None, memory: None, processes: None, shm: None, timeout: None };
+        let none = || Resources {
+            cpus: None,
+            memory: None,
+            processes: None,
+            shm: None,
+            disk: None,
+            timeout: None,
+        };
         let works = |resources, keeps, text: &str| {
             doctor::launch(&tasks, &resources, keeps).map(|()| text.to_owned())
         };

@@ -27,7 +27,7 @@ pub fn accelerator(folder: &Path, tasks: &Tasks) -> Result<Accelerator> {
 /// Those of the limits that QEMU cannot apply, and so the host's cgroups must.
 pub(crate) fn left_to_host(Resources { cpus, .. }: &Resources) -> Resources {
     let cpus = cpus.clone().filter(|count| count.fract() != 0.0);
-    Resources { cpus, memory: None, processes: None, shm: None, timeout: None }
+    Resources { cpus, memory: None, processes: None, shm: None, disk: None, timeout: None }
 }
 
 pub(super) fn complete(

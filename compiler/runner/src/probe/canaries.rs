@@ -167,6 +167,7 @@ impl Canaries {
                 methods,
                 path: None,
                 git: None,
+                branches: Vec::new(),
                 address: None,
             }))
         };
