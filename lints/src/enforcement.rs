@@ -198,6 +198,13 @@ pub const ENFORCEMENT: &[Row] = &[
         place: |it| first(&it.resources.shm),
     },
     Row {
+        name: "disk",
+        promise: "limit `disk`",
+        cells: [Holds, Holds, Holds, Lacks, Lacks, Holds, Lacks, Omits],
+        help: REMOVE,
+        place: |it| first(&it.resources.disk),
+    },
+    Row {
         name: "timeout",
         promise: "end the task at its `timeout`",
         cells: [Holds, Holds, Holds, Lacks, Lacks, Holds, Lacks, Omits],

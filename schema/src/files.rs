@@ -14,6 +14,18 @@ pub enum FileKind {
     Link,
     /// A socket, pipe or device.
     Special,
+    /// The look itself failed, as in a folder that may not be entered. Something may be there.
+    Unknown,
+}
+
+impl FileKind {
+    /// What a failed look at a path says of it. Only "it is not there" means that it is absent.
+    pub fn after(error: &io::Error) -> Option<Self> {
+        use io::ErrorKind::{InvalidFilename, InvalidInput, NotADirectory, NotFound};
+        let is_absent =
+            matches!(error.kind(), NotFound | NotADirectory | InvalidFilename | InvalidInput);
+        (!is_absent).then_some(Self::Unknown)
+    }
 }
 
 /// Read access by absolute path.
@@ -26,6 +38,7 @@ pub trait Files {
         let bytes = Some(self.read(path, limit + 1)?).filter(|bytes| bytes.len() <= limit);
         bytes.ok_or_else(|| io::Error::new(io::ErrorKind::FileTooLarge, why))
     }
+    /// `None` only if nothing is there.
     fn kind(&self, path: &Path) -> Option<FileKind>;
     fn link_target(&self, path: &Path) -> Option<PathBuf>;
     /// A directory's entries, sorted by name.
@@ -101,7 +114,10 @@ impl Files for Disk {
     }
 
     fn kind(&self, path: &Path) -> Option<FileKind> {
-        Some(kind_of(fs::symlink_metadata(path).ok()?.file_type()))
+        match fs::symlink_metadata(path) {
+            Ok(found) => Some(kind_of(found.file_type())),
+            Err(error) => FileKind::after(&error),
+        }
     }
 
     fn link_target(&self, path: &Path) -> Option<PathBuf> {

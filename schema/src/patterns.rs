@@ -8,6 +8,24 @@ use ignore::gitignore::{Gitignore, GitignoreBuilder};
 pub struct Patterns(Gitignore);
 
 impl Patterns {
+    /// A list can be too large to compile though each of its patterns is sound.
+    pub fn compile<'a>(
+        patterns: impl IntoIterator<Item = &'a str>,
+        in_any_case: bool,
+    ) -> Result<Self, ignore::Error> {
+        let mut builder = GitignoreBuilder::new(".");
+        builder.case_insensitive(in_any_case)?;
+        for pattern in patterns {
+            builder.add_line(None, pattern)?;
+        }
+        builder.build().map(Self)
+    }
+
+    /// Those of a definition, in the case that they are written in.
+    pub fn of(patterns: &[crate::Spanned<String>]) -> Result<Self, ignore::Error> {
+        Self::compile(patterns.iter().map(|pattern| pattern.as_str()), false)
+    }
+
     pub fn new<'a>(patterns: impl IntoIterator<Item = &'a str>, in_any_case: bool) -> Self {
         let mut builder = GitignoreBuilder::new(".");
         _ = builder.case_insensitive(in_any_case);

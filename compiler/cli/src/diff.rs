@@ -71,13 +71,14 @@ pub(crate) fn run(arguments: &Arguments) -> Exit {
         }
     };
     let repositories = origins.each_ref().map(|origin| origin.repository(&root));
-    let [(old, was_broken), (new, mut broken)] = [0, 1].map(|at| {
-        read_side(
-            origins[at].paths(&repositories[at], &origins[1 - at]),
-            &repositories[at],
-            &mut sources,
-        )
-    });
+    let paths = match [0, 1].map(|at| origins[at].paths(&repositories[at], &origins[1 - at])) {
+        [Ok(old), Ok(new)] => [old, new],
+        [Err(problem), _] | [_, Err(problem)] => {
+            return terminal::fail(&problem, &sources, Exit::Invalid);
+        }
+    };
+    let [(old, was_broken), (new, mut broken)] =
+        [0, 1].map(|at| read_side(paths[at].clone(), &repositories[at], &mut sources));
 
     // A fragment or template that no version of envc reads is not this change's fault.
     let is_named = |origin: &Origin| matches!(origin, Origin::File(_));
@@ -164,16 +165,18 @@ impl Origin {
 
     /// Beside a file, a tree gives only files of the same kind: the policy, or the definitions.
     /// And a revision gives just its own version of that file, if it has one.
-    fn paths(&self, repository: &Repository, other: &Self) -> BTreeSet<PathBuf> {
+    fn paths(&self, repository: &Repository, other: &Self) -> Result<BTreeSet<PathBuf>, Problem> {
         let listed = match (self, other) {
-            (Self::File(path), _) => return [path.clone()].into(),
+            (Self::File(path), _) => return Ok([path.clone()].into()),
             (Self::Revision(revision), Self::File(path))
                 if path.starts_with(&repository.root) && revision.kind(path).is_some() =>
             {
-                return [path.clone()].into();
+                return Ok([path.clone()].into());
             }
-            (Self::Revision(revision), _) => revision.tracked(),
-            (Self::WorkingTree, _) => Revision::working_files(&repository.root),
+            (Self::Revision(revision), _) => revision.tracked()?,
+            (Self::WorkingTree, _) => {
+                envc_facts::working_files(&repository.root)?.unwrap_or_default()
+            }
         };
         let mut paths: BTreeSet<_> = listed
             .into_iter()
@@ -189,7 +192,7 @@ impl Origin {
         if let Self::File(file) = other {
             paths.retain(|path| load::is_policy(path) == load::is_policy(file));
         }
-        paths
+        Ok(paths)
     }
 }
 

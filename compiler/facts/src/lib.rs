@@ -6,6 +6,7 @@
 mod assignments;
 mod discover;
 mod git;
+mod git_command;
 mod git_config;
 mod passwords;
 mod revision;
@@ -24,7 +25,8 @@ use envc_schema::lock::{LARGEST_LOCK, Lock};
 use envc_schema::model::{Anchor, HostPath};
 use envc_schema::{FileKind, Repository, decode, resolve_links};
 pub use git::Git;
-pub use revision::{Revision, unignored};
+pub use git_command::{unignored, unignored_files, working_files};
+pub use revision::Revision;
 pub use survey::Survey;
 
 const MAX_FILE_BYTES: usize = 1 << 20;
@@ -99,8 +101,14 @@ impl<'a> Checkout<'a> {
         resolved
     }
 
+    /// What cannot be looked at is `None` too, and is then among [`Self::unread`].
     pub fn kind(&self, path: &HostPath) -> Option<FileKind> {
-        self.repository.files.kind(&self.native(path)?)
+        let kind = self.repository.files.kind(&self.native(path)?)?;
+        if kind == FileKind::Unknown {
+            self.give_up(path);
+            return None;
+        }
+        Some(kind)
     }
 
     pub fn exists(&self, path: &HostPath) -> bool {
@@ -163,7 +171,7 @@ impl<'a> Checkout<'a> {
 }
 
 fn is_absent(error: &io::Error) -> bool {
-    matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory)
+    FileKind::after(error).is_none()
 }
 
 fn name(path: &HostPath) -> &str {

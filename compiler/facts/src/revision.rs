@@ -1,17 +1,16 @@
 //! A repository as it was at a git revision, read through `git cat-file`.
-//!
-//! git runs only in ways that start nothing that its configuration names: no fetch of a missing
-//! object, no file monitor, and no command that compares the working tree (which runs filters).
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
-use std::process::{Child, ChildStdout, Command, Stdio};
+use std::process::{Child, ChildStdout, Stdio};
 use std::rc::Rc;
 
 use envc_schema::{Disk, FileKind, Files, Problem, resolve_links};
+
+use crate::git_command::{answer, file_name, git, paths};
 
 const LARGEST_TREE: usize = 64 << 20;
 
@@ -22,7 +21,7 @@ pub struct Revision {
     root: PathBuf,
     top: Entry,
     trees: RefCell<BTreeMap<String, Rc<Tree>>>,
-    ignored: OnceCell<BTreeSet<PathBuf>>,
+    ignored: OnceCell<Result<BTreeSet<PathBuf>, Problem>>,
 }
 
 type Tree = BTreeMap<OsString, Entry>;
@@ -38,28 +37,25 @@ struct Entry {
 impl Revision {
     /// Where nothing is committed yet, `HEAD` is a revision with no files.
     pub fn open(root: &Path, name: &str) -> Result<Self, Problem> {
-        Self::existing(root, name).or_else(|problem| {
-            let is_unborn = name == "HEAD"
-                && run(root, &["symbolic-ref", "--quiet", "HEAD"]).is_ok()
-                && run(root, &["rev-parse", "--verify", "--quiet", "HEAD"]).is_err();
-            // git knows the empty tree without having stored it.
-            match is_unborn.then(|| run(root, &["hash-object", "-t", "tree", "--stdin"])) {
-                Some(Ok(id)) => Self::existing(root, String::from_utf8_lossy(&id).trim()),
-                _ => Err(problem),
-            }
-        })
+        // git knows the empty tree without having stored it.
+        if name == "HEAD"
+            && answer(root, &["rev-parse", "--verify", "--quiet", "HEAD"])?.is_none()
+            && answer(root, &["symbolic-ref", "--quiet", "HEAD"])?.is_some()
+            && let Some(empty) = answer(root, &["hash-object", "-t", "tree", "--stdin"])?
+        {
+            return Self::existing(root, &empty);
+        }
+        Self::existing(root, name)
     }
 
     fn existing(root: &Path, name: &str) -> Result<Self, Problem> {
         let ask = format!("{name}^{{tree}}");
-        let id = run(root, &["rev-parse", "--verify", "--quiet", "--end-of-options", &ask]);
-        let id = id.map_err(|why| match why.is_empty() {
-            true => Problem::new(format!("there is no git revision `{name}`"))
-                .help("check the name; in a shallow clone, fetch that revision first"),
-            false => Problem::new(format!("git cannot read `{name}`: {why}"))
-                .help("run this inside a git repository, with git installed"),
+        let id = answer(root, &["rev-parse", "--verify", "--quiet", "--end-of-options", &ask])?;
+        let id = id.ok_or_else(|| {
+            Problem::new(format!("there is no git revision `{name}`"))
+                .help("check the name; in a shallow clone, fetch that revision first")
         })?;
-        let (id, objects) = (String::from_utf8_lossy(&id).trim().into(), Objects::at(root));
+        let objects = Objects::at(root);
         let (trees, ignored) = Default::default();
         let top = Entry { kind: FileKind::Directory, id, objects };
         let revision = Self { root: root.into(), top, trees, ignored };
@@ -72,24 +68,17 @@ impl Revision {
 
     /// The last commit that both revisions descend from.
     pub fn merge_base(root: &Path, one: &str, other: &str) -> Result<String, Problem> {
-        let id = run(root, &["merge-base", "--end-of-options", one, other]).map_err(|_| {
-            let unknown = [one, other].iter().find_map(|name| Self::existing(root, name).err());
-            unknown.unwrap_or_else(|| {
-                Problem::new(format!("git finds no common commit of `{one}` and `{other}`"))
-                    .help("in a shallow clone, fetch more history first")
-            })
-        })?;
-        Ok(String::from_utf8_lossy(&id).trim().into())
+        Self::existing(root, one)?;
+        Self::existing(root, other)?;
+        answer(root, &["merge-base", "--end-of-options", one, other])?.ok_or_else(|| {
+            Problem::new(format!("git finds no common commit of `{one}` and `{other}`"))
+                .help("in a shallow clone, fetch more history first")
+        })
     }
 
     /// Every file of the revision, submodules aside.
-    pub fn tracked(&self) -> Vec<PathBuf> {
+    pub fn tracked(&self) -> Result<Vec<PathBuf>, Problem> {
         paths(&self.root, &["ls-tree", "-r", "-z", "--name-only", "--full-tree", &self.top.id])
-    }
-
-    /// Every file of the working tree that git does not ignore.
-    pub fn working_files(root: &Path) -> Vec<PathBuf> {
-        paths(root, &["ls-files", "-z", "--cached", "--others", "--exclude-standard"])
     }
 
     fn tree(&self, entry: &Entry, path: &Path) -> io::Result<Rc<Tree>> {
@@ -100,18 +89,19 @@ impl Revision {
         let (mut tree, mut rest) = (Tree::new(), &bytes[..]);
         // Each entry is a mode, a space, a name, a NUL and an id.
         while let Some(end) = rest.iter().position(|byte| *byte == 0) {
-            let line = String::from_utf8_lossy(&rest[..end]);
-            let (mode, name) = line.split_once(' ').ok_or(io::ErrorKind::InvalidData)?;
+            let space = rest[..end].iter().position(|byte| *byte == b' ');
+            let (mode, name) = rest[..end].split_at(space.ok_or(io::ErrorKind::InvalidData)?);
+            let name = file_name(&name[1..]);
             let id =
                 rest.split_off(..end + 1 + entry.id.len() / 2).ok_or(io::ErrorKind::InvalidData)?;
             let id = id[end + 1..].iter().map(|byte| format!("{byte:02x}")).collect();
             let (kind, objects) = match mode {
-                "160000" => (FileKind::Directory, Objects::at(&path.join(name))),
-                "120000" => (FileKind::Link, entry.objects.clone()),
-                "40000" | "040000" => (FileKind::Directory, entry.objects.clone()),
+                b"160000" => (FileKind::Directory, Objects::at(&path.join(&name))),
+                b"120000" => (FileKind::Link, entry.objects.clone()),
+                b"40000" | b"040000" => (FileKind::Directory, entry.objects.clone()),
                 _ => (FileKind::File, entry.objects.clone()),
             };
-            tree.insert(name.into(), Entry { kind, id, objects });
+            tree.insert(name, Entry { kind, id, objects });
         }
         Ok(self.trees.borrow_mut().entry(entry.id.clone()).or_insert(tree.into()).clone())
     }
@@ -132,23 +122,29 @@ impl Revision {
             here.push(name);
             match found {
                 Some(found) => entry = found,
-                None if self.is_untracked_by_nature(path) => return Ok(None),
+                None if self.is_untracked_by_nature(path)? => return Ok(None),
                 None => return Err(io::ErrorKind::NotFound.into()),
             }
         }
         Ok(Some(entry))
     }
 
-    fn is_untracked_by_nature(&self, path: &Path) -> bool {
-        let list = || {
+    fn is_untracked_by_nature(&self, path: &Path) -> io::Result<bool> {
+        let mut inside = path.ancestors().take_while(|each| *each != self.root);
+        if Disk.kind(path).is_none() {
+            return Ok(false);
+        }
+        if inside.clone().any(|each| each.ends_with(".git")) {
+            return Ok(true);
+        }
+        let ignored = self.ignored.get_or_init(|| {
             let arguments =
                 ["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"];
-            paths(&self.root, &arguments).into_iter().collect()
-        };
-        let mut inside = path.ancestors().take_while(|each| *each != self.root);
-        Disk.kind(path).is_some()
-            && (inside.clone().any(|each| each.ends_with(".git"))
-                || inside.any(|each| self.ignored.get_or_init(list).contains(each)))
+            paths(&self.root, &arguments).map(BTreeSet::from_iter)
+        });
+        let ignored =
+            ignored.as_ref().map_err(|problem| io::Error::other(problem.message.clone()))?;
+        Ok(inside.any(|each| ignored.contains(each)))
     }
 
     fn find_resolved(&self, path: &Path) -> io::Result<(PathBuf, Option<Entry>)> {
@@ -169,7 +165,11 @@ impl Files for Revision {
     }
 
     fn kind(&self, path: &Path) -> Option<FileKind> {
-        self.find(path).ok()?.map_or_else(|| Disk.kind(path), |entry| Some(entry.kind))
+        match self.find(path) {
+            Ok(Some(entry)) => Some(entry.kind),
+            Ok(None) => Disk.kind(path),
+            Err(error) => FileKind::after(&error),
+        }
     }
 
     fn link_target(&self, path: &Path) -> Option<PathBuf> {
@@ -187,10 +187,15 @@ impl Files for Revision {
         let tree = self.tree(&entry, &path)?;
         let mut all: BTreeMap<_, _> =
             tree.iter().map(|(name, entry)| (name.clone(), entry.kind)).collect();
-        let others = Disk.list(&path).unwrap_or_default().into_iter();
-        all.extend(others.filter(|(name, _)| {
-            !tree.contains_key(name) && self.is_untracked_by_nature(&path.join(name))
-        }));
+        let others = match Disk.list(&path) {
+            Err(error) if crate::is_absent(&error) => Vec::new(),
+            listing => listing?,
+        };
+        for (name, kind) in others {
+            if !tree.contains_key(&name) && self.is_untracked_by_nature(&path.join(&name))? {
+                all.insert(name, kind);
+            }
+        }
         Ok(all.into_iter().collect())
     }
 }
@@ -213,7 +218,9 @@ impl Objects {
             none => {
                 let mut command = git(&self.folder);
                 let command = command.args(["cat-file", "--batch"]).stdin(Stdio::piped());
-                let mut child = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
+                // "Not found" would be taken to be said of the object, and not of git or the folder.
+                let child = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn();
+                let mut child = child.map_err(io::Error::other)?;
                 let output = BufReader::new(child.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?);
                 none.insert((child, output))
             }
@@ -225,7 +232,10 @@ impl Objects {
         let size = size.ok_or_else(|| io::Error::other("this clone does not have the object"))?;
         let mut bytes = Vec::new();
         output.take(size.min(limit as u64)).read_to_end(&mut bytes)?;
-        io::copy(&mut output.take(size + 1 - bytes.len() as u64), &mut io::sink())?;
+        let rest = size + 1 - bytes.len() as u64;
+        if io::copy(&mut output.take(rest), &mut io::sink())? != rest {
+            return Err(io::Error::other("git gave only a part of the object"));
+        }
         Ok(bytes)
     }
 }
@@ -236,40 +246,4 @@ impl Drop for Objects {
             _ = child.wait();
         }
     }
-}
-
-fn git(folder: &Path) -> Command {
-    let mut command = Command::new("git");
-    command.current_dir(folder).args([
-        "--no-pager",
-        "--no-replace-objects",
-        "-c",
-        "core.fsmonitor=false",
-    ]);
-    command
-        .env("GIT_NO_LAZY_FETCH", "1")
-        .env("GIT_ALLOW_PROTOCOL", "none")
-        .env("GIT_OPTIONAL_LOCKS", "0");
-    // A hook sets these for its own repository, which a submodule is not.
-    command.env_remove("GIT_DIR").env_remove("GIT_WORK_TREE").stdin(Stdio::null());
-    command
-}
-
-/// On failure, the first line of git's complaint.
-fn run(folder: &Path, arguments: &[&str]) -> Result<Vec<u8>, String> {
-    let output = git(folder).args(arguments).output().map_err(|error| error.to_string())?;
-    let complaint =
-        || String::from_utf8_lossy(&output.stderr).lines().next().unwrap_or_default().into();
-    if output.status.success() { Ok(output.stdout) } else { Err(complaint()) }
-}
-
-/// What git tracks or would add below `folder`, by paths from there. Empty outside a repository.
-pub fn unignored(folder: &Path) -> Vec<PathBuf> {
-    let all = paths(folder, &["ls-files", "-z", "--cached", "--others", "--exclude-standard"]);
-    all.iter().map(|path| path.strip_prefix(folder).unwrap_or(path).into()).collect()
-}
-
-fn paths(root: &Path, arguments: &[&str]) -> Vec<PathBuf> {
-    let names = run(root, arguments).unwrap_or_default();
-    String::from_utf8_lossy(&names).split_terminator('\0').map(|name| root.join(name)).collect()
 }

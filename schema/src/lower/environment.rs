@@ -6,7 +6,7 @@ use super::reader::Reader;
 use super::{access, names, policy};
 use crate::model::*;
 use crate::syntax::{Node, Value};
-use crate::{Problem, Span, Spanned};
+use crate::{Patterns, Problem, Span, Spanned};
 
 const MAX_MOUNTS: usize = 128;
 
@@ -173,7 +173,21 @@ impl Draft {
             name,
         };
         check_mount_points(&environment, reader);
+        check_patterns(&environment.workspace, reader);
         environment
+    }
+}
+
+/// `run` compiles each list twice: as it is written, and for any case.
+fn check_patterns(Workspace { only, hide, protect, .. }: &Workspace, reader: &mut Reader) {
+    for (name, list) in [("only", only), ("hide", hide), ("protect", protect)] {
+        let Some(longest) = list.iter().max_by_key(|pattern| pattern.len()) else { continue };
+        let compile =
+            |in_any_case| Patterns::compile(list.iter().map(|it| it.as_str()), in_any_case);
+        if compile(false).and_then(|_| compile(true)).is_err() {
+            let message = format!("the patterns of `{name}` are too large to compile");
+            reader.report(Problem::at(longest.span, message).help("write fewer or shorter ones"));
+        }
     }
 }
 

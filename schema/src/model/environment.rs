@@ -118,7 +118,7 @@ model! {
         pub memory: Option<Spanned<u64>>,
         pub processes: Option<Spanned<u32>>,
         pub shm: Option<Spanned<u64>>,
-        /// What the task may write to the host's disk.
+        /// What the task may add to the host's disks, in its workspace, its image and its mounts.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         pub disk: Option<Spanned<u64>>,
         pub timeout: Option<Spanned<Duration>>,

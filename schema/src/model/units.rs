@@ -28,7 +28,8 @@ impl fmt::Display for Duration {
     }
 }
 
-pub(crate) fn parse_size(text: &str) -> Result<u64, String> {
+/// In bytes, from such as "4GiB". The error says how to write one.
+pub fn parse_size(text: &str) -> Result<u64, String> {
     let units = [("KiB", 1 << 10), ("MiB", 1 << 20), ("GiB", 1 << 30), ("TiB", 1 << 40)];
     quantity(text, &units).ok_or_else(|| {
         "write a whole number above zero and one of KiB, MiB, GiB and TiB, such as \"4GiB\"".into()

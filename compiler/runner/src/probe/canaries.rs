@@ -211,7 +211,7 @@ impl Drop for Canaries {
 
 /// A file that the patterns cover.
 fn example(patterns: &[Spanned<String>]) -> Option<String> {
-    let compiled = Patterns::written(patterns);
+    let compiled = Patterns::of(patterns).ok()?;
     let candidates = patterns.iter().flat_map(|pattern| {
         let path = pattern.trim_matches('/').replace("**", "*").replace(['*', '?'], "x");
         [format!("{path}/canary"), path]

@@ -15,8 +15,8 @@ pub(crate) const RULE: Rule = Rule {
         SSH port. With `isolation vm` the host holds the mounts, `cpus` and `memory`, but an \
         agent that owns the VM can lift `processes` and `shm`, and hide commands and reads. \
         `build --target bundle` reports a user that this machine cannot \
-        map, as a warning if that user is only the default. `run` reports a limit in \
-        `resources` for which the machine gives no cgroup. No waiver clears those two. \
+        map, as a warning if that user is only the default. `run` reports a limit on \
+        `cpus`, or on root's `processes`, for which the machine gives no cgroup. No waiver clears those two. \
         `run` and `emit` also report what the book's table of targets says that theirs lacks.",
     fires: &[
         (
