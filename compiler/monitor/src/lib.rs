@@ -6,11 +6,13 @@
 //! - The *file server* gives a VM the launcher's mounts over virtio-fs. It can reach no others.
 //! - The *agent* is process 1 of the guest. It comes as a mount, so no image holds it.
 //!
-//! The monitor and the file server trust nothing that the guest sends.
+//! The monitor and the file server trust nothing that the guest sends. They and QEMU give up the
+//! host's files before the guest gets its first command.
 #![cfg(target_os = "linux")]
 
 mod agent;
 mod frame;
+mod jail;
 mod monitor;
 mod plan;
 mod qemu;

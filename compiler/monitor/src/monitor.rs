@@ -4,7 +4,7 @@ use std::fs;
 use std::io::{self, Write};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::mpsc::{Sender, channel};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use envc_error::{Context, Error, Result};
 use envc_sandbox::{AUDIT_SOCKET, STOP_NOW};
@@ -14,7 +14,7 @@ use signal_hook::iterator::Signals;
 use crate::qemu::Qemu;
 use crate::session::{self, MAIN};
 use crate::tunnel::{PEER, Tunnel};
-use crate::{FAILED, Plan, detach, frame};
+use crate::{FAILED, Plan, detach, frame, jail};
 
 pub const NAME: &str = "envc-monitor";
 
@@ -31,10 +31,11 @@ pub(crate) fn main() -> i32 {
         return exec(words.into_iter().skip(2 + usize::from(has_terminal)).collect(), has_terminal)
             .unwrap_or_else(|cause| complain(&format!("the guest does not answer: {cause}")));
     }
-    match read_plan() {
-        Ok(plan) => run(&plan).unwrap_or_else(|error| {
-            let report = serde_json::to_vec(&error).unwrap_or_default();
-            fs::write(&plan.report, report).map_or_else(|_| complain(&error.message), |()| FAILED)
+    // The report is out of reach from the jail.
+    match read_plan().and_then(|plan| Ok((fs::File::create(&plan.report)?, plan))) {
+        Ok((report, plan)) => run(&plan).unwrap_or_else(|error| {
+            serde_json::to_writer(report, &error)
+                .map_or_else(|_| complain(&error.message), |()| FAILED)
         }),
         Err(cause) => complain(&format!("cannot read the guest's plan: {cause}")),
     }
@@ -62,29 +63,35 @@ fn exec(arguments: Vec<String>, has_terminal: bool) -> io::Result<i32> {
 fn run(plan: &Plan) -> Result<i32> {
     let mut signals = signals().could_not("catch signals")?;
     let (sender, happenings) = channel();
+    let requests = UnixListener::bind(session::SOCKET).could_not("listen for `envc exec`")?;
+    let (began, longest_boot) = (Instant::now(), Duration::from_secs(plan.boot_seconds));
     let (qemu, line) = match &plan.vm {
         Some(vm) => {
             let ((mut qemu, line), lost) =
-                (Qemu::start(vm).could_not("start QEMU")?, sender.clone());
+                (Qemu::start(vm, longest_boot).could_not("start QEMU")?, sender.clone());
             qemu.watch_files(move || {
                 _ = lost.send(Happening::Exited(Err(io::ErrorKind::BrokenPipe.into())))
             });
             (Some(qemu), line)
         }
         // envc starts the engine on the first connection, since that needs the host's namespaces.
-        None => (None, UnixStream::connect(AUDIT_SOCKET).could_not("reach envc")?),
+        None => {
+            jail::prepare().and_then(|()| jail::enter()).could_not("confine the monitor")?;
+            (None, UnixStream::connect(AUDIT_SOCKET).could_not("reach envc")?)
+        }
     };
     let (kind, limit) = (if qemu.is_some() { "VM" } else { "container" }, plan.boot_seconds);
     let early_end = || {
         Error::outside(format!("the {kind} stopped before it came up"))
             .help("its last words are above; `envc doctor` checks this machine")
     };
-    connect(line, plan, &sender).map_err(|_| early_end())?;
+    connect(line, requests, plan, &sender).map_err(|_| early_end())?;
     detach(move || signals.forever().try_for_each(|signal| sender.send(Happening::Signal(signal))));
 
     let mut has_started = false;
     let ended = loop {
-        let patience = if has_started { Duration::MAX } else { Duration::from_secs(limit) };
+        let patience =
+            if has_started { Duration::MAX } else { longest_boot.saturating_sub(began.elapsed()) };
         match happenings.recv_timeout(patience) {
             Ok(Happening::Started) => has_started = true,
             Ok(Happening::Signal(STOP_NOW)) if has_started => session::pass_on(MAIN, SIGKILL),
@@ -110,14 +117,19 @@ fn run(plan: &Plan) -> Result<i32> {
 }
 
 /// Starts the tunnel, and the task's command through it.
-fn connect(line: UnixStream, plan: &Plan, sender: &Sender<Happening>) -> io::Result<()> {
+fn connect(
+    line: UnixStream,
+    requests: UnixListener,
+    plan: &Plan,
+    sender: &Sender<Happening>,
+) -> io::Result<()> {
     if plan.vm.is_none() {
         // Not among the engine's arguments, which anyone who can use it can read.
         frame::send(&line, &plan.guest)?;
     }
     let tunnel = Tunnel::new(line.try_clone()?, true);
     plan.guest.published.iter().try_for_each(|port| tunnel.forward(*port))?;
-    let (requests, inward) = (UnixListener::bind(session::SOCKET)?, tunnel.clone());
+    let inward = tunnel.clone();
     detach(move || requests.incoming().flatten().for_each(|socket| inward.open(PEER, socket)));
     let (served, ended) = (plan.guest.served.clone(), sender.clone());
     detach(move || {

@@ -5,17 +5,18 @@ pub(crate) mod machine;
 
 use std::collections::VecDeque;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::os::unix::process::CommandExt;
 use std::process::Child;
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 use rustix::fs::{Mode, OFlags};
 
 use crate::session::Request;
-use crate::{Vm, detach};
+use crate::{Vm, detach, jail};
 
 const FILES_SOCKET: &str = "files.sock";
 /// What a task may write outside its workspace and mounts. The host gives only what is used.
@@ -31,8 +32,8 @@ pub(crate) struct Qemu {
 }
 
 impl Qemu {
-    /// Also returns the line to the agent.
-    pub(crate) fn start(plan: &Vm) -> io::Result<(Self, UnixStream)> {
+    /// Also returns the line to the agent. By then this process and QEMU are in their [`jail`].
+    pub(crate) fn start(plan: &Vm, longest_wait: Duration) -> io::Result<(Self, UnixStream)> {
         let (console, messages) = io::pipe()?;
         // In process groups of their own, which Ctrl-C does not reach.
         let files = envc_sandbox::helper(files::NAME)
@@ -41,6 +42,7 @@ impl Qemu {
             .stderr(messages.try_clone()?)
             .process_group(0)
             .spawn()?;
+        jail::prepare()?;
 
         // It has no name, so it is gone when QEMU is, however that ends.
         let scratch = File::from(rustix::fs::open(
@@ -49,24 +51,32 @@ impl Qemu {
             Mode::RUSR | Mode::WUSR,
         )?);
         envc_vm::write_empty(SCRATCH_SIZE, &scratch)?;
-        let (line, far_end) = UnixStream::pair()?;
+        let ((line, far_end), (control, controlled)) = (UnixStream::pair()?, UnixStream::pair()?);
         let open = |name| File::open(plan.artifact.join(name));
         let (kernel, initrd, root) =
             (File::open(&plan.kernel)?, open("initrd")?, open("rootfs.img")?);
         // By descriptor, since QEMU's options have no safe way to spell every path.
-        let passed =
-            [kernel.as_fd(), initrd.as_fd(), root.as_fd(), scratch.as_fd(), far_end.as_fd()];
+        let passed = [
+            kernel.as_fd(),
+            initrd.as_fd(),
+            root.as_fd(),
+            scratch.as_fd(),
+            far_end.as_fd(),
+            controlled.as_fd(),
+        ];
         passed
             .iter()
             .try_for_each(|each| rustix::io::fcntl_setfd(each, rustix::io::FdFlags::empty()))?;
-        let [kernel, initrd, root, scratch, _] =
+        let [kernel, initrd, root, scratch, ..] =
             passed.map(|each| format!("/proc/self/fd/{}", each.as_raw_fd()));
         let mut command = plan.hardware.command(kernel.as_ref(), initrd.as_ref(), "envc_task=1");
         for (option, value) in [
             ("-drive", format!("file={root},format=raw,if=virtio,readonly=on,file.locking=off")),
             (
                 "-drive",
-                format!("file={scratch},format=raw,if=virtio,cache=unsafe,file.locking=off"),
+                format!(
+                    "file={scratch},format=raw,if=virtio,cache=unsafe,discard=unmap,file.locking=off"
+                ),
             ),
             ("-chardev", format!("socket,id=files,path={FILES_SOCKET}")),
             (
@@ -79,13 +89,19 @@ impl Qemu {
             ("-chardev", format!("socket,id=line,fd={}", far_end.as_raw_fd())),
             ("-device", "virtio-serial-pci,max_ports=2".into()),
             ("-device", "virtserialport,chardev=line".into()),
+            ("-chardev", format!("socket,id=control,fd={}", controlled.as_raw_fd())),
+            ("-mon", "chardev=control,mode=control".into()),
         ] {
             command.args([option, &value]);
         }
         envc_sandbox::raise_descriptor_limit();
-        envc_sandbox::renounce(None)?;
+        envc_sandbox::jail::restrict_command(&mut command);
         let qemu =
             command.stdout(messages.try_clone()?).stderr(messages).process_group(0).spawn()?;
+        drop(controlled);
+        // A QEMU that has ended or hangs is found out by the monitor, which shows its console.
+        _ = wait_until_set_up(control, longest_wait);
+        jail::enter()?;
         Ok((Self { qemu, files, console: std::thread::spawn(move || last_lines(console)) }, line))
     }
 
@@ -106,6 +122,14 @@ impl Qemu {
         }
         self.console.join().unwrap_or_default()
     }
+}
+
+/// QEMU answers no command until it has loaded its libraries, modules and firmware.
+fn wait_until_set_up(mut control: UnixStream, longest_wait: Duration) -> io::Result<()> {
+    control.set_read_timeout(Some(longest_wait))?;
+    control.write_all(b"{\"execute\": \"qmp_capabilities\"}\n")?;
+    // The first line is its greeting.
+    BufReader::new(control).lines().take(2).try_for_each(|line| line.map(drop))
 }
 
 fn last_lines(console: impl Read) -> Vec<String> {

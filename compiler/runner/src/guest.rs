@@ -188,7 +188,11 @@ impl Guest<'_> {
 
     /// What the launcher starts.
     pub(crate) fn inner_runtime(&self, runtime: &[String]) -> Vec<String> {
-        if self.image.is_monitored() { vec![envc_monitor::MONITOR.into()] } else { runtime.into() }
+        if self.image.is_monitored() {
+            vec![envc_monitor::MONITOR.into()]
+        } else {
+            config::filtered(self, runtime)
+        }
     }
 
     /// Of the host's variables, only the terminal's kind is passed on.

@@ -199,7 +199,7 @@ const GET_IDS: &str = "install `newuidmap` (package uidmap), and give your user 
 /// A call that waits for the supervisor can be interrupted by a signal, which a real `stat`
 /// cannot. Shells catch SIGCHLD and would take that for a missing file, so their handler is made
 /// to restart the call.
-pub(crate) fn restart_after_signal(request: &Request) {
+fn restart_after_signal(request: &Request) {
     let flags_address = request.argument(1).wrapping_add(8);
     let mut flags = [0; 8];
     if request.argument(1) != 0 && request.read(flags_address, &mut flags).is_ok() {

@@ -1,169 +1,241 @@
-//! The seccomp programs for build commands, and for a task's commands in a VM.
+//! The seccomp filters of tasks, bundles, build commands and QEMU. All start from one list of the
+//! calls that are allowed.
 
+mod abi;
+mod calls;
+mod profile;
+mod program;
+
+use std::collections::BTreeMap;
 use std::io;
-use std::os::fd::{FromRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 
-use libc::{BPF_ABS, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_JSET, BPF_K, BPF_LD, BPF_RET, BPF_W};
-use libc::{c_long, sock_filter};
+use libc::sock_filter;
+use serde_json::Value;
 
 use crate::emulate::calls::{CALLS, Call};
+pub(crate) use abi::Abi;
+pub(crate) use calls::SOCKET_FAMILIES;
+use calls::{ALLOWED, FOR_RUNTIMES, FORBIDDEN, NAMESPACES, TYPING};
+pub(crate) use program::load_program;
 
-#[cfg(target_arch = "x86_64")]
-const ARCHITECTURE: u32 = 0xc000_003e;
-#[cfg(target_arch = "aarch64")]
-const ARCHITECTURE: u32 = 0xc000_00b7;
+/// With any of these flags, opening a file does not let the caller read it.
+pub(crate) const NOT_FOR_READING: u32 = (libc::O_WRONLY | libc::O_PATH | libc::O_DIRECTORY) as u32;
+const NEW_USERS: u32 = libc::CLONE_NEWUSER as u32;
+/// The first argument of the `socketcall` that makes a socket.
+const MAKE_SOCKET: &[u32] = &[1];
+const BOTH_ABIS: &[Abi] = &[Abi::Native, Abi::Narrow];
 
-/// `setxattrat`. It and all later calls are unknown to this filter, so they do not exist.
-const FIRST_UNKNOWN: u32 = 463;
-const ALLOW: u32 = libc::SECCOMP_RET_ALLOW;
-const NOTIFY: u32 = libc::SECCOMP_RET_USER_NOTIF;
-const SUCCEED: u32 = fail(0);
+const ABSENT: Action = Action::Fail(libc::ENOSYS);
+const REFUSE: Action = Action::Fail(libc::EPERM);
+const SKIP: Action = Action::Fail(0);
 
-/// Ways around the other rules, or into the kernel's depths. Callers fall back from these.
-const ABSENT: &[c_long] = &[
-    libc::SYS_clone3,
-    libc::SYS_openat2,
-    libc::SYS_io_uring_setup,
-    libc::SYS_bpf,
-    libc::SYS_perf_event_open,
-    libc::SYS_userfaultfd,
-    libc::SYS_keyctl,
-    libc::SYS_add_key,
-    libc::SYS_request_key,
-];
-const FORBIDDEN: &[c_long] = &[libc::SYS_unshare, libc::SYS_setns, libc::SYS_syslog];
-/// The tree is thrown away after the build, so waiting for the disk gains nothing.
-const SKIPPED: &[c_long] =
-    &[libc::SYS_fsync, libc::SYS_fdatasync, libc::SYS_sync, libc::SYS_syncfs, SYNC_FILE_RANGE];
-const SYNC_FILE_RANGE: c_long = if cfg!(target_arch = "x86_64") { 277 } else { 84 };
-
-/// Returns the listener if ownership is emulated.
-pub(crate) fn install(emulated: bool) -> io::Result<Option<OwnedFd>> {
-    load_program(&mut for_build(emulated), emulated)
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Action {
+    Allow,
+    /// The call waits for the listener's answer.
+    Notify,
+    Fail(i32),
 }
 
-/// Returns the listener if it `notifies`. It allocates nothing, and so may follow a fork.
-pub(crate) fn load_program(
-    code: &mut [sock_filter],
-    notifies: bool,
-) -> io::Result<Option<OwnedFd>> {
-    let program = libc::sock_fprog { len: code.len() as u16, filter: code.as_mut_ptr() };
-    let install = |flags: libc::c_ulong| {
-        let flags = flags | libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW;
-        // SAFETY: `program` points at `code`, which outlives the call.
-        match unsafe {
-            libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program)
-        } {
-            -1 => Err(io::Error::last_os_error()),
-            result => Ok(result as i32),
+/// Of the low half of an argument, which is all that the kernel takes from each one tested here.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Test {
+    AnyBit(u32),
+    AtLeast(u32),
+    OneOf(&'static [u32]),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Rule {
+    Always(Action),
+    If { argument: u32, test: Test, then: Action, otherwise: Action },
+}
+
+/// Takes an action if an argument passes the test, and else allows the call.
+fn when(argument: u32, test: Test, then: Action) -> Rule {
+    Rule::If { argument, test, then, otherwise: Action::Allow }
+}
+
+/// Allows the call if an argument passes the test, and else takes an action.
+fn unless(argument: u32, test: Test, otherwise: Action) -> Rule {
+    Rule::If { argument, test, then: Action::Allow, otherwise }
+}
+
+struct Filter {
+    rules: BTreeMap<&'static str, Rule>,
+    otherwise: Action,
+}
+
+impl Filter {
+    fn open() -> Self {
+        Self { rules: BTreeMap::new(), otherwise: Action::Allow }
+    }
+
+    /// The list of what is allowed.
+    fn confining() -> Self {
+        let mut filter = Self { otherwise: ABSENT, ..Self::privileged() };
+        ALLOWED.iter().for_each(|names| filter.set(names, Rule::Always(Action::Allow)));
+        filter.set(FORBIDDEN, Rule::Always(REFUSE));
+        filter.set("ioctl", when(1, Test::OneOf(TYPING), REFUSE));
+        filter.set("socket socketpair", unless(0, Test::OneOf(SOCKET_FAMILIES), REFUSE));
+        // It has the family in memory, where a filter cannot look.
+        filter.set("socketcall", Rule::Always(REFUSE));
+        filter
+    }
+
+    /// Refuses only the calls that a container runtime needs, and a guest must not have.
+    fn privileged() -> Self {
+        let mut filter = Self::open();
+        filter.set(FOR_RUNTIMES, Rule::Always(REFUSE));
+        filter.set("clone unshare", when(0, Test::AnyBit(NAMESPACES), REFUSE));
+        // Its flags are in memory. Callers fall back to `clone`.
+        filter.set("clone3", Rule::Always(ABSENT));
+        filter
+    }
+
+    /// Has [`crate::watch`] hear of each command, and with `reads` of each file opened for reading.
+    fn watched(is_confined: bool, reads: bool) -> Self {
+        let mut filter = if is_confined { Self::confining() } else { Self::open() };
+        filter.set("execve execveat", Rule::Always(Action::Notify));
+        if reads {
+            filter.set("open", unless(1, Test::AnyBit(NOT_FOR_READING), Action::Notify));
+            filter.set("openat", unless(2, Test::AnyBit(NOT_FOR_READING), Action::Notify));
+            filter.set("openat2", Rule::Always(Action::Notify));
         }
-    };
-    if !notifies {
-        return install(0).map(|_| None);
+        if is_confined {
+            filter.set("socketcall", when(0, Test::OneOf(MAKE_SOCKET), Action::Notify));
+        }
+        filter
     }
-    let listen = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
-    // From Linux 5.19, a signal can be kept from interrupting a call that is being answered.
-    let listener = install(listen | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV)
-        .or_else(|_| install(listen))?;
-    // SAFETY: the kernel has just made this descriptor, and nothing else owns it.
-    Ok(Some(unsafe { OwnedFd::from_raw_fd(listener) }))
+
+    fn set(&mut self, names: &'static str, rule: Rule) {
+        self.rules.extend(names.split_ascii_whitespace().map(|name| (name, rule)));
+    }
 }
 
-/// Refuses the ways out of a confinement, and leaves the call's number loaded.
-fn confining() -> Vec<sock_filter> {
-    let absent = fail(libc::ENOSYS);
-    let mut code = vec![load(4), jump(BPF_JEQ, ARCHITECTURE, 1, 0), answer(absent)];
-    code.extend([load(0), jump(BPF_JGE, FIRST_UNKNOWN, 0, 1), answer(absent)]);
-    for (calls, action) in [(ABSENT, absent), (FORBIDDEN, fail(libc::EPERM))] {
-        calls.iter().for_each(|call| add_rule(&mut code, *call, &[answer(action)]));
-    }
-    add_rule(
-        &mut code,
-        libc::SYS_clone,
-        &when(0, BPF_JSET, libc::CLONE_NEWUSER, fail(libc::EPERM)),
-    );
-    code
-}
-
-/// Has [`crate::watch`] hear of each command, and with `reads` of each file opened for reading.
+/// For a task's command that envc starts itself, in a VM or under an engine.
 pub(crate) fn for_task(is_confined: bool, reads: bool) -> Vec<sock_filter> {
-    let unconfined = || vec![load(4), jump(BPF_JEQ, ARCHITECTURE, 1, 0), answer(ALLOW), load(0)];
-    let mut code = if is_confined { confining() } else { unconfined() };
-    let mut rule = |call, body: &[sock_filter]| add_rule(&mut code, call, body);
-    rule(libc::SYS_execve, &[answer(NOTIFY)]);
-    rule(libc::SYS_execveat, &[answer(NOTIFY)]);
-    rule(libc::SYS_rt_sigaction, &when(0, BPF_JEQ, libc::SIGCHLD, NOTIFY));
-    if reads {
-        let not_for_reading = (libc::O_WRONLY | libc::O_PATH | libc::O_DIRECTORY) as u32;
-        let if_read = |flags: u32| {
-            [
-                load(16 + 8 * flags),
-                jump(BPF_JSET, not_for_reading, 0, 1),
-                answer(ALLOW),
-                answer(NOTIFY),
-            ]
-        };
-        rule(libc::SYS_openat, &if_read(2));
-        #[cfg(target_arch = "x86_64")]
-        rule(libc::SYS_open, &if_read(1));
+    Filter::watched(is_confined, reads).program(BOTH_ABIS)
+}
+
+/// For runc or crun, whose guest inherits it. It lets through what [`runtime_profile`] refuses.
+///
+/// A runtime would take far longer to compile the whole list, would drop the names that its
+/// libseccomp does not know, and could not ask for calls that signals do not interrupt.
+pub(crate) fn for_runtime(reads: bool) -> Vec<sock_filter> {
+    before_runtime(reads).program(BOTH_ABIS)
+}
+
+fn before_runtime(reads: bool) -> Filter {
+    let mut filter = Filter::watched(true, reads);
+    for name in Filter::privileged().rules.into_keys() {
+        filter.set(name, Rule::Always(Action::Allow));
     }
-    code.push(answer(ALLOW));
-    code
+    filter.set("unshare", when(0, Test::AnyBit(NEW_USERS), Action::Notify));
+    filter
 }
 
-fn add_rule(code: &mut Vec<sock_filter>, call: c_long, body: &[sock_filter]) {
-    code.push(jump(BPF_JEQ, call as u32, 0, body.len() as u8));
-    code.extend(body);
+/// What a task's runtime must add to the filter that it inherits. If the first program
+/// `maps_its_user`, the watcher lets it make that one user namespace.
+pub fn runtime_profile(maps_its_user: bool) -> Value {
+    let mut filter = Filter::privileged();
+    if maps_its_user {
+        filter.set("unshare", when(0, Test::AnyBit(NAMESPACES & !NEW_USERS), REFUSE));
+    }
+    let mut profile = filter.profile();
+    // Otherwise the runtime's filter would kill for a call that envc's answers with ENOSYS.
+    if let (true, Some(abis)) =
+        (cfg!(target_arch = "x86_64"), profile["architectures"].as_array_mut())
+    {
+        abis.push("SCMP_ARCH_X32".into());
+    }
+    profile
 }
 
-fn for_build(emulated: bool) -> Vec<sock_filter> {
-    let mut code = confining();
-    let mut rule = |call, body: &[sock_filter]| add_rule(&mut code, call, body);
-    SKIPPED.iter().for_each(|call| rule(*call, &[answer(SUCCEED)]));
-    // A network namespace does not contain this family.
-    rule(libc::SYS_socket, &when(0, BPF_JEQ, libc::AF_VSOCK, fail(libc::EAFNOSUPPORT)));
+/// The whole filter, for a runtime that envc does not start.
+pub fn bundle_profile() -> Value {
+    Filter::confining().profile()
+}
+
+/// For QEMU and the helpers that a guest talks to.
+pub(crate) fn for_helper() -> Vec<sock_filter> {
+    Filter::confining().program(&[Abi::Native])
+}
+
+/// For a build command. Returns the listener if ownership is emulated.
+pub(crate) fn install(emulated: bool) -> io::Result<Option<OwnedFd>> {
+    // The emulation knows only native calls, and an image must not depend on who builds it.
+    load_program(&mut for_build(emulated).program(&[Abi::Native]), emulated)
+}
+
+fn for_build(emulated: bool) -> Filter {
+    let mut filter = Filter::confining();
+    // Ways around the rules below. Callers fall back from these.
+    filter.set("openat2 setxattrat getxattrat listxattrat removexattrat", Rule::Always(ABSENT));
+    // Scripts go on without what a kernel lacks, and may stop at what it refuses.
+    filter.set("bpf perf_event_open userfaultfd keyctl add_key request_key", Rule::Always(ABSENT));
+    // The tree is thrown away after the build, so waiting for the disk gains nothing.
+    filter.set("fsync fdatasync sync syncfs sync_file_range", Rule::Always(SKIP));
     // An ACL can be set only where its ids are mapped, so no mode has them. The filter cannot
     // read an attribute's name, but a capability has 20 or 24 bytes and an ACL at least 28.
-    for call in [libc::SYS_setxattr, libc::SYS_lsetxattr, libc::SYS_fsetxattr] {
-        rule(call, &when(3, BPF_JGE, 25, fail(libc::EOPNOTSUPP)));
-    }
+    let no_acl = when(3, Test::AtLeast(25), Action::Fail(libc::EOPNOTSUPP));
+    filter.set("setxattr lsetxattr fsetxattr", no_acl);
 
     if emulated {
         // The user's own groups cannot be dropped here, so they are hidden.
-        rule(libc::SYS_getgroups, &[answer(SUCCEED)]);
-        for (number, call) in CALLS {
-            match call {
+        filter.set("getgroups", Rule::Always(SKIP));
+        let creates = (libc::O_CREAT | (libc::O_TMPFILE & !libc::O_DIRECTORY)) as u32;
+        filter.rules.extend(CALLS.iter().filter_map(|(number, call)| {
+            let rule = match call {
                 Call::Open { flags, .. } => {
-                    let creates = libc::O_CREAT | (libc::O_TMPFILE & !libc::O_DIRECTORY);
-                    rule(*number, &when(*flags as u32, BPF_JSET, creates, NOTIFY));
+                    when(*flags as u32, Test::AnyBit(creates), Action::Notify)
                 }
-                Call::Sigaction => rule(*number, &when(0, BPF_JEQ, libc::SIGCHLD, NOTIFY)),
-                _ => rule(*number, &[answer(NOTIFY)]),
+                Call::Sigaction => when(0, Test::OneOf(&[libc::SIGCHLD as u32]), Action::Notify),
+                _ => Rule::Always(Action::Notify),
+            };
+            Some((Abi::Native.name(*number as u32)?, rule))
+        }));
+    }
+    filter
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A misspelt name would be a call that fails, and one in two lists would have either rule.
+    #[test]
+    fn each_name_is_a_real_call_and_is_listed_once() {
+        let lists = ALLOWED.iter().chain([&FORBIDDEN, &FOR_RUNTIMES]);
+        let mut seen = std::collections::BTreeSet::new();
+        for name in lists.flat_map(|names| names.split_ascii_whitespace()) {
+            assert!(seen.insert(name), "{name}");
+        }
+        let known =
+            Vec::from_iter(BOTH_ABIS.iter().flat_map(|abi| abi.calls()).map(|(_, name)| name));
+        let unknown = for_build(true).rules.into_keys().filter(|name| !known.contains(name));
+        let of_arm = "arm_fadvise64_64 arm_sync_file_range breakpoint cacheflush fstatat get_tls recv send set_tls";
+        if cfg!(target_arch = "x86_64") {
+            assert_eq!(Vec::from_iter(unknown).join(" "), of_arm);
+        }
+    }
+
+    /// runc 1.2.8 and 1.3.3 make these between loading a filter and starting the guest, to reopen
+    /// a pipe and list their descriptors. They have chosen `openat2` by then, and do not fall back.
+    #[test]
+    fn runc_can_finish_its_start_under_each_filter() {
+        let calls = "openat2 openat statx fstat fstatfs faccessat faccessat2 readlinkat getdents64
+            fcntl close close_range read write getpid gettid uname futex epoll_ctl execve";
+        for filter in [Filter::confining(), before_runtime(true), Filter::privileged()] {
+            for name in calls.split_ascii_whitespace() {
+                let actions = match filter.rules.get(name) {
+                    None => vec![filter.otherwise],
+                    Some(Rule::Always(action)) => vec![*action],
+                    Some(Rule::If { then, otherwise, .. }) => vec![*then, *otherwise],
+                };
+                assert!(!actions.iter().any(|it| matches!(it, Action::Fail(_))), "{name}");
             }
         }
     }
-    code.push(answer(ALLOW));
-    code
-}
-
-const fn fail(errno: i32) -> u32 {
-    libc::SECCOMP_RET_ERRNO | errno as u32
-}
-
-/// Takes `action` if the low half of an argument passes the test, and else allows the call.
-fn when(argument: u32, test: u32, value: i32, action: u32) -> [sock_filter; 4] {
-    [load(16 + 8 * argument), jump(test, value as u32, 0, 1), answer(action), answer(ALLOW)]
-}
-
-/// `offset` is into `seccomp_data`: the call at 0, the architecture at 4, arguments from 16.
-fn load(offset: u32) -> sock_filter {
-    sock_filter { code: (BPF_LD | BPF_W | BPF_ABS) as u16, jt: 0, jf: 0, k: offset }
-}
-
-fn jump(test: u32, value: u32, skip_if: u8, skip_else: u8) -> sock_filter {
-    sock_filter { code: (BPF_JMP | test | BPF_K) as u16, jt: skip_if, jf: skip_else, k: value }
-}
-
-fn answer(action: u32) -> sock_filter {
-    sock_filter { code: (BPF_RET | BPF_K) as u16, jt: 0, jf: 0, k: action }
 }

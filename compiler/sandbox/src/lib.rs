@@ -19,6 +19,7 @@ mod emulate;
 mod filter;
 mod ids;
 mod init;
+pub mod jail;
 mod launch;
 mod owners;
 mod processor;
@@ -27,6 +28,7 @@ mod watch;
 mod worker;
 
 pub use command::{Outcome, PROXY_PORT, Sandbox, Start};
+pub use filter::{bundle_profile, runtime_profile};
 use ids::ID_COUNT;
 pub use ids::{IdMap, IdRange, Ids};
 pub use init::exit_code;
@@ -38,6 +40,7 @@ pub use launch::{
 };
 pub use owners::{Owner, Owners};
 pub use rights::{Entry, appear_as, raise_descriptor_limit, renounce};
+pub use watch::runtime::filtered;
 pub use watch::{Seen, watch};
 pub use worker::{in_user_namespace, pass_out, serving, with_one_id};
 

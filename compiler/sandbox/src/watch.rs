@@ -1,24 +1,30 @@
 //! Sees from outside what a guest runs and reads. Each call waits until it has been recorded.
 //!
+//! The kernel alone decides a call's result. What the watcher cannot see, it records as unseen.
+//!
 //! The path is read before the kernel reads it, so a guest that races itself on purpose can have
 //! one name recorded and another opened. It gains no access by that.
 
-use std::ffi::OsStr;
-use std::fs;
+mod locate;
+pub(crate) mod runtime;
+mod socket;
+
 use std::io;
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
-use std::path::{Component, Path, PathBuf};
+use std::path::PathBuf;
+use std::sync::mpsc::channel;
 
 use rustix::io::Errno;
 
 use crate::channel::receive_descriptors;
 use crate::emulate::guest::{Answer, Listener, Request};
-use crate::emulate::restart_after_signal;
+use crate::filter::NOT_FOR_READING;
+use locate::{Identity, Lookup};
 
-const MOST_SYMLINKS: usize = 40;
 const MOST_ARGUMENTS: usize = 1024;
 const LONGEST_ARGUMENTS: usize = 64 << 10;
+/// Stands for the arguments that are left out.
+const MORE: &str = "…";
 
 /// Paths are the guest's, with symlinks resolved.
 #[derive(serde::Serialize, serde::Deserialize)]
@@ -27,130 +33,124 @@ pub enum Seen {
     Read(PathBuf),
 }
 
-/// Serves the seccomp listener that a runtime sends over `connection`, until its last process is
-/// gone. A call that `record` refuses fails. Only reads below `watched` are recorded.
+struct Watcher<'a> {
+    watched: &'a [PathBuf],
+    /// The host's root, if a runtime has the filter too. No guest can have that root.
+    runtime_root: Option<Identity>,
+    has_unshared: bool,
+}
+
+enum Finding {
+    Record(Seen),
+    Answer(Answer),
+}
+
+/// Serves the seccomp listener that is sent over `connection`, until its last process is gone.
+/// A call that `record` refuses fails. Only reads below `watched` are recorded.
 pub fn watch(
     connection: &UnixStream,
     watched: &[PathBuf],
     record: &dyn Fn(Seen) -> bool,
 ) -> io::Result<()> {
-    let (_, mut descriptors) = receive_descriptors(connection)?;
-    let listener = Listener::new(descriptors.pop().ok_or(io::ErrorKind::UnexpectedEof)?)?;
-    let mut has_unshared = false;
-    while let Some(request) = listener.next()? {
-        let seen = match request.call() {
-            libc::SYS_execve => exec(&request, None, 0),
-            libc::SYS_execveat => exec(&request, Some(0), 1),
-            libc::SYS_openat => read(&request, Some(0), 1, watched),
-            #[cfg(target_arch = "x86_64")]
-            libc::SYS_open => read(&request, None, 0, watched),
-            libc::SYS_rt_sigaction => {
-                restart_after_signal(&request);
-                Ok(None)
+    let (sender, mut descriptors) = receive_descriptors(connection)?;
+    let listener = &Listener::new(descriptors.pop().ok_or(io::ErrorKind::UnexpectedEof)?)?;
+    let own_root = || Identity::of(&std::fs::File::open("/")?).map_err(io::Error::from);
+    let runtime_root = (sender == runtime::NAME.as_bytes()).then(own_root).transpose()?;
+    let mut watcher = Watcher { watched, runtime_root, has_unshared: false };
+    // A signal can interrupt a call until it is received, so receiving never waits for the log.
+    let (to_record, unrecorded) = channel();
+    let receive = move || {
+        while let Some(request) = listener.next()? {
+            match watcher.look_at(&request) {
+                Finding::Record(seen) => _ = to_record.send((request, seen)),
+                Finding::Answer(answer) => request.reply(answer),
+            }
+        }
+        Ok(())
+    };
+    std::thread::scope(|threads| {
+        let receiver = std::thread::Builder::new().spawn_scoped(threads, receive)?;
+        for (request, seen) in unrecorded {
+            request.reply(if record(seen) { Answer::Proceed } else { Answer::Fail(Errno::IO) });
+        }
+        receiver.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
+}
+
+impl Watcher<'_> {
+    fn look_at(&mut self, request: &Request) -> Finding {
+        let root = Lookup::root(request);
+        if root.as_ref().is_ok_and(|(_, root)| Some(*root) == self.runtime_root) {
+            return Finding::Answer(Answer::Proceed);
+        }
+        let lookup = |base: Option<usize>, path| Lookup {
+            request,
+            root,
+            base: base.map_or(libc::AT_FDCWD, |position| request.argument(position) as i32),
+            path: request.argument(path),
+            is_rooted_at_base: false,
+        };
+        let seen = match request.name() {
+            Some("execve") => exec(lookup(None, 0), request.argument(1)),
+            Some("execveat") => exec(lookup(Some(0), 1), request.argument(2)),
+            Some("open") => self.read(lookup(None, 0)),
+            Some("openat") => self.read(lookup(Some(0), 1)),
+            Some("openat2") => self.read_as_described(lookup(Some(0), 1), request.argument(2)),
+            Some("socketcall") => {
+                return Finding::Answer(socket::make(request).unwrap_or_else(Answer::Fail));
             }
             // Without root, the first program makes the one namespace that gives the user an id.
-            libc::SYS_unshare => {
-                let is_first = !std::mem::replace(&mut has_unshared, true);
-                if is_first && request.argument(0) == libc::CLONE_NEWUSER as u64 {
-                    Ok(None)
-                } else {
-                    Err(Errno::PERM)
-                }
+            Some("unshare") if std::mem::replace(&mut self.has_unshared, true) => {
+                return Finding::Answer(Answer::Fail(Errno::PERM));
             }
-            _ => Ok(None),
+            _ => None,
         };
-        let answer = match seen.map(|seen| seen.is_none_or(record)) {
-            Ok(true) => Answer::Proceed,
-            Ok(false) => Answer::Fail(Errno::IO),
-            Err(errno) => Answer::Fail(errno),
-        };
-        request.reply(answer);
+        seen.map_or(Finding::Answer(Answer::Proceed), Finding::Record)
     }
-    Ok(())
+
+    fn read(&self, lookup: Lookup) -> Option<Seen> {
+        match lookup.file() {
+            Ok(file) => file.filter(|file| self.watched.iter().any(|it| file.starts_with(it))),
+            Err(unseen) => Some(unseen),
+        }
+        .map(Seen::Read)
+    }
+
+    /// `how` is the address of an `open_how`: flags, mode and rules for the lookup.
+    fn read_as_described(&self, lookup: Lookup, how: u64) -> Option<Seen> {
+        let word = |index: u64| lookup.request.number(how.wrapping_add(8 * index), 8);
+        match (word(0), word(2)) {
+            (Ok(flags), _) if flags as u32 & NOT_FOR_READING != 0 => None,
+            (Ok(_), Ok(rules)) => self
+                .read(Lookup { is_rooted_at_base: rules & libc::RESOLVE_IN_ROOT != 0, ..lookup }),
+            _ => Some(Seen::Read(locate::unseen(lookup.request, None))),
+        }
+    }
 }
 
-fn exec(request: &Request, base: Option<usize>, path: usize) -> Result<Option<Seen>, Errno> {
-    let program = locate(request, base, path)?;
-    // A search of PATH tries many names. One that is given by descriptor may have none.
-    if base.is_none()
-        && !is_file(request, &program)
-        && !program.to_string_lossy().ends_with(" (deleted)")
-    {
-        return Ok(None);
+/// `list` is the address of the arguments.
+fn exec(lookup: Lookup, list: u64) -> Option<Seen> {
+    let request = lookup.request;
+    // A search of PATH tries many names that lead to no file.
+    let program = lookup.file().unwrap_or_else(Some)?;
+    let mut arguments = Vec::new();
+    if list != 0 && read_arguments(request, list, &mut arguments).is_err() {
+        arguments.push(MORE.into());
     }
-    let (mut arguments, mut length, mut slot) = (Vec::new(), 0, request.argument(path + 1));
-    while slot != 0 {
-        let mut pointer = [0; 8];
-        request.read(slot, &mut pointer)?;
-        if pointer == [0; 8] {
-            break;
+    Some(Seen::Exec { program, arguments })
+}
+
+/// Fails if `arguments` does not get them all.
+fn read_arguments(request: &Request, list: u64, arguments: &mut Vec<String>) -> Result<(), Errno> {
+    let (size, mut room) = (request.abi().pointer_size(), LONGEST_ARGUMENTS);
+    for index in 0..MOST_ARGUMENTS {
+        let address = request.number(list.wrapping_add((index * size) as u64), size)?;
+        if address == 0 {
+            return Ok(());
         }
-        if arguments.len() == MOST_ARGUMENTS || length >= LONGEST_ARGUMENTS {
-            arguments.push("…".into());
-            break;
-        }
-        let argument = request.text(u64::from_ne_bytes(pointer), LONGEST_ARGUMENTS)?;
-        length += argument.len();
+        let argument = request.text(address, room)?;
         arguments.push(String::from_utf8_lossy(&argument).into());
-        slot = slot.wrapping_add(8);
+        room = room.checked_sub(argument.len() + 1).ok_or(Errno::TOOBIG)?;
     }
-    Ok(Some(Seen::Exec { program, arguments }))
-}
-
-fn read(
-    request: &Request,
-    base: Option<usize>,
-    path: usize,
-    watched: &[PathBuf],
-) -> Result<Option<Seen>, Errno> {
-    let file = locate(request, base, path)?;
-    Ok((watched.iter().any(|folder| file.starts_with(folder)) && is_file(request, &file))
-        .then_some(Seen::Read(file)))
-}
-
-fn is_file(request: &Request, path: &Path) -> bool {
-    fs::symlink_metadata(from_outside(request, path)).is_ok_and(|found| found.is_file())
-}
-
-/// Where a call's path leads. It is followed link by link, as the kernel would for the guest.
-fn locate(request: &Request, base: Option<usize>, path: usize) -> Result<PathBuf, Errno> {
-    let written = request.text(request.argument(path), libc::PATH_MAX as usize)?;
-    let start = match base.map_or(libc::AT_FDCWD, |position| request.argument(position) as i32) {
-        _ if written.starts_with(b"/") => "/".into(),
-        libc::AT_FDCWD => {
-            fs::read_link(format!("/proc/{}/cwd", request.thread())).map_err(|_| Errno::NOENT)?
-        }
-        number => fs::read_link(format!("/proc/{}/fd/{number}", request.thread()))
-            .map_err(|_| Errno::BADF)?,
-    };
-    let (mut resolved, mut rest, mut links) =
-        (start, PathBuf::from(OsStr::from_bytes(&written)), 0);
-    loop {
-        let mut components = rest.components();
-        let Some(next) = components.next() else { return Ok(resolved) };
-        let mut after = components.as_path().to_owned();
-        match next {
-            Component::RootDir => resolved = "/".into(),
-            Component::ParentDir => _ = resolved.pop(),
-            Component::Normal(name) => {
-                resolved.push(name);
-                if links < MOST_SYMLINKS
-                    && let Ok(target) = fs::read_link(from_outside(request, &resolved))
-                {
-                    (after, links) = (target.join(after), links + 1);
-                    resolved.pop();
-                }
-            }
-            _ => {}
-        }
-        rest = after;
-    }
-}
-
-fn from_outside(request: &Request, path: &Path) -> PathBuf {
-    let process = PathBuf::from(format!("/proc/{}", request.thread()));
-    match path.strip_prefix("/proc/self").or_else(|_| path.strip_prefix("/proc/thread-self")) {
-        Ok(rest) => process.join(rest),
-        Err(_) => process.join("root").join(path.strip_prefix("/").unwrap_or(path)),
-    }
+    Err(Errno::TOOBIG)
 }

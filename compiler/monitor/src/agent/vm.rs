@@ -32,7 +32,13 @@ const DEVICES: [(&str, u32, u32); 7] = [
 pub(super) fn enter(guest: &Guest) -> io::Result<Root> {
     let flags = if guest.is_confined { MountFlags::NOSUID } else { MountFlags::empty() };
     mount("/dev/vda", "/image", "ext4", MountFlags::RDONLY, "noload,no_prefetch_block_bitmaps")?;
-    mount("/dev/vdb", "/changes", "ext4", MountFlags::NOATIME, "noload,no_prefetch_block_bitmaps")?;
+    mount(
+        "/dev/vdb",
+        "/changes",
+        "ext4",
+        MountFlags::NOATIME,
+        "noload,discard,no_prefetch_block_bitmaps",
+    )?;
     ["/changes/upper", "/changes/work"].iter().try_for_each(fs::create_dir)?;
     let kept = Kept::restore_to_overlay(guest.ids)?;
     mount(

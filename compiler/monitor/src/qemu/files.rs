@@ -9,7 +9,7 @@ use std::os::unix::net::UnixListener;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use envc_sandbox::GUEST_ROOT;
+use envc_sandbox::{GUEST_ROOT, jail};
 use fuse_backend_rs::api::server::Server;
 use fuse_backend_rs::passthrough::{Config, PassthroughFs};
 use fuse_backend_rs::transport::{Reader, VirtioFsWriter};
@@ -55,12 +55,18 @@ fn serve() -> io::Result<()> {
     if !has_own_ids {
         envc_sandbox::appear_as(guest.ids)?;
     }
+    jail::separate()?;
+    // The server keeps a folder of `/proc` open. A mount that is made here comes loose from the
+    // host's tree with the rest, so `..` from that folder leads nowhere.
+    for path in ["/proc", GUEST_ROOT] {
+        rustix::mount::mount_bind_recursive(path, path)?;
+    }
     let config =
         Config { attr_timeout: CACHE_TIME, entry_timeout: CACHE_TIME, ..Config::default() };
     let server = Server::new(PassthroughFs::new(config)?);
-    rustix::process::chroot(GUEST_ROOT)?;
-    std::env::set_current_dir("/")?;
-    envc_sandbox::renounce(has_own_ids.then_some(guest.ids))?;
+    std::env::set_current_dir(GUEST_ROOT)?;
+    jail::leave_host()?;
+    jail::restrict(has_own_ids.then_some(guest.ids))?;
 
     let memory = Memory::new(GuestMemoryMmap::new());
     let files = Files { server, memory: memory.clone().into(), most_descriptors };

@@ -1,21 +1,26 @@
 //! seccomp notifications, and the memory and files of the process that waits on one.
 
+use std::ffi::OsString;
 use std::fs::File;
-use std::io;
+use std::io::{self, Read};
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
 
 use rustix::event::{PollFd, PollFlags};
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
+use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags};
 
 use super::calls::{Follow, Place};
+use crate::filter::Abi;
 
 const PAGE: u64 = 4096;
-const HANDLE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
+pub(crate) const HANDLE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 
 pub(crate) struct Listener {
     descriptor: OwnedFd,
-    /// The worker's `/proc`, where notifications' thread ids are valid.
+    /// This process's `/proc`, where notifications' thread ids are valid.
     processes: File,
 }
 
@@ -28,6 +33,7 @@ pub(crate) enum Answer {
     /// The kernel carries out the call.
     Proceed,
     Done,
+    Value(i32),
     Fail(Errno),
     /// The call cannot be made to act as it would with real ids. This says what it does.
     Refuse(String),
@@ -55,7 +61,7 @@ impl Listener {
             // SAFETY: the structure holds only integers, and the kernel wants it zeroed.
             let mut notification: libc::seccomp_notif = unsafe { std::mem::zeroed() };
             match self.control(libc::SECCOMP_IOCTL_NOTIF_RECV, &mut notification) {
-                Ok(()) => return Ok(Some(Request { listener: self, notification })),
+                Ok(_) => return Ok(Some(Request { listener: self, notification })),
                 // The caller was interrupted or killed meanwhile.
                 Err(error) if matches!(error.raw_os_error(), Some(libc::ENOENT | libc::EINTR)) => {}
                 Err(error) => return Err(error),
@@ -63,13 +69,13 @@ impl Listener {
         }
     }
 
-    fn control<T>(&self, request: libc::Ioctl, argument: &mut T) -> io::Result<()> {
+    fn control<T>(&self, request: libc::Ioctl, argument: &mut T) -> io::Result<i32> {
         // SAFETY: each caller in this module pairs the request with the type that it takes.
         match unsafe {
             libc::ioctl(self.descriptor.as_raw_fd(), request, std::ptr::from_mut(argument))
         } {
             -1 => Err(io::Error::last_os_error()),
-            _ => Ok(()),
+            result => Ok(result),
         }
     }
 }
@@ -79,8 +85,17 @@ impl Request<'_> {
         self.notification.data.nr.into()
     }
 
+    pub(crate) fn abi(&self) -> Abi {
+        if self.notification.data.arch == Abi::Native.id() { Abi::Native } else { Abi::Narrow }
+    }
+
+    pub(crate) fn name(&self) -> Option<&'static str> {
+        self.abi().name(self.notification.data.nr.cast_unsigned())
+    }
+
+    /// The kernel ignores the upper half of a 32-bit call's registers, whatever is in it.
     pub(crate) fn argument(&self, position: usize) -> u64 {
-        self.notification.data.args[position]
+        self.notification.data.args[position] & u64::MAX >> (64 - 8 * self.abi().pointer_size())
     }
 
     pub(crate) fn thread(&self) -> u32 {
@@ -88,16 +103,34 @@ impl Request<'_> {
     }
 
     pub(crate) fn reply(self, answer: Answer) {
-        let (error, flags) = match answer {
-            Answer::Proceed => (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
-            Answer::Done => (0, 0),
-            Answer::Refuse(_) => (-libc::EPERM, 0),
-            Answer::Fail(errno) => (-errno.raw_os_error(), 0),
+        let (val, error, flags) = match answer {
+            Answer::Proceed => (0, 0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
+            Answer::Done => (0, 0, 0),
+            Answer::Value(value) => (value.into(), 0, 0),
+            Answer::Refuse(_) => (0, -libc::EPERM, 0),
+            Answer::Fail(errno) => (0, -errno.raw_os_error(), 0),
         };
-        let mut response =
-            libc::seccomp_notif_resp { id: self.notification.id, val: 0, error, flags };
+        let mut response = libc::seccomp_notif_resp { id: self.notification.id, val, error, flags };
         // This fails only if the caller no longer waits.
         let _ = self.listener.control(libc::SECCOMP_IOCTL_NOTIF_SEND, &mut response);
+    }
+
+    /// Returns the number that the caller has it under.
+    pub(crate) fn give(&self, file: &OwnedFd, closes_on_exec: bool) -> Result<i32, Errno> {
+        let mut gift = libc::seccomp_notif_addfd {
+            id: self.notification.id,
+            flags: 0,
+            srcfd: file.as_raw_fd().cast_unsigned(),
+            newfd: 0,
+            newfd_flags: if closes_on_exec { libc::O_CLOEXEC as u32 } else { 0 },
+        };
+        self.listener.control(libc::SECCOMP_IOCTL_NOTIF_ADDFD, &mut gift).map_err(as_errno)
+    }
+
+    /// An integer of `size` bytes in the caller's memory.
+    pub(crate) fn number(&self, address: u64, size: usize) -> Result<u64, Errno> {
+        let mut bytes = [0; 8];
+        self.read(address, &mut bytes[..size]).map(|()| u64::from_le_bytes(bytes))
     }
 
     pub(crate) fn read(&self, address: u64, bytes: &mut [u8]) -> Result<(), Errno> {
@@ -125,20 +158,26 @@ impl Request<'_> {
 
     /// The path argument, or nothing if the call has none.
     pub(super) fn path(&self, place: Place) -> Result<Vec<u8>, Errno> {
-        self.text(place.path.map_or(0, |position| self.argument(position)), libc::PATH_MAX as usize)
+        match place.path.map(|position| self.argument(position)) {
+            None | Some(0) => Ok(Vec::new()),
+            Some(address) => self.text(address, libc::PATH_MAX as usize),
+        }
     }
 
     /// A C string, cut at about `limit`.
     pub(crate) fn text(&self, mut address: u64, limit: usize) -> Result<Vec<u8>, Errno> {
         let mut text = Vec::new();
-        while address != 0 && text.len() < limit {
+        while text.len() < limit {
             // The next page may not be mapped.
             let mut piece = [0; 256];
             let piece = &mut piece[..(PAGE - address % PAGE).min(256) as usize];
             self.read(address, piece)?;
             let end = piece.iter().position(|byte| *byte == 0);
             text.extend(&piece[..end.unwrap_or(piece.len())]);
-            address = if end.is_some() { 0 } else { address.wrapping_add(piece.len() as u64) };
+            if end.is_some() {
+                break;
+            }
+            address = address.wrapping_add(piece.len() as u64);
         }
         Ok(text)
     }
@@ -190,13 +229,53 @@ impl Request<'_> {
         )
     }
 
-    fn descriptor(&self, number: i32) -> Result<OwnedFd, Errno> {
-        let path = match number {
-            libc::AT_FDCWD => format!("{}/cwd", self.thread()),
-            _ => format!("{}/fd/{number}", self.thread()),
-        };
-        rustix::fs::openat(&self.listener.processes, path, HANDLE, Mode::empty())
+    /// A handle on what the caller has open, or with `AT_FDCWD` on its working folder.
+    pub(crate) fn descriptor(&self, number: i32) -> Result<OwnedFd, Errno> {
+        if number == libc::AT_FDCWD {
+            return self.open_in_proc("cwd", HANDLE);
+        }
+        match self.open_in_proc(&format!("fd/{number}"), HANDLE) {
+            // That folder is the host's root's, if the caller is not dumpable.
+            Err(Errno::ACCESS) => {
+                let thread = Pid::from_raw(self.thread().cast_signed()).ok_or(Errno::SRCH)?;
+                let open = |flags| {
+                    rustix::process::pidfd_open(thread, PidfdFlags::from_bits_retain(flags))
+                };
+                // Before Linux 6.9 only a process's first thread has a pidfd.
+                let caller =
+                    open(libc::PIDFD_THREAD).or_else(|_| open(0)).map_err(|_| Errno::ACCESS)?;
+                rustix::process::pidfd_getfd(caller, number, PidfdGetfdFlags::empty())
+            }
+            opened => opened,
+        }
     }
+
+    /// `name` is in the caller's folder of `/proc`.
+    pub(crate) fn open_in_proc(&self, name: &str, flags: OFlags) -> Result<OwnedFd, Errno> {
+        let path = format!("{}/{name}", self.thread());
+        rustix::fs::openat(&self.listener.processes, path, flags, Mode::empty())
+    }
+
+    /// A field of the caller's `status`.
+    pub(crate) fn status(&self, field: &str) -> Result<String, Errno> {
+        let mut bytes = Vec::new();
+        let file = self.open_in_proc("status", OFlags::RDONLY | OFlags::CLOEXEC)?;
+        File::from(file).read_to_end(&mut bytes).map_err(as_errno)?;
+        let text = String::from_utf8_lossy(&bytes);
+        let value = text.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(":\t"));
+        value.map(Into::into).ok_or(Errno::NODATA)
+    }
+
+    /// The path of a file of the caller's, from the root of the mounts that it is among.
+    pub(crate) fn name_of(&self, file: &OwnedFd) -> Result<PathBuf, Errno> {
+        let link = format!("self/fd/{}", file.as_raw_fd());
+        let name = rustix::fs::readlinkat(&self.listener.processes, link, Vec::new())?;
+        Ok(OsString::from_vec(name.into_bytes()).into())
+    }
+}
+
+pub(crate) fn as_errno(error: io::Error) -> Errno {
+    Errno::from_io_error(&error).unwrap_or(Errno::IO)
 }
 
 fn open_below(base: impl std::os::fd::AsFd, path: &[u8], follows: bool) -> Result<OwnedFd, Errno> {

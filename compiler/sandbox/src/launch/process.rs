@@ -153,9 +153,17 @@ fn relay_signals(mut control: UnixStream, monitor: Option<i32>) {
 
 fn run(command: &[String], started: impl FnOnce(i32)) -> i32 {
     let Some((program, arguments)) = command.split_first() else { return 0 };
-    let mut command =
-        if program.starts_with("envc-") { helper(program) } else { Command::new(program) };
-    match command.args(arguments).env_remove("NOTIFY_SOCKET").env_remove("LISTEN_FDS").spawn() {
+    let with_arguments = |mut command: Command| {
+        command.args(arguments);
+        Ok(command)
+    };
+    let command = match &**program {
+        crate::watch::runtime::NAME => crate::watch::runtime::command(arguments),
+        _ if program.starts_with("envc-") => with_arguments(helper(program)),
+        _ => with_arguments(Command::new(program)),
+    };
+    match command.and_then(|mut it| it.env_remove("NOTIFY_SOCKET").env_remove("LISTEN_FDS").spawn())
+    {
         Ok(child) => {
             started(child.id().cast_signed());
             wait_for(child.id().cast_signed())

@@ -1,0 +1,40 @@
+//! Takes the host away from the processes that a guest talks to: QEMU, its file server and the
+//! monitor. They start with the host's files, wherever they are installed, and then lose them all.
+
+use std::io;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use rustix::mount::UnmountFlags;
+use rustix::thread::UnshareFlags;
+
+use crate::{filter, renounce};
+
+/// Gives this process, and those that it starts from now on, mounts and IPC of their own.
+pub fn separate() -> io::Result<()> {
+    // SAFETY: only `UnshareFlags::FILES` can invalidate descriptors.
+    Ok(unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNS | UnshareFlags::NEWIPC) }?)
+}
+
+/// Makes the mount at the working folder the root of all of those processes, and drops the rest.
+pub fn leave_host() -> io::Result<()> {
+    rustix::process::pivot_root(".", ".")?;
+    rustix::mount::unmount(".", UnmountFlags::DETACH)?;
+    Ok(rustix::process::chdir("/")?)
+}
+
+/// Leaves this thread, and all that it starts, with no capability and with a guest's system calls.
+/// It takes these ids if there are any.
+pub fn restrict(ids: Option<(u32, u32)>) -> io::Result<()> {
+    renounce(ids)?;
+    filter::load_program(&mut filter::for_helper(), false).map(drop)
+}
+
+/// The same for a command, which keeps its ids.
+pub fn restrict_command(command: &mut Command) {
+    let mut code = filter::for_helper();
+    let restrict =
+        move || renounce(None).and_then(|()| filter::load_program(&mut code, false)).map(drop);
+    // SAFETY: `restrict` makes only system calls, and allocates nothing.
+    unsafe { command.pre_exec(restrict) };
+}

@@ -1,0 +1,93 @@
+//! Makes the socket that a 32-bit program asks for through `socketcall`.
+//!
+//! That call has its arguments in memory. If it went on once they were checked, another thread
+//! could change the family in between.
+
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+
+use rustix::fs::{Mode, OFlags};
+use rustix::io::{Errno, Result};
+use rustix::process::{Pid, WaitOptions};
+use rustix::thread::{CapabilitySet, CapabilitySets};
+
+use super::locate::Identity;
+use crate::channel;
+use crate::emulate::guest::{Answer, Request, as_errno};
+use crate::filter::SOCKET_FAMILIES;
+
+const READ: OFlags = OFlags::RDONLY.union(OFlags::CLOEXEC);
+
+pub(super) fn make(request: &Request) -> Result<Answer> {
+    let argument =
+        |index: u64| request.number(request.argument(1) + 4 * index, 4).map(|it| it as i32);
+    let arguments @ [family, kind, _] = [argument(0)?, argument(1)?, argument(2)?];
+    if !SOCKET_FAMILIES.contains(&family.cast_unsigned()) {
+        return Err(Errno::PERM);
+    }
+    let namespaces = namespaces_to_enter(request)?;
+    let (ours, theirs) = UnixStream::pair().map_err(|_| Errno::NFILE)?;
+    // SAFETY: the child makes only system calls, allocates nothing, and ends without unwinding.
+    let child = match unsafe { libc::fork() } {
+        -1 => return Err(Errno::NOBUFS),
+        0 => {
+            let made = make_inside(&namespaces, arguments);
+            _ = match &made {
+                Ok(socket) => channel::send_descriptors(&theirs, &[0], &[socket.as_fd()]),
+                Err(errno) => {
+                    channel::send_descriptors(&theirs, &[errno.raw_os_error() as u8], &[])
+                }
+            };
+            // SAFETY: it runs none of the parent's handlers.
+            unsafe { libc::_exit(0) }
+        }
+        child => Pid::from_raw(child),
+    };
+    drop(theirs);
+    let answer = channel::receive_descriptors(&ours);
+    // In process 1, another thread may have reaped it.
+    _ = rustix::process::waitpid(child, WaitOptions::empty());
+    let (errno, sockets) = answer.map_err(|_| Errno::NOBUFS)?;
+    match (sockets.first(), errno.first()) {
+        (Some(socket), _) => {
+            request.give(socket, kind & libc::SOCK_CLOEXEC != 0).map(Answer::Value)
+        }
+        (None, Some(errno @ 1..)) => Err(Errno::from_raw_os_error((*errno).into())),
+        (None, _) => Err(Errno::NOBUFS),
+    }
+}
+
+/// The caller's network, after the user namespace that owns it, as far as they are not ours.
+fn namespaces_to_enter(request: &Request) -> Result<Vec<OwnedFd>> {
+    let is_ours = |namespace: &OwnedFd, own: &str| {
+        Ok(Identity::of(namespace)? == Identity::of(rustix::fs::open(own, READ, Mode::empty())?)?)
+    };
+    let network = request.open_in_proc("ns/net", READ)?;
+    if is_ours(&network, "/proc/self/ns/net")? {
+        return Ok(Vec::new());
+    }
+    // SAFETY: this request takes no argument.
+    let users = owned(unsafe { libc::ioctl(network.as_raw_fd(), libc::NS_GET_USERNS) })?;
+    Ok(if is_ours(&users, "/proc/self/ns/user")? { vec![network] } else { vec![users, network] })
+}
+
+fn make_inside(namespaces: &[OwnedFd], [family, kind, protocol]: [i32; 3]) -> Result<OwnedFd> {
+    for namespace in namespaces {
+        rustix::thread::move_into_link_name_space(namespace.as_fd(), None)?;
+    }
+    // The guest has no capability, so it gets no raw socket.
+    let none = CapabilitySet::empty();
+    let sets = CapabilitySets { effective: none, permitted: none, inheritable: none };
+    rustix::thread::set_capabilities(None, sets)?;
+    // SAFETY: it takes only numbers.
+    owned(unsafe { libc::socket(family, kind, protocol) })
+}
+
+/// The result of a call that has just made a descriptor.
+fn owned(result: i32) -> Result<OwnedFd> {
+    match result {
+        -1 => Err(as_errno(std::io::Error::last_os_error())),
+        // SAFETY: nothing else owns it yet.
+        number => Ok(unsafe { OwnedFd::from_raw_fd(number) }),
+    }
+}
