@@ -39,6 +39,13 @@ pub(crate) fn scope(address: IpAddr) -> Scope {
     }
 }
 
+/// The same, on a machine whose own addresses and networks are `nearby`.
+pub(crate) fn scope_from(nearby: &[IpNet], address: IpAddr) -> Scope {
+    let forms = [Some(address), carried(address).map(IpAddr::V4)];
+    let is_near = forms.iter().flatten().any(|at| nearby.iter().any(|range| range.contains(at)));
+    scope(address).max(if is_near { Scope::Private } else { Scope::Public })
+}
+
 /// The IPv4 address that a mapped, compatible, translated, NAT64 or 6to4 address leads to.
 pub(crate) fn carried(address: IpAddr) -> Option<Ipv4Addr> {
     let IpAddr::V6(v6) = address else { return None };

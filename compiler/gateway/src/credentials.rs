@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use envc_error::Result;
 use envc_schema::model::{Credential, CredentialSource, Exposure, Header, Host, Injection};
@@ -15,10 +15,13 @@ use crate::destination::Destination;
 use crate::event::{Log, Stop};
 use crate::machine::Machine;
 use crate::secret::{Reader, Secret, unusable};
+use crate::term::Term;
 use crate::{Masker, headers};
 
 /// So that the guest cannot make the host run a failing command without pause.
 const RETRY_DELAY: Duration = Duration::from_secs(30);
+/// The last tenth of a `ttl` is left to the requests under way, since its end closes them.
+const RENEWED_IN_LAST: u32 = 10;
 /// These frame or route a request.
 const RESERVED_HEADERS: [&str; 5] =
     ["connection", "content-length", "host", "transfer-encoding", "upgrade"];
@@ -41,8 +44,8 @@ struct Held {
 struct Lease {
     /// One for each `inject`; empty once the `ttl` has ended them.
     values: Vec<HeaderValue>,
-    /// The first clock stops while the host sleeps, and the second can be set back.
-    since: (Instant, SystemTime),
+    /// Absent with no `ttl`.
+    term: Option<Term>,
     failed_at: Option<Instant>,
 }
 
@@ -85,7 +88,7 @@ impl Credentials {
                 }
             }
         }
-        let lease = Lease::new(&credential, &secret, &self.reader.masker)?.into();
+        let lease = Lease::new(&credential, &secret, &self.reader)?.into();
         self.held.push(Held { credential, names, lease });
         Ok(())
     }
@@ -95,14 +98,15 @@ impl Credentials {
         injections.any(|injection| injection.host.overlaps(host))
     }
 
-    /// Sets each header that is meant for a destination. Only for a verified TLS connection.
+    /// Sets each header that is meant for a destination. Only for a verified TLS connection,
+    /// which must close at the end of any of the terms that this gives.
     pub(crate) async fn inject(
         &self,
         destination: &Destination,
         headers: &mut HeaderMap,
         log: &Log,
-    ) -> Result<(), Stop> {
-        let mut taken = Vec::new();
+    ) -> Result<Vec<Term>, Stop> {
+        let (mut taken, mut terms) = (Vec::new(), Vec::new());
         for held in &self.held {
             for (index, injection) in held.credential.inject.iter().enumerate() {
                 let header = &held.names[index];
@@ -113,16 +117,17 @@ impl Credentials {
                 // Also after the `ttl`, or the guest could then use an account of its own choice.
                 headers::drop_named(headers, header);
                 let name = &held.credential.name;
-                if let Some(value) = self.current(held, index, log).await? {
+                if let Some((value, term)) = self.current(held, index, log).await? {
                     log.credential(name, true, &format!("sent to {destination} in {header}"))?;
                     headers.insert(header, value);
+                    terms.extend(term);
                 } else {
                     let detail = format!("its ttl has ended; not sent to {destination}");
                     log.credential(name, false, &detail)?;
                 }
             }
         }
-        Ok(())
+        Ok(terms)
     }
 
     pub(crate) fn cancel_commands(&self) {
@@ -134,15 +139,14 @@ impl Credentials {
         held: &Held,
         index: usize,
         log: &Log,
-    ) -> Result<Option<HeaderValue>, Stop> {
+    ) -> Result<Option<(HeaderValue, Option<Term>)>, Stop> {
         let (credential, mut lease) = (&held.credential, held.lease.lock().await);
-        if credential.ttl.as_ref().is_some_and(|ttl| lease.age().as_secs() >= ttl.0) {
-            lease.values.clear();
-        }
+        let machine = &self.reader.machine;
+        let is_ending = |term: &Term| term.left(machine) <= term.ttl / RENEWED_IN_LAST;
         let may_renew = matches!(credential.from.value, CredentialSource::Command(_))
             && lease.failed_at.is_none_or(|time| time.elapsed() >= RETRY_DELAY);
-        if lease.values.is_empty() && may_renew {
-            log.credential(&credential.name, true, "its ttl has ended; running its command again")?;
+        if may_renew && (lease.values.is_empty() || lease.term.as_ref().is_some_and(is_ending)) {
+            log.credential(&credential.name, true, "its ttl is ending; running its command again")?;
             match self.renew(credential.clone()).await {
                 Ok(renewed) => *lease = renewed,
                 Err(error) => {
@@ -151,36 +155,40 @@ impl Credentials {
                 }
             }
         }
-        Ok(lease.values.get(index).cloned())
+        if lease.term.as_ref().is_some_and(|term| term.left(machine).is_zero()) {
+            lease.values.clear();
+        }
+        Ok(lease.values.get(index).map(|value| (value.clone(), lease.term.clone())))
     }
 
     async fn renew(&self, credential: Credential) -> Result<Lease, String> {
         let reader = self.reader.clone();
-        let renew = move || Lease::new(&credential, &reader.read(&credential)?, &reader.masker);
+        let renew = move || Lease::new(&credential, &reader.read(&credential)?, &reader);
         let renewed = tokio::task::spawn_blocking(renew).await;
         renewed.map_err(|_| "its command was interrupted")?.map_err(|error| error.message)
     }
 }
 
 impl Lease {
-    fn new(credential: &Credential, secret: &Secret, masker: &Masker) -> Result<Self> {
+    fn new(credential: &Credential, secret: &Secret, reader: &Reader) -> Result<Self> {
+        let Reader { masker, machine, .. } = reader;
         let values = credential.inject.iter().map(|injection| {
             let text = secret.text().filter(|text| !text.contains(char::is_control))?;
-            headers::sensitive(&match &injection.header {
-                Header::Named(_) => text,
+            let value = match &injection.header {
+                Header::Named(_) => text.clone(),
                 Header::Bearer => format!("Bearer {text}"),
                 Header::Basic { user } => masker.basic(user, &text),
-            })
+            };
+            masker.withheld.add(&text, &value);
+            headers::sensitive(&value)
         });
         let values = values.collect::<Option<_>>().ok_or_else(|| {
             unusable(credential, "a header takes one line of text")
                 .help("give the token alone, or pick it from a JSON file with `json=`")
         })?;
-        Ok(Self { values, since: (Instant::now(), SystemTime::now()), failed_at: None })
-    }
-
-    fn age(&self) -> Duration {
-        self.since.0.elapsed().max(self.since.1.elapsed().unwrap_or_default())
+        let ttl = credential.ttl.as_ref().map(|ttl| Duration::from_secs(ttl.0));
+        let term = ttl.map(|ttl| Term::start(&credential.name, ttl, machine));
+        Ok(Self { values, term, failed_at: None })
     }
 }
 

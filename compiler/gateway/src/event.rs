@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use crate::Masker;
+use crate::push::Push;
 
 /// The guest chooses names and paths, so it would otherwise choose the size of a log's line.
 const LONGEST_TEXT: usize = 1024;
@@ -48,6 +49,8 @@ impl Refusal {
 #[derive(Debug, PartialEq)]
 pub(crate) enum Stop {
     Refused(Refusal),
+    /// The same, for a client that is told in git's own protocol.
+    PushRefused(Refusal, Push),
     /// It was allowed, and the other side failed.
     Failed(String),
     /// The observer said no.

@@ -35,6 +35,17 @@ pub(crate) fn classify(asked: &Asked) -> Option<(GitAccess, &str)> {
     }
 }
 
+/// Whether a request's body says which refs are to change.
+pub(crate) fn is_push(asked: &Asked) -> bool {
+    asked.method == "POST" && classify(asked).is_some_and(|(access, _)| access == GitAccess::Push)
+}
+
+/// The push options with which GitLab merges a branch, and Gitea changes a repository's settings.
+pub(crate) fn reaches_further(option: &str) -> bool {
+    let key = option.split('=').next().unwrap_or_default().trim().to_lowercase();
+    key.starts_with("repo.") || key.contains(".auto_merge") || key.contains(".merge_when")
+}
+
 fn dumb_repository(path: &str) -> Option<&str> {
     if let Some(repository) = DUMB_FILES.iter().find_map(|file| path.strip_suffix(file)) {
         return Some(repository);

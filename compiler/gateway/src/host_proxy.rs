@@ -1,5 +1,6 @@
 //! The host's own proxy, from `HTTPS_PROXY`, `HTTP_PROXY` and `NO_PROXY`.
 
+use std::ffi::OsStr;
 use std::io;
 use std::net::IpAddr;
 
@@ -31,17 +32,21 @@ pub(crate) struct HostProxy {
 
 impl HostProxies {
     pub(crate) fn read(machine: &Machine, masker: &Masker) -> Result<Self> {
-        let variable =
-            |name: &str| machine.variable(&name.to_lowercase()).or(machine.variable(name));
-        let proxy = |name: &str| {
-            let parse = |text| HostProxy::parse(text, masker).ok_or_else(|| unusable(name));
-            variable(name).map(parse).transpose()
+        // Taking a value that is not UTF-8 for none would go round the proxy.
+        let variable = |name: &str| {
+            let names = [name.to_lowercase(), name.into()];
+            let values = names.iter().filter_map(|name| machine.variables.get(OsStr::new(name)));
+            values.map(|value| value.to_string_lossy()).find(|value| !value.trim().is_empty())
         };
-        let exceptions = variable("NO_PROXY").unwrap_or_default().split([',', ' ']);
+        let proxy = |name: &str| {
+            let parsed = variable(name).map(|text| HostProxy::parse(&text, masker));
+            parsed.map(|proxy| proxy.ok_or_else(|| unusable(name))).transpose()
+        };
+        let exceptions = variable("NO_PROXY").unwrap_or_default();
         Ok(Self {
             for_tunnels: proxy("HTTPS_PROXY")?,
             for_http: proxy("HTTP_PROXY")?,
-            exceptions: exceptions.flat_map(exception).collect(),
+            exceptions: exceptions.split([',', ' ']).flat_map(exception).collect(),
         })
     }
 

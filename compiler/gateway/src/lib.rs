@@ -2,14 +2,18 @@
 //! that the guest never holds.
 //!
 //! `policy` decides, without I/O. `server` accepts connections, `tunnel` and `request` put them
-//! before the policy and the observer, and only `upstream` resolves or dials.
-#![cfg(unix)]
+//! before the policy and the observer, and only `upstream` resolves or dials. `screen` keeps
+//! secrets out of what comes back.
+#![cfg(target_os = "linux")]
 
 mod address;
 mod authority;
+mod coding;
 mod credentials;
 mod destination;
 mod event;
+mod exchange;
+mod form;
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing;
 mod git;
@@ -20,15 +24,26 @@ mod mask;
 mod message;
 mod path;
 mod policy;
+mod push;
+mod range;
 mod request;
 mod rule;
+mod screen;
+mod search;
 mod secret;
+mod secret_file;
 mod server;
 mod sniff;
+mod spelling;
+mod term;
 #[cfg(test)]
 mod tests;
 mod tunnel;
+mod upload;
 mod upstream;
+mod websocket;
+mod withheld;
+mod writable;
 
 use std::net::TcpListener;
 use std::path::PathBuf;
@@ -48,6 +63,7 @@ pub use mask::Masker;
 use policy::Policy;
 use server::Server;
 use upstream::Upstream;
+pub use writable::WritablePaths;
 
 /// What one guest may reach and use. It has no `Debug`, since a source's URL may hold a login.
 pub struct Spec {
@@ -72,24 +88,38 @@ struct Parts {
     authority: Option<Authority>,
     upstream: Upstream,
     masker: Masker,
+    machine: Arc<Machine>,
 }
 
 impl Gateway {
     /// Reads the credentials, and makes the task's CA if a rule needs one. Starts no thread.
+    ///
+    /// For a machine where no guest can write, such as a container of the gateway's own.
     pub fn new(spec: Spec) -> Result<Self> {
-        Self::on(Machine::current(), spec)
+        Self::beside_guests(spec, WritablePaths::default())
+    }
+
+    /// The same, and no credential's command or file depends on what is in `writable`.
+    pub fn beside_guests(spec: Spec, writable: WritablePaths) -> Result<Self> {
+        Self::on(Machine { writable, ..Machine::current() }, spec)
     }
 
     fn on(machine: Machine, spec: Spec) -> Result<Self> {
         let (machine, masker) = (Arc::new(machine), Masker::default());
         let policy = Policy::new(spec.network, &spec.registries, &masker)?;
         let upstream = Upstream::new(machine.clone(), &policy, &masker)?;
-        let credentials = Credentials::read(spec.credentials, spec.folder, machine, &masker)?;
+        let credentials =
+            Credentials::read(spec.credentials, spec.folder, machine.clone(), &masker)?;
         let terminates =
             policy.rules.iter().any(|rule| rule.is_limited() || credentials.injects_at(&rule.host));
         let authority = terminates.then(Authority::new).transpose()?;
-        let parts = Parts { policy, credentials, authority, upstream, masker };
+        let parts = Parts { policy, credentials, authority, upstream, masker, machine };
         Ok(Self { parts: Arc::new(parts), server: None })
+    }
+
+    /// Names the task's own branch, which every `git=push` admits. Only the first call counts.
+    pub fn set_branch(&self, branch: &str) {
+        self.parts.policy.own_branch.get_or_init(|| branch.into());
     }
 
     /// The certificate that the guest must trust, if the gateway terminates TLS anywhere.

@@ -7,6 +7,8 @@ use std::sync::{Arc, PoisonError, RwLock};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
+use crate::withheld::Withheld;
+
 const MASK: &str = "[secret]";
 /// Shorter lines of a secret file are its punctuation and field names.
 const SHORTEST_LINE: usize = 16;
@@ -18,6 +20,8 @@ const ESCAPED_IN_URLS: &AsciiSet =
 pub struct Masker {
     /// In lower case, since host and header names are folded before anyone sees them.
     secrets: Arc<RwLock<BTreeSet<String>>>,
+    /// Those that the guest does not hold.
+    pub(crate) withheld: Withheld,
 }
 
 impl Masker {
@@ -43,7 +47,7 @@ impl Masker {
 
     pub(crate) fn finds_secret(&self, bytes: &[u8]) -> bool {
         let text = String::from_utf8_lossy(bytes);
-        self.mask(&text) != text
+        self.mask(&text) != text || self.withheld.is_in(bytes)
     }
 
     pub(crate) fn learn(&self, secret: &str) {
@@ -57,10 +61,16 @@ impl Masker {
 
     /// The value of a header for basic authentication, which is learnt on the way.
     pub(crate) fn basic(&self, user: &str, password: &str) -> String {
-        let encoded = BASE64_STANDARD.encode(format!("{user}:{password}"));
+        let pair = format!("{user}:{password}");
+        let encoded = BASE64_STANDARD.encode(&pair);
         // A user with no password is a token.
-        self.learn(if password.is_empty() { user } else { password });
-        self.learn(encoded.trim_end_matches('='));
+        for (secret, sent) in [
+            (if password.is_empty() { user } else { password }, pair),
+            (encoded.trim_end_matches('='), format!("Basic {encoded}")),
+        ] {
+            self.learn(secret);
+            self.withheld.add(secret, &sent);
+        }
         format!("Basic {encoded}")
     }
 }

@@ -2,7 +2,8 @@
 
 use std::{fmt, io};
 
-use http_body_util::{Either, Full};
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Full};
 use hyper::body::{Body as _, Bytes, Incoming};
 use hyper::ext::ReasonPhrase;
 use hyper::header::{self, HeaderValue};
@@ -15,7 +16,12 @@ use crate::upstream::Route;
 use crate::{headers, path};
 
 pub(crate) type Request = hyper::Request<Incoming>;
-pub(crate) type Response = hyper::Response<Either<Incoming, Full<Bytes>>>;
+pub(crate) type Body = UnsyncBoxBody<Bytes, io::Error>;
+pub(crate) type Response = hyper::Response<Body>;
+
+pub(crate) fn unread(body: Incoming) -> Body {
+    body.map_err(io::Error::other).boxed_unsync()
+}
 
 pub(crate) fn is_trace(asked: &Asked) -> bool {
     ["TRACE", "TRACK"].iter().any(|method| asked.method.eq_ignore_ascii_case(method))
@@ -90,7 +96,12 @@ pub(crate) fn rewrite(
 
 /// The gateway's own answer. Clients hide the body of an answer to CONNECT, and some its headers.
 pub(crate) fn explain(stop: Stop, log: &Log) -> io::Result<Response> {
+    let mut push = None;
     let (status, reason, suggestion) = match stop {
+        Stop::PushRefused(why, refused) => {
+            push = Some(refused);
+            (StatusCode::FORBIDDEN, why.reason, why.suggestion)
+        }
         Stop::Refused(why) => (StatusCode::FORBIDDEN, why.reason, why.suggestion),
         Stop::Failed(reason) => (StatusCode::BAD_GATEWAY, log.clean(&reason), None),
         Stop::Unrecorded => {
@@ -99,17 +110,21 @@ pub(crate) fn explain(stop: Stop, log: &Log) -> io::Result<Response> {
         Stop::Stale => return Err(io::ErrorKind::ConnectionReset.into()),
     };
     let mut text = format!("envc: {reason}");
-    let mut response = hyper::Response::builder()
-        .status(status)
-        .header(header::CONTENT_TYPE, "text/plain; charset=utf-8")
-        .header("x-envc-reason", &reason);
+    let mut response = hyper::Response::builder().status(status).header("x-envc-reason", &reason);
     if let Some(line) = suggestion {
         text += &format!(". To allow it, ask the user to add to `network`: {line}");
         response = response.header("x-envc-allow", line);
     }
+    let body = |bytes: Vec<u8>| Full::from(bytes).map_err(|never| match never {}).boxed_unsync();
+    // Of a 403, git would show only the number.
+    if let Some(report) = push.and_then(|push| push.report(&text)) {
+        let kind = "application/x-git-receive-pack-result";
+        let response = response.status(StatusCode::OK).header(header::CONTENT_TYPE, kind);
+        return response.body(body(report)).map_err(io::Error::other);
+    }
     let phrase = ReasonPhrase::try_from(text.as_bytes()).map_err(io::Error::other)?;
-    let body = Either::Right(Full::from(text + "\n"));
-    response.extension(phrase).body(body).map_err(io::Error::other)
+    let response = response.header(header::CONTENT_TYPE, "text/plain; charset=utf-8");
+    response.extension(phrase).body(body((text + "\n").into())).map_err(io::Error::other)
 }
 
 pub(crate) fn failed(cause: impl fmt::Display) -> Stop {

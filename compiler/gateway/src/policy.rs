@@ -2,15 +2,18 @@
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
+use std::sync::OnceLock;
 
 use envc_error::Result;
-use envc_schema::model::{Allow, Host, HostAccess, Network, Port, Registry};
+use envc_schema::model::{Allow, GitAccess, Host, HostAccess, Network, Port, Registry};
 use envc_sources::{no_source, setting_name};
+use ipnet::IpNet;
 use url::Url;
 
-use crate::address::{Scope, carried, scope};
+use crate::address::{Scope, carried, scope, scope_from};
 use crate::destination::Destination;
 use crate::event::Refusal;
+use crate::push::Push;
 use crate::rule::{Asked, Rule};
 use crate::{Masker, git};
 
@@ -21,6 +24,8 @@ pub(crate) struct Policy {
     /// In the order in which they are tried.
     pub rules: Vec<Rule>,
     pub forwards: Vec<(Destination, Rule)>,
+    /// A build step has none.
+    pub own_branch: OnceLock<String>,
     network: Network,
 }
 
@@ -45,7 +50,7 @@ impl Policy {
             Some(_) => 2,
         });
         let forwards = network.forward.iter().map(|forward| Rule::forward(forward)).collect();
-        Ok(Self { rules, forwards, network })
+        Ok(Self { rules, forwards, own_branch: OnceLock::new(), network })
     }
 
     /// The rules that cover a destination: at least one.
@@ -75,6 +80,31 @@ impl Policy {
         Ok(admitting)
     }
 
+    /// Those of the rules for a request that admit the push in it: at least one.
+    pub(crate) fn rules_admitting_push<'a>(
+        &self,
+        destination: &Destination,
+        asked: &Asked,
+        rules: &[&'a Rule],
+        push: &Push,
+    ) -> Result<Vec<&'a Rule>, Refusal> {
+        let own = self.own_branch.get().map(String::as_str);
+        let admitting: Vec<_> =
+            rules.iter().copied().filter(|r| r.admits_push(push, own)).collect();
+        if admitting.is_empty() {
+            let mut access = access_to(destination, rules.first().copied());
+            access.path = git::classify(asked).map(|(_, repository)| format!("{repository}/*"));
+            return Err(explain_push(push, own, access));
+        }
+        Ok(admitting)
+    }
+
+    /// Whether a package source's login goes to this host.
+    pub(crate) fn logs_in_at(&self, host: &Host) -> bool {
+        let rules = self.rules.iter().filter(|rule| rule.host == *host);
+        rules.filter_map(Rule::package_source).any(|source| source.login.is_some())
+    }
+
     pub(crate) fn check_deny(&self, destination: &Destination) -> Result<(), Refusal> {
         let port = Port::Number(destination.port);
         let inner = destination.address().and_then(carried);
@@ -97,15 +127,22 @@ impl Policy {
         rule: &Rule,
         destination: &Destination,
         addresses: &[IpAddr],
+        nearby: &[IpNet],
     ) -> Result<(), Refusal> {
+        let scope = |address| scope_from(nearby, address);
         for address in addresses {
             self.check_deny(&Destination::at(*address, destination.port))?;
         }
-        let Some(&address) = addresses.iter().find(|at| !rule.admits_address(**at)) else {
+        let Some(&address) = addresses.iter().find(|at| !rule.admits_address(**at, scope(**at)))
+        else {
             return Ok(());
         };
         let named = Destination::at(address, destination.port).host;
-        let reason = format!("{destination} is at {named}, which is not a public address");
+        let what = match scope_from(&[], address) {
+            Scope::Public => "on this machine or its network",
+            _ => "not a public address",
+        };
+        let reason = format!("{destination} is at {named}, which is {what}");
         let access = rule.access().filter(|_| scope(address) == Scope::Private).map(|access| {
             let address = destination.address().is_none().then_some(named);
             let (host, port) = (destination.host.clone(), Port::Number(destination.port));
@@ -151,6 +188,31 @@ fn explain(destination: &Destination, asked: &Asked, covering: &[&Rule]) -> Refu
     }
     // A `*` that the guest put in its path would be a wildcard in the line.
     let is_writable = METHODS.contains(&asked.method.as_str()) && !path.contains('*');
+    Refusal::new(reason).suggest(line(access).filter(|_| is_writable))
+}
+
+/// `access` is to the push's repository.
+fn explain_push(push: &Push, own: Option<&str>, access: HostAccess) -> Refusal {
+    if let Some(option) = push.options.iter().find(|option| git::reaches_further(option)) {
+        return Refusal::new(format!("the push option {option} would change more than a branch"));
+    }
+    if let Some(update) = push.updates.iter().find(|update| update.branch().is_none()) {
+        let what = if update.deletes { "would be deleted" } else { "is not a branch" };
+        return Refusal::new(format!("{} {what}, and `git=push` never allows that", update.name));
+    }
+    let branches = push.updates.iter().filter_map(|update| update.branch());
+    let branches = Vec::from_iter(branches.filter(|it| Some(*it) != own).map(String::from));
+    let mut reason = format!("no rule allows a push to {}", branches.join(" and "));
+    reason.extend(own.map(|own| format!("; this task's branch is {own}")));
+    // git takes more names than `branches=` does.
+    let is_plain = |part: &str| {
+        !part.starts_with('-')
+            && !part.ends_with('.')
+            && part.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-+".contains(&byte))
+    };
+    let is_writable = access.path.as_ref().is_some_and(|path| path.matches('*').count() == 1)
+        && branches.iter().all(|name| name.split('/').all(is_plain) && !name.starts_with("refs/"));
+    let access = HostAccess { git: Some(GitAccess::Push), branches, ..access };
     Refusal::new(reason).suggest(line(access).filter(|_| is_writable))
 }
 

@@ -1,30 +1,26 @@
-//! One HTTP request: judged, rewritten to what was judged, sent, and its answer streamed back.
+//! One HTTP request: judged, and rewritten to what was judged.
 
 use std::sync::{Arc, PoisonError};
-use std::time::Duration;
 use std::{fmt, io};
 
-use http_body_util::{Either, Full};
-use hyper::body::Incoming;
-use hyper::client::conn::http1::{self, SendRequest};
-use hyper::ext::ReasonPhrase;
+use http_body_util::BodyExt;
 use hyper::header::{self, HeaderValue};
-use hyper::upgrade::{self, OnUpgrade};
-use hyper::{Method, StatusCode, Version};
-use hyper_util::rt::TokioIo;
-use tokio::io::copy_bidirectional;
-use tokio::time::timeout;
+use hyper::{Method, upgrade};
 
 use crate::destination::{Destination, without_login};
 use crate::event::{Refusal, Stop};
-use crate::message::{Request, Response, check_form, explain, failed, is_trace, read, rewrite};
-use crate::server::{LARGEST_HEAD, Session, uninterrupted};
+use crate::exchange::{Admitted, Connection, Kept, exchange};
+use crate::form::Form;
+use crate::message::{Request, Response, check_form, explain, is_trace, read, rewrite, unread};
+use crate::policy::Policy;
+use crate::push::Push;
+use crate::rule::{Asked, Rule};
+use crate::screen::Screen;
+use crate::server::{Session, uninterrupted};
 use crate::tunnel::Tunnel;
-use crate::upstream::{Route, Traffic};
-use crate::{Parts, headers};
-
-/// A server that answered before it had read the whole request may never be ready for another.
-const READY_LIMIT: Duration = Duration::from_millis(100);
+use crate::upload::{METHOD_IN_FORM, Upload};
+use crate::upstream::Traffic;
+use crate::{Parts, git};
 
 /// How a request reached the gateway.
 #[derive(Clone)]
@@ -33,23 +29,11 @@ pub(crate) enum Entry {
     Tunnel { destination: Destination, is_tls: bool },
 }
 
-/// A connection to a server, kept for the next request of the same connection of the guest.
-pub(crate) struct Kept {
-    /// The destination, whether it is TLS, and the grants that admitted the request.
-    key: (Destination, bool, Vec<String>),
-    /// The one of those under which the addresses were checked.
-    rule: usize,
-    route: Route,
-    sender: SendRequest<Incoming>,
-}
-
-/// A request that the rules and the observer have passed, and its connection.
-struct Admitted {
-    request: Request,
-    link: Kept,
-    is_reused: bool,
-    is_websocket: bool,
-    may_carry_secret: bool,
+/// What was read of a request's body, for the rules that judge it.
+#[derive(Default)]
+struct Content {
+    upload: Option<Upload>,
+    push: Option<Push>,
 }
 
 /// An error closes the guest's connection.
@@ -63,7 +47,7 @@ pub(crate) async fn answer(
         let authority = request.uri().authority().map(ToString::to_string).unwrap_or_default();
         uninterrupted(Tunnel::admit(session.clone(), authority)).await.map(|tunnel| {
             tokio::spawn(tunnel.run(upgrade));
-            Response::new(Either::Right(Full::default()))
+            Response::default()
         })
     } else {
         match uninterrupted(admit(session.clone(), entry, request)).await {
@@ -79,19 +63,32 @@ async fn admit(
     entry: Entry,
     mut request: Request,
 ) -> Result<Admitted, Stop> {
-    let (Parts { policy, upstream, credentials, .. }, log) = (&*session.parts, &session.log);
+    let (Parts { policy, upstream, credentials, masker, .. }, log) =
+        (&*session.parts, &session.log);
     let (destination, is_tls) = entry.destination(&request).map_err(|why| {
         let authority = request.uri().authority().map(|at| without_login(at.as_str()).to_owned());
         log.refused(authority.unwrap_or_else(|| entry.to_string()), why)
     })?;
     let asked = read(&request, is_tls);
+    let path_as_sent = request.uri().path().to_owned();
     let refused = |why: Refusal| {
-        let path = asked.path.as_deref().unwrap_or(request.uri().path());
+        let path = asked.path.as_deref().unwrap_or(&path_as_sent);
         let reason = format!("{} {path}: {}", asked.method, why.reason);
         log.refused(&destination, Refusal { reason, ..why })
     };
     check_form(&request, &destination).map_err(refused)?;
     let rules = policy.rules_admitting(&destination, &asked).map_err(refused)?;
+    let mut content = Content::default();
+    let rules = match content.judge(&mut request, policy, &destination, &asked, rules).await {
+        Ok(rules) => rules,
+        Err(why) => {
+            let stop = refused(why);
+            let (Stop::Refused(why), Some(push)) = (&stop, content.push) else { return Err(stop) };
+            // git sends all of its pack before it reads an answer.
+            while let Some(Ok(_)) = request.body_mut().frame().await {}
+            return Err(Stop::PushRefused(why.clone(), push));
+        }
+    };
 
     let key = (destination.clone(), is_tls, rules.iter().map(|r| r.grant.clone()).collect());
     let kept = session.kept.lock().unwrap_or_else(PoisonError::into_inner).take();
@@ -110,78 +107,69 @@ async fn admit(
     };
     let rule = rules[index];
     let path = asked.path.as_deref().filter(|_| rule.judges_path());
-    let path = path.unwrap_or(request.uri().path()).to_owned();
-    log.allowed(&destination, &format!("{} {path}", asked.method), &rule.grant)?;
+    let path = path.unwrap_or(&path_as_sent);
+    let updates = content.push.iter().flat_map(|push| &push.updates);
+    let refs: String = updates.map(|update| format!(" {}", update.name)).collect();
+    log.allowed(&destination, &format!("{} {path}{refs}", asked.method), &rule.grant)?;
 
-    let is_reused = kept.is_some();
-    let sender = match kept {
-        Some(kept) => kept.sender,
-        None => connect(&session, &route).await?,
+    let connection = match kept {
+        Some(kept) => kept.connection,
+        None => Connection::open(&session, &route).await?,
     };
-    rewrite(&mut request, &asked, &path, rule, &destination, &route)?;
+    rewrite(&mut request, &asked, path, rule, &destination, &route)?;
     // A TRACE is answered with its own headers.
-    let echoes = is_trace(&asked);
+    let (echoes, fields) = (is_trace(&asked), request.headers_mut());
     if !echoes && let Some(login) = rule.package_source().and_then(|s| s.login.clone()) {
-        request.headers_mut().insert(header::AUTHORIZATION, login);
+        fields.insert(header::AUTHORIZATION, login);
     }
-    if !echoes && is_tls {
-        credentials.inject(&destination, request.headers_mut(), log).await?;
-    }
-    let may_carry_secret = request.headers().values().any(HeaderValue::is_sensitive);
-    let link = Kept { key, rule: index, route, sender };
-    Ok(Admitted { request, link, is_reused, is_websocket: asked.is_websocket, may_carry_secret })
+    let terms = match !echoes && is_tls {
+        true => credentials.inject(&destination, fields, log).await?,
+        false => Vec::new(),
+    };
+    let connection = connection.ending_with(terms, &session, &route, &destination).await?;
+    // A server can also repeat what an earlier request carried.
+    let knows_secret = fields.values().any(HeaderValue::is_sensitive)
+        || credentials.injects_at(&destination.host)
+        || policy.logs_in_at(&destination.host);
+    let download = rule.package_source().map(|_| path);
+    let screen = knows_secret.then(|| Screen::new(fields, download, masker));
+    let request = match content.upload {
+        Some(mut upload) => {
+            upload.form = upload.form.filter(|_| rule.judges_method());
+            upload.restore(request, &destination, log)
+        }
+        None => request.map(unread),
+    };
+    let link = Kept { key, rule: index, route, connection };
+    Ok(Admitted { request, link, is_websocket: asked.is_websocket, screen })
 }
 
-async fn connect(session: &Session, route: &Route) -> Result<SendRequest<Incoming>, Stop> {
-    let stream = TokioIo::new(session.parts.upstream.connect(route).await?);
-    let mut builder = http1::Builder::new();
-    builder.preserve_header_case(true).title_case_headers(true).max_buf_size(2 * LARGEST_HEAD);
-    let (sender, connection) = builder.handshake(stream).await.map_err(failed)?;
-    let permit = session.permit.clone();
-    tokio::spawn(async move {
-        _ = connection.with_upgrades().await;
-        drop(permit);
-    });
-    Ok(sender)
-}
-
-async fn exchange(
-    session: &Arc<Session>,
-    admitted: Admitted,
-    guest: OnUpgrade,
-) -> Result<Response, Stop> {
-    let Admitted { request, mut link, is_reused, is_websocket, may_carry_secret } = admitted;
-    let sent = link.sender.send_request(request).await;
-    let mut response = sent.map_err(|cause| if is_reused { Stop::Stale } else { failed(cause) })?;
-    let switches = response.status() == StatusCode::SWITCHING_PROTOCOLS;
-    if switches && !(is_websocket && headers::is_websocket(response.headers())) {
-        return Err(failed("the server switched to a protocol that was not asked for"));
-    }
-    headers::drop_hop_by_hop(response.headers_mut());
-    if may_carry_secret {
-        headers::drop_secrets(response.headers_mut(), &session.parts.masker);
-        response.extensions_mut().remove::<ReasonPhrase>();
-    }
-    if switches {
-        headers::set_websocket(response.headers_mut());
-        let (server, permit) = (upgrade::on(&mut response), session.permit.clone());
-        tokio::spawn(async move {
-            if let Ok((guest, server)) = tokio::try_join!(guest, server) {
-                _ = copy_bidirectional(&mut TokioIo::new(guest), &mut TokioIo::new(server)).await;
+impl Content {
+    /// Those of the rules for a request that admit its body too: at least one.
+    async fn judge<'a>(
+        &mut self,
+        request: &mut Request,
+        policy: &Policy,
+        destination: &Destination,
+        asked: &Asked,
+        mut rules: Vec<&'a Rule>,
+    ) -> Result<Vec<&'a Rule>, Refusal> {
+        if git::is_push(asked) && rules.iter().any(|rule| rule.judges_refs()) {
+            let upload = self.upload.insert(Upload::new(request)?);
+            let push = self.push.insert(upload.read_push(request.body_mut()).await?);
+            return policy.rules_admitting_push(destination, asked, &rules, push);
+        }
+        let may_override = asked.method == "POST" && asked.has_body;
+        let form = Form::new(&asked.content_types).filter(|_| may_override);
+        if form.is_some() && rules.iter().any(|rule| rule.judges_method()) {
+            let upload = self.upload.insert(Upload::new(request)?);
+            upload.form = form;
+            // A body with no type may be a stream that waits for the server's answer.
+            if !asked.content_types.is_empty() && upload.read_form(request.body_mut()).await? {
+                rules.retain(|rule| !rule.judges_method());
             }
-            drop(permit);
-        });
-    } else {
-        *session.kept.lock().unwrap_or_else(PoisonError::into_inner) = Some(link);
-    }
-    *response.version_mut() = Version::HTTP_11;
-    Ok(response.map(Either::Left))
-}
-
-impl Kept {
-    async fn once_ready(mut self) -> Option<Self> {
-        timeout(READY_LIMIT, self.sender.ready()).await.ok()?.ok()?;
-        Some(self)
+        }
+        if rules.is_empty() { Err(Refusal::new(METHOD_IN_FORM)) } else { Ok(rules) }
     }
 }
 

@@ -7,9 +7,10 @@ use envc_schema::model::{Allow, Forward, GitAccess, Host, HostAccess, Port, Regi
 use hyper::header::HeaderValue;
 use url::Url;
 
-use crate::address::{Scope, scope};
+use crate::address::Scope;
 use crate::destination::{Destination, exact_host, single_address};
-use crate::{Masker, git, headers, path};
+use crate::push::Push;
+use crate::{Masker, form, git, headers, path};
 
 const READING_METHODS: [&str; 3] = ["GET", "HEAD", "OPTIONS"];
 
@@ -50,10 +51,9 @@ pub(crate) struct Asked {
 impl Asked {
     /// What could make a server act otherwise than the method says.
     pub(crate) fn disguise(&self) -> Option<&'static str> {
-        let query = self.query.as_deref().unwrap_or_default().replace(';', "&");
-        // PHP reads a dot in a parameter's name as `_`, and skips leading spaces.
-        let is_override = |name: &str| name.trim().replace('.', "_").to_lowercase() == "_method";
-        if url::form_urlencoded::parse(query.as_bytes()).any(|(name, _)| is_override(&name)) {
+        let fields = self.query.as_deref().unwrap_or_default().split(['&', ';']);
+        if fields.filter_map(|field| field.split('=').next()).any(|n| form::is_method(n.as_bytes()))
+        {
             return Some("`_method` in a query could change the method");
         }
         let reads = READING_METHODS.contains(&self.method.as_str());
@@ -106,7 +106,15 @@ impl Rule {
 
     /// Whether the gateway must see each request to enforce this.
     pub(crate) fn is_limited(&self) -> bool {
-        self.judges_path() || self.access().is_some_and(|access| !access.methods.is_empty())
+        self.judges_path() || self.judges_method()
+    }
+
+    pub(crate) fn judges_method(&self) -> bool {
+        self.access().is_some_and(|access| !access.methods.is_empty())
+    }
+
+    pub(crate) fn judges_refs(&self) -> bool {
+        self.access().is_some_and(|access| access.git.is_some())
     }
 
     pub(crate) fn judges_path(&self) -> bool {
@@ -140,12 +148,24 @@ impl Rule {
         }
     }
 
+    /// For a rule that admits the request which carries it.
+    pub(crate) fn admits_push(&self, push: &Push, own_branch: Option<&str>) -> bool {
+        let patterns = self.access().map_or(&[][..], |access| &access.branches);
+        let is_granted = |branch: &str| {
+            Some(branch) == own_branch
+                || patterns.iter().any(|pattern| envc_schema::matches_glob(pattern, branch))
+        };
+        !self.judges_refs()
+            || (push.updates.iter().all(|update| update.branch().is_some_and(is_granted))
+                && !push.options.iter().any(|option| git::reaches_further(option)))
+    }
+
     /// The address to dial without asking DNS.
     pub(crate) fn pinned(&self, destination: &Destination) -> Option<IpAddr> {
         destination.address().or_else(|| single_address(self.access()?.address.as_ref()?))
     }
 
-    pub(crate) fn admits_address(&self, address: IpAddr) -> bool {
+    pub(crate) fn admits_address(&self, address: IpAddr, scope: Scope) -> bool {
         let exact = Host::Range(address.to_canonical().into());
         let names = |host: &Host| matches!(host, Host::Range(_)) && host.covers(&exact);
         let widest = match &self.kind {
@@ -154,7 +174,7 @@ impl Rule {
             // These have no `address=`, and are expected to be nearby.
             Kind::Source(_) | Kind::Forward => Scope::Private,
         };
-        names(&self.host) || scope(address) <= widest
+        names(&self.host) || scope <= widest
     }
 }
 

@@ -1,18 +1,16 @@
 //! Reads a secret from a variable, a file or a command. No error quotes what was read.
 
-use std::fs::File;
-use std::io::Read;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use envc_error::{Error, Result};
+use envc_error::{Context, Error, Result};
 use envc_schema::model::{Anchor, Credential, CredentialSource, HostPath};
-use envc_sources::command::{self, SIZE_LIMIT, TIME_LIMIT};
+use envc_sources::command::{self, TIME_LIMIT};
 use serde_json::Value;
 
-use crate::Masker;
 use crate::machine::Machine;
+use crate::{Masker, secret_file};
 
 pub(crate) struct Secret {
     /// As its source gave it: a key file needs its last line end.
@@ -50,17 +48,10 @@ impl Reader {
                 (value.ok_or_else(|| format!("{name} is not set")), format!("set {name}"))
             }
             CredentialSource::File { path, json } => {
-                let bytes = self.file(path, json.as_deref());
+                let bytes = self.file(path, json.as_deref(), &self.machine.writable.outermost()?);
                 (bytes.map_err(|why| format!("{path} {why}")), "check its `from file=`".into())
             }
-            CredentialSource::Command(script) => {
-                let mut shell = self.machine.command("/bin/sh");
-                shell.arg("-c").arg(script).current_dir(&self.folder);
-                let is_cancelled = || self.is_cancelled.load(Ordering::Relaxed);
-                let bytes = command::output(&mut shell, TIME_LIMIT, is_cancelled);
-                let help = "run the command yourself: envc shows nothing that it prints";
-                (bytes.map_err(|why| format!("its command {why}")), help.into())
-            }
+            CredentialSource::Command(script) => self.run(script)?,
         };
         let secret = Secret { bytes: bytes.map_err(|why| unusable(credential, &why).help(&help))? };
         match secret.text() {
@@ -71,6 +62,29 @@ impl Reader {
             None => {}
         }
         Ok(secret)
+    }
+
+    /// No reading of a command can tell which files it will run, so it cannot see the guest's.
+    /// Gives what it printed, and the help for when that is no secret.
+    fn run(&self, script: &str) -> Result<(Result<Vec<u8>, String>, String)> {
+        let mut shell = self.machine.command("/bin/sh");
+        shell.arg("-c").arg(script).current_dir(&self.folder);
+        let mut help = "run the command yourself: envc shows nothing that it prints".to_owned();
+        let hidden = self.machine.writable.outermost()?;
+        if !hidden.is_empty() {
+            envc_sandbox::hide_paths(&mut shell, &hidden, &self.folder)
+                .could_not("hide what a guest can write from a credential's command")?;
+            let paths = Vec::from_iter(hidden.iter().map(|path| path.display().to_string()));
+            help += &format!(
+                "\nit runs in a mount namespace where what a guest can write is empty: {}\n\
+                 keep its program and its files elsewhere",
+                paths.join(", ")
+            );
+            help.extend(self.machine.writable.way_back(&hidden).map(|way| format!("\nor, {way}")));
+        }
+        let is_cancelled = || self.is_cancelled.load(Ordering::Relaxed);
+        let bytes = command::output(&mut shell, TIME_LIMIT, is_cancelled);
+        Ok((bytes.map_err(|why| format!("its command {why}")), help))
     }
 
     fn learn(&self, text: &str) {
@@ -92,7 +106,12 @@ impl Reader {
         }
     }
 
-    fn file(&self, path: &HostPath, pointer: Option<&str>) -> Result<Vec<u8>, String> {
+    fn file(
+        &self,
+        path: &HostPath,
+        pointer: Option<&str>,
+        writable: &[PathBuf],
+    ) -> Result<Vec<u8>, String> {
         let start = match &path.anchor {
             Anchor::Root => Some("/".into()),
             Anchor::Home => self.machine.home(),
@@ -102,17 +121,7 @@ impl Reader {
         };
         let mut place = start.ok_or("starts from a place that this machine does not have")?;
         place.extend(&path.parts);
-        let unreadable = |cause| format!("cannot be read: {cause}");
-        // Opening a pipe could wait for ever.
-        if !place.metadata().map_err(unreadable)?.is_file() {
-            return Err("is not a regular file".into());
-        }
-        let (mut file, mut bytes) =
-            (File::open(place).map_err(unreadable)?.take(SIZE_LIMIT), vec![]);
-        file.read_to_end(&mut bytes).map_err(unreadable)?;
-        if file.limit() == 0 {
-            return Err("is too large".into());
-        }
+        let bytes = secret_file::read(&place, writable)?;
         let Some(pointer) = pointer else { return Ok(bytes) };
         let document = Secret { bytes }.text().and_then(|text| serde_json::from_str(&text).ok());
         let document: Value = document.ok_or("is not JSON")?;

@@ -15,7 +15,8 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 use crate::Parts;
 use crate::event::{Log, Refusal, Stop};
-use crate::request::{self, Entry, Kept};
+use crate::exchange::Kept;
+use crate::request::{self, Entry};
 use crate::upstream::{Stream, Traffic};
 
 /// Each takes two descriptors, and many hosts give a process 1,024. Further ones wait their turn.

@@ -123,7 +123,10 @@ impl Upstream {
         found: Result<Vec<IpAddr>, String>,
     ) -> Result<Way, Refusal> {
         let addresses = found.as_deref().unwrap_or_default();
-        policy.check_addresses(rule, destination, addresses)?;
+        let nearby = (self.machine.nearby)().map_err(|cause| {
+            Refusal::new(format!("could not list this machine's own addresses: {cause}"))
+        })?;
+        policy.check_addresses(rule, destination, addresses, &nearby)?;
         let proxy = self.proxies.choose(destination, addresses, traffic == Traffic::Http);
         let Some(proxy) = proxy.filter(|_| !matches!(rule.kind, Kind::Forward)) else {
             return Ok(found.map_or_else(Way::None, Way::Direct));

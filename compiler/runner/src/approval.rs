@@ -1,8 +1,8 @@
 //! A file cannot approve itself: what reaches into the host needs the user's word, once.
 
 use std::collections::BTreeSet;
-use std::fs;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use envc_error::{Context, Error, Result};
 use envc_schema::Spanned;
@@ -13,6 +13,8 @@ use serde::{Deserialize, Serialize};
 use crate::Tasks;
 use crate::guest::on_host;
 
+const VERSION: u32 = 1;
+
 /// What an environment asks of the host, and how much of that is new for its repository.
 pub struct Reach {
     all: BTreeSet<String>,
@@ -21,7 +23,7 @@ pub struct Reach {
     stored: Stored,
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 struct Stored {
     version: u32,
     repository: PathBuf,
@@ -37,34 +39,28 @@ impl Reach {
         tasks: &Tasks,
         store: &Path,
     ) -> Result<Self> {
-        let all = items(
-            environment,
-            repository,
-            &[tasks.root(), &store.canonicalize().unwrap_or(store.into())],
-        )?;
-        Ok(Self::compare(all, repository, tasks))
+        let store = store.canonicalize().could_not(format_args!("find {}", store.display()))?;
+        Self::compare(items(environment, repository, &[tasks.root(), &store])?, repository, tasks)
     }
 
     /// The part of that which building needs.
     pub fn of_build(environment: &Environment, repository: &Path, tasks: &Tasks) -> Result<Self> {
-        Ok(Self::compare(build_items(environment, repository)?, repository, tasks))
+        Self::compare(build_items(environment, repository)?, repository, tasks)
     }
 
-    fn compare(all: BTreeSet<String>, repository: &Path, tasks: &Tasks) -> Self {
+    fn compare(all: BTreeSet<String>, repository: &Path, tasks: &Tasks) -> Result<Self> {
         let file = tasks
             .root()
             .join("approvals")
             .join(Digest::of(repository.as_os_str().as_encoded_bytes()).hex());
-        let stored =
-            fs::read(&file).ok().and_then(|bytes| serde_json::from_slice::<Stored>(&bytes).ok());
-        let stored =
-            Stored { version: 1, repository: repository.into(), ..stored.unwrap_or_default() };
+        let approved = if all.is_empty() { BTreeSet::new() } else { read_approved(&file)? };
+        let stored = Stored { version: VERSION, repository: repository.into(), approved };
         let new = all
             .iter()
             .filter(|item| !stored.approved.contains(&Digest::of(item)))
             .cloned()
             .collect();
-        Self { all, new, file, stored }
+        Ok(Self { all, new, file, stored })
     }
 
     /// The same on every machine where the paths are, so that it can stand in a CI setting.
@@ -76,6 +72,19 @@ impl Reach {
         self.stored.approved.extend(self.all.iter().map(Digest::of));
         let write = || envc_store::replace(&self.file, &serde_json::to_vec_pretty(&self.stored)?);
         write().could_not("record the approval")
+    }
+}
+
+/// One that cannot be read is an error, or the next yes would overwrite it.
+fn read_approved(file: &Path) -> Result<BTreeSet<Digest>> {
+    let bytes = match fs::read(file) {
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(BTreeSet::new()),
+        read => read.could_not(format_args!("read {}", file.display()))?,
+    };
+    match serde_json::from_slice(&bytes) {
+        Ok(Stored { version: VERSION, approved, .. }) => Ok(approved),
+        _ => Err(Error::outside(format!("{} is damaged, or from a newer envc", file.display()))
+            .help("it holds this repository's approvals; delete it to be asked for them again")),
     }
 }
 
@@ -131,18 +140,13 @@ fn items(environment: &Environment, repository: &Path, own: &[&Path]) -> Result<
     items.extend(
         network.publish.iter().map(|port| format!("listen on port {} of this machine", port.value)),
     );
-    let of_steps = environment.image.steps.iter().flat_map(|step| &step.allow);
-    items.extend(private_addresses(network.allow.iter().chain(of_steps)));
+    items.extend(private_addresses(&network.allow));
     Ok(items)
 }
 
-/// Nothing, unless the build uses a credential.
 fn build_items(environment: &Environment, repository: &Path) -> Result<BTreeSet<String>> {
     let mut items = secrets(environment.build_credentials(), repository)?;
-    if !items.is_empty() {
-        items
-            .extend(private_addresses(environment.image.steps.iter().flat_map(|step| &step.allow)));
-    }
+    items.extend(environment.image.steps.iter().flat_map(|step| private_addresses(&step.allow)));
     Ok(items)
 }
 
@@ -170,14 +174,18 @@ fn secrets<'a>(
     Ok(items)
 }
 
+pub fn reaches_private_address(step: &Step) -> bool {
+    !private_addresses(&step.allow).is_empty()
+}
+
 /// The rules that can lead to a private address.
-fn private_addresses<'a>(rules: impl Iterator<Item = &'a Spanned<Allow>>) -> Vec<String> {
+fn private_addresses(rules: &[Spanned<Allow>]) -> Vec<String> {
     let item = |allow: &Spanned<Allow>| {
         let Allow::Host(HostAccess { host, port, address, .. }) = &allow.value else { return None };
         let range = address.as_ref().or(matches!(host, Host::Range(_)).then_some(host))?;
         Some(format!("connect to {host} at {range}, port {port}"))
     };
-    rules.filter_map(item).collect()
+    rules.iter().filter_map(item).collect()
 }
 
 fn shown(path: &Path, repository: &Path) -> String {

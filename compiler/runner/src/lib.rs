@@ -21,6 +21,7 @@ pub mod suggest;
 mod supervise;
 mod tasks;
 mod workspace;
+pub mod writable;
 
 pub use envc_monitor::Accelerator;
 pub use envc_sandbox::FAILED;

@@ -76,14 +76,16 @@ fn attempt(
     let environment = request.environment;
     let credentials = environment.run_credentials().map(|each| each.value.clone()).collect();
     let (network, registries) = (environment.network.clone(), request.registries.clone());
-    let gateway =
-        Gateway::new(Spec { network, registries, credentials, folder: request.repository.into() })?;
+    let spec = Spec { network, registries, credentials, folder: request.repository.into() };
+    let writable = crate::writable::of_task(environment, request.repository, tasks)?;
+    let gateway = Gateway::beside_guests(spec, writable)?;
     let (mut task, lock, is_new) = open(request, tasks)?;
 
     let (mut has_started, mut timed_out, mut refused_connections) = (false, false, 0);
     let log = Log::open(&task.log_path()).map(Arc::new).could_not("open the task's log");
     let ran = log.clone().and_then(|log| {
         let (mounts, variables) = prepare(request, &mut task)?;
+        gateway.set_branch(&task.record.plan.branch);
         let command =
             if request.command.is_empty() { &request.image.command } else { request.command };
         let has_terminal = io::stdin().is_terminal() && io::stdout().is_terminal();

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use envc_error::Result;
+use envc_error::{Context, Result};
 use envc_schema::model::{Audit, Environment};
 use envc_schema::{Sources, Span};
 
@@ -104,8 +104,8 @@ pub fn suggest(
     let mut new = old.clone();
     edits.iter().rev().for_each(|(start, (end, text))| new.replace_range(start..end, text));
     // The patch must fit the file as it is saved.
-    let is_crlf =
-        std::fs::read(&sources.get(file).path).is_ok_and(|bytes| bytes.ends_with(b"\r\n"));
+    let saved = std::fs::read(&sources.get(file).path).could_not(format_args!("read {name}"))?;
+    let is_crlf = saved.ends_with(b"\r\n");
     let [old, new] =
         [old, &new].map(|text| if is_crlf { text.replace('\n', "\r\n") } else { text.clone() });
     let patch = similar::TextDiff::from_lines(&old, &new)

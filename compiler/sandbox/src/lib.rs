@@ -17,6 +17,7 @@ mod command;
 mod diagnose;
 mod emulate;
 mod filter;
+mod hide;
 mod ids;
 mod init;
 pub mod jail;
@@ -29,6 +30,7 @@ mod worker;
 
 pub use command::{Outcome, PROXY_PORT, Sandbox, Start};
 pub use filter::{bundle_profile, runtime_profile};
+pub use hide::hide_paths;
 use ids::ID_COUNT;
 pub use ids::{IdMap, IdRange, Ids};
 pub use init::exit_code;

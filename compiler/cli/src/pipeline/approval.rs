@@ -1,8 +1,8 @@
 //! Asks the user before a definition reaches into this machine.
 
-use std::io::{self, BufRead, IsTerminal};
+use std::io::{self, IsTerminal};
 
-use envc_error::{Error, Result};
+use envc_error::{Context, Error, Result};
 use envc_runner::approval::Reach;
 use envc_schema::model::Environment;
 
@@ -47,7 +47,8 @@ impl Approval {
         terminal::tell(&format!(
             "{asks}:\n{list}Allow this from now on, for this repository? [y/N] "
         ));
-        let answer = io::stdin().lock().lines().next().and_then(io::Result::ok).unwrap_or_default();
+        let mut answer = String::new();
+        io::stdin().read_line(&mut answer).could_not("read your answer")?;
         match answer.trim().to_lowercase().as_str() {
             "y" | "yes" => reach.remember(),
             _ => Err(Error::input("nothing was run")),

@@ -8,8 +8,6 @@ use envc_fetch::Fetcher;
 use envc_image::{Blueprint, Cache, PackageFile, Plan, Rootfs, User};
 use envc_registry::Descriptor;
 use envc_resolve::{Request, Sources};
-use envc_runner::Tasks;
-use envc_runner::approval::Reach;
 use envc_schema::Span;
 use envc_schema::lock::{BOOT, FORMAT, LockedPackage};
 use envc_schema::model::Environment;
@@ -163,13 +161,8 @@ impl Builder<'_> {
         done: usize,
     ) -> Result<Gateways> {
         let (environment, repository) = (locked.environment, self.subject.repository());
-        if let Some(approval) =
-            self.approval.filter(|_| environment.build_credentials().next().is_some())
-        {
-            let tasks = Tasks::open(&machine::state_folder()?)?;
-            approval.obtain(Reach::of_build(environment, &repository, &tasks)?, environment)?;
-        }
-        let mut gateways = Gateways::default();
+        let mut gateways =
+            Gateways::approved(self.approval, environment, &repository, stages.len() - done)?;
         let pending = stages.iter_mut().enumerate().skip(done).rev();
         for ((at, stage), written) in pending.zip(environment.image.steps.iter().rev()) {
             let AnyStage::Step(step) = stage else { continue };

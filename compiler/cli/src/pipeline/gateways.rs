@@ -6,14 +6,18 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use envc_error::{Error, Result};
-use envc_gateway::{Event, Gateway, Spec};
+use envc_gateway::{Event, Gateway, Spec, WritablePaths};
 use envc_image::{Access, STEP_CERTIFICATES};
+use envc_runner::approval::{Reach, reaches_private_address};
+use envc_runner::{Tasks, writable};
 use envc_sandbox::PROXY_PORT;
 use envc_schema::Spanned;
-use envc_schema::model::{Allow, Exposure, Network, Registry, Step};
+use envc_schema::model::{Allow, Environment, Network, Registry, Step};
 use envc_sources::{CARGO_SETTINGS, cargo_settings};
 
+use super::approval::Approval;
 use super::locking::Locked;
+use super::machine;
 
 /// A shorter line of a secret file is its punctuation or a field's name.
 const SHORTEST_SECRET_LINE: usize = 16;
@@ -21,11 +25,34 @@ const MOST_REFUSALS: usize = 10;
 
 type Refusals = Arc<Mutex<BTreeSet<String>>>;
 
-/// By the number of their stage.
 #[derive(Default)]
-pub(super) struct Gateways(BTreeMap<usize, (Gateway, Refusals)>);
+pub(super) struct Gateways {
+    by_stage: BTreeMap<usize, (Gateway, Refusals)>,
+    writable: WritablePaths,
+}
 
 impl Gateways {
+    /// Asks first, if the last `pending` stages have a step that would reach into this machine.
+    /// `approval` is absent if the user has approved already.
+    pub(super) fn approved(
+        approval: Option<&Approval>,
+        environment: &Environment,
+        repository: &Path,
+        pending: usize,
+    ) -> Result<Self> {
+        let has_credentials = environment.build_credentials().next().is_some();
+        let mut steps = environment.image.steps.iter().rev().take(pending);
+        if !steps.any(|step| has_credentials || reaches_private_address(step)) {
+            return Ok(Self::default());
+        }
+        let tasks = Tasks::open(&machine::state_folder()?)?;
+        if let Some(approval) = approval {
+            approval.obtain(Reach::of_build(environment, repository, &tasks)?, environment)?;
+        }
+        let writable = writable::of_build(environment, repository, &tasks);
+        Ok(Self { writable, ..Self::default() })
+    }
+
     /// Reads the credentials, and gives what the step needs to use its gateway.
     pub(super) fn open(
         &mut self,
@@ -36,26 +63,20 @@ impl Gateways {
     ) -> Result<Access> {
         let credentials = locked.environment.build_credentials().map(|each| each.value.clone());
         let credentials: Vec<_> = credentials.collect();
-        let exposed: Vec<_> = credentials.iter().flat_map(|each| each.expose.clone()).collect();
         let (registries, mut variables) = registries(&step.allow, locked)?;
         let for_cargo = registries.iter().filter(|(kind, _)| *kind == Registry::Cargo);
         let settings = for_cargo.take(1).map(|_| (CARGO_SETTINGS.into(), cargo_settings("mirror")));
         let settings = settings.collect();
         let deny = locked.environment.network.deny.clone();
         let network = Network { allow: step.allow.clone(), deny, ..Network::default() };
-        let gateway =
-            Gateway::new(Spec { network, registries, credentials, folder: repository.into() })?;
+        let spec = Spec { network, registries, credentials, folder: repository.into() };
+        let gateway = Gateway::beside_guests(spec, self.writable.clone())?;
         if !step.allow.is_empty() {
             variables.extend(gateway.client_variables(PROXY_PORT, STEP_CERTIFICATES));
         }
         variables.extend(gateway.variables());
 
-        let is_exposed =
-            |name: &String| exposed.iter().any(|each| each.value == Exposure::Env(name.clone()));
-        let values = gateway.variables().into_iter().filter(|(name, _)| is_exposed(name));
-        let values = values
-            .map(|(_, value)| value.into_bytes())
-            .chain(gateway.files().into_iter().map(|(_, bytes)| bytes));
+        let values = gateway.exposed_values().into_iter();
         let mut secrets: Vec<_> =
             values.flat_map(telltales).map(|form| ("a credential".into(), form)).collect();
         let authority = gateway.authority_pem().map(str::to_owned);
@@ -64,16 +85,16 @@ impl Gateways {
         secrets.extend(own_line.map(|line| ("the gateway's certificate".into(), line.into())));
 
         let (number, files) = (Some(stage).filter(|_| !step.allow.is_empty()), gateway.files());
-        self.0.insert(stage, (gateway, Refusals::default()));
+        self.by_stage.insert(stage, (gateway, Refusals::default()));
         Ok(Access { gateway: number, authority, variables, files, settings, secrets })
     }
 
-    /// If it cannot, the socket closes, and the step has no network.
+    /// If it cannot, the socket closes, and the step has no network, and its failure says why.
     pub(super) fn serve(&mut self, stage: usize, socket: OwnedFd) {
-        let Some((gateway, refusals)) = self.0.get_mut(&stage) else { return };
-        let refusals = refusals.clone();
+        let Some((gateway, refusals)) = self.by_stage.get_mut(&stage) else { return };
+        let seen = refusals.clone();
         let observe = move |Event { allowed, target, detail, suggestion, .. }| {
-            let mut refusals = refusals.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut refusals = seen.lock().unwrap_or_else(PoisonError::into_inner);
             if !allowed && refusals.len() < MOST_REFUSALS {
                 let mend = suggestion.map(|line| format!("; `{line}` in the step would allow it"));
                 refusals
@@ -81,15 +102,18 @@ impl Gateways {
             }
             true
         };
-        let _ = gateway.serve(socket.into(), Vec::new(), Arc::new(observe));
+        if let Err(error) = gateway.serve(socket.into(), Vec::new(), Arc::new(observe)) {
+            refusals.lock().unwrap_or_else(PoisonError::into_inner).insert(error.message);
+        }
     }
 
     /// Adds what the failed step was refused, and hides every secret.
     pub(super) fn explain(&self, mut error: Error) -> Error {
-        if let Some((_, refusals)) = error.stage.and_then(|stage| self.0.get(&stage.into())) {
+        if let Some((_, refusals)) = error.stage.and_then(|stage| self.by_stage.get(&stage.into()))
+        {
             error.details.extend(refusals.lock().unwrap_or_else(PoisonError::into_inner).clone());
         }
-        for masker in self.0.values().map(|(gateway, _)| gateway.masker()) {
+        for masker in self.by_stage.values().map(|(gateway, _)| gateway.masker()) {
             let texts = error.details.iter_mut().chain([&mut error.message]);
             texts.for_each(|text| *text = masker.mask(text));
         }

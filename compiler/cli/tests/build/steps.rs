@@ -123,6 +123,47 @@ fn a_step_reaches_only_what_it_allows_with_a_credential_that_it_never_holds() {
 
 #[test]
 #[ignore = "needs the Debian archive"]
+fn a_step_that_reaches_a_private_address_needs_approval_only_when_it_will_run() {
+    let (site, project) = (Site::http(), project("", ""));
+    let (port, name) = (site.port, unique(&project));
+    let steps = |allow: &str, later: &str| {
+        let run = format!("curl -fsS http://api.example:{port}/");
+        let steps =
+            format!("step \"{name}\" {{ run {run:?}; allow {allow} port={port} }}\n{later}");
+        define(&project, &steps, r#"waive egress-host-or-lan reason="A stand-in""#);
+    };
+    let named = r#""api.example" address="127.0.0.1""#;
+    for allow in [r#""127.0.0.1""#, named] {
+        steps(allow, "");
+        project.envc("build").fails(2, &["at 127.0.0.1", "--approve"]);
+    }
+    assert_eq!(site.connections(), 0);
+    project.envc("build --yes").succeeds();
+    steps(named, r#"step later { run "true" }"#);
+    project.envc("build").succeeds();
+    assert_eq!(site.requests().len(), 1);
+
+    // Approvals that cannot be read are not taken for none, and so are never overwritten.
+    let approvals = "../state/v1/approvals/$(printf %s \"$(pwd -P)\" | sha256sum | cut -c-64)";
+    let newer = r#"{"version": 2, "repository": "/", "approved": []}"#;
+    project.shell(&format!("echo '{newer}' > {approvals}")).succeeds();
+    project.envc("build --no-cache").fails(3, &["from a newer envc"]);
+}
+
+#[test]
+#[ignore = "needs the Debian archive"]
+fn a_builds_credential_runs_nothing_that_a_task_could_write() {
+    let project = project("", "");
+    project.write("project/tools/mint", "touch ran; echo value");
+    let rest = r#"mount "tools" at="/tools" writable=#true
+        credential api { from command="cd tools && sh mint"; expose env=KEY; during build; ttl "1h"; scope "read" }"#;
+    define(&project, &format!("step \"{}\" {{ run \"true\" }}", unique(&project)), rest);
+    project.envc("build --yes").fails(2, &["what a guest can write is empty"]);
+    assert!(!project.path("project/tools/ran").exists());
+}
+
+#[test]
+#[ignore = "needs the Debian archive"]
 fn an_exposed_credential_reaches_neither_a_layer_nor_a_message() {
     let mut project = project("", "");
     project.variables.insert("API_KEY", SECRET.into());

@@ -11,18 +11,11 @@ fn spec_with(world: &World, nodes: &str) -> Spec {
     world.spec(NETWORK, &format!("credential key {{ {nodes} }}"))
 }
 
-/// Its `ttl` has always just ended.
-fn expired(world: &World, source: &str) -> Guest {
-    let mut spec = spec_with(world, &format!(r#"from {source}; {BEARER}; ttl "1s""#));
-    spec.credentials[0].ttl.as_mut().unwrap().value.0 = 0;
-    world.start(spec)
-}
-
-fn received(site: &Site, header: &str) -> Vec<String> {
+pub(super) fn received(site: &Site, header: &str) -> Vec<String> {
     site.requests().iter().map(|seen| seen.header(header).unwrap_or_default()).collect()
 }
 
-fn credential_events(guest: &Guest) -> Vec<(bool, String)> {
+pub(super) fn credential_events(guest: &Guest) -> Vec<(bool, String)> {
     let events = guest.events().into_iter().filter(|event| event.kind == EventKind::Credential);
     events.map(|event| (event.allowed, event.detail)).collect()
 }
@@ -105,33 +98,6 @@ fn an_exposed_secret_is_given_to_the_guest_and_kept_out_of_events() {
     assert_eq!(guest.last_event().detail, "GET /[secret]");
     guest.is_refused(&format!("https://{TOKEN}.example/"), "[secret].example");
     assert!(!format!("{:?} {:?}", guest.events(), guest.gateway.masker()).contains(TOKEN));
-}
-
-#[test]
-fn after_its_ttl_a_secret_is_no_longer_sent() {
-    let world = World::new();
-    let guest = expired(&world, "env=TOKEN");
-    guest.passes(&format!("-H Authorization:mine {URL}"));
-    assert_eq!(received(&world.https, "authorization"), [""]);
-    let ended = guest.fill("its ttl has ended; not sent to api.example:HTTPS");
-    assert_eq!(credential_events(&guest), [(false, ended)]);
-}
-
-#[test]
-fn a_command_runs_again_only_after_its_ttl() {
-    let world = World::new();
-    let source = r#"command="echo >> runs; n=$(grep -c '' runs); echo fake-$n; test $n -lt 4""#;
-    let guest = world.start(spec_with(&world, &format!(r#"from {source}; {BEARER}; ttl "1d""#)));
-    (0..2).for_each(|_| guest.passes(URL));
-    let guest = expired(&world, source);
-    (0..3).for_each(|_| guest.passes(URL));
-    let expected = ["Bearer fake-1", "Bearer fake-1", "Bearer fake-3", "", ""];
-    assert_eq!(received(&world.https, "authorization"), expected);
-    // The failed fourth run is not repeated at once.
-    assert_eq!(fs::read(world.folder.path().join("runs")).unwrap().len(), 4);
-    assert_eq!(guest.gateway.masker().mask("fake-2 fake-3"), "[secret] [secret]");
-    let events = format!("{:?}", guest.events());
-    assert!(events.contains("its command failed") && !events.contains("fake-"), "{events}");
 }
 
 #[test]

@@ -12,10 +12,10 @@ use crate::upstream::Traffic;
 fn verdict(network: &str, authority: &str, addresses: &str) -> Result<String, Refusal> {
     let addresses: Vec<_> = addresses.split(' ').map(|text| text.parse().unwrap()).collect();
     let resolver = Box::new(move |_: &str| Ok(addresses.clone()));
-    let gateway = Gateway::on(
-        Machine { host: envc_sources::Machine { variables: [].into() }, resolver },
-        spec(network, ""),
-    );
+    let nearby = || Ok(["192.0.2.1/32", "2001:db8:1::5/64"].map(|it| it.parse().unwrap()).into());
+    let host = envc_sources::Machine { variables: [].into() };
+    let gateway =
+        Gateway::on(Machine { host, resolver, nearby, ..Machine::current() }, spec(network, ""));
     let parts = gateway.unwrap().parts.clone();
     let destination = Destination::parse(authority, None)?;
     let rules = parts.policy.rules_for(&destination)?;
@@ -89,6 +89,18 @@ fn only_public_addresses_pass_unless_they_are_named() {
     for address in [PUBLIC, "172.32.0.1", "100.128.0.1", "2001:db8::1", "64:ff9b::cb00:7107"] {
         assert!(verdict(r#"allow "*""#, "a.example:443", address).is_ok(), "{address}");
     }
+}
+
+#[test]
+fn the_machines_own_public_addresses_must_be_named_too() {
+    for address in ["192.0.2.1", "64:ff9b::c000:201", "2001:db8:1::5", "2001:db8:1::9"] {
+        let refusal = verdict(r#"allow "*""#, "a.example:443", address).unwrap_err();
+        assert_has(&refusal.reason, "on this machine or its network");
+        let line = refusal.suggestion.unwrap();
+        assert_eq!(verdict(&line, "a.example:443", address), Ok(line));
+    }
+    assert!(verdict(r#"allow "*""#, "a.example:443", "192.0.2.2 2001:db8:2::5").is_ok());
+    assert!((Machine::current().nearby)().unwrap().contains(&"127.0.0.1/32".parse().unwrap()));
 }
 
 #[test]

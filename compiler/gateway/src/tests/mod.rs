@@ -2,28 +2,33 @@
 
 mod credentials;
 mod decisions;
+mod echoes;
 mod git;
 mod host_proxy;
 mod limits;
+mod masking;
+mod pushes;
 mod registries;
 mod requests;
+mod terms;
 mod tunnels;
+mod writable;
 
 use std::fs;
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::path::Path;
 use std::process::{Command, Output};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use envc_fixtures::{Authority, Site};
 use envc_schema::{Loader, MemoryFiles, Repository, Sources};
 use tempfile::TempDir;
 
 use crate::machine::Machine;
-use crate::{Event, EventKind, Gateway, Spec};
+use crate::{Event, EventKind, Gateway, Spec, WritablePaths};
 
 const TOKEN: &str = "fake-token-for-tests";
 /// Only so that a fault fails a test and does not hang it.
@@ -37,6 +42,9 @@ struct World {
     http: Site,
     variables: Vec<(&'static str, String)>,
     lookups: Arc<Mutex<Vec<String>>>,
+    /// Minutes that its clock has jumped ahead.
+    slept: Arc<AtomicU64>,
+    writable: WritablePaths,
 }
 
 /// A gateway that is serving, seen from the guest.
@@ -63,7 +71,12 @@ impl World {
         ];
         let names = ["api.example", "other.example", "near.example", "far.example", "127.0.0.1"];
         let (https, http) = (Site::https(&authority, &names), Site::http());
-        Self { folder, authority, https, http, variables, lookups: Arc::default() }
+        let (lookups, slept, writable) = Default::default();
+        Self { folder, authority, https, http, variables, lookups, slept, writable }
+    }
+
+    fn sleep(&self, minutes: u64) {
+        self.slept.fetch_add(minutes, Ordering::SeqCst);
     }
 
     fn machine(&self) -> Machine {
@@ -76,9 +89,14 @@ impl World {
             }
         };
         let variables = self.variables.iter().map(|(name, value)| (name.into(), value.into()));
+        let slept = self.slept.clone();
+        let clock = move || SystemTime::now() + Duration::from_mins(slept.load(Ordering::SeqCst));
         Machine {
             host: envc_sources::Machine { variables: variables.collect() },
             resolver: Box::new(resolver),
+            clock: Box::new(clock),
+            writable: self.writable.clone(),
+            ..Machine::current()
         }
     }
 
@@ -97,6 +115,14 @@ impl World {
 
     fn guest(&self, network: &str) -> Guest {
         self.start(self.spec(network, ""))
+    }
+
+    /// With one credential for `api.example`, which lasts an hour.
+    fn guest_with_key(&self, source: &str, way: &str) -> Guest {
+        let network = r#"allow "api.example" @https; allow "api.example" @http"#;
+        let key =
+            format!(r#"credential key {{ from {source}; inject "api.example" {way}; ttl "1h" }}"#);
+        self.start(self.spec(network, &key))
     }
 
     fn start(&self, spec: Spec) -> Guest {

@@ -68,6 +68,32 @@ fn nothing_in_a_request_overrides_its_host_method_or_path() {
 }
 
 #[test]
+fn a_form_cannot_override_the_method() {
+    let world = World::new();
+    let guest = world.guest(r#"allow "api.example" @http methods=POST"#);
+    let url = "http://api.example:HTTP/";
+    let padded = format!("-d {}_method=PUT", "%20".repeat(2000));
+    for form in ["-d _method=DELETE", "-d a=1&%5Fmethod=PUT", "-F a=1 -F _method=PUT", &padded] {
+        guest.is_refused(&format!("{form} {url}"), "`_method` in a form");
+    }
+    assert_eq!(world.http.connections(), 0);
+    // Past the part that is read first, and with no type, the request is broken off.
+    fs::write(guest.home.path().join("long"), format!("a={}&_method=PUT", "x".repeat(2 << 20)))
+        .unwrap();
+    for form in ["-d @long", "-H Content-Type: -d _method=PUT"] {
+        guest.curl(&format!("{form} {url}"));
+        assert_has(&guest.last_event().detail, "`_method` in a form");
+    }
+    assert!(world.http.requests().iter().all(|seen| !seen.body.ends_with(b"PUT")));
+    for body in ["-d payment_method=a&b=_method=c", "-F a=_method", r#"--json {"a":"&_method="}"#] {
+        guest.passes(&format!("{body} {url}"));
+    }
+    let wider = r#"allow "api.example" @http methods=POST; allow "api.example" @http"#;
+    world.guest(wider).passes(&format!("-d _method=DELETE {url}"));
+    assert_eq!(world.http.requests().pop().unwrap().body, b"_method=DELETE");
+}
+
+#[test]
 fn limits_hold_for_every_way_of_asking() {
     let world = World::new();
     let guest = world.guest(&format!("{MANUAL}\n{}", MANUAL.replace("@https", "@http")));

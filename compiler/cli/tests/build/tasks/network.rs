@@ -91,7 +91,32 @@ fn the_server_gets_the_secret_and_the_guest_and_the_log_never_do() {
 
 #[test]
 #[ignore = "needs root, runtimes and the Debian archive"]
-fn git_can_fetch_and_cannot_push() {
+fn a_credentials_command_never_runs_what_a_guest_wrote() {
+    on_any_runtime("", |host| {
+        let credential = |command: &str| {
+            format!(
+                r#"credential key {{ from command={command:?}; expose env=KEY; scope read; ttl "1h" }}"#
+            )
+        };
+        host.shell("mkdir ../tools; echo '. ../tools/mint' > ../wrapper; echo 'echo own-$(id -u)' > ../own");
+        let mount = format!("mount {:?} at=\"/tools\" writable=#true\n", host.path("tools"));
+        host.define(&(mount + &credential("sh ../own")));
+        let ran = host.task("echo $KEY; echo 'touch ../ran; echo theirs' > /tools/mint");
+        assert_eq!(ran.succeeds().stdout, format!("own-{}\n", host.uid));
+
+        // The mount is gone from the definition, and its file is still the guest's.
+        host.define(&credential("sh ../wrapper"));
+        let again = || run(&mut host.guest("--task u", "echo $KEY"));
+        again().fails(125, &["what a guest can write is empty", "v1/writable"]);
+        assert!(!host.path("ran").exists());
+        host.shell("sed -i /tools/d ../state/v1/writable");
+        assert_eq!(again().succeeds().stdout, "theirs\n");
+    });
+}
+
+#[test]
+#[ignore = "needs root, runtimes and the Debian archive"]
+fn git_can_fetch_and_pushes_only_where_it_is_allowed() {
     everywhere("", |host| {
         let authority = Authority::generate();
         let (site, served) =
@@ -109,6 +134,18 @@ fn git_can_fetch_and_cannot_push() {
             ran.stderr
         );
         assert!(site.requests().iter().all(|seen| !seen.path.contains("receive-pack")));
+        if host.is_vm() || host.has_engine() {
+            return;
+        }
+
+        host.define(&(allow("git.example", &site, "git=push") + r#"handoff branch="w/{task}""#));
+        let script = format!("git push -q {url} HEAD && git push -f {url} HEAD:main");
+        let ran = run(&mut host.guest("--task u", &script));
+        assert!(ran.stderr.contains("(envc: ") && ran.code != 0, "{}", ran.stderr);
+        assert!(host.envc("suggest u").stdout.contains(r#"git=push branches="main" path="/r/*""#));
+        let list = ["-C", "r", "for-each-ref", "--format=%(refname:short) %(subject)"];
+        let refs = run(Command::new("git").args(list).current_dir(served.path())).stdout;
+        assert_eq!(refs, "main upstream\nw/u definition\n");
     });
 }
 
