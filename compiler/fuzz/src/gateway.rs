@@ -1,8 +1,9 @@
 //! The gateway's reading of hosts, paths and first bytes, beside the `url` crate's.
 //!
-//! An input's lines are a host with its port, a path and a pattern.
+//! An input's lines are a host with its port, a path and a pattern. The pattern is also a secret
+//! to mask in the path.
 
-use envc_gateway::fuzzing::{destination, first_bytes, matches, normalise, verdict};
+use envc_gateway::fuzzing::{destination, first_bytes, masked, matches, normalise, verdict};
 use envc_schema::model::Network;
 use url::Url;
 
@@ -18,6 +19,9 @@ pub const GATEWAY: Target = Target {
             "docs.example:443\n/open/a/../%2e%2e/b%2Fc\n/open/*/b*",
             "Vault.Shop.Example.:443\n/\n*",
             "[::ffff:192.0.2.7]:443\n//a\\b/%252e;x\n/a/*",
+            "a.example\n/key%2Fa/key/a\nkey/a",
+            "005e0000000000000000000000000000000000000000 1111111111111111111111111111111111111111 \
+             refs/a\0 0000PACK",
             "192.0.2.8:8443\n/a.git/info/refs\n/*.git/*",
             "\x16\x03\x01\0\x3d\x01\0\0\x39\x03\x03xxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxx\0\0\x02ab\x01\0\
              \0\x0e\0\0\0\x0a\0\x08\0\0\x05a.b.c",
@@ -32,6 +36,11 @@ fn run(bytes: &[u8]) {
     let [authority, path, pattern] = [(); 3].map(|()| lines.next().unwrap_or_default());
     if pattern.len() < 40 {
         assert_eq!(matches(pattern, path), matches_slowly(pattern.as_bytes(), path.as_bytes()));
+        let (secret, shown) = (pattern.trim(), masked(pattern, path.as_bytes(), usize::MAX));
+        assert_eq!((shown.len(), &shown), (path.len(), &masked(pattern, path.as_bytes(), 3)));
+        for (at, _) in path.match_indices(secret) {
+            assert!(shown[at..at + secret.len()].iter().all(|byte| *byte == b'*'));
+        }
     }
     let normal = normalise(path);
     if let Some(normal) = &normal {

@@ -4,7 +4,10 @@ use envc_schema::model::Network;
 
 use crate::destination::Destination;
 use crate::policy::Policy;
+use crate::push::Push;
 use crate::rule::Asked;
+use crate::websocket::Frames;
+use crate::withheld::Withheld;
 use crate::{Masker, path, sniff};
 
 pub fn destination(authority: &str) -> Option<String> {
@@ -21,6 +24,20 @@ pub fn matches(pattern: &str, path: &str) -> bool {
 
 pub fn first_bytes(bytes: &[u8]) {
     sniff::protocol(bytes);
+    _ = Push::parse(bytes, true);
+    _ = Frames::new(&Withheld::default()).push(bytes);
+}
+
+/// What the guest gets of `text`, if the server pauses after each piece of `size` bytes.
+pub fn masked(secret: &str, text: &[u8], size: usize) -> Vec<u8> {
+    let withheld = Withheld::default();
+    withheld.add(secret, secret);
+    let (mut stream, mut all) = (withheld.stream(true), Vec::new());
+    for piece in text.chunks(size) {
+        stream.push(piece);
+        all.extend(stream.take_safe());
+    }
+    [all, stream.take_all()].concat()
 }
 
 /// On a GET over TLS. A refusal may hold the line that would allow it.

@@ -192,3 +192,6 @@ fn shown(path: &Path, repository: &Path) -> String {
     let inside = path.strip_prefix(repository).map(|inside| Path::new(".").join(inside));
     inside.unwrap_or(path.into()).display().to_string()
 }
+
+#[cfg(test)]
+mod tests;

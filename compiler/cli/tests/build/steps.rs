@@ -142,12 +142,6 @@ fn a_step_that_reaches_a_private_address_needs_approval_only_when_it_will_run() 
     steps(named, r#"step later { run "true" }"#);
     project.envc("build").succeeds();
     assert_eq!(site.requests().len(), 1);
-
-    // Approvals that cannot be read are not taken for none, and so are never overwritten.
-    let approvals = "../state/v1/approvals/$(printf %s \"$(pwd -P)\" | sha256sum | cut -c-64)";
-    let newer = r#"{"version": 2, "repository": "/", "approved": []}"#;
-    project.shell(&format!("echo '{newer}' > {approvals}")).succeeds();
-    project.envc("build --no-cache").fails(3, &["from a newer envc"]);
 }
 
 #[test]
