@@ -35,8 +35,8 @@ pub(crate) struct Binds<'a> {
     /// Guest paths that something is mounted on. Each hides what a shallower bind has there.
     mount_points: Vec<String>,
     only: Option<Patterns>,
-    hide: Patterns,
-    protect: Patterns,
+    hide: Option<Patterns>,
+    protect: Option<Patterns>,
     checkout: &'a Checkout<'a>,
 }
 
@@ -66,15 +66,10 @@ impl<'a> Binds<'a> {
             add(&mount.source, &at, mount.writable, mount.span, false);
             mount_points.push(at);
         }
-        let only = (!only.is_empty()).then(|| Patterns::written(only));
-        Self {
-            all,
-            mount_points,
-            only,
-            hide: Patterns::written(hide),
-            protect: Patterns::written(protect),
-            checkout,
-        }
+        // The front end refuses a list that does not compile. Here it would hold nothing back.
+        let [only, hide, protect] =
+            [only, hide, protect].map(|list| Patterns::of(list).ok().filter(|_| !list.is_empty()));
+        Self { all, mount_points, only, hide, protect, checkout }
     }
 
     /// Every way to `target` or to something inside it. The target need not exist.
@@ -115,16 +110,17 @@ impl<'a> Binds<'a> {
         }
         let mut writable = bind.writable;
         if bind.is_workspace && !rest.is_empty() {
-            if self.applies(&self.hide, bind, &rest) || !self.is_selected(bind, &rest) {
+            if self.applies(self.hide.as_ref(), bind, &rest) || !self.is_selected(bind, &rest) {
                 return None;
             }
-            writable &= !self.applies(&self.protect, bind, &rest);
+            writable &= !self.applies(self.protect.as_ref(), bind, &rest);
         }
         Some(Route { bind, guest, writable, is_partial: false })
     }
 
     /// A bind is hidden or protected by mounting over it, which needs a real file to be there.
-    fn applies(&self, patterns: &Patterns, bind: &Bind, rest: &[String]) -> bool {
+    fn applies(&self, patterns: Option<&Patterns>, bind: &Bind, rest: &[String]) -> bool {
+        let Some(patterns) = patterns else { return false };
         (1..=rest.len()).any(|depth| {
             let path = rest[..depth].join("/");
             match self.checkout.kind(&bind.absolute.join(&path)) {

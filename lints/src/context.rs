@@ -9,6 +9,7 @@ use envc_schema::{Sources, Span, Spanned};
 use crate::binds::{Bind, Binds, Route};
 use crate::finding::Hit;
 use crate::firewall::Firewall;
+use crate::hosts::with_shared_branch;
 use crate::pivots::Pivot;
 use crate::places::{canonical, contains, descent, place};
 use crate::reach::{Edge, Node, Reach};
@@ -81,7 +82,18 @@ impl<'a> Context<'a> {
         let name = &self.environment.name;
         let file = self.sources.get(name.span.file).path.file_name().unwrap_or_default();
         let entries = self.services.lock.iter().flatten().flat_map(|lock| &lock.environments);
-        entries.filter(move |entry| entry.name == name.value && file == entry.file.as_str())
+        let wanted = &self.environment.image.platforms;
+        // No build reads an entry for another platform, so it must not answer for one.
+        let is_built = |&(_, platform): &&(&str, Platform)| {
+            wanted.is_empty() || wanted.iter().any(|each| each.value == *platform)
+        };
+        let platforms =
+            Vec::from_iter(Platform::ALL.iter().filter(is_built).map(|(name, _)| *name));
+        entries.filter(move |entry| {
+            entry.name == name.value
+                && file == entry.file.as_str()
+                && platforms.contains(&&*entry.platform)
+        })
     }
 
     /// One of the container's lists. A KDL environment has none.
@@ -181,10 +193,13 @@ impl<'a> Context<'a> {
 
     /// The destinations of the agent and of build steps.
     pub(crate) fn grants(&self) -> Vec<Grant> {
-        let Environment { network, image, .. } = self.environment;
+        let Environment { network, image, handoff, .. } = self.environment;
         let grant = |actor: Node, allow: &Spanned<Allow>| match &allow.value {
             Allow::Host(access) => {
-                Some(Grant { actor, span: allow.span, access: access.clone(), is_forward: false })
+                let is_own = actor == Node::Agent;
+                let access =
+                    if is_own { with_shared_branch(access, handoff) } else { access.clone() };
+                Some(Grant { actor, span: allow.span, access, is_forward: false })
             }
             Allow::Registry(_) => None,
         };
@@ -290,6 +305,11 @@ impl<'a> Context<'a> {
         name: &'a str,
     ) -> impl Iterator<Item = &'a Spanned<Variable>> + use<'a> {
         self.service.variables().filter(move |variable| variable.name == name)
+    }
+
+    /// Whether the agent has a credential for `host` that is not declared to only read.
+    pub(crate) fn may_write_at(&self, host: &Host) -> bool {
+        self.credentials_for(host).iter().any(|credential| !crate::words::only_reads(credential))
     }
 
     /// The agent's credentials that could be presented to `host`.

@@ -3,11 +3,11 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use envc_schema::model::Severity;
+use envc_schema::model::{Severity, Waiver};
 use envc_schema::{Fix, Problem, Span, Spanned};
 
 use crate::reach::{Edge, Node};
-use crate::rules::{ANALYSIS_INCOMPLETE, INVALID_INPUT, Rule};
+use crate::rules::{ANALYSIS_INCOMPLETE, INVALID_INPUT, POLICY_UNUSED, Rule};
 
 /// One thing that is wrong with an environment.
 #[derive(Clone, Debug)]
@@ -31,6 +31,8 @@ pub struct Finding {
     pub is_from_date: bool,
     /// Other findings with the same cause. None is worse than this one.
     pub related: Vec<Finding>,
+    /// What lets it pass, if it is among the waived.
+    pub waiver: Option<Box<Spanned<Waiver>>>,
     /// What each of the hits said that were folded into this one.
     pub(crate) statements: Vec<(String, Severity)>,
 }
@@ -46,9 +48,14 @@ impl Finding {
         }
     }
 
-    /// Something that bears on the verdict and that this version does not read.
-    pub fn not_checked(span: Span, message: &str, help: &str) -> Self {
-        Self::new(ANALYSIS_INCOMPLETE, Hit::new(span, message).help(help))
+    /// Something that bears on the verdict and that was not read. A waiver's `on` names `subject`.
+    pub fn not_checked(span: Span, subject: &str, message: &str, help: &str) -> Self {
+        Self::new(ANALYSIS_INCOMPLETE, Hit::new(span, message).on(subject).help(help))
+    }
+
+    /// A policy file that limits nothing.
+    pub fn unused_policy(span: Span, subject: &str, message: &str) -> Self {
+        Self::new(POLICY_UNUSED, Hit::new(span, message).on(subject))
     }
 
     pub(crate) fn new(rule: &'static Rule, hit: Hit) -> Self {
@@ -66,6 +73,7 @@ impl Finding {
             environments: Vec::new(),
             is_from_date: hit.is_from_date,
             related: Vec::new(),
+            waiver: None,
         }
     }
 
@@ -93,7 +101,8 @@ impl Finding {
         for finding in findings {
             let all = finding.with_related();
             let gist: Vec<_> = all.map(Self::gist).collect();
-            let index = *known.entry((finding.span.place(), gist)).or_insert(kept.len());
+            let waiver = finding.waiver.as_ref().map(|waiver| waiver.span.place());
+            let index = *known.entry((finding.span.place(), waiver, gist)).or_insert(kept.len());
             match kept.get_mut(index) {
                 Some(same) => same.environments.extend(finding.environments),
                 None => kept.push(finding),

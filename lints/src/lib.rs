@@ -12,13 +12,14 @@ mod enforcement;
 mod finding;
 mod firewall;
 mod hosts;
+mod judgement;
 mod pivots;
 mod places;
 mod reach;
+mod repair;
 mod rules;
 mod services;
 mod shell;
-mod since;
 #[cfg(test)]
 mod tests;
 mod verdict;
@@ -32,8 +33,9 @@ use envc_facts::Checkout;
 use envc_schema::Sources;
 use envc_schema::model::{Date, Definition, Policy};
 pub use finding::Finding;
+pub use judgement::Judgement;
+pub use repair::judge_repair;
 pub use rules::{ContainerFix, FAMILIES, Family, Rule, rule, rule_ids};
-pub use since::introduced;
 
 /// All that a check depends on, besides the definition.
 pub struct Inputs<'a> {
@@ -46,7 +48,7 @@ pub struct Inputs<'a> {
 }
 
 /// The policies in force. Where there is a machine's, the project's can only tighten it.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Policies {
     pub machine: Option<Policy>,
     pub project: Option<Policy>,
@@ -60,15 +62,24 @@ impl Policies {
     }
 }
 
-/// Runs every rule on every environment. The worst finding comes first.
-pub fn check(definition: &Definition, inputs: &Inputs) -> Vec<Finding> {
+/// Runs every rule on every environment.
+pub fn check(definition: &Definition, inputs: &Inputs) -> Judgement {
+    judge(definition, inputs, verdict::Verdict::new(definition, inputs))
+}
+
+/// Applies the policies' levels and waivers to a finding that belongs to no definition.
+pub fn check_alone(finding: Finding, inputs: &Inputs) -> Judgement {
+    let nothing = Definition { environments: Vec::new(), templates: Vec::new(), files: Vec::new() };
+    verdict::Verdict::new(&nothing, inputs).alone(finding)
+}
+
+fn judge(definition: &Definition, inputs: &Inputs, mut verdict: verdict::Verdict) -> Judgement {
     let services = services::Services::new(definition, inputs.sources, inputs.checkout);
     let context = |index| context::Context::new(definition, &services, index, inputs);
     let mut contexts: Vec<_> = (0..services.all.len()).map(context).collect();
     let (direct, combined) = rules::phases();
     let traced: Vec<_> = contexts.iter_mut().map(|context| trace(context, direct)).collect();
     services.pivots.get_or_init(|| pivots::find(&contexts));
-    let mut verdict = verdict::Verdict::new(definition, inputs);
     for (context, mut traced) in contexts.iter_mut().zip(traced) {
         traced.extend(trace(context, combined));
         verdict.judge(context.service, traced);

@@ -6,11 +6,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use envc_schema::model::{Definition, Environment, Host, HostPath, Policy, Severity, Waiver};
 use envc_schema::{FileId, Span, Spanned};
 
-use crate::Inputs;
 use crate::finding::{Finding, Gist, Hit, Topic};
 use crate::places::place;
 use crate::rules::{self, Rule, WAIVER_EXPIRED, WAIVER_UNUSED};
 use crate::services::Service;
+use crate::{Inputs, Judgement};
 
 /// A hit, with its rule and its path in words.
 pub(crate) type Traced = (&'static Rule, Hit, Vec<String>);
@@ -19,6 +19,8 @@ pub(crate) struct Verdict<'a> {
     definition: &'a Definition,
     inputs: &'a Inputs<'a>,
     findings: Vec<Finding>,
+    waived: Vec<Finding>,
+    heeds_waivers: bool,
     /// Where in `findings` each default is told, for all the services that leave it as it is.
     defaults: BTreeMap<Gist, usize>,
     /// The waivers that matched a hit, whether or not they cleared it.
@@ -31,9 +33,25 @@ impl<'a> Verdict<'a> {
             definition,
             inputs,
             findings: Vec::new(),
+            waived: Vec::new(),
+            heeds_waivers: true,
             defaults: BTreeMap::new(),
             matched: BTreeSet::new(),
         }
+    }
+
+    /// For a reviewer, who should see a danger even where a waiver lets it pass.
+    pub(crate) fn despite_waivers(self) -> Self {
+        Self { heeds_waivers: false, ..self }
+    }
+
+    /// Judges a finding that is in no environment.
+    pub(crate) fn alone(mut self, finding: Finding) -> Judgement {
+        match self.with_waiver(self.levelled(finding), None) {
+            finding if finding.waiver.is_some() => self.waived.push(finding),
+            finding => self.findings.push(finding),
+        }
+        Judgement { findings: self.findings, waived: self.waived }
     }
 
     /// Takes one environment's hits.
@@ -46,6 +64,7 @@ impl<'a> Verdict<'a> {
                     || service.joined_network().is_some_and(|joined| joined.span == span))
         };
         let mut by_cause = BTreeMap::<_, Vec<Finding>>::new();
+        let mut by_waiver = BTreeMap::<_, Vec<Finding>>::new();
         for (rule, mut hit, path) in hits {
             let topic = if service.container().is_some() { hit.topic } else { Topic::Line };
             if service.container().is_some() && hit.help.is_none() {
@@ -68,12 +87,15 @@ impl<'a> Verdict<'a> {
             {
                 *start = "neighbour".into();
             }
-            if let Some(finding) = self.unless_waived(self.levelled(finding), environment)
-                && !is_latent
-            {
-                by_cause.entry((finding.span, topic)).or_default().push(finding);
+            let finding = self.with_waiver(self.levelled(finding), Some(environment));
+            match finding.waiver.as_ref().map(|waiver| waiver.span) {
+                _ if is_latent => {}
+                // A waiver names one rule, so what it clears has no related findings.
+                Some(waiver) => by_waiver.entry((finding.span, waiver)).or_default().push(finding),
+                None => by_cause.entry((finding.span, topic)).or_default().push(finding),
             }
         }
+        self.waived.extend(by_waiver.into_values().filter_map(fold));
         for ((span, topic), findings) in by_cause {
             match fold(findings) {
                 Some(finding) if is_default(span, topic) => self.add_default(finding),
@@ -95,7 +117,7 @@ impl<'a> Verdict<'a> {
         }
     }
 
-    pub(crate) fn finish(mut self) -> Vec<Finding> {
+    pub(crate) fn finish(mut self) -> Judgement {
         let Definition { environments, templates, files } = self.definition;
         let own = environments.iter().chain(templates).flat_map(|environment| &environment.waivers);
         for waiver in own.chain(self.policy_waivers()) {
@@ -119,7 +141,10 @@ impl<'a> Verdict<'a> {
             };
             self.findings.push(self.levelled(finding));
         }
-        Finding::arrange(self.findings)
+        Judgement {
+            findings: Finding::arrange(self.findings),
+            waived: Finding::arrange(self.waived),
+        }
     }
 
     fn policy_waivers(&self) -> impl Iterator<Item = &'a Spanned<Waiver>> + use<'a> {
@@ -151,15 +176,13 @@ impl<'a> Verdict<'a> {
         finding
     }
 
-    fn unless_waived(
-        &mut self,
-        mut finding: Finding,
-        environment: &Environment,
-    ) -> Option<Finding> {
-        if !finding.rule.is_waivable() {
-            return Some(finding);
+    /// Gives the finding the waiver that clears it, if there is one.
+    fn with_waiver(&mut self, mut finding: Finding, environment: Option<&Environment>) -> Finding {
+        if !finding.rule.is_waivable() || !self.heeds_waivers {
+            return finding;
         }
-        let waivers = environment.waivers.iter().chain(self.policy_waivers());
+        let own = environment.into_iter().flat_map(|environment| &environment.waivers);
+        let waivers = own.chain(self.policy_waivers());
         let matching: Vec<_> = waivers
             .filter(|waiver| waiver.rule == finding.rule.id)
             .filter(|waiver| {
@@ -167,15 +190,16 @@ impl<'a> Verdict<'a> {
             })
             .filter(|waiver| {
                 self.covers(waiver, finding.span.file)
-                    || self.covers(waiver, environment.name.span.file)
+                    || environment.is_some_and(|it| self.covers(waiver, it.name.span.file))
             })
             .collect();
         self.matched.extend(matching.iter().map(|waiver| waiver.span.place()));
         if matching.is_empty() || self.forbidding(finding.rule).is_some() {
-            return Some(finding);
+            return finding;
         }
-        finding.is_from_date = true;
-        matching.iter().all(|waiver| self.has_expired(waiver)).then_some(finding)
+        let valid = matching.into_iter().find(|waiver| !self.has_expired(waiver));
+        finding.is_from_date |= valid.is_none();
+        Finding { waiver: valid.cloned().map(Box::new), ..finding }
     }
 
     fn covers(&self, waiver: &Waiver, file: FileId) -> bool {

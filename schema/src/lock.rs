@@ -126,6 +126,10 @@ impl LockError {
 }
 
 impl LockedEnvironment {
+    fn key(&self) -> [&str; 3] {
+        [&self.name, &self.file, &self.platform]
+    }
+
     /// The date of the distribution's newest index, or else of the base image.
     pub fn date(&self) -> jiff::Timestamp {
         let own = self.archives.iter().filter(|archive| !archive.name.starts_with("repository-"));
@@ -164,14 +168,19 @@ impl Reader {
             (_, None, _) => return Err("the lock does not start with `format`".into()),
             ("environment", _, None) if line.opens_block => {
                 self.promised = line.number("packages")?;
-                self.open = Some(LockedEnvironment {
+                let entry = LockedEnvironment {
                     name: line.text("")?,
                     file: line.text("file")?,
                     platform: line.text("platform")?,
                     inputs: line.text("inputs")?,
                     line: number,
                     ..LockedEnvironment::default()
-                });
+                };
+                // A check could judge one of the two while a build takes the other.
+                if self.lock.environments.iter().any(|other| other.key() == entry.key()) {
+                    return Err(format!("`{}` is locked twice for {}", entry.name, entry.platform));
+                }
+                self.open = Some(entry);
             }
             ("base", _, Some(open)) if open.base.is_none() => {
                 open.base = Some(LockedBase {
@@ -195,10 +204,14 @@ impl Reader {
                 let package = read_package(&mut line)?;
                 open.sources.entry(kind.into()).or_default().packages.push(package);
             }
-            ("archive", _, Some(open)) => open.archives.push(LockedArchive {
-                name: line.text("")?,
-                date: line.text("date")?.parse().map_err(|_| "`date` is not a time")?,
-            }),
+            ("archive", _, Some(open)) => {
+                let name = line.text("")?;
+                if open.archives.iter().any(|other| other.name == name) {
+                    return Err(format!("the archive `{name}` is given twice"));
+                }
+                let date = line.text("date")?.parse().map_err(|_| "`date` is not a time")?;
+                open.archives.push(LockedArchive { name, date });
+            }
             ("deb", _, Some(open)) => {
                 let package = read_package(&mut line)?;
                 if !open.archives.iter().any(|archive| archive.name == package.archive) {

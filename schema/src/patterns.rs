@@ -36,10 +36,6 @@ impl Patterns {
         Self(builder.build().unwrap_or_else(|_| Gitignore::empty()))
     }
 
-    pub fn written(patterns: &[crate::Spanned<String>]) -> Self {
-        Self::new(patterns.iter().map(|pattern| pattern.as_str()), false)
-    }
-
     pub fn matches(&self, path: impl AsRef<Path>, is_folder: bool) -> bool {
         self.0.matched(path, is_folder).is_ignore()
     }

@@ -1,17 +1,20 @@
 //! `envc check`.
 
+mod unchecked;
+
 use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
-use envc_facts::Checkout;
-use envc_lints::Finding;
+use envc_facts::{Checkout, is_definition, is_policy};
+use envc_lints::{Finding, Judgement};
+use envc_report::{PolicyInForce, Report};
 use envc_schema::model::Severity;
-use envc_schema::{Disk, Problem, Repository, Sources};
+use envc_schema::{Disk, Files, Repository, Sources};
 
 use crate::fix::Fixer;
-use crate::load::{self, Checked};
+use crate::load::{self, Judged};
 use crate::terminal::{self, Exit};
 
 #[derive(clap::Args)]
@@ -59,8 +62,10 @@ enum Deny {
 /// What one pass over the files found.
 struct Outcome {
     sources: Sources,
-    files: BTreeSet<PathBuf>,
+    files: Vec<PathBuf>,
     findings: Vec<Finding>,
+    waived: Vec<Finding>,
+    policies: Vec<PolicyInForce>,
 }
 
 pub(crate) fn run(arguments: &Arguments) -> Exit {
@@ -82,85 +87,68 @@ pub(crate) fn run(arguments: &Arguments) -> Exit {
     };
     let exit = terminal::print(&report(&outcome, arguments), exit);
     if arguments.paths.is_empty() && !arguments.all {
-        tell_passed_over(&outcome);
+        unchecked::tell_passed_over(&outcome);
     }
     exit
 }
 
-/// A newcomer would take a clean result to cover the Compose file beside the definition.
-fn tell_passed_over(Outcome { sources, files, findings }: &Outcome) {
-    let here = load::real_path(Path::new("."));
-    let unread = other_formats(&here).into_iter().filter(|file| !sources.has(file));
-    let names: Vec<_> = unread.map(|file| envc_report::printable(&sources.name(&file))).collect();
-    if !names.is_empty() && !files.is_empty() && !findings.iter().any(Finding::is_invalid_input) {
-        terminal::tell(&format!("Not checked unless named: {}.\n", names.join(", ")));
-    }
-}
-
 fn check(arguments: &Arguments) -> Outcome {
+    let Arguments { paths, all, options, .. } = arguments;
     let here = load::real_path(Path::new("."));
     let root = Repository::around(&Disk, &here).root;
     let mut sources = load::sources().within(&root);
-    let (mut files, mut findings) = (BTreeSet::new(), Vec::new());
-    let mut folders = Vec::new();
-    if arguments.paths.is_empty() || arguments.all {
+    let (mut files, mut folders) = (BTreeSet::new(), Vec::new());
+    if paths.is_empty() || *all {
         // In a large repository, the search from the root could miss an untracked file here.
-        files.extend(Some(here.join("envc.kdl")).filter(|file| file.exists()));
+        files.extend(Some(here.join("envc.kdl")).filter(|file| Disk.kind(file).is_some()));
         folders.push(root);
     }
-    for path in &arguments.paths {
+    for path in paths {
         if path.is_dir() {
             folders.push(load::real_path(path));
         } else {
             files.insert(load::locate(path));
         }
     }
+    let (mut parts, mut found_policies) = (Vec::new(), BTreeSet::new());
     for folder in &folders {
-        files.extend(Checkout::new(&Repository::around(&Disk, folder)).definitions(folder));
-        if !arguments.all && !files.iter().any(|file| file.starts_with(folder)) {
-            findings.push(nothing_to_check(folder, &mut sources));
+        let repository = Repository::around(&Disk, folder);
+        let checkout = Checkout::new(&repository);
+        let found = checkout.find(folder, |path| is_definition(path) || is_policy(path));
+        let (policies, definitions): (Vec<_>, Vec<_>) =
+            found.into_iter().partition(|it| is_policy(it));
+        files.extend(definitions.iter().map(|path| load::locate(path)));
+        found_policies.extend(policies);
+        parts.push(unchecked::folders(&checkout, &repository, options, &mut sources));
+        if !files.iter().any(|file| file.starts_with(folder)) {
+            // With no definition to judge, nothing else would read the policy.
+            files.extend(found_policies.take(&repository.root.join(load::PROJECT_POLICY)));
+            parts.extend((!all).then(|| vec![unchecked::nothing(folder, &mut sources)].into()));
         }
     }
 
-    let checked: Vec<_> =
-        files.iter().map(|file| load::check_file(file, &arguments.options, &mut sources)).collect();
-    findings.extend(without_drawn_on(checked, &sources));
-    Outcome { sources, files, findings: Finding::arrange(findings) }
+    let judged =
+        Vec::from_iter(files.iter().map(|it| load::check_in(&Disk, it, options, &mut sources)));
+    let policies =
+        BTreeSet::from_iter(judged.iter().flat_map(|each| each.policies.iter().cloned()));
+    let (files, policies) = (Vec::from_iter(files), Vec::from_iter(policies));
+    parts.push(without_drawn_on(judged, &sources));
+    parts.push(unchecked::policies(&files, found_policies, &policies, options, &mut sources));
+    let Judgement { findings, waived } = parts.into_iter().collect();
+    Outcome { sources, files, findings, waived, policies }
 }
 
-fn nothing_to_check(folder: &Path, sources: &mut Sources) -> Finding {
-    let message = "there is no envc.kdl, *.envc.kdl or devcontainer.json in or below this folder";
-    let names: Vec<_> = other_formats(folder).iter().map(|file| sources.name(file)).collect();
-    let help = match names.is_empty() {
-        true => "`envc init` writes one; or name the file to check".into(),
-        false => format!(
-            "name the Compose files and Dockerfiles that an agent runs in: `envc check {}`",
-            names.join(" ")
-        ),
-    };
-    let problem = Problem::new(message).help(help);
-    Finding::invalid_input(problem, load::whole_file(folder, sources))
-}
-
-/// The Compose files and Dockerfiles directly in `folder`.
-fn other_formats(folder: &Path) -> BTreeSet<PathBuf> {
-    let entries = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
-    entries.filter(|path| envc_facts::is_other_format(path) && path.is_file()).collect()
-}
-
-fn report(Outcome { sources, files, findings }: &Outcome, arguments: &Arguments) -> String {
-    let names: Vec<_> = files.iter().map(|file| sources.name(file)).collect();
-    let summary = envc_report::summary(findings, &names);
+fn report(outcome: &Outcome, arguments: &Arguments) -> String {
+    let Outcome { sources, files, findings, waived, policies } = outcome;
+    let report = &Report { findings, waived, files, policies, sources };
     let repository = reported_repository(arguments.paths.first());
     match arguments.format {
-        Format::Human => terminal::human(&io::stdout(), sources).findings(findings) + &summary,
-        Format::Short => envc_report::short(findings, sources) + &summary,
-        Format::Json => envc_report::json(findings, sources),
-        Format::Sarif => envc_report::sarif(findings, sources, &repository),
-        Format::Github => envc_report::github(findings, sources, &repository) + &summary,
-        Format::Markdown => {
-            envc_report::pull_request_comment(findings, sources, &repository, &summary)
-        }
+        Format::Human => terminal::human(&io::stdout(), sources).report(report),
+        Format::Short => envc_report::short(report),
+        Format::Json => envc_report::json(report),
+        Format::Sarif => envc_report::sarif(report, &repository),
+        Format::Github => envc_report::github(report, &repository),
+        Format::Markdown => envc_report::pull_request_comment(report, &repository),
     }
 }
 
@@ -177,13 +165,10 @@ fn reported_repository(first: Option<&PathBuf>) -> Repository<'static> {
 }
 
 /// A file that another draws on is judged there, with that environment's waivers.
-pub(crate) fn without_drawn_on(
-    mut checked: Vec<Checked>,
-    sources: &Sources,
-) -> impl Iterator<Item = Finding> + use<> {
+pub(crate) fn without_drawn_on(mut checked: Vec<Judged>, sources: &Sources) -> Judgement {
     let drawn_on = load::drawn_on(checked.iter().flat_map(|each| &each.definition), sources);
     checked.retain(|each| {
         each.definition.as_ref().is_none_or(|own| !load::is_among(own, &drawn_on, sources))
     });
-    checked.into_iter().flat_map(|each| each.findings)
+    checked.into_iter().map(|each| each.judgement).collect()
 }

@@ -6,13 +6,15 @@ use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
 use envc_facts::{Checkout, Revision, is_other_format};
-use envc_lints::Finding;
 use envc_lints::diff::{Change, Compared, Direction, Side};
+use envc_lints::{Finding, Policies};
+use envc_report::{Owner, PolicyInForce};
 use envc_schema::lock::{FILE_NAME, LARGEST_LOCK, Lock};
 use envc_schema::model::Definition;
-use envc_schema::{Disk, FileKind, Files, Problem, Repository, Sources, Span};
+use envc_schema::{Disk, FileKind, Files, Loader, Problem, Repository, Sources, Span};
 
 use crate::load;
+use crate::policies::{self, Stored};
 use crate::terminal::{self, Exit};
 
 #[derive(clap::Args)]
@@ -46,14 +48,15 @@ enum Format {
 /// Where one side's files come from.
 enum Origin {
     File(PathBuf),
-    Revision(Revision),
+    Revision(String, Revision),
     WorkingTree,
 }
 
 /// A file that could not be read, with its bytes and its mistakes.
 struct Broken {
     path: PathBuf,
-    bytes: Vec<u8>,
+    /// `None` if not even those could be had.
+    bytes: Option<Vec<u8>>,
     findings: Vec<Finding>,
 }
 
@@ -77,36 +80,72 @@ pub(crate) fn run(arguments: &Arguments) -> Exit {
             return terminal::fail(&problem, &sources, Exit::Invalid);
         }
     };
-    let [(old, was_broken), (new, mut broken)] =
+    let [(mut old, was_broken), (new, mut broken)] =
         [0, 1].map(|at| read_side(paths[at].clone(), &repositories[at], &mut sources));
 
     // A fragment or template that no version of envc reads is not this change's fault.
     let is_named = |origin: &Origin| matches!(origin, Origin::File(_));
     let is_as_before = |file: &Broken| {
-        was_broken.iter().any(|old| (&old.path, &old.bytes) == (&file.path, &file.bytes))
+        file.bytes.is_some()
+            && was_broken.iter().any(|old| (&old.path, &old.bytes) == (&file.path, &file.bytes))
     };
     broken.retain(|file| {
         is_named(&origins[1]) || !is_other_format(&file.path) || !is_as_before(file)
     });
     let fatal = broken.iter().chain(was_broken.iter().filter(|_| is_named(&origins[0])));
-    let fatal: Vec<_> = fatal.flat_map(|file| file.findings.clone()).collect();
+    let mut fatal: Vec<_> = fatal.flat_map(|file| file.findings.clone()).collect();
+    let judges = Judges::of(&origins, &repositories, &mut sources).unwrap_or_else(|problems| {
+        fatal.extend(load::invalid(problems, &root.join(load::PROJECT_POLICY), &mut sources));
+        Judges::default()
+    });
+    let fatal = Finding::arrange(fatal);
     if !fatal.is_empty() {
         terminal::tell(&terminal::human(&io::stderr(), &sources).findings(&fatal));
         return Exit::Invalid;
     }
 
-    let mut diff = envc_lints::diff::diff(&old, &new, &sources, load::today());
-    let mended = was_broken.iter().filter(|old| {
-        new.repository.files.read(&old.path, LARGEST_LOCK).is_ok_and(|now| now != old.bytes)
-    });
-    diff.changes.extend(
-        mended.filter_map(|file| file.findings.first()).map(|first| could_not_read(first.span)),
-    );
+    // A repair is compared with the lines that could be read.
+    let broken_policy = was_broken.iter().find(|file| load::is_policy(&file.path));
+    if let Some(file) = broken_policy {
+        let loader = Loader { repository: old.repository, rules: &envc_lints::rule_ids() };
+        old.policy = loader.readable_part_of_policy(&file.path, &mut sources);
+    }
+    let mut diff = envc_lints::diff::diff(&old, &new, &judges.policies, &sources, load::today());
+    for file in &was_broken {
+        let Some(first) = file.findings.first() else { continue };
+        let now = new.repository.files.read(&file.path, LARGEST_LOCK).ok();
+        let is_read_now = new.definitions.iter().any(|each| {
+            each.definition.files.first().is_some_and(|id| sources.get(*id).path == file.path)
+        });
+        let (direction, message) = match (load::is_policy(&file.path), &old.policy) {
+            (true, None) => (
+                Direction::Widens,
+                "the old policy cannot be read, so any of its limits may be gone",
+            ),
+            (true, Some(_)) => (
+                Direction::Neutral,
+                "the old policy has mistakes, so only its other lines are compared",
+            ),
+            _ if is_read_now || (now.is_some() && now != file.bytes) => (
+                Direction::Neutral,
+                "the old version of this file has mistakes, so all of the new one counts as new",
+            ),
+            _ => continue,
+        };
+        let at = diff.changes.partition_point(|change| change.direction <= direction);
+        let (message, span) = (message.into(), first.span);
+        diff.changes.insert(
+            at,
+            Change { direction, message, span, environment: None, findings: Vec::new() },
+        );
+    }
     let widens = diff.changes.iter().any(|change| change.direction == Direction::Widens);
     let report = match arguments.format {
-        Format::Human => terminal::human(&io::stdout(), &sources).changes(&diff.changes),
-        Format::Json => envc_report::diff_json(&diff.changes, &sources),
-        Format::Markdown => envc_report::diff_markdown(&diff, &sources),
+        Format::Human => {
+            terminal::human(&io::stdout(), &sources).changes(&diff.changes, &judges.names)
+        }
+        Format::Json => envc_report::diff_json(&diff.changes, &judges.names, &sources),
+        Format::Markdown => envc_report::diff_markdown(&diff, &judges.names, &sources),
     };
     terminal::print(
         &report,
@@ -132,10 +171,35 @@ fn sides(
     Ok([Some(from), Some(to.into())])
 }
 
-fn could_not_read(span: Span) -> Change {
-    let message =
-        "the old version of this file has mistakes, so all of the new one counts as new".into();
-    Change { direction: Direction::Neutral, message, span, environment: None, findings: Vec::new() }
+/// The policies of the new side, and those of an old revision, so that a change cannot relax what
+/// its own widenings are shown with.
+#[derive(Default)]
+struct Judges {
+    policies: Vec<Policies>,
+    names: Vec<PolicyInForce>,
+}
+
+impl Judges {
+    fn of(
+        [old, new]: &[Origin; 2],
+        [before, after]: &[Repository; 2],
+        sources: &mut Sources,
+    ) -> Result<Self, Vec<Problem>> {
+        let mut names = policies::find(after, None);
+        let mut policies = vec![policies::read(&names, after, sources)?];
+        if let Origin::Revision(name, _) = new {
+            let own = names.iter_mut().filter(|policy| policy.owner == Owner::Repository);
+            own.for_each(|policy| policy.revision = Some(name.clone()));
+        }
+        if let Origin::Revision(name, _) = old {
+            let stored = Stored::read(before, sources).map_err(|problem| vec![problem])?;
+            let earlier = stored.in_place_of(&policies[0]);
+            names.extend(stored.in_force(&before.root, name).filter(|_| earlier.is_some()));
+            policies.extend(earlier);
+        }
+        names.sort();
+        Ok(Self { policies, names })
+    }
 }
 
 impl Origin {
@@ -145,20 +209,21 @@ impl Origin {
             Some(name) if Path::new(name).is_file() => {
                 Ok(Self::File(load::locate(Path::new(name))))
             }
-            Some(name) if name == "HEAD" => Revision::open(root, name).map(Self::Revision),
-            Some(name) => {
-                Revision::open(root, name).map(Self::Revision).map_err(|problem| Problem {
+            Some(name) => match Revision::open(root, name) {
+                Ok(revision) => Ok(Self::Revision(name.clone(), revision)),
+                Err(problem) if name == "HEAD" => Err(problem),
+                Err(problem) => Err(Problem {
                     message: format!("no file is named `{name}`, and {}", problem.message),
                     ..problem
-                })
-            }
+                }),
+            },
         }
     }
 
     fn repository(&self, root: &Path) -> Repository<'_> {
         match self {
             Self::File(path) => Repository::around(&Disk, path.parent().unwrap_or(path)),
-            Self::Revision(revision) => Repository { files: revision, root: root.into() },
+            Self::Revision(_, revision) => Repository { files: revision, root: root.into() },
             Self::WorkingTree => Repository { files: &Disk, root: root.into() },
         }
     }
@@ -168,12 +233,12 @@ impl Origin {
     fn paths(&self, repository: &Repository, other: &Self) -> Result<BTreeSet<PathBuf>, Problem> {
         let listed = match (self, other) {
             (Self::File(path), _) => return Ok([path.clone()].into()),
-            (Self::Revision(revision), Self::File(path))
+            (Self::Revision(_, revision), Self::File(path))
                 if path.starts_with(&repository.root) && revision.kind(path).is_some() =>
             {
                 return Ok([path.clone()].into());
             }
-            (Self::Revision(revision), _) => revision.tracked()?,
+            (Self::Revision(_, revision), _) => revision.tracked()?,
             (Self::WorkingTree, _) => {
                 envc_facts::working_files(&repository.root)?.unwrap_or_default()
             }
@@ -213,7 +278,7 @@ fn read_side<'a>(
                 .map(|compared| side.definitions.push(compared)),
         };
         if let Err(problems) = read {
-            let bytes = repository.files.read(&path, LARGEST_LOCK).unwrap_or_default();
+            let bytes = repository.files.read(&path, LARGEST_LOCK).ok();
             broken.push(Broken { findings: load::invalid(problems, &path, sources), path, bytes });
         }
     }
@@ -231,9 +296,14 @@ fn with_lock(
 ) -> Result<Compared, Vec<Problem>> {
     let lock_path = path.with_file_name(FILE_NAME);
     let is_kdl = definition.environments.iter().all(|environment| environment.container.is_none());
-    let Some(bytes) = files.read(&lock_path, LARGEST_LOCK).ok().filter(|_| is_kdl) else {
+    if !is_kdl || files.kind(&lock_path).is_none() {
         return Ok(Compared { definition, lock: None });
-    };
+    }
+    let bytes = files.read_whole(&lock_path, LARGEST_LOCK).map_err(|error| {
+        let span = load::whole_file(&lock_path, sources);
+        let problem = Problem::at(span, format!("this file cannot be read: {error}"));
+        vec![problem.help("check the path and its permissions")]
+    })?;
     let file = sources.add(&lock_path, envc_schema::decode(&bytes).unwrap_or_default());
     let text = &sources.get(file).text;
     let mut entries = Lock::parse(text).map(|lock| lock.environments).map_err(|error| {

@@ -8,7 +8,7 @@ use envc_lints::Finding;
 use envc_schema::{FileId, Fix, Problem, Source, Sources};
 
 use crate::rewrite::{self, Scope};
-use crate::{load, terminal};
+use crate::{load, policies, terminal};
 
 /// A check shows 100 mistakes of a file at a time, and one fix can uncover another.
 const MAX_ROUNDS: usize = 100;
@@ -98,7 +98,8 @@ fn apart<T>(mut fixes: Vec<(&Fix, T)>) -> Vec<(&Fix, T)> {
 }
 
 fn is_machine_policy(path: &Path) -> bool {
-    load::machine_policy().is_some_and(|policy| load::real_path(&policy) == load::real_path(path))
+    policies::machine_policy()
+        .is_some_and(|policy| load::real_path(&policy) == load::real_path(path))
 }
 
 #[cfg(test)]

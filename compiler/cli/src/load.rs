@@ -3,17 +3,21 @@
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::collections::btree_map::{BTreeMap, Entry};
-use std::env;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+pub(crate) use envc_facts::is_policy;
 use envc_facts::{Checkout, Revision};
-use envc_lints::{Finding, Inputs, Policies, Target};
-use envc_schema::model::{Date, Definition, Policy, parse_date};
+use envc_lints::diff::{Compared, Side};
+use envc_lints::{Finding, Inputs, Judgement, Policies, Target};
+use envc_report::PolicyInForce;
+use envc_schema::model::{Date, Definition, Format, Policy, parse_date};
 use envc_schema::{
-    Disk, Files, Loader, MemoryFiles, Problem, Repository, Sources, Span, resolve_links,
+    Disk, FileKind, Files, Loader, MemoryFiles, Problem, Repository, Sources, Span, resolve_links,
 };
 use jiff::{Timestamp, tz::TimeZone};
+
+use crate::policies::{self, Stored};
 
 pub(crate) const PROJECT_POLICY: &str = "envc.policy.kdl";
 
@@ -23,10 +27,10 @@ pub(crate) struct Options {
     /// Use this policy in place of the repository's envc.policy.kdl
     #[arg(long, value_name = "FILE")]
     policy: Option<PathBuf>,
-    /// Use the repository's policy as it is at this git revision
+    /// Also judge by the repository's policy as it is at this git revision
     #[arg(long, value_name = "REV", conflicts_with = "policy")]
     policy_from: Option<String>,
-    /// Report only what is new since this git revision, under that revision's policy
+    /// Report only what is new since this git revision, and judge by its policy too
     #[arg(long, value_name = "REV")]
     since: Option<String>,
     /// Judge waivers as on this day, written YYYY-MM-DD
@@ -41,6 +45,12 @@ pub(crate) struct Options {
 impl Options {
     pub(crate) fn for_target(target: Option<Target>) -> Self {
         Self { target, ..Self::default() }
+    }
+
+    /// Whether `--since` names a revision that already has the file.
+    pub(crate) fn is_old(&self, root: &Path, path: &Path) -> bool {
+        let since = self.since.as_ref().and_then(|name| self.revision(root, name).ok());
+        since.is_some_and(|revision| revision.kind(path) == Some(FileKind::File))
     }
 
     /// Opened once for all the files of a repository.
@@ -59,6 +69,13 @@ pub(crate) struct Checked {
     pub findings: Vec<Finding>,
 }
 
+/// All that the check of one file gives.
+pub(crate) struct Judged {
+    pub definition: Option<Definition>,
+    pub judgement: Judgement,
+    pub policies: Vec<PolicyInForce>,
+}
+
 /// An empty set of sources that names files from the working directory.
 pub(crate) fn sources() -> Sources {
     Sources::new(real_path(Path::new(".")))
@@ -66,7 +83,8 @@ pub(crate) fn sources() -> Sources {
 
 /// Loads and checks the file at `path`. All that is read goes into `sources`.
 pub(crate) fn check_file(path: &Path, options: &Options, sources: &mut Sources) -> Checked {
-    check_in(&Disk, path, options, sources)
+    let Judged { definition, judgement, .. } = check_in(&Disk, path, options, sources);
+    Checked { definition, findings: judgement.findings }
 }
 
 pub(crate) fn check_in(
@@ -74,45 +92,106 @@ pub(crate) fn check_in(
     path: &Path,
     options: &Options,
     sources: &mut Sources,
-) -> Checked {
+) -> Judged {
     let path = locate(path);
     let repository = Repository::around(files, path.parent().unwrap_or(&path));
     let mut problems = Vec::new();
     let [since, policy_from] = [&options.since, &options.policy_from].map(|name| {
         let opened = options.revision(&repository.root, name.as_ref()?);
-        opened.map_err(|problem| problems.push(problem)).ok()
+        Some((name.as_ref()?, opened.map_err(|problem| problems.push(problem)).ok()?))
     });
-    let [since, policy_from] = [&since, &policy_from].map(|revision| {
-        Some(Repository { files: &**revision.as_ref()?, root: repository.root.clone() })
+    let [since, policy_from] = [&since, &policy_from].map(|opened| {
+        let (name, revision) = opened.as_ref()?;
+        Some((name, Repository { files: &**revision, root: repository.root.clone() }))
     });
-    let policy_source = policy_from.as_ref().or(since.as_ref()).unwrap_or(&repository);
-    let policies = policies(policy_source, options, sources, &mut problems);
+    let mut in_force = policies::find(&repository, options.policy.as_deref());
+    let current =
+        policies::read(&in_force, &repository, sources).map_err(|all| problems.extend(all));
+    let base = policy_from.as_ref().or(since.as_ref()).filter(|_| options.policy.is_none());
+    let base = base.and_then(|(name, then)| {
+        let stored = Stored::read(then, sources).map_err(|problem| problems.push(problem)).ok()?;
+        in_force.extend(stored.in_force(&then.root, name));
+        Some((stored, then))
+    });
     let loaded = match is_policy(&path) {
         true => policy(&repository, &path, sources).map(|_| None),
         false => definition(&repository, &path, sources).map(Some),
     };
-    let loaded = loaded.unwrap_or_else(|found| {
-        problems.extend(found);
-        None
-    });
-    let Some(current) = loaded.filter(|_| problems.is_empty()) else {
-        return Checked { definition: None, findings: invalid(problems, &path, sources) };
+    let loaded = loaded.map_err(|all| problems.extend(all));
+    let (Ok(Some(loaded)), Ok(current), true) = (loaded, current, problems.is_empty()) else {
+        let judgement = invalid(problems, &path, sources).into();
+        return Judged { definition: None, judgement, policies: in_force };
     };
 
     let today = options.as_of.unwrap_or_else(today);
-    let check = |definition: &Definition, repository: &Repository, sources: &Sources| {
-        let checkout = &Checkout::new(repository);
-        let (policies, target) = (&policies, options.target);
+    let check = |definition: &Definition,
+                 repository: &Repository,
+                 policies: &Policies,
+                 sources: &Sources| {
+        let (checkout, target) = (&Checkout::new(repository), options.target);
         envc_lints::check(definition, &Inputs { sources, checkout, policies, today, target })
     };
-    let mut findings = check(&current, &repository, sources);
+    let mut judgement = check(&loaded, &repository, &current, sources);
+    let earlier_policies = base.as_ref().and_then(|(stored, _)| stored.in_place_of(&current));
+    if let Some(earlier) = &earlier_policies {
+        let mut findings = check(&loaded, &repository, earlier, sources).findings;
+        // What is wrong with the earlier policy's own lines, such as an expired waiver, can only be
+        // put right by changing them.
+        let own = repository.root.join(PROJECT_POLICY);
+        findings.retain(|finding| sources.get(finding.span.file).path != own);
+        judgement = judgement.or_stricter(findings);
+    }
     // If the file was absent or broken then, all of its findings are new.
-    if let Some(since) = &since
+    if let Some((_, since)) = &since
         && let Ok(earlier) = definition(since, &path, sources)
     {
-        findings = envc_lints::introduced(findings, &check(&earlier, since, sources));
+        let policies = earlier_policies.as_ref().unwrap_or(&current);
+        judgement = judgement.since(&check(&earlier, since, policies, sources));
     }
-    Checked { findings, definition: Some(current) }
+    if let Some((Stored::Broken(part), then)) = base {
+        let old = Side { repository: then, definitions: Vec::new(), policy: part };
+        let new =
+            Side { repository: &repository, definitions: Vec::new(), policy: current.project };
+        let repair = repair([old, new], &loaded, &path, today, sources);
+        judgement = [judgement, repair.into()].into_iter().collect();
+    }
+    Judged { definition: Some(loaded), judgement, policies: in_force }
+}
+
+/// The findings on a change that repairs the policy, as far as the definition at `path` goes.
+fn repair(
+    [mut old, mut new]: [Side; 2],
+    current: &Definition,
+    path: &Path,
+    today: Date,
+    sources: &mut Sources,
+) -> Vec<Finding> {
+    let compared = |definition| Compared { definition, lock: None };
+    // Where both files are broken, neither can be repaired first, so nothing is compared.
+    let earlier =
+        old.repository.files.kind(path).map(|_| definition(old.repository, path, sources));
+    if let Ok(earlier) = earlier.transpose() {
+        old.definitions.extend(earlier.map(compared));
+        new.definitions.push(compared(current.clone()));
+    }
+    let policy = whole_file(&new.repository.root.join(PROJECT_POLICY), sources);
+    envc_lints::judge_repair(&old, &new, policy, sources, today)
+}
+
+/// Applies the policies of `repository` to a finding that is about no definition.
+pub(crate) fn check_alone(
+    finding: Finding,
+    repository: &Repository,
+    options: &Options,
+    sources: &mut Sources,
+) -> Judgement {
+    let found = policies::find(repository, options.policy.as_deref());
+    // A policy's mistakes are reported with the files that it should have judged.
+    let Ok(policies) = &policies::read(&found, repository, sources) else {
+        return vec![finding].into();
+    };
+    let (checkout, today) = (&Checkout::new(repository), options.as_of.unwrap_or_else(today));
+    envc_lints::check_alone(finding, &Inputs { sources, checkout, policies, today, target: None })
 }
 
 pub(crate) fn definition(
@@ -164,12 +243,20 @@ pub(crate) fn is_among(
     paths: &BTreeSet<&Path>,
     sources: &Sources,
 ) -> bool {
-    definition.files.first().is_some_and(|file| paths.contains(sources.get(*file).path.as_path()))
+    // These say how a container is started, whatever else has read them as its data.
+    let stands_alone = definition.environments.iter().any(|environment| {
+        environment.container.as_ref().is_none_or(|it| it.format == Format::Devcontainer)
+    });
+    !stands_alone
+        && definition
+            .files
+            .first()
+            .is_some_and(|file| paths.contains(sources.get(*file).path.as_path()))
 }
 
-pub(crate) fn is_policy(path: &Path) -> bool {
-    path.file_name()
-        .is_some_and(|name| name.to_string_lossy().to_lowercase().ends_with("policy.kdl"))
+/// Other programs have KDL files too.
+pub(crate) fn names_version(text: &str) -> bool {
+    text.lines().any(|line| line.trim_start_matches('\u{FEFF}').starts_with("envc "))
 }
 
 pub(crate) fn today() -> Date {
@@ -202,41 +289,4 @@ pub(crate) fn locate(path: &Path) -> PathBuf {
         (Some(folder), Some(name)) => real_path(&Path::new(".").join(folder)).join(name),
         _ => real_path(path),
     }
-}
-
-fn policies(
-    repository: &Repository,
-    options: &Options,
-    sources: &mut Sources,
-    problems: &mut Vec<Problem>,
-) -> Policies {
-    let disk = &Repository { files: &Disk, root: repository.root.clone() };
-    // A policy that was named must exist; one in its usual place need not.
-    let named = |path: PathBuf| (disk, locate(&path));
-    let usual = |within: &Repository, path: PathBuf| within.files.kind(&path).map(|_| path);
-    let machine = machine_policy().map(named);
-    let own = || Some((repository, usual(repository, repository.root.join(PROJECT_POLICY))?));
-    let found = [machine, options.policy.clone().map(named).or_else(own)];
-    let [machine, project] = found.each_ref().map(|found| {
-        let (within, path) = found.as_ref()?;
-        policy(within, path, sources).map_err(|found| problems.extend(found)).ok()
-    });
-    Policies {
-        machine,
-        project,
-        files: found.into_iter().flatten().map(|(_, path)| path).collect(),
-    }
-}
-
-pub(crate) fn machine_policy() -> Option<PathBuf> {
-    let usual = || {
-        Some(system_config().join("envc").join("policy.kdl"))
-            .filter(|path| Disk.kind(path).is_some())
-    };
-    env::var_os("ENVC_POLICY").filter(|path| !path.is_empty()).map(PathBuf::from).or_else(usual)
-}
-
-fn system_config() -> PathBuf {
-    let windows = env::var_os("ProgramData").filter(|_| cfg!(windows));
-    windows.map_or_else(|| "/etc".into(), PathBuf::from)
 }

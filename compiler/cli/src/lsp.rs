@@ -31,11 +31,9 @@ pub(crate) fn run() -> Exit {
     }
 }
 
-/// Other programs have KDL files too.
 fn grammar(path: &Path, text: &str) -> Option<Grammar> {
-    let has_version =
-        text.lines().any(|line| line.trim_start_matches('\u{FEFF}').starts_with("envc "));
-    let is_ours = has_version || is_definition(path) || path.ends_with(load::PROJECT_POLICY);
+    let is_ours =
+        load::names_version(text) || is_definition(path) || path.ends_with(load::PROJECT_POLICY);
     let grammar = if load::is_policy(path) { Grammar::Policy } else { Grammar::Definition };
     (is_ours && rewrite::is_kdl(path)).then_some(grammar)
 }
@@ -61,11 +59,12 @@ fn check(files: &dyn Files, open: &[&Path]) -> (Sources, Vec<Finding>) {
         let mut checked = load::check_in(files, &path, &options, &mut sources);
         if !open.contains(&&*path) {
             checked
+                .judgement
                 .findings
                 .retain(|finding| open.contains(&&*sources.get(finding.span.file).path));
         }
         all.push(checked);
     }
-    let findings = Finding::arrange(check::without_drawn_on(all, &sources).collect());
+    let findings = check::without_drawn_on(all, &sources).findings;
     (sources, findings)
 }

@@ -17,6 +17,7 @@ mod load;
 mod lock;
 mod lsp;
 mod pipeline;
+mod policies;
 mod pull;
 #[cfg(target_os = "linux")]
 mod push;

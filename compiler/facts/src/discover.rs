@@ -1,58 +1,98 @@
 //! Finds definitions without walking a large repository.
 
+use std::cell::OnceCell;
 use std::collections::{BTreeSet, VecDeque};
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-use envc_schema::FileKind;
+use envc_schema::model::HostPath;
+use envc_schema::{FileKind, Repository, resolve_links};
 
-use crate::Checkout;
+use crate::{Checkout, is_absent};
 
 /// How many entries are looked at before git's index stands in for the rest.
 const WALK_BUDGET: usize = 2_000;
 const MAX_INDEX_BYTES: usize = 1 << 30;
 
 impl Checkout<'_> {
-    /// Every `envc.kdl`, `*.envc.kdl` and devcontainer file in or below `start`, nested repositories
-    /// aside. In a large tree, a deep one is found only if git tracks it.
+    /// Every `envc.kdl`, `*.envc.kdl` and devcontainer file in or below `start`.
     pub fn definitions(&self, start: &Path) -> Vec<PathBuf> {
+        self.find(start, is_definition)
+    }
+
+    /// The wanted files in or below `start`, nested repositories aside. In a large tree, a deep one
+    /// is found only if git tracks it. A folder that cannot be searched is then among
+    /// [`Self::unread`].
+    pub fn find(&self, start: &Path, is_wanted: fn(&Path) -> bool) -> Vec<PathBuf> {
         let files = self.repository.files;
+        let index = OnceCell::new();
+        let tracked_below = |folder: &Path| {
+            let tracked = index.get_or_init(|| self.tracked(is_wanted)).as_ref()?;
+            let tracked = tracked.iter().map(|path| self.repository.root.join(path));
+            let is_there = |path: &PathBuf| path.starts_with(folder) && files.kind(path).is_some();
+            Some(Vec::from_iter(tracked.filter(is_there)))
+        };
         let (mut found, mut entries) = (BTreeSet::new(), 0);
-        let (mut pending, mut has_tried_index) = (VecDeque::from([start.to_owned()]), false);
+        let mut pending = VecDeque::from([start.to_owned()]);
         while let Some(folder) = pending.pop_front() {
             if entries > WALK_BUDGET
                 && !folder.ancestors().take(2).any(|folder| folder.ends_with(".devcontainer"))
-                && !std::mem::replace(&mut has_tried_index, true)
-                && let Some(tracked) = self.tracked_definitions()
+                && let Some(tracked) = tracked_below(start)
             {
-                let tracked = tracked.iter().map(|path| self.repository.root.join(path));
-                found.extend(
-                    tracked.filter(|path| path.starts_with(start) && files.kind(path).is_some()),
-                );
+                found.extend(tracked);
                 break;
             }
-            let listing = files.list(&folder).unwrap_or_default();
+            let listing = files.list(&folder).unwrap_or_else(|error| {
+                if !is_absent(&error) {
+                    self.give_up(&HostPath::from_absolute(&folder));
+                    found.extend(tracked_below(&folder).into_iter().flatten());
+                }
+                Vec::new()
+            });
             entries += listing.len();
             if folder != start && listing.iter().any(|(name, _)| name == ".git") {
                 continue;
             }
             for (name, kind) in listing {
-                if kind != FileKind::Directory && is_definition(&folder.join(&name)) {
-                    found.insert(folder.join(name));
-                } else if kind == FileKind::Directory && name != ".git" && name != "node_modules" {
+                let path = folder.join(&name);
+                let is_for_containers =
+                    name == ".devcontainer" || folder.ends_with(".devcontainer");
+                match kind {
+                    FileKind::Directory if name == ".git" || name == "node_modules" => {}
                     // It is small, and must be seen before the walk can run out.
-                    if name == ".devcontainer" || folder.ends_with(".devcontainer") {
-                        pending.push_front(folder.join(name));
-                    } else {
-                        pending.push_back(folder.join(name));
+                    FileKind::Directory if is_for_containers => pending.push_front(path),
+                    FileKind::Directory => pending.push_back(path),
+                    _ if is_wanted(&path) => _ = found.insert(path),
+                    FileKind::Link if is_for_containers => {
+                        found
+                            .extend(self.behind_link(&path).into_iter().filter(|it| is_wanted(it)));
                     }
+                    _ => {}
                 }
             }
         }
         found.into_iter().collect()
     }
 
-    fn tracked_definitions(&self) -> Option<Vec<String>> {
+    /// The devcontainers in a linked folder, where their tools look too. A link that leaves the
+    /// repository is not followed, since a report quotes what it reads.
+    fn behind_link(&self, link: &Path) -> Vec<PathBuf> {
+        let Repository { files, root } = self.repository;
+        let is_inside =
+            |path: &Path| resolve_links(*files, path).is_some_and(|real| real.starts_with(root));
+        let inner = self.list(&HostPath::from_absolute(link)).into_iter();
+        let folders = inner.map(|(name, _)| link.join(name)).chain([link.into()]);
+        let all = folders.map(|folder| folder.join("devcontainer.json"));
+        let (inside, outside): (Vec<_>, Vec<_>) =
+            all.filter(|path| files.kind(path).is_some()).partition(|path| is_inside(path));
+        if !outside.is_empty() {
+            self.give_up(&HostPath::from_absolute(link));
+        }
+        inside
+    }
+
+    /// `None` if git's index cannot stand in for a walk.
+    fn tracked(&self, is_wanted: fn(&Path) -> bool) -> Option<Vec<String>> {
         let directory = &self.git().directory;
         // A split index keeps most of its entries in another file.
         if self.list(directory).iter().any(|(name, _)| name.starts_with("sharedindex.")) {
@@ -60,7 +100,7 @@ impl Checkout<'_> {
         }
         let index = self.native(&directory.join("index"))?;
         let index = self.repository.files.read(&index, MAX_INDEX_BYTES).ok()?;
-        [20, 32].into_iter().find_map(|hash_length| definitions_in_index(&index, hash_length))
+        [20, 32].into_iter().find_map(|hash_length| paths_in_index(&index, hash_length, is_wanted))
     }
 }
 
@@ -72,6 +112,12 @@ pub fn is_definition(path: &Path) -> bool {
         b"devcontainer.json" => names.take(2).any(|folder| folder == b".devcontainer"),
         name => name.ends_with(b".envc.kdl"),
     }
+}
+
+/// Whether a file of this name is read as a policy, wherever it is.
+pub fn is_policy(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().as_encoded_bytes();
+    name.last_chunk::<10>().is_some_and(|end| end.eq_ignore_ascii_case(b"policy.kdl"))
 }
 
 /// Compose files and Dockerfiles, which `check` reads only when they are named.
@@ -87,7 +133,11 @@ pub fn is_other_format(path: &Path) -> bool {
 }
 
 /// Reads versions 2 to 4 of git's index. `None` if it is damaged, or has hashes of another length.
-fn definitions_in_index(index: &[u8], hash_length: usize) -> Option<Vec<String>> {
+fn paths_in_index(
+    index: &[u8],
+    hash_length: usize,
+    is_wanted: fn(&Path) -> bool,
+) -> Option<Vec<String>> {
     let (version, rest) = index.strip_prefix(b"DIRC")?.split_first_chunk()?;
     let (count, mut rest) = rest.split_first_chunk()?;
     let version = Some(u32::from_be_bytes(*version)).filter(|version| (2..=4).contains(version))?;
@@ -112,10 +162,8 @@ fn definitions_in_index(index: &[u8], hash_length: usize) -> Option<Vec<String>>
         if path.is_empty() || path.len().min(0xFFF) != usize::from(flags & 0xFFF) {
             return None;
         }
-        if path.ends_with(b".kdl") || path.ends_with(b"devcontainer.json") {
-            let path = String::from_utf8_lossy(&path).into_owned();
-            found.extend(is_definition(Path::new(&path)).then_some(path));
-        }
+        let text = String::from_utf8_lossy(&path);
+        found.extend(is_wanted(Path::new(&*text)).then(|| text.into_owned()));
         let end = at + name.len() + 1;
         rest = rest.get(if version == 4 { end } else { end.next_multiple_of(8) }..)?;
     }

@@ -40,6 +40,15 @@ pub fn working_files(root: &Path) -> Result<Option<Vec<PathBuf>>, Problem> {
     top(root).map(|_| paths(root, UNIGNORED)).transpose()
 }
 
+/// Whether git says that it ignores the absolute `path`. If it cannot say, it does not.
+pub fn is_ignored(root: &Path, path: &Path) -> bool {
+    git(root)
+        .args(["check-ignore", "--quiet", "--"])
+        .arg(path)
+        .output()
+        .is_ok_and(|output| output.status.success())
+}
+
 /// The absolute paths that a command with `-z` lists.
 pub(crate) fn paths(root: &Path, arguments: &[&str]) -> Result<Vec<PathBuf>, Problem> {
     Ok(names(&succeed(root, arguments)?.stdout).map(|name| root.join(name)).collect())
@@ -74,9 +83,10 @@ pub(crate) fn git(folder: &Path) -> Command {
 
 pub(crate) fn file_name(bytes: &[u8]) -> OsString {
     #[cfg(unix)]
-    return std::os::unix::ffi::OsStringExt::from_vec(bytes.into());
+    let name = std::os::unix::ffi::OsStringExt::from_vec(bytes.into());
     #[cfg(not(unix))]
-    return String::from_utf8_lossy(bytes).into_owned().into();
+    let name = String::from_utf8_lossy(bytes).into_owned().into();
+    name
 }
 
 fn top(folder: &Path) -> Option<&Path> {

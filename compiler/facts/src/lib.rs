@@ -20,12 +20,12 @@ use std::io;
 use std::path::PathBuf;
 use std::rc::Rc;
 
-pub use discover::{is_definition, is_other_format};
+pub use discover::{is_definition, is_other_format, is_policy};
 use envc_schema::lock::{LARGEST_LOCK, Lock};
 use envc_schema::model::{Anchor, HostPath};
 use envc_schema::{FileKind, Repository, decode, resolve_links};
 pub use git::Git;
-pub use git_command::{unignored, unignored_files, working_files};
+pub use git_command::{is_ignored, unignored, unignored_files, working_files};
 pub use revision::Revision;
 pub use survey::Survey;
 

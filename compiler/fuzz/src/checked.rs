@@ -5,7 +5,7 @@
 use std::path::Path;
 
 use envc_facts::Checkout;
-use envc_lints::{Case, FAMILIES, Finding, Inputs, Policies};
+use envc_lints::{Case, FAMILIES, Finding, Inputs, Judgement, Policies};
 use envc_schema::model::{Definition, parse_date};
 use envc_schema::{Loader, MemoryFiles, Repository, Sources, Span, assist, syntax};
 use serde_json::{Value, json};
@@ -111,7 +111,7 @@ fn check(name: &str, bytes: &[u8]) {
     let loader = Loader { repository: &repository, rules: &envc_lints::rule_ids() };
     let mut sources = Sources::new(ROOT);
     let project = loader.policy(&Path::new(ROOT).join("envc.policy.kdl"), &mut sources).ok();
-    let findings = match loader.definition(&path, &mut sources) {
+    let Judgement { findings, waived } = match loader.definition(&path, &mut sources) {
         Ok(definition) => {
             let inputs = Inputs {
                 sources: &sources,
@@ -124,28 +124,30 @@ fn check(name: &str, bytes: &[u8]) {
         }
         Err(problems) => {
             let whole = Span::new(sources.add(&path, String::new()), 0..0);
-            problems.into_iter().map(|problem| Finding::invalid_input(problem, whole)).collect()
+            Vec::from_iter(problems.into_iter().map(|it| Finding::invalid_input(it, whole))).into()
         }
     };
-    for finding in findings.iter().flat_map(Finding::with_related) {
+    for finding in findings.iter().chain(&waived).flat_map(Finding::with_related) {
         for span in finding.fix.iter().map(|fix| fix.span).chain([finding.span]) {
             assert!(sources.get(span.file).text.get(span.range()).is_some(), "{finding:?}");
         }
     }
 
+    let (findings, waived, sources) = (&findings, &waived, &sources);
+    let report = envc_report::Report { findings, waived, files: &[], policies: &[], sources };
     let for_terminals = [
-        envc_report::Human::new(&sources, false).findings(&findings),
-        envc_report::short(&findings, &sources),
-        envc_report::github(&findings, &sources, &repository),
-        envc_report::pull_request_comment(&findings, &sources, &repository, ""),
+        envc_report::Human::new(sources, false).report(&report),
+        envc_report::short(&report),
+        envc_report::github(&report, &repository),
+        envc_report::pull_request_comment(&report, &repository),
     ];
     for text in &for_terminals {
         assert!(!text.contains(|c: char| c.is_control() && c != '\n'), "{text:?}");
     }
     for text in &for_terminals[1..=2] {
-        assert_eq!(text.lines().count(), findings.len(), "{text}");
+        assert_eq!(text.lines().count(), findings.len() + waived.len() + 1, "{text}");
     }
-    serde_json::from_str::<Value>(&envc_report::json(&findings, &sources)).unwrap();
+    serde_json::from_str::<Value>(&envc_report::json(&report)).unwrap();
 }
 
 fn formatting_is_stable(bytes: &[u8]) {

@@ -1,21 +1,25 @@
 //! Workflow commands, which GitHub Actions shows as annotations on a change's lines.
 
 use envc_lints::Finding;
+use envc_schema::Repository;
 use envc_schema::model::Severity;
-use envc_schema::{Repository, Sources};
 
-use crate::Notice;
 use crate::masked::MaskedSources;
 use crate::paths::RepositoryPaths;
+use crate::{Notice, Report};
 
-/// One command for each finding.
-pub fn github(findings: &[Finding], sources: &Sources, repository: &Repository) -> String {
+/// One command for each finding, waived or not, and then the summary.
+pub fn github(report: &Report, repository: &Repository) -> String {
+    let Report { findings, waived, sources, .. } = *report;
     let (masked, paths) = (MaskedSources::new(sources), RepositoryPaths::new(sources, repository));
-    findings.iter().map(|finding| annotation(finding, &masked, &paths)).collect()
+    let commands = findings.iter().chain(waived).map(|it| annotation(it, &masked, &paths));
+    String::from_iter(commands) + &report.summary()
 }
 
 fn annotation(finding: &Finding, masked: &MaskedSources, paths: &RepositoryPaths) -> String {
+    let waiver = masked.waiver(finding);
     let command = match finding.severity {
+        _ if waiver.is_some() => "notice",
         Severity::Error => "error",
         Severity::Warning => "warning",
         Severity::Note => "notice",
@@ -27,15 +31,19 @@ fn annotation(finding: &Finding, masked: &MaskedSources, paths: &RepositoryPaths
         if line == end_line { format!(",col={column},endColumn={end_column}") } else { "".into() };
 
     // The job's log shows the message and none of the properties, so it repeats the place.
-    let Notice { message, details, other_places, .. } = Notice::of(finding, masked);
-    let mut lines = vec![format!("{file}:{line}:{column}: {message}")];
-    lines.extend(details);
+    let Notice { message, details, mut other_places, .. } = Notice::of(finding, masked);
+    let (lead, mark) = if waiver.is_some() { ("waived: ", " (waived)") } else { ("", "") };
+    let mut lines = vec![format!("{file}:{line}:{column}: {lead}{message}")];
+    match waiver {
+        Some(waiver) => other_places.push(waiver),
+        None => lines.extend(details),
+    }
     for (span, label) in other_places {
         let (line, _) = masked.position(span.file, span.start);
         lines.push(format!("see: {}:{line}: {label}", paths.name(span.file)));
     }
     format!(
-        "::{command} title=envc {},file={},line={line},endLine={end_line}{columns}::{}\n",
+        "::{command} title=envc {}{mark},file={},line={line},endLine={end_line}{columns}::{}\n",
         finding.rule.id,
         property(&file),
         data(&lines.join("\n"))

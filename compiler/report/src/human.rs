@@ -7,7 +7,7 @@ use miette::{GraphicalReportHandler, GraphicalTheme, ThemeStyles};
 
 use crate::excerpt::{Excerpt, Headline};
 use crate::masked::MaskedSources;
-use crate::safe;
+use crate::{Report, safe};
 
 const WIDTH: usize = 100;
 const INDENT: &str = "        ";
@@ -21,6 +21,26 @@ pub struct Human<'a> {
 impl<'a> Human<'a> {
     pub fn new(sources: &'a Sources, colour: bool) -> Self {
         Self { masked: MaskedSources::new(sources), colour }
+    }
+
+    /// The findings, those that were waived, and the summary.
+    pub fn report(&self, report: &Report) -> String {
+        let mut out = self.findings(report.findings);
+        for finding in report.waived {
+            let tag = self.paint(&format!("waived[{}]:", finding.rule.id), "2");
+            out += &format!("{tag} {}\n", self.masked.message(&finding.message, finding.span));
+            self.field(&mut out, "at", [self.masked.location(finding.span)]);
+            self.field(&mut out, "in", sharers(&finding.environments));
+            if let Some((span, reason)) = self.masked.waiver(finding) {
+                self.field(
+                    &mut out,
+                    "by",
+                    format!("{}: {reason}", self.masked.location(span)).split(' '),
+                );
+            }
+            out += "\n";
+        }
+        out + &report.summary()
     }
 
     /// Each finding, with an empty line after it.
@@ -189,22 +209,4 @@ fn colour_of(severity: Severity) -> &'static str {
         Severity::Warning => "33",
         Severity::Note => "36",
     }
-}
-
-/// One line that counts the findings in the named files.
-pub fn summary(findings: &[Finding], files: &[String]) -> String {
-    let counts =
-        [Severity::Error, Severity::Warning, Severity::Note].map(|severity| {
-            match findings.iter().filter(|finding| finding.severity == severity).count() {
-                0 => None,
-                1 => Some(format!("1 {severity}")),
-                count => Some(format!("{count} {severity}s")),
-            }
-        });
-    let counts = counts.into_iter().flatten().collect::<Vec<_>>().join(", ");
-    let files = match files {
-        [one] => safe::text(one),
-        _ => format!("{} files", files.len()),
-    };
-    format!("Checked {files}: {}.\n", if counts.is_empty() { "no findings" } else { &counts })
 }

@@ -1,17 +1,20 @@
 //! The form that programs read.
 
 use envc_lints::Finding;
+use envc_schema::Span;
 use envc_schema::model::Severity;
-use envc_schema::{Sources, Span};
 use serde::Serialize;
 
 use crate::masked::MaskedSources;
-use crate::safe;
+use crate::summary::NamedPolicy;
+use crate::{Report, safe};
 
 #[derive(Serialize)]
-struct Report {
+struct Document {
     version: u32,
     diagnostics: Vec<Diagnostic>,
+    waived: Vec<Diagnostic>,
+    policies: Vec<NamedPolicy>,
 }
 
 #[derive(Serialize)]
@@ -28,6 +31,16 @@ struct Diagnostic {
     via: Vec<Place>,
     fix: Option<Fix>,
     related: Vec<Diagnostic>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    waiver: Option<Waiver>,
+}
+
+#[derive(Serialize)]
+struct Waiver {
+    #[serde(flatten)]
+    place: Place,
+    reason: String,
+    until: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -47,10 +60,14 @@ struct Fix {
 }
 
 /// The findings as one JSON document.
-pub fn json(findings: &[Finding], sources: &Sources) -> String {
+pub fn json(report: &Report) -> String {
+    let Report { findings, waived, policies, sources, .. } = *report;
     let masked = MaskedSources::new(sources);
-    let diagnostics = findings.iter().map(|finding| diagnostic(finding, &masked)).collect();
-    let report = serde_json::to_string_pretty(&Report { version: 1, diagnostics });
+    let [diagnostics, waived] =
+        [findings, waived].map(|all| all.iter().map(|it| diagnostic(it, &masked)).collect());
+    let policies = policies.iter().map(|it| it.named(sources.name(&it.path))).collect();
+    let report =
+        serde_json::to_string_pretty(&Document { version: 1, diagnostics, waived, policies });
     report.expect("the report holds only strings, numbers and lists") + "\n"
 }
 
@@ -73,5 +90,10 @@ fn diagnostic(finding: &Finding, masked: &MaskedSources) -> Diagnostic {
         via: masked.sources.uses(finding.span).map(place).collect(),
         fix: fix.map(|fix| Fix { place: place(fix.span), replacement: fix.replacement.clone() }),
         related: finding.related.iter().map(|related| diagnostic(related, masked)).collect(),
+        waiver: finding.waiver.as_ref().map(|waiver| Waiver {
+            place: place(waiver.span),
+            reason: masked.message(&waiver.reason, waiver.span),
+            until: waiver.until.map(|until| until.to_string()),
+        }),
     }
 }

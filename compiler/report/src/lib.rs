@@ -18,10 +18,11 @@ mod repeats;
 mod safe;
 mod sarif;
 mod short;
+mod summary;
 
 pub use diff::{diff_json, diff_markdown};
 pub use github::github;
-pub use human::{Human, summary};
+pub use human::Human;
 pub use json::json;
 pub use notice::{Notice, notices};
 pub use pages::{rule_index, rule_list, rule_page, target_page};
@@ -29,3 +30,4 @@ pub use pull_request::pull_request_comment;
 pub use safe::text as printable;
 pub use sarif::sarif;
 pub use short::{fixed, short};
+pub use summary::{Owner, PolicyInForce, Report};

@@ -120,6 +120,14 @@ impl<'a> MaskedSources<'a> {
         help.or(replacement.as_deref()).unwrap_or_default().lines().map(safe::text).collect()
     }
 
+    /// Where the waiver of a waived finding is, and its reason with its last day.
+    pub(crate) fn waiver(&self, finding: &Finding) -> Option<(Span, String)> {
+        let waiver = finding.waiver.as_ref()?;
+        let mut reason = self.message(&waiver.reason, waiver.span);
+        reason.extend(waiver.until.map(|until| format!(" (until {until})")));
+        Some((waiver.span, reason))
+    }
+
     /// What to do about `finding`, on one line.
     pub(crate) fn mend(&self, finding: &Finding) -> Option<String> {
         let lines = self.advice(finding.help.as_deref(), finding.fix.as_deref());

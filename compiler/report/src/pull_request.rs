@@ -2,8 +2,9 @@
 
 use envc_lints::Finding;
 use envc_schema::model::Severity;
-use envc_schema::{Repository, Sources, Span};
+use envc_schema::{Repository, Span};
 
+use crate::Report;
 use crate::markdown::{code, text};
 use crate::masked::MaskedSources;
 use crate::paths::RepositoryPaths;
@@ -13,22 +14,20 @@ const MAX_BYTES: usize = 60_000;
 /// Later findings are folded away, as are notes.
 const MAX_UNFOLDED: usize = 10;
 
-/// `summary` over a list of the findings, as many as a comment can hold.
-pub fn pull_request_comment(
-    findings: &[Finding],
-    sources: &Sources,
-    repository: &Repository,
-    summary: &str,
-) -> String {
+/// The summary over lists of the findings and of those waived, as many as a comment can hold.
+pub fn pull_request_comment(report: &Report, repository: &Repository) -> String {
+    let Report { findings, waived, sources, .. } = *report;
     let (masked, paths) = (MaskedSources::new(sources), RepositoryPaths::new(sources, repository));
     // By the first line, a workflow can find its earlier comment and update it.
-    let mut out = format!("<!-- envc check -->\n### envc\n\n{}\n", text(summary.trim_end()));
+    let mut out = "<!-- envc check -->\n### envc\n".to_owned();
+    out.extend(report.summary().lines().rev().map(|line| format!("\n{}\n", text(line))));
     let mut length = out.len();
-    let items = findings.iter().map(|finding| item(finding, &masked, &paths)).take_while(|item| {
+    let all = findings.iter().chain(waived).map(|finding| item(finding, &masked, &paths));
+    let all = Vec::from_iter(all.take_while(|item| {
         length += item.len();
         length <= MAX_BYTES
-    });
-    let items: Vec<_> = items.collect();
+    }));
+    let (items, waived_items) = all.split_at(findings.len().min(all.len()));
     let pressing = findings.iter().take_while(|finding| finding.severity > Severity::Note).count();
     let (unfolded, folded) = items.split_at(pressing.min(MAX_UNFOLDED).min(items.len()));
     if !unfolded.is_empty() {
@@ -39,8 +38,12 @@ pub fn pull_request_comment(
         let label = if unfolded.is_empty() { "Show them".into() } else { format!("{count} more") };
         out += &format!("\n<details><summary>{label}</summary>\n\n{list}\n</details>\n");
     }
-    if items.len() < findings.len() {
-        let count = findings.len() - items.len();
+    if !waived_items.is_empty() {
+        let (count, list) = (waived_items.len(), waived_items.concat());
+        out += &format!("\n<details><summary>{count} waived</summary>\n\n{list}\n</details>\n");
+    }
+    let count = findings.len() + waived.len() - all.len();
+    if count > 0 {
         out +=
             &format!("\n{count} more would not fit in a comment. `envc check` lists them all.\n");
     }
@@ -53,6 +56,10 @@ fn item(finding: &Finding, masked: &MaskedSources, paths: &RepositoryPaths) -> S
     };
     let message = text(&masked.message(&finding.message, finding.span));
     let (severity, rule) = (finding.severity, finding.rule.id);
+    if let Some((waiver, reason)) = masked.waiver(finding) {
+        let (at, by, reason) = (place(finding.span), place(waiver), text(&reason));
+        return format!("- `{rule}` at {at}: {message}\n  - Waived at {by}: {reason}\n");
+    }
     let mut lines =
         vec![format!("- **{severity}** `{rule}` at {}: {message}", place(finding.span))];
     if !finding.path.is_empty() {
@@ -74,7 +81,7 @@ fn item(finding: &Finding, masked: &MaskedSources, paths: &RepositoryPaths) -> S
 mod tests {
     use std::path::Path;
 
-    use envc_schema::{MemoryFiles, Problem};
+    use envc_schema::{MemoryFiles, Problem, Sources};
 
     use super::*;
 
@@ -84,7 +91,9 @@ mod tests {
         let span = Span::new(sources.add(Path::new("/a"), String::new()), 0..0);
         let finding = Finding::invalid_input(Problem::new("a mistake ".repeat(20)), span);
         let repository = Repository { files: &MemoryFiles::default(), root: "/".into() };
-        let comment = pull_request_comment(&vec![finding; 3_000], &sources, &repository, "");
+        let (findings, sources) = (&vec![finding; 3_000], &sources);
+        let report = Report { findings, waived: &[], files: &[], policies: &[], sources };
+        let comment = pull_request_comment(&report, &repository);
         let left_out = 3_000 - comment.matches("invalid-input").count();
         assert!((50_000..65_536).contains(&comment.len()), "{}", comment.len());
         assert!(comment.contains(&format!("</details>\n\n{left_out} more")));

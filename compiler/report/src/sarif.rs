@@ -3,20 +3,25 @@
 use std::collections::BTreeMap;
 
 use envc_lints::{FAMILIES, Finding, Rule};
-use envc_schema::{Fix, Repository, Sources, Span};
+use envc_schema::{Fix, Repository, Span};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::masked::MaskedSources;
 use crate::paths::RepositoryPaths;
-use crate::safe;
+use crate::{PolicyInForce, Report, safe};
 
 const SCHEMA: &str =
     "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json";
 const ROOT: &str = "%SRCROOT%";
 
 /// The findings as one SARIF log.
-pub fn sarif(findings: &[Finding], sources: &Sources, repository: &Repository) -> String {
+pub fn sarif(report: &Report, repository: &Repository) -> String {
+    let Report { findings, waived, policies, sources, .. } = *report;
+    let named = |policy: &PolicyInForce| {
+        let from_root = repository.relative(&policy.path);
+        policy.named(from_root.unwrap_or_else(|| policy.path.display().to_string()))
+    };
     let mut writer = Writer {
         masked: MaskedSources::new(sources),
         paths: RepositoryPaths::new(sources, repository),
@@ -32,12 +37,21 @@ pub fn sarif(findings: &[Finding], sources: &Sources, repository: &Repository) -
                 "rules": rules().map(descriptor).collect::<Value>(),
             } },
             "invocations": [{ "executionSuccessful": !findings.iter().any(Finding::is_invalid_input) }],
+            "properties": { "policies": Vec::from_iter(policies.iter().map(named)) },
             "columnKind": "unicodeCodePoints",
             // With no `uri`, the log is the same wherever the repository is checked out.
             "originalUriBaseIds": { ROOT: { "description": message("The repository's root.") } },
         }],
     });
-    log["runs"][0]["results"] = findings.iter().map(|finding| writer.result(finding)).collect();
+    let result = |finding| {
+        let mut result = writer.result(finding);
+        // SARIF wants this on every result of a run, or on none.
+        if !waived.is_empty() {
+            result["suppressions"] = Value::from_iter(writer.suppression(finding));
+        }
+        result
+    };
+    log["runs"][0]["results"] = findings.iter().chain(waived).map(result).collect();
     format!("{log:#}\n")
 }
 
@@ -114,6 +128,16 @@ impl Writer<'_> {
             result["fixes"] = json!([self.fix(fix)]);
         }
         result
+    }
+
+    fn suppression(&self, finding: &Finding) -> Option<Value> {
+        let (span, reason) = self.masked.waiver(finding)?;
+        Some(json!({
+            "kind": if span.file == finding.span.file { "inSource" } else { "external" },
+            "status": "accepted",
+            "justification": reason,
+            "location": { "physicalLocation": self.physical(span) },
+        }))
     }
 
     /// Made of what a finding is about, never of where or how that is written. Secrets are masked

@@ -4,19 +4,22 @@ use envc_lints::Finding;
 use envc_schema::Sources;
 
 use crate::masked::MaskedSources;
-use crate::safe;
+use crate::{Report, safe};
 
-/// `file:line:column: severity[rule]: message`, for each finding.
-pub fn short(findings: &[Finding], sources: &Sources) -> String {
-    let masked = MaskedSources::new(sources);
+/// `file:line:column: severity[rule]: message`, for each finding, and then the summary. A waived
+/// one has `waived` for its severity.
+pub fn short(report: &Report) -> String {
+    let masked = MaskedSources::new(report.sources);
     let line = |finding: &Finding| {
         let location = masked.location(finding.span);
         // At the start of a line in a job's log, `::` would begin a workflow command.
         let folder = if location.trim_start().starts_with("::") { "./" } else { "" };
         let message = masked.message(&finding.message, finding.span);
-        format!("{folder}{location}: {}[{}]: {message}\n", finding.severity, finding.rule.id)
+        let level =
+            if finding.waiver.is_some() { "waived".into() } else { finding.severity.to_string() };
+        format!("{folder}{location}: {level}[{}]: {message}\n", finding.rule.id)
     };
-    findings.iter().map(line).collect()
+    String::from_iter(report.findings.iter().chain(report.waived).map(line)) + &report.summary()
 }
 
 /// One line for each finding whose fix was applied.

@@ -21,13 +21,19 @@ jobs:
       - uses: your-org/envc@0000000000000000000000000000000000000000 # Your copy of envc, at a commit
         with:
           args: ""
-      # Under the base's policy, so that a change cannot relax what judges it.
+      # Under the base's policy too, so that a change cannot relax what judges it.
       - name: Check
         env:
           BASE: ${{ github.event.pull_request.base.sha || github.sha }}
         run: envc check --policy-from "$BASE" --format sarif > "$RUNNER_TEMP/envc.sarif"
+      # Code scanning ignores `suppressions`, and would open an alert for each waived finding.
+      - name: Leave out what is waived
+        if: ${{ !cancelled() }}
+        run: |
+          cd "$RUNNER_TEMP"
+          jq 'del(.runs[].results[] | select(.suppressions[0]))' envc.sarif > alerts.sarif
       - if: ${{ !cancelled() }}
         uses: github/codeql-action/upload-sarif@5595ccaf912efad79be6eef63a5619ff05969be3 # v4.37.6
         with:
-          sarif_file: ${{ runner.temp }}/envc.sarif
+          sarif_file: ${{ runner.temp }}/alerts.sarif
           category: envc

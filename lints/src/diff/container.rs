@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use envc_schema::Spanned;
 use envc_schema::model::*;
+use envc_schema::{Repository, Sources, Spanned};
 
 use super::environment::{host_command, published, route, source_key};
 use super::fact::{Fact, Grant, Restriction};
+use super::image::content;
 
 /// The services on each network.
 pub(super) type Members = BTreeMap<String, Rc<BTreeSet<String>>>;
@@ -134,6 +135,34 @@ pub(super) fn facts(container: &Container, base: Option<&Base>, members: &Member
     downloads.iter().for_each(|each| set("a download".into(), &each.value, each.span));
     for Spanned { value: (line, _), span } in commands {
         set("a build command".into(), &Vec::from_iter(line.split_whitespace()), *span);
+    }
+    facts
+}
+
+/// A seccomp profile in the repository counts by its content, since an edit can allow any call.
+pub(super) fn profiles(
+    container: &Container,
+    repository: &Repository,
+    sources: &Sources,
+) -> Vec<Fact> {
+    let (root, mut facts) = (HostPath::new(Anchor::Repository), Vec::new());
+    for Spanned { value: option, span } in &container.security_options {
+        let Some(name) = option.strip_prefix("seccomp=") else { continue };
+        // Compose starts at its file's folder, and a devcontainer's tool at the workspace.
+        let beside = repository
+            .relative(&sources.get(span.file).path)
+            .map(|file| root.join(&file).join(".."));
+        for path in beside.iter().chain([&root]).map(|folder| HostPath::parse(name, folder)) {
+            let file = repository.root.join(path.parts.join("/"));
+            if path.anchor == Anchor::Repository
+                && !path.escapes()
+                && repository.files.kind(&file).is_some()
+            {
+                let grant = Grant::Exact(format!("seccomp {}", content(&file, repository.files)));
+                let text = format!("make the system calls that this version of `{path}` allows");
+                facts.push(Fact::grant(grant, text, *span));
+            }
+        }
     }
     facts
 }

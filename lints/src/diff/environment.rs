@@ -7,8 +7,15 @@ use envc_schema::{Files, Span, Spanned};
 use super::fact::{Fact, Grant, Restriction};
 use super::files::{Real, binds, patterns};
 use super::image::contents;
+use crate::hosts::with_shared_branch;
 
 pub(super) const AGENT: &str = "agent";
+
+/// The default limits are shares of the machine, which a diff does not know. A written limit above
+/// these is taken to lift the default.
+const LARGE_MEMORY: u64 = 64 << 30;
+const LARGE_DISK: u64 = 1 << 40;
+const MANY_PROCESSES: u32 = 32_768;
 
 pub(super) fn facts(environment: &Environment, real: Real, files: &dyn Files) -> Vec<Fact> {
     let Environment {
@@ -26,7 +33,7 @@ pub(super) fn facts(environment: &Environment, real: Real, files: &dyn Files) ->
         keep,
         network,
         credentials,
-        handoff: Handoff { branch, collect },
+        handoff: handoff @ Handoff { branch, collect },
         audit: Audit { commands, reads, network: connections },
         resources: Resources { cpus, memory, processes, shm, disk, timeout },
         privileges,
@@ -39,7 +46,7 @@ pub(super) fn facts(environment: &Environment, real: Real, files: &dyn Files) ->
     } = environment;
     let mut facts = binds(environment, real);
     patterns(workspace, real, &mut facts);
-    reach(network, &mut facts);
+    reach(network, handoff, &mut facts);
     contents(image, files, &mut facts);
     credentials.iter().for_each(|each| credential(each, &mut facts));
     facts.extend(privileges.iter().flat_map(privilege));
@@ -71,12 +78,20 @@ pub(super) fn facts(environment: &Environment, real: Real, files: &dyn Files) ->
     let size = |bytes: &u64| (*bytes as f64, format!("{} MiB", bytes.div_ceil(1 << 20)));
     facts.extend([
         up_to("use CPUs", cpus, |count| (*count, count.to_string())),
-        up_to("use memory", memory, size),
-        up_to("start processes", processes, |count| (f64::from(*count), count.to_string())),
         up_to("use shared memory", shm, size),
-        up_to("use disk space", disk, size),
         up_to("run", timeout, duration),
     ]);
+    // Other formats have no defaults.
+    let has_defaults = environment.container.is_none();
+    let count = |count: &u32| (f64::from(*count), count.to_string());
+    facts.extend(share("use memory", memory, size, has_defaults.then_some(LARGE_MEMORY)));
+    facts.extend(share(
+        "start processes",
+        processes,
+        count,
+        has_defaults.then_some(MANY_PROCESSES),
+    ));
+    facts.extend(share("use disk space", disk, size, has_defaults.then_some(LARGE_DISK)));
 
     facts.extend(
         env.iter()
@@ -98,6 +113,26 @@ pub(super) fn facts(environment: &Environment, real: Real, files: &dyn Files) ->
         ));
     }
     facts
+}
+
+/// A limit that has a default, if `large` is given. The default may be more than any written one.
+fn share<T: PartialOrd>(
+    what: &str,
+    limit: &Option<Spanned<T>>,
+    measure: impl Fn(&T) -> (f64, String),
+    large: Option<T>,
+) -> Vec<Fact> {
+    let fact = up_to(what, limit, measure);
+    match (limit, large) {
+        (None, Some(_)) => vec![fact.told(format!("{what} up to the default for the machine"))],
+        (Some(limit), Some(large)) if limit.value > large => {
+            vec![
+                fact,
+                Fact::exact(format!("{what} beyond the default for most machines"), limit.span),
+            ]
+        }
+        _ => vec![fact],
+    }
 }
 
 pub(super) fn duration(time: &Duration) -> (f64, String) {
@@ -128,10 +163,15 @@ pub(super) fn waiver(waiver: &Spanned<Waiver>) -> Fact {
     Fact::grant(Grant::Waiver(waiver.value.clone()), text, waiver.span)
 }
 
-fn reach(network: &Network, facts: &mut Vec<Fact>) {
+fn reach(network: &Network, handoff: &Handoff, facts: &mut Vec<Fact>) {
     let Network { allow, deny, forward, publish } = network;
     let is_open = |allow: &&Spanned<Allow>| !matches!(&allow.value, Allow::Host(to) if network.denies(&to.host, to.port));
-    facts.extend(allow.iter().filter(is_open).map(|allow| connect(AGENT, "", allow)));
+    facts.extend(allow.iter().filter(is_open).map(|allow| match &allow.value {
+        Allow::Host(to) => {
+            connect(AGENT, "", &allow.span.with(Allow::Host(with_shared_branch(to, handoff))))
+        }
+        Allow::Registry(_) => connect(AGENT, "", allow),
+    }));
     for deny in deny {
         let port = if deny.port == Port::Any { String::new() } else { format!(":{}", deny.port) };
         facts.push(Fact::restriction(
@@ -167,8 +207,15 @@ pub(super) fn connect(by: &'static str, lead: &str, allow: &Spanned<Allow>) -> F
             let limits = [
                 (!methods.is_empty()).then(|| methods.join(" ")),
                 path.as_ref().map(|path| format!("`{path}`")),
-                git.map(|git| format!("git {git}")),
-                (!branches.is_empty()).then(|| format!("branches `{}`", branches.join(" "))),
+                git.map(|git| match git {
+                    GitAccess::Fetch => "git fetch".into(),
+                    GitAccess::Push if branches.is_empty() => {
+                        "git push to the task's branch".into()
+                    }
+                    GitAccess::Push => {
+                        format!("git push to the task's branch and `{}`", branches.join(" "))
+                    }
+                }),
                 address.as_ref().map(|address| format!("at `{address}`")),
             ];
             let port = if *port == Port::Number(443) { String::new() } else { format!(":{port}") };

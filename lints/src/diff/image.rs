@@ -1,6 +1,7 @@
 //! The facts about what is in the image, and whose word is taken for it.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{BuildHasher, DefaultHasher, Hash, Hasher, RandomState};
+use std::path::Path;
 
 use envc_schema::model::*;
 use envc_schema::{FileKind, Files, Span, Spanned};
@@ -28,7 +29,7 @@ pub(super) fn contents(image: &Image, files: &dyn Files, facts: &mut Vec<Fact>) 
     // A key counts by its content, so that replacing the file shows and moving it does not.
     let trust = |what: &str, key: &RepositoryFile, span| {
         let text = format!("install from {what} on the word of the key in `{}`", key.path);
-        Fact::grant(Grant::Exact(format!("{what} {}", content(key, files))), text, span)
+        Fact::grant(Grant::Exact(format!("{what} {}", content(&key.absolute, files))), text, span)
     };
     if let Some(Spanned { value, span }) = base {
         let name = match value {
@@ -56,10 +57,11 @@ pub(super) fn contents(image: &Image, files: &dyn Files, facts: &mut Vec<Fact>) 
     let read = read
         .chain(dependencies.iter().map(|each| (&each.lock_file, each.span)))
         .chain(steps.iter().flat_map(|step| &step.inputs).map(|input| (&input.value, input.span)));
-    for (file, span) in read.filter(|(file, _)| files.kind(&file.absolute) == Some(FileKind::File))
-    {
+    for (file, span) in read.filter(|(file, _)| {
+        matches!(files.kind(&file.absolute), Some(FileKind::File | FileKind::Unknown))
+    }) {
         let text = format!("the content of `{}`, which the build reads", file.path);
-        facts.push(Fact::setting(text, content(file, files), span));
+        facts.push(Fact::setting(text, content(&file.absolute, files), span));
     }
 
     let mut set = |text: String, value: &dyn std::fmt::Debug, span| {
@@ -108,9 +110,14 @@ pub(super) fn moved_step(old: &Image, new: &Image) -> Option<(String, Span)> {
 }
 
 /// A hash in which the encoding and the line ends of a text do not count.
-fn content(file: &RepositoryFile, files: &dyn Files) -> u64 {
+pub(super) fn content(path: &Path, files: &dyn Files) -> u64 {
     let mut hasher = DefaultHasher::new();
-    let bytes = files.read(&file.absolute, LARGEST_FILE).unwrap_or_default();
+    let bytes = match files.read(path, LARGEST_FILE) {
+        Ok(bytes) => bytes,
+        Err(error) if FileKind::after(&error).is_none() => Vec::new(),
+        // What cannot be read is not known to be the same as anything.
+        Err(_) => return RandomState::new().hash_one(()),
+    };
     envc_schema::decode(&bytes).map_or(bytes, |text| text.trim().into()).hash(&mut hasher);
     hasher.finish()
 }

@@ -1,42 +1,121 @@
 //! What moved in the lock. A build trusts it, so a move that no update would make is a widening.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use envc_deb::compare_versions;
 use envc_schema::lock::{LockedBase, LockedEnvironment, LockedPackage};
+use envc_schema::model::{Base, Date};
 use envc_schema::{FileId, Sources, Span};
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
 
-use super::Direction;
+use super::Direction::{self, Neutral, Widens};
 use super::pairs::Member;
+use crate::rules::is_in_future;
 
-pub(super) fn changes(
-    old: &Member,
-    new: &Member,
-    sources: &Sources,
-) -> impl Iterator<Item = (Direction, String, Span)> {
-    let mut changes = Vec::new();
-    let removed = old.locked().next().filter(|_| new.locked().next().is_none());
-    if let Some((file, entry)) = removed {
-        let text = "is no longer locked, and can take any version of its packages".into();
-        changes.push((Direction::Widens, text, line(sources, file, entry, "environment")));
-    }
-    for (file, entry) in new.locked() {
-        let Some((old_file, before)) =
-            old.locked().find(|(_, before)| before.platform == entry.platform)
-        else {
-            let text = format!(
-                "is now locked to {} packages on {}",
-                entry.all_packages().count(),
-                entry.platform
-            );
-            changes.push((Direction::Neutral, text, line(sources, file, entry, "environment")));
-            continue;
+pub(super) struct Comparison<'a> {
+    pub sources: &'a Sources,
+    pub today: Date,
+    /// Whether a policy has `image-age`.
+    pub limits_age: bool,
+}
+
+/// A direction, what follows the name of the environment, and a line.
+type Moved = (Direction, String, Span);
+type Entry<'a> = (FileId, &'a LockedEnvironment);
+
+impl Comparison<'_> {
+    pub(super) fn changes(&self, old: &Member, new: &Member) -> Vec<Moved> {
+        let (image, mut changes) = (&new.environment.image, Vec::new());
+        let is_wanted = |platform: &str| {
+            image.platforms.is_empty()
+                || image.platforms.iter().any(|it| it.to_string() == platform)
         };
-        if let Some((old, new)) = before.base.as_ref().zip(entry.base.as_ref())
-            && let Some((direction, text)) = base_moved(old, new)
-        {
-            changes.push((direction, text, line(sources, file, entry, "base ")));
+        for before @ (_, LockedEnvironment { platform, .. }) in old.locked() {
+            let at = self.line(before, "environment");
+            if new.locked().next().is_none() {
+                let text = "is no longer locked, and can take any version of its packages";
+                return vec![(Widens, text.into(), at)];
+            }
+            if new.locked().all(|(_, entry)| entry.platform != *platform) {
+                let direction = if is_wanted(platform) { Widens } else { Neutral };
+                changes.push((direction, format!("is no longer locked on {platform}"), at));
+            }
         }
+        for after @ (_, entry) in new.locked() {
+            let before = old.locked().find(|(_, before)| before.platform == entry.platform);
+            changes.extend(self.future_dates(before, after));
+            let Some(before) = before else {
+                let count = entry.all_packages().count();
+                let text = format!("is now locked to {count} packages on {}", entry.platform);
+                changes.push((Neutral, text, self.line(after, "environment")));
+                continue;
+            };
+            let is_from = matches!(image.base.as_deref(), Some(Base::From(_)));
+            changes.extend(match (&before.1.base, &entry.base) {
+                (Some(old), Some(new)) => base_moved(old, new)
+                    .map(|(direction, text)| (direction, text, self.line(after, "base "))),
+                (Some(old), None) => {
+                    let text = format!("no longer pins `{}`", old.reference);
+                    Some((if is_from { Widens } else { Neutral }, text, self.line(before, "base ")))
+                }
+                (None, Some(new)) => Some((
+                    Neutral,
+                    format!("now pins `{}`", new.reference),
+                    self.line(after, "base "),
+                )),
+                (None, None) => None,
+            });
+            changes.extend(self.dates(before, after, self.limits_age || image.max_age.is_some()));
+            changes.extend(self.packages(before, after));
+        }
+        changes
+    }
+
+    fn future_dates(&self, before: Option<Entry>, after: Entry) -> Vec<Moved> {
+        let known = before.map(|(_, entry)| dates(entry)).unwrap_or_default();
+        let is_ahead =
+            |date: Timestamp| is_in_future(TimeZone::UTC.to_datetime(date).date(), self.today);
+        let new = dates(after.1).into_iter();
+        new.filter(|(start, date)| is_ahead(*date) && known.get(start) != Some(date))
+            .map(|(start, date)| {
+                let text =
+                    format!("has a lock that is dated {}, in the future", date.strftime("%F"));
+                (Widens, text, self.line(after, &start))
+            })
+            .collect()
+    }
+
+    /// `image-stale` takes an archive's date on trust. An update of a quiet archive moves it and
+    /// nothing else, and so does an edit that is meant to pass a limit on age.
+    fn dates(&self, before: Entry, after: Entry, limits_age: bool) -> Vec<Moved> {
+        let hashes = |(_, entry): Entry| {
+            BTreeSet::from_iter(entry.packages.iter().map(|package| package.sha256.to_lowercase()))
+        };
+        let is_still = hashes(before) == hashes(after);
+        let (known, mut changes) = (dates(before.1), Vec::new());
+        for (start, date) in dates(after.1).into_iter().filter(|(start, _)| start != "base ") {
+            let old = known.get(&start).copied();
+            if old == Some(date) {
+                continue;
+            }
+            let (name, to) = (start.replace('"', "`"), date.strftime("%F %R"));
+            let mut text = match old {
+                Some(old) => {
+                    format!("moves the date of the {name} from {} to {to}", old.strftime("%F %R"))
+                }
+                None => format!("dates the {name} {to}"),
+            };
+            let is_bare = is_still && start.starts_with("archive");
+            text.extend(is_bare.then_some(", though no package moves"));
+            let widens = is_bare && limits_age && old.is_none_or(|old| old < date);
+            changes.push((if widens { Widens } else { Neutral }, text, self.line(after, &start)));
+        }
+        changes
+    }
+
+    fn packages(&self, old_entry @ (_, before): Entry, after @ (_, entry): Entry) -> Vec<Moved> {
+        let mut changes = Vec::new();
         // Two tools may each have their own version of a package, and one tool several.
         let mut gone: BTreeMap<_, Vec<_>> = BTreeMap::new();
         let key = |kind, package: &LockedPackage| {
@@ -53,35 +132,60 @@ pub(super) fn changes(
             let old = (!olds.is_empty()).then(|| olds.remove(same.unwrap_or(0)));
             let has_same_inputs = kind == "deb" && before.inputs == entry.inputs;
             if let Some((direction, text)) = moved(old, package, has_same_inputs) {
-                changes.push((direction, text, line(sources, file, entry, &start(kind, package))));
+                changes.push((direction, text, self.line(after, &start(kind, package))));
             }
         }
         for ((kind, ..), packages) in gone {
             for package in packages {
-                let span = line(sources, old_file, before, &start(kind, package));
-                changes.push((
-                    Direction::Neutral,
-                    format!("no longer locks `{}`", package.name),
-                    span,
-                ));
+                let span = self.line(old_entry, &start(kind, package));
+                changes.push((Neutral, format!("no longer locks `{}`", package.name), span));
             }
         }
+        changes
     }
-    changes.into_iter()
+
+    /// The first line of the entry that starts with `start`.
+    fn line(&self, (file, entry): Entry, start: &str) -> Span {
+        let text = &self.sources.get(file).text;
+        let from: usize =
+            text.split_inclusive('\n').take(entry.line.saturating_sub(1)).map(str::len).sum();
+        let at = from + text[from..].find(start).unwrap_or(0);
+        Span::new(file, at..at)
+    }
+}
+
+/// Each date, by the start of its line.
+fn dates(entry: &LockedEnvironment) -> BTreeMap<String, Timestamp> {
+    let base = entry.base.iter().map(|base| ("base ".into(), base.date));
+    let archives = entry.archives.iter().map(|it| (format!("archive \"{}\"", it.name), it.date));
+    let sources = entry
+        .sources
+        .iter()
+        .filter_map(|(kind, it)| Some((format!("source \"{kind}\""), it.date?)));
+    base.chain(archives).chain(sources).collect()
 }
 
 fn base_moved(old: &LockedBase, new: &LockedBase) -> Option<(Direction, String)> {
     let (image, [from, to]) = (&new.reference, [old, new].map(|base| base.date.strftime("%F")));
+    let is_same = old.sha256.eq_ignore_ascii_case(&new.sha256);
     match new.date >= old.date {
-        _ if old.reference != new.reference || old.sha256.eq_ignore_ascii_case(&new.sha256) => None,
-        true => Some((
-            Direction::Neutral,
-            format!("updates `{image}` from the image of {from} to that of {to}"),
+        // An image has one date, whatever it is called.
+        _ if is_same && old.date != new.date => Some((
+            Widens,
+            format!(
+                "moves the date of `{image}` from {from} to {to}, though the image is the same"
+            ),
         )),
-        false => Some((
-            Direction::Widens,
-            format!("takes `{image}` back from the image of {from} to that of {to}"),
-        )),
+        _ if old.reference != new.reference => {
+            Some((Neutral, format!("now pins `{image}`, of {to}, in place of `{}`", old.reference)))
+        }
+        _ if is_same => None,
+        true => {
+            Some((Neutral, format!("updates `{image}` from the image of {from} to that of {to}")))
+        }
+        false => {
+            Some((Widens, format!("takes `{image}` back from the image of {from} to that of {to}")))
+        }
     }
 }
 
@@ -94,17 +198,25 @@ fn moved(
     let is_extra = |package: &LockedPackage| package.archive.starts_with("repository-");
     let Some(old) = old else {
         let why = if has_same_inputs { ", though its `apt` list is the same" } else { "" };
-        return Some((Direction::Neutral, format!("now locks `{name}` {version}{why}")));
+        return Some((Neutral, format!("now locks `{name}` {version}{why}")));
     };
-    let widens = |text| Some((Direction::Widens, text));
+    let widens = |text| Some((Widens, text));
     match compare_versions(version, &old.version) {
-        _ if old.sha256.eq_ignore_ascii_case(sha256) => None,
+        _ if old.sha256.eq_ignore_ascii_case(sha256) => (old.version != *version).then(|| {
+            (
+                Widens,
+                format!(
+                    "now gives `{name}` {} the version {version}, though its bytes are the same",
+                    old.version
+                ),
+            )
+        }),
         _ if is_extra(new) && !is_extra(old) => {
             widens(format!("now takes `{name}` from an extra repository"))
         }
         // A conda package is often built again under one version, and its path says so.
         std::cmp::Ordering::Equal if old.path != new.path && new.path.ends_with(".conda") => {
-            Some((Direction::Neutral, format!("now locks another build of `{name}` {version}")))
+            Some((Neutral, format!("now locks another build of `{name}` {version}")))
         }
         std::cmp::Ordering::Equal => {
             widens(format!("now locks other bytes for the same `{name}` {version}"))
@@ -112,18 +224,8 @@ fn moved(
         std::cmp::Ordering::Less => {
             widens(format!("takes `{name}` back from {} to {version}", old.version))
         }
-        std::cmp::Ordering::Greater => Some((
-            Direction::Neutral,
-            format!("updates `{name}` from {} to {version}", old.version),
-        )),
+        std::cmp::Ordering::Greater => {
+            Some((Neutral, format!("updates `{name}` from {} to {version}", old.version)))
+        }
     }
-}
-
-/// The first line of `entry` that starts with `start`.
-fn line(sources: &Sources, file: FileId, entry: &LockedEnvironment, start: &str) -> Span {
-    let text = &sources.get(file).text;
-    let from: usize =
-        text.split_inclusive('\n').take(entry.line.saturating_sub(1)).map(str::len).sum();
-    let at = from + text[from..].find(start).unwrap_or(0);
-    Span::new(file, at..at)
 }

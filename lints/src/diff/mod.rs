@@ -22,7 +22,8 @@ use envc_schema::lock::LockedEnvironment;
 use envc_schema::model::{Date, Definition, Policy, Severity};
 use envc_schema::{FileId, Repository, Sources, Span};
 
-use crate::Finding;
+use crate::rules::POLICY_VIOLATION;
+use crate::{Finding, Policies};
 use fact::{Fact, Meaning};
 use pairs::Member;
 
@@ -55,7 +56,7 @@ pub struct Change {
     pub span: Span,
     /// `None` for the policy.
     pub environment: Option<String>,
-    /// What `check` finds on that line, waived or not, the worst first.
+    /// What `check` finds on that line, waived or not: a breach of policy, and then the worst.
     pub findings: Vec<Finding>,
 }
 
@@ -81,10 +82,13 @@ pub struct Diff {
     pub pictures: Vec<Picture>,
 }
 
-pub fn diff(old: &Side, new: &Side, sources: &Sources, today: Date) -> Diff {
+/// Both sides are judged under each of `judges`, and the strictest counts.
+pub fn diff(old: &Side, new: &Side, judges: &[Policies], sources: &Sources, today: Date) -> Diff {
     let mut diff = Diff::default();
-    for (old, new) in pairs::pair(old, new, sources, today) {
-        diff.environment(old.as_ref(), new.as_ref(), sources);
+    let limits_age = judges.iter().flat_map(Policies::iter).any(|it| it.image_age_limit.is_some());
+    let locks = lock::Comparison { sources, today, limits_age };
+    for (old, new) in pairs::pair(old, new, judges, sources, today) {
+        diff.environment(old.as_ref(), new.as_ref(), &locks);
     }
     let [old, new] = [old, new].map(|side| policy::facts(&side.policy.clone().unwrap_or_default()));
     diff.changes.extend(
@@ -100,7 +104,12 @@ pub fn diff(old: &Side, new: &Side, sources: &Sources, today: Date) -> Diff {
 }
 
 impl Diff {
-    fn environment(&mut self, old: Option<&Member>, new: Option<&Member>, sources: &Sources) {
+    fn environment(
+        &mut self,
+        old: Option<&Member>,
+        new: Option<&Member>,
+        locks: &lock::Comparison,
+    ) {
         let Some(name) = new.or(old).map(|member| &member.environment.name) else { return };
         let who = format!("`{}`", name.value);
         let whole = |direction, text: &str| Change {
@@ -151,7 +160,9 @@ impl Diff {
         if let Some(old) = old {
             let moved = image::moved_step(&old.environment.image, &new.environment.image);
             changes.extend(
-                lock::changes(old, new, sources)
+                locks
+                    .changes(old, new)
+                    .into_iter()
                     .chain(moved.map(|(text, span)| (Direction::Neutral, text, span)))
                     .map(|(direction, text, span)| Change { span, ..whole(direction, &text) }),
             );
@@ -163,8 +174,10 @@ impl Diff {
 /// New findings on lines that grant nothing by their form, such as a variable that points at the
 /// host's Docker. With these, `diff` misses nothing that a rule sees.
 fn unexplained<'a>(old: Option<&'a Member>, new: &'a Member) -> impl Iterator<Item = &'a Finding> {
-    let key =
-        |finding: &'a Finding| (finding.rule.id, finding.subjects.first(), finding.path.last());
+    let key = |finding: &'a Finding| {
+        let breach = (finding.rule.id == POLICY_VIOLATION.id).then_some(&finding.message);
+        (finding.rule.id, finding.subjects.first().or(breach), finding.path.last())
+    };
     let count = |member: Option<&'a Member>| {
         let mut counts = BTreeMap::<_, usize>::new();
         for finding in member.into_iter().flat_map(Member::dangers) {

@@ -11,7 +11,9 @@ use envc_schema::{FileId, Sources, Span};
 use super::fact::Fact;
 use super::{Compared, Side, container, environment, overlap};
 use crate::places::{canonical, descent};
-use crate::{Finding, Inputs, Policies};
+use crate::rules::POLICY_VIOLATION;
+use crate::verdict::Verdict;
+use crate::{Finding, Inputs, Judgement, Policies};
 
 /// The old and the new; one is absent if the environment was added or removed.
 type Pair<'a> = (Option<Member<'a>>, Option<Member<'a>>);
@@ -31,14 +33,16 @@ impl Member<'_> {
             .findings
             .iter()
             .flat_map(|finding| std::iter::once(finding).chain(&finding.related));
-        all.filter(|finding| finding.rule.is_waivable() && !NO_GRANT.contains(&finding.rule.id))
+        all.filter(|Finding { rule, .. }| {
+            rule.id == POLICY_VIOLATION.id || (rule.is_waivable() && !NO_GRANT.contains(&rule.id))
+        })
     }
 
     pub(super) fn findings_at(&self, span: Option<Span>) -> Vec<Finding> {
         let here =
             self.dangers().filter(|finding| span.is_some_and(|span| overlap(span, finding.span)));
         let mut here: Vec<_> = here.cloned().collect();
-        here.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
+        here.sort_by_key(|it| std::cmp::Reverse((it.severity, it.rule.id == POLICY_VIOLATION.id)));
         here
     }
 
@@ -53,11 +57,13 @@ impl Member<'_> {
 }
 
 /// A definition can gain these by trying to restrict more.
-const NO_GRANT: [&str; 3] = ["protection-ineffective", "image-unpinned", "image-stale"];
+const NO_GRANT: [&str; 4] =
+    ["protection-ineffective", "image-unpinned", "image-stale", "policy-unused"];
 
 pub(super) fn pair<'a>(
     old: &'a Side,
     new: &'a Side,
+    judges: &[Policies],
     sources: &'a Sources,
     today: Date,
 ) -> Vec<Pair<'a>> {
@@ -70,7 +76,8 @@ pub(super) fn pair<'a>(
     };
     let lasting: BTreeSet<_> = names(old).intersection(&names(new)).copied().collect();
     let root = canonical(&HostPath::from_absolute(&new.repository.root));
-    let [mut old, mut new] = [old, new].map(|side| members(side, &root, &lasting, sources, today));
+    let [mut old, mut new] =
+        [old, new].map(|side| members(side, &root, &lasting, judges, sources, today));
 
     // By file and name; then what was renamed, what was moved, and a last pair that is neither.
     let file = |member: &Member| {
@@ -109,6 +116,7 @@ fn members<'a>(
     side: &'a Side,
     root: &HostPath,
     lasting: &BTreeSet<&String>,
+    judges: &[Policies],
     sources: &Sources,
     today: Date,
 ) -> Vec<Member<'a>> {
@@ -121,21 +129,16 @@ fn members<'a>(
         inside.map_or(found, |rest| root.join(&rest.join("/")))
     };
     for compared in &side.definitions {
-        // A reviewer should see a danger even where a waiver or the policy lets it pass.
-        let mut bare = compared.definition.clone();
-        bare.environments
-            .iter_mut()
-            .chain(&mut bare.templates)
-            .for_each(|each| each.waivers.clear());
-        let inputs = Inputs {
-            sources,
-            checkout: &checkout,
-            policies: &Policies::default(),
-            today,
-            target: None,
+        let judged = |policies: &Policies| {
+            let inputs = &Inputs { sources, checkout: &checkout, policies, today, target: None };
+            let verdict = Verdict::new(&compared.definition, inputs).despite_waivers();
+            crate::judge(&compared.definition, inputs, verdict).findings
         };
+        let strictest =
+            judges.iter().map(judged).fold(Judgement::default(), Judgement::or_stricter);
+        let all = if judges.is_empty() { judged(&Policies::default()) } else { strictest.findings };
         let mut findings: BTreeMap<String, Vec<Finding>> = BTreeMap::new();
-        for mut finding in crate::check(&bare, &inputs) {
+        for mut finding in all {
             finding.related.iter_mut().for_each(|related| related.environments.clear());
             for name in std::mem::take(&mut finding.environments) {
                 findings.entry(name).or_default().push(finding.clone());
@@ -146,7 +149,8 @@ fn members<'a>(
         members.extend(environments(&compared.definition).map(|environment| {
             let mut facts = environment::facts(environment, &real, side.repository.files);
             facts.extend(environment.container.iter().flat_map(|each| {
-                container::facts(each, environment.image.base.as_deref(), &networks)
+                let written = container::facts(each, environment.image.base.as_deref(), &networks);
+                written.into_iter().chain(container::profiles(each, side.repository, sources))
             }));
             Member {
                 compared,

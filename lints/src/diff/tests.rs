@@ -22,7 +22,7 @@ fn changes(old: &str, new: &str) -> Vec<(Direction, String)> {
             repository.files.kind(&policy).map(|_| loader.policy(&policy, &mut sources).unwrap());
         Side { repository, definitions: vec![Compared { definition, lock: None }], policy }
     });
-    let diff = diff(&old, &new, &sources, parse_date("2030-06-15").unwrap());
+    let diff = diff(&old, &new, &[], &sources, parse_date("2030-06-15").unwrap());
     diff.changes.into_iter().map(|change| (change.direction, change.message)).collect()
 }
 
@@ -57,6 +57,9 @@ fn ladders() -> Vec<Vec<String>> {
             "",
             r#"network { allow "git.test" port=8443 git=fetch }"#,
             r#"network { allow "git.test" port=8443 git=push }"#,
+            r#"network { allow "git.test" port=8443 git=push branches="fix/a" }"#,
+            r#"network { allow "git.test" port=8443 git=push branches="fix/* docs" }"#,
+            r#"network { allow "git.test" port=8443 git=push branches="*" }"#,
         ],
         &[
             "",
@@ -88,6 +91,7 @@ fn ladders() -> Vec<Vec<String>> {
         &["", "user root"],
         &["", "audit reads=#false", "audit reads=#false commands=#false"],
         &[r#"resources memory="1GiB""#, r#"resources memory="2GiB""#, ""],
+        &[r#"resources disk="1GiB""#, r#"resources disk="2GiB""#, ""],
         &["", r#"keep "~/.claude""#],
     ];
     let credential = |rest: &str| format!("{KEY}{rest} }}");
@@ -333,4 +337,37 @@ fn the_order_of_steps_and_the_files_that_a_build_reads_are_changes() {
     assert_eq!(from_first(case(["b", "a"], "one")), [swapped]);
     let edited = from_first(case(["a", "b"], "two"));
     assert!(!edited.is_empty() && edited.iter().all(|(_, text)| text.contains("`in.sh`")));
+}
+
+#[test]
+fn a_shared_branch_for_the_hand_off_widens_a_push() {
+    let with =
+        |branch| format!("network {{ allow \"git.test\" git=push }}\nhandoff branch=\"{branch}\"");
+    assert_looser(&with("a/{task}"), &with("staging"));
+    assert!(!has(&changes(&with("a/{task}"), &with("b/{task}")), Widens));
+}
+
+#[test]
+fn a_limit_that_is_not_written_is_the_default() {
+    let removed = "`agent` can now use disk space up to the default for the machine";
+    assert!(changes(r#"resources disk="1GiB""#, "").contains(&(Widens, removed.into())));
+    for beyond in [r#"memory="1TiB""#, r#"disk="9TiB""#, "processes=100000"] {
+        assert!(has(&changes("", &format!("resources {beyond}")), Widens), "{beyond}");
+    }
+}
+
+#[test]
+fn an_edit_of_a_seccomp_profile_widens() {
+    for setting in [
+        "service: security_opt: ['seccomp:./Calls.json']",
+        r#"devcontainer: "runArgs": ["--security-opt", "seccomp=${localWorkspaceFolder}/Calls.json"]"#,
+    ] {
+        let with =
+            |action| format!("{setting}\n--- Calls.json\n{{ \"defaultAction\": \"{action}\" }}");
+        assert!(
+            has(&changes(&with("SCMP_ACT_ERRNO"), &with("SCMP_ACT_ALLOW")), Widens),
+            "{setting}"
+        );
+        assert_eq!(changes(&with("SCMP_ACT_ERRNO"), &with("SCMP_ACT_ERRNO")), []);
+    }
 }

@@ -15,6 +15,7 @@ use envc_schema::model::Severity;
 
 use crate::context::Context;
 use crate::finding::Hit;
+pub(crate) use own::image_stale::is_in_future;
 
 /// In the order in which they run: combinations follow the paths that the others found.
 pub const FAMILIES: &[Family] = &[
@@ -38,6 +39,7 @@ pub(crate) fn phases() -> (&'static [Family], &'static [Family]) {
 
 pub(crate) const ANALYSIS_INCOMPLETE: &Rule = &combinations::analysis_incomplete::RULE;
 pub(crate) const INVALID_INPUT: &Rule = &own::invalid_input::RULE;
+pub(crate) const POLICY_UNUSED: &Rule = &own::policy_unused::RULE;
 pub(crate) const POLICY_VIOLATION: &Rule = &own::policy_violation::RULE;
 pub(crate) const WAIVER_EXPIRED: &Rule = &own::waiver_expired::RULE;
 pub(crate) const WAIVER_UNUSED: &Rule = &own::waiver_unused::RULE;

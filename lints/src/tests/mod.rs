@@ -53,6 +53,7 @@ fn check_files(files: &dyn Files, entry: &str) -> Vec<Finding> {
                 &definition,
                 &Inputs { sources: &sources, checkout, policies, today, target: None },
             )
+            .findings
         }
         Err(problems) => problems
             .into_iter()
@@ -100,9 +101,9 @@ fn every_rule_does_what_its_cases_say() {
 }
 
 #[test]
-fn there_are_67_distinct_ids() {
-    assert_eq!(rule_ids().len(), 67);
-    assert_eq!(rule_ids().into_iter().collect::<BTreeSet<_>>().len(), 67);
+fn there_are_68_distinct_ids() {
+    assert_eq!(rule_ids().len(), 68);
+    assert_eq!(rule_ids().into_iter().collect::<BTreeSet<_>>().len(), 68);
 }
 
 /// Counts the directories that are listed.

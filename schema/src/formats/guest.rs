@@ -207,9 +207,14 @@ impl Guest {
     }
 
     pub(super) fn security_option(&mut self, option: &str, span: Span) {
-        let option = option.to_lowercase();
+        let (written, option) = (option, option.to_lowercase());
         match option.split_once('=').or(option.split_once(':')).unwrap_or((&option, "true")) {
             ("seccomp", "unconfined") => self.grant(Privilege::SeccompUnconfined, span),
+            // The name of a file keeps its case.
+            ("seccomp", _) => {
+                let profile = written.get("seccomp=".len()..).unwrap_or("true");
+                self.container.security_options.push(span.with(format!("seccomp={profile}")));
+            }
             ("disable", _) => self.security_option("label=disable", span),
             (name, value) => {
                 let value =

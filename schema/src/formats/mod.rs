@@ -37,7 +37,7 @@ pub(crate) fn detect(files: &dyn Files, path: &Path) -> Option<Format> {
     let is_dockerfile = |part| matches!(part, "dockerfile" | "containerfile");
     match name.rsplit('.').next()? {
         "kdl" => None,
-        "json" | "jsonc" if name.contains("devcontainer") => Some(Format::Devcontainer),
+        "json" | "jsonc" if name.contains("devcontainer.json") => Some(Format::Devcontainer),
         "yaml" | "yml" => Some(Format::Compose),
         "json" | "jsonc" => by_content(files, path).or(Some(Format::Devcontainer)),
         _ if name.split(['.', '-', '_']).any(is_dockerfile) => Some(Format::Dockerfile),
@@ -49,11 +49,15 @@ fn by_content(files: &dyn Files, path: &Path) -> Option<Format> {
     let text = decode(&files.read(path, reader::MAX_BYTES).ok()?).unwrap_or_else(|start| start);
     let is_code = |line: &&str| !line.is_empty() && !line.starts_with(['#', '/', '*']);
     let first = text.lines().map(str::trim).find(is_code)?;
-    let word = first.split_whitespace().next()?.to_uppercase();
+    let line = first.to_uppercase();
+    let words = Vec::from_iter(line.split_whitespace().filter(|word| !word.starts_with("--")));
     if first.starts_with('{') {
         let value = serde_json::from_str::<serde_json::Value>(&text).unwrap_or_default();
         Some(if value["services"].is_object() { Format::Compose } else { Format::Devcontainer })
-    } else if word == "FROM" || word == "ARG" {
+    } else if matches!(
+        words[..],
+        ["ARG", ..] | ["FROM", _] | ["FROM", _, "AS", _] | ["FROM", .., "\\"]
+    ) {
         Some(Format::Dockerfile)
     } else {
         let is_compose = |line: &str| line.starts_with("services:") || line.starts_with("include:");

@@ -62,6 +62,15 @@ impl Loader<'_> {
         let policy = document.map(|document| policy::lower(&document, &mut reader));
         finish(policy.unwrap_or_default(), reader.problems)
     }
+
+    /// The lines of a policy that can be read despite its mistakes, to compare a repair with.
+    /// Nothing may be judged by it. `None` if no `policy` block can be made out.
+    pub fn readable_part_of_policy(&self, path: &Path, sources: &mut Sources) -> Option<Policy> {
+        let mut reader = Reader { loader: self, sources, problems: Vec::new() };
+        let document = document(path, grammar::POLICY, &mut reader)?;
+        let has_block = document.nodes.iter().any(|node| node.name.value == "policy");
+        has_block.then(|| policy::lower(&document, &mut reader))
+    }
 }
 
 fn finish<T>(value: T, mut problems: Vec<Problem>) -> Result<T, Vec<Problem>> {

@@ -26,6 +26,7 @@ fn every_node_lowers() {
         ("/audit/reads", "false"),
         ("/resources/cpus", "1.5"),
         ("/resources/memory", "2147483648"),
+        ("/resources/disk", "1073741824"),
         ("/privileges/0/capability", r#""SYS_PTRACE""#),
         ("/waivers/0/until", r#""2030-01-31""#),
     ] {
@@ -134,4 +135,23 @@ fn bad_values_are_refused() {
         assert_refused(&wrap(body), expected);
     }
     assert_refused("envc 1\nenvironment \"../x\"", "name is not valid");
+}
+
+#[test]
+fn branches_are_plain_patterns_of_a_push() {
+    let allow = |rest: &str| wrap(&format!("network {{ allow \"git.example\" {rest} }}"));
+    let written = r#"git=push branches="fix/* docs""#;
+    let line = environment(allow(written)).network.allow[0].to_string();
+    assert_eq!(line, format!(r#"allow "git.example" {written}"#));
+    for (rest, expected) in [
+        ("branches=main", "applies only to `git=push`"),
+        ("git=fetch branches=main", "applies only to `git=push`"),
+        (r#"git=push branches="""#, "not a valid"),
+        (r#"git=push branches="a,b""#, "not a valid"),
+        (r#"git=push branches="refs/tags/*""#, "not a valid"),
+        (r#"git=push branches="* !main""#, "not a valid"),
+        (r#"git=push branches="a/{task}""#, "not a valid"),
+    ] {
+        assert_refused(&allow(rest), expected);
+    }
 }

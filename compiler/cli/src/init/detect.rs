@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use envc_facts::Checkout;
-use envc_schema::Repository;
 use envc_schema::model::HostPath;
 use envc_schema::syntax::{block, quoted};
+use envc_schema::{Problem, Repository, Sources};
 
 /// What shows that an agent is in use, and its template.
 const AGENTS: [(&str, &str); 6] = [
@@ -48,6 +48,11 @@ pub(super) fn definition(here: &Path, repository: &Repository) -> String {
     };
     let parts =
         [Some(agent), Some(block("image", &needs.image)), workspace(&folder), Some(network)];
+    for path in folder.checkout.unread() {
+        let problem =
+            Problem::new(format!("{path} could not be read, so the draft does not draw on it"));
+        crate::terminal::warn(&problem.help("check the draft against it"), &Sources::default());
+    }
     let body = parts.into_iter().flatten().collect::<Vec<_>>().join("\n\n");
     format!(
         "envc 1\n\n// Whatever is not written here is not granted.\n{}\n",

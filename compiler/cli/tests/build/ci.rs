@@ -142,10 +142,14 @@ fn the_action_installs_only_the_named_tarball_or_compiles_once() {
 fn a_pull_request_is_judged_by_its_base_and_gets_one_comment() {
     let mut project = runner();
     project.write("project/envc.policy.kdl", "envc 1\npolicy { waive runtime-socket reason=mine }");
-    project.commit(SOCKET);
+    project.commit(&format!("{SOCKET}\nuser root\nwaive agent-is-root reason=Installer"));
     let values = [("BASE", "base"), ("TOKEN", "secret"), ("NUMBER", "7")];
     assert_eq!(project.run_steps(&workflow("check"), &values).code, 1);
-    assert!(project.read("temp/envc.sarif").contains(r#""ruleId": "runtime-socket""#));
+    // These run after a failed check too.
+    project.run_steps(&workflow("check")[3..], &values).succeeds();
+    let has = |file, rule| project.read(file).contains(&format!(r#""ruleId": "{rule}""#));
+    assert!(has("temp/envc.sarif", "agent-is-root") && !has("temp/alerts.sarif", "agent-is-root"));
+    assert!(has("temp/alerts.sarif", "runtime-socket"));
 
     let theirs = r#"[{"id": 1, "user": {"login": "guest"}, "body": "<!-- envc diff -->"}]"#;
     let ours =

@@ -4,13 +4,17 @@ use pulldown_cmark::{Event, Options, Parser, Tag};
 
 use super::*;
 
-/// Findings of each severity, one from a template and one with others of the same cause.
+/// Findings of each severity, one from a template, one with others of the same cause, and one waived.
 pub(crate) fn varied_project() -> Project {
     let project = Project::new("");
     let body = "use docker\nuser root\nprivileges { capability SYS_PTRACE }";
     project.write("envc.kdl", definition(body) + "import \"team/docker.envc.kdl\"\n");
     project.write("team/docker.envc.kdl", format!("envc 1\ntemplate docker {{ {SOCKET} }}\n"));
     project.write("team/typo.envc.kdl", definition("netwrok"));
+    let waived = "mount \"~/.kube\" at=\"/kube\"\n\
+        waive credential-file-mounted reason=\"Holds a test cluster\" until=\"2999-01-31\"";
+    project.write("team/waived.envc.kdl", definition(waived));
+    project.write("envc.policy.kdl", policy("forbid mount-home"));
     project
 }
 
@@ -45,7 +49,7 @@ fn users_text_is_never_a_workflow_command() {
     let project = Project::new("");
     project.write("::a,b%0A\n.envc.kdl", definition(r#""x\n::warning::y %0A ##[error]z""#));
     let stdout = project.run(&["check", "--format", "github"]).stdout;
-    assert_eq!(stdout.lines().count(), 2, "{stdout}");
+    assert_eq!(stdout.lines().count(), 3, "{stdout}");
     assert!(stdout.contains(r",file=%3A%3Aa%2Cb%250A\u{a}.envc.kdl,line=4,"), "{stdout}");
     assert!(stdout.contains("y %250A ##"), "{stdout}");
     for format in ["human", "short", "markdown"] {

@@ -5,18 +5,18 @@ use super::*;
 const AWS: &str = r#"mount "~/.aws" at="/aws""#;
 
 impl Project {
-    fn committed(body: &str) -> Self {
+    pub(crate) fn committed(body: &str) -> Self {
         let project = Self::new(body);
         project.git("git init -q .");
         project.commit();
         project
     }
 
-    fn commit(&self) {
+    pub(crate) fn commit(&self) {
         self.git("git add -A && git commit -qm change --allow-empty");
     }
 
-    fn git(&self, script: &str) {
+    pub(crate) fn git(&self, script: &str) {
         let mut shell = Command::new("sh");
         shell.args(["-ec", script]).current_dir(self.root()).env("GIT_CONFIG_GLOBAL", "/dev/null");
         for (name, value) in [("NAME", "Tests"), ("EMAIL", "tests@envc.example")] {
@@ -29,7 +29,7 @@ impl Project {
     }
 
     /// Each change as `direction file:line message`.
-    fn changes(&self, sides: &[&str]) -> Vec<String> {
+    pub(crate) fn changes(&self, sides: &[&str]) -> Vec<String> {
         let run = self.run(&[&["diff", "--format", "json"], sides].concat());
         assert_eq!(run.code, 0, "{}", run.stderr);
         let report: Value = serde_json::from_str(&run.stdout).unwrap();
@@ -42,7 +42,7 @@ impl Project {
     }
 
     /// What fails a check, as for [`Run::findings`].
-    fn errors(&self, arguments: &[&str]) -> Vec<String> {
+    pub(crate) fn errors(&self, arguments: &[&str]) -> Vec<String> {
         let run = self.json(arguments);
         let all = run.findings().into_iter().zip(run.diagnostics());
         all.filter(|(_, found)| found["severity"] == "error").map(|(brief, _)| brief).collect()

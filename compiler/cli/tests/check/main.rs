@@ -9,27 +9,42 @@ mod fmt;
 mod formats;
 mod history;
 mod init;
+mod lock;
 mod lsp;
 mod output;
 mod pitfalls;
+mod policies;
 mod pre_commit;
 mod sarif;
 #[path = "../snapshot.rs"]
 mod snapshot;
 mod snapshots;
+mod unread;
+mod waived;
 
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
 use serde_json::Value;
-use snapshot::assert_snapshot;
 
 const SOCKET: &str = r#"mount "/var/run/docker.sock" at="/var/run/docker.sock""#;
 
 fn definition(body: &str) -> String {
     let body: String = body.lines().map(|line| format!("    {line}\n")).collect();
     format!("envc 1\nenvironment agent {{\n    image {{ debian trixie; apt git }}\n{body}}}\n")
+}
+
+fn policy(body: &str) -> String {
+    format!("envc 1\npolicy {{\n{body}\n}}\n")
+}
+
+/// The machine's policy is in a temporary folder, whose name is left out.
+#[track_caller]
+fn assert_snapshot(name: &str, text: &str) {
+    let end = text.find("/machine.kdl").unwrap_or(0);
+    let start = text[..end].rfind([' ', '"', '`']).map_or(0, |at| at + 1);
+    snapshot::assert_snapshot(name, &[&text[..start], &text[end..]].concat());
 }
 
 /// A repository in a temporary folder, under an empty machine policy of its own.

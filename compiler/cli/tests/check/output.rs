@@ -5,7 +5,8 @@ use super::*;
 #[test]
 fn the_smallest_definition_is_clean() {
     let run = Project::new("").run(&["check", "--deny", "warnings"]);
-    assert_eq!((run.code, run.stdout.as_str()), (0, "Checked envc.kdl: no findings.\n"));
+    let lines = Vec::from_iter(run.stdout.lines().skip(1));
+    assert_eq!((run.code, lines), (0, vec!["Checked envc.kdl: no findings."]));
 }
 
 #[test]
@@ -94,6 +95,7 @@ fn no_secret_is_printed() {
     for body in [
         "env A=\"ghp_SECRET\"; user root",
         "env API_KEY=\"SECRET\"; user root\nwaive secret-literal reason=Fake",
+        "user root\nwaive agent-is-root reason=\"It has ghp_SECRET\"",
         "env API_KEY=SECRET/x",
         "env API_KEY \"SECRET\"",
         "env \"API_KEY=SECRET\"",
@@ -146,7 +148,7 @@ fn explain_and_schema() {
     let unknown = project.run(&["explain", "mount-hom"]);
     assert!(unknown.code == 2 && unknown.stderr.contains("did you mean `mount-home`?"));
     let stored = fs::read_to_string(in_workspace("schema/envc.schema.json")).unwrap();
-    assert_eq!(project.run(&["schema"]).stdout, stored);
+    assert!(project.run(&["schema"]).stdout == stored);
 }
 
 #[test]

@@ -11,11 +11,7 @@ fn assert_snapshot(rule: &str, code: i32, project: &Project) {
 }
 
 fn assert_stored(name: &str, run: &Run) {
-    let mut settings = insta::Settings::clone_current();
-    settings.set_snapshot_path(in_workspace("snapshots"));
-    settings.set_prepend_module_to_snapshot(false);
-    settings.set_omit_expression(true);
-    settings.bind(|| insta::assert_snapshot!(name, run.stdout));
+    super::assert_snapshot(name, &run.stdout);
 }
 
 #[test]

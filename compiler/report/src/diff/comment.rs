@@ -5,14 +5,15 @@ use envc_schema::Sources;
 use envc_schema::model::Severity;
 
 use super::{counts, mermaid, rules};
-use crate::markdown;
 use crate::masked::MaskedSources;
+use crate::summary::policy_line;
+use crate::{PolicyInForce, markdown};
 
 /// Bytes for each of the three lists. With the picture, they stay under GitHub's 65,536.
 const LIST_BUDGET: usize = 16_000;
 const RULES_SHOWN: usize = 2;
 
-pub fn diff_markdown(diff: &Diff, sources: &Sources) -> String {
+pub fn diff_markdown(diff: &Diff, policies: &[PolicyInForce], sources: &Sources) -> String {
     let masked = MaskedSources::new(sources);
     let of = |direction| {
         Vec::from_iter(diff.changes.iter().filter(move |change| change.direction == direction))
@@ -57,6 +58,7 @@ pub fn diff_markdown(diff: &Diff, sources: &Sources) -> String {
             );
         }
     }
+    out.extend(policy_line(policies, sources).map(|line| format!("\n{}\n", markdown::text(&line))));
     out
 }
 

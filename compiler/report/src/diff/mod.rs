@@ -9,7 +9,8 @@ use serde::Serialize;
 
 use crate::human::Human;
 use crate::masked::MaskedSources;
-use crate::safe;
+use crate::summary::{NamedPolicy, policy_line};
+use crate::{PolicyInForce, safe};
 pub use comment::diff_markdown;
 
 const DIRECTIONS: [Direction; 3] = [Direction::Widens, Direction::Narrows, Direction::Neutral];
@@ -22,7 +23,7 @@ fn word(direction: Direction) -> &'static str {
     }
 }
 
-/// The rules that bear on a change, each once, the worst first.
+/// The rules that bear on a change, each once, in the order of its findings.
 fn rules(change: &Change) -> Vec<&'static str> {
     let mut ids = Vec::new();
     for finding in &change.findings {
@@ -50,14 +51,17 @@ fn counts(changes: &[Change]) -> String {
 }
 
 impl Human<'_> {
-    pub fn changes(&self, changes: &[Change]) -> String {
+    pub fn changes(&self, changes: &[Change], policies: &[PolicyInForce]) -> String {
         let mut out = String::new();
         for change in changes {
             let colour = ["1;31", "1;32", "2"][change.direction as usize];
             let tag = self.paint(&format!("{:>7}", word(change.direction)), colour);
             let message = self.masked.message(&change.message, change.span);
             out += &format!("{tag}  {message}\n         {}\n", self.masked.location(change.span));
-            if let Some(worst) = change.findings.first() {
+            // A breach of policy does not say what the danger is, so the worst finding follows it.
+            let (breaches, dangers): (Vec<_>, Vec<_>) =
+                change.findings.iter().partition(|finding| !finding.rule.is_waivable());
+            for worst in breaches.first().into_iter().chain(dangers.first()) {
                 let way = if worst.path.is_empty() {
                     worst.rule.summary.into()
                 } else {
@@ -71,13 +75,15 @@ impl Human<'_> {
                 );
             }
         }
+        out.extend((!changes.is_empty()).then_some("\n"));
+        out.extend(policy_line(policies, self.masked.sources).map(|line| line + "\n"));
         match changes.len() {
-            0 => "No change to what any environment holds or may reach.\n".into(),
+            0 => out + "No change to what any environment holds or may reach.\n",
             1 => format!(
-                "{out}\n1 change: {}.\n",
+                "{out}1 change: {}.\n",
                 counts(changes).trim_start_matches("1 ").replace("is ", "")
             ),
-            all => format!("{out}\n{all} changes: {}.\n", counts(changes)),
+            all => format!("{out}{all} changes: {}.\n", counts(changes)),
         }
     }
 }
@@ -86,6 +92,7 @@ impl Human<'_> {
 struct Report<'a> {
     version: u32,
     changes: Vec<Entry<'a>>,
+    policies: Vec<NamedPolicy>,
 }
 
 #[derive(Serialize)]
@@ -98,7 +105,11 @@ struct Entry<'a> {
     rules: Vec<&'static str>,
 }
 
-pub fn diff_json<'a>(changes: &'a [Change], sources: &'a Sources) -> String {
+pub fn diff_json<'a>(
+    changes: &'a [Change],
+    policies: &[PolicyInForce],
+    sources: &'a Sources,
+) -> String {
     let masked = MaskedSources::new(sources);
     let entry = |change: &'a Change| {
         let source = sources.get(change.span.file);
@@ -114,6 +125,7 @@ pub fn diff_json<'a>(changes: &'a [Change], sources: &'a Sources) -> String {
     let report = serde_json::to_string_pretty(&Report {
         version: 1,
         changes: changes.iter().map(entry).collect(),
+        policies: policies.iter().map(|it| it.named(sources.name(&it.path))).collect(),
     });
     report.expect("the report holds only strings, numbers and lists") + "\n"
 }

@@ -10,8 +10,9 @@ pub(crate) const RULE: Rule = Rule {
         approval.",
     container_fix: ContainerFix::Same,
     details: "Reported when the agent can push and a GitHub workflow starts on `push` and uses \
-        secrets outside an environment, or a self-hosted runner. It is as severe as the \
-        right to push. Branch filters do not clear it, since the agent picks the branch.",
+        secrets outside an environment, or a self-hosted runner. It is an error with \
+        `git=push` and a credential, and else a warning. Neither a branch filter nor a limit to \
+        the task's own branch clears it, since the pushed commit brings its own workflows.",
     fires: &[
         (
             Error,
@@ -70,13 +71,18 @@ jobs: { test: { runs-on: self-hosted } }"#,
 
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
     for push in cx.reach.edges(Edge::Pushes) {
+        let is_certain = cx.grants().iter().any(|grant| {
+            grant.span == push.cause
+                && grant.access.git == Some(GitAccess::Push)
+                && cx.may_write_at(&grant.access.host)
+        });
         for workflow in cx.checkout.privileged_push_workflows().iter().map(|file| cx.name(file)) {
             let mut hit =
                 Hit::new(push.cause, format!("a push by the agent starts `{workflow}` unreviewed"));
             hit.steps.clone_from(&push.steps);
             hits.push(
                 hit.on(&workflow)
-                    .severity(push.severity)
+                    .severity(if is_certain { Error } else { Warning })
                     .then(Edge::Starts, Node::Service(workflow)),
             );
         }

@@ -18,7 +18,8 @@ pub(crate) const RULE: Rule = Rule {
     },
     details: "Reported for a credential's `from command=`, for `initializeCommand`, and \
         for a Compose `provider`. It is an error if the command runs a file that the \
-        agent can write, and a note if it only makes folders or empty files.",
+        agent can write, and a note if it only makes folders or empty files. A credential's \
+        command finds every such path empty, so it then fails when the task starts.",
     fires: &[
         (
             Warning,

@@ -77,8 +77,15 @@ mount "docs" at="/docs"
 
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
     let workspace = &cx.environment.workspace;
-    for (verb, patterns) in [("protect", &workspace.protect), ("hide", &workspace.hide)] {
-        let together = Patterns::written(patterns);
+    let compiled =
+        [&workspace.only, &workspace.hide, &workspace.protect].map(|it| Patterns::of(it));
+    let [Ok(only), Ok(hide), Ok(protect)] = compiled else {
+        let message = "the workspace's patterns do not compile";
+        return hits.push(Hit::new(cx.environment.name.span, message));
+    };
+    for (verb, patterns, together) in
+        [("protect", &workspace.protect, protect), ("hide", &workspace.hide, hide)]
+    {
         for pattern in patterns.iter().filter(|pattern| !pattern.starts_with('!')) {
             if is_wildcard(pattern) || together.may_cover(&place(".").join(pattern).parts) {
                 hits.extend(check_pattern(cx, verb, pattern));
@@ -89,7 +96,6 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
             }
         }
     }
-    let only = Patterns::written(&workspace.only);
     for pattern in &workspace.only {
         let Some(path) = pattern.strip_prefix('!') else { continue };
         let parts = place(path.trim_start_matches('/')).join("..").parts;
@@ -166,7 +172,9 @@ fn matches(cx: &Context, root: &HostPath, pattern: &Spanned<String>) -> Vec<Host
     if !is_wildcard(pattern) && pattern.trim_end_matches('/').contains('/') {
         return Vec::from_iter(Some(root.join(pattern)).filter(|path| cx.checkout.exists(path)));
     }
-    let (patterns, mut found) = (Patterns::written(std::slice::from_ref(pattern)), Vec::new());
+    let mut found = Vec::new();
+    // It has compiled as a part of its list.
+    let Ok(patterns) = Patterns::of(std::slice::from_ref(pattern)) else { return found };
     cx.checkout.walk(root, |path, kind| {
         let is_match =
             patterns.matches(path.parts[root.parts.len()..].join("/"), kind != FileKind::File);

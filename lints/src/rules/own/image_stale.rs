@@ -1,3 +1,5 @@
+use envc_schema::lock::LockedEnvironment;
+use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
 use crate::rules::prelude::*;
@@ -11,8 +13,8 @@ pub(crate) const RULE: Rule = Rule {
     fix: "Run `envc lock --update`, and commit the lock.",
     container_fix: ContainerFix::Same,
     details: "Compares the date of the archive or the base image in `envc.lock` with `max-age` and the policy's \
-        `image-age`. It comes from the date, so it never stops a build. With a limit \
-        and no lock to judge, it is a note.",
+        `image-age`. It comes from the date, so it never stops a build. A date in the future, and a \
+        damaged lock, count as too old. With a limit and no lock to judge, it is a note.",
     fires: &[
         (
             Warning,
@@ -33,6 +35,15 @@ policy { limits image-age="14d" }
 format 1
 environment "agent" file="envc.kdl" platform="linux/amd64" inputs="0" packages=0 {
 archive "main" date="2020-01-31T00:00:00Z"
+}"#,
+        ),
+        (
+            Warning,
+            r#"image { debian trixie; max-age "14d" }
+--- envc.lock
+format 1
+environment "agent" file="envc.kdl" platform="linux/amd64" inputs="0" packages=0 {
+archive "main" date="2099-01-31T00:00:00Z"
 }"#,
         ),
         (Note, r#"image { debian trixie; max-age "14d" }"#),
@@ -69,21 +80,52 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
     let limits =
         cx.policies.iter().flat_map(|policy| &policy.image_age_limit).chain(&image.max_age);
     let Some(limit) = limits.min_by_key(|limit| limit.value) else { return };
-    // Newer packages on top do not make a base younger.
-    let dates = cx.locked().map(|entry| entry.base.as_ref().map_or(entry.date(), |base| base.date));
-    let hit = match dates.map(|date| TimeZone::UTC.to_datetime(date).date()).min() {
-        None => Hit::new(base.span, "the packages are not locked yet, so their age is not known")
+    let dates = cx.locked().filter_map(|entry| date_of(entry, base));
+    let dates = Vec::from_iter(dates.map(|date| TimeZone::UTC.to_datetime(date).date()));
+    let is_old =
+        |date: &Date| i128::from(date.duration_until(cx.today).as_secs()) > limit.value.0.into();
+    let hit = if let Some(date) = dates.iter().find(|date| is_in_future(**date, cx.today)) {
+        Hit::new(
+            base.span,
+            format!("the lock is dated {date}, in the future, so its age is not known"),
+        )
+    } else if let Some(date) = dates.iter().copied().min().filter(is_old) {
+        Hit::new(
+            base.span,
+            format!("the locked packages are from {date}, more than {} ago", limit.value),
+        )
+    } else if matches!(cx.services.lock, Some(Err(_))) {
+        Hit::new(base.span, "the lock cannot be read, so its age is not known")
+    } else if cx.locked().count() > dates.len() {
+        Hit::new(base.span, "the lock has no date for this base, so its age is not known")
+    } else if dates.len() < image.platforms.len().max(1) {
+        Hit::new(base.span, "the packages are not locked yet, so their age is not known")
             .severity(Note)
-            .help("Run `envc lock`, and commit the lock."),
-        Some(date)
-            if i128::from(date.duration_until(cx.today).as_secs()) > limit.value.0.into() =>
-        {
-            Hit::new(
-                base.span,
-                format!("the locked packages are from {date}, more than {} ago", limit.value),
-            )
-        }
-        Some(_) => return,
+            .help("Run `envc lock`, and commit the lock.")
+    } else {
+        return;
     };
     hits.push(Hit { is_from_date: true, ..hit.on(&name.value).see(limit.span, "the limit") });
+}
+
+/// Only the lines that a build of `base` reads may vouch for its age.
+fn date_of(entry: &LockedEnvironment, base: &Base) -> Option<Timestamp> {
+    match base {
+        // Newer packages on top do not make a base younger.
+        Base::From(reference) => {
+            entry.base.as_ref().filter(|base| base.reference == *reference).map(|base| base.date)
+        }
+        Base::Distribution { .. } => {
+            let own = entry
+                .archives
+                .iter()
+                .filter(|it| ["main", "updates", "security"].contains(&&*it.name));
+            own.map(|archive| archive.date).max()
+        }
+    }
+}
+
+/// A day is allowed for clocks that differ.
+pub(crate) fn is_in_future(date: Date, today: Date) -> bool {
+    today.duration_until(date).as_hours() > 24
 }

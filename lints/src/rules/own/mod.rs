@@ -1,7 +1,8 @@
 //! Input, policy and waivers.
 
-mod image_stale;
+pub(super) mod image_stale;
 pub(super) mod invalid_input;
+pub(super) mod policy_unused;
 pub(super) mod policy_violation;
 mod target_cannot_enforce;
 pub(super) mod todo_unsettled;
@@ -15,6 +16,7 @@ pub(super) const FAMILY: Family = Family {
     rules: &[
         invalid_input::RULE,
         policy_violation::RULE,
+        policy_unused::RULE,
         target_cannot_enforce::RULE,
         todo_unsettled::RULE,
         waiver_expired::RULE,

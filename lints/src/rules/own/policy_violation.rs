@@ -15,7 +15,9 @@ pub(crate) const RULE: Rule = Rule {
     details: "Compares the base and the cache with `images`, every destination with \
         `egress`, and credentials and waivers with `limits`. A distribution is \
         matched as `debian:trixie`. In other formats every image that is pulled \
-        counts, and an open network is outside any `egress`.",
+        counts, and an open network is outside any `egress`. A push may reach only the \
+        `branches=` that `egress` lists, and a hand-off branch with no `{task}` counts as one. \
+        Under `--policy-from`, a change that repairs a broken policy may widen nothing.",
     fires: &[
         (
             Error,
@@ -44,6 +46,21 @@ policy { egress { allow "docs.example" methods=GET } }"#,
 --- envc.policy.kdl
 envc 1
 policy { egress { allow "*.corp.example" } }"#,
+        ),
+        (
+            Error,
+            r#"network { allow "git.example" git=push branches="fix/*" }
+--- envc.policy.kdl
+envc 1
+policy { egress { allow "git.example" git=push } }"#,
+        ),
+        (
+            Error,
+            r#"network { allow "git.example" git=push }
+handoff branch=staging
+--- envc.policy.kdl
+envc 1
+policy { egress { allow "git.example" git=push branches="fix/*" } }"#,
         ),
         (
             Error,
@@ -98,6 +115,10 @@ policy { egress { } }"#,
         ),
     ],
     passes: &[
+        r#"network { allow "git.example" git=push branches="fix/docs-*" }
+--- envc.policy.kdl
+envc 1
+policy { egress { allow "git.example" git=push branches="fix/*" } }"#,
         r#"image { debian trixie }
 --- envc.policy.kdl
 envc 1

@@ -37,6 +37,7 @@ privileges { namespace network=host }",
         (Error, "isolation vm; user root; resources processes=100"),
         (Error, "isolation vm; privileges { privileged }; audit commands=#true"),
         (Error, r#"network { allow "git.example" port=22 git=fetch }"#),
+        (Error, r#"network { allow "git.example" port=22 git=push }"#),
     ],
     passes: &[
         r#"mount "~/data" at="/data"
@@ -99,9 +100,7 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
     defeats(cx.host_network(), recorded, "connections on the host's network cannot be recorded");
     for grant in cx.grants() {
         let HostAccess { host, port, methods, path, git, .. } = &grant.access;
-        if *port == Port::Number(22)
-            && (!methods.is_empty() || path.is_some() || *git == Some(GitAccess::Fetch))
-        {
+        if *port == Port::Number(22) && (!methods.is_empty() || path.is_some() || git.is_some()) {
             let hit = Hit::new(grant.span, "the gateway cannot see into SSH to limit its requests")
                 .on(host);
             hits.push(hit.help("Reach the host over HTTPS."));

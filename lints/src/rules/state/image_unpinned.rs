@@ -52,7 +52,10 @@ FROM base",
 
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
     let is_locked = |reference: &String| {
-        cx.locked().flat_map(|entry| &entry.base).any(|base| base.reference == *reference)
+        let bases = cx.locked().flat_map(|entry| &entry.base);
+        let pinned = bases.filter(|base| base.reference == *reference).count();
+        // One platform's digest does not pin another's.
+        pinned >= cx.environment.image.platforms.len().max(1)
     };
     let base = cx.environment.image.base.iter().filter(|_| cx.container().is_none());
     let base = base.filter_map(|base| match &base.value {

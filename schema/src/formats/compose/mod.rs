@@ -9,7 +9,7 @@ mod storage;
 use super::guest::Guest;
 use super::reader::{File, Reader};
 use super::tree::{Node, Value};
-use crate::model::{Format, Role};
+use crate::model::{Format, Role, Unread};
 use crate::{Span, Spanned};
 use project::{Origin, Project};
 use service::Service;
@@ -43,7 +43,14 @@ pub(super) fn lower(file: File, reader: &mut Reader) -> Option<Vec<Guest>> {
         reader.refuse(start, "this Compose file is empty", "list containers under `services`");
     }
     let mut guests = services(&root, &project, &files, None, reader)?;
-    if guests.is_empty() && !project.unread.is_empty() {
+    if guests.is_empty() {
+        if project.unread.is_empty() {
+            project.unread.push(start.with(Unread {
+                message: "this file defines no service, so nothing in it was judged".into(),
+                subject: "services".into(),
+                help: "check the Compose file that includes it, or add `services`".into(),
+            }));
+        }
         let name = start.with("compose".into());
         let mut stand_in = Guest::new(name, file.whole(), Format::Compose, Role::Agent);
         // It only carries what was not read, and must not be taken for a container run as root.

@@ -11,7 +11,7 @@ use crate::formats::text::Text;
 use crate::formats::tree::{Node, Tag, Value};
 use crate::formats::{waivers, without_credentials, yaml};
 use crate::model::{HostPath, Unread};
-use crate::{FileId, Span, Spanned};
+use crate::{FileId, Problem, Span, Spanned, nearest};
 
 const MAX_FILES: usize = 256;
 const MAX_CHAIN: usize = 32;
@@ -202,18 +202,23 @@ impl Project {
             yaml::parse(file).map_err(|problem| reader.problems.push(problem)).ok()?;
         documents.retain(|document| !document.is_null());
         for document in &documents {
-            let is_known = |key: &String| {
-                SECTIONS.contains(&key.as_str()) || key.starts_with("x-") || key == "version"
-            };
-            if !document.map().is_some_and(|map| map.is_empty() || map.keys().any(is_known)) {
-                let start = Span { end: document.span.start, ..document.span };
-                reader.refuse(
-                    start,
-                    "this is not a Compose file",
-                    "list containers under `services`",
-                );
+            let is_known =
+                |key: &str| SECTIONS.contains(&key) || key.starts_with("x-") || key == "version";
+            let unknown = document.entries().into_iter().find(|(key, ..)| !is_known(key));
+            let has_containers =
+                ["services", "include"].iter().any(|key| document.get(key).is_some());
+            if document.map().is_none() || (unknown.is_some() && !has_containers) {
+                reader.problems.push(not_compose(document));
                 return None;
             }
+            // It may be a newer Compose's, or the file may be another program's.
+            self.unread.extend(unknown.map(|(key, span, _)| {
+                span.with(Unread {
+                    message: format!("envc does not know the Compose section `{key}`"),
+                    subject: key.into(),
+                    help: "correct its name, or start it with `x-` if it only holds anchors".into(),
+                })
+            }));
             let services = document.get("services");
             let each = services.into_iter().flat_map(Node::entries).map(|(_, _, service)| service);
             let mut maps = services.into_iter().chain(each);
@@ -316,5 +321,19 @@ impl Project {
             scope.extended.insert(file.path.clone(), merged);
         }
         scope.extended.get(&file.path).cloned()
+    }
+}
+
+fn not_compose(document: &Node) -> Problem {
+    let is_slip = |key: &str| nearest(key, &["services"]).is_some() && key != "services";
+    match document.entries().into_iter().find(|(key, ..)| is_slip(key)) {
+        Some((_, key, _)) => {
+            Problem::at(key, "this is not a Compose file").help("did you mean `services`?")
+        }
+        None => Problem::at(
+            Span { end: document.span.start, ..document.span },
+            "this is not a Compose file",
+        )
+        .help("envc judges no other YAML; leave it out, or list containers under `services`"),
     }
 }

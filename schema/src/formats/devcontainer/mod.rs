@@ -2,6 +2,7 @@
 
 mod compose_override;
 mod features;
+mod recognise;
 mod run_args;
 mod settings;
 mod variables;
@@ -28,6 +29,14 @@ const UNLABELLED: &str = "alpine archlinux buildpack-deps busybox debian eclipse
 
 pub(super) fn lower(file: File, reader: &mut Reader) -> Option<Vec<Guest>> {
     let (written, comments) = json::parse(&file, reader)?;
+    if !recognise::is_devcontainer(&file, &written) {
+        reader.refuse(
+            Span::new(file.id, 0..0),
+            "this JSON file is neither a devcontainer nor a Compose file, so envc cannot judge it",
+            "leave it out; or, if it is a devcontainer, end its name in `devcontainer.json`",
+        );
+        return None;
+    }
     let waivers = waivers::read(&file, &comments, reader);
     let folders = Folders::new(&file, &written, reader);
     let config = folders.substitute(&written, Use::Setting, reader)?;

@@ -1,0 +1,54 @@
+use crate::rules::prelude::*;
+
+pub(crate) const RULE: Rule = Rule {
+    id: "policy-unused",
+    severity: Warning,
+    summary: "A policy file applies to nothing",
+    why: "A reviewer takes its limits for granted, and nothing is held to them.",
+    fix: "Keep the policy in `envc.policy.kdl` at the root of the git repository, or name it with \
+        `--policy` or `ENVC_POLICY`.",
+    container_fix: ContainerFix::Same,
+    details: "Reported for an `envc.policy.kdl` beside or above a definition that it does not \
+        apply to, as in a subfolder or where there is no git repository. `check` also reports each \
+        other policy file that it finds and that is not in force, and a repository's policy with \
+        nothing to apply to. A policy of another name that you check by name is a note. To keep \
+        one for use elsewhere, waive this in the repository's policy, with `file=`.",
+    fires: &[(
+        Warning,
+        r#"devcontainer: "name": "shop"
+--- .devcontainer/envc.policy.kdl
+envc 1
+policy { forbid runtime-socket }"#,
+    )],
+    passes: &[r#"devcontainer: "name": "shop"
+--- envc.policy.kdl
+envc 1
+policy { forbid runtime-socket }"#],
+    check,
+};
+
+fn check(cx: &Context, hits: &mut Vec<Hit>) {
+    let Some(file) = cx.definition.files.first() else { return };
+    if cx.index > 0 && cx.container().is_some() {
+        return;
+    }
+    let root = cx.checkout.root();
+    // With no repository, nothing says how far up the project goes.
+    let has_repository = cx.checkout.exists(&root.join(".git"));
+    for folder in cx.sources.get(*file).path.ancestors().skip(1) {
+        let policy = folder.join("envc.policy.kdl");
+        let path = HostPath::from_absolute(&policy);
+        if HostPath::from_absolute(folder) == *root {
+            if has_repository {
+                break;
+            }
+        } else if !cx.policies.files.contains(&policy) && cx.checkout.exists(&path) {
+            let name = cx.name(&path);
+            let hit = Hit::new(
+                cx.environment.name.span,
+                format!("the policy `{name}` does not apply here"),
+            );
+            hits.push(hit.on(name).about(Topic::Inputs));
+        }
+    }
+}

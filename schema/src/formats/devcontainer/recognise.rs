@@ -1,0 +1,30 @@
+//! Tells a devcontainer of an unusual name from other JSON files.
+
+use crate::formats::reader::File;
+use crate::formats::tree::Node;
+
+/// Keys that say that a file is a devcontainer, or the manifest of a Feature.
+const TELLING: &str = "appPort capAdd containerEnv containerUser customizations dockerComposeFile \
+    dockerFile forwardPorts hostRequirements initializeCommand onCreateCommand \
+    otherPortsAttributes overrideCommand overrideFeatureInstallOrder portsAttributes \
+    postAttachCommand postCreateCommand postStartCommand remoteEnv remoteUser runArgs runServices \
+    securityOpt shutdownAction updateContentCommand updateRemoteUserUID userEnvProbe waitFor \
+    workspaceFolder workspaceMount";
+/// A devcontainer's other keys, which many kinds of file have.
+const COMMON: &str =
+    "$schema build context extensions features image init mounts name privileged secrets settings";
+
+pub(super) fn is_devcontainer(file: &File, config: &Node) -> bool {
+    let name = file.name().to_lowercase();
+    if name.ends_with("devcontainer.json") || name.ends_with("devcontainer.jsonc") {
+        return true;
+    }
+    let keys = || config.map().into_iter().flat_map(|map| map.keys());
+    let is_in = |list: &str, key: &String| list.split(' ').any(|known| known == key);
+    let names_image =
+        config.string("image").is_some() || config.at(&["build", "dockerfile"]).is_some();
+    // The manifests of Features and templates have an `id`.
+    config.get("id").is_none()
+        && (keys().any(|key| is_in(TELLING, key))
+            || (names_image && keys().all(|key| is_in(COMMON, key))))
+}
