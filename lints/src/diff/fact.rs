@@ -161,6 +161,19 @@ impl Fact {
         matches!(self.meaning, Meaning::Setting { .. })
     }
 
+    /// Whether this is a `!` of `hide` or `protect`, and `facts` have nothing for it to take back.
+    pub(super) fn takes_nothing_back(&self, facts: &[Self]) -> bool {
+        let Meaning::Grant(Grant::Opening { list, .. }) = &self.meaning else { return false };
+        let restricts = |fact: &Self| match &fact.meaning {
+            Meaning::Restriction(Restriction::OneOf { kind, .. }) => kind == list,
+            Meaning::Restriction(Restriction::Mask(mask)) => {
+                *list == "protect" || !mask.is_readable
+            }
+            _ => false,
+        };
+        *list != "only" && !facts.iter().any(restricts)
+    }
+
     pub(super) fn is_like(&self, other: &Self) -> bool {
         self.meaning == other.meaning
     }

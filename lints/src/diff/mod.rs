@@ -242,7 +242,7 @@ fn compare<'a>(old: &'a [Fact], new: &'a [Fact]) -> Vec<Found<'a>> {
     let mut add = |direction, fact, text, span| {
         found.push(Found { direction, fact, text, span, findings: Vec::new() })
     };
-    for fact in uncovered(new, old) {
+    for fact in uncovered(new, old).filter(|fact| !fact.takes_nothing_back(old)) {
         let text = &fact.text;
         // Where a limit is lifted, the line to show is the one that set it.
         let span = fact.span.or_else(|| old.iter().find(|other| fact.covers(other))?.span);

@@ -371,3 +371,8 @@ fn an_edit_of_a_seccomp_profile_widens() {
         assert_eq!(changes(&with("SCMP_ACT_ERRNO"), &with("SCMP_ACT_ERRNO")), []);
     }
 }
+
+#[test]
+fn an_exception_to_a_new_restriction_widens_nothing() {
+    assert_looser(r#"workspace { hide "**/.env" "!test/.env" }"#, "");
+}

@@ -184,6 +184,10 @@ fn capability(value: &Spanned<Value>, reader: &mut Reader) -> Option<Spanned<Pri
     let written = reader.text(value)?.to_uppercase();
     let name = Value::String(written.strip_prefix("CAP_").unwrap_or(&written).into());
     let valid: Vec<_> = names::CAPABILITIES.split(' ').collect();
-    let name = reader.one_of(&value.span.with(name), "capability", &valid)?;
-    Some(value.span.with(Privilege::Capability(name)))
+    let before = reader.problems.len();
+    let name = reader.one_of(&value.span.with(name), "capability", &valid);
+    for problem in &mut reader.problems[before..] {
+        problem.help.get_or_insert_with(|| "`man 7 capabilities` lists them".into());
+    }
+    Some(value.span.with(Privilege::Capability(name?)))
 }
