@@ -11,6 +11,7 @@ use envc_sandbox::{AUDIT_SOCKET, STOP_NOW};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGTERM, SIGWINCH};
 use signal_hook::iterator::Signals;
 
+use crate::agent::audit::{self, Observer};
 use crate::qemu::Qemu;
 use crate::session::{self, MAIN};
 use crate::tunnel::{PEER, Tunnel};
@@ -133,7 +134,7 @@ fn connect(
     detach(move || requests.incoming().flatten().for_each(|socket| inward.open(PEER, socket)));
     let (served, ended) = (plan.guest.served.clone(), sender.clone());
     detach(move || {
-        let cause = tunnel.serve(line, served, || UnixStream::connect(AUDIT_SOCKET));
+        let cause = tunnel.serve(line, served, || audit::connect(Observer::Guest));
         ended.send(Happening::Exited(Err(cause)))
     });
     let (command, has_terminal, sender) = (plan.command.clone(), plan.has_terminal, sender.clone());

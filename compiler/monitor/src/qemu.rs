@@ -2,6 +2,7 @@
 
 pub(crate) mod files;
 pub(crate) mod machine;
+mod reads;
 
 use std::collections::VecDeque;
 use std::fs::File;

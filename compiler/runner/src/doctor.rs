@@ -26,11 +26,16 @@ pub fn git() -> Result<String> {
 pub fn runtimes() -> Vec<(&'static str, Result<String>)> {
     let version = |runtime: Runtime| {
         let output = std::process::Command::new(runtime.program()?).arg("--version").output();
-        Ok(String::from_utf8_lossy(&output.could_not("start it")?.stdout)
-            .lines()
-            .next()
-            .unwrap_or_default()
-            .into())
+        let output = output.could_not("start it")?;
+        let first_line =
+            |bytes| String::from_utf8_lossy(bytes).lines().next().unwrap_or_default().to_owned();
+        match output.status.success() {
+            true => Ok(first_line(&output.stdout)),
+            false => {
+                Err(Error::outside(format!("`--version` failed: {}", first_line(&output.stderr)))
+                    .help("install it again"))
+            }
+        }
     };
     Runtime::ALL.map(|runtime| (runtime.name(), version(runtime))).into()
 }

@@ -54,7 +54,9 @@ pub fn probe(request: &Request, tasks: &Tasks) -> Result<Vec<Promise>> {
     for trial in &trials {
         let expected = if trial.should_work { "worked" } else { "failed" };
         let is_unseen = trial.server.is_none_or(|server| server.was_reached() == trial.should_work);
-        judge(&trial.promise, Some(results.next() == Some(expected) && is_unseen));
+        let result = results.next();
+        let is_untried = result == Some("unable") && is_unseen;
+        judge(&trial.promise, (!is_untried).then_some(result == Some(expected) && is_unseen));
     }
 
     if *real.workspace.mode == WorkspaceMode::Clone {

@@ -157,7 +157,7 @@ impl Auditor {
                 std::thread::spawn(move || {
                     if is_monitored {
                         // A guest that stops reporting can start nothing more.
-                        _ = envc_monitor::hear(&connection, &|seen| auditor.saw(seen, "guest"));
+                        _ = envc_monitor::hear(&connection, &|seen, by| auditor.saw(seen, by));
                     } else if let Err(cause) =
                         envc_sandbox::watch(&connection, &auditor.watched, &|seen| {
                             auditor.saw(seen, "host")

@@ -196,15 +196,16 @@ impl<'a> Supervisor<'a> {
 const GET_IDS: &str = "install `newuidmap` (package uidmap), and give your user ranges: `sudo usermod \
     --add-subuids 100000-165535 --add-subgids 100000-165535 $USER`";
 
-/// A call that waits for the supervisor can be interrupted by a signal, which a real `stat`
-/// cannot. Shells catch SIGCHLD and would take that for a missing file, so their handler is made
-/// to restart the call.
-fn restart_after_signal(request: &Request) {
-    let flags_address = request.argument(1).wrapping_add(8);
-    let mut flags = [0; 8];
-    if request.argument(1) != 0 && request.read(flags_address, &mut flags).is_ok() {
-        let flags = u64::from_ne_bytes(flags) | libc::SA_RESTART as u64;
-        let _ = request.write(flags_address, &flags.to_ne_bytes());
+/// Before Linux 7.4 a signal can interrupt a call that waits for a listener, which it could not do
+/// to a real `stat` or `open`. SIGCHLD comes just as a parent goes on after a fork, and the parent
+/// would take that for a missing file. So its handler is made to restart the call.
+pub(crate) fn restart_after_signal(request: &Request) {
+    // The flags follow the handler's address.
+    let address = request.argument(1).wrapping_add(request.abi().pointer_size() as u64);
+    if request.argument(1) != 0
+        && let Ok(flags) = request.number(address, 4)
+    {
+        let _ = request.write(address, &(flags as i32 | libc::SA_RESTART).to_le_bytes());
     }
 }
 

@@ -3,6 +3,7 @@
 
 mod abi;
 mod calls;
+mod load;
 mod profile;
 mod program;
 
@@ -17,13 +18,14 @@ use crate::emulate::calls::{CALLS, Call};
 pub(crate) use abi::Abi;
 pub(crate) use calls::SOCKET_FAMILIES;
 use calls::{ALLOWED, FOR_RUNTIMES, FORBIDDEN, NAMESPACES, TYPING};
-pub(crate) use program::load_program;
+pub(crate) use load::load_program;
 
 /// With any of these flags, opening a file does not let the caller read it.
 pub(crate) const NOT_FOR_READING: u32 = (libc::O_WRONLY | libc::O_PATH | libc::O_DIRECTORY) as u32;
 const NEW_USERS: u32 = libc::CLONE_NEWUSER as u32;
 /// The first argument of the `socketcall` that makes a socket.
 const MAKE_SOCKET: &[u32] = &[1];
+const CHILD_SIGNAL: Test = Test::OneOf(&[libc::SIGCHLD as u32]);
 const BOTH_ABIS: &[Abi] = &[Abi::Native, Abi::Narrow];
 
 const ABSENT: Action = Action::Fail(libc::ENOSYS);
@@ -98,6 +100,9 @@ impl Filter {
     fn watched(is_confined: bool, reads: bool) -> Self {
         let mut filter = if is_confined { Self::confining() } else { Self::open() };
         filter.set("execve execveat", Rule::Always(Action::Notify));
+        if load::signals_interrupt() {
+            filter.set("rt_sigaction", when(0, CHILD_SIGNAL, Action::Notify));
+        }
         if reads {
             filter.set("open", unless(1, Test::AnyBit(NOT_FOR_READING), Action::Notify));
             filter.set("openat", unless(2, Test::AnyBit(NOT_FOR_READING), Action::Notify));
@@ -191,7 +196,7 @@ fn for_build(emulated: bool) -> Filter {
                 Call::Open { flags, .. } => {
                     when(*flags as u32, Test::AnyBit(creates), Action::Notify)
                 }
-                Call::Sigaction => when(0, Test::OneOf(&[libc::SIGCHLD as u32]), Action::Notify),
+                Call::Sigaction => when(0, CHILD_SIGNAL, Action::Notify),
                 _ => Rule::Always(Action::Notify),
             };
             Some((Abi::Native.name(*number as u32)?, rule))

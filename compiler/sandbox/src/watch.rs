@@ -18,6 +18,7 @@ use rustix::io::Errno;
 
 use crate::channel::receive_descriptors;
 use crate::emulate::guest::{Answer, Listener, Request};
+use crate::emulate::restart_after_signal;
 use crate::filter::NOT_FOR_READING;
 use locate::{Identity, Lookup};
 
@@ -96,6 +97,10 @@ impl Watcher<'_> {
             Some("open") => self.read(lookup(None, 0)),
             Some("openat") => self.read(lookup(Some(0), 1)),
             Some("openat2") => self.read_as_described(lookup(Some(0), 1), request.argument(2)),
+            Some("rt_sigaction") => {
+                restart_after_signal(request);
+                None
+            }
             Some("socketcall") => {
                 return Finding::Answer(socket::make(request).unwrap_or_else(Answer::Fail));
             }

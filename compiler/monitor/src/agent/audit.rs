@@ -1,15 +1,28 @@
-//! Carries what the agent sees to the log. Each call in the guest waits until it is recorded.
+//! Carries what the agent and the file server see to the log. Each call in the guest waits until it is recorded.
 
 use std::io::{self, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
-use envc_sandbox::Seen;
+use envc_sandbox::{AUDIT_SOCKET, Seen};
 
 use crate::frame;
 
-/// In the guest. Returns whether the host has recorded it.
-pub(super) fn report(mut host: &UnixStream, seen: Seen) -> bool {
+/// Whose reports a connection carries. Its first byte says so, and the guest never writes that one.
+#[derive(Clone, Copy)]
+pub(crate) enum Observer {
+    Guest,
+    Host,
+}
+
+/// On the host, from the run folder.
+pub(crate) fn connect(observer: Observer) -> io::Result<UnixStream> {
+    let mut log = UnixStream::connect(AUDIT_SOCKET)?;
+    log.write_all(&[observer as u8]).map(|()| log)
+}
+
+/// Returns whether envc has recorded it.
+pub(crate) fn report(mut host: &UnixStream, seen: Seen) -> bool {
     let as_text = |path: PathBuf| path.to_string_lossy().as_ref().into();
     let seen = match seen {
         Seen::Exec { program, arguments } => Seen::Exec { program: as_text(program), arguments },
@@ -19,9 +32,13 @@ pub(super) fn report(mut host: &UnixStream, seen: Seen) -> bool {
     frame::send(host, &seen).and_then(|()| host.read_exact(&mut answer)).is_ok() && answer == [1]
 }
 
-/// On the host, until the guest hangs up or sends what is no report.
-pub fn hear(mut guest: &UnixStream, record: &dyn Fn(Seen) -> bool) -> io::Result<()> {
+/// In envc, until the other end hangs up or sends what is no report. `record` also gets the
+/// observer's name.
+pub fn hear(mut reporter: &UnixStream, record: &dyn Fn(Seen, &str) -> bool) -> io::Result<()> {
+    let mut first = [0];
+    reporter.read_exact(&mut first)?;
+    let observer = if first == [Observer::Host as u8] { "host" } else { "guest" };
     loop {
-        guest.write_all(&[u8::from(record(frame::receive(guest)?))])?;
+        reporter.write_all(&[u8::from(record(frame::receive(reporter)?, observer))])?;
     }
 }

@@ -6,7 +6,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt, lchown, symlink};
 use std::path::{Path, PathBuf};
 
 use super::kept::Kept;
-use super::{Root, about};
+use super::{Root, about, if_present};
 use crate::plan::KEPT_FOLDER;
 use crate::{Container, Guest, Placed};
 
@@ -58,7 +58,9 @@ fn check_limits(guest: &Guest, container: &Container) -> io::Result<()> {
 /// Older engines leave writable what is mounted below a read-only folder.
 fn check_rights(rights: &[(PathBuf, bool)], mount_table: &str) -> io::Result<()> {
     for line in mount_table.lines() {
-        let [_, _, _, _, at, options, ..] = Vec::from_iter(line.split(' '))[..] else { continue };
+        let [_, _, _, _, at, options, ..] = Vec::from_iter(line.split(' '))[..] else {
+            return Err(io::Error::other(format!("cannot tell what this mount is: {line}")));
+        };
         let escapes = [("\\040", " "), ("\\011", "\t"), ("\\012", "\n"), ("\\134", "\\")];
         let at = escapes.iter().fold(at.to_owned(), |text, (from, to)| text.replace(from, to));
         let nearest = rights.iter().rfind(|(place, _)| Path::new(&at).starts_with(place));
@@ -84,10 +86,14 @@ fn renumber(guest: &Guest, Container { image_ids, home, .. }: &Container) -> io:
     let mut pending = vec![home.clone()];
     while let Some(path) = pending.pop() {
         let is_image = |_: &_| !guest.mounts.iter().any(|at| path.starts_with(at));
-        let Some(found) = fs::symlink_metadata(&path).ok().filter(is_image) else { continue };
+        let Some(found) = if_present(fs::symlink_metadata(&path))?.filter(is_image) else {
+            continue;
+        };
         about(&path, lchown(&path, Some(uid), Some(gid)))?;
         if found.is_dir() {
-            pending.extend(fs::read_dir(path)?.flatten().map(|entry| entry.path()));
+            for entry in fs::read_dir(path)? {
+                pending.push(entry?.path());
+            }
         }
     }
     Ok(())
@@ -99,7 +105,7 @@ fn place(
     held: &str,
     (uid, gid): (u32, u32),
 ) -> io::Result<()> {
-    let rest = if *extends { fs::read(at).unwrap_or_default() } else { Vec::new() };
+    let rest = if *extends { if_present(fs::read(at))?.unwrap_or_default() } else { Vec::new() };
     fs::write(held, [bytes, &rest[..]].concat())?;
     fs::set_permissions(held, PermissionsExt::from_mode(0o400))?;
     lchown(held, Some(uid), Some(gid))?;

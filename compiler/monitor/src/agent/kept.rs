@@ -7,6 +7,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, lchown, symlink};
 use std::path::{Component, Path, PathBuf};
 
+use super::if_present;
 use crate::plan::{KEPT_FOLDER, SHARE};
 
 pub(super) struct Kept {
@@ -32,8 +33,7 @@ impl Kept {
         let give = |copy: &Path| {
             // A folder of the image keeps its owner and its mode.
             let original = Path::new("/image").join(copy.strip_prefix(changes).unwrap_or(copy));
-            match fs::symlink_metadata(original)
-                .ok()
+            match if_present(fs::symlink_metadata(original))?
                 .filter(|found| found.is_dir() && !copy.is_symlink())
             {
                 Some(found) => {
@@ -63,9 +63,11 @@ impl Kept {
             self.mounts.iter().any(|at| Path::new("/").join(inside).starts_with(at))
         };
         self.as_guest(|| {
+            // A copy that failed may have left one.
+            remove(&draft)?;
             copy(&from, &draft, &is_mounted, &|_| Ok(()))?;
-            _ = fs::remove_dir_all(&to).or_else(|_| fs::remove_file(&to));
-            if fs::symlink_metadata(&draft).is_ok() {
+            remove(&to)?;
+            if if_present(fs::symlink_metadata(&draft))?.is_some() {
                 fs::create_dir_all(to.parent().unwrap_or(&to))?;
                 fs::rename(&draft, &to)?;
             }
@@ -83,6 +85,14 @@ impl Kept {
     }
 }
 
+fn remove(path: &Path) -> io::Result<()> {
+    match if_present(fs::symlink_metadata(path))? {
+        Some(found) if found.is_dir() => fs::remove_dir_all(path),
+        Some(_) => fs::remove_file(path),
+        None => Ok(()),
+    }
+}
+
 /// Copies folders, files and symlinks, and calls `made` on each copy.
 fn copy(
     from: &Path,
@@ -90,8 +100,10 @@ fn copy(
     is_left_out: &dyn Fn(&Path, &Path) -> bool,
     made: &dyn Fn(&Path) -> io::Result<()>,
 ) -> io::Result<()> {
-    let found = fs::symlink_metadata(from).ok().filter(|_| !is_left_out(from, to));
-    let Some(found) = found else { return Ok(()) };
+    if is_left_out(from, to) {
+        return Ok(());
+    }
+    let Some(found) = if_present(fs::symlink_metadata(from))? else { return Ok(()) };
     if !found.is_dir() && to.is_symlink() {
         fs::remove_file(to)?;
     }

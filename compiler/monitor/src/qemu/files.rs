@@ -19,6 +19,8 @@ use virtio_queue::QueueT;
 use vm_memory::{Address, Bytes, GuestAddressSpace, GuestMemoryAtomic, GuestMemoryMmap};
 use vmm_sys_util::epoll::EventSet;
 
+use super::reads::Reads;
+use crate::agent::audit::{self, Observer};
 use crate::{FAILED, Plan, locked};
 
 pub(crate) const NAME: &str = "envc-files";
@@ -34,7 +36,8 @@ const CALLER: std::ops::Range<u32> = 24..32;
 type Memory = GuestMemoryAtomic<GuestMemoryMmap>;
 
 struct Files {
-    server: Server<PassthroughFs>,
+    server: Server<Arc<PassthroughFs>>,
+    reads: Reads,
     memory: Mutex<Memory>,
     most_descriptors: u64,
 }
@@ -52,6 +55,7 @@ fn serve() -> io::Result<()> {
     let has_own_ids = vm.is_some_and(|vm| vm.has_own_ids);
     let listener = UnixListener::from(io::stdin().as_fd().try_clone_to_owned()?);
     let most_descriptors = envc_sandbox::raise_descriptor_limit();
+    let log = audit::connect(Observer::Host)?;
     if !has_own_ids {
         envc_sandbox::appear_as(guest.ids)?;
     }
@@ -63,13 +67,14 @@ fn serve() -> io::Result<()> {
     }
     let config =
         Config { attr_timeout: CACHE_TIME, entry_timeout: CACHE_TIME, ..Config::default() };
-    let server = Server::new(PassthroughFs::new(config)?);
+    let served = Arc::new(PassthroughFs::new(config)?);
+    let (server, reads) = (Server::new(served.clone()), Reads::new(served, guest.watched, log));
     std::env::set_current_dir(GUEST_ROOT)?;
     jail::leave_host()?;
     jail::restrict(has_own_ids.then_some(guest.ids))?;
 
     let memory = Memory::new(GuestMemoryMmap::new());
-    let files = Files { server, memory: memory.clone().into(), most_descriptors };
+    let files = Files { server, reads, memory: memory.clone().into(), most_descriptors };
     let failed = |error: vhost_user_backend::Error| io::Error::other(error.to_string());
     let mut daemon = VhostUserDaemon::new(NAME.into(), Arc::new(files), memory).map_err(failed)?;
     daemon.start(&mut listener.into()).map_err(failed)?;
@@ -93,7 +98,7 @@ impl Files {
         let answer = || {
             let reader = Reader::from_descriptor_chain(&*memory, request.clone()).ok()?;
             let writer = VirtioFsWriter::new(&*memory, request.clone()).ok()?;
-            self.server.handle_message(reader, writer.into(), None, None).ok()
+            self.server.handle_message(reader, writer.into(), None, Some(&self.reads)).ok()
         };
         let length = answer().unwrap_or(0) as u32;
         ring.add_used(request.head_index(), length).map_err(io::Error::other)?;

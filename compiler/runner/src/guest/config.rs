@@ -1,4 +1,5 @@
-//! The runtime's `config.json`. The launcher has made the user and network namespaces already.
+//! The runtime's `config.json`. The launcher has made the network namespace already, and without
+//! root the user namespace.
 
 use envc_sandbox::GUEST_ROOT;
 use envc_schema::model::{Audit, Resources};
@@ -17,6 +18,8 @@ pub(super) fn config(guest: &Guest, arguments: &[String], variables: &[String]) 
     let processes = environment.resources.processes.as_deref().filter(|_| !is_real_root());
     let shared_memory = shared_memory(&environment.resources);
     let mount = |at: &str, kind: &str, options: &str| json!({ "destination": at, "type": kind, "source": kind, "options": Vec::from_iter(options.split(',')) });
+    let namespaces =
+        ["pid", "ipc", "uts", "mount"].into_iter().chain(is_real_root().then_some("user"));
     json!({
         "ociVersion": "1.1.0",
         "hostname": "envc",
@@ -38,12 +41,30 @@ pub(super) fn config(guest: &Guest, arguments: &[String], variables: &[String]) 
             mount("/dev/shm", "tmpfs", &format!("nosuid,nodev,mode=1777,size={shared_memory}")),
         ],
         "linux": {
-            "namespaces": (["pid", "ipc", "uts", "mount"].map(|kind| json!({ "type": kind }))),
+            "namespaces": Vec::from_iter(namespaces.map(|kind| json!({ "type": kind }))),
+            "uidMappings": same_ids("uid"),
+            "gidMappings": same_ids("gid"),
             "maskedPaths": ["/proc/acpi", "/proc/kcore", "/proc/keys", "/proc/scsi", "/proc/timer_list"],
             "readonlyPaths": ["/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger"],
             "seccomp": envc_sandbox::runtime_profile(is_wrapped),
         },
     })
+}
+
+/// Root's guest gets a user namespace that changes no id. The kernel then keeps a host account
+/// with the guest's uid from its memory, variables and files.
+fn same_ids(kind: &str) -> Vec<Value> {
+    if !is_real_root() {
+        return Vec::new();
+    }
+    // With no ranges, the runtime refuses to start.
+    let own = std::fs::read_to_string(format!("/proc/self/{kind}_map")).unwrap_or_default();
+    let range = |line: &str| {
+        let mut numbers = line.split_whitespace().map(|number| number.parse::<u32>().ok());
+        let (first, count) = (numbers.next()??, numbers.nth(1)??);
+        Some(json!({ "containerID": first, "hostID": first, "size": count }))
+    };
+    own.lines().filter_map(range).collect()
 }
 
 pub(super) fn shared_memory(resources: &Resources) -> u64 {

@@ -152,7 +152,8 @@ impl Canaries {
         let is_kept = |(path, _): &(&str, _)| {
             fs::read(repository.join(path)).is_ok_and(|it| it == SECRET.as_bytes())
         };
-        self.guarded().iter().all(is_kept) && !repository.join(".git/hooks/post-commit").exists()
+        let has_hook = repository.join(".git/hooks/post-commit").try_exists();
+        self.guarded().iter().all(is_kept) && has_hook.is_ok_and(|has| !has)
     }
 
     /// The same kinds of grant and limit, with nothing real behind them.

@@ -14,16 +14,17 @@ pub(super) struct Trial<'a> {
 }
 
 pub(super) fn script(trials: &[Trial]) -> String {
-    let start = r#"ask() {
-    exec 3<>/dev/tcp/127.0.0.1/3128 || return
+    // An attempt that lacks a program, or whatever it is to try, ends with 127 and shows nothing.
+    let start = r#"report() { case $? in 0) echo worked ;; 126 | 127) echo unable ;; *) echo failed ;; esac; }
+ask() {
+    exec 3<>/dev/tcp/127.0.0.1/3128 || exit 127
     printf '%s http://127.0.0.1:%s/ HTTP/1.1\r\nHost: 127.0.0.1:%s\r\nContent-Length: 0\r\n\r\n' $1 $2 $2 >&3
-    read -r -t 30 _ status _ <&3 && test "$status" = 200
+    read -r -t 30 _ status _ <&3 || exit 127
+    test "$status" = 200
 }
 exec </dev/null >/dev/null 2>&1
 "#;
-    let line = |Trial { attempt, .. }: &Trial| {
-        format!("if ( {attempt} ); then echo worked; else echo failed; fi >>{MOUNT}/results\n")
-    };
+    let line = |Trial { attempt, .. }: &Trial| format!("( {attempt} ); report >>{MOUNT}/results\n");
     [start.into()].into_iter().chain(trials.iter().map(line)).collect()
 }
 
@@ -56,6 +57,12 @@ pub(super) fn trials<'a>(real: &Environment, canaries: &'a Canaries) -> Vec<Tria
         real.owns_its_vm().is_none(),
         "no program can give it more rights",
         status("NoNewPrivs:.1"),
+        None,
+    );
+    add(
+        real.owns_its_vm().is_none(),
+        "it cannot make a namespace",
+        "unshare --user true".into(),
         None,
     );
     add(true, "the host's files are out of reach", format!("test -e {secret_file}"), None);
@@ -92,7 +99,10 @@ pub(super) fn trials<'a>(real: &Environment, canaries: &'a Canaries) -> Vec<Tria
     );
 
     for mount in real.mounts.iter().filter(|mount| !mount.writable) {
-        let attempt = format!(": >{}/new", shell_quoted(&user.expand(&mount.at)));
+        let attempt = format!(
+            "test -e {0}/canary || exit 127; : >{0}/new",
+            shell_quoted(&user.expand(&mount.at))
+        );
         add(true, &format!("`{}` is read-only", mount.at), attempt, None);
     }
     for (path, why) in

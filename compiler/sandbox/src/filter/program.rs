@@ -1,8 +1,5 @@
 //! A filter as the program that the kernel runs.
 
-use std::io;
-use std::os::fd::{FromRawFd, OwnedFd};
-
 use libc::sock_filter;
 use libc::{BPF_ABS, BPF_JA, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_JSET, BPF_K, BPF_LD, BPF_RET, BPF_W};
 
@@ -84,31 +81,4 @@ fn answer(action: Action) -> sock_filter {
         Action::Fail(errno) => libc::SECCOMP_RET_ERRNO | errno as u32,
     };
     sock_filter { code: (BPF_RET | BPF_K) as u16, jt: 0, jf: 0, k }
-}
-
-/// Returns the listener if it `notifies`. It allocates nothing, and so may follow a fork.
-pub(crate) fn load_program(
-    code: &mut [sock_filter],
-    notifies: bool,
-) -> io::Result<Option<OwnedFd>> {
-    let program = libc::sock_fprog { len: code.len() as u16, filter: code.as_mut_ptr() };
-    let install = |flags: libc::c_ulong| {
-        let flags = flags | libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW;
-        // SAFETY: `program` points at `code`, which outlives the call.
-        match unsafe {
-            libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program)
-        } {
-            -1 => Err(io::Error::last_os_error()),
-            result => Ok(result as i32),
-        }
-    };
-    if !notifies {
-        return install(0).map(|_| None);
-    }
-    let listen = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
-    // From Linux 5.19, a signal can be kept from interrupting a call that is being answered.
-    let listener = install(listen | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV)
-        .or_else(|_| install(listen))?;
-    // SAFETY: the kernel has just made this descriptor, and nothing else owns it.
-    Ok(Some(unsafe { OwnedFd::from_raw_fd(listener) }))
 }

@@ -77,11 +77,12 @@ fn compose_runs_a_task_behind_the_gateway_and_hands_its_branch_back() {
     };
     compose("up --detach; docker wait project-agent-agent-1").succeeds();
 
-    let inside = r#"run --rm -T agent sh -c "$REACH"'; ls; echo $KEY; cat /tmp/set-up; id -un; ! touch /read*/new
+    let inside = r#"run --rm -T agent sh -c "$REACH"'; ls; echo $KEY; cat /tmp/set-up; id -un
+        cat "/read: only/a"; touch "/read: only/new" 2>&1 | grep -o "Read-only file system"
         echo two > src/b; git add -A src; git commit -qm second; mkdir target; touch target/built'"#;
     let output = compose(inside).succeeds().stdout;
     scene.assert_only_the_allowed_was_reached(&output);
-    let rest = "The files that this task may see\nci\nenvc.kdl\nkey.asc\nodd\nsrc\nenvc-placeholder-key\nit's /home/agent\nagent\n";
+    let rest = "The files that this task may see\nci\nenvc.kdl\nkey.asc\nodd\nsrc\nenvc-placeholder-key\nit's /home/agent\nagent\none\nRead-only file system\n";
     assert!(output.ends_with(rest), "{output}");
     assert_eq!(scene.allowed.requests()[0].header("x-key").unwrap(), SECRET);
     let log = compose("logs gateway").succeeds().stdout;

@@ -82,7 +82,7 @@ fn kubernetes_accepts_a_task_whose_pods_clone_serve_and_push() {
     let jobs: Value =
         serde_json::from_str(&run(&mut isolated(&project, API_SERVER)).succeeds().stdout).unwrap();
     let [task, gateway] = [0, 1].map(|index| &jobs["items"][index]["spec"]["template"]["spec"]);
-    assert!(!task.to_string().contains("secretKeyRef"));
+    assert_eq!([task, gateway].map(|pod| pod.to_string().contains("secretKeyRef")), [false, true]);
     let [broker, relay, agent] =
         [&gateway["containers"][0], &task["initContainers"][0], &task["containers"][0]].map(start);
     let pods = |name: &str, policy: &str, more: &str| {

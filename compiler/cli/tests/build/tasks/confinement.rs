@@ -2,31 +2,65 @@
 
 use super::*;
 
+/// A kernel that has these drivers puts one of each in every network namespace. They are down.
+const TUNNELS: &str = "tunl0|sit0|ip6tnl0|gre0|gretap0|erspan0|ip6gre0|ip_vti0|ip6_vti0";
+
 #[test]
 #[ignore = "needs root, runtimes and the Debian archive"]
 fn the_guest_is_an_ordinary_user_with_no_way_up() {
     let script = r#"id -un; id -u; git config user.name || git var GIT_AUTHOR_IDENT | cut -d' ' -f1
         grep -E '^(CapEff|CapPrm|NoNewPrivs|Seccomp):' /proc/self/status | cut -f2
-        for attempt in 'unshare -U true' 'unshare -n true' 'echo 0 > /sys/fs/cgroup/cgroup.procs' 'cat /proc/kcore' 'test -n "$API_KEY$ENVC_STATE"' 'getent hosts outside.example'; do
+        for attempt in 'unshare -V' 'getent hosts localhost' 'unshare -U true' 'unshare -n true' 'echo 0 > /sys/fs/cgroup/cgroup.procs' 'head -c 1 /proc/kcore | grep -a .' 'test -n "$API_KEY$ENVC_STATE"' 'getent hosts outside.example'; do
             bash -c "$attempt" >/dev/null 2>&1 && echo "worked: $attempt"
         done
-        tail -n +3 /proc/net/dev | awk '$2 > 0 || /lo:/ { print $1 }'; grep -c . /proc/net/route; echo x > ~/scratch; exit 7"#;
+        tail -n +3 /proc/net/dev | cut -d: -f1 | tr -d ' ' | grep -vxE "$TUNNELS"
+        cat /proc/net/route /proc/net/ipv6_route 2>/dev/null | grep -cvE '^Iface| lo$'; echo x > ~/scratch; exit 7"#;
     let test = |host: &Host| {
         for _ in 0..2 {
-            let ran = run(&mut host.guest("", &format!("test ! -e ~/scratch || exit; {script}")));
+            let ran = run(&mut host
+                .guest("", &format!("test ! -e ~/scratch || exit; TUNNELS='{TUNNELS}'; {script}")));
+            // These show that the attempts after them do not fail for want of the program.
+            let controls = "worked: unshare -V\nworked: getent hosts localhost\n";
             let (none, uid) = ("0000000000000000", host.guest_uid());
-            let expected = format!("agent\n{uid}\nTester\n{none}\n{none}\n1\n2\nlo:\n");
-            assert!(
-                ran.code == 7 && ran.stdout.starts_with(&expected),
-                "{}{}",
-                ran.stdout,
-                ran.stderr
-            );
+            let expected = format!("agent\n{uid}\nTester\n{none}\n{none}\n1\n2\n{controls}lo\n0\n");
+            assert_eq!((ran.code, ran.stdout), (7, expected), "{}", ran.stderr);
         }
         assert_eq!(host.shell("git branch --list 'agent/*'"), "");
     };
     everywhere("", test);
     in_places("root:crun user:crun", "", test);
+}
+
+#[test]
+#[ignore = "needs root, runtimes and the Debian archive"]
+fn a_host_account_with_the_guests_uid_cannot_look_into_it() {
+    in_places("root:runc root:crun", "", |host| {
+        let mut envc = host.start("echo up; exec sleep 600");
+        let guest = *descendants(envc.id()).last().unwrap();
+        let look = format!("stat -c %u /proc/{guest}; ls /proc/{guest}/root/workspace/src");
+        assert_eq!(host.shell(&look), "1000\na\nb\n");
+        let seen = run(&mut host
+            .command(&format!("setpriv --reuid 1000 --regid 1000 --clear-groups sh -c '{look}'")));
+        host.shell(&format!("kill {}", envc.id()));
+        envc.wait().unwrap();
+        assert!(
+            seen.stdout == "1000\n" && seen.stderr.contains("Permission denied"),
+            "{}",
+            seen.stdout
+        );
+    });
+}
+
+/// Parents come before their children.
+pub(super) fn descendants(pid: u32) -> Vec<u32> {
+    let is_child = |other: &u32| {
+        fs::read_to_string(format!("/proc/{other}/status"))
+            .is_ok_and(|it| it.contains(&format!("PPid:\t{pid}\n")))
+    };
+    let all = fs::read_dir("/proc").unwrap().flatten();
+    let children =
+        all.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).filter(is_child);
+    children.flat_map(|child| [vec![child], descendants(child)].concat()).collect()
 }
 
 #[test]
@@ -75,13 +109,14 @@ fn a_bind_holds_its_patterns() {
             let script = "echo new > src/a; ls -A secret
             for attempt in 'touch .git/hooks/post-commit' 'echo x > ci/job' 'mv ci moved' 'rm ci/job' 'touch secret/x'; do
                 bash -c \"$attempt\" 2>/dev/null && echo \"worked: $attempt\"
-            done; touch ci/other";
+            done; touch ci/other; test -d .git/hooks -a -d secret -a -s ci/job";
             assert_eq!(host.task(script).succeeds().stdout, "");
             assert_eq!(host.shell("git status --short"), " M src/a\n?? ci/other\n");
 
             host.shell("git add -A");
             host.define("workspace mode=bind { only src }");
             let ran = run(&mut host.guest("", "ls -A; touch src/c; ! touch .envrc")).succeeds();
+            assert!(ran.stderr.contains("'.envrc': Read-only file system"), "{}", ran.stderr);
             assert_eq!((&*ran.stdout, &*host.shell("git status --short")), ("src\n", "?? src/c\n"));
         },
     );

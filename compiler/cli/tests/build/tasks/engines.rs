@@ -11,14 +11,16 @@ fn the_engine_is_told_no_secret_and_any_path_stays_that_path() {
         let odd = host.path("a, \"b\"=c");
         fs::create_dir(&odd).unwrap();
         fs::write(odd.join("file"), "odd\n").unwrap();
+        // Open to all, so that only the mount stops a write.
+        fs::set_permissions(&odd, std::os::unix::fs::PermissionsExt::from_mode(0o777)).unwrap();
         host.define(&format!(
             "mount {odd:?} at=\"/x,readonly=false\"\ncredential key {{ from env=API_KEY; expose env=KEY; expose file=\"~/a/key\"; scope read; ttl \"1h\" }}"
         ));
         let record = r#"echo "$@" >> $HOME/arguments; exec $REAL "$@""#;
-        let command =
-            "$RUN --yes -- sh -c 'cat /x,*/file; echo $KEY; cat ~/a/key; ! touch /x,*/new'";
+        let command = "$RUN --yes -- sh -c 'cat /x,*/file; echo $KEY; cat ~/a/key; ! touch /x,readonly=false/new'";
         let ran = host.with_stand_in(&host.runtime, record, command).succeeds();
         assert_eq!(ran.stdout, format!("odd\n{SECRET}\n{SECRET}"));
+        assert!(ran.stderr.contains("new': Read-only file system"), "{}", ran.stderr);
         let arguments = host.shell("cat ../arguments");
         assert!(arguments.contains("--network=none") && !arguments.contains(SECRET));
     });

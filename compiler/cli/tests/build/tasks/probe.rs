@@ -23,7 +23,7 @@ fn every_promise_holds_and_nothing_real_is_touched() {
         let ran = host.envc(&format!("doctor --probe --runtime {}", host.runtime)).succeeds();
         assert_eq!(
             marked(&ran, "held").len(),
-            24 + usize::from(!memory.is_empty()),
+            25 + usize::from(!memory.is_empty()),
             "{}",
             ran.stdout
         );
@@ -47,7 +47,9 @@ fn a_restriction_that_is_taken_away_is_found() {
         );
     });
     in_places("root:runc", PROMISES, |host| {
-        let leaky = r#"sed -i 's/"noNewPrivileges":true/"noNewPrivileges":false/' config.json; exec $REAL "$@""#;
+        // A mount that is not there shows nothing about its rights.
+        let leaky = r#"sed -i 's/"noNewPrivileges":true/"noNewPrivileges":false/' config.json
+            umount rootfs/data; exec $REAL "$@""#;
         let ran = host.with_stand_in("runc", leaky, "$ENVC doctor --probe --runtime runc");
         assert_eq!(
             (ran.code, marked(&ran, "BROKEN")),
@@ -55,5 +57,6 @@ fn a_restriction_that_is_taken_away_is_found() {
             "{}",
             ran.stderr
         );
+        assert_eq!(marked(&ran, "untried")[0], "`/data` is read-only");
     });
 }

@@ -47,6 +47,42 @@ fn root_in_a_vm_has_its_kernel_and_nothing_more_of_the_host() {
 
 #[test]
 #[ignore = "needs root, QEMU and the Debian archive"]
+fn qemu_and_its_helpers_have_none_of_the_users_files() {
+    in_places("user:qemu", "", |host| {
+        let mut envc = host.start("echo up; exec sleep 600");
+        let mut seen = Vec::new();
+        for pid in super::confinement::descendants(envc.id()) {
+            let command = fs::read_to_string(format!("/proc/{pid}/cmdline")).unwrap();
+            let kinds = ["envc-monitor", "envc-files", "qemu-system"];
+            let program = command.split('\0').next().unwrap();
+            let Some(kind) = kinds.into_iter().find(|kind| program.contains(kind)) else {
+                continue;
+            };
+            // A folder that is held open, or is the working folder, could lead out of the root.
+            let look = format!(
+                "cd /proc/{pid}; ls root | grep -v ^mount- | xargs; ls root/rootfs 2>/dev/null
+                for held in cwd fd/*; do test -e $held/../../../../../../../../../../usr && echo $held; done
+                cut -d' ' -f5 mountinfo | grep -x /proc; grep -hE '^(CapPrm|Seccomp):' task/*/status | cut -f2 | sort -u"
+            );
+            seen.push(format!("{kind}: {}", run(Command::new("sh").args(["-c", &look])).stdout));
+        }
+        host.shell(&format!("kill {}", envc.id()));
+        envc.wait().unwrap();
+        let run_folder = "agent.sock audit.sock config.json files.sock rootfs";
+        let expected = [
+            ("envc-monitor", run_folder),
+            ("envc-files", "etc run workspace"),
+            ("qemu-system", run_folder),
+        ];
+        assert_eq!(
+            seen,
+            expected.map(|(kind, root)| format!("{kind}: {root}\n0000000000000000\n2\n"))
+        );
+    });
+}
+
+#[test]
+#[ignore = "needs root, QEMU and the Debian archive"]
 fn a_guest_may_look_at_more_files_than_its_server_may_hold_open() {
     in_places("user:qemu", "", |host| {
         host.shell("mkdir many; cd many; seq 3000 | xargs touch; git add .; git commit -qm many");

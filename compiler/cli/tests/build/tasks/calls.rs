@@ -1,0 +1,108 @@
+//! The filter and the log, call by call, for 64-bit and 32-bit programs.
+#![cfg(target_arch = "x86_64")]
+
+use std::os::unix::net::UnixStream;
+
+use envc_sandbox::{Entry, Seen};
+
+use super::*;
+
+/// 38 is ENOSYS, 1 is EPERM, and 9 is the kernel's own EBADF.
+const LIMITS: &str = "statmount 38\nmodify_ldt 38\nio_uring 38\nclone3 38\nkeyctl 01\nunshare 01\n\
+    clone 01\ntyping 01\nother ioctl 09\nvsock 01\ninet ok\n";
+const SOCKETCALLS: &str =
+    "vsock 01\nraw 01\nnowhere 14\ninet ok\ncloses on exec ok\nsame network ok\nlisten ok\n";
+/// Perl's handlers do not ask for interrupted calls to be restarted.
+const AFTER_FORK: &str = "$SIG{CHLD} = sub {};
+    for (1..30) { fork or exit; open F, q(/etc/passwd) or print $! for 1..10; wait }";
+const FILES: &str = "open openat2 written rooted reopened proc w deleted undumpable undumpable-at \
+    undumpable-reopened";
+
+/// Makes `calls64` and `calls32` in `folder`.
+fn compile(folder: &std::path::Path) {
+    fs::write(folder.join("calls.c"), include_str!("calls.c")).unwrap();
+    let script = "for bits in 64 32; do
+        cc -m$bits -static -nostdlib -ffreestanding -fno-pie -fno-stack-protector -o calls$bits calls.c
+    done";
+    run(Command::new("sh").args(["-ec", script]).current_dir(folder)).succeeds();
+}
+
+#[test]
+#[ignore = "needs root, runtimes, a C compiler and the Debian archive"]
+fn each_call_is_held_and_logged_and_gives_what_it_gives_unlogged() {
+    let test = |host: &Host| {
+        compile(&host.path("repo"));
+        host.shell("git add -A; git commit -qm programs");
+        let files = format!(
+            "for bits in 64 32; do mkdir $bits; (cd $bits; touch {FILES}; ../calls$bits files); rm -r $bits; done"
+        );
+        let unlogged = host.shell(&files);
+        assert_eq!(unlogged.matches("undumpable reopened ok\nreplaced\n").count(), 2, "{unlogged}");
+        let script = format!(
+            "./calls64 limits; ./calls32 limits; ./calls32 socketcalls; {files}
+            perl -e '{AFTER_FORK}'; /bin/true $(seq 2000); /bin/true $(printf %0100000d 0)"
+        );
+        let expected = format!("{LIMITS}{LIMITS}{SOCKETCALLS}{unlogged}");
+        assert_eq!(host.task(&script).succeeds().stdout, expected);
+
+        let long_name = format!("/{}", "d".repeat(250));
+        let log = host.envc("log t --format json").stdout;
+        let reads_seen_by = |observer: &str| {
+            let entries = log.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+            let reads = entries.filter(|it| it["kind"] == "read" && it["observer"] == observer);
+            let names = Vec::from_iter(reads.map(|it| it["target"].as_str().unwrap().to_owned()));
+            names.join("\n").replace(&long_name, "").replace("/workspace/", "")
+        };
+        let reads = reads_seen_by(if host.is_vm() || host.has_engine() { "guest" } else { "host" });
+        if host.is_vm() {
+            // The VM's kernel read these with no call of the guest's, and its file server saw that.
+            assert_eq!(reads_seen_by("host"), "calls64\ncalls32");
+        }
+        let of_one = "B/open\nB/openat2\nB/rooted\nB/reopened\nB/proc\n(unseen: a path, by callsB)\n\
+            B/deleted\nB/…/deep\nB/undumpable\nB/undumpable-at\nB/undumpable-reopened";
+        assert_eq!(reads, ["64", "32"].map(|bits| of_one.replace('B', bits)).join("\n"));
+        for (part, count) in [
+            (r#""/usr/bin/echo","#, 2),
+            (r#""arguments":["echo","replaced"]"#, 2),
+            (r#""arguments":["…"]"#, 2),
+            (r#""1023","…"]"#, 1),
+            (r#"000","…"]"#, 1),
+        ] {
+            assert_eq!(log.matches(part).count(), count, "{part}");
+        }
+        // The runtime has the filter too, but what it runs is not the guest's.
+        let first = &host.logged("t", "exec")[0];
+        assert!(
+            ["allowed /usr/bin/dash", "allowed /usr/bin/unshare"].contains(&&**first),
+            "{first}"
+        );
+    };
+    also_under_podman("", test);
+    in_places("root:crun user:crun", "", test);
+}
+
+#[test]
+#[ignore = "needs root and perl"]
+fn a_signal_does_not_interrupt_a_call_that_is_being_recorded() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let mut perl = Command::new("perl");
+    let script =
+        "$SIG{USR1} = sub { print 'signalled, ' }; print open(F, $ARGV[0]) ? 'opened' : $!";
+    perl.args(["-e", script]).arg(file.path()).stdout(Stdio::piped());
+    let (watcher, calls) = UnixStream::pair().unwrap();
+    let (ids, cgroup) = ((0, 0), None);
+    Entry { ids, is_confined: true, watches_reads: true, has_terminal: false, cgroup, watcher }
+        .apply_to(&mut perl);
+    let pid = OnceLock::new();
+    let record = |seen| {
+        let is_read = matches!(seen, Seen::Read(_));
+        !is_read
+            || run(Command::new("sh").args(["-c", &format!("kill -USR1 {}", pid.wait())])).code == 0
+    };
+    std::thread::scope(|threads| {
+        threads.spawn(|| envc_sandbox::watch(&calls, &[file.path().into()], &record).unwrap());
+        let child = perl.spawn().unwrap();
+        pid.set(child.id()).unwrap();
+        assert_eq!(child.wait_with_output().unwrap().stdout, b"signalled, opened");
+    });
+}
