@@ -1,11 +1,11 @@
 //! Unpacks crates into a cargo directory source.
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, Read};
 use std::path::Path;
 use std::sync::OnceLock;
 
-use envc_error::{Context, Error, Result};
+use envc_error::{Context, Error, Result, WRONG_FILE};
 use envc_fetch::{Fetcher, Hash};
 use envc_image::{Component, Entry, Kind, Stage, Tree, read_archive};
 use envc_schema::lock::LARGEST_LOCK;
@@ -18,6 +18,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Crate;
 
+const LARGEST_MANIFEST: u64 = 16 << 20;
 const CHECKSUMS: &str = ".cargo-checksum.json";
 
 /// The stage for one Cargo.lock. Every such stage fills the same folder.
@@ -122,12 +123,25 @@ impl Crate {
                 _ => Err(refuse(format!("`{path}` is neither a file nor a folder"))),
             }
         })?;
-        if tree.file(vendor.join(&folder).join("Cargo.toml")).is_none() {
-            return Err(refuse("it has no Cargo.toml".into()));
+        let manifest = tree.file(vendor.join(&folder).join("Cargo.toml"));
+        let manifest = manifest.ok_or_else(|| refuse("it has no Cargo.toml".into()))?;
+        let (name, version) =
+            identity(manifest).ok_or_else(|| refuse("its Cargo.toml names no package".into()))?;
+        if name != self.name || version != self.version {
+            return Err(refuse(format!("it holds `{name}` {version}")).help(WRONG_FILE));
         }
         let text = self.checksums();
         let entry =
             Entry::new(vendor.join(folder).join(CHECKSUMS), Kind::File { size: text.len() as u64 });
         tree.place(&self.name, &entry, text.as_bytes())
     }
+}
+
+/// The name and version in a Cargo.toml. The oldest have `project` for `package`.
+fn identity(manifest: File) -> Option<(String, String)> {
+    let table: toml::Table =
+        io::read_to_string(manifest.take(LARGEST_MANIFEST)).ok()?.parse().ok()?;
+    let package = table.get("package").or(table.get("project"))?;
+    let text = |key| Some(package.get(key)?.as_str()?.to_owned());
+    text("name").zip(text("version"))
 }

@@ -6,6 +6,8 @@ use std::path::PathBuf;
 use envc_image::Cache;
 use envc_schema::Problem;
 use envc_schema::model::Environment;
+use envc_store::Store;
+use envc_targets::Target;
 
 use crate::artifacts::{self, Entry, Format, Targets, Wanted, Writer};
 use crate::pipeline::flags::Flags;
@@ -40,7 +42,9 @@ pub(crate) fn run(arguments: &Arguments) -> Exit {
         if !passes_check(subject) {
             return Ok(Exit::Findings);
         }
-        Ok(artifacts::print(&build(arguments, subject)?, arguments.format))
+        let store = machine::open_store()?;
+        let built = store.repairing(|| build(arguments, subject, &store))?;
+        Ok(artifacts::print(&built, arguments.format))
     })
 }
 
@@ -67,14 +71,15 @@ pub(crate) fn passes_check(subject: &Subject) -> bool {
     stopping.is_empty()
 }
 
-fn build(arguments: &Arguments, subject: &Subject) -> Result<Vec<Entry>, Failure> {
-    let (wanted, store) = (arguments.targets.wanted()?, machine::open_store()?);
+fn build(arguments: &Arguments, subject: &Subject, store: &Store) -> Result<Vec<Entry>, Failure> {
+    let wanted = arguments.targets.wanted()?;
     let folder = arguments.out.as_deref().map(artifacts::output_folder).transpose()?;
     let mut built = Vec::new();
     let cache = if arguments.no_cache { Cache::Replace } else { Cache::Use };
-    let writer = Writer { store: &store, folder: folder.as_deref(), redo: arguments.no_cache };
-    for one in arguments.flags.build(subject, &wanted, &store, cache)? {
-        let (environment, stored) = (one.environment, one.images.stored(&store)?);
+    let writer = Writer { store, folder: folder.as_deref(), redo: arguments.no_cache };
+    for one in arguments.flags.build(subject, &wanted, store, cache)? {
+        let (environment, mut stored) = (one.environment, one.images.stored(store)?);
+        stored.resources = Some(environment.resources.clone());
         for target in &wanted {
             let entry = match target {
                 Wanted::Container(target) => writer.container(*target, &stored),
@@ -83,19 +88,22 @@ fn build(arguments: &Arguments, subject: &Subject) -> Result<Vec<Entry>, Failure
             let entry = entry.map_err(|error| Failure::in_environment(error, environment))?;
             built.push(Entry { hermetic: Some(one.images.is_hermetic()), ..entry });
         }
-        warn_of_unenforced(environment, subject);
+        warn_of_unenforced(environment, &wanted, subject);
     }
     Ok(built)
 }
 
 /// Nobody should take an image for the limits that were written beside it.
-fn warn_of_unenforced(environment: &Environment, subject: &Subject) {
+fn warn_of_unenforced(environment: &Environment, wanted: &[Wanted], subject: &Subject) {
+    let has_limits =
+        wanted == [Wanted::Container(Target::Bundle)] && environment.resources.timeout.is_none();
     let has_run_credentials = environment.run_credentials().next().is_some();
     let outside = || {
         let nodes = environment
             .written
             .iter()
-            .filter(|node| has_run_credentials || node.value != "credential");
+            .filter(|node| has_run_credentials || node.value != "credential")
+            .filter(|node| !has_limits || node.value != "resources");
         nodes.filter(|node| !node.contains('.') && !IN_THE_IMAGE.contains(&node.as_str()))
     };
     let Some(first) = outside().next() else { return };

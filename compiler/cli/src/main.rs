@@ -23,6 +23,8 @@ mod pull;
 mod push;
 mod rewrite;
 #[cfg(target_os = "linux")]
+mod sbom;
+#[cfg(target_os = "linux")]
 mod task;
 mod terminal;
 #[cfg(target_os = "linux")]
@@ -85,6 +87,8 @@ enum LinuxCommand {
     Build(build::Arguments),
     /// Rebuild an image, and name the files that differ
     Verify(verify::Arguments),
+    /// Print an image's bill of materials, for a vulnerability scanner
+    Sbom(sbom::Arguments),
     /// Send an image to a registry, with its SBOM, provenance and signature
     Push(push::Arguments),
     /// Write the files that another runtime starts an environment from
@@ -118,6 +122,7 @@ impl LinuxCommand {
             Self::Sidecar(job) => return task::sidecar::run(&job),
             Self::Build(arguments) => Ok(build::run(&arguments)),
             Self::Verify(arguments) => Ok(verify::run(&arguments)),
+            Self::Sbom(arguments) => Ok(sbom::run(&arguments)),
             Self::Push(arguments) => Ok(push::run(&arguments)),
             Self::Emit(arguments) => Ok(emit::run(&arguments)),
             Self::Ls => task::manage::list(),

@@ -53,7 +53,8 @@ pub(crate) fn run(arguments: &Arguments) -> Result<Exit> {
         if let Ok(PulledImage { architecture, .. }) = PulledImage::read(&store, top.blob()) {
             top.platform = Some(Platform { architecture, os: "linux".into(), variant: None });
         }
-        let stored = Stored { name: name.into(), top, referrers, names_user: false };
+        let stored =
+            Stored { name: name.into(), top, referrers, names_user: false, resources: None };
         #[cfg(target_os = "linux")]
         if wanted.contains(&Wanted::Container(envc_targets::Target::Bundle)) {
             stored.check_layers(&store)?;
@@ -61,21 +62,24 @@ pub(crate) fn run(arguments: &Arguments) -> Result<Exit> {
         Ok::<_, Error>(stored)
     };
     let writer = Writer { store: &store, folder: folder.as_deref(), redo: false };
-    let (mut pulled, mut written) = (None, Vec::new());
-    for each in &wanted {
-        written.push(match *each {
-            Wanted::Container(target) => {
-                let stored = pulled.take().map_or_else(image, Ok)?;
-                writer.container(target, pulled.insert(stored))?
-            }
-            Wanted::Machine(form) => {
-                let top = find(&repository, &reference, Some(form))?;
-                let machine = Machine::read(top.blob(), &store)?;
-                fetch(&top).and_then(|_| writer.machine(&machine, name))?
-            }
-        });
-    }
-    Ok(artifacts::print(&written, arguments.format))
+    let write = || {
+        let (mut pulled, mut written) = (None, Vec::new());
+        for each in &wanted {
+            written.push(match *each {
+                Wanted::Container(target) => {
+                    let stored = pulled.take().map_or_else(image, Ok)?;
+                    writer.container(target, pulled.insert(stored))?
+                }
+                Wanted::Machine(form) => {
+                    let top = find(&repository, &reference, Some(form))?;
+                    let machine = Machine::read(top.blob(), &store)?;
+                    fetch(&top).and_then(|_| writer.machine(&machine, name))?
+                }
+            });
+        }
+        Ok::<_, Error>(written)
+    };
+    Ok(artifacts::print(&store.repairing(write)?, arguments.format))
 }
 
 /// The machine of that form at or beside `reference`, or with no form the container image.
@@ -110,7 +114,13 @@ fn referrers(
     if let Some(key) = key {
         for mut claims in repository.signed_claims(top.digest, key)? {
             let named = claims.get_mut("documents").map(|list| serde_json::from_value(list.take()));
-            all.extend::<Vec<Descriptor>>(named.and_then(Result::ok).unwrap_or_default());
+            let named = named.transpose().map_err(|_| {
+                Error::outside(
+                    "the image's signature lists its documents in a form that envc cannot read",
+                )
+                .help("pull it with the version of envc that pushed it")
+            })?;
+            all.extend::<Vec<Descriptor>>(named.unwrap_or_default());
         }
     } else {
         for subject in repository.manifest(top.blob())?.manifests.iter().chain([top]) {

@@ -6,14 +6,14 @@ use envc_error::{Error, Result};
 use envc_image::Cache;
 use envc_registry::{Access, Client, Descriptor, PrivateKey, Pushed, Reference, Repository};
 use envc_store::Store;
-use envc_targets::{Form, Images, Stored};
+use envc_targets::{Document, Form, Images, Stored};
 use serde_json::{Value, json};
 
 use crate::artifacts::{self, Entry, Format, Place, Targets, Wanted};
 use crate::build::passes_check;
 use crate::pipeline::building::Described;
 use crate::pipeline::flags::Flags;
-use crate::pipeline::{Selection, cache, machine};
+use crate::pipeline::{Selection, cache, machine, warn};
 use crate::terminal::{Exit, status};
 
 #[derive(clap::Args)]
@@ -80,8 +80,14 @@ pub(crate) fn run(arguments: &Arguments) -> Exit {
                     }
                     Wanted::Machine(form) => {
                         let described @ (machine, _) = built.machine(*form);
-                        let tag =
-                            push_machine(&repository, tag, described, &stored.name, key.as_ref())?;
+                        let tag = push_machine(
+                            &repository,
+                            tag,
+                            described,
+                            &stored.name,
+                            key.as_ref(),
+                            &store,
+                        )?;
                         (form.target(), vec![machine.platform.clone()], machine.digest(), tag)
                     }
                 };
@@ -113,7 +119,8 @@ pub(crate) fn push(
     for image in &images.all {
         let documents = image.documents(store)?;
         let claims = cache::claims(image, &documents);
-        attach(repository, &image.descriptor(), documents, &claims, key)?;
+        attach(repository, &image.descriptor(), documents.clone(), &claims, key)?;
+        attest(repository, &image.descriptor(), &documents, key, store)?;
     }
     if images.all.len() > 1 {
         attach(
@@ -123,6 +130,8 @@ pub(crate) fn push(
             &json!({ "documents": stored.referrers }),
             key,
         )?;
+        // The tag names the index, so that is where cosign looks.
+        attest(repository, &stored.top, &stored.referrers, key, store)?;
     }
     for image in &images.all {
         repository.tag(&image.descriptor(), &cache::tag(image.inputs))?;
@@ -139,11 +148,13 @@ fn push_machine(
     (machine, documents): &Described,
     name: &str,
     key: Option<&PrivateKey>,
+    store: &Store,
 ) -> Result<String> {
     let name = format!("the {} of {name}", machine.form.target());
     status("Pushing", format_args!("{name} to {}", repository.name()));
     let sent = repository.push(&machine.top)?;
     attach(repository, &machine.top, documents.clone(), &json!({ "documents": documents }), key)?;
+    attest(repository, &machine.top, documents, key, store)?;
     let own = artifacts::tag_of(machine.form, tag);
     repository.tag(&machine.top, &own)?;
     let there = repository.tagged(tag)?.map(|top| repository.manifest(top.blob())).transpose()?;
@@ -165,6 +176,28 @@ fn attach(
         referrers.extend(repository.sign(subject, claims, key)?);
     }
     repository.attach(subject.digest, &referrers)
+}
+
+/// Signs each document as an attestation of its own, which is what `cosign verify-attestation` reads.
+fn attest(
+    repository: &Repository,
+    subject: &Descriptor,
+    documents: &[Descriptor],
+    key: Option<&PrivateKey>,
+    store: &Store,
+) -> Result<()> {
+    let mut attestations = Vec::new();
+    for document in documents {
+        let Document { predicate_type, predicate, unread } = Document::read(document, store)?;
+        if let Some(database) = unread {
+            warn(&format!(
+                "the SBOM lacks the packages in {database}, and is not attested; scan the image itself"
+            ));
+        } else if let Some(key) = key {
+            attestations.extend(repository.attest(subject, predicate_type, &predicate, key)?);
+        }
+    }
+    repository.attach(subject.digest, &attestations)
 }
 
 fn tell_pushed(name: &str, sent: &Pushed, key: Option<&PrivateKey>) {

@@ -39,8 +39,9 @@ impl Stage for Install {
 
     fn apply(&self, tree: &mut Tree) -> Result<()> {
         let (fetcher, channels) = (tree.fetcher(), OnceLock::new());
+        let subdir = if tree.architecture() == "arm64" { "linux-aarch64" } else { "linux-64" };
         let open = |locked: &LockedPackage| {
-            Package::open(locked, fetch(locked, fetcher, &channels)?, fetcher.store())
+            Package::open(locked, fetch(locked, fetcher, &channels)?, subdir, fetcher.store())
         };
         let mut packages = order::by_need(envc_fetch::each(&self.packages, open)?);
         glibc::check(&packages, tree)?;

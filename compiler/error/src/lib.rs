@@ -7,6 +7,10 @@ use serde::{Deserialize, Serialize};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// The help for a file that is not the package which a lock's line names.
+pub const WRONG_FILE: &str = "the lock's line and its hash are of different packages; restore the \
+    lock from version control or write it again, and if that gives the same, tell the publisher";
+
 /// Decides the exit code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Blame {

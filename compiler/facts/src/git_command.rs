@@ -122,8 +122,3 @@ fn names(listing: &[u8]) -> impl Iterator<Item = PathBuf> {
     let names = listing.split(|byte| *byte == 0).filter(|name| !name.is_empty());
     names.map(|name| file_name(name).into())
 }
-
-/// To be removed in favour of [`unignored_files`].
-pub fn unignored(folder: &Path) -> Vec<PathBuf> {
-    unignored_files(folder).ok().flatten().unwrap_or_default()
-}

@@ -8,6 +8,7 @@ mod discover;
 mod git;
 mod git_command;
 mod git_config;
+mod head;
 mod passwords;
 mod revision;
 pub mod secrets;
@@ -25,7 +26,8 @@ use envc_schema::lock::{LARGEST_LOCK, Lock};
 use envc_schema::model::{Anchor, HostPath};
 use envc_schema::{FileKind, Repository, decode, resolve_links};
 pub use git::Git;
-pub use git_command::{is_ignored, unignored, unignored_files, working_files};
+pub use git_command::{is_ignored, unignored_files, working_files};
+pub use head::Head;
 pub use revision::Revision;
 pub use survey::Survey;
 

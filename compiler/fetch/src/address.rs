@@ -8,13 +8,20 @@ use url::Url;
 pub struct Address {
     pub(crate) url: Url,
     pub(crate) proxy: Option<Url>,
+    pub(crate) token: Option<String>,
+    pub(crate) is_private: bool,
 }
 
 impl Address {
     /// Takes a URL or an absolute path.
     pub fn parse(text: &str) -> Option<Self> {
         let url = Url::from_file_path(text).ok().or_else(|| Url::parse(text).ok())?;
-        matches!(url.scheme(), "http" | "https" | "file").then_some(Self { url, proxy: None })
+        matches!(url.scheme(), "http" | "https" | "file").then_some(Self {
+            url,
+            proxy: None,
+            token: None,
+            is_private: false,
+        })
     }
 
     /// With its login, so it must not be printed.
@@ -40,6 +47,23 @@ impl Address {
         let _ = self.url.set_username(&user.replace('%', "%25"));
         let _ = self.url.set_password(Some(&password.replace('%', "%25")));
         self
+    }
+
+    /// Sends a bearer token, to this server only.
+    pub fn with_token(self, token: &str) -> Self {
+        Self { token: Some(token.into()), ..self }
+    }
+
+    /// For a source that may need a login. Its refusal is an error, and not a missing file.
+    pub fn private(self) -> Self {
+        Self { is_private: true, ..self }
+    }
+
+    /// `text` with this one's login, if it is on the same server.
+    pub fn on_same_server(&self, text: &str) -> Option<Self> {
+        let mut url = Url::parse(text).ok().filter(|url| url.origin() == self.url.origin())?;
+        url.set_username(self.url.username()).and(url.set_password(self.url.password())).ok()?;
+        Some(Self { url, ..self.clone() })
     }
 
     /// The address of `path` below this one. `.` and `..` are dropped, so it stays below.

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use envc_error::Error;
 use reqwest::StatusCode;
-use reqwest::blocking::{Client, Response};
+use reqwest::blocking::{Client, RequestBuilder, Response};
 use url::Url;
 
 use crate::{Address, CONNECT_LIMIT, asked_pause, stall_limit};
@@ -69,10 +69,9 @@ impl Transport {
         let status = response.status();
         match status {
             StatusCode::OK => Ok(Box::new(response)),
+            StatusCode::NOT_FOUND | StatusCode::GONE => Err(Failure::Absent),
             // Object stores answer 403 for a missing file.
-            StatusCode::NOT_FOUND | StatusCode::GONE | StatusCode::FORBIDDEN => {
-                Err(Failure::Absent)
-            }
+            StatusCode::FORBIDDEN if !address.is_private => Err(Failure::Absent),
             _ if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS => Err(
                 Failure::Passing(format!("the server answered {status}"), asked_pause(&response)),
             ),
@@ -90,9 +89,14 @@ impl Transport {
         };
         let (mut url, stall_limit) = (address.url.clone(), stall_limit()?);
         for _ in 0..MOST_REDIRECTS {
+            let token = address.token.as_ref().filter(|_| url.origin() == address.url.origin());
+            let request = |client: Client| {
+                let request = client.get(url.clone()).header("accept", accept);
+                token.into_iter().fold(request, RequestBuilder::bearer_auth).send()
+            };
             let response = self
                 .client(address.proxy.as_ref(), stall_limit)
-                .and_then(|client| client.get(url.clone()).header("accept", accept).send())
+                .and_then(request)
                 .map_err(|error| Failure::interrupted(error.without_url()))?;
             let location =
                 response.headers().get("location").filter(|_| response.status().is_redirection());

@@ -41,7 +41,9 @@ pub(crate) fn fetch_and_unpack(
                 pool.spawn_fifo(move |_| {
                     if deb.is_err() || !failed.load(Relaxed) {
                         let spool = store.scratch().join(format!("spool-{index}"));
-                        let package = deb.and_then(|deb| Package::unpack(deb, file, &spool));
+                        let package = deb.and_then(|deb| {
+                            Package::unpack(deb, file, &blueprint.architecture, &spool)
+                        });
                         failed.fetch_or(slot.get_or_init(|| package).is_err(), Relaxed);
                         unpacking.inc(1);
                     }

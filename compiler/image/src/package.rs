@@ -8,7 +8,8 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use envc_deb::{Member, paragraphs, read_members};
-use envc_error::{Context, Error, Result};
+use envc_error::{Context, Error, Result, WRONG_FILE};
+use envc_fetch::Fetcher;
 use envc_store::Blob;
 
 use crate::PackageFile;
@@ -55,7 +56,12 @@ impl Package {
         package
     }
 
-    pub(crate) fn unpack(deb: File, locked: &PackageFile, spool_path: &Path) -> Result<Self> {
+    pub(crate) fn unpack(
+        deb: File,
+        locked: &PackageFile,
+        architecture: &str,
+        spool_path: &Path,
+    ) -> Result<Self> {
         let spool = File::create_new(spool_path).could_not("write to the store")?;
         let mut package =
             Self { name: locked.name.clone(), download: Some(locked.blob), ..Self::default() };
@@ -75,10 +81,7 @@ impl Package {
             Err(error) if error.raw_os_error().is_none() => return Err(refuse(error.to_string())),
             read => read.could_not(format_args!("unpack {}", locked.name))?,
         }
-        let (name, version) = (package.field("Package"), package.field("Version"));
-        if name != locked.name || envc_deb::compare_versions(version, &locked.version).is_ne() {
-            return Err(refuse(format!("its file holds {name} {version}")));
-        }
+        locked.check(&package.control, architecture)?;
         Ok(Self { spool: Some(spool), ..package })
     }
 
@@ -182,6 +185,35 @@ impl Package {
             offset += size;
         }
         io::Write::flush(&mut spool)
+    }
+}
+
+impl PackageFile {
+    /// Its control file, if that says what the lock does.
+    pub fn control(&self, architecture: &str, fetcher: &Fetcher) -> Result<String> {
+        let mut package = Package::default();
+        let read = read_members(self.open(fetcher)?, |member, tar| match member {
+            Member::Control => package.read_control(tar),
+            Member::Data => Ok(()),
+        });
+        read.could_not(format_args!("read the package {}", self.name))?;
+        self.check(&package.control, architecture).map(|()| package.control)
+    }
+
+    fn check(&self, control: &str, architecture: &str) -> Result<()> {
+        let fields = paragraphs(control).next();
+        let [name, version, built_for] = ["Package", "Version", "Architecture"]
+            .map(|name| fields.and_then(|fields| fields.get(name)).unwrap_or_default());
+        let why = if name != self.name || envc_deb::compare_versions(version, &self.version).is_ne()
+        {
+            format!("its file holds {name} {version}")
+        } else if ![architecture, "all"].contains(&built_for) {
+            format!("its file is for `{built_for}`, not for {architecture}")
+        } else {
+            return Ok(());
+        };
+        let message = format!("the package {} {} is refused: {why}", self.name, self.version);
+        Err(Error::outside(message).help(WRONG_FILE).about(&self.name))
     }
 }
 

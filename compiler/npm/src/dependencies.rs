@@ -8,7 +8,7 @@ mod cache;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::io::{self, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use envc_error::{Context, Error, Result};
 use envc_image::{Component, Entry, Kind, Stage, Tree};
@@ -21,7 +21,7 @@ use serde_json::{Value, json};
 
 use crate::lock_file::LockFile;
 use crate::package::Package;
-use crate::source::Source;
+use crate::source::{Source, Tarball};
 
 const FOLDER: &str = "opt/envc/npm/registry";
 /// npm, and pnpm up to 10, take this setting from one file. npm wants an address with a host, and
@@ -35,10 +35,12 @@ pub struct Dependencies {
     lock_file: String,
     packages: Vec<Package>,
     warning: Option<String>,
+    /// Where the project may have a .npmrc, the nearest first.
+    folders: Vec<PathBuf>,
 }
 
 impl Dependencies {
-    pub fn read(file: &RepositoryFile, architecture: &str) -> Result<Self> {
+    pub fn read(file: &RepositoryFile, architecture: &str, folders: Vec<PathBuf>) -> Result<Self> {
         if !file.absolute.is_file() {
             return Err(Error::input(format!(
                 "there is no file `{}` in the repository",
@@ -53,7 +55,7 @@ impl Dependencies {
         let lock = LockFile::read(&file.path, &bytes, architecture)?;
         let packages: Vec<_> = lock.packages.into_values().collect();
         let warning = rival_setting(file, &packages).filter(|_| lock.needs_registry);
-        Ok(Self { lock_file: file.path.clone(), packages, warning })
+        Ok(Self { lock_file: file.path.clone(), packages, warning, folders })
     }
 
     /// Adds a name's versions to those of earlier lock files, and gives the registry's document.
@@ -81,14 +83,14 @@ impl Stage for Dependencies {
     }
 
     fn identity(&self) -> Value {
-        json!(self)
+        json!({ "lock_file": self.lock_file, "packages": self.packages, "warning": self.warning })
     }
 
     fn apply(&self, tree: &mut Tree) -> Result<()> {
-        let (source, shared) = (Source::new(tree.fetcher()), &*tree);
+        let (source, shared) = (Source::new(tree.fetcher(), &self.folders), &*tree);
         let blobs = envc_fetch::each(&self.packages, |package| {
-            let (blob, file) =
-                source.tarball(&package.to_string(), &package.path(), package.hash())?;
+            let Tarball { blob, file, .. } =
+                source.tarball(&package.name, &package.version, &package.path(), package.hash())?;
             let path = format!("{FOLDER}/{}", package.path());
             shared.place(&package.name, &Entry::new(path, Kind::File { size: blob.size }), file)?;
             Ok(blob)

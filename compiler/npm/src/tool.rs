@@ -5,11 +5,11 @@
 
 #[cfg(target_os = "linux")]
 pub(crate) mod install;
-mod manifest;
+pub(crate) mod manifest;
 pub(crate) mod resolve;
 #[cfg(target_os = "linux")]
 mod unpacked;
-mod versions;
+pub(crate) mod versions;
 
 use envc_schema::lock::LockedPackage;
 

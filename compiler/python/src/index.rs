@@ -8,7 +8,6 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use envc_error::{Error, Result};
 use envc_fetch::{Address, Fetcher, Hash};
-use envc_schema::model::Registry;
 use envc_store::{Blob, Digest};
 use serde::{Deserialize, Serialize};
 use url::Url;
@@ -25,9 +24,13 @@ const ANOTHER_INDEX: &str = "check the name and version, or name an index that h
 
 pub(crate) struct Index<'a> {
     fetcher: &'a Fetcher<'a>,
-    root: OnceLock<Result<Address>>,
-    pages: Mutex<BTreeMap<String, Arc<[Listed]>>>,
+    /// The default one is the last.
+    roots: OnceLock<Result<Vec<Address>>>,
+    /// By index and package.
+    pages: Mutex<BTreeMap<(usize, String), Option<Page>>>,
 }
+
+type Page = Arc<[Listed]>;
 
 /// One file of a package.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,35 +42,51 @@ pub(crate) struct Named {
 impl<'a> Index<'a> {
     /// The machine's, which is looked up only when the store lacks something.
     pub(crate) fn new(fetcher: &'a Fetcher<'a>) -> Self {
-        Self { fetcher, root: OnceLock::new(), pages: Mutex::default() }
+        Self { fetcher, roots: OnceLock::new(), pages: Mutex::default() }
     }
 
     #[cfg(test)]
-    pub(crate) fn at(fetcher: &'a Fetcher<'a>, root: Address) -> Self {
-        Self { root: Ok(root).into(), ..Self::new(fetcher) }
+    pub(crate) fn at(fetcher: &'a Fetcher<'a>, roots: Vec<Address>) -> Self {
+        Self { roots: Ok(roots).into(), ..Self::new(fetcher) }
     }
 
-    /// Every file of `package`, whose name is normalized.
-    pub(crate) fn files(&self, package: &str) -> Result<Arc<[Listed]>> {
+    /// Every file of `package`, whose name is normalized. The first index that has the name keeps
+    /// it, so that nobody can stand in for a private package by publishing its name.
+    pub(crate) fn files(&self, package: &str) -> Result<Page> {
+        let first = (0..self.roots()?.len()).find_map(|at| self.page(at, package).transpose());
+        first.unwrap_or_else(|| Err(absent(package)))
+    }
+
+    /// The first page that `will_do`, or else the last. Only for files whose hashes are known.
+    fn files_like(&self, package: &str, will_do: impl Fn(&Page) -> bool) -> Result<Page> {
+        let (mut last, mut failure) = (None, None);
+        for at in 0..self.roots()?.len() {
+            match self.page(at, package) {
+                Ok(Some(page)) if will_do(&page) => return Ok(page),
+                Ok(page) => last = page.or(last),
+                Err(error) => failure = failure.or(Some(error)),
+            }
+        }
+        failure.map_or_else(|| last.ok_or_else(|| absent(package)), Err)
+    }
+
+    fn page(&self, at: usize, package: &str) -> Result<Option<Page>> {
         let pages = || self.pages.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(page) = pages().get(package) {
+        let key = (at, package.to_owned());
+        if let Some(page) = pages().get(&key) {
             return Ok(page.clone());
         }
-        let mut url = self.root()?.join(package).into_url();
-        url.set_path(&format!("{}/", url.path()));
-        let absent = || {
-            Error::input(format!("the Python index has no package `{package}`")).help(ANOTHER_INDEX)
-        };
-        let address = Address::parse(url.as_str()).ok_or_else(absent)?;
-        let bytes = self.fetcher.read_as(&address, ACCEPT, LARGEST_PAGE)?.ok_or_else(absent)?;
-        let page: Arc<[Listed]> = page::parse(&String::from_utf8_lossy(&bytes), &url)
-            .ok_or_else(|| {
+        let address = self.roots()?[at].join(package).with_suffix("/");
+        let parse = |bytes: Vec<u8>| {
+            let listed = page::parse(&String::from_utf8_lossy(&bytes), &address.clone().into_url());
+            listed.map(Page::from).ok_or_else(|| {
                 Error::outside(format!("{address} is not a page of a Python index")).help(
                     "set ENVC_SOURCE_PYTHON to an index's address, which often ends in /simple",
                 )
-            })?
-            .into();
-        pages().insert(package.into(), page.clone());
+            })
+        };
+        let page = self.fetcher.read_as(&address, ACCEPT, LARGEST_PAGE)?.map(parse).transpose()?;
+        pages().insert(key, page.clone());
         Ok(page)
     }
 
@@ -78,7 +97,7 @@ impl<'a> Index<'a> {
         if let Some(known) = store.record(RECORD_KIND, key) {
             return Ok(known);
         }
-        let files = self.files(package)?;
+        let files = self.files_like(package, |page| hashes.iter().all(|hash| has(page, *hash)))?;
         let named = hashes.iter().map(|&digest| {
             let file = files.iter().find(|file| file.digest == Some(digest)).ok_or_else(|| {
                 let message =
@@ -98,7 +117,7 @@ impl<'a> Index<'a> {
     /// From the store, or else from where the index says that it is.
     pub(crate) fn open(&self, package: &str, wanted: &Named) -> Result<(Blob, File)> {
         let found = self.fetcher.by_hash(Hash::Sha256(wanted.digest), || {
-            let files = self.files(package)?;
+            let files = self.files_like(package, |page| has(page, wanted.digest))?;
             let same = files.iter().filter(|file| file.name == wanted.file);
             Ok(same.filter_map(|file| Address::parse(file.url.as_str())).collect())
         })?;
@@ -107,13 +126,17 @@ impl<'a> Index<'a> {
         })
     }
 
-    fn root(&self) -> Result<Address> {
-        let find = || {
-            let first = envc_sources::addresses(Registry::Python)?.into_iter().next();
-            first.ok_or_else(|| envc_sources::no_source(Registry::Python))
-        };
-        self.root.get_or_init(find).clone()
+    fn roots(&self) -> Result<&[Address]> {
+        self.roots.get_or_init(envc_sources::python_indexes).as_deref().map_err(Error::clone)
     }
+}
+
+fn has(page: &Page, digest: Digest) -> bool {
+    page.iter().any(|file| file.digest == Some(digest))
+}
+
+fn absent(package: &str) -> Error {
+    Error::input(format!("the Python index has no package `{package}`")).help(ANOTHER_INDEX)
 }
 
 /// Where `link` on `page` leads. The index's login goes only to the index's own origin.

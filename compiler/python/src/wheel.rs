@@ -7,10 +7,11 @@ use std::fmt::Display;
 use std::fs::File;
 use std::io::{BufReader, Read};
 
-use envc_error::{Error, Result};
+use envc_error::{Error, Result, WRONG_FILE};
 use zip::ZipArchive;
 
 use crate::syntax::{self, Requirement};
+use crate::target::WheelName;
 
 const LARGEST_TEXT: u64 = 32 << 20;
 
@@ -37,11 +38,40 @@ impl Wheel {
         let stem =
             stem.ok_or_else(|| damaged(file, format!("it has no METADATA of `{package}`")))?;
         let mut wheel = Self { package: package.into(), file: file.into(), archive, stem };
-        let version = fields(&wheel.text("WHEEL")?, "Wheel-Version").next().unwrap_or_default();
+        let about = wheel.text("WHEEL")?;
+        let version = fields(&about, "Wheel-Version").next().unwrap_or_default();
         if !version.starts_with("1.") {
             return Err(damaged(file, "its Wheel-Version is not 1"));
         }
-        Ok(wheel)
+        wheel.check_file_name(&about).map(|()| wheel)
+    }
+
+    /// A lock chooses a wheel by its file's name, so the wheel itself must say the same.
+    fn check_file_name(&mut self, about: &str) -> Result<()> {
+        let metadata = self.text("METADATA")?;
+        let [name, version] =
+            ["Name", "Version"].map(|it| fields(&metadata, it).next().unwrap_or_default());
+        let refuse = |own: String| {
+            let own: String = own.chars().take(200).collect();
+            Err(Error::outside(format!("{} is refused: it {own}", self.file)).help(WRONG_FILE))
+        };
+        let is_version = |text: &str| {
+            let (named, own) =
+                (WheelName::parse(&self.file).map(|it| it.version), text.parse().ok());
+            // A build may add its label, such as `+cpu`, to the name alone.
+            named.zip(own).is_some_and(|(named, own)| named == own || named.without_local() == own)
+        };
+        if syntax::normalized(&name).as_ref() != Some(&self.package) || !is_version(&version) {
+            return refuse(format!("holds `{name}` {version}"));
+        }
+        // Tools that repair or rename a wheel change all of its tag but the processor.
+        let tags = Vec::from_iter(fields(about, "Tag"));
+        let named = Vec::from_iter(processors(self.file.trim_end_matches(".whl")));
+        let fits = |tag: &String| processors(tag).any(|own| own == "any" || named.contains(&own));
+        if !tags.is_empty() && !tags.iter().any(fits) {
+            return refuse(format!("is for {}", tags.join(", ")));
+        }
+        Ok(())
     }
 
     pub(crate) fn metadata(&mut self) -> Result<Metadata> {
@@ -80,6 +110,17 @@ impl Wheel {
         }
         Ok(bytes)
     }
+}
+
+/// Of each platform that a tag ends with: `any`, or a processor such as `x86_64`.
+fn processors(tag: &str) -> impl Iterator<Item = &str> {
+    tag.rsplit('-').next().unwrap_or_default().split('.').map(|platform| {
+        if platform.ends_with("x86_64") {
+            "x86_64"
+        } else {
+            platform.rsplit('_').next().unwrap_or_default()
+        }
+    })
 }
 
 /// The values of one header, in the form of an e-mail's.

@@ -1,4 +1,4 @@
-//! Signatures as cosign 3 stores them: a referrer that holds a Sigstore bundle, in which a DSSE
+//! Signatures and attestations as cosign 3 stores them: a referrer that holds a Sigstore bundle, in which a DSSE
 //! envelope holds an in-toto statement about the manifest. There is no transparency log.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use crate::{Descriptor, Manifest, PrivateKey, PublicKey, Repository, media};
 
 const BUNDLE: &str = "application/vnd.dev.sigstore.bundle.v0.3+json";
+const PREDICATE_TYPE: &str = "dev.sigstore.bundle.predicateType";
 const SIGNATURE: &str = "https://sigstore.dev/cosign/sign/v1";
 
 impl Repository<'_> {
@@ -20,14 +21,25 @@ impl Repository<'_> {
         claims: &Value,
         key: &PrivateKey,
     ) -> Result<Option<Descriptor>> {
+        self.attest(subject, SIGNATURE, claims, key)
+    }
+
+    /// The same for a statement of any in-toto predicate type.
+    pub fn attest(
+        &self,
+        subject: &Descriptor,
+        kind: &str,
+        claims: &Value,
+        key: &PrivateKey,
+    ) -> Result<Option<Descriptor>> {
         let public = key.public()?;
-        if self.signed_claims(subject.digest, &public).is_ok_and(|old| old.contains(claims)) {
+        if self.statements(subject.digest, kind, &public).is_ok_and(|old| old.contains(claims)) {
             return Ok(None);
         }
         let statement = json!({
             "_type": "https://in-toto.io/Statement/v1",
             "predicate": claims,
-            "predicateType": SIGNATURE,
+            "predicateType": kind,
             "subject": [{ "annotations": {}, "digest": { "sha256": subject.digest.hex() } }],
         })
         .to_string();
@@ -42,17 +54,22 @@ impl Repository<'_> {
             "mediaType": BUNDLE,
             "verificationMaterial": { "publicKey": { "hint": hint } },
         });
-        let annotations = [
-            ("dev.sigstore.bundle.content", "dsse-envelope"),
-            ("dev.sigstore.bundle.predicateType", SIGNATURE),
-        ];
+        let annotations =
+            [("dev.sigstore.bundle.content", "dsse-envelope"), (PREDICATE_TYPE, kind)];
         let content = bundle.to_string();
-        crate::manifest::check_small(self.store.put(content.as_bytes())?)?;
+        // envc must be able to read a signature back.
+        if kind == SIGNATURE {
+            crate::manifest::check_small(self.store.put(content.as_bytes())?)?;
+        }
         Manifest::referrer(self.store, subject, BUNDLE, &content, &annotations).map(Some)
     }
 
     /// The claims of each valid signature of `subject` by `key`. There is at least one.
     pub fn signed_claims(&self, subject: Digest, key: &PublicKey) -> Result<Vec<Value>> {
+        self.statements(subject, SIGNATURE, key)
+    }
+
+    fn statements(&self, subject: Digest, kind: &str, key: &PublicKey) -> Result<Vec<Value>> {
         let (mut valid, mut seen, mut faults) = (Vec::new(), 0, Vec::new());
         // Some clients list a referrer under the type of its configuration.
         let may_be_one = |entry: &Descriptor| {
@@ -60,11 +77,11 @@ impl Repository<'_> {
         };
         for entry in self.referrers(subject)?.into_iter().filter(may_be_one) {
             // One that is broken must not hide one that is sound.
-            match self.bundle(&entry) {
+            match self.bundle(&entry, kind) {
                 Ok(None) => {}
                 Ok(Some(bundle)) => {
                     seen += 1;
-                    valid.extend(claims(&bundle, subject, key));
+                    valid.extend(claims(&bundle, subject, kind, key));
                 }
                 Err(error) => faults.push(error.message),
             }
@@ -81,14 +98,15 @@ impl Repository<'_> {
             .help("check the public key, or sign the image with `envc push --key`"))
     }
 
-    fn bundle(&self, entry: &Descriptor) -> Result<Option<Vec<u8>>> {
-        let layers = self.manifest(entry.blob())?.layers;
-        let bundle = layers.iter().find(|layer| layer.media_type == BUNDLE);
+    fn bundle(&self, entry: &Descriptor, kind: &str) -> Result<Option<Vec<u8>>> {
+        let Manifest { layers, annotations, .. } = self.manifest(entry.blob())?;
+        let may_be_it = annotations.get(PREDICATE_TYPE).is_none_or(|own| own == kind);
+        let bundle = layers.iter().find(|layer| may_be_it && layer.media_type == BUNDLE);
         bundle.map(|layer| self.small_blob(layer)).transpose()
     }
 }
 
-fn claims(bundle: &[u8], subject: Digest, key: &PublicKey) -> Option<Value> {
+fn claims(bundle: &[u8], subject: Digest, kind: &str, key: &PublicKey) -> Option<Value> {
     let envelope = serde_json::from_slice::<Value>(bundle).ok()?.get_mut("dsseEnvelope")?.take();
     let binary = |value: &Value| BASE64_STANDARD.decode(value.as_str()?).ok();
     let payload = binary(&envelope["payload"])?;
@@ -98,7 +116,7 @@ fn claims(bundle: &[u8], subject: Digest, key: &PublicKey) -> Option<Value> {
     let statement: Value = serde_json::from_slice(&payload).ok()?;
     let is_subject = |each: &Value| each["digest"]["sha256"] == subject.hex();
     let is_about = statement["subject"].as_array()?.iter().any(is_subject);
-    (is_about && statement["predicateType"] == SIGNATURE).then(|| statement["predicate"].clone())
+    (is_about && statement["predicateType"] == kind).then(|| statement["predicate"].clone())
 }
 
 /// DSSE's pre-authentication encoding.

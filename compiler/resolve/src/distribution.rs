@@ -60,30 +60,37 @@ pub(crate) static UBUNTU: Distribution = Distribution {
 pub struct Suite {
     pub(crate) distribution: &'static Distribution,
     pub(crate) codename: &'static str,
+    /// As advisories name it.
+    number: &'static str,
     /// Installed beside the Essential packages, if the archive has them.
     pub(crate) also_essential: &'static [&'static str],
 }
 
 static SUITES: [Suite; 5] = [
     // `/usr` is merged from the start, so `usrmerge` and the Perl that it needs are not wanted.
-    Suite { distribution: &DEBIAN, codename: "bookworm", also_essential: &["usr-is-merged"] },
-    Suite { distribution: &DEBIAN, codename: "trixie", also_essential: &[] },
-    Suite { distribution: &UBUNTU, codename: "jammy", also_essential: &[] },
-    Suite { distribution: &UBUNTU, codename: "noble", also_essential: &[] },
-    Suite { distribution: &UBUNTU, codename: "resolute", also_essential: &[] },
+    Suite {
+        distribution: &DEBIAN,
+        codename: "bookworm",
+        number: "12",
+        also_essential: &["usr-is-merged"],
+    },
+    Suite { distribution: &DEBIAN, codename: "trixie", number: "13", also_essential: &[] },
+    Suite { distribution: &UBUNTU, codename: "jammy", number: "22.04", also_essential: &[] },
+    Suite { distribution: &UBUNTU, codename: "noble", number: "24.04", also_essential: &[] },
+    Suite { distribution: &UBUNTU, codename: "resolute", number: "26.04", also_essential: &[] },
 ];
 
 impl Suite {
     /// Stands in until a base image has been read.
     pub const UNKNOWN: &'static Self =
-        &Self { distribution: &DEBIAN, codename: "", also_essential: &[] };
+        &Self { distribution: &DEBIAN, codename: "", number: "", also_essential: &[] };
 
     /// Where a VM's kernel comes from.
     pub(crate) const BOOT: &'static Self = &SUITES[1];
 
-    /// The distribution's and its own, if they are known.
-    pub fn names(&self) -> Option<(&'static str, &'static str)> {
-        (!self.codename.is_empty()).then_some((self.distribution.name, self.codename))
+    /// The distribution's name and its own number, if they are known.
+    pub fn release(&self) -> Option<(&'static str, &'static str)> {
+        (!self.codename.is_empty()).then_some((self.distribution.name, self.number))
     }
 
     pub fn codename(&self) -> &'static str {

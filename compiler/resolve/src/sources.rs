@@ -48,6 +48,11 @@ impl Sources {
             }
             None => apt.mirrors(distribution),
         };
+        // The public snapshot archive must not stand in for a mirror that this machine names.
+        if let Some(why) = apt.unread.as_ref().filter(|_| mirrors.is_empty()) {
+            return Err(Error::input(format!("apt's sources cannot be read: {why}"))
+                .help("make that readable, or set ENVC_SOURCE_APT to a mirror"));
+        }
         for mirror in &mirrors {
             let sibling = distribution.security_suffix.map(|suffix| mirror.with_suffix(suffix));
             for candidate in sibling.into_iter().chain([mirror.clone()]) {

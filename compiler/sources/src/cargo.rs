@@ -1,6 +1,5 @@
 //! Cargo's index, and where that index says that its crates are.
 
-use std::fs;
 use std::path::PathBuf;
 
 use envc_error::{Error, Result};
@@ -10,6 +9,7 @@ use tame_index::KrateName;
 use tame_index::index::IndexConfig;
 use url::Url;
 
+use crate::client::read_toml;
 use crate::downloads::{beside, trusted_folder};
 use crate::{Machine, no_source};
 
@@ -69,12 +69,16 @@ pub(crate) fn download_folder(index: &Url) -> Option<Url> {
 }
 
 /// The sparse index that replaces cargo's own. Stable cargo has no command that prints it.
-/// It is empty for a git mirror, which envc cannot read and must not go around.
-pub(crate) fn configured_index(machine: &Machine) -> Option<String> {
+/// It is empty for a git mirror or a folder, which envc cannot read and must not go around.
+pub(crate) fn configured_index(machine: &Machine) -> Result<Option<String>> {
     let home = machine.variable("CARGO_HOME").map(PathBuf::from);
-    let home = home.or_else(|| Some(machine.home()?.join(".cargo")))?;
-    let text = ["config", "config.toml"].iter().find_map(|n| fs::read(home.join(n)).ok());
-    let config: toml::Table = envc_schema::decode(&text?).ok()?.parse().ok()?;
+    let Some(home) = home.or_else(|| Some(machine.home()?.join(".cargo"))) else { return Ok(None) };
+    let config =
+        ["config", "config.toml"].iter().find_map(|name| read_toml(&home.join(name)).transpose());
+    Ok(config.transpose()?.and_then(|config| replacement(&config)))
+}
+
+fn replacement(config: &toml::Table) -> Option<String> {
     let sources = config.get("source")?.as_table()?;
     // The built-in source is the one that has no location of its own.
     let is_built_in = |source: &&toml::Value| {
@@ -84,9 +88,9 @@ pub(crate) fn configured_index(machine: &Machine) -> Option<String> {
     for _ in 0..sources.len() {
         name = sources.get(name.as_str()?).and_then(|s| s.get("replace-with")).unwrap_or(name);
     }
-    let index = match sources.get(name.as_str()?) {
-        Some(source) => source.get("registry")?,
-        None => config.get("registries")?.get(name.as_str()?)?.get("index")?,
+    let index = || match sources.get(name.as_str()?) {
+        Some(source) => source.get("registry")?.as_str(),
+        None => config.get("registries")?.get(name.as_str()?)?.get("index")?.as_str(),
     };
-    Some(index.as_str().filter(|index| index.starts_with("sparse+")).unwrap_or_default().into())
+    Some(index().filter(|index| index.starts_with("sparse+")).unwrap_or_default().into())
 }

@@ -14,24 +14,31 @@ pub fn output(
     limit: Duration,
     is_cancelled: impl Fn() -> bool,
 ) -> Result<Vec<u8>, String> {
+    match finish(command, limit, is_cancelled)? {
+        (status, printed) if status.success() => Ok(printed),
+        (status, _) => Err(format!("failed ({status})")),
+    }
+}
+
+/// The same, whatever it ends with.
+pub(crate) fn finish(
+    command: &mut Command,
+    limit: Duration,
+    is_cancelled: impl Fn() -> bool,
+) -> Result<(ExitStatus, Vec<u8>), String> {
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
     #[cfg(unix)]
     std::os::unix::process::CommandExt::process_group(command, 0);
     let mut child = command.spawn().map_err(|cause| format!("could not start: {cause}"))?;
-    match watch(&mut child, limit, is_cancelled) {
-        Ok((status, printed)) if status.success() => Ok(printed),
-        Ok((status, _)) => Err(format!("failed ({status})")),
-        Err(reason) => {
-            #[cfg(unix)]
-            {
-                use rustix::process::{Pid, Signal, kill_process_group};
-                _ = kill_process_group(Pid::from_child(&child), Signal::KILL);
-            }
-            _ = child.kill();
-            _ = child.wait();
-            Err(reason)
+    watch(&mut child, limit, is_cancelled).inspect_err(|_| {
+        #[cfg(unix)]
+        {
+            use rustix::process::{Pid, Signal, kill_process_group};
+            _ = kill_process_group(Pid::from_child(&child), Signal::KILL);
         }
-    }
+        _ = child.kill();
+        _ = child.wait();
+    })
 }
 
 /// Waits for the process and not for the pipe's end, which an agent that it starts may keep open.

@@ -2,13 +2,18 @@
 
 mod cargo;
 mod client;
+mod closed_scopes;
 pub mod command;
 mod downloads;
 mod machine;
+mod npmrc;
+mod python;
 mod settings;
 #[cfg(test)]
 #[cfg(unix)]
 mod tests;
+
+use std::path::PathBuf;
 
 use envc_error::{Error, Result};
 use envc_fetch::Address;
@@ -18,8 +23,10 @@ use rattler_conda_types::ChannelConfig;
 use url::Url;
 
 pub use cargo::{CARGO_SETTINGS, CARGO_VENDOR, CrateFiles, cargo_settings};
-use client::ask_client;
+use client::{Answer, ask_client};
+pub use closed_scopes::ClosedScopes;
 pub use machine::Machine;
+pub use npmrc::NpmScopes;
 pub use settings::{user_folder, user_settings};
 
 type Variables = Vec<(String, String)>;
@@ -27,14 +34,49 @@ type Variables = Vec<(String, String)>;
 /// The machine's sources of one kind, the index first. It may run that ecosystem's client, which
 /// is slow. Apt's sources are `envc-resolve`'s.
 pub fn addresses(kind: Registry) -> Result<Vec<Address>> {
-    let urls = sources_on(&Machine::current(), kind, &user_settings()?)?.0;
+    let urls = sources_on(&Machine::current(), kind, &user_settings()?)?.urls;
     Ok(urls.iter().filter_map(|url| Address::parse(url.as_str())).collect())
+}
+
+/// The machine's other Python indexes, which may be private, and then its default one.
+pub fn python_indexes() -> Result<Vec<Address>> {
+    let Found { urls, extra, .. } =
+        sources_on(&Machine::current(), Registry::Python, &user_settings()?)?;
+    let address = |url: &Url| Address::parse(url.as_str());
+    let extra = extra.iter().filter_map(address).map(Address::private);
+    Ok(extra.chain(urls.first().and_then(address)).collect())
 }
 
 /// What `allow registry=` opens, and the guest variables that point that ecosystem's clients
 /// there. The sources keep their logins; the variables hold none.
 pub fn for_guest(kind: Registry) -> Result<(Vec<Url>, Variables)> {
-    let (mut urls, variables) = sources_on(&Machine::current(), kind, &user_settings()?)?;
+    for_guest_of(kind, &[])
+}
+
+/// `folders` are where the project may have a .npmrc. What those say only ever closes.
+pub fn for_guest_of(kind: Registry, folders: &[PathBuf]) -> Result<(Vec<Url>, Variables)> {
+    for_guest_on(&Machine::current(), kind, &user_settings()?, folders)
+}
+
+fn for_guest_on(
+    machine: &Machine,
+    kind: Registry,
+    user: &UserSettings,
+    folders: &[PathBuf],
+) -> Result<(Vec<Url>, Variables)> {
+    let Found { mut urls, variables, extra } = sources_on(machine, kind, user)?;
+    if !extra.is_empty() {
+        let message = "this machine has several Python indexes, and a guest would look up the \
+                       packages of the others in the default one";
+        return Err(Error::input(message).help(
+            "set ENVC_SOURCE_PYTHON, or `source python` in config.kdl, to the one that guests may use",
+        ));
+    }
+    if kind == Registry::Npm {
+        let scopes = NpmScopes::on(machine, folders)?;
+        let closed = Vec::from_iter(scopes.away_from(&urls[0]));
+        urls.iter_mut().for_each(|url| ClosedScopes::write(&closed, url));
+    }
     urls.extend(match (kind, &urls[..]) {
         (Registry::Cargo, [index]) => cargo::download_folder(index),
         (Registry::Python, [index]) => downloads::wheel_folder(index),
@@ -43,18 +85,24 @@ pub fn for_guest(kind: Registry) -> Result<(Vec<Url>, Variables)> {
     Ok((urls, variables))
 }
 
-fn sources_on(
-    machine: &Machine,
-    kind: Registry,
-    user: &UserSettings,
-) -> Result<(Vec<Url>, Variables)> {
-    let variable = setting_name(kind);
+struct Found {
+    /// Never empty.
+    urls: Vec<Url>,
+    variables: Variables,
+    /// Python's other indexes.
+    extra: Vec<Url>,
+}
+
+fn sources_on(machine: &Machine, kind: Registry, user: &UserSettings) -> Result<Found> {
+    let (variable, mut others) = (setting_name(kind), Vec::new());
     let (origin, list) = if let Some(list) = machine.variable(&variable) {
         (variable, list.to_owned())
     } else if let Some(list) = user.sources.get(&kind.to_string()) {
         (format!("`source {kind}` in config.kdl"), list.join(" "))
     } else {
-        let list = ask_client(machine, kind).or_else(|| library_default(kind));
+        let Answer { sources, extra } = ask_client(machine, kind)?;
+        others = extra;
+        let list = sources.or_else(|| library_default(kind));
         (format!("this machine's {kind} client"), list.unwrap_or_default())
     };
     // The value is not quoted: it may hold a password.
@@ -69,7 +117,17 @@ fn sources_on(
     let urls = list.split_whitespace().map(|text| parse(kind, text).ok_or_else(invalid));
     let urls = urls.collect::<Result<Vec<_>>>()?;
     let variables = variables(kind, &urls).ok_or_else(|| no_source(kind))?;
-    Ok((urls, variables))
+    let mut extra = Vec::new();
+    for text in others {
+        let url = parse(kind, &text).ok_or_else(invalid)?;
+        let is_same = |other: &Url| {
+            other.as_str().trim_end_matches('/') == url.as_str().trim_end_matches('/')
+        };
+        if !urls.iter().chain(&extra).any(is_same) {
+            extra.push(url);
+        }
+    }
+    Ok(Found { urls, variables, extra })
 }
 
 fn library_default(kind: Registry) -> Option<String> {
@@ -112,7 +170,11 @@ fn variables(kind: Registry, urls: &[Url]) -> Option<Variables> {
         Registry::Apt => vec![],
         Registry::Cargo => vec![("CARGO_REGISTRIES_MIRROR_INDEX", format!("sparse+{index}"))],
         Registry::Conda => {
-            vec![("CONDA_CHANNELS", urls.iter().map(public).collect::<Vec<_>>().join(","))]
+            let channels =
+                ("CONDA_CHANNELS", urls.iter().map(public).collect::<Vec<_>>().join(","));
+            // Or else a later channel could supply a name that an earlier one has.
+            let priority = (urls.len() > 1).then(|| ("CONDA_CHANNEL_PRIORITY", "strict".into()));
+            [channels].into_iter().chain(priority).collect()
         }
         Registry::Npm => [
             "npm_config_registry",

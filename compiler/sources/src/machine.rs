@@ -24,6 +24,22 @@ impl Machine {
         self.variable("HOME").map(PathBuf::from).or_else(env::home_dir)
     }
 
+    pub(crate) fn settings_folder(&self) -> Option<PathBuf> {
+        let named = self.variable("XDG_CONFIG_HOME").map(PathBuf::from);
+        named.or_else(|| Some(self.home()?.join(".config")))
+    }
+
+    pub(crate) fn has_program(&self, name: &str) -> bool {
+        let (path, name) = (
+            self.variables
+                .iter()
+                .find(|(name, _)| name.eq_ignore_ascii_case("PATH"))
+                .map(|it| it.1),
+            format!("{name}{}", env::consts::EXE_SUFFIX),
+        );
+        path.into_iter().flat_map(env::split_paths).any(|folder| folder.join(&name).is_file())
+    }
+
     pub fn command(&self, program: &str) -> Command {
         let mut command = Command::new(program);
         command.env_clear().envs(&self.variables);

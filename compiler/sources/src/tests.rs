@@ -46,7 +46,7 @@ fn install(world: &World, program: &str, script: &str) {
 fn found(world: &World, kind: Registry) -> envc_error::Result<(String, Vec<(String, String)>)> {
     let path = world.folder.path().join("config.kdl");
     let user = UserSettings::read(&Disk, &path, &mut Sources::default()).unwrap();
-    let (urls, variables) = sources_on(&world.machine(), kind, &user)?;
+    let Found { urls, variables, .. } = sources_on(&world.machine(), kind, &user)?;
     Ok((urls.iter().map(url::Url::as_str).collect::<Vec<_>>().join(" "), variables))
 }
 
@@ -131,4 +131,104 @@ fn an_index_adds_only_its_own_server_or_a_named_https_one() {
         world.write("index/config.json", format!(r#"{{"dl": "{dl}"}}"#));
         assert_eq!(cargo::download_folder(&index).map(String::from), folder, "{dl}");
     }
+}
+
+#[test]
+fn settings_that_cannot_be_read_never_lead_to_the_public_source() {
+    let world = World::new();
+    install(&world, "micromamba", "exit 127");
+    assert!(found(&world, Registry::Conda).is_ok());
+    for script in ["exit 1", "echo '<html>'", r#"echo '{"channels": ["file:///ours/noarch"]}'"#] {
+        install(&world, "conda", script);
+        assert!(found(&world, Registry::Conda).is_err(), "{script}");
+    }
+    install(&world, "pip", "[ $1 = install ] && echo '--index-url <url> https://default.example/'");
+    assert!(
+        found(&world, Registry::Python).unwrap_err().message.contains("`pip config list` failed")
+    );
+    for text in ["[source", "[source.built-in]\nreplace-with = 'a'\n[source.a]\ndirectory = 'a'"] {
+        world.write(".cargo/config.toml", text);
+        assert!(found(&world, Registry::Cargo).is_err(), "{text}");
+    }
+}
+
+#[test]
+fn other_python_indexes_are_found_and_stop_a_guest_until_one_is_chosen() {
+    let mut world = World::new();
+    let list = r"global.index-url='https://a.example/'
+        global.extra-index-url='\nhttps://b.example/\nhttps://a.example'";
+    install(&world, "pip", &format!("printf %s \"{}\"", list.replace("    ", "")));
+    let uv = "index = [{ url = 'https://c.example/' }, { url = 'https://no.example/', explicit = true }]";
+    world.write(".config/uv/uv.toml", uv);
+    world.variables.push(("UV_INDEX", "ours=https://d.example/".into()));
+    let user = UserSettings::default();
+    let extra = |world: &World| {
+        let found = sources_on(&world.machine(), Registry::Python, &user).unwrap();
+        Vec::from_iter(found.extra.iter().map(|url| url.host_str().unwrap().to_owned()))
+    };
+    assert_eq!(extra(&world), ["d.example", "b.example", "c.example"]);
+    let refused = for_guest_on(&world.machine(), Registry::Python, &user, &[]).unwrap_err();
+    assert!(refused.message.contains("several Python indexes"));
+    world.variables.push(("ENVC_SOURCE_PYTHON", "https://a.example/".into()));
+    assert_eq!(extra(&world), [""; 0]);
+}
+
+#[test]
+fn a_scope_goes_where_the_strongest_npmrc_sends_it() {
+    let mut world = World::new();
+    let home = world.folder.path().display().to_string();
+    install(&world, "npm", &format!("echo {home}/global"));
+    world.write(
+        "global",
+        "@global:registry=https://global.example\n@user:registry=https://no.example",
+    );
+    world.write(
+        ".npmrc",
+        "\u{feff}; @comment:registry=https://no.example\r\n@User:registry = \"https://${HOST}/a\"\r\n\
+         @project:registry=https://no.example\n@unset:registry=https://${UNSET}/\n\
+         @public:registry=https://npm.example # the default\n@odd:registry=TOKEN",
+    );
+    world.write(
+        "project/.npmrc",
+        "@project:registry=https://project.example\n@variable:registry=https://no.example\n\
+         @leak:registry=https://${HOST}/",
+    );
+    world.variables.extend([
+        ("HOST", "user.example".into()),
+        ("NPM_CONFIG_@variable:registry", "https://variable.example".into()),
+        ("ENVC_SOURCE_NPM", "https://npm.example/".into()),
+    ]);
+    let folders = [world.folder.path().join("project")];
+    let scopes = NpmScopes::on(&world.machine(), &folders).unwrap();
+    let registry = |name| scopes.registry_of(name).map(|found| found.map(|it| it.to_string()));
+    for (name, address) in [
+        ("@global/a", "https://global.example/"),
+        ("@user/a", "https://user.example/a"),
+        ("@project/a", "https://project.example/"),
+        ("@variable/a", "https://variable.example/"),
+        ("@public/a", "https://npm.example/"),
+    ] {
+        assert_eq!(registry(name).unwrap().as_deref(), Some(address));
+    }
+    assert_eq!([registry("@comment/a").unwrap(), registry("user").unwrap()], [None, None]);
+    for (name, why) in
+        [("@unset/a", "not set"), ("@leak/a", "through `HOST`"), ("@odd/a", "not an address")]
+    {
+        let error = registry(name).unwrap_err();
+        assert!(error.message.contains(why) && !error.message.contains("TOKEN"), "{error}");
+    }
+
+    let user = UserSettings::default();
+    let (urls, _) = for_guest_on(&world.machine(), Registry::Npm, &user, &folders).unwrap();
+    let closed = ClosedScopes::of(&urls[0]);
+    assert_eq!(urls.len(), 1);
+    for path in
+        ["/@user%2fa", "/%40Project%2Fa", "/@leak/a/-/a-1.tgz", "/-/package/@global%2fa/dist-tags"]
+    {
+        assert!(closed.scope_in(path).is_some(), "{path}");
+    }
+    assert_eq!(["/@public/a", "/user", "/@users/a"].map(|path| closed.scope_in(path)), [None; 3]);
+
+    world.write("project/.npmrc", b"\xff@project:registry=https://project.example");
+    assert!(NpmScopes::on(&world.machine(), &folders).is_err());
 }

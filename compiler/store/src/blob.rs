@@ -1,16 +1,13 @@
 use std::fs::{self, File};
 use std::io::{self, BufReader, Seek, Write};
 use std::path::PathBuf;
-use std::time::{Duration, SystemTime};
+use std::sync::atomic::Ordering::Relaxed;
 
 use envc_error::{Context, Error, Result};
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
-use crate::{Digest, Hashing, Store};
-
-/// Every blob gets this modification time, so one `stat` shows that something wrote to it.
-const SEALED: Duration = Duration::from_secs(946_684_800);
+use crate::{Digest, Hashing, Store, is_marked, mark};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Blob {
@@ -26,8 +23,7 @@ impl Store {
     /// Whether the blob is here and sound. It is hashed only if it looks touched.
     pub fn has(&self, blob: Blob) -> bool {
         let Ok(found) = fs::metadata(self.blob_path(blob.digest)) else { return false };
-        let sealed = found.modified().is_ok_and(|time| time == SystemTime::UNIX_EPOCH + SEALED);
-        found.len() == blob.size && (sealed || self.open_verified(blob).is_some())
+        found.len() == blob.size && (is_marked(&found) || self.open_verified(blob).is_some())
     }
 
     /// Opens a blob after hashing it. A damaged one is removed, so that it is made again.
@@ -60,8 +56,17 @@ impl Store {
             let digest = entry.file_name().to_str().and_then(Digest::from_hex);
             digest.and_then(|digest| self.open_verified(Blob { digest, size: 0 }));
         }
+        self.has_found_damage.store(true, Relaxed);
         Error::outside(format!("{} was damaged in the store", blob.digest))
             .help("all that is damaged has been removed; run the command again")
+    }
+
+    /// Runs `work` a second time if it failed on damage, all of which has then been removed.
+    pub fn repairing<T, E>(&self, work: impl Fn() -> Result<T, E>) -> Result<T, E> {
+        work().or_else(|error| match self.has_found_damage.swap(false, Relaxed) {
+            true => work(),
+            false => Err(error),
+        })
     }
 
     fn copy_and_hash(&self, blob: Blob, out: &mut impl Write) -> io::Result<Option<File>> {
@@ -92,10 +97,8 @@ impl Store {
 
     /// The file keeps its holes.
     pub fn adopt(&self, draft: NamedTempFile) -> Result<Blob> {
-        let mut hashing = Hashing::new(io::sink());
-        let read = |file| io::copy(&mut BufReader::with_capacity(256 << 10, file), &mut hashing);
-        draft.reopen().and_then(read).could_not("write to the store")?;
-        self.seal(draft, Blob { digest: hashing.digest(), size: hashing.size() })
+        let blob = draft.reopen().and_then(Blob::of_file).could_not("write to the store")?;
+        self.seal(draft, blob)
     }
 
     fn seal(&self, draft: NamedTempFile, blob: Blob) -> Result<Blob> {
@@ -106,7 +109,7 @@ impl Store {
             let file = draft.as_file();
             #[cfg(unix)]
             file.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o444))?;
-            file.set_modified(SystemTime::UNIX_EPOCH + SEALED)?;
+            mark(file)?;
             file.sync_all()?;
             fs::rename(draft.path(), self.blob_path(blob.digest))
         };

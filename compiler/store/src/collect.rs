@@ -6,6 +6,7 @@
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io;
+use std::io::ErrorKind::{NotADirectory, NotFound};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -78,23 +79,38 @@ impl Store {
 
     fn remove_unneeded(&self, keep: Keep, is_trial: bool) -> io::Result<Freed> {
         let remove = |path: &Path| if is_trial { Ok(()) } else { fs::remove_file(path) };
-        let mut needed = BTreeSet::new();
-        for path in children(&self.versioned.join("records").join(ROOTS)) {
-            let root = serde_json::from_slice::<Root>(&fs::read(&path)?).ok();
-            let is_recent = matches!(keep, Keep::UsedWithin(limit) if age(&path) <= limit);
-            match root.filter(|root| is_recent && root.definition.exists()) {
-                Some(root) => needed.extend(root.digests),
-                None => remove(&path)?,
+        let (mut needed, mut stale) = (BTreeSet::new(), Vec::new());
+        for path in children(&self.versioned.join("records").join(ROOTS))? {
+            if !matches!(keep, Keep::UsedWithin(limit) if age(&path) <= limit) {
+                stale.push(path);
+                continue;
+            }
+            // Mirrors drop old packages, so what it holds may be to be had nowhere else.
+            let root: Root = serde_json::from_slice(&fs::read(&path)?).map_err(|_| {
+                io::Error::other(format!(
+                    "{} is damaged or from a newer envc; build again or delete it, or use --all",
+                    path.display()
+                ))
+            })?;
+            match fs::metadata(&root.definition) {
+                Err(error) if [NotFound, NotADirectory].contains(&error.kind()) => stale.push(path),
+                _ => needed.extend(root.digests),
             }
         }
+        stale.iter().try_for_each(|path| remove(path))?;
         let unneeded = |path: &PathBuf| {
             let name = path.file_name()?.to_str()?;
             Digest::from_hex(name.rsplit('-').next()?).filter(|digest| !needed.contains(digest))
         };
 
         let (mut freed, mut gone) = (Freed::default(), BTreeSet::new());
-        for path in children(&self.artifacts()).filter(|path| unneeded(path).is_some()) {
-            if File::open(path.join(PIN)).is_ok_and(|pin| pin.try_lock().is_err()) {
+        for path in children(&self.artifacts())?.into_iter().filter(|path| unneeded(path).is_some())
+        {
+            let is_pinned = match File::open(path.join(PIN)) {
+                Ok(pin) => pin.try_lock().is_err(),
+                Err(error) => ![NotFound, NotADirectory].contains(&error.kind()),
+            };
+            if is_pinned {
                 freed.pinned += 1;
                 continue;
             }
@@ -105,15 +121,18 @@ impl Store {
                 fs::rename(&path, self.scratch().join(freed.artifacts.to_string()))?;
             }
         }
-        for path in children(&self.versioned.join("blobs/sha256")) {
+        for path in children(&self.versioned.join("blobs/sha256"))? {
             let Some(digest) = unneeded(&path) else { continue };
             freed.blobs += 1;
             freed.bytes += fs::symlink_metadata(&path)?.len();
             remove(&path)?;
             gone.insert(digest);
         }
-        let kinds = children(&self.versioned.join("records")).filter(|kind| !kind.ends_with(ROOTS));
-        for path in kinds.flat_map(|kind| children(&kind)) {
+        let mut records = Vec::new();
+        for kind in children(&self.versioned.join("records"))? {
+            records.extend(if kind.ends_with(ROOTS) { Vec::new() } else { children(&kind)? });
+        }
+        for path in records {
             let text = fs::read_to_string(&path).unwrap_or_default();
             let mut named =
                 text.split("sha256:").filter_map(|rest| Digest::from_hex(rest.get(..64)?));
@@ -125,8 +144,11 @@ impl Store {
     }
 }
 
-fn children(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+fn children(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    match fs::read_dir(folder) {
+        Err(error) if [NotFound, NotADirectory].contains(&error.kind()) => Ok(Vec::new()),
+        entries => entries?.map(|entry| Ok(entry?.path())).collect(),
+    }
 }
 
 fn age(path: &Path) -> Duration {
@@ -138,7 +160,7 @@ fn age(path: &Path) -> Duration {
 fn unshared_size(path: &Path) -> u64 {
     match fs::symlink_metadata(path) {
         Ok(found) if found.is_dir() && !path.ends_with("blobs/sha256") => {
-            children(path).map(|child| unshared_size(&child)).sum()
+            children(path).iter().flatten().map(|child| unshared_size(child)).sum()
         }
         found => found.map_or(0, |found| found.len()),
     }

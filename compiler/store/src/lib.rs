@@ -15,11 +15,13 @@ mod blob;
 mod collect;
 mod digest;
 mod draft;
+mod owned;
 mod scratch;
 mod sparse;
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
 
 use envc_error::{Context, Result};
 use serde::Serialize;
@@ -29,6 +31,7 @@ pub use blob::{Blob, BlobWriter};
 pub use collect::{Freed, Keep};
 pub use digest::{Digest, Hashing};
 pub use draft::{draft_of, replace};
+pub use owned::{check_replaceable, is_marked, mark, not_ours};
 use scratch::Scratch;
 pub use sparse::Sparse;
 
@@ -37,6 +40,7 @@ pub struct Store {
     versioned: PathBuf,
     scratch: Scratch,
     lock: fs::File,
+    has_found_damage: AtomicBool,
 }
 
 impl Store {
@@ -48,7 +52,13 @@ impl Store {
             fs::create_dir_all(versioned.join("artifacts"))?;
             let lock = collect::share(&versioned.join("lock"))?;
             let scratch = Scratch::create(&versioned.join("tmp"))?;
-            std::io::Result::Ok(Self { root, versioned, scratch, lock })
+            std::io::Result::Ok(Self {
+                root,
+                versioned,
+                scratch,
+                lock,
+                has_found_damage: false.into(),
+            })
         };
         open()
             .could_not(format_args!("open the store at {}", root.display()))

@@ -12,6 +12,8 @@ use envc_store::{Blob, Digest, Sparse, Store};
 use envc_vm::{BootFiles, Disk, Process};
 use serde_json::json;
 
+use crate::inventory::{Release, debs};
+use crate::sbom::Line;
 use crate::{Form, Image, Machine};
 
 const RECORD_KIND: &str = "machine";
@@ -21,6 +23,8 @@ const REVISION: u32 = 1;
 pub struct Bootable<'a> {
     pub image: &'a Image,
     pub packages: &'a [PackageFile],
+    /// Whose they are, such as `debian` and `13`.
+    pub distribution: (&'a str, &'a str),
     /// Whether the root file system gets all of the kernel's modules.
     pub has_modules: bool,
     pub fetcher: &'a Fetcher<'a>,
@@ -67,9 +71,24 @@ impl Bootable<'_> {
 
     /// The image's documents, about `machine` and with the boot packages.
     pub fn documents(&self, machine: &Machine) -> Result<Vec<Descriptor>> {
-        let mut described = Image { manifest: machine.top.blob(), ..self.image.clone() };
-        described.rootfs.contents.extend(self.packages.iter().map(Component::of_deb));
-        described.documents(self.fetcher.store())
+        let described = Image { manifest: machine.top.blob(), ..self.image.clone() };
+        let (id, version) = self.distribution;
+        let release = Some(Release { id: id.into(), version: version.into() });
+        let describe = || {
+            let mut lines = Vec::new();
+            for file in self.packages {
+                let control = file.control(&self.image.settings.architecture, self.fetcher)?;
+                let line = |package| Line {
+                    package,
+                    hash: Some(file.blob.digest),
+                    release: release.clone(),
+                };
+                lines.extend(debs(&control).into_iter().map(line));
+            }
+            Ok(lines)
+        };
+        let locked = Vec::from_iter(self.packages.iter().map(Component::of_deb));
+        described.documents_with(&locked, describe, self.fetcher.store())
     }
 
     /// The blobs that `machine` has or was made from, beyond the image's.
@@ -88,6 +107,7 @@ impl Bootable<'_> {
     fn boot_files(&self, is_wanted: impl Fn(&str) -> bool) -> Result<BootFiles> {
         let mut files = BootFiles::default();
         for package in self.packages.iter().filter(|package| is_wanted(&package.name)) {
+            package.control(&self.image.settings.architecture, self.fetcher)?;
             let read = files.read(package.open(self.fetcher)?);
             read.could_not(format_args!("read the package {}", package.name))?;
         }
@@ -158,9 +178,12 @@ impl Bootable<'_> {
 impl Machine {
     /// Writes a VM's kernel in the form that starts with no unpacking.
     pub fn unpack_kernel(&self, path: &Path, store: &Store) -> Result<()> {
-        let kernel = envc_vm::uncompressed_kernel(&self.content("kernel", store)?);
-        let written = crate::layout::replace(path, &kernel.could_not("unpack the kernel")?);
+        let written = crate::layout::replace(path, &self.unpacked_kernel(store)?);
         written.could_not(format_args!("write {}", path.display()))
+    }
+
+    pub(crate) fn unpacked_kernel(&self, store: &Store) -> Result<Vec<u8>> {
+        envc_vm::uncompressed_kernel(&self.content("kernel", store)?).could_not("unpack the kernel")
     }
 
     pub(crate) fn file(&self, name: &str) -> Blob {

@@ -1,9 +1,8 @@
 //! An OCI runtime bundle for this machine and this user.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
-use envc_error::{Context, Error, Result};
+use envc_error::{Error, Result};
 use envc_registry::PulledImage;
 use envc_sandbox::{IdMap, IdRange, Ids};
 use envc_store::Store;
@@ -58,46 +57,10 @@ impl Stored {
 /// Runs in a worker. Returns a warning if the bundle falls short of the image.
 pub fn write_bundle(job: &BundleJob, store: &Store, map: &IdMap) -> Result<Option<String>> {
     let BundleJob { image, path, redo, .. } = job;
-    let action = format!("write {}", path.display());
     let warning = check_user(job, map)?;
-    let folder = path.parent().unwrap_or(path);
-    let lock = fs::File::open(folder).could_not(&action)?;
-    lock.lock().could_not(&action)?;
-
     let config = format!("{:#}\n", runtime_config(job, map));
-    let old = fs::read_to_string(path.join("config.json")).unwrap_or_default();
-    if !redo && old == config && path.join("rootfs").is_dir() {
-        return Ok(warning);
-    }
-    if fs::read_dir(path).is_ok_and(|mut entries| entries.next().is_some())
-        && !old.contains(TREE_ANNOTATION)
-    {
-        return Err(Error::input(format!(
-            "{} exists and is not a bundle of envc's",
-            path.display()
-        ))
-        .help("move it away, or choose another --out"));
-    }
-
-    // These names are fixed, so the next run clears what a killed one left.
-    let [draft, replaced] = ["new", "old"].map(|age| folder.join(format!(".envc-{age}-bundle")));
-    let clear = || [&draft, &replaced].map(fs::remove_dir_all);
-    let _ = clear();
-    let make = || {
-        // The tree has setuid programs, which other users of the host must not reach.
-        std::os::unix::fs::DirBuilderExt::mode(&mut fs::DirBuilder::new(), 0o700)
-            .create(&draft)
-            .could_not(&action)?;
-        envc_image::extract(&layers_of(image), &draft.join("rootfs"), store, map.kind)?;
-        fs::write(draft.join("config.json"), config).could_not(&action)?;
-        if path.is_dir() {
-            fs::rename(path, &replaced).could_not(&action)?;
-        }
-        fs::rename(&draft, path).could_not(&action)
-    };
-    let made = make();
-    let _ = clear();
-    made.map(|()| warning)
+    let extract = |root: &Path| envc_image::extract(&layers_of(image), root, store, map.kind);
+    crate::bundle_folder::write(path, &config, *redo, store, extract).map(|()| warning)
 }
 
 fn check_user(job: &BundleJob, map: &IdMap) -> Result<Option<String>> {

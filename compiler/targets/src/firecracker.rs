@@ -1,12 +1,14 @@
 //! A VM as Firecracker takes it: `firecracker --no-api --config-file firecracker.json`.
 
+use std::fs::File;
+use std::io::{self, BufReader};
 use std::path::{Path, PathBuf};
 
 use envc_error::{Context, Error, Result};
-use envc_store::Store;
-use serde_json::json;
+use envc_store::{Store, check_replaceable};
+use serde_json::{Value, json};
 
-use crate::layout::{add_blob, replace};
+use crate::layout::replace;
 use crate::{Machine, Output};
 
 const MOST_CPUS: f64 = 32.0;
@@ -30,20 +32,37 @@ pub fn emit_firecracker(
         .about("resources"));
     }
     let output = Output { store, folder: Some(folder), redo: false, in_worker: &|_| Ok(None) };
-    for name in ["initrd", "rootfs.img"] {
-        add_blob(vm.file(name), &folder.join(name), &output)?;
-    }
+    let kernel = store.put(&vm.unpacked_kernel(store)?)?;
+    let files =
+        [(kernel, "vmlinux"), (vm.file("initrd"), "initrd"), (vm.file("rootfs.img"), "rootfs.img")];
+    let (files, path) =
+        (files.map(|(blob, name)| (blob, folder.join(name))), folder.join("firecracker.json"));
+    files.iter().try_for_each(|(blob, path)| output.check_free(*blob, path))?;
+    check_replaceable(&path, is_ours)?;
+    output.place(&files)?;
+    let text = configuration(cpus as u64, memory.unwrap_or(USUAL_MEMORY) >> 20);
+    let written = replace(&path, format!("{text:#}\n").as_bytes());
+    written.could_not(format_args!("write in {}", folder.display())).map(|()| path)
+}
+
+/// Whether it is what envc writes for some `resources`.
+fn is_ours(file: File) -> io::Result<bool> {
+    let Ok(found) = serde_json::from_reader::<_, Value>(BufReader::new(file)) else {
+        return Ok(false);
+    };
+    let machine = &found["machine-config"];
+    let sizes = machine["vcpu_count"].as_u64().zip(machine["mem_size_mib"].as_u64());
+    Ok(sizes.is_some_and(|(cpus, mebibytes)| found == configuration(cpus, mebibytes)))
+}
+
+fn configuration(cpus: u64, mebibytes: u64) -> Value {
     // Its serial port is of the PC's kind on every processor, and it ends at a reboot.
     let arguments = envc_vm::command_line("amd64") + " reboot=k envc_stop=reboot";
-    let configuration = json!({
+    json!({
         "boot-source": { "kernel_image_path": "vmlinux", "initrd_path": "initrd", "boot_args": arguments },
         // With an initramfs, no drive may be marked as the root.
         "drives": [{ "drive_id": "root", "path_on_host": "rootfs.img", "is_root_device": false, "is_read_only": true }],
-        "machine-config": { "vcpu_count": cpus as u32, "mem_size_mib": memory.unwrap_or(USUAL_MEMORY) >> 20 },
+        "machine-config": { "vcpu_count": cpus, "mem_size_mib": mebibytes },
         "network-interfaces": [],
-    });
-    vm.unpack_kernel(&folder.join("vmlinux"), store)?;
-    let path = folder.join("firecracker.json");
-    let written = replace(&path, format!("{configuration:#}\n").as_bytes());
-    written.could_not(format_args!("write in {}", folder.display())).map(|()| path)
+    })
 }

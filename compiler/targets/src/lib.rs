@@ -7,18 +7,25 @@ mod bootable;
 #[cfg(target_os = "linux")]
 mod bundle;
 #[cfg(target_os = "linux")]
+mod bundle_folder;
+#[cfg(target_os = "linux")]
 mod compare;
 #[cfg(target_os = "linux")]
 mod documents;
 #[cfg(target_os = "linux")]
 mod firecracker;
 mod import;
+#[cfg(target_os = "linux")]
+mod inventory;
 mod layout;
 mod machine;
 #[cfg(target_os = "linux")]
 mod oci;
+mod place;
 #[cfg(target_os = "linux")]
 mod root;
+#[cfg(target_os = "linux")]
+mod sbom;
 mod stored;
 
 use std::fs;
@@ -35,10 +42,14 @@ pub use {
     bootable::Bootable,
     bundle::{BundleJob, write_bundle},
     compare::{Difference, compare},
+    documents::{Document, Origin},
     firecracker::emit_firecracker,
     oci::{Image, Images, Settings, check_layers},
     root::{RootJob, shared_root, unpack_root},
 };
+
+/// How provenance names envc.
+const BUILDER: &str = "urn:envc";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Target {

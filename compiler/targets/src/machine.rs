@@ -8,7 +8,6 @@ use envc_error::{Context, Error, Result};
 use envc_registry::{Descriptor, Manifest, media};
 use envc_store::{Blob, Digest, Sparse, Store};
 
-use crate::layout::add_blob;
 use crate::{Artifact, Output};
 
 const TITLE: &str = "org.opencontainers.image.title";
@@ -140,12 +139,18 @@ impl Machine {
     pub fn write(&self, name: &str, output: &Output) -> Result<Artifact> {
         let path = output.path(self.digest(), name, self.form.extension())?;
         if self.form == Form::Vm {
+            if path.symlink_metadata().is_ok() && !path.is_dir() {
+                return Err(envc_store::not_ours(&path));
+            }
+            let paths = self.form.files().iter().map(|name| path.join(name));
+            let files = Vec::from_iter(self.files.iter().copied().zip(paths));
+            files.iter().try_for_each(|(blob, path)| output.check_free(*blob, path))?;
             fs::create_dir_all(&path).could_not(format_args!("make {}", path.display()))?;
-            let mut files = self.form.files().iter().zip(&self.files);
-            files.try_for_each(|(name, blob)| add_blob(*blob, &path.join(name), output))?;
-        } else {
+            output.place(&files)?;
+        } else if !self.files[0].is_at(&path) {
+            output.check_free(self.files[0], &path)?;
             // Never a link to the store's own, since firmware writes to a disk.
-            add_blob(self.files[0], &path, &Output { folder: path.parent(), ..*output })?;
+            crate::place::copy(self.files[0], &path, output.store)?;
         }
         let platforms = vec![self.platform.clone()];
         Ok(Artifact { digest: self.digest(), path, platforms, warning: None })

@@ -11,8 +11,9 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::Stored;
+use crate::inventory::Release;
 use crate::stored::{blobs, index};
+use crate::{Origin, Stored};
 
 /// What the definition says beyond the tree.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -26,7 +27,7 @@ pub struct Settings {
     pub working_folder: String,
     /// Whether the user was written, rather than left to the default.
     pub names_user: bool,
-    /// Whose debs it has, such as `debian` and `trixie`.
+    /// Whose debs it has, such as `debian` and `13`.
     pub distribution: Option<(String, String)>,
 }
 
@@ -38,6 +39,8 @@ pub struct Image {
     pub inputs: Digest,
     pub config: Blob,
     pub manifest: Blob,
+    /// For its provenance.
+    pub origin: Option<Origin>,
 }
 
 /// One environment's image on each of its platforms.
@@ -96,6 +99,10 @@ struct Descriptor {
 }
 
 impl Settings {
+    pub(crate) fn release(&self) -> Option<Release> {
+        self.distribution.clone().map(|(id, version)| Release { id, version })
+    }
+
     /// The hash of all that decides an image, given that of its tree.
     pub fn inputs(&self, tree: Digest) -> Digest {
         let Self { architecture, epoch, variables, command, working_folder, .. } = self;
@@ -147,7 +154,7 @@ impl Image {
         };
         let manifest =
             store.put(&serde_json::to_vec(&manifest).could_not("write the image's manifest")?)?;
-        Ok(Self { settings, rootfs, inputs, config, manifest })
+        Ok(Self { settings, rootfs, inputs, config, manifest, origin: None })
     }
 
     pub fn account(&self) -> &envc_image::Account {
@@ -204,14 +211,20 @@ impl Images {
     /// With each image's documents as referrers.
     pub fn stored(&self, store: &Store) -> Result<Stored> {
         let documents = self.all.iter().map(|image| image.documents(store));
+        Ok(Stored { referrers: documents.collect::<Result<Vec<_>>>()?.concat(), ..self.bare() })
+    }
+
+    /// Without the documents, which take a pass over each new layer to make.
+    pub fn bare(&self) -> Stored {
         let of_index = |index| envc_registry::Descriptor::new(media::INDEX, index);
         let first = &self.all[0];
-        Ok(Stored {
+        Stored {
             name: first.settings.name.clone(),
             top: self.index.map_or_else(|| first.descriptor(), of_index),
-            referrers: documents.collect::<Result<Vec<_>>>()?.concat(),
+            referrers: Vec::new(),
             names_user: first.settings.names_user,
-        })
+            resources: None,
+        }
     }
 }
 

@@ -25,6 +25,8 @@ pub(crate) const COMPOSE: Tool = Tool::conda("docker-compose", &["docker-compose
 pub(crate) const UV: Tool = Tool::conda("uv", &["uv"]);
 pub(crate) const COSIGN: Tool = Tool::conda("cosign", &["cosign=3"]);
 pub(crate) const SYFT: Tool = Tool::conda("syft", &["syft"]);
+pub(crate) const TRIVY: Tool = Tool::conda("trivy", &["trivy"]);
+pub(crate) const GRYPE: Tool = Tool::conda("grype", &["grype"]);
 pub(crate) const MDBOOK: Tool = Tool::conda("mdbook", &["mdbook"]);
 pub(crate) const ACTIONLINT: Tool = Tool::conda("actionlint", &["actionlint", "shellcheck"]);
 pub(crate) const ZIZMOR: Tool = Tool::conda("zizmor", &["zizmor"]);

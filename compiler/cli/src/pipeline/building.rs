@@ -50,8 +50,8 @@ impl Builder<'_> {
             distribution: locked
                 .request
                 .suite
-                .names()
-                .map(|(vendor, suite)| (vendor.into(), suite.into())),
+                .release()
+                .map(|(vendor, number)| (vendor.into(), number.into())),
         };
         let all = stages(locked, self.subject, self.store)?.into_iter();
         let (spans, stages): (Vec<_>, Vec<_>) = all.map(|each| (each.span, each.value)).unzip();
@@ -89,6 +89,7 @@ impl Builder<'_> {
         let bootable = Bootable {
             image,
             packages: &files(&boot.packages, &request, &sources, boot.date.unwrap_or_default())?,
+            distribution: request.suite.release().unwrap_or_default(),
             has_modules: locked.environment.owns_its_vm().is_some(),
             fetcher: &Fetcher::new(self.store, self.offline),
             cache: self.cache,

@@ -12,7 +12,7 @@ use envc_targets::{Form, Image, Images};
 use super::approval::Approval;
 use super::building::{Builder, Described};
 use super::locking::{self, Locked, Mode};
-use super::{Failure, Subject};
+use super::{Failure, Subject, origin};
 use crate::artifacts::Wanted;
 
 #[derive(clap::Args)]
@@ -78,7 +78,9 @@ impl Flags {
             own.swap(0, booted);
             own.truncate(if wants_container { own.len() } else { 1 });
             let images = own.iter().map(|locked| builder.image(locked));
-            let images = images.collect::<Result<Vec<_>, _>>()?;
+            let mut images = images.collect::<Result<Vec<_>, _>>()?;
+            let origin = origin::of(subject, environment);
+            images.iter_mut().for_each(|image| image.origin.clone_from(&origin));
             let machines = builder.machines(&own[0], &images[0], &forms)?;
             let images = Images::new(images, store)?;
             if wants_container {
@@ -104,7 +106,9 @@ impl Flags {
         }
         let (all, builder) = self.lock(subject, false, store, Cache::Use)?;
         let locked = on_platform(all, Platform::HOST, subject.only_environment()?)?;
-        builder.image(&locked).map(|image| (locked, image))
+        let mut image = builder.image(&locked)?;
+        image.origin = origin::of(subject, locked.environment);
+        Ok((locked, image))
     }
 
     fn lock<'a, 'b>(

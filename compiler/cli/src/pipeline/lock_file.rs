@@ -98,7 +98,8 @@ impl LockFile {
     fn is_orphan(&self, entry: &LockedEnvironment, names: &[&str]) -> bool {
         match entry.file == self.definition {
             true => !names.contains(&entry.name.as_str()),
-            false => fs::symlink_metadata(self.path.with_file_name(&entry.file)).is_err(),
+            false => fs::symlink_metadata(self.path.with_file_name(&entry.file))
+                .is_err_and(|error| error.kind() == io::ErrorKind::NotFound),
         }
     }
 }

@@ -1,5 +1,7 @@
 //! Brings a definition's lock up to date.
 
+use std::path::PathBuf;
+
 use envc_error::Error;
 use envc_fetch::Fetcher;
 use envc_resolve::{Request, Settings, Sources, Suite};
@@ -31,6 +33,23 @@ pub(crate) struct Locked<'a> {
     pub(crate) sources: Sources,
     pub(crate) entry: LockedEnvironment,
     pub(crate) was_solved: bool,
+    /// Where the project may have a .npmrc, the nearest first.
+    pub(crate) folders: Vec<PathBuf>,
+}
+
+/// Addresses, and the variables that point a guest's clients at them.
+#[cfg(target_os = "linux")]
+type GuestSources = (Vec<url::Url>, Vec<(String, String)>);
+
+#[cfg(target_os = "linux")]
+impl Locked<'_> {
+    /// What `allow registry=` opens for any kind but apt.
+    pub(crate) fn sources_for_guest(
+        &self,
+        kind: envc_schema::model::Registry,
+    ) -> Result<GuestSources, Error> {
+        envc_sources::for_guest_of(kind, &self.folders)
+    }
 }
 
 /// One result for each chosen environment on each of its platforms. The file is written only if
@@ -75,6 +94,7 @@ pub(crate) fn lock<'a>(
             file: &file,
             fetcher,
             settings: &settings,
+            folders: subject.project_folders(environment),
             has_begun: false,
         };
         let one = solver
@@ -108,6 +128,7 @@ struct Solver<'a> {
     file: &'a LockFile,
     fetcher: &'a Fetcher<'a>,
     settings: &'a Settings,
+    folders: Vec<PathBuf>,
     has_begun: bool,
 }
 
@@ -137,8 +158,9 @@ impl Solver<'_> {
         {
             request.suite = suite;
         }
+        let folders = std::mem::take(&mut self.folders);
         for Source { kind, wanted, solve } in SOURCES {
-            let question = Question { environment, platform, locked: &entry };
+            let question = Question { environment, platform, locked: &entry, folders: &folders };
             let Some(inputs) = wanted(&question).map(|text| Digest::of(text).to_string()) else {
                 continue;
             };
@@ -161,7 +183,15 @@ impl Solver<'_> {
             self.begin(&entry)?;
         }
         let sources = Sources::find(request.suite, self.settings)?;
-        Ok(Locked { environment, platform, request, sources, entry, was_solved: self.has_begun })
+        Ok(Locked {
+            environment,
+            platform,
+            request,
+            sources,
+            entry,
+            was_solved: self.has_begun,
+            folders,
+        })
     }
 
     fn solve_system(

@@ -17,6 +17,8 @@ mod lock_file;
 pub(crate) mod locking;
 pub(crate) mod machine;
 mod moves;
+#[cfg(target_os = "linux")]
+mod origin;
 mod python;
 pub(crate) mod request;
 mod sources;
@@ -30,7 +32,7 @@ use std::path::{Path, PathBuf};
 
 use envc_error::{Blame, Error};
 use envc_lints::{Finding, Shortfall, Target};
-use envc_schema::model::{Environment, Severity};
+use envc_schema::model::{Ecosystem, Environment, Severity};
 use envc_schema::{Disk, FileId, Problem, Repository, Sources, Span};
 
 use crate::load::{self, Checked};
@@ -85,6 +87,21 @@ impl<'a> Subject<'a> {
             .chain(keys.map(|key| key.absolute.as_path()))
             .flat_map(|path| [Path::to_owned(path), load::real_path(path)])
             .collect()
+    }
+
+    /// The definition's folder, those above it in the repository, and those of its npm lock files.
+    fn project_folders(&self, environment: &Environment) -> Vec<PathBuf> {
+        let all = environment.image.dependencies.iter();
+        let locks = all.filter(|each| each.ecosystem == Ecosystem::Npm);
+        let locks = locks.flat_map(|each| self.folders_above(&each.lock_file.absolute));
+        self.folders_above(&load::locate(self.path)).into_iter().chain(locks).collect()
+    }
+
+    /// Within the repository, the nearest first.
+    fn folders_above(&self, file: &Path) -> Vec<PathBuf> {
+        let root = self.repository();
+        let above = file.ancestors().skip(1).take_while(|folder| folder.starts_with(&root));
+        above.map(Path::to_owned).collect()
     }
 
     /// The root of the definition's repository.

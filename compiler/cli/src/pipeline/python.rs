@@ -16,7 +16,7 @@ pub(super) const SOURCE: Source = Source {
     solve: |question, locked, fetcher| request(question)?.resolve(fetcher, locked),
 };
 
-fn request(Question { environment, platform, locked }: &Question) -> Result<Request> {
+fn request(Question { environment, platform, locked, .. }: &Question) -> Result<Request> {
     Request::new(tools(environment), *platform, locked)
 }
 

@@ -1,5 +1,7 @@
 //! The kinds of package that are locked besides debs.
 
+use std::path::PathBuf;
+
 use envc_error::Result;
 use envc_fetch::Fetcher;
 use envc_schema::lock::{LockedEnvironment, LockedPackage};
@@ -12,7 +14,8 @@ const NPM: Source = Source {
     kind: "npm",
     wanted: |question| envc_npm::wanted(&question.environment.image),
     solve: |question, kept, fetcher| {
-        envc_npm::lock(&question.environment.image, question.platform.architecture(), kept, fetcher)
+        let Question { environment, platform, folders, .. } = question;
+        envc_npm::lock(&environment.image, platform.architecture(), kept, folders, fetcher)
     },
 };
 
@@ -39,9 +42,11 @@ pub(super) struct Question<'a> {
     pub(super) platform: Platform,
     /// With the base, the debs and the earlier sources.
     pub(super) locked: &'a LockedEnvironment,
+    /// Where the project may have a .npmrc.
+    pub(super) folders: &'a [PathBuf],
 }
 
-fn conda(Question { environment, platform, locked }: &Question) -> Option<envc_conda::Request> {
+fn conda(Question { environment, platform, locked, .. }: &Question) -> Option<envc_conda::Request> {
     let specs: Vec<_> = environment.image.conda.iter().map(|spec| spec.value.clone()).collect();
     (!specs.is_empty()).then(|| envc_conda::Request::new(specs, *platform, &locked.packages))
 }

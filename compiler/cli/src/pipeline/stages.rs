@@ -59,7 +59,7 @@ pub(super) fn stages(
         add(first.span, Ok(AnyStage::Conda(envc_conda::Install { packages })))?;
     }
     for Spanned { value: Tool { registry, name, .. }, span } in &image.tools {
-        let npm = || envc_npm::Tool::new(name, locked.entry.packages_of("npm"));
+        let npm = || envc_npm::Tool::new(name, locked.entry.packages_of("npm"), &locked.folders);
         let stage = match registry {
             ToolRegistry::Npm => Ok(AnyStage::NpmTool(npm())),
             ToolRegistry::Python => python_tool(name, locked, subject),
@@ -80,8 +80,14 @@ pub(super) fn stages(
         let stage = match each.ecosystem {
             Ecosystem::Cargo => envc_cargo::Vendor::of(&each.lock_file).map(AnyStage::Cargo),
             Ecosystem::Npm => {
-                envc_npm::Dependencies::read(&each.lock_file, locked.platform.architecture())
-                    .map(AnyStage::NpmDependencies)
+                let folders =
+                    [subject.folders_above(&each.lock_file.absolute), locked.folders.clone()];
+                envc_npm::Dependencies::read(
+                    &each.lock_file,
+                    locked.platform.architecture(),
+                    folders.concat(),
+                )
+                .map(AnyStage::NpmDependencies)
             }
             // They share one environment, which the first makes.
             Ecosystem::Python if alike.clone().next() != Some(each) => continue,

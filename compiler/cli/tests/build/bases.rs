@@ -10,7 +10,7 @@ use crate::project::Project;
 const ARCHITECTURE: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
 
 /// Serves an image with Docker's media types as `base:1`, after `spoil` has seen its configuration.
-fn serve(project: &Project, layers: &[&[&str]], spoil: impl Fn(&mut Value)) -> String {
+pub(crate) fn serve(project: &Project, layers: &[&[&str]], spoil: impl Fn(&mut Value)) -> String {
     let describe = |kind: &str, bytes: &[u8]| {
         project.write(&format!("served/v2/base/blobs/{}", Digest::of(bytes)), bytes);
         json!({ "mediaType": format!("application/vnd.docker.{kind}"), "digest": Digest::of(bytes), "size": bytes.len() })

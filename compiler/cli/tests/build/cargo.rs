@@ -6,7 +6,7 @@ use envc_store::Digest;
 use crate::image::Image;
 use crate::project::{Project, tool_and_library};
 
-fn serve(mut project: Project) -> Project {
+pub(crate) fn serve(mut project: Project) -> Project {
     let url = &project.server.url;
     project.write("served/index/config.json", format!(r#"{{"dl": "{url}/files/{{crate}}"}}"#));
     project.variables.insert("ENVC_SOURCE_CARGO", format!("sparse+{url}/index/"));
@@ -29,7 +29,7 @@ fn sound(name: &str) -> Tar {
 }
 
 /// Publishes a crate, and returns its part of a Cargo.lock.
-fn publish(project: &Project, name: &str, tar: &Tar) -> String {
+pub(crate) fn publish(project: &Project, name: &str, tar: &Tar) -> String {
     let (bytes, index) = (tar.gzip(), tame_index::CRATES_IO_INDEX);
     let hash = Digest::of(&bytes).hex();
     project.write(&format!("served/files/{name}"), bytes);
@@ -72,6 +72,14 @@ fn a_bad_crate_is_refused() {
         (sound("a").file("b-1.0.0/src/lib.rs", ""), "outside its folder"),
         (sound("a").symlink("a-1.0.0/out", "/etc"), "neither a file nor a folder"),
         (Tar::default().file("a-1.0.0/x", ""), "no Cargo.toml"),
+        (
+            sound("a").file("a-1.0.0/Cargo.toml", "package = { name = 'b', version = '1.0.0' }"),
+            "it holds `b` 1.0.0",
+        ),
+        (
+            sound("a").file("a-1.0.0/Cargo.toml", "package = { name = 'a', version = '0.9.0' }"),
+            "it holds `a` 0.9.0",
+        ),
     ] {
         project.write("project/Cargo.lock", publish(&project, "a", &tar));
         project.envc("build").fails(3, &[phrase, "envc.kdl:6:"]);

@@ -174,3 +174,21 @@ fn conda_scripts_run_in_the_image() {
     project.define("image { debian trixie; conda broken }");
     project.envc("build").fails(3, &["script of `broken` failed with code 4", "no luck"]);
 }
+
+#[test]
+fn a_package_must_be_what_its_line_says_and_comes_from_no_named_channel() {
+    let [own, other] = ["linux-64", "linux-aarch64"];
+    let project =
+        project(&[Conda::new("tool", "1").field("subdir", own)], "tool; platform \"linux/amd64\"");
+    project.build("");
+    let lock = project.lock();
+    for (from, to, phrase) in [
+        (r#""tool" version="1""#, r#""tool" version="2""#, "it calls itself `tool` 1"),
+        (own, other, "it is for linux-aarch64, not for linux-64"),
+    ] {
+        project.write("project/envc.lock", lock.replace(from, to));
+        project.envc("build --offline").fails(3, &[phrase]);
+    }
+    ask(&project, "\"ours::tool\"");
+    project.envc("lock").fails(2, &["channel"]);
+}

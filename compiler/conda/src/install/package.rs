@@ -6,10 +6,11 @@ use std::fs::File;
 use std::io::{self, BufReader, Read};
 use std::path::{Component, Path, PathBuf};
 
-use envc_error::{Context, Error, Result};
+use envc_error::{Context, Error, Result, WRONG_FILE};
 use envc_image::{Entry, read_archive, read_tar};
 use envc_schema::lock::LockedPackage;
 use envc_store::{Digest, Store};
+use rattler_conda_types::Version;
 use rattler_conda_types::package::{
     EntryPoint, FileMode, HasPrefix, IndexJson, LinkJson, NoArchLinks, PackageFile, PathType,
     PathsJson,
@@ -48,7 +49,12 @@ pub(super) struct Archive {
 }
 
 impl Package {
-    pub(super) fn open(locked: &LockedPackage, digest: Digest, store: &Store) -> Result<Self> {
+    pub(super) fn open(
+        locked: &LockedPackage,
+        digest: Digest,
+        subdir: &str,
+        store: &Store,
+    ) -> Result<Self> {
         let archive = Archive {
             title: format!("the conda package `{}` {}", locked.name, locked.version),
             path: store.blob_path(digest),
@@ -67,8 +73,19 @@ impl Package {
         let index: Option<IndexJson> = archive.parse(&info, "index.json")?;
         let index = index.ok_or_else(|| archive.refuse("it has no info/index.json"))?;
         let (name, version) = (index.name.as_normalized(), index.version.to_string());
-        if name != locked.name || !is_plain(&format!("{name}{version}{}", index.build)) {
-            return Err(archive.refuse(format_args!("it calls itself `{name}` {version}")));
+        let wrong = |own: String| Err(archive.refuse(own).help(WRONG_FILE));
+        let is_version =
+            locked.version.parse().is_ok_and(|it: Version| it == *index.version.version());
+        if name != locked.name
+            || !is_version
+            || !is_plain(&format!("{name}{version}{}", index.build))
+        {
+            return wrong(format!("it calls itself `{name}` {version}"));
+        }
+        // The oldest packages do not say.
+        let platforms = [&*locked.archive, index.subdir.as_deref().unwrap_or("noarch")];
+        if let Some(other) = platforms.iter().find(|it| !["noarch", subdir].contains(it)) {
+            return wrong(format!("it is for {other}, not for {subdir}"));
         }
         let entry_points = match archive.parse(&info, "link.json")? {
             Some(LinkJson { noarch: NoArchLinks::Python(python), .. }) => python.entry_points,

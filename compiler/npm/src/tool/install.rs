@@ -1,22 +1,21 @@
 //! Puts a tool's locked packages in the tree.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::Read;
+use std::fs::File;
 use std::path::PathBuf;
 
-use envc_error::{Error, Result};
+use envc_error::{Context, Error, Result, WRONG_FILE};
 use envc_fetch::Hash;
 use envc_image::{Component, Entry, Kind, Stage, Tree, read_archive};
-use envc_schema::decode;
 use envc_schema::lock::LockedPackage;
-use envc_store::Digest;
+use envc_store::{Blob, Digest};
 use serde::{Deserialize, Serialize};
 
-use super::manifest::Manifest;
+use super::manifest::{Manifest, Need, NeedKind};
 use super::unpacked::Unpacked;
 use super::{belongs_to, visible_places};
 use crate::package::is_name;
-use crate::source::Source;
+use crate::source::{Source, Tarball};
 
 const FOLDER: &str = "opt/envc/tools/npm/node_modules";
 
@@ -25,13 +24,15 @@ const FOLDER: &str = "opt/envc/tools/npm/node_modules";
 pub struct Tool {
     name: String,
     packages: Vec<LockedPackage>,
+    /// Where the project may have a .npmrc.
+    folders: Vec<PathBuf>,
 }
 
 impl Tool {
     /// `locked` are the lock's `npm` lines.
-    pub fn new(name: &str, locked: &[LockedPackage]) -> Self {
+    pub fn new(name: &str, locked: &[LockedPackage], folders: &[PathBuf]) -> Self {
         let packages = locked.iter().filter(|package| belongs_to(package, name));
-        Self { name: name.into(), packages: packages.cloned().collect() }
+        Self { name: name.into(), packages: packages.cloned().collect(), folders: folders.into() }
     }
 
     fn damaged(&self) -> Error {
@@ -39,12 +40,50 @@ impl Tool {
             .help("restore envc.lock from version control, or run `envc lock --update`")
     }
 
-    fn unpack(&self, package: &LockedPackage, source: &Source, tree: &Tree) -> Result<Unpacked> {
+    fn fetch(
+        &self,
+        package: &LockedPackage,
+        source: &Source,
+        architecture: &str,
+    ) -> Result<(Blob, Manifest)> {
         let LockedPackage { name, version, archive: place, path, sha256, .. } = package;
         let hash = Digest::from_hex(sha256).filter(|_| place.split(' ').all(is_name));
-        let (hash, title) = (hash.ok_or_else(|| self.damaged())?, format!("{name}@{version}"));
+        let hash = Hash::Sha256(hash.ok_or_else(|| self.damaged())?);
+        let Tarball { blob, manifest, .. } = source.tarball(name, version, path, hash)?;
+        if !manifest.fits(architecture) {
+            let why = format!("it is not for linux/{architecture}");
+            return Err(Error::outside(format!(
+                "the tarball of `{name}@{version}` is refused: {why}"
+            ))
+            .help(WRONG_FILE));
+        }
+        Ok((blob, manifest))
+    }
+
+    /// The tool's own place, and each that a package looks in, must hold the package of that name.
+    fn check_places(&self, all: &BTreeMap<&str, Unpacked>) -> Result<()> {
+        let is_met = |place: &str, need: &Need| {
+            let found = visible_places(place, &need.folder).find_map(|place| all.get(&*place));
+            // A peer takes what its neighbours have, and an optional package may have been left out.
+            need.kind != NeedKind::Plain || found.is_none_or(|it| it.component.name == need.name)
+        };
+        let is_sound = all.get(&*self.name).is_some_and(|root| root.component.name == self.name)
+            && all
+                .iter()
+                .all(|(place, it)| it.manifest.needs().iter().all(|need| is_met(place, need)));
+        if is_sound { Ok(()) } else { Err(self.damaged()) }
+    }
+
+    fn unpack(
+        package: &LockedPackage,
+        (blob, manifest): (Blob, Manifest),
+        tree: &Tree,
+    ) -> Result<Unpacked> {
+        let LockedPackage { name, version, archive: place, .. } = package;
+        let (hash, title) = (blob.digest, format!("{name}@{version}"));
         let folder = format!("{FOLDER}/{}", place.replace(' ', "/node_modules/"));
-        let (_, file) = source.tarball(&title, path, Hash::Sha256(hash))?;
+        let file =
+            File::open(tree.fetcher().store().blob_path(hash)).could_not("read from the store")?;
         // npm drops the top folder, whatever its name, and all but plain files.
         read_archive(&format!("the tarball of `{title}`"), file, |entry, content| {
             let below: PathBuf = entry.path.iter().skip(1).collect();
@@ -52,16 +91,6 @@ impl Tool {
                 return Ok(());
             }
             tree.place(name, &Entry { path: PathBuf::from(&folder).join(below), ..entry }, content)
-        })?;
-        let read = || {
-            let mut bytes = Vec::new();
-            let file = tree.file(format!("{folder}/package.json"))?;
-            file.take(16 << 20).read_to_end(&mut bytes).ok()?;
-            serde_json::from_str(&decode(&bytes).ok()?).ok()
-        };
-        let manifest = read().map(Manifest).ok_or_else(|| {
-            Error::outside(format!("`{title}` has no valid package.json"))
-                .help("choose another version of the tool, and tell whoever publishes it")
         })?;
         let [kind, name, version] = ["npm", name, version].map(String::from);
         Ok(Unpacked { title, folder, manifest, component: Component { kind, name, version, hash } })
@@ -74,19 +103,18 @@ impl Stage for Tool {
     }
 
     fn identity(&self) -> serde_json::Value {
-        serde_json::json!(self)
+        serde_json::json!({ "name": self.name, "packages": self.packages })
     }
 
     fn apply(&self, tree: &mut Tree) -> Result<()> {
-        let (source, mut all) = (Source::new(tree.fetcher()), BTreeMap::new());
+        let (source, mut all) = (Source::new(tree.fetcher(), &self.folders), BTreeMap::new());
+        let fetched =
+            envc_fetch::each(&self.packages, |it| self.fetch(it, &source, tree.architecture()))?;
         // Unpacked in order, since a tarball may hold a `node_modules` of its own.
-        envc_fetch::each(&self.packages, |it| match Digest::from_hex(&it.sha256) {
-            Some(hash) => source.tarball(&it.name, &it.path, Hash::Sha256(hash)).map(drop),
-            None => Err(self.damaged()),
-        })?;
-        for package in &self.packages {
-            all.insert(package.archive.as_str(), self.unpack(package, &source, tree)?);
+        for (package, fetched) in self.packages.iter().zip(fetched) {
+            all.insert(package.archive.as_str(), Self::unpack(package, fetched, tree)?);
         }
+        self.check_places(&all)?;
         let root = all.get(self.name.as_str()).ok_or_else(|| self.damaged())?;
         for package in all.values() {
             let above = package.folder.rsplit_once("/node_modules/").unwrap_or_default().0;

@@ -1,14 +1,23 @@
 //! A package.json, from a tarball or from the registry. Old ones have fields of any type.
 
 use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read, Seek};
+use std::path::Component;
 
+use envc_error::{Error, Result};
+use nodejs_semver::Version;
 use serde_json::Value;
 
 use crate::package::split_name;
 use crate::platform;
 
+const ANOTHER: &str = "choose another version, and tell whoever publishes it";
+const LARGEST_FILE: u64 = 16 << 20;
+const LARGEST_TAR: u64 = 32 << 30;
+
 #[derive(Clone, Default)]
-pub(super) struct Manifest(pub Value);
+pub(crate) struct Manifest(pub Value);
 
 /// One dependency.
 pub(super) struct Need {
@@ -28,7 +37,30 @@ pub(super) enum NeedKind {
 }
 
 impl Manifest {
-    pub(super) fn text(&self, pointer: &str) -> &str {
+    /// Refuses the tarball of any other package. `file` is left at its start.
+    pub(crate) fn of_tarball(file: &mut File, name: &str, version: &str) -> Result<Self> {
+        let refuse = |why: String| {
+            Error::outside(format!("the tarball of `{name}@{version}` is refused: {why}"))
+        };
+        let bytes = package_json(file).and_then(|bytes| file.rewind().map(|()| bytes));
+        let text =
+            envc_schema::decode(&bytes.map_err(|why| refuse(why.to_string()).help(ANOTHER))?);
+        let manifest = text.ok().and_then(|text| serde_json::from_str(&text).ok()).map(Self);
+        let manifest =
+            manifest.ok_or_else(|| refuse("it has no valid package.json".into()).help(ANOTHER))?;
+        let (own_name, own_version) = (manifest.text("/name"), manifest.text("/version"));
+        // Registries tidy what was published, as in `v1.0.0`, and old names have capitals.
+        let is_same = |own: Version| Version::parse(version).is_ok_and(|locked| locked == own);
+        let is_same_version =
+            own_version == version || Version::parse(own_version).is_ok_and(is_same);
+        if !own_name.eq_ignore_ascii_case(name) || !is_same_version {
+            let own: String = format!("{own_name}@{own_version}").chars().take(300).collect();
+            return Err(refuse(format!("it holds `{own}`")).help(envc_error::WRONG_FILE));
+        }
+        Ok(manifest)
+    }
+
+    pub(crate) fn text(&self, pointer: &str) -> &str {
         self.0.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
     }
 
@@ -74,4 +106,25 @@ impl Manifest {
         }
         all.into_values().collect()
     }
+}
+
+/// The one that unpacking leaves: the last, in a top folder of any name. Empty if there is none.
+fn package_json(file: &File) -> io::Result<Vec<u8>> {
+    let (mut input, mut bytes) = (BufReader::new(file), Vec::new());
+    let tar: Box<dyn Read> = match input.fill_buf()? {
+        [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(input)),
+        _ => Box::new(input),
+    };
+    for member in tar::Archive::new(tar.take(LARGEST_TAR)).entries()? {
+        let member = member?;
+        let path = member.path()?.into_owned();
+        let names = path.components().filter(|part| matches!(part, Component::Normal(_)));
+        if member.header().entry_type().is_file()
+            && names.skip(1).eq([Component::Normal("package.json".as_ref())])
+        {
+            bytes.clear();
+            member.take(LARGEST_FILE).read_to_end(&mut bytes)?;
+        }
+    }
+    Ok(bytes)
 }

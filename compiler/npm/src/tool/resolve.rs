@@ -4,6 +4,7 @@
 //! `node_modules`, or below the package that needs it if another version is in the way.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 
 use envc_error::{Error, Result};
 use envc_fetch::Fetcher;
@@ -36,13 +37,15 @@ pub fn wanted(image: &Image) -> Option<String> {
 }
 
 /// The lock's lines for the image's tools. One that `kept` has at a version that will do stays.
+/// `folders` are where the project may have a .npmrc, the nearest first.
 pub fn lock(
     image: &Image,
     architecture: &str,
     kept: &[LockedPackage],
+    folders: &[PathBuf],
     fetcher: &Fetcher,
 ) -> Result<Vec<LockedPackage>> {
-    let source = Source::new(fetcher);
+    let source = Source::new(fetcher, folders);
     let mut resolver = Resolver { source: &source, architecture, known: BTreeMap::new() };
     let mut locked = Vec::new();
     for (name, version) in tools(image) {
@@ -63,7 +66,8 @@ pub fn lock(
 /// Downloads each tarball, since the registry gives neither its size nor its SHA-256.
 fn pin(tree: Placed, source: &Source) -> Result<Vec<LockedPackage>> {
     envc_fetch::each(&Vec::from_iter(tree), |(place, package)| {
-        let (blob, _) = source.tarball(&package.to_string(), &package.path(), package.hash())?;
+        let blob =
+            source.tarball(&package.name, &package.version, &package.path(), package.hash())?.blob;
         Ok(LockedPackage {
             name: package.name.clone(),
             version: package.version.clone(),
@@ -116,9 +120,7 @@ impl Resolver<'_> {
         let names = needs.filter(|need| is_from_registry(need)).map(|need| need.name.clone());
         let new: BTreeSet<_> = names.filter(|name| !self.known.contains_key(name)).collect();
         let new = Vec::from_iter(new);
-        let found = envc_fetch::each(&new, |name| {
-            self.source.document(name)?.map(|bytes| Versions::parse(name, &bytes)).transpose()
-        })?;
+        let found = envc_fetch::each(&new, |name| self.source.versions(name))?;
         self.known.extend(new.into_iter().zip(found));
         Ok(())
     }
@@ -159,8 +161,11 @@ impl Resolver<'_> {
             return Err(match versions {
                 Some(_) => Error::input(format!("`{name}` has no version that matches `{wanted}`"))
                     .help(format!("`npm view {name} versions` lists those that there are")),
-                None => Error::input(format!("this machine's npm source has no package `{name}`"))
-                    .help("check the name, or name a registry that has it in ENVC_SOURCE_NPM"),
+                None => {
+                    let (place, help) = self.source.describe(name);
+                    Error::input(format!("{place} has no package `{name}`"))
+                        .help(format!("check the name, or {help}"))
+                }
             });
         };
         if !manifest.fits(self.architecture) {

@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 use super::manifest::Manifest;
 
 #[derive(Deserialize)]
-pub(super) struct Versions {
+pub(crate) struct Versions {
     #[serde(default, rename = "dist-tags")]
     tags: BTreeMap<String, serde_json::Value>,
     /// Left as text, since there can be thousands.
@@ -19,7 +19,7 @@ pub(super) struct Versions {
 }
 
 impl Versions {
-    pub(super) fn parse(name: &str, document: &[u8]) -> Result<Self> {
+    pub(crate) fn parse(name: &str, document: &[u8]) -> Result<Self> {
         serde_json::from_slice(document).map_err(|_| {
             Error::outside(format!(
                 "the npm source's answer for `{name}` is not a list of versions"
@@ -52,8 +52,11 @@ impl Versions {
                     .1
             }
         };
-        let (version, manifest) = self.versions.get_key_value(chosen)?;
-        Some((version, Manifest(serde_json::from_str(manifest.get()).ok()?)))
+        Some((self.versions.get_key_value(chosen)?.0, self.manifest(chosen)?))
+    }
+
+    pub(crate) fn manifest(&self, version: &str) -> Option<Manifest> {
+        serde_json::from_str(self.versions.get(version)?.get()).ok().map(Manifest)
     }
 }
 

@@ -45,7 +45,7 @@ impl Bench {
 
     fn with_index<T>(&self, work: impl FnOnce(&Index) -> T) -> T {
         let root = format!("http://127.0.0.1:{}/{}", self.site.port, self.format);
-        work(&Index::at(&Fetcher::new(&self.store, false), Address::parse(&root).unwrap()))
+        work(&Index::at(&Fetcher::new(&self.store, false), vec![Address::parse(&root).unwrap()]))
     }
 
     fn write(&self, path: &str, content: impl AsRef<[u8]>) -> RepositoryFile {

@@ -6,7 +6,7 @@ use super::*;
 fn unpack(bytes: &[u8]) -> Result<std::collections::BTreeMap<String, String>> {
     let bench = Bench::empty();
     let content = File::open(bench.write("a.whl", bytes).absolute).unwrap();
-    let mut wheel = crate::wheel::Wheel::open("a", "a.whl", content)?;
+    let mut wheel = crate::wheel::Wheel::open("a", "a-1-py3-none-any.whl", content)?;
     let layout = wheel.layout("lib/py/site", "/venv/bin/python")?;
     let files = layout.iter().map(|(path, item)| {
         let mut text = String::new();
@@ -54,5 +54,19 @@ fn a_wheel_that_writes_outside_its_root_is_refused() {
     ] {
         assert_fails(unpack(&wheel.bytes()), words);
     }
-    assert_fails(unpack(b"not a zip"), "a.whl cannot be installed");
+    assert_fails(unpack(b"not a zip"), "any.whl cannot be installed");
+}
+
+#[test]
+fn a_wheel_that_is_not_what_its_name_says_is_refused() {
+    assert_fails(unpack(&Wheel::new("a", "2").bytes()), "it holds `a` 2");
+    let bench = Bench::empty();
+    let open = |name: &str, tag: &str| {
+        let file = bench.write("a.whl", Wheel::new("a", "1.0").tag(tag).bytes()).absolute;
+        crate::wheel::Wheel::open("a", name, File::open(file).unwrap()).map(drop)
+    };
+    let name = "a-1+cpu-cp312-cp312-manylinux1_x86_64.manylinux_2_5_x86_64.whl";
+    assert_fails(open(name, "cp312-cp312-linux_aarch64"), "it is for cp312-cp312-linux_aarch64");
+    open(name, "cp312-cp312-linux_x86_64").unwrap();
+    open(name, "py3-none-any").unwrap();
 }

@@ -1,8 +1,8 @@
 //! The machine's own apt settings, read as files: apt itself is never run.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use envc_deb::paragraphs;
 use envc_fetch::Address;
@@ -15,6 +15,8 @@ pub(super) struct AptSettings {
     /// By lower-case name, such as `acquire::http::proxy`.
     options: BTreeMap<String, String>,
     logins: Vec<Login>,
+    /// A list of sources that could not be read, and why.
+    pub(super) unread: Option<String>,
 }
 
 struct Entry {
@@ -33,20 +35,22 @@ struct Login {
 }
 
 impl AptSettings {
-    /// A file that cannot be read counts as absent.
+    /// As in apt, options and logins that only root may read are passed over.
     pub(super) fn read(folder: &Path) -> Self {
-        let mut settings = Self::default();
-        for (path, text) in files(folder, "sources.list", &["list", "sources"]) {
+        let (lists, unread) = files(folder, "sources.list", &["list", "sources"]);
+        let mut settings = Self { unread, ..Self::default() };
+        for (path, text) in lists {
             match path.extension().is_some_and(|extension| extension == "sources") {
                 true => settings.read_paragraphs(&text),
                 false => settings.entries.extend(text.lines().filter_map(read_line)),
             }
         }
         // `apt.conf` is read after its folder.
-        let mut configs = files(folder, "apt.conf", &["conf", ""]);
+        let mut configs = files(folder, "apt.conf", &["conf", ""]).0;
         configs.sort_by_key(|(path, _)| path.parent() == Some(folder));
         configs.iter().for_each(|(_, text)| settings.read_options(text));
         files(folder, "auth.conf", &["conf"])
+            .0
             .iter()
             .for_each(|(_, text)| settings.read_logins(text));
         settings
@@ -199,19 +203,35 @@ fn is_off(value: &str) -> bool {
     ["no", "false", "off", "0", "disable", "without"].contains(&value.to_lowercase().as_str())
 }
 
-/// `name`, then the files of `name.d` with one of the extensions.
-fn files(folder: &Path, name: &str, extensions: &[&str]) -> Vec<(PathBuf, String)> {
-    let entries = fs::read_dir(folder.join(format!("{name}.d"))).into_iter().flatten().flatten();
-    let mut paths: Vec<_> = entries.map(|entry| entry.path()).collect();
+/// `name`, then the files of `name.d` with one of the extensions; and the last that failed.
+fn files(
+    folder: &Path,
+    name: &str,
+    extensions: &[&str],
+) -> (Vec<(PathBuf, String)>, Option<String>) {
+    let (parts, mut unread) = (folder.join(format!("{name}.d")), None);
+    let mut note = |path: &Path, error: io::Error| {
+        if error.kind() != io::ErrorKind::NotFound {
+            unread = Some(format!("{}: {error}", path.display()));
+        }
+    };
+    let listed = fs::read_dir(&parts).and_then(|all| all.map(|entry| Ok(entry?.path())).collect());
+    let mut paths: Vec<PathBuf> = listed.map_err(|error| note(&parts, error)).unwrap_or_default();
     paths.retain(|path| extensions.iter().any(|e| path.extension().unwrap_or_default() == *e));
     paths.sort();
     paths.insert(0, folder.join(name));
-    paths.into_iter().filter_map(|path| Some((path.clone(), read_text(&path)?))).collect()
+    let read = |path: PathBuf| {
+        let text = read_text(&path).map_err(|error| note(&path, error)).ok()?;
+        Some((path, text))
+    };
+    let texts = paths.into_iter().filter_map(read).collect();
+    (texts, unread)
 }
 
-fn read_text(path: &Path) -> Option<String> {
-    let bytes = path.is_file().then(|| fs::read(path).ok())??;
-    Some(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned())
+/// Anything but a plain file says nothing.
+fn read_text(path: &Path) -> io::Result<String> {
+    let bytes = if path.metadata()?.is_file() { fs::read(path)? } else { Vec::new() };
+    Ok(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned())
 }
 
 /// `deb [options] URI SUITE COMPONENT…`

@@ -74,7 +74,19 @@ fn a_project_that_names_its_own_registry_is_warned_of() {
     let project = registry.project(r#"dependencies npm="pnpm-lock.yaml""#);
     let integrity = registry.publish("@s/a@1.0.0", json!({}), &[]);
     project.write("project/pnpm-lock.yaml", pnpm_lock("1.0.0", &integrity));
-    project.write("project/.npmrc", "@unused:registry=x\n@s:registry = https://npm.example\n");
+    project
+        .write("project/.npmrc", format!("@unused:registry=x\n@s:registry = {}\n", registry.url()));
     let printed = project.envc("build").succeeds().stderr;
     assert!(printed.contains(".npmrc:2 names a registry"), "{printed}");
+}
+
+#[test]
+fn a_stored_tarball_does_not_pass_for_another_version() {
+    let registry = Registry::start();
+    let project = registry.project(r#"dependencies npm="pnpm-lock.yaml""#);
+    let integrity = registry.publish("@s/a@1.0.0", json!({}), &[]);
+    project.write("project/pnpm-lock.yaml", pnpm_lock("1.0.0", &integrity));
+    project.build("");
+    project.write("project/pnpm-lock.yaml", pnpm_lock("2.0.0", &integrity));
+    project.envc("build --offline").fails(3, &["`@s/a@2.0.0` is refused: it holds `@s/a@1.0.0`"]);
 }

@@ -2,6 +2,7 @@
 
 mod agents;
 mod dependencies;
+mod scopes;
 mod tools;
 
 use std::collections::BTreeMap;

@@ -174,3 +174,24 @@ fn install_scripts_run_in_order_with_no_network() {
     build_with(&format!("bash -c ': < /dev/tcp/127.0.0.1/{}'", registry.site.port))
         .fails(2, &["the postinstall script of `cli@1.0.0` ended with 1", "Connection refused"]);
 }
+
+#[test]
+fn a_line_of_the_lock_must_name_the_package_that_its_hash_and_its_place_are_for() {
+    let registry = Registry::start();
+    registry.publish("a@1.0.0", json!({}), &[]);
+    registry.publish("b@1.0.0", json!({}), &[]);
+    publish_cli(&registry, "1.0.0", json!({ "dependencies": { "a": "1", "b": "1" } }));
+    let project = registry.project(TOOL);
+    project.build("");
+    let lock = project.lock();
+    let swapped =
+        lock.replace("cli a", "cli x").replace("cli b", "cli a").replace("cli x", "cli b");
+    for (edited, code, phrase) in [
+        (lock.replace(r#""a" version="1.0.0""#, r#""a" version="1.0.1""#), 3, "it holds `a@1.0.0`"),
+        (lock.replace(r#"npm "a""#, r#"npm "c""#), 3, "it holds `a@1.0.0`"),
+        (swapped, 2, "lines for the tool `cli` are damaged"),
+    ] {
+        project.write("project/envc.lock", edited);
+        project.envc("build --offline").fails(code, &[phrase]);
+    }
+}

@@ -4,8 +4,9 @@ use std::net::{TcpListener, TcpStream};
 use std::process::{Child, Stdio};
 use std::time::Duration;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use envc_fixtures::{Deb, Site};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{prepared, project};
 use crate::image::Image;
@@ -46,7 +47,7 @@ impl Drop for Registry {
 }
 
 /// A proxy that gets whatever is not for loopback, and passes nothing on.
-fn fence(project: &mut Project) -> Site {
+pub(crate) fn fence(project: &mut Project) -> Site {
     let site = Site::http();
     for name in ["HTTP_PROXY", "HTTPS_PROXY"] {
         project.variables.insert(name, format!("http://127.0.0.1:{}", site.port));
@@ -108,6 +109,18 @@ fn cosign_agrees_on_signatures_and_keys() {
         ))
     };
     assert!(verify("cosign.pub").succeeds().stdout.contains(&digest));
+    let attested = |kind: &str| {
+        let flags = "--trusted-root root.json --insecure-ignore-tlog --key cosign.pub";
+        let ran =
+            project.shell(&format!("cosign verify-attestation {flags} --type {kind} {image}"));
+        let envelope: Value = serde_json::from_str(&ran.succeeds().stdout).unwrap();
+        let statement = BASE64_STANDARD.decode(envelope["payload"].as_str().unwrap()).unwrap();
+        serde_json::from_slice::<Value>(&statement).unwrap()["predicate"].take()
+    };
+    // A second push adds no second attestation.
+    project.push(&format!("{image} --key cosign.key"));
+    assert_eq!(attested("cyclonedx"), project.sbom(""));
+    assert_eq!(attested("slsaprovenance1")["runDetails"]["builder"]["id"], "urn:envc");
     project.shell("cosign generate-key-pair --output-key-prefix other").succeeds();
     assert_ne!(verify("other.pub").code, 0);
 
@@ -137,7 +150,7 @@ fn syft_agrees_on_the_bill_of_materials() {
         project.shell(&format!("syft convert -q {find} -o purls | sort")).succeeds().stdout;
     assert_eq!(
         listed,
-        "pkg:deb/debian/library@1?distro=trixie\npkg:deb/debian/tool@1?distro=trixie\n"
+        "pkg:deb/debian/library@1?arch=all&distro=debian-13\npkg:deb/debian/tool@1?arch=all&distro=debian-13\n"
     );
     assert_eq!(outside.connections(), 0);
 

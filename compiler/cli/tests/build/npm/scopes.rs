@@ -1,0 +1,82 @@
+//! Scopes that .npmrc sends to a private registry.
+
+use super::*;
+
+/// Both have the same names, and the private one has the lower versions.
+fn registries() -> (Registry, Registry) {
+    let (public, private) = (Registry::start(), Registry::start());
+    for (registry, version) in [(&public, "99.0.0"), (&private, "1.0.0")] {
+        registry.publish(&format!("@acme/lib@{version}"), json!({}), &[]);
+        registry.publish(&format!("@acme/cli@{version}"), json!({ "bin": "package.json" }), &[]);
+    }
+    let needs = json!({ "@acme/lib": "*", "alias": "npm:@acme/lib@*" });
+    public.publish("open@1.0.0", json!({ "bin": "package.json", "dependencies": needs }), &[]);
+    (public, private)
+}
+
+fn assert_unasked(public: &Registry) {
+    let asked = public.site.requests();
+    assert!(
+        asked
+            .iter()
+            .all(|seen| !seen.path.contains("acme") && seen.header("authorization").is_none()),
+        "{asked:?}"
+    );
+}
+
+#[test]
+fn tools_their_dependencies_and_aliases_come_from_the_scopes_registry_with_its_login() {
+    let (public, private) = registries();
+    let mut project = public.project("tool npm=\"@acme/cli\"\ntool npm=open");
+    let (url, port) = (private.url(), private.site.port);
+    project.write(
+        "home/.npmrc",
+        format!("@acme:registry={url}\n//127.0.0.1:{port}/:_authToken=${{TOKEN}}"),
+    );
+    project.variables.insert("TOKEN", "fake-token".into());
+    project.envc("lock").succeeds();
+    project.empty_the_store();
+    project.build("");
+    let lock = project.lock();
+    assert_eq!(lock.matches("npm \"@acme/").count(), 3);
+    assert!(!lock.contains("99.0.0") && !lock.contains("fake-token"), "{lock}");
+    let asked = private.site.requests();
+    assert!(asked.iter().all(|seen| seen.header("authorization").unwrap() == "Bearer fake-token"));
+
+    public.publish("@acme/only@1.0.0", json!({}), &[]);
+    define(&project, "tool npm=\"@acme/only\"");
+    project.envc("lock").fails(2, &["its scope's registry", "has no package `@acme/only`"]);
+    project.write("home/.npmrc", "@acme:registry=${UNSET}");
+    project.envc("lock").fails(2, &["needs the variable `UNSET`"]);
+    assert_unasked(&public);
+}
+
+#[test]
+fn a_projects_npmrc_sends_its_dependencies_there_and_gets_no_variable() {
+    let (public, private) = registries();
+    let mut project = public.project(r#"dependencies npm="web/pnpm-lock.yaml""#);
+    let integrity = private.publish("@acme/lib@1.0.0", json!({}), &[]);
+    let entry = format!("'@acme/lib@1.0.0': {{resolution: {{integrity: {integrity}}}}}");
+    project.write(
+        "project/web/pnpm-lock.yaml",
+        format!("lockfileVersion: '9.0'\npackages:\n  {entry}\n"),
+    );
+    let (url, port) = (private.url(), private.site.port);
+    project.write(
+        "project/web/.npmrc",
+        format!("@acme:registry={url}\n//127.0.0.1:{port}/:_authToken=${{TOKEN}}"),
+    );
+    project.variables.insert("TOKEN", "fake-token".into());
+
+    // This registry keeps the tarball at a path of its own.
+    let mut files = private.files.lock().unwrap();
+    let (usual, own) = ("@acme/lib/-/lib-1.0.0.tgz", "download/1");
+    let tarball = files.remove(usual).unwrap();
+    let document = String::from_utf8_lossy(&files["@acme/lib"]).replace(usual, own);
+    files.extend([(own.into(), tarball), ("@acme/lib".into(), document.into())]);
+    drop(files);
+
+    project.build("");
+    assert!(private.site.requests().iter().all(|seen| seen.header("authorization").is_none()));
+    assert_unasked(&public);
+}

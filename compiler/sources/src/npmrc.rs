@@ -1,0 +1,206 @@
+//! The scopes that npm's settings send to registries of their own.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::ErrorKind::{NotADirectory, NotFound};
+use std::path::{Path, PathBuf};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use envc_error::{Error, Result};
+use envc_fetch::Address;
+use envc_schema::model::Registry;
+use envc_schema::{Disk, Files};
+use url::Url;
+
+use crate::Machine;
+use crate::client::ask;
+
+const LARGEST_FILE: usize = 1 << 20;
+const SUFFIX: &str = ":registry";
+
+pub struct NpmScopes {
+    /// The strongest first.
+    layers: Vec<Layer>,
+}
+
+/// One file's settings, or the variables'.
+struct Layer {
+    name: String,
+    /// An error names a variable that the value needs and cannot have.
+    values: BTreeMap<String, Result<String>>,
+}
+
+impl NpmScopes {
+    /// `folders` are the project's, the nearest first.
+    pub fn read(folders: &[PathBuf]) -> Result<Self> {
+        Self::on(&Machine::current(), folders)
+    }
+
+    pub(crate) fn on(machine: &Machine, folders: &[PathBuf]) -> Result<Self> {
+        let variables = Layer::of_variables(machine);
+        let named = |key: &str| Some(PathBuf::from(variables.values.get(key)?.as_ref().ok()?));
+        let user = named("userconfig").or_else(|| Some(machine.home()?.join(".npmrc")));
+        let settings = machine.settings_folder();
+        let pnpm = ["pnpm/auth.ini", "pnpm/rc"].map(|name| Some(settings.as_ref()?.join(name)));
+        let global = match named("globalconfig") {
+            None => ask(machine, "npm", "config get globalconfig")?.map(|it| it.trim().into()),
+            path => path,
+        };
+        let mut layers = vec![variables];
+        for path in folders.iter().map(|folder| folder.join(".npmrc")) {
+            layers.push(Layer::of_file(&path, (Some(&path) == user.as_ref()).then_some(machine))?);
+        }
+        for path in [user].into_iter().chain(pnpm).chain([global]).flatten() {
+            layers.push(Layer::of_file(&path, Some(machine))?);
+        }
+        Ok(Self { layers })
+    }
+
+    /// The registry of a package's scope, with its login. `None` if it has none of its own.
+    pub fn registry_of(&self, package: &str) -> Result<Option<Address>> {
+        let Some((scope, _)) = package.split_once('/') else { return Ok(None) };
+        let Some(url) = self.url_of(&scope.to_lowercase())? else { return Ok(None) };
+        self.with_login(&url).map(|address| address.map(Address::private))
+    }
+
+    /// The scopes that `default` must not be asked for.
+    pub(crate) fn away_from(&self, default: &Url) -> BTreeSet<&str> {
+        let place = |url: &Url| (url.origin(), url.path().trim_end_matches('/').to_owned());
+        let keys = self.layers.iter().flat_map(|layer| layer.values.keys());
+        let scopes =
+            keys.filter_map(|key| key.strip_suffix(SUFFIX)).filter(|it| it.starts_with('@'));
+        let is_default = |scope: &str| matches!(self.url_of(scope), Ok(Some(url)) if place(&url) == place(default));
+        scopes.filter(|scope| !is_default(scope)).collect()
+    }
+
+    fn url_of(&self, scope: &str) -> Result<Option<Url>> {
+        let Some((layer, value)) = self.get(&format!("{scope}{SUFFIX}"))? else { return Ok(None) };
+        // The value is not quoted: it may hold a password.
+        crate::parse(Registry::Npm, value).map(Some).ok_or_else(|| {
+            Error::input(format!("{layer} sends `{scope}` to something that is not an address"))
+                .help(format!("write `{scope}{SUFFIX}=https://npm.example/`"))
+        })
+    }
+
+    /// As in npm, a login is for an address, less its scheme, and for all below it.
+    fn with_login(&self, url: &Url) -> Result<Option<Address>> {
+        let Some(address) = Address::parse(url.as_str()) else { return Ok(None) };
+        let whole = &url[url::Position::BeforeHost..url::Position::AfterPath];
+        let whole = whole.trim_end_matches('/');
+        let places = std::iter::successors(Some(whole), |place| Some(place.rsplit_once('/')?.0));
+        for place in places.flat_map(|place| [format!("//{place}/"), format!("//{place}")]) {
+            let get = |name: &str| Ok(self.get(&format!("{place}:{name}"))?.map(|found| found.1));
+            let decoded = |name: &str| {
+                let decode = |text| String::from_utf8(BASE64_STANDARD.decode(text).ok()?).ok();
+                let damaged = || {
+                    Error::input(format!("npm's `{place}:{name}` is not in base64"))
+                        .help("run `npm login` for that registry")
+                };
+                get(name)?.map(|text| decode(text).ok_or_else(damaged)).transpose()
+            };
+            if let Some(token) = get("_authToken")? {
+                return Ok(Some(address.with_token(token)));
+            }
+            if let Some((user, password)) =
+                decoded("_auth")?.as_ref().and_then(|it| it.split_once(':'))
+            {
+                return Ok(Some(address.with_login(user, password)));
+            }
+            if let Some((user, password)) = get("username")?.zip(decoded("_password")?) {
+                return Ok(Some(address.with_login(user, &password)));
+            }
+        }
+        Ok(Some(address))
+    }
+
+    /// The strongest value, and where it is set.
+    fn get(&self, key: &str) -> Result<Option<(&str, &str)>> {
+        let found = self.layers.iter().find_map(|layer| Some((layer, layer.values.get(key)?)));
+        found
+            .map(|(layer, value)| Ok((&*layer.name, value.as_deref().map_err(Error::clone)?)))
+            .transpose()
+    }
+}
+
+impl Layer {
+    fn of_variables(machine: &Machine) -> Self {
+        let mut values = BTreeMap::new();
+        for name in machine.variables.keys().filter_map(|name| name.to_str()) {
+            let Some((program, key)) =
+                name.to_ascii_lowercase().find("_config_").map(|at| (&name[..at], &name[at + 8..]))
+            else {
+                continue;
+            };
+            let is_npm = ["npm", "pnpm"].iter().any(|known| program.eq_ignore_ascii_case(known));
+            let Some(value) = machine.variable(name).filter(|_| is_npm) else { continue };
+            // npm reads `_` as `-`, but the name may be meant as it is written.
+            for key in [key.into(), key.replace('_', "-")] {
+                values.insert(normalized(key), Ok(value.trim().into()));
+            }
+        }
+        Self { name: "an npm_config_ variable".into(), values }
+    }
+
+    /// Only with a `machine` are variables filled in. A project's file that could use them could
+    /// send any of them to any address.
+    fn of_file(path: &Path, machine: Option<&Machine>) -> Result<Self> {
+        let name = path.display().to_string();
+        let unreadable = |why: String| {
+            Error::input(format!("{name} cannot be read: {why}"))
+                .help("it may send a scope to a private registry, so fix it or remove it")
+        };
+        let bytes = match Disk.read_whole(path, LARGEST_FILE) {
+            Err(error) if [NotFound, NotADirectory].contains(&error.kind()) => Vec::new(),
+            // npm's way to turn a file off.
+            _ if path == Path::new("/dev/null") => Vec::new(),
+            bytes => bytes.map_err(|error| unreadable(error.to_string()))?,
+        };
+        let text = envc_schema::decode(&bytes).map_err(|_| unreadable("it is not text".into()))?;
+        let mut values = BTreeMap::new();
+        for (key, value) in text.split(['\r', '\n']).filter_map(|line| line.split_once('=')) {
+            let (key, value) = (unquoted(key), filled(unquoted(value), &name, machine));
+            match filled(key, &name, machine) {
+                Err(error) if key.ends_with(SUFFIX) => return Err(error),
+                // The user's own file may have the login that the project's leaves to a variable.
+                Ok(key) if value.is_ok() || machine.is_some() || key.ends_with(SUFFIX) => {
+                    values.insert(normalized(key), value);
+                }
+                _ => {}
+            }
+        }
+        Ok(Self { name, values })
+    }
+}
+
+/// Only the names of logins keep their case.
+fn normalized(key: String) -> String {
+    if key.starts_with("//") { key } else { key.to_lowercase() }
+}
+
+/// Without its quotes, or else without its comment.
+fn unquoted(text: &str) -> &str {
+    let text = text.trim();
+    let quoted = ['"', '\''].iter().find_map(|mark| text.strip_prefix(*mark)?.strip_suffix(*mark));
+    quoted.unwrap_or_else(|| text.split([';', '#']).next().unwrap_or_default().trim())
+}
+
+/// With each `${NAME}` replaced. `${NAME?}` may be unset.
+fn filled(mut text: &str, file: &str, machine: Option<&Machine>) -> Result<String> {
+    let mut done = String::new();
+    while let Some((before, rest)) = text.split_once("${")
+        && let Some((name, after)) = rest.split_once('}')
+    {
+        let machine = machine.ok_or_else(|| {
+            Error::input(format!("{file} names a registry through `{name}`"))
+                .help("envc gives a project's .npmrc no variables; write the address itself")
+        })?;
+        let optional = name.strip_suffix('?');
+        let value = machine.variable(optional.unwrap_or(name)).or(optional.map(|_| ""));
+        done += before;
+        done += value.ok_or_else(|| {
+            Error::input(format!("{file} needs the variable `{name}`, which is not set"))
+                .help("set it")
+        })?;
+        text = after;
+    }
+    Ok(done + text)
+}
