@@ -1,9 +1,27 @@
 //! Folders that a guest has written. These run only once the guest is gone, and follow no link.
 
+use std::ffi::OsString;
 use std::fs::{self, Metadata};
 use std::io;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+
+const LARGEST_READ: u64 = 256 << 20;
+
+/// `None` for what does not exist. Any other failure stays one.
+pub(crate) fn present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    use io::ErrorKind::{NotADirectory, NotFound};
+    match result {
+        Err(error) if matches!(error.kind(), NotFound | NotADirectory) => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+/// The names in a folder, which need not exist.
+pub(crate) fn names(folder: &Path) -> io::Result<Vec<OsString>> {
+    let entries = present(fs::read_dir(folder))?.into_iter().flatten();
+    entries.map(|entry| Ok(entry?.file_name())).collect()
+}
 
 /// Visits everything below `root`, each folder before its content if `visit` says so. Whatever
 /// its owner cannot read is made readable first.
@@ -11,7 +29,9 @@ pub(crate) fn walk(
     root: &Path,
     mut visit: impl FnMut(&Path, &Metadata) -> io::Result<bool>,
 ) -> io::Result<()> {
-    let Some(top) = fs::symlink_metadata(root).ok().filter(Metadata::is_dir) else { return Ok(()) };
+    let Some(top) = present(fs::symlink_metadata(root))?.filter(Metadata::is_dir) else {
+        return Ok(());
+    };
     unlock(root, &top)?;
     let mut pending = vec![root.to_owned()];
     while let Some(folder) = pending.pop() {
@@ -36,10 +56,10 @@ fn unlock(path: &Path, found: &Metadata) -> io::Result<()> {
 }
 
 pub(crate) fn remove(path: &Path) -> io::Result<()> {
-    match fs::symlink_metadata(path) {
-        Err(_) => Ok(()),
-        Ok(found) if !found.is_dir() => fs::remove_file(path),
-        Ok(_) => fs::remove_dir_all(path)
+    match present(fs::symlink_metadata(path))? {
+        None => Ok(()),
+        Some(found) if !found.is_dir() => fs::remove_file(path),
+        Some(_) => fs::remove_dir_all(path)
             .or_else(|_| walk(path, |_, _| Ok(true)).and_then(|()| fs::remove_dir_all(path))),
     }
 }
@@ -57,11 +77,36 @@ pub(crate) fn unlinked(root: &Path, relative: impl AsRef<Path>) -> Option<(PathB
     (!found.1.is_symlink()).then_some(found)
 }
 
-/// A regular file of at most 16 MiB.
-pub(crate) fn text(root: &Path, relative: impl AsRef<Path>) -> Option<String> {
-    let (path, _) =
-        unlinked(root, relative).filter(|(_, found)| found.is_file() && found.len() <= 16 << 20)?;
-    Some(String::from_utf8_lossy(&fs::read(path).ok()?).into())
+/// The bytes of a regular file, or `None` if there is none.
+pub(crate) fn read(root: &Path, relative: impl AsRef<Path>) -> io::Result<Option<Vec<u8>>> {
+    match unlinked(root, &relative).filter(|(_, found)| found.is_file()) {
+        Some((_, found)) if found.len() > LARGEST_READ => {
+            Err(io::Error::other(format!("{} is larger than 256 MiB", relative.as_ref().display())))
+        }
+        file => file.map(|(path, _)| fs::read(path)).transpose(),
+    }
+}
+
+/// The same as text, which is empty if there is no such file.
+pub(crate) fn text(root: &Path, relative: impl AsRef<Path>) -> io::Result<String> {
+    Ok(String::from_utf8_lossy(&read(root, relative)?.unwrap_or_default()).into())
+}
+
+/// Copies a regular file to the same place below `to`, with the folders that lead there.
+pub(crate) fn copy(from: &Path, relative: &Path, to: &Path) -> io::Result<()> {
+    let mut folder = to.to_owned();
+    fs::create_dir_all(to)?;
+    for name in relative.parent().into_iter().flatten() {
+        folder.push(name);
+        if !present(fs::symlink_metadata(&folder))?.is_some_and(|found| found.is_dir()) {
+            remove(&folder).and_then(|()| fs::create_dir(&folder))?;
+        }
+    }
+    let (mut original, copy) = (fs::File::open(from.join(relative))?, to.join(relative));
+    remove(&copy)?;
+    let mut copy = fs::File::create_new(copy)?;
+    io::copy(&mut original, &mut copy)?;
+    copy.set_permissions(PermissionsExt::from_mode(original.metadata()?.mode() & 0o755))
 }
 
 /// Removes all below `root` but the `kept` paths and the folders that lead to them.

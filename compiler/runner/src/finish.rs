@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use envc_error::{Context, Result};
 
+use crate::handoff::{Fingerprints, disarm, ignored};
 use crate::log::{Entry, Kind, Log};
 use crate::record::{Record, State};
 use crate::{Task, disk, handoff, is_real_root, limits};
@@ -16,6 +17,7 @@ pub(crate) fn finish(
     exit: Option<i32>,
     has_started: bool,
 ) -> Result<()> {
+    let saved_files = task.ignored_files();
     let Record { plan, outcome, .. } = &mut task.record;
     limits::release(&mut plan.cgroups);
     let worktrees = plan.clone.iter().flat_map(|clone| handoff::worktrees(&clone.work));
@@ -28,13 +30,20 @@ pub(crate) fn finish(
     outcome.exit = exit;
     let mut entries = Vec::new();
     if let Some(clone) = &plan.clone {
-        if let Err(error) = handoff::hand_off(clone, plan, outcome) {
+        let rearmed = disarm::rearm(clone).could_not("give the clone its git settings back");
+        if let Err(error) = rearmed.and_then(|()| handoff::hand_off(clone, plan, outcome)) {
             outcome.refuse(error);
         }
         match handoff::collect(&clone.work, &plan.collect, &task.folder.join("collected")) {
             Ok(collected) => outcome.collected = collected,
             Err(error) => outcome.left_behind.push(error.message),
         }
+        if outcome.is_whole()
+            && let Err(cause) = ignored::save(&mut outcome.ignored, &clone.work, &saved_files)
+        {
+            outcome.left_behind.push(format!("could not save the ignored files: {cause}"));
+        }
+        outcome.mask(&plan.secrets);
         let mut entry = Entry::new(
             Kind::Handoff,
             outcome.branch.as_ref().map_or(&plan.branch, |(name, _)| name).clone(),
@@ -52,9 +61,12 @@ pub(crate) fn finish(
     let disarmed = kept.as_ref().map_or(Ok(()), |clone| {
         // Root has given it to an engine's guest, and git distrusts another's repository.
         let reclaim = || envc_sandbox::give(&clone.work, (0, 0));
-        handoff::disarm(clone).and_then(|()| if is_real_root() { reclaim() } else { Ok(()) })
+        disarm::disarm(clone).and_then(|()| if is_real_root() { reclaim() } else { Ok(()) })
     });
     plan.clone = kept;
+    if !is_kept {
+        plan.secrets = Fingerprints::default();
+    }
 
     if let Some(log) = log.or_else(|| Log::open(&task.log_path()).ok().map(Arc::new)) {
         // A log that cannot be written has stopped the task already. The work still matters more.

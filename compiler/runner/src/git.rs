@@ -1,7 +1,9 @@
 //! The host's git. It is never pointed at a git directory that a guest could write.
 
-use std::ffi::OsString;
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
 use std::io::Write;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -25,6 +27,11 @@ impl Git {
     /// In the user's own repository, with the user's settings.
     pub(crate) fn user(folder: &Path) -> Self {
         Self { folder: folder.into(), variables: Vec::new() }
+    }
+
+    /// The same by its git directory, so that git cannot find another repository above it.
+    pub(crate) fn directory(directory: &Path) -> Self {
+        Self::user(directory).with("GIT_DIR", directory)
     }
 
     /// In a git directory of envc's, with no settings but its own: so no filter is defined.
@@ -56,6 +63,7 @@ impl Git {
         command.current_dir(&self.folder).args(SETTINGS).args(arguments);
         command
             .env("GIT_NO_LAZY_FETCH", "1")
+            .env("GIT_OPTIONAL_LOCKS", "0")
             .env("GIT_ALLOW_PROTOCOL", "none")
             .env("GIT_NO_REPLACE_OBJECTS", "1")
             .envs(self.variables.iter().cloned());
@@ -99,6 +107,16 @@ impl Git {
         }
     }
 
+    /// For input that may be too large to hold.
+    pub(crate) fn read(&self, arguments: &[&str], input: impl Into<Stdio>) -> Result<()> {
+        let output = self.command(arguments).stdin(input).output().could_not("run git")?;
+        if output.status.success() { Ok(()) } else { Err(failure(arguments[0], &output.stderr)) }
+    }
+
+    pub(crate) fn has_commit(&self, id: &str) -> bool {
+        self.line(&["cat-file", "-e", &format!("{id}^{{commit}}")]).is_ok()
+    }
+
     /// The output, without its last line end.
     pub(crate) fn line(&self, arguments: &[&str]) -> Result<String> {
         self.line_from(arguments, b"")
@@ -120,6 +138,51 @@ pub(crate) fn items(output: &[u8]) -> impl Iterator<Item = &[u8]> {
 }
 
 /// Input for a command with `-z --stdin`.
-pub(crate) fn joined<'a>(items: impl IntoIterator<Item = &'a [u8]>) -> Vec<u8> {
-    items.into_iter().flat_map(|item| item.iter().copied().chain([0])).collect()
+pub(crate) fn joined(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Vec<u8> {
+    let ended = |path: &Path| [path.as_os_str().as_bytes(), b"\0"].concat();
+    paths.into_iter().flat_map(|path| ended(path.as_ref())).collect()
+}
+
+pub(crate) const GITLINK: &str = "160000";
+
+/// A path in a tree or an index.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Entry {
+    pub mode: String,
+    pub id: String,
+}
+
+impl Entry {
+    /// Input for `update-index -z --index-info`.
+    pub(crate) fn line(&self, path: &Path) -> Vec<u8> {
+        let start = format!("{} {}\t", self.mode, self.id);
+        [start.as_bytes(), path.as_os_str().as_encoded_bytes(), b"\0"].concat()
+    }
+}
+
+/// The words and the path of each line that `ls-tree -z` or `ls-files -z --stage` prints.
+pub(crate) fn listed(output: &[u8]) -> impl Iterator<Item = (Vec<&str>, &Path)> {
+    items(output).filter_map(|line| {
+        let (words, path) = line.split_at(line.iter().position(|byte| *byte == b'\t')?);
+        Some((str::from_utf8(words).ok()?.split(' ').collect(), as_path(&path[1..])))
+    })
+}
+
+impl Git {
+    pub(crate) fn tree(&self, tree: &str) -> Result<BTreeMap<PathBuf, Entry>> {
+        Ok(entries(&self.feed(&["ls-tree", "-r", "-z", "--full-tree", tree], b"")?, 2))
+    }
+
+    pub(crate) fn index(&self) -> Result<BTreeMap<PathBuf, Entry>> {
+        Ok(entries(&self.feed(&["ls-files", "-z", "--stage"], b"")?, 1))
+    }
+}
+
+fn entries(listing: &[u8], id_at: usize) -> BTreeMap<PathBuf, Entry> {
+    let entry = |words: Vec<&str>| Entry { mode: words[0].into(), id: words[id_at].into() };
+    listed(listing).map(|(words, path)| (path.into(), entry(words))).collect()
+}
+
+pub(crate) fn as_path(bytes: &[u8]) -> &Path {
+    Path::new(OsStr::from_bytes(bytes))
 }

@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use envc_error::{Error, Result};
+use envc_error::{Context, Error, Result};
 use envc_gateway::Gateway;
 use envc_sandbox::{Launch, Mount, Mounted};
 use envc_schema::model::{Anchor, Environment, HostPath};
@@ -137,7 +137,8 @@ impl Guest<'_> {
         file("/etc/hosts", b"127.0.0.1 localhost envc\n::1 localhost\n".into());
         if let Some(authority) = self.gateway.authority_pem() {
             let usual = match &self.image.root {
-                Root::Tree(root) => disk::text(root, &CERTIFICATES[1..]).unwrap_or_default(),
+                Root::Tree(root) => disk::text(root, &CERTIFICATES[1..])
+                    .could_not("read the image's certificates")?,
                 Root::Vm { certificates, .. } => certificates.clone(),
                 Root::Engine { .. } => String::new(),
             };

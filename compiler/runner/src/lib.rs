@@ -6,6 +6,7 @@ pub mod approval;
 mod disk;
 pub mod doctor;
 mod finish;
+mod folder_id;
 mod git;
 mod guest;
 mod handoff;
@@ -29,10 +30,12 @@ pub use guest::engine::image_in;
 pub use guest::init::preamble;
 pub use guest::vm::accelerator;
 pub use guest::{CERTIFICATES, Image, Root, is_real_root};
+pub use handoff::ignored::{Ignored, Saved};
 pub use life::{Ended, Request, exec, run};
 pub use record::{Outcome, Record, State};
 pub use runtime::Runtime;
-pub use tasks::{Task, Tasks};
+pub use tasks::{Scope, Stored, Task, Tasks};
+pub use workspace::uncommitted::Uncommitted;
 
 pub const TIMED_OUT: i32 = 124;
 

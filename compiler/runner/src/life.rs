@@ -84,7 +84,7 @@ fn attempt(
     let (mut has_started, mut timed_out, mut refused_connections) = (false, false, 0);
     let log = Log::open(&task.log_path()).map(Arc::new).could_not("open the task's log");
     let ran = log.clone().and_then(|log| {
-        let (mounts, variables) = prepare(request, &mut task)?;
+        let (mounts, variables) = prepare(request, &mut task, &gateway)?;
         gateway.set_branch(&task.record.plan.branch);
         let command =
             if request.command.is_empty() { &request.image.command } else { request.command };

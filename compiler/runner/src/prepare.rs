@@ -4,6 +4,7 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use envc_error::{Context, Error, Result};
+use envc_gateway::Gateway;
 use envc_sandbox::{Mount, Mounted};
 use envc_schema::model::{Environment, WorkspaceMode};
 use envc_store::Digest;
@@ -11,15 +12,18 @@ use jiff::Timestamp;
 
 use crate::git::Git;
 use crate::guest::on_host;
+use crate::handoff::{disarm, ignored, setup};
 use crate::record::{Outcome, Record, State, VERSION};
-use crate::workspace::{Origin, PrivateClone, Rules, bind};
+use crate::tasks::owner::Owner;
+use crate::workspace::{Origin, PrivateClone, Rules, bind, ignore_rules, uncommitted};
 use crate::{Request, Task, Tasks};
 
 /// A new task or the one to resume, held, and whether it is new.
 pub(crate) fn open(request: &Request, tasks: &Tasks) -> Result<(Task, File, bool)> {
-    let is_ours = |task: &Task| {
-        task.record.definition == request.definition
-            && task.record.environment == *request.environment.name
+    let is_ours = |record: &Record| {
+        record.environment == *request.environment.name
+            && record.definition.strip_prefix(record.owner().root).unwrap_or(&record.definition)
+                == request.definition.strip_prefix(request.repository).unwrap_or(request.definition)
     };
     let name = match (request.name, request.resume) {
         (Some(name), _) => name.to_owned(),
@@ -27,7 +31,7 @@ pub(crate) fn open(request: &Request, tasks: &Tasks) -> Result<(Task, File, bool
             let none = || {
                 Error::input("this environment has no task to resume").help("leave out --resume")
             };
-            tasks.all().into_iter().rfind(is_ours).ok_or_else(none)?.record.name
+            tasks.latest(request.repository, is_ours)?.ok_or_else(none)?.record.name
         }
         (None, false) => {
             let now = Timestamp::now();
@@ -38,55 +42,53 @@ pub(crate) fn open(request: &Request, tasks: &Tasks) -> Result<(Task, File, bool
             )
         }
     };
-    if request.resume {
-        tasks.get(&name)?;
-    }
-    let running = || {
-        Error::input(format!("the task `{name}` is running"))
-            .help(format!("`envc exec {name}` starts a command in it"))
-    };
-    let lock = tasks.hold(&name)?.ok_or_else(running)?;
-    let earlier = tasks.get(&name).ok();
-    let (outcome, plan) = match &earlier {
-        None => Default::default(),
-        Some(task) if request.resume && is_ours(task) => (
-            Outcome { branch: task.record.outcome.branch.clone(), ..Outcome::default() },
-            task.record.plan.clone(),
-        ),
-        Some(task) => {
-            let way_on = if is_ours(task) { "add --resume, " } else { "" };
-            return Err(Error::input(format!(
-                "there is a task `{name}` already, of {}",
-                task.record.definition.display()
-            ))
-            .help(format!("{way_on}choose another name, or run `envc rm {name}`")));
-        }
-    };
-    let task = tasks.task(Record {
-        version: VERSION,
-        name,
-        definition: request.definition.into(),
-        environment: request.environment.name.value.clone(),
-        started: Timestamp::now(),
-        state: State::Running,
-        outcome,
-        watched: Vec::new(),
-        log_end: None,
-        plan,
-        running: None,
-    });
-    if let Some(earlier) = &earlier {
-        // Going on with an altered log would seal the alteration.
-        crate::log::read(earlier, drop)?;
-    }
-    task.save()?;
-    Ok((task, lock, earlier.is_none()))
+    let mut is_new = true;
+    let (task, lock) = tasks.claim(&name, request.repository, request.resume, |earlier| {
+        let mut owner = Owner::new(request.repository);
+        let (outcome, plan) = match earlier {
+            None => Default::default(),
+            Some(task) if request.resume && is_ours(&task.record) => {
+                // Going on with an altered log would seal the alteration.
+                crate::log::read(&task, drop)?;
+                (is_new, owner.commit) = (false, task.record.owner().commit);
+                let Outcome { branch, ignored, .. } = task.record.outcome;
+                (Outcome { branch, ignored, ..Outcome::default() }, task.record.plan)
+            }
+            Some(Task { record, .. }) => {
+                let way_on = if is_ours(&record) { "add --resume, " } else { "" };
+                let definition = record.definition.display();
+                return Err(Error::input(format!(
+                    "there is a task `{name}` already, of {definition}"
+                ))
+                .help(format!("{way_on}choose another name, or run `envc rm {name}`")));
+            }
+        };
+        Ok(Record {
+            version: VERSION,
+            name: name.clone(),
+            repository: Some(owner),
+            definition: request.definition.into(),
+            environment: request.environment.name.value.clone(),
+            started: Timestamp::now(),
+            state: State::Running,
+            outcome,
+            watched: Vec::new(),
+            log_end: None,
+            plan,
+            running: None,
+        })
+    })?;
+    Ok((task, lock, is_new))
 }
 
 type Variables = Vec<(String, String)>;
 
 /// Makes the workspace, and returns the guest's mounts and variables.
-pub(crate) fn prepare(request: &Request, task: &mut Task) -> Result<(Vec<Mount>, Variables)> {
+pub(crate) fn prepare(
+    request: &Request,
+    task: &mut Task,
+    gateway: &Gateway,
+) -> Result<(Vec<Mount>, Variables)> {
     let Environment { workspace, user, handoff, keep, mounts: written, .. } = request.environment;
     let (source, at) = (
         on_host(&workspace.source, request.repository)?,
@@ -95,7 +97,7 @@ pub(crate) fn prepare(request: &Request, task: &mut Task) -> Result<(Vec<Mount>,
     let inputs = request.inputs.iter().map(PathBuf::as_path).chain([request.definition]);
     let inputs =
         inputs.filter_map(|path| Some(path.strip_prefix(&source).ok()?.to_string_lossy().into()));
-    let (work, plan) = (task.work(), &mut task.record.plan);
+    let plan = &mut task.record.plan;
     let rules = Rules::new(workspace, inputs.collect());
     if plan.clone.is_some() && !rules.show_the_same(&plan.rules) {
         return Err(Error::input("`only` or `hide` has changed since this task's clone was made")
@@ -118,30 +120,15 @@ pub(crate) fn prepare(request: &Request, task: &mut Task) -> Result<(Vec<Mount>,
     task.record.watched =
         [at.clone()].into_iter().chain(mounts.iter().map(|group| group[0].at.clone())).collect();
     let identity = if workspace.mode.value == WorkspaceMode::Bind {
-        mounts.insert(
-            0,
-            bind::mounts(&source, &at, &plan.rules)
-                .could_not(format_args!("read {}", source.display()))?,
-        );
+        mounts.insert(0, bind::mounts(&source, &at, &plan.rules)?);
         Origin::identity(&source)
     } else {
-        // A clone that was kept is taken up as it is.
-        let clone = match plan.clone.take() {
-            Some(kept) => kept,
-            None => {
-                let origin = Origin::find(&source)?;
-                let base = match (&task.record.outcome.branch, request.dirty) {
-                    (Some((branch, _)), _) => resumed_commit(&origin, branch)?,
-                    (None, true) => origin.with_uncommitted(&task.folder)?,
-                    (None, false) => origin.head.clone(),
-                };
-                let planned =
-                    PrivateClone::planned(origin, base, work.clone(), task.folder.join("git"));
-                planned.make(&plan.branch, &plan.rules, Path::new(""), workspace.submodules)?
-            }
-        };
-        mounts.insert(0, vec![Mount { at, what: Mounted::Own(work), writable: true }]);
-        plan.clone.insert(clone).origin.identity.clone()
+        let secret_files = gateway.files().into_iter().map(|(path, _)| user.expand(&path).into());
+        let places = mounts.iter().map(|group| group[0].at.clone()).chain(secret_files);
+        plan.mount_points.extend(places.filter_map(|it| Some(it.strip_prefix(&at).ok()?.into())));
+        gateway.exposed_values().iter().for_each(|secret| plan.secrets.learn(secret));
+        mounts.insert(0, vec![Mount { at, what: Mounted::Own(task.work()), writable: true }]);
+        prepare_clone(request, task, gateway, Origin::find(&source)?)?
     };
     // What is deeper must come later, or it would be covered.
     mounts.sort_by_key(|group| group[0].at.components().count());
@@ -151,6 +138,54 @@ pub(crate) fn prepare(request: &Request, task: &mut Task) -> Result<(Vec<Mount>,
         mounts.into_iter().flatten().collect(),
         identity.into_iter().chain(request.variables.clone()).collect(),
     ))
+}
+
+/// Makes the clone, or takes up the one that was kept. Returns who its commits are from.
+fn prepare_clone(
+    request: &Request,
+    task: &mut Task,
+    gateway: &Gateway,
+    origin: Origin,
+) -> Result<[String; 2]> {
+    let (work, saved_files) = (task.work(), task.ignored_files());
+    let Record { plan, outcome, repository, .. } = &mut task.record;
+    if let Some(owner) = repository.as_mut().filter(|owner| owner.root == origin.root) {
+        owner.commit = Some(origin.head.clone());
+    }
+    let (is_new, identity) = (plan.clone.is_none(), origin.identity.clone());
+    let (clone, restored) =
+        match &mut plan.clone {
+            Some(kept) => {
+                kept.origin.move_to(origin)?;
+                disarm::rearm(kept).could_not("give the clone its git settings back")?;
+                kept.borrow_from(Some(&kept.origin.common))
+                    .could_not("read the clone's objects")?;
+                (kept, Vec::new())
+            }
+            none => {
+                let matcher = plan.rules.matcher()?;
+                let base = match (&outcome.branch, request.dirty) {
+                    (Some((branch, _)), _) => resumed_commit(&origin, branch)?,
+                    (None, false) => origin.head.clone(),
+                    (None, true) => {
+                        uncommitted::commit(&origin, &matcher, &gateway.masker(), &task.folder)?
+                    }
+                };
+                let with_submodules = request.environment.workspace.submodules;
+                let clone = PrivateClone::planned(origin, base, work, task.folder.join("git"))
+                    .make(&plan.branch, &matcher, Path::new(""), with_submodules)?;
+                let restored = ignored::restore(&outcome.ignored, &saved_files, &clone.work);
+                let restored = restored.could_not("put the task's ignored files back")?;
+                (none.insert(clone), restored)
+            }
+        };
+    // Or the agent's `git add -A` would take what is mounted there.
+    let rules = plan.mount_points.iter().map(|path| ignore_rules::literal(path) + "\n");
+    ignore_rules::add(&clone.work, &String::from_iter(rules)).could_not("prepare the clone")?;
+    if !request.environment.setup.is_empty() {
+        setup::request_listing(clone, is_new, restored).could_not("prepare the clone")?;
+    }
+    Ok(identity)
 }
 
 /// The branch as it is now, with what reviewers added. If it is gone, as after a merge, HEAD.

@@ -1,21 +1,25 @@
 //! `task.json`: what is known of a task, and all that finishing it takes if envc is killed.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use envc_error::Error;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::handoff::Fingerprints;
+use crate::handoff::ignored::Ignored;
+use crate::tasks::owner::Owner;
 use crate::workspace::{PrivateClone, Rules};
 
 pub(crate) const VERSION: u32 = 1;
-/// How a refusal begins that is about no commit of the task's.
-pub(crate) const UNCOMMITTED: &str = "an uncommitted edit";
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Record {
     pub(crate) version: u32,
     pub name: String,
+    #[serde(default)]
+    pub(crate) repository: Option<Owner>,
     pub definition: PathBuf,
     pub environment: String,
     pub started: Timestamp,
@@ -48,8 +52,19 @@ pub struct Outcome {
     pub commits: Option<usize>,
     /// Why the hand-off was refused.
     pub refusals: Vec<String>,
+    /// What to do about that.
+    #[serde(default)]
+    pub advice: Option<String>,
+    /// The git directory that took the branch, if it is not where it was.
+    #[serde(default)]
+    pub moved_to: Option<String>,
     /// What else is in the clone that the branch could not take.
     pub left_behind: Vec<String>,
+    #[serde(default)]
+    pub ignored: Vec<Ignored>,
+    /// Changes that `setup` made and the agent never touched.
+    #[serde(default)]
+    pub from_setup: BTreeSet<String>,
     pub collected: Vec<PathBuf>,
 }
 
@@ -62,6 +77,12 @@ pub(crate) struct Plan {
     pub collect: Vec<String>,
     /// From the guest's root.
     pub keep: Vec<PathBuf>,
+    /// Of mounts and exposed files, from the workspace's root.
+    #[serde(default)]
+    pub mount_points: BTreeSet<PathBuf>,
+    /// Of each secret that a guest of this clone could read.
+    #[serde(default)]
+    pub secrets: Fingerprints,
     pub cgroups: Vec<PathBuf>,
 }
 
@@ -79,15 +100,15 @@ impl Outcome {
     /// A hand-off that fails is one that is refused, so that its work is kept.
     pub(crate) fn refuse(&mut self, error: Error) {
         self.refusals = [error.message].into_iter().chain(error.details).collect();
+        self.advice = error.help;
     }
 
-    /// What mends the refusals, in the kept clone. Those about commits come first.
-    pub fn mend(&self) -> Option<&'static str> {
-        Some(if self.refusals.first()?.starts_with(UNCOMMITTED) {
-            "undo the edit: `git checkout HEAD -- FILE`, or `rm` a new file"
-        } else {
-            "a later commit cannot undo this; take it out of the history, as with `git reset`"
-        })
+    /// The guest chose the names in these texts.
+    pub(crate) fn mask(&mut self, secrets: &Fingerprints) {
+        let names = self.ignored.iter_mut().map(|place| &mut place.name);
+        let lists = [&mut self.refusals, &mut self.left_behind];
+        lists.into_iter().flatten().chain(names).for_each(|text| *text = secrets.mask(text));
+        self.from_setup = self.from_setup.iter().map(|name| secrets.mask(name)).collect();
     }
 
     /// Whether the clone holds nothing that is not on the branch.

@@ -45,7 +45,7 @@ pub struct Located {
 /// A folder that is in no repository yet is taken to become one.
 pub fn locate(environment: &Environment, repository: &Path) -> Result<Located> {
     let folder = on_host(&environment.workspace.source, repository)?;
-    let Ok(Origin { common, prefix, .. }) = Origin::find(&folder) else {
+    let Some(Origin { common, prefix, .. }) = Origin::find_if_any(&folder)? else {
         let (git_folder, head) = (folder.join(".git"), "HEAD".into());
         return Ok(Located {
             folder,
@@ -75,19 +75,30 @@ pub fn identity() -> Vec<(String, String)> {
 }
 
 /// Serves at `address` until it is told to stop.
-pub fn gateway(environment: &Environment, registries: Registries, address: &str) -> Result<()> {
+pub fn gateway(
+    environment: &Environment,
+    registries: Registries,
+    branch: Option<&str>,
+    address: &str,
+) -> Result<()> {
     let mut stop = stop_signals()?;
-    let gateway = serve(environment, registries, address)?;
+    let gateway = serve(environment, registries, branch, address)?;
     announce(gateway.authority_pem().unwrap_or_default())?;
     stop.forever().next();
     Ok(())
 }
 
 /// Its log is standard output, which the runtime keeps.
-fn serve(environment: &Environment, registries: Registries, address: &str) -> Result<Gateway> {
+fn serve(
+    environment: &Environment,
+    registries: Registries,
+    branch: Option<&str>,
+    address: &str,
+) -> Result<Gateway> {
     let credentials = environment.run_credentials().map(|each| each.value.clone()).collect();
     let network = environment.network.clone();
     let mut gateway = Gateway::new(Spec { network, registries, credentials, folder: ".".into() })?;
+    branch.inspect(|branch| gateway.set_branch(branch));
     let logs_connections = Audit::is_on(&environment.audit.network);
     let record = move |event: Event| {
         let is_wanted = logs_connections || event.kind != EventKind::Connect;

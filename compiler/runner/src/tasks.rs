@@ -1,13 +1,20 @@
 //! The state folder.
 //!
 //! ```text
-//! v1/tasks/NAME/task.json, log    kept until `envc rm`
-//! v1/tasks/NAME/lock              held by envc and the launcher while the task runs
-//! v1/tasks/NAME/work, git         the guest's clone, and envc's own git directory for it
-//! v1/tasks/NAME/upper             the guest's changes to the image; later only its `keep` paths
-//! v1/running/NAME                 marks a task that someone must finish
-//! v1/approvals/HEX                what has been approved for one repository
+//! v1/tasks/ID/task.json, log    kept until `envc rm`
+//! v1/tasks/ID/lock              held by envc and the launcher while the task runs
+//! v1/tasks/ID/work, git         the guest's clone, and envc's own git directory for it
+//! v1/tasks/ID/upper             the guest's changes to the image; later only its `keep` paths
+//! v1/tasks/ID/ignored           small ignored files that the agent wrote
+//! v1/running/ID                 marks a task that someone must finish
+//! v1/approvals/HEX              what has been approved for one repository
+//! v1/writable                   each path of the host that a guest could write
 //! ```
+//!
+//! An ID is the task's name, with `.2`, `.3` and so on where another repository has that name too.
+
+mod names;
+pub(crate) mod owner;
 
 use std::fs::{self, File};
 use std::io;
@@ -19,7 +26,11 @@ use envc_error::{Context, Error, Result};
 use crate::record::{Record, State, VERSION};
 use crate::{disk, finish};
 
+pub use names::Scope;
+
 const RECORD: &str = "task.json";
+/// What the record is called once its task is being deleted.
+const DISCARDED: &str = "discarded.json";
 const LOCK: &str = "lock";
 
 #[derive(Clone)]
@@ -32,6 +43,15 @@ pub struct Task {
     pub record: Record,
     marker: PathBuf,
 }
+
+/// A task whose record is damaged, or from a newer envc. Only `envc rm --force` touches it.
+pub struct Unreadable {
+    pub id: String,
+    pub folder: PathBuf,
+    cause: String,
+}
+
+pub type Stored = Result<Task, Unreadable>;
 
 impl Tasks {
     pub fn open(folder: &Path) -> Result<Self> {
@@ -51,104 +71,134 @@ impl Tasks {
         &self.root
     }
 
-    /// Oldest first.
-    pub fn all(&self) -> Vec<Task> {
-        let mut all: Vec<_> = self.names("tasks").filter_map(|name| self.get(&name).ok()).collect();
-        all.sort_by_key(|task| task.record.started);
-        all
+    /// Those that cannot be read, and then the oldest first.
+    pub fn all(&self) -> Result<Vec<Stored>> {
+        let mut all = Vec::from_iter(self.ids("tasks")?.iter().filter_map(|id| self.read(id)));
+        all.sort_by_key(|stored| stored.as_ref().ok().map(|task| task.record.started));
+        Ok(all)
     }
 
-    pub fn get(&self, name: &str) -> Result<Task> {
-        let folder = self.folder(name)?;
-        let Ok(bytes) = fs::read(folder.join(RECORD)) else {
-            return Err(
-                Error::input(format!("there is no task `{name}`")).help("`envc ls` lists them")
-            );
+    /// `None` if the folder is absent, or holds nothing of a task.
+    fn read(&self, id: &str) -> Option<Stored> {
+        let [folder, _] = self.places(id);
+        let read = || {
+            let Some(bytes) = disk::present(fs::read(folder.join(RECORD)))? else {
+                let names = disk::names(&folder)?;
+                let has = |name: &str| names.iter().any(|other| other == name);
+                let is_orphan = !has(DISCARDED) && ["work", "log"].into_iter().any(has);
+                return if is_orphan { Err(io::Error::other("it is missing")) } else { Ok(None) };
+            };
+            let record = serde_json::from_slice::<Record>(&bytes).ok();
+            match record.filter(|record| record.version == VERSION) {
+                None => Err(io::Error::other("it is damaged, or from a newer envc")),
+                record => Ok(record),
+            }
         };
-        let record = serde_json::from_slice::<Record>(&bytes)
-            .ok()
-            .filter(|record| record.version == VERSION);
-        let unreadable = || {
-            Error::outside(format!(
-                "{}/task.json is damaged, or from a newer envc",
-                folder.display()
-            ))
-        };
-        Ok(self.task(record.ok_or_else(unreadable)?))
+        match read() {
+            Ok(record) => record.map(|record| Ok(self.task(id, record))),
+            Err(cause) => Some(Err(Unreadable { id: id.into(), folder, cause: cause.to_string() })),
+        }
     }
 
-    pub(crate) fn task(&self, record: Record) -> Task {
-        let [folder, marker] = self.places(&record.name);
+    pub(crate) fn task(&self, id: &str, mut record: Record) -> Task {
+        let [folder, marker] = self.places(id);
+        if let Some(clone) = &mut record.plan.clone {
+            clone.move_to(folder.join("work"), folder.join("git"));
+        }
         Task { folder, marker, record }
     }
 
-    fn places(&self, name: &str) -> [PathBuf; 2] {
-        ["tasks", "running"].map(|kind| self.root.join(kind).join(name))
+    fn places(&self, id: &str) -> [PathBuf; 2] {
+        ["tasks", "running"].map(|kind| self.root.join(kind).join(id))
     }
 
     /// Holds the task for as long as the file is open. `None` if another process holds it.
-    pub(crate) fn hold(&self, name: &str) -> Result<Option<File>> {
-        let folder = self.folder(name)?;
-        let open = || fs::create_dir_all(&folder).and_then(|()| File::create(folder.join(LOCK)));
-        let lock = open().could_not(format_args!("make {}", folder.display()))?;
-        Ok(lock.try_lock().is_ok().then_some(lock))
-    }
-
-    /// Finishes each task whose envc was killed, and returns those.
-    pub fn salvage(&self) -> Vec<Task> {
-        let salvage = |name: String| {
-            let _held = self.hold(&name).ok()??;
-            let [folder, marker] = self.places(&name);
-            match self.get(&name) {
-                Ok(mut task) if task.record.state == State::Running => {
-                    finish::finish(&mut task, None, None, true).ok().map(|()| task)
-                }
-                Ok(task) => task.clear_up().ok().and(None),
-                // One that a newer envc wrote is not ours to touch.
-                Err(_) if folder.join(RECORD).try_exists().unwrap_or(true) => None,
-                Err(_) => discard(&folder, &marker).ok().and(None),
+    fn hold(&self, id: &str) -> Result<Option<File>> {
+        let [folder, _] = self.places(id);
+        let hold = || {
+            fs::create_dir_all(&folder)?;
+            let lock = File::create(folder.join(LOCK))?;
+            match lock.try_lock() {
+                Ok(()) => Ok(Some(lock)),
+                Err(fs::TryLockError::WouldBlock) => Ok(None),
+                Err(fs::TryLockError::Error(cause)) => Err(cause),
             }
         };
-        self.names("running").filter_map(salvage).collect()
+        hold().could_not(format_args!("lock {}", folder.display()))
+    }
+
+    /// Finishes each task whose envc was killed. Returns those, and why any could not be finished.
+    pub fn salvage(&self) -> Result<Vec<Result<Task>>> {
+        let salvage = |id: &String| {
+            let Some(_held) = self.hold(id)? else { return Ok(None) };
+            let [folder, marker] = self.places(id);
+            let cleared = match self.read(id) {
+                Some(Ok(mut task)) if task.record.state == State::Running => {
+                    return finish::finish(&mut task, None, None, true).map(|()| Some(task));
+                }
+                Some(Ok(task)) => task.clear_up(),
+                Some(Err(_)) => Ok(()),
+                None => discard(&folder, &marker),
+            };
+            cleared.could_not(format_args!("clear up {}", folder.display())).map(|()| None)
+        };
+        Ok(self.ids("running")?.iter().filter_map(|id| salvage(id).transpose()).collect())
     }
 
     /// Deletes all of a task, its log too.
-    pub fn remove(&self, name: &str, force: bool) -> Result<()> {
-        let task = self.get(name)?;
-        let Some(_held) = self.hold(name)? else {
+    pub fn remove(&self, name: &str, repository: &Path, force: bool) -> Result<()> {
+        let id = id_of(&self.lookup(name, repository, Scope::Repository)?);
+        let Some(_held) = self.hold(&id)? else {
             return Err(Error::input(format!("the task `{name}` is running"))
                 .help("stop its `envc run` first"));
         };
-        if task.record.state != State::Finished && !force {
-            return Err(Error::input(format!("the task `{name}` has work that is on no branch"))
-                .help(format!(
-                    "it is in {}; `envc rm --force {name}` deletes it",
-                    task.work().display()
-                )));
+        match self.read(&id).filter(|_| !force).transpose()? {
+            Some(task) if task.record.state != State::Finished => Err(Error::input(format!(
+                "the task `{name}` has work that is on no branch"
+            ))
+            .help(format!(
+                "it is in {}; `envc rm --force {name}` deletes it",
+                task.work().display()
+            ))),
+            _ => {
+                let [folder, marker] = self.places(&id);
+                discard(&folder, &marker).could_not(format_args!("remove {}", folder.display()))
+            }
         }
-        task.discard()
     }
 
-    fn names(&self, kind: &str) -> impl Iterator<Item = String> + use<> {
-        let entries = fs::read_dir(self.root.join(kind)).into_iter().flatten().flatten();
-        entries.filter_map(|entry| entry.file_name().into_string().ok())
+    fn ids(&self, kind: &str) -> Result<Vec<String>> {
+        let folder = self.root.join(kind);
+        let names = disk::names(&folder).could_not(format_args!("read {}", folder.display()))?;
+        Ok(names.into_iter().filter_map(|name| name.into_string().ok()).collect())
     }
+}
 
-    /// A name is part of a path and of a branch.
-    fn folder(&self, name: &str) -> Result<PathBuf> {
-        let is_word =
-            |word: &str| !word.is_empty() && word.bytes().all(|byte| byte.is_ascii_alphanumeric());
-        if name.len() > 64 || !name.split(['-', '_']).all(is_word) {
-            return Err(Error::input(format!("`{name}` cannot be a task's name"))
-                .help("use up to 64 letters and digits, with `-` or `_` between words"));
-        }
-        Ok(self.root.join("tasks").join(name))
+fn id_of(stored: &Stored) -> String {
+    let folder = stored.as_ref().map_or_else(|unreadable| &unreadable.folder, |task| &task.folder);
+    folder.file_name().unwrap_or_default().to_string_lossy().into()
+}
+
+impl From<Unreadable> for Error {
+    fn from(Unreadable { id, folder, cause }: Unreadable) -> Self {
+        // The first of a name is addressed with a number too.
+        let address = if id.contains('.') { id } else { format!("{id}.1") };
+        Error::outside(format!("could not read {}: {cause}", folder.join(RECORD).display())).help(
+            format!(
+                "use the envc that wrote it, or copy any work out of {} and run `envc rm --force {address}`",
+                folder.join("work").display()
+            ),
+        )
     }
 }
 
 impl Task {
     pub fn work(&self) -> PathBuf {
         self.folder.join("work")
+    }
+
+    pub fn ignored_files(&self) -> PathBuf {
+        self.folder.join("ignored")
     }
 
     pub(crate) fn log_path(&self) -> PathBuf {
@@ -167,7 +217,7 @@ impl Task {
     /// The last step for a task that has ended and been saved.
     pub(crate) fn clear_up(&self) -> io::Result<()> {
         if self.record.state == State::Finished {
-            ["work", "git"]
+            ["work", "git", "work.bundle"]
                 .into_iter()
                 .try_for_each(|name| disk::remove(&self.folder.join(name)))?;
         }
@@ -184,8 +234,9 @@ impl Task {
 fn discard(folder: &Path, marker: &Path) -> io::Result<()> {
     // On a full disk this fails, and removing is what helps.
     _ = File::create(marker);
-    disk::remove(&folder.join(RECORD))?;
-    disk::prune(folder, &[LOCK.into()])?;
+    disk::present(fs::rename(folder.join(RECORD), folder.join(DISCARDED)))?;
+    disk::prune(folder, &[LOCK.into(), DISCARDED.into()])?;
+    disk::remove(&folder.join(DISCARDED))?;
     disk::remove(marker)?;
     disk::remove(folder)
 }

@@ -2,14 +2,18 @@
 
 pub(crate) mod bind;
 mod clone;
+pub(crate) mod ignore_rules;
+pub(crate) mod objects;
+mod origin;
+pub(crate) mod uncommitted;
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-pub(crate) use clone::{Origin, PrivateClone, USUAL_IDENTITY};
+pub(crate) use clone::PrivateClone;
+use envc_error::{Error, Result};
 use envc_schema::model::Workspace;
 use envc_schema::{Patterns, Spanned};
+pub(crate) use origin::{Origin, USUAL_IDENTITY};
 use serde::{Deserialize, Serialize};
 
 /// Protected in every task, at any depth.
@@ -30,6 +34,7 @@ pub(crate) struct Matcher {
     hide: [Patterns; 2],
     protect: [Patterns; 2],
     own: Patterns,
+    leaves_out_files: bool,
     inputs: Vec<String>,
 }
 
@@ -46,36 +51,44 @@ impl Rules {
         }
     }
 
-    pub(crate) fn leave_out_files(&self) -> bool {
-        !(self.only.is_empty() && self.hide.is_empty())
-    }
-
     pub(crate) fn show_the_same(&self, other: &Self) -> bool {
         (&self.only, &self.hide) == (&other.only, &other.hide)
     }
 
-    pub(crate) fn matcher(&self) -> Matcher {
+    pub(crate) fn matcher(&self) -> Result<Matcher> {
         let compile = |patterns: &[String], any_case| {
-            Patterns::new(patterns.iter().map(String::as_str), any_case)
+            Patterns::compile(patterns.iter().map(String::as_str), any_case).map_err(|cause| {
+                Error::input(format!("the workspace's patterns do not compile: {cause}"))
+                    .help("use fewer or shorter patterns")
+            })
         };
-        let both = |patterns: &[String]| [false, true].map(|any_case| compile(patterns, any_case));
-        Matcher {
-            only: (!self.only.is_empty()).then(|| compile(&self.only, false)),
-            hide: both(&self.hide),
-            protect: both(&self.protect),
-            own: Patterns::new(OWN_FILES, true),
+        let both = |patterns| Ok::<_, Error>([compile(patterns, false)?, compile(patterns, true)?]);
+        Ok(Matcher {
+            only: (!self.only.is_empty()).then(|| compile(&self.only, false)).transpose()?,
+            hide: both(&self.hide)?,
+            protect: both(&self.protect)?,
+            own: compile(&OWN_FILES.map(String::from), true)?,
+            leaves_out_files: !(self.only.is_empty() && self.hide.is_empty()),
             inputs: self.inputs.iter().map(|path| path.to_lowercase()).collect(),
-        }
+        })
     }
 }
 
 impl Matcher {
+    pub(crate) fn leaves_out_files(&self) -> bool {
+        self.leaves_out_files
+    }
+
     pub(crate) fn is_hidden(&self, path: &Path, is_folder: bool) -> bool {
         self.hide.iter().any(|patterns| patterns.covers(path, is_folder))
     }
 
     pub(crate) fn is_selected(&self, path: &Path, is_folder: bool) -> bool {
         self.only.as_ref().is_none_or(|patterns| patterns.covers(path, is_folder))
+    }
+
+    pub(crate) fn is_visible(&self, path: &Path, is_folder: bool) -> bool {
+        self.is_selected(path, is_folder) && !self.is_hidden(path, is_folder)
     }
 
     pub(crate) fn is_protected(&self, path: &Path, is_folder: bool) -> bool {
@@ -96,8 +109,4 @@ impl Matcher {
             (!self.is_selected(path, false)).then_some("is outside `only`")
         }
     }
-}
-
-pub(crate) fn as_path(bytes: &[u8]) -> &Path {
-    Path::new(OsStr::from_bytes(bytes))
 }

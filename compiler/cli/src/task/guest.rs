@@ -143,7 +143,7 @@ pub(crate) fn loaded(
 }
 
 pub(crate) fn archive(image: &envc_targets::Image, store: &Store) -> Result<PathBuf> {
-    let stored = Images::new(vec![image.clone()], store)?.stored(store)?;
+    let stored = Images::new(vec![image.clone()], store)?.bare();
     Ok(Target::Archive.write(&stored, &in_store(store))?.path)
 }
 

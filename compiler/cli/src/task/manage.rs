@@ -1,10 +1,10 @@
 //! `envc ls`, `exec`, `rm` and `suggest`.
 
 use envc_error::{Error, Result};
-use envc_runner::{FAILED, Record, State};
+use envc_runner::{FAILED, Record, Scope, State, Stored};
 use envc_schema::{Disk, Repository};
 
-use super::{find, open_tasks};
+use super::{find, here, open_tasks};
 use crate::load;
 use crate::pipeline::report;
 use crate::terminal::{self, Exit, status};
@@ -35,7 +35,14 @@ pub(crate) struct Suggest {
 }
 
 pub(crate) fn list() -> Result<Exit> {
-    let row = |Record { name, definition, started, state, outcome, .. }: Record| {
+    let row = |stored: Stored| {
+        let Record { name, definition, started, state, outcome, .. } = match stored {
+            Ok(task) => task.record,
+            Err(task) => {
+                let folder = task.folder.display().to_string();
+                return [task.id, "unreadable".into(), "-".into(), "-".into(), folder];
+            }
+        };
         let state = match (state, outcome.exit) {
             (State::Running, _) => "running".into(),
             (State::Kept, _) => "kept".into(),
@@ -52,10 +59,8 @@ pub(crate) fn list() -> Result<Exit> {
         ]
     };
     let heading = ["TASK", "STATE", "STARTED (UTC)", "BRANCH", "DEFINITION"].map(String::from);
-    let rows: Vec<_> = [heading]
-        .into_iter()
-        .chain(open_tasks()?.all().into_iter().map(|task| row(task.record)))
-        .collect();
+    let rows: Vec<_> =
+        [heading].into_iter().chain(open_tasks()?.all()?.into_iter().map(row)).collect();
     let width =
         |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
     let widths = [0, 1, 2, 3, 4].map(width);
@@ -68,8 +73,9 @@ pub(crate) fn list() -> Result<Exit> {
 }
 
 pub(crate) fn exec(arguments: &Exec) -> i32 {
-    let code = open_tasks()
-        .and_then(|tasks| envc_runner::exec(&tasks.get(&arguments.task)?, &arguments.command));
+    let task =
+        open_tasks().and_then(|tasks| tasks.find(&arguments.task, &here(), Scope::Repository));
+    let code = task.and_then(|task| envc_runner::exec(&task, &arguments.command));
     code.map_err(report).unwrap_or(FAILED)
 }
 
@@ -78,7 +84,7 @@ pub(crate) fn remove(arguments: &Remove) -> Result<Exit> {
     arguments
         .tasks
         .iter()
-        .try_for_each(|name| tasks.remove(name, arguments.force))
+        .try_for_each(|name| tasks.remove(name, &here(), arguments.force))
         .map(|()| Exit::Success)
 }
 

@@ -1,10 +1,11 @@
 //! `envc run`.
 
 use envc_runner::approval::Reach;
-use envc_runner::{Ended, FAILED, Request, TIMED_OUT};
+use envc_runner::{Ended, FAILED, Request, TIMED_OUT, Uncommitted};
 
 use super::guest::{self, Guest, RuntimeName};
-use super::{open_tasks, tell_outcome};
+use super::open_tasks;
+use super::outcome::{tell_left_out, tell_outcome};
 use crate::build;
 use crate::pipeline::approval::Approval;
 use crate::pipeline::{Failure, Selection, Subject, gateways, machine};
@@ -24,7 +25,7 @@ pub(crate) struct Arguments {
     /// The task's name, which is also in its branch's [default: from the time]
     #[arg(long, value_name = "NAME")]
     task: Option<String>,
-    /// Start with the uncommitted changes to tracked files too
+    /// Start with the uncommitted changes too, and new files that are not ignored
     #[arg(long, conflicts_with = "resume")]
     dirty: bool,
     /// Go on with the named task, or the latest: its work and its `keep` paths
@@ -59,7 +60,16 @@ fn run_task(arguments: &Arguments, subject: &Subject) -> Result<i32, Failure> {
         .approval
         .obtain(Reach::of(environment, &repository, &tasks, store.root())?, environment)?;
 
-    let guest = Guest::prepare(subject, runtime, None, store, &tasks)?;
+    let (guest, uncommitted) = std::thread::scope(|scope| {
+        let list = || (!arguments.resume).then(|| Uncommitted::of(environment, &repository));
+        let listing = scope.spawn(list);
+        let guest = Guest::prepare(subject, runtime, None, store, &tasks);
+        (guest, listing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    });
+    let guest = guest?;
+    if let Some(uncommitted) = uncommitted.transpose().map_err(placed)? {
+        tell_left_out(&uncommitted, arguments.dirty);
+    }
     let (registries, variables) = gateways::registries(&environment.network.allow, &guest.locked)?;
     let request = Request {
         inputs: subject.inputs(environment),

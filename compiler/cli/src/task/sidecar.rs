@@ -9,7 +9,7 @@ use envc_runner::sidecar::{self, Ports, Registries, Workspace};
 use envc_runner::{FAILED, Outcome};
 use envc_schema::model::{Environment, Keyword, Registry};
 
-use super::tell_hand_off;
+use super::outcome::{some_of, tell_hand_off};
 use crate::terminal::status;
 use crate::{load, pipeline};
 
@@ -41,7 +41,7 @@ fn work(job: &Job) -> Result<Outcome> {
     match job {
         Job::Clone => {
             let (task, source) = (variable("ENVC_TASK")?, variable("ENVC_GIT_URL")?);
-            Workspace::open(&source, &rules()?, &task).map(|_| Outcome::default())
+            Workspace::open(&source, &rules()?, &task, &exposed()).map(|_| Outcome::default())
         }
         Job::Handoff if io::stdout().is_terminal() => {
             Err(Error::input("a bundle is not for a terminal").help("add -T, and `> work.bundle`"))
@@ -52,12 +52,16 @@ fn work(job: &Job) -> Result<Outcome> {
             tell(&workspace.outcome, None);
             Ok(workspace.outcome)
         }
-        Job::Gateway { address } => {
-            sidecar::gateway(&rules()?, sources(), address).map(|()| Outcome::default())
-        }
+        Job::Gateway { address } => sidecar::gateway(
+            &rules()?,
+            sources(),
+            std::env::var("ENVC_BRANCH").ok().as_deref(),
+            address,
+        )
+        .map(|()| Outcome::default()),
         Job::Broker { peer } => {
             let (task, source) = (variable("ENVC_TASK")?, variable("ENVC_GIT_URL")?);
-            sidecar::broker(&rules()?, sources(), [&task, &source, peer], PORTS, tell)
+            sidecar::broker(&rules()?, sources(), [&task, &source, peer], &exposed(), PORTS, tell)
         }
         Job::Relay => sidecar::relay(PORTS).inspect(|outcome| tell(outcome, None)),
     }
@@ -65,6 +69,9 @@ fn work(job: &Job) -> Result<Outcome> {
 
 fn tell(outcome: &Outcome, rescued: Option<&str>) {
     tell_hand_off(outcome);
+    if let Some(names) = some_of(outcome.ignored.iter().map(|place| &place.name)) {
+        status("Left out", format_args!("ignored files: {names}"));
+    }
     if outcome.commits.is_none() && outcome.is_whole() {
         status("Finished", "with no changes");
     }
@@ -81,6 +88,13 @@ fn tell(outcome: &Outcome, rescued: Option<&str>) {
 fn variable(name: &str) -> Result<String> {
     std::env::var(name)
         .map_err(|_| Error::input(format!("{name} is not set")).help("emit the files again"))
+}
+
+/// The secrets that the agent can read, which the hand-off keeps off the branch.
+fn exposed() -> Vec<Vec<u8>> {
+    let all = std::env::vars_os();
+    let own = all.filter(|(name, _)| name.as_encoded_bytes().starts_with(b"ENVC_EXPOSED_"));
+    own.map(|(_, value)| value.into_encoded_bytes()).collect()
 }
 
 fn rules() -> Result<Environment> {

@@ -4,6 +4,7 @@ use envc_schema::model::Environment;
 use envc_schema::shell_quoted as quoted;
 
 use crate::FAILED;
+use crate::handoff::setup;
 
 /// In tenths of a second.
 const LONGEST_WAIT_FOR_SERVICE: u32 = 600;
@@ -20,6 +21,9 @@ pub fn preamble(environment: &Environment) -> String {
         return String::new();
     }
     let mut script = format!("fail() {{ echo \"envc: $1\" >&2; exit {FAILED}; }}\n");
+    if !environment.setup.is_empty() {
+        script += &setup::shell_function();
+    }
     for service in &environment.services {
         let (name, run) = (&service.name, quoted(&service.run));
         let log = quoted(&format!("/tmp/envc-{name}.log"));
@@ -40,9 +44,13 @@ pub fn preamble(environment: &Environment) -> String {
     for (number, line) in (1..).zip(&environment.setup) {
         // Standard input and output are the command's.
         script += &format!(
-            "/bin/sh -ec {} </dev/null >&2 || fail \"setup command {number} failed with $?\"\n",
+            "/bin/sh -ec {} </dev/null >&2 ||\n\
+             {{ code=$?; list_files; fail \"setup command {number} failed with $code\"; }}\n",
             quoted(line)
         );
+    }
+    if !environment.setup.is_empty() {
+        script += "list_files\n";
     }
     script
 }

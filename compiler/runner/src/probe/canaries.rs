@@ -69,7 +69,7 @@ impl Server {
 impl Canaries {
     pub(super) fn new(real: &Environment) -> Result<Self> {
         let Workspace { only, hide, protect, .. } = &real.workspace;
-        let matcher = Rules::new(&real.workspace, Vec::new()).matcher();
+        let matcher = Rules::new(&real.workspace, Vec::new()).matcher()?;
         let outside = Some("envc-canary".to_owned())
             .filter(|path| !matcher.is_selected(path.as_ref(), false));
         let make = || {

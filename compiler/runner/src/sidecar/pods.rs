@@ -16,8 +16,9 @@ use serde::{Deserialize, Serialize};
 use super::wire::Wire;
 use super::{Registries, Workspace, announce, listen, serve, stop_signals};
 use crate::git::{Git, PACK};
-use crate::handoff;
 use crate::record::{Outcome, Plan};
+use crate::workspace::ignore_rules::{self, EXCLUDE};
+use crate::{disk, handoff};
 
 const START: &str = "state/start.bundle";
 const WORK: &str = "state/work.pack";
@@ -48,7 +49,7 @@ struct Start {
 
 #[derive(Serialize, Deserialize)]
 enum End {
-    Work { tip: Option<String>, left_behind: Vec<String> },
+    Work { tip: Option<String>, outcome: Box<Outcome> },
     Failed(Vec<String>),
 }
 
@@ -58,11 +59,13 @@ pub fn broker(
     environment: &Environment,
     registries: Registries,
     [task, source, peer]: [&str; 3],
+    exposed: &[Vec<u8>],
     ports: Ports,
     tell: impl Fn(&Outcome, Option<&str>),
 ) -> Result<Outcome> {
-    let workspace = Workspace::open(source, environment, task)?;
-    let gateway = serve(environment, registries, &any_address(ports.gateway))?;
+    let workspace = Workspace::open(source, environment, task, exposed)?;
+    let gateway =
+        serve(environment, registries, Some(&workspace.plan.branch), &any_address(ports.gateway))?;
     let _canary = listen(&any_address(ports.canary))?;
     let clone = &workspace.clone;
     // No agent has been near this clone.
@@ -76,7 +79,7 @@ pub fn broker(
     let start = Start {
         authority: gateway.authority_pem().unwrap_or_default().into(),
         branch: workspace.plan.branch.clone(),
-        ignored: fs::read_to_string(clone.origin.root.join(".gitignore")).unwrap_or_default(),
+        ignored: disk::text(&clone.work, EXCLUDE).could_not("read the clone")?,
     };
     // A relay that has been restarted is served again.
     let (mut wire, end) = loop {
@@ -87,18 +90,20 @@ pub fn broker(
         }
     };
     drop(gateway);
-    let (tip, left_behind) = match end {
-        End::Work { tip, left_behind } => (tip, left_behind),
+    let (tip, captured) = match end {
+        End::Work { tip, outcome } => (tip, *outcome),
         End::Failed(mut lines) => {
             let first = if lines.is_empty() { "the relay failed".into() } else { lines.remove(0) };
             return Err(Error::outside(first).details(lines));
         }
     };
     let mut workspace = workspace.settle(|clone, plan, outcome| {
-        outcome.left_behind = left_behind;
+        let Outcome { left_behind, ignored, from_setup, .. } = captured;
+        (outcome.left_behind, outcome.ignored) = (left_behind, ignored);
+        outcome.from_setup = from_setup;
         let Some(tip) = tip.clone() else { return Ok(()) };
         handoff::admit(clone, File::open(WORK).could_not("read the work")?, &tip)?;
-        handoff::accept(clone, tip, plan, outcome)
+        handoff::accept(clone, Some(&clone.origin.common), tip, plan, outcome)
     })?;
     if let Err(error) = workspace.push(source) {
         workspace.outcome.commits = None;
@@ -144,9 +149,9 @@ pub fn relay(ports: Ports) -> Result<Outcome> {
     match check_policy(at(ports.canary))
         .and_then(|()| attend(start, at(ports.gateway), ports.proxy))
     {
-        Ok((tip, left_behind)) => {
+        Ok((tip, outcome)) => {
             let pack = tip.as_ref().map(|_| WORK);
-            wire.send(&End::Work { tip, left_behind }, pack).could_not(lost)?;
+            wire.send(&End::Work { tip, outcome: outcome.into() }, pack).could_not(lost)?;
             wire.receive(START, 0).could_not(lost)
         }
         Err(error) => {
@@ -170,22 +175,22 @@ fn check_policy(canary: SocketAddr) -> Result<()> {
 }
 
 /// Returns once the agent has ended, with its last commit and what that lacks.
-fn attend(start: Start, gateway: SocketAddr, port: u16) -> Result<(Option<String>, Vec<String>)> {
+fn attend(start: Start, gateway: SocketAddr, port: u16) -> Result<(Option<String>, Outcome)> {
     let plan = Plan { branch: start.branch, ..Plan::default() };
     let clone = Workspace::saved()?.map_or_else(|| Workspace::make(START, "", plan), Ok)?.clone;
-    fs::write(clone.directory.join("info/exclude"), start.ignored).could_not("make the clone")?;
+    ignore_rules::add(&clone.work, &start.ignored).could_not("make the clone")?;
     let (listener, mut stop) = (listen(&format!("127.0.0.1:{port}"))?, stop_signals()?);
     spawn(move || pass_on(&listener, gateway));
     announce(&start.authority)?;
     stop.forever().next();
 
-    let mut left_behind = Vec::new();
-    let tip = handoff::capture(&clone, &mut left_behind)?;
+    let mut outcome = Outcome::default();
+    let tip = handoff::capture(&clone, &Plan::default(), &mut outcome)?;
     if let Some(tip) = &tip {
         let pack = File::create(WORK).could_not("pack the work")?;
         clone.git().write(&PACK, &format!("{tip}\n^{}\n", clone.start), pack)?;
     }
-    Ok((tip, left_behind))
+    Ok((tip, outcome))
 }
 
 fn pass_on(listener: &TcpListener, gateway: SocketAddr) {

@@ -9,6 +9,7 @@ use envc_schema::model::Environment;
 use serde::{Deserialize, Serialize};
 
 use crate::git::Git;
+use crate::handoff::setup;
 use crate::record::{Outcome, Plan, VERSION};
 use crate::workspace::{Origin, PrivateClone, Rules};
 use crate::{disk, handoff};
@@ -27,7 +28,8 @@ pub struct Workspace {
 impl Workspace {
     /// The one that an earlier container made.
     pub(super) fn saved() -> Result<Option<Self>> {
-        let Ok(bytes) = fs::read(SAVED) else { return Ok(None) };
+        let bytes = disk::present(fs::read(SAVED)).could_not("read the task's state")?;
+        let Some(bytes) = bytes else { return Ok(None) };
         let saved = serde_json::from_slice::<Self>(&bytes).ok().filter(|it| it.version == VERSION);
         saved.map(Some).ok_or_else(|| {
             Error::outside("the task's state is damaged, or from a newer envc")
@@ -35,21 +37,31 @@ impl Workspace {
         })
     }
 
-    /// Clones `source`, which may end in `#REVISION`, unless that has been done.
-    pub fn open(source: &str, environment: &Environment, task: &str) -> Result<Self> {
+    /// Clones `source`, which may end in `#REVISION`, unless that has been done. The agent can read
+    /// the `exposed` secrets.
+    pub fn open(
+        source: &str,
+        environment: &Environment,
+        task: &str,
+        exposed: &[Vec<u8>],
+    ) -> Result<Self> {
         let rules = Rules::new(&environment.workspace, Vec::new());
-        match Self::saved()? {
+        let mut workspace = match Self::saved()? {
             Some(saved) if !rules.show_the_same(&saved.plan.rules) => {
-                Err(Error::input("`only` or `hide` has changed since this task's clone was made")
-                    .help("take its branch back, and remove the volumes"))
+                return Err(Error::input(
+                    "`only` or `hide` has changed since this task's clone was made",
+                )
+                .help("take its branch back, and remove the volumes"));
             }
-            Some(saved) => Self { plan: Plan { rules, ..saved.plan }, ..saved }.save(),
+            Some(saved) => Self { plan: Plan { rules, ..saved.plan }, ..saved },
             None => {
                 let branch = environment.handoff.branch_of(task);
                 let prefix = environment.workspace.source.parts.join("/");
-                Self::make(source, &prefix, Plan { rules, branch, ..Plan::default() })
+                Self::make(source, &prefix, Plan { rules, branch, ..Plan::default() })?
             }
-        }
+        };
+        exposed.iter().for_each(|secret| workspace.plan.secrets.learn(secret));
+        workspace.save()
     }
 
     pub(super) fn make(source: &str, prefix: &str, plan: Plan) -> Result<Self> {
@@ -74,13 +86,12 @@ impl Workspace {
         let git = Git::user(&here).with("GIT_DIR", &git_folder);
         git.line(&["config", "core.bare", "false"])?;
         git.line(&["update-ref", "--no-deref", "HEAD", &base])?;
-        let ignored = git.feed(&["cat-file", "blob", "HEAD:.gitignore"], b"").unwrap_or_default();
         let folder = copy.join(prefix);
-        let written = fs::write(copy.join(".gitignore"), ignored);
-        written.and_then(|()| fs::create_dir_all(&folder)).could_not("make the clone")?;
+        fs::create_dir_all(&folder).could_not("make the clone")?;
         let planned =
             PrivateClone::planned(Origin::find(&folder)?, base, work, here.join("state/git"));
-        let clone = planned.make(&plan.branch, &plan.rules, Path::new(""), false)?;
+        let clone = planned.make(&plan.branch, &plan.rules.matcher()?, Path::new(""), false)?;
+        setup::request_listing(&clone, true, Vec::new()).could_not("make the clone")?;
         Self { version: VERSION, clone, plan, outcome: Outcome::default() }.save()
     }
 
@@ -100,6 +111,7 @@ impl Workspace {
         if let Err(error) = check(&self.clone, &self.plan, &mut self.outcome) {
             self.outcome.refuse(error);
         }
+        self.outcome.mask(&self.plan.secrets);
         self.save()
     }
 
@@ -134,8 +146,8 @@ impl Workspace {
 
 /// Of what an interrupted clone has left. Files without that sign are someone's work.
 fn clear(work: &Path, copy: &Path) -> Result<()> {
-    let entries = fs::read_dir(work).into_iter().flatten().flatten();
-    let entries: Vec<PathBuf> = entries.map(|entry| entry.path()).collect();
+    let names = disk::names(work).could_not("read the workspace")?;
+    let entries: Vec<PathBuf> = names.iter().map(|name| work.join(name)).collect();
     if !entries.is_empty() && !copy.exists() {
         return Err(Error::input("the workspace has files, but the task's state is gone")
             .help("copy the work out of its volume, and remove that too"));

@@ -5,19 +5,24 @@ use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use envc_error::{Context, Result};
 use envc_sandbox::{Mount, Mounted};
 
-use super::Rules;
+use super::{Matcher, Rules};
 
 /// Patterns cover only what exists, and never a link; `check` reports where that falls short.
-pub(crate) fn mounts(source: &Path, at: &Path, rules: &Rules) -> io::Result<Vec<Mount>> {
-    let (matcher, is_whole) = (rules.matcher(), rules.only.is_empty());
+pub(crate) fn mounts(source: &Path, at: &Path, rules: &Rules) -> Result<Vec<Mount>> {
+    find(source, at, rules, &rules.matcher()?).could_not(format_args!("read {}", source.display()))
+}
+
+fn find(source: &Path, at: &Path, rules: &Rules, matcher: &Matcher) -> io::Result<Vec<Mount>> {
+    let is_whole = rules.only.is_empty();
     let mut mounts = vec![Mount {
         at: at.into(),
         what: if is_whole { Mounted::Host(source.into()) } else { Mounted::Nothing },
         writable: true,
     }];
-    if !rules.leave_out_files() && rules.protect.is_empty() {
+    if !matcher.leaves_out_files() && rules.protect.is_empty() {
         return Ok(mounts);
     }
 

@@ -52,7 +52,8 @@ fn a_protected_edit_is_refused_even_if_reverted_and_the_work_can_be_mended() {
         assert_eq!(host.shell("git count-objects -v | grep in-pack"), "in-pack: 0\n");
         host.envc("rm t").fails(2, &["work that is on no branch"]);
 
-        run(&mut host.guest("--resume --task t", "git reset -q HEAD~2")).succeeds();
+        let repair = "git config --unset core.fsmonitor && git reset -q HEAD~2";
+        run(&mut host.guest("--resume --task t", repair)).succeeds();
         assert_eq!(host.shell(ON_BRANCH), "Changes that the task left uncommitted\nM\tsrc/a\n");
         assert_eq!(host.logged("t", "handoff"), ["denied agent/t", "allowed agent/t"]);
         let log = host.envc("log t").succeeds().stdout;
@@ -189,8 +190,8 @@ fn work_away_from_head_is_named_and_kept() {
 #[ignore = "needs root, runtimes and the Debian archive"]
 fn dirty_resume_and_keep_carry_state_over() {
     everywhere("keep \"~/.notes\" \"~/deep/file\"", |host| {
-        host.shell("echo dirty > src/a; echo private > untracked");
-        let script = "cat src/a; test ! -e untracked && mkdir ~/.notes ~/deep && touch ~/.notes/n ~/deep/{file,other} ~/lost src/first";
+        host.shell("echo dirty > src/a; echo new > untracked");
+        let script = "cat src/a; test -e untracked && mkdir ~/.notes ~/deep && touch ~/.notes/n ~/deep/{file,other} ~/lost src/first";
         assert_eq!(run(&mut host.guest("--task t --dirty", script)).succeeds().stdout, "dirty\n");
         host.task("true").fails(125, &["there is a task `t` already", "--resume"]);
         let resumed = run(&mut host.guest(

@@ -1,6 +1,7 @@
 //! `envc run` under real runtimes. Each test of a limit runs in every one of [`PLACES`].
 
 mod calls;
+mod checkouts;
 mod confinement;
 mod engines;
 mod faults;
@@ -9,6 +10,7 @@ mod life;
 mod network;
 mod newcomer;
 mod probe;
+mod unsaved;
 mod vm;
 
 use std::fs;

@@ -1,0 +1,115 @@
+//! The last step: some objects and one ref reach the user's repository.
+
+use std::io::Seek;
+use std::path::Path;
+
+use envc_error::{Context, Error, Result};
+
+use crate::git::{Git, PACK};
+use crate::workspace::PrivateClone;
+
+/// The name and the tip of a branch like `wanted` whose tip has the files, parents and subject of `tip`.
+pub(super) fn delivered(
+    clone: &PrivateClone,
+    host: &Git,
+    tip: &str,
+    wanted: &str,
+) -> Result<Option<(String, String)>> {
+    let content = clone.git().line(&["rev-list", "-n1", "--format=%T %P %s", tip])?;
+    let branches = host.line(&[
+        "for-each-ref",
+        "--format=%(refname:strip=2) %(objectname) %(tree) %(parent) %(subject)",
+        &format!("refs/heads/{wanted}"),
+        &format!("refs/heads/{wanted}-[0-9]*"),
+    ])?;
+    Ok(branches.lines().find_map(|line| {
+        let (name, rest) = line.split_once(' ')?;
+        let (id, theirs) = rest.split_once(' ')?;
+        (Some(theirs) == content.lines().nth(1)).then(|| (name.into(), id.into()))
+    }))
+}
+
+/// Returns the branch's name. No branch is ever moved but the task's own, and that only forward.
+pub(super) fn deliver(
+    clone: &PrivateClone,
+    host: &Git,
+    tip: &str,
+    wanted: &str,
+    earlier: Option<&(String, String)>,
+) -> Result<String> {
+    send_objects(clone, host, tip)?;
+    let point = |name: &str, old: &str| {
+        host.line(&[
+            "update-ref",
+            "--no-deref",
+            "-m",
+            "envc: hand-off",
+            &format!("refs/heads/{name}"),
+            tip,
+            old,
+        ])
+    };
+
+    if let Some((name, old)) = earlier {
+        let worktrees = host.line(&["worktree", "list", "--porcelain"])?;
+        let is_checked_out =
+            worktrees.lines().any(|line| line == format!("branch refs/heads/{name}"));
+        if !is_checked_out
+            && host.line(&["merge-base", "--is-ancestor", old, tip]).is_ok()
+            && point(name, old).is_ok()
+        {
+            return Ok(name.clone());
+        }
+    }
+    let taken = host.line(&["for-each-ref", "--format=%(refname:strip=2)", "refs/heads"])?;
+    // `agent/x` cannot be made beside a branch named `agent`.
+    let is_blocked = taken.lines().any(|name| wanted.starts_with(&format!("{name}/")));
+    let wanted = if is_blocked { wanted.replace('/', "-") } else { wanted.into() };
+    let is_free = |name: &String| {
+        !taken.lines().any(|other| other == name || other.starts_with(&format!("{name}/")))
+    };
+    let mut names = [wanted.clone()]
+        .into_iter()
+        .chain((2..).map(|number| format!("{wanted}-{number}")))
+        .filter(is_free);
+    // Another task may take a name meanwhile.
+    let mut attempt = || {
+        names
+            .next()
+            .map(|name| point(&name, "").map(|_| name))
+            .transpose()
+            .map(Option::unwrap_or_default)
+    };
+    (0..20).find_map(|_| attempt().ok()).map_or_else(attempt, Ok)
+}
+
+/// The user may have pruned the commit that the work is based on, or cloned the project anew.
+fn send_objects(clone: &PrivateClone, host: &Git, tip: &str) -> Result<()> {
+    let is_whole =
+        |id: &str| host.line(&["rev-list", "--quiet", "--objects", id, "--not", "--all"]);
+    let has_base = is_whole(&clone.base).is_ok();
+    let known = match has_base {
+        true => clone.base.clone(),
+        false => host.line(&["rev-parse", "--branches", "--remotes"])?,
+    };
+    let known = String::from_iter(known.lines().map(|id| format!("^{id}\n")));
+    let mut pack = tempfile::tempfile_in(&clone.directory).could_not("pack the work")?;
+    let to = pack.try_clone().could_not("pack the work")?;
+    clone.git().write(&PACK, &format!("{tip}\n{known}"), to)?;
+    pack.rewind().could_not("pack the work")?;
+    host.read(&["index-pack", "--stdin"], pack)?;
+    if has_base { Ok(()) } else { is_whole(tip).map(drop) }
+}
+
+/// With no repository to take it, the branch and all its history become one file.
+pub(super) fn to_bundle(clone: &PrivateClone, tip: &str, branch: &str) -> Result<Error> {
+    let (git, bundle) = (clone.git(), clone.directory.with_file_name("work.bundle"));
+    let (name, path) = (format!("refs/heads/{branch}"), bundle.to_string_lossy());
+    git.line(&["update-ref", "--", &name, tip])?;
+    git.line(&["bundle", "create", "--quiet", &path, "HEAD", &name])?;
+    let root: &Path = &clone.origin.root;
+    Ok(Error::outside(format!("the repository is no longer at {}", root.display())).help(format!(
+        "resume the task where it is now, or take the branch: `git fetch {} {branch}:{branch}`",
+        envc_schema::shell_quoted(&path)
+    )))
+}

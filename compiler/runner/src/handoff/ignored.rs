@@ -1,0 +1,98 @@
+//! Ignored files that the agent wrote. No branch takes them, so the small ones stay with the task.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::disk;
+
+const LARGEST_FILE: u64 = 4 << 20;
+const LARGEST_TOTAL: u64 = 64 << 20;
+/// A folder with more is a build's or a package manager's.
+const MOST_FILES: usize = 1000;
+
+/// A file or a folder that an ignore rule matches.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Ignored {
+    /// From the workspace's root. A folder's ends in `/`.
+    pub name: String,
+    pub saved: Saved,
+    /// What is worth saving of it, with sizes.
+    #[serde(skip)]
+    files: Vec<(PathBuf, u64)>,
+    #[serde(skip)]
+    count: usize,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Saved {
+    Whole,
+    Partly,
+    No,
+}
+
+impl Ignored {
+    pub(super) fn new(place: &Path, mut files: Vec<(PathBuf, u64)>) -> Self {
+        let is_folder = files.iter().any(|(path, _)| path != place);
+        let name = format!("{}{}", place.display(), if is_folder { "/" } else { "" });
+        let count = files.len();
+        files.retain(|(path, size)| {
+            // With its `.git`, a copy would be a repository with the guest's settings.
+            let is_in_repository =
+                path.iter().skip(1).any(|name| name.eq_ignore_ascii_case(".git"));
+            *size <= LARGEST_FILE
+                && !is_in_repository
+                && (count <= MOST_FILES || path.parent() == Some(place))
+        });
+        Self { name, saved: Saved::No, files, count }
+    }
+}
+
+/// The smallest places first, so that a note never loses its room to a build's products.
+pub(crate) fn save(ignored: &mut [Ignored], work: &Path, to: &Path) -> io::Result<()> {
+    ignored.sort_by_cached_key(|it| (it.count, it.files.iter().map(|(_, size)| size).sum::<u64>()));
+    let mut room = LARGEST_TOTAL;
+    for place in ignored {
+        if let Some((earlier, _)) = disk::unlinked(to, &place.name) {
+            disk::remove(&earlier)?;
+        }
+        place.files.sort_by_key(|(_, size)| *size);
+        let mut saved = 0;
+        for (path, size) in &place.files {
+            // Even an empty file takes a block.
+            let Some(left) = room.checked_sub(*size.max(&4096)) else { break };
+            if disk::unlinked(work, path).is_some() {
+                disk::copy(work, path, to)?;
+                (room, saved) = (left, saved + 1);
+            }
+        }
+        place.saved = match saved {
+            0 => Saved::No,
+            all if all == place.count => Saved::Whole,
+            _ => Saved::Partly,
+        };
+    }
+    Ok(())
+}
+
+/// Puts those that were saved whole into a new clone, where it has nothing of that name.
+pub(crate) fn restore(ignored: &[Ignored], from: &Path, work: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for place in ignored.iter().filter(|place| place.saved == Saved::Whole) {
+        let Some((path, found)) = disk::unlinked(from, &place.name) else { continue };
+        files.extend(found.is_file().then(|| path.clone()));
+        disk::walk(&path, |path, found| {
+            files.extend(found.is_file().then(|| path.into()));
+            Ok(true)
+        })?;
+    }
+    let files = files.iter().filter_map(|path| path.strip_prefix(from).ok());
+    let is_free = |path: &&Path| {
+        let is_folder_or_absent =
+            |above: &Path| work.join(above).symlink_metadata().map_or(true, |it| it.is_dir());
+        work.join(path).symlink_metadata().is_err() && path.ancestors().all(is_folder_or_absent)
+    };
+    files.filter(is_free).map(|path| disk::copy(from, path, work).map(|()| path.into())).collect()
+}

@@ -1,0 +1,119 @@
+//! Tells what `setup` made from what the agent did.
+//!
+//! envc leaves a request in the clone's `.git`. The guest's first process takes it before `setup`,
+//! and afterwards lists every file there. A guest that forges the list keeps only its own work off
+//! the branch.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, Metadata};
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use jiff::Timestamp;
+
+use super::capture;
+use crate::disk;
+use crate::git::{as_path, items, joined};
+use crate::workspace::PrivateClone;
+
+const REQUEST: &str = ".git/envc-setup-request";
+const LISTING: &str = ".git/envc-setup";
+/// In envc's git directory: the paths that held the agent's work before `setup` last ran.
+const EARLIER_WORK: &str = "earlier-work";
+
+/// Shell lines for the workspace's root, which define `list_files`. A container that is started
+/// again finds no request, so it cannot list the agent's work as that of `setup`.
+pub(crate) fn shell_function() -> String {
+    format!(
+        "if rm {REQUEST} 2>/dev/null; then list_files() {{\n\
+         sleep 0.02\n\
+         TZ=UTC0 find . -path './.git/*' ! -path './.git/hooks*' -prune -o ! -type d \\\n\
+         -exec stat -c '%s %f %y %n' {{}} + >{LISTING}.new &&\n\
+         mv {LISTING}.new {LISTING}\n\
+         }} 2>/dev/null; else list_files() {{ :; }}; fi\n"
+    )
+}
+
+/// What a change to a file alters, and a change of its owner does not.
+#[derive(PartialEq)]
+pub(super) struct Stamp {
+    pub size: u64,
+    mode: u32,
+    modified: (i64, i64),
+}
+
+impl Stamp {
+    pub(super) fn of(file: &Metadata) -> Self {
+        Self { size: file.len(), mode: file.mode(), modified: (file.mtime(), file.mtime_nsec()) }
+    }
+
+    /// From a line of the listing.
+    fn parse(line: &[u8]) -> Option<(PathBuf, Self)> {
+        let mut words = line.splitn(6, |byte| *byte == b' ');
+        let mut word = || str::from_utf8(words.next()?).ok();
+        let (size, mode) = (word()?.parse().ok()?, u32::from_str_radix(word()?, 16).ok()?);
+        let time: Timestamp = format!("{}T{}{}", word()?, word()?, word()?).parse().ok()?;
+        let modified = (time.as_second(), time.subsec_nanosecond().into());
+        Some((as_path(words.next()?.strip_prefix(b"./")?).into(), Self { size, mode, modified }))
+    }
+}
+
+#[derive(Default)]
+pub(super) struct SetupProducts {
+    /// When the files were listed, if they were.
+    listed_at: Option<(i64, i64)>,
+    files: BTreeMap<PathBuf, Stamp>,
+    earlier_work: BTreeSet<PathBuf>,
+}
+
+impl SetupProducts {
+    pub(super) fn read(clone: &PrivateClone) -> io::Result<Self> {
+        let earlier = disk::present(fs::read(clone.directory.join(EARLIER_WORK)))?;
+        let earlier_work =
+            items(&earlier.unwrap_or_default()).map(|it| as_path(it).into()).collect();
+        let Some(listing) = disk::read(&clone.work, LISTING)? else {
+            return Ok(Self { earlier_work, ..Self::default() });
+        };
+        let listed_at = Some(Stamp::of(&fs::metadata(clone.work.join(LISTING))?).modified);
+        let files = listing.split(|byte| *byte == b'\n').filter_map(Stamp::parse).collect();
+        Ok(Self { listed_at, files, earlier_work })
+    }
+
+    pub(super) fn has_run(&self) -> bool {
+        self.listed_at.is_some()
+    }
+
+    /// Whether `path` is as `setup` left it. `now` is `None` for a file that is not there.
+    pub(super) fn is_untouched(&self, path: &Path, now: Option<&Stamp>) -> bool {
+        let Some(listed_at) = self.listed_at else { return false };
+        // A file as new as the listing could change again within the same tick of the clock, and
+        // the listing cannot spell a name with a line end.
+        now.is_none_or(|stamp| stamp.modified < listed_at)
+            && !path.as_os_str().as_encoded_bytes().contains(&b'\n')
+            && self.files.get(path) == now
+            && !self.earlier_work.contains(path)
+    }
+}
+
+/// Before a guest starts. `is_new` says that the clone holds nothing of the agent's but `restored`.
+pub(crate) fn request_listing(
+    clone: &PrivateClone,
+    is_new: bool,
+    restored: Vec<PathBuf>,
+) -> io::Result<()> {
+    let mut work = BTreeSet::from_iter(restored);
+    if !is_new {
+        let (earlier, files) = (SetupProducts::read(clone)?, capture::list(&clone.work)?);
+        let tracked = clone.git().tree(&clone.start).map_err(io::Error::other)?;
+        let paths = files.keys().chain(earlier.files.keys()).chain(tracked.keys());
+        work.extend(paths.filter(|path| !earlier.is_untouched(path, files.get(*path))).cloned());
+        work.extend(earlier.earlier_work);
+    }
+    envc_store::replace(&clone.directory.join(EARLIER_WORK), &joined(work))?;
+    if disk::unlinked(&clone.work, ".git").is_some_and(|(_, found)| found.is_dir()) {
+        disk::remove(&clone.work.join(REQUEST))?;
+        fs::File::create_new(clone.work.join(REQUEST))?;
+    }
+    Ok(())
+}

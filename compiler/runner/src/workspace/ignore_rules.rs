@@ -1,0 +1,139 @@
+//! The `.gitignore` files that a clone leaves out still say what is a build product. Their rules
+//! go into the guest's `info/exclude`, so that its git and the hand-off agree.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::io::{self, Write};
+use std::path::Path;
+
+use envc_error::Result;
+
+use super::{Matcher, PrivateClone};
+use crate::disk;
+use crate::git::listed;
+
+pub(crate) const EXCLUDE: &str = ".git/info/exclude";
+
+/// Those above the workspace, and those outside `only`. One that is hidden stays unread.
+pub(super) fn left_out(clone: &PrivateClone, matcher: &Matcher, within: &Path) -> Result<String> {
+    let (git, prefix) = (clone.git(), Path::new(&clone.origin.prefix));
+    let listing = git.feed(&["ls-tree", "-r", "-z", "--full-tree", &clone.base], b"")?;
+    let is_rules = |(words, path): &(Vec<&str>, &Path)| {
+        words[0].starts_with("100") && path.ends_with(".gitignore")
+    };
+    let mut files: Vec<_> = listed(&listing).filter(is_rules).collect();
+    files.sort_by_key(|(_, path)| path.components().count());
+    let shown = git.tree(&clone.start)?;
+    let shown: BTreeSet<_> = shown.keys().flat_map(|path| path.ancestors()).collect();
+
+    let mut rules = String::new();
+    for (words, path) in files {
+        let folder = path.parent().unwrap_or(path);
+        let moved: Box<dyn Fn(&str) -> Vec<String>> = match path.strip_prefix(prefix) {
+            Ok(file) if shown.contains(file) || matcher.is_hidden(&within.join(file), false) => {
+                continue;
+            }
+            Ok(file) => match file.parent().filter(|folder| shown.contains(folder)) {
+                Some(folder) => Box::new(move |pattern| vec![from_above(pattern, folder)]),
+                None => continue,
+            },
+            Err(_) => match prefix.strip_prefix(folder) {
+                Ok(below) => Box::new(move |pattern| from_below(pattern, below)),
+                Err(_) => continue,
+            },
+        };
+        let text = git.line(&["cat-file", "blob", words[2]])?;
+        for line in text.trim_start_matches('\u{feff}').lines() {
+            let (sign, pattern) = line.strip_prefix('!').map_or(("", line), |rest| ("!", rest));
+            if !line.starts_with('#') && !pattern.trim_end().is_empty() {
+                rules.extend(moved(pattern).iter().map(|pattern| format!("{sign}{pattern}\n")));
+            }
+        }
+    }
+    Ok(rules)
+}
+
+/// Adds rules to a clone that no guest is using.
+pub(crate) fn add(work: &Path, rules: &str) -> io::Result<()> {
+    let Some((git, _)) = disk::unlinked(work, ".git").filter(|(_, found)| found.is_dir()) else {
+        return Ok(());
+    };
+    let old = disk::text(work, EXCLUDE)?;
+    if rules.lines().all(|rule| old.lines().any(|line| line == rule)) {
+        return Ok(());
+    }
+    if !disk::unlinked(&git, "info").is_some_and(|(_, found)| found.is_dir()) {
+        disk::remove(&git.join("info")).and_then(|()| fs::create_dir(git.join("info")))?;
+    }
+    disk::remove(&work.join(EXCLUDE))?;
+    write!(fs::File::create_new(work.join(EXCLUDE))?, "{old}\n{rules}")
+}
+
+/// The rule that matches `path` alone.
+pub(crate) fn literal(path: &Path) -> String {
+    let escape = |c: char| if "\\*?[ ".contains(c) { format!("\\{c}") } else { c.to_string() };
+    format!("/{}", String::from_iter(path.to_string_lossy().chars().map(escape)))
+}
+
+fn is_anchored(pattern: &str) -> bool {
+    pattern.trim_end().trim_end_matches('/').contains('/')
+}
+
+/// A pattern of `folder`, as the root would write it.
+fn from_above(pattern: &str, folder: &Path) -> String {
+    match (folder.as_os_str().is_empty(), is_anchored(pattern)) {
+        (true, _) => pattern.into(),
+        (_, true) => format!("{}/{}", literal(folder), pattern.trim_start_matches('/')),
+        (_, false) => format!("{}/**/{pattern}", literal(folder)),
+    }
+}
+
+/// A pattern of the root, as `folder` would write it.
+fn from_below(pattern: &str, folder: &Path) -> Vec<String> {
+    if !is_anchored(pattern) {
+        return vec![pattern.into()];
+    }
+    let mut rests = BTreeSet::from([pattern.trim_start_matches('/')]);
+    for name in folder {
+        rests = rests.into_iter().flat_map(|rest| after(rest, name.as_ref())).collect();
+    }
+    rests.into_iter().filter(|rest| !rest.trim().is_empty()).map(|it| format!("/{it}")).collect()
+}
+
+/// What can be left of `pattern` once it has matched the folder `name`.
+fn after<'a>(pattern: &'a str, name: &Path) -> Vec<&'a str> {
+    match pattern.split_once('/').unwrap_or((pattern, "")) {
+        ("**", rest) => [vec![pattern], after(rest, name)].concat(),
+        // For git too, a pattern that is not valid matches nothing.
+        (first, rest) => Vec::from_iter(
+            globset::Glob::new(first)
+                .is_ok_and(|glob| glob.compile_matcher().is_match(name))
+                .then_some(rest),
+        ),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rule_means_the_same_from_another_folder() {
+        for (pattern, expected) in [
+            ("*.log", &["*.log"][..]),
+            ("target/", &["target/"]),
+            ("/build", &[]),
+            ("/apps/web", &[]),
+            ("apps/web/", &[]),
+            ("apps/api/dist", &[]),
+            ("apps/*/dist/", &["/dist/"]),
+            ("**/web/out", &["/**/web/out", "/out"]),
+            ("apps/**", &["/**"]),
+        ] {
+            assert_eq!(from_below(pattern, "apps/web".as_ref()), expected, "{pattern}");
+        }
+        for (pattern, expected) in [("*.o", r"/a\ b/**/*.o"), ("/out/", r"/a\ b/out/")] {
+            assert_eq!(from_above(pattern, "a b".as_ref()), expected);
+        }
+    }
+}

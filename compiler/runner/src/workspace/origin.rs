@@ -1,0 +1,142 @@
+//! The user's repository that a workspace is in.
+
+use std::fs::{self, File};
+use std::os::fd::AsRawFd;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use envc_error::{Context, Error, Result};
+use serde::{Deserialize, Serialize};
+
+use crate::folder_id::FolderId;
+use crate::git::Git;
+
+pub(crate) const USUAL_IDENTITY: [&str; 2] = ["envc", "agent@envc.invalid"];
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Origin {
+    pub root: PathBuf,
+    /// The workspace's folder in it, ending in `/` unless it is the root.
+    pub prefix: String,
+    /// What all its worktrees share.
+    pub common: PathBuf,
+    #[serde(default)]
+    common_id: Option<FolderId>,
+    /// Leads to `common` wherever that is moved while envc runs.
+    #[serde(skip)]
+    handle: Option<Arc<File>>,
+    pub(super) index: PathBuf,
+    format: String,
+    pub head: String,
+    /// The user's name and address.
+    pub identity: [String; 2],
+}
+
+impl Origin {
+    pub(crate) fn find(folder: &Path) -> Result<Self> {
+        Self::find_if_any(folder)?.ok_or_else(|| {
+            Error::input(format!(
+                "the workspace {} is not in a git repository with a commit",
+                folder.display()
+            ))
+            .help("commit what the agent should see, after `git init` if need be")
+        })
+    }
+
+    /// `None` outside any repository, and before the first commit.
+    pub(crate) fn find_if_any(folder: &Path) -> Result<Option<Self>> {
+        let ask = "rev-parse --path-format=absolute --show-toplevel --show-prefix --git-common-dir \
+            --git-path index --show-object-format --revs-only HEAD^{commit}";
+        let is_in_repository = || folder.ancestors().any(|above| above.join(".git").exists());
+        let answer = match Git::user(folder).line(&Vec::from_iter(ask.split_whitespace())) {
+            Ok(answer) => answer,
+            // With no details, git itself could not be run.
+            Err(error) if error.details.is_empty() => return Err(error),
+            Err(_) if !is_in_repository() => return Ok(None),
+            Err(error) => {
+                let message = format!("git refuses the repository around {}", folder.display());
+                return Err(Error::input(message)
+                    .details(error.details)
+                    .help("`git status` must work there, for the user who runs envc"));
+            }
+        };
+        let [root, prefix, common, index, format, head] =
+            answer.split('\n').collect::<Vec<_>>()[..]
+        else {
+            return Ok(None);
+        };
+        Ok(Some(Self {
+            root: root.into(),
+            prefix: prefix.into(),
+            common: common.into(),
+            common_id: FolderId::of(common.as_ref()),
+            handle: Some(File::open(common).could_not(format_args!("open {common}"))?.into()),
+            index: index.into(),
+            format: format.into(),
+            head: head.into(),
+            identity: Self::identity(folder),
+        }))
+    }
+
+    /// The git directory as it is now: the same folder under any name, or else one in its place
+    /// that `has_history`, such as a new clone.
+    pub(crate) fn locate(&self, has_history: impl Fn(&Git) -> bool) -> Option<PathBuf> {
+        let followed = self.handle.iter().filter_map(|handle| {
+            fs::read_link(format!("/proc/self/fd/{}", handle.as_raw_fd())).ok()
+        });
+        let places: Vec<_> = [self.common.clone()].into_iter().chain(followed).collect();
+        let same = places.iter().find(|place| self.common_id.is_some_and(|id| id.is_at(place)));
+        same.or_else(|| places.iter().find(|place| has_history(&Git::directory(place)))).cloned()
+    }
+
+    /// Takes the place of `now`, which is the same project wherever it lives today.
+    pub(crate) fn move_to(&mut self, now: Self) -> Result<()> {
+        if now.prefix != self.prefix {
+            return Err(Error::input("the workspace has changed since this task's clone was made")
+                .help("put it back to resume the task, or copy its work out and start a new one"));
+        }
+        *self = Self { head: self.head.clone(), format: self.format.clone(), ..now };
+        Ok(())
+    }
+
+    pub(crate) fn identity(folder: &Path) -> [String; 2] {
+        // git also fails when neither is set.
+        let settings = Git::user(folder)
+            .line(&["config", "-z", "--get-regexp", r"^user\.(name|email)$"])
+            .unwrap_or_default();
+        [("user.name\n", USUAL_IDENTITY[0]), ("user.email\n", USUAL_IDENTITY[1])].map(
+            |(key, usual)| {
+                settings
+                    .rsplit('\0')
+                    .find_map(|item| item.strip_prefix(key))
+                    .filter(|value| !value.is_empty())
+                    .unwrap_or(usual)
+                    .into()
+            },
+        )
+    }
+
+    pub(crate) fn variables_of([name, email]: &[String; 2]) -> [(&'static str, &str); 4] {
+        [
+            ("GIT_AUTHOR_NAME", name),
+            ("GIT_AUTHOR_EMAIL", email),
+            ("GIT_COMMITTER_NAME", name),
+            ("GIT_COMMITTER_EMAIL", email),
+        ]
+    }
+
+    pub(crate) fn signed(identity: &[String; 2], git: Git) -> Git {
+        Self::variables_of(identity)
+            .into_iter()
+            .fold(git, |git, (name, value)| git.with(name, value))
+    }
+
+    pub(crate) fn config(&self) -> String {
+        match self.format.as_str() {
+            "sha1" => "[core]\n\trepositoryformatversion = 0\n".into(),
+            other => format!(
+                "[core]\n\trepositoryformatversion = 1\n[extensions]\n\tobjectformat = {other}\n"
+            ),
+        }
+    }
+}

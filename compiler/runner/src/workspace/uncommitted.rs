@@ -1,0 +1,114 @@
+//! The changes in the user's checkout that no commit has.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use envc_error::{Context, Error, Result};
+use envc_gateway::Masker;
+use envc_schema::model::{Environment, WorkspaceMode};
+
+use super::{Matcher, Origin, Rules};
+use crate::git::{Git, as_path, items, joined};
+use crate::guest::on_host;
+
+/// No credential is larger.
+const LARGEST_SEARCHED: u64 = 1 << 20;
+
+/// Paths from the workspace's root, of what a task may see.
+#[derive(Default)]
+pub struct Uncommitted {
+    /// Tracked files that differ from HEAD.
+    pub edited: Vec<PathBuf>,
+    /// Files that are neither tracked nor ignored.
+    pub new: Vec<PathBuf>,
+    /// Submodules with changes of their own, and repositories that are not tracked.
+    pub repositories: Vec<PathBuf>,
+}
+
+impl Uncommitted {
+    pub fn of(environment: &Environment, repository: &Path) -> Result<Self> {
+        let workspace = &environment.workspace;
+        if workspace.mode.value == WorkspaceMode::Bind {
+            return Ok(Self::default());
+        }
+        let origin = Origin::find(&on_host(&workspace.source, repository)?)?;
+        Self::list(&origin, &Rules::new(workspace, Vec::new()).matcher()?, workspace.submodules)
+    }
+
+    fn list(origin: &Origin, matcher: &Matcher, with_submodules: bool) -> Result<Self> {
+        let submodules =
+            format!("--ignore-submodules={}", if with_submodules { "none" } else { "dirty" });
+        let ask = ["status", "--porcelain=v2", "-z", "-uall", "--no-renames", &submodules, "."];
+        let status = Git::user(&origin.root.join(&origin.prefix)).feed(&ask, b"")?;
+        let mut found = Self::default();
+        for line in items(&status) {
+            let count = match line[0] {
+                b'?' => 2,
+                b'1' => 9,
+                b'u' => 11,
+                _ => continue,
+            };
+            let words: Vec<_> = line.splitn(count, |byte| *byte == b' ').collect();
+            let path = as_path(words[words.len() - 1]);
+            let list = match words[..] {
+                [_, path] if path.ends_with(b"/") => &mut found.repositories,
+                [_, _] => &mut found.new,
+                [_, _, [b'S', _, b'M', _] | [b'S', _, _, b'U'], ..] => &mut found.repositories,
+                _ => &mut found.edited,
+            };
+            let path = path.strip_prefix(&origin.prefix).ok();
+            list.extend(path.filter(|path| matcher.is_visible(path, false)).map(Into::into));
+        }
+        Ok(found)
+    }
+}
+
+/// HEAD with the changes that a task may see on top. The user's index is untouched.
+pub(crate) fn commit(
+    origin: &Origin,
+    matcher: &Matcher,
+    secrets: &Masker,
+    scratch: &Path,
+) -> Result<String> {
+    let (folder, index) = (origin.root.join(&origin.prefix), scratch.join("dirty-index"));
+    let Uncommitted { new, .. } = Uncommitted::list(origin, matcher, false)?;
+    new.iter().try_for_each(|path| refuse_secret(&folder, path, secrets))?;
+    // With its time, by which git knows which entries it must look at again.
+    let copy = || {
+        fs::copy(&origin.index, &index)?;
+        fs::File::open(&index)?.set_modified(fs::metadata(&origin.index)?.modified()?)
+    };
+    copy().could_not("copy git's index")?;
+    let git = Origin::signed(&origin.identity, Git::user(&folder)).with("GIT_INDEX_FILE", &index);
+    let tree = git
+        .line(&["add", "--update", ":/"])
+        .and_then(|_| git.feed(&["update-index", "--add", "-z", "--stdin"], &joined(&new)))
+        .and_then(|_| git.line(&["write-tree"]));
+    fs::remove_file(index).could_not("remove a copy of git's index")?;
+    let message = "Changes that were uncommitted when the task began";
+    match tree? {
+        tree if tree == git.line(&["rev-parse", "HEAD^{tree}"])? => Ok(origin.head.clone()),
+        tree => {
+            git.line(&["commit-tree", "--no-gpg-sign", "-p", &origin.head, "-m", message, &tree])
+        }
+    }
+}
+
+/// A credential's own file would reach both the guest and the branch.
+fn refuse_secret(folder: &Path, path: &Path, secrets: &Masker) -> Result<()> {
+    let read = || {
+        let found = fs::symlink_metadata(folder.join(path))?;
+        let is_searched = found.is_file() && found.len() <= LARGEST_SEARCHED;
+        if is_searched { fs::read(folder.join(path)) } else { Ok(Vec::new()) }
+    };
+    let bytes = read().could_not(format_args!("read {}", path.display()))?;
+    let text = String::from_utf8_lossy(&bytes);
+    if secrets.mask(&text) == text {
+        return Ok(());
+    }
+    Err(Error::input(format!(
+        "--dirty would include `{}`, which holds the value of a credential",
+        path.display()
+    ))
+    .help("add the file to .gitignore, or `hide` it"))
+}
