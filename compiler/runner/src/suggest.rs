@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use envc_error::{Context, Result};
-use envc_schema::model::{Audit, Environment};
+use envc_schema::model::{Allow, Audit, Environment};
 use envc_schema::{Sources, Span};
 
 use crate::Task;
@@ -24,8 +24,20 @@ pub fn suggest(
     name: &str,
 ) -> Result<Suggestions> {
     let (mut wanted, mut used, mut read) = (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
+    // Only the user can name a service of this machine. Once they have, its rule can be widened.
+    let is_loopback =
+        |line: &str| ["\"127.", "\"::1\"", "\"localhost\""].iter().any(|own| line.contains(own));
+    let is_named = |target: &str| {
+        let rules = environment.network.allow.iter().filter(|it| is_loopback(&it.to_string()));
+        rules.map(|allow| &allow.value).any(|allow| {
+            matches!(allow, Allow::Host(it) if format!("{}:{}", it.host, it.port) == target)
+        })
+    };
     log::read(task, |entry| match (entry.kind, entry.verdict) {
-        (Kind::Connect, Verdict::Denied) => wanted.extend(entry.suggestion),
+        (Kind::Connect, Verdict::Denied) => {
+            let is_offered = |line: &String| !is_loopback(line) || is_named(&entry.target);
+            wanted.extend(entry.suggestion.filter(is_offered));
+        }
         (Kind::Connect, _) => used.extend(entry.grant),
         (Kind::Credential, Verdict::Allowed) => {
             _ = used.insert(format!("credential {}", entry.target))
@@ -49,10 +61,6 @@ pub fn suggest(
         .iter()
         .filter(|each| each.expose.is_empty())
         .for_each(|each| grant(format!("credential {}", each.name), each.span));
-    // The way to this machine's own services is a `forward`, which only the user can name.
-    wanted.retain(|line| {
-        !["\"127.", "\"::1\"", "\"localhost\""].iter().any(|own| line.contains(own))
-    });
     wanted.retain(|line| !grants.iter().any(|(text, ..)| text == line));
 
     let (file, mut notes) = (environment.extent.file, Vec::new());

@@ -148,12 +148,13 @@ fn a_step_that_reaches_a_private_address_needs_approval_only_when_it_will_run() 
 #[ignore = "needs the Debian archive"]
 fn a_builds_credential_runs_nothing_that_a_task_could_write() {
     let project = project("", "");
+    project.write("project/wrapper", ". tools/mint");
     project.write("project/tools/mint", "touch ran; echo value");
     let rest = r#"mount "tools" at="/tools" writable=#true
-        credential api { from command="cd tools && sh mint"; expose env=KEY; during build; ttl "1h"; scope "read" }"#;
+        credential api { from command="sh wrapper"; expose env=KEY; during build; ttl "1h"; scope "read" }"#;
     define(&project, &format!("step \"{}\" {{ run \"true\" }}", unique(&project)), rest);
     project.envc("build --yes").fails(2, &["what a guest can write is empty"]);
-    assert!(!project.path("project/tools/ran").exists());
+    assert!(!project.path("project/ran").exists());
 }
 
 #[test]
