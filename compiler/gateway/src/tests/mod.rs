@@ -12,6 +12,7 @@ mod registries;
 mod requests;
 mod terms;
 mod tunnels;
+mod verdicts;
 mod writable;
 
 use std::fs;
