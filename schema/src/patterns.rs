@@ -26,16 +26,6 @@ impl Patterns {
         Self::compile(patterns.iter().map(|pattern| pattern.as_str()), false)
     }
 
-    pub fn new<'a>(patterns: impl IntoIterator<Item = &'a str>, in_any_case: bool) -> Self {
-        let mut builder = GitignoreBuilder::new(".");
-        _ = builder.case_insensitive(in_any_case);
-        for pattern in patterns {
-            // The front end has refused every pattern that this would.
-            _ = builder.add_line(None, pattern);
-        }
-        Self(builder.build().unwrap_or_else(|_| Gitignore::empty()))
-    }
-
     pub fn matches(&self, path: impl AsRef<Path>, is_folder: bool) -> bool {
         self.0.matched(path, is_folder).is_ignore()
     }

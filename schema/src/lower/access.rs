@@ -187,7 +187,7 @@ fn capability(value: &Spanned<Value>, reader: &mut Reader) -> Option<Spanned<Pri
     let before = reader.problems.len();
     let name = reader.one_of(&value.span.with(name), "capability", &valid);
     for problem in &mut reader.problems[before..] {
-        problem.help.get_or_insert_with(|| "`man 7 capabilities` lists them".into());
+        problem.help.get_or_insert_with(|| "write one that `man 7 capabilities` lists".into());
     }
     Some(value.span.with(Privilege::Capability(name?)))
 }
