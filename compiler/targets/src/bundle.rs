@@ -1,5 +1,7 @@
 //! An OCI runtime bundle for this machine and this user.
 
+mod limits;
+
 use std::path::{Path, PathBuf};
 
 use envc_error::{Error, Result};
@@ -11,6 +13,7 @@ use serde_json::{Value, json};
 
 use crate::oci::{layers_of, tree_digest};
 use crate::{Artifact, Output, Stored};
+use limits::Limits;
 
 /// Marks a bundle as envc's, and so as safe to replace.
 const TREE_ANNOTATION: &str = "envc.tree";
@@ -20,6 +23,7 @@ pub struct BundleJob {
     image: PulledImage,
     owner: (u32, u32),
     names_user: bool,
+    limits: Limits,
     path: PathBuf,
     redo: bool,
 }
@@ -41,6 +45,7 @@ pub(crate) fn write(stored: &Stored, path: PathBuf, output: &Output) -> Result<A
         image,
         owner,
         names_user: stored.names_user,
+        limits: stored.resources.as_ref().map(Limits::of).unwrap_or_default(),
         path: path.clone(),
         redo: output.redo,
     };
@@ -56,8 +61,9 @@ impl Stored {
 
 /// Runs in a worker. Returns a warning if the bundle falls short of the image.
 pub fn write_bundle(job: &BundleJob, store: &Store, map: &IdMap) -> Result<Option<String>> {
-    let BundleJob { image, path, redo, .. } = job;
-    let warning = check_user(job, map)?;
+    let BundleJob { image, path, redo, limits, .. } = job;
+    let warnings = check_user(job, map)?.into_iter().chain(limits.warning(map.kind != Ids::Host));
+    let warning = warnings.reduce(|first, second| format!("{first}; {second}"));
     let config = format!("{:#}\n", runtime_config(job, map));
     let extract = |root: &Path| envc_image::extract(&layers_of(image), root, store, map.kind);
     crate::bundle_folder::write(path, &config, *redo, store, extract).map(|()| warning)
@@ -76,7 +82,7 @@ fn check_user(job: &BundleJob, map: &IdMap) -> Result<Option<String>> {
     }
 }
 
-fn runtime_config(BundleJob { image, owner, .. }: &BundleJob, map: &IdMap) -> Value {
+fn runtime_config(BundleJob { image, owner, limits, .. }: &BundleJob, map: &IdMap) -> Value {
     let (uid, gid) = if map.kind == Ids::Single { (0, 0) } else { *owner };
     let mount = |at: &str, kind: &str, options: &str| json!({ "destination": at, "type": kind, "source": kind, "options": Vec::from_iter(options.split(',')) });
     let rootless = map.kind != Ids::Host;
@@ -101,13 +107,14 @@ fn runtime_config(BundleJob { image, owner, .. }: &BundleJob, map: &IdMap) -> Va
             mount("/proc", "proc", "nosuid,noexec,nodev"),
             mount("/dev", "tmpfs", "nosuid,mode=755,size=64m"),
             mount("/dev/pts", "devpts", "nosuid,noexec,newinstance,ptmxmode=0666,mode=0620"),
-            mount("/dev/shm", "tmpfs", "nosuid,noexec,nodev,mode=1777,size=64m"),
-            mount("/tmp", "tmpfs", "nosuid,nodev,mode=1777"),
+            mount("/dev/shm", "tmpfs", &format!("nosuid,noexec,nodev,mode=1777,size={}", limits.shared_memory())),
+            mount("/tmp", "tmpfs", &format!("nosuid,nodev,mode=1777,size={}", limits.size_of_tmp())),
         ],
         "linux": {
             "namespaces": Vec::from_iter(namespaces.map(|kind| json!({ "type": kind }))),
             "maskedPaths": ["/proc/acpi", "/proc/kcore", "/proc/keys", "/proc/scsi", "/proc/timer_list"],
             "readonlyPaths": ["/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger"],
+            "seccomp": envc_sandbox::bundle_profile(),
         },
     });
     let mappings = |ranges: &[IdRange]| {
@@ -122,5 +129,6 @@ fn runtime_config(BundleJob { image, owner, .. }: &BundleJob, map: &IdMap) -> Va
     } else {
         config["linux"]["resources"] = json!({ "devices": [{ "allow": false, "access": "rwm" }] });
     }
+    limits.add_to(&mut config, rootless);
     config
 }

@@ -82,6 +82,37 @@ fn each_call_is_held_and_logged_and_gives_what_it_gives_unlogged() {
 }
 
 #[test]
+#[ignore = "needs root, runc, a C compiler and the Debian archive"]
+fn a_bundle_has_the_filter_and_the_limits() {
+    in_places(
+        "root:runc",
+        "resources memory=\"64MiB\" cpus=0.5 processes=20 shm=\"1MiB\" disk=\"2MiB\"",
+        |host| {
+            host.envc("build --target bundle --out ../out").succeeds();
+            compile(&host.path("out/agent.bundle/rootfs/opt"));
+            let script = "/opt/calls64 limits; /opt/calls32 limits; /opt/calls32 socketcalls | head -n 1
+            df -k --output=size /dev/shm /tmp | tail -n 2 | tr -d ' '
+            perl -e '$x = q(x) x $ARGV[0]' 100000000; echo $?
+            perl -e 'while ($n < 60) { $p = fork // last; $p or sleep(9), exit; $n++ } print $n < 20 ? q(few) : $n'";
+            let mut start = host.command(
+                "echo \"$SCRIPT\" | runc --root ../runc run -b ../out/agent.bundle envc-$$",
+            );
+            let ran = run(start.env("SCRIPT", script)).succeeds();
+            assert_eq!(ran.stdout, format!("{LIMITS}{LIMITS}vsock 01\n1024\n2048\n137\nfew"));
+
+            let resources = || {
+                let config = fs::read(host.path("out/agent.bundle/config.json")).unwrap();
+                serde_json::from_slice::<Value>(&config).unwrap()["linux"]["resources"].take()
+            };
+            assert_eq!(resources()["cpu"].to_string(), r#"{"period":100000,"quota":50000}"#);
+            host.define("");
+            host.envc("build --target bundle --out ../out").succeeds();
+            assert_eq!(resources()["pids"]["limit"], 8192);
+        },
+    );
+}
+
+#[test]
 #[ignore = "needs root and perl"]
 fn a_signal_does_not_interrupt_a_call_that_is_being_recorded() {
     let file = tempfile::NamedTempFile::new().unwrap();
