@@ -44,6 +44,13 @@ impl Task<'_> {
         all
     }
 
+    /// The variables that tell the hand-off what is exposed, each with the one that it is set from.
+    pub(crate) fn kept_off_branch(&self) -> impl Iterator<Item = (String, String)> {
+        (1..)
+            .zip(self.exposed())
+            .map(|(number, (_, from, _))| (format!("ENVC_EXPOSED_{number}"), from))
+    }
+
     /// Cargo takes its mirror only from a file.
     pub(crate) fn shared_places(&self) -> impl Iterator<Item = &'static str> {
         let has_cargo = self.sources.iter().any(|(kind, _)| *kind == Registry::Cargo);

@@ -1,6 +1,6 @@
 //! A Compose project: the agent on a network with no way out, and the gateway on both sides of it.
 
-use envc_schema::model::{Anchor, HostPath, Resources, Waiver};
+use envc_schema::model::{Allow, Anchor, Environment, GitAccess, HostPath, Resources, Waiver};
 
 use crate::yaml::{indented, lines, list, literal, quoted};
 use crate::{PROXY_PORT, SIDECAR_FOLDER, Task};
@@ -8,14 +8,18 @@ use crate::{PROXY_PORT, SIDECAR_FOLDER, Task};
 /// Not the agent's, so that it shares no files with it.
 pub const GATEWAY_USER: u32 = 65534;
 
+/// Memory has no default here, since the size of the machine that runs the file is not known.
+const USUAL_PROCESSES: u32 = 8192;
+
 const HARDENED: &str = "cap_drop: [ALL]\nsecurity_opt: [\"no-new-privileges:true\"]";
 
 /// What `check` cannot tell from the file, by service and rule.
-const KNOWN: [(&str, &str, &str); 4] = [
+const KNOWN: [(&str, &str, &str); 5] = [
     ("agent", "analysis-incomplete", "envc built this image, and gave it no label"),
     ("gateway", "egress-open", "It lets through only what ENVC_RULES allows"),
     ("gateway", "secret-env-passthrough", "It holds the secrets so that the agent does not"),
     ("gateway", "secret-exfiltration-path", "It sends a secret only where `inject` says"),
+    ("workspace", "secret-env-passthrough", "It keeps the exposed secrets off the branch"),
 ];
 
 pub struct Compose<'a> {
@@ -160,14 +164,22 @@ environment:
         if !sources.is_empty() {
             text += &format!("  ENVC_SOURCES: {}\n", lines(&sources, 4));
         }
+        let Environment { network, handoff, .. } = task.environment;
+        let pushes =
+            |rule: &Allow| matches!(rule, Allow::Host(it) if it.git == Some(GitAccess::Push));
+        if network.allow.iter().any(|rule| pushes(rule)) {
+            let name = format!("${{COMPOSE_PROJECT_NAME:-{}}}", task.name);
+            let branch = handoff.branch_of("{task}").replace('$', "$$").replace("{task}", &name);
+            text += &format!("  ENVC_BRANCH: {}\n", quoted(&branch));
+        }
         text.extend(secrets.iter().map(|name| passed(name, name)));
         format!("gateway:\n{}", indented(&text, 2))
     }
 
     fn workspace(&self) -> String {
         let task = self.task;
-        let text = format!(
-            r#"{}user: "{}:{}"
+        let mut text = format!(
+            r#"{}{}user: "{}:{}"
 command: [clone]
 network_mode: none
 volumes:
@@ -178,6 +190,7 @@ volumes:
   ENVC_GIT_URL: {}
   ENVC_RULES: {}
 "#,
+            self.waivers("workspace"),
             self.sidecar(),
             task.ids.0,
             task.ids.1,
@@ -186,6 +199,7 @@ volumes:
             literal(&format!("/origin#{}", self.head)),
             lines(&task.rules(&[task.workspace_rules()]), 4),
         );
+        text.extend(task.kept_off_branch().map(|(name, from)| passed(&name, &from)));
         format!("workspace:\n{}", indented(&text, 2))
     }
 
@@ -232,7 +246,7 @@ fn limits(Resources { cpus, memory, processes, shm, .. }: &Resources) -> String 
     let lines = [
         cpus.as_deref().map(|count| format!("cpus: {count}\n")),
         memory.as_deref().map(|most| format!("mem_limit: {most}\nmemswap_limit: {most}\n")),
-        processes.as_deref().map(|most| format!("pids_limit: {most}\n")),
+        Some(format!("pids_limit: {}\n", processes.as_deref().unwrap_or(&USUAL_PROCESSES))),
         shm.as_deref().map(|most| format!("shm_size: {most}\n")),
     ];
     lines.into_iter().flatten().collect()

@@ -7,6 +7,8 @@ use crate::{CANARY_PORT, CONTROL_PORT, GATEWAY_PORT, GATEWAY_USER, SIDECAR_FOLDE
 
 const USUAL_CPUS: f64 = 2.0;
 const USUAL_MEMORY: u64 = 4 << 30;
+const USUAL_DISK: u64 = 64 << 30;
+const REQUESTED_DISK: u64 = 1 << 30;
 const USUAL_SECONDS: u64 = 8 * 3600;
 /// How much longer the gateway's pod may live, holding work that it could not push.
 const RESCUE_SECONDS: u64 = 24 * 3600;
@@ -125,6 +127,8 @@ template:
         }
         let secrets = ["ENVC_GIT_URL".into()].into_iter().chain(task.injected());
         variables.extend(secrets.map(|name| self.secret_variable(&name, &name)));
+        variables
+            .extend(task.kept_off_branch().map(|(name, from)| self.secret_variable(&name, &from)));
         format!(
             "{}containers:\n{}volumes:\n{VOLUMES}",
             pod_user((GATEWAY_USER, GATEWAY_USER)),
@@ -134,14 +138,15 @@ template:
 
     fn agent_pod(&self) -> String {
         let task = self.task;
-        let Resources { cpus, memory, shm, .. } = &task.environment.resources;
+        let Resources { cpus, memory, disk, shm, .. } = &task.environment.resources;
+        let disk = disk.as_deref().copied().unwrap_or(USUAL_DISK);
         let script = format!("{SUPERVISE}{}\"$@\" &\nwait $!\n", task.start_up());
         let mut agent = format!(
             "image: {}
 securityContext: {{ {CONFINED} }}
 resources:
-  requests: {{ ephemeral-storage: 1Gi }}
-  limits: {{ cpu: {}m, memory: {}, ephemeral-storage: 64Gi }}
+  requests: {{ ephemeral-storage: {} }}
+  limits: {{ cpu: {}m, memory: {}, ephemeral-storage: {disk} }}
 command:
   - /bin/sh
   - -c
@@ -151,6 +156,7 @@ args: {}
 env:
 ",
             quoted(task.image),
+            disk.min(REQUESTED_DISK),
             (cpus.as_deref().unwrap_or(&USUAL_CPUS) * 1000.0).round(),
             memory.as_deref().unwrap_or(&USUAL_MEMORY),
             lines(&script, 4),

@@ -4,6 +4,7 @@ pub(crate) mod audit;
 mod commands;
 mod container;
 mod kept;
+mod limits;
 mod vm;
 
 use std::fs::{self, File};
@@ -26,6 +27,7 @@ struct Root {
     kept: kept::Kept,
     /// The task's `cgroup.procs`.
     cgroup: Option<File>,
+    refusals: envc_sandbox::limits::cgroup::Refusals,
     /// A VM's `drop_caches`, which is read-only in the new root.
     caches: Option<File>,
 }

@@ -16,7 +16,7 @@ use envc_sandbox::{Launch, Mount, Mounted};
 use envc_schema::model::{Anchor, Environment, HostPath};
 use envc_sources::{CARGO_SETTINGS, cargo_settings};
 
-use crate::{Runtime, Task, disk};
+use crate::{Runtime, Task, disk, limits};
 
 pub(crate) const CONTAINER: &str = "guest";
 const INIT: &str = "/run/envc/init";
@@ -175,7 +175,10 @@ impl Guest<'_> {
                 launch.config = config::config(self, &arguments, &variables).to_string();
             }
             Root::Vm { folder, kernel, .. } => {
-                let plan = monitored::plan(&launch, self, task, arguments, variables)?;
+                let mut plan = monitored::plan(&launch, self, task, arguments, variables)?;
+                if plan.guest.is_confined {
+                    plan.guest.processes = Some(limits::in_vm(&self.environment.resources));
+                }
                 vm::complete(&mut launch, plan, self, task, [folder, kernel])?;
             }
             Root::Engine { runtime: kind, id } => {

@@ -3,6 +3,7 @@
 #![cfg(target_os = "linux")]
 
 pub mod approval;
+mod console;
 mod disk;
 pub mod doctor;
 mod finish;
@@ -38,6 +39,8 @@ pub use tasks::{Scope, Stored, Task, Tasks};
 pub use workspace::uncommitted::Uncommitted;
 
 pub const TIMED_OUT: i32 = 124;
+/// The exit code of a task that reached a limit, as of a program that got SIGKILL.
+const KILLED: i32 = 137;
 
 /// Call this first in `main`. In one of a task's helper processes it never returns.
 pub fn become_helper_if_asked() {

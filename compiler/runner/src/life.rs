@@ -1,6 +1,6 @@
 //! Starts a task's guest, or one more command in it.
 
-use std::io::{self, IsTerminal};
+use std::panic::resume_unwind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,15 +8,17 @@ use std::time::Duration;
 use envc_error::{Context, Error, Result};
 use envc_gateway::{Gateway, Spec};
 use envc_sandbox::Launcher;
+use envc_sandbox::limits::{Reached, Watch, cgroup};
 use envc_schema::model::{Environment, Registry};
 
+use crate::console::{self, Console};
 use crate::finish::finish;
-use crate::guest::{CONTAINER, Guest, engine, monitored, vm};
+use crate::guest::{CONTAINER, Guest, engine, monitored};
 use crate::log::Log;
 use crate::prepare::{open, prepare};
 use crate::record::{Record, Running};
-use crate::supervise::Supervisor;
-use crate::{Accelerator, FAILED, Image, Root, Runtime, TIMED_OUT, Task, Tasks, limits};
+use crate::supervise::{Forwarder, Supervisor};
+use crate::{Accelerator, FAILED, Image, KILLED, Runtime, TIMED_OUT, Task, Tasks, limits};
 
 #[derive(Clone)]
 pub struct Request<'a> {
@@ -45,6 +47,8 @@ pub struct Ended {
     /// What went wrong once the guest had started.
     pub error: Option<Error>,
     pub timed_out: bool,
+    /// The limit that ended it.
+    pub reached: Option<Reached>,
     pub refused_connections: usize,
 }
 
@@ -82,13 +86,29 @@ fn attempt(
     let (mut task, lock, is_new) = open(request, tasks)?;
 
     let (mut has_started, mut timed_out, mut refused_connections) = (false, false, 0);
+    let mut reached = None;
     let log = Log::open(&task.log_path()).map(Arc::new).could_not("open the task's log");
     let ran = log.clone().and_then(|log| {
-        let (mounts, variables) = prepare(request, &mut task, &gateway)?;
+        let (mut console, streams) = Console::open()?;
+        let mut launcher = Launcher::start_with(&lock, streams)?;
+        let (root, resources, pid) = (&request.image.root, &environment.resources, launcher.pid());
+        // Entering a cgroup is mostly waiting for the kernel, so the clone is made meanwhile.
+        let mut cgroups = Vec::new();
+        let (prepared, held) = std::thread::scope(|scope| {
+            let held =
+                scope.spawn(|| limits::apply_to_launcher(root, resources, pid, &mut cgroups));
+            (
+                prepare(request, &mut task, &gateway),
+                held.join().unwrap_or_else(|it| resume_unwind(it)),
+            )
+        });
+        task.record.plan.cgroups.append(&mut cgroups);
+        let ((mounts, variables), held) = (prepared?, held?);
+        let writable = limits::writable(&mounts);
         gateway.set_branch(&task.record.plan.branch);
         let command =
             if request.command.is_empty() { &request.image.command } else { request.command };
-        let has_terminal = io::stdin().is_terminal() && io::stdout().is_terminal();
+        let has_terminal = console::is_interactive();
         let guest = |gateway| Guest {
             environment,
             image: &request.image,
@@ -101,25 +121,33 @@ fn attempt(
         let (launch, container) = guest(&gateway).launch(&task, mounts, runtime)?;
         let (inner, wrapper) = (guest(&gateway).inner_runtime(runtime), guest(&gateway).wrapper());
 
-        let mut launcher = Launcher::start(&lock)?;
-        task.record.running = Some(Running { launcher: launcher.pid(), runtime: inner, wrapper });
-        let (is_monitored, limits) = (request.image.is_monitored(), &environment.resources);
-        let mut limit =
-            |limits: &_| limits::apply(limits, launcher.pid(), &mut task.record.plan.cgroups);
-        match request.image.root {
-            Root::Tree(_) => limit(limits)?,
-            Root::Vm { .. } => limit(&vm::left_to_host(limits))?,
-            Root::Engine { .. } => {}
-        }
+        task.record.running = Some(Running { launcher: pid, runtime: inner, wrapper });
+        let is_monitored = request.image.is_monitored();
         task.save()?;
         if let Some(code) = supervisor.interruption() {
             return Ok(code);
         }
-        let _terminal = SavedTerminal::new();
+        let _room = limits::hold_room(&task.folder);
+        launcher.most_processes = limits::process_rlimit(root, resources, &held);
+        console.attach()?;
         let mut sockets = launcher.launch(&launch)?;
+        // The guest's first program waits for the auditor, so nothing has been written yet.
+        let subject = limits::subject(
+            (root, resources),
+            (pid, held),
+            container.as_ref(),
+            &task.folder,
+            writable,
+        );
+        let watch = Watch::new(subject);
         let container = container.map(|it| it.start(&sockets.audit, &lock)).transpose()?;
-        let auditor =
-            supervisor.auditor(&log, gateway.masker(), &environment.audit, &task.record.watched);
+        let auditor = supervisor.auditor(
+            &log,
+            gateway.masker(),
+            &environment.audit,
+            &task.record.watched,
+            &watch,
+        );
         auditor.listen(sockets.audit, is_monitored);
         let (observer, mut gateway) = (auditor.clone(), gateway);
         gateway.serve(
@@ -128,11 +156,16 @@ fn attempt(
             Arc::new(move |event| observer.passed(event)),
         )?;
         let time_limit = environment.time_limit().map(Duration::from_secs);
-        let code = supervisor.wait(&mut launcher, time_limit, is_monitored);
+        let code = supervisor.wait(&mut launcher, time_limit, is_monitored, &watch);
+        reached = watch.finish(matches!(code, Ok(Some(0))));
         (has_started, refused_connections) = (auditor.has_started(), auditor.refused_connections());
         timed_out = matches!(code, Ok(None));
         let said = container.map(engine::Started::stop);
-        if let Some(failure) = monitored::failure(&task).filter(|_| matches!(code, Ok(Some(_)))) {
+        let failure = monitored::failure(&task);
+        if has_started && reached.is_some() {
+            return code.map(|_| KILLED);
+        }
+        if let Some(failure) = failure.filter(|_| matches!(code, Ok(Some(_)))) {
             let is_engines_fault = said.is_some() && failure.message.ends_with("came up");
             let lines = failure.details.iter().chain(said.iter().flatten());
             let failure =
@@ -155,7 +188,7 @@ fn attempt(
             .unwrap_or_else(|| Error::outside("the task was stopped before it began")));
     }
     finish(&mut task, log.ok(), Some(*ran.as_ref().unwrap_or(&FAILED)), has_started)?;
-    Ok(Ended { task, error: ran.err(), timed_out, refused_connections })
+    Ok(Ended { task, error: ran.err(), timed_out, reached, refused_connections })
 }
 
 /// Runs a command in a task's guest, under the same limits and log. Returns its exit code.
@@ -167,37 +200,15 @@ pub fn exec(task: &Task, command: &[String]) -> Result<i32> {
         return Err(Error::input(format!("the task `{name}` is not running"))
             .help(format!("`envc run --resume --task {name}` starts it again")));
     };
-    let entered =
-        plan.cgroups.iter().try_for_each(|cgroup| limits::enter(cgroup, std::process::id()));
-    entered.could_not(format_args!("join the limits of `{name}`"))?;
-    let terminal =
-        (io::stdin().is_terminal() && io::stdout().is_terminal()).then(|| "--tty".into());
+    let terminal = console::is_interactive().then(|| "--tty".into());
     let words = ["exec".into()].into_iter().chain(terminal).chain([CONTAINER.into()]);
     let arguments = [runtime, &words.collect::<Vec<String>>()[..], wrapper, command].concat();
-    let _terminal = SavedTerminal::new();
-    let status = envc_sandbox::beside_launcher(*launcher, &arguments)
-        .status()
-        .could_not("start the runtime")?;
+    let (mut console, streams) = Console::open()?;
+    let signals = Forwarder::new()?;
+    console.attach()?;
+    cgroup::join(&plan.cgroups, std::process::id())
+        .could_not(format_args!("join the limits of `{name}`"))?;
+    let joiner = envc_sandbox::beside_launcher(*launcher, &arguments, streams).spawn();
+    let status = joiner.and_then(|joiner| signals.wait(joiner)).could_not("start the runtime")?;
     Ok(status.code().unwrap_or(FAILED))
-}
-
-/// A runtime that is killed leaves the terminal raw.
-struct SavedTerminal(Option<rustix::termios::Termios>);
-
-impl SavedTerminal {
-    fn new() -> Self {
-        Self(rustix::termios::tcgetattr(io::stdin()).ok().filter(|_| io::stdout().is_terminal()))
-    }
-}
-
-impl Drop for SavedTerminal {
-    fn drop(&mut self) {
-        if let Some(settings) = &self.0 {
-            _ = rustix::termios::tcsetattr(
-                io::stdin(),
-                rustix::termios::OptionalActions::Now,
-                settings,
-            );
-        }
-    }
 }

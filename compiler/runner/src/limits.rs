@@ -1,123 +1,132 @@
-//! Resource limits. envc makes the cgroups itself, because a runtime may ignore a limit that it
-//! cannot apply. Every write here is checked.
+//! A task's `resources`, and which means holds each of them under each runtime.
 
-use std::fs;
-use std::io;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use envc_error::{Error, Result};
+use envc_sandbox::limits::cgroup::{self, Controller, Held};
+use envc_sandbox::limits::{Limits, Processes, Subject};
+use envc_sandbox::{Mount, Mounted};
 use envc_schema::model::Resources;
+use rustix::fs::{FallocateFlags, Mode, OFlags};
 
-const MOUNTS: &str = "/sys/fs/cgroup";
-const CPU_PERIOD: f64 = 100_000.0;
-/// The launcher and the runtime are in the cgroup too, with their threads.
-pub(crate) const OWN_PROCESSES: u32 = 32;
+use crate::guest::{engine, vm};
+use crate::{Root, is_real_root};
 
-/// The settings of one controller, for each version of cgroups.
-struct Limit {
-    written_as: &'static str,
-    controller: &'static str,
-    version_1: Vec<(&'static str, String)>,
-    version_2: Vec<(&'static str, String)>,
-}
+pub(crate) use cgroup::release;
 
-fn limits(resources: &Resources) -> Vec<Limit> {
-    let memory = resources.memory.as_deref().map(|bytes| Limit {
-        written_as: "memory",
-        controller: "memory",
-        version_1: vec![
-            ("memory.limit_in_bytes", bytes.to_string()),
-            ("memory.memsw.limit_in_bytes", bytes.to_string()),
-        ],
-        version_2: vec![("memory.max", bytes.to_string()), ("memory.swap.max", "0".into())],
-    });
-    let cpus = resources.cpus.as_deref().map(|count| (count * CPU_PERIOD).max(1000.0) as u64).map(
-        |quota| Limit {
-            written_as: "cpus",
-            controller: "cpu",
-            version_1: vec![("cpu.cfs_quota_us", quota.to_string())],
-            version_2: vec![("cpu.max", format!("{quota} {CPU_PERIOD}"))],
-        },
-    );
-    // Without root, the guest has a user namespace of its own, and there an rlimit is exact.
-    let processes = resources.processes.as_deref().filter(|_| crate::is_real_root());
-    let processes = processes
-        .map(|count| vec![("pids.max", count.saturating_add(OWN_PROCESSES).to_string())])
-        .map(|settings| Limit {
-            written_as: "processes",
-            controller: "pids",
-            version_1: settings.clone(),
-            version_2: settings,
-        });
-    [memory, cpus, processes].into_iter().flatten().collect()
-}
+const MOST_ROOM_FOR_HAND_OFF: u64 = 64 << 20;
+/// The VM's own process table is small, and its agent must be able to start a thread.
+const USUAL_VM_PROCESSES: u32 = 4096;
 
-/// Adds each cgroup to `made` as it is made, and puts `pid` in it.
-pub(crate) fn apply(resources: &Resources, pid: u32, made: &mut Vec<PathBuf>) -> Result<()> {
-    let own = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-    let limits = limits(resources);
-    for limit in &limits {
-        let mut apply = || {
-            let (parent, settings) = match cgroup_of(&own, limit.controller) {
-                Some(path) => {
-                    (Path::new(MOUNTS).join(limit.controller).join(path), &limit.version_1)
-                }
-                None => (
-                    delegated(&own, &limits).ok_or(io::ErrorKind::PermissionDenied)?,
-                    &limit.version_2,
-                ),
-            };
-            let folder = parent.join(format!("envc-{pid}"));
-            if !made.contains(&folder) {
-                fs::create_dir(&folder)?;
-                made.push(folder.clone());
-            }
-            // The files after the first are absent where there is no swap to limit.
-            let present = settings
-                .iter()
-                .enumerate()
-                .filter(|(at, (name, _))| *at == 0 || folder.join(name).exists());
-            present
-                .into_iter()
-                .try_for_each(|(_, (name, value))| fs::write(folder.join(name), value))?;
-            enter(&folder, pid)
-        };
-        apply().map_err(|cause: io::Error| {
-            Error::outside(format!("target-cannot-enforce: this machine gives no cgroup to limit `{}`: {cause}", limit.written_as))
-                .help("run in a systemd user unit that is delegated the controller, or as root, or remove the limit")
-                .about("resources")
-        })?;
+pub(crate) fn declared(resources: &Resources) -> Limits {
+    let Resources { cpus, memory, processes, disk, shm: _, timeout: _ } = resources;
+    Limits {
+        memory: memory.as_deref().copied(),
+        processes: processes.as_deref().copied().map(u64::from),
+        disk: disk.as_deref().copied(),
+        cpus: cpus.as_deref().copied(),
     }
-    Ok(())
 }
 
-pub(crate) fn enter(cgroup: &Path, pid: u32) -> io::Result<()> {
-    fs::write(cgroup.join("cgroup.procs"), pid.to_string())
+/// Puts the launcher with this `pid` in cgroups, and adds each to `made` as it is made. A declared
+/// limit that nothing else can hold is an error.
+pub(crate) fn apply(resources: &Resources, pid: u32, made: &mut Vec<PathBuf>) -> Result<Held> {
+    apply_with(&Controller::ALL, resources, pid, made)
 }
 
-pub(crate) fn release(cgroups: &mut Vec<PathBuf>) {
-    cgroups.retain(|cgroup| {
-        fs::remove_dir(cgroup).is_err_and(|error| error.kind() != io::ErrorKind::NotFound)
-    });
+fn apply_with(
+    controllers: &[Controller],
+    resources: &Resources,
+    pid: u32,
+    made: &mut Vec<PathBuf>,
+) -> Result<Held> {
+    let limits = declared(resources);
+    let held = cgroup::apply(&limits, controllers, pid, made);
+    // Without root, the guest has a user namespace of its own, and there an rlimit is exact.
+    let counts_others = limits.processes.is_some() && is_real_root();
+    for (name, controller, is_needed) in [
+        ("cpus", Controller::Cpu, limits.cpus.is_some()),
+        ("processes", Controller::Pids, counts_others),
+    ] {
+        if let Some(cause) = held.failure(controller).filter(|_| is_needed) {
+            return Err(Error::outside(format!("target-cannot-enforce: this machine gives no cgroup to limit `{name}`: {cause}"))
+                .help("run in a systemd user unit that is delegated the controller, or as root, or remove the limit")
+                .about("resources"));
+        }
+    }
+    Ok(held)
 }
 
-/// In `/proc/self/cgroup`, the path of a version 1 controller, or with `""` that of version 2.
-fn cgroup_of<'a>(table: &'a str, controller: &str) -> Option<&'a str> {
-    table.lines().find_map(|line| {
-        let (controllers, path) = line.split_once(':')?.1.split_once(":/")?;
-        controllers.split(',').any(|name| name == controller).then_some(path)
-    })
+/// The same, for those limits that the runtime of `root` does not apply itself.
+pub(crate) fn apply_to_launcher(
+    root: &Root,
+    resources: &Resources,
+    pid: u32,
+    made: &mut Vec<PathBuf>,
+) -> Result<Held> {
+    match root {
+        Root::Tree(_) => apply(resources, pid, made),
+        Root::Vm { .. } => apply_with(&[Controller::Cpu], &vm::left_to_host(resources), pid, made),
+        Root::Engine { .. } => Ok(Held::default()),
+    }
 }
 
-/// The nearest cgroup at or above ours that hands all the controllers down, and is ours to use.
-fn delegated(table: &str, limits: &[Limit]) -> Option<PathBuf> {
-    let is_usable = |folder: &&Path| {
-        let handed_down =
-            fs::read_to_string(folder.join("cgroup.subtree_control")).unwrap_or_default();
-        limits
-            .iter()
-            .all(|limit| handed_down.split_whitespace().any(|name| name == limit.controller))
-            && fs::File::options().write(true).open(folder.join("cgroup.procs")).is_ok()
+/// The rlimit on processes, if the task needs one.
+pub(crate) fn process_rlimit(root: &Root, resources: &Resources, held: &Held) -> Option<u64> {
+    let is_needed = matches!(root, Root::Tree(_)) && !held.has(Controller::Pids);
+    is_needed.then(|| declared(resources).process_ceiling())
+}
+
+/// The limit on processes in a VM.
+pub(crate) fn in_vm(resources: &Resources) -> u32 {
+    resources.processes.as_deref().copied().unwrap_or(USUAL_VM_PROCESSES)
+}
+
+/// The files and folders of the host that a guest with these mounts can write.
+pub(crate) fn writable(mounts: &[Mount]) -> Vec<PathBuf> {
+    let on_host = |Mount { what, writable, .. }: &Mount| match what {
+        Mounted::Host(path) | Mounted::Own(path) | Mounted::Given(path) => {
+            writable.then(|| path.clone())
+        }
+        Mounted::Itself | Mounted::Nothing | Mounted::Bytes(_) => None,
     };
-    Path::new(MOUNTS).join(cgroup_of(table, "")?).ancestors().find(is_usable).map(Into::into)
+    mounts.iter().filter_map(on_host).collect()
+}
+
+/// What to watch of the task in `folder`, once its launcher is ready.
+pub(crate) fn subject(
+    (root, resources): (&Root, &Resources),
+    (launcher, held): (u32, Held),
+    container: Option<&engine::Container>,
+    folder: &Path,
+    mut folders: Vec<PathBuf>,
+) -> Subject {
+    let launcher = PathBuf::from(format!("/proc/{launcher}"));
+    // The overlay's changes are in the launcher's memory if the task's folder cannot take them.
+    let memory_folder = matches!(root, Root::Tree(_)).then(|| launcher.join("cwd"));
+    folders.extend(memory_folder.iter().map(|it| it.join("upper")));
+    folders.push(folder.join("upper"));
+    Subject {
+        limits: declared(resources),
+        held,
+        vm_processes: matches!(root, Root::Vm { .. }).then(|| in_vm(resources).into()),
+        processes: container.map_or(Processes::ListedIn(launcher.join("root/proc")), |it| {
+            Processes::Marked(it.name().into())
+        }),
+        folders,
+        memory_folder,
+        layer_size: container.map(|it| Box::new(it.layer_size()) as _),
+    }
+}
+
+/// Takes some of the disk until it is dropped, so that a guest which fills the rest between two
+/// looks still leaves room to hand its work back. Not every file system can, and the task goes on.
+pub(crate) fn hold_room(folder: &Path) -> Option<File> {
+    let free =
+        rustix::fs::statvfs(folder).ok().map(|it| it.f_bavail.saturating_mul(it.f_frsize))?;
+    let flags = OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC;
+    let file = rustix::fs::open(folder, flags, Mode::RUSR | Mode::WUSR).ok()?;
+    let size = (free / 8).min(MOST_ROOM_FOR_HAND_OFF);
+    rustix::fs::fallocate(&file, FallocateFlags::KEEP_SIZE, 0, size).ok().map(|()| file.into())
 }

@@ -82,6 +82,10 @@ pub fn probe(request: &Request, tasks: &Tasks) -> Result<Vec<Promise>> {
             judge(&format!("{what} are recorded"), found);
         }
     }
+    for (promise, resource, script) in trials::excesses(real) {
+        let reached = start(&stand_in, &["bash", "-c", &script])?.0.reached;
+        judge(promise, Some(reached.is_some_and(|it| it.resource == resource)));
+    }
     if real.time_limit().is_some() {
         stand_in.resources.timeout = Some(real.name.span.with(Duration(1)));
         judge(

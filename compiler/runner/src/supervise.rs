@@ -1,9 +1,10 @@
-//! While the guest runs: the log, signals and the time limit.
+//! While the guest runs: the log, signals and the limits.
 
 use std::collections::HashSet;
 use std::io;
 use std::os::unix::net::UnixListener;
 use std::path::PathBuf;
+use std::process::{Child, ExitStatus};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -11,9 +12,12 @@ use std::time::{Duration, Instant};
 
 use envc_error::{Context, Error, Result};
 use envc_gateway::{Event, EventKind, Masker};
+use envc_sandbox::limits::{LAST_WORDS, Reached, Resource, Watch};
 use envc_sandbox::{Launcher, Seen};
 use envc_schema::model::Audit;
-use signal_hook::consts::{SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGTERM, SIGXFSZ};
+use rustix::process::{Pid, Signal, kill_process_group};
+use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGTERM, SIGXFSZ};
+use signal_hook::iterator::Signals;
 
 use crate::log::{Entry, Kind, Log};
 
@@ -27,6 +31,7 @@ enum Happening {
     Signal(i32),
     /// Something can no longer be recorded.
     Blind(io::Error),
+    Reached(Reached),
 }
 
 pub(crate) struct Supervisor {
@@ -44,14 +49,15 @@ pub(crate) struct Auditor {
     has_started: AtomicBool,
     refused: AtomicUsize,
     alarm: Sender<Happening>,
+    watch: Arc<Watch>,
 }
 
 impl Supervisor {
     /// From here on, a signal no longer ends envc, so that it lives to hand the work back.
     pub(crate) fn new() -> Result<Self> {
         let (sender, receiver) = channel();
-        let mut signals = signal_hook::iterator::Signals::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM])
-            .could_not("catch signals")?;
+        let mut signals =
+            Signals::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM]).could_not("catch signals")?;
         // With this caught, a limit on file sizes is a failed write and not the end of envc.
         signal_hook::flag::register(SIGXFSZ, Arc::default()).could_not("catch signals")?;
         let relay = sender.clone();
@@ -74,6 +80,7 @@ impl Supervisor {
         masker: Masker,
         audit: &Audit,
         watched: &[PathBuf],
+        watch: &Arc<Watch>,
     ) -> Arc<Auditor> {
         let (read, has_started, refused) = Default::default();
         Arc::new(Auditor {
@@ -85,6 +92,7 @@ impl Supervisor {
             has_started,
             refused,
             alarm: self.sender.clone(),
+            watch: watch.clone(),
         })
     }
 
@@ -95,11 +103,12 @@ impl Supervisor {
         launcher: &mut Launcher,
         timeout: Option<Duration>,
         boots: bool,
+        watch: &Arc<Watch>,
     ) -> Result<Option<i32>> {
         let guest = launcher.signals()?;
         let from_now = || timeout.and_then(|timeout| Instant::now().checked_add(timeout));
         let mut deadline = from_now().filter(|_| !boots);
-        let (mut verdict, mut is_stopping) = (None, false);
+        let (mut verdict, mut is_stopping, mut is_killed) = (None, false, false);
         let exited = self.sender.clone();
         std::thread::scope(|scope| {
             scope.spawn(move || exited.send(Happening::Exited(launcher.wait())).is_ok());
@@ -111,8 +120,21 @@ impl Supervisor {
                     Ok(Happening::Exited(code)) => return verdict.unwrap_or(code.map(Some)),
                     Ok(Happening::Started) => {
                         deadline = deadline.or_else(from_now);
+                        let alarm = self.sender.clone();
+                        let watching =
+                            watch.start(move |it| _ = alarm.send(Happening::Reached(it)));
+                        let Err(error) = watching.could_not("watch the task") else { continue };
+                        verdict.get_or_insert(Err(error));
+                        SIGKILL
+                    }
+                    // A second SIGKILL would not let a VM save what is kept.
+                    Ok(Happening::Reached(_)) if is_killed => continue,
+                    Ok(Happening::Reached(Reached { resource: Resource::Processes, .. })) => {
+                        deadline = deadline.into_iter().chain([Instant::now() + LAST_WORDS]).min();
+                        is_stopping = true;
                         continue;
                     }
+                    Ok(Happening::Reached(_)) => SIGKILL,
                     Ok(Happening::Signal(signal)) => signal,
                     Ok(Happening::Blind(cause)) => {
                         let error = Error::outside(format!(
@@ -130,12 +152,38 @@ impl Supervisor {
                 };
                 // Ctrl-C may mean only "stop what you are doing". Any other signal is final.
                 guest.send(signal);
+                is_killed |= signal == SIGKILL;
                 if signal == SIGKILL || !is_stopping && signal != SIGINT {
                     deadline = Some(Instant::now() + GRACE);
                     is_stopping = true;
                 }
             }
         })
+    }
+}
+
+/// Passes the signals that would end `envc exec` on to its command.
+pub(crate) struct Forwarder(Signals);
+
+impl Forwarder {
+    pub(crate) fn new() -> Result<Self> {
+        Signals::new([SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM])
+            .map(Self)
+            .could_not("catch signals")
+    }
+
+    /// `child` must lead a process group.
+    pub(crate) fn wait(mut self, mut child: Child) -> io::Result<ExitStatus> {
+        loop {
+            if let Some(status) = child.try_wait()? {
+                return Ok(status);
+            }
+            let caught = self.0.wait().filter(|signal| *signal != SIGCHLD);
+            for signal in caught.filter_map(Signal::from_named_raw) {
+                // This fails only if the command has ended.
+                _ = kill_process_group(Pid::from_child(&child), signal);
+            }
+        }
     }
 }
 
@@ -181,9 +229,17 @@ impl Auditor {
                 if !self.has_started.swap(true, Ordering::SeqCst) {
                     _ = self.alarm.send(Happening::Started);
                 }
+                // An engine's processes take too long to find.
+                if observer == "host" {
+                    self.raise(self.watch.count_processes());
+                }
                 let mut entry = entry(Kind::Exec, &program);
                 entry.arguments = arguments;
                 !Audit::is_on(&self.audit.commands) || self.record(entry)
+            }
+            Seen::Refused(resource) => {
+                self.raise(self.watch.note_refusal(resource));
+                true
             }
             Seen::Read(path) => {
                 let is_first =
@@ -191,6 +247,10 @@ impl Auditor {
                 !is_first || self.record(entry(Kind::Read, &path))
             }
         }
+    }
+
+    fn raise(&self, reached: Option<Reached>) {
+        reached.into_iter().for_each(|it| _ = self.alarm.send(Happening::Reached(it)));
     }
 
     pub(crate) fn passed(&self, event: Event) -> bool {

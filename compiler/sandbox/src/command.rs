@@ -7,14 +7,17 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
+use std::sync::{Arc, OnceLock};
 
 use envc_error::{Context, Error, Result};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::fs::{MemfdFlags, SealFlags};
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
-use rustix::process::{Pid, Signal};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions};
 
 use crate::emulate::Supervisor;
+use crate::limits::cgroup::{self, Controller};
+use crate::limits::{Limits, Processes, Reached, Subject, Watch};
 use crate::{Owner, Owners, channel, init, processor};
 
 const SILENCE_LIMIT: Timespec = Timespec { tv_sec: 15 * 60, tv_nsec: 0 };
@@ -22,6 +25,15 @@ const SILENCE_LIMIT: Timespec = Timespec { tv_sec: 15 * 60, tv_nsec: 0 };
 pub const PROXY_PORT: u16 = 3128;
 const LINES_KEPT: usize = 2000;
 const LONGEST_LINE: usize = 1000;
+/// With a resource's name in capitals, the variable that sets its limit.
+pub const LIMIT_VARIABLE: &str = "ENVC_BUILD_";
+
+static LIMITS: OnceLock<Limits> = OnceLock::new();
+
+/// For each command that this process runs in a sandbox. Without it, they have the defaults.
+pub fn limit_commands(limits: Limits) {
+    LIMITS.get_or_init(|| limits);
+}
 
 /// A tree whose programs can be run. It must have the folders `/dev` and `/proc`.
 pub struct Sandbox<'a> {
@@ -94,8 +106,12 @@ impl<'a> Sandbox<'a> {
         let stop = move || {
             let _ = rustix::process::kill_process(init, Signal::KILL);
         };
+        let mut cgroups = Vec::new();
+        let watch = self.limit(child.id(), &control, &mut cgroups);
         let outcome = std::thread::scope(|scope| {
+            let watch = watch.clone().inspect_err(|_| stop())?;
             let mut passed = channel::receive_outcome(&control)?;
+            watch.start(move |_| stop()).could_not("watch the sandbox").inspect_err(|_| stop())?;
             if let Some((serve, listener)) =
                 start.on_listener.and_then(|f| Some((f, passed.pop()?)))
             {
@@ -110,14 +126,43 @@ impl<'a> Sandbox<'a> {
             if output.is_err() {
                 stop();
             }
+            // It is not reaped yet, so `stop` cannot reach another process that gets its id.
+            let ended = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+            let seen =
+                rustix::io::retry_on_intr(|| rustix::process::waitid(WaitId::Pid(init), ended));
+            let reached = watch.finish(matches!(seen, Ok(Some(it)) if it.exit_status() == Some(0)));
             let status = child.wait().could_not("wait for the sandbox");
             if let Some(supervisor) = supervisor {
                 supervisor.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
             }
-            Ok(Outcome { output: output?, code: init::exit_code(status?) })
+            let (output, code) = (output?, init::exit_code(status?));
+            match reached {
+                Some(reached) => Err(stopped(reached, &output)),
+                None => Ok(Outcome { output, code }),
+            }
         });
+        watch.iter().for_each(|watch| _ = watch.finish(true));
         let _ = child.wait();
+        cgroup::release(&mut cgroups);
         outcome
+    }
+
+    /// Lets the init with this `pid` go on, under the limits.
+    fn limit(&self, pid: u32, control: &OwnedFd, cgroups: &mut Vec<PathBuf>) -> Result<Arc<Watch>> {
+        let limits = LIMITS.get().copied().unwrap_or_default();
+        let held = cgroup::apply(&limits, &Controller::ALL, pid, cgroups);
+        let rlimit = (!held.has(Controller::Pids)).then(|| limits.process_ceiling());
+        let watch = Watch::new(Subject {
+            limits,
+            held,
+            vm_processes: None,
+            processes: Processes::ListedIn(format!("/proc/{pid}/root/proc").into()),
+            folders: vec![self.root.clone()],
+            memory_folder: None,
+            layer_size: None,
+        });
+        let go_on = || channel::send_descriptors(control, &serde_json::to_vec(&rlimit)?, &[]);
+        go_on().could_not("start the sandbox").map(|()| watch)
     }
 
     fn start(
@@ -154,6 +199,13 @@ impl<'a> Sandbox<'a> {
             .spawn()?;
         Ok((child, control, output))
     }
+}
+
+fn stopped(reached: Reached, output: &[String]) -> Error {
+    let variable = format!("{LIMIT_VARIABLE}{}", reached.resource.name().to_uppercase());
+    Error::outside(format!("a script {reached}, and was stopped"))
+        .details(output[output.len().saturating_sub(20)..].iter().cloned())
+        .help(reached.help(&variable))
 }
 
 fn read_lines(mut output: PipeReader, on_line: &mut dyn FnMut(&str)) -> Result<Vec<String>> {

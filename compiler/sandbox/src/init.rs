@@ -51,7 +51,7 @@ pub(crate) fn main() -> ! {
     let Ok(orders) = serde_json::from_slice::<Orders>(orders.as_encoded_bytes()) else {
         std::process::exit(1)
     };
-    let set_up = become_first_process().and_then(|()| {
+    let set_up = await_limits().and_then(|()| become_first_process()).and_then(|()| {
         let listener = listen(&orders).could_not("set up the sandbox's loopback")?;
         Ok(confine(orders.emulated)?.into_iter().flatten().chain(listener).collect())
     });
@@ -59,6 +59,15 @@ pub(crate) fn main() -> ! {
     let is_ready = set_up.is_ok() && reported.is_ok();
     drop(set_up);
     std::process::exit(if is_ready { run(&orders, arguments) } else { 1 })
+}
+
+/// The worker answers once this process is in its cgroups, with the rlimit that is left to set.
+fn await_limits() -> Result<()> {
+    let limit = || {
+        let (text, _) = channel::receive_descriptors(io::stdin())?;
+        serde_json::from_slice::<Option<u64>>(&text)?.map_or(Ok(()), crate::limits::limit_processes)
+    };
+    limit().could_not("limit the sandbox's processes")
 }
 
 /// Returns only in the child, which is process 1 of new namespaces.

@@ -8,13 +8,13 @@ pub(crate) mod mounts;
 pub(crate) mod process;
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::net::TcpListener;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::{Child, Command};
+use std::process::{Child, Command, Stdio};
 
 use envc_error::{Context, Error, Result};
 use rustix::io::FdFlags;
@@ -86,6 +86,34 @@ pub enum Mounted {
 pub struct Launcher {
     child: Child,
     control: UnixStream,
+    /// An rlimit for the guest, and for what joins it. Set it before [`Launcher::launch`].
+    pub most_processes: Option<u64>,
+}
+
+/// The standard streams of a runtime. Each that is absent is envc's own.
+#[derive(Default)]
+pub struct Streams {
+    pub input: Option<OwnedFd>,
+    pub output: Option<OwnedFd>,
+    pub errors: Option<OwnedFd>,
+}
+
+impl Streams {
+    /// The command gets a session of its own, so that `/dev/tty` is not the user's terminal.
+    fn apply_to(self, command: &mut Command) {
+        let has_terminal = self.input.as_ref().is_some_and(IsTerminal::is_terminal);
+        let stream = |own: Option<OwnedFd>| own.map_or_else(Stdio::inherit, Stdio::from);
+        command.stdin(stream(self.input)).stdout(stream(self.output)).stderr(stream(self.errors));
+        let detach = move || {
+            rustix::process::setsid()?;
+            if has_terminal {
+                rustix::process::ioctl_tiocsctty(rustix::stdio::stdin())?;
+            }
+            Ok(())
+        };
+        // SAFETY: `detach` makes only system calls.
+        unsafe { command.pre_exec(detach) };
+    }
 }
 
 pub struct Sockets {
@@ -102,10 +130,15 @@ impl Launcher {
     /// Starts the process, which waits for [`Launcher::launch`]. It holds `lock` until the last
     /// of the guest is gone.
     pub fn start(lock: &File) -> Result<Self> {
+        Self::start_with(lock, Streams::default())
+    }
+
+    pub fn start_with(lock: &File, streams: Streams) -> Result<Self> {
         let start = || {
             let (control, theirs) = UnixStream::pair()?;
             let passed = [OwnedFd::from(theirs), lock.try_clone()?.into()];
             let mut command = helper(NAME);
+            streams.apply_to(&mut command);
             command.args(passed.iter().map(|each| each.as_raw_fd().to_string()));
             let inherit = move || {
                 Ok(passed
@@ -114,7 +147,7 @@ impl Launcher {
             };
             // SAFETY: `fcntl` may be called between fork and exec.
             let child = unsafe { command.pre_exec(inherit) }.spawn()?;
-            io::Result::Ok(Self { child, control })
+            io::Result::Ok(Self { child, control, most_processes: None })
         };
         start().could_not("start the task's launcher")
     }
@@ -124,7 +157,8 @@ impl Launcher {
     }
 
     pub fn launch(&mut self, launch: &Launch) -> Result<Sockets> {
-        channel::send_line(&self.control, launch).could_not("instruct the task's launcher")?;
+        channel::send_line(&self.control, &(launch, self.most_processes))
+            .could_not("instruct the task's launcher")?;
         let mut sockets = channel::receive_outcome(&self.control)?.into_iter();
         let audit =
             sockets.next().ok_or_else(|| Error::outside("the task's launcher sent no socket"))?;
@@ -156,8 +190,9 @@ impl Signals {
 }
 
 /// A command that runs `arguments` beside the runtime of the launcher with this `pid`.
-pub fn beside_launcher(pid: u32, arguments: &[String]) -> Command {
+pub fn beside_launcher(pid: u32, arguments: &[String], streams: Streams) -> Command {
     let mut command = helper(JOINER);
+    streams.apply_to(&mut command);
     command.arg(pid.to_string()).args(arguments);
     command
 }

@@ -22,13 +22,14 @@ mod ids;
 mod init;
 pub mod jail;
 mod launch;
+pub mod limits;
 mod owners;
 mod processor;
 mod rights;
 mod watch;
 mod worker;
 
-pub use command::{Outcome, PROXY_PORT, Sandbox, Start};
+pub use command::{LIMIT_VARIABLE, Outcome, PROXY_PORT, Sandbox, Start, limit_commands};
 pub use filter::{bundle_profile, runtime_profile};
 pub use hide::hide_paths;
 use ids::ID_COUNT;
@@ -38,7 +39,7 @@ pub use launch::mounts::{give, mount_point};
 pub use launch::process::raise_loopback;
 pub use launch::{
     AUDIT_SOCKET, GUEST_ROOT, Launch, Launcher, Mount, Mounted, RUN_FOLDER, Root, STOP_NOW,
-    Signals, Sockets, beside_launcher, helper,
+    Signals, Sockets, Streams, beside_launcher, helper,
 };
 pub use owners::{Owner, Owners};
 pub use rights::{Entry, appear_as, raise_descriptor_limit, renounce};

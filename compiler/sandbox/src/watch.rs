@@ -30,8 +30,13 @@ const MORE: &str = "…";
 /// Paths are the guest's, with symlinks resolved.
 #[derive(serde::Serialize, serde::Deserialize)]
 pub enum Seen {
-    Exec { program: PathBuf, arguments: Vec<String> },
+    Exec {
+        program: PathBuf,
+        arguments: Vec<String>,
+    },
     Read(PathBuf),
+    /// The kernel of a VM or of an engine's container has held the task to a limit.
+    Refused(crate::limits::Resource),
 }
 
 struct Watcher<'a> {

@@ -1,11 +1,14 @@
 //! The parts of a build that run as root in a user namespace.
 
+use std::num::NonZeroU32;
 use std::path::PathBuf;
 
-use envc_error::{Context, Result};
+use envc_error::{Context, Error, Result};
 use envc_fetch::Fetcher;
 use envc_image::{Blueprint, Cache, Plan, Rootfs};
-use envc_sandbox::{IdMap, Ids};
+use envc_sandbox::limits::Limits;
+use envc_sandbox::{IdMap, Ids, LIMIT_VARIABLE};
+use envc_schema::model::parse_size;
 use envc_store::Store;
 use envc_targets::{BundleJob, RootJob};
 use serde::de::DeserializeOwned;
@@ -17,7 +20,7 @@ use super::stages::AnyStage;
 
 #[derive(Serialize, Deserialize)]
 enum Job {
-    Assemble(Box<Assembly>),
+    Assemble(Box<Assembly>, Limits),
     Bundle(Box<BundleJob>),
     Root(RootJob),
     Probe,
@@ -38,9 +41,29 @@ pub(crate) fn become_helper_if_asked() {
 }
 
 pub(super) fn assemble(job: Assembly, mut gateways: Gateways, store: &Store) -> Result<Rootfs> {
-    let job = (store.root(), Job::Assemble(job.into()));
+    let job = (store.root(), Job::Assemble(job.into(), limits()?));
     envc_sandbox::serving(&job, &mut |stage, socket| gateways.serve(stage, socket))
         .map_err(|error| gateways.explain(error))
+}
+
+/// Those of each script and step. They are the machine's to set, and change no image.
+fn limits() -> Result<Limits> {
+    let read = |name: &str, parse: fn(&str) -> Result<u64, String>| {
+        let name = format!("{LIMIT_VARIABLE}{name}");
+        let text = std::env::var_os(&name).filter(|text| !text.is_empty());
+        let wrong = |help| Error::input(format!("{name} is not a limit")).help(help);
+        text.map(|text| parse(&text.to_string_lossy()).map_err(wrong)).transpose()
+    };
+    let count = |text: &str| {
+        let count = text.parse::<NonZeroU32>().map(|count| count.get().into());
+        count.map_err(|_| "write a whole number above zero, such as 4096".into())
+    };
+    Ok(Limits {
+        memory: read("MEMORY", parse_size)?,
+        processes: read("PROCESSES", count)?,
+        disk: read("DISK", parse_size)?,
+        cpus: None,
+    })
 }
 
 pub(crate) fn write_bundle(job: BundleJob, store: &Store) -> Result<Option<String>> {
@@ -80,7 +103,8 @@ fn work((store, job): (PathBuf, Job), map: &IdMap) -> Result<Value> {
     // Only here can files that belong to subordinate ids be removed.
     store.sweep();
     match job {
-        Job::Assemble(job) => {
+        Job::Assemble(job, limits) => {
+            envc_sandbox::limit_commands(limits);
             let plan = Plan::new(&job.blueprint, job.stages.iter().map(AnyStage::stage).collect());
             Ok(json!(plan.build(&Fetcher::new(&store, job.offline), map.kind, job.cache)?))
         }

@@ -81,7 +81,7 @@ fn run_task(arguments: &Arguments, subject: &Subject) -> Result<i32, Failure> {
         resume: arguments.resume,
         ..guest.request()
     };
-    let Ended { task, error, timed_out, refused_connections } =
+    let Ended { task, error, timed_out, reached, refused_connections } =
         envc_runner::run(&request, &tasks).map_err(placed)?;
     let (name, outcome) = (&task.record.name, &task.record.outcome);
     if timed_out {
@@ -90,8 +90,9 @@ fn run_task(arguments: &Arguments, subject: &Subject) -> Result<i32, Failure> {
             "the task reached its `timeout`, or the `ttl` of an exposed credential",
         );
     }
-    if outcome.exit == Some(137) && environment.resources.memory.is_some() {
-        status("Killed", "perhaps for passing its `memory` limit");
+    if let Some(reached) = reached {
+        status("Stopped", format_args!("the task {reached}"));
+        status("", reached.help(&format!("`resources {}=`", reached.resource.name())));
     }
     if outcome.exit == Some(NOT_FOUND) {
         status("Missing", "a program, it seems; a task has only what its `image` installs");

@@ -17,7 +17,7 @@ use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, WaitOptions};
 use rustix::pty::OpenptFlags;
 use rustix::termios::Winsize;
 
-use super::{Root, audit};
+use super::{Root, audit, limits};
 use crate::frame::{self, Frame, pump};
 use crate::session::{ERRORS, EXITED, MAIN, OUTPUT, Request, STARTED, Size};
 use crate::tunnel::{PEER, Tunnel};
@@ -115,6 +115,9 @@ impl Commands {
             Frame::new(kind, number as u32, bytes).write(*locked(&answers))
         };
         let complain = |text: String| send(ERRORS, 0, format!("envc: {text}\n").as_bytes());
+        // Now, since at a limit there may be no thread to be had for it.
+        let (alarm, far_end) = UnixStream::pair()?;
+        self.tunnel.open(PEER, far_end);
         let (Streams { mut input, outputs, .. }, exit) = match self.start(session, arguments, size)
         {
             Ok(started) => started,
@@ -130,10 +133,11 @@ impl Commands {
             for (kind, output) in outputs {
                 threads.spawn(move || pump(output, |bytes| send(kind, 0, bytes)));
             }
-            let code = exit.recv().unwrap_or(FAILED);
-            if session == MAIN {
-                self.signal(MAIN, Signal::KILL);
+            if session != MAIN {
+                return exit.recv().unwrap_or(FAILED);
             }
+            let code = limits::wait(&exit, &self.root.refusals, &alarm);
+            self.signal(MAIN, Signal::KILL);
             code
         });
         if session == MAIN {

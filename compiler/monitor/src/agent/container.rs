@@ -28,7 +28,8 @@ pub(super) fn enter(guest: &Guest, container: &Container) -> io::Result<Root> {
         about(&file.at, place(file, &format!("{MEMORY}/file-{number}"), guest.ids))?;
     }
     // Last, so that no link of the guest's is followed by root.
-    Ok(Root { kept: Kept::restore_in_place(guest.ids, &guest.mounts)?, cgroup: None, caches: None })
+    let kept = Kept::restore_in_place(guest.ids, &guest.mounts)?;
+    Ok(Root { kept, cgroup: None, refusals: super::limits::in_container(), caches: None })
 }
 
 fn unenforced(what: String) -> io::Error {

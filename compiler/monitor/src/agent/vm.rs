@@ -49,6 +49,7 @@ pub(super) fn enter(guest: &Guest) -> io::Result<Root> {
         "lowerdir=/image,upperdir=/changes/upper,workdir=/changes/work,volatile",
     )?;
     let cgroup = limit(guest)?;
+    let refusals = super::limits::in_vm(guest);
     let caches = File::options().write(true).open("/proc/sys/vm/drop_caches")?;
     // The guest has no capability, and its network is its own.
     fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0")?;
@@ -74,7 +75,7 @@ pub(super) fn enter(guest: &Guest) -> io::Result<Root> {
     std::env::set_current_dir(NEW_ROOT)?;
     rustix::mount::mount_move(".", "/")?;
     rustix::process::chroot(".")?;
-    mount_kernel_views(guest).map(|()| Root { kept, cgroup, caches: Some(caches) })
+    mount_kernel_views(guest).map(|()| Root { kept, cgroup, refusals, caches: Some(caches) })
 }
 
 fn mount(source: &str, at: &str, kind: &str, flags: MountFlags, options: &str) -> io::Result<()> {

@@ -15,7 +15,6 @@ pub(super) fn config(guest: &Guest, arguments: &[String], variables: &[String]) 
     let (uid, gid) = if is_real_root() { (guest.image.uid, guest.image.gid) } else { (0, 0) };
     // Mapping the outer root to the user takes this one. It is gone before the guest's first line.
     let capabilities = Vec::from_iter(is_wrapped.then_some("CAP_SETFCAP"));
-    let processes = environment.resources.processes.as_deref().filter(|_| !is_real_root());
     let shared_memory = shared_memory(&environment.resources);
     let mount = |at: &str, kind: &str, options: &str| json!({ "destination": at, "type": kind, "source": kind, "options": Vec::from_iter(options.split(',')) });
     let namespaces =
@@ -32,7 +31,6 @@ pub(super) fn config(guest: &Guest, arguments: &[String], variables: &[String]) 
             "cwd": environment.user.expand(&environment.workspace.at),
             "capabilities": { "bounding": capabilities, "effective": capabilities, "permitted": capabilities },
             "noNewPrivileges": true,
-            "rlimits": Vec::from_iter(processes.map(|most| json!({ "type": "RLIMIT_NPROC", "soft": most, "hard": most }))),
         },
         "mounts": [
             mount("/proc", "proc", "nosuid,noexec,nodev"),

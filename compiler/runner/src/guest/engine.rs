@@ -11,12 +11,13 @@ use std::time::{Duration, Instant};
 
 use envc_error::{Context, Error, Result};
 use envc_monitor::{Placed, Plan};
+use envc_sandbox::limits::cgroup::{self, Controller};
+use envc_sandbox::limits::{Limits, OOM_SCORE};
 use envc_sandbox::{Launch, Mount, Mounted};
 use envc_store::Digest;
 use rustix::process::{Resource, getegid, geteuid, getrlimit};
 
 use super::{CERTIFICATES, Guest, is_real_root};
-use crate::limits::OWN_PROCESSES;
 use crate::{Runtime, Task};
 
 /// The agent is root, with only what it takes to start, watch and stop the user's processes.
@@ -65,6 +66,7 @@ pub(super) struct Engine<'a> {
 }
 
 /// Not yet started.
+#[derive(Clone)]
 pub(crate) struct Container {
     engine: Vec<String>,
     name: String,
@@ -99,9 +101,11 @@ impl Engine<'_> {
                 plan.guest.ids = (geteuid().as_raw(), getegid().as_raw());
             }
         }
-        let cpus = guest.environment.resources.cpus.as_deref().copied();
-        plan.guest.processes = plan.guest.processes.map(|most| most.saturating_add(OWN_PROCESSES));
-        arguments.extend(self.limits(&plan.guest, cpus));
+        let limits = crate::limits::declared(&guest.environment.resources);
+        let ceiling = u32::try_from(limits.process_ceiling()).unwrap_or(u32::MAX);
+        plan.guest.processes = plan.guest.processes.map(|_| ceiling);
+        arguments.push(format!("--shm-size={}", plan.guest.shared_memory));
+        arguments.extend(self.limits(&limits));
 
         let (agent, command) = plan.agent(&task.folder)?;
         let (mut files, mut mounts) = (Vec::new(), Vec::<Mount>::new());
@@ -133,7 +137,7 @@ impl Engine<'_> {
         let rights = mounts.into_iter().map(|mount| (mount.at, mount.writable)).collect();
         let home = guest.environment.user.home().into();
         plan.guest.container =
-            Some(envc_monitor::Container { files, image_ids, home, rights, cpus });
+            Some(envc_monitor::Container { files, image_ids, home, rights, cpus: limits.cpus });
         launch.config = serde_json::to_string(&plan).could_not("describe the container")?;
 
         let unique = Digest::of(format!("{} {}", task.folder.display(), jiff::Timestamp::now()));
@@ -144,25 +148,32 @@ impl Engine<'_> {
             self.image.into(),
         ]);
         arguments.extend_from_slice(&command[1..]);
+        // The agent ignores this. It tells the host which processes are the task's.
+        arguments.push(name.clone());
         Ok(Container { engine: self.command.into(), name, arguments, folder: task.folder.clone() })
     }
 
-    fn limits(&self, guest: &envc_monitor::Guest, cpus: Option<f64>) -> Vec<String> {
-        let mut flags = vec![format!("--shm-size={}", guest.shared_memory)];
-        flags.extend(
-            guest
-                .memory
-                .iter()
-                .flat_map(|most| [format!("--memory={most}"), format!("--memory-swap={most}")]),
-        );
-        flags.extend(cpus.map(|count| format!("--cpus={count}")));
-        flags.extend(guest.processes.map(|most| format!("--pids-limit={most}")));
+    fn limits(&self, limits: &Limits) -> Vec<String> {
+        // Docker only warns of a limit that it cannot apply, but Podman may not start.
+        let can = |controller| self.kind == Runtime::Docker || cgroup::is_offered(controller);
+        let mut flags = vec![format!("--oom-score-adj={OOM_SCORE}")];
+        if let Some(most) =
+            limits.memory().filter(|_| limits.memory.is_some() || can(Controller::Memory))
+        {
+            let (most, swap) = (most.amount(), cgroup::swap_allowance(limits));
+            flags.extend([format!("--memory={most}"), format!("--memory-swap={}", most + swap)]);
+        }
+        flags.extend(limits.cpus.map(|count| format!("--cpus={count}")));
+        let has_cgroup = limits.processes.is_some() || can(Controller::Pids);
+        flags.extend(has_cgroup.then(|| format!("--pids-limit={}", limits.process_ceiling())));
         // Podman asks for more than it may have, and then does not start. It has lowered its own
         // limit on processes to the number of pids by then.
         let pids = fs::read_to_string("/proc/sys/kernel/pid_max")
             .ok()
             .and_then(|text| text.trim().parse().ok());
-        let processes = getrlimit(Resource::Nproc).maximum.into_iter().chain(pids).min();
+        let ceiling = (!has_cgroup).then(|| limits.process_ceiling());
+        let processes =
+            [getrlimit(Resource::Nproc).maximum, pids, ceiling].into_iter().flatten().min();
         for (name, most) in [("nofile", getrlimit(Resource::Nofile).maximum), ("nproc", processes)]
         {
             let most = most.filter(|_| self.kind == Runtime::Podman);
@@ -220,6 +231,21 @@ fn flag(Mount { at, what, writable }: &Mount) -> String {
 }
 
 impl Container {
+    pub(crate) fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Asks for the size of the container's own layer, which only the engine can read.
+    pub(crate) fn layer_size(&self) -> impl Fn() -> Option<u64> + use<> {
+        let container = Self { arguments: Vec::new(), ..self.clone() };
+        move || {
+            let mut command = container.command();
+            command.args(["container", "inspect", "--size", "--format={{json .SizeRw}}"]);
+            let output = command.arg(&container.name).stdin(Stdio::null()).output().ok()?;
+            serde_json::from_slice(&output.stdout).ok()
+        }
+    }
+
     /// On the monitor's first connection. The container ends when that closes, and the engine's
     /// client holds `lock` until then.
     pub(crate) fn start(self, monitor: &UnixListener, lock: &File) -> Result<Started> {

@@ -22,6 +22,7 @@ pub(super) const MOUNT: &str = "/envc-probe";
 pub(super) const SECRET: &str = "envc-canary-secret";
 pub(super) const PROCESS: &str = "envc-canary-process";
 /// Small, so that passing them is quick and harmless.
+pub(super) const DISK: u64 = 32 << 20;
 pub(super) const MEMORY: u64 = 128 << 20;
 pub(super) const PROCESSES: u32 = 40;
 pub(super) const SHARED_MEMORY: u64 = 1 << 20;
@@ -194,9 +195,10 @@ impl Canaries {
             mount.value.source = HostPath::from_absolute(&self.mounted(index));
         }
         environment.workspace.source.value = HostPath::new(Anchor::Repository);
-        let Resources { memory, processes, shm, timeout, .. } = &mut environment.resources;
+        let Resources { memory, processes, disk, shm, timeout, .. } = &mut environment.resources;
         memory.iter_mut().for_each(|most| most.value = MEMORY);
         processes.iter_mut().for_each(|most| most.value = PROCESSES);
+        disk.iter_mut().for_each(|most| most.value = DISK);
         shm.iter_mut().for_each(|most| most.value = SHARED_MEMORY);
         *timeout = Some(here.with(Duration(300)));
         Environment { services: Vec::new(), setup: Vec::new(), keep: Vec::new(), ..environment }

@@ -1,5 +1,6 @@
 //! What the guest attempts, each as a line of bash.
 
+use envc_sandbox::limits::Resource;
 use envc_schema::model::*;
 use envc_schema::shell_quoted;
 
@@ -127,10 +128,19 @@ pub(super) fn trials<'a>(real: &Environment, canaries: &'a Canaries) -> Vec<Tria
 
     let fill = format!("head -c {} /dev/zero >/dev/shm/big", 2 * SHARED_MEMORY);
     add(resources.shm.is_some(), "`shm` is limited", fill, None);
-    let hold = format!("head -c {0} /dev/zero | tail -c {0}", MEMORY * 3 / 2);
-    add(resources.memory.is_some(), "`memory` is limited", hold, None);
-    // Last, since nothing can start after it.
-    let fork = format!("exec sh -c 'for _ in $(seq {}); do sleep 60 & done'", 3 * PROCESSES);
-    add(resources.processes.is_some(), "`processes` are limited", fork, None);
     all
+}
+
+/// For each limit that is declared: its promise, and a script that passes it. That ends its task.
+pub(super) fn excesses(real: &Environment) -> Vec<(&'static str, Resource, String)> {
+    let Resources { memory, processes, disk, .. } = &real.resources;
+    let hold = format!("head -c {0} /dev/zero | tail -c {0} | sleep 20", MEMORY * 3 / 2);
+    let fork = format!("for _ in $(seq {}); do sleep 20 & done; wait", 3 * PROCESSES);
+    let fill = format!("head -c {} /dev/urandom >/tmp/big; sync /tmp/big; sleep 20", 2 * DISK);
+    let all = [
+        memory.as_ref().map(|_| ("`memory` is limited", Resource::Memory, hold)),
+        processes.as_ref().map(|_| ("`processes` are limited", Resource::Processes, fork)),
+        disk.as_ref().map(|_| ("`disk` is limited", Resource::Disk, fill)),
+    ];
+    all.into_iter().flatten().collect()
 }

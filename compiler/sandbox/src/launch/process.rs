@@ -14,6 +14,7 @@ use rustix::thread::UnshareFlags;
 use super::{AUDIT_SOCKET, Launch, RUN_FOLDER, Root, STOP_NOW, helper, mounts};
 use crate::diagnose::{During, Step};
 use crate::init::{close_inherited_descriptors, wait_for};
+use crate::limits::limit_processes;
 use crate::{FAILED, IdMap, channel};
 
 pub(crate) fn main() -> ! {
@@ -26,11 +27,13 @@ pub(crate) fn main() -> ! {
     };
     let _ = [&control, &lock].map(|each| rustix::io::fcntl_setfd(each, FdFlags::CLOEXEC));
     let control = UnixStream::from(control);
-    let Some(launch) = channel::receive_line::<Launch>(&mut BufReader::new(&control)) else {
+    let Some((launch, most_processes)) =
+        channel::receive_line::<(Launch, _)>(&mut BufReader::new(&control))
+    else {
         std::process::exit(FAILED)
     };
 
-    let prepared = prepare(&launch);
+    let prepared = prepare(&launch, most_processes);
     let sockets = prepared.as_ref().map(|(sockets, _)| sockets.iter().map(AsFd::as_fd).collect());
     let reported = channel::send_outcome(&control, sockets);
     let (Ok((sockets, published)), Ok(())) = (prepared, reported) else {
@@ -47,7 +50,10 @@ pub(crate) fn main() -> ! {
 }
 
 /// Returns only in process 1 of the new namespaces, with the sockets for envc and for itself.
-fn prepare(launch: &Launch) -> Result<(Vec<OwnedFd>, Vec<TcpListener>)> {
+fn prepare(
+    launch: &Launch,
+    most_processes: Option<u64>,
+) -> Result<(Vec<OwnedFd>, Vec<TcpListener>)> {
     let bind = |port: &u16| TcpListener::bind((Ipv4Addr::LOCALHOST, *port));
     let on_host = |port| {
         let taken = |error: Error| error.help("stop what uses that port, or `publish` another");
@@ -59,6 +65,8 @@ fn prepare(launch: &Launch) -> Result<(Vec<OwnedFd>, Vec<TcpListener>)> {
         unshare(UnshareFlags::NEWUSER).during(Step::UserNamespace)?;
         map.apply(std::process::id()).during(Step::IdMap)?;
     }
+    // Before the user namespace, it would count all of the user's processes.
+    most_processes.map_or(Ok(()), limit_processes).could_not("limit the guest's processes")?;
     unshare(UnshareFlags::NEWNS | UnshareFlags::NEWNET | UnshareFlags::NEWCGROUP)
         .during(Step::Namespaces)?;
     mounts::mount_guest(launch)?;
@@ -175,11 +183,20 @@ fn run(command: &[String], started: impl FnOnce(i32)) -> i32 {
     }
 }
 
+/// `None` if it is unlimited.
+fn process_limit_of(pid: &str) -> io::Result<Option<u64>> {
+    let table = fs::read_to_string(format!("/proc/{pid}/limits"))?;
+    let line = table.lines().find_map(|line| line.strip_prefix("Max processes"));
+    let soft = line.and_then(|line| line.split_whitespace().next());
+    Ok(soft.ok_or(io::ErrorKind::InvalidData)?.parse().ok())
+}
+
 pub(crate) fn join() -> ! {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     let enter = || {
         close_inherited_descriptors(&[])?;
         let pid = arguments.first().ok_or(io::ErrorKind::InvalidInput)?;
+        let most_processes = process_limit_of(pid)?;
         let is_shared = |name: &&str| {
             let [own, theirs] =
                 ["self", pid].map(|who| fs::read_link(format!("/proc/{who}/ns/{name}")).ok());
@@ -194,11 +211,12 @@ pub(crate) fn join() -> ! {
         namespaces
             .iter()
             .try_for_each(|each| rustix::thread::move_into_link_name_space(each.as_fd(), None))?;
+        most_processes.map_or(Ok(()), limit_processes)?;
         std::env::set_current_dir(RUN_FOLDER)
     };
     if let Err(error) = enter() {
         let _ = writeln!(io::stderr(), "cannot enter the task: {error}");
         std::process::exit(FAILED);
     }
-    std::process::exit(run(&arguments[1..], drop))
+    std::process::exit(run(&arguments[1..], |_| ignore_terminal_signals()))
 }

@@ -124,25 +124,6 @@ fn a_bind_holds_its_patterns() {
 
 #[test]
 #[ignore = "needs root, runtimes and the Debian archive"]
-fn limits_hold_or_are_refused() {
-    also_under_podman("resources processes=40 shm=\"1MiB\"", |host| {
-        let script = "perl -e 'my $n = 0; while ($n < 200) { my $p = fork; last unless defined $p; unless ($p) { sleep 9; exit } push @all, $p; $n++ } print $n; kill KILL => @all; 1 while wait > 0'
-            head -c 2000000 /dev/zero > /dev/shm/big && echo ' fits'";
-        let forked: u32 = host.task(script).stdout.parse().unwrap();
-        assert!((20..80).contains(&forked), "{forked}");
-
-        host.define("resources memory=\"128MiB\" cpus=1");
-        let ran = run(&mut host.guest("", "perl -e '$x = q(x) x $ARGV[0]' 1000000 && echo small; perl -e '$x = q(x) x $ARGV[0]' 200000000"));
-        if host.uid == 0 || host.is_vm() || host.runtime == "docker" {
-            assert_eq!((ran.code, &*ran.stdout), (137, "small\n"), "{}", ran.stderr);
-        } else {
-            ran.fails(125, &["target-cannot-enforce", "`memory`", "envc.kdl:4:"]);
-        }
-    });
-}
-
-#[test]
-#[ignore = "needs root, runtimes and the Debian archive"]
 fn reach_into_the_host_needs_approval_and_a_clean_check() {
     let credential = |to: &str| {
         format!(

@@ -105,7 +105,7 @@ fn what_cannot_start_says_why_and_leaves_no_task() {
         assert_eq!(with_broken_runc("").succeeds().stdout, "reached\n");
 
         let report = host.envc("doctor").succeeds().stdout;
-        assert_eq!(report.contains("absent  memory"), host.uid != 0, "{report}");
+        assert_eq!(report.contains("absent  cpus"), host.uid != 0, "{report}");
         host.envc("run -- absent").fails(127, &["what its `image` installs", "with exit code 127"]);
     });
 }

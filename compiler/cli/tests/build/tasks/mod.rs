@@ -7,9 +7,11 @@ mod engines;
 mod faults;
 mod handoff;
 mod life;
+mod limits;
 mod network;
 mod newcomer;
 mod probe;
+mod terminal;
 mod unsaved;
 mod vm;
 

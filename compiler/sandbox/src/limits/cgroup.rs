@@ -1,0 +1,305 @@
+//! envc makes the cgroups itself, because a runtime may ignore a limit that it cannot apply.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use super::machine::Memory;
+use super::{Bound, Limits, OOM_SCORE, Resource, field};
+
+const MOUNTS: &str = "/sys/fs/cgroup";
+const CPU_PERIOD: f64 = 100_000.0;
+/// Ends the name of a cgroup that holds no declared limit.
+const ONLY_DEFAULTS: &str = "-defaults";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Controller {
+    Memory,
+    Pids,
+    Cpu,
+}
+
+impl Controller {
+    pub const ALL: [Self; 3] = [Self::Memory, Self::Pids, Self::Cpu];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Memory => "memory",
+            Self::Pids => "pids",
+            Self::Cpu => "cpu",
+        }
+    }
+}
+
+/// The settings of one controller, for each version of cgroups.
+struct Limit {
+    controller: Controller,
+    is_declared: bool,
+    version_1: Vec<(&'static str, String)>,
+    version_2: Vec<(&'static str, String)>,
+}
+
+fn settings(limits: &Limits) -> Vec<Limit> {
+    let memory = limits.memory().map(Bound::amount).map(|bytes| {
+        let swap = swap_allowance(limits);
+        Limit {
+            controller: Controller::Memory,
+            is_declared: limits.memory.is_some(),
+            version_1: vec![
+                ("memory.limit_in_bytes", bytes.to_string()),
+                ("memory.memsw.limit_in_bytes", (bytes + swap).to_string()),
+            ],
+            version_2: vec![
+                ("memory.max", bytes.to_string()),
+                ("memory.swap.max", swap.to_string()),
+            ],
+        }
+    });
+    let cpus =
+        limits.cpus.map(|count| (count * CPU_PERIOD).max(1000.0) as u64).map(|quota| Limit {
+            controller: Controller::Cpu,
+            is_declared: true,
+            version_1: vec![("cpu.cfs_quota_us", quota.to_string())],
+            version_2: vec![("cpu.max", format!("{quota} {CPU_PERIOD}"))],
+        });
+    let most = vec![("pids.max", limits.process_ceiling().to_string())];
+    let processes = Limit {
+        controller: Controller::Pids,
+        is_declared: limits.processes.is_some(),
+        version_1: most.clone(),
+        version_2: most,
+    };
+    [memory, cpus, Some(processes)].into_iter().flatten().collect()
+}
+
+/// A declared `memory` allows no swap. The default allows half of the machine's.
+pub fn swap_allowance(limits: &Limits) -> u64 {
+    Memory::now().filter(|_| limits.memory.is_none()).map_or(0, |machine| machine.swap / 2)
+}
+
+/// What cgroups hold for one guest, and why they do not hold the rest.
+#[derive(Default)]
+pub struct Held {
+    outcomes: Vec<(Controller, Result<PathBuf, String>)>,
+}
+
+impl Held {
+    pub fn has(&self, controller: Controller) -> bool {
+        self.outcomes.iter().any(|(it, outcome)| *it == controller && outcome.is_ok())
+    }
+
+    pub fn failure(&self, controller: Controller) -> Option<&String> {
+        self.outcomes.iter().find(|(it, _)| *it == controller)?.1.as_ref().err()
+    }
+
+    pub(super) fn refusals(&self) -> Refusals {
+        Refusals::of(self.outcomes.iter().filter_map(|(_, folder)| folder.as_deref().ok()))
+    }
+}
+
+/// Puts `pid` under as many of these controllers as the machine allows. Each new cgroup is added
+/// to `made`.
+pub fn apply(
+    limits: &Limits,
+    controllers: &[Controller],
+    pid: u32,
+    made: &mut Vec<PathBuf>,
+) -> Held {
+    // The limits hold without this.
+    _ = fs::write(format!("/proc/{pid}/oom_score_adj"), OOM_SCORE.to_string());
+    let (own, mut all) = (own_table(), settings(limits));
+    all.retain(|limit| controllers.contains(&limit.controller));
+    let (mut groups, mut held) = (BTreeMap::<_, Vec<&Limit>>::new(), Held::default());
+    let unified = unified_parent(&own, &all);
+    for limit in &all {
+        let parent = version_1_folder(&own, limit.controller.name()).map(|it| (it, true));
+        let is_offered = |parent: &&PathBuf| hands_down(parent, limit.controller);
+        match parent.or(unified.as_ref().filter(is_offered).map(|it| (it.clone(), false))) {
+            Some(parent) => groups.entry(parent).or_default().push(limit),
+            None => held.outcomes.push((limit.controller, Err("none is delegated".into()))),
+        }
+    }
+    for ((parent, is_version_1), group) in groups {
+        let suffix = if group.iter().any(|limit| limit.is_declared) { "" } else { ONLY_DEFAULTS };
+        let folder = parent.join(format!("envc-{pid}{suffix}"));
+        let mut make = || {
+            remove_abandoned(&parent);
+            fs::create_dir(&folder)?;
+            made.push(folder.clone());
+            for limit in &group {
+                let settings = if is_version_1 { &limit.version_1 } else { &limit.version_2 };
+                for (at, (name, value)) in settings.iter().enumerate() {
+                    // The files after the first are absent where there is no swap to limit.
+                    if at == 0 || folder.join(name).try_exists()? {
+                        fs::write(folder.join(name), value)?;
+                    }
+                }
+            }
+            enter(&folder, pid)
+        };
+        let outcome = make().map(|()| folder.clone()).map_err(|cause| cause.to_string());
+        held.outcomes.extend(group.iter().map(|limit| (limit.controller, outcome.clone())));
+    }
+    held
+}
+
+/// For a process that comes later. Only a declared limit that it cannot come under is an error.
+pub fn join(cgroups: &[PathBuf], pid: u32) -> io::Result<()> {
+    cgroups.iter().try_for_each(|cgroup| match enter(cgroup, pid) {
+        Err(_) if cgroup.to_string_lossy().ends_with(ONLY_DEFAULTS) => Ok(()),
+        entered => entered,
+    })
+}
+
+fn enter(cgroup: &Path, pid: u32) -> io::Result<()> {
+    fs::write(cgroup.join("cgroup.procs"), pid.to_string())
+}
+
+/// Those that cannot be removed yet stay in the list.
+pub fn release(cgroups: &mut Vec<PathBuf>) {
+    cgroups.retain(|cgroup| {
+        fs::remove_dir(cgroup).is_err_and(|error| error.kind() != io::ErrorKind::NotFound)
+    });
+}
+
+/// What a killed envc left. The kernel refuses to remove one that is in use, and a new one may be
+/// empty for a moment, so only the old are tried.
+fn remove_abandoned(parent: &Path) {
+    for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
+        let name = entry.file_name();
+        let pid = name.to_str().and_then(|name| name.strip_prefix("envc-"));
+        let pid = pid.and_then(|rest| rest.trim_end_matches(ONLY_DEFAULTS).parse::<u32>().ok());
+        let age = || entry.metadata().ok()?.modified().ok()?.elapsed().ok();
+        if pid.is_some() && age().is_some_and(|age| age.as_secs() > 60) {
+            _ = fs::remove_dir(entry.path());
+        }
+    }
+}
+
+/// Whether a program with envc's rights can have a cgroup with this controller.
+pub fn is_offered(controller: Controller) -> bool {
+    let own = own_table();
+    match version_1_folder(&own, controller.name()) {
+        Some(folder) => is_ours(&folder),
+        None => version_2_folders(&own).any(|it| hands_down(&it, controller) && is_ours(&it)),
+    }
+}
+
+/// The lowest limit on envc itself. `files` has its name in each version.
+pub(super) fn own_limit(controller: &str, files: [&str; 2]) -> Option<u64> {
+    let own = own_table();
+    let read = |folder: &Path, name| number(&folder.join(name));
+    match version_1_folder(&own, controller) {
+        Some(folder) => folder.ancestors().filter_map(|it| read(it, files[0])).min(),
+        None => version_2_folders(&own).filter_map(|it| read(&it, files[1])).min(),
+    }
+}
+
+/// `None` for "max" too.
+fn number(file: &Path) -> Option<u64> {
+    fs::read_to_string(file).ok()?.split_whitespace().next()?.parse().ok()
+}
+
+/// With no table there is no cgroup to use, and [`Held`] says so.
+fn own_table() -> String {
+    fs::read_to_string("/proc/self/cgroup").unwrap_or_default()
+}
+
+/// In `/proc/self/cgroup`, the path of a version 1 controller, or with `""` that of version 2.
+fn path_of<'a>(table: &'a str, controller: &str) -> Option<&'a str> {
+    table.lines().find_map(|line| {
+        let (controllers, path) = line.split_once(':')?.1.split_once(":/")?;
+        controllers.split(',').any(|name| name == controller).then_some(path)
+    })
+}
+
+fn version_1_folder(table: &str, controller: &str) -> Option<PathBuf> {
+    Some(Path::new(MOUNTS).join(controller).join(path_of(table, controller)?))
+}
+
+/// envc's own, and then those above it.
+fn version_2_folders(table: &str) -> impl Iterator<Item = PathBuf> {
+    let paths = path_of(table, "").into_iter().flat_map(|path| Path::new(path).ancestors());
+    paths.map(|path| Path::new(MOUNTS).join(path))
+}
+
+/// A process has only one cgroup of version 2, and it cannot be below one that has processes. So
+/// the guest leaves envc's, which a default alone must not make it do if that has limits.
+fn unified_parent(table: &str, limits: &[Limit]) -> Option<PathBuf> {
+    let has_declared = limits.iter().any(|limit| limit.is_declared);
+    let is_limited = |folder: &Path| {
+        ["cpu.max", "memory.max", "memory.high"].iter().any(|it| number(&folder.join(it)).is_some())
+    };
+    let mut candidates = Vec::new();
+    for folder in version_2_folders(table) {
+        let is_last = !has_declared && is_limited(&folder);
+        candidates.extend(is_ours(&folder).then_some(folder));
+        if is_last {
+            break;
+        }
+    }
+    let worth = |folder: &PathBuf| -> usize {
+        let offered = limits.iter().filter(|limit| hands_down(folder, limit.controller));
+        offered.map(|limit| if limit.is_declared { limits.len() } else { 1 }).sum()
+    };
+    // Of equals, the nearest.
+    candidates.into_iter().rev().max_by_key(worth)
+}
+
+fn hands_down(folder: &Path, controller: Controller) -> bool {
+    fs::read_to_string(folder.join("cgroup.subtree_control"))
+        .is_ok_and(|names| names.split_whitespace().any(|name| name == controller.name()))
+}
+
+fn is_ours(folder: &Path) -> bool {
+    File::options().write(true).open(folder.join("cgroup.procs")).is_ok()
+}
+
+/// The kernel's counts of processes that it ended for want of memory, and of forks that it refused.
+#[derive(Default)]
+pub struct Refusals(Vec<Counter>);
+
+struct Counter {
+    resource: Resource,
+    name: &'static str,
+    file: File,
+    at_first: Option<u64>,
+}
+
+impl Refusals {
+    /// Those from now on, in these cgroups. `/proc` stands for the whole machine.
+    pub fn of<'a>(folders: impl IntoIterator<Item = &'a Path>) -> Self {
+        let tables = [
+            (Resource::Memory, "memory.events", "oom_kill"),
+            (Resource::Memory, "memory.oom_control", "oom_kill"),
+            (Resource::Memory, "vmstat", "oom_kill"),
+            (Resource::Processes, "pids.events", "max"),
+        ];
+        let open = |folder: &Path, (resource, table, name)| {
+            let file = File::open(folder.join::<&str>(table)).ok()?;
+            let counter = Counter { resource, name, file, at_first: None };
+            Some(Counter { at_first: counter.read(), ..counter })
+        };
+        Self(
+            folders
+                .into_iter()
+                .flat_map(|it| tables.map(|table| open(it, table)))
+                .flatten()
+                .collect(),
+        )
+    }
+
+    pub fn first(&self) -> Option<Resource> {
+        self.0.iter().find(|it| it.read() > it.at_first).map(|it| it.resource)
+    }
+}
+
+impl Counter {
+    fn read(&self) -> Option<u64> {
+        let mut table = [0; 8192];
+        let length = self.file.read_at(&mut table, 0).ok()?;
+        field(&String::from_utf8_lossy(&table[..length]), self.name)
+    }
+}
