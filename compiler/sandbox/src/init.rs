@@ -92,8 +92,9 @@ fn become_first_process() -> Result<()> {
 
 /// A folder that the user's shell left open would be a way out.
 pub(crate) fn close_inherited_descriptors(but: &[i32]) -> io::Result<()> {
-    let names = fs::read_dir("/proc/self/fd")?.flatten().map(|entry| entry.file_name());
-    let open: Vec<i32> = names.filter_map(|name| name.to_str()?.parse().ok()).collect();
+    let names = fs::read_dir("/proc/self/fd")?.map(|entry| Ok(entry?.file_name()));
+    let names = names.collect::<io::Result<Vec<_>>>()?;
+    let open: Vec<i32> = names.iter().filter_map(|name| name.to_str()?.parse().ok()).collect();
     for descriptor in
         open.into_iter().filter(|descriptor| *descriptor > 2 && !but.contains(descriptor))
     {

@@ -1,14 +1,15 @@
 //! Gathers what the files for Compose, a devcontainer and Kubernetes are made from.
 
 use std::collections::BTreeSet;
-use std::fs;
+use std::fs::File;
+use std::io::{self, BufRead, Read};
 use std::path::{Path, PathBuf};
 
 use envc_emit::{CERTIFICATES, Compose, Kubernetes, PROXY_PORT, Task};
 use envc_error::{Context, Error, Result};
 use envc_runner::sidecar::{self, Located};
 use envc_schema::model::{Environment, Platform, Registry};
-use envc_store::Store;
+use envc_store::{Store, check_replaceable};
 use envc_targets::Image;
 
 use super::{Arguments, Runtime, images};
@@ -31,7 +32,8 @@ pub(super) fn emit(
         _ => &["compose.yaml"],
     };
     let paths = Vec::from_iter(names.iter().map(|name| folder.join(name)));
-    paths.iter().try_for_each(|path| refuse_to_replace(path))?;
+    paths.iter().try_for_each(|path| check_replaceable(path, has_heading))?;
+    check_replaceable(&folder.join(images::LOCK), images::is_sidecar_lock)?;
     let written = [&paths[..], &[folder.join(images::LOCK)]].concat();
     if arguments.runtime == Runtime::Devcontainer && environment.workspace.at.contains("${") {
         let error =
@@ -103,13 +105,9 @@ pub(super) fn emit(
     Ok(written)
 }
 
-fn refuse_to_replace(path: &Path) -> Result<()> {
-    let is_ours = |text: String| text.lines().next().is_some_and(|line| line.contains(HEADING));
-    if path.symlink_metadata().is_err() || fs::read_to_string(path).is_ok_and(is_ours) {
-        return Ok(());
-    }
-    Err(Error::input(format!("{} exists, and envc did not write it", path.display()))
-        .help("move it, or choose another --out"))
+fn has_heading(file: File) -> io::Result<bool> {
+    let first = io::BufReader::new(file.take(200)).split(b'\n').next().transpose()?;
+    Ok(first.is_some_and(|line| String::from_utf8_lossy(&line).contains(HEADING)))
 }
 
 /// As under `envc run`, the definition's own `env` wins over all but the placeholders.

@@ -1,7 +1,7 @@
 //! The two images that emitted files name: the agent's, and the sidecar's, which alone holds envc.
 
 use std::fs;
-use std::io;
+use std::io::{self, Read};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
@@ -10,7 +10,7 @@ use envc_error::{Context, Error, Result};
 use envc_monitor::Program;
 use envc_registry::{Access, Client, Reference};
 use envc_runner::Runtime;
-use envc_schema::lock::FILE_NAME;
+use envc_schema::lock::{FILE_NAME, Lock};
 use envc_schema::shell_quoted;
 use envc_schema::syntax::quoted;
 use envc_store::Store;
@@ -22,6 +22,7 @@ use crate::task::guest;
 use crate::terminal::Exit;
 
 const PROGRAM_FOLDER: &str = "/opt/envc";
+const LONGEST_LOCK: u64 = 64 << 20;
 pub(super) const LOCK: &str = "sidecar.lock";
 
 /// Built like any other image, from a definition that is written here. Its lock stays in `out`.
@@ -34,7 +35,7 @@ pub(super) fn sidecar(
     let (folder, program) = (store.scratch().join("sidecar"), Program::current()?);
     let (lock, kept) = (folder.join(FILE_NAME), out.join(LOCK));
     lay_out(&folder, &program, owner).could_not("gather the sidecar's files")?;
-    if kept.exists() {
+    if kept.try_exists().could_not(format_args!("read {}", kept.display()))? {
         fs::copy(&kept, &lock).could_not(format_args!("read {}", kept.display()))?;
     }
     let mut image = None;
@@ -48,8 +49,17 @@ pub(super) fn sidecar(
     );
     let failed = Error::outside("the sidecar's image could not be built").help(help);
     let image = image.ok_or_else(|| Failure::from(failed).with_exit(exit))?;
-    fs::copy(&lock, &kept).could_not(format_args!("write {}", kept.display()))?;
+    fs::read(&lock)
+        .and_then(|bytes| envc_store::replace(&kept, &bytes))
+        .could_not(format_args!("write {}", kept.display()))?;
     Ok(image)
+}
+
+pub(super) fn is_sidecar_lock(file: fs::File) -> io::Result<bool> {
+    let mut bytes = Vec::new();
+    file.take(LONGEST_LOCK).read_to_end(&mut bytes)?;
+    let lock = Lock::parse(&String::from_utf8_lossy(&bytes));
+    Ok(lock.is_ok_and(|lock| lock.environments.iter().all(|each| each.name == "sidecar")))
 }
 
 fn lay_out(folder: &Path, program: &Program, (uid, gid): (u32, u32)) -> io::Result<()> {

@@ -19,7 +19,9 @@ use crate::{FAILED, IdMap, channel};
 
 pub(crate) fn main() -> ! {
     let passed: Vec<i32> = std::env::args().skip(1).filter_map(|text| text.parse().ok()).collect();
-    let _ = close_inherited_descriptors(&passed);
+    if close_inherited_descriptors(&passed).is_err() {
+        std::process::exit(FAILED);
+    }
     // SAFETY: envc passed exactly these descriptors, and nothing else here owns them.
     let mut passed = passed.into_iter().map(|number| unsafe { OwnedFd::from_raw_fd(number) });
     let (Some(control), Some(lock)) = (passed.next(), passed.next()) else {

@@ -63,4 +63,6 @@ fn what_a_target_cannot_enforce_stops_emit_before_any_build() {
     emit("", "compose --runtime-class kata").fails(2, &["no use for --runtime-class"]);
     project.write("project/out/compose.yaml", "services: {}");
     emit("", "compose").fails(2, &["envc did not write it"]);
+    project.write("project/out/sidecar.lock", "my notes");
+    emit("", "kubernetes").fails(2, &["sidecar.lock exists, and envc did not write it"]);
 }
