@@ -173,6 +173,12 @@ fn explain(destination: &Destination, asked: &Asked, covering: &[&Rule]) -> Refu
     let Some(path) = &asked.path else {
         return Refusal::new("no rule allows it, and servers read such a path in different ways");
     };
+    let mut sources = covering.iter().filter_map(|rule| rule.package_source());
+    if let Some(scope) = sources.find_map(|source| source.closed.scope_in(path)) {
+        return Refusal::new(format!(
+            ".npmrc sends `{scope}` to another registry, so it is not looked up in this one"
+        ));
+    }
     let mut access = access_to(destination, covering.first().copied());
     access.path = Some(path.clone());
     let mut reason = "no rule allows this request".to_owned();

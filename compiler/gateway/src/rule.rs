@@ -4,6 +4,7 @@ use std::net::IpAddr;
 
 use envc_error::{Error, Result};
 use envc_schema::model::{Allow, Forward, GitAccess, Host, HostAccess, Port, Registry};
+use envc_sources::ClosedScopes;
 use hyper::header::HeaderValue;
 use url::Url;
 
@@ -31,6 +32,7 @@ pub(crate) enum Kind {
 pub(crate) struct Source {
     pub registry: Registry,
     pub login: Option<HeaderValue>,
+    pub closed: ClosedScopes,
     /// Normalised, with no final slash.
     base: String,
     is_tls: bool,
@@ -73,7 +75,8 @@ impl Rule {
             let is_tls = url.scheme() == "https";
             let base = path::normalise(url.path()).filter(|_| is_tls || url.scheme() == "http")?;
             let base = base.trim_end_matches('/').into();
-            let source = Source { registry, login: headers::login(url, masker), base, is_tls };
+            let (login, closed) = (headers::login(url, masker), ClosedScopes::of(url));
+            let source = Source { registry, login, closed, base, is_tls };
             Some((exact_host(url.host_str()?)?, url.port_or_known_default()?, source))
         };
         // The address is not quoted: it may hold a password.
@@ -141,6 +144,7 @@ impl Rule {
             Kind::Source(source) => {
                 let rest = path.and_then(|path| path.strip_prefix(&source.base));
                 rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+                    && rest.is_some_and(|rest| source.closed.scope_in(rest).is_none())
                     && asked.is_tls == source.is_tls
                     && admits_method(&["GET".into(), "HEAD".into()], asked)
             }

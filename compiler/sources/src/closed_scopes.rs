@@ -6,6 +6,8 @@
 use percent_encoding::percent_decode_str;
 use url::Url;
 
+/// A server and each proxy before it may decode once.
+const MOST_DECODINGS: usize = 4;
 const START: &str = "without=";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -19,7 +21,8 @@ impl ClosedScopes {
 
     /// The scope that a request's path names, if it is one of these.
     pub fn scope_in(&self, path: &str) -> Option<&str> {
-        let path = percent_decode_str(path).decode_utf8_lossy().to_lowercase();
+        let decode = |path: String, _| percent_decode_str(&path).decode_utf8_lossy().to_lowercase();
+        let path = (0..MOST_DECODINGS).fold(path.into(), decode).replace('\\', "/");
         self.0.iter().map(String::as_str).find(|scope| path.split('/').any(|part| part == *scope))
     }
 

@@ -49,12 +49,9 @@ pub fn python_indexes() -> Result<Vec<Address>> {
 
 /// What `allow registry=` opens, and the guest variables that point that ecosystem's clients
 /// there. The sources keep their logins; the variables hold none.
-pub fn for_guest(kind: Registry) -> Result<(Vec<Url>, Variables)> {
-    for_guest_of(kind, &[])
-}
-
+///
 /// `folders` are where the project may have a .npmrc. What those say only ever closes.
-pub fn for_guest_of(kind: Registry, folders: &[PathBuf]) -> Result<(Vec<Url>, Variables)> {
+pub fn for_guest(kind: Registry, folders: &[PathBuf]) -> Result<(Vec<Url>, Variables)> {
     for_guest_on(&Machine::current(), kind, &user_settings()?, folders)
 }
 

@@ -138,7 +138,7 @@ pub(crate) fn registries(rules: &[Spanned<Allow>], locked: &Locked) -> Result<So
         let Allow::Registry(kind) = allow.value else { continue };
         let (sources, pointers) = match kind {
             Registry::Apt => (locked.sources.mirror_urls(), Vec::new()),
-            _ => envc_sources::for_guest(kind)?,
+            _ => locked.sources_for_guest(kind)?,
         };
         registries.push((kind, sources));
         variables.extend(pointers);

@@ -48,7 +48,7 @@ impl Locked<'_> {
         &self,
         kind: envc_schema::model::Registry,
     ) -> Result<GuestSources, Error> {
-        envc_sources::for_guest_of(kind, &self.folders)
+        envc_sources::for_guest(kind, &self.folders)
     }
 }
 

@@ -80,3 +80,28 @@ fn a_projects_npmrc_sends_its_dependencies_there_and_gets_no_variable() {
     assert!(private.site.requests().iter().all(|seen| seen.header("authorization").is_none()));
     assert_unasked(&public);
 }
+
+#[test]
+#[ignore = "needs the Debian archive"]
+fn a_guest_is_refused_the_scope_at_the_default_registry() {
+    let (public, private) = registries();
+    let mut project = Project::on_debian("trixie", &[], "bash");
+    project.variables.insert("ENVC_SOURCE_NPM", public.url());
+    project.variables.insert("ENVC_STATE", project.path("state").display().to_string());
+    project.write("project/.npmrc", format!("@acme:registry={}", private.url()));
+    // A project's file opens nothing, so the private registry is refused too.
+    let addresses =
+        format!("$r/open $r/@acme%2fcli $r/@acme/cli/-/cli-99.0.0.tgz {}/@acme/cli", private.url());
+    let run = format!(
+        "r={}; for a in {addresses}; do curl -s --noproxy '' -o /dev/null -w '%{{http_code}} ' $a; done > /codes",
+        public.url()
+    );
+    let step = format!("step ask {{ allow registry=npm; run \"{run}\" }}");
+    project.define(&format!("image {{ debian trixie; apt git curl ca-certificates; {step} }}"));
+    assert_eq!(
+        crate::image::Image::read(&project.build("").path).get("codes").text,
+        "200 403 403 403 "
+    );
+    assert_unasked(&public);
+    assert_eq!(private.site.connections(), 0);
+}
