@@ -102,17 +102,7 @@ fn parse(text: &str) -> Result<MatchSpec> {
             .help("write a name and perhaps a version, such as \"nodejs=22\" or \"numpy>=2,<3\"")
             .about(text)
     };
-    let spec = MatchSpec::from_str(text, ParseStrictness::Lenient)
-        .map_err(|why| invalid(why.to_string()))?;
-    // The solver would take the name from any channel.
-    if spec.channel.is_some() || spec.url.is_some() {
-        let help =
-            "write the name alone, and put that channel first in ENVC_SOURCE_CONDA or config.kdl";
-        return Err(Error::input("a conda specification cannot name a channel")
-            .help(help)
-            .about(text));
-    }
-    Ok(spec)
+    MatchSpec::from_str(text, ParseStrictness::Lenient).map_err(|why| invalid(why.to_string()))
 }
 
 fn name(spec: &MatchSpec) -> String {

@@ -190,5 +190,5 @@ fn a_package_must_be_what_its_line_says_and_comes_from_no_named_channel() {
         project.envc("build --offline").fails(3, &[phrase]);
     }
     ask(&project, "\"ours::tool\"");
-    project.envc("lock").fails(2, &["channel"]);
+    project.envc("lock").fails(2, &["not a valid package"]);
 }

@@ -4,7 +4,8 @@ use std::fs::{self, File};
 use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::Path;
 
-use envc_store::Digest;
+use envc_store::{Digest, Store};
+use envc_targets::{Form, Machine, Output};
 use serde_json::{Value, json};
 
 use crate::project::{Project, tool_and_library};
@@ -121,4 +122,31 @@ fn gc_frees_nothing_while_it_cannot_read_what_an_image_needs() {
     project.envc("gc").fails(3, &["is damaged or from a newer envc", "--all"]);
     assert!(built.path.exists());
     project.envc("gc --all").succeeds();
+}
+
+#[test]
+fn the_files_of_a_vm_or_a_disk_are_repaired_but_never_take_the_place_of_the_users() {
+    let project = project();
+    let (store, out) = (Store::open(&project.path("store")).unwrap(), project.path("out"));
+    let output =
+        Output { store: &store, folder: Some(&out), redo: false, in_worker: &|_| Ok(None) };
+    for (form, from, file) in [
+        (Form::Vm, "in", "out/agent.vm/rootfs.img"),
+        (Form::RawDisk, "in/disk.raw", "out/agent.raw"),
+    ] {
+        let write = |content: &str| {
+            form.files().iter().for_each(|name| project.write(&format!("in/{name}"), content));
+            let machine =
+                Machine::import(form, &project.path(from), "linux/amd64", &store).unwrap();
+            machine.write("agent", &output).map(drop)
+        };
+        write("first").and_then(|()| write("second")).unwrap();
+        rot(&project.path(file), 1);
+        write("second").unwrap();
+        assert_eq!(project.read(file), "second");
+
+        project.write(file, "mine");
+        assert!(write("third").unwrap_err().message.contains("envc did not write it"));
+        assert_eq!([project.read(file), project.read("out/agent.vm/kernel")], ["mine", "second"]);
+    }
 }

@@ -61,6 +61,7 @@ fn on_a_base() -> Project {
              Package: purged\nStatus: deinstall ok config-files\nVersion: 1\n"
         ),
         format!("var/lib/dpkg/info/python3-patched.list=/{site}/patched-1.0.dist-info/METADATA\n"),
+        format!("var/lib/dpkg/info/python3-patched.md5sums={:032}  {site}/patched-1.0.dist-info/METADATA\n", 0),
         format!("{site}/patched-1.0.dist-info/METADATA=Name: patched\nVersion: 1.0\n"),
         "opt/lib/My_Lib-1.0.dist-info/METADATA=Name: My_Lib\nVersion: 1.0\nLicense-Expression: MIT\n".into(),
         r#"opt/node_modules/@acme/lib/package.json={"name": "@acme/lib", "version": "1.0.0"}"#.into(),
