@@ -55,7 +55,11 @@ fn each_way_into_the_host_is_asked_for() {
         (r#"network { forward db host="a:1" port=2 }"#, "connect to a:1 from this machine"),
         (r#"network { allow "10.0.0.0/8" }"#, "connect to 10.0.0.0/8 at 10.0.0.0/8, port 443"),
         (step, "connect to a.example at 10.0.0.1, port 443"),
-        ("credential k { from env=K; expose env=K; during build }", "read $K"),
+        (
+            "image { debian trixie; step s { run a } }
+            credential k { from env=K; expose env=K; during build }",
+            "read $K",
+        ),
         (
             r#"credential k { from command=mint; inject "a.example" bearer=#true }"#,
             "run `mint` on this machine; send the output of `mint` to a.example",
