@@ -8,6 +8,8 @@ use crate::spelling::spellings;
 /// Marks of a pair of bytes: it may be anywhere in a secret, and it may start one.
 const INSIDE: u8 = 1;
 const FIRST: u8 = 2;
+/// Padding repeats one byte, whose pair may be in a secret. So much of that is skipped at once.
+const RUN: usize = 256;
 
 /// Case is ignored in ASCII.
 #[derive(Clone, Default)]
@@ -85,6 +87,8 @@ impl Secrets {
             }
             if last == start || pairs[pair(bytes[start], bytes[start + 1])] & FIRST != 0 {
                 self.match_at(bytes, start, &mut found);
+            } else if bytes.get(start..=start + RUN).is_some_and(|run| run[..RUN] == run[1..]) {
+                start += RUN - 1;
             }
             start += 1;
         }

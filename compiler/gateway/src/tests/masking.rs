@@ -70,6 +70,14 @@ fn overlapping_secrets_and_the_token_within_a_value_are_masked() {
 }
 
 #[test]
+fn a_secret_is_found_after_any_length_of_padding() {
+    let withheld = withheld(&["x-fake-xx-key"]);
+    for length in 250..520 {
+        assert!(withheld.is_in(format!("{}-fake-xx-key", "x".repeat(length)).as_bytes()));
+    }
+}
+
+#[test]
 fn a_short_value_is_left_where_it_may_be_a_word() {
     let withheld = withheld(&["test"]);
     assert_eq!(masked(&withheld, "a test of Bearer test"), "a test of ***********");
