@@ -1,8 +1,9 @@
-//! `cargo xtask`: the full test run, the benchmarks, fuzzing and the packages.
+//! `cargo xtask`: the full test run, the benchmarks, fuzzing, the guards and the packages.
 #![allow(clippy::print_stdout, clippy::print_stderr, reason = "a developer's tool")]
 
 mod bench;
 mod fuzz;
+mod guards;
 mod programs;
 mod test;
 
@@ -11,11 +12,13 @@ use std::process::{Command, ExitCode};
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
-const USAGE: &str = "usage: cargo xtask test | bench [GROUP…] | fuzz [TARGET…] | dist
+const USAGE: &str =
+    "usage: cargo xtask test | bench [GROUP…] | fuzz [TARGET…] | guards [WORD…] | dist
 
   test   install the programs that the tests use, and run every suite
   bench  time envc beside its peers
   fuzz   run each fuzz target for five minutes, or for FUZZ_SECONDS
+  guards take each guard of the threat model out, and expect its test to fail
   dist   make a tarball, a .deb and a wheel in target/dist";
 
 fn main() -> ExitCode {
@@ -24,6 +27,7 @@ fn main() -> ExitCode {
         ["test"] => test::run(),
         ["bench", ref groups @ ..] => bench::run(groups),
         ["fuzz", ref targets @ ..] => fuzz::run(targets),
+        ["guards", ref words @ ..] => guards::run(words),
         ["dist"] => dist(),
         _ => Err(USAGE.into()),
     };

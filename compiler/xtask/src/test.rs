@@ -172,7 +172,7 @@ pub(crate) fn run() -> Result {
             not_run.push(format!("not run: `{filter}`, which needs {lack}"));
         }
     }
-    command.env("PATH", programs::path_with(TOOLS.iter().map(|(_, tool)| tool))?);
+    command.env("PATH", path()?);
     compiling.wait()?;
     let outcome = succeed(&mut command);
     not_run.iter().for_each(|line| eprintln!("{line}"));
@@ -180,4 +180,9 @@ pub(crate) fn run() -> Result {
         return Err("in CI every suite must run".into());
     }
     outcome
+}
+
+/// `PATH` with the tools that the tests use.
+pub(crate) fn path() -> Result<std::ffi::OsString> {
+    programs::path_with(TOOLS.iter().map(|(_, tool)| tool))
 }
