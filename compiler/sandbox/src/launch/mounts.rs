@@ -173,15 +173,29 @@ pub fn mount_point(
         return Ok(open(root, path)?);
     };
     let parent = mount_point(root, parent, true, owner)?;
-    match is_folder {
-        true => rustix::fs::mkdirat(&parent, name, 0o755.into())?,
-        false => rustix::fs::mknodat(&parent, name, FileType::RegularFile, 0o644.into(), 0)?,
-    }
-    if let Some((uid, gid)) = owner {
-        let (uid, gid) = (Some(Uid::from_raw(uid)), Some(Gid::from_raw(gid)));
-        rustix::fs::chownat(&parent, name, uid, gid, AtFlags::SYMLINK_NOFOLLOW)?;
+    let make = || match is_folder {
+        true => rustix::fs::mkdirat(&parent, name, 0o755.into()),
+        false => rustix::fs::mknodat(&parent, name, FileType::RegularFile, 0o644.into(), 0),
+    };
+    match (make(), owner) {
+        // A mount that shows its owner as the guest has no id for root.
+        (Err(Errno::OVERFLOW), Some(owner)) => as_owner_of_files(owner, make)?,
+        (Ok(()), Some((uid, gid))) => {
+            let (uid, gid) = (Some(Uid::from_raw(uid)), Some(Gid::from_raw(gid)));
+            rustix::fs::chownat(&parent, name, uid, gid, AtFlags::SYMLINK_NOFOLLOW)?
+        }
+        (made, _) => made?,
     }
     Ok(open(root, path)?)
+}
+
+fn as_owner_of_files<T>(ids: (u32, u32), work: impl FnOnce() -> T) -> T {
+    // SAFETY: both take only a number, act on this thread, and return the number that it had.
+    let switch = |(uid, gid)| unsafe { (libc::setfsuid(uid) as u32, libc::setfsgid(gid) as u32) };
+    let own = switch(ids);
+    let outcome = work();
+    switch(own);
+    outcome
 }
 
 fn is_folder(handle: &OwnedFd) -> bool {

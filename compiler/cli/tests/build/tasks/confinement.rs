@@ -96,6 +96,31 @@ fn mounts_are_read_only_unless_written_and_reads_are_logged() {
 
 #[test]
 #[ignore = "needs root, runtimes and the Debian archive"]
+fn a_mount_or_a_secret_can_be_at_a_new_place_in_the_workspace() {
+    let body = r#"mount "ci" at="/workspace/new/ci"
+        credential key { from env=API_KEY; expose file="/workspace/.env"; scope read; ttl "1h" }"#;
+    on_any_runtime(body, |host| {
+        let ran = host.task("cat new/ci/job .env; stat -c ' %U' new").succeeds();
+        assert_eq!(ran.stdout, format!("test\n{SECRET} agent\n"));
+    });
+}
+
+#[test]
+#[ignore = "needs root, runtimes and the Debian archive"]
+fn exec_has_the_user_the_folder_and_the_filter_of_its_task() {
+    in_places("root:runc root:crun user:crun", "", |host| {
+        let mut envc = host.start("echo up; exec sleep 600");
+        let script = "id -u; pwd; grep -E \"^(CapEff|NoNewPrivs|Seccomp_filters):\" /proc/self/status /proc/1/status | cut -f2 | sort | uniq -d | wc -l; cat src/a";
+        let ran = host.envc(&format!("exec t -- sh -c '{script}'"));
+        host.shell(&format!("kill {}", envc.id()));
+        envc.wait().unwrap();
+        assert_eq!(ran.succeeds().stdout, "1000\n/workspace\n3\none\n");
+        assert_eq!(host.logged("t", "read"), ["allowed /workspace/src/a"]);
+    });
+}
+
+#[test]
+#[ignore = "needs root, runtimes and the Debian archive"]
 fn a_bind_holds_its_patterns() {
     let waived = ["env-definition-writable", "agent-config-writable"]
         .map(|rule| format!("waive {rule} reason=Test\n"))
