@@ -120,8 +120,9 @@ fn attempt(
         };
         let (launch, container) = guest(&gateway).launch(&task, mounts, runtime)?;
         let (inner, wrapper) = (guest(&gateway).inner_runtime(runtime), guest(&gateway).wrapper());
+        let options = guest(&gateway).exec_options();
 
-        task.record.running = Some(Running { launcher: pid, runtime: inner, wrapper });
+        task.record.running = Some(Running { launcher: pid, runtime: inner, options, wrapper });
         let is_monitored = request.image.is_monitored();
         task.save()?;
         if let Some(code) = supervisor.interruption() {
@@ -193,15 +194,20 @@ fn attempt(
 
 /// Runs a command in a task's guest, under the same limits and log. Returns its exit code.
 pub fn exec(task: &Task, command: &[String]) -> Result<i32> {
-    let Record { name, running: Some(Running { launcher, runtime, wrapper }), plan, .. } =
-        &task.record
+    let Record {
+        name, running: Some(Running { launcher, runtime, options, wrapper }), plan, ..
+    } = &task.record
     else {
         let name = &task.record.name;
         return Err(Error::input(format!("the task `{name}` is not running"))
             .help(format!("`envc run --resume --task {name}` starts it again")));
     };
     let terminal = console::is_interactive().then(|| "--tty".into());
-    let words = ["exec".into()].into_iter().chain(terminal).chain([CONTAINER.into()]);
+    let words = ["exec".into()]
+        .into_iter()
+        .chain(terminal)
+        .chain(options.clone())
+        .chain([CONTAINER.into()]);
     let arguments = [runtime, &words.collect::<Vec<String>>()[..], wrapper, command].concat();
     let (mut console, streams) = Console::open()?;
     let signals = Forwarder::new()?;

@@ -92,6 +92,9 @@ pub(crate) struct Running {
     pub launcher: u32,
     /// The runtime with its global options.
     pub runtime: Vec<String>,
+    /// The options of its `exec`.
+    #[serde(default)]
+    pub options: Vec<String>,
     /// What comes before any command in the guest.
     pub wrapper: Vec<String>,
 }

@@ -1,10 +1,14 @@
 //! Starts runc or crun under the task's filter, so that the guest inherits it.
 
+use std::fs::{self, File};
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
+
+use rustix::fs::{CWD, FileType};
+use rustix::stdio::{stderr, stdin, stdout};
 
 use crate::{AUDIT_SOCKET, channel, filter};
 
@@ -31,7 +35,33 @@ pub(crate) fn command(words: &[String]) -> io::Result<Command> {
         channel::send_descriptors(&watcher, NAME.as_bytes(), &[listener.as_fd()])
     };
     let mut command = Command::new(program);
+    replace_null_streams(&mut command)?;
     // SAFETY: `load` makes only system calls, and allocates nothing.
     unsafe { command.args(arguments).pre_exec(load) };
     Ok(command)
+}
+
+/// crun gives its standard streams to the guest's user, even the host's `/dev/null`. So each one
+/// that is that device becomes a nameless copy of it.
+fn replace_null_streams(command: &mut Command) -> io::Result<()> {
+    let (null, kind) = (rustix::fs::makedev(1, 3), FileType::CharacterDevice);
+    let copy_of = |stream| {
+        let stat = rustix::fs::fstat(stream)?;
+        if (FileType::from_raw_mode(stat.st_mode), stat.st_rdev) != (kind, null) {
+            return Ok(None);
+        }
+        let name = format!("null-{}", std::process::id());
+        match rustix::fs::mknodat(CWD, &name, kind, 0o666.into(), null) {
+            // Only the host's root can make a device, or give one away.
+            Err(rustix::io::Errno::PERM) => return Ok(None),
+            made => made?,
+        }
+        let copy = File::options().read(true).write(true).open(&name)?;
+        copy.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666))?;
+        fs::remove_file(name).map(|()| Some(copy))
+    };
+    copy_of(stdin())?.map(|copy| command.stdin(copy));
+    copy_of(stdout())?.map(|copy| command.stdout(copy));
+    copy_of(stderr())?.map(|copy| command.stderr(copy));
+    Ok(())
 }

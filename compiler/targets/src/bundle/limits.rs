@@ -1,10 +1,10 @@
 //! A definition's `resources`, as a runtime's configuration has them.
 
+use envc_sandbox::limits::{default_memory, default_processes};
 use envc_schema::model::Resources;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-const USUAL_PROCESSES: u32 = 8192;
 const USUAL_SHARED_MEMORY: u64 = 256 << 20;
 const CPU_PERIOD: f64 = 100_000.0;
 
@@ -42,12 +42,14 @@ impl Limits {
         if let Some(bytes) = self.memory {
             // `swap` counts memory and swap together.
             set("memory", json!({ "limit": bytes, "swap": bytes }));
+        } else if let Some(bytes) = default_memory().filter(|_| !is_rootless) {
+            set("memory", json!({ "limit": bytes }));
         }
         if let Some(count) = self.cpus {
             let quota = (count * CPU_PERIOD).max(1000.0) as u64;
             set("cpu", json!({ "period": CPU_PERIOD as u64, "quota": quota }));
         }
-        let most = self.processes.unwrap_or(USUAL_PROCESSES);
+        let most = self.processes.map_or_else(default_processes, u64::from);
         if is_rootless {
             config["process"]["rlimits"] =
                 json!([{ "type": "RLIMIT_NPROC", "soft": most, "hard": most }]);

@@ -106,8 +106,13 @@ fn a_bundle_has_the_filter_and_the_limits() {
             };
             assert_eq!(resources()["cpu"].to_string(), r#"{"period":100000,"quota":50000}"#);
             host.define("");
+            host.shell("rm ../out/agent.bundle/rootfs/opt/calls*");
             host.envc("build --target bundle --out ../out").succeeds();
-            assert_eq!(resources()["pids"]["limit"], 8192);
+            assert_eq!(resources()["pids"]["limit"], envc_sandbox::limits::default_processes());
+            assert_eq!(
+                resources()["memory"]["limit"],
+                envc_sandbox::limits::default_memory().unwrap()
+            );
         },
     );
 }

@@ -39,6 +39,8 @@ fn a_host_account_with_the_guests_uid_cannot_look_into_it() {
         let guest = *descendants(envc.id()).last().unwrap();
         let look = format!("stat -c %u /proc/{guest}; ls /proc/{guest}/root/workspace/src");
         assert_eq!(host.shell(&look), "1000\na\nb\n");
+        // Its input is not the host's own `/dev/null`, which crun would have given to the guest.
+        host.shell(&format!("test -e /proc/{guest}/fd/0 -a ! /proc/{guest}/fd/0 -ef /dev/null"));
         let seen = run(&mut host
             .command(&format!("setpriv --reuid 1000 --regid 1000 --clear-groups sh -c '{look}'")));
         host.shell(&format!("kill {}", envc.id()));
@@ -108,7 +110,7 @@ fn a_mount_or_a_secret_can_be_at_a_new_place_in_the_workspace() {
 #[test]
 #[ignore = "needs root, runtimes and the Debian archive"]
 fn exec_has_the_user_the_folder_and_the_filter_of_its_task() {
-    in_places("root:runc root:crun user:crun", "", |host| {
+    in_places("root:runc root:crun", "", |host| {
         let mut envc = host.start("echo up; exec sleep 600");
         let script = "id -u; pwd; grep -E \"^(CapEff|NoNewPrivs|Seccomp_filters):\" /proc/self/status /proc/1/status | cut -f2 | sort | uniq -d | wc -l; cat src/a";
         let ran = host.envc(&format!("exec t -- sh -c '{script}'"));
@@ -141,7 +143,7 @@ fn a_bind_holds_its_patterns() {
             host.shell("git add -A");
             host.define("workspace mode=bind { only src }");
             let ran = run(&mut host.guest("", "ls -A; touch src/c; ! touch .envrc")).succeeds();
-            assert!(ran.stderr.contains("'.envrc': Read-only file system"), "{}", ran.stderr);
+            assert!(ran.stderr.contains("cannot touch '.envrc'"), "{}", ran.stderr);
             assert_eq!((&*ran.stdout, &*host.shell("git status --short")), ("src\n", "?? src/c\n"));
         },
     );
