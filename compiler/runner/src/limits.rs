@@ -1,6 +1,6 @@
 //! A task's `resources`, and which means holds each of them under each runtime.
 
-use std::fs::File;
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use envc_error::{Error, Result};
@@ -16,6 +16,9 @@ use crate::{Root, is_real_root};
 pub(crate) use cgroup::release;
 
 const MOST_ROOM_FOR_HAND_OFF: u64 = 64 << 20;
+const MOST_FILES_FOR_HAND_OFF: u64 = 128;
+/// With this many inodes free, no guest can use up the reserve between two looks.
+const PLENTY_OF_FILES: u64 = 400_000;
 /// The VM's own process table is small, and its agent must be able to start a thread.
 const USUAL_VM_PROCESSES: u32 = 4096;
 
@@ -122,11 +125,16 @@ pub(crate) fn subject(
 
 /// Takes some of the disk until it is dropped, so that a guest which fills the rest between two
 /// looks still leaves room to hand its work back. Not every file system can, and the task goes on.
-pub(crate) fn hold_room(folder: &Path) -> Option<File> {
-    let free =
-        rustix::fs::statvfs(folder).ok().map(|it| it.f_bavail.saturating_mul(it.f_frsize))?;
+pub(crate) fn hold_room(folder: &Path) -> Vec<OwnedFd> {
+    let Ok(disk) = rustix::fs::statvfs(folder) else { return Vec::new() };
+    let is_short_of_files = disk.f_favail < PLENTY_OF_FILES;
+    let more = if is_short_of_files { (disk.f_favail / 8).min(MOST_FILES_FOR_HAND_OFF) } else { 0 };
     let flags = OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC;
-    let file = rustix::fs::open(folder, flags, Mode::RUSR | Mode::WUSR).ok()?;
-    let size = (free / 8).min(MOST_ROOM_FOR_HAND_OFF);
-    rustix::fs::fallocate(&file, FallocateFlags::KEEP_SIZE, 0, size).ok().map(|()| file.into())
+    let open = |_| rustix::fs::open(folder, flags, Mode::RUSR | Mode::WUSR).ok();
+    let files = Vec::from_iter((0..=more).map_while(open));
+    let size = (disk.f_bavail.saturating_mul(disk.f_frsize) / 8).min(MOST_ROOM_FOR_HAND_OFF);
+    if let Some(first) = files.first() {
+        _ = rustix::fs::fallocate(first, FallocateFlags::KEEP_SIZE, 0, size);
+    }
+    files
 }
