@@ -146,7 +146,7 @@ template:
 securityContext: {{ {CONFINED} }}
 resources:
   requests: {{ ephemeral-storage: {} }}
-  limits: {{ cpu: {}m, memory: {}, ephemeral-storage: {disk} }}
+  limits: {{ cpu: {}m, memory: {}, ephemeral-storage: {} }}
 command:
   - /bin/sh
   - -c
@@ -156,9 +156,10 @@ args: {}
 env:
 ",
             quoted(task.image),
-            disk.min(REQUESTED_DISK),
+            quantity(disk.min(REQUESTED_DISK)),
             (cpus.as_deref().unwrap_or(&USUAL_CPUS) * 1000.0).round(),
             memory.as_deref().unwrap_or(&USUAL_MEMORY),
+            quantity(disk),
             lines(&script, 4),
             list(task.command)
         );
@@ -229,6 +230,12 @@ terminationGracePeriodSeconds: 300
 
 const CONFINED: &str = "allowPrivilegeEscalation: false, capabilities: { drop: [ALL] }";
 const VOLUMES: &str = "  - { name: task, emptyDir: {} }\n  - { name: tmp, emptyDir: {} }\n";
+
+fn quantity(bytes: u64) -> String {
+    let unit =
+        [(30, "Gi"), (20, "Mi")].into_iter().find(|(bits, _)| bytes.trailing_zeros() >= *bits);
+    unit.map_or(bytes.to_string(), |(bits, name)| format!("{}{name}", bytes >> bits))
+}
 
 fn pod_user((uid, gid): (u32, u32)) -> String {
     format!(

@@ -59,7 +59,7 @@ fn kubernetes_accepts_a_task_whose_pods_clone_serve_and_push() {
         waive egress-host-or-lan reason="The test's server"
         credential key { from env=API_KEY; inject "api.example" bearer=#true as=KEY; scope read; ttl "1h" }
         workspace { hide secret; protect ci }
-        resources cpus=0.5 memory="1GiB" shm="64MiB" timeout="2h""#,
+        resources cpus=0.5 memory="1GiB" disk="512MiB" shm="64MiB" timeout="2h""#,
     );
     let agent = r#"curl -s --noproxy "" http://127.0.0.1:8000/src/a http://127.0.0.1:8001/ > got; ls > listed; printf %s "$0" > odd; . ../more"#;
     let emit = format!(
