@@ -92,7 +92,7 @@ fn attempt(
         let (mut console, streams) = Console::open()?;
         let mut launcher = Launcher::start_with(&lock, streams)?;
         let (root, resources, pid) = (&request.image.root, &environment.resources, launcher.pid());
-        // Entering a cgroup is mostly waiting for the kernel, so the clone is made meanwhile.
+        // Entering a cgroup of version 2 is mostly waiting for the kernel, so the clone is made meanwhile.
         let mut cgroups = Vec::new();
         let (prepared, held) = std::thread::scope(|scope| {
             let held =
@@ -129,7 +129,7 @@ fn attempt(
             return Ok(code);
         }
         let _room = limits::hold_room(&task.folder);
-        launcher.most_processes = limits::process_rlimit(root, resources, &held);
+        launcher.limits = limits::own_steps(root, resources, &held);
         console.attach()?;
         let mut sockets = launcher.launch(&launch)?;
         // The guest's first program waits for the auditor, so nothing has been written yet.

@@ -4,7 +4,7 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use envc_error::{Error, Result};
-use envc_sandbox::limits::cgroup::{self, Controller, Held};
+use envc_sandbox::limits::cgroup::{self, Controller, Held, OwnSteps};
 use envc_sandbox::limits::{Limits, Processes, Subject};
 use envc_sandbox::{Mount, Mounted};
 use envc_schema::model::Resources;
@@ -75,10 +75,8 @@ pub(crate) fn apply_to_launcher(
     }
 }
 
-/// The rlimit on processes, if the task needs one.
-pub(crate) fn process_rlimit(root: &Root, resources: &Resources, held: &Held) -> Option<u64> {
-    let is_needed = matches!(root, Root::Tree(_)) && !held.has(Controller::Pids);
-    is_needed.then(|| declared(resources).process_ceiling())
+pub(crate) fn own_steps(root: &Root, resources: &Resources, held: &Held) -> OwnSteps {
+    held.own_steps(matches!(root, Root::Tree(_)).then(|| declared(resources).process_ceiling()))
 }
 
 /// The limit on processes in a VM.

@@ -151,7 +151,7 @@ impl<'a> Sandbox<'a> {
     fn limit(&self, pid: u32, control: &OwnedFd, cgroups: &mut Vec<PathBuf>) -> Result<Arc<Watch>> {
         let limits = LIMITS.get().copied().unwrap_or_default();
         let held = cgroup::apply(&limits, &Controller::ALL, pid, cgroups);
-        let rlimit = (!held.has(Controller::Pids)).then(|| limits.process_ceiling());
+        let steps = held.own_steps(Some(limits.process_ceiling()));
         let watch = Watch::new(Subject {
             limits,
             held,
@@ -161,7 +161,7 @@ impl<'a> Sandbox<'a> {
             memory_folder: None,
             layer_size: None,
         });
-        let go_on = || channel::send_descriptors(control, &serde_json::to_vec(&rlimit)?, &[]);
+        let go_on = || channel::send_descriptors(control, &serde_json::to_vec(&steps)?, &[]);
         go_on().could_not("start the sandbox").map(|()| watch)
     }
 

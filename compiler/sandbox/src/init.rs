@@ -61,13 +61,15 @@ pub(crate) fn main() -> ! {
     std::process::exit(if is_ready { run(&orders, arguments) } else { 1 })
 }
 
-/// The worker answers once this process is in its cgroups, with the rlimit that is left to set.
+/// The worker answers once it has made the cgroups.
 fn await_limits() -> Result<()> {
     let limit = || {
         let (text, _) = channel::receive_descriptors(io::stdin())?;
-        serde_json::from_slice::<Option<u64>>(&text)?.map_or(Ok(()), crate::limits::limit_processes)
+        let steps: crate::limits::cgroup::OwnSteps = serde_json::from_slice(&text)?;
+        steps.enter_cgroups()?;
+        steps.most_processes.map_or(Ok(()), crate::limits::limit_processes)
     };
-    limit().could_not("limit the sandbox's processes")
+    limit().could_not("limit the sandbox")
 }
 
 /// Returns only in the child, which is process 1 of new namespaces.

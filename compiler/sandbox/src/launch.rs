@@ -21,6 +21,7 @@ use rustix::io::FdFlags;
 use serde::{Deserialize, Serialize};
 
 use crate::channel;
+use crate::limits::cgroup::OwnSteps;
 pub(crate) use process::{join, main};
 
 pub(crate) const NAME: &str = "envc-launcher";
@@ -86,8 +87,8 @@ pub enum Mounted {
 pub struct Launcher {
     child: Child,
     control: UnixStream,
-    /// An rlimit for the guest, and for what joins it. Set it before [`Launcher::launch`].
-    pub most_processes: Option<u64>,
+    /// Set this before [`Launcher::launch`].
+    pub limits: OwnSteps,
 }
 
 /// The standard streams of a runtime. Each that is absent is envc's own.
@@ -147,7 +148,7 @@ impl Launcher {
             };
             // SAFETY: `fcntl` may be called between fork and exec.
             let child = unsafe { command.pre_exec(inherit) }.spawn()?;
-            io::Result::Ok(Self { child, control, most_processes: None })
+            io::Result::Ok(Self { child, control, limits: OwnSteps::default() })
         };
         start().could_not("start the task's launcher")
     }
@@ -157,7 +158,7 @@ impl Launcher {
     }
 
     pub fn launch(&mut self, launch: &Launch) -> Result<Sockets> {
-        channel::send_line(&self.control, &(launch, self.most_processes))
+        channel::send_line(&self.control, &(launch, &self.limits))
             .could_not("instruct the task's launcher")?;
         let mut sockets = channel::receive_outcome(&self.control)?.into_iter();
         let audit =

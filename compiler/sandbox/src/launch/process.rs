@@ -14,6 +14,7 @@ use rustix::thread::UnshareFlags;
 use super::{AUDIT_SOCKET, Launch, RUN_FOLDER, Root, STOP_NOW, helper, mounts};
 use crate::diagnose::{During, Step};
 use crate::init::{close_inherited_descriptors, wait_for};
+use crate::limits::cgroup::OwnSteps;
 use crate::limits::limit_processes;
 use crate::{FAILED, IdMap, channel};
 
@@ -29,13 +30,13 @@ pub(crate) fn main() -> ! {
     };
     let _ = [&control, &lock].map(|each| rustix::io::fcntl_setfd(each, FdFlags::CLOEXEC));
     let control = UnixStream::from(control);
-    let Some((launch, most_processes)) =
+    let Some((launch, limits)) =
         channel::receive_line::<(Launch, _)>(&mut BufReader::new(&control))
     else {
         std::process::exit(FAILED)
     };
 
-    let prepared = prepare(&launch, most_processes);
+    let prepared = prepare(&launch, &limits);
     let sockets = prepared.as_ref().map(|(sockets, _)| sockets.iter().map(AsFd::as_fd).collect());
     let reported = channel::send_outcome(&control, sockets);
     let (Ok((sockets, published)), Ok(())) = (prepared, reported) else {
@@ -52,10 +53,9 @@ pub(crate) fn main() -> ! {
 }
 
 /// Returns only in process 1 of the new namespaces, with the sockets for envc and for itself.
-fn prepare(
-    launch: &Launch,
-    most_processes: Option<u64>,
-) -> Result<(Vec<OwnedFd>, Vec<TcpListener>)> {
+fn prepare(launch: &Launch, limits: &OwnSteps) -> Result<(Vec<OwnedFd>, Vec<TcpListener>)> {
+    limits.enter_cgroups().could_not("enter the task's cgroups")?;
+    let most_processes = limits.most_processes;
     let bind = |port: &u16| TcpListener::bind((Ipv4Addr::LOCALHOST, *port));
     let on_host = |port| {
         let taken = |error: Error| error.help("stop what uses that port, or `publish` another");

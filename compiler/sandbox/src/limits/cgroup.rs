@@ -6,6 +6,8 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
+use serde::{Deserialize, Serialize};
+
 use super::machine::Memory;
 use super::{Bound, Limits, OOM_SCORE, Resource, field};
 
@@ -83,6 +85,22 @@ pub fn swap_allowance(limits: &Limits) -> u64 {
 #[derive(Default)]
 pub struct Held {
     outcomes: Vec<(Controller, Result<PathBuf, String>)>,
+    left_to_enter: Vec<PathBuf>,
+}
+
+/// What the limited process must do itself, while it has one thread.
+#[derive(Default, Serialize, Deserialize)]
+pub struct OwnSteps {
+    /// Of version 1. There a thread can move itself at once, while moving another process waits
+    /// for every processor, which takes tens of milliseconds.
+    cgroups: Vec<PathBuf>,
+    pub(crate) most_processes: Option<u64>,
+}
+
+impl OwnSteps {
+    pub(crate) fn enter_cgroups(&self) -> io::Result<()> {
+        each_declared(&self.cgroups, |cgroup| fs::write(cgroup.join("tasks"), "0"))
+    }
 }
 
 impl Held {
@@ -94,13 +112,19 @@ impl Held {
         self.outcomes.iter().find(|(it, _)| *it == controller)?.1.as_ref().err()
     }
 
+    /// With an rlimit of `most_processes`, unless a cgroup holds those.
+    pub fn own_steps(&self, most_processes: Option<u64>) -> OwnSteps {
+        let most_processes = most_processes.filter(|_| !self.has(Controller::Pids));
+        OwnSteps { cgroups: self.left_to_enter.clone(), most_processes }
+    }
+
     pub(super) fn refusals(&self) -> Refusals {
         Refusals::of(self.outcomes.iter().filter_map(|(_, folder)| folder.as_deref().ok()))
     }
 }
 
-/// Puts `pid` under as many of these controllers as the machine allows. Each new cgroup is added
-/// to `made`.
+/// Puts `pid` under as many of these controllers as the machine allows, once it has taken its
+/// [`Held::own_steps`]. Each new cgroup is added to `made`.
 pub fn apply(
     limits: &Limits,
     controllers: &[Controller],
@@ -137,7 +161,11 @@ pub fn apply(
                     }
                 }
             }
-            enter(&folder, pid)
+            if !is_version_1 {
+                return enter(&folder, pid);
+            }
+            held.left_to_enter.push(folder.clone());
+            Ok(())
         };
         let outcome = make().map(|()| folder.clone()).map_err(|cause| cause.to_string());
         held.outcomes.extend(group.iter().map(|limit| (limit.controller, outcome.clone())));
@@ -145,9 +173,14 @@ pub fn apply(
     held
 }
 
-/// For a process that comes later. Only a declared limit that it cannot come under is an error.
+/// For a process that comes later.
 pub fn join(cgroups: &[PathBuf], pid: u32) -> io::Result<()> {
-    cgroups.iter().try_for_each(|cgroup| match enter(cgroup, pid) {
+    each_declared(cgroups, |cgroup| enter(cgroup, pid))
+}
+
+/// Tries them all, but a failure counts only for a declared limit.
+fn each_declared(cgroups: &[PathBuf], enter: impl Fn(&Path) -> io::Result<()>) -> io::Result<()> {
+    cgroups.iter().try_for_each(|cgroup| match enter(cgroup) {
         Err(_) if cgroup.to_string_lossy().ends_with(ONLY_DEFAULTS) => Ok(()),
         entered => entered,
     })
