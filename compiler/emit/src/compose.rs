@@ -14,11 +14,12 @@ const USUAL_PROCESSES: u32 = 8192;
 const HARDENED: &str = "cap_drop: [ALL]\nsecurity_opt: [\"no-new-privileges:true\"]";
 
 /// What `check` cannot tell from the file, by service and rule.
-const KNOWN: [(&str, &str, &str); 5] = [
+const KNOWN: [(&str, &str, &str); 6] = [
     ("agent", "analysis-incomplete", "envc built this image, and gave it no label"),
     ("gateway", "egress-open", "It lets through only what ENVC_RULES allows"),
     ("gateway", "secret-env-passthrough", "It holds the secrets so that the agent does not"),
     ("gateway", "secret-exfiltration-path", "It sends a secret only where `inject` says"),
+    ("workspace", "neighbour-pivot", "It holds only the secrets that the agent has too"),
     ("workspace", "secret-env-passthrough", "It keeps the exposed secrets off the branch"),
 ];
 
