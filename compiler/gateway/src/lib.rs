@@ -62,6 +62,7 @@ use machine::Machine;
 pub use mask::Masker;
 use policy::Policy;
 use server::Server;
+pub use spelling::encodings;
 use upstream::Upstream;
 pub use writable::WritablePaths;
 

@@ -5,13 +5,13 @@ use std::collections::BTreeSet;
 use base64::prelude::{BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD, Engine};
 
 /// The text as a whole in hexadecimal and in base64.
-pub(crate) fn encodings(text: &str) -> Vec<String> {
-    let mut all = vec![text.bytes().map(|byte| format!("{byte:02x}")).collect()];
+pub fn encodings(text: &[u8]) -> Vec<String> {
+    let mut all = vec![text.iter().map(|byte| format!("{byte:02x}")).collect()];
     for engine in [BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD] {
         all.push(engine.encode(text));
         // Within a longer text, less the characters that its neighbours have a part in.
         for before in 0..3 {
-            let encoded = engine.encode(" ".repeat(before) + text);
+            let encoded = engine.encode([&b"  "[..before], text].concat());
             let own = (before * 8).div_ceil(6)..(before + text.len()) * 8 / 6;
             all.extend(encoded.get(own).map(String::from));
         }

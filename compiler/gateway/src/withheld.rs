@@ -52,7 +52,7 @@ impl Withheld {
         for text in parts.chain(around).chain([secret]) {
             // Many servers read a header's bytes as Latin-1.
             let plain = [text.into(), text.bytes().map(char::from).collect()];
-            for form in encodings(text).into_iter().chain(plain) {
+            for form in encodings(text.as_bytes()).into_iter().chain(plain) {
                 if form.len() >= SHORTEST_DISTINCT {
                     sets.distinct.add(&form);
                     sets.all.add(&form);

@@ -79,6 +79,7 @@ const SUITES: &[Suite] = &[
             ("crun", "crun"),
             ("git", "git"),
             ("strace", "strace"),
+            ("jq", "jq"),
             ("tmux", "tmux"),
             ("script", "bsdutils"),
             ("podman", "podman"),

@@ -19,6 +19,8 @@ pub(super) struct AptSettings {
     pub(super) unread: Option<String>,
 }
 
+const MIRROR_LIST: &str = "mirror+file:";
+
 struct Entry {
     uri: String,
     suite: String,
@@ -45,6 +47,11 @@ impl AptSettings {
                 false => settings.entries.extend(text.lines().filter_map(read_line)),
             }
         }
+        let mirror_lists =
+            settings.entries.iter().filter_map(|it| it.uri.strip_prefix(MIRROR_LIST));
+        let failures = mirror_lists
+            .filter_map(|path| Some(format!("{path}: {}", read_text(path.as_ref()).err()?)));
+        settings.unread = failures.last().or(settings.unread);
         // `apt.conf` is read after its folder.
         let mut configs = files(folder, "apt.conf", &["conf", ""]).0;
         configs.sort_by_key(|(path, _)| path.parent() == Some(folder));
@@ -255,9 +262,10 @@ fn read_line(line: &str) -> Option<Entry> {
 
 /// Cloud images and CI runners list their mirrors in a file.
 fn expand(uri: &str) -> Vec<Address> {
-    let Some(path) = uri.strip_prefix("mirror+file:") else {
+    let Some(path) = uri.strip_prefix(MIRROR_LIST) else {
         return Vec::from_iter(Address::parse(uri));
     };
+    // One that cannot be read has been noted.
     let list = read_text(Path::new(path)).unwrap_or_default();
     list.lines().filter_map(|line| Address::parse(line.split_whitespace().next()?)).collect()
 }
@@ -350,5 +358,11 @@ mod tests {
         let at = |text| Address::parse(text).unwrap();
         assert!(apt.reach(at("https://m.example:8443/x")) == at("https://me:pw@m.example:8443/x"));
         assert!(apt.reach(at("https://m.example.org/x")) == at("https://m.example.org/x"));
+    }
+
+    #[test]
+    fn a_list_of_mirrors_that_cannot_be_read_is_noted() {
+        let read = settings(&[("sources.list", "deb mirror+file:/nowhere/list trixie main\n")]);
+        assert!(read.unread.unwrap().starts_with("/nowhere/list: "));
     }
 }

@@ -5,7 +5,6 @@ use std::collections::BTreeSet;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::ops::Range;
 
-use base64::prelude::{BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD, Engine};
 use envc_error::{Context, Error, Result};
 use envc_store::Digest;
 use serde::{Deserialize, Serialize};
@@ -180,14 +179,8 @@ fn spellings(secret: &[u8]) -> Vec<Vec<u8>> {
     let mut forms: Vec<Vec<u8>> = vec![secret.into(), in_json[1..in_json.len() - 1].into()];
     forms.push(String::from_iter(url::form_urlencoded::byte_serialize(secret)).into());
 
-    let hex = String::from_iter(secret.iter().take(LONGEST_ENCODED).map(|it| format!("{it:02x}")));
-    let mut encoded = vec![hex.to_uppercase(), hex];
-    // What stands before a secret decides at which of its bytes a group of three begins.
-    for rest in (0..3).filter_map(|skipped| secret.get(skipped..)) {
-        let groups = &rest[..rest.len() / 3 * 3];
-        encoded
-            .extend([BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD].map(|it| it.encode(groups)));
-    }
+    let mut encoded = envc_gateway::encodings(secret);
+    encoded.push(encoded[0].to_uppercase());
     let encoded = encoded.into_iter().filter(|form| form.len() >= 2 * SHORTEST);
     forms.extend(encoded.map(|form| form[..form.len().min(LONGEST_ENCODED)].into()));
 
@@ -206,6 +199,8 @@ fn spellings(secret: &[u8]) -> Vec<Vec<u8>> {
 
 #[cfg(test)]
 mod tests {
+    use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
+
     use super::*;
 
     const KEY: &str = "not/a+real-key-0f3a9c";

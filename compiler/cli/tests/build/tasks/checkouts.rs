@@ -124,3 +124,20 @@ fn uncommitted_changes_are_named_or_included() {
         host.task("true").fails(125, &["safe.directory"]);
     });
 }
+
+#[test]
+#[ignore = "needs root, runtimes, jq and the Debian archive"]
+fn a_clone_that_the_first_release_kept_is_resumed() {
+    in_places("user:runc", "", |host| {
+        host.task("echo WORK > src/a; echo MORE > src/b; echo >> envc.kdl").fails(125, &["Kept"]);
+        // Leaves only what that release stored.
+        let fields = ".repository, .plan.secrets, .plan.mount_points, .plan.clone.origin.common_id, \
+            .outcome.advice, .outcome.moved_to, .outcome.ignored, .outcome.from_setup";
+        host.shell(&format!(
+            "cd ../state/v1/tasks/t; jq 'del({fields})' task.json > old; mv old task.json
+            rm -rf git/history git/aside; printf %s ~/repo/.git/objects > git/objects/info/alternates"
+        ));
+        run(&mut host.guest("--resume", "git checkout -q envc.kdl")).succeeds();
+        host.assert_has_work(".");
+    });
+}

@@ -29,12 +29,12 @@ fn a_signal_or_the_time_limit_stops_the_guest_and_the_work_comes_back() {
 #[ignore = "needs root, runtimes and the Debian archive"]
 fn if_envc_is_killed_the_guest_dies_and_the_next_command_salvages_its_work() {
     everywhere("resources processes=100", |host| {
-        let mut task = host.start(WORK_THEN_WAIT);
+        let mut task = host.start("echo saved > src/a; echo ready; sleep 60; echo survived");
         let output = task.stdout.take().unwrap();
         task.kill().unwrap();
         task.wait().unwrap();
         // The pipe closes when the last process that has it is gone.
-        std::io::read_to_string(output).unwrap();
+        assert_eq!(std::io::read_to_string(output).unwrap(), "");
         let listed = (0..100)
             .map(|_| host.envc("ls"))
             .find(|listed| !listed.stdout.contains("running"))
