@@ -72,7 +72,9 @@ fn no_byte_of_a_push_passes_before_all_of_its_refs_are_known() {
         guest.curl(&format!("-H {kind} {headers}--data-binary @body {URL}"))
     };
     let gzip = |text: &str| {
-        GzEncoder::new(text.as_bytes(), Default::default()).bytes().flatten().collect::<Vec<_>>()
+        let mut zipped = Vec::new();
+        GzEncoder::new(text.as_bytes(), Default::default()).read_to_end(&mut zipped).unwrap();
+        zipped
     };
     let zipped = "-H Content-Encoding:gzip -H Transfer-Encoding:chunked ";
     let own = packets(&["IDS refs/heads/a"]) + "PACK and the rest";

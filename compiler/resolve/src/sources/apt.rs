@@ -49,9 +49,9 @@ impl AptSettings {
         }
         let mirror_lists =
             settings.entries.iter().filter_map(|it| it.uri.strip_prefix(MIRROR_LIST));
-        let failures = mirror_lists
+        let mut failures = mirror_lists
             .filter_map(|path| Some(format!("{path}: {}", read_text(path.as_ref()).err()?)));
-        settings.unread = failures.last().or(settings.unread);
+        settings.unread = failures.next().or(settings.unread);
         // `apt.conf` is read after its folder.
         let mut configs = files(folder, "apt.conf", &["conf", ""]).0;
         configs.sort_by_key(|(path, _)| path.parent() == Some(folder));

@@ -53,7 +53,11 @@ impl Ignored {
 /// The smallest places first, so that a note never loses its room to a build's products.
 pub(crate) fn save(ignored: &mut [Ignored], work: &Path, to: &Path) -> io::Result<()> {
     ignored.sort_by_cached_key(|it| (it.count, it.files.iter().map(|(_, size)| size).sum::<u64>()));
-    let mut room = LARGEST_TOTAL;
+    // The copies must not fill a disk that the guest has left nearly full.
+    let free = rustix::fs::statvfs(work)?;
+    let files = if free.f_files == 0 { u64::MAX } else { free.f_favail };
+    let free = free.f_bavail.saturating_mul(free.f_frsize).min(files.saturating_mul(4096));
+    let mut room = LARGEST_TOTAL.min(free / 4);
     for place in ignored {
         if let Some((earlier, _)) = disk::unlinked(to, &place.name) {
             disk::remove(&earlier)?;

@@ -29,18 +29,21 @@ pub(super) fn left_out(clone: &PrivateClone, matcher: &Matcher, within: &Path) -
     let mut rules = String::new();
     for (words, path) in files {
         let folder = path.parent().unwrap_or(path);
-        let moved: Box<dyn Fn(&str) -> Vec<String>> = match path.strip_prefix(prefix) {
-            Ok(file) if shown.contains(file) || matcher.is_hidden(&within.join(file), false) => {
-                continue;
+        let (above, below) = (prefix.strip_prefix(folder).ok(), folder.strip_prefix(prefix).ok());
+        let applies = match path.strip_prefix(prefix) {
+            Ok(file) => {
+                below.is_some_and(|folder| shown.contains(folder))
+                    && !shown.contains(file)
+                    && !matcher.is_hidden(&within.join(file), false)
             }
-            Ok(file) => match file.parent().filter(|folder| shown.contains(folder)) {
-                Some(folder) => Box::new(move |pattern| vec![from_above(pattern, folder)]),
-                None => continue,
-            },
-            Err(_) => match prefix.strip_prefix(folder) {
-                Ok(below) => Box::new(move |pattern| from_below(pattern, below)),
-                Err(_) => continue,
-            },
+            Err(_) => above.is_some(),
+        };
+        if !applies {
+            continue;
+        }
+        let moved = |pattern: &str| match below {
+            Some(folder) => vec![from_above(pattern, folder)],
+            None => from_below(pattern, above.unwrap_or(prefix)),
         };
         let text = git.line(&["cat-file", "blob", words[2]])?;
         for line in text.trim_start_matches('\u{feff}').lines() {
