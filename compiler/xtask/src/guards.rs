@@ -56,7 +56,7 @@ pub(crate) fn run(words: &[&str]) -> Result {
 }
 
 fn verdict(guard: &Guard) -> Result<&'static str> {
-    let mut command = cargo(&["test", "--locked", "--workspace"]);
+    let mut command = cargo(&["test", "--locked"]);
     command.args(guard.test.split(' ')).args(["--", "--include-ignored"]);
     command.env("TASK_PLACES", guard.places).env("PATH", test::path()?).stdin(Stdio::null());
     let output = command.output()?;

@@ -158,6 +158,8 @@ pub(crate) fn run() -> Result {
     programs::install(&SUITES.iter().flat_map(|suite| suite.programs).copied().collect::<Vec<_>>());
     let mut command =
         cargo(&["test", "--locked", "--workspace", "--no-fail-fast", "--", "--include-ignored"]);
+    // One more than there are cores, since many tests wait for a disk, a daemon or a download.
+    command.arg(format!("--test-threads={}", std::thread::available_parallelism()?.get() + 1));
     let mut not_run = Vec::new();
     for suite in SUITES {
         let mut lacks = programs::install(suite.programs);

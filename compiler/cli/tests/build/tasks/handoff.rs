@@ -33,7 +33,7 @@ fn commits_and_leftovers_come_back_and_nothing_planted_runs() {
 #[test]
 #[ignore = "needs root, runtimes and the Debian archive"]
 fn a_protected_edit_is_refused_even_if_reverted_and_the_work_can_be_mended() {
-    also_under_podman("workspace { protect ci }", |host| {
+    in_containers("workspace { protect ci }", |host| {
         let ran = host.path("ran").display().to_string();
         let script = format!(
             "echo evil > ci/job; git commit -qam evil; git revert --no-edit HEAD >&2; echo good > src/a; git config core.fsmonitor 'touch {ran}'"

@@ -70,6 +70,12 @@ fn also_under_podman(body: &str, test: impl Fn(&Host)) {
     in_places(&std::env::var("TASK_PLACES").unwrap_or(format!("{PLACES} root:podman")), body, test);
 }
 
+/// For what the gateway or the hand-off decides, once another test has shown that a VM reaches them.
+fn in_containers(body: &str, test: impl Fn(&Host)) {
+    let places = "root:runc user:runc user:docker root:podman";
+    in_places(&std::env::var("TASK_PLACES").unwrap_or(places.into()), body, test);
+}
+
 /// For what happens on the host, whatever ran the guest. A VM would only add minutes.
 fn on_any_runtime(body: &str, test: impl Fn(&Host)) {
     in_places(&std::env::var("TASK_PLACES").unwrap_or("root:runc user:runc".into()), body, test);

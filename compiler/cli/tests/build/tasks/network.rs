@@ -117,7 +117,7 @@ fn a_credentials_command_never_runs_what_a_guest_wrote() {
 #[test]
 #[ignore = "needs root, runtimes and the Debian archive"]
 fn git_can_fetch_and_pushes_only_where_it_is_allowed() {
-    everywhere("", |host| {
+    on_any_runtime("", |host| {
         let authority = Authority::generate();
         let (site, served) =
             (Site::https(&authority, &["git.example"]), tempfile::tempdir().unwrap());
