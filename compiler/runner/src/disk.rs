@@ -94,6 +94,11 @@ pub(crate) fn text(root: &Path, relative: impl AsRef<Path>) -> io::Result<String
 
 /// Copies a regular file to the same place below `to`, with the folders that lead there.
 pub(crate) fn copy(from: &Path, relative: &Path, to: &Path) -> io::Result<()> {
+    copy_to(&from.join(relative), to, relative)
+}
+
+/// The same to any place below `to`.
+pub(crate) fn copy_to(file: &Path, to: &Path, relative: &Path) -> io::Result<()> {
     let mut folder = to.to_owned();
     fs::create_dir_all(to)?;
     for name in relative.parent().into_iter().flatten() {
@@ -102,7 +107,7 @@ pub(crate) fn copy(from: &Path, relative: &Path, to: &Path) -> io::Result<()> {
             remove(&folder).and_then(|()| fs::create_dir(&folder))?;
         }
     }
-    let (mut original, copy) = (fs::File::open(from.join(relative))?, to.join(relative));
+    let (mut original, copy) = (fs::File::open(file)?, to.join(relative));
     remove(&copy)?;
     let mut copy = fs::File::create_new(copy)?;
     io::copy(&mut original, &mut copy)?;

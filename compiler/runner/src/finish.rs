@@ -30,6 +30,7 @@ pub(crate) fn finish(
     outcome.exit = exit;
     let mut entries = Vec::new();
     if let Some(clone) = &plan.clone {
+        let restored = outcome.ignored.clone();
         let rearmed = disarm::rearm(clone).could_not("give the clone its git settings back");
         if let Err(error) = rearmed.and_then(|()| handoff::hand_off(clone, plan, outcome)) {
             outcome.refuse(error);
@@ -39,7 +40,8 @@ pub(crate) fn finish(
             Err(error) => outcome.left_behind.push(error.message),
         }
         if outcome.is_whole()
-            && let Err(cause) = ignored::save(&mut outcome.ignored, &clone.work, &saved_files)
+            && let Err(cause) = ignored::drop_restored(&restored, &saved_files)
+                .and_then(|()| ignored::save(&mut outcome.ignored, &clone.work, &saved_files))
         {
             outcome.left_behind.push(format!("could not save the ignored files: {cause}"));
         }
@@ -54,6 +56,9 @@ pub(crate) fn finish(
         } else {
             outcome.refusals.join("; ")
         };
+        if let Some(reason) = outcome.left_behind.first() {
+            entry.detail += &format!("; the clone is kept, since {reason}");
+        }
         entries.extend(has_started.then_some(entry));
     }
     let is_kept = !outcome.is_whole();
@@ -64,7 +69,8 @@ pub(crate) fn finish(
         disarm::disarm(clone).and_then(|()| if is_real_root() { reclaim() } else { Ok(()) })
     });
     plan.clone = kept;
-    if !is_kept {
+    // Files that outlast the clone can bring a secret to a later run.
+    if !is_kept && plan.keep.is_empty() && !saved_files.exists() {
         plan.secrets = Fingerprints::default();
     }
 

@@ -8,6 +8,7 @@ mod capture;
 mod collect;
 mod deliver;
 pub(crate) mod disarm;
+mod earlier_work;
 mod guest_git;
 pub(crate) mod ignored;
 mod leftovers;

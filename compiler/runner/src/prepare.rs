@@ -12,6 +12,7 @@ use jiff::Timestamp;
 
 use crate::git::Git;
 use crate::guest::on_host;
+use crate::handoff::setup::Earlier;
 use crate::handoff::{disarm, ignored, setup};
 use crate::record::{Outcome, Record, State, VERSION};
 use crate::tasks::owner::Owner;
@@ -152,15 +153,15 @@ fn prepare_clone(
     if let Some(owner) = repository.as_mut().filter(|owner| owner.root == origin.root) {
         owner.commit = Some(origin.head.clone());
     }
-    let (is_new, identity) = (plan.clone.is_none(), origin.identity.clone());
-    let (clone, restored) =
+    let identity = origin.identity.clone();
+    let (clone, earlier) =
         match &mut plan.clone {
             Some(kept) => {
                 kept.origin.move_to(origin)?;
                 disarm::rearm(kept).could_not("give the clone its git settings back")?;
                 kept.borrow_from(Some(&kept.origin.common))
                     .could_not("read the clone's objects")?;
-                (kept, Vec::new())
+                (kept, Earlier::Kept)
             }
             none => {
                 let matcher = plan.rules.matcher()?;
@@ -176,14 +177,17 @@ fn prepare_clone(
                     .make(&plan.branch, &matcher, Path::new(""), with_submodules)?;
                 let restored = ignored::restore(&outcome.ignored, &saved_files, &clone.work);
                 let restored = restored.could_not("put the task's ignored files back")?;
-                (none.insert(clone), restored)
+                ignored::keep_ignoring(&clone, &restored)?;
+                let earlier =
+                    if request.resume { Earlier::Resumed(restored) } else { Earlier::Nothing };
+                (none.insert(clone), earlier)
             }
         };
     // Or the agent's `git add -A` would take what is mounted there.
     let rules = plan.mount_points.iter().map(|path| ignore_rules::literal(path) + "\n");
     ignore_rules::add(&clone.work, &String::from_iter(rules)).could_not("prepare the clone")?;
     if !request.environment.setup.is_empty() {
-        setup::request_listing(clone, is_new, restored).could_not("prepare the clone")?;
+        setup::request_listing(clone, earlier).could_not("prepare the clone")?;
     }
     Ok(identity)
 }

@@ -31,8 +31,15 @@ pub(super) fn tell_outcome(task: &Task) {
     let folder = task.ignored_files();
     for (saved, verb, what) in [
         (Saved::Whole, "Saved", format!("ignored files in {}", folder.display())),
-        (Saved::Partly, "Saved", format!("only small files of these, in {}", folder.display())),
-        (Saved::No, "Dropped", "ignored files that are large, or are links".into()),
+        (
+            Saved::Partly,
+            "Saved",
+            format!(
+                "only some small files of these, which --resume does not put back, in {}",
+                folder.display()
+            ),
+        ),
+        (Saved::No, "Dropped", "ignored files that are too large or too many, or are links".into()),
     ] {
         let places = outcome.ignored.iter().filter(|place| place.saved == saved);
         if let Some(names) = some_of(places.map(|place| &place.name)) {

@@ -66,6 +66,12 @@ fn a_secret_goes_only_to_its_host_over_verified_tls() {
     let guest = world.start(world.spec(NETWORK, &credential));
     assert_has(&guest.curl(URL), "invalid peer certificate");
     assert_eq!((credential_events(&guest), world.https.requests().len()), (vec![], 2));
+
+    // Here the gateway reads the other host's requests, and so could add the header to them.
+    let world = World::new();
+    let read = r#"allow "other.example" port=HTTPS address="127.0.0.1" path="/*""#;
+    world.start(world.spec(read, &credential)).passes("https://other.example:HTTPS/");
+    assert_eq!(received(&world.https, "authorization"), [""]);
 }
 
 #[test]

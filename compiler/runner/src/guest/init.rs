@@ -45,12 +45,12 @@ pub fn preamble(environment: &Environment) -> String {
         // Standard input and output are the command's.
         script += &format!(
             "/bin/sh -ec {} </dev/null >&2 ||\n\
-             {{ code=$?; list_files; fail \"setup command {number} failed with $code\"; }}\n",
+             {{ code=$?; after_setup; fail \"setup command {number} failed with $code\"; }}\n",
             quoted(line)
         );
     }
     if !environment.setup.is_empty() {
-        script += "list_files\n";
+        script += "after_setup\n";
     }
     script
 }

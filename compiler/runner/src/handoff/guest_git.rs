@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
+use super::earlier_work::COPIES;
+use super::setup::REQUEST;
 use crate::disk;
 use crate::workspace::objects::is_id;
 
@@ -89,7 +91,7 @@ fn fetched(work: &Path, refs: &BTreeMap<String, String>) -> io::Result<BTreeSet<
 fn problems(work: &Path) -> io::Result<Vec<String>> {
     let signs = [
         ("rebase-merge", "a rebase is unfinished"),
-        ("rebase-apply", "a rebase is unfinished"),
+        ("rebase-apply", "a rebase or `git am` is unfinished"),
         ("MERGE_HEAD", "a merge is unfinished"),
         ("CHERRY_PICK_HEAD", "a cherry-pick is unfinished"),
         ("REVERT_HEAD", "a revert is unfinished"),
@@ -106,6 +108,9 @@ fn problems(work: &Path) -> io::Result<Vec<String>> {
         if !kind.is_dir() || !disk::names(&path)?.is_empty() {
             found.push(problem.into());
         }
+    }
+    if disk::unlinked(work, COPIES).is_some() && disk::unlinked(work, REQUEST).is_none() {
+        found.push(format!("`{COPIES}` has work that was not put back after `setup`"));
     }
     let worktrees = worktree_pointers(work)?;
     found.extend(worktrees.iter().map(|path| format!("the worktree `{path}` may hold work")));

@@ -3,14 +3,17 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use envc_error::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::disk;
+use crate::git::{as_path, items};
+use crate::workspace::{PrivateClone, ignore_rules};
 
 const LARGEST_FILE: u64 = 4 << 20;
-const LARGEST_TOTAL: u64 = 64 << 20;
+pub(super) const LARGEST_TOTAL: u64 = 64 << 20;
 /// A folder with more is a build's or a package manager's.
-const MOST_FILES: usize = 1000;
+pub(super) const MOST_FILES: usize = 1000;
 
 /// A file or a folder that an ignore rule matches.
 #[derive(Clone, Serialize, Deserialize)]
@@ -59,9 +62,6 @@ pub(crate) fn save(ignored: &mut [Ignored], work: &Path, to: &Path) -> io::Resul
     let free = free.f_bavail.saturating_mul(free.f_frsize).min(files.saturating_mul(4096));
     let mut room = LARGEST_TOTAL.min(free / 4);
     for place in ignored {
-        if let Some((earlier, _)) = disk::unlinked(to, &place.name) {
-            disk::remove(&earlier)?;
-        }
         place.files.sort_by_key(|(_, size)| *size);
         let mut saved = 0;
         for (path, size) in &place.files {
@@ -79,6 +79,23 @@ pub(crate) fn save(ignored: &mut [Ignored], work: &Path, to: &Path) -> io::Resul
         };
     }
     Ok(())
+}
+
+/// Once the clone has given back whatever the agent left of them.
+pub(crate) fn drop_restored(earlier: &[Ignored], saved: &Path) -> io::Result<()> {
+    let restored = earlier.iter().filter(|place| place.saved == Saved::Whole);
+    let copies = restored.filter_map(|place| disk::unlinked(saved, &place.name));
+    copies.into_iter().try_for_each(|(path, _)| disk::remove(&path))
+}
+
+/// The rule that ignored a restored file may have gone with the last clone's `info/exclude`.
+pub(crate) fn keep_ignoring(clone: &PrivateClone, restored: &[PathBuf]) -> Result<()> {
+    if restored.is_empty() {
+        return Ok(());
+    }
+    let listing = clone.git().feed(&["ls-files", "-z", "--others", "--exclude-standard"], b"")?;
+    let rules = items(&listing).map(|path| ignore_rules::literal(as_path(path)) + "\n");
+    ignore_rules::add(&clone.work, &String::from_iter(rules)).could_not("prepare the clone")
 }
 
 /// Puts those that were saved whole into a new clone, where it has nothing of that name.

@@ -15,7 +15,7 @@ use crate::git::Git;
 /// A shorter value would be found in any large file by chance.
 const SHORTEST: usize = 6;
 const LONGEST: usize = 4096;
-/// Encoders wrap their lines after this many characters, or more.
+/// This much of an encoded secret tells it apart.
 const LONGEST_ENCODED: usize = 60;
 /// Of the words in a secret file, shorter ones are its field names.
 const SHORTEST_TOKEN: usize = 16;
@@ -71,7 +71,7 @@ impl Fingerprints {
         let objection = |Hit { id, kind, path, .. }| {
             let adding = ["log", "--format=%H", "-s", "-t", "-m", &format!("--find-object={id}")];
             let (commit, place) = match kind.as_str() {
-                "commit" => (id, "its message".into()),
+                "commit" => (id, "its message or author".into()),
                 _ => {
                     let commits = git.line(&[&adding[..], &range].concat())?;
                     let place =
@@ -126,7 +126,11 @@ impl Fingerprints {
     fn search_stream(&self, mut stream: impl Read) -> io::Result<BTreeSet<Digest>> {
         let (mut values, mut window) = (BTreeSet::new(), Vec::new());
         while (&mut stream).take(CHUNK).read_to_end(&mut window)? > 0 {
-            values.extend(self.find(&window).into_iter().map(|(_, digest)| digest));
+            // Encoders wrap their lines, and UTF-16 has a zero beside each letter.
+            let mut joined = window.clone();
+            joined.retain(|byte| !matches!(byte, b'\n' | b'\r' | 0));
+            let found = [&window, &joined].into_iter().flat_map(|bytes| self.find(bytes));
+            values.extend(found.map(|(_, digest)| digest));
             window.drain(..window.len().saturating_sub(LONGEST));
         }
         Ok(values)
@@ -228,6 +232,9 @@ mod tests {
         ] {
             assert!(finds(&known, text.as_bytes()), "{text}");
         }
+        let (wrapped, wide) = (basic("a"), KEY.encode_utf16().flat_map(u16::to_le_bytes));
+        assert!(finds(&known, format!("{}\r\n{}", &wrapped[..15], &wrapped[15..]).as_bytes()));
+        assert!(finds(&known, &Vec::from_iter(wide)));
         assert!(!finds(&known, b"not/a+real-key-0f3a9d, not/a+real"));
         assert!(!serde_json::to_string(&known).unwrap().contains("real"));
         assert_eq!(known.mask(&format!("`{KEY}.txt`")), format!("`{}.txt`", "*".repeat(KEY.len())));

@@ -13,25 +13,27 @@ use std::path::{Path, PathBuf};
 use jiff::Timestamp;
 
 use super::capture;
+use super::earlier_work::{self, COPIES};
 use crate::disk;
 use crate::git::{as_path, items, joined};
 use crate::workspace::PrivateClone;
 
-const REQUEST: &str = ".git/envc-setup-request";
+pub(super) const REQUEST: &str = ".git/envc-setup-request";
 const LISTING: &str = ".git/envc-setup";
 /// In envc's git directory: the paths that held the agent's work before `setup` last ran.
 const EARLIER_WORK: &str = "earlier-work";
 
-/// Shell lines for the workspace's root, which define `list_files`. A container that is started
+/// Shell lines for the workspace's root, which define `after_setup`. A container that is started
 /// again finds no request, so it cannot list the agent's work as that of `setup`.
 pub(crate) fn shell_function() -> String {
     format!(
-        "if rm {REQUEST} 2>/dev/null; then list_files() {{\n\
+        "if rm {REQUEST} 2>/dev/null; then after_setup() {{\n\
+         [ ! -d {COPIES} ] || {{ cp -Rf {COPIES}/. . && rm -r {COPIES}; }}\n\
          sleep 0.02\n\
          TZ=UTC0 find . -path './.git/*' ! -path './.git/hooks*' -prune -o ! -type d \\\n\
          -exec stat -c '%s %f %y %n' {{}} + >{LISTING}.new &&\n\
          mv {LISTING}.new {LISTING}\n\
-         }} 2>/dev/null; else list_files() {{ :; }}; fi\n"
+         }} 2>/dev/null; else after_setup() {{ :; }}; fi\n"
     )
 }
 
@@ -96,24 +98,40 @@ impl SetupProducts {
     }
 }
 
-/// Before a guest starts. `is_new` says that the clone holds nothing of the agent's but `restored`.
-pub(crate) fn request_listing(
-    clone: &PrivateClone,
-    is_new: bool,
-    restored: Vec<PathBuf>,
-) -> io::Result<()> {
-    let mut work = BTreeSet::from_iter(restored);
-    if !is_new {
-        let (earlier, files) = (SetupProducts::read(clone)?, capture::list(&clone.work)?);
-        let tracked = clone.git().tree(&clone.start).map_err(io::Error::other)?;
-        let paths = files.keys().chain(earlier.files.keys()).chain(tracked.keys());
-        work.extend(paths.filter(|path| !earlier.is_untouched(path, files.get(*path))).cloned());
-        work.extend(earlier.earlier_work);
-    }
+/// What a clone holds of the agent's as a guest starts.
+pub(crate) enum Earlier {
+    Nothing,
+    /// It was made from the task's branch, and got these ignored files back.
+    Resumed(Vec<PathBuf>),
+    Kept,
+}
+
+pub(crate) fn request_listing(clone: &PrivateClone, earlier: Earlier) -> io::Result<()> {
+    let (work, to_put_back) = match earlier {
+        Earlier::Nothing => Default::default(),
+        Earlier::Resumed(restored) => {
+            let committed = earlier_work::on_branch(clone).map_err(io::Error::other)?;
+            (BTreeSet::from_iter(restored.clone()), [restored, committed].concat())
+        }
+        Earlier::Kept => {
+            let (before, files) = (SetupProducts::read(clone)?, capture::list(&clone.work)?);
+            let tracked = clone.git().tree(&clone.start).map_err(io::Error::other)?;
+            let paths = files.keys().chain(before.files.keys()).chain(tracked.keys());
+            let touched = paths.filter(|path| !before.is_untouched(path, files.get(*path)));
+            let work = touched.chain(&before.earlier_work).cloned().collect();
+            let changed = earlier_work::in_kept(clone, &work).map_err(io::Error::other)?;
+            (work, changed)
+        }
+    };
     envc_store::replace(&clone.directory.join(EARLIER_WORK), &joined(work))?;
     if disk::unlinked(&clone.work, ".git").is_some_and(|(_, found)| found.is_dir()) {
+        if disk::unlinked(&clone.work, REQUEST).is_some() {
+            // No guest has run since these were made.
+            disk::remove(&clone.work.join(COPIES))?;
+        }
         disk::remove(&clone.work.join(REQUEST))?;
         fs::File::create_new(clone.work.join(REQUEST))?;
+        earlier_work::copy(&clone.work, to_put_back)?;
     }
     Ok(())
 }

@@ -91,7 +91,7 @@ impl Workspace {
         let planned =
             PrivateClone::planned(Origin::find(&folder)?, base, work, here.join("state/git"));
         let clone = planned.make(&plan.branch, &plan.rules.matcher()?, Path::new(""), false)?;
-        setup::request_listing(&clone, true, Vec::new()).could_not("make the clone")?;
+        setup::request_listing(&clone, setup::Earlier::Nothing).could_not("make the clone")?;
         Self { version: VERSION, clone, plan, outcome: Outcome::default() }.save()
     }
 

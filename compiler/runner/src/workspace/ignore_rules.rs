@@ -74,7 +74,11 @@ pub(crate) fn add(work: &Path, rules: &str) -> io::Result<()> {
 
 /// The rule that matches `path` alone.
 pub(crate) fn literal(path: &Path) -> String {
-    let escape = |c: char| if "\\*?[ ".contains(c) { format!("\\{c}") } else { c.to_string() };
+    let escape = |c: char| match c {
+        '\n' | '\r' => "?".into(),
+        '\\' | '*' | '?' | '[' | ' ' => format!("\\{c}"),
+        _ => c.to_string(),
+    };
     format!("/{}", String::from_iter(path.to_string_lossy().chars().map(escape)))
 }
 

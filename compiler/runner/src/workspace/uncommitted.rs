@@ -8,6 +8,7 @@ use envc_gateway::Masker;
 use envc_schema::model::{Environment, WorkspaceMode};
 
 use super::{Matcher, Origin, Rules};
+use crate::disk;
 use crate::git::{Git, as_path, items, joined};
 use crate::guest::on_host;
 
@@ -71,8 +72,8 @@ pub(crate) fn commit(
     scratch: &Path,
 ) -> Result<String> {
     let (folder, index) = (origin.root.join(&origin.prefix), scratch.join("dirty-index"));
-    let Uncommitted { new, .. } = Uncommitted::list(origin, matcher, false)?;
-    new.iter().try_for_each(|path| refuse_secret(&folder, path, secrets))?;
+    let Uncommitted { new, edited, .. } = Uncommitted::list(origin, matcher, false)?;
+    new.iter().chain(&edited).try_for_each(|path| refuse_secret(&folder, path, secrets))?;
     // With its time, by which git knows which entries it must look at again.
     let copy = || {
         fs::copy(&origin.index, &index)?;
@@ -97,18 +98,23 @@ pub(crate) fn commit(
 /// A credential's own file would reach both the guest and the branch.
 fn refuse_secret(folder: &Path, path: &Path, secrets: &Masker) -> Result<()> {
     let read = || {
-        let found = fs::symlink_metadata(folder.join(path))?;
-        let is_searched = found.is_file() && found.len() <= LARGEST_SEARCHED;
+        let found = disk::present(fs::symlink_metadata(folder.join(path)))?;
+        let is_searched = found.is_some_and(|it| it.is_file() && it.len() <= LARGEST_SEARCHED);
         if is_searched { fs::read(folder.join(path)) } else { Ok(Vec::new()) }
     };
     let bytes = read().could_not(format_args!("read {}", path.display()))?;
-    let text = String::from_utf8_lossy(&bytes);
-    if secrets.mask(&text) == text {
+    let has_secret = |text: &str| secrets.mask(text) != text;
+    // git fails for a file that HEAD lacks.
+    let committed =
+        || Git::user(folder).line(&["cat-file", "blob", &format!("HEAD:./{}", path.display())]);
+    if !has_secret(&String::from_utf8_lossy(&bytes))
+        || committed().is_ok_and(|old| has_secret(&old))
+    {
         return Ok(());
     }
     Err(Error::input(format!(
         "--dirty would include `{}`, which holds the value of a credential",
         path.display()
     ))
-    .help("add the file to .gitignore, or `hide` it"))
+    .help("take the value out, or add the file to .gitignore"))
 }

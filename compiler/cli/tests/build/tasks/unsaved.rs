@@ -104,8 +104,11 @@ fn ignored_files_are_named_and_small_ones_stay_with_the_task() {
         }
         let saved = host.shell("cd ../state/v1/tasks/t/ignored; find . -type f | sort | xargs cat");
         assert_eq!(saved, "hidden\nplan\nnote\n");
-        let again = "cat src/plan.local; test ! -e target";
+        let again = "cat src/plan.local && mkdir target && touch target/new own && echo own > .git/info/exclude";
         assert_eq!(run(&mut host.guest("--resume", again)).succeeds().stdout, "plan\n");
+        assert_eq!(host.shell("cat ../state/v1/tasks/t/ignored/target/note"), "note\n");
+        run(&mut host.guest("--resume", "test -e own")).succeeds();
+        assert_eq!(host.shell("git branch --list 'agent/*'"), "");
     });
 }
 
@@ -135,7 +138,7 @@ fn a_kept_clone_is_harmless_to_look_at_and_whole_on_resume() {
 #[test]
 #[ignore = "needs root, runtimes and the Debian archive"]
 fn what_setup_made_stays_off_the_branch_until_the_agent_touches_it() {
-    let body = "setup \"echo gen | tee gen other > src/b; rm -f ci/job; mkdir -p target .git/hooks; touch target/x .git/hooks/h\"";
+    let body = "setup \"echo gen | tee gen other > src/b; rm -f ci/job; mkdir -p target .git/hooks; tee target/x .git/hooks/h\"";
     everywhere(body, |host| {
         let said = host.task("echo mine >> other; echo mine > src/a").succeeds().stderr;
         assert!(
@@ -151,6 +154,14 @@ fn what_setup_made_stays_off_the_branch_until_the_agent_touches_it() {
         host.task("echo mine > mine; rm src/a; echo >> envc.kdl").fails(125, &["envc.kdl"]);
         run(&mut host.guest("--resume --task t", "git checkout -q envc.kdl")).succeeds();
         assert_eq!(host.shell("git diff --name-status main agent/t"), "A\tmine\nD\tsrc/a\n");
+        // What the agent made of a product outlasts the next `setup`: kept, handed off or ignored.
+        let edit = "echo mine | tee -a gen src/b > target/x; echo >> envc.kdl";
+        run(&mut host.guest("--task again", edit)).fails(125, &["envc.kdl"]);
+        for _ in 0..2 {
+            let look = "git checkout -q envc.kdl; cat gen src/b target/x";
+            let seen = run(&mut host.guest("--resume --task again", look)).succeeds().stdout;
+            assert_eq!(seen, "gen\nmine\ngen\nmine\nmine\n");
+        }
         run(&mut host.guest("--task moved", "mv secret kept; git add gen")).succeeds();
         assert_eq!(host.shell("git diff --name-only main agent/moved"), "gen\nkept/key\n");
     });
@@ -187,6 +198,12 @@ fn an_exposed_secret_reaches_no_branch() {
         let said = run(&mut host.guest("--task fine", script)).succeeds().stderr;
         assert_eq!(host.shell("git diff --name-only main agent/fine"), "fine\n", "{said}");
 
+        run(&mut host.guest("--task old", "mkdir target; echo $KEY > target/key")).succeeds();
+        let mut rotated = host.guest("--resume --task old", "cp target/key key");
+        run(rotated.env("API_KEY", "another-dummy-value")).fails(125, &["in `key`"]);
+
+        host.shell(&format!("echo {SECRET} >> src/a"));
+        run(&mut host.guest("--dirty", "true")).fails(125, &["--dirty would include `src/a`"]);
         host.shell(&format!("echo {SECRET} > token"));
         run(&mut host.guest("--dirty", "true")).fails(125, &["--dirty would include `token`"]);
     });
