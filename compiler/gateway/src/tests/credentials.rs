@@ -69,7 +69,7 @@ fn a_secret_goes_only_to_its_host_over_verified_tls() {
 
     // Here the gateway reads the other host's requests, and so could add the header to them.
     let world = World::new();
-    let read = r#"allow "other.example" port=HTTPS address="127.0.0.1" path="/*""#;
+    let read = r#"allow "other.example" @https path="/*""#;
     world.start(world.spec(read, &credential)).passes("https://other.example:HTTPS/");
     assert_eq!(received(&world.https, "authorization"), [""]);
 }
