@@ -32,7 +32,13 @@ const GROUPS: &[Group] = &[
     Group { name: "lock", peers: &[("apt-get", "apt")], run: lock::run },
     Group {
         name: "build",
-        peers: &[("mmdebstrap", "mmdebstrap"), ("umoci", "umoci"), ("buildah", "buildah"), TIME],
+        peers: &[
+            ("mmdebstrap", "mmdebstrap"),
+            ("umoci", "umoci"),
+            ("buildah", "buildah"),
+            ("openssl", "openssl"),
+            TIME,
+        ],
         run: build::run,
     },
     Group { name: "task", peers: &[("podman", "podman"), ("runc", "runc")], run: task::run },

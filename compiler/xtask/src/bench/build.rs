@@ -59,7 +59,10 @@ pub(super) fn run(toolchain: &Toolchain) -> Result {
         blobs(&toolchain.folder.join("peer/oci")).values().sum(),
     );
     let unchanged = || timed(|| succeed(&mut toolchain.envc("build --out ../out --offline")));
-    report("Unchanged build", in_turns(SHORT_ROUNDS, [&unchanged])?[0], PEER, theirs);
+    let layers = toolchain.folder.join("out/toolchain.oci/blobs/sha256");
+    let hashing = || timed(|| output(&mut shell("openssl sha256 *", &layers)).map(drop));
+    let [ours, theirs] = in_turns(SHORT_ROUNDS, [&unchanged, &hashing])?;
+    report("Unchanged build", ours, "`openssl sha256` of its layers", theirs);
 
     let (round, most_new) = (Cell::new(0), Cell::new(0.0_f64));
     let with_one_more = || {
