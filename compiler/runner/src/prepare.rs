@@ -175,7 +175,7 @@ fn prepare_clone(
                 let with_submodules = request.environment.workspace.submodules;
                 let clone = PrivateClone::planned(origin, base, work, task.folder.join("git"))
                     .make(&plan.branch, &matcher, Path::new(""), with_submodules)?;
-                let restored = ignored::restore(&outcome.ignored, &saved_files, &clone.work);
+                let restored = ignored::restore(&mut outcome.ignored, &saved_files, &clone.work);
                 let restored = restored.could_not("put the task's ignored files back")?;
                 ignored::keep_ignoring(&clone, &restored)?;
                 let earlier =

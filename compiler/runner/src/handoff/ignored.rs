@@ -98,22 +98,57 @@ pub(crate) fn keep_ignoring(clone: &PrivateClone, restored: &[PathBuf]) -> Resul
     ignore_rules::add(&clone.work, &String::from_iter(rules)).could_not("prepare the clone")
 }
 
-/// Puts those that were saved whole into a new clone, where it has nothing of that name.
-pub(crate) fn restore(ignored: &[Ignored], from: &Path, work: &Path) -> io::Result<Vec<PathBuf>> {
-    let mut files = Vec::new();
-    for place in ignored.iter().filter(|place| place.saved == Saved::Whole) {
-        let Some((path, found)) = disk::unlinked(from, &place.name) else { continue };
-        files.extend(found.is_file().then(|| path.clone()));
-        disk::walk(&path, |path, found| {
-            files.extend(found.is_file().then(|| path.into()));
-            Ok(true)
-        })?;
-    }
-    let files = files.iter().filter_map(|path| path.strip_prefix(from).ok());
-    let is_free = |path: &&Path| {
+/// Puts those that were saved whole into a new clone, where it has nothing of that name. A place
+/// that does not all fit stops counting as whole, so that its copy is never dropped.
+pub(crate) fn restore(
+    ignored: &mut [Ignored],
+    from: &Path,
+    work: &Path,
+) -> io::Result<Vec<PathBuf>> {
+    let is_free = |path: &Path| {
         let is_folder_or_absent =
             |above: &Path| work.join(above).symlink_metadata().map_or(true, |it| it.is_dir());
         work.join(path).symlink_metadata().is_err() && path.ancestors().all(is_folder_or_absent)
     };
-    files.filter(is_free).map(|path| disk::copy(from, path, work).map(|()| path.into())).collect()
+    let mut restored = Vec::new();
+    for place in ignored.iter_mut().filter(|place| place.saved == Saved::Whole) {
+        let Some((path, found)) = disk::unlinked(from, &place.name) else { continue };
+        let mut files = Vec::from_iter(found.is_file().then(|| path.clone()));
+        disk::walk(&path, |path, found| {
+            files.extend(found.is_file().then(|| path.into()));
+            Ok(true)
+        })?;
+        for path in files.iter().filter_map(|path| path.strip_prefix(from).ok()) {
+            if is_free(path) {
+                disk::copy(from, path, work)?;
+                restored.push(path.into());
+            } else {
+                place.saved = Saved::Partly;
+            }
+        }
+    }
+    Ok(restored)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    #[test]
+    fn a_saved_file_that_was_not_put_back_is_not_dropped() {
+        let [old, saved, new] = [(); 3].map(|()| tempfile::tempdir().unwrap());
+        let mut ignored = ["free", "taken"].map(|name| {
+            fs::write(old.path().join(name), "agent").unwrap();
+            Ignored::new(name.as_ref(), vec![(name.into(), 5)])
+        });
+        save(&mut ignored, old.path(), saved.path()).unwrap();
+        fs::write(new.path().join("taken"), "tracked").unwrap();
+
+        assert_eq!(restore(&mut ignored, saved.path(), new.path()).unwrap(), [Path::new("free")]);
+        drop_restored(&ignored, saved.path()).unwrap();
+        assert_eq!(disk::names(saved.path()).unwrap(), ["taken"]);
+        assert_eq!(fs::read_to_string(new.path().join("taken")).unwrap(), "tracked");
+    }
 }
