@@ -64,7 +64,7 @@ runs:
       shell: bash
       run: |
         if [ "$(sysctl -n kernel.apparmor_restrict_unprivileged_userns 2>/dev/null)" = 1 ]; then
-          sed "s|/usr/bin/envc|$RUNNER_TEMP/envc/bin/envc|" "$GITHUB_ACTION_PATH/compiler/dist/files/apparmor" |
+          sed "s|/usr/bin/envc|$RUNNER_TEMP/envc/bin/envc|" "$GITHUB_ACTION_PATH/compiler/dev/dist/files/apparmor" |
             sudo apparmor_parser --replace
         fi
 

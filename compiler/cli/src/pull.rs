@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use envc_error::{Error, Result};
-use envc_registry::{
+use envc_oci::{
     Access, Client, Descriptor, Platform, PublicKey, PulledImage, Reference, Repository,
 };
 use envc_targets::{Form, Machine, Stored};

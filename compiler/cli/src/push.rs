@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use envc_error::{Error, Result};
 use envc_image::Cache;
-use envc_registry::{Access, Client, Descriptor, PrivateKey, Pushed, Reference, Repository};
+use envc_oci::{Access, Client, Descriptor, PrivateKey, Pushed, Reference, Repository};
 use envc_store::Store;
 use envc_targets::{Document, Form, Images, Stored};
 use serde_json::{Value, json};

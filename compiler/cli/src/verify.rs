@@ -4,7 +4,7 @@ use std::path::Path;
 
 use envc_error::{Error, Result};
 use envc_image::Cache;
-use envc_registry::{Access, Client, Descriptor, Reference};
+use envc_oci::{Access, Client, Descriptor, Reference};
 use envc_report::printable;
 use envc_store::{Digest, Store};
 use envc_targets::{Difference, Form, Machine, Target};

@@ -131,7 +131,7 @@ fn public(registries: sidecar::Registries) -> Result<Vec<(Registry, Vec<String>)
         if addresses.iter().all(|url| url.username().is_empty() && url.password().is_none()) {
             return Ok((kind, addresses.into_iter().map(String::from).collect()));
         }
-        let setting = envc_sources::setting_name(kind);
+        let setting = envc_packages::setting_name(kind);
         Err(Error::input(format!(
             "this machine's {kind} source has a login, which no emitted file may hold"
         ))

@@ -8,7 +8,7 @@ use std::path::Path;
 use envc_emit::{GATEWAY_USER, SIDECAR_FOLDER};
 use envc_error::{Context, Error, Result};
 use envc_monitor::Program;
-use envc_registry::{Access, Client, Reference};
+use envc_oci::{Access, Client, Reference};
 use envc_runner::Runtime;
 use envc_schema::lock::{FILE_NAME, Lock};
 use envc_schema::shell_quoted;

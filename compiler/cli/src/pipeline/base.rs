@@ -2,10 +2,10 @@
 
 use std::fs::File;
 
+use envc_apt::{Installed, Request};
 use envc_error::{Error, Result};
 use envc_fetch::Fetcher;
-use envc_registry::{Client, PulledImage, PulledLayer};
-use envc_resolve::{Installed, Request};
+use envc_oci::{Client, PulledImage, PulledLayer};
 use envc_schema::lock::LockedBase;
 use envc_store::{Blob, Digest, Store};
 use jiff::Timestamp;

@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
+use envc_apt::{Request, Sources};
 use envc_error::{Error, Result};
 use envc_fetch::Fetcher;
 use envc_image::{Blueprint, Cache, PackageFile, Plan, Rootfs, User};
-use envc_registry::Descriptor;
-use envc_resolve::{Request, Sources};
+use envc_oci::Descriptor;
 use envc_schema::Span;
 use envc_schema::lock::{BOOT, FORMAT, LockedPackage};
 use envc_schema::model::Environment;

@@ -2,7 +2,7 @@
 
 use envc_error::{Error, Result};
 use envc_image::Rootfs;
-use envc_registry::{Access, Client, Descriptor, PublicKey, Reference};
+use envc_oci::{Access, Client, Descriptor, PublicKey, Reference};
 use envc_schema::model::Cache;
 use envc_schema::{Problem, Spanned};
 use envc_store::Digest;

@@ -8,12 +8,12 @@ use std::sync::{Arc, Mutex, PoisonError};
 use envc_error::{Error, Result};
 use envc_gateway::{Event, Gateway, Spec, WritablePaths};
 use envc_image::{Access, STEP_CERTIFICATES};
+use envc_packages::{CARGO_SETTINGS, cargo_settings};
 use envc_runner::approval::{Reach, reaches_private_address};
 use envc_runner::{Tasks, writable};
 use envc_sandbox::PROXY_PORT;
 use envc_schema::Spanned;
 use envc_schema::model::{Allow, Environment, Network, Registry, Step};
-use envc_sources::{CARGO_SETTINGS, cargo_settings};
 
 use super::approval::Approval;
 use super::locking::Locked;

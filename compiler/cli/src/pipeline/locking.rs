@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
+use envc_apt::{Request, Settings, Sources, Suite};
 use envc_error::Error;
 use envc_fetch::Fetcher;
-use envc_resolve::{Request, Settings, Sources, Suite};
 use envc_schema::lock::{BOOT, LockedEnvironment, LockedSource};
 use envc_schema::model::{Environment, Platform};
 use envc_store::Digest;
@@ -48,7 +48,7 @@ impl Locked<'_> {
         &self,
         kind: envc_schema::model::Registry,
     ) -> Result<GuestSources, Error> {
-        envc_sources::for_guest(kind, &self.folders)
+        envc_packages::for_guest(kind, &self.folders)
     }
 }
 
@@ -213,7 +213,7 @@ impl Solver<'_> {
         let (sources, now) = (Sources::find(request.suite, self.settings)?, Timestamp::now());
         let keep = kept.map_or(&[][..], |old| &old.packages);
         let solved =
-            envc_resolve::resolve(request, installed.as_ref(), keep, &sources, self.fetcher, now)?;
+            envc_apt::resolve(request, installed.as_ref(), keep, &sources, self.fetcher, now)?;
         solved.warnings.iter().for_each(warn);
         (entry.archives, entry.packages) = (solved.archives, solved.packages);
         Ok(())
@@ -238,7 +238,7 @@ impl Solver<'_> {
             _ => self.begin(entry)?,
         }
         let sources = Sources::find(request.suite, self.settings)?;
-        let solved = envc_resolve::resolve_boot(request, &sources, self.fetcher, Timestamp::now())?;
+        let solved = envc_apt::resolve_boot(request, &sources, self.fetcher, Timestamp::now())?;
         solved.warnings.iter().for_each(warn);
         let date = solved.archives.iter().map(|archive| archive.date).max();
         Ok(LockedSource { inputs, date, packages: solved.packages })

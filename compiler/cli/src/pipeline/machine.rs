@@ -3,9 +3,9 @@
 use std::env;
 use std::path::PathBuf;
 
+use envc_apt::Settings;
 use envc_error::{Error, Result};
-use envc_resolve::Settings;
-use envc_sources::{user_folder, user_settings};
+use envc_packages::{user_folder, user_settings};
 use envc_store::Store;
 
 pub(crate) fn open_store() -> Result<Store> {

@@ -1,7 +1,7 @@
 //! From the model to what the resolver takes.
 
+use envc_apt::{Keyring, Repository, Request, Suite};
 use envc_fetch::Address;
-use envc_resolve::{Keyring, Repository, Request, Suite};
 use envc_schema::model::{AptPackage, Base, Environment, Platform, RepositoryFile};
 use envc_schema::{Disk, Files, Problem, Span, Spanned};
 

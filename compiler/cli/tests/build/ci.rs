@@ -229,7 +229,7 @@ fn actionlint_agrees() {
     let script = format!(
         "git init -q; mkdir -p .github/workflows; cp {CHECKOUT}/action.yml .
         for it in {CHECKOUT}/examples/ci/github/*; do sed 's|your-org/envc@.*|./|' $it > .github/workflows/${{it##*/}}; done
-        actionlint; shellcheck {CHECKOUT}/compiler/dist/files/p*"
+        actionlint; shellcheck {CHECKOUT}/compiler/dev/dist/files/p*"
     );
     let project = crate::sharing::project();
     project.shell(&script).succeeds();

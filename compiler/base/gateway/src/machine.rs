@@ -1,0 +1,55 @@
+//! What the gateway takes from the host, in one place so that tests can stand in for it.
+
+use std::io;
+use std::net::{IpAddr, ToSocketAddrs};
+use std::ops::Deref;
+use std::time::SystemTime;
+
+use if_addrs::IfAddr;
+use ipnet::{IpNet, Ipv6Net};
+
+use crate::WritablePaths;
+
+type Resolver = dyn Fn(&str) -> io::Result<Vec<IpAddr>> + Send + Sync;
+
+pub(crate) struct Machine {
+    pub host: envc_packages::Machine,
+    pub resolver: Box<Resolver>,
+    pub clock: Box<dyn Fn() -> SystemTime + Send + Sync>,
+    /// The addresses that lead to this machine or its own network, though they may look public.
+    pub nearby: fn() -> io::Result<Vec<IpNet>>,
+    pub writable: WritablePaths,
+}
+
+impl Machine {
+    pub(crate) fn current() -> Self {
+        let resolver = |name: &str| Ok((name, 0).to_socket_addrs()?.map(|at| at.ip()).collect());
+        Self {
+            host: envc_packages::Machine::current(),
+            resolver: Box::new(resolver),
+            clock: Box::new(SystemTime::now),
+            nearby,
+            writable: WritablePaths::default(),
+        }
+    }
+}
+
+/// In IPv6 the devices of a home or an office have public addresses.
+fn nearby() -> io::Result<Vec<IpNet>> {
+    let range = |interface: if_addrs::Interface| match interface.addr {
+        IfAddr::V4(own) => Ok(IpAddr::V4(own.ip).into()),
+        IfAddr::V6(own) => Ipv6Net::new(own.ip, own.prefixlen).map(IpNet::V6),
+    };
+    if_addrs::get_if_addrs()?
+        .into_iter()
+        .map(|each| range(each).map_err(io::Error::other))
+        .collect()
+}
+
+impl Deref for Machine {
+    type Target = envc_packages::Machine;
+
+    fn deref(&self) -> &Self::Target {
+        &self.host
+    }
+}

@@ -1,0 +1,195 @@
+//! One grant, and the requests and addresses that it admits.
+
+use std::net::IpAddr;
+
+use envc_error::{Error, Result};
+use envc_packages::ClosedScopes;
+use envc_schema::model::{Allow, Forward, GitAccess, Host, HostAccess, Port, Registry};
+use hyper::header::HeaderValue;
+use url::Url;
+
+use crate::address::Scope;
+use crate::destination::{Destination, exact_host, single_address};
+use crate::push::Push;
+use crate::{Masker, form, git, headers, path};
+
+const READING_METHODS: [&str; 3] = ["GET", "HEAD", "OPTIONS"];
+
+pub(crate) struct Rule {
+    pub host: Host,
+    pub port: Port,
+    pub grant: String,
+    pub kind: Kind,
+}
+
+pub(crate) enum Kind {
+    Host(HostAccess),
+    Source(Source),
+    Forward,
+}
+
+/// One address of a package source.
+pub(crate) struct Source {
+    pub registry: Registry,
+    pub login: Option<HeaderValue>,
+    pub closed: ClosedScopes,
+    /// Normalised, with no final slash.
+    base: String,
+    is_tls: bool,
+}
+
+/// What the rules look at in a request.
+pub(crate) struct Asked {
+    pub method: String,
+    /// Normalised, if it can be.
+    pub path: Option<String>,
+    pub query: Option<String>,
+    pub content_types: Vec<String>,
+    pub is_tls: bool,
+    pub is_websocket: bool,
+    pub has_body: bool,
+}
+
+impl Asked {
+    /// What could make a server act otherwise than the method says.
+    pub(crate) fn disguise(&self) -> Option<&'static str> {
+        let fields = self.query.as_deref().unwrap_or_default().split(['&', ';']);
+        if fields.filter_map(|field| field.split('=').next()).any(|n| form::is_method(n.as_bytes()))
+        {
+            return Some("`_method` in a query could change the method");
+        }
+        let reads = READING_METHODS.contains(&self.method.as_str());
+        (reads && self.has_body).then_some("a reading request cannot have a body")
+    }
+}
+
+impl Rule {
+    pub(crate) fn host(access: &HostAccess) -> Self {
+        let grant = Allow::Host(access.clone()).to_string();
+        let (host, port) = (access.host.clone(), access.port);
+        Self { host, port, grant, kind: Kind::Host(access.clone()) }
+    }
+
+    pub(crate) fn source(registry: Registry, url: &Url, masker: &Masker) -> Result<Self> {
+        let parts = || {
+            let is_tls = url.scheme() == "https";
+            let base = path::normalise(url.path()).filter(|_| is_tls || url.scheme() == "http")?;
+            let base = base.trim_end_matches('/').into();
+            let (login, closed) = (headers::login(url, masker), ClosedScopes::of(url));
+            let source = Source { registry, login, closed, base, is_tls };
+            Some((exact_host(url.host_str()?)?, url.port_or_known_default()?, source))
+        };
+        // The address is not quoted: it may hold a password.
+        let (host, port, source) = parts().ok_or_else(|| {
+            Error::input(format!("a source of {registry} packages is not an http or https address"))
+        })?;
+        let grant = Allow::Registry(registry).to_string();
+        Ok(Self { host, port: Port::Number(port), grant, kind: Kind::Source(source) })
+    }
+
+    pub(crate) fn forward(forward: &Forward) -> (Destination, Self) {
+        let (host, port) = (forward.host.clone(), forward.host_port);
+        let grant = format!("forward {}", forward.name);
+        let rule =
+            Self { host: host.clone(), port: Port::Number(port), grant, kind: Kind::Forward };
+        (Destination { host, port }, rule)
+    }
+
+    pub(crate) fn covers(&self, destination: &Destination) -> bool {
+        self.host.covers(&destination.host) && self.port.covers(Port::Number(destination.port))
+    }
+
+    pub(crate) fn access(&self) -> Option<&HostAccess> {
+        if let Kind::Host(access) = &self.kind { Some(access) } else { None }
+    }
+
+    pub(crate) fn package_source(&self) -> Option<&Source> {
+        if let Kind::Source(source) = &self.kind { Some(source) } else { None }
+    }
+
+    /// Whether the gateway must see each request to enforce this.
+    pub(crate) fn is_limited(&self) -> bool {
+        self.judges_path() || self.judges_method()
+    }
+
+    pub(crate) fn judges_method(&self) -> bool {
+        self.access().is_some_and(|access| !access.methods.is_empty())
+    }
+
+    pub(crate) fn judges_refs(&self) -> bool {
+        self.access().is_some_and(|access| access.git.is_some())
+    }
+
+    pub(crate) fn judges_path(&self) -> bool {
+        match &self.kind {
+            Kind::Host(access) => access.path.is_some() || access.git.is_some(),
+            Kind::Source(_) => true,
+            Kind::Forward => false,
+        }
+    }
+
+    pub(crate) fn admits(&self, asked: &Asked) -> bool {
+        let path = asked.path.as_deref();
+        match &self.kind {
+            Kind::Host(access) => {
+                let is_within = |pattern: &String| {
+                    path.is_some_and(|path| {
+                        envc_schema::matches_glob(&path::respell(pattern), path)
+                    })
+                };
+                access.path.as_ref().is_none_or(is_within)
+                    && admits_method(&access.methods, asked)
+                    && access.git.is_none_or(|granted| admits_git(granted, asked))
+            }
+            Kind::Source(source) => {
+                let rest = path.and_then(|path| path.strip_prefix(&source.base));
+                rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+                    && rest.is_some_and(|rest| source.closed.scope_in(rest).is_none())
+                    && asked.is_tls == source.is_tls
+                    && admits_method(&["GET".into(), "HEAD".into()], asked)
+            }
+            Kind::Forward => false,
+        }
+    }
+
+    /// For a rule that admits the request which carries it.
+    pub(crate) fn admits_push(&self, push: &Push, own_branch: Option<&str>) -> bool {
+        let patterns = self.access().map_or(&[][..], |access| &access.branches);
+        let is_granted = |branch: &str| {
+            Some(branch) == own_branch
+                || patterns.iter().any(|pattern| envc_schema::matches_glob(pattern, branch))
+        };
+        !self.judges_refs()
+            || (push.updates.iter().all(|update| update.branch().is_some_and(is_granted))
+                && !push.options.iter().any(|option| git::reaches_further(option)))
+    }
+
+    /// The address to dial without asking DNS.
+    pub(crate) fn pinned(&self, destination: &Destination) -> Option<IpAddr> {
+        destination.address().or_else(|| single_address(self.access()?.address.as_ref()?))
+    }
+
+    pub(crate) fn admits_address(&self, address: IpAddr, scope: Scope) -> bool {
+        let exact = Host::Range(address.to_canonical().into());
+        let names = |host: &Host| matches!(host, Host::Range(_)) && host.covers(&exact);
+        let widest = match &self.kind {
+            Kind::Host(access) if access.address.as_ref().is_some_and(names) => return true,
+            Kind::Host(_) => Scope::Public,
+            // These have no `address=`, and are expected to be nearby.
+            Kind::Source(_) | Kind::Forward => Scope::Private,
+        };
+        names(&self.host) || scope <= widest
+    }
+}
+
+fn admits_method(methods: &[String], asked: &Asked) -> bool {
+    let writes = methods.iter().any(|method| !READING_METHODS.contains(&method.as_str()));
+    let is_listed = methods.contains(&asked.method) && (writes || !asked.is_websocket);
+    methods.is_empty() || (is_listed && asked.disguise().is_none())
+}
+
+fn admits_git(granted: GitAccess, asked: &Asked) -> bool {
+    git::classify(asked).is_some_and(|(needed, _)| needed <= granted)
+        && !asked.is_websocket
+        && asked.disguise().is_none()
+}

@@ -1,0 +1,87 @@
+//! `cargo xtask`: the full test run, the benchmarks, fuzzing, the guards and the packages.
+#![allow(clippy::print_stdout, clippy::print_stderr, reason = "a developer's tool")]
+
+mod bench;
+mod fuzz;
+mod guards;
+mod programs;
+mod test;
+
+use std::path::Path;
+use std::process::{Command, ExitCode};
+
+type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+const USAGE: &str =
+    "usage: cargo xtask test | bench [GROUP…] | fuzz [TARGET…] | guards [WORD…] | dist
+
+  test   install the programs that the tests use, and run every suite
+  bench  time envc beside its peers
+  fuzz   run each fuzz target for five minutes, or for FUZZ_SECONDS
+  guards take each guard of the threat model out, and expect its test to fail
+  dist   make a tarball, a .deb and a wheel in target/dist";
+
+fn main() -> ExitCode {
+    let arguments: Vec<_> = std::env::args().skip(1).collect();
+    let done = match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["test"] => test::run(),
+        ["bench", ref groups @ ..] => bench::run(groups),
+        ["fuzz", ref targets @ ..] => fuzz::run(targets),
+        ["guards", ref words @ ..] => guards::run(words),
+        ["dist"] => dist(),
+        _ => Err(USAGE.into()),
+    };
+    done.map_or_else(
+        |error| {
+            eprintln!("{error}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}
+
+fn dist() -> Result {
+    // Naming the target keeps the flags from build scripts and macros, which cannot be static.
+    let target = format!("{}-unknown-linux-gnu", std::env::consts::ARCH);
+    let mut build = cargo(&["build", "--release", "--locked", "--target-dir=target", "--target"]);
+    // No path of the builder's may reach the binary, through a panic's message.
+    let home = std::env::home_dir().unwrap_or_default();
+    let home = std::env::var_os("CARGO_HOME").map_or(home.join(".cargo"), Into::into);
+    let flags =
+        format!("-Ctarget-feature=+crt-static\x1f--remap-path-prefix={}=cargo", home.display());
+    succeed(build.arg(&target).env("CARGO_ENCODED_RUSTFLAGS", flags))?;
+    let program = format!("target/{target}/release/envc");
+    succeed(&mut cargo(&[
+        "run",
+        "--quiet",
+        "--locked",
+        "--package=envc-dist",
+        &program,
+        "target/dist",
+    ]))
+}
+
+fn workspace() -> &'static Path {
+    Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../../.."))
+}
+
+fn cargo(arguments: &[&str]) -> Command {
+    let mut command = Command::new(env!("CARGO"));
+    command.current_dir(workspace()).args(arguments);
+    // What `cargo run` set for this program would make build scripts run again.
+    for (name, _) in std::env::vars_os() {
+        let name = name.to_string_lossy();
+        if name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_") {
+            command.env_remove(&*name);
+        }
+    }
+    command
+}
+
+fn succeed(command: &mut Command) -> Result {
+    let name = command.get_program().display().to_string();
+    match command.status().map_err(|error| format!("could not run {name}: {error}"))? {
+        status if status.success() => Ok(()),
+        status => Err(format!("{name} failed ({status})").into()),
+    }
+}
