@@ -1,4 +1,4 @@
-//! The one error of locking and building: what went wrong, whose fault it is, and the mend.
+//! The one error of locking and building: what went wrong, whose fault it is, and the fix.
 
 use std::fmt::{self, Display};
 use std::io;
@@ -20,9 +20,17 @@ pub enum Blame {
     Outside,
 }
 
+/// What a caller may act on. No code reads an error's message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Kind {
+    /// No caller tells it from others.
+    Other,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Error {
     pub blame: Blame,
+    pub kind: Kind,
     pub message: String,
     /// Supporting lines, such as a script's output.
     pub details: Vec<String>,
@@ -43,8 +51,12 @@ impl Error {
     }
 
     fn new(blame: Blame, message: impl Display) -> Self {
-        let message = message.to_string();
-        Self { blame, message, details: Vec::new(), help: None, subject: None, stage: None }
+        let (kind, message) = (Kind::Other, message.to_string());
+        Self { blame, kind, message, details: Vec::new(), help: None, subject: None, stage: None }
+    }
+
+    pub fn kind(self, kind: Kind) -> Self {
+        Self { kind, ..self }
     }
 
     pub fn help(self, help: impl Display) -> Self {
