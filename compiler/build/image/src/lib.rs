@@ -20,7 +20,7 @@ mod layer;
 mod metered;
 mod package;
 mod plan;
-mod progress;
+pub mod progress;
 mod rootfs;
 mod step;
 mod system;

@@ -1,35 +1,44 @@
-//! Bars on a terminal, and nothing elsewhere.
+//! How far a build has come. The worker is a process of its own, so it is told once how to show that.
 
-use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
+use std::sync::OnceLock;
 
-pub(crate) struct Progress(MultiProgress);
+#[derive(Clone, Copy)]
+pub enum Unit {
+    Bytes,
+    Items,
+    /// Steps whose number would mean nothing to a user.
+    Percent,
+}
+
+/// Shows one piece of work until it is dropped.
+pub trait Meter: Send + Sync {
+    fn advance(&self, amount: u64);
+    /// Names what is being worked on now.
+    fn describe(&self, text: String);
+}
+
+/// Makes a meter from a label and a total.
+pub type NewMeter = fn(&'static str, u64, Unit) -> Box<dyn Meter>;
+
+static NEW_METER: OnceLock<NewMeter> = OnceLock::new();
+
+pub fn show_with(new: NewMeter) {
+    NEW_METER.get_or_init(|| new);
+}
+
+#[derive(Default)]
+pub(crate) struct Progress(Option<Box<dyn Meter>>);
 
 impl Progress {
-    pub(crate) fn new() -> Self {
-        Self(MultiProgress::new())
+    pub(crate) fn new(label: &'static str, total: u64, unit: Unit) -> Self {
+        Self(NEW_METER.get().filter(|_| total > 0).map(|new| new(label, total, unit)))
     }
 
-    pub(crate) fn bytes(&self, label: &'static str, total: u64) -> ProgressBar {
-        self.bar(label, total, "{bytes}/{total_bytes}")
+    pub(crate) fn advance(&self, amount: u64) {
+        self.0.iter().for_each(|meter| meter.advance(amount));
     }
 
-    pub(crate) fn count(&self, label: &'static str, total: usize) -> ProgressBar {
-        self.bar(label, total as u64, "{pos}/{len}")
-    }
-
-    pub(crate) fn percent(&self, label: &'static str, total: usize) -> ProgressBar {
-        self.bar(label, total as u64, "{percent}%")
-    }
-
-    fn bar(&self, label: &'static str, total: u64, figures: &str) -> ProgressBar {
-        if total == 0 {
-            return ProgressBar::hidden();
-        }
-        let template = format!("{{prefix:>12.cyan.bold}} [{{bar:28}}] {figures} {{wide_msg}}");
-        let style = ProgressStyle::with_template(&template)
-            .unwrap_or_else(|_| ProgressStyle::default_bar());
-        let bar =
-            ProgressBar::new(total).with_style(style.progress_chars("=> ")).with_prefix(label);
-        self.0.add(bar.with_finish(ProgressFinish::AndClear))
+    pub(crate) fn describe(&self, text: &str) {
+        self.0.iter().for_each(|meter| meter.describe(text.replace(char::is_control, " ")));
     }
 }
