@@ -7,26 +7,21 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use envc_error::{Error, Result};
 use envc_fetch::{CONNECTIONS, Fetcher};
-use indicatif::ProgressBar;
 
 use crate::package::Package;
-use crate::progress::Progress;
+use crate::progress::{Progress, Unit};
 use crate::{Blueprint, PackageFile};
 
 /// The packages, sorted by name.
-pub(crate) fn fetch_and_unpack(
-    blueprint: &Blueprint,
-    fetcher: &Fetcher,
-    progress: &Progress,
-) -> Result<Vec<Package>> {
+pub(crate) fn fetch_and_unpack(blueprint: &Blueprint, fetcher: &Fetcher) -> Result<Vec<Package>> {
     let store = fetcher.store();
     // Largest first, so that no core is left with a long job at the end.
     let mut queue: Vec<_> = blueprint.packages.iter().map(|file| (file, OnceLock::new())).collect();
     queue.sort_by_key(|(file, _)| Reverse(file.blob.size));
     let missing = blueprint.packages.iter().filter(|file| !store.has(file.blob));
-    let downloading = progress
-        .bytes("Downloading", missing.fold(0, |sum, file| file.blob.size.saturating_add(sum)));
-    let unpacking = progress.count("Unpacking", queue.len());
+    let bytes = missing.fold(0, |sum, file| file.blob.size.saturating_add(sum));
+    let downloading = Progress::new("Downloading", bytes, Unit::Bytes);
+    let unpacking = Progress::new("Unpacking", queue.len() as u64, Unit::Items);
 
     let (next, failed) = (AtomicUsize::new(0), AtomicBool::new(false));
     rayon::in_place_scope_fifo(|pool| {
@@ -45,7 +40,7 @@ pub(crate) fn fetch_and_unpack(
                             Package::unpack(deb, file, &blueprint.architecture, &spool)
                         });
                         failed.fetch_or(slot.get_or_init(|| package).is_err(), Relaxed);
-                        unpacking.inc(1);
+                        unpacking.advance(1);
                     }
                 });
             }
@@ -62,13 +57,14 @@ pub(crate) fn fetch_and_unpack(
 impl PackageFile {
     /// From the store, after a download if need be.
     pub fn open(&self, fetcher: &Fetcher) -> Result<File> {
-        fetch(self, fetcher, &ProgressBar::hidden())
+        fetch(self, fetcher, &Progress::default())
     }
 }
 
-fn fetch(file: &PackageFile, fetcher: &Fetcher, bar: &ProgressBar) -> Result<File> {
+fn fetch(file: &PackageFile, fetcher: &Fetcher, bar: &Progress) -> Result<File> {
     let shown = AtomicU64::new(0);
-    let show = |received: u64| bar.inc(received.saturating_sub(shown.fetch_max(received, Relaxed)));
+    let show =
+        |received: u64| bar.advance(received.saturating_sub(shown.fetch_max(received, Relaxed)));
     let found = fetcher.blob(file.blob, &file.addresses, &show);
     let PackageFile { name, version, addresses, .. } = file;
     found.map_err(|error| error.about(name))?.ok_or_else(|| {

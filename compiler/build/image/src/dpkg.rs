@@ -17,7 +17,7 @@ use envc_sandbox::Sandbox;
 use crate::Blueprint;
 use crate::disk::Disk;
 use crate::package::Package;
-use crate::progress::Progress;
+use crate::progress::{Progress, Unit};
 use database::Database;
 use files::Files;
 pub(crate) use order::Order;
@@ -31,7 +31,6 @@ pub(crate) fn install(
     blueprint: &Blueprint,
     disk: &Disk,
     sandbox: &Sandbox,
-    progress: &Progress,
 ) -> Result<()> {
     let has_dpkg = order.packages().any(|package| package.name == "dpkg");
     let needs_dpkg =
@@ -52,7 +51,7 @@ pub(crate) fn install(
             disk,
             sandbox,
             blueprint,
-            progress.percent("Installing", 2 * order.packages().count()),
+            Progress::new("Installing", 2 * order.packages().count() as u64, Unit::Percent),
         ),
         configured: BTreeSet::new(),
     };
@@ -101,7 +100,7 @@ impl<'a> Installer<'a> {
 
     fn unpack(&mut self, package: &'a Package) -> Result<()> {
         let placed = self.files.place(package)?;
-        self.scripts.bar.inc(1);
+        self.scripts.bar.advance(1);
         self.database.add(package, &placed).could_not("write dpkg's database")
     }
 

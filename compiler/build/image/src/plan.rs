@@ -5,7 +5,7 @@ use envc_fetch::Fetcher;
 use envc_sandbox::{Ids, Owners};
 use envc_store::{Digest, Store};
 
-use crate::progress::Progress;
+use crate::progress::{Progress, Unit};
 use crate::{Blueprint, Rootfs, Tree, base, system};
 
 const RECORD_KIND: &str = "rootfs";
@@ -104,13 +104,14 @@ impl<'a> Plan<'a> {
             }
             None => Tree::open(rootfs, blueprint, fetcher, &owners)?,
         };
-        let bar = Progress::new().count("Adding", self.stages.len());
+        let bar = Progress::new("Adding", self.stages.len() as u64, Unit::Items);
+        bar.advance(done as u64);
         for (at, stage) in self.stages.iter().enumerate().skip(done) {
-            bar.set_position(at as u64);
-            bar.set_message(stage.title().replace(char::is_control, " "));
+            bar.describe(&stage.title());
             let added = stage.apply(&mut tree).and_then(|()| tree.commit(&stage.title()));
             added.map_err(|error| Error { stage: Some(at as u16), ..error })?;
             remember(at + 1, &mut tree.rootfs)?;
+            bar.advance(1);
         }
         Ok(tree.rootfs.clone())
     }

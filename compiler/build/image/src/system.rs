@@ -15,7 +15,7 @@ use rayon::ThreadPoolBuilder;
 use crate::disk::Disk;
 use crate::layer::shipped::Shipped;
 use crate::package::Package;
-use crate::progress::Progress;
+use crate::progress::{Progress, Unit};
 use crate::{Blueprint, Cache, Layer, Rootfs, account, download, dpkg, layer, tidy};
 
 /// Whether scripts could be run here.
@@ -47,26 +47,24 @@ pub(crate) fn assemble(
     let disk = lay_out(&root, &owners, &skeleton)?;
     let sandbox = Sandbox::new(&root, &owners, &blueprint.architecture)?;
 
-    let progress = Progress::new();
-    let packages = download::fetch_and_unpack(blueprint, fetcher, &progress)?;
+    let packages = download::fetch_and_unpack(blueprint, fetcher)?;
     let order = dpkg::Order::new(&packages, &blueprint.architecture);
     let shipped = Shipped::new([&skeleton].into_iter().chain(order.packages()))?;
 
     let failed = AtomicBool::new(false);
     let mut finishing = None;
     let (package_layers, finished) = std::thread::scope(|scope| {
-        let package_layers = scope.spawn(|| {
-            in_background(|| shipped.write_layers((blueprint, cache), store, &failed, &progress))
-        });
+        let package_layers = scope
+            .spawn(|| in_background(|| shipped.write_layers((blueprint, cache), store, &failed)));
         let mut finish = || {
             tidy::prevent(&disk)?;
-            dpkg::install(&order, blueprint, &disk, &sandbox, &progress)?;
-            let bar = finishing.insert(progress.count("Finishing", 3));
+            dpkg::install(&order, blueprint, &disk, &sandbox)?;
+            let bar = finishing.insert(Progress::new("Finishing", 3, Unit::Items));
             let account = account::create(&disk, blueprint)?;
             let warnings = tidy::clean(&disk, &|path| shipped.has(path))?;
-            bar.inc(1);
+            bar.advance(1);
             let last_layer = layer::changes::write(&disk, &shipped, blueprint.epoch, store)?;
-            bar.inc(1);
+            bar.advance(1);
             Ok((last_layer, account, warnings))
         };
         let finished = finish().inspect_err(|_: &Error| failed.store(true, Ordering::Relaxed));

@@ -10,13 +10,12 @@ use super::Order;
 use super::scripts::Scripts;
 use crate::entry::{Entry, Kind};
 use crate::package::Package;
-use crate::progress::Progress;
+use crate::progress::{Progress, Unit};
 use crate::tree::BUILD_FOLDER;
 use crate::{Blueprint, Tree, download, tidy};
 
 pub(crate) fn install(tree: &mut Tree, blueprint: &Blueprint) -> Result<()> {
-    let progress = Progress::new();
-    let packages = download::fetch_and_unpack(blueprint, tree.fetcher(), &progress)?;
+    let packages = download::fetch_and_unpack(blueprint, tree.fetcher())?;
     let path_of = |name: &str| format!("/{BUILD_FOLDER}/{}.deb", name.replace('/', ""));
     for package in &blueprint.packages {
         let file = File::open(tree.fetcher().store().blob_path(package.blob.digest));
@@ -24,7 +23,7 @@ pub(crate) fn install(tree: &mut Tree, blueprint: &Blueprint) -> Result<()> {
         tree.place("", &entry, file.could_not("read from the store")?)?;
     }
     tidy::prevent(&tree.disk)?;
-    let bar = progress.percent("Installing", packages.len());
+    let bar = Progress::new("Installing", packages.len() as u64, Unit::Percent);
     let scripts = Scripts::new(&tree.disk, &tree.sandbox, blueprint, bar);
 
     let (mut waiting, mut configured) = (Vec::new(), BTreeSet::new());

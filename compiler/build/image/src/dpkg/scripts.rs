@@ -4,11 +4,11 @@ use std::io;
 
 use envc_error::{Context, Error, Result};
 use envc_sandbox::{Outcome, Sandbox};
-use indicatif::ProgressBar;
 
 use crate::disk::Disk;
 use crate::entry::{Entry, Kind};
 use crate::package::Package;
+use crate::progress::Progress;
 use crate::{Blueprint, tidy};
 
 /// Where dpkg keeps a package's control files while its `preinst` runs; debconf looks there.
@@ -34,7 +34,7 @@ pub(super) struct Scripts<'a> {
     disk: &'a Disk<'a>,
     sandbox: &'a Sandbox<'a>,
     epoch: String,
-    pub(super) bar: ProgressBar,
+    pub(super) bar: Progress,
 }
 
 /// Whether `awk` was lent.
@@ -45,7 +45,7 @@ impl<'a> Scripts<'a> {
         disk: &'a Disk<'a>,
         sandbox: &'a Sandbox<'a>,
         blueprint: &Blueprint,
-        bar: ProgressBar,
+        bar: Progress,
     ) -> Self {
         Self { disk, sandbox, epoch: blueprint.epoch.to_string(), bar }
     }
@@ -137,8 +137,8 @@ impl<'a> Scripts<'a> {
         let mut current = subject.to_owned();
         let outcome = self.sandbox.run(command, &environment, &mut |line| {
             if let Some(name) = package_after("Setting up ", line) {
-                self.bar.inc(1);
-                self.bar.set_message(name.to_owned());
+                self.bar.advance(1);
+                self.bar.describe(name);
                 current = name.into();
             } else if let Some(name) = package_after("Processing triggers for ", line) {
                 current = name.into();

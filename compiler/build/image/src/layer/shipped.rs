@@ -13,13 +13,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use envc_error::{Error, Result};
 use envc_store::{Digest, Hashing, Store};
-use indicatif::ProgressBar;
 use rayon::prelude::*;
 
 use super::writer::LayerWriter;
 use crate::entry::{Entry, Kind};
 use crate::package::Package;
-use crate::progress::Progress;
+use crate::progress::{Progress, Unit};
 use crate::{Blueprint, Cache, Layer};
 
 /// A source package with this much to download gets a layer to itself, up to `MOST_OWN_LAYERS`.
@@ -145,15 +144,14 @@ impl<'a> Shipped<'a> {
         (blueprint, cache): (&Blueprint, Cache),
         store: &Store,
         cancelled: &AtomicBool,
-        progress: &Progress,
     ) -> Result<Vec<Layer>> {
-        let bar =
-            progress.bytes("Compressing", self.nodes.values().map(|node| node.entry.size()).sum());
+        let bytes = self.nodes.values().map(|node| node.entry.size()).sum();
+        let bar = Progress::new("Compressing", bytes, Unit::Bytes);
         let write = |paths: &BTreeSet<&Path>| {
             let key = self.key(paths, blueprint);
             let known = store.record::<Layer>(RECORD_KIND, key).filter(|_| cache == Cache::Use);
             if let Some(layer) = known.filter(|layer| store.has(layer.blob)) {
-                bar.inc(paths.iter().map(|path| self.nodes[*path].entry.size()).sum());
+                bar.advance(paths.iter().map(|path| self.nodes[*path].entry.size()).sum());
                 return Ok(layer);
             }
             let layer = self.write_layer(paths, store, cancelled, &bar)?;
@@ -214,7 +212,7 @@ impl<'a> Shipped<'a> {
         paths: &BTreeSet<&Path>,
         store: &Store,
         cancelled: &AtomicBool,
-        bar: &ProgressBar,
+        bar: &Progress,
     ) -> Result<Layer> {
         let mut writer = LayerWriter::new(store)?;
         let mut first_names = HashMap::new();
@@ -237,7 +235,7 @@ impl<'a> Shipped<'a> {
                 }
                 _ => writer.add(entry, &mut std::io::empty())?,
             }
-            bar.inc(entry.size());
+            bar.advance(entry.size());
         }
         writer.finish()
     }
