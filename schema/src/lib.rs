@@ -8,6 +8,7 @@ pub mod assist;
 mod files;
 mod formats;
 mod grammar;
+pub mod grants;
 pub mod lock;
 mod lower;
 pub mod model;
@@ -19,6 +20,7 @@ mod source;
 pub mod syntax;
 #[cfg(test)]
 mod tests;
+mod version;
 
 pub use files::{Disk, FileKind, Files, MemoryFiles, Repository, resolve_links};
 pub use formats::{Data, shell_quoted};
@@ -26,6 +28,7 @@ pub use lower::Loader;
 pub use patterns::{Patterns, matches_glob};
 pub use problem::{Fix, Problem, nearest};
 pub use source::{FileId, Source, Sources, Span, Spanned, decode};
+pub use version::compare_versions;
 
 /// What a definition and a policy mean once imports and templates are applied.
 #[derive(schemars::JsonSchema)]

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use envc_deb::compare_versions;
+use envc_schema::compare_versions;
 use envc_schema::lock::{LockedBase, LockedEnvironment, LockedPackage};
 use envc_schema::model::{Base, Date};
 use envc_schema::{FileId, Sources, Span};

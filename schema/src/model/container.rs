@@ -182,6 +182,15 @@ pub struct Unread {
     pub help: String,
 }
 
+impl PublishedPort {
+    /// The one address of the host that it is on. `None` is all of them.
+    pub fn address(&self) -> Option<&str> {
+        let is_all =
+            |address: &&str| ["", "0.0.0.0", "::"].contains(&address.trim_matches(['[', ']']));
+        self.host_address.as_deref().filter(|address| !is_all(address))
+    }
+}
+
 impl Container {
     /// One that says nothing.
     pub fn new(format: Format, role: Role) -> Self {

@@ -5,6 +5,7 @@ use crate::{FileId, Span, Spanned};
 
 model! {
     /// One definition file with all that it imports.
+    #[derive(Default)]
     pub struct Definition {
         pub environments: Vec<Environment>,
         /// Each template of a file that has no environment, composed as if it were one.
@@ -158,6 +159,13 @@ impl User {
     /// A guest path with a leading `~` replaced by this user's home.
     pub fn expand(&self, path: &str) -> String {
         path.strip_prefix('~').map_or_else(|| path.into(), |rest| self.home() + rest)
+    }
+}
+
+impl Privilege {
+    /// Whether it reaches the host even from inside a VM.
+    pub fn is_of_host(&self) -> bool {
+        matches!(self, Self::Device(_) | Self::HostNamespace(_))
     }
 }
 

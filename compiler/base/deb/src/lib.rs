@@ -4,10 +4,9 @@ mod compression;
 mod control;
 mod package;
 mod relation;
-mod version;
 
 pub use compression::{Compression, decompress};
 pub use control::{Paragraph, paragraphs};
+pub use envc_schema::compare_versions;
 pub use package::{Member, read_members};
 pub use relation::{Relation, alternatives, relations};
-pub use version::compare_versions;
