@@ -1,24 +1,17 @@
 //! `download` and `copy`.
 
-use envc_fixtures::Tar;
-use envc_store::Digest;
-
-use crate::image::{Image, gzip};
-use crate::project::{Project, tool_and_library};
-
-fn project() -> Project {
-    Project::new(&tool_and_library("1"), "tool")
-}
+use crate::image::gzip;
+use crate::*;
 
 fn download(project: &Project, name: &str, bytes: &[u8], rest: &str) -> String {
-    project.write(&format!("served/{name}"), bytes);
+    project.write(&format!("../served/{name}"), bytes);
     let (url, hash) = (&project.server.url, Digest::of(bytes).hex());
     format!("download \"{url}/{name}\" sha256=\"{hash}\" {rest}")
 }
 
 #[test]
 fn downloads_are_placed_or_unpacked_for_anyone_to_read() {
-    let project = project();
+    let project = Project::tool();
     let archive = Tar::default()
         .file("bin/run", "#!/bin/sh")
         .file("notes", "text")
@@ -31,7 +24,7 @@ fn downloads_are_placed_or_unpacked_for_anyone_to_read() {
         download(&project, "other", b"other", "to=\"/opt/other\" platform=\"linux/arm64\""),
     ];
     project.add_to_image(&lines.join("\n"));
-    let image = Image::read(&project.build("").path);
+    let image = project.image();
     let rights = |path| image.get(path).rights.as_str();
     assert_eq!((rights("usr/bin/script"), &*image.get("bin").text), ("755 0:0", "usr/bin"));
     assert_eq!([rights("opt/kit/bin/run"), rights("opt/kit/notes")], ["755 0:0", "644 0:0"]);
@@ -46,11 +39,11 @@ fn downloads_are_placed_or_unpacked_for_anyone_to_read() {
 
 #[test]
 fn a_download_that_is_wrong_or_leaves_its_folder_is_refused_at_its_line() {
-    let project = project();
+    let project = Project::tool();
     project.add_to_image(&download(&project, "file", b"promised", "to=\"/opt/file\""));
-    project.write("served/file", "swapped!");
+    project.write("../served/file", "swapped!");
     project.envc("build").fails(3, &["has the wrong hash", "envc.kdl:5:"]);
-    let swapped = format!("store/v1/blobs/sha256/{}", Digest::of("swapped!").hex());
+    let swapped = format!("../store/v1/blobs/sha256/{}", Digest::of("swapped!").hex());
     assert!(!project.path(&swapped).exists());
 
     for (bytes, why) in [
@@ -67,12 +60,12 @@ fn a_download_that_is_wrong_or_leaves_its_folder_is_refused_at_its_line() {
 
 #[test]
 fn a_copy_has_only_what_every_checkout_has() {
-    let project = project();
+    let project = Project::tool();
     project.add_to_image("copy \"config\" to=\"/etc/app\"\ncopy \"config/a\" to=\"/etc/alone\"");
     let setup = "git init -q; mkdir -p config/sub; echo a > config/a; echo b > config/sub/run
         chmod +x config/sub/run; ln -s /etc/hostname config/link; printf '.env\\nrun\\n' > .gitignore
         git add -f config/sub/run; echo private >> .git/info/exclude";
-    project.shell(setup).succeeds();
+    project.output(setup);
     let built = project.build("");
     let image = Image::read(&built.path);
     assert_eq!([&image.get("etc/app/a").text, &image.get("etc/alone").text], ["a\n", "a\n"]);
@@ -81,17 +74,17 @@ fn a_copy_has_only_what_every_checkout_has() {
 
     let drift =
         "touch config/.env config/private; mkdir config/empty; chmod go= -R config; touch config/a";
-    project.shell(drift).succeeds();
+    project.output(drift);
     assert_eq!(project.build("--no-cache").digest, built.digest);
 }
 
 #[test]
 fn a_changed_file_rebuilds_from_its_stage_and_changes_only_its_layer() {
-    let project = project();
+    let project = Project::tool();
     project.add_to_image("copy a to=\"/opt/a\"\ncopy b to=\"/opt/b\"\ncopy c to=\"/opt/c\"");
-    project.shell("touch a b c").succeeds();
-    let before = Image::read(&project.build("").path).layer_digests;
-    project.write("project/b", "new");
+    project.output("touch a b c");
+    let before = project.image().layer_digests;
+    project.write("b", "new");
     let ran = project.envc("build --format json");
     assert!(ran.stderr.contains("starting at copy to /opt/b"), "{}", ran.stderr);
     let built = ran.artifacts().remove(0);
@@ -102,7 +95,7 @@ fn a_changed_file_rebuilds_from_its_stage_and_changes_only_its_layer() {
 
 #[test]
 fn a_copy_of_nothing_or_over_a_folder_is_refused() {
-    let project = project();
+    let project = Project::tool();
     project.add_to_image("copy missing to=\"/opt/a\"");
     project.envc("build").fails(2, &["there is no `missing`", "envc.kdl:5:"]);
     project.add_to_image("copy key.asc to=\"/opt/new/\"");

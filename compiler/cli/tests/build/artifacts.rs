@@ -1,26 +1,15 @@
 //! What `build` prints and writes, and what it refuses to build.
 
-use std::fs;
-
-use envc_fixtures::Deb;
-use serde_json::{Value, json};
-
-use crate::image::Image;
-use crate::project::{Project, tool_and_library};
+use crate::*;
 
 const IMAGE: &str = r#"image { debian trixie key="key.asc"; apt tool }"#;
 
-fn project() -> Project {
-    Project::new(&tool_and_library("1"), "tool")
-}
-
 #[test]
 fn json_has_the_promised_fields() {
-    let project = project();
+    let project = Project::tool();
     let ran = project.envc("build --format json --target oci,archive --out out").succeeds();
     let printed: Value = serde_json::from_str(&ran.stdout).unwrap();
-    let index: Value =
-        serde_json::from_str(&project.read("project/out/agent.oci/index.json")).unwrap();
+    let index: Value = serde_json::from_str(&project.read("out/agent.oci/index.json")).unwrap();
     let tagged = &index["manifests"][0];
     assert_eq!(tagged["annotations"]["org.opencontainers.image.ref.name"], "agent");
     let artifact = |target, name| {
@@ -29,7 +18,7 @@ fn json_has_the_promised_fields() {
             "target": target,
             "platforms": [format!("linux/{}", tagged["platform"]["architecture"].as_str().unwrap())],
             "digest": tagged["digest"],
-            "path": project.path("project/out").join(name),
+            "path": project.path("out").join(name),
             "hermetic": true,
         })
     };
@@ -39,11 +28,11 @@ fn json_has_the_promised_fields() {
 
 #[test]
 fn the_configuration_follows_the_definition() {
-    let project = project();
+    let project = Project::tool();
     project.define(&format!(
         "{IMAGE}\nuser dev uid=60000\nenv PATH=\"/opt/bin:$PATH\" NOTE=\"a \\\"b\\\" $HOME\"\ncommand tool \"--x y\"\nworkspace at=\"/src/app\""
     ));
-    let image = Image::read(&project.build("").path);
+    let image = project.image();
     let path = "PATH=/opt/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
     let expected = json!({
         "User": "60000:60000",
@@ -59,14 +48,15 @@ fn the_configuration_follows_the_definition() {
 
 #[test]
 fn the_user_may_not_share_a_system_group() {
-    let project = Project::new(&[Deb::new("tool", "1").file("etc/group", "sudo:x:27:\n")], "tool");
+    let project =
+        Project::with_mirror(&[Deb::new("tool", "1").file("etc/group", "sudo:x:27:\n")], "tool");
     project.define(&format!("{IMAGE}\nuser agent uid=27"));
     project.envc("build").fails(2, &["already has the group `sudo` with id 27", "envc.kdl:4:"]);
 }
 
 #[test]
 fn an_unchanged_build_does_no_work() {
-    let project = project();
+    let project = Project::tool();
     let first = project.envc("build --target oci,archive").succeeds();
     project.server.take_requests();
     let second = project.envc("build --target oci,archive").succeeds();
@@ -79,16 +69,15 @@ fn an_unchanged_build_does_no_work() {
 
 #[test]
 fn a_layout_keeps_other_tags_and_drops_its_own_old_blobs() {
-    let project = project();
-    let blobs =
-        || fs::read_dir(project.path("project/out/agent.oci/blobs/sha256")).unwrap().count();
+    let project = Project::tool();
+    let blobs = || fs::read_dir(project.path("out/agent.oci/blobs/sha256")).unwrap().count();
     project.build("--out out");
     let count = blobs();
     project.define(&format!("{IMAGE}\nenv A=b"));
     let kept = project.build("--out out").digest;
     assert_eq!(blobs(), count);
 
-    let index = "project/out/agent.oci/index.json";
+    let index = "out/agent.oci/index.json";
     project.write(index, project.read(index).replace("\"agent\"", "\"mine\""));
     project.define(IMAGE);
     project.build("--out out");
@@ -99,9 +88,9 @@ fn a_layout_keeps_other_tags_and_drops_its_own_old_blobs() {
 
 #[test]
 fn folders_that_envc_did_not_make_are_not_replaced() {
-    let project = project();
+    let project = Project::tool();
     for target in ["oci", "bundle"] {
-        let notes = format!("project/out/agent.{target}/notes");
+        let notes = format!("out/agent.{target}/notes");
         project.write(&notes, "mine");
         project
             .envc(&format!("build --out out --target {target}"))
@@ -112,7 +101,7 @@ fn folders_that_envc_did_not_make_are_not_replaced() {
 
 #[test]
 fn nodes_that_no_image_can_enforce_are_named() {
-    let project = project();
+    let project = Project::tool();
     project.define(&format!("{IMAGE}\nnetwork {{ allow \"api.example\" }}\nresources cpus=2"));
     let ran = project.envc("build").succeeds();
     assert!(
@@ -129,8 +118,8 @@ fn a_dangerous_definition_is_not_built() {
         (r#"workspace "." mode=bind"#, "git-hooks-writable"),
         (r#"mount "~/.aws" at="~/.aws""#, "credential-file-mounted"),
     ] {
-        let project = project();
-        project.write("project/.git/HEAD", "ref: refs/heads/main\n");
+        let project = Project::tool();
+        project.write(".git/HEAD", "ref: refs/heads/main\n");
         project.define(&format!("{IMAGE}\n{line}"));
         project.envc("build").fails(1, &[rule, "envc.kdl:4:"]);
         assert_eq!((project.lock(), project.server.take_requests()), (String::new(), Vec::new()));
@@ -139,7 +128,7 @@ fn a_dangerous_definition_is_not_built() {
 
 #[test]
 fn a_waiver_that_has_since_expired_does_not_stop_a_build() {
-    let project = project();
+    let project = Project::tool();
     let mount = r#"mount "/var/run/docker.sock" at="/var/run/docker.sock""#;
     project.define(&format!(
         "{IMAGE}\n{mount}\nwaive runtime-socket reason=\"Old\" until=\"2020-01-01\""

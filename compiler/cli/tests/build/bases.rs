@@ -1,18 +1,14 @@
 //! `from`, against a registry of plain files.
 
-use envc_fixtures::Tar;
-use envc_store::Digest;
-use serde_json::{Value, json};
-
-use crate::image::{Image, gzip};
-use crate::project::Project;
+use crate::image::gzip;
+use crate::*;
 
 const ARCHITECTURE: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
 
 /// Serves an image with Docker's media types as `base:1`, after `spoil` has seen its configuration.
 pub(crate) fn serve(project: &Project, layers: &[&[&str]], spoil: impl Fn(&mut Value)) -> String {
     let describe = |kind: &str, bytes: &[u8]| {
-        project.write(&format!("served/v2/base/blobs/{}", Digest::of(bytes)), bytes);
+        project.write(&format!("../served/v2/base/blobs/{}", Digest::of(bytes)), bytes);
         json!({ "mediaType": format!("application/vnd.docker.{kind}"), "digest": Digest::of(bytes), "size": bytes.len() })
     };
     let tars: Vec<_> = layers.iter().map(|items| Tar::of(items).bytes()).collect();
@@ -29,14 +25,14 @@ pub(crate) fn serve(project: &Project, layers: &[&[&str]], spoil: impl Fn(&mut V
     })
     .to_string();
     for name in ["1".into(), Digest::of(&manifest).to_string()] {
-        project.write(&format!("served/v2/base/manifests/{name}"), &manifest);
+        project.write(&format!("../served/v2/base/manifests/{name}"), &manifest);
     }
     format!("from \"{}/base:1\"", project.server.url.trim_start_matches("http://"))
 }
 
 #[test]
 fn a_base_keeps_its_layers_and_variables_and_stays_where_the_lock_put_it() {
-    let project = Project::new(&[], "tool");
+    let project = Project::with_mirror(&[], "tool");
     let lower: &[&str] = &["etc/passwd=root:x:0:0::/root:/bin/sh", "data/old=1"];
     let from = serve(&project, &[lower, &["data/.wh.old=", "data/new=2"]], |_| {});
     project.define(&format!("image {{ {from} }}\nenv PATH=\"/mine:$PATH\""));
@@ -50,7 +46,7 @@ fn a_base_keeps_its_layers_and_variables_and_stays_where_the_lock_put_it() {
     assert!(!project.envc("check").succeeds().stdout.contains("image-unpinned"));
 
     serve(&project, &[lower], |config| config["created"] = json!("2026-02-01T00:00:00Z"));
-    project.shell("rm -r ../store").succeeds();
+    project.output("rm -r ../store");
     assert_eq!(project.build("").digest, built.digest);
     assert_eq!(project.build("--offline --no-cache").digest, built.digest);
     let moved = project.envc("lock --update").succeeds().stderr;
@@ -61,7 +57,7 @@ fn a_base_keeps_its_layers_and_variables_and_stays_where_the_lock_put_it() {
 #[test]
 fn a_base_that_lies_or_leaves_its_root_is_refused_at_its_line() {
     let refused = |layer: &[&str], spoil: fn(&mut Value), more: &str, code, why| {
-        let project = Project::new(&[], "tool");
+        let project = Project::with_mirror(&[], "tool");
         project.define(&format!("image {{ {}\n{more} }}", serve(&project, &[layer], spoil)));
         project.envc("build").fails(code, &[why, "envc.kdl:3:"]);
         project.assert_store_is_sound();

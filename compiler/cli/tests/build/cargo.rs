@@ -1,20 +1,16 @@
 //! `dependencies cargo=`, from a fixture registry.
 
-use envc_fixtures::{Fault, Tar};
-use envc_store::Digest;
-
-use crate::image::Image;
-use crate::project::{Project, tool_and_library};
+use crate::*;
 
 pub(crate) fn serve(mut project: Project) -> Project {
     let url = &project.server.url;
-    project.write("served/index/config.json", format!(r#"{{"dl": "{url}/files/{{crate}}"}}"#));
-    project.variables.insert("ENVC_SOURCE_CARGO", format!("sparse+{url}/index/"));
+    project.write("../served/index/config.json", format!(r#"{{"dl": "{url}/files/{{crate}}"}}"#));
+    project.set("ENVC_SOURCE_CARGO", format!("sparse+{url}/index/"));
     project
 }
 
 fn project(locks: &str) -> Project {
-    let project = serve(Project::new(&tool_and_library("1"), "tool"));
+    let project = serve(Project::tool());
     project.define(&format!("image {{\ndebian trixie key=\"key.asc\"\napt tool\n{locks}\n}}"));
     project
 }
@@ -32,9 +28,9 @@ fn sound(name: &str) -> Tar {
 pub(crate) fn publish(project: &Project, name: &str, tar: &Tar) -> String {
     let (bytes, index) = (tar.gzip(), tame_index::CRATES_IO_INDEX);
     let hash = Digest::of(&bytes).hex();
-    project.write(&format!("served/files/{name}"), bytes);
+    project.write(&format!("../served/files/{name}"), bytes);
     project.write(
-        &format!("served/index/1/{name}"),
+        &format!("../served/index/1/{name}"),
         format!(r#"{{"name":"{name}","vers":"1.0.0","deps":[],"features":{{}},"cksum":"{hash}"}}"#),
     );
     format!(
@@ -46,8 +42,8 @@ pub(crate) fn publish(project: &Project, name: &str, tar: &Tar) -> String {
 fn several_lock_files_add_up() {
     let project = project("dependencies cargo=\"one.lock\"\ndependencies cargo=\"two.lock\"");
     let [a, b, c] = ["a", "b", "c"].map(|name| publish(&project, name, &sound(name)));
-    project.write("project/one.lock", format!("{a}{b}"));
-    project.write("project/two.lock", format!("{b}{c}"));
+    project.write("one.lock", format!("{a}{b}"));
+    project.write("two.lock", format!("{b}{c}"));
     let built = project.build("");
     let image = Image::read(&built.path);
     for name in ["a", "b", "c"] {
@@ -59,7 +55,7 @@ fn several_lock_files_add_up() {
     assert!(image.get(".cargo/config.toml").text.contains("/opt/cargo/vendor"));
     assert_eq!(project.build("--no-cache --offline").digest, built.digest);
 
-    project.write("project/two.lock", publish(&project, "b", &sound("b").file("b-1.0.0/x", "")));
+    project.write("two.lock", publish(&project, "b", &sound("b").file("b-1.0.0/x", "")));
     project.envc("build").fails(2, &["another checksum", "envc.kdl:7:"]);
 }
 
@@ -81,10 +77,10 @@ fn a_bad_crate_is_refused() {
             "it holds `a` 0.9.0",
         ),
     ] {
-        project.write("project/Cargo.lock", publish(&project, "a", &tar));
+        project.write("Cargo.lock", publish(&project, "a", &tar));
         project.envc("build").fails(3, &[phrase, "envc.kdl:6:"]);
     }
-    project.write("project/Cargo.lock", publish(&project, "a", &sound("a")));
+    project.write("Cargo.lock", publish(&project, "a", &sound("a")));
     project.server.fail("files", Fault::Corrupt, 1);
     project.envc("build").fails(3, &["wrong hash"]);
     project.server.fail("files", Fault::Status(404), 1);

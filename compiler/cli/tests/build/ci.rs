@@ -1,15 +1,11 @@
 //! The action and the CI recipes: linted, and their shell run against stand-ins for the code host.
 
-use std::path::Path;
 use std::sync::mpsc::{Receiver, channel};
 
-use envc_fixtures::Release;
 use envc_schema::Data;
-use envc_store::Digest;
-use serde_json::Value;
 
-use crate::project::{ENVC, Project, Ran, run, tool_and_library};
 use crate::sharing::mock::{Mock, answer};
+use crate::*;
 
 const CHECKOUT: &str = env!("CARGO_MANIFEST_DIR");
 const SOCKET: &str = r#"mount "/var/run/docker.sock" at="/var/run/docker.sock""#;
@@ -25,12 +21,11 @@ fn workflow(name: &str) -> Vec<Data> {
 /// A locked project with a first commit, on a runner that has envc.
 fn runner() -> Project {
     let mut project = crate::sharing::project();
-    let script = "$ENVC lock; git init -qb main; git config user.name A; git config user.email a@shop.example
-        git add -A; git commit -qm first; git tag base; git init -q --bare ../origin; git remote add origin ../origin
+    let script = "$ENVC lock; git init -q; git add -A; git commit -qm first; git tag base; git init -q --bare ../origin; git remote add origin ../origin
         mkdir -p ../temp ../stand-ins ../packed/envc/bin; ln -s $ENVC ../packed/envc/bin
         tar -C ../packed -czf ../served/envc.tar.gz envc";
-    project.shell(script).succeeds();
-    let [stand_ins, envc] = ["stand-ins", "packed/envc/bin"].map(|name| project.path(name));
+    project.output(script);
+    let [stand_ins, envc] = ["../stand-ins", "../packed/envc/bin"].map(|name| project.path(name));
     let path =
         format!("{}:{}:{}", stand_ins.display(), envc.display(), std::env::var("PATH").unwrap());
     for (name, file) in [
@@ -40,7 +35,7 @@ fn runner() -> Project {
         ("GITHUB_OUTPUT", "output"),
         ("GITHUB_PATH", "path"),
     ] {
-        project.variables.insert(name, project.path(file).display().to_string());
+        project.point(name, &format!("../{file}"));
     }
     project.variables.extend([
         ("PATH", path),
@@ -61,7 +56,7 @@ impl Project {
             let variables = step.get("env");
             let value =
                 |(name, _): (&str, Data)| *values.iter().find(|(it, _)| *it == name).expect(name);
-            let mut bash = self.command("bash");
+            let mut bash = self.program("bash");
             bash.args(["-eo", "pipefail", "-c", &script]);
             let ran =
                 run(bash.envs(variables.entries().unwrap_or_default().into_iter().map(value)));
@@ -73,15 +68,15 @@ impl Project {
     }
 
     fn stand_in(&self, program: &str, script: &str) {
-        self.write(&format!("stand-ins/{program}"), format!("#!/bin/sh\n{script}\n"));
-        self.shell("chmod +x ../stand-ins/*").succeeds();
+        self.write(&format!("../stand-ins/{program}"), format!("#!/bin/sh\n{script}\n"));
+        self.output("chmod +x ../stand-ins/*");
     }
 
-    fn commit(&self, lines: &str) {
+    fn commit_with(&self, lines: &str) {
         self.define(&format!(
             "image {{\n    debian trixie key=\"key.asc\"\n    apt tool\n}}\n{lines}"
         ));
-        self.shell("git commit -qam change").succeeds();
+        self.commit();
     }
 
     /// A code host that answers every GET with `listed`, and passes on the other requests.
@@ -96,12 +91,12 @@ impl Project {
             }
             answer(200, "", listed)
         });
-        self.variables.insert("GITHUB_API_URL", format!("http://{}", host.host));
+        self.set("GITHUB_API_URL", format!("http://{}", host.host));
         written
     }
 
     fn tarball(&self) -> (String, String) {
-        let hash = Digest::of(std::fs::read(self.path("served/envc.tar.gz")).unwrap()).hex();
+        let hash = Digest::of(std::fs::read(self.path("../served/envc.tar.gz")).unwrap()).hex();
         (format!("{}/envc.tar.gz", self.server.url), hash)
     }
 }
@@ -110,7 +105,7 @@ impl Project {
 #[ignore = "needs git, curl and jq"]
 fn the_action_installs_only_the_named_tarball_or_compiles_once() {
     let project = runner();
-    project.commit(SOCKET);
+    project.commit_with(SOCKET);
     let steps = |unwanted: &str| {
         let mut all = recipe("action.yml").get("runs").get("steps").items();
         all.retain(|step| step.get("if").text().is_none_or(|condition| condition != unwanted));
@@ -123,33 +118,35 @@ fn the_action_installs_only_the_named_tarball_or_compiles_once() {
         let values = [("TARBALL", &*url), ("SHA256", hash), ("ARGS", "check\n--format github")];
         project.run_steps(&steps("inputs.tarball == ''"), &values)
     };
-    assert!(download("").stdout.starts_with("::error::") && !project.path("temp/envc").exists());
+    assert!(download("").stdout.starts_with("::error::") && !project.path("../temp/envc").exists());
     let checked = download(&hash);
     assert!(checked.code == 1 && checked.stdout.starts_with("::error title=envc runtime-socket"));
-    let program = project.path("temp/envc/bin/envc");
-    assert!(project.read("profile").contains(&format!("profile envc {} ", program.display())));
+    let program = project.path("../temp/envc/bin/envc");
+    assert!(project.read("../profile").contains(&format!("profile envc {} ", program.display())));
 
     std::fs::remove_file(program).unwrap();
     project.stand_in("cargo", &format!("test -f Cargo.toml && ln -s {ENVC} \"$6/bin\""));
     for _ in 0..2 {
         project.run_steps(&steps("inputs.tarball != ''"), &[("ARGS", "--version")]).succeeds();
     }
-    assert!(project.read("output").starts_with("hash="));
+    assert!(project.read("../output").starts_with("hash="));
 }
 
 #[test]
 #[ignore = "needs git, curl and jq"]
 fn a_pull_request_is_judged_by_its_base_and_gets_one_comment() {
     let mut project = runner();
-    project.write("project/envc.policy.kdl", "envc 1\npolicy { waive runtime-socket reason=mine }");
-    project.commit(&format!("{SOCKET}\nuser root\nwaive agent-is-root reason=Installer"));
+    project.write("envc.policy.kdl", "envc 1\npolicy { waive runtime-socket reason=mine }");
+    project.commit_with(&format!("{SOCKET}\nuser root\nwaive agent-is-root reason=Installer"));
     let values = [("BASE", "base"), ("TOKEN", "secret"), ("NUMBER", "7")];
     assert_eq!(project.run_steps(&workflow("check"), &values).code, 1);
     // These run after a failed check too.
     project.run_steps(&workflow("check")[3..], &values).succeeds();
-    let has = |file, rule| project.read(file).contains(&format!(r#""ruleId": "{rule}""#));
-    assert!(has("temp/envc.sarif", "agent-is-root") && !has("temp/alerts.sarif", "agent-is-root"));
-    assert!(has("temp/alerts.sarif", "runtime-socket"));
+    let has = |file, rule| {
+        project.read(&format!("../temp/{file}")).contains(&format!(r#""ruleId": "{rule}""#))
+    };
+    assert!(has("envc.sarif", "agent-is-root") && !has("alerts.sarif", "agent-is-root"));
+    assert!(has("alerts.sarif", "runtime-socket"));
 
     let theirs = r#"[{"id": 1, "user": {"login": "guest"}, "body": "<!-- envc diff -->"}]"#;
     let ours =
@@ -161,9 +158,9 @@ fn a_pull_request_is_judged_by_its_base_and_gets_one_comment() {
         let [(sent, body)] = &Vec::from_iter(written.try_iter())[..] else {
             panic!("not one request")
         };
-        assert_eq!((&**sent, &body["body"]), (request, &project.read("temp/envc.md").into()));
+        assert_eq!((&**sent, &body["body"]), (request, &project.read("../temp/envc.md").into()));
     }
-    assert!(project.read("summary").starts_with("<!-- envc diff -->"));
+    assert!(project.read("../summary").starts_with("<!-- envc diff -->"));
 }
 
 #[test]
@@ -192,7 +189,7 @@ fn both_hosts_push_a_signed_image_with_the_login() {
         _ if seen.method == "GET" && seen.path != "/v2/" => plain(),
         _ => answer(401, "WWW-Authenticate: Basic realm=\"test\"", ""),
     });
-    let (image, key) = (registry.image(), project.read("project/ours.key"));
+    let (image, key) = (registry.image(), project.read("ours.key"));
     let values =
         [("IMAGE", &*image), ("LOGIN", "ci:pass"), ("COSIGN_KEY", &key), ("COSIGN_PASSWORD", "")];
     project.run_steps(&workflow("build"), &values).succeeds();
@@ -218,9 +215,9 @@ fn both_hosts_push_a_signed_image_with_the_login() {
     };
     job("envc-build").succeeds();
     assert_eq!(project.pull(&format!("{image}/envs --key ours.pub")), digest);
-    project.commit(SOCKET);
+    project.commit_with(SOCKET);
     assert_eq!(job("envc-review").code, 1);
-    assert!(project.read("project/envc-diff.md").contains("docker.sock"));
+    assert!(project.read("envc-diff.md").contains("docker.sock"));
 }
 
 #[test]
@@ -232,11 +229,11 @@ fn actionlint_agrees() {
         actionlint; shellcheck {CHECKOUT}/compiler/dev/dist/files/p*"
     );
     let project = crate::sharing::project();
-    project.shell(&script).succeeds();
+    project.output(&script);
     // actionlint does not read an action's own scripts.
     for step in recipe("action.yml").get("runs").get("steps").items() {
-        project.write("step", step.get("run").text().unwrap_or_default());
-        project.shell("shellcheck --shell=bash --exclude=SC2164 ../step").succeeds();
+        project.write("../step", step.get("run").text().unwrap_or_default());
+        project.output("shellcheck --shell=bash --exclude=SC2164 ../step");
     }
 }
 
@@ -246,5 +243,5 @@ fn zizmor_agrees() {
     let script = format!(
         "cd {CHECKOUT}; zizmor --offline --strict-collection action.yml examples/ci/github/*"
     );
-    crate::sharing::project().shell(&script).succeeds();
+    crate::sharing::project().output(&script);
 }

@@ -1,19 +1,18 @@
 //! `conda`, from fixture channels.
 
-use envc_fixtures::{Conda, Deb, Fault};
+use envc_fixtures::Conda;
 
-use crate::image::Image;
-use crate::project::Project;
+use crate::*;
 
 fn serve(mut project: Project, packages: &[Conda]) -> Project {
-    project.variables.insert("ENVC_SOURCE_CONDA", format!("{}/channel", project.server.url));
-    Conda::publish(&project.path("served/channel"), packages);
+    project.set("ENVC_SOURCE_CONDA", format!("{}/channel", project.server.url));
+    Conda::publish(&project.path("../served/channel"), packages);
     project
 }
 
 fn project(packages: &[Conda], wanted: &str) -> Project {
     let libc = Deb::new("libc6", "2.41-12").file("lib/libc.so.6", "stable release version 2.41.");
-    let project = serve(Project::new(&[libc], "libc6"), packages);
+    let project = serve(Project::with_mirror(&[libc], "libc6"), packages);
     ask(&project, wanted);
     project
 }
@@ -82,7 +81,7 @@ fn versions_stay_until_an_update() {
     let all = [("a", "1"), ("b", "1"), ("a", "2")].map(|(name, version)| Conda::new(name, version));
     let project = project(&all[..2], "a");
     project.envc("lock").succeeds();
-    Conda::publish(&project.path("served/channel"), &all);
+    Conda::publish(&project.path("../served/channel"), &all);
     ask(&project, "a b");
     project.envc("build --locked").fails(2, &["stale"]);
     project.envc("lock").succeeds();
@@ -102,9 +101,12 @@ fn the_definition_decides_the_platform_and_the_first_channel_a_name() {
             .extend([build("1", subdir, "__glibc >=2.41"), build("2", subdir, "__glibc >=2.42")]);
     }
     let mut project = project(&packages, "a b");
-    Conda::publish(&project.path("served/second"), &[Conda::new("a", "9"), Conda::new("b", "1")]);
+    Conda::publish(
+        &project.path("../served/second"),
+        &[Conda::new("a", "9"), Conda::new("b", "1")],
+    );
     let url = &project.server.url;
-    project.variables.insert("ENVC_SOURCE_CONDA", format!("{url}/channel {url}/second"));
+    project.set("ENVC_SOURCE_CONDA", format!("{url}/channel {url}/second"));
     project.build("");
     let subdir = if cfg!(target_arch = "aarch64") { "linux-aarch64" } else { "linux-64" };
     assert_eq!(locked(&project), format!("{subdir}/a-1 noarch/b-1"));
@@ -128,7 +130,7 @@ fn what_cannot_be_solved_is_explained_at_its_line() {
     ask(&project, "old");
     project.server.fail("repodata", Fault::Status(404), 6);
     project.envc("lock").fails(3, &["is not a conda channel"]);
-    project.write("served/channel/noarch/repodata.json.zst", "<html>");
+    project.write("../served/channel/noarch/repodata.json.zst", "<html>");
     project.envc("lock").fails(3, &["is damaged"]);
 }
 
@@ -164,9 +166,9 @@ fn conda_scripts_run_in_the_image() {
             .file("bin/.tool-post-link.sh", "echo $PKG_NAME $TOOL_HOME > $PREFIX/made"),
         Conda::new("broken", "1").file("bin/.broken-post-link.sh", "echo no luck; exit 4"),
     ];
-    let project = serve(Project::on_debian("trixie", &[], "bash"), &packages);
+    let project = serve(Project::online(), &packages);
     project.define("image { debian trixie; conda tool }");
-    let image = Image::read(&project.build("").path);
+    let image = project.image();
     assert_eq!(image.get("opt/conda/made").text, "tool /opt/conda/a b\n");
     let variables = image.config["config"]["Env"].to_string();
     assert!(variables.contains(r"TOOL_HOME=/opt/conda/a\nb") && !variables.contains("BACKUP"));
@@ -186,7 +188,7 @@ fn a_package_must_be_what_its_line_says_and_comes_from_no_named_channel() {
         (r#""tool" version="1""#, r#""tool" version="2""#, "it calls itself `tool` 1"),
         (own, other, "it is for linux-aarch64, not for linux-64"),
     ] {
-        project.write("project/envc.lock", lock.replace(from, to));
+        project.write("envc.lock", lock.replace(from, to));
         project.envc("build --offline").fails(3, &[phrase]);
     }
     ask(&project, "\"ours::tool\"");

@@ -1,17 +1,16 @@
 //! What `copy` and a step's `input` take when git cannot say what it ignores.
 
-use crate::image::Image;
-use crate::project::{Project, tool_and_library};
+use crate::*;
 
 #[test]
 fn ignored_files_stay_out_or_the_build_stops() {
-    let mut project = Project::new(&tool_and_library("1"), "tool");
-    project.variables.insert("GIT_CONFIG_NOSYSTEM", "1".into());
+    let mut project = Project::tool();
+    project.set("GIT_CONFIG_NOSYSTEM", "1");
     project.add_to_image(r#"copy "app" to="/opt/app""#);
     let script = "git init -q; mkdir app; touch app/main app/private; echo private > .gitignore
         git init -q app/inner; touch app/inner/secret; echo secret > app/inner/.git/info/exclude";
-    project.shell(script).succeeds();
-    let image = Image::read(&project.build("").path);
+    project.output(script);
+    let image = project.image();
     assert_eq!(
         Vec::from_iter(image.paths().filter(|it| it.starts_with("opt/app/"))),
         ["opt/app/main"]
@@ -25,6 +24,6 @@ fn ignored_files_stay_out_or_the_build_stops() {
             .fails(3, &["safe.directory", "envc.kdl:5:"]);
         project.shell("PATH=/nowhere $ENVC build").fails(3, &["git did not start"]);
     }
-    project.write("project/.git/index", "damaged");
+    project.write(".git/index", "damaged");
     project.envc("build").fails(3, &["git cannot read the repository"]);
 }

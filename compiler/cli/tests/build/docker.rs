@@ -6,8 +6,8 @@ use std::process::{Child, Command, Stdio};
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use crate::project::run;
 use crate::tasks::USER;
+use crate::*;
 
 /// An address in the engine's network, where a test's servers stand for the outside.
 pub(crate) const OUTSIDE: &str = "10.213.0.1";

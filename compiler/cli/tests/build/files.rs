@@ -1,13 +1,10 @@
 //! What becomes of a package's files.
 
-use std::fs;
 use std::os::unix::fs::MetadataExt;
 
-use envc_fixtures::Deb;
 use tar::EntryType;
 
-use crate::image::Image;
-use crate::project::{Project, tool_and_library};
+use crate::*;
 
 /// `cap_net_raw=ep`.
 pub(crate) const NET_RAW: [u8; 20] =
@@ -53,8 +50,8 @@ pub(crate) fn assortment() -> Vec<Deb> {
 
 #[test]
 fn every_kind_of_file_reaches_the_layers() {
-    let project = Project::new(&assortment(), "kinds plain");
-    let image = Image::read(&project.build("").path);
+    let project = Project::with_mirror(&assortment(), "kinds plain");
+    let image = project.image();
 
     assert_eq!((image.get("lib").kind, &*image.get("lib").text), (EntryType::Symlink, "usr/lib"));
     assert_eq!(image.get("usr/lib/x.so").text, "aliased");
@@ -82,7 +79,7 @@ fn every_kind_of_file_reaches_the_layers() {
 
 #[test]
 fn every_kind_of_file_reaches_the_bundle() {
-    let project = Project::new(&assortment(), "kinds");
+    let project = Project::with_mirror(&assortment(), "kinds");
     let root = project.build("--target bundle").path.join("rootfs");
     let [one, other] = ["usr/bin/one", "p/q/l"].map(|name| fs::metadata(root.join(name)).unwrap());
     assert_eq!((one.ino(), one.mode() & 0o7777), (other.ino(), 0o4755));
@@ -94,7 +91,7 @@ fn every_kind_of_file_reaches_the_bundle() {
 #[test]
 #[cfg(target_arch = "x86_64")]
 fn the_digests_are_golden() {
-    let project = Project::new(&assortment(), "kinds plain");
+    let project = Project::with_mirror(&assortment(), "kinds plain");
     let built = project.envc("build --format json --target oci,bundle").artifacts();
     assert_eq!(
         built[0].digest,
@@ -108,7 +105,7 @@ fn the_digests_are_golden() {
 
 #[test]
 fn surroundings_do_not_change_the_digest() {
-    let project = Project::new(&assortment(), "kinds plain");
+    let project = Project::with_mirror(&assortment(), "kinds plain");
     let digest = project.build("").digest;
     let elsewhere = project.shell(
         "mkdir 'else where' && cp envc.* key.asc 'else where' && cd 'else where' && umask 077 &&
@@ -128,7 +125,7 @@ fn a_file_goes_to_the_package_that_replaces_the_other_in_either_order() {
                 .file("usr/f", winner),
             Deb::new(loser, "1").file("usr/f", loser).hard_link("usr/g", "usr/f"),
         ];
-        let project = Project::new(&packages, "aa bb");
+        let project = Project::with_mirror(&packages, "aa bb");
         let root = project.build("--target bundle").path.join("rootfs");
         let read = |name: &str| fs::read_to_string(root.join(name)).unwrap();
         assert_eq!([read("usr/f"), read("usr/g")], [winner, loser]);
@@ -143,7 +140,7 @@ fn two_packages_may_not_ship_one_file() {
         Deb::new("aa", "2").file("usr/f", "a"),
         Deb::new("bb", "1").field("Replaces", "aa (<< 2)").file("usr/f", "b"),
     ];
-    Project::new(&packages, "aa bb")
+    Project::with_mirror(&packages, "aa bb")
         .envc("build")
         .fails(2, &["aa and bb both ship /usr/f", "envc.kdl:5:"]);
 }
@@ -154,8 +151,8 @@ fn two_packages_may_ship_one_link_to_a_folder_however_they_spell_it() {
         Deb::new("aa", "1").folder("opt/d").symlink("opt/link", "d"),
         Deb::new("bb", "1").symlink("opt/link", "/opt/d"),
     ];
-    let project = Project::new(&packages, "aa bb");
-    assert_eq!(Image::read(&project.build("").path).get("opt/link").text, "d");
+    let project = Project::with_mirror(&packages, "aa bb");
+    assert_eq!(project.image().get("opt/link").text, "d");
 }
 
 #[test]
@@ -166,33 +163,33 @@ fn an_entry_that_leaves_the_root_is_refused() {
         evil().file("usr/a", "x").hard_link("usr/b", "../escaped"),
         evil().symlink("usr/up", "../../../../..").file("usr/up/escaped", "x"),
     ] {
-        let project = Project::new(&[deb], "evil");
+        let project = Project::with_mirror(&[deb], "evil");
         project
             .envc("build")
             .fails(3, &["the package evil", "leaves the root", "remove the package"]);
-        assert_eq!(project.shell("find .. -name escaped").succeeds().stdout, "");
+        assert_eq!(project.output("find .. -name escaped"), "");
         project.assert_store_is_sound();
     }
 }
 
 #[test]
 fn an_absolute_symlink_leads_into_the_image_and_not_the_host() {
-    let project = Project::new(&[], "evil");
-    let outside = project.path("project").display().to_string();
+    let project = Project::with_mirror(&[], "evil");
+    let outside = project.root().display().to_string();
     let deb = Deb::new("evil", "1")
         .folder(&outside)
         .symlink("usr/out", &outside)
         .file("usr/out/planted", "x");
     project.publish("debian", &envc_fixtures::Release::new("trixie", &[deb]));
-    let image = Image::read(&project.build("").path);
-    assert!(!project.path("project/planted").exists());
+    let image = project.image();
+    assert!(!project.path("planted").exists());
     // The temporary folder may be one that is emptied in every image.
     assert!(image.paths().any(|path| *path == format!("{}/planted", &outside[1..])));
 }
 
 #[test]
 fn a_package_cannot_smuggle_in_a_whiteout() {
-    let project = Project::new(&[Deb::new("evil", "1").file("etc/.wh.passwd", "")], "evil");
+    let project = Project::with_mirror(&[Deb::new("evil", "1").file("etc/.wh.passwd", "")], "evil");
     project.envc("build").fails(3, &["cannot hold the name `etc/.wh.passwd`"]);
 }
 
@@ -204,16 +201,16 @@ fn a_new_package_changes_one_layer_and_the_last() {
         })
         .collect();
     packages.extend(tool_and_library("1"));
-    let project = Project::new(&packages, "library");
-    let before = Image::read(&project.build("").path).layer_digests;
+    let project = Project::with_mirror(&packages, "library");
+    let before = project.image().layer_digests;
     project.ask_for("library tool");
-    let after = Image::read(&project.build("").path).layer_digests;
+    let after = project.image().layer_digests;
     assert_eq!((after.len(), after.iter().filter(|layer| !before.contains(layer)).count()), (9, 2));
 }
 
 #[test]
 fn a_layer_is_reused_only_while_its_packages_are_the_same() {
-    let project = Project::new(&tool_and_library("1"), "tool");
+    let project = Project::tool();
     project.build("");
     // Its file keeps its name, size and time.
     project.publish("debian", &envc_fixtures::Release::new("trixie", &tool_and_library("2")));

@@ -1,6 +1,6 @@
 //! Keys and signatures made by GnuPG, as real repositories have them.
 
-use crate::project::{Project, tool_and_library};
+use crate::*;
 
 const PRELUDE: &str = r#"
     export GNUPGHOME="$PWD/../gnupg"; mkdir -m 700 "$GNUPGHOME"; trap 'gpgconf --kill all' EXIT
@@ -12,8 +12,8 @@ const PRELUDE: &str = r#"
 "#;
 
 fn signed_by(script: &str) -> Project {
-    let project = Project::new(&tool_and_library("1"), "tool");
-    project.shell(&format!("{PRELUDE}{script}\ng --export > key.asc")).succeeds();
+    let project = Project::tool();
+    project.output(&format!("{PRELUDE}{script}\ng --export > key.asc"));
     project
 }
 

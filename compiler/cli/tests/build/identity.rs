@@ -1,17 +1,15 @@
 //! A deb must be the package that its line in the lock names. The other kinds have their own tests.
 
-use envc_fixtures::Deb;
-
-use crate::project::Project;
+use crate::*;
 
 #[test]
 fn a_stored_deb_does_not_pass_for_another_name_version_or_architecture() {
-    let project = Project::new(&[Deb::new("tool", "1").architecture("amd64")], "tool");
+    let project = Project::with_mirror(&[Deb::new("tool", "1").architecture("amd64")], "tool");
     project.add_to_image(r#"platform "linux/amd64""#);
     project.build("");
     let lock = project.lock();
     for (from, to) in [(r#"version="1""#, r#"version="2""#), (r#"deb "tool""#, r#"deb "other""#)] {
-        project.write("project/envc.lock", lock.replace(from, to));
+        project.write("envc.lock", lock.replace(from, to));
         project.envc("build --offline").fails(3, &["its file holds tool 1"]);
     }
 
@@ -19,7 +17,7 @@ fn a_stored_deb_does_not_pass_for_another_name_version_or_architecture() {
     let (own, hash) = (Deb::new("tool", "1").architecture("amd64").bytes(), envc_store::Digest::of);
     let line =
         |bytes: &Vec<u8>| format!("size={} sha256=\"{}\"", bytes.len(), hash(bytes.clone()).hex());
-    project.write("project/envc.lock", lock.replace(&line(&own), &line(&foreign)));
-    project.write("served/debian/pool/tool_1.deb", foreign);
+    project.write("envc.lock", lock.replace(&line(&own), &line(&foreign)));
+    project.write("../served/debian/pool/tool_1.deb", foreign);
     project.envc("build").fails(3, &["its file is for `arm64`, not for amd64"]);
 }

@@ -2,12 +2,9 @@
 //!
 //! With `ENVC_TIMED` naming another build of envc, that one is run, and the times are printed.
 
-use envc_fixtures::{Deb, Tar};
-use envc_store::Digest;
-
-use crate::project::{ENVC, Project, run};
 use crate::sharing::mock::{Mock, answer};
 use crate::sharing::project;
+use crate::*;
 
 const MIB: usize = 1 << 20;
 
@@ -16,7 +13,7 @@ impl Project {
     #[expect(clippy::print_stdout, reason = "the benchmark reads it")]
     fn refuses(&self, arguments: &str, phrase: &str) {
         let program = std::env::var("ENVC_TIMED").unwrap_or(ENVC.into());
-        let mut command = self.command("prlimit");
+        let mut command = self.program("prlimit");
         command.args(["--data=2000000000", &program]).args(arguments.split(' '));
         let started = std::time::Instant::now();
         let ran = run(&mut command);
@@ -45,7 +42,7 @@ fn a_definition() {
         format!("{}template t{count}\n", numbered(count, template))
     };
     for n in 0..70 {
-        project.write(&format!("project/{n}.kdl"), format!("envc 1\nimport \"{}.kdl\"", n + 1));
+        project.write(&format!("{n}.kdl"), format!("envc 1\nimport \"{}.kdl\"", n + 1));
     }
     let large = format!("template large {{ setup {} }}\n", "a ".repeat(4_000));
     for (text, phrase) in [
@@ -61,10 +58,10 @@ fn a_definition() {
             "128",
         ),
     ] {
-        project.write("project/envc.kdl", format!("envc 1\n{text}"));
+        project.write("envc.kdl", format!("envc 1\n{text}"));
         project.refuses("check envc.kdl", phrase);
     }
-    project.write_huge("project/envc.kdl");
+    project.write_huge("envc.kdl");
     project.refuses("check envc.kdl", "larger than 1 MiB");
 }
 
@@ -77,7 +74,7 @@ fn the_other_formats() {
     let chain = numbered(50, |n| format!("  s{n}: {{ extends: s{} }}", n + 1));
     let wide = numbered(500, |n| format!("  s{n}: {{ extends: a }}"));
     let features = numbered(300, |n| format!("\"f{n}\": {{}},"));
-    project.write("project/doubled.env", format!("A0=aaaaaaaa\n{doubled}"));
+    project.write("doubled.env", format!("A0=aaaaaaaa\n{doubled}"));
     for (name, text, phrase) in [
         ("devcontainer.json", format!("{{\"a\": {}", "[".repeat(500_000)), "64"),
         ("devcontainer.json", format!("{{\"image\": \"a\", \"features\": {{{features}}}}}"), "256"),
@@ -94,10 +91,10 @@ fn the_other_formats() {
         ("compose.yaml", format!("{}---\n", service("")).repeat(300), "256"),
         ("compose.yaml", service("") + &"# envc: waive egress-open -- a\n".repeat(2_000), "1,000"),
     ] {
-        project.write(&format!("project/{name}"), text);
+        project.write(name, text);
         project.refuses(&format!("check {name}"), phrase);
     }
-    project.write_huge("project/Dockerfile");
+    project.write_huge("Dockerfile");
     project.refuses("check Dockerfile", "larger than 1 MiB");
 }
 
@@ -112,7 +109,7 @@ fn locks_and_keys() {
     ] {
         let project = project();
         project.add_to_image(line);
-        project.write_huge(&format!("project/{file}"));
+        project.write_huge(file);
         project.refuses("build", phrase);
     }
 }
@@ -142,15 +139,15 @@ fn what_servers_send() {
     ] {
         let bomb = [Tar::of(&["first=1"]).gzip(), start, zeros.clone()].concat();
         let (url, hash) = (&project.server.url, Digest::of(&bomb).hex());
-        project.write("served/bomb", &bomb);
+        project.write("../served/bomb", &bomb);
         project.add_to_image(&format!(
             "download \"{url}/bomb\" sha256=\"{hash}\" to=\"/a\" unpack=#true"
         ));
         project.refuses("build", phrase);
     }
 
-    let project = Project::new(&[Deb::new("tool", "1")], "tool");
-    project.write("served/debian/dists/trixie/InRelease", vec![b' '; 17 * MIB]);
+    let project = Project::with_mirror(&[Deb::new("tool", "1")], "tool");
+    project.write("../served/debian/dists/trixie/InRelease", vec![b' '; 17 * MIB]);
     project.refuses("lock", "larger than the limit");
 }
 

@@ -1,14 +1,11 @@
 //! When the lock is written, what is in it, and what a build makes of it.
 
-use std::fs;
+use envc_fixtures::Key;
 
-use envc_fixtures::{Deb, Key, Release};
-
-use crate::image::Image;
-use crate::project::{Project, tool_and_library};
+use crate::*;
 
 fn locked_project() -> Project {
-    let project = Project::new(&tool_and_library("1"), "tool");
+    let project = Project::tool();
     project.envc("lock").succeeds();
     project
 }
@@ -25,9 +22,10 @@ fn the_lock_is_the_same_behind_every_mirror() {
     );
 
     project.variables.remove("ENVC_SOURCE_APT");
-    let mirrors = format!(r#"source apt "/nowhere" "{}""#, project.path("served/debian").display());
-    project.write("home/.config/envc/config.kdl", mirrors);
-    fs::remove_file(project.path("project/envc.lock")).unwrap();
+    let mirrors =
+        format!(r#"source apt "/nowhere" "{}""#, project.path("../served/debian").display());
+    project.write("../home/.config/envc/config.kdl", mirrors);
+    fs::remove_file(project.path("envc.lock")).unwrap();
     project.server.take_requests();
     project.envc("lock").succeeds();
     assert_eq!((project.lock(), project.server.take_requests()), (lock, Vec::new()));
@@ -35,7 +33,7 @@ fn the_lock_is_the_same_behind_every_mirror() {
 
 #[test]
 fn locked_refuses_a_missing_or_stale_lock() {
-    let project = Project::new(&tool_and_library("1"), "tool");
+    let project = Project::tool();
     project.envc("build --locked").fails(2, &["envc.lock is missing", "run `envc lock`"]);
     project.build("");
     let lock = project.lock();
@@ -47,14 +45,14 @@ fn locked_refuses_a_missing_or_stale_lock() {
 
 #[test]
 fn comments_order_line_ends_and_names_never_make_a_lock_stale() {
-    let project = Project::new(&tool_and_library("1"), "tool library");
+    let project = Project::with_mirror(&tool_and_library("1"), "tool library");
     let digest = project.build("").digest;
     let text = "\u{feff}envc 1 // ours\r\nenvironment renamed {\r\nimage { apt library; apt tool; debian trixie key=\"key.asc\" }\r\n}\r\n";
-    project.write("project/envc.kdl", text);
-    project.write("project/envc.lock", project.lock().replace('\n', "\r\n"));
-    let key = project.read("project/key.asc").replace('\n', "\r\n");
+    project.write("envc.kdl", text);
+    project.write("envc.lock", project.lock().replace('\n', "\r\n"));
+    let key = project.read("key.asc").replace('\n', "\r\n");
     project.write(
-        "project/key.asc",
+        "key.asc",
         Vec::from_iter(format!("\u{feff}{key}").encode_utf16().flat_map(u16::to_le_bytes)),
     );
     assert_eq!(project.build("--locked").digest, digest);
@@ -78,23 +76,23 @@ fn only_update_moves_a_locked_version() {
 fn a_version_that_the_mirror_dropped_comes_from_the_snapshot_or_not_at_all() {
     let mut project = locked_project();
     let lock = project.lock();
-    project.shell("mkdir -p ../served/snapshot && cp -r ../served/debian ../served/snapshot/20260602T000000Z").succeeds();
-    fs::remove_file(project.path("served/debian/pool/tool_1.deb")).unwrap();
+    project.output(
+        "mkdir -p ../served/snapshot && cp -r ../served/debian ../served/snapshot/20260602T000000Z",
+    );
+    fs::remove_file(project.path("../served/debian/pool/tool_1.deb")).unwrap();
     project.publish("debian", &Release::new("trixie", &tool_and_library("2")));
     project.envc("build").fails(3, &["the locked package tool 1 is not", "envc lock --update"]);
 
-    project
-        .variables
-        .insert("ENVC_SOURCE_APT_SNAPSHOT", format!("{}/snapshot", project.server.url));
-    assert_eq!(Image::read(&project.build("").path).get("usr/bin/tool").text, "tool 1");
-    fs::remove_dir_all(project.path("served")).unwrap();
+    project.set("ENVC_SOURCE_APT_SNAPSHOT", format!("{}/snapshot", project.server.url));
+    assert_eq!(project.image().get("usr/bin/tool").text, "tool 1");
+    fs::remove_dir_all(project.path("../served")).unwrap();
     project.build("--no-cache --offline");
     assert_eq!(project.lock(), lock);
 }
 
 #[test]
 fn offline_makes_no_request() {
-    let project = Project::new(&tool_and_library("1"), "tool");
+    let project = Project::tool();
     project.envc("build --offline").fails(2, &["envc.lock is missing, and --offline is set"]);
     project.envc("lock").succeeds();
     project.server.take_requests();
@@ -120,7 +118,7 @@ fn definitions_in_one_folder_share_the_lock() {
         format!("environment {name} {{ image {{ debian trixie key=\"key.asc\"; apt library }} }}\n")
     };
     project.write(
-        "project/more.envc.kdl",
+        "more.envc.kdl",
         format!("envc 1\n{}{}", environment("agent"), environment("second")),
     );
     project
@@ -139,25 +137,19 @@ fn definitions_in_one_folder_share_the_lock() {
 fn a_damaged_lock_is_replaced_only_on_request_and_a_newer_one_never() {
     let project = locked_project();
     let lock = project.lock();
-    project.write(
-        "project/envc.lock",
-        lock.replace("    deb \"tool\"", "<<<<<<< HEAD\n    deb \"tool\""),
-    );
+    project.write("envc.lock", lock.replace("    deb \"tool\"", "<<<<<<< HEAD\n    deb \"tool\""));
     project.envc("build").fails(2, &["envc.lock:9: the lock has an unsettled merge conflict"]);
     project.envc("lock --update").succeeds();
     assert_eq!(project.lock(), lock);
 
-    project.write("project/envc.lock", "format 2\n");
+    project.write("envc.lock", "format 2\n");
     project.envc("lock --update").fails(2, &["has format 2", "install a newer envc"]);
 }
 
 #[test]
 fn a_lock_cannot_pass_one_package_off_as_another() {
     let project = locked_project();
-    project.write(
-        "project/envc.lock",
-        project.lock().replace(r#"deb "library""#, r#"deb "harmless""#),
-    );
+    project.write("envc.lock", project.lock().replace(r#"deb "library""#, r#"deb "harmless""#));
     project
         .envc("build")
         .fails(3, &["the package harmless 1 is refused: its file holds library 1"]);
@@ -165,8 +157,8 @@ fn a_lock_cannot_pass_one_package_off_as_another() {
 
 #[test]
 fn ubuntu_has_universe_and_keeps_security_in_the_same_tree() {
-    let mut project = Project::new(&[], "tool");
-    project.variables.insert("ENVC_SOURCE_APT", format!("{}/ubuntu", project.server.url));
+    let mut project = Project::with_mirror(&[], "tool");
+    project.set("ENVC_SOURCE_APT", format!("{}/ubuntu", project.server.url));
     let packages =
         ["1", "2"].map(|version| tool_and_library(version).map(|deb| deb.compressed("zst")));
     for (suite, packages) in
@@ -179,19 +171,19 @@ fn ubuntu_has_universe_and_keeps_security_in_the_same_tree() {
         );
     }
     project.define(r#"image { ubuntu noble key="key.asc"; apt tool }"#);
-    assert_eq!(Image::read(&project.build("").path).get("usr/bin/tool").text, "tool 2");
+    assert_eq!(project.image().get("usr/bin/tool").text, "tool 2");
 }
 
 #[test]
 fn extra_repositories_have_their_own_keys_and_may_be_flat() {
-    let project = Project::new(&tool_and_library("1"), "tool");
+    let project = Project::tool();
     let (key, url) = (Key::new(2), &project.server.url);
-    project.write("project/vendor.asc", key.public());
+    project.write("vendor.asc", key.public());
     let deb =
         |name| [Deb::new(name, "1").field("Depends", "tool").file(&format!("opt/{name}"), name)];
     Release { components: &["main", "beta"], ..Release::new("stable", &deb("deep")) }
-        .publish(&project.path("served/a"), &key);
-    Release::new("./", &deb("flat")).publish(&project.path("served/b"), &key);
+        .publish(&project.path("../served/a"), &key);
+    Release::new("./", &deb("flat")).publish(&project.path("../served/b"), &key);
     let define = |key| {
         project.define(&format!(
             "image {{\ndebian trixie key=\"key.asc\"\nrepository \"{url}/a\" suite=stable components=\"main beta\" key=\"vendor.asc\"\n\
@@ -201,14 +193,14 @@ fn extra_repositories_have_their_own_keys_and_may_be_flat() {
     define("key.asc");
     project.envc("lock").fails(3, &["is not signed by a trusted key", "envc.kdl:6:"]);
     define("vendor.asc");
-    let image = Image::read(&project.build("").path);
+    let image = project.image();
     assert_eq!([&image.get("opt/deep").text, &image.get("opt/flat").text], ["deep", "flat"]);
     assert!(!project.lock().contains("127.0.0.1"));
 }
 
 #[test]
 fn a_release_may_leave_out_the_empty_index_of_a_component_that_it_declares() {
-    let project = Project::new(&tool_and_library("1"), "tool");
+    let project = Project::tool();
     let lock = |fields: &str| {
         let release = Release { components: &[], fields, ..Release::new("trixie-updates", &[]) };
         project.publish("debian", &release);
@@ -221,12 +213,12 @@ fn a_release_may_leave_out_the_empty_index_of_a_component_that_it_declares() {
 #[test]
 fn a_large_index_is_kept_unpacked_and_read_again_if_that_is_damaged() {
     let padded = Deb::new("tool", "1").field("Notes", &"x".repeat(5 << 20));
-    let project = Project::new(&[padded], "tool");
-    let relock = || project.shell("rm -f envc.lock; $ENVC lock; cat envc.lock").succeeds().stdout;
+    let project = Project::with_mirror(&[padded], "tool");
+    let relock = || project.output("rm -f envc.lock; $ENVC lock; cat envc.lock");
     let first = relock();
     assert_eq!(relock(), first);
     let damage = "text=$(grep -l '^Package: tool' $(find ../store/v1/blobs -size +4M))
         test -d ../store/v1/records/index; sed -i 's/^Version: 1/Version: 2/' $text";
-    project.shell(damage).succeeds();
+    project.output(damage);
     assert_eq!(relock(), first);
 }

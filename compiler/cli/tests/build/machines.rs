@@ -1,21 +1,20 @@
 //! Other users and less willing machines, set up in private mount namespaces.
 
-use envc_fixtures::Deb;
-
-use crate::image::Image;
-use crate::project::{Project, Ran, shared_store, tool_and_library};
 use crate::scripts::{assert_ownership, ownership_exercise};
+use crate::*;
 
 pub(crate) const WITH_SUBUIDS: u32 = 60101;
 pub(crate) const WITH_ONE_UID: u32 = 60102;
 
 /// Runs `script` as `uid`, with a home of its own. The accounts exist only for that command.
 pub(crate) fn as_user(project: &Project, uid: u32, script: &str) -> Ran {
-    let root = project.path("").display().to_string();
-    project
-        .write("passwd", format!("root:x:0:0::/root:/bin/sh\ntester:x:{uid}:{uid}::/:/bin/sh\n"));
-    project.write("subids", format!("{WITH_SUBUIDS}:3000000:65536\n"));
-    project.write("script", script);
+    let root = project.path("../").display().to_string();
+    project.write(
+        "../passwd",
+        format!("root:x:0:0::/root:/bin/sh\ntester:x:{uid}:{uid}::/:/bin/sh\n"),
+    );
+    project.write("../subids", format!("{WITH_SUBUIDS}:3000000:65536\n"));
+    project.write("../script", script);
     project.shell(&format!(
         "chmod 755 {root} && install -d -o {uid} -g {uid} ../{uid} && cp $ENVC envc.kdl envc.lock key.asc ../{uid}
         cd ../{uid} && export HOME=$PWD ENVC=$PWD/envc ENVC_STORE=$PWD/store && unset XDG_CONFIG_HOME
@@ -33,7 +32,7 @@ pub(crate) fn lend_downloads(project: &Project, uid: u32) {
         for h in $(sed -n 's/.* sha256=\"\\(.*\\)\"/\\1/p' envc.lock); do cp -p {shared}/v1/blobs/sha256/$h $to; done
         chown -R {uid}:{uid} ../{uid}"
     );
-    project.shell(&copy).succeeds();
+    project.output(&copy);
 }
 
 #[test]
@@ -86,7 +85,7 @@ fn what_one_uid_cannot_do_is_refused_even_if_the_script_goes_on() {
 #[test]
 #[ignore = "needs root, runc and the Debian archive"]
 fn runc_runs_a_bundle_without_root() {
-    let project = Project::on_debian("trixie", &[], "bash");
+    let project = Project::online();
     project.build("");
     let script = "$ENVC build --locked --target bundle --out out > /dev/null
         echo 'id -u; grep CapEff /proc/self/status; touch ~/x || echo read-only' | runc --root runc run -b out/agent.bundle $$";
@@ -104,9 +103,9 @@ fn runc_runs_a_bundle_without_root() {
 #[test]
 #[ignore = "needs root"]
 fn a_capability_survives_on_disk() {
-    let project = Project::new(&crate::files::assortment(), "kinds");
+    let project = Project::with_mirror(&crate::files::assortment(), "kinds");
     let ping = project.build("--target bundle").path.join("rootfs/usr/bin/ping");
-    let shown = project.shell(&format!("getcap {}", ping.display())).succeeds().stdout;
+    let shown = project.output(&format!("getcap {}", ping.display()));
     assert!(shown.contains("cap_net_raw=ep"), "{shown}");
 }
 
@@ -134,7 +133,7 @@ fn each_refusal_of_the_kernel_has_its_own_diagnosis() {
         ),
         ("-m", "mount --bind /dev/null /proc/uptime;", ["mount /proc", "systempaths=unconfined"]),
     ] {
-        let project = Project::new(&tool_and_library("1"), "tool");
+        let project = Project::tool();
         project
             .shell(&format!("unshare {namespaces} sh -ec '{set_up} $ENVC build'"))
             .fails(3, &phrases);

@@ -19,25 +19,36 @@ mod faults;
 mod files;
 mod gc;
 mod gnupg;
+#[path = "../harness.rs"]
+mod harness;
 mod identity;
 mod image;
 mod limits;
 mod locks;
 mod machines;
+mod mirrors;
 mod npm;
 mod out;
 mod packages;
 mod peers;
 mod platforms;
-mod project;
 mod python;
 mod sbom;
 mod scripts;
 mod sharing;
 mod signatures;
-#[path = "../snapshot.rs"]
-mod snapshot;
 mod steps;
 mod stored;
 mod tasks;
 mod vms;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use envc_fixtures::{Authority, Deb, Fault, Ran, Release, Site, Tar, run};
+use envc_store::Digest;
+use harness::{ENVC, Project, assert_snapshot, in_workspace};
+use image::Image;
+use mirrors::{SYSTEM, shared_store, tool_and_library};
+use serde_json::{Value, json};

@@ -2,26 +2,17 @@
 
 use std::fs::{self, File};
 use std::os::unix::fs::{FileExt, PermissionsExt};
-use std::path::Path;
 
-use envc_store::{Digest, Store};
+use envc_store::Store;
 use envc_targets::{Form, Machine, Output};
-use serde_json::{Value, json};
 
-use crate::project::{Project, tool_and_library};
+use crate::*;
 
 const ALL: &str = "build --format json --target oci,archive,bundle";
 
-fn project() -> Project {
-    Project::new(&tool_and_library("1"), "tool")
-}
-
 fn change(project: &Project) {
     project.add_to_image("");
-    project.write(
-        "project/envc.kdl",
-        project.read("project/envc.kdl").replace("image {", "env A=b\nimage {"),
-    );
+    project.edit("envc.kdl", "image {", "env A=b\nimage {");
 }
 
 /// Flips a bit, and keeps the file's size, time and mode.
@@ -36,7 +27,7 @@ fn rot(path: &Path, at: u64) {
 
 #[test]
 fn a_file_of_the_users_is_never_replaced() {
-    let project = project();
+    let project = Project::tool();
     for (target, make) in [
         ("archive", "echo mine > agent.tar"),
         ("archive", "echo mine > mine; tar cf agent.tar mine"),
@@ -51,35 +42,33 @@ fn a_file_of_the_users_is_never_replaced() {
     ] {
         let build = format!("build --out out --target {target}");
         project.ask_for("tool");
-        project.shell(&format!("rm -rf out; $ENVC {build}; cd out; {make}")).succeeds();
-        let contents =
-            || project.shell("find out -type f -exec sha256sum {} + -o -print | sort").stdout;
-        let before = contents();
+        project.output(&format!("rm -rf out; $ENVC {build}; cd out; {make}"));
+        let before = project.contents("out");
         change(&project);
         project.envc(&build).fails(2, &["exists", "--out"]);
-        assert_eq!(contents(), before, "{make}");
+        assert_eq!(project.contents("out"), before, "{make}");
     }
 }
 
 #[test]
 fn its_own_are_replaced_after_a_copy_and_with_another_store() {
-    let project = project();
-    project.shell(&format!("$ENVC {ALL} --out first; cp -r first out; rm -r ../store")).succeeds();
-    let foreign = format!("project/out/agent.oci/blobs/sha256/{}", Digest::of("mine").hex());
+    let project = Project::tool();
+    project.output(&format!("$ENVC {ALL} --out first; cp -r first out; rm -r ../store"));
+    let foreign = format!("out/agent.oci/blobs/sha256/{}", Digest::of("mine").hex());
     project.write(&foreign, "mine");
     change(&project);
     let digest = project.envc(&format!("{ALL} --out out")).artifacts().remove(0).digest;
     assert!(project.shell("tar xOf out/agent.tar index.json").stdout.contains(&digest));
-    assert!(project.read("project/out/agent.bundle/config.json").contains("A=b"));
+    assert!(project.read("out/agent.bundle/config.json").contains("A=b"));
     assert_eq!(project.read(&foreign), "mine");
 }
 
 #[test]
 fn a_layout_keeps_the_users_blobs_and_an_image_of_theirs_keeps_its_tag() {
-    let project = project();
+    let project = Project::tool();
     project.build("--out out");
-    let (index, blob) = ("project/out/agent.oci/index.json", Digest::of("mine"));
-    let path = format!("project/out/agent.oci/blobs/sha256/{}", blob.hex());
+    let (index, blob) = ("out/agent.oci/index.json", Digest::of("mine"));
+    let path = format!("out/agent.oci/blobs/sha256/{}", blob.hex());
     project.write(&path, "mine");
     change(&project);
     project.build("--out out");
@@ -94,7 +83,7 @@ fn a_layout_keeps_the_users_blobs_and_an_image_of_theirs_keeps_its_tag() {
 
 #[test]
 fn an_artifact_that_has_rotted_is_written_again() {
-    let project = project();
+    let project = Project::tool();
     for flags in ["", "--out out"] {
         let build = || project.envc(&format!("{ALL} {flags}")).artifacts();
         let built = build();
@@ -116,9 +105,9 @@ fn an_artifact_that_has_rotted_is_written_again() {
 
 #[test]
 fn gc_frees_nothing_while_it_cannot_read_what_an_image_needs() {
-    let project = project();
+    let project = Project::tool();
     let built = project.build("");
-    project.shell("for root in ../store/v1/records/root/*; do echo '{' > $root; done").succeeds();
+    project.output("for root in ../store/v1/records/root/*; do echo '{' > $root; done");
     project.envc("gc").fails(3, &["is damaged or from a newer envc", "--all"]);
     assert!(built.path.exists());
     project.envc("gc --all").succeeds();
@@ -126,19 +115,19 @@ fn gc_frees_nothing_while_it_cannot_read_what_an_image_needs() {
 
 #[test]
 fn the_files_of_a_vm_or_a_disk_are_repaired_but_never_take_the_place_of_the_users() {
-    let project = project();
-    let (store, out) = (Store::open(&project.path("store")).unwrap(), project.path("out"));
+    let project = Project::tool();
+    let (store, out) = (Store::open(&project.path("../store")).unwrap(), project.path("../out"));
     let output =
         Output { store: &store, folder: Some(&out), redo: false, in_worker: &|_| Ok(None) };
     for (form, from, file) in [
-        (Form::Vm, "in", "out/agent.vm/rootfs.img"),
-        (Form::RawDisk, "in/disk.raw", "out/agent.raw"),
+        (Form::Vm, "../in", "../out/agent.vm/rootfs.img"),
+        (Form::RawDisk, "../in/disk.raw", "../out/agent.raw"),
     ] {
         let write = |content: &str| {
-            form.files().iter().for_each(|name| project.write(&format!("in/{name}"), content));
+            form.files().iter().for_each(|name| project.write(&format!("../in/{name}"), content));
             let machine =
                 Machine::import(form, &project.path(from), "linux/amd64", &store).unwrap();
-            machine.write("agent", &output).map(drop)
+            machine.write("../agent", &output).map(drop)
         };
         write("first").and_then(|()| write("second")).unwrap();
         rot(&project.path(file), 1);
@@ -147,6 +136,9 @@ fn the_files_of_a_vm_or_a_disk_are_repaired_but_never_take_the_place_of_the_user
 
         project.write(file, "mine");
         assert!(write("third").unwrap_err().message.contains("envc did not write it"));
-        assert_eq!([project.read(file), project.read("out/agent.vm/kernel")], ["mine", "second"]);
+        assert_eq!(
+            [project.read(file), project.read("../out/agent.vm/kernel")],
+            ["mine", "second"]
+        );
     }
 }

@@ -1,7 +1,7 @@
 //! What `cargo xtask dist` makes, under the programs that install it.
 
-use crate::project::ENVC;
 use crate::sharing::project;
+use crate::*;
 
 #[test]
 #[ignore = "needs dpkg, man and pip"]
@@ -9,13 +9,14 @@ fn each_package_installs_a_program_that_builds_the_same_digest() {
     let project = project();
     let digest = project.build("").digest;
     // Smaller, so that packing it is quick.
-    project.shell(&format!("strip -o ../envc '{ENVC}'")).succeeds();
-    let [tarball, deb, wheel] = envc_dist::write(&project.path("envc"), "", &project.path("dist"))
-        .unwrap()
-        .map(|path| path.display().to_string());
+    project.output(&format!("strip -o ../envc '{ENVC}'"));
+    let [tarball, deb, wheel] =
+        envc_dist::write(&project.path("../envc"), "", &project.path("../dist"))
+            .unwrap()
+            .map(|path| path.display().to_string());
     let dpkg = "dpkg --root=$PWD/root --force-not-root --force-script-chrootless --force-bad-path --log=/dev/null";
     project
-        .shell(&format!(
+        .output(&format!(
             "cd ..; (cd dist; sha256sum --check SHA256SUMS)
             mkdir -p local root/var/lib/dpkg root/etc/apparmor.d/abi; touch root/etc/apparmor.d/abi/4.0
             tar -xf {tarball} -C local --strip-components=1
@@ -24,14 +25,11 @@ fn each_package_installs_a_program_that_builds_the_same_digest() {
             man --warnings -l root/usr/share/man/man1/envc-build.1.gz 2>&1 | grep -q -- --no-cache
             bash -ec '. root/usr/share/bash-completion/completions/envc; complete -p envc'
             pip3 install --quiet --no-index --target python {wheel}"
-        ))
-        .succeeds();
+        ));
     for prefix in ["local", "root/usr", "python"] {
         let built =
             project.shell(&format!("rm -r ../store; ../{prefix}/bin/envc build --format json"));
         assert_eq!(built.artifacts()[0].digest, digest);
     }
-    project
-        .shell(&format!("cd ..; {dpkg} --remove envc; test ! -L root/etc/apparmor.d/envc"))
-        .succeeds();
+    project.output(&format!("cd ..; {dpkg} --remove envc; test ! -L root/etc/apparmor.d/envc"));
 }

@@ -1,20 +1,17 @@
 //! The examples, built from the real Debian and handed to other tools.
 
-use std::fs;
-use std::path::Path;
-
-use crate::project::Project;
+use crate::*;
 
 const INSIDE: &str = "git --version | cut -c-11; dpkg --audit; dpkg --verify
     grep -q 'BEGIN CERTIFICATE' /etc/ssl/certs/ca-certificates.crt && id -un";
 const HEALTHY: &str = "git version\nagent\n";
 
 fn example(name: &str) -> Project {
-    let project = Project::on_debian("trixie", &[], "bash");
+    let project = Project::online();
     let definition =
         Path::new(env!("CARGO_MANIFEST_DIR")).join("examples").join(name).join("envc.kdl");
-    project.write("project/envc.kdl", fs::read(definition).unwrap());
-    project.write("project/inside", INSIDE);
+    project.write("envc.kdl", fs::read(definition).unwrap());
+    project.write("inside", INSIDE);
     project
 }
 
@@ -25,7 +22,7 @@ fn the_minimal_example_is_read_and_run_by_other_tools() {
     project.envc("check --deny warnings").succeeds();
     let built =
         project.envc("build --target oci,archive,bundle --out out --format json").artifacts();
-    let output = |script: &str| project.shell(script).succeeds().stdout;
+    let output = |script: &str| project.output(script);
 
     for source in ["oci:out/agent.oci:agent", "oci-archive:out/agent.tar"] {
         assert_eq!(
@@ -57,7 +54,7 @@ fn the_toolchain_example_compiles_c_and_makes_a_virtual_environment() {
     project.envc("check --deny warnings").succeeds();
     project.build("--target bundle --out out");
     let work = "cd /tmp; echo 'int main() { return 7; }' | cc -x c -; ./a.out; echo $?; python3 -m venv v && v/bin/pip -V | cut -c-3";
-    project.write("project/inside", format!("{INSIDE}\n{work}"));
+    project.write("inside", format!("{INSIDE}\n{work}"));
     let ran = project
         .shell("runc --root runc run -b out/toolchain.bundle envc-test-$$ < inside")
         .succeeds();

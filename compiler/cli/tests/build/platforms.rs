@@ -1,16 +1,12 @@
 //! `platform`.
 
-use envc_fixtures::Deb;
-use serde_json::{Value, json};
-
-use crate::image::Image;
-use crate::project::Project;
+use crate::*;
 
 const BOTH: &str = r#"platform "linux/amd64" "linux/arm64""#;
 
 #[test]
 fn two_platforms_make_one_index_of_the_images_that_each_gives_alone() {
-    let project = Project::new(&[Deb::new("tool", "1").file("usr/bin/tool", "x")], "tool");
+    let project = Project::with_mirror(&[Deb::new("tool", "1").file("usr/bin/tool", "x")], "tool");
     project.add_to_image(BOTH);
     let printed = project.envc("build --target oci,archive --format json").succeeds().stdout;
     let built = &serde_json::from_str::<Value>(&printed).unwrap()["artifacts"];
@@ -56,7 +52,7 @@ fn arm64_program() -> Vec<u8> {
 #[cfg(target_arch = "x86_64")]
 #[ignore = "needs QEMU's user emulator"]
 fn emulated_programs_run_for_a_foreign_platform_or_the_build_says_what_it_needs() {
-    let project = Project::new(
+    let project = Project::with_mirror(
         &[Deb::new("tool", "1").file("usr/bin/sh", arm64_program()).mode(0o755)],
         "tool",
     );

@@ -2,11 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use envc_fixtures::{Advisory, Conda, Deb, Tar};
-use serde_json::{Value, json};
+use envc_fixtures::{Advisory, Conda};
 
-use crate::project::{Project, tool_and_library};
 use crate::sharing::programs::fence;
+use crate::*;
 use crate::{bases, cargo, npm};
 
 const STATUS: &str = "Status: install ok installed\nArchitecture: amd64";
@@ -49,7 +48,7 @@ fn listed(bill: &Value) -> Vec<String> {
 
 /// An Ubuntu base with packages that no lock names.
 fn on_a_base() -> Project {
-    let project = Project::new(&[], "tool");
+    let project = Project::with_mirror(&[], "tool");
     let site = "usr/lib/python3/dist-packages";
     let lower = [
         "usr/lib/os-release=ID=ubuntu\nVERSION_ID=\"24.04\"".into(),
@@ -83,22 +82,21 @@ fn each_kind_of_package_is_listed_with_its_source_and_licences() {
         ),
     ];
     let (mut project, registry) =
-        (cargo::serve(Project::new(&debs, "tool")), npm::Registry::start());
+        (cargo::serve(Project::with_mirror(&debs, "tool")), npm::Registry::start());
     registry.publish("@s/cli@1.0.0", json!({ "bin": "package.json", "license": "ISC" }), &[]);
     let integrity = registry.publish("dep@1.0.0", json!({ "license": { "type": "0BSD" } }), &[]);
     let entry = format!("dep@1.0.0: {{resolution: {{integrity: {integrity}}}}}");
-    project
-        .write("project/pnpm-lock.yaml", format!("lockfileVersion: '9.0'\npackages:\n  {entry}\n"));
+    project.write("pnpm-lock.yaml", format!("lockfileVersion: '9.0'\npackages:\n  {entry}\n"));
     let manifest = "package = { name = 'a', version = '1.0.0', license = 'Zlib' }";
     let locked =
         cargo::publish(&project, "a", &Tar::default().file("a-1.0.0/Cargo.toml", manifest));
-    project.write("project/Cargo.lock", locked);
+    project.write("Cargo.lock", locked);
     let inside = Conda::new("inside", "3").field("license", "BSD-3-Clause");
     let inside =
         inside.file("lib/b-3.dist-info/METADATA", "Name: b\nVersion: 3\nLicense: UNKNOWN\n");
-    Conda::publish(&project.path("served/channel"), &[inside]);
-    project.variables.insert("ENVC_SOURCE_CONDA", format!("{}/channel", project.server.url));
-    project.variables.insert("ENVC_SOURCE_NPM", registry.url());
+    Conda::publish(&project.path("../served/channel"), &[inside]);
+    project.set("ENVC_SOURCE_CONDA", format!("{}/channel", project.server.url));
+    project.set("ENVC_SOURCE_NPM", registry.url());
     project.add_to_image(
         r#"conda inside; tool npm="@s/cli"; dependencies npm="pnpm-lock.yaml"; dependencies cargo="Cargo.lock""#,
     );
@@ -151,9 +149,9 @@ fn a_base_is_listed_as_it_is_or_no_bill_is_given() {
 
 #[test]
 fn provenance_names_the_commit_and_no_login_and_leaves_the_digest_alone() {
-    let project = Project::new(&tool_and_library("1"), "tool");
+    let project = Project::tool();
     project.add_to_image(r#"copy "app" to="/opt/app""#);
-    project.shell("mkdir app; touch app/a app/b").succeeds();
+    project.output("mkdir app; touch app/a app/b");
     let digest = project.build("--out ../out").digest;
     let source = || {
         project.build("--out ../out");
@@ -167,7 +165,7 @@ fn provenance_names_the_commit_and_no_login_and_leaves_the_digest_alone() {
     let script =
         "git init -q; git add .; git -c user.name=T -c user.email=t@envc.example commit -qm one
         git remote add first https://other.example/a; touch unrelated; git rev-parse HEAD";
-    let commit = project.shell(script).succeeds().stdout;
+    let commit = project.output(script);
     for (remote, public) in [
         (
             "https://me:hunter2@git.example:8443/a/b.git?t=hunter2",
@@ -178,7 +176,7 @@ fn provenance_names_the_commit_and_no_login_and_leaves_the_digest_alone() {
         ("ext::ssh hunter2", Value::Null),
         ("/home/hunter2/a", Value::Null),
     ] {
-        project.shell(&format!("git config remote.origin.url '{remote}'")).succeeds();
+        project.output(&format!("git config remote.origin.url '{remote}'"));
         let source = source();
         assert_eq!((&source["repository"], &source["commit"]), (&public, &json!(commit.trim())));
         assert_eq!(
@@ -188,7 +186,7 @@ fn provenance_names_the_commit_and_no_login_and_leaves_the_digest_alone() {
     }
     assert_eq!(project.build("").digest, digest);
     for edit in ["echo >> envc.kdl", "echo >> app/a", "rm app/b", "touch app/c"] {
-        project.shell(&format!("git checkout -q .; {edit}")).succeeds();
+        project.output(&format!("git checkout -q .; {edit}"));
         assert_eq!(source()["uncommittedChanges"], true, "{edit}");
     }
 }
@@ -198,7 +196,7 @@ fn assert_same_matches(
     prepare: impl Fn(&Project),
     scan: impl Fn(&Project, bool) -> BTreeSet<String>,
 ) {
-    let mut debian = Project::on_debian("trixie", &[], "bash");
+    let mut debian = Project::online();
     debian.define("image { debian trixie }");
     for (project, expected, absent) in [
         (
@@ -212,7 +210,9 @@ fn assert_same_matches(
             ["0001", "0005", "0009"],
         ),
     ] {
-        project.shell("$ENVC sbom > bill.json; $ENVC build --target archive --out .; mv agent.tar image.tar").succeeds();
+        project.output(
+            "$ENVC sbom > bill.json; $ENVC build --target archive --out .; mv agent.tar image.tar",
+        );
         let outside = fence(project);
         prepare(project);
         let (of_image, of_bill) = (scan(project, true), scan(project, false));
@@ -232,15 +232,15 @@ fn matched(id: &Value, package: &Value) -> String {
 #[ignore = "needs trivy and the Debian archive"]
 fn trivy_agrees_on_the_image_and_its_bill() {
     let prepare = |project: &Project| {
-        project.write("trivy/db/trivy.db", Advisory::for_trivy(ADVISORIES));
+        project.write("../trivy/db/trivy.db", Advisory::for_trivy(ADVISORIES));
         let dates = json!({ "Version": 2, "NextUpdate": "2999-01-01T00:00:00Z", "UpdatedAt": "2026-01-01T00:00:00Z", "DownloadedAt": "2026-01-01T00:00:00Z" });
-        project.write("trivy/db/metadata.json", dates.to_string());
+        project.write("../trivy/db/metadata.json", dates.to_string());
     };
     assert_same_matches(prepare, |project, is_image| {
         let what = if is_image { "image --input image.tar" } else { "sbom bill.json" };
         let flags = "--cache-dir ../trivy --skip-db-update --skip-java-db-update --offline-scan \
                      --skip-version-check --disable-telemetry --scanners vuln --format json";
-        let report = project.shell(&format!("trivy {what} {flags}")).succeeds().stdout;
+        let report = project.output(&format!("trivy {what} {flags}"));
         let report: Value = serde_json::from_str(&report).unwrap();
         let results = report["Results"].as_array().into_iter().flatten();
         let found = results.filter_map(|result| result["Vulnerabilities"].as_array()).flatten();
@@ -254,16 +254,16 @@ fn grype_agrees_on_the_image_and_its_bill() {
     let prepare = |project: &Project| {
         let settings = "check-for-app-update: false\n\
             db: { cache-dir: ../grype, auto-update: false, validate-age: false, validate-by-hash-on-start: false }";
-        project.write("project/.grype.yaml", settings);
-        project.write("advisories.sql", Advisory::for_grype(ADVISORIES));
+        project.write(".grype.yaml", settings);
+        project.write("../advisories.sql", Advisory::for_grype(ADVISORIES));
         let script = "sqlite3 vulnerability.db \"create table db_metadata (build_timestamp datetime, model, revision, addition);
                 insert into db_metadata values ('2026-01-01 00:00:00+00:00', 6, 1, 0)\"
             grype db import vulnerability.db; sqlite3 -bail ../grype/6/vulnerability.db < ../advisories.sql";
-        project.shell(script).succeeds();
+        project.output(script);
     };
     assert_same_matches(prepare, |project, is_image| {
         let what = if is_image { "docker-archive:image.tar" } else { "sbom:bill.json" };
-        let report = project.shell(&format!("grype {what} -o json")).succeeds().stdout;
+        let report = project.output(&format!("grype {what} -o json"));
         let report: Value = serde_json::from_str(&report).unwrap();
         let found = report["matches"].as_array().unwrap().iter();
         found.map(|each| matched(&each["vulnerability"]["id"], &each["artifact"]["name"])).collect()

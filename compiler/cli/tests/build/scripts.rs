@@ -1,12 +1,7 @@
 //! Maintainer scripts, on the real Debian.
 
-use std::process::Stdio;
-
-use envc_fixtures::Deb;
-
 use crate::files::NET_RAW;
-use crate::image::Image;
-use crate::project::{ENVC, Project};
+use crate::*;
 
 /// A package whose scripts do what they can with owners, and note what they then see.
 pub(crate) fn ownership_exercise() -> Deb {
@@ -74,7 +69,7 @@ fn diversions_triggers_and_pre_depends_work_as_with_dpkg() {
             .file("usr/bin/two", "diverter"),
     ];
     let project = Project::on_debian("trixie", &packages, "plugin aa-early diverter zz-late");
-    let image = Image::read(&project.build("").path);
+    let image = project.image();
     let texts = ["one", "one.distrib", "two", "two.distrib"]
         .map(|name| &*image.get(&format!("usr/bin/{name}")).text);
     assert_eq!(texts, ["diverter", "early", "diverter", "late"]);
@@ -91,7 +86,7 @@ fn diversions_triggers_and_pre_depends_work_as_with_dpkg() {
 fn a_script_sees_nothing_of_the_host_and_leaves_nothing_of_it() {
     let project = Project::on_debian("trixie", &[], "probe");
     let (port, definition) =
-        (project.server.url.rsplit(':').next().unwrap(), project.path("project/envc.kdl"));
+        (project.server.url.rsplit(':').next().unwrap(), project.path("envc.kdl"));
     let script = format!(
         "try() {{ if bash -c \"$2\" >/dev/null 2>&1; then echo \"$1\" >> /opt/worked; fi; }}
         try control true
@@ -164,7 +159,7 @@ fn killing_envc_kills_the_script_and_the_next_build_clears_up() {
                 .any(|n| is_so(&n))
         );
     };
-    let mut build = project.command(ENVC).arg("build").stderr(Stdio::null()).spawn().unwrap();
+    let mut build = project.program(ENVC).arg("build").stderr(Stdio::null()).spawn().unwrap();
     wait_until(true);
     let scratch = project.shell(
         "dirname $(grep -l '^Package: slow' $ENVC_STORE/v1/tmp/*/root/var/lib/dpkg/tmp.ci/control)",
@@ -174,8 +169,8 @@ fn killing_envc_kills_the_script_and_the_next_build_clears_up() {
     build.wait().unwrap();
     wait_until(false);
 
-    let mut next = Project::new(&crate::project::tool_and_library("1"), "tool");
-    next.variables.insert("ENVC_STORE", project.variables["ENVC_STORE"].clone());
+    let mut next = Project::tool();
+    next.set("ENVC_STORE", project.variables["ENVC_STORE"].clone());
     // The killed worker may take a moment to let go of its folder.
     assert!((0..100).any(|_| !scratch.exists() || {
         next.build("--no-cache");

@@ -1,13 +1,13 @@
 //! An index is trusted only as far as its signature reaches.
 
-use envc_fixtures::{Deb, Fault, Key, Release};
+use envc_fixtures::Key;
 
-use crate::project::{Project, tool_and_library};
+use crate::*;
 
-const IN_RELEASE: &str = "served/debian/dists/trixie/InRelease";
+const IN_RELEASE: &str = "../served/debian/dists/trixie/InRelease";
 
 fn assert_refused(spoil: impl Fn(&Project), phrases: &[&str]) {
-    let project = Project::new(&tool_and_library("1"), "tool");
+    let project = Project::tool();
     spoil(&project);
     project.envc("build").fails(3, phrases);
     assert_eq!(project.lock(), "");
@@ -28,7 +28,7 @@ fn an_altered_release_is_refused() {
 #[test]
 fn another_key_is_refused() {
     let resign = |project: &Project| {
-        Release::new("trixie", &[]).publish(&project.path("served/debian"), &Key::new(2))
+        Release::new("trixie", &[]).publish(&project.path("../served/debian"), &Key::new(2))
     };
     assert_refused(resign, &["is not signed by a trusted key, but by"]);
 }
@@ -52,7 +52,7 @@ fn an_index_with_the_wrong_hash_is_refused() {
 #[test]
 fn another_release_cannot_stand_in() {
     let swap = |project: &Project| {
-        project.write(IN_RELEASE, project.read("served/debian/dists/trixie-updates/InRelease"))
+        project.write(IN_RELEASE, project.read("../served/debian/dists/trixie-updates/InRelease"))
     };
     assert_refused(swap, &["is that of another release (trixie-updates)"]);
 }
@@ -68,7 +68,7 @@ fn a_mirror_cannot_leave_out_security_updates() {
 fn a_mirror_cannot_bring_its_own_archive_keys() {
     let pose = |project: &Project| {
         let keyring = Deb::new("debian-archive-keyring", "1")
-            .file("usr/share/keyrings/debian.asc", project.key.public());
+            .file("usr/share/keyrings/debian.asc", mirrors::KEY.public());
         project.publish("debian", &Release::new("trixie", &[keyring]));
         project.define("image { debian trixie }");
     };
@@ -77,10 +77,10 @@ fn a_mirror_cannot_bring_its_own_archive_keys() {
 
 #[test]
 fn text_outside_the_signature_is_never_read() {
-    let project = Project::new(&tool_and_library("1"), "tool");
+    let project = Project::tool();
     let signed = project.read(IN_RELEASE);
     project.publish("debian", &Release::new("trixie", &tool_and_library("6")));
-    let forged = project.read("served/debian/dists/trixie/Release");
+    let forged = project.read("../served/debian/dists/trixie/Release");
     for document in [format!("{forged}\n{signed}"), format!("{signed}\n{forged}")] {
         project.write(IN_RELEASE, document);
         assert_eq!((project.envc("lock").code, project.lock()), (3, String::new()));
@@ -89,7 +89,7 @@ fn text_outside_the_signature_is_never_read() {
 
 #[test]
 fn an_expired_index_stops_lock_but_not_a_locked_build() {
-    let project = Project::new(&tool_and_library("1"), "tool");
+    let project = Project::tool();
     project.envc("lock").succeeds();
     let expired = Release {
         fields: "Valid-Until: Mon, 08 Jun 2020 12:00:00 UTC\n",

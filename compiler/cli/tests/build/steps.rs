@@ -1,30 +1,24 @@
 //! `step`, on the real Debian.
 
-use envc_fixtures::{Authority, Site};
-use serde_json::Value;
-
-use crate::image::Image;
 use crate::machines::{WITH_ONE_UID, WITH_SUBUIDS, as_user, lend_downloads};
-use crate::project::Project;
+use crate::*;
 
 const SECRET: &str = "not-a-real-key-7c1e55";
 
-/// `steps` start at line 4. All share one system, which is built once.
+/// `steps` start at line 4.
 fn project(steps: &str, rest: &str) -> Project {
-    let mut project = Project::on_debian("trixie", &[], "bash");
-    project.variables.insert("ENVC_STATE", project.path("state").display().to_string());
+    let project = Project::on_system(SYSTEM);
     define(&project, steps, rest);
     project
 }
 
 fn define(project: &Project, steps: &str, rest: &str) {
-    let image = "debian trixie; apt git curl ca-certificates";
-    project.define(&format!("image {{ {image}\n{steps}\n}}\n{rest}"));
+    project.define(&format!("image {{ {SYSTEM}\n{steps}\n}}\n{rest}"));
 }
 
 /// A step's name is part of its key, and the store outlasts a test.
 fn unique(project: &Project) -> String {
-    project.path("").file_name().unwrap().to_string_lossy().into()
+    project.path("../").file_name().unwrap().to_string_lossy().into()
 }
 
 #[test]
@@ -38,8 +32,8 @@ fn a_step_sees_only_its_inputs_and_is_cached_by_them() {
     }
     step mine { user agent; run "id -un > ~/who" }"#;
     let project = project(steps, "env GREETING=hello LD_PRELOAD=\"\"");
-    project.write("project/in/a", unique(&project));
-    project.write("project/in/other", "unseen");
+    project.write("in/a", unique(&project));
+    project.write("in/other", "unseen");
     let built = project.build("");
     let image = Image::read(&built.path);
     let own = &image.layers[image.layers.len() - 2];
@@ -53,9 +47,9 @@ fn a_step_sees_only_its_inputs_and_is_cached_by_them() {
     let who = image.get("home/agent/who");
     assert_eq!((&*who.text, &*who.rights), ("agent\n", "644 1000:1000"));
 
-    project.write("project/in/other", "changed");
+    project.write("in/other", "changed");
     assert!(!project.envc("build").succeeds().stderr.contains("Building"));
-    project.write("project/in/a", unique(&project) + "!");
+    project.write("in/a", unique(&project) + "!");
     assert!(project.envc("build").succeeds().stderr.contains("starting at the step `make`"));
 }
 
@@ -78,10 +72,10 @@ fn a_step_reaches_only_what_it_allows_with_a_credential_that_it_never_holds() {
     let authority = Authority::generate();
     let site = Site::https(&authority, &["api.example", "other.example"]);
     let mut project = project("", "");
-    project.write("roots.pem", &authority.pem);
+    project.write("../roots.pem", &authority.pem);
     project.build("");
-    project.variables.insert("SSL_CERT_FILE", project.path("roots.pem").display().to_string());
-    project.variables.insert("API_KEY", SECRET.into());
+    project.point("SSL_CERT_FILE", "../roots.pem");
+    project.set("API_KEY", SECRET);
     let (port, name) = (site.port, unique(&project));
     let allow = format!(r#"allow "api.example" port={port} address="127.0.0.1""#);
     let rest = r#"credential api { from env=API_KEY; inject "api.example" header=x-key as=KEY; during build; ttl "1h"; scope "read" }
@@ -114,10 +108,10 @@ fn a_step_reaches_only_what_it_allows_with_a_credential_that_it_never_holds() {
     project.variables.remove("API_KEY");
     assert_eq!(project.build("").digest, built["digest"]);
     let text = project
-        .read("project/envc.kdl")
+        .read("envc.kdl")
         .replace("credential api", "network { deny api.example }\ncredential api");
-    project.write("project/envc.kdl", text);
-    project.variables.insert("API_KEY", SECRET.into());
+    project.write("envc.kdl", text);
+    project.set("API_KEY", SECRET);
     project.envc("build --yes").fails(3, &["envc refused api.example"]);
 }
 
@@ -148,20 +142,20 @@ fn a_step_that_reaches_a_private_address_needs_approval_only_when_it_will_run() 
 #[ignore = "needs the Debian archive"]
 fn a_builds_credential_runs_nothing_that_a_task_could_write() {
     let project = project("", "");
-    project.write("project/wrapper", ". tools/mint");
-    project.write("project/tools/mint", "touch ran; echo value");
+    project.write("wrapper", ". tools/mint");
+    project.write("tools/mint", "touch ran; echo value");
     let rest = r#"mount "tools" at="/tools" writable=#true
         credential api { from command="sh wrapper"; expose env=KEY; during build; ttl "1h"; scope "read" }"#;
     define(&project, &format!("step \"{}\" {{ run \"true\" }}", unique(&project)), rest);
     project.envc("build --yes").fails(2, &["what a guest can write is empty"]);
-    assert!(!project.path("project/ran").exists());
+    assert!(!project.path("ran").exists());
 }
 
 #[test]
 #[ignore = "needs the Debian archive"]
 fn an_exposed_credential_reaches_neither_a_layer_nor_a_message() {
     let mut project = project("", "");
-    project.variables.insert("API_KEY", SECRET.into());
+    project.set("API_KEY", SECRET);
     let rest = r#"credential api { from env=API_KEY; expose env=KEY; expose file="~/.config/app/key"; during build; ttl "1h"; scope "read" }"#;
     let name = unique(&project);
     let build = |run: &str| {
@@ -182,7 +176,7 @@ fn an_exposed_credential_reaches_neither_a_layer_nor_a_message() {
 #[test]
 #[ignore = "needs root and the Debian archive"]
 fn useradd_gives_real_owners_with_any_number_of_ids() {
-    let project = Project::on_debian("trixie", &[], "bash");
+    let project = Project::online();
     let define = |user: &str| {
         let run = "useradd -m -u 1500 builder; chown -R root /usr/share/doc";
         let steps =
@@ -215,5 +209,5 @@ fn a_step_reaches_the_files_of_the_machines_python_index() {
         curl -fsS -o /tmp/wheel $link; head -c 2 /tmp/wheel > /start"#;
     let (name, run) = (unique(&project), run.replace('\n', ";"));
     define(&project, &format!("step \"{name}\" {{ allow registry=python; run \"{run}\" }}"), "");
-    assert_eq!(Image::read(&project.build("").path).get("start").text, "PK");
+    assert_eq!(project.image().get("start").text, "PK");
 }

@@ -2,24 +2,20 @@
 //!
 //! The files in `stored/v1` are never changed. A new format gets a folder beside it.
 
-use envc_store::Digest;
-use serde_json::Value;
-
-use crate::project::Project;
+use crate::*;
 
 /// A machine on which version 1 was used, in `/srv`, and which has no package source.
 fn restored() -> Project {
-    let mut project = Project::new(&[], "absent");
+    let mut project = Project::with_mirror(&[], "absent");
     let script = format!(
-        "cd ..; rm -r served; cp -r {}/compiler/cli/tests/build/stored/v1/. .
-        sed -i \"s|/srv/shop|$PWD/project|g\" store/v1/records/root/* state/v1/approvals/*
+        "cd ..; rm -r served; cp -r {}/compiler/cli/tests/build/stored/v1/. .; mv project/* shop
+        sed -i \"s|/srv/shop|$PWD/shop|g\" store/v1/records/root/* state/v1/approvals/*
         mv state/v1/approvals/* state/v1/approvals/{}",
         env!("CARGO_MANIFEST_DIR"),
-        Digest::of(project.path("project").as_os_str().as_encoded_bytes()).hex(),
+        Digest::of(project.root().as_os_str().as_encoded_bytes()).hex(),
     );
-    project.shell(&script).succeeds();
-    project.variables.insert("ENVC_STATE", project.path("state").display().to_string());
-    project.variables.insert("XDG_CONFIG_HOME", project.path("config").display().to_string());
+    project.output(&script);
+    project.point("XDG_CONFIG_HOME", "../config");
     project
 }
 
@@ -39,7 +35,7 @@ fn a_lock_and_a_store_give_their_digest_with_no_network() {
 
 #[test]
 fn a_lock_with_every_kind_of_line_is_read_whole() {
-    let text = restored().read("everything/envc.lock");
+    let text = restored().read("../everything/envc.lock");
     assert_eq!(envc_schema::lock::Lock::parse(&text).ok().map(|lock| lock.to_string()), Some(text));
 }
 
@@ -67,7 +63,7 @@ fn tasks_logs_and_approvals_open() {
     let log = project.envc("log done --format json").succeeds().stdout;
     let entries = log.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
     let entries = Vec::from_iter(entries.map(|it| format!("{} {}", it["kind"], it["verdict"])));
-    assert_eq!(entries.len() + 1, project.read("state/v1/tasks/done/log").lines().count());
+    assert_eq!(entries.len() + 1, project.read("../state/v1/tasks/done/log").lines().count());
     for kind in [
         r#""exec" "allowed""#,
         r#""read" "allowed""#,
@@ -80,6 +76,6 @@ fn tasks_logs_and_approvals_open() {
     // With no git to be found, `run` stops just after the approval.
     let run = || project.shell("PATH= $ENVC run -- true");
     run().fails(125, &["could not run git"]);
-    project.shell("rm ../state/v1/approvals/*").succeeds();
+    project.output("rm ../state/v1/approvals/*");
     run().fails(125, &["listen on port 5173"]);
 }

@@ -2,13 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::Value;
 use tar::EntryType;
 
-use crate::image::Image;
 use crate::machines::{WITH_ONE_UID, as_user, lend_downloads};
-use crate::project::Project;
 use crate::scripts::ownership_exercise;
+use crate::*;
 
 const QEMU: &str = "timeout 300 qemu-system-x86_64 -accel tcg -M q35 -m 1024 -nodefaults -display none -serial stdio -no-reboot";
 const FIRMWARE: &str =
@@ -17,9 +15,9 @@ const COMMAND: &str = r#"command sh -c "echo \"it's $(id -un) in $PWD, $GREETING
 
 fn project() -> Project {
     let project = Project::on_debian("trixie", &[ownership_exercise()], "owners perl");
-    let text = project.read("project/envc.kdl");
+    let text = project.read("envc.kdl");
     let nodes = format!("env GREETING=\"$(a) 'b'\"\n{COMMAND}\nimage {{");
-    project.write("project/envc.kdl", text.replace("image {", &nodes));
+    project.write("envc.kdl", text.replace("image {", &nodes));
     project
 }
 
@@ -46,11 +44,11 @@ fn vms_and_disks_boot_are_sound_and_are_the_same_for_every_user() {
         dd if=agent.raw of=system bs=1M skip=1 count=40; fsck.vfat -n system
         test $(($(stat -c '%b * %B' agent.raw) + 30000000)) -lt $(stat -c %s agent.raw)"
     );
-    project.shell(&checks).succeeds();
+    project.output(&checks);
     assert_same_files(&project, &Image::read(&ours[0].path));
 
     project.envc("emit --for firecracker --out fire").succeeds();
-    let fire: Value = serde_json::from_str(&project.read("project/fire/firecracker.json")).unwrap();
+    let fire: Value = serde_json::from_str(&project.read("fire/firecracker.json")).unwrap();
     let boot = |key: &str| fire["boot-source"][key].as_str().unwrap();
     let drive = "-drive if=virtio,format=raw,readonly=on,file";
     for start in [
@@ -67,13 +65,13 @@ fn vms_and_disks_boot_are_sound_and_are_the_same_for_every_user() {
             fire["drives"][0]["path_on_host"]
         ),
     ] {
-        let console = project.shell(&start).succeeds().stdout.replace('\r', "");
+        let console = project.output(&start).replace('\r', "");
         let expected = "it's agent in /workspace, $(a) 'b'\n/opt/capable cap_net_raw=ep\nenvc: the command exited with 3\n";
         assert!(console.contains(expected), "{start}\n{console}");
     }
 
     project.envc("verify --target vm,disk").succeeds();
-    project.shell("printf x | dd of=out/agent.vm/initrd conv=notrunc").succeeds();
+    project.output("printf x | dd of=out/agent.vm/initrd conv=notrunc");
     let differs = project.envc("verify --against out/agent.vm");
     assert!(differs.code == 1 && differs.stdout.contains("initrd"), "{}", differs.stderr);
 }
@@ -83,10 +81,10 @@ fn assert_same_files(project: &Project, image: &Image) {
     let paths = BTreeSet::from_iter(image.paths().filter(|path| image.find(path).is_some()));
     let paths = Vec::from_iter(paths.into_iter().filter(|path| !path.contains(".wh.")));
     project.write(
-        "requests",
+        "../requests",
         String::from_iter(paths.iter().map(|path| format!("stat \"/{path}\"\n"))),
     );
-    let shown = project.shell("debugfs -f ../requests out/agent.vm/rootfs.img").succeeds().stdout;
+    let shown = project.output("debugfs -f ../requests out/agent.vm/rootfs.img");
     let stats = Vec::from_iter(shown.split("debugfs: stat ").skip(1));
     let field = |path: &str, name: &str| {
         let stat = stats[paths.binary_search_by(|each| each.as_str().cmp(path)).unwrap()];

@@ -47,7 +47,7 @@ fn command_page() -> String {
     let project = Project::new("");
     let help = |command: &str| {
         let mut asking = project.command(&[command, "--help"]);
-        let text = Run::from(asking.env("COLUMNS", "100").output().unwrap()).stdout;
+        let text = Ran::from(asking.env("COLUMNS", "100").output().unwrap()).stdout;
         String::from_iter(text.lines().map(|line| format!("{}\n", line.trim_end())))
     };
     let overview = help("--help");
@@ -119,7 +119,7 @@ fn every_kdl_sample_is_valid() {
 fn mdbook_agrees_and_every_link_leads_somewhere() {
     let built = tempfile::tempdir().unwrap();
     let mut mdbook = Command::new("mdbook");
-    let run = Run::from(
+    let run = Ran::from(
         mdbook.arg("build").arg(in_workspace("book")).arg("-d").arg(built.path()).output().unwrap(),
     );
     assert!(run.code == 0 && !run.stderr.contains("WARN"), "{}", run.stderr);

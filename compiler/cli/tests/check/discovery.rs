@@ -2,14 +2,6 @@
 
 use super::*;
 
-fn git(project: &Project, arguments: &str) {
-    let mut git = Command::new("git");
-    // A hook that runs the tests sets these to the repository that it belongs to.
-    git.env_remove("GIT_DIR").env_remove("GIT_INDEX_FILE").env_remove("GIT_WORK_TREE");
-    let output = git.args(arguments.split(' ')).current_dir(project.root()).output().unwrap();
-    assert!(output.status.success(), "{output:?}");
-}
-
 #[test]
 fn every_definition_is_found_from_any_folder() {
     let project = Project::new("");
@@ -19,7 +11,7 @@ fn every_definition_is_found_from_any_folder() {
     project.write("vendor/lib/envc.kdl", "not read");
     assert_eq!(project.json(&[]).findings(), ["agent-is-root services/api/ci.envc.kdl:4"]);
     let mut command = project.command(&["check", "--format", "json"]);
-    let run: Run = command.current_dir(project.root().join("services")).output().unwrap().into();
+    let run: Ran = command.current_dir(project.path("services")).output().unwrap().into();
     assert_eq!(run.findings(), ["agent-is-root api/ci.envc.kdl:4"]);
 }
 
@@ -31,11 +23,11 @@ fn a_large_repository_is_searched_through_its_index() {
     project.write("deep/er/envc.kdl", definition("user root"));
     project.write("deep/untracked.envc.kdl", "found only by a walk");
     for (hash, version) in [("sha1", 2), ("sha1", 4), ("sha256", 4)] {
-        fs::remove_dir_all(project.root().join(".git")).unwrap();
-        git(&project, &format!("init --quiet --object-format={hash}"));
+        fs::remove_dir_all(project.path(".git")).unwrap();
+        project.output(&format!("git init --quiet --object-format={hash}"));
         assert_eq!(project.json(&[]).code, 2, "with no index, the whole tree is walked");
-        git(&project, "add assets deep/er");
-        git(&project, &format!("update-index --index-version {version}"));
+        project.output("git add assets deep/er");
+        project.output(&format!("git update-index --index-version {version}"));
         assert_eq!(project.json(&[]).findings(), ["agent-is-root deep/er/envc.kdl:4"]);
     }
 }
@@ -61,15 +53,15 @@ fn devcontainers_are_found_where_their_tools_look() {
 
     // Past the walk's budget, those at the root are found even if git does not track them.
     (0..2_100).for_each(|number| project.write(&format!("{number}"), ""));
-    git(&project, "init --quiet");
-    git(&project, "add api");
+    project.output("git init --quiet");
+    project.output("git add api");
     assert_eq!(reported(), expected);
 }
 
 #[test]
 fn nothing_to_check_is_not_clean() {
     let project = Project::new("");
-    fs::remove_file(project.root().join("envc.kdl")).unwrap();
+    fs::remove_file(project.path("envc.kdl")).unwrap();
     assert_eq!(project.run(&["check"]).code, 2);
 }
 
@@ -90,8 +82,8 @@ fn hide_covers_every_match_wherever_envc_starts() {
         for file in [".env", "api/.env", "web/.env"] {
             project.write(file, "API_TOKEN=fake-but-plausible");
         }
-        let output = project.command(&["check"]).current_dir(project.root().join("web")).output();
-        Run::from(output.unwrap()).stdout.contains("workspace-secret-visible")
+        let output = project.command(&["check"]).current_dir(project.path("web")).output();
+        Ran::from(output.unwrap()).stdout.contains("workspace-secret-visible")
     };
     assert!(is_reported(r#"workspace mode=bind { hide "/.env" }"#));
     assert!(!is_reported(r#"workspace mode=bind { hide "**/.env" }"#));
@@ -100,12 +92,12 @@ fn hide_covers_every_match_wherever_envc_starts() {
 #[test]
 fn git_config_is_read_and_never_obeyed() {
     let project = Project::new(r#"workspace mode=bind { protect ".git" }"#);
-    git(&project, "init --quiet");
-    git(&project, "config include.path ../team.gitconfig");
+    project.output("git init --quiet");
+    project.output("git config include.path ../team.gitconfig");
     project.write("team.gitconfig", "[core]\nhooksPath = hooks\nfsmonitor = touch ran\n");
     let stdout = project.run(&["check"]).stdout;
     assert!(stdout.contains("`team.gitconfig`") && stdout.contains("git-hooks-path-writable"));
-    assert!(!project.root().join("ran").exists());
+    assert!(!project.path("ran").exists());
 }
 
 #[cfg(unix)]
@@ -117,7 +109,7 @@ fn pipes_and_huge_files_do_not_hold_a_check_up() {
         .current_dir(project.root())
         .status();
     assert!(made.unwrap().success());
-    fs::File::create(project.root().join(".envrc")).unwrap().set_len(1 << 34).unwrap();
+    fs::File::create(project.path(".envrc")).unwrap().set_len(1 << 34).unwrap();
     assert!(project.run(&["check"]).stdout.contains("`.envrc` could not be read in full"));
     assert!(project.run(&["check", "pipe.kdl"]).stdout.contains("not a regular file"));
 }
@@ -127,8 +119,8 @@ fn pipes_and_huge_files_do_not_hold_a_check_up() {
 fn links_are_followed_but_never_to_print_a_private_file() {
     let project = Project::new(r#"mount "docs" at="/docs""#);
     project.write("../private/notes", "private words {");
-    std::os::unix::fs::symlink("..", project.root().join("docs")).unwrap();
-    std::os::unix::fs::symlink("../private/notes", project.root().join("a.envc.kdl")).unwrap();
+    std::os::unix::fs::symlink("..", project.path("docs")).unwrap();
+    std::os::unix::fs::symlink("../private/notes", project.path("a.envc.kdl")).unwrap();
     let stdout = project.run(&["check"]).stdout;
     assert!(stdout.contains("mount-beyond-repo") && stdout.contains("does not stay inside"));
     assert!(!stdout.contains("private words"));
@@ -137,7 +129,7 @@ fn links_are_followed_but_never_to_print_a_private_file() {
 #[test]
 fn with_nothing_to_check_a_compose_file_is_suggested() {
     let project = Project::new("");
-    fs::remove_file(project.root().join("envc.kdl")).unwrap();
+    fs::remove_file(project.path("envc.kdl")).unwrap();
     project.write("compose.yaml", "services: { agent: { image: dev } }");
     let run = project.run(&["check"]);
     assert!(run.code == 2 && run.stdout.contains("`envc check compose.yaml`"), "{}", run.stdout);
@@ -158,6 +150,6 @@ fn files_above_the_working_directory_are_named_from_it() {
     let project = Project::new(SOCKET);
     project.write("a/b/notes", "");
     let mut command = project.command(&["check", "--format", "short"]);
-    let run: Run = command.current_dir(project.root().join("a/b")).output().unwrap().into();
+    let run: Ran = command.current_dir(project.path("a/b")).output().unwrap().into();
     assert!(run.stdout.starts_with("../../envc.kdl:4:"), "{}", run.stdout);
 }

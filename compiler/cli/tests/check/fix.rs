@@ -13,7 +13,7 @@ fn fixes_converge_in_every_encoding_and_change_nothing_else() {
         let project = Project::new("");
         project.write("envc.kdl", broken);
         let run = project.json(&["--fix"]);
-        assert_eq!(project.read("envc.kdl"), mended, "{}", run.stderr);
+        assert_eq!(project.bytes("envc.kdl"), mended, "{}", run.stderr);
         assert!(
             run.stderr.contains("Fixed envc.kdl:4:3: unknown node `netwrok`; wrote `network`\n")
         );
@@ -29,7 +29,7 @@ fn what_is_not_certain_stays_and_is_reported() {
         "// a\r\nenvcc 1\nenvironment a {\r\n  image { debian trixie; conda a /* b */ =1 }\n}\n";
     project.write("envc.kdl", text);
     let run = project.json(&["--fix"]);
-    assert_eq!(project.read("envc.kdl"), text.replace("envcc", "envc").as_bytes());
+    assert_eq!(project.bytes("envc.kdl"), text.replace("envcc", "envc").as_bytes());
     assert_eq!((run.code, run.findings()), (2, vec!["invalid-input envc.kdl:4".into()]));
     assert_eq!(Project::new("env COLOUR=#fff").json(&["--fix"]).stderr, "");
 }
@@ -39,7 +39,7 @@ fn a_file_of_another_kind_is_not_rewritten_as_kdl() {
     let project = Project::new("");
     project.write("NOTES.md", "# Notes\n");
     assert_eq!(project.run(&["check", "--fix", "NOTES.md"]).code, 2);
-    assert_eq!(project.read("NOTES.md"), b"# Notes\n");
+    assert_eq!(project.bytes("NOTES.md"), b"# Notes\n");
 }
 
 #[test]
@@ -56,9 +56,12 @@ fn policies_of_the_machine_or_from_elsewhere_are_never_changed() {
     project.write("machine.kdl", policy);
     project.write("../team.kdl", policy);
     let mut command = project.command(&["check", "--fix", "--policy", "../team.kdl"]);
-    let run: Run = command.env("ENVC_POLICY", "machine.kdl").output().unwrap().into();
+    let run: Ran = command.env("ENVC_POLICY", "machine.kdl").output().unwrap().into();
     assert_eq!((run.code, run.stderr.matches("did not fix").count()), (2, 2), "{}", run.stderr);
-    assert_eq!([project.read("machine.kdl"), project.read("../team.kdl")], [policy.as_bytes(); 2]);
+    assert_eq!(
+        [project.bytes("machine.kdl"), project.bytes("../team.kdl")],
+        [policy.as_bytes(); 2]
+    );
 }
 
 #[cfg(unix)]
@@ -67,7 +70,7 @@ fn links_and_modes_are_kept_and_no_link_is_followed_out() {
     use std::os::unix::fs::{PermissionsExt, symlink};
 
     let project = Project::new("");
-    let path = |name: &str| project.root().join(name);
+    let path = |name: &str| project.path(name);
     for name in ["real.kdl", "locked.kdl", "../outside/envc.kdl"] {
         project.write(name, BROKEN);
     }
@@ -78,15 +81,15 @@ fn links_and_modes_are_kept_and_no_link_is_followed_out() {
     symlink("../outside", path("folder")).unwrap();
 
     let run = project.run(&["check", "--fix", "--all", "real.kdl", "folder/envc.kdl"]);
-    assert_eq!((run.code, project.read("real.kdl")), (2, MENDED.into()), "{}", run.stderr);
+    assert_eq!((run.code, project.bytes("real.kdl")), (2, MENDED.into()), "{}", run.stderr);
     assert!(path("in.envc.kdl").is_symlink());
     assert_eq!(fs::metadata(path("real.kdl")).unwrap().permissions().mode() & 0o777, 0o750);
-    assert_eq!(project.read("../outside/envc.kdl"), BROKEN.as_bytes());
+    assert_eq!(project.bytes("../outside/envc.kdl"), BROKEN.as_bytes());
     assert_eq!(project.run(&["check", "--fix", "locked.kdl"]).code, 3);
-    assert_eq!(project.read("locked.kdl"), BROKEN.as_bytes());
+    assert_eq!(project.bytes("locked.kdl"), BROKEN.as_bytes());
 
     project.write("../outside/envc.kdl", "a  b");
     assert_eq!(project.run(&["fmt", "out.envc.kdl", "folder"]).code, 2);
-    assert_eq!(project.read("../outside/envc.kdl"), b"a  b");
+    assert_eq!(project.bytes("../outside/envc.kdl"), b"a  b");
     assert_eq!(project.run(&["fmt", "../outside/envc.kdl"]).code, 0);
 }

@@ -28,10 +28,10 @@ fn the_repositorys_files_are_named_then_formatted_then_left() {
 fn a_broken_file_is_untouched_and_does_not_stop_the_others() {
     let project = Project::new("user  dev");
     project.write("a.envc.kdl", "envc  1\nenvironment a {");
-    let run = project.run(&["fmt"]);
+    let run = project.envc("fmt");
     assert_eq!((run.code, run.stdout.as_str()), (2, "Formatted envc.kdl\n"));
     assert!(run.stderr.contains("a.envc.kdl:2:15"), "{}", run.stderr);
-    assert_eq!(project.read("a.envc.kdl"), b"envc  1\nenvironment a {");
+    assert_eq!(project.bytes("a.envc.kdl"), b"envc  1\nenvironment a {");
 }
 
 #[test]
@@ -40,7 +40,7 @@ fn the_encoding_and_line_ends_are_kept() {
     for (untidy, tidy) in saved_forms("envc 1\na{b  é // 😀\n}").into_iter().zip(tidy) {
         let project = Project::new("");
         project.write("envc.kdl", untidy);
-        assert_eq!((project.run(&["fmt"]).code, project.read("envc.kdl")), (0, tidy));
+        assert_eq!((project.envc("fmt").code, project.bytes("envc.kdl")), (0, tidy));
     }
 }
 

@@ -28,7 +28,7 @@ fn each_form_from_a_subfolder() {
     let project = varied_project();
     for format in ["short", "github", "markdown"] {
         let mut command = project.command(&["check", "--format", format]);
-        let run: Run = command.current_dir(project.root().join("team")).output().unwrap().into();
+        let run: Ran = command.current_dir(project.path("team")).output().unwrap().into();
         assert_eq!((run.code, run.stderr.as_str()), (2, ""));
         let root = fs::canonicalize(project.root()).unwrap();
         assert_snapshot(format, &run.stdout.replace(root.to_str().unwrap(), "ROOT"));
@@ -39,7 +39,7 @@ fn each_form_from_a_subfolder() {
 fn paths_start_at_the_root_of_a_repository_that_is_named_from_outside() {
     let project = Project::new(SOCKET);
     let mut command = project.command(&["check", "--format", "github", "shop"]);
-    let run: Run = command.current_dir(project.folder.path()).output().unwrap().into();
+    let run: Ran = command.current_dir(project.folder.path()).output().unwrap().into();
     assert!(run.stdout.contains(",file=envc.kdl,"), "{}", run.stdout);
 }
 

@@ -7,25 +7,8 @@ const AWS: &str = r#"mount "~/.aws" at="/aws""#;
 impl Project {
     pub(crate) fn committed(body: &str) -> Self {
         let project = Self::new(body);
-        project.git("git init -q .");
         project.commit();
         project
-    }
-
-    pub(crate) fn commit(&self) {
-        self.git("git add -A && git commit -qm change --allow-empty");
-    }
-
-    pub(crate) fn git(&self, script: &str) {
-        let mut shell = Command::new("sh");
-        shell.args(["-ec", script]).current_dir(self.root()).env("GIT_CONFIG_GLOBAL", "/dev/null");
-        for (name, value) in [("NAME", "Tests"), ("EMAIL", "tests@envc.example")] {
-            shell
-                .env(format!("GIT_AUTHOR_{name}"), value)
-                .env(format!("GIT_COMMITTER_{name}"), value);
-        }
-        let run = Run::from(shell.output().unwrap());
-        assert_eq!(run.code, 0, "{script}: {}", run.stderr);
     }
 
     /// Each change as `direction file:line message`.
@@ -41,7 +24,7 @@ impl Project {
         report["changes"].as_array().unwrap().iter().map(brief).collect()
     }
 
-    /// What fails a check, as for [`Run::findings`].
+    /// What fails a check, as for [`Ran::findings`].
     pub(crate) fn errors(&self, arguments: &[&str]) -> Vec<String> {
         let run = self.json(arguments);
         let all = run.findings().into_iter().zip(run.diagnostics());
@@ -85,7 +68,7 @@ fn a_change_cannot_relax_the_policy_that_judges_it() {
     let project = Project::committed("");
     project.write("envc.policy.kdl", "envc 1\npolicy { forbid runtime-socket }");
     project.commit();
-    fs::remove_file(project.root().join("envc.policy.kdl")).unwrap();
+    fs::remove_file(project.path("envc.policy.kdl")).unwrap();
     project.write(
         "envc.kdl",
         definition(&format!("{SOCKET}\nwaive runtime-socket reason=\"Trust me\"")),
@@ -127,7 +110,7 @@ fn diff_compares_revisions_the_working_tree_and_files() {
 
     project.write("../before.kdl", definition(""));
     assert_eq!(project.changes(&["../before.kdl", "envc.kdl"]), widened);
-    project.git("git mv envc.kdl moved.envc.kdl");
+    project.output("git mv envc.kdl moved.envc.kdl");
     assert_eq!(project.changes(&[]), [""; 0]);
 }
 
@@ -138,14 +121,14 @@ fn diff_finds_compose_files_and_follows_links_and_submodules() {
     project.write("envc.kdl", "envc 1\nimport \"link/t.kdl\"\nenvironment agent { use t }");
     project.write("deploy/compose.yaml", "services:\n  app:\n    image: app\n");
     project.write("deploy/compose.broken.yaml", "services: [");
-    project.git(
+    project.output(
         "(cd ../shared && git init -q && git add . && git commit -qm t)
         git -c protocol.file.allow=always submodule -q add ../shared shared && ln -s shared link",
     );
     project.commit();
     project.write("shared/t.kdl", "envc 1\ntemplate t { user root }");
     project.write("deploy/compose.override.yaml", "services:\n  app:\n    privileged: true\n");
-    project.git("cd shared && git commit -qam root");
+    project.output("cd shared && git commit -qam root");
     project.commit();
     let changes = project.changes(&["HEAD~", "HEAD"]);
     let widening = Vec::from_iter(changes.iter().filter(|change| change.starts_with("widens")));
@@ -236,16 +219,16 @@ fn reading_history_runs_nothing_that_the_repository_names() {
     project.write("ignored", "");
     project.commit();
     project.write("envc.kdl", definition(SOCKET));
-    project.git("for key in core.fsmonitor core.pager filter.x.clean filter.x.smudge diff.x.textconv remote.origin.uploadpack; do
+    project.output("for key in core.fsmonitor core.pager filter.x.clean filter.x.smudge diff.x.textconv remote.origin.uploadpack; do
             git config $key \"touch '$PWD/../ran'; false\"; done
         git config remote.origin.url . && git config remote.origin.promisor true");
     assert_eq!(project.run(&["diff"]).code, 0);
     assert_eq!(project.run(&["check", "--since", "HEAD"]).code, 1);
 
     // With the old file's object gone, git would fetch it from the promisor.
-    project.git("rm -f .git/objects/$(git rev-parse HEAD:envc.kdl | sed 's|..|&/|')");
+    project.output("rm -f .git/objects/$(git rev-parse HEAD:envc.kdl | sed 's|..|&/|')");
     assert_eq!(project.run(&["check", "--since", "HEAD"]).code, 1);
-    assert!(!project.root().join("../ran").exists());
+    assert!(!project.path("../ran").exists());
 }
 
 #[test]
@@ -269,7 +252,7 @@ fn diff_reads_well() {
 #[test]
 fn before_the_first_commit_everything_is_new() {
     let project = Project::new(SOCKET);
-    project.git("git init -q .");
+    project.output("git init -q .");
     assert!(project.changes(&[])[0].starts_with("widens envc.kdl:4"));
     assert_eq!(project.run(&["check", "--since", "HEAD"]).code, 1);
     assert_eq!(project.run(&["check", "--since", "main"]).code, 2);
@@ -278,10 +261,10 @@ fn before_the_first_commit_everything_is_new() {
 #[test]
 fn a_range_is_read_as_git_reads_it() {
     let project = Project::committed(AWS);
-    project.git("git branch -m trunk && git branch topic");
+    project.output("git branch -m trunk && git branch topic");
     project.write("envc.kdl", definition(""));
     project.commit();
-    project.git("git checkout -q topic");
+    project.output("git checkout -q topic");
     project.write("envc.kdl", definition(&format!("{AWS}\n{SOCKET}")));
     project.commit();
     assert_eq!(project.changes(&["trunk..topic"]), project.changes(&["trunk", "topic"]));

@@ -4,7 +4,7 @@ use super::*;
 
 fn without_definition(files: &[(&str, &str)]) -> Project {
     let project = Project::new("");
-    fs::remove_file(project.root().join("envc.kdl")).unwrap();
+    fs::remove_file(project.path("envc.kdl")).unwrap();
     files.iter().for_each(|(path, text)| project.write(path, text));
     project
 }
@@ -13,7 +13,7 @@ fn written(project: &Project, arguments: &[&str]) -> String {
     let run = project.run(&[&["init"], arguments].concat());
     assert_eq!(run.code, 0, "{}", run.stderr);
     assert_eq!(project.run(&["fmt", "--check"]).code, 0);
-    String::from_utf8(project.read("envc.kdl")).unwrap()
+    project.read("envc.kdl")
 }
 
 fn rules(project: &Project) -> Vec<String> {
@@ -59,10 +59,10 @@ fn a_newcomer_is_led_to_the_next_command() {
     let project = without_definition(&[(".devcontainer/devcontainer.json", r#"{"image": "dev"}"#)]);
     assert!(project.run(&["lock"]).stderr.contains("`envc init` writes one"));
     assert!(project.run(&["init"]).stderr.contains("--from .devcontainer/devcontainer.json"));
-    let below = project.root().join(".devcontainer");
+    let below = project.path(".devcontainer");
     let told = project.command(&["lock"]).current_dir(below).output().unwrap();
-    assert!(Run::from(told).stderr.contains(": ../envc.kdl"));
-    fs::remove_file(project.root().join("envc.kdl")).unwrap();
+    assert!(Ran::from(told).stderr.contains(": ../envc.kdl"));
+    fs::remove_file(project.path("envc.kdl")).unwrap();
     assert!(written(&project, &["--from", ".devcontainer"]).contains("from "));
 }
 
@@ -70,13 +70,13 @@ fn a_newcomer_is_led_to_the_next_command() {
 fn nothing_is_overwritten_and_a_failure_writes_nothing() {
     let project = Project::new("");
     assert_eq!(project.run(&["init"]).code, 2);
-    assert_eq!(project.read("envc.kdl"), definition("").as_bytes());
+    assert_eq!(project.bytes("envc.kdl"), definition("").as_bytes());
 
     let project =
         without_definition(&[("compose.yaml", "services: ["), ("a.envc.kdl", &definition(""))]);
     for file in ["compose.yaml", "absent.json", "a.envc.kdl"] {
         assert_eq!(project.run(&["init", "--from", file]).code, 2, "{file}");
-        assert!(!project.root().join("envc.kdl").exists());
+        assert!(!project.path("envc.kdl").exists());
     }
 }
 

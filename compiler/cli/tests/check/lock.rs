@@ -83,7 +83,7 @@ fn diff_shows_each_date_that_moves() {
         (FROM, &amd64(base(OLD)), amd64(String::new()), "widens", "no longer pins"),
     ] {
         let project = locked(image, before);
-        project.git("git init -q .");
+        project.output("git init -q .");
         project.commit();
         project.write("envc.lock", format!("format 1\n{after}"));
         let changes = project.changes(&[]);

@@ -53,7 +53,7 @@ impl Editor {
     }
 
     fn uri(&self, name: &str) -> String {
-        url::Url::from_file_path(self.project.root().join(name)).unwrap().into()
+        url::Url::from_file_path(self.project.path(name)).unwrap().into()
     }
 
     fn tell(&mut self, event: &str, name: &str, text: &str) {
@@ -159,7 +159,7 @@ fn completion_and_hover_come_from_the_grammar_and_the_rules() {
 #[test]
 fn what_is_not_the_protocol_is_a_clear_error() {
     let project = Project::new("");
-    let input = fs::File::open(project.root().join("envc.kdl")).unwrap();
-    let run = Run::from(project.command(&["lsp"]).stdin(input).output().unwrap());
+    let input = fs::File::open(project.path("envc.kdl")).unwrap();
+    let run = Ran::from(project.command(&["lsp"]).stdin(input).output().unwrap());
     assert!(run.code == 2 && run.stderr.contains("have your editor start"), "{}", run.stderr);
 }

@@ -114,7 +114,7 @@ fn no_secret_is_printed() {
             assert!(places.iter().any(|place| run.stdout.contains(place)), "{body}");
         }
         let edits = [project.run(&["fmt"]), project.run(&["check", "--fix"])];
-        for Run { stdout, stderr, .. } in runs.into_iter().chain(edits) {
+        for Ran { stdout, stderr, .. } in runs.into_iter().chain(edits) {
             assert!(!format!("{stdout}{stderr}").contains("Zq7Zq7"), "{stdout}{stderr}");
         }
     }
@@ -136,7 +136,7 @@ fn users_text_cannot_drive_the_terminal() {
 fn a_closed_pipe_keeps_the_verdict() {
     let (reader, writer) = std::io::pipe().unwrap();
     drop(reader);
-    let run: Run = Project::new(SOCKET).command(&["check"]).stdout(writer).output().unwrap().into();
+    let run: Ran = Project::new(SOCKET).command(&["check"]).stdout(writer).output().unwrap().into();
     assert_eq!((run.code, run.stderr.as_str()), (1, ""));
 }
 
@@ -167,7 +167,7 @@ fn all_adds_the_repository_to_the_named_files_and_may_find_nothing() {
     project.write("other.kdl", definition("user root"));
     let findings = project.json(&["--all", "other.kdl"]).findings();
     assert_eq!(findings, ["runtime-socket envc.kdl:4", "agent-is-root other.kdl:4"]);
-    fs::remove_file(project.root().join("envc.kdl")).unwrap();
+    fs::remove_file(project.path("envc.kdl")).unwrap();
     assert_eq!((project.json(&["--all"]).code, project.json(&[]).code), (0, 2));
 }
 

@@ -11,7 +11,7 @@ const DEVCONTAINER: &str = ".devcontainer/devcontainer.json";
 
 /// Every rule that is reported, related findings included.
 #[track_caller]
-fn rules(run: &Run) -> BTreeSet<String> {
+fn rules(run: &Ran) -> BTreeSet<String> {
     assert!(run.code < 2, "{}{}", run.stdout, run.stderr);
     let tops = run.diagnostics();
     let related = tops.iter().flat_map(|top| top["related"].as_array().into_iter().flatten());
@@ -64,7 +64,7 @@ fn hide_covers_every_env_file_from_a_subfolder() {
             project.write(file, "A_TOKEN=fake-but-plausible");
         }
         let mut command = project.command(&["check", "--format", "json"]);
-        let run = command.current_dir(project.root().join("a")).output().unwrap().into();
+        let run = command.current_dir(project.path("a")).output().unwrap().into();
         rules(&run).contains("workspace-secret-visible")
     };
     assert!(!is_visible("**/.env") && is_visible("a/.env"));
@@ -220,7 +220,7 @@ fn no_format_has_its_secrets_quoted() {
     );
     for path in ["Dockerfile", "compose.yaml", DEVCONTAINER] {
         for format in ["human", "json"] {
-            let Run { stdout, stderr, .. } = project.run(&["check", "--format", format, path]);
+            let Ran { stdout, stderr, .. } = project.run(&["check", "--format", format, path]);
             assert!(
                 stdout.contains("A_TOKEN") && !(stdout.clone() + &stderr).contains("hush"),
                 "{stdout}"

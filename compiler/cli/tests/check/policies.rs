@@ -89,7 +89,7 @@ fn a_policy_that_is_no_kdl_can_be_repaired_with_a_warning() {
 #[test]
 fn a_policy_that_git_cannot_give_is_not_taken_for_none() {
     let project = under("egress { }", "");
-    project.git("rm -f .git/objects/$(git rev-parse HEAD:envc.policy.kdl | sed 's|..|&/|')");
+    project.output("rm -f .git/objects/$(git rev-parse HEAD:envc.policy.kdl | sed 's|..|&/|')");
     project.write(POLICY, policy(""));
     assert_eq!((project.json(FROM_HEAD).code, project.run(&["diff"]).code), (2, 2));
 }
@@ -138,7 +138,7 @@ fn a_policy_that_applies_to_nothing_is_a_finding() {
 #[test]
 fn with_no_repository_a_policy_above_a_definition_is_a_finding() {
     let project = Project::new("");
-    fs::remove_dir_all(project.root().join(".git")).unwrap();
+    fs::remove_dir_all(project.path(".git")).unwrap();
     project.write(POLICY, policy("egress { }"));
     project.write("api/envc.kdl", definition(HOST));
     assert_eq!(project.json(&[]).findings(), ["policy-unused api/envc.kdl:2"]);
@@ -147,7 +147,7 @@ fn with_no_repository_a_policy_above_a_definition_is_a_finding() {
 #[test]
 fn a_policy_is_read_where_there_is_no_definition() {
     let project = Project::new("");
-    fs::remove_file(project.root().join("envc.kdl")).unwrap();
+    fs::remove_file(project.path("envc.kdl")).unwrap();
     project.write(POLICY, policy(""));
     assert_eq!(project.json(&["--all"]).findings(), ["policy-unused envc.policy.kdl:1"]);
     project.write("deploy/compose.yaml", "services: { agent: { image: dev } }");

@@ -24,24 +24,14 @@ impl Hooked {
         hooked
     }
 
-    fn run(&self, program: &str, arguments: &[&str]) -> Run {
-        let envc = Path::new(env!("CARGO_BIN_EXE_envc")).parent().unwrap();
-        let path = env::var_os("PATH").unwrap();
-        let path = env::join_paths([envc.into()].into_iter().chain(env::split_paths(&path)));
-        let mut command = Command::new(program);
-        // A hook that runs the tests sets these to the repository that it belongs to.
-        command.env_remove("GIT_DIR").env_remove("GIT_INDEX_FILE").env_remove("GIT_WORK_TREE");
-        command
-            .env("PATH", path.unwrap())
-            .env("PRE_COMMIT_HOME", self.0.folder.path().join("cache"));
-        command.env("ENVC_POLICY", self.0.folder.path().join("machine.kdl"));
-        command.args(arguments).current_dir(self.0.root()).output().unwrap().into()
+    fn run(&self, program: &str, arguments: &[&str]) -> Ran {
+        let envc = Path::new(ENVC).parent().unwrap().display();
+        let mut command = self.0.program(program);
+        run(command.args(arguments).env("PATH", format!("{envc}:{}", env::var("PATH").unwrap())))
     }
 
     fn git(&self, arguments: &[&str]) {
-        let author = ["-c", "user.name=Test", "-c", "user.email=test@shop.example"];
-        let run = self.run("git", &[&author, arguments].concat());
-        assert_eq!(run.code, 0, "{}", run.stderr);
+        self.run("git", arguments).succeeds();
     }
 
     fn commit(&self, folder: &str) {
@@ -50,7 +40,7 @@ impl Hooked {
     }
 
     /// Stages `text` as `file`, and runs `hook` as a commit would.
-    fn try_hook(&self, hook: &str, file: &str, text: &str) -> Run {
+    fn try_hook(&self, hook: &str, file: &str, text: &str) -> Ran {
         self.0.write(file, text);
         self.git(&["add", "--all"]);
         self.run("pre-commit", &["try-repo", "../hooks", hook])
@@ -105,6 +95,6 @@ fn an_untidy_file_is_formatted_and_stops_the_commit_once() {
     let hooked = Hooked::new();
     hooked.0.write("notenvc.kdl", "{");
     assert_eq!(hooked.try_hook("envc-fmt-system", "envc.policy.kdl", "envc  1").code, 1);
-    assert_eq!(hooked.0.read("envc.policy.kdl"), b"envc 1\n");
+    assert_eq!(hooked.0.bytes("envc.policy.kdl"), b"envc 1\n");
     assert_eq!(hooked.try_hook("envc-fmt-system", "envc.policy.kdl", "envc 1\n").code, 0);
 }

@@ -17,8 +17,7 @@ fn results(project: &Project) -> Vec<Value> {
 fn schema() -> Value {
     let mut cargo = Command::new(env!("CARGO"));
     cargo.args(["metadata", "--format-version=1", "--locked", "--filter-platform=host-tuple"]);
-    let run: Run = cargo.current_dir(in_workspace("")).output().unwrap().into();
-    let metadata: Value = serde_json::from_str(&run.stdout).expect(&run.stderr);
+    let metadata = run(cargo.current_dir(in_workspace(""))).json();
     let mut packages = metadata["packages"].as_array().unwrap().iter();
     let package = packages.find(|package| package["name"] == "serde-sarif").unwrap();
     let manifest = Path::new(package["manifest_path"].as_str().unwrap());

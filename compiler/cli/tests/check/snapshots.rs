@@ -10,7 +10,7 @@ fn assert_snapshot(rule: &str, code: i32, project: &Project) {
     assert_stored(rule, &run);
 }
 
-fn assert_stored(name: &str, run: &Run) {
+fn assert_stored(name: &str, run: &Ran) {
     super::assert_snapshot(name, &run.stdout);
 }
 

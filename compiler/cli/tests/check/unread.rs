@@ -69,7 +69,7 @@ fn a_checkout_that_git_refuses_is_not_taken_for_no_repository() {
     for arguments in [&["diff"][..], &["diff", "envc.kdl"], &["check", "--since", "HEAD"]] {
         let mut command = project.command(arguments);
         command.env("GIT_CONFIG_GLOBAL", "/dev/null").env("GIT_CONFIG_NOSYSTEM", "1");
-        let run = Run::from(command.env("GIT_TEST_ASSUME_DIFFERENT_OWNER", "1").output().unwrap());
+        let run = Ran::from(command.env("GIT_TEST_ASSUME_DIFFERENT_OWNER", "1").output().unwrap());
         let said = run.stdout + &run.stderr;
         assert!(run.code == 2 && said.contains("safe.directory"), "{arguments:?}: {said}");
     }
@@ -78,7 +78,7 @@ fn a_checkout_that_git_refuses_is_not_taken_for_no_repository() {
     assert_eq!(listed(project.folder.path()), Ok(None));
     // git would pass over this one, and answer for the repository around it.
     project.write("inner/.git/HEAD", "damaged");
-    assert_eq!(listed(&project.root().join("inner")), Err(()));
+    assert_eq!(listed(&project.path("inner")), Err(()));
 }
 
 #[cfg(unix)]
@@ -86,28 +86,27 @@ fn a_checkout_that_git_refuses_is_not_taken_for_no_repository() {
 fn a_devcontainer_is_found_behind_a_link() {
     let project = Project::new("");
     project.write("tools/dev/devcontainer.json", r#"{ "image": "a", "privileged": true }"#);
-    std::os::unix::fs::symlink("tools/dev", project.root().join(".devcontainer")).unwrap();
+    std::os::unix::fs::symlink("tools/dev", project.path(".devcontainer")).unwrap();
     assert!(project.json(&[]).stdout.contains("privileged-container"));
 
     project.write("../outside/devcontainer.json", "private words");
-    fs::remove_file(project.root().join(".devcontainer")).unwrap();
-    std::os::unix::fs::symlink("../outside", project.root().join(".devcontainer")).unwrap();
+    fs::remove_file(project.path(".devcontainer")).unwrap();
+    std::os::unix::fs::symlink("../outside", project.path(".devcontainer")).unwrap();
     assert_eq!(project.json(&[]).findings(), ["analysis-incomplete .devcontainer:1"]);
 }
 
 /// Runs envc while it may not read `closed`.
 #[cfg(target_os = "linux")]
-fn without(project: &Project, closed: &str, arguments: &[&str], variables: &[(&str, &str)]) -> Run {
+fn without(project: &Project, closed: &str, arguments: &[&str], variables: &[(&str, &str)]) -> Ran {
     use std::os::unix::fs::{MetadataExt, PermissionsExt};
 
-    let path = project.root().join(closed);
+    let path = project.path(closed);
     let before = fs::metadata(&path).unwrap();
-    let mut command = Command::new("setpriv");
+    let mut command = project.program("setpriv");
     if before.uid() == 0 {
         command.args(["--bounding-set=-all", "--inh-caps=-all"]);
     }
-    command.arg(env!("CARGO_BIN_EXE_envc")).args(arguments).current_dir(project.root());
-    command.env("ENVC_POLICY", project.folder.path().join("machine.kdl"));
+    command.arg(ENVC).args(arguments);
     fs::set_permissions(&path, fs::Permissions::from_mode(0o000)).unwrap();
     let output = command.envs(variables.iter().copied()).output();
     fs::set_permissions(&path, before.permissions()).unwrap();

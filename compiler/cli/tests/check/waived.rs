@@ -7,7 +7,7 @@ use super::*;
 const WAIVED: &str =
     "user root\nwaive agent-is-root reason=\"Tests an installer\" until=\"2999-01-31\"";
 
-fn document(run: &Run) -> Value {
+fn document(run: &Ran) -> Value {
     serde_json::from_str(&run.stdout).unwrap()
 }
 

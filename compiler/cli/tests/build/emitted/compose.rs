@@ -1,7 +1,5 @@
 //! Under a real Docker Engine, with Compose and the devcontainer CLI.
 
-use envc_fixtures::{Authority, Site};
-
 use super::*;
 use crate::docker::{OUTSIDE, docker};
 
@@ -21,8 +19,8 @@ impl Scene {
             "network {{ allow \"{OUTSIDE}\" port={} }}\nwaive egress-host-or-lan reason=\"The test's server\"\n{body}",
             allowed.port
         ));
-        project.write("project/roots.pem", &authority.pem);
-        project.variables.insert("DOCKER_HOST", docker().host.clone());
+        project.write("roots.pem", &authority.pem);
+        project.set("DOCKER_HOST", docker().host.clone());
         // The last is one of the host's addresses on the agent's network, if it has any.
         let script = format!(
             r#"get() {{ curl -sS -m 5 -o /dev/null -w '%{{http_code}} ' "$@" 2>/dev/null; }}
@@ -31,7 +29,7 @@ impl Scene {
             getent hosts outside.example; git log --format=%s"#,
             allowed.port, other.port
         );
-        project.variables.insert("REACH", script);
+        project.set("REACH", script);
         Self { project, allowed, other }
     }
 
@@ -41,7 +39,7 @@ impl Scene {
     }
 
     fn assert_is_reviewed(&self, name: &str, file: &str) {
-        assert_snapshot(name, &self.project.read(&format!("project/{file}")), &[self.allowed.port]);
+        assert_emitted(name, &self.project.read(file), &[self.allowed.port]);
         self.project.envc(&format!("check --deny warnings {file}")).succeeds();
     }
 }
@@ -69,7 +67,7 @@ fn compose_runs_a_task_behind_the_gateway_and_hands_its_branch_back() {
     assert!(emitted.stderr.contains("Compose cannot record commands"), "{}", emitted.stderr);
     scene.assert_is_reviewed("emit-compose", "out/compose.yaml");
     project.write(
-        "project/out/compose.override.yaml",
+        "out/compose.override.yaml",
         r#"services: { gateway: { volumes: ["../roots.pem:/roots.pem:ro"], environment: [SSL_CERT_FILE=/roots.pem] } }"#,
     );
     let compose = |arguments: &str| {
@@ -119,16 +117,16 @@ fn devcontainer_up_starts_an_agent_behind_the_gateway() {
     );
     let project = &scene.project;
     project.envc("emit --for devcontainer --out .devcontainer --task editor").succeeds();
-    assert_snapshot(
+    assert_emitted(
         "emit-devcontainer-compose",
-        &project.read("project/.devcontainer/compose.yaml"),
+        &project.read(".devcontainer/compose.yaml"),
         &[scene.allowed.port],
     );
     scene.assert_is_reviewed("emit-devcontainer", ".devcontainer/devcontainer.json");
     let script = r#"export ENVC_TOKEN_1="$ODD"; devcontainer up --workspace-folder . >&2
         devcontainer exec --workspace-folder . --remote-env TRUST=-k sh -c "$REACH; pwd; cat ~/a*/token"
         docker-compose -f .devcontainer/compose.yaml down --volumes --timeout 1"#;
-    let output = project.shell(script).succeeds().stdout;
+    let output = project.output(script);
     scene.assert_only_the_allowed_was_reached(&output);
     assert!(output.ends_with(&format!("start\nfirst\n/workspace\n{ODD}")), "{output}");
 }

@@ -1,10 +1,7 @@
 //! A real API server takes the manifests. No kubelet is at hand, so the pods' commands are then run
 //! as it has stored them, in namespaces of the test's own.
 
-use serde_json::Value;
-
 use super::*;
-use crate::project::run;
 
 const API_SERVER: &str = r#"ip link set lo up; mkdir ../api; cd ../api
     etcd --data-dir etcd --listen-client-urls http://127.0.0.1:2379 --advertise-client-urls http://127.0.0.1:2379 --unsafe-no-fsync 2> etcd.log &
@@ -16,13 +13,13 @@ const API_SERVER: &str = r#"ip link set lo up; mkdir ../api; cd ../api
     k() { kubectl -s https://127.0.0.1:6443 --certificate-authority apiserver.crt --token token -n tasks "$@"; }
     for _ in $(seq 240); do k create namespace tasks >&2 && break; sleep 0.5; done
     k label namespace tasks pod-security.kubernetes.io/enforce=restricted >&2
-    k apply --warnings-as-errors --validate=strict -f ../project/out/task.yaml >&2
-    sed 's/allowPrivilegeEscalation: false/allowPrivilegeEscalation: true/; s/-agent$/-loose/' ../project/out/task.yaml |
+    k apply --warnings-as-errors --validate=strict -f ../shop/out/task.yaml >&2
+    sed 's/allowPrivilegeEscalation: false/allowPrivilegeEscalation: true/; s/-agent$/-loose/' ../shop/out/task.yaml |
         k create --dry-run=server --warnings-as-errors -f - 2>&1 | grep -q 'violate PodSecurity'
     k get jobs -o json"#;
 
 fn isolated(project: &Project, script: &str) -> std::process::Command {
-    let mut command = project.command("unshare");
+    let mut command = project.program("unshare");
     command.args([
         "--net",
         "--mount",
@@ -66,7 +63,7 @@ fn kubernetes_accepts_a_task_whose_pods_clone_serve_and_push() {
         "$ENVC emit --for kubernetes --out out --task fix-7 --runtime-class gvisor -- sh -c '{agent}' \"$ODD\""
     );
     assert!(project.shell(&emit).succeeds().stderr.contains("use --push"));
-    assert_snapshot("emit-kubernetes", &project.read("project/out/task.yaml"), &[]);
+    assert_emitted("emit-kubernetes", &project.read("out/task.yaml"), &[]);
 
     let registry = crate::sharing::programs::Registry::start(&project, "");
     let by_digest = format!(
@@ -76,7 +73,7 @@ fn kubernetes_accepts_a_task_whose_pods_clone_serve_and_push() {
         done",
         registry.host
     );
-    let folders = project.shell(&by_digest).succeeds().stdout;
+    let folders = project.output(&by_digest);
     assert_eq!(["/envc", "/workspace"].map(|path| folders.matches(path).count()), [2, 1]);
 
     let jobs: Value =
@@ -97,7 +94,7 @@ fn kubernetes_accepts_a_task_whose_pods_clone_serve_and_push() {
             (cd work; {agent}) || true; kill $relay; wait $relay || echo relay failed
             while kill -0 $broker && ! grep -q Kept ../told; do sleep 0.1; done; cat ../told ../log"#
         );
-        let folder = std::path::Path::new(crate::project::ENVC).parent().unwrap();
+        let folder = std::path::Path::new(ENVC).parent().unwrap();
         run(isolated(&project, &script).env("BIN", folder))
     };
     let policy = "iptables -A OUTPUT -p tcp --dport 3131 -j REJECT";
@@ -118,7 +115,7 @@ fn kubernetes_accepts_a_task_whose_pods_clone_serve_and_push() {
         "{told}"
     );
     let rescue = "git clone -qb refused ../refused/one/state/work.bundle ../rescued; cat ../rescued/ci/job; git -C ../origin branch";
-    assert_eq!(project.shell(rescue).succeeds().stdout, "x\n  agent/fix-7\n* main\n");
+    assert_eq!(project.output(rescue), "x\n  agent/fix-7\n* main\n");
 
     pods("open", "true", "").fails(9, &["past its NetworkPolicy"]);
 }

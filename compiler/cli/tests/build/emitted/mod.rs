@@ -3,38 +3,38 @@
 mod compose;
 mod kubernetes;
 
-use crate::project::Project;
 use crate::tasks::{IMAGE, SECRET};
+use crate::*;
 
 /// Text that YAML, Compose, Kubernetes or a shell could each take for something else.
 const ODD: &str = "a \"b\" 'c' $HOME ${d:-e} $(f) $$ \\ #g: [h]\n- i\t\u{85}\u{2028}é";
 
-/// A repository named `project`, with one commit.
+/// A repository with two commits.
 fn repository(body: &str) -> Project {
-    let mut project = Project::on_debian("trixie", &[], "bash");
-    project.variables.insert("API_KEY", SECRET.into());
-    project.variables.insert("ODD", ODD.into());
+    let mut project = Project::online();
+    project.set("API_KEY", SECRET);
+    project.set("ODD", ODD);
     project.define(&format!("{IMAGE}\n{body}"));
     let commit = "git init -q -b main; mkdir src ci secret; echo one > src/a; echo test > ci/job; echo treasure > secret/key
-        echo /target > .gitignore; git add -A; export GIT_AUTHOR_DATE=@1000000000 GIT_COMMITTER_DATE=@1000000000; id='-c user.name=Tester -c user.email=tester@envc.example'
-        git $id commit -qm first src; git $id commit -qm start";
-    project.shell(commit).succeeds();
+        echo /target > .gitignore; git add -A; export GIT_AUTHOR_DATE=@1000000000 GIT_COMMITTER_DATE=@1000000000
+        git commit -qm first src; git commit -qm start";
+    project.output(commit);
     project
 }
 
 /// What differs from run to run is left out: digests, and each of `ports`.
-fn assert_snapshot(name: &str, text: &str, ports: &[u16]) {
+fn assert_emitted(name: &str, text: &str, ports: &[u16]) {
     assert!(!text.contains(SECRET));
     let mut parts = text.split("sha256:");
     let start = parts.next().unwrap().to_owned();
     let text = parts.fold(start, |done, part| format!("{done}sha256:DIGEST{}", &part[64..]));
     let text = ports.iter().fold(text, |text, port| text.replace(&format!("={port}"), "=PORT"));
-    crate::snapshot::assert_snapshot(name, &text);
+    assert_snapshot(name, &text);
 }
 
 #[test]
 fn what_a_target_cannot_enforce_stops_emit_before_any_build() {
-    let project = Project::new(&[], "tool");
+    let project = Project::with_mirror(&[], "tool");
     let emit = |body: &str, target: &str| {
         project.define(&format!("image {{ debian trixie key=\"key.asc\"; apt tool }}\n{body}"));
         project.envc(&format!("emit --for {target} --out out"))
@@ -61,8 +61,8 @@ fn what_a_target_cannot_enforce_stops_emit_before_any_build() {
     }
 
     emit("", "compose --runtime-class kata").fails(2, &["no use for --runtime-class"]);
-    project.write("project/out/compose.yaml", "services: {}");
+    project.write("out/compose.yaml", "services: {}");
     emit("", "compose").fails(2, &["envc did not write it"]);
-    project.write("project/out/sidecar.lock", "my notes");
+    project.write("out/sidecar.lock", "my notes");
     emit("", "kubernetes").fails(2, &["sidecar.lock exists, and envc did not write it"]);
 }

@@ -1,39 +1,37 @@
 //! A real file system that runs out of room, in a mount namespace of the test's own.
 
-use super::{BUILD, Project, project};
-use crate::project::{ENVC, Ran, run};
+use super::{BUILD, project};
 use crate::sharing::mock::Mock;
+use crate::*;
 
 impl Project {
     /// Puts `folder` on a disk with no room, then with a little more each time, until the command
     /// succeeds. After each failure the disk is made larger, and the command must work.
     fn survives_a_full(&self, folder: &str, arguments: &str) {
-        self.shell("mkdir -p ../out ../store ../start; cp -a ../project ../store ../out ../start")
-            .succeeds();
-        let list = "find ../project ../out -type f -exec sha256sum {} + | sort";
-        let expected = self.shell(&format!("$ENVC {arguments}; {list}")).succeeds().stdout;
+        self.output("mkdir -p ../out ../store ../start; cp -a ../shop ../store ../out ../start");
+        let list = "find ../shop ../out -type f -exec sha256sum {} + | sort";
+        let expected = self.output(&format!("$ENVC {arguments}; {list}"));
         let attempt = |room: usize| {
             let script = format!(
-                "cd ..; rm -rf project/* store out/*; mkdir store; mount -t tmpfs -o size=1g disk {folder}
-                cp -a start/* .; cd project; {list} > ../before
+                "cd ..; rm -rf shop/* store out/*; mkdir store; mount -t tmpfs -o size=1g disk {folder}
+                cp -a start/* .; cd shop; {list} > ../before
                 mount -o remount,size=$(( $(df -k --output=used ../{folder} | tail -1) + {room} ))k ../{folder}
                 $ENVC {arguments} > ../stdout 2> ../stderr && echo 0 > ../code || echo $? > ../code
                 {list} > ../after; mount -o remount,size=1g ../{folder}; $ENVC {arguments}; {list}
                 ! ls ../store/v1/tmp | grep ."
             );
-            let again =
-                run(self.command("unshare").args(["-m", "sh", "-ec", &script]).env("ENVC", ENVC));
+            let again = run(self.program("unshare").args(["-m", "sh", "-ec", &script]));
             assert_eq!(again.succeeds().stdout, expected, "with {room} KiB");
-            let code = self.read("code").trim().parse().unwrap();
-            Ran { code, stdout: self.read("stdout"), stderr: self.read("stderr") }
+            let code = self.read("../code").trim().parse().unwrap();
+            Ran { code, stdout: self.read("../stdout"), stderr: self.read("../stderr") }
         };
         // A size of 0 would mean no limit.
-        let first = if folder == "project" { 0 } else { 4 };
+        let first = if folder == "shop" { 0 } else { 4 };
         let sizes = std::iter::successors(Some(first), |room| Some(room + 4 + room / 16 * 4));
         let failures = sizes.map(attempt).take_while(|ran| ran.code != 0).inspect(|ran| {
             assert!(ran.code == 3 && ran.stderr.contains("No space left"), "{}", ran.stderr);
             assert!(ran.stderr.contains("free some space"), "{}", ran.stderr);
-            assert!(folder != "project" || self.read("before") == self.read("after"));
+            assert!(folder != "shop" || self.read("../before") == self.read("../after"));
         });
         assert_ne!(failures.count(), 0);
     }
@@ -56,8 +54,8 @@ fn the_users_files_stay_as_they_were() {
     let locked = project();
     locked.envc("lock").succeeds();
     locked.ask_for("library");
-    locked.survives_a_full("project", "lock");
+    locked.survives_a_full("shop", "lock");
     let misspelt = project();
     misspelt.define("imgae { debian trixie }");
-    misspelt.survives_a_full("project", "check --fix");
+    misspelt.survives_a_full("shop", "check --fix");
 }

@@ -1,10 +1,8 @@
 //! SIGKILL at chosen system calls, which strace delivers.
 
-use std::fs;
-
-use super::{BUILD, Project, project};
-use crate::project::{Ran, tool_and_library};
+use super::{BUILD, project};
 use crate::sharing::mock::Mock;
+use crate::*;
 
 /// Those by which a file appears, changes or goes, and by which a request is sent.
 const CALLS: [&str; 7] = ["/^rename", "/^mkdir", "/^unlink", "/^link", "fsync", "write", "writev"];
@@ -26,13 +24,12 @@ impl Project {
     /// Kills the command at each point, from the same start. `look` sees what that leaves. Run
     /// again, the command must give just what it does when left alone.
     fn survives_kills(&self, arguments: &str, reset: impl Fn(), look: impl Fn(&Ran)) {
-        let folders = "../project ../out";
-        self.shell("mkdir -p ../out ../store ../start; cp -a ../project ../store ../start")
-            .succeeds();
+        let folders = "../shop ../out";
+        self.output("mkdir -p ../out ../store ../start; cp -a ../shop ../store ../start");
         let restore = || {
             reset();
-            let script = "cd ..; rm -rf project/* store out/*; cp -a start/* .";
-            self.shell(script).succeeds();
+            let script = "cd ..; rm -rf shop/* store out/*; cp -a start/* .";
+            self.output(script);
         };
         let printed = self.envc(arguments).succeeds().stdout;
         let written = self.contents(folders);
@@ -43,7 +40,7 @@ impl Project {
                 restore();
                 let killed = self.shell(&format!("exec {strace} $ENVC {arguments}"));
                 // A call that never returned. envc's own SIGKILLs are in the trace too.
-                if !self.read("trace").contains(" = ?\n") {
+                if !self.read("../trace").contains(" = ?\n") {
                     return false;
                 }
                 look(&killed);
@@ -55,7 +52,7 @@ impl Project {
                 assert_eq!(again.code, 0, "after {strace}: {}", again.stderr);
                 assert!(again.stdout == printed || arguments.starts_with("gc"), "after {strace}");
                 assert_eq!(self.contents(folders), written, "after {strace}");
-                if self.path("store/v1").exists() {
+                if self.path("../store/v1").exists() {
                     self.assert_store_is_sound();
                 }
                 true
@@ -71,7 +68,7 @@ fn lock_leaves_the_old_lock_or_the_new() {
     let project = project();
     project.envc("lock").succeeds();
     let old = project.lock();
-    project.publish("debian", &envc_fixtures::Release::new("trixie", &tool_and_library("2")));
+    project.publish("debian", &Release::new("trixie", &tool_and_library("2")));
     let look = |_: &Ran| {
         let now = project.lock();
         assert!(now == old || (now.contains("version=\"2\"") && now.ends_with("}\n")), "{now}");
@@ -104,7 +101,7 @@ fn push_tags_only_a_whole_signed_image() {
         if registry.contents().contains_key("latest") {
             let pull = format!("pull {} --key ours.pub", registry.image());
             let script = format!("rm -rf ../other; ENVC_STORE=../other $ENVC {pull}");
-            assert!(project.shell(&script).succeeds().stdout.contains(&digest));
+            assert!(project.output(&script).contains(&digest));
         }
     };
     let push = format!("push {} --key ours.key", registry.image());
@@ -130,9 +127,9 @@ fn gc_leaves_a_store_that_builds() {
 fn a_fix_leaves_the_old_text_or_the_new() {
     let project = project();
     project.define("imgae { debian trixie }");
-    let old = project.read("project/envc.kdl");
+    let old = project.read("envc.kdl");
     let look = |_: &Ran| {
-        let now = fs::read_to_string(project.path("project/envc.kdl")).unwrap();
+        let now = project.read("envc.kdl");
         assert_eq!(now.replace("image", "imgae"), old);
     };
     project.survives_kills("check --fix", || (), look);

@@ -1,9 +1,10 @@
 //! Mirrors and registries that misbehave.
 
-use envc_fixtures::{Fault, Server};
+use envc_fixtures::Server;
 
-use super::{Project, project};
+use super::project;
 use crate::sharing::mock::{Answer, Mock, answer};
+use crate::*;
 
 /// The cases mostly wait, so they run together.
 fn each<T: Sync>(cases: &[T], test: impl Fn(&T, Project) + Sync) {
@@ -11,7 +12,7 @@ fn each<T: Sync>(cases: &[T], test: impl Fn(&T, Project) + Sync) {
         for case in cases {
             scope.spawn(|| {
                 let mut project = project();
-                project.variables.insert("ENVC_STALL_SECONDS", "2".into());
+                project.set("ENVC_STALL_SECONDS", "2");
                 test(case, project);
             });
         }
@@ -88,10 +89,8 @@ fn a_passing_fault_is_retried() {
 #[test]
 fn a_mirrors_password_reaches_no_other_server_and_no_message() {
     let mut project = project();
-    let other = Server::start(&project.path("served"));
-    project
-        .variables
-        .insert("ENVC_SOURCE_APT", project.server.url.replace("//", "//me:hunter2@") + "/debian");
+    let other = Server::start(&project.path("../served"));
+    project.set("ENVC_SOURCE_APT", project.server.url.replace("//", "//me:hunter2@") + "/debian");
     project.server.fail("tool_1.deb", Fault::Redirect(other.url.clone()), usize::MAX);
     other.fail("tool_1.deb", Fault::Redirect(other.url.clone()), 1);
     other.fail("tool_1.deb", Fault::Corrupt, 1);

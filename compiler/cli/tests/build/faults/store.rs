@@ -5,8 +5,8 @@ use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 
 use super::{BUILD, project};
-use crate::project::Ran;
 use crate::sharing::mock::Mock;
+use crate::*;
 
 #[test]
 fn a_damaged_blob_or_record_is_made_again() {
@@ -14,11 +14,11 @@ fn a_damaged_blob_or_record_is_made_again() {
     let printed = project.envc(BUILD).succeeds().stdout;
     let written = project.contents("../out");
     let files = project.shell("find ../store/v1/blobs ../store/v1/records -type f").stdout;
-    for path in files.lines().map(|file| project.path("project").join(file)) {
+    for path in files.lines().map(|file| project.root().join(file)) {
         let size = fs::metadata(&path).unwrap().len() as usize;
         fs::remove_file(&path).unwrap();
         fs::write(&path, vec![0; size]).unwrap();
-        fs::remove_dir_all(project.path("out")).unwrap();
+        fs::remove_dir_all(project.path("../out")).unwrap();
         assert_eq!(project.envc(BUILD).succeeds().stdout, printed, "{}", path.display());
         assert_eq!(project.contents("../out"), written);
     }
@@ -34,14 +34,14 @@ fn damage_that_keeps_a_blobs_size_and_time_reaches_no_artifact_or_registry() {
         let printed = project.envc(command).succeeds().stdout;
         let written = project.contents("../out");
         registry.contents().clear();
-        for entry in fs::read_dir(project.path("store/v1/blobs/sha256")).unwrap().flatten() {
+        for entry in fs::read_dir(project.path("../store/v1/blobs/sha256")).unwrap().flatten() {
             let (found, bytes) = (entry.metadata().unwrap(), fs::read(entry.path()).unwrap());
             fs::set_permissions(entry.path(), PermissionsExt::from_mode(0o644)).unwrap();
             let mut file = File::create(entry.path()).unwrap();
             file.write_all(&Vec::from_iter(bytes.iter().map(|byte| byte ^ 1))).unwrap();
             file.set_modified(found.modified().unwrap()).unwrap();
         }
-        project.shell("rm -rf ../out/*").succeeds();
+        project.output("rm -rf ../out/*");
         let first = project.envc(command);
         if first.code != 0 {
             first.fails_clearly(&["damaged in the store", "run the command again"]);
@@ -76,7 +76,7 @@ fn eight_builds_and_a_collector_share_a_store_and_a_lock() {
     });
     project.assert_store_is_sound();
     let written = project.contents("../out");
-    project.shell("rm -r ../out ../store").succeeds();
+    project.output("rm -r ../out ../store");
     let digests = |ran: Ran| Vec::from_iter(ran.artifacts().into_iter().map(|each| each.digest));
     let alone = digests(project.envc(&format!("{BUILD} --format json")));
     outcomes.into_iter().for_each(|ran| assert_eq!(digests(ran), alone));

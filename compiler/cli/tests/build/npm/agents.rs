@@ -1,10 +1,7 @@
 //! The shipped templates of the agents that come from npm. The real programs run, but their
 //! API's port is denied, and another port of its name leads to a stand-in on loopback.
 
-use envc_fixtures::Authority;
-
 use super::*;
-use crate::project::run;
 
 const KEYS: [(&str, &str); 2] =
     [("ANTHROPIC_API_KEY", "not-a-real-key-51c7"), ("OPENAI_API_KEY", "not-a-real-key-9be2")];
@@ -12,7 +9,7 @@ const HOSTS: [&str; 2] = ["api.anthropic.com", "api.openai.com"];
 
 #[test]
 fn each_template_is_clean() {
-    let project = Project::new(&[], "tool");
+    let project = Project::with_mirror(&[], "tool");
     for name in ["claude-code", "codex"] {
         project.define(&format!("use \"envc:{name}\"\nimage {{ debian trixie }}"));
         project.envc("check --deny warnings").succeeds();
@@ -76,20 +73,16 @@ fn the_api_gets_the_key_and_the_agent_never_has_it() {
     let rules = HOSTS.iter().zip(ports).map(|(host, port)| {
         format!("deny {host:?} port=443\nallow {host:?} port={port} address=\"127.0.0.1\"\n")
     });
-    let mut project = Project::on_debian("trixie", &[], "bash");
+    let mut project = Project::online();
     project.define(&format!(
         "use \"envc:claude-code\" \"envc:codex\"\nimage {{ debian trixie }}\ncommand \"bash\"\n\
          network {{\n{}}}",
         String::from_iter(rules)
     ));
     project.build("");
-    project.write("roots.pem", &authority.pem);
-    for (name, file) in [("SSL_CERT_FILE", "roots.pem"), ("ENVC_STATE", "state")] {
-        project.variables.insert(name, project.path(file).display().to_string());
-    }
+    project.trust(&authority);
     project.variables.extend(KEYS.map(|(name, key)| (name, key.into())));
-    let commit = "git -c user.name=T -c user.email=t@envc.example commit -qm first";
-    project.shell(&format!("git init -q -b main && git add -A && {commit}")).succeeds();
+    project.commit();
 
     let [first, second] = ports;
     // The agents get a pipe of their own, since they leave their output non-blocking.
@@ -100,8 +93,7 @@ fn the_api_gets_the_key_and_the_agent_never_has_it() {
             -c model_providers.envc.base_url=https://api.openai.com:{second}/v1; }} | cat
         env; grep -rsaho 'not-a-real-key-....' ~ /etc /run /tmp /workspace || true"
     );
-    let mut command = project.command(crate::project::ENVC);
-    let ran = run(command.args(["run", "--yes", "--", "bash", "-ec", &script])).succeeds();
+    let ran = project.task(&script).succeeds();
     let lines: Vec<_> = ran.stdout.lines().take(4).collect();
     assert_eq!(lines[2..], ["first-answer", "second-answer"], "{lines:?}");
     for (line, tool) in lines.iter().zip(["@anthropic-ai/claude-code", "@openai/codex"]) {

@@ -1,5 +1,4 @@
 use super::*;
-use crate::image::Image;
 
 const ONE: &str = r#"dependencies npm="package-lock.json""#;
 
@@ -21,8 +20,8 @@ fn lock_files_add_up_to_one_image_behind_any_registry() {
         let [one, two] =
             ["@s/a@1.0.0", "@s/a@2.0.0"].map(|it| registry.publish(it, json!({}), &[]));
         let project = registry.project(&format!("{ONE}\ndependencies npm=\"web/pnpm-lock.yaml\""));
-        project.write("project/package-lock.json", npm_lock(&one));
-        project.write("project/web/pnpm-lock.yaml", pnpm_lock("2.0.0", &two));
+        project.write("package-lock.json", npm_lock(&one));
+        project.write("web/pnpm-lock.yaml", pnpm_lock("2.0.0", &two));
         let built = project.build("");
         assert_eq!(project.build("--offline --no-cache").digest, built.digest);
         assert_eq!(registry.site.requests().len(), 2);
@@ -46,11 +45,11 @@ fn a_tarball_that_is_missing_or_has_another_hash_stops_the_build() {
     let project = registry.project(ONE);
     project.envc("build").fails(2, &["there is no file `package-lock.json`", "envc.kdl:6"]);
     let integrity = registry.publish("other@1.0.0", json!({}), &[]);
-    project.write("project/package-lock.json", npm_lock(&integrity));
+    project.write("package-lock.json", npm_lock(&integrity));
     project.envc("build").fails(3, &["has no tarball of `@s/a@1.0.0`", "ENVC_SOURCE_NPM"]);
     registry.publish("@s/a@1.0.0", json!({}), &[]);
     project.envc("build").fails(3, &["a-1.0.0.tgz has the wrong hash", "envc.kdl:6"]);
-    project.write("project/package-lock.json", npm_lock(""));
+    project.write("package-lock.json", npm_lock(""));
     project.envc("build").fails(2, &["package-lock.json:4: `@s/a` has no `integrity` hash"]);
     project.assert_store_is_sound();
 }
@@ -60,10 +59,10 @@ fn two_lock_files_cannot_disagree_on_one_version() {
     let registry = Registry::start();
     let project = registry.project(ONE);
     let first = registry.publish("@s/a@1.0.0", json!({}), &[]);
-    project.write("project/package-lock.json", npm_lock(&first));
+    project.write("package-lock.json", npm_lock(&first));
     project.build("");
     let second = registry.publish("@s/a@1.0.0", json!({}), &[("other", "")]);
-    project.write("project/pnpm-lock.yaml", pnpm_lock("1.0.0", &second));
+    project.write("pnpm-lock.yaml", pnpm_lock("1.0.0", &second));
     define(&project, &format!("{ONE}\ndependencies npm=\"pnpm-lock.yaml\""));
     project.envc("build").fails(2, &["`@s/a@1.0.0` has another hash in an earlier lock file"]);
 }
@@ -73,9 +72,8 @@ fn a_project_that_names_its_own_registry_is_warned_of() {
     let registry = Registry::start();
     let project = registry.project(r#"dependencies npm="pnpm-lock.yaml""#);
     let integrity = registry.publish("@s/a@1.0.0", json!({}), &[]);
-    project.write("project/pnpm-lock.yaml", pnpm_lock("1.0.0", &integrity));
-    project
-        .write("project/.npmrc", format!("@unused:registry=x\n@s:registry = {}\n", registry.url()));
+    project.write("pnpm-lock.yaml", pnpm_lock("1.0.0", &integrity));
+    project.write(".npmrc", format!("@unused:registry=x\n@s:registry = {}\n", registry.url()));
     let printed = project.envc("build").succeeds().stderr;
     assert!(printed.contains(".npmrc:2 names a registry"), "{printed}");
 }
@@ -85,8 +83,8 @@ fn a_stored_tarball_does_not_pass_for_another_version() {
     let registry = Registry::start();
     let project = registry.project(r#"dependencies npm="pnpm-lock.yaml""#);
     let integrity = registry.publish("@s/a@1.0.0", json!({}), &[]);
-    project.write("project/pnpm-lock.yaml", pnpm_lock("1.0.0", &integrity));
+    project.write("pnpm-lock.yaml", pnpm_lock("1.0.0", &integrity));
     project.build("");
-    project.write("project/pnpm-lock.yaml", pnpm_lock("2.0.0", &integrity));
+    project.write("pnpm-lock.yaml", pnpm_lock("2.0.0", &integrity));
     project.envc("build --offline").fails(3, &["`@s/a@2.0.0` is refused: it holds `@s/a@1.0.0`"]);
 }

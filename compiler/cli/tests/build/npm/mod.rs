@@ -11,11 +11,9 @@ use std::sync::{Arc, Mutex};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use envc_fixtures::Site;
-use serde_json::{Value, json};
-use sha2::{Digest, Sha512};
+use sha2::{Digest as _, Sha512};
 
-use crate::project::{Project, tool_and_library};
+use crate::*;
 
 pub(crate) struct Registry {
     pub(crate) site: Site,
@@ -78,8 +76,8 @@ impl Registry {
 
     /// A project on a stand-in for Debian, with `nodes` in its image.
     fn project(&self, nodes: &str) -> Project {
-        let mut project = Project::new(&tool_and_library("1"), "tool");
-        project.variables.insert("ENVC_SOURCE_NPM", self.url());
+        let mut project = Project::tool();
+        project.set("ENVC_SOURCE_NPM", self.url());
         define(&project, nodes);
         project
     }

@@ -30,10 +30,10 @@ fn tools_their_dependencies_and_aliases_come_from_the_scopes_registry_with_its_l
     let mut project = public.project("tool npm=\"@acme/cli\"\ntool npm=open");
     let (url, port) = (private.url(), private.site.port);
     project.write(
-        "home/.npmrc",
+        "../home/.npmrc",
         format!("@acme:registry={url}\n//127.0.0.1:{port}/:_authToken=${{TOKEN}}"),
     );
-    project.variables.insert("TOKEN", "fake-token".into());
+    project.set("TOKEN", "fake-token");
     project.envc("lock").succeeds();
     project.empty_the_store();
     project.build("");
@@ -46,7 +46,7 @@ fn tools_their_dependencies_and_aliases_come_from_the_scopes_registry_with_its_l
     public.publish("@acme/only@1.0.0", json!({}), &[]);
     define(&project, "tool npm=\"@acme/only\"");
     project.envc("lock").fails(2, &["its scope's registry", "has no package `@acme/only`"]);
-    project.write("home/.npmrc", "@acme:registry=${UNSET}");
+    project.write("../home/.npmrc", "@acme:registry=${UNSET}");
     project.envc("lock").fails(2, &["needs the variable `UNSET`"]);
     assert_unasked(&public);
 }
@@ -57,16 +57,13 @@ fn a_projects_npmrc_sends_its_dependencies_there_and_gets_no_variable() {
     let mut project = public.project(r#"dependencies npm="web/pnpm-lock.yaml""#);
     let integrity = private.publish("@acme/lib@1.0.0", json!({}), &[]);
     let entry = format!("'@acme/lib@1.0.0': {{resolution: {{integrity: {integrity}}}}}");
-    project.write(
-        "project/web/pnpm-lock.yaml",
-        format!("lockfileVersion: '9.0'\npackages:\n  {entry}\n"),
-    );
+    project.write("web/pnpm-lock.yaml", format!("lockfileVersion: '9.0'\npackages:\n  {entry}\n"));
     let (url, port) = (private.url(), private.site.port);
     project.write(
-        "project/web/.npmrc",
+        "web/.npmrc",
         format!("@acme:registry={url}\n//127.0.0.1:{port}/:_authToken=${{TOKEN}}"),
     );
-    project.variables.insert("TOKEN", "fake-token".into());
+    project.set("TOKEN", "fake-token");
 
     // This registry keeps the tarball at a path of its own.
     let mut files = private.files.lock().unwrap();
@@ -85,10 +82,9 @@ fn a_projects_npmrc_sends_its_dependencies_there_and_gets_no_variable() {
 #[ignore = "needs the Debian archive"]
 fn a_guest_is_refused_the_scope_at_the_default_registry() {
     let (public, private) = registries();
-    let mut project = Project::on_debian("trixie", &[], "bash");
-    project.variables.insert("ENVC_SOURCE_NPM", public.url());
-    project.variables.insert("ENVC_STATE", project.path("state").display().to_string());
-    project.write("project/.npmrc", format!("@acme:registry={}", private.url()));
+    let mut project = Project::online();
+    project.set("ENVC_SOURCE_NPM", public.url());
+    project.write(".npmrc", format!("@acme:registry={}", private.url()));
     // A project's file opens nothing, so the private registry is refused too.
     let addresses =
         format!("$r/open $r/@acme%2fcli $r/@acme/cli/-/cli-99.0.0.tgz {}/@acme/cli", private.url());
@@ -98,10 +94,7 @@ fn a_guest_is_refused_the_scope_at_the_default_registry() {
     );
     let step = format!("step ask {{ allow registry=npm; run \"{run}\" }}");
     project.define(&format!("image {{ debian trixie; apt git curl ca-certificates; {step} }}"));
-    assert_eq!(
-        crate::image::Image::read(&project.build("").path).get("codes").text,
-        "200 403 403 403 "
-    );
+    assert_eq!(project.image().get("codes").text, "200 403 403 403 ");
     assert_unasked(&public);
     assert_eq!(private.site.connections(), 0);
 }

@@ -1,7 +1,6 @@
 use envc_schema::lock::Lock;
 
 use super::*;
-use crate::image::Image;
 
 const TOOL: &str = r#"tool npm="cli""#;
 const FOLDER: &str = "opt/envc/tools/npm/node_modules/cli";
@@ -125,7 +124,7 @@ fn a_replaced_tarball_is_neither_locked_nor_built() {
     first.envc("lock").succeeds();
     registry.replace("cli/-/cli-1.0.0.tgz", b"other");
     second.envc("lock").fails(3, &["cli-1.0.0.tgz has the wrong hash"]);
-    second.write("project/envc.lock", first.lock());
+    second.write("envc.lock", first.lock());
     second.envc("build --locked").fails(3, &["cli-1.0.0.tgz has the wrong hash"]);
     second.assert_store_is_sound();
 }
@@ -146,10 +145,7 @@ fn a_package_that_leaves_its_folder_or_cannot_be_installed_is_refused() {
         project.envc("lock --update").succeeds();
         project.envc("build").fails(code, &[phrase, "`cli@1.0.0`"]);
     }
-    project.write(
-        "project/envc.lock",
-        project.lock().replace(r#"archive="cli""#, r#"archive="cli ..""#),
-    );
+    project.write("envc.lock", project.lock().replace(r#"archive="cli""#, r#"archive="cli ..""#));
     project.envc("build").fails(2, &["lines for the tool `cli` are damaged"]);
 }
 
@@ -157,8 +153,8 @@ fn a_package_that_leaves_its_folder_or_cannot_be_installed_is_refused() {
 #[ignore = "needs the Debian archive"]
 fn install_scripts_run_in_order_with_no_network() {
     let registry = Registry::start();
-    let mut project = Project::on_debian("trixie", &[], "bash");
-    project.variables.insert("ENVC_SOURCE_NPM", registry.url());
+    let mut project = Project::online();
+    project.set("ENVC_SOURCE_NPM", registry.url());
     project.define(&format!("image {{ debian trixie; {TOOL} }}"));
     let maker = json!({ "bin": "make", "scripts": { "install": "echo echo made >> make" } });
     registry.publish("maker@1.0.0", maker, &[("make", "#!/bin/sh\n")]);
@@ -191,7 +187,7 @@ fn a_line_of_the_lock_must_name_the_package_that_its_hash_and_its_place_are_for(
         (lock.replace(r#"npm "a""#, r#"npm "c""#), 3, "it holds `a@1.0.0`"),
         (swapped, 2, "lines for the tool `cli` are damaged"),
     ] {
-        project.write("project/envc.lock", edited);
+        project.write("envc.lock", edited);
         project.envc("build --offline").fails(code, &[phrase]);
     }
 }

@@ -2,10 +2,7 @@
 
 use std::sync::OnceLock;
 
-use envc_fixtures::Authority;
-
 use super::*;
-use crate::project::{ENVC, Ran, run};
 
 const COMMIT: &str = "git init -q && git add -A && \
     git -c user.name=T -c user.email=t@envc.example commit -qm start";
@@ -15,7 +12,7 @@ const SYSTEM: &str = "debian trixie; apt git ca-certificates libstdc++6 python3-
 
 fn on_system() -> Project {
     static BUILT: OnceLock<()> = OnceLock::new();
-    let project = Project::on_debian("trixie", &[], "bash");
+    let project = Project::online();
     BUILT.get_or_init(|| {
         project.define(&format!("image {{ {SYSTEM} }}"));
         project.build("");
@@ -26,22 +23,22 @@ fn on_system() -> Project {
 fn committed(project: &Project, body: &str) {
     project.define(body);
     project.envc("lock").succeeds();
-    project.shell(COMMIT).succeeds();
+    project.output(COMMIT);
 }
 
 #[track_caller]
 fn guest(project: &Project, script: &str) -> Ran {
-    run(project.command(ENVC).args(["run", "--yes", "--", "sh", "-exc", script])).succeeds()
+    run(project.program(ENVC).args(["run", "--yes", "--", "sh", "-exc", script])).succeeds()
 }
 
 #[test]
 #[ignore = "needs root, runc, uv and the package sources"]
 fn uv_agrees_that_nothing_is_missing() {
     let project = on_system();
-    project.write("project/src/demo/__init__.py", "import markupsafe._speedups\n");
-    project.write("project/test_demo.py", "def test_import():\n    import demo, idna\n");
+    project.write("src/demo/__init__.py", "import markupsafe._speedups\n");
+    project.write("test_demo.py", "def test_import():\n    import demo, idna\n");
     project.write(
-        "project/pyproject.toml",
+        "pyproject.toml",
         r#"
         project = { name = "demo", version = "1", requires-python = ">=3.11", dependencies = ["markupsafe"], optional-dependencies.names = ["idna"] }
         dependency-groups.dev = ["pytest", "hatchling", "editables"]
@@ -50,7 +47,7 @@ fn uv_agrees_that_nothing_is_missing() {
     );
     // As if a colleague had made it behind another mirror.
     let elsewhere = r#"sed -i 's,= "https\?://[^/]*,= "https://mirror.example,' uv.lock"#;
-    project.shell(&format!("uv lock --no-python-downloads && {elsewhere}")).succeeds();
+    project.output(&format!("uv lock --no-python-downloads && {elsewhere}"));
     let image = r#"tool python=uv; dependencies python="uv.lock""#;
     committed(&project, &format!("image {{ {SYSTEM}; {image} }}"));
     guest(
@@ -81,7 +78,7 @@ fn a_tool_is_apart_from_the_project_and_pip_needs_no_index() {
     ];
     let mut project = on_system();
     serve(&mut project, "json", &wheels);
-    project.write("project/requirements.txt", wheels[1].pin());
+    project.write("requirements.txt", wheels[1].pin());
     let image = r#"tool python=tool; dependencies python="requirements.txt""#;
     committed(&project, &format!("image {{ {SYSTEM}; {image} }}"));
     let ran = guest(
@@ -121,8 +118,8 @@ fn aider_reaches_a_stand_in_with_the_real_key() {
         ),
     );
     project.build("");
-    project.write("roots.pem", &authority.pem);
-    let roots = project.path("roots.pem").display().to_string();
+    project.write("../roots.pem", &authority.pem);
+    let roots = project.path("../roots.pem").display().to_string();
     project.variables.extend([("SSL_CERT_FILE", roots), ("ANTHROPIC_API_KEY", KEY.into())]);
     let ran = guest(
         &project,

@@ -2,15 +2,15 @@
 
 mod guests;
 
-use envc_fixtures::{Deb, Site, Wheel};
+use envc_fixtures::Wheel;
 
-use crate::project::Project;
+use crate::*;
 
 fn serve(project: &mut Project, format: &str, wheels: &[Wheel]) {
     let site = Site::http();
     site.serve_wheels(wheels);
     let index = format!("http://127.0.0.1:{}/{format}", site.port);
-    project.variables.insert("ENVC_SOURCE_PYTHON", index);
+    project.set("ENVC_SOURCE_PYTHON", index);
 }
 
 fn define(project: &Project, nodes: &str) {
@@ -19,14 +19,14 @@ fn define(project: &Project, nodes: &str) {
 
 #[test]
 fn the_aider_template_is_clean() {
-    let project = Project::new(&[], "other");
+    let project = Project::with_mirror(&[], "other");
     project.define("use \"envc:aider\"\nimage { debian trixie }");
     project.envc("check --deny warnings").succeeds();
 }
 
 #[test]
 fn a_tool_keeps_its_locked_version_until_an_update() {
-    let mut project = Project::new(&[Deb::new("python3", "3.13.5-1")], "python3");
+    let mut project = Project::with_mirror(&[Deb::new("python3", "3.13.5-1")], "python3");
     let wheels = ["1", "2"].map(|version| Wheel::new("my-tool", version));
     serve(&mut project, "json", &wheels[..1]);
     define(&project, "apt python3\ntool python=\"My_Tool\"");
@@ -43,13 +43,13 @@ fn a_tool_keeps_its_locked_version_until_an_update() {
 
 #[test]
 fn an_image_with_no_python_is_told_to_add_one() {
-    let project = Project::new(&[Deb::new("other", "1")], "other");
+    let project = Project::with_mirror(&[Deb::new("other", "1")], "other");
     define(&project, "apt other\ntool python=\"my-tool\"");
     project.envc("lock").fails(2, &["needs a Python", "envc.kdl:6", "`apt python3`"]);
 
     define(&project, "apt other\ndependencies python=\"requirements.txt\"");
-    project.write("project/requirements.txt", Wheel::new("a", "1").pin());
+    project.write("requirements.txt", Wheel::new("a", "1").pin());
     project.envc("build").fails(2, &["no `python3` on its PATH", "envc.kdl:6"]);
-    project.write("project/requirements.txt", "\na==1\n");
+    project.write("requirements.txt", "\na==1\n");
     project.envc("build").fails(2, &["requirements.txt:2: `a` has no", "--generate-hashes"]);
 }

@@ -1,6 +1,6 @@
 use super::mock::{Mock, answer};
 use super::{IMAGE, project};
-use crate::project::Project;
+use crate::*;
 
 fn define(project: &Project, registry: &Mock, signer: &str, rest: &str) {
     let cache = format!("cache \"{}\" signer=\"{signer}.pub\"", registry.image());

@@ -6,37 +6,30 @@ pub(crate) mod programs;
 mod transfers;
 mod verify;
 
-use std::fs;
-
 use p256::pkcs8::{EncodePrivateKey, EncodePublicKey, LineEnding};
-use serde_json::Value;
 
-use crate::project::{Project, tool_and_library};
+use crate::*;
 
 const IMAGE: &str = "debian trixie key=\"key.asc\"; apt tool";
 
 pub(crate) fn project() -> Project {
-    prepared(Project::new(&tool_and_library("1"), "tool"))
+    prepared(Project::tool())
 }
 
 /// With the keys `ours` and `theirs`, and none of the machine's logins.
 fn prepared(mut project: Project) -> Project {
-    project.variables.insert("REGISTRY_AUTH_FILE", project.path("auth.json").display().to_string());
+    project.point("REGISTRY_AUTH_FILE", "../auth.json");
     let [ours, theirs] = [1, 2].map(|seed| p256::SecretKey::from_slice(&[seed; 32]).unwrap());
-    project.write("project/ours.key", ours.to_pkcs8_pem(LineEnding::LF).unwrap());
-    project.write("project/theirs.key", theirs.to_sec1_pem(LineEnding::CRLF).unwrap());
+    project.write("ours.key", ours.to_pkcs8_pem(LineEnding::LF).unwrap());
+    project.write("theirs.key", theirs.to_sec1_pem(LineEnding::CRLF).unwrap());
     for (name, key) in [("ours", ours), ("theirs", theirs)] {
         let public = key.public_key().to_public_key_pem(LineEnding::CRLF).unwrap();
-        project.write(&format!("project/{name}.pub"), format!("\u{FEFF}# {name}\r\n{public}"));
+        project.write(&format!("{name}.pub"), format!("\u{FEFF}# {name}\r\n{public}"));
     }
     project
 }
 
 impl Project {
-    pub(crate) fn empty_the_store(&self) {
-        fs::remove_dir_all(self.path("store")).unwrap();
-    }
-
     /// The digest, of a push that must succeed.
     pub(crate) fn push(&self, arguments: &str) -> String {
         let printed = self.envc(&format!("push --format json {arguments}")).succeeds().stdout;
@@ -49,6 +42,6 @@ impl Project {
     }
 
     fn log_in(&self, registry: &str, login: Value) {
-        self.write("auth.json", serde_json::json!({ "auths": { registry: login } }).to_string());
+        self.write("../auth.json", serde_json::json!({ "auths": { registry: login } }).to_string());
     }
 }

@@ -1,16 +1,13 @@
 //! With a real registry, and the programs that others read images with.
 
 use std::net::{TcpListener, TcpStream};
-use std::process::{Child, Stdio};
+use std::process::Child;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use envc_fixtures::{Deb, Site};
-use serde_json::{Value, json};
 
 use super::{prepared, project};
-use crate::image::Image;
-use crate::project::Project;
+use crate::*;
 
 pub(crate) struct Registry {
     process: Child,
@@ -20,12 +17,12 @@ pub(crate) struct Registry {
 impl Registry {
     pub(crate) fn start(project: &Project, settings: &str) -> Self {
         let host = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
-        let storage = json!({ "filesystem": { "rootdirectory": project.path("registry") } });
+        let storage = json!({ "filesystem": { "rootdirectory": project.path("../registry") } });
         project.write(
-            "registry.yml",
+            "../registry.yml",
             format!("version: 0.1\nstorage: {storage}\nhttp: {{addr: \"{host}\"}}\n{settings}"),
         );
-        let mut command = project.command("docker-registry");
+        let mut command = project.program("docker-registry");
         // It reads every variable that starts with REGISTRY_ as a setting.
         command.args(["serve", "../registry.yml"]).env_remove("REGISTRY_AUTH_FILE");
         let process = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
@@ -50,7 +47,7 @@ impl Drop for Registry {
 pub(crate) fn fence(project: &mut Project) -> Site {
     let site = Site::http();
     for name in ["HTTP_PROXY", "HTTPS_PROXY"] {
-        project.variables.insert(name, format!("http://127.0.0.1:{}", site.port));
+        project.set(name, format!("http://127.0.0.1:{}", site.port));
     }
     site
 }
@@ -59,8 +56,9 @@ pub(crate) fn fence(project: &mut Project) -> Site {
 #[ignore = "needs docker-registry and skopeo"]
 fn skopeo_gets_the_same_digest_from_behind_a_password() {
     let project = project();
-    project.shell("htpasswd -Bbc ../passwords me hunter2").succeeds();
-    let passwords = json!({ "htpasswd": { "realm": "test", "path": project.path("passwords") } });
+    project.output("htpasswd -Bbc ../passwords me hunter2");
+    let passwords =
+        json!({ "htpasswd": { "realm": "test", "path": project.path("../passwords") } });
     let registry = Registry::start(&project, &format!("auth: {passwords}"));
     let image = format!("{}/acme/agent", registry.host);
     project.envc(&format!("push {image}")).fails(3, &["refused a push without a login"]);
@@ -68,7 +66,7 @@ fn skopeo_gets_the_same_digest_from_behind_a_password() {
     let refused = project.envc(&format!("push {image}")).fails(3, &["refused the login from"]);
     assert!(!refused.stderr.contains("hunter3"));
 
-    let output = |script: &str| project.shell(script).succeeds().stdout;
+    let output = |script: &str| project.output(script);
     output(&format!(
         "rm ../auth.json; skopeo login --tls-verify=false -u me -p hunter2 {}",
         registry.host
@@ -82,10 +80,7 @@ fn skopeo_gets_the_same_digest_from_behind_a_password() {
         "skopeo copy -q --dest-tls-verify=false -f v2s2 --digestfile sent oci:out/agent.oci:agent docker://{image}:2"
     ));
     project.empty_the_store();
-    assert_eq!(
-        project.pull(&format!("{image}:2 --target archive,bundle")),
-        project.read("project/sent")
-    );
+    assert_eq!(project.pull(&format!("{image}:2 --target archive,bundle")), project.read("sent"));
 }
 
 #[test]
@@ -94,13 +89,13 @@ fn cosign_agrees_on_signatures_and_keys() {
     let mut project = project();
     let (registry, outside) = (Registry::start(&project, ""), fence(&mut project));
     let image = format!("{}/acme/agent", registry.host);
-    project.variables.insert("COSIGN_PASSWORD", "sesame".into());
-    project.shell("cosign generate-key-pair").succeeds();
+    project.set("COSIGN_PASSWORD", "sesame");
+    project.output("cosign generate-key-pair");
     let digest = project.push(&format!("{image} --key cosign.key"));
 
     // With no root of its own, cosign would fetch Sigstore's.
     project.write(
-        "project/root.json",
+        "root.json",
         r#"{"mediaType":"application/vnd.dev.sigstore.trustedroot+json;version=0.1"}"#,
     );
     let verify = |key: &str| {
@@ -121,19 +116,19 @@ fn cosign_agrees_on_signatures_and_keys() {
     project.push(&format!("{image} --key cosign.key"));
     assert_eq!(attested("cyclonedx"), project.sbom(""));
     assert_eq!(attested("slsaprovenance1")["runDetails"]["builder"]["id"], "urn:envc");
-    project.shell("cosign generate-key-pair --output-key-prefix other").succeeds();
+    project.output("cosign generate-key-pair --output-key-prefix other");
     assert_ne!(verify("other.pub").code, 0);
 
     project.envc(&format!("pull {image} --key other.pub")).fails(3, &["no valid signature"]);
     project.write(
-        "project/services.json",
+        "services.json",
         r#"{"mediaType":"application/vnd.dev.sigstore.signingconfig.v0.2+json"}"#,
     );
     let sign = "cosign sign -y --signing-config services.json --trusted-root root.json";
-    project.shell(&format!("{sign} --key other.key {image}@{digest}")).succeeds();
+    project.output(&format!("{sign} --key other.key {image}@{digest}"));
     project.pull(&format!("{image} --key other.pub"));
 
-    project.variables.insert("COSIGN_PASSWORD", "other".into());
+    project.set("COSIGN_PASSWORD", "other");
     project.envc(&format!("push {image} --key cosign.key")).fails(2, &["has another password"]);
     assert_eq!(outside.connections(), 0);
 }
@@ -143,11 +138,10 @@ fn cosign_agrees_on_signatures_and_keys() {
 fn syft_agrees_on_the_bill_of_materials() {
     let mut project = project();
     let outside = fence(&mut project);
-    project.variables.insert("SYFT_CHECK_FOR_APP_UPDATE", "false".into());
+    project.set("SYFT_CHECK_FOR_APP_UPDATE", "false");
     project.build("--out out");
     let find = "$(grep -l '\"bomFormat\"' out/agent.oci/blobs/sha256/*)";
-    let listed =
-        project.shell(&format!("syft convert -q {find} -o purls | sort")).succeeds().stdout;
+    let listed = project.output(&format!("syft convert -q {find} -o purls | sort"));
     assert_eq!(
         listed,
         "pkg:deb/debian/library@1?arch=all&distro=debian-13\npkg:deb/debian/tool@1?arch=all&distro=debian-13\n"
@@ -156,27 +150,27 @@ fn syft_agrees_on_the_bill_of_materials() {
 
     project.empty_the_store();
     project.build("--out again");
-    project.shell("diff -r out again; ! grep -r 127.0.0.1 out").succeeds();
+    project.output("diff -r out again; ! grep -r 127.0.0.1 out");
 }
 
 #[test]
 #[ignore = "needs root, runc, docker-registry and the Debian archive"]
 fn a_task_starts_from_the_cache_only_if_it_is_signed() {
-    let mut project = prepared(Project::on_debian("trixie", &[], "bash"));
+    let mut project = prepared(Project::online());
     let registry = Registry::start(&project, "");
     let image = format!("{}/acme/agent", registry.host);
     project.define(&format!("image {{ debian trixie; cache \"{image}\" signer=\"ours.pub\" }}"));
     project.push(&format!("{image} --key theirs.key"));
-    project.shell("git init -q; git add envc.* ours.pub; git -c user.name=T -c user.email=t@envc.example commit -qm one").succeeds();
+    project.output("git init -q; git add envc.* ours.pub; git -c user.name=T -c user.email=t@envc.example commit -qm one");
     let run = format!(
         "ENVC_STORE={} ENVC_STATE={} $ENVC run --yes -- id -un",
-        project.path("store").display(),
-        project.path("state").display()
+        project.path("../store").display(),
+        project.path("../state").display()
     );
     project.shell(&run).fails(125, &["no valid signature"]);
 
     project.push(&format!("{image} --key ours.key"));
-    project.variables.insert("ENVC_SOURCE_APT", format!("{}/absent", project.server.url));
+    project.set("ENVC_SOURCE_APT", format!("{}/absent", project.server.url));
     let ran = project.shell(&run).succeeds();
     assert_eq!(ran.stdout, "agent\n");
     assert!(ran.stderr.contains("Pulling") && !ran.stderr.contains("Building"), "{}", ran.stderr);
@@ -197,7 +191,7 @@ fn an_image_that_skopeo_pushed_is_a_base_for_more_packages() {
     let base = format!("{}/acme/base:1", registry.host);
     let layers = Image::read(&project.build("--out out").path).layer_digests;
     let push = "skopeo copy -q --dest-tls-verify=false -f v2s2 oci:out/agent.oci:agent";
-    project.shell(&format!("{push} docker://{base}")).succeeds();
+    project.output(&format!("{push} docker://{base}"));
 
     let repository = format!(r#""{}/extra" suite=stable key="key.asc""#, project.server.url);
     let step =
@@ -219,7 +213,7 @@ fn an_image_that_skopeo_pushed_is_a_base_for_more_packages() {
 #[test]
 #[ignore = "needs docker-registry, skopeo and the Debian archive"]
 fn a_vm_and_a_disk_come_back_from_a_registry_as_they_were() {
-    let project = prepared(Project::on_debian("trixie", &[], "bash"));
+    let project = prepared(Project::online());
     let registry = Registry::start(&project, "");
     for (target, file) in [("vm", "agent.vm"), ("disk", "agent.raw")] {
         let built = project.build(&format!("--target {target} --out built"));
@@ -233,6 +227,6 @@ fn a_vm_and_a_disk_come_back_from_a_registry_as_they_were() {
         );
         assert_ne!(project.shell(&format!("{pull} theirs.pub")).code, 0);
         assert_eq!(project.shell(&format!("{pull} ours.pub")).artifacts()[0].digest, built.digest);
-        project.shell(&format!("diff -r built/{file} pulled/{file}")).succeeds();
+        project.output(&format!("diff -r built/{file} pulled/{file}"));
     }
 }

@@ -1,13 +1,10 @@
 //! Registries that misbehave, redirect or want a token.
 
-use envc_fixtures::Deb;
 use envc_oci::media;
-use envc_store::Digest;
-use serde_json::{Value, json};
 
 use super::mock::{Answer, Mock, answer};
 use super::{prepared, project};
-use crate::project::Project;
+use crate::*;
 
 /// `me:hunter2`.
 const LOGIN: &str = "bWU6aHVudGVyMg==";
@@ -16,7 +13,7 @@ const LOGIN: &str = "bWU6aHVudGVyMg==";
 fn a_large_layer_passes_a_cap_on_chunks_a_201_and_broken_connections() {
     let noise = (0..160_000_u32).flat_map(|at| *Digest::of(at.to_le_bytes()).bytes());
     let package = Deb::new("big", "1").file("opt/noise", Vec::from_iter(noise));
-    let project = prepared(Project::new(&[package], "big"));
+    let project = prepared(Project::with_mirror(&[package], "big"));
     let (capped, hasty) = (Mock::start(), Mock::start());
     capped.behave(
         |seen, plain| if seen.body.len() > 4 << 20 { answer(413, "", "") } else { plain() },
@@ -52,7 +49,7 @@ fn a_second_push_sends_no_blob_and_a_pull_gives_what_build_gives() {
     let pull = format!("pull {} --target oci,archive,bundle --out pulled", registry.image());
     project.envc(&format!("{pull} --key theirs.pub")).fails(3, &["no valid signature by this key"]);
     project.envc(&format!("{pull} --key ours.pub")).succeeds();
-    project.shell("diff -r --no-dereference -x index.json built pulled").succeeds();
+    project.output("diff -r --no-dereference -x index.json built pulled");
 }
 
 #[test]
@@ -78,7 +75,7 @@ fn nothing_with_a_wrong_digest_or_size_is_kept() {
     registry.contents().get_mut(&layer).unwrap()[20] ^= 1;
     let damaged = Digest::of(&registry.contents()[&layer]).hex();
     project.envc(&format!("pull {image}")).fails(3, &["wrong digest", &layer]);
-    assert!(!project.path("store/v1/blobs/sha256").join(damaged).exists());
+    assert!(!project.path("../store/v1/blobs/sha256").join(damaged).exists());
 
     registry.contents().get_mut(&digest).unwrap().push(b' ');
     project.envc(&format!("pull {image}@{digest}")).fails(3, &["wrong digest"]);
@@ -146,19 +143,19 @@ fn tokens_come_from_a_password_a_helper_or_an_identity_token() {
     project.log_in(&registry.host, json!({ "identitytoken": "sesame" }));
     project.envc(&pull).succeeds();
 
-    project.write("auth.json", "\u{FEFF}{\r\n\"credsStore\": \"test\"}");
+    project.write("../auth.json", "\u{FEFF}{\r\n\"credsStore\": \"test\"}");
     project.envc(&pull).fails(3, &["docker-credential-test could not be run"]);
-    let path = format!("{}:/usr/bin:/bin", project.path("bin").display());
-    project.variables.insert("PATH", path);
+    let path = format!("{}:/usr/bin:/bin", project.path("../bin").display());
+    project.set("PATH", path);
     let helper = |end: &str| {
         let script =
             "mkdir -p ../bin; f=../bin/docker-credential-test; cp ../helper $f; chmod +x $f";
         let login = r#"{"Username":"me","Secret":"hunter2"}"#;
         project.write(
-            "helper",
+            "../helper",
             format!("#!/bin/sh\ntest $(cat) = {} && echo '{login}'; {end}", registry.host),
         );
-        project.shell(script).succeeds();
+        project.output(script);
     };
     helper("exit 0");
     project.envc(&pull).succeeds();
@@ -201,7 +198,7 @@ fn a_missing_platform_and_strange_layers_are_named() {
         "size": 0,
         "platform": { "os": "linux", "architecture": "arm", "variant": "v7" },
     });
-    let store = envc_store::Store::open(&project.path("other")).unwrap();
+    let store = envc_store::Store::open(&project.path("../other")).unwrap();
     let client = envc_oci::Client::new(&store, false);
     let refusal = |content: String| {
         registry.contents().insert("latest".into(), content.into());
@@ -268,7 +265,7 @@ fn document(registry: &Mock, name: &str) -> Value {
 
 /// The digest of the image that `from` would take.
 fn resolved(project: &Project, registry: &Mock) -> String {
-    let store = envc_store::Store::open(&project.path("other")).unwrap();
+    let store = envc_store::Store::open(&project.path("../other")).unwrap();
     let own = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
     let found = envc_oci::Client::new(&store, false).resolve(&registry.image(), own);
     found.unwrap().digest.to_string()
@@ -284,7 +281,7 @@ fn an_entry_with_the_type_of_a_configuration_is_an_image() {
     assert_eq!(entry["digest"], resolved(&project, &registry));
 
     project.build("--out out");
-    let path = "project/out/agent.oci/index.json";
+    let path = "out/agent.oci/index.json";
     let mut index: Value = serde_json::from_str(&project.read(path)).unwrap();
     let image = json!({
         "mediaType": media::MANIFEST,
@@ -314,7 +311,7 @@ fn an_image_is_found_in_nested_indexes_that_name_no_platform() {
     assert_eq!(own["digest"], resolved(&project, &registry));
 
     project.pull(&format!("{} --target archive --out out", registry.image()));
-    let listed = project.shell("tar -xOf out/agent.tar manifest.json").succeeds().stdout;
+    let listed = project.output("tar -xOf out/agent.tar manifest.json");
     assert!(listed.contains(&config.replace(':', "/")), "{listed}");
 }
 

@@ -1,6 +1,6 @@
 use super::mock::Mock;
 use super::{IMAGE, prepared, project};
-use crate::project::Project;
+use crate::*;
 
 #[test]
 fn a_layout_an_archive_and_a_registry_are_compared_by_file_and_field() {
@@ -8,7 +8,7 @@ fn a_layout_an_archive_and_a_registry_are_compared_by_file_and_field() {
     let define = |copies: &str, rest: &str| {
         project.define(&format!("image {{ {IMAGE}; {copies} }}\n{rest}"))
     };
-    project.write("project/note", "one");
+    project.write("note", "one");
     define(r#"copy note to="/etc/note"; copy note to="/etc/old""#, "env A=a");
     project.build("--target oci,archive --out out");
     project.push(&registry.image());
@@ -18,7 +18,7 @@ fn a_layout_an_archive_and_a_registry_are_compared_by_file_and_field() {
         project.envc(&format!("verify --against {other}")).succeeds();
     }
 
-    project.write("project/note", "two");
+    project.write("note", "two");
     define(r#"copy note to="/etc/note""#, "env A=b");
     for other in others {
         let ran = project.envc(&format!("verify --against {other}"));
@@ -35,14 +35,14 @@ fn a_layout_an_archive_and_a_registry_are_compared_by_file_and_field() {
     project.envc("verify --against out/absent").fails(2, &["neither a file nor"]);
     project.envc("verify --against note").fails(2, &["note"]);
     let layer = registry.layers("latest").remove(0).replace(':', "/");
-    project.write(&format!("project/out/agent.oci/blobs/{layer}"), "other");
+    project.write(&format!("out/agent.oci/blobs/{layer}"), "other");
     project.envc("verify --against out/agent.oci").fails(2, &["wrong digest"]);
 }
 
 #[test]
 #[ignore = "needs the Debian archive"]
 fn a_random_step_is_named_and_the_stored_image_stays() {
-    let project = prepared(Project::on_debian("trixie", &[], "bash"));
+    let project = prepared(Project::online());
     let step =
         r#"step dice { run "echo same > /opt/steady; head -c 16 /dev/urandom > /opt/dice" }"#;
     project.define(&format!("image {{ debian trixie; {step} }}"));

@@ -15,15 +15,12 @@ mod terminal;
 mod unsaved;
 mod vm;
 
-use std::fs;
-use std::path::PathBuf;
-use std::process::{Child, Command, Stdio};
+use std::process::Child;
 use std::sync::OnceLock;
 
-use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::project::{ENVC, Project, Ran, run, shared_store};
+use crate::*;
 
 pub(crate) const USER: u32 = 60103;
 pub(crate) const IMAGE: &str = "image { debian trixie; apt git curl ca-certificates mount }";
@@ -42,7 +39,7 @@ struct Host {
 fn common() -> &'static PathBuf {
     static FOLDER: OnceLock<PathBuf> = OnceLock::new();
     FOLDER.get_or_init(|| {
-        let project = Project::on_debian("trixie", &[], "bash");
+        let project = Project::online();
         project.define(IMAGE);
         project.build("--target vm");
         let (folder, store) = (std::env::temp_dir().join("envc-task-tests"), shared_store());

@@ -1,7 +1,5 @@
 //! The gateway as the guest meets it. Loopback servers stand in for the outside.
 
-use envc_fixtures::{Authority, Site};
-
 use super::*;
 
 fn trusting(host: &Host, authority: &Authority) {
