@@ -12,6 +12,8 @@ use std::fmt;
 
 use line::{Line, Quoted};
 
+use crate::model::Registry;
+
 /// Pins everything in envc that affects an artifact's bytes.
 pub const FORMAT: u64 = 1;
 pub const FILE_NAME: &str = "envc.lock";
@@ -23,10 +25,13 @@ pub struct Lock {
     pub environments: Vec<LockedEnvironment>,
 }
 
-/// The kinds of package besides `deb`.
-pub const SOURCES: [&str; 4] = ["conda", "npm", "wheel", BOOT];
 /// The debs that boot a VM. They are no part of the image.
 pub const BOOT: &str = "boot";
+
+/// The words that start a package's line.
+fn kinds() -> impl Iterator<Item = &'static str> {
+    Registry::all().filter_map(|registry| registry.row().lock_kind).chain([BOOT])
+}
 
 /// One environment on one platform.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -41,7 +46,7 @@ pub struct LockedEnvironment {
     pub base: Option<LockedBase>,
     pub archives: Vec<LockedArchive>,
     pub packages: Vec<LockedPackage>,
-    /// By their kind, one of [`SOURCES`].
+    /// By their kind: an ecosystem's `lock_kind` other than `deb`, or [`BOOT`].
     pub sources: BTreeMap<String, LockedSource>,
     /// Where the entry starts in the file that it was read from, counting from 1.
     pub line: usize,
@@ -146,8 +151,7 @@ impl LockedEnvironment {
 
     /// Every package, with its kind.
     pub fn all_packages(&self) -> impl Iterator<Item = (&'static str, &LockedPackage)> {
-        let kinds = ["deb"].into_iter().chain(SOURCES);
-        kinds.flat_map(|kind| self.packages_of(kind).iter().map(move |package| (kind, package)))
+        kinds().flat_map(|kind| self.packages_of(kind).iter().map(move |package| (kind, package)))
     }
 }
 
@@ -193,7 +197,8 @@ impl Reader {
             }
             ("source", _, Some(open)) => {
                 let (kind, inputs) = (line.text("")?, line.text("inputs")?);
-                if !SOURCES.contains(&kind.as_str()) || open.sources.contains_key(&kind) {
+                let is_known = kind != "deb" && kinds().any(|known| known == kind);
+                if !is_known || open.sources.contains_key(&kind) {
                     return Err(format!("the source `{kind}` does not belong here"));
                 }
                 let date = line.text("date").ok().map(|text| text.parse()).transpose();

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use crate::model::{Keyword, Registry};
 use crate::syntax::{self, Node, Shape, Value};
 use crate::{Files, Problem, Sources};
 
@@ -10,7 +11,20 @@ const SHAPES: &[Shape] = &[
     Shape::new("envc 1").arguments(1, 1),
     Shape::new(r#"source apt "https://mirror.example/debian""#).arguments(2, usize::MAX),
 ];
-const KINDS: &[&str] = &["apt", "apt-snapshot", "cargo", "conda", "npm", "python"];
+/// The archive that keeps apt's old versions.
+pub const APT_SNAPSHOT: &str = "apt-snapshot";
+
+/// What may follow `source`.
+pub fn source_kinds() -> Vec<&'static str> {
+    let mut kinds = Vec::from_iter(Registry::ALL.iter().map(|(name, _)| *name));
+    kinds.insert(1, APT_SNAPSHOT);
+    kinds
+}
+
+/// The variable that wins over `source KIND`.
+pub fn source_variable(kind: &str) -> String {
+    format!("ENVC_SOURCE_{}", kind.to_uppercase().replace('-', "_"))
+}
 
 #[derive(Debug, Default, PartialEq)]
 pub struct UserSettings {
@@ -50,8 +64,8 @@ impl UserSettings {
         });
         let mut texts = texts.collect::<Result<Vec<_>, _>>()?;
         let kind = texts.remove(0);
-        if !KINDS.contains(&kind.as_str()) {
-            return Err(Problem::unknown(first.span, "kind of source", &kind, KINDS));
+        if !source_kinds().contains(&kind.as_str()) {
+            return Err(Problem::unknown(first.span, "kind of source", &kind, &source_kinds()));
         }
         self.sources.entry(kind).or_default().extend(texts);
         Ok(())

@@ -36,6 +36,7 @@ macro_rules! keywords {
 
 mod container;
 mod credential;
+mod ecosystems;
 mod environment;
 mod host_path;
 mod image;
@@ -45,6 +46,7 @@ mod units;
 
 pub use container::*;
 pub use credential::*;
+pub use ecosystems::*;
 pub use environment::*;
 pub use host_path::*;
 pub use image::*;

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 
 use ipnet::{IpNet, Ipv4Net};
 
+use super::Registry;
 use crate::Spanned;
 
 model! {
@@ -63,11 +64,6 @@ model! {
         Any,
         Number(u16),
     }
-}
-
-keywords! {
-    /// A kind of package source.
-    Registry, "registry" { Apt = "apt", Cargo = "cargo", Conda = "conda", Npm = "npm", Python = "python" }
 }
 
 keywords! {

@@ -8,6 +8,7 @@
 
 mod address;
 mod authority;
+mod closed_scopes;
 mod coding;
 mod credentials;
 mod destination;
@@ -54,6 +55,7 @@ use envc_schema::model::{Credential, Network, Registry};
 use url::Url;
 
 use authority::Authority;
+pub use closed_scopes::close_scopes;
 use credentials::Credentials;
 pub use credentials::placeholders;
 use event::Log;

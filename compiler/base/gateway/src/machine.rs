@@ -13,7 +13,7 @@ use crate::WritablePaths;
 type Resolver = dyn Fn(&str) -> io::Result<Vec<IpAddr>> + Send + Sync;
 
 pub(crate) struct Machine {
-    pub host: envc_packages::Machine,
+    pub host: envc_host::HostEnvironment,
     pub resolver: Box<Resolver>,
     pub clock: Box<dyn Fn() -> SystemTime + Send + Sync>,
     /// The addresses that lead to this machine or its own network, though they may look public.
@@ -25,7 +25,7 @@ impl Machine {
     pub(crate) fn current() -> Self {
         let resolver = |name: &str| Ok((name, 0).to_socket_addrs()?.map(|at| at.ip()).collect());
         Self {
-            host: envc_packages::Machine::current(),
+            host: envc_host::HostEnvironment::current(),
             resolver: Box::new(resolver),
             clock: Box::new(SystemTime::now),
             nearby,
@@ -47,7 +47,7 @@ fn nearby() -> io::Result<Vec<IpNet>> {
 }
 
 impl Deref for Machine {
-    type Target = envc_packages::Machine;
+    type Target = envc_host::HostEnvironment;
 
     fn deref(&self) -> &Self::Target {
         &self.host

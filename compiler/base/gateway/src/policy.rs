@@ -4,8 +4,7 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::sync::OnceLock;
 
-use envc_error::Result;
-use envc_packages::{no_source, setting_name};
+use envc_error::{Error, Result};
 use envc_schema::model::{Allow, GitAccess, Host, HostAccess, Network, Port, Registry};
 use ipnet::IpNet;
 use url::Url;
@@ -160,7 +159,8 @@ fn source_rules(
     let urls = registries.iter().filter(|(other, _)| *other == kind).flat_map(|(_, urls)| urls);
     let rules = urls.map(|url| Rule::source(kind, url, masker)).collect::<Result<Vec<_>>>()?;
     if rules.is_empty() {
-        return Err(no_source(kind));
+        let error = Error::input(format!("the gateway was given no source of {kind} packages"));
+        return Err(error.help(format!("set {}", kind.source_variable())));
     }
     Ok(rules)
 }
@@ -246,7 +246,7 @@ pub(crate) fn line(access: HostAccess) -> Option<String> {
 
 fn source_hint<'a>(rules: impl Iterator<Item = &'a Rule>) -> String {
     let sources = rules.filter_map(Rule::package_source);
-    let settings: BTreeSet<_> = sources.map(|source| setting_name(source.registry)).collect();
+    let settings: BTreeSet<_> = sources.map(|source| source.registry.source_variable()).collect();
     if settings.is_empty() {
         return String::new();
     }

@@ -3,12 +3,12 @@
 use std::net::IpAddr;
 
 use envc_error::{Error, Result};
-use envc_packages::ClosedScopes;
 use envc_schema::model::{Allow, Forward, GitAccess, Host, HostAccess, Port, Registry};
 use hyper::header::HeaderValue;
 use url::Url;
 
 use crate::address::Scope;
+use crate::closed_scopes::ClosedScopes;
 use crate::destination::{Destination, exact_host, single_address};
 use crate::push::Push;
 use crate::{Masker, form, git, headers, path};

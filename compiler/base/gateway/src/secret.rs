@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use envc_error::{Context, Error, Result};
-use envc_packages::command::{self, TIME_LIMIT};
+use envc_host::command::{self, TIME_LIMIT};
 use envc_schema::model::{Anchor, Credential, CredentialSource, HostPath};
 use serde_json::Value;
 

@@ -2,10 +2,7 @@
 
 mod cargo;
 mod client;
-mod closed_scopes;
-pub mod command;
 mod downloads;
-mod machine;
 mod npmrc;
 mod python;
 mod settings;
@@ -24,8 +21,7 @@ use url::Url;
 
 pub use cargo::{CARGO_SETTINGS, CARGO_VENDOR, CrateFiles, cargo_settings};
 use client::{Answer, ask_client};
-pub use closed_scopes::ClosedScopes;
-pub use machine::Machine;
+use envc_host::{HostEnvironment as Machine, command};
 pub use npmrc::NpmScopes;
 pub use settings::{user_folder, user_settings};
 
@@ -71,8 +67,8 @@ fn for_guest_on(
     }
     if kind == Registry::Npm {
         let scopes = NpmScopes::on(machine, folders)?;
-        let closed = Vec::from_iter(scopes.away_from(&urls[0]));
-        urls.iter_mut().for_each(|url| ClosedScopes::write(&closed, url));
+        let closed = Vec::from_iter(scopes.away_from(&urls[0]).into_iter().map(String::from));
+        urls.iter_mut().for_each(|url| envc_gateway::close_scopes(url, &closed));
     }
     urls.extend(match (kind, &urls[..]) {
         (Registry::Cargo, [index]) => cargo::download_folder(index),

@@ -220,17 +220,11 @@ fn a_scope_goes_where_the_strongest_npmrc_sends_it() {
 
     let user = UserSettings::default();
     let (urls, _) = for_guest_on(&world.machine(), Registry::Npm, &user, &folders).unwrap();
-    let closed = ClosedScopes::of(&urls[0]);
     assert_eq!(urls.len(), 1);
-    for path in [
-        "/@user%252fa",
-        "/%40Project%2Fa",
-        "/@leak/a/-/a-1.tgz",
-        "/-/package/@global%2fa/dist-tags",
-    ] {
-        assert!(closed.scope_in(path).is_some(), "{path}");
-    }
-    assert_eq!(["/@public/a", "/user", "/@users/a"].map(|path| closed.scope_in(path)), [None; 3]);
+    assert_eq!(
+        urls[0].fragment(),
+        Some("without=@global,@leak,@odd,@project,@unset,@user,@variable")
+    );
 
     world.write("project/.npmrc", b"\xff@project:registry=https://project.example");
     assert!(NpmScopes::on(&world.machine(), &folders).is_err());

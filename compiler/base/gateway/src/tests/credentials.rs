@@ -155,7 +155,7 @@ fn a_missing_secret_is_an_error_that_quotes_nothing() {
 #[test]
 fn a_command_is_ended_at_its_time_limit() {
     let ended =
-        envc_packages::command::output(Command::new("sleep").arg("600"), Duration::ZERO, || false);
+        envc_host::command::output(Command::new("sleep").arg("600"), Duration::ZERO, || false);
     assert_has(&ended.unwrap_err(), "did not finish");
 }
 

@@ -13,7 +13,7 @@ fn verdict(network: &str, authority: &str, addresses: &str) -> Result<String, Re
     let addresses: Vec<_> = addresses.split(' ').map(|text| text.parse().unwrap()).collect();
     let resolver = Box::new(move |_: &str| Ok(addresses.clone()));
     let nearby = || Ok(["192.0.2.1/32", "2001:db8:1::5/64"].map(|it| it.parse().unwrap()).into());
-    let host = envc_packages::Machine { variables: [].into() };
+    let host = envc_host::HostEnvironment { variables: [].into() };
     let gateway =
         Gateway::on(Machine { host, resolver, nearby, ..Machine::current() }, spec(network, ""));
     let parts = gateway.unwrap().parts.clone();

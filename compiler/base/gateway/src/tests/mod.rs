@@ -93,7 +93,7 @@ impl World {
         let slept = self.slept.clone();
         let clock = move || SystemTime::now() + Duration::from_mins(slept.load(Ordering::SeqCst));
         Machine {
-            host: envc_packages::Machine { variables: variables.collect() },
+            host: envc_host::HostEnvironment { variables: variables.collect() },
             resolver: Box::new(resolver),
             clock: Box::new(clock),
             writable: self.writable.clone(),

@@ -1,4 +1,7 @@
-//! The host's variables, in one place so that tests can stand in for them.
+//! The host's variables and programs, as a value that a test can replace.
+#![cfg(unix)]
+
+pub mod command;
 
 use std::collections::BTreeMap;
 use std::env;
@@ -6,11 +9,11 @@ use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 use std::process::Command;
 
-pub struct Machine {
+pub struct HostEnvironment {
     pub variables: BTreeMap<OsString, OsString>,
 }
 
-impl Machine {
+impl HostEnvironment {
     pub fn current() -> Self {
         Self { variables: env::vars_os().collect() }
     }
@@ -24,20 +27,14 @@ impl Machine {
         self.variable("HOME").map(PathBuf::from).or_else(env::home_dir)
     }
 
-    pub(crate) fn settings_folder(&self) -> Option<PathBuf> {
+    pub fn settings_folder(&self) -> Option<PathBuf> {
         let named = self.variable("XDG_CONFIG_HOME").map(PathBuf::from);
         named.or_else(|| Some(self.home()?.join(".config")))
     }
 
-    pub(crate) fn has_program(&self, name: &str) -> bool {
-        let (path, name) = (
-            self.variables
-                .iter()
-                .find(|(name, _)| name.eq_ignore_ascii_case("PATH"))
-                .map(|it| it.1),
-            format!("{name}{}", env::consts::EXE_SUFFIX),
-        );
-        path.into_iter().flat_map(env::split_paths).any(|folder| folder.join(&name).is_file())
+    pub fn has_program(&self, name: &str) -> bool {
+        let path = self.variables.get(OsStr::new("PATH"));
+        path.into_iter().flat_map(env::split_paths).any(|folder| folder.join(name).is_file())
     }
 
     pub fn command(&self, program: &str) -> Command {

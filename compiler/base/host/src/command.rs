@@ -1,9 +1,12 @@
 //! Runs a program of the host for what it prints, within limits and without a thread.
 
 use std::io::{ErrorKind, Read};
+use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process_group};
 
 pub const TIME_LIMIT: Duration = Duration::from_secs(60);
 pub const SIZE_LIMIT: u64 = 1 << 20;
@@ -21,27 +24,23 @@ pub fn output(
 }
 
 /// The same, whatever it ends with.
-pub(crate) fn finish(
+pub fn finish(
     command: &mut Command,
     limit: Duration,
     is_cancelled: impl Fn() -> bool,
 ) -> Result<(ExitStatus, Vec<u8>), String> {
-    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
-    #[cfg(unix)]
-    std::os::unix::process::CommandExt::process_group(command, 0);
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).process_group(0);
+    // Its arguments may be a credential's script, so they are not logged.
+    tracing::debug!("waiting up to {limit:?} for {}", command.get_program().display());
     let mut child = command.spawn().map_err(|cause| format!("could not start: {cause}"))?;
     watch(&mut child, limit, is_cancelled).inspect_err(|_| {
-        #[cfg(unix)]
-        {
-            use rustix::process::{Pid, Signal, kill_process_group};
-            _ = kill_process_group(Pid::from_child(&child), Signal::KILL);
-        }
+        _ = kill_process_group(Pid::from_child(&child), Signal::KILL);
         _ = child.kill();
         _ = child.wait();
     })
 }
 
-/// Waits for the process and not for the pipe's end, which an agent that it starts may keep open.
+/// Waits for the process and not for the pipe's end, which a daemon that it starts may keep open.
 fn watch(
     child: &mut Child,
     limit: Duration,
@@ -49,8 +48,6 @@ fn watch(
 ) -> Result<(ExitStatus, Vec<u8>), String> {
     let unreadable = |cause| format!("could not be read: {cause}");
     let pipe = child.stdout.take().expect("the output is piped");
-    // Elsewhere the read blocks, and the time limit holds only once the pipe is closed.
-    #[cfg(unix)]
     rustix::io::ioctl_fionbio(&pipe, true).map_err(|cause| unreadable(cause.into()))?;
     let (mut pipe, mut printed, start) = (pipe.take(SIZE_LIMIT), Vec::new(), Instant::now());
     loop {
