@@ -24,7 +24,8 @@ pub struct Suggestion {
     pub about: Option<String>,
 }
 
-/// What could stand at `offset`, and the text that it would replace. `rules` are the rules' ids.
+/// What could be written at `offset`, and the text that it would replace. `rules` are the rules'
+/// ids.
 pub fn complete(
     text: &str,
     offset: usize,
@@ -70,7 +71,8 @@ pub fn describe(text: &str, offset: usize, is_policy: bool) -> Option<(Range<usi
 /// The book's page of every node.
 pub fn reference() -> String {
     let mut page = String::from(
-        "# Nodes\n\nEvery node of [the language](language.md), by the block that it stands in. \
+        "# Nodes\n\nEvery node of [the language](language.md), grouped by the block that contains \
+         it. \
          Properties in bold are required.\n",
     );
     table("A definition", grammar::DEFINITION, &mut page);
@@ -113,7 +115,7 @@ fn find(shapes: &'static [Shape], name: &str) -> Option<&'static Shape> {
     shapes.iter().find(|shape| shape.name() == name)
 }
 
-/// The nodes that may stand in the cursor's block.
+/// The nodes that are allowed in the cursor's block.
 fn siblings(cursor: &Cursor, is_policy: bool) -> &'static [Shape] {
     let top = if is_policy { grammar::POLICY } else { grammar::DEFINITION };
     let inside = |shapes, name: &&str| find(shapes, name).map_or(&[][..], |shape| shape.children);

@@ -1,4 +1,4 @@
-//! The one way to files, so that a disk, a git revision or a test can stand behind it.
+//! Read access to files, which may be on disk, in a git revision or in a test's memory.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
@@ -14,12 +14,12 @@ pub enum FileKind {
     Link,
     /// A socket, pipe or device.
     Special,
-    /// The look itself failed, as in a folder that may not be entered. Something may be there.
+    /// The lookup failed, for example for lack of permission. The path may exist.
     Unknown,
 }
 
 impl FileKind {
-    /// What a failed look at a path says of it. Only "it is not there" means that it is absent.
+    /// `None` if the error means that the path does not exist, and otherwise `Unknown`.
     pub fn after(error: &io::Error) -> Option<Self> {
         use io::ErrorKind::{InvalidFilename, InvalidInput, NotADirectory, NotFound};
         let is_absent =
@@ -30,9 +30,10 @@ impl FileKind {
 
 /// Read access by absolute path.
 pub trait Files {
-    /// The first `limit` bytes of a regular file. Anything else is an error, never a wait.
+    /// The first `limit` bytes of a regular file. A pipe or device is an error, so this never
+    /// blocks.
     fn read(&self, path: &Path, limit: usize) -> io::Result<Vec<u8>>;
-    /// All of it, or `FileTooLarge`. `limit` is a whole number of MiB.
+    /// The whole file, or `FileTooLarge`. `limit` is a whole number of MiB.
     fn read_whole(&self, path: &Path, limit: usize) -> io::Result<Vec<u8>> {
         let why = format!("it is larger than {} MiB", limit >> 20);
         let bytes = Some(self.read(path, limit + 1)?).filter(|bytes| bytes.len() <= limit);

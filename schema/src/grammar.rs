@@ -1,4 +1,4 @@
-//! Which nodes may stand where, what they take and what they mean. The book's reference and an
+//! Which nodes are allowed where, what they take and what they mean. The book's reference and an
 //! editor's help both come from here.
 
 use crate::syntax::Shape;
@@ -20,45 +20,43 @@ const VERSION: Shape = one("envc 1", "The version of the language");
 pub(crate) const DEFINITION: &[Shape] = &[
     VERSION,
     many(r#"import "shared.envc.kdl""#, "Adds the templates of another file of the repository"),
-    one("environment agent { … }", "What an agent's environment holds and may reach")
+    one("environment agent { … }", "What an agent's environment contains and may access")
         .children(BODY),
     one("template rust { … }", "Nodes that environments share through `use`").children(BODY),
 ];
 
 const BODY: &[Shape] = &[
-    many("use rust", "Applies templates, in order. Those named `envc:…` come with envc"),
+    many("use rust", "Applies templates, in order. Templates named `envc:…` are built in"),
     one(r#"description "Fixes flaky tests""#, "What the environment is for"),
     bare("image { debian trixie }", "What is installed").children(IMAGE),
-    one("isolation vm", "It runs only in a VM, where the agent may be root"),
+    one("isolation vm", "Requires a VM, where the agent may be root"),
     one(
         "user agent uid=1000",
         "The agent's account; by default `agent`, 1000. Only `root` has uid 0",
     )
     .optional(&["uid"]),
-    bare(r#"env LANG="C.UTF-8""#, "Variables. Values are literal, but for `$PATH`")
+    bare(r#"env LANG="C.UTF-8""#, "Environment variables. Only `$PATH` is expanded in values")
         .optional(Shape::ANY),
-    one(r#"service db { run "start-db" }"#, "A process beside the agent, in the guest").children(
-        &[
-            one(r#"run "start-db""#, "The shell command that starts it"),
-            one(r#"ready "pg_isready""#, "A command that succeeds once it is up"),
-        ],
-    ),
-    many(r#"setup "make migrate""#, "Shell commands that run first"),
+    one(r#"service db { run "start-db" }"#, "A background process in the guest").children(&[
+        one(r#"run "start-db""#, "The shell command that starts it"),
+        one(r#"ready "pg_isready""#, "A command that succeeds once the service is ready"),
+    ]),
+    many(r#"setup "make migrate""#, "Shell commands that run before `command`"),
     many(
         r#"command "bash" "-l""#,
-        "What starts. A single string that is more than a path runs under `/bin/sh -c`",
+        "The task's command. A single string with spaces or shell syntax runs under `/bin/sh -c`",
     ),
     bare(
         r#"workspace "." at="/workspace" mode=clone"#,
-        "By default the definition's folder, at `/workspace`, as a private `clone`. `mode=bind` \
-         gives the host's own files, writable",
+        "The files that the agent works on. The default is a private `clone` of the definition's \
+         folder at `/workspace`. `mode=bind` mounts the host's own files, writable",
     )
     .arguments(0, 1)
     .optional(&["at", "mode"])
     .children(&[
-        many(r#"only "src""#, "Gitignore patterns for what alone is visible"),
-        many(r#"hide "**/.env""#, "Gitignore patterns for what is not visible"),
-        many(r#"protect ".github""#, "Gitignore patterns for what cannot be changed"),
+        many(r#"only "src""#, "Gitignore patterns. Only matching files are visible"),
+        many(r#"hide "**/.env""#, "Gitignore patterns. Matching files are hidden"),
+        many(r#"protect ".github""#, "Gitignore patterns. Matching files cannot be changed"),
         one("submodules #true", "Clones submodules too"),
     ]),
     one(
@@ -67,17 +65,17 @@ const BODY: &[Shape] = &[
     )
     .required(&["at"])
     .optional(&["writable"]),
-    many(r#"keep "~/.cache/notes""#, "Guest paths that a resumed task gets back"),
-    bare(r#"network { allow "api.example" }"#, "What the guest may reach. All else is refused")
+    many(r#"keep "~/.cache/notes""#, "Guest paths that are saved, and restored by `--resume`"),
+    bare(r#"network { allow "api.example" }"#, "The only destinations that the guest may reach")
         .children(NETWORK),
-    one("credential model { … }", "A secret of the host, and how the guest may use it")
+    one("credential model { … }", "A secret on the host, and how the guest may use it")
         .children(CREDENTIAL),
-    bare(r#"handoff branch="agent/{task}""#, "The branch that returns the work")
+    bare(r#"handoff branch="agent/{task}""#, "The branch that receives the work")
         .optional(&["branch"])
-        .children(&[many(r#"collect "report""#, "Files to return beside the branch")]),
-    bare("audit commands=#true reads=#true network=#true", "What is logged; by default all of it")
+        .children(&[many(r#"collect "report""#, "Files to copy out when the task ends")]),
+    bare("audit commands=#true reads=#true network=#true", "What is logged; by default all three")
         .optional(&["commands", "reads", "network"]),
-    bare(r#"resources cpus=2 memory="4GiB""#, "The most that a task may use").optional(&[
+    bare(r#"resources cpus=2 memory="4GiB""#, "A task's resource limits").optional(&[
         "cpus",
         "memory",
         "processes",
@@ -85,52 +83,52 @@ const BODY: &[Shape] = &[
         "disk",
         "timeout",
     ]),
-    bare(
-        "privileges { capability SYS_PTRACE }",
-        "Ways out of confinement, said so as to be reviewed",
-    )
-    .children(&[
+    bare("privileges { capability SYS_PTRACE }", "Privileges that weaken the sandbox").children(&[
         bare("privileged", "Every capability and device"),
         many("capability SYS_PTRACE", "Linux capabilities"),
         bare("namespace network=host", "Shares the host's namespaces")
             .optional(&["network", "pid", "ipc"]),
-        one("seccomp unconfined", "No filter on system calls"),
+        one("seccomp unconfined", "Turns off the system call filter"),
         many(r#"device "/dev/kvm""#, "Devices of the host"),
     ]),
     WAIVE.optional(&["on", "until"]),
     one(
         r#"todo "Choose the hosts that it needs""#,
-        "Fails `check` until it is deleted. `init --from` writes these",
+        "Makes `check` fail until you delete it. `init --from` writes these",
     ),
 ];
 
 const WAIVE: Shape = one(
     r#"waive agent-is-root reason="Tests an installer""#,
-    "Accepts a rule's findings. `on=` narrows it to one subject, and `until=` is its last day",
+    "Accepts a rule's findings. `on=` narrows it to one subject, and `until=` is the last day \
+     that it applies",
 )
 .required(&["reason"]);
 
 const ALLOW: Shape = bare(
     r#"allow "api.example" port=443"#,
-    "Hosts, on port 443 or `port=` (a number or `\"*\"`). `methods=\"GET HEAD\"`, `path=` and \
-     `git=fetch` or `git=push` narrow it. A push reaches only the task's own branch, and those in \
-     `branches=\"fix/* docs\"`. `address=` names a private address that the host may \
-     resolve to. Or `registry=`: downloads from this machine's source for `apt`, `cargo`, \
-     `conda`, `npm` or `python`",
+    "Allows hosts, on port 443 or on `port=` (a number or `\"*\"`). `methods=\"GET HEAD\"`, \
+     `path=`, `git=fetch` and `git=push` restrict the requests. A push may update only the task's \
+     own branch and those in `branches=\"fix/* docs\"`. `address=` names a private address that \
+     the host may resolve to. In place of hosts, `registry=` allows downloads from this machine's \
+     source for an ecosystem, such as `apt` or `npm`",
 )
 .arguments(0, usize::MAX)
 .optional(&["registry", "port", "methods", "path", "git", "branches", "address"]);
 
 const NETWORK: &[Shape] = &[
     ALLOW,
-    many(r#"deny "vault.example""#, "Wins over `allow`. Every port, or `port=`")
-        .optional(&["port"]),
+    many(
+        r#"deny "vault.example""#,
+        "Blocks hosts, on every port or on `port=`. It overrides `allow`",
+    )
+    .optional(&["port"]),
     one(
         r#"forward search host="127.0.0.1:7700" port=7700"#,
-        "One service that the host reaches, on the guest's loopback",
+        "Makes a service that the host can reach available on the guest's localhost",
     )
     .required(&["host", "port"]),
-    many("publish 5173", "Guest ports, on the host's loopback"),
+    many("publish 5173", "Makes guest ports available on the host's localhost"),
 ];
 
 const IMAGE: &[Shape] = &[
@@ -145,8 +143,9 @@ const IMAGE: &[Shape] = &[
     many(r#"platform "linux/amd64""#, "`\"linux/amd64\"`, `\"linux/arm64\"` or both"),
     one(
         r#"repository "https://apt.example" suite=stable key="keys/apt.asc""#,
-        "A further apt archive. `components=` is a list with spaces, by default `main`. A suite \
-         that ends in `/` is a flat repository, with no components. The URL cannot hold a login",
+        "An extra apt repository. `components=` is a space-separated list, by default `main`. A \
+         suite that ends in `/` is a flat repository, with no components. The URL cannot contain \
+         a login",
     )
     .required(&["suite", "key"])
     .optional(&["components"]),
@@ -168,11 +167,11 @@ const IMAGE: &[Shape] = &[
     bare(r#"dependencies cargo="Cargo.lock""#, "A project's dependencies, from its lock files")
         .optional(&["cargo", "npm", "python"]),
     one(r#"step "generate" { run "make" }"#, "Shell commands that change the image").children(&[
-        many(r#"input "Makefile""#, "The only files of the repository that it sees"),
-        many(r#"run "make""#, "Its commands, which run under `sh -e`"),
-        one("user agent", "Its account; by default root"),
+        many(r#"input "Makefile""#, "The repository files that the step can read"),
+        many(r#"run "make""#, "The step's commands, which run under `sh -e`"),
+        one("user agent", "The user that runs the step; by default root"),
         ALLOW,
-        many(r#"discard "/root/.cache""#, "Paths to drop afterwards"),
+        many(r#"discard "/root/.cache""#, "Paths to delete after the step"),
     ]),
     one(
         r#"cache "registry.example/envs" signer="keys/ci.pub""#,
@@ -185,54 +184,61 @@ const IMAGE: &[Shape] = &[
 const CREDENTIAL: &[Shape] = &[
     bare(
         "from env=MODEL_API_KEY",
-        "One of `env=`, `file=` (perhaps with a `json=` pointer) and `command=`, on the host",
+        "Where the secret comes from on the host: `env=`, `command=`, or `file=` with an optional \
+         `json=` pointer",
     )
     .optional(&["env", "file", "json", "command"]),
     one(
         r#"inject "api.example" bearer=#true as=MODEL_API_KEY"#,
-        "The gateway adds the secret as one of `header=NAME`, `bearer=#true` and `basic=USER`. \
-         `as=` names a guest variable for a placeholder. It allows no host by itself",
+        "The gateway adds the secret to requests, as `header=NAME`, `bearer=#true` or \
+         `basic=USER`. `as=` sets a guest variable to a placeholder. The host also needs an \
+         `allow`",
     )
     .optional(&["header", "bearer", "basic", "as"]),
     bare("expose env=MODEL_API_KEY", "The guest gets the secret itself").optional(&["env", "file"]),
     many(
         r#"scope "inference""#,
-        "What the secret permits. A claim, which reviewers and rules take on trust",
+        "Tells reviewers and rules what the secret permits. envc cannot verify it",
     ),
-    one(r#"ttl "4h""#, "How long it may be used"),
-    one("during run", "When it is available: `run`, the default, or `build`"),
+    one(r#"ttl "4h""#, "How long the secret may be used"),
+    one("during run", "When the secret is available: `run`, the default, or `build`"),
 ];
 
 pub(crate) const POLICY: &[Shape] = &[
     VERSION,
-    bare("policy { … }", "Limits on all of a repository's or a machine's environments")
-        .children(&[
-        bare(
-            "level agent-is-root error",
-            "All of the rule's findings are `error`, `warning` or `note`",
-        )
-        .arguments(2, 2),
-        many("forbid runtime-socket", "These rules' findings are errors, and no waiver counts"),
-        bare(
-            r#"limits waiver="90d""#,
-            "`waiver=`: each needs an `until` no further away. `credential=`: each needs a `ttl` \
-             no longer. `image-age=`: the locked packages may be no older",
-        )
-        .optional(&["waiver", "credential", "image-age"]),
-        many(
-            r#"images "registry.example/team/*""#,
-            "The permitted bases and caches. A distribution is matched as `debian:trixie`",
-        ),
-        bare(
-            r#"egress { allow "*.corp.example" }"#,
-            "The most that an environment may allow or forward, build steps included",
-        )
-        .children(&[ALLOW]),
-        many(
-            r#"production "*.prod.example" "PROD_*""#,
-            "Hosts and credential names for the rule `production-endpoint`",
-        ),
-        Shape { about: "As in a definition, for all of them or for the one in `file=`", ..WAIVE }
-            .optional(&["on", "until", "file"]),
-    ]),
+    bare("policy { … }", "Limits on all of a repository's or a machine's environments").children(
+        &[
+            bare(
+                "level agent-is-root error",
+                "Sets a rule's severity to `error`, `warning` or `note`",
+            )
+            .arguments(2, 2),
+            many(
+                "forbid runtime-socket",
+                "Makes these rules' findings errors that cannot be waived",
+            ),
+            bare(
+                r#"limits waiver="90d""#,
+                "Maximum durations: `waiver=` for each waiver's `until`, `credential=` for each \
+             credential's `ttl`, and `image-age=` for locked packages. The first two make `until` \
+             and `ttl` required",
+            )
+            .optional(&["waiver", "credential", "image-age"]),
+            many(
+                r#"images "registry.example/team/*""#,
+                "The permitted bases and caches. A distribution is matched as `debian:trixie`",
+            ),
+            bare(
+                r#"egress { allow "*.corp.example" }"#,
+                "The only destinations that environments and build steps may allow or forward",
+            )
+            .children(&[ALLOW]),
+            many(
+                r#"production "*.prod.example" "PROD_*""#,
+                "Hosts and credential names for the rule `production-endpoint`",
+            ),
+            Shape { about: "A waiver for every definition, or for the one in `file=`", ..WAIVE }
+                .optional(&["on", "until", "file"]),
+        ],
+    ),
 ];

@@ -27,7 +27,7 @@ pub use formats::{Data, shell_quoted};
 pub use lower::Loader;
 pub use patterns::{Patterns, matches_glob};
 pub use problem::{Fix, Problem, nearest};
-pub use source::{FileId, Source, Sources, Span, Spanned, decode};
+pub use source::{FileId, Source, Sources, Span, Spanned, decode, decode_verbatim};
 pub use version::compare_versions;
 
 /// What a definition and a policy mean once imports and templates are applied.

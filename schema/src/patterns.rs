@@ -4,11 +4,11 @@ use std::path::Path;
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
-/// Those of `only`, `hide` and `protect`, which are gitignore's, from the workspace's root.
+/// The gitignore patterns of `only`, `hide` or `protect`, relative to the workspace's root.
 pub struct Patterns(Gitignore);
 
 impl Patterns {
-    /// A list can be too large to compile though each of its patterns is sound.
+    /// A list can be too large to compile even if each pattern is valid.
     pub fn compile<'a>(
         patterns: impl IntoIterator<Item = &'a str>,
         in_any_case: bool,
@@ -21,7 +21,7 @@ impl Patterns {
         builder.build().map(Self)
     }
 
-    /// Those of a definition, in the case that they are written in.
+    /// Compiles a definition's patterns, case-sensitively.
     pub fn of(patterns: &[crate::Spanned<String>]) -> Result<Self, ignore::Error> {
         Self::compile(patterns.iter().map(|pattern| pattern.as_str()), false)
     }
@@ -30,7 +30,7 @@ impl Patterns {
         self.0.matched(path, is_folder).is_ignore()
     }
 
-    /// As in git, `!` cannot take a path back once a folder above it has matched.
+    /// As in git, `!` cannot re-include a path whose parent folder has matched.
     pub fn covers(&self, path: impl AsRef<Path>, is_folder: bool) -> bool {
         let mut folders = path.as_ref().ancestors().skip(1).filter(|each| each.parent().is_some());
         self.matches(&path, is_folder) || folders.any(|folder| self.matches(folder, true))

@@ -46,7 +46,7 @@ impl Problem {
         Self { see: Some(Box::new(span.with(label.into()))), ..self }
     }
 
-    /// A name that is none of `valid`: suggests the nearest, or lists them.
+    /// Reports a name that is not in `valid`, and suggests the nearest or lists them all.
     pub fn unknown(span: Span, what: &str, name: &str, valid: &[&str]) -> Self {
         let problem = Self::at(span, format!("unknown {what} `{name}`"));
         let Some(near) = nearest(name, valid) else {
@@ -56,13 +56,13 @@ impl Problem {
             };
         };
         let problem = problem.help(format!("did you mean `{near}`?"));
-        let one_slip = |other: &&&str| distance(name, other) <= 1;
-        let certain = name.len() > 3 && valid.iter().filter(one_slip).count() == 1;
+        let one_typo = |other: &&&str| distance(name, other) <= 1;
+        let certain = name.len() > 3 && valid.iter().filter(one_typo).count() == 1;
         if certain { problem.fix(near) } else { problem }
     }
 }
 
-/// The valid name that `name` is most likely a slip for.
+/// The valid name that `name` is most likely a typo for.
 pub fn nearest<'a>(name: &str, valid: &[&'a str]) -> Option<&'a str> {
     let close = |other: &&str| {
         distance(name, other) <= (other.len() / 3).max(1)

@@ -176,8 +176,15 @@ impl Sources {
     }
 }
 
-/// Decodes UTF-8 or UTF-16 and unifies line ends. On failure, gives the text before the fault.
+/// Decodes UTF-8 or UTF-16, with `\n` line ends. The error is the text before the invalid bytes.
 pub fn decode(bytes: &[u8]) -> Result<String, String> {
+    // A lone CR among other line ends stays, so that it is rejected: viewers disagree on it.
+    let unify = |text: String| text.replace(if text.contains('\n') { "\r\n" } else { "\r" }, "\n");
+    decode_verbatim(bytes).map(unify).map_err(unify)
+}
+
+/// Like [`decode`], but leaves line ends as they are.
+pub fn decode_verbatim(bytes: &[u8]) -> Result<String, String> {
     let decoded = match bytes {
         [0xFF, 0xFE, ..] | [1..=0x7F, 0, 1..=0x7F, 0, ..] => utf16(bytes, u16::from_le_bytes),
         [0xFE, 0xFF, ..] | [0, 1..=0x7F, 0, 1..=0x7F, ..] => utf16(bytes, u16::from_be_bytes),
@@ -185,22 +192,15 @@ pub fn decode(bytes: &[u8]) -> Result<String, String> {
             .map(str::to_owned)
             .map_err(|error| String::from_utf8_lossy(&bytes[..error.valid_up_to()]).into_owned()),
     };
-    let tidy = |text: String| {
-        let text = text.trim_start_matches('\u{FEFF}');
-        // Among other line ends a lone CR stays, to be refused: viewers disagree on it.
-        if text.contains('\n') { text.replace("\r\n", "\n") } else { text.replace('\r', "\n") }
-    };
-    decoded.map(tidy).map_err(tidy)
+    let without_mark = |text: String| text.trim_start_matches('\u{FEFF}').to_owned();
+    decoded.map(without_mark).map_err(without_mark)
 }
 
 fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, String> {
     let (pairs, odd) = bytes.as_chunks::<2>();
     let mut text = String::new();
     for character in char::decode_utf16(pairs.iter().copied().map(unit)) {
-        match character {
-            Ok(character) => text.push(character),
-            Err(_) => return Err(text),
-        }
+        text.push(character.map_err(|_| text.clone())?);
     }
     if odd.is_empty() { Ok(text) } else { Err(text) }
 }

@@ -10,14 +10,12 @@ use crate::{Problem, Spanned};
 pub(super) fn allow(node: &Node, reader: &mut Reader) -> Vec<Spanned<Allow>> {
     if let Some(kind) = node.property("registry") {
         if node.properties.len() > 1 || !node.arguments.is_empty() {
-            let problem = Problem::at(node.span, "`registry=` stands alone");
+            let problem =
+                Problem::at(node.span, "`registry=` cannot be combined with other values");
             reader.report(problem.help("put hosts and their limits in an `allow` of their own"));
         }
-        let registry = reader.keyword(kind);
-        return registry
-            .map(|kind| node.span.with(Allow::Registry(kind.value)))
-            .into_iter()
-            .collect();
+        let allow = reader.keyword(kind).map(|kind| node.span.with(Allow::Registry(kind.value)));
+        return Vec::from_iter(allow);
     }
     if node.arguments.is_empty() {
         let problem = Problem::at(node.span, "`allow` names no destination");
@@ -26,20 +24,14 @@ pub(super) fn allow(node: &Node, reader: &mut Reader) -> Vec<Spanned<Allow>> {
     let access = HostAccess {
         host: Host::Any,
         port: port(node, reader).unwrap_or(Port::Number(443)),
-        methods: reader
-            .property(node, "methods", names::methods)
-            .map(|list| list.value)
-            .unwrap_or_default(),
+        methods: reader.property(node, "methods", names::methods).map_or(vec![], |it| it.value),
         path: reader.property(node, "path", names::request_path).map(|path| path.value),
         git: node.property("git").and_then(|value| reader.keyword(value)).map(|git| git.value),
-        branches: reader
-            .property(node, "branches", names::branches)
-            .map(|list| list.value)
-            .unwrap_or_default(),
+        branches: reader.property(node, "branches", names::branches).map_or(vec![], |it| it.value),
         address: reader.property(node, "address", names::address).map(|address| address.value),
     };
     if access.git.is_some() && !access.methods.is_empty() {
-        let problem = Problem::at(node.span, "`git=` already chooses the methods");
+        let problem = Problem::at(node.span, "`git=` cannot be combined with `methods=`");
         reader.report(problem.help("remove `methods=`, or write two `allow` nodes"));
     }
     if let Some(list) = node.property("branches").filter(|_| access.git != Some(GitAccess::Push)) {
@@ -92,13 +84,7 @@ pub(super) fn credential(node: &Node, reader: &mut Reader) -> Option<Spanned<Cre
             "expose" => expose.extend(exposure(child, reader)),
             "scope" => scope.extend(reader.arguments(child, "scope", names::line)),
             "ttl" => ttl.offer("`ttl`", 0, reader.argument(child, "lifetime", Duration::parse)),
-            "during" => {
-                during.offer(
-                    "`during`",
-                    0,
-                    child.arguments.first().and_then(|value| reader.keyword(value)),
-                );
-            }
+            "during" => during.offer("`during`", 0, reader.keyword_argument(child)),
             other => unreachable!("the grammar has no `{other}` in `credential`"),
         }
     }
@@ -136,7 +122,7 @@ fn injection(node: &Node, reader: &mut Reader) -> Option<Spanned<Injection>> {
         _ => {
             let bearer = reader.flag(node.property("bearer")?)?;
             if !bearer.value {
-                let problem = Problem::at(bearer.span, "this leaves no header to set");
+                let problem = Problem::at(bearer.span, "`inject` needs a header to set");
                 reader.report(problem.help("write `bearer=#true`, `header=` or `basic=`"));
             }
             Header::Bearer
@@ -159,7 +145,7 @@ pub(super) fn privileges(node: &Node, reader: &mut Reader) -> Vec<Spanned<Privil
         "capability" => arguments.filter_map(|value| capability(value, reader)).collect(),
         "namespace" => {
             if node.properties.is_empty() {
-                let problem = Problem::at(node.span, "`namespace` names none");
+                let problem = Problem::at(node.span, "`namespace` needs a namespace to share");
                 reader.report(problem.help("give `network=host`, `pid=host` or `ipc=host`"));
             }
             let shared = Namespace::ALL.iter().filter_map(|&(key, namespace)| {

@@ -8,7 +8,7 @@ use crate::{Problem, Spanned};
 /// An environment or one of its templates.
 pub(super) type Layer = usize;
 
-/// For each layer, those that it uses, directly or not. It overrides them.
+/// For each layer, the layers that it uses, directly or not, and therefore overrides.
 #[derive(Default)]
 pub(super) struct Layers(BTreeMap<Layer, BTreeSet<Layer>>);
 
@@ -33,7 +33,7 @@ impl Layers {
 
 type Offers<T> = Vec<(Layer, Spanned<T>)>;
 
-/// Every setting of some single values, by what messages call each value.
+/// Every place that sets a single-valued setting, keyed by the setting's name in messages.
 pub(super) struct Choices<T>(Vec<(String, Offers<T>)>);
 
 impl<T> Default for Choices<T> {

@@ -38,7 +38,7 @@ impl Block {
 
 pub(super) struct Composer<'a, 'r> {
     blocks: &'a [Block],
-    /// An import failed, so an unknown template is no news.
+    /// An import failed, so unknown templates are not reported.
     is_partial: bool,
     reader: &'a mut Reader<'r>,
     total_size: usize,
@@ -120,7 +120,7 @@ impl<'a, 'r> Composer<'a, 'r> {
         if expansion.size > MAX_ENVIRONMENT_SIZE || self.total_size > MAX_TOTAL_SIZE {
             let help = "with templates applied, an environment may have 5,000 nodes and values, \
                         and a definition 100,000";
-            self.reader.report(Problem::at(block.name.span, "this is too large").help(help));
+            self.reader.report(Problem::at(block.name.span, "this block is too large").help(help));
             return;
         }
         let mut node = block.node.clone();
@@ -154,7 +154,7 @@ impl<'a, 'r> Composer<'a, 'r> {
                     .help("move what they share to a template of its own")
             }
             Some(_) if open.len() > MAX_USE_DEPTH => {
-                problem("templates nest more than 16 deep".into()).help("use them side by side")
+                problem("templates nest more than 16 deep".into()).help("list them in one `use`")
             }
             Some(index) => return Some(index),
             None if name.starts_with(shipped::PREFIX) => {

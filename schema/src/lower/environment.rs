@@ -48,12 +48,8 @@ impl Draft {
             }
             "image" => children.for_each(|child| self.image.add(child, layer, reader)),
             "isolation" => {
-                let kind = node.arguments.first().and_then(|value| reader.keyword(value));
-                self.isolation.offer(
-                    "`isolation`",
-                    layer,
-                    kind.map(|kind| node.span.with(kind.value)),
-                );
+                let kind = reader.keyword_argument(node).map(|kind| node.span.with(kind.value));
+                self.isolation.offer("`isolation`", layer, kind);
             }
             "user" => self.user.offer("`user`", layer, user(node, reader)),
             "env" => {
@@ -63,11 +59,8 @@ impl Draft {
             }
             "service" => {
                 if let Some(service) = service(node, reader) {
-                    self.services.offer(
-                        &format!("service `{}`", service.name),
-                        layer,
-                        Some(service),
-                    );
+                    let what = format!("service `{}`", service.name);
+                    self.services.offer(&what, layer, Some(service));
                 }
             }
             "setup" => self.setup.extend(reader.arguments(node, "command", names::text)),
@@ -87,11 +80,8 @@ impl Draft {
                 }
             }
             "handoff" => {
-                self.branch.offer(
-                    "`branch`",
-                    layer,
-                    reader.property(node, "branch", names::branch),
-                );
+                let branch = reader.property(node, "branch", names::branch);
+                self.branch.offer("`branch`", layer, branch);
                 let paths =
                     children.flat_map(|child| reader.arguments(child, "path", names::inner_path));
                 self.collect.extend(paths);
@@ -202,7 +192,8 @@ fn check_mount_points(environment: &Environment, reader: &mut Reader) {
         let at = environment.user.expand(&mount.at);
         if let Some(first) = taken.iter().find(|place| place.value == at) {
             let problem = Problem::at(mount.span, format!("something else is already at `{at}`"));
-            reader.report(problem.see(first.span, "placed by this").help("choose another `at=`"));
+            reader
+                .report(problem.see(first.span, "first mounted here").help("choose another `at=`"));
         }
         taken.push(mount.span.with(at));
     }
@@ -222,17 +213,11 @@ struct WorkspaceDraft {
 impl WorkspaceDraft {
     fn add(&mut self, node: &Node, layer: Layer, reader: &mut Reader) {
         self.source.offer("the workspace", layer, reader.argument(node, "path", names::line));
-        self.at.offer(
-            "the workspace's `at`",
-            layer,
-            reader.property(node, "at", names::absolute_path),
-        );
+        let at = reader.property(node, "at", names::absolute_path);
+        self.at.offer("the workspace's `at`", layer, at);
         let mode = node.property("mode").and_then(|value| reader.keyword(value));
-        self.mode.offer(
-            "the workspace's `mode`",
-            layer,
-            mode.map(|mode| node.span.with(mode.value)),
-        );
+        let mode = mode.map(|mode| node.span.with(mode.value));
+        self.mode.offer("the workspace's `mode`", layer, mode);
         for child in &node.children {
             if child.name.value == "submodules" {
                 let flag = child.arguments.first().and_then(|value| reader.flag(value));
@@ -309,7 +294,7 @@ fn user(node: &Node, reader: &mut Reader) -> Option<Spanned<User>> {
     let name = reader.argument(node, "user name", names::user)?.value;
     let is_root = name == "root";
     if let Some(uid) = uid.as_ref().filter(|uid| is_root != (uid.value == 0)) {
-        let problem = Problem::at(uid.span, "uid 0 and the name `root` go together");
+        let problem = Problem::at(uid.span, "`root` must have uid 0, and no other user may");
         reader.report(problem.help("write `user root`, or give another user a uid above 0"));
     }
     let uid = uid.map_or(if is_root { 0 } else { 1000 }, |uid| uid.value);
@@ -339,7 +324,7 @@ fn service(node: &Node, reader: &mut Reader) -> Option<Spanned<Service>> {
     Some(node.span.with(Service { name, run: run?, ready }))
 }
 
-/// Several strings are a program and its arguments. One that is more than a path is a shell line.
+/// Several strings are a program and its arguments. One string with shell syntax is a script.
 fn command(node: &Node, reader: &mut Reader) -> Spanned<Vec<String>> {
     let program = reader.argument(node, "command", names::text);
     let arguments = node.arguments.iter().skip(1).filter_map(|value| reader.text(value));

@@ -48,11 +48,8 @@ impl ImageDraft {
             "step" => self.steps.extend(step(node, reader)),
             "cache" => self.cache.offer("`cache`", layer, cache(node, reader)),
             "max-age" => {
-                self.max_age.offer(
-                    "`max-age`",
-                    layer,
-                    reader.argument(node, "age", Duration::parse),
-                );
+                let age = reader.argument(node, "age", Duration::parse);
+                self.max_age.offer("`max-age`", layer, age);
             }
             other => unreachable!("the grammar has no `{other}` in `image`"),
         }
@@ -90,11 +87,7 @@ impl ImageDraft {
         };
         Image {
             base: self.base.one(layers, reader),
-            platforms: self
-                .platforms
-                .one(layers, reader)
-                .map(|list| list.value)
-                .unwrap_or_default(),
+            platforms: self.platforms.one(layers, reader).map_or(vec![], |list| list.value),
             repositories: distinct(self.repositories),
             apt: distinct(self.apt.into_iter().map(pinned).collect()),
             conda: distinct(self.conda),

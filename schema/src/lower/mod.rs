@@ -63,8 +63,8 @@ impl Loader<'_> {
         finish(policy.unwrap_or_default(), reader.problems)
     }
 
-    /// The lines of a policy that can be read despite its mistakes, to compare a repair with.
-    /// Nothing may be judged by it. `None` if no `policy` block can be made out.
+    /// The valid lines of a policy that has mistakes, for comparison with a fixed version. It must
+    /// not be enforced. `None` if the file has no readable `policy` block.
     pub fn readable_part_of_policy(&self, path: &Path, sources: &mut Sources) -> Option<Policy> {
         let mut reader = Reader { loader: self, sources, problems: Vec::new() };
         let document = document(path, grammar::POLICY, &mut reader)?;
@@ -81,7 +81,7 @@ fn finish<T>(value: T, mut problems: Vec<Problem>) -> Result<T, Vec<Problem>> {
     problems.sort_by_key(|problem| problem.span);
     if let Some(next) = problems.get(MAX_PROBLEMS) {
         let more = Problem::new(format!("{} more mistakes follow", problems.len() - MAX_PROBLEMS));
-        let more = Problem { span: next.span, ..more.help("mend the first 100, and check again") };
+        let more = Problem { span: next.span, ..more.help("fix the first 100, and check again") };
         problems.truncate(MAX_PROBLEMS);
         problems.push(more);
     }
@@ -97,7 +97,7 @@ fn document(path: &Path, shapes: &[Shape], reader: &mut Reader) -> Option<Docume
         && !resolve_links(files, path).is_some_and(|real| real.starts_with(root))
     {
         let span = Span::new(reader.sources.add(path, String::new()), 0..0);
-        let problem = Problem::at(span, "this link does not stay inside the repository");
+        let problem = Problem::at(span, "this symlink does not stay inside the repository");
         reader.report(problem.help("replace it with the file, or name the file itself"));
         return None;
     }
@@ -105,7 +105,7 @@ fn document(path: &Path, shapes: &[Shape], reader: &mut Reader) -> Option<Docume
     let mut versions = document.nodes.iter().filter(|node| node.name.value == "envc");
     match versions.next().map(|node| node.arguments.first()) {
         None => reader.report(
-            Problem::at(Span::new(document.file, 0..0), "the file does not name its version")
+            Problem::at(Span::new(document.file, 0..0), "the file does not declare its version")
                 .help("start it with the line `envc 1`")
                 .fix("envc 1\n"),
         ),
@@ -119,8 +119,8 @@ fn document(path: &Path, shapes: &[Shape], reader: &mut Reader) -> Option<Docume
         Some(_) => {}
     }
     for again in versions {
-        reader
-            .report(Problem::at(again.span, "the version is given twice").help("remove this line"));
+        let problem = Problem::at(again.span, "the version is given twice");
+        reader.report(problem.help("remove this line"));
     }
     syntax::conform(&mut document.nodes, shapes, reader.sources, &mut reader.problems);
     Some(document)

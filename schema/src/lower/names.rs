@@ -1,4 +1,4 @@
-//! The spelling of names, paths and addresses. Each check says how to mend what it refuses.
+//! Validates names, paths and addresses. Each error says how to fix the value.
 
 use crate::model::{AptPackage, Host, Tool, ToolRegistry};
 
@@ -30,11 +30,8 @@ pub(super) fn identifier(text: &str) -> Checked {
     // An environment's name becomes a tag, and OCI allows no more than this in one.
     let is_valid =
         made_of(text, "._-") && text.split(['.', '_', '-']).all(starts_plainly) && text.len() <= 64;
-    require(
-        text,
-        is_valid,
-        "use up to 64 letters and digits, with a single `.`, `_` or `-` between words",
-    )
+    let help = "use up to 64 letters and digits, with a single `.`, `_` or `-` between words";
+    require(text, is_valid, help)
 }
 
 pub(super) fn user(text: &str) -> Checked {
@@ -42,11 +39,8 @@ pub(super) fn user(text: &str) -> Checked {
         && made_of(text, "_-")
         && text == text.to_lowercase()
         && text.len() <= 32;
-    require(
-        text,
-        is_valid,
-        "use up to 32 lower-case letters, digits, `_` and `-`, and start with a letter",
-    )
+    let help = "use up to 32 lower-case letters, digits, `_` and `-`, and start with a letter";
+    require(text, is_valid, help)
 }
 
 pub(super) fn variable(text: &str) -> Checked {
@@ -92,11 +86,8 @@ pub(super) fn guest_path(text: &str) -> Checked {
 fn fold(path: &str) -> Checked {
     let parts: Vec<_> = path.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
     let is_valid = !parts.is_empty() && !parts.contains(&"..");
-    require(
-        &format!("/{}", parts.join("/")),
-        is_valid,
-        "name something below the root, with no `..`",
-    )
+    let folded = format!("/{}", parts.join("/"));
+    require(&folded, is_valid, "name something below the root, with no `..`")
 }
 
 /// A gitignore pattern that can match something.
@@ -129,7 +120,11 @@ pub(super) fn url(text: &str) -> Checked {
     let rest = text.strip_prefix("https://").or_else(|| text.strip_prefix("http://"));
     let rest = rest.ok_or("start it with `https://` or `http://`")?;
     let authority = rest.split(['/', '?', '#']).next().unwrap_or_default();
-    require(text, !authority.contains('@'), "a definition is shared, so it cannot hold a login")?;
+    require(
+        text,
+        !authority.contains('@'),
+        "a definition is shared, so its URLs cannot contain a login",
+    )?;
     let is_host =
         endpoint(authority).is_ok() || Host::parse(authority).is_ok_and(|host| host.is_exact());
     let is_valid = is_host && text.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'\\');
@@ -170,7 +165,7 @@ pub(super) fn branches(text: &str) -> Checked<Vec<String>> {
     let pattern = |name: &str| {
         require(name, !name.starts_with("refs/"), "name a branch, with no `refs/` before it")?;
         require(name, !name.contains("{task}"), "the task's own branch needs no `branches=`")?;
-        require(name, !name.starts_with('!'), "a pattern cannot take a branch back with `!`")?;
+        require(name, !name.starts_with('!'), "`!` is not supported in `branches=`")?;
         require(name, !name.contains(',') && branch(&name.replace('*', "x")).is_ok(), help)
     };
     text.split_whitespace().map(pattern).collect()
@@ -197,11 +192,8 @@ pub(super) fn json_pointer(text: &str) -> Checked {
 
 pub(super) fn suite(text: &str) -> Checked {
     let is_valid = made_of(text, "._+-/~") && !text.split('/').any(|part| part == "..");
-    require(
-        text,
-        is_valid,
-        "write a name such as `stable`, or a folder such as \"./\" for a flat repository",
-    )
+    let help = "write a name such as `stable`, or a folder such as \"./\" for a flat repository";
+    require(text, is_valid, help)
 }
 
 pub(super) fn components(text: &str) -> Checked<Vec<String>> {
@@ -231,7 +223,7 @@ pub(super) fn apt_package(text: &str) -> Checked<AptPackage> {
 pub(super) fn conda_package(text: &str) -> Checked {
     let is_valid =
         (starts_plainly(text) || text.starts_with('_')) && made_of(text, "._-+=<>!~*,| ");
-    require(text, is_valid, "write a name and perhaps a version, such as \"nodejs=22\"")
+    require(text, is_valid, "write a name and optionally a version, such as \"nodejs=22\"")
 }
 
 pub(super) fn npm_tool(text: &str) -> Checked<Tool> {
@@ -244,14 +236,14 @@ pub(super) fn npm_tool(text: &str) -> Checked<Tool> {
         None => vec![name],
     };
     let is_valid = parts.iter().all(|part| starts_plainly(part) && made_of(part, "._-"));
-    require(text, is_valid, "write a name and perhaps a version, such as \"prettier@3.6.2\"")?;
+    require(text, is_valid, "write a name and optionally a version, such as \"prettier@3.6.2\"")?;
     tool(ToolRegistry::Npm, name.into(), version)
 }
 
 pub(super) fn python_tool(text: &str) -> Checked<Tool> {
     let (name, version) = text.split_once("==").map_or((text, None), |(n, v)| (n, Some(v)));
     let is_valid = starts_plainly(name) && made_of(name, "._-");
-    require(text, is_valid, "write a name and perhaps a version, such as \"ruff==0.14.0\"")?;
+    require(text, is_valid, "write a name and optionally a version, such as \"ruff==0.14.0\"")?;
     tool(ToolRegistry::Python, name.to_lowercase().replace(['.', '_'], "-"), version)
 }
 
@@ -265,11 +257,7 @@ fn tool(registry: ToolRegistry, name: String, version: Option<&str>) -> Checked<
 
 pub(super) fn sha256(text: &str) -> Checked {
     let is_valid = text.len() == 64 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
-    require(
-        &text.to_lowercase(),
-        is_valid,
-        "write the 64 hexadecimal digits that `sha256sum` prints",
-    )
+    require(&text.to_lowercase(), is_valid, "write the 64 hex digits that `sha256sum` prints")
 }
 
 pub(super) fn image_reference(text: &str) -> Checked {
@@ -278,7 +266,11 @@ pub(super) fn image_reference(text: &str) -> Checked {
     let is_valid = name.split('/').all(|part| starts_plainly(part) && made_of(part, "._-:"))
         && !name.contains(":/")
         && digest.is_none_or(|digest| sha256(digest).is_ok());
-    require(text, is_valid, "write it as \"registry.example/name:tag\", perhaps with `@sha256:…`")
+    require(
+        text,
+        is_valid,
+        "write it as \"registry.example/name:tag\", optionally with `@sha256:…`",
+    )
 }
 
 pub(super) fn branch(text: &str) -> Checked {

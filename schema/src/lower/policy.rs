@@ -10,7 +10,7 @@ use crate::{Problem, Span, Spanned};
 pub(super) fn lower(document: &Document, reader: &mut Reader) -> Policy {
     let blocks: Vec<_> = document.nodes.iter().filter(|node| node.name.value == "policy").collect();
     if blocks.is_empty() && reader.problems.is_empty() {
-        let problem = Problem::at(Span::new(document.file, 0..0), "the file holds no policy");
+        let problem = Problem::at(Span::new(document.file, 0..0), "the file has no `policy` block");
         reader.report(problem.help("add `policy { … }`"));
     }
     let mut policy = Policy::default();

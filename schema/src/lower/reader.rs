@@ -60,7 +60,7 @@ impl Reader<'_> {
         }
     }
 
-    /// The message leaves the value to the quoted source line, where secrets are masked.
+    /// The message does not quote the value. The source excerpt shows it, with secrets masked.
     pub(super) fn parse<T>(
         &mut self,
         value: &Spanned<Value>,
@@ -124,6 +124,10 @@ impl Reader<'_> {
         T::ALL.iter().find(|(word, _)| *word == text).map(|(_, keyword)| value.span.with(*keyword))
     }
 
+    pub(super) fn keyword_argument<T: Keyword>(&mut self, node: &Node) -> Option<Spanned<T>> {
+        self.keyword(node.arguments.first()?)
+    }
+
     pub(super) fn rule(&mut self, value: &Spanned<Value>) -> Option<Spanned<String>> {
         let before = self.problems.len();
         let rule = self.one_of(value, "rule", self.loader.rules);
@@ -171,9 +175,8 @@ impl Reader<'_> {
         if let (Some(key), None) = (given.next(), given.next()) {
             return Some(key);
         }
-        let problem =
-            Problem::at(node.span, format!("`{}` needs exactly one choice", node.name.value));
-        self.report(problem.help(format!("give one of `{}=`", keys.join("=`, `"))));
+        let message = format!("`{}` needs exactly one of `{}=`", *node.name, keys.join("=`, `"));
+        self.report(Problem::at(node.span, message).help("give one of them, and no more"));
         None
     }
 
@@ -182,12 +185,12 @@ impl Reader<'_> {
         if !node.children.iter().any(|child| names.contains(&child.name.as_str())) {
             let wanted = names.join("` or `");
             let problem =
-                Problem::at(node.span, format!("this `{}` has no `{wanted}`", node.name.value));
+                Problem::at(node.span, format!("this `{}` has no `{wanted}`", *node.name));
             self.report(problem.help(format!("add `{wanted}` to its block")));
         }
     }
 
-    /// A path from the file that it is written in, which must stay inside the repository.
+    /// A path relative to the file that it is written in. It must stay inside the repository.
     pub(super) fn repository_file(
         &mut self,
         value: &Spanned<Value>,
@@ -199,10 +202,8 @@ impl Reader<'_> {
             Some(RepositoryFile { path: repository.relative(&absolute)?, absolute })
         });
         if file.is_none() {
-            self.report(
-                Problem::at(value.span, "this path does not stay inside the repository")
-                    .help("move the file into the repository; symbolic links are followed"),
-            );
+            let problem = Problem::at(value.span, "this path does not stay inside the repository");
+            self.report(problem.help("move the file into the repository; symlinks are followed"));
         }
         Some(value.span.with(file?))
     }

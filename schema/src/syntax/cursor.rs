@@ -1,4 +1,4 @@
-//! Where in the nodes a place lies, in text that is still being typed.
+//! Finds the node and the word at the editor's cursor, in text that is still being typed.
 
 use std::ops::Range;
 use std::path::Path;
@@ -23,7 +23,7 @@ pub(crate) struct Cursor<'a> {
 }
 
 impl<'a> Cursor<'a> {
-    /// `None` in a comment. Only the text before `offset` need be sound.
+    /// `None` in a comment. Only the text before `offset` must be valid.
     pub(crate) fn at(text: &'a str, offset: usize) -> Option<Self> {
         let (before, after) = text.split_at_checked(offset).filter(|_| offset <= MAX_BYTES)?;
         let file = Sources::default().add(Path::new(""), String::new());

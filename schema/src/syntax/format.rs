@@ -1,4 +1,4 @@
-//! Lays out KDL. Only the space between tokens and the `;` between nodes ever change.
+//! Formats KDL. Only the space between tokens and the `;` between nodes ever change.
 
 use std::path::Path;
 
@@ -10,7 +10,7 @@ use crate::{FileId, Files, Problem, Sources, Span};
 const WIDTH: usize = 100;
 const INDENT: &str = "    ";
 
-/// Reads the KDL file at `path` into `sources`, and gives its text laid out, or its faults.
+/// Reads the KDL file at `path` into `sources`, and returns the formatted text or the errors.
 pub fn format(
     files: &dyn Files,
     path: &Path,
@@ -26,7 +26,7 @@ pub fn format(
     // Indentation and line ends count towards the limits, so the result may not be readable.
     let again = (formatted.len() <= MAX_BYTES).then(|| parse(file, &formatted, &mut problems));
     if again.flatten().is_none_or(|again| meaning(&again.nodes) != meaning(&document.nodes)) {
-        let message = "once laid out, this file would be too large or would read differently";
+        let message = "once formatted, this file would be too large or would read differently";
         let problem = Problem::at(Span::new(file, 0..0), message);
         return Err(vec![problem.help("split it, and `import` the parts")]);
     }

@@ -30,7 +30,7 @@ pub(super) struct Token {
     pub range: Range<usize>,
 }
 
-/// Malformed values go to `problems`. A fault that hides where tokens end is the error.
+/// Malformed values go to `problems`. It fails only if the end of a token cannot be found.
 pub(super) fn tokens(
     file: FileId,
     text: &str,
@@ -199,7 +199,7 @@ impl<'a> Lexer<'a> {
         }
         let (body, hashes) = (&body[..length], if hashes.is_empty() { "#" } else { hashes });
         let problem = self
-            .problem(start..self.at, "this raw string is spelled as in KDL 1")
+            .problem(start..self.at, "this raw string has KDL 1 syntax")
             .help("KDL 2 drops the `r`: #\"…\"#");
         let certain = !body.contains('\n');
         let fixed = format!("{hashes}\"{body}\"{hashes}");
@@ -208,7 +208,7 @@ impl<'a> Lexer<'a> {
 
     fn unclosed(&self, start: usize, closing: &str) -> Problem {
         self.problem(start..start + 1, "this string is never closed").help(format!(
-            "end it with `{closing}`; text of several lines stands between two lines of `\"\"\"`"
+            "end it with `{closing}`; a multi-line string goes between two lines of `\"\"\"`"
         ))
     }
 
@@ -221,18 +221,19 @@ impl<'a> Lexer<'a> {
         }
         let problem = |message| self.problem(start..self.at, message);
         let without_slash_escapes = written.replace("\\/", "/");
-        let problem =
-            if !written.contains("\\\\") && KdlEntry::parse(&without_slash_escapes).is_ok() {
-                problem("`\\/` is an escape of KDL 1").help("write `/`").fix(without_slash_escapes)
-            } else if written.contains('\n') || written.contains("\"\"\"") {
-                problem("this multi-line string is malformed").help(
-                    "start the text on the line after `\"\"\"`, indent every line at least as far \
+        let problem = if !written.contains("\\\\")
+            && KdlEntry::parse(&without_slash_escapes).is_ok()
+        {
+            problem("`\\/` is an escape only in KDL 1").help("write `/`").fix(without_slash_escapes)
+        } else if written.contains('\n') || written.contains("\"\"\"") {
+            problem("this multi-line string is malformed").help(
+                "start the text on the line after `\"\"\"`, indent every line at least as far \
                  as the closing `\"\"\"`, and double each `\\`",
-                )
-            } else {
-                problem("this string has an unknown escape")
-                    .help("write `\\\\` for a backslash, or use a raw string: #\"…\"#")
-            };
+            )
+        } else {
+            problem("this string has an unknown escape")
+                .help("write `\\\\` for a backslash, or use a raw string: #\"…\"#")
+        };
         self.malformed(problem)
     }
 

@@ -89,7 +89,7 @@ pub struct Document {
     pub nodes: Vec<Node>,
 }
 
-/// Reads a KDL file into `sources`. Every fault goes to `problems`; `None` if no nodes can be had.
+/// Reads a KDL file into `sources`. Errors go to `problems`. `None` if it cannot be parsed.
 pub fn read(
     files: &dyn Files,
     path: &Path,

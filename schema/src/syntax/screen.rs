@@ -27,7 +27,7 @@ pub(super) fn screen(file: FileId, text: &str, problems: &mut Vec<Problem>) -> O
         let mut screen = Screen { file, tokens: tokens.into_iter().peekable(), kept: Vec::new() };
         screen.nodes(0)?;
         match screen.tokens.next() {
-            Some(stray) => Err(screen.problem(&stray, "this `}` closes nothing", "remove it")),
+            Some(stray) => Err(screen.problem(&stray, "this `}` has no matching `{`", "remove it")),
             None => Ok(screen.kept),
         }
     });

@@ -1,9 +1,9 @@
-//! Holds nodes against a table of what may stand where.
+//! Checks nodes against the grammar.
 
 use super::{Node, Value};
 use crate::{Problem, Sources, Span};
 
-/// The outward form of a node. What its values mean is for the caller to judge.
+/// The arguments, properties and children that a node takes. The caller checks their values.
 #[derive(Clone, Copy)]
 pub struct Shape {
     /// An example, which starts with the node's name.
@@ -79,11 +79,9 @@ impl Shape {
         if let Some(extra) = node.arguments.get(self.arguments.1) {
             let most = if self.arguments.1 == 0 { "no" } else { "no further" };
             let mut problem = misuse(extra.span, format!("`{name}` takes {most} argument"));
-            if sources.text(extra.span).starts_with(|first: char| first.is_ascii_alphabetic()) {
-                problem
-                    .help
-                    .iter_mut()
-                    .for_each(|help| *help += "\nif a node starts here, put `;` before it");
+            let is_word = sources.text(extra.span).starts_with(|c: char| c.is_ascii_alphabetic());
+            if let Some(help) = problem.help.as_mut().filter(|_| is_word) {
+                *help += "\nif a node starts here, put `;` before it";
             }
             problems.push(problem);
         }
@@ -127,7 +125,7 @@ fn unknown_node(node: &Node, shapes: &[Shape]) -> Problem {
     let name = node.name.as_str();
     let holds_it = |shape: &&Shape| shape.children.iter().any(|child| child.name() == name);
     if let Some(parent) = shapes.iter().find(holds_it) {
-        return Problem::at(node.name.span, format!("`{name}` cannot stand here"))
+        return Problem::at(node.name.span, format!("`{name}` is not allowed here"))
             .help(format!("move it inside `{} {{ … }}`", parent.name()));
     }
     let valid: Vec<_> = shapes.iter().map(Shape::name).collect();

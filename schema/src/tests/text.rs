@@ -35,7 +35,7 @@ fn comments_grant_nothing_and_hide_nothing() {
 fn syntax_errors_name_their_cause() {
     for (body, expected) in [
         ("image {", "{ <- this block is never closed"),
-        ("}", "} <- this `}` closes nothing"),
+        ("}", "} <- this `}` has no matching `{`"),
         ("image\n{ }", "{ <- this block belongs to no node"),
         ("image { } user x", "user <- nothing may follow"),
         ("description \"open", "\" <- this string is never closed"),

@@ -105,15 +105,15 @@ fn a_command_line_gets_a_shell() {
 #[test]
 fn bad_values_are_refused() {
     for (body, expected) in [
-        ("apt git", "cannot stand here"),
+        ("apt git", "is not allowed here"),
         ("image { apt \"git curl\" }", "not a valid package"),
         ("image { debian sid }", "unknown debian release"),
         ("image { debian trixie; ubuntu noble }", "the base is set twice"),
         ("image { repository \"https://u:p@a.example\" suite=s key=k }", "not a valid URL"),
         ("image { repository \"https://a.example\" suite=\"./\" components=main key=k }", "flat"),
         ("image { step s }", "has no `run`"),
-        ("user root uid=5", "go together"),
-        ("user dev uid=0", "go together"),
+        ("user root uid=5", "must have uid 0"),
+        ("user dev uid=0", "must have uid 0"),
         ("env \"A B\"=x", "variable name"),
         ("env A=\"\\u{0}\"", "NUL"),
         ("mount \"/a\"", "needs `at=`"),
@@ -124,7 +124,7 @@ fn bad_values_are_refused() {
         ("workspace { hide \"[a\" }", "not a valid pattern"),
         ("network { allow \"https://a.example\" }", "not a valid host"),
         ("network { allow a port=70000 }", "out of range"),
-        ("network { allow a registry=npm }", "stands alone"),
+        ("network { allow a registry=npm }", "cannot be combined"),
         ("credential c { from env=A file=b; expose env=A }", "exactly one"),
         ("credential c { from env=A }", "no `inject` or `expose`"),
         ("waive egress-host-or-lan", "needs `reason=`"),
