@@ -23,6 +23,8 @@ pub enum Blame {
 /// What a caller may act on. No code reads an error's message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Kind {
+    /// Something is not in the store, and the network may not be used.
+    Offline,
     /// No caller tells it from others.
     Other,
 }

@@ -63,7 +63,8 @@ impl Transport {
         }
         if self.offline {
             let message = format!("{address} is not in the store, and --offline is set");
-            return Err(Error::outside(message).help("build once without --offline").into());
+            let error = Error::outside(message).kind(envc_error::Kind::Offline);
+            return Err(error.help("build once without --offline").into());
         }
         let response = self.follow(address, accept)?;
         let status = response.status();

@@ -9,7 +9,7 @@ use ipnet::IpNet;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Scope {
     Public,
-    /// The host or its networks, where a service may well be meant.
+    /// The host or its local networks. A rule may allow these.
     Private,
     /// Link-local, multicast, unspecified, reserved, or a cloud's metadata. Never suggested.
     Special,
@@ -39,7 +39,7 @@ pub(crate) fn scope(address: IpAddr) -> Scope {
     }
 }
 
-/// The same, on a machine whose own addresses and networks are `nearby`.
+/// Like [`scope`], on a machine whose own addresses and networks are `nearby`.
 pub(crate) fn scope_from(nearby: &[IpNet], address: IpAddr) -> Scope {
     let forms = [Some(address), carried(address).map(IpAddr::V4)];
     let is_near = forms.iter().flatten().any(|at| nearby.iter().any(|range| range.contains(at)));

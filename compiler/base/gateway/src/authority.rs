@@ -20,7 +20,7 @@ pub(crate) struct Authority {
     pem: String,
 }
 
-/// Not aws-lc's, whose first random number takes tens of milliseconds that every task would wait.
+/// This avoids aws-lc, whose first random number would delay each task by tens of milliseconds.
 struct AuthorityKey {
     private: SigningKey,
     public: Box<[u8]>,

@@ -50,7 +50,7 @@ impl Decoder {
         let mut decoder = Self::default();
         for coding in codings.iter().rev() {
             let inner = decoder.output.take().unwrap_or_else(|| Box::new(decoder.input.clone()));
-            let unknown = |_| format!("has the coding `{coding}`, which envc cannot read");
+            let unknown = |_| format!("has the encoding `{coding}`, which envc cannot decode");
             decoder.output = Some(undo(coding, inner).map_err(unknown)?);
         }
         Ok(decoder)

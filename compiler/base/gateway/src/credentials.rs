@@ -13,14 +13,14 @@ use tokio::sync::Mutex;
 
 use crate::destination::Destination;
 use crate::event::{Log, Stop};
+use crate::lifetime::Lifetime;
 use crate::machine::Machine;
-use crate::secret::{Reader, Secret, unusable};
-use crate::term::Term;
+use crate::secret::{Secret, SecretReader, unusable};
 use crate::{Masker, headers};
 
 /// So that the guest cannot make the host run a failing command without pause.
 const RETRY_DELAY: Duration = Duration::from_secs(30);
-/// The last tenth of a `ttl` is left to the requests under way, since its end closes them.
+/// A credential is renewed in the last tenth of its `ttl`, so that few requests are cut off.
 const RENEWED_IN_LAST: u32 = 10;
 /// These frame or route a request.
 const RESERVED_HEADERS: [&str; 5] =
@@ -30,11 +30,11 @@ pub(crate) struct Credentials {
     pub variables: Vec<(String, String)>,
     pub files: Vec<(String, Vec<u8>)>,
     pub exposed: Vec<Vec<u8>>,
-    held: Vec<Held>,
-    reader: Arc<Reader>,
+    held: Vec<HeldCredential>,
+    reader: Arc<SecretReader>,
 }
 
-struct Held {
+struct HeldCredential {
     credential: Credential,
     /// One for each `inject`.
     names: Vec<HeaderName>,
@@ -45,7 +45,7 @@ struct Lease {
     /// One for each `inject`; empty once the `ttl` has ended them.
     values: Vec<HeaderValue>,
     /// Absent with no `ttl`.
-    term: Option<Term>,
+    lifetime: Option<Lifetime>,
     failed_at: Option<Instant>,
 }
 
@@ -56,10 +56,10 @@ impl Credentials {
         machine: Arc<Machine>,
         masker: &Masker,
     ) -> Result<Self> {
-        let reader = Reader { machine, folder, masker: masker.clone(), is_cancelled: false.into() };
-        let reader = reader.into();
-        let mut all =
-            Self { variables: vec![], files: vec![], exposed: vec![], held: vec![], reader };
+        let reader =
+            SecretReader { machine, folder, masker: masker.clone(), is_cancelled: false.into() };
+        let (variables, files, exposed, held) = Default::default();
+        let mut all = Self { variables, files, exposed, held, reader: reader.into() };
         credentials.into_iter().try_for_each(|credential| all.add(credential))?;
         Ok(all)
     }
@@ -67,7 +67,8 @@ impl Credentials {
     fn add(&mut self, credential: Credential) -> Result<()> {
         let names = credential.inject.iter().map(|injection| header_name(injection));
         let names = names.collect::<Option<_>>();
-        let names = names.ok_or_else(|| unusable(&credential, "that header cannot carry it"))?;
+        let names =
+            names.ok_or_else(|| unusable(&credential, "it cannot be injected into that header"))?;
         let secret = self.reader.read(&credential)?;
         for variable in placeholders(&credential) {
             if !self.variables.contains(&variable) {
@@ -89,7 +90,7 @@ impl Credentials {
             }
         }
         let lease = Lease::new(&credential, &secret, &self.reader)?.into();
-        self.held.push(Held { credential, names, lease });
+        self.held.push(HeldCredential { credential, names, lease });
         Ok(())
     }
 
@@ -98,15 +99,15 @@ impl Credentials {
         injections.any(|injection| injection.host.overlaps(host))
     }
 
-    /// Sets each header that is meant for a destination. Only for a verified TLS connection,
-    /// which must close at the end of any of the terms that this gives.
+    /// Sets each header that is meant for a destination. Call it only for a verified TLS
+    /// connection, and close that connection when any of the returned lifetimes ends.
     pub(crate) async fn inject(
         &self,
         destination: &Destination,
         headers: &mut HeaderMap,
         log: &Log,
-    ) -> Result<Vec<Term>, Stop> {
-        let (mut taken, mut terms) = (Vec::new(), Vec::new());
+    ) -> Result<Vec<Lifetime>, Stop> {
+        let (mut taken, mut lifetimes) = (Vec::new(), Vec::new());
         for held in &self.held {
             for (index, injection) in held.credential.inject.iter().enumerate() {
                 let header = &held.names[index];
@@ -117,17 +118,17 @@ impl Credentials {
                 // Also after the `ttl`, or the guest could then use an account of its own choice.
                 headers::drop_named(headers, header);
                 let name = &held.credential.name;
-                if let Some((value, term)) = self.current(held, index, log).await? {
+                if let Some((value, lifetime)) = self.current(held, index, log).await? {
                     log.credential(name, true, &format!("sent to {destination} in {header}"))?;
                     headers.insert(header, value);
-                    terms.extend(term);
+                    lifetimes.extend(lifetime);
                 } else {
                     let detail = format!("its ttl has ended; not sent to {destination}");
                     log.credential(name, false, &detail)?;
                 }
             }
         }
-        Ok(terms)
+        Ok(lifetimes)
     }
 
     pub(crate) fn cancel_commands(&self) {
@@ -136,16 +137,18 @@ impl Credentials {
 
     async fn current(
         &self,
-        held: &Held,
+        held: &HeldCredential,
         index: usize,
         log: &Log,
-    ) -> Result<Option<(HeaderValue, Option<Term>)>, Stop> {
+    ) -> Result<Option<(HeaderValue, Option<Lifetime>)>, Stop> {
         let (credential, mut lease) = (&held.credential, held.lease.lock().await);
         let machine = &self.reader.machine;
-        let is_ending = |term: &Term| term.left(machine) <= term.ttl / RENEWED_IN_LAST;
+        let is_ending =
+            |lifetime: &Lifetime| lifetime.left(machine) <= lifetime.ttl / RENEWED_IN_LAST;
         let may_renew = matches!(credential.from.value, CredentialSource::Command(_))
             && lease.failed_at.is_none_or(|time| time.elapsed() >= RETRY_DELAY);
-        if may_renew && (lease.values.is_empty() || lease.term.as_ref().is_some_and(is_ending)) {
+        if may_renew && (lease.values.is_empty() || lease.lifetime.as_ref().is_some_and(is_ending))
+        {
             log.credential(&credential.name, true, "its ttl is ending; running its command again")?;
             match self.renew(credential.clone()).await {
                 Ok(renewed) => *lease = renewed,
@@ -155,10 +158,10 @@ impl Credentials {
                 }
             }
         }
-        if lease.term.as_ref().is_some_and(|term| term.left(machine).is_zero()) {
+        if lease.lifetime.as_ref().is_some_and(|lifetime| lifetime.left(machine).is_zero()) {
             lease.values.clear();
         }
-        Ok(lease.values.get(index).map(|value| (value.clone(), lease.term.clone())))
+        Ok(lease.values.get(index).map(|value| (value.clone(), lease.lifetime.clone())))
     }
 
     async fn renew(&self, credential: Credential) -> Result<Lease, String> {
@@ -170,8 +173,8 @@ impl Credentials {
 }
 
 impl Lease {
-    fn new(credential: &Credential, secret: &Secret, reader: &Reader) -> Result<Self> {
-        let Reader { masker, machine, .. } = reader;
+    fn new(credential: &Credential, secret: &Secret, reader: &SecretReader) -> Result<Self> {
+        let SecretReader { masker, machine, .. } = reader;
         let values = credential.inject.iter().map(|injection| {
             let text = secret.text().filter(|text| !text.contains(char::is_control))?;
             let value = match &injection.header {
@@ -187,8 +190,8 @@ impl Lease {
                 .help("give the token alone, or pick it from a JSON file with `json=`")
         })?;
         let ttl = credential.ttl.as_ref().map(|ttl| Duration::from_secs(ttl.0));
-        let term = ttl.map(|ttl| Term::start(&credential.name, ttl, machine));
-        Ok(Self { values, term, failed_at: None })
+        let lifetime = ttl.map(|ttl| Lifetime::start(&credential.name, ttl, machine));
+        Ok(Self { values, lifetime, failed_at: None })
     }
 }
 

@@ -19,7 +19,7 @@ pub struct Event {
     pub detail: String,
     /// The rule that let it through, as a line of KDL, or `forward NAME`.
     pub grant: Option<String>,
-    /// The line that would allow it. A `deny` has none, nor has what no line should allow.
+    /// The line that would allow it. Absent after a `deny`, or if no line should allow it.
     pub suggestion: Option<String>,
 }
 
@@ -49,11 +49,11 @@ impl Refusal {
 #[derive(Debug, PartialEq)]
 pub(crate) enum Stop {
     Refused(Refusal),
-    /// The same, for a client that is told in git's own protocol.
+    /// A refusal that is sent in git's own protocol.
     PushRefused(Refusal, Push),
     /// It was allowed, and the other side failed.
     Failed(String),
-    /// The observer said no.
+    /// The observer could not record the event.
     Unrecorded,
     /// A kept connection had closed. Closing the guest's too lets its client decide on a retry.
     Stale,

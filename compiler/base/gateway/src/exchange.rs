@@ -13,10 +13,10 @@ use tokio::time::timeout;
 
 use crate::destination::Destination;
 use crate::event::Stop;
+use crate::lifetime::{Lifetime, first_to_end};
 use crate::message::{Body, Response, failed, unread};
-use crate::screen::Screen;
+use crate::response_filter::ResponseFilter;
 use crate::server::{LARGEST_HEAD, Session};
-use crate::term::{Term, first_to_end};
 use crate::upstream::Route;
 use crate::{headers, websocket};
 
@@ -26,17 +26,17 @@ const READY_LIMIT: Duration = Duration::from_millis(100);
 /// A request that the rules and the observer have passed, and its connection.
 pub(crate) struct Admitted {
     pub request: hyper::Request<Body>,
-    pub link: Kept,
+    pub link: OpenConnection,
     pub is_websocket: bool,
-    /// If the server knows a secret.
-    pub screen: Option<Screen>,
+    /// Present if the server knows a secret.
+    pub filter: Option<ResponseFilter>,
 }
 
 /// A connection to a server, kept for the next request of the same connection of the guest.
-pub(crate) struct Kept {
+pub(crate) struct OpenConnection {
     /// The destination, whether it is TLS, and the grants that admitted the request.
     pub key: (Destination, bool, Vec<String>),
-    /// The one of those under which the addresses were checked.
+    /// The index of the grant under which the addresses were checked.
     pub rule: usize,
     pub route: Route,
     pub connection: Connection,
@@ -44,13 +44,13 @@ pub(crate) struct Kept {
 
 pub(crate) struct Connection {
     sender: SendRequest<Body>,
-    /// What drives it, until its first request has settled its terms.
+    /// The task that drives it, until the first request decides when it must close.
     task: Option<JoinHandle<()>>,
-    terms: Vec<Term>,
+    lifetimes: Vec<Lifetime>,
     is_reused: bool,
 }
 
-impl Kept {
+impl OpenConnection {
     pub(crate) async fn once_ready(mut self) -> Option<Self> {
         timeout(READY_LIMIT, self.connection.sender.ready()).await.ok()?.ok()?;
         self.connection.is_reused = true;
@@ -60,7 +60,7 @@ impl Kept {
 
 impl Connection {
     pub(crate) async fn open(session: &Session, route: &Route) -> Result<Self, Stop> {
-        let stream = TokioIo::new(session.parts.upstream.connect(route).await?);
+        let stream = TokioIo::new(session.shared.upstream.connect(route).await?);
         let mut builder = http1::Builder::new();
         builder.preserve_header_case(true).title_case_headers(true).max_buf_size(2 * LARGEST_HEAD);
         let (sender, connection) = builder.handshake(stream).await.map_err(failed)?;
@@ -69,24 +69,24 @@ impl Connection {
             _ = connection.with_upgrades().await;
             drop(permit);
         });
-        Ok(Self { sender, task: Some(task), terms: Vec::new(), is_reused: false })
+        Ok(Self { sender, task: Some(task), lifetimes: Vec::new(), is_reused: false })
     }
 
-    /// This one or a new one, which closes when the first of `terms` ends.
+    /// Returns this connection or a new one, set to close when the first of `lifetimes` ends.
     pub(crate) async fn ending_with(
         mut self,
-        terms: Vec<Term>,
+        lifetimes: Vec<Lifetime>,
         session: &Session,
         route: &Route,
         destination: &Destination,
     ) -> Result<Self, Stop> {
-        if self.is_reused && self.terms != terms {
+        if self.is_reused && self.lifetimes != lifetimes {
             self = Self::open(session, route).await?;
         }
         if let Some(task) = self.task.take() {
-            close_at_end(task, terms.clone(), session, destination);
+            close_at_end(task, lifetimes.clone(), session, destination);
         }
-        Ok(Self { terms, ..self })
+        Ok(Self { lifetimes, ..self })
     }
 }
 
@@ -95,10 +95,10 @@ pub(crate) async fn exchange(
     admitted: Admitted,
     guest: OnUpgrade,
 ) -> Result<Response, Stop> {
-    let Admitted { request, mut link, is_websocket, screen } = admitted;
-    let Connection { sender, terms, is_reused, .. } = &mut link.connection;
+    let Admitted { request, mut link, is_websocket, filter } = admitted;
+    let Connection { sender, lifetimes, is_reused, .. } = &mut link.connection;
     let mut response = sender.send_request(request).await.map_err(|cause| {
-        if terms.iter().any(|term| term.left(&session.parts.machine).is_zero()) {
+        if lifetimes.iter().any(|lifetime| lifetime.left(&session.shared.machine).is_zero()) {
             return failed("its credential's ttl has ended");
         }
         if *is_reused { Stop::Stale } else { failed(cause) }
@@ -108,16 +108,16 @@ pub(crate) async fn exchange(
         return Err(failed("the server switched to a protocol that was not asked for"));
     }
     let (server, destination) = (upgrade::on(&mut response), &link.key.0);
-    let mut response = match &screen {
-        Some(screen) => {
-            screen.apply(response).map_err(|why| session.log.refused(destination, why))?
+    let mut response = match &filter {
+        Some(filter) => {
+            filter.apply(response).map_err(|why| session.log.refused(destination, why))?
         }
         None => response.map(unread),
     };
     headers::drop_hop_by_hop(response.headers_mut());
     if switches {
         headers::set_websocket(response.headers_mut());
-        let withheld = screen.map(|_| session.parts.masker.withheld.clone());
+        let withheld = filter.map(|_| session.shared.masker.withheld.clone());
         let permit = session.permit.clone();
         let task = tokio::spawn(async move {
             if let Ok((guest, server)) = tokio::try_join!(guest, server) {
@@ -129,7 +129,7 @@ pub(crate) async fn exchange(
             }
             drop(permit);
         });
-        close_at_end(task, link.connection.terms, session, destination);
+        close_at_end(task, link.connection.lifetimes, session, destination);
     } else {
         *session.kept.lock().unwrap_or_else(PoisonError::into_inner) = Some(link);
     }
@@ -138,15 +138,20 @@ pub(crate) async fn exchange(
 }
 
 /// `task` owns the connection.
-fn close_at_end(mut task: JoinHandle<()>, terms: Vec<Term>, session: &Session, to: &Destination) {
-    let (machine, log, to) = (session.parts.machine.clone(), session.log.clone(), to.clone());
+fn close_at_end(
+    mut task: JoinHandle<()>,
+    lifetimes: Vec<Lifetime>,
+    session: &Session,
+    to: &Destination,
+) {
+    let (machine, log, to) = (session.shared.machine.clone(), session.log.clone(), to.clone());
     tokio::spawn(async move {
         tokio::select! {
             _ = &mut task => {}
-            term = first_to_end(&terms, &machine) => {
+            lifetime = first_to_end(&lifetimes, &machine) => {
                 task.abort();
                 let detail = format!("its ttl has ended; closed a connection to {to}");
-                _ = log.credential(&term.credential, false, &detail);
+                _ = log.credential(&lifetime.credential, false, &detail);
             }
         }
     });

@@ -3,9 +3,9 @@
 use envc_schema::model::Network;
 
 use crate::destination::Destination;
-use crate::policy::Policy;
+use crate::policy::NetworkPolicy;
 use crate::push::Push;
-use crate::rule::Asked;
+use crate::rule::RequestSummary;
 use crate::websocket::Frames;
 use crate::withheld::Withheld;
 use crate::{Masker, path, sniff};
@@ -42,8 +42,8 @@ pub fn masked(secret: &str, text: &[u8], size: usize) -> Vec<u8> {
 
 /// On a GET over TLS. A refusal may hold the line that would allow it.
 pub fn verdict(network: Network, authority: &str, path: &str) -> Result<(), Option<String>> {
-    let policy = Policy::new(network, &[], &Masker::default()).map_err(|_| None)?;
-    let asked = Asked {
+    let policy = NetworkPolicy::new(network, &[], &Masker::default()).map_err(|_| None)?;
+    let asked = RequestSummary {
         method: "GET".into(),
         path: path::normalise(path),
         query: None,

@@ -2,7 +2,7 @@
 
 use envc_schema::model::GitAccess;
 
-use crate::rule::Asked;
+use crate::rule::RequestSummary;
 
 const SERVICES: [(&str, GitAccess); 2] =
     [("git-upload-pack", GitAccess::Fetch), ("git-receive-pack", GitAccess::Push)];
@@ -15,7 +15,7 @@ const DUMB_FILES: [&str; 5] = [
 ];
 
 /// The access that a request needs and its repository's path, if git would make that request.
-pub(crate) fn classify(asked: &Asked) -> Option<(GitAccess, &str)> {
+pub(crate) fn classify(asked: &RequestSummary) -> Option<(GitAccess, &str)> {
     let path = asked.path.as_deref()?;
     match (asked.method.as_str(), asked.query.as_deref()) {
         ("GET" | "HEAD", None) => Some((GitAccess::Fetch, dumb_repository(path)?)),
@@ -36,7 +36,7 @@ pub(crate) fn classify(asked: &Asked) -> Option<(GitAccess, &str)> {
 }
 
 /// Whether a request's body says which refs are to change.
-pub(crate) fn is_push(asked: &Asked) -> bool {
+pub(crate) fn is_push(asked: &RequestSummary) -> bool {
     asked.method == "POST" && classify(asked).is_some_and(|(access, _)| access == GitAccess::Push)
 }
 

@@ -80,7 +80,7 @@ pub(crate) fn sensitive(text: &str) -> Option<HeaderValue> {
     Some(value)
 }
 
-/// CGI and its heirs read `_` in a name as `-`.
+/// CGI and similar interfaces read `_` in a name as `-`.
 fn is_listed(list: &str, name: &str) -> bool {
     let name = name.replace('_', "-");
     list.split(' ').any(|listed| listed == name)

@@ -1,9 +1,9 @@
 //! A guest's only route out: an HTTP proxy that refuses what no rule allows, and adds credentials
 //! that the guest never holds.
 //!
-//! `policy` decides, without I/O. `server` accepts connections, `tunnel` and `request` put them
-//! before the policy and the observer, and only `upstream` resolves or dials. `screen` keeps
-//! secrets out of what comes back.
+//! `policy` decides, without I/O. `server` accepts connections. `tunnel` and `request` check them
+//! with the policy and report them to the observer. Only `upstream` resolves names or connects.
+//! `response_filter` keeps secrets out of responses.
 #![cfg(target_os = "linux")]
 
 mod address;
@@ -20,6 +20,7 @@ pub mod fuzzing;
 mod git;
 mod headers;
 mod host_proxy;
+mod lifetime;
 mod machine;
 mod mask;
 mod message;
@@ -28,15 +29,14 @@ mod policy;
 mod push;
 mod range;
 mod request;
+mod response_filter;
 mod rule;
-mod screen;
 mod search;
 mod secret;
 mod secret_file;
 mod server;
 mod sniff;
 mod spelling;
-mod term;
 #[cfg(test)]
 mod tests;
 mod tunnel;
@@ -62,9 +62,9 @@ use event::Log;
 pub use event::{Event, EventKind};
 use machine::Machine;
 pub use mask::Masker;
-use policy::Policy;
+use policy::NetworkPolicy;
 use server::Server;
-pub use spelling::encodings;
+pub use spelling::{encodings, secret_lines, secret_tokens};
 use upstream::Upstream;
 pub use writable::WritablePaths;
 
@@ -80,13 +80,13 @@ pub struct Spec {
 
 /// Dropping it closes every listener and connection.
 pub struct Gateway {
-    parts: Arc<Parts>,
+    shared: Arc<Shared>,
     server: Option<Server>,
 }
 
 /// What every connection shares.
-struct Parts {
-    policy: Policy,
+struct Shared {
+    policy: NetworkPolicy,
     credentials: Credentials,
     authority: Option<Authority>,
     upstream: Upstream,
@@ -102,57 +102,57 @@ impl Gateway {
         Self::beside_guests(spec, WritablePaths::default())
     }
 
-    /// The same, and no credential's command or file depends on what is in `writable`.
+    /// Like [`Gateway::new`], but no credential's command or file can depend on `writable`.
     pub fn beside_guests(spec: Spec, writable: WritablePaths) -> Result<Self> {
         Self::on(Machine { writable, ..Machine::current() }, spec)
     }
 
     fn on(machine: Machine, spec: Spec) -> Result<Self> {
         let (machine, masker) = (Arc::new(machine), Masker::default());
-        let policy = Policy::new(spec.network, &spec.registries, &masker)?;
+        let policy = NetworkPolicy::new(spec.network, &spec.registries, &masker)?;
         let upstream = Upstream::new(machine.clone(), &policy, &masker)?;
         let credentials =
             Credentials::read(spec.credentials, spec.folder, machine.clone(), &masker)?;
         let terminates =
             policy.rules.iter().any(|rule| rule.is_limited() || credentials.injects_at(&rule.host));
         let authority = terminates.then(Authority::new).transpose()?;
-        let parts = Parts { policy, credentials, authority, upstream, masker, machine };
-        Ok(Self { parts: Arc::new(parts), server: None })
+        let shared = Shared { policy, credentials, authority, upstream, masker, machine };
+        Ok(Self { shared: Arc::new(shared), server: None })
     }
 
     /// Names the task's own branch, which every `git=push` admits. Only the first call counts.
     pub fn set_branch(&self, branch: &str) {
-        self.parts.policy.own_branch.get_or_init(|| branch.into());
+        self.shared.policy.own_branch.get_or_init(|| branch.into());
     }
 
     /// The certificate that the guest must trust, if the gateway terminates TLS anywhere.
     pub fn authority_pem(&self) -> Option<&str> {
-        self.parts.authority.as_ref().map(Authority::pem)
+        self.shared.authority.as_ref().map(Authority::pem)
     }
 
     /// Guest variables: each `as=` placeholder and each `expose env=`.
     pub fn variables(&self) -> Vec<(String, String)> {
-        self.parts.credentials.variables.clone()
+        self.shared.credentials.variables.clone()
     }
 
-    /// What sends a guest's clients to the proxy on its loopback. `certificates` is the guest's
-    /// file that will hold [`Gateway::authority_pem`].
+    /// The variables that point a guest's clients at the proxy on its loopback. `certificates` is
+    /// the guest's file that will hold [`Gateway::authority_pem`].
     pub fn client_variables(&self, port: u16, certificates: &str) -> Vec<(String, String)> {
         client_variables(&format!("127.0.0.1:{port}"), self.authority_pem().and(Some(certificates)))
     }
 
     /// The guest path as written and the content, for each `expose file=`.
     pub fn files(&self) -> Vec<(String, Vec<u8>)> {
-        self.parts.credentials.files.clone()
+        self.shared.credentials.files.clone()
     }
 
     /// Each secret that the guest holds, as it gets it in a variable or a file.
     pub fn exposed_values(&self) -> Vec<Vec<u8>> {
-        self.parts.credentials.exposed.clone()
+        self.shared.credentials.exposed.clone()
     }
 
     pub fn masker(&self) -> Masker {
-        self.parts.masker.clone()
+        self.shared.masker.clone()
     }
 
     /// Serves on a thread of its own. `forwards` has a listener for each `forward`, in order.
@@ -164,16 +164,17 @@ impl Gateway {
         forwards: Vec<TcpListener>,
         observer: Arc<dyn Fn(Event) -> bool + Send + Sync>,
     ) -> Result<()> {
-        if self.server.is_some() || forwards.len() != self.parts.policy.forwards.len() {
+        if self.server.is_some() || forwards.len() != self.shared.policy.forwards.len() {
             return Err(Error::outside("a gateway serves once, with a listener for each forward"));
         }
         let log = Log::new(observer, self.masker());
-        self.server = Some(Server::start(self.parts.clone(), log, proxy, forwards)?);
+        self.server = Some(Server::start(self.shared.clone(), log, proxy, forwards)?);
         Ok(())
     }
 }
 
-/// What sends clients to `proxy`, a host and a port, and has them trust the file `certificates`.
+/// The variables that point clients at `proxy` (host and port) and make them trust the file
+/// `certificates`.
 pub fn client_variables(proxy: &str, certificates: Option<&str>) -> Vec<(String, String)> {
     let mut all = vec![("NODE_USE_ENV_PROXY".into(), "1".into())];
     for (name, value) in [
@@ -200,6 +201,6 @@ pub fn client_variables(proxy: &str, certificates: Option<&str>) -> Vec<(String,
 impl Drop for Gateway {
     fn drop(&mut self) {
         // Before the server stops, since it waits for a refresh that is under way.
-        self.parts.credentials.cancel_commands();
+        self.shared.credentials.cancel_commands();
     }
 }

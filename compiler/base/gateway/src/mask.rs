@@ -7,11 +7,10 @@ use std::sync::{Arc, PoisonError, RwLock};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
+use crate::secret_lines;
 use crate::withheld::Withheld;
 
 const MASK: &str = "[secret]";
-/// Shorter lines of a secret file are its punctuation and field names.
-const SHORTEST_LINE: usize = 16;
 const ESCAPED_IN_URLS: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
@@ -20,7 +19,7 @@ const ESCAPED_IN_URLS: &AsciiSet =
 pub struct Masker {
     /// In lower case, since host and header names are folded before anyone sees them.
     secrets: Arc<RwLock<BTreeSet<String>>>,
-    /// Those that the guest does not hold.
+    /// The secrets that the guest does not have.
     pub(crate) withheld: Withheld,
 }
 
@@ -53,13 +52,12 @@ impl Masker {
     pub(crate) fn learn(&self, secret: &str) {
         let secret = secret.trim();
         let encoded = utf8_percent_encode(secret, ESCAPED_IN_URLS).to_string();
-        let lines = secret.lines().map(str::trim).filter(|line| line.len() >= SHORTEST_LINE);
-        let forms = [secret, &encoded].into_iter().chain(lines).filter(|form| !form.is_empty());
+        let forms = [secret, &encoded].into_iter().flat_map(|form| secret_lines(form.as_bytes()));
         let mut secrets = self.secrets.write().unwrap_or_else(PoisonError::into_inner);
-        secrets.extend(forms.map(str::to_ascii_lowercase));
+        secrets.extend(forms.map(|form| String::from_utf8_lossy(form).to_ascii_lowercase()));
     }
 
-    /// The value of a header for basic authentication, which is learnt on the way.
+    /// Returns the header value for basic authentication, and learns its secrets.
     pub(crate) fn basic(&self, user: &str, password: &str) -> String {
         let pair = format!("{user}:{password}");
         let encoded = BASE64_STANDARD.encode(&pair);

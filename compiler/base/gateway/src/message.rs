@@ -11,7 +11,7 @@ use hyper::{StatusCode, Version};
 
 use crate::destination::{Destination, without_login};
 use crate::event::{Log, Refusal, Stop};
-use crate::rule::{Asked, Rule};
+use crate::rule::{RequestSummary, Rule};
 use crate::upstream::Route;
 use crate::{headers, path};
 
@@ -23,12 +23,12 @@ pub(crate) fn unread(body: Incoming) -> Body {
     body.map_err(io::Error::other).boxed_unsync()
 }
 
-pub(crate) fn is_trace(asked: &Asked) -> bool {
+pub(crate) fn is_trace(asked: &RequestSummary) -> bool {
     ["TRACE", "TRACK"].iter().any(|method| asked.method.eq_ignore_ascii_case(method))
 }
 
-pub(crate) fn read(request: &Request, is_tls: bool) -> Asked {
-    Asked {
+pub(crate) fn read(request: &Request, is_tls: bool) -> RequestSummary {
+    RequestSummary {
         method: request.method().to_string(),
         path: path::normalise(request.uri().path()),
         query: request.uri().query().map(Into::into),
@@ -39,7 +39,7 @@ pub(crate) fn read(request: &Request, is_tls: bool) -> Asked {
     }
 }
 
-/// Refuses what names another host, or could be framed in two ways.
+/// Refuses a request that names another host or has ambiguous framing.
 pub(crate) fn check_form(request: &Request, destination: &Destination) -> Result<(), Refusal> {
     let hosts = headers::texts(request.headers(), &header::HOST);
     let in_target = request.uri().authority().map(|at| at.as_str());
@@ -51,17 +51,17 @@ pub(crate) fn check_form(request: &Request, destination: &Destination) -> Result
     }
     let codings = headers::words(request.headers(), &header::TRANSFER_ENCODING);
     if !codings.is_empty() && codings != ["chunked"] {
-        return Err(Refusal::new("the only transfer coding that passes is `chunked`"));
+        return Err(Refusal::new("the only supported Transfer-Encoding is `chunked`"));
     }
     if request.method().as_str().eq_ignore_ascii_case("CONNECT") {
-        return Err(Refusal::new("a tunnel cannot hold another"));
+        return Err(Refusal::new("CONNECT is not allowed inside a tunnel"));
     }
     Ok(())
 }
 
 pub(crate) fn rewrite(
     request: &mut Request,
-    asked: &Asked,
+    asked: &RequestSummary,
     path: &str,
     rule: &Rule,
     destination: &Destination,
@@ -116,7 +116,7 @@ pub(crate) fn explain(stop: Stop, log: &Log) -> io::Result<Response> {
         response = response.header("x-envc-allow", line);
     }
     let body = |bytes: Vec<u8>| Full::from(bytes).map_err(|never| match never {}).boxed_unsync();
-    // Of a 403, git would show only the number.
+    // git would show only the status code of a 403.
     if let Some(report) = push.and_then(|push| push.report(&text)) {
         let kind = "application/x-git-receive-pack-result";
         let response = response.status(StatusCode::OK).header(header::CONTENT_TYPE, kind);

@@ -13,13 +13,13 @@ use crate::address::{Scope, carried, scope, scope_from};
 use crate::destination::Destination;
 use crate::event::Refusal;
 use crate::push::Push;
-use crate::rule::{Asked, Rule};
+use crate::rule::{RequestSummary, Rule};
 use crate::{Masker, git};
 
-/// Those that `methods=` takes.
+/// The values that `methods=` takes.
 const METHODS: [&str; 7] = ["GET", "HEAD", "OPTIONS", "POST", "PUT", "PATCH", "DELETE"];
 
-pub(crate) struct Policy {
+pub(crate) struct NetworkPolicy {
     /// In the order in which they are tried.
     pub rules: Vec<Rule>,
     pub forwards: Vec<(Destination, Rule)>,
@@ -28,7 +28,7 @@ pub(crate) struct Policy {
     network: Network,
 }
 
-impl Policy {
+impl NetworkPolicy {
     pub(crate) fn new(
         network: Network,
         registries: &[(Registry, Vec<Url>)],
@@ -41,8 +41,8 @@ impl Policy {
                 Allow::Registry(kind) => rules.extend(source_rules(*kind, registries, masker)?),
             }
         }
-        // A source's login must be added, but its dropping of the guest's own must not narrow
-        // what another rule grants.
+        // A source with a login comes first, so that the login is added. One without comes last,
+        // because it drops the guest's own credentials, which another rule may let through.
         rules.sort_by_key(|rule| match rule.package_source() {
             Some(source) if source.login.is_some() => 0,
             None => 1,
@@ -69,7 +69,7 @@ impl Policy {
     pub(crate) fn rules_admitting(
         &self,
         destination: &Destination,
-        asked: &Asked,
+        asked: &RequestSummary,
     ) -> Result<Vec<&Rule>, Refusal> {
         let covering = self.rules_for(destination)?;
         let admitting: Vec<_> = covering.iter().copied().filter(|r| r.admits(asked)).collect();
@@ -79,11 +79,11 @@ impl Policy {
         Ok(admitting)
     }
 
-    /// Those of the rules for a request that admit the push in it: at least one.
+    /// The subset of `rules` that admits the push: at least one.
     pub(crate) fn rules_admitting_push<'a>(
         &self,
         destination: &Destination,
-        asked: &Asked,
+        asked: &RequestSummary,
         rules: &[&'a Rule],
         push: &Push,
     ) -> Result<Vec<&'a Rule>, Refusal> {
@@ -166,12 +166,12 @@ fn source_rules(
 }
 
 /// Why none of the rules for a host admits a request, with the narrowest line that would.
-fn explain(destination: &Destination, asked: &Asked, covering: &[&Rule]) -> Refusal {
+fn explain(destination: &Destination, asked: &RequestSummary, covering: &[&Rule]) -> Refusal {
     if let Some(disguise) = asked.disguise() {
         return Refusal::new(disguise);
     }
     let Some(path) = &asked.path else {
-        return Refusal::new("no rule allows it, and servers read such a path in different ways");
+        return Refusal::new("no rule allows it, because the path is ambiguous");
     };
     let mut sources = covering.iter().filter_map(|rule| rule.package_source());
     if let Some(scope) = sources.find_map(|source| source.closed.scope_in(path)) {

@@ -4,7 +4,7 @@
 
 use crate::event::Refusal;
 
-/// A command takes more, so no server can read one in a line of a signature.
+/// A command is longer, so no server can mistake a line of a signature for one.
 const LONGEST_SIGNATURE_LINE: usize = 80;
 const CERTIFICATE_FIELDS: [&str; 5] = ["certificate", "pusher", "pushee", "nonce", "push-option"];
 const LONGEST_PACKET: usize = 65520;
@@ -25,7 +25,7 @@ pub(crate) struct Update {
 }
 
 #[derive(Debug, PartialEq)]
-pub(crate) enum Unread {
+pub(crate) enum ParseError {
     /// More bytes may complete it.
     Short,
     Invalid,
@@ -33,17 +33,17 @@ pub(crate) enum Unread {
 
 impl Push {
     /// Only a pack may follow, so that no server can find more commands there.
-    pub(crate) fn parse(mut bytes: &[u8], is_whole: bool) -> Result<Self, Unread> {
+    pub(crate) fn parse(mut bytes: &[u8], is_whole: bool) -> Result<Self, ParseError> {
         let push = Self::take_from(&mut bytes)?;
         match bytes {
             [] if is_whole => Ok(push),
             [b'P', b'A', b'C', b'K', ..] if !push.updates.is_empty() => Ok(push),
-            _ if bytes.len() < 4 => Err(Unread::Short),
-            _ => Err(Unread::Invalid),
+            _ if bytes.len() < 4 => Err(ParseError::Short),
+            _ => Err(ParseError::Invalid),
         }
     }
 
-    fn take_from(bytes: &mut &[u8]) -> Result<Self, Unread> {
+    fn take_from(bytes: &mut &[u8]) -> Result<Self, ParseError> {
         let (mut push, lines) = (Self::default(), section(bytes)?);
         let is_shallow = |line: &&str| chomp(line).strip_prefix("shallow ").is_some_and(is_id);
         let mut lines = lines.into_iter().skip_while(is_shallow);
@@ -51,11 +51,11 @@ impl Push {
         let (first, capabilities) = first.split_once('\0').unwrap_or((first, ""));
         push.capabilities = capabilities.split_ascii_whitespace().map(String::from).collect();
         let commands = match first {
-            "push-cert" => certified(lines.collect()).ok_or(Unread::Invalid)?,
+            "push-cert" => certified(lines.collect()).ok_or(ParseError::Invalid)?,
             _ => [first].into_iter().chain(lines).collect(),
         };
         let updates = commands.into_iter().map(|line| Update::parse(chomp(line)));
-        push.updates = updates.collect::<Option<_>>().ok_or(Unread::Invalid)?;
+        push.updates = updates.collect::<Option<_>>().ok_or(ParseError::Invalid)?;
         if capabilities.contains("push-options") {
             push.options = section(bytes)?.into_iter().map(|line| chomp(line).into()).collect();
         }
@@ -91,27 +91,27 @@ impl Update {
     }
 }
 
-impl From<Unread> for Refusal {
-    fn from(_: Unread) -> Self {
-        Self::new("this is not a push that envc can read, so its refs are unknown")
+impl From<ParseError> for Refusal {
+    fn from(_: ParseError) -> Self {
+        Self::new("envc cannot parse this push, so it cannot check its refs")
     }
 }
 
 /// The packets up to the next flush.
-fn section<'a>(bytes: &mut &'a [u8]) -> Result<Vec<&'a str>, Unread> {
+fn section<'a>(bytes: &mut &'a [u8]) -> Result<Vec<&'a str>, ParseError> {
     let mut lines = Vec::new();
     loop {
-        let digits = bytes.split_off(..4).ok_or(Unread::Short)?.iter();
+        let digits = bytes.split_off(..4).ok_or(ParseError::Short)?.iter();
         let mut digits = digits.map(|digit| char::from(*digit).to_digit(16));
         let length = digits.try_fold(0, |length, digit| Some(length * 16 + digit? as usize));
         let line = match length {
             Some(0) => return Ok(lines),
             Some(length @ 5..=LONGEST_PACKET) => {
-                bytes.split_off(..length - 4).ok_or(Unread::Short)?
+                bytes.split_off(..length - 4).ok_or(ParseError::Short)?
             }
-            _ => return Err(Unread::Invalid),
+            _ => return Err(ParseError::Invalid),
         };
-        lines.push(str::from_utf8(line).map_err(|_| Unread::Invalid)?);
+        lines.push(str::from_utf8(line).map_err(|_| ParseError::Invalid)?);
     }
 }
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 /// What the guest asked for.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Wanted {
+pub(crate) enum ByteRange {
     /// The first byte and perhaps the last.
     From(u64, Option<u64>),
     /// So many bytes at the end.
@@ -20,7 +20,7 @@ pub(crate) enum Part {
     Outside(String),
 }
 
-impl Wanted {
+impl ByteRange {
     /// One range of bytes.
     pub(crate) fn parse(header: &str) -> Option<Self> {
         match header.strip_prefix("bytes=")?.trim().split_once('-')? {

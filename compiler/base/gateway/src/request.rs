@@ -1,4 +1,4 @@
-//! One HTTP request: judged, and rewritten to what was judged.
+//! Checks one HTTP request against the rules, and rewrites it to the form that was checked.
 
 use std::sync::{Arc, PoisonError};
 use std::{fmt, io};
@@ -9,22 +9,22 @@ use hyper::{Method, upgrade};
 
 use crate::destination::{Destination, without_login};
 use crate::event::{Refusal, Stop};
-use crate::exchange::{Admitted, Connection, Kept, exchange};
+use crate::exchange::{Admitted, Connection, OpenConnection, exchange};
 use crate::form::Form;
 use crate::message::{Request, Response, check_form, explain, is_trace, read, rewrite, unread};
-use crate::policy::Policy;
+use crate::policy::NetworkPolicy;
 use crate::push::Push;
-use crate::rule::{Asked, Rule};
-use crate::screen::Screen;
+use crate::response_filter::ResponseFilter;
+use crate::rule::{RequestSummary, Rule};
 use crate::server::{Session, uninterrupted};
 use crate::tunnel::Tunnel;
 use crate::upload::{METHOD_IN_FORM, Upload};
 use crate::upstream::Traffic;
-use crate::{Parts, git};
+use crate::{Shared, git};
 
 /// How a request reached the gateway.
 #[derive(Clone)]
-pub(crate) enum Entry {
+pub(crate) enum Ingress {
     Proxy,
     Tunnel { destination: Destination, is_tls: bool },
 }
@@ -39,18 +39,18 @@ struct Content {
 /// An error closes the guest's connection.
 pub(crate) async fn answer(
     session: Arc<Session>,
-    entry: Entry,
+    ingress: Ingress,
     mut request: Request,
 ) -> io::Result<Response> {
     let upgrade = upgrade::on(&mut request);
-    let answered = if request.method() == Method::CONNECT && matches!(entry, Entry::Proxy) {
+    let answered = if request.method() == Method::CONNECT && matches!(ingress, Ingress::Proxy) {
         let authority = request.uri().authority().map(ToString::to_string).unwrap_or_default();
         uninterrupted(Tunnel::admit(session.clone(), authority)).await.map(|tunnel| {
             tokio::spawn(tunnel.run(upgrade));
             Response::default()
         })
     } else {
-        match uninterrupted(admit(session.clone(), entry, request)).await {
+        match uninterrupted(admit(session.clone(), ingress, request)).await {
             Ok(admitted) => exchange(&session, admitted, upgrade).await,
             Err(stop) => Err(stop),
         }
@@ -60,14 +60,14 @@ pub(crate) async fn answer(
 
 async fn admit(
     session: Arc<Session>,
-    entry: Entry,
+    ingress: Ingress,
     mut request: Request,
 ) -> Result<Admitted, Stop> {
-    let (Parts { policy, upstream, credentials, masker, .. }, log) =
-        (&*session.parts, &session.log);
-    let (destination, is_tls) = entry.destination(&request).map_err(|why| {
+    let (Shared { policy, upstream, credentials, masker, .. }, log) =
+        (&*session.shared, &session.log);
+    let (destination, is_tls) = ingress.destination(&request).map_err(|why| {
         let authority = request.uri().authority().map(|at| without_login(at.as_str()).to_owned());
-        log.refused(authority.unwrap_or_else(|| entry.to_string()), why)
+        log.refused(authority.unwrap_or_else(|| ingress.to_string()), why)
     })?;
     let asked = read(&request, is_tls);
     let path_as_sent = request.uri().path().to_owned();
@@ -122,17 +122,17 @@ async fn admit(
     if !echoes && let Some(login) = rule.package_source().and_then(|s| s.login.clone()) {
         fields.insert(header::AUTHORIZATION, login);
     }
-    let terms = match !echoes && is_tls {
+    let lifetimes = match !echoes && is_tls {
         true => credentials.inject(&destination, fields, log).await?,
         false => Vec::new(),
     };
-    let connection = connection.ending_with(terms, &session, &route, &destination).await?;
+    let connection = connection.ending_with(lifetimes, &session, &route, &destination).await?;
     // A server can also repeat what an earlier request carried.
     let knows_secret = fields.values().any(HeaderValue::is_sensitive)
         || credentials.injects_at(&destination.host)
         || policy.logs_in_at(&destination.host);
     let download = rule.package_source().map(|_| path);
-    let screen = knows_secret.then(|| Screen::new(fields, download, masker));
+    let filter = knows_secret.then(|| ResponseFilter::new(fields, download, masker));
     let request = match content.upload {
         Some(mut upload) => {
             upload.form = upload.form.filter(|_| rule.judges_method());
@@ -140,18 +140,18 @@ async fn admit(
         }
         None => request.map(unread),
     };
-    let link = Kept { key, rule: index, route, connection };
-    Ok(Admitted { request, link, is_websocket: asked.is_websocket, screen })
+    let link = OpenConnection { key, rule: index, route, connection };
+    Ok(Admitted { request, link, is_websocket: asked.is_websocket, filter })
 }
 
 impl Content {
-    /// Those of the rules for a request that admit its body too: at least one.
+    /// The subset of `rules` that also admits the request's body: at least one.
     async fn judge<'a>(
         &mut self,
         request: &mut Request,
-        policy: &Policy,
+        policy: &NetworkPolicy,
         destination: &Destination,
-        asked: &Asked,
+        asked: &RequestSummary,
         mut rules: Vec<&'a Rule>,
     ) -> Result<Vec<&'a Rule>, Refusal> {
         if git::is_push(asked) && rules.iter().any(|rule| rule.judges_refs()) {
@@ -173,7 +173,7 @@ impl Content {
     }
 }
 
-impl Entry {
+impl Ingress {
     /// Where a request goes, and whether over TLS.
     fn destination(&self, request: &Request) -> Result<(Destination, bool), Refusal> {
         if let Self::Tunnel { destination, is_tls } = self {
@@ -188,7 +188,7 @@ impl Entry {
     }
 }
 
-impl fmt::Display for Entry {
+impl fmt::Display for Ingress {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Proxy => f.write_str("gateway"),

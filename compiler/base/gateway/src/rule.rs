@@ -19,17 +19,17 @@ pub(crate) struct Rule {
     pub host: Host,
     pub port: Port,
     pub grant: String,
-    pub kind: Kind,
+    pub kind: RuleKind,
 }
 
-pub(crate) enum Kind {
+pub(crate) enum RuleKind {
     Host(HostAccess),
-    Source(Source),
+    Source(PackageSource),
     Forward,
 }
 
 /// One address of a package source.
-pub(crate) struct Source {
+pub(crate) struct PackageSource {
     pub registry: Registry,
     pub login: Option<HeaderValue>,
     pub closed: ClosedScopes,
@@ -39,7 +39,7 @@ pub(crate) struct Source {
 }
 
 /// What the rules look at in a request.
-pub(crate) struct Asked {
+pub(crate) struct RequestSummary {
     pub method: String,
     /// Normalised, if it can be.
     pub path: Option<String>,
@@ -50,8 +50,8 @@ pub(crate) struct Asked {
     pub has_body: bool,
 }
 
-impl Asked {
-    /// What could make a server act otherwise than the method says.
+impl RequestSummary {
+    /// Why a server might not treat the request as its method says, if there is a reason.
     pub(crate) fn disguise(&self) -> Option<&'static str> {
         let fields = self.query.as_deref().unwrap_or_default().split(['&', ';']);
         if fields.filter_map(|field| field.split('=').next()).any(|n| form::is_method(n.as_bytes()))
@@ -59,7 +59,7 @@ impl Asked {
             return Some("`_method` in a query could change the method");
         }
         let reads = READING_METHODS.contains(&self.method.as_str());
-        (reads && self.has_body).then_some("a reading request cannot have a body")
+        (reads && self.has_body).then_some("a GET, HEAD or OPTIONS request cannot have a body")
     }
 }
 
@@ -67,7 +67,7 @@ impl Rule {
     pub(crate) fn host(access: &HostAccess) -> Self {
         let grant = Allow::Host(access.clone()).to_string();
         let (host, port) = (access.host.clone(), access.port);
-        Self { host, port, grant, kind: Kind::Host(access.clone()) }
+        Self { host, port, grant, kind: RuleKind::Host(access.clone()) }
     }
 
     pub(crate) fn source(registry: Registry, url: &Url, masker: &Masker) -> Result<Self> {
@@ -76,7 +76,7 @@ impl Rule {
             let base = path::normalise(url.path()).filter(|_| is_tls || url.scheme() == "http")?;
             let base = base.trim_end_matches('/').into();
             let (login, closed) = (headers::login(url, masker), ClosedScopes::of(url));
-            let source = Source { registry, login, closed, base, is_tls };
+            let source = PackageSource { registry, login, closed, base, is_tls };
             Some((exact_host(url.host_str()?)?, url.port_or_known_default()?, source))
         };
         // The address is not quoted: it may hold a password.
@@ -84,14 +84,14 @@ impl Rule {
             Error::input(format!("a source of {registry} packages is not an http or https address"))
         })?;
         let grant = Allow::Registry(registry).to_string();
-        Ok(Self { host, port: Port::Number(port), grant, kind: Kind::Source(source) })
+        Ok(Self { host, port: Port::Number(port), grant, kind: RuleKind::Source(source) })
     }
 
     pub(crate) fn forward(forward: &Forward) -> (Destination, Self) {
         let (host, port) = (forward.host.clone(), forward.host_port);
         let grant = format!("forward {}", forward.name);
         let rule =
-            Self { host: host.clone(), port: Port::Number(port), grant, kind: Kind::Forward };
+            Self { host: host.clone(), port: Port::Number(port), grant, kind: RuleKind::Forward };
         (Destination { host, port }, rule)
     }
 
@@ -100,11 +100,11 @@ impl Rule {
     }
 
     pub(crate) fn access(&self) -> Option<&HostAccess> {
-        if let Kind::Host(access) = &self.kind { Some(access) } else { None }
+        if let RuleKind::Host(access) = &self.kind { Some(access) } else { None }
     }
 
-    pub(crate) fn package_source(&self) -> Option<&Source> {
-        if let Kind::Source(source) = &self.kind { Some(source) } else { None }
+    pub(crate) fn package_source(&self) -> Option<&PackageSource> {
+        if let RuleKind::Source(source) = &self.kind { Some(source) } else { None }
     }
 
     /// Whether the gateway must see each request to enforce this.
@@ -122,16 +122,16 @@ impl Rule {
 
     pub(crate) fn judges_path(&self) -> bool {
         match &self.kind {
-            Kind::Host(access) => access.path.is_some() || access.git.is_some(),
-            Kind::Source(_) => true,
-            Kind::Forward => false,
+            RuleKind::Host(access) => access.path.is_some() || access.git.is_some(),
+            RuleKind::Source(_) => true,
+            RuleKind::Forward => false,
         }
     }
 
-    pub(crate) fn admits(&self, asked: &Asked) -> bool {
+    pub(crate) fn admits(&self, asked: &RequestSummary) -> bool {
         let path = asked.path.as_deref();
         match &self.kind {
-            Kind::Host(access) => {
+            RuleKind::Host(access) => {
                 let is_within = |pattern: &String| {
                     path.is_some_and(|path| {
                         envc_schema::matches_glob(&path::respell(pattern), path)
@@ -141,18 +141,18 @@ impl Rule {
                     && admits_method(&access.methods, asked)
                     && access.git.is_none_or(|granted| admits_git(granted, asked))
             }
-            Kind::Source(source) => {
+            RuleKind::Source(source) => {
                 let rest = path.and_then(|path| path.strip_prefix(&source.base));
                 rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
                     && rest.is_some_and(|rest| source.closed.scope_in(rest).is_none())
                     && asked.is_tls == source.is_tls
                     && admits_method(&["GET".into(), "HEAD".into()], asked)
             }
-            Kind::Forward => false,
+            RuleKind::Forward => false,
         }
     }
 
-    /// For a rule that admits the request which carries it.
+    /// Call this only on a rule that admits the request which carries the push.
     pub(crate) fn admits_push(&self, push: &Push, own_branch: Option<&str>) -> bool {
         let patterns = self.access().map_or(&[][..], |access| &access.branches);
         let is_granted = |branch: &str| {
@@ -173,22 +173,22 @@ impl Rule {
         let exact = Host::Range(address.to_canonical().into());
         let names = |host: &Host| matches!(host, Host::Range(_)) && host.covers(&exact);
         let widest = match &self.kind {
-            Kind::Host(access) if access.address.as_ref().is_some_and(names) => return true,
-            Kind::Host(_) => Scope::Public,
-            // These have no `address=`, and are expected to be nearby.
-            Kind::Source(_) | Kind::Forward => Scope::Private,
+            RuleKind::Host(access) if access.address.as_ref().is_some_and(names) => return true,
+            RuleKind::Host(_) => Scope::Public,
+            // These have no `address=`, and are often on the local network.
+            RuleKind::Source(_) | RuleKind::Forward => Scope::Private,
         };
         names(&self.host) || scope <= widest
     }
 }
 
-fn admits_method(methods: &[String], asked: &Asked) -> bool {
+fn admits_method(methods: &[String], asked: &RequestSummary) -> bool {
     let writes = methods.iter().any(|method| !READING_METHODS.contains(&method.as_str()));
     let is_listed = methods.contains(&asked.method) && (writes || !asked.is_websocket);
     methods.is_empty() || (is_listed && asked.disguise().is_none())
 }
 
-fn admits_git(granted: GitAccess, asked: &Asked) -> bool {
+fn admits_git(granted: GitAccess, asked: &RequestSummary) -> bool {
     git::classify(asked).is_some_and(|(needed, _)| needed <= granted)
         && !asked.is_websocket
         && asked.disguise().is_none()

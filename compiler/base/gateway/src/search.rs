@@ -1,4 +1,5 @@
-//! Finds secrets in bytes, however each character is spelt, and where the bytes may end within one.
+//! Finds secrets in bytes, however each character is spelled, and where the bytes may end within
+//! one.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -24,7 +25,7 @@ pub(crate) struct Secrets {
     pub longest: usize,
 }
 
-pub(crate) struct Found {
+pub(crate) struct Matches {
     pub whole: Vec<Range<usize>>,
     /// Where a secret starts that further bytes could complete. The end, if none does.
     pub unfinished: usize,
@@ -46,19 +47,19 @@ impl Secrets {
                 all
             });
         }
-        let spelt = |character: char| self.spellings[&character].iter().map(String::as_bytes);
-        for spelling in spelt(first).filter(|spelling| spelling.len() > 1) {
+        let spelled = |character: char| self.spellings[&character].iter().map(String::as_bytes);
+        for spelling in spelled(first).filter(|spelling| spelling.len() > 1) {
             mark(spelling[0], spelling[1], FIRST);
         }
         for two in BTreeSet::from_iter(text.windows(2)) {
             let marks = if two[0] == first { INSIDE | FIRST } else { INSIDE };
-            let mut starts = Vec::from_iter(spelt(two[1]).map(|spelling| spelling[0]));
+            let mut starts = Vec::from_iter(spelled(two[1]).map(|spelling| spelling[0]));
             starts.dedup();
-            for end in spelt(two[0]).map(|spelling| spelling[spelling.len() - 1]) {
+            for end in spelled(two[0]).map(|spelling| spelling[spelling.len() - 1]) {
                 starts.iter().for_each(|start| mark(end, *start, marks));
             }
         }
-        let widest = text.iter().filter_map(|each| spelt(*each).map(<[u8]>::len).max());
+        let widest = text.iter().filter_map(|each| spelled(*each).map(<[u8]>::len).max());
         self.longest = self.longest.max(widest.sum());
         if self.texts.is_empty() || text.len() < self.shortest {
             self.shortest = text.len();
@@ -66,8 +67,8 @@ impl Secrets {
         self.texts.insert(place, text);
     }
 
-    pub(crate) fn search(&self, bytes: &[u8]) -> Found {
-        let mut found = Found { whole: Vec::new(), unfinished: bytes.len() };
+    pub(crate) fn search(&self, bytes: &[u8]) -> Matches {
+        let mut found = Matches { whole: Vec::new(), unfinished: bytes.len() };
         if self.texts.is_empty() {
             return found;
         }
@@ -95,7 +96,7 @@ impl Secrets {
         found
     }
 
-    fn match_at(&self, bytes: &[u8], start: usize, found: &mut Found) {
+    fn match_at(&self, bytes: &[u8], start: usize, found: &mut Matches) {
         // The next byte, how many characters came before it, and the texts that start with those.
         let mut readings = BTreeSet::from([(start, 0, 0, self.texts.len())]);
         while let Some((at, depth, mut from, to)) = readings.pop_first() {

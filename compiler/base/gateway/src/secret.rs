@@ -10,6 +10,7 @@ use envc_schema::model::{Anchor, Credential, CredentialSource, HostPath};
 use serde_json::Value;
 
 use crate::machine::Machine;
+use crate::spelling::SHORTEST_PART;
 use crate::{Masker, secret_file};
 
 pub(crate) struct Secret {
@@ -20,27 +21,19 @@ pub(crate) struct Secret {
 impl Secret {
     /// Without a byte order mark or final line ends.
     pub(crate) fn text(&self) -> Option<String> {
-        let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-            let units: Vec<_> = bytes.as_chunks().0.iter().copied().map(unit).collect();
-            String::from_utf16(&units).ok()
-        };
-        let text = match self.bytes.as_slice() {
-            [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes)?,
-            [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes)?,
-            [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.into()).ok()?,
-        };
+        let text = envc_schema::decode_verbatim(&self.bytes).ok()?;
         (!text.contains('\0')).then(|| text.trim_end_matches(['\r', '\n']).into())
     }
 }
 
-pub(crate) struct Reader {
+pub(crate) struct SecretReader {
     pub machine: Arc<Machine>,
     pub folder: PathBuf,
     pub masker: Masker,
     pub is_cancelled: AtomicBool,
 }
 
-impl Reader {
+impl SecretReader {
     pub(crate) fn read(&self, credential: &Credential) -> Result<Secret> {
         let (bytes, help) = match &credential.from.value {
             CredentialSource::Env(name) => {
@@ -64,8 +57,8 @@ impl Reader {
         Ok(secret)
     }
 
-    /// No reading of a command can tell which files it will run, so it cannot see the guest's.
-    /// Gives what it printed, and the help for when that is no secret.
+    /// A command may run any file, so it runs with the paths that a guest can write hidden. Returns
+    /// its output, and the help to show if that is not a usable secret.
     fn run(&self, script: &str) -> Result<(Result<Vec<u8>, String>, String)> {
         let mut shell = self.machine.command("/bin/sh");
         shell.arg("-c").arg(script).current_dir(&self.folder);
@@ -80,8 +73,11 @@ impl Reader {
                  keep its program and its files elsewhere",
                 paths.join(", ")
             );
-            help.extend(self.machine.writable.way_back(&hidden).map(|way| format!("\nor, {way}")));
+            help.extend(
+                self.machine.writable.how_to_trust(&hidden).map(|way| format!("\nor, {way}")),
+            );
         }
+        tracing::debug!("waiting for a credential's command");
         let is_cancelled = || self.is_cancelled.load(Ordering::Relaxed);
         let bytes = command::output(&mut shell, TIME_LIMIT, is_cancelled);
         Ok((bytes.map_err(|why| format!("its command {why}")), help))
@@ -93,10 +89,11 @@ impl Reader {
     }
 
     /// A token in a JSON file is used without the rest of the file. Its names and addresses are
-    /// left alone, since masking those would blind the log.
+    /// left alone, since the log needs them.
     fn learn_tokens(&self, value: &Value) {
         let is_token = |text: &str| {
-            text.len() >= 16 && text.contains(|c: char| c.is_ascii_digit()) && !text.contains("://")
+            let has_digit = text.contains(|c: char| c.is_ascii_digit());
+            text.len() >= SHORTEST_PART && has_digit && !text.contains("://")
         };
         match value {
             Value::String(text) if is_token(text) => self.masker.learn(text),
@@ -119,7 +116,8 @@ impl Reader {
             Anchor::Variable(name) => self.machine.variable(name).map(|at| self.folder.join(at)),
             Anchor::Drive(_) => None,
         };
-        let mut place = start.ok_or("starts from a place that this machine does not have")?;
+        let mut place =
+            start.ok_or("starts with a variable, home folder or drive that this machine lacks")?;
         place.extend(&path.parts);
         let bytes = secret_file::read(&place, writable)?;
         let Some(pointer) = pointer else { return Ok(bytes) };

@@ -1,4 +1,4 @@
-//! Reads a secret's file, by no link that a guest could have made.
+//! Reads a secret's file without following any symlink that a guest could have made.
 
 use std::fs::File;
 use std::io::{self, Read};

@@ -13,10 +13,10 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
-use crate::Parts;
+use crate::Shared;
 use crate::event::{Log, Refusal, Stop};
-use crate::exchange::Kept;
-use crate::request::{self, Entry};
+use crate::exchange::OpenConnection;
+use crate::request::{self, Ingress};
 use crate::upstream::{Stream, Traffic};
 
 /// Each takes two descriptors, and many hosts give a process 1,024. Further ones wait their turn.
@@ -34,15 +34,15 @@ pub(crate) struct Server {
 
 /// One connection of the guest. Whatever works for it holds this, and so counts against the limit.
 pub(crate) struct Session {
-    pub parts: Arc<Parts>,
+    pub shared: Arc<Shared>,
     pub log: Log,
-    pub kept: Mutex<Option<Kept>>,
+    pub kept: Mutex<Option<OpenConnection>>,
     pub permit: Arc<OwnedSemaphorePermit>,
 }
 
 impl Server {
     pub(crate) fn start(
-        parts: Arc<Parts>,
+        shared: Arc<Shared>,
         log: Log,
         proxy: net::TcpListener,
         forwards: Vec<net::TcpListener>,
@@ -59,7 +59,7 @@ impl Server {
             let listener =
                 listener.set_nonblocking(true).and_then(|()| TcpListener::from_std(listener));
             let listener = listener.could_not("listen for the guest")?;
-            runtime.spawn(accept(listener, forward, parts.clone(), log.clone(), permits.clone()));
+            runtime.spawn(accept(listener, forward, shared.clone(), log.clone(), permits.clone()));
         }
         let (stop, stopped) = oneshot::channel();
         let thread = thread::Builder::new().name("gateway".into()).spawn(move || {
@@ -82,7 +82,7 @@ impl Drop for Server {
 async fn accept(
     listener: TcpListener,
     forward: Option<usize>,
-    parts: Arc<Parts>,
+    shared: Arc<Shared>,
     log: Log,
     permits: Arc<Semaphore>,
 ) {
@@ -94,11 +94,11 @@ async fn accept(
         };
         let Ok(permit) = permits.clone().acquire_owned().await else { return };
         _ = guest.set_nodelay(true);
-        let (parts, log, permit) = (parts.clone(), log.clone(), Arc::new(permit));
-        let session = Arc::new(Session { parts, log, kept: Mutex::default(), permit });
+        let (shared, log, permit) = (shared.clone(), log.clone(), Arc::new(permit));
+        let session = Arc::new(Session { shared, log, kept: Mutex::default(), permit });
         match forward {
             Some(index) => drop(tokio::spawn(relay_forward(session, index, guest))),
-            None => drop(tokio::spawn(serve_http(session, Entry::Proxy, Box::new(guest)))),
+            None => drop(tokio::spawn(serve_http(session, Ingress::Proxy, Box::new(guest)))),
         }
     }
 }
@@ -108,7 +108,7 @@ async fn relay_forward(
     index: usize,
     mut guest: TcpStream,
 ) -> Result<(), Stop> {
-    let (Parts { policy, upstream, .. }, log) = (&*session.parts, &session.log);
+    let (Shared { policy, upstream, .. }, log) = (&*session.shared, &session.log);
     let (destination, rule) = &policy.forwards[index];
     let refused = |refusal| log.refused(destination, refusal);
     policy.check_deny(destination).map_err(refused)?;
@@ -127,11 +127,11 @@ pub(crate) async fn relay(guest: &mut impl Stream, server: &mut impl Stream) -> 
 /// Boxed, because a tunnel that this serves may be served by it in turn.
 pub(crate) fn serve_http(
     session: Arc<Session>,
-    entry: Entry,
+    ingress: Ingress,
     guest: Box<dyn Stream>,
 ) -> Pin<Box<dyn Future<Output = ()> + Send>> {
     Box::pin(async move {
-        let service = service_fn(|asked| request::answer(session.clone(), entry.clone(), asked));
+        let service = service_fn(|asked| request::answer(session.clone(), ingress.clone(), asked));
         let served = http1::Builder::new()
             .timer(TokioTimer::new())
             .header_read_timeout(HEAD_LIMIT)
@@ -143,7 +143,7 @@ pub(crate) fn serve_http(
             .with_upgrades()
             .await;
         if let Some(error) = served.err().filter(hyper::Error::is_parse) {
-            session.log.refused(entry, Refusal::new(format!("not a valid request: {error}")));
+            session.log.refused(ingress, Refusal::new(format!("not a valid request: {error}")));
         }
     })
 }

@@ -1,15 +1,37 @@
-//! The ways in which a server may write a secret when it repeats it.
+//! Which parts of a secret count as secret, and how programs may encode them.
 
 use std::collections::BTreeSet;
 
 use base64::prelude::{BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD, Engine};
 
-/// The text as a whole in hexadecimal and in base64.
+/// A shorter line or word of a secret file is punctuation or a field name.
+pub(crate) const SHORTEST_PART: usize = 16;
+
+/// The whole secret and each long line of it, except for the markers of a PEM file.
+pub fn secret_lines(secret: &[u8]) -> BTreeSet<&[u8]> {
+    let lines = secret.split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii);
+    let is_marker = |line: &[u8]| line.starts_with(b"-----") && line.len() <= 64;
+    let lines = lines.filter(|line| line.len() >= SHORTEST_PART && !is_marker(line));
+    lines.chain([secret.trim_ascii()]).filter(|part| !part.is_empty()).collect()
+}
+
+/// The words of a secret file that look like keys. Unlike its lines, these leave out settings such
+/// as `region = us-east-1`, which ordinary files also contain.
+pub fn secret_tokens(secret: &str) -> impl Iterator<Item = &str> {
+    let file = if secret.contains(['\n', '"']) { secret } else { "" };
+    file.split(|c: char| c.is_whitespace() || "\"'=:,\\".contains(c)).filter(|word| {
+        word.len() >= SHORTEST_PART
+            && !word.starts_with(['/', '-'])
+            && word.contains(|c: char| c.is_ascii_digit() || c.is_ascii_uppercase())
+    })
+}
+
+/// The whole text in hexadecimal and in base64.
 pub fn encodings(text: &[u8]) -> Vec<String> {
     let mut all = vec![text.iter().map(|byte| format!("{byte:02x}")).collect()];
     for engine in [BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD] {
         all.push(engine.encode(text));
-        // Within a longer text, less the characters that its neighbours have a part in.
+        // Inside a longer text, without the characters that also encode its neighbours.
         for before in 0..3 {
             let encoded = engine.encode([&b"  "[..before], text].concat());
             let own = (before * 8).div_ceil(6)..(before + text.len()) * 8 / 6;

@@ -10,17 +10,17 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
-use crate::Parts;
+use crate::Shared;
 use crate::destination::{Destination, exact_host, without_login};
 use crate::event::{Refusal, Stop};
 use crate::policy::{access_to, line};
-use crate::request::Entry;
+use crate::request::Ingress;
 use crate::rule::Rule;
 use crate::server::{LARGEST_HEAD, Session, relay, serve_http};
 use crate::sniff::{self, Hello, Protocol};
 use crate::upstream::{HANDSHAKE_LIMIT, Stream, Traffic};
 
-/// A fatal `access_denied`, which a TLS client can put into words.
+/// A fatal `access_denied`, which a TLS client can report.
 const TLS_ALERT: [u8; 7] = [21, 3, 3, 0, 2, 2, 49];
 /// Servers there speak TLS or HTTP, so anything else is a way round the check of the name.
 const WEB_PORTS: [u16; 2] = [80, 443];
@@ -36,13 +36,13 @@ pub(crate) struct Tunnel {
 impl Tunnel {
     /// Judges a CONNECT. A plain tunnel is dialled at once, since its server may speak first.
     pub(crate) async fn admit(session: Arc<Session>, authority: String) -> Result<Self, Stop> {
-        let (parts, log) = (&session.parts, &session.log);
+        let (shared, log) = (&session.shared, &session.log);
         let destination = Destination::parse(&authority, None);
         let destination = destination.map_err(|why| log.refused(without_login(&authority), why))?;
-        let rules = parts.policy.rules_for(&destination);
+        let rules = shared.policy.rules_for(&destination);
         let terminates =
             rules.map_err(|why| log.refused(&destination, why))?.iter().any(|r| r.is_limited())
-                || parts.credentials.injects_at(&destination.host);
+                || shared.credentials.injects_at(&destination.host);
         let mut tunnel = Self { session, destination, terminates, server: None };
         if !terminates {
             tunnel.server = Some(tunnel.dial().await?);
@@ -85,7 +85,7 @@ impl Tunnel {
 
     /// Only a rule without limits can let through what the gateway does not read.
     async fn dial(&mut self) -> Result<Box<dyn Stream>, Stop> {
-        let (Parts { policy, upstream, .. }, log) = (&*self.session.parts, &self.session.log);
+        let (Shared { policy, upstream, .. }, log) = (&*self.session.shared, &self.session.log);
         let mut rules = self.rules();
         rules.retain(|rule| !rule.is_limited());
         let route = upstream.route(policy, &rules, &self.destination, Traffic::Tunnel).await;
@@ -159,8 +159,8 @@ impl Tunnel {
 
     async fn terminate(self, guest: Box<dyn Stream>) {
         let handshake = async {
-            let authority = self.session.parts.authority.as_ref();
-            let authority = authority.ok_or_else(|| io::Error::other("there is no authority"))?;
+            let authority = self.session.shared.authority.as_ref();
+            let authority = authority.ok_or_else(|| io::Error::other("the task has no CA"))?;
             let config = authority.config_for(&self.destination.host).map_err(io::Error::other)?;
             timeout(HANDSHAKE_LIMIT, TlsAcceptor::from(config).accept(guest)).await?
         };
@@ -176,14 +176,14 @@ impl Tunnel {
     }
 
     async fn serve(self, guest: Box<dyn Stream>, is_tls: bool) {
-        // Each request finds its own way, under the rule that admits it.
+        // Each request gets its own connection, under the rule that admits it.
         drop(self.server);
-        let entry = Entry::Tunnel { destination: self.destination, is_tls };
-        serve_http(self.session, entry, guest).await;
+        let ingress = Ingress::Tunnel { destination: self.destination, is_tls };
+        serve_http(self.session, ingress, guest).await;
     }
 
     fn rules(&self) -> Vec<&Rule> {
-        self.session.parts.policy.rules_for(&self.destination).unwrap_or_default()
+        self.session.shared.policy.rules_for(&self.destination).unwrap_or_default()
     }
 
     fn plain_access(&self) -> HostAccess {

@@ -14,7 +14,7 @@ use crate::destination::Destination;
 use crate::event::{Log, Refusal};
 use crate::form::Form;
 use crate::message::{Body, Request};
-use crate::push::{Push, Unread};
+use crate::push::{ParseError, Push};
 
 /// How much is read before the server is dialled, and for how long.
 const LONGEST_START: usize = 1 << 20;
@@ -41,7 +41,7 @@ impl Upload {
             // Twice as much each time, or many small pieces would each have it all read again.
             let is_whole = self.read_past(body, 2 * self.start.len()).await?;
             match Push::parse(&self.start, is_whole) {
-                Err(Unread::Short) if !is_whole && self.start.len() <= LONGEST_START => {}
+                Err(ParseError::Short) if !is_whole && self.start.len() <= LONGEST_START => {}
                 parsed => return Ok(parsed?),
             }
         }

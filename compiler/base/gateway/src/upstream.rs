@@ -22,8 +22,8 @@ use crate::destination::Destination;
 use crate::event::{Refusal, Stop};
 use crate::host_proxy::{HostProxies, HostProxy};
 use crate::machine::Machine;
-use crate::policy::Policy;
-use crate::rule::{Kind, Rule};
+use crate::policy::NetworkPolicy;
+use crate::rule::{Rule, RuleKind};
 
 /// For connecting, and for a handshake on either side.
 pub(crate) const HANDSHAKE_LIMIT: Duration = Duration::from_secs(30);
@@ -76,7 +76,11 @@ impl Route {
 }
 
 impl Upstream {
-    pub(crate) fn new(machine: Arc<Machine>, policy: &Policy, masker: &Masker) -> Result<Self> {
+    pub(crate) fn new(
+        machine: Arc<Machine>,
+        policy: &NetworkPolicy,
+        masker: &Masker,
+    ) -> Result<Self> {
         let proxies = match policy.rules.is_empty() {
             true => HostProxies::default(),
             false => HostProxies::read(&machine, masker)?,
@@ -87,7 +91,7 @@ impl Upstream {
     /// The first of the rules that admits the destination's addresses, and the way there.
     pub(crate) async fn route<'a>(
         &self,
-        policy: &Policy,
+        policy: &NetworkPolicy,
         rules: &[&'a Rule],
         destination: &Destination,
         traffic: Traffic,
@@ -116,7 +120,7 @@ impl Upstream {
 
     fn way(
         &self,
-        policy: &Policy,
+        policy: &NetworkPolicy,
         rule: &Rule,
         destination: &Destination,
         traffic: Traffic,
@@ -128,7 +132,7 @@ impl Upstream {
         })?;
         policy.check_addresses(rule, destination, addresses, &nearby)?;
         let proxy = self.proxies.choose(destination, addresses, traffic == Traffic::Http);
-        let Some(proxy) = proxy.filter(|_| !matches!(rule.kind, Kind::Forward)) else {
+        let Some(proxy) = proxy.filter(|_| !matches!(rule.kind, RuleKind::Forward)) else {
             return Ok(found.map_or_else(Way::None, Way::Direct));
         };
         if addresses.is_empty() && policy.denies_addresses(destination.port) {

@@ -6,7 +6,7 @@ use std::io;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::upstream;
-use crate::withheld::{Stream, Withheld};
+use crate::withheld::{MaskingStream, Withheld};
 
 const FINAL: u8 = 0x80;
 const COMPRESSED: u8 = 0x40;
@@ -32,12 +32,12 @@ pub(crate) async fn relay(
             let masked = match read.transpose()? {
                 Some(0) => break,
                 Some(length) => frames.push(&buffer[..length])?,
-                None => frames.take(Stream::take_safe),
+                None => frames.take(MaskingStream::take_safe),
             };
             to_guest.write_all(&masked).await?;
             to_guest.flush().await?;
         }
-        to_guest.write_all(&frames.take(Stream::take_safe)).await?;
+        to_guest.write_all(&frames.take(MaskingStream::take_safe)).await?;
         to_guest.shutdown().await
     };
     tokio::try_join!(up, down).map(drop)
@@ -46,7 +46,7 @@ pub(crate) async fn relay(
 /// A message's fragments are masked as one text, and their heads are then put back.
 pub(crate) struct Frames {
     withheld: Withheld,
-    payload: Stream,
+    payload: MaskingStream,
     /// How many bytes have gone into `payload`, and how many have come out.
     counts: (u64, u64),
     /// Heads and control frames, each with the count of the bytes that come before it.
@@ -56,7 +56,7 @@ pub(crate) struct Frames {
     /// What is still to come of its payload. `None` until the head is whole.
     left: Option<u64>,
     /// Its payload, if it is a control frame, which may come between a message's fragments.
-    control: Option<Stream>,
+    control: Option<MaskingStream>,
 }
 
 impl Frames {
@@ -91,7 +91,7 @@ impl Frames {
                 masked.extend(self.end_frame());
             }
         }
-        masked.extend(self.take(Stream::take_lines));
+        masked.extend(self.take(MaskingStream::take_lines));
         if self.between.len() > MOST_WAITING_FRAMES {
             return Err(io::Error::other("a message has too many empty frames"));
         }
@@ -121,13 +121,13 @@ impl Frames {
             Some(mut text) => {
                 self.between.push_back((self.counts.0, [head, text.take_all()].concat()))
             }
-            None if head[0] & FINAL != 0 => return self.take(Stream::take_all),
+            None if head[0] & FINAL != 0 => return self.take(MaskingStream::take_all),
             None => {}
         }
         Vec::new()
     }
 
-    fn take(&mut self, take: fn(&mut Stream) -> Vec<u8>) -> Vec<u8> {
+    fn take(&mut self, take: fn(&mut MaskingStream) -> Vec<u8>) -> Vec<u8> {
         let payload = take(&mut self.payload);
         let (start, mut copied, mut framed) = (self.counts.1, 0, Vec::new());
         self.counts.1 += payload.len() as u64;

@@ -5,16 +5,14 @@ use std::time::Duration;
 
 use tokio::time::{Instant, timeout_at};
 
-use crate::search::{Found, Secrets};
-use crate::spelling::encodings;
+use crate::search::{Matches, Secrets};
+use crate::spelling::{SHORTEST_PART, encodings};
 
-/// It takes the place of each byte, so that no length in a header, a frame or a file changes.
+/// Replaces each byte of a secret, so that no length in a header, a frame or a file changes.
 const MASK: u8 = b'*';
 /// A shorter value occurs by chance, so masking it would damage downloads and give it away.
 const SHORTEST_DISTINCT: usize = 8;
-/// A server may repeat only the token of `Token abc`, `user:abc` or `session=abc`.
-const SHORTEST_PART: usize = 16;
-/// How much of an unfinished line waits for more, whatever it holds, and for how long.
+/// How many bytes of an unfinished line are held back, and for how long.
 const LINE_TAIL: usize = 4096;
 const PAUSE: Duration = Duration::from_millis(100);
 
@@ -29,7 +27,7 @@ struct Sets {
 }
 
 /// Masks one stream. Bytes go in with `push`, and come out by the `take` methods.
-pub(crate) struct Stream {
+pub(crate) struct MaskingStream {
     withheld: Withheld,
     masks_short_values: bool,
     waiting: Vec<u8>,
@@ -42,10 +40,11 @@ pub(crate) struct Stream {
 }
 
 impl Withheld {
-    /// `sent` is a longer text around it, by which a short secret can be told from a word.
+    /// `sent` is the header value around `secret`. It tells a short secret from an ordinary word.
     pub(crate) fn add(&self, secret: &str, sent: &str) {
         let mut sets = self.0.write().unwrap_or_else(PoisonError::into_inner);
         let secret = secret.trim();
+        // A server may repeat only the token of `Token abc`, `user:abc` or `session=abc`.
         let parts = secret.split([' ', ':', '=', ';']).filter(|part| part.len() >= SHORTEST_PART);
         let around = (secret.len() < SHORTEST_DISTINCT).then_some(sent);
         sets.all.add(secret);
@@ -70,24 +69,31 @@ impl Withheld {
         self.0.read().unwrap_or_else(PoisonError::into_inner).all.longest as u64
     }
 
-    pub(crate) fn stream(&self, masks_short_values: bool) -> Stream {
+    pub(crate) fn stream(&self, masks_short_values: bool) -> MaskingStream {
         let (withheld, waiting) = (self.clone(), Vec::new());
-        Stream { withheld, masks_short_values, waiting, covered: 0, pause: None, has_paused: false }
+        MaskingStream {
+            withheld,
+            masks_short_values,
+            waiting,
+            covered: 0,
+            pause: None,
+            has_paused: false,
+        }
     }
 
-    fn search(&self, bytes: &[u8], with_short_values: bool) -> Found {
+    fn search(&self, bytes: &[u8], with_short_values: bool) -> Matches {
         let sets = self.0.read().unwrap_or_else(PoisonError::into_inner);
         if with_short_values { &sets.all } else { &sets.distinct }.search(bytes)
     }
 }
 
-impl Stream {
+impl MaskingStream {
     pub(crate) fn push(&mut self, bytes: &[u8]) {
         self.waiting.extend_from_slice(bytes);
         self.has_paused = false;
     }
 
-    /// What arrives next, or `None` if it is time for [`Stream::take_safe`] first.
+    /// What arrives next, or `None` if it is time for [`MaskingStream::take_safe`] first.
     pub(crate) async fn unless_paused<T>(&mut self, next: impl Future<Output = T>) -> Option<T> {
         if self.waiting.is_empty() || self.has_paused {
             self.pause = None;
@@ -96,8 +102,8 @@ impl Stream {
         timeout_at(*self.pause.get_or_insert_with(|| Instant::now() + PAUSE), next).await.ok()
     }
 
-    /// While bytes keep coming. If only the start of a secret waited, a guest that has its own
-    /// guesses repeated could read the secret off the sizes of the pieces, letter by letter.
+    /// Returns whole lines, while bytes keep coming. If only the start of a secret were held back,
+    /// a guest that has its guesses echoed could learn the secret from the sizes of the pieces.
     pub(crate) fn take_lines(&mut self) -> Vec<u8> {
         let tail = self.waiting.iter().rev().take(LINE_TAIL);
         let lines = self.waiting.len() - tail.take_while(|byte| !byte.is_ascii_control()).count();
@@ -116,7 +122,7 @@ impl Stream {
         self.take(|_| length)
     }
 
-    fn take(&mut self, length: impl Fn(&Found) -> usize) -> Vec<u8> {
+    fn take(&mut self, length: impl Fn(&Matches) -> usize) -> Vec<u8> {
         let found = self.withheld.search(&self.waiting, self.masks_short_values);
         let length = length(&found);
         let rest = self.waiting.split_off(length);

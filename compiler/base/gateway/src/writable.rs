@@ -14,7 +14,7 @@ const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
 
 #[derive(Clone, Default)]
 pub struct WritablePaths {
-    /// Those of the environment at hand, with no link in them.
+    /// The current environment's paths, with symlinks resolved.
     pub own: Vec<PathBuf>,
     /// The file that lists those of all tasks so far, one a line.
     pub record: Option<PathBuf>,
@@ -42,7 +42,8 @@ impl WritablePaths {
         append().could_not(format_args!("write {}", record.display()))
     }
 
-    /// Those that exist and are below no other. Read anew each time, as other tasks add to them.
+    /// The existing paths that are not inside another. The record is read each time, because other
+    /// tasks add to it.
     pub(crate) fn outermost(&self) -> Result<Vec<PathBuf>> {
         let mut found = BTreeSet::new();
         // First as written, since a guest can put a link in place of an inner one.
@@ -64,9 +65,8 @@ impl WritablePaths {
         let path = |(index, line): (usize, &str)| {
             if !line.starts_with('/') {
                 let place = format!("{}:{}", record.display(), index + 1);
-                return Err(Error::outside(format!("{place} is not an absolute path")).help(
-                    "each line names a path that a guest could write; fix or delete this one",
-                ));
+                let help = "each line names a path that a guest could write; fix or delete it";
+                return Err(Error::outside(format!("{place} is not an absolute path")).help(help));
             }
             Ok(OsString::from_vec(percent_decode_str(line).collect()).into())
         };
@@ -74,7 +74,7 @@ impl WritablePaths {
     }
 
     /// How to have a path of an earlier task trusted again.
-    pub(crate) fn way_back(&self, hidden: &[PathBuf]) -> Option<String> {
+    pub(crate) fn how_to_trust(&self, hidden: &[PathBuf]) -> Option<String> {
         let record = self.record.as_deref().map(Path::display)?;
         hidden.iter().any(|path| !self.own.contains(path)).then(|| {
             format!("once you have reviewed what an earlier task left, delete its line in {record}")

@@ -26,7 +26,7 @@ pub(crate) fn receive_line<T: DeserializeOwned>(channel: &mut impl BufRead) -> O
     serde_json::from_str(&line).ok()
 }
 
-/// Why a helper could not set up, or the descriptors that it made.
+/// Sends the descriptors that a helper made, or the reason why its set-up failed.
 pub(crate) fn send_outcome(
     channel: impl AsFd,
     outcome: Result<Vec<BorrowedFd>, &Error>,
@@ -48,8 +48,8 @@ pub(crate) fn send_descriptors(
 }
 
 pub(crate) fn receive_outcome(channel: impl AsFd) -> Result<Vec<OwnedFd>> {
-    let (text, descriptors) = receive_descriptors(channel).could_not("hear from the sandbox")?;
-    let died = |_| Err(Error::outside("the sandbox died while it was set up"));
+    let (text, descriptors) = receive_descriptors(channel).could_not("read from the sandbox")?;
+    let died = |_| Err(Error::outside("the sandbox died while it was being set up"));
     serde_json::from_slice::<Result<()>>(&text).unwrap_or_else(died).map(|()| descriptors)
 }
 
@@ -58,12 +58,8 @@ pub(crate) fn receive_descriptors(channel: impl AsFd) -> io::Result<(Vec<u8>, Ve
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MOST_DESCRIPTORS))];
     let mut extra = RecvAncillaryBuffer::new(&mut space);
     let message = rustix::io::retry_on_intr(|| {
-        rustix::net::recvmsg(
-            &channel,
-            &mut [IoSliceMut::new(&mut text)],
-            &mut extra,
-            RecvFlags::CMSG_CLOEXEC,
-        )
+        let parts = &mut [IoSliceMut::new(&mut text)];
+        rustix::net::recvmsg(&channel, parts, &mut extra, RecvFlags::CMSG_CLOEXEC)
     })?;
     text.truncate(message.bytes);
     let passed = extra.drain().filter_map(|message| match message {

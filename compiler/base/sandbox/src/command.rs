@@ -20,12 +20,12 @@ use crate::limits::cgroup::{self, Controller};
 use crate::limits::{Limits, Processes, Reached, Subject, Watch};
 use crate::{Owner, Owners, channel, init, processor};
 
-const SILENCE_LIMIT: Timespec = Timespec { tv_sec: 15 * 60, tv_nsec: 0 };
+const SILENCE_TIMEOUT: Timespec = Timespec { tv_sec: 15 * 60, tv_nsec: 0 };
 /// Where [`Start::on_listener`]'s socket listens, on the sandbox's own loopback.
 pub const PROXY_PORT: u16 = 3128;
 const LINES_KEPT: usize = 2000;
 const LONGEST_LINE: usize = 1000;
-/// With a resource's name in capitals, the variable that sets its limit.
+/// The prefix of the variables that set a build's limits, such as `ENVC_BUILD_MEMORY`.
 pub const LIMIT_VARIABLE: &str = "ENVC_BUILD_";
 
 static LIMITS: OnceLock<Limits> = OnceLock::new();
@@ -97,15 +97,14 @@ impl<'a> Sandbox<'a> {
         environment: &[(&str, &str)],
         on_line: &mut dyn FnMut(&str),
     ) -> Result<Outcome> {
-        if !arguments.is_empty() {
+        if let Some(program) = arguments.first() {
             processor::provide(&self.architecture)?;
+            tracing::debug!("waiting for {program} in the build sandbox");
         }
         let (mut child, control, output) =
             self.start(start, arguments, environment).could_not("start the sandbox")?;
         let init = Pid::from_child(&child);
-        let stop = move || {
-            let _ = rustix::process::kill_process(init, Signal::KILL);
-        };
+        let stop = move || _ = rustix::process::kill_process(init, Signal::KILL);
         let mut cgroups = Vec::new();
         let watch = self.limit(child.id(), &control, &mut cgroups);
         let outcome = std::thread::scope(|scope| {
@@ -147,7 +146,7 @@ impl<'a> Sandbox<'a> {
         outcome
     }
 
-    /// Lets the init with this `pid` go on, under the limits.
+    /// Applies the limits to the init with this `pid`, and lets it continue.
     fn limit(&self, pid: u32, control: &OwnedFd, cgroups: &mut Vec<PathBuf>) -> Result<Arc<Watch>> {
         let limits = LIMITS.get().copied().unwrap_or_default();
         let held = cgroup::apply(&limits, &Controller::ALL, pid, cgroups);
@@ -171,14 +170,11 @@ impl<'a> Sandbox<'a> {
         arguments: &[&str],
         environment: &[(&str, &str)],
     ) -> io::Result<(Child, OwnedFd, PipeReader)> {
-        let (control, their_control) = rustix::net::socketpair(
-            AddressFamily::UNIX,
-            SocketType::SEQPACKET,
-            SocketFlags::CLOEXEC,
-            None,
-        )?;
+        let (kind, flags) = (SocketType::SEQPACKET, SocketFlags::CLOEXEC);
+        let (control, their_control) =
+            rustix::net::socketpair(AddressFamily::UNIX, kind, flags, None)?;
         let (output, their_output) = io::pipe()?;
-        let orders = init::Orders {
+        let options = init::InitOptions {
             emulated: self.owners.are_emulated(),
             user: (start.user.uid, start.user.gid),
             folder: start.folder.into(),
@@ -187,7 +183,7 @@ impl<'a> Sandbox<'a> {
         };
         let child = Command::new(format!("/proc/self/fd/{}", self.program.as_raw_fd()))
             .arg0(init::NAME)
-            .arg(serde_json::to_string(&orders)?)
+            .arg(serde_json::to_string(&options)?)
             .args(arguments)
             // The tree's place is not an argument, since the guest can read those.
             .current_dir(&self.root)
@@ -212,7 +208,7 @@ fn read_lines(mut output: PipeReader, on_line: &mut dyn FnMut(&str)) -> Result<V
     let (mut kept, mut line, mut buffer) = (VecDeque::new(), Vec::new(), [0; 8192]);
     loop {
         let wait = || {
-            rustix::event::poll(&mut [PollFd::new(&output, PollFlags::IN)], Some(&SILENCE_LIMIT))
+            rustix::event::poll(&mut [PollFd::new(&output, PollFlags::IN)], Some(&SILENCE_TIMEOUT))
         };
         if rustix::io::retry_on_intr(wait).could_not("wait for the sandbox")? == 0 {
             return Err(Error::outside("a script printed nothing for 15 minutes, and was stopped")

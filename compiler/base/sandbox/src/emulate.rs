@@ -7,7 +7,7 @@
 //! This is not a security boundary: every call it lets through is one that the guest may make.
 
 pub(crate) mod calls;
-pub(crate) mod guest;
+pub(crate) mod notification;
 
 use std::ffi::{CString, OsStr};
 use std::io;
@@ -21,8 +21,8 @@ use rustix::io::Errno;
 use rustix::thread::UnshareFlags;
 
 use crate::{ID_COUNT, Owner, Owners};
-use calls::{CALLS, Call, Place};
-use guest::{Answer, Listener, Request};
+use calls::{Call, FileArguments, all_calls};
+use notification::{Answer, Listener, PendingCall};
 
 /// Asks `chown` and the `set…id` calls to leave an id as it is.
 const UNCHANGED: u32 = u32::MAX;
@@ -41,7 +41,7 @@ struct Expected {
 }
 
 impl<'a> Supervisor<'a> {
-    /// Answers until the guest's last process is gone, or it asks for what must be refused.
+    /// Handles calls until the guest's last process exits or a call must be refused.
     /// It takes over the calling thread's root.
     pub(crate) fn run(
         listener: OwnedFd,
@@ -53,56 +53,51 @@ impl<'a> Supervisor<'a> {
         let serve = || {
             let listener = Listener::new(listener)?;
             // With the guest's root, paths and their symlinks mean here what they mean there.
-            // SAFETY: only `UnshareFlags::FILES` can invalidate descriptors.
-            unsafe { rustix::thread::unshare_unsafe(UnshareFlags::FS) }?;
+            crate::unshare(UnshareFlags::FS)?;
             rustix::process::fchdir(root)?;
             rustix::process::chroot(".")?;
-            while let Some(request) = listener.next()? {
-                supervisor.settle(Some(request.thread()))?;
-                match supervisor.answer(&request)? {
+            while let Some(call) = listener.next()? {
+                supervisor.settle(Some(call.thread()))?;
+                match supervisor.answer(&call)? {
                     Answer::Refuse(what) => {
                         // Before the call returns, since the script may ignore an error.
                         stop_guest();
                         return Ok(Some(what));
                     }
-                    answer => request.reply(answer),
+                    answer => call.reply(answer),
                 }
             }
             supervisor.settle(None).map(|()| None)
         };
         let refusal = serve().inspect_err(|_| stop_guest()).could_not("record file ownership");
-        let refuse = |what| {
-            Error::outside(format!("a script {what}, which cannot be done with one mapped id"))
-        };
+        let refuse =
+            |what| Error::outside(format!("a script {what}, which needs subordinate user ids"));
         refusal
             .and_then(|refusal| refusal.map(refuse).map_or(Ok(()), Err))
             .map_err(|error| error.help(GET_IDS))
     }
 
-    fn answer(&mut self, request: &Request) -> io::Result<Answer> {
-        let Some((_, call)) = CALLS.iter().find(|(number, _)| *number == request.call()) else {
+    fn answer(&mut self, call: &PendingCall) -> io::Result<Answer> {
+        let Some((_, kind)) = all_calls().find(|(number, _)| *number == call.call_number()) else {
             return Ok(Answer::Proceed);
         };
-        let id = |at: usize| request.argument(at) as u32;
-        match *call {
-            Call::Stat { place, buffer } => self.stat(request, place, |file, owner| {
-                request.write(request.argument(buffer), &stat_bytes(file, owner)?)
+        let id = |at: usize| call.argument(at) as u32;
+        match *kind {
+            Call::Stat { place, buffer } => self.stat(call, place, |file, owner| {
+                call.write(call.argument(buffer), &stat_bytes(file, owner)?)
             }),
-            Call::Statx { place } => self.stat(request, place, |file, owner| {
-                request.write(request.argument(4), &statx_bytes(file, id(3), owner)?)
+            Call::Statx { place } => self.stat(call, place, |file, owner| {
+                call.write(call.argument(4), &statx_bytes(file, id(3), owner)?)
             }),
-            Call::Chown { place, ids } => self.chown(request, place, id(ids), id(ids + 1)),
-            Call::Create { place } => self.create(request, place),
+            Call::Chown { place, ids } => self.chown(call, place, id(ids), id(ids + 1)),
+            Call::Create { place } => self.create(call, place),
             Call::Open { place, flags } if id(flags) & libc::O_CREAT as u32 != 0 => {
-                self.create(request, place)
+                self.create(call, place)
             }
             Call::Open { place, .. } => {
-                match request.open(place).ok().and_then(|f| self.passed_down(&f)) {
-                    Some(_) => {
-                        Ok(Answer::Refuse("makes an unnamed file in a setgid folder".into()))
-                    }
-                    None => Ok(Answer::Proceed),
-                }
+                let group = call.open(place).ok().and_then(|folder| self.passed_down(&folder));
+                let refuse = |_| Answer::Refuse("makes an unnamed file in a setgid folder".into());
+                Ok(group.map_or(Answer::Proceed, refuse))
             }
             Call::Move => Ok(Answer::Proceed),
             Call::SetIds { count } => {
@@ -114,7 +109,7 @@ impl<'a> Supervisor<'a> {
             // Root passes every check whatever its groups are.
             Call::SetGroups => Ok(Answer::Done),
             Call::Sigaction => {
-                restart_after_signal(request);
+                restart_after_signal(call);
                 Ok(Answer::Proceed)
             }
         }
@@ -122,11 +117,11 @@ impl<'a> Supervisor<'a> {
 
     fn stat(
         &self,
-        request: &Request,
-        place: Place,
+        call: &PendingCall,
+        place: FileArguments,
         show: impl Fn(&OwnedFd, Owner) -> io::Result<()>,
     ) -> io::Result<Answer> {
-        let Ok(file) = request.open(place) else { return Ok(Answer::Proceed) };
+        let Ok(file) = call.open(place) else { return Ok(Answer::Proceed) };
         let owner = rustix::fs::fstat(&file).ok().and_then(|stat| self.owners.recorded(&stat));
         Ok(match owner.map(|owner| show(&file, owner)) {
             Some(Ok(())) => Answer::Done,
@@ -135,8 +130,14 @@ impl<'a> Supervisor<'a> {
         })
     }
 
-    fn chown(&self, request: &Request, place: Place, uid: u32, gid: u32) -> io::Result<Answer> {
-        let file = match request.open(place) {
+    fn chown(
+        &self,
+        call: &PendingCall,
+        place: FileArguments,
+        uid: u32,
+        gid: u32,
+    ) -> io::Result<Answer> {
+        let file = match call.open(place) {
             Ok(file) => file,
             Err(Errno::MFILE) => return Err(Errno::MFILE.into()),
             Err(_) => return Ok(Answer::Proceed),
@@ -154,16 +155,16 @@ impl<'a> Supervisor<'a> {
         }
     }
 
-    fn create(&mut self, request: &Request, place: Place) -> io::Result<Answer> {
+    fn create(&mut self, call: &PendingCall, place: FileArguments) -> io::Result<Answer> {
         let expect = || {
-            let path = request.path(place).ok()?;
+            let path = call.path(place).ok()?;
             let path = Path::new(OsStr::from_bytes(&path));
             let name = CString::new(path.file_name()?.as_bytes()).ok()?;
             let parent = path.parent()?.join(".");
-            let folder = request.open_path(place, parent.as_os_str().as_bytes(), true).ok()?;
+            let folder = call.open_path(place, parent.as_os_str().as_bytes(), true).ok()?;
             let gid = self.passed_down(&folder)?;
             let is_new = rustix::fs::statat(&folder, &name, AtFlags::SYMLINK_NOFOLLOW).is_err();
-            is_new.then_some(Expected { creator: request.thread(), folder, name, gid })
+            is_new.then_some(Expected { creator: call.thread(), folder, name, gid })
         };
         self.expected.extend(expect());
         Ok(Answer::Proceed)
@@ -177,7 +178,7 @@ impl<'a> Supervisor<'a> {
     }
 
     /// Records the expected files that now exist. Every call that could look at one or move it
-    /// comes here first. One whose creator has gone on to another call will never come.
+    /// comes here first. A file is no longer expected once its creator makes another call.
     fn settle(&mut self, caller: Option<u32>) -> io::Result<()> {
         for expected in std::mem::take(&mut self.expected) {
             let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
@@ -199,13 +200,13 @@ const GET_IDS: &str = "install `newuidmap` (package uidmap), and give your user 
 /// Before Linux 7.4 a signal can interrupt a call that waits for a listener, which it could not do
 /// to a real `stat` or `open`. SIGCHLD comes just as a parent goes on after a fork, and the parent
 /// would take that for a missing file. So its handler is made to restart the call.
-pub(crate) fn restart_after_signal(request: &Request) {
+pub(crate) fn restart_after_signal(call: &PendingCall) {
     // The flags follow the handler's address.
-    let address = request.argument(1).wrapping_add(request.abi().pointer_size() as u64);
-    if request.argument(1) != 0
-        && let Ok(flags) = request.number(address, 4)
+    let address = call.argument(1).wrapping_add(call.abi().pointer_size() as u64);
+    if call.argument(1) != 0
+        && let Ok(flags) = call.number(address, 4)
     {
-        let _ = request.write(address, &(flags as i32 | libc::SA_RESTART).to_le_bytes());
+        let _ = call.write(address, &(flags as i32 | libc::SA_RESTART).to_le_bytes());
     }
 }
 

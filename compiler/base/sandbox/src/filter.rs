@@ -14,7 +14,7 @@ use std::os::fd::OwnedFd;
 use libc::sock_filter;
 use serde_json::Value;
 
-use crate::emulate::calls::{CALLS, Call};
+use crate::emulate::calls::{Call, all_calls};
 pub(crate) use abi::Abi;
 pub(crate) use calls::SOCKET_FAMILIES;
 use calls::{ALLOWED, FOR_RUNTIMES, FORBIDDEN, NAMESPACES, TYPING};
@@ -26,7 +26,7 @@ const NEW_USERS: u32 = libc::CLONE_NEWUSER as u32;
 /// The first argument of the `socketcall` that makes a socket.
 const MAKE_SOCKET: &[u32] = &[1];
 const CHILD_SIGNAL: Test = Test::OneOf(&[libc::SIGCHLD as u32]);
-const BOTH_ABIS: &[Abi] = &[Abi::Native, Abi::Narrow];
+const BOTH_ABIS: &[Abi] = &[Abi::Native, Abi::Compat32];
 
 const ABSENT: Action = Action::Fail(libc::ENOSYS);
 const REFUSE: Action = Action::Fail(libc::EPERM);
@@ -96,7 +96,7 @@ impl Filter {
         filter
     }
 
-    /// Has [`crate::watch`] hear of each command, and with `reads` of each file opened for reading.
+    /// Notifies [`crate::watch`] of each command, and with `reads` of each file opened for reading.
     fn watched(is_confined: bool, reads: bool) -> Self {
         let mut filter = if is_confined { Self::confining() } else { Self::open() };
         filter.set("execve execveat", Rule::Always(Action::Notify));
@@ -191,7 +191,7 @@ fn for_build(emulated: bool) -> Filter {
         // The user's own groups cannot be dropped here, so they are hidden.
         filter.set("getgroups", Rule::Always(SKIP));
         let creates = (libc::O_CREAT | (libc::O_TMPFILE & !libc::O_DIRECTORY)) as u32;
-        filter.rules.extend(CALLS.iter().filter_map(|(number, call)| {
+        filter.rules.extend(all_calls().filter_map(|(number, call)| {
             let rule = match call {
                 Call::Open { flags, .. } => {
                     when(*flags as u32, Test::AnyBit(creates), Action::Notify)

@@ -10,10 +10,10 @@ use std::process::Command;
 use rustix::fs::{Mode, OFlags};
 use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_bind, mount_change};
 use rustix::process::{chdir, getegid, geteuid};
-use rustix::thread::{UnshareFlags, unshare_unsafe};
+use rustix::thread::UnshareFlags;
 
-/// Has `command` start in `folder`, where each of `hidden` is an empty folder or file. None of them
-/// may be below another. If this machine cannot do that, the command does not start.
+/// Makes `command` start in `folder`, where each of `hidden` is an empty folder or file. None of
+/// them may be below another. If this machine cannot do that, the command does not start.
 pub fn hide_paths(command: &mut Command, hidden: &[PathBuf], folder: &Path) -> io::Result<()> {
     let text = |path: &Path| CString::new(path.as_os_str().as_bytes());
     let cover = |path: &PathBuf| Ok((text(path)?, path.metadata()?.is_dir()));
@@ -39,10 +39,8 @@ pub fn hide_paths(command: &mut Command, hidden: &[PathBuf], folder: &Path) -> i
 
 /// A user namespace only where it is needed, since set-uid programs do not work in one.
 fn own_mounts([users, groups]: &[String; 2]) -> io::Result<()> {
-    // SAFETY: only `UnshareFlags::FILES` can invalidate descriptors.
-    if unsafe { unshare_unsafe(UnshareFlags::NEWNS) }.is_err() {
-        // SAFETY: as above.
-        unsafe { unshare_unsafe(UnshareFlags::NEWUSER | UnshareFlags::NEWNS) }?;
+    if crate::unshare(UnshareFlags::NEWNS).is_err() {
+        crate::unshare(UnshareFlags::NEWUSER | UnshareFlags::NEWNS)?;
         write(c"/proc/self/setgroups", "deny")?;
         write(c"/proc/self/uid_map", users)?;
         write(c"/proc/self/gid_map", groups)?;

@@ -61,10 +61,9 @@ impl IdMap {
             fs::write(format!("/proc/{pid}/setgroups"), "deny")?;
         }
         for (kind, ranges) in [("uid", &self.users), ("gid", &self.groups)] {
-            let lines: String = ranges
-                .iter()
-                .map(|r| format!("{} {} {}\n", r.inside, r.outside, r.count))
-                .collect();
+            let line =
+                |range: &IdRange| format!("{} {} {}\n", range.inside, range.outside, range.count);
+            let lines = String::from_iter(ranges.iter().map(line));
             if self.kind != Ids::Subordinate {
                 fs::write(format!("/proc/{pid}/{kind}_map"), lines)?;
                 continue;

@@ -10,23 +10,23 @@ use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitStatus};
 
 use envc_error::{Context, Result};
-use rustix::fs::StatVfsMountFlags;
-use rustix::mount::{MountFlags, MountPropagationFlags, UnmountFlags, mount};
+use rustix::fs::{CWD, StatVfsMountFlags};
+use rustix::mount::{MountFlags, mount};
 use rustix::process::{Pid, Resource, Rlimit, Signal, WaitOptions};
 use rustix::thread::{CapabilitySet, UnshareFlags};
 use serde::{Deserialize, Serialize};
 
-use crate::diagnose::{During, Step};
+use crate::diagnose::{During, SetupStep};
 use crate::launch::process::raise_loopback;
 use crate::{PROXY_PORT, channel, filter};
 
 pub(crate) const NAME: &str = "envc-init";
-/// Leads the name of each variable for the command. Under its own name, `LD_PRELOAD` would act on
-/// the init before it is confined.
+/// Prefixes the name of each variable for the command. Under its own name, `LD_PRELOAD` would act
+/// on the init before it is confined.
 pub(crate) const GUEST: &str = "GUEST_";
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Orders {
+pub(crate) struct InitOptions {
     pub(crate) emulated: bool,
     pub(crate) user: (u32, u32),
     pub(crate) folder: String,
@@ -34,7 +34,7 @@ pub(crate) struct Orders {
     pub(crate) listens: bool,
 }
 
-/// What installing packages takes. They count only inside the user namespace.
+/// The capabilities that installing packages needs. They apply only inside the user namespace.
 const KEPT: CapabilitySet = CapabilitySet::CHOWN
     .union(CapabilitySet::DAC_OVERRIDE)
     .union(CapabilitySet::FOWNER)
@@ -47,18 +47,18 @@ const KEPT: CapabilitySet = CapabilitySet::CHOWN
 
 pub(crate) fn main() -> ! {
     let mut arguments = std::env::args_os().skip(1);
-    let orders = arguments.next().unwrap_or_default();
-    let Ok(orders) = serde_json::from_slice::<Orders>(orders.as_encoded_bytes()) else {
+    let options = arguments.next().unwrap_or_default();
+    let Ok(options) = serde_json::from_slice::<InitOptions>(options.as_encoded_bytes()) else {
         std::process::exit(1)
     };
     let set_up = await_limits().and_then(|()| become_first_process()).and_then(|()| {
-        let listener = listen(&orders).could_not("set up the sandbox's loopback")?;
-        Ok(confine(orders.emulated)?.into_iter().flatten().chain(listener).collect())
+        let listener = listen(&options).could_not("set up the sandbox's loopback")?;
+        Ok(confine(options.emulated)?.into_iter().flatten().chain(listener).collect())
     });
     let reported = report(&set_up);
     let is_ready = set_up.is_ok() && reported.is_ok();
     drop(set_up);
-    std::process::exit(if is_ready { run(&orders, arguments) } else { 1 })
+    std::process::exit(if is_ready { run(&options, arguments) } else { 1 })
 }
 
 /// The worker answers once it has made the cgroups.
@@ -75,19 +75,18 @@ fn await_limits() -> Result<()> {
 /// Returns only in the child, which is process 1 of new namespaces.
 fn become_first_process() -> Result<()> {
     let die_with_parent = || rustix::process::set_parent_process_death_signal(Some(Signal::KILL));
-    die_with_parent().during(Step::Namespaces)?;
-    close_inherited_descriptors(&[]).during(Step::Namespaces)?;
+    die_with_parent().during(SetupStep::Namespaces)?;
+    close_inherited_descriptors(&[]).during(SetupStep::Namespaces)?;
     let namespaces = UnshareFlags::NEWNS
         | UnshareFlags::NEWPID
         | UnshareFlags::NEWNET
         | UnshareFlags::NEWUTS
         | UnshareFlags::NEWIPC;
-    // SAFETY: only `UnshareFlags::FILES` can invalidate descriptors.
-    unsafe { rustix::thread::unshare_unsafe(namespaces) }.during(Step::Namespaces)?;
+    crate::unshare(namespaces).during(SetupStep::Namespaces)?;
     // SAFETY: this process has one thread, so the child may run any code.
     match unsafe { libc::fork() } {
-        -1 => Err(io::Error::last_os_error()).during(Step::Namespaces),
-        0 => die_with_parent().during(Step::Namespaces),
+        -1 => Err(io::Error::last_os_error()).during(SetupStep::Namespaces),
+        0 => die_with_parent().during(SetupStep::Namespaces),
         child => std::process::exit(wait_for(child)),
     }
 }
@@ -106,37 +105,31 @@ pub(crate) fn close_inherited_descriptors(but: &[i32]) -> io::Result<()> {
     Ok(())
 }
 
-fn listen(orders: &Orders) -> io::Result<Option<OwnedFd>> {
-    if orders.has_loopback {
+fn listen(options: &InitOptions) -> io::Result<Option<OwnedFd>> {
+    if options.has_loopback {
         raise_loopback()?;
     }
     let bind = || TcpListener::bind((Ipv4Addr::LOCALHOST, PROXY_PORT)).map(OwnedFd::from);
-    orders.listens.then(bind).transpose()
+    options.listens.then(bind).transpose()
 }
 
 /// Returns the seccomp listener and the new root, if ownership is emulated.
 fn confine(emulated: bool) -> Result<Option<[OwnedFd; 2]>> {
-    mount_root().during(Step::Mounts)?;
+    mount_root().during(SetupStep::Mounts)?;
     // Processes only: nothing of the host to read, and no sysctl for a real root to write.
     let inert = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
-    mount("proc", "proc", "proc", inert, c"subset=pid").during(Step::Proc)?;
-    let root = leave_host().during(Step::Mounts)?;
-    drop_privileges(emulated).during(Step::Namespaces)?;
-    Ok(filter::install(emulated).during(Step::Filter)?.map(|listener| [listener, root]))
+    mount("proc", "proc", "proc", inert, c"subset=pid").during(SetupStep::Proc)?;
+    let root = leave_host().during(SetupStep::Mounts)?;
+    drop_privileges(emulated).during(SetupStep::Namespaces)?;
+    Ok(filter::install(emulated).during(SetupStep::Filter)?.map(|listener| [listener, root]))
 }
 
 fn mount_root() -> io::Result<()> {
     use rustix::mount::{MoveMountFlags, OpenTreeFlags};
-    rustix::mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
+    crate::jail::make_mounts_private()?;
     let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
-    let root = rustix::mount::open_tree(rustix::fs::CWD, ".", flags)?;
-    rustix::mount::move_mount(
-        &root,
-        "",
-        rustix::fs::CWD,
-        ".",
-        MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH,
-    )?;
+    let root = rustix::mount::open_tree(CWD, ".", flags)?;
+    rustix::mount::move_mount(&root, "", CWD, ".", MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?;
     rustix::process::fchdir(root)?;
     for mount_point in ["dev", "proc"] {
         if !fs::symlink_metadata(mount_point)?.is_dir() {
@@ -164,9 +157,7 @@ fn mount_root() -> io::Result<()> {
 }
 
 fn leave_host() -> io::Result<OwnedFd> {
-    rustix::process::pivot_root(".", ".")?;
-    rustix::mount::unmount(".", UnmountFlags::DETACH)?;
-    rustix::process::chdir("/")?;
+    crate::jail::leave_host()?;
     rustix::system::sethostname(b"localhost")?;
     rustix::system::setdomainname(b"(none)")?;
     // Without a terminal, nothing can ask a question or type into the user's shell.
@@ -194,14 +185,14 @@ fn report(set_up: &Result<Vec<OwnedFd>>) -> io::Result<()> {
     Ok(rustix::stdio::dup2_stdin(File::open("/dev/null")?)?)
 }
 
-fn run(orders: &Orders, mut arguments: impl Iterator<Item = OsString>) -> i32 {
+fn run(options: &InitOptions, mut arguments: impl Iterator<Item = OsString>) -> i32 {
     let Some(program) = arguments.next() else { return 0 };
     let variables = std::env::vars_os()
         .filter_map(|(name, value)| Some((name.to_str()?.strip_prefix(GUEST)?.to_owned(), value)));
     let mut command = Command::new(&program);
-    command.args(arguments).env_clear().envs(variables).current_dir(format!("/{}", orders.folder));
-    if orders.user != (0, 0) {
-        command.uid(orders.user.0).gid(orders.user.1);
+    command.args(arguments).env_clear().envs(variables).current_dir(format!("/{}", options.folder));
+    if options.user != (0, 0) {
+        command.uid(options.user.0).gid(options.user.1);
     }
     match command.spawn() {
         Ok(child) => wait_for(child.id().cast_signed()),
@@ -225,7 +216,7 @@ pub(crate) fn wait_for(child: i32) -> i32 {
     }
 }
 
-/// As a shell gives it.
+/// The exit code, or 128 plus the signal, as in a shell.
 pub fn exit_code(status: ExitStatus) -> i32 {
     status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or_default())
 }

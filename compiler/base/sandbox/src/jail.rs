@@ -1,19 +1,22 @@
-//! Takes the host away from the processes that a guest talks to: QEMU, its file server and the
-//! monitor. They start with the host's files, wherever they are installed, and then lose them all.
+//! Confines the processes that a guest talks to: QEMU, its file server and the monitor. They start
+//! with the host's files, wherever they are installed, and then lose access to them all.
 
 use std::io;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use rustix::mount::UnmountFlags;
+use rustix::mount::{MountPropagationFlags, UnmountFlags};
 use rustix::thread::UnshareFlags;
 
 use crate::{filter, renounce};
 
 /// Gives this process, and those that it starts from now on, mounts and IPC of their own.
 pub fn separate() -> io::Result<()> {
-    // SAFETY: only `UnshareFlags::FILES` can invalidate descriptors.
-    Ok(unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNS | UnshareFlags::NEWIPC) }?)
+    Ok(crate::unshare(UnshareFlags::NEWNS | UnshareFlags::NEWIPC)?)
+}
+
+pub(crate) fn make_mounts_private() -> rustix::io::Result<()> {
+    rustix::mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
 }
 
 /// Makes the mount at the working folder the root of all of those processes, and drops the rest.

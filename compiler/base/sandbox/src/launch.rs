@@ -78,7 +78,7 @@ pub enum Mounted {
     Given(PathBuf),
     /// What is there already. A mount point cannot be renamed or removed.
     Itself,
-    /// An empty file or folder, like what is there.
+    /// An empty file or folder, matching the type of what it covers.
     Nothing,
     /// A file that never touches the disk.
     Bytes(Vec<u8>),
@@ -159,7 +159,7 @@ impl Launcher {
 
     pub fn launch(&mut self, launch: &Launch) -> Result<Sockets> {
         channel::send_line(&self.control, &(launch, &self.limits))
-            .could_not("instruct the task's launcher")?;
+            .could_not("configure the task's launcher")?;
         let mut sockets = channel::receive_outcome(&self.control)?.into_iter();
         let audit =
             sockets.next().ok_or_else(|| Error::outside("the task's launcher sent no socket"))?;
@@ -198,7 +198,7 @@ pub fn beside_launcher(pid: u32, arguments: &[String], streams: Streams) -> Comm
     command
 }
 
-/// envc itself, under the name that says what it is to do.
+/// Runs envc itself as the helper process `name`.
 pub fn helper(name: &str) -> Command {
     let mut command = Command::new("/proc/self/exe");
     command.arg0(name);

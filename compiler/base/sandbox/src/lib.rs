@@ -1,4 +1,4 @@
-//! Root without privilege, and a confined place to run a tree's own programs.
+//! Unprivileged user namespaces, and a sandbox for running the programs of an image.
 //!
 //! The helper processes are all envc itself under another name:
 //!
@@ -47,12 +47,20 @@ pub use watch::runtime::filtered;
 pub use watch::{Seen, watch};
 pub use worker::{in_user_namespace, pass_out, serving, with_one_id};
 
-/// The exit code of a task that envc failed, lacks approval for, or refused the hand-off of.
+/// A task's exit code when envc itself fails, approval is missing, or the hand-off is refused.
 pub const FAILED: i32 = 125;
 
 use envc_error::Result;
+use rustix::thread::UnshareFlags;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+
+/// `flags` must not include `FILES`. This allocates nothing, so it may follow a fork.
+fn unshare(flags: UnshareFlags) -> rustix::io::Result<()> {
+    assert!(!flags.contains(UnshareFlags::FILES));
+    // SAFETY: only `UnshareFlags::FILES` can invalidate descriptors.
+    unsafe { rustix::thread::unshare_unsafe(flags) }
+}
 
 /// Call this first in `main`. In a helper process it never returns; a worker runs `work`.
 pub fn become_helper_if_asked<Job: DeserializeOwned, Done: Serialize>(

@@ -1,7 +1,7 @@
 //! Limits on the memory, processes and disk of a task or of a build's command.
 //!
-//! A cgroup holds what it can. An rlimit and a [`Watch`] hold the rest, and the watch also keeps a
-//! reserve of the machine's memory and disks, which several guests could use up between them.
+//! Cgroups enforce what they can. An rlimit and a [`Watch`] enforce the rest. The watch also keeps
+//! some memory and disk space in reserve, since several guests together could exhaust them.
 
 pub mod cgroup;
 mod disk;
@@ -21,9 +21,10 @@ pub use watch::{Subject, Watch};
 
 /// The launcher and the runtime count too, with their threads.
 pub const OWN_PROCESSES: u64 = 32;
-/// How long a guest that the kernel has refused a fork may go on, to say what failed.
+/// How long a guest may run after the kernel refuses it a fork, so that it can print an error.
 pub const LAST_WORDS: Duration = Duration::from_secs(1);
-/// Of 1000. When the machine runs out of memory, the kernel ends a guest before the user's programs.
+/// Of 1000. When the machine runs out of memory, the kernel ends a guest before the user's
+/// programs.
 pub const OOM_SCORE: u32 = 500;
 
 /// What the user has set. Each of the first three has a default.
@@ -54,7 +55,7 @@ pub enum Bound {
     FileReserve(u64),
 }
 
-/// Why a guest was stopped. As text, it reads on from "the task".
+/// Why a guest was stopped. Its text completes "the task …".
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Reached {
     pub resource: Resource,
@@ -103,7 +104,7 @@ impl Reached {
     pub fn help(&self, setting: &str) -> String {
         match (self.bound, self.resource) {
             (Bound::Reserve(_), Resource::Memory) => {
-                "end other programs or tasks, or use a machine with more memory".into()
+                "stop other programs or tasks, or use a machine with more memory".into()
             }
             (Bound::Reserve(_) | Bound::FileReserve(_), _) => {
                 format!("free some space; with {setting} set, a smaller reserve is kept")
@@ -127,7 +128,7 @@ impl fmt::Display for Reached {
             Bound::Default(_) => write!(f, "reached the default `{name}` limit of {shown}"),
             Bound::VmSize => write!(f, "reached the default `{name}` limit of its VM"),
             Bound::Reserve(_) => {
-                write!(f, "reached the `{name}` limit that keeps {shown} of this machine's free")
+                write!(f, "reached the `{name}` limit that keeps {shown} free on this machine")
             }
             Bound::FileReserve(_) => {
                 write!(f, "reached the `{name}` limit that keeps room for {shown} more files")

@@ -26,14 +26,13 @@ pub(crate) fn provide(architecture: &str) -> Result<()> {
     {
         return Ok(());
     }
-    Err(Error::outside(format!(
-        "programs for linux/{architecture} cannot run on this linux/{HOST} machine"
-    ))
-    .help(format!(
+    let message =
+        format!("programs for linux/{architecture} cannot run on this linux/{HOST} machine");
+    let help = format!(
         "it needs an emulator (install `qemu-user-static`) or a native builder\n\
          `--platform linux/{HOST}` leaves it out"
-    ))
-    .about("image.platform"))
+    );
+    Err(Error::outside(message).help(help).about("image.platform"))
 }
 
 /// Only a handler with the flag `F` works below another root.
@@ -59,8 +58,7 @@ fn register(emulator: &Path) -> io::Result<OwnedFd> {
     let mask = format!(r"{}\x00{}\xfe\xff\xff\xff", r"\xff".repeat(7), r"\xff".repeat(8));
     let rule = format!(":envc:M::{magic}:{mask}:{}:FP", emulator.display());
     let mount = move || {
-        // SAFETY: only `UnshareFlags::FILES` can invalidate descriptors.
-        unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNS) }?;
+        crate::unshare(UnshareFlags::NEWNS)?;
         let system = rustix::mount::fsopen("binfmt_misc", FsOpenFlags::FSOPEN_CLOEXEC)?;
         rustix::mount::fsconfig_create(&system)?;
         let mount =

@@ -1,4 +1,4 @@
-//! How a process that works for a guest gives up what it does not need.
+//! Drops the capabilities and ids of a process that works for a guest.
 
 use std::fs;
 use std::io;
@@ -15,7 +15,7 @@ use crate::{channel, filter};
 /// For this thread and all that it starts.
 pub(crate) fn keep_only(kept: CapabilitySet) -> io::Result<()> {
     limit_to(kept)?;
-    hold(kept)
+    set_capabilities(kept)
 }
 
 fn limit_to(kept: CapabilitySet) -> io::Result<()> {
@@ -30,7 +30,7 @@ fn limit_to(kept: CapabilitySet) -> io::Result<()> {
     Ok(rustix::thread::set_no_new_privs(true)?)
 }
 
-fn hold(held: CapabilitySet) -> io::Result<()> {
+pub(crate) fn set_capabilities(held: CapabilitySet) -> io::Result<()> {
     let sets =
         CapabilitySets { effective: held, permitted: held, inheritable: CapabilitySet::empty() };
     Ok(rustix::thread::set_capabilities(None, sets)?)
@@ -41,7 +41,7 @@ fn hold(held: CapabilitySet) -> io::Result<()> {
 pub fn renounce(ids: Option<(u32, u32)>) -> io::Result<()> {
     limit_to(CapabilitySet::empty())?;
     ids.map_or(Ok(()), switch_to)?;
-    hold(CapabilitySet::empty())
+    set_capabilities(CapabilitySet::empty())
 }
 
 fn switch_to((uid, gid): (u32, u32)) -> io::Result<()> {
@@ -53,8 +53,7 @@ fn switch_to((uid, gid): (u32, u32)) -> io::Result<()> {
 /// Enters a user namespace in which this process's own ids are these. It must have one thread.
 pub fn appear_as((uid, gid): (u32, u32)) -> io::Result<()> {
     let (own_uid, own_gid) = (rustix::process::geteuid(), rustix::process::getegid());
-    // SAFETY: only `UnshareFlags::FILES` can invalidate descriptors.
-    unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWUSER) }?;
+    crate::unshare(UnshareFlags::NEWUSER)?;
     fs::write("/proc/self/setgroups", "deny")?;
     fs::write("/proc/self/uid_map", format!("{uid} {} 1", own_uid.as_raw()))?;
     fs::write("/proc/self/gid_map", format!("{gid} {} 1", own_gid.as_raw()))
@@ -63,7 +62,7 @@ pub fn appear_as((uid, gid): (u32, u32)) -> io::Result<()> {
 /// How root in a VM or a container starts one of a task's commands.
 pub struct Entry {
     pub ids: (u32, u32),
-    /// Otherwise it may hold and gain any privilege.
+    /// Otherwise it may keep and gain any privilege.
     pub is_confined: bool,
     pub watches_reads: bool,
     /// Whether its standard input is a terminal of its own.

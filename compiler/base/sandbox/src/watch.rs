@@ -1,4 +1,4 @@
-//! Sees from outside what a guest runs and reads. Each call waits until it has been recorded.
+//! Watches from outside what a guest runs and reads. Each call waits until it has been recorded.
 //!
 //! The kernel alone decides a call's result. What the watcher cannot see, it records as unseen.
 //!
@@ -17,7 +17,7 @@ use std::sync::mpsc::channel;
 use rustix::io::Errno;
 
 use crate::channel::receive_descriptors;
-use crate::emulate::guest::{Answer, Listener, Request};
+use crate::emulate::notification::{Answer, Listener, PendingCall};
 use crate::emulate::restart_after_signal;
 use crate::filter::NOT_FOR_READING;
 use locate::{Identity, Lookup};
@@ -35,7 +35,7 @@ pub enum Seen {
         arguments: Vec<String>,
     },
     Read(PathBuf),
-    /// The kernel of a VM or of an engine's container has held the task to a limit.
+    /// The kernel of a VM or of an engine's container has enforced a limit on the task.
     Refused(crate::limits::Resource),
 }
 
@@ -46,7 +46,7 @@ struct Watcher<'a> {
     has_unshared: bool,
 }
 
-enum Finding {
+enum Decision {
     Record(Seen),
     Answer(Answer),
 }
@@ -66,56 +66,56 @@ pub fn watch(
     // A signal can interrupt a call until it is received, so receiving never waits for the log.
     let (to_record, unrecorded) = channel();
     let receive = move || {
-        while let Some(request) = listener.next()? {
-            match watcher.look_at(&request) {
-                Finding::Record(seen) => _ = to_record.send((request, seen)),
-                Finding::Answer(answer) => request.reply(answer),
+        while let Some(call) = listener.next()? {
+            match watcher.look_at(&call) {
+                Decision::Record(seen) => _ = to_record.send((call, seen)),
+                Decision::Answer(answer) => call.reply(answer),
             }
         }
         Ok(())
     };
     std::thread::scope(|threads| {
         let receiver = std::thread::Builder::new().spawn_scoped(threads, receive)?;
-        for (request, seen) in unrecorded {
-            request.reply(if record(seen) { Answer::Proceed } else { Answer::Fail(Errno::IO) });
+        for (call, seen) in unrecorded {
+            call.reply(if record(seen) { Answer::Proceed } else { Answer::Fail(Errno::IO) });
         }
         receiver.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     })
 }
 
 impl Watcher<'_> {
-    fn look_at(&mut self, request: &Request) -> Finding {
-        let root = Lookup::root(request);
+    fn look_at(&mut self, call: &PendingCall) -> Decision {
+        let root = Lookup::root(call);
         if root.as_ref().is_ok_and(|(_, root)| Some(*root) == self.runtime_root) {
-            return Finding::Answer(Answer::Proceed);
+            return Decision::Answer(Answer::Proceed);
         }
         let lookup = |base: Option<usize>, path| Lookup {
-            request,
+            call,
             root,
-            base: base.map_or(libc::AT_FDCWD, |position| request.argument(position) as i32),
-            path: request.argument(path),
+            base: base.map_or(libc::AT_FDCWD, |position| call.argument(position) as i32),
+            path: call.argument(path),
             is_rooted_at_base: false,
         };
-        let seen = match request.name() {
-            Some("execve") => exec(lookup(None, 0), request.argument(1)),
-            Some("execveat") => exec(lookup(Some(0), 1), request.argument(2)),
+        let seen = match call.name() {
+            Some("execve") => exec(lookup(None, 0), call.argument(1)),
+            Some("execveat") => exec(lookup(Some(0), 1), call.argument(2)),
             Some("open") => self.read(lookup(None, 0)),
             Some("openat") => self.read(lookup(Some(0), 1)),
-            Some("openat2") => self.read_as_described(lookup(Some(0), 1), request.argument(2)),
+            Some("openat2") => self.read_as_described(lookup(Some(0), 1), call.argument(2)),
             Some("rt_sigaction") => {
-                restart_after_signal(request);
+                restart_after_signal(call);
                 None
             }
             Some("socketcall") => {
-                return Finding::Answer(socket::make(request).unwrap_or_else(Answer::Fail));
+                return Decision::Answer(socket::make(call).unwrap_or_else(Answer::Fail));
             }
             // Without root, the first program makes the one namespace that gives the user an id.
             Some("unshare") if std::mem::replace(&mut self.has_unshared, true) => {
-                return Finding::Answer(Answer::Fail(Errno::PERM));
+                return Decision::Answer(Answer::Fail(Errno::PERM));
             }
             _ => None,
         };
-        seen.map_or(Finding::Answer(Answer::Proceed), Finding::Record)
+        seen.map_or(Decision::Answer(Answer::Proceed), Decision::Record)
     }
 
     fn read(&self, lookup: Lookup) -> Option<Seen> {
@@ -128,37 +128,37 @@ impl Watcher<'_> {
 
     /// `how` is the address of an `open_how`: flags, mode and rules for the lookup.
     fn read_as_described(&self, lookup: Lookup, how: u64) -> Option<Seen> {
-        let word = |index: u64| lookup.request.number(how.wrapping_add(8 * index), 8);
+        let word = |index: u64| lookup.call.number(how.wrapping_add(8 * index), 8);
         match (word(0), word(2)) {
             (Ok(flags), _) if flags as u32 & NOT_FOR_READING != 0 => None,
             (Ok(_), Ok(rules)) => self
                 .read(Lookup { is_rooted_at_base: rules & libc::RESOLVE_IN_ROOT != 0, ..lookup }),
-            _ => Some(Seen::Read(locate::unseen(lookup.request, None))),
+            _ => Some(Seen::Read(locate::unseen(lookup.call, None))),
         }
     }
 }
 
 /// `list` is the address of the arguments.
 fn exec(lookup: Lookup, list: u64) -> Option<Seen> {
-    let request = lookup.request;
+    let call = lookup.call;
     // A search of PATH tries many names that lead to no file.
     let program = lookup.file().unwrap_or_else(Some)?;
     let mut arguments = Vec::new();
-    if list != 0 && read_arguments(request, list, &mut arguments).is_err() {
+    if list != 0 && read_arguments(call, list, &mut arguments).is_err() {
         arguments.push(MORE.into());
     }
     Some(Seen::Exec { program, arguments })
 }
 
 /// Fails if `arguments` does not get them all.
-fn read_arguments(request: &Request, list: u64, arguments: &mut Vec<String>) -> Result<(), Errno> {
-    let (size, mut room) = (request.abi().pointer_size(), LONGEST_ARGUMENTS);
+fn read_arguments(call: &PendingCall, list: u64, arguments: &mut Vec<String>) -> Result<(), Errno> {
+    let (size, mut room) = (call.abi().pointer_size(), LONGEST_ARGUMENTS);
     for index in 0..MOST_ARGUMENTS {
-        let address = request.number(list.wrapping_add((index * size) as u64), size)?;
+        let address = call.number(list.wrapping_add((index * size) as u64), size)?;
         if address == 0 {
             return Ok(());
         }
-        let argument = request.text(address, room)?;
+        let argument = call.text(address, room)?;
         arguments.push(String::from_utf8_lossy(&argument).into());
         room = room.checked_sub(argument.len() + 1).ok_or(Errno::TOOBIG)?;
     }

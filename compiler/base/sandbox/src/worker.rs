@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 
 use crate::IdMap;
 use crate::channel::{receive_descriptors, receive_line, send_descriptors, send_line};
-use crate::diagnose::{During, Step};
+use crate::diagnose::{During, SetupStep};
 
 pub(crate) const NAME: &str = "envc-worker";
 
@@ -24,7 +24,7 @@ pub fn in_user_namespace<Done: DeserializeOwned>(job: &impl Serialize) -> Result
     serving(job, &mut |_, _| {})
 }
 
-/// The same, and `serve` gets each socket that the job gives to [`pass_out`].
+/// Like [`in_user_namespace`], and `serve` gets each socket that the job gives to [`pass_out`].
 pub fn serving<Done: DeserializeOwned>(
     job: &impl Serialize,
     serve: &mut (dyn FnMut(usize, OwnedFd) + Send),
@@ -54,11 +54,11 @@ pub fn pass_out(number: usize, socket: OwnedFd) -> Result<()> {
 
 fn mapped(map: IdMap) -> Result<(Worker, IdMap)> {
     let worker = Worker::start()?;
-    map.apply(worker.child.id()).during(Step::IdMap)?;
+    map.apply(worker.child.id()).during(SetupStep::IdMap)?;
     Ok((worker, map))
 }
 
-/// The same, but every file that the job makes belongs to the user.
+/// Like [`in_user_namespace`], but every file that the job makes belongs to the user.
 pub fn with_one_id<Done: DeserializeOwned>(job: &impl Serialize) -> Result<Done> {
     let (worker, map) = mapped(IdMap::single())?;
     worker.run(&map, job)
@@ -85,17 +85,16 @@ impl Worker {
     }
 
     fn run<Done: DeserializeOwned>(mut self, map: &IdMap, job: &impl Serialize) -> Result<Done> {
-        send_line(self.channel.get_ref(), &(map, job))
-            .could_not("instruct the build's worker process")?;
+        send_line(self.channel.get_ref(), &(map, job)).could_not("start the build's worker")?;
+        tracing::debug!(ids = ?map.kind, "waiting for the build's worker process");
         self.answer()
     }
 
     fn answer<T: DeserializeOwned>(&mut self) -> Result<T> {
         receive_line::<Result<T>>(&mut self.channel).unwrap_or_else(|| {
             let status = self.child.wait().map(|status| status.to_string()).unwrap_or_default();
-            Err(Error::outside(format!("the build's worker process died ({status})")).help(
-                "if it ran out of memory, free some; the store is sound, so run the command again",
-            ))
+            Err(Error::outside(format!("the build's worker process died ({status})"))
+                .help("if it ran out of memory, free some and run the command again"))
         })
     }
 }
@@ -121,11 +120,10 @@ pub(crate) fn main<Job: DeserializeOwned, Done: Serialize>(
 }
 
 fn enter() -> Result<()> {
-    // SAFETY: only `UnshareFlags::FILES` can invalidate descriptors.
-    unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWUSER) }.during(Step::UserNamespace)?;
+    crate::unshare(UnshareFlags::NEWUSER).during(SetupStep::UserNamespace)?;
     // If envc died before this, reading the job fails.
     rustix::process::set_parent_process_death_signal(Some(Signal::KILL))
-        .during(Step::UserNamespace)?;
+        .during(SetupStep::UserNamespace)?;
     rustix::process::umask(Mode::from_raw_mode(0o022));
     // Each recorded owner holds a descriptor.
     crate::raise_descriptor_limit();

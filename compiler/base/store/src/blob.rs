@@ -20,7 +20,7 @@ impl Store {
         self.versioned.join("blobs/sha256").join(digest.hex())
     }
 
-    /// Whether the blob is here and sound. It is hashed only if it looks touched.
+    /// Whether the blob is present and intact. It is hashed only if its time has changed.
     pub fn has(&self, blob: Blob) -> bool {
         let Ok(found) = fs::metadata(self.blob_path(blob.digest)) else { return false };
         found.len() == blob.size && (is_marked(&found) || self.open_verified(blob).is_some())
@@ -44,12 +44,12 @@ impl Store {
         }
     }
 
-    /// [`Store::open_verified`], for a blob that the command has counted on.
+    /// [`Store::open_verified`], for a blob that the command cannot do without.
     pub fn open_needed(&self, blob: Blob) -> Result<File> {
         self.open_verified(blob).ok_or_else(|| self.after_damage(blob))
     }
 
-    /// What damaged one blob unseen may have damaged more, and one more run must be enough.
+    /// Removes every damaged blob, not only this one, so that one more run is enough.
     pub fn after_damage(&self, blob: Blob) -> Error {
         let folder = self.versioned.join("blobs/sha256");
         for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
@@ -58,7 +58,7 @@ impl Store {
         }
         self.has_found_damage.store(true, Relaxed);
         Error::outside(format!("{} was damaged in the store", blob.digest))
-            .help("all that is damaged has been removed; run the command again")
+            .help("the damaged files have been removed; run the command again")
     }
 
     /// Runs `work` a second time if it failed on damage, all of which has then been removed.

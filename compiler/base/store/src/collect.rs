@@ -21,7 +21,7 @@ const PIN: &str = ".pin";
 const PRECISION: Duration = Duration::from_secs(3600);
 
 #[derive(PartialEq, Serialize, Deserialize)]
-struct Root {
+struct GcRoot {
     definition: PathBuf,
     digests: BTreeSet<Digest>,
 }
@@ -53,9 +53,9 @@ impl Store {
     /// `name` of the same definition had before.
     pub fn hold(&self, definition: &Path, name: &str, digests: BTreeSet<Digest>) -> Result<()> {
         let key = Digest::of(format!("{} {name}", definition.display()));
-        let root = Root { definition: definition.to_string_lossy().as_ref().into(), digests };
+        let root = GcRoot { definition: definition.to_string_lossy().as_ref().into(), digests };
         let is_current = age(&self.record_path(ROOTS, key)) < PRECISION
-            && self.record::<Root>(ROOTS, key).is_some_and(|old| old == root);
+            && self.record::<GcRoot>(ROOTS, key).is_some_and(|old| old == root);
         if is_current { Ok(()) } else { self.put_record(ROOTS, key, &root) }
     }
 
@@ -65,28 +65,28 @@ impl Store {
     }
 
     /// Calls `waiting` if it must wait for other commands. Artifacts move to the scratch folder.
-    pub fn collect(&self, keep: Keep, is_trial: bool, waiting: impl FnOnce()) -> Result<Freed> {
+    pub fn collect(&self, keep: Keep, is_dry_run: bool, waiting: impl FnOnce()) -> Result<Freed> {
         let collect = || {
             if self.lock.try_lock().is_err() {
                 waiting();
                 self.lock.lock()?;
             }
-            let freed = self.remove_unneeded(keep, is_trial);
+            let freed = self.remove_unneeded(keep, is_dry_run);
             self.lock.lock_shared().and(freed)
         };
         collect().could_not("free the store")
     }
 
-    fn remove_unneeded(&self, keep: Keep, is_trial: bool) -> io::Result<Freed> {
-        let remove = |path: &Path| if is_trial { Ok(()) } else { fs::remove_file(path) };
+    fn remove_unneeded(&self, keep: Keep, is_dry_run: bool) -> io::Result<Freed> {
+        let remove = |path: &Path| if is_dry_run { Ok(()) } else { fs::remove_file(path) };
         let (mut needed, mut stale) = (BTreeSet::new(), Vec::new());
         for path in children(&self.versioned.join("records").join(ROOTS))? {
             if !matches!(keep, Keep::UsedWithin(limit) if age(&path) <= limit) {
                 stale.push(path);
                 continue;
             }
-            // Mirrors drop old packages, so what it holds may be to be had nowhere else.
-            let root: Root = serde_json::from_slice(&fs::read(&path)?).map_err(|_| {
+            // Mirrors drop old packages, so the store may have the only copy of what it names.
+            let root: GcRoot = serde_json::from_slice(&fs::read(&path)?).map_err(|_| {
                 io::Error::other(format!(
                     "{} is damaged or from a newer envc; build again or delete it, or use --all",
                     path.display()
@@ -116,7 +116,7 @@ impl Store {
             }
             freed.artifacts += 1;
             freed.bytes += unshared_size(&path);
-            if !is_trial {
+            if !is_dry_run {
                 // In one move, so that no later command finds half of a tree.
                 fs::rename(&path, self.scratch().join(freed.artifacts.to_string()))?;
             }

@@ -4,7 +4,7 @@
 //! v1/blobs/sha256/HEX    downloads, layers and manifests, read-only
 //! v1/records/KIND/HEX    small JSON notes, keyed by the hash of what determines them
 //! v1/artifacts/          layouts, archives and bundles, named by digest
-//! v1/lock                shared by every user of the store, and held alone to collect it
+//! v1/lock                shared by every user of the store, and held exclusively by `gc`
 //! v1/tmp/NAME            one process's scratch, in use while NAME.lock is locked
 //! ```
 //!
@@ -50,15 +50,11 @@ impl Store {
             let versioned = root.join("v1");
             fs::create_dir_all(versioned.join("blobs/sha256"))?;
             fs::create_dir_all(versioned.join("artifacts"))?;
+            tracing::debug!("opening the store at {}, after any running `envc gc`", root.display());
             let lock = collect::share(&versioned.join("lock"))?;
             let scratch = Scratch::create(&versioned.join("tmp"))?;
-            std::io::Result::Ok(Self {
-                root,
-                versioned,
-                scratch,
-                lock,
-                has_found_damage: false.into(),
-            })
+            let has_found_damage = false.into();
+            std::io::Result::Ok(Self { root, versioned, scratch, lock, has_found_damage })
         };
         open()
             .could_not(format_args!("open the store at {}", root.display()))

@@ -1,7 +1,8 @@
 //! Tells envc's files from the user's, in a folder that both write to.
 //!
 //! A file is envc's while it has the *mark*, a fixed modification time. Any write takes the mark
-//! away, and a fault of the disk does not. The mark is on the file itself, so it outlasts the store.
+//! away, and a fault of the disk does not. The mark is on the file itself, so it outlasts the
+//! store.
 
 use std::fs::{self, File, Metadata};
 use std::io::{self, BufReader};
@@ -15,7 +16,7 @@ use crate::{Blob, Hashing};
 /// 2000-01-01.
 const MARK: Duration = Duration::from_secs(946_684_800);
 
-/// For a file that is whole.
+/// Call this once the file is completely written.
 pub fn mark(file: &File) -> io::Result<()> {
     file.set_modified(SystemTime::UNIX_EPOCH + MARK)
 }
@@ -44,7 +45,8 @@ pub fn check_replaceable(
 }
 
 pub fn not_ours(path: &Path) -> Error {
-    Error::input(format!("{} exists, and envc did not write it as it is", path.display()))
+    let path = path.display();
+    Error::input(format!("{path} exists, and envc did not write it or it was edited since"))
         .help("move or delete it, or choose another --out")
 }
 

@@ -15,7 +15,7 @@ pub(super) fn received(site: &Site, header: &str) -> Vec<String> {
     site.requests().iter().map(|seen| seen.header(header).unwrap_or_default()).collect()
 }
 
-pub(super) fn credential_events(guest: &Guest) -> Vec<(bool, String)> {
+pub(super) fn credential_events(guest: &Client) -> Vec<(bool, String)> {
     let events = guest.events().into_iter().filter(|event| event.kind == EventKind::Credential);
     events.map(|event| (event.allowed, event.detail)).collect()
 }
@@ -79,7 +79,8 @@ fn a_reflected_secret_is_dropped_from_the_head_and_the_trailers() {
     let world = World::new();
     world.https.on("/", |seen, wire| {
         let value = seen.header("authorization").unwrap();
-        let head = format!("X-Echo: {value}\r\n{TOKEN}: 1\r\nX-Kept: 1\r\nTrailer: X-Late");
+        let head =
+            format!("X-Echo: {value}\r\n{TOKEN}: 1\r\nX-Kept: 1\r\nTrailer: X-Late");
         let body = format!("3\r\nok\n\r\n0\r\nX-Late: {value}\r\n\r\n");
         write!(
             wire.get_mut(),

@@ -16,7 +16,7 @@ fn verdict(network: &str, authority: &str, addresses: &str) -> Result<String, Re
     let host = envc_host::HostEnvironment { variables: [].into() };
     let gateway =
         Gateway::on(Machine { host, resolver, nearby, ..Machine::current() }, spec(network, ""));
-    let parts = gateway.unwrap().parts.clone();
+    let parts = gateway.unwrap().shared.clone();
     let destination = Destination::parse(authority, None)?;
     let rules = parts.policy.rules_for(&destination)?;
     let route = parts.upstream.route(&parts.policy, &rules, &destination, Traffic::Tunnel);

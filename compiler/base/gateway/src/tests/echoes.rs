@@ -11,7 +11,7 @@ use super::*;
 const URL: &str = "https://api.example:HTTPS";
 const STARS: &str = "********************";
 
-fn guest(world: &World) -> Guest {
+fn guest(world: &World) -> Client {
     world.guest_with_key("env=TOKEN", "header=x-key")
 }
 

@@ -5,7 +5,7 @@ use super::*;
 const URL: &str = "https://api.example:HTTPS/acme/shop.git";
 
 #[track_caller]
-fn git(guest: &Guest, arguments: &str) -> String {
+fn git(guest: &Client, arguments: &str) -> String {
     let output =
         guest.run("git", &format!("-c user.name=T -c user.email=t@example.com {arguments}"));
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
@@ -13,7 +13,7 @@ fn git(guest: &Guest, arguments: &str) -> String {
 }
 
 /// A guest, and a served repository with one packed commit and one loose one.
-fn serve(world: &World, access: &str) -> (Guest, String) {
+fn serve(world: &World, access: &str) -> (Client, String) {
     let guest = world.guest(&format!(r#"allow "api.example" @https git={access} path="/acme/*""#));
     let bare = world.folder.path().join("acme/shop.git").display().to_string();
     git(&guest, "init -b main seed");
@@ -59,7 +59,7 @@ fn fetch_admits_both_protocols_and_no_push() {
 
 /// What git shows of a push that fails.
 #[track_caller]
-fn refused_push(guest: &Guest, arguments: &str) -> String {
+fn refused_push(guest: &Client, arguments: &str) -> String {
     let output = guest.run("git", &format!("-C work push origin {arguments}"));
     assert!(!output.status.success(), "{arguments}");
     String::from_utf8(output.stderr).unwrap()

@@ -5,7 +5,7 @@ use tokio::sync::Semaphore;
 
 use super::*;
 use crate::event::Log;
-use crate::request::Entry;
+use crate::request::Ingress;
 use crate::server::{LARGEST_HEAD, MOST_CONNECTIONS, Session, serve_http};
 
 #[test]
@@ -45,10 +45,10 @@ fn dropping_the_gateway_closes_its_connections() {
     let world = World::new();
     let guest = world.guest(r#"allow "api.example" @http"#);
     let mut tunnel = guest.tunnel("api.example:HTTP");
-    let parts = Arc::downgrade(&guest.gateway.parts);
+    let shared = Arc::downgrade(&guest.gateway.shared);
     drop(guest);
-    // Each listener's task and each connection's holds the parts.
-    assert_eq!(parts.strong_count(), 0);
+    // Each listener's task and each connection's holds the shared state.
+    assert_eq!(shared.strong_count(), 0);
     assert_eq!(read_all(&mut tunnel), "");
 }
 
@@ -88,9 +88,10 @@ async fn a_guest_that_stalls_is_hung_up_on() {
     for start in [&b"GET http://a.exam"[..], tunnel, &[&tunnel[..], &[22, 3, 1, 0]].concat()] {
         let permit = Arc::new(Semaphore::new(1)).acquire_owned().await.unwrap().into();
         let log = Log::new(Arc::new(|_| true), gateway.masker());
-        let session = Session { parts: gateway.parts.clone(), log, kept: Mutex::default(), permit };
+        let session =
+            Session { shared: gateway.shared.clone(), log, kept: Mutex::default(), permit };
         let (mut guest, served) = tokio::io::duplex(4096);
-        tokio::spawn(serve_http(session.into(), Entry::Proxy, Box::new(served)));
+        tokio::spawn(serve_http(session.into(), Ingress::Proxy, Box::new(served)));
         guest.write_all(start).await.unwrap();
         let ended = tokio::time::timeout(PATIENCE, guest.read_to_end(&mut Vec::new())).await;
         assert!(ended.is_ok());

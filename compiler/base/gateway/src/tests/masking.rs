@@ -2,7 +2,7 @@
 
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE, Engine};
 
-use crate::range::{Part, Wanted};
+use crate::range::{ByteRange, Part};
 use crate::websocket::Frames;
 use crate::withheld::Withheld;
 
@@ -33,7 +33,7 @@ fn masked(withheld: &Withheld, text: &str) -> String {
 #[test]
 fn a_secret_is_masked_in_each_spelling_wherever_it_is_cut() {
     let withheld = withheld(&[KEY]);
-    for spelt in [
+    for spelled in [
         KEY,
         "FAKE/KEY+0é\"1&2=?~>",
         "fake%2Fkey%2B0%C3%A9%221%262%3D%3F~%3E",
@@ -45,9 +45,9 @@ fn a_secret_is_masked_in_each_spelling_wherever_it_is_cut() {
         "fake/key 0Ã©\"1&2=?~>",
         &KEY.bytes().map(|byte| format!("{byte:02X}")).collect::<String>(),
     ] {
-        let stars = "*".repeat(spelt.len());
+        let stars = "*".repeat(spelled.len());
         assert_eq!(
-            masked(&withheld, &format!("fak{spelt}{spelt}, f")),
+            masked(&withheld, &format!("fak{spelled}{spelled}, f")),
             format!("fak{stars}{stars}, f")
         );
     }
@@ -123,7 +123,7 @@ fn frames_keep_their_bounds_and_a_message_is_masked_across_them() {
 
 #[test]
 fn a_range_is_given_only_where_its_margins_were_seen() {
-    let part = |asked, sent| Wanted::parse(asked).unwrap().part_of(sent, 10);
+    let part = |asked, sent| ByteRange::parse(asked).unwrap().part_of(sent, 10);
     let within = |range, described: &str| Some(Part::Within(range, described.into()));
     assert_eq!(part("bytes=20-29", "bytes 10-39/99"), within(10..20, "bytes 20-29/99"));
     assert_eq!(part("bytes=20-", "bytes 10-34/*"), within(10..15, "bytes 20-24/*"));

@@ -5,12 +5,12 @@ mod decisions;
 mod echoes;
 mod git;
 mod host_proxy;
+mod lifetimes;
 mod limits;
 mod masking;
 mod pushes;
 mod registries;
 mod requests;
-mod terms;
 mod tunnels;
 mod verdicts;
 mod writable;
@@ -49,7 +49,7 @@ struct World {
 }
 
 /// A gateway that is serving, seen from the guest.
-struct Guest {
+struct Client {
     gateway: Gateway,
     port: u16,
     forwards: Vec<u16>,
@@ -114,24 +114,24 @@ impl World {
         Spec { folder: self.folder.path().into(), ..spec(&network, credentials) }
     }
 
-    fn guest(&self, network: &str) -> Guest {
+    fn guest(&self, network: &str) -> Client {
         self.start(self.spec(network, ""))
     }
 
     /// With one credential for `api.example`, which lasts an hour.
-    fn guest_with_key(&self, source: &str, way: &str) -> Guest {
+    fn guest_with_key(&self, source: &str, way: &str) -> Client {
         let network = r#"allow "api.example" @https; allow "api.example" @http"#;
         let key =
             format!(r#"credential key {{ from {source}; inject "api.example" {way}; ttl "1h" }}"#);
         self.start(self.spec(network, &key))
     }
 
-    fn start(&self, spec: Spec) -> Guest {
+    fn start(&self, spec: Spec) -> Client {
         let listen = || TcpListener::bind("127.0.0.1:0").unwrap();
         let port_of = |listener: &TcpListener| listener.local_addr().unwrap().port();
         let (proxy, forwards) =
             (listen(), Vec::from_iter(spec.network.forward.iter().map(|_| listen())));
-        let mut guest = Guest {
+        let mut guest = Client {
             gateway: Gateway::on(self.machine(), spec).unwrap(),
             port: port_of(&proxy),
             forwards: forwards.iter().map(port_of).collect(),
@@ -165,7 +165,7 @@ fn spec(network: &str, credentials: &str) -> Spec {
     Spec { network: environment.network, registries: vec![], credentials, folder: "/".into() }
 }
 
-impl Guest {
+impl Client {
     /// `:HTTPS` and `:HTTP` in a text stand for the sites' ports.
     fn fill(&self, text: &str) -> String {
         let text = text.replace(":HTTPS", &format!(":{}", self.ports.0));

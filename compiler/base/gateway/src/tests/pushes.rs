@@ -3,7 +3,7 @@
 use flate2::read::GzEncoder;
 
 use super::*;
-use crate::push::{Push, Unread};
+use crate::push::{ParseError, Push};
 
 const URL: &str = "http://api.example:HTTP/r/git-receive-pack";
 
@@ -19,7 +19,7 @@ fn certificate(middle: &[&str]) -> String {
     packets(&[&start, middle, &["push-cert-end\n"]].concat())
 }
 
-fn refs(body: &str) -> Result<Vec<String>, Unread> {
+fn refs(body: &str) -> Result<Vec<String>, ParseError> {
     Ok(Push::parse(body.as_bytes(), true)?.updates.into_iter().map(|it| it.name).collect())
 }
 
@@ -30,7 +30,7 @@ fn only_the_grammar_of_a_push_is_read() {
     assert_eq!(refs(&two).unwrap(), ["refs/heads/a", "refs/heads/b"]);
     assert_eq!(refs(&certificate(&["\n", own, signed])).unwrap(), ["refs/heads/a"]);
     for length in 0..two.len() {
-        assert_eq!(Push::parse(&two.as_bytes()[..length], false), Err(Unread::Short));
+        assert_eq!(Push::parse(&two.as_bytes()[..length], false), Err(ParseError::Short));
     }
     let mut invalid = vec![
         packets(&[own, "IDS refs/heads/a\0b"]),
@@ -54,7 +54,7 @@ fn only_the_grammar_of_a_push_is_read() {
     let names = ["a/../b", "a..b", "/a", "a/", ".a", "a.", "a.lock", "a b", "a\nb", "a*", "a@{1}"];
     invalid.extend(names.map(|name| packets(&[&format!("IDS refs/heads/{name}")])));
     for body in invalid {
-        assert_eq!(refs(&body), Err(Unread::Invalid), "{body:?}");
+        assert_eq!(refs(&body), Err(ParseError::Invalid), "{body:?}");
     }
 }
 

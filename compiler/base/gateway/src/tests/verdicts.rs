@@ -5,22 +5,22 @@ use envc_schema::model::Registry;
 use super::*;
 use crate::Masker;
 use crate::destination::Destination;
-use crate::policy::Policy;
+use crate::policy::NetworkPolicy;
 use crate::push::Push;
-use crate::rule::Asked;
+use crate::rule::RequestSummary;
 
-fn policy(network: &str, source: &str) -> envc_error::Result<Policy> {
+fn policy(network: &str, source: &str) -> envc_error::Result<NetworkPolicy> {
     let sources = [(Registry::Npm, Vec::from_iter(source.parse().ok()))];
-    Policy::new(spec(network, "").network, &sources, &Masker::default())
+    NetworkPolicy::new(spec(network, "").network, &sources, &Masker::default())
 }
 
 fn destination() -> Destination {
     Destination::parse("a.example:443", None).unwrap()
 }
 
-fn asked(method: &str, target: &str) -> Asked {
+fn asked(method: &str, target: &str) -> RequestSummary {
     let (path, query) = target.split_once('?').map_or((target, None), |(a, b)| (a, Some(b.into())));
-    Asked {
+    RequestSummary {
         method: method.into(),
         path: Some(path.into()),
         query,
@@ -34,10 +34,10 @@ fn asked(method: &str, target: &str) -> Asked {
 #[test]
 fn fetch_admits_only_the_files_of_a_repository() {
     let policy = policy(r#"allow "a.example" git=fetch"#, "").unwrap();
-    let admits = |asked: Asked| policy.rules_admitting(&destination(), &asked).is_ok();
+    let admits = |asked: RequestSummary| policy.rules_admitting(&destination(), &asked).is_ok();
     let object = format!("/r/objects/ab/{}", "c".repeat(38));
     assert!(admits(asked("GET", &object)));
-    assert!(!admits(Asked { has_body: true, ..asked("GET", &object) }));
+    assert!(!admits(RequestSummary { has_body: true, ..asked("GET", &object) }));
     for target in [
         "/r/settings?service=git-upload-pack".into(),
         format!("{object}c"),

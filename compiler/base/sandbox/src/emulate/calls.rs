@@ -4,7 +4,7 @@ use libc::c_long;
 
 /// How a call names a file. The numbers are positions of arguments.
 #[derive(Clone, Copy)]
-pub(crate) struct Place {
+pub(crate) struct FileArguments {
     /// A descriptor; the working directory if absent.
     pub(super) base: Option<usize>,
     /// The base itself if absent.
@@ -23,23 +23,23 @@ pub(super) enum Follow {
 #[derive(Clone, Copy)]
 pub(crate) enum Call {
     Stat {
-        place: Place,
+        place: FileArguments,
         buffer: usize,
     },
     Statx {
-        place: Place,
+        place: FileArguments,
     },
     /// The user's id is at `ids`, and the group's after it.
     Chown {
-        place: Place,
+        place: FileArguments,
         ids: usize,
     },
     Open {
-        place: Place,
+        place: FileArguments,
         flags: usize,
     },
     Create {
-        place: Place,
+        place: FileArguments,
     },
     /// Gives a file another name.
     Move,
@@ -50,18 +50,23 @@ pub(crate) enum Call {
     Sigaction,
 }
 
-const DESCRIPTOR: Place = Place { base: Some(0), path: None, follow: Follow::Always };
+const DESCRIPTOR: FileArguments =
+    FileArguments { base: Some(0), path: None, follow: Follow::Always };
 
-const fn at(base: usize, follow: Follow) -> Place {
-    Place { base: Some(base), path: Some(base + 1), follow }
+const fn at(base: usize, follow: Follow) -> FileArguments {
+    FileArguments { base: Some(base), path: Some(base + 1), follow }
 }
 
 #[cfg(target_arch = "x86_64")]
-const fn path(path: usize, follow: Follow) -> Place {
-    Place { base: None, path: Some(path), follow }
+const fn path(path: usize, follow: Follow) -> FileArguments {
+    FileArguments { base: None, path: Some(path), follow }
 }
 
-pub(crate) const CALLS: &[(c_long, Call)] = &[
+pub(crate) fn all_calls() -> impl Iterator<Item = &'static (c_long, Call)> {
+    CALLS.iter().chain(LEGACY_CALLS)
+}
+
+const CALLS: &[(c_long, Call)] = &[
     (libc::SYS_newfstatat, Call::Stat { place: at(0, Follow::Flags(3)), buffer: 2 }),
     (libc::SYS_fstat, Call::Stat { place: DESCRIPTOR, buffer: 1 }),
     (libc::SYS_statx, Call::Statx { place: at(0, Follow::Flags(2)) }),
@@ -84,27 +89,23 @@ pub(crate) const CALLS: &[(c_long, Call)] = &[
     (libc::SYS_setresgid, Call::SetIds { count: 3 }),
     (libc::SYS_setgroups, Call::SetGroups),
     (libc::SYS_rt_sigaction, Call::Sigaction),
-    #[cfg(target_arch = "x86_64")]
+];
+
+/// The older calls, which arm64 does not have.
+#[cfg(not(target_arch = "x86_64"))]
+const LEGACY_CALLS: &[(c_long, Call)] = &[];
+#[cfg(target_arch = "x86_64")]
+const LEGACY_CALLS: &[(c_long, Call)] = &[
     (libc::SYS_stat, Call::Stat { place: path(0, Follow::Always), buffer: 1 }),
-    #[cfg(target_arch = "x86_64")]
     (libc::SYS_lstat, Call::Stat { place: path(0, Follow::Never), buffer: 1 }),
-    #[cfg(target_arch = "x86_64")]
     (libc::SYS_chown, Call::Chown { place: path(0, Follow::Always), ids: 1 }),
-    #[cfg(target_arch = "x86_64")]
     (libc::SYS_lchown, Call::Chown { place: path(0, Follow::Never), ids: 1 }),
-    #[cfg(target_arch = "x86_64")]
     (libc::SYS_open, Call::Open { place: path(0, Follow::Always), flags: 1 }),
-    #[cfg(target_arch = "x86_64")]
     (libc::SYS_creat, Call::Create { place: path(0, Follow::Never) }),
-    #[cfg(target_arch = "x86_64")]
     (libc::SYS_mkdir, Call::Create { place: path(0, Follow::Never) }),
-    #[cfg(target_arch = "x86_64")]
     (libc::SYS_mknod, Call::Create { place: path(0, Follow::Never) }),
-    #[cfg(target_arch = "x86_64")]
     (libc::SYS_symlink, Call::Create { place: path(1, Follow::Never) }),
-    #[cfg(target_arch = "x86_64")]
     (libc::SYS_link, Call::Move),
-    #[cfg(target_arch = "x86_64")]
     (libc::SYS_rename, Call::Move),
 ];
 

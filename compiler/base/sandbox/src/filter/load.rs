@@ -31,7 +31,7 @@ pub(super) fn signals_interrupt() -> bool {
     !is_known(RESTART_BEFORE_RECV)
 }
 
-/// The kernel checks the flags before it misses the program.
+/// The kernel checks the flags first, so EFAULT for the missing program means that it knows them.
 fn is_known(flag: c_ulong) -> bool {
     set_filter(LISTEN | flag, None).is_err_and(|error| error.raw_os_error() == Some(libc::EFAULT))
 }

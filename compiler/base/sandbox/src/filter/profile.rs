@@ -32,7 +32,7 @@ impl Filter {
             let rule = json!({ "names": names, "args": arguments });
             with_action(rule, ["action", "errnoRet"], action)
         });
-        let abis = [Abi::Native, Abi::Narrow].map(Abi::oci_name);
+        let abis = [Abi::Native, Abi::Compat32].map(Abi::oci_name);
         let profile = json!({ "architectures": abis, "syscalls": Vec::from_iter(rules) });
         with_action(profile, ["defaultAction", "defaultErrnoRet"], self.otherwise)
     }

@@ -10,38 +10,35 @@ use std::process::Stdio;
 use envc_error::{Context, Result};
 use rustix::fs::{AtFlags, CWD, FileType, Gid, Mode, OFlags, ResolveFlags, Uid};
 use rustix::io::Errno;
-use rustix::mount::{MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags, mount};
+use rustix::mount::{MountFlags, MoveMountFlags, OpenTreeFlags, mount};
 
 use super::{GUEST_ROOT, Launch, Mount, Mounted, Root, helper};
-use crate::diagnose::{During, Step};
+use crate::diagnose::{During, SetupStep};
 
 /// Leaves the working directory at the bundle, which is in memory.
 pub(super) fn mount_guest(launch: &Launch) -> Result<()> {
     let make_bundle = || {
-        rustix::mount::mount_change(
-            "/",
-            MountPropagationFlags::PRIVATE | MountPropagationFlags::REC,
-        )?;
+        crate::jail::make_mounts_private()?;
         let run = launch.folder.join("run");
         fs::create_dir_all(&run)?;
         mount("tmpfs", &run, "tmpfs", MountFlags::NOSUID, c"mode=700")?;
         std::env::set_current_dir(run)?;
         fs::create_dir(GUEST_ROOT)
     };
-    make_bundle().during(Step::Mounts)?;
+    make_bundle().during(SetupStep::Mounts)?;
     match &launch.root {
         // Some file systems, such as a container's own overlay, cannot take an overlay's changes.
         Root::Overlay { image, keeps_changes } => overlay(launch, image, &launch.folder)
             .or_else(|error| {
                 if *keeps_changes { Err(error) } else { overlay(launch, image, Path::new(".")) }
             })
-            .during(Step::Overlay)?,
+            .during(SetupStep::Overlay)?,
         Root::Shared => mount("tmpfs", GUEST_ROOT, "tmpfs", MountFlags::NOSUID, c"mode=755")
-            .during(Step::Mounts)?,
+            .during(SetupStep::Mounts)?,
     }
 
-    let root = File::open(GUEST_ROOT).during(Step::Overlay)?;
-    let guest = Guest { root: &root, owner: launch.owner };
+    let root = File::open(GUEST_ROOT).during(SetupStep::Overlay)?;
+    let guest = GuestRoot { root: &root, owner: launch.owner };
     for (number, mount) in launch.mounts.iter().enumerate() {
         guest
             .mount(mount, number)
@@ -49,7 +46,7 @@ pub(super) fn mount_guest(launch: &Launch) -> Result<()> {
     }
     if matches!(launch.root, Root::Shared) {
         let sealed = MountFlags::BIND | MountFlags::NOSUID | MountFlags::RDONLY;
-        rustix::mount::mount_remount(GUEST_ROOT, sealed, "").during(Step::Mounts)?;
+        rustix::mount::mount_remount(GUEST_ROOT, sealed, "").during(SetupStep::Mounts)?;
     }
     Ok(())
 }
@@ -58,14 +55,14 @@ pub(super) fn mount_guest(launch: &Launch) -> Result<()> {
 /// take the guest out of the task's, and outlive a killed envc.
 pub(super) fn mount_for_runtime() -> Result<()> {
     let inert = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
-    mount("proc", "/proc", "proc", inert, None).during(Step::Proc)?;
+    mount("proc", "/proc", "proc", inert, None).during(SetupStep::Proc)?;
     let cgroups = Path::new("/sys/fs/cgroup");
     if cgroups.is_dir() {
         // The kernel refuses to mount a file system straight on top of itself.
-        mount("tmpfs", cgroups, "tmpfs", inert, None).during(Step::Mounts)?;
-        mount("cgroup2", cgroups, "cgroup2", inert, None).during(Step::Mounts)?;
+        mount("tmpfs", cgroups, "tmpfs", inert, None).during(SetupStep::Mounts)?;
+        mount("cgroup2", cgroups, "cgroup2", inert, None).during(SetupStep::Mounts)?;
         rustix::mount::mount_remount(cgroups, inert | MountFlags::BIND | MountFlags::RDONLY, "")
-            .during(Step::Mounts)?;
+            .during(SetupStep::Mounts)?;
     }
     Ok(())
 }
@@ -83,26 +80,21 @@ fn overlay(launch: &Launch, image: &Path, folder: &Path) -> io::Result<()> {
     let attributes = if launch.owner.is_none() { ",userxattr" } else { ",index=off,metacopy=off" };
     // Without `volatile`, unmounting would wait for all of the disk's pending writes.
     let options = format!("lowerdir={lower},upperdir={upper},workdir={work},volatile{attributes}");
-    Ok(mount(
-        "overlay",
-        GUEST_ROOT,
-        "overlay",
-        MountFlags::NOSUID,
-        &*std::ffi::CString::new(options)?,
-    )?)
+    let options = std::ffi::CString::new(options)?;
+    Ok(mount("overlay", GUEST_ROOT, "overlay", MountFlags::NOSUID, &*options)?)
 }
 
-struct Guest<'a> {
+struct GuestRoot<'a> {
     root: &'a File,
     owner: Option<(u32, u32)>,
 }
 
-impl Guest<'_> {
+impl GuestRoot<'_> {
     fn mount(&self, Mount { at, what, writable }: &Mount, number: usize) -> io::Result<()> {
         let scratch = format!("mount-{number}");
         let tree = match what {
-            Mounted::Host(path) => self.lend(path, false)?,
-            Mounted::Own(path) => self.lend(path, true)?,
+            Mounted::Host(path) => self.mapped_clone(path, false)?,
+            Mounted::Own(path) => self.mapped_clone(path, true)?,
             Mounted::Given(path) => {
                 self.owner.map_or(Ok(()), |owner| give(path, owner))?;
                 clone(CWD, path)?
@@ -134,7 +126,7 @@ impl Guest<'_> {
     }
 
     /// A mount of `path` in which its owner is the guest's user.
-    fn lend(&self, path: &Path, is_own: bool) -> io::Result<OwnedFd> {
+    fn mapped_clone(&self, path: &Path, is_own: bool) -> io::Result<OwnedFd> {
         let tree = clone(CWD, path)?;
         let Some(owner) = self.owner else { return Ok(tree) };
         let found = fs::metadata(path)?;
@@ -149,7 +141,7 @@ impl Guest<'_> {
     }
 }
 
-/// Symlinks lead within `root`.
+/// Symlinks are resolved within `root`.
 fn open(root: impl AsFd, path: &Path) -> Result<OwnedFd, Errno> {
     let flags = OFlags::PATH | OFlags::CLOEXEC;
     loop {
@@ -204,11 +196,8 @@ fn is_folder(handle: &OwnedFd) -> bool {
 
 fn clone(base: BorrowedFd, path: &Path) -> io::Result<OwnedFd> {
     let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
-    Ok(rustix::mount::open_tree(
-        base,
-        path,
-        flags | OpenTreeFlags::AT_RECURSIVE | OpenTreeFlags::AT_EMPTY_PATH,
-    )?)
+    let flags = flags | OpenTreeFlags::AT_RECURSIVE | OpenTreeFlags::AT_EMPTY_PATH;
+    Ok(rustix::mount::open_tree(base, path, flags)?)
 }
 
 /// On the whole tree of mounts, so that none below a read-only one stays writable.
@@ -250,7 +239,7 @@ fn id_mapping(from: (u32, u32), to: (u32, u32)) -> io::Result<File> {
     mapping
 }
 
-/// With all that is in it.
+/// Changes the owner of `path` and everything in it.
 pub fn give(path: &Path, (uid, gid): (u32, u32)) -> io::Result<()> {
     lchown(path, Some(uid), Some(gid))?;
     if fs::symlink_metadata(path)?.is_dir() {

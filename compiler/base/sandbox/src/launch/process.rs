@@ -9,14 +9,15 @@ use std::process::Command;
 
 use envc_error::{Context, Error, Result};
 use rustix::io::FdFlags;
+use rustix::net::{AddressFamily, SocketType};
 use rustix::thread::UnshareFlags;
 
 use super::{AUDIT_SOCKET, Launch, RUN_FOLDER, Root, STOP_NOW, helper, mounts};
-use crate::diagnose::{During, Step};
+use crate::diagnose::{During, SetupStep};
 use crate::init::{close_inherited_descriptors, wait_for};
 use crate::limits::cgroup::OwnSteps;
 use crate::limits::limit_processes;
-use crate::{FAILED, IdMap, channel};
+use crate::{FAILED, IdMap, channel, unshare};
 
 pub(crate) fn main() -> ! {
     let passed: Vec<i32> = std::env::args().skip(1).filter_map(|text| text.parse().ok()).collect();
@@ -64,18 +65,18 @@ fn prepare(launch: &Launch, limits: &OwnSteps) -> Result<(Vec<OwnedFd>, Vec<TcpL
     let published = launch.published.iter().map(on_host).collect::<Result<_>>()?;
     if launch.owner.is_none() {
         let map = IdMap::single();
-        unshare(UnshareFlags::NEWUSER).during(Step::UserNamespace)?;
-        map.apply(std::process::id()).during(Step::IdMap)?;
+        unshare(UnshareFlags::NEWUSER).during(SetupStep::UserNamespace)?;
+        map.apply(std::process::id()).during(SetupStep::IdMap)?;
     }
     // Before the user namespace, it would count all of the user's processes.
     most_processes.map_or(Ok(()), limit_processes).could_not("limit the guest's processes")?;
     unshare(UnshareFlags::NEWNS | UnshareFlags::NEWNET | UnshareFlags::NEWCGROUP)
-        .during(Step::Namespaces)?;
+        .during(SetupStep::Namespaces)?;
     mounts::mount_guest(launch)?;
-    unshare(UnshareFlags::NEWPID).during(Step::Namespaces)?;
+    unshare(UnshareFlags::NEWPID).during(SetupStep::Namespaces)?;
     // SAFETY: this process has one thread, so the child may run any code.
     match unsafe { libc::fork() } {
-        -1 => return Err(io::Error::last_os_error()).during(Step::Namespaces),
+        -1 => return Err(io::Error::last_os_error()).during(SetupStep::Namespaces),
         0 => {}
         child => {
             ignore_terminal_signals();
@@ -97,11 +98,6 @@ fn prepare(launch: &Launch, limits: &OwnSteps) -> Result<(Vec<OwnedFd>, Vec<TcpL
     Ok((sockets, published))
 }
 
-fn unshare(flags: UnshareFlags) -> rustix::io::Result<()> {
-    // SAFETY: only `UnshareFlags::FILES` can invalidate descriptors.
-    unsafe { rustix::thread::unshare_unsafe(flags) }
-}
-
 fn ignore_terminal_signals() {
     for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT] {
         // SAFETY: ignoring a signal installs no handler.
@@ -110,11 +106,7 @@ fn ignore_terminal_signals() {
 }
 
 pub fn raise_loopback() -> io::Result<()> {
-    let socket = rustix::net::socket(
-        rustix::net::AddressFamily::INET,
-        rustix::net::SocketType::DGRAM,
-        None,
-    )?;
+    let socket = rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None)?;
     // SAFETY: the structure holds only integers and a pointer that this request does not use.
     let mut request: libc::ifreq = unsafe { std::mem::zeroed() };
     request.ifr_name[..2].copy_from_slice(&[b'l' as _, b'o' as _]);
@@ -204,15 +196,12 @@ pub(crate) fn join() -> ! {
                 ["self", pid].map(|who| fs::read_link(format!("/proc/{who}/ns/{name}")).ok());
             own == theirs
         };
-        let names = ["user", "net", "cgroup", "pid_for_children", "mnt"]
-            .into_iter()
-            .filter(|name| !is_shared(name));
-        let namespaces = names
-            .map(|name| File::open(format!("/proc/{pid}/ns/{name}")))
-            .collect::<io::Result<Vec<_>>>()?;
-        namespaces
-            .iter()
-            .try_for_each(|each| rustix::thread::move_into_link_name_space(each.as_fd(), None))?;
+        let names = ["user", "net", "cgroup", "pid_for_children", "mnt"].into_iter();
+        let open = |name| File::open(format!("/proc/{pid}/ns/{name}"));
+        let namespaces = names.filter(|name| !is_shared(name)).map(open);
+        for namespace in namespaces.collect::<io::Result<Vec<_>>>()? {
+            rustix::thread::move_into_link_name_space(namespace.as_fd(), None)?;
+        }
         most_processes.map_or(Ok(()), limit_processes)?;
         std::env::set_current_dir(RUN_FOLDER)
     };

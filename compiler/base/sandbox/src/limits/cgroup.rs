@@ -36,17 +36,17 @@ impl Controller {
 }
 
 /// The settings of one controller, for each version of cgroups.
-struct Limit {
+struct ControllerLimit {
     controller: Controller,
     is_declared: bool,
     version_1: Vec<(&'static str, String)>,
     version_2: Vec<(&'static str, String)>,
 }
 
-fn settings(limits: &Limits) -> Vec<Limit> {
+fn settings(limits: &Limits) -> Vec<ControllerLimit> {
     let memory = limits.memory().map(Bound::amount).map(|bytes| {
         let swap = swap_allowance(limits);
-        Limit {
+        ControllerLimit {
             controller: Controller::Memory,
             is_declared: limits.memory.is_some(),
             version_1: vec![
@@ -59,15 +59,16 @@ fn settings(limits: &Limits) -> Vec<Limit> {
             ],
         }
     });
-    let cpus =
-        limits.cpus.map(|count| (count * CPU_PERIOD).max(1000.0) as u64).map(|quota| Limit {
+    let cpus = limits.cpus.map(|count| (count * CPU_PERIOD).max(1000.0) as u64).map(|quota| {
+        ControllerLimit {
             controller: Controller::Cpu,
             is_declared: true,
             version_1: vec![("cpu.cfs_quota_us", quota.to_string())],
             version_2: vec![("cpu.max", format!("{quota} {CPU_PERIOD}"))],
-        });
+        }
+    });
     let most = vec![("pids.max", limits.process_ceiling().to_string())];
-    let processes = Limit {
+    let processes = ControllerLimit {
         controller: Controller::Pids,
         is_declared: limits.processes.is_some(),
         version_1: most.clone(),
@@ -81,7 +82,7 @@ pub fn swap_allowance(limits: &Limits) -> u64 {
     Memory::now().filter(|_| limits.memory.is_none()).map_or(0, |machine| machine.swap / 2)
 }
 
-/// What cgroups hold for one guest, and why they do not hold the rest.
+/// Which of a guest's limits cgroups enforce, and why they do not enforce the rest.
 #[derive(Default)]
 pub struct Held {
     outcomes: Vec<(Controller, Result<PathBuf, String>)>,
@@ -135,11 +136,11 @@ pub fn apply(
     _ = fs::write(format!("/proc/{pid}/oom_score_adj"), OOM_SCORE.to_string());
     let (own, mut all) = (own_table(), settings(limits));
     all.retain(|limit| controllers.contains(&limit.controller));
-    let (mut groups, mut held) = (BTreeMap::<_, Vec<&Limit>>::new(), Held::default());
+    let (mut groups, mut held) = (BTreeMap::<_, Vec<&ControllerLimit>>::new(), Held::default());
     let unified = unified_parent(&own, &all);
     for limit in &all {
         let parent = version_1_folder(&own, limit.controller.name()).map(|it| (it, true));
-        let is_offered = |parent: &&PathBuf| hands_down(parent, limit.controller);
+        let is_offered = |parent: &&PathBuf| delegates(parent, limit.controller);
         match parent.or(unified.as_ref().filter(is_offered).map(|it| (it.clone(), false))) {
             Some(parent) => groups.entry(parent).or_default().push(limit),
             None => held.outcomes.push((limit.controller, Err("none is delegated".into()))),
@@ -216,7 +217,7 @@ pub fn is_offered(controller: Controller) -> bool {
     let own = own_table();
     match version_1_folder(&own, controller.name()) {
         Some(folder) => is_ours(&folder),
-        None => version_2_folders(&own).any(|it| hands_down(&it, controller) && is_ours(&it)),
+        None => version_2_folders(&own).any(|it| delegates(&it, controller) && is_ours(&it)),
     }
 }
 
@@ -260,7 +261,7 @@ fn version_2_folders(table: &str) -> impl Iterator<Item = PathBuf> {
 
 /// A process has only one cgroup of version 2, and it cannot be below one that has processes. So
 /// the guest leaves envc's, which a default alone must not make it do if that has limits.
-fn unified_parent(table: &str, limits: &[Limit]) -> Option<PathBuf> {
+fn unified_parent(table: &str, limits: &[ControllerLimit]) -> Option<PathBuf> {
     let has_declared = limits.iter().any(|limit| limit.is_declared);
     let is_limited = |folder: &Path| {
         ["cpu.max", "memory.max", "memory.high"].iter().any(|it| number(&folder.join(it)).is_some())
@@ -274,14 +275,14 @@ fn unified_parent(table: &str, limits: &[Limit]) -> Option<PathBuf> {
         }
     }
     let worth = |folder: &PathBuf| -> usize {
-        let offered = limits.iter().filter(|limit| hands_down(folder, limit.controller));
+        let offered = limits.iter().filter(|limit| delegates(folder, limit.controller));
         offered.map(|limit| if limit.is_declared { limits.len() } else { 1 }).sum()
     };
     // Of equals, the nearest.
     candidates.into_iter().rev().max_by_key(worth)
 }
 
-fn hands_down(folder: &Path, controller: Controller) -> bool {
+fn delegates(folder: &Path, controller: Controller) -> bool {
     fs::read_to_string(folder.join("cgroup.subtree_control"))
         .is_ok_and(|names| names.split_whitespace().any(|name| name == controller.name()))
 }
@@ -290,7 +291,8 @@ fn is_ours(folder: &Path) -> bool {
     File::options().write(true).open(folder.join("cgroup.procs")).is_ok()
 }
 
-/// The kernel's counts of processes that it ended for want of memory, and of forks that it refused.
+/// The kernel's counts of processes that it killed for lack of memory, and of forks that it
+/// refused.
 #[derive(Default)]
 pub struct Refusals(Vec<Counter>);
 
@@ -315,13 +317,8 @@ impl Refusals {
             let counter = Counter { resource, name, file, at_first: None };
             Some(Counter { at_first: counter.read(), ..counter })
         };
-        Self(
-            folders
-                .into_iter()
-                .flat_map(|it| tables.map(|table| open(it, table)))
-                .flatten()
-                .collect(),
-        )
+        let counters = folders.into_iter().flat_map(|it| tables.map(|table| open(it, table)));
+        Self(counters.flatten().collect())
     }
 
     pub fn first(&self) -> Option<Resource> {

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use rustix::fs::{AtFlags, CWD, Dir, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
-use super::processes::Nameless;
+use super::processes::UnlinkedFiles;
 use super::{Bound, Subject};
 
 const MOST_RESERVED: Room = Room { bytes: 4 << 30, files: 100_000 };
@@ -142,7 +142,7 @@ impl DiskGauge {
     fn measure(&mut self, subject: &Subject) -> u64 {
         let (began, rooms) = (Instant::now(), self.disks.rooms(subject));
         let (named, nameless) =
-            (Tally::of(&subject.folders), Nameless::of(&subject.processes.list()));
+            (Tally::of(&subject.folders), UnlinkedFiles::of(&subject.processes.list()));
         let layer = subject.layer_size.as_ref().map_or(Some(0), |size| size());
         let total = named.bytes + nameless.on_disk.values().sum::<u64>() + layer.unwrap_or(0);
         let mut added = total.saturating_sub(self.baseline);

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::machine::Memory;
-use super::processes::{Nameless, shared_memory, table};
+use super::processes::{UnlinkedFiles, shared_memory, table};
 use super::{Bound, Processes, field};
 
 /// About what the kernel needs for one file in memory.
@@ -75,7 +75,7 @@ fn in_files(processes: &[PathBuf], folder: Option<&Path>) -> u64 {
     };
     let shared = shared_memory(processes).map(|(path, _)| path);
     let named = shared.as_deref().into_iter().chain(folder).filter_map(used);
-    named.chain(Nameless::of(processes).in_memory.into_values()).sum()
+    named.chain(UnlinkedFiles::of(processes).in_memory.into_values()).sum()
 }
 
 #[cfg(test)]

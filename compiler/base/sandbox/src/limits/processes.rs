@@ -19,7 +19,7 @@ pub enum Processes {
 
 /// Files that have no name any more, by device and inode, with the bytes that they take.
 #[derive(Default)]
-pub(super) struct Nameless {
+pub(super) struct UnlinkedFiles {
     pub(super) in_memory: BTreeMap<(u64, u64), u64>,
     pub(super) on_disk: BTreeMap<(u64, u64), u64>,
     /// There may be others, which cannot be measured.
@@ -29,21 +29,20 @@ pub(super) struct Nameless {
 impl Processes {
     /// The folder of each.
     pub(super) fn list(&self) -> Vec<PathBuf> {
-        let folders = match self {
+        self.folders().into_iter().map(living_thread).collect()
+    }
+
+    fn folders(&self) -> Vec<PathBuf> {
+        match self {
             Self::ListedIn(folder) => numbered(folder),
             Self::Marked(mark) => below(mark),
-        };
-        folders.into_iter().map(living_thread).collect()
+        }
     }
 
     pub(super) fn threads(&self) -> u64 {
         let count = |folder: PathBuf| Some(fs::metadata(folder.join("task")).ok()?.nlink());
-        let folders = match self {
-            Self::ListedIn(folder) => numbered(folder),
-            Self::Marked(mark) => below(mark),
-        };
         // A folder has two links, and one more for each folder in it.
-        folders.into_iter().filter_map(count).map(|links| links.saturating_sub(2).max(1)).sum()
+        self.folders().into_iter().filter_map(count).map(|n| n.saturating_sub(2).max(1)).sum()
     }
 }
 
@@ -96,10 +95,7 @@ pub(super) fn shared_memory(processes: &[PathBuf]) -> Option<(PathBuf, u64)> {
     let device = |path: &Path| fs::metadata(path).ok().map(|found| found.dev());
     let hosts = device(Path::new("/dev/shm"));
     let paths = processes.iter().map(|process| process.join("root/dev/shm"));
-    paths
-        .filter_map(|path| Some((device(&path)?, path)))
-        .find(|it| Some(it.0) != hosts)
-        .map(|it| (it.1, it.0))
+    paths.filter_map(|path| device(&path).map(|on| (path, on))).find(|it| Some(it.1) != hosts)
 }
 
 /// The device of all that `memfd_create`, `shmget` and shared mappings make.
@@ -108,7 +104,7 @@ static MEMORY_DEVICE: LazyLock<Option<u64>> = LazyLock::new(|| {
     Some(fs::File::from(file).metadata().ok()?.dev())
 });
 
-impl Nameless {
+impl UnlinkedFiles {
     pub(super) fn of(processes: &[PathBuf]) -> Self {
         let mut all = Self { has_unseen: processes.is_empty(), ..Self::default() };
         let (shared, mut open) = (shared_memory(processes).map(|it| it.1), BTreeSet::new());

@@ -1,7 +1,7 @@
-//! Looks at a running guest from the host, and says when it has reached a limit.
+//! Polls a running guest from the host, and reports when it has reached a limit.
 //!
-//! Under the defaults a look reads a few of the machine's totals. The guest itself is measured only
-//! when those leave room for it to be over a limit.
+//! Under the default limits, each poll reads a few of the machine's totals. The guest itself is
+//! measured only when those totals show that it could be over a limit.
 
 use std::io;
 use std::path::PathBuf;
@@ -21,7 +21,7 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 pub struct Subject {
     pub limits: Limits,
     pub held: Held,
-    /// For a VM, which holds this limit and that on memory by itself.
+    /// The process limit of a VM, which enforces this and its memory limit itself.
     pub vm_processes: Option<u64>,
     pub processes: Processes,
     /// The files and folders of the host that it can write.
@@ -40,7 +40,7 @@ impl Subject {
     }
 }
 
-/// Make it before the guest starts, since it notes how things stand.
+/// Make it before the guest starts, since it records the starting values.
 pub struct Watch {
     subject: Subject,
     refusals: Refusals,
@@ -95,7 +95,7 @@ impl Watch {
     }
 
     /// The first limit that the guest reached. One that it passed just before it ended counts too,
-    /// but for a reserve if it `has_succeeded` all the same.
+    /// except for a reserve if the guest `has_succeeded`.
     pub fn finish(&self, has_succeeded: bool) -> Option<Reached> {
         self.has_ended.store(true, Ordering::SeqCst);
         for thread in locked(&self.threads).drain(..) {

@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use rustix::fs::{FileType, Mode, OFlags, Stat};
 use rustix::io::{Errno, Result};
 
-use crate::emulate::guest::{HANDLE, Request};
+use crate::emulate::notification::{HANDLE, PendingCall};
 
 const LONGEST_PATH: usize = libc::PATH_MAX as usize;
 const MOST_SYMLINKS: usize = 40;
@@ -27,7 +27,7 @@ impl Identity {
 }
 
 pub(super) struct Lookup<'a> {
-    pub request: &'a Request<'a>,
+    pub call: &'a PendingCall<'a>,
     /// The caller's.
     pub root: Result<(OwnedFd, Identity)>,
     /// The descriptor that a relative path starts from.
@@ -39,22 +39,22 @@ pub(super) struct Lookup<'a> {
 }
 
 /// Where a walk has got to.
-struct Place {
+struct Position {
     handle: OwnedFd,
     /// The folder and the name that led here, unless a link of `/proc` did.
     entry: Option<(OwnedFd, Vec<u8>)>,
 }
 
 impl Lookup<'_> {
-    pub(super) fn root(request: &Request) -> Result<(OwnedFd, Identity)> {
-        with_identity(request.open_in_proc("root", HANDLE)?)
+    pub(super) fn root(call: &PendingCall) -> Result<(OwnedFd, Identity)> {
+        with_identity(call.open_in_proc("root", HANDLE)?)
     }
 
     /// The name of the regular file that the call leads to, if there is one. The error is what
     /// the log says in its place.
     pub(super) fn file(self) -> std::result::Result<Option<PathBuf>, PathBuf> {
-        let request = self.request;
-        let written = request.text(self.path, LONGEST_PATH).map_err(|_| unseen(request, None))?;
+        let call = self.call;
+        let written = call.text(self.path, LONGEST_PATH).map_err(|_| unseen(call, None))?;
         if written.len() >= LONGEST_PATH {
             return Ok(None);
         }
@@ -64,24 +64,21 @@ impl Lookup<'_> {
             Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP | Errno::BADF | Errno::NAMETOOLONG) => {
                 return Ok(None);
             }
-            Err(_) => return Err(unseen(request, Some(&written))),
+            Err(_) => return Err(unseen(call, Some(&written))),
         };
         let named = rustix::fs::fstat(&place.handle)
-            .and_then(|stat| kind(&stat).is_file().then(|| place.name(request)).transpose());
-        named.map_err(|_| unseen(request, Some(&written)))
+            .and_then(|stat| kind(&stat).is_file().then(|| place.name(call)).transpose());
+        named.map_err(|_| unseen(call, Some(&written)))
     }
 
-    fn walk(self, written: &[u8]) -> Result<Place> {
-        let Self { request, base, .. } = self;
-        let (root, top) = if self.is_rooted_at_base {
-            with_identity(request.descriptor(base)?)
-        } else {
-            self.root
-        }?;
-        let at = |handle| Place { handle, entry: None };
+    fn walk(self, written: &[u8]) -> Result<Position> {
+        let Self { call, base, .. } = self;
+        let (root, top) =
+            if self.is_rooted_at_base { with_identity(call.descriptor(base)?) } else { self.root }?;
+        let at = |handle| Position { handle, entry: None };
         let at_root = || rustix::io::fcntl_dupfd_cloexec(&root, 0).map(at);
         let mut place =
-            if written.starts_with(b"/") { at_root()? } else { at(request.descriptor(base)?) };
+            if written.starts_with(b"/") { at_root()? } else { at(call.descriptor(base)?) };
         // The next step is the last.
         let (mut steps, mut links) = (Vec::from_iter(reversed_steps(written)), 0);
         while let Some(name) = steps.pop() {
@@ -91,7 +88,7 @@ impl Lookup<'_> {
             let open = |flags| rustix::fs::openat(&place.handle, &name[..], flags, Mode::empty());
             let next = open(HANDLE | OFlags::NOFOLLOW)?;
             if !kind(&rustix::fs::fstat(&next)?).is_symlink() {
-                place = Place { handle: next, entry: Some((place.handle, name)) };
+                place = Position { handle: next, entry: Some((place.handle, name)) };
                 continue;
             }
             links += 1;
@@ -101,9 +98,10 @@ impl Lookup<'_> {
             let is_proc = rustix::fs::fstatfs(&next)?.f_type == rustix::fs::PROC_SUPER_MAGIC;
             if is_proc && (name == b"self" || name == b"thread-self") {
                 match own_descriptor(&mut steps) {
-                    Some(number) => place = at(request.descriptor(number)?),
-                    None => steps
-                        .extend(reversed_steps(own_folder(request, name == b"self")?.as_bytes())),
+                    Some(number) => place = at(call.descriptor(number)?),
+                    None => {
+                        steps.extend(reversed_steps(own_folder(call, name == b"self")?.as_bytes()))
+                    }
                 }
             } else if is_proc && Identity::of(&place.handle)?.1 != PROC_TOP {
                 // Such a link leads straight to a file, whatever its text says.
@@ -120,15 +118,15 @@ impl Lookup<'_> {
     }
 }
 
-impl Place {
+impl Position {
     /// The middle of a name that is too long for the kernel to give is left out.
-    fn name(self, request: &Request) -> Result<PathBuf> {
-        let (mut folder, last) = match (request.name_of(&self.handle), self.entry) {
+    fn name(self, call: &PendingCall) -> Result<PathBuf> {
+        let (mut folder, last) = match (call.name_of(&self.handle), self.entry) {
             (Err(Errno::NAMETOOLONG), Some(entry)) => entry,
             (name, _) => return name,
         };
         loop {
-            match request.name_of(&folder) {
+            match call.name_of(&folder) {
                 Err(Errno::NAMETOOLONG) => {
                     folder = rustix::fs::openat(&folder, "..", HANDLE, Mode::empty())?
                 }
@@ -139,9 +137,9 @@ impl Place {
 }
 
 /// What the log has for a file that the watcher could not find. No real name starts so.
-pub(super) fn unseen(request: &Request, written: Option<&[u8]>) -> PathBuf {
+pub(super) fn unseen(call: &PendingCall, written: Option<&[u8]>) -> PathBuf {
     let path = written.map_or("a path".into(), String::from_utf8_lossy);
-    let caller = request.status("Name").unwrap_or_else(|_| "a process".into());
+    let caller = call.status("Name").unwrap_or_else(|_| "a process".into());
     format!("(unseen: {path}, by {caller})").into()
 }
 
@@ -157,7 +155,8 @@ fn reversed_steps(path: &[u8]) -> impl Iterator<Item = Vec<u8>> {
     path.rsplit(|byte| *byte == b'/').filter(|name| !matches!(*name, b"" | b".")).map(Vec::from)
 }
 
-/// Takes `fd/NUMBER` off the steps. A process that is not dumpable shows that folder only to itself.
+/// Takes `fd/NUMBER` off the steps. A process that is not dumpable shows that folder only to
+/// itself.
 fn own_descriptor(steps: &mut Vec<Vec<u8>>) -> Option<i32> {
     let [.., number, folder] = &steps[..] else { return None };
     let number = str::from_utf8(number).ok()?.parse().ok().filter(|_| folder == b"fd")?;
@@ -166,9 +165,9 @@ fn own_descriptor(steps: &mut Vec<Vec<u8>>) -> Option<i32> {
 }
 
 /// What `self` or `thread-self` is for the caller, in the `/proc` of its own namespace.
-fn own_folder(request: &Request, is_process: bool) -> Result<String> {
+fn own_folder(call: &PendingCall, is_process: bool) -> Result<String> {
     let innermost = |field| {
-        let ids = request.status(field)?;
+        let ids = call.status(field)?;
         ids.rsplit('\t').next().map(str::to_owned).ok_or(Errno::NODATA)
     };
     let process = innermost("NStgid")?;

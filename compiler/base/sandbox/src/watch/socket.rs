@@ -9,23 +9,22 @@ use std::os::unix::net::UnixStream;
 use rustix::fs::{Mode, OFlags};
 use rustix::io::{Errno, Result};
 use rustix::process::{Pid, WaitOptions};
-use rustix::thread::{CapabilitySet, CapabilitySets};
+use rustix::thread::CapabilitySet;
 
 use super::locate::Identity;
 use crate::channel;
-use crate::emulate::guest::{Answer, Request, as_errno};
+use crate::emulate::notification::{Answer, PendingCall, as_errno};
 use crate::filter::SOCKET_FAMILIES;
 
 const READ: OFlags = OFlags::RDONLY.union(OFlags::CLOEXEC);
 
-pub(super) fn make(request: &Request) -> Result<Answer> {
-    let argument =
-        |index: u64| request.number(request.argument(1) + 4 * index, 4).map(|it| it as i32);
+pub(super) fn make(call: &PendingCall) -> Result<Answer> {
+    let argument = |index: u64| call.number(call.argument(1) + 4 * index, 4).map(|it| it as i32);
     let arguments @ [family, kind, _] = [argument(0)?, argument(1)?, argument(2)?];
     if !SOCKET_FAMILIES.contains(&family.cast_unsigned()) {
         return Err(Errno::PERM);
     }
-    let namespaces = namespaces_to_enter(request)?;
+    let namespaces = namespaces_to_enter(call)?;
     let (ours, theirs) = UnixStream::pair().map_err(|_| Errno::NFILE)?;
     // SAFETY: the child makes only system calls, allocates nothing, and ends without unwinding.
     let child = match unsafe { libc::fork() } {
@@ -49,24 +48,22 @@ pub(super) fn make(request: &Request) -> Result<Answer> {
     _ = rustix::process::waitpid(child, WaitOptions::empty());
     let (errno, sockets) = answer.map_err(|_| Errno::NOBUFS)?;
     match (sockets.first(), errno.first()) {
-        (Some(socket), _) => {
-            request.give(socket, kind & libc::SOCK_CLOEXEC != 0).map(Answer::Value)
-        }
+        (Some(socket), _) => call.give(socket, kind & libc::SOCK_CLOEXEC != 0).map(Answer::Value),
         (None, Some(errno @ 1..)) => Err(Errno::from_raw_os_error((*errno).into())),
         (None, _) => Err(Errno::NOBUFS),
     }
 }
 
 /// The caller's network, after the user namespace that owns it, as far as they are not ours.
-fn namespaces_to_enter(request: &Request) -> Result<Vec<OwnedFd>> {
+fn namespaces_to_enter(call: &PendingCall) -> Result<Vec<OwnedFd>> {
     let is_ours = |namespace: &OwnedFd, own: &str| {
         Ok(Identity::of(namespace)? == Identity::of(rustix::fs::open(own, READ, Mode::empty())?)?)
     };
-    let network = request.open_in_proc("ns/net", READ)?;
+    let network = call.open_in_proc("ns/net", READ)?;
     if is_ours(&network, "/proc/self/ns/net")? {
         return Ok(Vec::new());
     }
-    // SAFETY: this request takes no argument.
+    // SAFETY: this ioctl takes no argument.
     let users = owned(unsafe { libc::ioctl(network.as_raw_fd(), libc::NS_GET_USERNS) })?;
     Ok(if is_ours(&users, "/proc/self/ns/user")? { vec![network] } else { vec![users, network] })
 }
@@ -76,9 +73,7 @@ fn make_inside(namespaces: &[OwnedFd], [family, kind, protocol]: [i32; 3]) -> Re
         rustix::thread::move_into_link_name_space(namespace.as_fd(), None)?;
     }
     // The guest has no capability, so it gets no raw socket.
-    let none = CapabilitySet::empty();
-    let sets = CapabilitySets { effective: none, permitted: none, inheritable: none };
-    rustix::thread::set_capabilities(None, sets)?;
+    crate::rights::set_capabilities(CapabilitySet::empty()).map_err(as_errno)?;
     // SAFETY: it takes only numbers.
     owned(unsafe { libc::socket(family, kind, protocol) })
 }

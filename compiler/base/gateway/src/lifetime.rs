@@ -8,14 +8,14 @@ use crate::machine::Machine;
 const CLOCK_CHECK: Duration = Duration::from_secs(1);
 
 #[derive(Clone, PartialEq)]
-pub(crate) struct Term {
+pub(crate) struct Lifetime {
     pub credential: String,
     pub ttl: Duration,
     /// The first clock stops while the host sleeps, and the second can be set back.
     since: (Instant, SystemTime),
 }
 
-impl Term {
+impl Lifetime {
     pub(crate) fn start(credential: &str, ttl: Duration, machine: &Machine) -> Self {
         Self { credential: credential.into(), ttl, since: (Instant::now(), (machine.clock)()) }
     }
@@ -27,11 +27,11 @@ impl Term {
 }
 
 /// Waits for the first of them to end. With none, it waits for ever.
-pub(crate) async fn first_to_end<'a>(terms: &'a [Term], machine: &Machine) -> &'a Term {
+pub(crate) async fn first_to_end<'a>(lifetimes: &'a [Lifetime], machine: &Machine) -> &'a Lifetime {
     loop {
-        let all = terms.iter().map(|term| (term.left(machine), term));
+        let all = lifetimes.iter().map(|lifetime| (lifetime.left(machine), lifetime));
         match all.min_by_key(|(left, _)| *left) {
-            Some((Duration::ZERO, term)) => return term,
+            Some((Duration::ZERO, lifetime)) => return lifetime,
             Some((left, _)) => tokio::time::sleep(left.min(CLOCK_CHECK)).await,
             None => std::future::pending().await,
         }

@@ -1,4 +1,5 @@
-//! Keeps secrets out of the answers of a server that gets one. What cannot be searched fails.
+//! Masks secrets in the responses of a server that receives one, or refuses those that cannot be
+//! searched.
 
 use std::io;
 use std::ops::Range;
@@ -16,26 +17,27 @@ use hyper::{HeaderMap, StatusCode};
 use crate::coding::Decoder;
 use crate::event::Refusal;
 use crate::message::{Body, Response};
-use crate::range::{Part, Wanted};
-use crate::withheld::Stream;
+use crate::range::{ByteRange, Part};
+use crate::withheld::MaskingStream;
 use crate::{Masker, headers};
 
 /// Some servers call the compression of such a file a coding, though the client wants the file.
 const COMPRESSED_FILES: [&str; 3] = [".gz", ".tgz", ".zst"];
 
-pub(crate) struct Screen {
+pub(crate) struct ResponseFilter {
     masker: Masker,
     /// The guest's range, and the margin around it.
-    range: Option<(Wanted, u64)>,
+    range: Option<(ByteRange, u64)>,
     wants_stored_file: bool,
 }
 
-impl Screen {
-    /// Has a request ask only for what can be searched. `download` is its path at a package source.
+impl ResponseFilter {
+    /// Changes a request to ask only for what can be searched. `download` is its path at a package
+    /// source.
     pub(crate) fn new(fields: &mut HeaderMap, download: Option<&str>, masker: &Masker) -> Self {
         fields.remove(SEC_WEBSOCKET_EXTENSIONS);
         let (asked, margin) = (headers::words(fields, &RANGE).join(","), masker.withheld.longest());
-        let range = Wanted::parse(&asked);
+        let range = ByteRange::parse(&asked);
         // Without the header the server sends it all. Other units are pages of an API.
         if asked.starts_with("bytes") {
             fields.remove(RANGE);
@@ -113,13 +115,13 @@ impl Screen {
 }
 
 fn unsearchable(why: &str) -> Refusal {
-    Refusal::new(format!("the answer {why}, so it could not be searched for secrets"))
+    Refusal::new(format!("the response {why}, so it could not be searched for secrets"))
 }
 
 struct Masked {
     body: Incoming,
     decoder: Decoder,
-    stream: Stream,
+    stream: MaskingStream,
     /// Counted from the next byte that `stream` gives.
     wanted: Range<u64>,
     has_ended: bool,

@@ -12,7 +12,7 @@ use rustix::fs::{Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags};
 
-use super::calls::{Follow, Place};
+use super::calls::{FileArguments, Follow};
 use crate::filter::Abi;
 
 const PAGE: u64 = 4096;
@@ -24,7 +24,7 @@ pub(crate) struct Listener {
     processes: File,
 }
 
-pub(crate) struct Request<'a> {
+pub(crate) struct PendingCall<'a> {
     listener: &'a Listener,
     notification: libc::seccomp_notif,
 }
@@ -43,7 +43,7 @@ impl Listener {
     pub(crate) fn new(descriptor: OwnedFd) -> io::Result<Self> {
         // From Linux 6.6 the two sides can hand each other the core, which halves the cost.
         const SYNC_WAKE_UP: u64 = 1;
-        // SAFETY: this request takes its flags by value.
+        // SAFETY: this ioctl takes its flags by value.
         unsafe {
             libc::ioctl(descriptor.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS, SYNC_WAKE_UP)
         };
@@ -51,7 +51,7 @@ impl Listener {
     }
 
     /// `None` once no process uses the filter.
-    pub(crate) fn next(&self) -> io::Result<Option<Request<'_>>> {
+    pub(crate) fn next(&self) -> io::Result<Option<PendingCall<'_>>> {
         loop {
             let mut ready = [PollFd::new(&self.descriptor, PollFlags::IN)];
             rustix::io::retry_on_intr(|| rustix::event::poll(&mut ready, None))?;
@@ -61,7 +61,7 @@ impl Listener {
             // SAFETY: the structure holds only integers, and the kernel wants it zeroed.
             let mut notification: libc::seccomp_notif = unsafe { std::mem::zeroed() };
             match self.control(libc::SECCOMP_IOCTL_NOTIF_RECV, &mut notification) {
-                Ok(_) => return Ok(Some(Request { listener: self, notification })),
+                Ok(_) => return Ok(Some(PendingCall { listener: self, notification })),
                 // The caller was interrupted or killed meanwhile.
                 Err(error) if matches!(error.raw_os_error(), Some(libc::ENOENT | libc::EINTR)) => {}
                 Err(error) => return Err(error),
@@ -69,10 +69,10 @@ impl Listener {
         }
     }
 
-    fn control<T>(&self, request: libc::Ioctl, argument: &mut T) -> io::Result<i32> {
-        // SAFETY: each caller in this module pairs the request with the type that it takes.
+    fn control<T>(&self, ioctl: libc::Ioctl, argument: &mut T) -> io::Result<i32> {
+        // SAFETY: each caller in this module pairs the ioctl with the type that it takes.
         match unsafe {
-            libc::ioctl(self.descriptor.as_raw_fd(), request, std::ptr::from_mut(argument))
+            libc::ioctl(self.descriptor.as_raw_fd(), ioctl, std::ptr::from_mut(argument))
         } {
             -1 => Err(io::Error::last_os_error()),
             result => Ok(result),
@@ -80,13 +80,13 @@ impl Listener {
     }
 }
 
-impl Request<'_> {
-    pub(crate) fn call(&self) -> libc::c_long {
+impl PendingCall<'_> {
+    pub(crate) fn call_number(&self) -> libc::c_long {
         self.notification.data.nr.into()
     }
 
     pub(crate) fn abi(&self) -> Abi {
-        if self.notification.data.arch == Abi::Native.id() { Abi::Native } else { Abi::Narrow }
+        if self.notification.data.arch == Abi::Native.id() { Abi::Native } else { Abi::Compat32 }
     }
 
     pub(crate) fn name(&self) -> Option<&'static str> {
@@ -115,16 +115,16 @@ impl Request<'_> {
         let _ = self.listener.control(libc::SECCOMP_IOCTL_NOTIF_SEND, &mut response);
     }
 
-    /// Returns the number that the caller has it under.
+    /// Adds `file` to the caller's descriptors, and returns its number there.
     pub(crate) fn give(&self, file: &OwnedFd, closes_on_exec: bool) -> Result<i32, Errno> {
-        let mut gift = libc::seccomp_notif_addfd {
+        let mut added = libc::seccomp_notif_addfd {
             id: self.notification.id,
             flags: 0,
             srcfd: file.as_raw_fd().cast_unsigned(),
             newfd: 0,
             newfd_flags: if closes_on_exec { libc::O_CLOEXEC as u32 } else { 0 },
         };
-        self.listener.control(libc::SECCOMP_IOCTL_NOTIF_ADDFD, &mut gift).map_err(as_errno)
+        self.listener.control(libc::SECCOMP_IOCTL_NOTIF_ADDFD, &mut added).map_err(as_errno)
     }
 
     /// An integer of `size` bytes in the caller's memory.
@@ -157,7 +157,7 @@ impl Request<'_> {
     }
 
     /// The path argument, or nothing if the call has none.
-    pub(super) fn path(&self, place: Place) -> Result<Vec<u8>, Errno> {
+    pub(super) fn path(&self, place: FileArguments) -> Result<Vec<u8>, Errno> {
         match place.path.map(|position| self.argument(position)) {
             None | Some(0) => Ok(Vec::new()),
             Some(address) => self.text(address, libc::PATH_MAX as usize),
@@ -183,7 +183,7 @@ impl Request<'_> {
     }
 
     /// A handle on the file that the call names.
-    pub(super) fn open(&self, place: Place) -> Result<OwnedFd, Errno> {
+    pub(super) fn open(&self, place: FileArguments) -> Result<OwnedFd, Errno> {
         let (follows, may_be_empty) = match place.follow {
             Follow::Always => (true, place.path.is_none()),
             Follow::Never => (false, false),
@@ -200,7 +200,7 @@ impl Request<'_> {
 
     pub(super) fn open_path(
         &self,
-        place: Place,
+        place: FileArguments,
         path: &[u8],
         follows: bool,
     ) -> Result<OwnedFd, Errno> {
@@ -223,10 +223,8 @@ impl Request<'_> {
         }
     }
 
-    fn base(&self, place: Place) -> Result<OwnedFd, Errno> {
-        self.descriptor(
-            place.base.map_or(libc::AT_FDCWD, |position| self.argument(position) as i32),
-        )
+    fn base(&self, place: FileArguments) -> Result<OwnedFd, Errno> {
+        self.descriptor(place.base.map_or(libc::AT_FDCWD, |at| self.argument(at) as i32))
     }
 
     /// A handle on what the caller has open, or with `AT_FDCWD` on its working folder.
@@ -235,7 +233,7 @@ impl Request<'_> {
             return self.open_in_proc("cwd", HANDLE);
         }
         match self.open_in_proc(&format!("fd/{number}"), HANDLE) {
-            // That folder is the host's root's, if the caller is not dumpable.
+            // That folder belongs to the host's root if the caller is not dumpable.
             Err(Errno::ACCESS) => {
                 let thread = Pid::from_raw(self.thread().cast_signed()).ok_or(Errno::SRCH)?;
                 let open = |flags| {
