@@ -11,7 +11,7 @@ use crate::disk::Disk;
 use crate::entry::{Entry, Kind, inside_root};
 use crate::{Account, Blueprint, User};
 
-/// Adds the user unless a package has, and gives them a working folder.
+/// Adds the user unless the image has them already, and creates their working folder.
 pub(crate) fn create(disk: &Disk, blueprint: &Blueprint) -> Result<Account> {
     let account = match existing(disk, &blueprint.user)? {
         Some(account) => account,
@@ -26,7 +26,7 @@ pub(crate) fn create(disk: &Disk, blueprint: &Blueprint) -> Result<Account> {
             return Err(io::ErrorKind::NotADirectory.into());
         }
         let owner = Owner { uid: account.uid, gid: account.gid };
-        disk.place(&Entry { owner, ..Entry::new(path, Kind::Folder) }, &mut io::empty())
+        disk.place_empty(&Entry { owner, ..Entry::new(path, Kind::Folder) })
     };
     make_working_folder()
         .could_not(format_args!("make {} in the image", blueprint.working_folder))?;
@@ -57,22 +57,17 @@ fn existing(disk: &Disk, User { name, uid }: &User) -> Result<Option<Account>> {
         for row in rows(&text).filter(|row| row.len() > 3) {
             let (same_name, same_id) = (row[0] == name, row[2].parse() == Ok(*uid));
             if let (true, true, [_, _, _, gid, _, home, _]) = (same_name, same_id, &row[..]) {
-                return Ok(Some(Account {
-                    uid: *uid,
-                    gid: gid.parse().unwrap_or(*uid),
-                    home: (*home).into(),
-                }));
+                let (gid, home) = (gid.parse().unwrap_or(*uid), (*home).into());
+                return Ok(Some(Account { uid: *uid, gid, home }));
             }
             if same_name || same_id {
-                return Err(Error::input(format!(
-                    "the image already has the {noun} `{}` with id {}",
-                    row[0], row[2]
-                ))
-                .help(match noun {
-                    "user" => format!("write `user {} uid={}` to be that user, or give `user` another name or `uid`", row[0], row[2]),
-                    _ => "give `user` another name or `uid`".into(),
-                })
-                .about(name));
+                let (taken, id) = (row[0], row[2]);
+                let mut help = "give `user` another name or `uid`".to_owned();
+                if noun == "user" {
+                    help = format!("write `user {taken} uid={id}` to be that user, or {help}");
+                }
+                let message = format!("the image already has the {noun} `{taken}` with id {id}");
+                return Err(Error::input(message).help(help).about(name));
             }
         }
     }
@@ -90,10 +85,8 @@ fn add(disk: &Disk, User { name, uid }: &User) -> io::Result<Account> {
     }
     let is_shadowed = disk.type_of("etc/shadow").is_some();
     let password = if is_shadowed { "x" } else { "*" };
-    disk.append(
-        "etc/passwd",
-        format!("{name}:{password}:{uid}:{uid}::/{home}:{shell}\n").as_bytes(),
-    )?;
+    let row = format!("{name}:{password}:{uid}:{uid}::/{home}:{shell}\n");
+    disk.append("etc/passwd", row.as_bytes())?;
     disk.append("etc/group", format!("{name}:{password}:{uid}:\n").as_bytes())?;
     if is_shadowed {
         disk.append("etc/shadow", format!("{name}:*:::::::\n").as_bytes())?;
@@ -103,14 +96,14 @@ fn add(disk: &Disk, User { name, uid }: &User) -> io::Result<Account> {
     }
 
     let owner = Owner { uid: *uid, gid: *uid };
-    disk.place(&Entry { owner, ..Entry::new(&home, Kind::Folder) }, &mut io::empty())?;
+    disk.place_empty(&Entry { owner, ..Entry::new(&home, Kind::Folder) })?;
     let skeleton = Path::new("etc/skel");
     for entry in disk.scan(skeleton)?.into_iter().map(|found| found.entry) {
         let path = Path::new(&home).join(entry.path.strip_prefix(skeleton).unwrap_or(&entry.path));
         let copy = Entry { path, owner, ..entry.clone() };
         match entry.kind {
             Kind::File { .. } => disk.place(&copy, &mut disk.file(&entry.path)?)?,
-            _ => disk.place(&copy, &mut io::empty())?,
+            _ => disk.place_empty(&copy)?,
         }
     }
     Ok(Account { uid: *uid, gid: *uid, home: format!("/{home}") })

@@ -17,8 +17,8 @@ pub(crate) const MOST_BYTES: u64 = 32 << 30;
 /// Gives `take` each entry of a zip, or of a tar that is plain or compressed with gzip, xz, zstd or
 /// bzip2. `what` names the archive in errors.
 ///
-/// Entries are root's, can be read by all, and have no setuid bit. None leads out of the archive's
-/// folder, by its name or through a symlink.
+/// Entries belong to root, are readable by all, and have no setuid bit. None leads out of the
+/// archive's folder, by its name or through a symlink.
 pub fn read_archive(
     what: &str,
     mut file: File,
@@ -41,7 +41,7 @@ pub fn read_archive(
     })
 }
 
-/// The same for a tar that is already decompressed.
+/// Like [`read_archive`], for a tar that is already decompressed.
 pub fn read_tar(
     what: &str,
     tar: impl Read,

@@ -15,6 +15,7 @@ pub(crate) fn build<'a>(
     fetcher: &'a Fetcher,
     owners: &'a Owners,
 ) -> Result<Tree<'a>> {
+    tracing::info!("unpacking the base image's {} layers", base.layers.len());
     let nobody = Account { home: "/".into(), ..Account::default() };
     let mut rootfs = Rootfs::new(blueprint, base.layers.clone(), nobody);
     let variables = base.variables.iter().filter_map(|line| line.split_once('='));
@@ -34,7 +35,7 @@ pub(crate) fn build<'a>(
     for (name, mode) in [("sys", 0o755), ("tmp", 0o1777)] {
         if tree.disk.type_of(name).is_none() {
             let entry = Entry { mode, ..Entry::new(name, Kind::Folder) };
-            tree.disk.place(&entry, &mut std::io::empty()).could_not("make the build folder")?;
+            tree.disk.place_empty(&entry).could_not("make the build folder")?;
         }
     }
     if !blueprint.packages.is_empty() {

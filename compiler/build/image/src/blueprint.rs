@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::Layer;
 
-/// Counts the mends that changed a tree without changing the lock's format, so that a tree made
-/// before one is not taken from the store.
+/// Raise this when a fix changes a tree without changing the lock's format, so that older trees are
+/// not taken from the store.
 const REVISION: u32 = 3;
 
 #[derive(Serialize, Deserialize)]
@@ -48,7 +48,7 @@ pub struct User {
 }
 
 impl Blueprint {
-    /// What decides bytes besides the inputs.
+    /// What determines the image's bytes, besides the inputs.
     pub(crate) fn builder(&self) -> (&'static str, u32, u64) {
         (env!("CARGO_PKG_VERSION"), REVISION, self.lock_format)
     }

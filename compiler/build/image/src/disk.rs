@@ -24,7 +24,7 @@ pub(crate) struct Disk<'a> {
 }
 
 /// An entry as it is on disk. It is never a [`Kind::HardLink`].
-pub(crate) struct Found {
+pub(crate) struct DiskEntry {
     pub(crate) entry: Entry,
     /// The inode, if the file has more than one name.
     pub(crate) shared_inode: Option<u64>,
@@ -88,7 +88,7 @@ impl<'a> Disk<'a> {
 
     fn make_parent<'p>(&self, path: &'p Path) -> io::Result<(OwnedFd, &'p OsStr)> {
         if let (Err(Errno::NOENT), Some(parent)) = (self.parent(path), path.parent()) {
-            self.place(&Entry::new(parent, Kind::Folder), &mut io::empty())?;
+            self.place_empty(&Entry::new(parent, Kind::Folder))?;
         }
         Ok(self.parent(path)?)
     }
@@ -98,7 +98,7 @@ impl<'a> Disk<'a> {
         self.open(path.as_ref(), OFlags::PATH | OFlags::DIRECTORY).is_ok()
     }
 
-    /// The same folder, with no symlink on the way.
+    /// The path of a folder, with symlinks resolved.
     pub(crate) fn real_folder(&self, path: &Path) -> io::Result<PathBuf> {
         let handle = self.open(path, OFlags::PATH | OFlags::DIRECTORY)?;
         let real = fs::read_link(format!("/proc/self/fd/{}", handle.as_raw_fd()))?;
@@ -149,14 +149,8 @@ impl<'a> Disk<'a> {
     /// through it, except that a folder keeps its content.
     pub(crate) fn place(&self, entry: &Entry, content: &mut impl Read) -> io::Result<()> {
         let (parent, name) = self.make_parent(&entry.path)?;
-        let open = |flags| {
-            rustix::fs::openat(
-                &parent,
-                name,
-                flags | OFlags::NOFOLLOW | OFlags::CLOEXEC,
-                Mode::RUSR,
-            )
-        };
+        let always = OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        let open = |flags| rustix::fs::openat(&parent, name, flags | always, Mode::RUSR);
         let create = || match &entry.kind {
             Kind::File { .. } => open(OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL),
             Kind::Folder => match rustix::fs::mkdirat(&parent, name, Mode::RWXU) {
@@ -197,6 +191,11 @@ impl<'a> Disk<'a> {
         Ok(set_time_at(&parent, name, entry.mtime)?)
     }
 
+    /// [`Disk::place`] for an entry with no content.
+    pub(crate) fn place_empty(&self, entry: &Entry) -> io::Result<()> {
+        self.place(entry, &mut io::empty())
+    }
+
     pub(crate) fn set_time(&self, path: &Path, seconds: u64) -> io::Result<Stamp> {
         let (parent, name) = self.parent(path)?;
         set_time_at(&parent, name, seconds)?;
@@ -220,14 +219,11 @@ impl<'a> Disk<'a> {
     }
 
     /// Everything below `folder` but sockets, each folder before its content, in sorted order.
-    pub(crate) fn scan(&self, folder: &Path) -> io::Result<Vec<Found>> {
+    pub(crate) fn scan(&self, folder: &Path) -> io::Result<Vec<DiskEntry>> {
         let look = |name: OsString| {
             let Some(found) = self.look(&folder.join(name))? else { return Ok(Vec::new()) };
-            let below = if found.entry.kind == Kind::Folder {
-                self.scan(&found.entry.path)?
-            } else {
-                Vec::new()
-            };
+            let is_folder = found.entry.kind == Kind::Folder;
+            let below = if is_folder { self.scan(&found.entry.path)? } else { Vec::new() };
             Ok([found].into_iter().chain(below).collect())
         };
         let groups: io::Result<Vec<Vec<_>>> =
@@ -236,7 +232,7 @@ impl<'a> Disk<'a> {
     }
 
     /// `None` for a socket or nothing.
-    pub(crate) fn look(&self, path: &Path) -> io::Result<Option<Found>> {
+    pub(crate) fn look(&self, path: &Path) -> io::Result<Option<DiskEntry>> {
         let handle = match self.open(path, OFlags::PATH | OFlags::NOFOLLOW) {
             Err(Errno::NOENT | Errno::NOTDIR) => return Ok(None),
             handle => handle?,
@@ -266,11 +262,8 @@ impl<'a> Disk<'a> {
             mtime: stat.st_mtime.max(0).cast_unsigned(),
             capability: capability.map(|length| value[..length].to_vec()),
         };
-        Ok(Some(Found {
-            entry,
-            shared_inode: (is_file && stat.st_nlink > 1).then_some(stat.st_ino),
-            stamp: Stamp::of(&stat),
-        }))
+        let shared_inode = (is_file && stat.st_nlink > 1).then_some(stat.st_ino);
+        Ok(Some(DiskEntry { entry, shared_inode, stamp: Stamp::of(&stat) }))
     }
 }
 

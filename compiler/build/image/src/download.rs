@@ -20,6 +20,7 @@ pub(crate) fn fetch_and_unpack(blueprint: &Blueprint, fetcher: &Fetcher) -> Resu
     queue.sort_by_key(|(file, _)| Reverse(file.blob.size));
     let missing = blueprint.packages.iter().filter(|file| !store.has(file.blob));
     let bytes = missing.fold(0, |sum, file| file.blob.size.saturating_add(sum));
+    tracing::info!("waiting for {} packages, with {bytes} bytes to download", queue.len());
     let downloading = Progress::new("Downloading", bytes, Unit::Bytes);
     let unpacking = Progress::new("Unpacking", queue.len() as u64, Unit::Items);
 
@@ -55,7 +56,7 @@ pub(crate) fn fetch_and_unpack(blueprint: &Blueprint, fetcher: &Fetcher) -> Resu
 }
 
 impl PackageFile {
-    /// From the store, after a download if need be.
+    /// Opens it from the store, and downloads it first if necessary.
     pub fn open(&self, fetcher: &Fetcher) -> Result<File> {
         fetch(self, fetcher, &Progress::default())
     }
@@ -68,14 +69,11 @@ fn fetch(file: &PackageFile, fetcher: &Fetcher, bar: &Progress) -> Result<File> 
     let found = fetcher.blob(file.blob, &file.addresses, &show);
     let PackageFile { name, version, addresses, .. } = file;
     found.map_err(|error| error.about(name))?.ok_or_else(|| {
-        Error::outside(format!(
-            "the locked package {name} {version} is not in the store or at any source"
-        ))
-        .details(addresses.iter().map(|address| format!("tried {address}")))
-        .help(
-            "if those are the right sources, they have dropped it: move on with `envc lock \
-                 --update`, or set ENVC_SOURCE_APT_SNAPSHOT to an archive that keeps old versions",
-        )
-        .about(name)
+        let message =
+            format!("the locked package {name} {version} is not in the store or at any source");
+        let help = "if those are the right sources, they no longer have it: run `envc lock \
+            --update`, or set ENVC_SOURCE_APT_SNAPSHOT to an archive that keeps old versions";
+        let tried = addresses.iter().map(|address| format!("tried {address}"));
+        Error::outside(message).details(tried).help(help).about(name)
     })
 }

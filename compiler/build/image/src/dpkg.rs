@@ -21,9 +21,10 @@ use crate::progress::{Progress, Unit};
 use database::Database;
 use files::Files;
 pub(crate) use order::Order;
-use scripts::Scripts;
+use scripts::{Scripts, with_awk};
 
-/// Nothing else can be configured without these, and they use each other undeclared.
+/// Nothing else can be configured without these, and they depend on each other without declaring
+/// it.
 const CONFIGURED_FIRST: [&str; 3] = ["mawk", "base-passwd", "base-files"];
 
 pub(crate) fn install(
@@ -36,12 +37,8 @@ pub(crate) fn install(
     let needs_dpkg =
         order.packages().find(|package| package.control_files.contains_key("postinst"));
     if let (false, Some(package)) = (has_dpkg, needs_dpkg) {
-        return Err(Error::input(format!(
-            "{} has a script to run, but the image has no dpkg",
-            package.name
-        ))
-        .help("add `dpkg` to `apt`")
-        .about(&package.name));
+        let message = format!("{} has a script to run, but the image has no dpkg", package.name);
+        return Err(Error::input(message).help("add `dpkg` to `apt`").about(&package.name));
     }
     let mut installer = Installer {
         has_dpkg,
@@ -78,12 +75,9 @@ impl<'a> Installer<'a> {
         essential.iter().try_for_each(|package| self.unpack(package))?;
         let named = |name| essential.iter().copied().find(|package| package.name == name);
         let others = essential.iter().copied().filter(|package| package.name != "base-passwd");
-        let loan = self.scripts.lend_awk()?;
-        named("base-passwd")
-            .into_iter()
-            .chain(others)
-            .try_for_each(|package| self.preinst(package))?;
-        self.scripts.take_back(loan)?;
+        let mut packages = named("base-passwd").into_iter().chain(others);
+        let disk = self.scripts.disk;
+        with_awk(disk, || packages.try_for_each(|package| self.preinst(package)))?;
         for package in CONFIGURED_FIRST.into_iter().filter_map(named) {
             self.configure(&[package])?;
         }

@@ -71,10 +71,8 @@ impl Entry {
             EntryType::Link => Kind::HardLink(inside_root(&target)?),
             EntryType::Fifo => Kind::Fifo,
             _ => {
-                return Err(invalid(format!(
-                    "`{}` is a device, which an image cannot hold",
-                    path.display()
-                )));
+                let path = path.display();
+                return Err(invalid(format!("`{path}` is a device, which an image cannot hold")));
             }
         };
         let mut entry = Self::new(path, kind);

@@ -4,7 +4,7 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use envc_error::{Error, Result};
+use envc_error::{Error, Kind as ErrorKind, Result};
 use envc_fetch::{Address, Hash};
 use envc_sandbox::Owner;
 use envc_store::{Blob, Digest};
@@ -32,7 +32,7 @@ pub struct Copy {
 /// A file of the repository, with only what git knows of it.
 #[derive(Serialize, Deserialize)]
 pub struct Input {
-    /// Below the place that it goes to. Empty for that place itself.
+    /// Relative to the destination. Empty for the destination itself.
     pub path: String,
     pub content: Content,
 }
@@ -97,9 +97,7 @@ impl Stage for Download {
         let found = tree.fetcher().by_hash(Hash::Sha256(*sha256), || Ok(vec![address.clone()]));
         let help = "check the address, and that `sha256` is the hash of the file that you mean";
         let (blob, file) = found
-            .map_err(
-                |error| if error.message.contains("--offline") { error } else { error.help(help) },
-            )?
+            .map_err(|it| if it.kind == ErrorKind::Offline { it } else { it.help(help) })?
             .ok_or_else(|| Error::outside(format!("there is no file at {address}")).help(help))?;
         let (kind, version) = ("generic".into(), String::new());
         tree.list(Component { kind, name: to.clone(), version, hash: blob.digest });
@@ -111,22 +109,16 @@ impl Stage for Download {
                     Kind::HardLink(target) => Kind::HardLink(folder.join(target)),
                     kind => kind,
                 };
-                tree.place(
-                    "",
-                    &Entry { path: folder.join(entry.path), kind, owner, ..entry },
-                    content,
-                )
+                let path = folder.join(entry.path);
+                tree.place("", &Entry { path, kind, owner, ..entry }, content)
             });
         }
         refuse_folder(tree, to)?;
         let mut start = [0; 4];
         let _ = file.read_at(&mut start, 0);
         let mode = if matches!(&start, b"\x7fELF" | [b'#', b'!', ..]) { 0o755 } else { 0o644 };
-        tree.place(
-            "",
-            &Entry { mode, owner, ..Entry::new(to, Kind::File { size: blob.size }) },
-            file,
-        )
+        let entry = Entry::new(to, Kind::File { size: blob.size });
+        tree.place("", &Entry { mode, owner, ..entry }, file)
     }
 }
 

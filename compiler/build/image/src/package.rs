@@ -70,12 +70,9 @@ impl Package {
             Member::Data => package.read_data(tar, &spool),
         });
         let refuse = |why: String| {
-            Error::outside(format!(
-                "the package {} {} is refused: {why}",
-                locked.name, locked.version
-            ))
-            .help("remove the package or its repository, and tell whoever publishes it")
-            .about(&locked.name)
+            locked
+                .refusal(&why)
+                .help("remove the package or its repository, and tell whoever publishes it")
         };
         match read {
             Err(error) if error.raw_os_error().is_none() => return Err(refuse(error.to_string())),
@@ -167,17 +164,14 @@ impl Package {
                     || invalid(format!("`{path}` is a hard link to a file that it does not have"));
                 let original: usize = *files.get(target).ok_or_else(missing)?;
                 files.insert(entry.path.clone(), original);
-                self.push(
-                    Entry { path: entry.path, ..self.entries[original].clone() },
-                    original,
-                    self.offsets[original],
-                );
+                let copy = Entry { path: entry.path, ..self.entries[original].clone() };
+                self.push(copy, original, self.offsets[original]);
                 continue;
             }
             let size = entry.size();
             if let Kind::File { .. } = entry.kind {
                 if io::copy(&mut file, &mut spool)? != size {
-                    return Err(invalid(format!("`{path}` is cut short")));
+                    return Err(invalid(format!("`{path}` is truncated")));
                 }
                 files.insert(entry.path.clone(), index);
             }
@@ -189,7 +183,7 @@ impl Package {
 }
 
 impl PackageFile {
-    /// Its control file, if that says what the lock does.
+    /// Returns its control file, after checking it against the lock.
     pub fn control(&self, architecture: &str, fetcher: &Fetcher) -> Result<String> {
         let mut package = Package::default();
         let read = read_members(self.open(fetcher)?, |member, tar| match member {
@@ -212,8 +206,12 @@ impl PackageFile {
         } else {
             return Ok(());
         };
-        let message = format!("the package {} {} is refused: {why}", self.name, self.version);
-        Err(Error::outside(message).help(WRONG_FILE).about(&self.name))
+        Err(self.refusal(&why).help(WRONG_FILE))
+    }
+
+    fn refusal(&self, why: &str) -> Error {
+        let Self { name, version, .. } = self;
+        Error::outside(format!("the package {name} {version} is refused: {why}")).about(name)
     }
 }
 

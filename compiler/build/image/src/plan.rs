@@ -14,10 +14,10 @@ const MOST_LAYERS: usize = 123;
 
 /// One thing that is added to the system.
 pub trait Stage {
-    /// Such as "conda". It stands in the image's history.
+    /// Such as "conda". It appears in the image's history.
     fn title(&self) -> String;
 
-    /// All that decides what it does to a given tree, and so no address or secret.
+    /// Its cache key: everything that determines its result, and no source address or secret.
     fn identity(&self) -> serde_json::Value;
 
     fn apply(&self, tree: &mut Tree) -> Result<()>;
@@ -58,7 +58,7 @@ impl<'a> Plan<'a> {
         self.keys[self.stages.len()]
     }
 
-    /// The most complete tree that is whole in the store, and how many stages it includes.
+    /// The latest tree whose layers are all in the store, and how many stages it includes.
     pub fn cached(&self, store: &Store) -> Option<(usize, Rootfs)> {
         self.keys.iter().enumerate().rev().find_map(|(done, key)| {
             let rootfs: Rootfs = store.record(RECORD_KIND, *key)?;
@@ -72,7 +72,7 @@ impl<'a> Plan<'a> {
         let remember = |done: usize, rootfs: &mut Rootfs| {
             rootfs.downloads.extend(fetcher.take_used());
             if rootfs.layers.len() > MOST_LAYERS {
-                return Err(Error::input("the image has more layers than a runtime takes")
+                return Err(Error::input("the image has more layers than a runtime supports")
                     .help("merge some steps, or start from a base with fewer layers"));
             }
             match cache {
@@ -94,6 +94,7 @@ impl<'a> Plan<'a> {
                 (0, rootfs)
             }
         };
+        tracing::info!("the system and {done} of {} stages are ready", self.stages.len());
         if done == self.stages.len() {
             return Ok(rootfs);
         }
@@ -108,6 +109,7 @@ impl<'a> Plan<'a> {
         bar.advance(done as u64);
         for (at, stage) in self.stages.iter().enumerate().skip(done) {
             bar.describe(&stage.title());
+            tracing::info!("adding {}", stage.title().escape_debug());
             let added = stage.apply(&mut tree).and_then(|()| tree.commit(&stage.title()));
             added.map_err(|error| Error { stage: Some(at as u16), ..error })?;
             remember(at + 1, &mut tree.rootfs)?;

@@ -1,4 +1,4 @@
-//! What comes of a build.
+//! The result of a build.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -46,7 +46,7 @@ pub struct Account {
     pub home: String,
 }
 
-/// One line of the bill of materials.
+/// One entry of the SBOM.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Component {
     /// A package URL's type: `deb`, `conda`, `npm`, `pypi`, `cargo`, `oci` or `generic`.

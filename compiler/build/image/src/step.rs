@@ -36,7 +36,7 @@ pub struct Step {
     pub access: Access,
 }
 
-/// What this machine lends a step. None of it is in a cache key.
+/// What this machine provides to a step. None of it is in a cache key.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Access {
     /// The number under which envc serves its gateway.
@@ -72,10 +72,10 @@ impl Stage for Step {
             tree.place("", &Entry { owner, ..entry }, std::io::empty())?;
         }
         self.inputs.iter().try_for_each(|input| input.place(tree, Path::new(INPUTS), owner))?;
-        let lent = self.lend(tree, &account)?;
+        let temporary = self.add_temporary_files(tree, &account)?;
         self.run(tree, &account, &start.to_string_lossy())?;
 
-        lent.iter().try_for_each(|loan| loan.take_back(tree))?;
+        temporary.iter().try_for_each(|file| file.remove(tree))?;
         self.discard.iter().try_for_each(|path| tree.remove(path))?;
         tidy::clean_after_step(&tree.disk, &|path| tree.snapshot.is_untouched(&tree.disk, path))?;
         tree.secrets.clone_from(&self.access.secrets);
@@ -95,36 +95,34 @@ impl Step {
         })
     }
 
-    fn lend(&self, tree: &Tree, account: &Account) -> Result<Vec<Loan>> {
+    fn add_temporary_files(&self, tree: &Tree, account: &Account) -> Result<Vec<TemporaryFile>> {
         if let Some(authority) = &self.access.authority {
             let usual = tree.disk.text("etc/ssl/certs/ca-certificates.crt").unwrap_or_default();
             tree.write(STEP_CERTIFICATES, format!("{authority}\n{usual}"))?;
         }
-        let mut loans = Vec::new();
+        let mut files = Vec::new();
         if tree.disk.type_of(HOSTS.0).is_none() {
-            loans.push(Loan::new(tree, HOSTS.0.into(), HOSTS.1, Owner::ROOT, 0o644)?);
+            files.push(TemporaryFile::new(tree, HOSTS.0.into(), HOSTS.1, Owner::ROOT, 0o644)?);
         }
         for (path, text) in &self.access.settings {
             let path = PathBuf::from(path.trim_start_matches('/'));
             let covered = tree.file(&path).map(std::io::read_to_string).transpose();
             let covered = covered.could_not("read the built tree")?;
-            let loan = Loan::new(tree, path, text.as_bytes(), Owner::ROOT, 0o644)?;
-            loans.push(Loan { covered, ..loan });
+            let file = TemporaryFile::new(tree, path, text.as_bytes(), Owner::ROOT, 0o644)?;
+            files.push(TemporaryFile { covered, ..file });
         }
         for (path, bytes) in &self.access.files {
             let path =
                 path.strip_prefix('~').map_or(path.clone(), |rest| account.home.clone() + rest);
             if tree.disk.type_of(&path).is_some() {
-                return Err(Error::input(format!(
-                    "a credential would replace {path} of the image"
-                ))
-                .help("`expose` it at another path"));
+                let message = format!("a credential would replace {path} of the image");
+                return Err(Error::input(message).help("`expose` it at another path"));
             }
             let owner = Owner { uid: account.uid, gid: account.gid };
-            loans.push(Loan::new(tree, path.into(), bytes, owner, 0o600)?);
+            files.push(TemporaryFile::new(tree, path.into(), bytes, owner, 0o600)?);
         }
-        loans.reverse();
-        Ok(loans)
+        files.reverse();
+        Ok(files)
     }
 
     fn run(&self, tree: &Tree, account: &Account, folder: &str) -> Result<()> {
@@ -133,8 +131,9 @@ impl Step {
                 .help("start from a base that has a shell"));
         }
         let own = tree.rootfs.environment(&account.home, &self.variables);
-        let lent = self.access.variables.iter().map(|(name, value)| (name, value));
-        let variables = own.iter().chain(lent).map(|(name, value)| (name.as_str(), value.as_str()));
+        let added = self.access.variables.iter().map(|(name, value)| (name, value));
+        let variables =
+            own.iter().chain(added).map(|(name, value)| (name.as_str(), value.as_str()));
         let pass_out =
             self.access.gateway.map(|number| move |socket| envc_sandbox::pass_out(number, socket));
         let start = Start {
@@ -156,9 +155,7 @@ impl Step {
                 let own =
                     output.rsplit(|line| announced(line).is_some()).next().unwrap_or_default();
                 let help = match self.network.is_empty() {
-                    _ if code == 127 => {
-                        "a program is missing; each `run` is a `sh -e`, which is not bash"
-                    }
+                    _ if code == 127 => "a program is missing; each `run` uses `sh -e`, not bash",
                     true => {
                         "a step sees only its `input` files, and has no network unless it has `allow`"
                     }
@@ -175,7 +172,7 @@ impl Step {
 }
 
 /// A file that is there only while a step runs.
-struct Loan {
+struct TemporaryFile {
     path: PathBuf,
     /// The folders that were made for it, innermost first.
     folders: Vec<PathBuf>,
@@ -183,7 +180,7 @@ struct Loan {
     covered: Option<String>,
 }
 
-impl Loan {
+impl TemporaryFile {
     fn new(tree: &Tree, path: PathBuf, bytes: &[u8], owner: Owner, mode: u32) -> Result<Self> {
         let missing = path.ancestors().skip(1).take_while(|up| tree.disk.type_of(up).is_none());
         let folders = missing.map(Into::into).collect();
@@ -192,7 +189,7 @@ impl Loan {
         Ok(Self { path, folders, covered: None })
     }
 
-    fn take_back(&self, tree: &Tree) -> Result<()> {
+    fn remove(&self, tree: &Tree) -> Result<()> {
         if let Some(text) = &self.covered {
             return tree.write(&self.path, text);
         }

@@ -27,11 +27,8 @@ pub fn probe(store: &Store, ids: Ids) -> Result<()> {
 
 fn lay_out<'a>(root: &std::path::Path, owners: &'a Owners, skeleton: &Package) -> Result<Disk<'a>> {
     let disk = Disk::create(root, owners).could_not("make the build folder")?;
-    let mut entries = skeleton.entries.iter();
-    entries
-        .try_for_each(|entry| disk.place(entry, &mut std::io::empty()))
-        .could_not("make the build folder")?;
-    Ok(disk)
+    let placed = skeleton.entries.iter().try_for_each(|entry| disk.place_empty(entry));
+    placed.could_not("make the build folder").map(|()| disk)
 }
 
 pub(crate) fn assemble(
@@ -58,6 +55,7 @@ pub(crate) fn assemble(
             .spawn(|| in_background(|| shipped.write_layers((blueprint, cache), store, &failed)));
         let mut finish = || {
             tidy::prevent(&disk)?;
+            tracing::info!("installing {} packages", packages.len());
             dpkg::install(&order, blueprint, &disk, &sandbox)?;
             let bar = finishing.insert(Progress::new("Finishing", 3, Unit::Items));
             let account = account::create(&disk, blueprint)?;
@@ -69,6 +67,7 @@ pub(crate) fn assemble(
         };
         let finished = finish().inspect_err(|_: &Error| failed.store(true, Ordering::Relaxed));
         disk.discard();
+        tracing::debug!("waiting for the layers to be compressed");
         (package_layers.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), finished)
     });
     let (last_layer, account, warnings) = finished?;
@@ -79,9 +78,7 @@ pub(crate) fn assemble(
 
 /// Scripts run one at a time and bound the build, so compression yields to them.
 fn in_background(compress: impl FnOnce() -> Result<Vec<Layer>> + Send) -> Result<Vec<Layer>> {
-    let lower_priority = |_| {
-        let _ = rustix::process::nice(10);
-    };
+    let lower_priority = |_| _ = rustix::process::nice(10);
     let pool = ThreadPoolBuilder::new().start_handler(lower_priority).build();
     let pool = pool.map_err(std::io::Error::other).could_not("start threads")?;
     pool.install(compress)

@@ -87,13 +87,13 @@ pub(crate) fn prevent(disk: &Disk) -> Result<()> {
 pub(crate) fn clean(disk: &Disk, is_given: IsGiven) -> Result<Vec<String>> {
     apply_table(disk, TABLE.iter(), is_given)
         .and_then(|()| remove_private_keys(disk, is_given))
-        .could_not("tidy the image")
+        .could_not("clean up the image")
 }
 
-/// What a step writes on purpose is its own affair, so this leaves out the rest.
+/// Applies only the rows that remove, empty or rewrite. A step may create other keys on purpose.
 pub(crate) fn clean_after_step(disk: &Disk, is_given: IsGiven) -> Result<()> {
     let rows = TABLE.iter().filter(|(_, action, _)| !matches!(action, Prevent { .. }));
-    apply_table(disk, rows, is_given).could_not("tidy the image")
+    apply_table(disk, rows, is_given).could_not("clean up the image")
 }
 
 fn apply_table<'a>(
@@ -129,7 +129,7 @@ fn apply(disk: &Disk, action: &Action, path: &Path, is_given: IsGiven) -> io::Re
             disk.remove(path)
         }
         (Empty, Kind::File { .. }) => {
-            disk.place(&Entry { kind: Kind::File { size: 0 }, ..entry }, &mut io::empty())
+            disk.place_empty(&Entry { kind: Kind::File { size: 0 }, ..entry })
         }
         (Undate, Kind::File { .. }) => {
             let mut store = Vec::new();

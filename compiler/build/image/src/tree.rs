@@ -17,14 +17,14 @@ use rustix::fs::FileType;
 
 use crate::disk::Disk;
 use crate::entry::{Entry, Kind, inside_root};
-use crate::{Account, Blueprint, Component, Rootfs, layer};
+use crate::{Account, Blueprint, Component, Layer, Rootfs, layer};
 use snapshot::Snapshot;
 
 /// Exists only while a stage runs.
 pub(crate) const BUILD_FOLDER: &str = "envc-build";
 
 /// Without these, common programs write what differs from run to run.
-const STEADY: [(&str, &str); 7] = [
+const DETERMINISTIC_ENV: [(&str, &str); 7] = [
     ("LANG", "C.UTF-8"),
     ("TZ", "UTC"),
     ("DEBIAN_FRONTEND", "noninteractive"),
@@ -49,7 +49,7 @@ pub struct Tree<'a> {
 
 struct Origin {
     package: String,
-    /// The time that the package gave it. Any other is the clock's.
+    /// The time that the package gave it. Any other time came from the clock.
     mtime: Option<u64>,
 }
 
@@ -74,7 +74,7 @@ impl<'a> Tree<'a> {
         let snapshot = Snapshot::take(&disk).could_not("read the built tree")?;
         for mount_point in ["dev", "proc"] {
             if disk.type_of(mount_point) != Some(FileType::Directory) {
-                disk.place(&Entry::new(mount_point, Kind::Folder), &mut io::empty())
+                disk.place_empty(&Entry::new(mount_point, Kind::Folder))
                     .could_not("make the build folder")?;
             }
         }
@@ -129,13 +129,11 @@ impl<'a> Tree<'a> {
             }
             io::Result::Ok(())
         };
-        place().could_not(format_args!(
-            "make {} in the image",
-            Path::new("/").join(&entry.path).display()
-        ))
+        let path = Path::new("/").join(&entry.path);
+        place().could_not(format_args!("make {} in the image", path.display()))
     }
 
-    /// A file of root's that anyone can read.
+    /// Writes a file that root owns and anyone can read.
     pub fn write(&self, path: impl Into<PathBuf>, bytes: impl AsRef<[u8]>) -> Result<()> {
         let bytes = bytes.as_ref();
         self.place("", &Entry::new(path, Kind::File { size: bytes.len() as u64 }), bytes)
@@ -191,7 +189,7 @@ impl<'a> Tree<'a> {
         self.set_variable("PATH", Vec::from_iter(all).join(":"));
     }
 
-    /// Adds a line to the bill of materials.
+    /// Adds a component to the SBOM.
     pub fn list(&mut self, component: Component) {
         self.rootfs.contents.insert(component);
     }
@@ -215,7 +213,7 @@ impl<'a> Tree<'a> {
         on_line: &mut dyn FnMut(&str),
     ) -> Result<Outcome> {
         let epoch = self.blueprint.epoch.to_string();
-        let mut all = [&STEADY[..], &[("SOURCE_DATE_EPOCH", &epoch)]].concat();
+        let mut all = [&DETERMINISTIC_ENV[..], &[("SOURCE_DATE_EPOCH", &epoch)]].concat();
         variables.for_each(|variable| all.push(variable));
         self.sandbox.run_with(Start { has_loopback: true, ..start }, arguments, &all, on_line)
     }
@@ -240,7 +238,7 @@ impl<'a> Tree<'a> {
         };
         let groups = cut::cut(changes, package_of, self.rootfs.layers.len());
         let layers = cut::write(&groups, &self.snapshot, &self.disk, self.fetcher.store())?;
-        self.rootfs.layers.extend(layers.into_iter().map(|layer| layer.made_by(maker)));
+        self.rootfs.layers.extend(layers.into_iter().map(|it| Layer { maker: maker.into(), ..it }));
         Ok(())
     }
 
@@ -251,7 +249,7 @@ impl<'a> Tree<'a> {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
                 let folder = Entry::new(self.with_real_parent(parent)?, Kind::Folder);
                 let owner = self.usual_owner(&folder.path);
-                self.disk.place(&Entry { owner, ..folder.clone() }, &mut io::empty())?;
+                self.disk.place_empty(&Entry { owner, ..folder.clone() })?;
                 folder.path
             }
             real => real?,

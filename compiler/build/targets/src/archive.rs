@@ -28,7 +28,7 @@ pub(crate) fn write(stored: &Stored, path: &Path, output: &Output) -> Result<()>
         return Ok(());
     }
     if output.folder.is_some() {
-        // A file that envc wrote last, whose time shows no write since, has rotted in a header.
+        // If its size and time are as envc left them, a bad header is disk damage and not an edit.
         let is_as_left = || {
             stamp(path).ok().is_some_and(|now| output.store.record(STAMP_KIND, place) == Some(now))
         };

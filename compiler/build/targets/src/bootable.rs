@@ -17,13 +17,13 @@ use crate::sbom::Line;
 use crate::{Form, Image, Machine};
 
 const RECORD_KIND: &str = "machine";
-/// Counts the mends that changed a machine's bytes, so that one made before is not reused.
+/// Raise this when a fix changes a VM's bytes, so that older VMs are not reused.
 const REVISION: u32 = 1;
 
 pub struct Bootable<'a> {
     pub image: &'a Image,
     pub packages: &'a [PackageFile],
-    /// Whose they are, such as `debian` and `13`.
+    /// The packages' distribution, such as `debian` and `13`.
     pub distribution: (&'a str, &'a str),
     /// Whether the root file system gets all of the kernel's modules.
     pub has_modules: bool,
@@ -32,7 +32,7 @@ pub struct Bootable<'a> {
 }
 
 impl Bootable<'_> {
-    /// Each of `forms`, in order. What one is made from is made only once.
+    /// Makes each of `forms`, in order. The VM that disks are made from is made only once.
     pub fn make(&self, forms: &[Form], announce: &dyn Fn(Form)) -> Result<Vec<Machine>> {
         let mut made = Vec::new();
         forms.iter().map(|form| self.one(*form, &mut made, announce)).collect()
@@ -138,7 +138,7 @@ impl Bootable<'_> {
         let root = store.draft()?;
         match envc_vm::write_root(&tree, self.seed(), settings.epoch, root.as_file()) {
             Err(error) if error.kind() == io::ErrorKind::InvalidData => {
-                return Err(Error::input(format!("no root file system can be made: {error}"))
+                return Err(Error::input(format!("cannot make the root file system: {error}"))
                     .help("rename or remove that file in a step"));
             }
             written => written.could_not("write the root file system")?,

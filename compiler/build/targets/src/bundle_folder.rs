@@ -18,10 +18,10 @@ const CONFIG: &str = "config.json";
 const ANNOTATION: &str = "\"envc.tree\"";
 
 /// By path in the bundle, escaped since it need not be UTF-8.
-type Files = BTreeMap<String, Found>;
+type Files = BTreeMap<String, FileState>;
 
 #[derive(PartialEq, Serialize, Deserialize)]
-struct Found {
+struct FileState {
     /// With the file's type.
     mode: u32,
     owner: (u32, u32),
@@ -31,7 +31,8 @@ struct Found {
     modified: Option<i64>,
 }
 
-/// Makes `path` a bundle with `config` and the tree that `extract` makes, unless it is that already.
+/// Makes `path` a bundle with `config` and the tree that `extract` makes, unless it is that
+/// already.
 pub(crate) fn write(
     path: &Path,
     config: &str,
@@ -42,6 +43,7 @@ pub(crate) fn write(
     let action = format!("write {}", path.display());
     let folder = path.parent().unwrap_or(path);
     let lock = File::open(folder).could_not(&action)?;
+    tracing::debug!("waiting for other builds that write to {}", folder.display());
     lock.lock().could_not(&action)?;
 
     if let Some(old) = Existing::read(path)? {
@@ -99,7 +101,7 @@ impl Existing {
     /// The user's files may lie beside the tree, and runtimes make folders in it to mount on.
     fn is_whole(&self, config: &str) -> bool {
         let Self { found, listed: Some(listed) } = self else { return false };
-        let is_expected = |(name, file): (&String, &Found)| {
+        let is_expected = |(name, file): (&String, &FileState)| {
             file.content.is_none() || !name.starts_with("rootfs/") || listed.contains_key(name)
         };
         found.get(CONFIG).is_some_and(|file| file.content == Some(Digest::of(config)))
@@ -116,19 +118,17 @@ impl Existing {
                 && self.found.keys().all(is_usual);
             return if is_ours || self.found.is_empty() { Ok(()) } else { Err(not_a_bundle(path)) };
         };
-        let is_the_users = |(name, file): &(&String, &Found)| match listed.get(*name) {
+        let is_the_users = |(name, file): &(&String, &FileState)| match listed.get(*name) {
             Some(own) => own.content != file.content && own.modified != file.modified,
             None => file.content.is_some(),
         };
-        self.found
-            .iter()
-            .find(is_the_users)
-            .map_or(Ok(()), |(name, _)| Err(not_ours(&path.join(name))))
+        let edited = self.found.iter().find(is_the_users);
+        edited.map_or(Ok(()), |(name, _)| Err(not_ours(&path.join(name))))
     }
 }
 
 fn not_a_bundle(path: &Path) -> Error {
-    Error::input(format!("{} exists and is not a bundle of envc's", path.display()))
+    Error::input(format!("{} exists and is not a bundle that envc wrote", path.display()))
         .help("move it away, or choose another --out")
 }
 
@@ -155,7 +155,7 @@ fn survey(bundle: &Path) -> io::Result<Files> {
         let (mode, owner) = (found.mode(), (found.uid(), found.gid()));
         let modified = found.is_file().then(|| found.mtime());
         let name = name.as_os_str().as_encoded_bytes().escape_ascii().to_string();
-        Ok((name, Found { mode, owner, content, modified }))
+        Ok((name, FileState { mode, owner, content, modified }))
     };
     all.into_par_iter().map(look).collect()
 }

@@ -27,8 +27,8 @@ pub struct Difference {
     pub maker: Option<String>,
 }
 
-struct Facts {
-    /// Each under the word for it.
+struct FileFacts {
+    /// Each with its name in messages.
     values: [(&'static str, String); 7],
     maker: String,
 }
@@ -90,19 +90,14 @@ pub fn compare(
     }
     if found.is_empty() && !is_partial && other.digest != rebuilt.digest {
         let (name, change) = ("the index".into(), "differs, but lists the same images".into());
-        found.push(Difference {
-            platform: String::new(),
-            kind: "image",
-            name,
-            change,
-            maker: None,
-        });
+        let platform = String::new();
+        found.push(Difference { platform, kind: "image", name, change, maker: None });
     }
     Ok(found)
 }
 
 impl Machine {
-    /// The files of it that are not as in `other`.
+    /// The files that differ from those of `other`.
     pub fn differences(&self, other: &Self) -> Vec<Difference> {
         let difference = |name: &str| Difference {
             platform: self.platform.clone(),
@@ -114,10 +109,9 @@ impl Machine {
         let files = self.form.files().iter().zip(self.files.iter().zip(&other.files));
         let differing = files.filter(|(_, (own, theirs))| own != theirs);
         let mut found = Vec::from_iter(differing.map(|(name, _)| difference(name)));
-        found.extend(
-            (found.is_empty() && self.digest() != other.digest())
-                .then(|| difference("the manifest")),
-        );
+        if found.is_empty() && self.digest() != other.digest() {
+            found.push(difference("the manifest"));
+        }
         found
     }
 }
@@ -157,7 +151,7 @@ fn fields(config: Blob, store: &Store) -> Result<BTreeMap<String, Value>> {
     Ok(all)
 }
 
-fn files(image: &PulledImage, store: &Store) -> Result<BTreeMap<PathBuf, Facts>> {
+fn files(image: &PulledImage, store: &Store) -> Result<BTreeMap<PathBuf, FileFacts>> {
     let mut all = BTreeMap::new();
     for layer in layers_of(image) {
         apply(&layer, &mut all, store)
@@ -166,7 +160,7 @@ fn files(image: &PulledImage, store: &Store) -> Result<BTreeMap<PathBuf, Facts>>
     Ok(all)
 }
 
-fn apply(layer: &Layer, all: &mut BTreeMap<PathBuf, Facts>, store: &Store) -> io::Result<()> {
+fn apply(layer: &Layer, all: &mut BTreeMap<PathBuf, FileFacts>, store: &Store) -> io::Result<()> {
     let tar = layer.compression.decode(File::open(store.blob_path(layer.blob.digest))?)?;
     let mut own = Vec::new();
     let mut remove = |path: &Path, only_below: bool| {
@@ -189,7 +183,10 @@ fn apply(layer: &Layer, all: &mut BTreeMap<PathBuf, Facts>, store: &Store) -> io
                 if !entry.header().entry_type().is_dir() {
                     remove(&path, true);
                 }
-                own.push((path, Facts { values: values(&mut entry)?, maker: layer.maker.clone() }));
+                own.push((
+                    path,
+                    FileFacts { values: values(&mut entry)?, maker: layer.maker.clone() },
+                ));
             }
         }
     }

@@ -65,10 +65,8 @@ fn members(path: &Path) -> io::Result<BTreeMap<PathBuf, (u64, u64)>> {
     let members = archive.entries_with_seek()?.map(|entry| {
         let entry = entry?;
         let name = entry.path()?;
-        Ok((
-            name.strip_prefix(".").unwrap_or(&name).into(),
-            (entry.raw_file_position(), entry.size()),
-        ))
+        let name = name.strip_prefix(".").unwrap_or(&name).into();
+        Ok((name, (entry.raw_file_position(), entry.size())))
     });
     members.collect()
 }

@@ -22,6 +22,7 @@ pub(crate) fn write(stored: &Stored, path: &Path, output: &Output) -> Result<()>
     fs::create_dir_all(path).could_not(&action)?;
     // Two builds must not prune each other's blobs.
     let lock = fs::File::open(path).could_not(&action)?;
+    tracing::debug!("waiting for other builds that write to {}", path.display());
     lock.lock().could_not(&action)?;
 
     let mut index = read_index(path, is_in_store)?;
@@ -37,7 +38,7 @@ pub(crate) fn write(stored: &Stored, path: &Path, output: &Output) -> Result<()>
     }
     fs::create_dir_all(path.join("blobs/sha256")).could_not(&action)?;
     let blobs = blobs([&stored.top].into_iter().chain(&stored.referrers), output.store)?;
-    // A file that is named after a hash which it lacks is damaged, whoever wrote it.
+    // A blob that does not match its name is damaged, so it is replaced whoever wrote it.
     output.place(&Vec::from_iter(blobs.iter().map(|blob| (*blob, path.join(blob_name(*blob))))))?;
     replace(&path.join("index.json"), index.to_string().as_bytes()).could_not(&action)?;
     if is_alone {
@@ -59,12 +60,11 @@ fn is_empty_or_layout(path: &Path) -> io::Result<bool> {
     Ok(marker.is_ok_and(|marker| marker["imageLayoutVersion"] == "1.0.0"))
 }
 
-/// Outside the store, one that cannot be read may have been all that names the user's images.
+/// Outside the store, an unreadable index is an error: it may be the only list of the user's
+/// images.
 fn read_index(layout: &Path, is_in_store: bool) -> Result<Value> {
-    let (path, empty) = (
-        layout.join("index.json"),
-        json!({ "manifests": [], "mediaType": media::INDEX, "schemaVersion": 2 }),
-    );
+    let path = layout.join("index.json");
+    let empty = json!({ "manifests": [], "mediaType": media::INDEX, "schemaVersion": 2 });
     let bytes = match fs::read(&path) {
         _ if is_in_store => return Ok(empty),
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(empty),
@@ -90,10 +90,8 @@ fn remove_earlier(entries: &mut Vec<Value>, stored: &Stored, layout: &Path) -> R
     };
     if replaced.iter().any(is_foreign) {
         let (layout, name) = (layout.display(), &stored.name);
-        return Err(Error::input(format!(
-            "{layout} has an image `{name}` that envc did not write"
-        ))
-        .help("give that image another tag, or choose another --out"));
+        let error = Error::input(format!("{layout} has an image `{name}` that envc did not write"));
+        return Err(error.help("give that image another tag, or choose another --out"));
     }
     let is_untagged = |old: &&Value| entries.iter().all(|entry| entry["digest"] != old["digest"]);
     let orphaned =

@@ -27,7 +27,7 @@ pub struct Settings {
     pub working_folder: String,
     /// Whether the user was written, rather than left to the default.
     pub names_user: bool,
-    /// Whose debs it has, such as `debian` and `13`.
+    /// The distribution of its debs, such as `debian` and `13`.
     pub distribution: Option<(String, String)>,
 }
 

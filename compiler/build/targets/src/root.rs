@@ -35,9 +35,11 @@ pub fn shared_root(
             .mode(0o700)
             .create(&folder)
             .and_then(|()| fs::File::open(&folder));
+        tracing::debug!("waiting for other tasks that unpack this image");
         let _held =
             lock.and_then(|lock| lock.lock().map(|()| lock)).could_not("write to the store")?;
         if !path.is_dir() {
+            tracing::info!("unpacking the image for its first task");
             in_worker(RootJob { layers: image.rootfs.layers.clone(), path: path.clone() })?;
         }
     }

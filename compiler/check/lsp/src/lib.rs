@@ -1,4 +1,4 @@
-//! A language server: findings as one types, their fixes, completion and hover.
+//! A language server: findings as you type, their fixes, completion and hover.
 //!
 //! It knows the protocol and the editor's unsaved text. What is checked, and under which policy,
 //! is for its caller to say.
@@ -20,7 +20,7 @@ use serde_json::{Value, json};
 use diagnostics::Published;
 use documents::Documents;
 
-/// While keys come faster than this, the check waits.
+/// The check waits until typing pauses for this long.
 const TYPING_PAUSE: Duration = Duration::from_millis(100);
 
 type Checked = (Sources, Vec<Finding>);
@@ -40,10 +40,10 @@ pub enum Grammar {
     Policy,
 }
 
-type Outcome<T = ()> = Result<T, Box<dyn Error>>;
+type Fallible<T = ()> = Result<T, Box<dyn Error>>;
 
 /// Serves one editor on standard input and output. False if it left without `shutdown`.
-pub fn serve(checker: &Checker) -> Outcome<bool> {
+pub fn serve(checker: &Checker) -> Fallible<bool> {
     let (connection, threads) = Connection::stdio();
     let (documents, published) = (Documents::new(checker.locate), Published::default());
     let served = Server { connection, checker, documents, published, is_stale: false }.run();
@@ -67,7 +67,7 @@ struct Server<'a> {
 }
 
 impl Server<'_> {
-    fn run(mut self) -> Outcome<bool> {
+    fn run(mut self) -> Fallible<bool> {
         let (id, _) = self.connection.initialize_start()?;
         let capabilities = json!({
             "textDocumentSync": { "openClose": true, "change": 1, "save": true },
@@ -76,10 +76,8 @@ impl Server<'_> {
             "hoverProvider": true,
         });
         let about = json!({ "name": "envc", "version": env!("CARGO_PKG_VERSION") });
-        self.send(Response::new_ok(
-            id,
-            json!({ "capabilities": capabilities, "serverInfo": about }),
-        ))?;
+        let result = json!({ "capabilities": capabilities, "serverInfo": about });
+        self.send(Response::new_ok(id, result))?;
 
         let mut has_shut_down = false;
         while let Some(message) = self.next()? {
@@ -106,7 +104,7 @@ impl Server<'_> {
     }
 
     /// Checks in the first pause after a change.
-    fn next(&mut self) -> Outcome<Option<Message>> {
+    fn next(&mut self) -> Fallible<Option<Message>> {
         if self.is_stale {
             match self.connection.receiver.recv_timeout(TYPING_PAUSE) {
                 Ok(message) => return Ok(Some(message)),
@@ -116,7 +114,7 @@ impl Server<'_> {
         Ok(self.connection.receiver.recv().ok())
     }
 
-    fn refresh(&mut self) -> Outcome {
+    fn refresh(&mut self) -> Fallible {
         if !std::mem::take(&mut self.is_stale) {
             return Ok(());
         }
@@ -127,7 +125,7 @@ impl Server<'_> {
         Ok(())
     }
 
-    fn answer(&mut self, method: &str, params: &Value) -> Outcome<Result<Value, Refusal>> {
+    fn answer(&mut self, method: &str, params: &Value) -> Fallible<Result<Value, Refusal>> {
         let result = match method {
             "shutdown" => {
                 self.is_stale = false;
@@ -140,7 +138,12 @@ impl Server<'_> {
             }
             "textDocument/completion" => self.assist(params, assistance::complete),
             "textDocument/hover" => self.assist(params, assistance::hover),
-            _ => return Ok(Err((ErrorCode::MethodNotFound, format!("envc has no `{method}`")))),
+            _ => {
+                return Ok(Err((
+                    ErrorCode::MethodNotFound,
+                    format!("envc does not support `{method}`"),
+                )));
+            }
         };
         Ok(result.map_err(|error| (ErrorCode::InvalidParams, error.to_string())))
     }
@@ -158,7 +161,7 @@ impl Server<'_> {
         Ok(found.unwrap_or_default())
     }
 
-    fn send(&self, message: impl Into<Message>) -> Outcome {
+    fn send(&self, message: impl Into<Message>) -> Fallible {
         Ok(self.connection.sender.send(message.into()).map_err(|_| "the editor stopped reading")?)
     }
 }

@@ -1,9 +1,7 @@
 //! The one source line that a message quotes, in the form that miette draws.
 
-use std::fmt;
-
 use envc_schema::Span;
-use miette::{LabeledSpan, MietteError, MietteSpanContents, SourceCode, SourceSpan, SpanContents};
+use miette::{MietteError, MietteSpanContents, SourceCode, SourceSpan, SpanContents};
 
 use crate::masked::MaskedSources;
 use crate::safe;
@@ -18,7 +16,7 @@ pub(crate) struct Excerpt {
     /// In the file, from 1.
     position: (usize, usize),
     text: String,
-    underlined: SourceSpan,
+    pub underlined: SourceSpan,
 }
 
 impl Excerpt {
@@ -55,44 +53,7 @@ impl SourceCode for Excerpt {
     ) -> Result<Box<dyn SpanContents<'a> + 'a>, MietteError> {
         let (line, column) = self.position;
         let (name, whole) = (self.name.clone(), (0..self.text.len()).into());
-        Ok(Box::new(MietteSpanContents::new_named(
-            name,
-            self.text.as_bytes(),
-            whole,
-            line - 1,
-            column - 1,
-            1,
-        )))
-    }
-}
-
-/// A headline over an excerpt.
-#[derive(Debug)]
-pub(crate) struct Headline {
-    pub message: String,
-    pub severity: miette::Severity,
-    pub excerpt: Option<Excerpt>,
-}
-
-impl fmt::Display for Headline {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
-    }
-}
-
-impl std::error::Error for Headline {}
-
-impl miette::Diagnostic for Headline {
-    fn severity(&self) -> Option<miette::Severity> {
-        Some(self.severity)
-    }
-
-    fn source_code(&self) -> Option<&dyn SourceCode> {
-        Some(self.excerpt.as_ref()?)
-    }
-
-    fn labels(&self) -> Option<Box<dyn Iterator<Item = LabeledSpan> + '_>> {
-        let label = LabeledSpan::new_primary_with_span(None, self.excerpt.as_ref()?.underlined);
-        Some(Box::new(std::iter::once(label)))
+        let text = self.text.as_bytes();
+        Ok(Box::new(MietteSpanContents::new_named(name, text, whole, line - 1, column - 1, 1)))
     }
 }

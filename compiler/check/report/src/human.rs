@@ -1,11 +1,11 @@
-//! The form that people read.
+//! The human-readable report.
 
 use envc_lints::Finding;
 use envc_schema::model::Severity;
 use envc_schema::{Fix, Problem, Sources, Span, Spanned};
-use miette::{GraphicalReportHandler, GraphicalTheme, ThemeStyles};
+use miette::{GraphicalReportHandler, GraphicalTheme, LabeledSpan, MietteDiagnostic, ThemeStyles};
 
-use crate::excerpt::{Excerpt, Headline};
+use crate::excerpt::Excerpt;
 use crate::masked::MaskedSources;
 use crate::{Report, safe};
 
@@ -30,13 +30,10 @@ impl<'a> Human<'a> {
             let tag = self.paint(&format!("waived[{}]:", finding.rule.id), "2");
             out += &format!("{tag} {}\n", self.masked.message(&finding.message, finding.span));
             self.field(&mut out, "at", [self.masked.location(finding.span)]);
-            self.field(&mut out, "in", sharers(&finding.environments));
+            self.field(&mut out, "in", environment_list(&finding.environments));
             if let Some((span, reason)) = self.masked.waiver(finding) {
-                self.field(
-                    &mut out,
-                    "by",
-                    format!("{}: {reason}", self.masked.location(span)).split(' '),
-                );
+                let waiver = format!("{}: {reason}", self.masked.location(span));
+                self.field(&mut out, "by", waiver.split(' '));
             }
             out += "\n";
         }
@@ -49,11 +46,8 @@ impl<'a> Human<'a> {
         for (finding, repeats) in crate::repeats::gather(findings) {
             out += &self.finding(finding);
             for (index, Finding { message, span, .. }) in repeats.into_iter().enumerate() {
-                let line = format!(
-                    "{}: {}",
-                    self.masked.location(*span),
-                    self.masked.message(message, *span)
-                );
+                let place = self.masked.location(*span);
+                let line = format!("{place}: {}", self.masked.message(message, *span));
                 self.field(&mut out, if index == 0 { "again" } else { "" }, [line]);
             }
             out += "\n";
@@ -61,7 +55,7 @@ impl<'a> Human<'a> {
         out
     }
 
-    /// An error or warning that no rule stands behind, with lines that support it.
+    /// An error or warning that is not a rule's finding, with its details.
     pub fn problem(&self, severity: Severity, problem: &Problem, details: &[String]) -> String {
         let mut out =
             self.headline(&severity.to_string(), severity, &problem.message, problem.span);
@@ -76,16 +70,13 @@ impl<'a> Human<'a> {
         let mut out =
             self.headline(&format!("{severity}[{}]", rule.id), *severity, message, Some(*span));
         self.places(&mut out, Some(*span), finding.see.as_deref());
-        self.field(&mut out, "in", sharers(&finding.environments));
+        self.field(&mut out, "in", environment_list(&finding.environments));
         if !finding.is_invalid_input() {
             self.field(&mut out, "why", rule.why.split(' '));
         }
         let arrows = std::iter::once("").chain(std::iter::repeat("→ "));
-        self.field(
-            &mut out,
-            "path",
-            arrows.zip(&finding.path).map(|(arrow, step)| format!("{arrow}{step}")),
-        );
+        let steps = arrows.zip(&finding.path).map(|(arrow, step)| format!("{arrow}{step}"));
+        self.field(&mut out, "path", steps);
         self.advice(&mut out, finding.help.as_deref(), finding.fix.as_deref());
         for (index, related) in finding.related.iter().enumerate() {
             let tag = format!("{}[{}]:", related.severity, related.rule.id);
@@ -122,8 +113,16 @@ impl<'a> Human<'a> {
         let mut out = String::new();
         let handler =
             GraphicalReportHandler::new_themed(theme).with_wrap_lines(false).with_context_lines(0);
+        let label =
+            excerpt.iter().map(|it| LabeledSpan::new_primary_with_span(None, it.underlined));
+        let mut report = miette::Report::new(
+            MietteDiagnostic::new(message).with_severity(level).and_labels(label),
+        );
+        if let Some(excerpt) = excerpt {
+            report = report.with_source_code(excerpt);
+        }
         // Writing to a string cannot fail.
-        _ = handler.render_report(&mut out, &Headline { message, severity: level, excerpt });
+        _ = handler.render_report(&mut out, report.as_ref());
         let mut out = out.trim().to_owned() + "\n";
         self.field(&mut out, "at", place.map(|span| self.masked.location(span)));
         out
@@ -133,17 +132,11 @@ impl<'a> Human<'a> {
     fn places(&self, out: &mut String, span: Option<Span>, see: Option<&Spanned<String>>) {
         let sources = self.masked.sources;
         for used in span.into_iter().flat_map(|span| sources.uses(span)) {
-            self.field(
-                out,
-                "via",
-                [format!("`use {}` at {}", sources.text(used), self.masked.location(used))],
-            );
+            let line = format!("`use {}` at {}", sources.text(used), self.masked.location(used));
+            self.field(out, "via", [line]);
         }
-        self.field(
-            out,
-            "see",
-            see.map(|see| format!("{}: {}", self.masked.location(see.span), see.value)),
-        );
+        let see = see.map(|see| format!("{}: {}", self.masked.location(see.span), see.value));
+        self.field(out, "see", see);
     }
 
     fn advice(&self, out: &mut String, help: Option<&str>, fix: Option<&Fix>) {
@@ -194,7 +187,7 @@ fn wrap(pieces: impl IntoIterator<Item = impl AsRef<str>>) -> Vec<String> {
 }
 
 /// The environments or services that have a finding in common, if there are several.
-fn sharers(names: &[String]) -> Option<String> {
+fn environment_list(names: &[String]) -> Option<String> {
     const MOST: usize = 5;
     match names.len() {
         0 | 1 => None,

@@ -1,4 +1,4 @@
-//! The form that programs read.
+//! The JSON report.
 
 use envc_lints::Finding;
 use envc_schema::Span;
@@ -23,12 +23,12 @@ struct Diagnostic {
     severity: Severity,
     message: String,
     #[serde(flatten)]
-    place: Place,
+    place: Location,
     path: Vec<String>,
     help: Option<String>,
     subject: Option<String>,
     environments: Vec<String>,
-    via: Vec<Place>,
+    via: Vec<Location>,
     fix: Option<Fix>,
     related: Vec<Diagnostic>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -38,13 +38,13 @@ struct Diagnostic {
 #[derive(Serialize)]
 struct Waiver {
     #[serde(flatten)]
-    place: Place,
+    place: Location,
     reason: String,
     until: Option<String>,
 }
 
 #[derive(Serialize)]
-struct Place {
+struct Location {
     file: String,
     line: usize,
     column: usize,
@@ -55,7 +55,7 @@ struct Place {
 #[derive(Serialize)]
 struct Fix {
     #[serde(flatten)]
-    place: Place,
+    place: Location,
     replacement: String,
 }
 
@@ -75,7 +75,7 @@ fn diagnostic(finding: &Finding, masked: &MaskedSources) -> Diagnostic {
     let place = |span: Span| {
         let [(line, column), (end_line, end_column)] = masked.ends(span);
         let file = masked.sources.get(span.file).name.clone();
-        Place { file, line, column, end_line, end_column }
+        Location { file, line, column, end_line, end_column }
     };
     let fix = masked.printable(finding.fix.as_deref());
     Diagnostic {

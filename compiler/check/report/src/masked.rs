@@ -129,7 +129,7 @@ impl<'a> MaskedSources<'a> {
     }
 
     /// What to do about `finding`, on one line.
-    pub(crate) fn mend(&self, finding: &Finding) -> Option<String> {
+    pub(crate) fn advice_line(&self, finding: &Finding) -> Option<String> {
         let lines = self.advice(finding.help.as_deref(), finding.fix.as_deref());
         (!lines.is_empty()).then(|| lines.join(" "))
     }

@@ -5,8 +5,11 @@ use std::collections::BTreeMap;
 use std::path::{Component, PathBuf};
 
 use envc_schema::{FileId, Repository, Sources, resolve_links};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 
 use crate::safe;
+
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 pub(crate) struct RepositoryPaths<'a> {
     sources: &'a Sources,
@@ -33,7 +36,7 @@ impl<'a> RepositoryPaths<'a> {
         self.known.borrow_mut().entry(file).or_insert_with(find).clone()
     }
 
-    /// Fit to print, with `/` between folders.
+    /// Safe to print, with `/` between folders.
     pub(crate) fn name(&self, file: FileId) -> String {
         safe::text(&self.path(file).to_string_lossy().replace(std::path::MAIN_SEPARATOR, "/"))
     }
@@ -44,17 +47,9 @@ impl<'a> RepositoryPaths<'a> {
         let parts = path.components().filter_map(|part| match part {
             Component::RootDir => None,
             Component::Prefix(drive) => Some(drive.as_os_str().to_string_lossy().into()),
-            _ => Some(percent_encoded(part.as_os_str().as_encoded_bytes())),
+            _ => Some(percent_encode(part.as_os_str().as_encoded_bytes(), ESCAPED).to_string()),
         });
         let scheme = if path.has_root() { "file:///" } else { "" };
         format!("{scheme}{}", parts.collect::<Vec<String>>().join("/"))
     }
-}
-
-fn percent_encoded(name: &[u8]) -> String {
-    let encode = |&byte: &u8| {
-        let is_unreserved = byte.is_ascii_alphanumeric() || b"-._~".contains(&byte);
-        if is_unreserved { char::from(byte).into() } else { format!("%{byte:02X}") }
-    };
-    name.iter().map(encode).collect()
 }

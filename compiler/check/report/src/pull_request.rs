@@ -69,7 +69,7 @@ fn item(finding: &Finding, masked: &MaskedSources, paths: &RepositoryPaths) -> S
     for (span, label) in masked.other_places(finding) {
         lines.push(format!("See {}: {}", place(span), text(&label)));
     }
-    lines.extend(masked.mend(finding).map(|mend| format!("Fix: {}", text(&mend))));
+    lines.extend(masked.advice_line(finding).map(|advice| format!("Fix: {}", text(&advice))));
     if !finding.related.is_empty() {
         let rules: Vec<_> = finding.related.iter().map(|related| code(related.rule.id)).collect();
         lines.push(format!("Same cause: {}", rules.join(", ")));

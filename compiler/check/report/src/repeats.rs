@@ -13,7 +13,7 @@ pub(crate) fn gather(findings: &[Finding]) -> Vec<(&Finding, Vec<&Finding>)> {
     }
     let shown = findings.iter().filter_map(|finding| {
         let group = &alike[&explanation(finding)];
-        // Two errors are each worth their path.
+        // A pair of errors is shown in full, each with its path.
         let is_pair_of_errors = group.len() == 2 && finding.severity == Severity::Error;
         if is_pair_of_errors || finding.is_invalid_input() {
             return Some((finding, Vec::new()));

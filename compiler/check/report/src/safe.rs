@@ -1,4 +1,4 @@
-//! Makes users' text fit to print.
+//! Makes users' text safe to print.
 
 use std::ops::Range;
 

@@ -96,7 +96,9 @@ impl Writer<'_> {
         }));
 
         let mut lines = vec![escaped(&headline)];
-        lines.extend(self.masked.mend(finding).map(|mend| format!("Fix: {}", escaped(&mend))));
+        lines.extend(
+            self.masked.advice_line(finding).map(|advice| format!("Fix: {}", escaped(&advice))),
+        );
         let mut related = Vec::new();
         for (id, (span, label)) in (1..).zip(&others) {
             // GitHub shows a related location only where the message links to it.

@@ -15,14 +15,14 @@ use crate::entry::{Entry, Kind, inside_root};
 use crate::package::Package;
 
 const FOLDER: &str = "var/lib/dpkg";
-/// Only dpkg may say these of a package.
+/// Only dpkg may set these fields, so a package's own values are dropped.
 const STATE_FIELDS: [&str; 5] =
     ["Status", "Config-Version", "Conffiles", "Triggers-Pending", "Triggers-Awaited"];
 
 pub(super) struct Database<'a> {
     disk: &'a Disk<'a>,
     state: &'static str,
-    /// The paths that some package wants to hear about.
+    /// The paths on which some package has a file trigger.
     watched: BTreeSet<String>,
 }
 
@@ -31,12 +31,9 @@ impl<'a> Database<'a> {
     pub(super) fn create(disk: &'a Disk<'a>, has_dpkg: bool) -> io::Result<Self> {
         disk.write(format!("{FOLDER}/info/format"), 0o644, b"1\n")?;
         disk.write(format!("{FOLDER}/triggers/Unincorp"), 0o644, b"")?;
-        disk.place(&Entry::new(format!("{FOLDER}/updates"), Kind::Folder), &mut io::empty())?;
-        Ok(Self {
-            disk,
-            state: if has_dpkg { "unpacked" } else { "installed" },
-            watched: BTreeSet::new(),
-        })
+        disk.place_empty(&Entry::new(format!("{FOLDER}/updates"), Kind::Folder))?;
+        let state = if has_dpkg { "unpacked" } else { "installed" };
+        Ok(Self { disk, state, watched: BTreeSet::new() })
     }
 
     pub(super) fn add(&mut self, package: &Package, placed: &Placed) -> io::Result<()> {
@@ -54,20 +51,13 @@ impl<'a> Database<'a> {
             for (index, entry) in
                 owned().filter(|(_, entry)| matches!(entry.kind, Kind::File { .. }))
             {
-                sums.extend(
-                    [
-                        md5(package, index)?.as_bytes(),
-                        b"  ",
-                        entry.path.as_os_str().as_bytes(),
-                        b"\n",
-                    ]
-                    .concat(),
-                );
+                let (sum, path) = (md5(package, index)?, entry.path.as_os_str().as_bytes());
+                sums.extend([sum.as_bytes(), b"  ", path, b"\n"].concat());
             }
             self.disk.write(info_path(package, "md5sums"), 0o644, &sums)?;
         }
         for (other, path) in &placed.taken {
-            self.strike(other, path)?;
+            self.remove_from_list(other, path)?;
         }
         self.disk
             .append(format!("{FOLDER}/status"), self.paragraph(package, placed)?.as_bytes())?;
@@ -75,7 +65,7 @@ impl<'a> Database<'a> {
         self.register_triggers(package)
     }
 
-    fn strike(&self, package: &Package, path: &Path) -> io::Result<()> {
+    fn remove_from_list(&self, package: &Package, path: &Path) -> io::Result<()> {
         let (list_path, struck, mut list) =
             (info_path(package, "list"), list_line(path), Vec::new());
         self.disk.file(&list_path)?.read_to_end(&mut list)?;
@@ -136,10 +126,8 @@ impl<'a> Database<'a> {
             let listener = format!("{}{suffix}\n", database_name(package));
             if let Some(path) = trigger.strip_prefix('/') {
                 self.watched.insert(path.into());
-                self.disk.append(
-                    format!("{FOLDER}/triggers/File"),
-                    format!("{trigger} {listener}").as_bytes(),
-                )?;
+                let line = format!("{trigger} {listener}");
+                self.disk.append(format!("{FOLDER}/triggers/File"), line.as_bytes())?;
             } else if !trigger.contains('/') {
                 self.disk.append(format!("{FOLDER}/triggers/{trigger}"), listener.as_bytes())?;
             }

@@ -82,7 +82,8 @@ impl<'a> Files<'a> {
         Ok(placed)
     }
 
-    /// Whether the symlink at `path` reaches the same folder as `target` would, in other words.
+    /// Whether the symlink at `path` has a different target from `target` that leads to the same
+    /// folder.
     fn is_respelled(&self, path: &Path, target: &[u8]) -> bool {
         let Ok(Some(found)) = self.disk.look(path) else { return false };
         let new = path.with_file_name(OsStr::from_bytes(target));
@@ -130,12 +131,8 @@ impl<'a> Files<'a> {
             } else if replaces(other, package) {
                 return Ok(false);
             } else {
-                let message = format!(
-                    "{} and {} both ship /{}",
-                    other.name,
-                    package.name,
-                    entry.path.display()
-                );
+                let path = entry.path.display();
+                let message = format!("{} and {} both ship /{path}", other.name, package.name);
                 return Err(Error::input(message)
                     .help("neither replaces nor diverts the other's file, so remove one of them")
                     .about(&package.name));
@@ -160,9 +157,8 @@ impl Settings {
             if let [user, group, mode, path] = line.splitn(4, ' ').collect::<Vec<_>>()[..]
                 && let Ok(mode) = u32::from_str_radix(mode, 8)
             {
-                settings
-                    .overrides
-                    .insert(inside_root(path.as_bytes())?, ([user.into(), group.into()], mode));
+                let owner = [user.into(), group.into()];
+                settings.overrides.insert(inside_root(path.as_bytes())?, (owner, mode));
             }
         }
         settings.ids = [ids_by_name(disk, "etc/passwd")?, ids_by_name(disk, "etc/group")?];

@@ -9,10 +9,10 @@ use crate::package::Package;
 pub(crate) struct Order<'a> {
     /// The Essential packages and what they need, dependencies first.
     pub(super) essential: Vec<&'a Package>,
-    pub(super) rest: Vec<Step<'a>>,
+    pub(super) rest: Vec<OrderedPackage<'a>>,
 }
 
-pub(super) struct Step<'a> {
+pub(super) struct OrderedPackage<'a> {
     pub(super) package: &'a Package,
     /// What its `preinst` may rely on: its Pre-Depends, and all that they need.
     pub(super) configure_first: Vec<&'a Package>,
@@ -43,15 +43,11 @@ impl<'a> Order<'a> {
             // In a cycle, some of them come later.
             first.retain(|other| placed.contains(other));
             placed.insert(at);
-            Step {
-                package: &packages[at],
-                configure_first: first.into_iter().map(|at| &packages[at]).collect(),
-            }
+            let configure_first = first.into_iter().map(|at| &packages[at]).collect();
+            OrderedPackage { package: &packages[at], configure_first }
         });
-        Self {
-            rest: rest.collect(),
-            essential: essential.into_iter().map(|at| &packages[at]).collect(),
-        }
+        let essential = essential.into_iter().map(|at| &packages[at]).collect();
+        Self { rest: rest.collect(), essential }
     }
 
     pub(crate) fn packages(&self) -> impl Iterator<Item = &'a Package> {

@@ -1,7 +1,5 @@
 //! Runs maintainer scripts and the image's dpkg in the sandbox.
 
-use std::io;
-
 use envc_error::{Context, Error, Result};
 use envc_sandbox::{Outcome, Sandbox};
 
@@ -31,14 +29,22 @@ const ENVIRONMENT: [(&str, &str); 10] = [
 ];
 
 pub(super) struct Scripts<'a> {
-    disk: &'a Disk<'a>,
+    pub(super) disk: &'a Disk<'a>,
     sandbox: &'a Sandbox<'a>,
     epoch: String,
     pub(super) bar: Progress,
 }
 
-/// Whether `awk` was lent.
-pub(super) struct Loan(bool);
+/// Runs `work` with a temporary `awk`. Scripts expect one, but it exists only once mawk is
+/// configured.
+pub(super) fn with_awk(disk: &Disk, work: impl FnOnce() -> Result<()>) -> Result<()> {
+    if disk.type_of(AWK).is_some() {
+        return work();
+    }
+    disk.place_empty(&Entry::new(AWK, Kind::Symlink("mawk".into()))).could_not("link awk")?;
+    work()?;
+    disk.remove(AWK).could_not("unlink awk")
+}
 
 impl<'a> Scripts<'a> {
     pub(super) fn new(
@@ -48,20 +54,6 @@ impl<'a> Scripts<'a> {
         bar: Progress,
     ) -> Self {
         Self { disk, sandbox, epoch: blueprint.epoch.to_string(), bar }
-    }
-
-    /// Scripts may count on `awk`, which exists only once mawk is configured.
-    pub(super) fn lend_awk(&self) -> Result<Loan> {
-        let lent = self.disk.type_of(AWK).is_none();
-        if lent {
-            let link = Entry::new(AWK, Kind::Symlink("mawk".into()));
-            self.disk.place(&link, &mut io::empty()).could_not("link awk")?;
-        }
-        Ok(Loan(lent))
-    }
-
-    pub(super) fn take_back(&self, Loan(lent): Loan) -> Result<()> {
-        if lent { self.disk.remove(AWK).could_not("unlink awk") } else { Ok(()) }
     }
 
     pub(super) fn preinst(&self, package: &Package) -> Result<()> {
@@ -74,24 +66,20 @@ impl<'a> Scripts<'a> {
         let status = self.disk.text("var/lib/dpkg/status").could_not("read dpkg's database")?;
         let dpkg =
             envc_deb::paragraphs(&status).find(|fields| fields.get("Package") == Some("dpkg"));
+        let version = dpkg.and_then(|fields| fields.get("Version")).unwrap_or_default();
         let variables = [
             ("DPKG_MAINTSCRIPT_PACKAGE", package.name.as_str()),
             ("DPKG_MAINTSCRIPT_PACKAGE_REFCOUNT", "1"),
             ("DPKG_MAINTSCRIPT_ARCH", package.field("Architecture")),
             ("DPKG_MAINTSCRIPT_NAME", "preinst"),
             ("DPKG_MAINTSCRIPT_DEBUG", "0"),
-            (
-                "DPKG_RUNNING_VERSION",
-                dpkg.and_then(|fields| fields.get("Version")).unwrap_or_default(),
-            ),
+            ("DPKG_RUNNING_VERSION", version),
             ("DPKG_ADMINDIR", "/var/lib/dpkg"),
             ("DPKG_ROOT", ""),
         ];
-        let outcome = self.run(
-            &[&format!("/{CONTROL_FOLDER}/preinst"), "install"],
-            &variables,
-            &package.name,
-        )?;
+        tracing::debug!("running the preinst script of {}", package.name);
+        let script = format!("/{CONTROL_FOLDER}/preinst");
+        let outcome = self.run(&[&script, "install"], &variables, &package.name)?;
         if outcome.code != 0 {
             return Err(failure(&package.name, &outcome.output));
         }
@@ -104,7 +92,7 @@ impl<'a> Scripts<'a> {
         self.dpkg(&[&["--force-depends", "--no-triggers", "--configure", "--"], names].concat())
     }
 
-    /// Has the image's own dpkg unpack files, which may replace installed packages.
+    /// Unpacks with the image's own dpkg, since the files may replace installed packages.
     pub(super) fn unpack(&self, paths: &[&str]) -> Result<()> {
         let options = ["--force-depends", "--no-triggers", "--auto-deconfigure", "--unpack", "--"];
         self.dpkg(&[&options, paths].concat())
@@ -139,6 +127,7 @@ impl<'a> Scripts<'a> {
             if let Some(name) = package_after("Setting up ", line) {
                 self.bar.advance(1);
                 self.bar.describe(name);
+                tracing::debug!("configuring {name}");
                 current = name.into();
             } else if let Some(name) = package_after("Processing triggers for ", line) {
                 current = name.into();
@@ -152,7 +141,8 @@ impl<'a> Scripts<'a> {
     }
 }
 
-/// Takes only what a package's name may hold, so that a script cannot write to the terminal.
+/// Takes only characters that are valid in a package's name, so that a script cannot write to the
+/// terminal.
 fn package_after<'a>(prefix: &str, line: &'a str) -> Option<&'a str> {
     let is_other = |c: char| !c.is_ascii_alphanumeric() && !"+-.".contains(c);
     line.strip_prefix(prefix).filter(|rest| rest.contains(" ("))?.split(is_other).next()

@@ -27,6 +27,7 @@ pub fn extract(layers: &[Layer], root: &Path, store: &Store, ids: Ids) -> Result
 
 pub(crate) fn onto(mut disk: &Disk, layers: &[Layer], store: &Store) -> Result<()> {
     layers.iter().try_for_each(|layer| {
+        tracing::debug!("unpacking the layer {}", layer.blob.digest);
         let unpack = |tar| {
             let mut tar = MeteredTar::new(io::BufReader::with_capacity(256 << 10, tar));
             apply(&mut disk, tar.entries()?)
@@ -35,7 +36,7 @@ pub(crate) fn onto(mut disk: &Disk, layers: &[Layer], store: &Store) -> Result<(
     })
 }
 
-/// An error that the system did not give is the layer's fault.
+/// An error that is not from the operating system means that the layer is invalid.
 pub(super) fn blamed<T>(layer: &Layer, outcome: io::Result<T>) -> Result<T> {
     match outcome {
         Err(error) if error.raw_os_error().is_none() => Err(refuse(layer, &error)),
@@ -97,24 +98,18 @@ pub(super) fn apply<'a, R: Read + 'a>(
             false => Entry::from_tar(&mut file)?,
         };
         let Some(entry) = entry.filter(|entry| entry.path.file_name().is_some()) else { continue };
-        let folder = entry.path.parent().unwrap_or(Path::new(""));
+        let (folder, path) = (entry.path.parent().unwrap_or(Path::new("")), entry.path.display());
         match whited_out(&entry.path) {
             Some(name) if name == OPAQUE => hide_below(tree, folder, &own)?,
             Some(name) if name.is_empty() || name == "." || name == ".." => {
-                return Err(invalid(format!(
-                    "the whiteout `{}` names no file",
-                    entry.path.display()
-                )));
+                return Err(invalid(format!("the whiteout `{path}` names no file")));
             }
             Some(name) => hide(tree, &folder.join(name), &own)?,
             // It is not made, but what it replaces must go.
             None if is_device => tree.remove(&entry.path)?,
             None => {
                 if entry.kind == Kind::HardLink(entry.path.clone()) {
-                    return Err(invalid(format!(
-                        "`{}` is a hard link to itself",
-                        entry.path.display()
-                    )));
+                    return Err(invalid(format!("`{path}` is a hard link to itself")));
                 }
                 tree.place(&entry, &mut file)?;
                 let _ = entry.path.ancestors().all(|path| own.insert(path.into()));

@@ -11,20 +11,16 @@ use rayon::prelude::*;
 use super::shipped::{Node, Shipped};
 use super::writer::LayerWriter;
 use crate::Layer;
-use crate::disk::{Disk, Found};
+use crate::disk::{Disk, DiskEntry};
 use crate::entry::{Entry, Kind, whited_out};
 
 /// Whatever changed is dated `epoch`, whichever time the clock gave it.
 pub(crate) fn write(disk: &Disk, shipped: &Shipped, epoch: u64, store: &Store) -> Result<Layer> {
     let found = disk.scan(Path::new("")).could_not("read the built tree")?;
-    if let Some(Found { entry, .. }) =
-        found.iter().find(|found| whited_out(&found.entry.path).is_some())
-    {
-        return Err(Error::outside(format!(
-            "a script made /{}, a name that an image cannot hold",
-            entry.path.display()
-        ))
-        .help("remove the package that makes it"));
+    if let Some(path) = found.iter().map(|it| &it.entry.path).find(|it| whited_out(it).is_some()) {
+        let message =
+            format!("a script made /{}, a name that an image cannot hold", path.display());
+        return Err(Error::outside(message).help("remove the package that makes it"));
     }
     let on_disk: HashMap<_, _> =
         found.iter().map(|found| (found.entry.path.as_path(), &found.entry)).collect();
@@ -66,11 +62,14 @@ pub(crate) fn write_with_parents<'a>(
     writer.finish()
 }
 
-fn changed(disk: &Disk, shipped: &Shipped, found: &[Found]) -> io::Result<Vec<Entry>> {
-    let unchanged = found.par_iter().map(|Found { entry, .. }| match shipped.get(&entry.path) {
-        Some(node) if is_same(disk, entry, node)? => Ok(Some((&node.package.name, node.original))),
-        _ => Ok(None),
-    });
+fn changed(disk: &Disk, shipped: &Shipped, found: &[DiskEntry]) -> io::Result<Vec<Entry>> {
+    let unchanged =
+        found.par_iter().map(|DiskEntry { entry, .. }| match shipped.get(&entry.path) {
+            Some(node) if is_same(disk, entry, node)? => {
+                Ok(Some((&node.package.name, node.original)))
+            }
+            _ => Ok(None),
+        });
     let mut origins = unchanged.collect::<io::Result<Vec<_>>>()?;
 
     // A link cannot reach into another layer, so a file's names all go in or all stay out.

@@ -1,4 +1,4 @@
-//! The tree that layers give, in memory. It takes no privilege, whoever owns the files.
+//! The tree that results from layers, in memory. It needs no privilege, whoever owns the files.
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
@@ -57,7 +57,7 @@ impl Listing {
         apply(self, MeteredTar::new(tar).entries_with_seek()?)
     }
 
-    /// Adds a file of root's, and its missing parents.
+    /// Adds a file that root owns, and its missing parents.
     pub fn add(&mut self, path: &Path, bytes: Vec<u8>) -> io::Result<()> {
         let entry = Entry::new(path, Kind::File { size: bytes.len() as u64 });
         self.put(&Entry { mtime: FIXED_TIME, ..entry }, Content::Held(bytes))
@@ -111,10 +111,8 @@ impl Listing {
                 None if real.as_os_str().is_empty() => {}
                 found => {
                     let kind = if found.is_some() { NotADirectory } else { NotFound };
-                    return Err(io::Error::new(
-                        kind,
-                        format!("`{}` is not a folder", real.display()),
-                    ));
+                    let message = format!("`{}` is not a folder", real.display());
+                    return Err(io::Error::new(kind, message));
                 }
             }
             if links > MOST_SYMLINKS {

@@ -1,9 +1,8 @@
 //! The tree as the packages ship it, before any script, and its layers.
 //!
 //! It is only a forecast of what installing gives. Wherever it is wrong, as for a diverted file,
-//! the last layer puts it right.
+//! the last layer corrects it.
 
-use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ffi::OsStr;
 use std::io::Write;
@@ -80,7 +79,8 @@ impl<'a> Shipped<'a> {
         let parent = parent.ok_or_else(|| {
             let path = entry.path.display();
             Error::outside(format!(
-                "the package {} is refused: the way to `{path}` leaves the root or is no folder",
+                "the package {} is refused: the parent of `{path}` is outside the root or is not \
+                 a folder",
                 package.name
             ))
             .help("remove the package or its repository, and tell whoever publishes it")
@@ -94,10 +94,8 @@ impl<'a> Shipped<'a> {
         };
         if !stays {
             let entry = Entry { path: path.clone(), ..entry.clone() };
-            self.nodes.insert(
-                path.clone(),
-                Node { entry, package, original: Some(package.originals[index]) },
-            );
+            let original = Some(package.originals[index]);
+            self.nodes.insert(path.clone(), Node { entry, package, original });
         }
         Ok(path)
     }
@@ -178,20 +176,14 @@ impl<'a> Shipped<'a> {
 
     /// The paths of each layer, with their parents.
     fn cut(&self) -> Vec<BTreeSet<&Path>> {
-        let mut sizes: BTreeMap<&str, u64> = BTreeMap::new();
-        for (package, _) in &self.packages {
-            *sizes.entry(package.source_name()).or_default() +=
-                package.download.map_or(0, |blob| blob.size);
-        }
-        let mut large: Vec<_> =
-            sizes.into_iter().filter(|(_, size)| *size >= OWN_LAYER_SIZE).collect();
-        large.sort_by_key(|(_, size)| Reverse(*size));
-        large.truncate(MOST_OWN_LAYERS);
+        let size = |package: &Package| package.download.map_or(0, |blob| blob.size);
+        let sizes = self.packages.iter().map(|(package, _)| (package.source_name(), size(package)));
+        let large = super::largest(sizes, OWN_LAYER_SIZE, MOST_OWN_LAYERS);
 
         let mut layers: BTreeMap<Group, BTreeSet<&Path>> = BTreeMap::new();
         for (package, paths) in &self.packages {
             let source = package.source_name();
-            let group = match large.iter().any(|(name, _)| *name == source) {
+            let group = match large.contains(&source) {
                 true => Group::Own(source),
                 false => Group::Shared(Digest::of(source).bytes()[0] % SHARED_LAYERS),
             };
@@ -227,10 +219,11 @@ impl<'a> Shipped<'a> {
                         first if first == *path => {
                             writer.add(entry, &mut package.content(original).buffered())?
                         }
-                        first => writer.add(
-                            &Entry { kind: Kind::HardLink(first.into()), ..entry.clone() },
-                            &mut std::io::empty(),
-                        )?,
+                        first => {
+                            let link =
+                                Entry { kind: Kind::HardLink(first.into()), ..entry.clone() };
+                            writer.add(&link, &mut std::io::empty())?
+                        }
                     }
                 }
                 _ => writer.add(entry, &mut std::io::empty())?,

@@ -1,6 +1,5 @@
 //! Divides a stage's changes among layers, so that one changed package changes few bytes.
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::path::Path;
 
@@ -14,7 +13,7 @@ use crate::disk::Disk;
 use crate::entry::{Entry, Kind};
 use crate::layer::changes::write_with_parents;
 
-/// A package of this size gets a layer to itself, and a stage below it has only one.
+/// A package of this size gets a layer to itself, and a smaller stage has only one layer.
 const OWN_LAYER_SIZE: u64 = 8 << 20;
 const MOST_OWN_LAYERS: usize = 8;
 /// The other packages share this many, by a hash of their name.
@@ -39,19 +38,17 @@ pub(super) fn cut<'a>(
         Kind::HardLink(first_name) => package_of(first_name),
         _ => package_of(&entry.path),
     };
-    let mut sizes: BTreeMap<&str, u64> = BTreeMap::new();
-    entries.iter().for_each(|entry| *sizes.entry(package_of(entry)).or_default() += entry.size());
-    sizes.remove("");
-    let is_whole = layers_below >= CROWDED || sizes.values().sum::<u64>() < OWN_LAYER_SIZE;
-    let mut large: Vec<_> = sizes.into_iter().filter(|(_, size)| *size >= OWN_LAYER_SIZE).collect();
-    large.sort_by_key(|(_, size)| Reverse(*size));
-    large.truncate(MOST_OWN_LAYERS);
+    let sizes = entries.iter().map(|entry| (package_of(entry), entry.size()));
+    let sizes = sizes.filter(|(package, _)| !package.is_empty());
+    let total: u64 = sizes.clone().map(|(_, size)| size).sum();
+    let is_whole = layers_below >= CROWDED || total < OWN_LAYER_SIZE;
+    let large = crate::layer::largest(sizes, OWN_LAYER_SIZE, MOST_OWN_LAYERS);
 
     let mut layers: BTreeMap<Group, Vec<Entry>> = BTreeMap::new();
     for entry in entries {
         let group = match package_of(&entry) {
             package if is_whole || package.is_empty() => Group::Rest,
-            package if large.iter().any(|(name, _)| *name == package) => Group::Own(package),
+            package if large.contains(&package) => Group::Own(package),
             package => Group::Shared(Digest::of(package).bytes()[0] % SHARED_LAYERS),
         };
         layers.entry(group).or_default().push(entry);

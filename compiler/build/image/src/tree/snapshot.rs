@@ -1,5 +1,5 @@
-//! Finds what a stage changed, by content, so that neither its speed nor the way that ownership
-//! is kept can matter.
+//! Finds what a stage changed. It compares content, so the result depends neither on timing nor on
+//! how ownership is recorded.
 //!
 //! Afterwards every time on disk is the one in the layers. The next stage then sees the same tree
 //! whether the earlier ones ran or came from the store.
@@ -9,10 +9,10 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use envc_store::{Digest, Hashing};
+use envc_store::{Blob, Digest};
 use rayon::prelude::*;
 
-use crate::disk::{Disk, Found, Stamp};
+use crate::disk::{Disk, DiskEntry, Stamp};
 use crate::entry::{Entry, Kind, invalid, whited_out};
 use crate::layer::FIXED_TIME;
 
@@ -76,13 +76,11 @@ impl Snapshot {
             false => self.get(&state.entry.path).map_or(FIXED_TIME, |old| old.mtime),
         })?;
 
-        let entries =
-            new.0.values().filter(|state| changed.contains(state.name())).map(|state| match state
-                .name()
-            {
-                first if first == state.entry.path => state.entry.clone(),
-                first => Entry { kind: Kind::HardLink(first.into()), ..state.entry.clone() },
-            });
+        let entries = new.0.values().filter(|state| changed.contains(state.name()));
+        let entries = entries.map(|state| match state.name() {
+            first if first == state.entry.path => state.entry.clone(),
+            first => Entry { kind: Kind::HardLink(first.into()), ..state.entry.clone() },
+        });
         let is_folder = |path: &Path| new.get(path).is_none_or(|entry| entry.kind == Kind::Folder);
         let removed = self.0.keys().filter(|path| !new.has(path)).filter(|path| {
             path.parent().is_some_and(|up| up == "" || (new.has(up) && is_folder(up)))
@@ -99,17 +97,15 @@ impl Snapshot {
         for found in &found {
             found.shared_inode.map(|inode| first_names.entry(inode).or_insert(&found.entry.path));
         }
-        let state = |Found { entry, shared_inode, stamp }: &Found| {
+        let state = |DiskEntry { entry, shared_inode, stamp }: &DiskEntry| {
             let content = match self.0.get(&entry.path) {
                 _ if entry.size() == 0 => None,
                 Some(old) if old.stamp == *stamp => old.content,
-                _ => Some(hash(disk.file(&entry.path)?)?),
+                _ => Some(Blob::of_file(disk.file(&entry.path)?)?.digest),
             };
             let first_name = shared_inode.map(|inode| first_names[&inode].clone());
-            Ok((
-                entry.path.clone(),
-                State { entry: entry.clone(), stamp: *stamp, content, first_name },
-            ))
+            let state = State { entry: entry.clone(), stamp: *stamp, content, first_name };
+            Ok((entry.path.clone(), state))
         };
         found.par_iter().map(state).collect::<io::Result<_>>().map(Self)
     }
@@ -161,10 +157,4 @@ impl Changes {
             |entry: &Entry| holds(entry).map(|is| is.then(|| entry.path.clone())).transpose();
         self.0.par_iter().find_map_first(found).transpose()
     }
-}
-
-fn hash(file: std::fs::File) -> io::Result<Digest> {
-    let mut hashing = Hashing::new(io::sink());
-    io::copy(&mut io::BufReader::with_capacity(64 << 10, file), &mut hashing)?;
-    Ok(hashing.digest())
 }

@@ -74,11 +74,8 @@ fn danger(change: &Change) -> String {
     let Some(worst) = change.findings.first() else { return String::new() };
     let all = rules(change);
     let shown: Vec<_> = all.iter().take(RULES_SHOWN).map(|id| format!("`{id}`")).collect();
-    let more = if all.len() > RULES_SHOWN {
-        format!(" and {} more", all.len() - RULES_SHOWN)
-    } else {
-        String::new()
-    };
+    let more = all.len().saturating_sub(RULES_SHOWN);
+    let more = if more > 0 { format!(" and {more} more") } else { String::new() };
     format!("{} ({}{more})", worst.rule.summary, shown.join(", "))
 }
 
@@ -87,11 +84,8 @@ fn within_budget(changes: &[&Change], line: impl Fn(&Change) -> String) -> Strin
     for (shown, change) in changes.iter().enumerate() {
         let line = line(change);
         if out.len() + line.len() > LIST_BUDGET {
-            return out
-                + &format!(
-                    "\n**And {} more.** `envc diff` lists them all.\n",
-                    changes.len() - shown
-                );
+            let more = changes.len() - shown;
+            return format!("{out}\n**And {more} more.** `envc diff` lists them all.\n");
         }
         out += &line;
     }

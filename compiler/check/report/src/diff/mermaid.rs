@@ -33,11 +33,8 @@ pub(super) fn picture(pictures: &[Picture]) -> String {
             );
             if edges.len() > most {
                 let target = format!("{} more", edges.len() - most);
-                out += &edge(
-                    &agent,
-                    &node(most),
-                    &PictureEdge { direction, verb: "and", target, consequence: None },
-                );
+                let rest = PictureEdge { direction, verb: "and", target, consequence: None };
+                out += &edge(&agent, &node(most), &rest);
             }
         }
     }

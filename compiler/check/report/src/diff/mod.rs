@@ -67,12 +67,8 @@ impl Human<'_> {
                 } else {
                     worst.path.join(" → ")
                 };
-                out += &format!(
-                    "         {}[{}]: {}\n",
-                    worst.severity,
-                    worst.rule.id,
-                    safe::text(&way)
-                );
+                let (severity, rule) = (worst.severity, worst.rule.id);
+                out += &format!("         {severity}[{rule}]: {}\n", safe::text(&way));
             }
         }
         out.extend((!changes.is_empty()).then_some("\n"));
