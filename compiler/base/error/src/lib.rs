@@ -27,6 +27,8 @@ pub enum Kind {
     Offline,
     /// No caller tells it from others.
     Other,
+    /// A runtime ended before its guest ran, so another may be worth a try.
+    GuestDidNotStart,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

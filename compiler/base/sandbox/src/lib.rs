@@ -23,6 +23,7 @@ mod init;
 pub mod jail;
 mod launch;
 pub mod limits;
+pub mod oci;
 mod owners;
 mod processor;
 mod rights;

@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 
 use envc_error::{Error, Result};
 use envc_oci::PulledImage;
-use envc_sandbox::{IdMap, IdRange, Ids};
+use envc_sandbox::{IdMap, Ids, bundle_profile, oci};
 use envc_store::Store;
+use oci_spec::runtime::LinuxNamespaceType;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::oci::{layers_of, tree_digest};
 use crate::{Artifact, Output, Stored};
@@ -64,7 +65,7 @@ pub fn write_bundle(job: &BundleJob, store: &Store, map: &IdMap) -> Result<Optio
     let BundleJob { image, path, redo, limits, .. } = job;
     let warnings = check_user(job, map)?.into_iter().chain(limits.warning(map.kind != Ids::Host));
     let warning = warnings.reduce(|first, second| format!("{first}; {second}"));
-    let config = format!("{:#}\n", runtime_config(job, map));
+    let config = format!("{:#}\n", runtime_config(job, map).map_err(Error::outside)?);
     let extract = |root: &Path| envc_image::extract(&layers_of(image), root, store, map.kind);
     crate::bundle_folder::write(path, &config, *redo, store, extract).map(|()| warning)
 }
@@ -75,60 +76,29 @@ fn check_user(job: &BundleJob, map: &IdMap) -> Result<Option<String>> {
         return Ok(None);
     }
     let fact = "target-cannot-enforce: with one mapped id, a bundle can run only as its own root";
-    let mend = "give your user ranges in /etc/subuid and /etc/subgid, and install `newuidmap`";
+    let fix = "give your user ranges in /etc/subuid and /etc/subgid, and install `newuidmap`";
     match job.names_user {
-        true => Err(Error::outside(format!("{fact}, not as uid {uid}")).help(mend)),
-        false => Ok(Some(format!("{fact}, without capabilities; to run as uid {uid}, {mend}"))),
+        true => Err(Error::outside(format!("{fact}, not as uid {uid}")).help(fix)),
+        false => Ok(Some(format!("{fact}, without capabilities; to run as uid {uid}, {fix}"))),
     }
 }
 
-fn runtime_config(BundleJob { image, owner, limits, .. }: &BundleJob, map: &IdMap) -> Value {
-    let (uid, gid) = if map.kind == Ids::Single { (0, 0) } else { *owner };
-    let mount = |at: &str, kind: &str, options: &str| json!({ "destination": at, "type": kind, "source": kind, "options": Vec::from_iter(options.split(',')) });
-    let rootless = map.kind != Ids::Host;
-    let namespaces = ["pid", "network", "ipc", "uts", "mount", "cgroup"]
-        .into_iter()
-        .chain(rootless.then_some("user"));
-    let mut config = json!({
-        "ociVersion": "1.0.2",
-        "annotations": { TREE_ANNOTATION: tree_digest(&layers_of(image)) },
-        "hostname": "envc",
-        "root": { "path": "rootfs", "readonly": true },
-        "process": {
-            "terminal": false,
-            "user": { "uid": uid, "gid": gid },
-            "args": image.command,
-            "env": image.env,
-            "cwd": Path::new("/").join(&image.working_folder),
-            "capabilities": { "bounding": [], "effective": [], "permitted": [] },
-            "noNewPrivileges": true,
-        },
-        "mounts": [
-            mount("/proc", "proc", "nosuid,noexec,nodev"),
-            mount("/dev", "tmpfs", "nosuid,mode=755,size=64m"),
-            mount("/dev/pts", "devpts", "nosuid,noexec,newinstance,ptmxmode=0666,mode=0620"),
-            mount("/dev/shm", "tmpfs", &format!("nosuid,noexec,nodev,mode=1777,size={}", limits.shared_memory())),
-            mount("/tmp", "tmpfs", &format!("nosuid,nodev,mode=1777,size={}", limits.size_of_tmp())),
-        ],
-        "linux": {
-            "namespaces": Vec::from_iter(namespaces.map(|kind| json!({ "type": kind }))),
-            "maskedPaths": ["/proc/acpi", "/proc/kcore", "/proc/keys", "/proc/scsi", "/proc/timer_list"],
-            "readonlyPaths": ["/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger"],
-            "seccomp": envc_sandbox::bundle_profile(),
-        },
-    });
-    let mappings = |ranges: &[IdRange]| {
-        ranges
-            .iter()
-            .map(|r| json!({ "containerID": r.inside, "hostID": r.outside, "size": r.count }))
-            .collect()
-    };
-    if rootless {
-        config["linux"]["uidMappings"] = mappings(&map.users);
-        config["linux"]["gidMappings"] = mappings(&map.groups);
-    } else {
-        config["linux"]["resources"] = json!({ "devices": [{ "allow": false, "access": "rwm" }] });
+fn runtime_config(job: &BundleJob, map: &IdMap) -> oci_spec::Result<Value> {
+    use LinuxNamespaceType::{Cgroup, Ipc, Mount, Network, Pid, Uts};
+    let BundleJob { image, owner, limits, .. } = job;
+    let ids = if map.kind == Ids::Single { (0, 0) } else { *owner };
+    let folder = Path::new("/").join(&image.working_folder);
+    let mut process = oci::process(ids, [&image.command, &image.env], folder, None)?;
+    let is_rootless = map.kind != Ids::Host;
+    let ranges = is_rootless.then_some([&map.users[..], &map.groups]);
+    let mut linux = oci::linux(&[Pid, Network, Ipc, Uts, Mount, Cgroup], ranges, bundle_profile())?;
+    linux.set_resources(limits.cgroups(is_rootless)?);
+    if is_rootless {
+        process.set_rlimits(Some(vec![limits.process_rlimit()?]));
     }
-    limits.add_to(&mut config, rootless);
-    config
+    let mut spec = oci::spec(process, linux, "64m", &limits.in_memory())?;
+    let tree = tree_digest(&layers_of(image)).to_string();
+    spec.set_annotations(Some([(TREE_ANNOTATION.into(), tree)].into()));
+    // A `Value` sorts its keys.
+    Ok(serde_json::to_value(spec)?)
 }

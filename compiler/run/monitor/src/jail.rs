@@ -13,7 +13,7 @@ pub(crate) fn prepare() -> io::Result<()> {
 }
 
 /// Call it with one thread, and before the guest is given a command. Until then a guest runs only
-/// its kernel and envc's agent.
+/// its kernel and envc's guest init.
 pub(crate) fn enter() -> io::Result<()> {
     jail::leave_host()?;
     let sealed = MountFlags::BIND | MountFlags::NOSUID | MountFlags::RDONLY;

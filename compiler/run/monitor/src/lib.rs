@@ -4,14 +4,14 @@
 //! - The *monitor* runs in the launcher's namespaces. The guest has no network: all that goes in
 //!   or out passes through one line, the `tunnel`. It is a serial port, or standard input and output.
 //! - The *file server* gives a VM the launcher's mounts over virtio-fs. It can reach no others.
-//! - The *agent* is process 1 of the guest. It comes as a mount, so no image holds it.
+//! - The *guest init* is process 1 of the guest. It comes as a mount, so no image holds it.
 //!
 //! The monitor and the file server trust nothing that the guest sends. They and QEMU give up the
 //! host's files before the guest gets its first command.
 #![cfg(target_os = "linux")]
 
-mod agent;
 mod frame;
+mod guest_init;
 mod jail;
 mod monitor;
 mod plan;
@@ -23,9 +23,9 @@ use std::path::{Path, PathBuf};
 
 use envc_sandbox::FAILED;
 
-pub use agent::audit::hear;
+pub use guest_init::audit::hear;
 pub use monitor::NAME as MONITOR;
-pub use plan::{Container, Guest, OWN_FOLDER, Placed, Plan, Program, Vm};
+pub use plan::{ContainerPlan, GuestPlan, MonitorPlan, OWN_FOLDER, PlacedFile, Program, VmPlan};
 pub use qemu::machine::{Accelerator, Hardware, program};
 
 /// Call this first in `main`. In a helper process it never returns. `worktrees` gives the folders
@@ -36,7 +36,9 @@ pub fn become_helper_if_asked(worktrees: fn(&Path) -> Vec<PathBuf>) {
         (Some(name), _) if name == monitor::NAME => monitor::main(),
         (Some(name), _) if name == qemu::files::NAME => qemu::files::main(),
         // A loader starts this one, and not every loader can set a name.
-        (_, Some(word)) if word == agent::NAME && std::process::id() == 1 => agent::main(worktrees),
+        (_, Some(word)) if word == guest_init::NAME && std::process::id() == 1 => {
+            guest_init::main(worktrees)
+        }
         _ => return,
     };
     std::process::exit(code)

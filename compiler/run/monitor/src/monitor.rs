@@ -6,20 +6,20 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::mpsc::{Sender, channel};
 use std::time::{Duration, Instant};
 
-use envc_error::{Context, Error, Result};
+use envc_error::{Context, Error, Kind, Result};
 use envc_sandbox::{AUDIT_SOCKET, STOP_NOW};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGTERM, SIGWINCH};
 use signal_hook::iterator::Signals;
 
-use crate::agent::audit::{self, Observer};
+use crate::guest_init::audit::{self, Observer};
 use crate::qemu::Qemu;
 use crate::session::{self, MAIN};
 use crate::tunnel::{PEER, Tunnel};
-use crate::{FAILED, Plan, detach, frame, jail};
+use crate::{FAILED, MonitorPlan, detach, frame, jail};
 
 pub const NAME: &str = "envc-monitor";
 
-enum Happening {
+enum Event {
     Started,
     Exited(io::Result<i32>),
     Signal(i32),
@@ -30,24 +30,24 @@ pub(crate) fn main() -> i32 {
     if words.first().is_some_and(|word| word == "exec") {
         let has_terminal = words.get(1).is_some_and(|word| word == "--tty");
         return exec(words.into_iter().skip(2 + usize::from(has_terminal)).collect(), has_terminal)
-            .unwrap_or_else(|cause| complain(&format!("the guest does not answer: {cause}")));
+            .unwrap_or_else(|cause| show_error(&format!("the guest does not answer: {cause}")));
     }
     // The report is out of reach from the jail.
     match read_plan().and_then(|plan| Ok((fs::File::create(&plan.report)?, plan))) {
         Ok((report, plan)) => run(&plan).unwrap_or_else(|error| {
             serde_json::to_writer(report, &error)
-                .map_or_else(|_| complain(&error.message), |()| FAILED)
+                .map_or_else(|_| show_error(&error.message), |()| FAILED)
         }),
-        Err(cause) => complain(&format!("cannot read the guest's plan: {cause}")),
+        Err(cause) => show_error(&format!("cannot read the guest's plan: {cause}")),
     }
 }
 
-fn complain(message: &str) -> i32 {
+fn show_error(message: &str) -> i32 {
     _ = writeln!(io::stderr(), "{message}");
     FAILED
 }
 
-pub(crate) fn read_plan() -> io::Result<Plan> {
+pub(crate) fn read_plan() -> io::Result<MonitorPlan> {
     Ok(serde_json::from_slice(&fs::read("config.json")?)?)
 }
 
@@ -61,9 +61,9 @@ fn exec(arguments: Vec<String>, has_terminal: bool) -> io::Result<i32> {
     session::run(session, arguments, has_terminal, || {})
 }
 
-fn run(plan: &Plan) -> Result<i32> {
+fn run(plan: &MonitorPlan) -> Result<i32> {
     let mut signals = signals().could_not("catch signals")?;
-    let (sender, happenings) = channel();
+    let (sender, events) = channel();
     let requests = UnixListener::bind(session::SOCKET).could_not("listen for `envc exec`")?;
     let (began, longest_boot) = (Instant::now(), Duration::from_secs(plan.boot_seconds));
     let (qemu, line) = match &plan.vm {
@@ -71,7 +71,7 @@ fn run(plan: &Plan) -> Result<i32> {
             let ((mut qemu, line), lost) =
                 (Qemu::start(vm, longest_boot).could_not("start QEMU")?, sender.clone());
             qemu.watch_files(move || {
-                _ = lost.send(Happening::Exited(Err(io::ErrorKind::BrokenPipe.into())))
+                _ = lost.send(Event::Exited(Err(io::ErrorKind::BrokenPipe.into())))
             });
             (Some(qemu), line)
         }
@@ -84,29 +84,30 @@ fn run(plan: &Plan) -> Result<i32> {
     let (kind, limit) = (if qemu.is_some() { "VM" } else { "container" }, plan.boot_seconds);
     let early_end = || {
         Error::outside(format!("the {kind} stopped before it came up"))
-            .help("its last words are above; `envc doctor` checks this machine")
+            .help("its last output is above; `envc doctor` checks this machine")
+            .kind(Kind::GuestDidNotStart)
     };
     connect(line, requests, plan, &sender).map_err(|_| early_end())?;
-    detach(move || signals.forever().try_for_each(|signal| sender.send(Happening::Signal(signal))));
+    detach(move || signals.forever().try_for_each(|signal| sender.send(Event::Signal(signal))));
 
     let mut has_started = false;
     let ended = loop {
-        let patience =
+        let timeout =
             if has_started { Duration::MAX } else { longest_boot.saturating_sub(began.elapsed()) };
-        match happenings.recv_timeout(patience) {
-            Ok(Happening::Started) => has_started = true,
-            Ok(Happening::Signal(STOP_NOW)) if has_started => session::pass_on(MAIN, SIGKILL),
-            Ok(Happening::Signal(signal)) if has_started => session::pass_on(MAIN, signal),
-            Ok(Happening::Signal(SIGWINCH)) => {}
-            Ok(Happening::Signal(_)) => {
+        match events.recv_timeout(timeout) {
+            Ok(Event::Started) => has_started = true,
+            Ok(Event::Signal(STOP_NOW)) if has_started => session::pass_on(MAIN, SIGKILL),
+            Ok(Event::Signal(signal)) if has_started => session::pass_on(MAIN, signal),
+            Ok(Event::Signal(SIGWINCH)) => {}
+            Ok(Event::Signal(_)) => {
                 break Err(Error::outside("the task was stopped before it began"));
             }
-            Ok(Happening::Exited(Ok(code))) => break Ok(code),
-            Ok(Happening::Exited(Err(_))) if has_started => {
+            Ok(Event::Exited(Ok(code))) => break Ok(code),
+            Ok(Event::Exited(Err(_))) if has_started => {
                 break Err(Error::outside(format!("the {kind} stopped while the task was running"))
                     .help("what it wrote to the workspace is safe; if it ran out of memory, raise `memory`"));
             }
-            Ok(Happening::Exited(Err(_))) => break Err(early_end()),
+            Ok(Event::Exited(Err(_))) => break Err(early_end()),
             Err(_) => {
                 break Err(Error::outside(format!("the {kind} did not come up in {limit} s"))
                     .help("on a slow or busy machine, set ENVC_BOOT_SECONDS to more"));
@@ -121,8 +122,8 @@ fn run(plan: &Plan) -> Result<i32> {
 fn connect(
     line: UnixStream,
     requests: UnixListener,
-    plan: &Plan,
-    sender: &Sender<Happening>,
+    plan: &MonitorPlan,
+    sender: &Sender<Event>,
 ) -> io::Result<()> {
     if plan.vm.is_none() {
         // Not among the engine's arguments, which anyone who can use it can read.
@@ -135,12 +136,12 @@ fn connect(
     let (served, ended) = (plan.guest.served.clone(), sender.clone());
     detach(move || {
         let cause = tunnel.serve(line, served, || audit::connect(Observer::Guest));
-        ended.send(Happening::Exited(Err(cause)))
+        ended.send(Event::Exited(Err(cause)))
     });
     let (command, has_terminal, sender) = (plan.command.clone(), plan.has_terminal, sender.clone());
     detach(move || {
-        let started = || _ = sender.send(Happening::Started);
-        sender.send(Happening::Exited(session::run(MAIN, command, has_terminal, started)))
+        let started = || _ = sender.send(Event::Started);
+        sender.send(Event::Exited(session::run(MAIN, command, has_terminal, started)))
     });
     Ok(())
 }

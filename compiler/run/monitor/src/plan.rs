@@ -1,4 +1,4 @@
-//! What the monitor and the agent are told, and the files that the agent starts from.
+//! What the monitor and the guest init are told, and the files that the guest init starts from.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -9,9 +9,9 @@ use envc_sandbox::{Mount, Mounted};
 use envc_schema::shell_quoted;
 use serde::{Deserialize, Serialize};
 
-use crate::{Hardware, agent};
+use crate::{Hardware, guest_init};
 
-/// Among the mounts, the place of those that are the agent's and not the task's.
+/// Among the mounts, the place of those that are the guest init's and not the task's.
 pub const OWN_FOLDER: &str = "/.envc";
 /// Where the initramfs mounts them all.
 pub(crate) const SHARE: &str = "/task";
@@ -20,19 +20,19 @@ pub(crate) const KEPT_FOLDER: &str = "/.envc/kept";
 
 /// The monitor's `config.json`.
 #[derive(Serialize, Deserialize)]
-pub struct Plan {
+pub struct MonitorPlan {
     /// Absent for a container.
-    pub vm: Option<Vm>,
+    pub vm: Option<VmPlan>,
     /// Gets the error, if the guest fails.
     pub report: PathBuf,
     pub boot_seconds: u64,
     pub command: Vec<String>,
     pub has_terminal: bool,
-    pub guest: Guest,
+    pub guest: GuestPlan,
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Vm {
+pub struct VmPlan {
     /// The folder of the `vm` artifact.
     pub artifact: PathBuf,
     pub kernel: PathBuf,
@@ -44,7 +44,7 @@ pub struct Vm {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Guest {
+pub struct GuestPlan {
     pub ids: (u32, u32),
     /// Otherwise the task owns the VM.
     pub is_confined: bool,
@@ -63,13 +63,13 @@ pub struct Guest {
     pub processes: Option<u32>,
     pub shared_memory: u64,
     /// Absent in a VM.
-    pub container: Option<Container>,
+    pub container: Option<ContainerPlan>,
 }
 
 /// What an engine was not told, and what it was told and may have ignored.
 #[derive(Serialize, Deserialize)]
-pub struct Container {
-    pub files: Vec<Placed>,
+pub struct ContainerPlan {
+    pub files: Vec<PlacedFile>,
     /// The user's ids in the image, which may not be those that it runs with.
     pub image_ids: (u32, u32),
     pub home: PathBuf,
@@ -79,7 +79,7 @@ pub struct Container {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Placed {
+pub struct PlacedFile {
     pub at: PathBuf,
     pub bytes: Vec<u8>,
     /// Whether what the image has there follows.
@@ -118,12 +118,12 @@ impl Program {
     }
 }
 
-impl Plan {
-    /// What the agent needs, and the command that starts it. `folder` is the task's.
-    pub fn agent(&self, folder: &Path) -> Result<(Vec<Mount>, Vec<String>)> {
+impl MonitorPlan {
+    /// What the guest init needs, and the command that starts it. `folder` is the task's.
+    pub fn guest_init(&self, folder: &Path) -> Result<(Vec<Mount>, Vec<String>)> {
         let (program, share) = (Program::current()?, if self.vm.is_some() { SHARE } else { "" });
         let mut command = program.command(&format!("{share}{OWN_FOLDER}"));
-        command.push(agent::NAME.into());
+        command.push(guest_init::NAME.into());
         let own = |(name, path)| (Path::new(OWN_FOLDER).join(name), Mounted::Host(path));
         let mut files = Vec::from_iter(program.files.into_iter().map(own));
         if self.vm.is_some() {

@@ -16,8 +16,8 @@ use std::time::Duration;
 
 use rustix::fs::{Mode, OFlags};
 
-use crate::session::Request;
-use crate::{Vm, detach, jail};
+use crate::session::InitMessage;
+use crate::{VmPlan, detach, jail};
 
 const FILES_SOCKET: &str = "files.sock";
 /// What a task may write outside its workspace and mounts. The host gives only what is used.
@@ -33,8 +33,8 @@ pub(crate) struct Qemu {
 }
 
 impl Qemu {
-    /// Also returns the line to the agent. By then this process and QEMU are in their [`jail`].
-    pub(crate) fn start(plan: &Vm, longest_wait: Duration) -> io::Result<(Self, UnixStream)> {
+    /// Also returns the line to the guest init. By then this process and QEMU are in their [`jail`].
+    pub(crate) fn start(plan: &VmPlan, longest_wait: Duration) -> io::Result<(Self, UnixStream)> {
         let (console, messages) = io::pipe()?;
         // In process groups of their own, which Ctrl-C does not reach.
         let files = envc_sandbox::helper(files::NAME)
@@ -111,7 +111,7 @@ impl Qemu {
         let Some(mut shortages) = self.files.stdout.take() else { return };
         detach(move || {
             while let Ok(1..) = shortages.read(&mut [0; 4096]) {
-                _ = Request::ForgetFiles.send().and_then(|mut agent| agent.read(&mut [0]));
+                _ = InitMessage::ForgetFiles.send().and_then(|mut init| init.read(&mut [0]));
             }
             lost();
         });

@@ -1,4 +1,4 @@
-//! One command in the VM, as the host sees it. Each request is a connection to the agent.
+//! One command in the VM, as the host sees it. Each request is a connection to the guest init.
 
 use std::io::{self, Write};
 use std::net::Shutdown;
@@ -11,12 +11,13 @@ use signal_hook::consts::{SIGPIPE, SIGWINCH};
 use crate::detach;
 use crate::frame::{self, CHUNK, Frame, pump};
 
-/// The monitor passes each connection to this socket on to the agent.
+/// The monitor passes each connection to this socket on to the guest init. A task that an
+/// earlier envc started has it under this name too, so `envc exec` still reaches that.
 pub(crate) const SOCKET: &str = "agent.sock";
 /// The task's own command. The VM's work ends with it.
 pub(crate) const MAIN: u32 = 0;
 
-/// The kinds of frame that answer [`Request::Run`].
+/// The kinds of frame that answer [`InitMessage::Run`].
 pub(crate) const STARTED: u8 = 0;
 pub(crate) const OUTPUT: u8 = 1;
 pub(crate) const ERRORS: u8 = 2;
@@ -27,7 +28,7 @@ pub(crate) const EXITED: u8 = 3;
 pub(crate) type Size = (u16, u16);
 
 #[derive(Serialize, Deserialize)]
-pub(crate) enum Request {
+pub(crate) enum InitMessage {
     /// The command's standard input follows.
     Run {
         session: u32,
@@ -47,10 +48,10 @@ pub(crate) enum Request {
     ForgetFiles,
 }
 
-impl Request {
+impl InitMessage {
     pub(crate) fn send(&self) -> io::Result<UnixStream> {
-        let agent = UnixStream::connect(SOCKET)?;
-        frame::send(&agent, self).map(|()| agent)
+        let init = UnixStream::connect(SOCKET)?;
+        frame::send(&init, self).map(|()| init)
     }
 }
 
@@ -61,8 +62,8 @@ pub(crate) fn run(
     has_terminal: bool,
     started: impl Fn(),
 ) -> io::Result<i32> {
-    let agent = Request::Run { session, arguments, terminal: has_terminal.then(size) }.send()?;
-    let (mut input, mut answers) = (Some(agent.try_clone()?), io::BufReader::new(agent));
+    let init = InitMessage::Run { session, arguments, terminal: has_terminal.then(size) }.send()?;
+    let (mut input, mut answers) = (Some(init.try_clone()?), io::BufReader::new(init));
     loop {
         let Frame { kind, number, payload } = Frame::read(&mut answers, CHUNK)?;
         let show = |mut out: Box<dyn Write>| out.write_all(&payload).and_then(|()| out.flush());
@@ -88,15 +89,15 @@ pub(crate) fn run(
     }
 }
 
-fn feed(mut agent: UnixStream) -> io::Result<()> {
-    _ = pump(io::stdin(), |bytes| agent.write_all(bytes));
-    agent.shutdown(Shutdown::Write)
+fn feed(mut init: UnixStream) -> io::Result<()> {
+    _ = pump(io::stdin(), |bytes| init.write_all(bytes));
+    init.shutdown(Shutdown::Write)
 }
 
 pub(crate) fn pass_on(session: u32, signal: i32) {
     _ = match signal {
-        SIGWINCH => Request::Resize { session, size: size() }.send(),
-        _ => Request::Signal { session, signal }.send(),
+        SIGWINCH => InitMessage::Resize { session, size: size() }.send(),
+        _ => InitMessage::Signal { session, signal }.send(),
     };
 }
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use envc_error::{Context, Error, Result};
+use envc_error::{Context, Error, Kind, Result};
 use envc_gateway::{Gateway, Spec};
 use envc_sandbox::Launcher;
 use envc_sandbox::limits::{Reached, Watch, cgroup};
@@ -62,14 +62,12 @@ pub fn run(request: &Request, tasks: &Tasks) -> Result<Ended> {
     for runtime in candidates.iter().flat_map(|runtime| runtime.commands()) {
         ended = attempt(request, tasks, &runtime, &supervisor);
         let error = ended.as_ref().map_or_else(Some, |ended| ended.error.as_ref());
-        if error.is_none_or(|error| error.subject.as_deref() != Some(RUNTIME)) {
+        if error.is_none_or(|error| error.kind != Kind::GuestDidNotStart) {
             break;
         }
     }
     ended
 }
-
-const RUNTIME: &str = "the runtime";
 
 fn attempt(
     request: &Request,
@@ -167,16 +165,16 @@ fn attempt(
             return code.map(|_| KILLED);
         }
         if let Some(failure) = failure.filter(|_| matches!(code, Ok(Some(_)))) {
-            let is_engines_fault = said.is_some() && failure.message.ends_with("came up");
             let lines = failure.details.iter().chain(said.iter().flatten());
-            let failure =
-                Error { details: lines.map(|line| auditor.masked(line)).collect(), ..failure };
-            return Err(if is_engines_fault { failure.about(RUNTIME) } else { failure });
+            return Err(Error {
+                details: lines.map(|line| auditor.masked(line)).collect(),
+                ..failure
+            });
         }
         let never_started = || {
             Error::outside(format!("{} could not start the guest", runtime[0]))
                 .help("its own message is above; install another runtime, or see `envc doctor`")
-                .about(RUNTIME)
+                .kind(Kind::GuestDidNotStart)
         };
         if has_started { code.map(|code| code.unwrap_or(TIMED_OUT)) } else { Err(never_started()) }
     });

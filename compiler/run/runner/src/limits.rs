@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use envc_error::{Error, Result};
 use envc_sandbox::limits::cgroup::{self, Controller, Held, OwnSteps};
-use envc_sandbox::limits::{Limits, Processes, Subject};
+use envc_sandbox::limits::{FreeSpace, Limits, Processes, Subject};
 use envc_sandbox::{Mount, Mounted};
 use envc_schema::model::Resources;
 use rustix::fs::{FallocateFlags, Mode, OFlags};
@@ -124,13 +124,13 @@ pub(crate) fn subject(
 /// Takes some of the disk until it is dropped, so that a guest which fills the rest between two
 /// looks still leaves room to hand its work back. Not every file system can, and the task goes on.
 pub(crate) fn hold_room(folder: &Path) -> Vec<OwnedFd> {
-    let Ok(disk) = rustix::fs::statvfs(folder) else { return Vec::new() };
-    let is_short_of_files = disk.f_favail < PLENTY_OF_FILES;
-    let more = if is_short_of_files { (disk.f_favail / 8).min(MOST_FILES_FOR_HAND_OFF) } else { 0 };
+    let Ok(disk) = FreeSpace::of(folder) else { return Vec::new() };
+    let is_short_of_files = disk.files < PLENTY_OF_FILES;
+    let more = if is_short_of_files { (disk.files / 8).min(MOST_FILES_FOR_HAND_OFF) } else { 0 };
     let flags = OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC;
     let open = |_| rustix::fs::open(folder, flags, Mode::RUSR | Mode::WUSR).ok();
     let files = Vec::from_iter((0..=more).map_while(open));
-    let size = (disk.f_bavail.saturating_mul(disk.f_frsize) / 8).min(MOST_ROOM_FOR_HAND_OFF);
+    let size = (disk.bytes / 8).min(MOST_ROOM_FOR_HAND_OFF);
     if let Some(first) = files.first() {
         _ = rustix::fs::fallocate(first, FallocateFlags::KEEP_SIZE, 0, size);
     }

@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use envc_error::{Context, Error, Result};
-use envc_gateway::{Event, EventKind, Masker};
+use envc_gateway::{EventKind, Masker};
 use envc_sandbox::limits::{LAST_WORDS, Reached, Resource, Watch};
 use envc_sandbox::{Launcher, Seen};
 use envc_schema::model::Audit;
@@ -24,19 +24,20 @@ use crate::log::{Entry, Kind, Log};
 /// Between asking a guest to stop and making it.
 const GRACE: Duration = Duration::from_secs(5);
 
-enum Happening {
-    /// The guest's first program has.
+/// Everything that can end or change a running task arrives as one of these, on one channel.
+enum Event {
+    /// The guest's first program has started.
     Started,
     Exited(Result<i32>),
     Signal(i32),
     /// Something can no longer be recorded.
-    Blind(io::Error),
+    LogFailed(io::Error),
     Reached(Reached),
 }
 
 pub(crate) struct Supervisor {
-    sender: Sender<Happening>,
-    receiver: Receiver<Happening>,
+    sender: Sender<Event>,
+    receiver: Receiver<Event>,
 }
 
 /// Writes what the gateway and the seccomp listeners see.
@@ -48,7 +49,7 @@ pub(crate) struct Auditor {
     read: Mutex<HashSet<PathBuf>>,
     has_started: AtomicBool,
     refused: AtomicUsize,
-    alarm: Sender<Happening>,
+    alarm: Sender<Event>,
     watch: Arc<Watch>,
 }
 
@@ -62,15 +63,15 @@ impl Supervisor {
         signal_hook::flag::register(SIGXFSZ, Arc::default()).could_not("catch signals")?;
         let relay = sender.clone();
         std::thread::spawn(move || {
-            signals.forever().try_for_each(|signal| relay.send(Happening::Signal(signal))).is_ok()
+            signals.forever().try_for_each(|signal| relay.send(Event::Signal(signal))).is_ok()
         });
         Ok(Self { sender, receiver })
     }
 
     /// The exit code for a signal that has come already.
     pub(crate) fn interruption(&self) -> Option<i32> {
-        self.receiver.try_iter().find_map(|happening| {
-            if let Happening::Signal(signal) = happening { Some(128 + signal) } else { None }
+        self.receiver.try_iter().find_map(|event| {
+            if let Event::Signal(signal) = event { Some(128 + signal) } else { None }
         })
     }
 
@@ -96,8 +97,8 @@ impl Supervisor {
         })
     }
 
-    /// The guest's exit code, or `None` if its time ran out. The time that one which `boots` takes
-    /// for that has a limit of its own.
+    /// The guest's exit code, or `None` if its time ran out. If the guest `boots`, the boot has
+    /// its own timeout and is not counted.
     pub(crate) fn wait(
         &self,
         launcher: &mut Launcher,
@@ -111,32 +112,31 @@ impl Supervisor {
         let (mut verdict, mut is_stopping, mut is_killed) = (None, false, false);
         let exited = self.sender.clone();
         std::thread::scope(|scope| {
-            scope.spawn(move || exited.send(Happening::Exited(launcher.wait())).is_ok());
+            scope.spawn(move || exited.send(Event::Exited(launcher.wait())).is_ok());
             loop {
                 let left = deadline.map_or(Duration::MAX, |deadline| {
                     deadline.saturating_duration_since(Instant::now())
                 });
                 let signal = match self.receiver.recv_timeout(left) {
-                    Ok(Happening::Exited(code)) => return verdict.unwrap_or(code.map(Some)),
-                    Ok(Happening::Started) => {
+                    Ok(Event::Exited(code)) => return verdict.unwrap_or(code.map(Some)),
+                    Ok(Event::Started) => {
                         deadline = deadline.or_else(from_now);
                         let alarm = self.sender.clone();
-                        let watching =
-                            watch.start(move |it| _ = alarm.send(Happening::Reached(it)));
+                        let watching = watch.start(move |it| _ = alarm.send(Event::Reached(it)));
                         let Err(error) = watching.could_not("watch the task") else { continue };
                         verdict.get_or_insert(Err(error));
                         SIGKILL
                     }
                     // A second SIGKILL would not let a VM save what is kept.
-                    Ok(Happening::Reached(_)) if is_killed => continue,
-                    Ok(Happening::Reached(Reached { resource: Resource::Processes, .. })) => {
+                    Ok(Event::Reached(_)) if is_killed => continue,
+                    Ok(Event::Reached(Reached { resource: Resource::Processes, .. })) => {
                         deadline = deadline.into_iter().chain([Instant::now() + LAST_WORDS]).min();
                         is_stopping = true;
                         continue;
                     }
-                    Ok(Happening::Reached(_)) => SIGKILL,
-                    Ok(Happening::Signal(signal)) => signal,
-                    Ok(Happening::Blind(cause)) => {
+                    Ok(Event::Reached(_)) => SIGKILL,
+                    Ok(Event::Signal(signal)) => signal,
+                    Ok(Event::LogFailed(cause)) => {
                         let error = Error::outside(format!(
                             "the task was stopped, because its log could not be written: {cause}"
                         ));
@@ -211,7 +211,7 @@ impl Auditor {
                             auditor.saw(seen, "host")
                         })
                     {
-                        _ = auditor.alarm.send(Happening::Blind(cause));
+                        _ = auditor.alarm.send(Event::LogFailed(cause));
                     }
                 });
             }
@@ -227,7 +227,7 @@ impl Auditor {
         match seen {
             Seen::Exec { program, arguments } => {
                 if !self.has_started.swap(true, Ordering::SeqCst) {
-                    _ = self.alarm.send(Happening::Started);
+                    _ = self.alarm.send(Event::Started);
                 }
                 // An engine's processes take too long to find.
                 if observer == "host" {
@@ -250,10 +250,10 @@ impl Auditor {
     }
 
     fn raise(&self, reached: Option<Reached>) {
-        reached.into_iter().for_each(|it| _ = self.alarm.send(Happening::Reached(it)));
+        reached.into_iter().for_each(|it| _ = self.alarm.send(Event::Reached(it)));
     }
 
-    pub(crate) fn passed(&self, event: Event) -> bool {
+    pub(crate) fn passed(&self, event: envc_gateway::Event) -> bool {
         let is_connection = event.kind == EventKind::Connect;
         self.refused.fetch_add(usize::from(is_connection && !event.allowed), Ordering::SeqCst);
         (is_connection && !Audit::is_on(&self.audit.network)) || self.record(event.into())
@@ -265,7 +265,7 @@ impl Auditor {
             .chain(&mut entry.arguments)
             .chain(&mut entry.suggestion);
         texts.for_each(|text| *text = self.masked(text));
-        self.log.record(entry).map_err(|cause| self.alarm.send(Happening::Blind(cause))).is_ok()
+        self.log.record(entry).map_err(|cause| self.alarm.send(Event::LogFailed(cause))).is_ok()
     }
 
     /// The task's own credentials, and whatever else has the form of a token.

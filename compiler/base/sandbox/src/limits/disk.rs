@@ -11,7 +11,7 @@ use rustix::io::Errno;
 use super::processes::UnlinkedFiles;
 use super::{Bound, Subject};
 
-const MOST_RESERVED: Room = Room { bytes: 4 << 30, files: 100_000 };
+const MOST_RESERVED: FreeSpace = FreeSpace { bytes: 4 << 30, files: 100_000 };
 /// A reserve smaller than this would save nothing.
 const LEAST_RESERVED: u64 = 256 << 10;
 /// An empty file uses up an inode, so it counts as this much.
@@ -22,15 +22,21 @@ const USUAL_PAUSE: Duration = Duration::from_secs(1);
 
 /// What is free on one file system.
 #[derive(Clone, Copy)]
-struct Room {
-    bytes: u64,
-    files: u64,
+pub struct FreeSpace {
+    pub bytes: u64,
+    /// `u64::MAX` if it sets no limit on them.
+    pub files: u64,
 }
 
-impl Room {
+impl FreeSpace {
+    pub fn of(path: &Path) -> std::io::Result<Self> {
+        let found = rustix::fs::statvfs(path)?;
+        let files = if found.f_files == 0 { u64::MAX } else { found.f_favail };
+        Ok(Self { bytes: found.f_bavail.saturating_mul(found.f_frsize), files })
+    }
+
     fn at(path: &Path) -> Option<Self> {
-        let found = rustix::fs::statvfs(path).ok()?;
-        Some(Self { bytes: found.f_bavail.saturating_mul(found.f_frsize), files: found.f_favail })
+        Self::of(path).ok()
     }
 
     fn lost_since(self, earlier: Self) -> u64 {
@@ -46,19 +52,19 @@ struct Disks {
     searched: Option<Instant>,
 }
 
-type Rooms = Vec<Option<Room>>;
+type Rooms = Vec<Option<FreeSpace>>;
 
 impl Disks {
     fn rooms(&mut self, subject: &Subject) -> Rooms {
-        let mut layer = self.layer.as_deref().and_then(Room::at);
+        let mut layer = self.layer.as_deref().and_then(FreeSpace::at);
         let is_due = self.searched.is_none_or(|time| time.elapsed() > USUAL_PAUSE);
         if subject.layer_size.is_some() && layer.is_none() && is_due {
             let mut roots = subject.processes.list().into_iter().map(|it| it.join("root"));
-            self.layer = roots.find(|root| Room::at(root).is_some());
+            self.layer = roots.find(|root| FreeSpace::at(root).is_some());
             (layer, self.searched) =
-                (self.layer.as_deref().and_then(Room::at), Some(Instant::now()));
+                (self.layer.as_deref().and_then(FreeSpace::at), Some(Instant::now()));
         }
-        subject.folders.iter().map(|folder| Room::at(folder)).chain([layer]).collect()
+        subject.folders.iter().map(|folder| FreeSpace::at(folder)).chain([layer]).collect()
     }
 }
 
@@ -78,7 +84,7 @@ pub(super) struct Reserve {
 
 impl Reserve {
     pub(super) fn new(subject: &Subject) -> Self {
-        let at_first = subject.folders.iter().map(|it| Room::at(it)).chain([None]).collect();
+        let at_first = subject.folders.iter().map(|it| FreeSpace::at(it)).chain([None]).collect();
         let disks = Disks { layer: None, searched: None };
         Self { disks, at_first, is_declared: subject.limits.disk.is_some() }
     }
@@ -90,7 +96,7 @@ impl Reserve {
 }
 
 /// A user who has declared a size has said that the guest may have it, so less is held back.
-fn shortage(at_first: Room, now: Room, is_declared: bool) -> Option<Bound> {
+fn shortage(at_first: FreeSpace, now: FreeSpace, is_declared: bool) -> Option<Bound> {
     let reserve = |free: u64, most: u64| (free / 4).min(most) / if is_declared { 4 } else { 1 };
     let bytes = reserve(at_first.bytes, MOST_RESERVED.bytes);
     let files = reserve(at_first.files, MOST_RESERVED.files);
@@ -216,7 +222,7 @@ mod tests {
 
     #[test]
     fn the_reserve_is_a_quarter_of_what_was_free_up_to_a_cap() {
-        let room = |gigabytes: u64, files| Room { bytes: gigabytes << 30, files };
+        let room = |gigabytes: u64, files| FreeSpace { bytes: gigabytes << 30, files };
         assert_eq!(shortage(room(500, 0), room(4, 0), false), None);
         assert_eq!(shortage(room(500, 0), room(3, 0), false), Some(Bound::Reserve(4 << 30)));
         assert_eq!(shortage(room(500, 0), room(3, 0), true), None);

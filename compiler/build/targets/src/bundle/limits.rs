@@ -1,12 +1,12 @@
 //! A definition's `resources`, as a runtime's configuration has them.
 
-use envc_sandbox::limits::{default_memory, default_processes};
+use envc_sandbox::limits::{DEFAULT_SHARED_MEMORY, default_memory, default_processes};
 use envc_schema::model::Resources;
+use oci_spec::Result;
+use oci_spec::runtime::*;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 
-const USUAL_SHARED_MEMORY: u64 = 256 << 20;
-const CPU_PERIOD: f64 = 100_000.0;
+const CPU_PERIOD: u64 = 100_000;
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Limits {
@@ -27,35 +27,45 @@ impl Limits {
         Self { cpus, memory, processes, disk, shm }
     }
 
-    pub(super) fn shared_memory(&self) -> u64 {
-        self.shm.unwrap_or(USUAL_SHARED_MEMORY)
-    }
-
     /// Nothing else of a bundle can be written. The kernel's own default is half of the memory.
-    pub(super) fn size_of_tmp(&self) -> String {
-        self.disk.map_or("50%".into(), |bytes| bytes.to_string())
+    pub(super) fn in_memory(&self) -> [(&str, String); 2] {
+        let shm = self.shm.unwrap_or(DEFAULT_SHARED_MEMORY);
+        let tmp = self.disk.map_or("50%".into(), |bytes| bytes.to_string());
+        [
+            ("/dev/shm", format!("nosuid,noexec,nodev,mode=1777,size={shm}")),
+            ("/tmp", format!("nosuid,nodev,mode=1777,size={tmp}")),
+        ]
     }
 
     /// Without root there may be no cgroup, so a default never asks for one.
-    pub(super) fn add_to(&self, config: &mut Value, is_rootless: bool) {
-        let mut set = |name: &str, limit| config["linux"]["resources"][name] = limit;
-        if let Some(bytes) = self.memory {
+    pub(super) fn cgroups(&self, is_rootless: bool) -> Result<Option<LinuxResources>> {
+        let signed = |amount: u64| i64::try_from(amount).unwrap_or(i64::MAX);
+        let (mut all, memory) = (LinuxResources::default(), LinuxMemoryBuilder::default());
+        if let Some(bytes) = self.memory.map(signed) {
             // `swap` counts memory and swap together.
-            set("memory", json!({ "limit": bytes, "swap": bytes }));
+            all.set_memory(Some(memory.limit(bytes).swap(bytes).build()?));
         } else if let Some(bytes) = default_memory().filter(|_| !is_rootless) {
-            set("memory", json!({ "limit": bytes }));
+            all.set_memory(Some(memory.limit(signed(bytes)).build()?));
         }
         if let Some(count) = self.cpus {
-            let quota = (count * CPU_PERIOD).max(1000.0) as u64;
-            set("cpu", json!({ "period": CPU_PERIOD as u64, "quota": quota }));
+            let quota = (count * CPU_PERIOD as f64).max(1000.0) as i64;
+            all.set_cpu(Some(LinuxCpuBuilder::default().period(CPU_PERIOD).quota(quota).build()?));
         }
-        let most = self.processes.map_or_else(default_processes, u64::from);
-        if is_rootless {
-            config["process"]["rlimits"] =
-                json!([{ "type": "RLIMIT_NPROC", "soft": most, "hard": most }]);
-        } else {
-            set("pids", json!({ "limit": most }));
+        if !is_rootless {
+            let no_device = LinuxDeviceCgroupBuilder::default().allow(false).access("rwm");
+            let pids = LinuxPidsBuilder::default().limit(signed(self.most_processes()));
+            all.set_devices(Some(vec![no_device.build()?])).set_pids(Some(pids.build()?));
         }
+        Ok(Some(all).filter(|all| *all != LinuxResources::default()))
+    }
+
+    pub(super) fn process_rlimit(&self) -> Result<PosixRlimit> {
+        let (limit, most) = (PosixRlimitBuilder::default(), self.most_processes());
+        limit.typ(PosixRlimitType::RlimitNproc).soft(most).hard(most).build()
+    }
+
+    fn most_processes(&self) -> u64 {
+        self.processes.map_or_else(default_processes, u64::from)
     }
 
     pub(super) fn warning(&self, is_rootless: bool) -> Option<String> {
@@ -71,20 +81,12 @@ mod tests {
 
     #[test]
     fn without_root_only_a_declared_limit_asks_for_a_cgroup() {
-        let rootless = |limits: Limits| {
-            let mut config = json!({});
-            limits.add_to(&mut config, true);
-            (
-                config["linux"].to_string(),
-                config["process"]["rlimits"][0]["hard"].take(),
-                limits.warning(true).is_some(),
-            )
-        };
-        assert_eq!(
-            rootless(Limits { processes: Some(9), ..Limits::default() }),
-            ("null".into(), 9.into(), false)
-        );
-        let (linux, _, warns) = rootless(Limits { memory: Some(5), ..Limits::default() });
-        assert_eq!((&*linux, warns), (r#"{"resources":{"memory":{"limit":5,"swap":5}}}"#, true));
+        let limits = Limits { processes: Some(9), ..Limits::default() };
+        assert_eq!((limits.cgroups(true).unwrap(), limits.warning(true)), (None, None));
+        assert_eq!(limits.process_rlimit().unwrap().hard(), 9);
+        let limits = Limits { memory: Some(5), ..limits };
+        let cgroups = serde_json::to_string(&limits.cgroups(true).unwrap()).unwrap();
+        assert_eq!(cgroups, r#"{"memory":{"limit":5,"swap":5}}"#);
+        assert!(limits.warning(true).is_some());
     }
 }

@@ -20,8 +20,8 @@ use vm_memory::{Address, Bytes, GuestAddressSpace, GuestMemoryAtomic, GuestMemor
 use vmm_sys_util::epoll::EventSet;
 
 use super::reads::Reads;
-use crate::agent::audit::{self, Observer};
-use crate::{FAILED, Plan, locked};
+use crate::guest_init::audit::{self, Observer};
+use crate::{FAILED, MonitorPlan, locked};
 
 pub(crate) const NAME: &str = "envc-files";
 pub(crate) const QUEUE_SIZE: usize = 1024;
@@ -51,7 +51,7 @@ pub(crate) fn main() -> i32 {
 }
 
 fn serve() -> io::Result<()> {
-    let Plan { vm, guest, .. } = crate::monitor::read_plan()?;
+    let MonitorPlan { vm, guest, .. } = crate::monitor::read_plan()?;
     let has_own_ids = vm.is_some_and(|vm| vm.has_own_ids);
     let listener = UnixListener::from(io::stdin().as_fd().try_clone_to_owned()?);
     let most_descriptors = envc_sandbox::raise_descriptor_limit();

@@ -11,7 +11,7 @@ use fuse_backend_rs::abi::fuse_abi::{InHeader, Opcode, OutHeader};
 use fuse_backend_rs::api::server::MetricsHook;
 use fuse_backend_rs::passthrough::PassthroughFs;
 
-use crate::agent::audit;
+use crate::guest_init::audit;
 use crate::{FAILED, locked};
 
 pub(super) struct Reads {

@@ -10,7 +10,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use envc_error::{Context, Error, Result};
-use envc_monitor::{Placed, Plan};
+use envc_monitor::{MonitorPlan, PlacedFile};
 use envc_sandbox::limits::cgroup::{self, Controller};
 use envc_sandbox::limits::{Limits, OOM_SCORE};
 use envc_sandbox::{Launch, Mount, Mounted};
@@ -20,7 +20,7 @@ use rustix::process::{Resource, getegid, geteuid, getrlimit};
 use super::{CERTIFICATES, Guest, is_real_root};
 use crate::{Runtime, Task};
 
-/// The agent is root, with only what it takes to start, watch and stop the user's processes.
+/// The guest init is root, with only what it takes to start, watch and stop the user's processes.
 const FLAGS: &str = "run --rm --interactive --pull=never --network=none --log-driver=none \
     --no-healthcheck --init=false --user=0:0 --workdir=/ --hostname=envc --add-host=envc:127.0.0.1 \
     --sysctl=net.ipv4.ip_unprivileged_port_start=0 --tmpfs=/run/envc:mode=755 --ipc=private \
@@ -86,7 +86,7 @@ impl Engine<'_> {
     pub(super) fn complete(
         &self,
         launch: &mut Launch,
-        mut plan: Plan,
+        mut plan: MonitorPlan,
         guest: &Guest,
         task: &Task,
     ) -> Result<Container> {
@@ -107,10 +107,10 @@ impl Engine<'_> {
         arguments.push(format!("--shm-size={}", plan.guest.shared_memory));
         arguments.extend(self.limits(&limits));
 
-        let (agent, command) = plan.agent(&task.folder)?;
+        let (init, command) = plan.guest_init(&task.folder)?;
         let (mut files, mut mounts) = (Vec::new(), Vec::<Mount>::new());
         for Mount { at, what, writable } in
-            std::mem::take(&mut launch.mounts).into_iter().chain(agent)
+            std::mem::take(&mut launch.mounts).into_iter().chain(init)
         {
             match what {
                 Mounted::Bytes(_) if mounts.iter().any(|outer| at.starts_with(&outer.at)) => {
@@ -123,7 +123,7 @@ impl Engine<'_> {
                 }
                 Mounted::Bytes(_) if at == Path::new("/etc/hosts") => {}
                 Mounted::Bytes(bytes) => {
-                    files.push(Placed { extends: at == Path::new(CERTIFICATES), at, bytes })
+                    files.push(PlacedFile { extends: at == Path::new(CERTIFICATES), at, bytes })
                 }
                 what => {
                     let what = on_host(what, &at, &mounts, task, launch.owner);
@@ -137,7 +137,7 @@ impl Engine<'_> {
         let rights = mounts.into_iter().map(|mount| (mount.at, mount.writable)).collect();
         let home = guest.environment.user.home().into();
         plan.guest.container =
-            Some(envc_monitor::Container { files, image_ids, home, rights, cpus: limits.cpus });
+            Some(envc_monitor::ContainerPlan { files, image_ids, home, rights, cpus: limits.cpus });
         launch.config = serde_json::to_string(&plan).could_not("describe the container")?;
 
         let unique = Digest::of(format!("{} {}", task.folder.display(), jiff::Timestamp::now()));
@@ -148,7 +148,7 @@ impl Engine<'_> {
             self.image.into(),
         ]);
         arguments.extend_from_slice(&command[1..]);
-        // The agent ignores this. It tells the host which processes are the task's.
+        // The guest init ignores this. It tells the host which processes are the task's.
         arguments.push(name.clone());
         Ok(Container { engine: self.command.into(), name, arguments, folder: task.folder.clone() })
     }
@@ -275,7 +275,7 @@ impl Container {
 }
 
 impl Started {
-    /// Returns once the container is gone, with the last that the engine and the agent said.
+    /// Returns once the container is gone, with the last that the engine and the guest init said.
     pub(crate) fn stop(mut self) -> Vec<String> {
         let asked = Instant::now();
         while self.client.try_wait().is_ok_and(|ended| ended.is_none()) {

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use envc_error::{Error, Result};
-use envc_monitor::{OWN_FOLDER, Plan};
+use envc_monitor::{MonitorPlan, OWN_FOLDER};
 use envc_sandbox::{Launch, Mount};
 use envc_schema::model::{Audit, Environment};
 
@@ -30,7 +30,7 @@ pub(super) fn plan(
     task: &Task,
     command: Vec<String>,
     variables: Vec<String>,
-) -> Result<Plan> {
+) -> Result<MonitorPlan> {
     let Environment { resources, audit, user, workspace, .. } = guest.environment;
     if launch.mounts.iter().any(|mount| mount.at.starts_with(OWN_FOLDER)) {
         return Err(Error::input(format!("`{OWN_FOLDER}` is envc's own place"))
@@ -46,13 +46,13 @@ pub(super) fn plan(
     let seconds = std::env::var("ENVC_BOOT_SECONDS").ok().map(|text| text.trim().parse());
     let wrong =
         |_| Error::input("ENVC_BOOT_SECONDS is not a whole number").help("write one, such as 300");
-    Ok(Plan {
+    Ok(MonitorPlan {
         vm: None,
         report: report(task),
         boot_seconds: seconds.transpose().map_err(wrong)?.unwrap_or(USUAL_BOOT_SECONDS),
         command,
         has_terminal: guest.has_terminal,
-        guest: envc_monitor::Guest {
+        guest: envc_monitor::GuestPlan {
             ids: (guest.image.uid, guest.image.gid),
             is_confined: guest.environment.owns_its_vm().is_none(),
             variables,

@@ -5,7 +5,7 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
 
 use envc_error::{Context, Error, Result};
-use envc_monitor::{Accelerator, Hardware, Plan, Vm};
+use envc_monitor::{Accelerator, Hardware, MonitorPlan, VmPlan};
 use envc_sandbox::{Launch, Mount, Mounted};
 use envc_schema::model::Resources;
 
@@ -32,21 +32,21 @@ pub(crate) fn left_to_host(Resources { cpus, .. }: &Resources) -> Resources {
 
 pub(super) fn complete(
     launch: &mut Launch,
-    mut plan: Plan,
+    mut plan: MonitorPlan,
     guest: &Guest,
     task: &Task,
     [artifact, kernel]: [&Path; 2],
 ) -> Result<()> {
     launch.mounts.iter().try_for_each(check_shareable)?;
     plan.guest.memory.take_if(|most| *most >= SMALLEST_MEMORY);
-    plan.vm = Some(Vm {
+    plan.vm = Some(VmPlan {
         artifact: artifact.into(),
         kernel: kernel.into(),
         hardware: hardware(guest)?,
         folder: task.folder.clone(),
         has_own_ids: is_real_root(),
     });
-    launch.mounts.extend(plan.agent(&task.folder)?.0);
+    launch.mounts.extend(plan.guest_init(&task.folder)?.0);
     launch.config = serde_json::to_string(&plan).could_not("describe the VM")?;
     Ok(())
 }

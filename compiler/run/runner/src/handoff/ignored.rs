@@ -57,9 +57,8 @@ impl Ignored {
 pub(crate) fn save(ignored: &mut [Ignored], work: &Path, to: &Path) -> io::Result<()> {
     ignored.sort_by_cached_key(|it| (it.count, it.files.iter().map(|(_, size)| size).sum::<u64>()));
     // The copies must not fill a disk that the guest has left nearly full.
-    let free = rustix::fs::statvfs(work)?;
-    let files = if free.f_files == 0 { u64::MAX } else { free.f_favail };
-    let free = free.f_bavail.saturating_mul(free.f_frsize).min(files.saturating_mul(4096));
+    let free = envc_sandbox::limits::FreeSpace::of(work)?;
+    let free = free.bytes.min(free.files.saturating_mul(4096));
     let mut room = LARGEST_TOTAL.min(free / 4);
     for place in ignored {
         place.files.sort_by_key(|(_, size)| *size);

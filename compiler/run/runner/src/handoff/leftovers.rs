@@ -7,6 +7,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use envc_error::{Context, Error, Result};
+use envc_sandbox::limits::FreeSpace;
 
 use super::capture::{Capture, Files};
 use super::quarantine::{LARGEST_WORK, too_large};
@@ -121,10 +122,10 @@ fn leave_out_setup(
 /// The objects are written three times: loose, in quarantine, and in the user's repository.
 fn check_size(clone: &PrivateClone, sizes: impl Iterator<Item = u64>) -> Result<()> {
     let size = sizes.fold(0, u64::saturating_add);
-    let volume = rustix::fs::statvfs(&clone.directory).could_not("measure the free space")?;
+    let free = FreeSpace::of(&clone.directory).could_not("measure the free space")?;
     if size > LARGEST_WORK {
         Err(too_large())
-    } else if size * 3 > volume.f_bavail.saturating_mul(volume.f_frsize) {
+    } else if size * 3 > free.bytes {
         Err(Error::outside("No space left on the disk to commit what the task left uncommitted")
             .help("free some space, or remove large files from the clone"))
     } else {

@@ -1,4 +1,4 @@
-//! Carries what the agent and the file server see to the log. Each call in the guest waits until it is recorded.
+//! Carries what the guest init and the file server see to the log. Each call in the guest waits until it is recorded.
 
 use std::io::{self, Read, Write};
 use std::os::unix::net::UnixStream;

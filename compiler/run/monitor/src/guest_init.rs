@@ -17,13 +17,13 @@ use std::time::Duration;
 
 use crate::plan::{GUEST_FILE, SHARE};
 use crate::tunnel::Tunnel;
-use crate::{FAILED, Guest, detach, frame};
+use crate::{FAILED, GuestPlan, detach, frame};
 use commands::Commands;
 
-pub(crate) const NAME: &str = "envc-agent";
+pub(crate) const NAME: &str = "envc-init";
 
-/// What the agent holds on to for later.
-struct Root {
+/// What the guest init holds on to for later.
+struct GuestRoot {
     kept: kept::Kept,
     /// The task's `cgroup.procs`.
     cgroup: Option<File>,
@@ -46,7 +46,7 @@ pub(crate) fn main(worktrees: fn(&Path) -> Vec<PathBuf>) -> i32 {
 
 fn serve(worktrees: fn(&Path) -> Vec<PathBuf>) -> io::Result<std::convert::Infallible> {
     let is_vm = std::env::args().next().is_some_and(|program| program.starts_with(SHARE));
-    let (guest, line, outgoing): (Guest, _, _) = if is_vm {
+    let (guest, line, outgoing): (GuestPlan, _, _) = if is_vm {
         let line = open_line();
         let guest = serde_json::from_slice(&fs::read(format!("{SHARE}{GUEST_FILE}"))?)?;
         (guest, line.try_clone()?, line)

@@ -6,14 +6,14 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt, lchown, symlink};
 use std::path::{Path, PathBuf};
 
 use super::kept::Kept;
-use super::{Root, about, if_present};
+use super::{GuestRoot, about, if_present};
 use crate::plan::KEPT_FOLDER;
-use crate::{Container, Guest, Placed};
+use crate::{ContainerPlan, GuestPlan, PlacedFile};
 
 /// The engine mounts a file system in memory here.
 const MEMORY: &str = "/run/envc";
 
-pub(super) fn enter(guest: &Guest, container: &Container) -> io::Result<Root> {
+pub(super) fn enter(guest: &GuestPlan, container: &ContainerPlan) -> io::Result<GuestRoot> {
     if fs::metadata(KEPT_FOLDER)?.uid() != guest.ids.0 {
         return Err(io::Error::other(
             "the engine maps ids, as rootless Docker does; use Podman or runc",
@@ -29,7 +29,7 @@ pub(super) fn enter(guest: &Guest, container: &Container) -> io::Result<Root> {
     }
     // Last, so that no link of the guest's is followed by root.
     let kept = Kept::restore_in_place(guest.ids, &guest.mounts)?;
-    Ok(Root { kept, cgroup: None, refusals: super::limits::in_container(), caches: None })
+    Ok(GuestRoot { kept, cgroup: None, refusals: super::limits::in_container(), caches: None })
 }
 
 fn unenforced(what: String) -> io::Error {
@@ -37,7 +37,7 @@ fn unenforced(what: String) -> io::Error {
 }
 
 /// An engine that cannot apply a limit only warns.
-fn check_limits(guest: &Guest, container: &Container) -> io::Result<()> {
+fn check_limits(guest: &GuestPlan, container: &ContainerPlan) -> io::Result<()> {
     let number = |files: [&str; 2]| {
         let text =
             files.iter().find_map(|name| fs::read_to_string(format!("/sys/fs/cgroup/{name}")).ok());
@@ -73,7 +73,10 @@ fn check_rights(rights: &[(PathBuf, bool)], mount_table: &str) -> io::Result<()>
 }
 
 /// Gives the image's user the ids that it runs with.
-fn renumber(guest: &Guest, Container { image_ids, home, .. }: &Container) -> io::Result<()> {
+fn renumber(
+    guest: &GuestPlan,
+    ContainerPlan { image_ids, home, .. }: &ContainerPlan,
+) -> io::Result<()> {
     let ((old_uid, old_gid), (uid, gid)) = (image_ids, guest.ids);
     for (path, old, new) in [
         ("/etc/passwd", format!(":{old_uid}:{old_gid}:"), format!(":{uid}:{gid}:")),
@@ -102,7 +105,7 @@ fn renumber(guest: &Guest, Container { image_ids, home, .. }: &Container) -> io:
 
 /// As a link to `held`, so that a secret is on no disk.
 fn place(
-    Placed { at, bytes, extends }: &Placed,
+    PlacedFile { at, bytes, extends }: &PlacedFile,
     held: &str,
     (uid, gid): (u32, u32),
 ) -> io::Result<()> {

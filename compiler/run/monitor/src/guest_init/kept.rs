@@ -13,7 +13,7 @@ use crate::plan::{KEPT_FOLDER, SHARE};
 pub(super) struct Kept {
     on_host: File,
     changes: File,
-    /// In a container, the agent's root is the host's, so copies are made as the guest.
+    /// In a container, the guest init's root is the host's, so copies are made as the guest.
     ids: Option<(u32, u32)>,
     mounts: Vec<PathBuf>,
 }

@@ -11,8 +11,8 @@ use rustix::fs::{CWD, FileType, Mode};
 use rustix::mount::{MountFlags, MoveMountFlags, OpenTreeFlags};
 
 use super::kept::Kept;
-use super::{Root, about};
-use crate::Guest;
+use super::{GuestRoot, about};
+use crate::GuestPlan;
 use crate::plan::SHARE;
 
 const NEW_ROOT: &str = "/root";
@@ -29,7 +29,7 @@ const DEVICES: [(&str, u32, u32); 7] = [
     ("ptmx", 5, 2),
 ];
 
-pub(super) fn enter(guest: &Guest) -> io::Result<Root> {
+pub(super) fn enter(guest: &GuestPlan) -> io::Result<GuestRoot> {
     let flags = if guest.is_confined { MountFlags::NOSUID } else { MountFlags::empty() };
     mount("/dev/vda", "/image", "ext4", MountFlags::RDONLY, "noload,no_prefetch_block_bitmaps")?;
     mount(
@@ -75,7 +75,7 @@ pub(super) fn enter(guest: &Guest) -> io::Result<Root> {
     std::env::set_current_dir(NEW_ROOT)?;
     rustix::mount::mount_move(".", "/")?;
     rustix::process::chroot(".")?;
-    mount_kernel_views(guest).map(|()| Root { kept, cgroup, refusals, caches: Some(caches) })
+    mount_kernel_views(guest).map(|()| GuestRoot { kept, cgroup, refusals, caches: Some(caches) })
 }
 
 fn mount(source: &str, at: &str, kind: &str, flags: MountFlags, options: &str) -> io::Result<()> {
@@ -83,7 +83,7 @@ fn mount(source: &str, at: &str, kind: &str, flags: MountFlags, options: &str) -
     about(at, rustix::mount::mount(source, at, kind, flags, &*CString::new(options)?))
 }
 
-fn limit(Guest { memory, processes, .. }: &Guest) -> io::Result<Option<File>> {
+fn limit(GuestPlan { memory, processes, .. }: &GuestPlan) -> io::Result<Option<File>> {
     let limits = [("memory", *memory), ("pids", processes.map(u64::from))];
     if limits.iter().all(|(_, most)| most.is_none()) {
         return Ok(None);
@@ -110,7 +110,7 @@ fn bind(source: &Path, root: &File, at: &Path, ids: (u32, u32)) -> io::Result<()
 }
 
 /// A confined guest sees as little of its kernel as a container does.
-fn mount_kernel_views(guest: &Guest) -> io::Result<()> {
+fn mount_kernel_views(guest: &GuestPlan) -> io::Result<()> {
     let inert = MountFlags::NOSUID | MountFlags::NODEV;
     mount("proc", "/proc", "proc", inert, "")?;
     if guest.is_confined {

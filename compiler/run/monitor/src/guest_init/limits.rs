@@ -9,7 +9,7 @@ use envc_sandbox::limits::LAST_WORDS;
 use envc_sandbox::limits::cgroup::Refusals;
 
 use super::audit;
-use crate::{FAILED, Guest};
+use crate::{FAILED, GuestPlan};
 
 const PAUSE: Duration = Duration::from_millis(100);
 
@@ -20,14 +20,14 @@ pub(super) fn in_container() -> Refusals {
 }
 
 /// A task that owns its VM may set limits of its own in there, and meet them.
-pub(super) fn in_vm(guest: &Guest) -> Refusals {
+pub(super) fn in_vm(guest: &GuestPlan) -> Refusals {
     Refusals::of(
         ["/proc", "/limits/task"].map(AsRef::as_ref).into_iter().filter(|_| guest.is_confined),
     )
 }
 
 /// The exit code of the task's command. At a limit it is not waited for, since with the process
-/// table full the agent could not take the host's order to stop it.
+/// table full the guest init could not take the host's order to stop it.
 pub(super) fn wait(exit: &Receiver<i32>, refusals: &Refusals, host: &UnixStream) -> i32 {
     loop {
         let code = exit.recv_timeout(PAUSE);

@@ -17,15 +17,15 @@ use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, WaitOptions};
 use rustix::pty::OpenptFlags;
 use rustix::termios::Winsize;
 
-use super::{Root, audit, limits};
+use super::{GuestRoot, audit, limits};
 use crate::frame::{self, Frame, pump};
-use crate::session::{ERRORS, EXITED, MAIN, OUTPUT, Request, STARTED, Size};
+use crate::session::{ERRORS, EXITED, InitMessage, MAIN, OUTPUT, STARTED, Size};
 use crate::tunnel::{PEER, Tunnel};
-use crate::{FAILED, Guest, detach, locked};
+use crate::{FAILED, GuestPlan, detach, locked};
 
 pub(super) struct Commands {
-    guest: Guest,
-    root: Root,
+    guest: GuestPlan,
+    root: GuestRoot,
     tunnel: Arc<Tunnel>,
     worktrees: fn(&Path) -> Vec<PathBuf>,
     running: Mutex<HashMap<u32, Running>>,
@@ -37,7 +37,7 @@ struct Running {
     exit: Sender<i32>,
 }
 
-/// The agent's ends of a command's standard streams.
+/// The guest init's ends of a command's standard streams.
 struct Streams {
     input: File,
     outputs: Vec<(u8, File)>,
@@ -46,8 +46,8 @@ struct Streams {
 
 impl Commands {
     pub(super) fn new(
-        guest: Guest,
-        root: Root,
+        guest: GuestPlan,
+        root: GuestRoot,
         tunnel: Arc<Tunnel>,
         worktrees: fn(&Path) -> Vec<PathBuf>,
     ) -> Self {
@@ -74,23 +74,23 @@ impl Commands {
 
     pub(super) fn answer(&self, host: &UnixStream) -> io::Result<()> {
         match frame::receive(host)? {
-            Request::Run { session, arguments, terminal } => {
+            InitMessage::Run { session, arguments, terminal } => {
                 self.run(host, session, &arguments, terminal)
             }
-            Request::Signal { session, signal } => {
+            InitMessage::Signal { session, signal } => {
                 Signal::from_named_raw(signal)
                     .into_iter()
                     .for_each(|signal| self.signal(session, signal));
                 Ok(())
             }
-            Request::Resize { session, size } => {
+            InitMessage::Resize { session, size } => {
                 let running = locked(&self.running);
                 running
                     .get(&session)
                     .and_then(|each| each.terminal.as_ref())
                     .map_or(Ok(()), |it| resize(it, size))
             }
-            Request::ForgetFiles => {
+            InitMessage::ForgetFiles => {
                 self.root.caches.iter().try_for_each(|mut it| it.write_all(b"2"))
             }
         }
@@ -114,7 +114,7 @@ impl Commands {
         let send = |kind, number: i32, bytes: &[u8]| {
             Frame::new(kind, number as u32, bytes).write(*locked(&answers))
         };
-        let complain = |text: String| send(ERRORS, 0, format!("envc: {text}\n").as_bytes());
+        let show_error = |text: String| send(ERRORS, 0, format!("envc: {text}\n").as_bytes());
         // Now, since at a limit there may be no thread to be had for it.
         let (alarm, far_end) = UnixStream::pair()?;
         self.tunnel.open(PEER, far_end);
@@ -122,7 +122,7 @@ impl Commands {
         {
             Ok(started) => started,
             Err(cause) => {
-                complain(format!("cannot start the command: {cause}"))?;
+                show_error(format!("cannot start the command: {cause}"))?;
                 return send(EXITED, FAILED, &[]);
             }
         };
@@ -143,7 +143,7 @@ impl Commands {
         if session == MAIN {
             for path in self.guest.keep.iter().chain(&(self.worktrees)(&self.guest.workspace)) {
                 if let Err(cause) = self.root.kept.save(path) {
-                    complain(format!("cannot keep /{}: {cause}", path.display()))?;
+                    show_error(format!("cannot keep /{}: {cause}", path.display()))?;
                     code = FAILED;
                 }
             }
@@ -157,7 +157,7 @@ impl Commands {
         arguments: &[String],
         size: Option<Size>,
     ) -> io::Result<(Streams, Receiver<i32>)> {
-        let Guest { ids, is_confined, variables, workspace, watched, .. } = &self.guest;
+        let GuestPlan { ids, is_confined, variables, workspace, watched, .. } = &self.guest;
         let (program, arguments) = arguments.split_first().ok_or(io::ErrorKind::InvalidInput)?;
         let mut command = Command::new(program);
         command.args(arguments);
