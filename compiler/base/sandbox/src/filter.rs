@@ -40,7 +40,7 @@ enum Action {
     Fail(i32),
 }
 
-/// Of the low half of an argument, which is all that the kernel takes from each one tested here.
+/// Tests the low 32 bits of an argument. The kernel ignores the rest of those tested here.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Test {
     AnyBit(u32),

@@ -33,7 +33,7 @@ pub fn restrict(ids: Option<(u32, u32)>) -> io::Result<()> {
     filter::load_program(&mut filter::for_helper(), false).map(drop)
 }
 
-/// The same for a command, which keeps its ids.
+/// Like [`restrict`], for a command which keeps its ids.
 pub fn restrict_command(command: &mut Command) {
     let mut code = filter::for_helper();
     let restrict =

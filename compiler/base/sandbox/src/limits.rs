@@ -26,8 +26,7 @@ pub const OWN_PROCESSES: u64 = 32;
 pub const DEFAULT_SHARED_MEMORY: u64 = 256 << 20;
 /// How long a guest may run after the kernel refuses it a fork, so that it can print an error.
 pub const LAST_WORDS: Duration = Duration::from_secs(1);
-/// Of 1000. When the machine runs out of memory, the kernel ends a guest before the user's
-/// programs.
+/// A guest's `oom_score_adj`, so that the OOM killer prefers it to the user's programs.
 pub const OOM_SCORE: u32 = 500;
 
 /// What the user has set. Each of the first three has a default.

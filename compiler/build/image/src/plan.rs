@@ -35,7 +35,7 @@ pub enum Cache {
 pub struct Plan<'a> {
     blueprint: &'a Blueprint,
     stages: Vec<&'a dyn Stage>,
-    /// Of the system, and then of the tree after each stage.
+    /// The cache key of the system, and then of the tree after each stage.
     keys: Vec<Digest>,
 }
 

@@ -15,7 +15,7 @@ pub fn text(text: &str) -> String {
     shown(text, 0..end, &masks) + if end < text.len() { "…" } else { "" }
 }
 
-/// The same for a part of `text`, given where its secrets are. Each becomes one [`MASK`].
+/// Like [`text`], for a part of `text` whose secrets are at `masks`. Each becomes one [`MASK`].
 pub(crate) fn shown(text: &str, part: Range<usize>, masks: &[Range<usize>]) -> String {
     let (mut shown, mut was_masked) = (String::new(), false);
     for (at, character) in text[part.clone()].char_indices() {

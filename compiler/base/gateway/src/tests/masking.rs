@@ -133,3 +133,12 @@ fn a_range_is_given_only_where_its_margins_were_seen() {
         assert_eq!(part("bytes=20-29", sent), None, "{sent}");
     }
 }
+
+#[test]
+fn a_secret_file_counts_by_its_long_lines_and_its_keys() {
+    let file = "-----BEGIN FAKE KEY-----\nregion = somewhere-far\nkey = fake-0123456789abcdef\nx\n";
+    let lines = Vec::from_iter(crate::secret_lines(file.as_bytes()));
+    let wanted = [file.trim(), "key = fake-0123456789abcdef", "region = somewhere-far"];
+    assert_eq!(lines, wanted.map(str::as_bytes));
+    assert_eq!(Vec::from_iter(crate::secret_tokens(file)), ["fake-0123456789abcdef"]);
+}

@@ -92,8 +92,8 @@ pub struct Held {
 /// What the limited process must do itself, while it has one thread.
 #[derive(Default, Serialize, Deserialize)]
 pub struct OwnSteps {
-    /// Of version 1. There a thread can move itself at once, while moving another process waits
-    /// for every processor, which takes tens of milliseconds.
+    /// Version 1 cgroups. There a thread can move itself at once, while moving another process
+    /// waits for every processor, which takes tens of milliseconds.
     cgroups: Vec<PathBuf>,
     pub(crate) most_processes: Option<u64>,
 }
@@ -191,7 +191,7 @@ fn enter(cgroup: &Path, pid: u32) -> io::Result<()> {
     fs::write(cgroup.join("cgroup.procs"), pid.to_string())
 }
 
-/// Those that cannot be removed yet stay in the list.
+/// Removes the cgroups. Any that cannot be removed yet stay in the list.
 pub fn release(cgroups: &mut Vec<PathBuf>) {
     cgroups.retain(|cgroup| {
         fs::remove_dir(cgroup).is_err_and(|error| error.kind() != io::ErrorKind::NotFound)
@@ -304,7 +304,7 @@ struct Counter {
 }
 
 impl Refusals {
-    /// Those from now on, in these cgroups. `/proc` stands for the whole machine.
+    /// Starts counting in these cgroups. `/proc` stands for the whole machine.
     pub fn of<'a>(folders: impl IntoIterator<Item = &'a Path>) -> Self {
         let tables = [
             (Resource::Memory, "memory.events", "oom_kill"),

@@ -36,12 +36,12 @@ pub fn default_processes() -> u64 {
     *DEFAULT
 }
 
-/// On the whole machine.
+/// The number of threads on the whole machine.
 pub(super) fn threads() -> Option<u64> {
     fs::read_to_string("/proc/loadavg").ok()?.split([' ', '/']).nth(4)?.parse().ok()
 }
 
-/// Of the whole machine, in bytes.
+/// The whole machine's memory, in bytes.
 #[derive(Clone, Copy)]
 pub(super) struct Memory {
     pub(super) total: u64,

@@ -13,7 +13,7 @@ use super::field;
 pub enum Processes {
     /// A `/proc` that has only the guest and its runtime.
     ListedIn(PathBuf),
-    /// Those below the first process of a container, whose last argument is this.
+    /// The descendants of the container's init that has this as its last argument.
     Marked(String),
 }
 
