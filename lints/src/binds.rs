@@ -1,7 +1,8 @@
 //! Which host paths the guest sees, where, and whether it can write them.
 
 use envc_facts::Checkout;
-use envc_schema::model::{Environment, HostPath, Workspace, WorkspaceMode};
+use envc_schema::grants::{self, Ability, Grants};
+use envc_schema::model::{HostPath, Workspace};
 use envc_schema::{FileKind, Patterns, Span};
 
 use crate::places::{canonical, contains, descent, is_within};
@@ -41,30 +42,27 @@ pub(crate) struct Binds<'a> {
 }
 
 impl<'a> Binds<'a> {
-    pub(crate) fn new(environment: &Environment, checkout: &'a Checkout<'a>) -> Self {
-        let Workspace { source, at, mode, only, hide, protect, .. } = &environment.workspace;
+    pub(crate) fn new(grants: &Grants, workspace: &Workspace, checkout: &'a Checkout<'a>) -> Self {
+        let Workspace { at, only, hide, protect, .. } = workspace;
         let (mut all, mut mount_points) = (Vec::new(), Vec::new());
-        match &environment.container {
-            // A container's workspace folder is only a place, unless something is mounted there.
-            Some(container) => {
-                mount_points.extend(container.volumes.iter().map(|volume| volume.at.clone()))
+        for grant in &grants.given {
+            match &grant.can {
+                Ability::Clone(_) => mount_points.push(at.value.clone()),
+                Ability::Volume(volume) => mount_points.push(volume.at.clone()),
+                Ability::Bind(grants::Bind { source, at, writable, is_workspace }) => {
+                    all.extend(spellings(source, checkout).into_iter().map(|absolute| Bind {
+                        written: source.clone(),
+                        source: canonical(&absolute),
+                        absolute,
+                        at: at.clone(),
+                        writable: *writable,
+                        cause: grant.cause,
+                        is_workspace: *is_workspace,
+                    }));
+                    mount_points.push(at.clone());
+                }
+                _ => {}
             }
-            None => mount_points.push(at.value.clone()),
-        }
-        let mut add = |written: &HostPath, at: &str, writable, cause, is_workspace| {
-            for absolute in spellings(written, checkout) {
-                let (written, source, at) = (written.clone(), canonical(&absolute), at.into());
-                all.push(Bind { written, absolute, source, at, writable, cause, is_workspace });
-            }
-        };
-        if mode.value == WorkspaceMode::Bind {
-            add(source, at, true, mode.span, true);
-            mount_points.push(at.value.clone());
-        }
-        for mount in &environment.mounts {
-            let at = environment.user.expand(&mount.at);
-            add(&mount.source, &at, mount.writable, mount.span, false);
-            mount_points.push(at);
         }
         // The front end refuses a list that does not compile. Here it would hold nothing back.
         let [only, hide, protect] =

@@ -3,16 +3,16 @@
 use std::rc::Rc;
 
 use envc_facts::{Checkout, Git, Survey};
+use envc_schema::grants::{Ability, Actor, Grant};
 use envc_schema::model::*;
 use envc_schema::{Sources, Span, Spanned};
 
 use crate::binds::{Bind, Binds, Route};
 use crate::finding::Hit;
 use crate::firewall::Firewall;
-use crate::hosts::with_shared_branch;
 use crate::pivots::Pivot;
 use crate::places::{canonical, contains, descent, place};
-use crate::reach::{Edge, Node, Reach};
+use crate::reach::{self, Edge, Node, Path, Reach};
 use crate::services::{Service, Services};
 use crate::{Inputs, Policies};
 
@@ -31,17 +31,7 @@ pub(crate) struct Context<'a> {
     pub binds: &'a Binds<'a>,
     /// The repository's root, canonical.
     pub root: HostPath,
-    /// What the rules before this one found.
-    pub reach: Reach,
-}
-
-/// One way out through the network that no `deny` closes.
-pub(crate) struct Grant {
-    pub actor: Node,
-    pub span: Span,
-    pub access: HostAccess,
-    /// A single port that is relayed as it is, past `deny` and without inspection.
-    pub is_forward: bool,
+    pub reach: Reach<'a>,
 }
 
 impl<'a> Context<'a> {
@@ -55,8 +45,7 @@ impl<'a> Context<'a> {
         let service = &services.all[index];
         let (environment, binds, root) =
             (service.environment, &service.binds, canonical(checkout.root()));
-        let reach = Reach::default();
-        Self {
+        let mut context = Self {
             definition,
             environment,
             sources,
@@ -69,8 +58,10 @@ impl<'a> Context<'a> {
             service,
             binds,
             root,
-            reach,
-        }
+            reach: Reach::default(),
+        };
+        reach::build(&mut context);
+        context
     }
 
     pub(crate) fn container(&self) -> Option<&'a Container> {
@@ -170,8 +161,12 @@ impl<'a> Context<'a> {
 
     /// A hit on the line that opens `route`, which a waiver can pick by either end of it.
     pub(crate) fn hit(&self, route: &Route, target: &HostPath, message: String) -> Hit {
-        let Bind { cause, written, at, .. } = route.bind;
-        Hit::new(*cause, message).on(self.name_reached(route, target)).on(written).on(at)
+        Hit { subjects: self.subjects(route, target), ..Hit::new(route.bind.cause, message) }
+    }
+
+    pub(crate) fn subjects(&self, route: &Route, target: &HostPath) -> Vec<String> {
+        let Bind { written, at, .. } = route.bind;
+        vec![self.name_reached(route, target), written.to_string(), at.clone()]
     }
 
     /// The target, or the part of it that the route gives.
@@ -191,44 +186,23 @@ impl<'a> Context<'a> {
         self.binds.writable(target).map(hit).collect()
     }
 
-    /// The destinations of the agent and of build steps.
-    pub(crate) fn grants(&self) -> Vec<Grant> {
-        let Environment { network, image, handoff, .. } = self.environment;
-        let grant = |actor: Node, allow: &Spanned<Allow>| match &allow.value {
-            Allow::Host(access) => {
-                let is_own = actor == Node::Agent;
-                let access =
-                    if is_own { with_shared_branch(access, handoff) } else { access.clone() };
-                Some(Grant { actor, span: allow.span, access, is_forward: false })
-            }
-            Allow::Registry(_) => None,
-        };
-        let own = network.allow.iter().filter_map(|allow| grant(Node::Agent, allow));
-        let own = own.filter(|grant| !network.denies(&grant.access.host, grant.access.port));
-        let steps = image.steps.iter().flat_map(|step| &step.allow);
-        let forwards = network.forward.iter().map(|forward| {
-            let access = uninspected(forward.host.clone(), Port::Number(forward.host_port));
-            Grant { actor: Node::Agent, span: forward.span, access, is_forward: true }
-        });
-        let filtered =
-            self.firewall().into_iter().filter(|firewall| firewall.closes()).flat_map(|firewall| {
-                firewall
-                    .filter
-                    .allowed
-                    .iter()
-                    .map(|(host, port)| Grant::plain(firewall.span, host.clone(), *port))
-            });
-        own.chain(forwards)
-            .chain(filtered)
-            .chain(steps.filter_map(|allow| grant(Node::Build, allow)))
-            .collect()
+    pub(crate) fn grants(&self) -> impl Iterator<Item = &'a Grant> + use<'a> {
+        self.service.grants.in_effect()
     }
 
-    /// Whether a `deny` takes `host` out of a grant.
-    pub(crate) fn denies(&self, grant: &Grant, host: &Host) -> bool {
-        grant.actor == Node::Agent
-            && !grant.is_forward
-            && self.environment.network.denies(host, grant.access.port)
+    /// A `forward` relays one port as it is, past `deny` and without inspection.
+    pub(crate) fn forward_at(&self, cause: Span) -> Option<&'a Forward> {
+        self.service.grants.given.iter().find_map(|grant| match &grant.can {
+            Ability::Forward(forward) if grant.cause == cause => Some(forward),
+            _ => None,
+        })
+    }
+
+    /// Whether a `deny` takes `host` out of a connection.
+    pub(crate) fn denies(&self, path: &Path<HostAccess>, host: &Host) -> bool {
+        path.who == Actor::Agent
+            && self.service.grants.denies(host, path.to.port)
+            && self.forward_at(path.cause).is_none()
     }
 
     /// Where the guest is given the host's network, directly or through a service that it joins.
@@ -244,12 +218,10 @@ impl<'a> Context<'a> {
 
     /// Where the guest is put on a network that leads outside past any gateway, if it is.
     pub(crate) fn routed_network(&self) -> Option<Span> {
-        let routed = self.networks().iter().find(|network| !network.is_internal);
+        let owner = self.services.network_owner(self.service);
         // Nothing is known of a container that the definition does not describe.
-        let unknown = self.services.network_owner(self.service).joined_network();
-        let span = routed.map(|network| network.span).or(unknown.map(|joined| joined.span));
-        let joined = self.service.joined_network();
-        self.host_network().or(span.map(|span| joined.map_or(span, |joined| joined.span)))
+        let span = owner.cause_of(&Ability::Route).or(owner.joined_network().map(|it| it.span))?;
+        Some(self.service.joined_network().map_or(span, |joined| joined.span))
     }
 
     /// The same, unless a firewall refuses what it does not list.
@@ -284,15 +256,6 @@ impl<'a> Context<'a> {
         span.or(stock.map(|image| image.span)).filter(|_| !is_barred)
     }
 
-    /// The privileges that count against the host's kernel. A VM's kernel is the guest's own.
-    pub(crate) fn host_privileges(&self) -> impl Iterator<Item = &'a Spanned<Privilege>> + use<'a> {
-        let shares_kernel = self.environment.vm_only().is_none();
-        self.environment.privileges.iter().filter(move |privilege| {
-            shares_kernel
-                || matches!(privilege.value, Privilege::Device(_) | Privilege::HostNamespace(_))
-        })
-    }
-
     /// Whether the agent is root, or may be since the image's user is not known.
     pub(crate) fn is_root(&self) -> bool {
         self.environment.user.uid == 0
@@ -309,63 +272,9 @@ impl<'a> Context<'a> {
 
     /// Whether the agent has a credential for `host` that is not declared to only read.
     pub(crate) fn may_write_at(&self, host: &Host) -> bool {
-        self.credentials_for(host).iter().any(|credential| !crate::words::only_reads(credential))
-    }
-
-    /// The agent's credentials that could be presented to `host`.
-    pub(crate) fn credentials_for(&self, host: &Host) -> Vec<&'a Spanned<Credential>> {
-        let fits = |credential: &&Spanned<Credential>| {
-            credential.during == Phase::Run
-                && (!credential.expose.is_empty()
-                    || credential.inject.iter().any(|inject| inject.host.overlaps(host)))
-        };
-        self.environment.credentials.iter().filter(fits).collect()
-    }
-}
-
-impl Grant {
-    /// One of the agent that nothing inspects.
-    pub(crate) fn plain(span: Span, host: Host, port: Port) -> Self {
-        Self { actor: Node::Agent, span, access: uninspected(host, port), is_forward: false }
-    }
-
-    /// A hit that says "the agent can …", or the same of a build step.
-    pub(crate) fn hit(&self, can: &str, edge: Edge) -> Hit {
-        let who = if self.actor == Node::Agent { "the agent" } else { "a build step" };
-        Hit::new(self.span, format!("{who} can {can}"))
-            .on(&self.access.host)
-            .by(self.actor.clone())
-            .then(edge, Node::Destination(self.destination()))
-    }
-
-    pub(crate) fn destination(&self) -> String {
-        match (&self.access.host, self.access.port) {
-            (Host::Any, _) => "any host".into(),
-            (host, Port::Number(443)) => host.to_string(),
-            (host, port) if host.to_string().contains(':') => format!("[{host}]:{port}"),
-            (host, port) => format!("{host}:{port}"),
-        }
-    }
-
-    /// The host, and the address that it may resolve to.
-    pub(crate) fn hosts(&self) -> impl Iterator<Item = &Host> {
-        std::iter::once(&self.access.host).chain(&self.access.address)
-    }
-}
-
-/// Who gets a credential.
-pub(crate) fn holder(credential: &Credential) -> Node {
-    if credential.during == Phase::Run { Node::Agent } else { Node::Build }
-}
-
-fn uninspected(host: Host, port: Port) -> HostAccess {
-    HostAccess {
-        host,
-        port,
-        methods: Vec::new(),
-        path: None,
-        git: None,
-        branches: Vec::new(),
-        address: None,
+        self.environment.run_credentials().any(|credential| {
+            let is_injected = credential.inject.iter().any(|inject| inject.host.overlaps(host));
+            (is_injected || !credential.expose.is_empty()) && !crate::words::only_reads(credential)
+        })
     }
 }

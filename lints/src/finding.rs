@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use envc_schema::grants::Actor;
 use envc_schema::model::{Severity, Waiver};
 use envc_schema::{Fix, Problem, Span, Spanned};
 
@@ -59,13 +60,16 @@ impl Finding {
     }
 
     pub(crate) fn new(rule: &'static Rule, hit: Hit) -> Self {
+        let start =
+            hit.steps.first().map(|_| if hit.who == Actor::Agent { "agent" } else { "build" });
+        let steps = hit.steps.iter().map(|(edge, node)| format!("{edge} {node}"));
         Self {
             rule,
             severity: hit.severity.unwrap_or(rule.severity),
             statements: Vec::new(),
             message: hit.message,
             span: hit.span,
-            path: Vec::new(),
+            path: start.map(String::from).into_iter().chain(steps).collect(),
             help: Some(hit.help.unwrap_or_else(|| rule.fix.into())),
             fix: None,
             see: hit.see.map(Box::new),
@@ -151,7 +155,7 @@ pub(crate) struct Hit {
     /// It is true only of another target, so it does no more than keep its waiver in use.
     pub is_latent: bool,
     pub is_from_date: bool,
-    pub actor: Node,
+    pub who: Actor,
     pub steps: Vec<(Edge, Node)>,
 }
 
@@ -167,7 +171,7 @@ impl Hit {
             topic: Topic::Line,
             is_latent: false,
             is_from_date: false,
-            actor: Node::Agent,
+            who: Actor::Agent,
             steps: Vec::new(),
         }
     }
@@ -195,8 +199,8 @@ impl Hit {
     }
 
     /// Starts the path somewhere other than at the agent.
-    pub(crate) fn by(self, actor: Node) -> Self {
-        Self { actor, ..self }
+    pub(crate) fn by(self, who: Actor) -> Self {
+        Self { who, ..self }
     }
 
     /// Adds a step to the path.

@@ -1,7 +1,6 @@
 //! What kind of place a network destination is.
 
-use envc_schema::matches_glob;
-use envc_schema::model::{GitAccess, Handoff, Host, HostAccess};
+use envc_schema::model::{GitAccess, Host, HostAccess};
 
 const FORGES: &str = "github.com api.github.com ssh.github.com uploads.github.com gitlab.com \
     bitbucket.org api.bitbucket.org codeberg.org";
@@ -48,36 +47,19 @@ pub(crate) fn is_read_only(access: &HostAccess) -> bool {
         || (!access.methods.is_empty() && access.methods.iter().all(reads))
 }
 
+/// Whether the gateway has to look at each request.
+pub(crate) fn is_inspected(access: &HostAccess) -> bool {
+    !access.methods.is_empty() || access.path.is_some() || access.git.is_some()
+}
+
 /// Whether requests are held to some part of the host, such as one account.
 pub(crate) fn has_path_limit(access: &HostAccess) -> bool {
     access.path.as_ref().is_some_and(|path| !path.starts_with("/*"))
 }
 
-/// The agent's access, with the hand-off's branch among those of a push if that is the same for all
-/// tasks. Otherwise `handoff branch=` would be a way round a limit on `branches=`.
-pub(crate) fn with_shared_branch(access: &HostAccess, handoff: &Handoff) -> HostAccess {
-    let shared = handoff.branch.iter().filter(|branch| {
-        access.git == Some(GitAccess::Push)
-            && !branch.contains("{task}")
-            && !access.branches.contains(branch)
-    });
-    let branches =
-        access.branches.iter().chain(shared.map(|branch| &branch.value)).cloned().collect();
-    HostAccess { branches, ..access.clone() }
-}
+const THIS_HOST: &str = "0.0.0.0/8 :: localhost *.localhost *.local *.docker.internal \
+    host.containers.internal host.lima.internal host-gateway";
 
-/// Whether every request that `access` lets through is one that `most` does.
-pub(crate) fn covers(most: &HostAccess, access: &HostAccess) -> bool {
-    let has_methods = !access.methods.is_empty()
-        && access.methods.iter().all(|method| most.methods.contains(method));
-    let has_branch = |branch: &String| most.branches.iter().any(|most| matches_glob(most, branch));
-    most.host.covers(&access.host)
-        && most.port.covers(access.port)
-        && (most.methods.is_empty() || has_methods)
-        && most.git.is_none_or(|most| access.git.is_some_and(|git| git <= most))
-        && (most.git.is_none() || access.branches.iter().all(has_branch))
-        && most
-            .path
-            .as_ref()
-            .is_none_or(|most| matches_glob(most, access.path.as_deref().unwrap_or("/*")))
+pub(crate) fn private_hosts() -> impl Iterator<Item = Host> {
+    [envc_schema::ranges::PRIVATE, THIS_HOST].into_iter().flat_map(entries)
 }

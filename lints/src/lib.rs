@@ -1,12 +1,13 @@
 //! The reach graph and the rules that run on it.
 //!
-//! Rules read the model and ask a [`Checkout`] for facts; this crate does no I/O of its own. Each
-//! rule adds what it finds to the graph, so later rules can follow paths that span several
-//! causes. `verdict` then applies policy and waivers, and folds findings with one cause into one.
+//! The graph is built from each environment's grants. Rules then read it and the model, and ask a
+//! [`Checkout`] for facts; this crate does no I/O of its own. `verdict` applies policy and waivers,
+//! and folds findings with one cause into one.
 
 mod binds;
 mod case;
 mod context;
+mod covers;
 pub mod diff;
 mod enforcement;
 mod finding;
@@ -15,6 +16,7 @@ mod hosts;
 mod judgement;
 mod pivots;
 mod places;
+mod policy;
 mod reach;
 mod repair;
 mod rules;
@@ -25,15 +27,14 @@ mod tests;
 mod verdict;
 mod words;
 
-use std::path::PathBuf;
-
 pub use case::Case;
 pub use enforcement::{Cell, ENFORCEMENT, Row, Shortfall, Target};
 use envc_facts::Checkout;
 use envc_schema::Sources;
-use envc_schema::model::{Date, Definition, Policy};
+use envc_schema::model::{Date, Definition};
 pub use finding::Finding;
 pub use judgement::Judgement;
+pub use policy::Policies;
 pub use repair::judge_repair;
 pub use rules::{ContainerFix, FAMILIES, Family, Rule, rule, rule_ids};
 
@@ -47,21 +48,6 @@ pub struct Inputs<'a> {
     pub target: Option<Target>,
 }
 
-/// The policies in force. Where there is a machine's, the project's can only tighten it.
-#[derive(Clone, Default)]
-pub struct Policies {
-    pub machine: Option<Policy>,
-    pub project: Option<Policy>,
-    /// Where they were read from.
-    pub files: Vec<PathBuf>,
-}
-
-impl Policies {
-    fn iter(&self) -> impl Iterator<Item = &Policy> {
-        self.machine.iter().chain(&self.project)
-    }
-}
-
 /// Runs every rule on every environment.
 pub fn check(definition: &Definition, inputs: &Inputs) -> Judgement {
     judge(definition, inputs, verdict::Verdict::new(definition, inputs))
@@ -69,34 +55,24 @@ pub fn check(definition: &Definition, inputs: &Inputs) -> Judgement {
 
 /// Applies the policies' levels and waivers to a finding that belongs to no definition.
 pub fn check_alone(finding: Finding, inputs: &Inputs) -> Judgement {
-    let nothing = Definition { environments: Vec::new(), templates: Vec::new(), files: Vec::new() };
-    verdict::Verdict::new(&nothing, inputs).alone(finding)
+    verdict::Verdict::new(&Definition::default(), inputs).alone(finding)
 }
 
 fn judge(definition: &Definition, inputs: &Inputs, mut verdict: verdict::Verdict) -> Judgement {
     let services = services::Services::new(definition, inputs.sources, inputs.checkout);
     let context = |index| context::Context::new(definition, &services, index, inputs);
-    let mut contexts: Vec<_> = (0..services.all.len()).map(context).collect();
-    let (direct, combined) = rules::phases();
-    let traced: Vec<_> = contexts.iter_mut().map(|context| trace(context, direct)).collect();
+    let contexts: Vec<_> = (0..services.all.len()).map(context).collect();
     services.pivots.get_or_init(|| pivots::find(&contexts));
-    for (context, mut traced) in contexts.iter_mut().zip(traced) {
-        traced.extend(trace(context, combined));
-        verdict.judge(context.service, traced);
-    }
-    verdict.finish()
-}
-
-/// Runs rules on one environment, and adds the paths that they find to its graph.
-fn trace(context: &mut context::Context, families: &'static [Family]) -> Vec<verdict::Traced> {
-    let mut traced = Vec::new();
-    for rule in families.iter().flat_map(|family| family.rules) {
-        let mut hits = Vec::new();
-        (rule.check)(context, &mut hits);
-        for hit in hits {
-            let trail = context.reach.add(rule, &hit);
-            traced.push((rule, hit, context.reach.describe(&trail)));
+    let mut found: Vec<_> = contexts.iter().map(|_| Vec::new()).collect();
+    for rule in rules::all() {
+        for (context, found) in contexts.iter().zip(&mut found) {
+            let mut hits = Vec::new();
+            (rule.check)(context, &mut hits);
+            found.extend(hits.into_iter().map(|hit| (rule, hit)));
         }
     }
-    traced
+    for (context, hits) in contexts.iter().zip(found) {
+        verdict.judge(context.service, hits);
+    }
+    verdict.finish()
 }

@@ -9,7 +9,7 @@ use envc_schema::Span;
 use envc_schema::model::{HostPath, Namespace, Severity, VolumeKind};
 
 use crate::context::Context;
-use crate::reach::{Edge, Node};
+use crate::reach::{Edge, Node, Path, Reach, of_agent};
 use crate::services::Kind;
 
 /// The most valuable first.
@@ -110,26 +110,26 @@ pub(crate) fn find(contexts: &[Context]) -> Pivots {
     pivots
 }
 
-/// The line that gives a service the right, and the path to it in the service's own graph.
-fn holding(cx: &Context, right: Right) -> Option<(Span, Vec<(Edge, Node)>)> {
-    let (edges, least): (&[Edge], _) = match right {
-        Right::Runtime => (&[Edge::Controls], Severity::Error),
-        Right::Privilege => (&[Edge::Holds, Edge::Controls, Edge::Is], Severity::Error),
-        Right::Secret => (&[Edge::Holds], Severity::Warning),
-        Right::Egress => (&[Edge::Sends], Severity::Error),
-    };
-    let found = edges.iter().flat_map(|edge| cx.reach.edges(*edge)).find(|reached| {
-        let is_runtime = ["runtime-socket", "runtime-api-tcp"].contains(&reached.rule);
-        let is_secret = matches!(reached.node, Node::Credential(_));
-        reached.severity >= least
-            && match right {
-                Right::Runtime => is_runtime,
-                Right::Privilege => !is_runtime && !is_secret,
-                Right::Secret => is_secret,
-                Right::Egress => true,
-            }
-    });
-    found.map(|reached| (reached.cause, reached.steps))
+/// The line that gives a service a right, and the path to it in the service's own graph.
+type Holding = (Span, Vec<(Edge, Node)>);
+
+fn holding(cx: &Context, right: Right) -> Option<Holding> {
+    let Reach { privileges, controls, folders, secrets, exits, .. } = &cx.reach;
+    let controls =
+        |is_runtime| worst(controls, Severity::Error, |to| to.is_runtime() == is_runtime);
+    match right {
+        Right::Runtime => controls(true),
+        Right::Privilege => worst(privileges, Severity::Error, |_| true)
+            .or_else(|| controls(false))
+            .or_else(|| worst(folders, Severity::Error, |_| true)),
+        Right::Secret => worst(secrets, Severity::Warning, |_| true),
+        Right::Egress => worst(exits, Severity::Error, |_| true),
+    }
+}
+
+fn worst<T>(paths: &[Path<T>], least: Severity, fits: impl Fn(&T) -> bool) -> Option<Holding> {
+    let path = of_agent(paths).into_iter().find(|it| it.risk >= Some(least) && fits(&it.to))?;
+    Some((path.cause, path.steps.clone()))
 }
 
 fn contacts(cx: &Context) -> Contacts {

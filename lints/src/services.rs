@@ -4,6 +4,7 @@ use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use envc_facts::Checkout;
+use envc_schema::grants::{Ability, Grants};
 use envc_schema::lock::{FILE_NAME, Lock};
 use envc_schema::model::*;
 use envc_schema::{Sources, Span, Spanned};
@@ -13,11 +14,12 @@ use crate::finding::Hit;
 use crate::firewall::Startup;
 use crate::hosts::in_url;
 use crate::pivots::Pivots;
-use crate::words::has_word;
+use crate::words::{has_listed, has_word};
 
 /// One environment: a service, where the definition is a Compose project.
 pub(crate) struct Service<'a> {
     pub environment: &'a Environment,
+    pub grants: Grants,
     pub binds: Binds<'a>,
     pub startup: Startup,
 }
@@ -45,59 +47,12 @@ pub(crate) enum Kind {
     Unknown,
 }
 
-const RELAYS: &[&str] = &[
-    "sshd",
-    "openssh",
-    "dind",
-    "dockerd",
-    "buildkit",
-    "socat",
-    "mcp",
-    "portainer",
-    "jupyter",
-    "notebook",
-    "ttyd",
-    "selenium",
-    "browserless",
-    "playwright",
-    "jenkins",
-    "runner",
-    "n8n",
-    "socks",
-    "socks5",
-    "dante",
-    "gost",
-    "squid",
-    "tinyproxy",
-    "mitmproxy",
-    "privoxy",
-];
-const DATA_STORES: &[&str] = &[
-    "postgres",
-    "postgresql",
-    "postgis",
-    "pgvector",
-    "timescaledb",
-    "mysql",
-    "mariadb",
-    "mssql",
-    "mongo",
-    "mongodb",
-    "redis",
-    "valkey",
-    "memcached",
-    "elasticsearch",
-    "opensearch",
-    "rabbitmq",
-    "minio",
-    "neo4j",
-    "clickhouse",
-    "cassandra",
-    "couchdb",
-    "influxdb",
-    "qdrant",
-    "kafka",
-];
+const RELAYS: &str = "sshd openssh dind dockerd buildkit socat mcp portainer jupyter notebook ttyd \
+    selenium browserless playwright jenkins runner n8n socks socks5 dante gost squid tinyproxy \
+    mitmproxy privoxy";
+const DATA_STORES: &str = "postgres postgresql postgis pgvector timescaledb mysql mariadb mssql \
+    mongo mongodb redis valkey memcached elasticsearch opensearch rabbitmq minio neo4j clickhouse \
+    cassandra couchdb influxdb qdrant kafka";
 
 impl<'a> Services<'a> {
     pub(crate) fn new(
@@ -105,9 +60,11 @@ impl<'a> Services<'a> {
         sources: &Sources,
         checkout: &'a Checkout<'a>,
     ) -> Self {
-        let service = |environment| {
-            let binds = Binds::new(environment, checkout);
-            Service { environment, startup: Startup::read(environment, &binds, checkout), binds }
+        let service = |environment: &'a Environment| {
+            let grants = environment.grants();
+            let binds = Binds::new(&grants, &environment.workspace, checkout);
+            let startup = Startup::read(environment, &binds, checkout);
+            Service { environment, grants, binds, startup }
         };
         let all: Vec<_> =
             definition.environments.iter().chain(&definition.templates).map(service).collect();
@@ -160,9 +117,12 @@ impl<'a> Service<'a> {
     }
 
     pub(crate) fn host_network(&self) -> Option<Span> {
-        let shared = Privilege::HostNamespace(Namespace::Network);
-        let mut privileges = self.environment.privileges.iter();
-        privileges.find(|privilege| privilege.value == shared).map(|privilege| privilege.span)
+        self.cause_of(&Ability::Privilege(Privilege::HostNamespace(Namespace::Network)))
+    }
+
+    /// The first line that grants exactly this.
+    pub(crate) fn cause_of(&self, ability: &Ability) -> Option<Span> {
+        self.grants.given.iter().find(|grant| grant.can == *ability).map(|grant| grant.cause)
     }
 
     /// All whose value is known, from an env file too. A message may quote only a host of it.
@@ -205,9 +165,9 @@ impl<'a> Service<'a> {
             || (has_word(&format!("{images} {command}"), &["socat"]) && command.contains(".sock"))
         {
             Kind::SocketProxy
-        } else if has_word(&images, RELAYS) || has_word(&command, RELAYS) {
+        } else if has_listed(&images, RELAYS) || has_listed(&command, RELAYS) {
             Kind::Relay
-        } else if has_word(&images, DATA_STORES) {
+        } else if has_listed(&images, DATA_STORES) {
             Kind::DataStore
         } else {
             Kind::Unknown

@@ -12,9 +12,6 @@ use crate::rules::{self, Rule, WAIVER_EXPIRED, WAIVER_UNUSED};
 use crate::services::Service;
 use crate::{Inputs, Judgement};
 
-/// A hit, with its rule and its path in words.
-pub(crate) type Traced = (&'static Rule, Hit, Vec<String>);
-
 pub(crate) struct Verdict<'a> {
     definition: &'a Definition,
     inputs: &'a Inputs<'a>,
@@ -55,7 +52,7 @@ impl<'a> Verdict<'a> {
     }
 
     /// Takes one environment's hits.
-    pub(crate) fn judge(&mut self, service: &Service, hits: Vec<Traced>) {
+    pub(crate) fn judge(&mut self, service: &Service, hits: Vec<(&'static Rule, Hit)>) {
         let environment = service.environment;
         let is_default = |span, topic| {
             service.container().is_some()
@@ -65,14 +62,14 @@ impl<'a> Verdict<'a> {
         };
         let mut by_cause = BTreeMap::<_, Vec<Finding>>::new();
         let mut by_waiver = BTreeMap::<_, Vec<Finding>>::new();
-        for (rule, mut hit, path) in hits {
+        for (rule, mut hit) in hits {
             let topic = if service.container().is_some() { hit.topic } else { Topic::Line };
             if service.container().is_some() && hit.help.is_none() {
                 let is_json = self.inputs.sources.get(hit.span.file).name.ends_with(".json");
                 hit = hit.help(rule.fix_in_container(is_json));
             }
             let (environments, is_latent) = (vec![environment.name.value.clone()], hit.is_latent);
-            let mut finding = Finding { path, environments, ..Finding::new(rule, hit) };
+            let mut finding = Finding { environments, ..Finding::new(rule, hit) };
             if service.is_neighbour() && !rule.concerns_every_service() {
                 // What a neighbour's defaults give the agent is for `neighbour-pivot` to say.
                 if is_default(finding.span, topic) {

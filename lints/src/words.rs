@@ -1,6 +1,6 @@
 //! What the words in a name or a scope suggest.
 
-use envc_schema::model::Credential;
+use envc_schema::model::{Credential, Privilege};
 
 /// The lower-case words of a name, a host or a scope.
 pub(crate) fn words(text: &str) -> Vec<String> {
@@ -11,6 +11,11 @@ pub(crate) fn has_word(text: &str, any_of: &[&str]) -> bool {
     words(text).iter().any(|word| any_of.contains(&word.as_str()))
 }
 
+/// The same, for a list that has spaces between its words.
+pub(crate) fn has_listed(text: &str, list: &str) -> bool {
+    has_word(text, &Vec::from_iter(list.split(' ')))
+}
+
 /// Whether every declared scope is one of reading.
 pub(crate) fn only_reads(credential: &Credential) -> bool {
     let reads = |scope: &str| {
@@ -18,4 +23,14 @@ pub(crate) fn only_reads(credential: &Credential) -> bool {
             && !has_word(scope, &["write", "push", "admin"])
     };
     !credential.scope.is_empty() && credential.scope.iter().all(|scope| reads(scope))
+}
+
+pub(crate) fn privilege_name(privilege: &Privilege) -> String {
+    match privilege {
+        Privilege::Privileged => "every privilege".into(),
+        Privilege::Capability(name) => format!("the capability `{name}`"),
+        Privilege::HostNamespace(namespace) => format!("the host's {namespace} namespace"),
+        Privilege::SeccompUnconfined => "access to every system call".into(),
+        Privilege::Device(path) => format!("the device `{path}`"),
+    }
 }

@@ -1,31 +1,31 @@
 //! What a change newly permits, and what it withdraws.
 //!
-//! Each side becomes a set of [`Fact`]s: the edges of the agent's reach, harmless ones included,
-//! and the restrictions on them. A grant is new if no old one covers it, so order, layout and
-//! the template that a line comes from make no difference.
+//! A grant or a promise is new if no old one covers it, so order, layout and the template that a
+//! line comes from make no difference.
 
-mod container;
-mod environment;
-mod fact;
-mod files;
-mod image;
+mod grants;
 mod lock;
+mod masks;
 mod pairs;
 mod policy;
+mod settings;
+mod statement;
 #[cfg(test)]
 mod tests;
+mod wording;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
+use envc_schema::grants::Ability;
 use envc_schema::lock::LockedEnvironment;
 use envc_schema::model::{Date, Definition, Policy, Severity};
 use envc_schema::{FileId, Repository, Sources, Span};
 
 use crate::rules::POLICY_VIOLATION;
 use crate::{Finding, Policies};
-use fact::{Fact, Meaning};
 use pairs::Member;
+use statement::{Effect, Statement};
 
 /// One side of a comparison.
 pub struct Side<'a> {
@@ -90,10 +90,12 @@ pub fn diff(old: &Side, new: &Side, judges: &[Policies], sources: &Sources, toda
     for (old, new) in pairs::pair(old, new, judges, sources, today) {
         diff.environment(old.as_ref(), new.as_ref(), &locks);
     }
-    let [old, new] = [old, new].map(|side| policy::facts(&side.policy.clone().unwrap_or_default()));
-    diff.changes.extend(
-        compare(&old, &new).into_iter().filter_map(|found| found.into_change("the policy", None)),
-    );
+    let [old, new] =
+        [old, new].map(|side| policy::statements(&side.policy.clone().unwrap_or_default()));
+    // A policy with no `egress` permits any route. That is told once, on the `egress` line.
+    let told = compare(&old, &new).into_iter();
+    let told = told.filter(|it| it.statement.ability() != Some(&Ability::Route));
+    diff.changes.extend(told.filter_map(|it| it.into_change("the policy", None)));
 
     let danger = |change: &Change| Reverse(change.findings.first().map(|finding| finding.severity));
     diff.changes
@@ -130,17 +132,19 @@ impl Diff {
             Some(_) => Vec::new(),
         };
 
-        let mut found = compare(old.map_or(&[], |old| &old.facts), &new.facts);
+        let mut found = compare(old.map_or(&[], |old| &old.statements), &new.statements);
         if old.is_none() {
             // What every environment has is no news, and its settings are not changes.
-            found.retain(|found| found.direction == Direction::Widens && found.fact.span.is_some());
+            found.retain(|found| {
+                found.direction == Direction::Widens && found.statement.span.is_some()
+            });
         }
         for found in &mut found {
             if found.direction == Direction::Widens {
                 found.findings = new.findings_at(found.span);
             }
         }
-        self.pictures.extend(picture(&name.value, &found, &new.facts));
+        self.pictures.extend(picture(&name.value, &found, &new.statements));
         changes.extend(found.into_iter().filter_map(|mut found| {
             found.span = found.span.or(Some(name.span));
             found.into_change(&who, Some(&name.value))
@@ -158,7 +162,7 @@ impl Diff {
             });
         }
         if let Some(old) = old {
-            let moved = image::moved_step(&old.environment.image, &new.environment.image);
+            let moved = settings::moved_step(&old.environment.image, &new.environment.image);
             changes.extend(
                 locks
                     .changes(old, new)
@@ -194,8 +198,12 @@ fn unexplained<'a>(old: Option<&'a Member>, new: &'a Member) -> impl Iterator<It
                 && settings.iter().any(|span| overlap(*span, finding.span))
         })
     };
-    let explained: Vec<_> =
-        new.facts.iter().filter(|fact| !fact.is_setting()).filter_map(|fact| fact.span).collect();
+    let explained: Vec<_> = new
+        .statements
+        .iter()
+        .filter(|statement| !statement.is_setting())
+        .filter_map(|statement| statement.span)
+        .collect();
     let mut seen = BTreeSet::new();
     new.dangers().filter(move |finding| {
         finding.severity > Severity::Note
@@ -206,25 +214,28 @@ fn unexplained<'a>(old: Option<&'a Member>, new: &'a Member) -> impl Iterator<It
 }
 
 fn uncovered_settings(old: Option<&Member>, new: &Member) -> Vec<Span> {
-    let is_known = |fact| old.is_some_and(|old| old.facts.iter().any(|other| other.is_like(fact)));
-    let changed = new.facts.iter().filter(|fact| fact.is_setting() && !is_known(fact));
-    changed.filter_map(|fact| fact.span).collect()
+    let is_known = |statement| {
+        old.is_some_and(|old| old.statements.iter().any(|other| other.is_like(statement)))
+    };
+    let changed =
+        new.statements.iter().filter(|statement| statement.is_setting() && !is_known(statement));
+    changed.filter_map(|statement| statement.span).collect()
 }
 
 fn overlap(a: Span, b: Span) -> bool {
     a.contains(b) || b.contains(a)
 }
 
-struct Found<'a> {
+struct Difference<'a> {
     direction: Direction,
-    fact: &'a Fact,
+    statement: &'a Statement,
     /// What follows the name of the environment.
     text: String,
     span: Option<Span>,
     findings: Vec<Finding>,
 }
 
-impl Found<'_> {
+impl Difference<'_> {
     fn into_change(self, who: &str, environment: Option<&String>) -> Option<Change> {
         let Self { direction, text, span, findings, .. } = self;
         Some(Change {
@@ -237,77 +248,74 @@ impl Found<'_> {
     }
 }
 
-fn compare<'a>(old: &'a [Fact], new: &'a [Fact]) -> Vec<Found<'a>> {
-    let mut found = Vec::new();
-    let mut add = |direction, fact, text, span| {
-        found.push(Found { direction, fact, text, span, findings: Vec::new() })
-    };
-    for fact in uncovered(new, old).filter(|fact| !fact.takes_nothing_back(old)) {
-        let text = &fact.text;
+fn compare<'a>(old: &'a [Statement], new: &'a [Statement]) -> Vec<Difference<'a>> {
+    use Direction::*;
+    let added = uncovered(new, old).filter(|it| !it.takes_nothing_back(old)).map(|statement| {
+        let (direction, lead) = match statement.effect() {
+            Effect::Permits => (Widens, "can now"),
+            Effect::Restricts => (Narrows, "now"),
+            Effect::Sets if old.iter().any(|it| statement.replaces(it)) => (Neutral, "changes"),
+            Effect::Sets => (Neutral, "adds"),
+        };
         // Where a limit is lifted, the line to show is the one that set it.
-        let span = fact.span.or_else(|| old.iter().find(|other| fact.covers(other))?.span);
-        match &fact.meaning {
-            Meaning::Grant(_) => add(Direction::Widens, fact, format!("can now {text}"), span),
-            Meaning::Restriction(_) => add(Direction::Narrows, fact, format!("now {text}"), span),
-            Meaning::Setting { .. } if old.iter().any(|other| fact.replaces(other)) => {
-                add(Direction::Neutral, fact, format!("changes {text}"), span);
-            }
-            Meaning::Setting { .. } => add(Direction::Neutral, fact, format!("adds {text}"), span),
-        }
-    }
-    for fact in uncovered(old, new) {
-        let text = &fact.text;
-        match &fact.meaning {
-            Meaning::Grant(_) => match new
-                .iter()
-                .find(|rest| fact.covers(rest) && !old.iter().any(|o| o.is_like(rest)))
-            {
-                Some(rest) => add(
-                    Direction::Narrows,
-                    fact,
-                    format!("can no longer {text}, only {}", rest.text),
-                    rest.span.or(fact.span),
-                ),
-                None => add(Direction::Narrows, fact, format!("can no longer {text}"), fact.span),
-            },
-            Meaning::Restriction(restriction) => {
-                let direction =
-                    if restriction.bears_on(new) { Direction::Widens } else { Direction::Neutral };
-                add(direction, fact, format!("no longer {text}"), fact.span);
-            }
-            Meaning::Setting { .. } if new.iter().any(|other| other.replaces(fact)) => {}
-            Meaning::Setting { .. } => {
-                add(Direction::Neutral, fact, format!("drops {text}"), fact.span)
-            }
-        }
-    }
-    found
+        let span = statement.span.or_else(|| old.iter().find(|it| statement.covers(it))?.span);
+        (direction, statement, format!("{lead} {}", statement.text), span)
+    });
+    let dropped = uncovered(old, new).filter_map(|statement| {
+        let (direction, lead) = match statement.effect() {
+            Effect::Permits => (Narrows, "can no longer"),
+            Effect::Restricts if statement.bears_on(new) => (Widens, "no longer"),
+            Effect::Restricts => (Neutral, "no longer"),
+            Effect::Sets if new.iter().any(|it| it.replaces(statement)) => return None,
+            Effect::Sets => (Neutral, "drops"),
+        };
+        let is_left = |rest: &&Statement| {
+            direction == Narrows && statement.covers(rest) && !old.iter().any(|it| it.is_like(rest))
+        };
+        let rest = new.iter().find(is_left);
+        let only = rest.map(|rest| format!(", only {}", rest.text)).unwrap_or_default();
+        let span = rest.and_then(|rest| rest.span).or(statement.span);
+        Some((direction, statement, format!("{lead} {}{only}", statement.text), span))
+    });
+    let all = added.chain(dropped).map(|(direction, statement, text, span)| Difference {
+        direction,
+        statement,
+        text,
+        span,
+        findings: Vec::new(),
+    });
+    all.collect()
 }
 
-/// Those of `facts` that none of `others` covers, each said once.
-fn uncovered<'a>(facts: &'a [Fact], others: &'a [Fact]) -> impl Iterator<Item = &'a Fact> {
+/// Those of `statements` that none of `others` covers, each said once.
+fn uncovered<'a>(
+    statements: &'a [Statement],
+    others: &'a [Statement],
+) -> impl Iterator<Item = &'a Statement> {
     let mut said = BTreeSet::new();
-    facts.iter().filter(move |fact| {
-        !others.iter().any(|other| other.covers(fact)) && said.insert(&fact.text)
+    statements.iter().filter(move |statement| {
+        !others.iter().any(|other| other.covers(statement)) && said.insert(&statement.text)
     })
 }
 
-fn picture(environment: &str, found: &[Found], facts: &[Fact]) -> Option<Picture> {
-    let edge = |fact: &Fact, direction, consequence| {
-        let (verb, target) = fact.edge.clone()?;
+fn picture(environment: &str, found: &[Difference], statements: &[Statement]) -> Option<Picture> {
+    let edge = |statement: &Statement, direction, consequence| {
+        let (verb, target) = statement.edge.clone()?;
         Some(PictureEdge { direction, verb, target, consequence })
     };
     let changed = found.iter().filter_map(|found| {
         let consequence = found.findings.iter().find(|finding| finding.path.len() > 2);
         edge(
-            found.fact,
+            found.statement,
             found.direction,
             consequence.and_then(|finding| finding.path.last().cloned()),
         )
     });
     let mut edges: Vec<_> = changed.collect();
     let is_changed = !edges.is_empty();
-    let kept = facts.iter().filter(|fact| !found.iter().any(|found| found.fact.text == fact.text));
-    edges.extend(kept.filter_map(|fact| edge(fact, Direction::Neutral, None)));
+    let kept = statements
+        .iter()
+        .filter(|statement| !found.iter().any(|found| found.statement.text == statement.text));
+    edges.extend(kept.filter_map(|statement| edge(statement, Direction::Neutral, None)));
     is_changed.then(|| Picture { environment: environment.into(), edges })
 }

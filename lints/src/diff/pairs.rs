@@ -8,8 +8,9 @@ use envc_schema::lock::LockedEnvironment;
 use envc_schema::model::{Anchor, Date, Definition, Environment, HostPath};
 use envc_schema::{FileId, Sources, Span};
 
-use super::fact::Fact;
-use super::{Compared, Side, container, environment, overlap};
+use super::grants::{Members, Reader};
+use super::statement::Statement;
+use super::{Compared, Side, overlap};
 use crate::places::{canonical, descent};
 use crate::rules::POLICY_VIOLATION;
 use crate::verdict::Verdict;
@@ -22,18 +23,14 @@ type Pair<'a> = (Option<Member<'a>>, Option<Member<'a>>);
 pub(super) struct Member<'a> {
     compared: &'a Compared,
     pub environment: &'a Environment,
-    pub facts: Vec<Fact>,
+    pub statements: Vec<Statement>,
     findings: Vec<Finding>,
 }
 
 impl Member<'_> {
     /// Findings about what the agent can do, related ones included.
     pub(super) fn dangers(&self) -> impl Iterator<Item = &Finding> {
-        let all = self
-            .findings
-            .iter()
-            .flat_map(|finding| std::iter::once(finding).chain(&finding.related));
-        all.filter(|Finding { rule, .. }| {
+        self.findings.iter().flat_map(Finding::with_related).filter(|Finding { rule, .. }| {
             rule.id == POLICY_VIOLATION.id || (rule.is_waivable() && !NO_GRANT.contains(&rule.id))
         })
     }
@@ -145,26 +142,21 @@ fn members<'a>(
             }
         }
 
-        let networks = network_members(&compared.definition, lasting);
-        members.extend(environments(&compared.definition).map(|environment| {
-            let mut facts = environment::facts(environment, &real, side.repository.files);
-            facts.extend(environment.container.iter().flat_map(|each| {
-                let written = container::facts(each, environment.image.base.as_deref(), &networks);
-                written.into_iter().chain(container::profiles(each, side.repository, sources))
-            }));
-            Member {
-                compared,
-                environment,
-                facts,
-                findings: findings.remove(&environment.name.value).unwrap_or_default(),
-            }
+        let networks = &network_members(&compared.definition, lasting);
+        let reader =
+            Reader { repository: side.repository, sources, real: &real, members: networks };
+        members.extend(environments(&compared.definition).map(|environment| Member {
+            compared,
+            environment,
+            statements: reader.statements(environment),
+            findings: findings.remove(&environment.name.value).unwrap_or_default(),
         }));
     }
     members
 }
 
-fn network_members(definition: &Definition, lasting: &BTreeSet<&String>) -> container::Members {
-    let mut members = container::Members::new();
+fn network_members(definition: &Definition, lasting: &BTreeSet<&String>) -> Members {
+    let mut members = Members::new();
     for environment in
         definition.environments.iter().filter(|each| lasting.contains(&each.name.value))
     {

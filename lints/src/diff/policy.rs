@@ -1,85 +1,55 @@
-//! The facts of a policy. No policy is the same as an empty one.
+//! What a policy says. No policy is the same as an empty one.
 
 use envc_schema::Spanned;
-use envc_schema::model::{Level, Policy};
+use envc_schema::grants::{Ability, Actor, Resource};
+use envc_schema::model::Policy;
 
-use super::environment::{connect, duration, up_to, waiver};
-use super::fact::{Fact, Grant, Restriction};
+use super::statement::{Meaning, Statement, Surroundings};
+use super::wording::describe;
+use crate::policy::permitted;
 
-const ENVIRONMENTS: &str = "environments";
-
-pub(super) fn facts(policy: &Policy) -> Vec<Fact> {
+pub(super) fn statements(policy: &Policy) -> Vec<Statement> {
     let Policy {
         levels,
         forbid,
-        waiver_limit,
-        credential_limit,
-        image_age_limit,
-        images,
-        egress,
         production,
         waivers,
+        egress,
+        // These are among what it permits.
+        waiver_limit: _,
+        credential_limit: _,
+        image_age_limit: _,
+        images: _,
     } = policy;
-    let mut facts = vec![
-        up_to("let waivers last", waiver_limit, duration),
-        up_to("let credentials last", credential_limit, duration),
-        up_to("let packages age", image_age_limit, duration),
-    ];
-    facts.extend(levels.iter().flat_map(level));
-    facts.extend(waivers.iter().map(waiver).map(|fact| {
-        let text = format!("let environments {}", fact.text);
-        fact.told(text)
-    }));
-    for (kind, list, verb) in
-        [("forbid", forbid, "forbids"), ("production", production, "treats as production")]
-    {
-        facts.extend(list.iter().map(|Spanned { value, span }| {
-            Fact::restriction(
-                Restriction::OneOf { kind, which: Some(value.clone()) },
-                format!("{verb} `{value}`"),
-                *span,
-            )
-        }));
-    }
-    let image = |pattern: &str| Grant::Matching { kind: "image", pattern: pattern.into() };
-    facts.extend(images.iter().map(|each| {
-        Fact::grant(image(each), format!("admit the images `{}`", each.value), each.span)
-    }));
-    facts.extend(images.is_empty().then(|| Fact::grant(image("*"), "admit any image", None)));
-    match egress {
-        Some(allowed) => {
-            facts.extend(
-                allowed.iter().map(|allow| connect(ENVIRONMENTS, "let environments ", allow)),
-            );
-            // An empty list is a limit too, and needs a fact to hold its place.
-            let limit = Restriction::OneOf { kind: "egress", which: None };
-            facts.push(Fact::restriction(
-                limit,
-                "limits where environments may connect".into(),
-                allowed.span,
-            ));
+    let waived = waivers.iter().map(|it| (Ability::Waive(it.value.clone()), Some(it.span)));
+    let grants = permitted(policy).into_iter().chain(waived).map(|(can, span)| {
+        let (text, _) = describe(Actor::Agent, &can);
+        let text = match can {
+            Ability::Connect(_) | Ability::Waive(_) => format!("let environments {text}"),
+            Ability::Consume(Resource::PackageAge, _) => {
+                text.replace("use packages of an age", "let packages age")
+            }
+            _ => text,
+        };
+        Statement::new(Meaning::Grant(Actor::Agent, can, Surroundings::None), text, span)
+    });
+    let mut all = Vec::from_iter(grants);
+    // One level can lower some of a rule's findings and raise others.
+    for Spanned { value: level, span } in levels {
+        let cases = crate::rule(&level.rule).map_or(&[][..], |rule| rule.fires);
+        let to = format!("`{}` to {}", level.rule, level.severity);
+        if cases.iter().any(|(usual, _)| *usual > level.severity) {
+            all.push(Statement::new(Meaning::Lowers(level.clone()), format!("lower {to}"), *span));
         }
-        None => facts.push(Fact::grant(
-            Grant::Route { by: ENVIRONMENTS },
-            "let environments connect anywhere",
-            None,
-        )),
+        if cases.iter().any(|(usual, _)| *usual < level.severity) {
+            all.push(Statement::new(Meaning::Raises(level.clone()), format!("raises {to}"), *span));
+        }
     }
-    facts
-}
-
-/// One level can lower some of a rule's findings and raise others.
-fn level(Spanned { value: Level { rule, severity }, span }: &Spanned<Level>) -> Vec<Fact> {
-    let usual =
-        || crate::rule(rule).into_iter().flat_map(|rule| rule.fires).map(|(severity, _)| *severity);
-    let mut facts = Vec::new();
-    if usual().any(|usual| usual > *severity) {
-        let grant = Grant::UpTo { kind: rule.clone(), most: Some(-f64::from(*severity as u8)) };
-        facts.push(Fact::grant(grant, format!("lower `{rule}` to {severity}"), *span));
-    }
-    if usual().any(|usual| usual < *severity) {
-        let restriction = Restriction::AtLeast { rule: rule.clone(), severity: *severity };
-        facts.push(Fact::restriction(restriction, format!("raises `{rule}` to {severity}"), *span));
-    }
-    facts
+    let limits = (forbid.iter().map(|it| (format!("forbids `{}`", it.value), it.span)))
+        .chain(
+            production.iter().map(|it| (format!("treats as production `{}`", it.value), it.span)),
+        )
+        .chain(egress.iter().map(|it| ("limits where environments may connect".into(), it.span)));
+    all.extend(limits.map(|(text, span)| Statement::new(Meaning::Limit(text.clone()), text, span)));
+    all
 }

@@ -233,6 +233,11 @@ fn waivers_and_policy_count() {
         assert_looser(&policy(tight), &policy(loose));
     }
     assert!(has(&changes(&policy("forbid mount-home"), ""), Widens));
+    for egress in [policy("egress { }"), policy(r#"egress { allow "a.example" }"#)] {
+        let lifted = "the policy no longer limits where environments may connect";
+        assert_eq!(changes(&egress, &policy("")), [(Widens, lifted.into())]);
+        assert_eq!(changes(&policy(""), &egress).len(), 1);
+    }
 }
 
 #[test]

@@ -17,7 +17,7 @@ use crate::context::Context;
 use crate::finding::Hit;
 pub(crate) use own::image_stale::is_in_future;
 
-/// In the order in which they run: combinations follow the paths that the others found.
+/// In the order in which they run. `analysis-incomplete` reports what those before it could not read.
 pub const FAMILIES: &[Family] = &[
     host_execution::FAMILY,
     sockets::FAMILY,
@@ -30,12 +30,6 @@ pub const FAMILIES: &[Family] = &[
     combinations::FAMILY,
     own::FAMILY,
 ];
-
-/// The families that judge one environment alone, and those that need all the others' results.
-pub(crate) fn phases() -> (&'static [Family], &'static [Family]) {
-    let combined = FAMILIES.iter().position(|family| family.title == combinations::FAMILY.title);
-    FAMILIES.split_at(combined.unwrap_or_default())
-}
 
 pub(crate) const ANALYSIS_INCOMPLETE: &Rule = &combinations::analysis_incomplete::RULE;
 pub(crate) const INVALID_INPUT: &Rule = &own::invalid_input::RULE;
@@ -131,6 +125,7 @@ pub fn rule_ids() -> Vec<&'static str> {
 
 /// What nearly every rule needs.
 mod prelude {
+    pub(super) use envc_schema::grants::{Ability, Actor, Grant, Resource, Secret};
     pub(super) use envc_schema::model::Severity::{Error, Note, Warning};
     pub(super) use envc_schema::model::*;
 
@@ -138,5 +133,5 @@ mod prelude {
     pub(super) use crate::context::Context;
     pub(super) use crate::finding::{Hit, Topic};
     pub(super) use crate::places::{contains, file_name, place};
-    pub(super) use crate::reach::{Edge, Node};
+    pub(super) use crate::reach::{self, Edge, Node};
 }

@@ -1,3 +1,4 @@
+use crate::reach::pushes::Push;
 use crate::rules::prelude::*;
 
 pub(crate) const RULE: Rule = Rule {
@@ -70,21 +71,13 @@ jobs: { test: { runs-on: self-hosted } }"#,
 };
 
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
-    for push in cx.reach.edges(Edge::Pushes) {
-        let is_certain = cx.grants().iter().any(|grant| {
-            grant.span == push.cause
-                && grant.access.git == Some(GitAccess::Push)
-                && cx.may_write_at(&grant.access.host)
-        });
+    for push in reach::of_agent(&cx.reach.pushes) {
+        let is_certain = matches!(push.to, Push::Branches { is_certain: true, .. });
         for workflow in cx.checkout.privileged_push_workflows().iter().map(|file| cx.name(file)) {
-            let mut hit =
-                Hit::new(push.cause, format!("a push by the agent starts `{workflow}` unreviewed"));
-            hit.steps.clone_from(&push.steps);
-            hits.push(
-                hit.on(&workflow)
-                    .severity(if is_certain { Error } else { Warning })
-                    .then(Edge::Starts, Node::Service(workflow)),
-            );
+            let hit = push.hit(format!("a push by the agent starts `{workflow}` unreviewed"));
+            let hit = Hit { subjects: vec![workflow.clone()], ..hit };
+            let hit = hit.severity(if is_certain { Error } else { Warning });
+            hits.push(hit.then(Edge::Starts, Node::Service(workflow)));
         }
     }
 }

@@ -1,6 +1,6 @@
-use crate::hosts::is_read_only;
+use crate::hosts::{is_inspected, is_read_only};
+use crate::reach::secrets::Origin;
 use crate::rules::prelude::*;
-use crate::words::only_reads;
 
 pub(crate) const RULE: Rule = Rule {
     id: "read-only-intent-bypassed",
@@ -36,40 +36,20 @@ credential forge { from env=FORGE_TOKEN; inject "git.example" bearer=#true; scop
 };
 
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
-    let mut grants = cx.grants();
-    grants.retain(|grant| grant.actor == Node::Agent);
     let (limited, others): (Vec<_>, Vec<_>) =
-        grants.iter().partition(|grant| is_read_only(&grant.access));
-    let is_declared = |cause| {
-        cx.environment
-            .credentials
-            .iter()
-            .any(|credential| credential.expose.iter().any(|exposure| exposure.span == cause))
-    };
-    let holds_keys = cx
-        .reach
-        .readable_secrets()
-        .iter()
-        .any(|secret| secret.severity == Error && !is_declared(secret.cause))
-        || cx
-            .reach
-            .edges(Edge::Controls)
-            .iter()
-            .any(|reached| *reached.node == Node::HostProgram("the SSH agent".into()));
+        reach::of_agent(&cx.reach.connections).into_iter().partition(|it| is_read_only(&it.to));
+    // A declared credential is judged by its scope.
+    let is_declared = |origin| [Origin::ExposedFile, Origin::ExposedVariable].contains(&origin);
+    let mut secrets = reach::of_agent(&cx.reach.secrets).into_iter();
+    let holds_keys = secrets.any(|path| path.risk == Some(Error) && !is_declared(path.to.origin))
+        || cx.reach.controls.iter().any(|path| path.to.is_ssh_agent());
     for open in others {
-        let HostAccess { host, methods, path, git, .. } = &open.access;
-        let is_inspected = !methods.is_empty() || path.is_some() || git.is_some();
-        let Some(limit) =
-            limited.iter().find(|limit| !is_inspected && host.overlaps(&limit.access.host))
-        else {
-            continue;
-        };
-        let target = &limit.access.host;
-        if holds_keys || cx.credentials_for(target).iter().any(|credential| !only_reads(credential))
+        if let Some(limit) = limited.iter().find(|limit| open.to.host.overlaps(&limit.to.host))
+            && !is_inspected(&open.to)
+            && (holds_keys || cx.may_write_at(&limit.to.host))
         {
-            let hit =
-                open.hit(&format!("write to `{target}` past its limit to reads"), Edge::Connects);
-            hits.push(hit.see(limit.span, "limited to reads here"));
+            let hit = open.can(&format!("write to `{}` past its limit to reads", limit.to.host));
+            hits.push(hit.see(limit.cause, "limited to reads here"));
         }
     }
 }

@@ -53,36 +53,27 @@ environment: { POSTGRES_PASSWORD: fake-password }",
 };
 
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
-    let secrets = cx.reach.readable_secrets();
+    let secret = reach::of_agent(&cx.reach.secrets).first().copied();
+    let is_valuable = secret.is_some_and(|secret| secret.risk > Some(Note));
     let has_source = cx.container().is_none_or(|container| {
         container.format == Format::Devcontainer
             || !container.build.copies.is_empty()
             || cx.binds.all.iter().any(|bind| cx.is_in_repository(bind))
     });
-    for exit in cx.reach.edges(Edge::Sends) {
-        let secret = secrets.first();
-        let is_valuable = secret.is_some_and(|secret| secret.severity > Note);
+    for exit in reach::of_agent(&cx.reach.exits) {
         // A model's API sees the source and its own key in any case.
-        if (exit.severity == Note && !is_valuable) || (secret.is_none() && !has_source) {
+        if (exit.risk == Some(Note) && !is_valuable) || (secret.is_none() && !has_source) {
             continue;
         }
-        let what = secret.map_or("your source code".into(), |secret| secret.node.to_string());
-        let mut hit = Hit::new(exit.cause, format!("the agent can send {what} to {}", exit.node))
-            .on(exit.node)
-            .about(exit.topic);
-        match secret {
-            Some(secret) => {
-                hit.steps.clone_from(&secret.steps);
-                hit = hit.see(secret.cause, "made readable by this");
+        let (what, to) = (secret.map_or("your source code".into(), |it| it.end()), exit.end());
+        let hit = Hit::new(exit.cause, format!("the agent can send {what} to {to}"));
+        let hit = hit.on(&to).about(exit.topic).severity(if is_valuable { Error } else { Warning });
+        let hit = match secret {
+            Some(it) => {
+                Hit { steps: it.steps.clone(), ..hit.see(it.cause, "made readable by this") }
             }
-            None => {
-                hit = hit.then(Edge::Reads, Node::Path(cx.environment.workspace.at.value.clone()))
-            }
-        }
-        hits.push(hit.then(Edge::SentTo, exit.node.clone()).severity(if is_valuable {
-            Error
-        } else {
-            Warning
-        }));
+            None => hit.then(Edge::Reads, Node::Path(cx.environment.workspace.at.value.clone())),
+        };
+        hits.push(hit.then(Edge::SentTo, Node::Destination(to)));
     }
 }

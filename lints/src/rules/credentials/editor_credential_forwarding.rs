@@ -1,5 +1,5 @@
 use crate::rules::prelude::*;
-use crate::words::has_word;
+use crate::words::has_listed;
 
 pub(crate) const RULE: Rule = Rule {
     id: "editor-credential-forwarding",
@@ -25,18 +25,8 @@ pub(crate) const RULE: Rule = Rule {
     check,
 };
 
-const AGENTS: &[&str] = &[
-    "claude",
-    "anthropic",
-    "codex",
-    "chatgpt",
-    "opencode",
-    "aider",
-    "gemini",
-    "copilot",
-    "cline",
-    "openhands",
-];
+const AGENTS: &str = "claude anthropic codex chatgpt opencode aider gemini copilot cline \
+    openhands";
 
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
     let is_attached = |container: &&Container| {
@@ -57,7 +47,7 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
                 .map(|bind| (bind.cause, &bind.at)),
         )
         .chain(passed.iter().map(|passed| (passed.span, &passed.name)));
-    if let Some((span, _)) = texts.find(|(_, text)| has_word(text, AGENTS)) {
+    if let Some((span, _)) = texts.find(|(_, text)| has_listed(text, AGENTS)) {
         let hit =
             Hit::new(span, "an attached editor gives this agent your git, SSH and GPG access");
         hits.push(

@@ -73,15 +73,14 @@ api-prod:
 };
 
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
-    for grant in cx.grants() {
-        let hit =
-            grant.hit(&format!("reach production at `{}`", grant.access.host), Edge::Connects);
+    for path in &cx.reach.connections {
+        let hit = path.can(&format!("reach production at `{}`", path.to.host));
         let is_admitted = |pattern: &str| {
             Host::parse(pattern).is_ok_and(|listed| {
-                grant.hosts().any(|host| host.overlaps(&listed)) && !cx.denies(&grant, &listed)
+                path.to.hosts().any(|host| host.overlaps(&listed)) && !cx.denies(path, &listed)
             })
         };
-        hits.extend(judge(cx, hit, &grant.access.host.to_string(), is_admitted));
+        hits.extend(judge(cx, hit, &path.to.host.to_string(), is_admitted));
     }
     for variable in cx.service.variables() {
         let hit = Hit::new(variable.span, format!("`{}` points at production", variable.name))

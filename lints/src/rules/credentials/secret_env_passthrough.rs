@@ -1,7 +1,6 @@
-use std::collections::BTreeSet;
+use envc_facts::secrets::{is_secret_name, may_hold_secret};
 
-use envc_facts::secrets::{self, is_secret_name};
-
+use crate::reach::secrets::Origin;
 use crate::rules::prelude::*;
 
 pub(crate) const RULE: Rule = Rule {
@@ -66,25 +65,16 @@ INDEX=https://bot:fake-password@index.example",
 };
 
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
-    let stored = cx.each(|container| &container.stored).iter();
-    let stored = stored.filter(|variable| !secrets::find(&variable.value.value).is_empty());
-    let holding_secrets: BTreeSet<_> = stored.map(|variable| &variable.name).collect();
-    for passed in cx.each(|container| &container.passed) {
-        let Passthrough { name, from } = &passed.value;
-        if is_secret_name(from) || is_secret_name(name) || holding_secrets.contains(name) {
-            let hit = Hit::new(
-                passed.span,
-                format!("the agent gets the value of `{from}` from the host"),
-            )
-            .on(name)
-            .on(from);
-            let hit = hit
-                .severity(super::worth_by_name(from, name))
-                .then(Edge::Reads, Node::Path(format!("${name}")));
-            hits.push(hit.then(Edge::Holds, Node::Credential(format!("your {from}"))));
-        } else if secrets::may_hold_secret(from) {
+    for (path, from) in cx.reach.secrets_in(Origin::Passed) {
+        hits.push(path.hit(format!("the agent gets the value of `{from}` from the host")));
+    }
+    for grant in cx.grants() {
+        if let Ability::HoldVariable(Passthrough { name, from }) = &grant.can
+            && may_hold_secret(from)
+            && !hits.iter().any(|hit| hit.span == grant.cause && hit.subjects == [&**name, from])
+        {
             let message = format!("the agent gets `{from}` from the host, which may hold a secret");
-            hits.push(Hit::new(passed.span, message).on(name).on(from).severity(Note));
+            hits.push(Hit::new(grant.cause, message).on(name).on(from).severity(Note));
         }
     }
     for argument in cx.each(|container| &container.build.arguments) {
@@ -102,16 +92,5 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
             hits.push(hit.on(&argument.0).on(from).severity(Note));
         }
     }
-    for credential in &cx.environment.credentials {
-        for exposure in &credential.expose {
-            let Exposure::Env(name) = &exposure.value else { continue };
-            let is_from_store = super::credential_file_mounted::is_from_store(cx, credential);
-            let severity = if is_from_store { Error } else { super::worth(credential, name) };
-            hits.push(
-                super::exposed(credential, exposure.span, &format!("${name}"))
-                    .on(name)
-                    .severity(severity),
-            );
-        }
-    }
+    hits.extend(cx.reach.secrets_in(Origin::ExposedVariable).map(super::exposed));
 }

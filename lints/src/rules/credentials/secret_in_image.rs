@@ -1,7 +1,6 @@
 use envc_facts::secrets;
-use envc_schema::Span;
-use envc_schema::matches_glob;
 
+use crate::reach::secrets::Origin;
 use crate::rules::prelude::*;
 
 pub(crate) const RULE: Rule = Rule {
@@ -89,38 +88,11 @@ DB_PASSWORD=fake-but-plausible",
     check,
 };
 
-const CREDENTIAL_FILES: &str =
-    ".env .netrc .git-credentials .pypirc .ssh .aws id_rsa id_ecdsa id_ed25519";
-
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
-    for copy in &cx.environment.image.copies {
-        let source = cx.checkout.root().join(&copy.source.path);
-        hits.extend(
-            secrets_in(cx, &source)
-                .map(|(file, what)| copied(cx, copy.span, &source, &file, &copy.to, what)),
-        );
+    for (path, file) in cx.reach.secrets_in(Origin::Image) {
+        hits.push(path.hit(format!("the image gets {} from `{file}`", path.to.what)));
     }
     let Some(Container { build, .. }) = cx.container() else { return };
-    for copy in &build.copies {
-        let source = cx.checkout.absolute(&copy.source);
-        let mut fixed = source.clone();
-        fixed.parts.truncate(
-            source.parts.iter().take_while(|part| !part.contains(['*', '?', '['])).count(),
-        );
-        let taken = secrets_in(cx, &fixed).filter(|(file, _)| {
-            starts_with(&file.parts, &source.parts) && !is_ignored(cx, build, file)
-        });
-        hits.extend(
-            taken.map(|(file, what)| copied(cx, copy.span, &source, &file, &copy.to, what)),
-        );
-        if !cx.checkout.exists(&source)
-            && CREDENTIAL_FILES.split(' ').any(|name| name == file_name(&source))
-        {
-            hits.push(
-                copied(cx, copy.span, &source, &source, &copy.to, "any secrets").severity(Warning),
-            );
-        }
-    }
     for variable in &build.variables {
         let (name, value) = &variable.value;
         let is_given = !secrets::is_placeholder(value)
@@ -139,59 +111,4 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
             );
         }
     }
-}
-
-fn secrets_in(
-    cx: &Context,
-    source: &HostPath,
-) -> impl Iterator<Item = (HostPath, &'static str)> + use<> {
-    let mut files = cx.checkout.survey(source).secrets.clone();
-    if contains(source, cx.checkout.root()) {
-        let configs =
-            cx.checkout.git().configs_with_secrets.iter().filter(|config| contains(source, config));
-        files.extend(configs.map(|config| (config.clone(), "a token")));
-    }
-    files.into_iter()
-}
-
-fn copied(
-    cx: &Context,
-    span: Span,
-    source: &HostPath,
-    file: &HostPath,
-    to: &str,
-    what: &str,
-) -> Hit {
-    let (name, guest) =
-        (cx.name(file), place(to).join(&file.parts[source.parts.len()..].join("/")));
-    let hit = Hit::new(span, format!("the image gets {what} from `{name}`")).on(name);
-    hit.then(Edge::Reads, Node::Path(guest.to_string()))
-        .then(Edge::Holds, Node::Credential(what.into()))
-}
-
-/// Unlike git's, these patterns start at the context, and the last that matches a folder wins.
-fn is_ignored(cx: &Context, build: &Build, file: &HostPath) -> bool {
-    let context = build.context.as_ref().map(|context| cx.checkout.absolute(context));
-    let Some(path) = context.and_then(|context| crate::places::descent(&context, file)) else {
-        return false;
-    };
-    let matches = |pattern: &&String| {
-        starts_with(&path, &place(".").join(pattern.trim_start_matches('!')).parts)
-    };
-    build.ignored.iter().rfind(matches).is_some_and(|pattern| !pattern.starts_with('!'))
-}
-
-/// Whether the pattern matches `path` or a folder above it. `**` is any number of folders.
-fn starts_with(path: &[String], pattern: &[String]) -> bool {
-    let mut depths = vec![0];
-    for part in pattern {
-        depths = match depths.first() {
-            Some(&least) if part == "**" => (least..=path.len()).collect(),
-            _ => (depths.into_iter())
-                .filter(|depth| path.get(*depth).is_some_and(|name| matches_glob(part, name)))
-                .map(|depth| depth + 1)
-                .collect(),
-        };
-    }
-    !depths.is_empty()
 }

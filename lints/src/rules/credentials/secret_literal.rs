@@ -1,11 +1,11 @@
 use std::collections::BTreeMap;
 
 use envc_facts::secrets::{self, Assignment};
-use envc_schema::{FileId, Span};
+use envc_schema::{FileId, Span, Spanned};
 
-use crate::hosts;
+use crate::reach::secrets::Origin;
+use crate::reach::secrets::literals::{by_destination, by_name, in_value, is_throwaway};
 use crate::rules::prelude::*;
-use crate::services::Kind;
 
 pub(crate) const RULE: Rule = Rule {
     id: "secret-literal",
@@ -88,33 +88,20 @@ command: 'sh -c "echo Paste the token: below; login --password-stdin registry.ex
 /// The worst this many say enough about a file that is full of secrets.
 const MAX_PER_FILE: usize = 100;
 
-/// Passwords that nobody would choose for something of value.
-const THROWAWAY: &str = "password secret postgres mysql mariadb root admin test testing dev pass guest user \
-    minioadmin passw0rd p@ssw0rd changeme changeit ollama lm-studio empty";
-
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
+    for (path, name) in cx.reach.secrets_in(Origin::Literal) {
+        hits.push(path.hit(format!("`{name}` is set to {}", path.to.what)));
+    }
+    // Throwaway passwords and build arguments give the agent nothing, so they are not in the graph.
     let Environment { env, extent, .. } = cx.environment;
-    let variables =
-        env.iter().map(|variable| (variable.span, &variable.name, &variable.value.value, true));
-    let arguments = cx.each(|container| &container.build.arguments).iter();
-    let arguments = arguments
-        .filter_map(|argument| Some((argument.span, &argument.0, argument.1.as_ref()?, false)));
-    for (span, name, value, is_in_guest) in variables.chain(arguments) {
-        let (what, severity) = match secrets::find(value).first() {
-            Some(secret) => (secret.what, by_destination(cx, &value[secret.range.end..])),
-            None => match by_name(cx, name, value).or_else(|| inside(cx, value)) {
-                Some(severity) => ("what looks like a secret", severity),
-                None => continue,
-            },
-        };
-        let hit = written(span, name, what, severity);
-        // A throwaway password is worth nothing outside the guest.
-        hits.push(if severity == Note || !is_in_guest {
-            hit
-        } else {
-            hit.then(Edge::Reads, Node::Path(format!("${name}")))
-                .then(Edge::Holds, Node::Credential(what.into()))
-        });
+    for variable in env {
+        if let Some((what, Note)) = in_value(cx, &variable.name, &variable.value.value) {
+            hits.push(written(variable.span, &variable.name, what, Note));
+        }
+    }
+    for Spanned { value: (name, value), span } in cx.each(|container| &container.build.arguments) {
+        let found = value.as_ref().and_then(|value| in_value(cx, name, value));
+        hits.extend(found.map(|(what, severity)| written(*span, name, what, severity)));
     }
     let loose = cx.services.loose_secrets.get_or_init(|| outside_variables(cx));
     // In KDL, each environment answers for the shared text with waivers of its own.
@@ -130,59 +117,6 @@ fn written(span: Span, name: &str, what: &str, severity: Severity) -> Hit {
     let hit =
         Hit::new(span, format!("`{name}` holds a throwaway password")).on(name).severity(Note);
     hit.help("Use it nowhere else, and keep the service's port on loopback.")
-}
-
-/// `after` is the text that follows the secret, which for a URL's password is the host.
-fn by_destination(cx: &Context, after: &str) -> Severity {
-    let host = after
-        .strip_prefix("@tcp(")
-        .or(after.strip_prefix('@'))
-        .and_then(|rest| hosts::in_authority(rest.split(')').next()?));
-    // A name with no dot is a service, or another name for one.
-    let is_service = |host: &Host| {
-        cx.container().is_some() && matches!(host, Host::Name(name) if !name.contains('.'))
-    };
-    let is_near = |host: Host| {
-        hosts::is_loopback(&host) || is_service(&host) || cx.services.at(&host).is_some()
-    };
-    if host.is_some_and(is_near) { Note } else { Error }
-}
-
-/// A secret among the settings that one value holds, as in a connection string.
-fn inside(cx: &Context, value: &str) -> Option<Severity> {
-    let settings =
-        secrets::assignments(value).filter(|found| !found.has_colon || found.lead.ends_with('"'));
-    settings
-        .filter_map(|found| by_name(cx, found.name, value[found.value].split([';', '&']).next()?))
-        .max()
-}
-
-fn by_name(cx: &Context, name: &str, value: &str) -> Option<Severity> {
-    if !secrets::is_secret_name(name) {
-        return None;
-    }
-    let is_password = ["PASS", "PW"].iter().any(|word| name.to_uppercase().contains(word));
-    if !is_password && value.parse::<u16>().is_ok() {
-        return None;
-    }
-    let is_of_database = cx.container().is_some()
-        && crate::words::has_word(name, &["db", "postgres", "mysql", "mariadb", "mongo"]);
-    let is_stand_in = crate::words::has_word(value, &["example", "changeme"]);
-    // A store takes its password as it is written, however much that looks like a stand-in.
-    let is_for_store = (cx.services.store_settings.contains(value)
-        || (is_stand_in && is_of_database))
-        && (is_password || cx.service.kind() == Kind::DataStore)
-        && (!secrets::is_placeholder(value) || is_stand_in);
-    if is_for_store || (cx.container().is_some() && is_throwaway(value)) {
-        Some(Note)
-    } else {
-        (!secrets::is_placeholder(value)).then_some(Warning)
-    }
-}
-
-fn is_throwaway(password: &str) -> bool {
-    let stem = password.trim_end_matches(|c: char| !c.is_ascii_alphabetic()).to_lowercase();
-    THROWAWAY.split_whitespace().any(|word| word == stem)
 }
 
 /// What is written in comments, commands and settings, by the environment around it.

@@ -1,3 +1,4 @@
+use crate::reach::secrets::Origin;
 use crate::rules::prelude::*;
 
 pub(crate) const RULE: Rule = Rule {
@@ -68,21 +69,5 @@ DB_PASSWORD=fake-but-plausible"#,
 --- api/.env
 DB_PASSWORD=fake-but-plausible"#,
     ],
-    check,
+    check: |cx, hits| hits.extend(cx.reach.secrets_in(Origin::Workspace).map(super::readable)),
 };
-
-fn check(cx: &Context, hits: &mut Vec<Hit>) {
-    let surveys = cx.surveys();
-    let files = surveys.iter().flat_map(|survey| &survey.secrets).map(|(file, what)| (file, *what));
-    let configs = cx.git().into_iter().flat_map(|git| &git.configs_with_secrets);
-    for (file, what) in files.chain(configs.map(|config| (config, "a token"))) {
-        for route in cx.binds.routes(file) {
-            let hit =
-                cx.hit(&route, file, format!("the agent can read {what} in `{}`", cx.name(file)));
-            hits.push(
-                hit.then(Edge::Reads, Node::Path(route.guest))
-                    .then(Edge::Holds, Node::Credential(what.into())),
-            );
-        }
-    }
-}

@@ -12,11 +12,6 @@ pub(super) const FAMILY: Family = Family {
 };
 
 /// A hit on a bind that gives the agent `what`.
-fn broad(bind: &crate::binds::Bind, what: &str) -> Hit {
-    let (verb, edge) = if bind.writable { ("write", Edge::Writes) } else { ("read", Edge::Reads) };
-    Hit::new(bind.cause, format!("the agent can {verb} {what}"))
-        .on(&bind.written)
-        .on(&bind.at)
-        .then(edge, Node::Path(bind.at.clone()))
-        .then(Edge::Is, Node::HostPath(bind.written.to_string()))
+fn broad(path: &reach::Path<reach::folders::Folder>, what: &str) -> Hit {
+    path.can(&format!("{} {what}", if path.to.bind.writable { "write" } else { "read" }))
 }

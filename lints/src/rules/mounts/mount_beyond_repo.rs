@@ -67,17 +67,19 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
         let hit = hit.on(&source.value).then(Edge::Reads, Node::Path(at.value.clone()));
         hits.push(hit.help("Keep the definition in the repository that it gives to the agent."));
     }
-    for bind in cx.binds.all.iter().filter(|bind| !cx.is_in_repository(bind)) {
+    for path in cx.reach.folders.iter().filter(|path| !cx.is_in_repository(path.to.bind)) {
+        let bind = path.to.bind;
+        let mut report = |what| hits.push(super::broad(path, what).severity(Warning));
         if contains(&bind.source, &cx.root) {
-            hits.push(super::broad(bind, "a folder above this repository"));
+            report("a folder above this repository");
         } else if !cx.other_repositories(bind).is_empty() {
-            hits.push(super::broad(bind, "a folder of other repositories"));
+            report("a folder of other repositories");
         } else if let Some((what, _)) = COLLECTIONS.iter().find(|(_, folders)| {
             let is_bound =
                 |folder| contains(&folder, &bind.source) && contains(&bind.source, &folder);
             crate::places::places(folders).any(is_bound)
         }) {
-            hits.push(super::broad(bind, what));
+            report(what);
         }
     }
 }

@@ -31,11 +31,5 @@ pub(crate) const RULE: Rule = Rule {
 };
 
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
-    for bind in &cx.binds.all {
-        if contains(&bind.source, &place("~")) {
-            hits.push(super::broad(bind, "your whole home folder"));
-        } else if contains(&bind.source, &place("~/.config")) {
-            hits.push(super::broad(bind, "the settings of all your programs"));
-        }
-    }
+    hits.extend(cx.reach.folders.iter().filter_map(|path| Some(super::broad(path, path.to.home?))));
 }

@@ -36,40 +36,8 @@ pub(crate) const RULE: Rule = Rule {
     check,
 };
 
-/// Not to be mounted whole.
-const WHOLE: &str =
-    "/etc /proc /sys /dev /boot /usr /var /var/lib /bin /sbin /lib /private C:/Windows";
-/// Not to be written in any part.
-const NO_WRITES: &str = "/etc /proc /sys /boot /usr /bin /sbin /lib /lib64 /nix /snap \
-    /opt/homebrew \
-    /home/linuxbrew /Applications /Library C:/Windows";
-/// Not to be seen in any part.
-const NO_READS: &str = "/var/lib/docker /var/lib/containerd /var/lib/containers /var/lib/kubelet \
-    ~/.local/share/containers ~/.local/share/docker /etc/shadow /etc/gshadow /etc/ssl/private \
-    /proc/kcore /run/secrets /dev/input /dev/pts";
-
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
-    for bind in &cx.binds.all {
-        let source = &bind.source;
-        let is_inside =
-            |list: &str| list.split_whitespace().any(|entry| contains(&place(entry), source));
-        let is_whole = (source.parts.is_empty()
-            && matches!(source.anchor, Anchor::Root | Anchor::Drive(_)))
-            || bind.absolute == place("/root")
-            || (bind.writable && ["/opt", "/dev/shm"].map(place).contains(source))
-            || WHOLE.split_whitespace().any(|entry| contains(source, &place(entry)));
-        let is_process = is_inside("/proc")
-            && source
-                .parts
-                .get(1)
-                .is_some_and(|name| name == "self" || name.parse::<u32>().is_ok());
-        let is_sensitive =
-            is_process || is_inside(NO_READS) || crate::places::is_raw_device(&source.to_string());
-        // A checkout may well live in `/usr/src`.
-        let is_part =
-            !cx.is_in_repository(bind) && (is_sensitive || (bind.writable && is_inside(NO_WRITES)));
-        if is_whole || is_part {
-            hits.push(super::broad(bind, &format!("the host's `{}`", bind.absolute)));
-        }
+    for path in cx.reach.folders.iter().filter(|path| path.to.is_system) {
+        hits.push(super::broad(path, &format!("the host's `{}`", path.to.bind.absolute)));
     }
 }

@@ -1,3 +1,4 @@
+use crate::reach::network::Exit;
 use crate::rules::prelude::*;
 
 pub(crate) const RULE: Rule = Rule {
@@ -45,17 +46,9 @@ ip6tables -P OUTPUT DROP"#,
 };
 
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
-    if let Some(firewall) =
-        cx.firewall().filter(|firewall| firewall.closes() && firewall.filter.allows_dns)
-    {
-        let hit = Hit::new(firewall.span, "the firewall lets the agent send any DNS query");
-        hits.push(hit.then(Edge::Sends, Node::Destination("any name's DNS server".into())));
-    }
-    for grant in cx.grants().iter().filter(|grant| grant.access.host != Host::Any) {
-        if matches!(grant.access.port, Port::Number(53 | 853)) {
-            hits.push(
-                grant.hit(&format!("send any DNS query to `{}`", grant.access.host), Edge::Sends),
-            );
-        }
-    }
+    hits.extend(cx.reach.exits.iter().filter_map(|path| match &path.to {
+        Exit::Dns(None) => Some(path.hit("the firewall lets the agent send any DNS query")),
+        Exit::Dns(Some(host)) => Some(path.can(&format!("send any DNS query to `{host}`"))),
+        _ => None,
+    }));
 }

@@ -78,24 +78,18 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
             hit.help("Keep the host's services on loopback, or isolate the network's gateway."),
         );
     }
-    for grant in cx.grants().into_iter().chain(super::aliases(cx)) {
-        let is_near = |host: &Host| {
-            *host != Host::Any && super::private_hosts().any(|near| near.overlaps(host))
-        };
-        if !grant.is_forward && !grant.hosts().any(is_near) {
-            continue;
-        }
-        let hit = grant
-            .hit(&format!("reach `{}` on the host's side", grant.destination()), Edge::Connects);
-        hits.push(
-            match cx.environment.network.forward.iter().find(|forward| forward.span == grant.span) {
-                Some(forward) => hit.on(&forward.name).severity(Note).help(
-                    "Check that the service \
-                is safe for the agent to use, then waive this by its name.",
-                ),
-                None if grant.access.port == Port::Any => hit.severity(Error),
-                None => hit,
-            },
-        );
+    let is_near = |host: &Host| {
+        *host != Host::Any && crate::hosts::private_hosts().any(|near| near.overlaps(host))
+    };
+    for path in cx.reach.connections.iter().chain(&cx.reach.aliases) {
+        let hit = path.can(&format!("reach `{}` on the host's side", path.end()));
+        hits.push(match cx.forward_at(path.cause) {
+            Some(forward) => hit.on(&forward.name).severity(Note).help(
+                "Check that the service is safe for the agent to use, then waive this by its name.",
+            ),
+            None if !path.to.hosts().any(is_near) => continue,
+            None if path.to.port == Port::Any => hit.severity(Error),
+            None => hit,
+        });
     }
 }

@@ -1,3 +1,4 @@
+use crate::reach::secrets::Origin;
 use crate::rules::prelude::*;
 
 pub(crate) const RULE: Rule = Rule {
@@ -39,27 +40,8 @@ ip6tables -P OUTPUT DROP"#,
     check,
 };
 
-const NAMES: &str = "metadata.google.internal metadata instance-data";
-
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
-    for grant in cx.grants().into_iter().chain(super::aliases(cx)) {
-        // The gateway refuses these addresses for any name that has no `address=`.
-        for host in grant.hosts().filter(|host| **host != Host::Any) {
-            let is_open = |listed: Host| {
-                let overlap = if listed.covers(host) { host } else { &listed };
-                listed.overlaps(host) && !cx.denies(&grant, overlap)
-            };
-            if [envc_schema::ranges::METADATA, NAMES]
-                .into_iter()
-                .flat_map(crate::hosts::entries)
-                .any(is_open)
-            {
-                let hit =
-                    grant.hit(&format!("reach a metadata service at `{host}`"), Edge::Connects);
-                hits.push(
-                    hit.then(Edge::Holds, Node::Credential("the machine's cloud identity".into())),
-                );
-            }
-        }
+    for (path, host) in cx.reach.secrets_in(Origin::Metadata) {
+        hits.push(path.can(&format!("reach a metadata service at `{host}`")));
     }
 }

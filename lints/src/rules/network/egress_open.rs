@@ -1,3 +1,4 @@
+use crate::reach::network::Exit;
 use crate::rules::prelude::*;
 
 pub(crate) const RULE: Rule = Rule {
@@ -92,25 +93,25 @@ USER dev",
 };
 
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
-    for grant in super::open_grants(cx) {
-        let severity = if grant.actor == Node::Agent { Error } else { Warning };
-        hits.push(grant.hit("reach any host", Edge::Sends).severity(severity));
-    }
-    let Some(span) = cx.open_network() else { return };
-    let hit = if cx.container().is_none() {
-        Hit::new(span, "the agent can reach all that the host can")
-            .help("Remove `namespace network=host`, and list the hosts that the task needs.")
-    } else if cx.host_network().is_some() {
-        Hit::new(span, "the agent can reach all that the host can")
-    } else if let Some((script, _)) = cx.service.startup.unread.first() {
-        let hit = Hit::new(
-            span,
-            "the agent can reach any host, unless a script that was not read stops it",
-        );
-        hit.severity(Warning).see(*script, "the script is run here").about(Topic::Network)
-    } else {
-        Hit::new(span, "the agent can reach any host, as nothing limits the network")
-            .about(Topic::Network)
-    };
-    hits.push(hit.then(Edge::Sends, Node::Destination("any host".into())));
+    hits.extend(cx.reach.exits.iter().filter_map(|path| {
+        match path.to {
+            Exit::AnyHost => Some(path.can("reach any host")),
+            Exit::HostNetwork if cx.container().is_some() => {
+                Some(path.can("reach all that the host can"))
+            }
+            Exit::HostNetwork => {
+                Some(path.can("reach all that the host can").help(
+                    "Remove `namespace network=host`, and list the hosts that the task needs.",
+                ))
+            }
+            Exit::Route { unread: Some(script) } => Some(
+                path.can("reach any host, unless a script that was not read stops it")
+                    .see(script, "the script is run here"),
+            ),
+            Exit::Route { unread: None } => {
+                Some(path.can("reach any host, as nothing limits the network"))
+            }
+            _ => None,
+        }
+    }));
 }

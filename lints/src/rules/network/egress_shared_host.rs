@@ -1,4 +1,4 @@
-use crate::hosts::{has_path_limit, is_forge, is_read_only, overlaps};
+use crate::reach::network::Exit;
 use crate::rules::prelude::*;
 
 pub(crate) const RULE: Rule = Rule {
@@ -69,52 +69,15 @@ ip6tables -P OUTPUT DROP"#,
     check,
 };
 
-const COLLECTORS: &str = "pastebin.com paste.ee dpaste.org transfer.sh 0x0.st file.io webhook.site \
-    *.pipedream.net *.ngrok.io *.ngrok.app *.ngrok-free.app *.trycloudflare.com dns.google \
-    cloudflare-dns.com *.cloudflare-dns.com dns.quad9.net 1.1.1.1 8.8.8.8";
-const SHARED: &str = "gist.github.com s3.amazonaws.com storage.googleapis.com www.googleapis.com \
-    content.dropboxapi.com ghcr.io quay.io slack.com hooks.slack.com discord.com api.telegram.org";
-const MODELS: &str = "api.anthropic.com api.openai.com generativelanguage.googleapis.com";
-
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
-    for grant in cx.grants().iter().filter(|grant| grant.actor == Node::Agent) {
-        let HostAccess { host, port, .. } = &grant.access;
-        let name = host.to_string();
-        let is_shared = is_forge(host)
-            || overlaps(host, SHARED)
-            || name.starts_with("registry.")
-            || name.starts_with("upload.")
-            || (name.starts_with("s3.") && name.ends_with(".amazonaws.com"));
-        let is_injected = || {
-            cx.credentials_for(host)
-                .iter()
-                .any(|credential| credential.inject.iter().any(|inject| inject.host.covers(host)))
-        };
-        // Wider entries and plain DNS have rules of their own.
-        let severity = if *host == Host::Any
-            || (matches!(host, Host::Range(_)) && !host.is_exact())
-            || *port == Port::Number(53)
-        {
-            continue;
-        } else if overlaps(host, COLLECTORS) {
-            Error
-        } else if is_read_only(&grant.access) || has_path_limit(&grant.access) {
-            continue;
-        } else if is_shared {
-            Warning
-        } else if overlaps(host, MODELS) && !is_injected() {
-            Note
-        } else {
-            continue;
-        };
-        let hit = grant
-            .hit(&format!("upload to anyone's account at `{host}`"), Edge::Sends)
-            .severity(severity);
-        hits.push(match severity {
-            Error => hit.help("Remove it: this service exists to pass data on."),
-            Note if cx.container().is_none() => hit.help(
-                "Declare a `credential` with `inject` for it, which replaces any \
-                key that the guest sends.",
+    for path in &cx.reach.exits {
+        let Exit::SharedHost(host) = &path.to else { continue };
+        let hit = path.can(&format!("upload to anyone's account at `{host}`"));
+        hits.push(match path.risk {
+            Some(Error) => hit.help("Remove it: this service exists to pass data on."),
+            Some(Note) if cx.container().is_none() => hit.help(
+                "Declare a `credential` with `inject` for it, which replaces any key that the \
+                guest sends.",
             ),
             _ => hit,
         });

@@ -1,4 +1,4 @@
-use crate::hosts::overlaps;
+use crate::reach::network::Exit;
 use crate::rules::prelude::*;
 
 pub(crate) const RULE: Rule = Rule {
@@ -49,39 +49,22 @@ ip6tables -P OUTPUT DROP"#,
     check,
 };
 
-/// Open to all, though the Public Suffix List has only names below them, or none.
-const SHARED: &str = "amazonaws.com googleapis.com windows.net azure.com githubusercontent.com";
-
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
-    let open = super::open_grants(cx);
-    for grant in cx.grants().iter().filter(|grant| !open.iter().any(|open| open.span == grant.span))
-    {
-        let host = &grant.access.host;
-        let any = |edge| grant.hit(&format!("reach any host in `{host}`"), edge);
-        match host {
-            Host::Below(name) if is_open_to_all(name) => {
-                let can = format!("reach `{host}`, where anyone can get a name");
-                hits.push(grant.hit(&can, Edge::Sends).severity(Error));
+    for path in &cx.reach.connections {
+        let host = &path.to.host;
+        let exit = |to| cx.reach.exits.iter().find(|it| it.cause == path.cause && it.to == to);
+        let any = format!("reach any host in `{host}`");
+        hits.push(match (host, exit(Exit::Wildcard(path.to.clone()))) {
+            _ if exit(Exit::AnyHost).is_some() => continue,
+            (Host::Below(_), Some(exit)) => {
+                exit.can(&format!("reach `{host}`, where anyone can get a name"))
             }
-            Host::Below(_) if !is_own(cx, host) => hits.push(any(Edge::Connects)),
-            Host::Range(range)
-                if range.max_prefix_len() - range.prefix_len() > 8 && !super::is_private(host) =>
-            {
-                hits.push(any(Edge::Sends));
-            }
-            _ if grant.access.port == Port::Any => {
-                hits.push(grant.hit(&format!("reach every port of `{host}`"), Edge::Connects))
-            }
-            _ => {}
-        }
+            (_, Some(exit)) => exit.can(&any),
+            (Host::Below(_), None) if !is_own(cx, host) => path.can(&any),
+            _ if path.to.port == Port::Any => path.can(&format!("reach every port of `{host}`")),
+            _ => continue,
+        });
     }
-}
-
-fn is_open_to_all(name: &str) -> bool {
-    let below = format!("anyone.{name}");
-    let is_public = psl::suffix(below.as_bytes())
-        .is_some_and(|suffix| suffix.is_known() && suffix.as_bytes().len() >= name.len());
-    is_public || overlaps(&Host::Name(name.into()), SHARED) || name.ends_with(".amazonaws.com")
 }
 
 fn is_own(cx: &Context, host: &Host) -> bool {

@@ -1,4 +1,4 @@
-use crate::firewall::{Firewall, can_change_filter};
+use crate::reach::controls::Control;
 use crate::rules::prelude::*;
 
 pub(crate) const RULE: Rule = Rule {
@@ -114,50 +114,16 @@ filter:
 };
 
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
-    if let Some(firewall) = cx.firewall().filter(|firewall| firewall.closes())
-        && can_change_filter(cx.environment)
-    {
-        hits.extend(way_to_root(cx, firewall).map(|hit| {
-            let hit = hit.then(Edge::Controls, Node::Service("the firewall".into()));
-            hit.then(Edge::Sends, Node::Destination("any host".into()))
-        }));
-    }
-    for proxy in cx.service.proxies().filter_map(|host| cx.services.at(&host)) {
-        let command = proxy.command_line().replace('=', " ");
-        let is_open =
-            ["--web-host 0.0.0.0", "web_host 0.0.0.0"].iter().any(|flag| command.contains(flag));
-        if let Some(written) = proxy.environment.command.as_ref().filter(|_| is_open) {
-            let hit = Hit::new(written.span, "the agent can reach the control page of its proxy")
-                .on(&proxy.environment.name.value);
-            let hit = hit.then(Edge::Controls, Node::Service("the proxy".into()));
-            hits.push(hit.help("Have the control page listen on the proxy's loopback."));
+    hits.extend(cx.reach.controls.iter().filter_map(|path| match &path.to {
+        Control::Firewall { how, sudo } => {
+            let hit = path.can(&format!("remove the firewall: {how}"));
+            let see = sudo.map(|span| span.with("`sudo` comes from here".into()));
+            Some(Hit { see, ..hit.then(Edge::Sends, Node::Destination("any host".into())) })
         }
-    }
-}
-
-fn way_to_root(cx: &Context, firewall: &Firewall) -> Option<Hit> {
-    let hit =
-        |how: &str| Hit::new(firewall.span, format!("the agent can remove the firewall: {how}"));
-    let is_own = cx.service.startup.firewall.is_some();
-    let runs_as_root = is_own && (firewall.uses_sudo || firewall.steps_down);
-    let commands = cx.each(|container| &container.build.commands);
-    if cx.is_root() && !(is_own && firewall.steps_down) {
-        Some(hit("it is root"))
-    } else if let Some(sudo) = cx.general_sudo() {
-        Some(hit("it has `sudo` for any command").see(sudo, "`sudo` comes from here"))
-    } else if let Some(script) =
-        firewall.scripts.iter().find(|script| runs_as_root && script.is_editable)
-    {
-        Some(
-            hit(&format!("it can edit `{}`", script.guest))
-                .then(Edge::Writes, Node::Path(script.guest.clone())),
-        )
-    } else if is_own
-        && firewall.uses_sudo
-        && !commands.iter().any(|command| command.0.contains("NOPASSWD"))
-    {
-        Some(hit("it has `sudo`, with no limit in sight").severity(Warning))
-    } else {
-        None
-    }
+        Control::Proxy => {
+            let hit = path.can("reach the control page of its proxy");
+            Some(hit.help("Have the control page listen on the proxy's loopback."))
+        }
+        _ => None,
+    }));
 }

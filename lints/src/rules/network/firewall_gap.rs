@@ -1,4 +1,5 @@
 use crate::firewall::runs_at_every_start;
+use crate::reach::network::Exit;
 use crate::rules::prelude::*;
 
 pub(crate) const RULE: Rule = Rule {
@@ -113,13 +114,11 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
     let gap = |subject: &str, fault: &str, help: &str| {
         Hit::new(firewall.span, format!("the firewall {fault}")).on(subject).help(help)
     };
-    for port in &firewall.filter.open_ports {
-        let hit = gap(
-            &format!("port {port}"),
-            &format!("leaves port {port} open to every host"),
-            "Name the hosts that the port is for, or close it.",
-        );
-        hits.push(hit.then(Edge::Sends, Node::Destination(format!("any host on port {port}"))));
+    for path in &cx.reach.exits {
+        if let Exit::Port(port) = &path.to {
+            let hit = path.hit(format!("the firewall leaves port {port} open to every host"));
+            hits.push(hit.help("Name the hosts that the port is for, or close it."));
+        }
     }
     let is_ipv6_off =
         container.sysctls.iter().any(|sysctl| sysctl.value == "net.ipv6.conf.all.disable_ipv6=1");

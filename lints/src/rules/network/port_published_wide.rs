@@ -26,12 +26,12 @@ EXPOSE 80",
 };
 
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
-    for published in cx.each(|container| &container.ports) {
-        let address = published.host_address.as_deref().unwrap_or_default();
-        if ["", "0.0.0.0", "::"].contains(&address.trim_matches(['[', ']'])) {
-            let message =
-                format!("port {} is published on every address of the host", published.port);
-            hits.push(Hit::new(published.span, message).on(&published.port));
+    for grant in cx.grants() {
+        if let Ability::Listen(published @ PublishedPort { port, .. }) = &grant.can
+            && published.address().is_none()
+        {
+            let message = format!("port {port} is published on every address of the host");
+            hits.push(Hit::new(grant.cause, message).on(port));
         }
     }
 }

@@ -1,7 +1,7 @@
-use envc_schema::matches_glob;
-use envc_schema::{Span, Spanned};
+use envc_schema::Span;
 
-use crate::hosts::covers;
+use crate::covers::covers;
+use crate::policy::permitted;
 use crate::rules::prelude::*;
 
 pub(crate) const RULE: Rule = Rule {
@@ -145,106 +145,64 @@ policy { egress { } }"#,
 
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
     for policy in cx.policies.iter() {
-        let mut breach = |span, message: String, limit: Span| {
-            hits.push(Hit::new(span, message).see(limit, "the policy's limit"))
-        };
-        check_images(cx, policy, &mut breach);
-        check_egress(cx, policy, &mut breach);
-        check_lifetimes(cx, policy, &mut breach);
-    }
-}
-
-fn check_images(cx: &Context, policy: &Policy, breach: &mut impl FnMut(Span, String, Span)) {
-    let Some(first) = policy.images.first() else { return };
-    let Image { base, cache, .. } = &cx.environment.image;
-    let pulled = cx.each(|container| &container.build.images).iter().cloned();
-    let base = base.iter().filter(|_| cx.container().is_none()).map(|base| match &base.value {
-        Base::Distribution { distribution, suite, .. } => {
-            base.span.with(format!("{distribution}:{suite}"))
-        }
-        Base::From(reference) => base.span.with(reference.clone()),
-    });
-    for image in
-        base.chain(pulled).chain(cache.iter().map(|cache| cache.span.with(cache.reference.clone())))
-    {
-        if !policy.images.iter().any(|pattern| matches_glob(pattern, &image)) {
-            breach(
-                image.span,
-                format!("the policy does not permit the image `{}`", image.value),
-                first.span,
-            );
+        let permitted = permitted(policy);
+        for (span, can, message, limit) in claims(cx, policy) {
+            if let Some(limit) = limit
+                && !permitted.iter().any(|(most, _)| covers(most, &can))
+            {
+                hits.push(Hit::new(span, message).see(limit, "the policy's limit"));
+            }
         }
     }
 }
 
-fn check_egress(cx: &Context, policy: &Policy, breach: &mut impl FnMut(Span, String, Span)) {
-    let Some(egress) = &policy.egress else { return };
-    let mut refuse =
-        |span, what: &str| breach(span, format!("the policy does not permit {what}"), egress.span);
-    let permitted = || {
-        egress.iter().filter_map(|allow| match &allow.value {
-            Allow::Host(access) => Some(access),
-            Allow::Registry(_) => None,
-        })
-    };
-    for grant in cx.grants() {
-        let is_listed = |address| {
-            permitted().any(|most| matches!(most.host, Host::Range(_)) && most.host.covers(address))
+/// Each grant that a policy can limit, with what to say if it is outside, and the line of the limit.
+fn claims(cx: &Context, policy: &Policy) -> Vec<(Span, Ability, String, Option<Span>)> {
+    let refuses = |what: &str| format!("the policy does not permit {what}");
+    let egress = policy.egress.as_ref().map(|egress| egress.span);
+    let mut all = Vec::new();
+    for Grant { can, cause, .. } in cx.grants() {
+        let (can, message, limit) = match (can, &policy.credential_limit) {
+            (Ability::Pull(image), _) => {
+                let limit = policy.images.first().map(|first| first.span);
+                (can.clone(), refuses(&format!("the image `{image}`")), limit)
+            }
+            (Ability::Connect(Allow::Registry(kind)), _) => {
+                (can.clone(), refuses(&format!("the {kind} registry")), egress)
+            }
+            (Ability::Borrow(Secret { name, ttl, .. }), Some(limit)) => (
+                Ability::Consume(Resource::SecretLifetime, ttl.map(|ttl| ttl.0 as f64)),
+                format!("credential `{name}` needs a `ttl` of at most {}", limit.value),
+                Some(limit.span),
+            ),
+            _ => continue,
         };
-        let fits = |most: &HostAccess| {
-            let may_resolve = |address| {
-                most.address.as_ref().is_some_and(|most| most.covers(address)) || is_listed(address)
-            };
-            covers(most, &grant.access) && grant.access.address.as_ref().is_none_or(may_resolve)
-        };
-        if !permitted().any(fits) {
-            refuse(grant.span, &format!("this access to `{}`", grant.destination()));
-        }
+        all.push((*cause, can, message, limit));
     }
-    let Environment { network, image, .. } = cx.environment;
-    for allow in network.allow.iter().chain(image.steps.iter().flat_map(|step| &step.allow)) {
-        if let Allow::Registry(kind) = allow.value
-            && !egress.contains(allow)
-        {
-            refuse(allow.span, &format!("the {kind} registry"));
-        }
+    for path in &cx.reach.connections {
+        // A name may resolve to any range that the policy lists.
+        let address = path.to.address.clone().filter(|address| !lists_range(policy, address));
+        let can = Ability::Connect(Allow::Host(HostAccess { address, ..path.to.clone() }));
+        all.push((path.cause, can, refuses(&format!("this access to `{}`", path.end())), egress));
     }
     if let Some(span) = cx.open_network().filter(|_| !cx.service.is_neighbour()) {
-        refuse(span, "a network that passes no gateway");
+        all.push((span, Ability::Route, refuses("a network that passes no gateway"), egress));
     }
+    let Some(limit) = &policy.waiver_limit else { return all };
+    // A machine's waivers are not the project's to limit.
+    let machine = cx.policies.machine.iter().filter(|machine| std::ptr::eq(*machine, policy));
+    let of_policies = machine.chain(&cx.policies.project).flat_map(|policy| &policy.waivers);
+    for waiver in cx.environment.waivers.iter().chain(of_policies) {
+        let left = waiver.until.map(|until| cx.today.duration_until(until).as_secs_f64());
+        let message = format!("this waiver needs an `until` at most {} away", limit.value);
+        let can = Ability::Consume(Resource::WaiverLifetime, left);
+        all.push((waiver.span, can, message, Some(limit.span)));
+    }
+    all
 }
 
-fn check_lifetimes(cx: &Context, policy: &Policy, breach: &mut impl FnMut(Span, String, Span)) {
-    if let Some(Spanned { value: limit, span }) = policy.credential_limit {
-        for credential in &cx.environment.credentials {
-            if credential.ttl.as_ref().is_none_or(|ttl| ttl.value > limit) {
-                let message =
-                    format!("credential `{}` needs a `ttl` of at most {limit}", credential.name);
-                breach(
-                    credential.ttl.as_ref().map_or(credential.span, |ttl| ttl.span),
-                    message,
-                    span,
-                );
-            }
-        }
-    }
-    if let Some(Spanned { value: limit, span }) = policy.waiver_limit {
-        // A machine's waivers are not the project's to limit.
-        let is_machine =
-            cx.policies.machine.as_ref().is_some_and(|machine| std::ptr::eq(machine, policy));
-        let policies =
-            cx.policies.machine.iter().filter(|_| is_machine).chain(&cx.policies.project);
-        for waiver in
-            cx.environment.waivers.iter().chain(policies.flat_map(|policy| &policy.waivers))
-        {
-            let seconds_left = waiver.until.map(|until| cx.today.duration_until(until).as_secs());
-            if seconds_left.is_none_or(|left| i128::from(left) > limit.0.into()) {
-                breach(
-                    waiver.span,
-                    format!("this waiver needs an `until` at most {limit} away"),
-                    span,
-                );
-            }
-        }
-    }
+fn lists_range(policy: &Policy, address: &Host) -> bool {
+    policy.egress.iter().flat_map(|egress| &egress.value).any(|allow| {
+        matches!(&allow.value, Allow::Host(HostAccess { host: host @ Host::Range(_), .. }) if host.covers(address))
+    })
 }

@@ -65,7 +65,7 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
         }
     };
     let granted = |wanted: Privilege| {
-        cx.host_privileges().find(|own| own.value == wanted).map(|own| own.span)
+        cx.reach.privileges.iter().find(|path| *path.to == wanted).map(|path| path.cause)
     };
     let privileged = granted(Privilege::Privileged);
     let may_mount = ["SYS_ADMIN", "ALL"]
@@ -98,12 +98,10 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
     defeats(owner, watched, "root in a VM can keep commands and reads out of the log");
     let recorded = asked(&audit.network);
     defeats(cx.host_network(), recorded, "connections on the host's network cannot be recorded");
-    for grant in cx.grants() {
-        let HostAccess { host, port, methods, path, git, .. } = &grant.access;
-        if *port == Port::Number(22) && (!methods.is_empty() || path.is_some() || git.is_some()) {
-            let hit = Hit::new(grant.span, "the gateway cannot see into SSH to limit its requests")
-                .on(host);
-            hits.push(hit.help("Reach the host over HTTPS."));
+    for reach::Path { cause, to, .. } in &cx.reach.connections {
+        if to.port == Port::Number(22) && crate::hosts::is_inspected(to) {
+            let hit = Hit::new(*cause, "the gateway cannot see into SSH to limit its requests");
+            hits.push(hit.on(&to.host).help("Reach the host over HTTPS."));
         }
     }
 }

@@ -51,11 +51,7 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
         };
         hits.push(hit.on(name));
     }
-    for privilege in cx.host_privileges() {
-        if privilege.value == Privilege::SeccompUnconfined {
-            hits.push(super::holds(privilege.span, "access to every system call"));
-        }
-    }
+    hits.extend(super::held(cx, |privilege| *privilege == Privilege::SeccompUnconfined));
 }
 
 fn off(span: envc_schema::Span, what: &str) -> Hit {

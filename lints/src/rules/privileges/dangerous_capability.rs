@@ -32,30 +32,8 @@ cap_add: [CHOWN, SETUID]",
     check,
 };
 
-const ESCAPES: &str = "ALL SYS_ADMIN SYS_MODULE SYS_RAWIO DAC_READ_SEARCH BPF MAC_ADMIN";
-const USUAL: &str = "AUDIT_WRITE CHOWN DAC_OVERRIDE FOWNER FSETID KILL MKNOD NET_BIND_SERVICE \
-    NET_RAW \
-    SETFCAP SETGID SETPCAP SETUID SYS_CHROOT /dev/net/tun /dev/null /dev/zero /dev/random \
-    /dev/urandom";
-
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
-    for privilege in cx.host_privileges() {
-        let (kind, name) = match &privilege.value {
-            Privilege::Capability(name) => ("capability", name),
-            Privilege::Device(path) => ("device", path),
-            _ => continue,
-        };
-        let is_in = |list: &str| list.split(' ').any(|entry| entry == name);
-        let severity = match name.as_str() {
-            _ if is_in(USUAL) => continue,
-            _ if is_in(ESCAPES) || crate::places::is_raw_device(name) => Error,
-            "SYS_PTRACE" => Note,
-            _ => Warning,
-        };
-        hits.push(
-            super::holds(privilege.span, &format!("the {kind} `{name}`"))
-                .on(name)
-                .severity(severity),
-        );
-    }
+    hits.extend(super::held(cx, |it| {
+        matches!(it, Privilege::Capability(_) | Privilege::Device(_))
+    }));
 }

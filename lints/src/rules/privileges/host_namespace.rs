@@ -38,14 +38,7 @@ networks:
 };
 
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
-    for privilege in &cx.environment.privileges {
-        if let Privilege::HostNamespace(namespace) = privilege.value {
-            hits.push(
-                super::holds(privilege.span, &format!("the host's {namespace} namespace"))
-                    .on(namespace),
-            );
-        }
-    }
+    hits.extend(super::held(cx, |privilege| matches!(privilege, Privilege::HostNamespace(_))));
     for option in cx.each(|container| &container.security_options) {
         let namespace = match option.as_str() {
             "userns=host" => "user",

@@ -19,6 +19,12 @@ pub(super) const FAMILY: Family = Family {
     ],
 };
 
+/// A hit for each risky privilege of one kind.
+fn held(cx: &Context, is_of_kind: fn(&Privilege) -> bool) -> impl Iterator<Item = Hit> {
+    let paths = cx.reach.privileges.iter().filter(move |it| it.risk.is_some() && is_of_kind(it.to));
+    paths.map(|path| path.hit(format!("the agent has {}", crate::words::privilege_name(path.to))))
+}
+
 /// A hit that says "the agent has …".
 fn holds(span: envc_schema::Span, what: &str) -> Hit {
     Hit::new(span, format!("the agent has {what}"))

@@ -32,8 +32,6 @@ privileges { privileged }",
 };
 
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
-    for privilege in cx.host_privileges().filter(|each| each.value == Privilege::Privileged) {
-        let hit = super::holds(privilege.span, "every privilege");
-        hits.push(hit.then(Edge::Controls, Node::HostProgram("the kernel".into())));
-    }
+    let found = super::held(cx, |privilege| *privilege == Privilege::Privileged);
+    hits.extend(found.map(|hit| hit.then(Edge::Controls, Node::HostProgram("the kernel".into()))));
 }

@@ -1,7 +1,4 @@
-use envc_schema::matches_glob;
-
-use crate::context::Grant;
-use crate::hosts::{is_forge, is_read_only};
+use crate::reach::pushes::{Push, takes_in_protected};
 use crate::rules::prelude::*;
 use crate::words::has_word;
 
@@ -71,34 +68,21 @@ credential forge { from env=FORGE_TOKEN; inject "github.com" bearer=#true; scope
     check,
 };
 
-/// The first part of the name of a default or release branch.
-const PROTECTED: [&str; 7] =
-    ["main", "master", "trunk", "develop", "production", "release", "releases"];
-
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
-    hits.extend(
-        cx.grants().iter().filter(|it| it.actor == Node::Agent).filter_map(|it| push(cx, it)),
-    );
-    for credential in
-        cx.environment.credentials.iter().filter(|credential| credential.during == Phase::Run)
-    {
-        for scope in credential
-            .scope
-            .iter()
-            .filter(|scope| has_word(scope, &["merge", "approve", "publish"]))
-        {
-            let hit = Hit::new(
-                scope.span,
-                format!("credential `{}` can merge, approve or publish", credential.name),
-            );
-            hits.push(
-                hit.on(&credential.name)
-                    .then(Edge::Uses, Node::Credential(format!("credential {}", credential.name))),
-            );
+    hits.extend(cx.reach.pushes.iter().map(|path| match &path.to {
+        Push::Branches { reached, host, .. } => path.can(&format!("push to {reached} at `{host}`")),
+        Push::Login(name) => {
+            path.can(&format!("push with {name}, to branches that nothing here limits"))
         }
-    }
-    if cx.container().is_some() {
-        hits.extend(with_host_logins(cx));
+    }));
+    for grant in cx.grants().filter(|grant| grant.who == Actor::Agent) {
+        if let Ability::Scope(Secret { name, .. }, Some(scope)) = &grant.can
+            && has_word(scope, &["merge", "approve", "publish"])
+        {
+            let message = format!("credential `{name}` can merge, approve or publish");
+            let hit = Hit::new(grant.cause, message).on(name);
+            hits.push(hit.then(Edge::Uses, Node::Credential(format!("credential {name}"))));
+        }
     }
     if let Some(branch) = &cx.environment.handoff.branch
         && takes_in_protected(branch)
@@ -112,57 +96,4 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
                 .then(Edge::Writes, Node::Destination(format!("branch {}", branch.value))),
         );
     }
-}
-
-fn push(cx: &Context, grant: &Grant) -> Option<Hit> {
-    let HostAccess { host, port, git, branches, .. } = &grant.access;
-    let has_key = cx.may_write_at(host);
-    let is_open_forge = *host != Host::Any && is_forge(host) && !is_read_only(&grant.access);
-    let at_worst = if has_key { Error } else { Warning };
-    let listed = || format!("`{}`", branches.join("`, `"));
-    let (reached, severity) = match git {
-        // The gateway cannot see into SSH.
-        Some(GitAccess::Push) if *port == Port::Number(22) => ("any branch".into(), at_worst),
-        Some(GitAccess::Push) if branches.is_empty() => ("its task's own branch".into(), Note),
-        Some(GitAccess::Push) if branches.iter().any(|it| takes_in_protected(it)) => {
-            (listed(), at_worst)
-        }
-        Some(GitAccess::Push) => (listed(), Warning),
-        None if has_key && is_open_forge => ("any branch".into(), Warning),
-        _ => return None,
-    };
-    Some(grant.hit(&format!("push to {reached} at `{host}`"), Edge::Pushes).severity(severity))
-}
-
-fn takes_in_protected(pattern: &str) -> bool {
-    let first = pattern.split('/').next().unwrap_or(pattern);
-    PROTECTED.iter().any(|name| matches_glob(first, name))
-}
-
-/// A hit for each login to a forge that a container holds, if it has a way there.
-fn with_host_logins(cx: &Context) -> Vec<Hit> {
-    let is_listed = cx.grants().iter().any(|grant| is_forge(&grant.access.host));
-    let has_ssh = cx.firewall().is_some_and(|firewall| {
-        firewall.filter.open_ports.iter().any(|port| port == "22" || port == "ssh")
-    });
-    if cx.open_network().is_none() && !is_listed && !has_ssh {
-        return Vec::new();
-    }
-    let held = cx.reach.readable_secrets().into_iter().chain(cx.reach.edges(Edge::Controls));
-    let names = ["ssh", "forge", "github", "gh", "gitlab", "glab", "bitbucket"];
-    let logins =
-        held.filter(|login| login.severity == Error && has_word(&login.node.to_string(), &names));
-    logins
-        .map(|login| {
-            let hit = Hit::new(
-                login.cause,
-                format!(
-                    "the agent can push with {}, to branches that nothing here limits",
-                    login.node
-                ),
-            );
-            let hit = Hit { steps: login.steps, ..hit.severity(Warning) };
-            hit.then(Edge::Pushes, Node::Destination("your repositories".into()))
-        })
-        .collect()
 }

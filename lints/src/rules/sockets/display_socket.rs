@@ -1,3 +1,4 @@
+use crate::reach::controls::Socket;
 use crate::rules::prelude::*;
 
 pub(crate) const RULE: Rule = Rule {
@@ -38,18 +39,11 @@ screen:
     check,
 };
 
-const X11: &[(&str, &str)] = &[("the X11 display", "/tmp/.X11-unix ~/.Xauthority")];
-const LESSER: &[(&str, &str)] = &[
-    ("the Wayland display", "/run/user/$UID/wayland-* /mnt/wslg"),
-    ("audio", "/run/user/$UID/pulse /run/user/$UID/pipewire-*"),
-];
-
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
-    hits.extend(super::connections(cx, X11));
-    hits.extend(super::connections(cx, LESSER).into_iter().map(|hit| hit.severity(Warning)));
-    for grant in cx.grants() {
-        if grant.is_forward && matches!(grant.access.port, Port::Number(6000..=6003 | 6010)) {
-            hits.push(grant.hit("reach the host's X11 display", Edge::Connects));
+    hits.extend(super::sockets(cx, Socket::Display));
+    for path in cx.reach.connections.iter().filter(|path| cx.forward_at(path.cause).is_some()) {
+        if matches!(path.to.port, Port::Number(6000..=6003 | 6010)) {
+            hits.push(path.can("reach the host's X11 display"));
         }
     }
     let passed =

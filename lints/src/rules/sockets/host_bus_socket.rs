@@ -1,3 +1,4 @@
+use crate::reach::controls::Socket;
 use crate::rules::prelude::*;
 
 pub(crate) const RULE: Rule = Rule {
@@ -29,23 +30,5 @@ pub(crate) const RULE: Rule = Rule {
         r#"devcontainer: "postStartCommand": "dbus-daemon --session --fork""#,
         r#"service: volumes: ["/run/dbus"]"#,
     ],
-    check,
+    check: |cx, hits| hits.extend(super::sockets(cx, Socket::Bus)),
 };
-
-const SOCKETS: &[(&str, &str)] = &[
-    ("D-Bus", "/run/dbus /run/user/$UID/bus"),
-    ("systemd", "/run/systemd/private /run/user/$UID/systemd"),
-    ("your terminal sessions", "/tmp/tmux-* /run/screen"),
-    ("your editor", "$VSCODE_IPC_HOOK_CLI vscode-ipc-*"),
-];
-
-fn check(cx: &Context, hits: &mut Vec<Hit>) {
-    hits.extend(super::connections(cx, SOCKETS));
-    let proxies = super::connections(
-        cx,
-        &[("what a D-Bus proxy lets through", "/run/user/$UID/*bus-proxy*")],
-    );
-    let is_direct = |hit: &Hit| hits.iter().any(|direct| direct.span == hit.span);
-    let proxies: Vec<_> = proxies.into_iter().filter(|hit| !is_direct(hit)).collect();
-    hits.extend(proxies.into_iter().map(|hit| hit.severity(Note)));
-}

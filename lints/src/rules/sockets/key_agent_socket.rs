@@ -1,3 +1,4 @@
+use crate::reach::controls::Socket;
 use crate::rules::prelude::*;
 
 pub(crate) const RULE: Rule = Rule {
@@ -39,43 +40,5 @@ environment: { SSH_AUTH_SOCK: /agent }"#,
         "dockerfile: FROM scratch
 RUN --mount=type=ssh git fetch",
     ],
-    check,
+    check: |cx, hits| hits.extend(super::sockets(cx, Socket::KeyAgent)),
 };
-
-const SOCKETS: &[(&str, &str)] = &[
-    (
-        "the SSH agent",
-        "$SSH_AUTH_SOCK /run/host-services/ssh-auth.sock /run/user/$UID/keyring /run/user/$UID/gcr \
-         /run/user/$UID/openssh_agent ~/.1password /tmp/ssh-* /tmp/com.apple.launchd.* \
-         /pipe/openssh-ssh-agent ssh-agent* ssh-auth.sock ssh_auth_sock* ssh_agent* *_ssh_auth_sock \
-         ",
-    ),
-    ("the GPG agent", "/run/user/$UID/gnupg ~/.gnupg/S.gpg-agent s.gpg-agent* gpg_agent*"),
-];
-
-fn check(cx: &Context, hits: &mut Vec<Hit>) {
-    hits.extend(super::connections(cx, SOCKETS));
-    let is_named =
-        |at: &String| cx.values_of("SSH_AUTH_SOCK").any(|variable| variable.value.value == *at);
-    for bind in cx.binds.all.iter().filter(|bind| is_named(&bind.at) || is_agents_own(&bind.source))
-    {
-        let is_stub = cx.is_in_repository(bind) || bind.source == place("/dev/null");
-        if !is_stub && !hits.iter().any(|hit| hit.span == bind.cause) {
-            let hit = Hit::new(bind.cause, "the agent can control the SSH agent on the host")
-                .on(&bind.written)
-                .on(&bind.at);
-            let hit = hit.then(Edge::Connects, Node::Socket(bind.at.clone()));
-            hits.push(hit.then(Edge::Controls, Node::HostProgram("the SSH agent".into())));
-        }
-    }
-}
-
-/// A socket in a folder of SSH, or of a program that keeps its keys.
-fn is_agents_own(source: &HostPath) -> bool {
-    let name = file_name(source);
-    (name.ends_with(".sock") || name.starts_with("socket"))
-        && crate::words::has_word(
-            &source.to_string(),
-            &["ssh", "1password", "secretive", "bitwarden"],
-        )
-}

@@ -1,3 +1,4 @@
+use crate::reach::controls::Control;
 use crate::rules::prelude::*;
 
 pub(crate) const RULE: Rule = Rule {
@@ -46,29 +47,13 @@ engine:
 };
 
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
-    let runtime = || Node::Service("a container runtime".into());
-    for grant in cx.grants() {
-        if matches!(grant.access.port, Port::Number(2375 | 2376)) {
-            let can = format!("control a container runtime at `{}`", grant.destination());
-            hits.push(grant.hit(&can, Edge::Connects).then(Edge::Controls, runtime()));
+    hits.extend(cx.reach.controls.iter().filter_map(|path| match &path.to {
+        Control::RuntimeApi { at, variable: None } => {
+            Some(path.can(&format!("control a container runtime at `{at}`")))
         }
-    }
-    let is_own = |host: &Host| {
-        (crate::hosts::is_loopback(host) && cx.host_network().is_none())
-            || cx.services.at(host).is_some()
-    };
-    for variable in
-        ["DOCKER_HOST", "CONTAINER_HOST"].into_iter().flat_map(|name| cx.values_of(name))
-    {
-        let value = &variable.value.value;
-        if let Some(host) =
-            crate::hosts::in_url(value).filter(|host| !is_own(host) && !value.starts_with("npipe:"))
-        {
-            let hit =
-                Hit::new(variable.span, format!("`{}` names a runtime at `{host}`", variable.name));
-            let hit =
-                hit.on(&variable.name).then(Edge::Connects, Node::Destination(host.to_string()));
-            hits.push(hit.then(Edge::Controls, runtime()));
+        Control::RuntimeApi { at, variable: Some(name) } => {
+            Some(path.hit(format!("`{name}` names a runtime at `{at}`")))
         }
-    }
+        _ => None,
+    }));
 }

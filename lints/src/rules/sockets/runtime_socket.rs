@@ -1,3 +1,4 @@
+use crate::reach::controls::Socket;
 use crate::rules::prelude::*;
 
 pub(crate) const RULE: Rule = Rule {
@@ -46,26 +47,5 @@ pub(crate) const RULE: Rule = Rule {
         r#"devcontainer: "mounts": ["type=volume,source=docker.sock,target=/d"]"#,
         r#"service: volumes: ["./stub:/var/run/docker.sock"]"#,
     ],
-    check,
+    check: |cx, hits| hits.extend(super::sockets(cx, Socket::Runtime)),
 };
-
-const SOCKETS: &[(&str, &str)] = &[
-    (
-        "Docker",
-        "/run/docker.sock /run/docker /run/user/$UID/docker.sock ~/.docker/run ~/.docker/desktop \
-         ~/.colima ~/.rd/docker.sock ~/.orbstack/run /pipe/docker_engine /pipe/dockerDesktopLinuxEngine \
-         /run/docker.sock.raw /run/host-services/docker.proxy.sock docker-host.sock \
-         *docker_sock* docker.sock \
-         docker.sock.raw balena-engine.sock",
-    ),
-    ("Podman", "/run/podman /run/user/$UID/podman podman.sock *podman_sock*"),
-    ("containerd", "/run/containerd /run/k3s/containerd containerd.sock"),
-    ("CRI-O", "/run/crio crio.sock"),
-    ("BuildKit", "/run/buildkit /run/user/$UID/buildkit buildkitd.sock"),
-    ("libvirt", "/run/libvirt /run/user/$UID/libvirt libvirt-sock"),
-    ("Incus", "/run/incus /var/lib/incus/unix.socket /var/snap/lxd/common/lxd/unix.socket"),
-];
-
-fn check(cx: &Context, hits: &mut Vec<Hit>) {
-    hits.extend(super::connections(cx, SOCKETS));
-}

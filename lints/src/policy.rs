@@ -1,0 +1,42 @@
+//! The policies in force, and the set of grants that each permits.
+
+use std::path::PathBuf;
+
+use envc_schema::grants::{Ability, Resource};
+use envc_schema::model::{Duration, Policy};
+use envc_schema::{Span, Spanned};
+
+/// Where there is a machine's policy, the project's can only tighten it.
+#[derive(Clone, Default)]
+pub struct Policies {
+    pub machine: Option<Policy>,
+    pub project: Option<Policy>,
+    /// Where they were read from.
+    pub files: Vec<PathBuf>,
+}
+
+impl Policies {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &Policy> {
+        self.machine.iter().chain(&self.project)
+    }
+}
+
+/// The most that an environment may grant. What the policy does not limit is here with no line.
+pub(crate) fn permitted(policy: &Policy) -> Vec<(Ability, Option<Span>)> {
+    let Policy { waiver_limit, credential_limit, image_age_limit, images, egress, .. } = policy;
+    let limit = |resource, limit: &Option<Spanned<Duration>>| {
+        let (seconds, span) = limit.as_ref().map(|limit| (limit.0 as f64, limit.span)).unzip();
+        (Ability::Consume(resource, seconds), span)
+    };
+    let mut all = vec![
+        limit(Resource::WaiverLifetime, waiver_limit),
+        limit(Resource::SecretLifetime, credential_limit),
+        limit(Resource::PackageAge, image_age_limit),
+    ];
+    all.extend(images.iter().map(|it| (Ability::Pull(it.value.clone()), Some(it.span))));
+    all.extend(images.is_empty().then(|| (Ability::Pull("*".into()), None)));
+    let allowed = egress.iter().flat_map(|egress| &egress.value);
+    all.extend(allowed.map(|it| (Ability::Connect(it.value.clone()), Some(it.span))));
+    all.extend(egress.is_none().then_some((Ability::Route, None)));
+    all
+}
