@@ -8,7 +8,7 @@ use envc_schema::{FileId, Span, Spanned};
 
 use crate::finding::{Finding, Gist, Hit, Topic};
 use crate::places::place;
-use crate::rules::{self, Rule, WAIVER_EXPIRED, WAIVER_UNUSED};
+use crate::rules::{self, Property, Rule, WAIVER_EXPIRED, WAIVER_UNUSED};
 use crate::services::Service;
 use crate::{Inputs, Judgement};
 
@@ -70,7 +70,7 @@ impl<'a> Verdict<'a> {
             }
             let (environments, is_latent) = (vec![environment.name.value.clone()], hit.is_latent);
             let mut finding = Finding { environments, ..Finding::new(rule, hit) };
-            if service.is_neighbour() && !rule.concerns_every_service() {
+            if service.is_neighbour() && rule.is_waivable() && !rule.has(Property::EveryService) {
                 // What a neighbour's defaults give the agent is for `neighbour-pivot` to say.
                 if is_default(finding.span, topic) {
                     continue;
@@ -221,7 +221,7 @@ fn names_one_of(on: &str, subjects: &[String]) -> bool {
 /// One finding for one cause: the worst, with one related finding for each other rule.
 fn fold(mut findings: Vec<Finding>) -> Option<Finding> {
     findings.sort_by_key(|finding| {
-        (Reverse(finding.severity), finding.is_from_date, !finding.rule.is_root_cause())
+        (Reverse(finding.severity), finding.is_from_date, !finding.rule.has(Property::RootCause))
     });
     let mut by_rule: Vec<(Finding, Vec<String>)> = Vec::new();
     for mut finding in findings {

@@ -12,7 +12,7 @@ use super::grants::{Members, Reader};
 use super::statement::Statement;
 use super::{Compared, Side, overlap};
 use crate::places::{canonical, descent};
-use crate::rules::POLICY_VIOLATION;
+use crate::rules::{POLICY_VIOLATION, Property};
 use crate::verdict::Verdict;
 use crate::{Finding, Inputs, Judgement, Policies};
 
@@ -30,9 +30,10 @@ pub(super) struct Member<'a> {
 impl Member<'_> {
     /// Findings about what the agent can do, related ones included.
     pub(super) fn dangers(&self) -> impl Iterator<Item = &Finding> {
-        self.findings.iter().flat_map(Finding::with_related).filter(|Finding { rule, .. }| {
-            rule.id == POLICY_VIOLATION.id || (rule.is_waivable() && !NO_GRANT.contains(&rule.id))
-        })
+        self.findings
+            .iter()
+            .flat_map(Finding::with_related)
+            .filter(|finding| !finding.rule.has(Property::GrantsNothing))
     }
 
     pub(super) fn findings_at(&self, span: Option<Span>) -> Vec<Finding> {
@@ -52,10 +53,6 @@ impl Member<'_> {
         entries.filter(|(_, entry)| entry.name == self.environment.name.value)
     }
 }
-
-/// A definition can gain these by trying to restrict more.
-const NO_GRANT: [&str; 4] =
-    ["protection-ineffective", "image-unpinned", "image-stale", "policy-unused"];
 
 pub(super) fn pair<'a>(
     old: &'a Side,

@@ -50,6 +50,7 @@ pub struct Rule {
     pub id: &'static str,
     /// The usual severity; `details` names the exceptions.
     pub severity: Severity,
+    pub(crate) properties: &'static [Property],
     pub summary: &'static str,
     /// The danger, as every finding states it.
     pub why: &'static str,
@@ -62,6 +63,19 @@ pub struct Rule {
     /// Cases that it must not report.
     pub passes: &'static [&'static str],
     pub(crate) check: fn(&Context, &mut Vec<Hit>),
+}
+
+/// A way in which a rule's findings are treated unlike the rest.
+#[derive(Debug, PartialEq)]
+pub(crate) enum Property {
+    /// A file cannot excuse its own mistakes, nor its breach of a policy.
+    Unwaivable,
+    /// It matters as much in a service where the agent does not work.
+    EveryService,
+    /// It explains all else that is found on its line, so it is reported first.
+    RootCause,
+    /// It is not about what the agent can do, so a new finding widens nothing in `diff`.
+    GrantsNothing,
 }
 
 /// What stands in for a rule's `fix` in a devcontainer, a Compose file or a Dockerfile.
@@ -82,31 +96,12 @@ impl Rule {
         }
     }
 
-    /// Whether it matters as much in a service where the agent does not work.
-    pub(crate) fn concerns_every_service(&self) -> bool {
-        let anywhere =
-            ["image-unpinned", "build-input-unverified", "secret-literal", "host-command"];
-        let through_neighbours = ["neighbour-pivot", "runtime-socket-proxy"];
-        anywhere.contains(&self.id) || through_neighbours.contains(&self.id) || !self.is_waivable()
+    pub(crate) fn has(&self, property: Property) -> bool {
+        self.properties.contains(&property)
     }
 
-    /// A file cannot excuse its own mistakes, nor its breach of a policy.
     pub fn is_waivable(&self) -> bool {
-        ![
-            INVALID_INPUT,
-            POLICY_VIOLATION,
-            &own::todo_unsettled::RULE,
-            WAIVER_EXPIRED,
-            WAIVER_UNUSED,
-        ]
-        .iter()
-        .any(|rule| rule.id == self.id)
-    }
-
-    /// It explains all else that is found on its line, so it is reported first.
-    pub(crate) fn is_root_cause(&self) -> bool {
-        mounts::FAMILY.rules.iter().any(|rule| rule.id == self.id)
-            || ["host-namespace", "credential-file-mounted"].contains(&self.id)
+        !self.has(Property::Unwaivable)
     }
 }
 
@@ -129,7 +124,7 @@ mod prelude {
     pub(super) use envc_schema::model::Severity::{Error, Note, Warning};
     pub(super) use envc_schema::model::*;
 
-    pub(super) use super::{ContainerFix, Family, Rule};
+    pub(super) use super::{ContainerFix, Family, Property, Rule};
     pub(super) use crate::context::Context;
     pub(super) use crate::finding::{Hit, Topic};
     pub(super) use crate::places::{contains, file_name, place};

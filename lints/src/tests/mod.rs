@@ -6,8 +6,8 @@ mod verdicts;
 use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::ffi::OsString;
-use std::io;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use envc_facts::Checkout;
 use envc_schema::model::{Severity, parse_date};
@@ -101,9 +101,15 @@ fn every_rule_does_what_its_cases_say() {
 }
 
 #[test]
-fn there_are_68_distinct_ids() {
-    assert_eq!(rule_ids().len(), 68);
-    assert_eq!(rule_ids().into_iter().collect::<BTreeSet<_>>().len(), 68);
+fn each_rule_file_is_registered_under_its_own_name() {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("src/rules");
+    let families = fs::read_dir(folder).unwrap().flat_map(|it| fs::read_dir(it.unwrap().path()));
+    let files = families.flatten().map(|file| file.unwrap().file_name().into_string().unwrap());
+    let mut expected = Vec::from_iter(files.filter(|name| name != "mod.rs"));
+    let mut found = Vec::from_iter(rule_ids().iter().map(|id| id.replace('-', "_") + ".rs"));
+    expected.sort();
+    found.sort();
+    assert_eq!(found, expected);
 }
 
 /// Counts the directories that are listed.

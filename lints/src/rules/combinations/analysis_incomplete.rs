@@ -3,6 +3,7 @@ use crate::rules::prelude::*;
 pub(crate) const RULE: Rule = Rule {
     id: "analysis-incomplete",
     severity: Warning,
+    properties: &[],
     summary: "Something that could change the verdict was not checked",
     why: "envc could not look at this, so the absence of other findings does not show that it \
         is safe.",

@@ -4,6 +4,7 @@ use crate::rules::prelude::*;
 pub(crate) const RULE: Rule = Rule {
     id: "ci-execution-path",
     severity: Error,
+    properties: &[],
     summary: "A push by the agent starts CI that holds secrets",
     why: "The workflow runs the pushed code before anyone has read it, with the repository's \
         secrets or on a machine of yours.",

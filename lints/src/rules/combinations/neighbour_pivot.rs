@@ -5,6 +5,7 @@ use crate::services::Kind;
 pub(crate) const RULE: Rule = Rule {
     id: "neighbour-pivot",
     severity: Error,
+    properties: &[Property::EveryService],
     summary: "A service that the agent reaches has rights that the agent lacks",
     why: "A sandbox is only as tight as what it can talk to. The agent can have this \
         service act for it.",

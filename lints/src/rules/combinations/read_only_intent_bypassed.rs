@@ -5,6 +5,7 @@ use crate::rules::prelude::*;
 pub(crate) const RULE: Rule = Rule {
     id: "read-only-intent-bypassed",
     severity: Error,
+    properties: &[],
     summary: "A host that is limited to reads can be written another way",
     why: "The limit holds only on the route that the gateway inspects. A second route to the \
         same host carries writes as well.",

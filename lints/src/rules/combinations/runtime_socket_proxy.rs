@@ -5,6 +5,7 @@ use crate::services::Kind;
 pub(crate) const RULE: Rule = Rule {
     id: "runtime-socket-proxy",
     severity: Error,
+    properties: &[Property::EveryService],
     summary: "A service that the agent reaches relays the runtime's socket",
     why: "Reading is enough to export other containers' files and variables, and one \
         write starts a privileged container.",

@@ -3,6 +3,7 @@ use crate::rules::prelude::*;
 pub(crate) const RULE: Rule = Rule {
     id: "secret-exfiltration-path",
     severity: Error,
+    properties: &[],
     summary: "A secret that the agent can read has a way out",
     why: "Any text that the agent reads can tell it to send the secret away, and here it has \
         both the secret and the route.",

@@ -5,6 +5,7 @@ use crate::rules::prelude::*;
 pub(crate) const RULE: Rule = Rule {
     id: "credential-file-mounted",
     severity: Error,
+    properties: &[Property::RootCause],
     summary: "A store of the host's credentials is visible",
     why: "The agent can read these credentials and act as you, and so can anyone whose text it \
         follows. A read-only mount does not stop that.",

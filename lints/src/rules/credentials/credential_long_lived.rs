@@ -3,6 +3,7 @@ use crate::rules::prelude::*;
 pub(crate) const RULE: Rule = Rule {
     id: "credential-long-lived",
     severity: Warning,
+    properties: &[],
     summary: "A credential outlives the task",
     why: "If the secret leaks, it can be used until someone notices and revokes it.",
     fix: "Give it a `ttl`, and mint a short-lived secret with `from command=`.",

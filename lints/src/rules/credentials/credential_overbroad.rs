@@ -5,6 +5,7 @@ use crate::words::has_word;
 pub(crate) const RULE: Rule = Rule {
     id: "credential-overbroad",
     severity: Warning,
+    properties: &[],
     summary: "A credential permits more than one task needs",
     why: "The agent can do whatever the credential can, whether or not it sees the secret.",
     fix: "Issue a secret for one repository or API, say so with `scope`, and inject it for one \

@@ -4,6 +4,7 @@ use crate::words::has_listed;
 pub(crate) const RULE: Rule = Rule {
     id: "editor-credential-forwarding",
     severity: Warning,
+    properties: &[],
     summary: "An attached editor passes on the host's logins",
     why: "VS Code gives every container that it attaches to your git credentials and \
         your SSH and GPG agents, though no line says so. Blanking `SSH_AUTH_SOCK` \

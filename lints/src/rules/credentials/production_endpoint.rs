@@ -8,6 +8,7 @@ use crate::words::has_word;
 pub(crate) const RULE: Rule = Rule {
     id: "production-endpoint",
     severity: Error,
+    properties: &[],
     summary: "The agent can reach production",
     why: "An agent that misreads its task changes or deletes real data as readily as test \
         data.",

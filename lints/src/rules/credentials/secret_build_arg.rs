@@ -5,6 +5,7 @@ use crate::rules::prelude::*;
 pub(crate) const RULE: Rule = Rule {
     id: "secret-build-arg",
     severity: Warning,
+    properties: &[],
     summary: "A secret is passed as a build argument",
     why: "Build arguments are kept in the image's history and its provenance, where \
         everyone who can pull it reads them.",

@@ -6,6 +6,7 @@ use crate::rules::prelude::*;
 pub(crate) const RULE: Rule = Rule {
     id: "secret-env-passthrough",
     severity: Warning,
+    properties: &[],
     summary: "A secret of the host enters the guest's environment",
     why: "Every process in the guest can read the variable, and the value stays valid wherever \
         it is copied to.",

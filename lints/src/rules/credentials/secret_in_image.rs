@@ -6,6 +6,7 @@ use crate::rules::prelude::*;
 pub(crate) const RULE: Rule = Rule {
     id: "secret-in-image",
     severity: Error,
+    properties: &[],
     summary: "A file with a secret is copied into the image",
     why: "Everyone who can pull the image gets the file, and deleting it in a later step does \
         not take it out of its layer.",

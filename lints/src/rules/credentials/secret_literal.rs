@@ -10,6 +10,7 @@ use crate::rules::prelude::*;
 pub(crate) const RULE: Rule = Rule {
     id: "secret-literal",
     severity: Error,
+    properties: &[Property::EveryService],
     summary: "A secret is written in the definition",
     why: "Everyone who can read the repository or the image has it, and git keeps it after the \
         line is deleted.",

@@ -4,6 +4,7 @@ use crate::rules::prelude::*;
 pub(crate) const RULE: Rule = Rule {
     id: "workspace-secret-visible",
     severity: Warning,
+    properties: &[],
     summary: "A bound folder of the project holds a secret",
     why: "A bind shows untracked files too, and these hold secrets that were never meant for \
         the agent.",

@@ -3,6 +3,7 @@ use crate::rules::prelude::*;
 pub(crate) const RULE: Rule = Rule {
     id: "agent-config-writable",
     severity: Error,
+    properties: &[],
     summary: "The configuration of an agent on the host is writable",
     why: "These files declare hooks and MCP servers. The next agent that you start on the host \
         runs them with no sandbox.",

@@ -3,6 +3,7 @@ use crate::rules::prelude::*;
 pub(crate) const RULE: Rule = Rule {
     id: "editor-config-writable",
     severity: Warning,
+    properties: &[],
     summary: "Editor settings are writable",
     why: "Workspace settings name tasks, interpreters and tools, which the editor starts on \
         the host for a folder that you already trust.",

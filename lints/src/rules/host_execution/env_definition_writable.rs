@@ -5,6 +5,7 @@ use crate::rules::prelude::*;
 pub(crate) const RULE: Rule = Rule {
     id: "env-definition-writable",
     severity: Error,
+    properties: &[],
     summary: "The agent can change its own environment's definition",
     why: "The next build or start reads this file, so the agent can grant itself anything, and \
         waive the finding too.",

@@ -3,6 +3,7 @@ use crate::rules::prelude::*;
 pub(crate) const RULE: Rule = Rule {
     id: "env-loader-writable",
     severity: Warning,
+    properties: &[],
     summary: "A file that sets up your shell on entering the folder is writable",
     why: "direnv and mise load these files into your shell. direnv asks again when `.envrc` \
         changes, but not when a file that it sources does.",

@@ -3,6 +3,7 @@ use crate::rules::prelude::*;
 pub(crate) const RULE: Rule = Rule {
     id: "git-config-writable",
     severity: Error,
+    properties: &[],
     summary: "The host's git configuration is writable",
     why: "Settings such as `core.fsmonitor` name commands, and git runs them on the host for \
         as little as `git status`, which prompts and editors call unasked.",

@@ -3,6 +3,7 @@ use crate::rules::prelude::*;
 pub(crate) const RULE: Rule = Rule {
     id: "git-dir-redirectable",
     severity: Error,
+    properties: &[],
     summary: "Git can be pointed at a directory that the agent controls",
     why: "A `commondir` file in `.git`, or a changed `.git` pointer file, makes the host's git \
         read hooks and config from elsewhere. Protecting the originals then does nothing.",

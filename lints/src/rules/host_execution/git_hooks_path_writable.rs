@@ -3,6 +3,7 @@ use crate::rules::prelude::*;
 pub(crate) const RULE: Rule = Rule {
     id: "git-hooks-path-writable",
     severity: Error,
+    properties: &[],
     summary: "Hooks outside `.git` are writable",
     why: "`core.hooksPath` and husky keep hooks in the working tree, where protecting `.git` \
         does not cover them. Git runs them on the host.",

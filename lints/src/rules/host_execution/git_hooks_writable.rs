@@ -3,6 +3,7 @@ use crate::rules::prelude::*;
 pub(crate) const RULE: Rule = Rule {
     id: "git-hooks-writable",
     severity: Error,
+    properties: &[],
     summary: "The host's git hooks are writable",
     why: "Git runs a hook as you, outside the sandbox, at your next commit or checkout. Hooks \
         are not tracked, so no diff shows the change.",

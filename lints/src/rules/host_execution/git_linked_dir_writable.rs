@@ -3,6 +3,7 @@ use crate::rules::prelude::*;
 pub(crate) const RULE: Rule = Rule {
     id: "git-linked-dir-writable",
     severity: Error,
+    properties: &[],
     summary: "The git directory of a worktree, submodule or other repository is writable",
     why: "Each git directory has hooks and config of its own, and the host's git obeys them \
         when it enters that worktree, submodule or repository.",

@@ -3,6 +3,7 @@ use crate::rules::prelude::*;
 pub(crate) const RULE: Rule = Rule {
     id: "hook-manager-config-writable",
     severity: Warning,
+    properties: &[],
     summary: "A hook manager's configuration is writable",
     why: "The installed hook reads this file each time and runs the commands in it on the \
         host, so read-only hooks do not help.",

@@ -6,6 +6,7 @@ use crate::shell;
 pub(crate) const RULE: Rule = Rule {
     id: "host-command",
     severity: Warning,
+    properties: &[Property::EveryService],
     summary: "The definition runs a command on the host",
     why: "The command runs as you, outside the sandbox, whenever someone starts this \
         environment.",

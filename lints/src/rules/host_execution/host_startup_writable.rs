@@ -3,6 +3,7 @@ use crate::rules::prelude::*;
 pub(crate) const RULE: Rule = Rule {
     id: "host-startup-writable",
     severity: Error,
+    properties: &[],
     summary: "A file that the host runs at login or from `PATH` is writable",
     why: "Your shell, git, ssh or session manager runs what is here without asking, long after \
         the task has ended.",

@@ -3,6 +3,7 @@ use crate::rules::prelude::*;
 pub(crate) const RULE: Rule = Rule {
     id: "ignored-executables-writable",
     severity: Warning,
+    properties: &[],
     summary: "Installed dependencies or build output that the host runs are writable",
     why: "Git ignores this folder, so no review shows a change in it, yet your next test run \
         or editor session executes its contents.",

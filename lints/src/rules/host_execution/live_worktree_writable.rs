@@ -3,6 +3,7 @@ use crate::rules::prelude::*;
 pub(crate) const RULE: Rule = Rule {
     id: "live-worktree-writable",
     severity: Note,
+    properties: &[],
     summary: "The agent edits the host's working tree directly",
     why: "Build scripts and tests change under you before anyone has reviewed them, and \
         whatever you run next in this folder runs the agent's version.",

@@ -6,6 +6,7 @@ use crate::rules::prelude::*;
 pub(crate) const RULE: Rule = Rule {
     id: "protection-ineffective",
     severity: Error,
+    properties: &[Property::GrantsNothing],
     summary: "A declared protection does not hold",
     why: "A reviewer who reads this line believes that the path is safe, and it is not.",
     fix: "Name a real, existing path, and leave no second way to it; or use `mode=clone`.",

@@ -3,6 +3,7 @@ use crate::rules::prelude::*;
 pub(crate) const RULE: Rule = Rule {
     id: "mount-beyond-repo",
     severity: Warning,
+    properties: &[Property::RootCause],
     summary: "A mount takes in more than this repository",
     why: "The folder holds other projects, with their code, their untracked secrets and their \
         git hooks.",

@@ -3,6 +3,7 @@ use crate::rules::prelude::*;
 pub(crate) const RULE: Rule = Rule {
     id: "mount-home",
     severity: Error,
+    properties: &[Property::RootCause],
     summary: "The host's home folder is mounted",
     why: "A home holds every login, key and browser session that you have, and all your other \
         projects. Read-only access gives them all away.",

@@ -3,6 +3,7 @@ use crate::rules::prelude::*;
 pub(crate) const RULE: Rule = Rule {
     id: "mount-system-path",
     severity: Error,
+    properties: &[Property::RootCause],
     summary: "A system folder of the host is mounted",
     why: "System folders hold password hashes, keys, other processes' memory and raw devices. \
         Write access to one is control of the host.",

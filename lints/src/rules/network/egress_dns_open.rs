@@ -4,6 +4,7 @@ use crate::rules::prelude::*;
 pub(crate) const RULE: Rule = Rule {
     id: "egress-dns-open",
     severity: Warning,
+    properties: &[],
     summary: "The agent can query a DNS server directly",
     why: "A resolver passes any name on to that name's owner, so data can leave inside queries \
         although every other route is closed.",

@@ -3,6 +3,7 @@ use crate::rules::prelude::*;
 pub(crate) const RULE: Rule = Rule {
     id: "egress-host-or-lan",
     severity: Warning,
+    properties: &[],
     summary: "The host or its private network is reachable",
     why: "Services on a laptop or an office network often trust whoever can connect.",
     fix: "Use `forward` for the one service that is needed, and waive it by name once \

@@ -4,6 +4,7 @@ use crate::rules::prelude::*;
 pub(crate) const RULE: Rule = Rule {
     id: "egress-metadata",
     severity: Error,
+    properties: &[],
     summary: "A cloud's metadata service is reachable",
     why: "On a cloud machine or a CI runner, this service hands the machine's own credentials \
         to whoever asks.",

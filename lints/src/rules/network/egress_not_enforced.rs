@@ -3,6 +3,7 @@ use crate::rules::prelude::*;
 pub(crate) const RULE: Rule = Rule {
     id: "egress-not-enforced",
     severity: Error,
+    properties: &[],
     summary: "Network limits are declared, but there is a way round them",
     why: "The limits apply only to traffic that passes the gateway or the proxy. With a direct \
         route, a program can just not use it.",

@@ -4,6 +4,7 @@ use crate::rules::prelude::*;
 pub(crate) const RULE: Rule = Rule {
     id: "egress-open",
     severity: Error,
+    properties: &[],
     summary: "The agent can reach any host",
     why: "Whatever the agent can read, it can send anywhere, and whatever is on the internet \
         can reach it as instructions or code.",

@@ -4,6 +4,7 @@ use crate::rules::prelude::*;
 pub(crate) const RULE: Rule = Rule {
     id: "egress-shared-host",
     severity: Warning,
+    properties: &[],
     summary: "An allowed host takes uploads for any account",
     why: "The host is trustworthy, but not all of its users are. With an attacker's token, the \
         agent can upload to the attacker's account there.",

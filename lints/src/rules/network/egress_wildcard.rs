@@ -4,6 +4,7 @@ use crate::rules::prelude::*;
 pub(crate) const RULE: Rule = Rule {
     id: "egress-wildcard",
     severity: Warning,
+    properties: &[],
     summary: "A destination is a wildcard",
     why: "A wildcard admits hosts and services that nobody has reviewed. Under a shared \
         suffix, an outsider can simply register one.",

@@ -4,6 +4,7 @@ use crate::rules::prelude::*;
 pub(crate) const RULE: Rule = Rule {
     id: "firewall-agent-removable",
     severity: Error,
+    properties: &[],
     summary: "The agent can undo the firewall in its own guest",
     why: "The rules live where the agent does. One command as root removes them, and \
         the network is then open.",

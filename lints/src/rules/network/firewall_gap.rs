@@ -5,6 +5,7 @@ use crate::rules::prelude::*;
 pub(crate) const RULE: Rule = Rule {
     id: "firewall-gap",
     severity: Warning,
+    properties: &[],
     summary: "A firewall leaves a protocol, a port or a moment open",
     why: "A default deny is only as good as its widest hole. Anything can be tunnelled \
         over one open port, or over IPv6.",

@@ -3,6 +3,7 @@ use crate::rules::prelude::*;
 pub(crate) const RULE: Rule = Rule {
     id: "port-published-wide",
     severity: Warning,
+    properties: &[],
     summary: "A port is published beyond the host's loopback",
     why: "Anyone on your network can connect to what listens there, and Docker's rules \
         come ahead of the host's own firewall.",

@@ -7,6 +7,7 @@ use crate::rules::prelude::*;
 pub(crate) const RULE: Rule = Rule {
     id: "image-stale",
     severity: Warning,
+    properties: &[Property::GrantsNothing],
     summary: "The locked packages are older than permitted",
     why: "The image lacks every security fix that was published since the lock was \
         written.",

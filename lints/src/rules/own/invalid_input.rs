@@ -3,6 +3,7 @@ use crate::rules::prelude::*;
 pub(crate) const RULE: Rule = Rule {
     id: "invalid-input",
     severity: Error,
+    properties: &[Property::Unwaivable, Property::GrantsNothing],
     summary: "A file cannot be read, or breaks the language",
     why: "envc does not guess at what a definition means, so nothing else in it is checked.",
     fix: "Mend each mistake; all of them are listed at once.",

@@ -5,7 +5,7 @@ pub(super) mod invalid_input;
 pub(super) mod policy_unused;
 pub(super) mod policy_violation;
 mod target_cannot_enforce;
-pub(super) mod todo_unsettled;
+mod todo_unsettled;
 pub(super) mod waiver_expired;
 pub(super) mod waiver_unused;
 

@@ -3,6 +3,7 @@ use crate::rules::prelude::*;
 pub(crate) const RULE: Rule = Rule {
     id: "policy-unused",
     severity: Warning,
+    properties: &[Property::GrantsNothing],
     summary: "A policy file applies to nothing",
     why: "A reviewer takes its limits for granted, and nothing is held to them.",
     fix: "Keep the policy in `envc.policy.kdl` at the root of the git repository, or name it with \

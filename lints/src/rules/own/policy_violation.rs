@@ -7,6 +7,7 @@ use crate::rules::prelude::*;
 pub(crate) const RULE: Rule = Rule {
     id: "policy-violation",
     severity: Error,
+    properties: &[Property::Unwaivable],
     summary: "The environment is outside what a policy permits",
     why: "The policy is the limit that the repository's or the machine's owners have set for \
         every environment.",

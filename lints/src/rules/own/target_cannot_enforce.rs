@@ -4,6 +4,7 @@ use crate::{Cell, ENFORCEMENT, Target};
 pub(crate) const RULE: Rule = Rule {
     id: "target-cannot-enforce",
     severity: Error,
+    properties: &[],
     summary: "A written restriction cannot be enforced",
     why: "A reviewer takes the restriction for granted, and envc never weakens one in \
         silence.",

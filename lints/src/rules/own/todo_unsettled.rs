@@ -3,6 +3,7 @@ use crate::rules::prelude::*;
 pub(crate) const RULE: Rule = Rule {
     id: "todo-unsettled",
     severity: Error,
+    properties: &[Property::Unwaivable, Property::GrantsNothing],
     summary: "A `todo` has not been settled",
     why: "The environment is not yet what it was converted from, or what its author meant.",
     fix: "Write what the environment needs in its place, or delete it if nothing is needed.",

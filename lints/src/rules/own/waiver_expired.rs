@@ -3,6 +3,7 @@ use crate::rules::prelude::*;
 pub(crate) const RULE: Rule = Rule {
     id: "waiver-expired",
     severity: Error,
+    properties: &[Property::Unwaivable, Property::GrantsNothing],
     summary: "A waiver's last day has passed",
     why: "The finding was accepted only for a time, and is reported again beside this one.",
     fix: "Mend the finding and remove the waiver, or review it again and set a new `until`.",

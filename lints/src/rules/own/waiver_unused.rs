@@ -3,6 +3,7 @@ use crate::rules::prelude::*;
 pub(crate) const RULE: Rule = Rule {
     id: "waiver-unused",
     severity: Warning,
+    properties: &[Property::Unwaivable, Property::GrantsNothing],
     summary: "A waiver matches no finding",
     why: "A waiver that is left behind silently accepts the danger when it comes back.",
     fix: "Remove it, or correct its rule or its `on`.",

@@ -3,6 +3,7 @@ use crate::rules::prelude::*;
 pub(crate) const RULE: Rule = Rule {
     id: "agent-is-root",
     severity: Warning,
+    properties: &[],
     summary: "The agent runs as root",
     why: "Root can change every tool and setting in the guest, and turns a small gap in the \
         sandbox into a large one.",

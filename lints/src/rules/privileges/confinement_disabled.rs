@@ -3,6 +3,7 @@ use crate::rules::prelude::*;
 pub(crate) const RULE: Rule = Rule {
     id: "confinement-disabled",
     severity: Warning,
+    properties: &[],
     summary: "A filter between the guest and the kernel is off",
     why: "The filter keeps the guest away from the rarely used parts of the kernel, where most \
         escapes begin.",

@@ -3,6 +3,7 @@ use crate::rules::prelude::*;
 pub(crate) const RULE: Rule = Rule {
     id: "dangerous-capability",
     severity: Error,
+    properties: &[],
     summary: "A capability or device reaches past the sandbox",
     why: "It lets the guest act on the kernel or the hardware that it shares with the host.",
     fix: "Remove it. For work that needs it, add `isolation vm`.",

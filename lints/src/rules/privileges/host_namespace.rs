@@ -3,6 +3,7 @@ use crate::rules::prelude::*;
 pub(crate) const RULE: Rule = Rule {
     id: "host-namespace",
     severity: Error,
+    properties: &[Property::RootCause],
     summary: "A namespace is shared with the host",
     why: "The guest then sees the host's processes, shared memory or network as its own, with \
         every service that listens on loopback.",

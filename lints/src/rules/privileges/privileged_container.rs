@@ -3,6 +3,7 @@ use crate::rules::prelude::*;
 pub(crate) const RULE: Rule = Rule {
     id: "privileged-container",
     severity: Error,
+    properties: &[],
     summary: "The container is privileged",
     why: "A privileged container has every capability and the host's devices. It can mount the \
         host's disk, so it is no sandbox.",

@@ -3,6 +3,7 @@ use crate::rules::prelude::*;
 pub(crate) const RULE: Rule = Rule {
     id: "audit-missing",
     severity: Warning,
+    properties: &[],
     summary: "What the agent does is not recorded",
     why: "Without a record that the agent cannot touch, nobody can say afterwards what it ran \
         or where it connected.",

@@ -5,6 +5,7 @@ use crate::words::has_word;
 pub(crate) const RULE: Rule = Rule {
     id: "push-bypasses-review",
     severity: Error,
+    properties: &[],
     summary: "The agent's work can land without review",
     why: "The hand-off creates one new branch for a person to read. With a right to push, \
         merge or publish, the agent does not need it.",

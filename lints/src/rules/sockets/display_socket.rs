@@ -4,6 +4,7 @@ use crate::rules::prelude::*;
 pub(crate) const RULE: Rule = Rule {
     id: "display-socket",
     severity: Error,
+    properties: &[],
     summary: "The host's display is reachable",
     why: "An X11 client can read every window and key press, and type into your terminal. \
         Wayland and audio sockets give less, but still the clipboard or the microphone.",

@@ -4,6 +4,7 @@ use crate::rules::prelude::*;
 pub(crate) const RULE: Rule = Rule {
     id: "host-bus-socket",
     severity: Error,
+    properties: &[],
     summary: "A message bus or session socket of the host is mounted",
     why: "D-Bus, systemd, tmux and editors all accept requests to start a program, and start \
         it on the host.",

@@ -4,6 +4,7 @@ use crate::rules::prelude::*;
 pub(crate) const RULE: Rule = Rule {
     id: "key-agent-socket",
     severity: Error,
+    properties: &[],
     summary: "The host's SSH or GPG agent is mounted",
     why: "The agent can sign with every key that you have loaded: log in to servers, push to \
         any repository, and sign commits as you.",

@@ -4,6 +4,7 @@ use crate::rules::prelude::*;
 pub(crate) const RULE: Rule = Rule {
     id: "runtime-api-tcp",
     severity: Error,
+    properties: &[],
     summary: "A container runtime is reached over the network",
     why: "The runtime's API gives the same rights over TCP or SSH as through its socket: root \
         on the machine that runs it. TLS does not lessen them.",

@@ -4,6 +4,7 @@ use crate::rules::prelude::*;
 pub(crate) const RULE: Rule = Rule {
     id: "runtime-socket",
     severity: Error,
+    properties: &[],
     summary: "A container runtime's socket is mounted",
     why: "Whoever can talk to this socket can start a privileged container with the host's \
         disk in it. That is root on the host, and a read-only mount does not stop it.",

@@ -4,6 +4,7 @@ use crate::shell::{self, program};
 pub(crate) const RULE: Rule = Rule {
     id: "build-input-unverified",
     severity: Warning,
+    properties: &[Property::EveryService],
     summary: "Code is fetched and run without a check",
     why: "What runs is whatever the server sends that day, so the image can change, or be \
         poisoned, with no change to review.",

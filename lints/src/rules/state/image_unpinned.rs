@@ -3,6 +3,7 @@ use crate::rules::prelude::*;
 pub(crate) const RULE: Rule = Rule {
     id: "image-unpinned",
     severity: Warning,
+    properties: &[Property::EveryService, Property::GrantsNothing],
     summary: "An image is named by a tag, which can move",
     why: "Whoever controls the tag decides what the next build runs, with no change \
         for anyone to review.",

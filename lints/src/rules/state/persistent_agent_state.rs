@@ -3,6 +3,7 @@ use crate::rules::prelude::*;
 pub(crate) const RULE: Rule = Rule {
     id: "persistent-agent-state",
     severity: Warning,
+    properties: &[],
     summary: "The agent's own settings outlive the task",
     why: "Instructions, hooks or tools that one task plants there take effect in every later \
         task.",

@@ -3,6 +3,7 @@ use crate::rules::prelude::*;
 pub(crate) const RULE: Rule = Rule {
     id: "shared-writable-cache",
     severity: Warning,
+    properties: &[],
     summary: "A package or build cache is shared and writable",
     why: "Tools trust their cache. One task can plant a package there that a later task, or \
         your own build, then runs.",
