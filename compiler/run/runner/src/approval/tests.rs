@@ -48,12 +48,12 @@ fn each_way_into_the_host_is_asked_for() {
     for (body, asked) in [
         (r#"network { allow "a.example" }"#, ""),
         (r#"mount data at="/d""#, "read ./data"),
-        (r#"mount link at="/d" writable=#true"#, "write @other"),
-        (r#"workspace "@other""#, "clone @other"),
+        (r#"mount link at="/d" writable=#true"#, "read and write @other"),
+        (r#"workspace "@other""#, "work on @other, outside this repository"),
         ("user root", "run as root in the guest"),
         ("network { publish 8000 }", "listen on port 8000 of this machine"),
         (r#"network { forward db host="a:1" port=2 }"#, "connect to a:1 from this machine"),
-        (r#"network { allow "10.0.0.0/8" }"#, "connect to 10.0.0.0/8 at 10.0.0.0/8, port 443"),
+        (r#"network { allow "10.0.0.0/8" }"#, "connect to 10.0.0.0/8, port 443"),
         (step, "connect to a.example at 10.0.0.1, port 443"),
         (
             "image { debian trixie; step s { run a } }
@@ -66,12 +66,35 @@ fn each_way_into_the_host_is_asked_for() {
         ),
         (
             r#"workspace mode=bind { hide ".env" }"#,
-            "bind the workspace with hide: `.env`; bind the workspace with only: none; \
-             bind the workspace with protect: none; write ./",
+            "bind the workspace with the `hide` patterns `.env`; \
+             bind the workspace with no `only` patterns; \
+             bind the workspace with no `protect` patterns; read and write ./",
         ),
     ] {
         assert_eq!(machine.asks(body), asked, "{body}");
     }
+}
+
+/// These hashes stand in people's CI settings. An earlier envc printed them, for every kind of key.
+#[test]
+fn hashes_never_change() {
+    let machine = Machine::new();
+    fs::write(machine.path("repo/key.json"), "").unwrap();
+    let unused =
+        r#"credential c { from command="mint -s"; inject "c.example" bearer=#true; during build }"#;
+    let all = r#"image { debian trixie; step s { run a; allow "b.example" address="10.0.0.2"; allow "c.example" } }
+        workspace mode=bind { hide ".env" "!a/.env"; protect data }
+        mount data at="/d"
+        mount "/usr/share" at="/s"
+        user root
+        network { allow "10.0.0.0/8" port="*"; allow "a.example" address="10.0.0.1"; deny "a.example" }
+        network { forward db host="a:1" port=2; publish 8000 }
+        credential e { from env=K; expose env=K; inject "*.e.example" bearer=#true }
+        credential f { from file="key.json" json="/a"; expose file="/k" }
+        credential g { from file="key.json"; inject "g.example" bearer=#true }"#;
+    let hash = |body| machine.reach("repo", &format!("{body}\n{unused}")).unwrap().hash();
+    assert_eq!(hash(all), "394714be6962602ed4319aa7784b1dba");
+    assert_eq!(hash(r#"workspace "/usr/share""#), "c9446d4e9b94c9840edec1a7ed266f00");
 }
 
 #[test]

@@ -1,0 +1,130 @@
+//! Which grants need approval.
+//!
+//! Each has a key and a text. Stored approvals and `--approve` hashes are made from the keys, so a
+//! key must never change. The text is only shown, and can be reworded.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use envc_error::Result;
+use envc_schema::grants::{Ability, Grant, Secret};
+use envc_schema::model::*;
+
+use crate::guest::on_host;
+
+/// The text for each key.
+pub(super) struct Items(pub BTreeMap<String, String>);
+
+impl Items {
+    pub(super) fn of(grants: &[Grant], workspace: &Workspace, repository: &Path) -> Result<Self> {
+        let mut items = Self(BTreeMap::new());
+        grants.iter().try_for_each(|grant| items.grant(&grant.can, workspace, repository))?;
+        Ok(items)
+    }
+
+    /// There is no wildcard here, so a new ability does not compile until this decides on it.
+    fn grant(&mut self, can: &Ability, workspace: &Workspace, repository: &Path) -> Result<()> {
+        use Ability::*;
+        let (key, text) = match can {
+            Bind(bind) => {
+                if bind.is_workspace {
+                    self.patterns(workspace);
+                    self.grant(&Clone(bind.source.clone()), workspace, repository)?;
+                }
+                let path = real_name(&bind.source, repository)?;
+                match bind.writable {
+                    true => (format!("write {path}"), format!("read and write {path}")),
+                    false => (format!("read {path}"), format!("read {path}")),
+                }
+            }
+            Clone(source) if !on_host(source, repository)?.starts_with(repository) => {
+                let path = real_name(source, repository)?;
+                (format!("clone {path}"), format!("work on {path}, outside this repository"))
+            }
+            Root => ("run as root in the guest".into(), "run as root in the guest".into()),
+            RunOnHost(line) => {
+                (format!("run `{line}` on this machine"), format!("run `{line}` on this machine"))
+            }
+            UseSecret(secret, host) => {
+                let name = secret_name(secret, repository)?;
+                (format!("send {name} to {host}"), format!("send {name} to {host}"))
+            }
+            HoldSecret(secret, _) => {
+                let name = secret_name(secret, repository)?;
+                (format!("read {name}"), format!("read {name}"))
+            }
+            Forward(to) => {
+                let to = format!("{}:{}", to.host, to.host_port);
+                (
+                    format!("connect to {to} from this machine"),
+                    format!("connect to {to} from this machine"),
+                )
+            }
+            Listen(PublishedPort { port, .. }) => (
+                format!("listen on port {port} of this machine"),
+                format!("listen on port {port} of this machine"),
+            ),
+            Connect(Allow::Host(access @ HostAccess { host, port, .. })) => {
+                let Some(range) = private_range(access) else { return Ok(()) };
+                let at = if range == host { String::new() } else { format!(" at {range}") };
+                (
+                    format!("connect to {host} at {range}, port {port}"),
+                    format!("connect to {host}{at}, port {port}"),
+                )
+            }
+            // These reach nothing of the host's, or only through one of the above.
+            Clone(_) | Submodules | Open { .. } | Keep(_) | Collect(_) | Connect(_) => {
+                return Ok(());
+            }
+            Borrow(_) | Scope(..) | Unrecorded(_) | Consume(..) => return Ok(()),
+            Pull(_) | Trust { .. } | Waive(_) => return Ok(()),
+            // No runtime grants these on the host, and envc starts no other format.
+            Privilege(_) | Route | Volume(_) | JoinNetwork(_) | JoinNamespace(..) => return Ok(()),
+            Resolve { .. } | HoldVariable(_) | Sudo | SecurityOption(_) => return Ok(()),
+            Other(_) | Unknown(_) => return Ok(()),
+        };
+        self.0.insert(key, text);
+        Ok(())
+    }
+
+    /// Dropping a pattern widens a bind, so each list is approved as a whole.
+    fn patterns(&mut self, Workspace { only, hide, protect, .. }: &Workspace) {
+        for (list, patterns) in [("only", only), ("hide", hide), ("protect", protect)] {
+            let all = Vec::from_iter(patterns.iter().map(|it| format!("`{}`", it.value))).join(" ");
+            let (key, text) = match all.as_str() {
+                "" => ("none", format!("no `{list}` patterns")),
+                all => (all, format!("the `{list}` patterns {all}")),
+            };
+            let text = format!("bind the workspace with {text}");
+            self.0.insert(format!("bind the workspace with {list}: {key}"), text);
+        }
+    }
+}
+
+pub fn reaches_private_address(step: &Step) -> bool {
+    step.allow.iter().any(|it| matches!(&it.value, Allow::Host(to) if private_range(to).is_some()))
+}
+
+/// Only a written address or range can be a private one.
+fn private_range(HostAccess { host, address, .. }: &HostAccess) -> Option<&Host> {
+    address.as_ref().or(matches!(host, Host::Range(_)).then_some(host))
+}
+
+/// This is part of keys.
+fn secret_name(secret: &Secret, repository: &Path) -> Result<String> {
+    Ok(match &secret.from {
+        CredentialSource::Env(name) => format!("${name}"),
+        CredentialSource::File { path, json } => {
+            let at = json.as_ref().map(|at| format!(" at {at}")).unwrap_or_default();
+            format!("the secret in {}{at}", real_name(path, repository)?)
+        }
+        CredentialSource::Command(line) => format!("the output of `{line}`"),
+    })
+}
+
+/// Where a path's links lead today. This is part of keys.
+fn real_name(path: &HostPath, repository: &Path) -> Result<String> {
+    let path = on_host(path, repository)?;
+    let inside = path.strip_prefix(repository).map(|inside| Path::new(".").join(inside));
+    Ok(inside.unwrap_or(path).display().to_string())
+}
