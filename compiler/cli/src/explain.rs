@@ -1,7 +1,8 @@
 //! `envc explain`.
 
+use envc::Failure;
 use envc_lints::{rule, rule_ids};
-use envc_schema::{Problem, Sources, nearest};
+use envc_schema::{Problem, nearest};
 
 use crate::terminal::{self, Exit};
 
@@ -11,12 +12,12 @@ pub(crate) struct Arguments {
     rule: Option<String>,
 }
 
-pub(crate) fn run(arguments: &Arguments) -> Exit {
+pub(crate) fn run(arguments: &Arguments) -> Result<Exit, Failure> {
     let Some(id) = arguments.rule.as_deref() else {
-        return terminal::print(&envc_report::rule_list(), Exit::Success);
+        return Ok(terminal::print(&envc_report::rule_list(), Exit::Success));
     };
     if let Some(rule) = rule(id) {
-        return terminal::print(&envc_report::rule_page(rule), Exit::Success);
+        return Ok(terminal::print(&envc_report::rule_page(rule), Exit::Success));
     }
     let mut alike = rule_ids();
     alike.retain(|known| known.split('-').any(|word| id.split(['-', '_']).any(|own| own == word)));
@@ -27,6 +28,5 @@ pub(crate) fn run(arguments: &Arguments) -> Exit {
         }
         None => "`envc explain` lists the rules".into(),
     };
-    let problem = Problem::new(format!("unknown rule `{id}`")).help(help);
-    terminal::fail(&problem, &Sources::default(), Exit::Invalid)
+    Err(Problem::new(format!("unknown rule `{id}`")).help(help).into())
 }

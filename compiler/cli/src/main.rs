@@ -1,48 +1,35 @@
-//! The `envc` command.
+//! The `envc` command: flags, printing, prompts and exit codes. The work is the library's.
 
-mod artifacts;
-#[cfg(target_os = "linux")]
-mod build;
 mod check;
 mod diff;
-#[cfg(target_os = "linux")]
-mod emit;
 mod explain;
-mod fix;
-mod fmt;
-#[cfg(target_os = "linux")]
-mod gc;
-mod init;
-mod load;
-mod lock;
-mod lsp;
-mod pipeline;
-mod policies;
-mod pull;
-#[cfg(target_os = "linux")]
-mod push;
-mod rewrite;
-#[cfg(target_os = "linux")]
-mod sbom;
-#[cfg(target_os = "linux")]
-mod task;
+mod files;
+#[cfg(all(feature = "full", target_os = "linux"))]
+mod full;
 mod terminal;
-#[cfg(target_os = "linux")]
-mod verify;
 
-use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{Arg, CommandFactory, FromArgMatches, Parser, Subcommand};
 use clap_complete::Shell;
-use envc_error::Context;
+use envc::{Failure, Machine};
+use envc_error::Error;
 
 use terminal::Exit;
 
+/// The commands that the small build lacks.
+const FULL_COMMANDS: [&str; 15] = [
+    "lock", "build", "verify", "sbom", "push", "emit", "run", "ls", "exec", "rm", "log", "suggest",
+    "doctor", "gc", "pull",
+];
+
 /// Compiler and policy linter for coding agents' environments.
 #[derive(Parser)]
-#[command(version, arg_required_else_help = true)]
+#[command(name = "envc", version, arg_required_else_help = true)]
 struct Cli {
+    /// Say what envc is doing and waiting for
+    #[arg(short, long, global = true, display_order = 900)]
+    verbose: bool,
     #[command(subcommand)]
     command: Command,
 }
@@ -50,20 +37,16 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Write a definition for this repository, or convert a devcontainer or Compose file
-    Init(init::Arguments),
+    Init(files::InitArguments),
     /// Find mistakes in definitions, and what they let an agent reach
     Check(check::Arguments),
     /// Show what a change newly permits or withdraws
     Diff(diff::Arguments),
     /// Lay out definitions and policies in one style
-    Fmt(fmt::Arguments),
-    /// Pin every package of a definition in envc.lock
-    Lock(lock::Arguments),
-    #[cfg(target_os = "linux")]
+    Fmt(files::FmtArguments),
+    #[cfg(all(feature = "full", target_os = "linux"))]
     #[command(flatten)]
-    Linux(LinuxCommand),
-    /// Fetch an image, a VM or a disk from a registry
-    Pull(pull::Arguments),
+    Full(full::Command),
     /// Explain a rule, or list them all
     Explain(explain::Arguments),
     /// Print the JSON Schema of definitions and policies
@@ -74,89 +57,68 @@ enum Command {
         shell: Shell,
     },
     /// Serve an editor: findings, fixes, completion and hover
-    Lsp(lsp::Arguments),
-    /// Write the manual pages into a folder, for packagers
-    #[command(hide = true)]
-    ManPages { folder: PathBuf },
-}
-
-#[cfg(target_os = "linux")]
-#[derive(Subcommand)]
-enum LinuxCommand {
-    /// Check a definition, and build it into reproducible artifacts
-    Build(build::Arguments),
-    /// Rebuild an image, and name the files that differ
-    Verify(verify::Arguments),
-    /// Print an image's bill of materials, for a vulnerability scanner
-    Sbom(sbom::Arguments),
-    /// Send an image to a registry, with its SBOM, provenance and signature
-    Push(push::Arguments),
-    /// Write the files that another runtime starts an environment from
-    Emit(emit::Arguments),
-    /// Run one task in a disposable environment, and hand its work back as a branch
-    Run(task::run::Arguments),
-    /// List tasks
-    Ls,
-    /// Run a command in a task that is running
-    Exec(task::manage::Exec),
-    /// Delete tasks, with their logs
-    Rm(task::manage::Remove),
-    /// Show what a task read, ran and reached
-    Log(task::log::Arguments),
-    /// Turn a task's denials and unused grants into a patch
-    Suggest(task::manage::Suggest),
-    /// Say what this machine supports, and how to mend the rest
-    Doctor(task::doctor::Arguments),
-    /// Free the store of what no definition needs any more
-    Gc(gc::Arguments),
-    #[command(subcommand, hide = true)]
-    Sidecar(task::sidecar::Job),
-}
-
-#[cfg(target_os = "linux")]
-impl LinuxCommand {
-    fn run(self) -> i32 {
-        let outcome = match self {
-            Self::Run(arguments) => return task::run::run(&arguments),
-            Self::Exec(arguments) => return task::manage::exec(&arguments),
-            Self::Sidecar(job) => return task::sidecar::run(&job),
-            Self::Build(arguments) => Ok(build::run(&arguments)),
-            Self::Verify(arguments) => Ok(verify::run(&arguments)),
-            Self::Sbom(arguments) => Ok(sbom::run(&arguments)),
-            Self::Push(arguments) => Ok(push::run(&arguments)),
-            Self::Emit(arguments) => Ok(emit::run(&arguments)),
-            Self::Ls => task::manage::list(),
-            Self::Rm(arguments) => task::manage::remove(&arguments),
-            Self::Log(arguments) => task::log::run(&arguments),
-            Self::Suggest(arguments) => task::manage::suggest(&arguments),
-            Self::Gc(arguments) => gc::run(&arguments),
-            Self::Doctor(arguments) => Ok(task::doctor::run(&arguments)),
-        };
-        outcome.unwrap_or_else(pipeline::report) as i32
-    }
+    Lsp {
+        /// Changes nothing; some editors pass it
+        #[arg(long, hide = true)]
+        stdio: bool,
+    },
 }
 
 fn main() -> ExitCode {
-    #[cfg(target_os = "linux")]
-    pipeline::worker::become_helper_if_asked();
-    let exit = match Cli::parse().command {
-        Command::Init(arguments) => init::run(&arguments),
-        Command::Check(arguments) => check::run(&arguments),
-        Command::Diff(arguments) => diff::run(&arguments),
-        Command::Fmt(arguments) => fmt::run(&arguments),
-        Command::Lock(arguments) => lock::run(&arguments),
-        #[cfg(target_os = "linux")]
-        Command::Linux(command) => return ExitCode::from(command.run() as u8),
-        Command::Pull(arguments) => pull::run(&arguments).unwrap_or_else(pipeline::report),
-        Command::Explain(arguments) => explain::run(&arguments),
-        Command::Schema => terminal::print(&envc_schema::json_schema(), Exit::Success),
-        Command::Completions { shell } => terminal::print(&completions(shell), Exit::Success),
-        Command::Lsp(_) => lsp::run(),
-        Command::ManPages { folder } => clap_mangen::generate_to(Cli::command(), &folder)
-            .could_not(format_args!("write in {}", folder.display()))
-            .map_or_else(pipeline::report, |()| Exit::Success),
+    #[cfg(all(feature = "full", target_os = "linux"))]
+    full::become_helper_if_asked();
+    let mut command = Cli::command();
+    let absent = Vec::from_iter(
+        FULL_COMMANDS.into_iter().filter(|it| command.find_subcommand(it).is_none()),
+    );
+    for name in &absent {
+        let rest = Arg::new("rest").num_args(0..).allow_hyphen_values(true);
+        command = command
+            .subcommand(clap::Command::new(name).hide(true).disable_help_flag(true).arg(rest));
+    }
+    let matches = command.get_matches();
+    let exit = match matches.subcommand_name().filter(|name| absent.contains(name)) {
+        Some(name) => Err(not_in_this_build(name).into()),
+        None => run(Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())),
     };
-    ExitCode::from(exit as u8)
+    exit.unwrap_or_else(|failure| terminal::fail(&failure)).into()
+}
+
+fn run(Cli { verbose, command }: Cli) -> Result<Exit, Failure> {
+    if verbose {
+        terminal::trace();
+    }
+    let machine = &Machine::current();
+    match command {
+        Command::Init(arguments) => files::init(&arguments, machine),
+        Command::Check(arguments) => Ok(check::run(arguments, machine)),
+        Command::Diff(arguments) => diff::run(&arguments, machine),
+        Command::Fmt(arguments) => Ok(files::fmt(&arguments)),
+        #[cfg(all(feature = "full", target_os = "linux"))]
+        Command::Full(command) => command.run(machine),
+        Command::Explain(arguments) => explain::run(&arguments),
+        Command::Schema => Ok(terminal::print(&envc_schema::json_schema(), Exit::Success)),
+        Command::Completions { shell } => Ok(terminal::print(&completions(shell), Exit::Success)),
+        Command::Lsp { .. } => serve_editor(machine),
+    }
+}
+
+fn not_in_this_build(command: &str) -> Error {
+    if !cfg!(target_os = "linux") {
+        return Error::input(format!("`envc {command}` needs Linux"))
+            .help("install the full envc in a Linux VM or in WSL2, or run it in CI");
+    }
+    Error::input(format!("`envc {command}` is not in this small build of envc, which only checks"))
+        .help("install the full envc: its tarball, wheel or .deb, or `cargo install --locked --git URL envc`")
+}
+
+fn serve_editor(machine: &Machine) -> Result<Exit, Failure> {
+    let was_shut_down = envc_lsp::serve(&|| machine.check_options()).map_err(|error| {
+        Error::input(format!("this is not the Language Server Protocol: {error}"))
+            .help("have your editor start `envc lsp`")
+    })?;
+    // The protocol asks for 1 if the editor left without `shutdown`.
+    Ok(if was_shut_down { Exit::Success } else { Exit::Findings })
 }
 
 fn completions(shell: Shell) -> String {
@@ -164,4 +126,13 @@ fn completions(shell: Shell) -> String {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "envc", &mut script);
     String::from_utf8_lossy(&script).into()
+}
+
+#[cfg(all(test, feature = "full", target_os = "linux"))]
+#[test]
+fn the_small_build_knows_the_name_of_each_command_that_it_lacks() {
+    let small = ["init", "check", "diff", "fmt", "explain", "schema", "completions", "lsp"];
+    let command = Cli::command();
+    let shown = command.get_subcommands().filter(|it| !it.is_hide_set()).map(|it| it.get_name());
+    assert_eq!(Vec::from_iter(shown.filter(|name| !small.contains(name))), FULL_COMMANDS);
 }

@@ -1,22 +1,67 @@
 //! Output, and how the program ends.
 
-use std::env;
 use std::io::{self, IsTerminal, Write};
+use std::process::ExitCode;
+use std::{env, fmt};
 
+use envc::{Failure, FailureKind, Reporter};
+use envc_error::Error;
 use envc_report::Human;
 use envc_schema::model::Severity;
 use envc_schema::{Problem, Sources};
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
-/// The exit codes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Exit {
-    Success = 0,
+    Success,
     /// Findings that fail the check, or a difference.
-    Findings = 1,
+    Findings,
     /// Invalid input or usage.
-    Invalid = 2,
+    Invalid,
     /// A failure of the network, the disk or a runtime.
-    Outside = 3,
+    Outside,
+    /// That of a task's command.
+    #[cfg(all(feature = "full", target_os = "linux"))]
+    Task(i32),
+}
+
+impl From<Exit> for ExitCode {
+    fn from(exit: Exit) -> Self {
+        Self::from(match exit {
+            Exit::Success => 0,
+            Exit::Findings => 1,
+            Exit::Invalid => 2,
+            Exit::Outside => 3,
+            #[cfg(all(feature = "full", target_os = "linux"))]
+            Exit::Task(code) => code as u8,
+        })
+    }
+}
+
+/// Reports on standard error.
+pub(crate) struct Terminal;
+
+impl Reporter for Terminal {
+    fn status(&self, verb: &str, text: &dyn fmt::Display) {
+        tell(&format!("{verb:>12} {}\n", envc_report::printable(&text.to_string())));
+    }
+
+    fn warning(&self, problem: &Problem, sources: &Sources) {
+        tell(&human(&io::stderr(), sources).problem(Severity::Warning, problem, &[]));
+    }
+}
+
+/// Shows envc's own events. Those of other crates could hold an address with a login.
+pub(crate) fn trace() {
+    let lines =
+        tracing_subscriber::fmt::layer().with_timer(tracing_subscriber::fmt::time::uptime());
+    let lines = lines.with_writer(io::stderr).with_target(false).log_internal_errors(false);
+    tracing_subscriber::registry()
+        .with(lines)
+        .with(Targets::new().with_target("envc", Level::DEBUG))
+        .init();
 }
 
 /// Renders for `stream`, in colour if it is a terminal that wants it.
@@ -32,8 +77,7 @@ pub(crate) fn print(text: &str, exit: Exit) -> Exit {
     let mut stdout = io::stdout().lock();
     match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            let problem = Problem::new(format!("cannot write the output: {error}"));
-            fail(&problem, &Sources::default(), Exit::Outside)
+            fail(&Error::outside(format!("cannot write the output: {error}")).into())
         }
         _ => exit,
     }
@@ -44,27 +88,16 @@ pub(crate) fn tell(text: &str) {
     _ = io::stderr().write_all(text.as_bytes());
 }
 
-/// Reports an error in the style of a finding, and gives `exit`.
-pub(crate) fn fail(problem: &Problem, sources: &Sources, exit: Exit) -> Exit {
-    tell(&human(&io::stderr(), sources).problem(Severity::Error, problem, &[]));
-    exit
-}
-
-pub(crate) fn warn(problem: &Problem, sources: &Sources) {
-    tell(&human(&io::stderr(), sources).problem(Severity::Warning, problem, &[]));
-}
-
-/// One line of progress.
-pub(crate) fn status(verb: &str, text: impl std::fmt::Display) {
-    tell(&format!("{verb:>12} {}\n", envc_report::printable(&text.to_string())));
-}
-
-pub(crate) fn plural(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
-/// The words of `text` in lower case, with `-` between them.
-pub(crate) fn slug(text: &str) -> String {
-    let words = text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
-    Vec::from_iter(words).join("-").to_lowercase()
+/// Reports a failure, and gives its exit code.
+pub(crate) fn fail(failure: &Failure) -> Exit {
+    let none = Sources::default();
+    tell(&failure.render(&human(&io::stderr(), failure.sources.as_deref().unwrap_or(&none))));
+    if failure.kind == FailureKind::Refused && !failure.findings.is_empty() {
+        tell("Stopped. Fix each error, or `waive` it with a reason.\n");
+    }
+    match failure.kind {
+        FailureKind::Refused => Exit::Findings,
+        FailureKind::Input => Exit::Invalid,
+        FailureKind::Outside => Exit::Outside,
+    }
 }

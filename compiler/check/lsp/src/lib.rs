@@ -1,19 +1,15 @@
 //! A language server: findings as you type, their fixes, completion and hover.
-//!
-//! It knows the protocol and the editor's unsaved text. What is checked, and under which policy,
-//! is for its caller to say.
 
 mod assistance;
+mod checking;
 mod diagnostics;
 mod documents;
 mod position;
 
 use std::error::Error;
-use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use envc_lints::Finding;
-use envc_schema::{Files, Sources};
+use envc_driver::load::{self, Options};
 use lsp_server::{Connection, ErrorCode, Message, Notification, Request, Response};
 use serde_json::{Value, json};
 
@@ -22,17 +18,6 @@ use documents::Documents;
 
 /// The check waits until typing pauses for this long.
 const TYPING_PAUSE: Duration = Duration::from_millis(100);
-
-type Checked = (Sources, Vec<Finding>);
-
-pub struct Checker {
-    /// The findings that concern the open files.
-    pub check: fn(&dyn Files, &[&Path]) -> Checked,
-    /// Which of envc's own grammars a file with this text has, if any.
-    pub grammar: fn(&Path, &str) -> Option<Grammar>,
-    /// The name by which `check` will ask for a file.
-    pub locate: fn(&Path) -> PathBuf,
-}
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Grammar {
@@ -43,10 +28,10 @@ pub enum Grammar {
 type Fallible<T = ()> = Result<T, Box<dyn Error>>;
 
 /// Serves one editor on standard input and output. False if it left without `shutdown`.
-pub fn serve(checker: &Checker) -> Fallible<bool> {
+pub fn serve(options: &dyn Fn() -> Options) -> Fallible<bool> {
     let (connection, threads) = Connection::stdio();
-    let (documents, published) = (Documents::new(checker.locate), Published::default());
-    let served = Server { connection, checker, documents, published, is_stale: false }.run();
+    let (documents, published) = (Documents::new(load::locate), Published::default());
+    let served = Server { connection, options, documents, published, is_stale: false }.run();
     // After any other error the reader is still waiting for input.
     if served.as_ref().map_or_else(|error| is_disconnection(&**error), |_| true) {
         threads.join()?;
@@ -60,7 +45,8 @@ fn is_disconnection(error: &(dyn Error + 'static)) -> bool {
 
 struct Server<'a> {
     connection: Connection,
-    checker: &'a Checker,
+    /// Asked afresh for each check, since the machine's policy can come and go.
+    options: &'a dyn Fn() -> Options,
     documents: Documents,
     published: Published,
     is_stale: bool,
@@ -118,7 +104,8 @@ impl Server<'_> {
         if !std::mem::take(&mut self.is_stale) {
             return Ok(());
         }
-        let (sources, findings) = (self.checker.check)(&self.documents, &self.documents.paths());
+        let (sources, findings) =
+            checking::check(&self.documents, &self.documents.paths(), &(self.options)());
         for params in self.published.replace(&findings, &sources, &self.documents) {
             self.send(Notification::new("textDocument/publishDiagnostics".into(), params))?;
         }
@@ -155,7 +142,7 @@ impl Server<'_> {
     ) -> serde_json::Result<Value> {
         let position: position::Position = serde_json::from_value(params["position"].clone())?;
         let found = self.documents.named(params).and_then(|(path, document)| {
-            let grammar = (self.checker.grammar)(path, &document.text)?;
+            let grammar = checking::grammar(path, &document.text)?;
             Some(answer(&document.text, position.offset(&document.text), grammar))
         });
         Ok(found.unwrap_or_default())

@@ -79,8 +79,7 @@ fn a_reflected_secret_is_dropped_from_the_head_and_the_trailers() {
     let world = World::new();
     world.https.on("/", |seen, wire| {
         let value = seen.header("authorization").unwrap();
-        let head =
-            format!("X-Echo: {value}\r\n{TOKEN}: 1\r\nX-Kept: 1\r\nTrailer: X-Late");
+        let head = format!("X-Echo: {value}\r\n{TOKEN}: 1\r\nX-Kept: 1\r\nTrailer: X-Late");
         let body = format!("3\r\nok\n\r\n0\r\nX-Late: {value}\r\n\r\n");
         write!(
             wire.get_mut(),

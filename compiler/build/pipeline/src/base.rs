@@ -1,0 +1,91 @@
+//! The image that `from` names.
+
+use std::fs::File;
+
+use envc_apt::{Installed, Request};
+use envc_error::{Error, Result};
+use envc_fetch::Fetcher;
+use envc_oci::{Client, PulledImage, PulledLayer};
+use envc_reporter::Reporter;
+use envc_schema::lock::LockedBase;
+use envc_store::{Blob, Digest, Store};
+use jiff::Timestamp;
+
+/// Pins the image, unless `kept` is the same one. What it has installed is read if `apt` needs it.
+pub(crate) fn lock(
+    request: &Request,
+    kept: Option<&LockedBase>,
+    fetcher: &Fetcher,
+    reporter: &dyn Reporter,
+) -> Result<(LockedBase, Option<Installed>)> {
+    let (store, reference) = (fetcher.store(), request.base.clone().unwrap_or_default());
+    let manifest = match kept.filter(|kept| kept.reference == reference) {
+        Some(kept) => manifest_of(kept)?,
+        None => Client::new(store, fetcher.is_offline())
+            .resolve(&reference, request.architecture)
+            .map_err(about_base)?,
+    };
+    let image = pull(&reference, manifest, store, fetcher.is_offline(), reporter)?;
+    let open = |layer: &PulledLayer| {
+        layer.compression.decode(File::open(store.blob_path(layer.blob.digest))?)
+    };
+    let read = || Installed::read(image.layers.iter().rev().map(open));
+    let installed = (!request.packages.is_empty()).then(read).transpose()?;
+    let base = LockedBase {
+        reference,
+        date: Timestamp::from_second(image.created.unwrap_or(0).cast_signed()).unwrap_or_default(),
+        suite: installed.as_ref().map(|installed| installed.suite.codename().into()),
+        size: manifest.size,
+        sha256: manifest.digest.hex(),
+    };
+    Ok((base, installed))
+}
+
+/// Enough for a cache key.
+pub(crate) fn unpulled(base: &LockedBase) -> Result<envc_image::Base> {
+    let (reference, manifest) = (base.reference.clone(), manifest_of(base)?);
+    Ok(envc_image::Base { reference, manifest, config: None, layers: vec![], variables: vec![] })
+}
+
+pub(crate) fn fill(
+    base: &mut envc_image::Base,
+    store: &Store,
+    offline: bool,
+    reporter: &dyn Reporter,
+) -> Result<()> {
+    let image = pull(&base.reference, base.manifest, store, offline, reporter)?;
+    let layer = |PulledLayer { blob, diff_id, compression }| envc_image::Layer {
+        blob,
+        diff_id,
+        compression,
+        maker: "the base".into(),
+    };
+    base.layers = image.layers.into_iter().map(layer).collect();
+    (base.config, base.variables) = (Some(image.config), image.env);
+    Ok(())
+}
+
+fn pull(
+    reference: &str,
+    manifest: Blob,
+    store: &Store,
+    offline: bool,
+    reporter: &dyn Reporter,
+) -> Result<PulledImage> {
+    Client::new(store, true).pull_image(reference, manifest).or_else(|_| {
+        reporter.status("Pulling", &reference);
+        Client::new(store, offline).pull_image(reference, manifest).map_err(about_base)
+    })
+}
+
+fn manifest_of(base: &LockedBase) -> Result<Blob> {
+    let digest = Digest::from_hex(&base.sha256);
+    Ok(Blob {
+        digest: digest.ok_or_else(|| Error::input("the lock has no hash for the base"))?,
+        size: base.size,
+    })
+}
+
+fn about_base(error: Error) -> Error {
+    error.about("image.from")
+}

@@ -1,0 +1,130 @@
+//! Locks the chosen environments, and builds what is wanted of each.
+
+use envc_apt::Settings;
+use envc_driver::{Failure, Selection};
+use envc_error::Error;
+use envc_fetch::Fetcher;
+use envc_gateway::WritablePaths;
+use envc_image::Cache;
+use envc_lints::Target;
+use envc_reporter::Reporter;
+use envc_sandbox::limits::Limits;
+use envc_schema::Problem;
+use envc_schema::model::{Environment, Platform};
+use envc_store::Store;
+use envc_targets::{Form, Image, Images};
+
+use crate::building::Described;
+use crate::{ArtifactKind, Locked, Locker, Mode, origin};
+
+/// Gets the user's approval for the last so many steps of an environment, if they reach into this
+/// machine. It gives the paths that a guest could write, from which no credential may come.
+pub type ApproveSteps<'a> = dyn Fn(&Environment, usize) -> Result<WritablePaths, Error> + 'a;
+
+pub struct Builder<'a> {
+    pub selection: &'a Selection,
+    pub store: &'a Store,
+    pub settings: Settings,
+    /// Those of each script and step. They change no image.
+    pub limits: Limits,
+    /// With none, each of an environment's platforms is built.
+    pub platform: Option<Platform>,
+    pub mode: Mode,
+    pub offline: bool,
+    pub cache: Cache,
+    pub approve_steps: Box<ApproveSteps<'a>>,
+    pub reporter: &'a dyn Reporter,
+}
+
+pub struct Built<'a> {
+    pub environment: &'a Environment,
+    pub images: Images,
+    machines: Vec<Described>,
+}
+
+impl Built<'_> {
+    /// `form` must be one that was wanted.
+    pub fn machine(&self, form: Form) -> &Described {
+        &self.machines
+            [self.machines.iter().position(|each| each.0.form == form).unwrap_or_default()]
+    }
+}
+
+impl<'a> Builder<'a> {
+    pub fn build(&self, wanted: &[ArtifactKind]) -> Result<Vec<Built<'a>>, Failure> {
+        let forms = Vec::from_iter(wanted.iter().filter_map(ArtifactKind::form));
+        let wants_container = forms.len() < wanted.len();
+        if wants_container {
+            self.selection.check_target(Target::Image)?;
+        }
+        let mut all = self.locker().lock(self.selection, !forms.is_empty())?;
+        let mut built = Vec::new();
+        for environment in self.selection.chosen() {
+            let is_own = |locked: &mut Locked| std::ptr::eq(locked.environment, environment);
+            let mut own: Vec<_> = all.extract_if(.., is_own).collect();
+            if let Some(platform) = self.platform {
+                own = vec![on_platform(own, platform, environment)?];
+            }
+            // A machine is for one platform: this one, or else the first.
+            let booted = own.iter().position(|each| each.platform == Platform::HOST).unwrap_or(0);
+            own.swap(0, booted);
+            own.truncate(if wants_container { own.len() } else { 1 });
+            let images = own.iter().map(|locked| self.image(locked));
+            let mut images = images.collect::<Result<Vec<_>, _>>()?;
+            let origin = origin::of(self.selection, environment, self.reporter);
+            images.iter_mut().for_each(|image| image.origin.clone_from(&origin));
+            let machines = self.machines(&own[0], &images[0], &forms)?;
+            let images = Images::new(images, self.store)?;
+            if wants_container {
+                self.hold(&environment.name, images.needs(self.store)?)?;
+            }
+            built.push(Built { environment, images, machines });
+        }
+        Ok(built)
+    }
+
+    /// The one chosen environment's image for this machine, whose envc will run beside it.
+    pub fn native(&self) -> Result<(Locked<'a>, Image), Failure> {
+        if self.platform.is_some_and(|platform| platform != Platform::HOST) {
+            let message = format!("the sidecar holds this envc, which is for {}", Platform::HOST);
+            return Err(Error::input(message)
+                .help("emit on a machine of the other platform")
+                .into());
+        }
+        let locked = self.lock_for_host(self.selection, false)?;
+        let mut image = self.image(&locked)?;
+        image.origin = origin::of(self.selection, locked.environment, self.reporter);
+        Ok((locked, image))
+    }
+
+    /// The selection is passed again so that the result can outlive the store.
+    pub fn lock_for_host<'s>(
+        &self,
+        selection: &'s Selection,
+        boots: bool,
+    ) -> Result<Locked<'s>, Failure> {
+        let environment = selection.only_environment()?;
+        on_platform(self.locker().lock(selection, boots)?, Platform::HOST, environment)
+    }
+
+    fn locker(&self) -> Locker<'_> {
+        let fetcher = Fetcher::new(self.store, self.offline);
+        Locker { mode: self.mode, fetcher, settings: &self.settings, reporter: self.reporter }
+    }
+}
+
+fn on_platform<'a>(
+    all: Vec<Locked<'a>>,
+    platform: Platform,
+    environment: &Environment,
+) -> Result<Locked<'a>, Failure> {
+    all.into_iter().find(|locked| locked.platform == platform).ok_or_else(|| {
+        let span =
+            environment.image.platforms.first().map_or(environment.name.span, |first| first.span);
+        let problem = Problem::at(
+            span,
+            format!("`{}` is not defined for {platform}", environment.name.value),
+        );
+        problem.help(format!("add \"{platform}\" to `platform` in its `image`")).into()
+    })
+}

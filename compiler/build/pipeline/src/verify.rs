@@ -1,0 +1,144 @@
+//! `envc verify`.
+
+use std::path::Path;
+
+use envc_driver::{Failure, Selection};
+use envc_error::{Error, Result};
+use envc_image::Cache;
+use envc_oci::{Access, Client, Descriptor, Reference};
+use envc_store::{Digest, Store};
+use envc_targets::{Difference, Form, Machine};
+use serde::Serialize;
+
+use crate::{ArtifactKind, Builder, pull};
+
+#[derive(Serialize)]
+pub struct Verification {
+    pub environment: String,
+    pub target: &'static str,
+    pub against: Digest,
+    pub rebuilt: Digest,
+    pub differences: Vec<Difference>,
+}
+
+impl Builder<'_> {
+    /// Rebuilds, and compares with the path or the reference `against`, or else with the stored build.
+    pub fn verify(
+        mut self,
+        against: Option<&str>,
+        mut wanted: Vec<ArtifactKind>,
+    ) -> Result<Vec<Verification>, Failure> {
+        let Self { selection, store, offline, .. } = self;
+        if against.is_some() && (selection.chosen().len() > 1 || wanted.len() > 1) {
+            return Err(Error::input("--against names one artifact")
+                .help("choose one environment with --environment, and one --target")
+                .into());
+        }
+        let fetch = |against| fetch(against, wanted.first(), selection, offline, store);
+        let given = against.map(fetch).transpose()?;
+        let is_vm_only = selection.chosen().iter().any(|each| each.vm_only().is_some());
+        let usual =
+            |form: Option<Form>| vec![form.map_or(ArtifactKind::OCI, ArtifactKind::Machine)];
+        match &given {
+            Some(Other::Image(_)) => wanted = usual(None),
+            Some(Other::Machine(machine)) => wanted = usual(Some(machine.form)),
+            Some(Other::Files(form, _)) => wanted = usual(Some(*form)),
+            None if wanted.is_empty() => wanted = usual(is_vm_only.then_some(Form::Vm)),
+            None => {}
+        }
+        let stored = given.is_none().then(|| self.build(&wanted));
+        let stored = stored.transpose()?.unwrap_or_default();
+        let mut results = Vec::new();
+        self.cache = Cache::Leave;
+        for (at, rebuilt) in self.build(&wanted)?.iter().enumerate() {
+            let top = rebuilt.images.stored(store)?.top;
+            let other_top = match &given {
+                Some(Other::Image(top)) => Some(top.clone()),
+                _ => {
+                    stored.get(at).map(|each| each.images.stored(store)).transpose()?.map(|s| s.top)
+                }
+            };
+            let in_image = || match &other_top {
+                Some(other) => envc_targets::compare(other, &top, self.platform.is_some(), store),
+                None => Ok(Vec::new()),
+            };
+            for each in &wanted {
+                let (target, against, digest, differences) = match *each {
+                    ArtifactKind::Container(target) => {
+                        let against = other_top.as_ref().unwrap_or(&top).digest;
+                        (target.name(), against, top.digest, in_image()?)
+                    }
+                    ArtifactKind::Machine(form) => {
+                        let machine = &rebuilt.machine(form).0;
+                        let other = match &given {
+                            Some(Other::Machine(other)) => other.clone(),
+                            Some(Other::Files(_, path)) => {
+                                Machine::import(form, path, &machine.platform, store)?
+                            }
+                            _ => stored[at].machine(form).0.clone(),
+                        };
+                        let mut differences = machine.differences(&other);
+                        differences.extend(in_image()?);
+                        (form.target(), other.digest(), machine.digest(), differences)
+                    }
+                };
+                let environment = rebuilt.environment.name.value.clone();
+                results.push(Verification {
+                    environment,
+                    target,
+                    against,
+                    rebuilt: digest,
+                    differences,
+                });
+            }
+        }
+        Ok(results)
+    }
+}
+
+/// What `--against` names.
+enum Other<'a> {
+    Image(Descriptor),
+    /// Only its manifest is fetched.
+    Machine(Machine),
+    Files(Form, &'a Path),
+}
+
+/// Only what names its registry is a reference, so that a mistyped path is not sent to Docker Hub.
+fn fetch<'a>(
+    against: &'a str,
+    wanted: Option<&ArtifactKind>,
+    selection: &Selection,
+    offline: bool,
+    store: &Store,
+) -> Result<Other<'a>> {
+    let path = Path::new(against);
+    if path.exists() {
+        return match wanted.map_or_else(|| Form::at(path), ArtifactKind::form) {
+            Some(form) => Ok(Other::Files(form, path)),
+            None => {
+                envc_targets::import(path, &selection.chosen()[0].name, store).map(Other::Image)
+            }
+        };
+    }
+    let names_registry = |found: &Reference| {
+        against.to_ascii_lowercase().starts_with(&format!("{}/", found.registry))
+    };
+    let reference = Reference::parse(against)
+        .ok()
+        .filter(|found| names_registry(found) && !against.starts_with('.'));
+    let reference = reference.ok_or_else(|| {
+        Error::input("--against names neither a file nor an image in a registry").help(
+            "give what `envc build` wrote, or a reference like registry.example/team/name:tag",
+        )
+    })?;
+    let repository = Client::new(store, offline).repository(&reference, Access::Pull);
+    let top = match wanted {
+        Some(wanted) => pull::find(&repository, &reference, wanted.form())?,
+        None => repository.named(&reference)?,
+    };
+    match Form::of(&repository.manifest(top.blob())?) {
+        Some(_) => Machine::read(top.blob(), store).map(Other::Machine),
+        None => repository.pull(&top).map(|()| Other::Image(top)),
+    }
+}

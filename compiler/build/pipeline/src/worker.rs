@@ -1,0 +1,106 @@
+//! The parts of a build that run as root in a user namespace.
+
+use std::path::PathBuf;
+use std::sync::OnceLock;
+
+use envc_error::{Context, Result};
+use envc_fetch::Fetcher;
+use envc_image::{Blueprint, Cache, Plan, Rootfs};
+use envc_sandbox::limits::Limits;
+use envc_sandbox::{IdMap, Ids};
+use envc_store::Store;
+use envc_targets::{BundleJob, RootJob};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::gateways::Gateways;
+use crate::stages::AnyStage;
+
+#[derive(Serialize, Deserialize)]
+enum Job {
+    Assemble { job: Box<Assembly>, limits: Limits, is_traced: bool },
+    Bundle(Box<BundleJob>),
+    Root(RootJob),
+    Probe,
+    Sweep,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Assembly {
+    pub(crate) blueprint: Blueprint,
+    pub(crate) stages: Vec<AnyStage>,
+    pub(crate) offline: bool,
+    pub(crate) cache: Cache,
+}
+
+static START_TRACING: OnceLock<fn()> = OnceLock::new();
+
+/// In a worker, or another of the sandbox's helper processes, this never returns.
+pub fn become_helper_if_asked(start_tracing: fn()) {
+    START_TRACING.get_or_init(|| start_tracing);
+    envc_sandbox::become_helper_if_asked(work);
+}
+
+pub(crate) fn assemble(
+    job: Assembly,
+    limits: Limits,
+    mut gateways: Gateways,
+    store: &Store,
+) -> Result<Rootfs> {
+    tracing::info!("waiting for the worker to build the image");
+    let is_traced = tracing::enabled!(tracing::Level::DEBUG);
+    let job = (store.root(), Job::Assemble { job: job.into(), limits, is_traced });
+    envc_sandbox::serving(&job, &mut |stage, socket| gateways.serve(stage, socket))
+        .map_err(|error| gateways.explain(error))
+}
+
+pub(crate) fn write_bundle(job: BundleJob, store: &Store) -> Result<Option<String>> {
+    run(&Job::Bundle(job.into()), store)
+}
+
+pub fn unpack_root(job: RootJob, has_owners: bool, store: &Store) -> Result<()> {
+    if has_owners {
+        run(&Job::Root(job), store)
+    } else {
+        envc_sandbox::with_one_id(&(store.root(), Job::Root(job)))
+    }
+}
+
+pub fn sweep(store: &Store) -> Result<()> {
+    if store.sweep() { Ok(()) } else { run(&Job::Sweep, store) }
+}
+
+/// How a build would get its file owners here.
+pub fn probe(store: &Store) -> Result<String> {
+    run(&Job::Probe, store).map(|ids| match ids {
+        Ids::Host => "the sandbox works, with real ids".into(),
+        Ids::Subordinate => "the sandbox works, with your subordinate ids".into(),
+        Ids::Single => {
+            "the sandbox works with one id; a few packages need ranges in /etc/subuid".into()
+        }
+    })
+}
+
+fn run<T: DeserializeOwned>(job: &Job, store: &Store) -> Result<T> {
+    let done: Value = envc_sandbox::in_user_namespace(&(store.root(), job))?;
+    serde_json::from_value(done).could_not("read the worker's answer")
+}
+
+fn work((store, job): (PathBuf, Job), map: &IdMap) -> Result<Value> {
+    let store = Store::open(&store)?;
+    // Only here can files that belong to subordinate ids be removed.
+    store.sweep();
+    match job {
+        Job::Assemble { job, limits, is_traced } => {
+            START_TRACING.get().filter(|_| is_traced).inspect(|start| start());
+            envc_sandbox::limit_commands(limits);
+            let plan = Plan::new(&job.blueprint, job.stages.iter().map(AnyStage::stage).collect());
+            Ok(json!(plan.build(&Fetcher::new(&store, job.offline), map.kind, job.cache)?))
+        }
+        Job::Root(job) => envc_targets::unpack_root(&job, &store, map.kind).map(|()| Value::Null),
+        Job::Sweep => Ok(Value::Null),
+        Job::Probe => envc_image::probe(&store, map.kind).map(|()| json!(map.kind)),
+        Job::Bundle(job) => Ok(json!(envc_targets::write_bundle(&job, &store, map)?)),
+    }
+}

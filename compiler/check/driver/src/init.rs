@@ -1,0 +1,72 @@
+//! `envc init`.
+
+mod convert;
+mod detect;
+mod draft;
+
+use std::io::Write;
+use std::path::Path;
+
+use envc_error::{Context, Error};
+use envc_reporter::{Reporter, plural};
+use envc_schema::model::Severity;
+use envc_schema::{Disk, Problem, Repository};
+
+use crate::load::{self, Options};
+use crate::{Failure, FailureKind};
+
+const FILE: &str = "envc.kdl";
+const DEVCONTAINERS: [&str; 2] = [".devcontainer/devcontainer.json", ".devcontainer.json"];
+
+/// Writes a definition in the working folder, for what that holds or `from` a file of another format.
+pub fn init(
+    from: Option<&Path>,
+    options: &Options,
+    reporter: &dyn Reporter,
+) -> Result<(), Failure> {
+    if Path::new(FILE).symlink_metadata().is_ok() {
+        let error = Error::input(format!("there is an {FILE} here already"));
+        return Err(error.help("edit it, or move it away first").into());
+    }
+    let (here, repository) = (load::working_folder(), load::working_repository());
+    let text = match from {
+        None => detect::definition(&here, &repository, reporter),
+        Some(path) => converted(path, &here, &repository)?,
+    };
+    let written = envc_store::draft_of(FILE.as_ref()).and_then(|draft| {
+        draft.as_file().write_all(text.as_bytes())?;
+        Ok(draft.persist_noclobber(FILE).map(drop)?)
+    });
+    written.could_not(format_args!("write {FILE}"))?;
+    reporter.status("Wrote", &FILE);
+    let findings =
+        load::check(&Disk, FILE.as_ref(), options, &mut load::sources()).judgement.findings;
+    let next = match findings.iter().filter(|it| it.severity == Severity::Error).count() {
+        0 => "read it, commit it, and start a task with `envc run`".into(),
+        count => format!("`envc check` shows {} to fix", plural(count, "error")),
+    };
+    reporter.status("Next", &next);
+    let existing = DEVCONTAINERS.into_iter().find(|path| Path::new(path).is_file());
+    if let Some(path) = existing.filter(|_| from.is_none()) {
+        reporter.status("Or", &format!("delete it, and convert with `envc init --from {path}`"));
+    }
+    Ok(())
+}
+
+fn converted(path: &Path, here: &Path, repository: &Repository) -> Result<String, Failure> {
+    let path = &if path.is_dir() { path.join("devcontainer.json") } else { path.into() };
+    let (mut sources, located) = (load::sources(), load::locate(path));
+    let loaded = match load::definition(repository, &located, &mut sources) {
+        Ok(loaded) => loaded,
+        Err(problems) => {
+            let findings = load::invalid(problems, &located, &mut sources);
+            return Err(Failure::of_findings(FailureKind::Input, findings).within(sources));
+        }
+    };
+    let name = repository.relative(&located).unwrap_or_else(|| path.display().to_string());
+    let depth = here.strip_prefix(&repository.root).map_or(0, |inside| inside.iter().count());
+    convert::definition(&loaded, &name, depth, &sources).ok_or_else(|| {
+        let problem = Problem::new(format!("{} describes no container", path.display()));
+        problem.help("name a devcontainer.json or a Compose file").into()
+    })
+}

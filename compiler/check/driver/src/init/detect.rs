@@ -1,0 +1,170 @@
+//! A first definition, from what a folder holds.
+
+use std::path::Path;
+
+use envc_facts::Checkout;
+use envc_reporter::Reporter;
+use envc_schema::model::HostPath;
+use envc_schema::syntax::{block, quoted};
+use envc_schema::{Problem, Repository, Sources};
+
+/// What shows that an agent is in use, and its template.
+const AGENTS: [(&str, &str); 6] = [
+    (".claude", "claude-code"),
+    ("CLAUDE.md", "claude-code"),
+    (".codex", "codex"),
+    (".aider.conf.yml", "aider"),
+    (".aiderignore", "aider"),
+    ("AGENTS.md", "codex"),
+];
+const CI_SETTINGS: [&str; 4] = [".github", ".gitlab-ci.yml", ".circleci", "Jenkinsfile"];
+const USUAL_NODE: &str = "22";
+
+struct Folder<'a> {
+    checkout: Checkout<'a>,
+    path: HostPath,
+}
+
+#[derive(Default)]
+struct Needs {
+    image: Vec<String>,
+    network: Vec<String>,
+}
+
+pub(super) fn definition(here: &Path, repository: &Repository, reporter: &dyn Reporter) -> String {
+    let folder =
+        Folder { checkout: Checkout::new(repository), path: HostPath::from_absolute(here) };
+    let mut needs = Needs::default();
+    needs.image.extend(["debian trixie".into(), "apt git curl ca-certificates".into()]);
+    for language in [rust, node, python, go] {
+        language(&folder, &mut needs);
+    }
+    let agent = match AGENTS.iter().find(|(sign, _)| folder.has(sign)) {
+        Some((sign, name)) => format!("// Because of {sign}: the agent, and its model's API.\nuse \"envc:{name}\""),
+        None => "// An agent comes with a template: envc:claude-code, envc:codex or envc:aider.\n// use \"envc:claude-code\"".into(),
+    };
+    let network = match needs.network.is_empty() {
+        true => "// It reaches only what is allowed. `envc suggest` shows what a task lacked.\n// network { allow \"docs.example\" }".into(),
+        false => block("network", &needs.network),
+    };
+    let parts =
+        [Some(agent), Some(block("image", &needs.image)), workspace(&folder), Some(network)];
+    for path in folder.checkout.unread() {
+        let problem =
+            Problem::new(format!("{path} could not be read, so the draft does not draw on it"));
+        reporter.warning(&problem.help("check the draft against it"), &Sources::default());
+    }
+    let body = parts.into_iter().flatten().collect::<Vec<_>>().join("\n\n");
+    format!(
+        "envc 1\n\n// Whatever is not written here is not granted.\n{}\n",
+        block("environment agent", &[body])
+    )
+}
+
+impl Folder<'_> {
+    fn has(&self, name: &str) -> bool {
+        self.checkout.exists(&self.path.join(name))
+    }
+
+    fn text(&self, name: &str) -> String {
+        self.checkout.text(&self.path.join(name)).unwrap_or_default()
+    }
+
+    /// The leading `parts` of the version in the first line that starts with `key`.
+    fn version(&self, name: &str, key: &str, parts: usize) -> Option<String> {
+        let text = self.text(name);
+        let mut lines =
+            text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
+        let rest = lines.find_map(|line| line.strip_prefix(key))?;
+        let rest = rest.trim_start_matches([' ', '=', '"', '\'', 'v']);
+        let numbers = rest.split(|c: char| !c.is_ascii_digit() && c != '.').next()?;
+        let numbers =
+            Vec::from_iter(numbers.split('.').take_while(|it| !it.is_empty()).take(parts));
+        (!numbers.is_empty()).then(|| numbers.join("."))
+    }
+}
+
+impl Needs {
+    /// From the lock file if there is one, or else from the registry as the task runs.
+    fn dependencies(&mut self, kind: &str, lock: Option<&str>) {
+        match lock {
+            Some(lock) => self.image.push(format!("dependencies {kind}=\"{lock}\"")),
+            None => self.network.push(format!(
+                "// Downloads only. With a lock file, `dependencies` would need no network.\nallow registry={kind}"
+            )),
+        }
+    }
+
+    fn conda(&mut self, name: &str, version: Option<String>) {
+        self.image
+            .push(version.map_or(format!("conda {name}"), |it| format!("conda \"{name}={it}\"")));
+    }
+}
+
+fn rust(folder: &Folder, needs: &mut Needs) {
+    if !folder.has("Cargo.toml") {
+        return;
+    }
+    let pins =
+        [("rust-toolchain.toml", "channel"), ("rust-toolchain", "channel"), ("rust-toolchain", "")];
+    needs.image.push("apt gcc libc6-dev".into());
+    needs.conda("rust", pins.iter().find_map(|(name, key)| folder.version(name, key, 2)));
+    needs.dependencies("cargo", Some("Cargo.lock").filter(|name| folder.has(name)));
+}
+
+fn node(folder: &Folder, needs: &mut Needs) {
+    if !folder.has("package.json") {
+        return;
+    }
+    let pinned = [".nvmrc", ".node-version"].iter().find_map(|name| folder.version(name, "", 1));
+    needs
+        .image
+        .extend(pinned.is_none().then(|| "// No file here gives a version by number.".into()));
+    needs.conda("nodejs", pinned.or(Some(USUAL_NODE.into())));
+    for (lock, client) in [("pnpm-lock.yaml", "pnpm"), ("yarn.lock", "yarn")] {
+        needs.image.extend(folder.has(lock).then(|| format!("conda {client}")));
+    }
+    needs.dependencies(
+        "npm",
+        ["pnpm-lock.yaml", "package-lock.json"].into_iter().find(|name| folder.has(name)),
+    );
+}
+
+fn python(folder: &Folder, needs: &mut Needs) {
+    if !["pyproject.toml", "requirements.txt", "setup.py"].iter().any(|name| folder.has(name)) {
+        return;
+    }
+    let has_uv = folder.has("uv.lock");
+    match folder.version(".python-version", "", 2) {
+        None => needs.image.push("apt python3 python3-venv libstdc++6".into()),
+        pinned => {
+            needs.conda("python", pinned);
+            needs.image.extend((!has_uv).then(|| "conda pip".into()));
+        }
+    }
+    needs.image.extend(has_uv.then(|| "tool python=uv".into()));
+    let has_hashes = folder.text("requirements.txt").contains("--hash");
+    needs.dependencies(
+        "python",
+        has_uv.then_some("uv.lock").or(has_hashes.then_some("requirements.txt")),
+    );
+}
+
+fn go(folder: &Folder, needs: &mut Needs) {
+    if folder.has("go.mod") {
+        needs.image.push("// For its modules, vendor them or allow your module proxy.".into());
+        needs.conda("go-nocgo", None);
+    }
+}
+
+fn workspace(folder: &Folder) -> Option<String> {
+    let guarded =
+        Vec::from_iter(CI_SETTINGS.iter().filter(|name| folder.has(name)).map(|name| quoted(name)));
+    let protect =
+        format!("// CI would run what a branch puts here.\nprotect {}", guarded.join(" "));
+    let lines =
+        [(!guarded.is_empty(), protect), (folder.has(".gitmodules"), "submodules #true".into())];
+    let lines =
+        Vec::from_iter(lines.into_iter().filter_map(|(applies, line)| applies.then_some(line)));
+    (!lines.is_empty()).then(|| block("workspace", &lines))
+}

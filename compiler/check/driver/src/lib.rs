@@ -1,0 +1,23 @@
+//! The commands that only read or rewrite a repository's files: `check`, `diff`, `fmt` and `init`.
+//! None of them uses the network, or runs anything that a file names.
+
+pub mod check;
+pub mod diff;
+mod failure;
+mod fix;
+pub mod fmt;
+pub mod init;
+pub mod load;
+mod policies;
+mod rewrite;
+mod selection;
+
+pub use failure::{Failure, FailureKind};
+pub use rewrite::is_kdl;
+pub use selection::Selection;
+
+/// The words of `text` in lower case, with `-` between them.
+pub fn slug(text: &str) -> String {
+    let words = text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+    Vec::from_iter(words).join("-").to_lowercase()
+}

@@ -1,0 +1,45 @@
+//! `envc init` and `envc fmt`, which write the user's files.
+
+use std::path::PathBuf;
+
+use envc::{Failure, Machine, Reporter};
+use envc_schema::{Problem, Sources};
+
+use crate::terminal::{self, Exit, Terminal};
+
+#[derive(clap::Args)]
+pub(crate) struct InitArguments {
+    /// Convert this devcontainer.json or Compose file
+    #[arg(long, value_name = "FILE")]
+    from: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct FmtArguments {
+    /// Definitions and policies, or folders to search [default: the whole repository]
+    #[arg(value_name = "PATH")]
+    paths: Vec<PathBuf>,
+    /// Change nothing; name the files that would change, and fail if there are any
+    #[arg(long)]
+    check: bool,
+}
+
+pub(crate) fn init(arguments: &InitArguments, machine: &Machine) -> Result<Exit, Failure> {
+    envc::init::init(arguments.from.as_deref(), &machine.check_options(), &Terminal)?;
+    Ok(Exit::Success)
+}
+
+pub(crate) fn fmt(FmtArguments { paths, check }: &FmtArguments) -> Exit {
+    let (verb, exit) =
+        if *check { ("Would format", Exit::Findings) } else { ("Formatted", Exit::Success) };
+    let report = |(name, result): (String, _)| match result {
+        Ok(false) => Exit::Success,
+        Ok(true) => terminal::print(&format!("{verb} {}\n", envc_report::printable(&name)), exit),
+        Err(failure) => terminal::fail(&failure),
+    };
+    envc::fmt::format(paths, *check).into_iter().map(report).max().unwrap_or_else(|| {
+        let problem = Problem::new("found no envc.kdl, *.envc.kdl or envc.policy.kdl to format");
+        Terminal.warning(&problem.help("name the file to format"), &Sources::default());
+        Exit::Success
+    })
+}

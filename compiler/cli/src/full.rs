@@ -1,0 +1,100 @@
+//! The commands that lock, build and run, which the small build lacks.
+
+mod approval;
+mod artifacts;
+mod build;
+mod doctor;
+mod emit;
+mod gc;
+mod lock;
+mod log;
+mod progress;
+mod sidecar;
+mod tasks;
+mod verify;
+
+use std::path::PathBuf;
+
+use clap::{CommandFactory, Subcommand};
+use envc::{Failure, Machine};
+use envc_error::Context;
+
+use crate::terminal::{self, Exit};
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Pin every package of a definition in envc.lock
+    Lock(lock::Arguments),
+    /// Check a definition, and build it into reproducible artifacts
+    Build(build::Arguments),
+    /// Rebuild an image, and name the files that differ
+    Verify(verify::Arguments),
+    /// Print an image's bill of materials, for a vulnerability scanner
+    Sbom(build::SbomArguments),
+    /// Send an image to a registry, with its SBOM, provenance and signature
+    Push(build::PushArguments),
+    /// Write the files that another runtime starts an environment from
+    Emit(emit::Arguments),
+    /// Run one task in a disposable environment, and hand its work back as a branch
+    Run(tasks::RunArguments),
+    /// List tasks
+    Ls,
+    /// Run a command in a task that is running
+    Exec(tasks::Exec),
+    /// Delete tasks, with their logs
+    Rm(tasks::Remove),
+    /// Show what a task read, ran and reached
+    Log(log::Arguments),
+    /// Turn a task's denials and unused grants into a patch
+    Suggest(tasks::Suggest),
+    /// Say what this machine supports, and how to fix the rest
+    Doctor(doctor::Arguments),
+    /// Free the store of what no definition needs any more
+    Gc(gc::Arguments),
+    /// Fetch an image, a VM or a disk from a registry
+    Pull(artifacts::PullArguments),
+    /// Write the manual pages into a folder, for packagers
+    #[command(hide = true)]
+    ManPages { folder: PathBuf },
+    #[command(subcommand, hide = true)]
+    Sidecar(sidecar::Job),
+}
+
+impl Command {
+    pub(crate) fn run(self, machine: &Machine) -> Result<Exit, Failure> {
+        match self {
+            Self::Lock(arguments) => lock::run(&arguments, machine),
+            Self::Build(arguments) => build::run(&arguments, machine),
+            Self::Verify(arguments) => verify::run(&arguments, machine),
+            Self::Sbom(arguments) => build::sbom(&arguments, machine),
+            Self::Push(arguments) => build::push(&arguments, machine),
+            Self::Emit(arguments) => emit::run(&arguments, machine),
+            Self::Run(arguments) => Ok(task_exit(tasks::run(&arguments, machine))),
+            Self::Ls => Ok(tasks::list(machine)?),
+            Self::Exec(arguments) => Ok(task_exit(tasks::exec(&arguments, machine))),
+            Self::Rm(arguments) => Ok(tasks::remove(&arguments, machine)?),
+            Self::Log(arguments) => Ok(log::run(&arguments, machine)?),
+            Self::Suggest(arguments) => Ok(tasks::suggest(&arguments, machine)?),
+            Self::Doctor(arguments) => doctor::run(&arguments, machine),
+            Self::Gc(arguments) => Ok(gc::run(&arguments, machine)?),
+            Self::Pull(arguments) => artifacts::pull(&arguments, machine),
+            Self::ManPages { folder } => {
+                clap_mangen::generate_to(crate::Cli::command(), &folder)
+                    .could_not(format_args!("write in {}", folder.display()))?;
+                Ok(Exit::Success)
+            }
+            Self::Sidecar(job) => Ok(task_exit(sidecar::run(&job))),
+        }
+    }
+}
+
+/// Every other code could be the command's own, so each failure of envc's is 125.
+fn task_exit(code: Result<i32, Failure>) -> Exit {
+    Exit::Task(code.map_err(|failure| terminal::fail(&failure)).unwrap_or(envc_runner::FAILED))
+}
+
+/// A build's worker is this program again, and shows its own progress.
+pub(crate) fn become_helper_if_asked() {
+    envc::progress::show_with(progress::bar);
+    envc::become_helper_if_asked(terminal::trace);
+}

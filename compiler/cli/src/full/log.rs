@@ -1,0 +1,182 @@
+//! `envc log`.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use clap::ValueEnum;
+use envc::{Machine, task};
+use envc_error::Result;
+use envc_reporter::plural;
+use envc_runner::log::{self, Entry, Kind, Verdict};
+use envc_runner::{Record, State};
+
+use crate::terminal::{self, Exit, Terminal};
+
+/// Lines for each heading, so that the whole fits one screen.
+const MOST_LINES: usize = 6;
+const WIDTH: usize = 96;
+
+#[derive(clap::Args)]
+pub(crate) struct Arguments {
+    /// The task [default: this repository's latest]
+    task: Option<String>,
+    /// How to print the log
+    #[arg(long, value_enum, default_value_t = Format::Human)]
+    format: Format,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Format {
+    /// A summary
+    Human,
+    /// Every entry, one a line
+    Json,
+}
+
+pub(crate) fn run(arguments: &Arguments, machine: &Machine) -> Result<Exit> {
+    let task = task::find(&task::open(machine, &Terminal)?, arguments.task.as_deref())?;
+    let (mut summary, mut exit) = (Summary::default(), Exit::Success);
+    log::read(&task, |entry| match arguments.format {
+        Format::Human => summary.add(entry),
+        Format::Json => {
+            exit =
+                terminal::print(&(serde_json::to_string(&entry).unwrap_or_default() + "\n"), exit)
+        }
+    })?;
+    Ok(if arguments.format == Format::Human {
+        terminal::print(&summary.text(&task.record), exit)
+    } else {
+        exit
+    })
+}
+
+type Counts = BTreeMap<String, usize>;
+
+#[derive(Default)]
+struct Summary {
+    programs: Counts,
+    files: BTreeSet<String>,
+    reached: Counts,
+    refused: Counts,
+    credentials: Counts,
+    /// The latest first.
+    handoffs: Vec<String>,
+}
+
+impl Summary {
+    fn add(&mut self, Entry { kind, target, verdict, detail, suggestion, .. }: Entry) {
+        let (counts, key) = match (kind, verdict) {
+            (Kind::Read, _) => return self.files.extend([target]),
+            (Kind::Handoff, _) => {
+                let lead = if verdict == Verdict::Allowed { &target } else { "refused" };
+                if let Some(last) = self.handoffs.first_mut() {
+                    last.insert_str(0, "earlier, ");
+                }
+                return self.handoffs.insert(0, format!("{lead}: {detail}"));
+            }
+            (Kind::Exec, _) => {
+                (&mut self.programs, target.rsplit('/').next().unwrap_or_default().into())
+            }
+            (Kind::Connect, Verdict::Allowed) => (&mut self.reached, target),
+            (Kind::Connect, Verdict::Denied) => (
+                &mut self.refused,
+                format!(
+                    "{target}: {}",
+                    suggestion.map_or(detail, |line| format!("needs `{line}`"))
+                ),
+            ),
+            (Kind::Credential, _) => (&mut self.credentials, format!("{target}: {detail}")),
+        };
+        *counts.entry(key).or_default() += 1;
+    }
+
+    fn text(&self, record: &Record) -> String {
+        let ending = match (record.state, record.outcome.exit) {
+            (State::Running, _) => "is running".into(),
+            (_, Some(code)) => format!("exited with {code}"),
+            (_, None) => "was salvaged".into(),
+        };
+        let started = record.started.strftime("%Y-%m-%d %H:%M:%S UTC");
+        let mut out = format!(
+            "The task {} of `{}`, started {started}, {ending}.\n",
+            record.name, record.environment
+        );
+        let total = |counts: &Counts, noun| plural(counts.values().sum(), noun);
+        for (heading, lines) in [
+            (format!("Refused {}", total(&self.refused, "connection")), ranked(&self.refused)),
+            (format!("Allowed {}", total(&self.reached, "connection")), ranked(&self.reached)),
+            ("Credentials".into(), ranked(&self.credentials)),
+            (format!("Ran {}", total(&self.programs, "command")), packed(ranked(&self.programs))),
+            (format!("Read {}", plural(self.files.len(), "file")), packed(self.places(record))),
+            ("Hand-off".into(), self.handoffs.clone()),
+        ] {
+            if !lines.is_empty() {
+                out += &format!("\n{heading}\n");
+                out.extend(
+                    lines
+                        .iter()
+                        .take(MOST_LINES)
+                        .map(|line| format!("  {}\n", envc_report::printable(line))),
+                );
+                out += if lines.len() > MOST_LINES {
+                    "  and more; --format json has every entry\n"
+                } else {
+                    ""
+                };
+            }
+        }
+        out
+    }
+
+    /// Each file if there are few, and else each top folder. Mounted files come first.
+    fn places(&self, record: &Record) -> Vec<String> {
+        let is_git = |file: &&String| file.contains("/.git/");
+        let is_few = self.files.iter().filter(|file| !is_git(file)).count() <= 12;
+        let mut places = BTreeMap::<_, usize>::new();
+        for file in &self.files {
+            let roots = record
+                .watched
+                .iter()
+                .enumerate()
+                .filter(|(_, root)| Path::new(file).starts_with(root));
+            let Some((at, root)) = roots.max_by_key(|(_, root)| root.as_os_str().len()) else {
+                continue;
+            };
+            let inside = file[root.as_os_str().len()..].trim_start_matches('/');
+            let place = match inside.split_once('/').filter(|_| !is_few || is_git(&file)) {
+                Some((folder, _)) => format!("{folder}/"),
+                None => inside.into(),
+            };
+            *places
+                .entry((
+                    at == 0,
+                    if at == 0 { place } else { root.join(place).display().to_string() },
+                ))
+                .or_default() += 1;
+        }
+        let item = |((_, place), count): ((bool, String), usize)| {
+            if count > 1 { format!("{place} ({count})") } else { place }
+        };
+        places.into_iter().map(item).collect()
+    }
+}
+
+/// The most frequent first.
+fn ranked(counts: &Counts) -> Vec<String> {
+    let mut all: Vec<_> = counts.iter().collect();
+    all.sort_by_key(|(_, count)| std::cmp::Reverse(**count));
+    all.into_iter()
+        .map(|(text, count)| if *count > 1 { format!("{text} ({count})") } else { text.clone() })
+        .collect()
+}
+
+fn packed(items: Vec<String>) -> Vec<String> {
+    let mut lines: Vec<String> = Vec::new();
+    for item in items {
+        match lines.last_mut() {
+            Some(line) if line.len() + item.len() < WIDTH => *line += &format!(", {item}"),
+            _ => lines.push(item),
+        }
+    }
+    lines
+}

@@ -1,0 +1,3 @@
+//! envc as a library.
+
+pub use envc_project::*;

@@ -1,0 +1,80 @@
+//! envc as a library. It never prints: work is told to a [`Reporter`], and results are returned.
+//!
+//! A [`Machine`] holds the settings. A [`Project`] is one definition, which can be checked, locked,
+//! built and started. [`check`], [`diff`], [`fmt`] and [`init`] work on a whole repository.
+//!
+//! A program that builds or starts anything must call `become_helper_if_asked` first in `main`,
+//! since envc's helper processes are that same program under other names.
+
+#[cfg(all(feature = "full", target_os = "linux"))]
+mod approval;
+#[cfg(all(feature = "full", target_os = "linux"))]
+mod build;
+#[cfg(all(feature = "full", target_os = "linux"))]
+mod emit;
+#[cfg(all(feature = "full", target_os = "linux"))]
+mod lock;
+mod machine;
+#[cfg(all(feature = "full", target_os = "linux"))]
+pub mod task;
+
+use std::path::Path;
+
+use envc_driver::Selection;
+pub use envc_driver::load::Options;
+pub use envc_driver::{Failure, FailureKind, check, diff, fmt, init};
+use envc_lints::Finding;
+pub use envc_reporter::Reporter;
+use envc_schema::Sources;
+pub use machine::Machine;
+#[cfg(all(feature = "full", target_os = "linux"))]
+pub use {
+    approval::{Approval, Approver},
+    build::{BuildOptions, become_helper_if_asked, collect_garbage},
+    emit::{EmitOptions, Emitter, label},
+    envc_image::progress,
+    envc_pipeline::{ArtifactInfo, ArtifactKind, Location, Verification},
+    envc_store::{Freed, Keep},
+    envc_targets as targets,
+    lock::pull,
+};
+
+pub struct Project<'a> {
+    selection: Selection,
+    #[cfg_attr(not(all(feature = "full", target_os = "linux")), expect(dead_code))]
+    machine: &'a Machine,
+    reporter: &'a dyn Reporter,
+}
+
+impl<'a> Project<'a> {
+    /// Reads the definition at `path`, or the envc.kdl in that folder, and runs the rules on it.
+    /// With no `environment`, the project has all of the file's.
+    pub fn open(
+        path: &Path,
+        environment: Option<&str>,
+        machine: &'a Machine,
+        reporter: &'a dyn Reporter,
+    ) -> Result<Self, Failure> {
+        let selection = Selection::open(path, environment, &machine.check_options())?;
+        Ok(Self { selection, machine, reporter })
+    }
+
+    /// The worst first. Their spans are in [`Self::sources`].
+    pub fn findings(&self) -> &[Finding] {
+        &self.selection.findings
+    }
+
+    pub fn sources(&self) -> &Sources {
+        &self.selection.sources
+    }
+
+    /// Fails if a finding is an error. Everything that builds or starts the project asks this first.
+    pub fn check(&self) -> Result<(), Failure> {
+        self.with_sources(|| self.selection.check(self.reporter))
+    }
+
+    /// Lets a failure of `work` show the lines that it is about.
+    fn with_sources<T>(&self, work: impl FnOnce() -> Result<T, Failure>) -> Result<T, Failure> {
+        work().map_err(|failure| failure.within(self.selection.sources.clone()))
+    }
+}

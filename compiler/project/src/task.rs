@@ -1,0 +1,74 @@
+//! Starting a project's tasks, and finding those of this machine.
+
+mod doctor;
+pub(crate) mod guest;
+mod outcome;
+mod probe;
+mod run;
+
+pub use doctor::{Requirement, survey};
+use envc_driver::load;
+use envc_error::{Error, Result};
+use envc_runner::suggest::Suggestions;
+use envc_runner::{Record, Scope, Task, Tasks};
+use envc_schema::{Disk, Repository};
+pub use outcome::{some_of, tell_hand_off};
+pub use run::StartOptions;
+
+use crate::{Machine, Reporter};
+
+/// The tasks of this machine. It first finishes those whose envc was killed.
+pub fn open(machine: &Machine, reporter: &dyn Reporter) -> Result<Tasks> {
+    let tasks = Tasks::open(&machine.state_folder()?)?;
+    for salvaged in tasks.salvage()? {
+        match salvaged {
+            Ok(task) => {
+                let name = &task.record.name;
+                reporter.status("Salvaged", &format!("the task {name}, whose envc was killed"));
+                outcome::tell_outcome(&task, reporter);
+            }
+            Err(error) => {
+                reporter.status("Unfinished", &format!("a task whose envc was killed: {error}"))
+            }
+        }
+    }
+    Ok(tasks)
+}
+
+/// The one that is named, or else the latest of the repository around the working folder.
+pub fn find(tasks: &Tasks, name: Option<&str>) -> Result<Task> {
+    let here = load::working_repository().root;
+    let none = || {
+        Error::input("this repository has no task")
+            .help("`envc ls` lists those of all repositories")
+    };
+    match name {
+        Some(name) => tasks.find(name, &here, Scope::Anywhere),
+        None => tasks.latest(&here, |_| true)?.ok_or_else(none),
+    }
+}
+
+/// A patch for the task's definition, from what it was denied and what it did not use.
+pub fn suggest(task: &Task, reporter: &dyn Reporter) -> Result<String> {
+    let Record { definition: path, environment: name, .. } = &task.record;
+    let (repository, mut sources) =
+        (Repository::around(&Disk, path.parent().unwrap_or(path)), load::sources());
+    let all = load::definition(&repository, path, &mut sources).into_iter();
+    let environment = all.flat_map(|it| it.environments).find(|each| *each.name == *name);
+    let environment = environment.ok_or_else(|| {
+        Error::input(format!("{} no longer has a valid environment `{name}`", path.display()))
+            .help("`envc check` shows any mistakes in it")
+    })?;
+    let file = repository.relative(path).unwrap_or_default();
+    let Suggestions { notes, patch } =
+        envc_runner::suggest::suggest(task, &environment, &sources, &file)?;
+    notes.iter().for_each(|note| reporter.status("Unused", note));
+    let is_at_root = load::working_folder() == repository.root;
+    let place = if is_at_root { "" } else { " at the repository's root" };
+    let warning = format!("this before `git apply`{place}: the agent chose what it asked for");
+    match patch.is_empty() {
+        true => reporter.status("Nothing", &"to patch"),
+        false => reporter.status("Review", &warning),
+    }
+    Ok(patch)
+}

@@ -1,0 +1,113 @@
+//! Runs one task, from its approval to its hand-off.
+
+use envc_pipeline::placed;
+use envc_reporter::plural;
+use envc_runner::approval::Reach;
+use envc_runner::{Ended, FAILED, Request, Runtime, TIMED_OUT, Uncommitted};
+
+use super::guest::{self, PreparedImage};
+use super::outcome::{tell_left_out, tell_outcome};
+use crate::{Approval, Failure, Project};
+
+/// What a shell ends with when it cannot find a program.
+const NOT_FOUND: i32 = 127;
+
+#[derive(Default)]
+pub struct StartOptions<'a> {
+    /// With none, QEMU for `isolation vm`, and else runc or crun.
+    pub runtime: Option<Runtime>,
+    pub name: Option<&'a str>,
+    /// Start with the uncommitted changes too.
+    pub dirty: bool,
+    /// Go on with the named task, or the latest.
+    pub resume: bool,
+    /// The definition's, if empty.
+    pub command: &'a [String],
+    pub approval: Approval<'a>,
+}
+
+impl Project<'_> {
+    /// Starts a task on this process's standard streams, and waits for it. Gives the command's exit
+    /// code, or envc's own for a timeout or a refused hand-off.
+    pub fn start(&self, options: &StartOptions) -> Result<i32, Failure> {
+        self.check()?;
+        self.with_sources(|| self.run_task(options))
+    }
+
+    fn run_task(&self, options: &StartOptions) -> Result<i32, Failure> {
+        let Self { ref selection, machine, reporter } = *self;
+        let environment = selection.only_environment()?;
+        let runtime = guest::runtime(options.runtime, selection)?;
+        let placed = |error| placed(error, environment);
+        let (tasks, store) = (super::open(machine, reporter)?, machine.open_store()?);
+        let (repository, resume) = (selection.repository(), options.resume);
+        options
+            .approval
+            .obtain(Reach::of(environment, &repository, &tasks, store.root())?, environment)?;
+
+        let (guest, uncommitted) = std::thread::scope(|scope| {
+            let list = || (!resume).then(|| Uncommitted::of(environment, &repository));
+            let listing = scope.spawn(list);
+            let guest = PreparedImage::prepare(self, runtime, Approval::Everything, store, &tasks);
+            (guest, listing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        });
+        let guest = guest?;
+        if let Some(uncommitted) = uncommitted.transpose().map_err(placed)? {
+            tell_left_out(&uncommitted, options.dirty, reporter);
+        }
+        let (registries, variables) =
+            envc_pipeline::registries(&environment.network.allow, &guest.locked)?;
+        let request = Request {
+            inputs: selection.inputs(environment),
+            registries,
+            variables,
+            command: options.command,
+            name: options.name,
+            dirty: options.dirty,
+            resume,
+            ..guest.request()
+        };
+        let Ended { task, error, timed_out, reached, refused_connections } =
+            envc_runner::run(&request, &tasks).map_err(placed)?;
+        let (name, outcome) = (&task.record.name, &task.record.outcome);
+        if timed_out {
+            reporter.status(
+                "Timed out",
+                &"the task reached its `timeout`, or the `ttl` of an exposed credential",
+            );
+        }
+        if let Some(reached) = reached {
+            reporter.status("Stopped", &format!("the task {reached}"));
+            reporter
+                .status("", &reached.help(&format!("`resources {}=`", reached.resource.name())));
+        }
+        if outcome.exit == Some(NOT_FOUND) {
+            reporter.status(
+                "Missing",
+                &"a program, probably; a task has only what its `image` installs",
+            );
+        }
+        tell_outcome(&task, reporter);
+        if refused_connections > 0 {
+            let count = plural(refused_connections, "connection");
+            reporter.status(
+                "Denied",
+                &format!("{count}; `envc suggest {name}` shows what would allow them"),
+            );
+        }
+        let failure = outcome.exit.filter(|code| *code != 0 && !timed_out);
+        let how = failure.map(|code| format!(" with exit code {code}")).unwrap_or_default();
+        reporter.status(
+            "Finished",
+            &format!("the task {name}{how}; `envc log {name}` shows what it touched"),
+        );
+        error.map_or(Ok(()), Err)?;
+        Ok(if !outcome.refusals.is_empty() {
+            FAILED
+        } else if timed_out {
+            TIMED_OUT
+        } else {
+            outcome.exit.unwrap_or(FAILED)
+        })
+    }
+}
