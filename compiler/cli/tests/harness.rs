@@ -16,13 +16,15 @@ pub(crate) struct Project {
     #[allow(dead_code, reason = "`check` downloads nothing")]
     pub(crate) server: Server,
     pub(crate) variables: BTreeMap<&'static str, String>,
+    /// The command that starts each program, such as one that changes the user.
+    pub(crate) wrapper: Vec<String>,
 }
 
 impl Project {
     pub(crate) fn empty() -> Self {
         let folder = tempfile::tempdir().unwrap();
         let server = Server::start(&folder.path().join("served"));
-        let mut project = Self { folder, server, variables: BTreeMap::new() };
+        let mut project = Self { folder, server, variables: BTreeMap::new(), wrapper: Vec::new() };
         fs::create_dir(project.root()).unwrap();
         project.write("../machine.kdl", "envc 1\npolicy");
         project.write(
@@ -67,7 +69,9 @@ impl Project {
     }
 
     pub(crate) fn program(&self, name: &str) -> Command {
-        let mut command = Command::new(name);
+        let mut words = self.wrapper.iter().map(String::as_str).chain([name]);
+        let mut command = Command::new(words.next().unwrap());
+        command.args(words);
         // A hook that runs the tests sets git's variables to the repository that it belongs to.
         for name in ["XDG_CONFIG_HOME", "GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE"] {
             command.env_remove(name);
@@ -78,7 +82,7 @@ impl Project {
     }
 
     pub(crate) fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = self.program(ENVC);
+        let mut command = self.program(self.variables.get("ENVC").map_or(ENVC, String::as_str));
         command.args(arguments);
         command
     }
@@ -91,9 +95,15 @@ impl Project {
         self.run(&Vec::from_iter(arguments.split_whitespace()))
     }
 
-    /// Runs a shell script, in which envc is `$ENVC`.
+    /// A shell script, in which envc is `$ENVC`.
+    pub(crate) fn script(&self, script: &str) -> Command {
+        let mut command = self.program("sh");
+        command.args(["-ec", script]);
+        command
+    }
+
     pub(crate) fn shell(&self, script: &str) -> Ran {
-        run(self.program("sh").args(["-ec", script]))
+        run(&mut self.script(script))
     }
 
     /// What a script that must succeed prints.

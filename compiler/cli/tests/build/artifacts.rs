@@ -63,7 +63,7 @@ fn an_unchanged_build_does_no_work() {
     assert_eq!((second.stdout, &*second.stderr), (first.stdout, ""));
     assert_eq!(project.server.take_requests(), [""; 0]);
 
-    assert!(project.envc("build --no-cache").succeeds().stderr.contains("Building"));
+    project.envc("build --no-cache").succeeds().says(&["Building"]);
     assert_eq!(project.server.take_requests(), [""; 0]);
 }
 

@@ -166,7 +166,7 @@ fn conda_scripts_run_in_the_image() {
             .file("bin/.tool-post-link.sh", "echo $PKG_NAME $TOOL_HOME > $PREFIX/made"),
         Conda::new("broken", "1").file("bin/.broken-post-link.sh", "echo no luck; exit 4"),
     ];
-    let project = serve(Project::online(), &packages);
+    let project = serve(Project::on_system(BARE_SYSTEM), &packages);
     project.define("image { debian trixie; conda tool }");
     let image = project.image();
     assert_eq!(image.get("opt/conda/made").text, "tool /opt/conda/a b\n");

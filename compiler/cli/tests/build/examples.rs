@@ -2,15 +2,14 @@
 
 use crate::*;
 
-/// A copy in a new repository. It passes `check`, and two cold builds of it give one digest.
+/// A copy in a new repository. It passes `check`, and a cold build gives the digest of the first.
 fn example(name: &str) -> Project {
     let mut project = Project::online();
     project.set("EXAMPLE", in_workspace("examples").join(name).display().to_string());
     project.output(r#"rm key.asc; cp -R "$EXAMPLE"/. .; rm -f envc.lock; $ENVC lock"#);
     project.commit();
     project.envc("check --deny warnings").succeeds();
-    let [first, second] = [(); 2].map(|()| project.build("--locked --no-cache").digest);
-    assert_eq!(first, second);
+    assert_eq!(project.build("--locked").digest, project.build("--locked --no-cache").digest);
     project
 }
 

@@ -64,10 +64,10 @@ fn only_update_moves_a_locked_version() {
     let security = [tool_and_library("2")[0].clone(), Deb::new("other", "1")];
     project.publish("debian-security", &Release::new("trixie-security", &security));
     project.ask_for("tool other");
-    assert!(project.envc("lock").succeeds().stderr.contains("Added other 1"));
+    project.envc("lock").succeeds().says(&["Added other 1"]);
     assert!(project.lock().contains(r#"deb "tool" version="1""#));
 
-    assert!(project.envc("lock --update").succeeds().stderr.contains("Changed tool 1 -> 2"));
+    project.envc("lock --update").succeeds().says(&["Changed tool 1 -> 2"]);
     assert!(project.lock().contains(r#"deb "tool" version="2" archive="security""#));
     assert_eq!(project.lock().matches(r#"deb "tool""#).count(), 1);
 }

@@ -1,9 +1,9 @@
 //! Other users and less willing machines, set up in private mount namespaces.
 
-use crate::scripts::{assert_ownership, ownership_exercise};
+use crate::scripts::{assert_ownership, ownership_exercise, switcher};
 use crate::*;
 
-pub(crate) const WITH_SUBUIDS: u32 = 60101;
+const WITH_SUBUIDS: u32 = 60101;
 pub(crate) const WITH_ONE_UID: u32 = 60102;
 
 /// Runs `script` as `uid`, with a home of its own. The accounts exist only for that command.
@@ -16,7 +16,7 @@ pub(crate) fn as_user(project: &Project, uid: u32, script: &str) -> Ran {
     project.write("../subids", format!("{WITH_SUBUIDS}:3000000:65536\n"));
     project.write("../script", script);
     project.shell(&format!(
-        "chmod 755 {root} && install -d -o {uid} -g {uid} ../{uid} && cp $ENVC envc.kdl envc.lock key.asc ../{uid}
+        "chmod 755 {root} && install -d -o {uid} -g {uid} ../{uid} && cp -u $ENVC ../{uid} && cp envc.kdl envc.lock key.asc ../{uid}
         cd ../{uid} && export HOME=$PWD ENVC=$PWD/envc ENVC_STORE=$PWD/store && unset XDG_CONFIG_HOME
         exec unshare -m sh -ec 'mount --bind ../passwd /etc/passwd
             mount --bind ../subids /etc/subuid; mount --bind ../subids /etc/subgid
@@ -24,84 +24,94 @@ pub(crate) fn as_user(project: &Project, uid: u32, script: &str) -> Ran {
     ))
 }
 
-/// Gives `uid` a store that has the locked packages.
-pub(crate) fn lend_downloads(project: &Project, uid: u32) {
-    let shared = shared_store().display().to_string();
-    let copy = format!(
-        "to=../{uid}/store/v1/blobs/sha256; mkdir -p $to
-        for h in $(sed -n 's/.* sha256=\"\\(.*\\)\"/\\1/p' envc.lock); do cp -p {shared}/v1/blobs/sha256/$h $to; done
-        chown -R {uid}:{uid} ../{uid}"
-    );
-    project.output(&copy);
+fn with_owners(suite: &str) -> Project {
+    Project::on_debian(suite, &[ownership_exercise()], "owners ca-certificates python3-minimal")
+}
+
+/// A system whose scripts work with owners. Root builds it from nothing, once.
+pub(crate) fn owners() -> Project {
+    let project = with_owners("trixie");
+    let build = || {
+        project.build("--no-cache");
+        project.lock()
+    };
+    project.write("envc.lock", once("owners", build));
+    project
+}
+
+fn assert_builds_as_root_does(project: &Project, uid: u32, surroundings: &str) {
+    let as_root = project.build("");
+    assert_ownership(&Image::read(&as_root.path));
+    let build = format!("{surroundings} $ENVC build --locked --format json");
+    let built = as_user(project, uid, &build).artifacts().remove(0);
+    assert_ownership(&Image::read(&built.path));
+    assert_eq!(built.digest, as_root.digest, "uid {uid}");
+}
+
+/// In turn, so that each user installs the system once.
+#[test]
+#[ignore = "needs root, newuidmap, runc and the Debian archive"]
+fn every_user_gets_the_same_digest_a_bundle_that_runs_and_real_owners() {
+    let project = owners();
+    // One starts from an empty store and one from a warm one.
+    project.lend(&format!("../{WITH_ONE_UID}/store"), WITH_ONE_UID, None);
+    assert_builds_as_root_does(&project, WITH_SUBUIDS, "umask 077; TZ=Asia/Tokyo taskset 1");
+    assert_builds_as_root_does(&project, WITH_ONE_UID, "umask 002; RAYON_NUM_THREADS=5");
+    runc_runs_a_bundle_without_root(&project);
+    useradd_gives_real_owners_with_any_number_of_ids(&project);
+}
+
+fn runc_runs_a_bundle_without_root(project: &Project) {
+    let script = "$ENVC build --locked --target bundle --out out > /dev/null
+        echo 'id -u; grep CapEff /proc/self/status; touch ~/x || echo read-only' | runc --root runc run -b out/agent.bundle $$";
+    for (uid, inside, warns) in [(WITH_SUBUIDS, 1000, false), (WITH_ONE_UID, 0, true)] {
+        let ran = as_user(project, uid, script).succeeds();
+        assert_eq!(ran.stdout, format!("{inside}\nCapEff:\t0000000000000000\nread-only\n"));
+        assert_eq!(ran.stderr.contains("target-cannot-enforce"), warns, "{}", ran.stderr);
+    }
+    let written = "sed -i 's/^image/user agent; image/' envc.kdl; $ENVC build --target bundle";
+    as_user(project, WITH_ONE_UID, written).fails(3, &["target-cannot-enforce", "not as uid 1000"]);
+}
+
+fn useradd_gives_real_owners_with_any_number_of_ids(project: &Project) {
+    let steps = r#"step add { run "useradd -m -u 1500 maker; chown -R root /usr/share/doc" }
+        step use { user root; run "true" }"#;
+    project.edit("envc.kdl", "python3-minimal", &format!("python3-minimal\n{steps}"));
+    let as_root = project.build("");
+    assert_eq!(Image::read(&as_root.path).get("home/maker/.bashrc").rights, "644 1500:1500");
+    for uid in [WITH_SUBUIDS, WITH_ONE_UID] {
+        let built = as_user(project, uid, "$ENVC build --locked --format json").artifacts();
+        assert_eq!(built[0].digest, as_root.digest, "uid {uid}");
+    }
+    project.edit("envc.kdl", "user root", "user maker");
+    as_user(project, WITH_SUBUIDS, "$ENVC build --locked --target bundle; $ENVC gc --all")
+        .succeeds();
+    assert_eq!(project.output(&format!("find ../{WITH_SUBUIDS}/store -name usr")), "");
+    as_user(project, WITH_ONE_UID, "$ENVC build --locked")
+        .fails(3, &["the step `use`", "--add-subuids"]);
 }
 
 #[test]
 #[ignore = "needs root and the Debian archive"]
-fn one_lock_gives_one_digest_for_every_user() {
-    for (suite, skipped) in [("trixie", 0), ("bookworm", 1)] {
-        let project = Project::on_debian(
-            suite,
-            &[ownership_exercise()],
-            "owners ca-certificates python3-minimal",
-        );
-        let as_root = project.build("--no-cache");
-        assert_ownership(&Image::read(&as_root.path));
-
-        // One starts from an empty store and one from a warm one.
-        lend_downloads(&project, WITH_ONE_UID);
-        for (uid, surroundings) in [
-            (WITH_SUBUIDS, "umask 077; TZ=Asia/Tokyo taskset 1"),
-            (WITH_ONE_UID, "umask 002; RAYON_NUM_THREADS=5"),
-        ]
-        .into_iter()
-        .skip(skipped)
-        {
-            let built = as_user(
-                &project,
-                uid,
-                &format!("{surroundings} $ENVC build --locked --format json"),
-            )
-            .artifacts();
-            assert_ownership(&Image::read(&built[0].path));
-            assert_eq!(built[0].digest, as_root.digest, "{suite}, uid {uid}");
-        }
-    }
+fn bookworm_gives_one_digest_too() {
+    let project = with_owners("bookworm");
+    project.build("--no-cache");
+    project.lend(&format!("../{WITH_ONE_UID}/store"), WITH_ONE_UID, None);
+    assert_builds_as_root_does(&project, WITH_ONE_UID, "umask 002; RAYON_NUM_THREADS=5");
 }
 
 #[test]
 #[ignore = "needs root and the Debian archive"]
 fn what_one_uid_cannot_do_is_refused_even_if_the_script_goes_on() {
-    let deb = Deb::new("switcher", "1").script("postinst", "setpriv --reuid 1 true || true");
-    let project = Project::on_debian("trixie", &[deb], "switcher");
-    project.build("");
-    lend_downloads(&project, WITH_ONE_UID);
-    let ran = as_user(&project, WITH_ONE_UID, "$ENVC build --locked");
-    ran.fails(
-        3,
-        &["while installing switcher, a script switches to user or group 1", "--add-subuids"],
-    );
+    let project = Project::on_debian("trixie", &[switcher()], "switcher");
+    project.envc("lock").succeeds();
+    project.lend(&format!("../{WITH_ONE_UID}/store"), WITH_ONE_UID, None);
+    let told = ["while installing switcher, a script switches to user or group 1", "--add-subuids"];
+    as_user(&project, WITH_ONE_UID, "$ENVC build --locked").fails(3, &told);
 }
 
 #[test]
-#[ignore = "needs root, runc and the Debian archive"]
-fn runc_runs_a_bundle_without_root() {
-    let project = Project::online();
-    project.build("");
-    let script = "$ENVC build --locked --target bundle --out out > /dev/null
-        echo 'id -u; grep CapEff /proc/self/status; touch ~/x || echo read-only' | runc --root runc run -b out/agent.bundle $$";
-    for (uid, inside, warns) in [(WITH_SUBUIDS, 1000, false), (WITH_ONE_UID, 0, true)] {
-        lend_downloads(&project, uid);
-        let ran = as_user(&project, uid, script).succeeds();
-        assert_eq!(ran.stdout, format!("{inside}\nCapEff:\t0000000000000000\nread-only\n"));
-        assert_eq!(ran.stderr.contains("target-cannot-enforce"), warns, "{}", ran.stderr);
-    }
-    let written = "sed -i 's/^image/user agent; image/' envc.kdl; $ENVC build --target bundle";
-    as_user(&project, WITH_ONE_UID, written)
-        .fails(3, &["target-cannot-enforce", "not as uid 1000"]);
-}
-
-#[test]
-#[ignore = "needs root"]
+#[ignore = "needs root and getcap"]
 fn a_capability_survives_on_disk() {
     let project = Project::with_mirror(&crate::files::assortment(), "kinds");
     let ping = project.build("--target bundle").path.join("rootfs/usr/bin/ping");

@@ -1,13 +1,15 @@
 //! `envc lock`, `build` and `run`, through the real binary.
 //!
 //! Tests that are not ignored use only fixture repositories on loopback. `cargo xtask test` also
-//! runs the others, which use the machine's Debian mirror and real runtimes.
+//! runs the others, which use the machine's Debian mirror and real runtimes. Tests start in the
+//! order of their names, so a long one must not be near the end.
 #![cfg(target_os = "linux")]
 #![allow(clippy::unwrap_used, reason = "a step that fails should fail its test")]
 
 mod additions;
 mod artifacts;
 mod bases;
+mod bootable;
 mod cargo;
 mod ci;
 mod conda;
@@ -40,7 +42,6 @@ mod signatures;
 mod steps;
 mod stored;
 mod tasks;
-mod vms;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -50,5 +51,5 @@ use envc_fixtures::{Authority, Deb, Fault, Ran, Release, Site, Tar, run};
 use envc_store::Digest;
 use harness::{ENVC, Project, assert_snapshot, in_workspace};
 use image::Image;
-use mirrors::{SYSTEM, shared_store, tool_and_library};
+use mirrors::{BARE_SYSTEM, SYSTEM, once, shared_store, tool_and_library};
 use serde_json::{Value, json};

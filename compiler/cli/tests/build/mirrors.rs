@@ -13,6 +13,9 @@ pub(crate) static KEY: LazyLock<Key> = LazyLock::new(|| Key::new(1));
 /// The system of most tests on the real Debian, and of the book and the smallest example.
 pub(crate) const SYSTEM: &str = "debian trixie; apt git curl ca-certificates";
 
+/// Only the essential packages.
+pub(crate) const BARE_SYSTEM: &str = "debian trixie";
+
 impl Project {
     /// A stand-in for Debian that holds only `packages`, and a definition that asks for `wanted`.
     pub(crate) fn with_mirror(packages: &[Deb], wanted: &str) -> Self {
@@ -56,17 +59,20 @@ impl Project {
     }
 
     /// Its image has `system`, which is locked and built once for all the tests that name it.
-    pub(crate) fn on_system(system: &'static str) -> Self {
-        static LOCKS: Mutex<BTreeMap<&str, Arc<OnceLock<String>>>> = Mutex::new(BTreeMap::new());
-        let (project, lock) =
-            (Self::online(), LOCKS.lock().unwrap().entry(system).or_default().clone());
+    pub(crate) fn on_system(system: &str) -> Self {
+        let project = Self::online();
         project.define(&format!("image {{ {system} }}"));
-        let build = || {
-            project.build("");
-            project.lock()
-        };
-        project.write("envc.lock", lock.get_or_init(build));
+        project.share_system(system);
         project
+    }
+
+    /// The first project to give this `name` locks and builds its image. The others get that lock.
+    pub(crate) fn share_system(&self, name: &str) {
+        let build = || {
+            self.build("");
+            self.lock()
+        };
+        self.write("envc.lock", once(name, build));
     }
 
     pub(crate) fn ask_for(&self, wanted: &str) {
@@ -95,8 +101,9 @@ impl Project {
 
     /// From now on, envc trusts no other authority.
     pub(crate) fn trust(&mut self, authority: &Authority) {
-        self.write("../roots.pem", &authority.pem);
-        self.point("SSL_CERT_FILE", "../roots.pem");
+        self.write("../roots/all.pem", &authority.pem);
+        self.point("SSL_CERT_FILE", "../roots/all.pem");
+        self.point("SSL_CERT_DIR", "../roots");
     }
 
     pub(crate) fn lock(&self) -> String {
@@ -124,6 +131,20 @@ impl Project {
         self.output(&format!("find {folders} -type f -exec sha256sum {{}} + -o -print | sort"))
     }
 
+    /// Gives another user's store the locked packages that are here, and the layers of `image`.
+    pub(crate) fn lend(&self, store: &str, uid: u32, image: Option<&Artifact>) {
+        let layers = image.map_or(String::new(), |image| {
+            let blobs = image.path.join("blobs/sha256");
+            format!("cp -a $from/records/rootfs $to/records; layers=$(ls {})", blobs.display())
+        });
+        self.output(&format!(
+            r#"from=$ENVC_STORE/v1 to={store}/v1; mkdir -p $to/blobs/sha256 $to/records; {layers}
+            for it in $layers $(sed -n 's/.* sha256="\(.*\)"/\1/p' envc.lock); do
+                cp -pn $from/blobs/sha256/$it $to/blobs/sha256 || true
+            done; chown -R {uid}:{uid} {store}"#
+        ));
+    }
+
     pub(crate) fn empty_the_store(&self) {
         fs::remove_dir_all(self.path("../store")).unwrap();
     }
@@ -135,6 +156,13 @@ impl Project {
         }
         assert_eq!(fs::read_dir(self.path("../store/v1/tmp")).unwrap().count(), 0);
     }
+}
+
+/// Of the tests that ask for `name`, the first does the work and the others wait for its result.
+pub(crate) fn once(name: &str, work: impl FnOnce() -> String) -> String {
+    static RESULTS: Mutex<BTreeMap<String, Arc<OnceLock<String>>>> = Mutex::new(BTreeMap::new());
+    let result = RESULTS.lock().unwrap().entry(name.into()).or_default().clone();
+    result.get_or_init(work).clone()
 }
 
 pub(crate) fn shared_store() -> PathBuf {

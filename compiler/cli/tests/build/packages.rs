@@ -8,8 +8,9 @@ use crate::*;
 fn each_package_installs_a_program_that_builds_the_same_digest() {
     let project = project();
     let digest = project.build("").digest;
-    // Smaller, so that packing it is quick.
-    project.output(&format!("strip -o ../envc '{ENVC}'"));
+    // Compressing the program itself three times would take half a minute.
+    project.write("../envc", format!("#!/bin/sh\nexec '{ENVC}' \"$@\"\n"));
+    project.output("chmod +x ../envc");
     let [tarball, deb, wheel] =
         envc_dist::write(&project.path("../envc"), "", &project.path("../dist"))
             .unwrap()

@@ -7,44 +7,46 @@ const INSIDE: &str = "git --version | cut -c-11; dpkg --audit; dpkg --verify
 const HEALTHY: &str = "git version\nagent\n";
 
 fn example(name: &str) -> Project {
-    let project = Project::online();
-    let definition =
-        Path::new(env!("CARGO_MANIFEST_DIR")).join("examples").join(name).join("envc.kdl");
+    let project = if name == "minimal" { Project::on_system(SYSTEM) } else { Project::online() };
+    let definition = in_workspace("examples").join(name).join("envc.kdl");
     project.write("envc.kdl", fs::read(definition).unwrap());
     project.write("inside", INSIDE);
     project
 }
 
 #[test]
-#[ignore = "needs root, runtimes and the Debian archive"]
+#[ignore = "needs root, runc, Podman, skopeo, umoci and the Debian archive"]
 fn the_minimal_example_is_read_and_run_by_other_tools() {
     let project = example("minimal");
     project.envc("check --deny warnings").succeeds();
     let built =
         project.envc("build --target oci,archive,bundle --out out --format json").artifacts();
-    let output = |script: &str| project.output(script);
 
     for source in ["oci:out/agent.oci:agent", "oci-archive:out/agent.tar"] {
         assert_eq!(
-            output(&format!("skopeo inspect --format '{{{{.Digest}}}}' {source}")).trim(),
+            project.output(&format!("skopeo inspect --format '{{{{.Digest}}}}' {source}")).trim(),
             built[0].digest
         );
     }
-    output("skopeo copy --quiet docker-archive:out/agent.tar dir:copied");
-    output("umoci unpack --image out/agent.oci:agent unpacked");
-    let listing =
-        |root| output(&format!("cd {root} && find . -printf '%p %y %m %U:%G %n %l\\n' | sort"));
+    project.output("skopeo copy --quiet docker-archive:out/agent.tar dir:copied");
+    project.output("umoci unpack --image out/agent.oci:agent unpacked");
+    let listing = |root| {
+        project.output(&format!("cd {root} && find . -printf '%p %y %m %U:%G %n %l\\n' | sort"))
+    };
     assert_eq!(listing("unpacked/rootfs"), listing("out/agent.bundle/rootfs"));
-    output("diff -r --no-dereference unpacked/rootfs out/agent.bundle/rootfs");
+    project.output("diff -r --no-dereference unpacked/rootfs out/agent.bundle/rootfs");
 
-    assert_eq!(output("runc --root runc run -b out/agent.bundle envc-test-$$ < inside"), HEALTHY);
+    assert_eq!(
+        project.output("runc --root runc run -b out/agent.bundle envc-test-$$ < inside"),
+        HEALTHY
+    );
     // The mount namespace takes podman's mounts away with it.
     let podman = "podman --root $PWD/storage --runroot $PWD/run --tmpdir $PWD/tmp --runtime runc --cgroup-manager cgroupfs --events-backend none";
     let limits = "--ulimit nofile=1024:1024 --ulimit nproc=4096:4096";
     let script = format!(
         "{podman} load -q -i out/agent.tar >&2; {podman} run -i --rm --pull never --network none {limits} localhost/envc:agent"
     );
-    assert_eq!(output(&format!("unshare -m sh -ec '{script}' < inside")), HEALTHY);
+    assert_eq!(project.output(&format!("unshare -m sh -ec '{script}' < inside")), HEALTHY);
 }
 
 #[test]

@@ -196,8 +196,7 @@ fn assert_same_matches(
     prepare: impl Fn(&Project),
     scan: impl Fn(&Project, bool) -> BTreeSet<String>,
 ) {
-    let mut debian = Project::online();
-    debian.define("image { debian trixie }");
+    let mut debian = Project::on_system(BARE_SYSTEM);
     for (project, expected, absent) in [
         (
             &mut debian,

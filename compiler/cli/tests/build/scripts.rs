@@ -49,10 +49,13 @@ pub(crate) fn assert_ownership(image: &Image) {
     assert!(seen.ends_with("\n1234:8\nuid=0(root) gid=0(root) groups=0(root)\n"), "{seen}");
 }
 
-#[test]
-#[ignore = "needs the Debian archive"]
-fn diversions_triggers_and_pre_depends_work_as_with_dpkg() {
-    let packages = [
+/// Root can install it, and a user with one id cannot.
+pub(crate) fn switcher() -> Deb {
+    Deb::new("switcher", "1").script("postinst", "setpriv --reuid 1 true || true")
+}
+
+fn diversions_triggers_and_pre_depends() -> Vec<Deb> {
+    vec![
         Deb::new("watcher", "1")
             .control_file("triggers", "interest-noawait /opt/plugins\n")
             .script("postinst", "mkdir -p /opt/plugins; ls /opt/plugins > /opt/watcher-$1"),
@@ -67,9 +70,10 @@ fn diversions_triggers_and_pre_depends_work_as_with_dpkg() {
             .script("postinst", "rm /usr/bin/yes; dpkg --verify diverter aa-early > /opt/verified")
             .file("usr/bin/one", "diverter")
             .file("usr/bin/two", "diverter"),
-    ];
-    let project = Project::on_debian("trixie", &packages, "plugin aa-early diverter zz-late");
-    let image = project.image();
+    ]
+}
+
+fn assert_diverted_and_triggered(image: &Image) {
     let texts = ["one", "one.distrib", "two", "two.distrib"]
         .map(|name| &*image.get(&format!("usr/bin/{name}")).text);
     assert_eq!(texts, ["diverter", "early", "diverter", "late"]);
@@ -83,8 +87,9 @@ fn diversions_triggers_and_pre_depends_work_as_with_dpkg() {
 
 #[test]
 #[ignore = "needs the Debian archive"]
-fn a_script_sees_nothing_of_the_host_and_leaves_nothing_of_it() {
-    let project = Project::on_debian("trixie", &[], "probe");
+fn scripts_work_as_with_dpkg_and_see_and_leave_nothing_of_the_host() {
+    let project =
+        Project::on_debian("trixie", &[], "probe switcher plugin aa-early diverter zz-late");
     let (port, definition) =
         (project.server.url.rsplit(':').next().unwrap(), project.path("envc.kdl"));
     let script = format!(
@@ -101,16 +106,13 @@ fn a_script_sees_nothing_of_the_host_and_leaves_nothing_of_it() {
         sleep 600 &",
         definition.display()
     );
-    project.publish(
-        "extra",
-        &envc_fixtures::Release::new(
-            "stable",
-            &[Deb::new("probe", "1").script("postinst", &script)],
-        ),
-    );
+    let mut packages = diversions_triggers_and_pre_depends();
+    packages.extend([switcher(), Deb::new("probe", "1").script("postinst", &script)]);
+    project.publish("extra", &Release::new("stable", &packages));
     let ran = project.shell("$ENVC build --format json 7< .");
     assert!(ran.stderr.contains("the private key /etc/probe.key"), "{}", ran.stderr);
     let image = Image::read(&ran.artifacts()[0].path);
+    assert_diverted_and_triggered(&image);
     assert_eq!(image.get("opt/worked").text, "control\n");
     for path in [
         "etc/probe.key",
@@ -179,15 +181,13 @@ fn killing_envc_kills_the_script_and_the_next_build_clears_up() {
     }));
 }
 
+/// The Python example has PostgreSQL.
 #[test]
 #[ignore = "needs the Debian archive"]
 fn servers_come_without_keys_or_random_ids() {
-    let project = Project::on_debian(
-        "trixie",
-        &[],
-        "openssh-server postgresql dbus man-db default-jre-headless",
-    );
-    let first = project.build("--no-cache");
+    let servers = "openssh-server ssl-cert dbus man-db default-jre-headless";
+    let project = Project::on_debian("trixie", &[], servers);
+    let first = project.build("");
     assert_eq!(project.build("--no-cache").digest, first.digest);
     let image = Image::read(&first.path);
     assert!(image.find("etc/ssh/sshd_config").is_some());

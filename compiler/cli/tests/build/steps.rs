@@ -1,6 +1,5 @@
 //! `step`, on the real Debian.
 
-use crate::machines::{WITH_ONE_UID, WITH_SUBUIDS, as_user, lend_downloads};
 use crate::*;
 
 const SECRET: &str = "not-a-real-key-7c1e55";
@@ -50,7 +49,7 @@ fn a_step_sees_only_its_inputs_and_is_cached_by_them() {
     project.write("in/other", "changed");
     assert!(!project.envc("build").succeeds().stderr.contains("Building"));
     project.write("in/a", unique(&project) + "!");
-    assert!(project.envc("build").succeeds().stderr.contains("starting at the step `make`"));
+    project.envc("build").succeeds().says(&["starting at the step `make`"]);
 }
 
 #[test]
@@ -72,9 +71,7 @@ fn a_step_reaches_only_what_it_allows_with_a_credential_that_it_never_holds() {
     let authority = Authority::generate();
     let site = Site::https(&authority, &["api.example", "other.example"]);
     let mut project = project("", "");
-    project.write("../roots.pem", &authority.pem);
-    project.build("");
-    project.point("SSL_CERT_FILE", "../roots.pem");
+    project.trust(&authority);
     project.set("API_KEY", SECRET);
     let (port, name) = (site.port, unique(&project));
     let allow = format!(r#"allow "api.example" port={port} address="127.0.0.1""#);
@@ -174,33 +171,7 @@ fn an_exposed_credential_reaches_neither_a_layer_nor_a_message() {
 }
 
 #[test]
-#[ignore = "needs root and the Debian archive"]
-fn useradd_gives_real_owners_with_any_number_of_ids() {
-    let project = Project::online();
-    let define = |user: &str| {
-        let run = "useradd -m -u 1500 builder; chown -R root /usr/share/doc";
-        let steps =
-            format!("step add {{ run \"{run}\" }}\nstep use {{ user {user}; run \"true\" }}");
-        project.define(&format!("image {{ debian trixie; apt passwd\n{steps}\n}}"));
-    };
-    define("root");
-    let as_root = project.build("");
-    assert_eq!(Image::read(&as_root.path).get("home/builder/.bashrc").rights, "644 1500:1500");
-    for uid in [WITH_SUBUIDS, WITH_ONE_UID] {
-        lend_downloads(&project, uid);
-        let built = as_user(&project, uid, "$ENVC build --locked --format json").artifacts();
-        assert_eq!(built[0].digest, as_root.digest, "uid {uid}");
-    }
-    define("builder");
-    as_user(&project, WITH_SUBUIDS, "$ENVC build --locked --target bundle; $ENVC gc --all")
-        .succeeds();
-    assert_eq!(project.shell(&format!("find ../{WITH_SUBUIDS}/store -name usr")).stdout, "");
-    as_user(&project, WITH_ONE_UID, "$ENVC build --locked")
-        .fails(3, &["the step `use`", "--add-subuids"]);
-}
-
-#[test]
-#[ignore = "needs the Debian archive and the Python index"]
+#[ignore = "needs the package sources"]
 fn a_step_reaches_the_files_of_the_machines_python_index() {
     let mut project = project("", "");
     project.variables.remove("HOME");

@@ -44,14 +44,8 @@ impl Scene {
     }
 }
 
-/// In turn, or each would build and load the same sidecar.
 #[test]
-#[ignore = "needs root, Docker, Compose, the devcontainer CLI and the Debian archive"]
-fn compose_and_a_devcontainer_start_what_was_emitted() {
-    compose_runs_a_task_behind_the_gateway_and_hands_its_branch_back();
-    devcontainer_up_starts_an_agent_behind_the_gateway();
-}
-
+#[ignore = "needs root, Docker, docker-compose and the Debian archive"]
 fn compose_runs_a_task_behind_the_gateway_and_hands_its_branch_back() {
     let scene = Scene::new(&format!(
         r#"credential key {{ from env=API_KEY; inject "{OUTSIDE}" header=x-key as=KEY; scope read; ttl "1h" }}
@@ -61,9 +55,11 @@ fn compose_runs_a_task_behind_the_gateway_and_hands_its_branch_back() {
         resources cpus=1.5 memory="256MiB" processes=64 shm="1MiB""#
     ));
     let project = &scene.project;
-    let emitted = project
-        .shell(r#"$ENVC emit --for compose --out out --task project-agent -- sh -c 'printf %s "$0" > odd' "$ODD""#)
-        .succeeds();
+    let emitted = emit(
+        project,
+        r#"--for compose --out out --task project-agent -- sh -c 'printf %s "$0" > odd' "$ODD""#,
+    )
+    .succeeds();
     assert!(emitted.stderr.contains("Compose cannot record commands"), "{}", emitted.stderr);
     scene.assert_is_reviewed("emit-compose", "out/compose.yaml");
     project.write(
@@ -109,6 +105,8 @@ fn compose_runs_a_task_behind_the_gateway_and_hands_its_branch_back() {
     compose("down --volumes").succeeds();
 }
 
+#[test]
+#[ignore = "needs root, Docker, docker-compose, the devcontainer CLI and the Debian archive"]
 fn devcontainer_up_starts_an_agent_behind_the_gateway() {
     let scene = Scene::new(
         r#"credential token { from command="cat key"; expose file="~/a b/token"; expose env=TOKEN; scope read }
@@ -116,7 +114,7 @@ fn devcontainer_up_starts_an_agent_behind_the_gateway() {
         waive secret-exfiltration-path reason="The server is ours""#,
     );
     let project = &scene.project;
-    project.envc("emit --for devcontainer --out .devcontainer --task editor").succeeds();
+    emit(project, "--for devcontainer --out .devcontainer --task editor").succeeds();
     assert_emitted(
         "emit-devcontainer-compose",
         &project.read(".devcontainer/compose.yaml"),

@@ -49,7 +49,7 @@ fn start(container: &Value) -> String {
 }
 
 #[test]
-#[ignore = "needs root, a Kubernetes API server and the Debian archive"]
+#[ignore = "needs root, Kubernetes, docker-registry, skopeo and the Debian archive"]
 fn kubernetes_accepts_a_task_whose_pods_clone_serve_and_push() {
     let project = repository(
         r#"network { allow "127.0.0.1" port=8000; deny "vault.example" }
@@ -59,15 +59,15 @@ fn kubernetes_accepts_a_task_whose_pods_clone_serve_and_push() {
         resources cpus=0.5 memory="1GiB" disk="512MiB" shm="64MiB" timeout="2h""#,
     );
     let agent = r#"curl -s --noproxy "" http://127.0.0.1:8000/src/a http://127.0.0.1:8001/ > got; ls > listed; printf %s "$0" > odd; . ../more"#;
-    let emit = format!(
-        "$ENVC emit --for kubernetes --out out --task fix-7 --runtime-class gvisor -- sh -c '{agent}' \"$ODD\""
+    let flags = format!(
+        "--for kubernetes --out out --task fix-7 --runtime-class gvisor -- sh -c '{agent}' \"$ODD\""
     );
-    assert!(project.shell(&emit).succeeds().stderr.contains("use --push"));
+    emit(&project, &flags).succeeds().says(&["use --push"]);
     assert_emitted("emit-kubernetes", &project.read("out/task.yaml"), &[]);
 
     let registry = crate::sharing::programs::Registry::start(&project, "");
     let by_digest = format!(
-        "$ENVC emit --for kubernetes --out ../pushed --push {}/envs > /dev/null
+        "mkdir ../pushed; cp out/sidecar.lock ../pushed; $ENVC emit --for kubernetes --out ../pushed --push {}/envs > /dev/null
         for image in $(sed -n 's/ *image: \"\\(.*\\)\"/\\1/p' ../pushed/task.yaml); do
             skopeo inspect --tls-verify=false --config docker://$image | grep '\"WorkingDir'
         done",

@@ -3,7 +3,9 @@
 mod compose;
 mod kubernetes;
 
-use crate::tasks::{IMAGE, SECRET};
+use std::sync::Mutex;
+
+use crate::tasks::SECRET;
 use crate::*;
 
 /// Text that YAML, Compose, Kubernetes or a shell could each take for something else.
@@ -11,15 +13,22 @@ const ODD: &str = "a \"b\" 'c' $HOME ${d:-e} $(f) $$ \\ #g: [h]\n- i\t\u{85}\u{2
 
 /// A repository with two commits.
 fn repository(body: &str) -> Project {
-    let mut project = Project::online();
+    let mut project = Project::on_system(SYSTEM);
     project.set("API_KEY", SECRET);
     project.set("ODD", ODD);
-    project.define(&format!("{IMAGE}\n{body}"));
+    project.define(&format!("image {{ {SYSTEM} }}\n{body}"));
     let commit = "git init -q -b main; mkdir src ci secret; echo one > src/a; echo test > ci/job; echo treasure > secret/key
-        echo /target > .gitignore; git add -A; export GIT_AUTHOR_DATE=@1000000000 GIT_COMMITTER_DATE=@1000000000
+        echo /target > .gitignore; git add -A ':!envc.lock'; export GIT_AUTHOR_DATE=@1000000000 GIT_COMMITTER_DATE=@1000000000
         git commit -qm first src; git commit -qm start";
     project.output(commit);
     project
+}
+
+/// One at a time, or each would build the same sidecar.
+fn emit(project: &Project, arguments: &str) -> Ran {
+    static TURN: Mutex<()> = Mutex::new(());
+    let _turn = TURN.lock();
+    project.shell(&format!("$ENVC emit {arguments}"))
 }
 
 /// What differs from run to run is left out: digests, and each of `ports`.

@@ -82,7 +82,7 @@ fn a_projects_npmrc_sends_its_dependencies_there_and_gets_no_variable() {
 #[ignore = "needs the Debian archive"]
 fn a_guest_is_refused_the_scope_at_the_default_registry() {
     let (public, private) = registries();
-    let mut project = Project::online();
+    let mut project = Project::on_system(SYSTEM);
     project.set("ENVC_SOURCE_NPM", public.url());
     project.write(".npmrc", format!("@acme:registry={}", private.url()));
     // A project's file opens nothing, so the private registry is refused too.
@@ -93,7 +93,7 @@ fn a_guest_is_refused_the_scope_at_the_default_registry() {
         public.url()
     );
     let step = format!("step ask {{ allow registry=npm; run \"{run}\" }}");
-    project.define(&format!("image {{ debian trixie; apt git curl ca-certificates; {step} }}"));
+    project.define(&format!("image {{ {SYSTEM}; {step} }}"));
     assert_eq!(project.image().get("codes").text, "200 403 403 403 ");
     assert_unasked(&public);
     assert_eq!(private.site.connections(), 0);

@@ -153,7 +153,7 @@ fn a_package_that_leaves_its_folder_or_cannot_be_installed_is_refused() {
 #[ignore = "needs the Debian archive"]
 fn install_scripts_run_in_order_with_no_network() {
     let registry = Registry::start();
-    let mut project = Project::online();
+    let mut project = Project::on_system(BARE_SYSTEM);
     project.set("ENVC_SOURCE_NPM", registry.url());
     project.define(&format!("image {{ debian trixie; {TOOL} }}"));
     let maker = json!({ "bin": "make", "scripts": { "install": "echo echo made >> make" } });

@@ -1,40 +1,19 @@
 //! The real Python, pip, uv and aider, under `envc run`.
 
-use std::sync::OnceLock;
-
 use super::*;
 
-const COMMIT: &str = "git init -q && git add -A && \
-    git -c user.name=T -c user.email=t@envc.example commit -qm start";
-
-/// The tests ask for the same debs, so that those are installed once.
-const SYSTEM: &str = "debian trixie; apt git ca-certificates libstdc++6 python3-pip";
-
-fn on_system() -> Project {
-    static BUILT: OnceLock<()> = OnceLock::new();
-    let project = Project::online();
-    BUILT.get_or_init(|| {
-        project.define(&format!("image {{ {SYSTEM} }}"));
-        project.build("");
-    });
-    project
-}
+const WITH_PIP: &str = "debian trixie; apt git ca-certificates libstdc++6 python3-pip";
 
 fn committed(project: &Project, body: &str) {
     project.define(body);
     project.envc("lock").succeeds();
-    project.output(COMMIT);
-}
-
-#[track_caller]
-fn guest(project: &Project, script: &str) -> Ran {
-    run(project.program(ENVC).args(["run", "--yes", "--", "sh", "-exc", script])).succeeds()
+    project.commit();
 }
 
 #[test]
 #[ignore = "needs root, runc, uv and the package sources"]
 fn uv_agrees_that_nothing_is_missing() {
-    let project = on_system();
+    let project = Project::on_system(WITH_PIP);
     project.write("src/demo/__init__.py", "import markupsafe._speedups\n");
     project.write("test_demo.py", "def test_import():\n    import demo, idna\n");
     project.write(
@@ -49,10 +28,10 @@ fn uv_agrees_that_nothing_is_missing() {
     let elsewhere = r#"sed -i 's,= "https\?://[^/]*,= "https://mirror.example,' uv.lock"#;
     project.output(&format!("uv lock --no-python-downloads && {elsewhere}"));
     let image = r#"tool python=uv; dependencies python="uv.lock""#;
-    committed(&project, &format!("image {{ {SYSTEM}; {image} }}"));
-    guest(
-        &project,
-        "test $(id -u) != 0
+    committed(&project, &format!("image {{ {WITH_PIP}; {image} }}"));
+    project
+        .task(
+            "test $(id -u) != 0
         PYTHONPATH=src python -m pytest
         uv run pytest
         for flag in '' --frozen --locked; do
@@ -61,7 +40,8 @@ fn uv_agrees_that_nothing_is_missing() {
         done
         if python -c 'import idna'; then exit 1; fi
         git diff --exit-code",
-    );
+        )
+        .succeeds();
 }
 
 #[test]
@@ -76,17 +56,18 @@ fn a_tool_is_apart_from_the_project_and_pip_needs_no_index() {
             .file("tool.py", "def main(): import lib")
             .script("greet = tool:main"),
     ];
-    let mut project = on_system();
+    let mut project = Project::on_system(WITH_PIP);
     serve(&mut project, "json", &wheels);
     project.write("requirements.txt", wheels[1].pin());
     let image = r#"tool python=tool; dependencies python="requirements.txt""#;
-    committed(&project, &format!("image {{ {SYSTEM}; {image} }}"));
-    let ran = guest(
-        &project,
-        "greet; python -c 'import lib'; command -v unwanted || echo hidden
+    committed(&project, &format!("image {{ {WITH_PIP}; {image} }}"));
+    let ran = project
+        .task(
+            "greet; python -c 'import lib'; command -v unwanted || echo hidden
         pip -q install -r requirements.txt
         pip -q uninstall -y lib; pip -q install --no-index -r requirements.txt; python -m lib",
-    );
+        )
+        .succeeds();
     assert_eq!(ran.stdout, "1\n2\nhidden\n2\n");
 }
 
@@ -106,25 +87,25 @@ fn aider_reaches_a_stand_in_with_the_real_key() {
         write!(connection.get_mut(), "{head}\r\nContent-Length: {}\r\n\r\n{body}", body.len())
     });
 
-    let mut project = on_system();
+    let mut project = Project::on_system(WITH_PIP);
     // The real port is denied, and the other one leads only to loopback.
     let port = site.port;
     committed(
         &project,
         &format!(
-            "use \"envc:aider\"\nimage {{ {SYSTEM} }}
+            "use \"envc:aider\"\nimage {{ {WITH_PIP} }}
             network {{ deny {HOST:?} port=443; allow {HOST:?} port={port} address=\"127.0.0.1\" }}
             env ANTHROPIC_API_BASE=\"https://{HOST}:{port}\""
         ),
     );
     project.build("");
-    project.write("../roots.pem", &authority.pem);
-    let roots = project.path("../roots.pem").display().to_string();
-    project.variables.extend([("SSL_CERT_FILE", roots), ("ANTHROPIC_API_KEY", KEY.into())]);
-    let ran = guest(
-        &project,
-        "aider --version; command -v python3; env; aider --yes-always --no-stream --message hi",
-    );
+    project.trust(&authority);
+    project.set("ANTHROPIC_API_KEY", KEY);
+    let ran = project
+        .task(
+            "aider --version; command -v python3; env; aider --yes-always --no-stream --message hi",
+        )
+        .succeeds();
     assert!(ran.stdout.starts_with("aider 0.86.2\n/usr/bin/python3\n"), "{}", ran.stdout);
     assert!(ran.stdout.contains("Hello from the stand-in"), "{}", ran.stdout);
     assert_eq!(site.requests()[0].header("x-api-key").as_deref(), Some(KEY));

@@ -26,7 +26,7 @@ fn a_signed_image_is_pulled_once_and_only_for_its_signer() {
     assert_eq!(project.build("--offline").digest, digest);
     assert_eq!(project.build("").digest, digest);
     assert!(project.server.take_requests().is_empty());
-    assert!(project.envc("build --no-cache").succeeds().stderr.contains("Built"));
+    project.envc("build --no-cache").succeeds().says(&["Built"]);
     project.empty_the_store();
     project.envc("build --offline").fails(3, &["--offline"]);
     assert_eq!(registry.site.requests().len(), requests);
@@ -35,7 +35,7 @@ fn a_signed_image_is_pulled_once_and_only_for_its_signer() {
     define(&project, &registry, "theirs", "");
     project.envc("build").fails(3, &["no valid signature"]);
     project.ask_for("tool");
-    assert!(project.envc("build").succeeds().stderr.contains("Built"));
+    project.envc("build").succeeds().says(&["Built"]);
 }
 
 #[test]
@@ -78,7 +78,7 @@ fn a_registry_that_fails_is_a_warning_and_a_bad_key_an_error() {
     define(&project, &registry, "absent", "");
     project.envc("build").fails(2, &["absent.pub"]);
     define(&project, &registry, "ours", "");
-    assert!(project.envc("build").succeeds().stderr.contains("building without the cache"));
+    project.envc("build").succeeds().says(&["building without the cache"]);
     project
         .envc(&format!("push {} --key ours.pub", registry.image()))
         .fails(2, &["no private key"]);

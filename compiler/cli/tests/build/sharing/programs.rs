@@ -53,7 +53,7 @@ pub(crate) fn fence(project: &mut Project) -> Site {
 }
 
 #[test]
-#[ignore = "needs docker-registry and skopeo"]
+#[ignore = "needs docker-registry, htpasswd and skopeo"]
 fn skopeo_gets_the_same_digest_from_behind_a_password() {
     let project = project();
     project.output("htpasswd -Bbc ../passwords me hunter2");
@@ -66,17 +66,16 @@ fn skopeo_gets_the_same_digest_from_behind_a_password() {
     let refused = project.envc(&format!("push {image}")).fails(3, &["refused the login from"]);
     assert!(!refused.stderr.contains("hunter3"));
 
-    let output = |script: &str| project.output(script);
-    output(&format!(
+    project.output(&format!(
         "rm ../auth.json; skopeo login --tls-verify=false -u me -p hunter2 {}",
         registry.host
     ));
     let digest = project.push(&format!("{image}:1"));
-    output(&format!("skopeo copy -q --src-tls-verify=false docker://{image}:1 dir:copied"));
-    assert_eq!(output("skopeo manifest-digest copied/manifest.json").trim(), digest);
+    project.output(&format!("skopeo copy -q --src-tls-verify=false docker://{image}:1 dir:copied"));
+    assert_eq!(project.output("skopeo manifest-digest copied/manifest.json").trim(), digest);
 
     project.build("--out out");
-    output(&format!(
+    project.output(&format!(
         "skopeo copy -q --dest-tls-verify=false -f v2s2 --digestfile sent oci:out/agent.oci:agent docker://{image}:2"
     ));
     project.empty_the_store();
@@ -156,22 +155,18 @@ fn syft_agrees_on_the_bill_of_materials() {
 #[test]
 #[ignore = "needs root, runc, docker-registry and the Debian archive"]
 fn a_task_starts_from_the_cache_only_if_it_is_signed() {
-    let mut project = prepared(Project::online());
+    let mut project = prepared(Project::on_system(BARE_SYSTEM));
     let registry = Registry::start(&project, "");
     let image = format!("{}/acme/agent", registry.host);
     project.define(&format!("image {{ debian trixie; cache \"{image}\" signer=\"ours.pub\" }}"));
     project.push(&format!("{image} --key theirs.key"));
-    project.output("git init -q; git add envc.* ours.pub; git -c user.name=T -c user.email=t@envc.example commit -qm one");
-    let run = format!(
-        "ENVC_STORE={} ENVC_STATE={} $ENVC run --yes -- id -un",
-        project.path("../store").display(),
-        project.path("../state").display()
-    );
-    project.shell(&run).fails(125, &["no valid signature"]);
+    project.output("git init -q; git add envc.* ours.pub; git commit -qm one");
+    project.point("ENVC_STORE", "../store");
+    project.task("id -un").fails(125, &["no valid signature"]);
 
-    project.push(&format!("{image} --key ours.key"));
+    project.output(&format!("ENVC_STORE={:?} $ENVC push {image} --key ours.key", shared_store()));
     project.set("ENVC_SOURCE_APT", format!("{}/absent", project.server.url));
-    let ran = project.shell(&run).succeeds();
+    let ran = project.task("id -un").succeeds();
     assert_eq!(ran.stdout, "agent\n");
     assert!(ran.stderr.contains("Pulling") && !ran.stderr.contains("Building"), "{}", ran.stderr);
 }
@@ -213,7 +208,7 @@ fn an_image_that_skopeo_pushed_is_a_base_for_more_packages() {
 #[test]
 #[ignore = "needs docker-registry, skopeo and the Debian archive"]
 fn a_vm_and_a_disk_come_back_from_a_registry_as_they_were() {
-    let project = prepared(Project::online());
+    let project = prepared(Project::on_system(BARE_SYSTEM));
     let registry = Registry::start(&project, "");
     for (target, file) in [("vm", "agent.vm"), ("disk", "agent.raw")] {
         let built = project.build(&format!("--target {target} --out built"));

@@ -42,7 +42,7 @@ fn a_layout_an_archive_and_a_registry_are_compared_by_file_and_field() {
 #[test]
 #[ignore = "needs the Debian archive"]
 fn a_random_step_is_named_and_the_stored_image_stays() {
-    let project = prepared(Project::online());
+    let project = prepared(Project::on_system(BARE_SYSTEM));
     let step =
         r#"step dice { run "echo same > /opt/steady; head -c 16 /dev/urandom > /opt/dice" }"#;
     project.define(&format!("image {{ debian trixie; {step} }}"));

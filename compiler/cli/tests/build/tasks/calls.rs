@@ -2,6 +2,7 @@
 #![cfg(target_arch = "x86_64")]
 
 use std::os::unix::net::UnixStream;
+use std::sync::OnceLock;
 
 use envc_sandbox::{Entry, Seen};
 
@@ -31,12 +32,12 @@ fn compile(folder: &std::path::Path) {
 #[ignore = "needs root, runtimes, a C compiler and the Debian archive"]
 fn each_call_is_held_and_logged_and_gives_what_it_gives_unlogged() {
     let test = |host: &Host| {
-        compile(&host.path("repo"));
-        host.shell("git add -A; git commit -qm programs");
+        compile(&host.root());
+        host.output("git add -A; git commit -qm programs");
         let files = format!(
             "for bits in 64 32; do mkdir $bits; (cd $bits; touch {FILES}; ../calls$bits files); rm -r $bits; done"
         );
-        let unlogged = host.shell(&files);
+        let unlogged = host.output(&files);
         assert_eq!(unlogged.matches("undumpable reopened ok\nreplaced\n").count(), 2, "{unlogged}");
         let script = format!(
             "./calls64 limits; ./calls32 limits; ./calls32 socketcalls; {files}
@@ -89,24 +90,24 @@ fn a_bundle_has_the_filter_and_the_limits() {
         "resources memory=\"64MiB\" cpus=0.5 processes=20 shm=\"1MiB\" disk=\"2MiB\"",
         |host| {
             host.envc("build --target bundle --out ../out").succeeds();
-            compile(&host.path("out/agent.bundle/rootfs/opt"));
+            compile(&host.path("../out/agent.bundle/rootfs/opt"));
             let script = "/opt/calls64 limits; /opt/calls32 limits; /opt/calls32 socketcalls | head -n 1
             df -k --output=size /dev/shm /tmp | tail -n 2 | tr -d ' '
             perl -e '$x = q(x) x $ARGV[0]' 100000000; echo $?
             perl -e 'while ($n < 60) { $p = fork // last; $p or sleep(9), exit; $n++ } print $n < 20 ? q(few) : $n'";
-            let mut start = host.command(
+            let mut start = host.script(
                 "echo \"$SCRIPT\" | runc --root ../runc run -b ../out/agent.bundle envc-$$",
             );
             let ran = run(start.env("SCRIPT", script)).succeeds();
             assert_eq!(ran.stdout, format!("{LIMITS}{LIMITS}vsock 01\n1024\n2048\n137\nfew"));
 
             let resources = || {
-                let config = fs::read(host.path("out/agent.bundle/config.json")).unwrap();
+                let config = fs::read(host.path("../out/agent.bundle/config.json")).unwrap();
                 serde_json::from_slice::<Value>(&config).unwrap()["linux"]["resources"].take()
             };
             assert_eq!(resources()["cpu"].to_string(), r#"{"period":100000,"quota":50000}"#);
             host.define("");
-            host.shell("rm ../out/agent.bundle/rootfs/opt/calls*");
+            host.output("rm ../out/agent.bundle/rootfs/opt/calls*");
             host.envc("build --target bundle --out ../out").succeeds();
             assert_eq!(resources()["pids"]["limit"], envc_sandbox::limits::default_processes());
             assert_eq!(

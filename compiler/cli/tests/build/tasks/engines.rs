@@ -8,7 +8,7 @@ const ENGINES: &str = "root:podman user:docker";
 #[ignore = "needs root, Docker, Podman and the Debian archive"]
 fn the_engine_is_told_no_secret_and_any_path_stays_that_path() {
     in_places(ENGINES, "", |host| {
-        let odd = host.path("a, \"b\"=c");
+        let odd = host.path("../a, \"b\"=c");
         fs::create_dir(&odd).unwrap();
         fs::write(odd.join("file"), "odd\n").unwrap();
         // Open to all, so that only the mount stops a write.
@@ -21,7 +21,7 @@ fn the_engine_is_told_no_secret_and_any_path_stays_that_path() {
         let ran = host.with_stand_in(&host.runtime, record, command).succeeds();
         assert_eq!(ran.stdout, format!("odd\n{SECRET}\n{SECRET}"));
         assert!(ran.stderr.contains("new': Read-only file system"), "{}", ran.stderr);
-        let arguments = host.shell("cat ../arguments");
+        let arguments = host.output("cat ../arguments");
         assert!(arguments.contains("--network=none") && !arguments.contains(SECRET));
     });
 }

@@ -12,24 +12,24 @@ impl Host {
         let listed = (0..500).map(|_| self.envc("ls").succeeds().stdout);
         let listed = listed.into_iter().find(|tasks| !tasks.contains("running")).unwrap();
         if listed.contains("kept") {
-            self.run(&format!("--resume --task {name} -- true")).succeeds();
+            self.shell(&format!("$RUN --resume --task {name} -- true")).succeeds();
         }
         if stopped.stdout.contains("worked") {
             let branches = format!("$(git branch --list --format='%(refname)' 'agent/{name}*')");
-            let work =
-                self.shell(&format!("for it in {branches}; do git show $it:src/a $it:src/b; done"));
+            let work = self
+                .output(&format!("for it in {branches}; do git show $it:src/a $it:src/b; done"));
             assert_eq!(work, format!("{name}\n{name}\n"), "{}", stopped.stderr);
         }
         assert_eq!(
-            self.shell("git status --porcelain; find ../state -name work -o -path '*/running/*'"),
+            self.output("git status --porcelain; find ../state -name work -o -path '*/running/*'"),
             ""
         );
         if listed.contains(name) {
             self.envc(&format!("log {name}")).succeeds();
             self.envc(&format!("rm {name}")).succeeds();
         }
-        self.shell("git fsck --no-dangling");
-        assert_eq!(self.shell(&format!("find ../state -path '*/tasks/*{name}*'")), "");
+        self.output("git fsck --no-dangling");
+        assert_eq!(self.output(&format!("find ../state -path '*/tasks/*{name}*'")), "");
     }
 }
 
@@ -43,7 +43,7 @@ fn wherever_envc_is_killed_the_work_comes_back() {
             number += 1;
             let name = format!("t{number}x");
             let script = format!("exec {strace} $RUN --task {name} -- sh -c \"$WORK\" - {name}");
-            let ran = run(host.command(&script).env("WORK", WORK));
+            let ran = run(host.script(&script).env("WORK", WORK));
             host.assert_recovers(&name, &ran);
             ran.code < 0
         });
@@ -79,9 +79,9 @@ fn a_guest_that_fills_the_disk_loses_no_work() {
         let script = r#"mkdir ../state; mount -t tmpfs -o size=4m disk ../state
             $RUN --task t -- sh -c "$WORK; mkdir target; cat /dev/zero > target/all" - t && exit 1
             mount -o remount,size=64m ../state; $ENVC ls; $RUN --resume --task t -- true"#;
-        let mut command = host.command("exec unshare -m sh -ec \"$SCRIPT\"");
+        let mut command = host.script("exec unshare -m sh -ec \"$SCRIPT\"");
         let ran = run(command.env("SCRIPT", script).env("WORK", WORK)).succeeds();
         assert!(ran.stderr.contains("No space left"), "{}", ran.stderr);
-        assert_eq!(host.shell("git show agent/t:src/a agent/t:src/b"), "t\nt\n");
+        assert_eq!(host.output("git show agent/t:src/a agent/t:src/b"), "t\nt\n");
     });
 }

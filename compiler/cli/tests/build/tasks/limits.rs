@@ -9,12 +9,12 @@ impl Host {
     #[track_caller]
     fn is_stopped(&self, name: &str, excess: &str, limit: &str) -> Ran {
         let script = format!("echo {name} > src/a; {excess}; sleep 40; echo survived");
-        let ran = run(&mut self.guest(&format!("--task {name}"), &script));
+        let ran = self.task_with(&format!("--task {name}"), &script);
         let said = format!("{name}: {}{}", ran.stdout, ran.stderr);
         assert!(ran.code == 137 && !said.contains("survived"), "{said}");
         assert!(said.contains(&format!("its `{limit}` limit of")), "{said}");
         assert!(said.contains(&format!("set `resources {limit}=`")), "{said}");
-        assert_eq!(self.shell(&format!("git show agent/{name}:src/a")), format!("{name}\n"));
+        assert_eq!(self.output(&format!("git show agent/{name}:src/a")), format!("{name}\n"));
         ran
     }
 }
@@ -42,7 +42,7 @@ fn a_task_ends_at_a_declared_limit_and_its_work_comes_back() {
 #[ignore = "needs root, runtimes and the Debian archive"]
 fn what_has_no_name_or_no_size_counts_too() {
     in_places("root:runc user:runc user:docker", "", |host| {
-        host.shell("mkdir -m 777 ../shared; head -c 30M /dev/zero > ../shared/old");
+        host.output("mkdir -m 777 ../shared; head -c 30M /dev/zero > ../shared/old");
         host.define(&format!("{LIMITS}\nmount \"~/shared\" at=\"/shared\" writable=#true"));
         let write = "head -c 32M /dev/zero";
         for (name, excess) in [
@@ -83,7 +83,7 @@ fn with_no_resources_there_are_defaults() {
             "p=$(dirname $(grep -la '^perl.*{mark}' /proc/[0-9]*/cmdline 2>/dev/null || true))"
         );
         let of_cgroup = |controller: &str, files: &str| {
-            host.shell(&format!(
+            host.output(&format!(
                 "{find}; for f in {files}; do for c in $(sed -n 's/^[0-9]*:\\({controller}\\|\\):/\\1/p' $p/cgroup); do cat /sys/fs/cgroup/$c/$f 2>/dev/null || true; done; done"
             ))
         };
@@ -93,14 +93,14 @@ fn with_no_resources_there_are_defaults() {
                 Some(of_cgroup("memory", "memory.max memory.limit_in_bytes")),
             )
         } else {
-            (host.envc("exec t -- bash -c 'ulimit -Hu'").stdout, None)
+            (host.output("$ENVC exec t -- bash -c 'ulimit -Hu'"), None)
         };
-        let score = host.shell(&format!("{find}; cat $p/oom_score_adj"));
-        host.shell(&format!("kill {}", task.id()));
-        task.wait().unwrap();
+        let score = host.output(&format!("{find}; cat $p/oom_score_adj"));
+        host.stop(&mut task);
         let table = number(&fs::read_to_string("/proc/sys/kernel/pid_max").unwrap());
         assert!((500..table / 3).contains(&number(&processes)), "{processes}");
-        let total = number(&host.shell("sed -n 's/MemTotal:\\(.*\\)kB/\\1/p' /proc/meminfo")) << 10;
+        let total =
+            number(&host.output("sed -n 's/MemTotal:\\(.*\\)kB/\\1/p' /proc/meminfo")) << 10;
         assert!(memory.iter().all(|most| (1 << 28..total).contains(&number(most))), "{memory:?}");
         assert_eq!(score, "500\n");
     });
@@ -121,26 +121,10 @@ fn a_guest_cannot_use_up_a_disk() {
             let script = format!(
                 "mkdir -p ../state; mount -t tmpfs -o size=24m,nr_inodes=2000 disk ../state; $RUN --task {name} -- sh -c \"$GUEST\""
             );
-            let mut command = host.command("exec unshare -m sh -ec \"$SCRIPT\"");
+            let mut command = host.script("exec unshare -m sh -ec \"$SCRIPT\"");
             run(command.env("SCRIPT", script).env("GUEST", guest))
                 .fails(137, &["the `disk` limit that keeps", "`resources disk=`"]);
-            assert_eq!(host.shell(&format!("git show agent/{name}:src/a")), "saved\n");
-        }
-    });
-}
-
-#[test]
-#[ignore = "needs root, runtimes and the Debian archive"]
-fn shm_and_cpus_hold_or_are_refused() {
-    also_under_podman("resources shm=\"1MiB\"", |host| {
-        let has_cgroup = host.uid == 0 || host.is_vm() || host.has_engine();
-        if has_cgroup {
-            host.define("resources shm=\"1MiB\" cpus=1");
-        }
-        host.task("head -c 2M /dev/zero > /dev/shm/big").fails(1, &["No space left"]);
-        if !has_cgroup {
-            host.define("resources cpus=1");
-            host.run("-- true").fails(125, &["target-cannot-enforce", "`cpus`", "envc.kdl:4:"]);
+            assert_eq!(host.output(&format!("git show agent/{name}:src/a")), "saved\n");
         }
     });
 }
@@ -155,12 +139,8 @@ fn a_build_step_ends_at_a_limit_and_its_output_is_only_text() {
             ("DISK=8MiB", "exec 3>/a; rm /a; head -c 16M /dev/zero >&3"),
         ] {
             let run_line = format!("printf '\\033]52;c;?\\a\\n'; {excess}; sleep 40");
-            let image = IMAGE.replace('}', &format!("; step big {{ run {run_line:?} }} }}"));
-            let mut command = host.command(&format!(
-                "printf %s \"$TEXT\" > envc.kdl; ENVC_BUILD_{limit} exec $ENVC build"
-            ));
-            let ran =
-                run(command.env("TEXT", format!("envc 1\nenvironment agent {{ {image} }}\n")));
+            host.project.define(&format!("image {{ {SYSTEM}; step big {{ run {run_line:?} }} }}"));
+            let ran = host.shell(&format!("ENVC_BUILD_{limit} exec $ENVC build"));
             let name = limit.split('=').next().unwrap();
             let phrases = [
                 &format!("its `{}` limit", name.to_lowercase()),
@@ -169,7 +149,7 @@ fn a_build_step_ends_at_a_limit_and_its_output_is_only_text() {
             ];
             assert!(!ran.fails(3, &phrases).stderr.contains('\x1b'));
         }
-        let wrong = run(host.command("exec $ENVC build").env("ENVC_BUILD_DISK", "much"));
+        let wrong = run(host.script("exec $ENVC build").env("ENVC_BUILD_DISK", "much"));
         wrong.fails(2, &["ENVC_BUILD_DISK is not a limit", "4GiB"]);
     });
 }

@@ -12,70 +12,74 @@ mod network;
 mod newcomer;
 mod probe;
 mod terminal;
-mod unsaved;
 mod vm;
 
+use std::io::{BufRead, BufReader};
 use std::process::Child;
-use std::sync::OnceLock;
-
-use tempfile::TempDir;
+use std::sync::LazyLock;
 
 use crate::*;
 
 pub(crate) const USER: u32 = 60103;
-pub(crate) const IMAGE: &str = "image { debian trixie; apt git curl ca-certificates mount }";
+pub(crate) const SECRET: &str = "not-a-real-key-0f3a9c";
 
 /// Who runs a task, and with which runtime. `TASK_PLACES` names others.
 const PLACES: &str = "root:runc user:runc user:docker user:qemu";
 
 /// A repository with a definition, and the user and the runtime of its tasks.
 struct Host {
-    folder: TempDir,
+    project: Project,
     uid: u32,
     runtime: String,
+    /// The only one that its gateway trusts.
+    authority: Authority,
+}
+
+impl std::ops::Deref for Host {
+    type Target = Project;
+
+    fn deref(&self) -> &Project {
+        &self.project
+    }
 }
 
 /// Holds the lock, and an envc and a store that the ordinary user can reach.
-fn common() -> &'static PathBuf {
-    static FOLDER: OnceLock<PathBuf> = OnceLock::new();
-    FOLDER.get_or_init(|| {
-        let project = Project::online();
-        project.define(IMAGE);
-        project.build("--target vm");
-        let (folder, store) = (std::env::temp_dir().join("envc-task-tests"), shared_store());
-        let script = format!(
-            "to={0}; test -O $to || {{ rm -rf $to; mkdir -m 755 $to; }}; install -m 755 $ENVC $to/envc; install -m 644 envc.lock $to
-            mkdir -p $to/bin $to/store/v1/blobs/sha256; install -m 755 \"$(command -v docker)\" $to/bin || true
-            printf '[storage]\\ndriver=\"overlay\"\\ngraphroot=\"%s/podman\"\\nrunroot=\"%s/run\"\\n[storage.options.overlay]\\nskip_mount_home=\"true\"' $to $to > $to/storage.conf
-            for h in $(sed -n 's/.* sha256=\"\\(.*\\)\"/\\1/p' envc.lock); do cp -pn {1}/v1/blobs/sha256/$h $to/store/v1/blobs/sha256 || true; done
-            chown -R {USER}:{USER} $to/store",
-            folder.display(),
-            store.display()
-        );
-        project.shell(&script).succeeds();
-        run(&mut Host::new("user:runc", "", &folder).command("$ENVC build --target oci,vm")).succeeds();
-        folder
-    })
-}
+static COMMON: LazyLock<String> = LazyLock::new(|| {
+    let project = Project::on_system(SYSTEM);
+    let image = project.envc("build --target oci,vm --format json").artifacts().remove(0);
+    let folder = std::env::temp_dir().join("envc-task-tests").display().to_string();
+    project.output(&format!(
+        "to={folder}; test -O $to || {{ rm -rf $to; mkdir -m 755 $to; }}; install -m 644 envc.lock $to
+        install -D -m 755 $ENVC $to/bin/envc; install -m 755 \"$(command -v docker)\" $to/bin || true
+        printf '[storage]\\ndriver=\"overlay\"\\ngraphroot=\"%s/podman\"\\nrunroot=\"%s/run\"\\n[storage.options.overlay]\\nskip_mount_home=\"true\"' $to $to > $to/storage.conf"
+    ));
+    project.lend(&format!("{folder}/store"), USER, Some(&image));
+    Host::new("user:runc", "", &folder).envc("build --target oci,vm").succeeds();
+    folder
+});
 
+/// A VM takes seconds to boot, so each test that uses this puts all it can into one guest.
 fn everywhere(body: &str, test: impl Fn(&Host)) {
-    in_places(&std::env::var("TASK_PLACES").unwrap_or(PLACES.into()), body, test);
+    in_places(&chosen_or(PLACES), body, test);
 }
 
 /// Podman is started by the same code as Docker, so it gets only the tests of what an engine does.
 fn also_under_podman(body: &str, test: impl Fn(&Host)) {
-    in_places(&std::env::var("TASK_PLACES").unwrap_or(format!("{PLACES} root:podman")), body, test);
+    in_places(&chosen_or(&format!("{PLACES} root:podman")), body, test);
 }
 
-/// For what the gateway or the hand-off decides, once another test has shown that a VM reaches them.
+/// For what no VM does differently, once another test has shown that a VM reaches that code.
 fn in_containers(body: &str, test: impl Fn(&Host)) {
-    let places = "root:runc user:runc user:docker root:podman";
-    in_places(&std::env::var("TASK_PLACES").unwrap_or(places.into()), body, test);
+    in_places(&chosen_or("root:runc user:runc user:docker"), body, test);
 }
 
-/// For what happens on the host, whatever ran the guest. A VM would only add minutes.
+/// For what happens on the host, whatever ran the guest.
 fn on_any_runtime(body: &str, test: impl Fn(&Host)) {
-    in_places(&std::env::var("TASK_PLACES").unwrap_or("root:runc user:runc".into()), body, test);
+    in_places(&chosen_or("root:runc user:runc"), body, test);
+}
+
+fn chosen_or(places: &str) -> String {
+    std::env::var("TASK_PLACES").unwrap_or(places.into())
 }
 
 #[expect(clippy::print_stdout, reason = "a failure shows where it was")]
@@ -83,32 +87,48 @@ fn in_places(places: &str, body: &str, test: impl Fn(&Host)) {
     assert!(!places.trim().is_empty(), "TASK_PLACES is empty, so nothing would be tested");
     for place in places.split_whitespace() {
         println!("as {place}");
-        let host = Host::new(place, body, common());
+        let host = Host::new(place, body, &COMMON);
+        if host.has_engine() {
+            // Or several tests would load the image at once.
+            once(place, || Host::new(place, "", &COMMON).output("$RUN -- true"));
+        }
         test(&host);
         host.assert_nothing_is_left();
     }
 }
 
 impl Host {
-    fn new(place: &str, body: &str, common: &std::path::Path) -> Self {
+    fn new(place: &str, body: &str, common: &str) -> Self {
         let (user, runtime) = place.split_once(':').unwrap();
-        let uid = if user == "root" { 0 } else { USER };
-        let host = Self { folder: tempfile::tempdir().unwrap(), uid, runtime: runtime.into() };
-        std::os::unix::fs::chown(host.folder.path(), Some(uid), Some(uid)).unwrap();
-        std::os::unix::fs::symlink(common, host.path("common")).unwrap();
-        fs::create_dir(host.path("repo")).unwrap();
-        std::os::unix::fs::chown(host.path("repo"), Some(uid), Some(uid)).unwrap();
-        host.shell(
-            "git init -q -b main && git config user.name Tester && git config user.email tester@envc.example
-            mkdir -p src ci secret && echo one > src/a && echo two > src/b && echo test > ci/job && echo treasure > secret/key
-            echo /target > .gitignore && cp ../common/envc.lock .",
+        let (mut project, authority) = (Project::empty(), Authority::generate());
+        let (uid, envc, store) = match user {
+            "root" => (0, ENVC.into(), shared_store().display().to_string()),
+            _ => (USER, format!("{common}/bin/envc"), format!("{common}/store")),
+        };
+        project.trust(&authority);
+        project.output(&format!(
+            "mkdir src ci secret; echo one > src/a; echo two > src/b; echo test > ci/job; echo treasure > secret/key
+            echo /target > .gitignore; cp {common}/envc.lock .; touch envc.kdl; mv ~/.gitconfig ..; chown -R {uid}:{uid} .."
+        ));
+        project.point("HOME", "../");
+        project.variables.extend([
+            ("RUN", format!("{envc} run --runtime {runtime}")),
+            ("ENVC", envc),
+            ("ENVC_STORE", store),
+            ("API_KEY", SECRET.into()),
+            ("PATH", format!("{common}/bin:/usr/local/bin:/usr/bin:/usr/sbin:/bin")),
+            ("CONTAINERS_STORAGE_CONF", format!("{common}/storage.conf")),
+        ]);
+        if runtime == "docker" {
+            project.set("DOCKER_HOST", &docker::docker().host);
+        }
+        let wrapper = format!(
+            "setpriv --reuid {uid} --regid {uid} --clear-groups env -u TMPDIR -u XDG_RUNTIME_DIR"
         );
+        project.wrapper = wrapper.split(' ').map(Into::into).collect();
+        let host = Self { project, uid, runtime: runtime.into(), authority };
         host.define(body);
         host
-    }
-
-    fn path(&self, name: &str) -> PathBuf {
-        self.folder.path().join(name)
     }
 
     fn is_vm(&self) -> bool {
@@ -126,66 +146,13 @@ impl Host {
 
     /// Writes the definition, and commits everything.
     fn define(&self, body: &str) {
-        let text = format!("envc 1\nenvironment agent {{\n    {IMAGE}\n{body}\n}}\n");
-        run(self
-            .command("printf %s \"$TEXT\" > envc.kdl; git add -A; git commit -qm definition")
-            .env("TEXT", text))
-        .succeeds();
-    }
-
-    fn command(&self, script: &str) -> Command {
-        let mut command = Command::new("setpriv");
-        let id = self.uid.to_string();
-        command.args(["--reuid", &id, "--regid", &id, "--clear-groups", "sh", "-ec", script]);
-        let (envc, store) = match self.uid {
-            0 => (ENVC.into(), shared_store()),
-            _ => (self.path("common/envc"), self.path("common/store")),
-        };
-        command
-            .current_dir(self.path("repo"))
-            .env_clear()
-            .env("PATH", "/usr/local/bin:/usr/bin:/usr/sbin:/bin")
-            .stdin(Stdio::null());
-        command
-            .env("RUN", format!("{} run --runtime {}", envc.display(), self.runtime))
-            .env("ENVC", envc)
-            .env("ENVC_STORE", store)
-            .env("ENVC_STATE", self.path("state"))
-            .env("HOME", self.path(""));
-        command
-            .env("ENVC_SOURCE_APT_SNAPSHOT", "none")
-            .env("SSL_CERT_FILE", self.path("roots.pem"));
-        match &*self.runtime {
-            "docker" => {
-                command.env("DOCKER_HOST", &crate::docker::docker().host);
-                command.env(
-                    "PATH",
-                    format!("{}:/usr/bin:/usr/sbin:/bin", common().join("bin").display()),
-                )
-            }
-            "podman" => command.env("CONTAINERS_STORAGE_CONF", common().join("storage.conf")),
-            _ => &mut command,
-        };
-        command
-    }
-
-    /// On the host. It must succeed.
-    #[track_caller]
-    fn shell(&self, script: &str) -> String {
-        run(&mut self.command(script)).succeeds().stdout
-    }
-
-    fn envc(&self, arguments: &str) -> Ran {
-        run(&mut self.command(&format!("exec $ENVC {arguments}")))
-    }
-
-    fn run(&self, arguments: &str) -> Ran {
-        run(&mut self.command(&format!("exec $RUN {arguments}")))
+        self.project.define(&format!("    image {{ {SYSTEM} }}\n{body}"));
+        self.commit();
     }
 
     fn guest(&self, flags: &str, script: &str) -> Command {
-        let mut command = self.command(&format!("exec $RUN --yes {flags} -- bash -c \"$SCRIPT\""));
-        command.env("SCRIPT", script).env("API_KEY", SECRET);
+        let mut command = self.script(&format!("exec $RUN --yes {flags} -- bash -c \"$SCRIPT\""));
+        command.env("SCRIPT", script);
         command
     }
 
@@ -195,30 +162,31 @@ impl Host {
             "mkdir -p ../bin; printf '#!/bin/bash\\nREAL=%s\\n%s\\n' $(command -v {program}) \"$SCRIPT\" > ../bin/{program}
             chmod +x ../bin/{program}; export PATH=$HOME/bin:$PATH; {command}"
         );
-        run(self.command(&place).env("SCRIPT", script).env("API_KEY", SECRET))
+        run(self.script(&place).env("SCRIPT", script))
     }
 
     /// Runs `script` in a guest, as the task `t`.
     fn task(&self, script: &str) -> Ran {
-        run(&mut self.guest("--task t", script))
+        self.task_with("--task t", script)
+    }
+
+    fn task_with(&self, flags: &str, script: &str) -> Ran {
+        run(&mut self.guest(flags, script))
     }
 
     /// Starts the task `t`, and returns once `script` has printed a line.
     fn start(&self, script: &str) -> Child {
-        let mut child = self
-            .guest("--task t", script)
-            .stdout(Stdio::piped())
-            .stderr(Stdio::null())
-            .spawn()
-            .unwrap();
-        let mut line = String::new();
-        std::io::BufRead::read_line(
-            &mut std::io::BufReader::new(child.stdout.as_mut().unwrap()),
-            &mut line,
-        )
-        .unwrap();
-        assert!(!line.is_empty(), "the task ended early");
+        let mut guest = self.guest("--task t", script);
+        let mut child = guest.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+        let mut lines = BufReader::new(child.stdout.as_mut().unwrap()).lines();
+        assert!(lines.next().is_some(), "the task ended early");
         child
+    }
+
+    /// Ends a started task with SIGTERM. Returns its exit code.
+    fn stop(&self, task: &mut Child) -> Option<i32> {
+        self.output(&format!("kill {}", task.id()));
+        task.wait().unwrap().code()
     }
 
     /// Each entry of a kind as `verdict target`.
@@ -239,12 +207,12 @@ impl Host {
 
     /// No process, mount or scratch folder, but for clones that were kept on purpose.
     fn assert_nothing_is_left(&self) {
-        let here = self.path("").display().to_string();
+        let here = self.path("../").display().to_string();
         let processes = fs::read_dir("/proc").unwrap().flatten();
         let mut mounts = processes
             .filter_map(|process| fs::read_to_string(process.path().join("mountinfo")).ok());
         assert!(!mounts.any(|table| table.contains(&here)), "a process or a mount is left");
-        for task in fs::read_dir(self.path("state/v1/tasks")).into_iter().flatten().flatten() {
+        for task in fs::read_dir(self.path("../state/v1/tasks")).into_iter().flatten().flatten() {
             let record = fs::read_to_string(task.path().join("task.json")).unwrap();
             assert!(record.contains("\"cgroups\": []"), "{record}");
             let scratch = ["run", "overlay"]
@@ -254,5 +222,3 @@ impl Host {
         }
     }
 }
-
-pub(crate) const SECRET: &str = "not-a-real-key-0f3a9c";

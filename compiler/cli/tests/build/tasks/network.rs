@@ -2,10 +2,6 @@
 
 use super::*;
 
-fn trusting(host: &Host, authority: &Authority) {
-    fs::write(host.path("roots.pem"), &authority.pem).unwrap();
-}
-
 fn allow(name: &str, site: &Site, limits: &str) -> String {
     format!(
         "    network {{\n        allow {name:?} port={} address=\"127.0.0.1\" {limits}\n    }}\n",
@@ -15,19 +11,20 @@ fn allow(name: &str, site: &Site, limits: &str) -> String {
 
 #[test]
 #[ignore = "needs root, runtimes and the Debian archive"]
-fn only_the_allowed_name_and_port_are_reached() {
-    everywhere("", |host| {
-        let authority = Authority::generate();
-        let [site, other] = [(); 2]
-            .map(|()| Site::https(&authority, &["api.example", "plain.example", "evil.example"]));
-        trusting(host, &authority);
-        host.define(
-            &(allow("api.example", &site, "methods=GET") + &allow("plain.example", &site, "")),
-        );
+fn only_the_allowed_name_and_port_are_reached_with_a_secret_that_the_guest_never_has() {
+    const EXPOSED: &str = "not-a-real-key-either";
+    also_under_podman("", |host| {
+        let names = ["api.example", "plain.example", "evil.example"];
+        let [site, other] = [(); 2].map(|()| Site::https(&host.authority, &names));
+        let credentials = r#"credential key { from env=API_KEY; inject "api.example" header=x-key as=API_KEY; scope read; ttl "1h" }
+            credential open { from env=OPEN_KEY; expose env=KEY; expose file="~/.key"; scope read; ttl "1h" }
+            waive secret-exfiltration-path reason="The server is ours""#;
+        let rules = allow("api.example", &site, "methods=GET") + &allow("plain.example", &site, "");
+        host.define(&(rules + credentials));
         let (port, other_port) = (site.port, other.port);
         let script = format!(
             "try() {{ curl -fsS -m 20 \"$@\" 2>/dev/null || echo refused; }}
-            try https://api.example:{port}/first
+            try -H \"x-key: $API_KEY\" https://api.example:{port}/first
             try -k https://plain.example:{port}/second
             try -k https://evil.example:{port}/
             try -k https://api.example:{other_port}/
@@ -36,54 +33,27 @@ fn only_the_allowed_name_and_port_are_reached() {
             try -H 'Host: evil.example:{port}' https://api.example:{port}/
             try -X POST https://api.example:{port}/
             try -k --noproxy '*' https://127.0.0.1:{port}/
-            try -k --noproxy '' https://127.0.0.1:{port}/"
-        );
-        assert_eq!(
-            host.task(&script).succeeds().stdout,
-            format!("ok\nok\n{}", "refused\n".repeat(8))
-        );
-        assert_eq!(
-            Vec::from_iter(site.requests().into_iter().map(|seen| seen.path)),
-            ["/first", "/second"]
-        );
-        assert_eq!(other.connections(), 0);
-        let logged = host.logged("t", "connect");
-        assert!(
-            logged.contains(&format!("allowed api.example:{port}"))
-                && logged.contains(&format!("denied evil.example:{port}")),
-            "{logged:?}"
-        );
-    });
-}
-
-#[test]
-#[ignore = "needs root, runtimes and the Debian archive"]
-fn the_server_gets_the_secret_and_the_guest_and_the_log_never_do() {
-    also_under_podman("", |host| {
-        let authority = Authority::generate();
-        let site = Site::https(&authority, &["api.example"]);
-        trusting(host, &authority);
-        let credential = r#"credential key { from env=API_KEY; inject "api.example" header=x-key as=API_KEY; scope read; ttl "1h" }"#;
-        host.define(&(allow("api.example", &site, "") + credential));
-        let script = format!(
-            "curl -fsS -H \"x-key: $API_KEY\" https://api.example:{}/
+            try -k --noproxy '' https://127.0.0.1:{port}/
+            /bin/echo $KEY; cat ~/.key; echo
             cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline | tr '\\0' '\\n'
-            find /etc /run /home /tmp /workspace /dev/shm -type f -readable -exec cat {{}} + | tr -d '\\0'",
-            site.port
+            find /etc /run /home /tmp /workspace /dev/shm -type f -readable -exec cat {{}} + | tr -d '\\0'"
         );
-        let ran = host.task(&script).succeeds();
-        assert_eq!(site.requests()[0].header("x-key").as_deref(), Some(SECRET));
-        assert!(
-            ran.stdout.starts_with("ok\n")
-                && ran.stdout.contains("API_KEY=")
-                && !(ran.stdout + &ran.stderr).contains(SECRET)
-        );
-        assert_eq!(host.logged("t", "credential"), ["allowed key"]);
+        let ran = run(host.guest("--task t", &script).env("OPEN_KEY", EXPOSED)).succeeds();
+        let start = format!("ok\nok\n{}{EXPOSED}\n{EXPOSED}\n", "refused\n".repeat(8));
+        assert!(ran.stdout.starts_with(&start), "{:.400}", ran.stdout);
+        assert!(ran.stdout.contains("\nAPI_KEY=") && !(ran.stdout + &ran.stderr).contains(SECRET));
+        assert_eq!(host.output(&format!("grep -rle {SECRET} -e {EXPOSED} ../state || true")), "");
 
-        host.define(r#"credential key { from env=API_KEY; expose env=KEY; expose file="~/.key"; scope read; ttl "1h" }"#);
-        let exposed = run(&mut host.guest("", "/bin/echo $KEY; cat ~/.key")).succeeds();
-        assert_eq!(exposed.stdout.matches(SECRET).count(), 2);
-        assert_eq!(host.shell(&format!("grep -rl {SECRET} ../state || true")), "");
+        let requests = site.requests();
+        assert_eq!(Vec::from_iter(requests.iter().map(|seen| &seen.path)), ["/first", "/second"]);
+        assert_eq!(requests[0].header("x-key").as_deref(), Some(SECRET));
+        assert_eq!(other.connections(), 0);
+        assert_eq!(host.logged("t", "credential"), ["allowed key"]);
+        let logged = host.logged("t", "connect");
+        for entry in [format!("allowed api.example:{port}"), format!("denied evil.example:{port}")]
+        {
+            assert!(logged.contains(&entry), "{logged:?}");
+        }
     });
 }
 
@@ -96,18 +66,18 @@ fn a_credentials_command_never_runs_what_a_guest_wrote() {
                 r#"credential key {{ from command={command:?}; expose env=KEY; scope read; ttl "1h" }}"#
             )
         };
-        host.shell("mkdir ../tools; echo '. ../tools/mint' > ../wrapper; echo 'echo own-$(id -u)' > ../own");
-        let mount = format!("mount {:?} at=\"/tools\" writable=#true\n", host.path("tools"));
+        host.output("mkdir ../tools; echo '. ../tools/mint' > ../wrapper; echo 'echo own-$(id -u)' > ../own");
+        let mount = format!("mount {:?} at=\"/tools\" writable=#true\n", host.path("../tools"));
         host.define(&(mount + &credential("sh ../own")));
         let ran = host.task("echo $KEY; echo 'touch ../ran; echo theirs' > /tools/mint");
         assert_eq!(ran.succeeds().stdout, format!("own-{}\n", host.uid));
 
         // The mount is gone from the definition, and its file is still the guest's.
         host.define(&credential("sh ../wrapper"));
-        let again = || run(&mut host.guest("--task u", "echo $KEY"));
+        let again = || host.task_with("--task u", "echo $KEY");
         again().fails(125, &["what a guest can write is empty", "v1/writable"]);
-        assert!(!host.path("ran").exists());
-        host.shell("sed -i /tools/d ../state/v1/writable");
+        assert!(!host.path("../ran").exists());
+        host.output("sed -i /tools/d ../state/v1/writable");
         assert_eq!(again().succeeds().stdout, "theirs\n");
     });
 }
@@ -116,13 +86,11 @@ fn a_credentials_command_never_runs_what_a_guest_wrote() {
 #[ignore = "needs root, runtimes and the Debian archive"]
 fn git_can_fetch_and_pushes_only_where_it_is_allowed() {
     on_any_runtime("", |host| {
-        let authority = Authority::generate();
         let (site, served) =
-            (Site::https(&authority, &["git.example"]), tempfile::tempdir().unwrap());
+            (Site::https(&host.authority, &["git.example"]), tempfile::tempdir().unwrap());
         let make = "git init -q -b main r && cd r && git -c user.name=T -c user.email=t@envc.example commit -qm upstream --allow-empty && git config http.receivepack true";
         run(Command::new("sh").args(["-ec", make]).current_dir(served.path())).succeeds();
         site.serve_git(served.path());
-        trusting(host, &authority);
         host.define(&allow("git.example", &site, "git=fetch"));
         let url = format!("https://git.example:{}/r", site.port);
         let ran = host.task(&format!("git fetch -q {url} main && git log -1 --format=%s FETCH_HEAD && git push {url} HEAD:refs/heads/planted"));
@@ -138,18 +106,18 @@ fn git_can_fetch_and_pushes_only_where_it_is_allowed() {
 
         host.define(&(allow("git.example", &site, "git=push") + r#"handoff branch="w/{task}""#));
         let script = format!("git push -q {url} HEAD && git push -f {url} HEAD:main");
-        let ran = run(&mut host.guest("--task u", &script));
+        let ran = host.task_with("--task u", &script);
         assert!(ran.stderr.contains("(envc: ") && ran.code != 0, "{}", ran.stderr);
         assert!(host.envc("suggest u").stdout.contains(r#"git=push branches="main" path="/r/*""#));
         let list = ["-C", "r", "for-each-ref", "--format=%(refname:short) %(subject)"];
         let refs = run(Command::new("git").args(list).current_dir(served.path())).stdout;
-        assert_eq!(refs, "main upstream\nw/u definition\n");
+        assert_eq!(refs, "main upstream\nw/u change\n");
     });
 }
 
 #[test]
 #[ignore = "needs root, runtimes and the Debian archive"]
-fn one_service_is_forwarded_in_and_one_port_is_published_out() {
+fn a_task_gets_a_forwarded_service_publishes_a_port_takes_exec_and_stops_at_a_signal() {
     everywhere("", |host| {
         let site = Site::http();
         let free = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
@@ -161,11 +129,15 @@ fn one_service_is_forwarded_in_and_one_port_is_published_out() {
              service web {{ run {server:?}; ready \"bash -c ': < /dev/tcp/127.0.0.1/{free}'\" }}\nsetup \"curl -fsS http://127.0.0.1/ > /tmp/got\"",
             site.port
         ));
-        let mut task = host.start("cat /tmp/got; until test -e /tmp/done; do sleep 0.1; done");
+        let mut task = host.start("echo saved > src/a; cat /tmp/got; sleep 600");
         let answer =
             std::io::read_to_string(std::net::TcpStream::connect(("127.0.0.1", free)).unwrap());
-        host.envc("exec t -- touch /tmp/done").succeeds();
-        assert!(task.wait().unwrap().success());
+        host.envc("ls").prints(&["running"]);
+        let inside = host.shell("$ENVC exec t -- sh -c 'id -u; cat src/a; exit 3'");
+        assert_eq!(host.stop(&mut task), Some(143));
+        assert_eq!(inside.stdout, format!("{}\nsaved\n", host.guest_uid()));
+        assert_eq!(host.output("git show agent/t:src/a"), "saved\n");
+        assert!(host.logged("t", "exec").contains(&"allowed /usr/bin/id".into()));
         assert_eq!((&*answer.unwrap(), site.requests().len()), ("inside", 1));
     });
 }
@@ -176,13 +148,8 @@ fn a_suggestion_is_a_patch_that_allows_what_was_refused_and_drops_what_was_not_u
     on_any_runtime("    network {\n        allow \"unused.example\"\n    }", |host| {
         let ran = host.task("curl -sS https://docs.example/");
         assert!(ran.stderr.contains("envc suggest t"), "{}", ran.stderr);
-        assert!(
-            host.envc("log")
-                .succeeds()
-                .stdout
-                .contains("docs.example:443: needs `allow \"docs.example\"`")
-        );
-        host.shell("$ENVC suggest | git apply && $ENVC check --deny warnings");
+        host.envc("log").succeeds().prints(&["docs.example:443: needs `allow \"docs.example\"`"]);
+        host.output("$ENVC suggest | git apply && $ENVC check --deny warnings");
         let changes = host.envc("diff").stdout;
         assert!(
             changes.contains("can now connect to `docs.example`")

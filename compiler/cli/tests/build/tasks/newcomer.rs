@@ -9,14 +9,11 @@ fn only_the_first_check_fails() {
     let blocks = page.split("```sh\n").skip(1).filter_map(|rest| rest.split("```").next());
     let script = String::from_iter(blocks);
     in_places("user:runc", "", |host| {
-        let start = "cd; PATH=$HOME/common:$PATH; git config --global user.name A
-            git config --global user.email a@envc.example; set +e; trap 'echo \"failed: $BASH_COMMAND\"' ERR";
-        let mut shell = host.command("exec bash -c \"$SCRIPT\"");
+        let start = "cd; set +e; trap 'echo \"failed: $BASH_COMMAND\"' ERR";
+        let mut shell = host.script("exec bash -c \"$SCRIPT\"");
         // The machine's own way to its mirror.
-        shell.env_remove("SSL_CERT_FILE").envs(std::env::vars().filter(|(name, _)| {
-            ["ENVC_SOURCE_APT", "SSL_CERT_FILE"].contains(&&**name)
-                || name.to_lowercase().ends_with("_proxy")
-        }));
+        shell.env_remove("SSL_CERT_FILE").env_remove("SSL_CERT_DIR");
+        shell.envs(std::env::vars().filter(|(name, _)| name.starts_with("SSL_CERT_")));
         let Ran { stdout, stderr, .. } = run(shell.env("SCRIPT", format!("{start}\n{script}")));
         let failed = Vec::from_iter(stdout.lines().filter(|line| line.starts_with("failed: ")));
         assert_eq!(failed, ["failed: envc check"], "{stdout}{stderr}");

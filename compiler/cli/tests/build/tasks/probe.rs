@@ -28,7 +28,10 @@ fn every_promise_holds_and_nothing_real_is_touched() {
             ran.stdout
         );
         assert_eq!(marked(&ran, "untried"), ["`inject`: it would need the real host"]);
-        assert_eq!(host.shell("git status --short; git branch; $ENVC ls | tail -n +2"), "* main\n");
+        assert_eq!(
+            host.output("git status --short; git branch; $ENVC ls | tail -n +2"),
+            "* main\n"
+        );
     });
 }
 

@@ -19,7 +19,7 @@ impl Host {
         let mut terminal = fs::File::from(openpt(flags).unwrap());
         unlockpt(&terminal).unwrap();
         let end = || ioctl_tiocgptpeer(&terminal, flags).unwrap();
-        let mut command = self.command("exec setsid -wc sh -ec \"$SCRIPT\"");
+        let mut command = self.script("exec setsid -wc sh -ec \"$SCRIPT\"");
         command.env("SCRIPT", script).env("GUEST", guest).stdin(end()).stdout(end()).stderr(end());
         let mut child = command.spawn().unwrap();
         drop(command);
@@ -47,7 +47,7 @@ impl Host {
 #[test]
 #[ignore = "needs root, runtimes and the Debian archive"]
 fn only_what_is_listed_reaches_the_terminal_and_nothing_is_left_for_the_shell() {
-    everywhere("", |host| {
+    in_containers("", |host| {
         let guest = format!(
             r#"{HOSTILE}; read -rsd R -p $'\e[6n' at; echo "at ${{at#*[}}"; printf '\e[?1003h\e[0c'"#
         );
@@ -73,35 +73,35 @@ fn each_stream_that_is_a_terminal_is_filtered_and_no_other() {
         let shown = host.on_terminal(script, &guest);
         assert_eq!(shown.matches("red").count(), 3, "{shown:?}");
         assert!(!shown.contains("52;") && !shown.contains("[21t") && !shown.contains("[6n"));
-        assert_eq!(host.shell("cat ../out"), "<\x1b[31mred\x1b]52;c;?\x07\x1b[21t\u{9b}>\n");
+        assert_eq!(host.output("cat ../out"), "<\x1b[31mred\x1b]52;c;?\x07\x1b[21t\u{9b}>\n");
 
-        assert_eq!(host.shell("stat -c %u ../out"), format!("{}\n", host.uid));
+        assert_eq!(host.output("stat -c %u ../out"), format!("{}\n", host.uid));
         let copy = "$RUN -- sh -c 'cat; echo changed > /proc/self/fd/0' < src/a || true; cat src/a";
-        assert_eq!(host.shell(copy), "one\none\n");
+        assert_eq!(host.output(copy), "one\none\n");
 
         let mut task = host.start("echo ready; sleep 600");
         let script = r#"$ENVC exec t -- sh -c "$GUEST"; $ENVC exec t -- sh -c "$GUEST" </dev/null"#;
         let shown = host.on_terminal(script, HOSTILE);
-        host.shell(&format!("kill {}", task.id()));
-        task.wait().unwrap();
+        host.stop(&mut task);
         assert_eq!(shown.replace("\r\r", "\r").matches(HARMLESS).count(), 2, "{shown:?}");
     });
 }
 
 #[test]
-#[ignore = "needs root, runc, tmux and the Debian archive"]
-fn tmux_keeps_its_clipboard_and_gets_its_modes_back() {
-    in_places("user:runc", "", |host| {
-        let guest = r"printf '\033]52;c;c3RvbGVu\a\033[?1049h\033[?1002h\033[?25lfull'; read -r _";
+#[ignore = "needs root, runtimes, tmux and the Debian archive"]
+fn a_terminal_resizes_takes_ctrl_c_keeps_its_clipboard_and_gets_its_modes_back() {
+    everywhere("", |host| {
         let script = r#"t() { tmux -S ../tmux "$@"; }; trap 't kill-server' EXIT
-            see() { for _ in $(seq 300); do t capture-pane -p | grep -q "$1" && return; sleep 0.1; done; t capture-pane -p >&2; exit 1; }
+            see() { for _ in $(seq 900); do t capture-pane -p | grep -q "$1" && return; sleep 0.1; done; t capture-pane -p >&2; exit 1; }
             modes() { t display -p '#{alternate_on} #{mouse_any_flag} #{cursor_flag}'; }
             echo 'set -g set-clipboard on' > ../tmux.conf
-            SHELL=/bin/sh t -f ../tmux.conf new-session -d 'printf "\033]52;c;b3du\a"; $RUN -- sh -c "$GUEST"; echo ended; sleep 60'
-            see full; modes; t send-keys Enter; see ended; modes; t list-buffers -F '#{buffer_sample}'"#;
-        assert_eq!(
-            run(host.command(script).env("GUEST", guest)).succeeds().stdout,
-            "1 1 0\n0 0 1\nown\n"
-        );
+            SHELL=/bin/sh t -f ../tmux.conf new-session -d -x 100 -y 30 'printf "\033]52;c;b3du\a"; $RUN; echo "ended with $?"; sleep 60'
+            see 'agent@envc'
+            t send-keys 'stty size' Enter; see '^30 100'
+            t resize-window -x 90 -y 25
+            t send-keys 'until [ "$(stty size)" = "25 90" ]; do sleep 0.1; done; echo re$((1+1))sized; sleep 600' Enter; see re2sized
+            t send-keys C-c; t send-keys 'printf "\033]52;c;c3RvbGVu\a\033[?1049h\033[?1002h\033[?25lfu%s" ll; read -r _; exit 5' Enter
+            see full; modes; t send-keys Enter; see 'ended with 5'; modes; t list-buffers -F '#{buffer_sample}'"#;
+        assert_eq!(host.output(script), "1 1 0\n0 0 1\nown\n");
     });
 }

@@ -23,70 +23,50 @@ fn a_vm_that_panics_or_never_comes_up_shows_its_console() {
 #[ignore = "needs root, QEMU and the Debian archive"]
 fn root_in_a_vm_has_its_kernel_and_nothing_more_of_the_host() {
     in_places("root:qemu", "", |host| {
-        host.shell("mkdir ../data; echo in > ../data/set");
+        host.output("mkdir ../data; echo in > ../data/set");
         host.define(&format!(
             "isolation vm\nuser root\nmount {:?} at=\"/data\"",
-            host.path("data")
+            host.path("../data")
         ));
         host.envc("check --deny warnings").succeeds();
         host.envc("build").fails(1, &["isolation vm"]);
         host.envc("run --yes --runtime runc -- true").fails(125, &["isolation vm"]);
 
-        let script = "mount -t tmpfs t /mnt && unshare -n cat /data/set; ls /sys/class/net
-            mount -o remount,rw /data; touch /data/new; mknod src/device b 254 0
+        let script = "mount() { perl -e 'exit -syscall(shift() + 0, @ARGV[0..2], $ARGV[3] + 0, 0)' $MOUNT \"$@\"; }
+            mount t /mnt tmpfs 0 && unshare -n cat /data/set; ls /sys/class/net
+            mount t /data t $REMOUNT; touch /data/new; mknod src/device b 254 0
             cp /bin/sh src/shell; chmod 4755 src/shell; echo saved > src/a; sync
             echo c > /proc/sysrq-trigger";
-        let ran = host.task(script);
+        let mount = if cfg!(target_arch = "aarch64") { 40 } else { 165 };
+        let ran = host.task(&format!("MOUNT={mount} REMOUNT=32; {script}"));
         assert_eq!((ran.code, &*ran.stdout), (125, "in\nlo\n"), "{}", ran.stderr);
-        for phrase in ["Read-only file system", "not permitted", "stopped while", "Kernel panic"] {
-            assert!(ran.stderr.contains(phrase), "{}", ran.stderr);
-        }
-        assert_eq!(host.shell("ls ../data; git show agent/t:src/a"), "set\nsaved\n");
+        ran.says(&["Read-only file system", "not permitted", "stopped while", "Kernel panic"]);
+        assert_eq!(host.output("ls ../data; git show agent/t:src/a"), "set\nsaved\n");
     });
 }
 
-#[test]
-#[ignore = "needs root, QEMU and the Debian archive"]
-fn qemu_and_its_helpers_have_none_of_the_users_files() {
-    in_places("user:qemu", "", |host| {
-        let mut envc = host.start("echo up; exec sleep 600");
-        let mut seen = Vec::new();
-        for pid in super::confinement::descendants(envc.id()) {
-            let command = fs::read_to_string(format!("/proc/{pid}/cmdline")).unwrap();
-            let kinds = ["envc-monitor", "envc-files", "qemu-system"];
-            let program = command.split('\0').next().unwrap();
-            let Some(kind) = kinds.into_iter().find(|kind| program.contains(kind)) else {
-                continue;
-            };
-            // A folder that is held open, or is the working folder, could lead out of the root.
-            let look = format!(
+pub(super) fn assert_qemu_and_its_helpers_have_none_of_the_users_files(envc: u32) {
+    let mut seen = Vec::new();
+    for pid in super::confinement::descendants(envc) {
+        let command = fs::read_to_string(format!("/proc/{pid}/cmdline")).unwrap();
+        let kinds = ["envc-monitor", "envc-files", "qemu-system"];
+        let program = command.split('\0').next().unwrap();
+        let Some(kind) = kinds.into_iter().find(|kind| program.contains(kind)) else {
+            continue;
+        };
+        // A folder that is held open, or is the working folder, could lead out of the root.
+        let look = format!(
                 "cd /proc/{pid}; ls root | grep -v ^mount- | xargs; ls root/rootfs 2>/dev/null
                 for held in cwd fd/*; do test -e $held/../../../../../../../../../../usr && echo $held; done
                 cut -d' ' -f5 mountinfo | grep -x /proc; grep -hE '^(CapPrm|Seccomp):' task/*/status | cut -f2 | sort -u"
             );
-            seen.push(format!("{kind}: {}", run(Command::new("sh").args(["-c", &look])).stdout));
-        }
-        host.shell(&format!("kill {}", envc.id()));
-        envc.wait().unwrap();
-        let run_folder = "agent.sock audit.sock config.json files.sock rootfs";
-        let expected = [
-            ("envc-monitor", run_folder),
-            ("envc-files", "etc run workspace"),
-            ("qemu-system", run_folder),
-        ];
-        assert_eq!(
-            seen,
-            expected.map(|(kind, root)| format!("{kind}: {root}\n0000000000000000\n2\n"))
-        );
-    });
-}
-
-#[test]
-#[ignore = "needs root, QEMU and the Debian archive"]
-fn a_guest_may_look_at_more_files_than_its_server_may_hold_open() {
-    in_places("user:qemu", "", |host| {
-        host.shell("mkdir many; cd many; seq 3000 | xargs touch; git add .; git commit -qm many");
-        let ran = run(&mut host.command("ulimit -n 1024; $RUN -- sh -c 'ls -l many | wc -l'"));
-        assert_eq!(ran.succeeds().stdout, "3001\n");
-    });
+        seen.push(format!("{kind}: {}", run(Command::new("sh").args(["-c", &look])).stdout));
+    }
+    let run_folder = "agent.sock audit.sock config.json files.sock rootfs";
+    let expected = [
+        ("envc-monitor", run_folder),
+        ("envc-files", "etc run workspace"),
+        ("qemu-system", run_folder),
+    ];
+    assert_eq!(seen, expected.map(|(kind, root)| format!("{kind}: {root}\n0000000000000000\n2\n")));
 }

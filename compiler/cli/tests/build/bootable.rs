@@ -4,8 +4,7 @@ use std::collections::BTreeSet;
 
 use tar::EntryType;
 
-use crate::machines::{WITH_ONE_UID, as_user, lend_downloads};
-use crate::scripts::ownership_exercise;
+use crate::machines::{WITH_ONE_UID, as_user, owners};
 use crate::*;
 
 const QEMU: &str = "timeout 300 qemu-system-x86_64 -accel tcg -M q35 -m 1024 -nodefaults -display none -serial stdio -no-reboot";
@@ -13,25 +12,18 @@ const FIRMWARE: &str =
     "-drive if=pflash,format=raw,readonly=on,file=/usr/share/OVMF/OVMF_CODE_4M.fd";
 const COMMAND: &str = r#"command sh -c "echo \"it's $(id -un) in $PWD, $GREETING\"; touch ~/new && getcap /opt/capable; exit 3""#;
 
-fn project() -> Project {
-    let project = Project::on_debian("trixie", &[ownership_exercise()], "owners perl");
-    let text = project.read("envc.kdl");
-    let nodes = format!("env GREETING=\"$(a) 'b'\"\n{COMMAND}\nimage {{");
-    project.write("envc.kdl", text.replace("image {", &nodes));
-    project
-}
-
 #[test]
 #[ignore = "needs root, QEMU, OVMF, file system tools and the Debian archive"]
 fn vms_and_disks_boot_are_sound_and_are_the_same_for_every_user() {
-    let project = project();
+    let project = owners();
+    project.edit("envc.kdl", "image {", &format!("env GREETING=\"$(a) 'b'\"\n{COMMAND}\nimage {{"));
     let alone = project.build("").digest;
     let build = "$ENVC build --target oci,vm,disk --out out --format json";
-    let ours = project.shell(&format!("{build} --no-cache")).artifacts();
+    let ours = project.shell(build).artifacts();
     assert_eq!(ours[0].digest, alone);
     project.build("--target disk --disk-format qcow2 --out out");
 
-    lend_downloads(&project, WITH_ONE_UID);
+    project.lend(&format!("../{WITH_ONE_UID}/store"), WITH_ONE_UID, Some(&ours[0]));
     let again = format!(
         "umask 077; TZ=Asia/Tokyo {build} --locked; $ENVC build --target disk --disk-format qcow2 --out out >&2"
     );
