@@ -156,7 +156,7 @@ fn a_bad_package_is_refused() {
 }
 
 #[test]
-#[ignore = "needs Debian's archive"]
+#[ignore = "needs the Debian archive"]
 fn conda_scripts_run_in_the_image() {
     let activate =
         "export TOOL_HOME=\"$CONDA_PREFIX/a\nb\" CONDA_BACKUP_A=1 PATH=/first:$PATH; false";

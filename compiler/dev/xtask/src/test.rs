@@ -1,191 +1,185 @@
-//! Runs every suite that this machine can, and names the others.
+//! Runs every test that this machine can, and names the others.
+//!
+//! A test that takes more than the toolchain says so itself, as in
+//! `#[ignore = "needs root, runc and the Debian archive"]`. [`NEEDS`] says what each name means.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::path::Path;
 
 use crate::programs::{self, Program, Tool};
-use crate::{Result, cargo, succeed};
+use crate::{Result, cargo, succeed, workspace};
 
-/// Tests that plain `cargo test` ignores, because they need more than the toolchain.
-struct Suite {
-    /// Part of the name of each of its tests.
-    filter: &'static str,
-    needs_root: bool,
-    programs: &'static [Program],
+#[derive(Clone, Copy)]
+enum Need {
+    Root,
+    Debian(&'static [Program]),
+    Tool(&'static Tool),
+    /// Only the test itself can tell, and it fails if this is missing.
+    Assumed,
 }
 
-const SUITES: &[Suite] = &[
-    Suite { filter: "dpkg_agrees", needs_root: false, programs: &[("dpkg", "dpkg")] },
-    Suite {
-        filter: "gnupg::",
-        needs_root: false,
-        programs: &[("gpg", "gpg"), ("gpg-agent", "gpg-agent")],
-    },
-    Suite {
-        filter: "pre_commit::",
-        needs_root: false,
-        programs: &[("pre-commit", "pre-commit"), ("git", "git")],
-    },
-    Suite { filter: "faults::kills::", needs_root: false, programs: &[("strace", "strace")] },
-    Suite { filter: "faults::full_disk::", needs_root: true, programs: &[] },
-    Suite {
-        filter: "ci::",
-        needs_root: false,
-        programs: &[("git", "git"), ("curl", "curl"), ("jq", "jq")],
-    },
-    Suite {
-        filter: "packages::",
-        needs_root: false,
-        programs: &[("dpkg", "dpkg"), ("man", "man-db"), ("pip3", "python3-pip")],
-    },
-    Suite { filter: "steps::", needs_root: true, programs: &[("newuidmap", "uidmap")] },
-    Suite {
-        filter: "platforms::emulated",
-        needs_root: false,
-        programs: &[("qemu-aarch64-static", "qemu-user-static")],
-    },
-    Suite { filter: "grype_agrees", needs_root: false, programs: &[("sqlite3", "sqlite3")] },
-    Suite { filter: "conda_scripts", needs_root: false, programs: &[] },
-    Suite { filter: "scripts::", needs_root: false, programs: &[] },
-    Suite { filter: "npm::tools::install_scripts", needs_root: false, programs: &[] },
-    Suite {
-        filter: "npm::agents::the_api",
-        needs_root: true,
-        programs: &[("runc", "runc"), ("git", "git")],
-    },
-    Suite {
-        filter: "machines::",
-        needs_root: true,
-        programs: &[
-            ("setpriv", "util-linux"),
-            ("newuidmap", "uidmap"),
-            ("runc", "runc"),
-            ("getcap", "libcap2-bin"),
-        ],
-    },
-    Suite {
-        filter: "sharing::programs::",
-        needs_root: true,
-        programs: &[
-            ("docker-registry", "docker-registry"),
-            ("htpasswd", "apache2-utils"),
-            ("skopeo", "skopeo"),
-            ("runc", "runc"),
-            ("git", "git"),
-        ],
-    },
-    Suite {
-        filter: "tasks::",
-        needs_root: true,
-        programs: &[
-            ("runc", "runc"),
-            ("crun", "crun"),
-            ("git", "git"),
-            ("strace", "strace"),
-            ("jq", "jq"),
-            ("tmux", "tmux"),
-            ("script", "bsdutils"),
-            ("podman", "podman"),
-            ("ip", "iproute2"),
-            ("iptables", "iptables"),
-            programs::QEMU,
-        ],
-    },
-    Suite {
-        filter: "emitted::",
-        needs_root: true,
-        programs: &[
-            ("git", "git"),
-            ("curl", "curl"),
-            ("ip", "iproute2"),
-            ("iptables", "iptables"),
-            ("openssl", "openssl"),
-            ("docker-registry", "docker-registry"),
-            ("skopeo", "skopeo"),
-            ("python3", "python3"),
-        ],
-    },
-    Suite {
-        filter: "vms::",
-        needs_root: true,
-        programs: &[
-            programs::QEMU,
-            ("/usr/share/OVMF/OVMF_CODE_4M.fd", "ovmf"),
-            ("qemu-img", "qemu-utils"),
-            ("e2fsck", "e2fsprogs"),
-            ("fsck.vfat", "dosfstools"),
-            ("sgdisk", "gdisk"),
-        ],
-    },
-    Suite {
-        filter: "python::guests::",
-        needs_root: true,
-        programs: &[("runc", "runc"), ("git", "git"), ("pip3", "python3-pip")],
-    },
-    Suite { filter: "examples::", needs_root: true, programs: &[("runc", "runc"), ("git", "git")] },
-    Suite {
-        filter: "peers::",
-        needs_root: true,
-        programs: &[
-            ("runc", "runc"),
-            ("podman", "podman"),
-            ("skopeo", "skopeo"),
-            ("umoci", "umoci"),
-            ("mmdebstrap", "mmdebstrap"),
-        ],
-    },
-];
+const GIT: Program = ("git", "git");
+const RUNC: Program = ("runc", "runc");
+const PODMAN: Program = ("podman", "podman");
+const NETWORK: &[Program] = &[("ip", "iproute2"), ("iptables", "iptables")];
 
-/// Tests that need a tool from elsewhere, by part of their names.
-const TOOLS: &[(&str, Tool)] = &[
-    ("compose_agrees", programs::COMPOSE),
-    ("cosign_agrees", programs::COSIGN),
-    ("syft_agrees", programs::SYFT),
-    ("trivy_agrees", programs::TRIVY),
-    ("grype_agrees", programs::GRYPE),
-    ("devcontainer_agrees", programs::DEVCONTAINER),
-    ("mdbook_agrees", programs::MDBOOK),
-    ("actionlint_agrees", programs::ACTIONLINT),
-    ("zizmor_agrees", programs::ZIZMOR),
-    ("uv_agrees", programs::UV),
-    ("tasks::", programs::DOCKER),
-    ("emitted::compose", programs::COMPOSE),
-    ("emitted::compose", programs::DOCKER),
-    ("emitted::compose", programs::DEVCONTAINER),
-    ("emitted::kubernetes", programs::KUBERNETES),
+/// A name may have several rows.
+const NEEDS: &[(&str, Need)] = &[
+    ("root", Need::Root),
+    ("root or user namespaces", Need::Assumed),
+    ("the Debian archive", Need::Assumed),
+    ("the package sources", Need::Assumed),
+    ("a C compiler", Need::Assumed),
+    ("runtimes", Need::Debian(&[GIT, RUNC, PODMAN, ("crun", "crun"), programs::QEMU])),
+    ("runtimes", Need::Debian(NETWORK)),
+    ("runtimes", Need::Tool(&programs::DOCKER)),
+    ("runc", Need::Debian(&[GIT, RUNC])),
+    ("Podman", Need::Debian(&[GIT, PODMAN])),
+    ("Docker", Need::Debian(NETWORK)),
+    ("Docker", Need::Tool(&programs::DOCKER)),
+    ("Kubernetes", Need::Debian(NETWORK)),
+    ("Kubernetes", Need::Debian(&[("openssl", "openssl"), ("python3", "python3")])),
+    ("Kubernetes", Need::Tool(&programs::KUBERNETES)),
+    ("QEMU", Need::Debian(&[programs::QEMU, ("qemu-img", "qemu-utils")])),
+    ("QEMU's user emulator", Need::Debian(&[("qemu-aarch64-static", "qemu-user-static")])),
+    ("OVMF", Need::Debian(&[("/usr/share/OVMF/OVMF_CODE_4M.fd", "ovmf")])),
+    ("file system tools", Need::Debian(&[("e2fsck", "e2fsprogs"), ("fsck.vfat", "dosfstools")])),
+    ("file system tools", Need::Debian(&[("sgdisk", "gdisk")])),
+    ("actionlint", Need::Tool(&programs::ACTIONLINT)),
+    ("cosign", Need::Tool(&programs::COSIGN)),
+    ("curl", Need::Debian(&[("curl", "curl")])),
+    ("the devcontainer CLI", Need::Tool(&programs::DEVCONTAINER)),
+    ("docker-compose", Need::Tool(&programs::COMPOSE)),
+    ("docker-registry", Need::Debian(&[("docker-registry", "docker-registry")])),
+    ("dpkg", Need::Debian(&[("dpkg", "dpkg")])),
+    ("getcap", Need::Debian(&[("getcap", "libcap2-bin")])),
+    ("git", Need::Debian(&[GIT])),
+    ("gpg", Need::Debian(&[("gpg", "gpg"), ("gpg-agent", "gpg-agent")])),
+    ("grype", Need::Tool(&programs::GRYPE)),
+    ("htpasswd", Need::Debian(&[("htpasswd", "apache2-utils")])),
+    ("jq", Need::Debian(&[("jq", "jq")])),
+    ("man", Need::Debian(&[("man", "man-db")])),
+    ("mdbook", Need::Tool(&programs::MDBOOK)),
+    ("mmdebstrap", Need::Debian(&[("mmdebstrap", "mmdebstrap")])),
+    ("newuidmap", Need::Debian(&[("newuidmap", "uidmap")])),
+    ("perl", Need::Debian(&[("perl", "perl-base")])),
+    ("pip", Need::Debian(&[("pip3", "python3-pip")])),
+    ("pre-commit", Need::Debian(&[GIT, ("pre-commit", "pre-commit")])),
+    ("skopeo", Need::Debian(&[("skopeo", "skopeo")])),
+    ("sqlite3", Need::Debian(&[("sqlite3", "sqlite3")])),
+    ("strace", Need::Debian(&[("strace", "strace")])),
+    ("syft", Need::Tool(&programs::SYFT)),
+    ("tmux", Need::Debian(&[("tmux", "tmux")])),
+    ("trivy", Need::Tool(&programs::TRIVY)),
+    ("umoci", Need::Debian(&[("umoci", "umoci")])),
+    ("uv", Need::Tool(&programs::UV)),
+    ("zizmor", Need::Tool(&programs::ZIZMOR)),
 ];
 
 pub(crate) fn run() -> Result {
+    let tests = ignored_tests()?;
     // Installing mostly waits for the network, so the tests are compiled meanwhile.
     let mut compiling = cargo(&["test", "--locked", "--workspace", "--no-run"]).spawn()?;
-    programs::install(&SUITES.iter().flat_map(|suite| suite.programs).copied().collect::<Vec<_>>());
+    let lacking = install(&tests.values().flatten().copied().collect());
+    if !compiling.wait()?.success() {
+        return Err("the tests did not compile".into());
+    }
+
     let mut command =
         cargo(&["test", "--locked", "--workspace", "--no-fail-fast", "--", "--include-ignored"]);
-    // One more than there are cores, since many tests wait for a disk, a daemon or a download.
-    command.arg(format!("--test-threads={}", std::thread::available_parallelism()?.get() + 1));
+    // Many tests wait for a disk, a daemon, a download or each other.
+    command.arg(format!("--test-threads={}", std::thread::available_parallelism()?.get() + 2));
     let mut not_run = Vec::new();
-    for suite in SUITES {
-        let mut lacks = programs::install(suite.programs);
-        lacks.extend((suite.needs_root && !programs::is_root()).then_some("root"));
-        if !lacks.is_empty() {
-            command.args(["--skip", suite.filter]);
-            not_run.push(format!("not run: `{}`, which needs {}", suite.filter, lacks.join(", ")));
+    for (test, needs) in &tests {
+        if let Some(lack) = needs.iter().find_map(|name| lacking.get(name)) {
+            command.args(["--skip", test]);
+            not_run.push(format!("not run: `{test}`, which needs {lack}"));
         }
     }
-    for (filter, tool) in TOOLS {
-        if let Err(lack) = tool.install() {
-            command.args(["--skip", filter]);
-            not_run.push(format!("not run: `{filter}`, which needs {lack}"));
-        }
-    }
-    command.env("PATH", path()?);
-    compiling.wait()?;
-    let outcome = succeed(&mut command);
+    let outcome = succeed(command.env("PATH", path()?));
     not_run.iter().for_each(|line| eprintln!("{line}"));
     if !not_run.is_empty() && std::env::var_os("CI").is_some() {
-        return Err("in CI every suite must run".into());
+        return Err("in CI every test must run".into());
     }
     outcome
 }
 
+/// Installs what it can. Returns, for each of `names` that is not met, what is missing.
+fn install(names: &BTreeSet<&str>) -> BTreeMap<&'static str, String> {
+    let needs = || NEEDS.iter().filter(|(name, _)| names.contains(name));
+    let packaged = needs().flat_map(|(_, need)| match need {
+        Need::Debian(programs) => *programs,
+        _ => &[],
+    });
+    let missing = programs::install(&Vec::from_iter(packaged.copied()));
+    let lack = |need| match need {
+        Need::Root => (!programs::is_root()).then(|| "root".into()),
+        Need::Debian(all) => all.iter().find(|it| missing.contains(&it.0)).map(|it| it.0.into()),
+        Need::Tool(tool) => tool.install().err(),
+        Need::Assumed => None,
+    };
+    needs().filter_map(|&(name, need)| Some((name, lack(need)?))).collect()
+}
+
 /// `PATH` with the tools that the tests use.
 pub(crate) fn path() -> Result<std::ffi::OsString> {
-    programs::path_with(TOOLS.iter().map(|(_, tool)| tool))
+    programs::path_with(NEEDS.iter().filter_map(|(_, need)| match need {
+        Need::Tool(tool) => Some(*tool),
+        _ => None,
+    }))
+}
+
+/// The name of each ignored test, and its needs.
+fn ignored_tests() -> Result<BTreeMap<String, Vec<&'static str>>> {
+    let mut tests = BTreeMap::<_, Vec<_>>::new();
+    for folder in ["compiler", "lints", "schema"] {
+        for source in sources(&workspace().join(folder))? {
+            let mut lines = source.lines().map(str::trim);
+            while let Some(reason) = lines.find_map(|line| line.strip_prefix("#[ignore")) {
+                let test = lines.find_map(|line| line.strip_prefix("fn ")?.split('(').next());
+                let test = test.ok_or("`#[ignore]` is not on a function")?;
+                let needs = needs_in(reason).map_err(|fault| format!("`{test}` {fault}"))?;
+                tests.entry(test.into()).or_default().extend(needs);
+            }
+        }
+    }
+    Ok(tests)
+}
+
+/// `reason` is the rest of the attribute's line.
+fn needs_in(reason: &str) -> Result<Vec<&'static str>> {
+    let list = reason.strip_prefix(" = \"needs ").and_then(|rest| rest.strip_suffix("\"]"));
+    let list = list.ok_or("must say why it is ignored: `#[ignore = \"needs …\"]`")?;
+    let known = |word| match NEEDS.iter().find(|(name, _)| *name == word) {
+        Some((name, _)) => Ok(*name),
+        None => Err(format!("needs `{word}`, which is not in NEEDS in {}", file!()).into()),
+    };
+    list.split(", ").flat_map(|part| part.split(" and ")).map(known).collect()
+}
+
+/// The text of each Rust file below `folder`.
+fn sources(folder: &Path) -> Result<Vec<String>> {
+    let mut found = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let path = entry?.path();
+        if path.is_dir() {
+            found.extend(sources(&path)?);
+        } else if path.extension().is_some_and(|it| it == "rs") {
+            found.push(fs::read_to_string(path)?);
+        }
+    }
+    Ok(found)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_ignored_test_names_needs_that_are_known() {
+        assert_eq!(ignored_tests().unwrap()["dpkg_agrees"], ["dpkg"]);
+        assert_eq!(needs_in(r#" = "needs root, jq and uv"]"#).unwrap(), ["root", "jq", "uv"]);
+        assert!(needs_in(r#" = "needs root and luck"]"#).is_err() && needs_in("]").is_err());
+    }
 }

@@ -61,7 +61,7 @@ fn responses(text: &str) -> Value {
 }
 
 #[test]
-#[ignore = "needs root, runc, the Debian archive and the npm registry"]
+#[ignore = "needs root, runc and the package sources"]
 fn the_api_gets_the_key_and_the_agent_never_has_it() {
     let authority = Authority::generate();
     let sites = HOSTS.map(|host| Site::https(&authority, &[host]));
