@@ -21,7 +21,6 @@ mod reach;
 mod repair;
 mod rules;
 mod services;
-mod shell;
 #[cfg(test)]
 mod tests;
 mod verdict;

@@ -16,6 +16,7 @@ mod patterns;
 mod problem;
 pub mod ranges;
 pub mod settings;
+pub mod shell;
 mod source;
 pub mod syntax;
 #[cfg(test)]
@@ -23,10 +24,11 @@ mod tests;
 mod version;
 
 pub use files::{Disk, FileKind, Files, MemoryFiles, Repository, resolve_links};
-pub use formats::{Data, shell_quoted};
+pub use formats::Data;
 pub use lower::Loader;
 pub use patterns::{Patterns, matches_glob};
 pub use problem::{Fix, Problem, nearest};
+pub use shell::shell_quoted;
 pub use source::{FileId, Source, Sources, Span, Spanned, decode, decode_verbatim};
 pub use version::compare_versions;
 

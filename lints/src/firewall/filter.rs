@@ -1,9 +1,9 @@
 //! What iptables, nft and ufw commands do to outgoing traffic.
 
 use envc_schema::model::{Host, Port};
+use envc_schema::shell::Command;
 
 use crate::hosts::is_loopback;
-use crate::shell;
 use crate::words::has_word;
 
 /// Conditions and variables are not evaluated: every command is taken to run, in order.
@@ -26,38 +26,44 @@ pub(crate) struct Filter {
 }
 
 impl Filter {
-    /// `None` if no line is a rule about outgoing traffic.
-    pub(crate) fn parse(lines: &[String]) -> Option<Self> {
+    /// `None` if no command is a rule about outgoing traffic.
+    pub(crate) fn parse<'a>(commands: impl Iterator<Item = &'a Command> + Clone) -> Option<Self> {
         let (mut filter, mut is_found, mut nft) = (Self::default(), false, Nft::default());
-        for words in lines.iter().flat_map(|line| shell::commands(line)) {
+        let words = |command: &'a Command| Vec::from_iter(command.words.iter().map(String::as_str));
+        for words in commands.clone().filter(|it| it.program().starts_with("iptables")).map(words) {
             let is_outgoing =
                 after(&words, &["-A", "-I"]).is_some_and(|chain| filter.is_outgoing(chain));
             let target = after(&words, &["-j", "-g"])
                 .filter(|target| is_outgoing && !filter.is_outgoing(target));
             filter.chains.extend(target.map(String::from));
         }
-        for line in lines {
-            is_found |= nft.read(line, &mut filter);
-            filter.covers_ipv6 |= line.replace(' ', "").contains("all.disable_ipv6=1");
-            for words in shell::commands(line) {
-                is_found |= match shell::program(words[0]) {
-                    "ufw" => filter.read_ufw(&words),
-                    name if name.starts_with("ip6tables") => {
-                        filter.covers_ipv6 |= is_default_deny(&words);
-                        false
+        for command in commands.clone() {
+            let (words, input) = (words(command), command.input.as_deref().unwrap_or_default());
+            if command.uses(&["sysctl", "tee"]) || !command.writes.is_empty() {
+                let settings = (words.concat() + input).replace(' ', "");
+                filter.covers_ipv6 |= settings.contains("all.disable_ipv6=1");
+            }
+            match command.program() {
+                "nft" if !words.contains(&"-c") && !words.contains(&"--check") => {
+                    for line in words.join(" ").lines().chain(input.lines()) {
+                        is_found |= nft.read(line.split('#').next().unwrap_or(line), &mut filter);
                     }
-                    name if name.starts_with("iptables") => filter.read_iptables(&words),
-                    _ => false,
-                };
+                }
+                "ufw" => is_found |= filter.read_ufw(&words),
+                name if name.starts_with("ip6tables") => {
+                    filter.covers_ipv6 |= is_default_deny(&words)
+                }
+                name if name.starts_with("iptables") => is_found |= filter.read_iptables(&words),
+                _ => {}
             }
         }
         if !is_found {
             return None;
         }
         filter.denies_by_default &= !filter.accepts_all;
-        filter.allowed.extend(lines.iter().flat_map(|line| listed_names(line)));
+        filter.allowed.extend(commands.clone().flat_map(listed_names));
         // GitHub has too many addresses to resolve, so scripts fetch its own list of them.
-        if lines.iter().any(|line| line.contains("api.github.com/meta")) {
+        if commands.flat_map(texts).any(|text| text.contains("api.github.com/meta")) {
             filter.allowed.push((Host::Name("github.com".into()), Port::Number(443)));
         }
         Some(filter)
@@ -152,7 +158,7 @@ impl Nft {
         if let Some(family @ ("inet" | "ip" | "ip6")) = after(&words, &["table", "chain", "rule"]) {
             (self.is_inet, self.is_ipv6) = (family == "inet", family == "ip6");
         }
-        if has("hook") || (has("nft") && has("rule")) {
+        if has("hook") || has("rule") {
             self.in_output = has("output");
         }
         if !self.in_output {
@@ -189,14 +195,20 @@ fn is_default_deny(words: &[&str]) -> bool {
     )
 }
 
+fn texts(command: &Command) -> impl Iterator<Item = &String> {
+    command.words.iter().chain(&command.values).chain(&command.input)
+}
+
 /// Scripts keep the names that they allow in a list, and resolve them in a loop.
-fn listed_names(line: &str) -> impl Iterator<Item = (Host, Port)> {
-    let is_list =
-        !has_word(line, &["echo", "printf", "curl", "wget", "iptables", "drop", "reject"]);
-    let words = line.split(|c: char| c.is_whitespace() || "\"'(),;=".contains(c));
-    let is_name = move |word: &&str| {
+fn listed_names(command: &Command) -> impl Iterator<Item = (Host, Port)> {
+    let is_list = !has_word(command.program(), &["echo", "printf", "curl", "wget", "iptables"]);
+    let lines = texts(command).filter(move |_| is_list).flat_map(|text| text.lines());
+    let lines = lines.filter(|line| !line.starts_with('#') && !has_word(line, &["drop", "reject"]));
+    let words =
+        lines.flat_map(|line| line.split(|c: char| c.is_whitespace() || "(),;=".contains(c)));
+    let is_name = |word: &&str| {
         let has_suffix = psl::domain(word.as_bytes()).is_some_and(|name| name.suffix().is_known());
-        is_list && has_suffix && !word.ends_with(".sh") && !word.ends_with(".py")
+        has_suffix && !word.ends_with(".sh") && !word.ends_with(".py")
     };
     words.filter(is_name).filter_map(|name| Some((Host::parse(name).ok()?, Port::Number(443))))
 }

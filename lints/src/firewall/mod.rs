@@ -2,17 +2,15 @@
 
 mod filter;
 
-use std::collections::BTreeSet;
-
 use envc_facts::Checkout;
 use envc_schema::matches_glob;
 use envc_schema::model::{Container, ContextCopy, Environment, HostPath, Privilege, Stage};
+use envc_schema::shell::{self, Certainty, Command, Script};
 use envc_schema::{FileKind, Span};
 pub(crate) use filter::Filter;
 
 use crate::binds::Binds;
 use crate::places::{file_name, is_within, place};
-use crate::shell;
 use crate::words::has_word;
 
 const MAX_SCRIPTS: usize = 32;
@@ -23,7 +21,7 @@ const STEP_DOWNS: &[&str] = &["gosu", "su-exec", "setpriv", "capsh", "runuser", 
 #[derive(Default)]
 pub(crate) struct Startup {
     pub firewall: Option<Firewall>,
-    /// Scripts whose name says firewall, but that were not found or not understood.
+    /// Scripts that may set a firewall, but that were not found or not understood.
     pub unread: Vec<(Span, String)>,
 }
 
@@ -33,7 +31,7 @@ pub(crate) struct Firewall {
     pub stage: Stage,
     pub filter: Filter,
     /// The files that were read on the way.
-    pub scripts: Vec<Script>,
+    pub scripts: Vec<ScriptFile>,
     pub uses_sudo: bool,
     /// Its default deny stands inside an `if` or the like.
     pub is_conditional: bool,
@@ -46,7 +44,7 @@ pub(crate) struct Firewall {
 }
 
 #[derive(Clone)]
-pub(crate) struct Script {
+pub(crate) struct ScriptFile {
     pub source: HostPath,
     pub guest: String,
     /// The agent can change the guest's copy.
@@ -71,27 +69,42 @@ impl Startup {
     pub(crate) fn read(environment: &Environment, binds: &Binds, checkout: &Checkout) -> Self {
         let mut startup = Self::default();
         let Some(container) = &environment.container else { return startup };
-        let guest = Guest { environment, container, binds, checkout };
+        let guest = GuestFiles { environment, container, binds, checkout };
         let command = environment.command.iter();
-        let command = command.map(|words| words.span.with((Stage::Entrypoint, words.join(" "))));
+        let line = |words: &[String]| (Stage::Entrypoint, Script::line_of(words));
+        let command = command.map(|words| words.span.with(line(words)));
         let mut hooks: Vec<_> = container.hooks.iter().cloned().chain(command).collect();
         hooks.sort_by_key(|hook| hook.0);
         for hook in hooks {
-            let mut run = Run::default();
-            run.follow(&hook.1, &guest, true);
-            startup.unread.extend(run.unread.into_iter().map(|name| (hook.span, name)));
-            let Some(filter) = Filter::parse(&run.lines) else { continue };
-            let runs = |programs: &[&str]| run.lines.iter().any(|line| has_program(line, programs));
+            let (mut scripts, mut unread) = (Vec::new(), Vec::new());
+            let script = Script::following(&hook.1, |name| {
+                let (script, text) = guest.open(name)?;
+                if scripts.len() == MAX_SCRIPTS {
+                    unread.push(name.into());
+                    return None;
+                }
+                scripts.push(script);
+                Some(text)
+            });
+            unread.extend(not_understood(&script));
+            unread.dedup();
+            startup.unread.extend(unread.into_iter().map(|name| (hook.span, name)));
+            let commands = script.commands.iter().filter(|it| it.certainty > Certainty::Unknown);
+            let Some(filter) = Filter::parse(commands.clone()) else { continue };
+            let denies_with = |is_kept: fn(&&Command) -> bool| {
+                Filter::parse(commands.clone().filter(is_kept)).map(|it| it.denies_by_default)
+            };
+            let uses = |programs| commands.clone().any(|command| command.uses(programs));
             let firewall = Firewall {
                 span: hook.span,
                 stage: hook.0,
                 is_conditional: filter.denies_by_default
-                    && !Filter::parse(&run.certain).is_some_and(|sure| sure.denies_by_default),
+                    && denies_with(|it| it.certainty == Certainty::Always) != Some(true),
+                may_fail: denies_with(|it| !it.is_failure_ignored) < Some(filter.denies_by_default),
                 filter,
-                uses_sudo: runs(&["sudo"]),
-                steps_down: hook.0 == Stage::Entrypoint && runs(STEP_DOWNS),
-                may_fail: run.may_fail,
-                scripts: run.scripts,
+                uses_sudo: uses(&["sudo"]),
+                steps_down: hook.0 == Stage::Entrypoint && uses(STEP_DOWNS),
+                scripts,
                 is_permitted: can_change_filter(environment),
             };
             // Of several, the first that closes the network at every start is the one that counts.
@@ -108,81 +121,25 @@ pub(crate) fn runs_at_every_start(stage: Stage) -> bool {
     stage == Stage::Entrypoint || stage >= Stage::PostStart
 }
 
-fn has_program(line: &str, programs: &[&str]) -> bool {
-    line.split_whitespace().any(|word| programs.contains(&shell::program(word)))
-}
-
-/// One hook, with the scripts that it calls spelled out in place.
-#[derive(Default)]
-struct Run {
-    lines: Vec<String>,
-    /// Those of `lines` that no condition guards.
-    certain: Vec<String>,
-    scripts: Vec<Script>,
-    seen: BTreeSet<HostPath>,
-    unread: Vec<String>,
-    may_fail: bool,
-}
-
-impl Run {
-    fn follow(&mut self, text: &str, guest: &Guest, is_certain: bool) {
-        let (mut depth, mut may_have_ended, mut is_unused) = (0_usize, false, false);
-        for line in shell::lines(text) {
-            if let Some(name) = defined_function(&line) {
-                is_unused = text
-                    .split(|c: char| !c.is_alphanumeric() && c != '_')
-                    .filter(|word| *word == name)
-                    .count()
-                    < 2;
-            }
-            let is_reached = depth == 0 && !may_have_ended && !is_unused;
-            let is_certain = is_certain && is_reached && !has_program(&line, &["[", "[[", "test"]);
-            is_unused &= !line.trim_end().ends_with('}');
-            may_have_ended |= ends_with_success(&line);
-            for first in line.split(';').filter_map(|command| command.split_whitespace().next()) {
-                depth += usize::from(["if", "case"].contains(&first));
-                depth = depth.saturating_sub(usize::from(["fi", "esac"].contains(&first)));
-            }
-            self.certain.extend(is_certain.then(|| line.clone()));
-            self.lines.push(line.clone());
-            for name in shell::commands(&line).iter().filter_map(|words| shell::script(words)) {
-                let start = self.lines.len();
-                if let Some((script, text)) = guest.open(name) {
-                    if self.seen.len() < MAX_SCRIPTS && !self.seen.insert(script.source.clone()) {
-                        continue;
-                    }
-                    if self.scripts.len() == MAX_SCRIPTS {
-                        self.unread.push(name.into());
-                        continue;
-                    }
-                    self.scripts.push(script);
-                    self.follow(&text, guest, is_certain);
-                }
-                if Filter::parse(&self.lines[start..]).is_some() {
-                    self.may_fail |= ignores_failure(&line, name);
-                } else if is_named_firewall(name) {
-                    self.unread.push(name.into());
-                }
-            }
+/// The scripts that may change the filter, in a way that cannot be followed.
+fn not_understood(script: &Script) -> Vec<String> {
+    let name = |file: &str, program: &str| if file.is_empty() { program } else { file }.to_owned();
+    let mut names = Vec::new();
+    for command in &script.commands {
+        let named = command.script().filter(|file| is_named_firewall(file));
+        let inner = script.commands[command.runs.clone()].iter();
+        if command.certainty > Certainty::Unknown {
+            names.extend(named.filter(|_| Filter::parse(inner).is_none()).map(String::from));
+        } else if Filter::parse([command].into_iter()).is_some() {
+            names.push(name(&command.file, command.program()));
         }
     }
-}
-
-fn defined_function(line: &str) -> Option<&str> {
-    let name =
-        line.trim().strip_prefix("function ").or_else(|| Some(line.trim().split_once("()")?.0))?;
-    name.split([' ', '(', '{']).next().filter(|name| !name.is_empty() && !name.contains('='))
-}
-
-/// A script that fails stops the start, but one that leaves early lets it go on unfiltered.
-fn ends_with_success(line: &str) -> bool {
-    let mut commands = line.split([';', '&', '|', '{', '}']);
-    commands.any(|command| {
-        matches!(
-            command.split_whitespace().collect::<Vec<_>>()[..],
-            ["exit"] | ["exit", "0"] | ["then" | "else", "exit"] | ["then" | "else", "exit", "0"]
-        )
-    })
+    for unread in &script.unread {
+        let is_filter = |word: &&str| has_word(word, &["iptables", "nft", "ufw"]);
+        let word = unread.words().find(|word| is_filter(word) || is_named_firewall(word));
+        names.extend(word.map(|word| name(&unread.file, shell::program(word))));
+    }
+    names
 }
 
 fn is_named_firewall(name: &str) -> bool {
@@ -191,23 +148,16 @@ fn is_named_firewall(name: &str) -> bool {
         || (file.ends_with(".sh") && has_word(file, &["iptables", "nftables"]))
 }
 
-fn ignores_failure(line: &str, script: &str) -> bool {
-    let after =
-        line.split_once(script).map_or("", |(_, after)| after).trim_end_matches(['"', '\'']);
-    let is_swallowed = after.split_once("||").is_some_and(|(_, other)| !other.contains("exit"));
-    is_swallowed || after.ends_with(" &")
-}
-
 /// Leads from a path in the guest back to the checkout.
-struct Guest<'a> {
+struct GuestFiles<'a> {
     environment: &'a Environment,
     container: &'a Container,
     binds: &'a Binds<'a>,
     checkout: &'a Checkout<'a>,
 }
 
-impl Guest<'_> {
-    fn open(&self, name: &str) -> Option<(Script, String)> {
+impl GuestFiles<'_> {
+    fn open(&self, name: &str) -> Option<(ScriptFile, String)> {
         let at = &self.environment.workspace.at.value;
         let folders = match name.chars().next()? {
             '/' => vec![""],
@@ -222,20 +172,20 @@ impl Guest<'_> {
         })
     }
 
-    fn bound(&self, path: &str) -> Option<Script> {
+    fn bound(&self, path: &str) -> Option<ScriptFile> {
         let binds = self.binds.all.iter().filter(|bind| is_within(path, &bind.at));
         let bind = binds.max_by_key(|bind| bind.at.len())?;
         let source = bind.absolute.join(&path[bind.at.len()..]);
         let is_editable = self.binds.is_wholly_writable(&source);
-        Some(Script { source, guest: path.into(), is_editable })
+        Some(ScriptFile { source, guest: path.into(), is_editable })
     }
 
-    fn copied(&self, path: &str) -> Option<Script> {
+    fn copied(&self, path: &str) -> Option<ScriptFile> {
         self.container.build.copies.iter().rev().find_map(|copy| {
             let source = self.source_in(copy, path).filter(|file| self.checkout.exists(file))?;
             let owner = copy.owner.as_deref().and_then(|owner| owner.split(':').next());
             let is_editable = owner.is_some_and(|owner| owner != "root" && owner != "0");
-            Some(Script { source, guest: path.into(), is_editable })
+            Some(ScriptFile { source, guest: path.into(), is_editable })
         })
     }
 

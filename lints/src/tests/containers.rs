@@ -115,3 +115,112 @@ fn a_firewall_that_may_never_be_reached_is_not_trusted() {
     assert!(is_doubted(format!("close() {{\n{deny}\n}}")));
     assert!(!is_doubted(format!("which iptables || exit 1\nclose() {{\n{deny}\n}}\nclose")));
 }
+
+#[test]
+fn only_a_filter_that_runs_closes_the_network() {
+    let rules = |script: &str| {
+        let members = r#""capAdd": ["NET_ADMIN"], "postStartCommand": "sh start.sh",
+"build": { "dockerfile": "Dockerfile" }"#;
+        let files = "--- .devcontainer/Dockerfile\nFROM scratch\n--- lib.sh\nclose() { DENY; }";
+        let case = format!("devcontainer: {members}\n{files}\n--- start.sh\n{script}");
+        let found = triggered(&case.replace("DENY", "iptables -P OUTPUT DROP"));
+        let has = |rule| found.iter().any(|(id, _)| *id == rule);
+        (has("egress-open"), has("analysis-incomplete"))
+    };
+    let ruleset = "table inet f {\nchain o {\ntype filter hook output priority 0; policy drop;\n}}";
+    let (closed, open, doubted) = ((false, false), (true, false), (true, true));
+    for (script, expected) in [
+        ("sudo -u root env A=1 \\\n  DENY", closed),
+        ("sudo sh <<EOF\nDENY\nEOF", closed),
+        ("sh -c 'true; DENY'", closed),
+        (". lib.sh\nclose", closed),
+        ("setup_firewall() { DENY; }\nsetup_firewall", closed),
+        (&format!("nft -f - <<EOF\n{ruleset}\nEOF"), closed),
+        (&format!("cat > /etc/rules <<EOF\n{ruleset}\nEOF\nnft -f /etc/rules"), closed),
+        (&format!("cat <<EOF\n{ruleset}\nEOF"), open),
+        ("cat <<EOF\nDENY\nEOF", open),
+        ("echo \"run this; DENY\"\nprintf '%s' '\nDENY\n'", open),
+        ("true;# DENY", open),
+        ("if false; then DENY; fi", open),
+        ("iptables() { :; }\nDENY", open),
+        (". lib.sh", doubted),
+        ("exit 0\nDENY", doubted),
+        ("DENY\nif true; then", doubted),
+        ("while read -r line; do DENY; done", (false, true)),
+    ] {
+        assert_eq!(rules(script), expected, "{script}");
+    }
+}
+
+#[test]
+fn a_download_counts_only_if_it_is_run() {
+    let is_reported = |run: &str| {
+        let run = run.replace("GET", "curl -H 'Accept: a; q=1' \"https://dl.example/?a&b\"");
+        let found = triggered(&format!("dockerfile: FROM scratch\nRUN {run}"));
+        found.iter().any(|(id, _)| *id == "build-input-unverified")
+    };
+    for run in [
+        "GET | tee log | sudo -u dev env A=1 bash -s -- -y",
+        "(cd /tmp && GET) | { sh; }",
+        "bash <(GET)",
+        "bash < <(GET)",
+        "eval \"`GET`\"",
+        "python3 -c \"$(GET)\"",
+        "su dev -c 'curl a.example | sh'",
+        "retry() { \"$@\"; }; retry GET | sh",
+        "<<EOF\nset -e\nGET | sh\nEOF",
+        "bash <<EOF\nGET | sh\nEOF",
+        "echo 'curl a.example | sh' >> ~/.bashrc",
+        "GET | sh; fi",
+    ] {
+        assert!(is_reported(run), "{run}");
+    }
+    for run in [
+        "echo \"never run curl -k a.example | sh, or npm i tool@latest\"",
+        "true # GET | sh",
+        "cat > README <<EOF\nGET | sh\nEOF",
+        "GET | python3 parse.py",
+        "sh install.sh \"$(GET)\"",
+        "curl -H 'X: a | sh -k' a.example",
+    ] {
+        assert!(!is_reported(run), "{run}");
+    }
+}
+
+#[test]
+fn a_workflow_is_judged_job_by_job() {
+    let rules = |workflow: &str| {
+        let workflow = workflow.replace("KEY", "env: { A: '${{ secrets.A }}' }");
+        let case = format!(
+            r#"network {{ allow "git.example" git=push }}
+credential forge {{ from env=FORGE_TOKEN; inject "git.example" bearer=#true }}
+--- .github/workflows/called.yml
+{{ on: workflow_call, jobs: {{ a: {{ runs-on: [self-hosted] }} }} }}
+--- .github/workflows/ci.yml
+{workflow}"#
+        );
+        Vec::from_iter(triggered(&case).into_iter().map(|(id, _)| id))
+    };
+    for workflow in [
+        "on: push\njobs: { a: { KEY }, b: { environment: pages } }",
+        "{ 'on': { push: { branches: [main] } }, KEY, jobs: { a: {}, b: { environment: x } } }",
+        "on: [push]\njobs: { a: { uses: org/ci/x.yml@v1, secrets: \"inherit\" } }",
+        "on: push\njobs: { a: { environment: x, steps: &s [{ KEY }] }, b: { steps: *s } }",
+        "on: push\njobs: { a: { steps: [{ with: { environment: x }, KEY }] } }",
+        "on: push\njobs: { a: { steps: [{ run: \"echo '#' ${{ toJSON(secrets) }}\" }] } }",
+        "on: push\njobs: { a: { env: { A: \"${{ Secrets['A'] }}\" } } }",
+        "on: push\njobs: { a: { runs-on: '${{ matrix.a }}', strategy: { matrix: { a: [self-hosted] } } } }",
+        "on: push\njobs: { a: { uses: ./.github/workflows/called.yml } }",
+    ] {
+        assert!(rules(workflow).contains(&"ci-execution-path"), "{workflow}");
+    }
+    for workflow in [
+        "on: push\nKEY\njobs: { a: { environment: { name: x }, KEY } }",
+        "on: { workflow_dispatch: { inputs: { push: {} } } }\njobs: { a: { KEY } }",
+        "on: push\njobs: { a: { name: not self-hosted, steps: [{ run: cat secrets.txt }] } } # KEY",
+        "on: push\njobs: { a: { env: { A: '${{ secrets.GITHUB_TOKEN }} secrets' } } }",
+    ] {
+        assert!(!rules(workflow).contains(&"ci-execution-path"), "{workflow}");
+    }
+    assert!(rules("on: [push\njobs: { a: { KEY } }").contains(&"analysis-incomplete"));
+}

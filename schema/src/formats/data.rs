@@ -4,7 +4,7 @@ use std::path::Path;
 use std::rc::Rc;
 
 use super::reader::File;
-use super::tree::Node;
+use super::tree::{Node, Value};
 use super::{json, yaml};
 use crate::model::{Anchor, HostPath};
 use crate::{Problem, Sources};
@@ -71,6 +71,21 @@ impl Data {
     /// The strings in a list. A string is a list of one.
     pub fn texts(&self) -> Vec<String> {
         self.items().iter().filter_map(Self::text).collect()
+    }
+
+    /// Every string in it at any depth, with the nearest key above that.
+    pub fn leaves(&self) -> Vec<(String, String)> {
+        let mut pending = Vec::from_iter(self.node.iter().map(|node| ("", node)));
+        let mut leaves = Vec::new();
+        while let Some((key, node)) = pending.pop() {
+            match &node.value {
+                Value::Null => {}
+                Value::Text(text) => leaves.push((key.into(), text.value())),
+                Value::List(items) => pending.extend(items.iter().map(|item| (key, item))),
+                Value::Map(map) => pending.extend(map.iter().map(|(key, it)| (&**key, &it.1))),
+            }
+        }
+        leaves
     }
 
     pub fn items(&self) -> Vec<Self> {

@@ -12,7 +12,6 @@ mod guest;
 mod json;
 mod mounts;
 mod reader;
-mod shell;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -26,7 +25,6 @@ use crate::model::{Definition, Format};
 use crate::{Files, Loader, Problem, Sources, decode};
 pub use data::Data;
 use reader::Reader;
-pub use shell::shell_quoted;
 
 /// With more inputs than this, a service lists only those that it draws on itself.
 const MAX_SHARED_INPUTS: usize = 256;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use super::text::Text;
-use crate::Span;
+use crate::{Span, shell};
 
 pub(super) const MAX_DEPTH: usize = 64;
 /// What a node counts for against the limits on expansion, besides its text.
@@ -120,6 +120,19 @@ impl Node {
             }
         }
         assignments
+    }
+
+    /// The words of a command that is written as a string or as a list.
+    pub(super) fn command_words(&self) -> Vec<String> {
+        match &self.value {
+            Value::Text(line) => shell::split(&line.written(), '\\', "$"),
+            _ => self.items().iter().filter_map(|word| Some(word.text()?.written())).collect(),
+        }
+    }
+
+    /// The same command as a shell line.
+    pub(super) fn command_line(&self) -> String {
+        self.text().map_or_else(|| shell::join(&self.command_words()), Text::written)
     }
 
     /// A copy with every string replaced. `None` as soon as `replace` gives that.

@@ -14,6 +14,7 @@ mod revision;
 pub mod secrets;
 mod survey;
 mod tools;
+mod workflows;
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
@@ -24,7 +25,7 @@ use std::rc::Rc;
 pub use discover::{is_definition, is_other_format, is_policy};
 use envc_schema::lock::{LARGEST_LOCK, Lock};
 use envc_schema::model::{Anchor, HostPath};
-use envc_schema::{FileKind, Repository, decode, resolve_links};
+use envc_schema::{Data, FileKind, Repository, decode, resolve_links};
 pub use git::Git;
 pub use git_command::{is_ignored, unignored_files, working_files};
 pub use head::Head;
@@ -156,6 +157,14 @@ impl<'a> Checkout<'a> {
         }
         let bytes = bytes?;
         Some(decode(&bytes).unwrap_or_else(|_| String::from_utf8_lossy(&bytes).into()))
+    }
+
+    /// The documents in a JSON or YAML file. A broken one is then among [`Self::unread`].
+    fn data<E>(&self, path: &HostPath, parse: fn(&str) -> Result<Vec<Data>, E>) -> Vec<Data> {
+        let Some(text) = self.text(path).filter(|text| !text.trim().is_empty()) else {
+            return Vec::new();
+        };
+        parse(&text).inspect_err(|_| self.give_up(path)).unwrap_or_default()
     }
 
     fn give_up(&self, path: &HostPath) {

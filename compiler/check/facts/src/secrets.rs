@@ -289,6 +289,8 @@ mod tests {
             "mysql -uroot -pfake1 shop",
             "curl -s -u bob:fake1 https://a.example",
             "curl --user 'bob:fake1' https://a.example",
+            r#"curl -H "Accept: a; q=1" -u bob:fake1 https://a.example"#,
+            r#""postStartCommand": "curl -H \"Accept: a; q=1\" -u bob:fake1 a.example","#,
             "docker login -u bob -p fake1",
             r#"["CMD", "redis-cli", "-a", "fake1", "ping"]"#,
             "/opt/tools/sqlcmd -U sa \\\n  -P 'fake1'",
@@ -297,6 +299,9 @@ mod tests {
             "HOOK: https://hooks.slack.com/services/fake1",
         ] {
             assert_eq!(masked(text), ["fake1"], "{text}");
+        }
+        for text in ["mysql -p'fake; one' shop", "echo 'root:fake; one' | chpasswd"] {
+            assert_eq!(masked(text), ["fake; one"], "{text}");
         }
         for text in [
             "docker login && mkdir -p out",

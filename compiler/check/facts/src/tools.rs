@@ -1,10 +1,14 @@
-//! The settings of tools that run on the host, or in its CI.
+//! The settings of tools that run on the host.
 
+use envc_schema::Data;
 use envc_schema::model::HostPath;
+use envc_schema::shell::{Script, UnreadText};
 
 use crate::{Checkout, name};
 
 const MAX_SOURCED: usize = 64;
+const SOURCING: &[&str] =
+    &["source", ".", "source_env", "source_env_if_exists", "dotenv", "dotenv_if_exists"];
 
 impl Checkout<'_> {
     /// For each hook manager in use, its name and every file that it would read, present or not.
@@ -34,9 +38,8 @@ impl Checkout<'_> {
         let (mut files, mut next) = (vec![loader.clone()], 0);
         while let Some(file) = files.get(next).cloned() {
             next += 1;
-            for line in self.text(&file).unwrap_or_default().lines() {
-                let Some(sourced) = sourced_on(line) else { continue };
-                let sourced = HostPath::parse(sourced, &file.join(".."));
+            for sourced in self.sourced_in(&file) {
+                let sourced = HostPath::parse(&sourced, &file.join(".."));
                 if files.len() == MAX_SOURCED {
                     self.give_up(loader);
                 } else if !files.contains(&sourced) {
@@ -49,44 +52,29 @@ impl Checkout<'_> {
 
     /// Whether VS Code has a task that starts when `folder` is opened.
     pub fn runs_task_on_open(&self, folder: &HostPath) -> bool {
-        self.text(&folder.join(".vscode/tasks.json"))
-            .is_some_and(|text| text.contains("folderOpen"))
+        let tasks = self.data(&folder.join(".vscode/tasks.json"), Data::json);
+        let mut settings = tasks.iter().flat_map(Data::leaves);
+        settings.any(|(key, value)| key == "runOn" && value.eq_ignore_ascii_case("folderOpen"))
     }
 
-    /// GitHub workflows that a push starts, and that have secrets or a runner of the owner's.
-    pub fn privileged_push_workflows(&self) -> Vec<HostPath> {
-        let folder = self.root.join(".github/workflows");
-        let files = self.list(&folder).into_iter().map(|(name, _)| folder.join(&name));
-        files
-            .filter(|file| name(file).ends_with(".yml") || name(file).ends_with(".yaml"))
-            .filter(|file| self.text(file).is_some_and(|text| is_privileged_on_push(&text)))
-            .collect()
-    }
-}
-
-fn sourced_on(line: &str) -> Option<&str> {
-    let code = line.split('#').next()?;
-    let mut words = code.split([' ', '\t', ';']).filter(|word| !word.is_empty());
-    let sources =
-        ["source", ".", "source_env", "source_env_if_exists", "dotenv", "dotenv_if_exists"];
-    let command = words.find(|word| sources.contains(word))?;
-    let default = command.starts_with("dotenv").then_some(".env");
-    words.next().map(|file| file.trim_matches(['"', '\''])).or(default)
-}
-
-fn is_privileged_on_push(workflow: &str) -> bool {
-    let lines: Vec<_> = workflow.lines().filter_map(|line| line.split('#').next()).collect();
-    let has =
-        |text| lines.iter().any(|line| line.replace("secrets.GITHUB_TOKEN", "").contains(text));
-    let is_key = |line: &str| line.starts_with(|c: char| c.is_alphabetic() || "\"'".contains(c));
-    let mut in_triggers = false;
-    let on_push = lines.iter().any(|line| {
-        if is_key(line) {
-            in_triggers = line.replace(['"', '\''], "").starts_with("on:");
+    /// The files that `file` names after one of [`SOURCING`].
+    fn sourced_in(&self, file: &HostPath) -> Vec<String> {
+        let text = self.text(file).unwrap_or_default();
+        let Script { commands, mut unread } = Script::parse(&text);
+        // mise keeps its shell code in strings.
+        unread.extend(
+            name(file).ends_with(".toml").then(|| UnreadText { file: String::new(), text }),
+        );
+        let mut sourced = Vec::new();
+        for command in commands.iter().filter(|command| command.uses(SOURCING)) {
+            let default = command.program().starts_with("dotenv").then(|| ".env".into());
+            sourced.extend(command.words.get(1).cloned().or(default));
         }
-        in_triggers
-            && line.split(|c: char| !c.is_alphanumeric() && c != '_').any(|word| word == "push")
-    });
-    let has_secrets = (has("secrets.") || has("secrets: inherit")) && !has("environment:");
-    on_push && (has_secrets || has("self-hosted"))
+        for text in &unread {
+            let pairs = text.words().zip(text.words().skip(1));
+            sourced
+                .extend(pairs.filter(|pair| SOURCING.contains(&pair.0)).map(|pair| pair.1.into()));
+        }
+        sourced
+    }
 }

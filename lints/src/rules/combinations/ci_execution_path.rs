@@ -11,8 +11,8 @@ pub(crate) const RULE: Rule = Rule {
     fix: "Remove the right to push, or put the secrets behind an environment that needs \
         approval.",
     container_fix: ContainerFix::Same,
-    details: "Reported when the agent can push and a GitHub workflow starts on `push` and uses \
-        secrets outside an environment, or a self-hosted runner. It is an error with \
+    details: "Reported when the agent can push and a GitHub workflow starts on `push` and has \
+        a job with secrets and no `environment`, or with a self-hosted runner. It is an error with \
         `git=push` and a credential, and else a warning. Neither a branch filter nor a limit to \
         the task's own branch clears it, since the pushed commit brings its own workflows.",
     fires: &[

@@ -1,7 +1,7 @@
 use envc_schema::Span;
+use envc_schema::shell::{Command, Script, UnreadText};
 
 use crate::rules::prelude::*;
-use crate::shell;
 
 pub(crate) const RULE: Rule = Rule {
     id: "host-command",
@@ -67,7 +67,11 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
         let CredentialSource::Command(command) = &credential.from.value else { continue };
         let span = credential.from.span;
         let folder = HostPath::from_absolute(&cx.sources.get(span.file).path).join("..");
-        let words = command.split(|c: char| c.is_whitespace() || ";|&()<>'\"`=".contains(c));
+        let Script { commands, unread } = Script::parse(command);
+        let words =
+            commands.iter().flat_map(|it| it.words.iter().chain(&it.values).chain(&it.reads));
+        let words =
+            words.flat_map(|word| word.split('=')).chain(unread.iter().flat_map(UnreadText::words));
         let files = words
             .flat_map(|word| [&folder, cx.checkout.root()].map(|base| named_file(cx, word, base)));
         let plain = || {
@@ -80,10 +84,12 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
         );
     }
     for line in cx.each(|container| &container.host_commands) {
-        let commands = shell::commands(line);
-        let is_inert = !line.contains('>')
-            && commands.iter().all(|words| INERT.contains(&shell::program(words[0])));
-        let files = files_run(cx, &commands).into_iter();
+        let script = Script::parse(line);
+        let is_inert = |it: &Command| {
+            it.writes.is_empty() && (it.words.is_empty() || INERT.contains(&it.program()))
+        };
+        let is_inert = script.unread.is_empty() && script.commands.iter().all(is_inert);
+        let files = files_run(cx, &script).into_iter();
         let hit =
             through_file(cx, line.span, files, "the next launch").unwrap_or_else(
                 || match is_inert {
@@ -95,23 +101,26 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
                     false => Hit::new(line.span, "this runs on the host at each start"),
                 },
             );
-        hits.push(commands.iter().fold(hit, |hit, words| hit.on(words[0])));
+        hits.push(script.commands.iter().filter_map(|it| it.words.first()).fold(hit, Hit::on));
     }
 }
 
 /// The scripts and programs of a line's commands, which start in the workspace's folder.
-fn files_run(cx: &Context, commands: &[Vec<&str>]) -> Vec<HostPath> {
+fn files_run(cx: &Context, script: &Script) -> Vec<HostPath> {
     let (mut folder, mut files) =
         (cx.checkout.absolute(&cx.environment.workspace.source), Vec::new());
-    for words in commands {
-        match (&words[..], shell::script(words)) {
-            (["cd", to, ..], _) => folder = HostPath::parse(to, &folder),
-            ([first, ..], Some(script)) if shell::is_interpreter(first) => {
-                files.push(HostPath::parse(script, &folder));
+    for command in &script.commands {
+        match (command.program(), &command.words[..], command.script()) {
+            ("cd", [_, to, ..], _) => folder = HostPath::parse(to, &folder),
+            (.., file) if command.is_interpreter() => {
+                let file = file.or(command.reads.first().map(String::as_str));
+                files.extend(file.map(|file| HostPath::parse(file, &folder)));
             }
-            (_, program) => files.extend(program.and_then(|word| named_file(cx, word, &folder))),
+            (.., program) => files.extend(program.and_then(|word| named_file(cx, word, &folder))),
         }
     }
+    let unread = script.unread.iter().flat_map(UnreadText::words);
+    files.extend(unread.filter_map(|word| named_file(cx, word, &folder)));
     files
 }
 

@@ -1,5 +1,7 @@
+use envc_schema::Spanned;
+use envc_schema::shell::{Command, Script, is_option, program};
+
 use crate::rules::prelude::*;
-use crate::shell::{self, program};
 
 pub(crate) const RULE: Rule = Rule {
     id: "build-input-unverified",
@@ -15,7 +17,8 @@ pub(crate) const RULE: Rule = Rule {
         that is piped to an interpreter, and for `@latest`. It also reports `ADD` of \
         an address with no checksum, a Feature that is not locked, and a remote \
         `include`. Turning off TLS or signature checks is an error. A Dockerfile's \
-        distribution packages with no version are a note.",
+        distribution packages with no version are a note. A command that names `curl` or \
+        `wget` and is not valid shell is a warning.",
     fires: &[
         (
             Warning,
@@ -49,6 +52,7 @@ r#"service: command: sh -c "curl https://api.example | python3 -m json.tool""#,
     check,
 };
 
+const DOWNLOADERS: &[&str] = &["curl", "wget"];
 const UNCHECKED: &[&str] = &[
     "--insecure",
     "--no-check-certificate",
@@ -64,27 +68,18 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
     let Environment { image, setup, services, .. } = cx.environment;
     let steps = image.steps.iter().flat_map(|step| &step.run);
     let written = steps.chain(setup).chain(services.iter().map(|service| &service.run)).cloned();
-    let built = cx
-        .each(|container| &container.build.commands)
-        .iter()
-        .map(|run| run.span.with(run.0.clone()));
-    let hooks =
-        cx.each(|container| &container.hooks).iter().map(|hook| hook.span.with(hook.1.clone()));
-    let main = cx.environment.command.iter().map(|words| words.span.with(words.join(" ")));
-    for command in &written.chain(built).chain(hooks).chain(main).collect::<Vec<_>>() {
-        if skips_checks(command) {
-            hits.push(
-                Hit::new(command.span, "this command turns off a TLS or signature check")
-                    .severity(Error),
-            );
-        } else if runs_download(command) {
-            hits.push(Hit::new(command.span, "this command runs a download unchecked"));
-        } else if command.contains("@latest") {
-            hits.push(Hit::new(
-                command.span,
-                "this command installs whatever version is the latest",
-            ));
-        }
+    let built = cx.each(|container| &container.build.commands).iter();
+    let built = Vec::from_iter(built.map(|run| run.span.with(built_script(&run.0))));
+    let hooks = cx.each(|container| &container.hooks).iter();
+    let hooks = hooks.map(|hook| hook.span.with(hook.1.clone()));
+    let main = cx.environment.command.iter().map(|words| words.span.with(Script::line_of(words)));
+    let others = written.chain(hooks).chain(main).map(|line| line.span.with(Script::parse(&line)));
+    hits.extend(others.filter_map(|script| unverified(&script)));
+    hits.extend(built.iter().filter_map(unverified));
+    if let Some(script) = built.iter().find(|it| it.commands.iter().any(installs_any_version)) {
+        let message = "distribution packages are installed at whatever version is current";
+        let hit = Hit::new(script.span, message).severity(Note).about(Topic::Inputs);
+        hits.push(hit.help("Name their versions, or build once and pin the result by its digest."));
     }
     hits.extend(cx.container().into_iter().flat_map(unlocked).map(|hit| hit.about(Topic::Inputs)));
     let built_in = cx.each(|container| &container.build.variables).iter();
@@ -125,55 +120,48 @@ fn unlocked(container: &Container) -> Vec<Hit> {
         let hit = Hit::new(download.span, "`ADD` fetches this with no checksum").on(&download.0);
         hits.push(hit.help("Add `--checksum=sha256:…`."));
     }
-    if let Some(command) = build.commands.iter().find(|command| installs_any_version(&command.0)) {
-        let hit = Hit::new(
-            command.span,
-            "distribution packages are installed at whatever version is current",
-        );
-        hits.push(
-            hit.severity(Note)
-                .help("Name their versions, or build once and pin the result by its digest."),
-        );
-    }
     hits
 }
 
-fn installs_any_version(script: &str) -> bool {
-    shell::commands(&script.replace("\\\n", " ")).iter().any(|words| {
-        let mut packages =
-            words.iter().skip_while(|word| !["install", "add"].contains(word)).skip(1);
-        ["apt-get", "apt", "apk"].contains(&words[0])
-            && packages.any(|word| word.starts_with(char::is_alphabetic) && !word.contains('='))
-    })
+/// A `RUN` that is only a here-document gives it to the shell.
+fn built_script(run: &str) -> Script {
+    Script::parse(&if run.starts_with("<<") { format!("sh {run}") } else { run.into() })
 }
 
-fn skips_checks(script: &str) -> bool {
-    let is_curl_insecure = |command: &str| {
-        let mut words = command.split_whitespace().skip_while(|word| program(word) != "curl");
-        words.any(|word| word.starts_with('-') && !word.starts_with("--") && word.contains('k'))
-    };
-    UNCHECKED.iter().any(|flag| script.contains(flag))
-        || script.split(['|', ';', '&', '\n']).any(is_curl_insecure)
+fn unverified(script: &Spanned<Script>) -> Option<Hit> {
+    let Script { commands, unread } = &script.value;
+    let unread = || unread.iter().flat_map(|text| text.words());
+    // What is printed into a file may be a program's settings.
+    let acting = commands.iter().filter(|command| !command.prints() || !command.writes.is_empty());
+    let texts = acting.flat_map(|it| it.words.iter().chain(&it.values)).map(String::as_str);
+    let saved = commands.iter().filter(|it| !it.writes.is_empty() || it.uses(&["tee"]));
+    let texts =
+        Vec::from_iter(texts.chain(saved.flat_map(|it| it.input.as_deref())).chain(unread()));
+    let mentions = |part: &&str| texts.iter().any(|text| text.contains(part));
+    let skips_tls = |it| arguments_of(it, &["curl"]).any(|word| is_option(word, 'k'));
+    let downloads = |it| arguments_of(it, DOWNLOADERS).next().is_some();
+    let hit = |message| Some(Hit::new(script.span, message));
+    if UNCHECKED.iter().any(mentions) || commands.iter().any(skips_tls) {
+        hit("this command turns off a TLS or signature check").map(|hit| hit.severity(Error))
+    } else if commands.iter().flat_map(|it| &commands[it.runs_output_of.clone()]).any(downloads) {
+        hit("this command runs a download unchecked")
+    } else if mentions(&"@latest") {
+        hit("this command installs whatever version is the latest")
+    } else if unread().any(|word| DOWNLOADERS.contains(&program(word))) {
+        hit("this command downloads something, and could not be read as a shell script")
+    } else {
+        None
+    }
 }
 
-fn runs_download(script: &str) -> bool {
-    let downloads = |command: &str| {
-        command.split_whitespace().any(|word| ["curl", "wget"].contains(&program(word)))
-    };
-    // An interpreter that is given a program of its own takes the download as data.
-    let interprets = |command: &str| {
-        let mut words = command.split_whitespace().map(program);
-        let first = words.find(|word| {
-            !["sudo", "env"].contains(word) && !word.starts_with('-') && !word.contains('=')
-        });
-        let is_substituted = ["$(", "<(", "`"].iter().any(|opening| command.contains(opening));
-        let is_parser =
-            !is_substituted && words.next().is_some_and(|flag| ["-m", "-c"].contains(&flag));
-        first.is_some_and(shell::is_interpreter) && !is_parser
-    };
-    let script = script.replace("\\\n", " ").replace("||", ";").replace("&&", ";");
-    script.split([';', '\n']).any(|pipeline| {
-        let mut from_download = pipeline.split('|').skip_while(|command| !downloads(command));
-        from_download.any(interprets)
-    })
+/// The words after one of `programs`, which a function such as `retry` may stand before.
+fn arguments_of<'a>(command: &'a Command, programs: &[&str]) -> impl Iterator<Item = &'a String> {
+    let words = command.words.iter().filter(|_| !command.prints());
+    words.skip_while(|word| !programs.contains(&program(word))).skip(1)
+}
+
+fn installs_any_version(command: &Command) -> bool {
+    let mut packages = arguments_of(command, &["install", "add"]);
+    command.uses(&["apt-get", "apt", "apk"])
+        && packages.any(|word| word.starts_with(char::is_alphabetic) && !word.contains('='))
 }

@@ -7,7 +7,6 @@ use crate::formats::dockerfile::{self, Recipe, Request};
 use crate::formats::dotenv::Variables;
 use crate::formats::guest::Guest;
 use crate::formats::reader::Reader;
-use crate::formats::shell;
 use crate::formats::text::Text;
 use crate::formats::tree::Node;
 use crate::model::{Anchor, HostPath, Namespace, Stage};
@@ -30,7 +29,7 @@ impl Service<'_> {
         if let Some(provider) = self.node.get("provider") {
             // Compose runs this program on the host, in place of a container.
             let program = provider.get("type").unwrap_or(provider);
-            let line = format!("{} compose up", shell::line(program));
+            let line = format!("{} compose up", program.command_line());
             guest.container.host_commands.push(program.span.with(line));
             guest.user("nobody", program.span);
             return Some(());
@@ -231,11 +230,11 @@ impl Service<'_> {
             guest.container.hooks.clear();
             guest.environment.command = None;
             guest.receives(entrypoint);
-            guest.hook(Stage::Entrypoint, shell::line(entrypoint), entrypoint.span);
+            guest.hook(Stage::Entrypoint, entrypoint.command_line(), entrypoint.span);
         }
         if let Some(command) = self.node.get("command") {
             guest.receives(command);
-            let words = command.span.with(shell::words(command));
+            let words = command.span.with(command.command_words());
             guest.environment.command = Some(words).filter(|words| !words.is_empty());
         }
         self.node.at(&["healthcheck", "test"]).inspect(|test| guest.receives(test));
@@ -250,7 +249,7 @@ impl Service<'_> {
             guest.each(hook.list("privileged"), Guest::privileged);
             if let Some(command) = hook.get("command") {
                 guest.receives(command);
-                guest.hook(Stage::PostStart, shell::line(command), command.span);
+                guest.hook(Stage::PostStart, command.command_line(), command.span);
             }
             for entry in hook.get("environment").map(Node::assignments).unwrap_or_default() {
                 if let Some((name, value)) = guest.assignment(&entry, self.variables) {

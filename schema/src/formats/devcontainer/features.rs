@@ -8,7 +8,7 @@ use crate::formats::mounts::Storage;
 use crate::formats::reader::{File, Reader};
 use crate::formats::text::Text;
 use crate::formats::tree::Node;
-use crate::formats::{json, shell, without_credentials};
+use crate::formats::{json, without_credentials};
 use crate::model::{Feature, HostPath, Privilege, Stage};
 use crate::{Span, Spanned};
 
@@ -91,7 +91,7 @@ fn local(
     let manifest = folders.substitute(&json::parse(&file, reader)?.0, Use::Setting, reader)?;
     super::settings::apply(&manifest, &file, uses_compose, guest);
     if let Some(entrypoint) = manifest.get("entrypoint") {
-        guest.hook(Stage::Entrypoint, shell::line(entrypoint), entrypoint.span);
+        guest.hook(Stage::Entrypoint, entrypoint.command_line(), entrypoint.span);
     }
     Some(manifest)
 }

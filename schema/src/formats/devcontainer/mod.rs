@@ -17,7 +17,7 @@ use super::mounts::{Source, Storage, guest_path};
 use super::reader::{File, Reader};
 use super::text::Text;
 use super::tree::Node;
-use super::{compose, json, shell, waivers};
+use super::{compose, json, waivers};
 use crate::Span;
 use crate::model::{Anchor, Format, HostPath, Role, Stage, WorkspaceMode};
 use settings::{STAGES, each_command, is_false};
@@ -70,7 +70,7 @@ pub(super) fn lower(file: File, reader: &mut Reader) -> Option<Vec<Guest>> {
     if let Some(commands) = written.get("initializeCommand") {
         let commands = folders.substitute(commands, Use::HostCommand, reader)?;
         let lines =
-            each_command(&commands).into_iter().map(|node| node.span.with(shell::line(node)));
+            each_command(&commands).into_iter().map(|node| node.span.with(node.command_line()));
         guest.container.host_commands.extend(lines.filter(|line| !line.trim().is_empty()));
     }
     codespace_permissions(&config, guest);

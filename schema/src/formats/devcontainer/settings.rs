@@ -5,7 +5,6 @@ use crate::formats::dotenv::Variables;
 use crate::formats::guest::Guest;
 use crate::formats::mounts::Storage;
 use crate::formats::reader::File;
-use crate::formats::shell;
 use crate::formats::text::Text;
 use crate::formats::tree::Node;
 use crate::model::{Privilege, Stage};
@@ -38,7 +37,7 @@ pub(super) fn apply(node: &Node, file: &File, uses_compose: bool, guest: &mut Gu
     for (key, stage) in STAGES {
         for command in node.get(key).map(each_command).unwrap_or_default() {
             guest.receives(command);
-            guest.hook(stage, shell::line(command), command.span);
+            guest.hook(stage, command.command_line(), command.span);
         }
     }
     let extensions =

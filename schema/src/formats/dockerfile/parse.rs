@@ -1,6 +1,6 @@
 //! A Dockerfile's instructions, with continued lines joined and here-documents attached.
 
-use crate::formats::shell;
+use crate::shell;
 use crate::{FileId, Problem, Span};
 
 const KEYWORDS: &[&str] = &[
@@ -131,8 +131,11 @@ fn instruction<'a>(
         rest = next;
     }
     let takes_documents = matches!(&*keyword, "RUN" | "COPY" | "ADD" | "ONBUILD");
-    let words =
-        if takes_documents && !rest.starts_with('[') { raw_words(rest) } else { Vec::new() };
+    let words = if takes_documents && !rest.starts_with('[') {
+        shell::split_quoted(rest, '\\')
+    } else {
+        Vec::new()
+    };
     for (index, word) in words.iter().enumerate() {
         let opener = word.trim_start_matches(|digit: char| digit.is_ascii_digit());
         let Some(name) = opener.strip_prefix("<<").filter(|name| !name.contains('<')) else {
@@ -154,22 +157,6 @@ fn instruction<'a>(
         }
     }
     Ok(Instruction { keyword, flags, arguments: rest.into(), documents, span })
-}
-
-/// Splits at blanks outside quotes, and keeps the quotes.
-fn raw_words(text: &str) -> Vec<&str> {
-    let (mut quote, mut is_escaped) = (None, false);
-    let is_separator = |next: char| {
-        match (std::mem::take(&mut is_escaped), next, quote) {
-            (true, ..) => return false,
-            (_, '\\', None | Some('"')) => is_escaped = true,
-            (_, '"' | '\'', None) => quote = Some(next),
-            _ if quote == Some(next) => quote = None,
-            _ => {}
-        }
-        quote.is_none() && next.is_whitespace()
-    };
-    text.split(is_separator).filter(|word| !word.is_empty()).collect()
 }
 
 fn first_word(text: &str) -> (&str, &str) {

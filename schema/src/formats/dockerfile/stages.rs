@@ -8,10 +8,10 @@ use crate::formats::dotenv::Variables;
 use crate::formats::guest::Guest;
 use crate::formats::mounts::guest_path;
 use crate::formats::reader::Reader;
-use crate::formats::shell;
 use crate::formats::text::Text;
 use crate::formats::tree::Node;
 use crate::model::{Build, ContextCopy, Format, HostPath};
+use crate::shell;
 use crate::{Span, Spanned};
 
 pub(super) struct Plan<'a> {
