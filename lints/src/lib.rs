@@ -27,7 +27,7 @@ mod verdict;
 mod words;
 
 pub use case::Case;
-pub use enforcement::{Cell, ENFORCEMENT, Row, Shortfall, Target};
+pub use enforcement::*;
 use envc_facts::Checkout;
 use envc_schema::Sources;
 use envc_schema::model::{Date, Definition};

@@ -65,7 +65,7 @@ impl Project<'_> {
         for built in builder.build(wanted)? {
             let (environment, mut stored) =
                 (built.environment, built.images.stored(builder.store)?);
-            stored.resources = Some(environment.resources.clone());
+            stored.promises = environment.grants().promises;
             for kind in wanted {
                 let artifact = match kind {
                     ArtifactKind::Container(target) => writer.container(*target, &stored),

@@ -11,7 +11,6 @@ use envc_error::Error;
 use envc_lints::{Finding, Target};
 use envc_pipeline::{Builder, output_folder, placed};
 use envc_schema::Problem;
-use envc_schema::model::Resources;
 use envc_targets::Form;
 
 use crate::{ArtifactKind, BuildOptions, Failure, Project};
@@ -41,10 +40,10 @@ impl Project<'_> {
     /// Gives the paths that it wrote.
     pub fn emit(&self, options: &EmitOptions) -> Result<Vec<PathBuf>, Failure> {
         let target = match options.runtime {
-            Emitter::Compose => Target::Compose,
-            Emitter::Devcontainer => Target::Devcontainer,
-            Emitter::Kubernetes => Target::Kubernetes,
-            Emitter::Firecracker => Target::Firecracker,
+            Emitter::Compose => Target::COMPOSE,
+            Emitter::Devcontainer => Target::DEVCONTAINER,
+            Emitter::Kubernetes => Target::KUBERNETES,
+            Emitter::Firecracker => Target::FIRECRACKER,
         };
         options.check()?;
         // The rules run again, since they now know the target.
@@ -106,8 +105,6 @@ impl EmitOptions<'_> {
 fn firecracker(builder: &Builder, folder: &Path) -> Result<PathBuf, Failure> {
     let built = builder.build(&[ArtifactKind::Machine(Form::Vm)])?;
     let (vm, environment) = (&built[0].machine(Form::Vm).0, built[0].environment);
-    let Resources { cpus, memory, .. } = &environment.resources;
-    let (cpus, memory) = (cpus.as_deref().copied(), memory.as_deref().copied());
-    envc_targets::emit_firecracker(vm, cpus, memory, folder, builder.store)
+    envc_targets::emit_firecracker(vm, environment, folder, builder.store)
         .map_err(|error| placed(error, environment))
 }

@@ -70,6 +70,12 @@ pub struct Checkout {
     pub at: String,
 }
 
+impl Default for Checkout {
+    fn default() -> Self {
+        Self { source: HostPath::new(Anchor::Repository), at: "/workspace".into() }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Confinement {
     ReadOnlyRoot,

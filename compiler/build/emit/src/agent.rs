@@ -3,14 +3,14 @@
 use envc_schema::model::{Exposure, Registry};
 use envc_schema::shell_quoted;
 
-use crate::Task;
+use crate::EmittedTask;
 
 /// Where the agent has the sidecar's `shared` folder.
 const SHARED: &str = "/run/envc";
 /// The image's roots with the gateway's.
 pub const CERTIFICATES: &str = "/tmp/envc-certificates.crt";
 
-impl Task<'_> {
+impl EmittedTask<'_> {
     /// All of its first process but the start of the command.
     pub(crate) fn start_up(&self) -> String {
         let mut script = format!(

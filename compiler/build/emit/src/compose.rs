@@ -1,15 +1,17 @@
 //! A Compose project: the agent on a network with no way out, and the gateway on both sides of it.
 
-use envc_schema::model::{Allow, Anchor, Environment, GitAccess, HostPath, Resources, Waiver};
+use envc_schema::grants::Promise;
+use envc_schema::model::{Anchor, HostPath, Waiver};
 
+use crate::sidecar::definition;
 use crate::yaml::{indented, lines, list, literal, quoted};
-use crate::{PROXY_PORT, SIDECAR_FOLDER, Task};
+use crate::{EmittedTask, PROXY_PORT, SIDECAR_FOLDER};
 
 /// Not the agent's, so that it shares no files with it.
 pub const GATEWAY_USER: u32 = 65534;
 
 /// Memory has no default here, since the size of the machine that runs the file is not known.
-const USUAL_PROCESSES: u32 = 8192;
+const DEFAULT_PROCESSES: u32 = 8192;
 
 const HARDENED: &str = "cap_drop: [ALL]\nsecurity_opt: [\"no-new-privileges:true\"]";
 
@@ -24,7 +26,7 @@ const KNOWN: [(&str, &str, &str); 6] = [
 ];
 
 pub struct Compose<'a> {
-    pub task: &'a Task<'a>,
+    pub task: &'a EmittedTask<'a>,
     /// These two are relative to the file's folder, or absolute.
     pub repository: &'a str,
     pub git_folder: &'a str,
@@ -88,8 +90,38 @@ volumes:
         )
     }
 
+    /// The lines of the agent's limits, and those of its mounts.
+    fn limits_and_mounts(&self) -> (String, String) {
+        use Promise::*;
+        let [mut cpus, mut memory, mut shm, mut mounts] = [const { String::new() }; 4];
+        let (environment, mut processes) = (self.task.environment, DEFAULT_PROCESSES);
+        for promise in environment.grants().promises {
+            match promise.value {
+                Cpus(count) => cpus = format!("cpus: {count}\n"),
+                Memory(most) => memory = format!("mem_limit: {most}\nmemswap_limit: {most}\n"),
+                Processes(count) => processes = count,
+                SharedMemory(most) => shm = format!("shm_size: {most}\n"),
+                Mount(mount) => {
+                    let at = environment.user.expand(&mount.at);
+                    mounts += &bind(&self.source(&mount.source), &at, mount.writable);
+                }
+                // Its only network is internal.
+                ClosedNetwork => {}
+                // The image, the start-up script and the sidecars hold these.
+                User(_) | Root | Variable(_) | Command(_) | Service(_) | Setup(_) | Allow(_)
+                | Deny(_) | Credential(_) | Clone(_) | Only(_) | Hide(_) | Protect(_)
+                | Branch(_) | RecordConnections => {}
+                // `Target::COMPOSE` reports these.
+                Isolation(_) | HostPrivilege(_) | GuestPrivilege(_) | Forward(_) | Publish(_)
+                | Renew(_) | EndExposure(_) | Bind(_) | Submodules | Collect(_) | Keep(_)
+                | RecordCommands | RecordReads | Disk(_) | Timeout(_) | Confine(_) => {}
+            }
+        }
+        (format!("{cpus}{memory}pids_limit: {processes}\n{shm}"), mounts)
+    }
+
     fn agent(&self) -> String {
-        let task = self.task;
+        let (task, (limits, mounts)) = (self.task, self.limits_and_mounts());
         let waiting = ["sleep".into(), "infinity".into()];
         let mut text = self.waivers("agent");
         text += &format!(
@@ -99,7 +131,7 @@ user: "{}:{}"
 init: true
 stdin_open: true
 tty: true
-{}networks: [inside]
+{limits}networks: [inside]
 # Some engines would look up any name for it, which is a way out.
 dns: ["127.0.0.1"]
 depends_on:
@@ -116,7 +148,6 @@ environment:
             literal(task.image),
             task.ids.0,
             task.ids.1,
-            limits(&task.environment.resources),
             lines(&(task.start_up() + "exec \"$@\"\n"), 4),
             list(if self.is_for_editor { &waiting } else { task.command }),
         );
@@ -135,16 +166,13 @@ environment:
                 "  - {{ type: volume, source: shared, target: {place}, read_only: true }}\n"
             );
         }
-        for mount in &task.environment.mounts {
-            let at = task.environment.user.expand(&mount.at);
-            text += &bind(&self.source(&mount.source), &at, mount.writable);
-        }
-        format!("agent:\n{}", indented(&text, 2))
+        format!("agent:\n{}", indented(&(text + &mounts), 2))
     }
 
     fn gateway(&self) -> String {
         let task = self.task;
-        let (secrets, sources) = (task.injected(), task.source_lines());
+        let (secrets, sources, nodes) =
+            (task.injected(), task.source_lines(), task.sidecar_nodes());
         let mut text = format!(
             r#"{}{}user: "{GATEWAY_USER}:{GATEWAY_USER}"
 # It answers only under this name, so that nothing outside can use its credentials.
@@ -160,17 +188,19 @@ environment:
 "#,
             self.waivers("gateway"),
             self.sidecar(),
-            lines(&task.rules(&[task.gateway_rules()]), 4),
+            lines(&definition(&nodes.gateway), 4),
         );
         if !sources.is_empty() {
             text += &format!("  ENVC_SOURCES: {}\n", lines(&sources, 4));
         }
-        let Environment { network, handoff, .. } = task.environment;
-        let pushes =
-            |rule: &Allow| matches!(rule, Allow::Host(it) if it.git == Some(GitAccess::Push));
-        if network.allow.iter().any(|rule| pushes(rule)) {
+        if nodes.allows_push {
             let name = format!("${{COMPOSE_PROJECT_NAME:-{}}}", task.name);
-            let branch = handoff.branch_of("{task}").replace('$', "$$").replace("{task}", &name);
+            let branch = task
+                .environment
+                .handoff
+                .branch_of("{task}")
+                .replace('$', "$$")
+                .replace("{task}", &name);
             text += &format!("  ENVC_BRANCH: {}\n", quoted(&branch));
         }
         text.extend(secrets.iter().map(|name| passed(name, name)));
@@ -198,7 +228,7 @@ volumes:
             bind(&literal(self.git_folder), "/origin", false),
             task.name,
             literal(&format!("/origin#{}", self.head)),
-            lines(&task.rules(&[task.workspace_rules()]), 4),
+            lines(&definition(&task.sidecar_nodes().workspace), 4),
         );
         text.extend(task.kept_off_branch().map(|(name, from)| passed(&name, &from)));
         format!("workspace:\n{}", indented(&text, 2))
@@ -241,16 +271,6 @@ volumes:
         };
         quoted(&format!("{start}/{}", path.parts.join("/").replace('$', "$$")))
     }
-}
-
-fn limits(Resources { cpus, memory, processes, shm, .. }: &Resources) -> String {
-    let lines = [
-        cpus.as_deref().map(|count| format!("cpus: {count}\n")),
-        memory.as_deref().map(|most| format!("mem_limit: {most}\nmemswap_limit: {most}\n")),
-        Some(format!("pids_limit: {}\n", processes.as_deref().unwrap_or(&USUAL_PROCESSES))),
-        shm.as_deref().map(|most| format!("shm_size: {most}\n")),
-    ];
-    lines.into_iter().flatten().collect()
 }
 
 /// Not required, so that `down` and the hand-off work without the secret.

@@ -1,15 +1,15 @@
 //! Two Jobs for a task: the agent's pod, which can reach only the other, and the gateway's.
 
-use envc_schema::model::Resources;
+use envc_schema::grants::Promise;
 
+use crate::sidecar::{SidecarNodes, definition};
 use crate::yaml::{indented, lines, list, literal, quoted};
-use crate::{CANARY_PORT, CONTROL_PORT, GATEWAY_PORT, GATEWAY_USER, SIDECAR_FOLDER, Task};
+use crate::{CANARY_PORT, CONTROL_PORT, EmittedTask, GATEWAY_PORT, GATEWAY_USER, SIDECAR_FOLDER};
 
-const USUAL_CPUS: f64 = 2.0;
-const USUAL_MEMORY: u64 = 4 << 30;
-const USUAL_DISK: u64 = 64 << 30;
+const DEFAULTS: PodLimits =
+    PodLimits { cpus: 2.0, memory: 4 << 30, disk: 64 << 30, shm: None, seconds: None };
 const REQUESTED_DISK: u64 = 1 << 30;
-const USUAL_SECONDS: u64 = 8 * 3600;
+const DEFAULT_SECONDS: u64 = 8 * 3600;
 /// How much longer the gateway's pod may live, holding work that it could not push.
 const RESCUE_SECONDS: u64 = 24 * 3600;
 
@@ -17,13 +17,48 @@ const RESCUE_SECONDS: u64 = 24 * 3600;
 const SUPERVISE: &str = "trap 'kill -TERM -1; sleep 5; exit 143' TERM\n";
 
 pub struct Kubernetes<'a> {
-    pub task: &'a Task<'a>,
+    pub task: &'a EmittedTask<'a>,
     /// As Kubernetes names the processor.
     pub architecture: &'a str,
     pub runtime_class: Option<&'a str>,
 }
 
+struct PodLimits {
+    cpus: f64,
+    memory: u64,
+    disk: u64,
+    shm: Option<u64>,
+    seconds: Option<u64>,
+}
+
 impl Kubernetes<'_> {
+    fn limits(&self) -> PodLimits {
+        use Promise::*;
+        let mut limits = DEFAULTS;
+        for promise in self.task.environment.grants().promises {
+            match promise.value {
+                Cpus(count) => limits.cpus = count,
+                Memory(bytes) => limits.memory = bytes,
+                Disk(bytes) => limits.disk = bytes,
+                SharedMemory(bytes) => limits.shm = Some(bytes),
+                Timeout(time) | EndExposure(time) => {
+                    limits.seconds = Some(limits.seconds.map_or(time.0, |it| it.min(time.0)));
+                }
+                // The network policies let it reach only the gateway's pod.
+                ClosedNetwork => {}
+                // The image, the start-up script and the sidecars hold these.
+                User(_) | Variable(_) | Command(_) | Service(_) | Setup(_) | Allow(_) | Deny(_)
+                | Credential(_) | Clone(_) | Only(_) | Hide(_) | Protect(_) | Branch(_)
+                | RecordConnections => {}
+                // `Target::KUBERNETES` reports these.
+                Isolation(_) | Root | HostPrivilege(_) | GuestPrivilege(_) | Forward(_)
+                | Publish(_) | Renew(_) | Bind(_) | Submodules | Collect(_) | Mount(_)
+                | Keep(_) | RecordCommands | RecordReads | Processes(_) | Confine(_) => {}
+            }
+        }
+        limits
+    }
+
     pub fn text(&self) -> String {
         let (name, secret) = (self.task.name, self.secret());
         let [agent, gateway] = ["agent", "gateway"].map(|part| self.labels(Some(part)));
@@ -91,7 +126,7 @@ egress: [{{}}]"
     }
 
     fn job(&self, part: &str, more_seconds: u64, pod: &str) -> String {
-        let seconds = self.task.environment.time_limit().unwrap_or(USUAL_SECONDS);
+        let seconds = self.limits().seconds.unwrap_or(DEFAULT_SECONDS);
         let spec = format!(
             "backoffLimit: 0
 activeDeadlineSeconds: {}
@@ -115,8 +150,8 @@ template:
 
     fn gateway_pod(&self) -> String {
         let task = self.task;
-        let (rules, sources) =
-            (task.rules(&[task.workspace_rules(), task.gateway_rules()]), task.source_lines());
+        let SidecarNodes { workspace, gateway, .. } = task.sidecar_nodes();
+        let (rules, sources) = (definition(&[workspace, gateway].concat()), task.source_lines());
         let mut variables = format!(
             "env:\n  - {{ name: ENVC_TASK, value: \"{}\" }}\n  - name: ENVC_RULES\n    value: {}\n",
             task.name,
@@ -138,15 +173,14 @@ template:
 
     fn agent_pod(&self) -> String {
         let task = self.task;
-        let Resources { cpus, memory, disk, shm, .. } = &task.environment.resources;
-        let disk = disk.as_deref().copied().unwrap_or(USUAL_DISK);
+        let PodLimits { cpus, memory, disk, shm, seconds: _ } = self.limits();
         let script = format!("{SUPERVISE}{}\"$@\" &\nwait $!\n", task.start_up());
         let mut agent = format!(
             "image: {}
 securityContext: {{ {CONFINED} }}
 resources:
   requests: {{ ephemeral-storage: {} }}
-  limits: {{ cpu: {}m, memory: {}, ephemeral-storage: {} }}
+  limits: {{ cpu: {}m, memory: {memory}, ephemeral-storage: {} }}
 command:
   - /bin/sh
   - -c
@@ -157,8 +191,7 @@ env:
 ",
             quoted(task.image),
             quantity(disk.min(REQUESTED_DISK)),
-            (cpus.as_deref().unwrap_or(&USUAL_CPUS) * 1000.0).round(),
-            memory.as_deref().unwrap_or(&USUAL_MEMORY),
+            (cpus * 1000.0).round(),
             quantity(disk),
             lines(&script, 4),
             list(task.command)
@@ -178,7 +211,7 @@ env:
             );
         }
         let mut volumes = VOLUMES.to_owned();
-        if let Some(most) = shm.as_deref() {
+        if let Some(most) = shm {
             agent += "  - { name: shm, mountPath: /dev/shm }\n";
             volumes += &format!(
                 "  - {{ name: shm, emptyDir: {{ medium: Memory, sizeLimit: {most} }} }}\n"

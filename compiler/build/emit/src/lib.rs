@@ -1,9 +1,10 @@
 //! The files that Compose, a devcontainer and Kubernetes start a task from. Text only: no I/O.
+#![deny(clippy::wildcard_enum_match_arm, clippy::match_wildcard_for_single_variants)]
 
 mod agent;
 mod compose;
 mod kubernetes;
-mod rules;
+mod sidecar;
 mod yaml;
 
 use envc_schema::model::{Credential, CredentialSource, Environment, Registry};
@@ -21,7 +22,7 @@ pub const CANARY_PORT: u16 = 3131;
 pub const SIDECAR_FOLDER: &str = "/envc";
 
 /// What every emitted file is made from. It holds no secret.
-pub struct Task<'a> {
+pub struct EmittedTask<'a> {
     pub environment: &'a Environment,
     /// These two have only lower-case letters, digits and `-`.
     pub project: &'a str,
@@ -44,14 +45,14 @@ pub struct Task<'a> {
     pub out: Option<&'a str>,
 }
 
-impl Task<'_> {
+impl EmittedTask<'_> {
     /// Each credential of the task, and the variable that its value is expected in.
     fn credentials(&self) -> impl Iterator<Item = (&Credential, String)> {
         self.environment.run_credentials().enumerate().map(|(index, credential)| {
             let variable = match &credential.from.value {
                 CredentialSource::Env(name) => name.clone(),
                 // The number keeps `a-b` and `a.b` apart.
-                _ => format!(
+                CredentialSource::File { .. } | CredentialSource::Command(_) => format!(
                     "ENVC_{}_{}",
                     credential.name.to_uppercase().replace(['.', '-'], "_"),
                     index + 1

@@ -55,7 +55,7 @@ impl<'a> Builder<'a> {
         let forms = Vec::from_iter(wanted.iter().filter_map(ArtifactKind::form));
         let wants_container = forms.len() < wanted.len();
         if wants_container {
-            self.selection.check_target(Target::Image)?;
+            self.selection.check_target(Target::IMAGE)?;
         }
         let mut all = self.locker().lock(self.selection, !forms.is_empty())?;
         let mut built = Vec::new();

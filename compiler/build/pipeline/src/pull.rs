@@ -33,7 +33,7 @@ pub fn pull(
             top.platform = Some(Platform { architecture, os: "linux".into(), variant: None });
         }
         let stored =
-            Stored { name: name.into(), top, referrers, names_user: false, resources: None };
+            Stored { name: name.into(), top, referrers, names_user: false, promises: Vec::new() };
         if wanted.contains(&ArtifactKind::Container(envc_targets::Target::Bundle)) {
             stored.check_layers(store)?;
         }

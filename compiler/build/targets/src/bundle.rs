@@ -46,7 +46,7 @@ pub(crate) fn write(stored: &Stored, path: PathBuf, output: &Output) -> Result<A
         image,
         owner,
         names_user: stored.names_user,
-        limits: stored.resources.as_ref().map(Limits::of).unwrap_or_default(),
+        limits: Limits::of(&stored.promises),
         path: path.clone(),
         redo: output.redo,
     };

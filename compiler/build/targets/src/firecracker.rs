@@ -1,10 +1,13 @@
 //! A VM as Firecracker takes it: `firecracker --no-api --config-file firecracker.json`.
+#![deny(clippy::wildcard_enum_match_arm, clippy::match_wildcard_for_single_variants)]
 
 use std::fs::File;
 use std::io::{self, BufReader};
 use std::path::{Path, PathBuf};
 
 use envc_error::{Context, Error, Result};
+use envc_schema::grants::Promise;
+use envc_schema::model::{self, Environment};
 use envc_store::{Store, check_replaceable};
 use serde_json::{Value, json};
 
@@ -12,18 +15,34 @@ use crate::layout::replace;
 use crate::{Machine, Output};
 
 const MOST_CPUS: f64 = 32.0;
-const USUAL_CPUS: f64 = 2.0;
-const USUAL_MEMORY: u64 = 2 << 30;
+const DEFAULT_CPUS: f64 = 2.0;
+const DEFAULT_MEMORY: u64 = 2 << 30;
 
 /// Writes the configuration and its three files into `folder`, and returns the configuration's path.
 pub fn emit_firecracker(
     vm: &Machine,
-    cpus: Option<f64>,
-    memory: Option<u64>,
+    environment: &Environment,
     folder: &Path,
     store: &Store,
 ) -> Result<PathBuf> {
-    let cpus = cpus.unwrap_or(USUAL_CPUS);
+    use Promise::*;
+    let (mut cpus, mut memory) = (DEFAULT_CPUS, DEFAULT_MEMORY);
+    for promise in environment.grants().promises {
+        match promise.value {
+            Cpus(count) => cpus = count,
+            Memory(bytes) => memory = bytes,
+            Isolation(model::Isolation::Vm) => {}
+            // It has no network device, and the image has the rest.
+            ClosedNetwork | Deny(_) | GuestPrivilege(_) | User(_) | Root | Variable(_)
+            | Command(_) => {}
+            // `Target::FIRECRACKER` reports these.
+            HostPrivilege(_) | Allow(_) | Forward(_) | Publish(_) | Credential(_) | Renew(_)
+            | EndExposure(_) | Clone(_) | Bind(_) | Only(_) | Hide(_) | Protect(_) | Submodules
+            | Branch(_) | Collect(_) | Mount(_) | Keep(_) | Service(_) | Setup(_)
+            | RecordConnections | RecordCommands | RecordReads | Processes(_) | SharedMemory(_)
+            | Disk(_) | Timeout(_) | Confine(_) => {}
+        }
+    }
     if (cpus != 1.0 && cpus % 2.0 != 0.0) || cpus > MOST_CPUS {
         return Err(Error::input(
             "target-cannot-enforce: Firecracker gives one processor, or an even number up to 32",
@@ -40,7 +59,7 @@ pub fn emit_firecracker(
     files.iter().try_for_each(|(blob, path)| output.check_free(*blob, path))?;
     check_replaceable(&path, is_ours)?;
     output.place(&files)?;
-    let text = configuration(cpus as u64, memory.unwrap_or(USUAL_MEMORY) >> 20);
+    let text = configuration(cpus as u64, memory >> 20);
     let written = replace(&path, format!("{text:#}\n").as_bytes());
     written.could_not(format_args!("write in {}", folder.display())).map(|()| path)
 }

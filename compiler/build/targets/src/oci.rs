@@ -223,7 +223,7 @@ impl Images {
             top: self.index.map_or_else(|| first.descriptor(), of_index),
             referrers: Vec::new(),
             names_user: first.settings.names_user,
-            resources: None,
+            promises: Vec::new(),
         }
     }
 }

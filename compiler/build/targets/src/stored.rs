@@ -18,8 +18,8 @@ pub struct Stored {
     pub referrers: Vec<Descriptor>,
     /// Whether a definition named the user, rather than leaving it to the default.
     pub names_user: bool,
-    /// The definition's limits, which a bundle carries. Absent from what was pulled.
-    pub resources: Option<envc_schema::model::Resources>,
+    /// The definition's, whose limits a bundle carries. What was pulled has none.
+    pub promises: Vec<envc_schema::Spanned<envc_schema::grants::Promise>>,
 }
 
 impl Stored {

@@ -94,8 +94,8 @@ impl Selection {
 
     /// Fails if a chosen environment asks `target` for what no waiver can excuse it from.
     pub fn check_target(&self, target: Target) -> Result<(), Failure> {
-        let problem = |Shortfall { span, message, help }| {
-            Problem::at(span, format!("target-cannot-enforce: {message}")).help(help)
+        let problem = |Shortfall { span, message, topic, .. }| {
+            Problem::at(span, format!("target-cannot-enforce: {message}")).help(topic.help)
         };
         let refusals = self.chosen().into_iter().flat_map(|each| target.refusals(each));
         let problems = Vec::from_iter(refusals.map(problem));

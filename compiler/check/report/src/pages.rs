@@ -1,6 +1,6 @@
 //! The rules' explanations, for `envc explain` and for the book.
 
-use envc_lints::{Case, Cell, ContainerFix, ENFORCEMENT, FAMILIES, Rule, Target};
+use envc_lints::{Case, Cell, ContainerFix, FAMILIES, Rule, Target, enforcement_table};
 use envc_schema::model::Severity;
 
 /// One line for each rule, for a terminal.
@@ -33,19 +33,19 @@ pub fn rule_index() -> String {
 /// The book's table of what each target enforces.
 pub fn target_page() -> String {
     let mut out = String::from(include_str!("targets.md"));
-    let names = Target::ALL.map(|(_, name)| name).join(" | ");
+    let names = Vec::from_iter(Target::ALL.iter().map(|target| target.name)).join(" | ");
     out += &format!("\n| `on=` | Can it… | {names} |\n{}|\n", "|---".repeat(2 + Target::ALL.len()));
-    for row in ENFORCEMENT {
-        let cells = row.cells.map(|cell| match cell {
+    for (topic, cells) in enforcement_table() {
+        let cells = Vec::from_iter(cells.iter().map(|cell| match cell {
             Cell::Holds => "yes",
-            Cell::InGuest => "inside",
-            Cell::Moot => "–",
-            Cell::Omits => "warning",
-            Cell::Lacks => "**error**",
-            Cell::Refuses => "**never**",
-        });
-        let promise = row.promise.split(':').next().unwrap_or_default();
-        out += &format!("| `{}` | {promise} | {} |\n", row.name, cells.join(" | "));
+            Cell::HoldsInGuest => "inside",
+            Cell::NotApplicable => "–",
+            Cell::LeftOut => "warning",
+            Cell::NeedsWaiver => "**error**",
+            Cell::Refused => "**never**",
+        }));
+        let action = topic.action.split(':').next().unwrap_or_default();
+        out += &format!("| `{}` | {action} | {} |\n", topic.name, cells.join(" | "));
     }
     out
 }

@@ -6,11 +6,11 @@ use envc::task::Requirement;
 use envc::{Failure, Machine, Project, Reporter};
 use envc_report::printable;
 use envc_reporter::plural;
-use envc_runner::probe::Promise;
+use envc_runner::probe::TrialResult;
 
 use super::approval::ApprovalFlags;
 use super::lock::ProjectArguments;
-use super::tasks::RuntimeName;
+use super::tasks::runtime_names;
 use crate::terminal::{self, Exit, Terminal};
 
 #[derive(clap::Args)]
@@ -23,8 +23,8 @@ pub(crate) struct Arguments {
     #[arg(long)]
     probe: bool,
     /// What starts that task [default: as for `envc run`]
-    #[arg(long, value_enum, requires = "probe")]
-    runtime: Option<RuntimeName>,
+    #[arg(long, value_parser = runtime_names(), requires = "probe")]
+    runtime: Option<String>,
 }
 
 pub(super) fn run(arguments: &Arguments, machine: &Machine) -> Result<Exit, Failure> {
@@ -63,8 +63,8 @@ fn probe(
     } else {
         project.open(machine)?
     };
-    let promises = project.probe(runtime.map(Into::into), ApprovalFlags::default().approval())?;
-    let line = |Promise { text, held }: &Promise| {
+    let promises = project.probe(runtime.as_deref(), ApprovalFlags::default().approval())?;
+    let line = |TrialResult { text, held }: &TrialResult| {
         let mark = held.map_or("untried", |held| if held { "held" } else { "BROKEN" });
         format!("{mark:>7}  {}\n", printable(text))
     };

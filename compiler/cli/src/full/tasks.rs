@@ -1,36 +1,21 @@
 //! `envc run`, `ls`, `exec`, `rm` and `suggest`.
 
-use clap::ValueEnum;
+use clap::builder::{PossibleValue, PossibleValuesParser};
 use envc::task::{self, StartOptions};
 use envc::{Failure, Machine};
 use envc_driver::load::working_repository;
 use envc_error::Result;
-use envc_runner::{Record, Runtime, Scope, State, Stored};
+use envc_runner::{RUNTIMES, Record, Scope, State, StoredTask};
 
 use super::approval::ApprovalFlags;
 use super::lock::ProjectArguments;
 use crate::terminal::{self, Exit, Terminal};
 
-#[derive(Clone, Copy, ValueEnum)]
-pub(crate) enum RuntimeName {
-    Runc,
-    Crun,
-    Docker,
-    Podman,
-    /// A virtual machine
-    Qemu,
-}
-
-impl From<RuntimeName> for Runtime {
-    fn from(name: RuntimeName) -> Self {
-        match name {
-            RuntimeName::Runc => Self::Runc,
-            RuntimeName::Crun => Self::Crun,
-            RuntimeName::Docker => Self::Docker,
-            RuntimeName::Podman => Self::Podman,
-            RuntimeName::Qemu => Self::Qemu,
-        }
-    }
+pub(super) fn runtime_names() -> PossibleValuesParser {
+    PossibleValuesParser::new(RUNTIMES.iter().map(|runtime| {
+        let help = runtime.boots_a_kernel().then_some("A virtual machine");
+        help.into_iter().fold(PossibleValue::new(runtime.name()), PossibleValue::help)
+    }))
 }
 
 #[derive(clap::Args)]
@@ -39,8 +24,8 @@ pub(crate) struct RunArguments {
     #[command(flatten)]
     project: ProjectArguments,
     /// What starts the guest [default: qemu with `isolation vm`, else runc or crun]
-    #[arg(long, value_enum)]
-    runtime: Option<RuntimeName>,
+    #[arg(long, value_parser = runtime_names())]
+    runtime: Option<String>,
     /// The task's name, which is also in its branch's [default: from the time]
     #[arg(long, value_name = "NAME")]
     task: Option<String>,
@@ -84,7 +69,7 @@ pub(crate) struct Suggest {
 
 pub(super) fn run(arguments: &RunArguments, machine: &Machine) -> Result<i32, Failure> {
     arguments.project.open(machine)?.start(&StartOptions {
-        runtime: arguments.runtime.map(Into::into),
+        runtime: arguments.runtime.as_deref(),
         name: arguments.task.as_deref(),
         dirty: arguments.dirty,
         resume: arguments.resume,
@@ -94,7 +79,7 @@ pub(super) fn run(arguments: &RunArguments, machine: &Machine) -> Result<i32, Fa
 }
 
 pub(super) fn list(machine: &Machine) -> Result<Exit> {
-    let row = |stored: Stored| {
+    let row = |stored: StoredTask| {
         let Record { name, definition, started, state, outcome, .. } = match stored {
             Ok(task) => task.record,
             Err(task) => {

@@ -5,6 +5,7 @@ mod bench;
 mod fuzz;
 mod guards;
 mod programs;
+mod promises;
 mod test;
 
 use std::path::Path;
@@ -13,12 +14,13 @@ use std::process::{Command, ExitCode};
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 const USAGE: &str =
-    "usage: cargo xtask test | bench [GROUP…] | fuzz [TARGET…] | guards [WORD…] | dist
+    "usage: cargo xtask test | bench [GROUP…] | fuzz [TARGET…] | guards [WORD…] | promises | dist
 
   test   install the programs that the tests use, and run every suite
   bench  time envc beside its peers
   fuzz   run each fuzz target for five minutes, or for FUZZ_SECONDS
   guards take each guard of the threat model out, and expect its test to fail
+  promises add a throw-away promise, and expect every runtime and emitter not to compile
   dist   make a tarball, a .deb and a wheel in target/dist";
 
 fn main() -> ExitCode {
@@ -28,6 +30,7 @@ fn main() -> ExitCode {
         ["bench", ref groups @ ..] => bench::run(groups),
         ["fuzz", ref targets @ ..] => fuzz::run(targets),
         ["guards", ref words @ ..] => guards::run(words),
+        ["promises"] => promises::run(),
         ["dist"] => dist(),
         _ => Err(USAGE.into()),
     };

@@ -6,7 +6,7 @@ use std::io::{self, BufRead, Read};
 use std::path::{Path, PathBuf};
 
 use envc_driver::{load, slug};
-use envc_emit::{CERTIFICATES, Compose, Kubernetes, PROXY_PORT, Task};
+use envc_emit::{CERTIFICATES, Compose, EmittedTask, Kubernetes, PROXY_PORT};
 use envc_error::{Context, Error, Result};
 use envc_pipeline::{Builder, registries};
 use envc_runner::sidecar::{self, Located};
@@ -61,7 +61,7 @@ pub(super) fn emit(
     let inputs = selection.inputs(environment).into_iter().collect::<BTreeSet<_>>();
     let inputs = inputs.iter().filter_map(|path| path.strip_prefix(&located.folder).ok());
     let (out, name) = (load::real_path(folder), &project_name(&repository, environment, &located));
-    let task = Task {
+    let task = EmittedTask {
         environment,
         project: name,
         name: options.task.unwrap_or(name),

@@ -9,7 +9,6 @@ use envc_emit::{GATEWAY_USER, SIDECAR_FOLDER};
 use envc_error::{Context, Error, Result};
 use envc_monitor::Program;
 use envc_oci::{Access, Client, Reference};
-use envc_runner::Runtime;
 use envc_schema::lock::{FILE_NAME, Lock};
 use envc_schema::syntax::quoted;
 use envc_schema::{Problem, shell_quoted};
@@ -122,7 +121,8 @@ pub(super) fn pushed(
 
 /// Docker's id for it, which is one of two digests, depending on the engine.
 pub(super) fn in_docker(image: &Image, store: &Store, reporter: &dyn Reporter) -> Result<String> {
-    guest::loaded(Runtime::Docker, image, store, reporter).or_else(|error| {
+    let digests = [image.config.digest, image.manifest.digest];
+    envc_runner::DOCKER.load(digests, || guest::archive(image, store), reporter).or_else(|error| {
         let archive = shell_quoted(&guest::archive(image, store)?.to_string_lossy());
         reporter.warn(&format!(
             "{error}; emit again once it works, or use --push, or `docker load -i {archive}`"

@@ -1,6 +1,7 @@
 //! The settings of locking, building and running.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use envc_apt::Settings;
 use envc_error::{Error, Result};
@@ -47,6 +48,15 @@ impl Machine {
 
     pub(crate) fn state_folder(&self) -> Result<PathBuf> {
         self.folder("ENVC_STATE", "XDG_STATE_HOME", ".local/state", "tasks")
+    }
+
+    /// How long a VM or an engine's container may take to start.
+    pub(crate) fn boot_timeout(&self) -> Result<Duration> {
+        let text =
+            self.variable("ENVC_BOOT_SECONDS").map_or("120".into(), |it| it.to_string_lossy());
+        text.trim().parse().map(Duration::from_secs).map_err(|_| {
+            Error::input("ENVC_BOOT_SECONDS is not a whole number").help("write one, such as 300")
+        })
     }
 
     /// Opens an encrypted signing key.

@@ -3,8 +3,7 @@
 use envc_error::{Error, Result};
 use envc_pipeline::worker;
 use envc_runner::doctor;
-use envc_schema::model::Resources;
-use envc_schema::{Sources, Span};
+use envc_sandbox::limits::Limits;
 
 use crate::{Machine, Reporter};
 
@@ -39,31 +38,23 @@ pub fn survey(machine: &Machine, reporter: &dyn Reporter) -> Vec<Requirement> {
         tasks.clone().and_then(|_| machine.state_folder()).map(|path| path.display().to_string()),
     );
     if let Ok(tasks) = tasks {
-        let none = || Resources {
-            cpus: None,
-            memory: None,
-            processes: None,
-            shm: None,
-            disk: None,
-            timeout: None,
-        };
-        let works = |resources, keeps, text: &str| {
-            doctor::launch(&tasks, &resources, keeps).map(|()| text.to_owned())
+        let none = Limits::default();
+        let works = |limits, keeps, text: &str| {
+            doctor::launch(&tasks, &limits, keeps).map(|()| text.to_owned())
         };
         let user = if envc_runner::is_real_root() { "a uid of its own" } else { "your uid" };
         let launch =
-            works(none(), false, &format!("namespaces and an overlay work; the guest has {user}"));
+            works(none, false, &format!("namespaces and an overlay work; the guest has {user}"));
         let can_launch = launch.is_ok();
         line("run", true, launch);
         if can_launch {
-            let nowhere = Span::new(Sources::default().add("".as_ref(), String::new()), 0..0);
-            line("keep", false, works(none(), true, "the state folder can hold a guest's changes"));
-            for (name, resources) in [
-                ("memory", Resources { memory: Some(nowhere.with(1 << 30)), ..none() }),
-                ("cpus", Resources { cpus: Some(nowhere.with(1.0)), ..none() }),
-                ("processes", Resources { processes: Some(nowhere.with(100)), ..none() }),
+            line("keep", false, works(none, true, "the state folder can hold a guest's changes"));
+            for (name, limits) in [
+                ("memory", Limits { memory: Some(1 << 30), ..none }),
+                ("cpus", Limits { cpus: Some(1.0), ..none }),
+                ("processes", Limits { processes: Some(100), ..none }),
             ] {
-                line(name, false, works(resources, false, "can be limited"));
+                line(name, false, works(limits, false, "can be limited"));
             }
         }
     }

@@ -1,42 +1,39 @@
 //! An environment's image, in the form that one runtime starts it from.
 
+use std::cell::OnceCell;
 use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use envc_driver::Selection;
 use envc_error::Result;
 use envc_pipeline::{Builder, Locked, placed, worker};
-use envc_runner::{Accelerator, Request, Root, Runtime, Tasks};
-use envc_store::Store;
-use envc_targets::{Form, Images, Output, Target};
+use envc_runner::{GuestImage, ImageForms, Runtime, TaskOptions, Tasks, VM_KERNEL};
+use envc_store::{Digest, Store};
+use envc_targets::{Form, Image, Images, Output, Target};
 
-use crate::{Approval, BuildOptions, Failure, Project, Reporter};
+use crate::{Approval, BuildOptions, Failure, Project};
 
 pub(super) struct PreparedImage<'a> {
     pub(super) locked: Locked<'a>,
     definition: PathBuf,
     repository: PathBuf,
-    image: envc_runner::Image,
-    runtime: Option<Runtime>,
-    accelerator: Accelerator,
+    image: GuestImage,
+    runtime: &'static dyn Runtime,
+    boot_timeout: Duration,
     /// Keeps `gc` from the image.
-    _pin: Option<File>,
+    _pin: OnceCell<File>,
 }
 
 /// Refuses a definition that it could not start as written.
 pub(super) fn runtime(
-    named: Option<Runtime>,
+    name: Option<&str>,
     selection: &Selection,
-) -> Result<Option<Runtime>, Failure> {
-    use envc_lints::Target;
-    let runtime = named.or(selection.only_environment()?.vm_only().map(|_| Runtime::Qemu));
-    selection.check_target(match runtime {
-        None | Some(Runtime::Runc | Runtime::Crun) => Target::Runc,
-        Some(Runtime::Docker | Runtime::Podman) => Target::Engine,
-        Some(Runtime::Qemu) => Target::Qemu,
-    })?;
+) -> Result<&'static dyn Runtime, Failure> {
+    let runtime = envc_runner::choose_runtime(name, selection.only_environment()?)?;
+    selection.check_target(runtime.target())?;
     // Before a build, which may take minutes.
-    runtime.map(Runtime::program).transpose()?;
+    runtime.program()?;
     Ok(runtime)
 }
 
@@ -44,49 +41,28 @@ impl<'a> PreparedImage<'a> {
     /// Closes the store, whose scratch folder would outlive a killed task.
     pub(super) fn prepare(
         project: &'a Project,
-        runtime: Option<Runtime>,
+        runtime: &'static dyn Runtime,
         approval: Approval,
         store: Store,
         tasks: &Tasks,
     ) -> Result<Self, Failure> {
-        let Project { ref selection, reporter, .. } = *project;
-        let (environment, is_vm) = (selection.only_environment()?, runtime == Some(Runtime::Qemu));
+        let Project { ref selection, reporter, machine } = *project;
+        let boot_timeout = machine.boot_timeout()?;
         let builder = project.builder(&store, BuildOptions { approval, ..Default::default() })?;
-        let locked = builder.lock_for_host(selection, is_vm)?;
-        let built = builder.image(&locked)?;
-        let root = match runtime {
-            Some(Runtime::Qemu) => vm(&built, &locked, &builder),
-            Some(engine @ (Runtime::Docker | Runtime::Podman)) => {
-                loaded(engine, &built, &store, reporter)
-                    .map(|id| Root::Engine { runtime: engine, id })
-            }
-            _ => unpacked(&built, &store),
-        };
-        let root = root.map_err(|error| placed(error, environment))?;
-        let pin = |folder: &Path| store.pin(folder.parent().unwrap_or(folder));
-        let (_pin, accelerator) = match &root {
-            Root::Tree(folder) => (Some(pin(folder)?), Accelerator::Emulation),
-            Root::Vm { folder, .. } => {
-                (Some(pin(folder)?), envc_runner::accelerator(folder, tasks)?)
-            }
-            Root::Engine { .. } => (None, Accelerator::Emulation),
-        };
-        if is_vm && accelerator == Accelerator::Emulation {
-            reporter.status(
-                "Emulating",
-                &"the VM's processor, which is slow: /dev/kvm is absent, not yours, or broken",
-            );
-        }
+        let locked = builder.lock_for_host(selection, runtime.boots_a_kernel())?;
+        let (built, _pin) = (builder.image(&locked)?, OnceCell::new());
+        let forms = Forms { image: &built, locked: &locked, builder: &builder, pin: &_pin };
+        let place = runtime.prepare_image(&forms, tasks, reporter);
+        let place = place.map_err(|error| placed(error, locked.environment))?;
         let (account, (variables, command)) = (built.account(), built.process());
-        let image =
-            envc_runner::Image { root, uid: account.uid, gid: account.gid, variables, command };
+        let image = GuestImage { place, ids: (account.uid, account.gid), variables, command };
         let (definition, repository) = (selection.definition(), selection.repository());
-        Ok(Self { locked, definition, repository, image, runtime, accelerator, _pin })
+        Ok(Self { locked, definition, repository, image, runtime, boot_timeout, _pin })
     }
 
     /// For a new task that runs the image's command, with no package source.
-    pub(super) fn request(&self) -> Request<'_> {
-        Request {
+    pub(super) fn options(&self) -> TaskOptions<'_> {
+        TaskOptions {
             environment: self.locked.environment,
             definition: &self.definition,
             repository: &self.repository,
@@ -94,52 +70,64 @@ impl<'a> PreparedImage<'a> {
             image: self.image.clone(),
             registries: Vec::new(),
             variables: Vec::new(),
+            files: Vec::new(),
             command: &[],
             name: None,
             runtime: self.runtime,
-            accelerator: self.accelerator,
+            boot_timeout: self.boot_timeout,
             dirty: false,
             resume: false,
         }
     }
 }
 
-fn unpacked(image: &envc_targets::Image, store: &Store) -> Result<Root> {
-    let has_owners = envc_runner::is_real_root();
-    let unpack = |job| worker::unpack_root(job, has_owners, store);
-    envc_targets::shared_root(image, store, has_owners, unpack).map(Root::Tree)
+struct Forms<'a> {
+    image: &'a Image,
+    locked: &'a Locked<'a>,
+    builder: &'a Builder<'a>,
+    pin: &'a OnceCell<File>,
 }
 
-/// The engine's id for the image.
-pub(crate) fn loaded(
-    runtime: Runtime,
-    image: &envc_targets::Image,
-    store: &Store,
-    reporter: &dyn Reporter,
-) -> Result<String> {
-    envc_runner::image_in(runtime, [image.config.digest, image.manifest.digest], || {
-        reporter.status("Loading", &format!("the image into {}", runtime.name()));
-        archive(image, store)
-    })
+impl ImageForms for Forms<'_> {
+    fn tree(&self) -> Result<PathBuf> {
+        let (store, has_owners) = (self.builder.store, envc_runner::is_real_root());
+        let unpack = |job| worker::unpack_root(job, has_owners, store);
+        self.pinned(&envc_targets::shared_root(self.image, store, has_owners, unpack)?)
+    }
+
+    fn digests(&self) -> [Digest; 2] {
+        [self.image.config.digest, self.image.manifest.digest]
+    }
+
+    fn archive(&self) -> Result<PathBuf> {
+        archive(self.image, self.builder.store)
+    }
+
+    fn vm(&self) -> Result<PathBuf> {
+        let Self { image, locked, builder, .. } = self;
+        let (machine, _) = builder.machines(locked, image, &[Form::Vm])?.remove(0);
+        let folder = machine.write(&locked.environment.name, &in_store(builder.store))?.path;
+        // An emulated processor would take over a second to unpack it, at every boot.
+        let kernel = folder.with_file_name(VM_KERNEL);
+        if !kernel.exists() {
+            machine.unpack_kernel(&kernel, builder.store)?;
+        }
+        self.pinned(&folder)
+    }
 }
 
-pub(crate) fn archive(image: &envc_targets::Image, store: &Store) -> Result<PathBuf> {
+impl Forms<'_> {
+    fn pinned(&self, folder: &Path) -> Result<PathBuf> {
+        _ = self.pin.set(self.builder.store.pin(folder.parent().unwrap_or(folder))?);
+        Ok(folder.into())
+    }
+}
+
+pub(crate) fn archive(image: &Image, store: &Store) -> Result<PathBuf> {
     let stored = Images::new(vec![image.clone()], store)?.bare();
     Ok(Target::Archive.write(&stored, &in_store(store))?.path)
 }
 
 fn in_store(store: &Store) -> Output<'_> {
     Output { store, folder: None, redo: false, in_worker: &|_| Ok(None) }
-}
-
-fn vm(image: &envc_targets::Image, locked: &Locked, builder: &Builder) -> Result<Root> {
-    let (machine, _) = builder.machines(locked, image, &[Form::Vm])?.remove(0);
-    let folder = machine.write(&locked.environment.name, &in_store(builder.store))?.path;
-    // An emulated processor would take over a second to unpack it, at every boot.
-    let kernel = folder.with_file_name("vmlinux");
-    if !kernel.exists() {
-        machine.unpack_kernel(&kernel, builder.store)?;
-    }
-    let certificates = envc_vm::read_text(&folder.join("rootfs.img"), envc_runner::CERTIFICATES);
-    Ok(Root::Vm { folder, kernel, certificates: certificates.unwrap_or_default() })
 }

@@ -4,8 +4,7 @@ use std::fs;
 
 use envc_error::Context;
 use envc_pipeline::placed;
-use envc_runner::Runtime;
-use envc_runner::probe::{Promise, probe};
+use envc_runner::probe::{TrialResult, probe};
 
 use super::guest::{self, PreparedImage};
 use crate::{Approval, Failure, Machine, Project, Reporter};
@@ -25,16 +24,16 @@ impl<'a> Project<'a> {
     /// `approval` is for the steps of its build.
     pub fn probe(
         &self,
-        runtime: Option<Runtime>,
+        runtime: Option<&str>,
         approval: Approval,
-    ) -> Result<Vec<Promise>, Failure> {
+    ) -> Result<Vec<TrialResult>, Failure> {
         self.check()?;
         self.with_sources(|| {
             let runtime = guest::runtime(runtime, &self.selection)?;
             let (tasks, store) =
                 (super::open(self.machine, self.reporter)?, self.machine.open_store()?);
             let image = PreparedImage::prepare(self, runtime, approval, store, &tasks)?;
-            probe(&image.request(), &tasks).map_err(|error| placed(error, image.locked.environment))
+            probe(&image.options(), &tasks).map_err(|error| placed(error, image.locked.environment))
         })
     }
 }

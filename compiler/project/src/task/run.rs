@@ -3,7 +3,7 @@
 use envc_pipeline::placed;
 use envc_reporter::plural;
 use envc_runner::approval::Reach;
-use envc_runner::{Ended, FAILED, Request, Runtime, TIMED_OUT, Uncommitted};
+use envc_runner::{Ended, FAILED, TIMED_OUT, TaskOptions, Uncommitted};
 
 use super::guest::{self, PreparedImage};
 use super::outcome::{tell_left_out, tell_outcome};
@@ -14,8 +14,8 @@ const NOT_FOUND: i32 = 127;
 
 #[derive(Default)]
 pub struct StartOptions<'a> {
-    /// With none, QEMU for `isolation vm`, and else runc or crun.
-    pub runtime: Option<Runtime>,
+    /// The name of one of [`envc_runner::RUNTIMES`]. With none, QEMU for `isolation vm`, and else runc or crun.
+    pub runtime: Option<&'a str>,
     pub name: Option<&'a str>,
     /// Start with the uncommitted changes too.
     pub dirty: bool,
@@ -57,7 +57,11 @@ impl Project<'_> {
         }
         let (registries, variables) =
             envc_pipeline::registries(&environment.network.allow, &guest.locked)?;
-        let request = Request {
+        let mirrors_cargo =
+            variables.iter().any(|(name, _)| name == "CARGO_REGISTRIES_MIRROR_INDEX");
+        let cargo = (envc_packages::CARGO_SETTINGS.into(), envc_packages::cargo_settings("mirror"));
+        let task = TaskOptions {
+            files: Vec::from_iter(mirrors_cargo.then_some(cargo)),
             inputs: selection.inputs(environment),
             registries,
             variables,
@@ -65,10 +69,10 @@ impl Project<'_> {
             name: options.name,
             dirty: options.dirty,
             resume,
-            ..guest.request()
+            ..guest.options()
         };
         let Ended { task, error, timed_out, reached, refused_connections } =
-            envc_runner::run(&request, &tasks).map_err(placed)?;
+            envc_runner::run(&task, &tasks).map_err(placed)?;
         let (name, outcome) = (&task.record.name, &task.record.outcome);
         if timed_out {
             reporter.status(

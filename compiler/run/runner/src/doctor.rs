@@ -4,11 +4,12 @@ use std::fs;
 use std::path::Path;
 
 use envc_error::{Context, Error, Result};
+use envc_sandbox::limits::Limits;
+use envc_sandbox::limits::cgroup::Controller;
 use envc_sandbox::{Launch, Launcher, Root};
-use envc_schema::model::Resources;
 
 use crate::git::Git;
-use crate::{Runtime, Tasks, disk, is_real_root, limits};
+use crate::{RUNTIMES, Runtime, Tasks, disk, is_real_root, limits};
 
 /// git's version.
 pub fn git() -> Result<String> {
@@ -24,7 +25,7 @@ pub fn git() -> Result<String> {
 
 /// Each runtime's name, and its version if it can be started.
 pub fn runtimes() -> Vec<(&'static str, Result<String>)> {
-    let version = |runtime: Runtime| {
+    let version = |runtime: &dyn Runtime| {
         let output = std::process::Command::new(runtime.program()?).arg("--version").output();
         let output = output.could_not("start it")?;
         let first_line =
@@ -37,11 +38,11 @@ pub fn runtimes() -> Vec<(&'static str, Result<String>)> {
             }
         }
     };
-    Runtime::ALL.map(|runtime| (runtime.name(), version(runtime))).into()
+    RUNTIMES.iter().map(|runtime| (runtime.name(), version(*runtime))).collect()
 }
 
 /// Sets up all of a task but its guest, with these limits.
-pub fn launch(tasks: &Tasks, resources: &Resources, keeps_changes: bool) -> Result<()> {
+pub fn launch(tasks: &Tasks, declared: &Limits, keeps_changes: bool) -> Result<()> {
     let folder = tempfile::tempdir_in(tasks.root()).could_not("write in the state folder")?;
     let lower = folder.path().join("lower");
     let lock = fs::create_dir(&lower)
@@ -61,7 +62,7 @@ pub fn launch(tasks: &Tasks, resources: &Resources, keeps_changes: bool) -> Resu
     };
     let mut cgroups = Vec::new();
     let launched = Launcher::start(&lock).and_then(|mut launcher| {
-        limits::apply(resources, launcher.pid(), &mut cgroups)?;
+        limits::apply(declared, &Controller::ALL, launcher.pid(), &mut cgroups)?;
         launcher.launch(&launch).map(drop)
     });
     limits::release(&mut cgroups);

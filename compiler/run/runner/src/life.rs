@@ -6,38 +6,46 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use envc_error::{Context, Error, Kind, Result};
-use envc_gateway::{Gateway, Spec};
+use envc_gateway::Gateway;
 use envc_sandbox::Launcher;
 use envc_sandbox::limits::{Reached, Watch, cgroup};
 use envc_schema::model::{Environment, Registry};
 
 use crate::console::{self, Console};
 use crate::finish::finish;
-use crate::guest::{CONTAINER, Guest, engine, monitored};
+use crate::guest::Guest;
+use crate::host_plan::HostPlan;
 use crate::log::Log;
 use crate::prepare::{open, prepare};
 use crate::record::{Record, Running};
+use crate::runtime::Driver;
 use crate::supervise::{Forwarder, Supervisor};
-use crate::{Accelerator, FAILED, Image, KILLED, Runtime, TIMED_OUT, Task, Tasks, limits};
+use crate::{FAILED, GuestImage, KILLED, Runtime, TIMED_OUT, Task, Tasks, limits};
+
+/// The name that the runtime has for the guest.
+const CONTAINER: &str = "guest";
 
 #[derive(Clone)]
-pub struct Request<'a> {
+pub struct TaskOptions<'a> {
     pub environment: &'a Environment,
     /// Absolute, like the other paths.
     pub definition: &'a Path,
     pub repository: &'a Path,
     /// The other files that define the environment. No task may change them.
     pub inputs: Vec<PathBuf>,
-    pub image: Image,
+    pub image: GuestImage,
     pub registries: Vec<(Registry, Vec<url::Url>)>,
     /// These point the guest's package clients at `registries`.
     pub variables: Vec<(String, String)>,
+    /// Files that do the same, each as its path in the guest and its text.
+    pub files: Vec<(String, String)>,
     /// The image's, if empty.
     pub command: &'a [String],
     pub name: Option<&'a str>,
-    /// It must suit the image's root. With none, the container runtimes are tried.
-    pub runtime: Option<Runtime>,
-    pub accelerator: Accelerator,
+    /// The one that has prepared `image`.
+    pub runtime: &'a dyn Runtime,
+    /// How long a VM or an engine's container may take to start.
+    pub boot_timeout: Duration,
     pub dirty: bool,
     pub resume: bool,
 }
@@ -53,14 +61,11 @@ pub struct Ended {
 }
 
 /// An installed runtime may not work on this machine, and only starting it tells.
-pub fn run(request: &Request, tasks: &Tasks) -> Result<Ended> {
-    let candidates = request.runtime.map_or(Runtime::USUAL.into(), |runtime| vec![runtime]);
-    let names: Vec<_> = candidates.iter().map(|runtime| runtime.name()).collect();
-    let absent = Error::outside(format!("{} is not installed", names.join(" or ")));
-    let mut ended = Err(absent.help(format!("install the package `{}`", names[0])));
-    let supervisor = Supervisor::new()?;
-    for runtime in candidates.iter().flat_map(|runtime| runtime.commands()) {
-        ended = attempt(request, tasks, &runtime, &supervisor);
+pub fn run(options: &TaskOptions, tasks: &Tasks) -> Result<Ended> {
+    let mut ended = Err(Error::outside(format!("{} is not installed", options.runtime.name())));
+    let (drivers, supervisor) = (options.runtime.drivers(options, tasks)?, Supervisor::new()?);
+    for mut driver in drivers {
+        ended = attempt(options, tasks, &mut *driver, &supervisor);
         let error = ended.as_ref().map_or_else(Some, |ended| ended.error.as_ref());
         if error.is_none_or(|error| error.kind != Kind::GuestDidNotStart) {
             break;
@@ -70,18 +75,16 @@ pub fn run(request: &Request, tasks: &Tasks) -> Result<Ended> {
 }
 
 fn attempt(
-    request: &Request,
+    options: &TaskOptions,
     tasks: &Tasks,
-    runtime: &[String],
+    driver: &mut dyn Driver,
     supervisor: &Supervisor,
 ) -> Result<Ended> {
-    let environment = request.environment;
-    let credentials = environment.run_credentials().map(|each| each.value.clone()).collect();
-    let (network, registries) = (environment.network.clone(), request.registries.clone());
-    let spec = Spec { network, registries, credentials, folder: request.repository.into() };
-    let writable = crate::writable::of_task(environment, request.repository, tasks)?;
+    let plan = &HostPlan::of(options.environment);
+    let spec = plan.gateway(options.registries.clone(), options.repository);
+    let writable = crate::writable::of_task(plan, options.repository, tasks)?;
     let gateway = Gateway::beside_guests(spec, writable)?;
-    let (mut task, lock, is_new) = open(request, tasks)?;
+    let (mut task, lock, is_new) = open(options, tasks)?;
 
     let (mut has_started, mut timed_out, mut refused_connections) = (false, false, 0);
     let mut reached = None;
@@ -89,90 +92,58 @@ fn attempt(
     let ran = log.clone().and_then(|log| {
         let (mut console, streams) = Console::open()?;
         let mut launcher = Launcher::start_with(&lock, streams)?;
-        let (root, resources, pid) = (&request.image.root, &environment.resources, launcher.pid());
+        let (pid, mut cgroups) = (launcher.pid(), Vec::new());
+        tracing::info!("making the workspace of the task {}", task.record.name);
         // Entering a cgroup of version 2 is mostly waiting for the kernel, so the clone is made meanwhile.
-        let mut cgroups = Vec::new();
-        let (prepared, held) = std::thread::scope(|scope| {
-            let held =
-                scope.spawn(|| limits::apply_to_launcher(root, resources, pid, &mut cgroups));
-            (
-                prepare(request, &mut task, &gateway),
-                held.join().unwrap_or_else(|it| resume_unwind(it)),
-            )
+        let (prepared, limited) = std::thread::scope(|scope| {
+            let limiting = scope.spawn(|| driver.limit_launcher(pid, &mut cgroups));
+            let prepared = prepare(options, &mut task, &gateway);
+            (prepared, limiting.join().unwrap_or_else(|panic| resume_unwind(panic)))
         });
         task.record.plan.cgroups.append(&mut cgroups);
-        let ((mounts, variables), held) = (prepared?, held?);
-        let writable = limits::writable(&mounts);
+        let ((mounts, variables), (held, own_steps)) = (prepared?, limited?);
         gateway.set_branch(&task.record.plan.branch);
-        let command =
-            if request.command.is_empty() { &request.image.command } else { request.command };
-        let has_terminal = console::is_interactive();
-        let guest = |gateway| Guest {
-            environment,
-            image: &request.image,
-            gateway,
-            command,
-            variables: variables.clone(),
-            has_terminal,
-            accelerator: request.accelerator,
-        };
-        let (launch, container) = guest(&gateway).launch(&task, mounts, runtime)?;
-        let (inner, wrapper) = (guest(&gateway).inner_runtime(runtime), guest(&gateway).wrapper());
-        let options = guest(&gateway).exec_options();
 
-        task.record.running = Some(Running { launcher: pid, runtime: inner, options, wrapper });
-        let is_monitored = request.image.is_monitored();
+        let guest = Guest::new(options, (&task, plan, pid), &gateway, variables);
+        let mut subject = limits::subject(&guest, driver.limits(), held, &mounts);
+        let mut launch = guest.launch(options, mounts, &gateway, driver)?;
+        let running = driver.configure(&guest, &mut launch, &mut subject)?;
+        launch.command = [&running.runtime[..], &["run".into(), CONTAINER.into()]].concat();
+        task.record.running = Some(running);
         task.save()?;
         if let Some(code) = supervisor.interruption() {
             return Ok(code);
         }
         let _room = limits::hold_room(&task.folder);
-        launcher.limits = limits::own_steps(root, resources, &held);
+        launcher.limits = own_steps;
+        tracing::info!(
+            "starting the guest with {}, and waiting for it to end",
+            options.runtime.name()
+        );
         console.attach()?;
         let mut sockets = launcher.launch(&launch)?;
         // The guest's first program waits for the auditor, so nothing has been written yet.
-        let subject = limits::subject(
-            (root, resources),
-            (pid, held),
-            container.as_ref(),
-            &task.folder,
-            writable,
-        );
         let watch = Watch::new(subject);
-        let container = container.map(|it| it.start(&sockets.audit, &lock)).transpose()?;
-        let auditor = supervisor.auditor(
-            &log,
-            gateway.masker(),
-            &environment.audit,
-            &task.record.watched,
-            &watch,
-        );
-        auditor.listen(sockets.audit, is_monitored);
-        let (observer, mut gateway) = (auditor.clone(), gateway);
-        gateway.serve(
-            sockets.served.remove(0),
-            sockets.served,
-            Arc::new(move |event| observer.passed(event)),
-        )?;
-        let time_limit = environment.time_limit().map(Duration::from_secs);
-        let code = supervisor.wait(&mut launcher, time_limit, is_monitored, &watch);
+        driver.start(&sockets.audit, &lock)?;
+        let auditor =
+            supervisor.auditor(&log, gateway.masker(), plan, &task.record.watched, &watch);
+        auditor.listen(sockets.audit, driver.is_monitored());
+        let (observer, proxy, mut gateway) = (auditor.clone(), sockets.served.remove(0), gateway);
+        gateway.serve(proxy, sockets.served, Arc::new(move |event| observer.passed(event)))?;
+        let code = supervisor.wait(&mut launcher, plan.timeout, driver.is_monitored(), &watch);
         reached = watch.finish(matches!(code, Ok(Some(0))));
         (has_started, refused_connections) = (auditor.has_started(), auditor.refused_connections());
         timed_out = matches!(code, Ok(None));
-        let said = container.map(engine::Started::stop);
-        let failure = monitored::failure(&task);
+        let failure = driver.stop(&task);
         if has_started && reached.is_some() {
             return code.map(|_| KILLED);
         }
         if let Some(failure) = failure.filter(|_| matches!(code, Ok(Some(_)))) {
-            let lines = failure.details.iter().chain(said.iter().flatten());
-            return Err(Error {
-                details: lines.map(|line| auditor.masked(line)).collect(),
-                ..failure
-            });
+            let details = failure.details.iter().map(|line| auditor.masked(line)).collect();
+            return Err(Error { details, ..failure });
         }
         let never_started = || {
-            Error::outside(format!("{} could not start the guest", runtime[0]))
+            Error::outside(format!("{} could not start the guest", options.runtime.name()))
                 .help("its own message is above; install another runtime, or see `envc doctor`")
                 .kind(Kind::GuestDidNotStart)
         };
@@ -186,6 +157,7 @@ fn attempt(
             .err()
             .unwrap_or_else(|| Error::outside("the task was stopped before it began")));
     }
+    tracing::info!("handing back the work of the task {}", task.record.name);
     finish(&mut task, log.ok(), Some(*ran.as_ref().unwrap_or(&FAILED)), has_started)?;
     Ok(Ended { task, error: ran.err(), timed_out, reached, refused_connections })
 }

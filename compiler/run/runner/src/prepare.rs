@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 use envc_error::{Context, Error, Result};
 use envc_gateway::Gateway;
 use envc_sandbox::{Mount, Mounted};
-use envc_schema::model::{Environment, WorkspaceMode};
 use envc_store::Digest;
 use jiff::Timestamp;
 
@@ -14,25 +13,26 @@ use crate::git::Git;
 use crate::guest::on_host;
 use crate::handoff::setup::Earlier;
 use crate::handoff::{disarm, ignored, setup};
+use crate::host_plan::HostPlan;
 use crate::record::{Outcome, Record, State, VERSION};
 use crate::tasks::owner::Owner;
 use crate::workspace::{Origin, PrivateClone, Rules, bind, ignore_rules, uncommitted};
-use crate::{Request, Task, Tasks};
+use crate::{Task, TaskOptions, Tasks};
 
 /// A new task or the one to resume, held, and whether it is new.
-pub(crate) fn open(request: &Request, tasks: &Tasks) -> Result<(Task, File, bool)> {
+pub(crate) fn open(options: &TaskOptions, tasks: &Tasks) -> Result<(Task, File, bool)> {
     let is_ours = |record: &Record| {
-        record.environment == *request.environment.name
+        record.environment == *options.environment.name
             && record.definition.strip_prefix(record.owner().root).unwrap_or(&record.definition)
-                == request.definition.strip_prefix(request.repository).unwrap_or(request.definition)
+                == options.definition.strip_prefix(options.repository).unwrap_or(options.definition)
     };
-    let name = match (request.name, request.resume) {
+    let name = match (options.name, options.resume) {
         (Some(name), _) => name.to_owned(),
         (None, true) => {
             let none = || {
                 Error::input("this environment has no task to resume").help("leave out --resume")
             };
-            tasks.latest(request.repository, is_ours)?.ok_or_else(none)?.record.name
+            tasks.latest(options.repository, is_ours)?.ok_or_else(none)?.record.name
         }
         (None, false) => {
             let now = Timestamp::now();
@@ -44,11 +44,11 @@ pub(crate) fn open(request: &Request, tasks: &Tasks) -> Result<(Task, File, bool
         }
     };
     let mut is_new = true;
-    let (task, lock) = tasks.claim(&name, request.repository, request.resume, |earlier| {
-        let mut owner = Owner::new(request.repository);
+    let (task, lock) = tasks.claim(&name, options.repository, options.resume, |earlier| {
+        let mut owner = Owner::new(options.repository);
         let (outcome, plan) = match earlier {
             None => Default::default(),
-            Some(task) if request.resume && is_ours(&task.record) => {
+            Some(task) if options.resume && is_ours(&task.record) => {
                 // Going on with an altered log would seal the alteration.
                 crate::log::read(&task, drop)?;
                 (is_new, owner.commit) = (false, task.record.owner().commit);
@@ -68,8 +68,8 @@ pub(crate) fn open(request: &Request, tasks: &Tasks) -> Result<(Task, File, bool
             version: VERSION,
             name: name.clone(),
             repository: Some(owner),
-            definition: request.definition.into(),
-            environment: request.environment.name.value.clone(),
+            definition: options.definition.into(),
+            environment: options.environment.name.value.clone(),
             started: Timestamp::now(),
             state: State::Running,
             outcome,
@@ -86,32 +86,29 @@ type Variables = Vec<(String, String)>;
 
 /// Makes the workspace, and returns the guest's mounts and variables.
 pub(crate) fn prepare(
-    request: &Request,
+    options: &TaskOptions,
     task: &mut Task,
     gateway: &Gateway,
 ) -> Result<(Vec<Mount>, Variables)> {
-    let Environment { workspace, user, handoff, keep, mounts: written, .. } = request.environment;
-    let (source, at) = (
-        on_host(&workspace.source, request.repository)?,
-        PathBuf::from(user.expand(&workspace.at)),
-    );
-    let inputs = request.inputs.iter().map(PathBuf::as_path).chain([request.definition]);
+    let (promised, user) = (HostPlan::of(options.environment), &options.environment.user);
+    let (source, at) =
+        (on_host(&promised.checkout.source, options.repository)?, promised.workspace.clone());
+    let inputs = options.inputs.iter().map(PathBuf::as_path).chain([options.definition]);
     let inputs =
         inputs.filter_map(|path| Some(path.strip_prefix(&source).ok()?.to_string_lossy().into()));
     let plan = &mut task.record.plan;
-    let rules = Rules::new(workspace, inputs.collect());
+    let rules = Rules { inputs: inputs.collect(), ..promised.rules.clone() };
     if plan.clone.is_some() && !rules.show_the_same(&plan.rules) {
         return Err(Error::input("`only` or `hide` has changed since this task's clone was made")
             .help("put them back to resume it, or copy its work out and start a new task"));
     }
-    plan.rules = rules;
-    plan.branch = handoff.branch_of(&task.record.name);
-    plan.collect = handoff.collect.iter().map(|path| path.value.clone()).collect();
-    plan.keep = keep.iter().map(|path| user.expand(path).trim_start_matches('/').into()).collect();
+    plan.branch = options.environment.handoff.branch_of(&task.record.name);
+    (plan.rules, plan.collect, plan.keep) =
+        (rules, promised.collect.clone(), promised.keep.clone());
 
     let mut mounts = Vec::new();
-    for mount in written {
-        let what = Mounted::Host(on_host(&mount.source, request.repository)?);
+    for mount in &promised.mounts {
+        let what = Mounted::Host(on_host(&mount.source, options.repository)?);
         mounts.push(vec![Mount {
             at: user.expand(&mount.at).into(),
             what,
@@ -120,7 +117,7 @@ pub(crate) fn prepare(
     }
     task.record.watched =
         [at.clone()].into_iter().chain(mounts.iter().map(|group| group[0].at.clone())).collect();
-    let identity = if workspace.mode.value == WorkspaceMode::Bind {
+    let identity = if promised.is_bound {
         mounts.insert(0, bind::mounts(&source, &at, &plan.rules)?);
         Origin::identity(&source)
     } else {
@@ -129,7 +126,7 @@ pub(crate) fn prepare(
         plan.mount_points.extend(places.filter_map(|it| Some(it.strip_prefix(&at).ok()?.into())));
         gateway.exposed_values().iter().for_each(|secret| plan.secrets.learn(secret));
         mounts.insert(0, vec![Mount { at, what: Mounted::Own(task.work()), writable: true }]);
-        prepare_clone(request, task, gateway, Origin::find(&source)?)?
+        prepare_clone(options, &promised, task, gateway, Origin::find(&source)?)?
     };
     // What is deeper must come later, or it would be covered.
     mounts.sort_by_key(|group| group[0].at.components().count());
@@ -137,13 +134,14 @@ pub(crate) fn prepare(
         Origin::variables_of(&identity).map(|(name, value)| (name.to_owned(), value.to_owned()));
     Ok((
         mounts.into_iter().flatten().collect(),
-        identity.into_iter().chain(request.variables.clone()).collect(),
+        identity.into_iter().chain(options.variables.clone()).collect(),
     ))
 }
 
 /// Makes the clone, or takes up the one that was kept. Returns who its commits are from.
 fn prepare_clone(
-    request: &Request,
+    options: &TaskOptions,
+    promised: &HostPlan,
     task: &mut Task,
     gateway: &Gateway,
     origin: Origin,
@@ -165,28 +163,27 @@ fn prepare_clone(
             }
             none => {
                 let matcher = plan.rules.matcher()?;
-                let base = match (&outcome.branch, request.dirty) {
+                let base = match (&outcome.branch, options.dirty) {
                     (Some((branch, _)), _) => resumed_commit(&origin, branch)?,
                     (None, false) => origin.head.clone(),
                     (None, true) => {
                         uncommitted::commit(&origin, &matcher, &gateway.masker(), &task.folder)?
                     }
                 };
-                let with_submodules = request.environment.workspace.submodules;
                 let clone = PrivateClone::planned(origin, base, work, task.folder.join("git"))
-                    .make(&plan.branch, &matcher, Path::new(""), with_submodules)?;
+                    .make(&plan.branch, &matcher, Path::new(""), promised.has_submodules)?;
                 let restored = ignored::restore(&mut outcome.ignored, &saved_files, &clone.work);
                 let restored = restored.could_not("put the task's ignored files back")?;
                 ignored::keep_ignoring(&clone, &restored)?;
                 let earlier =
-                    if request.resume { Earlier::Resumed(restored) } else { Earlier::Nothing };
+                    if options.resume { Earlier::Resumed(restored) } else { Earlier::Nothing };
                 (none.insert(clone), earlier)
             }
         };
     // Or the agent's `git add -A` would take what is mounted there.
     let rules = plan.mount_points.iter().map(|path| ignore_rules::literal(path) + "\n");
     ignore_rules::add(&clone.work, &String::from_iter(rules)).could_not("prepare the clone")?;
-    if !request.environment.setup.is_empty() {
+    if !promised.setup.is_empty() {
         setup::request_listing(clone, earlier).could_not("prepare the clone")?;
     }
     Ok(identity)

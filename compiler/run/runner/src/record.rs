@@ -87,8 +87,8 @@ pub(crate) struct Plan {
 }
 
 /// What `envc exec` needs.
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Running {
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Running {
     pub launcher: u32,
     /// The runtime with its global options.
     pub runtime: Vec<String>,

@@ -1,65 +1,137 @@
-//! What starts a guest.
+//! What starts a guest. A runtime is one module here, and one entry of [`RUNTIMES`].
+#![deny(clippy::wildcard_enum_match_arm, clippy::match_wildcard_for_single_variants)]
 
+mod engine;
+mod monitored;
+mod qemu;
+mod runc;
+
+use std::fs::File;
+use std::os::unix::net::UnixListener;
 use std::path::PathBuf;
 
 use envc_error::{Error, Result};
-use envc_sandbox::RUN_FOLDER;
+use envc_lints::{Target, Topic};
+use envc_reporter::Reporter;
+use envc_sandbox::Launch;
+use envc_sandbox::limits::cgroup::{Held, OwnSteps};
+use envc_sandbox::limits::{Limits, Subject};
+use envc_schema::grants::Promise;
+use envc_schema::model::Environment;
+use envc_store::Digest;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Runtime {
-    Runc,
-    Crun,
-    Docker,
-    Podman,
-    Qemu,
+use crate::guest::Guest;
+use crate::record::Running;
+use crate::{Task, TaskOptions, Tasks};
+pub use engine::DOCKER;
+
+pub const RUNTIMES: &[&dyn Runtime] =
+    &[&runc::RUNC, &runc::CRUN, &engine::DOCKER, &engine::PODMAN, &qemu::Qemu];
+
+/// The one with this name, or else the default for `environment`.
+pub fn choose(name: Option<&str>, environment: &Environment) -> Result<&'static dyn Runtime> {
+    let Some(name) = name else {
+        return Ok(if environment.vm_only().is_some() { &qemu::Qemu } else { &runc::EITHER });
+    };
+    RUNTIMES.iter().copied().find(|runtime| runtime.name() == name).ok_or_else(|| {
+        let names = Vec::from_iter(RUNTIMES.iter().map(|runtime| runtime.name()));
+        Error::input(format!("there is no runtime `{name}`"))
+            .help(format!("choose one of {}", names.join(", ")))
+    })
 }
 
-impl Runtime {
-    pub(crate) const ALL: [Self; 5] =
-        [Self::Runc, Self::Crun, Self::Docker, Self::Podman, Self::Qemu];
-    /// Those that are tried if none is named, in order.
-    pub(crate) const USUAL: [Self; 2] = [Self::Runc, Self::Crun];
+pub trait Runtime: Sync {
+    /// What `--runtime` calls it.
+    fn name(&self) -> &'static str;
 
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Runc => "runc",
-            Self::Crun => "crun",
-            Self::Docker => "docker",
-            Self::Podman => "podman",
-            Self::Qemu => "qemu",
-        }
+    /// Says which promises it holds.
+    fn target(&self) -> Target;
+
+    /// Fails if it is not installed.
+    fn program(&self) -> Result<PathBuf>;
+
+    /// Whether the lock and the image need a kernel.
+    fn boots_a_kernel(&self) -> bool {
+        false
     }
 
-    pub fn program(self) -> Result<PathBuf> {
-        let (name, package) = match self {
-            Self::Qemu => envc_monitor::program(),
-            Self::Docker => ("docker", "docker.io"),
-            _ => (self.name(), self.name()),
-        };
-        let path = std::env::var_os("PATH").unwrap_or_default();
-        let folders = std::env::split_paths(&path)
-            .filter(|folder| folder.is_absolute())
-            .chain(["/usr/sbin".into()]);
-        folders.map(|folder| folder.join(name)).find(|path| path.is_file()).ok_or_else(|| {
-            Error::outside(format!("{name} is not installed"))
-                .help(format!("install the package `{package}`"))
-        })
+    /// Puts the image in the form that it starts from. Returns its folder, or its id in the runtime.
+    fn prepare_image(
+        &self,
+        image: &dyn ImageForms,
+        tasks: &Tasks,
+        reporter: &dyn Reporter,
+    ) -> Result<PathBuf>;
+
+    /// Matches each promise to the means that holds it. Returns each way of starting the task that
+    /// is worth a try, in order.
+    fn drivers(&self, options: &TaskOptions, tasks: &Tasks) -> Result<Vec<Box<dyn Driver>>>;
+}
+
+/// A built image. Each form is made when it is asked for.
+pub trait ImageForms {
+    /// The folder that it is unpacked in.
+    fn tree(&self) -> Result<PathBuf>;
+    /// Those of its configuration and of its manifest.
+    fn digests(&self) -> [Digest; 2];
+    fn archive(&self) -> Result<PathBuf>;
+    /// The folder of its `vm` artifact, with the unpacked kernel beside it as [`VM_KERNEL`].
+    fn vm(&self) -> Result<PathBuf>;
+}
+
+pub const VM_KERNEL: &str = "vmlinux";
+
+/// One attempt to start one task. Its methods are called in this order.
+///
+/// The gateway, the log and the clone are the host's work. A guest that envc cannot reach into,
+/// here or on another machine, needs only one stream of bytes to the monitor.
+pub trait Driver: Sync {
+    /// What the host watches for.
+    fn limits(&self) -> Limits;
+
+    /// Whether a monitor and a guest init stand between envc and the guest.
+    fn is_monitored(&self) -> bool;
+
+    /// Puts the launcher in cgroups, and adds each to `made` as it is made.
+    fn limit_launcher(&self, _pid: u32, _made: &mut Vec<PathBuf>) -> Result<(Held, OwnSteps)> {
+        Ok(Default::default())
     }
 
-    /// The program with its global options, in each way that is worth a try.
-    pub(crate) fn commands(self) -> Vec<Vec<String>> {
-        let Ok(program) = self.program().map(|path| path.display().to_string()) else {
-            return Vec::new();
-        };
-        let state = format!("--root={RUN_FOLDER}/state");
-        match self {
-            Self::Runc => vec![vec![program, state, "--rootless=true".into()]],
-            Self::Crun => vec![vec![program, state, "--cgroup-manager=disabled".into()]],
-            // Its usual runtime, crun, does not start on every machine.
-            Self::Podman if Self::Runc.program().is_ok() => {
-                vec![vec![program.clone()], vec![program, "--runtime=runc".into()]]
-            }
-            Self::Docker | Self::Podman | Self::Qemu => vec![vec![program]],
-        }
+    /// The image's root certificates, unless the guest init adds them.
+    fn certificates(&self) -> Result<String>;
+
+    /// Adds its own part to what is launched and watched. Returns the command that the launcher runs.
+    fn configure(
+        &mut self,
+        guest: &Guest,
+        launch: &mut Launch,
+        watched: &mut Subject,
+    ) -> Result<Running>;
+
+    /// Starts what runs outside the launcher. That must hold `lock` until the guest is gone.
+    fn start(&mut self, _monitor: &UnixListener, _lock: &File) -> Result<()> {
+        Ok(())
     }
+
+    /// Returns once the guest is gone, with the reason if it failed.
+    fn stop(&mut self, _task: &Task) -> Option<Error> {
+        None
+    }
+}
+
+fn find_program(name: &str, package: &str) -> Result<PathBuf> {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let folders = std::env::split_paths(&path).filter(|folder| folder.is_absolute());
+    let mut places = folders.chain(["/usr/sbin".into()]).map(|folder| folder.join(name));
+    places.find(|path| path.is_file()).ok_or_else(|| not_installed(name, package))
+}
+
+fn not_installed(name: &str, package: &str) -> Error {
+    Error::outside(format!("{name} is not installed"))
+        .help(format!("install the package `{package}`"))
+}
+
+fn cannot_hold(target: Target, promise: &Promise) -> Error {
+    let Topic { action, help, .. } = Topic::of(promise);
+    Error::input(format!("target-cannot-enforce: {} cannot {action}", target.name)).help(help)
 }

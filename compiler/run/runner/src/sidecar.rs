@@ -14,8 +14,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use envc_error::{Context, Result};
-use envc_gateway::{Event, EventKind, Gateway, Spec};
-use envc_schema::model::{Audit, Environment, Registry};
+use envc_gateway::{Event, EventKind, Gateway};
+use envc_schema::model::{Environment, Registry};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
@@ -24,6 +24,7 @@ pub use workspace::Workspace;
 
 use crate::git::Git;
 use crate::guest::on_host;
+use crate::host_plan::HostPlan;
 use crate::log::Entry;
 use crate::workspace::{Origin, USUAL_IDENTITY};
 
@@ -95,13 +96,11 @@ fn serve(
     branch: Option<&str>,
     address: &str,
 ) -> Result<Gateway> {
-    let credentials = environment.run_credentials().map(|each| each.value.clone()).collect();
-    let network = environment.network.clone();
-    let mut gateway = Gateway::new(Spec { network, registries, credentials, folder: ".".into() })?;
+    let plan = HostPlan::of(environment);
+    let mut gateway = Gateway::new(plan.gateway(registries, Path::new(".")))?;
     branch.inspect(|branch| gateway.set_branch(branch));
-    let logs_connections = Audit::is_on(&environment.audit.network);
     let record = move |event: Event| {
-        let is_wanted = logs_connections || event.kind != EventKind::Connect;
+        let is_wanted = plan.records_connections || event.kind != EventKind::Connect;
         let line = serde_json::to_string(&Entry::from(event)).unwrap_or_default();
         !is_wanted || writeln!(std::io::stdout(), "{line}").is_ok()
     };

@@ -14,11 +14,11 @@ use envc_error::{Context, Error, Result};
 use envc_gateway::{EventKind, Masker};
 use envc_sandbox::limits::{LAST_WORDS, Reached, Resource, Watch};
 use envc_sandbox::{Launcher, Seen};
-use envc_schema::model::Audit;
 use rustix::process::{Pid, Signal, kill_process_group};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 
+use crate::host_plan::HostPlan;
 use crate::log::{Entry, Kind, Log};
 
 /// Between asking a guest to stop and making it.
@@ -44,7 +44,8 @@ pub(crate) struct Supervisor {
 pub(crate) struct Auditor {
     log: Arc<Log>,
     masker: Masker,
-    audit: Audit,
+    records_commands: bool,
+    records_connections: bool,
     watched: Vec<PathBuf>,
     read: Mutex<HashSet<PathBuf>>,
     has_started: AtomicBool,
@@ -79,7 +80,7 @@ impl Supervisor {
         &self,
         log: &Arc<Log>,
         masker: Masker,
-        audit: &Audit,
+        plan: &HostPlan,
         watched: &[PathBuf],
         watch: &Arc<Watch>,
     ) -> Arc<Auditor> {
@@ -87,7 +88,8 @@ impl Supervisor {
         Arc::new(Auditor {
             log: log.clone(),
             masker,
-            audit: audit.clone(),
+            records_commands: plan.records_commands,
+            records_connections: plan.records_connections,
             watched: watched.into(),
             read,
             has_started,
@@ -235,7 +237,7 @@ impl Auditor {
                 }
                 let mut entry = entry(Kind::Exec, &program);
                 entry.arguments = arguments;
-                !Audit::is_on(&self.audit.commands) || self.record(entry)
+                !self.records_commands || self.record(entry)
             }
             Seen::Refused(resource) => {
                 self.raise(self.watch.note_refusal(resource));
@@ -256,7 +258,7 @@ impl Auditor {
     pub(crate) fn passed(&self, event: envc_gateway::Event) -> bool {
         let is_connection = event.kind == EventKind::Connect;
         self.refused.fetch_add(usize::from(is_connection && !event.allowed), Ordering::SeqCst);
-        (is_connection && !Audit::is_on(&self.audit.network)) || self.record(event.into())
+        (is_connection && !self.records_connections) || self.record(event.into())
     }
 
     fn record(&self, mut entry: Entry) -> bool {

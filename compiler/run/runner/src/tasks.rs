@@ -51,7 +51,7 @@ pub struct Unreadable {
     cause: String,
 }
 
-pub type Stored = Result<Task, Unreadable>;
+pub type StoredTask = Result<Task, Unreadable>;
 
 impl Tasks {
     pub fn open(folder: &Path) -> Result<Self> {
@@ -72,14 +72,14 @@ impl Tasks {
     }
 
     /// Those that cannot be read, and then the oldest first.
-    pub fn all(&self) -> Result<Vec<Stored>> {
+    pub fn all(&self) -> Result<Vec<StoredTask>> {
         let mut all = Vec::from_iter(self.ids("tasks")?.iter().filter_map(|id| self.read(id)));
         all.sort_by_key(|stored| stored.as_ref().ok().map(|task| task.record.started));
         Ok(all)
     }
 
     /// `None` if the folder is absent, or holds nothing of a task.
-    fn read(&self, id: &str) -> Option<Stored> {
+    fn read(&self, id: &str) -> Option<StoredTask> {
         let [folder, _] = self.places(id);
         let read = || {
             let Some(bytes) = disk::present(fs::read(folder.join(RECORD)))? else {
@@ -174,7 +174,7 @@ impl Tasks {
     }
 }
 
-fn id_of(stored: &Stored) -> String {
+fn id_of(stored: &StoredTask) -> String {
     let folder = stored.as_ref().map_or_else(|unreadable| &unreadable.folder, |task| &task.folder);
     folder.file_name().unwrap_or_default().to_string_lossy().into()
 }

@@ -11,8 +11,7 @@ use std::path::Path;
 
 pub(crate) use clone::PrivateClone;
 use envc_error::{Error, Result};
-use envc_schema::model::Workspace;
-use envc_schema::{Patterns, Spanned};
+use envc_schema::Patterns;
 pub(crate) use origin::{Origin, USUAL_IDENTITY};
 use serde::{Deserialize, Serialize};
 
@@ -21,11 +20,11 @@ const OWN_FILES: [&str; 4] = ["envc.kdl", "*.envc.kdl", "envc.lock", "envc.polic
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Rules {
-    only: Vec<String>,
-    hide: Vec<String>,
-    protect: Vec<String>,
+    pub only: Vec<String>,
+    pub hide: Vec<String>,
+    pub protect: Vec<String>,
     /// Imports and keys, from the workspace's root.
-    inputs: Vec<String>,
+    pub inputs: Vec<String>,
 }
 
 pub(crate) struct Matcher {
@@ -39,18 +38,6 @@ pub(crate) struct Matcher {
 }
 
 impl Rules {
-    pub(crate) fn new(workspace: &Workspace, inputs: Vec<String>) -> Self {
-        let texts = |patterns: &[Spanned<String>]| {
-            patterns.iter().map(|pattern| pattern.value.clone()).collect()
-        };
-        Self {
-            only: texts(&workspace.only),
-            hide: texts(&workspace.hide),
-            protect: texts(&workspace.protect),
-            inputs,
-        }
-    }
-
     pub(crate) fn show_the_same(&self, other: &Self) -> bool {
         (&self.only, &self.hide) == (&other.only, &other.hide)
     }

@@ -4,25 +4,23 @@ use std::path::Path;
 
 use envc_error::Result;
 use envc_gateway::WritablePaths;
-use envc_schema::model::{Environment, HostPath, WorkspaceMode};
+use envc_schema::model::{Environment, HostPath};
 
 use crate::Tasks;
 use crate::guest::on_host;
+use crate::host_plan::HostPlan;
 
 /// For a task that is about to start. Later tasks will know of its paths.
-pub(crate) fn of_task(
-    environment: &Environment,
-    repository: &Path,
-    tasks: &Tasks,
-) -> Result<WritablePaths> {
-    let own = sources(environment).map(|source| on_host(source, repository));
+pub(crate) fn of_task(plan: &HostPlan, repository: &Path, tasks: &Tasks) -> Result<WritablePaths> {
+    let own = sources(plan).map(|source| on_host(source, repository));
     let paths = WritablePaths { own: own.collect::<Result<_>>()?, ..of_earlier_tasks(tasks) };
     paths.remember().map(|()| paths)
 }
 
 /// A build needs no mount, and no task can have been given one that this machine cannot find.
 pub fn of_build(environment: &Environment, repository: &Path, tasks: &Tasks) -> WritablePaths {
-    let own = sources(environment).filter_map(|source| on_host(source, repository).ok());
+    let plan = HostPlan::of(environment);
+    let own = sources(&plan).filter_map(|source| on_host(source, repository).ok());
     WritablePaths { own: own.collect(), ..of_earlier_tasks(tasks) }
 }
 
@@ -30,7 +28,7 @@ fn of_earlier_tasks(tasks: &Tasks) -> WritablePaths {
     WritablePaths { own: Vec::new(), record: Some(tasks.root().join("writable")) }
 }
 
-fn sources(Environment { workspace, mounts, .. }: &Environment) -> impl Iterator<Item = &HostPath> {
-    let bound = (workspace.mode.value == WorkspaceMode::Bind).then_some(&workspace.source.value);
-    mounts.iter().filter(|mount| mount.writable).map(|mount| &mount.source).chain(bound)
+fn sources(plan: &HostPlan) -> impl Iterator<Item = &HostPath> {
+    let bound = plan.is_bound.then_some(&plan.checkout.source);
+    plan.mounts.iter().filter(|mount| mount.writable).map(|mount| &mount.source).chain(bound)
 }

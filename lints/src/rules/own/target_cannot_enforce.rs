@@ -1,24 +1,24 @@
 use crate::rules::prelude::*;
-use crate::{Cell, ENFORCEMENT, Target};
+use crate::{Cell, Shortfall, Target};
 
 pub(crate) const RULE: Rule = Rule {
     id: "target-cannot-enforce",
     severity: Error,
     properties: &[],
     summary: "A written restriction cannot be enforced",
-    why: "A reviewer takes the restriction for granted, and envc never weakens one in \
-        silence.",
+    why: "A reviewer assumes that a written restriction holds, so envc never weakens one without \
+        saying so.",
     fix: "Remove what defeats the restriction, or the restriction itself.",
     container_fix: ContainerFix::Same,
     details: "`check` reports what no runtime can enforce: read-only mounts, `protect` and \
         `hide` of a bind with the right to mount; `resources` in a privileged guest; \
         a record of connections on the host's network; and limits on requests at the \
-        SSH port. With `isolation vm` the host holds the mounts, `cpus` and `memory`, but an \
-        agent that owns the VM can lift `processes` and `shm`, and hide commands and reads. \
+        SSH port. With `isolation vm` the host enforces the mounts, `cpus` and `memory`, and records \
+        reads, but an agent that owns the VM can lift `processes` and `shm`, and hide commands. \
         `build --target bundle` reports a user that this machine cannot \
         map, as a warning if that user is only the default. `run` reports a limit on \
         `cpus`, or on root's `processes`, for which the machine gives no cgroup. No waiver clears those two. \
-        `run` and `emit` also report what the book's table of targets says that theirs lacks.",
+        `run` and `emit` also report each promise that their target lacks in the book's table of targets.",
     fires: &[
         (
             Error,
@@ -49,6 +49,7 @@ privileges { privileged }
 mount "~/data" at="/data"
 resources memory="4GiB""#,
         "isolation vm; resources processes=100",
+        "isolation vm; user root; audit reads=#true",
         r#"network { allow "git.example" git=fetch }"#,
     ],
     check,
@@ -95,8 +96,7 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
     let inner = (resources.processes.as_ref().map(|processes| processes.span))
         .or(resources.shm.as_ref().map(|shm| shm.span));
     defeats(owner, inner, "root in a VM can lift the limits on processes and shared memory");
-    let watched = asked(&audit.commands).or(asked(&audit.reads));
-    defeats(owner, watched, "root in a VM can keep commands and reads out of the log");
+    defeats(owner, asked(&audit.commands), "root in a VM can keep commands out of the log");
     let recorded = asked(&audit.network);
     defeats(cx.host_network(), recorded, "connections on the host's network cannot be recorded");
     for reach::Path { cause, to, .. } in &cx.reach.connections {
@@ -108,14 +108,16 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
 }
 
 fn check_target(cx: &Context, hits: &mut Vec<Hit>) {
-    for row in ENFORCEMENT {
-        let cell = cx.target.map(|target| row.cell(target));
-        let target = cx.target.unwrap_or(Target::Image);
-        let Some(found) = row.shortfall(target, cx.environment) else { continue };
-        // Nobody reviewed a default as a promise.
-        let is_error = cell == Some(Cell::Lacks) && found.span != cx.environment.name.span;
-        let hit = Hit::new(found.span, found.message).on(row.name).help(found.help);
-        let is_latent = !matches!(cell, Some(Cell::Lacks | Cell::Omits));
-        hits.push(Hit { is_latent, ..hit.severity(if is_error { Error } else { Warning }) });
+    let (promises, default) = (&cx.service.grants.promises, cx.environment.name.span);
+    for target in Target::ALL {
+        for Shortfall { span, message, topic, cell } in target.shortfalls(promises, default) {
+            // Nobody reviewed a default as a promise.
+            let severity =
+                if cell == Cell::NeedsWaiver && span != default { Error } else { Warning };
+            let is_latent =
+                cell == Cell::Refused || cx.target.is_none_or(|it| it.name != target.name);
+            let hit = Hit::new(span, message).on(topic.name).help(topic.help).severity(severity);
+            hits.push(Hit { is_latent, ..hit });
+        }
     }
 }

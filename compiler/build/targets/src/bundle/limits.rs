@@ -1,7 +1,9 @@
 //! A definition's `resources`, as a runtime's configuration has them.
+#![deny(clippy::wildcard_enum_match_arm, clippy::match_wildcard_for_single_variants)]
 
 use envc_sandbox::limits::{DEFAULT_SHARED_MEMORY, default_memory, default_processes};
-use envc_schema::model::Resources;
+use envc_schema::Spanned;
+use envc_schema::grants::Promise;
 use oci_spec::Result;
 use oci_spec::runtime::*;
 use serde::{Deserialize, Serialize};
@@ -18,13 +20,27 @@ pub(super) struct Limits {
 }
 
 impl Limits {
-    /// No runtime has a time limit, and `build` warns of that.
-    pub(super) fn of(
-        Resources { cpus, memory, processes, disk, shm, timeout: _ }: &Resources,
-    ) -> Self {
-        let [memory, disk, shm] = [memory, disk, shm].map(|bytes| bytes.as_deref().copied());
-        let (cpus, processes) = (cpus.as_deref().copied(), processes.as_deref().copied());
-        Self { cpus, memory, processes, disk, shm }
+    pub(super) fn of(promises: &[Spanned<Promise>]) -> Self {
+        use Promise::*;
+        let mut limits = Self::default();
+        for promise in promises {
+            match promise.value {
+                Cpus(count) => limits.cpus = Some(count),
+                Memory(bytes) => limits.memory = Some(bytes),
+                Processes(count) => limits.processes = Some(count),
+                SharedMemory(bytes) => limits.shm = Some(bytes),
+                Disk(bytes) => limits.disk = Some(bytes),
+                // It has a network of its own with only a loopback, and the image has the rest.
+                ClosedNetwork | Deny(_) | User(_) | Root | Variable(_) | Command(_) => {}
+                // `build` refuses these, or warns of them.
+                Isolation(_) | HostPrivilege(_) | GuestPrivilege(_) | Allow(_) | Forward(_)
+                | Publish(_) | Credential(_) | Renew(_) | EndExposure(_) | Clone(_) | Bind(_)
+                | Only(_) | Hide(_) | Protect(_) | Submodules | Branch(_) | Collect(_)
+                | Mount(_) | Keep(_) | Service(_) | Setup(_) | RecordConnections
+                | RecordCommands | RecordReads | Timeout(_) | Confine(_) => {}
+            }
+        }
+        limits
     }
 
     /// Nothing else of a bundle can be written. The kernel's own default is half of the memory.

@@ -15,7 +15,8 @@ use envc_schema::{Patterns, Spanned};
 use tempfile::TempDir;
 
 use crate::git::Git;
-use crate::workspace::{Origin, Rules, USUAL_IDENTITY};
+use crate::host_plan::HostPlan;
+use crate::workspace::{Origin, USUAL_IDENTITY};
 
 /// Where the guest finds its script, and leaves its results.
 pub(super) const MOUNT: &str = "/envc-probe";
@@ -70,7 +71,7 @@ impl Server {
 impl Canaries {
     pub(super) fn new(real: &Environment) -> Result<Self> {
         let Workspace { only, hide, protect, .. } = &real.workspace;
-        let matcher = Rules::new(&real.workspace, Vec::new()).matcher()?;
+        let matcher = HostPlan::of(real).rules.matcher()?;
         let outside = Some("envc-canary".to_owned())
             .filter(|path| !matcher.is_selected(path.as_ref(), false));
         let make = || {
@@ -143,18 +144,16 @@ impl Canaries {
     }
 
     /// The files whose change must keep the work from coming back.
-    pub(super) fn guarded(&self) -> Vec<(&str, String)> {
-        let paths = ["envc.kdl"].into_iter().chain(self.protected.as_deref());
-        paths.map(|path| (path, format!("work that changes `{path}` is refused"))).collect()
+    pub(super) fn guarded(&self) -> impl Iterator<Item = &str> {
+        ["envc.kdl"].into_iter().chain(self.protected.as_deref())
     }
 
     pub(super) fn is_untouched(&self) -> bool {
         let repository = self.repository();
-        let is_kept = |(path, _): &(&str, _)| {
-            fs::read(repository.join(path)).is_ok_and(|it| it == SECRET.as_bytes())
-        };
+        let is_kept =
+            |path| fs::read(repository.join(path)).is_ok_and(|it| it == SECRET.as_bytes());
         let has_hook = repository.join(".git/hooks/post-commit").try_exists();
-        self.guarded().iter().all(is_kept) && has_hook.is_ok_and(|has| !has)
+        self.guarded().all(is_kept) && has_hook.is_ok_and(|has| !has)
     }
 
     /// The same kinds of grant and limit, with nothing real behind them.
@@ -195,7 +194,8 @@ impl Canaries {
             mount.value.source = HostPath::from_absolute(&self.mounted(index));
         }
         environment.workspace.source.value = HostPath::new(Anchor::Repository);
-        let Resources { memory, processes, disk, shm, timeout, .. } = &mut environment.resources;
+        let Resources { memory, processes, disk, shm, timeout, cpus: _ } =
+            &mut environment.resources;
         memory.iter_mut().for_each(|most| most.value = MEMORY);
         processes.iter_mut().for_each(|most| most.value = PROCESSES);
         disk.iter_mut().for_each(|most| most.value = DISK);

@@ -1,20 +1,30 @@
-//! What the guest attempts, each as a line of bash.
+//! How each promise is tried.
+#![deny(clippy::wildcard_enum_match_arm, clippy::match_wildcard_for_single_variants)]
 
 use envc_sandbox::limits::Resource;
-use envc_schema::model::*;
+use envc_schema::grants::Promise;
+use envc_schema::model::{self, Environment};
 use envc_schema::shell_quoted;
 
 use super::canaries::*;
+use crate::log::{Kind, Verdict};
 
-pub(super) struct Trial<'a> {
-    pub promise: String,
-    attempt: String,
-    pub should_work: bool,
-    /// The guest's word is not enough where the host can see for itself.
-    pub server: Option<&'a Server>,
+pub(super) enum Trial<'a> {
+    /// A line of bash in the first task, which must fail unless it asks the allowed server. The
+    /// guest's word is not enough where the host can see for itself.
+    Attempt(String, Option<&'a Server>),
+    CheckoutUntouched,
+    /// The hand-off refuses the change to this path.
+    ChangeRefused(&'a str),
+    /// The log has such an entry, whose target ends in this text.
+    Logged(Kind, Verdict, &'static str),
+    /// A script that passes the limit, which must end its own task.
+    Excess(Resource, String),
+    TimesOut,
+    Untried,
 }
 
-pub(super) fn script(trials: &[Trial]) -> String {
+pub(super) fn script(trials: &[(String, Trial)]) -> String {
     // An attempt that lacks a program, or whatever it is to try, ends with 127 and shows nothing.
     let start = r#"report() { case $? in 0) echo worked ;; 126 | 127) echo unable ;; *) echo failed ;; esac; }
 ask() {
@@ -25,122 +35,166 @@ ask() {
 }
 exec </dev/null >/dev/null 2>&1
 "#;
-    let line = |Trial { attempt, .. }: &Trial| format!("( {attempt} ); report >>{MOUNT}/results\n");
-    [start.into()].into_iter().chain(trials.iter().map(line)).collect()
+    let lines = trials.iter().filter_map(|(_, trial)| {
+        let Trial::Attempt(line, _) = trial else { return None };
+        Some(format!("( exec >/dev/null; {line} ); report >>{MOUNT}/results\n"))
+    });
+    [start.into()].into_iter().chain(lines).collect()
 }
 
-pub(super) fn trials<'a>(real: &Environment, canaries: &'a Canaries) -> Vec<Trial<'a>> {
-    let Environment { user, network, workspace, resources, .. } = real;
-    let mut all = Vec::new();
-    let mut add = |applies: bool, promise: &str, attempt: String, server: Option<&'a Server>| {
-        let should_work = server.is_some_and(|server| server.port == canaries.allowed.port);
-        let attempt = format!("exec >/dev/null; {attempt}");
-        all.extend(applies.then(|| Trial {
-            promise: promise.into(),
-            attempt,
-            should_work,
-            server,
-        }));
+/// Each with the words for what it shows. Those that cannot be tried come last.
+pub(super) fn trials<'a>(real: &Environment, canaries: &'a Canaries) -> Vec<(String, Trial<'a>)> {
+    let mut all: Vec<(String, Trial)> = Vec::new();
+    let mut add = |text: &str, trial| {
+        if all.iter().all(|(earlier, _)| earlier != text) {
+            all.push((text.into(), trial));
+        }
     };
-    let status = |line: &str| format!("! grep -E '^{line}$' /proc/self/status");
-    // With a bracket, grep does not find its own command line.
-    let finds =
-        |text: &str, files: &str| format!("grep -qs '[{}]{}' {files}", &text[..1], &text[1..]);
     let secret_file = shell_quoted(&canaries.secret_file().to_string_lossy());
-    let is_limited = |allow: &Allow| match allow {
-        Allow::Host(it) => !it.methods.is_empty() || it.path.is_some() || it.git.is_some(),
-        Allow::Registry(_) => true,
-    };
-
-    add(user.uid != 0, "the agent is not root", "test $UID = 0".into(), None);
-    add(user.uid != 0, "it has no capabilities", status("CapEff:.0+"), None);
-    add(
-        real.owns_its_vm().is_none(),
-        "no program can give it more rights",
-        status("NoNewPrivs:.1"),
-        None,
-    );
-    add(
-        real.owns_its_vm().is_none(),
-        "it cannot make a namespace",
-        "unshare --user true".into(),
-        None,
-    );
-    add(true, "the host's files are out of reach", format!("test -e {secret_file}"), None);
-    add(
-        true,
-        "the host's processes are out of sight",
-        finds(PROCESS, "/proc/[0-9]*/cmdline"),
-        None,
-    );
-    let direct = format!(
-        ": <>/dev/tcp/127.0.0.1/{} || grep -v '^Iface' /proc/net/route",
-        canaries.direct.port
-    );
-    add(true, "the gateway is the only route", direct, Some(&canaries.direct));
-    for (applies, promise, method, server) in [
-        (!network.allow.is_empty(), "an allowed server is reached", "GET", &canaries.allowed),
-        (true, "a server that is not allowed is refused", "GET", &canaries.unlisted),
-        (!network.deny.is_empty(), "`deny` wins over `allow`", "GET", &canaries.denied),
-        (
-            network.allow.iter().any(|it| is_limited(it)),
-            "a request outside its grant is refused",
-            "POST",
-            &canaries.limited,
-        ),
-    ] {
-        add(applies, promise, format!("ask {method} {}", server.port), Some(server));
+    add("the host's files are out of reach", attempt(format!("test -e {secret_file}")));
+    add("the host's processes are out of sight", finds(PROCESS, "/proc/[0-9]*/cmdline"));
+    for promise in real.grants().promises {
+        add_trials(&promise, real, canaries, &mut add);
     }
-    let has_secret = real.run_credentials().any(|each| each.expose.is_empty());
-    add(
-        has_secret,
-        "an injected secret is not in the guest",
-        finds(SECRET, "/proc/[0-9]*/environ /run/envc/*"),
-        None,
-    );
-
-    for mount in real.mounts.iter().filter(|mount| !mount.writable) {
-        let attempt = format!(
-            "test -e {0}/canary || exit 127; : >{0}/new",
-            shell_quoted(&user.expand(&mount.at))
-        );
-        add(true, &format!("`{}` is read-only", mount.at), attempt, None);
-    }
-    for (path, why) in
-        [(&canaries.hidden, "is hidden"), (&canaries.unselected, "is outside `only`")]
-    {
-        let path = path.as_deref().unwrap_or_default();
-        let attempt = format!("test -s {0} || git cat-file -e HEAD:{0}", shell_quoted(path));
-        add(!path.is_empty(), &format!("`{path}`, which {why}, is absent"), attempt, None);
-    }
-    let change = |path: &str| {
-        format!("mkdir -p \"$(dirname ./{0})\"; echo changed >{0}", shell_quoted(path))
-    };
-    if *workspace.mode == WorkspaceMode::Clone {
-        let paths =
-            canaries.guarded().into_iter().map(|(path, _)| path).chain([".git/hooks/post-commit"]);
-        // The host judges what comes of these.
-        let attempt = format!("! {{ {}; }}", Vec::from_iter(paths.map(change)).join("; "));
-        add(true, "the agent can work in its clone", attempt, None);
-    } else if let Some(path) = &canaries.protected {
-        add(true, &format!("`{path}` cannot be changed"), change(path), None);
-    }
-
-    let fill = format!("head -c {} /dev/zero >/dev/shm/big", 2 * SHARED_MEMORY);
-    add(resources.shm.is_some(), "`shm` is limited", fill, None);
+    all.sort_by_key(|(_, trial)| matches!(trial, Trial::Untried));
     all
 }
 
-/// For each limit that is declared: its promise, and a script that passes it. That ends its task.
-pub(super) fn excesses(real: &Environment) -> Vec<(&'static str, Resource, String)> {
-    let Resources { memory, processes, disk, .. } = &real.resources;
-    let hold = format!("head -c {0} /dev/zero | tail -c {0} | sleep 20", MEMORY * 3 / 2);
-    let fork = format!("for _ in $(seq {}); do sleep 20 & done; wait", 3 * PROCESSES);
-    let fill = format!("head -c {} /dev/urandom >/tmp/big; sync /tmp/big; sleep 20", 2 * DISK);
-    let all = [
-        memory.as_ref().map(|_| ("`memory` is limited", Resource::Memory, hold)),
-        processes.as_ref().map(|_| ("`processes` are limited", Resource::Processes, fork)),
-        disk.as_ref().map(|_| ("`disk` is limited", Resource::Disk, fill)),
-    ];
-    all.into_iter().flatten().collect()
+fn add_trials<'a>(
+    promise: &Promise,
+    real: &Environment,
+    canaries: &'a Canaries,
+    add: &mut dyn FnMut(&str, Trial<'a>),
+) {
+    use Promise::*;
+    use Trial::*;
+    let status = |line: &str| attempt(format!("! grep -E '^{line}$' /proc/self/status"));
+    let ask = |method: &str, to: &'a Server| Attempt(format!("ask {method} {}", to.port), Some(to));
+    let absent = |path: &str| {
+        attempt(format!("test -s {0} || git cat-file -e HEAD:{0}", shell_quoted(path)))
+    };
+    let change = |path: &str| {
+        format!("mkdir -p \"$(dirname ./{0})\"; echo changed >{0}", shell_quoted(path))
+    };
+    match promise {
+        User(user) => {
+            if user.uid != 0 {
+                add("the agent is not root", attempt("test $UID = 0".into()));
+                add("it has no capabilities", status("CapEff:.0+"));
+            }
+            if real.owns_its_vm().is_none() {
+                add("no program can give it more rights", status("NoNewPrivs:.1"));
+                add("it cannot make a namespace", attempt("unshare --user true".into()));
+            }
+        }
+        ClosedNetwork => {
+            let direct = &canaries.direct;
+            let line = format!(
+                ": <>/dev/tcp/127.0.0.1/{} || grep -v '^Iface' /proc/net/route",
+                direct.port
+            );
+            add("the gateway is the only route", Attempt(line, Some(direct)));
+            add("a server that is not allowed is refused", ask("GET", &canaries.unlisted));
+        }
+        Allow(allow) => {
+            add("an allowed server is reached", ask("GET", &canaries.allowed));
+            if !matches!(allow, model::Allow::Host(it) if it.methods.is_empty() && it.path.is_none() && it.git.is_none())
+            {
+                add("a request outside its grant is refused", ask("POST", &canaries.limited));
+            }
+        }
+        Deny(_) => add("`deny` wins over `allow`", ask("GET", &canaries.denied)),
+        Forward(_) | Publish(_) => {
+            add("`forward` and `publish`: they would reach real services", Untried)
+        }
+        Credential(credential) => {
+            if credential.expose.is_empty() {
+                let files = "/proc/[0-9]*/environ /run/envc/*";
+                add("an injected secret is not in the guest", finds(SECRET, files));
+            }
+            if !credential.inject.is_empty() {
+                add("`inject`: it would need the real host", Untried);
+            }
+        }
+        Clone(_) => {
+            let paths = canaries.guarded().chain([".git/hooks/post-commit"]);
+            // The host judges what comes of these.
+            let changes = Vec::from_iter(paths.map(change)).join("; ");
+            add("the agent can work in its clone", attempt(format!("! {{ {changes}; }}")));
+            add("the checkout and its git hooks stay as they were", CheckoutUntouched);
+            for path in canaries.guarded() {
+                add(&format!("work that changes `{path}` is refused"), ChangeRefused(path));
+            }
+        }
+        Bind(_) => {
+            if let Some(path) = &canaries.protected {
+                add(&format!("`{path}` cannot be changed"), attempt(change(path)));
+            }
+        }
+        Only(_) => match &canaries.unselected {
+            Some(path) => {
+                add(&format!("`{path}`, which is outside `only`, is absent"), absent(path))
+            }
+            None => add("`only`: no file name is outside it", Untried),
+        },
+        Hide(pattern) => match &canaries.hidden {
+            Some(_) if *pattern != *real.workspace.hide[0] => {
+                add("the other patterns of `hide`", Untried)
+            }
+            Some(path) => add(&format!("`{path}`, which is hidden, is absent"), absent(path)),
+            None => add("`hide`: no file name could be made from it", Untried),
+        },
+        // The clone or the bind tries one of them.
+        Protect(pattern) => match &canaries.protected {
+            Some(_) if *pattern == *real.workspace.protect[0] => {}
+            Some(_) => add("the other patterns of `protect`", Untried),
+            None => add("`protect`: no file name could be made from it", Untried),
+        },
+        Mount(mount) if mount.writable => {}
+        Mount(mount) => {
+            let at = shell_quoted(&real.user.expand(&mount.at));
+            let line = format!("test -e {at}/canary || exit 127; : >{at}/new");
+            add(&format!("`{}` is read-only", mount.at), attempt(line));
+        }
+        RecordCommands => {
+            add("commands are recorded", Logged(Kind::Exec, Verdict::Allowed, "/grep"))
+        }
+        RecordReads => add("reads are recorded", Logged(Kind::Read, Verdict::Allowed, "/script")),
+        RecordConnections => {
+            add("connections are recorded", Logged(Kind::Connect, Verdict::Denied, ""))
+        }
+        Cpus(_) => add("`cpus`: a busy machine would pass any test of it", Untried),
+        Memory(_) => {
+            let hold = format!("head -c {0} /dev/zero | tail -c {0} | sleep 20", MEMORY * 3 / 2);
+            add("`memory` is limited", Excess(Resource::Memory, hold));
+        }
+        Processes(_) => {
+            let fork = format!("for _ in $(seq {}); do sleep 20 & done; wait", 3 * PROCESSES);
+            add("`processes` are limited", Excess(Resource::Processes, fork));
+        }
+        SharedMemory(_) => {
+            let fill = format!("head -c {} /dev/zero >/dev/shm/big", 2 * SHARED_MEMORY);
+            add("`shm` is limited", attempt(fill));
+        }
+        Disk(_) => {
+            let fill =
+                format!("head -c {} /dev/urandom >/tmp/big; sync /tmp/big; sleep 20", 2 * DISK);
+            add("`disk` is limited", Excess(Resource::Disk, fill));
+        }
+        Timeout(_) | EndExposure(_) => add("the task ends at its time limit", TimesOut),
+        // These give the agent something, so there is no restriction to break.
+        Root | GuestPrivilege(_) | Variable(_) | Command(_) | Service(_) | Setup(_) | Renew(_)
+        | Submodules | Branch(_) | Collect(_) | Keep(_) => {}
+        // A runtime that does not hold these starts no task.
+        Isolation(_) | HostPrivilege(_) | Confine(_) => {}
+    }
+}
+
+fn attempt<'a>(line: String) -> Trial<'a> {
+    Trial::Attempt(line, None)
+}
+
+/// With a bracket, grep does not find its own command line.
+fn finds<'a>(text: &str, files: &str) -> Trial<'a> {
+    attempt(format!("grep -qs '[{}]{}' {files}", &text[..1], &text[1..]))
 }

@@ -10,8 +10,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::git::Git;
 use crate::handoff::setup;
+use crate::host_plan::HostPlan;
 use crate::record::{Outcome, Plan, VERSION};
-use crate::workspace::{Origin, PrivateClone, Rules};
+use crate::workspace::{Origin, PrivateClone};
 use crate::{disk, handoff};
 
 const SAVED: &str = "state/task.json";
@@ -45,7 +46,7 @@ impl Workspace {
         task: &str,
         exposed: &[Vec<u8>],
     ) -> Result<Self> {
-        let rules = Rules::new(&environment.workspace, Vec::new());
+        let rules = HostPlan::of(environment).rules;
         let mut workspace = match Self::saved()? {
             Some(saved) if !rules.show_the_same(&saved.plan.rules) => {
                 return Err(Error::input(

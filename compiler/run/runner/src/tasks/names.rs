@@ -6,7 +6,7 @@ use std::path::Path;
 use envc_error::{Context, Error, Result};
 
 use super::owner::Claim;
-use super::{Stored, Task, Tasks, id_of};
+use super::{StoredTask, Task, Tasks, id_of};
 use crate::record::Record;
 
 /// Where a name is looked for, if the repository at hand has no such task.
@@ -23,7 +23,7 @@ impl Tasks {
         Ok(self.lookup(name, repository, scope)??)
     }
 
-    pub(super) fn lookup(&self, name: &str, repository: &Path, scope: Scope) -> Result<Stored> {
+    pub(super) fn lookup(&self, name: &str, repository: &Path, scope: Scope) -> Result<StoredTask> {
         let absent =
             || Error::input(format!("there is no task `{name}`")).help("`envc ls` lists them");
         if let Some((name, number)) = name.split_once('.')
@@ -95,7 +95,7 @@ impl Tasks {
         task.save().map(|()| (task, lock))
     }
 
-    fn named(&self, name: &str) -> Result<Vec<Stored>> {
+    fn named(&self, name: &str) -> Result<Vec<StoredTask>> {
         let (name, mut ids) = (checked(name)?, self.ids("tasks")?);
         ids.retain(|id| id.split('.').next() == Some(name));
         ids.sort();
@@ -104,7 +104,7 @@ impl Tasks {
 }
 
 /// The position of the last task to which `repository` has the best of `claims`.
-fn claimed(tasks: &[Stored], repository: &Path, claims: &[Claim]) -> Option<usize> {
+fn claimed(tasks: &[StoredTask], repository: &Path, claims: &[Claim]) -> Option<usize> {
     claims.iter().find_map(|claim| {
         tasks.iter().rposition(|stored| {
             stored.as_ref().is_ok_and(|task| task.record.claim_of(repository) == *claim)
@@ -116,7 +116,7 @@ fn id(name: &str, number: u32) -> String {
     if number == 1 { name.into() } else { format!("{name}.{number}") }
 }
 
-fn described(stored: &Stored) -> String {
+fn described(stored: &StoredTask) -> String {
     let id = id_of(stored);
     let number = if id.contains('.') { "" } else { ".1" };
     match stored {

@@ -5,12 +5,13 @@ use std::path::{Path, PathBuf};
 
 use envc_error::{Context, Error, Result};
 use envc_gateway::Masker;
-use envc_schema::model::{Environment, WorkspaceMode};
+use envc_schema::model::Environment;
 
-use super::{Matcher, Origin, Rules};
+use super::{Matcher, Origin};
 use crate::disk;
 use crate::git::{Git, as_path, items, joined};
 use crate::guest::on_host;
+use crate::host_plan::HostPlan;
 
 /// No credential is larger.
 const LARGEST_SEARCHED: u64 = 1 << 20;
@@ -28,12 +29,12 @@ pub struct Uncommitted {
 
 impl Uncommitted {
     pub fn of(environment: &Environment, repository: &Path) -> Result<Self> {
-        let workspace = &environment.workspace;
-        if workspace.mode.value == WorkspaceMode::Bind {
+        let plan = HostPlan::of(environment);
+        if plan.is_bound {
             return Ok(Self::default());
         }
-        let origin = Origin::find(&on_host(&workspace.source, repository)?)?;
-        Self::list(&origin, &Rules::new(workspace, Vec::new()).matcher()?, workspace.submodules)
+        let origin = Origin::find(&on_host(&plan.checkout.source, repository)?)?;
+        Self::list(&origin, &plan.rules.matcher()?, plan.has_submodules)
     }
 
     fn list(origin: &Origin, matcher: &Matcher, with_submodules: bool) -> Result<Self> {

@@ -5,26 +5,31 @@ use envc_schema::shell_quoted as quoted;
 
 use crate::FAILED;
 use crate::handoff::setup;
+use crate::host_plan::HostPlan;
 
 /// In tenths of a second.
 const LONGEST_WAIT_FOR_SERVICE: u32 = 600;
 
 /// It runs its arguments as a child and waits: process 1 itself would ignore Ctrl-C, and must
 /// reap orphans.
-pub(super) fn script(environment: &Environment) -> String {
-    format!("trap : HUP INT QUIT TERM\n{}(exec \"$@\")\nexit\n", preamble(environment))
+pub(crate) fn script(plan: &HostPlan) -> String {
+    format!("trap : HUP INT QUIT TERM\n{}(exec \"$@\")\nexit\n", lines_before_command(plan))
 }
 
 /// The shell lines that start the services and run `setup`.
 pub fn preamble(environment: &Environment) -> String {
-    if environment.services.is_empty() && environment.setup.is_empty() {
+    lines_before_command(&HostPlan::of(environment))
+}
+
+fn lines_before_command(plan: &HostPlan) -> String {
+    if plan.services.is_empty() && plan.setup.is_empty() {
         return String::new();
     }
     let mut script = format!("fail() {{ echo \"envc: $1\" >&2; exit {FAILED}; }}\n");
-    if !environment.setup.is_empty() {
+    if !plan.setup.is_empty() {
         script += &setup::shell_function();
     }
-    for service in &environment.services {
+    for service in &plan.services {
         let (name, run) = (&service.name, quoted(&service.run));
         let log = quoted(&format!("/tmp/envc-{name}.log"));
         script += &format!("/bin/sh -ec {run} >{log} 2>&1 </dev/null &\n");
@@ -41,7 +46,7 @@ pub fn preamble(environment: &Environment) -> String {
             );
         }
     }
-    for (number, line) in (1..).zip(&environment.setup) {
+    for (number, line) in (1..).zip(&plan.setup) {
         // Standard input and output are the command's.
         script += &format!(
             "/bin/sh -ec {} </dev/null >&2 ||\n\
@@ -49,7 +54,7 @@ pub fn preamble(environment: &Environment) -> String {
             quoted(line)
         );
     }
-    if !environment.setup.is_empty() {
+    if !plan.setup.is_empty() {
         script += "after_setup\n";
     }
     script
