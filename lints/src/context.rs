@@ -94,7 +94,7 @@ impl<'a> Context<'a> {
 
     /// Whether the definition says how a container is started, and not only how it is built.
     pub(crate) fn is_started_container(&self) -> bool {
-        self.container().is_some_and(|container| container.format != Format::Dockerfile)
+        self.container().is_some_and(|container| container.format != ContainerFormat::Dockerfile)
     }
 
     /// The ways in which an agent gets to this service's rights.

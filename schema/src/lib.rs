@@ -1,8 +1,8 @@
 //! Text to a typed model with source spans.
 //!
 //! [`syntax`] reads KDL within fixed limits, `grammar` says which nodes may stand where, and
-//! `lower` composes them into the [`model`] that everything else reads. `formats` lowers
-//! devcontainer.json, Compose files and Dockerfiles to the same model.
+//! `lower` composes them into the [`model`] that everything else reads. `formats` has the table of
+//! all formats, and lowers the others to the same model. [`shell`] reads the scripts in them.
 
 pub mod assist;
 mod files;
@@ -24,7 +24,7 @@ mod tests;
 mod version;
 
 pub use files::{Disk, FileKind, Files, MemoryFiles, Repository, resolve_links};
-pub use formats::Data;
+pub use formats::{Data, is_checked_when_named, is_definition};
 pub use lower::Loader;
 pub use patterns::{Patterns, matches_glob};
 pub use problem::{Fix, Problem, nearest};

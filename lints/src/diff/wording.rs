@@ -81,8 +81,9 @@ pub(super) fn describe(who: Actor, can: &Ability) -> (String, Option<(&'static s
         }
         // The line is not quoted, since it may hold a secret.
         RunOnHost(line) => {
-            let program =
-                line.split_whitespace().find(|word| !word.contains('=')).unwrap_or_default();
+            let commands = envc_schema::shell::Script::parse(line).commands;
+            let program = commands.iter().find_map(|it| it.wrappers.first().or(it.words.first()));
+            let program = program.map_or("shell", String::as_str);
             drawn(format!("have the host run a `{program}` command"), "has the host run", program)
         }
         Root => drawn("run as root".into(), "runs as", "root"),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::reader::Reader;
+use super::reader::FileReader;
 use super::text::Text;
 use crate::Span;
 use crate::model::{HostPath, Unread};
@@ -29,7 +29,7 @@ pub(super) fn read(
     earlier: &Variables,
     is_raw: bool,
     span: Span,
-    reader: &mut Reader,
+    reader: &mut FileReader,
 ) -> Result<Variables, Unread> {
     let text = reader.read(path).map_err(|absent| absent.unread("env file", path))?;
     let mut variables = Variables::new();

@@ -7,7 +7,7 @@ use jsonc_parser::common::{Range, Ranged};
 use jsonc_parser::errors::ParseErrorKind;
 use jsonc_parser::{CollectOptions, CommentCollectionStrategy, ParseOptions, parse_to_ast};
 
-use super::reader::{File, Reader};
+use super::reader::{File, FileReader};
 use super::tree::{MAX_DEPTH, Node, Value};
 use crate::{FileId, Problem, Span};
 
@@ -25,7 +25,7 @@ const DIALECT: ParseOptions = ParseOptions {
 };
 
 /// The file's one object, and the places of its comments.
-pub(super) fn parse(file: &File, reader: &mut Reader) -> Option<(Node, Vec<Span>)> {
+pub(super) fn parse(file: &File, reader: &mut FileReader) -> Option<(Node, Vec<Span>)> {
     object(file).map_err(|problem| reader.problems.push(problem)).ok()
 }
 

@@ -1,15 +1,16 @@
-//! From devcontainer.json, Compose files and Dockerfiles to the model.
+//! The formats that envc reads, and which of them a file has.
 //!
 //! `json` and `yaml` give one kind of `tree`, whose strings are `text` that remembers its
-//! variables. Each front end describes its containers to a `guest`, which becomes an environment.
+//! variables. A format that describes containers gives them to a `builder`, which makes environments.
 
+mod builder;
 mod compose;
 mod data;
 mod devcontainer;
 mod dockerfile;
 mod dotenv;
-mod guest;
 mod json;
+mod kdl;
 mod mounts;
 mod reader;
 #[cfg(test)]
@@ -21,70 +22,104 @@ mod yaml;
 
 use std::path::Path;
 
-use crate::model::{Definition, Format};
+use crate::model::Definition;
 use crate::{Files, Loader, Problem, Sources, decode};
+use builder::ContainerBuilder;
 pub use data::Data;
-use reader::Reader;
+use reader::{File, FileReader};
 
+/// Of two formats that match a file equally well, the earlier one reads it.
+const FORMATS: &[&dyn Format] =
+    &[&dockerfile::DockerfileFormat, &compose::Compose, &devcontainer::Devcontainer, &kdl::Kdl];
 /// With more inputs than this, a service lists only those that it draws on itself.
 const MAX_SHARED_INPUTS: usize = 256;
 
-/// The format of the file at `path`. `None` is KDL, or nothing that can be told.
-pub(crate) fn detect(files: &dyn Files, path: &Path) -> Option<Format> {
-    let name = path.file_name()?.to_string_lossy().to_lowercase();
-    let is_dockerfile = |part| matches!(part, "dockerfile" | "containerfile");
-    match name.rsplit('.').next()? {
-        "kdl" => None,
-        "json" | "jsonc" if name.contains("devcontainer.json") => Some(Format::Devcontainer),
-        "yaml" | "yml" => Some(Format::Compose),
-        "json" | "jsonc" => by_content(files, path).or(Some(Format::Devcontainer)),
-        _ if name.split(['.', '-', '_']).any(is_dockerfile) => Some(Format::Dockerfile),
-        _ => by_content(files, path),
+pub(crate) trait Format {
+    /// Whether `check` takes such a file without being told to. This is asked of every path in a
+    /// repository, so it must be quick.
+    fn is_discovered(&self, _path: &Path) -> bool {
+        false
     }
+
+    fn matches(&self, path: &Path) -> Option<NameMatch>;
+
+    /// Whether a file whose name says too little has this format, from its text.
+    fn matches_text(&self, _text: &str) -> bool {
+        false
+    }
+
+    /// The definition means nothing if there are problems.
+    fn read(
+        &self,
+        path: &Path,
+        loader: &Loader,
+        sources: &mut Sources,
+    ) -> (Definition, Vec<Problem>);
 }
 
-fn by_content(files: &dyn Files, path: &Path) -> Option<Format> {
-    let text = decode(&files.read(path, reader::MAX_BYTES).ok()?).unwrap_or_else(|start| start);
+/// How well a file's name fits a format, from worst to best.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum NameMatch {
+    /// The file is read this way, unless its text is that of some format.
+    Guess,
+    /// The file is read this way when it is named.
+    Possible,
+    /// The usual name of a file that `check` reads only when it is named.
+    Usual,
+}
+
+/// Whether `check` takes this file without being told to.
+pub fn is_definition(path: &Path) -> bool {
+    FORMATS.iter().any(|format| format.is_discovered(path))
+}
+
+/// Whether it has the usual name of a file that `check` reads only when it is named, such as a
+/// Compose file or a Dockerfile.
+pub fn is_checked_when_named(path: &Path) -> bool {
+    FORMATS.iter().any(|format| format.matches(path) == Some(NameMatch::Usual))
+}
+
+/// The format of the file at `path`: its name decides, or else its text does.
+pub(crate) fn of(files: &dyn Files, path: &Path) -> &'static dyn Format {
+    let rank = |format: &dyn Format| (format.is_discovered(path), format.matches(path));
+    let by_name = *FORMATS.iter().rev().max_by_key(|it| rank(**it)).expect("there are formats");
+    if rank(by_name) > (false, Some(NameMatch::Guess)) {
+        return by_name;
+    }
+    let bytes = files.read(path, reader::MAX_BYTES).unwrap_or_default();
+    let text = decode(&bytes).unwrap_or_else(|start| start);
+    FORMATS.iter().copied().find(|format| format.matches_text(&text)).unwrap_or(by_name)
+}
+
+/// A file's name and its extension, in lower case.
+fn name_and_extension(path: &Path) -> (String, String) {
+    let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    let extension = name.rsplit('.').next().unwrap_or_default().into();
+    (name, extension)
+}
+
+/// The first line that is neither blank nor a comment.
+fn first_line(text: &str) -> &str {
     let is_code = |line: &&str| !line.is_empty() && !line.starts_with(['#', '/', '*']);
-    let first = text.lines().map(str::trim).find(is_code)?;
-    let line = first.to_uppercase();
-    let words = Vec::from_iter(line.split_whitespace().filter(|word| !word.starts_with("--")));
-    if first.starts_with('{') {
-        let value = serde_json::from_str::<serde_json::Value>(&text).unwrap_or_default();
-        Some(if value["services"].is_object() { Format::Compose } else { Format::Devcontainer })
-    } else if matches!(
-        words[..],
-        ["ARG", ..] | ["FROM", _] | ["FROM", _, "AS", _] | ["FROM", .., "\\"]
-    ) {
-        Some(Format::Dockerfile)
-    } else {
-        let is_compose = |line: &str| line.starts_with("services:") || line.starts_with("include:");
-        text.lines().any(is_compose).then_some(Format::Compose)
-    }
+    text.lines().map(str::trim).find(is_code).unwrap_or_default()
 }
 
-/// The definition means nothing if there are problems.
-pub(crate) fn lower(
-    loader: &Loader,
-    format: Format,
+/// [`Format::read`] for a format that describes containers.
+fn read_containers(
     path: &Path,
-    sources: &mut Sources,
+    mut reader: FileReader,
+    lower: fn(File, &mut FileReader) -> Option<Vec<ContainerBuilder>>,
 ) -> (Definition, Vec<Problem>) {
-    let mut reader = Reader::new(loader, sources);
-    let guests = reader.open_named(path).and_then(|file| match format {
-        Format::Devcontainer => devcontainer::lower(file, &mut reader),
-        Format::Compose => compose::lower(file, &mut reader),
-        Format::Dockerfile => dockerfile::lower(file, &mut reader),
-    });
-    let mut guests = guests.unwrap_or_default();
+    let builders = reader.open_named(path).and_then(|file| lower(file, &mut reader));
+    let mut builders = builders.unwrap_or_default();
     // One service can rewrite what another is built from.
     if reader.inputs.len() <= MAX_SHARED_INPUTS {
-        for guest in &mut guests {
-            guest.container.inputs = reader.inputs.iter().cloned().collect();
+        for builder in &mut builders {
+            builder.container.inputs = reader.inputs.iter().cloned().collect();
         }
     }
-    let environments = guests.into_iter().map(guest::Guest::finish).collect();
-    (Definition { environments, templates: Vec::new(), files: reader.files }, reader.problems)
+    let environments = builders.into_iter().map(ContainerBuilder::finish).collect();
+    (Definition { environments, files: reader.files, ..Definition::default() }, reader.problems)
 }
 
 /// An address that is safe to show: no password, token or query.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::guest::Guest;
+use super::builder::ContainerBuilder;
 use super::text::Text;
 use super::tree::{Node, is_true};
 use crate::model::{Anchor, HostPath, Mount, Volume, VolumeKind};
@@ -12,18 +12,18 @@ const SSH_AGENT: &str = "SSH_AUTH_SOCK";
 
 #[derive(Clone)]
 pub(super) struct Storage {
-    pub source: Source,
+    pub source: MountSource,
     pub at: String,
     pub writable: bool,
 }
 
 #[derive(Clone)]
-pub(super) enum Source {
+pub(super) enum MountSource {
     Host(HostPath),
     Volume(VolumeKind),
 }
 
-impl Source {
+impl MountSource {
     /// `source` is all or part of `text`. Without a `kind`, its spelling decides.
     pub(super) fn new(kind: Option<&str>, source: &str, text: &Text) -> Self {
         let is_variable = source.starts_with("${") && source.find('}') == Some(source.len() - 1);
@@ -86,7 +86,7 @@ impl Storage {
         // Podman's `O` is an overlay, whose changes are discarded.
         let mode = options.split(',').rfind(|option| matches!(*option, "ro" | "rw" | "O"));
         let writable = mode.is_none_or(|mode| mode == "rw");
-        Some(Self { source: Source::new(None, source, text), at: at.into(), writable })
+        Some(Self { source: MountSource::new(None, source, text), at: at.into(), writable })
     }
 
     /// Reads `type=bind,source=…,target=…`.
@@ -115,7 +115,8 @@ impl Storage {
                 _ => {}
             }
         }
-        let source = Source::new(Some(&kind), source, text).with_driver(driver, &options, text)?;
+        let source =
+            MountSource::new(Some(&kind), source, text).with_driver(driver, &options, text)?;
         Some(Self { source, at: at?.into(), writable })
     }
 
@@ -124,18 +125,18 @@ impl Storage {
         let nothing = Text::default();
         let text = node.get("source").map_or(Some(&nothing), Node::text)?;
         let kind = node.string("type").filter(|kind| !kind.contains('$'));
-        let source = Source::new(kind.as_deref(), &text.symbolic(), text);
+        let source = MountSource::new(kind.as_deref(), &text.symbolic(), text);
         Some(Self { source, at: node.string("target")?, writable })
     }
 
     /// Reads `target[:options]`.
     pub(super) fn tmpfs(text: &Text) -> Option<Self> {
         let at = text.symbolic().split(':').next()?.into();
-        Some(Self { source: Source::Volume(VolumeKind::Tmpfs), at, writable: true })
+        Some(Self { source: MountSource::Volume(VolumeKind::Tmpfs), at, writable: true })
     }
 }
 
-impl Guest {
+impl ContainerBuilder {
     /// Mounts what `node` was read as, or records that it could not be read.
     pub(super) fn mount(&mut self, storage: Option<Storage>, node: &Node) {
         match (storage, node.text().and_then(Text::first_unset)) {
@@ -154,7 +155,7 @@ impl Guest {
     pub(super) fn api_socket(&mut self, flag: &str, span: Span) {
         if is_true(flag) {
             let at = "/var/run/docker.sock";
-            let source = Source::Host(HostPath::new(Anchor::Root).join(at));
+            let source = MountSource::Host(HostPath::new(Anchor::Root).join(at));
             self.store(Storage { source, at: at.into(), writable: true }, span);
         }
     }
@@ -164,10 +165,10 @@ impl Guest {
         all.sort_by_key(|(_, storage)| storage.span);
         for (at, Spanned { value: Storage { source, writable, .. }, span }) in all {
             match source {
-                Source::Host(source) => {
+                MountSource::Host(source) => {
                     self.environment.mounts.push(span.with(Mount { source, at, writable }));
                 }
-                Source::Volume(kind) => {
+                MountSource::Volume(kind) => {
                     self.container.volumes.push(span.with(Volume { kind, at, writable }));
                 }
             }

@@ -14,7 +14,7 @@ pub(super) const MAX_BYTES: usize = 1 << 20;
 /// All text, counted again wherever a variable, `extends` or a shared file repeats it.
 const MAX_EXPANDED_BYTES: usize = 64 << 20;
 
-pub(super) struct Reader<'a> {
+pub(super) struct FileReader<'a> {
     pub loader: &'a Loader<'a>,
     sources: &'a mut Sources,
     pub problems: Vec<Problem>,
@@ -34,7 +34,7 @@ pub(super) struct File {
 }
 
 /// Why a file was not read.
-pub(super) enum Absent {
+pub(super) enum ReadFailure {
     Missing,
     Outside,
     Unreadable(io::Error),
@@ -43,7 +43,7 @@ pub(super) enum Absent {
     Undecodable(String),
 }
 
-impl<'a> Reader<'a> {
+impl<'a> FileReader<'a> {
     pub(super) fn new(loader: &'a Loader<'a>, sources: &'a mut Sources) -> Self {
         let (problems, files, inputs, opened) = Default::default();
         Self { loader, sources, problems, files, inputs, opened, spent: 0 }
@@ -70,26 +70,26 @@ impl<'a> Reader<'a> {
     }
 
     /// Opens a file that another names. One that is there and is past a limit is also a problem.
-    pub(super) fn open(&mut self, path: &HostPath) -> Result<File, Absent> {
+    pub(super) fn open(&mut self, path: &HostPath) -> Result<File, ReadFailure> {
         if let Some(file) = self.opened.get(path) {
             return Ok(file.clone());
         }
         let text = self.read(path);
-        let native = self.native(path).ok_or(Absent::Outside)?;
-        if let Err(absent @ (Absent::TooLarge | Absent::Undecodable(_))) = &text {
+        let native = self.native(path).ok_or(ReadFailure::Outside)?;
+        if let Err(absent @ (ReadFailure::TooLarge | ReadFailure::Undecodable(_))) = &text {
             self.refuse_file(&native, absent);
         }
         Ok(self.add(&native, path.clone(), text?))
     }
 
     /// The text of a file that no report may quote.
-    pub(super) fn read(&mut self, path: &HostPath) -> Result<String, Absent> {
+    pub(super) fn read(&mut self, path: &HostPath) -> Result<String, ReadFailure> {
         self.inputs.insert(path.clone());
         let repository = self.loader.repository;
         // Mistakes are shown with their lines, so a path must not lead to some private file.
         let real = self.native(path).and_then(|path| resolve_links(repository.files, &path));
         let real = real.filter(|real| real.starts_with(&repository.root));
-        self.read_native(&real.ok_or(Absent::Outside)?)
+        self.read_native(&real.ok_or(ReadFailure::Outside)?)
     }
 
     pub(super) fn exists(&self, path: &HostPath) -> bool {
@@ -136,12 +136,12 @@ impl<'a> Reader<'a> {
         self.spend(text.weight().max(copied.get()), span).map(|()| text)
     }
 
-    fn read_native(&self, path: &Path) -> Result<String, Absent> {
+    fn read_native(&self, path: &Path) -> Result<String, ReadFailure> {
         match self.loader.repository.files.read(path, MAX_BYTES + 1) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Err(Absent::Missing),
-            Err(error) => Err(Absent::Unreadable(error)),
-            Ok(bytes) if bytes.len() > MAX_BYTES => Err(Absent::TooLarge),
-            Ok(bytes) => decode(&bytes).map_err(Absent::Undecodable),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Err(ReadFailure::Missing),
+            Err(error) => Err(ReadFailure::Unreadable(error)),
+            Ok(bytes) if bytes.len() > MAX_BYTES => Err(ReadFailure::TooLarge),
+            Ok(bytes) => decode(&bytes).map_err(ReadFailure::Undecodable),
         }
     }
 
@@ -152,10 +152,11 @@ impl<'a> Reader<'a> {
         file
     }
 
-    fn refuse_file(&mut self, path: &Path, absent: &Absent) {
-        let before = if let Absent::Undecodable(before) = absent { before.as_str() } else { "" };
+    fn refuse_file(&mut self, path: &Path, absent: &ReadFailure) {
+        let before =
+            if let ReadFailure::Undecodable(before) = absent { before.as_str() } else { "" };
         let span = Span::new(self.sources.add(path, before.into()), before.len()..before.len());
-        let help = if let Absent::Missing = absent { "check the path" } else { absent.help() };
+        let help = if let ReadFailure::Missing = absent { "check the path" } else { absent.help() };
         self.refuse(span, format!("this file {}", absent.reason()), help);
     }
 }
@@ -187,7 +188,7 @@ impl File {
     }
 }
 
-impl Absent {
+impl ReadFailure {
     pub(super) fn unread(&self, what: &str, path: &HostPath) -> Unread {
         let message = format!("the {what} `{path}` {}", self.reason());
         Unread { message, subject: path.to_string(), help: self.help().into() }

@@ -1,6 +1,6 @@
 //! Comments of the form `envc: waive RULE -- reason`.
 
-use super::reader::{File, Reader};
+use super::reader::{File, FileReader};
 use crate::model::{Waiver, parse_date};
 use crate::{Problem, Span, Spanned};
 
@@ -8,7 +8,11 @@ const FORM: &str =
     "write `envc: waive RULE -- reason`; `on=SUBJECT` and `until=DATE` may follow RULE";
 const MAX_WAIVERS: usize = 1_000;
 
-pub(super) fn read(file: &File, comments: &[Span], reader: &mut Reader) -> Vec<Spanned<Waiver>> {
+pub(super) fn read(
+    file: &File,
+    comments: &[Span],
+    reader: &mut FileReader,
+) -> Vec<Spanned<Waiver>> {
     let mut waivers = Vec::new();
     for comment in comments {
         let mut start = comment.start;

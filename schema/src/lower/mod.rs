@@ -41,18 +41,9 @@ impl Loader<'_> {
         path: &Path,
         sources: &mut Sources,
     ) -> Result<Definition, Vec<Problem>> {
-        if let Some(format) = formats::detect(self.repository.files, path) {
-            let (definition, problems) = formats::lower(self, format, path, sources);
-            return finish(definition, problems);
-        }
-        let mut reader = Reader { loader: self, sources, problems: Vec::new() };
-        let mut imports = Imports::default();
-        imports.load(path, &mut reader);
-        let shipped = shipped::used_by(&imports.blocks, &mut reader);
-        imports.blocks.extend(shipped);
-        let definition = Composer::new(&imports.blocks, imports.is_partial, &mut reader)
-            .definition(imports.files);
-        finish(definition, reader.problems)
+        let (definition, problems) =
+            formats::of(self.repository.files, path).read(path, self, sources);
+        finish(definition, problems)
     }
 
     /// Reads the policy at the absolute `path`, or gives all of its mistakes.
@@ -71,6 +62,22 @@ impl Loader<'_> {
         let has_block = document.nodes.iter().any(|node| node.name.value == "policy");
         has_block.then(|| policy::lower(&document, &mut reader))
     }
+}
+
+/// Reads a KDL definition.
+pub(crate) fn definition(
+    path: &Path,
+    loader: &Loader,
+    sources: &mut Sources,
+) -> (Definition, Vec<Problem>) {
+    let mut reader = Reader { loader, sources, problems: Vec::new() };
+    let mut imports = Imports::default();
+    imports.load(path, &mut reader);
+    let shipped = shipped::used_by(&imports.blocks, &mut reader);
+    imports.blocks.extend(shipped);
+    let definition =
+        Composer::new(&imports.blocks, imports.is_partial, &mut reader).definition(imports.files);
+    (definition, reader.problems)
 }
 
 fn finish<T>(value: T, mut problems: Vec<Problem>) -> Result<T, Vec<Problem>> {

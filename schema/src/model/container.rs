@@ -9,7 +9,7 @@ use crate::{Span, Spanned};
 /// The effective configuration of one container that Docker or Podman would start.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Container {
-    pub format: Format,
+    pub format: ContainerFormat,
     pub role: Role,
     /// False if the user is left to an image that was not read. It is then taken to be root.
     pub is_user_known: bool,
@@ -66,7 +66,7 @@ pub struct Container {
 
 /// The format of the file that was checked. A devcontainer's Compose services have its format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Format {
+pub enum ContainerFormat {
     Devcontainer,
     Compose,
     Dockerfile,
@@ -193,7 +193,7 @@ impl PublishedPort {
 
 impl Container {
     /// One that says nothing.
-    pub fn new(format: Format, role: Role) -> Self {
+    pub fn new(format: ContainerFormat, role: Role) -> Self {
         Self {
             format,
             role,

@@ -5,10 +5,10 @@ mod unchecked;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use envc_facts::{Checkout, is_definition, is_policy};
+use envc_facts::{Checkout, is_policy};
 use envc_lints::{Finding, Judgement};
 use envc_report::{PolicyInForce, Report};
-use envc_schema::{Disk, Files, Repository, Sources};
+use envc_schema::{Disk, Files, Repository, Sources, is_definition};
 
 pub use crate::fix::fix;
 use crate::load::{self, Judged, Options};

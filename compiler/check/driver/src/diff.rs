@@ -3,13 +3,16 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use envc_facts::{Checkout, Revision, is_other_format, is_policy};
+use envc_facts::{Checkout, Revision, is_policy};
 use envc_lints::diff::{Change, Compared, Diff, Direction, Side};
 use envc_lints::{Finding, Policies};
 use envc_report::{Owner, PolicyInForce};
 use envc_schema::lock::{FILE_NAME, LARGEST_LOCK, Lock};
 use envc_schema::model::Definition;
-use envc_schema::{Disk, FileKind, Files, Loader, Problem, Repository, Sources, Span};
+use envc_schema::{
+    Disk, FileKind, Files, Loader, Problem, Repository, Sources, Span, is_checked_when_named,
+    is_definition,
+};
 
 use crate::load::{self, Options};
 use crate::policies::{self, EarlierPolicy};
@@ -57,7 +60,7 @@ pub fn diff(old: &str, new: Option<&str>, options: &Options) -> Result<Compariso
             && was_broken.iter().any(|old| (&old.path, &old.bytes) == (&file.path, &file.bytes))
     };
     broken.retain(|file| {
-        is_named(&origins[1]) || !is_other_format(&file.path) || !is_as_before(file)
+        is_named(&origins[1]) || !is_checked_when_named(&file.path) || !is_as_before(file)
     });
     let fatal = broken.iter().chain(was_broken.iter().filter(|_| is_named(&origins[0])));
     let mut fatal: Vec<_> = fatal.flat_map(|file| file.findings.clone()).collect();
@@ -199,7 +202,7 @@ impl Origin {
         };
         let mut paths: BTreeSet<_> = listed
             .into_iter()
-            .filter(|path| is_other_format(path) || envc_facts::is_definition(path))
+            .filter(|path| is_checked_when_named(path) || is_definition(path))
             .collect();
         if paths.is_empty() {
             paths.extend(Checkout::new(repository).definitions(&repository.root));

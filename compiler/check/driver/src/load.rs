@@ -10,7 +10,7 @@ use envc_facts::{Checkout, Revision, is_policy};
 use envc_lints::diff::{Compared, Side};
 use envc_lints::{Finding, Inputs, Judgement, Policies, Target};
 use envc_report::PolicyInForce;
-use envc_schema::model::{Date, Definition, Format, Policy};
+use envc_schema::model::{ContainerFormat, Date, Definition, Policy};
 use envc_schema::{
     Disk, FileKind, Files, Loader, MemoryFiles, Problem, Repository, Sources, Span, resolve_links,
 };
@@ -231,7 +231,7 @@ pub(crate) fn is_among(
 ) -> bool {
     // These say how a container is started, whatever else has read them as its data.
     let stands_alone = definition.environments.iter().any(|environment| {
-        environment.container.as_ref().is_none_or(|it| it.format == Format::Devcontainer)
+        environment.container.as_ref().is_none_or(|it| it.format == ContainerFormat::Devcontainer)
     });
     !stands_alone
         && definition

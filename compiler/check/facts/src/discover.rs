@@ -2,11 +2,10 @@
 
 use std::cell::OnceCell;
 use std::collections::{BTreeSet, VecDeque};
-use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use envc_schema::model::HostPath;
-use envc_schema::{FileKind, Repository, resolve_links};
+use envc_schema::{FileKind, Repository, is_definition, resolve_links};
 
 use crate::{Checkout, is_absent};
 
@@ -15,7 +14,7 @@ const WALK_BUDGET: usize = 2_000;
 const MAX_INDEX_BYTES: usize = 1 << 30;
 
 impl Checkout<'_> {
-    /// Every `envc.kdl`, `*.envc.kdl` and devcontainer file in or below `start`.
+    /// Every file in or below `start` that `check` takes without being told to.
     pub fn definitions(&self, start: &Path) -> Vec<PathBuf> {
         self.find(start, is_definition)
     }
@@ -104,32 +103,10 @@ impl Checkout<'_> {
     }
 }
 
-/// Whether `check` takes this file without being told to.
-pub fn is_definition(path: &Path) -> bool {
-    let mut names = path.iter().rev().map(OsStr::as_encoded_bytes);
-    match names.next().unwrap_or_default() {
-        b"envc.kdl" | b".devcontainer.json" => true,
-        b"devcontainer.json" => names.take(2).any(|folder| folder == b".devcontainer"),
-        name => name.ends_with(b".envc.kdl"),
-    }
-}
-
 /// Whether a file of this name is read as a policy, wherever it is.
 pub fn is_policy(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().as_encoded_bytes();
     name.last_chunk::<10>().is_some_and(|end| end.eq_ignore_ascii_case(b"policy.kdl"))
-}
-
-/// Compose files and Dockerfiles, which `check` reads only when they are named.
-pub fn is_other_format(path: &Path) -> bool {
-    let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-    let parts: Vec<_> = name.split(['.', '-', '_']).collect();
-    match parts[..] {
-        [.., "yaml" | "yml"] => parts.contains(&"compose"),
-        [.., "dockerignore" | "md" | "j2" | "jinja" | "in" | "template" | "tmpl" | "tpl"] => false,
-        ["dockerfile" | "containerfile", ..] | [.., "dockerfile" | "containerfile"] => true,
-        _ => false,
-    }
 }
 
 /// Reads versions 2 to 4 of git's index. `None` if it is damaged, or has hashes of another length.

@@ -12,7 +12,6 @@ pub(crate) struct Setting {
 }
 
 pub(crate) fn parse(text: &str) -> Vec<Setting> {
-    let text = text.replace("\r\n", "\n");
     let mut input = text.chars().peekable();
     let (mut section, mut settings) = (String::new(), Vec::new());
     while let Some(&next) = input.peek() {

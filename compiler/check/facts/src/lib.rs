@@ -22,7 +22,7 @@ use std::io;
 use std::path::PathBuf;
 use std::rc::Rc;
 
-pub use discover::{is_definition, is_other_format, is_policy};
+pub use discover::is_policy;
 use envc_schema::lock::{LARGEST_LOCK, Lock};
 use envc_schema::model::{Anchor, HostPath};
 use envc_schema::{Data, FileKind, Repository, decode, resolve_links};

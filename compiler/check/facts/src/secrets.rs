@@ -28,13 +28,13 @@ const FORMATS: &[(&str, usize, &str)] = &[
 ];
 
 /// A secret that its form gives away.
-pub struct Found {
+pub struct WrittenSecret {
     pub range: Range<usize>,
     pub what: &'static str,
 }
 
 /// Tokens of known formats, private keys, and passwords in URLs.
-pub fn find(text: &str) -> Vec<Found> {
+pub fn find(text: &str) -> Vec<WrittenSecret> {
     let mut found: Vec<_> = words(text).filter_map(|range| token(text, range)).collect();
     found.extend(url_passwords(text).chain(dsn_passwords(text)));
     let mut from = 0;
@@ -46,7 +46,7 @@ pub fn find(text: &str) -> Vec<Found> {
         if line.rsplit("-----").next().is_some_and(|label| label.starts_with("BEGIN ")) {
             let body = text[start..].split('"').next().unwrap_or_default();
             from += body.find("-----END").unwrap_or(body.len());
-            found.push(Found { range: start..from, what: "a private key" });
+            found.push(WrittenSecret { range: start..from, what: "a private key" });
         }
     }
     found.sort_by_key(|secret| secret.range.start);
@@ -171,7 +171,7 @@ pub(crate) fn words(text: &str) -> impl Iterator<Item = Range<usize>> {
     })
 }
 
-fn token(text: &str, range: Range<usize>) -> Option<Found> {
+fn token(text: &str, range: Range<usize>) -> Option<WrittenSecret> {
     // `${X:-token}` leaves a dash in front.
     let word = text[range.clone()].trim_start_matches('-');
     let (prefix, least, what) = FORMATS.iter().find(|(prefix, ..)| word.starts_with(prefix))?;
@@ -181,10 +181,10 @@ fn token(text: &str, range: Range<usize>) -> Option<Found> {
         || (body.contains(|c: char| c.is_ascii_digit())
             && body.contains(|c: char| c.is_ascii_uppercase()));
     let is_stand_in = body.ends_with("EXAMPLE") || body.to_lowercase().contains("xxxxxx");
-    (body.len() >= *least && is_random && !is_stand_in).then_some(Found { range, what })
+    (body.len() >= *least && is_random && !is_stand_in).then_some(WrittenSecret { range, what })
 }
 
-fn url_passwords(text: &str) -> impl Iterator<Item = Found> {
+fn url_passwords(text: &str) -> impl Iterator<Item = WrittenSecret> {
     text.match_indices("://").filter_map(|(at, _)| {
         let start = at + 3;
         let authority =
@@ -192,7 +192,7 @@ fn url_passwords(text: &str) -> impl Iterator<Item = Found> {
         let (login, _) = authority.rsplit_once('@')?;
         let (user, password) = login.split_once(':')?;
         let range = start + user.len() + 1..start + login.len();
-        (!is_placeholder(password)).then_some(Found { range, what: "a password in a URL" })
+        (!is_placeholder(password)).then_some(WrittenSecret { range, what: "a password in a URL" })
     })
 }
 
@@ -207,14 +207,16 @@ fn webhook_paths(text: &str) -> impl Iterator<Item = Range<usize>> {
 }
 
 /// `user:password@tcp(host)`, as Go's database drivers take it.
-fn dsn_passwords(text: &str) -> impl Iterator<Item = Found> {
+fn dsn_passwords(text: &str) -> impl Iterator<Item = WrittenSecret> {
     text.match_indices("@tcp(").filter_map(|(end, _)| {
         let login =
             text[..end].rsplit(|c: char| c.is_whitespace() || "=/()\"'".contains(c)).next()?;
         let (_, password) = login.split_once(':')?;
         let is_in_url = text[..end - login.len()].ends_with("://");
-        (!is_in_url && !is_placeholder(password))
-            .then(|| Found { range: end - password.len()..end, what: "a password in a URL" })
+        (!is_in_url && !is_placeholder(password)).then(|| WrittenSecret {
+            range: end - password.len()..end,
+            what: "a password in a URL",
+        })
     })
 }
 

@@ -6,9 +6,9 @@ use std::path::Path;
 use envc_driver::check::without_drawn_on;
 use envc_driver::is_kdl;
 use envc_driver::load::{self, Options};
-use envc_facts::{Checkout, is_definition, is_other_format, is_policy};
+use envc_facts::{Checkout, is_policy};
 use envc_lints::Finding;
-use envc_schema::{Files, Repository, Sources};
+use envc_schema::{Files, Repository, Sources, is_checked_when_named, is_definition};
 
 use crate::Grammar;
 
@@ -29,7 +29,7 @@ pub(crate) fn check(
     let is_checked = |path: &&&Path| {
         let start = files.read(path, 64 << 10).unwrap_or_default();
         let is_kdl = grammar(path, &String::from_utf8_lossy(&start)).is_some();
-        is_kdl || is_definition(path) || is_other_format(path)
+        is_kdl || is_definition(path) || is_checked_when_named(path)
     };
     let mut paths =
         BTreeSet::from_iter(open.iter().filter(is_checked).map(|path| path.to_path_buf()));

@@ -67,8 +67,17 @@ pub const COMPOSE: Target = Target {
     },
 };
 
-pub const DOCKERFILE: Target =
-    Target { run: |bytes| check("Dockerfile", bytes), seeds: || cases("Dockerfile") };
+pub const DOCKERFILE: Target = Target {
+    run: |bytes| check("Dockerfile", bytes),
+    seeds: || {
+        let mut seeds = cases("Dockerfile");
+        seeds.extend(texts(&[
+            "FROM a\nRUN <<E\nf() { cat <<-'F' | sh\n\ta \"$(b `c`)\" <(d)\nF\n}\n\
+             case ${a:-$((1))} in b) f;; esac 2>&1\nif [[ a =~ (b) ]]; then eval 'a; b'; fi\nE\n",
+        ]));
+        seeds
+    },
+};
 
 /// The rules' cases that are written in that file.
 fn cases(name: &str) -> Vec<Vec<u8>> {

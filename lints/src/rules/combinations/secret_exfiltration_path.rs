@@ -57,7 +57,7 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
     let secret = reach::of_agent(&cx.reach.secrets).first().copied();
     let is_valuable = secret.is_some_and(|secret| secret.risk > Some(Note));
     let has_source = cx.container().is_none_or(|container| {
-        container.format == Format::Devcontainer
+        container.format == ContainerFormat::Devcontainer
             || !container.build.copies.is_empty()
             || cx.binds.all.iter().any(|bind| cx.is_in_repository(bind))
     });

@@ -31,7 +31,7 @@ const AGENTS: &str = "claude anthropic codex chatgpt opencode aider gemini copil
 
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
     let is_attached = |container: &&Container| {
-        container.format == Format::Devcontainer && container.role == Role::Agent
+        container.format == ContainerFormat::Devcontainer && container.role == Role::Agent
     };
     let Some(container) = cx.container().filter(is_attached) else { return };
     let Container { features, extensions, hooks, build, volumes, passed, .. } = container;

@@ -1,4 +1,4 @@
-//! Compose files: one guest for each service.
+//! Compose files: one container for each service.
 
 mod merge;
 mod project;
@@ -6,12 +6,15 @@ mod scopes;
 mod service;
 mod storage;
 
-use super::guest::Guest;
-use super::reader::{File, Reader};
+use std::path::Path;
+
+use super::builder::ContainerBuilder;
+use super::reader::{File, FileReader};
 use super::tree::{Node, Value};
-use crate::model::{Format, Role, Unread};
-use crate::{Span, Spanned};
-use project::{Origin, Project};
+use super::{Format, NameMatch, first_line, name_and_extension};
+use crate::model::{ContainerFormat, Definition, Role, Unread};
+use crate::{Loader, Problem, Sources, Span, Spanned};
+use project::{ComposeProject, Origin};
 use service::Service;
 
 pub(super) const DEFAULT_NAMES: [&str; 4] =
@@ -24,9 +27,37 @@ const OVERRIDE_NAMES: [&str; 4] = [
     "docker-compose.override.yaml",
 ];
 
+pub(super) struct Compose;
+
+impl Format for Compose {
+    fn matches(&self, path: &Path) -> Option<NameMatch> {
+        let (name, extension) = name_and_extension(path);
+        let is_usual = name.split(['.', '-', '_']).any(|part| part == "compose");
+        let fit = if is_usual { NameMatch::Usual } else { NameMatch::Possible };
+        ["yaml", "yml"].contains(&&*extension).then_some(fit)
+    }
+
+    fn matches_text(&self, text: &str) -> bool {
+        if first_line(text).starts_with('{') {
+            let value = serde_json::from_str::<serde_json::Value>(text);
+            return value.is_ok_and(|value| value["services"].is_object());
+        }
+        text.lines().any(|line| line.starts_with("services:") || line.starts_with("include:"))
+    }
+
+    fn read(
+        &self,
+        path: &Path,
+        loader: &Loader,
+        sources: &mut Sources,
+    ) -> (Definition, Vec<Problem>) {
+        super::read_containers(path, FileReader::new(loader, sources), lower)
+    }
+}
+
 /// Lowers a Compose file that is checked on its own.
-pub(super) fn lower(file: File, reader: &mut Reader) -> Option<Vec<Guest>> {
-    let (start, mut project) = (Span::new(file.id, 0..0), Project::default());
+fn lower(file: File, reader: &mut FileReader) -> Option<Vec<ContainerBuilder>> {
+    let (start, mut project) = (Span::new(file.id, 0..0), ComposeProject::default());
     let mut files = vec![file.clone()];
     if DEFAULT_NAMES.contains(&file.name()) {
         let overrides = OVERRIDE_NAMES.map(|name| file.folder().join(name));
@@ -42,8 +73,8 @@ pub(super) fn lower(file: File, reader: &mut Reader) -> Option<Vec<Guest>> {
     if root.is_null() && project.unread.is_empty() {
         reader.refuse(start, "this Compose file is empty", "list containers under `services`");
     }
-    let mut guests = services(&root, &project, &files, None, reader)?;
-    if guests.is_empty() {
+    let mut builders = services(&root, &project, &files, None, reader)?;
+    if builders.is_empty() {
         if project.unread.is_empty() {
             project.unread.push(start.with(Unread {
                 message: "this file defines no service, so nothing in it was judged".into(),
@@ -52,78 +83,85 @@ pub(super) fn lower(file: File, reader: &mut Reader) -> Option<Vec<Guest>> {
             }));
         }
         let name = start.with("compose".into());
-        let mut stand_in = Guest::new(name, file.whole(), Format::Compose, Role::Agent);
+        let mut stand_in =
+            ContainerBuilder::new(name, file.whole(), ContainerFormat::Compose, Role::Agent);
         // It only carries what was not read, and must not be taken for a container run as root.
         stand_in.user("nobody", start);
         stand_in.environment.waivers = project.scopes.covering(&root, &[], &[file.id]);
-        guests.push(stand_in);
+        builders.push(stand_in);
     }
-    if let Some(first) = guests.first_mut() {
+    if let Some(first) = builders.first_mut() {
         report_gaps(project, first);
     }
-    Some(guests)
+    Some(builders)
 }
 
-/// Lowers the files that a devcontainer names. The guest of the service `agent` comes first.
+/// Lowers the files that a devcontainer names. The container of the service `agent` comes first.
 pub(super) fn lower_for_devcontainer(
     paths: &[Node],
     agent: &Spanned<String>,
-    reader: &mut Reader,
-) -> Option<Vec<Guest>> {
-    let mut project = Project::default();
+    reader: &mut FileReader,
+) -> Option<Vec<ContainerBuilder>> {
+    let mut project = ComposeProject::default();
     let files: Vec<_> = paths.iter().filter_map(|path| project.open(path, reader)).collect();
     let root = if files.is_empty() {
         Node::new(Value::Null, agent.span)
     } else {
         project.load(&files, reader)?
     };
-    let mut guests = services(&root, &project, &files, Some(agent.as_str()), reader)?;
-    guests.sort_by_key(|guest| guest.container.role != Role::Agent);
-    if guests.first().is_none_or(|guest| guest.container.role != Role::Agent) {
+    let mut builders = services(&root, &project, &files, Some(agent.as_str()), reader)?;
+    builders.sort_by_key(|builder| builder.container.role != Role::Agent);
+    if builders.first().is_none_or(|builder| builder.container.role != Role::Agent) {
         if project.unread.is_empty() {
             let help = "name one of those under `services`";
             reader.refuse(agent.span, "the Compose files have no such service", help);
         }
-        let mut guest = Guest::new(agent.clone(), agent.span, Format::Devcontainer, Role::Agent);
-        guest.attach("default", false, agent.span);
-        guests.insert(0, guest);
+        let mut builder = ContainerBuilder::new(
+            agent.clone(),
+            agent.span,
+            ContainerFormat::Devcontainer,
+            Role::Agent,
+        );
+        builder.attach("default", false, agent.span);
+        builders.insert(0, builder);
     }
-    report_gaps(project, guests.first_mut()?);
-    Some(guests)
+    report_gaps(project, builders.first_mut()?);
+    Some(builders)
 }
 
-/// What the whole project lacks is said once, by one guest.
-fn report_gaps(project: Project, guest: &mut Guest) {
-    guest.container.unread.extend(project.unread);
-    guest.container.remote_includes = project.remote_includes;
+/// What the whole project lacks is said once, by one container.
+fn report_gaps(project: ComposeProject, builder: &mut ContainerBuilder) {
+    builder.container.unread.extend(project.unread);
+    builder.container.remote_includes = project.remote_includes;
 }
 
 fn services(
     root: &Node,
-    project: &Project,
+    project: &ComposeProject,
     files: &[File],
     agent: Option<&str>,
-    reader: &mut Reader,
-) -> Option<Vec<Guest>> {
-    let format = if agent.is_some() { Format::Devcontainer } else { Format::Compose };
+    reader: &mut FileReader,
+) -> Option<Vec<ContainerBuilder>> {
+    let format =
+        if agent.is_some() { ContainerFormat::Devcontainer } else { ContainerFormat::Compose };
     let named: Vec<_> = files.iter().map(|file| file.id).collect();
     let inputs: Vec<_> = reader.inputs.iter().cloned().collect();
     let services = root.get("services").map(Node::entries).unwrap_or_default();
     let lenders = storage::lenders(&services);
-    let mut guests = Vec::new();
+    let mut builders = Vec::new();
     for (name, key, node) in services {
         let Origin { names, variables, folder } = project.origins.get(name)?;
         let role =
             if agent.is_none_or(|agent| agent == name) { Role::Agent } else { Role::Neighbour };
         let is_below = node.span.file == key.file && node.span.end > key.end;
         let extent = if is_below { key.to(node.span) } else { key };
-        let mut guest = Guest::new(key.with(name.into()), extent, format, role);
-        guest.container.inputs.clone_from(&inputs);
-        guest.environment.waivers = project.scopes.covering(node, names, &named);
-        reader.spend(64 * (inputs.len() + guest.environment.waivers.len()), key)?;
+        let mut builder = ContainerBuilder::new(key.with(name.into()), extent, format, role);
+        builder.container.inputs.clone_from(&inputs);
+        builder.environment.waivers = project.scopes.covering(node, names, &named);
+        reader.spend(64 * (inputs.len() + builder.environment.waivers.len()), key)?;
         let service = Service { name, node, root, variables, folder, lenders: &lenders };
-        service.lower(&mut guest, reader)?;
-        guests.push(guest);
+        service.lower(&mut builder, reader)?;
+        builders.push(builder);
     }
-    Some(guests)
+    Some(builders)
 }

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use super::merge::{merge, settled};
 use super::scopes::Scopes;
 use crate::formats::dotenv::{self, Variables};
-use crate::formats::reader::{Absent, File, Reader};
+use crate::formats::reader::{File, FileReader, ReadFailure};
 use crate::formats::text::Text;
 use crate::formats::tree::{Node, Tag, Value};
 use crate::formats::{waivers, without_credentials, yaml};
@@ -19,7 +19,7 @@ const SECTIONS: &[&str] =
     &["services", "include", "networks", "volumes", "secrets", "configs", "models", "name"];
 
 #[derive(Default)]
-pub(super) struct Project {
+pub(super) struct ComposeProject {
     pub scopes: Scopes,
     /// What is known about each service besides its settings.
     pub origins: BTreeMap<String, Origin>,
@@ -46,9 +46,9 @@ struct Scope {
     extended: BTreeMap<HostPath, Node>,
 }
 
-impl Project {
+impl ComposeProject {
     /// Merges `files`, of which the first gives the project its folder. `None` after a problem.
-    pub(super) fn load(&mut self, files: &[File], reader: &mut Reader) -> Option<Node> {
+    pub(super) fn load(&mut self, files: &[File], reader: &mut FileReader) -> Option<Node> {
         let first = files.first()?;
         let start = Span::new(first.id, 0..0);
         let variables = self.variables(&first.folder(), &[], &Variables::new(), start, reader);
@@ -63,7 +63,7 @@ impl Project {
     }
 
     /// Opens the Compose file that `node` names, or records why not.
-    pub(super) fn open(&mut self, node: &Node, reader: &mut Reader) -> Option<File> {
+    pub(super) fn open(&mut self, node: &Node, reader: &mut FileReader) -> Option<File> {
         let Some(text) = node.text() else {
             reader.refuse(node.span, "this is not a path", "name a Compose file");
             return None;
@@ -79,7 +79,7 @@ impl Project {
             return None;
         }
         let path = text.path();
-        let unread = |absent: Absent| absent.unread("Compose file", &path);
+        let unread = |absent: ReadFailure| absent.unread("Compose file", &path);
         reader.open(&path).map_err(|absent| self.unread.push(node.span.with(unread(absent)))).ok()
     }
 
@@ -90,7 +90,7 @@ impl Project {
         env_files: &[Node],
         outer: &Variables,
         span: Span,
-        reader: &mut Reader,
+        reader: &mut FileReader,
     ) -> Variables {
         let mut paths: Vec<_> =
             env_files.iter().filter_map(|node| Some(node.span.with(node.text()?.path()))).collect();
@@ -117,7 +117,7 @@ impl Project {
         files: &[File],
         folder: HostPath,
         variables: Variables,
-        reader: &mut Reader,
+        reader: &mut FileReader,
     ) -> Option<Node> {
         let (folder, variables) = (Rc::new(folder), Rc::new(variables));
         let mut scope = Scope { folder, variables, extended: BTreeMap::new() };
@@ -142,7 +142,7 @@ impl Project {
         Some(merged)
     }
 
-    fn include(&mut self, entry: &Node, scope: &Scope, reader: &mut Reader) -> Option<Node> {
+    fn include(&mut self, entry: &Node, scope: &Scope, reader: &mut FileReader) -> Option<Node> {
         let paths = entry.get("path").unwrap_or(entry).items();
         let files: Vec<_> = paths.iter().filter_map(|path| self.open(path, reader)).collect();
         let Some(first) = files.first() else { return Some(Node::new(Value::Null, entry.span)) };
@@ -169,7 +169,7 @@ impl Project {
         file: &File,
         folder: &Rc<HostPath>,
         variables: &Variables,
-        reader: &mut Reader,
+        reader: &mut FileReader,
     ) -> Option<Vec<Node>> {
         if !self.parsed.contains_key(&file.id) {
             let documents = self.parse(file, reader)?;
@@ -197,7 +197,7 @@ impl Project {
         self.parsed.get(&file.id)?.iter().map(interpolate).collect()
     }
 
-    fn parse(&mut self, file: &File, reader: &mut Reader) -> Option<Vec<Node>> {
+    fn parse(&mut self, file: &File, reader: &mut FileReader) -> Option<Vec<Node>> {
         let (mut documents, comments) =
             yaml::parse(file).map_err(|problem| reader.problems.push(problem)).ok()?;
         documents.retain(|document| !document.is_null());
@@ -238,7 +238,7 @@ impl Project {
         document: &Node,
         whole: &mut Node,
         scope: &mut Scope,
-        reader: &mut Reader,
+        reader: &mut FileReader,
     ) -> Option<()> {
         let written = whole.clone();
         let Value::Map(root) = &mut whole.value else { return Some(()) };
@@ -275,7 +275,7 @@ impl Project {
         document: &Node,
         names: &mut Vec<Span>,
         scope: &mut Scope,
-        reader: &mut Reader,
+        reader: &mut FileReader,
     ) -> Option<Node> {
         let Some(extends) = service.get("extends") else { return Some(service.clone()) };
         let document = match extends.get("file") {
@@ -309,7 +309,7 @@ impl Project {
         &mut self,
         file: &File,
         scope: &mut Scope,
-        reader: &mut Reader,
+        reader: &mut FileReader,
     ) -> Option<Node> {
         if !scope.extended.contains_key(&file.path) {
             let mut merged = Node::new(Value::Null, file.whole());

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use crate::formats::dockerfile::{self, Recipe, Request};
+use crate::formats::builder::ContainerBuilder;
+use crate::formats::dockerfile::{self, ImageBuild, Recipe};
 use crate::formats::dotenv::Variables;
-use crate::formats::guest::Guest;
-use crate::formats::reader::Reader;
+use crate::formats::reader::FileReader;
 use crate::formats::text::Text;
 use crate::formats::tree::Node;
 use crate::model::{Anchor, HostPath, Namespace, Stage};
@@ -25,28 +25,32 @@ pub(super) struct Service<'a> {
 
 impl Service<'_> {
     /// `None` past a limit.
-    pub(super) fn lower(self, guest: &mut Guest, reader: &mut Reader) -> Option<()> {
+    pub(super) fn lower(
+        self,
+        builder: &mut ContainerBuilder,
+        reader: &mut FileReader,
+    ) -> Option<()> {
         if let Some(provider) = self.node.get("provider") {
             // Compose runs this program on the host, in place of a container.
             let program = provider.get("type").unwrap_or(provider);
             let line = format!("{} compose up", program.command_line());
-            guest.container.host_commands.push(program.span.with(line));
-            guest.user("nobody", program.span);
+            builder.container.host_commands.push(program.span.with(line));
+            builder.user("nobody", program.span);
             return Some(());
         }
         self.spend_on_references(reader)?;
-        self.image(guest, reader)?;
-        self.variables(guest, reader);
-        self.storage(guest, reader)?;
-        self.network(guest);
-        self.privileges(guest);
-        self.limits(guest);
-        self.commands(guest);
-        self.hooks(guest, reader)
+        self.image(builder, reader)?;
+        self.variables(builder, reader);
+        self.storage(builder, reader)?;
+        self.network(builder);
+        self.privileges(builder);
+        self.limits(builder);
+        self.commands(builder);
+        self.hooks(builder, reader)
     }
 
     /// Counts the declarations and the variables that the service repeats by naming them.
-    pub(super) fn spend_on_references(self, reader: &mut Reader) -> Option<()> {
+    pub(super) fn spend_on_references(self, reader: &mut FileReader) -> Option<()> {
         for section in ["volumes", "networks", "secrets", "configs", "environment"] {
             for entry in self.assignments(section) {
                 let text = entry.get("source").unwrap_or(&entry).text();
@@ -62,16 +66,16 @@ impl Service<'_> {
         Some(())
     }
 
-    fn image(self, guest: &mut Guest, reader: &mut Reader) -> Option<()> {
+    fn image(self, builder: &mut ContainerBuilder, reader: &mut FileReader) -> Option<()> {
         let Some(build) = self.node.get("build") else {
-            self.node.get("image").inspect(|image| guest.pull(image));
+            self.node.get("image").inspect(|image| builder.pull(image));
             return Some(());
         };
-        build_allowances(build, guest);
+        build_allowances(build, builder);
         // These policies ask for the registry's image ahead of a build.
         let policy = self.node.string("pull_policy");
         if policy.is_some_and(|policy| !matches!(policy.as_str(), "build" | "never")) {
-            self.node.get("image").inspect(|image| guest.draw_on(image));
+            self.node.get("image").inspect(|image| builder.draw_on(image));
         }
         // Without a `context`, it is the folder of the project.
         let context = match build.get("context").or(build.text().map(|_| build)) {
@@ -92,7 +96,7 @@ impl Service<'_> {
                 Recipe::File(name.unwrap_or(&context).span.with(path))
             }
         };
-        let request = Request {
+        let request = ImageBuild {
             recipe,
             context: &context,
             target: build.get("target"),
@@ -100,32 +104,32 @@ impl Service<'_> {
             contexts: build.get("additional_contexts").map(Node::assignments).unwrap_or_default(),
             host: self.variables,
         };
-        dockerfile::build(&request, guest, reader)
+        dockerfile::build(&request, builder, reader)
     }
 
-    fn variables(self, guest: &mut Guest, reader: &mut Reader) {
+    fn variables(self, builder: &mut ContainerBuilder, reader: &mut FileReader) {
         for entry in self.node.list("env_file") {
             let node = entry.get("path").unwrap_or(entry);
             let Some(path) = node.text().map(|text| text.path()) else {
-                guest.misshapen(entry.span, "env file");
+                builder.misshapen(entry.span, "env file");
                 continue;
             };
             if entry.get("required").is_none() || entry.is_on("required") || reader.exists(&path) {
                 let is_raw = entry.string("format").as_deref() == Some("raw");
-                guest.env_file(node.span.with(path), self.variables, is_raw, reader);
+                builder.env_file(node.span.with(path), self.variables, is_raw, reader);
             } else {
                 reader.inputs.insert(path);
             }
         }
         for assignment in self.assignments("environment") {
-            guest.assign(&assignment, self.variables);
+            builder.assign(&assignment, self.variables);
         }
     }
 
-    fn network(self, guest: &mut Guest) {
-        let mode = self.node.get("network_mode").and_then(|mode| guest.setting(mode));
+    fn network(self, builder: &mut ContainerBuilder) {
+        let mode = self.node.get("network_mode").and_then(|mode| builder.setting(mode));
         if let Some(mode) = mode {
-            guest.network_mode(&mode, mode.span);
+            builder.network_mode(&mode, mode.span);
         } else {
             let mut names = Vec::new();
             match self.node.get("networks") {
@@ -135,11 +139,11 @@ impl Service<'_> {
                     );
                 }
                 _ => names.extend(
-                    self.node.list("networks").iter().filter_map(|name| guest.setting(name)),
+                    self.node.list("networks").iter().filter_map(|name| builder.setting(name)),
                 ),
             }
             if names.is_empty() {
-                names.push(guest.environment.name.span.with("default".into()));
+                names.push(builder.environment.name.span.with("default".into()));
             }
             for name in names {
                 let declared = self.root.at(&["networks", &name]);
@@ -152,112 +156,117 @@ impl Service<'_> {
                 let driver = driver.filter(|driver| driver != "bridge");
                 if declared.is_some_and(is_external) {
                     // Docker's own network of this name is the host's.
-                    if guest.share(Namespace::Network, actual, name.span) {
+                    if builder.share(Namespace::Network, actual, name.span) {
                         continue;
                     }
-                    guest.allow(format!("reach other projects on `{actual}`"), name.span);
+                    builder.allow(format!("reach other projects on `{actual}`"), name.span);
                 } else if let Some(driver) = driver {
-                    guest.allow(format!("use `{actual}` as a `{driver}` network"), name.span);
+                    builder.allow(format!("use `{actual}` as a `{driver}` network"), name.span);
                 }
-                guest.attach(actual, is_internal, name.span);
+                builder.attach(actual, is_internal, name.span);
             }
         }
         for port in self.node.list("ports") {
             match port.string("target") {
                 Some(target) => {
-                    guest.publish(port.string("host_ip").as_deref(), &target, port.span)
+                    builder.publish(port.string("host_ip").as_deref(), &target, port.span)
                 }
-                None => guest.port(port),
+                None => builder.port(port),
             }
         }
-        guest.each(&self.assignments("extra_hosts"), Guest::extra_host);
-        guest.each(&self.assignments("sysctls"), Guest::sysctl);
+        builder.each(&self.assignments("extra_hosts"), ContainerBuilder::extra_host);
+        builder.each(&self.assignments("sysctls"), ContainerBuilder::sysctl);
     }
 
-    fn privileges(self, guest: &mut Guest) {
+    fn privileges(self, builder: &mut ContainerBuilder) {
         let node = self.node;
-        guest.each(node.list("user"), Guest::user);
-        guest.each(node.list("privileged"), Guest::privileged);
-        guest.each(node.list("cap_add"), Guest::add_capability);
-        guest.each(node.list("cap_drop"), Guest::drop_capability);
-        guest.each(node.list("security_opt"), Guest::security_option);
-        guest.each(node.list("device_cgroup_rules"), Guest::device_rule);
-        guest.each(node.at(&["logging", "driver"]).map_or(&[], Node::items), Guest::log_driver);
+        builder.each(node.list("user"), ContainerBuilder::user);
+        builder.each(node.list("privileged"), ContainerBuilder::privileged);
+        builder.each(node.list("cap_add"), ContainerBuilder::add_capability);
+        builder.each(node.list("cap_drop"), ContainerBuilder::drop_capability);
+        builder.each(node.list("security_opt"), ContainerBuilder::security_option);
+        builder.each(node.list("device_cgroup_rules"), ContainerBuilder::device_rule);
+        builder.each(
+            node.at(&["logging", "driver"]).map_or(&[], Node::items),
+            ContainerBuilder::log_driver,
+        );
         for (key, namespace) in [("pid", Namespace::Pid), ("ipc", Namespace::Ipc)] {
-            guest.each(node.list(key), |guest, mode, span| _ = guest.share(namespace, mode, span));
+            builder.each(node.list(key), |builder, mode, span| {
+                _ = builder.share(namespace, mode, span)
+            });
         }
         for (key, name) in [("userns_mode", "userns"), ("uts", "uts"), ("cgroup", "cgroupns")] {
-            guest.each(node.list(key), |guest, mode, span| {
-                guest.security_option(&format!("{name}={mode}"), span);
+            builder.each(node.list(key), |builder, mode, span| {
+                builder.security_option(&format!("{name}={mode}"), span);
             });
         }
         let mut devices = BTreeMap::new();
         for device in node.list("devices") {
-            if let Some(source) = guest.setting(device.get("source").unwrap_or(device)) {
+            if let Some(source) = builder.setting(device.get("source").unwrap_or(device)) {
                 let target = source.split(':').nth(1).unwrap_or(&source).to_owned();
                 devices.insert(device.string("target").unwrap_or(target), source);
             }
         }
-        devices.values().for_each(|device| guest.device(device, device.span));
+        devices.values().for_each(|device| builder.device(device, device.span));
         let reserved = node.at(&["deploy", "resources", "reservations", "devices"]);
         if let Some(gpu) =
             node.list("gpus").first().or(reserved.and_then(|all| all.items().first()))
         {
-            guest.gpu(gpu.span);
+            builder.gpu(gpu.span);
         }
         if let Some((runtime, name)) = node.get("runtime").zip(node.string("runtime")) {
-            guest.runtime(&name, runtime.span);
+            builder.runtime(&name, runtime.span);
         }
-        node.list("group_add").iter().for_each(|group| guest.add_group(group));
+        node.list("group_add").iter().for_each(|group| builder.add_group(group));
     }
 
-    fn limits(self, guest: &mut Guest) {
+    fn limits(self, builder: &mut ContainerBuilder) {
         let node = self.node;
-        guest.container.read_only_root =
+        builder.container.read_only_root =
             node.get("read_only").filter(|_| node.is_on("read_only")).map(|flag| flag.span);
         for (resource, key) in [("cpus", "cpus"), ("memory", "mem_limit"), ("pids", "pids_limit")] {
             if let Some(amount) =
                 node.at(&["deploy", "resources", "limits", resource]).or(node.get(key))
             {
-                guest.limit(resource, amount);
+                builder.limit(resource, amount);
             }
         }
     }
 
-    fn commands(self, guest: &mut Guest) {
+    fn commands(self, builder: &mut ContainerBuilder) {
         if let Some(entrypoint) = self.node.get("entrypoint") {
             // It replaces the image's command too.
-            guest.container.hooks.clear();
-            guest.environment.command = None;
-            guest.receives(entrypoint);
-            guest.hook(Stage::Entrypoint, entrypoint.command_line(), entrypoint.span);
+            builder.container.hooks.clear();
+            builder.environment.command = None;
+            builder.receives(entrypoint);
+            builder.hook(Stage::Entrypoint, entrypoint.command_line(), entrypoint.span);
         }
         if let Some(command) = self.node.get("command") {
-            guest.receives(command);
+            builder.receives(command);
             let words = command.span.with(command.command_words());
-            guest.environment.command = Some(words).filter(|words| !words.is_empty());
+            builder.environment.command = Some(words).filter(|words| !words.is_empty());
         }
-        self.node.at(&["healthcheck", "test"]).inspect(|test| guest.receives(test));
+        self.node.at(&["healthcheck", "test"]).inspect(|test| builder.receives(test));
     }
 
-    fn hooks(self, guest: &mut Guest, reader: &mut Reader) -> Option<()> {
+    fn hooks(self, builder: &mut ContainerBuilder, reader: &mut FileReader) -> Option<()> {
         let watched = self.node.at(&["develop", "watch"]).map_or(&[][..], Node::items);
-        watched.iter().for_each(|rule| unread_sync(rule, guest));
+        watched.iter().for_each(|rule| unread_sync(rule, builder));
         let lifecycle = ["pre_start", "post_start", "pre_stop"].map(|key| self.node.list(key));
         let on_change = watched.iter().filter_map(|rule| rule.get("exec"));
         for hook in lifecycle.into_iter().flatten().chain(on_change) {
-            guest.each(hook.list("privileged"), Guest::privileged);
+            builder.each(hook.list("privileged"), ContainerBuilder::privileged);
             if let Some(command) = hook.get("command") {
-                guest.receives(command);
-                guest.hook(Stage::PostStart, command.command_line(), command.span);
+                builder.receives(command);
+                builder.hook(Stage::PostStart, command.command_line(), command.span);
             }
             for entry in hook.get("environment").map(Node::assignments).unwrap_or_default() {
-                if let Some((name, value)) = guest.assignment(&entry, self.variables) {
+                if let Some((name, value)) = builder.assignment(&entry, self.variables) {
                     reader.spend(value.value.weight(), entry.span)?;
-                    guest.add_variable(&name, value);
+                    builder.add_variable(&name, value);
                 }
             }
-            hook.get("image").inspect(|image| guest.draw_on(image));
+            hook.get("image").inspect(|image| builder.draw_on(image));
         }
         Some(())
     }
@@ -268,17 +277,17 @@ impl Service<'_> {
 }
 
 /// `compose watch` can copy any of the host's files into the container.
-fn unread_sync(rule: &Node, guest: &mut Guest) {
+fn unread_sync(rule: &Node, builder: &mut ContainerBuilder) {
     let Some(node) = rule.get("path").filter(|_| rule.get("target").is_some()) else { return };
     let is_outside = |path: &HostPath| path.anchor != Anchor::Repository || path.escapes();
     if let Some(path) = node.text().map(Text::path).filter(is_outside) {
         let message = format!("`{path}` is copied in from outside the repository");
-        guest.unread(node.span, &path.to_string(), message, "mount it read-only instead");
+        builder.unread(node.span, &path.to_string(), message, "mount it read-only instead");
     }
 }
 
 /// What the build may use while it runs.
-fn build_allowances(build: &Node, guest: &mut Guest) {
+fn build_allowances(build: &Node, builder: &mut ContainerBuilder) {
     for key in ["ssh", "secrets", "entitlements", "network", "privileged"] {
         for entry in build.get(key).map(Node::assignments).unwrap_or_default() {
             let value = entry.get("source").unwrap_or(&entry).text().map(Text::symbolic);
@@ -288,7 +297,7 @@ fn build_allowances(build: &Node, guest: &mut Guest) {
                 _ => false,
             };
             if let Some(value) = value.filter(|value| !is_default(value)) {
-                guest.allow(format!("be built with `{key}: {value}`"), entry.span);
+                builder.allow(format!("be built with `{key}: {value}`"), entry.span);
             }
         }
     }

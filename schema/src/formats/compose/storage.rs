@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::service::{Service, given_name, is_external};
 use crate::Span;
+use crate::formats::builder::ContainerBuilder;
 use crate::formats::dotenv;
-use crate::formats::guest::Guest;
-use crate::formats::mounts::{Source, Storage};
-use crate::formats::reader::Reader;
+use crate::formats::mounts::{MountSource, Storage};
+use crate::formats::reader::FileReader;
 use crate::formats::text::Text;
 use crate::formats::tree::Node;
 use crate::model::VolumeKind;
@@ -21,7 +21,7 @@ pub(super) fn lenders(services: &[(&str, Span, &Node)]) -> BTreeSet<String> {
 }
 
 /// `source` with the driver and the options that the top-level `volume` gives it.
-fn with_driver(source: Source, volume: &Node) -> Option<Source> {
+fn with_driver(source: MountSource, volume: &Node) -> Option<MountSource> {
     let options = volume.get("driver_opts").map(Node::entries).unwrap_or_default();
     let options: BTreeMap<_, _> = options
         .into_iter()
@@ -33,29 +33,33 @@ fn with_driver(source: Source, volume: &Node) -> Option<Source> {
 }
 
 impl<'a> Service<'a> {
-    pub(super) fn storage(self, guest: &mut Guest, reader: &mut Reader) -> Option<()> {
+    pub(super) fn storage(
+        self,
+        builder: &mut ContainerBuilder,
+        reader: &mut FileReader,
+    ) -> Option<()> {
         for node in self.node.list("tmpfs") {
-            guest.mount(node.text().and_then(Storage::tmpfs), node);
+            builder.mount(node.text().and_then(Storage::tmpfs), node);
         }
-        self.volumes(true, &mut vec![self.name], guest, reader)
+        self.volumes(true, &mut vec![self.name], builder, reader)
     }
 
-    /// Mounts this service's volumes in `guest`. `chain` holds the services that borrow them.
+    /// Mounts this service's volumes in `builder`. `chain` holds the services that borrow them.
     fn volumes(
         self,
         writable: bool,
         chain: &mut Vec<&'a str>,
-        guest: &mut Guest,
-        reader: &mut Reader,
+        builder: &mut ContainerBuilder,
+        reader: &mut FileReader,
     ) -> Option<()> {
         for entry in self.node.list("volumes_from") {
-            let Some(setting) = guest.setting(entry) else { continue };
+            let Some(setting) = builder.setting(entry) else { continue };
             let (name, mode) = setting.split_once(':').unwrap_or((&setting, "rw"));
             let lender = self.root.get("services").and_then(Node::map);
             let Some((name, (_, node))) = lender.and_then(|services| services.get_key_value(name))
             else {
                 let message = format!("the mounts of `{}` are not in this project", setting.value);
-                guest.unread(entry.span, &setting, message, "list them under `volumes` instead");
+                builder.unread(entry.span, &setting, message, "list them under `volumes` instead");
                 continue;
             };
             if chain.contains(&name.as_str()) || chain.len() > MAX_CHAIN {
@@ -67,15 +71,15 @@ impl<'a> Service<'a> {
             chain.push(name);
             let lender = Self { name, node, ..self };
             lender.spend_on_references(reader)?;
-            lender.volumes(writable && mode != "ro", chain, guest, reader)?;
+            lender.volumes(writable && mode != "ro", chain, builder, reader)?;
             chain.pop();
         }
         // At one place, a volume wins over a secret, and a secret over a config.
-        self.files("configs", "", guest);
-        self.files("secrets", "/run/secrets", guest);
+        self.files("configs", "", builder);
+        self.files("secrets", "/run/secrets", builder);
         for node in self.node.list("volumes") {
             if node.string("type").as_deref() == Some("image") {
-                node.get("source").inspect(|image| guest.draw_on(image));
+                node.get("source").inspect(|image| builder.draw_on(image));
             }
             let storage = match node.text() {
                 Some(text) => Storage::short(text),
@@ -84,17 +88,17 @@ impl<'a> Service<'a> {
             let storage = storage.and_then(|storage| self.declared(storage));
             let limit =
                 |storage: Storage| Storage { writable: writable && storage.writable, ..storage };
-            guest.mount(storage.map(limit), node);
+            builder.mount(storage.map(limit), node);
         }
-        guest.each(self.node.list("use_api_socket"), Guest::api_socket);
+        builder.each(self.node.list("use_api_socket"), ContainerBuilder::api_socket);
         Some(())
     }
 
     /// Applies what the top-level `volumes` says about a volume. `None` if that is not understood.
     fn declared(self, storage: Storage) -> Option<Storage> {
-        let named = |name, is_shared| Source::Volume(VolumeKind::Named { name, is_shared });
+        let named = |name, is_shared| MountSource::Volume(VolumeKind::Named { name, is_shared });
         let source = match storage.source {
-            Source::Volume(VolumeKind::Named { name, .. }) => {
+            MountSource::Volume(VolumeKind::Named { name, .. }) => {
                 match self.root.at(&["volumes", &name]) {
                     None => named(name, false),
                     Some(volume) => {
@@ -107,7 +111,7 @@ impl<'a> Service<'a> {
                 }
             }
             // It needs a name to be seen as one volume in two services.
-            Source::Volume(VolumeKind::Anonymous) if self.lenders.contains(self.name) => {
+            MountSource::Volume(VolumeKind::Anonymous) if self.lenders.contains(self.name) => {
                 named(format!("{}:{}", self.name, storage.at), false)
             }
             source => source,
@@ -116,31 +120,33 @@ impl<'a> Service<'a> {
     }
 
     /// Secrets and configs: read-only binds of files, or values of the host's variables.
-    fn files(self, section: &str, folder: &str, guest: &mut Guest) {
+    fn files(self, section: &str, folder: &str, builder: &mut ContainerBuilder) {
         for entry in self.node.list(section) {
-            let Some(name) = guest.setting(entry.get("source").unwrap_or(entry)) else { continue };
+            let Some(name) = builder.setting(entry.get("source").unwrap_or(entry)) else {
+                continue;
+            };
             let Some(declared) = self.root.at(&[section, &name]) else { continue };
             let target = entry.string("target").unwrap_or_else(|| name.value.clone());
             let at = if target.starts_with('/') { target } else { format!("{folder}/{target}") };
             if let Some(file) = declared.get("file") {
                 let bind = |text: &Text| Storage {
-                    source: Source::Host(text.path()),
+                    source: MountSource::Host(text.path()),
                     at,
                     writable: false,
                 };
-                guest.mount(file.text().map(bind), file);
+                builder.mount(file.text().map(bind), file);
             } else if let Some(node) = declared.get("environment")
-                && let Some(variable) = guest.setting(node)
+                && let Some(variable) = builder.setting(node)
             {
                 let value = dotenv::lookup(self.variables, &variable);
                 let value = value.unwrap_or_else(|| Text::unset(&variable));
-                guest.add_variable(&name, node.span.with(value));
+                builder.add_variable(&name, node.span.with(value));
             } else if let Some(node) = declared.get("content")
                 && let Some(content) = node.text().filter(|content| !content.reads.is_empty())
             {
                 let mut passed = Text::default();
                 passed.reads.clone_from(&content.reads);
-                guest.add_variable(&name, node.span.with(passed));
+                builder.add_variable(&name, node.span.with(passed));
             }
         }
     }

@@ -2,29 +2,29 @@
 //!
 //! It pastes values into YAML as they are, so one that is not plain text can add any setting.
 
-use crate::formats::guest::Guest;
-use crate::formats::mounts::{Source, Storage, has_drive};
+use crate::formats::builder::ContainerBuilder;
+use crate::formats::mounts::{MountSource, Storage, has_drive};
 use crate::formats::text::Text;
 use crate::formats::tree::Node;
 
 /// Reports the settings of `node` that would mean something else once they are pasted.
-pub(super) fn check(node: &Node, guest: &mut Guest) {
+pub(super) fn check(node: &Node, builder: &mut ContainerBuilder) {
     let text = |node: &Node| node.text().map(Text::value).unwrap_or_default();
     for setting in ["containerUser", "capAdd", "securityOpt"].iter().flat_map(|key| node.list(key))
     {
         let value = text(setting).replace("${PWD}", "/").replace("${HOME}", "/");
         if !is_plain(&value) || value.contains('$') {
-            guest.misshapen(setting.span, "setting");
+            builder.misshapen(setting.span, "setting");
         }
     }
     for (name, span, _) in node.get("containerEnv").map(Node::entries).unwrap_or_default() {
         if name.contains(['\'', '$']) || name.contains(char::is_control) {
-            guest.misshapen(span, "variable");
+            builder.misshapen(span, "variable");
         }
     }
     // This one stands between double quotes.
     if let Some(entrypoint) = node.get("entrypoint").filter(|node| text(node).contains('"')) {
-        guest.misshapen(entrypoint.span, "entrypoint");
+        builder.misshapen(entrypoint.span, "entrypoint");
     }
 }
 
@@ -47,7 +47,7 @@ pub(super) fn storage(mount: &Node) -> Option<Storage> {
     }
     let kind = field(&["type"]);
     let kind = kind.as_deref().filter(|kind| ["bind", "volume"].contains(kind));
-    let source = Source::new(kind.filter(|_| !source.is_empty()), &source, text);
+    let source = MountSource::new(kind.filter(|_| !source.is_empty()), &source, text);
     Some(Storage { source, at, writable: true })
 }
 

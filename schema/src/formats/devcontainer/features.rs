@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use super::variables::{Folders, Use};
-use crate::formats::guest::Guest;
+use crate::formats::builder::ContainerBuilder;
 use crate::formats::mounts::Storage;
-use crate::formats::reader::{File, Reader};
+use crate::formats::reader::{File, FileReader};
 use crate::formats::text::Text;
 use crate::formats::tree::Node;
 use crate::formats::{json, without_credentials};
@@ -24,8 +24,8 @@ pub(super) fn apply(
     config: &Node,
     file: &File,
     folders: &Folders,
-    guest: &mut Guest,
-    reader: &mut Reader,
+    builder: &mut ContainerBuilder,
+    reader: &mut FileReader,
 ) -> Option<()> {
     let lock = lock(file, reader);
     let (mut lists, mut seen) = (Vec::from_iter(config.get("features").cloned()), BTreeSet::new());
@@ -38,23 +38,24 @@ pub(super) fn apply(
                 reader.refuse(span, "a devcontainer may have at most 256 Features", "use fewer");
                 return None;
             }
-            guest.receives(options);
+            builder.receives(options);
             let is_local = reference.starts_with("./") || reference.starts_with("../");
             let is_locked = |lock: &Node| lock.at(&["features", reference, "integrity"]).is_some();
             let is_pinned =
                 is_local || reference.contains("@sha256:") || lock.as_ref().is_some_and(is_locked);
             let shown = without_credentials(reference);
-            guest
+            builder
                 .container
                 .features
                 .push(span.with(Feature { reference: shown.clone(), is_pinned }));
             if is_local {
                 let folder = span.with(file.folder().join(reference));
-                let manifest = local(&folder, super::uses_compose(config), folders, guest, reader);
+                let manifest =
+                    local(&folder, super::uses_compose(config), folders, builder, reader);
                 lists.extend(manifest.and_then(|manifest| manifest.get("dependsOn").cloned()));
-            } else if !official(reference, options, span, guest) {
+            } else if !official(reference, options, span, builder) {
                 let message = format!("the Feature `{shown}` can add mounts and privileges");
-                guest.unread(
+                builder.unread(
                     span,
                     &shown,
                     message,
@@ -66,7 +67,7 @@ pub(super) fn apply(
     Some(())
 }
 
-fn lock(file: &File, reader: &mut Reader) -> Option<Node> {
+fn lock(file: &File, reader: &mut FileReader) -> Option<Node> {
     let dot = if file.name().starts_with('.') { "." } else { "" };
     let lock = reader.open(&file.folder().join(&format!("{dot}devcontainer-lock.json"))).ok()?;
     // An empty lock asks the tools to fill it.
@@ -78,53 +79,53 @@ fn local(
     folder: &Spanned<HostPath>,
     uses_compose: bool,
     folders: &Folders,
-    guest: &mut Guest,
-    reader: &mut Reader,
+    builder: &mut ContainerBuilder,
+    reader: &mut FileReader,
 ) -> Option<Node> {
     let span = folder.span;
     reader.inputs.insert(folder.join("install.sh"));
     let path = folder.join("devcontainer-feature.json");
     let file = reader.open(&path);
     let file = file
-        .map_err(|absent| guest.container.unread.push(span.with(absent.unread("Feature", &path))))
+        .map_err(|absent| builder.container.unread.push(span.with(absent.unread("Feature", &path))))
         .ok()?;
     let manifest = folders.substitute(&json::parse(&file, reader)?.0, Use::Setting, reader)?;
-    super::settings::apply(&manifest, &file, uses_compose, guest);
+    super::settings::apply(&manifest, &file, uses_compose, builder);
     if let Some(entrypoint) = manifest.get("entrypoint") {
-        guest.hook(Stage::Entrypoint, entrypoint.command_line(), entrypoint.span);
+        builder.hook(Stage::Entrypoint, entrypoint.command_line(), entrypoint.span);
     }
     Some(manifest)
 }
 
 /// Applies an official Feature. False if `reference` is none that is known.
-fn official(reference: &str, options: &Node, span: Span, guest: &mut Guest) -> bool {
+fn official(reference: &str, options: &Node, span: Span, builder: &mut ContainerBuilder) -> bool {
     let reference = reference.to_lowercase();
     // A bare name is the older way to ask for an official Feature.
     let name = reference.strip_prefix(OFFICIAL).unwrap_or(&reference);
     let mut mount = |fields: &str| {
         let mut text = Text::from(fields);
         text.is_per_project = fields.contains("${devcontainerId}");
-        guest.mount(Storage::fields(&text), &Node::from_text(text, span));
+        builder.mount(Storage::fields(&text), &Node::from_text(text, span));
     };
     match name.split([':', '@']).next().filter(|_| !name.contains('/')).unwrap_or_default() {
         "docker-in-docker" => {
             mount("source=dind-var-lib-docker-${devcontainerId},target=/var/lib/docker");
             mount("source=dind-var-lib-containerd-${devcontainerId},target=/var/lib/containerd");
-            guest.grant(Privilege::Privileged, span);
+            builder.grant(Privilege::Privileged, span);
         }
         "docker-outside-of-docker" | "docker-from-docker" => {
             mount("type=bind,source=/var/run/docker.sock,target=/var/run/docker-host.sock");
-            guest.security_option("label=disable", span);
+            builder.security_option("label=disable", span);
         }
         "kubectl-helm-minikube" => mount("source=minikube-config,target=/home/vscode/.minikube"),
         "nix" => mount("source=nix-store-${devcontainerId},target=/nix"),
         "go" | "golang" | "rust" => {
-            guest.add_capability("SYS_PTRACE", span);
-            guest.grant(Privilege::SeccompUnconfined, span);
+            builder.add_capability("SYS_PTRACE", span);
+            builder.grant(Privilege::SeccompUnconfined, span);
         }
         "common-utils" | "common" => {
             if !matches!(options.string("username").as_deref(), Some("root" | "none")) {
-                guest.container.sudo = Some(span);
+                builder.container.sudo = Some(span);
             }
         }
         name => return PLAIN.split(' ').any(|plain| plain == name),

@@ -8,18 +8,20 @@ mod settings;
 mod variables;
 
 use std::collections::BTreeSet;
+use std::path::Path;
 use std::rc::Rc;
 
-use super::dockerfile::{self, Recipe, Request};
+use super::builder::ContainerBuilder;
+use super::dockerfile::{self, ImageBuild, Recipe};
 use super::dotenv::Variables;
-use super::guest::Guest;
-use super::mounts::{Source, Storage, guest_path};
-use super::reader::{File, Reader};
+use super::mounts::{MountSource, Storage, guest_path};
+use super::reader::{File, FileReader};
 use super::text::Text;
 use super::tree::Node;
+use super::{Format, NameMatch, first_line, name_and_extension};
 use super::{compose, json, waivers};
-use crate::Span;
-use crate::model::{Anchor, Format, HostPath, Role, Stage, WorkspaceMode};
+use crate::model::{Anchor, ContainerFormat, Definition, HostPath, Role, Stage, WorkspaceMode};
+use crate::{Loader, Problem, Sources, Span};
 use settings::{STAGES, each_command, is_false};
 use variables::{Folders, Use};
 
@@ -27,7 +29,39 @@ use variables::{Folders, Use};
 const UNLABELLED: &str = "alpine archlinux buildpack-deps busybox debian eclipse-temurin fedora gcc \
     golang node php python ruby rust ubuntu";
 
-pub(super) fn lower(file: File, reader: &mut Reader) -> Option<Vec<Guest>> {
+pub(super) struct Devcontainer;
+
+impl Format for Devcontainer {
+    fn is_discovered(&self, path: &Path) -> bool {
+        let mut names = path.iter().rev();
+        match names.next().unwrap_or_default().as_encoded_bytes() {
+            b"devcontainer.json" => names.take(2).any(|folder| folder == ".devcontainer"),
+            name => name == b".devcontainer.json",
+        }
+    }
+
+    fn matches(&self, path: &Path) -> Option<NameMatch> {
+        let (name, extension) = name_and_extension(path);
+        let fit =
+            if name.contains("devcontainer.json") { NameMatch::Possible } else { NameMatch::Guess };
+        ["json", "jsonc"].contains(&&*extension).then_some(fit)
+    }
+
+    fn matches_text(&self, text: &str) -> bool {
+        first_line(text).starts_with('{')
+    }
+
+    fn read(
+        &self,
+        path: &Path,
+        loader: &Loader,
+        sources: &mut Sources,
+    ) -> (Definition, Vec<Problem>) {
+        super::read_containers(path, FileReader::new(loader, sources), lower)
+    }
+}
+
+fn lower(file: File, reader: &mut FileReader) -> Option<Vec<ContainerBuilder>> {
     let (written, comments) = json::parse(&file, reader)?;
     if !recognise::is_devcontainer(&file, &written) {
         reader.refuse(
@@ -41,50 +75,50 @@ pub(super) fn lower(file: File, reader: &mut Reader) -> Option<Vec<Guest>> {
     let folders = Folders::new(&file, &written, reader);
     let config = folders.substitute(&written, Use::Setting, reader)?;
     let uses_compose = uses_compose(&config);
-    let mut guests = if uses_compose {
+    let mut builders = if uses_compose {
         from_compose(&config, &file, reader)?
     } else {
         vec![single(&config, &file, &folders, reader)?]
     };
-    let guest = guests.first_mut()?;
-    unread_label(guest);
+    let builder = builders.first_mut()?;
+    unread_label(builder);
     if !runs_own_command(&config, &file) {
-        guest.container.hooks.retain(|hook| hook.0 != Stage::Entrypoint);
-        guest.environment.command = None;
+        builder.container.hooks.retain(|hook| hook.0 != Stage::Entrypoint);
+        builder.environment.command = None;
     }
-    features::apply(&config, &file, &folders, guest, reader)?;
-    settings::apply(&config, &file, uses_compose, guest);
-    guest.each(config.list("containerUser"), Guest::user);
+    features::apply(&config, &file, &folders, builder, reader)?;
+    settings::apply(&config, &file, uses_compose, builder);
+    builder.each(config.list("containerUser"), ContainerBuilder::user);
     if !uses_compose {
-        run_args::apply(config.list("runArgs"), guest, reader);
+        run_args::apply(config.list("runArgs"), builder, reader);
     }
     if let Some(gpu) = config.at(&["hostRequirements", "gpu"])
         && gpu.text().is_none_or(|flag| flag.value() != "false")
     {
-        guest.gpu(gpu.span);
+        builder.gpu(gpu.span);
     }
-    guest.each(config.list("remoteUser"), Guest::user);
+    builder.each(config.list("remoteUser"), ContainerBuilder::user);
     for (name, _, node) in config.get("remoteEnv").map(Node::entries).unwrap_or_default() {
-        node.text().inspect(|&text| guest.add_variable(name, node.span.with(text.clone())));
+        node.text().inspect(|&text| builder.add_variable(name, node.span.with(text.clone())));
     }
     if let Some(commands) = written.get("initializeCommand") {
         let commands = folders.substitute(commands, Use::HostCommand, reader)?;
         let lines =
             each_command(&commands).into_iter().map(|node| node.span.with(node.command_line()));
-        guest.container.host_commands.extend(lines.filter(|line| !line.trim().is_empty()));
+        builder.container.host_commands.extend(lines.filter(|line| !line.trim().is_empty()));
     }
-    codespace_permissions(&config, guest);
-    guest.container.wait_for = config.get("waitFor").and_then(|node| {
+    codespace_permissions(&config, builder);
+    builder.container.wait_for = config.get("waitFor").and_then(|node| {
         let name = node.text()?.value();
         let stage = STAGES.iter().find(|(key, _)| *key == name);
         Some(node.span.with(stage.map_or(Stage::Entrypoint, |(_, stage)| *stage)))
     });
-    guest.container.inputs = reader.inputs.iter().cloned().collect();
-    reader.spend(64 * waivers.len() * guests.len(), config.span)?;
-    for guest in &mut guests {
-        guest.environment.waivers.extend_from_slice(&waivers);
+    builder.container.inputs = reader.inputs.iter().cloned().collect();
+    reader.spend(64 * waivers.len() * builders.len(), config.span)?;
+    for builder in &mut builders {
+        builder.environment.waivers.extend_from_slice(&waivers);
     }
-    Some(guests)
+    Some(builders)
 }
 
 /// To the reference CLI, an image or a Dockerfile comes first.
@@ -104,20 +138,24 @@ fn runs_own_command(config: &Node, file: &File) -> bool {
 }
 
 /// What a codespace's token may do in other repositories.
-fn codespace_permissions(config: &Node, guest: &mut Guest) {
+fn codespace_permissions(config: &Node, builder: &mut ContainerBuilder) {
     let repositories = config.at(&["customizations", "codespaces", "repositories"]);
     for (name, _, repository) in repositories.map(Node::entries).unwrap_or_default() {
         for entry in repository.get("permissions").map(Node::assignments).unwrap_or_default() {
             let right = entry.text().map(Text::symbolic).unwrap_or_default();
             // Writing includes reading, so that going from one to the other only narrows.
             for right in BTreeSet::from([right.replace("write", "read"), right]) {
-                guest.allow(format!("use `{right}` on `{name}` from a codespace"), entry.span);
+                builder.allow(format!("use `{right}` on `{name}` from a codespace"), entry.span);
             }
         }
     }
 }
 
-fn from_compose(config: &Node, file: &File, reader: &mut Reader) -> Option<Vec<Guest>> {
+fn from_compose(
+    config: &Node,
+    file: &File,
+    reader: &mut FileReader,
+) -> Option<Vec<ContainerBuilder>> {
     let service = config.get("service").and_then(|node| Some(node.span.with(node.text()?.value())));
     let Some(service) = service else {
         let help = "add `\"service\"`, with the name of the one to work in";
@@ -135,44 +173,50 @@ fn from_compose(config: &Node, file: &File, reader: &mut Reader) -> Option<Vec<G
 }
 
 /// A container from an image or a Dockerfile.
-fn single(config: &Node, file: &File, folders: &Folders, reader: &mut Reader) -> Option<Guest> {
+fn single(
+    config: &Node,
+    file: &File,
+    folders: &Folders,
+    reader: &mut FileReader,
+) -> Option<ContainerBuilder> {
     let keys = ["image", "build", "dockerFile", "name"];
     let key = keys.iter().find_map(|key| config.map()?.get(*key)).map(|(key, _)| *key);
     let span = key.unwrap_or(Span { end: config.span.start + 1, ..config.span });
     let name = span.with("devcontainer".into());
-    let mut guest = Guest::new(name, config.span, Format::Devcontainer, Role::Agent);
+    let mut builder =
+        ContainerBuilder::new(name, config.span, ContainerFormat::Devcontainer, Role::Agent);
     match (dockerfile_path(config).map(|path| beside(file, path)), config.get("image")) {
-        (Some(path), _) => build(config, &path, file, &mut guest, reader)?,
-        (None, Some(image)) => guest.pull(image),
+        (Some(path), _) => build(config, &path, file, &mut builder, reader)?,
+        (None, Some(image)) => builder.pull(image),
         (None, None) => {
             let message = "no image, Dockerfile or Compose file is named".into();
-            guest.unread(span, "image", message, "add `image`, `build` or `dockerComposeFile`");
+            builder.unread(span, "image", message, "add `image`, `build` or `dockerComposeFile`");
         }
     }
     if let Some(files) = config.get("dockerComposeFile") {
         let message = "beside an image or a Dockerfile, only some tools read Compose files".into();
-        guest.unread(files.span, "dockerComposeFile", message, "remove one of the two");
+        builder.unread(files.span, "dockerComposeFile", message, "remove one of the two");
     }
-    workspace(config, folders, &mut guest);
+    workspace(config, folders, &mut builder);
     for port in config.list("appPort") {
         // The reference CLI keeps a number on the loopback address, and passes a string on as it is.
         match port.text().filter(|_| !file.text[port.span.range()].starts_with('"')) {
-            Some(number) => guest.publish(Some("127.0.0.1"), &number.value(), port.span),
-            None => guest.port(port),
+            Some(number) => builder.publish(Some("127.0.0.1"), &number.value(), port.span),
+            None => builder.port(port),
         }
     }
-    Some(guest)
+    Some(builder)
 }
 
 fn build(
     config: &Node,
     path: &Node,
     file: &File,
-    guest: &mut Guest,
-    reader: &mut Reader,
+    builder: &mut ContainerBuilder,
+    reader: &mut FileReader,
 ) -> Option<()> {
     let Some(dockerfile) = path.text().map(Text::path) else {
-        guest.misshapen(path.span, "Dockerfile path");
+        builder.misshapen(path.span, "Dockerfile path");
         return Some(());
     };
     let context = config.get("context").or(config.at(&["build", "context"]));
@@ -185,12 +229,12 @@ fn build(
         config.at(&["build", "options"]).and_then(|options| options.items().first())
     {
         let message = "`build.options` can change what is built".into();
-        guest.unread(first.span, "build.options", message, "use `build.args` and `build.target`");
+        builder.unread(first.span, "build.options", message, "use `build.args` and `build.target`");
     }
     for image in config.get("build").map_or(&[][..], |build| build.list("cacheFrom")) {
-        guest.draw_on(image);
+        builder.draw_on(image);
     }
-    let request = Request {
+    let request = ImageBuild {
         recipe: Recipe::File(path.span.with(dockerfile)),
         context: &context,
         target: config.at(&["build", "target"]),
@@ -198,32 +242,32 @@ fn build(
         contexts: Vec::new(),
         host: &Variables::new(),
     };
-    dockerfile::build(&request, guest, reader)
+    dockerfile::build(&request, builder, reader)
 }
 
-fn workspace(config: &Node, folders: &Folders, guest: &mut Guest) {
+fn workspace(config: &Node, folders: &Folders, builder: &mut ContainerBuilder) {
     let (source, at, span) = match config.get("workspaceMount") {
         None => {
             let root = HostPath::new(Anchor::Repository);
-            (root, folders.repository_in_guest.clone(), guest.environment.name.span)
+            (root, folders.repository_in_guest.clone(), builder.environment.name.span)
         }
         Some(node) if node.text().is_some_and(|text| text.symbolic().is_empty()) => return,
         Some(node) => match node.text().and_then(Storage::fields) {
-            Some(Storage { source: Source::Host(source), at, writable: true })
+            Some(Storage { source: MountSource::Host(source), at, writable: true })
                 if source.anchor == Anchor::Repository && !source.escapes() =>
             {
                 (source, guest_path(&at), node.span)
             }
-            other => return guest.mount(other, node),
+            other => return builder.mount(other, node),
         },
     };
-    let workspace = &mut guest.environment.workspace;
+    let workspace = &mut builder.environment.workspace;
     (workspace.source, workspace.at) = (span.with(source), span.with(at));
     workspace.mode = span.with(WorkspaceMode::Bind);
 }
 
-fn unread_label(guest: &mut Guest) {
-    let Some(image) = guest.base.clone() else { return };
+fn unread_label(builder: &mut ContainerBuilder) {
+    let Some(image) = builder.base.clone() else { return };
     let name = image.trim_start_matches("docker.io/").trim_start_matches("library/");
     let name = name.split([':', '@']).next().filter(|_| !name.contains('/'));
     if !UNLABELLED.split(' ').any(|known| Some(known) == name) {
@@ -232,7 +276,7 @@ fn unread_label(guest: &mut Guest) {
             image.value
         );
         let help = "read the label with `docker inspect`, pin the image by digest, and waive this";
-        guest.unread(image.span, &image, message, help);
+        builder.unread(image.span, &image, message, help);
     }
 }
 

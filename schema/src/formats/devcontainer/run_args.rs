@@ -1,9 +1,9 @@
 //! `runArgs`: the flags of `docker run`, and those that Podman adds.
 
+use crate::formats::builder::ContainerBuilder;
 use crate::formats::dotenv::Variables;
-use crate::formats::guest::Guest;
 use crate::formats::mounts::Storage;
-use crate::formats::reader::Reader;
+use crate::formats::reader::FileReader;
 use crate::formats::text::Text;
 use crate::formats::tree::{Node, is_true};
 use crate::model::Namespace;
@@ -47,27 +47,27 @@ const SHORT: &[(char, &str)] = &[
 ];
 
 /// Applies the flags, and attaches the default network unless one of them chooses another.
-pub(super) fn apply(arguments: &[Node], guest: &mut Guest, reader: &mut Reader) {
+pub(super) fn apply(arguments: &[Node], builder: &mut ContainerBuilder, reader: &mut FileReader) {
     let mut has_network = false;
-    for (name, value) in flags(arguments, guest) {
+    for (name, value) in flags(arguments, builder) {
         let is_given = value.text().is_some_and(|text| !text.value().is_empty());
         has_network |= matches!(name, "net" | "network") && is_given;
-        flag(name, &value, guest, reader);
+        flag(name, &value, builder, reader);
     }
     if !has_network {
-        guest.attach("default", false, guest.environment.name.span);
+        builder.attach("default", false, builder.environment.name.span);
     }
 }
 
 /// Each flag by its long name, with its value. What is not a known flag is unread.
-fn flags(arguments: &[Node], guest: &mut Guest) -> Vec<(&'static str, Node)> {
+fn flags(arguments: &[Node], builder: &mut ContainerBuilder) -> Vec<(&'static str, Node)> {
     let known = |list: &'static str, name: &str| list.split(' ').find(|flag| *flag == name);
     let is_flag = |node: &&Node| node.text().is_some_and(|text| text.value().starts_with('-'));
     let (mut flags, mut arguments) = (Vec::new(), arguments.iter().peekable());
     while let Some(node) = arguments.next() {
         let Some(text) = node.text().filter(|_| is_flag(&node)) else {
-            if guest.setting(node).is_some() {
-                guest.misshapen(node.span, "argument");
+            if builder.setting(node).is_some() {
+                builder.misshapen(node.span, "argument");
             }
             continue;
         };
@@ -104,7 +104,7 @@ fn flags(arguments: &[Node], guest: &mut Guest) -> Vec<(&'static str, Node)> {
                 let shown = word[..end].split_whitespace().next().unwrap_or_default();
                 let message =
                     format!("`{shown}` is not a flag that envc can read as it is written");
-                guest.unread(
+                builder.unread(
                     node.span,
                     shown,
                     message,
@@ -118,60 +118,64 @@ fn flags(arguments: &[Node], guest: &mut Guest) -> Vec<(&'static str, Node)> {
     flags
 }
 
-fn flag(name: &str, node: &Node, guest: &mut Guest, reader: &mut Reader) {
+fn flag(name: &str, node: &Node, builder: &mut ContainerBuilder, reader: &mut FileReader) {
     let (value, span) = (node.items(), node.span);
     let is_on = node.text().is_some_and(|text| is_true(&text.value()));
     match name {
-        "privileged" => guest.each(value, Guest::privileged),
-        "cap-add" => guest.each(value, Guest::add_capability),
-        "cap-drop" => guest.each(value, Guest::drop_capability),
-        "security-opt" => guest.each(value, Guest::security_option),
-        "device" => guest.each(value, Guest::device),
-        "device-cgroup-rule" => guest.each(value, Guest::device_rule),
-        "add-host" => guest.each(value, Guest::extra_host),
-        "sysctl" => guest.each(value, Guest::sysctl),
-        "log-driver" => guest.each(value, Guest::log_driver),
-        "user" => guest.each(value, Guest::user),
-        "net" | "network" => guest.each(value, |guest, mode, span| {
+        "privileged" => builder.each(value, ContainerBuilder::privileged),
+        "cap-add" => builder.each(value, ContainerBuilder::add_capability),
+        "cap-drop" => builder.each(value, ContainerBuilder::drop_capability),
+        "security-opt" => builder.each(value, ContainerBuilder::security_option),
+        "device" => builder.each(value, ContainerBuilder::device),
+        "device-cgroup-rule" => builder.each(value, ContainerBuilder::device_rule),
+        "add-host" => builder.each(value, ContainerBuilder::extra_host),
+        "sysctl" => builder.each(value, ContainerBuilder::sysctl),
+        "log-driver" => builder.each(value, ContainerBuilder::log_driver),
+        "user" => builder.each(value, ContainerBuilder::user),
+        "net" | "network" => builder.each(value, |builder, mode, span| {
             let named = mode.split(',').find_map(|field| field.strip_prefix("name="));
-            guest.network_mode(named.unwrap_or(mode), span);
+            builder.network_mode(named.unwrap_or(mode), span);
         }),
-        "pid" => guest.each(value, |guest, mode, span| _ = guest.share(Namespace::Pid, mode, span)),
-        "ipc" => guest.each(value, |guest, mode, span| _ = guest.share(Namespace::Ipc, mode, span)),
-        "userns" | "uts" | "cgroupns" => guest.each(value, |guest, mode, span| {
-            guest.security_option(&format!("{name}={mode}"), span);
+        "pid" => {
+            builder.each(value, |builder, mode, span| _ = builder.share(Namespace::Pid, mode, span))
+        }
+        "ipc" => {
+            builder.each(value, |builder, mode, span| _ = builder.share(Namespace::Ipc, mode, span))
+        }
+        "userns" | "uts" | "cgroupns" => builder.each(value, |builder, mode, span| {
+            builder.security_option(&format!("{name}={mode}"), span);
         }),
-        "gpus" => guest.gpu(span),
-        "runtime" => guest.runtime(&node.text().map(Text::symbolic).unwrap_or_default(), span),
-        "group-add" => guest.add_group(node),
-        "read-only" => guest.container.read_only_root = is_on.then_some(span),
-        "cpus" | "memory" | "pids-limit" => guest.limit(name, node),
-        "publish" => guest.port(node),
-        "publish-all" if is_on => guest.publish(None, "1-65535", span),
-        "volume" => guest.mount(node.text().and_then(Storage::short), node),
-        "mount" => guest.mount(node.text().and_then(Storage::fields), node),
-        "tmpfs" => guest.mount(node.text().and_then(Storage::tmpfs), node),
-        "use-api-socket" => guest.each(value, Guest::api_socket),
-        "volumes-from" => guest.each(value, |guest, container, span| {
+        "gpus" => builder.gpu(span),
+        "runtime" => builder.runtime(&node.text().map(Text::symbolic).unwrap_or_default(), span),
+        "group-add" => builder.add_group(node),
+        "read-only" => builder.container.read_only_root = is_on.then_some(span),
+        "cpus" | "memory" | "pids-limit" => builder.limit(name, node),
+        "publish" => builder.port(node),
+        "publish-all" if is_on => builder.publish(None, "1-65535", span),
+        "volume" => builder.mount(node.text().and_then(Storage::short), node),
+        "mount" => builder.mount(node.text().and_then(Storage::fields), node),
+        "tmpfs" => builder.mount(node.text().and_then(Storage::tmpfs), node),
+        "use-api-socket" => builder.each(value, ContainerBuilder::api_socket),
+        "volumes-from" => builder.each(value, |builder, container, span| {
             let message = format!("the mounts of `{container}` are not in this file");
-            guest.unread(span, container, message, "list them under `mounts` instead");
+            builder.unread(span, container, message, "list them under `mounts` instead");
         }),
-        "env" => guest.assign(node, &Variables::new()),
-        "env-host" if is_on => guest.add_variable("*", span.with(Text::unset("*"))),
+        "env" => builder.assign(node, &Variables::new()),
+        "env-host" if is_on => builder.add_variable("*", span.with(Text::unset("*"))),
         "env-file" => {
             if let Some(path) = node.text().map(Text::path) {
-                guest.env_file(span.with(path), &Variables::new(), true, reader);
+                builder.env_file(span.with(path), &Variables::new(), true, reader);
             }
         }
         // The tools read settings back from labels of their own.
         "label" if node.text().is_some_and(|text| text.value().starts_with("devcontainer.")) => {
-            guest.misshapen(span, "label");
+            builder.misshapen(span, "label");
         }
         "annotation" | "cidfile" | "label-file" | "link" => {
             let message = format!("what `--{name}` does depends on the host");
-            guest.unread(span, &format!("--{name}"), message, "remove it, or waive this");
+            builder.unread(span, &format!("--{name}"), message, "remove it, or waive this");
         }
-        "hostname" | "domainname" | "dns-search" | "health-cmd" => guest.receives(node),
+        "hostname" | "domainname" | "dns-search" | "health-cmd" => builder.receives(node),
         _ => {}
     }
 }

@@ -1,8 +1,8 @@
 //! The settings that devcontainer.json and a Feature's manifest have in common.
 
 use super::compose_override;
+use crate::formats::builder::ContainerBuilder;
 use crate::formats::dotenv::Variables;
-use crate::formats::guest::Guest;
 use crate::formats::mounts::Storage;
 use crate::formats::reader::File;
 use crate::formats::text::Text;
@@ -17,27 +17,27 @@ pub(super) const STAGES: [(&str, Stage); 5] = [
     ("postAttachCommand", Stage::PostAttach),
 ];
 
-pub(super) fn apply(node: &Node, file: &File, uses_compose: bool, guest: &mut Guest) {
+pub(super) fn apply(node: &Node, file: &File, uses_compose: bool, builder: &mut ContainerBuilder) {
     if uses_compose {
-        compose_override::check(node, guest);
+        compose_override::check(node, builder);
     }
     if let Some(flag) = node.get("privileged")
         && !is_false(flag, file)
-        && guest.setting(flag).is_some()
+        && builder.setting(flag).is_some()
     {
-        guest.grant(Privilege::Privileged, flag.span);
+        builder.grant(Privilege::Privileged, flag.span);
     }
-    guest.each(node.list("capAdd"), Guest::add_capability);
-    guest.each(node.list("securityOpt"), Guest::security_option);
+    builder.each(node.list("capAdd"), ContainerBuilder::add_capability);
+    builder.each(node.list("securityOpt"), ContainerBuilder::security_option);
     for assignment in node.get("containerEnv").map(Node::assignments).unwrap_or_default() {
-        guest.assign(&assignment, &Variables::new());
+        builder.assign(&assignment, &Variables::new());
     }
-    node.list("mounts").iter().for_each(|entry| mount(entry, uses_compose, guest));
-    node.get("customizations").inspect(|settings| guest.receives(settings));
+    node.list("mounts").iter().for_each(|entry| mount(entry, uses_compose, builder));
+    node.get("customizations").inspect(|settings| builder.receives(settings));
     for (key, stage) in STAGES {
         for command in node.get(key).map(each_command).unwrap_or_default() {
-            guest.receives(command);
-            guest.hook(stage, command.command_line(), command.span);
+            builder.receives(command);
+            builder.hook(stage, command.command_line(), command.span);
         }
     }
     let extensions =
@@ -46,12 +46,12 @@ pub(super) fn apply(node: &Node, file: &File, uses_compose: bool, guest: &mut Gu
         let id = extension.text().map(|id| id.value().to_lowercase()).unwrap_or_default();
         // A leading `-` leaves an extension out, and a version may follow `@`.
         if let Some(id) = id.split('@').next().filter(|id| !id.is_empty() && !id.starts_with('-')) {
-            guest.container.extensions.push(extension.span.with(id.into()));
+            builder.container.extensions.push(extension.span.with(id.into()));
         }
     }
 }
 
-fn mount(entry: &Node, uses_compose: bool, guest: &mut Guest) {
+fn mount(entry: &Node, uses_compose: bool, builder: &mut ContainerBuilder) {
     let is_marked = ["readonly", "readOnly", "read_only", "ro"].iter().any(|key| entry.is_on(key));
     let fields = entry.text().cloned().or_else(|| as_fields(entry).filter(|_| !uses_compose));
     let written =
@@ -64,9 +64,9 @@ fn mount(entry: &Node, uses_compose: bool, guest: &mut Guest) {
         Some(_) => written,
     };
     if is_read_only && storage.as_ref().is_some_and(|storage| storage.writable) {
-        guest.container.dropped_read_only.push(entry.span);
+        builder.container.dropped_read_only.push(entry.span);
     }
-    guest.mount(storage, entry);
+    builder.mount(storage, entry);
 }
 
 /// A mount's object as the `--mount` value that it becomes, if a comma in it starts more fields.

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use crate::formats::mounts::guest_path;
-use crate::formats::reader::{File, Reader};
+use crate::formats::reader::{File, FileReader};
 use crate::formats::text::Text;
 use crate::formats::tree::Node;
 use crate::model::HostPath;
@@ -26,7 +26,7 @@ pub(super) enum Use {
 }
 
 impl Folders {
-    pub(super) fn new(file: &File, root: &Node, reader: &Reader) -> Self {
+    pub(super) fn new(file: &File, root: &Node, reader: &FileReader) -> Self {
         let mut local = file.folder();
         if let Some(at) = local.parts.iter().rposition(|part| part == ".devcontainer") {
             local.parts.truncate(at);
@@ -48,7 +48,12 @@ impl Folders {
         folders
     }
 
-    pub(super) fn substitute(&self, node: &Node, place: Use, reader: &mut Reader) -> Option<Node> {
+    pub(super) fn substitute(
+        &self,
+        node: &Node,
+        place: Use,
+        reader: &mut FileReader,
+    ) -> Option<Node> {
         node.map_text(&mut |written, span| {
             reader.spend(written.matches("${").count() * self.in_guest.len(), span)?;
             Some(self.text(written, place))

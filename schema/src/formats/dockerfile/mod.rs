@@ -4,21 +4,23 @@ mod parse;
 mod stages;
 mod state;
 
+use std::path::Path;
 use std::rc::Rc;
 
+use super::builder::ContainerBuilder;
 use super::dotenv::{self, Variables};
-use super::guest::Guest;
-use super::reader::{Absent, File, Reader};
+use super::reader::{File, FileReader, ReadFailure};
 use super::text::Text;
 use super::tree::Node;
+use super::{Format, NameMatch, first_line, name_and_extension};
 use super::{waivers, without_credentials};
-use crate::model::{Anchor, Format, HostPath, Role};
-use crate::{Span, Spanned};
+use crate::model::{Anchor, ContainerFormat, Definition, HostPath, Role};
+use crate::{Loader, Problem, Sources, Span, Spanned};
 use parse::Dockerfile;
-use stages::Plan;
+use stages::BuildPlan;
 
 /// A build, as another file asks for it.
-pub(super) struct Request<'a> {
+pub(super) struct ImageBuild<'a> {
     pub recipe: Recipe<'a>,
     pub context: &'a Node,
     pub target: Option<&'a Node>,
@@ -34,14 +36,52 @@ pub(super) enum Recipe<'a> {
     Inline(&'a Node),
 }
 
+pub(super) struct DockerfileFormat;
+
+impl Format for DockerfileFormat {
+    fn matches(&self, path: &Path) -> Option<NameMatch> {
+        let (name, extension) = name_and_extension(path);
+        let parts = Vec::from_iter(name.split(['.', '-', '_']));
+        let is_named = |part: &&str| ["dockerfile", "containerfile"].contains(part);
+        match parts[..] {
+            _ if ["kdl", "json", "jsonc", "yaml", "yml"].contains(&&*extension) => None,
+            _ if !parts.iter().any(is_named) => None,
+            [.., "dockerignore" | "md" | "j2" | "jinja" | "in" | "template" | "tmpl" | "tpl"] => {
+                Some(NameMatch::Possible)
+            }
+            [first, .., last] if !is_named(&first) && !is_named(&last) => Some(NameMatch::Possible),
+            _ => Some(NameMatch::Usual),
+        }
+    }
+
+    fn matches_text(&self, text: &str) -> bool {
+        let line = first_line(text).to_uppercase();
+        let words = Vec::from_iter(line.split_whitespace().filter(|word| !word.starts_with("--")));
+        matches!(words[..], ["ARG", ..] | ["FROM", _] | ["FROM", _, "AS", _] | ["FROM", .., "\\"])
+    }
+
+    fn read(
+        &self,
+        path: &Path,
+        loader: &Loader,
+        sources: &mut Sources,
+    ) -> (Definition, Vec<Problem>) {
+        super::read_containers(path, FileReader::new(loader, sources), lower)
+    }
+}
+
 /// Lowers a Dockerfile that is checked on its own. Its folder is taken for its context.
-pub(super) fn lower(file: File, reader: &mut Reader) -> Option<Vec<Guest>> {
+fn lower(file: File, reader: &mut FileReader) -> Option<Vec<ContainerBuilder>> {
     let start = Span::new(file.id, 0..0);
-    let mut guest =
-        Guest::new(start.with(String::new()), file.whole(), Format::Dockerfile, Role::Agent);
+    let mut builder = ContainerBuilder::new(
+        start.with(String::new()),
+        file.whole(),
+        ContainerFormat::Dockerfile,
+        Role::Agent,
+    );
     let mut context = Text::from(".");
     context.base = Some(Rc::new(file.folder()));
-    let request = Request {
+    let request = ImageBuild {
         recipe: Recipe::File(start.with(file.path)),
         context: &Node::from_text(context, start),
         target: None,
@@ -49,35 +89,42 @@ pub(super) fn lower(file: File, reader: &mut Reader) -> Option<Vec<Guest>> {
         contexts: Vec::new(),
         host: &Variables::new(),
     };
-    build(&request, &mut guest, reader)?;
-    Some(vec![guest])
+    build(&request, &mut builder, reader)?;
+    Some(vec![builder])
 }
 
-/// Describes to `guest` the image that `request` builds. `None` after a problem.
-pub(super) fn build(request: &Request, guest: &mut Guest, reader: &mut Reader) -> Option<()> {
-    let arguments = arguments(request, guest);
+/// Describes to `builder` the image that `request` builds. `None` after a problem.
+pub(super) fn build(
+    request: &ImageBuild,
+    builder: &mut ContainerBuilder,
+    reader: &mut FileReader,
+) -> Option<()> {
+    let arguments = arguments(request, builder);
     let Some(context) = request.context.text() else {
-        guest.misshapen(request.context.span, "build context");
+        builder.misshapen(request.context.span, "build context");
         return Some(());
     };
     let address = context.written();
     if address.contains("://") || address.starts_with("git@") {
         let (span, address) = (request.context.span, without_credentials(&address));
         let message = "this build's context is fetched from elsewhere".into();
-        guest.unread(span, &address, message, "keep a copy in the repository, and name that");
+        builder.unread(span, &address, message, "keep a copy in the repository, and name that");
         return Some(());
     }
     let context = context.path();
-    guest.container.build.context = Some(context.clone());
+    builder.container.build.context = Some(context.clone());
     let mut ignore_files = vec![context.join(".dockerignore")];
     let (dockerfile, start) = match &request.recipe {
         Recipe::Inline(node) => (inline(node, reader)?, node.span),
         Recipe::File(path) => {
-            guest.container.inputs.push(path.value.clone());
+            builder.container.inputs.push(path.value.clone());
             let file = match reader.open(path) {
                 Ok(file) => file,
                 Err(absent) => {
-                    guest.container.unread.push(path.span.with(absent.unread("Dockerfile", path)));
+                    builder
+                        .container
+                        .unread
+                        .push(path.span.with(absent.unread("Dockerfile", path)));
                     return Some(());
                 }
             };
@@ -85,7 +132,7 @@ pub(super) fn build(request: &Request, guest: &mut Guest, reader: &mut Reader) -
             ignore_files.insert(0, file.folder().join(&format!("{}.dockerignore", file.name())));
             let parsed = parse::parse(&file.text, file.id);
             let parsed = parsed.map_err(|problem| reader.problems.push(problem)).ok()?;
-            guest.environment.waivers.extend(waivers::read(&file, &parsed.comments, reader));
+            builder.environment.waivers.extend(waivers::read(&file, &parsed.comments, reader));
             (parsed, Span::new(file.id, 0..0))
         }
     };
@@ -96,25 +143,26 @@ pub(super) fn build(request: &Request, guest: &mut Guest, reader: &mut Reader) -
         }
     } else if let Some((image, span)) = &dockerfile.syntax {
         let message = format!("`{image}` decides what this Dockerfile means");
-        guest.unread(*span, image, message, "use Docker's own syntax");
+        builder.unread(*span, image, message, "use Docker's own syntax");
     }
     let is_outside = context.anchor != Anchor::Repository || context.escapes();
-    if is_outside && guest.container.format != Format::Dockerfile {
+    if is_outside && builder.container.format != ContainerFormat::Dockerfile {
         let message = "this build can copy in files from outside the repository".into();
         let help = "name a context inside the repository";
-        guest.unread(request.context.span, &context.to_string(), message, help);
+        builder.unread(request.context.span, &context.to_string(), message, help);
     }
-    ignore(&ignore_files, start, guest, reader)?;
+    ignore(&ignore_files, start, builder, reader)?;
     let contexts = request.contexts.iter().filter_map(|node| {
         let (name, source) = node.text()?.assignment();
         Some((name.value(), node.span.with(source?)))
     });
-    let plan = Plan { dockerfile: &dockerfile, arguments, context, contexts: contexts.collect() };
-    plan.apply(request.target, start, guest, reader)
+    let plan =
+        BuildPlan { dockerfile: &dockerfile, arguments, context, contexts: contexts.collect() };
+    plan.apply(request.target, start, builder, reader)
 }
 
 /// Records the arguments that the build is given, and returns their values.
-fn arguments(request: &Request, guest: &mut Guest) -> Variables {
+fn arguments(request: &ImageBuild, builder: &mut ContainerBuilder) -> Variables {
     let (mut values, mut places) = (Variables::new(), std::collections::BTreeMap::new());
     for node in &request.arguments {
         let Some((name, value)) = node.text().map(Text::assignment) else { continue };
@@ -130,12 +178,12 @@ fn arguments(request: &Request, guest: &mut Guest) -> Variables {
             None => values.remove(&name),
         };
     }
-    guest.container.build.arguments.extend(places.into_values());
+    builder.container.build.arguments.extend(places.into_values());
     values
 }
 
 /// An inline Dockerfile is a YAML string, so all of it has that string's place.
-fn inline(node: &Node, reader: &mut Reader) -> Option<Dockerfile> {
+fn inline(node: &Node, reader: &mut FileReader) -> Option<Dockerfile> {
     let text = node.text().map(Text::written).unwrap_or_default();
     let mut parsed = parse::parse(&text, node.span.file)
         .map_err(|problem| {
@@ -148,18 +196,23 @@ fn inline(node: &Node, reader: &mut Reader) -> Option<Dockerfile> {
 }
 
 /// Reads the first of `paths` that exists.
-fn ignore(paths: &[HostPath], span: Span, guest: &mut Guest, reader: &mut Reader) -> Option<()> {
+fn ignore(
+    paths: &[HostPath],
+    span: Span,
+    builder: &mut ContainerBuilder,
+    reader: &mut FileReader,
+) -> Option<()> {
     for path in paths {
-        guest.container.inputs.push(path.clone());
+        builder.container.inputs.push(path.clone());
         match reader.read(path) {
             Ok(text) => {
                 let patterns = text.lines().filter(|line| !line.starts_with('#')).map(str::trim);
-                guest.container.build.ignored =
+                builder.container.build.ignored =
                     patterns.filter(|line| !line.is_empty()).map(Into::into).collect();
                 return reader.spend(text.len(), span);
             }
-            Err(Absent::Missing | Absent::Outside) => {}
-            Err(absent) => guest.container.unread.push(span.with(absent.unread("file", path))),
+            Err(ReadFailure::Missing | ReadFailure::Outside) => {}
+            Err(absent) => builder.container.unread.push(span.with(absent.unread("file", path))),
         }
     }
     Some(())

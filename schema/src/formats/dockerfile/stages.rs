@@ -3,44 +3,44 @@
 use std::collections::BTreeMap;
 
 use super::parse::{Dockerfile, Instruction};
-use super::state::State;
+use super::state::StageSettings;
+use crate::formats::builder::ContainerBuilder;
 use crate::formats::dotenv::Variables;
-use crate::formats::guest::Guest;
 use crate::formats::mounts::guest_path;
-use crate::formats::reader::Reader;
+use crate::formats::reader::FileReader;
 use crate::formats::text::Text;
 use crate::formats::tree::Node;
-use crate::model::{Build, ContextCopy, Format, HostPath};
+use crate::model::{Build, ContainerFormat, ContextCopy, HostPath};
 use crate::shell;
 use crate::{Span, Spanned};
 
-pub(super) struct Plan<'a> {
+pub(super) struct BuildPlan<'a> {
     pub dockerfile: &'a Dockerfile,
     pub arguments: Variables,
     pub context: HostPath,
     pub contexts: BTreeMap<String, Spanned<Text>>,
 }
 
-struct Stage {
+struct BuildStage {
     name: Spanned<String>,
     parent: Option<usize>,
     /// The stages or images that `COPY --from` and `RUN --mount` name.
     sources: Vec<Spanned<String>>,
     /// What its own instructions do.
     build: Build,
-    state: State,
+    state: StageSettings,
 }
 
-impl Plan<'_> {
+impl BuildPlan<'_> {
     pub(super) fn apply(
         &self,
         target: Option<&Node>,
         start: Span,
-        guest: &mut Guest,
-        reader: &mut Reader,
+        builder: &mut ContainerBuilder,
+        reader: &mut FileReader,
     ) -> Option<()> {
         let (global, mut stages, names) = self.stages(start, reader)?;
-        let target = match target.and_then(|target| guest.setting(target)) {
+        let target = match target.and_then(|target| builder.setting(target)) {
             None => stages.len() - 1,
             Some(name) => *names.get(&name.to_lowercase()).or_else(|| {
                 let help = "name a stage that is declared with `FROM … AS name`";
@@ -64,12 +64,12 @@ impl Plan<'_> {
             }
             pending.extend(stages[index].parent.map(|parent| (parent, ships)));
         }
-        if guest.container.format == Format::Dockerfile {
-            guest.environment.name = stages[target].name.clone();
-            guest.environment.user.span = stages[target].name.span;
+        if builder.container.format == ContainerFormat::Dockerfile {
+            builder.environment.name = stages[target].name.clone();
+            builder.environment.user.span = stages[target].name.span;
         }
-        stages[target].state.clone().describe(guest);
-        let build = &mut guest.container.build;
+        stages[target].state.clone().describe(builder);
+        let build = &mut builder.container.build;
         build.arguments.extend(global.build.arguments);
         for (stage, ships) in stages.into_iter().zip(is_shipped) {
             let Some(ships) = ships else { continue };
@@ -93,10 +93,10 @@ impl Plan<'_> {
     fn stages(
         &self,
         start: Span,
-        reader: &mut Reader,
-    ) -> Option<(Stage, Vec<Stage>, BTreeMap<String, usize>)> {
-        let mut global = Stage::new(start.with(String::new()), None, State::default());
-        let (mut stages, mut names) = (Vec::<Stage>::new(), BTreeMap::<String, usize>::new());
+        reader: &mut FileReader,
+    ) -> Option<(BuildStage, Vec<BuildStage>, BTreeMap<String, usize>)> {
+        let mut global = BuildStage::new(start.with(String::new()), None, StageSettings::default());
+        let (mut stages, mut names) = (Vec::<BuildStage>::new(), BTreeMap::<String, usize>::new());
         for instruction in &self.dockerfile.instructions {
             let span = instruction.span;
             match (instruction.keyword.as_str(), stages.last_mut()) {
@@ -114,7 +114,7 @@ impl Plan<'_> {
                     let name = words.get(2).map(|name| name.value().to_lowercase());
                     names.extend(name.clone().map(|name| (name, stages.len())));
                     let name = name.unwrap_or_else(|| format!("stage-{}", stages.len()));
-                    let mut stage = Stage::new(span.with(name), parent, state);
+                    let mut stage = BuildStage::new(span.with(name), parent, state);
                     if parent.is_none() {
                         stage.state.base = self.image(span.with(image));
                         stage.build.images.extend(stage.state.base.clone());
@@ -159,9 +159,9 @@ impl Plan<'_> {
     fn declare(
         &self,
         instruction: &Instruction,
-        stage: &mut Stage,
+        stage: &mut BuildStage,
         global: &Variables,
-        reader: &mut Reader,
+        reader: &mut FileReader,
     ) -> Option<()> {
         for word in self.words(instruction, &stage.state, reader)? {
             let (name, default) = word.assignment();
@@ -181,8 +181,8 @@ impl Plan<'_> {
     fn step(
         &self,
         instruction: &Instruction,
-        stage: &mut Stage,
-        reader: &mut Reader,
+        stage: &mut BuildStage,
+        reader: &mut FileReader,
     ) -> Option<()> {
         let (span, state) = (instruction.span, &mut stage.state);
         let line = || match instruction.array() {
@@ -231,8 +231,8 @@ impl Plan<'_> {
     fn copy(
         &self,
         instruction: &Instruction,
-        stage: &mut Stage,
-        reader: &mut Reader,
+        stage: &mut BuildStage,
+        reader: &mut FileReader,
     ) -> Option<()> {
         let (span, state) = (instruction.span, &stage.state);
         let mut flag = |name| match instruction.flag(name) {
@@ -285,8 +285,8 @@ impl Plan<'_> {
     fn words(
         &self,
         instruction: &Instruction,
-        state: &State,
-        reader: &mut Reader,
+        state: &StageSettings,
+        reader: &mut FileReader,
     ) -> Option<Vec<Text>> {
         let split = || shell::split(&instruction.arguments, self.dockerfile.escape, "$$");
         let words = instruction.array().unwrap_or_else(split);
@@ -294,8 +294,8 @@ impl Plan<'_> {
     }
 }
 
-impl Stage {
-    fn new(name: Spanned<String>, parent: Option<usize>, state: State) -> Self {
+impl BuildStage {
+    fn new(name: Spanned<String>, parent: Option<usize>, state: StageSettings) -> Self {
         Self { name, parent, sources: Vec::new(), build: Build::default(), state }
     }
 }

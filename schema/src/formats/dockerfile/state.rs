@@ -1,17 +1,17 @@
 //! The settings of a stage, as its instructions leave them.
 
+use crate::formats::builder::ContainerBuilder;
 use crate::formats::dotenv::Variables;
-use crate::formats::guest::Guest;
 use crate::formats::mounts::guest_path;
-use crate::formats::reader::Reader;
+use crate::formats::reader::FileReader;
 use crate::formats::text::Text;
 use crate::formats::tree::Node;
-use crate::model::{Format, Stage};
+use crate::model::{ContainerFormat, Stage};
 use crate::{Span, Spanned};
 
 /// What a stage hands on to one that starts from it.
 #[derive(Clone, Default)]
-pub(super) struct State {
+pub(super) struct StageSettings {
     pub base: Option<Spanned<String>>,
     pub arguments: Variables,
     pub variables: Variables,
@@ -23,8 +23,8 @@ pub(super) struct State {
     pub metadata: Option<Span>,
 }
 
-impl State {
-    pub(super) fn expand(&self, word: &str, span: Span, reader: &mut Reader) -> Option<Text> {
+impl StageSettings {
+    pub(super) fn expand(&self, word: &str, span: Span, reader: &mut FileReader) -> Option<Text> {
         // An unquoted `${NAME:-two words}` is split in the middle, and is no mistake.
         if word.rfind("${") > word.rfind('}') {
             return Some(word.into());
@@ -42,19 +42,20 @@ impl State {
         })
     }
 
-    pub(super) fn describe(self, guest: &mut Guest) {
-        guest.base = self.base;
-        guest.environment.command = self.command.filter(|words| !words.is_empty());
+    pub(super) fn describe(self, builder: &mut ContainerBuilder) {
+        builder.base = self.base;
+        builder.environment.command = self.command.filter(|words| !words.is_empty());
         if let Some(Spanned { value, span }) = self.entrypoint {
-            guest.hook(Stage::Entrypoint, value, span);
+            builder.hook(Stage::Entrypoint, value, span);
         }
         if let Some(Spanned { value, span }) = self.user {
-            guest.each(&[Node::from_text(value, span)], Guest::user);
+            builder.each(&[Node::from_text(value, span)], ContainerBuilder::user);
         }
-        if let Some(span) = self.metadata.filter(|_| guest.container.format == Format::Devcontainer)
+        if let Some(span) =
+            self.metadata.filter(|_| builder.container.format == ContainerFormat::Devcontainer)
         {
             let message = "this `devcontainer.metadata` label can add mounts and privileges".into();
-            guest.unread(
+            builder.unread(
                 span,
                 "devcontainer.metadata",
                 message,

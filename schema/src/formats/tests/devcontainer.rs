@@ -205,7 +205,7 @@ fn an_image_comes_before_compose_files() {
 
 #[test]
 fn with_compose_a_mount_is_only_its_source_and_its_target() {
-    let mounts = r#""mounts": ["type=tmpfs,source=/,target=/a", "source=/etc,Source=b,target=/b",
+    let mounts = r#""mounts": ["type=tmpfs,source=/,target=/a", "source=/etc,MountSource=b,target=/b",
         { "type": "image", "source": "/var", "target": "/c" }, "type=volume,src=d,dst=/d"]"#;
     let feature = r#"{ "mounts": ["type=bind,source=/usr,target=/e,readonly"] }"#;
     assert_eq!(

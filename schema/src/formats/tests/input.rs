@@ -1,7 +1,7 @@
 //! Encodings, mistakes and limits.
 
 use super::*;
-use crate::model::Format;
+use crate::model::ContainerFormat;
 
 const SAMPLES: Tree = &[
     (
@@ -50,9 +50,11 @@ fn no_cut_or_slip_panics_or_loses_its_place() {
 
 #[test]
 fn content_decides_for_an_unusual_name() {
-    for ((_, text), format) in
-        SAMPLES.iter().zip([Format::Devcontainer, Format::Compose, Format::Dockerfile])
-    {
+    for ((_, text), format) in SAMPLES.iter().zip([
+        ContainerFormat::Devcontainer,
+        ContainerFormat::Compose,
+        ContainerFormat::Dockerfile,
+    ]) {
         let loaded = load(&[("sandbox.txt", text)]);
         assert_eq!(loaded.definition.environments[0].container.as_ref().unwrap().format, format);
     }

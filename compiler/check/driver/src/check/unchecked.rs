@@ -3,11 +3,13 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use envc_facts::{Checkout, is_definition, is_other_format, is_policy};
+use envc_facts::{Checkout, is_policy};
 use envc_lints::{Finding, Judgement};
 use envc_report::PolicyInForce;
 use envc_schema::model::Severity;
-use envc_schema::{Disk, Files, Problem, Repository, Sources, decode};
+use envc_schema::{
+    Disk, Files, Problem, Repository, Sources, decode, is_checked_when_named, is_definition,
+};
 
 use super::Checked;
 use crate::load::{self, Options, PROJECT_POLICY};
@@ -83,7 +85,7 @@ pub(super) fn policies(
         {
             return None;
         }
-        let is_target = |path: &Path| is_definition(path) || is_other_format(path);
+        let is_target = |path: &Path| is_definition(path) || is_checked_when_named(path);
         let message = if is_usual && folder == repository.root {
             let is_idle = Checkout::new(&repository).find(folder, is_target).is_empty();
             is_idle.then_some("this policy has no definition to apply to")?
@@ -117,5 +119,5 @@ fn subject(path: &Path, repository: &Repository) -> String {
 /// folder if it cannot be read.
 fn other_formats(folder: &Path) -> BTreeSet<PathBuf> {
     let entries = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
-    entries.filter(|path| is_other_format(path) && path.is_file()).collect()
+    entries.filter(|path| is_checked_when_named(path) && path.is_file()).collect()
 }

@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::dotenv::{self, Variables};
 use super::mounts::Storage;
-use super::reader::Reader;
+use super::reader::FileReader;
 use super::text::Text;
 use super::tree::{Node, Value, is_true};
 use crate::model::*;
 use crate::{Span, Spanned};
 
-pub(super) struct Guest {
+pub(super) struct ContainerBuilder {
     pub environment: Environment,
     pub container: Container,
     /// By guest path: of two mounts at one place, the later counts.
@@ -21,8 +21,13 @@ pub(super) struct Guest {
     pub base: Option<Spanned<String>>,
 }
 
-impl Guest {
-    pub(super) fn new(name: Spanned<String>, extent: Span, format: Format, role: Role) -> Self {
+impl ContainerBuilder {
+    pub(super) fn new(
+        name: Spanned<String>,
+        extent: Span,
+        format: ContainerFormat,
+        role: Role,
+    ) -> Self {
         let (container, environment) = (Container::new(format, role), blank(name, extent));
         let (storage, variables, sysctls, base) = Default::default();
         Self { environment, container, storage, variables, sysctls, base }
@@ -147,7 +152,7 @@ impl Guest {
         path: Spanned<HostPath>,
         host: &Variables,
         is_raw: bool,
-        reader: &mut Reader,
+        reader: &mut FileReader,
     ) {
         match dotenv::read(&path, host, &Variables::new(), is_raw, path.span, reader) {
             Ok(variables) => {
