@@ -24,9 +24,10 @@ pub(super) fn parse(text: &str, budget: &mut usize) -> Option<Program> {
     {
         return None;
     }
-    // Around a here-document, the tokenizer can take one more character for each closing bracket,
-    // and it panics or loops if the text ends there.
-    let padding = "\n".repeat(2 + text.matches([')', '}']).count());
+    // After a here-document, the tokenizer can take one more character for each closing bracket,
+    // and it panics or loops if the text ends there. A tag of blank lines uses some of them up.
+    let taken = if text.contains("<<") { text.matches([')', '}', '<', '\n']).count() } else { 0 };
+    let padding = "\n".repeat(2 + taken);
     let options = ParserOptions::default();
     let tokens = uncached_tokenize_str(&[text, &padding].concat(), &options.tokenizer_options());
     let tokens = corrected(tokens.ok()?)?;

@@ -27,6 +27,7 @@ const CASES: &[(&str, &str)] = &[
     ("a ${x:-$(b)} $((1 << (2 + $(c))))", "b, c, test 1<<(2 + $()), a ${x:-$()} $()"),
     ("( (a) ); { b; }; ((c) )", "a, b, c"),
     ("bash -o pipefail -ec 'a; sh -c \"b\"'", "bash -o pipefail -ec a; sh -c \"b\", a, sh -c b, b"),
+    (r"eval $'a\nb'", "eval a\nb, a, b"),
     ("eval a '&& b'; su dev -c c", "eval a && b, a, b, su dev -c c, c"),
     ("sudo -u root env A=1 timeout 5 a -b; command -v c", "a -b, command -v c"),
     ("f() { a; }; g() { b; }; f", "f, a, ??b"),
@@ -103,7 +104,12 @@ fn deep_or_repeating_text_is_unread() {
     }
     let doubling = (0..40).map(|n| format!("f{n}() {{ f{0}; f{0}; }}\n", n + 1));
     assert!(walked(String::from_iter(doubling) + "f0").is_none());
-    for text in ["99999999999>a".into(), "cat <<''".into(), format!("[[ {}a", "! ".repeat(2000))] {
+    for text in [
+        "99999999999>a".into(),
+        "<<'' <<'' $(( ) $( ${ ".into(),
+        "cat <<''".into(),
+        format!("[[ {}a", "! ".repeat(2000)),
+    ] {
         assert!(walked(text).is_some());
     }
 }

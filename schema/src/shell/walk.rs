@@ -17,6 +17,7 @@ use super::{Command, SUBSTITUTION, Script, UnreadText, syntax};
 /// Bytes and tokens, counted again wherever a call repeats them.
 const BUDGET: usize = 1 << 20;
 const MAX_DEPTH: usize = 64;
+const MAX_FUNCTIONS: usize = 512;
 /// Commands whose failure is an answer, and no fault.
 const TESTS: &[&str] = &["[", "test", "command", "which", "type", "grep"];
 
@@ -196,7 +197,7 @@ impl Walker {
             ast::Command::Compound(inner, redirects) => self.redirected(inner, redirects, cx),
             ast::Command::ExtendedTest(test) => self.test(&test.expr.to_string(), cx),
             ast::Command::Function(definition) => {
-                self.spend(definition.to_string().len());
+                self.spend(BUDGET / MAX_FUNCTIONS);
                 let (definition, context) = (Rc::new(definition.clone()), cx.clone());
                 self.functions.push(Function { definition, context, is_called: false });
                 Status::Expected
@@ -484,7 +485,8 @@ impl Walker {
     /// A word without its quotes. The commands that are substituted in it are read.
     fn word(&mut self, word: &str, quote: Option<char>, cx: &Context) -> String {
         self.spend(word.len());
-        unquote(word, quote, '\\', "$", &mut |rest| {
+        let escaped = word.strip_prefix("$'").map(|text| format!("'{}", text.replace("\\n", "\n")));
+        unquote(escaped.as_deref().unwrap_or(word), quote, '\\', "$", &mut |rest| {
             if let Some(inner) = rest.strip_prefix('`') {
                 let is_end = |at: &usize| !inner[..*at].ends_with('\\');
                 let end = inner.match_indices('`').map(|(at, _)| at).find(is_end)?;

@@ -1,3 +1,5 @@
+use std::collections::BTreeSet;
+
 use envc_schema::Spanned;
 use envc_schema::shell::{Command, Script, is_option, program};
 
@@ -139,11 +141,13 @@ fn unverified(script: &Spanned<Script>) -> Option<Hit> {
         Vec::from_iter(texts.chain(saved.flat_map(|it| it.input.as_deref())).chain(unread()));
     let mentions = |part: &&str| texts.iter().any(|text| text.contains(part));
     let skips_tls = |it| arguments_of(it, &["curl"]).any(|word| is_option(word, 'k'));
-    let downloads = |it| arguments_of(it, DOWNLOADERS).next().is_some();
+    let is_download = |at: &usize| arguments_of(&commands[*at], DOWNLOADERS).next().is_some();
+    let downloads = BTreeSet::from_iter((0..commands.len()).filter(is_download));
     let hit = |message| Some(Hit::new(script.span, message));
     if UNCHECKED.iter().any(mentions) || commands.iter().any(skips_tls) {
         hit("this command turns off a TLS or signature check").map(|hit| hit.severity(Error))
-    } else if commands.iter().flat_map(|it| &commands[it.runs_output_of.clone()]).any(downloads) {
+    } else if commands.iter().any(|it| downloads.range(it.runs_output_of.clone()).next().is_some())
+    {
         hit("this command runs a download unchecked")
     } else if mentions(&"@latest") {
         hit("this command installs whatever version is the latest")
