@@ -1,6 +1,7 @@
 //! Which nodes are allowed where, what they take and what they mean. The book's reference and an
 //! editor's help both come from here.
 
+use crate::model::{DEPENDENCY_KEYS, TOOL_KEYS};
 use crate::syntax::Shape;
 
 const fn bare(usage: &'static str, about: &'static str) -> Shape {
@@ -155,7 +156,7 @@ const IMAGE: &[Shape] = &[
         r#"tool npm="prettier""#,
         "One program, pinned in the lock: `npm=\"NAME[@VERSION]\"` or `python=\"NAME[==VERSION]\"`",
     )
-    .optional(&["npm", "python"]),
+    .optional(TOOL_KEYS),
     one(
         r#"download "https://dl.example/tool" sha256="…" to="/opt/tool""#,
         "One file. `unpack=#true` extracts it, and `platform=` limits it to one platform",
@@ -165,7 +166,7 @@ const IMAGE: &[Shape] = &[
     one(r#"copy "config/gitconfig" to="/etc/gitconfig""#, "A file or folder of the repository")
         .required(&["to"]),
     bare(r#"dependencies cargo="Cargo.lock""#, "A project's dependencies, from its lock files")
-        .optional(&["cargo", "npm", "python"]),
+        .optional(DEPENDENCY_KEYS),
     one(r#"step "generate" { run "make" }"#, "Shell commands that change the image").children(&[
         many(r#"input "Makefile""#, "The repository files that the step can read"),
         many(r#"run "make""#, "The step's commands, which run under `sh -e`"),

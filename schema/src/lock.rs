@@ -97,6 +97,7 @@ pub struct LockError {
     pub line: usize,
     pub message: String,
     pub help: &'static str,
+    is_newer: bool,
 }
 
 const RESTORE: &str = "restore the file from version control (after a merge, take either side), and run \
@@ -104,20 +105,21 @@ const RESTORE: &str = "restore the file from version control (after a merge, tak
 
 impl Lock {
     pub fn parse(text: &str) -> Result<Self, LockError> {
+        let damaged = |line, message| LockError { line, message, help: RESTORE, is_newer: false };
         let mut reader = Reader::default();
         let mut number = 1;
         for (index, text) in text.trim_start_matches('\u{feff}').lines().enumerate() {
             number = index + 1;
             let read = Line::parse(text).and_then(|line| reader.take(line, number));
-            read.map_err(|message| LockError { line: number, message, help: RESTORE })?;
+            read.map_err(|message| damaged(number, message))?;
             if let Some(format) = reader.format.filter(|format| *format != FORMAT) {
                 let message = format!("the lock has format {format}, and this envc reads {FORMAT}");
-                return Err(LockError { line: number, message, help: "install a newer envc" });
+                let help = "install a newer envc";
+                return Err(LockError { line: number, message, help, is_newer: true });
             }
         }
         if reader.open.is_some() || reader.format.is_none() {
-            let message = "the lock ends too early".into();
-            return Err(LockError { line: number, message, help: RESTORE });
+            return Err(damaged(number, "the lock ends too early".into()));
         }
         Ok(reader.lock)
     }
@@ -126,7 +128,7 @@ impl Lock {
 impl LockError {
     /// A newer envc's lock is sound, so it must not be written over.
     pub fn is_damage(&self) -> bool {
-        self.help == RESTORE
+        !self.is_newer
     }
 }
 

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use envc_error::Error;
+use envc_fetch::FetchSettings;
 use envc_image::Cache;
 use envc_oci::{PrivateKey, Reference};
 use envc_pipeline::{Builder, Mode, Writer, output_folder, placed, worker};
@@ -159,7 +160,7 @@ impl Project<'_> {
         Ok(Builder {
             selection,
             store,
-            settings: machine.source_settings()?,
+            settings: FetchSettings { offline, ..machine.fetch_settings()? },
             limits: machine.build_limits()?,
             platform,
             mode: match (locked, offline) {
@@ -167,7 +168,6 @@ impl Project<'_> {
                 (_, true) => Mode::Frozen("--offline"),
                 _ => Mode::Complete,
             },
-            offline,
             cache: if no_cache { Cache::Replace } else { Cache::Use },
             approve_steps: Box::new(move |environment, pending| {
                 approval.obtain_for_steps(environment, pending, &selection.repository(), machine)

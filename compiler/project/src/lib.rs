@@ -33,7 +33,7 @@ pub use {
     build::{BuildOptions, become_helper_if_asked, collect_garbage},
     emit::{EmitOptions, Emitter, label},
     envc_image::progress,
-    envc_pipeline::{ArtifactInfo, ArtifactKind, Location, Verification},
+    envc_pipeline::{ArtifactInfo, ArtifactKind, Location, Verification, guest_files},
     envc_store::{Freed, Keep},
     envc_targets as targets,
     lock::pull,

@@ -16,8 +16,7 @@ impl Project<'_> {
             let store = self.machine.open_store()?;
             let locker = Locker {
                 mode: if update { Mode::Update } else { Mode::Complete },
-                fetcher: Fetcher::new(&store, false),
-                settings: &self.machine.source_settings()?,
+                fetcher: Fetcher::new(&store, &self.machine.fetch_settings()?),
                 reporter: self.reporter,
             };
             Ok(locker.lock(&self.selection, boots)?.iter().any(|each| each.was_solved))
@@ -38,5 +37,5 @@ pub fn pull(
     let (reference, key) = (Reference::parse(reference)?, key.map(PublicKey::read).transpose()?);
     let (folder, store) = (out.map(output_folder).transpose()?, machine.open_store()?);
     let writer = Writer { store: &store, folder: folder.as_deref(), redo: false, reporter };
-    Ok(envc_pipeline::pull(&reference, key.as_ref(), wanted, &writer)?)
+    Ok(envc_pipeline::pull(&reference, key.as_ref(), wanted, &machine.fetch_settings()?, &writer)?)
 }

@@ -56,11 +56,13 @@ impl ImageDraft {
     }
 
     fn add_tool(&mut self, node: &Node, layer: Layer, reader: &mut Reader) {
-        let tool = match reader.exactly_one(node, &["npm", "python"]) {
-            Some("npm") => reader.property(node, "npm", names::npm_tool),
-            Some(_) => reader.property(node, "python", names::python_tool),
-            None => None,
-        };
+        let key = reader.exactly_one(node, TOOL_KEYS);
+        let tool = Registry::ALL.iter().find(|(name, _)| Some(*name) == key).and_then(
+            |&(key, registry)| {
+                let syntax = registry.row().tools?;
+                reader.property(node, key, |text| names::tool(registry, &syntax, text))
+            },
+        );
         if let Some(tool) = tool {
             let what = format!("the version of the {} tool `{}`", tool.registry, tool.name);
             self.tools.offer(&what, layer, Some(tool));
@@ -70,9 +72,12 @@ impl ImageDraft {
     fn add_dependencies(&mut self, node: &Node, reader: &mut Reader) {
         if node.properties.is_empty() {
             let problem = Problem::at(node.span, "`dependencies` names no lock file");
-            reader.report(problem.help("give `cargo=`, `npm=` or `python=`"));
+            reader
+                .report(problem.help(format!("give one of `{}=`", DEPENDENCY_KEYS.join("=`, `"))));
         }
-        for &(key, ecosystem) in Ecosystem::ALL {
+        for &(key, ecosystem) in
+            Registry::ALL.iter().filter(|(key, _)| DEPENDENCY_KEYS.contains(key))
+        {
             if let Some(file) = node.property(key).and_then(|value| reader.repository_file(value)) {
                 let dependencies = Dependencies { ecosystem, lock_file: file.value };
                 self.dependencies.push(file.span.with(dependencies));

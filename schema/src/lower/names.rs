@@ -1,6 +1,6 @@
 //! Validates names, paths and addresses. Each error says how to fix the value.
 
-use crate::model::{AptPackage, Host, Tool, ToolRegistry};
+use crate::model::{AptPackage, Host, Registry, Tool, ToolSyntax};
 
 type Checked<T = String> = Result<T, String>;
 
@@ -226,28 +226,20 @@ pub(super) fn conda_package(text: &str) -> Checked {
     require(text, is_valid, "write a name and optionally a version, such as \"nodejs=22\"")
 }
 
-pub(super) fn npm_tool(text: &str) -> Checked<Tool> {
-    let (name, version) = match text.rsplit_once('@') {
+pub(super) fn tool(registry: Registry, syntax: &ToolSyntax, text: &str) -> Checked<Tool> {
+    let (name, version) = match text.rsplit_once(syntax.before_version) {
         Some((name, version)) if !name.is_empty() => (name, Some(version)),
         _ => (text, None),
     };
     let parts = match name.strip_prefix('@').and_then(|scoped| scoped.split_once('/')) {
-        Some((scope, name)) => vec![scope, name],
-        None => vec![name],
+        Some((scope, name)) if syntax.has_scopes => vec![scope, name],
+        _ => vec![name],
     };
     let is_valid = parts.iter().all(|part| starts_plainly(part) && made_of(part, "._-"));
-    require(text, is_valid, "write a name and optionally a version, such as \"prettier@3.6.2\"")?;
-    tool(ToolRegistry::Npm, name.into(), version)
-}
-
-pub(super) fn python_tool(text: &str) -> Checked<Tool> {
-    let (name, version) = text.split_once("==").map_or((text, None), |(n, v)| (n, Some(v)));
-    let is_valid = starts_plainly(name) && made_of(name, "._-");
-    require(text, is_valid, "write a name and optionally a version, such as \"ruff==0.14.0\"")?;
-    tool(ToolRegistry::Python, name.to_lowercase().replace(['.', '_'], "-"), version)
-}
-
-fn tool(registry: ToolRegistry, name: String, version: Option<&str>) -> Checked<Tool> {
+    let help = format!("write a name and optionally a version, such as \"{}\"", syntax.example);
+    require(text, is_valid, &help)?;
+    let name =
+        if syntax.folds_names { name.to_lowercase().replace(['.', '_'], "-") } else { name.into() };
     let exact = |text: &str| {
         let is_valid = text.starts_with(|c: char| c.is_ascii_digit()) && made_of(text, ".-+!");
         require(text, is_valid, "give one exact version, or none for the newest")

@@ -65,7 +65,7 @@ impl Reader<'_> {
         &mut self,
         value: &Spanned<Value>,
         what: &str,
-        parse: Parse<T>,
+        parse: impl Fn(&str) -> Result<T, String>,
     ) -> Option<Spanned<T>> {
         let parsed = parse(&self.text(value)?).map_err(|help| {
             self.report(Problem::at(value.span, format!("this is not a valid {what}")).help(help));
@@ -95,7 +95,7 @@ impl Reader<'_> {
         &mut self,
         node: &Node,
         key: &str,
-        parse: Parse<T>,
+        parse: impl Fn(&str) -> Result<T, String>,
     ) -> Option<Spanned<T>> {
         self.parse(node.property(key)?, &format!("value for `{key}`"), parse)
     }

@@ -4,8 +4,8 @@ use std::path::Path;
 
 use super::compose::Block;
 use super::reader::Reader;
-use crate::grammar;
 use crate::syntax::{self, Value};
+use crate::{Sources, Span, grammar};
 
 pub(super) const PREFIX: &str = "envc:";
 
@@ -15,6 +15,13 @@ pub(crate) const TEMPLATES: &[(&str, &str)] = &[
     ("envc:claude-code", include_str!("../../templates/claude-code.kdl")),
     ("envc:codex", include_str!("../../templates/codex.kdl")),
 ];
+
+impl Sources {
+    /// Whether `span` is in a template that comes with envc.
+    pub fn is_shipped(&self, span: Span) -> bool {
+        TEMPLATES.iter().any(|(name, _)| self.get(span.file).path == Path::new(name))
+    }
+}
 
 /// The shipped templates that `blocks` use.
 pub(super) fn used_by(blocks: &[Block], reader: &mut Reader) -> Vec<Block> {

@@ -132,9 +132,9 @@ pub enum Condition {
 }
 
 /// The properties of `tool`.
-pub const TOOL_KEYS: &[&str] = TOOLS.0.split_at(TOOLS.1).0;
+pub(crate) const TOOL_KEYS: &[&str] = TOOLS.0.split_at(TOOLS.1).0;
 /// The properties of `dependencies`.
-pub const DEPENDENCY_KEYS: &[&str] = DEPENDENCIES.0.split_at(DEPENDENCIES.1).0;
+pub(crate) const DEPENDENCY_KEYS: &[&str] = DEPENDENCIES.0.split_at(DEPENDENCIES.1).0;
 
 /// Names, and how many of them are filled in. The grammar needs them at compile time.
 type Names = ([&'static str; Registry::ALL.len()], usize);

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::{Allow, Duration};
+use super::{Allow, Duration, Registry};
 use crate::Spanned;
 
 model! {
@@ -65,7 +65,7 @@ model! {
 
     /// A program from a language's registry, pinned in the lock.
     pub struct Tool {
-        pub registry: ToolRegistry,
+        pub registry: Registry,
         pub name: String,
         /// The newest, if absent.
         pub version: Option<String>,
@@ -88,7 +88,7 @@ model! {
 
     /// A project's dependencies, fetched by the hashes in its lock file.
     pub struct Dependencies {
-        pub ecosystem: Ecosystem,
+        pub ecosystem: Registry,
         pub lock_file: RepositoryFile,
     }
 
@@ -118,16 +118,6 @@ keywords! {
 keywords! {
     /// An operating system and processor.
     Platform, "platform" { Amd64 = "linux/amd64", Arm64 = "linux/arm64" }
-}
-
-keywords! {
-    /// A language's package manager.
-    Ecosystem, "ecosystem" { Cargo = "cargo", Npm = "npm", Python = "python" }
-}
-
-keywords! {
-    /// A registry that programs are installed from.
-    ToolRegistry, "registry" { Npm = "npm", Python = "python" }
 }
 
 impl Platform {

@@ -29,6 +29,8 @@ pub enum Kind {
     Other,
     /// A runtime ended before its guest ran, so another may be worth a try.
     GuestDidNotStart,
+    /// A build step failed at this one of its commands, counted from 0.
+    StepFailed { command: u16 },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

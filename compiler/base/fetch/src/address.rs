@@ -7,9 +7,16 @@ use url::Url;
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Address {
     pub(crate) url: Url,
-    pub(crate) proxy: Option<Url>,
+    pub(crate) proxy: Proxy,
     pub(crate) token: Option<String>,
     pub(crate) is_private: bool,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) enum Proxy {
+    FromEnvironment,
+    None,
+    Named(Url),
 }
 
 impl Address {
@@ -18,7 +25,7 @@ impl Address {
         let url = Url::from_file_path(text).ok().or_else(|| Url::parse(text).ok())?;
         matches!(url.scheme(), "http" | "https" | "file").then_some(Self {
             url,
-            proxy: None,
+            proxy: Proxy::FromEnvironment,
             token: None,
             is_private: false,
         })
@@ -39,7 +46,11 @@ impl Address {
 
     /// Reaches the address through `proxy`, in place of the one in the environment.
     pub fn through(self, proxy: &str) -> Self {
-        Self { proxy: Url::parse(proxy).ok(), ..self }
+        Self { proxy: Url::parse(proxy).map_or(Proxy::FromEnvironment, Proxy::Named), ..self }
+    }
+
+    pub fn without_proxy(self) -> Self {
+        Self { proxy: Proxy::None, ..self }
     }
 
     pub fn with_login(mut self, user: &str, password: &str) -> Self {
@@ -59,9 +70,9 @@ impl Address {
         Self { is_private: true, ..self }
     }
 
-    /// `text` with this one's login, if it is on the same server.
-    pub fn on_same_server(&self, text: &str) -> Option<Self> {
-        let mut url = Url::parse(text).ok().filter(|url| url.origin() == self.url.origin())?;
+    /// Where `link` leads from here, with this one's login, if that is on the same server.
+    pub fn on_same_server(&self, link: &str) -> Option<Self> {
+        let mut url = self.url.join(link).ok().filter(|url| url.origin() == self.url.origin())?;
         url.set_username(self.url.username()).and(url.set_password(self.url.password())).ok()?;
         Some(Self { url, ..self.clone() })
     }

@@ -8,8 +8,7 @@ use envc_error::{Context, Error, Result};
 use envc_store::{Blob, Digest};
 use sha2::{Digest as _, Sha512};
 
-use crate::transport::Failure;
-use crate::{ANYTHING, Address, Fetcher, from_first, wrong_hash};
+use crate::{ANYTHING, Address, Fetcher, HttpFailure, from_first, open, wrong_hash};
 
 const LARGEST_FILE: u64 = 16 << 30;
 /// Which blob has a SHA-512.
@@ -41,7 +40,7 @@ impl Fetcher<'_> {
         if found.is_none()
             && let Some(blob) = from_first(&addresses()?, |at| self.download_unsized(hash, at))?
         {
-            found = Some((blob, self.open(blob)?));
+            found = Some((blob, self.open_stored(blob)?));
         }
         Ok(found.inspect(|(blob, _)| self.note(*blob)))
     }
@@ -55,11 +54,11 @@ impl Fetcher<'_> {
         Some((blob, self.store.open_verified(blob)?))
     }
 
-    fn download_unsized(&self, hash: Hash, address: &Address) -> Result<Blob, Failure> {
-        let mut body = self.transport.open(address, ANYTHING)?;
+    fn download_unsized(&self, hash: Hash, address: &Address) -> Result<Blob, HttpFailure> {
+        let mut body = open(&self.http, &self.settings, address, ANYTHING)?;
         let (mut writer, mut buffer, mut size) = (self.store.writer()?, vec![0; 128 << 10], 0);
         let mut long = matches!(hash, Hash::Sha512(_)).then(Sha512::new);
-        while let count @ 1.. = body.read(&mut buffer).map_err(Failure::interrupted)? {
+        while let count @ 1.. = body.read(&mut buffer).map_err(HttpFailure::interrupted)? {
             size += count as u64;
             if size > LARGEST_FILE {
                 let error = Error::outside(format!("{address} is larger than 16 GiB"));

@@ -2,45 +2,48 @@
 
 mod address;
 mod hashed;
+mod http;
 mod parallel;
-mod patience;
-mod transport;
+mod settings;
+mod timeouts;
 
 use std::collections::BTreeSet;
 use std::fs::File;
-use std::io::{Read, Write};
+use std::io::{self, Read, Write};
 use std::sync::{Mutex, PoisonError};
-use std::time::Duration;
 
 use envc_error::{Context, Error, Result};
-use envc_store::{Blob, Digest, Store};
+use envc_store::{Blob, BlobWriter, Digest, Store};
+use reqwest::{Method, StatusCode};
 
 pub use address::Address;
 pub use hashed::Hash;
+pub use http::{Http, HttpFailure, send};
 pub use parallel::{CONNECTIONS, each};
-pub use patience::{CONNECT_LIMIT, asked_pause, stall_limit};
-use transport::{Failure, Transport};
+pub use settings::{FetchSettings, NamedSource};
+pub use timeouts::retry;
 
 const ANYTHING: &str = "*/*";
-const RETRY_PAUSES: [Duration; 2] = [Duration::from_millis(200), Duration::from_secs(1)];
 
 pub struct Fetcher<'a> {
     store: &'a Store,
-    transport: Transport,
+    settings: FetchSettings,
+    http: Http,
     used: Mutex<BTreeSet<Digest>>,
 }
 
 impl<'a> Fetcher<'a> {
-    pub fn new(store: &'a Store, offline: bool) -> Self {
-        Self { store, transport: Transport::new(offline), used: Mutex::default() }
+    pub fn new(store: &'a Store, settings: &FetchSettings) -> Self {
+        let (http, settings) = (Http::new(settings), settings.clone());
+        Self { store, settings, http, used: Mutex::default() }
     }
 
     pub fn store(&self) -> &'a Store {
         self.store
     }
 
-    pub fn is_offline(&self) -> bool {
-        self.transport.offline
+    pub fn settings(&self) -> &FetchSettings {
+        &self.settings
     }
 
     /// The blobs that it has been asked for since the last call.
@@ -59,15 +62,8 @@ impl<'a> Fetcher<'a> {
 
     /// The same, asking for the media types in `accept`.
     pub fn read_as(&self, address: &Address, accept: &str, limit: u64) -> Result<Option<Vec<u8>>> {
-        retrying(address, || {
-            let mut bytes = Vec::new();
-            let body = self.transport.open(address, accept)?;
-            body.take(limit + 1).read_to_end(&mut bytes).map_err(Failure::interrupted)?;
-            if bytes.len() as u64 > limit {
-                let message = format!("{address} is larger than the limit of {limit} bytes");
-                return Err(Error::outside(message).help(TRY_ANOTHER).into());
-            }
-            Ok(bytes)
+        from_first([address], |address| {
+            read_at_most(open(&self.http, &self.settings, address, accept)?, limit)
         })
     }
 
@@ -84,10 +80,10 @@ impl<'a> Fetcher<'a> {
             return Ok(Some(file));
         }
         let found = from_first(addresses, |address| self.download(blob, address, progress))?;
-        found.map(|()| self.open(blob)).transpose()
+        found.map(|()| self.open_stored(blob)).transpose()
     }
 
-    fn open(&self, blob: Blob) -> Result<File> {
+    fn open_stored(&self, blob: Blob) -> Result<File> {
         File::open(self.store.blob_path(blob.digest)).could_not("read from the store")
     }
 
@@ -96,24 +92,10 @@ impl<'a> Fetcher<'a> {
         blob: Blob,
         address: &Address,
         progress: &dyn Fn(u64),
-    ) -> Result<(), Failure> {
-        let mut body = self.transport.open(address, ANYTHING)?.take(blob.size.saturating_add(1));
+    ) -> Result<(), HttpFailure> {
+        let body = open(&self.http, &self.settings, address, ANYTHING)?;
         let mut writer = self.store.writer()?;
-        let (mut buffer, mut received) = (vec![0; 128 << 10], 0);
-        loop {
-            // A stall or a reset shows below, as a short count.
-            let count = body.read(&mut buffer).unwrap_or(0);
-            if count == 0 {
-                break;
-            }
-            writer.write_all(&buffer[..count]).could_not("write to the store")?;
-            received += count as u64;
-            progress(received);
-        }
-        if received < blob.size {
-            let cause = format!("it was cut short after {received} of {} bytes", blob.size);
-            return Err(Failure::Passing(cause, Duration::ZERO));
-        }
+        receive(body, &mut writer, blob.size, progress)?;
         let found = writer.so_far();
         if found != blob {
             return Err(wrong_hash(address, Hash::Sha256(blob.digest), Hash::Sha256(found.digest)));
@@ -123,10 +105,78 @@ impl<'a> Fetcher<'a> {
     }
 }
 
+/// Adds `body` to what `writer` has, until that is at least `size` bytes.
+pub fn receive(
+    mut body: impl Read,
+    writer: &mut BlobWriter,
+    size: u64,
+    progress: &dyn Fn(u64),
+) -> Result<(), HttpFailure> {
+    let (mut buffer, mut received) = (vec![0; 128 << 10], writer.so_far().size);
+    while received < size {
+        let Ok(count @ 1..) = body.read(&mut buffer) else {
+            let cause = format!("it was cut short after {received} of {size} bytes");
+            return Err(HttpFailure::temporary(cause));
+        };
+        writer.write_all(&buffer[..count]).could_not("write to the store")?;
+        received += count as u64;
+        progress(received);
+    }
+    Ok(())
+}
+
+pub fn read_at_most(body: impl Read, limit: u64) -> Result<Vec<u8>, HttpFailure> {
+    let mut bytes = Vec::new();
+    body.take(limit + 1).read_to_end(&mut bytes).map_err(HttpFailure::interrupted)?;
+    if bytes.len() as u64 > limit {
+        return Err(HttpFailure::Rejected(format!(
+            "its answer is over the limit of {limit} bytes"
+        )));
+    }
+    Ok(bytes)
+}
+
+/// One attempt at a small file that the caller can do without.
+pub fn peek(
+    settings: &FetchSettings,
+    address: &Address,
+    accept: &str,
+    limit: u64,
+) -> Option<Vec<u8>> {
+    read_at_most(open(&Http::new(settings), settings, address, accept).ok()?, limit).ok()
+}
+
+fn open(
+    http: &Http,
+    settings: &FetchSettings,
+    address: &Address,
+    accept: &str,
+) -> Result<Box<dyn Read>, HttpFailure> {
+    if address.scheme() == "file" {
+        return match File::open(address.url.to_file_path().map_err(|()| HttpFailure::NotFound)?) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Err(HttpFailure::NotFound),
+            file => Ok(Box::new(file.could_not(format_args!("read {address}"))?)),
+        };
+    }
+    if settings.offline {
+        let message = format!("{address} is not in the store, and --offline is set");
+        let error = Error::outside(message).kind(envc_error::Kind::Offline);
+        return Err(error.help("build once without --offline").into());
+    }
+    let request = http.request(Method::GET, address)?.header("accept", accept);
+    let response = send(request, |from, _| from.scheme() == "http")?;
+    match response.status() {
+        StatusCode::OK => Ok(Box::new(response)),
+        // Object stores answer 403 for a missing file.
+        StatusCode::FORBIDDEN if !address.is_private => Err(HttpFailure::NotFound),
+        _ => Err(HttpFailure::of_response(response, |_| String::new())),
+    }
+}
+
 const TRY_ANOTHER: &str =
     "try again later, or name another mirror in an ENVC_SOURCE_ variable or config.kdl";
 
-fn wrong_hash(address: &Address, expected: Hash, received: Hash) -> Failure {
+fn wrong_hash(address: &Address, expected: Hash, received: Hash) -> HttpFailure {
     Error::outside(format!("{address} has the wrong hash"))
         .details([format!("expected {expected}"), format!("received {received}")])
         .help(format!("the file was damaged or replaced, and was not kept; {TRY_ANOTHER}"))
@@ -134,41 +184,24 @@ fn wrong_hash(address: &Address, expected: Hash, received: Hash) -> Failure {
 }
 
 /// `None` means that no address has the file.
-fn from_first<T>(
-    addresses: &[Address],
-    attempt: impl Fn(&Address) -> Result<T, Failure>,
+fn from_first<'a, T>(
+    addresses: impl IntoIterator<Item = &'a Address>,
+    attempt: impl Fn(&Address) -> Result<T, HttpFailure>,
 ) -> Result<Option<T>> {
     let mut first_error = None;
     for address in addresses {
-        match retrying(address, || attempt(address)) {
-            Ok(None) => {}
-            Err(error) => first_error = first_error.or(Some(error)),
-            found => return found,
-        }
+        first_error.get_or_insert(match retry(address, || attempt(address)) {
+            Ok(value) => return Ok(Some(value)),
+            Err(HttpFailure::NotFound) => continue,
+            Err(HttpFailure::Other(error)) => error,
+            Err(HttpFailure::Unauthorized(status)) => {
+                Error::outside(format!("{address} answered {status}"))
+                    .help("check the address, and the login if the source needs one")
+            }
+            Err(HttpFailure::Temporary { cause, .. } | HttpFailure::Rejected(cause)) => {
+                Error::outside(format!("could not download {address}: {cause}")).help(TRY_ANOTHER)
+            }
+        });
     }
     first_error.map_or(Ok(None), Err)
-}
-
-/// One attempt at a small file that the caller can do without.
-pub fn peek(address: &Address, limit: u64) -> Option<Vec<u8>> {
-    let (body, mut bytes) = (Transport::new(false).open(address, ANYTHING).ok()?, Vec::new());
-    body.take(limit).read_to_end(&mut bytes).ok().map(|_| bytes)
-}
-
-fn retrying<T>(address: &Address, attempt: impl Fn() -> Result<T, Failure>) -> Result<Option<T>> {
-    let mut pauses = RETRY_PAUSES.into_iter();
-    loop {
-        match attempt() {
-            Ok(value) => return Ok(Some(value)),
-            Err(Failure::Absent) => return Ok(None),
-            Err(Failure::Lasting(error)) => return Err(error),
-            Err(Failure::Passing(cause, asked)) => match pauses.next() {
-                Some(pause) => std::thread::sleep(pause.max(asked)),
-                None => {
-                    let message = format!("could not download {address}: {cause}");
-                    return Err(Error::outside(message).help(TRY_ANOTHER));
-                }
-            },
-        }
-    }
 }

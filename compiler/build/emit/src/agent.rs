@@ -1,6 +1,6 @@
 //! The agent's container, whatever starts it.
 
-use envc_schema::model::{Exposure, Registry};
+use envc_schema::model::Exposure;
 use envc_schema::shell_quoted;
 
 use crate::EmittedTask;
@@ -51,10 +51,10 @@ impl EmittedTask<'_> {
             .map(|(number, (_, from, _))| (format!("ENVC_EXPOSED_{number}"), from))
     }
 
-    /// Cargo takes its mirror only from a file.
-    pub(crate) fn shared_places(&self) -> impl Iterator<Item = &'static str> {
-        let has_cargo = self.sources.iter().any(|(kind, _)| *kind == Registry::Cargo);
-        [SHARED].into_iter().chain(has_cargo.then_some("/.cargo"))
+    /// The sidecar writes the files for package clients in the shared volume.
+    pub(crate) fn shared_places(&self) -> impl Iterator<Item = &str> {
+        let folders = self.source_files.iter().filter_map(|(path, _)| path.rsplit_once('/'));
+        [SHARED].into_iter().chain(folders.map(|(folder, _)| folder))
     }
 
     pub(crate) fn workspace_folder(&self) -> String {

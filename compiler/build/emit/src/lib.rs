@@ -37,6 +37,8 @@ pub struct EmittedTask<'a> {
     pub variables: &'a [(String, String)],
     /// What each `allow registry=` opens.
     pub sources: &'a [(Registry, Vec<String>)],
+    /// The path and text of each file that points a client at one of those.
+    pub source_files: &'a [(String, String)],
     /// The workspace's folder in its repository.
     pub prefix: &'a str,
     /// The files that define the environment, from the workspace's root.

@@ -167,7 +167,7 @@ impl Step {
             }
             Err(error) => Error { message: format!("in {}, {error}", self.title()), ..error },
         };
-        Err(error.about(format_args!("run {current}")))
+        Err(error.kind(envc_error::Kind::StepFailed { command: current as u16 }))
     }
 }
 

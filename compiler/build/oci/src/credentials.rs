@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::mpsc;
 use std::time::Duration;
 
-use docker_credential::{CredentialRetrievalError as Fault, DockerCredential};
+use docker_credential::{CredentialRetrievalError as CredentialError, DockerCredential};
 use envc_error::{Context, Error, Result};
 use serde_json::Value;
 
@@ -20,7 +20,7 @@ pub(crate) struct Credential {
 }
 
 /// In the order in which they are asked.
-pub(crate) fn files() -> Vec<PathBuf> {
+fn files() -> Vec<PathBuf> {
     let variable = |name| std::env::var_os(name).filter(|v| !v.is_empty()).map(PathBuf::from);
     if let Some(only) = variable("REGISTRY_AUTH_FILE") {
         return vec![only];
@@ -32,8 +32,8 @@ pub(crate) fn files() -> Vec<PathBuf> {
     podman.chain(docker.map(|folder| folder.join("config.json"))).collect()
 }
 
-pub(crate) fn find(files: &[PathBuf], reference: &Reference) -> Result<Option<Credential>> {
-    for file in files.iter().filter(|file| file.is_file()) {
+pub(crate) fn find(reference: &Reference) -> Result<Option<Credential>> {
+    for file in files().iter().filter(|file| file.is_file()) {
         let settings = read(file)?;
         for key in keys(&settings, reference) {
             if let Some(secret) = ask(&settings, key, file)? {
@@ -74,6 +74,7 @@ fn keys(settings: &Value, reference: &Reference) -> Vec<String> {
 fn ask(settings: &Value, key: String, file: &Path) -> Result<Option<DockerCredential>> {
     let helper = settings["credHelpers"][&key].as_str().or(settings["credsStore"].as_str());
     let helper = format!("docker-credential-{}", quoted(helper.unwrap_or_default()));
+    tracing::debug!("waiting for the login of {key} from {}", file.display());
     let (text, (sender, answer)) = (settings.to_string(), mpsc::channel());
     std::thread::spawn(move || {
         let _ = sender.send(docker_credential::get_credential_from_reader(text.as_bytes(), &key));
@@ -84,15 +85,15 @@ fn ask(settings: &Value, key: String, file: &Path) -> Result<Option<DockerCreden
             return Ok(None);
         }
         Ok(Ok(secret)) => return Ok(Some(secret)),
-        Ok(Err(Fault::NoCredentialConfigured)) => return Ok(None),
-        Ok(Err(Fault::HelperFailure { stdout, stderr, .. })) => {
+        Ok(Err(CredentialError::NoCredentialConfigured)) => return Ok(None),
+        Ok(Err(CredentialError::HelperFailure { stdout, stderr, .. })) => {
             if (stdout + &stderr).contains("credentials not found") {
                 return Ok(None);
             }
             "failed"
         }
-        Ok(Err(Fault::HelperCommunicationError)) => "could not be run",
-        Ok(Err(Fault::MalformedHelperResponse)) => "gave an answer that is no login",
+        Ok(Err(CredentialError::HelperCommunicationError)) => "could not be run",
+        Ok(Err(CredentialError::MalformedHelperResponse)) => "gave an answer that is no login",
         Ok(Err(_)) => return Err(damaged(file, "a login in it is malformed")),
         Err(_) => "did not answer",
     };
@@ -102,5 +103,5 @@ fn ask(settings: &Value, key: String, file: &Path) -> Result<Option<DockerCreden
 
 fn damaged(file: &Path, fault: &str) -> Error {
     Error::input(format!("could not read the logins in {}: {fault}", file.display()))
-        .help("mend or remove the file, and log in again")
+        .help("fix or remove the file, and log in again")
 }

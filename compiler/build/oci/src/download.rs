@@ -1,10 +1,8 @@
-use std::io::{Read, Write};
-
-use envc_error::{Context, Result};
+use envc_error::Result;
+use envc_fetch::{HttpFailure, receive};
 use envc_store::{Blob, BlobWriter};
 use reqwest::{Method, StatusCode};
 
-use crate::failure::Failure;
 use crate::manifest::check_small;
 use crate::session::Session;
 use crate::{Descriptor, Repository, each, tree};
@@ -37,8 +35,10 @@ impl Repository<'_> {
         let mut writer = self.store.writer()?;
         let mut furthest = 0;
         while writer.so_far().size < blob.size {
-            let attempt = |session: &Session| match self.receive(session, blob, &mut writer) {
-                Err(Failure::Passing(..)) if writer.so_far().size >= furthest + HEADWAY => {
+            let attempt = |session: &Session| match self.resume(session, blob, &mut writer) {
+                Err(HttpFailure::Temporary { .. })
+                    if writer.so_far().size >= furthest + HEADWAY =>
+                {
                     furthest = writer.so_far().size;
                     Ok(())
                 }
@@ -54,26 +54,17 @@ impl Repository<'_> {
     }
 
     /// Goes on from what `writer` has, until it has at least the blob's size.
-    fn receive<'s>(
+    fn resume<'s>(
         &'s self,
         session: &Session,
         blob: Blob,
         writer: &mut BlobWriter<'s>,
-    ) -> Result<(), Failure> {
-        let mut received = writer.so_far().size;
-        let mut response = session.blob(Method::GET, blob.digest, received)?;
+    ) -> Result<(), HttpFailure> {
+        let received = writer.so_far().size;
+        let response = session.blob(Method::GET, blob.digest, received)?;
         if response.status() == StatusCode::OK && received > 0 {
-            (*writer, received) = (self.store.writer()?, 0);
+            *writer = self.store.writer()?;
         }
-        let mut buffer = vec![0; 128 << 10];
-        while received < blob.size {
-            let Ok(count @ 1..) = response.read(&mut buffer) else {
-                let cause = format!("it was cut short after {received} of {} bytes", blob.size);
-                return Err(Failure::passing(cause));
-            };
-            writer.write_all(&buffer[..count]).could_not("write to the store")?;
-            received += count as u64;
-        }
-        Ok(())
+        receive(response, writer, blob.size, &|_| {})
     }
 }

@@ -2,12 +2,10 @@
 
 mod credentials;
 mod download;
-mod failure;
 mod image;
 mod key;
 mod login;
 mod manifest;
-mod redirect;
 mod reference;
 mod referrers;
 mod repository;
@@ -16,7 +14,7 @@ mod signature;
 mod upload;
 
 use envc_error::Result;
-use envc_fetch::each;
+use envc_fetch::{FetchSettings, each};
 use envc_store::{Blob, Store};
 
 pub use image::{PulledImage, PulledLayer};
@@ -29,17 +27,17 @@ pub use upload::Pushed;
 
 pub struct Client<'a> {
     store: &'a Store,
-    offline: bool,
+    settings: FetchSettings,
 }
 
 impl<'a> Client<'a> {
-    pub fn new(store: &'a Store, offline: bool) -> Self {
-        Self { store, offline }
+    pub fn new(store: &'a Store, settings: &FetchSettings) -> Self {
+        Self { store, settings: settings.clone() }
     }
 
     /// It connects on first use.
     pub fn repository(&self, reference: &Reference, access: Access) -> Repository<'a> {
-        Repository::new(self.store, reference, access, self.offline)
+        Repository::new(self.store, reference, access, &self.settings)
     }
 
     /// The manifest of the image that `reference` has for Linux on `architecture`.

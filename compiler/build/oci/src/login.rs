@@ -1,18 +1,17 @@
-//! Answers a registry's challenge. `oci-client` could, but it knows no identity tokens, and would
-//! send a password over plain HTTP to whatever host the challenge names.
+//! Answers a registry's challenge. No secret goes over plain HTTP, except on loopback.
 
 use docker_credential::DockerCredential::{IdentityToken, UsernamePassword};
 use envc_error::Error;
-use oci_client::secrets::RegistryAuth;
-use reqwest::blocking::{Client, Response};
+use envc_fetch::{Address, Http, HttpFailure};
+use reqwest::blocking::Response;
+use reqwest::{Method, StatusCode};
 use serde_json::Value;
-use url::{Url, form_urlencoded};
+use url::form_urlencoded;
 
 use crate::credentials::Credential;
-use crate::failure::Failure;
-use crate::redirect::follow;
-use crate::reference::is_private;
-use crate::session::body;
+use crate::session::{body, private_address, send};
+
+const REFUSED: HttpFailure = HttpFailure::Unauthorized(StatusCode::UNAUTHORIZED);
 
 pub(crate) enum Challenge {
     Basic,
@@ -39,20 +38,22 @@ impl Challenge {
         known.max_by_key(|challenge| matches!(challenge, Self::Bearer { .. }))
     }
 
+    /// Gives `registry` with the login that it wants.
     pub(crate) fn answer(
         &self,
-        http: &Client,
+        http: &Http,
+        registry: Address,
         credential: Option<&Credential>,
         scope: &str,
-    ) -> Result<RegistryAuth, Failure> {
+    ) -> Result<Address, HttpFailure> {
         let secret = credential.map(|credential| &credential.secret);
         let Self::Bearer { realm, service } = self else {
             let Some(UsernamePassword(user, password)) = secret else {
-                return Err(Failure::Refused);
+                return Err(REFUSED);
             };
-            return Ok(RegistryAuth::Basic(user.clone(), password.clone()));
+            return Ok(registry.with_login(user, password));
         };
-        let Some(realm) = Url::parse(realm).ok().filter(is_private) else {
+        let Some(realm) = private_address(realm) else {
             return Err(Error::outside("the registry asks for a login at an address without TLS")
                 .help("envc uses plain HTTP on loopback only")
                 .into());
@@ -60,9 +61,9 @@ impl Challenge {
         let mut fields = vec![("scope", scope)];
         fields.extend(service.as_deref().map(|service| ("service", service)));
         let request = match secret {
-            None => http.get(realm).query(&fields),
+            None => http.request(Method::GET, &realm)?.query(&fields),
             Some(UsernamePassword(user, password)) => {
-                http.get(realm).query(&fields).basic_auth(user, Some(password))
+                http.request(Method::GET, &realm)?.query(&fields).basic_auth(user, Some(password))
             }
             Some(IdentityToken(token)) => {
                 fields.extend([("grant_type", "refresh_token"), ("client_id", "envc")]);
@@ -72,24 +73,29 @@ impl Challenge {
                 // A stream cannot be sent twice, so no redirect takes the token elsewhere.
                 let length = form.len() as u64;
                 let once = reqwest::blocking::Body::sized(std::io::Cursor::new(form), length);
-                http.post(realm)
+                http.request(Method::POST, &realm)?
                     .header("content-type", "application/x-www-form-urlencoded")
                     .body(once)
             }
         };
-        let response = follow(request)?;
+        let response = send(request)?;
         match response.status().as_u16() {
             200 => {}
             // The reason is not shown, since it may repeat the secret.
-            300..=428 => return Err(Failure::Refused),
-            _ => return Err(Failure::passing(format!("its login answered {}", response.status()))),
+            300..=428 => return Err(REFUSED),
+            _ => {
+                return Err(HttpFailure::temporary(format!(
+                    "its login answered {}",
+                    response.status()
+                )));
+            }
         }
         let answer: Value = serde_json::from_slice(&body(response)?).unwrap_or_default();
-        let is_fit =
+        let is_usable =
             |token: &&str| !token.is_empty() && token.bytes().all(|b| b.is_ascii_graphic());
         let token =
-            ["token", "access_token"].iter().find_map(|key| answer[key].as_str().filter(is_fit));
-        let token = token.ok_or(Failure::Rejected("its login gave no token".into()))?;
-        Ok(RegistryAuth::Bearer(token.into()))
+            ["token", "access_token"].iter().find_map(|key| answer[key].as_str().filter(is_usable));
+        let token = token.ok_or(HttpFailure::Rejected("its login gave no token".into()))?;
+        Ok(registry.with_token(token))
     }
 }

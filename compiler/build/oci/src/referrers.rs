@@ -1,10 +1,10 @@
 //! What is attached to a manifest. A registry without the referrers API keeps the list under a tag.
 
 use envc_error::{Error, Result};
+use envc_fetch::HttpFailure;
 use envc_store::Digest;
 use serde_json::{Value, json};
 
-use crate::failure::Failure;
 use crate::session::body;
 use crate::{Descriptor, Repository, media};
 
@@ -69,13 +69,13 @@ impl Repository<'_> {
             let page = self.retrying("list referrers in", |session| {
                 // Registries that predate the API also answer 400 or 405.
                 let response = session.get(&path).map_err(|failure| match failure {
-                    Failure::Rejected(_) => Failure::Absent,
+                    HttpFailure::Rejected(_) => HttpFailure::NotFound,
                     other => other,
                 })?;
                 let link = response.headers().get("link").and_then(|value| value.to_str().ok());
                 let link = link.and_then(|link| Some(link.strip_prefix('<')?.split_once('>')?.0));
                 let next = link.and_then(|link| response.url().join(link).ok());
-                Ok((entries_of(&body(response)?).ok_or(Failure::Absent)?, next))
+                Ok((entries_of(&body(response)?).ok_or(HttpFailure::NotFound)?, next))
             })?;
             let Some((entries, next)) = page else { return Ok(None) };
             all.extend(readable(entries));

@@ -1,39 +1,39 @@
-//! One repository: its manifests, and the retries of every request to it.
+//! One repository: its manifests, and the login for every request to it.
 
-use std::path::PathBuf;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
-use std::time::Duration;
 
 use envc_error::{Error, Result};
+use envc_fetch::{FetchSettings, Http, HttpFailure, retry};
 use envc_store::{Blob, Digest, Store};
 
 use crate::credentials::{self, Credential};
-use crate::failure::Failure;
 use crate::manifest::check_small;
 use crate::session::{Session, body};
 use crate::{Access, Descriptor, Manifest, Reference};
-
-const RETRY_PAUSES: [Duration; 3] =
-    [Duration::from_millis(100), Duration::from_millis(400), Duration::from_millis(1500)];
 
 pub struct Repository<'a> {
     pub(crate) store: &'a Store,
     reference: Reference,
     access: Access,
     offline: bool,
-    pub(crate) login_files: Vec<PathBuf>,
+    http: Arc<Http>,
     credential: OnceLock<Result<Option<Credential>>>,
     session: Mutex<Option<Arc<Session>>>,
 }
 
 impl<'a> Repository<'a> {
-    pub(crate) fn new(store: &'a Store, at: &Reference, access: Access, offline: bool) -> Self {
+    pub(crate) fn new(
+        store: &'a Store,
+        at: &Reference,
+        access: Access,
+        settings: &FetchSettings,
+    ) -> Self {
         Self {
             store,
             reference: at.clone(),
             access,
-            offline,
-            login_files: credentials::files(),
+            offline: settings.offline,
+            http: Http::new(settings).into(),
             credential: OnceLock::new(),
             session: Mutex::default(),
         }
@@ -93,39 +93,37 @@ impl<'a> Repository<'a> {
     pub(crate) fn retrying<T>(
         &self,
         action: &str,
-        mut attempt: impl FnMut(&Session) -> Result<T, Failure>,
+        mut attempt: impl FnMut(&Session) -> Result<T, HttpFailure>,
     ) -> Result<Option<T>> {
         let failed =
             |cause: &str| Error::outside(format!("could not {action} {}: {cause}", self.name()));
         if self.offline {
             return Err(failed("--offline is set").help("run it once without --offline"));
         }
-        let mut pauses = RETRY_PAUSES.into_iter();
         let mut refused = None;
-        loop {
-            let session = self.session(refused.as_ref());
-            let used = session.as_ref().ok().cloned();
-            match session.and_then(|session| attempt(&session)) {
-                Ok(value) => return Ok(Some(value)),
-                Err(Failure::Absent) => return Ok(None),
-                // A token runs out within minutes.
-                Err(Failure::Refused) if refused.is_none() && used.is_some() => refused = used,
-                Err(Failure::Refused) => return Err(self.refusal()),
-                Err(Failure::Lasting(error)) => return Err(error),
-                Err(Failure::Rejected(cause)) => {
-                    return Err(failed(&cause).help("check the reference, and the registry's log"));
-                }
-                Err(Failure::Passing(cause, asked)) => match pauses.next() {
-                    Some(pause) => std::thread::sleep(pause.max(asked)),
-                    None => {
-                        return Err(failed(&cause).help("check the address, or try again later"));
-                    }
-                },
+        let logged_in = || loop {
+            let session = self.session(refused.as_ref())?;
+            match attempt(&session) {
+                // A token expires within minutes.
+                Err(HttpFailure::Unauthorized(_)) if refused.is_none() => refused = Some(session),
+                outcome => return outcome,
+            }
+        };
+        match retry(self.name(), logged_in) {
+            Ok(value) => Ok(Some(value)),
+            Err(HttpFailure::NotFound) => Ok(None),
+            Err(HttpFailure::Unauthorized(_)) => Err(self.refusal()),
+            Err(HttpFailure::Other(error)) => Err(error),
+            Err(HttpFailure::Rejected(cause)) => {
+                Err(failed(&cause).help("check the reference, and the registry's log"))
+            }
+            Err(HttpFailure::Temporary { cause, .. }) => {
+                Err(failed(&cause).help("check the address, or try again later"))
             }
         }
     }
 
-    fn session(&self, refused: Option<&Arc<Session>>) -> Result<Arc<Session>, Failure> {
+    fn session(&self, refused: Option<&Arc<Session>>) -> Result<Arc<Session>, HttpFailure> {
         let mut current = self.session.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(open) = &*current
             && !refused.is_some_and(|refused| Arc::ptr_eq(refused, open))
@@ -133,10 +131,16 @@ impl<'a> Repository<'a> {
             return Ok(open.clone());
         }
         let credential = || {
-            let find = || credentials::find(&self.login_files, &self.reference);
+            let find = || credentials::find(&self.reference);
             self.credential.get_or_init(find).as_ref().map(Option::as_ref).map_err(Error::clone)
         };
-        let session = Session::open(&self.reference, self.access, refused.is_some(), credential)?;
+        let session = Session::open(
+            self.http.clone(),
+            &self.reference,
+            self.access,
+            refused.is_some(),
+            credential,
+        )?;
         Ok(current.insert(Arc::new(session)).clone())
     }
 

@@ -1,31 +1,20 @@
 //! A connection to one repository, logged in.
-//!
-//! `oci-client` does the writing. Reading is done here, since it would take a manifest of any size
-//! into memory, and its redirects cannot be controlled.
 
-use std::io::Read;
-use std::time::Duration;
+use std::sync::Arc;
 
-use envc_error::{Context, Error};
-use envc_fetch::{CONNECT_LIMIT, stall_limit};
+use envc_error::Error;
+use envc_fetch::{Address, Http, HttpFailure, read_at_most};
 use envc_store::Digest;
-use oci_client::client::{ClientConfig, ClientProtocol};
-use oci_client::secrets::RegistryAuth;
-use reqwest::blocking::{Client, Response};
-use reqwest::redirect::Policy;
+use reqwest::blocking::{RequestBuilder, Response};
 use reqwest::{Method, StatusCode};
-use tokio::runtime::Runtime;
+use serde_json::Value;
 use url::Url;
 
-use crate::Reference;
 use crate::credentials::Credential;
-use crate::failure::Failure;
 use crate::login::Challenge;
 use crate::manifest::{SIZE_LIMIT, media};
-use crate::redirect::follow;
-use crate::reference::is_loopback;
-
-const USER_AGENT: &str = concat!("envc/", env!("CARGO_PKG_VERSION"));
+use crate::reference::{is_loopback, is_private};
+use crate::{Reference, quoted};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Access {
@@ -34,95 +23,73 @@ pub enum Access {
 }
 
 pub(crate) struct Session {
-    http: Client,
-    /// Ends in `/v2/PATH/`.
-    base: Url,
-    auth: RegistryAuth,
-    pub name: oci_client::Reference,
-    pub oci: oci_client::Client,
-    runtime: Runtime,
+    pub http: Arc<Http>,
+    /// Ends in `/v2/PATH/`, and holds the login.
+    pub base: Address,
 }
 
 impl Session {
     /// With `was_refused`, the repository is asked how to log in even if the registry is open.
     pub(crate) fn open<'c>(
+        http: Arc<Http>,
         reference: &Reference,
         access: Access,
         was_refused: bool,
         credential: impl Fn() -> Result<Option<&'c Credential>, Error>,
-    ) -> Result<Self, Failure> {
-        let Reference { registry, path, .. } = reference.clone();
-        let name = oci_client::Reference::with_tag(registry, path.clone(), "latest".into());
-        let url = |scheme: &str, rest: &str| {
-            let url = Url::parse(&format!("{scheme}://{}/v2/{rest}", name.resolve_registry()));
-            url.map_err(|error| Failure::Rejected(error.to_string()))
+    ) -> Result<Self, HttpFailure> {
+        let Reference { registry, path, .. } = reference;
+        let name =
+            oci_spec::distribution::Reference::with_tag(registry.into(), path.into(), "".into());
+        let at = |scheme: &str, rest: &str| {
+            private_address(&format!("{scheme}://{}/v2/{rest}", name.resolve_registry()))
+                .ok_or(HttpFailure::Rejected("its host or port is invalid".into()))
         };
-        let is_local = is_loopback(&url("https", "")?);
-        let http = http_client(is_local)?;
-        let mut scheme = if is_local { "http" } else { "https" };
-        let mut greeting = follow(http.get(url(scheme, "")?))?;
+        let greet = |scheme| send(http.request(Method::GET, &at(scheme, "")?)?);
+        let mut scheme = if at("http", "").is_ok() { "http" } else { "https" };
+        let mut greeting = greet(scheme)?;
         // This is how a server with TLS answers plain HTTP.
-        if is_local && greeting.status() == StatusCode::BAD_REQUEST {
+        if scheme == "http" && greeting.status() == StatusCode::BAD_REQUEST {
             scheme = "https";
-            greeting = follow(http.get(url(scheme, "")?))?;
+            greeting = greet(scheme)?;
         }
-        let base = url(scheme, &format!("{path}/"))?;
+        let base = at(scheme, &format!("{path}/"))?;
         let (actions, method, probe) = match access {
             Access::Pull => ("pull", Method::HEAD, "manifests/latest"),
             Access::Push => ("pull,push", Method::POST, "blobs/uploads/"),
         };
         if was_refused && greeting.status() != StatusCode::UNAUTHORIZED {
-            greeting = follow(http.request(method, format!("{base}{probe}")).body(""))?;
+            let probe = at(scheme, &format!("{path}/{probe}"))?;
+            greeting = send(http.request(method, &probe)?.body(""))?;
         }
         // A challenge from the target of a redirect is not the registry's, and gets no secret.
-        let challenge =
-            Challenge::of(&greeting).filter(|_| greeting.url().origin() == base.origin());
-        let auth = match challenge {
+        let is_own = base.on_same_server(greeting.url().as_str()).is_some();
+        let base = match Challenge::of(&greeting).filter(|_| is_own) {
             Some(challenge) => {
-                challenge.answer(&http, credential()?, &format!("repository:{path}:{actions}"))?
+                let scope = format!("repository:{path}:{actions}");
+                challenge.answer(&http, base, credential()?, &scope)?
             }
             None if matches!(greeting.status().as_u16(), 429 | 500..) => {
-                return Err(Failure::of_response(greeting));
+                return Err(failure(greeting));
             }
-            None => RegistryAuth::Anonymous,
+            None => base,
         };
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-        let runtime = runtime.could_not("start the network")?;
-        let oci = runtime.block_on(oci_client(&base, &name, &auth, false))?;
-        Ok(Self { http, base, auth, name, oci, runtime })
+        Ok(Self { http, base })
     }
 
-    /// A client that sends each blob in one request.
-    pub(crate) fn without_chunks(&self) -> Result<oci_client::Client, Failure> {
-        self.runtime.block_on(oci_client(&self.base, &self.name, &self.auth, true))
-    }
-
-    /// Waits for `work` for as long as `has_moved` says, after each `limit`, that it has.
-    pub(crate) fn wait_while<T>(
+    /// A request for a path from the repository or from the registry.
+    pub(crate) fn request(
         &self,
-        limit: Duration,
-        has_moved: impl Fn() -> bool,
-        work: impl Future<Output = T>,
-    ) -> Result<T, Failure> {
-        self.runtime.block_on(async {
-            let mut work = std::pin::pin!(work);
-            loop {
-                match tokio::time::timeout(limit, &mut work).await {
-                    Ok(done) => return Ok(done),
-                    Err(_) if has_moved() => {}
-                    Err(_) => return Err(Failure::passing("it stopped answering")),
-                }
-            }
-        })
+        method: Method,
+        path: &str,
+    ) -> Result<RequestBuilder, HttpFailure> {
+        let elsewhere = HttpFailure::Rejected("it links to another host".into());
+        Ok(self.http.request(method, &self.base.on_same_server(path).ok_or(elsewhere)?)?)
     }
 
-    pub(crate) fn wait<T>(&self, work: impl Future<Output = T>) -> Result<T, Failure> {
-        self.wait_while(stall_limit()?, || false, work)
-    }
-
-    /// Asks for a manifest or an index, at a path from the repository or from the registry.
-    pub(crate) fn get(&self, path: &str) -> Result<Response, Failure> {
-        self.read(Method::GET, path, ("accept", media::MANIFESTS.join(", ")))
+    /// Asks for a manifest or an index.
+    pub(crate) fn get(&self, path: &str) -> Result<Response, HttpFailure> {
+        let request = self.request(Method::GET, path)?;
+        successful(send(request.header("accept", media::MANIFESTS.join(", ")))?)
     }
 
     /// Asks for a blob, from `start` on.
@@ -131,82 +98,39 @@ impl Session {
         method: Method,
         digest: Digest,
         start: u64,
-    ) -> Result<Response, Failure> {
-        let header = match start {
-            0 => ("accept", "*/*".into()),
-            _ => ("range", format!("bytes={start}-")),
-        };
-        self.read(method, &format!("blobs/{digest}"), header)
-    }
-
-    fn read(
-        &self,
-        method: Method,
-        path: &str,
-        header: (&str, String),
-    ) -> Result<Response, Failure> {
-        let url = self.base.join(path).ok().filter(|url| url.origin() == self.base.origin());
-        let url = url.ok_or(Failure::Rejected("it links to another host".into()))?;
-        let request = self.http.request(method, url).header(header.0, header.1);
-        let response = follow(match &self.auth {
-            RegistryAuth::Anonymous => request,
-            RegistryAuth::Basic(user, password) => request.basic_auth(user, Some(password)),
-            RegistryAuth::Bearer(token) => request.bearer_auth(token),
-        })?;
-        match response.status() {
-            StatusCode::OK | StatusCode::PARTIAL_CONTENT => Ok(response),
-            _ => Err(Failure::of_response(response)),
-        }
+    ) -> Result<Response, HttpFailure> {
+        let request = self.request(method, &format!("blobs/{digest}"))?;
+        successful(send(match start {
+            0 => request,
+            _ => request.header("range", format!("bytes={start}-")),
+        })?)
     }
 }
 
-pub(crate) fn body(response: Response) -> Result<Vec<u8>, Failure> {
-    let mut bytes = Vec::new();
-    response.take(SIZE_LIMIT + 1).read_to_end(&mut bytes).map_err(|e| Failure::interrupted(&e))?;
-    if bytes.len() as u64 > SIZE_LIMIT {
-        return Err(Failure::Rejected(format!(
-            "its answer is over the limit of {SIZE_LIMIT} bytes"
-        )));
-    }
-    Ok(bytes)
+/// `None` unless a secret may be sent there. The machine's proxy must not see one in the clear.
+pub(crate) fn private_address(text: &str) -> Option<Address> {
+    let url = Url::parse(text).ok().filter(is_private)?;
+    let address = Address::parse(text)?;
+    Some(if is_loopback(&url) { address.without_proxy() } else { address })
 }
 
-fn http_client(is_local: bool) -> Result<Client, Error> {
-    let builder = Client::builder()
-        .user_agent(USER_AGENT)
-        .redirect(Policy::none())
-        .connect_timeout(CONNECT_LIMIT)
-        .timeout(stall_limit()?);
-    // Without certificates `oci-client` panics, so this must fail first.
-    if is_local { builder.no_proxy() } else { builder }.build().map_err(|_| {
-        Error::outside("could not read this machine's CA certificates")
-            .help("install ca-certificates, or set SSL_CERT_FILE")
+pub(crate) fn send(request: RequestBuilder) -> Result<Response, HttpFailure> {
+    envc_fetch::send(request, |_, to| is_private(to))
+}
+
+pub(crate) fn successful(response: Response) -> Result<Response, HttpFailure> {
+    if response.status().is_success() { Ok(response) } else { Err(failure(response)) }
+}
+
+pub(crate) fn failure(response: Response) -> HttpFailure {
+    HttpFailure::of_response(response, |response| {
+        let bytes = body(response).unwrap_or_default();
+        let answer: Value = serde_json::from_slice(&bytes).unwrap_or_default();
+        let message = answer["errors"][0]["message"].as_str();
+        message.map(|text| format!(" ({})", quoted(text))).unwrap_or_default()
     })
 }
 
-async fn oci_client(
-    base: &Url,
-    name: &oci_client::Reference,
-    auth: &RegistryAuth,
-    use_monolithic_push: bool,
-) -> Result<oci_client::Client, Failure> {
-    // Only naming a proxy turns off the machine's, which must not see a password in the clear.
-    let unused_proxy = is_loopback(base).then(|| base.origin().ascii_serialization());
-    let client = oci_client::Client::try_from(ClientConfig {
-        protocol: if base.scheme() == "http" {
-            ClientProtocol::Http
-        } else {
-            ClientProtocol::Https
-        },
-        use_monolithic_push,
-        connect_timeout: Some(CONNECT_LIMIT),
-        user_agent: USER_AGENT,
-        http_proxy: unused_proxy,
-        no_proxy: Some("*,0.0.0.0/0,::/0".into()),
-        ..ClientConfig::default()
-    })?;
-    if *auth != RegistryAuth::Anonymous {
-        client.store_auth_if_needed(name.resolve_registry(), auth).await;
-    }
-    Ok(client)
+pub(crate) fn body(response: Response) -> Result<Vec<u8>, HttpFailure> {
+    read_at_most(response, SIZE_LIMIT)
 }

@@ -1,14 +1,16 @@
-use std::io::Read;
-use std::sync::Arc;
+use std::fs::File;
+use std::io::{self, Read};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::mpsc;
+use std::time::Duration;
 
-use envc_error::{Error, Result};
+use envc_error::{Context, Error, Result};
+use envc_fetch::HttpFailure;
 use envc_store::Blob;
-use oci_client::errors::OciDistributionError;
-use reqwest::header::HeaderValue;
+use reqwest::Method;
+use reqwest::blocking::{Body, RequestBuilder, Response};
 
-use crate::failure::Failure;
-use crate::session::Session;
+use crate::session::{Session, failure, private_address, send, successful};
 use crate::{Descriptor, Manifest, Repository, each, tree};
 
 /// The most that some registries take in one request.
@@ -46,24 +48,18 @@ impl Repository<'_> {
     /// Names a manifest whose parts have been pushed.
     pub fn tag(&self, manifest: &Descriptor, tag: &str) -> Result<()> {
         let bytes = manifest.read(self.store)?;
-        let media_type = HeaderValue::from_str(&Manifest::parse(&bytes)?.media_type);
-        let media_type = media_type.map_err(Error::outside)?;
+        let media_type = Manifest::parse(&bytes)?.media_type;
         self.writing(tag, |session| {
-            let (registry, path) = (session.name.registry(), session.name.repository());
-            let name = oci_client::Reference::with_tag(registry.into(), path.into(), tag.into());
-            session.wait(session.oci.push_manifest_raw(
-                &name,
-                bytes.clone(),
-                media_type.clone(),
-            ))??;
-            Ok(())
+            let request = session.request(Method::PUT, &format!("manifests/{tag}"))?;
+            let request = request.header("content-type", &media_type).body(bytes.clone());
+            successful(send(request)?).map(drop)
         })
     }
 
     fn writing<T>(
         &self,
         what: &str,
-        attempt: impl Fn(&Session) -> Result<T, Failure>,
+        attempt: impl Fn(&Session) -> Result<T, HttpFailure>,
     ) -> Result<T> {
         self.retrying(&format!("push {what} to"), attempt)?.ok_or_else(|| {
             Error::outside(format!("{} does not exist", self.name()))
@@ -77,43 +73,98 @@ impl Repository<'_> {
         session: &Session,
         blob: Blob,
         whole: &AtomicBool,
-    ) -> Result<bool, Failure> {
-        let digest = blob.digest.to_string();
-        match session.blob(reqwest::Method::HEAD, blob.digest, 0) {
-            Err(Failure::Absent) => {}
+    ) -> Result<bool, HttpFailure> {
+        match session.blob(Method::HEAD, blob.digest, 0) {
+            Err(HttpFailure::NotFound) => {}
             found => return found.map(|_| false),
         }
-        let send = |client: &oci_client::Client| {
-            let file = self.store.open_needed(blob)?;
-            let has_moved = Arc::new(AtomicBool::new(false));
-            let moved = has_moved.clone();
-            let chunks = futures_util::stream::iter(std::iter::from_fn(move || {
-                moved.store(true, Relaxed);
-                let mut chunk = Vec::new();
-                match (&file).take(CHUNK).read_to_end(&mut chunk) {
-                    Ok(0) => None,
-                    Ok(_) => Some(Ok(chunk.into())),
-                    Err(error) => Some(Err(error.into())),
-                }
-            }));
-            let work = client.push_blob_stream(&session.name, chunks, &digest, Some(blob.size));
-            session.wait_while(
-                envc_fetch::stall_limit()? * STALLS_PER_CHUNK,
-                || has_moved.swap(false, Relaxed),
-                work,
-            )
-        };
-        if !whole.load(Relaxed) {
-            match send(&session.oci)? {
-                // Such as 201 for a chunk, which `oci-client` cannot go on from.
-                Err(OciDistributionError::SpecViolationError(_)) => whole.store(true, Relaxed),
-                // It wants larger chunks, or none.
-                Err(OciDistributionError::ServerError { code: 400 | 405 | 416, .. }) => {
-                    whole.store(true, Relaxed);
-                }
-                outcome => return Ok(outcome.map(|_| true)?),
+        let open = || self.store.open_needed(blob);
+        if whole.load(Relaxed) || !Upload::begin(session, blob)?.in_chunks(open()?)? {
+            whole.store(true, Relaxed);
+            Upload::begin(session, blob)?.whole(open()?)?;
+        }
+        Ok(true)
+    }
+}
+
+struct Upload<'a> {
+    session: &'a Session,
+    blob: Blob,
+    /// The last answer, which says where the next request goes.
+    answer: Response,
+    timeout: Duration,
+}
+
+impl<'a> Upload<'a> {
+    fn begin(session: &'a Session, blob: Blob) -> Result<Self, HttpFailure> {
+        let request = session.request(Method::POST, "blobs/uploads/")?;
+        let answer = successful(send(request.header("content-length", 0))?)?;
+        Ok(Self { session, blob, answer, timeout: session.http.stall_timeout() * STALLS_PER_CHUNK })
+    }
+
+    /// Returns false if the registry wants larger chunks or none, or answers one in its own way.
+    fn in_chunks(mut self, file: File) -> Result<bool, HttpFailure> {
+        for start in (0..self.blob.size).step_by(CHUNK as usize) {
+            let mut chunk = Vec::new();
+            (&file).take(CHUNK).read_to_end(&mut chunk).could_not("read from the store")?;
+            let range = format!("{start}-{}", (start + CHUNK).min(self.blob.size) - 1);
+            let request = self.request(Method::PATCH)?.header("content-range", range);
+            self.answer = send(request.body(chunk))?;
+            match self.answer.status().as_u16() {
+                202 => {}
+                200..300 | 400 | 405 | 416 => return Ok(false),
+                _ => return Err(failure(self.answer)),
             }
         }
-        Ok(send(&session.without_chunks()?)?.map(|_| true)?)
+        let answer = send(self.last_request()?.header("content-length", 0))?;
+        match answer.status().as_u16() {
+            201 => Ok(true),
+            200..300 | 400 | 405 | 416 => Ok(false),
+            _ => Err(failure(answer)),
+        }
+    }
+
+    /// The client's timeout is for a whole request, so this one's progress is watched from outside.
+    fn whole(self, file: File) -> Result<(), HttpFailure> {
+        let (sender, events) = mpsc::channel();
+        let body = Body::sized(Watched { file, events: sender.clone() }, self.blob.size);
+        let chunks = u32::try_from(self.blob.size / CHUNK + 2).unwrap_or(u32::MAX);
+        let request = self.last_request()?.timeout(self.timeout * chunks).body(body);
+        std::thread::spawn(move || _ = sender.send(Some(send(request))));
+        loop {
+            let stalled = |_| HttpFailure::temporary("operation timed out");
+            if let Some(answer) = events.recv_timeout(self.timeout).map_err(stalled)? {
+                return successful(answer?).map(drop);
+            }
+        }
+    }
+
+    fn last_request(&self) -> Result<RequestBuilder, HttpFailure> {
+        Ok(self.request(Method::PUT)?.query(&[("digest", self.blob.digest.to_string())]))
+    }
+
+    /// An upload may go on at another server, which does not get the login.
+    fn request(&self, method: Method) -> Result<RequestBuilder, HttpFailure> {
+        let address = || {
+            let location = self.answer.headers().get("location")?.to_str().ok()?;
+            let url = self.answer.url().join(location).ok()?;
+            self.session.base.on_same_server(url.as_str()).or_else(|| private_address(url.as_str()))
+        };
+        let missing = HttpFailure::Rejected("it gave no address with TLS for the upload".into());
+        let request = self.session.http.request(method, &address().ok_or(missing)?)?;
+        Ok(request.header("content-type", "application/octet-stream").timeout(self.timeout))
+    }
+}
+
+/// Sends `None` for each read.
+struct Watched {
+    file: File,
+    events: mpsc::Sender<Option<Result<Response, HttpFailure>>>,
+}
+
+impl Read for Watched {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.events.send(None).map_err(|_| io::ErrorKind::TimedOut)?;
+        self.file.read(buffer)
     }
 }

@@ -2,18 +2,18 @@
 
 use std::fs::File;
 
-use envc_apt::{Installed, Request};
+use envc_apt::{AptRequest, Installed};
 use envc_error::{Error, Result};
-use envc_fetch::Fetcher;
+use envc_fetch::{FetchSettings, Fetcher};
 use envc_oci::{Client, PulledImage, PulledLayer};
 use envc_reporter::Reporter;
 use envc_schema::lock::LockedBase;
-use envc_store::{Blob, Digest, Store};
+use envc_store::{Blob, Digest};
 use jiff::Timestamp;
 
 /// Pins the image, unless `kept` is the same one. What it has installed is read if `apt` needs it.
 pub(crate) fn lock(
-    request: &Request,
+    request: &AptRequest,
     kept: Option<&LockedBase>,
     fetcher: &Fetcher,
     reporter: &dyn Reporter,
@@ -21,11 +21,11 @@ pub(crate) fn lock(
     let (store, reference) = (fetcher.store(), request.base.clone().unwrap_or_default());
     let manifest = match kept.filter(|kept| kept.reference == reference) {
         Some(kept) => manifest_of(kept)?,
-        None => Client::new(store, fetcher.is_offline())
+        None => Client::new(store, fetcher.settings())
             .resolve(&reference, request.architecture)
             .map_err(about_base)?,
     };
-    let image = pull(&reference, manifest, store, fetcher.is_offline(), reporter)?;
+    let image = pull(&reference, manifest, fetcher, reporter)?;
     let open = |layer: &PulledLayer| {
         layer.compression.decode(File::open(store.blob_path(layer.blob.digest))?)
     };
@@ -49,11 +49,10 @@ pub(crate) fn unpulled(base: &LockedBase) -> Result<envc_image::Base> {
 
 pub(crate) fn fill(
     base: &mut envc_image::Base,
-    store: &Store,
-    offline: bool,
+    fetcher: &Fetcher,
     reporter: &dyn Reporter,
 ) -> Result<()> {
-    let image = pull(&base.reference, base.manifest, store, offline, reporter)?;
+    let image = pull(&base.reference, base.manifest, fetcher, reporter)?;
     let layer = |PulledLayer { blob, diff_id, compression }| envc_image::Layer {
         blob,
         diff_id,
@@ -68,13 +67,14 @@ pub(crate) fn fill(
 fn pull(
     reference: &str,
     manifest: Blob,
-    store: &Store,
-    offline: bool,
+    fetcher: &Fetcher,
     reporter: &dyn Reporter,
 ) -> Result<PulledImage> {
-    Client::new(store, true).pull_image(reference, manifest).or_else(|_| {
+    let (store, settings) = (fetcher.store(), fetcher.settings());
+    let offline = FetchSettings { offline: true, ..settings.clone() };
+    Client::new(store, &offline).pull_image(reference, manifest).or_else(|_| {
         reporter.status("Pulling", &reference);
-        Client::new(store, offline).pull_image(reference, manifest).map_err(about_base)
+        Client::new(store, settings).pull_image(reference, manifest).map_err(about_base)
     })
 }
 

@@ -1,9 +1,8 @@
 //! Locks the chosen environments, and builds what is wanted of each.
 
-use envc_apt::Settings;
 use envc_driver::{Failure, Selection};
 use envc_error::Error;
-use envc_fetch::Fetcher;
+use envc_fetch::{FetchSettings, Fetcher};
 use envc_gateway::WritablePaths;
 use envc_image::Cache;
 use envc_lints::Target;
@@ -24,13 +23,12 @@ pub type ApproveSteps<'a> = dyn Fn(&Environment, usize) -> Result<WritablePaths,
 pub struct Builder<'a> {
     pub selection: &'a Selection,
     pub store: &'a Store,
-    pub settings: Settings,
+    pub settings: FetchSettings,
     /// Those of each script and step. They change no image.
     pub limits: Limits,
     /// With none, each of an environment's platforms is built.
     pub platform: Option<Platform>,
     pub mode: Mode,
-    pub offline: bool,
     pub cache: Cache,
     pub approve_steps: Box<ApproveSteps<'a>>,
     pub reporter: &'a dyn Reporter,
@@ -108,8 +106,11 @@ impl<'a> Builder<'a> {
     }
 
     fn locker(&self) -> Locker<'_> {
-        let fetcher = Fetcher::new(self.store, self.offline);
-        Locker { mode: self.mode, fetcher, settings: &self.settings, reporter: self.reporter }
+        Locker { mode: self.mode, fetcher: self.fetcher(), reporter: self.reporter }
+    }
+
+    pub(crate) fn fetcher(&self) -> Fetcher<'a> {
+        Fetcher::new(self.store, &self.settings)
     }
 }
 

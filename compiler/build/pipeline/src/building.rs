@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
-use envc_apt::{Request, Sources};
+use envc_apt::{AptRequest, AptSources};
 use envc_driver::Failure;
-use envc_error::{Error, Result};
-use envc_fetch::Fetcher;
+use envc_error::{Error, Kind, Result};
+use envc_fetch::FetchSettings;
 use envc_image::{Blueprint, Cache, PackageFile, Plan, Rootfs, User};
 use envc_oci::Descriptor;
 use envc_schema::Span;
@@ -18,8 +18,8 @@ use jiff::Timestamp;
 
 use crate::gateways::Gateways;
 use crate::locking::Locked;
-use crate::stages::{AnyStage, stages};
-use crate::{Builder, base, request, worker};
+use crate::stages::Stages;
+use crate::{Builder, base, places, worker};
 
 /// With its bill of materials and provenance.
 pub(crate) type Described = (Machine, Vec<Descriptor>);
@@ -27,7 +27,7 @@ pub(crate) type Described = (Machine, Vec<Descriptor>);
 impl Builder<'_> {
     pub fn image(&self, locked: &Locked) -> Result<Image, Failure> {
         let environment = locked.environment;
-        let blueprint = blueprint(locked)?;
+        let blueprint = blueprint(locked, &self.settings)?;
         let settings = Settings {
             name: environment.name.value.clone(),
             architecture: blueprint.architecture.clone(),
@@ -42,12 +42,12 @@ impl Builder<'_> {
                 .release()
                 .map(|(vendor, number)| (vendor.into(), number.into())),
         };
-        let all = stages(locked, self.selection, self.store)?.into_iter();
-        let (spans, stages): (Vec<_>, Vec<_>) = all.map(|each| (each.span, each.value)).unzip();
-        let plan = Plan::new(&blueprint, stages.iter().map(AnyStage::stage).collect());
+        let stages = Stages::of(locked, self.selection, self.store)?;
+        let spans = stages.spans.clone();
+        let plan = Plan::new(&blueprint, stages.all().into_iter().map(|it| it as _).collect());
         let inputs = settings.inputs(plan.key());
         let rootfs = match plan.cached(self.store).filter(|_| self.cache == Cache::Use) {
-            Some((done, rootfs)) if done == stages.len() => rootfs,
+            Some((done, rootfs)) if done == spans.len() => rootfs,
             _ if let Some(cache) = &environment.image.cache
                 && self.cache == Cache::Use
                 && let Some(rootfs) = self.pulled(cache, &settings, inputs)? =>
@@ -74,13 +74,17 @@ impl Builder<'_> {
             return Ok(Vec::new());
         };
         let (request, name) = (locked.request.for_boot(), &locked.environment.name.value);
-        let sources = Sources::find(request.suite, &self.settings)?;
         let bootable = Bootable {
             image,
-            packages: &files(&boot.packages, &request, &sources, boot.date.unwrap_or_default())?,
+            packages: &files(
+                &boot.packages,
+                &request,
+                &self.settings,
+                boot.date.unwrap_or_default(),
+            )?,
             distribution: request.suite.release().unwrap_or_default(),
             has_modules: locked.environment.owns_its_vm().is_some(),
-            fetcher: &Fetcher::new(self.store, self.offline),
+            fetcher: &self.fetcher(),
             cache: self.cache,
         };
         let announce = |form: Form| {
@@ -107,7 +111,7 @@ impl Builder<'_> {
         &self,
         locked: &Locked,
         mut blueprint: Blueprint,
-        mut stages: Vec<AnyStage>,
+        mut stages: Stages,
         done: Option<usize>,
     ) -> Result<Rootfs> {
         let gateways = self.open_gateways(locked, &mut stages, done.unwrap_or(0))?;
@@ -116,26 +120,23 @@ impl Builder<'_> {
             0 | 1 => environment.name.value.clone(),
             _ => format!("{} for {}", environment.name.value, locked.platform),
         };
-        match (done, &locked.entry.base) {
-            (Some(done), _) => self.reporter.status(
-                "Building",
-                &format!("{name}, starting at {}", stages[done].stage().title()),
-            ),
-            (None, Some(base)) => {
-                self.reporter.status("Building", &format!("{name} from {}", base.reference))
-            }
-            (None, None) => self.reporter.status(
-                "Building",
-                &format!(
-                    "{name} from {} packages",
-                    locked.entry.all_packages().filter(|(kind, _)| *kind != BOOT).count()
-                ),
-            ),
-        }
+        let count = locked.entry.all_packages().filter(|(kind, _)| *kind != BOOT).count();
+        let what = match (done, &locked.entry.base) {
+            (Some(done), _) => format!("{name}, starting at {}", stages.all()[done].title()),
+            (None, Some(base)) => format!("{name} from {}", base.reference),
+            (None, None) => format!("{name} from {count} packages"),
+        };
+        self.reporter.status("Building", &what);
         if let (None, Some(base)) = (done, &mut blueprint.base) {
-            base::fill(base, self.store, self.offline, self.reporter)?;
+            base::fill(base, &self.fetcher(), self.reporter)?;
         }
-        let job = worker::Assembly { blueprint, stages, offline: self.offline, cache: self.cache };
+        let stages = stages.all().iter().map(|stage| stage.save()).collect::<Result<_>>()?;
+        let job = worker::Assembly {
+            blueprint,
+            stages,
+            settings: self.settings.clone(),
+            cache: self.cache,
+        };
         let rootfs = worker::assemble(job, self.limits, gateways, self.store)?;
         rootfs.warnings.iter().for_each(|text| self.reporter.warn(text));
         let megabytes =
@@ -146,19 +147,14 @@ impl Builder<'_> {
         Ok(rootfs)
     }
 
-    fn open_gateways(
-        &self,
-        locked: &Locked,
-        stages: &mut [AnyStage],
-        done: usize,
-    ) -> Result<Gateways> {
+    fn open_gateways(&self, locked: &Locked, stages: &mut Stages, done: usize) -> Result<Gateways> {
         let (environment, repository) = (locked.environment, self.selection.repository());
-        let mut gateways = Gateways::new((self.approve_steps)(environment, stages.len() - done)?);
-        let pending = stages.iter_mut().enumerate().skip(done).rev();
-        for ((at, stage), written) in pending.zip(environment.image.steps.iter().rev()) {
-            let AnyStage::Step(step) = stage else { continue };
+        let mut gateways =
+            Gateways::new((self.approve_steps)(environment, stages.spans.len() - done)?);
+        let steps = stages.steps.iter_mut().zip(&environment.image.steps).rev();
+        for (at, (step, written)) in (done..stages.spans.len()).rev().zip(steps) {
             let failed = |error| Error { stage: Some(at as u16), ..error };
-            if self.offline && !written.allow.is_empty() {
+            if self.settings.offline && !written.allow.is_empty() {
                 let error = Error::outside("this step needs the network, and --offline is set");
                 return Err(failed(error.help("build once without --offline")));
             }
@@ -173,10 +169,12 @@ fn placed(error: Error, spans: &[Span], environment: &Environment) -> Failure {
     let stage = error.stage.and_then(|stage| spans.get(usize::from(stage)).copied());
     let step = environment.image.steps.iter().find(|step| Some(step.span) == stage);
     let subject = error.subject.as_deref().unwrap_or_default();
-    let line =
-        step.and_then(|step| step.run.get(subject.strip_prefix("run ")?.parse::<usize>().ok()?));
+    let line = match error.kind {
+        Kind::StepFailed { command } => step.and_then(|step| step.run.get(usize::from(command))),
+        _ => None,
+    };
     let span =
-        line.map(|line| line.span).or(stage).or_else(|| request::place_of(subject, environment));
+        line.map(|line| line.span).or(stage).or_else(|| places::place_of(subject, environment));
     Failure::at(error, span)
 }
 
@@ -186,10 +184,11 @@ pub(crate) fn variables(environment: &Environment) -> BTreeMap<String, String> {
 
 fn files(
     packages: &[LockedPackage],
-    request: &Request,
-    sources: &Sources,
+    request: &AptRequest,
+    settings: &FetchSettings,
     date: Timestamp,
 ) -> Result<Vec<PackageFile>> {
+    let sources = AptSources::find(request.suite, settings)?;
     let file = |package: &LockedPackage| {
         let unhashed = || Error::input(format!("the lock has no hash for {}", package.name));
         Ok(PackageFile {
@@ -205,13 +204,16 @@ fn files(
     packages.iter().map(file).collect()
 }
 
-fn blueprint(Locked { environment, request, sources, entry, .. }: &Locked) -> Result<Blueprint> {
+fn blueprint(
+    Locked { environment, request, entry, .. }: &Locked,
+    settings: &FetchSettings,
+) -> Result<Blueprint> {
     Ok(Blueprint {
         lock_format: FORMAT,
         architecture: request.architecture.into(),
         epoch: entry.date().as_second().max(0).cast_unsigned(),
         base: entry.base.as_ref().map(base::unpulled).transpose()?,
-        packages: files(&entry.packages, request, sources, entry.date())?,
+        packages: files(&entry.packages, request, settings, entry.date())?,
         user: User { name: environment.user.name.clone(), uid: environment.user.uid },
         working_folder: environment.user.expand(&environment.workspace.at),
     })

@@ -38,7 +38,7 @@ impl Builder<'_> {
         let known = self.store.record::<Rootfs>(RECORD_KIND, record);
         let known =
             known.filter(|rootfs| rootfs.layers.iter().all(|layer| self.store.has(layer.blob)));
-        if known.is_some() || self.offline {
+        if known.is_some() || self.settings.offline {
             return Ok(known);
         }
         let pull = || {
@@ -67,7 +67,8 @@ impl Builder<'_> {
             return Err(Error::input("a cache is a repository, and envc chooses the tag")
                 .help(format!("write \"{}\"", reference.repository())));
         }
-        let repository = Client::new(self.store, false).repository(&reference, Access::Pull);
+        let repository =
+            Client::new(self.store, &self.settings).repository(&reference, Access::Pull);
         let (name, at) = (&settings.name, repository.name());
         let top = match repository.tagged(&tag(inputs)) {
             Ok(Some(top)) => top,

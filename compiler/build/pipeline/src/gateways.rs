@@ -8,12 +8,10 @@ use std::sync::{Arc, Mutex, PoisonError};
 use envc_error::{Error, Result};
 use envc_gateway::{Event, Gateway, Spec, WritablePaths};
 use envc_image::{Access, STEP_CERTIFICATES};
-use envc_packages::{CARGO_SETTINGS, cargo_settings};
 use envc_sandbox::PROXY_PORT;
-use envc_schema::Spanned;
-use envc_schema::model::{Allow, Network, Registry, Step};
+use envc_schema::model::{Network, Step};
 
-use crate::locking::Locked;
+use crate::{GuestSources, Locked};
 
 /// A shorter line of a secret file is its punctuation or a field's name.
 const SHORTEST_SECRET_LINE: usize = 16;
@@ -41,10 +39,8 @@ impl Gateways {
     ) -> Result<Access> {
         let credentials = locked.environment.build_credentials().map(|each| each.value.clone());
         let credentials: Vec<_> = credentials.collect();
-        let (registries, mut variables) = registries(&step.allow, locked)?;
-        let for_cargo = registries.iter().filter(|(kind, _)| *kind == Registry::Cargo);
-        let settings = for_cargo.take(1).map(|_| (CARGO_SETTINGS.into(), cargo_settings("mirror")));
-        let settings = settings.collect();
+        let GuestSources { registries, mut variables, files: settings } =
+            locked.guest_sources(&step.allow)?;
         let deny = locked.environment.network.deny.clone();
         let network = Network { allow: step.allow.clone(), deny, ..Network::default() };
         let spec = Spec { network, registries, credentials, folder: repository.into() };
@@ -105,21 +101,4 @@ fn telltales(secret: Vec<u8>) -> BTreeSet<Vec<u8>> {
     let own =
         lines.filter(|line| line.len() >= SHORTEST_SECRET_LINE && !line.starts_with(b"-----"));
     own.chain([secret.trim_ascii()]).filter(|form| !form.is_empty()).map(Into::into).collect()
-}
-
-type Sources = (Vec<(Registry, Vec<url::Url>)>, Vec<(String, String)>);
-
-/// The sources that `rules` open, and the variables that point a guest's clients at them.
-pub fn registries(rules: &[Spanned<Allow>], locked: &Locked) -> Result<Sources> {
-    let (mut registries, mut variables) = (Vec::new(), Vec::new());
-    for allow in rules {
-        let Allow::Registry(kind) = allow.value else { continue };
-        let (sources, pointers) = match kind {
-            Registry::Apt => (locked.sources.mirror_urls(), Vec::new()),
-            _ => locked.sources_for_guest(kind)?,
-        };
-        registries.push((kind, sources));
-        variables.extend(pointers);
-    }
-    Ok((registries, variables))
 }

@@ -1,21 +1,21 @@
 //! Brings a definition's lock up to date.
 
-use std::path::PathBuf;
-
-use envc_apt::{Request, Settings, Sources, Suite};
+use envc_apt::{AptRequest, AptSources, Suite};
 use envc_driver::{Failure, FailureKind, Selection};
 use envc_error::Error;
-use envc_fetch::Fetcher;
+use envc_fetch::{FetchSettings, Fetcher};
+use envc_gateway::close_scopes;
+use envc_packages::{GuestAccess, ImageContext};
 use envc_reporter::Reporter;
+use envc_schema::Spanned;
 use envc_schema::lock::{BOOT, LockedEnvironment, LockedSource};
-use envc_schema::model::{Ecosystem, Environment, Platform};
+use envc_schema::model::{Allow, Environment, Platform, Registry};
 use envc_store::Digest;
 use jiff::Timestamp;
 
 use crate::lock_file::LockFile;
 use crate::moves::moves;
-use crate::sources::{Question, SOURCES, Source};
-use crate::{base, request};
+use crate::{base, placed};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Mode {
@@ -30,31 +30,47 @@ pub enum Mode {
 pub struct Locked<'a> {
     pub environment: &'a Environment,
     pub(crate) platform: Platform,
-    pub(crate) request: Request,
-    pub(crate) sources: Sources,
+    pub(crate) request: AptRequest,
     pub(crate) entry: LockedEnvironment,
     pub was_solved: bool,
-    /// Where the project may have a .npmrc, the nearest first.
-    pub(crate) folders: Vec<PathBuf>,
+    selection: &'a Selection,
+    settings: FetchSettings,
 }
 
-/// Addresses, and the variables that point a guest's clients at them.
-type GuestSources = (Vec<url::Url>, Vec<(String, String)>);
+/// What the `allow registry=` lines of a task or a step need.
+#[derive(Default)]
+pub struct GuestSources {
+    /// For the gateway, with their logins.
+    pub registries: Vec<(Registry, Vec<url::Url>)>,
+    /// What points the guest's clients at them.
+    pub variables: Vec<(String, String)>,
+    /// The same, for clients that read no variable: each file's path and text.
+    pub files: Vec<(String, String)>,
+}
 
 impl Locked<'_> {
-    /// What `allow registry=` opens for any kind but apt.
-    pub(crate) fn sources_for_guest(
-        &self,
-        kind: envc_schema::model::Registry,
-    ) -> Result<GuestSources, Error> {
-        envc_packages::for_guest(kind, &self.folders)
+    pub(crate) fn context(&self) -> ImageContext<'_> {
+        context(self.selection, self.environment, self.platform, &self.entry)
+    }
+
+    pub fn guest_sources(&self, rules: &[Spanned<Allow>]) -> Result<GuestSources, Error> {
+        let mut all = GuestSources::default();
+        for allow in rules {
+            let Allow::Registry(registry) = allow.value else { continue };
+            let GuestAccess { mut sources, closed_scopes, variables } =
+                envc_ecosystems::of(registry).guest_access(&self.context(), &self.settings)?;
+            sources.iter_mut().for_each(|source| close_scopes(source, &closed_scopes));
+            all.registries.push((registry, sources));
+            all.variables.extend(variables.into_iter().map(|(name, value)| (name.into(), value)));
+        }
+        all.files = envc_ecosystems::guest_files(all.registries.iter().map(|each| each.0));
+        Ok(all)
     }
 }
 
 pub struct Locker<'a> {
     pub mode: Mode,
     pub fetcher: Fetcher<'a>,
-    pub settings: &'a Settings,
     pub reporter: &'a dyn Reporter,
 }
 
@@ -66,11 +82,13 @@ impl Locker<'_> {
         selection: &'a Selection,
         boots: bool,
     ) -> Result<Vec<Locked<'a>>, Failure> {
-        let Self { mode, ref fetcher, settings, reporter } = *self;
+        let Self { mode, ref fetcher, reporter } = *self;
         let (mut wanted, mut problems) = (Vec::new(), Vec::new());
         for environment in selection.chosen() {
-            for platform in request::platforms(environment) {
-                match request::request(environment, platform) {
+            let written = environment.image.platforms.iter().map(|platform| platform.value);
+            let host = environment.image.platforms.is_empty().then_some(Platform::HOST);
+            for platform in written.chain(host) {
+                match AptRequest::of(environment, platform) {
                     Ok(request) => wanted.push((environment, platform, request)),
                     Err(found) => problems.extend(
                         found.into_iter().filter(|p| !problems.contains(p)).collect::<Vec<_>>(),
@@ -93,20 +111,11 @@ impl Locker<'_> {
                 ..LockedEnvironment::default()
             };
             let old = file.nearest(&entry.name, &entry.platform, &entry.inputs, &selection.names());
-            let mut solver = Solver {
-                old,
-                mode,
-                boots,
-                file: &file,
-                fetcher,
-                settings,
-                reporter,
-                folders: project_folders(selection, environment),
-                has_begun: false,
-            };
+            let mut solver =
+                Solver { old, mode, boots, file: &file, fetcher, reporter, has_begun: false };
             let one = solver
-                .complete(environment, platform, request, entry)
-                .map_err(|error| request::placed(error, environment))?;
+                .complete(selection, environment, platform, request, entry)
+                .map_err(|error| placed(error, environment))?;
             if one.was_solved {
                 news.extend(old.into_iter().flat_map(|old| moves(old, &one.entry)));
                 news.push(("Locked", summary(&one.entry, &file)));
@@ -122,12 +131,15 @@ impl Locker<'_> {
     }
 }
 
-/// The definition's folder, those above it in the repository, and those of its npm lock files.
-fn project_folders(selection: &Selection, environment: &Environment) -> Vec<PathBuf> {
-    let all = environment.image.dependencies.iter();
-    let locks = all.filter(|each| each.ecosystem == Ecosystem::Npm);
-    let locks = locks.flat_map(|each| selection.folders_above(&each.lock_file.absolute));
-    selection.folders_above(&selection.definition()).into_iter().chain(locks).collect()
+fn context<'a>(
+    selection: &'a Selection,
+    environment: &'a Environment,
+    platform: Platform,
+    locked: &'a LockedEnvironment,
+) -> ImageContext<'a> {
+    let (definition, repository) = (selection.definition(), selection.repository());
+    let (image, files) = (&environment.image, &*selection.sources);
+    ImageContext { image, platform, locked, definition, repository, files }
 }
 
 fn summary(entry: &LockedEnvironment, file: &LockFile) -> String {
@@ -143,18 +155,17 @@ struct Solver<'a> {
     boots: bool,
     file: &'a LockFile,
     fetcher: &'a Fetcher<'a>,
-    settings: &'a Settings,
     reporter: &'a dyn Reporter,
-    folders: Vec<PathBuf>,
     has_begun: bool,
 }
 
 impl Solver<'_> {
     fn complete<'a>(
         &mut self,
+        selection: &'a Selection,
         environment: &'a Environment,
         platform: Platform,
-        mut request: Request,
+        mut request: AptRequest,
         mut entry: LockedEnvironment,
     ) -> Result<Locked<'a>, Error> {
         let kept = self.old.filter(|_| self.mode != Mode::Update);
@@ -175,20 +186,21 @@ impl Solver<'_> {
         {
             request.suite = suite;
         }
-        let folders = std::mem::take(&mut self.folders);
-        for Source { kind, wanted, solve } in SOURCES {
-            let question = Question { environment, platform, locked: &entry, folders: &folders };
-            let Some(inputs) = wanted(&question).map(|text| Digest::of(text).to_string()) else {
+        for registry in Registry::all() {
+            let ecosystem = envc_ecosystems::of(registry);
+            let context = context(selection, environment, platform, &entry);
+            let inputs = ecosystem.wanted(&context).map(|text| Digest::of(text).to_string());
+            let Some((kind, inputs)) = registry.row().lock_kind.zip(inputs) else {
                 continue;
             };
-            let packages = match kept.and_then(|old| old.sources.get(*kind)) {
+            let packages = match kept.and_then(|old| old.sources.get(kind)) {
                 Some(old) if old.inputs == inputs => old.packages.clone(),
                 old => {
                     self.begin(&entry)?;
-                    solve(&question, old.map_or(&[], |old| &old.packages), self.fetcher)?
+                    ecosystem.solve(&context, old.map_or(&[], |old| &old.packages), self.fetcher)?
                 }
             };
-            entry.sources.insert((*kind).into(), LockedSource { inputs, date: None, packages });
+            entry.sources.insert(kind.into(), LockedSource { inputs, date: None, packages });
         }
         // Once locked they stay, so that building only the image does not change the lock.
         let has_booted = self.old.is_some_and(|old| old.sources.contains_key(BOOT));
@@ -199,21 +211,13 @@ impl Solver<'_> {
         if kept.is_some_and(|old| old.sources.len() > entry.sources.len()) {
             self.begin(&entry)?;
         }
-        let sources = Sources::find(request.suite, self.settings)?;
-        Ok(Locked {
-            environment,
-            platform,
-            request,
-            sources,
-            entry,
-            was_solved: self.has_begun,
-            folders,
-        })
+        let (settings, was_solved) = (self.fetcher.settings().clone(), self.has_begun);
+        Ok(Locked { environment, platform, request, entry, was_solved, selection, settings })
     }
 
     fn solve_system(
         &mut self,
-        request: &mut Request,
+        request: &mut AptRequest,
         entry: &mut LockedEnvironment,
         kept: Option<&LockedEnvironment>,
     ) -> Result<(), Error> {
@@ -231,7 +235,8 @@ impl Solver<'_> {
             let Some(installed) = &installed else { return Ok(()) };
             request.suite = installed.suite;
         }
-        let (sources, now) = (Sources::find(request.suite, self.settings)?, Timestamp::now());
+        let (sources, now) =
+            (AptSources::find(request.suite, self.fetcher.settings())?, Timestamp::now());
         let keep = kept.map_or(&[][..], |old| &old.packages);
         let solved =
             envc_apt::resolve(request, installed.as_ref(), keep, &sources, self.fetcher, now)?;
@@ -242,7 +247,7 @@ impl Solver<'_> {
 
     fn solve_boot(
         &mut self,
-        request: &Request,
+        request: &AptRequest,
         entry: &LockedEnvironment,
         kept: Option<&LockedEnvironment>,
     ) -> Result<LockedSource, Error> {
@@ -258,7 +263,7 @@ impl Solver<'_> {
             }
             _ => self.begin(entry)?,
         }
-        let sources = Sources::find(request.suite, self.settings)?;
+        let sources = AptSources::find(request.suite, self.fetcher.settings())?;
         let solved = envc_apt::resolve_boot(request, &sources, self.fetcher, Timestamp::now())?;
         solved.warnings.iter().for_each(|text| self.reporter.warn(text));
         let date = solved.archives.iter().map(|archive| archive.date).max();

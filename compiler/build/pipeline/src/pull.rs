@@ -1,6 +1,7 @@
 //! `envc pull`.
 
 use envc_error::{Error, Result};
+use envc_fetch::FetchSettings;
 use envc_oci::{
     Access, Client, Descriptor, Platform, PublicKey, PulledImage, Reference, Repository,
 };
@@ -13,10 +14,11 @@ pub fn pull(
     reference: &Reference,
     key: Option<&PublicKey>,
     wanted: &[ArtifactKind],
+    settings: &FetchSettings,
     writer: &Writer,
 ) -> Result<Vec<ArtifactInfo>> {
     let Writer { store, reporter, .. } = *writer;
-    let repository = Client::new(store, false).repository(reference, Access::Pull);
+    let repository = Client::new(store, settings).repository(reference, Access::Pull);
     let name = reference.path.rsplit('/').next().unwrap_or_default();
     let fetch = |top: &Descriptor| {
         let referrers = referrers(&repository, top, key)?;

@@ -20,7 +20,7 @@ impl Builder<'_> {
         wanted: &[ArtifactKind],
     ) -> Result<Vec<ArtifactInfo>, Failure> {
         let Self { store, reporter, .. } = *self;
-        let repository = Client::new(store, false).repository(reference, Access::Push);
+        let repository = Client::new(store, &self.settings).repository(reference, Access::Push);
         let mut pushed = Vec::new();
         for built in self.build(wanted)? {
             let (images, stored) = (&built.images, built.images.stored(store)?);

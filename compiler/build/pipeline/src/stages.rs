@@ -6,118 +6,80 @@ use envc_driver::{Failure, Selection, load};
 use envc_error::{Error, Result};
 use envc_fetch::Address;
 use envc_image::Stage;
-use envc_schema::model::{Download, Ecosystem, FileCopy, Step, Tool, ToolRegistry};
+use envc_packages::{BoxedStage, ImageLine, PortableStage, SavedStage};
+use envc_schema::model::{Download, FileCopy, Registry, Step};
 use envc_schema::{Span, Spanned};
 use envc_store::{Digest, Store};
-use serde::{Deserialize, Serialize};
 
 use crate::inputs;
 use crate::locking::Locked;
 
-#[derive(Serialize, Deserialize)]
-pub(crate) enum AnyStage {
-    Conda(envc_conda::Install),
-    Download(Box<envc_image::Download>),
-    Copy(envc_image::Copy),
-    PythonTool(envc_python::InstalledTool),
-    Python(envc_python::Dependencies),
-    Cargo(envc_cargo::Vendor),
-    Step(Box<envc_image::Step>),
-    NpmTool(envc_npm::Tool),
-    NpmDependencies(envc_npm::Dependencies),
+/// In the order of the language.
+pub(crate) struct Stages {
+    installs: Vec<BoxedStage>,
+    /// They come last, and each gets its gateway just before the build.
+    pub(crate) steps: Vec<envc_image::Step>,
+    /// The line that each stage comes from.
+    pub(crate) spans: Vec<Span>,
 }
 
-impl AnyStage {
-    pub(crate) fn stage(&self) -> &dyn Stage {
-        match self {
-            Self::Conda(stage) => stage,
-            Self::Download(stage) => &**stage,
-            Self::Copy(stage) => stage,
-            Self::NpmTool(stage) => stage,
-            Self::NpmDependencies(stage) => stage,
-            Self::PythonTool(stage) => stage,
-            Self::Python(stage) => stage,
-            Self::Cargo(stage) => stage,
-            Self::Step(stage) => &**stage,
-        }
-    }
-}
-
-/// In the order of the language, each with the line that it comes from. The steps are the last.
-pub(crate) fn stages(
-    locked: &Locked,
-    selection: &Selection,
-    store: &Store,
-) -> Result<Vec<Spanned<AnyStage>>, Failure> {
-    let (image, mut stages) = (&locked.environment.image, Vec::new());
-    let mut add = |span: Span, stage: Result<AnyStage>| {
-        stages.push(span.with(stage.map_err(|error| Failure::at(error, Some(span)))?));
-        Ok::<_, Failure>(())
-    };
-
-    if let Some(first) = image.conda.first() {
-        let packages = locked.entry.packages_of("conda").to_vec();
-        add(first.span, Ok(AnyStage::Conda(envc_conda::Install { packages })))?;
-    }
-    for Spanned { value: Tool { registry, name, .. }, span } in &image.tools {
-        let npm = || envc_npm::Tool::new(name, locked.entry.packages_of("npm"), &locked.folders);
-        let stage = match registry {
-            ToolRegistry::Npm => Ok(AnyStage::NpmTool(npm())),
-            ToolRegistry::Python => python_tool(name, locked, selection),
+impl Stages {
+    pub(crate) fn of(
+        locked: &Locked,
+        selection: &Selection,
+        store: &Store,
+    ) -> Result<Self, Failure> {
+        let (image, context) = (&locked.environment.image, locked.context());
+        let (mut installs, mut spans) = (Vec::new(), Vec::new());
+        let of = |registry, line| envc_ecosystems::of(registry).stage(line, &context);
+        let mut add = |span: Span, stage: Result<Option<BoxedStage>>| {
+            installs.extend(stage.map_err(|error| Failure::at(error, Some(span)))?);
+            spans.resize(installs.len(), span);
+            Ok::<_, Failure>(())
         };
-        add(*span, stage)?;
-    }
-    for each in &image.downloads {
-        if each.platform.is_none_or(|only| only == locked.platform) {
-            add(each.span, download(each))?;
+        if let Some(first) = image.conda.first() {
+            add(first.span, of(Registry::Conda, ImageLine::Packages))?;
         }
-    }
-    for Spanned { value: FileCopy { source, to }, span } in &image.copies {
-        let copy = |files| AnyStage::Copy(envc_image::Copy { files, to: to.clone() });
-        add(*span, inputs::read(source, "", store).map(copy))?;
-    }
-    for each in &image.dependencies {
-        let alike = image.dependencies.iter().filter(|other| other.ecosystem == each.ecosystem);
-        let stage = match each.ecosystem {
-            Ecosystem::Cargo => envc_cargo::Vendor::of(&each.lock_file).map(AnyStage::Cargo),
-            Ecosystem::Npm => {
-                let folders =
-                    [selection.folders_above(&each.lock_file.absolute), locked.folders.clone()];
-                envc_npm::Dependencies::read(
-                    &each.lock_file,
-                    locked.platform.architecture(),
-                    folders.concat(),
-                )
-                .map(AnyStage::NpmDependencies)
+        for tool in &image.tools {
+            add(tool.span, of(tool.registry, ImageLine::Tool(&tool.name)))?;
+        }
+        for each in &image.downloads {
+            if each.platform.is_none_or(|only| only == locked.platform) {
+                add(each.span, download(each).map(Some))?;
             }
-            // They share one environment, which the first makes.
-            Ecosystem::Python if alike.clone().next() != Some(each) => continue,
-            Ecosystem::Python => envc_python::Dependencies::read(alike.map(|one| &one.lock_file))
-                .map(AnyStage::Python),
-        };
-        add(each.span, stage)?;
+        }
+        for Spanned { value: FileCopy { source, to }, span } in &image.copies {
+            let copy = |files| Box::new(envc_image::Copy { files, to: to.clone() }) as BoxedStage;
+            add(*span, inputs::read(source, "", store).map(copy).map(Some))?;
+        }
+        for each in &image.dependencies {
+            add(each.span, of(each.ecosystem, ImageLine::Dependencies(&each.lock_file)))?;
+        }
+        spans.extend(image.steps.iter().map(|step| step.span));
+        let steps = image.steps.iter().map(|each| step(each, locked, selection, store));
+        Ok(Self { installs, steps: steps.collect::<Result<_, _>>()?, spans })
     }
-    for each in &image.steps {
-        let stage = step(each, locked, selection, store)?;
-        add(each.span, Ok(stage))?;
+
+    pub(crate) fn all(&self) -> Vec<&dyn PortableStage> {
+        let steps = self.steps.iter().map(|step| step as _);
+        self.installs.iter().map(|stage| &**stage).chain(steps).collect()
     }
-    Ok(stages)
 }
 
-fn python_tool(name: &str, locked: &Locked, selection: &Selection) -> Result<AnyStage> {
-    // A Python that a shipped template brings for its agent should not replace the project's.
-    let hides_conda = matches!(&locked.environment.image.conda[..], [only]
-        if only.starts_with("python") && selection.sources.get(only.span.file).path.to_string_lossy().starts_with("envc:"));
-    envc_python::InstalledTool::new(name, &locked.entry, hides_conda).map(AnyStage::PythonTool)
+/// In the worker.
+pub(crate) fn load(saved: &SavedStage) -> Result<Box<dyn Stage>> {
+    (saved.load::<envc_image::Download>())
+        .or_else(|| saved.load::<envc_image::Copy>())
+        .or_else(|| saved.load::<envc_image::Step>())
+        .or_else(|| envc_ecosystems::all().find_map(|ecosystem| ecosystem.load_stage(saved)))
+        .ok_or_else(|| Error::outside("the build's worker cannot read one of its stages"))
 }
 
-fn download(Download { url, sha256, to, unpack, .. }: &Download) -> Result<AnyStage> {
+fn download(Download { url, sha256, to, unpack, .. }: &Download) -> Result<BoxedStage> {
     let (address, sha256) = Address::parse(url)
         .zip(Digest::from_hex(sha256))
         .ok_or_else(|| Error::input("this address is not a URL").help("check its spelling"))?;
-    Ok(AnyStage::Download(
-        envc_image::Download { address, sha256, to: to.clone(), unpack: *unpack }.into(),
-    ))
+    Ok(Box::new(envc_image::Download { address, sha256, to: to.clone(), unpack: *unpack }))
 }
 
 fn step(
@@ -125,7 +87,7 @@ fn step(
     locked: &Locked,
     selection: &Selection,
     store: &Store,
-) -> Result<AnyStage, Failure> {
+) -> Result<envc_image::Step, Failure> {
     let mut files = Vec::new();
     for input in &step.inputs {
         let read = inputs::read(input, &input.path, store);
@@ -137,7 +99,7 @@ fn step(
     let texts = |all: &[Spanned<String>]| all.iter().map(|each| each.value.clone()).collect();
     let denied = locked.environment.network.deny.iter().filter(|_| !step.allow.is_empty());
     let denied = denied.map(|deny| format!("deny {}", serde_json::json!(deny)));
-    let step = envc_image::Step {
+    Ok(envc_image::Step {
         name: step.name.clone(),
         folder: folder
             .filter(|_| !files.is_empty())
@@ -151,6 +113,5 @@ fn step(
         network: step.allow.iter().map(|allow| allow.to_string()).chain(denied).collect(),
         discard: texts(&step.discard),
         access: Default::default(),
-    };
-    Ok(AnyStage::Step(step.into()))
+    })
 }

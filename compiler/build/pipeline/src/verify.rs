@@ -4,6 +4,7 @@ use std::path::Path;
 
 use envc_driver::{Failure, Selection};
 use envc_error::{Error, Result};
+use envc_fetch::FetchSettings;
 use envc_image::Cache;
 use envc_oci::{Access, Client, Descriptor, Reference};
 use envc_store::{Digest, Store};
@@ -28,13 +29,13 @@ impl Builder<'_> {
         against: Option<&str>,
         mut wanted: Vec<ArtifactKind>,
     ) -> Result<Vec<Verification>, Failure> {
-        let Self { selection, store, offline, .. } = self;
+        let Self { selection, store, .. } = self;
         if against.is_some() && (selection.chosen().len() > 1 || wanted.len() > 1) {
             return Err(Error::input("--against names one artifact")
                 .help("choose one environment with --environment, and one --target")
                 .into());
         }
-        let fetch = |against| fetch(against, wanted.first(), selection, offline, store);
+        let fetch = |against| fetch(against, wanted.first(), selection, &self.settings, store);
         let given = against.map(fetch).transpose()?;
         let is_vm_only = selection.chosen().iter().any(|each| each.vm_only().is_some());
         let usual =
@@ -109,7 +110,7 @@ fn fetch<'a>(
     against: &'a str,
     wanted: Option<&ArtifactKind>,
     selection: &Selection,
-    offline: bool,
+    settings: &FetchSettings,
     store: &Store,
 ) -> Result<Other<'a>> {
     let path = Path::new(against);
@@ -132,7 +133,7 @@ fn fetch<'a>(
             "give what `envc build` wrote, or a reference like registry.example/team/name:tag",
         )
     })?;
-    let repository = Client::new(store, offline).repository(&reference, Access::Pull);
+    let repository = Client::new(store, settings).repository(&reference, Access::Pull);
     let top = match wanted {
         Some(wanted) => pull::find(&repository, &reference, wanted.form())?,
         None => repository.named(&reference)?,

@@ -4,8 +4,9 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use envc_error::{Context, Result};
-use envc_fetch::Fetcher;
+use envc_fetch::{FetchSettings, Fetcher};
 use envc_image::{Blueprint, Cache, Plan, Rootfs};
+use envc_packages::SavedStage;
 use envc_sandbox::limits::Limits;
 use envc_sandbox::{IdMap, Ids};
 use envc_store::Store;
@@ -15,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::gateways::Gateways;
-use crate::stages::AnyStage;
+use crate::stages;
 
 #[derive(Serialize, Deserialize)]
 enum Job {
@@ -29,8 +30,8 @@ enum Job {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Assembly {
     pub(crate) blueprint: Blueprint,
-    pub(crate) stages: Vec<AnyStage>,
-    pub(crate) offline: bool,
+    pub(crate) stages: Vec<SavedStage>,
+    pub(crate) settings: FetchSettings,
     pub(crate) cache: Cache,
 }
 
@@ -95,8 +96,9 @@ fn work((store, job): (PathBuf, Job), map: &IdMap) -> Result<Value> {
         Job::Assemble { job, limits, is_traced } => {
             START_TRACING.get().filter(|_| is_traced).inspect(|start| start());
             envc_sandbox::limit_commands(limits);
-            let plan = Plan::new(&job.blueprint, job.stages.iter().map(AnyStage::stage).collect());
-            Ok(json!(plan.build(&Fetcher::new(&store, job.offline), map.kind, job.cache)?))
+            let stages = job.stages.iter().map(stages::load).collect::<Result<Vec<_>>>()?;
+            let plan = Plan::new(&job.blueprint, stages.iter().map(|stage| &**stage).collect());
+            Ok(json!(plan.build(&Fetcher::new(&store, &job.settings), map.kind, job.cache)?))
         }
         Job::Root(job) => envc_targets::unpack_root(&job, &store, map.kind).map(|()| Value::Null),
         Job::Sweep => Ok(Value::Null),

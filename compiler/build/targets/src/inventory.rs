@@ -9,12 +9,13 @@ use std::path::{Component, Path};
 
 use envc_error::{Context, Result};
 use envc_image::Layer;
+use envc_packages::InstalledPackage;
 use envc_store::{Digest, Store};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use facts::Fact;
-pub(crate) use facts::{Package, Release, debs};
+pub(crate) use facts::{Release, debs};
 
 const RECORD_KIND: &str = "inventory";
 /// Counts the changes to what is read, so that earlier findings are not reused.
@@ -24,7 +25,7 @@ const LARGEST_FILE: u64 = 256 << 20;
 #[derive(Default)]
 pub(crate) struct Inventory {
     pub release: Option<Release>,
-    pub packages: Vec<Package>,
+    pub packages: Vec<InstalledPackage>,
     /// A database of packages that envc cannot read.
     pub unread: Option<String>,
 }
@@ -74,7 +75,7 @@ impl Inventory {
             }
         }
         // A deb may leave its copyright file to another one from the same source.
-        let is_deb = |package: &&mut Package| package.kind == "deb";
+        let is_deb = |package: &&mut InstalledPackage| package.kind == "deb";
         let mut of_source = BTreeMap::new();
         for package in inventory.packages.iter_mut().filter(is_deb) {
             if let Some(names) = licences.get(&package.name) {

@@ -6,12 +6,13 @@
 use std::collections::BTreeMap;
 
 use envc_image::Component;
+use envc_packages::InstalledPackage;
 use envc_store::Digest;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
 use crate::Image;
-use crate::inventory::{Inventory, Package, Release};
+use crate::inventory::{Inventory, Release};
 
 const IN_PURL: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_').remove(b'~').remove(b':');
@@ -20,7 +21,7 @@ const SYSTEM: &str = "operating-system";
 
 /// One package, and the hash of the file that it came from if a lock has that.
 pub(crate) struct Line {
-    pub package: Package,
+    pub package: InstalledPackage,
     pub hash: Option<Digest>,
     /// Whose package it is.
     pub release: Option<Release>,
@@ -33,14 +34,14 @@ impl Line {
         let last = name.rsplit('/').next().and_then(|last| last.split([':', '@']).next());
         let name = last.filter(|_| kind == "oci").unwrap_or(name);
         Self {
-            package: Package::new(kind, name, version, []),
+            package: InstalledPackage::new(kind, name, version, []),
             hash: Some(*hash),
             release: release.cloned(),
         }
     }
 
     pub(crate) fn purl(&self) -> String {
-        let Package { kind, name, version, architecture, source, .. } = &self.package;
+        let InstalledPackage { kind, name, version, architecture, source, .. } = &self.package;
         let encode = |text: &str| utf8_percent_encode(text, IN_PURL).to_string();
         let mut qualifiers =
             Vec::from_iter(architecture.iter().map(|it| format!("arch={}", encode(it))));
@@ -49,11 +50,12 @@ impl Line {
                 qualifiers.push(format!("distro={}-{}", encode(id), encode(version)));
                 format!("{}/{}", encode(id), encode(name))
             }
-            ("npm", _) => Vec::from_iter(name.split('/').map(encode)).join("/"),
-            ("pypi", _) => encode(&name.to_lowercase().replace('_', "-")),
             ("generic", _) => {
                 qualifiers.extend(self.hash.map(|hash| format!("checksum={hash}")));
                 encode(name.rsplit('/').find(|part| !part.is_empty()).unwrap_or("download"))
+            }
+            _ if let Some(ecosystem) = envc_ecosystems::with_purl_type(kind) => {
+                Vec::from_iter(ecosystem.purl_name(name).iter().map(|part| encode(part))).join("/")
             }
             _ => encode(name),
         };
@@ -69,7 +71,7 @@ impl Line {
     }
 
     fn component(&self, purl: &str) -> Value {
-        let Package { kind, name, version, source, licences, .. } = &self.package;
+        let InstalledPackage { kind, name, version, source, licences, .. } = &self.package;
         let kind = match &**kind {
             "oci" => "container",
             "generic" => "application",
@@ -132,9 +134,9 @@ pub(crate) fn cyclonedx(image: &Image, inventory: &Inventory, more: Vec<Line>) -
 
 /// What was found, with the lock's hashes, and what only the lock knows of.
 fn lines(image: &Image, inventory: &Inventory, release: Option<&Release>) -> Vec<Line> {
-    let key = |Package { kind, name, version, .. }: &Package| match &**kind {
-        "pypi" => format!("{kind} {} {version}", name.to_lowercase().replace(['_', '.'], "-")),
-        _ => format!("{kind} {name} {version}"),
+    let key = |InstalledPackage { kind, name, version, .. }: &InstalledPackage| {
+        let canonical = envc_ecosystems::with_purl_type(kind).map(|it| it.canonical_name(name));
+        format!("{kind} {} {version}", canonical.as_ref().unwrap_or(name))
     };
     let locked = Vec::from_iter(image.rootfs.contents.iter().map(|it| Line::locked(it, release)));
     let hashes = BTreeMap::from_iter(locked.iter().map(|line| (key(&line.package), line.hash)));
@@ -144,7 +146,7 @@ fn lines(image: &Image, inventory: &Inventory, release: Option<&Release>) -> Vec
     let is_unseen = |line: &Line| {
         !(found.contains_key(&key(&line.package)) || (has_database && line.package.kind == "deb"))
     };
-    let line = |package: &Package| Line {
+    let line = |package: &InstalledPackage| Line {
         package: package.clone(),
         hash: hashes.get(&key(package)).copied().flatten(),
         release: release.cloned(),

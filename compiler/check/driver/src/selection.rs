@@ -117,13 +117,6 @@ impl Selection {
             .collect()
     }
 
-    /// Within the repository, the nearest first.
-    pub fn folders_above(&self, file: &Path) -> Vec<PathBuf> {
-        let root = self.repository();
-        let above = file.ancestors().skip(1).take_while(|folder| folder.starts_with(&root));
-        above.map(Path::to_owned).collect()
-    }
-
     /// The definition's absolute path.
     pub fn definition(&self) -> PathBuf {
         load::locate(&self.path)

@@ -36,6 +36,9 @@ pub(super) fn run(job: &Job) -> Result<i32, Failure> {
 }
 
 fn work(job: &Job) -> Result<Outcome> {
+    if let Job::Gateway { .. } | Job::Relay = job {
+        sidecar::share(&envc::guest_files(Registry::all()))?;
+    }
     match job {
         Job::Clone => {
             let (task, source) = (variable("ENVC_TASK")?, variable("ENVC_GIT_URL")?);

@@ -59,11 +59,11 @@ fn run(bytes: &[u8]) {
         name @ "Cargo.lock" => _ = envc_cargo::read(name, content),
         name @ ("package-lock.json" | "pnpm-lock.yaml") => {
             on_disk(name, content, |file| {
-                _ = envc_npm::Dependencies::read(file, "amd64", Vec::new())
+                _ = envc_npm::NpmDependencies::read(file, "amd64", Vec::new())
             });
         }
         name @ ("requirements.txt" | "uv.lock") => {
-            on_disk(name, content, |file| _ = envc_python::Dependencies::read([file]));
+            on_disk(name, content, |file| _ = envc_python::PythonDependencies::read([file]));
         }
         "index" => search_with_index(content),
         _ => {}

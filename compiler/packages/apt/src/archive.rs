@@ -13,7 +13,7 @@ use jiff::Timestamp;
 
 use crate::distribution::Pocket;
 use crate::release::Release;
-use crate::{Keyring, Request, Sources};
+use crate::{AptRequest, AptSources, Keyring};
 pub(crate) use pinned::pinned_keys;
 
 const RELEASE_LIMIT: u64 = 16 << 20;
@@ -45,9 +45,9 @@ pub(crate) struct OpenArchive {
 }
 
 pub(crate) fn archives<'a>(
-    request: &'a Request,
+    request: &'a AptRequest,
     distribution_keys: &'a Keyring,
-    sources: &Sources,
+    sources: &AptSources,
     now: Timestamp,
 ) -> Vec<Archive<'a>> {
     let pockets = Pocket::ALL.map(|pocket| Archive {

@@ -7,9 +7,9 @@ use jiff::Timestamp;
 
 use crate::distribution::{DEBIAN, Suite};
 use crate::index::{Id, Index};
-use crate::{Request, Resolution, Sources};
+use crate::{AptRequest, AptSources, Resolution};
 
-impl Request {
+impl AptRequest {
     /// A kernel does not care whose programs it runs, so every image gets the same release's.
     pub fn for_boot(&self) -> Self {
         Self {
@@ -25,8 +25,8 @@ impl Request {
 
 /// The newest kernel, first process and UEFI stub.
 pub fn resolve_boot(
-    request: &Request,
-    sources: &Sources,
+    request: &AptRequest,
+    sources: &AptSources,
     fetcher: &Fetcher,
     now: Timestamp,
 ) -> Result<Resolution> {

@@ -13,7 +13,7 @@ use crate::archive::OpenArchive;
 /// A position in [`Index::packages`].
 pub(crate) type Id = usize;
 
-pub(crate) struct Package<'a> {
+pub(crate) struct IndexedPackage<'a> {
     pub(crate) name: &'a str,
     pub(crate) version: &'a str,
     pub(crate) is_essential: bool,
@@ -23,7 +23,7 @@ pub(crate) struct Package<'a> {
 
 pub(crate) struct Index<'a> {
     pub(crate) architecture: &'a str,
-    pub(crate) packages: Vec<Package<'a>>,
+    pub(crate) packages: Vec<IndexedPackage<'a>>,
     by_name: HashMap<&'a str, Vec<Id>>,
     providers: HashMap<&'a str, Vec<(Id, Option<&'a str>)>>,
 }
@@ -57,7 +57,7 @@ impl<'a> Index<'a> {
         }
         let id = self.packages.len();
         let is_essential = essential == "yes" && archive.is_distribution;
-        self.packages.push(Package { name, version, is_essential, fields, archive });
+        self.packages.push(IndexedPackage { name, version, is_essential, fields, archive });
         self.by_name.entry(name).or_default().push(id);
         for provided in relations(provides) {
             self.providers.entry(provided.name).or_default().push((id, provided.version));
@@ -88,7 +88,7 @@ impl<'a> Index<'a> {
     }
 }
 
-impl<'a> Package<'a> {
+impl<'a> IndexedPackage<'a> {
     pub(crate) fn field(&self, name: &str) -> &'a str {
         self.fields.get(name).unwrap_or_default()
     }
@@ -118,7 +118,7 @@ impl<'a> Package<'a> {
     }
 }
 
-impl fmt::Display for Package<'_> {
+impl fmt::Display for IndexedPackage<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}", self.name, self.version)
     }

@@ -1,4 +1,5 @@
 //! From what a definition asks for to the exact packages of a lock.
+#![cfg(target_os = "linux")]
 
 mod archive;
 mod boot;
@@ -12,8 +13,10 @@ mod solve;
 mod sources;
 
 use envc_error::Result;
-use envc_fetch::Fetcher;
+use envc_fetch::{FetchSettings, Fetcher};
+use envc_packages::*;
 use envc_schema::lock::{LockedArchive, LockedPackage};
+use envc_schema::model::Base;
 use jiff::Timestamp;
 use rayon::prelude::*;
 
@@ -21,8 +24,45 @@ pub use boot::resolve_boot;
 pub use distribution::Suite;
 pub use installed::Installed;
 pub use keyring::Keyring;
-pub use request::{Repository, Request};
-pub use sources::{Settings, Sources};
+pub use request::{AptRequest, requirement};
+pub use sources::AptSources;
+
+/// Debs are the system below every stage, so the pipeline locks them with [`resolve`] and
+/// `envc-image` installs them.
+pub struct Apt;
+
+impl Ecosystem for Apt {
+    fn guest_access(
+        &self,
+        context: &ImageContext,
+        settings: &FetchSettings,
+    ) -> Result<GuestAccess> {
+        let codename = match context.image.base.as_deref() {
+            Some(Base::Distribution { suite, .. }) => Some(suite),
+            _ => context.locked.base.as_ref().and_then(|base| base.suite.as_ref()),
+        };
+        let suite = codename.and_then(|name| Suite::named(name)).unwrap_or(Suite::UNKNOWN);
+        let sources = AptSources::find(suite, settings)?.mirror_urls();
+        Ok(GuestAccess { sources, ..GuestAccess::default() })
+    }
+
+    fn stage(&self, _: ImageLine, _: &ImageContext) -> Result<Option<BoxedStage>> {
+        Ok(None)
+    }
+
+    fn load_stage(&self, _: &SavedStage) -> Option<Box<dyn Stage>> {
+        None
+    }
+
+    fn purl_type(&self) -> &'static str {
+        "deb"
+    }
+
+    /// dpkg's database is read with those of the other distributions that a base may be.
+    fn inventory_reader(&self, _: &str, _: &str) -> Option<InventoryReader> {
+        None
+    }
+}
 
 pub struct Resolution {
     pub archives: Vec<LockedArchive>,
@@ -33,10 +73,10 @@ pub struct Resolution {
 /// Reads the signed indexes and solves `request`, keeping the versions in `keep` where it can.
 /// What is `installed` stays, and is upgraded only where a new package needs that.
 pub fn resolve(
-    request: &Request,
+    request: &AptRequest,
     installed: Option<&Installed>,
     keep: &[LockedPackage],
-    sources: &Sources,
+    sources: &AptSources,
     fetcher: &Fetcher,
     now: Timestamp,
 ) -> Result<Resolution> {
@@ -62,8 +102,8 @@ pub fn resolve(
 }
 
 fn open(
-    request: &Request,
-    sources: &Sources,
+    request: &AptRequest,
+    sources: &AptSources,
     fetcher: &Fetcher,
     now: Timestamp,
 ) -> Result<Vec<archive::OpenArchive>> {

@@ -12,15 +12,15 @@ use envc_error::{Error, Result};
 use envc_schema::lock::LockedPackage;
 use resolvo::{DenseIndex, Problem, Solver, UnsolvableOrCancelled};
 
-use crate::Request;
-use crate::index::{Id, Index, Package};
+use crate::AptRequest;
+use crate::index::{Id, Index, IndexedPackage};
 use provider::{Need, Provider, needs_of};
 
 pub(crate) fn solve<'a>(
     index: &'a Index<'a>,
-    request: &Request,
+    request: &AptRequest,
     keep: &[LockedPackage],
-) -> Result<Vec<&'a Package<'a>>> {
+) -> Result<Vec<&'a IndexedPackage<'a>>> {
     let mut roots = asked_for(index, request)?;
     roots.extend(if request.base.is_some() { installed(index) } else { essential(index, request) });
 
@@ -47,7 +47,7 @@ fn installed(index: &Index) -> Vec<Need> {
     names.map(|name| Need { text: name.into(), met_by: index.named(name).into() }).collect()
 }
 
-fn essential(index: &Index, request: &Request) -> Vec<Need> {
+fn essential(index: &Index, request: &AptRequest) -> Vec<Need> {
     let is_essential_now = |name: &&str| {
         let versions = index.named(name).iter().map(|id| &index.packages[*id]);
         let own = versions.filter(|package| package.archive.is_distribution);
@@ -63,7 +63,7 @@ fn essential(index: &Index, request: &Request) -> Vec<Need> {
 }
 
 /// Every request that cannot be met at all is reported at once.
-fn asked_for(index: &Index, request: &Request) -> Result<Vec<Need>> {
+fn asked_for(index: &Index, request: &AptRequest) -> Result<Vec<Need>> {
     let (mut needs, mut errors) = (Vec::new(), Vec::new());
     for text in &request.packages {
         match candidates(index, text) {

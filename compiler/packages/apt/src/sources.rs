@@ -2,15 +2,16 @@
 
 mod apt;
 
-use std::path::PathBuf;
+use std::path::Path;
 
 use envc_error::{Error, Result};
-use envc_fetch::Address;
+use envc_fetch::{Address, FetchSettings, NamedSource};
 use envc_schema::lock::LockedPackage;
+use envc_schema::settings::APT_SNAPSHOT;
 use jiff::{SignedDuration, Timestamp};
 
 use crate::distribution::{Distribution, Pocket};
-use crate::{Request, Suite};
+use crate::{AptRequest, Suite};
 use apt::AptSettings;
 
 /// A snapshot is taken some hours after an index is dated, and a replaced package stays in the
@@ -18,17 +19,7 @@ use apt::AptSettings;
 const SNAPSHOT_DELAYS: [SignedDuration; 2] =
     [SignedDuration::from_hours(12), SignedDuration::from_hours(48)];
 
-/// What the user set, each with the setting's name for errors.
-pub struct Settings {
-    /// Addresses with spaces between them, tried in order.
-    pub mirrors: Option<(String, String)>,
-    /// An address, or `none`.
-    pub snapshot: Option<(String, String)>,
-    /// Normally `/etc/apt`.
-    pub apt_folder: PathBuf,
-}
-
-pub struct Sources {
+pub struct AptSources {
     distribution: &'static Distribution,
     mirrors: Vec<Address>,
     security_mirrors: Vec<Address>,
@@ -37,13 +28,14 @@ pub struct Sources {
     apt: AptSettings,
 }
 
-impl Sources {
-    pub fn find(suite: &Suite, settings: &Settings) -> Result<Self> {
+impl AptSources {
+    pub fn find(suite: &Suite, settings: &FetchSettings) -> Result<Self> {
         let distribution = suite.distribution;
-        let apt = AptSettings::read(&settings.apt_folder);
-        let (mirrors, mut security_mirrors) = match &settings.mirrors {
-            Some((name, list)) => {
-                let list = list.split_whitespace().map(|text| address(name, text));
+        let apt = AptSettings::read(Path::new("/etc/apt"));
+        let named = settings.source("apt")?;
+        let (mirrors, mut security_mirrors) = match named {
+            Some(NamedSource { setting, addresses }) => {
+                let list = addresses.split_whitespace().map(|text| address(setting, text));
                 (list.collect::<Result<_>>()?, Vec::new())
             }
             None => apt.mirrors(distribution),
@@ -61,21 +53,21 @@ impl Sources {
                 }
             }
         }
-        let snapshot = match &settings.snapshot {
-            Some((_, text)) if text == "none" => None,
-            Some((name, text)) => Some(address(name, text)?),
+        let snapshot = match settings.source(APT_SNAPSHOT)? {
+            Some(named) if named.addresses == "none" => None,
+            Some(named) => Some(address(&named.setting, &named.addresses)?),
             None => Address::parse(distribution.snapshot),
         };
         // apt's word about expiry covers only apt's own mirrors.
         let allows_expired =
-            settings.mirrors.is_none() && !mirrors.is_empty() && apt.allows_expired(distribution);
+            named.is_none() && !mirrors.is_empty() && apt.allows_expired(distribution);
         Ok(Self { distribution, mirrors, security_mirrors, snapshot, allows_expired, apt })
     }
 
     /// Where a locked package may be: the mirrors, then the snapshot archive at the lock's `date`.
     pub fn addresses(
         &self,
-        request: &Request,
+        request: &AptRequest,
         date: Timestamp,
         package: &LockedPackage,
     ) -> Vec<Address> {
@@ -94,7 +86,7 @@ impl Sources {
     }
 
     /// The mirrors that are on a network, with their logins.
-    pub fn mirror_urls(&self) -> Vec<url::Url> {
+    pub(crate) fn mirror_urls(&self) -> Vec<url::Url> {
         let all = self.mirrors.iter().chain(&self.security_mirrors);
         all.filter(|each| each.scheme() != "file").map(|each| self.reach(each).into_url()).collect()
     }

@@ -23,16 +23,16 @@ pub struct Crate {
 struct LockFile {
     version: Option<Spanned<u32>>,
     #[serde(default)]
-    package: Vec<Package>,
+    package: Vec<LockEntry>,
     /// The oldest files list the project itself apart.
-    root: Option<Package>,
+    root: Option<LockEntry>,
     /// Version 1 keeps the checksums here.
     #[serde(default)]
     metadata: BTreeMap<String, String>,
 }
 
 #[derive(Deserialize)]
-struct Package {
+struct LockEntry {
     name: Spanned<String>,
     version: String,
     /// Absent for the project's own packages.
@@ -77,7 +77,7 @@ pub fn read(path: &str, bytes: &[u8]) -> Result<Vec<Crate>> {
     }
 }
 
-impl Package {
+impl LockEntry {
     /// Fails with a message and its help.
     fn to_crate(
         &self,

@@ -8,7 +8,6 @@ use std::sync::OnceLock;
 use envc_error::{Context, Error, Result, WRONG_FILE};
 use envc_fetch::{Fetcher, Hash};
 use envc_image::{Component, Entry, Kind, Stage, Tree, read_archive};
-use envc_packages::{CARGO_SETTINGS, CARGO_VENDOR, CrateFiles, cargo_settings};
 use envc_schema::lock::LARGEST_LOCK;
 use envc_schema::model::RepositoryFile;
 use envc_schema::{Disk, Files};
@@ -16,19 +15,20 @@ use envc_store::Blob;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use crate::Crate;
+use crate::sources::CrateFiles;
+use crate::{CARGO_SETTINGS, CARGO_VENDOR, Crate, PURL_TYPE, cargo_settings};
 
 const LARGEST_MANIFEST: u64 = 16 << 20;
 const CHECKSUMS: &str = ".cargo-checksum.json";
 
 /// The stage for one Cargo.lock. Every such stage fills the same folder.
 #[derive(Serialize, Deserialize)]
-pub struct Vendor {
+pub(crate) struct Vendor {
     crates: Vec<Crate>,
 }
 
 impl Vendor {
-    pub fn of(file: &RepositoryFile) -> Result<Self> {
+    pub(crate) fn of(file: &RepositoryFile) -> Result<Self> {
         let bytes = Disk.read_whole(&file.absolute, LARGEST_LOCK).map_err(|cause| {
             Error::input(format!("`{}` cannot be read: {cause}", file.path))
                 .help("`cargo generate-lockfile` makes one; the path is relative to this file")
@@ -65,7 +65,7 @@ impl Stage for Vendor {
         tree.place("", &Entry::new(CARGO_VENDOR, Kind::Folder), &[][..])?;
         tree.write(CARGO_SETTINGS, cargo_settings("vendored"))?;
         for Crate { name, version, sha256 } in self.crates.iter().cloned() {
-            tree.list(Component { kind: "cargo".into(), name, version, hash: sha256 });
+            tree.list(Component { kind: PURL_TYPE.into(), name, version, hash: sha256 });
         }
         Ok(())
     }
@@ -83,7 +83,8 @@ impl Crate {
         file.take(1024).read_to_end(&mut found).could_not("read the built tree")?;
         if found != self.checksums().as_bytes() {
             let message = format!("`{}` is in the image with another checksum", self.folder());
-            return Err(Error::input(message).help("one of the lock files was altered; mend it"));
+            return Err(Error::input(message)
+                .help("one of the lock files was altered; restore it from version control"));
         }
         Ok(true)
     }

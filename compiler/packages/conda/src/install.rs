@@ -14,17 +14,16 @@ use envc_error::{Error, Result};
 use envc_fetch::{Address, Fetcher};
 use envc_image::{Component, Stage, Tree};
 use envc_schema::lock::LockedPackage;
-use envc_schema::model::Registry;
 use envc_store::{Blob, Digest};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use package::Package;
+use package::CondaPackage;
 
 const PREFIX: &str = "/opt/conda";
 
 #[derive(Serialize, Deserialize)]
-pub struct Install {
+pub(crate) struct Install {
     pub packages: Vec<LockedPackage>,
 }
 
@@ -41,7 +40,7 @@ impl Stage for Install {
         let (fetcher, channels) = (tree.fetcher(), OnceLock::new());
         let subdir = if tree.architecture() == "arm64" { "linux-aarch64" } else { "linux-64" };
         let open = |locked: &LockedPackage| {
-            Package::open(locked, fetch(locked, fetcher, &channels)?, subdir, fetcher.store())
+            CondaPackage::open(locked, fetch(locked, fetcher, &channels)?, subdir, fetcher.store())
         };
         let mut packages = order::by_need(envc_fetch::each(&self.packages, open)?);
         glibc::check(&packages, tree)?;
@@ -56,7 +55,12 @@ impl Stage for Install {
             python::write_entry_points(package, tree)?;
             link::write_record(package, tree)?;
             let LockedPackage { name, version, .. } = package.locked.clone();
-            tree.list(Component { kind: "conda".into(), name, version, hash: package.digest });
+            tree.list(Component {
+                kind: crate::PURL_TYPE.into(),
+                name,
+                version,
+                hash: package.digest,
+            });
         }
         // By this file conda knows an environment.
         tree.write(format!("{PREFIX}/conda-meta/history"), "")?;
@@ -80,8 +84,7 @@ fn fetch(
     })?;
     let blob = Blob { digest, size: *size };
     if fetcher.store().open_verified(blob).is_none() {
-        let channels =
-            channels.get_or_init(|| envc_packages::addresses(Registry::Conda)).clone()?;
+        let channels = channels.get_or_init(|| crate::sources::channels(fetcher)).clone()?;
         let addresses: Vec<_> = channels.iter().map(|channel| channel.join(path)).collect();
         fetcher.blob(blob, &addresses, &|_| {})?.ok_or_else(|| {
             Error::outside(format!("no conda channel of this machine has `{name}` {version}"))

@@ -1,5 +1,5 @@
 use envc_error::{Error, Result};
-use envc_schema::lock::LockedPackage;
+use envc_packages::ImageContext;
 use envc_schema::model::Platform;
 use rattler_conda_types::GenericVirtualPackage;
 
@@ -9,7 +9,7 @@ const ASSUMED_GLIBC: &str = "2.28";
 const OLDEST_KERNEL: &str = "5.10";
 
 /// All of a definition that decides its conda packages. Nothing comes from the machine that locks.
-pub struct Request {
+pub(crate) struct CondaRequest {
     /// Match specifications, in the order written.
     pub(crate) specs: Vec<String>,
     pub(crate) subdir: &'static str,
@@ -17,20 +17,22 @@ pub struct Request {
     pub(crate) glibc: String,
 }
 
-impl Request {
-    /// `debs` are the image's locked Debian packages.
-    pub fn new(specs: Vec<String>, platform: Platform, debs: &[LockedPackage]) -> Self {
+impl CondaRequest {
+    /// `None` if the image has no conda packages.
+    pub(crate) fn of(ImageContext { image, platform, locked, .. }: &ImageContext) -> Option<Self> {
+        let specs = Vec::from_iter(image.conda.iter().map(|spec| spec.value.clone()));
         let (subdir, processor) = match platform {
             Platform::Amd64 => ("linux-64", "x86_64"),
             Platform::Arm64 => ("linux-aarch64", "aarch64"),
         };
-        let libc = debs.iter().find(|deb| deb.name == "libc6");
+        let libc = locked.packages.iter().find(|deb| deb.name == "libc6");
         let glibc = libc.and_then(|deb| deb.version.split(['-', '+', '~']).next());
-        Self { specs, subdir, processor, glibc: glibc.unwrap_or(ASSUMED_GLIBC).into() }
+        let glibc = glibc.unwrap_or(ASSUMED_GLIBC).into();
+        (!specs.is_empty()).then_some(Self { specs, subdir, processor, glibc })
     }
 
     /// Changes when the lock must. Order does not count.
-    pub fn fingerprint(&self) -> String {
+    pub(crate) fn fingerprint(&self) -> String {
         let mut specs = self.specs.clone();
         specs.sort();
         format!("conda {} {}\n{}", self.subdir, self.glibc, specs.join("\n"))

@@ -5,51 +5,50 @@ use std::time::Duration;
 use envc_error::{Error, Result};
 use envc_fetch::Fetcher;
 use envc_schema::lock::LockedPackage;
-use envc_schema::model::Registry;
 use rattler_conda_types::{
     GenericVirtualPackage, MatchSpec, Matches, ParseStrictness, RepoDataRecord,
 };
 use rattler_solve::{SolveError, SolverImpl, SolverTask, resolvo};
 
-use crate::Request;
+use crate::CondaRequest;
 use crate::channel::{CHECK_SOURCE, Channels};
 
 const TIME_LIMIT: Duration = Duration::from_secs(300);
 const MOST_DETAILS: usize = 30;
 
 /// Solves against the machine's channels, keeping what it can of `keep`.
-pub fn resolve(
-    request: &Request,
+pub(crate) fn resolve(
+    request: &CondaRequest,
     keep: &[LockedPackage],
     fetcher: &Fetcher,
 ) -> Result<Vec<LockedPackage>> {
     let specs = request.specs.iter().map(|text| parse(text)).collect::<Result<Vec<_>>>()?;
-    let sources = envc_packages::addresses(Registry::Conda)?;
+    let sources = crate::sources::channels(fetcher)?;
     let channels = Channels::read(&sources, request.subdir, fetcher)?;
     let records = channels.reachable(specs.iter().map(name).collect())?;
-    let problem = Problem { records: &records, keep, system: request.virtual_packages()? };
+    let candidates = Candidates { records: &records, keep, system: request.virtual_packages()? };
     for (text, spec) in request.specs.iter().zip(&specs) {
         if !records.iter().any(|record| spec.matches(record))
-            && !problem.system.iter().any(|package| spec.matches(package))
+            && !candidates.system.iter().any(|package| spec.matches(package))
         {
             return Err(unknown(text, &name(spec), &records, &channels, request).about(text));
         }
     }
-    let mut packages: Vec<_> = match problem.solve(&specs) {
+    let mut packages: Vec<_> = match candidates.solve(&specs) {
         Ok(solved) => solved.iter().filter_map(locked).collect(),
-        Err(error) => return Err(problem.explain(error, &specs, request)),
+        Err(error) => return Err(candidates.explain(error, &specs, request)),
     };
     packages.sort_by(|a, b| a.name.cmp(&b.name));
     Ok(packages)
 }
 
-struct Problem<'a> {
+struct Candidates<'a> {
     records: &'a [RepoDataRecord],
     keep: &'a [LockedPackage],
     system: Vec<GenericVirtualPackage>,
 }
 
-impl Problem<'_> {
+impl Candidates<'_> {
     fn solve(&self, specs: &[MatchSpec]) -> Result<Vec<RepoDataRecord>, SolveError> {
         let mut task = SolverTask::from_iter([self.records]);
         for record in self.records {
@@ -70,7 +69,7 @@ impl Problem<'_> {
     }
 
     /// Blames the first specification that cannot join those before it.
-    fn explain(&self, error: SolveError, specs: &[MatchSpec], request: &Request) -> Error {
+    fn explain(&self, error: SolveError, specs: &[MatchSpec], request: &CondaRequest) -> Error {
         let why = match error {
             SolveError::Unsolvable(why) => why,
             SolveError::Cancelled => {
@@ -87,7 +86,7 @@ impl Problem<'_> {
             _ => None,
         });
         let (count, why) = earlier.unwrap_or((specs.len(), why));
-        let (text, Request { subdir, glibc, .. }) = (&request.specs[count - 1], request);
+        let (text, CondaRequest { subdir, glibc, .. }) = (&request.specs[count - 1], request);
         let lines = why.iter().flat_map(|text| text.lines()).take(MOST_DETAILS);
         Error::input(format!("`{text}` cannot be installed on {subdir} with glibc {glibc}"))
             .details(lines.map(Into::into))
@@ -128,7 +127,7 @@ fn unknown(
     name: &str,
     records: &[RepoDataRecord],
     channels: &Channels,
-    Request { subdir, .. }: &Request,
+    CondaRequest { subdir, .. }: &CondaRequest,
 ) -> Error {
     let all = records.iter().map(|record| &record.package_record);
     let named = all.filter(|record| record.name.as_normalized() == name);

@@ -20,10 +20,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::lock_file::LockFile;
-use crate::package::Package;
-use crate::source::{Source, Tarball};
+use crate::package::NpmPackage;
+use crate::registry::{NpmRegistry, Tarball};
 
-const FOLDER: &str = "opt/envc/npm/registry";
+pub(crate) const FOLDER: &str = "opt/envc/npm/registry";
 /// npm, and pnpm up to 10, take this setting from one file. npm wants an address with a host, and
 /// pnpm takes all after `file:` for a path, so this suits both.
 const REGISTRY: &str = "file://opt/envc/npm/registry/";
@@ -31,15 +31,15 @@ const SETTINGS: &str = "opt/envc/npm/npmrc";
 
 /// The stage for one lock file.
 #[derive(Serialize, Deserialize)]
-pub struct Dependencies {
+pub struct NpmDependencies {
     lock_file: String,
-    packages: Vec<Package>,
+    packages: Vec<NpmPackage>,
     warning: Option<String>,
     /// Where the project may have a .npmrc, the nearest first.
     folders: Vec<PathBuf>,
 }
 
-impl Dependencies {
+impl NpmDependencies {
     pub fn read(file: &RepositoryFile, architecture: &str, folders: Vec<PathBuf>) -> Result<Self> {
         if !file.absolute.is_file() {
             return Err(Error::input(format!(
@@ -59,11 +59,11 @@ impl Dependencies {
     }
 
     /// Adds a name's versions to those of earlier lock files, and gives the registry's document.
-    fn merge(&self, tree: &Tree, packages: &[Package]) -> Result<Vec<u8>> {
+    fn merge(&self, tree: &Tree, packages: &[NpmPackage]) -> Result<Vec<u8>> {
         let name = &packages[0].name;
         let path = format!("{FOLDER}/{name}/-/versions.json");
         let earlier = tree.file(&path).and_then(|file| serde_json::from_reader(file).ok());
-        let mut all: BTreeMap<String, Package> = earlier.unwrap_or_default();
+        let mut all: BTreeMap<String, NpmPackage> = earlier.unwrap_or_default();
         for package in packages {
             if all.insert(package.version.clone(), package.clone()).is_some_and(|it| it != *package)
             {
@@ -77,7 +77,7 @@ impl Dependencies {
     }
 }
 
-impl Stage for Dependencies {
+impl Stage for NpmDependencies {
     fn title(&self) -> String {
         format!("dependencies npm {}", self.lock_file)
     }
@@ -87,7 +87,7 @@ impl Stage for Dependencies {
     }
 
     fn apply(&self, tree: &mut Tree) -> Result<()> {
-        let (source, shared) = (Source::new(tree.fetcher(), &self.folders), &*tree);
+        let (source, shared) = (NpmRegistry::new(tree.fetcher(), &self.folders), &*tree);
         let blobs = envc_fetch::each(&self.packages, |package| {
             let Tarball { blob, file, .. } =
                 source.tarball(&package.name, &package.version, &package.path(), package.hash())?;
@@ -115,8 +115,13 @@ impl Stage for Dependencies {
         tree.set_variable("NPM_CONFIG_GLOBALCONFIG", format!("/{SETTINGS}"));
         tree.set_variable("pnpm_config_pm_on_fail", "warn");
 
-        for (Package { name, version, .. }, blob) in self.packages.iter().cloned().zip(blobs) {
-            tree.list(Component { kind: "npm".into(), name, version, hash: blob.digest });
+        for (NpmPackage { name, version, .. }, blob) in self.packages.iter().cloned().zip(blobs) {
+            tree.list(Component {
+                kind: crate::PURL_TYPE.into(),
+                name,
+                version,
+                hash: blob.digest,
+            });
         }
         self.warning.iter().for_each(|warning| tree.warn(warning.clone()));
         Ok(())
@@ -138,7 +143,7 @@ fn configure_pnpm(tree: &Tree, home: &str) -> Result<()> {
 }
 
 /// A project's own `.npmrc` wins over the image's settings.
-fn rival_setting(lock: &RepositoryFile, packages: &[Package]) -> Option<String> {
+fn rival_setting(lock: &RepositoryFile, packages: &[NpmPackage]) -> Option<String> {
     let path = lock.absolute.with_file_name(".npmrc");
     fs::symlink_metadata(&path).ok().filter(fs::Metadata::is_file)?;
     let text = decode(&fs::read(path).ok()?).ok()?;

@@ -1,16 +1,122 @@
 //! Packages from an npm registry: a project's dependencies, and programs for the image.
+#![cfg(target_os = "linux")]
 
-#[cfg(target_os = "linux")]
 mod dependencies;
-#[cfg(target_os = "linux")]
+mod inventory;
 mod lock_file;
+mod npmrc;
 mod package;
 mod platform;
-mod source;
+mod registry;
+#[cfg(test)]
+mod tests;
 mod tool;
 
-#[cfg(target_os = "linux")]
-pub use dependencies::Dependencies;
-#[cfg(target_os = "linux")]
-pub use tool::install::Tool;
-pub use tool::resolve::{lock, wanted};
+use std::path::{Path, PathBuf};
+
+use envc_error::Result;
+use envc_fetch::{FetchSettings, Fetcher};
+use envc_packages::*;
+use envc_schema::lock::LockedPackage;
+use envc_schema::model::Registry;
+
+pub use dependencies::NpmDependencies;
+use npmrc::NpmScopes;
+use tool::install::NpmTool;
+
+const PURL_TYPE: &str = "npm";
+
+pub struct Npm;
+
+impl Ecosystem for Npm {
+    fn guest_access(
+        &self,
+        context: &ImageContext,
+        settings: &FetchSettings,
+    ) -> Result<GuestAccess> {
+        guest_access(&HostEnvironment::current(), settings, &project_folders(context))
+    }
+
+    fn wanted(&self, context: &ImageContext) -> Option<String> {
+        tool::resolve::wanted(context.image)
+    }
+
+    fn solve(
+        &self,
+        context: &ImageContext,
+        keep: &[LockedPackage],
+        fetcher: &Fetcher,
+    ) -> Result<Vec<LockedPackage>> {
+        let (architecture, folders) = (context.platform.architecture(), project_folders(context));
+        tool::resolve::lock(context.image, architecture, keep, &folders, fetcher)
+    }
+
+    fn stage(&self, line: ImageLine, context: &ImageContext) -> Result<Option<BoxedStage>> {
+        let folders = project_folders(context);
+        Ok(Some(match line {
+            ImageLine::Packages => return Ok(None),
+            ImageLine::Tool(name) => {
+                Box::new(NpmTool::new(name, context.locked.packages_of("npm"), &folders))
+            }
+            ImageLine::Dependencies(file) => {
+                let folders = [folders_above(&file.absolute, context), folders].concat();
+                Box::new(NpmDependencies::read(file, context.platform.architecture(), folders)?)
+            }
+        }))
+    }
+
+    fn load_stage(&self, saved: &SavedStage) -> Option<Box<dyn Stage>> {
+        saved.load::<NpmTool>().or_else(|| saved.load::<NpmDependencies>())
+    }
+
+    fn purl_type(&self) -> &'static str {
+        PURL_TYPE
+    }
+
+    fn purl_name(&self, name: &str) -> Vec<String> {
+        name.split('/').map(Into::into).collect()
+    }
+
+    fn inventory_reader(&self, folder: &str, name: &str) -> Option<InventoryReader> {
+        inventory::reader(folder, name)
+    }
+
+    fn is_repackaged(&self) -> bool {
+        true
+    }
+}
+
+/// What a .npmrc in `folders` says can only close a scope, and never opens an address.
+fn guest_access(
+    host: &HostEnvironment,
+    settings: &FetchSettings,
+    folders: &[PathBuf],
+) -> Result<GuestAccess> {
+    let sources = registry::find(host, settings)?;
+    let closed_scopes = Vec::from_iter(NpmScopes::read(host, folders)?.away_from(&sources[0]));
+    let index = public_address(&sources[0]) + "/";
+    let names = [
+        "npm_config_registry",
+        "pnpm_config_registry",
+        "YARN_NPM_REGISTRY_SERVER",
+        "YARN_REGISTRY",
+    ];
+    Ok(GuestAccess {
+        sources,
+        closed_scopes,
+        variables: names.map(|name| (name, index.clone())).into(),
+    })
+}
+
+/// Where the project may have a .npmrc: beside or above the definition, or one of its lock files.
+fn project_folders(context: &ImageContext) -> Vec<PathBuf> {
+    let own = context.image.dependencies.iter().filter(|each| each.ecosystem == Registry::Npm);
+    let files = [&*context.definition].into_iter().chain(own.map(|each| &*each.lock_file.absolute));
+    files.flat_map(|file| folders_above(file, context)).collect()
+}
+
+/// Within the repository, the nearest first.
+fn folders_above(file: &Path, context: &ImageContext) -> Vec<PathBuf> {
+    let above = file.ancestors().skip(1);
+    above.take_while(|folder| folder.starts_with(&context.repository)).map(Into::into).collect()
+}

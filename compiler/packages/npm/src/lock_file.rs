@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use envc_error::{Error, Result};
 use envc_schema::{Data, Problem, decode};
 
-use crate::package::{Flaw, Package};
+use crate::package::{Flaw, NpmPackage};
 use crate::platform;
 
 type Reader = fn(&mut LockFile, &Data) -> Result<()>;
@@ -20,7 +20,7 @@ pub(crate) struct LockFile<'a> {
     name: &'a str,
     architecture: &'a str,
     /// By `name@version`.
-    pub packages: BTreeMap<String, Package>,
+    pub packages: BTreeMap<String, NpmPackage>,
     /// Whether its client must ask the registry that it is set to, even for a cached tarball.
     pub needs_registry: bool,
 }
@@ -62,7 +62,7 @@ impl<'a> LockFile<'a> {
     fn add(&mut self, entry: &Data, name: &str, version: &str, integrity: &Data) -> Result<()> {
         let refuse = |why: &str, help| self.refuse(entry, name, why, help);
         let relock = "remove its entry, and install again so that the client writes a new one";
-        let package = Package::new(name, version, &integrity.text().unwrap_or_default());
+        let package = NpmPackage::new(name, version, &integrity.text().unwrap_or_default());
         let package = package.map_err(|flaw| match flaw {
             Flaw::Name => refuse("is not a package's name", relock),
             Flaw::Version => refuse("has no exact version", relock),

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 /// Its name and version are safe in paths and addresses.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct Package {
+pub(crate) struct NpmPackage {
     pub name: String,
     pub version: String,
     /// One hash, as `sha512-BASE64` or `sha256-BASE64`.
@@ -25,7 +25,7 @@ pub(crate) enum Flaw {
     WeakHash,
 }
 
-impl Package {
+impl NpmPackage {
     /// `integrity` may list several hashes, of which the strongest counts.
     pub(crate) fn new(name: &str, version: &str, integrity: &str) -> Result<Self, Flaw> {
         if !is_name(name) {
@@ -51,7 +51,7 @@ impl Package {
     }
 }
 
-impl fmt::Display for Package {
+impl fmt::Display for NpmPackage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}@{}", self.name, self.version)
     }

@@ -3,11 +3,9 @@
 //! A locked package's `archive` is its place: the tool's name, and then the folder in each
 //! `node_modules` below, with spaces between.
 
-#[cfg(target_os = "linux")]
 pub(crate) mod install;
 pub(crate) mod manifest;
 pub(crate) mod resolve;
-#[cfg(target_os = "linux")]
 mod unpacked;
 pub(crate) mod versions;
 

@@ -7,11 +7,13 @@ use std::fs::File;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use envc_error::{Error, Result};
-use envc_fetch::{Address, Fetcher, Hash};
+use envc_fetch::{Address, FetchSettings, Fetcher, Hash};
+use envc_packages::{HostEnvironment, trusted_folder};
 use envc_store::{Blob, Digest};
 use serde::{Deserialize, Serialize};
 use url::Url;
 
+use crate::sources::Indexes;
 pub(crate) use page::Listed;
 
 const ACCEPT: &str = "application/vnd.pypi.simple.v1+json, \
@@ -127,7 +129,8 @@ impl<'a> Index<'a> {
     }
 
     fn roots(&self) -> Result<&[Address]> {
-        self.roots.get_or_init(envc_packages::python_indexes).as_deref().map_err(Error::clone)
+        let find = || Indexes::find(&HostEnvironment::current(), self.fetcher.settings());
+        self.roots.get_or_init(|| Ok(find()?.in_order())).as_deref().map_err(Error::clone)
     }
 }
 
@@ -139,13 +142,14 @@ fn absent(package: &str) -> Error {
     Error::input(format!("the Python index has no package `{package}`")).help(ANOTHER_INDEX)
 }
 
-/// Where `link` on `page` leads. The index's login goes only to the index's own origin.
-fn follow(page: &Url, link: &str) -> Option<Url> {
-    let mut url = page.join(link).ok().filter(|url| matches!(url.scheme(), "http" | "https"))?;
-    if url.origin() == page.origin() && url.username().is_empty() {
-        url.set_username(page.username()).and(url.set_password(page.password())).ok()?;
-    }
-    Some(url)
+/// The top folder of an index's files, which may be on another server, if the index answers.
+pub(crate) fn download_folder(index: &Url, settings: &FetchSettings) -> Option<Url> {
+    // Every general index has pip itself.
+    let address = Address::parse(index.as_str())?.join("pip").with_suffix("/");
+    let bytes = envc_fetch::peek(settings, &address, ACCEPT, LARGEST_PAGE)?;
+    let file = page::parse(&String::from_utf8_lossy(&bytes), &address.into_url())?.pop()?.url;
+    let top = file.path_segments()?.next()?;
+    trusted_folder(index, &format!("{}/{top}", file.origin().ascii_serialization()))
 }
 
 /// The last component of a URL or path, decoded.

@@ -1,19 +1,110 @@
 //! Python: a project's locked dependencies, and tools from the index. Both come only as wheels,
 //! which envc unpacks itself, so no package's code runs in a lock or a build.
-#![cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "only Linux builds images"))]
+#![cfg(target_os = "linux")]
 
 mod index;
+mod platform;
 mod project;
 mod request;
 mod resolve;
-#[cfg(target_os = "linux")]
+mod sources;
 mod stage;
 mod syntax;
-mod target;
 #[cfg(test)]
 mod tests;
 mod wheel;
 
-pub use request::Request;
-#[cfg(target_os = "linux")]
-pub use stage::{Dependencies, InstalledTool};
+use envc_error::Result;
+use envc_fetch::{FetchSettings, Fetcher};
+use envc_packages::*;
+use envc_schema::lock::LockedPackage;
+use envc_schema::model::Registry;
+
+use request::PythonRequest;
+pub use stage::PythonDependencies;
+use stage::PythonTool;
+
+const PURL_TYPE: &str = "pypi";
+
+pub struct Python;
+
+impl Ecosystem for Python {
+    fn guest_access(&self, _: &ImageContext, settings: &FetchSettings) -> Result<GuestAccess> {
+        sources::Indexes::find(&HostEnvironment::current(), settings)?.for_guest(settings)
+    }
+
+    fn wanted(&self, context: &ImageContext) -> Option<String> {
+        // A request that cannot be made matches no lock, and `solve` then says why.
+        let request = PythonRequest::of(context).transpose()?;
+        Some(request.map(|request| request.fingerprint().to_string()).unwrap_or_default())
+    }
+
+    fn solve(
+        &self,
+        context: &ImageContext,
+        keep: &[LockedPackage],
+        fetcher: &Fetcher,
+    ) -> Result<Vec<LockedPackage>> {
+        PythonRequest::of(context)?.map_or(Ok(Vec::new()), |it| it.resolve(fetcher, keep))
+    }
+
+    fn stage(&self, line: ImageLine, context: &ImageContext) -> Result<Option<BoxedStage>> {
+        let ImageContext { image, locked, files, .. } = context;
+        let own = image.dependencies.iter().filter(|each| each.ecosystem == Registry::Python);
+        let lock_files = Vec::from_iter(own.map(|each| &each.lock_file));
+        Ok(match line {
+            ImageLine::Tool(name) => {
+                // A Python that a shipped template brings for its agent must not replace the project's.
+                let hides_conda = matches!(&image.conda[..], [only]
+                    if only.starts_with("python") && files.is_shipped(only.span));
+                Some(Box::new(PythonTool::new(name, locked, hides_conda)?))
+            }
+            // They share one environment, which the first makes.
+            ImageLine::Dependencies(file) if lock_files.first() == Some(&file) => {
+                Some(Box::new(PythonDependencies::read(lock_files)?))
+            }
+            ImageLine::Dependencies(_) | ImageLine::Packages => None,
+        })
+    }
+
+    fn load_stage(&self, saved: &SavedStage) -> Option<Box<dyn Stage>> {
+        saved.load::<PythonTool>().or_else(|| saved.load::<PythonDependencies>())
+    }
+
+    fn purl_type(&self) -> &'static str {
+        PURL_TYPE
+    }
+
+    fn purl_name(&self, name: &str) -> Vec<String> {
+        vec![name.to_lowercase().replace('_', "-")]
+    }
+
+    fn canonical_name(&self, name: &str) -> String {
+        name.to_lowercase().replace(['_', '.'], "-")
+    }
+
+    fn inventory_reader(&self, folder: &str, name: &str) -> Option<InventoryReader> {
+        let is_metadata = match name {
+            "METADATA" => folder.ends_with(".dist-info"),
+            "PKG-INFO" => folder.ends_with(".egg-info"),
+            _ => name.ends_with(".egg-info"),
+        };
+        is_metadata.then_some(read_metadata)
+    }
+
+    fn is_repackaged(&self) -> bool {
+        true
+    }
+}
+
+fn read_metadata(bytes: &[u8]) -> Option<Vec<InstalledPackage>> {
+    let text = String::from_utf8_lossy(bytes);
+    let head = Vec::from_iter(text.lines().take_while(|line| !line.is_empty()));
+    let all = |start: &'static str| head.iter().filter_map(move |line| line.strip_prefix(start));
+    let classes = all("Classifier: License ::").filter_map(|class| class.rsplit("::").next());
+    let choices =
+        [licences(all("License-Expression:")), licences(classes), licences(all("License:"))];
+    let licences = choices.into_iter().find(|names| !names.is_empty()).unwrap_or_default();
+    let (name, version) = (all("Name:").next()?, all("Version:").next()?);
+    Some(vec![InstalledPackage { licences, ..InstalledPackage::new(PURL_TYPE, name, version, []) }])
+}

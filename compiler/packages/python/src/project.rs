@@ -13,12 +13,9 @@ use envc_store::Digest;
 use serde::{Deserialize, Serialize};
 
 use crate::index::Named;
+use crate::platform::PythonPlatform;
 use crate::syntax;
-use crate::target::Target;
-#[cfg(target_os = "linux")]
-pub(crate) use select::Selected;
-#[cfg(any(test, target_os = "linux"))]
-pub(crate) use select::select;
+pub(crate) use select::{Selected, select};
 
 const LARGEST_FILE: u64 = 64 << 20;
 const NEEDS_A_WHEEL: &str = "envc installs only wheels from the index; pin a version that \
@@ -31,7 +28,7 @@ pub(crate) struct Project {
     pub(crate) is_uv: bool,
     requires_python: String,
     roots: Vec<Need>,
-    packages: Vec<Package>,
+    packages: Vec<PinnedPackage>,
     /// The project's own packages, each with the packages that build it.
     pub(crate) backends: BTreeMap<String, Vec<String>>,
 }
@@ -46,7 +43,7 @@ struct Need {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Package {
+struct PinnedPackage {
     name: String,
     version: String,
     /// `FILE:LINE`.
@@ -81,7 +78,7 @@ impl Project {
     pub(crate) fn read(file: &RepositoryFile) -> Result<Self> {
         let root = file.absolute.ancestors().nth(file.path.split('/').count());
         let root = root.unwrap_or(&file.absolute);
-        let repository = Repository(root.canonicalize().unwrap_or_else(|_| root.into()));
+        let repository = RepositoryRoot(root.canonicalize().unwrap_or_else(|_| root.into()));
         let (name, text) = repository.read(&file.absolute).map_err(|cause| {
             Error::input(format!("could not read {}: {cause}", file.path))
                 .help("name a uv.lock, or a requirements file with hashes")
@@ -96,7 +93,7 @@ impl Project {
     }
 
     /// What is needed on `target`, but for the project's own packages.
-    fn pins(&self, target: &Target) -> Result<Vec<Pin<'_>>> {
+    fn pins(&self, target: &PythonPlatform) -> Result<Vec<Pin<'_>>> {
         if !target.is_within(&self.requires_python) {
             let (file, range) = (&self.file, &self.requires_python);
             return Err(Error::input(format!(
@@ -123,7 +120,7 @@ impl Project {
             }
         }
         let pins = reached.into_iter().map(|(at, extras)| {
-            let Package { name, version, place, files, .. } = &self.packages[at];
+            let PinnedPackage { name, version, place, files, .. } = &self.packages[at];
             Pin { name, version, place, extras, is_for_pip: !self.is_uv, files }
         });
         Ok(pins.filter(|pin| !matches!(pin.files, Files::Local)).collect())
@@ -131,9 +128,9 @@ impl Project {
 }
 
 /// Its root, with links resolved.
-struct Repository(PathBuf);
+struct RepositoryRoot(PathBuf);
 
-impl Repository {
+impl RepositoryRoot {
     /// A file's name from the root, and its text.
     fn read(&self, path: &Path) -> Result<(String, String), String> {
         let path = self.0.join(path).canonicalize().map_err(|error| error.to_string())?;

@@ -2,18 +2,19 @@
 
 use envc_error::{Error, Result};
 use envc_fetch::Fetcher;
+use envc_packages::ImageContext;
 use envc_schema::lock::{LockedEnvironment, LockedPackage};
-use envc_schema::model::{Platform, Tool};
+use envc_schema::model::{Platform, Registry, Tool};
 use envc_store::Digest;
 
 use crate::index::Index;
+use crate::platform::PythonPlatform;
 use crate::resolve::resolve;
-use crate::target::Target;
 
 /// Assumed of a base image whose glibc is not in the lock. The build checks it.
 const USUAL_GLIBC: u64 = 28;
 
-pub struct Request {
+pub(crate) struct PythonRequest {
     tools: Vec<Tool>,
     python: LockedPython,
     platform: Platform,
@@ -26,35 +27,40 @@ pub(crate) struct LockedPython {
     glibc: u64,
 }
 
-impl Request {
-    /// `entry` must hold its debs and conda packages already.
-    pub fn new(
+impl PythonRequest {
+    pub(crate) fn of(context: &ImageContext) -> Result<Option<Self>> {
+        let own = context.image.tools.iter().filter(|tool| tool.registry == Registry::Python);
+        Self::new(own.map(|tool| tool.value.clone()).collect(), context.platform, context.locked)
+    }
+
+    /// The lock must hold its debs and conda packages already. `None` if there are no tools.
+    pub(crate) fn new(
         mut tools: Vec<Tool>,
         platform: Platform,
         entry: &LockedEnvironment,
-    ) -> Result<Self> {
+    ) -> Result<Option<Self>> {
         tools.sort_by(|a, b| a.name.cmp(&b.name));
-        let python = LockedPython::of(entry);
-        let python = python
-            .map_err(|error| tools.first().map_or(error.clone(), |t| error.about(&t.name)))?;
-        Ok(Self { tools, python, platform })
+        let Some(first) = tools.first() else { return Ok(None) };
+        let python = LockedPython::of(entry).map_err(|error| error.about(&first.name))?;
+        Ok(Some(Self { tools, python, platform }))
     }
 
     /// The `wheel` lines are stale when this changes.
-    pub fn fingerprint(&self) -> Digest {
+    pub(crate) fn fingerprint(&self) -> Digest {
         let LockedPython { version, abi_flags, glibc, .. } = &self.python;
         let tools: Vec<_> = self.tools.iter().map(|tool| (&tool.name, &tool.version)).collect();
         Digest::of(serde_json::json!([tools, version, abi_flags, glibc]).to_string())
     }
 
     /// The `wheel` lines. Those in `locked` stay wherever they still fit.
-    pub fn resolve(
+    pub(crate) fn resolve(
         &self,
         fetcher: &Fetcher,
         locked: &[LockedPackage],
     ) -> Result<Vec<LockedPackage>> {
         let LockedPython { version, abi_flags, glibc, .. } = &self.python;
-        let target = Target::new(version, abi_flags, self.platform.architecture(), Some(*glibc))?;
+        let target =
+            PythonPlatform::new(version, abi_flags, self.platform.architecture(), Some(*glibc))?;
         let (index, mut lines) = (Index::new(fetcher), Vec::new());
         for tool in &self.tools {
             lines.extend(resolve(&index, &target, tool, locked).map_err(|e| e.about(&tool.name))?);

@@ -14,8 +14,8 @@ use pep508_rs::pep440_rs::{Operator, Version, VersionSpecifiers};
 use pep508_rs::{ExtraName, VersionOrUrl};
 
 use crate::index::{Index, Listed, Named};
+use crate::platform::{PythonPlatform, WheelName};
 use crate::syntax::{self, Requirement};
-use crate::target::{Target, WheelName};
 use crate::wheel::Wheel;
 
 const MOST_RESTARTS: usize = 100;
@@ -24,14 +24,14 @@ const MOST_PACKAGES: usize = 2000;
 /// The `wheel` lines of `tool`. Those in `locked` are kept where they still fit.
 pub(crate) fn resolve(
     index: &Index,
-    target: &Target,
+    target: &PythonPlatform,
     tool: &Tool,
     locked: &[LockedPackage],
 ) -> Result<Vec<LockedPackage>> {
     let pin = tool.version.as_ref().map(|version| format!("=={version}")).unwrap_or_default();
     let root = syntax::requirement(&format!("{}{pin}", tool.name)).map_err(|cause| {
-        Error::input(format!("`{}{pin}` is not a Python package: {cause}", tool.name))
-            .help("write a name and perhaps a version, such as \"ruff==0.14.0\"")
+        Error::input(format!("`{}{pin}` is not a Python package: {}", tool.name, cause.message))
+            .help("write a name and optionally a version, such as \"ruff==0.14.0\"")
     })?;
     let search = Search { index, target, tool: &tool.name, locked };
     let mut learned = Vec::new();
@@ -46,7 +46,7 @@ pub(crate) fn resolve(
 
 struct Search<'a> {
     index: &'a Index<'a>,
-    target: &'a Target,
+    target: &'a PythonPlatform,
     tool: &'a str,
     locked: &'a [LockedPackage],
 }

@@ -8,9 +8,9 @@ mod venv;
 use envc_image::Component;
 use envc_store::Digest;
 
-pub use dependencies::Dependencies;
-pub use tool::InstalledTool;
+pub use dependencies::PythonDependencies;
+pub(crate) use tool::PythonTool;
 
 fn component(name: &str, version: &str, hash: Digest) -> Component {
-    Component { kind: "pypi".into(), name: name.into(), version: version.into(), hash }
+    Component { kind: crate::PURL_TYPE.into(), name: name.into(), version: version.into(), hash }
 }

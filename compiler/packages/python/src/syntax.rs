@@ -9,8 +9,20 @@ pub(crate) type Requirement = pep508_rs::Requirement<Url>;
 const MOST_PARENTHESES: usize = 100;
 const LONGEST: usize = 8 << 10;
 
-/// No error quotes the text, which may hold a login.
-pub(crate) fn requirement(text: &str) -> Result<Requirement, String> {
+/// Why a requirement cannot be used. It never quotes the text, which may hold a login.
+pub(crate) struct BadRequirement {
+    pub(crate) message: String,
+    /// It is well formed, but names git, a URL or a path.
+    pub(crate) is_from_elsewhere: bool,
+}
+
+impl<T: Into<String>> From<T> for BadRequirement {
+    fn from(message: T) -> Self {
+        Self { message: message.into(), is_from_elsewhere: false }
+    }
+}
+
+pub(crate) fn requirement(text: &str) -> Result<Requirement, BadRequirement> {
     screen(text)?;
     let is_of_name = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
     let head = text.split(';').next().unwrap_or_default();
@@ -18,14 +30,17 @@ pub(crate) fn requirement(text: &str) -> Result<Requirement, String> {
     if head.contains(['@', '/', '\\']) || name.starts_with('.') {
         let is_named = head.split_once('@').is_some_and(|(before, _)| !before.contains([':', '/']));
         let what = if is_named { format!("`{name}`") } else { "this requirement".into() };
-        return Err(format!("{what} {NOT_FROM_AN_INDEX}"));
+        return Err(BadRequirement {
+            message: format!("{what} {NOT_FROM_AN_INDEX}"),
+            is_from_elsewhere: true,
+        });
     }
     let extras = head.split_once('[').and_then(|(_, rest)| rest.split(']').next());
     let mut names = extras.unwrap_or_default().split(|c| !is_of_name(c)).chain([name]);
     if let Some(name) = names.find(|name| name.ends_with(['.', '_', '-'])) {
-        return Err(format!("`{name}` is not a valid name"));
+        return Err(format!("`{name}` is not a valid name").into());
     }
-    text.parse().map_err(|error: pep508_rs::Pep508Error<Url>| error.message.to_string())
+    text.parse().map_err(|error: pep508_rs::Pep508Error<Url>| error.message.to_string().into())
 }
 
 pub(crate) const NOT_FROM_AN_INDEX: &str = "comes from git, a URL or a path, not from an index";

@@ -1,6 +1,5 @@
 //! A wheel's archive, and what it says of itself.
 
-#[cfg(target_os = "linux")]
 pub(crate) mod layout;
 
 use std::fmt::Display;
@@ -10,8 +9,8 @@ use std::io::{BufReader, Read};
 use envc_error::{Error, Result, WRONG_FILE};
 use zip::ZipArchive;
 
+use crate::platform::WheelName;
 use crate::syntax::{self, Requirement};
-use crate::target::WheelName;
 
 const LARGEST_TEXT: u64 = 32 << 20;
 
@@ -80,9 +79,9 @@ impl Wheel {
             match syntax::requirement(&line) {
                 // What only an extra needs may be anything, even a URL.
                 Err(_) if line.split_once(';').is_some_and(|(_, m)| m.contains("extra")) => None,
-                parsed => {
-                    Some(parsed.map_err(|e| damaged(&self.file, format!("in METADATA, {e}"))))
-                }
+                parsed => Some(
+                    parsed.map_err(|e| damaged(&self.file, format!("in METADATA, {}", e.message))),
+                ),
             }
         });
         Ok(Metadata {

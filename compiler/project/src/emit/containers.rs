@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use envc_driver::{load, slug};
 use envc_emit::{CERTIFICATES, Compose, EmittedTask, Kubernetes, PROXY_PORT};
 use envc_error::{Context, Error, Result};
-use envc_pipeline::{Builder, registries};
+use envc_pipeline::{Builder, GuestSources};
 use envc_runner::sidecar::{self, Located};
 use envc_schema::Disk;
 use envc_schema::model::{Environment, Platform, Registry};
@@ -49,12 +49,13 @@ pub(super) fn emit(
     }
 
     let (locked, image) = builder.native()?;
-    let (registries, pointers) = registries(&environment.network.allow, &locked)?;
+    let GuestSources { registries, variables: pointers, files } =
+        locked.guest_sources(&environment.network.allow)?;
     let sources = public(registries)?;
     let ids = (image.account().uid, image.account().gid);
     let sidecar = images::sidecar(project, ids, options.build, folder, store)?;
     let reference = |image: &Image| match (options.push, options.runtime) {
-        (Some(repository), _) => images::pushed(image, repository, store, reporter),
+        (Some(repository), _) => images::pushed(image, repository, builder),
         (None, Emitter::Kubernetes) => images::unpushed(image, store, reporter),
         (None, _) => images::in_docker(image, store, reporter),
     };
@@ -77,6 +78,7 @@ pub(super) fn emit(
         preamble: &envc_runner::preamble(environment),
         variables: &variables(environment, options.runtime, pointers),
         sources: &sources,
+        source_files: &files,
         prefix: &located.prefix,
         inputs: &Vec::from_iter(inputs.map(|path| path.to_string_lossy().into_owned())),
     };
@@ -133,7 +135,7 @@ fn public(registries: sidecar::Registries) -> Result<Vec<(Registry, Vec<String>)
         if addresses.iter().all(|url| url.username().is_empty() && url.password().is_none()) {
             return Ok((kind, addresses.into_iter().map(String::from).collect()));
         }
-        let setting = envc_packages::setting_name(kind);
+        let setting = kind.source_variable();
         Err(Error::input(format!(
             "this machine's {kind} source has a login, which no emitted file may hold"
         ))

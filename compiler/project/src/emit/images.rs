@@ -9,6 +9,7 @@ use envc_emit::{GATEWAY_USER, SIDECAR_FOLDER};
 use envc_error::{Context, Error, Result};
 use envc_monitor::Program;
 use envc_oci::{Access, Client, Reference};
+use envc_pipeline::Builder;
 use envc_schema::lock::{FILE_NAME, Lock};
 use envc_schema::syntax::quoted;
 use envc_schema::{Problem, shell_quoted};
@@ -98,19 +99,15 @@ environment sidecar {{
 }
 
 /// Its reference there.
-pub(super) fn pushed(
-    image: &Image,
-    repository: &str,
-    store: &Store,
-    reporter: &dyn Reporter,
-) -> Result<String> {
+pub(super) fn pushed(image: &Image, repository: &str, builder: &Builder) -> Result<String> {
+    let Builder { store, ref settings, reporter, .. } = *builder;
     let reference = Reference::parse(repository)?;
     if reference.digest.is_some() || reference.tag.is_some() {
         return Err(
             Error::input("--push takes a repository").help("leave out the tag or the digest")
         );
     }
-    let repository = Client::new(store, false).repository(&reference, Access::Push);
+    let repository = Client::new(store, settings).repository(&reference, Access::Push);
     let images = Images::new(vec![image.clone()], store)?;
     let (stored, digest) = (images.stored(store)?, image.manifest.digest);
     // A registry may drop what has no tag, and files that were emitted earlier still name it.

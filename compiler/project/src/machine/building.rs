@@ -1,11 +1,16 @@
 //! The settings of locking, building and running.
 
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::num::NonZeroU16;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use envc_apt::Settings;
 use envc_error::{Error, Result};
-use envc_packages::{user_folder, user_settings};
+use envc_fetch::{FetchSettings, NamedSource};
+use envc_schema::settings::{UserSettings, source_kinds, source_variable};
+use envc_schema::{Disk, Problem, Sources};
 use envc_store::Store;
 
 use super::Machine;
@@ -20,29 +25,66 @@ impl Machine {
 
     fn folder(&self, name: &str, base: &str, in_home: &str, content: &str) -> Result<PathBuf> {
         let named = self.variable(name).map(PathBuf::from);
-        named.or_else(|| Some(user_folder(base, in_home)?.join("envc"))).ok_or_else(|| {
+        named.or_else(|| Some(self.user_folder(base, in_home)?.join("envc"))).ok_or_else(|| {
             let error = Error::input(format!("there is no home folder to keep {content} in"));
             error.help(format!("set {name}"))
         })
     }
 
-    pub(crate) fn source_settings(&self) -> Result<Settings> {
-        let user = user_settings()?;
-        let setting = |kind: &str| {
-            let name = format!("ENVC_SOURCE_{}", kind.to_uppercase().replace('-', "_"));
-            match self.variable(&name).and_then(|it| it.to_str()).filter(|it| !it.trim().is_empty())
-            {
-                Some(value) => Some((name, value.into())),
-                None => Some((
-                    format!("`source {kind}` in config.kdl"),
-                    user.sources.get(kind)?.join(" "),
-                )),
-            }
+    /// The folder that the variable `name` gives, or else `in_home`.
+    fn user_folder(&self, name: &str, in_home: &str) -> Option<PathBuf> {
+        let named = self.variable(name).map(PathBuf::from).filter(|path| path.is_absolute());
+        named.or_else(|| Some(std::env::home_dir()?.join(in_home)))
+    }
+
+    pub(crate) fn fetch_settings(&self) -> Result<FetchSettings> {
+        let mut settings = FetchSettings { sources: self.sources(), ..FetchSettings::default() };
+        if let Some(text) = self.text("ENVC_STALL_SECONDS") {
+            let seconds: NonZeroU16 = text.trim().parse().map_err(|_| {
+                Error::input("ENVC_STALL_SECONDS is not a whole number from 1 to 65535")
+                    .help("write one, such as 120")
+            })?;
+            settings.stall_timeout = Duration::from_secs(seconds.get().into());
+        }
+        Ok(settings)
+    }
+
+    /// A variable wins over config.kdl.
+    fn sources(&self) -> Result<BTreeMap<String, NamedSource>> {
+        let user = self.user_settings()?;
+        let named = |kind: &str| {
+            let variable = source_variable(kind);
+            let (addresses, setting) = match self.text(&variable) {
+                Some(addresses) => (addresses.into(), variable),
+                None => {
+                    (user.sources.get(kind)?.join(" "), format!("`source {kind}` in config.kdl"))
+                }
+            };
+            Some((kind.into(), NamedSource { setting, addresses }))
         };
-        Ok(Settings {
-            mirrors: setting("apt"),
-            snapshot: setting("apt-snapshot"),
-            apt_folder: "/etc/apt".into(),
+        Ok(source_kinds().into_iter().filter_map(named).collect())
+    }
+
+    fn text(&self, name: &str) -> Option<Cow<'_, str>> {
+        self.variable(name).map(OsStr::to_string_lossy).filter(|text| !text.trim().is_empty())
+    }
+
+    /// Mistakes are given by line and never quoted, since an address may hold a password.
+    fn user_settings(&self) -> Result<UserSettings> {
+        let Some(folder) = self.user_folder("XDG_CONFIG_HOME", ".config") else {
+            return Ok(UserSettings::default());
+        };
+        let (path, mut sources) = (folder.join("envc/config.kdl"), Sources::default());
+        UserSettings::read(&Disk, &path, &mut sources).map_err(|problems| {
+            let describe = |Problem { span, message, help, .. }| {
+                let line = span.map_or(1, |span| sources.get(span.file).position(span.start).0);
+                let text = Vec::from_iter([message].into_iter().chain(help)).join("; ");
+                let text = if text.contains('@') { "an address is out of place" } else { &text };
+                format!("line {line}: {text}")
+            };
+            Error::input(format!("{} has mistakes", path.display()))
+                .details(problems.into_iter().map(describe))
+                .help(r#"it holds lines such as: source apt "https://mirror.example/debian""#)
         })
     }
 
@@ -61,7 +103,7 @@ impl Machine {
 
     /// Opens an encrypted signing key.
     pub(crate) fn key_password(&self) -> Option<&[u8]> {
-        self.variables.get(std::ffi::OsStr::new("COSIGN_PASSWORD")).map(|it| it.as_encoded_bytes())
+        self.variables.get(OsStr::new("COSIGN_PASSWORD")).map(|it| it.as_encoded_bytes())
     }
 
     /// Those of each script and step of a build.

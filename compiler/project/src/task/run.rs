@@ -1,5 +1,6 @@
 //! Runs one task, from its approval to its hand-off.
 
+use envc_pipeline::GuestSources;
 use envc_pipeline::placed;
 use envc_reporter::plural;
 use envc_runner::approval::Reach;
@@ -55,13 +56,10 @@ impl Project<'_> {
         if let Some(uncommitted) = uncommitted.transpose().map_err(placed)? {
             tell_left_out(&uncommitted, options.dirty, reporter);
         }
-        let (registries, variables) =
-            envc_pipeline::registries(&environment.network.allow, &guest.locked)?;
-        let mirrors_cargo =
-            variables.iter().any(|(name, _)| name == "CARGO_REGISTRIES_MIRROR_INDEX");
-        let cargo = (envc_packages::CARGO_SETTINGS.into(), envc_packages::cargo_settings("mirror"));
+        let GuestSources { registries, variables, files } =
+            guest.locked.guest_sources(&environment.network.allow)?;
         let task = TaskOptions {
-            files: Vec::from_iter(mirrors_cargo.then_some(cargo)),
+            files,
             inputs: selection.inputs(environment),
             registries,
             variables,

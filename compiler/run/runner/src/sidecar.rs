@@ -117,12 +117,20 @@ fn stop_signals() -> Result<Signals> {
     Signals::new([SIGINT, SIGTERM]).could_not("catch signals")
 }
 
+/// Puts `files` in the volume that the agent has at each one's folder. Call it before serving.
+pub fn share(files: &[(String, String)]) -> Result<()> {
+    let write = |(path, text): &(String, String)| {
+        fs::create_dir_all("shared")?;
+        fs::write(Path::new("shared").join(path.rsplit('/').next().unwrap_or(path)), text)
+    };
+    files.iter().try_for_each(write).could_not("write the settings of the package clients")
+}
+
 /// Writes what the agent needs, and then the file that the runtime waits for.
 fn announce(authority: &str) -> Result<()> {
     let write = || {
         fs::create_dir_all("shared")?;
         fs::write("shared/authority.pem", authority)?;
-        fs::write("shared/config.toml", envc_packages::cargo_settings("mirror"))?;
         fs::write(std::env::temp_dir().join("ready"), "")
     };
     write().could_not("write the gateway's certificate")

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use envc_facts::Checkout;
 use envc_reporter::Reporter;
-use envc_schema::model::HostPath;
+use envc_schema::model::{Condition, HostPath, ProjectFiles, Registry};
 use envc_schema::syntax::{block, quoted};
 use envc_schema::{Problem, Repository, Sources};
 
@@ -18,7 +18,6 @@ const AGENTS: [(&str, &str); 6] = [
     ("AGENTS.md", "codex"),
 ];
 const CI_SETTINGS: [&str; 4] = [".github", ".gitlab-ci.yml", ".circleci", "Jenkinsfile"];
-const USUAL_NODE: &str = "22";
 
 struct Folder<'a> {
     checkout: Checkout<'a>,
@@ -36,8 +35,12 @@ pub(super) fn definition(here: &Path, repository: &Repository, reporter: &dyn Re
         Folder { checkout: Checkout::new(repository), path: HostPath::from_absolute(here) };
     let mut needs = Needs::default();
     needs.image.extend(["debian trixie".into(), "apt git curl ca-certificates".into()]);
-    for language in [rust, node, python, go] {
-        language(&folder, &mut needs);
+    for registry in Registry::all() {
+        needs.add(registry, &folder);
+    }
+    if folder.has("go.mod") {
+        needs.image.push("// For its modules, vendor them or allow your module proxy.".into());
+        needs.image.push("conda go-nocgo".into());
     }
     let agent = match AGENTS.iter().find(|(sign, _)| folder.has(sign)) {
         Some((sign, name)) => format!("// Because of {sign}: the agent, and its model's API.\nuse \"envc:{name}\""),
@@ -85,75 +88,29 @@ impl Folder<'_> {
 }
 
 impl Needs {
-    /// From the lock file if there is one, or else from the registry as the task runs.
-    fn dependencies(&mut self, kind: &str, lock: Option<&str>) {
-        match lock {
-            Some(lock) => self.image.push(format!("dependencies {kind}=\"{lock}\"")),
+    fn add(&mut self, registry: Registry, folder: &Folder) {
+        let is_used = |files: &ProjectFiles| files.signs.iter().any(|name| folder.has(name));
+        let Some(files) = registry.row().projects.filter(is_used) else { return };
+        let mut pins = files.version_files.iter();
+        let version = pins.find_map(|(name, key)| folder.version(name, key, files.version_parts));
+        let holds = |condition: &Condition| match condition {
+            Condition::Pinned => version.is_some(),
+            Condition::Unpinned => version.is_none(),
+            Condition::Has(name) => folder.has(name),
+            Condition::Lacks(name) => !folder.has(name),
+        };
+        for (_, line) in files.image_lines.iter().filter(|(all, _)| all.iter().all(holds)) {
+            self.image.push(line.replace("{version}", version.as_deref().unwrap_or_default()));
+        }
+        let is_lock = |(name, text): &&(&str, &str)| {
+            folder.has(name) && (text.is_empty() || folder.text(name).contains(text))
+        };
+        match files.lock_files.iter().find(is_lock) {
+            Some((lock, _)) => self.image.push(format!("dependencies {registry}=\"{lock}\"")),
             None => self.network.push(format!(
-                "// Downloads only. With a lock file, `dependencies` would need no network.\nallow registry={kind}"
+                "// Downloads only. With a lock file, `dependencies` would need no network.\nallow registry={registry}"
             )),
         }
-    }
-
-    fn conda(&mut self, name: &str, version: Option<String>) {
-        self.image
-            .push(version.map_or(format!("conda {name}"), |it| format!("conda \"{name}={it}\"")));
-    }
-}
-
-fn rust(folder: &Folder, needs: &mut Needs) {
-    if !folder.has("Cargo.toml") {
-        return;
-    }
-    let pins =
-        [("rust-toolchain.toml", "channel"), ("rust-toolchain", "channel"), ("rust-toolchain", "")];
-    needs.image.push("apt gcc libc6-dev".into());
-    needs.conda("rust", pins.iter().find_map(|(name, key)| folder.version(name, key, 2)));
-    needs.dependencies("cargo", Some("Cargo.lock").filter(|name| folder.has(name)));
-}
-
-fn node(folder: &Folder, needs: &mut Needs) {
-    if !folder.has("package.json") {
-        return;
-    }
-    let pinned = [".nvmrc", ".node-version"].iter().find_map(|name| folder.version(name, "", 1));
-    needs
-        .image
-        .extend(pinned.is_none().then(|| "// No file here gives a version by number.".into()));
-    needs.conda("nodejs", pinned.or(Some(USUAL_NODE.into())));
-    for (lock, client) in [("pnpm-lock.yaml", "pnpm"), ("yarn.lock", "yarn")] {
-        needs.image.extend(folder.has(lock).then(|| format!("conda {client}")));
-    }
-    needs.dependencies(
-        "npm",
-        ["pnpm-lock.yaml", "package-lock.json"].into_iter().find(|name| folder.has(name)),
-    );
-}
-
-fn python(folder: &Folder, needs: &mut Needs) {
-    if !["pyproject.toml", "requirements.txt", "setup.py"].iter().any(|name| folder.has(name)) {
-        return;
-    }
-    let has_uv = folder.has("uv.lock");
-    match folder.version(".python-version", "", 2) {
-        None => needs.image.push("apt python3 python3-venv libstdc++6".into()),
-        pinned => {
-            needs.conda("python", pinned);
-            needs.image.extend((!has_uv).then(|| "conda pip".into()));
-        }
-    }
-    needs.image.extend(has_uv.then(|| "tool python=uv".into()));
-    let has_hashes = folder.text("requirements.txt").contains("--hash");
-    needs.dependencies(
-        "python",
-        has_uv.then_some("uv.lock").or(has_hashes.then_some("requirements.txt")),
-    );
-}
-
-fn go(folder: &Folder, needs: &mut Needs) {
-    if folder.has("go.mod") {
-        needs.image.push("// For its modules, vendor them or allow your module proxy.".into());
-        needs.conda("go-nocgo", None);
     }
 }
 

@@ -48,7 +48,7 @@ fn a_bad_registry_is_one_clear_error_and_the_next_transfer_works() {
     type Spoil = fn(&mut dyn FnMut() -> Answer) -> Answer;
     let stall: Spoil = |_| Answer { stalls: true, ..answer(200, "", "") };
     let faults: [(&str, &str, Spoil, &str); 7] = [
-        ("push", "/manifests/", stall, "stopped answering"),
+        ("push", "/manifests/", stall, "timed out"),
         ("push", "/uploads/", |_| answer(429, "Retry-After: 1", ""), "429"),
         ("push", "/uploads/", |_| answer(500, "", ""), "500"),
         ("pull", "/blobs/", stall, "timed out"),

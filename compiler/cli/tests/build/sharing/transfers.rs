@@ -199,7 +199,7 @@ fn a_missing_platform_and_strange_layers_are_named() {
         "platform": { "os": "linux", "architecture": "arm", "variant": "v7" },
     });
     let store = envc_store::Store::open(&project.path("../other")).unwrap();
-    let client = envc_oci::Client::new(&store, false);
+    let client = envc_oci::Client::new(&store, &Default::default());
     let refusal = |content: String| {
         registry.contents().insert("latest".into(), content.into());
         let (image, own) =
@@ -267,7 +267,7 @@ fn document(registry: &Mock, name: &str) -> Value {
 fn resolved(project: &Project, registry: &Mock) -> String {
     let store = envc_store::Store::open(&project.path("../other")).unwrap();
     let own = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
-    let found = envc_oci::Client::new(&store, false).resolve(&registry.image(), own);
+    let found = envc_oci::Client::new(&store, &Default::default()).resolve(&registry.image(), own);
     found.unwrap().digest.to_string()
 }
 

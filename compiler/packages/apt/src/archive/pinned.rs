@@ -12,15 +12,15 @@ use jiff::Timestamp;
 use super::archives;
 use crate::index::package_blob;
 use crate::release::Release;
-use crate::{Keyring, Request, Sources};
+use crate::{AptRequest, AptSources, Keyring};
 
 const KEYRING_LIMIT: u64 = 16 << 20;
 
 /// envc holds only fingerprints. The package is found through the index before the index can be
 /// verified, which is sound because nothing but a key with a pinned fingerprint is kept.
 pub(crate) fn pinned_keys(
-    request: &Request,
-    sources: &Sources,
+    request: &AptRequest,
+    sources: &AptSources,
     fetcher: &Fetcher,
     now: Timestamp,
 ) -> Result<Keyring> {

@@ -8,12 +8,16 @@ use resolvo::Interner;
 use resolvo::conflict::{ConflictCause, ConflictEdge, ConflictGraph, ConflictNode};
 
 use super::provider::Provider;
-use crate::Request;
+use crate::AptRequest;
 use crate::index::Index;
 
 const MOST_LINES: usize = 20;
 
-pub(super) fn explain(conflict: &ConflictGraph, provider: &Provider, request: &Request) -> Error {
+pub(super) fn explain(
+    conflict: &ConflictGraph,
+    provider: &Provider,
+    request: &AptRequest,
+) -> Error {
     let graph = &conflict.graph;
     let name = |node| match graph[node] {
         ConflictNode::Solvable(id) => provider.display_solvable(id).to_string(),

@@ -20,7 +20,7 @@ fn archive(name: &str, lines: &[&str]) -> OpenArchive {
 }
 
 fn solve_in(archives: &[OpenArchive], wanted: &str, keep: &[LockedPackage]) -> Result<String> {
-    let request = Request {
+    let request = AptRequest {
         base: None,
         suite: Suite::named("trixie").unwrap(),
         key: None,

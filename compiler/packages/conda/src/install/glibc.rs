@@ -7,12 +7,12 @@ use envc_image::Tree;
 use memchr::memmem;
 use rattler_conda_types::{MatchSpec, ParseStrictness, Version};
 
-use super::Package;
+use super::CondaPackage;
 use crate::channel::name_in;
 
-pub(super) fn check(packages: &[Package], tree: &Tree) -> Result<()> {
+pub(super) fn check(packages: &[CondaPackage], tree: &Tree) -> Result<()> {
     let found = version(tree)?;
-    for Package { index, locked, .. } in packages {
+    for CondaPackage { index, locked, .. } in packages {
         for text in index.depends.iter().filter(|spec| name_in(spec) == "__glibc") {
             let wanted = MatchSpec::from_str(text, ParseStrictness::Lenient).ok();
             let wanted = wanted.and_then(|spec| spec.version);

@@ -9,13 +9,13 @@ use envc_image::{Entry, Kind, Tree};
 use serde_json::{Value, json};
 
 use super::relocate::relocate;
-use super::{PREFIX, Package};
+use super::{CondaPackage, PREFIX};
 
 /// Such a file is held in memory.
 const LARGEST_RELOCATED: u64 = 4 << 30;
 
-pub(super) fn unpack(package: &Package, tree: &Tree) -> Result<()> {
-    let Package { archive, files, locked, .. } = package;
+pub(super) fn unpack(package: &CondaPackage, tree: &Tree) -> Result<()> {
+    let CondaPackage { archive, files, locked, .. } = package;
     let (prefix, mut missing) = (Path::new(PREFIX), BTreeSet::new());
     for (path, listed) in files {
         if listed.is_folder {
@@ -61,8 +61,8 @@ pub(super) fn unpack(package: &Package, tree: &Tree) -> Result<()> {
 }
 
 /// What conda, and scanners, read to learn what is installed. It names no channel.
-pub(super) fn write_record(package: &Package, tree: &Tree) -> Result<()> {
-    let Package { locked, index, entry_points, .. } = package;
+pub(super) fn write_record(package: &CondaPackage, tree: &Tree) -> Result<()> {
+    let CondaPackage { locked, index, entry_points, .. } = package;
     let commands = entry_points.iter().map(|point| Path::new("bin").join(&point.command));
     let files: BTreeSet<PathBuf> =
         package.files.values().map(|file| file.target.clone()).chain(commands).collect();
@@ -79,7 +79,7 @@ pub(super) fn write_record(package: &Package, tree: &Tree) -> Result<()> {
 }
 
 pub(super) fn write(
-    package: &Package,
+    package: &CondaPackage,
     path: &str,
     mode: u32,
     text: &str,

@@ -5,11 +5,11 @@ use std::path::Path;
 
 use envc_error::Result;
 
-use super::Package;
+use super::CondaPackage;
 use crate::channel::name_in;
 
 /// Each after those that it needs, and otherwise by name. A cycle is cut where it closes.
-pub(super) fn by_need(packages: Vec<Package>) -> Vec<Package> {
+pub(super) fn by_need(packages: Vec<CondaPackage>) -> Vec<CondaPackage> {
     let mut waiting: BTreeMap<_, _> =
         packages.into_iter().map(|package| (package.locked.name.clone(), package)).collect();
     let (mut ordered, mut path) = (Vec::new(), Vec::new());
@@ -24,7 +24,7 @@ pub(super) fn by_need(packages: Vec<Package>) -> Vec<Package> {
 
 /// Those that can be unpacked at once, and then those that must follow one by one, because they
 /// replace a file of an earlier package or go through its symlink.
-pub(super) fn split(packages: &[Package]) -> Result<(Vec<&Package>, Vec<&Package>)> {
+pub(super) fn split(packages: &[CondaPackage]) -> Result<(Vec<&CondaPackage>, Vec<&CondaPackage>)> {
     let (mut files, mut folders) = (HashSet::<&Path>::new(), HashSet::<&Path>::new());
     let (mut apart, mut entangled) = (Vec::new(), Vec::new());
     for package in packages {

@@ -22,7 +22,7 @@ use crate::channel::is_plain;
 const INFO: [&str; 5] = ["index.json", "paths.json", "link.json", "files", "has_prefix"];
 const LARGEST_INFO: u64 = 256 << 20;
 
-pub(super) struct Package {
+pub(super) struct CondaPackage {
     pub(super) locked: LockedPackage,
     pub(super) digest: Digest,
     pub(super) archive: Archive,
@@ -48,7 +48,7 @@ pub(super) struct Archive {
     is_zip: bool,
 }
 
-impl Package {
+impl CondaPackage {
     pub(super) fn open(
         locked: &LockedPackage,
         digest: Digest,

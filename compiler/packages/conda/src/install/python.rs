@@ -7,9 +7,9 @@ use envc_image::{Command, Tree};
 use rattler_conda_types::package::EntryPoint;
 
 use super::package::stays_below;
-use super::{PREFIX, Package, link};
+use super::{CondaPackage, PREFIX, link};
 
-pub(super) fn move_noarch_files(packages: &mut [Package]) -> Result<()> {
+pub(super) fn move_noarch_files(packages: &mut [CondaPackage]) -> Result<()> {
     let site = python(packages).and_then(|(python, (major, minor))| {
         let usual = format!("lib/python{major}.{minor}/site-packages");
         let folder = PathBuf::from(python.index.python_site_packages_path.clone().unwrap_or(usual));
@@ -32,7 +32,7 @@ pub(super) fn move_noarch_files(packages: &mut [Package]) -> Result<()> {
 }
 
 /// The parser has checked that a command is one name, and the rest dotted identifiers.
-pub(super) fn write_entry_points(package: &Package, tree: &Tree) -> Result<()> {
+pub(super) fn write_entry_points(package: &CondaPackage, tree: &Tree) -> Result<()> {
     package.entry_points.iter().try_for_each(|EntryPoint { command, module, function }| {
         let first = function.split('.').next().unwrap_or_default();
         let script = format!(
@@ -45,7 +45,7 @@ pub(super) fn write_entry_points(package: &Package, tree: &Tree) -> Result<()> {
 
 /// The guest cannot write to the prefix, so on every start it would compile each module whose
 /// bytecode is missing or stale. That of other packages, Python's own included, often is stale.
-pub(super) fn compile(packages: &[Package], tree: &Tree) -> Result<()> {
+pub(super) fn compile(packages: &[CondaPackage], tree: &Tree) -> Result<()> {
     // Before 3.7, bytecode had to hold a time.
     if python(packages).is_none_or(|(_, version)| version < (3, 7)) {
         return Ok(());
@@ -79,7 +79,7 @@ pub(super) fn compile(packages: &[Package], tree: &Tree) -> Result<()> {
     Ok(())
 }
 
-fn python(packages: &[Package]) -> Option<(&Package, (u64, u64))> {
+fn python(packages: &[CondaPackage]) -> Option<(&CondaPackage, (u64, u64))> {
     let python = packages.iter().find(|package| package.locked.name == "python")?;
     Some((python, python.index.version.as_major_minor()?))
 }

@@ -7,7 +7,7 @@ use std::path::Path;
 use envc_error::{Context, Error, Result};
 use envc_image::{Command, Tree};
 
-use super::{PREFIX, Package};
+use super::{CondaPackage, PREFIX};
 
 const LARGEST_FILE: u64 = 1 << 20;
 /// Set by the shell or for the scripts, and not by them.
@@ -18,7 +18,10 @@ const ACTIVATE: &str = r#"for envc_script in "$CONDA_PREFIX"/etc/conda/activate.
     if [ -f "$envc_script" ]; then . "$envc_script"; fi
 done"#;
 
-pub(super) fn post_link(Package { locked, index, files, .. }: &Package, tree: &Tree) -> Result<()> {
+pub(super) fn post_link(
+    CondaPackage { locked, index, files, .. }: &CondaPackage,
+    tree: &Tree,
+) -> Result<()> {
     let script = format!("bin/.{}-post-link.sh", locked.name);
     if !files.contains_key(Path::new(&script)) {
         return Ok(());

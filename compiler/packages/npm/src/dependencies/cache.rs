@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use sha1::{Digest as _, Sha1};
 
 use super::{FOLDER, REGISTRY, link, put};
-use crate::package::Package;
+use crate::package::NpmPackage;
 
 /// npm takes only a web address for a tarball. Some versions then give it the registry's host.
 const NO_HOST: &str = "https://envc.invalid/envc/npm/registry/";
@@ -24,8 +24,8 @@ const ACCEPTED: [&str; 2] = [
     "application/vnd.npm.install-v1+json; q=1.0, application/json; q=0.8, */*",
 ];
 
-pub(super) fn document<'a>(name: &str, all: impl Iterator<Item = &'a Package>) -> Vec<u8> {
-    let version = |it: &'a Package| {
+pub(super) fn document<'a>(name: &str, all: impl Iterator<Item = &'a NpmPackage>) -> Vec<u8> {
+    let version = |it: &'a NpmPackage| {
         let dist = json!({ "integrity": it.integrity, "tarball": NO_HOST.to_owned() + &it.path() });
         (&it.version, json!({ "dist": dist, "name": name, "version": it.version }))
     };
@@ -40,8 +40,8 @@ pub(super) fn add_document(tree: &Tree, home: &str, name: &str, document: &[u8])
     answer.index(tree, home, name, &url, &ACCEPTED.map(|accept| json!({ "accept": accept })))
 }
 
-pub(super) fn add_tarball(tree: &Tree, home: &str, package: &Package, size: u64) -> Result<()> {
-    let (Package { name, integrity, .. }, path) = (package, package.path());
+pub(super) fn add_tarball(tree: &Tree, home: &str, package: &NpmPackage, size: u64) -> Result<()> {
+    let (NpmPackage { name, integrity, .. }, path) = (package, package.path());
     link(tree, name, &content_path(home, integrity), format!("/{FOLDER}/{path}"))?;
     let answer = Answer { integrity, size, kind: "octet-stream" };
     let index =

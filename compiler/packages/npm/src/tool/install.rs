@@ -15,22 +15,22 @@ use super::manifest::{Manifest, Need, NeedKind};
 use super::unpacked::Unpacked;
 use super::{belongs_to, visible_places};
 use crate::package::is_name;
-use crate::source::{Source, Tarball};
+use crate::registry::{NpmRegistry, Tarball};
 
 const FOLDER: &str = "opt/envc/tools/npm/node_modules";
 
 /// The stage for one `tool npm=`.
 #[derive(Serialize, Deserialize)]
-pub struct Tool {
+pub(crate) struct NpmTool {
     name: String,
     packages: Vec<LockedPackage>,
     /// Where the project may have a .npmrc.
     folders: Vec<PathBuf>,
 }
 
-impl Tool {
+impl NpmTool {
     /// `locked` are the lock's `npm` lines.
-    pub fn new(name: &str, locked: &[LockedPackage], folders: &[PathBuf]) -> Self {
+    pub(crate) fn new(name: &str, locked: &[LockedPackage], folders: &[PathBuf]) -> Self {
         let packages = locked.iter().filter(|package| belongs_to(package, name));
         Self { name: name.into(), packages: packages.cloned().collect(), folders: folders.into() }
     }
@@ -43,7 +43,7 @@ impl Tool {
     fn fetch(
         &self,
         package: &LockedPackage,
-        source: &Source,
+        source: &NpmRegistry,
         architecture: &str,
     ) -> Result<(Blob, Manifest)> {
         let LockedPackage { name, version, archive: place, path, sha256, .. } = package;
@@ -92,12 +92,12 @@ impl Tool {
             }
             tree.place(name, &Entry { path: PathBuf::from(&folder).join(below), ..entry }, content)
         })?;
-        let [kind, name, version] = ["npm", name, version].map(String::from);
+        let [kind, name, version] = [crate::PURL_TYPE, name, version].map(String::from);
         Ok(Unpacked { title, folder, manifest, component: Component { kind, name, version, hash } })
     }
 }
 
-impl Stage for Tool {
+impl Stage for NpmTool {
     fn title(&self) -> String {
         format!("tool npm {}", self.name)
     }
@@ -107,7 +107,7 @@ impl Stage for Tool {
     }
 
     fn apply(&self, tree: &mut Tree) -> Result<()> {
-        let (source, mut all) = (Source::new(tree.fetcher(), &self.folders), BTreeMap::new());
+        let (source, mut all) = (NpmRegistry::new(tree.fetcher(), &self.folders), BTreeMap::new());
         let fetched =
             envc_fetch::each(&self.packages, |it| self.fetch(it, &source, tree.architecture()))?;
         // Unpacked in order, since a tarball may hold a `node_modules` of its own.

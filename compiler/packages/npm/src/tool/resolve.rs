@@ -9,14 +9,14 @@ use std::path::PathBuf;
 use envc_error::{Error, Result};
 use envc_fetch::Fetcher;
 use envc_schema::lock::LockedPackage;
-use envc_schema::model::{Image, ToolRegistry};
+use envc_schema::model::{Image, Registry};
 
 use super::manifest::{Manifest, Need, NeedKind};
 use super::versions::Versions;
 use super::{belongs_to, visible_places};
-use crate::package::{Flaw, Package, is_name};
+use crate::package::{Flaw, NpmPackage, is_name};
 use crate::platform;
-use crate::source::Source;
+use crate::registry::NpmRegistry;
 
 const MOST_PACKAGES: usize = 10_000;
 /// Two packages that each need another version of the other would nest for ever.
@@ -26,26 +26,26 @@ const USE_A_PROJECT: &str = "choose another version of the tool, or install it w
 
 /// The image's npm tools, by name.
 fn tools(image: &Image) -> BTreeMap<&str, Option<&str>> {
-    let tools = image.tools.iter().filter(|tool| tool.registry == ToolRegistry::Npm);
+    let tools = image.tools.iter().filter(|tool| tool.registry == Registry::Npm);
     tools.map(|tool| (tool.name.as_str(), tool.version.as_deref())).collect()
 }
 
 /// All that decides the lock's lines, as text. `None` if there are no tools.
-pub fn wanted(image: &Image) -> Option<String> {
+pub(crate) fn wanted(image: &Image) -> Option<String> {
     let tools = tools(image);
     (!tools.is_empty()).then(|| serde_json::json!(tools).to_string())
 }
 
 /// The lock's lines for the image's tools. One that `kept` has at a version that will do stays.
 /// `folders` are where the project may have a .npmrc, the nearest first.
-pub fn lock(
+pub(crate) fn lock(
     image: &Image,
     architecture: &str,
     kept: &[LockedPackage],
     folders: &[PathBuf],
     fetcher: &Fetcher,
 ) -> Result<Vec<LockedPackage>> {
-    let source = Source::new(fetcher, folders);
+    let source = NpmRegistry::new(fetcher, folders);
     let mut resolver = Resolver { source: &source, architecture, known: BTreeMap::new() };
     let mut locked = Vec::new();
     for (name, version) in tools(image) {
@@ -64,7 +64,7 @@ pub fn lock(
 }
 
 /// Downloads each tarball, since the registry gives neither its size nor its SHA-256.
-fn pin(tree: Placed, source: &Source) -> Result<Vec<LockedPackage>> {
+fn pin(tree: Placed, source: &NpmRegistry) -> Result<Vec<LockedPackage>> {
     envc_fetch::each(&Vec::from_iter(tree), |(place, package)| {
         let blob =
             source.tarball(&package.name, &package.version, &package.path(), package.hash())?.blob;
@@ -79,10 +79,10 @@ fn pin(tree: Placed, source: &Source) -> Result<Vec<LockedPackage>> {
     })
 }
 
-type Placed = BTreeMap<String, Package>;
+type Placed = BTreeMap<String, NpmPackage>;
 
 struct Resolver<'a> {
-    source: &'a Source<'a>,
+    source: &'a NpmRegistry<'a>,
     architecture: &'a str,
     /// `None` for a name that the registry lacks.
     known: BTreeMap<String, Option<Versions>>,
@@ -131,7 +131,7 @@ impl Resolver<'_> {
         need: &Need,
         from: &str,
         placed: &Placed,
-    ) -> Result<Option<(String, Package, Manifest)>> {
+    ) -> Result<Option<(String, NpmPackage, Manifest)>> {
         let Need { folder, name, wanted, kind } = need;
         let refuse = |message: String| Err(Error::input(message).help(USE_A_PROJECT));
         if !is_from_registry(need) {
@@ -174,7 +174,7 @@ impl Resolver<'_> {
                 _ => refuse(format!("`{name}@{version}` is not for linux/{}", self.architecture)),
             };
         }
-        let package = match Package::new(name, version, manifest.text("/dist/integrity")) {
+        let package = match NpmPackage::new(name, version, manifest.text("/dist/integrity")) {
             Ok(package) => package,
             Err(Flaw::Name | Flaw::Version) => {
                 return refuse(format!("`{name}` has an odd version"));

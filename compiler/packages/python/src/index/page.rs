@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use envc_packages::follow_link;
 use envc_store::Digest;
 use serde::Deserialize;
 use serde_json::Value;
 use url::Url;
 
-use super::{file_name, follow};
+use super::file_name;
 
 pub(crate) struct Listed {
     pub(crate) name: String,
@@ -44,7 +45,7 @@ pub(super) fn parse(text: &str, page: &Url) -> Option<Vec<Listed>> {
     let files = serde_json::from_str::<JsonPage>(text).ok()?.files.into_iter();
     let listed = files.filter_map(|file| {
         Some(Listed {
-            url: follow(page, &file.url)?,
+            url: follow_link(page, &file.url)?,
             digest: file.hashes.get("sha256").and_then(|hex| Digest::from_hex(hex)),
             name: file.filename,
             requires_python: file.requires_python.unwrap_or_default(),
@@ -58,7 +59,7 @@ fn from_html(anchor: &BTreeMap<String, String>, page: &Url) -> Option<Listed> {
     let link = anchor.get("href")?;
     Some(Listed {
         name: file_name(link),
-        url: follow(page, link)?,
+        url: follow_link(page, link)?,
         digest: link.split_once("#sha256=").and_then(|(_, hex)| Digest::from_hex(hex)),
         requires_python: anchor.get("data-requires-python").cloned().unwrap_or_default(),
         yanked: anchor.contains_key("data-yanked"),

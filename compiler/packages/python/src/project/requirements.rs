@@ -7,7 +7,7 @@ use envc_store::Digest;
 use pep508_rs::VersionOrUrl;
 use pep508_rs::pep440_rs::Operator;
 
-use super::{Files, NEEDS_A_WHEEL, Need, Package, Project, Repository};
+use super::{Files, NEEDS_A_WHEEL, Need, PinnedPackage, Project, RepositoryRoot};
 use crate::syntax;
 
 pub(super) const GENERATE: &str = "generate the file with `uv pip compile --generate-hashes`, \
@@ -28,20 +28,22 @@ const NEEDLESS: &[&str] = &[
     "--trusted-host",
 ];
 
-pub(super) fn read(repository: &Repository, name: &str, text: &str) -> Result<Project> {
+pub(super) fn read(repository: &RepositoryRoot, name: &str, text: &str) -> Result<Project> {
     let mut project = Project { file: name.into(), ..Project::default() };
     let mut seen = BTreeSet::from([name.to_owned()]);
     let mut files = vec![(name.to_owned(), text.to_owned())];
     while let Some((name, text)) = files.pop() {
         for (number, line) in logical_lines(&text) {
             let place = format!("{name}:{number}");
-            let wrong = |what: String| {
-                let from_elsewhere = what.ends_with(syntax::NOT_FROM_AN_INDEX);
-                let help = if from_elsewhere { NEEDS_A_WHEEL } else { GENERATE };
-                Error::input(format!("{place}: {what}")).help(help)
-            };
+            let wrong = |what: String| Error::input(format!("{place}: {what}")).help(GENERATE);
             match option(&line) {
-                None => add(&mut project, &line, &place).map_err(wrong)?,
+                None => add(&mut project, &line, &place).map_err(|bad| {
+                    wrong(bad.message).help(if bad.is_from_elsewhere {
+                        NEEDS_A_WHEEL
+                    } else {
+                        GENERATE
+                    })
+                })?,
                 Some(("-r" | "--requirement", other)) => {
                     let file = repository.read_beside(&name, other).map_err(|cause| {
                         wrong(format!("could not read the file that `-r` names: {cause}"))
@@ -85,7 +87,7 @@ fn option(line: &str) -> Option<(&str, &str)> {
     Some((option, value.trim_start_matches('=').trim().trim_matches(['"', '\''])))
 }
 
-fn add(project: &mut Project, line: &str, place: &str) -> Result<(), String> {
+fn add(project: &mut Project, line: &str, place: &str) -> Result<(), syntax::BadRequirement> {
     let mut dashes = line.match_indices("--").map(|(at, _)| at);
     let end = dashes.find(|&at| line[..at].ends_with(char::is_whitespace));
     let (text, options) = line.split_at(end.unwrap_or(line.len()));
@@ -100,14 +102,14 @@ fn add(project: &mut Project, line: &str, place: &str) -> Result<(), String> {
     let version = pin.ok_or(format!("`{name}` is not pinned to one version with `==`"))?.version();
     let hashes = hashes(options)?;
     if hashes.is_empty() {
-        return Err(format!("`{name}` has no `--hash=sha256:`"));
+        return Err(format!("`{name}` has no `--hash=sha256:`").into());
     }
     project.roots.push(Need {
         package: project.packages.len(),
         extras: requirement.extras.iter().map(ToString::to_string).collect(),
         markers: text.split_once(';').map(|(_, marker)| marker.trim().into()).into_iter().collect(),
     });
-    project.packages.push(Package {
+    project.packages.push(PinnedPackage {
         name,
         version: version.to_string(),
         place: place.into(),

@@ -9,7 +9,7 @@ use pep508_rs::pep440_rs::Version;
 use super::requirements::GENERATE;
 use super::{Files, NEEDS_A_WHEEL, Pin, Project};
 use crate::index::{Index, Named};
-use crate::target::{Target, WheelName};
+use crate::platform::{PythonPlatform, WheelName};
 use crate::wheel::Wheel;
 
 pub(crate) struct Selected {
@@ -24,7 +24,7 @@ pub(crate) struct Selected {
 pub(crate) fn select(
     projects: &[Project],
     index: &Index,
-    target: &Target,
+    target: &PythonPlatform,
 ) -> Result<Vec<Selected>> {
     let mut pins = BTreeMap::<&str, Pin>::new();
     for project in projects {
@@ -69,7 +69,7 @@ impl Pin<'_> {
     fn check(
         &self,
         wheel: &mut Wheel,
-        target: &Target,
+        target: &PythonPlatform,
         is_pinned: impl Fn(&str) -> bool,
     ) -> Result<()> {
         let metadata = wheel.metadata()?;
@@ -88,7 +88,7 @@ impl Pin<'_> {
     }
 
     /// The wheel that fits `target` best, of those that the lock file allows.
-    fn choose(&self, index: &Index, target: &Target) -> Result<Named> {
+    fn choose(&self, index: &Index, target: &PythonPlatform) -> Result<Named> {
         let Self { name, version, .. } = self;
         let refuse = |why: &str| {
             self.locate(Error::input(format!("`{name}` {version} {why}")).help(NEEDS_A_WHEEL))

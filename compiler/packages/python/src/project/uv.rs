@@ -8,13 +8,13 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::requirements::GENERATE;
-use super::{Files, Need, Package, Project, Repository};
+use super::{Files, Need, PinnedPackage, Project, RepositoryRoot};
 use crate::index::{Named, file_name};
 use crate::syntax;
 
 const RELOCK: &str = "restore the file from version control, or write it again with `uv lock`";
 
-type Source = BTreeMap<String, String>;
+type UvSource = BTreeMap<String, String>;
 type Groups = BTreeMap<String, Vec<Edge>>;
 
 #[derive(Default, Deserialize)]
@@ -48,7 +48,7 @@ struct Manifest {
 struct Entry {
     name: String,
     version: String,
-    source: Source,
+    source: UvSource,
     resolution_markers: Vec<String>,
     dependencies: Vec<Edge>,
     optional_dependencies: Groups,
@@ -61,7 +61,7 @@ struct Entry {
 struct Edge {
     name: String,
     version: Option<String>,
-    source: Option<Source>,
+    source: Option<UvSource>,
     marker: Option<String>,
     #[serde(default, alias = "extras")]
     extra: Vec<String>,
@@ -74,7 +74,7 @@ struct Wheel {
     hash: Option<String>,
 }
 
-pub(super) fn read(repository: &Repository, name: &str, text: &str) -> Result<Project> {
+pub(super) fn read(repository: &RepositoryRoot, name: &str, text: &str) -> Result<Project> {
     let line_ends: Vec<_> = text.match_indices('\n').map(|(at, _)| at).collect();
     let place = |at: usize| format!("{name}:{}", line_ends.partition_point(|&end| end < at) + 1);
     let wrong = |at, what: &str| Error::input(format!("{}: {what}", place(at))).help(RELOCK);
@@ -114,7 +114,7 @@ pub(super) fn read(repository: &Repository, name: &str, text: &str) -> Result<Pr
         let backend = entry.folder().and_then(|folder| backend(repository, name, folder));
         project.backends.extend(backend.map(|backend| (entry.name.clone(), backend)));
         let (name, version) = (entry.name.clone(), entry.version.clone());
-        project.packages.push(Package {
+        project.packages.push(PinnedPackage {
             name,
             version,
             place: place(at),
@@ -189,7 +189,7 @@ impl Entry {
 }
 
 /// The names in `[build-system] requires`. It is for uv to refuse a pyproject.toml.
-fn backend(repository: &Repository, lock: &str, folder: &str) -> Option<Vec<String>> {
+fn backend(repository: &RepositoryRoot, lock: &str, folder: &str) -> Option<Vec<String>> {
     let (_, text) = repository.read_beside(lock, &format!("{folder}/pyproject.toml")).ok()?;
     let table: toml::Table = text.parse().ok()?;
     let requires = table.get("build-system")?.get("requires")?.as_array()?.iter();

@@ -12,8 +12,8 @@ use super::component;
 use super::interpreter::Interpreter;
 use super::venv::Venv;
 use crate::index::Index;
+use crate::platform::WheelName;
 use crate::project::{Project, Selected, select};
-use crate::target::WheelName;
 use crate::wheel::Wheel;
 use crate::wheel::layout::launcher;
 
@@ -23,9 +23,9 @@ const UV_SETTINGS: &str = "etc/uv/uv.toml";
 
 /// All of an image's Python lock files, which share one environment.
 #[derive(Serialize, Deserialize)]
-pub struct Dependencies(Vec<Project>);
+pub struct PythonDependencies(Vec<Project>);
 
-impl Dependencies {
+impl PythonDependencies {
     pub fn read<'a>(files: impl IntoIterator<Item = &'a RepositoryFile>) -> Result<Self> {
         files.into_iter().map(Project::read).collect::<Result<_>>().map(Self)
     }
@@ -58,7 +58,7 @@ impl Dependencies {
     }
 }
 
-impl Stage for Dependencies {
+impl Stage for PythonDependencies {
     fn title(&self) -> String {
         "dependencies python".into()
     }

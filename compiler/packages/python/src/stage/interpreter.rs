@@ -3,7 +3,7 @@
 use envc_error::{Error, Result};
 use envc_image::{Command, Tree};
 
-use crate::target::Target;
+use crate::platform::PythonPlatform;
 
 const ADD_ONE: &str = "add `apt python3 python3-venv` or `conda python` to the image";
 
@@ -20,7 +20,7 @@ print("envc", sys.implementation.name, "%d.%d.%d" % sys.version_info[:3], sys.ab
 "#;
 
 pub(super) struct Interpreter {
-    pub(super) target: Target,
+    pub(super) target: PythonPlatform,
     /// With links resolved.
     pub(super) program: String,
     /// Such as `python3.13`.
@@ -54,7 +54,7 @@ impl Interpreter {
             libc.strip_prefix("glibc 2.").and_then(|rest| rest.split('.').next()?.parse().ok());
         let short = version.rsplit_once('.').map_or(version, |(short, _)| short);
         Ok(Self {
-            target: Target::new(version, abi_flags, tree.architecture(), glibc)?,
+            target: PythonPlatform::new(version, abi_flags, tree.architecture(), glibc)?,
             program: real.into(),
             name: format!("python{short}{}", if abi_flags.contains('t') { "t" } else { "" }),
             library: library.into(),

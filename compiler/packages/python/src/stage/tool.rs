@@ -13,31 +13,31 @@ use super::component;
 use super::interpreter::Interpreter;
 use super::venv::Venv;
 use crate::index::{Index, Named};
+use crate::platform::WheelName;
 use crate::request::LockedPython;
-use crate::target::WheelName;
 use crate::wheel::Wheel;
 
 const PROGRAMS: &str = "opt/envc/tools/bin";
 const RELOCK: &str = "run `envc lock --update`";
 
 #[derive(Serialize, Deserialize)]
-pub struct InstalledTool {
+pub(crate) struct PythonTool {
     name: String,
     python: String,
     wheels: Vec<LockedPackage>,
     hides_conda: bool,
 }
 
-impl InstalledTool {
+impl PythonTool {
     /// `hides_conda` takes conda off PATH, for when it is there only to run the tool.
-    pub fn new(name: &str, entry: &LockedEnvironment, hides_conda: bool) -> Result<Self> {
+    pub(crate) fn new(name: &str, entry: &LockedEnvironment, hides_conda: bool) -> Result<Self> {
         let wheels = entry.packages_of("wheel").iter().filter(|line| line.archive == name);
         let python = LockedPython::of(entry)?.program.into();
         Ok(Self { name: name.into(), python, wheels: wheels.cloned().collect(), hides_conda })
     }
 }
 
-impl Stage for InstalledTool {
+impl Stage for PythonTool {
     fn title(&self) -> String {
         format!("tool {}", self.name)
     }

@@ -4,7 +4,6 @@ mod pages;
 mod requirements;
 mod tools;
 mod uv;
-#[cfg(target_os = "linux")]
 mod wheels;
 
 use envc_error::Result;
@@ -15,8 +14,8 @@ use envc_store::Store;
 use tempfile::TempDir;
 
 use crate::index::Index;
+use crate::platform::PythonPlatform;
 use crate::project::{Project, select};
-use crate::target::Target;
 
 /// A repository, a store and an index.
 struct Bench {
@@ -26,8 +25,8 @@ struct Bench {
     format: &'static str,
 }
 
-fn target() -> Target {
-    Target::new("3.12.4", "", "amd64", Some(36)).unwrap()
+fn target() -> PythonPlatform {
+    PythonPlatform::new("3.12.4", "", "amd64", Some(36)).unwrap()
 }
 
 impl Bench {
@@ -45,7 +44,10 @@ impl Bench {
 
     fn with_index<T>(&self, work: impl FnOnce(&Index) -> T) -> T {
         let root = format!("http://127.0.0.1:{}/{}", self.site.port, self.format);
-        work(&Index::at(&Fetcher::new(&self.store, false), vec![Address::parse(&root).unwrap()]))
+        work(&Index::at(
+            &Fetcher::new(&self.store, &Default::default()),
+            vec![Address::parse(&root).unwrap()],
+        ))
     }
 
     fn write(&self, path: &str, content: impl AsRef<[u8]>) -> RepositoryFile {

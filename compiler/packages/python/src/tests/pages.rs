@@ -30,7 +30,8 @@ fn html_is_read_as_indexes_write_it() {
 fn the_login_stays_with_the_index() {
     let bench = serving("<a href=a.whl></a><a href=https://files.example/b.whl></a>");
     let root = Address::parse(&format!("http://me:hunter2@127.0.0.1:{}", bench.site.port)).unwrap();
-    let files = Index::at(&Fetcher::new(&bench.store, false), vec![root]).files("a").unwrap();
+    let files =
+        Index::at(&Fetcher::new(&bench.store, &Default::default()), vec![root]).files("a").unwrap();
     assert_eq!([0, 1].map(|at| files[at].url.password()), [Some("hunter2"), None]);
 }
 
@@ -63,7 +64,7 @@ fn wheels_are_preferred_in_pips_order() {
 fn a_name_that_a_private_index_has_is_never_asked_of_the_default_one() {
     let private = Bench::new(&[Wheel::new("ours", "1")]);
     let public = Bench::new(&[Wheel::new("ours", "99"), Wheel::new("theirs", "1")]);
-    let fetcher = Fetcher::new(&public.store, false);
+    let fetcher = Fetcher::new(&public.store, &Default::default());
     let root =
         |site: &Site| Address::parse(&format!("http://127.0.0.1:{}/json", site.port)).unwrap();
     let index = Index::at(&fetcher, vec![root(&private.site).private(), root(&public.site)]);

@@ -1,12 +1,12 @@
 use envc_schema::lock::{LockedEnvironment, LockedPackage, LockedSource};
-use envc_schema::model::{Platform, Tool, ToolRegistry};
+use envc_schema::model::{Platform, Registry, Tool};
 
 use super::*;
-use crate::Request;
+use crate::PythonRequest;
 use crate::resolve::resolve;
 
 fn tool(version: Option<&str>) -> Tool {
-    Tool { registry: ToolRegistry::Python, name: "tool".into(), version: version.map(Into::into) }
+    Tool { registry: Registry::Python, name: "tool".into(), version: version.map(Into::into) }
 }
 
 fn lock(bench: &Bench, version: Option<&str>, old: &[LockedPackage]) -> Result<Vec<LockedPackage>> {
@@ -97,7 +97,8 @@ fn the_python_is_condas_or_else_debians() {
         entry.packages.extend(deb.map(|version| line("python3", version)));
         let packages = Vec::from_iter(conda.map(|version| line("python", version)));
         entry.sources.insert("conda".into(), LockedSource { packages, ..Default::default() });
-        Request::new(vec![tool(None)], Platform::Amd64, &entry).map(|request| request.fingerprint())
+        PythonRequest::new(vec![tool(None)], Platform::Amd64, &entry)
+            .map(|request| request.unwrap().fingerprint())
     };
     let of_conda = fingerprint(Some("3.13.5-1"), Some("3.12.4")).unwrap();
     assert_eq!(of_conda, fingerprint(Some("3.12.4-1+b1"), None).unwrap());

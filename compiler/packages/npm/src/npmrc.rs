@@ -7,17 +7,14 @@ use std::path::{Path, PathBuf};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use envc_error::{Error, Result};
 use envc_fetch::Address;
-use envc_schema::model::Registry;
+use envc_packages::{HostEnvironment, ask_client, parse_source, public_address};
 use envc_schema::{Disk, Files};
 use url::Url;
-
-use crate::Machine;
-use crate::client::ask;
 
 const LARGEST_FILE: usize = 1 << 20;
 const SUFFIX: &str = ":registry";
 
-pub struct NpmScopes {
+pub(crate) struct NpmScopes {
     /// The strongest first.
     layers: Vec<Layer>,
 }
@@ -31,51 +28,47 @@ struct Layer {
 
 impl NpmScopes {
     /// `folders` are the project's, the nearest first.
-    pub fn read(folders: &[PathBuf]) -> Result<Self> {
-        Self::on(&Machine::current(), folders)
-    }
-
-    pub(crate) fn on(machine: &Machine, folders: &[PathBuf]) -> Result<Self> {
-        let variables = Layer::of_variables(machine);
+    pub(crate) fn read(host: &HostEnvironment, folders: &[PathBuf]) -> Result<Self> {
+        let variables = Layer::of_variables(host);
         let named = |key: &str| Some(PathBuf::from(variables.values.get(key)?.as_ref().ok()?));
-        let user = named("userconfig").or_else(|| Some(machine.home()?.join(".npmrc")));
-        let settings = machine.settings_folder();
+        let user = named("userconfig").or_else(|| Some(host.home()?.join(".npmrc")));
+        let settings = host.settings_folder();
         let pnpm = ["pnpm/auth.ini", "pnpm/rc"].map(|name| Some(settings.as_ref()?.join(name)));
         let global = match named("globalconfig") {
-            None => ask(machine, "npm", "config get globalconfig")?.map(|it| it.trim().into()),
+            None => ask_client(host, "npm", &["config", "get", "globalconfig"])?
+                .map(|it| it.trim().into()),
             path => path,
         };
         let mut layers = vec![variables];
         for path in folders.iter().map(|folder| folder.join(".npmrc")) {
-            layers.push(Layer::of_file(&path, (Some(&path) == user.as_ref()).then_some(machine))?);
+            layers.push(Layer::of_file(&path, (Some(&path) == user.as_ref()).then_some(host))?);
         }
         for path in [user].into_iter().chain(pnpm).chain([global]).flatten() {
-            layers.push(Layer::of_file(&path, Some(machine))?);
+            layers.push(Layer::of_file(&path, Some(host))?);
         }
         Ok(Self { layers })
     }
 
     /// The registry of a package's scope, with its login. `None` if it has none of its own.
-    pub fn registry_of(&self, package: &str) -> Result<Option<Address>> {
+    pub(crate) fn registry_of(&self, package: &str) -> Result<Option<Address>> {
         let Some((scope, _)) = package.split_once('/') else { return Ok(None) };
         let Some(url) = self.url_of(&scope.to_lowercase())? else { return Ok(None) };
         self.with_login(&url).map(|address| address.map(Address::private))
     }
 
     /// The scopes that `default` must not be asked for.
-    pub(crate) fn away_from(&self, default: &Url) -> BTreeSet<&str> {
-        let place = |url: &Url| (url.origin(), url.path().trim_end_matches('/').to_owned());
+    pub(crate) fn away_from(&self, default: &Url) -> BTreeSet<String> {
         let keys = self.layers.iter().flat_map(|layer| layer.values.keys());
         let scopes =
             keys.filter_map(|key| key.strip_suffix(SUFFIX)).filter(|it| it.starts_with('@'));
-        let is_default = |scope: &str| matches!(self.url_of(scope), Ok(Some(url)) if place(&url) == place(default));
-        scopes.filter(|scope| !is_default(scope)).collect()
+        let is_default = |scope: &str| matches!(self.url_of(scope), Ok(Some(url)) if public_address(&url) == public_address(default));
+        scopes.filter(|scope| !is_default(scope)).map(Into::into).collect()
     }
 
     fn url_of(&self, scope: &str) -> Result<Option<Url>> {
         let Some((layer, value)) = self.get(&format!("{scope}{SUFFIX}"))? else { return Ok(None) };
         // The value is not quoted: it may hold a password.
-        crate::parse(Registry::Npm, value).map(Some).ok_or_else(|| {
+        parse_source(value).map(Some).ok_or_else(|| {
             Error::input(format!("{layer} sends `{scope}` to something that is not an address"))
                 .help(format!("write `{scope}{SUFFIX}=https://npm.example/`"))
         })
@@ -122,16 +115,16 @@ impl NpmScopes {
 }
 
 impl Layer {
-    fn of_variables(machine: &Machine) -> Self {
+    fn of_variables(host: &HostEnvironment) -> Self {
         let mut values = BTreeMap::new();
-        for name in machine.variables.keys().filter_map(|name| name.to_str()) {
+        for name in host.variables.keys().filter_map(|name| name.to_str()) {
             let Some((program, key)) =
                 name.to_ascii_lowercase().find("_config_").map(|at| (&name[..at], &name[at + 8..]))
             else {
                 continue;
             };
             let is_npm = ["npm", "pnpm"].iter().any(|known| program.eq_ignore_ascii_case(known));
-            let Some(value) = machine.variable(name).filter(|_| is_npm) else { continue };
+            let Some(value) = host.variable(name).filter(|_| is_npm) else { continue };
             // npm reads `_` as `-`, but the name may be meant as it is written.
             for key in [key.into(), key.replace('_', "-")] {
                 values.insert(normalized(key), Ok(value.trim().into()));
@@ -140,9 +133,9 @@ impl Layer {
         Self { name: "an npm_config_ variable".into(), values }
     }
 
-    /// Only with a `machine` are variables filled in. A project's file that could use them could
+    /// Only with a `host` are variables filled in. A project's file that could use them could
     /// send any of them to any address.
-    fn of_file(path: &Path, machine: Option<&Machine>) -> Result<Self> {
+    fn of_file(path: &Path, host: Option<&HostEnvironment>) -> Result<Self> {
         let name = path.display().to_string();
         let unreadable = |why: String| {
             Error::input(format!("{name} cannot be read: {why}"))
@@ -157,11 +150,11 @@ impl Layer {
         let text = envc_schema::decode(&bytes).map_err(|_| unreadable("it is not text".into()))?;
         let mut values = BTreeMap::new();
         for (key, value) in text.split(['\r', '\n']).filter_map(|line| line.split_once('=')) {
-            let (key, value) = (unquoted(key), filled(unquoted(value), &name, machine));
-            match filled(key, &name, machine) {
+            let (key, value) = (unquoted(key), filled(unquoted(value), &name, host));
+            match filled(key, &name, host) {
                 Err(error) if key.ends_with(SUFFIX) => return Err(error),
                 // The user's own file may have the login that the project's leaves to a variable.
-                Ok(key) if value.is_ok() || machine.is_some() || key.ends_with(SUFFIX) => {
+                Ok(key) if value.is_ok() || host.is_some() || key.ends_with(SUFFIX) => {
                     values.insert(normalized(key), value);
                 }
                 _ => {}
@@ -184,17 +177,17 @@ fn unquoted(text: &str) -> &str {
 }
 
 /// With each `${NAME}` replaced. `${NAME?}` may be unset.
-fn filled(mut text: &str, file: &str, machine: Option<&Machine>) -> Result<String> {
+fn filled(mut text: &str, file: &str, host: Option<&HostEnvironment>) -> Result<String> {
     let mut done = String::new();
     while let Some((before, rest)) = text.split_once("${")
         && let Some((name, after)) = rest.split_once('}')
     {
-        let machine = machine.ok_or_else(|| {
+        let host = host.ok_or_else(|| {
             Error::input(format!("{file} names a registry through `{name}`"))
                 .help("envc gives a project's .npmrc no variables; write the address itself")
         })?;
         let optional = name.strip_suffix('?');
-        let value = machine.variable(optional.unwrap_or(name)).or(optional.map(|_| ""));
+        let value = host.variable(optional.unwrap_or(name)).or(optional.map(|_| ""));
         done += before;
         done += value.ok_or_else(|| {
             Error::input(format!("{file} needs the variable `{name}`, which is not set"))

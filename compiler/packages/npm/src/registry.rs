@@ -5,18 +5,26 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use envc_error::{Error, Result};
-use envc_fetch::{Address, Fetcher, Hash};
-use envc_packages::NpmScopes;
+use envc_fetch::{Address, FetchSettings, Fetcher, Hash};
+use envc_packages::{HostEnvironment, addresses, ask_client, find_sources};
 use envc_schema::model::Registry;
 use envc_store::Blob;
+use url::Url;
 
+use crate::npmrc::NpmScopes;
 use crate::tool::manifest::Manifest;
 use crate::tool::versions::Versions;
 
 const LARGEST_DOCUMENT: u64 = 512 << 20;
 
+pub(crate) fn find(host: &HostEnvironment, settings: &FetchSettings) -> Result<Vec<Url>> {
+    find_sources(Registry::Npm, settings, || {
+        ask_client(host, "npm", &["config", "get", "registry"])
+    })
+}
+
 /// Its settings are looked up only once something is missing from the store.
-pub(crate) struct Source<'a> {
+pub(crate) struct NpmRegistry<'a> {
     fetcher: &'a Fetcher<'a>,
     /// Where the project may have a .npmrc, the nearest first.
     folders: &'a [PathBuf],
@@ -24,7 +32,7 @@ pub(crate) struct Source<'a> {
     scopes: OnceLock<Result<NpmScopes>>,
 }
 
-impl<'a> Source<'a> {
+impl<'a> NpmRegistry<'a> {
     pub(crate) fn new(fetcher: &'a Fetcher<'a>, folders: &'a [PathBuf]) -> Self {
         Self { fetcher, folders, default: OnceLock::new(), scopes: OnceLock::new() }
     }
@@ -34,14 +42,16 @@ impl<'a> Source<'a> {
         if !name.starts_with('@') {
             return Ok(None);
         }
-        let scopes = self.scopes.get_or_init(|| NpmScopes::read(self.folders));
+        let scopes =
+            self.scopes.get_or_init(|| NpmScopes::read(&HostEnvironment::current(), self.folders));
         scopes.as_ref().map_err(Error::clone)?.registry_of(name)
     }
 
     fn addresses(&self, name: &str, path: &str) -> Result<Vec<Address>> {
+        let find = || find(&HostEnvironment::current(), self.fetcher.settings());
         let all = match self.own_registry(name)? {
             Some(registry) => vec![registry],
-            None => self.default.get_or_init(|| envc_packages::addresses(Registry::Npm)).clone()?,
+            None => self.default.get_or_init(|| find().map(|urls| addresses(&urls))).clone()?,
         };
         Ok(all.iter().map(|address| address.join(path)).collect())
     }
@@ -84,8 +94,9 @@ impl<'a> Source<'a> {
     fn announced(&self, name: &str, version: &str) -> Result<Vec<Address>> {
         let Some(registry) = self.own_registry(name)? else { return Ok(Vec::new()) };
         let manifest = self.versions(name)?.and_then(|versions| versions.manifest(version));
+        let link = manifest.as_ref().map(|it| it.text("/dist/tarball"));
         Ok(Vec::from_iter(
-            manifest.and_then(|it| registry.on_same_server(it.text("/dist/tarball"))),
+            link.filter(|link| !link.is_empty()).and_then(|link| registry.on_same_server(link)),
         ))
     }
 
@@ -98,7 +109,6 @@ impl<'a> Source<'a> {
     }
 }
 
-#[cfg_attr(not(target_os = "linux"), expect(dead_code))]
 pub(crate) struct Tarball {
     pub blob: Blob,
     pub file: File,

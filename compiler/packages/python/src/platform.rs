@@ -11,7 +11,7 @@ use pep508_rs::{ExtraName, MarkerEnvironment, MarkerEnvironmentBuilder, MarkerTr
 use crate::syntax;
 
 /// One CPython on one kind of Linux.
-pub(crate) struct Target {
+pub(crate) struct PythonPlatform {
     pub(crate) version: Version,
     machine: &'static str,
     markers: MarkerEnvironment,
@@ -27,7 +27,7 @@ pub(crate) struct WheelName<'a> {
     tags: [&'a str; 3],
 }
 
-impl Target {
+impl PythonPlatform {
     /// `version` is three numbers, `abi_flags` is as in `sys.abiflags`, and `glibc` is the N of
     /// 2.N. With no glibc, only pure wheels fit.
     pub(crate) fn new(
@@ -95,7 +95,7 @@ impl Target {
     }
 }
 
-impl fmt::Display for Target {
+impl fmt::Display for PythonPlatform {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Python {} on {}", self.version, self.machine)
     }

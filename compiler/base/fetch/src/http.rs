@@ -1,0 +1,165 @@
+//! The HTTP client of package sources and image registries.
+
+use std::collections::BTreeMap;
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use envc_error::Error;
+use reqwest::blocking::{Client, RequestBuilder, Response};
+use reqwest::header::{AUTHORIZATION, LOCATION, RETRY_AFTER};
+use reqwest::{Method, StatusCode};
+use url::Url;
+
+use crate::address::Proxy;
+use crate::timeouts::CONNECT_TIMEOUT;
+use crate::{Address, FetchSettings};
+
+const MOST_REDIRECTS: usize = 10;
+
+/// Why one attempt failed.
+pub enum HttpFailure {
+    NotFound,
+    /// The login is missing, wrong or has expired.
+    Unauthorized(StatusCode),
+    Temporary {
+        cause: String,
+        retry_after: Duration,
+    },
+    /// The server understood, and another attempt would end the same way.
+    Rejected(String),
+    /// Not about the connection, such as a full disk or a wrong hash.
+    Other(Error),
+}
+
+impl From<Error> for HttpFailure {
+    fn from(error: Error) -> Self {
+        Self::Other(error)
+    }
+}
+
+impl From<reqwest::Error> for HttpFailure {
+    fn from(error: reqwest::Error) -> Self {
+        Self::interrupted(error.without_url())
+    }
+}
+
+impl HttpFailure {
+    pub fn temporary(cause: impl Into<String>) -> Self {
+        Self::Temporary { cause: cause.into(), retry_after: Duration::ZERO }
+    }
+
+    /// Keeps only the innermost cause: the outer ones repeat the URL, login and all.
+    pub fn interrupted(error: impl std::error::Error) -> Self {
+        let mut cause: &dyn std::error::Error = &error;
+        while let Some(inner) = cause.source() {
+            cause = inner;
+        }
+        Self::temporary(cause.to_string())
+    }
+
+    /// For an answer that is no success. `reason` gives what follows its status in a message.
+    pub fn of_response(response: Response, reason: impl FnOnce(Response) -> String) -> Self {
+        let status = response.status();
+        let asked = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok());
+        let retry_after = Duration::from_secs(asked.and_then(|it| it.parse().ok()).unwrap_or(0));
+        let cause = format!("the server answered {status}{}", reason(response));
+        match status.as_u16() {
+            404 | 410 => Self::NotFound,
+            401 | 403 => Self::Unauthorized(status),
+            408 | 429 | 500.. => Self::Temporary { cause, retry_after },
+            _ => Self::Rejected(cause),
+        }
+    }
+}
+
+pub struct Http {
+    stall_timeout: Duration,
+    /// By proxy and use of TLS. Made on first use, since reading certificates takes time.
+    clients: Mutex<BTreeMap<(Proxy, bool), Client>>,
+}
+
+impl Http {
+    pub fn new(settings: &FetchSettings) -> Self {
+        Self { stall_timeout: settings.stall_timeout, clients: Mutex::default() }
+    }
+
+    pub fn stall_timeout(&self) -> Duration {
+        self.stall_timeout
+    }
+
+    /// A request with the address's login, for [`send`].
+    pub fn request(&self, method: Method, address: &Address) -> Result<RequestBuilder, Error> {
+        let timeout = self.stall_timeout;
+        tracing::debug!("waiting for {method} {address}, which may stall for up to {timeout:?}");
+        let request = self.client(address)?.request(method, address.url.clone());
+        Ok(address.token.iter().fold(request, RequestBuilder::bearer_auth))
+    }
+
+    fn client(&self, address: &Address) -> Result<Client, Error> {
+        let (proxy, is_tls) = (&address.proxy, address.scheme() == "https");
+        let mut clients = self.clients.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(client) = clients.get(&(proxy.clone(), is_tls)) {
+            return Ok(client.clone());
+        }
+        let builder = || {
+            let builder = Client::builder()
+                .user_agent(concat!("envc/", env!("CARGO_PKG_VERSION")))
+                .redirect(reqwest::redirect::Policy::none())
+                .connect_timeout(CONNECT_TIMEOUT)
+                .timeout(self.stall_timeout);
+            Ok(match proxy {
+                Proxy::FromEnvironment => builder,
+                Proxy::None => builder.no_proxy(),
+                Proxy::Named(url) => {
+                    builder.proxy(reqwest::Proxy::all(url.clone()).map_err(|_| {
+                        Error::input(format!("the proxy for {address} is not an address"))
+                    })?)
+                }
+            })
+        };
+        let client = match builder()?.build() {
+            // A machine with no certificates can still use a plain HTTP mirror.
+            Err(_) if !is_tls => builder()?.tls_certs_only([]).build(),
+            built => built,
+        };
+        let client = client.map_err(|_| {
+            Error::outside("could not read this machine's CA certificates")
+                .help("install ca-certificates, or set SSL_CERT_FILE")
+        })?;
+        Ok(clients.entry((proxy.clone(), is_tls)).or_insert(client).clone())
+    }
+}
+
+/// Sends a request, and follows redirects unless its body is a stream. One may lead to plain HTTP
+/// only if `allows_plain` says so of where it comes from and where it goes.
+///
+/// reqwest's own following would give the login to a second host that redirects to itself.
+pub fn send(
+    request: RequestBuilder,
+    allows_plain: fn(&Url, &Url) -> bool,
+) -> Result<Response, HttpFailure> {
+    let (client, request) = request.build_split();
+    let mut request = request?;
+    let (origin, login) = (request.url().origin(), request.headers().get(AUTHORIZATION).cloned());
+    for _ in 0..MOST_REDIRECTS {
+        let again = request.try_clone();
+        let response = client.execute(request)?;
+        let location = response.headers().get(LOCATION).and_then(|value| value.to_str().ok());
+        let location = location.filter(|_| response.status().is_redirection());
+        let next = location.and_then(|location| response.url().join(location).ok());
+        let Some((again, next)) = again.zip(next) else { return Ok(response) };
+        let is_allowed_plain = next.scheme() == "http" && allows_plain(again.url(), &next);
+        if next.scheme() != "https" && !is_allowed_plain {
+            return Err(HttpFailure::Rejected("it redirects to an address without TLS".into()));
+        }
+        let login = login.clone().filter(|_| next.origin() == origin);
+        // Building it moves a login that the new address itself holds into a header.
+        let next = client.get(next).build()?;
+        request = again;
+        request.url_mut().clone_from(next.url());
+        request.headers_mut().remove(AUTHORIZATION);
+        request.headers_mut().extend(next.headers().clone());
+        request.headers_mut().extend(login.map(|login| (AUTHORIZATION, login)));
+    }
+    Err(HttpFailure::Rejected("it redirects without end".into()))
+}

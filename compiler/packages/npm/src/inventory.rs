@@ -1,0 +1,37 @@
+//! The npm packages that an image has, unpacked or as tarballs.
+
+use std::io::Read;
+use std::path::Component;
+
+use envc_image::Compression;
+use envc_packages::{InstalledPackage, InventoryReader};
+
+use crate::PURL_TYPE;
+use crate::dependencies::FOLDER;
+
+const LARGEST_MANIFEST: u64 = 16 << 20;
+
+pub(crate) fn reader(folder: &str, name: &str) -> Option<InventoryReader> {
+    if name == "package.json" {
+        return Some(|bytes| Some(vec![InstalledPackage::from_json(PURL_TYPE, bytes)?]));
+    }
+    (name.ends_with(".tgz") && folder.strip_prefix(FOLDER)?.starts_with('/')).then_some(tarball)
+}
+
+/// The package, and those that it bundles. If it cannot be read, the lock still lists the package.
+fn tarball(bytes: &[u8]) -> Option<Vec<InstalledPackage>> {
+    let mut packages = Vec::new();
+    for member in tar::Archive::new(Compression::Gzip.decode(bytes).ok()?).entries().ok()? {
+        let member = member.ok()?;
+        let path = member.path().ok()?.into_owned();
+        let names =
+            Vec::from_iter(path.components().filter(|it| matches!(it, Component::Normal(_))));
+        let is_bundled = names.iter().skip(1).any(|name| name.as_os_str() == "node_modules");
+        if path.ends_with("package.json") && (names.len() == 2 || is_bundled) {
+            let mut manifest = Vec::new();
+            member.take(LARGEST_MANIFEST).read_to_end(&mut manifest).ok()?;
+            packages.extend(InstalledPackage::from_json(PURL_TYPE, &manifest));
+        }
+    }
+    Some(packages)
+}
