@@ -3,9 +3,9 @@
 # `files` adds the changed files that a search would not find, or might miss in a large repository.
 - id: envc
   name: envc check
-  description: Check what coding agents' environments can reach. Builds envc.
+  description: Check what coding agents' environments can reach. Compiles the small build of envc.
   entry: envc check --all
-  language: rust
+  language: python
   always_run: true
   require_serial: true
   files: &checked |
@@ -28,9 +28,9 @@
 
 - id: envc-fmt
   name: envc fmt
-  description: Lay out envc's definitions and policies. Builds envc.
+  description: Lay out envc's definitions and policies. Compiles the small build of envc.
   entry: envc fmt
-  language: rust
+  language: python
   files: &formatted (^|[/.])envc(\.policy)?\.kdl$
 
 - id: envc-fmt-system

@@ -11,6 +11,11 @@ inputs:
   sha256:
     description: That tarball's SHA-256.
     default: ""
+  full:
+    description: >-
+      Which envc to compile. false is the small build, which only checks and compiles several times
+      faster. By default it is the small one if args is a check, diff, fmt or explain.
+    default: auto
   sandbox:
     description: Set to true before `build`, `push` or `run`. It loads envc's AppArmor profile where one is needed.
     default: "false"
@@ -35,11 +40,21 @@ runs:
         mkdir -p envc
         tar --extract --file envc.tar.gz --directory envc --strip-components 1
 
-    - name: Hash envc's source
+    - name: Choose the build, and hash envc's source
       id: source
       if: inputs.tarball == ''
       shell: bash
+      env:
+        ARGS: ${{ inputs.args }}
+        FULL: ${{ inputs.full }}
+        SANDBOX: ${{ inputs.sandbox }}
       run: |
+        read -r command _ <<< "${ARGS//$'\n'/ }"
+        case "$FULL $SANDBOX $command" in
+          false\ * | auto\ false\ check | auto\ false\ diff | auto\ false\ fmt | auto\ false\ explain) build=small ;;
+          *) build=full ;;
+        esac
+        echo "build=$build" >> "$GITHUB_OUTPUT"
         cd "$GITHUB_ACTION_PATH"
         hash=$(find Cargo.* compiler lints schema -type f -exec sha256sum {} + | LC_ALL=C sort | sha256sum)
         echo "hash=${hash%% *}" >> "$GITHUB_OUTPUT"
@@ -49,15 +64,20 @@ runs:
       uses: actions/cache@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
       with:
         path: ${{ runner.temp }}/envc
-        key: envc-program-${{ runner.os }}-${{ runner.arch }}-${{ steps.source.outputs.hash }}
+        key: envc-${{ steps.source.outputs.build }}-${{ runner.os }}-${{ runner.arch }}-${{ steps.source.outputs.hash }}
 
     - name: Compile envc
       if: inputs.tarball == ''
       shell: bash
+      env:
+        BUILD: ${{ steps.source.outputs.build }}
       # From here, cargo does not read the checked repository's settings.
       run: |
         cd "$GITHUB_ACTION_PATH"
-        test -x "$RUNNER_TEMP/envc/bin/envc" || cargo install --locked --path . --root "$RUNNER_TEMP/envc"
+        flags=()
+        test "$BUILD" = full || flags=(--no-default-features --profile small)
+        test -x "$RUNNER_TEMP/envc/bin/envc" ||
+          cargo install --locked --path . --root "$RUNNER_TEMP/envc" "${flags[@]}"
 
     - name: Let envc make namespaces
       if: inputs.sandbox == 'true'

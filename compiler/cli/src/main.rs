@@ -67,15 +67,7 @@ enum Command {
 fn main() -> ExitCode {
     #[cfg(all(feature = "full", target_os = "linux"))]
     full::become_helper_if_asked();
-    let mut command = Cli::command();
-    let absent = Vec::from_iter(
-        FULL_COMMANDS.into_iter().filter(|it| command.find_subcommand(it).is_none()),
-    );
-    for name in &absent {
-        let rest = Arg::new("rest").num_args(0..).allow_hyphen_values(true);
-        command = command
-            .subcommand(clap::Command::new(name).hide(true).disable_help_flag(true).arg(rest));
-    }
+    let (command, absent) = with_absent_commands(Cli::command());
     let matches = command.get_matches();
     let exit = match matches.subcommand_name().filter(|name| absent.contains(name)) {
         Some(name) => Err(not_in_this_build(name).into()),
@@ -101,6 +93,15 @@ fn run(Cli { verbose, command }: Cli) -> Result<Exit, Failure> {
         Command::Completions { shell } => Ok(terminal::print(&completions(shell), Exit::Success)),
         Command::Lsp { .. } => serve_editor(machine),
     }
+}
+
+/// Adds the full build's commands that `command` lacks, so that each can say what to install.
+fn with_absent_commands(command: clap::Command) -> (clap::Command, Vec<&'static str>) {
+    let is_absent = |name: &&str| command.find_subcommand(name).is_none();
+    let absent = Vec::from_iter(FULL_COMMANDS.into_iter().filter(is_absent));
+    let rest = Arg::new("rest").num_args(0..).allow_hyphen_values(true);
+    let hidden = |name| clap::Command::new(name).hide(true).disable_help_flag(true).arg(&rest);
+    (command.subcommands(absent.iter().map(hidden)), absent)
 }
 
 fn not_in_this_build(command: &str) -> Error {
@@ -130,9 +131,14 @@ fn completions(shell: Shell) -> String {
 
 #[cfg(all(test, feature = "full", target_os = "linux"))]
 #[test]
-fn the_small_build_knows_the_name_of_each_command_that_it_lacks() {
+fn the_small_build_takes_each_command_that_it_lacks_with_any_arguments() {
     let small = ["init", "check", "diff", "fmt", "explain", "schema", "completions", "lsp"];
     let command = Cli::command();
     let shown = command.get_subcommands().filter(|it| !it.is_hide_set()).map(|it| it.get_name());
     assert_eq!(Vec::from_iter(shown.filter(|name| !small.contains(name))), FULL_COMMANDS);
+    for words in ["envc run --yes a.kdl -- make -v", "envc build --help", "envc ls"] {
+        let (bare, absent) = with_absent_commands(clap::Command::new("envc"));
+        let matches = bare.try_get_matches_from(words.split(' ')).unwrap();
+        assert!(absent.contains(&matches.subcommand_name().unwrap()));
+    }
 }

@@ -21,6 +21,7 @@ jobs:
       - uses: your-org/envc@0000000000000000000000000000000000000000 # Your copy of envc, at a commit
         with:
           args: ""
+          full: false
       # Under the base's policy too, so that a change cannot relax what judges it.
       - name: Check
         env:

@@ -22,6 +22,7 @@ jobs:
       - uses: your-org/envc@0000000000000000000000000000000000000000 # Your copy of envc, at a commit
         with:
           args: ""
+          full: false
       - name: Compare
         shell: bash
         env:

@@ -125,11 +125,34 @@ fn the_action_installs_only_the_named_tarball_or_compiles_once() {
     assert!(project.read("../profile").contains(&format!("profile envc {} ", program.display())));
 
     std::fs::remove_file(program).unwrap();
-    project.stand_in("cargo", &format!("test -f Cargo.toml && ln -s {ENVC} \"$6/bin\""));
-    for _ in 0..2 {
-        project.run_steps(&steps("inputs.tarball != ''"), &[("ARGS", "--version")]).succeeds();
+    let cargo =
+        format!("test -f Cargo.toml && ln -s {ENVC} \"$6/bin\" && echo \"$@\" > \"$6/flags\"");
+    project.stand_in("cargo", &cargo);
+    for (full, sandbox, arguments, build) in [
+        (
+            "auto",
+            "false",
+            "explain
+runtime-socket",
+            "small",
+        ),
+        ("auto", "true", "explain", "full"),
+        ("auto", "false", "", "full"),
+        ("false", "false", "", "small"),
+        ("true", "false", "explain", "full"),
+    ] {
+        project.write("../output", "");
+        let values = [("FULL", full), ("SANDBOX", sandbox), ("ARGS", arguments), ("BUILD", build)];
+        project.run_steps(&steps("inputs.tarball != ''"), &values).succeeds();
+        assert!(project.read("../output").starts_with(&format!(
+            "build={build}
+hash="
+        )));
     }
-    assert!(project.read("../output").starts_with("hash="));
+    assert!(project.read("../temp/envc/flags").ends_with(
+        "--no-default-features --profile small
+"
+    ));
 }
 
 #[test]

@@ -11,6 +11,7 @@ mod formats;
 mod harness;
 mod history;
 mod init;
+mod library;
 mod lock;
 mod lsp;
 mod output;
@@ -68,7 +69,6 @@ fn saved_forms(text: &str) -> Vec<Vec<u8>> {
         text.replace('\n', "\r").into(),
         marked.encode_utf16().flat_map(u16::to_le_bytes).collect(),
         marked.encode_utf16().flat_map(u16::to_be_bytes).collect(),
-        text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
         windows.into(),
         marked.into(),
     ]

@@ -4,6 +4,7 @@
 mod bench;
 mod fuzz;
 mod guards;
+mod portable;
 mod programs;
 mod promises;
 mod test;
@@ -13,20 +14,21 @@ use std::process::{Command, ExitCode};
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
-const USAGE: &str =
-    "usage: cargo xtask test | bench [GROUP…] | fuzz [TARGET…] | guards [WORD…] | promises | dist
+const USAGE: &str = "usage: cargo xtask COMMAND
 
-  test   install the programs that the tests use, and run every suite
-  bench  time envc beside its peers
-  fuzz   run each fuzz target for five minutes, or for FUZZ_SECONDS
-  guards take each guard of the threat model out, and expect its test to fail
-  promises add a throw-away promise, and expect every runtime and emitter not to compile
-  dist   make a tarball, a .deb and a wheel in target/dist";
+  test              install the programs that the tests use, and run every suite
+  portable          type-check the small build for macOS and Windows
+  bench [GROUP…]    time envc beside its peers
+  fuzz [TARGET…]    run each fuzz target for five minutes, or for FUZZ_SECONDS
+  guards [WORD…]    take each guard of the threat model out, and expect its test to fail
+  promises          add a throw-away promise, and expect every runtime and emitter not to compile
+  dist              make a tarball, a .deb and a wheel in target/dist";
 
 fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
     let done = match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["test"] => test::run(),
+        ["portable"] => portable::run(),
         ["bench", ref groups @ ..] => bench::run(groups),
         ["fuzz", ref targets @ ..] => fuzz::run(targets),
         ["guards", ref words @ ..] => guards::run(words),

@@ -67,6 +67,12 @@ pub(crate) const DOCKER: Tool = Tool {
 pub(crate) const KUBERNETES: Tool =
     Tool::conda("kube-apiserver", &["kubernetes-server", "kubernetes-client", "etcd"]);
 
+/// A whole toolchain, since a standard library fits only the compiler of its own version.
+pub(crate) const CROSS_RUST: Tool = Tool::conda(
+    "cargo",
+    &["rust=1.96", "rust-std-aarch64-apple-darwin", "rust-std-x86_64-pc-windows-msvc"],
+);
+
 impl Tool {
     const fn conda(program: &'static str, packages: &'static [&'static str]) -> Self {
         let installer = &["micromamba", "create", "-qy", "-c", "conda-forge", "--prefix"];
