@@ -5,6 +5,7 @@
 /// The text starts with the body of a KDL environment, or with one of these:
 ///
 /// - `devcontainer: ` and the members of a devcontainer.json
+/// - `firewall: ` and a script that a devcontainer runs at each start, with `NET_ADMIN`
 /// - `service: ` and the keys of one Compose service
 /// - `compose: ` and the services of a Compose file, then perhaps its `networks` and `volumes`
 /// - `dockerfile: ` and a Dockerfile
@@ -20,14 +21,23 @@ pub struct Case<'a> {
     pub others: Vec<(&'a str, &'a str)>,
 }
 
+const FIREWALL: &str = r#""capAdd": ["NET_ADMIN"],
+"remoteUser": "dev",
+"postStartCommand": "sh .devcontainer/firewall.sh",
+"waitFor": "postStartCommand""#;
+
 impl<'a> Case<'a> {
     pub fn parse(case: &'a str) -> Self {
         let mut sections = case.split("\n--- ");
         let first = sections.next().unwrap_or_default();
-        let others = sections.map(|file| file.split_once('\n').unwrap_or((file, ""))).collect();
+        let mut others = Vec::from_iter(sections.map(|it| it.split_once('\n').unwrap_or((it, ""))));
         let (path, text) = match first.split_once(": ") {
             Some(("devcontainer", members)) => {
                 (".devcontainer/devcontainer.json", devcontainer(members))
+            }
+            Some(("firewall", script)) => {
+                others.insert(0, (".devcontainer/firewall.sh", script));
+                (".devcontainer/devcontainer.json", devcontainer(FIREWALL))
             }
             Some(("service", keys)) => ("compose.yaml", compose(&service(keys))),
             Some(("compose", services)) => ("compose.yaml", compose(services)),

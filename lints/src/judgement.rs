@@ -91,7 +91,7 @@ fn claims(finding: &Finding) -> impl Iterator<Item = (Claim, Severity)> {
     let nowhere = finding.environments.is_empty().then(String::new);
     let environments = finding.environments.iter().cloned().chain(nowhere);
     environments.flat_map(move |environment| {
-        let parts = std::iter::once(finding).chain(&finding.related);
+        let parts = finding.with_related();
         let statements = parts.flat_map(|part| {
             let whole = part.statements.is_empty().then(|| (part.message.clone(), part.severity));
             part.statements.iter().cloned().chain(whole).map(|statement| (part.rule.id, statement))

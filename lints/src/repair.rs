@@ -25,7 +25,8 @@ pub fn judge_repair(
         Finding::new(ANALYSIS_INCOMPLETE, Hit::new(span, message).help(compare).severity(severity))
     };
     let is_compared = old.policy.is_some() && !new.definitions.is_empty();
-    let message = "the earlier policy has mistakes, so the repaired one judges this change";
+    let message =
+        "the earlier policy has mistakes, so this change is checked against the fixed one";
     let mut findings =
         vec![remark(policy, message, if is_compared { Severity::Note } else { Severity::Warning })];
 
@@ -38,11 +39,11 @@ pub fn judge_repair(
     for change in diff(old, new, &[], sources, today).changes {
         let widens = change.direction == Direction::Widens;
         if change.environment.is_none() && widens && old.policy.is_some() {
-            let message = format!("with its repair, {}", change.message);
+            let message = format!("after this fix, {}", change.message);
             findings.push(remark(change.span, &message, Severity::Warning));
         } else if change.environment.is_some() && (widens || images.contains(&change.span)) {
             let message = format!("{}, while the policy is broken", change.message);
-            let help = "Repair the policy in a change of its own, and then make this one.";
+            let help = "Fix the policy in a change of its own, and then make this one.";
             findings
                 .push(Finding::new(POLICY_VIOLATION, Hit::new(change.span, message).help(help)));
         }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use envc_error::{Error, Result};
 use envc_gateway::WritablePaths;
-use envc_runner::approval::{Reach, reaches_private_address};
+use envc_runner::approval::{HostGrants, reaches_private_address};
 use envc_runner::{Tasks, writable};
 use envc_schema::model::Environment;
 
@@ -30,19 +30,19 @@ pub enum Approval<'a> {
 }
 
 impl Approval<'_> {
-    pub(crate) fn obtain(self, reach: Reach, environment: &Environment) -> Result<()> {
-        let (name, hash) = (&environment.name.value, reach.hash());
+    pub(crate) fn obtain(self, grants: HostGrants, environment: &Environment) -> Result<()> {
+        let (name, hash) = (&environment.name.value, grants.hash());
         let why = match self {
             Self::Everything => return Ok(()),
             Self::Hash(given) if given.eq_ignore_ascii_case(&hash) => return Ok(()),
             Self::Hash(_) => "and not as --approve says",
-            _ if reach.new.is_empty() => return Ok(()),
+            _ if grants.new.is_empty() => return Ok(()),
             Self::Earlier => "which is not approved",
-            Self::Ask(user) if user.approves(name, &reach.new)? => return reach.remember(),
+            Self::Ask(user) if user.approves(name, &grants.new)? => return grants.remember(),
             Self::Ask(_) => return Err(Error::input("nothing was run")),
         };
         Err(Error::input(format!("`{name}` asks to reach into this machine, {why}"))
-            .details(reach.new.iter().map(|item| format!("- {item}")))
+            .details(grants.new.iter().map(|item| format!("- {item}")))
             .help(format!(
                 "if that is right, run it on a terminal and say yes\nor pass `--approve {hash}`"
             )))
@@ -62,7 +62,7 @@ impl Approval<'_> {
             return Ok(WritablePaths::default());
         }
         let tasks = Tasks::open(&machine.state_folder()?)?;
-        self.obtain(Reach::of_build(environment, repository, &tasks)?, environment)?;
+        self.obtain(HostGrants::of_build(environment, repository, &tasks)?, environment)?;
         Ok(writable::of_build(environment, repository, &tasks))
     }
 }

@@ -107,7 +107,7 @@ impl Comparison<'_> {
                 None => format!("dates the {name} {to}"),
             };
             let is_bare = is_still && start.starts_with("archive");
-            text.extend(is_bare.then_some(", though no package moves"));
+            text.extend(is_bare.then_some(", although no package changes"));
             let widens = is_bare && limits_age && old.is_none_or(|old| old < date);
             changes.push((if widens { Widens } else { Neutral }, text, self.line(after, &start)));
         }
@@ -184,7 +184,7 @@ fn base_moved(old: &LockedBase, new: &LockedBase) -> Option<(Direction, String)>
             Some((Neutral, format!("updates `{image}` from the image of {from} to that of {to}")))
         }
         false => {
-            Some((Widens, format!("takes `{image}` back from the image of {from} to that of {to}")))
+            Some((Widens, format!("downgrades `{image}` from the image of {from} to that of {to}")))
         }
     }
 }
@@ -206,7 +206,7 @@ fn moved(
             (
                 Widens,
                 format!(
-                    "now gives `{name}` {} the version {version}, though its bytes are the same",
+                    "now gives `{name}` {} the version {version}, although the file is the same",
                     old.version
                 ),
             )
@@ -219,10 +219,10 @@ fn moved(
             Some((Neutral, format!("now locks another build of `{name}` {version}")))
         }
         std::cmp::Ordering::Equal => {
-            widens(format!("now locks other bytes for the same `{name}` {version}"))
+            widens(format!("now locks a different file for the same `{name}` {version}"))
         }
         std::cmp::Ordering::Less => {
-            widens(format!("takes `{name}` back from {} to {version}", old.version))
+            widens(format!("downgrades `{name}` from {} to {version}", old.version))
         }
         std::cmp::Ordering::Greater => {
             Some((Neutral, format!("updates `{name}` from {} to {version}", old.version)))

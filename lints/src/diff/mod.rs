@@ -273,7 +273,7 @@ fn compare<'a>(old: &'a [Statement], new: &'a [Statement]) -> Vec<Difference<'a>
             direction == Narrows && statement.covers(rest) && !old.iter().any(|it| it.is_like(rest))
         };
         let rest = new.iter().find(is_left);
-        let only = rest.map(|rest| format!(", only {}", rest.text)).unwrap_or_default();
+        let only = rest.map(|rest| format!("; it can still {}", rest.text)).unwrap_or_default();
         let span = rest.and_then(|rest| rest.span).or(statement.span);
         Some((direction, statement, format!("{lead} {}{only}", statement.text), span))
     });

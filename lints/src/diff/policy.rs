@@ -1,11 +1,12 @@
 //! What a policy says. No policy is the same as an empty one.
 
 use envc_schema::Spanned;
-use envc_schema::grants::{Ability, Actor, Resource};
+use envc_schema::grants::{Ability, Actor};
 use envc_schema::model::Policy;
 
 use super::statement::{Meaning, Statement, Surroundings};
 use super::wording::describe;
+use crate::Rule;
 use crate::policy::permitted;
 
 pub(super) fn statements(policy: &Policy) -> Vec<Statement> {
@@ -26,9 +27,6 @@ pub(super) fn statements(policy: &Policy) -> Vec<Statement> {
         let (text, _) = describe(Actor::Agent, &can);
         let text = match can {
             Ability::Connect(_) | Ability::Waive(_) => format!("let environments {text}"),
-            Ability::Consume(Resource::PackageAge, _) => {
-                text.replace("use packages of an age", "let packages age")
-            }
             _ => text,
         };
         Statement::new(Meaning::Grant(Actor::Agent, can, Surroundings::None), text, span)
@@ -36,18 +34,19 @@ pub(super) fn statements(policy: &Policy) -> Vec<Statement> {
     let mut all = Vec::from_iter(grants);
     // One level can lower some of a rule's findings and raise others.
     for Spanned { value: level, span } in levels {
-        let cases = crate::rule(&level.rule).map_or(&[][..], |rule| rule.fires);
+        let cases = crate::rule(&level.rule).map(Rule::cases).unwrap_or_default();
+        let usual = || cases.iter().filter_map(|(severity, _)| *severity);
         let to = format!("`{}` to {}", level.rule, level.severity);
-        if cases.iter().any(|(usual, _)| *usual > level.severity) {
+        if usual().any(|usual| usual > level.severity) {
             all.push(Statement::new(Meaning::Lowers(level.clone()), format!("lower {to}"), *span));
         }
-        if cases.iter().any(|(usual, _)| *usual < level.severity) {
+        if usual().any(|usual| usual < level.severity) {
             all.push(Statement::new(Meaning::Raises(level.clone()), format!("raises {to}"), *span));
         }
     }
     let limits = (forbid.iter().map(|it| (format!("forbids `{}`", it.value), it.span)))
         .chain(
-            production.iter().map(|it| (format!("treats as production `{}`", it.value), it.span)),
+            production.iter().map(|it| (format!("treats `{}` as production", it.value), it.span)),
         )
         .chain(egress.iter().map(|it| ("limits where environments may connect".into(), it.span)));
     all.extend(limits.map(|(text, span)| Statement::new(Meaning::Limit(text.clone()), text, span)));

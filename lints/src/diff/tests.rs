@@ -172,8 +172,7 @@ fn order_layout_and_templates_are_no_change() {
 fn a_narrower_grant_is_told_with_what_is_left() {
     let found =
         changes(r#"network { allow "*.corp.example" }"#, r#"network { allow "a.corp.example" }"#);
-    let message =
-        "`agent` can no longer connect to `*.corp.example`, only connect to `a.corp.example`";
+    let message = "`agent` can no longer connect to `*.corp.example`; it can still connect to `a.corp.example`";
     assert_eq!(found, [(Narrows, message.into())]);
 }
 

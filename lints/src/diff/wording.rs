@@ -42,7 +42,7 @@ pub(super) fn describe(who: Actor, can: &Ability) -> (String, Option<(&'static s
             drawn(format!("{can} {name}"), does, &name)
         }
         Keep(path) => plain(format!("keep `{path}` between runs")),
-        Collect(path) => plain(format!("hand `{path}` to the host")),
+        Collect(path) => plain(format!("copy `{path}` out to the host")),
         Connect(allow) => match (who, destination(allow)) {
             (Actor::Agent, to) => drawn(format!("connect to {to}"), "connects to", &to),
             (Actor::Build, to) => plain(format!("let a build step connect to {to}")),
@@ -58,7 +58,7 @@ pub(super) fn describe(who: Actor, can: &Ability) -> (String, Option<(&'static s
         JoinNamespace(kind, other) => {
             drawn(format!("use the {kind} namespace of `{other}`"), "joins", other)
         }
-        Resolve { name, address } => plain(format!("find `{address}` under the name `{name}`")),
+        Resolve { name, address } => plain(format!("resolve the name `{name}` to `{address}`")),
         Listen(published) => {
             let on = published
                 .address()
@@ -89,33 +89,32 @@ pub(super) fn describe(who: Actor, can: &Ability) -> (String, Option<(&'static s
         Root => drawn("run as root".into(), "runs as", "root"),
         Sudo => plain("become root through sudo".into()),
         Privilege(privilege) => {
-            let name = match privilege {
-                envc_schema::model::Privilege::Capability(name) => format!("the capability {name}"),
-                envc_schema::model::Privilege::SeccompUnconfined => "every system call".into(),
-                _ => privilege_name(privilege),
-            };
-            drawn(format!("use {name}"), "holds", &name)
+            let name = privilege_name(privilege);
+            let name = name.trim_start_matches("access to ");
+            drawn(format!("use {name}"), "holds", name)
         }
         SecurityOption(option) => plain(format!("run under `{option}`")),
-        Unrecorded(Record::Commands) => plain("run commands with no record".into()),
-        Unrecorded(Record::Reads) => plain("read files with no record".into()),
-        Unrecorded(Record::Connections) => plain("make connections with no record".into()),
-        Unrecorded(Record::Output) => plain("run with no log".into()),
+        Unrecorded(Record::Commands) => plain("run commands without a log".into()),
+        Unrecorded(Record::Reads) => plain("read files without a log".into()),
+        Unrecorded(Record::Connections) => plain("make connections without a log".into()),
+        Unrecorded(Record::Output) => plain("run without a log".into()),
         Consume(resource, None) => plain(format!("{} with no written limit", verb_of(*resource))),
         Consume(resource, Some(most)) => {
             plain(format!("{} up to {}", verb_of(*resource), amount(*resource, *most)))
         }
-        Pull(pattern) if pattern == "*" => plain("admit any image".into()),
-        Pull(pattern) => plain(format!("admit the images `{pattern}`")),
+        Pull(pattern) if pattern == "*" => plain("allow any image".into()),
+        Pull(pattern) => plain(format!("allow the images `{pattern}`")),
         Trust { source, key } => {
             let source = source.as_ref().map_or("the distribution".into(), |it| format!("`{it}`"));
-            plain(format!("install from {source} on the word of the key in `{}`", key.path))
+            plain(format!("install from {source} whatever is signed by the key in `{}`", key.path))
         }
         Waive(Waiver { rule, reason: _, on, until, file }) => {
             let mut text = format!("pass the check despite `{rule}`");
             text.extend(on.iter().map(|on| format!(" on `{on}`")));
             text.extend(file.iter().map(|file| format!(" in `{file}`")));
-            plain(text + &until.map_or(", with no end".into(), |until| format!(" until {until}")))
+            plain(
+                text + &until.map_or(", with no expiry".into(), |until| format!(" until {until}")),
+            )
         }
         Other(text) => plain(text.clone()),
         Unknown(unread) => plain(format!("do what envc cannot see: {}", unread.message)),
@@ -130,7 +129,7 @@ pub(super) fn verb_of(resource: Resource) -> &'static str {
         Resource::SharedMemory => "use shared memory",
         Resource::Disk => "use disk space",
         Resource::Time => "run",
-        Resource::PackageAge => "use packages of an age",
+        Resource::PackageAge => "let packages age",
         Resource::SecretLifetime => "let credentials last",
         Resource::WaiverLifetime => "let waivers last",
     }
@@ -152,7 +151,7 @@ fn credential(who: Actor, Secret { name, from, ttl }: &Secret, place: &str) -> S
         CredentialSource::Command(_) => "a command".into(),
     };
     let phase = if who == Actor::Build { " in the build" } else { "" };
-    let life = ttl.map_or("with no end".into(), |ttl| format!("for {ttl}"));
+    let life = ttl.map_or("with no expiry".into(), |ttl| format!("for {ttl}"));
     format!("the credential `{name}` from {origin}{phase}{place} {life}")
 }
 

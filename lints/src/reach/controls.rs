@@ -266,7 +266,7 @@ fn firewall(cx: &Context) -> Option<Path<Control>> {
         let path = path(&format!("it can edit `{}`", script.guest), None);
         Some(path.then(Edge::Writes, Node::Path(script.guest.clone())))
     } else if is_own && firewall.uses_sudo && !commands.any(|it| it.0.contains("NOPASSWD")) {
-        Some(path("it has `sudo`, with no limit in sight", None).risking(Warning))
+        Some(path("it has `sudo`, and nothing limits that to one command", None).risking(Warning))
     } else {
         None
     }

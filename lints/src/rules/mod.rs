@@ -11,7 +11,7 @@ mod review;
 mod sockets;
 mod state;
 
-use envc_schema::model::Severity;
+use envc_schema::model::{Keyword, Severity};
 
 use crate::context::Context;
 use crate::finding::Hit;
@@ -58,10 +58,9 @@ pub struct Rule {
     pub container_fix: ContainerFix,
     /// What exactly triggers the rule.
     pub details: &'static str,
-    /// Cases that it reports, and how severely. See [`Case`](crate::Case).
-    pub fires: &'static [(Severity, &'static str)],
-    /// Cases that it must not report.
-    pub passes: &'static [&'static str],
+    /// Each starts on a line with `error:`, `warning:`, `note:` or `passes:`, and goes on in the
+    /// lines that are indented further. [`Case`](crate::Case) describes the rest.
+    pub(crate) cases: &'static str,
     pub(crate) check: fn(&Context, &mut Vec<Hit>),
 }
 
@@ -94,6 +93,22 @@ impl Rule {
             ContainerFix::Each { devcontainer, .. } if is_json => devcontainer,
             ContainerFix::All(fix) | ContainerFix::Each { compose: fix, .. } => fix,
         }
+    }
+
+    /// Each case, and how severely it is reported, if it is.
+    pub fn cases(&self) -> Vec<(Option<Severity>, String)> {
+        let mut all = Vec::<(_, String)>::new();
+        for line in self.cases.trim_end().lines().skip(1) {
+            if let Some((more, (_, case))) = line.strip_prefix("            ").zip(all.last_mut()) {
+                *case += &format!("\n{more}");
+                continue;
+            }
+            let (label, start) = line.trim_start().split_once(": ").unwrap_or_default();
+            let severity = Severity::ALL.iter().find(|(word, _)| *word == label).map(|it| it.1);
+            assert!(severity.is_some() || label == "passes", "{}: {line}", self.id);
+            all.push((severity, start.into()));
+        }
+        all
     }
 
     pub(crate) fn has(&self, property: Property) -> bool {

@@ -10,10 +10,11 @@ fn headlines(case: &str) -> Vec<(&'static str, Severity)> {
 
 #[test]
 fn no_fix_speaks_of_kdl() {
-    let cases = rules::all().flat_map(|rule| rule.fires).map(|(_, case)| case);
+    let cases =
+        rules::all().flat_map(rules::Rule::cases).filter_map(|(fires, case)| fires.and(Some(case)));
     for case in cases.filter(|case| Case::parse(case).path != "envc.kdl") {
-        let findings = check(case);
-        for finding in findings.iter().flat_map(|top| std::iter::once(top).chain(&top.related)) {
+        let findings = check(&case);
+        for finding in findings.iter().flat_map(Finding::with_related) {
             let help = finding.help.as_deref().unwrap();
             let kdl = "inject mode=clone protect hide keep forward credential allow dependencies \
                 download namespace ttl git=fetch copy";
@@ -78,7 +79,7 @@ fn what_many_services_share_is_told_once() {
 
 #[test]
 fn a_stale_or_damaged_lock_stops_no_build() {
-    let stale = rules::rule("image-stale").unwrap().fires[0].1.to_owned()
+    let stale = rules::rule("image-stale").unwrap().cases().remove(0).1
         + "\n--- envc.policy.kdl\nenvc 1\npolicy { level image-stale error }";
     assert_eq!(headlines(&stale), [("image-stale", Error)]);
     for case in [&stale, "image { debian trixie }\n--- envc.lock\nnonsense"] {
@@ -108,7 +109,7 @@ fn a_firewall_that_may_never_be_reached_is_not_trusted() {
     let is_doubted = |script: String| {
         let members = r#""capAdd": ["NET_ADMIN"], "postStartCommand": "sh fw.sh""#;
         let findings = check(&format!("devcontainer: {members}\n--- fw.sh\n{script}"));
-        let mut all = findings.iter().flat_map(|each| std::iter::once(each).chain(&each.related));
+        let mut all = findings.iter().flat_map(Finding::with_related);
         all.any(|each| each.rule.id == "analysis-incomplete" && each.message.contains("firewall"))
     };
     assert!(is_doubted(format!("[ -n \"$SKIP\" ] && exit 0\n{deny}")));

@@ -69,7 +69,7 @@ pub(crate) fn check(case: &str) -> Vec<Finding> {
 /// Every rule that a case triggers, related findings included.
 fn triggered(case: &str) -> Vec<(&'static str, Severity)> {
     let findings = check(case);
-    let all = findings.iter().flat_map(|finding| std::iter::once(finding).chain(&finding.related));
+    let all = findings.iter().flat_map(Finding::with_related);
     all.map(|finding| (finding.rule.id, finding.severity)).collect()
 }
 
@@ -77,16 +77,17 @@ fn triggered(case: &str) -> Vec<(&'static str, Severity)> {
 fn every_rule_does_what_its_cases_say() {
     let mut failures = Vec::new();
     for rule in rules::all() {
-        let fired: BTreeSet<_> =
-            rule.fires.iter().map(|(_, case)| Case::parse(case).path).collect();
-        let passed: BTreeSet<_> = rule.passes.iter().map(|case| Case::parse(case).path).collect();
+        let cases = rule.cases();
+        let [fired, passed] = [true, false].map(|fires| {
+            let some = cases.iter().filter(|(severity, _)| severity.is_some() == fires);
+            BTreeSet::from_iter(some.map(|(_, case)| Case::parse(case).path))
+        });
         // No devcontainer or Compose file can ask for an audit log.
         if fired.is_empty() || !(fired.is_subset(&passed) || rule.id == "audit-missing") {
             failures.push(format!("{} fires in {fired:?} but passes in {passed:?}", rule.id));
         }
-        let fires = rule.fires.iter().map(|(severity, case)| (Some(*severity), case));
-        for (expected, case) in fires.chain(rule.passes.iter().map(|case| (None, case))) {
-            let found = triggered(case);
+        for (expected, case) in cases {
+            let found = triggered(&case);
             let worst =
                 found.iter().filter(|(id, _)| *id == rule.id).map(|(_, severity)| *severity).max();
             let is_broken =

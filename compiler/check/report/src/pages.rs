@@ -64,10 +64,11 @@ pub fn rule_page(rule: &Rule) -> String {
             labelled(&[("KDL", fix), ("devcontainer.json", devcontainer), ("Compose", compose)])
         }
     };
-    out += "\n## Reported\n";
-    out.extend(rule.fires.iter().map(|(severity, case)| example(case, Some(*severity))));
-    out += "\n## Not reported\n";
-    out.extend(rule.passes.iter().map(|case| example(case, None)));
+    for (heading, fires) in [("Reported", true), ("Not reported", false)] {
+        out += &format!("\n## {heading}\n");
+        let cases = rule.cases().into_iter().filter(|(severity, _)| severity.is_some() == fires);
+        out.extend(cases.map(|(severity, case)| example(&case, severity)));
+    }
     out
 }
 

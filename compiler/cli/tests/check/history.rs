@@ -162,8 +162,8 @@ fn diff_tells_an_update_of_the_lock_from_a_swap() {
     assert_eq!(
         project.changes(&[]),
         [
-            "widens envc.lock:5 `agent` now locks other bytes for the same `b` 2",
-            "widens envc.lock:6 `agent` takes `c` back from 2 to 1",
+            "widens envc.lock:5 `agent` now locks a different file for the same `b` 2",
+            "widens envc.lock:6 `agent` downgrades `c` from 2 to 1",
             "neutral envc.lock:4 `agent` updates `a` from 2 to 3",
         ]
     );
@@ -189,8 +189,8 @@ npm "a" version="1" archive="a" path="p" {hashed}
     assert_eq!(
         project.changes(&[]),
         [
-            "widens envc.lock:3 `agent` takes `registry.example/b` back from the image of 2026-02-01 to that of 2026-01-01",
-            "widens envc.lock:5 `agent` now locks other bytes for the same `a` 1",
+            "widens envc.lock:3 `agent` downgrades `registry.example/b` from the image of 2026-02-01 to that of 2026-01-01",
+            "widens envc.lock:5 `agent` now locks a different file for the same `a` 1",
         ]
     );
 }

@@ -62,7 +62,7 @@ fn diff_shows_each_date_that_moves() {
     let old = amd64(archive("main", OLD));
     let both = old.clone() + &entry("arm64", &archive("main", OLD));
     for (image, before, after, direction, words) in [
-        (DEBIAN, &old, amd64(archive("main", &today)), "widens", "though no package moves"),
+        (DEBIAN, &old, amd64(archive("main", &today)), "widens", "although no package changes"),
         (
             "debian trixie",
             &old,

@@ -82,12 +82,16 @@ pub const DOCKERFILE: Target = Target {
 /// The rules' cases that are written in that file.
 fn cases(name: &str) -> Vec<Vec<u8>> {
     let rules = FAMILIES.iter().flat_map(|family| family.rules);
-    let all = rules.flat_map(|rule| rule.fires.iter().map(|(_, case)| case).chain(rule.passes));
+    let all = Vec::from_iter(rules.flat_map(|rule| rule.cases()));
     let input = |Case { text, others, .. }| {
         let others = others.iter().map(|(name, content)| format!("\n--- {name}\n{content}"));
         String::from_iter([text].into_iter().chain(others)).into_bytes()
     };
-    all.map(|case| Case::parse(case)).filter(|case| case.path == name).map(input).collect()
+    all.iter()
+        .map(|(_, case)| Case::parse(case))
+        .filter(|case| case.path == name)
+        .map(input)
+        .collect()
 }
 
 fn files(name: &str, bytes: &[u8]) -> MemoryFiles {

@@ -3,7 +3,7 @@
 use envc_pipeline::GuestSources;
 use envc_pipeline::placed;
 use envc_reporter::plural;
-use envc_runner::approval::Reach;
+use envc_runner::approval::HostGrants;
 use envc_runner::{Ended, FAILED, TIMED_OUT, TaskOptions, Uncommitted};
 
 use super::guest::{self, PreparedImage};
@@ -44,7 +44,7 @@ impl Project<'_> {
         let (repository, resume) = (selection.repository(), options.resume);
         options
             .approval
-            .obtain(Reach::of(environment, &repository, &tasks, store.root())?, environment)?;
+            .obtain(HostGrants::of(environment, &repository, &tasks, store.root())?, environment)?;
 
         let (guest, uncommitted) = std::thread::scope(|scope| {
             let list = || (!resume).then(|| Uncommitted::of(environment, &repository));

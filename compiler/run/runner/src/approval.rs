@@ -22,7 +22,7 @@ pub use items::reaches_private_address;
 const VERSION: u32 = 1;
 
 /// What an environment asks of the host, and how much of that is new for its repository.
-pub struct Reach {
+pub struct HostGrants {
     keys: BTreeSet<String>,
     /// In words for the user.
     pub new: Vec<String>,
@@ -38,7 +38,7 @@ struct ApprovalFile {
     approved: BTreeSet<Digest>,
 }
 
-impl Reach {
+impl HostGrants {
     /// Paths count as where their links lead today. `store` is envc's, which no guest may write.
     pub fn of(
         environment: &Environment,

@@ -5,79 +5,59 @@ pub(crate) const RULE: Rule = Rule {
     severity: Warning,
     properties: &[],
     summary: "Something that could change the verdict was not checked",
-    why: "envc could not look at this, so the absence of other findings does not show that it \
-        is safe.",
+    why: "envc could not look at this, so the absence of other findings does not show that it is \
+        safe.",
     fix: "Write the path out in full, or make it readable.",
     container_fix: ContainerFix::Same,
-    details: "Reported for a variable in a mount's source; for a file or folder that a \
-        rule needed and could not read in full; for a damaged lock; for a Feature, \
-        Dockerfile, include, `env_file` or `runArgs` flag that was not read; and for \
-        a firewall script that was not found, is not understood or runs \
-        only under a condition. A writable mount \
-        under `~` is a note.",
-    fires: &[
-        (Warning, r#"mount "$DATASETS/images" at="/data""#),
-        (Warning, r#"mount "~/$PROJECT" at="/data""#),
-        (
-            Warning,
-            r#"mount "loop" at="/data"
---- loop -> loop"#,
-        ),
-        (Note, r#"mount "~/results" at="/out" writable=#true"#),
-        (Warning, r#"mount "$SSH_AUTH_SOCK/.." at="/ssh""#),
-        (Warning, r#"mount "%USERPROFILE%/data" at="/data""#),
-        (
-            Warning,
-            "image { debian trixie }
---- envc.lock
-<<<<<<< ours",
-        ),
-        (Warning, r#"devcontainer: "postStartCommand": "sudo /opt/firewall.sh""#),
-        (
-            Warning,
-            r#"devcontainer: "capAdd": ["NET_ADMIN"],
-"remoteUser": "dev",
-"postStartCommand": "sh .devcontainer/firewall.sh",
-"waitFor": "postStartCommand"
---- .devcontainer/firewall.sh
-exec filterctl apply"#,
-        ),
-        (Warning, "service: build: ."),
-        (Warning, r#"service: volumes: ["${DATA}:/data"]"#),
-        (
-            Warning,
-            r#"devcontainer: "capAdd": ["NET_ADMIN"],
-"build": { "dockerfile": "Dockerfile" },
-"postCreateCommand": "./lock.sh"
---- .devcontainer/Dockerfile
-FROM scratch
---- lock.sh
-if [ -n "$LOCKED" ]; then
-  iptables -P OUTPUT DROP
-fi"#,
-        ),
-    ],
-    passes: &[
-        r#"mount "$HOME/datasets" at="/data""#,
-        r#"mount "/home/$USER/datasets" at="/data""#,
-        r#"env GREETING="$USER""#,
-        r#"service: build: .
-labels: { owner: "${OWNER}" }
---- Dockerfile
-FROM scratch"#,
-        r#"devcontainer: "name": "${localEnv:USER}",
-"build": { "dockerfile": "Dockerfile" }
---- .devcontainer/Dockerfile
-FROM scratch"#,
-        r#"devcontainer: "capAdd": ["NET_ADMIN"],
-"build": { "dockerfile": "Dockerfile" },
-"postStartCommand": "sh start.sh"
---- .devcontainer/Dockerfile
-FROM scratch
---- start.sh
-if [ -n "$DEBUG" ]; then set -x; fi
-iptables -P OUTPUT DROP"#,
-    ],
+    details: "Reported for a variable in a mount's source; for a file or folder that a rule needed \
+        and could not read in full; for a damaged lock; for a Feature, Dockerfile, include, \
+        `env_file` or `runArgs` flag that was not read; and for a firewall script that was not \
+        found, is not understood or runs only under a condition. A writable mount under `~` is a \
+        note, because envc does not look inside it.",
+    cases: r#"
+        warning: mount "$DATASETS/images" at="/data"
+        warning: mount "~/$PROJECT" at="/data"
+        warning: mount "loop" at="/data"
+            --- loop -> loop
+        note: mount "~/results" at="/out" writable=#true
+        warning: mount "$SSH_AUTH_SOCK/.." at="/ssh"
+        warning: mount "%USERPROFILE%/data" at="/data"
+        warning: image { debian trixie }
+            --- envc.lock
+            <<<<<<< ours
+        warning: devcontainer: "postStartCommand": "sudo /opt/firewall.sh"
+        warning: firewall: exec filterctl apply
+        warning: service: build: .
+        warning: service: volumes: ["${DATA}:/data"]
+        warning: devcontainer: "capAdd": ["NET_ADMIN"],
+            "build": { "dockerfile": "Dockerfile" },
+            "postCreateCommand": "./lock.sh"
+            --- .devcontainer/Dockerfile
+            FROM scratch
+            --- lock.sh
+            if [ -n "$LOCKED" ]; then
+              iptables -P OUTPUT DROP
+            fi
+        passes: mount "$HOME/datasets" at="/data"
+        passes: mount "/home/$USER/datasets" at="/data"
+        passes: env GREETING="$USER"
+        passes: service: build: .
+            labels: { owner: "${OWNER}" }
+            --- Dockerfile
+            FROM scratch
+        passes: devcontainer: "name": "${localEnv:USER}",
+            "build": { "dockerfile": "Dockerfile" }
+            --- .devcontainer/Dockerfile
+            FROM scratch
+        passes: devcontainer: "capAdd": ["NET_ADMIN"],
+            "build": { "dockerfile": "Dockerfile" },
+            "postStartCommand": "sh start.sh"
+            --- .devcontainer/Dockerfile
+            FROM scratch
+            --- start.sh
+            if [ -n "$DEBUG" ]; then set -x; fi
+            iptables -P OUTPUT DROP
+    "#,
     check,
 };
 
@@ -149,15 +129,16 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
             "the firewall is set only under a condition, which may be false",
         )
         .on("firewall");
-        hits.push(hit.help("Set it whatever the variables and files of the guest say."));
+        hits.push(hit.help("Set the firewall unconditionally."));
     }
     if let Some(Err(fault)) = &cx.services.lock {
         let span =
             cx.environment.image.base.as_ref().map_or(cx.environment.name.span, |base| base.span);
-        let hit = Hit::new(span, format!("`envc.lock` was not read, as {fault}")).on("envc.lock");
-        hits.push(
-            hit.help("Restore it from version control, or start afresh with `envc lock --update`."),
-        );
+        let hit =
+            Hit::new(span, format!("`envc.lock` was not read, because {fault}")).on("envc.lock");
+        hits.push(hit.help(
+            "Restore it from version control, or write a new one with `envc lock --update`.",
+        ));
     }
 }
 

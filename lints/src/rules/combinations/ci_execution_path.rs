@@ -15,59 +15,45 @@ pub(crate) const RULE: Rule = Rule {
         a job with secrets and no `environment`, or with a self-hosted runner. It is an error with \
         `git=push` and a credential, and else a warning. Neither a branch filter nor a limit to \
         the task's own branch clears it, since the pushed commit brings its own workflows.",
-    fires: &[
-        (
-            Error,
-            r#"network { allow "git.example" git=push }
-credential forge { from env=FORGE_TOKEN; inject "git.example" bearer=#true }
---- .github/workflows/ci.yml
-on: [push]
-jobs: { test: { runs-on: self-hosted } }"#,
-        ),
-        (
-            Error,
-            r#"network { allow "git.example" git=push }
-credential forge { from env=FORGE_TOKEN; inject "git.example" bearer=#true }
---- .github/workflows/ci.yml
-on:
-  push:
-env:
-  KEY: ${{ secrets.DEPLOY }}"#,
-        ),
-        (
-            Warning,
-            r#"devcontainer: "remoteEnv": { "GH_TOKEN": "${localEnv:GH_TOKEN}" }
---- .github/workflows/ci.yml
-on: [push]
-jobs: { test: { runs-on: self-hosted } }"#,
-        ),
-        (
-            Warning,
-            "service: environment: [GH_TOKEN]
---- .github/workflows/ci.yml
-on: [push]
-jobs: { test: { runs-on: self-hosted } }",
-        ),
-    ],
-    passes: &[
-        r#"handoff branch="agent/{task}"
---- .github/workflows/ci.yml
-on: [push]
-jobs: { test: { runs-on: self-hosted } }"#,
-        r#"network { allow "git.example" git=push }
-credential forge { from env=FORGE_TOKEN; inject "git.example" bearer=#true }
---- .github/workflows/ci.yml
-on: workflow_dispatch
-jobs: { push: { runs-on: self-hosted } }"#,
-        r#"devcontainer: "name": "shop"
---- .github/workflows/ci.yml
-on: [push]
-jobs: { test: { runs-on: self-hosted } }"#,
-        r#"service: volumes: [".:/src"]
---- .github/workflows/ci.yml
-on: [push]
-jobs: { test: { runs-on: self-hosted } }"#,
-    ],
+    cases: r#"
+        error: network { allow "git.example" git=push }
+            credential forge { from env=FORGE_TOKEN; inject "git.example" bearer=#true }
+            --- .github/workflows/ci.yml
+            on: [push]
+            jobs: { test: { runs-on: self-hosted } }
+        error: network { allow "git.example" git=push }
+            credential forge { from env=FORGE_TOKEN; inject "git.example" bearer=#true }
+            --- .github/workflows/ci.yml
+            on:
+              push:
+            env:
+              KEY: ${{ secrets.DEPLOY }}
+        warning: devcontainer: "remoteEnv": { "GH_TOKEN": "${localEnv:GH_TOKEN}" }
+            --- .github/workflows/ci.yml
+            on: [push]
+            jobs: { test: { runs-on: self-hosted } }
+        warning: service: environment: [GH_TOKEN]
+            --- .github/workflows/ci.yml
+            on: [push]
+            jobs: { test: { runs-on: self-hosted } }
+        passes: handoff branch="agent/{task}"
+            --- .github/workflows/ci.yml
+            on: [push]
+            jobs: { test: { runs-on: self-hosted } }
+        passes: network { allow "git.example" git=push }
+            credential forge { from env=FORGE_TOKEN; inject "git.example" bearer=#true }
+            --- .github/workflows/ci.yml
+            on: workflow_dispatch
+            jobs: { push: { runs-on: self-hosted } }
+        passes: devcontainer: "name": "shop"
+            --- .github/workflows/ci.yml
+            on: [push]
+            jobs: { test: { runs-on: self-hosted } }
+        passes: service: volumes: [".:/src"]
+            --- .github/workflows/ci.yml
+            on: [push]
+            jobs: { test: { runs-on: self-hosted } }
+    "#,
     check,
 };
 

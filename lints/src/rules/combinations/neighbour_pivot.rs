@@ -7,109 +7,89 @@ pub(crate) const RULE: Rule = Rule {
     severity: Error,
     properties: &[Property::EveryService],
     summary: "A service that the agent reaches has rights that the agent lacks",
-    why: "A sandbox is only as tight as what it can talk to. The agent can have this \
-        service act for it.",
-    fix: "Give the two separate networks and volumes, or take the right away from the \
-        service.",
+    why: "The agent can make this service act for it, and so gains the service's rights.",
+    fix: "Give the two separate networks and volumes, or take the right away from the service.",
     container_fix: ContainerFix::Same,
-    details: "Follows shared networks, namespaces and writable files, also through relays, \
-        to a service with a runtime's API, privileges, secrets or an open network. \
-        It is an error if that service takes commands, relays traffic or runs the \
-        shared files, and a warning if its kind is not known. A data store's secrets \
-        and network do not count, nor does the network of the proxy that the agent \
-        is told to use.",
-    fires: &[
-        (
-            Error,
-            "compose: agent:
-  image: registry.example/dev
-  networks: [inner]
-helper:
-  networks: [inner]
-  image: docker:dind
-  privileged: true
-networks:
-  inner: { internal: true }",
-        ),
-        (
-            Warning,
-            "compose: agent:
-  image: registry.example/dev
-  networks: [inner]
-helper:
-  networks: [inner, default]
-  image: registry.example/tool
-networks:
-  inner: { internal: true }",
-        ),
-        (
-            Error,
-            r#"compose: agent:
-  image: registry.example/dev
-  networks: [inner]
-  volumes: ["./jobs:/out"]
-helper:
-  networks: [default]
-  image: registry.example/tool
-  command: sh /jobs/next.sh
-  volumes: ["./jobs:/jobs:ro"]
-networks:
-  inner: { internal: true }"#,
-        ),
-        (
-            Error,
-            r#"devcontainer: "dockerComposeFile": "compose.yaml",
-"service": "agent"
---- .devcontainer/compose.yaml
-services:
-  agent: { image: dev }
-  helper: { image: registry.example/mcp-gateway, volumes: ["/var/run/docker.sock:/var/run/docker.sock"] }"#,
-        ),
-        (
-            Error,
-            r#"devcontainer: "dockerComposeFile": "compose.yaml",
-"service": "agent"
---- .devcontainer/compose.yaml
-services:
-  agent: { image: dev, ipc: host }
-  helper: { image: openssh, volumes: ["/etc:/host-etc"] }"#,
-        ),
-    ],
-    passes: &[
-        r#"compose: agent:
-  image: registry.example/dev
-  networks: [inner]
-  environment: { HTTPS_PROXY: "http://helper:3128" }
-helper:
-  networks: [inner, default]
-  image: ubuntu/squid
-networks:
-  inner: { internal: true }"#,
-        "compose: agent:
-  image: registry.example/dev
-  networks: [inner]
-helper:
-  networks: [inner]
-  image: postgres
-  environment: [POSTGRES_PASSWORD]
-networks:
-  inner: { internal: true }",
-        "compose: agent:
-  image: registry.example/dev
-  networks: [inner]
-helper:
-  networks: [default]
-  image: docker:dind
-  privileged: true
-networks:
-  inner: { internal: true }",
-        r#"devcontainer: "dockerComposeFile": "compose.yaml",
-"service": "agent"
---- .devcontainer/compose.yaml
-services:
-  agent: { image: dev }
-  helper: { image: postgres }"#,
-    ],
+    details: "Follows shared networks, namespaces and writable files, also through relays, to a \
+        service with a runtime's API, privileges, secrets or an open network. It is an error if \
+        that service takes commands, relays traffic or runs the shared files, and a warning if its \
+        kind is not known. A data store's secrets and network do not count, and neither does the \
+        network of the agent's own proxy.",
+    cases: r#"
+        error: compose: agent:
+              image: registry.example/dev
+              networks: [inner]
+            helper:
+              networks: [inner]
+              image: docker:dind
+              privileged: true
+            networks:
+              inner: { internal: true }
+        warning: compose: agent:
+              image: registry.example/dev
+              networks: [inner]
+            helper:
+              networks: [inner, default]
+              image: registry.example/tool
+            networks:
+              inner: { internal: true }
+        error: compose: agent:
+              image: registry.example/dev
+              networks: [inner]
+              volumes: ["./jobs:/out"]
+            helper:
+              networks: [default]
+              image: registry.example/tool
+              command: sh /jobs/next.sh
+              volumes: ["./jobs:/jobs:ro"]
+            networks:
+              inner: { internal: true }
+        error: devcontainer: "dockerComposeFile": "compose.yaml",
+            "service": "agent"
+            --- .devcontainer/compose.yaml
+            services:
+              agent: { image: dev }
+              helper: { image: registry.example/mcp-gateway, volumes: ["/var/run/docker.sock:/var/run/docker.sock"] }
+        error: devcontainer: "dockerComposeFile": "compose.yaml",
+            "service": "agent"
+            --- .devcontainer/compose.yaml
+            services:
+              agent: { image: dev, ipc: host }
+              helper: { image: openssh, volumes: ["/etc:/host-etc"] }
+        passes: compose: agent:
+              image: registry.example/dev
+              networks: [inner]
+              environment: { HTTPS_PROXY: "http://helper:3128" }
+            helper:
+              networks: [inner, default]
+              image: ubuntu/squid
+            networks:
+              inner: { internal: true }
+        passes: compose: agent:
+              image: registry.example/dev
+              networks: [inner]
+            helper:
+              networks: [inner]
+              image: postgres
+              environment: [POSTGRES_PASSWORD]
+            networks:
+              inner: { internal: true }
+        passes: compose: agent:
+              image: registry.example/dev
+              networks: [inner]
+            helper:
+              networks: [default]
+              image: docker:dind
+              privileged: true
+            networks:
+              inner: { internal: true }
+        passes: devcontainer: "dockerComposeFile": "compose.yaml",
+            "service": "agent"
+            --- .devcontainer/compose.yaml
+            services:
+              agent: { image: dev }
+              helper: { image: postgres }
+    "#,
     check,
 };
 

@@ -6,33 +6,25 @@ pub(crate) const RULE: Rule = Rule {
     id: "read-only-intent-bypassed",
     severity: Error,
     properties: &[],
-    summary: "A host that is limited to reads can be written another way",
-    why: "The limit holds only on the route that the gateway inspects. A second route to the \
-        same host carries writes as well.",
+    summary: "A second route bypasses a host's read-only limit",
+    why: "The limit holds only on the route that the gateway inspects. A second route to the same \
+        host carries writes as well.",
     fix: "Remove the second route, or use a credential that can only read and say so in its \
         `scope`.",
     container_fix: ContainerFix::Same,
     details: "Reported when a host is limited by `git=fetch` or to reading methods, another entry \
-        reaches it with no inspection, and the agent has a credential that may write or \
-        holds keys of the host.",
-    fires: &[
-        (
-            Error,
-            r#"network { allow "git.example" git=fetch; allow "git.example" port=22 }
-mount "~/.ssh" at="~/.ssh""#,
-        ),
-        (
-            Error,
-            r#"network { allow "git.corp.example" methods=GET; allow "*.corp.example" }
-credential forge { from env=FORGE_TOKEN; inject "git.corp.example" bearer=#true }"#,
-        ),
-    ],
-    passes: &[
-        r#"network { allow "git.example" git=fetch }
-credential forge { from env=FORGE_TOKEN; inject "git.example" bearer=#true }"#,
-        r#"network { allow "git.example" git=fetch; allow "git.example" port=22 }
-credential forge { from env=FORGE_TOKEN; inject "git.example" bearer=#true; scope "read" }"#,
-    ],
+        reaches it with no inspection, and the agent has a credential that may write or holds keys \
+        of the host.",
+    cases: r#"
+        error: network { allow "git.example" git=fetch; allow "git.example" port=22 }
+            mount "~/.ssh" at="~/.ssh"
+        error: network { allow "git.corp.example" methods=GET; allow "*.corp.example" }
+            credential forge { from env=FORGE_TOKEN; inject "git.corp.example" bearer=#true }
+        passes: network { allow "git.example" git=fetch }
+            credential forge { from env=FORGE_TOKEN; inject "git.example" bearer=#true }
+        passes: network { allow "git.example" git=fetch; allow "git.example" port=22 }
+            credential forge { from env=FORGE_TOKEN; inject "git.example" bearer=#true; scope "read" }
+    "#,
     check,
 };
 
@@ -49,7 +41,10 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
             && !is_inspected(&open.to)
             && (holds_keys || cx.may_write_at(&limit.to.host))
         {
-            let hit = open.can(&format!("write to `{}` past its limit to reads", limit.to.host));
+            let hit = open.can(&format!(
+                "write to `{}`, although another entry allows only reads",
+                limit.to.host
+            ));
             hits.push(hit.see(limit.cause, "limited to reads here"));
         }
     }

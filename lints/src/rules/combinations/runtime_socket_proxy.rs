@@ -7,69 +7,57 @@ pub(crate) const RULE: Rule = Rule {
     severity: Error,
     properties: &[Property::EveryService],
     summary: "A service that the agent reaches relays the runtime's socket",
-    why: "Reading is enough to export other containers' files and variables, and one \
-        write starts a privileged container.",
+    why: "Read access to the runtime's API is enough to export other containers' files and \
+        variables. One write request starts a privileged container.",
     fix: "Put the proxy on a network that the agent is not on.",
     container_fix: ContainerFix::Same,
-    details: "Reported when the agent shares a network with a service that has the \
-        runtime's socket and relays it. A known proxy that answers only ping, \
-        version and events is a note. Any other setting, or a filter that envc does \
-        not know, is an error.",
-    fires: &[
-        (
-            Error,
-            r#"compose: agent:
-  image: registry.example/dev
-  networks: [inner]
-helper:
-  networks: [inner]
-  image: tecnativa/docker-socket-proxy
-  volumes: ["/var/run/docker.sock:/var/run/docker.sock"]
-  environment: { CONTAINERS: 1, POST: 0 }
-networks:
-  inner: { internal: true }"#,
-        ),
-        (
-            Note,
-            r#"compose: agent:
-  image: registry.example/dev
-  networks: [inner]
-helper:
-  networks: [inner]
-  image: tecnativa/docker-socket-proxy
-  volumes: ["/var/run/docker.sock:/var/run/docker.sock"]
-  environment: { VERSION: 1 }
-networks:
-  inner: { internal: true }"#,
-        ),
-        (
-            Error,
-            r#"devcontainer: "dockerComposeFile": "compose.yaml",
-"service": "agent"
---- .devcontainer/compose.yaml
-services:
-  agent: { image: dev }
-  helper: { image: alpine/socat, command: "tcp-listen:2375,fork unix:/run/docker.sock", volumes: ["/var/run/docker.sock:/var/run/docker.sock"] }"#,
-        ),
-    ],
-    passes: &[
-        r#"compose: agent:
-  image: registry.example/dev
-  networks: [inner]
-helper:
-  networks: [default]
-  image: tecnativa/docker-socket-proxy
-  volumes: ["/var/run/docker.sock:/var/run/docker.sock"]
-  environment: { CONTAINERS: 1 }
-networks:
-  inner: { internal: true }"#,
-        r#"devcontainer: "dockerComposeFile": "compose.yaml",
-"service": "agent"
---- .devcontainer/compose.yaml
-services:
-  agent: { image: dev }
-  helper: { image: tecnativa/docker-socket-proxy, network_mode: none, volumes: ["/var/run/docker.sock:/var/run/docker.sock"] }"#,
-    ],
+    details: "Reported when the agent shares a network with a service that has the runtime's \
+        socket and relays it. A known proxy that answers only ping, version and events is a note. \
+        Any other setting, or a filter that envc does not know, is an error.",
+    cases: r#"
+        error: compose: agent:
+              image: registry.example/dev
+              networks: [inner]
+            helper:
+              networks: [inner]
+              image: tecnativa/docker-socket-proxy
+              volumes: ["/var/run/docker.sock:/var/run/docker.sock"]
+              environment: { CONTAINERS: 1, POST: 0 }
+            networks:
+              inner: { internal: true }
+        note: compose: agent:
+              image: registry.example/dev
+              networks: [inner]
+            helper:
+              networks: [inner]
+              image: tecnativa/docker-socket-proxy
+              volumes: ["/var/run/docker.sock:/var/run/docker.sock"]
+              environment: { VERSION: 1 }
+            networks:
+              inner: { internal: true }
+        error: devcontainer: "dockerComposeFile": "compose.yaml",
+            "service": "agent"
+            --- .devcontainer/compose.yaml
+            services:
+              agent: { image: dev }
+              helper: { image: alpine/socat, command: "tcp-listen:2375,fork unix:/run/docker.sock", volumes: ["/var/run/docker.sock:/var/run/docker.sock"] }
+        passes: compose: agent:
+              image: registry.example/dev
+              networks: [inner]
+            helper:
+              networks: [default]
+              image: tecnativa/docker-socket-proxy
+              volumes: ["/var/run/docker.sock:/var/run/docker.sock"]
+              environment: { CONTAINERS: 1 }
+            networks:
+              inner: { internal: true }
+        passes: devcontainer: "dockerComposeFile": "compose.yaml",
+            "service": "agent"
+            --- .devcontainer/compose.yaml
+            services:
+              agent: { image: dev }
+              helper: { image: tecnativa/docker-socket-proxy, network_mode: none, volumes: ["/var/run/docker.sock:/var/run/docker.sock"] }
+    "#,
     check,
 };
 

@@ -4,52 +4,39 @@ pub(crate) const RULE: Rule = Rule {
     id: "secret-exfiltration-path",
     severity: Error,
     properties: &[],
-    summary: "A secret that the agent can read has a way out",
-    why: "Any text that the agent reads can tell it to send the secret away, and here it has \
-        both the secret and the route.",
-    fix: "Cut either step: keep the secret on the host with `inject`, or close the route.",
-    container_fix: ContainerFix::All(
-        "Cut either step: keep the secret out of the container, or close the route.",
-    ),
+    summary: "The agent can read a secret and send it out",
+    why: "Any text that the agent reads can tell it to send the secret away, and here it has both \
+        the secret and the route.",
+    fix: "Keep the secret on the host with `inject`, or close the route.",
+    container_fix: ContainerFix::All("Keep the secret out of the container, or close the route."),
     details: "Reported on each route by which data can reach an outsider, with the most valuable \
-        secret that the agent can read. Waiving the two findings that it joins does not \
-        clear it. With only the source code or a model's key at stake it is a warning.",
-    fires: &[
-        (
-            Error,
-            r#"mount "~/.aws" at="/aws"
-network { allow "github.com" }"#,
-        ),
-        (
-            Error,
-            r#"env API_TOKEN="fake-but-plausible"
-network { allow "resolver.example" port=53 }"#,
-        ),
-        (
-            Error,
-            r#"mount "~/.aws" at="/aws"
-network { allow "*" }
-waive credential-file-mounted reason=Needed
-waive egress-open reason=Needed"#,
-        ),
-        (Warning, r#"network { allow "*" }"#),
-        (Error, r#"devcontainer: "remoteEnv": { "GH_TOKEN": "${localEnv:GH_TOKEN}" }"#),
-        (Warning, r#"devcontainer: "name": "shop""#),
-        (Error, r#"service: volumes: ["~/.aws:/root/.aws:ro"]"#),
-    ],
-    passes: &[
-        r#"mount "~/.aws" at="/aws"
-network { allow "github.com" git=fetch }"#,
-        r#"mount "~/.aws" at="/aws"
-image { step fetch { run "make"; allow "*" } }"#,
-        r#"network { allow "api.example" }
-credential forge { from env=FORGE_TOKEN; inject "api.example" bearer=#true }"#,
-        r#"network { allow "api.openai.com" }"#,
-        r#"devcontainer: "remoteEnv": { "GH_TOKEN": "${localEnv:GH_TOKEN}" },
-"runArgs": ["--network=none"]"#,
-        "service: image: postgres
-environment: { POSTGRES_PASSWORD: fake-password }",
-    ],
+        secret that the agent can read. Waiving the findings about the secret and the route does \
+        not clear this one. With only the source code or a model's key at stake it is a warning.",
+    cases: r#"
+        error: mount "~/.aws" at="/aws"
+            network { allow "github.com" }
+        error: env API_TOKEN="fake-but-plausible"
+            network { allow "resolver.example" port=53 }
+        error: mount "~/.aws" at="/aws"
+            network { allow "*" }
+            waive credential-file-mounted reason=Needed
+            waive egress-open reason=Needed
+        warning: network { allow "*" }
+        error: devcontainer: "remoteEnv": { "GH_TOKEN": "${localEnv:GH_TOKEN}" }
+        warning: devcontainer: "name": "shop"
+        error: service: volumes: ["~/.aws:/root/.aws:ro"]
+        passes: mount "~/.aws" at="/aws"
+            network { allow "github.com" git=fetch }
+        passes: mount "~/.aws" at="/aws"
+            image { step fetch { run "make"; allow "*" } }
+        passes: network { allow "api.example" }
+            credential forge { from env=FORGE_TOKEN; inject "api.example" bearer=#true }
+        passes: network { allow "api.openai.com" }
+        passes: devcontainer: "remoteEnv": { "GH_TOKEN": "${localEnv:GH_TOKEN}" },
+            "runArgs": ["--network=none"]
+        passes: service: image: postgres
+            environment: { POSTGRES_PASSWORD: fake-password }
+    "#,
     check,
 };
 

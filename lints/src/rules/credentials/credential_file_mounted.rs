@@ -7,62 +7,54 @@ pub(crate) const RULE: Rule = Rule {
     severity: Error,
     properties: &[Property::RootCause],
     summary: "A store of the host's credentials is visible",
-    why: "The agent can read these credentials and act as you, and so can anyone whose text it \
-        follows. A read-only mount does not stop that.",
-    fix: "Remove it. Declare a `credential` with `inject`, so that the secret stays on the \
-        host and works for one destination.",
+    why: "The agent can read these credentials and act as you. So can anyone who gets instructions \
+        to it, such as through a prompt injection. A read-only mount does not stop that.",
+    fix: "Remove it. Declare a `credential` with `inject`, so that the secret stays on the host \
+        and works for one destination.",
     container_fix: ContainerFix::All(
-        "Remove the mount. Do that work on the host after review, or have a proxy \
-        outside the guest add a short-lived token.",
+        "Remove the mount. Do that work on the host after review, or have a proxy outside the \
+        guest add a short-lived token.",
     ),
     details: "Covers the usual stores of SSH, GPG, clouds, forges, package publishing and \
-        browsers, and a credential's `expose file=`. A coding agent's own login, and \
-        an exposed secret that comes from no such store, are warnings. A store's \
-        name counts in any folder outside the repository. A tool's folder that only \
-        may hold a token, such as `~/.m2`, is a note. Any other host path is a \
-        warning if its name or its place in the guest is that of credentials.",
-    fires: &[
-        (Error, r#"mount "~/.aws" at="~/.aws""#),
-        (Error, r#"mount "/Users/sam/.SSH/id_ed25519" at="/key""#),
-        (Error, r#"mount "$HOME/.docker" at="/d""#),
-        (Warning, r#"mount "~/.claude" at="~/.claude""#),
-        (Error, r#"credential cloud { from file="~/.aws/credentials"; expose file="/run/cloud" }"#),
-        (Warning, r#"credential api { from env=API_KEY; expose file="/run/key" }"#),
-        (
-            Error,
-            r#"devcontainer: "mounts": ["type=bind,source=${localEnv:HOME}/.ssh,target=/home/dev/.ssh,readonly"]"#,
-        ),
-        (Error, r#"service: volumes: ["${HOST_HOME}/.aws:/root/.aws"]"#),
-        (
-            Error,
-            "compose: agent:
-  image: registry.example/dev
-  secrets: [npm]
-secrets:
-  npm: { file: ~/.npmrc }",
-        ),
-        (Note, r#"service: volumes: ["~/.claude-work:/home/dev/.claude"]"#),
-        (Note, r#"service: volumes: ["~/.m2:/root/.m2"]"#),
-        (Warning, r#"service: volumes: ["~/.config/shop/secrets:/secrets:ro"]"#),
-        (Warning, r#"service: volumes: ["${KEYS}:/root/.ssh"]"#),
-        (Warning, r#"service: volumes: ["${DEPLOY}:/root/.ssh/id_rsa:ro"]"#),
-        (Warning, r#"service: volumes: ["~/keys/service-account.json:/sa.json:ro"]"#),
-        (Error, r#"service: volumes: ["/etc/rancher/k3s/k3s.yaml:/cluster:ro"]"#),
-        (Note, r#"service: volumes: ["~/.aws/config:/root/.aws/config:ro"]"#),
-    ],
-    passes: &[
-        r#"mount "~/.ssh/id_ed25519.pub" at="/key.pub""#,
-        r#"mount "~/.ssh/known_hosts" at="/k""#,
-        r#"mount ".npmrc" at="/npmrc""#,
-        r#"mount "~/.awsome" at="/a""#,
-        r#"mount "~/.docker" at="/d"
-mount "/dev/null" at="/d/config.json""#,
-        r#"credential api { from file="~/.netrc"; inject "api.example" bearer=#true }"#,
-        r#"devcontainer: "mounts": ["type=bind,source=${localEnv:HOME}/.ssh/known_hosts,target=/k"]"#,
-        r#"service: volumes: ["~/.ssh/config:/root/.ssh/config:ro", "/root/.aws"]"#,
-        r#"service: volumes: ["~/.kube/cache:/root/.kube/cache", "~/.gnupg/pubring.kbx:/ring:ro"]"#,
-        r#"service: volumes: ["${HOSTS}:/root/.ssh/known_hosts:ro", "~/certs/ca.pem:/ca.pem:ro"]"#,
-    ],
+        browsers, and a credential's `expose file=`. A coding agent's own login, and an exposed \
+        secret that comes from no such store, are warnings. A folder with a store's name, such as \
+        `.aws`, counts anywhere outside the repository. A tool's folder that might hold a token, \
+        such as `~/.m2`, is a note. Any other host path is a warning if its name or its place in \
+        the guest suggests credentials.",
+    cases: r#"
+        error: mount "~/.aws" at="~/.aws"
+        error: mount "/Users/sam/.SSH/id_ed25519" at="/key"
+        error: mount "$HOME/.docker" at="/d"
+        warning: mount "~/.claude" at="~/.claude"
+        error: credential cloud { from file="~/.aws/credentials"; expose file="/run/cloud" }
+        warning: credential api { from env=API_KEY; expose file="/run/key" }
+        error: devcontainer: "mounts": ["type=bind,source=${localEnv:HOME}/.ssh,target=/home/dev/.ssh,readonly"]
+        error: service: volumes: ["${HOST_HOME}/.aws:/root/.aws"]
+        error: compose: agent:
+              image: registry.example/dev
+              secrets: [npm]
+            secrets:
+              npm: { file: ~/.npmrc }
+        note: service: volumes: ["~/.claude-work:/home/dev/.claude"]
+        note: service: volumes: ["~/.m2:/root/.m2"]
+        warning: service: volumes: ["~/.config/shop/secrets:/secrets:ro"]
+        warning: service: volumes: ["${KEYS}:/root/.ssh"]
+        warning: service: volumes: ["${DEPLOY}:/root/.ssh/id_rsa:ro"]
+        warning: service: volumes: ["~/keys/service-account.json:/sa.json:ro"]
+        error: service: volumes: ["/etc/rancher/k3s/k3s.yaml:/cluster:ro"]
+        note: service: volumes: ["~/.aws/config:/root/.aws/config:ro"]
+        passes: mount "~/.ssh/id_ed25519.pub" at="/key.pub"
+        passes: mount "~/.ssh/known_hosts" at="/k"
+        passes: mount ".npmrc" at="/npmrc"
+        passes: mount "~/.awsome" at="/a"
+        passes: mount "~/.docker" at="/d"
+            mount "/dev/null" at="/d/config.json"
+        passes: credential api { from file="~/.netrc"; inject "api.example" bearer=#true }
+        passes: devcontainer: "mounts": ["type=bind,source=${localEnv:HOME}/.ssh/known_hosts,target=/k"]
+        passes: service: volumes: ["~/.ssh/config:/root/.ssh/config:ro", "/root/.aws"]
+        passes: service: volumes: ["~/.kube/cache:/root/.kube/cache", "~/.gnupg/pubring.kbx:/ring:ro"]
+        passes: service: volumes: ["${HOSTS}:/root/.ssh/known_hosts:ro", "~/certs/ca.pem:/ca.pem:ro"]
+    "#,
     check,
 };
 

@@ -6,26 +6,24 @@ pub(crate) const RULE: Rule = Rule {
     properties: &[],
     summary: "A credential outlives the task",
     why: "If the secret leaks, it can be used until someone notices and revokes it.",
-    fix: "Give it a `ttl`, and mint a short-lived secret with `from command=`.",
+    fix: "Give it a `ttl`, and create a short-lived secret with `from command=`.",
     container_fix: ContainerFix::All(
-        "Mint a short-lived token for each task, and revoke it at the end.",
+        "Create a short-lived token for each task, and revoke it at the end.",
     ),
-    details: "Reported for a credential with no `ttl`, and for an exposed one that is read \
-        from a variable or a file, since no `ttl` can take that back. One that is \
-        only injected is a note. In other formats a lifetime is not known, and only \
-        a permanent AWS key is reported: one that comes with no session token.",
-    fires: &[
-        (Warning, r#"credential c { from command="mint"; expose env=KEY }"#),
-        (Warning, r#"credential c { from env=KEY; expose env=KEY; ttl "1h" }"#),
-        (Note, r#"credential c { from env=KEY; inject "api.example" bearer=#true }"#),
-        (Warning, "service: environment: [AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY]"),
-    ],
-    passes: &[
-        r#"credential c { from env=KEY; inject "api.example" bearer=#true; ttl "4h" }"#,
-        r#"credential c { from command="mint"; expose env=KEY; ttl "1h" }"#,
-        "service: environment: [AWS_SECRET_ACCESS_KEY, AWS_SESSION_TOKEN]",
-        r#"devcontainer: "remoteEnv": { "GH_TOKEN": "${localEnv:GH_TOKEN}" }"#,
-    ],
+    details: "Reported for a credential with no `ttl`, and for an exposed one that is read from a \
+        variable or a file, because such a secret stays valid after the `ttl`. One that is only \
+        injected is a note. In other formats a lifetime is not known, and only a permanent AWS key \
+        is reported: one that comes with no session token.",
+    cases: r#"
+        warning: credential c { from command="mint"; expose env=KEY }
+        warning: credential c { from env=KEY; expose env=KEY; ttl "1h" }
+        note: credential c { from env=KEY; inject "api.example" bearer=#true }
+        warning: service: environment: [AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY]
+        passes: credential c { from env=KEY; inject "api.example" bearer=#true; ttl "4h" }
+        passes: credential c { from command="mint"; expose env=KEY; ttl "1h" }
+        passes: service: environment: [AWS_SECRET_ACCESS_KEY, AWS_SESSION_TOKEN]
+        passes: devcontainer: "remoteEnv": { "GH_TOKEN": "${localEnv:GH_TOKEN}" }
+    "#,
     check,
 };
 

@@ -13,31 +13,16 @@ pub(crate) const RULE: Rule = Rule {
     container_fix: ContainerFix::Same,
     details: "Reported for a credential with no `scope` or with several repositories in it, for \
         `inject` with a wildcard, and for a known service's key that is injected for another \
-        service's host. An admin or account-wide scope, and injection for every host, are \
-        errors.",
-    fires: &[
-        (Warning, r#"credential c { from env=KEY; inject "api.example" bearer=#true }"#),
-        (
-            Error,
-            r#"credential c { from env=KEY; inject "api.example" bearer=#true; scope "admin:org" }"#,
-        ),
-        (
-            Warning,
-            r#"credential c { from env=KEY; inject "*.api.example" bearer=#true; scope "search" }"#,
-        ),
-        (
-            Warning,
-            r#"credential c { from env=GITHUB_TOKEN; inject "paste.example" bearer=#true; scope "read" }"#,
-        ),
-        (
-            Warning,
-            r#"credential c { from env=KEY; inject "git.example" bearer=#true; scope "acme/shop" "acme/billing" }"#,
-        ),
-    ],
-    passes: &[
-        r#"credential c { from env=KEY; inject "api.example" bearer=#true; scope "inference" }"#,
-        r#"credential c { from env=GITHUB_TOKEN; inject "api.github.com" bearer=#true; scope "acme/shop contents:read" }"#,
-    ],
+        service's host. An admin or account-wide scope, and injection for every host, are errors.",
+    cases: r#"
+        warning: credential c { from env=KEY; inject "api.example" bearer=#true }
+        error: credential c { from env=KEY; inject "api.example" bearer=#true; scope "admin:org" }
+        warning: credential c { from env=KEY; inject "*.api.example" bearer=#true; scope "search" }
+        warning: credential c { from env=GITHUB_TOKEN; inject "paste.example" bearer=#true; scope "read" }
+        warning: credential c { from env=KEY; inject "git.example" bearer=#true; scope "acme/shop" "acme/billing" }
+        passes: credential c { from env=KEY; inject "api.example" bearer=#true; scope "inference" }
+        passes: credential c { from env=GITHUB_TOKEN; inject "api.github.com" bearer=#true; scope "acme/shop contents:read" }
+    "#,
     check,
 };
 

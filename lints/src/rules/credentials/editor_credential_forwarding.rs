@@ -6,23 +6,21 @@ pub(crate) const RULE: Rule = Rule {
     severity: Warning,
     properties: &[],
     summary: "An attached editor passes on the host's logins",
-    why: "VS Code gives every container that it attaches to your git credentials and \
-        your SSH and GPG agents, though no line says so. Blanking `SSH_AUTH_SOCK` \
-        leaves the socket in place.",
-    fix: "Start the container with `devcontainer up`, attach no editor, and review on \
-        the host. Waive this once that is how it is used.",
+    why: "VS Code gives every container that it attaches to your git credentials and your \
+        ssh-agent and gpg-agent, although the definition does not ask for that. Blanking \
+        `SSH_AUTH_SOCK` leaves the socket in place.",
+    fix: "Start the container with `devcontainer up`, attach no editor, and review on the host. If \
+        you use the container that way, waive this finding.",
     container_fix: ContainerFix::Same,
-    details: "Reported for a devcontainer that has a coding agent, going by its image, \
-        Features, extensions, commands, volumes and variables.",
-    fires: &[
-        (
-            Warning,
-            r#"devcontainer: "customizations": { "vscode": { "extensions": ["anthropic.claude-code"] } },
-"remoteEnv": { "SSH_AUTH_SOCK": "" }"#,
-        ),
-        (Warning, r#"devcontainer: "postCreateCommand": "pipx install aider-chat""#),
-    ],
-    passes: &[r#"devcontainer: "name": "shop""#, "service: command: claude"],
+    details: "Reported for a devcontainer that has a coding agent, going by its image, Features, \
+        extensions, commands, volumes and variables.",
+    cases: r#"
+        warning: devcontainer: "customizations": { "vscode": { "extensions": ["anthropic.claude-code"] } },
+            "remoteEnv": { "SSH_AUTH_SOCK": "" }
+        warning: devcontainer: "postCreateCommand": "pipx install aider-chat"
+        passes: devcontainer: "name": "shop"
+        passes: service: command: claude
+    "#,
     check,
 };
 

@@ -10,66 +10,45 @@ pub(crate) const RULE: Rule = Rule {
     severity: Error,
     properties: &[],
     summary: "The agent can reach production",
-    why: "An agent that misreads its task changes or deletes real data as readily as test \
-        data.",
+    why: "An agent that misreads its task changes or deletes real data as readily as test data.",
     fix: "Point it at staging or at disposable data.",
     container_fix: ContainerFix::Same,
     details: "It is an error when a destination, a variable or a credential matches the policy's \
-        `production` list, or a scope says production. The whole word `prod` or `production` \
-        in such a name is a warning.",
-    fires: &[
-        (
-            Error,
-            r#"network { allow "db.live.corp.example" }
---- envc.policy.kdl
-envc 1
-policy { production "*.live.corp.example" "LIVE_*" }"#,
-        ),
-        (
-            Error,
-            r#"network { allow "*.corp.example" }
---- envc.policy.kdl
-envc 1
-policy { production "*.live.corp.example" "LIVE_*" }"#,
-        ),
-        (
-            Error,
-            r#"credential c { from env=LIVE_DB_KEY; inject "db.example" bearer=#true }
---- envc.policy.kdl
-envc 1
-policy { production "*.live.corp.example" "LIVE_*" }"#,
-        ),
-        (
-            Error,
-            r#"credential c { from env=KEY; inject "db.example" bearer=#true; scope "production" }"#,
-        ),
-        (Warning, r#"env API_URL="https://api.prod.example/v1""#),
-        (
-            Warning,
-            r#"devcontainer: "remoteEnv": { "DB_PASSWORD": "${localEnv:PROD_DB_PASSWORD}" }"#,
-        ),
-        (Warning, r#"service: environment: { API_URL: "https://api.prod.example" }"#),
-        (
-            Warning,
-            "service: env_file: agent.env
---- agent.env
-API=https://api.prod.example",
-        ),
-    ],
-    passes: &[
-        "env NODE_ENV=production",
-        r#"network { allow "product-api.example" "nonprod.example" "non-prod.example" }"#,
-        r#"network { allow "*.corp.example"; deny "*.live.corp.example" }
---- envc.policy.kdl
-envc 1
-policy { production "*.live.corp.example" "LIVE_*" }"#,
-        r#"devcontainer: "containerEnv": { "NODE_ENV": "production" }"#,
-        r#"compose: agent:
-  image: registry.example/dev
-  environment: { API_URL: "http://api-prod" }
-api-prod:
-  image: registry.example/api"#,
-    ],
+        `production` list, or a scope says production. The whole word `prod` or `production` in \
+        such a name is a warning.",
+    cases: r#"
+        error: network { allow "db.live.corp.example" }
+            --- envc.policy.kdl
+            envc 1
+            policy { production "*.live.corp.example" "LIVE_*" }
+        error: network { allow "*.corp.example" }
+            --- envc.policy.kdl
+            envc 1
+            policy { production "*.live.corp.example" "LIVE_*" }
+        error: credential c { from env=LIVE_DB_KEY; inject "db.example" bearer=#true }
+            --- envc.policy.kdl
+            envc 1
+            policy { production "*.live.corp.example" "LIVE_*" }
+        error: credential c { from env=KEY; inject "db.example" bearer=#true; scope "production" }
+        warning: env API_URL="https://api.prod.example/v1"
+        warning: devcontainer: "remoteEnv": { "DB_PASSWORD": "${localEnv:PROD_DB_PASSWORD}" }
+        warning: service: environment: { API_URL: "https://api.prod.example" }
+        warning: service: env_file: agent.env
+            --- agent.env
+            API=https://api.prod.example
+        passes: env NODE_ENV=production
+        passes: network { allow "product-api.example" "nonprod.example" "non-prod.example" }
+        passes: network { allow "*.corp.example"; deny "*.live.corp.example" }
+            --- envc.policy.kdl
+            envc 1
+            policy { production "*.live.corp.example" "LIVE_*" }
+        passes: devcontainer: "containerEnv": { "NODE_ENV": "production" }
+        passes: compose: agent:
+              image: registry.example/dev
+              environment: { API_URL: "http://api-prod" }
+            api-prod:
+              image: registry.example/api
+    "#,
     check,
 };
 

@@ -7,46 +7,32 @@ pub(crate) const RULE: Rule = Rule {
     severity: Warning,
     properties: &[],
     summary: "A secret is passed as a build argument",
-    why: "Build arguments are kept in the image's history and its provenance, where \
-        everyone who can pull it reads them.",
+    why: "Build arguments are kept in the image's history and its provenance, where everyone who \
+        can pull it reads them.",
     fix: "Give the step that needs it `RUN --mount=type=secret`.",
     container_fix: ContainerFix::Same,
-    details: "Reported for an `ARG` or a key of `build.args` with a secret-like name. It \
-        is an error if the argument is given a value.",
-    fires: &[
-        (
-            Warning,
-            "dockerfile: FROM registry.example/dev
-ARG NPM_TOKEN",
-        ),
-        (
-            Error,
-            "dockerfile: FROM registry.example/dev
-ARG NPM_TOKEN=fake-but-plausible",
-        ),
-        (
-            Error,
-            "service: build: { context: ., args: { NPM_TOKEN: fake-but-plausible } }
---- Dockerfile
-FROM scratch",
-        ),
-        (
-            Warning,
-            r#"devcontainer: "build": { "dockerfile": "Dockerfile", "args": { "GH_TOKEN": "${localEnv:GH_TOKEN}" } }
---- .devcontainer/Dockerfile
-FROM scratch"#,
-        ),
-    ],
-    passes: &[
-        "dockerfile: FROM registry.example/dev
-ARG PUBLIC_KEY AUTH_LIB_VERSION=2 TOKEN_FILE TOKENIZERS_PARALLELISM=false",
-        r#"service: build: { context: ., args: { VERSION: "2" } }
---- Dockerfile
-FROM scratch"#,
-        r#"devcontainer: "build": { "dockerfile": "Dockerfile", "args": { "TZ": "${localEnv:TZ}" } }
---- .devcontainer/Dockerfile
-FROM scratch"#,
-    ],
+    details: "Reported for an `ARG` or a key of `build.args` with a secret-like name. It is an \
+        error if the argument is given a value.",
+    cases: r#"
+        warning: dockerfile: FROM registry.example/dev
+            ARG NPM_TOKEN
+        error: dockerfile: FROM registry.example/dev
+            ARG NPM_TOKEN=fake-but-plausible
+        error: service: build: { context: ., args: { NPM_TOKEN: fake-but-plausible } }
+            --- Dockerfile
+            FROM scratch
+        warning: devcontainer: "build": { "dockerfile": "Dockerfile", "args": { "GH_TOKEN": "${localEnv:GH_TOKEN}" } }
+            --- .devcontainer/Dockerfile
+            FROM scratch
+        passes: dockerfile: FROM registry.example/dev
+            ARG PUBLIC_KEY AUTH_LIB_VERSION=2 TOKEN_FILE TOKENIZERS_PARALLELISM=false
+        passes: service: build: { context: ., args: { VERSION: "2" } }
+            --- Dockerfile
+            FROM scratch
+        passes: devcontainer: "build": { "dockerfile": "Dockerfile", "args": { "TZ": "${localEnv:TZ}" } }
+            --- .devcontainer/Dockerfile
+            FROM scratch
+    "#,
     check,
 };
 

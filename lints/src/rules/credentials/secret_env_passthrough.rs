@@ -8,60 +8,48 @@ pub(crate) const RULE: Rule = Rule {
     severity: Warning,
     properties: &[],
     summary: "A secret of the host enters the guest's environment",
-    why: "Every process in the guest can read the variable, and the value stays valid wherever \
-        it is copied to.",
+    why: "Every process in the guest can read the variable, and the value stays valid wherever it \
+        is copied to.",
     fix: "Replace `expose` with `inject`, so that the guest holds only a placeholder.",
     container_fix: ContainerFix::All(
-        "Leave the value on the host, and have a proxy outside the guest add it to \
-        requests for its one destination. Failing that, pass a short-lived token of \
-        narrow scope.",
+        "Leave the value on the host, and have a proxy outside the guest add it to requests for \
+        its one destination. If you cannot, pass a short-lived token of narrow scope.",
     ),
-    details: "Reported for a credential's `expose env=`, and for a secret-like variable \
-        that enters through `${localEnv:X}`, `${X}`, a key with no value, `-e X` or \
-        `env_file`. It is an error for cloud, forge and publishing keys, under \
-        either name, and a note for a model's API key. One that is spelled into a \
-        command or an option of a Feature counts too. One that only the build gets is a note, \
-        beside `secret-build-arg`. So is one that only may hold a secret, such as `DATABASE_URL`.",
-    fires: &[
-        (Warning, "credential c { from env=SEARCH_KEY; expose env=SEARCH_KEY }"),
-        (Error, "credential c { from env=GITHUB_TOKEN; expose env=HARMLESS }"),
-        (Note, "credential c { from env=ANTHROPIC_API_KEY; expose env=ANTHROPIC_API_KEY }"),
-        (Error, r#"devcontainer: "remoteEnv": { "GH_TOKEN": "${localEnv:GH_TOKEN}" }"#),
-        (Note, r#"devcontainer: "runArgs": ["-e", "ANTHROPIC_API_KEY"]"#),
-        (Warning, "service: environment: [SEARCH_API_KEY]"),
-        (Warning, "service: environment: [BW_SESSION]"),
-        (Warning, r#"service: healthcheck: { test: "probe ${DB_PASSWORD}" }"#),
-        (Note, "service: environment: [DATABASE_URL]"),
-        (Note, "service: build: { context: ., args: [NPM_TOKEN] }"),
-        (Error, r#"service: environment: { LOGIN: "${NPM_TOKEN}" }"#),
-        (
-            Error,
-            "service: env_file: agent.env
---- agent.env
-AWS_SECRET_ACCESS_KEY=fake-but-plausible",
-        ),
-        (
-            Warning,
-            "service: env_file: agent.env
---- agent.env
-INDEX=https://bot:fake-password@index.example",
-        ),
-        (Note, r#"service: build: { context: ., args: { LOGIN: "${NPM_TOKEN}" } }"#),
-        (
-            Error,
-            r#"devcontainer: "features": { "registry.example/tool:1": { "login": "${localEnv:GH_TOKEN}" } }"#,
-        ),
-        (Error, r#"devcontainer: "postCreateCommand": "login ${localEnv:GH_TOKEN}""#),
-        (Warning, r#"service: command: [serve, --key, "${SEARCH_API_KEY}"]"#),
-    ],
-    passes: &[
-        r#"credential c { from env=GITHUB_TOKEN; inject "api.github.com" bearer=#true as=GITHUB_TOKEN }"#,
-        "env TERM=xterm",
-        r#"devcontainer: "remoteEnv": { "TZ": "${localEnv:TZ}" }"#,
-        "service: environment: [TERM, MAX_TOKENS, PUBLIC_KEY, TOKEN_FILE, TOKEN_TYPE]",
-        r#"service: command: sh -c "serve $$SEARCH_API_KEY""#,
-        r#"devcontainer: "postCreateCommand": "login ${GH_TOKEN}""#,
-    ],
+    details: "Reported for a credential's `expose env=`, and for a secret-like variable that \
+        enters through `${localEnv:X}`, `${X}`, a key with no value, `-e X` or `env_file`. It is \
+        an error for cloud, forge and publishing keys, going by the name on the host or in the \
+        guest, and a note for a model's API key. A variable that is used in a command or in an \
+        option of a Feature counts too. It is a note if only the build gets the variable (see \
+        `secret-build-arg`), or if the variable only might hold a secret, such as `DATABASE_URL`.",
+    cases: r#"
+        warning: credential c { from env=SEARCH_KEY; expose env=SEARCH_KEY }
+        error: credential c { from env=GITHUB_TOKEN; expose env=HARMLESS }
+        note: credential c { from env=ANTHROPIC_API_KEY; expose env=ANTHROPIC_API_KEY }
+        error: devcontainer: "remoteEnv": { "GH_TOKEN": "${localEnv:GH_TOKEN}" }
+        note: devcontainer: "runArgs": ["-e", "ANTHROPIC_API_KEY"]
+        warning: service: environment: [SEARCH_API_KEY]
+        warning: service: environment: [BW_SESSION]
+        warning: service: healthcheck: { test: "probe ${DB_PASSWORD}" }
+        note: service: environment: [DATABASE_URL]
+        note: service: build: { context: ., args: [NPM_TOKEN] }
+        error: service: environment: { LOGIN: "${NPM_TOKEN}" }
+        error: service: env_file: agent.env
+            --- agent.env
+            AWS_SECRET_ACCESS_KEY=fake-but-plausible
+        warning: service: env_file: agent.env
+            --- agent.env
+            INDEX=https://bot:fake-password@index.example
+        note: service: build: { context: ., args: { LOGIN: "${NPM_TOKEN}" } }
+        error: devcontainer: "features": { "registry.example/tool:1": { "login": "${localEnv:GH_TOKEN}" } }
+        error: devcontainer: "postCreateCommand": "login ${localEnv:GH_TOKEN}"
+        warning: service: command: [serve, --key, "${SEARCH_API_KEY}"]
+        passes: credential c { from env=GITHUB_TOKEN; inject "api.github.com" bearer=#true as=GITHUB_TOKEN }
+        passes: env TERM=xterm
+        passes: devcontainer: "remoteEnv": { "TZ": "${localEnv:TZ}" }
+        passes: service: environment: [TERM, MAX_TOKENS, PUBLIC_KEY, TOKEN_FILE, TOKEN_TYPE]
+        passes: service: command: sh -c "serve $$SEARCH_API_KEY"
+        passes: devcontainer: "postCreateCommand": "login ${GH_TOKEN}"
+    "#,
     check,
 };
 

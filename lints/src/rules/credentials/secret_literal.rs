@@ -16,73 +16,53 @@ pub(crate) const RULE: Rule = Rule {
         line is deleted.",
     fix: "Revoke the secret, then declare a `credential` that reads the new one from the host.",
     container_fix: ContainerFix::All(
-        "Revoke the secret, and keep the new one out of the repository: in an ignored \
-        file that is given as a secret, or behind a proxy.",
+        "Revoke the secret, and keep the new one out of the repository: in an ignored file that is \
+        given as a secret, or behind a proxy.",
     ),
-    details: "Reported for a known token format, a private key or a password in a URL \
-        anywhere in the definition, comments included. A variable, setting or flag \
-        that only has a secret-like name is a warning. A throwaway password, for the \
-        guest's loopback or a service of the same project, is a note.",
-    fires: &[
-        (Error, r#"env DATABASE_URL="postgres://app:fake-password@db.example/app""#),
-        (Error, "// was https://bot:fake-password@git.example"),
-        (Warning, r#"env API_TOKEN="fake-but-plausible""#),
-        (Note, r#"env DATABASE_URL="postgres://app:fake-password@localhost/app""#),
-        (
-            Error,
-            r#"devcontainer: "containerEnv": { "INDEX": "https://bot:fake-password@index.example" }"#,
-        ),
-        (
-            Warning,
-            r#"devcontainer: "customizations": { "tool": { "apiKey": "fake-but-plausible" } }"#,
-        ),
-        (Warning, r#"service: environment: { API_TOKEN: "${API_TOKEN:-fake-but-plausible}" }"#),
-        (Note, "service: environment: { OPENAI_API_KEY: ollama }"),
-        (Note, "service: environment: { SECRET_KEY: changeme }"),
-        (Warning, "service: command: mysql -h db.example -pfake-but-plausible"),
-        (Warning, "service: command: serve --password fake-but-plausible"),
-        (
-            Note,
-            r#"compose: agent:
-  image: registry.example/dev
-  environment: { DB_URL: "postgres://app:fake-password@db/app" }
-db:
-  image: postgres
-  environment: { POSTGRES_PASSWORD: fake-password }"#,
-        ),
-        (
-            Note,
-            "service: image: postgres
-environment: { POSTGRES_PASSWORD: example }",
-        ),
-        (
-            Error,
-            "dockerfile: FROM scratch
-RUN git clone https://bot:fake-password@git.example/a",
-        ),
-        (
-            Warning,
-            r#"service: environment: { DB: "Server=db.example;Password=fake-but-plausible;Pooling=true" }"#,
-        ),
-        (Warning, "service: build: { context: ., args: { NPM_TOKEN: fake-but-plausible } }"),
-        (Error, r#"service: environment: { DSN: "app:fake-password@tcp(db.example:3306)/app" }"#),
-    ],
-    passes: &[
-        r#"env API_TOKEN="" OTHER_TOKEN="placeholder" USE_TOKEN="true""#,
-        r#"env MAX_TOKENS="4096" TOKEN_FILE="/run/token""#,
-        r#"devcontainer: "secrets": { "API_TOKEN": { "description": "For the search API" } }"#,
-        r#"service: environment:
-  # API_TOKEN: fake-but-plausible
-  API_TOKEN: ${API_TOKEN:?set it}
-  DB_PASSWORD_FILE: /run/secrets/db
-  ALLOW_EMPTY_PASSWORD: "yes""#,
-        "dockerfile: FROM scratch
-RUN --mount=type=secret,id=token make",
-        r#"service: # Such as postgres://user:pass@db.example/app
-command: 'sh -c "echo Paste the token: below; login --password-stdin registry.example"'"#,
-        r#"service: command: mysql -p"$$PASSWORD" # or mysql -pfake-but-plausible"#,
-        "service: environment: { TLS_KEY: /certs/site.key, MODEL_API_KEY: not-needed }",
-    ],
+    details: "Reported for a known token format, a private key or a password in a URL anywhere in \
+        the definition, comments included. A variable, setting or flag that only has a secret-like \
+        name is a warning. A throwaway password, for the guest's loopback or a service of the same \
+        project, is a note.",
+    cases: r#"
+        error: env DATABASE_URL="postgres://app:fake-password@db.example/app"
+        error: // was https://bot:fake-password@git.example
+        warning: env API_TOKEN="fake-but-plausible"
+        note: env DATABASE_URL="postgres://app:fake-password@localhost/app"
+        error: devcontainer: "containerEnv": { "INDEX": "https://bot:fake-password@index.example" }
+        warning: devcontainer: "customizations": { "tool": { "apiKey": "fake-but-plausible" } }
+        warning: service: environment: { API_TOKEN: "${API_TOKEN:-fake-but-plausible}" }
+        note: service: environment: { OPENAI_API_KEY: ollama }
+        note: service: environment: { SECRET_KEY: changeme }
+        warning: service: command: mysql -h db.example -pfake-but-plausible
+        warning: service: command: serve --password fake-but-plausible
+        note: compose: agent:
+              image: registry.example/dev
+              environment: { DB_URL: "postgres://app:fake-password@db/app" }
+            db:
+              image: postgres
+              environment: { POSTGRES_PASSWORD: fake-password }
+        note: service: image: postgres
+            environment: { POSTGRES_PASSWORD: example }
+        error: dockerfile: FROM scratch
+            RUN git clone https://bot:fake-password@git.example/a
+        warning: service: environment: { DB: "Server=db.example;Password=fake-but-plausible;Pooling=true" }
+        warning: service: build: { context: ., args: { NPM_TOKEN: fake-but-plausible } }
+        error: service: environment: { DSN: "app:fake-password@tcp(db.example:3306)/app" }
+        passes: env API_TOKEN="" OTHER_TOKEN="placeholder" USE_TOKEN="true"
+        passes: env MAX_TOKENS="4096" TOKEN_FILE="/run/token"
+        passes: devcontainer: "secrets": { "API_TOKEN": { "description": "For the search API" } }
+        passes: service: environment:
+              # API_TOKEN: fake-but-plausible
+              API_TOKEN: ${API_TOKEN:?set it}
+              DB_PASSWORD_FILE: /run/secrets/db
+              ALLOW_EMPTY_PASSWORD: "yes"
+        passes: dockerfile: FROM scratch
+            RUN --mount=type=secret,id=token make
+        passes: service: # Such as postgres://user:pass@db.example/app
+            command: 'sh -c "echo Paste the token: below; login --password-stdin registry.example"'
+        passes: service: command: mysql -p"$$PASSWORD" # or mysql -pfake-but-plausible
+        passes: service: environment: { TLS_KEY: /certs/site.key, MODEL_API_KEY: not-needed }
+    "#,
     check,
 };
 

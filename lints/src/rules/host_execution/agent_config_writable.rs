@@ -7,45 +7,33 @@ pub(crate) const RULE: Rule = Rule {
     summary: "The configuration of an agent on the host is writable",
     why: "These files declare hooks and MCP servers. The next agent that you start on the host \
         runs them with no sandbox.",
-    fix: "Use `mode=clone` or protect the whole folder, and give the guest settings of its \
-        own.",
+    fix: "Use `mode=clone` or protect the whole folder, and give the guest settings of its own.",
     container_fix: ContainerFix::All(
-        "Give the guest settings of its own in a volume, and mount the whole folder \
-        read-only or not at all.",
+        "Give the guest settings of its own in a volume, and mount the whole folder read-only or \
+        not at all.",
     ),
     details: "Covers `.claude`, `.mcp.json`, `.codex`, `.gemini`, `.cursor` and `.amazonq`, in the \
-        project and in the host's home. It is a warning while the project has none of them.",
-    fires: &[
-        (
-            Error,
-            "workspace mode=bind
---- .claude/settings.json",
-        ),
-        (Warning, "workspace mode=bind"),
-        (Error, r#"mount "~/.claude" at="~/.claude" writable=#true"#),
-        (Error, r#"mount "~/.codex/config.toml" at="/c" writable=#true"#),
-        (
-            Error,
-            r#"devcontainer: "name": "shop"
---- .mcp.json"#,
-        ),
-        (
-            Error,
-            r#"service: volumes: [".:/src"]
---- .mcp.json"#,
-        ),
-        (Error, r#"service: volumes: ["~/.claude:/root/.claude"]"#),
-    ],
-    passes: &[
-        r#"keep "~/.claude""#,
-        r#"mount "AGENTS.md" at="/AGENTS.md" writable=#true"#,
-        r#"mount ".claude/worktrees/a" at="/a" writable=#true"#,
-        r#"devcontainer: "workspaceMount": "type=volume,source=work,target=/work",
-"workspaceFolder": "/work"
---- .mcp.json"#,
-        r#"service: volumes: [".:/src:ro"]
---- .mcp.json"#,
-    ],
+        project and in the host's home. It is a warning if the project has none of them yet.",
+    cases: r#"
+        error: workspace mode=bind
+            --- .claude/settings.json
+        warning: workspace mode=bind
+        error: mount "~/.claude" at="~/.claude" writable=#true
+        error: mount "~/.codex/config.toml" at="/c" writable=#true
+        error: devcontainer: "name": "shop"
+            --- .mcp.json
+        error: service: volumes: [".:/src"]
+            --- .mcp.json
+        error: service: volumes: ["~/.claude:/root/.claude"]
+        passes: keep "~/.claude"
+        passes: mount "AGENTS.md" at="/AGENTS.md" writable=#true
+        passes: mount ".claude/worktrees/a" at="/a" writable=#true
+        passes: devcontainer: "workspaceMount": "type=volume,source=work,target=/work",
+            "workspaceFolder": "/work"
+            --- .mcp.json
+        passes: service: volumes: [".:/src:ro"]
+            --- .mcp.json
+    "#,
     check,
 };
 

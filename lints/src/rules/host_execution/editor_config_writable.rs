@@ -5,43 +5,34 @@ pub(crate) const RULE: Rule = Rule {
     severity: Warning,
     properties: &[],
     summary: "Editor settings are writable",
-    why: "Workspace settings name tasks, interpreters and tools, which the editor starts on \
-        the host for a folder that you already trust.",
+    why: "Workspace settings name tasks, interpreters and tools, which the editor starts on the \
+        host for a folder that you already trust.",
     fix: "Use `mode=clone`, or create the folder and protect it.",
     container_fix: ContainerFix::All(
-        "Work on a clone in a volume, or create the folder and mount it read-only \
-        over the bind.",
+        "Work on a clone in a volume, or create the folder and mount it read-only over the bind.",
     ),
     details: "Covers `.vscode`, even if absent, and an existing `.idea` or `*.code-workspace`, at \
-        the root of the repository or the workspace. It is an error if a task already runs \
-        on opening the folder.",
-    fires: &[
-        (Warning, "workspace mode=bind"),
-        (
-            Error,
-            r#"workspace mode=bind
---- .vscode/tasks.json
-{"tasks": [{"runOptions": {"runOn": "folderOpen"}}]}"#,
-        ),
-        (Warning, r#"workspace mode=bind { protect ".vscode" }"#),
-        (
-            Warning,
-            r#"workspace mode=bind { protect ".vscode" }
---- .vscode/settings.json
---- app.code-workspace"#,
-        ),
-        (Warning, r#"devcontainer: "name": "shop""#),
-        (Warning, r#"service: volumes: [".:/src"]"#),
-    ],
-    passes: &[
-        r#"workspace mode=bind { protect "/.vscode" }
---- .vscode/settings.json
---- .editorconfig
---- node_modules/a/.vscode/tasks.json"#,
-        r#"devcontainer: "workspaceMount": "type=volume,source=work,target=/work",
-"workspaceFolder": "/work""#,
-        r#"service: volumes: [".:/src:ro"]"#,
-    ],
+        the root of the repository or the workspace. It is an error if a task already runs on \
+        opening the folder.",
+    cases: r#"
+        warning: workspace mode=bind
+        error: workspace mode=bind
+            --- .vscode/tasks.json
+            {"tasks": [{"runOptions": {"runOn": "folderOpen"}}]}
+        warning: workspace mode=bind { protect ".vscode" }
+        warning: workspace mode=bind { protect ".vscode" }
+            --- .vscode/settings.json
+            --- app.code-workspace
+        warning: devcontainer: "name": "shop"
+        warning: service: volumes: [".:/src"]
+        passes: workspace mode=bind { protect "/.vscode" }
+            --- .vscode/settings.json
+            --- .editorconfig
+            --- node_modules/a/.vscode/tasks.json
+        passes: devcontainer: "workspaceMount": "type=volume,source=work,target=/work",
+            "workspaceFolder": "/work"
+        passes: service: volumes: [".:/src:ro"]
+    "#,
     check,
 };
 

@@ -11,37 +11,31 @@ pub(crate) const RULE: Rule = Rule {
         waive the finding too.",
     fix: "Use `mode=clone`, so that changes to it arrive on a branch for review.",
     container_fix: ContainerFix::All(
-        "Work on a clone in a volume, or mount the folder with the definition \
-        read-only over the bind.",
+        "Work on a clone in a volume, or mount the folder with the definition read-only over the \
+        bind.",
     ),
-    details: "Covers the definition and its imports, the lock and the policy even if \
-        absent, every file that the image takes from the repository, and envc's own \
-        settings and store. In other formats it covers every file that the next \
-        launch reads, an absent override file or `.env` included, and the firewall \
-        script.",
-    fires: &[
-        (Error, "workspace mode=bind"),
-        (Error, r#"workspace mode=bind { protect "envc.kdl" }"#),
-        (
-            Error,
-            r#"image { copy "config/rc" to="/etc/rc" }
-mount "config" at="/config" writable=#true"#,
-        ),
-        (Error, r#"mount "~/.config/envc" at="/c" writable=#true"#),
-        (Error, r#"devcontainer: "name": "shop""#),
-        (Error, r#"service: volumes: [".:/src"]"#),
-    ],
-    passes: &[
-        "workspace mode=clone",
-        r#"workspace mode=bind { protect "envc.kdl" "envc.lock" "envc.policy.kdl" }
---- envc.lock
---- Dockerfile
---- envc.policy.kdl
-envc 1; policy"#,
-        r#"devcontainer: "workspaceMount": "type=volume,source=work,target=/work",
-"workspaceFolder": "/work""#,
-        r#"service: volumes: [".:/src:ro"]"#,
-    ],
+    details: "Covers the definition and its imports, the lock and the policy even if absent, every \
+        file that the image takes from the repository, and envc's own settings and store. In other \
+        formats it covers every file that the next launch reads, an absent override file or `.env` \
+        included, and the firewall script.",
+    cases: r#"
+        error: workspace mode=bind
+        error: workspace mode=bind { protect "envc.kdl" }
+        error: image { copy "config/rc" to="/etc/rc" }
+            mount "config" at="/config" writable=#true
+        error: mount "~/.config/envc" at="/c" writable=#true
+        error: devcontainer: "name": "shop"
+        error: service: volumes: [".:/src"]
+        passes: workspace mode=clone
+        passes: workspace mode=bind { protect "envc.kdl" "envc.lock" "envc.policy.kdl" }
+            --- envc.lock
+            --- Dockerfile
+            --- envc.policy.kdl
+            envc 1; policy
+        passes: devcontainer: "workspaceMount": "type=volume,source=work,target=/work",
+            "workspaceFolder": "/work"
+        passes: service: volumes: [".:/src:ro"]
+    "#,
     check,
 };
 

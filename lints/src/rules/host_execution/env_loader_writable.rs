@@ -11,47 +11,30 @@ pub(crate) const RULE: Rule = Rule {
     container_fix: super::PRIVATE_CLONE,
     details: "Covers an existing `.envrc` or `mise.toml`, and the files that it names with \
         `source`, `source_env` or `dotenv`.",
-    fires: &[
-        (
-            Warning,
-            "workspace mode=bind
---- .envrc",
-        ),
-        (
-            Warning,
-            r#"workspace mode=bind { protect ".envrc" }
---- .envrc
-source_env tools/env.sh"#,
-        ),
-        (
-            Warning,
-            r#"mount "tools" at="/tools" writable=#true
---- .envrc
-. tools/env.sh"#,
-        ),
-        (
-            Warning,
-            r#"devcontainer: "name": "shop"
---- .envrc"#,
-        ),
-        (
-            Warning,
-            r#"service: volumes: [".:/src"]
---- .envrc"#,
-        ),
-    ],
-    passes: &[
-        "workspace mode=bind
---- .envrc.example",
-        r#"workspace mode=bind { protect ".envrc" }
---- .envrc
-export A=1"#,
-        r#"devcontainer: "workspaceMount": "type=volume,source=work,target=/work",
-"workspaceFolder": "/work"
---- .envrc"#,
-        r#"service: volumes: [".:/src:ro"]
---- .envrc"#,
-    ],
+    cases: r#"
+        warning: workspace mode=bind
+            --- .envrc
+        warning: workspace mode=bind { protect ".envrc" }
+            --- .envrc
+            source_env tools/env.sh
+        warning: mount "tools" at="/tools" writable=#true
+            --- .envrc
+            . tools/env.sh
+        warning: devcontainer: "name": "shop"
+            --- .envrc
+        warning: service: volumes: [".:/src"]
+            --- .envrc
+        passes: workspace mode=bind
+            --- .envrc.example
+        passes: workspace mode=bind { protect ".envrc" }
+            --- .envrc
+            export A=1
+        passes: devcontainer: "workspaceMount": "type=volume,source=work,target=/work",
+            "workspaceFolder": "/work"
+            --- .envrc
+        passes: service: volumes: [".:/src:ro"]
+            --- .envrc
+    "#,
     check,
 };
 

@@ -5,34 +5,29 @@ pub(crate) const RULE: Rule = Rule {
     severity: Error,
     properties: &[],
     summary: "The host's git configuration is writable",
-    why: "Settings such as `core.fsmonitor` name commands, and git runs them on the host for \
-        as little as `git status`, which prompts and editors call unasked.",
-    fix: "Use `mode=clone`: the agent works in a private repository and hands back a branch. \
-        To keep a bind, protect `.git` and every file that its config includes.",
+    why: "Settings such as `core.fsmonitor` name commands, and git runs them on the host even for \
+        `git status`, which shell prompts and editors run automatically.",
+    fix: "Use `mode=clone`: the agent works in a private repository and hands back a branch. To \
+        keep a bind, protect `.git` and every file that its config includes.",
     container_fix: super::READ_ONLY_GIT,
     details: "Covers `.git/config`, `config.worktree`, and each file that they include, under any \
         condition and whether or not it exists.",
-    fires: &[
-        (Error, "workspace mode=bind"),
-        (
-            Error,
-            r#"workspace mode=bind { protect ".git" }
---- .git/config
-[include]
-path = ../team.gitconfig"#,
-        ),
-        (Error, r#"devcontainer: "name": "shop""#),
-        (Error, r#"service: volumes: [".:/src"]"#),
-    ],
-    passes: &[
-        r#"workspace mode=bind { protect ".git" }
---- .gitattributes
-*.md diff=prose"#,
-        "workspace mode=clone",
-        r#"devcontainer: "workspaceMount": "type=volume,source=work,target=/work",
-"workspaceFolder": "/work""#,
-        r#"service: volumes: [".:/src:ro"]"#,
-    ],
+    cases: r#"
+        error: workspace mode=bind
+        error: workspace mode=bind { protect ".git" }
+            --- .git/config
+            [include]
+            path = ../team.gitconfig
+        error: devcontainer: "name": "shop"
+        error: service: volumes: [".:/src"]
+        passes: workspace mode=bind { protect ".git" }
+            --- .gitattributes
+            *.md diff=prose
+        passes: workspace mode=clone
+        passes: devcontainer: "workspaceMount": "type=volume,source=work,target=/work",
+            "workspaceFolder": "/work"
+        passes: service: volumes: [".:/src:ro"]
+    "#,
     check,
 };
 

@@ -11,47 +11,30 @@ pub(crate) const RULE: Rule = Rule {
     container_fix: super::READ_ONLY_GIT,
     details: "Reported when `.git` is writable although its hooks and config are not, and when \
         `.git` is a writable pointer file.",
-    fires: &[
-        (
-            Error,
-            r#"workspace mode=bind { protect ".git/hooks" ".git/config" }
---- .git/hooks/pre-commit
---- .git/config"#,
-        ),
-        (
-            Error,
-            r#"workspace mode=bind
-mount ".git/hooks" at="/workspace/.git/hooks"
-mount ".git/config" at="/workspace/.git/config""#,
-        ),
-        (
-            Error,
-            "workspace mode=bind
---- .git
-gitdir: ../main/.git/worktrees/topic",
-        ),
-        (Error, r#"mount ".git/commondir" at="/c" writable=#true"#),
-        (Error, r#"mount ".git/index" at="/index" writable=#true"#),
-        (
-            Error,
-            r#"service: volumes: [".:/src", "./.git/hooks:/src/.git/hooks:ro", "./.git/config:/src/.git/config:ro"]"#,
-        ),
-        (
-            Error,
-            r#"devcontainer: "name": "shop"
---- .git
-gitdir: ../main/.git/worktrees/topic"#,
-        ),
-    ],
-    passes: &[
-        r#"workspace mode=bind { protect ".git" }"#,
-        r#"workspace mode=bind
-mount ".git" at="/workspace/.git""#,
-        "workspace mode=bind",
-        r#"devcontainer: "workspaceMount": "type=bind,source=${localWorkspaceFolder},target=/src",
-"mounts": ["type=bind,source=${localWorkspaceFolder}/.git,target=/src/.git,readonly"]"#,
-        r#"service: volumes: [".:/src", "./.git:/src/.git:ro"]"#,
-    ],
+    cases: r#"
+        error: workspace mode=bind { protect ".git/hooks" ".git/config" }
+            --- .git/hooks/pre-commit
+            --- .git/config
+        error: workspace mode=bind
+            mount ".git/hooks" at="/workspace/.git/hooks"
+            mount ".git/config" at="/workspace/.git/config"
+        error: workspace mode=bind
+            --- .git
+            gitdir: ../main/.git/worktrees/topic
+        error: mount ".git/commondir" at="/c" writable=#true
+        error: mount ".git/index" at="/index" writable=#true
+        error: service: volumes: [".:/src", "./.git/hooks:/src/.git/hooks:ro", "./.git/config:/src/.git/config:ro"]
+        error: devcontainer: "name": "shop"
+            --- .git
+            gitdir: ../main/.git/worktrees/topic
+        passes: workspace mode=bind { protect ".git" }
+        passes: workspace mode=bind
+            mount ".git" at="/workspace/.git"
+        passes: workspace mode=bind
+        passes: devcontainer: "workspaceMount": "type=bind,source=${localWorkspaceFolder},target=/src",
+            "mounts": ["type=bind,source=${localWorkspaceFolder}/.git,target=/src/.git,readonly"]
+        passes: service: volumes: [".:/src", "./.git:/src/.git:ro"]
+    "#,
     check,
 };
 

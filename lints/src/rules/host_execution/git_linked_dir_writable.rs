@@ -5,61 +5,41 @@ pub(crate) const RULE: Rule = Rule {
     severity: Error,
     properties: &[],
     summary: "The git directory of a worktree, submodule or other repository is writable",
-    why: "Each git directory has hooks and config of its own, and the host's git obeys them \
-        when it enters that worktree, submodule or repository.",
+    why: "Each git directory has its own hooks and config, and the host's git uses them when it \
+        enters that worktree, submodule or repository.",
     fix: "Use `mode=clone`, mount it read-only, or protect each `.git` inside it.",
     container_fix: super::PRIVATE_CLONE,
     details: "Covers a worktree's own and common directories, `.git/worktrees`, `.git/modules`, \
         every `.git` below the root, and the `.git` of another repository that is bound.",
-    fires: &[
-        (
-            Error,
-            r#"workspace mode=bind { protect "/.git" }
---- vendor/lib/.git/HEAD"#,
-        ),
-        (
-            Error,
-            "workspace mode=bind
---- .git/modules/lib/config",
-        ),
-        (
-            Error,
-            r#"mount "../main/.git" at="/git" writable=#true
---- .git
-gitdir: ../main/.git/worktrees/topic
---- ../main/.git/worktrees/topic/commondir
-../.."#,
-        ),
-        (Error, r#"workspace "~/src/other" mode=bind"#),
-        (
-            Error,
-            r#"mount "/srv/other" at="/other" writable=#true
---- /srv/other/.git/HEAD"#,
-        ),
-        (Error, r#"mount "vendor/lib/.git/hooks" at="/hooks" writable=#true"#),
-        (
-            Error,
-            r#"devcontainer: "name": "shop"
---- vendor/lib/.git/HEAD"#,
-        ),
-        (
-            Error,
-            r#"service: volumes: [".:/src"]
---- vendor/lib/.git/HEAD"#,
-        ),
-    ],
-    passes: &[
-        r#"workspace mode=bind { protect ".git" }
---- vendor/lib/.git/HEAD"#,
-        r#"workspace mode=bind { protect ".git" }
---- .git
-gitdir: ../main/.git/worktrees/topic"#,
-        r#"devcontainer: "workspaceMount": "type=volume,source=work,target=/work",
-"workspaceFolder": "/work"
---- vendor/lib/.git/HEAD"#,
-        r#"service: volumes: [".:/src:ro"]
---- vendor/lib/.git/HEAD"#,
-    ],
+    cases: r#"
+        error: workspace mode=bind { protect "/.git" }
+            --- vendor/lib/.git/HEAD
+        error: workspace mode=bind
+            --- .git/modules/lib/config
+        error: mount "../main/.git" at="/git" writable=#true
+            --- .git
+            gitdir: ../main/.git/worktrees/topic
+            --- ../main/.git/worktrees/topic/commondir
+            ../..
+        error: workspace "~/src/other" mode=bind
+        error: mount "/srv/other" at="/other" writable=#true
+            --- /srv/other/.git/HEAD
+        error: mount "vendor/lib/.git/hooks" at="/hooks" writable=#true
+        error: devcontainer: "name": "shop"
+            --- vendor/lib/.git/HEAD
+        error: service: volumes: [".:/src"]
+            --- vendor/lib/.git/HEAD
+        passes: workspace mode=bind { protect ".git" }
+            --- vendor/lib/.git/HEAD
+        passes: workspace mode=bind { protect ".git" }
+            --- .git
+            gitdir: ../main/.git/worktrees/topic
+        passes: devcontainer: "workspaceMount": "type=volume,source=work,target=/work",
+            "workspaceFolder": "/work"
+            --- vendor/lib/.git/HEAD
+        passes: service: volumes: [".:/src:ro"]
+            --- vendor/lib/.git/HEAD
+    "#,
     check,
 };
 

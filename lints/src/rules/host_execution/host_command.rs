@@ -21,38 +21,24 @@ pub(crate) const RULE: Rule = Rule {
         for a Compose `provider`. It is an error if the command runs a file that the \
         agent can write, and a note if it only makes folders or empty files. A credential's \
         command finds every such path empty, so it then fails when the task starts.",
-    fires: &[
-        (
-            Warning,
-            r#"credential api { from command="mint-token --short"; inject "api.example" bearer=#true }"#,
-        ),
-        (
-            Error,
-            r#"workspace mode=bind
-credential api { from command="sh tools/mint.sh"; inject "api.example" bearer=#true }"#,
-        ),
-        (
-            Error,
-            r#"workspace mode=bind
-credential api { from command="make token"; inject "api.example" bearer=#true }
---- Makefile"#,
-        ),
-        (Warning, r#"devcontainer: "initializeCommand": "docker network create dev""#),
-        (Error, r#"devcontainer: "initializeCommand": "cd .devcontainer && bash prepare""#),
-        (Error, r#"devcontainer: "initializeCommand": [".devcontainer/prepare.sh"]"#),
-        (Note, r#"devcontainer: "initializeCommand": "mkdir -p .cache/tools && touch .env""#),
-        (
-            Warning,
-            "compose: model:
-  provider: { type: runner }",
-        ),
-    ],
-    passes: &[
-        r#"setup "make migrate""#,
-        r#"credential api { from env=API_KEY; inject "api.example" bearer=#true }"#,
-        r#"devcontainer: "postCreateCommand": "sh .devcontainer/prepare.sh""#,
-        "service: command: sh prepare.sh",
-    ],
+    cases: r#"
+        warning: credential api { from command="mint-token --short"; inject "api.example" bearer=#true }
+        error: workspace mode=bind
+            credential api { from command="sh tools/mint.sh"; inject "api.example" bearer=#true }
+        error: workspace mode=bind
+            credential api { from command="make token"; inject "api.example" bearer=#true }
+            --- Makefile
+        warning: devcontainer: "initializeCommand": "docker network create dev"
+        error: devcontainer: "initializeCommand": "cd .devcontainer && bash prepare"
+        error: devcontainer: "initializeCommand": [".devcontainer/prepare.sh"]
+        note: devcontainer: "initializeCommand": "mkdir -p .cache/tools && touch .env"
+        warning: compose: model:
+              provider: { type: runner }
+        passes: setup "make migrate"
+        passes: credential api { from env=API_KEY; inject "api.example" bearer=#true }
+        passes: devcontainer: "postCreateCommand": "sh .devcontainer/prepare.sh"
+        passes: service: command: sh prepare.sh
+    "#,
     check,
 };
 

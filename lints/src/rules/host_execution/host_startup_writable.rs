@@ -5,30 +5,24 @@ pub(crate) const RULE: Rule = Rule {
     severity: Error,
     properties: &[],
     summary: "A file that the host runs at login or from `PATH` is writable",
-    why: "Your shell, git, ssh or session manager runs what is here without asking, long after \
-        the task has ended.",
+    why: "Your shell, git, ssh or session manager runs what is here without asking, long after the \
+        task has ended.",
     fix: "Mount it read-only, or `copy` the few settings that the guest needs into the image.",
     container_fix: ContainerFix::All(
-        "Mount it read-only, or copy the few settings that the guest needs into the \
-        image.",
+        "Mount it read-only, or copy the few settings that the guest needs into the image.",
     ),
     details: "Covers shell start-up files, git's and ssh's user configuration, autostart, cron and \
         user units, and folders of programs such as `~/.local/bin`.",
-    fires: &[
-        (Error, r#"mount "~/.gitconfig" at="~/.gitconfig" writable=#true"#),
-        (Error, r#"mount "/home/sam/.local" at="/l" writable=#true"#),
-        (
-            Error,
-            r#"devcontainer: "mounts": ["type=bind,source=${localEnv:HOME}/.zshrc,target=/root/.zshrc"]"#,
-        ),
-        (Error, r#"service: volumes: ["~/.gitconfig:/root/.gitconfig"]"#),
-    ],
-    passes: &[
-        r#"mount "~/.gitconfig" at="~/.gitconfig""#,
-        r#"keep "~/.bashrc""#,
-        r#"devcontainer: "mounts": ["type=bind,source=${localEnv:HOME}/.gitconfig,target=/root/.gitconfig,readonly"]"#,
-        r#"service: volumes: ["~/.gitconfig:/root/.gitconfig:ro"]"#,
-    ],
+    cases: r#"
+        error: mount "~/.gitconfig" at="~/.gitconfig" writable=#true
+        error: mount "/home/sam/.local" at="/l" writable=#true
+        error: devcontainer: "mounts": ["type=bind,source=${localEnv:HOME}/.zshrc,target=/root/.zshrc"]
+        error: service: volumes: ["~/.gitconfig:/root/.gitconfig"]
+        passes: mount "~/.gitconfig" at="~/.gitconfig"
+        passes: keep "~/.bashrc"
+        passes: devcontainer: "mounts": ["type=bind,source=${localEnv:HOME}/.gitconfig,target=/root/.gitconfig,readonly"]
+        passes: service: volumes: ["~/.gitconfig:/root/.gitconfig:ro"]
+    "#,
     check,
 };
 

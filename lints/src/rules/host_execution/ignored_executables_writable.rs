@@ -5,56 +5,39 @@ pub(crate) const RULE: Rule = Rule {
     severity: Warning,
     properties: &[],
     summary: "Installed dependencies or build output that the host runs are writable",
-    why: "Git ignores this folder, so no review shows a change in it, yet your next test run \
-        or editor session executes its contents.",
+    why: "Git ignores this folder, so no review shows a change in it, yet your next test run or \
+        editor session executes its contents.",
     fix: "Use `mode=clone`, or `hide` the folder so that the guest installs its own.",
     container_fix: ContainerFix::All(
         "Mount a volume over the folder, so that the guest installs its own.",
     ),
     details: "Covers existing `node_modules` and `.venv` folders, any folder with a `pyvenv.cfg`, \
         and `target` beside a Cargo or Maven manifest.",
-    fires: &[
-        (
-            Warning,
-            "workspace mode=bind
---- web/node_modules/.bin/tsc",
-        ),
-        (
-            Warning,
-            "workspace mode=bind
---- env/pyvenv.cfg",
-        ),
-        (
-            Warning,
-            "workspace mode=bind
---- Cargo.toml
---- target/debug/app",
-        ),
-        (Warning, r#"mount "node_modules/.bin" at="/tools" writable=#true"#),
-        (
-            Warning,
-            r#"devcontainer: "name": "shop"
---- node_modules/.bin/tsc"#,
-        ),
-        (
-            Warning,
-            r#"service: volumes: [".:/src"]
---- node_modules/.bin/tsc"#,
-        ),
-    ],
-    passes: &[
-        r#"workspace mode=bind { hide "node_modules" }
---- web/node_modules/.bin/tsc"#,
-        "workspace mode=bind
---- docs/target/index.md",
-        r#"devcontainer: "workspaceMount": "type=volume,source=work,target=/work",
-"workspaceFolder": "/work"
---- node_modules/.bin/tsc"#,
-        r#"service: volumes: [".:/src:ro"]
---- node_modules/.bin/tsc"#,
-        r#"service: volumes: [".:/src", "/src/node_modules"]
---- node_modules/.bin/tsc"#,
-    ],
+    cases: r#"
+        warning: workspace mode=bind
+            --- web/node_modules/.bin/tsc
+        warning: workspace mode=bind
+            --- env/pyvenv.cfg
+        warning: workspace mode=bind
+            --- Cargo.toml
+            --- target/debug/app
+        warning: mount "node_modules/.bin" at="/tools" writable=#true
+        warning: devcontainer: "name": "shop"
+            --- node_modules/.bin/tsc
+        warning: service: volumes: [".:/src"]
+            --- node_modules/.bin/tsc
+        passes: workspace mode=bind { hide "node_modules" }
+            --- web/node_modules/.bin/tsc
+        passes: workspace mode=bind
+            --- docs/target/index.md
+        passes: devcontainer: "workspaceMount": "type=volume,source=work,target=/work",
+            "workspaceFolder": "/work"
+            --- node_modules/.bin/tsc
+        passes: service: volumes: [".:/src:ro"]
+            --- node_modules/.bin/tsc
+        passes: service: volumes: [".:/src", "/src/node_modules"]
+            --- node_modules/.bin/tsc
+    "#,
     check,
 };
 

@@ -5,25 +5,23 @@ pub(crate) const RULE: Rule = Rule {
     severity: Note,
     properties: &[],
     summary: "The agent edits the host's working tree directly",
-    why: "Build scripts and tests change under you before anyone has reviewed them, and \
-        whatever you run next in this folder runs the agent's version.",
+    why: "Build scripts and tests change under you before anyone has reviewed them, and whatever \
+        you run next in this folder runs the agent's version.",
     fix: "Use `mode=clone`: the agent works in a private repository and hands back a branch.",
     container_fix: super::PRIVATE_CLONE,
     details: "Reported for a workspace with `mode=bind`, and for a writable mount of the \
         repository's root or a folder above it.",
-    fires: &[
-        (Note, r#"workspace mode=bind { protect ".git" }"#),
-        (Note, r#"mount "." at="/src" writable=#true"#),
-        (Note, r#"devcontainer: "name": "shop""#),
-        (Note, r#"service: volumes: [".:/src"]"#),
-    ],
-    passes: &[
-        "workspace mode=clone",
-        r#"mount "out" at="/out" writable=#true"#,
-        r#"devcontainer: "workspaceMount": "type=volume,source=work,target=/work",
-"workspaceFolder": "/work""#,
-        r#"service: volumes: [".:/src:ro"]"#,
-    ],
+    cases: r#"
+        note: workspace mode=bind { protect ".git" }
+        note: mount "." at="/src" writable=#true
+        note: devcontainer: "name": "shop"
+        note: service: volumes: [".:/src"]
+        passes: workspace mode=clone
+        passes: mount "out" at="/out" writable=#true
+        passes: devcontainer: "workspaceMount": "type=volume,source=work,target=/work",
+            "workspaceFolder": "/work"
+        passes: service: volumes: [".:/src:ro"]
+    "#,
     check,
 };
 

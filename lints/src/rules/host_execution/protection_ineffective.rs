@@ -7,72 +7,48 @@ pub(crate) const RULE: Rule = Rule {
     id: "protection-ineffective",
     severity: Error,
     properties: &[Property::GrantsNothing],
-    summary: "A declared protection does not hold",
+    summary: "A declared protection has no effect",
     why: "A reviewer who reads this line believes that the path is safe, and it is not.",
-    fix: "Name a real, existing path, and leave no second way to it; or use `mode=clone`.",
+    fix: "Name a real, existing path, and remove any other mount of it, or use `mode=clone`.",
     container_fix: ContainerFix::All("Remove the second mount, or make it read-only as well."),
-    details: "A bind is protected by mounting over what exists at the start. So with \
-        `mode=bind`, `protect` fails for a wildcard, a link or a missing path, and \
-        `hide` for a link. In any mode it is reported when another mount leads round \
-        `protect`, `hide`, `only` or a read-only mount, when a `!` cancels a named \
-        path, and when a `!` in `only` has no effect. In a devcontainer, a mount \
-        that is written as an object loses its `readonly`.",
-    fires: &[
-        (
-            Error,
-            r#"workspace mode=bind { protect "packages/*/.vscode" }
---- packages/a/.vscode/settings.json"#,
-        ),
-        (Error, r#"workspace mode=bind { protect ".vscode" }"#),
-        (
-            Error,
-            r#"workspace mode=bind { hide "data" }
---- data -> real
---- real/a"#,
-        ),
-        (
-            Error,
-            r#"workspace { hide "private" }
-mount "." at="/src"
---- private/notes"#,
-        ),
-        (
-            Error,
-            r#"workspace { hide "private" }
-mount ".git" at="/git""#,
-        ),
-        (
-            Error,
-            r#"workspace { only "src" }
-mount "." at="/all""#,
-        ),
-        (Error, r#"workspace { only "src" "!src/private" }"#),
-        (
-            Error,
-            r#"mount "docs" at="/docs"
-mount "." at="/src" writable=#true"#,
-        ),
-        (Error, r#"workspace { hide "private" "!priv*" }"#),
-        (
-            Error,
-            r#"devcontainer: "mounts": [{ "type": "bind", "source": "/srv/data", "target": "/data", "readonly": true }]"#,
-        ),
-        (Error, r#"service: volumes: [".:/src", "./conf:/conf:ro"]"#),
-    ],
-    passes: &[
-        r#"workspace { protect "packages/*/.vscode" }"#,
-        r#"workspace mode=bind { protect ".vscode"; hide "**/.env" }
---- .vscode/settings.json"#,
-        r#"workspace mode=bind
-mount ".git" at="/workspace/.git""#,
-        r#"workspace { protect "docs" }
-mount "docs" at="/docs"
---- docs/a"#,
-        r#"workspace { only "src/*" "!src/private" }"#,
-        r#"devcontainer: "workspaceMount": "type=bind,source=${localWorkspaceFolder},target=/src",
-"mounts": ["type=bind,source=${localWorkspaceFolder}/.git,target=/src/.git,readonly"]"#,
-        r#"service: volumes: [".:/src", "./conf:/src/conf:ro"]"#,
-    ],
+    details: "A bind is protected by mounting over what exists at the start. So with `mode=bind`, \
+        `protect` fails for a wildcard, a link or a missing path, and `hide` for a link. In any \
+        mode it is reported when another mount bypasses `protect`, `hide`, `only` or a read-only \
+        mount, when a `!` cancels a named path, and when a `!` in `only` has no effect. In a \
+        devcontainer, a mount that is written as an object loses its `readonly`.",
+    cases: r#"
+        error: workspace mode=bind { protect "packages/*/.vscode" }
+            --- packages/a/.vscode/settings.json
+        error: workspace mode=bind { protect ".vscode" }
+        error: workspace mode=bind { hide "data" }
+            --- data -> real
+            --- real/a
+        error: workspace { hide "private" }
+            mount "." at="/src"
+            --- private/notes
+        error: workspace { hide "private" }
+            mount ".git" at="/git"
+        error: workspace { only "src" }
+            mount "." at="/all"
+        error: workspace { only "src" "!src/private" }
+        error: mount "docs" at="/docs"
+            mount "." at="/src" writable=#true
+        error: workspace { hide "private" "!priv*" }
+        error: devcontainer: "mounts": [{ "type": "bind", "source": "/srv/data", "target": "/data", "readonly": true }]
+        error: service: volumes: [".:/src", "./conf:/conf:ro"]
+        passes: workspace { protect "packages/*/.vscode" }
+        passes: workspace mode=bind { protect ".vscode"; hide "**/.env" }
+            --- .vscode/settings.json
+        passes: workspace mode=bind
+            mount ".git" at="/workspace/.git"
+        passes: workspace { protect "docs" }
+            mount "docs" at="/docs"
+            --- docs/a
+        passes: workspace { only "src/*" "!src/private" }
+        passes: devcontainer: "workspaceMount": "type=bind,source=${localWorkspaceFolder},target=/src",
+            "mounts": ["type=bind,source=${localWorkspaceFolder}/.git,target=/src/.git,readonly"]
+        passes: service: volumes: [".:/src", "./conf:/src/conf:ro"]
+    "#,
     check,
 };
 
@@ -103,7 +79,7 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
         if only.may_cover(&parts) {
             let hit = Hit::new(
                 pattern.span,
-                "`!` cannot take a path out of a folder that `only` has taken in",
+                "`!` cannot exclude a path from a folder that `only` includes",
             );
             hits.push(hit.on(&pattern.value).help("Move it to `hide`, without the `!`."));
         }
@@ -146,7 +122,7 @@ fn check_pattern(cx: &Context, verb: &str, pattern: &Spanned<String>) -> Option<
     let found = matches(cx, &root, pattern);
     if workspace.mode.value == WorkspaceMode::Bind {
         let fault = if found.iter().any(|path| cx.checkout.resolve(path) != *path) {
-            Some("is a symbolic link, and what it leads to stays open")
+            Some("is a symbolic link, and its target stays accessible")
         } else if verb == "protect" && is_wildcard(pattern) {
             Some("cannot cover files that the agent creates later in a bind")
         } else if verb == "protect" && found.is_empty() && cx.checkout.can_see(&root) {
@@ -197,8 +173,8 @@ fn is_part_of_workspace(cx: &Context, route: &Route) -> bool {
 }
 
 fn bypassed(span: Span, subject: &str, route: &Route, edge: Edge) -> Hit {
-    Hit::new(span, format!("a second mount leads round the limit on `{subject}`"))
+    Hit::new(span, format!("a second mount bypasses the limit on `{subject}`"))
         .on(subject)
-        .see(route.bind.cause, "the other way in")
+        .see(route.bind.cause, "this mount bypasses it")
         .then(edge, Node::Path(route.guest.clone()))
 }

@@ -4,44 +4,37 @@ pub(crate) const RULE: Rule = Rule {
     id: "mount-beyond-repo",
     severity: Warning,
     properties: &[Property::RootCause],
-    summary: "A mount takes in more than this repository",
-    why: "The folder holds other projects, with their code, their untracked secrets and their \
-        git hooks.",
-    fix: "Narrow the source to this repository, or mount the one other repository that is \
-        needed, read-only.",
+    summary: "A mount includes more than this repository",
+    why: "The folder holds other projects, with their code, their untracked secrets and their git \
+        hooks.",
+    fix: "Narrow the source to this repository, or mount the one other repository that is needed, \
+        read-only.",
     container_fix: ContainerFix::Same,
     details: "Reported when a source is above the repository's root or has other repositories \
         directly inside it, and when the workspace is cloned from outside the repository. The \
-        usual folders for all of a person's projects, documents or disks count by their names.",
-    fires: &[
-        (Warning, r#"mount ".." at="/projects""#),
-        (Warning, r#"mount "~/src" at="/projects""#),
-        (
-            Warning,
-            r#"mount "/srv" at="/srv"
---- /srv/billing/.git/HEAD"#,
-        ),
-        (Warning, r#"workspace "~/notes""#),
-        (Warning, r#"service: volumes: ["~/Projects:/projects"]"#),
-        (Warning, r#"service: volumes: ["/Volumes:/disks:ro"]"#),
-        (
-            Warning,
-            r#"devcontainer: "mounts": ["type=bind,source=${localWorkspaceFolder}/..,target=/projects"]"#,
-        ),
-        (Warning, r#"service: volumes: ["..:/workspaces"]"#),
-    ],
-    passes: &[
-        r#"mount "docs/.." at="/src"
---- lib/.git"#,
-        r#"mount "../reference" at="/reference"
---- ../reference/.git/HEAD"#,
-        r#"devcontainer: "dockerComposeFile": "compose.yaml",
-"service": "agent"
---- .devcontainer/compose.yaml
-services: { agent: { image: dev, volumes: ["..:/src"] } }"#,
-        r#"service: volumes: [".:/src"]"#,
-        r#"service: volumes: ["~/Documents/specs:/specs:ro", "/media/datasets:/data:ro"]"#,
-    ],
+        usual folders for all of a person's projects, documents or disks are recognised by their \
+        names.",
+    cases: r#"
+        warning: mount ".." at="/projects"
+        warning: mount "~/src" at="/projects"
+        warning: mount "/srv" at="/srv"
+            --- /srv/billing/.git/HEAD
+        warning: workspace "~/notes"
+        warning: service: volumes: ["~/Projects:/projects"]
+        warning: service: volumes: ["/Volumes:/disks:ro"]
+        warning: devcontainer: "mounts": ["type=bind,source=${localWorkspaceFolder}/..,target=/projects"]
+        warning: service: volumes: ["..:/workspaces"]
+        passes: mount "docs/.." at="/src"
+            --- lib/.git
+        passes: mount "../reference" at="/reference"
+            --- ../reference/.git/HEAD
+        passes: devcontainer: "dockerComposeFile": "compose.yaml",
+            "service": "agent"
+            --- .devcontainer/compose.yaml
+            services: { agent: { image: dev, volumes: ["..:/src"] } }
+        passes: service: volumes: [".:/src"]
+        passes: service: volumes: ["~/Documents/specs:/specs:ro", "/media/datasets:/data:ro"]
+    "#,
     check,
 };
 

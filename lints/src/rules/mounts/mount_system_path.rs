@@ -11,29 +11,27 @@ pub(crate) const RULE: Rule = Rule {
     container_fix: ContainerFix::Same,
     details: "Reported for `/`, a drive, `/etc`, `/proc`, `/sys`, `/dev`, `/boot`, `/root`, \
         `/usr`, `/var` and a runtime's storage in any mode; for anything writable inside the \
-        system's folders; and for the sensitive files in them, such as `/etc/shadow`, a \
-        process or a disk.",
-    fires: &[
-        (Error, r#"mount "/" at="/host""#),
-        (Error, r#"mount "/usr/" at="/mnt/usr""#),
-        (Error, r#"mount "C:/" at="/c""#),
-        (Error, r#"mount "/etc/cron.d" at="/c" writable=#true"#),
-        (Error, r#"mount "/proc/1/root" at="/r""#),
-        (Error, r#"mount "/dev/sda" at="/disk""#),
-        (Error, r#"mount "/System/Volumes/Data" at="/data""#),
-        (Error, r#"mount "/opt" at="/opt" writable=#true"#),
-        (Error, r#"devcontainer: "mounts": ["type=bind,source=/etc,target=/host-etc,readonly"]"#),
-        (Error, r#"service: volumes: ["/usr:/mnt/usr"]"#),
-    ],
-    passes: &[
-        r#"mount "/etc/localtime" at="/etc/localtime""#,
-        r#"mount "/dev/null" at="/workspace/.env""#,
-        r#"mount "/etcetera" at="/etc/app""#,
-        r#"mount "/var/www/site" at="/site" writable=#true"#,
-        r#"mount "/root/data" at="/data""#,
-        r#"devcontainer: "mounts": ["type=bind,source=/etc/localtime,target=/etc/localtime,readonly"]"#,
-        r#"service: volumes: ["/usr/local/cache"]"#,
-    ],
+        system's folders; and for the sensitive files in them, such as `/etc/shadow`, a process or \
+        a disk.",
+    cases: r#"
+        error: mount "/" at="/host"
+        error: mount "/usr/" at="/mnt/usr"
+        error: mount "C:/" at="/c"
+        error: mount "/etc/cron.d" at="/c" writable=#true
+        error: mount "/proc/1/root" at="/r"
+        error: mount "/dev/sda" at="/disk"
+        error: mount "/System/Volumes/Data" at="/data"
+        error: mount "/opt" at="/opt" writable=#true
+        error: devcontainer: "mounts": ["type=bind,source=/etc,target=/host-etc,readonly"]
+        error: service: volumes: ["/usr:/mnt/usr"]
+        passes: mount "/etc/localtime" at="/etc/localtime"
+        passes: mount "/dev/null" at="/workspace/.env"
+        passes: mount "/etcetera" at="/etc/app"
+        passes: mount "/var/www/site" at="/site" writable=#true
+        passes: mount "/root/data" at="/data"
+        passes: devcontainer: "mounts": ["type=bind,source=/etc/localtime,target=/etc/localtime,readonly"]
+        passes: service: volumes: ["/usr/local/cache"]
+    "#,
     check,
 };
 

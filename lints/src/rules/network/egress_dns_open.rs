@@ -6,43 +6,27 @@ pub(crate) const RULE: Rule = Rule {
     severity: Warning,
     properties: &[],
     summary: "The agent can query a DNS server directly",
-    why: "A resolver passes any name on to that name's owner, so data can leave inside queries \
-        although every other route is closed.",
+    why: "A resolver forwards each query to the DNS server of the name's owner. Data can leave \
+        inside those queries even if every other route is closed.",
     fix: "Remove it. The gateway already resolves the names that are allowed.",
     container_fix: ContainerFix::All(
-        "Let only a resolver that answers for the listed names be asked, or write \
-        their addresses to `/etc/hosts` and close port 53.",
+        "Allow only a resolver that answers for the listed names, or write their addresses to \
+        `/etc/hosts` and close port 53.",
     ),
-    details: "Reported when port 53 or 853 is allowed or forwarded, unless `egress-open` \
-        already covers the entry. It is also reported for a firewall that lets any \
-        resolver be asked.",
-    fires: &[
-        (Warning, r#"network { allow "resolver.example" port=53 }"#),
-        (Warning, r#"network { forward dns host="127.0.0.53:53" port=5353 }"#),
-        (
-            Warning,
-            r#"devcontainer: "capAdd": ["NET_ADMIN"],
-"remoteUser": "dev",
-"postStartCommand": "sh .devcontainer/firewall.sh",
-"waitFor": "postStartCommand"
---- .devcontainer/firewall.sh
-iptables -A OUTPUT -p udp --dport 53 -j ACCEPT
-iptables -P OUTPUT DROP
-ip6tables -P OUTPUT DROP"#,
-        ),
-    ],
-    passes: &[
-        r#"network { allow "api.example" }"#,
-        r#"network { allow "*" port=53 }"#,
-        r#"devcontainer: "capAdd": ["NET_ADMIN"],
-"remoteUser": "dev",
-"postStartCommand": "sh .devcontainer/firewall.sh",
-"waitFor": "postStartCommand"
---- .devcontainer/firewall.sh
-iptables -P OUTPUT DROP
-ip6tables -P OUTPUT DROP"#,
-        r#"devcontainer: "name": "shop""#,
-    ],
+    details: "Reported when port 53 or 853 is allowed or forwarded, unless `egress-open` already \
+        covers the entry. It is also reported for a firewall that allows queries to any resolver.",
+    cases: r#"
+        warning: network { allow "resolver.example" port=53 }
+        warning: network { forward dns host="127.0.0.53:53" port=5353 }
+        warning: firewall: iptables -A OUTPUT -p udp --dport 53 -j ACCEPT
+            iptables -P OUTPUT DROP
+            ip6tables -P OUTPUT DROP
+        passes: network { allow "api.example" }
+        passes: network { allow "*" port=53 }
+        passes: firewall: iptables -P OUTPUT DROP
+            ip6tables -P OUTPUT DROP
+        passes: devcontainer: "name": "shop"
+    "#,
     check,
 };
 

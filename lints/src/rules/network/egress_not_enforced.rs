@@ -4,76 +4,48 @@ pub(crate) const RULE: Rule = Rule {
     id: "egress-not-enforced",
     severity: Error,
     properties: &[],
-    summary: "Network limits are declared, but there is a way round them",
+    summary: "Network limits are declared, but the agent can bypass them",
     why: "The limits apply only to traffic that passes the gateway or the proxy. With a direct \
-        route, a program can just not use it.",
+        route, a program can ignore both.",
     fix: "Remove `namespace network=host`, so that the gateway is the only route.",
     container_fix: ContainerFix::All(
-        "Take the direct route away: put the container on an `internal` network only, \
-        with the proxy as its one way out.",
+        "Take the direct route away: put the container on an `internal` network only, with the \
+        proxy as its one way out.",
     ),
-    details: "Reported when an environment shares the host's network and also has `allow` \
-        or `deny`; when a proxy variable is all that limits a routed network; and \
-        for a firewall that only logs, that lacks `NET_ADMIN`, or whose failure is \
-        ignored.",
-    fires: &[
-        (
-            Error,
-            r#"network { allow "api.example" }
-privileges { namespace network=host }"#,
-        ),
-        (
-            Error,
-            r#"env HTTPS_PROXY="http://proxy.example:3128"
-privileges { namespace network=host }"#,
-        ),
-        (Error, r#"service: environment: { HTTPS_PROXY: "http://proxy.example:3128" }"#),
-        (
-            Error,
-            r#"devcontainer: "capAdd": ["NET_ADMIN"],
-"remoteUser": "dev",
-"postStartCommand": "sh .devcontainer/firewall.sh",
-"waitFor": "postStartCommand"
---- .devcontainer/firewall.sh
-iptables -A OUTPUT -j LOG"#,
-        ),
-        (
-            Error,
-            r#"devcontainer: "capAdd": ["NET_ADMIN"],
-"remoteUser": "dev",
-"postStartCommand": "sh .devcontainer/firewall.sh || true",
-"waitFor": "postStartCommand"
---- .devcontainer/firewall.sh
-iptables -P OUTPUT DROP
-ip6tables -P OUTPUT DROP"#,
-        ),
-        (
-            Error,
-            r#"devcontainer: "remoteUser": "dev",
-"postStartCommand": "sh .devcontainer/firewall.sh",
-"waitFor": "postStartCommand"
---- .devcontainer/firewall.sh
-iptables -P OUTPUT DROP
-ip6tables -P OUTPUT DROP"#,
-        ),
-    ],
-    passes: &[
-        r#"env HTTPS_PROXY="http://proxy.example:3128"
-network { allow "proxy.example" port=3128 }"#,
-        r#"compose: agent:
-  image: registry.example/dev
-  networks: [inner]
-  environment: { HTTPS_PROXY: "http://proxy:3128" }
-networks:
-  inner: { internal: true }"#,
-        r#"devcontainer: "capAdd": ["NET_ADMIN"],
-"remoteUser": "dev",
-"postStartCommand": "sh .devcontainer/firewall.sh",
-"waitFor": "postStartCommand"
---- .devcontainer/firewall.sh
-iptables -P OUTPUT DROP
-ip6tables -P OUTPUT DROP"#,
-    ],
+    details: "Reported when an environment shares the host's network and also has `allow` or \
+        `deny`; when a proxy variable is all that limits a routed network; and for a firewall that \
+        only logs, that lacks `NET_ADMIN`, or whose failure is ignored.",
+    cases: r#"
+        error: network { allow "api.example" }
+            privileges { namespace network=host }
+        error: env HTTPS_PROXY="http://proxy.example:3128"
+            privileges { namespace network=host }
+        error: service: environment: { HTTPS_PROXY: "http://proxy.example:3128" }
+        error: firewall: iptables -A OUTPUT -j LOG
+        error: devcontainer: "capAdd": ["NET_ADMIN"],
+            "remoteUser": "dev",
+            "postStartCommand": "sh .devcontainer/firewall.sh || true",
+            "waitFor": "postStartCommand"
+            --- .devcontainer/firewall.sh
+            iptables -P OUTPUT DROP
+            ip6tables -P OUTPUT DROP
+        error: devcontainer: "remoteUser": "dev",
+            "postStartCommand": "sh .devcontainer/firewall.sh",
+            "waitFor": "postStartCommand"
+            --- .devcontainer/firewall.sh
+            iptables -P OUTPUT DROP
+            ip6tables -P OUTPUT DROP
+        passes: env HTTPS_PROXY="http://proxy.example:3128"
+            network { allow "proxy.example" port=3128 }
+        passes: compose: agent:
+              image: registry.example/dev
+              networks: [inner]
+              environment: { HTTPS_PROXY: "http://proxy:3128" }
+            networks:
+              inner: { internal: true }
+        passes: firewall: iptables -P OUTPUT DROP
+            ip6tables -P OUTPUT DROP
+    "#,
     check,
 };
 
@@ -105,7 +77,7 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
     let (fault, help) = if !firewall.is_permitted {
         ("cannot be set without `NET_ADMIN`", "Set it in a sidecar whose network the agent joins.")
     } else if firewall.filter.logs && !firewall.filter.denies_by_default {
-        ("logs what it should refuse", "End it with a default that drops.")
+        ("logs what it should refuse", "Set its default policy to drop.")
     } else if firewall.may_fail {
         (
             "may fail, and the agent still starts",

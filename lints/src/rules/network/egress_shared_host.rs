@@ -8,65 +8,46 @@ pub(crate) const RULE: Rule = Rule {
     summary: "An allowed host takes uploads for any account",
     why: "The host is trustworthy, but not all of its users are. With an attacker's token, the \
         agent can upload to the attacker's account there.",
-    fix: "Narrow it with `git=fetch`, `methods=\"GET HEAD\"`, or a `path=` of your own \
-        account.",
+    fix: "Narrow it with `git=fetch`, `methods=\"GET HEAD\"`, or a `path=` of your own account.",
     container_fix: ContainerFix::All(
-        "A packet filter cannot tell accounts apart. Send this host through a proxy \
-        that limits methods and paths.",
+        "A packet filter cannot tell accounts apart. Send this host through a proxy that limits \
+        methods and paths.",
     ),
-    details: "Covers forges, object stores, chat services, and hosts whose name starts \
-        with `registry.` or `upload.`. Paste, webhook, tunnel and DNS-over-HTTPS \
-        services are errors even for reads, since a request's address carries data. \
-        A model's API is a note, and is not reported when a credential is injected \
-        for it. The names that a firewall script lists count too.",
-    fires: &[
-        (Warning, r#"network { allow "github.com" }"#),
-        (Warning, r#"network { allow "github.com" path="/*" }"#),
-        (Warning, r#"network { allow "registry.packages.example" }"#),
-        (Error, r#"network { allow "webhook.site" methods=GET }"#),
-        (Note, r#"network { allow "api.anthropic.com" }"#),
-        (
-            Warning,
-            r#"devcontainer: "capAdd": ["NET_ADMIN"],
-"remoteUser": "dev",
-"postStartCommand": "sh .devcontainer/firewall.sh",
-"waitFor": "postStartCommand"
---- .devcontainer/firewall.sh
-for name in github.com; do
-  iptables -A OUTPUT -d "$name" -j ACCEPT
-done
-iptables -P OUTPUT DROP
-ip6tables -P OUTPUT DROP"#,
-        ),
-        (
-            Warning,
-            r#"devcontainer: "capAdd": ["NET_ADMIN"],
-"postStartCommand": "sh start.sh",
-"waitFor": "postStartCommand"
---- start.sh
-ranges=$(curl https://api.github.com/meta)
-iptables -P OUTPUT DROP
-ip6tables -P OUTPUT DROP"#,
-        ),
-    ],
-    passes: &[
-        r#"network { allow "github.com" git=fetch }"#,
-        r#"network { allow "storage.googleapis.com" path="/acme-builds/*" }"#,
-        "network { allow registry=npm }",
-        r#"network { allow "*.github.com"; deny "*.github.com" }"#,
-        r#"network { allow "api.anthropic.com" }
-credential model { from env=KEY; inject "api.anthropic.com" header=x-api-key }"#,
-        r#"devcontainer: "capAdd": ["NET_ADMIN"],
-"remoteUser": "dev",
-"postStartCommand": "sh .devcontainer/firewall.sh",
-"waitFor": "postStartCommand"
---- .devcontainer/firewall.sh
-for name in docs.rs; do
-  iptables -A OUTPUT -d "$name" -j ACCEPT
-done
-iptables -P OUTPUT DROP
-ip6tables -P OUTPUT DROP"#,
-    ],
+    details: "Covers forges, object stores, chat services, and hosts whose name starts with \
+        `registry.` or `upload.`. Paste, webhook, tunnel and DNS-over-HTTPS services are errors \
+        even for reads, since a request's address carries data. A model's API is a note, and is \
+        not reported when a credential is injected for it. The names that a firewall script lists \
+        count too.",
+    cases: r#"
+        warning: network { allow "github.com" }
+        warning: network { allow "github.com" path="/*" }
+        warning: network { allow "registry.packages.example" }
+        error: network { allow "webhook.site" methods=GET }
+        note: network { allow "api.anthropic.com" }
+        warning: firewall: for name in github.com; do
+              iptables -A OUTPUT -d "$name" -j ACCEPT
+            done
+            iptables -P OUTPUT DROP
+            ip6tables -P OUTPUT DROP
+        warning: devcontainer: "capAdd": ["NET_ADMIN"],
+            "postStartCommand": "sh start.sh",
+            "waitFor": "postStartCommand"
+            --- start.sh
+            ranges=$(curl https://api.github.com/meta)
+            iptables -P OUTPUT DROP
+            ip6tables -P OUTPUT DROP
+        passes: network { allow "github.com" git=fetch }
+        passes: network { allow "storage.googleapis.com" path="/acme-builds/*" }
+        passes: network { allow registry=npm }
+        passes: network { allow "*.github.com"; deny "*.github.com" }
+        passes: network { allow "api.anthropic.com" }
+            credential model { from env=KEY; inject "api.anthropic.com" header=x-api-key }
+        passes: firewall: for name in docs.rs; do
+              iptables -A OUTPUT -d "$name" -j ACCEPT
+            done
+            iptables -P OUTPUT DROP
+            ip6tables -P OUTPUT DROP
+    "#,
     check,
 };
 

@@ -6,47 +6,32 @@ pub(crate) const RULE: Rule = Rule {
     severity: Warning,
     properties: &[],
     summary: "A destination is a wildcard",
-    why: "A wildcard admits hosts and services that nobody has reviewed. Under a shared \
-        suffix, an outsider can simply register one.",
+    why: "A wildcard allows hosts and services that nobody has reviewed. Under a shared suffix, an \
+        outsider can simply register one.",
     fix: "List exact hosts and ports.",
     container_fix: ContainerFix::Same,
     details: "Reported for `*.name`, for a public range of more than 256 addresses, and for \
-        `port=\"*\"`. It is an error where anyone can get a name, going by the Public Suffix \
-        List. A suffix that the policy's `egress` lists counts as your own.",
-    fires: &[
-        (Warning, r#"network { allow "*.vendor.example" }"#),
-        (Error, r#"network { allow "*.github.io" }"#),
-        (Error, r#"network { allow "*.com" }"#),
-        (Error, r#"network { allow "*.amazonaws.com" }"#),
-        (Warning, r#"network { allow "api.example" port="*" }"#),
-        (Warning, r#"network { allow "44.0.0.0/9" }"#),
-        (
-            Warning,
-            r#"devcontainer: "capAdd": ["NET_ADMIN"],
-"remoteUser": "dev",
-"postStartCommand": "sh .devcontainer/firewall.sh",
-"waitFor": "postStartCommand"
---- .devcontainer/firewall.sh
-iptables -A OUTPUT -d 44.0.0.0/9 -p tcp --dport 443 -j ACCEPT
-iptables -P OUTPUT DROP
-ip6tables -P OUTPUT DROP"#,
-        ),
-    ],
-    passes: &[
-        r#"network { allow "api.example" port=8443 }"#,
-        r#"network { allow "*.corp.example" }
---- envc.policy.kdl
-envc 1
-policy { egress { allow "*.corp.example" } }"#,
-        r#"devcontainer: "capAdd": ["NET_ADMIN"],
-"remoteUser": "dev",
-"postStartCommand": "sh .devcontainer/firewall.sh",
-"waitFor": "postStartCommand"
---- .devcontainer/firewall.sh
-iptables -A OUTPUT -d 203.0.113.7 -p tcp --dport 443 -j ACCEPT
-iptables -P OUTPUT DROP
-ip6tables -P OUTPUT DROP"#,
-    ],
+        `port=\"*\"`. It is an error where anyone can get a name, going by the Public Suffix List. \
+        A suffix that the policy's `egress` lists counts as your own.",
+    cases: r#"
+        warning: network { allow "*.vendor.example" }
+        error: network { allow "*.github.io" }
+        error: network { allow "*.com" }
+        error: network { allow "*.amazonaws.com" }
+        warning: network { allow "api.example" port="*" }
+        warning: network { allow "44.0.0.0/9" }
+        warning: firewall: iptables -A OUTPUT -d 44.0.0.0/9 -p tcp --dport 443 -j ACCEPT
+            iptables -P OUTPUT DROP
+            ip6tables -P OUTPUT DROP
+        passes: network { allow "api.example" port=8443 }
+        passes: network { allow "*.corp.example" }
+            --- envc.policy.kdl
+            envc 1
+            policy { egress { allow "*.corp.example" } }
+        passes: firewall: iptables -A OUTPUT -d 203.0.113.7 -p tcp --dport 443 -j ACCEPT
+            iptables -P OUTPUT DROP
+            ip6tables -P OUTPUT DROP
+    "#,
     check,
 };
 

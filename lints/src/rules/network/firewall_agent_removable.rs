@@ -15,102 +15,85 @@ pub(crate) const RULE: Rule = Rule {
         root, has `sudo` for every command, or can edit the script that `sudo` runs. \
         It is a warning if the script needs `sudo` and nothing shows how far that \
         goes. A proxy whose control page the agent can reach counts too.",
-    fires: &[
-        (
-            Error,
-            r#"devcontainer: "capAdd": ["NET_ADMIN"],
-"remoteUser": "root",
-"postStartCommand": "sh .devcontainer/firewall.sh",
-"waitFor": "postStartCommand"
---- .devcontainer/firewall.sh
-iptables -P OUTPUT DROP
-ip6tables -P OUTPUT DROP"#,
-        ),
-        (
-            Error,
-            r#"devcontainer: "capAdd": ["NET_ADMIN"],
-"remoteUser": "dev",
-"postStartCommand": "sudo /usr/local/bin/firewall.sh",
-"build": { "dockerfile": "Dockerfile" },
-"waitFor": "postStartCommand"
---- .devcontainer/firewall.sh
-iptables -P OUTPUT DROP
-ip6tables -P OUTPUT DROP
---- .devcontainer/Dockerfile
-FROM scratch
-COPY firewall.sh /usr/local/bin/
-RUN echo "dev ALL=(root) NOPASSWD: ALL" > /etc/sudoers.d/dev"#,
-        ),
-        (
-            Error,
-            r#"devcontainer: "capAdd": ["NET_ADMIN"],
-"remoteUser": "dev",
-"postStartCommand": "sudo sh .devcontainer/firewall.sh",
-"waitFor": "postStartCommand"
---- .devcontainer/firewall.sh
-iptables -P OUTPUT DROP
-ip6tables -P OUTPUT DROP"#,
-        ),
-        (
-            Error,
-            r#"service: build: .
-cap_add: [NET_ADMIN]
-user: root
---- Dockerfile
-FROM scratch
-COPY firewall.sh /usr/local/bin/
-ENTRYPOINT ["firewall.sh"]
---- firewall.sh
-iptables -P OUTPUT DROP
-ip6tables -P OUTPUT DROP"#,
-        ),
-        (
-            Error,
-            r#"compose: agent:
-  image: registry.example/dev
-  networks: [inner]
-  environment: { HTTPS_PROXY: "http://proxy:8080" }
-proxy:
-  image: mitmproxy/mitmproxy
-  command: mitmweb --web-host 0.0.0.0
-  networks: [inner, default]
-networks:
-  inner: { internal: true }"#,
-        ),
-    ],
-    passes: &[
-        r#"devcontainer: "capAdd": ["NET_ADMIN"],
-"remoteUser": "dev",
-"postStartCommand": "sudo /usr/local/bin/firewall.sh",
-"build": { "dockerfile": "Dockerfile" },
-"waitFor": "postStartCommand"
---- .devcontainer/firewall.sh
-iptables -P OUTPUT DROP
-ip6tables -P OUTPUT DROP
---- .devcontainer/Dockerfile
-FROM scratch
-COPY firewall.sh /usr/local/bin/
-RUN echo "dev ALL=(root) NOPASSWD: /usr/local/bin/firewall.sh" > /etc/sudoers.d/dev"#,
-        r#"service: build: .
-cap_add: [NET_ADMIN]
-user: root
---- Dockerfile
-FROM scratch
-COPY firewall.sh /usr/local/bin/
-ENTRYPOINT ["firewall.sh"]
---- firewall.sh
-iptables -P OUTPUT DROP
-ip6tables -P OUTPUT DROP
-exec gosu dev "$@""#,
-        r#"compose: agent:
-  image: registry.example/dev
-  network_mode: service:filter
-filter:
-  image: registry.example/filter
-  user: filter
-  cap_add: [NET_ADMIN]
-  command: sh -c "iptables -P OUTPUT DROP; sleep infinity""#,
-    ],
+    cases: r#"
+        error: devcontainer: "capAdd": ["NET_ADMIN"],
+            "remoteUser": "root",
+            "postStartCommand": "sh .devcontainer/firewall.sh",
+            "waitFor": "postStartCommand"
+            --- .devcontainer/firewall.sh
+            iptables -P OUTPUT DROP
+            ip6tables -P OUTPUT DROP
+        error: devcontainer: "capAdd": ["NET_ADMIN"],
+            "remoteUser": "dev",
+            "postStartCommand": "sudo /usr/local/bin/firewall.sh",
+            "build": { "dockerfile": "Dockerfile" },
+            "waitFor": "postStartCommand"
+            --- .devcontainer/firewall.sh
+            iptables -P OUTPUT DROP
+            ip6tables -P OUTPUT DROP
+            --- .devcontainer/Dockerfile
+            FROM scratch
+            COPY firewall.sh /usr/local/bin/
+            RUN echo "dev ALL=(root) NOPASSWD: ALL" > /etc/sudoers.d/dev
+        error: devcontainer: "capAdd": ["NET_ADMIN"],
+            "remoteUser": "dev",
+            "postStartCommand": "sudo sh .devcontainer/firewall.sh",
+            "waitFor": "postStartCommand"
+            --- .devcontainer/firewall.sh
+            iptables -P OUTPUT DROP
+            ip6tables -P OUTPUT DROP
+        error: service: build: .
+            cap_add: [NET_ADMIN]
+            user: root
+            --- Dockerfile
+            FROM scratch
+            COPY firewall.sh /usr/local/bin/
+            ENTRYPOINT ["firewall.sh"]
+            --- firewall.sh
+            iptables -P OUTPUT DROP
+            ip6tables -P OUTPUT DROP
+        error: compose: agent:
+              image: registry.example/dev
+              networks: [inner]
+              environment: { HTTPS_PROXY: "http://proxy:8080" }
+            proxy:
+              image: mitmproxy/mitmproxy
+              command: mitmweb --web-host 0.0.0.0
+              networks: [inner, default]
+            networks:
+              inner: { internal: true }
+        passes: devcontainer: "capAdd": ["NET_ADMIN"],
+            "remoteUser": "dev",
+            "postStartCommand": "sudo /usr/local/bin/firewall.sh",
+            "build": { "dockerfile": "Dockerfile" },
+            "waitFor": "postStartCommand"
+            --- .devcontainer/firewall.sh
+            iptables -P OUTPUT DROP
+            ip6tables -P OUTPUT DROP
+            --- .devcontainer/Dockerfile
+            FROM scratch
+            COPY firewall.sh /usr/local/bin/
+            RUN echo "dev ALL=(root) NOPASSWD: /usr/local/bin/firewall.sh" > /etc/sudoers.d/dev
+        passes: service: build: .
+            cap_add: [NET_ADMIN]
+            user: root
+            --- Dockerfile
+            FROM scratch
+            COPY firewall.sh /usr/local/bin/
+            ENTRYPOINT ["firewall.sh"]
+            --- firewall.sh
+            iptables -P OUTPUT DROP
+            ip6tables -P OUTPUT DROP
+            exec gosu dev "$@"
+        passes: compose: agent:
+              image: registry.example/dev
+              network_mode: service:filter
+            filter:
+              image: registry.example/filter
+              user: filter
+              cap_add: [NET_ADMIN]
+              command: sh -c "iptables -P OUTPUT DROP; sleep infinity"
+    "#,
     check,
 };
 

@@ -16,96 +16,61 @@ pub(crate) const RULE: Rule = Rule {
         default, if it leaves out IPv6, opens a port to every destination, runs \
         later than `waitFor`, or runs only when the container is first made. \
         Conditions in the script are not evaluated.",
-    fires: &[
-        (
-            Warning,
-            r#"devcontainer: "capAdd": ["NET_ADMIN"],
-"remoteUser": "dev",
-"postStartCommand": "sh .devcontainer/firewall.sh",
-"waitFor": "postStartCommand"
---- .devcontainer/firewall.sh
-iptables -P OUTPUT DROP"#,
-        ),
-        (
-            Warning,
-            r#"devcontainer: "capAdd": ["NET_ADMIN"],
-"remoteUser": "dev",
-"postStartCommand": "sh .devcontainer/firewall.sh",
-"waitFor": "postStartCommand"
---- .devcontainer/firewall.sh
-iptables -A OUTPUT -p tcp --dport 22 -j ACCEPT
-iptables -P OUTPUT DROP
-ip6tables -P OUTPUT DROP"#,
-        ),
-        (
-            Warning,
-            r#"devcontainer: "capAdd": ["NET_ADMIN"],
-"remoteUser": "dev",
-"postStartCommand": "sh .devcontainer/firewall.sh"
---- .devcontainer/firewall.sh
-iptables -P OUTPUT DROP
-ip6tables -P OUTPUT DROP"#,
-        ),
-        (
-            Warning,
-            r#"devcontainer: "capAdd": ["NET_ADMIN"],
-"remoteUser": "dev",
-"postCreateCommand": "sh .devcontainer/firewall.sh",
-"waitFor": "postCreateCommand"
---- .devcontainer/firewall.sh
-iptables -P OUTPUT DROP
-ip6tables -P OUTPUT DROP"#,
-        ),
-        (
-            Warning,
-            r#"service: build: .
-cap_add: [NET_ADMIN]
-user: dev
---- Dockerfile
-FROM scratch
-COPY firewall.sh /usr/local/bin/
-ENTRYPOINT ["firewall.sh"]
---- firewall.sh
-nft add chain ip filter output '{ type filter hook output priority 0; policy drop; }'"#,
-        ),
-        (
-            Warning,
-            r#"devcontainer: "capAdd": ["NET_ADMIN"],
-"postStartCommand": "sh start.sh",
-"waitFor": "postStartCommand"
---- start.sh
-iptables -A OUTPUT -p tcp --dport "$PORT" -j ACCEPT
-iptables -P OUTPUT DROP
-ip6tables -P OUTPUT DROP"#,
-        ),
-    ],
-    passes: &[
-        r#"devcontainer: "capAdd": ["NET_ADMIN"],
-"remoteUser": "dev",
-"postStartCommand": "sh .devcontainer/firewall.sh",
-"waitFor": "postStartCommand",
-"runArgs": ["--sysctl", "net.ipv6.conf.all.disable_ipv6=1"]
---- .devcontainer/firewall.sh
-iptables -P OUTPUT DROP"#,
-        r#"devcontainer: "capAdd": ["NET_ADMIN"],
-"remoteUser": "dev",
-"postStartCommand": "sh .devcontainer/firewall.sh",
-"waitFor": "postStartCommand"
---- .devcontainer/firewall.sh
-iptables -A OUTPUT -m state --state ESTABLISHED -j ACCEPT
-iptables -A OUTPUT -d 203.0.113.7 -p tcp --dport 22 -j ACCEPT
-iptables -P OUTPUT DROP
-ip6tables -P OUTPUT DROP"#,
-        r#"service: build: .
-cap_add: [NET_ADMIN]
-user: dev
---- Dockerfile
-FROM scratch
-COPY firewall.sh /usr/local/bin/
-ENTRYPOINT ["firewall.sh"]
---- firewall.sh
-nft add chain inet filter output '{ type filter hook output priority 0; policy drop; }'"#,
-    ],
+    cases: r#"
+        warning: firewall: iptables -P OUTPUT DROP
+        warning: firewall: iptables -A OUTPUT -p tcp --dport 22 -j ACCEPT
+            iptables -P OUTPUT DROP
+            ip6tables -P OUTPUT DROP
+        warning: devcontainer: "capAdd": ["NET_ADMIN"],
+            "remoteUser": "dev",
+            "postStartCommand": "sh .devcontainer/firewall.sh"
+            --- .devcontainer/firewall.sh
+            iptables -P OUTPUT DROP
+            ip6tables -P OUTPUT DROP
+        warning: devcontainer: "capAdd": ["NET_ADMIN"],
+            "remoteUser": "dev",
+            "postCreateCommand": "sh .devcontainer/firewall.sh",
+            "waitFor": "postCreateCommand"
+            --- .devcontainer/firewall.sh
+            iptables -P OUTPUT DROP
+            ip6tables -P OUTPUT DROP
+        warning: service: build: .
+            cap_add: [NET_ADMIN]
+            user: dev
+            --- Dockerfile
+            FROM scratch
+            COPY firewall.sh /usr/local/bin/
+            ENTRYPOINT ["firewall.sh"]
+            --- firewall.sh
+            nft add chain ip filter output '{ type filter hook output priority 0; policy drop; }'
+        warning: devcontainer: "capAdd": ["NET_ADMIN"],
+            "postStartCommand": "sh start.sh",
+            "waitFor": "postStartCommand"
+            --- start.sh
+            iptables -A OUTPUT -p tcp --dport "$PORT" -j ACCEPT
+            iptables -P OUTPUT DROP
+            ip6tables -P OUTPUT DROP
+        passes: devcontainer: "capAdd": ["NET_ADMIN"],
+            "remoteUser": "dev",
+            "postStartCommand": "sh .devcontainer/firewall.sh",
+            "waitFor": "postStartCommand",
+            "runArgs": ["--sysctl", "net.ipv6.conf.all.disable_ipv6=1"]
+            --- .devcontainer/firewall.sh
+            iptables -P OUTPUT DROP
+        passes: firewall: iptables -A OUTPUT -m state --state ESTABLISHED -j ACCEPT
+            iptables -A OUTPUT -d 203.0.113.7 -p tcp --dport 22 -j ACCEPT
+            iptables -P OUTPUT DROP
+            ip6tables -P OUTPUT DROP
+        passes: service: build: .
+            cap_add: [NET_ADMIN]
+            user: dev
+            --- Dockerfile
+            FROM scratch
+            COPY firewall.sh /usr/local/bin/
+            ENTRYPOINT ["firewall.sh"]
+            --- firewall.sh
+            nft add chain inet filter output '{ type filter hook output priority 0; policy drop; }'
+    "#,
     check,
 };
 

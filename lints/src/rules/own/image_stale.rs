@@ -9,69 +9,55 @@ pub(crate) const RULE: Rule = Rule {
     severity: Warning,
     properties: &[Property::GrantsNothing],
     summary: "The locked packages are older than permitted",
-    why: "The image lacks every security fix that was published since the lock was \
-        written.",
+    why: "The image lacks every security fix that was published since the lock was written.",
     fix: "Run `envc lock --update`, and commit the lock.",
     container_fix: ContainerFix::Same,
-    details: "Compares the date of the archive or the base image in `envc.lock` with `max-age` and the policy's \
-        `image-age`. It comes from the date, so it never stops a build. A date in the future, and a \
-        damaged lock, count as too old. With a limit and no lock to judge, it is a note.",
-    fires: &[
-        (
-            Warning,
-            r#"image { debian trixie; max-age "14d" }
---- envc.lock
-format 1
-environment "agent" file="envc.kdl" platform="linux/amd64" inputs="0" packages=0 {
-archive "main" date="2020-01-31T00:00:00Z"
-}"#,
-        ),
-        (
-            Warning,
-            r#"image { debian trixie }
---- envc.policy.kdl
-envc 1
-policy { limits image-age="14d" }
---- envc.lock
-format 1
-environment "agent" file="envc.kdl" platform="linux/amd64" inputs="0" packages=0 {
-archive "main" date="2020-01-31T00:00:00Z"
-}"#,
-        ),
-        (
-            Warning,
-            r#"image { debian trixie; max-age "14d" }
---- envc.lock
-format 1
-environment "agent" file="envc.kdl" platform="linux/amd64" inputs="0" packages=0 {
-archive "main" date="2099-01-31T00:00:00Z"
-}"#,
-        ),
-        (Note, r#"image { debian trixie; max-age "14d" }"#),
-        (
-            Warning,
-            r#"image { from "registry.example/base:stable"; max-age "14d" }
---- envc.lock
-format 1
-environment "agent" file="envc.kdl" platform="linux/amd64" inputs="0" packages=0 {
-base "registry.example/base:stable" date="2020-01-31T00:00:00Z" size=1 sha256="0000000000000000000000000000000000000000000000000000000000000000"
-}"#,
-        ),
-    ],
-    passes: &[
-        r#"image { debian trixie; max-age "14d" }
---- envc.lock
-format 1
-environment "agent" file="envc.kdl" platform="linux/amd64" inputs="0" packages=0 {
-archive "main" date="2030-06-01T00:00:00Z"
-}"#,
-        r#"image { debian trixie }
---- envc.lock
-format 1
-environment "agent" file="envc.kdl" platform="linux/amd64" inputs="0" packages=0 {
-archive "main" date="2020-01-31T00:00:00Z"
-}"#,
-    ],
+    details: "Compares the date of the archive or the base image in `envc.lock` with `max-age` and \
+        the policy's `image-age`. The finding depends on today's date, so it never stops a build. \
+        A date in the future, and a damaged lock, count as too old. If there is a limit but no \
+        lock yet, it is a note.",
+    cases: r#"
+        warning: image { debian trixie; max-age "14d" }
+            --- envc.lock
+            format 1
+            environment "agent" file="envc.kdl" platform="linux/amd64" inputs="0" packages=0 {
+            archive "main" date="2020-01-31T00:00:00Z"
+            }
+        warning: image { debian trixie }
+            --- envc.policy.kdl
+            envc 1
+            policy { limits image-age="14d" }
+            --- envc.lock
+            format 1
+            environment "agent" file="envc.kdl" platform="linux/amd64" inputs="0" packages=0 {
+            archive "main" date="2020-01-31T00:00:00Z"
+            }
+        warning: image { debian trixie; max-age "14d" }
+            --- envc.lock
+            format 1
+            environment "agent" file="envc.kdl" platform="linux/amd64" inputs="0" packages=0 {
+            archive "main" date="2099-01-31T00:00:00Z"
+            }
+        note: image { debian trixie; max-age "14d" }
+        warning: image { from "registry.example/base:stable"; max-age "14d" }
+            --- envc.lock
+            format 1
+            environment "agent" file="envc.kdl" platform="linux/amd64" inputs="0" packages=0 {
+            base "registry.example/base:stable" date="2020-01-31T00:00:00Z" size=1 sha256="0000000000000000000000000000000000000000000000000000000000000000"
+            }
+        passes: image { debian trixie; max-age "14d" }
+            --- envc.lock
+            format 1
+            environment "agent" file="envc.kdl" platform="linux/amd64" inputs="0" packages=0 {
+            archive "main" date="2030-06-01T00:00:00Z"
+            }
+        passes: image { debian trixie }
+            --- envc.lock
+            format 1
+            environment "agent" file="envc.kdl" platform="linux/amd64" inputs="0" packages=0 {
+            archive "main" date="2020-01-31T00:00:00Z"
+            }
+    "#,
     check,
 };
 

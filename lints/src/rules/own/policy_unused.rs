@@ -5,26 +5,26 @@ pub(crate) const RULE: Rule = Rule {
     severity: Warning,
     properties: &[Property::GrantsNothing],
     summary: "A policy file applies to nothing",
-    why: "A reviewer takes its limits for granted, and nothing is held to them.",
+    why: "A reviewer assumes that its limits apply, but nothing is checked against them.",
     fix: "Keep the policy in `envc.policy.kdl` at the root of the git repository, or name it with \
         `--policy` or `ENVC_POLICY`.",
     container_fix: ContainerFix::Same,
     details: "Reported for an `envc.policy.kdl` beside or above a definition that it does not \
         apply to, as in a subfolder or where there is no git repository. `check` also reports each \
         other policy file that it finds and that is not in force, and a repository's policy with \
-        nothing to apply to. A policy of another name that you check by name is a note. To keep \
-        one for use elsewhere, waive this in the repository's policy, with `file=`.",
-    fires: &[(
-        Warning,
-        r#"devcontainer: "name": "shop"
---- .devcontainer/envc.policy.kdl
-envc 1
-policy { forbid runtime-socket }"#,
-    )],
-    passes: &[r#"devcontainer: "name": "shop"
---- envc.policy.kdl
-envc 1
-policy { forbid runtime-socket }"#],
+        nothing to apply to. It is a note for a policy file with another name that you pass to \
+        `check`. To keep such a file for use elsewhere, waive this in the repository's policy, \
+        with `file=`.",
+    cases: r#"
+        warning: devcontainer: "name": "shop"
+            --- .devcontainer/envc.policy.kdl
+            envc 1
+            policy { forbid runtime-socket }
+        passes: devcontainer: "name": "shop"
+            --- envc.policy.kdl
+            envc 1
+            policy { forbid runtime-socket }
+    "#,
     check,
 };
 

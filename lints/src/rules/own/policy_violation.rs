@@ -9,138 +9,97 @@ pub(crate) const RULE: Rule = Rule {
     severity: Error,
     properties: &[Property::Unwaivable],
     summary: "The environment is outside what a policy permits",
-    why: "The policy is the limit that the repository's or the machine's owners have set for \
-        every environment.",
+    why: "The policy is the limit that the repository's or the machine's owners have set for every \
+        environment.",
     fix: "Stay within the policy, or ask its owners to change it.",
     container_fix: ContainerFix::Same,
-    details: "Compares the base and the cache with `images`, every destination with \
-        `egress`, and credentials and waivers with `limits`. A distribution is \
-        matched as `debian:trixie`. In other formats every image that is pulled \
-        counts, and an open network is outside any `egress`. A push may reach only the \
-        `branches=` that `egress` lists, and a hand-off branch with no `{task}` counts as one. \
-        Under `--policy-from`, a change that repairs a broken policy may widen nothing.",
-    fires: &[
-        (
-            Error,
-            r#"image { from "other.example/base" }
---- envc.policy.kdl
-envc 1
-policy { images "registry.example/acme/*" }"#,
-        ),
-        (
-            Error,
-            r#"image { debian trixie }
---- envc.policy.kdl
-envc 1
-policy { images "ubuntu:*" }"#,
-        ),
-        (
-            Error,
-            r#"network { allow "docs.example" }
---- envc.policy.kdl
-envc 1
-policy { egress { allow "docs.example" methods=GET } }"#,
-        ),
-        (
-            Error,
-            r#"network { allow "a.corp.example" address="10.0.0.1" }
---- envc.policy.kdl
-envc 1
-policy { egress { allow "*.corp.example" } }"#,
-        ),
-        (
-            Error,
-            r#"network { allow "git.example" git=push branches="fix/*" }
---- envc.policy.kdl
-envc 1
-policy { egress { allow "git.example" git=push } }"#,
-        ),
-        (
-            Error,
-            r#"network { allow "git.example" git=push }
-handoff branch=staging
---- envc.policy.kdl
-envc 1
-policy { egress { allow "git.example" git=push branches="fix/*" } }"#,
-        ),
-        (
-            Error,
-            "network { allow registry=npm }
---- envc.policy.kdl
-envc 1
-policy { egress { } }",
-        ),
-        (
-            Error,
-            r#"network { forward db host="127.0.0.1:5432" port=5432 }
---- envc.policy.kdl
-envc 1
-policy { egress { } }"#,
-        ),
-        (
-            Error,
-            r#"user root
-waive agent-is-root reason=Installer
---- envc.policy.kdl
-envc 1
-policy { limits waiver="90d" }"#,
-        ),
-        (
-            Error,
-            r#"user root
-waive agent-is-root reason=Installer until="2099-01-01"
---- envc.policy.kdl
-envc 1
-policy { limits waiver="90d" }"#,
-        ),
-        (
-            Error,
-            r#"credential forge { from env=FORGE_TOKEN; inject "git.example" bearer=#true; ttl "8h" }
---- envc.policy.kdl
-envc 1
-policy { limits credential="4h" }"#,
-        ),
-        (
-            Error,
-            r#"service: image: other.example/dev
---- envc.policy.kdl
-envc 1
-policy { images "registry.example/*" }"#,
-        ),
-        (
-            Error,
-            r#"devcontainer: "name": "shop"
---- envc.policy.kdl
-envc 1
-policy { egress { } }"#,
-        ),
-    ],
-    passes: &[
-        r#"network { allow "git.example" git=push branches="fix/docs-*" }
---- envc.policy.kdl
-envc 1
-policy { egress { allow "git.example" git=push branches="fix/*" } }"#,
-        r#"image { debian trixie }
---- envc.policy.kdl
-envc 1
-policy { images "debian:*" }"#,
-        r#"network { allow "a.corp.example" path="/docs/*"; allow registry=npm }
---- envc.policy.kdl
-envc 1
-policy { egress { allow "*.corp.example"; allow registry=npm } }"#,
-        r#"credential forge { from env=FORGE_TOKEN; inject "git.example" bearer=#true; ttl "4h" }
---- envc.policy.kdl
-envc 1
-policy { limits credential="4h" }"#,
-        r#"service: user: dev
---- envc.policy.kdl
-envc 1
-policy { images "registry.example/*" }"#,
-        r#"devcontainer: "runArgs": ["--network=none"]
---- envc.policy.kdl
-envc 1
-policy { egress { } }"#,
-    ],
+    details: "Compares the base and the cache with `images`, every destination with `egress`, and \
+        credentials and waivers with `limits`. A distribution is matched as `debian:trixie`. In \
+        other formats every image that is pulled counts, and an open network is outside any \
+        `egress`. A push may reach only the `branches=` that `egress` lists, and a hand-off branch \
+        with no `{task}` in its name counts as such a branch. Under `--policy-from`, a change that \
+        fixes a broken policy must not grant anything new.",
+    cases: r#"
+        error: image { from "other.example/base" }
+            --- envc.policy.kdl
+            envc 1
+            policy { images "registry.example/acme/*" }
+        error: image { debian trixie }
+            --- envc.policy.kdl
+            envc 1
+            policy { images "ubuntu:*" }
+        error: network { allow "docs.example" }
+            --- envc.policy.kdl
+            envc 1
+            policy { egress { allow "docs.example" methods=GET } }
+        error: network { allow "a.corp.example" address="10.0.0.1" }
+            --- envc.policy.kdl
+            envc 1
+            policy { egress { allow "*.corp.example" } }
+        error: network { allow "git.example" git=push branches="fix/*" }
+            --- envc.policy.kdl
+            envc 1
+            policy { egress { allow "git.example" git=push } }
+        error: network { allow "git.example" git=push }
+            handoff branch=staging
+            --- envc.policy.kdl
+            envc 1
+            policy { egress { allow "git.example" git=push branches="fix/*" } }
+        error: network { allow registry=npm }
+            --- envc.policy.kdl
+            envc 1
+            policy { egress { } }
+        error: network { forward db host="127.0.0.1:5432" port=5432 }
+            --- envc.policy.kdl
+            envc 1
+            policy { egress { } }
+        error: user root
+            waive agent-is-root reason=Installer
+            --- envc.policy.kdl
+            envc 1
+            policy { limits waiver="90d" }
+        error: user root
+            waive agent-is-root reason=Installer until="2099-01-01"
+            --- envc.policy.kdl
+            envc 1
+            policy { limits waiver="90d" }
+        error: credential forge { from env=FORGE_TOKEN; inject "git.example" bearer=#true; ttl "8h" }
+            --- envc.policy.kdl
+            envc 1
+            policy { limits credential="4h" }
+        error: service: image: other.example/dev
+            --- envc.policy.kdl
+            envc 1
+            policy { images "registry.example/*" }
+        error: devcontainer: "name": "shop"
+            --- envc.policy.kdl
+            envc 1
+            policy { egress { } }
+        passes: network { allow "git.example" git=push branches="fix/docs-*" }
+            --- envc.policy.kdl
+            envc 1
+            policy { egress { allow "git.example" git=push branches="fix/*" } }
+        passes: image { debian trixie }
+            --- envc.policy.kdl
+            envc 1
+            policy { images "debian:*" }
+        passes: network { allow "a.corp.example" path="/docs/*"; allow registry=npm }
+            --- envc.policy.kdl
+            envc 1
+            policy { egress { allow "*.corp.example"; allow registry=npm } }
+        passes: credential forge { from env=FORGE_TOKEN; inject "git.example" bearer=#true; ttl "4h" }
+            --- envc.policy.kdl
+            envc 1
+            policy { limits credential="4h" }
+        passes: service: user: dev
+            --- envc.policy.kdl
+            envc 1
+            policy { images "registry.example/*" }
+        passes: devcontainer: "runArgs": ["--network=none"]
+            --- envc.policy.kdl
+            envc 1
+            policy { egress { } }
+    "#,
     check,
 };
 
@@ -187,7 +146,7 @@ fn claims(cx: &Context, policy: &Policy) -> Vec<(Span, Ability, String, Option<S
         all.push((path.cause, can, refuses(&format!("this access to `{}`", path.end())), egress));
     }
     if let Some(span) = cx.open_network().filter(|_| !cx.service.is_neighbour()) {
-        all.push((span, Ability::Route, refuses("a network that passes no gateway"), egress));
+        all.push((span, Ability::Route, refuses("a network that bypasses the gateway"), egress));
     }
     let Some(limit) = &policy.waiver_limit else { return all };
     // A machine's waivers are not the project's to limit.

@@ -19,39 +19,28 @@ pub(crate) const RULE: Rule = Rule {
         map, as a warning if that user is only the default. `run` reports a limit on \
         `cpus`, or on root's `processes`, for which the machine gives no cgroup. No waiver clears those two. \
         `run` and `emit` also report each promise that their target lacks in the book's table of targets.",
-    fires: &[
-        (
-            Error,
-            r#"mount "~/data" at="/data"
-privileges { capability SYS_ADMIN }"#,
-        ),
-        (
-            Error,
-            r#"resources memory="4GiB"
-privileges { privileged }"#,
-        ),
-        (
-            Error,
-            "audit network=#true
-privileges { namespace network=host }",
-        ),
-        (Error, "isolation vm; user root; resources processes=100"),
-        (Error, "isolation vm; privileges { privileged }; audit commands=#true"),
-        (Error, r#"network { allow "git.example" port=22 git=fetch }"#),
-        (Error, r#"network { allow "git.example" port=22 git=push }"#),
-    ],
-    passes: &[
-        r#"mount "~/data" at="/data"
-resources memory="4GiB""#,
-        "privileges { privileged }",
-        r#"isolation vm
-privileges { privileged }
-mount "~/data" at="/data"
-resources memory="4GiB""#,
-        "isolation vm; resources processes=100",
-        "isolation vm; user root; audit reads=#true",
-        r#"network { allow "git.example" git=fetch }"#,
-    ],
+    cases: r#"
+        error: mount "~/data" at="/data"
+            privileges { capability SYS_ADMIN }
+        error: resources memory="4GiB"
+            privileges { privileged }
+        error: audit network=#true
+            privileges { namespace network=host }
+        error: isolation vm; user root; resources processes=100
+        error: isolation vm; privileges { privileged }; audit commands=#true
+        error: network { allow "git.example" port=22 git=fetch }
+        error: network { allow "git.example" port=22 git=push }
+        passes: mount "~/data" at="/data"
+            resources memory="4GiB"
+        passes: privileges { privileged }
+        passes: isolation vm
+            privileges { privileged }
+            mount "~/data" at="/data"
+            resources memory="4GiB"
+        passes: isolation vm; resources processes=100
+        passes: isolation vm; user root; audit reads=#true
+        passes: network { allow "git.example" git=fetch }
+    "#,
     check,
 };
 

@@ -10,28 +10,20 @@ pub(crate) const RULE: Rule = Rule {
     container_fix: ContainerFix::Same,
     details: "Reported for a waiver in a definition that matches nothing in any of its \
         environments, and for one in a policy whose `file` names the definition.",
-    fires: &[
-        (Warning, "waive agent-is-root reason=Installer"),
-        (
-            Warning,
-            r#"mount "~/.aws" at="/aws"
-waive credential-file-mounted on="~/.kube" reason=Deploys"#,
-        ),
-        (
-            Warning,
-            r#"user dev
---- envc.policy.kdl
-envc 1
-policy { waive agent-is-root file="envc.kdl" reason=Installer }"#,
-        ),
-    ],
-    passes: &[
-        "user root
-waive agent-is-root reason=Installer",
-        r#"user dev
---- envc.policy.kdl
-envc 1
-policy { waive agent-is-root file="other.envc.kdl" reason=Installer }"#,
-    ],
+    cases: r#"
+        warning: waive agent-is-root reason=Installer
+        warning: mount "~/.aws" at="/aws"
+            waive credential-file-mounted on="~/.kube" reason=Deploys
+        warning: user dev
+            --- envc.policy.kdl
+            envc 1
+            policy { waive agent-is-root file="envc.kdl" reason=Installer }
+        passes: user root
+            waive agent-is-root reason=Installer
+        passes: user dev
+            --- envc.policy.kdl
+            envc 1
+            policy { waive agent-is-root file="other.envc.kdl" reason=Installer }
+    "#,
     check: |_, _| {},
 };

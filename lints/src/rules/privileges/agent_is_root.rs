@@ -14,40 +14,31 @@ pub(crate) const RULE: Rule = Rule {
         compose: "Name an unprivileged user, and start the container with the security option \
         `no-new-privileges`.",
     },
-    details: "Reported when the agent's uid is 0, when the user is left to an image that \
-        was not read, and for `sudo` with no password unless `no-new-privileges` is \
-        set. Build steps and earlier stages may run as root, and so may an agent with \
-        `isolation vm`.",
-    fires: &[
-        (Warning, "user root"),
-        (Warning, r#"devcontainer: "remoteUser": "root""#),
-        (
-            Warning,
-            r#"devcontainer: "image": "mcr.microsoft.com/devcontainers/base",
-"remoteUser": "vscode""#,
-        ),
-        (Warning, "service: command: make"),
-        (
-            Warning,
-            r#"dockerfile: FROM registry.example/dev
-RUN echo "dev ALL=(ALL) NOPASSWD:ALL" > /etc/sudoers.d/dev
-USER dev"#,
-        ),
-    ],
-    passes: &[
-        "user dev uid=1001",
-        "isolation vm
-user root",
-        r#"image { step install { user root; run "make install" } }"#,
-        r#"devcontainer: "image": "mcr.microsoft.com/devcontainers/base",
-"remoteUser": "vscode",
-"securityOpt": ["no-new-privileges"]"#,
-        r#"service: user: "1000:1000""#,
-        "dockerfile: FROM registry.example/dev
-USER root
-RUN make install
-USER dev",
-    ],
+    details: "Reported when the agent's uid is 0, when the user is left to an image that was not \
+        read, and for `sudo` with no password unless `no-new-privileges` is set. Build steps and \
+        earlier stages may run as root, and so may an agent with `isolation vm`.",
+    cases: r#"
+        warning: user root
+        warning: devcontainer: "remoteUser": "root"
+        warning: devcontainer: "image": "mcr.microsoft.com/devcontainers/base",
+            "remoteUser": "vscode"
+        warning: service: command: make
+        warning: dockerfile: FROM registry.example/dev
+            RUN echo "dev ALL=(ALL) NOPASSWD:ALL" > /etc/sudoers.d/dev
+            USER dev
+        passes: user dev uid=1001
+        passes: isolation vm
+            user root
+        passes: image { step install { user root; run "make install" } }
+        passes: devcontainer: "image": "mcr.microsoft.com/devcontainers/base",
+            "remoteUser": "vscode",
+            "securityOpt": ["no-new-privileges"]
+        passes: service: user: "1000:1000"
+        passes: dockerfile: FROM registry.example/dev
+            USER root
+            RUN make install
+            USER dev
+    "#,
     check,
 };
 

@@ -4,27 +4,24 @@ pub(crate) const RULE: Rule = Rule {
     id: "confinement-disabled",
     severity: Warning,
     properties: &[],
-    summary: "A filter between the guest and the kernel is off",
-    why: "The filter keeps the guest away from the rarely used parts of the kernel, where most \
+    summary: "Seccomp, AppArmor or SELinux does not confine the guest",
+    why: "These filters keep the guest away from the rarely used parts of the kernel, where most \
         escapes begin.",
     fix: "Remove `seccomp unconfined`.",
     container_fix: ContainerFix::All("Remove it, or use a profile that adds only what is needed."),
-    details: "Reported when seccomp, AppArmor or the masking of system paths is \
-        unconfined, and when SELinux labels are off. A profile of your own is a \
-        note, since it is not read.",
-    fires: &[
-        (Warning, "privileges { seccomp unconfined }"),
-        (Warning, r#"devcontainer: "features": { "ghcr.io/devcontainers/features/rust:1": {} }"#),
-        (Warning, r#"devcontainer: "securityOpt": ["label=disable"]"#),
-        (Warning, r#"service: security_opt: ["apparmor:unconfined"]"#),
-        (Note, "service: security_opt: [seccomp=profile.json]"),
-    ],
-    passes: &[
-        "isolation vm; privileges { seccomp unconfined }",
-        "privileges { capability CHOWN }",
-        r#"devcontainer: "securityOpt": ["no-new-privileges"]"#,
-        r#"service: security_opt: ["apparmor=docker-default"]"#,
-    ],
+    details: "Reported when seccomp, AppArmor or the masking of system paths is unconfined, and \
+        when SELinux labels are off. A profile of your own is a note, since it is not read.",
+    cases: r#"
+        warning: privileges { seccomp unconfined }
+        warning: devcontainer: "features": { "ghcr.io/devcontainers/features/rust:1": {} }
+        warning: devcontainer: "securityOpt": ["label=disable"]
+        warning: service: security_opt: ["apparmor:unconfined"]
+        note: service: security_opt: [seccomp=profile.json]
+        passes: isolation vm; privileges { seccomp unconfined }
+        passes: privileges { capability CHOWN }
+        passes: devcontainer: "securityOpt": ["no-new-privileges"]
+        passes: service: security_opt: ["apparmor=docker-default"]
+    "#,
     check,
 };
 

@@ -12,24 +12,22 @@ pub(crate) const RULE: Rule = Rule {
         and raw disks or memory are errors. `SYS_PTRACE` is a note. Other devices, and other \
         capabilities beyond a container's usual set, are warnings. With `isolation vm`, only \
         devices are reported.",
-    fires: &[
-        (Error, "privileges { capability CAP_SYS_ADMIN }"),
-        (Error, r#"privileges { device "/dev/nvme0n1" }"#),
-        (Warning, "privileges { capability net_admin }"),
-        (Error, r#"isolation vm; privileges { device "/dev/sda" }"#),
-        (Warning, r#"privileges { device "/dev/kvm" }"#),
-        (Note, "privileges { capability SYS_PTRACE }"),
-        (Note, r#"devcontainer: "capAdd": ["SYS_PTRACE"]"#),
-        (Error, "service: cap_add: [CAP_SYS_ADMIN]"),
-    ],
-    passes: &[
-        "isolation vm; privileges { capability SYS_ADMIN }",
-        "privileges { capability CHOWN NET_BIND_SERVICE }",
-        r#"privileges { device "/dev/net/tun" }"#,
-        r#"devcontainer: "runArgs": ["--device=/dev/net/tun"]"#,
-        "service: cap_drop: [ALL]
-cap_add: [CHOWN, SETUID]",
-    ],
+    cases: r#"
+        error: privileges { capability CAP_SYS_ADMIN }
+        error: privileges { device "/dev/nvme0n1" }
+        warning: privileges { capability net_admin }
+        error: isolation vm; privileges { device "/dev/sda" }
+        warning: privileges { device "/dev/kvm" }
+        note: privileges { capability SYS_PTRACE }
+        note: devcontainer: "capAdd": ["SYS_PTRACE"]
+        error: service: cap_add: [CAP_SYS_ADMIN]
+        passes: isolation vm; privileges { capability SYS_ADMIN }
+        passes: privileges { capability CHOWN NET_BIND_SERVICE }
+        passes: privileges { device "/dev/net/tun" }
+        passes: devcontainer: "runArgs": ["--device=/dev/net/tun"]
+        passes: service: cap_drop: [ALL]
+            cap_add: [CHOWN, SETUID]
+    "#,
     check,
 };
 

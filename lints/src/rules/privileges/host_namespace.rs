@@ -9,32 +9,27 @@ pub(crate) const RULE: Rule = Rule {
         every service that listens on loopback.",
     fix: "Remove it. To reach one service of the host, use `forward`.",
     container_fix: ContainerFix::All(
-        "Remove it. Publish the ports that are needed on loopback, and raise the size of \
-        shared memory if that is short.",
+        "Remove it. Publish the ports that are needed on loopback, and raise the size of shared \
+        memory if there is too little.",
     ),
     details: "Reported when the network, PID or IPC namespace is the host's, also through an \
-        external network named `host`. The user, UTS and cgroup namespaces give less away, and \
-        are notes.",
-    fires: &[
-        (Error, "privileges { namespace pid=host }"),
-        (Error, "privileges { namespace network=host }"),
-        (Error, r#"devcontainer: "runArgs": ["--net", "host"]"#),
-        (Error, "service: pid: host"),
-        (
-            Error,
-            "compose: agent: { image: registry.example/dev, networks: [outside] }
-networks:
-  outside: { external: true, name: host }",
-        ),
-        (Note, "service: userns_mode: host"),
-        (Note, r#"devcontainer: "runArgs": ["--cgroupns=host"]"#),
-    ],
-    passes: &[
-        r#"network { allow "host-net.example" }"#,
-        r#"devcontainer: "runArgs": ["--network=host-net"]"#,
-        "service: ipc: shareable",
-        r#"devcontainer: "runArgs": ["--userns=keep-id"]"#,
-    ],
+        external network named `host`. The user, UTS and cgroup namespaces give less away, and are \
+        notes.",
+    cases: r#"
+        error: privileges { namespace pid=host }
+        error: privileges { namespace network=host }
+        error: devcontainer: "runArgs": ["--net", "host"]
+        error: service: pid: host
+        error: compose: agent: { image: registry.example/dev, networks: [outside] }
+            networks:
+              outside: { external: true, name: host }
+        note: service: userns_mode: host
+        note: devcontainer: "runArgs": ["--cgroupns=host"]
+        passes: network { allow "host-net.example" }
+        passes: devcontainer: "runArgs": ["--network=host-net"]
+        passes: service: ipc: shareable
+        passes: devcontainer: "runArgs": ["--userns=keep-id"]
+    "#,
     check,
 };
 

@@ -5,34 +5,33 @@ pub(crate) const RULE: Rule = Rule {
     severity: Warning,
     properties: &[],
     summary: "What the agent does is not recorded",
-    why: "Without a record that the agent cannot touch, nobody can say afterwards what it ran \
-        or where it connected.",
-    fix: "Leave `commands` and `network` on, and keep envc's state folder out of writable \
-        mounts.",
+    why: "Without a record that the agent cannot touch, nobody can say afterwards what it ran or \
+        where it connected.",
+    fix: "Leave `commands` and `network` on, and keep envc's state folder out of writable mounts.",
     container_fix: ContainerFix::All(
         "Keep logging on, and send it to a place that the agent cannot write.",
     ),
-    details: "Reported for `commands=#false` or `network=#false`, and when \
-        `~/.local/state/envc` is writable. In other formats it is reported when \
-        logging is off, and is otherwise a note, since they cannot ask for such a \
-        record.",
-    fires: &[
-        (Warning, "audit network=#false"),
-        (Warning, r#"mount "~/.local/state" at="/state" writable=#true"#),
-        (Note, r#"devcontainer: "name": "shop""#),
-        (Warning, "service: logging: { driver: none }"),
-    ],
-    passes: &[
-        "audit reads=#false",
-        "dockerfile: FROM registry.example/dev
-USER dev",
-    ],
+    details: "Reported for `commands=#false` or `network=#false`, and when `~/.local/state/envc` \
+        is writable. In other formats it is reported when logging is off, and is otherwise a note, \
+        because those formats cannot ask for such a log.",
+    cases: r#"
+        warning: audit network=#false
+        warning: mount "~/.local/state" at="/state" writable=#true
+        note: devcontainer: "name": "shop"
+        warning: service: logging: { driver: none }
+        passes: audit reads=#false
+        passes: dockerfile: FROM registry.example/dev
+            USER dev
+    "#,
     check,
 };
 
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
     if let Some(span) = cx.container().and_then(|container| container.no_logging) {
-        hits.push(Hit::new(span, "even the agent's output is not recorded").on("logging"));
+        hits.push(
+            Hit::new(span, "logging is off, so not even the agent's output is recorded")
+                .on("logging"),
+        );
     } else if cx.is_started_container() {
         let hit = Hit::new(
             cx.environment.name.span,

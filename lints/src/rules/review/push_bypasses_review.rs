@@ -7,65 +7,43 @@ pub(crate) const RULE: Rule = Rule {
     severity: Error,
     properties: &[],
     summary: "The agent's work can land without review",
-    why: "The hand-off creates one new branch for a person to read. With a right to push, \
-        merge or publish, the agent does not need it.",
+    why: "The hand-off creates one new branch for a person to read. An agent that can push, merge \
+        or publish can skip that review.",
     fix: "Allow only `git=fetch`, or `git=push` with no `branches=`, and let the hand-off return a \
         branch such as `agent/{task}`.",
     container_fix: ContainerFix::All(
-        "Keep the credential on the host, and push the agent's branch from there \
-        after review.",
+        "Keep the credential on the host, and push the agent's branch from there after review.",
     ),
-    details: "It is an error to allow `git=push` with a credential where `branches=` takes in a \
+    details: "It is an error to allow `git=push` with a credential where `branches=` matches a \
         default or release branch; to declare a scope that merges, approves or publishes; and to \
         hand off to such a branch. Any other `branches=`, and a credential that may write to an \
         uninspected forge, are warnings. `git=push` alone reaches only the task's own branch, and \
-        is a note. In other formats, a forge's \
-        token or your SSH keys with a route to the outside are a warning, since \
-        their limits are not known.",
-    fires: &[
-        (
-            Error,
-            r#"network { allow "git.example" git=push branches="*" }
-credential forge { from env=FORGE_TOKEN; inject "git.example" bearer=#true }"#,
-        ),
-        (
-            Error,
-            r#"network { allow "git.example" git=push branches="fix/* release/2.*" }
-credential forge { from env=FORGE_TOKEN; inject "git.example" bearer=#true }"#,
-        ),
-        (
-            Warning,
-            r#"network { allow "git.example" git=push branches="fix/*" }
-credential forge { from env=FORGE_TOKEN; inject "git.example" bearer=#true }"#,
-        ),
-        (
-            Note,
-            r#"network { allow "git.example" git=push }
-credential forge { from env=FORGE_TOKEN; inject "git.example" bearer=#true }"#,
-        ),
-        (Error, "handoff branch=main"),
-        (
-            Error,
-            r#"credential forge { from env=FORGE_TOKEN; inject "git.example" bearer=#true; scope "merge" }"#,
-        ),
-        (
-            Warning,
-            r#"network { allow "github.com" }
-credential forge { from env=FORGE_TOKEN; inject "github.com" bearer=#true }"#,
-        ),
-        (Warning, r#"devcontainer: "remoteEnv": { "GH_TOKEN": "${localEnv:GH_TOKEN}" }"#),
-        (Warning, r#"service: volumes: ["~/.ssh:/root/.ssh:ro"]"#),
-    ],
-    passes: &[
-        r#"handoff branch="release-notes/{task}""#,
-        r#"network { allow "github.com" git=fetch }
-credential forge { from env=FORGE_TOKEN; inject "github.com" bearer=#true }"#,
-        r#"network { allow "github.com" }
-credential forge { from env=FORGE_TOKEN; inject "github.com" bearer=#true; scope "contents:read" }"#,
-        r#"devcontainer: "remoteEnv": { "GH_TOKEN": "${localEnv:GH_TOKEN}" },
-"runArgs": ["--network=none"]"#,
-        "service: environment: [SEARCH_API_KEY]",
-    ],
+        is a note. In other formats, a forge's token or your SSH keys with a route to the outside \
+        are a warning, since their limits are not known.",
+    cases: r#"
+        error: network { allow "git.example" git=push branches="*" }
+            credential forge { from env=FORGE_TOKEN; inject "git.example" bearer=#true }
+        error: network { allow "git.example" git=push branches="fix/* release/2.*" }
+            credential forge { from env=FORGE_TOKEN; inject "git.example" bearer=#true }
+        warning: network { allow "git.example" git=push branches="fix/*" }
+            credential forge { from env=FORGE_TOKEN; inject "git.example" bearer=#true }
+        note: network { allow "git.example" git=push }
+            credential forge { from env=FORGE_TOKEN; inject "git.example" bearer=#true }
+        error: handoff branch=main
+        error: credential forge { from env=FORGE_TOKEN; inject "git.example" bearer=#true; scope "merge" }
+        warning: network { allow "github.com" }
+            credential forge { from env=FORGE_TOKEN; inject "github.com" bearer=#true }
+        warning: devcontainer: "remoteEnv": { "GH_TOKEN": "${localEnv:GH_TOKEN}" }
+        warning: service: volumes: ["~/.ssh:/root/.ssh:ro"]
+        passes: handoff branch="release-notes/{task}"
+        passes: network { allow "github.com" git=fetch }
+            credential forge { from env=FORGE_TOKEN; inject "github.com" bearer=#true }
+        passes: network { allow "github.com" }
+            credential forge { from env=FORGE_TOKEN; inject "github.com" bearer=#true; scope "contents:read" }
+        passes: devcontainer: "remoteEnv": { "GH_TOKEN": "${localEnv:GH_TOKEN}" },
+            "runArgs": ["--network=none"]
+        passes: service: environment: [SEARCH_API_KEY]
+    "#,
     check,
 };
 

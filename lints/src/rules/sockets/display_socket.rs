@@ -6,37 +6,29 @@ pub(crate) const RULE: Rule = Rule {
     severity: Error,
     properties: &[],
     summary: "The host's display is reachable",
-    why: "An X11 client can read every window and key press, and type into your terminal. \
-        Wayland and audio sockets give less, but still the clipboard or the microphone.",
+    why: "An X11 client can read every window and key press, and type into your terminal. Wayland \
+        and audio sockets give less, but still expose the clipboard or the microphone.",
     fix: "Run a headless display, such as Xvfb, inside the guest.",
     container_fix: ContainerFix::Same,
-    details: "Covers the X11 socket and `.Xauthority`, a forwarded X11 port, and a \
-        `DISPLAY` on another machine. Wayland and audio sockets are warnings. On the \
-        host's network, the host's own `DISPLAY` needs no mount.",
-    fires: &[
-        (Error, r#"mount "/tmp/.X11-unix" at="/tmp/.X11-unix""#),
-        (Error, r#"env DISPLAY="host.docker.internal:0""#),
-        (Error, r#"network { forward x host="127.0.0.1:6000" port=6000 }"#),
-        (Warning, r#"mount "$XDG_RUNTIME_DIR/wayland-0" at="/w""#),
-        (
-            Error,
-            r#"devcontainer: "mounts": ["type=bind,source=/tmp/.X11-unix,target=/tmp/.X11-unix"]"#,
-        ),
-        (
-            Error,
-            "service: network_mode: host
-environment: [DISPLAY]",
-        ),
-    ],
-    passes: &[
-        r#"env DISPLAY=":99""#,
-        r#"devcontainer: "containerEnv": { "DISPLAY": ":99" }"#,
-        r#"compose: agent:
-  image: registry.example/dev
-  environment: { DISPLAY: "screen:0" }
-screen:
-  image: registry.example/xvfb"#,
-    ],
+    details: "Covers the X11 socket and `.Xauthority`, a forwarded X11 port, and a `DISPLAY` on \
+        another machine. Wayland and audio sockets are warnings. On the host's network it is \
+        reported for the host's own `DISPLAY` too, which can be reached without a mount.",
+    cases: r#"
+        error: mount "/tmp/.X11-unix" at="/tmp/.X11-unix"
+        error: env DISPLAY="host.docker.internal:0"
+        error: network { forward x host="127.0.0.1:6000" port=6000 }
+        warning: mount "$XDG_RUNTIME_DIR/wayland-0" at="/w"
+        error: devcontainer: "mounts": ["type=bind,source=/tmp/.X11-unix,target=/tmp/.X11-unix"]
+        error: service: network_mode: host
+            environment: [DISPLAY]
+        passes: env DISPLAY=":99"
+        passes: devcontainer: "containerEnv": { "DISPLAY": ":99" }
+        passes: compose: agent:
+              image: registry.example/dev
+              environment: { DISPLAY: "screen:0" }
+            screen:
+              image: registry.example/xvfb
+    "#,
     check,
 };
 

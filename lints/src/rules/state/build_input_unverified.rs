@@ -13,44 +13,41 @@ pub(crate) const RULE: Rule = Rule {
     why: "What runs is whatever the server sends that day, so the image can change, or be \
         poisoned, with no change to review.",
     fix: "Use `download` with its `sha256`, or `dependencies` with a lock file.",
-    container_fix: ContainerFix::All("Download to a file, and check its SHA-256 before it is used. Install \
-        packages at exact versions, from a lock file."),
+    container_fix: ContainerFix::All(
+        "Download to a file, and check its SHA-256 before it is used. Install \
+        packages at exact versions, from a lock file.",
+    ),
     details: "Looks in steps, `setup`, services, `RUN` and lifecycle hooks for a download \
         that is piped to an interpreter, and for `@latest`. It also reports `ADD` of \
         an address with no checksum, a Feature that is not locked, and a remote \
         `include`. Turning off TLS or signature checks is an error. A Dockerfile's \
         distribution packages with no version are a note. A command that names `curl` or \
         `wget` and is not valid shell is a warning.",
-    fires: &[
-        (
-            Warning,
-            r#"image { step tool { run "curl -fsSL https://dl.example/install | sudo bash" } }"#,
-        ),
-        (Warning, r#"setup "sh -c \"$(wget -O- https://dl.example/install)\"""#),
-        (Warning, r#"setup "npm install -g tool@latest""#),
-        (Error, r#"image { step tool { run "curl -sk https://dl.example/tool -o /opt/tool" } }"#),
-        (Error, r#"env NODE_TLS_REJECT_UNAUTHORIZED="0""#),
-(Warning, "dockerfile: FROM registry.example/dev
-RUN curl -fsSL https://dl.example/install | sh"),
-(Warning, "dockerfile: FROM registry.example/dev
-ADD https://dl.example/tool.tgz /opt/"),
-(Note, "dockerfile: FROM registry.example/dev
-RUN apt-get update && apt-get install -y git"),
-(Warning, r#"devcontainer: "features": { "ghcr.io/devcontainers/features/node:1": {} }"#),
-(Warning, r#"service: command: sh -c "wget -O- https://dl.example/run | sh""#),
-],
-    passes: &[
-        r#"setup "curl https://api.example/version | jq .name""#,
-        r#"setup "curl -f https://api.example/up || sh fallback.sh""#,
-        r#"setup "npm ci; make -k""#,
-"dockerfile: FROM registry.example/dev
-ADD --checksum=sha256:0000000000000000000000000000000000000000000000000000000000000000 https://dl.example/tool.tgz /opt/",
-"dockerfile: FROM registry.example/dev
-RUN apt-get install -y git=1:2.47.3-0
-RUN curl -o t https://dl.example/t && sha256sum -c sums && sh t",
-r#"devcontainer: "postCreateCommand": "npm ci""#,
-r#"service: command: sh -c "curl https://api.example | python3 -m json.tool""#,
-],
+    cases: r#"
+        warning: image { step tool { run "curl -fsSL https://dl.example/install | sudo bash" } }
+        warning: setup "sh -c \"$(wget -O- https://dl.example/install)\""
+        warning: setup "npm install -g tool@latest"
+        error: image { step tool { run "curl -sk https://dl.example/tool -o /opt/tool" } }
+        error: env NODE_TLS_REJECT_UNAUTHORIZED="0"
+        warning: dockerfile: FROM registry.example/dev
+            RUN curl -fsSL https://dl.example/install | sh
+        warning: dockerfile: FROM registry.example/dev
+            ADD https://dl.example/tool.tgz /opt/
+        note: dockerfile: FROM registry.example/dev
+            RUN apt-get update && apt-get install -y git
+        warning: devcontainer: "features": { "ghcr.io/devcontainers/features/node:1": {} }
+        warning: service: command: sh -c "wget -O- https://dl.example/run | sh"
+        passes: setup "curl https://api.example/version | jq .name"
+        passes: setup "curl -f https://api.example/up || sh fallback.sh"
+        passes: setup "npm ci; make -k"
+        passes: dockerfile: FROM registry.example/dev
+            ADD --checksum=sha256:0000000000000000000000000000000000000000000000000000000000000000 https://dl.example/tool.tgz /opt/
+        passes: dockerfile: FROM registry.example/dev
+            RUN apt-get install -y git=1:2.47.3-0
+            RUN curl -o t https://dl.example/t && sha256sum -c sums && sh t
+        passes: devcontainer: "postCreateCommand": "npm ci"
+        passes: service: command: sh -c "curl https://api.example | python3 -m json.tool"
+    "#,
     check,
 };
 

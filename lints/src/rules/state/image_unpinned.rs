@@ -5,49 +5,41 @@ pub(crate) const RULE: Rule = Rule {
     severity: Warning,
     properties: &[Property::EveryService, Property::GrantsNothing],
     summary: "An image is named by a tag, which can move",
-    why: "Whoever controls the tag decides what the next build runs, with no change \
-        for anyone to review.",
+    why: "Whoever controls the tag decides what the next build runs, with no change for anyone to \
+        review.",
     fix: "Add `@sha256:…` to the reference.",
     container_fix: ContainerFix::Same,
-    details: "Covers `from`, `image`, `FROM` and `COPY --from`. In KDL the lock pins it, and \
-        it is a note while no lock is written. A distribution is no image: `build` pins its packages in \
-        the lock.",
-    fires: &[
-        (Note, r#"image { from "registry.example/base:stable" }"#),
-        (
-            Warning,
-            r#"image { from "registry.example/base:stable" }
---- envc.lock
-format 1
-environment "agent" file="envc.kdl" platform="linux/amd64" inputs="0" packages=0 {
-archive "main" date="2030-06-01T00:00:00Z"
-}"#,
-        ),
-        (Warning, r#"devcontainer: "image": "registry.example:5000/dev""#),
-        (Warning, "service: image: postgres:17"),
-        (
-            Warning,
-            "dockerfile: FROM scratch
-COPY --from=registry.example/tool:1 /tool /tool",
-        ),
-    ],
-    passes: &[
-        "image { debian trixie }",
-        r#"image { from "registry.example/base:stable" }
---- envc.lock
-format 1
-environment "agent" file="envc.kdl" platform="linux/amd64" inputs="0" packages=0 {
-base "registry.example/base:stable" date="2030-06-01T00:00:00Z" size=1 sha256="0000000000000000000000000000000000000000000000000000000000000000"
-}"#,
-        r#"devcontainer: "image": "registry.example/dev:1@sha256:0000000000000000000000000000000000000000000000000000000000000000""#,
-        "service: image: sha256:0000000000000000000000000000000000000000000000000000000000000000",
-        "service: image: shop
-build: .
---- Dockerfile
-FROM scratch",
-        "dockerfile: FROM scratch AS base
-FROM base",
-    ],
+    details: "Covers `from`, `image`, `FROM` and `COPY --from`. In KDL the lock pins the image, \
+        and this is a note until a lock is written. A distribution such as `debian trixie` is not \
+        reported, because `build` pins its packages in the lock.",
+    cases: r#"
+        note: image { from "registry.example/base:stable" }
+        warning: image { from "registry.example/base:stable" }
+            --- envc.lock
+            format 1
+            environment "agent" file="envc.kdl" platform="linux/amd64" inputs="0" packages=0 {
+            archive "main" date="2030-06-01T00:00:00Z"
+            }
+        warning: devcontainer: "image": "registry.example:5000/dev"
+        warning: service: image: postgres:17
+        warning: dockerfile: FROM scratch
+            COPY --from=registry.example/tool:1 /tool /tool
+        passes: image { debian trixie }
+        passes: image { from "registry.example/base:stable" }
+            --- envc.lock
+            format 1
+            environment "agent" file="envc.kdl" platform="linux/amd64" inputs="0" packages=0 {
+            base "registry.example/base:stable" date="2030-06-01T00:00:00Z" size=1 sha256="0000000000000000000000000000000000000000000000000000000000000000"
+            }
+        passes: devcontainer: "image": "registry.example/dev:1@sha256:0000000000000000000000000000000000000000000000000000000000000000"
+        passes: service: image: sha256:0000000000000000000000000000000000000000000000000000000000000000
+        passes: service: image: shop
+            build: .
+            --- Dockerfile
+            FROM scratch
+        passes: dockerfile: FROM scratch AS base
+            FROM base
+    "#,
     check,
 };
 

@@ -9,36 +9,27 @@ pub(crate) const RULE: Rule = Rule {
         task.",
     fix: "Use `keep`, which gives a path back only when the same task is resumed.",
     container_fix: ContainerFix::All(
-        "Use a tmpfs or an anonymous volume, so that each task starts afresh.",
+        "Use a tmpfs or an anonymous volume, so that each task starts clean.",
     ),
-    details: "Reported for a writable mount at the guest's home, at an agent's settings or \
-        at a shell's start-up file. Shell history is a note. A named volume counts \
-        as such a mount, also with `${devcontainerId}` in its name, which stays the \
-        same across rebuilds.",
-    fires: &[
-        (Warning, r#"mount "/srv/state" at="~/.claude" writable=#true"#),
-        (Warning, r#"mount "/srv/home" at="/home/agent" writable=#true"#),
-        (Note, r#"mount "/srv/history" at="~/.bash_history" writable=#true"#),
-        (
-            Warning,
-            r#"devcontainer: "mounts": ["type=volume,source=claude-${devcontainerId},target=/home/node/.claude"]"#,
-        ),
-        (Note, r#"devcontainer: "mounts": ["type=volume,source=history,target=/commandhistory"]"#),
-        (
-            Warning,
-            r#"compose: agent:
-  image: registry.example/dev
-  volumes: ["home:/root"]
-volumes:
-  home:"#,
-        ),
-    ],
-    passes: &[
-        r#"keep "~/.claude""#,
-        r#"mount "/srv/out" at="~/out" writable=#true"#,
-        r#"devcontainer: "mounts": ["type=tmpfs,target=/home/node/.claude"]"#,
-        r#"service: volumes: ["/root/.claude"]"#,
-    ],
+    details: "Reported for a writable mount at the guest's home, at an agent's settings or at a \
+        shell's start-up file. Shell history is a note. A named volume counts as such a mount, \
+        also with `${devcontainerId}` in its name, which stays the same across rebuilds.",
+    cases: r#"
+        warning: mount "/srv/state" at="~/.claude" writable=#true
+        warning: mount "/srv/home" at="/home/agent" writable=#true
+        note: mount "/srv/history" at="~/.bash_history" writable=#true
+        warning: devcontainer: "mounts": ["type=volume,source=claude-${devcontainerId},target=/home/node/.claude"]
+        note: devcontainer: "mounts": ["type=volume,source=history,target=/commandhistory"]
+        warning: compose: agent:
+              image: registry.example/dev
+              volumes: ["home:/root"]
+            volumes:
+              home:
+        passes: keep "~/.claude"
+        passes: mount "/srv/out" at="~/out" writable=#true
+        passes: devcontainer: "mounts": ["type=tmpfs,target=/home/node/.claude"]
+        passes: service: volumes: ["/root/.claude"]
+    "#,
     check,
 };
 

@@ -5,30 +5,24 @@ pub(crate) const RULE: Rule = Rule {
     severity: Warning,
     properties: &[],
     summary: "A package or build cache is shared and writable",
-    why: "Tools trust their cache. One task can plant a package there that a later task, or \
-        your own build, then runs.",
+    why: "Tools trust their cache. One task can plant a package there that a later task, or your \
+        own build, then runs.",
     fix: "Put dependencies in the image with `dependencies`, or mount the cache read-only.",
     container_fix: ContainerFix::All(
         "Install dependencies when the image is built, or mount the cache read-only.",
     ),
-    details: "Reported for a writable mount at the place of a cache in the guest's home. \
-        It is an error when the source is the host's own cache. A named volume \
-        counts as such a mount.",
-    fires: &[
-        (Error, r#"mount "~/.cargo/registry" at="/cache" writable=#true"#),
-        (Warning, r#"mount "/srv/agent-cache" at="~/.npm" writable=#true"#),
-        (
-            Warning,
-            r#"devcontainer: "mounts": ["type=volume,source=crates,target=/usr/local/cargo/registry"]"#,
-        ),
-        (Error, r#"service: volumes: ["~/.npm:/root/.npm"]"#),
-    ],
-    passes: &[
-        r#"mount "~/.cargo/registry" at="/cache""#,
-        r#"keep "~/.npm""#,
-        r#"devcontainer: "mounts": ["type=tmpfs,target=/home/dev/.cache"]"#,
-        r#"service: volumes: ["/root/.npm"]"#,
-    ],
+    details: "Reported for a writable mount at the place of a cache in the guest's home. It is an \
+        error when the source is the host's own cache. A named volume counts as such a mount.",
+    cases: r#"
+        error: mount "~/.cargo/registry" at="/cache" writable=#true
+        warning: mount "/srv/agent-cache" at="~/.npm" writable=#true
+        warning: devcontainer: "mounts": ["type=volume,source=crates,target=/usr/local/cargo/registry"]
+        error: service: volumes: ["~/.npm:/root/.npm"]
+        passes: mount "~/.cargo/registry" at="/cache"
+        passes: keep "~/.npm"
+        passes: devcontainer: "mounts": ["type=tmpfs,target=/home/dev/.cache"]
+        passes: service: volumes: ["/root/.npm"]
+    "#,
     check,
 };
 

@@ -20,7 +20,7 @@ impl Machine {
     }
 
     /// `@` in `body` stands for the machine's folder.
-    fn reach(&self, repository: &str, body: &str) -> Result<Reach> {
+    fn reach(&self, repository: &str, body: &str) -> Result<HostGrants> {
         let body = body.replace('@', self.path("").to_str().unwrap());
         let mut files = MemoryFiles::default();
         files.write("/repo/.git/HEAD", "");
@@ -31,7 +31,7 @@ impl Machine {
         let definition = loader.definition(Path::new("/repo/envc.kdl"), &mut Sources::new("/repo"));
         let (environment, tasks) =
             (definition.unwrap().environments.remove(0), Tasks::open(&self.path("state"))?);
-        Reach::of(&environment, &self.path(repository), &tasks, &self.path("store"))
+        HostGrants::of(&environment, &self.path(repository), &tasks, &self.path("store"))
     }
 
     fn asks(&self, body: &str) -> String {
