@@ -29,7 +29,7 @@ pub use lower::Loader;
 pub use patterns::{Patterns, matches_glob};
 pub use problem::{Fix, Problem, nearest};
 pub use shell::shell_quoted;
-pub use source::{FileId, Source, Sources, Span, Spanned, decode, decode_verbatim};
+pub use source::{FileId, Source, Sources, Span, Spanned, decode, decode_lossy, decode_verbatim};
 pub use version::compare_versions;
 
 /// What a definition and a policy mean once imports and templates are applied.

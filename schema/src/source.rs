@@ -176,31 +176,28 @@ impl Sources {
     }
 }
 
-/// Decodes UTF-8 or UTF-16, with `\n` line ends. The error is the text before the invalid bytes.
+/// Decodes UTF-8, or UTF-16 with a byte order mark, and makes each line end `\n`. The error is the
+/// text before the invalid bytes.
 pub fn decode(bytes: &[u8]) -> Result<String, String> {
-    // A lone CR among other line ends stays, so that it is rejected: viewers disagree on it.
-    let unify = |text: String| text.replace(if text.contains('\n') { "\r\n" } else { "\r" }, "\n");
-    decode_verbatim(bytes).map(unify).map_err(unify)
+    decode_verbatim(bytes).map(unify_line_ends).map_err(unify_line_ends)
 }
 
 /// Like [`decode`], but leaves line ends as they are.
 pub fn decode_verbatim(bytes: &[u8]) -> Result<String, String> {
-    let decoded = match bytes {
-        [0xFF, 0xFE, ..] | [1..=0x7F, 0, 1..=0x7F, 0, ..] => utf16(bytes, u16::from_le_bytes),
-        [0xFE, 0xFF, ..] | [0, 1..=0x7F, 0, 1..=0x7F, ..] => utf16(bytes, u16::from_be_bytes),
-        _ => str::from_utf8(bytes)
-            .map(str::to_owned)
-            .map_err(|error| String::from_utf8_lossy(&bytes[..error.valid_up_to()]).into_owned()),
-    };
-    let without_mark = |text: String| text.trim_start_matches('\u{FEFF}').to_owned();
-    decoded.map(without_mark).map_err(without_mark)
+    let (text, _, is_invalid) = encoding_rs::UTF_8.decode(bytes);
+    let text = text.trim_start_matches('\u{FEFF}');
+    match text.find(char::REPLACEMENT_CHARACTER).filter(|_| is_invalid) {
+        Some(fault) => Err(text[..fault].into()),
+        None => Ok(text.into()),
+    }
 }
 
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, String> {
-    let (pairs, odd) = bytes.as_chunks::<2>();
-    let mut text = String::new();
-    for character in char::decode_utf16(pairs.iter().copied().map(unit)) {
-        text.push(character.map_err(|_| text.clone())?);
-    }
-    if odd.is_empty() { Ok(text) } else { Err(text) }
+/// Like [`decode`], but replaces invalid bytes.
+pub fn decode_lossy(bytes: &[u8]) -> String {
+    unify_line_ends(encoding_rs::UTF_8.decode(bytes).0.into())
+}
+
+/// A lone CR among other line ends stays, so that it is rejected: viewers disagree on it.
+fn unify_line_ends(text: String) -> String {
+    text.replace(if text.contains('\n') { "\r\n" } else { "\r" }, "\n")
 }

@@ -23,7 +23,7 @@ mod yaml;
 use std::path::Path;
 
 use crate::model::Definition;
-use crate::{Files, Loader, Problem, Sources, decode};
+use crate::{Files, Loader, Problem, Sources, decode_lossy};
 use builder::ContainerBuilder;
 pub use data::Data;
 use reader::{File, FileReader};
@@ -86,8 +86,7 @@ pub(crate) fn of(files: &dyn Files, path: &Path) -> &'static dyn Format {
     if rank(by_name) > (false, Some(NameMatch::Guess)) {
         return by_name;
     }
-    let bytes = files.read(path, reader::MAX_BYTES).unwrap_or_default();
-    let text = decode(&bytes).unwrap_or_else(|start| start);
+    let text = decode_lossy(&files.read(path, reader::MAX_BYTES).unwrap_or_default());
     FORMATS.iter().copied().find(|format| format.matches_text(&text)).unwrap_or(by_name)
 }
 

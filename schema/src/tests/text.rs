@@ -9,14 +9,15 @@ fn encodings_and_line_ends_change_nothing() {
     let (windows, marked) = (text.replace('\n', "\r\n"), format!("\u{FEFF}{text}"));
     for variant in [
         marked.clone().into_bytes(),
-        windows.clone().into_bytes(),
+        windows.into_bytes(),
         text.replace('\n', "\r").into_bytes(),
         marked.encode_utf16().flat_map(u16::to_le_bytes).collect(),
         marked.encode_utf16().flat_map(u16::to_be_bytes).collect(),
-        windows.encode_utf16().flat_map(u16::to_le_bytes).collect(),
     ] {
         assert_eq!(model(variant), model(text.clone().into_bytes()));
     }
+    let unmarked = Vec::from_iter("envc 1\n".encode_utf16().flat_map(u16::to_le_bytes));
+    assert!(!mistakes(&checkout(unmarked)).is_empty());
     let latin1 = checkout(*b"envc 1\n// caf\xE9\n");
     assert_eq!(mistakes(&latin1), [" <- the text is neither UTF-8 nor UTF-16 here"]);
 }

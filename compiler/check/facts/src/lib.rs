@@ -25,7 +25,7 @@ use std::rc::Rc;
 pub use discover::is_policy;
 use envc_schema::lock::{LARGEST_LOCK, Lock};
 use envc_schema::model::{Anchor, HostPath};
-use envc_schema::{Data, FileKind, Repository, decode, resolve_links};
+use envc_schema::{Data, FileKind, Repository, decode, decode_lossy, resolve_links};
 pub use git::Git;
 pub use git_command::{is_ignored, unignored_files, working_files};
 pub use head::Head;
@@ -155,8 +155,7 @@ impl<'a> Checkout<'a> {
         if bytes.as_ref().is_none_or(|bytes| bytes.len() > MAX_FILE_BYTES) {
             self.give_up(path);
         }
-        let bytes = bytes?;
-        Some(decode(&bytes).unwrap_or_else(|_| String::from_utf8_lossy(&bytes).into()))
+        Some(decode_lossy(&bytes?))
     }
 
     /// The documents in a JSON or YAML file. A broken one is then among [`Self::unread`].
