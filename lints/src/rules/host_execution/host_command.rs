@@ -70,7 +70,11 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
         );
     }
     for line in cx.each(|container| &container.host_commands) {
-        let script = Script::parse(line);
+        let mut script = Script::parse(line);
+        // A shell that is given its code is only as harmful as that code.
+        script
+            .commands
+            .retain(|it| it.runs.is_empty() || !it.is_interpreter() || !it.writes.is_empty());
         let is_inert = |it: &Command| {
             it.writes.is_empty() && (it.words.is_empty() || INERT.contains(&it.program()))
         };
