@@ -71,6 +71,7 @@ fn follows_the_scripts_that_are_run() {
         listing(&script),
         ". lib.sh, ./tool, sh main.sh, sh main.sh, exit, ??b, ?true, f, a"
     );
+    assert!(script.commands.iter().all(|command| command.input.is_none()));
     let ignored = script.commands.iter().filter(|command| command.is_failure_ignored);
     assert_eq!(Vec::from_iter(ignored.map(|it| &it.file)), ["", "main.sh", "main.sh", "main.sh"]);
 }

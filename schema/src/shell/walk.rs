@@ -312,7 +312,8 @@ impl Walker {
         if !command.is_function {
             substituted.drain(..command.unwrap_program());
         }
-        let mut arguments = command.words.iter().skip(1).chain(&command.reads);
+        let arguments = command.words.iter().filter(|_| command.uses(&["cat", "nft"]));
+        let mut arguments = arguments.chain(&command.reads);
         let file = arguments.find_map(|name| self.files.get(name)).map(String::as_str);
         command.input = cx.input.as_deref().or(file).map(String::from);
         if command.program() == "tee" {

@@ -31,6 +31,7 @@ pub(crate) const RULE: Rule = Rule {
         warning: devcontainer: "initializeCommand": "docker network create dev"
         error: devcontainer: "initializeCommand": "cd .devcontainer && bash prepare"
         error: devcontainer: "initializeCommand": [".devcontainer/prepare.sh"]
+        note: devcontainer: "initializeCommand": ["sh", "-c", "mkdir 'a; b'"]
         note: devcontainer: "initializeCommand": "mkdir -p .cache/tools && touch .env"
         warning: compose: model:
               provider: { type: runner }
