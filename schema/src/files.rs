@@ -1,10 +1,14 @@
 //! Read access to files, which may be on disk, in a git revision or in a test's memory.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::convert::Infallible;
 use std::ffi::OsString;
 use std::fs;
 use std::io::{self, Read};
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
+
+/// As in Linux.
+const MOST_LINKS: usize = 40;
 
 /// What a path is. Links are not followed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -49,28 +53,33 @@ pub trait Files {
 /// `path` with every link followed and `..` folded, whether or not it exists.
 /// `None` if the links form a loop.
 pub fn resolve_links(files: &dyn Files, path: &Path) -> Option<PathBuf> {
-    let reversed = |path: &Path| -> Vec<PathBuf> {
-        path.components().rev().map(|part| part.as_os_str().into()).collect()
-    };
+    let Ok(resolved) = follow_links(path, |at| Ok::<_, Infallible>(files.link_target(at)));
+    resolved
+}
+
+/// Like [`resolve_links`], for any kind of tree. `link_target` is asked about each path on the way,
+/// and may fail.
+pub fn follow_links<E>(
+    path: &Path,
+    mut link_target: impl FnMut(&Path) -> Result<Option<PathBuf>, E>,
+) -> Result<Option<PathBuf>, E> {
+    let reversed = |path: &Path| Vec::from_iter(path.iter().rev().map(PathBuf::from));
     let (mut resolved, mut pending, mut links) = (PathBuf::new(), reversed(path), 0);
     while let Some(part) = pending.pop() {
-        match part.components().next() {
-            Some(Component::ParentDir) => _ = resolved.pop(),
-            Some(Component::CurDir) | None => {}
-            Some(_) => {
-                resolved.push(part);
-                if let Some(target) = files.link_target(&resolved) {
-                    links += 1;
-                    if links > 40 {
-                        return None;
-                    }
-                    resolved.pop();
-                    pending.extend(reversed(&target));
-                }
+        if part == Path::new("..") {
+            resolved.pop();
+        } else if part != Path::new(".") {
+            resolved.push(part);
+            let Some(target) = link_target(&resolved)? else { continue };
+            links += 1;
+            if links > MOST_LINKS {
+                return Ok(None);
             }
+            resolved.pop();
+            pending.extend(reversed(&target));
         }
     }
-    Some(resolved)
+    Ok(Some(resolved))
 }
 
 /// The checkout that a definition belongs to.

@@ -23,7 +23,7 @@ pub mod syntax;
 mod tests;
 mod version;
 
-pub use files::{Disk, FileKind, Files, MemoryFiles, Repository, resolve_links};
+pub use files::{Disk, FileKind, Files, MemoryFiles, Repository, follow_links, resolve_links};
 pub use formats::{Data, is_checked_when_named, is_definition};
 pub use lower::Loader;
 pub use patterns::{Patterns, matches_glob};

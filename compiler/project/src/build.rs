@@ -10,7 +10,7 @@ use envc_pipeline::{Builder, Mode, Writer, output_folder, placed, worker};
 use envc_schema::Problem;
 use envc_schema::model::{Environment, Platform};
 use envc_store::Store;
-use envc_targets::{Document, Form, Image, Target};
+use envc_targets::{ContainerForm, Document, Form, Image};
 
 use crate::{
     Approval, ArtifactInfo, ArtifactKind, Failure, Freed, Keep, Machine, Project, Reporter,
@@ -196,7 +196,7 @@ fn bill(builder: &Builder, kind: ArtifactKind) -> Result<Document, Failure> {
 
 /// Nobody should take an image for the limits that were written beside it.
 fn unenforced(environment: &Environment, wanted: &[ArtifactKind]) -> Option<Problem> {
-    let has_limits = wanted == [ArtifactKind::Container(Target::Bundle)]
+    let has_limits = wanted == [ArtifactKind::Container(ContainerForm::Bundle)]
         && environment.resources.timeout.is_none();
     let has_run_credentials = environment.run_credentials().next().is_some();
     let outside = || {

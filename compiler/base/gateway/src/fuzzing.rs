@@ -18,10 +18,6 @@ pub fn normalise(path: &str) -> Option<String> {
     path::normalise(path)
 }
 
-pub fn matches(pattern: &str, path: &str) -> bool {
-    envc_schema::matches_glob(pattern, path)
-}
-
 pub fn first_bytes(bytes: &[u8]) {
     sniff::protocol(bytes);
     _ = Push::parse(bytes, true);

@@ -2,14 +2,11 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use envc_host::command::SIZE_LIMIT;
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 use rustix::io::Errno;
-
-/// As in the kernel.
-const MOST_LINKS: usize = 40;
 
 /// The error completes "the file …".
 pub(crate) fn read(path: &Path, writable: &[PathBuf]) -> Result<Vec<u8>, String> {
@@ -29,29 +26,17 @@ pub(crate) fn read(path: &Path, writable: &[PathBuf]) -> Result<Vec<u8>, String>
 
 /// Follows one link at a time, since any on the way may be the guest's.
 fn resolve(path: &Path, writable: &[PathBuf]) -> Result<PathBuf, String> {
-    let mut rest = std::path::absolute(path).map_err(unreadable)?;
-    let (mut real, mut links) = (PathBuf::new(), 0);
-    loop {
-        let mut parts = rest.components();
-        match parts.next() {
-            None => return Ok(real),
-            Some(Component::ParentDir) => _ = real.pop(),
-            Some(part) => real.push(part),
+    let link_target = |at: &Path| {
+        if !at.symlink_metadata().map_err(unreadable)?.is_symlink() {
+            return Ok(None);
         }
-        rest = parts.as_path().into();
-        if !real.symlink_metadata().map_err(unreadable)?.is_symlink() {
-            continue;
+        if writable.iter().any(|path| at.starts_with(path)) {
+            return Err(format!("leads through {}, a link that a guest can make", at.display()));
         }
-        if writable.iter().any(|path| real.starts_with(path)) {
-            return Err(format!("leads through {}, a link that a guest can make", real.display()));
-        }
-        links += 1;
-        if links > MOST_LINKS {
-            return Err(unreadable(Errno::LOOP));
-        }
-        rest = real.read_link().map_err(unreadable)?.join(rest);
-        real.pop();
-    }
+        at.read_link().map(Some).map_err(unreadable)
+    };
+    let path = std::path::absolute(path).map_err(unreadable)?;
+    envc_schema::follow_links(&path, link_target)?.ok_or_else(|| unreadable(Errno::LOOP))
 }
 
 fn unreadable(cause: impl Into<io::Error>) -> String {

@@ -17,7 +17,7 @@ use rustix::process::{Pid, Signal, WaitId, WaitIdOptions};
 
 use crate::emulate::Supervisor;
 use crate::limits::cgroup::{self, Controller};
-use crate::limits::{Limits, Processes, Reached, Subject, Watch};
+use crate::limits::{Limits, Processes, Reached, Watch, WatchedGuest};
 use crate::{Owner, Owners, channel, init, processor};
 
 const SILENCE_TIMEOUT: Timespec = Timespec { tv_sec: 15 * 60, tv_nsec: 0 };
@@ -151,7 +151,7 @@ impl<'a> Sandbox<'a> {
         let limits = LIMITS.get().copied().unwrap_or_default();
         let held = cgroup::apply(&limits, &Controller::ALL, pid, cgroups);
         let steps = held.own_steps(Some(limits.process_ceiling()));
-        let watch = Watch::new(Subject {
+        let watch = Watch::new(WatchedGuest {
             limits,
             held,
             vm_processes: None,

@@ -8,7 +8,7 @@ use std::process::Command;
 use rustix::mount::{MountPropagationFlags, UnmountFlags};
 use rustix::thread::UnshareFlags;
 
-use crate::{filter, renounce};
+use crate::{drop_all_privileges, filter};
 
 /// Gives this process, and those that it starts from now on, mounts and IPC of their own.
 pub fn separate() -> io::Result<()> {
@@ -29,15 +29,16 @@ pub fn leave_host() -> io::Result<()> {
 /// Leaves this thread, and all that it starts, with no capability and with a guest's system calls.
 /// It takes these ids if there are any.
 pub fn restrict(ids: Option<(u32, u32)>) -> io::Result<()> {
-    renounce(ids)?;
+    drop_all_privileges(ids)?;
     filter::load_program(&mut filter::for_helper(), false).map(drop)
 }
 
 /// Like [`restrict`], for a command which keeps its ids.
 pub fn restrict_command(command: &mut Command) {
     let mut code = filter::for_helper();
-    let restrict =
-        move || renounce(None).and_then(|()| filter::load_program(&mut code, false)).map(drop);
+    let restrict = move || {
+        drop_all_privileges(None).and_then(|()| filter::load_program(&mut code, false)).map(drop)
+    };
     // SAFETY: `restrict` makes only system calls, and allocates nothing.
     unsafe { command.pre_exec(restrict) };
 }

@@ -130,11 +130,7 @@ pub struct Signals(UnixStream);
 impl Launcher {
     /// Starts the process, which waits for [`Launcher::launch`]. It holds `lock` until the last
     /// of the guest is gone.
-    pub fn start(lock: &File) -> Result<Self> {
-        Self::start_with(lock, Streams::default())
-    }
-
-    pub fn start_with(lock: &File, streams: Streams) -> Result<Self> {
+    pub fn start(lock: &File, streams: Streams) -> Result<Self> {
         let start = || {
             let (control, theirs) = UnixStream::pair()?;
             let passed = [OwnedFd::from(theirs), lock.try_clone()?.into()];

@@ -9,7 +9,6 @@
 //! - The *launcher* holds the namespaces of a task, in which a runtime starts the guest.
 //!
 //! This is the only crate with unsafe code.
-#![cfg(target_os = "linux")]
 #![allow(unsafe_code)]
 
 mod channel;
@@ -43,7 +42,7 @@ pub use launch::{
     Signals, Sockets, Streams, beside_launcher, helper,
 };
 pub use owners::{Owner, Owners};
-pub use rights::{Entry, appear_as, raise_descriptor_limit, renounce};
+pub use rights::{Entry, appear_as, drop_all_privileges, raise_descriptor_limit};
 pub use watch::runtime::filtered;
 pub use watch::{Seen, watch};
 pub use worker::{in_user_namespace, pass_out, serving, with_one_id};

@@ -18,14 +18,14 @@ use serde::{Deserialize, Serialize};
 pub use disk::FreeSpace;
 pub use machine::{default_memory, default_processes};
 pub use processes::Processes;
-pub use watch::{Subject, Watch};
+pub use watch::{Watch, WatchedGuest};
 
 /// The launcher and the runtime count too, with their threads.
 pub const OWN_PROCESSES: u64 = 32;
 /// The size of `/dev/shm`, unless the user sets one.
 pub const DEFAULT_SHARED_MEMORY: u64 = 256 << 20;
 /// How long a guest may run after the kernel refuses it a fork, so that it can print an error.
-pub const LAST_WORDS: Duration = Duration::from_secs(1);
+pub const FORK_FAILURE_GRACE: Duration = Duration::from_secs(1);
 /// A guest's `oom_score_adj`, so that the OOM killer prefers it to the user's programs.
 pub const OOM_SCORE: u32 = 500;
 

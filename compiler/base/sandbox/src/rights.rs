@@ -38,7 +38,7 @@ pub(crate) fn set_capabilities(held: CapabilitySet) -> io::Result<()> {
 
 /// Gives up every capability for good, and takes these ids if there are any. It holds for this
 /// thread and all that it starts.
-pub fn renounce(ids: Option<(u32, u32)>) -> io::Result<()> {
+pub fn drop_all_privileges(ids: Option<(u32, u32)>) -> io::Result<()> {
     limit_to(CapabilitySet::empty())?;
     ids.map_or(Ok(()), switch_to)?;
     set_capabilities(CapabilitySet::empty())
@@ -85,7 +85,7 @@ impl Entry {
             let listener = filter::load_program(&mut code, true)?;
             let listener = listener.ok_or(io::ErrorKind::Unsupported)?;
             channel::send_descriptors(&self.watcher, b"0", &[listener.as_fd()])?;
-            if self.is_confined { renounce(Some(self.ids)) } else { switch_to(self.ids) }
+            if self.is_confined { drop_all_privileges(Some(self.ids)) } else { switch_to(self.ids) }
         };
         // SAFETY: `enter` makes only system calls, and allocates nothing.
         unsafe { command.pre_exec(enter) };

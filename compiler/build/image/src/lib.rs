@@ -4,7 +4,6 @@
 //! [`Stage`] then changes the [`Tree`] on disk, and what it changed becomes the next layers.
 //!
 //! All of this runs in the sandbox crate's worker.
-#![cfg(target_os = "linux")]
 
 mod account;
 mod archive;

@@ -6,6 +6,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use envc_error::{Context, Result};
+use envc_schema::matches_glob;
 
 use crate::disk::Disk;
 use crate::entry::{Entry, Kind};
@@ -147,14 +148,8 @@ fn matching(disk: &Disk, pattern: &str) -> io::Result<Vec<PathBuf>> {
         return Ok(vec![pattern.into()]);
     }
     let names = disk.names(Path::new(folder))?.into_iter();
-    let names = names.filter(|candidate| matches(name, &candidate.to_string_lossy()));
+    let names = names.filter(|candidate| matches_glob(name, &candidate.to_string_lossy()));
     Ok(names.map(|name| Path::new(folder).join(name)).collect())
-}
-
-fn matches(pattern: &str, name: &str) -> bool {
-    let Some((prefix, rest)) = pattern.split_once('*') else { return pattern == name };
-    let Some(name) = name.strip_prefix(prefix) else { return false };
-    (0..=name.len()).filter_map(|skip| name.get(skip..)).any(|tail| matches(rest, tail))
 }
 
 /// Everyone who can pull an image would have its keys.

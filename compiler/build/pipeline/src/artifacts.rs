@@ -5,13 +5,13 @@ use std::path::{Path, PathBuf};
 use envc_error::{Context, Error, Result};
 use envc_reporter::Reporter;
 use envc_store::Store;
-use envc_targets::{Artifact, Form, Machine, Output, Stored, Target};
+use envc_targets::{Artifact, ContainerForm, Form, Machine, Output, StoredImage};
 use serde::Serialize;
 
 /// A form of the container image, or a machine that is made from it.
 #[derive(Clone, Copy, PartialEq)]
 pub enum ArtifactKind {
-    Container(Target),
+    Container(ContainerForm),
     Machine(Form),
 }
 
@@ -36,7 +36,7 @@ pub enum Location {
 }
 
 impl ArtifactKind {
-    pub const OCI: Self = Self::Container(Target::Oci);
+    pub const OCI: Self = Self::Container(ContainerForm::Oci);
 
     pub fn form(&self) -> Option<Form> {
         if let Self::Machine(form) = self { Some(*form) } else { None }
@@ -67,7 +67,7 @@ pub struct Writer<'a> {
 }
 
 impl Writer<'_> {
-    pub fn container(&self, target: Target, stored: &Stored) -> Result<ArtifactInfo> {
+    pub fn container(&self, target: ContainerForm, stored: &StoredImage) -> Result<ArtifactInfo> {
         self.write(&stored.name, target.name(), |output| target.write(stored, output))
     }
 

@@ -13,8 +13,6 @@ use envc_schema::model::{Network, Step};
 
 use crate::{GuestSources, Locked};
 
-/// A shorter line of a secret file is its punctuation or a field's name.
-const SHORTEST_SECRET_LINE: usize = 16;
 const MOST_REFUSALS: usize = 10;
 
 type Refusals = Arc<Mutex<BTreeSet<String>>>;
@@ -50,9 +48,9 @@ impl Gateways {
         }
         variables.extend(gateway.variables());
 
-        let values = gateway.exposed_values().into_iter();
-        let mut secrets: Vec<_> =
-            values.flat_map(telltales).map(|form| ("a credential".into(), form)).collect();
+        let values = gateway.exposed_values();
+        let parts = values.iter().flat_map(|value| envc_gateway::secret_lines(value));
+        let mut secrets = Vec::from_iter(parts.map(|part| ("a credential".into(), part.into())));
         let authority = gateway.authority_pem().map(str::to_owned);
         // This line is within its signature, so no other certificate has it.
         let own_line = authority.iter().filter_map(|pem| pem.lines().rev().nth(2));
@@ -93,12 +91,4 @@ impl Gateways {
         }
         error
     }
-}
-
-/// The whole value, and each long line of it.
-fn telltales(secret: Vec<u8>) -> BTreeSet<Vec<u8>> {
-    let lines = secret.split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii);
-    let own =
-        lines.filter(|line| line.len() >= SHORTEST_SECRET_LINE && !line.starts_with(b"-----"));
-    own.chain([secret.trim_ascii()]).filter(|form| !form.is_empty()).map(Into::into).collect()
 }

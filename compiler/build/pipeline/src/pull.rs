@@ -5,7 +5,7 @@ use envc_fetch::FetchSettings;
 use envc_oci::{
     Access, Client, Descriptor, Platform, PublicKey, PulledImage, Reference, Repository,
 };
-use envc_targets::{Form, Machine, Stored};
+use envc_targets::{Form, Machine, StoredImage};
 
 use crate::{ArtifactInfo, ArtifactKind, Writer, artifacts};
 
@@ -34,9 +34,14 @@ pub fn pull(
         if let Ok(PulledImage { architecture, .. }) = PulledImage::read(store, top.blob()) {
             top.platform = Some(Platform { architecture, os: "linux".into(), variant: None });
         }
-        let stored =
-            Stored { name: name.into(), top, referrers, names_user: false, promises: Vec::new() };
-        if wanted.contains(&ArtifactKind::Container(envc_targets::Target::Bundle)) {
+        let stored = StoredImage {
+            name: name.into(),
+            top,
+            referrers,
+            names_user: false,
+            promises: Vec::new(),
+        };
+        if wanted.contains(&ArtifactKind::Container(envc_targets::ContainerForm::Bundle)) {
             stored.check_layers(store)?;
         }
         Ok::<_, Error>(stored)

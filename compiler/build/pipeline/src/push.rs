@@ -5,7 +5,7 @@ use envc_error::Result;
 use envc_oci::{Access, Client, Descriptor, PrivateKey, Pushed, Reference, Repository};
 use envc_reporter::Reporter;
 use envc_store::Store;
-use envc_targets::{Document, Form, Images, Stored};
+use envc_targets::{Document, Form, Images, StoredImage};
 use serde_json::{Value, json};
 
 use crate::building::Described;
@@ -66,7 +66,7 @@ pub fn push_images(
     repository: &Repository,
     tag: &str,
     images: &Images,
-    stored: &Stored,
+    stored: &StoredImage,
     key: Option<&PrivateKey>,
     store: &Store,
     reporter: &dyn Reporter,
@@ -136,7 +136,8 @@ fn attach(
     repository.attach(subject.digest, &referrers)
 }
 
-/// Signs each document as an attestation of its own, which is what `cosign verify-attestation` reads.
+/// Signs each document as an attestation of its own, which is what `cosign verify-attestation`
+/// reads.
 fn attest(
     repository: &Repository,
     subject: &Descriptor,

@@ -10,7 +10,7 @@ use envc_store::{Blob, Digest, Hashing, check_replaceable, draft_of};
 use serde_json::json;
 
 use crate::stored::{LAYOUT_FILE, TAG_ANNOTATION, blob_name, blobs, index};
-use crate::{Output, Stored};
+use crate::{Output, StoredImage};
 
 /// The hash of an image's archive.
 const RECORD_KIND: &str = "archive";
@@ -19,7 +19,7 @@ const STAMP_KIND: &str = "archive-stamp";
 const FIRST_NAMES: [&str; 3] = [LAYOUT_FILE.0, "index.json", "manifest.json"];
 const BLOCK: u64 = 512;
 
-pub(crate) fn write(stored: &Stored, path: &Path, output: &Output) -> Result<()> {
+pub(crate) fn write(stored: &StoredImage, path: &Path, output: &Output) -> Result<()> {
     let action = format!("write {}", path.display());
     let key = Digest::of(format!("{} {}", stored.top.digest, stored.name));
     let place = Digest::of(path.as_os_str().as_encoded_bytes());

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::oci::{layers_of, tree_digest};
-use crate::{Artifact, Output, Stored};
+use crate::{Artifact, Output, StoredImage};
 use limits::Limits;
 
 /// Marks a bundle as envc's, and so as safe to replace.
@@ -29,7 +29,7 @@ pub struct BundleJob {
     redo: bool,
 }
 
-pub(crate) fn write(stored: &Stored, path: PathBuf, output: &Output) -> Result<Artifact> {
+pub(crate) fn write(stored: &StoredImage, path: PathBuf, output: &Output) -> Result<Artifact> {
     let image = stored.native(output.store)?;
     let numbers = |(uid, gid): (&str, &str)| uid.parse().ok().zip(gid.parse().ok());
     let owner = match &*image.user {
@@ -53,7 +53,7 @@ pub(crate) fn write(stored: &Stored, path: PathBuf, output: &Output) -> Result<A
     Ok(Artifact { digest, path, platforms, warning: (output.in_worker)(job)? })
 }
 
-impl Stored {
+impl StoredImage {
     /// Needed before a bundle is made of an image that was not built here.
     pub fn check_layers(&self, store: &Store) -> Result<()> {
         crate::check_layers(&layers_of(&self.native(store)?), store)

@@ -10,9 +10,9 @@ use envc_store::{Blob, Digest, is_marked, not_ours};
 use serde_json::{Value, json};
 
 use crate::stored::{LAYOUT_FILE, TAG_ANNOTATION, blob_name, blobs};
-use crate::{Output, Stored};
+use crate::{Output, StoredImage};
 
-pub(crate) fn write(stored: &Stored, path: &Path, output: &Output) -> Result<()> {
+pub(crate) fn write(stored: &StoredImage, path: &Path, output: &Output) -> Result<()> {
     let action = format!("write {}", path.display());
     let is_in_store = output.folder.is_none();
     if !is_in_store && !is_empty_or_layout(path).could_not(&action)? {
@@ -80,7 +80,7 @@ fn read_index(layout: &Path, is_in_store: bool) -> Result<Value> {
 }
 
 /// Takes out the image that has the tag, and the documents that envc wrote about it.
-fn remove_earlier(entries: &mut Vec<Value>, stored: &Stored, layout: &Path) -> Result<()> {
+fn remove_earlier(entries: &mut Vec<Value>, stored: &StoredImage, layout: &Path) -> Result<()> {
     let has_tag = |entry: &mut Value| entry["annotations"][TAG_ANNOTATION] == stored.name;
     let replaced: Vec<_> = entries.extract_if(.., has_tag).collect();
     let is_foreign = |old: &Value| {

@@ -1,30 +1,19 @@
-//! The artifacts that are made from one image. Writing out one that is in the store needs
-//! nothing of Linux, unless it is a bundle.
+//! The artifacts that are made from one image.
 
 mod archive;
-#[cfg(target_os = "linux")]
 mod bootable;
-#[cfg(target_os = "linux")]
 mod bundle;
-#[cfg(target_os = "linux")]
 mod bundle_folder;
-#[cfg(target_os = "linux")]
 mod compare;
-#[cfg(target_os = "linux")]
 mod documents;
-#[cfg(target_os = "linux")]
 mod firecracker;
 mod import;
-#[cfg(target_os = "linux")]
 mod inventory;
 mod layout;
 mod machine;
-#[cfg(target_os = "linux")]
 mod oci;
 mod place;
-#[cfg(target_os = "linux")]
 mod root;
-#[cfg(target_os = "linux")]
 mod sbom;
 mod stored;
 
@@ -34,28 +23,24 @@ use std::path::{Path, PathBuf};
 use envc_error::{Context, Result};
 use envc_store::{Digest, Store};
 
+pub use bootable::Bootable;
+pub use bundle::{BundleJob, write_bundle};
+pub use compare::{Difference, compare};
+pub use documents::{Document, Origin};
+pub use firecracker::emit_firecracker;
 pub use import::import;
 pub use machine::{Form, Machine};
-pub use stored::Stored;
-#[cfg(target_os = "linux")]
-pub use {
-    bootable::Bootable,
-    bundle::{BundleJob, write_bundle},
-    compare::{Difference, compare},
-    documents::{Document, Origin},
-    firecracker::emit_firecracker,
-    oci::{Image, Images, Settings, check_layers},
-    root::{RootJob, shared_root, unpack_root},
-};
+pub use oci::{Image, Images, Settings, check_layers};
+pub use root::{RootJob, shared_root, unpack_root};
+pub use stored::StoredImage;
 
 /// How provenance names envc.
 const BUILDER: &str = "urn:envc";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Target {
+pub enum ContainerForm {
     Oci,
     Archive,
-    #[cfg(target_os = "linux")]
     Bundle,
 }
 
@@ -74,7 +59,6 @@ pub struct Output<'a> {
     /// Whether one that is there already is made again.
     pub redo: bool,
     /// Runs [`write_bundle`] in a worker.
-    #[cfg(target_os = "linux")]
     pub in_worker: &'a dyn Fn(BundleJob) -> Result<Option<String>>,
 }
 
@@ -88,24 +72,22 @@ impl Output<'_> {
     }
 }
 
-impl Target {
+impl ContainerForm {
     pub fn name(self) -> &'static str {
         match self {
             Self::Oci => "oci",
             Self::Archive => "archive",
-            #[cfg(target_os = "linux")]
             Self::Bundle => "bundle",
         }
     }
 
-    pub fn write(self, stored: &Stored, output: &Output) -> Result<Artifact> {
+    pub fn write(self, stored: &StoredImage, output: &Output) -> Result<Artifact> {
         let digest = stored.top.digest;
         let extension = if self == Self::Archive { "tar" } else { self.name() };
         let path = output.path(digest, &stored.name, extension)?;
         match self {
             Self::Oci => layout::write(stored, &path, output)?,
             Self::Archive => archive::write(stored, &path, output)?,
-            #[cfg(target_os = "linux")]
             Self::Bundle => return bundle::write(stored, path, output),
         }
         Ok(Artifact { digest, path, platforms: stored.platforms(output.store)?, warning: None })

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use envc_error::{Context, Result};
 use envc_image::{Compression, Layer, Rootfs};
-use envc_oci::{Platform, PulledImage, media};
+use envc_oci::{Descriptor, Manifest, Platform, PulledImage, media};
 use envc_store::{Blob, Digest, Store};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
@@ -13,7 +13,7 @@ use serde_json::json;
 
 use crate::inventory::Release;
 use crate::stored::{blobs, index};
-use crate::{Origin, Stored};
+use crate::{Origin, StoredImage};
 
 /// What the definition says beyond the tree.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -81,23 +81,6 @@ struct History<'a> {
     created_by: String,
 }
 
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Manifest {
-    schema_version: u32,
-    media_type: &'static str,
-    config: Descriptor,
-    layers: Vec<Descriptor>,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Descriptor {
-    media_type: &'static str,
-    #[serde(flatten)]
-    blob: Blob,
-}
-
 impl Settings {
     pub(crate) fn release(&self) -> Option<Release> {
         self.distribution.clone().map(|(id, version)| Release { id, version })
@@ -106,9 +89,8 @@ impl Settings {
     /// The hash of all that decides an image, given that of its tree.
     pub fn inputs(&self, tree: Digest) -> Digest {
         let Self { architecture, epoch, variables, command, working_folder, .. } = self;
-        Digest::of(
-            json!((tree, architecture, epoch, variables, command, working_folder)).to_string(),
-        )
+        let inputs = json!((tree, architecture, epoch, variables, command, working_folder));
+        Digest::of(inputs.to_string())
     }
 }
 
@@ -138,19 +120,20 @@ impl Image {
         };
         let config = store
             .put(&serde_json::to_vec(&config).could_not("write the image's configuration")?)?;
-        let layer = |layer: &Layer| Descriptor {
-            media_type: match layer.compression {
+        let layer = |layer: &Layer| {
+            let media_type = match layer.compression {
                 Compression::None => "application/vnd.oci.image.layer.v1.tar",
                 Compression::Gzip => "application/vnd.oci.image.layer.v1.tar+gzip",
                 Compression::Zstd => "application/vnd.oci.image.layer.v1.tar+zstd",
-            },
-            blob: layer.blob,
+            };
+            Descriptor::new(media_type, layer.blob)
         };
         let manifest = Manifest {
             schema_version: 2,
-            media_type: media::MANIFEST,
-            config: Descriptor { media_type: media::CONFIG, blob: config },
+            media_type: media::MANIFEST.into(),
+            config: Some(Descriptor::new(media::CONFIG, config)),
             layers: rootfs.layers.iter().map(layer).collect(),
+            ..Manifest::default()
         };
         let manifest =
             store.put(&serde_json::to_vec(&manifest).could_not("write the image's manifest")?)?;
@@ -179,13 +162,10 @@ impl Image {
     }
 
     /// Its entry in an index.
-    pub fn descriptor(&self) -> envc_oci::Descriptor {
+    pub fn descriptor(&self) -> Descriptor {
         let architecture = self.settings.architecture.clone();
         let platform = Some(Platform { architecture, os: "linux".into(), variant: None });
-        envc_oci::Descriptor {
-            platform,
-            ..envc_oci::Descriptor::new(media::MANIFEST, self.manifest)
-        }
+        Descriptor { platform, ..Descriptor::new(media::MANIFEST, self.manifest) }
     }
 }
 
@@ -204,21 +184,24 @@ impl Images {
 
     /// The index and the documents, which are beyond what each image needs.
     pub fn needs(&self, store: &Store) -> Result<std::collections::BTreeSet<Digest>> {
-        let Stored { top, referrers, .. } = self.stored(store)?;
+        let StoredImage { top, referrers, .. } = self.stored(store)?;
         Ok(blobs(&referrers, store)?.iter().map(|blob| blob.digest).chain([top.digest]).collect())
     }
 
     /// With each image's documents as referrers.
-    pub fn stored(&self, store: &Store) -> Result<Stored> {
+    pub fn stored(&self, store: &Store) -> Result<StoredImage> {
         let documents = self.all.iter().map(|image| image.documents(store));
-        Ok(Stored { referrers: documents.collect::<Result<Vec<_>>>()?.concat(), ..self.bare() })
+        Ok(StoredImage {
+            referrers: documents.collect::<Result<Vec<_>>>()?.concat(),
+            ..self.bare()
+        })
     }
 
     /// Without the documents, which take a pass over each new layer to make.
-    pub fn bare(&self) -> Stored {
-        let of_index = |index| envc_oci::Descriptor::new(media::INDEX, index);
+    pub fn bare(&self) -> StoredImage {
+        let of_index = |index| Descriptor::new(media::INDEX, index);
         let first = &self.all[0];
-        Stored {
+        StoredImage {
             name: first.settings.name.clone(),
             top: self.index.map_or_else(|| first.descriptor(), of_index),
             referrers: Vec::new(),

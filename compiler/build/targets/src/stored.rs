@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 pub(crate) const TAG_ANNOTATION: &str = "org.opencontainers.image.ref.name";
 pub(crate) const LAYOUT_FILE: (&str, &[u8]) = ("oci-layout", br#"{"imageLayoutVersion":"1.0.0"}"#);
 
-pub struct Stored {
+pub struct StoredImage {
     /// The tag. It is no part of the digest.
     pub name: String,
     /// A manifest, or an index of them.
@@ -22,7 +22,7 @@ pub struct Stored {
     pub promises: Vec<envc_schema::Spanned<envc_schema::grants::Promise>>,
 }
 
-impl Stored {
+impl StoredImage {
     pub fn platforms(&self, store: &Store) -> Result<Vec<String>> {
         let images = images(&self.top, store)?;
         Ok(images.iter().flat_map(|image| &image.platform).map(ToString::to_string).collect())

@@ -1,6 +1,5 @@
 //! The formats of a VM: root file system, initramfs and disk. Each is a function of its inputs,
 //! and none needs a privilege or an external program.
-#![cfg(target_os = "linux")]
 
 mod disk;
 mod ext4;

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::ValueEnum;
-use envc::targets::{Form, Target};
+use envc::targets::{ContainerForm, Form};
 use envc::{ArtifactInfo, ArtifactKind, Failure, Location, Machine};
 use envc_error::{Error, Result};
 use serde::Serialize;
@@ -80,8 +80,8 @@ impl Targets {
         let firsts = names.iter().enumerate().filter(|(at, name)| !names[..*at].contains(name));
         let wanted = firsts.map(|(_, name)| match (name, self.disk_format) {
             (TargetName::Oci, _) => ArtifactKind::OCI,
-            (TargetName::Archive, _) => ArtifactKind::Container(Target::Archive),
-            (TargetName::Bundle, _) => ArtifactKind::Container(Target::Bundle),
+            (TargetName::Archive, _) => ArtifactKind::Container(ContainerForm::Archive),
+            (TargetName::Bundle, _) => ArtifactKind::Container(ContainerForm::Bundle),
             (TargetName::Vm, _) => ArtifactKind::Machine(Form::Vm),
             (TargetName::Disk, Some(DiskFormat::Qcow2)) => ArtifactKind::Machine(Form::Qcow2Disk),
             (TargetName::Disk, _) => ArtifactKind::Machine(Form::RawDisk),

@@ -3,7 +3,8 @@
 //! An input's lines are a host with its port, a path and a pattern. The pattern is also a secret
 //! to mask in the path.
 
-use envc_gateway::fuzzing::{destination, first_bytes, masked, matches, normalise, verdict};
+use envc_gateway::fuzzing::{destination, first_bytes, masked, normalise, verdict};
+use envc_schema::matches_glob;
 use envc_schema::model::Network;
 use url::Url;
 
@@ -35,7 +36,10 @@ fn run(bytes: &[u8]) {
     let mut lines = text.split('\n');
     let [authority, path, pattern] = [(); 3].map(|()| lines.next().unwrap_or_default());
     if pattern.len() < 40 {
-        assert_eq!(matches(pattern, path), matches_slowly(pattern.as_bytes(), path.as_bytes()));
+        assert_eq!(
+            matches_glob(pattern, path),
+            matches_slowly(pattern.as_bytes(), path.as_bytes())
+        );
         let (secret, shown) = (pattern.trim(), masked(pattern, path.as_bytes(), usize::MAX));
         assert_eq!((shown.len(), &shown), (path.len(), &masked(pattern, path.as_bytes(), 3)));
         for (at, _) in path.match_indices(secret) {

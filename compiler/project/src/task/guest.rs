@@ -10,7 +10,7 @@ use envc_error::Result;
 use envc_pipeline::{Builder, Locked, placed, worker};
 use envc_runner::{GuestImage, ImageForms, Runtime, TaskOptions, Tasks, VM_KERNEL};
 use envc_store::{Digest, Store};
-use envc_targets::{Form, Image, Images, Output, Target};
+use envc_targets::{ContainerForm, Form, Image, Images, Output};
 
 use crate::{Approval, BuildOptions, Failure, Project};
 
@@ -125,7 +125,7 @@ impl Forms<'_> {
 
 pub(crate) fn archive(image: &Image, store: &Store) -> Result<PathBuf> {
     let stored = Images::new(vec![image.clone()], store)?.bare();
-    Ok(Target::Archive.write(&stored, &in_store(store))?.path)
+    Ok(ContainerForm::Archive.write(&stored, &in_store(store))?.path)
 }
 
 fn in_store(store: &Store) -> Output<'_> {

@@ -61,7 +61,7 @@ pub fn launch(tasks: &Tasks, declared: &Limits, keeps_changes: bool) -> Result<(
         command,
     };
     let mut cgroups = Vec::new();
-    let launched = Launcher::start(&lock).and_then(|mut launcher| {
+    let launched = Launcher::start(&lock, Default::default()).and_then(|mut launcher| {
         limits::apply(declared, &Controller::ALL, launcher.pid(), &mut cgroups)?;
         launcher.launch(&launch).map(drop)
     });

@@ -91,10 +91,11 @@ fn attempt(
     let log = Log::open(&task.log_path()).map(Arc::new).could_not("open the task's log");
     let ran = log.clone().and_then(|log| {
         let (mut console, streams) = Console::open()?;
-        let mut launcher = Launcher::start_with(&lock, streams)?;
+        let mut launcher = Launcher::start(&lock, streams)?;
         let (pid, mut cgroups) = (launcher.pid(), Vec::new());
         tracing::info!("making the workspace of the task {}", task.record.name);
-        // Entering a cgroup of version 2 is mostly waiting for the kernel, so the clone is made meanwhile.
+        // Entering a cgroup of version 2 is mostly waiting for the kernel, so the clone is made
+        // meanwhile.
         let (prepared, limited) = std::thread::scope(|scope| {
             let limiting = scope.spawn(|| driver.limit_launcher(pid, &mut cgroups));
             let prepared = prepare(options, &mut task, &gateway);

@@ -4,8 +4,8 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use envc_error::{Error, Result};
-use envc_sandbox::limits::cgroup::{self, Controller, Held};
-use envc_sandbox::limits::{FreeSpace, Limits, Processes, Subject};
+use envc_sandbox::limits::cgroup::{self, Controller, GuestCgroups};
+use envc_sandbox::limits::{FreeSpace, Limits, Processes, WatchedGuest};
 use envc_sandbox::{Mount, Mounted};
 use rustix::fs::{FallocateFlags, Mode, OFlags};
 
@@ -25,7 +25,7 @@ pub(crate) fn apply(
     controllers: &[Controller],
     pid: u32,
     made: &mut Vec<PathBuf>,
-) -> Result<Held> {
+) -> Result<GuestCgroups> {
     let held = cgroup::apply(limits, controllers, pid, made);
     // Without root, the guest has a user namespace of its own, and there an rlimit is exact.
     let counts_others = limits.processes.is_some() && is_real_root();
@@ -44,14 +44,19 @@ pub(crate) fn apply(
 
 /// What the host watches under every runtime. It counts each of its files that `mounts` let the
 /// guest write.
-pub(crate) fn subject(guest: &Guest, limits: Limits, held: Held, mounts: &[Mount]) -> Subject {
+pub(crate) fn subject(
+    guest: &Guest,
+    limits: Limits,
+    held: GuestCgroups,
+    mounts: &[Mount],
+) -> WatchedGuest {
     let on_host = |Mount { what, writable, .. }: &Mount| match what {
         Mounted::Host(path) | Mounted::Own(path) | Mounted::Given(path) => {
             writable.then(|| path.clone())
         }
         Mounted::Itself | Mounted::Nothing | Mounted::Bytes(_) => None,
     };
-    Subject {
+    WatchedGuest {
         limits,
         held,
         vm_processes: None,

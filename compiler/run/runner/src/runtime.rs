@@ -14,8 +14,8 @@ use envc_error::{Error, Result};
 use envc_lints::{Target, Topic};
 use envc_reporter::Reporter;
 use envc_sandbox::Launch;
-use envc_sandbox::limits::cgroup::{Held, OwnSteps};
-use envc_sandbox::limits::{Limits, Subject};
+use envc_sandbox::limits::cgroup::{GuestCgroups, OwnSteps};
+use envc_sandbox::limits::{Limits, WatchedGuest};
 use envc_schema::grants::Promise;
 use envc_schema::model::Environment;
 use envc_store::Digest;
@@ -55,7 +55,8 @@ pub trait Runtime: Sync {
         false
     }
 
-    /// Puts the image in the form that it starts from. Returns its folder, or its id in the runtime.
+    /// Puts the image in the form that it starts from. Returns its folder, or its id in the
+    /// runtime.
     fn prepare_image(
         &self,
         image: &dyn ImageForms,
@@ -93,19 +94,24 @@ pub trait Driver: Sync {
     fn is_monitored(&self) -> bool;
 
     /// Puts the launcher in cgroups, and adds each to `made` as it is made.
-    fn limit_launcher(&self, _pid: u32, _made: &mut Vec<PathBuf>) -> Result<(Held, OwnSteps)> {
+    fn limit_launcher(
+        &self,
+        _pid: u32,
+        _made: &mut Vec<PathBuf>,
+    ) -> Result<(GuestCgroups, OwnSteps)> {
         Ok(Default::default())
     }
 
     /// The image's root certificates, unless the guest init adds them.
     fn certificates(&self) -> Result<String>;
 
-    /// Adds its own part to what is launched and watched. Returns the command that the launcher runs.
+    /// Adds its own part to what is launched and watched. Returns the command that the launcher
+    /// runs.
     fn configure(
         &mut self,
         guest: &Guest,
         launch: &mut Launch,
-        watched: &mut Subject,
+        watched: &mut WatchedGuest,
     ) -> Result<Running>;
 
     /// Starts what runs outside the launcher. That must hold `lock` until the guest is gone.

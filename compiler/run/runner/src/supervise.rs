@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use envc_error::{Context, Error, Result};
 use envc_gateway::{EventKind, Masker};
-use envc_sandbox::limits::{LAST_WORDS, Reached, Resource, Watch};
+use envc_sandbox::limits::{FORK_FAILURE_GRACE, Reached, Resource, Watch};
 use envc_sandbox::{Launcher, Seen};
 use rustix::process::{Pid, Signal, kill_process_group};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGTERM, SIGXFSZ};
@@ -132,7 +132,8 @@ impl Supervisor {
                     // A second SIGKILL would not let a VM save what is kept.
                     Ok(Event::Reached(_)) if is_killed => continue,
                     Ok(Event::Reached(Reached { resource: Resource::Processes, .. })) => {
-                        deadline = deadline.into_iter().chain([Instant::now() + LAST_WORDS]).min();
+                        deadline =
+                            deadline.into_iter().chain([Instant::now() + FORK_FAILURE_GRACE]).min();
                         is_stopping = true;
                         continue;
                     }

@@ -27,7 +27,7 @@ fn verdict(network: &str, authority: &str, addresses: &str) -> Result<String, Re
 const PUBLIC: &str = "203.0.113.7";
 
 #[test]
-fn deny_wins_however_a_name_is_spelt() {
+fn deny_wins_however_a_name_is_spelled() {
     let network = r#"allow "*.corp.example"; deny "vault.corp.example""#;
     assert_eq!(
         verdict(network, "Wiki.corp.example.:443", PUBLIC).unwrap(),

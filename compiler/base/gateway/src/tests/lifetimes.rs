@@ -56,7 +56,7 @@ fn the_end_of_a_ttl_closes_what_the_credential_opened() {
     let guest = world.guest_with_key(COUNTER, "bearer=#true");
     let open = |path: &str, head: &str| {
         let stream = guest.send(&format!("GET {URL}{path} HTTP/1.1\r\n{head}\r\n"));
-        assert_eq!(closings.recv_timeout(PATIENCE), Ok(false));
+        assert_eq!(closings.recv_timeout(TIMEOUT), Ok(false));
         stream
     };
     let mut streams =
@@ -65,7 +65,7 @@ fn the_end_of_a_ttl_closes_what_the_credential_opened() {
     let mut unanswered = open("slow", "");
 
     world.sleep(60);
-    (0..4).for_each(|_| assert_eq!(closings.recv_timeout(PATIENCE), Ok(true)));
+    (0..4).for_each(|_| assert_eq!(closings.recv_timeout(TIMEOUT), Ok(true)));
     assert_eq!(read_all(&mut streams[0]), "");
     assert!(!read_all(&mut streams[1]).contains("0\r\n\r\n"), "a cut body must not look whole");
     assert_has(&read_until(&mut unanswered, "\n"), "ttl has ended");

@@ -93,7 +93,7 @@ async fn a_guest_that_stalls_is_hung_up_on() {
         let (mut guest, served) = tokio::io::duplex(4096);
         tokio::spawn(serve_http(session.into(), Ingress::Proxy, Box::new(served)));
         guest.write_all(start).await.unwrap();
-        let ended = tokio::time::timeout(PATIENCE, guest.read_to_end(&mut Vec::new())).await;
+        let ended = tokio::time::timeout(TIMEOUT, guest.read_to_end(&mut Vec::new())).await;
         assert!(ended.is_ok());
     }
 }

@@ -33,7 +33,7 @@ use crate::{Event, EventKind, Gateway, Spec, WritablePaths};
 
 const TOKEN: &str = "fake-token-for-tests";
 /// Only so that a fault fails a test and does not hang it.
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 
 /// The host: a folder, variables, and two sites. Its resolver knows only `near.example`.
 struct World {
@@ -230,7 +230,7 @@ impl Client {
 
 fn connect(port: u16) -> TcpStream {
     let stream = TcpStream::connect(("127.0.0.1", port)).unwrap();
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.set_read_timeout(Some(TIMEOUT)).unwrap();
     stream
 }
 

@@ -42,7 +42,7 @@ fn the_path_that_was_judged_is_the_one_that_is_sent() {
         guest.is_refused(&format!("https://api.example:HTTPS{path}"), "no rule allows this");
     }
     for path in ["/manual/..;/x", "/manual/..%2fx", "/manual/%252e%252e/x"] {
-        guest.is_refused(&format!("https://api.example:HTTPS{path}"), "in different ways");
+        guest.is_refused(&format!("https://api.example:HTTPS{path}"), "the path is ambiguous");
     }
     guest.passes("https://api.example:HTTPS//x/../%6danual/./a%2fb");
     assert_eq!(paths(&world.https), ["GET /manual/a%2Fb"]);

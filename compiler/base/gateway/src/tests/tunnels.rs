@@ -132,7 +132,7 @@ fn every_http_request_in_a_tunnel_is_held_to_the_host() {
         ("GET /b HTTP/1.1\r\nHost: other.example", "x-envc-reason"),
         ("GET /c HTTP/1.1\r\nHost: api.example\r\nHost: other.example", "x-envc-reason"),
         ("GET http://other.example/d HTTP/1.1\r\nHost: api.example", "x-envc-reason"),
-        ("CONNECT api.example:HTTP HTTP/1.1", "cannot hold another"),
+        ("CONNECT api.example:HTTP HTTP/1.1", "not allowed inside a tunnel"),
     ] {
         write!(stream, "{}\r\n\r\n", guest.fill(request)).unwrap();
         assert!(read_until(&mut stream, end).ends_with(end), "{request}");

@@ -84,7 +84,7 @@ pub fn swap_allowance(limits: &Limits) -> u64 {
 
 /// Which of a guest's limits cgroups enforce, and why they do not enforce the rest.
 #[derive(Default)]
-pub struct Held {
+pub struct GuestCgroups {
     outcomes: Vec<(Controller, Result<PathBuf, String>)>,
     left_to_enter: Vec<PathBuf>,
 }
@@ -104,7 +104,7 @@ impl OwnSteps {
     }
 }
 
-impl Held {
+impl GuestCgroups {
     pub fn has(&self, controller: Controller) -> bool {
         self.outcomes.iter().any(|(it, outcome)| *it == controller && outcome.is_ok())
     }
@@ -125,18 +125,19 @@ impl Held {
 }
 
 /// Puts `pid` under as many of these controllers as the machine allows, once it has taken its
-/// [`Held::own_steps`]. Each new cgroup is added to `made`.
+/// [`GuestCgroups::own_steps`]. Each new cgroup is added to `made`.
 pub fn apply(
     limits: &Limits,
     controllers: &[Controller],
     pid: u32,
     made: &mut Vec<PathBuf>,
-) -> Held {
+) -> GuestCgroups {
     // The limits hold without this.
     _ = fs::write(format!("/proc/{pid}/oom_score_adj"), OOM_SCORE.to_string());
     let (own, mut all) = (own_table(), settings(limits));
     all.retain(|limit| controllers.contains(&limit.controller));
-    let (mut groups, mut held) = (BTreeMap::<_, Vec<&ControllerLimit>>::new(), Held::default());
+    let (mut groups, mut held) =
+        (BTreeMap::<_, Vec<&ControllerLimit>>::new(), GuestCgroups::default());
     let unified = unified_parent(&own, &all);
     for limit in &all {
         let parent = version_1_folder(&own, limit.controller.name()).map(|it| (it, true));
@@ -236,7 +237,7 @@ fn number(file: &Path) -> Option<u64> {
     fs::read_to_string(file).ok()?.split_whitespace().next()?.parse().ok()
 }
 
-/// With no table there is no cgroup to use, and [`Held`] says so.
+/// With no table there is no cgroup to use, and [`GuestCgroups`] says so.
 fn own_table() -> String {
     fs::read_to_string("/proc/self/cgroup").unwrap_or_default()
 }

@@ -9,7 +9,7 @@ use rustix::fs::{AtFlags, CWD, Dir, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
 use super::processes::UnlinkedFiles;
-use super::{Bound, Subject};
+use super::{Bound, WatchedGuest};
 
 const MOST_RESERVED: FreeSpace = FreeSpace { bytes: 4 << 30, files: 100_000 };
 /// A reserve smaller than this would save nothing.
@@ -55,7 +55,7 @@ struct Disks {
 type Rooms = Vec<Option<FreeSpace>>;
 
 impl Disks {
-    fn rooms(&mut self, subject: &Subject) -> Rooms {
+    fn rooms(&mut self, subject: &WatchedGuest) -> Rooms {
         let mut layer = self.layer.as_deref().and_then(FreeSpace::at);
         let is_due = self.searched.is_none_or(|time| time.elapsed() > USUAL_PAUSE);
         if subject.layer_size.is_some() && layer.is_none() && is_due {
@@ -83,13 +83,13 @@ pub(super) struct Reserve {
 }
 
 impl Reserve {
-    pub(super) fn new(subject: &Subject) -> Self {
+    pub(super) fn new(subject: &WatchedGuest) -> Self {
         let at_first = subject.folders.iter().map(|it| FreeSpace::at(it)).chain([None]).collect();
         let disks = Disks { layer: None, searched: None };
         Self { disks, at_first, is_declared: subject.limits.disk.is_some() }
     }
 
-    pub(super) fn passed(&mut self, subject: &Subject) -> Option<Bound> {
+    pub(super) fn passed(&mut self, subject: &WatchedGuest) -> Option<Bound> {
         let mut rooms = self.at_first.iter_mut().zip(self.disks.rooms(subject));
         rooms.find_map(|(first, now)| shortage(*first.get_or_insert(now?), now?, self.is_declared))
     }
@@ -124,7 +124,7 @@ struct Measurement {
 }
 
 impl DiskGauge {
-    pub(super) fn new(subject: &Subject, most: u64) -> Self {
+    pub(super) fn new(subject: &WatchedGuest, most: u64) -> Self {
         let (baseline, mut disks) =
             (Tally::of(&subject.folders).bytes, Disks { layer: None, searched: None });
         let last = Measurement { added: 0, rooms: disks.rooms(subject), time: Instant::now() };
@@ -132,7 +132,7 @@ impl DiskGauge {
     }
 
     /// Measuring takes a twentieth of the time, or half if the limit may have been passed.
-    pub(super) fn is_passed(&mut self, subject: &Subject) -> bool {
+    pub(super) fn is_passed(&mut self, subject: &WatchedGuest) -> bool {
         let may_be =
             self.last.added + lost(&self.last.rooms, &self.disks.rooms(subject)) > self.most;
         let pause = if may_be { self.pause } else { USUAL_PAUSE.max(self.pause * 20) };
@@ -141,11 +141,11 @@ impl DiskGauge {
     }
 
     /// Once the guest has ended.
-    pub(super) fn was_passed(&self, subject: &Subject) -> bool {
+    pub(super) fn was_passed(&self, subject: &WatchedGuest) -> bool {
         Tally::of(&subject.folders).bytes.saturating_sub(self.baseline) > self.most
     }
 
-    fn measure(&mut self, subject: &Subject) -> u64 {
+    fn measure(&mut self, subject: &WatchedGuest) -> u64 {
         let (began, rooms) = (Instant::now(), self.disks.rooms(subject));
         let (named, nameless) =
             (Tally::of(&subject.folders), UnlinkedFiles::of(&subject.processes.list()));

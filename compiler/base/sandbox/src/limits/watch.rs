@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use super::cgroup::{Controller, Held, Refusals, swap_allowance};
+use super::cgroup::{Controller, GuestCgroups, Refusals, swap_allowance};
 use super::disk::{DiskGauge, Reserve};
 use super::memory::MemoryGauge;
 use super::{Bound, Limits, OWN_PROCESSES, Processes, Reached, Resource, machine};
@@ -18,9 +18,9 @@ use super::{Bound, Limits, OWN_PROCESSES, Processes, Reached, Resource, machine}
 const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
-pub struct Subject {
+pub struct WatchedGuest {
     pub limits: Limits,
-    pub held: Held,
+    pub held: GuestCgroups,
     /// The process limit of a VM, which enforces this and its memory limit itself.
     pub vm_processes: Option<u64>,
     pub processes: Processes,
@@ -32,7 +32,7 @@ pub struct Subject {
     pub layer_size: Option<Box<dyn Fn() -> Option<u64> + Send + Sync>>,
 }
 
-impl Subject {
+impl WatchedGuest {
     /// An engine is checked for the limits that were declared, but may have ignored a default.
     fn is_held(&self, controller: Controller, declared: Option<u64>) -> bool {
         let is_engine = matches!(self.processes, Processes::Marked(_));
@@ -42,7 +42,7 @@ impl Subject {
 
 /// Make it before the guest starts, since it records the starting values.
 pub struct Watch {
-    subject: Subject,
+    subject: WatchedGuest,
     refusals: Refusals,
     memory: MemoryGauge,
     reserve: Mutex<Reserve>,
@@ -53,7 +53,7 @@ pub struct Watch {
 }
 
 impl Watch {
-    pub fn new(subject: Subject) -> Arc<Self> {
+    pub fn new(subject: WatchedGuest) -> Arc<Self> {
         let is_held = subject.is_held(Controller::Memory, subject.limits.memory);
         let swap = swap_allowance(&subject.limits);
         Arc::new(Self {
@@ -120,7 +120,7 @@ impl Watch {
     /// An rlimit leaves no trace of a fork that it refused, and the guest may end at once. So this
     /// is also worth calling whenever the guest starts a program.
     pub fn count_processes(&self) -> Option<Reached> {
-        let Subject { limits, processes, .. } = &self.subject;
+        let WatchedGuest { limits, processes, .. } = &self.subject;
         let most = limits.processes().amount().saturating_add(OWN_PROCESSES / 2);
         let is_over = !self.subject.is_held(Controller::Pids, limits.processes)
             && machine::threads().is_none_or(|all| all > most)
@@ -134,7 +134,7 @@ impl Watch {
     }
 
     fn limit_on(&self, resource: Resource) -> Option<Reached> {
-        let Subject { limits, vm_processes, .. } = &self.subject;
+        let WatchedGuest { limits, vm_processes, .. } = &self.subject;
         let bound = match resource {
             Resource::Memory if vm_processes.is_some() && limits.memory.is_none() => Bound::VmSize,
             Resource::Memory => limits.memory()?,
@@ -148,7 +148,7 @@ impl Watch {
     }
 
     fn look(&self) -> Option<Reached> {
-        let Subject { processes, memory_folder, .. } = &self.subject;
+        let WatchedGuest { processes, memory_folder, .. } = &self.subject;
         let memory = self.memory.passed(processes, memory_folder.as_deref());
         let memory = memory.map(|bound| Reached { resource: Resource::Memory, bound });
         memory

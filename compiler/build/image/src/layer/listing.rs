@@ -6,7 +6,7 @@ use std::fs::File;
 use std::io::ErrorKind::{NotADirectory, NotFound};
 use std::io::{self, BufWriter, Read, Seek, SeekFrom};
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use envc_error::Result;
 use envc_store::Store;
@@ -17,8 +17,6 @@ use super::apply::{Changeable, apply, blamed};
 use crate::Layer;
 use crate::entry::{Entry, Kind, invalid};
 use crate::metered::MeteredTar;
-
-const MOST_SYMLINKS: usize = 40;
 
 #[derive(Default)]
 pub struct Listing {
@@ -91,35 +89,20 @@ impl Listing {
         if self.kind(folder) == Some(&Kind::Folder) {
             return Ok(folder.into());
         }
-        let (mut real, mut rest, mut links) = (PathBuf::new(), folder.to_owned(), 0);
-        loop {
-            let mut components = rest.components();
-            let Some(next) = components.next() else { return Ok(real) };
-            let mut after = components.as_path().to_owned();
-            match next {
-                Component::RootDir => real.clear(),
-                Component::ParentDir => _ = real.pop(),
-                Component::Normal(name) => real.push(name),
-                _ => {}
-            }
-            match self.kind(&real) {
-                Some(Kind::Symlink(target)) => {
-                    (after, links) = (Path::new(OsStr::from_bytes(target)).join(after), links + 1);
-                    real.pop();
-                }
-                Some(Kind::Folder) => {}
-                None if real.as_os_str().is_empty() => {}
-                found => {
-                    let kind = if found.is_some() { NotADirectory } else { NotFound };
-                    let message = format!("`{}` is not a folder", real.display());
-                    return Err(io::Error::new(kind, message));
-                }
-            }
-            if links > MOST_SYMLINKS {
-                return Err(invalid(format!("`{}` is a loop of symlinks", folder.display())));
-            }
-            rest = after;
-        }
+        let relative = |path: &Path| path.strip_prefix("/").unwrap_or(path).to_owned();
+        let link_target = |at: &Path| {
+            let at = relative(at);
+            let kind = match self.kind(&at) {
+                Some(Kind::Symlink(target)) => return Ok(Some(OsStr::from_bytes(target).into())),
+                Some(Kind::Folder) => return Ok(None),
+                None if at.as_os_str().is_empty() => return Ok(None),
+                Some(_) => NotADirectory,
+                None => NotFound,
+            };
+            Err(io::Error::new(kind, format!("`{}` is not a folder", at.display())))
+        };
+        let real = envc_schema::follow_links(folder, link_target)?.as_deref().map(relative);
+        real.ok_or_else(|| invalid(format!("`{}` is a loop of symlinks", folder.display())))
     }
 
     fn with_real_parent(&self, path: &Path) -> io::Result<PathBuf> {

@@ -77,7 +77,7 @@ impl Kept {
 
     fn as_guest(&self, work: impl FnOnce() -> io::Result<()> + Send) -> io::Result<()> {
         let Some(ids) = self.ids else { return work() };
-        let work = || envc_sandbox::renounce(Some(ids)).and_then(|()| work());
+        let work = || envc_sandbox::drop_all_privileges(Some(ids)).and_then(|()| work());
         std::thread::scope(|threads| {
             let thread = std::thread::Builder::new().spawn_scoped(threads, work)?;
             thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))

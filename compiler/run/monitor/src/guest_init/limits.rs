@@ -5,7 +5,7 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::Duration;
 
 use envc_sandbox::Seen;
-use envc_sandbox::limits::LAST_WORDS;
+use envc_sandbox::limits::FORK_FAILURE_GRACE;
 use envc_sandbox::limits::cgroup::Refusals;
 
 use super::audit;
@@ -33,7 +33,7 @@ pub(super) fn wait(exit: &Receiver<i32>, refusals: &Refusals, host: &UnixStream)
         let code = exit.recv_timeout(PAUSE);
         if let Some(resource) = refusals.first() {
             audit::report(host, Seen::Refused(resource));
-            return code.or_else(|_| exit.recv_timeout(LAST_WORDS)).unwrap_or(FAILED);
+            return code.or_else(|_| exit.recv_timeout(FORK_FAILURE_GRACE)).unwrap_or(FAILED);
         }
         if code != Err(RecvTimeoutError::Timeout) {
             return code.unwrap_or(FAILED);

@@ -14,7 +14,7 @@ use envc_lints::Target;
 use envc_monitor::{ContainerPlan, PlacedFile};
 use envc_reporter::Reporter;
 use envc_sandbox::limits::cgroup::{self, Controller};
-use envc_sandbox::limits::{Limits, OOM_SCORE, Processes, Subject};
+use envc_sandbox::limits::{Limits, OOM_SCORE, Processes, WatchedGuest};
 use envc_sandbox::{Launch, Mount, Mounted};
 use envc_schema::grants::Promise;
 use envc_store::Digest;
@@ -181,7 +181,7 @@ impl Driver for EngineDriver {
         &mut self,
         guest: &Guest,
         launch: &mut Launch,
-        watched: &mut Subject,
+        watched: &mut WatchedGuest,
     ) -> Result<Running> {
         let (Guest { task, ids: image_ids, .. }, limits) = (guest, self.limits);
         let mut plan = monitored::plan(launch, guest, self.records_reads)?;

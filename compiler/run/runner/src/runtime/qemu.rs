@@ -8,8 +8,8 @@ use envc_error::{Context, Error, Result};
 use envc_lints::Target;
 use envc_monitor::{Accelerator, Hardware, VmPlan};
 use envc_reporter::Reporter;
-use envc_sandbox::limits::cgroup::{Controller, Held, OwnSteps};
-use envc_sandbox::limits::{Limits, Subject};
+use envc_sandbox::limits::cgroup::{Controller, GuestCgroups, OwnSteps};
+use envc_sandbox::limits::{Limits, WatchedGuest};
 use envc_sandbox::{Launch, Mount, Mounted};
 use envc_schema::grants::Promise;
 use envc_schema::model;
@@ -128,7 +128,11 @@ impl Driver for QemuDriver {
     }
 
     /// QEMU gives whole processors, so the host's cgroups must hold a part of one.
-    fn limit_launcher(&self, pid: u32, made: &mut Vec<PathBuf>) -> Result<(Held, OwnSteps)> {
+    fn limit_launcher(
+        &self,
+        pid: u32,
+        made: &mut Vec<PathBuf>,
+    ) -> Result<(GuestCgroups, OwnSteps)> {
         let cpus = self.limits.cpus.filter(|count| count.fract() != 0.0);
         let held =
             limits::apply(&Limits { cpus, ..Limits::default() }, &[Controller::Cpu], pid, made)?;
@@ -144,7 +148,7 @@ impl Driver for QemuDriver {
         &mut self,
         guest: &Guest,
         launch: &mut Launch,
-        watched: &mut Subject,
+        watched: &mut WatchedGuest,
     ) -> Result<Running> {
         let mut plan = monitored::plan(launch, guest, self.records_reads)?;
         launch.mounts.iter().try_for_each(check_shareable)?;

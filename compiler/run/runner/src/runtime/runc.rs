@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use envc_error::{Context, Error, Result};
 use envc_lints::Target;
 use envc_reporter::Reporter;
-use envc_sandbox::limits::cgroup::{Controller, Held, OwnSteps};
-use envc_sandbox::limits::{DEFAULT_SHARED_MEMORY, Limits, Subject};
+use envc_sandbox::limits::cgroup::{Controller, GuestCgroups, OwnSteps};
+use envc_sandbox::limits::{DEFAULT_SHARED_MEMORY, Limits, WatchedGuest};
 use envc_sandbox::{IdRange, Launch, RUN_FOLDER, oci};
 use envc_schema::grants::Promise;
 use oci_spec::runtime::{Capability, LinuxNamespaceType};
@@ -104,7 +104,11 @@ impl Driver for RuncDriver {
         false
     }
 
-    fn limit_launcher(&self, pid: u32, made: &mut Vec<PathBuf>) -> Result<(Held, OwnSteps)> {
+    fn limit_launcher(
+        &self,
+        pid: u32,
+        made: &mut Vec<PathBuf>,
+    ) -> Result<(GuestCgroups, OwnSteps)> {
         let held = limits::apply(&self.limits, &Controller::ALL, pid, made)?;
         let steps = held.own_steps(Some(self.limits.process_ceiling()));
         Ok((held, steps))
@@ -118,7 +122,7 @@ impl Driver for RuncDriver {
         &mut self,
         guest: &Guest,
         launch: &mut Launch,
-        watched: &mut Subject,
+        watched: &mut WatchedGuest,
     ) -> Result<Running> {
         // Without root, a runtime can start only the namespace's own root. So the first program
         // makes one more user namespace, in which that same id is the user's.
@@ -154,7 +158,8 @@ impl RuncDriver {
     ) -> oci_spec::Result<String> {
         use LinuxNamespaceType::{Ipc, Mount, Pid, Uts};
         let (is_wrapped, arguments) = (!wrapper.is_empty(), [wrapper, &guest.arguments].concat());
-        // Mapping the outer root to the user takes this one. It is gone before the guest's first line.
+        // Mapping the outer root to the user takes this one. It is gone before the guest's first
+        // line.
         let capability = is_wrapped.then_some(Capability::Setfcap);
         let folder = guest.plan.workspace.clone();
         let mut process = oci::process(ids, [&arguments, &guest.variables], folder, capability)?;
