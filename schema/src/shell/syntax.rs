@@ -9,6 +9,8 @@ const MAX_BYTES: usize = 64 << 10;
 const MAX_BYTES_AFTER_HERE_TAG: usize = 4 << 10;
 /// Each opening bracket or keyword may be one more level of recursion.
 const MAX_OPENINGS: usize = 2048;
+/// How often the parser may visit a token on average, which keeps its time linear.
+const MAX_VISITS: usize = 128;
 pub(super) const STACK_BYTES: usize = MAX_OPENINGS * (32 << 10);
 
 /// `None` if `text` is not shell, or would cost more than is left of `budget`.
@@ -84,5 +86,5 @@ fn cost(tokens: &[Token]) -> Option<usize> {
         cost = cost.checked_add(1_usize.checked_shl(open.len().try_into().ok()?)?)?;
         last = if text == "\n" { last } else { text };
     }
-    (openings <= MAX_OPENINGS).then_some(cost)
+    (openings <= MAX_OPENINGS && cost <= tokens.len() * MAX_VISITS).then_some(cost)
 }

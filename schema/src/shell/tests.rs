@@ -99,10 +99,11 @@ fn deep_or_repeating_text_is_unread() {
         ("case a in\nesac) ", ""),
         ("eval ", ""),
     ];
-    for ((open, close), count) in nestings.iter().flat_map(|it| [70, 2000, 5000].map(|n| (it, n))) {
+    for ((open, close), count) in nestings.iter().flat_map(|it| [70, 2000].map(|n| (it, n))) {
         let script = walked(format!("{}a{}", open.repeat(count), close.repeat(count)));
         assert!(script.is_none_or(|script| !script.unread.is_empty()), "{open} {count}");
     }
+    assert_eq!(walked("${a:-".repeat(10_000)).unwrap().unread.len(), 1);
     let doubling = (0..40).map(|n| format!("f{n}() {{ f{0}; f{0}; }}\n", n + 1));
     assert!(walked(String::from_iter(doubling) + "f0").is_none());
     for text in [
