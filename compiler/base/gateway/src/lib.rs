@@ -63,6 +63,7 @@ pub use event::{Event, EventKind};
 use machine::Machine;
 pub use mask::Masker;
 use policy::NetworkPolicy;
+pub use push::is_object_id;
 use server::Server;
 pub use spelling::{encodings, secret_lines, secret_tokens};
 use upstream::Upstream;

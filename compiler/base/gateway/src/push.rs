@@ -45,7 +45,8 @@ impl Push {
 
     fn take_from(bytes: &mut &[u8]) -> Result<Self, ParseError> {
         let (mut push, lines) = (Self::default(), section(bytes)?);
-        let is_shallow = |line: &&str| chomp(line).strip_prefix("shallow ").is_some_and(is_id);
+        let is_shallow =
+            |line: &&str| chomp(line).strip_prefix("shallow ").is_some_and(is_object_id);
         let mut lines = lines.into_iter().skip_while(is_shallow);
         let Some(first) = lines.next() else { return Ok(push) };
         let (first, capabilities) = first.split_once('\0').unwrap_or((first, ""));
@@ -86,7 +87,8 @@ impl Update {
     fn parse(line: &str) -> Option<Self> {
         let (old, rest) = line.split_once(' ')?;
         let (new, name) = rest.split_once(' ')?;
-        let is_valid = is_id(old) && is_id(new) && old.len() == new.len() && is_ref_name(name);
+        let is_valid =
+            is_object_id(old) && is_object_id(new) && old.len() == new.len() && is_ref_name(name);
         is_valid.then(|| Self { name: name.into(), deletes: new.bytes().all(|byte| byte == b'0') })
     }
 }
@@ -146,8 +148,8 @@ fn chomp(line: &str) -> &str {
     line.strip_suffix('\n').unwrap_or(line)
 }
 
-/// In SHA-1 or SHA-256.
-fn is_id(text: &str) -> bool {
+/// Whether it is the id of a git object, in SHA-1 or SHA-256.
+pub fn is_object_id(text: &str) -> bool {
     matches!(text.len(), 40 | 64) && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
-use std::io::Write;
+use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Command, Output, Stdio};
 
 use envc_error::{Context, Error, Result};
 
@@ -29,12 +29,12 @@ impl Git {
         Self { folder: folder.into(), variables: Vec::new() }
     }
 
-    /// The same by its git directory, so that git cannot find another repository above it.
+    /// The same, named by its git directory, so that git cannot find another repository above it.
     pub(crate) fn directory(directory: &Path) -> Self {
         Self::user(directory).with("GIT_DIR", directory)
     }
 
-    /// In a git directory of envc's, with no settings but its own: so no filter is defined.
+    /// In a git directory of envc's, with none of the user's settings, so that no filter is defined.
     pub(crate) fn private(directory: &Path, work_tree: &Path) -> Self {
         let git = Self::user(work_tree).with("GIT_DIR", directory).with("GIT_WORK_TREE", work_tree);
         git.with("GIT_CONFIG_GLOBAL", "/dev/null")
@@ -99,18 +99,12 @@ impl Git {
                 child.wait_with_output()
             })
         };
-        let output = run().could_not("run git").map_err(|error| error.help("install git"))?;
-        if output.status.success() {
-            Ok(output.stdout)
-        } else {
-            Err(failure(arguments[0], &output.stderr))
-        }
+        stdout_of(arguments[0], run())
     }
 
     /// For input that may be too large to hold.
     pub(crate) fn read(&self, arguments: &[&str], input: impl Into<Stdio>) -> Result<()> {
-        let output = self.command(arguments).stdin(input).output().could_not("run git")?;
-        if output.status.success() { Ok(()) } else { Err(failure(arguments[0], &output.stderr)) }
+        stdout_of(arguments[0], self.command(arguments).stdin(input).output()).map(drop)
     }
 
     pub(crate) fn has_commit(&self, id: &str) -> bool {
@@ -124,6 +118,15 @@ impl Git {
 
     pub(crate) fn line_from(&self, arguments: &[&str], input: &[u8]) -> Result<String> {
         Ok(String::from_utf8_lossy(&self.feed(arguments, input)?).trim_end_matches('\n').into())
+    }
+}
+
+fn stdout_of(subcommand: &str, output: io::Result<Output>) -> Result<Vec<u8>> {
+    let output = output.could_not("run git").map_err(|error| error.help("install git"))?;
+    if output.status.success() {
+        Ok(output.stdout)
+    } else {
+        Err(failure(subcommand, &output.stderr))
     }
 }
 
@@ -168,7 +171,33 @@ pub(crate) fn listed(output: &[u8]) -> impl Iterator<Item = (Vec<&str>, &Path)> 
     })
 }
 
+/// One path that `diff-tree` reports. A mode of zeros removes it.
+pub(crate) struct Change {
+    /// Empty unless commits were given on standard input.
+    pub commit: String,
+    pub path: PathBuf,
+    pub entry: Entry,
+}
+
 impl Git {
+    /// Compares the commits in `arguments`, or those on each line of `input`.
+    pub(crate) fn changes(&self, arguments: &[&str], input: &str) -> Result<Vec<Change>> {
+        let ask = ["diff-tree", "-r", "--raw", "-z", "--no-renames", "--ignore-submodules=none"];
+        let output = self.feed(&[&ask, arguments].concat(), input.as_bytes())?;
+        let (mut items, mut commit, mut changes) = (items(&output), String::new(), Vec::new());
+        while let Some(line) = items.next().map(String::from_utf8_lossy) {
+            // A change is `:MODE MODE ID ID STATUS` and then its path.
+            if let [_, mode, _, id, _] = line.split(' ').collect::<Vec<_>>()[..] {
+                let entry = Entry { mode: mode.into(), id: id.into() };
+                let path = as_path(items.next().unwrap_or_default()).into();
+                changes.push(Change { commit: commit.clone(), path, entry });
+            } else {
+                commit = line.into();
+            }
+        }
+        Ok(changes)
+    }
+
     pub(crate) fn tree(&self, tree: &str) -> Result<BTreeMap<PathBuf, Entry>> {
         Ok(entries(&self.feed(&["ls-tree", "-r", "-z", "--full-tree", tree], b"")?, 2))
     }

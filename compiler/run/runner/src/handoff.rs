@@ -1,7 +1,7 @@
 //! Takes the work back, once the guest is gone.
 //!
 //! The guest's git directory is only ever read as plain files. Its objects are packed up to a
-//! size limit, checked by fsck in quarantine, and held commit by commit against the workspace's
+//! size limit, checked by fsck in quarantine, and checked commit by commit against the workspace's
 //! rules. Only then does anything reach the user's repository: some objects and one ref.
 
 mod capture;
@@ -51,7 +51,7 @@ fn locate(clone: &PrivateClone) -> Result<Option<std::path::PathBuf>> {
     Ok(repository)
 }
 
-/// The rest of a hand-off, once `tip` is in quarantine.
+/// Checks the commits up to `tip`, which is in quarantine, and makes the branch.
 pub(crate) fn accept(
     clone: &PrivateClone,
     repository: Option<&Path>,
@@ -73,13 +73,13 @@ pub(crate) fn accept(
     found.extend(plan.secrets.objections(&git, &tip, &clone.start)?);
     if let Some(first) = found.first() {
         // The commits that envc made are not in the clone that the user will repair.
-        let is_envcs = |commit: &str| leftovers::is_envcs(&git, commit);
-        let name = |commit: &str| match is_envcs(commit) {
+        let is_ours = |commit: &str| leftovers::is_made_by_envc(&git, commit);
+        let name = |commit: &str| match is_ours(commit) {
             true => "an uncommitted edit".into(),
             false => format!("commit {}", &commit[..commit.len().min(10)]),
         };
-        outcome.advice = Some(if is_envcs(&first.commit) { UNDO } else { REWRITE }.into());
-        outcome.refusals = objections::told(&found, name);
+        outcome.advice = Some(if is_ours(&first.commit) { UNDO } else { REWRITE }.into());
+        outcome.refusals = objections::describe(&found, name);
         return Ok(());
     }
     let tip =
@@ -89,7 +89,7 @@ pub(crate) fn accept(
     let found = objections::to_paths(&git, &whole, (&clone.base, &clone.origin.prefix), &matcher)?;
     if !found.is_empty() {
         outcome.advice = Some(REWRITE.into());
-        outcome.refusals = objections::told(&found, |_| "the work as a whole".into());
+        outcome.refusals = objections::describe(&found, |_| "the work as a whole".into());
         return Ok(());
     }
 

@@ -27,7 +27,7 @@ pub(crate) fn capture(
     outcome: &mut Outcome,
 ) -> Result<Option<String>> {
     let mut files = list(&clone.work).could_not("read the clone")?;
-    // Each was made only to be mounted on.
+    // An empty file at a mount point was made only to be mounted on.
     files.retain(|path, stamp| stamp.size > 0 || !plan.mount_points.contains(path));
     let setup = SetupProducts::read(clone).could_not("read what `setup` made")?;
     outcome.ignored.clear();
@@ -91,7 +91,7 @@ impl Capture<'_> {
         });
     }
 
-    /// Takes its files out of `files`. One that is no longer a folder stays there.
+    /// Takes the submodule's files out of `files`, unless it is no longer a folder.
     fn submodule(&mut self, clone: &PrivateClone, files: &mut Files) -> Result<()> {
         let path = clone.work.strip_prefix(&self.clone.work).unwrap_or(&clone.work);
         if !disk::unlinked(&self.clone.work, path).is_some_and(|(_, found)| found.is_dir()) {
@@ -127,7 +127,7 @@ impl Capture<'_> {
         }
     }
 
-    /// `others` are on no commit.
+    /// Sorts the files that no commit has: made by `setup`, ignored, or a reason to keep the clone.
     fn account_for_files(&mut self, git: &Git, mut others: Files) -> Result<()> {
         if others.is_empty() {
             return Ok(());
@@ -194,7 +194,7 @@ impl Capture<'_> {
     }
 }
 
-/// The shortest start of `path` that passes.
+/// The outermost of `path` and its folders that passes `test`.
 fn outermost(path: &Path, test: impl Fn(&Path) -> bool) -> Option<&Path> {
     path.ancestors().filter(|start| test(start)).last()
 }

@@ -8,7 +8,7 @@ use envc_error::{Context, Error, Result};
 use crate::git::{Git, PACK};
 use crate::workspace::PrivateClone;
 
-/// The name and the tip of a branch like `wanted` whose tip has the files, parents and subject of `tip`.
+/// The name and the tip of `wanted` or `wanted-N`, if it has the files, parents and subject of `tip`.
 pub(super) fn delivered(
     clone: &PrivateClone,
     host: &Git,
@@ -39,15 +39,8 @@ pub(super) fn deliver(
 ) -> Result<String> {
     send_objects(clone, host, tip)?;
     let point = |name: &str, old: &str| {
-        host.line(&[
-            "update-ref",
-            "--no-deref",
-            "-m",
-            "envc: hand-off",
-            &format!("refs/heads/{name}"),
-            tip,
-            old,
-        ])
+        let name = format!("refs/heads/{name}");
+        host.line(&["update-ref", "--no-deref", "-m", "envc: hand-off", &name, tip, old])
     };
 
     if let Some((name, old)) = earlier {
@@ -68,19 +61,16 @@ pub(super) fn deliver(
     let is_free = |name: &String| {
         !taken.lines().any(|other| other == name || other.starts_with(&format!("{name}/")))
     };
-    let mut names = [wanted.clone()]
-        .into_iter()
-        .chain((2..).map(|number| format!("{wanted}-{number}")))
-        .filter(is_free);
+    let numbered = (2..).map(|number| format!("{wanted}-{number}"));
+    let mut made = Err(Error::outside(format!("could not make the branch {wanted}")));
     // Another task may take a name meanwhile.
-    let mut attempt = || {
-        names
-            .next()
-            .map(|name| point(&name, "").map(|_| name))
-            .transpose()
-            .map(Option::unwrap_or_default)
-    };
-    (0..20).find_map(|_| attempt().ok()).map_or_else(attempt, Ok)
+    for name in [wanted.clone()].into_iter().chain(numbered).filter(is_free).take(21) {
+        made = point(&name, "").map(|_| name);
+        if made.is_ok() {
+            break;
+        }
+    }
+    made
 }
 
 /// The user may have pruned the commit that the work is based on, or cloned the project anew.

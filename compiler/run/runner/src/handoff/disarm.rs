@@ -11,7 +11,7 @@ use crate::disk;
 use crate::git::as_path;
 use crate::workspace::PrivateClone;
 
-/// Each thing is there under the hash of its path, beside `HASH.path`.
+/// The folder for them. Each is named by the hash of its path, and `HASH.path` holds that path.
 const ASIDE: &str = "aside";
 const SETTINGS: [&str; 4] = ["config", "config.worktree", "commondir", "hooks"];
 

@@ -1,5 +1,5 @@
-//! `setup` runs again when a task is resumed, and may write over what the agent made of its files.
-//! So copies of those wait in the clone's `.git`, and the guest puts them back afterwards.
+//! `setup` runs again when a task is resumed, and may overwrite files that the agent has edited.
+//! So envc copies those into the clone's `.git`, and the guest puts them back after `setup`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -46,7 +46,7 @@ fn has_tracked<T>(tracked: &BTreeMap<PathBuf, T>, folder: &Path) -> bool {
     tracked.range(folder.to_owned()..).next().is_some_and(|(path, _)| path.starts_with(folder))
 }
 
-/// The smallest files first. A copy that is still there is of a `setup` that was cut short.
+/// Copies the smallest files first. A copy that exists is kept: the last `setup` was interrupted.
 pub(super) fn copy(work: &Path, paths: Vec<PathBuf>) -> io::Result<()> {
     let sized = paths.into_iter().filter_map(|path| {
         let (_, found) = disk::unlinked(work, &path).filter(|(_, found)| found.is_file())?;

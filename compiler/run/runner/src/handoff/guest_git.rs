@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
+use envc_gateway::is_object_id;
+
 use super::earlier_work::COPIES;
 use super::setup::REQUEST;
 use crate::disk;
-use crate::workspace::objects::is_id;
 
 /// What git itself keeps at the top of its directory, besides names in upper case.
 const USUAL: &str = "branches config config.worktree description gc.log gc.pid index info lfs \
@@ -32,7 +33,7 @@ impl GuestGit {
         let head = disk::text(work, ".git/HEAD")?;
         let head = match head.trim().strip_prefix("ref: ") {
             Some(name) => refs.get(name).cloned(),
-            None if is_id(head.trim()) => Some(head.trim().into()),
+            None if is_object_id(head.trim()) => Some(head.trim().into()),
             None if disk::present(work.join(".git").symlink_metadata())?.is_none() => None,
             None => {
                 problems.push("`.git` cannot be read, so it may hold commits".into());
@@ -45,7 +46,7 @@ impl GuestGit {
         let detached = reflog
             .lines()
             .filter_map(|line| line.split_once("\tcheckout: moving from ")?.1.split(' ').next())
-            .filter(|id| is_id(id))
+            .filter(|id| is_object_id(id))
             .map(|id| (format!("the detached {}", &id[..10]), id.into()));
         Ok(Self { head, tips: named.chain(detached).collect(), fetched, problems })
     }
@@ -68,7 +69,7 @@ fn refs(work: &Path) -> io::Result<BTreeMap<String, String>> {
             Ok(true)
         })?;
     }
-    refs.retain(|_, id| is_id(id));
+    refs.retain(|_, id| is_object_id(id));
     Ok(refs)
 }
 
@@ -84,7 +85,7 @@ fn fetched(work: &Path, refs: &BTreeMap<String, String>) -> io::Result<BTreeSet<
             ids.insert(id.clone());
         }
     }
-    ids.retain(|id| is_id(id));
+    ids.retain(|id| is_object_id(id));
     Ok(ids)
 }
 
@@ -127,7 +128,7 @@ fn worktree_pointers(work: &Path) -> io::Result<Vec<String>> {
     disk::names(&folder)?.into_iter().map(pointer).collect()
 }
 
-/// Those folders from the guest's root. If they cannot be read, the hand-off is refused for that.
+/// The other worktrees, from the guest's root. The hand-off reports it if they cannot be read.
 pub(crate) fn worktrees(work: &Path) -> Vec<PathBuf> {
     let pointers = worktree_pointers(work).unwrap_or_default();
     pointers.iter().filter_map(|pointer| Some(pointer.strip_prefix('/')?.into())).collect()

@@ -12,7 +12,7 @@ use crate::workspace::{PrivateClone, ignore_rules};
 
 const LARGEST_FILE: u64 = 4 << 20;
 pub(super) const LARGEST_TOTAL: u64 = 64 << 20;
-/// A folder with more is a build's or a package manager's.
+/// A folder with more files was made by a build or a package manager.
 pub(super) const MOST_FILES: usize = 1000;
 
 /// A file or a folder that an ignore rule matches.
@@ -80,7 +80,7 @@ pub(crate) fn save(ignored: &mut [Ignored], work: &Path, to: &Path) -> io::Resul
     Ok(())
 }
 
-/// Once the clone has given back whatever the agent left of them.
+/// Removes the saved copies that were put back in the clone, which now has the newer ones.
 pub(crate) fn drop_restored(earlier: &[Ignored], saved: &Path) -> io::Result<()> {
     let restored = earlier.iter().filter(|place| place.saved == Saved::Whole);
     let copies = restored.filter_map(|place| disk::unlinked(saved, &place.name));
@@ -97,8 +97,8 @@ pub(crate) fn keep_ignoring(clone: &PrivateClone, restored: &[PathBuf]) -> Resul
     ignore_rules::add(&clone.work, &String::from_iter(rules)).could_not("prepare the clone")
 }
 
-/// Puts those that were saved whole into a new clone, where it has nothing of that name. A place
-/// that does not all fit stops counting as whole, so that its copy is never dropped.
+/// Copies the places that were saved whole into a new clone, but over no file. If one of a place's
+/// files is not copied, the place counts as partly saved, so that its saved copy is never removed.
 pub(crate) fn restore(
     ignored: &mut [Ignored],
     from: &Path,

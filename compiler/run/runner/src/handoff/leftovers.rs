@@ -18,7 +18,7 @@ use crate::workspace::PrivateClone;
 const UNCOMMITTED: &str = "Changes that the task left uncommitted";
 const STAGED: &str = "Changes that the task staged and then replaced";
 
-pub(super) fn is_envcs(git: &Git, commit: &str) -> bool {
+pub(super) fn is_made_by_envc(git: &Git, commit: &str) -> bool {
     let text = git.line(&["rev-list", "-n1", "--format=%s", commit]);
     text.is_ok_and(|text| matches!(text.lines().nth(1), Some(UNCOMMITTED | STAGED)))
 }
@@ -75,7 +75,7 @@ fn changes(
     staged: &Staged,
 ) -> Result<BTreeSet<PathBuf>> {
     if capture.setup.has_run() {
-        // Or a file that only seems changed would be named as a product of `setup`.
+        // Without a refresh, a file with only a new timestamp would be reported as made by `setup`.
         git.line(&["update-index", "-q", "--ignore-submodules", "--refresh"])?;
     }
     let ask = ["diff-files", "--name-only", "-z", "--no-renames", "--ignore-submodules=all"];

@@ -4,12 +4,13 @@ use std::fs;
 use std::io::{self, Read, Write};
 
 use envc_error::{Context, Error, Result};
+use envc_gateway::is_object_id;
 
 use crate::disk;
 use crate::git::{self, Git, PACK};
 use crate::workspace::PrivateClone;
 use crate::workspace::ignore_rules::EXCLUDE;
-use crate::workspace::objects::{self, is_id};
+use crate::workspace::objects;
 
 pub(super) const LARGEST_WORK: u64 = 1 << 30;
 
@@ -40,9 +41,9 @@ pub(super) fn take(clone: &PrivateClone, untrusted: &Git, tip: &str) -> Result<(
     packer.wait().could_not("run git").and(admitted)
 }
 
-/// `index-pack` hashes each object again, so nothing that the guest said of one is believed.
+/// `index-pack` hashes each object again, so no id or size that the guest wrote is trusted.
 pub(crate) fn admit(clone: &PrivateClone, pack: impl Read + Send, tip: &str) -> Result<()> {
-    if !is_id(tip) {
+    if !is_object_id(tip) {
         return Err(Error::outside("the work names no commit"));
     }
     let pipe = || {
@@ -60,16 +61,10 @@ pub(crate) fn admit(clone: &PrivateClone, pack: impl Read + Send, tip: &str) -> 
             message: "git's fsck refuses the commits".into(),
             ..git::failure("index-pack", &checked.stderr)
         }),
-        _ => clone
-            .git()
-            .line(&[
-                "rev-list",
-                "--quiet",
-                "--objects",
-                &format!("{tip}^{{commit}}"),
-                &format!("^{}", clone.start),
-            ])
-            .map(drop),
+        _ => {
+            let (tip, start) = (format!("{tip}^{{commit}}"), format!("^{}", clone.start));
+            clone.git().line(&["rev-list", "--quiet", "--objects", &tip, &start]).map(drop)
+        }
     }
 }
 

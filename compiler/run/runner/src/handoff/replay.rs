@@ -1,10 +1,10 @@
 //! Moves commits from the synthetic first commit onto the real history.
 
 use std::collections::HashMap;
+use std::path::Path;
 
 use envc_error::Result;
 
-use crate::git::items;
 use crate::workspace::PrivateClone;
 
 /// `commits` has parents first. Each keeps its author, date and message. Returns the new `tip`.
@@ -12,29 +12,9 @@ pub(super) fn onto_base(clone: &PrivateClone, commits: &[&str], tip: &str) -> Re
     let git = clone.git().with("GIT_INDEX_FILE", clone.directory.join("replay-index"));
     let mut moved = HashMap::from([(clone.start.as_str(), clone.base.clone())]);
     for commit in commits {
-        // Each change is `:MODE MODE ID ID STATUS` and a path, and mode 0 removes a file.
-        let changes = git.feed(
-            &[
-                "diff-tree",
-                "-r",
-                "--raw",
-                "-z",
-                "--no-renames",
-                "--ignore-submodules=none",
-                &clone.start,
-                commit,
-            ],
-            b"",
-        )?;
-        let mut updates = Vec::new();
-        for [change, path] in Vec::from_iter(items(&changes)).as_chunks::<2>().0 {
-            if let [_, mode, _, id, _] = change.split(|byte| *byte == b' ').collect::<Vec<_>>()[..]
-            {
-                updates.extend(
-                    [mode, b" ", id, b"\t", clone.origin.prefix.as_bytes(), path, b"\0"].concat(),
-                );
-            }
-        }
+        let (changes, prefix) = (git.changes(&[&clone.start, commit], "")?, &clone.origin.prefix);
+        let lines = changes.iter().flat_map(|it| it.entry.line(&Path::new(prefix).join(&it.path)));
+        let updates = Vec::from_iter(lines);
         git.line(&["read-tree", &clone.base])?;
         git.feed(&["update-index", "-z", "--index-info"], &updates)?;
 

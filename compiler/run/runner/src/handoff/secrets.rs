@@ -15,10 +15,8 @@ use crate::git::Git;
 /// A shorter value would be found in any large file by chance.
 const SHORTEST: usize = 6;
 const LONGEST: usize = 4096;
-/// This much of an encoded secret tells it apart.
+/// This much of an encoded secret is enough to recognise it.
 const LONGEST_ENCODED: usize = 60;
-/// Of the words in a secret file, shorter ones are its field names.
-const SHORTEST_TOKEN: usize = 16;
 const MOST_TOKENS: usize = 256;
 const CHUNK: u64 = 1 << 20;
 
@@ -63,7 +61,7 @@ impl Fingerprints {
         let range = [tip, &format!("^{start}")];
         let mut found = self.search(git, &range)?;
         if !found.is_empty() {
-            // A value that the repository has already, such as a test's password, is no news.
+            // A value that the repository has already, such as a test's password, is not a new leak.
             let old = self.search(git, &["--no-walk", start])?;
             let old: BTreeSet<_> = old.into_iter().flat_map(|hit| hit.values).collect();
             found.retain(|hit| !hit.values.is_subset(&old));
@@ -81,7 +79,7 @@ impl Fingerprints {
             };
             Ok(Objection {
                 commit,
-                deed: format!("has the value of an exposed credential in {place}"),
+                what: format!("has the value of an exposed credential in {place}"),
             })
         };
         found.into_iter().take(100).map(objection).collect()
@@ -188,16 +186,7 @@ fn spellings(secret: &[u8]) -> Vec<Vec<u8>> {
     let encoded = encoded.into_iter().filter(|form| form.len() >= 2 * SHORTEST);
     forms.extend(encoded.map(|form| form[..form.len().min(LONGEST_ENCODED)].into()));
 
-    // The keys in a file of settings, and the lines of a private key.
-    if text.contains(['\n', '"']) {
-        let words = text.split(|c: char| c.is_whitespace() || "\"'=:,\\".contains(c));
-        let tokens = words.filter(|word| {
-            word.len() >= SHORTEST_TOKEN
-                && !word.starts_with(['/', '-'])
-                && word.contains(|c: char| c.is_ascii_digit() || c.is_ascii_uppercase())
-        });
-        forms.extend(tokens.take(MOST_TOKENS).map(Into::into));
-    }
+    forms.extend(envc_gateway::secret_tokens(&text).take(MOST_TOKENS).map(Into::into));
     forms
 }
 

@@ -1,7 +1,7 @@
 //! Tells what `setup` made from what the agent did.
 //!
 //! envc leaves a request in the clone's `.git`. The guest's first process takes it before `setup`,
-//! and afterwards lists every file there. A guest that forges the list keeps only its own work off
+//! and afterwards lists every file. A guest that forges the list can only keep its own work off
 //! the branch.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -37,7 +37,7 @@ pub(crate) fn shell_function() -> String {
     )
 }
 
-/// What a change to a file alters, and a change of its owner does not.
+/// Changes when a file is edited, but not when its owner changes.
 #[derive(PartialEq)]
 pub(super) struct Stamp {
     pub size: u64,
@@ -98,7 +98,7 @@ impl SetupProducts {
     }
 }
 
-/// What a clone holds of the agent's as a guest starts.
+/// The agent's earlier work that a clone holds when a guest starts.
 pub(crate) enum Earlier {
     Nothing,
     /// It was made from the task's branch, and got these ignored files back.

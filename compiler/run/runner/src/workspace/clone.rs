@@ -28,7 +28,7 @@ pub(crate) struct PrivateClone {
 }
 
 impl PrivateClone {
-    /// `work` and `directory` are set, and `start` is not yet.
+    /// A clone that [`Self::make`] has yet to make.
     pub(crate) fn planned(origin: Origin, base: String, work: PathBuf, directory: PathBuf) -> Self {
         Self { origin, work, directory, start: base.clone(), base, submodules: Vec::new() }
     }

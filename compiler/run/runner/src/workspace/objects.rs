@@ -4,11 +4,9 @@ use std::fs;
 use std::io;
 use std::path::Path;
 
-use crate::disk;
+use envc_gateway::is_object_id;
 
-pub(crate) fn is_id(text: &str) -> bool {
-    [40, 64].contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_hexdigit())
-}
+use crate::disk;
 
 /// Gives `to` the packs and loose objects of `from`, and none of its links, alternates or caches.
 pub(crate) fn transfer(
@@ -29,7 +27,7 @@ pub(crate) fn transfer(
             let file = file?;
             let name = file.file_name().to_string_lossy().into_owned();
             let is_pack = group == "pack" && (name.ends_with(".pack") || name.ends_with(".idx"));
-            if file.file_type()?.is_file() && (is_pack || is_id(&format!("{group}{name}"))) {
+            if file.file_type()?.is_file() && (is_pack || is_object_id(&format!("{group}{name}"))) {
                 disk::present(place(&file.path(), &to.join(&group).join(name)))?;
             }
         }

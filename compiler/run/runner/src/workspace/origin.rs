@@ -89,7 +89,7 @@ impl Origin {
         same.or_else(|| places.iter().find(|place| has_history(&Git::directory(place)))).cloned()
     }
 
-    /// Takes the place of `now`, which is the same project wherever it lives today.
+    /// Follows the project to where it is `now`, and keeps the commit that the task began at.
     pub(crate) fn move_to(&mut self, now: Self) -> Result<()> {
         if now.prefix != self.prefix {
             return Err(Error::input("the workspace has changed since this task's clone was made")
