@@ -61,10 +61,10 @@ fn an_unchanged_build_does_no_work() {
     project.server.take_requests();
     let second = project.envc("build --target oci,archive").succeeds();
     assert_eq!((second.stdout, &*second.stderr), (first.stdout, ""));
-    assert_eq!(project.server.take_requests(), [""; 0]);
+    assert!(project.server.take_requests().is_empty());
 
     project.envc("build --no-cache").succeeds().says(&["Building"]);
-    assert_eq!(project.server.take_requests(), [""; 0]);
+    assert!(project.server.take_requests().is_empty());
 }
 
 #[test]
@@ -104,11 +104,7 @@ fn nodes_that_no_image_can_enforce_are_named() {
     let project = Project::tool();
     project.define(&format!("{IMAGE}\nnetwork {{ allow \"api.example\" }}\nresources cpus=2"));
     let ran = project.envc("build").succeeds();
-    assert!(
-        ran.stderr.contains("`network`") && ran.stderr.contains("`resources`"),
-        "{}",
-        ran.stderr
-    );
+    ran.says(&["`network`", "`resources`"]);
 }
 
 #[test]
@@ -122,7 +118,7 @@ fn a_dangerous_definition_is_not_built() {
         project.write(".git/HEAD", "ref: refs/heads/main\n");
         project.define(&format!("{IMAGE}\n{line}"));
         project.envc("build").fails(1, &[rule, "envc.kdl:4:"]);
-        assert_eq!((project.lock(), project.server.take_requests()), (String::new(), Vec::new()));
+        assert_eq!((project.lock(), project.server.take_requests().len()), (String::new(), 0));
     }
 }
 

@@ -4,14 +4,15 @@ use std::sync::mpsc::{Receiver, channel};
 
 use envc_schema::Data;
 
-use crate::sharing::mock::{Mock, answer};
+use crate::sharing::mock::Mock;
 use crate::*;
+use envc_fixtures::answer;
 
 const CHECKOUT: &str = env!("CARGO_MANIFEST_DIR");
 const SOCKET: &str = r#"mount "/var/run/docker.sock" at="/var/run/docker.sock""#;
 
 fn recipe(path: &str) -> Data {
-    Data::yaml(&std::fs::read_to_string(Path::new(CHECKOUT).join(path)).unwrap()).unwrap().remove(0)
+    Data::yaml(&fs::read_to_string(Path::new(CHECKOUT).join(path)).unwrap()).unwrap().remove(0)
 }
 
 fn workflow(name: &str) -> Vec<Data> {
@@ -96,7 +97,7 @@ impl Project {
     }
 
     fn tarball(&self) -> (String, String) {
-        let hash = Digest::of(std::fs::read(self.path("../served/envc.tar.gz")).unwrap()).hex();
+        let hash = Digest::of(fs::read(self.path("../served/envc.tar.gz")).unwrap()).hex();
         (format!("{}/envc.tar.gz", self.server.url), hash)
     }
 }
@@ -124,7 +125,7 @@ fn the_action_installs_only_the_named_tarball_or_compiles_once() {
     let program = project.path("../temp/envc/bin/envc");
     assert!(project.read("../profile").contains(&format!("profile envc {} ", program.display())));
 
-    std::fs::remove_file(program).unwrap();
+    fs::remove_file(program).unwrap();
     let cargo =
         format!("test -f Cargo.toml && ln -s {ENVC} \"$6/bin\" && echo \"$@\" > \"$6/flags\"");
     project.stand_in("cargo", &cargo);

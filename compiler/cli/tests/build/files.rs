@@ -158,15 +158,16 @@ fn two_packages_may_ship_one_link_to_a_folder_however_they_spell_it() {
 #[test]
 fn an_entry_that_leaves_the_root_is_refused() {
     let evil = || Deb::new("evil", "1");
-    for deb in [
-        evil().file("../../../../../escaped", "x"),
-        evil().file("usr/a", "x").hard_link("usr/b", "../escaped"),
-        evil().symlink("usr/up", "../../../../..").file("usr/up/escaped", "x"),
+    for (deb, why) in [
+        (evil().file("../../../../../escaped", "x"), "leaves the root"),
+        (evil().file("usr/a", "x").hard_link("usr/b", "../escaped"), "leaves the root"),
+        (
+            evil().symlink("usr/up", "../../../../..").file("usr/up/escaped", "x"),
+            "outside the root",
+        ),
     ] {
         let project = Project::with_mirror(&[deb], "evil");
-        project
-            .envc("build")
-            .fails(3, &["the package evil", "leaves the root", "remove the package"]);
+        project.envc("build").fails(3, &["the package evil", why, "remove the package"]);
         assert_eq!(project.output("find .. -name escaped"), "");
         project.assert_store_is_sound();
     }
@@ -180,7 +181,7 @@ fn an_absolute_symlink_leads_into_the_image_and_not_the_host() {
         .folder(&outside)
         .symlink("usr/out", &outside)
         .file("usr/out/planted", "x");
-    project.publish("debian", &envc_fixtures::Release::new("trixie", &[deb]));
+    project.publish("debian", &Release::new("trixie", &[deb]));
     let image = project.image();
     assert!(!project.path("planted").exists());
     // The temporary folder may be one that is emptied in every image.
@@ -213,7 +214,7 @@ fn a_layer_is_reused_only_while_its_packages_are_the_same() {
     let project = Project::tool();
     project.build("");
     // Its file keeps its name, size and time.
-    project.publish("debian", &envc_fixtures::Release::new("trixie", &tool_and_library("2")));
+    project.publish("debian", &Release::new("trixie", &tool_and_library("2")));
     project.envc("lock --update").succeeds();
     assert_eq!(project.build("").digest, project.build("--no-cache").digest);
 }

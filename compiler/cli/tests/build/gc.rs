@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader};
 use crate::*;
 
 fn blobs(project: &Project) -> usize {
-    std::fs::read_dir(project.path("../store/v1/blobs/sha256")).unwrap().count()
+    fs::read_dir(project.path("../store/v1/blobs/sha256")).unwrap().count()
 }
 
 #[test]

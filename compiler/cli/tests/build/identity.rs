@@ -8,13 +8,16 @@ fn a_stored_deb_does_not_pass_for_another_name_version_or_architecture() {
     project.add_to_image(r#"platform "linux/amd64""#);
     project.build("");
     let lock = project.lock();
-    for (from, to) in [(r#"version="1""#, r#"version="2""#), (r#"deb "tool""#, r#"deb "other""#)] {
+    for (from, to, told) in [
+        (r#"version="1""#, r#"version="2""#, "the package tool 2 is refused"),
+        (r#"deb "tool""#, r#"deb "other""#, "the package other 1 is refused"),
+    ] {
         project.write("envc.lock", lock.replace(from, to));
-        project.envc("build --offline").fails(3, &["its file holds tool 1"]);
+        project.envc("build --offline").fails(3, &[told, "its file holds tool 1"]);
     }
 
     let foreign = Deb::new("tool", "1").architecture("arm64").bytes();
-    let (own, hash) = (Deb::new("tool", "1").architecture("amd64").bytes(), envc_store::Digest::of);
+    let (own, hash) = (Deb::new("tool", "1").architecture("amd64").bytes(), Digest::of);
     let line =
         |bytes: &Vec<u8>| format!("size={} sha256=\"{}\"", bytes.len(), hash(bytes.clone()).hex());
     project.write("envc.lock", lock.replace(&line(&own), &line(&foreign)));

@@ -101,7 +101,7 @@ fn read_layer(path: &Path) -> BTreeMap<String, Entry> {
 
 pub(crate) fn gzip(bytes: &[u8]) -> Vec<u8> {
     let mut packed = Vec::new();
-    flate2::read::GzEncoder::new(bytes, flate2::Compression::fast())
+    flate2::read::GzEncoder::new(bytes, flate2::Compression::default())
         .read_to_end(&mut packed)
         .unwrap();
     packed

@@ -2,9 +2,11 @@
 //!
 //! With `ENVC_TIMED` naming another build of envc, that one is run, and the times are printed.
 
-use crate::sharing::mock::{Mock, answer};
+use crate::image::gzip;
+use crate::sharing::mock::Mock;
 use crate::sharing::project;
 use crate::*;
+use envc_fixtures::answer;
 
 const MIB: usize = 1 << 20;
 
@@ -26,7 +28,7 @@ impl Project {
 
     /// It takes no room on the disk.
     fn write_huge(&self, name: &str) {
-        std::fs::File::create(self.path(name)).unwrap().set_len(8 << 30).unwrap();
+        fs::File::create(self.path(name)).unwrap().set_len(8 << 30).unwrap();
     }
 }
 
@@ -149,10 +151,4 @@ fn what_servers_send() {
     let project = Project::with_mirror(&[Deb::new("tool", "1")], "tool");
     project.write("../served/debian/dists/trixie/InRelease", vec![b' '; 17 * MIB]);
     project.refuses("lock", "larger than the limit");
-}
-
-fn gzip(bytes: &[u8]) -> Vec<u8> {
-    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::best());
-    std::io::Write::write_all(&mut encoder, bytes).unwrap();
-    encoder.finish().unwrap()
 }

@@ -148,7 +148,7 @@ fn each_refusal_of_the_kernel_has_its_own_diagnosis() {
             .shell(&format!("unshare {namespaces} sh -ec '{set_up} $ENVC build'"))
             .fails(3, &phrases);
         project.assert_store_is_sound();
-        assert!(project.server.take_requests().iter().all(|request| !request.contains(".deb")));
+        assert!(project.server.take_requests().iter().all(|seen| !seen.path.contains(".deb")));
         project.build("--locked");
     }
 }

@@ -127,7 +127,7 @@ fn the_files_of_a_vm_or_a_disk_are_repaired_but_never_take_the_place_of_the_user
             form.files().iter().for_each(|name| project.write(&format!("../in/{name}"), content));
             let machine =
                 Machine::import(form, &project.path(from), "linux/amd64", &store).unwrap();
-            machine.write("../agent", &output).map(drop)
+            machine.write("agent", &output).map(drop)
         };
         write("first").and_then(|()| write("second")).unwrap();
         rot(&project.path(file), 1);

@@ -8,8 +8,8 @@ const BOTH: &str = r#"platform "linux/amd64" "linux/arm64""#;
 fn two_platforms_make_one_index_of_the_images_that_each_gives_alone() {
     let project = Project::with_mirror(&[Deb::new("tool", "1").file("usr/bin/tool", "x")], "tool");
     project.add_to_image(BOTH);
-    let printed = project.envc("build --target oci,archive --format json").succeeds().stdout;
-    let built = &serde_json::from_str::<Value>(&printed).unwrap()["artifacts"];
+    let built =
+        &project.envc("build --target oci,archive --format json").succeeds().json()["artifacts"];
     assert_eq!(built[0]["platforms"], json!(["linux/amd64", "linux/arm64"]));
     assert_eq!(built[0]["digest"], built[1]["digest"]);
     assert_eq!(project.lock().matches("platform=").count(), 2);
@@ -57,7 +57,7 @@ fn emulated_programs_run_for_a_foreign_platform_or_the_build_says_what_it_needs(
         "tool",
     );
     project.add_to_image("platform \"linux/arm64\"\nstep s { run x }");
-    if !std::path::Path::new("/proc/sys/fs/binfmt_misc/qemu-aarch64").exists() {
+    if !Path::new("/proc/sys/fs/binfmt_misc/qemu-aarch64").exists() {
         let without = project.shell("PATH=/nowhere exec $ENVC build");
         without.fails(3, &["needs an emulator", "or a native builder", "envc.kdl:6:"]);
     }

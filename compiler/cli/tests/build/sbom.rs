@@ -25,7 +25,7 @@ const ADVISORIES: &[Advisory] = &[
 
 impl Project {
     pub(crate) fn sbom(&self, flags: &str) -> Value {
-        serde_json::from_str(&self.envc(&format!("sbom {flags}")).succeeds().stdout).unwrap()
+        self.envc(&format!("sbom {flags}")).succeeds().json()
     }
 }
 
@@ -96,7 +96,7 @@ fn each_kind_of_package_is_listed_with_its_source_and_licences() {
         inside.file("lib/b-3.dist-info/METADATA", "Name: b\nVersion: 3\nLicense: UNKNOWN\n");
     Conda::publish(&project.path("../served/channel"), &[inside]);
     project.set("ENVC_SOURCE_CONDA", format!("{}/channel", project.server.url));
-    project.set("ENVC_SOURCE_NPM", registry.url());
+    project.set("ENVC_SOURCE_NPM", registry.site.url());
     project.add_to_image(
         r#"conda inside; tool npm="@s/cli"; dependencies npm="pnpm-lock.yaml"; dependencies cargo="Cargo.lock""#,
     );

@@ -147,9 +147,9 @@ fn killing_envc_kills_the_script_and_the_next_build_clears_up() {
     let project =
         Project::on_debian("trixie", &[Deb::new("slow", "1").script("preinst", &marker)], "slow");
     let script = || {
-        let mut processes = std::fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.path());
+        let mut processes = fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.path());
         processes.find(|path| {
-            std::fs::read_to_string(path.join("cmdline"))
+            fs::read_to_string(path.join("cmdline"))
                 .is_ok_and(|line| line.replace('\0', " ").trim() == marker)
         })
     };
@@ -166,7 +166,7 @@ fn killing_envc_kills_the_script_and_the_next_build_clears_up() {
     let scratch = project.shell(
         "dirname $(grep -l '^Package: slow' $ENVC_STORE/v1/tmp/*/root/var/lib/dpkg/tmp.ci/control)",
     );
-    let scratch = std::path::PathBuf::from(scratch.succeeds().stdout.trim());
+    let scratch = PathBuf::from(scratch.succeeds().stdout.trim());
     build.kill().unwrap();
     build.wait().unwrap();
     wait_until(false);

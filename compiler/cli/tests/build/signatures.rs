@@ -6,73 +6,43 @@ use crate::*;
 
 const IN_RELEASE: &str = "../served/debian/dists/trixie/InRelease";
 
-fn assert_refused(spoil: impl Fn(&Project), phrases: &[&str]) {
-    let project = Project::tool();
-    spoil(&project);
-    project.envc("build").fails(3, phrases);
-    assert_eq!(project.lock(), "");
-    project.assert_store_is_sound();
-}
-
 #[test]
-fn an_altered_release_is_refused() {
-    let alter = |project: &Project| {
-        project.write(IN_RELEASE, project.read(IN_RELEASE).replace("01 Jun", "02 Jun"))
+fn an_index_that_is_altered_unsigned_swapped_or_missing_is_refused() {
+    let refused = |spoil: &dyn Fn(&Project), phrases: &[&str]| {
+        let project = Project::tool();
+        spoil(&project);
+        project.envc("build").fails(3, phrases);
+        assert_eq!(project.lock(), "");
+        project.assert_store_is_sound();
     };
-    assert_refused(
-        alter,
+    refused(
+        &|project| project.edit(IN_RELEASE, "01 Jun", "02 Jun"),
         &["the index of `trixie`", "does not match its signature", "another mirror"],
     );
-}
-
-#[test]
-fn another_key_is_refused() {
-    let resign = |project: &Project| {
-        Release::new("trixie", &[]).publish(&project.path("../served/debian"), &Key::new(2))
-    };
-    assert_refused(resign, &["is not signed by a trusted key, but by"]);
-}
-
-#[test]
-fn an_unsigned_release_is_refused() {
-    assert_refused(
-        |project| project.server.fail("InRelease", Fault::Status(404), usize::MAX),
-        &["has no signature"],
-    );
-}
-
-#[test]
-fn an_index_with_the_wrong_hash_is_refused() {
-    assert_refused(
-        |project| project.server.fail("trixie/main", Fault::Corrupt, 9),
-        &["Packages.xz has the wrong hash"],
-    );
-}
-
-#[test]
-fn another_release_cannot_stand_in() {
-    let swap = |project: &Project| {
-        project.write(IN_RELEASE, project.read("../served/debian/dists/trixie-updates/InRelease"))
-    };
-    assert_refused(swap, &["is that of another release (trixie-updates)"]);
-}
-
-#[test]
-fn a_mirror_cannot_leave_out_security_updates() {
-    let hide =
-        |project: &Project| project.server.fail("trixie-security", Fault::Status(404), usize::MAX);
-    assert_refused(hide, &["no package source has the suite `trixie-security`"]);
-}
-
-#[test]
-fn a_mirror_cannot_bring_its_own_archive_keys() {
-    let pose = |project: &Project| {
+    let empty = Release::new("trixie", &[]);
+    let resign = |project: &Project| empty.publish(&project.path("../served/debian"), &Key::new(2));
+    refused(&resign, &["is not signed by a trusted key, but by"]);
+    let updates = "../served/debian/dists/trixie-updates/InRelease";
+    let swap = |project: &Project| project.write(IN_RELEASE, project.read(updates));
+    refused(&swap, &["is that of another release (trixie-updates)"]);
+    for (path, fault, phrase) in [
+        ("InRelease", Fault::Status(404), "has no signature"),
+        ("trixie/main", Fault::Corrupt, "Packages.xz has the wrong hash"),
+        (
+            "trixie-security",
+            Fault::Status(404),
+            "no package source has the suite `trixie-security`",
+        ),
+    ] {
+        refused(&|project| project.server.fail(path, fault.clone(), usize::MAX), &[phrase]);
+    }
+    let bring_own_keys = |project: &Project| {
         let keyring = Deb::new("debian-archive-keyring", "1")
             .file("usr/share/keyrings/debian.asc", mirrors::KEY.public());
         project.publish("debian", &Release::new("trixie", &[keyring]));
         project.define("image { debian trixie }");
     };
-    assert_refused(pose, &["does not lead to debian's pinned keys"]);
+    refused(&bring_own_keys, &["does not lead to debian's pinned keys"]);
 }
 
 #[test]

@@ -90,8 +90,7 @@ fn a_step_reaches_only_what_it_allows_with_a_credential_that_it_never_holds() {
     assert_eq!(site.connections(), 0);
 
     fetch("api.example", &allow);
-    let printed = project.envc("build --yes --format json").succeeds().stdout;
-    let built = &serde_json::from_str::<Value>(&printed).unwrap()["artifacts"][0];
+    let built = &project.envc("build --yes --format json").succeeds().json()["artifacts"][0];
     assert_eq!(built["hermetic"], false);
     assert_eq!(site.requests()[0].header("x-key").unwrap(), SECRET);
     let image = Image::read(built["path"].as_str().unwrap().as_ref());

@@ -145,7 +145,7 @@ fn completion_and_hover_come_from_the_grammar_and_the_rules() {
     assert!(labels("envc.policy.kdl", 1, 11).contains(&json!("forbid")));
 
     for (line, character, phrase) in
-        [(3, 13, "`git=fetch`"), (2, 9, "Severity: "), (1, 0, "may reach")]
+        [(3, 13, "`git=fetch`"), (2, 9, "Severity: "), (1, 0, "may access")]
     {
         let hover = editor.at("hover", "envc.kdl", line, character);
         assert!(hover["contents"]["value"].as_str().unwrap().contains(phrase), "{hover}");

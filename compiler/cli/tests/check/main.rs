@@ -11,6 +11,7 @@ mod formats;
 mod harness;
 mod history;
 mod init;
+mod layers;
 mod library;
 mod lock;
 mod lsp;

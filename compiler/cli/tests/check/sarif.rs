@@ -15,9 +15,7 @@ fn results(project: &Project) -> Vec<Value> {
 
 /// The standard's schema, as the serde-sarif package ships it.
 fn schema() -> Value {
-    let mut cargo = Command::new(env!("CARGO"));
-    cargo.args(["metadata", "--format-version=1", "--locked", "--filter-platform=host-tuple"]);
-    let metadata = run(cargo.current_dir(in_workspace(""))).json();
+    let metadata = layers::cargo("metadata --format-version=1 --filter-platform=host-tuple").json();
     let mut packages = metadata["packages"].as_array().unwrap().iter();
     let package = packages.find(|package| package["name"] == "serde-sarif").unwrap();
     let manifest = Path::new(package["manifest_path"].as_str().unwrap());

@@ -60,6 +60,7 @@ impl Git {
                 command.env_remove(name);
             }
         }
+        tracing::debug!("running git {}", arguments[0]);
         command.current_dir(&self.folder).args(SETTINGS).args(arguments);
         command
             .env("GIT_NO_LAZY_FETCH", "1")

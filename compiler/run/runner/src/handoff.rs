@@ -17,6 +17,8 @@ mod quarantine;
 mod replay;
 mod secrets;
 pub(crate) mod setup;
+#[cfg(test)]
+mod tests;
 
 use std::path::Path;
 
@@ -39,6 +41,7 @@ const UNDO: &str = "undo the edit: `git checkout HEAD -- FILE`, or `rm` a new fi
 
 /// Fills in `outcome`. On entry, its branch is that of the run that was resumed, if any.
 pub(crate) fn hand_off(clone: &PrivateClone, plan: &Plan, outcome: &mut Outcome) -> Result<()> {
+    tracing::info!("handing the work off to the branch {}", plan.branch);
     let repository = locate(clone)?;
     let tip = capture(clone, plan, outcome)?;
     tip.map_or(Ok(()), |tip| accept(clone, repository.as_deref(), tip, plan, outcome))

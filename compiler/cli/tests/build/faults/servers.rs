@@ -1,10 +1,9 @@
 //! Mirrors and registries that misbehave.
 
-use envc_fixtures::Server;
-
 use super::project;
-use crate::sharing::mock::{Answer, Mock, answer};
+use crate::sharing::mock::Mock;
 use crate::*;
+use envc_fixtures::{Answer, Seen, Server, answer};
 
 /// The cases mostly wait, so they run together.
 fn each<T: Sync>(cases: &[T], test: impl Fn(&T, Project) + Sync) {
@@ -46,13 +45,13 @@ fn a_bad_mirror_is_one_clear_error_and_the_next_build_works() {
 #[test]
 fn a_bad_registry_is_one_clear_error_and_the_next_transfer_works() {
     type Spoil = fn(&mut dyn FnMut() -> Answer) -> Answer;
-    let stall: Spoil = |_| Answer { stalls: true, ..answer(200, "", "") };
+    let stall: Spoil = |_| Answer { cut: None, stalls: true, ..answer(200, "", "") };
     let faults: [(&str, &str, Spoil, &str); 7] = [
         ("push", "/manifests/", stall, "timed out"),
         ("push", "/uploads/", |_| answer(429, "Retry-After: 1", ""), "429"),
         ("push", "/uploads/", |_| answer(500, "", ""), "500"),
         ("pull", "/blobs/", stall, "timed out"),
-        ("pull", "/blobs/", |plain| Answer { cut: 1, ..plain() }, "could not fetch"),
+        ("pull", "/blobs/", |plain| Answer { cut: Some(1), ..plain() }, "could not fetch"),
         ("pull", "/manifests/", |_| answer(429, "", ""), "429"),
         ("pull", "/blobs/", |_| answer(500, "", ""), "500"),
     ];
@@ -97,7 +96,7 @@ fn a_mirrors_password_reaches_no_other_server_and_no_message() {
     let ran = project.envc("build").fails(3, &["wrong hash"]);
     project.build("");
 
-    let has_login = |request: &String| request.to_lowercase().contains("authorization:");
+    let has_login = |seen: &Seen| seen.header("authorization").is_some();
     assert!(project.server.take_requests().iter().all(has_login));
     assert_eq!(Vec::from_iter(other.take_requests().iter().map(has_login)), [false; 3]);
     assert!(!ran.stderr.contains("hunter2"));

@@ -10,24 +10,21 @@ const HOSTS: [&str; 2] = ["api.anthropic.com", "api.openai.com"];
 #[test]
 fn each_template_is_clean() {
     let project = Project::with_mirror(&[], "tool");
-    for name in ["claude-code", "codex"] {
+    for name in ["claude-code", "codex", "aider"] {
         project.define(&format!("use \"envc:{name}\"\nimage {{ debian trixie }}"));
         project.envc("check --deny warnings").succeeds();
     }
 }
 
 /// Answers with a stream of events, and keeps each request's body.
-fn answer(site: &Site, path: &str, events: Value) -> Arc<Mutex<String>> {
+fn stream(site: &Site, path: &str, events: Value) -> Arc<Mutex<String>> {
     let event = |it: &Value| format!("event: {}\ndata: {it}\n\n", it["type"].as_str().unwrap());
     let stream: String = events.as_array().unwrap().iter().map(event).collect();
     let bodies = Arc::new(Mutex::new(String::new()));
     let kept = bodies.clone();
-    site.on(path, move |seen, wire| {
-        let mut body = vec![0; seen.header("content-length").map_or(0, |it| it.parse().unwrap())];
-        std::io::Read::read_exact(wire, &mut body)?;
-        kept.lock().unwrap().push_str(&String::from_utf8_lossy(&body));
-        let head = "HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nConnection: close";
-        write!(wire.get_mut(), "{head}\r\nContent-Length: {}\r\n\r\n{stream}", stream.len())
+    site.answer(path, move |seen| {
+        kept.lock().unwrap().push_str(&String::from_utf8_lossy(&seen.body));
+        answer(200, "Content-Type: text/event-stream", &*stream)
     });
     bodies
 }
@@ -66,8 +63,8 @@ fn the_api_gets_the_key_and_the_agent_never_has_it() {
     let authority = Authority::generate();
     let sites = HOSTS.map(|host| Site::https(&authority, &[host]));
     let asked = [
-        answer(&sites[0], "/v1/messages", messages("first-answer")),
-        answer(&sites[1], "/v1/responses", responses("second-answer")),
+        stream(&sites[0], "/v1/messages", messages("first-answer")),
+        stream(&sites[1], "/v1/responses", responses("second-answer")),
     ];
     let ports = sites.each_ref().map(|site| site.port);
     let rules = HOSTS.iter().zip(ports).map(|(host, port)| {

@@ -73,7 +73,7 @@ fn a_project_that_names_its_own_registry_is_warned_of() {
     let project = registry.project(r#"dependencies npm="pnpm-lock.yaml""#);
     let integrity = registry.publish("@s/a@1.0.0", json!({}), &[]);
     project.write("pnpm-lock.yaml", pnpm_lock("1.0.0", &integrity));
-    project.write(".npmrc", format!("@unused:registry=x\n@s:registry = {}\n", registry.url()));
+    project.write(".npmrc", format!("@unused:registry=x\n@s:registry = {}\n", registry.site.url()));
     let printed = project.envc("build").succeeds().stderr;
     assert!(printed.contains(".npmrc:2 names a registry"), "{printed}");
 }

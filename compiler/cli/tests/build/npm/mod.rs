@@ -6,11 +6,11 @@ mod scopes;
 mod tools;
 
 use std::collections::BTreeMap;
-use std::io::Write;
 use std::sync::{Arc, Mutex};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use envc_fixtures::answer;
 use sha2::{Digest as _, Sha512};
 
 use crate::*;
@@ -24,18 +24,11 @@ impl Registry {
     pub(crate) fn start() -> Self {
         let registry = Self { site: Site::http(), files: Arc::default() };
         let files = registry.files.clone();
-        registry.site.on("/", move |seen, wire| {
+        registry.site.answer("/", move |seen| {
             let found = files.lock().unwrap().get(&seen.path[1..].replace("%2f", "/")).cloned();
-            let (status, body) = found.map_or((404, Vec::new()), |body| (200, body));
-            let head = format!("Content-Length: {}\r\nConnection: close", body.len());
-            write!(wire.get_mut(), "HTTP/1.1 {status} Fixture\r\n{head}\r\n\r\n")?;
-            wire.get_mut().write_all(&body)
+            found.map_or(answer(404, "", ""), |body| answer(200, "", body))
         });
         registry
-    }
-
-    pub(crate) fn url(&self) -> String {
-        format!("http://127.0.0.1:{}", self.site.port)
     }
 
     /// Publishes `name@version` as the latest, and gives its integrity. `more` is the rest of its
@@ -58,7 +51,7 @@ impl Registry {
         let tarball = tar.into_inner().unwrap().finish().unwrap();
         let integrity = format!("sha512-{}", BASE64_STANDARD.encode(Sha512::digest(&tarball)));
         let path = format!("{name}/-/{}-{version}.tgz", name.rsplit('/').next().unwrap());
-        let address = format!("{}/{path}", self.url());
+        let address = format!("{}/{path}", self.site.url());
         manifest["dist"] = json!({ "integrity": integrity, "tarball": address });
 
         let mut files = self.files.lock().unwrap();
@@ -77,7 +70,7 @@ impl Registry {
     /// A project on a stand-in for Debian, with `nodes` in its image.
     fn project(&self, nodes: &str) -> Project {
         let mut project = Project::tool();
-        project.set("ENVC_SOURCE_NPM", self.url());
+        project.set("ENVC_SOURCE_NPM", self.site.url());
         define(&project, nodes);
         project
     }

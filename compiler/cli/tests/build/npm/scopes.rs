@@ -28,7 +28,7 @@ fn assert_unasked(public: &Registry) {
 fn tools_their_dependencies_and_aliases_come_from_the_scopes_registry_with_its_login() {
     let (public, private) = registries();
     let mut project = public.project("tool npm=\"@acme/cli\"\ntool npm=open");
-    let (url, port) = (private.url(), private.site.port);
+    let (url, port) = (private.site.url(), private.site.port);
     project.write(
         "../home/.npmrc",
         format!("@acme:registry={url}\n//127.0.0.1:{port}/:_authToken=${{TOKEN}}"),
@@ -58,7 +58,7 @@ fn a_projects_npmrc_sends_its_dependencies_there_and_gets_no_variable() {
     let integrity = private.publish("@acme/lib@1.0.0", json!({}), &[]);
     let entry = format!("'@acme/lib@1.0.0': {{resolution: {{integrity: {integrity}}}}}");
     project.write("web/pnpm-lock.yaml", format!("lockfileVersion: '9.0'\npackages:\n  {entry}\n"));
-    let (url, port) = (private.url(), private.site.port);
+    let (url, port) = (private.site.url(), private.site.port);
     project.write(
         "web/.npmrc",
         format!("@acme:registry={url}\n//127.0.0.1:{port}/:_authToken=${{TOKEN}}"),
@@ -83,14 +83,16 @@ fn a_projects_npmrc_sends_its_dependencies_there_and_gets_no_variable() {
 fn a_guest_is_refused_the_scope_at_the_default_registry() {
     let (public, private) = registries();
     let mut project = Project::on_system(SYSTEM);
-    project.set("ENVC_SOURCE_NPM", public.url());
-    project.write(".npmrc", format!("@acme:registry={}", private.url()));
+    project.set("ENVC_SOURCE_NPM", public.site.url());
+    project.write(".npmrc", format!("@acme:registry={}", private.site.url()));
     // A project's file opens nothing, so the private registry is refused too.
-    let addresses =
-        format!("$r/open $r/@acme%2fcli $r/@acme/cli/-/cli-99.0.0.tgz {}/@acme/cli", private.url());
+    let addresses = format!(
+        "$r/open $r/@acme%2fcli $r/@acme/cli/-/cli-99.0.0.tgz {}/@acme/cli",
+        private.site.url()
+    );
     let run = format!(
         "r={}; for a in {addresses}; do curl -s --noproxy '' -o /dev/null -w '%{{http_code}} ' $a; done > /codes",
-        public.url()
+        public.site.url()
     );
     let step = format!("step ask {{ allow registry=npm; run \"{run}\" }}");
     project.define(&format!("image {{ {SYSTEM}; {step} }}"));

@@ -145,7 +145,7 @@ fn a_package_that_leaves_its_folder_or_cannot_be_installed_is_refused() {
         project.envc("lock --update").succeeds();
         project.envc("build").fails(code, &[phrase, "`cli@1.0.0`"]);
     }
-    project.write("envc.lock", project.lock().replace(r#"archive="cli""#, r#"archive="cli ..""#));
+    project.edit("envc.lock", r#"archive="cli""#, r#"archive="cli ..""#);
     project.envc("build").fails(2, &["lines for the tool `cli` are damaged"]);
 }
 
@@ -154,7 +154,7 @@ fn a_package_that_leaves_its_folder_or_cannot_be_installed_is_refused() {
 fn install_scripts_run_in_order_with_no_network() {
     let registry = Registry::start();
     let mut project = Project::on_system(BARE_SYSTEM);
-    project.set("ENVC_SOURCE_NPM", registry.url());
+    project.set("ENVC_SOURCE_NPM", registry.site.url());
     project.define(&format!("image {{ debian trixie; {TOOL} }}"));
     let maker = json!({ "bin": "make", "scripts": { "install": "echo echo made >> make" } });
     registry.publish("maker@1.0.0", maker, &[("make", "#!/bin/sh\n")]);

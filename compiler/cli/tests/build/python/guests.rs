@@ -78,13 +78,10 @@ fn aider_reaches_a_stand_in_with_the_real_key() {
     const KEY: &str = "not-a-real-key-5d1e";
     let authority = Authority::generate();
     let site = Site::https(&authority, &[HOST]);
-    site.on("/v1/messages", |seen, connection| {
-        let length = seen.header("content-length").unwrap().parse().unwrap();
-        std::io::Read::read_exact(connection, &mut vec![0; length])?;
-        let body = r#"{"id":"m","type":"message","role":"assistant","model":"m","stop_reason":"end_turn",
-            "content":[{"type":"text","text":"Hello from the stand-in"}],"usage":{"input_tokens":1,"output_tokens":1}}"#;
-        let head = "HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nConnection: close";
-        write!(connection.get_mut(), "{head}\r\nContent-Length: {}\r\n\r\n{body}", body.len())
+    let body = r#"{"id":"m","type":"message","role":"assistant","model":"m","stop_reason":"end_turn",
+        "content":[{"type":"text","text":"Hello from the stand-in"}],"usage":{"input_tokens":1,"output_tokens":1}}"#;
+    site.answer("/v1/messages", move |_| {
+        envc_fixtures::answer(200, "Content-Type: application/json", body)
     });
 
     let mut project = Project::on_system(WITH_PIP);

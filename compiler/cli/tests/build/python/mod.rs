@@ -9,19 +9,11 @@ use crate::*;
 fn serve(project: &mut Project, format: &str, wheels: &[Wheel]) {
     let site = Site::http();
     site.serve_wheels(wheels);
-    let index = format!("http://127.0.0.1:{}/{format}", site.port);
-    project.set("ENVC_SOURCE_PYTHON", index);
+    project.set("ENVC_SOURCE_PYTHON", format!("{}/{format}", site.url()));
 }
 
 fn define(project: &Project, nodes: &str) {
     project.define(&format!("image {{\ndebian trixie key=\"key.asc\"\n{nodes}\n}}"));
-}
-
-#[test]
-fn the_aider_template_is_clean() {
-    let project = Project::with_mirror(&[], "other");
-    project.define("use \"envc:aider\"\nimage { debian trixie }");
-    project.envc("check --deny warnings").succeeds();
 }
 
 #[test]

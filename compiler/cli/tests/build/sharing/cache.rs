@@ -1,6 +1,7 @@
-use super::mock::{Mock, answer};
+use super::mock::Mock;
 use super::{IMAGE, project};
 use crate::*;
+use envc_fixtures::answer;
 
 fn define(project: &Project, registry: &Mock, signer: &str, rest: &str) {
     let cache = format!("cache \"{}\" signer=\"{signer}.pub\"", registry.image());

@@ -1,21 +1,10 @@
 //! A registry in memory, for the faults that a real one will not show.
 
 use std::collections::BTreeMap;
-use std::io::{Read, Write};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use envc_fixtures::{Seen, Site};
+use envc_fixtures::{Answer, Seen, Site, answer};
 use envc_store::Digest;
-
-pub(crate) struct Answer {
-    pub(crate) status: u16,
-    pub(crate) headers: Vec<String>,
-    pub(crate) body: Vec<u8>,
-    /// The connection closes after this much of the body.
-    pub(crate) cut: usize,
-    /// Nothing is answered, until the client hangs up.
-    pub(crate) stalls: bool,
-}
 
 /// Gets each request first, and the plain registry to pass it to.
 type Quirk = Box<dyn FnMut(&Seen, &mut dyn FnMut() -> Answer) -> Answer + Send>;
@@ -29,30 +18,14 @@ pub(crate) struct Mock {
     quirk: Arc<Mutex<Quirk>>,
 }
 
-pub(crate) fn answer(status: u16, header: &str, body: impl Into<Vec<u8>>) -> Answer {
-    let headers = Vec::from_iter((!header.is_empty()).then(|| header.into()));
-    Answer { status, headers, body: body.into(), cut: usize::MAX, stalls: false }
-}
-
 impl Mock {
     pub(crate) fn start() -> Self {
         let site = Site::http();
         let contents = Arc::<Mutex<Contents>>::default();
         let quirk: Arc<Mutex<Quirk>> = Arc::new(Mutex::new(Box::new(|_, plain| plain())));
         let (stored, odd) = (contents.clone(), quirk.clone());
-        site.on("/", move |seen, connection| {
-            let mut body = vec![0; seen.header("content-length").map_or(0, |n| n.parse().unwrap())];
-            connection.read_exact(&mut body)?;
-            let seen = Seen { body, ..seen.clone() };
-            let Answer { status, headers, body, cut, stalls } =
-                odd.lock().unwrap()(&seen, &mut || serve(&seen, &mut stored.lock().unwrap()));
-            if stalls {
-                return connection.read_to_end(&mut Vec::new()).map(drop);
-            }
-            let headers: String = headers.iter().map(|line| format!("{line}\r\n")).collect();
-            let (out, length) = (connection.get_mut(), body.len());
-            write!(out, "HTTP/1.1 {status} -\r\n{headers}Connection: close\r\nContent-Length: {length}\r\n\r\n")?;
-            out.write_all(&body[..if seen.method == "HEAD" { 0 } else { length.min(cut) }])
+        site.answer("/", move |seen| {
+            odd.lock().unwrap()(seen, &mut || serve(seen, &mut stored.lock().unwrap()))
         });
         Self { host: format!("127.0.0.1:{}", site.port), site, contents, quirk }
     }

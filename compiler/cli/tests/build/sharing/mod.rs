@@ -32,8 +32,7 @@ fn prepared(mut project: Project) -> Project {
 impl Project {
     /// The digest, of a push that must succeed.
     pub(crate) fn push(&self, arguments: &str) -> String {
-        let printed = self.envc(&format!("push --format json {arguments}")).succeeds().stdout;
-        let printed: Value = serde_json::from_str(&printed).unwrap();
+        let printed = self.envc(&format!("push --format json {arguments}")).succeeds().json();
         printed["artifacts"][0]["digest"].as_str().unwrap().into()
     }
 

@@ -47,7 +47,7 @@ impl Drop for Registry {
 pub(crate) fn fence(project: &mut Project) -> Site {
     let site = Site::http();
     for name in ["HTTP_PROXY", "HTTPS_PROXY"] {
-        project.set(name, format!("http://127.0.0.1:{}", site.port));
+        project.set(name, site.url());
     }
     site
 }

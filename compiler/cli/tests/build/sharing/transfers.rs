@@ -2,9 +2,10 @@
 
 use envc_oci::media;
 
-use super::mock::{Answer, Mock, answer};
+use super::mock::Mock;
 use super::{prepared, project};
 use crate::*;
+use envc_fixtures::{Answer, answer};
 
 /// `me:hunter2`.
 const LOGIN: &str = "bWU6aHVudGVyMg==";
@@ -27,7 +28,7 @@ fn a_large_layer_passes_a_cap_on_chunks_a_201_and_broken_connections() {
     assert!(hasty.count("PATCH", "") > 0);
 
     project.empty_the_store();
-    hasty.behave(|_, plain| Answer { cut: 1_100_000, ..plain() });
+    hasty.behave(|_, plain| Answer { cut: Some(1_100_000), ..plain() });
     assert_eq!(project.pull(&hasty.image()), digest);
     let ranges = Vec::from_iter(hasty.site.requests().iter().filter_map(|s| s.header("range")));
     assert_eq!(ranges, ["bytes=1100000-", "bytes=2200000-", "bytes=3300000-", "bytes=4400000-"]);
