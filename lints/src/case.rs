@@ -11,6 +11,7 @@
 /// - `dockerfile: ` and a Dockerfile
 ///
 /// Each `--- PATH` line after that starts another file, and `--- PATH -> TARGET` makes a link.
+/// `--- policy { … }` is the repository's policy, and `--- locked LINE` a lock with that one line.
 pub struct Case<'a> {
     /// From the repository's root.
     pub path: &'static str,
@@ -18,7 +19,7 @@ pub struct Case<'a> {
     /// What the manual shows of `text`.
     pub shown: String,
     /// Each other file's heading and content.
-    pub others: Vec<(&'a str, &'a str)>,
+    pub others: Vec<(&'a str, String)>,
 }
 
 const FIREWALL: &str = r#""capAdd": ["NET_ADMIN"],
@@ -30,13 +31,13 @@ impl<'a> Case<'a> {
     pub fn parse(case: &'a str) -> Self {
         let mut sections = case.split("\n--- ");
         let first = sections.next().unwrap_or_default();
-        let mut others = Vec::from_iter(sections.map(|it| it.split_once('\n').unwrap_or((it, ""))));
+        let mut others = Vec::from_iter(sections.map(other_file));
         let (path, text) = match first.split_once(": ") {
             Some(("devcontainer", members)) => {
                 (".devcontainer/devcontainer.json", devcontainer(members))
             }
             Some(("firewall", script)) => {
-                others.insert(0, (".devcontainer/firewall.sh", script));
+                others.insert(0, (".devcontainer/firewall.sh", script.into()));
                 (".devcontainer/devcontainer.json", devcontainer(FIREWALL))
             }
             Some(("service", keys)) => ("compose.yaml", compose(&service(keys))),
@@ -48,6 +49,16 @@ impl<'a> Case<'a> {
             }
         };
         Self { path, shown: text.clone(), text, others }
+    }
+}
+
+fn other_file(section: &str) -> (&str, String) {
+    let entry =
+        r#"environment "agent" file="envc.kdl" platform="linux/amd64" inputs="0" packages=0"#;
+    match section.split_once(' ') {
+        Some(("policy", _)) => ("envc.policy.kdl", format!("envc 1\n{section}")),
+        Some(("locked", line)) => ("envc.lock", format!("format 1\n{entry} {{\n{line}\n}}")),
+        _ => section.split_once('\n').map_or((section, String::new()), |it| (it.0, it.1.into())),
     }
 }
 

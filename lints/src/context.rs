@@ -192,16 +192,14 @@ impl<'a> Context<'a> {
 
     /// A `forward` relays one port as it is, past `deny` and without inspection.
     pub(crate) fn forward_at(&self, cause: Span) -> Option<&'a Forward> {
-        self.service.grants.given.iter().find_map(|grant| match &grant.can {
-            Ability::Forward(forward) if grant.cause == cause => Some(forward),
-            _ => None,
-        })
+        let mut forwards = self.environment.network.forward.iter();
+        forwards.find(|forward| forward.span == cause).map(|forward| &forward.value)
     }
 
     /// Whether a `deny` takes `host` out of a connection.
     pub(crate) fn denies(&self, path: &Path<HostAccess>, host: &Host) -> bool {
         path.who == Actor::Agent
-            && self.service.grants.denies(host, path.to.port)
+            && self.environment.network.denies(host, path.to.port)
             && self.forward_at(path.cause).is_none()
     }
 

@@ -66,3 +66,35 @@ impl Approval<'_> {
         Ok(writable::of_build(environment, repository, &tasks))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use envc_schema::{Loader, MemoryFiles, Repository, Sources};
+
+    use super::*;
+
+    impl Approver for bool {
+        fn approves(&self, _: &str, _: &[String]) -> Result<bool> {
+            Ok(*self)
+        }
+    }
+
+    #[test]
+    fn only_a_yes_from_the_user_is_remembered() {
+        let (folder, mut files) = (tempfile::tempdir().unwrap(), MemoryFiles::default());
+        files.write("/a/envc.kdl", "envc 1\nenvironment a { image { debian trixie }; user root }");
+        let loader =
+            Loader { repository: &Repository::around(&files, Path::new("/a")), rules: &[] };
+        let definition = loader.definition(Path::new("/a/envc.kdl"), &mut Sources::new("/a"));
+        let environment = &definition.unwrap().environments[0];
+        let root = &folder.path().canonicalize().unwrap();
+        let tasks = Tasks::open(&root.join("state")).unwrap();
+        let grants = || HostGrants::of(environment, root, &tasks, root).unwrap();
+        let passes = |approval: Approval| approval.obtain(grants(), environment).is_ok();
+
+        assert!(passes(Approval::Everything) && passes(Approval::Hash(&grants().hash())));
+        assert!(!passes(Approval::Ask(&false)) && !passes(Approval::Earlier));
+        assert!(passes(Approval::Ask(&true)) && passes(Approval::Earlier));
+        assert!(!passes(Approval::Hash("0")));
+    }
+}

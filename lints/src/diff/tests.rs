@@ -214,7 +214,7 @@ fn waivers_and_policy_count() {
     assert_looser(&waiver(r#"until="2031-01-01""#), &waiver(r#"until="2032-01-01""#));
     assert_looser(&waiver("on=root"), &waiver(""));
 
-    let policy = |body: &str| format!("\n--- envc.policy.kdl\nenvc 1\npolicy {{ {body} }}");
+    let policy = |body: &str| format!("\n--- policy {{ {body} }}");
     for (tight, loose) in [
         ("forbid runtime-socket", ""),
         ("level agent-is-root error", ""),

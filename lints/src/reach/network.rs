@@ -183,10 +183,7 @@ fn upload_risk(cx: &Context, access: &HostAccess) -> Option<Severity> {
         || name.starts_with("registry.")
         || name.starts_with("upload.")
         || (name.starts_with("s3.") && name.ends_with(".amazonaws.com"));
-    let is_injected = cx.grants().any(|grant| {
-        grant.who == Actor::Agent
-            && matches!(&grant.can, Ability::UseSecret(_, at) if at.covers(host))
-    });
+    let mut injections = cx.environment.run_credentials().flat_map(|it| &it.inject);
     let is_wide = *host == Host::Any || (matches!(host, Host::Range(_)) && !host.is_exact());
     // Wider entries and plain DNS are exits of another kind.
     if is_wide || access.port == Port::Number(53) {
@@ -198,6 +195,6 @@ fn upload_risk(cx: &Context, access: &HostAccess) -> Option<Severity> {
     } else if is_shared {
         Some(Warning)
     } else {
-        (overlaps(host, MODELS) && !is_injected).then_some(Note)
+        (overlaps(host, MODELS) && !injections.any(|it| it.host.covers(host))).then_some(Note)
     }
 }

@@ -80,7 +80,7 @@ fn what_many_services_share_is_told_once() {
 #[test]
 fn a_stale_or_damaged_lock_stops_no_build() {
     let stale = rules::rule("image-stale").unwrap().cases().remove(0).1
-        + "\n--- envc.policy.kdl\nenvc 1\npolicy { level image-stale error }";
+        + "\n--- policy { level image-stale error }";
     assert_eq!(headlines(&stale), [("image-stale", Error)]);
     for case in [&stale, "image { debian trixie }\n--- envc.lock\nnonsense"] {
         let findings = check(case);

@@ -10,9 +10,14 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use envc_facts::Checkout;
-use envc_schema::model::{Severity, parse_date};
-use envc_schema::{FileKind, Files, Loader, MemoryFiles, Repository, Sources, resolve_links};
+use envc_schema::model::{Definition, Severity, parse_date};
+use envc_schema::{
+    FileKind, Files, Loader, MemoryFiles, Problem, Repository, Sources, resolve_links,
+};
 
+use crate::context::Context;
+use crate::reach::Reach;
+use crate::services::Services;
 use crate::{Case, Finding, Inputs, Policies, rule_ids, rules};
 
 pub(crate) const ROOT: &str = "/home/sam/src/shop";
@@ -36,7 +41,11 @@ pub(crate) fn files(case: &str) -> MemoryFiles {
     files
 }
 
-fn check_files(files: &dyn Files, entry: &str) -> Vec<Finding> {
+fn inspect<T>(
+    files: &dyn Files,
+    entry: &str,
+    look: impl Fn(&Definition, &Inputs) -> T,
+) -> Result<T, Vec<Problem>> {
     let (repository, mut sources) =
         (Repository::around(files, Path::new(ROOT)), Sources::new(ROOT));
     let loader = Loader { repository: &repository, rules: &rule_ids() };
@@ -45,21 +54,16 @@ fn check_files(files: &dyn Files, entry: &str) -> Vec<Finding> {
         files.kind(&path).map(|_| loader.policy(&path, &mut sources).unwrap())
     });
     let policies = &Policies { machine, project, files: Vec::new() };
-    match loader.definition(&Path::new(ROOT).join(entry), &mut sources) {
-        Ok(definition) => {
-            let (checkout, today) =
-                (&Checkout::new(&repository), parse_date("2030-06-15").unwrap());
-            crate::check(
-                &definition,
-                &Inputs { sources: &sources, checkout, policies, today, target: None },
-            )
-            .findings
-        }
-        Err(problems) => problems
-            .into_iter()
-            .map(|p| Finding::invalid_input(p.clone(), p.span.unwrap()))
-            .collect(),
-    }
+    let definition = loader.definition(&Path::new(ROOT).join(entry), &mut sources)?;
+    let (checkout, today) = (&Checkout::new(&repository), parse_date("2030-06-15").unwrap());
+    Ok(look(&definition, &Inputs { sources: &sources, checkout, policies, today, target: None }))
+}
+
+fn check_files(files: &dyn Files, entry: &str) -> Vec<Finding> {
+    let found =
+        inspect(files, entry, |definition, inputs| crate::check(definition, inputs).findings);
+    let invalid = |problem: Problem| Finding::invalid_input(problem.clone(), problem.span.unwrap());
+    found.unwrap_or_else(|problems| problems.into_iter().map(invalid).collect())
 }
 
 pub(crate) fn check(case: &str) -> Vec<Finding> {
@@ -147,13 +151,23 @@ fn only_a_bind_of_the_repository_walks_it() {
     assert_eq!(walks("workspace mode=bind"), 1);
 }
 
-#[test]
-fn a_careful_definition_is_clean() {
-    let body = r#"image { debian trixie; apt git }
+const CAREFUL: &str = r#"image { debian trixie; apt git }
         workspace { hide "**/.env"; protect ".github" }
         mount "~/datasets" at="/data"
         keep "~/.claude"
         network { allow "api.example"; allow "github.com" git=fetch; allow registry=cargo }
         credential model { from env=KEY; inject "api.example" bearer=#true; scope "inference"; ttl "4h" }"#;
-    assert_eq!(triggered(body), []);
+
+#[test]
+fn what_no_rule_reports_is_in_the_graph() {
+    assert_eq!(triggered(CAREFUL), []);
+    let ends = inspect(&files(CAREFUL), "envc.kdl", |definition, inputs| {
+        let services = Services::new(definition, inputs.sources, inputs.checkout);
+        let Reach { folders, connections, .. } =
+            Context::new(definition, &services, 0, inputs).reach;
+        Vec::from_iter(
+            folders.iter().map(|it| it.end()).chain(connections.iter().map(|it| it.end())),
+        )
+    });
+    assert_eq!(ends.unwrap(), ["~/datasets on the host", "api.example", "github.com"]);
 }

@@ -10,7 +10,7 @@ mod promise;
 pub use ability::{Ability, Bind, PatternList, Record, Resource, Secret};
 pub use promise::{Checkout, Confinement, Promise};
 
-use crate::model::{Allow, Host, Phase, Port};
+use crate::model::{Allow, Phase};
 use crate::{Span, Spanned};
 
 /// All that one environment says. What holds by default has the span of the environment's name.
@@ -49,18 +49,16 @@ impl From<Phase> for Actor {
 impl Grants {
     /// Every grant but the connections that a `deny` refuses in full.
     pub fn in_effect(&self) -> impl Iterator<Item = &Grant> {
-        self.given.iter().filter(|grant| match &grant.can {
+        let denied =
+            Vec::from_iter(self.promises.iter().filter_map(|promise| match &promise.value {
+                Promise::Deny(deny) => Some(deny),
+                _ => None,
+            }));
+        self.given.iter().filter(move |grant| match &grant.can {
             Ability::Connect(Allow::Host(to)) if grant.who == Actor::Agent => {
-                !self.denies(&to.host, to.port)
+                !denied.iter().any(|deny| deny.host.covers(&to.host) && deny.port.covers(to.port))
             }
             _ => true,
-        })
-    }
-
-    /// Whether the gateway refuses the agent all of `host` on `port`.
-    pub fn denies(&self, host: &Host, port: Port) -> bool {
-        self.promises.iter().any(|promise| {
-            matches!(&promise.value, Promise::Deny(deny) if deny.host.covers(host) && deny.port.covers(port))
         })
     }
 }

@@ -18,17 +18,11 @@ pub(crate) const RULE: Rule = Rule {
         such a name is a warning.",
     cases: r#"
         error: network { allow "db.live.corp.example" }
-            --- envc.policy.kdl
-            envc 1
-            policy { production "*.live.corp.example" "LIVE_*" }
+            --- policy { production "*.live.corp.example" "LIVE_*" }
         error: network { allow "*.corp.example" }
-            --- envc.policy.kdl
-            envc 1
-            policy { production "*.live.corp.example" "LIVE_*" }
+            --- policy { production "*.live.corp.example" "LIVE_*" }
         error: credential c { from env=LIVE_DB_KEY; inject "db.example" bearer=#true }
-            --- envc.policy.kdl
-            envc 1
-            policy { production "*.live.corp.example" "LIVE_*" }
+            --- policy { production "*.live.corp.example" "LIVE_*" }
         error: credential c { from env=KEY; inject "db.example" bearer=#true; scope "production" }
         warning: env API_URL="https://api.prod.example/v1"
         warning: devcontainer: "remoteEnv": { "DB_PASSWORD": "${localEnv:PROD_DB_PASSWORD}" }
@@ -39,9 +33,7 @@ pub(crate) const RULE: Rule = Rule {
         passes: env NODE_ENV=production
         passes: network { allow "product-api.example" "nonprod.example" "non-prod.example" }
         passes: network { allow "*.corp.example"; deny "*.live.corp.example" }
-            --- envc.policy.kdl
-            envc 1
-            policy { production "*.live.corp.example" "LIVE_*" }
+            --- policy { production "*.live.corp.example" "LIVE_*" }
         passes: devcontainer: "containerEnv": { "NODE_ENV": "production" }
         passes: compose: agent:
               image: registry.example/dev

@@ -73,25 +73,20 @@ pub(crate) const RULE: Rule = Rule {
 };
 
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
-    hits.extend(cx.reach.exits.iter().filter_map(|path| {
-        match path.to {
-            Exit::AnyHost => Some(path.can("reach any host")),
-            Exit::HostNetwork if cx.container().is_some() => {
-                Some(path.can("reach all that the host can"))
-            }
-            Exit::HostNetwork => {
-                Some(path.can("reach all that the host can").help(
-                    "Remove `namespace network=host`, and list the hosts that the task needs.",
-                ))
-            }
-            Exit::Route { unread: Some(script) } => Some(
-                path.can("reach any host, unless a script that was not read stops it")
-                    .see(script, "the script is run here"),
-            ),
+    for path in &cx.reach.exits {
+        let as_host = || path.can("reach all that the host can");
+        hits.push(match path.to {
+            Exit::AnyHost => path.can("reach any host"),
+            Exit::HostNetwork if cx.container().is_some() => as_host(),
+            Exit::HostNetwork => as_host()
+                .help("Remove `namespace network=host`, and list the hosts that the task needs."),
+            Exit::Route { unread: Some(script) } => path
+                .can("reach any host, unless a script that was not read stops it")
+                .see(script, "the script is run here"),
             Exit::Route { unread: None } => {
-                Some(path.can("reach any host, as nothing limits the network"))
+                path.can("reach any host, as nothing limits the network")
             }
-            _ => None,
-        }
-    }));
+            _ => continue,
+        });
+    }
 }

@@ -25,9 +25,7 @@ pub(crate) const RULE: Rule = Rule {
             ip6tables -P OUTPUT DROP
         passes: network { allow "api.example" port=8443 }
         passes: network { allow "*.corp.example" }
-            --- envc.policy.kdl
-            envc 1
-            policy { egress { allow "*.corp.example" } }
+            --- policy { egress { allow "*.corp.example" } }
         passes: firewall: iptables -A OUTPUT -d 203.0.113.7 -p tcp --dport 443 -j ACCEPT
             iptables -P OUTPUT DROP
             ip6tables -P OUTPUT DROP

@@ -18,45 +18,19 @@ pub(crate) const RULE: Rule = Rule {
         lock yet, it is a note.",
     cases: r#"
         warning: image { debian trixie; max-age "14d" }
-            --- envc.lock
-            format 1
-            environment "agent" file="envc.kdl" platform="linux/amd64" inputs="0" packages=0 {
-            archive "main" date="2020-01-31T00:00:00Z"
-            }
+            --- locked archive "main" date="2020-01-31T00:00:00Z"
         warning: image { debian trixie }
-            --- envc.policy.kdl
-            envc 1
-            policy { limits image-age="14d" }
-            --- envc.lock
-            format 1
-            environment "agent" file="envc.kdl" platform="linux/amd64" inputs="0" packages=0 {
-            archive "main" date="2020-01-31T00:00:00Z"
-            }
+            --- policy { limits image-age="14d" }
+            --- locked archive "main" date="2020-01-31T00:00:00Z"
         warning: image { debian trixie; max-age "14d" }
-            --- envc.lock
-            format 1
-            environment "agent" file="envc.kdl" platform="linux/amd64" inputs="0" packages=0 {
-            archive "main" date="2099-01-31T00:00:00Z"
-            }
+            --- locked archive "main" date="2099-01-31T00:00:00Z"
         note: image { debian trixie; max-age "14d" }
         warning: image { from "registry.example/base:stable"; max-age "14d" }
-            --- envc.lock
-            format 1
-            environment "agent" file="envc.kdl" platform="linux/amd64" inputs="0" packages=0 {
-            base "registry.example/base:stable" date="2020-01-31T00:00:00Z" size=1 sha256="0000000000000000000000000000000000000000000000000000000000000000"
-            }
+            --- locked base "registry.example/base:stable" date="2020-01-31T00:00:00Z" size=1 sha256="0000000000000000000000000000000000000000000000000000000000000000"
         passes: image { debian trixie; max-age "14d" }
-            --- envc.lock
-            format 1
-            environment "agent" file="envc.kdl" platform="linux/amd64" inputs="0" packages=0 {
-            archive "main" date="2030-06-01T00:00:00Z"
-            }
+            --- locked archive "main" date="2030-06-01T00:00:00Z"
         passes: image { debian trixie }
-            --- envc.lock
-            format 1
-            environment "agent" file="envc.kdl" platform="linux/amd64" inputs="0" packages=0 {
-            archive "main" date="2020-01-31T00:00:00Z"
-            }
+            --- locked archive "main" date="2020-01-31T00:00:00Z"
     "#,
     check,
 };

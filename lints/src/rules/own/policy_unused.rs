@@ -21,9 +21,7 @@ pub(crate) const RULE: Rule = Rule {
             envc 1
             policy { forbid runtime-socket }
         passes: devcontainer: "name": "shop"
-            --- envc.policy.kdl
-            envc 1
-            policy { forbid runtime-socket }
+            --- policy { forbid runtime-socket }
     "#,
     check,
 };

@@ -21,84 +21,46 @@ pub(crate) const RULE: Rule = Rule {
         fixes a broken policy must not grant anything new.",
     cases: r#"
         error: image { from "other.example/base" }
-            --- envc.policy.kdl
-            envc 1
-            policy { images "registry.example/acme/*" }
+            --- policy { images "registry.example/acme/*" }
         error: image { debian trixie }
-            --- envc.policy.kdl
-            envc 1
-            policy { images "ubuntu:*" }
+            --- policy { images "ubuntu:*" }
         error: network { allow "docs.example" }
-            --- envc.policy.kdl
-            envc 1
-            policy { egress { allow "docs.example" methods=GET } }
+            --- policy { egress { allow "docs.example" methods=GET } }
         error: network { allow "a.corp.example" address="10.0.0.1" }
-            --- envc.policy.kdl
-            envc 1
-            policy { egress { allow "*.corp.example" } }
+            --- policy { egress { allow "*.corp.example" } }
         error: network { allow "git.example" git=push branches="fix/*" }
-            --- envc.policy.kdl
-            envc 1
-            policy { egress { allow "git.example" git=push } }
+            --- policy { egress { allow "git.example" git=push } }
         error: network { allow "git.example" git=push }
             handoff branch=staging
-            --- envc.policy.kdl
-            envc 1
-            policy { egress { allow "git.example" git=push branches="fix/*" } }
+            --- policy { egress { allow "git.example" git=push branches="fix/*" } }
         error: network { allow registry=npm }
-            --- envc.policy.kdl
-            envc 1
-            policy { egress { } }
+            --- policy { egress { } }
         error: network { forward db host="127.0.0.1:5432" port=5432 }
-            --- envc.policy.kdl
-            envc 1
-            policy { egress { } }
+            --- policy { egress { } }
         error: user root
             waive agent-is-root reason=Installer
-            --- envc.policy.kdl
-            envc 1
-            policy { limits waiver="90d" }
+            --- policy { limits waiver="90d" }
         error: user root
             waive agent-is-root reason=Installer until="2099-01-01"
-            --- envc.policy.kdl
-            envc 1
-            policy { limits waiver="90d" }
+            --- policy { limits waiver="90d" }
         error: credential forge { from env=FORGE_TOKEN; inject "git.example" bearer=#true; ttl "8h" }
-            --- envc.policy.kdl
-            envc 1
-            policy { limits credential="4h" }
+            --- policy { limits credential="4h" }
         error: service: image: other.example/dev
-            --- envc.policy.kdl
-            envc 1
-            policy { images "registry.example/*" }
+            --- policy { images "registry.example/*" }
         error: devcontainer: "name": "shop"
-            --- envc.policy.kdl
-            envc 1
-            policy { egress { } }
+            --- policy { egress { } }
         passes: network { allow "git.example" git=push branches="fix/docs-*" }
-            --- envc.policy.kdl
-            envc 1
-            policy { egress { allow "git.example" git=push branches="fix/*" } }
+            --- policy { egress { allow "git.example" git=push branches="fix/*" } }
         passes: image { debian trixie }
-            --- envc.policy.kdl
-            envc 1
-            policy { images "debian:*" }
+            --- policy { images "debian:*" }
         passes: network { allow "a.corp.example" path="/docs/*"; allow registry=npm }
-            --- envc.policy.kdl
-            envc 1
-            policy { egress { allow "*.corp.example"; allow registry=npm } }
+            --- policy { egress { allow "*.corp.example"; allow registry=npm } }
         passes: credential forge { from env=FORGE_TOKEN; inject "git.example" bearer=#true; ttl "4h" }
-            --- envc.policy.kdl
-            envc 1
-            policy { limits credential="4h" }
+            --- policy { limits credential="4h" }
         passes: service: user: dev
-            --- envc.policy.kdl
-            envc 1
-            policy { images "registry.example/*" }
+            --- policy { images "registry.example/*" }
         passes: devcontainer: "runArgs": ["--network=none"]
-            --- envc.policy.kdl
-            envc 1
-            policy { egress { } }
+            --- policy { egress { } }
     "#,
     check,
 };

@@ -15,15 +15,11 @@ pub(crate) const RULE: Rule = Rule {
         warning: mount "~/.aws" at="/aws"
             waive credential-file-mounted on="~/.kube" reason=Deploys
         warning: user dev
-            --- envc.policy.kdl
-            envc 1
-            policy { waive agent-is-root file="envc.kdl" reason=Installer }
+            --- policy { waive agent-is-root file="envc.kdl" reason=Installer }
         passes: user root
             waive agent-is-root reason=Installer
         passes: user dev
-            --- envc.policy.kdl
-            envc 1
-            policy { waive agent-is-root file="other.envc.kdl" reason=Installer }
+            --- policy { waive agent-is-root file="other.envc.kdl" reason=Installer }
     "#,
     check: |_, _| {},
 };

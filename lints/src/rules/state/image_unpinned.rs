@@ -15,22 +15,14 @@ pub(crate) const RULE: Rule = Rule {
     cases: r#"
         note: image { from "registry.example/base:stable" }
         warning: image { from "registry.example/base:stable" }
-            --- envc.lock
-            format 1
-            environment "agent" file="envc.kdl" platform="linux/amd64" inputs="0" packages=0 {
-            archive "main" date="2030-06-01T00:00:00Z"
-            }
+            --- locked archive "main" date="2030-06-01T00:00:00Z"
         warning: devcontainer: "image": "registry.example:5000/dev"
         warning: service: image: postgres:17
         warning: dockerfile: FROM scratch
             COPY --from=registry.example/tool:1 /tool /tool
         passes: image { debian trixie }
         passes: image { from "registry.example/base:stable" }
-            --- envc.lock
-            format 1
-            environment "agent" file="envc.kdl" platform="linux/amd64" inputs="0" packages=0 {
-            base "registry.example/base:stable" date="2030-06-01T00:00:00Z" size=1 sha256="0000000000000000000000000000000000000000000000000000000000000000"
-            }
+            --- locked base "registry.example/base:stable" date="2030-06-01T00:00:00Z" size=1 sha256="0000000000000000000000000000000000000000000000000000000000000000"
         passes: devcontainer: "image": "registry.example/dev:1@sha256:0000000000000000000000000000000000000000000000000000000000000000"
         passes: service: image: sha256:0000000000000000000000000000000000000000000000000000000000000000
         passes: service: image: shop
