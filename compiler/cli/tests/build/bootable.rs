@@ -39,33 +39,44 @@ fn vms_and_disks_boot_are_sound_and_are_the_same_for_every_user() {
     project.output(&checks);
     assert_same_files(&project, &Image::read(&ours[0].path));
 
-    project.envc("emit --for firecracker --out fire").succeeds();
-    let fire: Value = serde_json::from_str(&project.read("fire/firecracker.json")).unwrap();
-    let boot = |key: &str| fire["boot-source"][key].as_str().unwrap();
+    let boot = |start: &str, user: &str| {
+        let console = project.output(start).replace('\r', "");
+        let expected = format!(
+            "it's {user} in /workspace, $(a) 'b'\n/opt/capable cap_net_raw=ep\nenvc: the command exited with 3\n"
+        );
+        assert!(console.contains(&expected), "{start}\n{console}");
+    };
     let drive = "-drive if=virtio,format=raw,readonly=on,file";
-    for start in [
-        format!(
+    boot(
+        &format!(
             "cd out/agent.vm; {QEMU} -kernel kernel -initrd initrd -append \"$(cat cmdline)\" {drive}=rootfs.img"
         ),
-        format!("{QEMU} {FIRMWARE} -drive if=virtio,format=qcow2,file=out/agent.qcow2"),
-        // QEMU loads the ELF kernel as Firecracker does, by its PVH entry.
-        format!(
-            "cd fire; {QEMU} -kernel {} -initrd {} -append '{}' {drive}={}",
-            boot("kernel_image_path"),
-            boot("initrd_path"),
-            boot("boot_args"),
-            fire["drives"][0]["path_on_host"]
-        ),
-    ] {
-        let console = project.output(&start).replace('\r', "");
-        let expected = "it's agent in /workspace, $(a) 'b'\n/opt/capable cap_net_raw=ep\nenvc: the command exited with 3\n";
-        assert!(console.contains(expected), "{start}\n{console}");
-    }
+        "agent",
+    );
+    boot(&format!("{QEMU} {FIRMWARE} -drive if=virtio,format=qcow2,file=out/agent.qcow2"), "agent");
 
     project.envc("verify --target vm,disk").succeeds();
     project.output("printf x | dd of=out/agent.vm/initrd conv=notrunc");
     let differs = project.envc("verify --against out/agent.vm");
     assert!(differs.code == 1 && differs.stdout.contains("initrd"), "{}", differs.stderr);
+
+    let nodes = "isolation vm; user root; resources cpus=1 memory=\"768MiB\"; env ";
+    project.edit("envc.kdl", "env ", nodes);
+    project.envc("emit --for firecracker --out fire").succeeds();
+    let fire: Value = serde_json::from_str(&project.read("fire/firecracker.json")).unwrap();
+    assert_eq!(fire["machine-config"], json!({ "vcpu_count": 1, "mem_size_mib": 768 }));
+    let [kernel, initrd, line] = ["kernel_image_path", "initrd_path", "boot_args"]
+        .map(|key| fire["boot-source"][key].as_str().unwrap());
+    let root = &fire["drives"][0]["path_on_host"];
+    // QEMU loads the ELF kernel as Firecracker does, by its PVH entry.
+    starts_under("firecracker");
+    boot(
+        &format!(
+            "cd fire; {QEMU} -m 768 -kernel {kernel} -initrd {initrd} -append '{line}' {drive}={root}"
+        ),
+        "root",
+    );
+    tried("firecracker", "isolation process root memory");
 }
 
 /// Lists the root file system with e2fsprogs, which shares no code with envc.

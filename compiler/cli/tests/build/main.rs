@@ -42,6 +42,7 @@ mod signatures;
 mod steps;
 mod stored;
 mod tasks;
+mod trials;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -53,3 +54,4 @@ use harness::{ENVC, Project, assert_snapshot, in_workspace};
 use image::Image;
 use mirrors::{BARE_SYSTEM, SYSTEM, once, shared_store, tool_and_library};
 use serde_json::{Value, json};
+use trials::{starts_under, tried};

@@ -73,10 +73,12 @@ fn compose_runs_a_task_behind_the_gateway_and_hands_its_branch_back() {
 
     let inside = r#"run --rm -T agent sh -c "$REACH"'; ls; echo $KEY; cat /tmp/set-up; id -un
         cat "/read: only/a"; touch "/read: only/new" 2>&1 | grep -o "Read-only file system"
+        (cd /sys/fs/cgroup; cat memory.max memory/memory.limit_in_bytes pids.max pids/pids.max cpu.max cpu/cpu.cfs_quota_us) 2>/dev/null | cut -d" " -f1
+        df -k --output=size /dev/shm | tail -n 1 | tr -d " "
         echo two > src/b; git add -A src; git commit -qm second; mkdir target; touch target/built'"#;
     let output = compose(inside).succeeds().stdout;
     scene.assert_only_the_allowed_was_reached(&output);
-    let rest = "The files that this task may see\nci\nenvc.kdl\nkey.asc\nodd\nsrc\nenvc-placeholder-key\nit's /home/agent\nagent\none\nRead-only file system\n";
+    let rest = "The files that this task may see\nci\nenvc.kdl\nkey.asc\nodd\nsrc\nenvc-placeholder-key\nit's /home/agent\nagent\none\nRead-only file system\n268435456\n64\n150000\n1024\n";
     assert!(output.ends_with(rest), "{output}");
     assert_eq!(scene.allowed.requests()[0].header("x-key").unwrap(), SECRET);
     let log = compose("logs gateway").succeeds().stdout;
@@ -103,6 +105,14 @@ fn compose_runs_a_task_behind_the_gateway_and_hands_its_branch_back() {
     assert_eq!(compose(hand_off).code, 125, "a stash is work that is left behind");
     compose(&format!("-p other {hand_off}")).fails(125, &["never been started"]);
     compose("down --volumes").succeeds();
+
+    // All of this holds for a devcontainer too, since only the command differs.
+    let settings = "grep -vE '^ *#|^    command:' out/compose.yaml";
+    let of_compose = project.output(settings);
+    emit(project, "--for devcontainer --out out --task project-agent").succeeds();
+    assert_eq!(project.output(settings), of_compose);
+    tried("compose devcontainer", "process network credential workspace mount setup");
+    tried("compose devcontainer", "connections memory processes shm");
 }
 
 #[test]
@@ -110,6 +120,7 @@ fn compose_runs_a_task_behind_the_gateway_and_hands_its_branch_back() {
 fn devcontainer_up_starts_an_agent_behind_the_gateway() {
     let scene = Scene::new(
         r#"credential token { from command="cat key"; expose file="~/a b/token"; expose env=TOKEN; scope read }
+        user root; waive agent-is-root reason=Test
         waive secret-env-passthrough reason="The tool reads it\nitself"
         waive secret-exfiltration-path reason="The server is ours""#,
     );
@@ -122,9 +133,12 @@ fn devcontainer_up_starts_an_agent_behind_the_gateway() {
     );
     scene.assert_is_reviewed("emit-devcontainer", ".devcontainer/devcontainer.json");
     let script = r#"export ENVC_TOKEN_1="$ODD"; devcontainer up --workspace-folder . >&2
-        devcontainer exec --workspace-folder . --remote-env TRUST=-k sh -c "$REACH; pwd; cat ~/a*/token"
+        devcontainer exec --workspace-folder . --remote-env TRUST=-k sh -c "$REACH; pwd; id -u; cat ~/a*/token"
         docker-compose -f .devcontainer/compose.yaml down --volumes --timeout 1"#;
     let output = project.output(script);
     scene.assert_only_the_allowed_was_reached(&output);
-    assert!(output.ends_with(&format!("start\nfirst\n/workspace\n{ODD}")), "{output}");
+    assert!(output.ends_with(&format!("start\nfirst\n/workspace\n0\n{ODD}")), "{output}");
+    // The devcontainer CLI has started it with Compose.
+    starts_under("compose");
+    tried("compose devcontainer", "root");
 }

@@ -56,6 +56,7 @@ fn kubernetes_accepts_a_task_whose_pods_clone_serve_and_push() {
         waive egress-host-or-lan reason="The test's server"
         credential key { from env=API_KEY; inject "api.example" bearer=#true as=KEY; scope read; ttl "1h" }
         workspace { hide secret; protect ci }
+        setup "echo $KEY > ../set-up"
         resources cpus=0.5 memory="1GiB" disk="512MiB" shm="64MiB" timeout="2h""#,
     );
     let agent = r#"curl -s --noproxy "" http://127.0.0.1:8000/src/a http://127.0.0.1:8001/ > got; ls > listed; printf %s "$0" > odd; . ../more"#;
@@ -66,6 +67,9 @@ fn kubernetes_accepts_a_task_whose_pods_clone_serve_and_push() {
     assert_emitted("emit-kubernetes", &project.read("out/task.yaml"), &[]);
 
     let registry = crate::sharing::programs::Registry::start(&project, "");
+    let exposed = "credential open { from env=OPEN; expose env=OPEN; scope read; ttl \"90m\" }
+        waive secret-exfiltration-path reason=Test; resources";
+    project.edit("envc.kdl", "resources", exposed);
     let by_digest = format!(
         "mkdir ../pushed; cp out/sidecar.lock ../pushed; $ENVC emit --for kubernetes --out ../pushed --push {}/envs > /dev/null
         for image in $(sed -n 's/ *image: \"\\(.*\\)\"/\\1/p' ../pushed/task.yaml); do
@@ -75,11 +79,18 @@ fn kubernetes_accepts_a_task_whose_pods_clone_serve_and_push() {
     );
     let folders = project.output(&by_digest);
     assert_eq!(["/envc", "/workspace"].map(|path| folders.matches(path).count()), [2, 1]);
+    assert!(project.read("../pushed/task.yaml").contains("activeDeadlineSeconds: 5400\n"));
 
     let jobs: Value =
         serde_json::from_str(&run(&mut isolated(&project, API_SERVER)).succeeds().stdout).unwrap();
     let [task, gateway] = [0, 1].map(|index| &jobs["items"][index]["spec"]["template"]["spec"]);
     assert_eq!([task, gateway].map(|pod| pod.to_string().contains("secretKeyRef")), [false, true]);
+    // Only a kubelet enforces these.
+    let limits = json!({ "cpu": "500m", "memory": "1073741824", "ephemeral-storage": "512Mi" });
+    assert_eq!(task["containers"][0]["resources"]["limits"], limits);
+    assert_eq!(task["volumes"][2]["emptyDir"]["sizeLimit"], "67108864");
+    assert_eq!(task["securityContext"]["runAsUser"], 1000);
+    assert_eq!(jobs["items"][0]["spec"]["activeDeadlineSeconds"], 7200);
     let [broker, relay, agent] =
         [&gateway["containers"][0], &task["initContainers"][0], &task["containers"][0]].map(start);
     let pods = |name: &str, policy: &str, more: &str| {
@@ -105,6 +116,7 @@ fn kubernetes_accepts_a_task_whose_pods_clone_serve_and_push() {
             && told.contains(r#""127.0.0.1:8001","verdict":"denied""#),
         "{told}"
     );
+    assert_eq!(project.read("../fine/two/set-up"), "envc-placeholder-key\n");
     let pushed = project.shell("cd ../origin; git diff --name-only main agent/fix-7; for file in listed odd got; do git show agent/fix-7:$file; done");
     let expected = format!("got\nlisted\nodd\nci\nenvc.kdl\ngot\nkey.asc\nlisted\nsrc\n{ODD}one\n");
     assert!(pushed.stdout.starts_with(&expected), "{}", pushed.stdout);
@@ -118,4 +130,6 @@ fn kubernetes_accepts_a_task_whose_pods_clone_serve_and_push() {
     assert_eq!(project.output(rescue), "x\n  agent/fix-7\n* main\n");
 
     pods("open", "true", "").fails(9, &["past its NetworkPolicy"]);
+    tried("kubernetes", "process network credential workspace setup connections");
+    tried("kubernetes", "ttl memory shm disk timeout");
 }

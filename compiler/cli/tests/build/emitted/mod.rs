@@ -24,10 +24,11 @@ fn repository(body: &str) -> Project {
     project
 }
 
-/// One at a time, or each would build the same sidecar.
+/// One at a time, or each would build the same sidecar. The `arguments` start with `--for`.
 fn emit(project: &Project, arguments: &str) -> Ran {
     static TURN: Mutex<()> = Mutex::new(());
     let _turn = TURN.lock();
+    starts_under(arguments.split(' ').nth(1).unwrap());
     project.shell(&format!("$ENVC emit {arguments}"))
 }
 

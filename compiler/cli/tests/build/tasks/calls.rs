@@ -91,24 +91,31 @@ fn a_bundle_has_the_filter_and_the_limits() {
         |host| {
             host.envc("build --target bundle --out ../out").succeeds();
             compile(&host.path("../out/agent.bundle/rootfs/opt"));
-            let script = "/opt/calls64 limits; /opt/calls32 limits; /opt/calls32 socketcalls | head -n 1
+            let script = "id -un; echo $HOME; /opt/calls64 limits; /opt/calls32 limits; /opt/calls32 socketcalls | head -n 1
             df -k --output=size /dev/shm /tmp | tail -n 2 | tr -d ' '
             perl -e '$x = q(x) x $ARGV[0]' 100000000; echo $?
             perl -e 'while ($n < 60) { $p = fork // last; $p or sleep(9), exit; $n++ } print $n < 20 ? q(few) : $n'";
-            let mut start = host.script(
-                "echo \"$SCRIPT\" | runc --root ../runc run -b ../out/agent.bundle envc-$$",
+            let start_bundle = |script: &str| {
+                starts_under("image");
+                let line =
+                    "echo \"$SCRIPT\" | runc --root ../runc run -b ../out/agent.bundle envc-$$";
+                run(host.script(line).env("SCRIPT", script)).succeeds()
+            };
+            let ran = start_bundle(script);
+            assert_eq!(
+                ran.stdout,
+                format!("agent\n/home/agent\n{LIMITS}{LIMITS}vsock 01\n1024\n2048\n137\nfew")
             );
-            let ran = run(start.env("SCRIPT", script)).succeeds();
-            assert_eq!(ran.stdout, format!("{LIMITS}{LIMITS}vsock 01\n1024\n2048\n137\nfew"));
 
             let resources = || {
                 let config = fs::read(host.path("../out/agent.bundle/config.json")).unwrap();
                 serde_json::from_slice::<Value>(&config).unwrap()["linux"]["resources"].take()
             };
             assert_eq!(resources()["cpu"].to_string(), r#"{"period":100000,"quota":50000}"#);
-            host.define("");
+            host.define("user root; waive agent-is-root reason=Test");
             host.output("rm ../out/agent.bundle/rootfs/opt/calls*");
             host.envc("build --target bundle --out ../out").succeeds();
+            assert_eq!(start_bundle("id -u").stdout, "0\n");
             assert_eq!(resources()["pids"]["limit"], envc_sandbox::limits::default_processes());
             assert_eq!(
                 resources()["memory"]["limit"],
@@ -116,6 +123,7 @@ fn a_bundle_has_the_filter_and_the_limits() {
             );
         },
     );
+    tried("image", "process root");
 }
 
 #[test]

@@ -59,6 +59,7 @@ fn the_guest_is_an_ordinary_user_whose_mounts_and_shm_hold_and_whose_reads_are_l
     };
     also_under_podman("", test);
     in_places("root:crun user:crun", "", test);
+    tried("runc docker qemu", "process mount shm commands reads");
 }
 
 #[test]
@@ -151,6 +152,7 @@ fn a_bind_holds_its_patterns() {
             );
         },
     );
+    tried("runc docker qemu", "bind");
 }
 
 #[test]

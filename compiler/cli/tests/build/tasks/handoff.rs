@@ -93,6 +93,7 @@ fn a_worktree_and_what_keep_names_outlast_the_guest_and_nothing_else_does() {
         let resumed = host.task_with("--resume", look).succeeds().stdout;
         assert_eq!(resumed, "/home/agent/.notes/n\n/home/agent/deep/file\n?? file\n");
     });
+    tried("runc docker qemu", "keep");
 }
 
 #[test]

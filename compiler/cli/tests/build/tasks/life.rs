@@ -6,11 +6,18 @@ const SAVED: &str = "git show agent/t:src/a";
 
 #[test]
 #[ignore = "needs root, runtimes and the Debian archive"]
-fn the_time_limit_stops_the_guest_and_the_work_comes_back() {
-    everywhere("resources timeout=\"3s\"", |host| {
-        let ran = host.task("trap '' TERM; echo saved > src/a; sleep 600");
+fn a_guest_has_its_submodules_ends_at_a_ttl_and_its_work_comes_back() {
+    let body = r#"credential key { from env=API_KEY; expose env=KEY; scope read; ttl "3s" }
+        workspace { submodules #true }"#;
+    everywhere(body, |host| {
+        host.output(
+            "git init -q ../library; echo saved > ../library/file; git -C ../library add file; git -C ../library commit -qm one
+            git -c protocol.file.allow=always submodule add -q ../library; git commit -qm library",
+        );
+        let ran = host.task("trap '' TERM; cat library/file > src/a; sleep 600");
         assert_eq!((ran.code, &*host.output(SAVED)), (124, "saved\n"));
     });
+    tried("runc docker qemu", "ttl submodules");
 }
 
 #[test]
@@ -63,8 +70,12 @@ fn a_log_that_cannot_be_written_stops_the_task_and_one_that_is_altered_is_refuse
 #[test]
 #[ignore = "needs root, runtimes and the Debian archive"]
 fn what_cannot_start_says_why_and_leaves_no_task() {
-    in_containers("service db { run \"echo no disk; exit 1\"; ready \"false\" }", |host| {
-        host.task("echo reached").fails(125, &["no disk", "the service `db` did not become ready"]);
+    let body = r#"user root; waive agent-is-root reason=Test
+        service db { run "echo no disk for $(id -un) $(id -u); exit 1"; ready "false" }"#;
+    in_places(&chosen_or("root:runc user:runc user:docker root:podman"), body, |host| {
+        let uid = if host.runtime == "docker" { host.uid } else { 0 };
+        let output = format!("no disk for root {uid} envc:");
+        host.task("echo reached").fails(125, &[&output, "the service `db` did not become ready"]);
     });
     in_places("root:runc user:runc", "", |host| {
         let with_broken_runc = |flags: &str| {
@@ -82,6 +93,7 @@ fn what_cannot_start_says_why_and_leaves_no_task() {
         assert_eq!(report.contains("absent  cpus"), host.uid != 0, "{report}");
         host.envc("run -- absent").fails(127, &["what its `image` installs", "with exit code 127"]);
     });
+    tried("runc podman", "root");
 }
 
 #[test]

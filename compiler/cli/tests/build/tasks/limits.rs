@@ -36,6 +36,7 @@ fn a_task_ends_at_a_declared_limit_and_its_work_comes_back() {
             "mkdir target; for f in target/a /tmp/a; do head -c 16M /dev/zero > $f; sync $f; done";
         host.is_stopped("fills", fill, "disk");
     });
+    tried("runc docker qemu", "memory processes disk");
 }
 
 #[test]

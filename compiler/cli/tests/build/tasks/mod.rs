@@ -92,6 +92,7 @@ fn in_places(places: &str, body: &str, test: impl Fn(&Host)) {
             // Or several tests would load the image at once.
             once(place, || Host::new(place, "", &COMMON).output("$RUN -- true"));
         }
+        starts_under(&host.runtime);
         test(&host);
         host.assert_nothing_is_left();
     }

@@ -14,14 +14,15 @@ fn allow(name: &str, site: &Site, limits: &str) -> String {
 fn only_the_allowed_name_and_port_are_reached_with_a_secret_that_the_guest_never_has() {
     const EXPOSED: &str = "not-a-real-key-either";
     also_under_podman("", |host| {
-        let names = ["api.example", "plain.example", "evil.example"];
-        let [site, other] = [(); 2].map(|()| Site::https(&host.authority, &names));
+        let names = ["api.example", "plain.example", "renewing.example", "evil.example"];
+        let [site, other, renewing] = [(); 3].map(|()| Site::https(&host.authority, &names));
         let credentials = r#"credential key { from env=API_KEY; inject "api.example" header=x-key as=API_KEY; scope read; ttl "1h" }
             credential open { from env=OPEN_KEY; expose env=KEY; expose file="~/.key"; scope read; ttl "1h" }
+            credential brief { from command="echo brief-value"; inject "renewing.example" bearer=#true; scope read; ttl "1s" }
             waive secret-exfiltration-path reason="The server is ours""#;
         let rules = allow("api.example", &site, "methods=GET") + &allow("plain.example", &site, "");
-        host.define(&(rules + credentials));
-        let (port, other_port) = (site.port, other.port);
+        host.define(&(rules + &allow("renewing.example", &renewing, "") + credentials));
+        let (port, other_port, renewing_port) = (site.port, other.port, renewing.port);
         let script = format!(
             "try() {{ curl -fsS -m 20 \"$@\" 2>/dev/null || echo refused; }}
             try -H \"x-key: $API_KEY\" https://api.example:{port}/first
@@ -34,6 +35,7 @@ fn only_the_allowed_name_and_port_are_reached_with_a_secret_that_the_guest_never
             try -X POST https://api.example:{port}/
             try -k --noproxy '*' https://127.0.0.1:{port}/
             try -k --noproxy '' https://127.0.0.1:{port}/
+            sleep 1; try https://renewing.example:{renewing_port}/ > /dev/null
             /bin/echo $KEY; cat ~/.key; echo
             cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline | tr '\\0' '\\n'
             find /etc /run /home /tmp /workspace /dev/shm -type f -readable -exec cat {{}} + | tr -d '\\0'"
@@ -48,13 +50,17 @@ fn only_the_allowed_name_and_port_are_reached_with_a_secret_that_the_guest_never
         assert_eq!(Vec::from_iter(requests.iter().map(|seen| &seen.path)), ["/first", "/second"]);
         assert_eq!(requests[0].header("x-key").as_deref(), Some(SECRET));
         assert_eq!(other.connections(), 0);
-        assert_eq!(host.logged("t", "credential"), ["allowed key"]);
+        let mut used = host.logged("t", "credential");
+        used.dedup();
+        assert_eq!(used, ["allowed key", "allowed brief"]);
+        host.envc("log t --format json").prints(&["running its command again"]);
         let logged = host.logged("t", "connect");
         for entry in [format!("allowed api.example:{port}"), format!("denied evil.example:{port}")]
         {
             assert!(logged.contains(&entry), "{logged:?}");
         }
     });
+    tried("runc docker qemu", "network credential renewal connections");
 }
 
 #[test]
@@ -140,6 +146,7 @@ fn a_task_gets_a_forwarded_service_publishes_a_port_takes_exec_and_stops_at_a_si
         assert!(host.logged("t", "exec").contains(&"allowed /usr/bin/id".into()));
         assert_eq!((&*answer.unwrap(), site.requests().len()), ("inside", 1));
     });
+    tried("runc docker qemu", "forward setup");
 }
 
 #[test]

@@ -33,6 +33,7 @@ fn every_promise_holds_and_nothing_real_is_touched() {
             "* main\n"
         );
     });
+    tried("runc docker qemu", "workspace timeout");
 }
 
 #[test]

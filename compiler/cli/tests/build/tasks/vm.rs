@@ -23,7 +23,7 @@ fn a_vm_that_panics_or_never_comes_up_shows_its_console() {
 #[ignore = "needs root, QEMU and the Debian archive"]
 fn root_in_a_vm_has_its_kernel_and_nothing_more_of_the_host() {
     in_places("root:qemu", "", |host| {
-        host.output("mkdir ../data; echo in > ../data/set");
+        host.output("mkdir ../data; echo in > ../data/set; printf '#!/bin/true' > ../data/true; chmod +x ../data/true");
         host.define(&format!(
             "isolation vm\nuser root\nmount {:?} at=\"/data\"",
             host.path("../data")
@@ -35,14 +35,19 @@ fn root_in_a_vm_has_its_kernel_and_nothing_more_of_the_host() {
         let script = "mount() { perl -e 'exit -syscall(shift() + 0, @ARGV[0..2], $ARGV[3] + 0, 0)' $MOUNT \"$@\"; }
             mount t /mnt tmpfs 0 && unshare -n cat /data/set; ls /sys/class/net
             mount t /data t $REMOUNT; touch /data/new; mknod src/device b 254 0
-            cp /bin/sh src/shell; chmod 4755 src/shell; echo saved > src/a; sync
+            cp /bin/sh src/shell; chmod 4755 src/shell; echo saved > src/a; sync; /data/true
             echo c > /proc/sysrq-trigger";
         let mount = if cfg!(target_arch = "aarch64") { 40 } else { 165 };
         let ran = host.task(&format!("MOUNT={mount} REMOUNT=32; {script}"));
         assert_eq!((ran.code, &*ran.stdout), (125, "in\nlo\n"), "{}", ran.stderr);
         ran.says(&["Read-only file system", "not permitted", "stopped while", "Kernel panic"]);
-        assert_eq!(host.output("ls ../data; git show agent/t:src/a"), "set\nsaved\n");
+        assert_eq!(host.output("ls ../data; git show agent/t:src/a"), "set\ntrue\nsaved\n");
+        // The guest init does not report the reading of a program, so only the host can have.
+        host.envc("log t --format json").prints(&[
+            r#""kind":"read","target":"/data/true","verdict":"allowed","observer":"host""#,
+        ]);
     });
+    tried("qemu", "isolation root reads");
 }
 
 pub(super) fn assert_qemu_and_its_helpers_have_none_of_the_users_files(envc: u32) {
