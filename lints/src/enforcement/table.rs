@@ -13,11 +13,11 @@ environment vm {
     isolation vm
     privileges { privileged; device "/dev/kvm" }
     command sh; env NAME="value"; user root
-    network { allow "a.example"; deny "b.example"; forward db host="db.example:1"; publish 2 }
+    network { allow "a.example"; deny "b.example"; forward db host="db.example:1" port=1; publish 2 }
     credential key { from command="mint"; expose env=KEY; ttl "1h" }
-    workspace { only src; hide keys; protect ci; }
+    workspace { only src; hide keys; protect ci }
 }
-environment rest {
+environment bind {
     workspace mode=bind
 }
 environment clone {
