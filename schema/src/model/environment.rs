@@ -199,16 +199,6 @@ impl Environment {
         self.credentials.iter().filter(|each| each.during == super::Phase::Run)
     }
 
-    /// The `ttl` of each secret that the guest holds, which only ending the guest takes from it.
-    pub fn exposure_limits(&self) -> impl Iterator<Item = &Spanned<Duration>> {
-        self.run_credentials().filter(|each| !each.expose.is_empty()).flat_map(|each| &each.ttl)
-    }
-
-    /// How long a task may run, in seconds.
-    pub fn time_limit(&self) -> Option<u64> {
-        self.exposure_limits().chain(&self.resources.timeout).map(|limit| limit.0).min()
-    }
-
     /// The credentials that its steps get.
     pub fn build_credentials(&self) -> impl Iterator<Item = &Spanned<Credential>> {
         let all = self.credentials.iter().filter(|_| !self.image.steps.is_empty());

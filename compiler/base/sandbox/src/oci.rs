@@ -15,7 +15,8 @@ use crate::{GUEST_ROOT, IdRange};
 
 const MASKED: [&str; 5] =
     ["/proc/acpi", "/proc/kcore", "/proc/keys", "/proc/scsi", "/proc/timer_list"];
-const READ_ONLY: [&str; 5] =
+/// The parts of `/proc` that no confined guest can write.
+pub const READ_ONLY: [&str; 5] =
     ["/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger"];
 
 /// It can never gain a privilege.

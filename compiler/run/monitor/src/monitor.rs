@@ -65,11 +65,11 @@ fn run(plan: &MonitorPlan) -> Result<i32> {
     let mut signals = signals().could_not("catch signals")?;
     let (sender, events) = channel();
     let requests = UnixListener::bind(session::SOCKET).could_not("listen for `envc exec`")?;
-    let (began, longest_boot) = (Instant::now(), Duration::from_secs(plan.boot_seconds));
+    let (began, boot_timeout) = (Instant::now(), Duration::from_secs(plan.boot_seconds));
     let (qemu, line) = match &plan.vm {
         Some(vm) => {
             let ((mut qemu, line), lost) =
-                (Qemu::start(vm, longest_boot).could_not("start QEMU")?, sender.clone());
+                (Qemu::start(vm, boot_timeout).could_not("start QEMU")?, sender.clone());
             qemu.watch_files(move || {
                 _ = lost.send(Event::Exited(Err(io::ErrorKind::BrokenPipe.into())))
             });
@@ -93,7 +93,7 @@ fn run(plan: &MonitorPlan) -> Result<i32> {
     let mut has_started = false;
     let ended = loop {
         let timeout =
-            if has_started { Duration::MAX } else { longest_boot.saturating_sub(began.elapsed()) };
+            if has_started { Duration::MAX } else { boot_timeout.saturating_sub(began.elapsed()) };
         match events.recv_timeout(timeout) {
             Ok(Event::Started) => has_started = true,
             Ok(Event::Signal(STOP_NOW)) if has_started => session::pass_on(MAIN, SIGKILL),

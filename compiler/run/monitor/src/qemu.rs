@@ -18,6 +18,7 @@ use rustix::fs::{Mode, OFlags};
 
 use crate::session::InitMessage;
 use crate::{VmPlan, detach, jail};
+use files::QUEUE_SIZE;
 
 const FILES_SOCKET: &str = "files.sock";
 /// What a task may write outside its workspace and mounts. The host gives only what is used.
@@ -34,7 +35,7 @@ pub(crate) struct Qemu {
 
 impl Qemu {
     /// Also returns the line to the guest init. By then this process and QEMU are in their [`jail`].
-    pub(crate) fn start(plan: &VmPlan, longest_wait: Duration) -> io::Result<(Self, UnixStream)> {
+    pub(crate) fn start(plan: &VmPlan, timeout: Duration) -> io::Result<(Self, UnixStream)> {
         let (console, messages) = io::pipe()?;
         // In process groups of their own, which Ctrl-C does not reach.
         let files = envc_sandbox::helper(files::NAME)
@@ -71,37 +72,24 @@ impl Qemu {
         let [kernel, initrd, root, scratch, ..] =
             passed.map(|each| format!("/proc/self/fd/{}", each.as_raw_fd()));
         let mut command = plan.hardware.command(kernel.as_ref(), initrd.as_ref(), "envc_task=1");
-        for (option, value) in [
-            ("-drive", format!("file={root},format=raw,if=virtio,readonly=on,file.locking=off")),
-            (
-                "-drive",
-                format!(
-                    "file={scratch},format=raw,if=virtio,cache=unsafe,discard=unmap,file.locking=off"
-                ),
-            ),
-            ("-chardev", format!("socket,id=files,path={FILES_SOCKET}")),
-            (
-                "-device",
-                format!(
-                    "vhost-user-fs-pci,chardev=files,tag=envc,queue-size={}",
-                    files::QUEUE_SIZE
-                ),
-            ),
-            ("-chardev", format!("socket,id=line,fd={}", far_end.as_raw_fd())),
-            ("-device", "virtio-serial-pci,max_ports=2".into()),
-            ("-device", "virtserialport,chardev=line".into()),
-            ("-chardev", format!("socket,id=control,fd={}", controlled.as_raw_fd())),
-            ("-mon", "chardev=control,mode=control".into()),
-        ] {
-            command.args([option, &value]);
-        }
+        let (line_fd, control_fd) = (far_end.as_raw_fd(), controlled.as_raw_fd());
+        let devices = format!(
+            "-drive file={root},format=raw,if=virtio,readonly=on,file.locking=off
+            -drive file={scratch},format=raw,if=virtio,cache=unsafe,discard=unmap,file.locking=off
+            -chardev socket,id=files,path={FILES_SOCKET}
+            -device vhost-user-fs-pci,chardev=files,tag=envc,queue-size={QUEUE_SIZE}
+            -chardev socket,id=line,fd={line_fd}
+            -device virtio-serial-pci,max_ports=2 -device virtserialport,chardev=line
+            -chardev socket,id=control,fd={control_fd} -mon chardev=control,mode=control"
+        );
+        command.args(devices.split_whitespace());
         envc_sandbox::raise_descriptor_limit();
         envc_sandbox::jail::restrict_command(&mut command);
         let qemu =
             command.stdout(messages.try_clone()?).stderr(messages).process_group(0).spawn()?;
         drop(controlled);
         // A QEMU that has ended or hangs is found out by the monitor, which shows its console.
-        _ = wait_until_set_up(control, longest_wait);
+        _ = wait_until_set_up(control, timeout);
         jail::enter()?;
         Ok((Self { qemu, files, console: std::thread::spawn(move || last_lines(console)) }, line))
     }
@@ -126,8 +114,8 @@ impl Qemu {
 }
 
 /// QEMU answers no command until it has loaded its libraries, modules and firmware.
-fn wait_until_set_up(mut control: UnixStream, longest_wait: Duration) -> io::Result<()> {
-    control.set_read_timeout(Some(longest_wait))?;
+fn wait_until_set_up(mut control: UnixStream, timeout: Duration) -> io::Result<()> {
+    control.set_read_timeout(Some(timeout))?;
     control.write_all(b"{\"execute\": \"qmp_capabilities\"}\n")?;
     // The first line is its greeting.
     BufReader::new(control).lines().take(2).try_for_each(|line| line.map(drop))

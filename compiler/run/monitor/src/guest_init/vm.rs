@@ -7,6 +7,7 @@ use std::io;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
+use envc_sandbox::oci::READ_ONLY;
 use rustix::fs::{CWD, FileType, Mode};
 use rustix::mount::{MountFlags, MoveMountFlags, OpenTreeFlags};
 
@@ -32,22 +33,12 @@ const DEVICES: [(&str, u32, u32); 7] = [
 pub(super) fn enter(guest: &GuestPlan) -> io::Result<GuestRoot> {
     let flags = if guest.is_confined { MountFlags::NOSUID } else { MountFlags::empty() };
     mount("/dev/vda", "/image", "ext4", MountFlags::RDONLY, "noload,no_prefetch_block_bitmaps")?;
-    mount(
-        "/dev/vdb",
-        "/changes",
-        "ext4",
-        MountFlags::NOATIME,
-        "noload,discard,no_prefetch_block_bitmaps",
-    )?;
+    let options = "noload,discard,no_prefetch_block_bitmaps";
+    mount("/dev/vdb", "/changes", "ext4", MountFlags::NOATIME, options)?;
     ["/changes/upper", "/changes/work"].iter().try_for_each(fs::create_dir)?;
     let kept = Kept::restore_to_overlay(guest.ids)?;
-    mount(
-        "overlay",
-        NEW_ROOT,
-        "overlay",
-        flags,
-        "lowerdir=/image,upperdir=/changes/upper,workdir=/changes/work,volatile",
-    )?;
+    let layers = "lowerdir=/image,upperdir=/changes/upper,workdir=/changes/work,volatile";
+    mount("overlay", NEW_ROOT, "overlay", flags, layers)?;
     let cgroup = limit(guest)?;
     let refusals = super::limits::in_vm(guest);
     let caches = File::options().write(true).open("/proc/sys/vm/drop_caches")?;
@@ -99,11 +90,8 @@ fn limit(GuestPlan { memory, processes, .. }: &GuestPlan) -> io::Result<Option<F
 }
 
 fn bind(source: &Path, root: &File, at: &Path, ids: (u32, u32)) -> io::Result<()> {
-    let tree = rustix::mount::open_tree(
-        CWD,
-        source,
-        OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC,
-    )?;
+    let detached = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
+    let tree = rustix::mount::open_tree(CWD, source, detached)?;
     let target = envc_sandbox::mount_point(root, at, source.is_dir(), Some(ids))?;
     let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
     Ok(rustix::mount::move_mount(tree, "", target, "", flags)?)
@@ -114,15 +102,10 @@ fn mount_kernel_views(guest: &GuestPlan) -> io::Result<()> {
     let inert = MountFlags::NOSUID | MountFlags::NODEV;
     mount("proc", "/proc", "proc", inert, "")?;
     if guest.is_confined {
-        for path in ["/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger"] {
-            if Path::new(path).exists() {
-                rustix::mount::mount_bind(path, path)?;
-                rustix::mount::mount_remount(
-                    path,
-                    inert | MountFlags::BIND | MountFlags::RDONLY,
-                    "",
-                )?;
-            }
+        let read_only = inert | MountFlags::BIND | MountFlags::RDONLY;
+        for path in READ_ONLY.into_iter().filter(|path| Path::new(path).exists()) {
+            rustix::mount::mount_bind(path, path)?;
+            rustix::mount::mount_remount(path, read_only, "")?;
         }
         mount("tmpfs", "/dev", "tmpfs", MountFlags::NOSUID, "mode=755,size=1m")?;
         for (name, major, minor) in DEVICES {

@@ -73,35 +73,16 @@ impl Hardware {
         let kind = if IS_ARM { "virt,gic-version=max" } else { "q35,sata=off,smbus=off" };
         let architecture = if IS_ARM { "arm64" } else { "amd64" };
         let mut command = Command::new(&self.program);
-        command.args([
-            "-nodefaults",
-            "-no-user-config",
-            "-no-reboot",
-            "-display",
-            "none",
-            "-serial",
-            "stdio",
-        ]);
-        command.args(["-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny"]);
-        command.args([
-            "-accel",
-            accelerator,
-            "-cpu",
-            processor,
-            "-smp",
-            &self.processors.to_string(),
-        ]);
-        // The file server reads and writes the guest's memory.
-        command.args([
-            "-object",
-            &format!("memory-backend-memfd,id=ram,size={}M,share=on", self.megabytes),
-        ]);
-        command.args([
-            "-m",
-            &self.megabytes.to_string(),
-            "-machine",
-            &format!("{kind},memory-backend=ram"),
-        ]);
+        let Self { processors, megabytes, .. } = self;
+        // The memory is shared, since the file server reads and writes it.
+        let options = format!(
+            "-nodefaults -no-user-config -no-reboot -display none -serial stdio
+            -sandbox on,obsolete=deny,elevateprivileges=deny,spawn=deny
+            -accel {accelerator} -cpu {processor} -smp {processors}
+            -object memory-backend-memfd,id=ram,size={megabytes}M,share=on
+            -m {megabytes} -machine {kind},memory-backend=ram"
+        );
+        command.args(options.split_whitespace());
         command.arg("-kernel").arg(kernel).arg("-initrd").arg(initrd).stdin(Stdio::null());
         let usual = envc_vm::command_line(architecture);
         command.args(["-append", &format!("{usual} cryptomgr.notests {tuning} {parameters}")]);
