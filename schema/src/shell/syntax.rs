@@ -74,12 +74,15 @@ fn cost(tokens: &[Token]) -> Option<usize> {
     let (mut open, mut openings, mut cost, mut last) = (Vec::new(), 0, 0_usize, "");
     for (at, token) in tokens.iter().enumerate() {
         let text = token.to_str();
-        let is_pattern = tokens.get(at + 1).is_some_and(|next| [")", "|"].contains(&next.to_str()));
+        // Anywhere else, the parser may take `esac` for a word like any other.
+        let ends_case = at > 0
+            && matches!(&tokens[at - 1], Token::Operator(it, _) if it.starts_with([';', '\n']))
+            && !["[[", "&&", "||"].contains(&last)
+            && tokens.get(at + 1).is_none_or(|next| !["(", ")", "|"].contains(&next.to_str()));
         match (text, open.last()) {
             ("(" | "case", _) => open.push(text),
             (")", Some(&"(")) if matches!(token, Token::Operator(..)) => _ = open.pop(),
-            // Anywhere else, it may be a word like any other.
-            ("esac", Some(&"case")) if last == ";;" && !is_pattern => _ = open.pop(),
+            ("esac", Some(&"case")) if ends_case => _ = open.pop(),
             _ => {}
         }
         openings += usize::from(["{", "!", "if", "for", "while", "until"].contains(&text));

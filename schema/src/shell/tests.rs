@@ -97,6 +97,7 @@ fn deep_or_repeating_text_is_unread() {
         ("if a; then fi() ", ""),
         ("case a in b) ", "\nesac"),
         ("case a in\nesac) ", ""),
+        ("case a in b) [[ a &&\nesac\n]]; ", "\nesac"),
         ("eval ", ""),
     ];
     for ((open, close), count) in nestings.iter().flat_map(|it| [70, 2000].map(|n| (it, n))) {
@@ -104,6 +105,7 @@ fn deep_or_repeating_text_is_unread() {
         assert!(script.is_none_or(|script| !script.unread.is_empty()), "{open} {count}");
     }
     assert_eq!(walked("${a:-".repeat(10_000)).unwrap().unread.len(), 1);
+    assert_eq!(walked("case a in b) c\nesac\n".repeat(50)).unwrap().commands.len(), 50);
     let doubling = (0..40).map(|n| format!("f{n}() {{ f{0}; f{0}; }}\n", n + 1));
     assert!(walked(String::from_iter(doubling) + "f0").is_none());
     for text in [
