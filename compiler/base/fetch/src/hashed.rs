@@ -8,7 +8,7 @@ use envc_error::{Context, Error, Result};
 use envc_store::{Blob, Digest};
 use sha2::{Digest as _, Sha512};
 
-use crate::{ANYTHING, Address, Fetcher, HttpFailure, from_first, open, wrong_hash};
+use crate::{ANYTHING, Address, Fetcher, HttpFailure, from_first, wrong_hash};
 
 const LARGEST_FILE: u64 = 16 << 30;
 /// Which blob has a SHA-512.
@@ -55,7 +55,7 @@ impl Fetcher<'_> {
     }
 
     fn download_unsized(&self, hash: Hash, address: &Address) -> Result<Blob, HttpFailure> {
-        let mut body = open(&self.http, &self.settings, address, ANYTHING)?;
+        let mut body = self.http.open(address, ANYTHING)?;
         let (mut writer, mut buffer, mut size) = (self.store.writer()?, vec![0; 128 << 10], 0);
         let mut long = matches!(hash, Hash::Sha512(_)).then(Sha512::new);
         while let count @ 1.. = body.read(&mut buffer).map_err(HttpFailure::interrupted)? {

@@ -1,10 +1,12 @@
 //! The HTTP client of package sources and image registries.
 
 use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, Read};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-use envc_error::Error;
+use envc_error::{Context, Error, Kind};
 use reqwest::blocking::{Client, RequestBuilder, Response};
 use reqwest::header::{AUTHORIZATION, LOCATION, RETRY_AFTER};
 use reqwest::{Method, StatusCode};
@@ -73,18 +75,48 @@ impl HttpFailure {
 }
 
 pub struct Http {
-    stall_timeout: Duration,
+    pub offline: bool,
+    pub stall_timeout: Duration,
     /// By proxy and use of TLS. Made on first use, since reading certificates takes time.
     clients: Mutex<BTreeMap<(Proxy, bool), Client>>,
 }
 
 impl Http {
-    pub fn new(settings: &FetchSettings) -> Self {
-        Self { stall_timeout: settings.stall_timeout, clients: Mutex::default() }
+    pub fn new(&FetchSettings { offline, stall_timeout, .. }: &FetchSettings) -> Self {
+        Self { offline, stall_timeout, clients: Mutex::default() }
     }
 
-    pub fn stall_timeout(&self) -> Duration {
-        self.stall_timeout
+    /// One attempt at a small file that the caller can do without.
+    pub fn peek(&self, address: &Address, accept: &str, limit: u64) -> Option<Vec<u8>> {
+        crate::read_at_most(self.open(address, accept).ok()?, limit).ok()
+    }
+
+    /// One attempt at a file of a package source.
+    pub(crate) fn open(
+        &self,
+        address: &Address,
+        accept: &str,
+    ) -> Result<Box<dyn Read>, HttpFailure> {
+        if address.scheme() == "file" {
+            return match File::open(address.url.to_file_path().map_err(|()| HttpFailure::NotFound)?)
+            {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => Err(HttpFailure::NotFound),
+                file => Ok(Box::new(file.could_not(format_args!("read {address}"))?)),
+            };
+        }
+        if self.offline {
+            let message = format!("{address} is not in the store, and --offline is set");
+            let error = Error::outside(message).kind(Kind::Offline);
+            return Err(error.help("build once without --offline").into());
+        }
+        let request = self.request(Method::GET, address)?.header("accept", accept);
+        let response = send(request, |from, _| from.scheme() == "http")?;
+        match response.status() {
+            StatusCode::OK => Ok(Box::new(response)),
+            // Object stores answer 403 for a missing file.
+            StatusCode::FORBIDDEN if !address.is_private => Err(HttpFailure::NotFound),
+            _ => Err(HttpFailure::of_response(response, |_| String::new())),
+        }
     }
 
     /// A request with the address's login, for [`send`].

@@ -9,12 +9,11 @@ mod timeouts;
 
 use std::collections::BTreeSet;
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{Read, Write};
 use std::sync::{Mutex, PoisonError};
 
 use envc_error::{Context, Error, Result};
 use envc_store::{Blob, BlobWriter, Digest, Store};
-use reqwest::{Method, StatusCode};
 
 pub use address::Address;
 pub use hashed::Hash;
@@ -62,9 +61,7 @@ impl<'a> Fetcher<'a> {
 
     /// The same, asking for the media types in `accept`.
     pub fn read_as(&self, address: &Address, accept: &str, limit: u64) -> Result<Option<Vec<u8>>> {
-        from_first([address], |address| {
-            read_at_most(open(&self.http, &self.settings, address, accept)?, limit)
-        })
+        from_first([address], |address| read_at_most(self.http.open(address, accept)?, limit))
     }
 
     /// Opens `blob` from the store, after fetching it from the first address that has it.
@@ -93,7 +90,7 @@ impl<'a> Fetcher<'a> {
         address: &Address,
         progress: &dyn Fn(u64),
     ) -> Result<(), HttpFailure> {
-        let body = open(&self.http, &self.settings, address, ANYTHING)?;
+        let body = self.http.open(address, ANYTHING)?;
         let mut writer = self.store.writer()?;
         receive(body, &mut writer, blob.size, progress)?;
         let found = writer.so_far();
@@ -134,43 +131,6 @@ pub fn read_at_most(body: impl Read, limit: u64) -> Result<Vec<u8>, HttpFailure>
         )));
     }
     Ok(bytes)
-}
-
-/// One attempt at a small file that the caller can do without.
-pub fn peek(
-    settings: &FetchSettings,
-    address: &Address,
-    accept: &str,
-    limit: u64,
-) -> Option<Vec<u8>> {
-    read_at_most(open(&Http::new(settings), settings, address, accept).ok()?, limit).ok()
-}
-
-fn open(
-    http: &Http,
-    settings: &FetchSettings,
-    address: &Address,
-    accept: &str,
-) -> Result<Box<dyn Read>, HttpFailure> {
-    if address.scheme() == "file" {
-        return match File::open(address.url.to_file_path().map_err(|()| HttpFailure::NotFound)?) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Err(HttpFailure::NotFound),
-            file => Ok(Box::new(file.could_not(format_args!("read {address}"))?)),
-        };
-    }
-    if settings.offline {
-        let message = format!("{address} is not in the store, and --offline is set");
-        let error = Error::outside(message).kind(envc_error::Kind::Offline);
-        return Err(error.help("build once without --offline").into());
-    }
-    let request = http.request(Method::GET, address)?.header("accept", accept);
-    let response = send(request, |from, _| from.scheme() == "http")?;
-    match response.status() {
-        StatusCode::OK => Ok(Box::new(response)),
-        // Object stores answer 403 for a missing file.
-        StatusCode::FORBIDDEN if !address.is_private => Err(HttpFailure::NotFound),
-        _ => Err(HttpFailure::of_response(response, |_| String::new())),
-    }
 }
 
 const TRY_ANOTHER: &str =

@@ -15,7 +15,6 @@ pub struct Repository<'a> {
     pub(crate) store: &'a Store,
     reference: Reference,
     access: Access,
-    offline: bool,
     http: Arc<Http>,
     credential: OnceLock<Result<Option<Credential>>>,
     session: Mutex<Option<Arc<Session>>>,
@@ -32,7 +31,6 @@ impl<'a> Repository<'a> {
             store,
             reference: at.clone(),
             access,
-            offline: settings.offline,
             http: Http::new(settings).into(),
             credential: OnceLock::new(),
             session: Mutex::default(),
@@ -97,7 +95,7 @@ impl<'a> Repository<'a> {
     ) -> Result<Option<T>> {
         let failed =
             |cause: &str| Error::outside(format!("could not {action} {}: {cause}", self.name()));
-        if self.offline {
+        if self.http.offline {
             return Err(failed("--offline is set").help("run it once without --offline"));
         }
         let mut refused = None;

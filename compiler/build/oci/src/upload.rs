@@ -99,7 +99,7 @@ impl<'a> Upload<'a> {
     fn begin(session: &'a Session, blob: Blob) -> Result<Self, HttpFailure> {
         let request = session.request(Method::POST, "blobs/uploads/")?;
         let answer = successful(send(request.header("content-length", 0))?)?;
-        Ok(Self { session, blob, answer, timeout: session.http.stall_timeout() * STALLS_PER_CHUNK })
+        Ok(Self { session, blob, answer, timeout: session.http.stall_timeout * STALLS_PER_CHUNK })
     }
 
     /// Returns false if the registry wants larger chunks or none, or answers one in its own way.

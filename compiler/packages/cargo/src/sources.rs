@@ -51,9 +51,8 @@ impl CrateFiles {
 /// The folder of the index's downloads, if it answers.
 pub(crate) fn download_folder(index: &Url, settings: &FetchSettings) -> Option<Url> {
     let address = Address::parse(index.as_str())?.join(SETTINGS);
-    let config: IndexConfig =
-        serde_json::from_slice(&envc_fetch::peek(settings, &address, "*/*", LARGEST_SETTINGS)?)
-            .ok()?;
+    let bytes = envc_fetch::Http::new(settings).peek(&address, "*/*", LARGEST_SETTINGS)?;
+    let config: IndexConfig = serde_json::from_slice(&bytes).ok()?;
     let fixed = match config.dl.split_once(['{', '?']) {
         Some((start, _)) => start.rsplit_once('/')?.0,
         None => &config.dl,

@@ -146,7 +146,7 @@ fn absent(package: &str) -> Error {
 pub(crate) fn download_folder(index: &Url, settings: &FetchSettings) -> Option<Url> {
     // Every general index has pip itself.
     let address = Address::parse(index.as_str())?.join("pip").with_suffix("/");
-    let bytes = envc_fetch::peek(settings, &address, ACCEPT, LARGEST_PAGE)?;
+    let bytes = envc_fetch::Http::new(settings).peek(&address, ACCEPT, LARGEST_PAGE)?;
     let file = page::parse(&String::from_utf8_lossy(&bytes), &address.into_url())?.pop()?.url;
     let top = file.path_segments()?.next()?;
     trusted_folder(index, &format!("{}/{top}", file.origin().ascii_serialization()))

@@ -141,7 +141,7 @@ fn pip_setting(list: &str, name: &str) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use envc_fetch::NamedSource;
-    use envc_fixtures::{FakeHost, Server};
+    use envc_fixtures::FakeHost;
 
     use super::*;
 
@@ -171,22 +171,6 @@ mod tests {
         let variables = find(&host, &offline()).unwrap().for_guest(&offline()).unwrap().variables;
         assert!(variables.contains(&("PIP_INDEX_URL", "http://pip.example:8080/simple/".into())));
         assert!(variables.contains(&("PIP_TRUSTED_HOST", "pip.example:8080".into())));
-    }
-
-    #[test]
-    fn a_guest_also_reaches_the_folder_that_the_index_links_to() {
-        let (mut host, settings) = (FakeHost::default(), FetchSettings::default());
-        let server = Server::start(host.home());
-        host.variables.push(("PIP_INDEX_URL", format!("{}/simple", server.url)));
-        for (link, folder) in [
-            ("../../files/ab/pip-1.whl", Some(format!("{}/files", server.url))),
-            ("https://dl.example/packages/pip-1.whl", Some("https://dl.example/packages".into())),
-            ("http://dl.example/packages/pip-1.whl", None),
-        ] {
-            host.write("simple/pip", format!("<a href='{link}'>"));
-            let sources = find(&host, &settings).unwrap().for_guest(&settings).unwrap().sources;
-            assert_eq!(sources.get(1).map(Url::to_string), folder, "{link}");
-        }
     }
 
     #[test]

@@ -79,3 +79,18 @@ fn a_name_that_a_private_index_has_is_never_asked_of_the_default_one() {
     assert!(public.site.requests().is_empty());
     assert_eq!(index.files("theirs").unwrap().len(), 1);
 }
+
+#[test]
+fn a_guest_also_reaches_the_folder_that_the_index_links_to() {
+    for (page, folder) in [
+        ("<a href=../../files/ab/pip-1.whl>", Some("OWN/files")),
+        ("<a href=https://dl.example/packages/pip-1.whl>", Some("https://dl.example/packages")),
+        ("<a href=http://dl.example/packages/pip-1.whl>", None),
+    ] {
+        let bench = serving(page);
+        let own = format!("http://127.0.0.1:{}", bench.site.port);
+        let index = format!("{own}/simple").parse().unwrap();
+        let found = crate::index::download_folder(&index, &Default::default());
+        assert_eq!(found.map(String::from), folder.map(|it| it.replace("OWN", &own)), "{page}");
+    }
+}
