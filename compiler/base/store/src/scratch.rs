@@ -64,7 +64,7 @@ mod tests {
         let live = Scratch::create(parent.path()).unwrap();
         fs::create_dir_all(parent.path().join("dead/tree")).unwrap();
         fs::write(parent.path().join("dead.lock"), "").unwrap();
-        fs::write(parent.path().join("stillborn.lock"), "").unwrap();
+        fs::write(parent.path().join("no-folder.lock"), "").unwrap();
 
         sweep(parent.path());
         assert!(live.path().is_dir());
