@@ -22,15 +22,11 @@ pub(super) struct ContainerBuilder {
 }
 
 impl ContainerBuilder {
-    pub(super) fn new(
-        name: Spanned<String>,
-        extent: Span,
-        format: ContainerFormat,
-        role: Role,
-    ) -> Self {
-        let (container, environment) = (Container::new(format, role), blank(name, extent));
+    /// A container in which the agent works.
+    pub(super) fn new(name: Spanned<String>, extent: Span, format: ContainerFormat) -> Self {
+        let container = Container { format, role: Role::Agent, ..Container::default() };
         let (storage, variables, sysctls, base) = Default::default();
-        Self { environment, container, storage, variables, sysctls, base }
+        Self { environment: blank(name, extent), container, storage, variables, sysctls, base }
     }
 
     pub(super) fn finish(mut self) -> Environment {
@@ -371,16 +367,9 @@ fn blank(name: Spanned<String>, extent: Span) -> Environment {
         keep: Vec::new(),
         network: Network::default(),
         credentials: Vec::new(),
-        handoff: Handoff { branch: None, collect: Vec::new() },
-        audit: Audit { commands: None, reads: None, network: None },
-        resources: Resources {
-            cpus: None,
-            memory: None,
-            processes: None,
-            shm: None,
-            disk: None,
-            timeout: None,
-        },
+        handoff: Handoff::default(),
+        audit: Audit::default(),
+        resources: Resources::default(),
         privileges: Vec::new(),
         waivers: Vec::new(),
         todos: Vec::new(),

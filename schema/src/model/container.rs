@@ -7,7 +7,7 @@ use super::{HostPath, Namespace, Variable};
 use crate::{Span, Spanned};
 
 /// The effective configuration of one container that Docker or Podman would start.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Container {
     pub format: ContainerFormat,
     pub role: Role,
@@ -65,16 +65,18 @@ pub struct Container {
 }
 
 /// The format of the file that was checked. A devcontainer's Compose services have its format.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum ContainerFormat {
+    #[default]
     Devcontainer,
     Compose,
     Dockerfile,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Role {
     /// The agent works here, or may: in a Compose file on its own, that is every service.
+    #[default]
     Agent,
     /// Another service than the one that a devcontainer names.
     Neighbour,
@@ -188,41 +190,5 @@ impl PublishedPort {
         let is_all =
             |address: &&str| ["", "0.0.0.0", "::"].contains(&address.trim_matches(['[', ']']));
         self.host_address.as_deref().filter(|address| !is_all(address))
-    }
-}
-
-impl Container {
-    /// One that says nothing.
-    pub fn new(format: ContainerFormat, role: Role) -> Self {
-        Self {
-            format,
-            role,
-            is_user_known: false,
-            sudo: None,
-            volumes: Vec::new(),
-            dropped_read_only: Vec::new(),
-            passed: Vec::new(),
-            stored: Vec::new(),
-            networks: Vec::new(),
-            joined: Vec::new(),
-            ports: Vec::new(),
-            extra_hosts: Vec::new(),
-            security_options: Vec::new(),
-            dropped_capabilities: Vec::new(),
-            sysctls: Vec::new(),
-            allowances: Vec::new(),
-            read_only_root: None,
-            runtime: None,
-            no_logging: None,
-            host_commands: Vec::new(),
-            hooks: Vec::new(),
-            wait_for: None,
-            features: Vec::new(),
-            extensions: Vec::new(),
-            build: Build::default(),
-            remote_includes: Vec::new(),
-            inputs: Vec::new(),
-            unread: Vec::new(),
-        }
     }
 }

@@ -99,6 +99,7 @@ model! {
     }
 
     /// How work leaves the guest.
+    #[derive(Default)]
     pub struct Handoff {
         /// The branch to create; `{task}` stands for the task's name. By default `agent/{task}`.
         pub branch: Option<Spanned<String>>,
@@ -107,6 +108,7 @@ model! {
     }
 
     /// What is recorded. Everything is, unless switched off here.
+    #[derive(Default)]
     pub struct Audit {
         pub commands: Option<Spanned<bool>>,
         pub reads: Option<Spanned<bool>>,
@@ -114,6 +116,7 @@ model! {
     }
 
     /// Limits on one task. Sizes are in bytes.
+    #[derive(Default)]
     pub struct Resources {
         pub cpus: Option<Spanned<f64>>,
         pub memory: Option<Spanned<u64>>,

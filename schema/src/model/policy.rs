@@ -37,7 +37,6 @@ model! {
         pub on: Option<String>,
         /// The last day on which it holds.
         #[schemars(with = "Option<String>")]
-        #[serde(serialize_with = "super::units::serialize_date")]
         pub until: Option<Date>,
         /// In a policy, the one file that it covers, from the repository's root.
         pub file: Option<String>,

@@ -47,10 +47,3 @@ fn quantity(text: &str, units: &[(&str, u64)]) -> Option<u64> {
     let (_, size) = units.iter().find(|(name, _)| *name == unit)?;
     number.parse::<u64>().ok()?.checked_mul(*size).filter(|total| *total > 0)
 }
-
-pub(super) fn serialize_date<S: serde::Serializer>(
-    date: &Option<Date>,
-    serializer: S,
-) -> Result<S::Ok, S::Error> {
-    serde::Serialize::serialize(&date.map(|date| date.to_string()), serializer)
-}

@@ -21,7 +21,7 @@ pub fn format(
     let Some(document) = document else { return Err(problems) };
     let (file, text) = (document.file, &sources.get(document.file).text);
     let tokens = tokens(file, text, &mut problems).map_err(|problem| vec![problem])?;
-    let formatted = Printer::new(text).document(&tokens);
+    let formatted = Printer { text, ..Printer::default() }.document(&tokens);
 
     // Indentation and line ends count towards the limits, so the result may not be readable.
     let again = (formatted.len() <= MAX_BYTES).then(|| parse(file, &formatted, &mut problems));
@@ -44,6 +44,7 @@ fn meaning(nodes: &[Node]) -> String {
     nodes.iter().map(describe).collect()
 }
 
+#[derive(Default)]
 struct Printer<'a> {
     text: &'a str,
     out: String,
@@ -57,17 +58,6 @@ struct Printer<'a> {
 }
 
 impl<'a> Printer<'a> {
-    fn new(text: &'a str) -> Self {
-        Self {
-            text,
-            out: String::new(),
-            depth: 0,
-            previous: None,
-            line_ends: 0,
-            owes_line_end: false,
-        }
-    }
-
     fn written(&self, token: &Token) -> &'a str {
         &self.text[token.range.clone()]
     }

@@ -83,8 +83,7 @@ fn lower(file: File, reader: &mut FileReader) -> Option<Vec<ContainerBuilder>> {
             }));
         }
         let name = start.with("compose".into());
-        let mut stand_in =
-            ContainerBuilder::new(name, file.whole(), ContainerFormat::Compose, Role::Agent);
+        let mut stand_in = ContainerBuilder::new(name, file.whole(), ContainerFormat::Compose);
         // It only carries what was not read, and must not be taken for a container run as root.
         stand_in.user("nobody", start);
         stand_in.environment.waivers = project.scopes.covering(&root, &[], &[file.id]);
@@ -116,12 +115,8 @@ pub(super) fn lower_for_devcontainer(
             let help = "name one of those under `services`";
             reader.refuse(agent.span, "the Compose files have no such service", help);
         }
-        let mut builder = ContainerBuilder::new(
-            agent.clone(),
-            agent.span,
-            ContainerFormat::Devcontainer,
-            Role::Agent,
-        );
+        let mut builder =
+            ContainerBuilder::new(agent.clone(), agent.span, ContainerFormat::Devcontainer);
         builder.attach("default", false, agent.span);
         builders.insert(0, builder);
     }
@@ -151,11 +146,12 @@ fn services(
     let mut builders = Vec::new();
     for (name, key, node) in services {
         let Origin { names, variables, folder } = project.origins.get(name)?;
-        let role =
-            if agent.is_none_or(|agent| agent == name) { Role::Agent } else { Role::Neighbour };
         let is_below = node.span.file == key.file && node.span.end > key.end;
         let extent = if is_below { key.to(node.span) } else { key };
-        let mut builder = ContainerBuilder::new(key.with(name.into()), extent, format, role);
+        let mut builder = ContainerBuilder::new(key.with(name.into()), extent, format);
+        if agent.is_some_and(|agent| agent != name) {
+            builder.container.role = Role::Neighbour;
+        }
         builder.container.inputs.clone_from(&inputs);
         builder.environment.waivers = project.scopes.covering(node, names, &named);
         reader.spend(64 * (inputs.len() + builder.environment.waivers.len()), key)?;

@@ -20,7 +20,7 @@ use super::text::Text;
 use super::tree::Node;
 use super::{Format, NameMatch, first_line, name_and_extension};
 use super::{compose, json, waivers};
-use crate::model::{Anchor, ContainerFormat, Definition, HostPath, Role, Stage, WorkspaceMode};
+use crate::model::{Anchor, ContainerFormat, Definition, HostPath, Stage, WorkspaceMode};
 use crate::{Loader, Problem, Sources, Span};
 use settings::{STAGES, each_command, is_false};
 use variables::{Folders, Use};
@@ -183,8 +183,7 @@ fn single(
     let key = keys.iter().find_map(|key| config.map()?.get(*key)).map(|(key, _)| *key);
     let span = key.unwrap_or(Span { end: config.span.start + 1, ..config.span });
     let name = span.with("devcontainer".into());
-    let mut builder =
-        ContainerBuilder::new(name, config.span, ContainerFormat::Devcontainer, Role::Agent);
+    let mut builder = ContainerBuilder::new(name, config.span, ContainerFormat::Devcontainer);
     match (dockerfile_path(config).map(|path| beside(file, path)), config.get("image")) {
         (Some(path), _) => build(config, &path, file, &mut builder, reader)?,
         (None, Some(image)) => builder.pull(image),

@@ -14,7 +14,7 @@ use super::text::Text;
 use super::tree::Node;
 use super::{Format, NameMatch, first_line, name_and_extension};
 use super::{waivers, without_credentials};
-use crate::model::{Anchor, ContainerFormat, Definition, HostPath, Role};
+use crate::model::{Anchor, ContainerFormat, Definition, HostPath};
 use crate::{Loader, Problem, Sources, Span, Spanned};
 use parse::Dockerfile;
 use stages::BuildPlan;
@@ -73,12 +73,8 @@ impl Format for DockerfileFormat {
 /// Lowers a Dockerfile that is checked on its own. Its folder is taken for its context.
 fn lower(file: File, reader: &mut FileReader) -> Option<Vec<ContainerBuilder>> {
     let start = Span::new(file.id, 0..0);
-    let mut builder = ContainerBuilder::new(
-        start.with(String::new()),
-        file.whole(),
-        ContainerFormat::Dockerfile,
-        Role::Agent,
-    );
+    let name = start.with(String::new());
+    let mut builder = ContainerBuilder::new(name, file.whole(), ContainerFormat::Dockerfile);
     let mut context = Text::from(".");
     context.base = Some(Rc::new(file.folder()));
     let request = ImageBuild {
