@@ -2,9 +2,8 @@
 
 use std::path::Path;
 
-use super::{Format, NameMatch, name_and_extension};
-use crate::model::Definition;
-use crate::{Loader, Problem, Sources};
+use super::{Format, NameMatch, Reading, name_and_extension};
+use crate::{Loader, Sources};
 
 pub(super) struct Kdl;
 
@@ -19,12 +18,7 @@ impl Format for Kdl {
         Some(if extension == "kdl" { NameMatch::Possible } else { NameMatch::Guess })
     }
 
-    fn read(
-        &self,
-        path: &Path,
-        loader: &Loader,
-        sources: &mut Sources,
-    ) -> (Definition, Vec<Problem>) {
+    fn read(&self, path: &Path, loader: &Loader, sources: &mut Sources) -> Reading {
         crate::lower::definition(path, loader, sources)
     }
 }

@@ -34,6 +34,9 @@ const FORMATS: &[&dyn Format] =
 /// With more inputs than this, a service lists only those that it draws on itself.
 const MAX_SHARED_INPUTS: usize = 256;
 
+/// The definition means nothing if there are problems.
+pub(crate) type Reading = (Definition, Vec<Problem>);
+
 pub(crate) trait Format {
     /// Whether `check` takes such a file without being told to. This is asked of every path in a
     /// repository, so it must be quick.
@@ -48,13 +51,7 @@ pub(crate) trait Format {
         false
     }
 
-    /// The definition means nothing if there are problems.
-    fn read(
-        &self,
-        path: &Path,
-        loader: &Loader,
-        sources: &mut Sources,
-    ) -> (Definition, Vec<Problem>);
+    fn read(&self, path: &Path, loader: &Loader, sources: &mut Sources) -> Reading;
 }
 
 /// How well a file's name fits a format, from worst to best.
@@ -108,7 +105,7 @@ fn read_containers(
     path: &Path,
     mut reader: FileReader,
     lower: fn(File, &mut FileReader) -> Option<Vec<ContainerBuilder>>,
-) -> (Definition, Vec<Problem>) {
+) -> Reading {
     let builders = reader.open_named(path).and_then(|file| lower(file, &mut reader));
     let mut builders = builders.unwrap_or_default();
     // One service can rewrite what another is built from.

@@ -65,11 +65,7 @@ impl Loader<'_> {
 }
 
 /// Reads a KDL definition.
-pub(crate) fn definition(
-    path: &Path,
-    loader: &Loader,
-    sources: &mut Sources,
-) -> (Definition, Vec<Problem>) {
+pub(crate) fn definition(path: &Path, loader: &Loader, sources: &mut Sources) -> formats::Reading {
     let mut reader = Reader { loader, sources, problems: Vec::new() };
     let mut imports = Imports::default();
     imports.load(path, &mut reader);

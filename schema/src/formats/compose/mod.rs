@@ -11,9 +11,9 @@ use std::path::Path;
 use super::builder::ContainerBuilder;
 use super::reader::{File, FileReader};
 use super::tree::{Node, Value};
-use super::{Format, NameMatch, first_line, name_and_extension};
-use crate::model::{ContainerFormat, Definition, Role, Unread};
-use crate::{Loader, Problem, Sources, Span, Spanned};
+use super::{Format, NameMatch, Reading, first_line, name_and_extension};
+use crate::model::{ContainerFormat, Role, Unread};
+use crate::{Loader, Sources, Span, Spanned};
 use project::{ComposeProject, Origin};
 use service::Service;
 
@@ -45,12 +45,7 @@ impl Format for Compose {
         text.lines().any(|line| line.starts_with("services:") || line.starts_with("include:"))
     }
 
-    fn read(
-        &self,
-        path: &Path,
-        loader: &Loader,
-        sources: &mut Sources,
-    ) -> (Definition, Vec<Problem>) {
+    fn read(&self, path: &Path, loader: &Loader, sources: &mut Sources) -> Reading {
         super::read_containers(path, FileReader::new(loader, sources), lower)
     }
 }

@@ -18,10 +18,10 @@ use super::mounts::{MountSource, Storage, guest_path};
 use super::reader::{File, FileReader};
 use super::text::Text;
 use super::tree::Node;
-use super::{Format, NameMatch, first_line, name_and_extension};
+use super::{Format, NameMatch, Reading, first_line, name_and_extension};
 use super::{compose, json, waivers};
-use crate::model::{Anchor, ContainerFormat, Definition, HostPath, Stage, WorkspaceMode};
-use crate::{Loader, Problem, Sources, Span};
+use crate::model::{Anchor, ContainerFormat, HostPath, Stage, WorkspaceMode};
+use crate::{Loader, Sources, Span};
 use settings::{STAGES, each_command, is_false};
 use variables::{Folders, Use};
 
@@ -51,12 +51,7 @@ impl Format for Devcontainer {
         first_line(text).starts_with('{')
     }
 
-    fn read(
-        &self,
-        path: &Path,
-        loader: &Loader,
-        sources: &mut Sources,
-    ) -> (Definition, Vec<Problem>) {
+    fn read(&self, path: &Path, loader: &Loader, sources: &mut Sources) -> Reading {
         super::read_containers(path, FileReader::new(loader, sources), lower)
     }
 }

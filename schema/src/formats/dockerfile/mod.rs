@@ -12,9 +12,9 @@ use super::dotenv::{self, Variables};
 use super::reader::{File, FileReader, ReadFailure};
 use super::text::Text;
 use super::tree::Node;
-use super::{Format, NameMatch, first_line, name_and_extension};
+use super::{Format, NameMatch, Reading, first_line, name_and_extension};
 use super::{waivers, without_credentials};
-use crate::model::{Anchor, ContainerFormat, Definition, HostPath};
+use crate::model::{Anchor, ContainerFormat, HostPath};
 use crate::{Loader, Problem, Sources, Span, Spanned};
 use parse::Dockerfile;
 use stages::BuildPlan;
@@ -60,12 +60,7 @@ impl Format for DockerfileFormat {
         matches!(words[..], ["ARG", ..] | ["FROM", _] | ["FROM", _, "AS", _] | ["FROM", .., "\\"])
     }
 
-    fn read(
-        &self,
-        path: &Path,
-        loader: &Loader,
-        sources: &mut Sources,
-    ) -> (Definition, Vec<Problem>) {
+    fn read(&self, path: &Path, loader: &Loader, sources: &mut Sources) -> Reading {
         super::read_containers(path, FileReader::new(loader, sources), lower)
     }
 }
@@ -182,9 +177,7 @@ fn arguments(request: &ImageBuild, builder: &mut ContainerBuilder) -> Variables 
 fn inline(node: &Node, reader: &mut FileReader) -> Option<Dockerfile> {
     let text = node.text().map(Text::written).unwrap_or_default();
     let mut parsed = parse::parse(&text, node.span.file)
-        .map_err(|problem| {
-            reader.problems.push(crate::Problem { span: Some(node.span), ..problem })
-        })
+        .map_err(|problem| reader.problems.push(Problem { span: Some(node.span), ..problem }))
         .ok()?;
     parsed.instructions.iter_mut().for_each(|instruction| instruction.span = node.span);
     parsed.syntax.iter_mut().for_each(|(_, span)| *span = node.span);
