@@ -23,7 +23,7 @@ type Fault = (usize, Problem);
 impl Data {
     /// The one object in a JSON file.
     pub fn json(text: &str) -> Result<Vec<Self>, Fault> {
-        Self::read(text, |file| Ok(vec![json::object(file)?.0]))
+        Self::read(text, |file| Ok(vec![json::parse(file)?.0]))
     }
 
     /// Each document in a YAML file.

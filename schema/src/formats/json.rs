@@ -7,8 +7,8 @@ use jsonc_parser::common::{Range, Ranged};
 use jsonc_parser::errors::ParseErrorKind;
 use jsonc_parser::{CollectOptions, CommentCollectionStrategy, ParseOptions, parse_to_ast};
 
-use super::reader::{File, FileReader};
-use super::tree::{MAX_DEPTH, Node, Value};
+use super::reader::File;
+use super::tree::{Node, Value, too_deep, within_depth};
 use crate::{FileId, Problem, Span};
 
 const DIALECT: ParseOptions = ParseOptions {
@@ -25,11 +25,7 @@ const DIALECT: ParseOptions = ParseOptions {
 };
 
 /// The file's one object, and the places of its comments.
-pub(super) fn parse(file: &File, reader: &mut FileReader) -> Option<(Node, Vec<Span>)> {
-    object(file).map_err(|problem| reader.problems.push(problem)).ok()
-}
-
-pub(super) fn object(file: &File) -> Result<(Node, Vec<Span>), Problem> {
+pub(super) fn parse(file: &File) -> Result<(Node, Vec<Span>), Problem> {
     file.refuse_controls()?;
     let collect = CollectOptions { comments: CommentCollectionStrategy::Separate, tokens: false };
     let parsed = parse_to_ast(&file.text, &collect, &DIALECT).map_err(|error| {
@@ -56,9 +52,7 @@ pub(super) fn object(file: &File) -> Result<(Node, Vec<Span>), Problem> {
 
 fn node(value: &ast::Value, file: FileId, depth: usize) -> Result<Node, Problem> {
     let place = span(file, value.range());
-    if depth > MAX_DEPTH {
-        return Err(too_deep(place));
-    }
+    within_depth(depth, place)?;
     Ok(match value {
         ast::Value::NullKeyword(_) => Node::new(Value::Null, place),
         ast::Value::StringLit(string) => Node::from_text(&*string.value, place),
@@ -77,10 +71,6 @@ fn node(value: &ast::Value, file: FileId, depth: usize) -> Result<Node, Problem>
             Node::new(Value::Map(Rc::new(entries.collect::<Result<_, Problem>>()?)), place)
         }
     })
-}
-
-fn too_deep(place: Span) -> Problem {
-    Problem::at(place, "values are nested more than 64 deep").help("flatten them")
 }
 
 fn span(file: FileId, range: Range) -> Span {

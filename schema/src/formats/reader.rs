@@ -60,13 +60,8 @@ impl<'a> FileReader<'a> {
             Anchor::Repository => self.read(&place),
             _ => self.read_native(path),
         };
-        match text {
-            Ok(text) => Some(self.add(path, place, text)),
-            Err(absent) => {
-                self.refuse_file(path, &absent);
-                None
-            }
-        }
+        let text = text.inspect_err(|absent| self.refuse_file(path, absent)).ok()?;
+        Some(self.add(path, place, text))
     }
 
     /// Opens a file that another names. One that is there and is past a limit is also a problem.
@@ -109,6 +104,17 @@ impl<'a> FileReader<'a> {
 
     pub(super) fn refuse(&mut self, span: Span, message: impl Into<String>, help: &str) {
         self.problems.push(Problem::at(span, message).help(help));
+    }
+
+    /// Refuses something that the reading cannot go on from.
+    pub(super) fn stop<T>(&mut self, span: Span, message: &str, help: &str) -> Option<T> {
+        self.refuse(span, message, help);
+        None
+    }
+
+    /// Keeps a parser's problem, if it has one.
+    pub(super) fn accept<T>(&mut self, parsed: Result<T, Problem>) -> Option<T> {
+        parsed.map_err(|problem| self.problems.push(problem)).ok()
     }
 
     /// Counts work that the input multiplies. `None` once there has been too much.

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use super::text::Text;
-use crate::{Span, shell};
+use crate::{Problem, Span, shell};
 
-pub(super) const MAX_DEPTH: usize = 64;
+const MAX_DEPTH: usize = 64;
 /// What a node counts for against the limits on expansion, besides its text.
 pub(super) const NODE_WEIGHT: usize = 32;
 
@@ -178,6 +178,14 @@ impl Node {
                 _ => false,
             }
     }
+}
+
+pub(super) fn within_depth(depth: usize, span: Span) -> Result<(), Problem> {
+    if depth > MAX_DEPTH { Err(too_deep(span)) } else { Ok(()) }
+}
+
+pub(super) fn too_deep(span: Span) -> Problem {
+    Problem::at(span, "values are nested more than 64 deep").help("flatten them")
 }
 
 /// Every spelling that Compose or Docker's flags take for true.

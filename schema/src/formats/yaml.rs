@@ -9,7 +9,7 @@ use std::rc::Rc;
 use libyaml_safer::{EventData, Mark, Parser};
 
 use super::reader::File;
-use super::tree::{MAX_DEPTH, Map, NODE_WEIGHT, Node, Tag, Value};
+use super::tree::{Map, NODE_WEIGHT, Node, Tag, Value, within_depth};
 use crate::{Problem, Span};
 
 const MAX_ALIAS_BYTES: usize = 16 << 20;
@@ -230,11 +230,4 @@ fn merge_tag(tag: Option<&str>, span: Span) -> Result<Option<Tag>, Problem> {
         }
         _ => Ok(None),
     }
-}
-
-fn within_depth(depth: usize, span: Span) -> Result<(), Problem> {
-    if depth > MAX_DEPTH {
-        return Err(Problem::at(span, "values are nested more than 64 deep").help("flatten them"));
-    }
-    Ok(())
 }

@@ -65,8 +65,7 @@ impl ComposeProject {
     /// Opens the Compose file that `node` names, or records why not.
     pub(super) fn open(&mut self, node: &Node, reader: &mut FileReader) -> Option<File> {
         let Some(text) = node.text() else {
-            reader.refuse(node.span, "this is not a path", "name a Compose file");
-            return None;
+            return reader.stop(node.span, "this is not a path", "name a Compose file");
         };
         let address = text.written();
         if address.contains("://") || address.starts_with("git@") {
@@ -148,13 +147,11 @@ impl ComposeProject {
         let Some(first) = files.first() else { return Some(Node::new(Value::Null, entry.span)) };
         if files.iter().any(|file| self.including.contains(&file.id)) {
             let help = "move what they share to a third file";
-            reader.refuse(entry.span, "these files include each other", help);
-            return None;
+            return reader.stop(entry.span, "these files include each other", help);
         }
         if self.including.len() > MAX_CHAIN {
             let help = "include the files from one place";
-            reader.refuse(entry.span, "includes are nested more than 32 deep", help);
-            return None;
+            return reader.stop(entry.span, "includes are nested more than 32 deep", help);
         }
         let folder = entry.get("project_directory").and_then(Node::text).map(|text| text.path());
         let folder = folder.unwrap_or_else(|| first.folder());
@@ -178,8 +175,7 @@ impl ComposeProject {
         self.loads += self.parsed.get(&file.id)?.len().max(1);
         if self.loads > MAX_FILES {
             let message = "a project may read at most 256 Compose documents";
-            reader.refuse(Span::new(file.id, 0..0), message, "merge some of them");
-            return None;
+            return reader.stop(Span::new(file.id, 0..0), message, "merge some of them");
         }
         let lookup = |name: &str| {
             // Compose always sets this one, so a default for it never applies.
@@ -198,8 +194,7 @@ impl ComposeProject {
     }
 
     fn parse(&mut self, file: &File, reader: &mut FileReader) -> Option<Vec<Node>> {
-        let (mut documents, comments) =
-            yaml::parse(file).map_err(|problem| reader.problems.push(problem)).ok()?;
+        let (mut documents, comments) = reader.accept(yaml::parse(file))?;
         documents.retain(|document| !document.is_null());
         for document in &documents {
             let is_known =
@@ -224,8 +219,7 @@ impl ComposeProject {
             let mut maps = services.into_iter().chain(each);
             if let Some(node) = maps.find(|node| node.map().is_none() && !node.is_null()) {
                 let help = "write each service as `name:`, with its settings indented below";
-                reader.refuse(node.span, "expected a map here", help);
-                return None;
+                return reader.stop(node.span, "expected a map here", help);
             }
         }
         self.scopes.add(file, &documents, waivers::read(file, &comments, reader));
@@ -290,13 +284,11 @@ impl ComposeProject {
             name.text().and_then(|name| document.get("services")?.map()?.get(&name.value()));
         let Some((key, base)) = found else {
             let help = "name a service of this file, or give its `file`";
-            reader.refuse(name.span, "there is no such service to extend", help);
-            return None;
+            return reader.stop(name.span, "there is no such service to extend", help);
         };
         if names.contains(key) || names.len() > MAX_CHAIN {
             let message = "`extends` goes round in a circle, or more than 32 deep";
-            reader.refuse(name.span, message, "extend one base that extends nothing");
-            return None;
+            return reader.stop(name.span, message, "extend one base that extends nothing");
         }
         names.push(*key);
         let mut base = settled(&self.extended(base, &document, names, scope, reader)?);

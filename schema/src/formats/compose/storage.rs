@@ -64,8 +64,7 @@ impl<'a> Service<'a> {
             };
             if chain.contains(&name.as_str()) || chain.len() > MAX_CHAIN {
                 let message = "`volumes_from` goes round in a circle, or more than 32 deep";
-                reader.refuse(entry.span, message, "list the mounts under `volumes` instead");
-                return None;
+                return reader.stop(entry.span, message, "list the mounts under `volumes` instead");
             }
             reader.spend(node.weight(), entry.span)?;
             chain.push(name);

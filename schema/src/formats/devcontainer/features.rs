@@ -35,8 +35,8 @@ pub(super) fn apply(
                 continue;
             }
             if seen.len() > MAX_FEATURES {
-                reader.refuse(span, "a devcontainer may have at most 256 Features", "use fewer");
-                return None;
+                let message = "a devcontainer may have at most 256 Features";
+                return reader.stop(span, message, "use fewer");
             }
             builder.receives(options);
             let is_local = reference.starts_with("./") || reference.starts_with("../");
@@ -71,7 +71,7 @@ fn lock(file: &File, reader: &mut FileReader) -> Option<Node> {
     let dot = if file.name().starts_with('.') { "." } else { "" };
     let lock = reader.open(&file.folder().join(&format!("{dot}devcontainer-lock.json"))).ok()?;
     // An empty lock asks the tools to fill it.
-    if lock.text.trim().is_empty() { None } else { Some(json::parse(&lock, reader)?.0) }
+    if lock.text.trim().is_empty() { None } else { Some(reader.accept(json::parse(&lock))?.0) }
 }
 
 /// Applies a local Feature, and returns its manifest.
@@ -89,7 +89,8 @@ fn local(
     let file = file
         .map_err(|absent| builder.container.unread.push(span.with(absent.unread("Feature", &path))))
         .ok()?;
-    let manifest = folders.substitute(&json::parse(&file, reader)?.0, Use::Setting, reader)?;
+    let (written, _) = reader.accept(json::parse(&file))?;
+    let manifest = folders.substitute(&written, Use::Setting, reader)?;
     super::settings::apply(&manifest, &file, uses_compose, builder);
     if let Some(entrypoint) = manifest.get("entrypoint") {
         builder.hook(Stage::Entrypoint, entrypoint.command_line(), entrypoint.span);

@@ -57,14 +57,13 @@ impl Format for Devcontainer {
 }
 
 fn lower(file: File, reader: &mut FileReader) -> Option<Vec<ContainerBuilder>> {
-    let (written, comments) = json::parse(&file, reader)?;
+    let (written, comments) = reader.accept(json::parse(&file))?;
     if !recognise::is_devcontainer(&file, &written) {
-        reader.refuse(
+        return reader.stop(
             Span::new(file.id, 0..0),
             "this JSON file is neither a devcontainer nor a Compose file, so envc cannot judge it",
             "leave it out; or, if it is a devcontainer, end its name in `devcontainer.json`",
         );
-        return None;
     }
     let waivers = waivers::read(&file, &comments, reader);
     let folders = Folders::new(&file, &written, reader);
@@ -151,18 +150,17 @@ fn from_compose(
     file: &File,
     reader: &mut FileReader,
 ) -> Option<Vec<ContainerBuilder>> {
+    let span = config.get("dockerComposeFile")?.span;
     let service = config.get("service").and_then(|node| Some(node.span.with(node.text()?.value())));
     let Some(service) = service else {
         let help = "add `\"service\"`, with the name of the one to work in";
-        reader.refuse(config.get("dockerComposeFile")?.span, "no Compose service is named", help);
-        return None;
+        return reader.stop(span, "no Compose service is named", help);
     };
     let paths: Vec<_> =
         config.list("dockerComposeFile").iter().map(|path| beside(file, path)).collect();
     if paths.is_empty() {
         let message = "an empty `dockerComposeFile` leaves the files to the host's settings";
-        reader.refuse(config.get("dockerComposeFile")?.span, message, "name the Compose files");
-        return None;
+        return reader.stop(span, message, "name the Compose files");
     }
     compose::lower_for_devcontainer(&paths, &service, reader)
 }

@@ -121,17 +121,13 @@ pub(super) fn build(
             };
             reader.spend(file.text.len(), path.span)?;
             ignore_files.insert(0, file.folder().join(&format!("{}.dockerignore", file.name())));
-            let parsed = parse::parse(&file.text, file.id);
-            let parsed = parsed.map_err(|problem| reader.problems.push(problem)).ok()?;
+            let parsed = reader.accept(parse::parse(&file.text, file.id))?;
             builder.environment.waivers.extend(waivers::read(&file, &parsed.comments, reader));
             (parsed, Span::new(file.id, 0..0))
         }
     };
     if dockerfile.is_standard() {
-        if let Some(problem) = dockerfile.unknown_instruction() {
-            reader.problems.push(problem);
-            return None;
-        }
+        reader.accept(dockerfile.refuse_unknown_instructions())?;
     } else if let Some((image, span)) = &dockerfile.syntax {
         let message = format!("`{image}` decides what this Dockerfile means");
         builder.unread(*span, image, message, "use Docker's own syntax");
@@ -176,9 +172,8 @@ fn arguments(request: &ImageBuild, builder: &mut ContainerBuilder) -> Variables 
 /// An inline Dockerfile is a YAML string, so all of it has that string's place.
 fn inline(node: &Node, reader: &mut FileReader) -> Option<Dockerfile> {
     let text = node.text().map(Text::written).unwrap_or_default();
-    let mut parsed = parse::parse(&text, node.span.file)
-        .map_err(|problem| reader.problems.push(Problem { span: Some(node.span), ..problem }))
-        .ok()?;
+    let place = |problem| Problem { span: Some(node.span), ..problem };
+    let mut parsed = reader.accept(parse::parse(&text, node.span.file).map_err(place))?;
     parsed.instructions.iter_mut().for_each(|instruction| instruction.span = node.span);
     parsed.syntax.iter_mut().for_each(|(_, span)| *span = node.span);
     Some(parsed)

@@ -3,26 +3,8 @@
 use crate::shell;
 use crate::{FileId, Problem, Span};
 
-const KEYWORDS: &[&str] = &[
-    "ADD",
-    "ARG",
-    "CMD",
-    "COPY",
-    "ENTRYPOINT",
-    "ENV",
-    "EXPOSE",
-    "FROM",
-    "HEALTHCHECK",
-    "LABEL",
-    "MAINTAINER",
-    "ONBUILD",
-    "RUN",
-    "SHELL",
-    "STOPSIGNAL",
-    "USER",
-    "VOLUME",
-    "WORKDIR",
-];
+const KEYWORDS: &str = "ADD ARG CMD COPY ENTRYPOINT ENV EXPOSE FROM HEALTHCHECK LABEL MAINTAINER \
+    ONBUILD RUN SHELL STOPSIGNAL USER VOLUME WORKDIR";
 
 pub(super) struct Dockerfile {
     pub instructions: Vec<Instruction>,
@@ -109,11 +91,11 @@ impl Dockerfile {
         })
     }
 
-    pub(super) fn unknown_instruction(&self) -> Option<Problem> {
-        let is_unknown = |instruction: &&Instruction| !KEYWORDS.contains(&&*instruction.keyword);
-        let span = self.instructions.iter().find(is_unknown)?.span;
+    pub(super) fn refuse_unknown_instructions(&self) -> Result<(), Problem> {
+        let is_unknown = |it: &&Instruction| !KEYWORDS.split(' ').any(|known| known == it.keyword);
+        let Some(unknown) = self.instructions.iter().find(is_unknown) else { return Ok(()) };
         let help = format!("to continue the line before, end that with `{}`", self.escape);
-        Some(Problem::at(span, "this line starts with no Dockerfile instruction").help(help))
+        Err(Problem::at(unknown.span, "this line starts with no Dockerfile instruction").help(help))
     }
 }
 

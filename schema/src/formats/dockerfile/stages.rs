@@ -44,8 +44,7 @@ impl BuildPlan<'_> {
             None => stages.len() - 1,
             Some(name) => *names.get(&name.to_lowercase()).or_else(|| {
                 let help = "name a stage that is declared with `FROM … AS name`";
-                reader.refuse(name.span, "the Dockerfile has no such stage", help);
-                None
+                reader.stop(name.span, "the Dockerfile has no such stage", help)
             })?,
         };
         let mut is_shipped = vec![None; stages.len()];
@@ -103,8 +102,7 @@ impl BuildPlan<'_> {
                 ("FROM", _) => {
                     let words = self.words(instruction, &global.state, reader)?;
                     let Some(image) = words.first().map(Text::symbolic) else {
-                        reader.refuse(span, "`FROM` names no image", "write `FROM image`");
-                        return None;
+                        return reader.stop(span, "`FROM` names no image", "write `FROM image`");
                     };
                     let parent = names.get(&image.to_lowercase()).copied();
                     let state =
@@ -130,18 +128,14 @@ impl BuildPlan<'_> {
                 (_, Some(stage)) => self.step(instruction, stage, reader)?,
                 (_, None) if !self.dockerfile.is_standard() => {}
                 (_, None) => {
-                    reader.refuse(
-                        span,
-                        "only `ARG` may come before `FROM`",
-                        "move this below `FROM`",
-                    );
-                    return None;
+                    let help = "move this below `FROM`";
+                    return reader.stop(span, "only `ARG` may come before `FROM`", help);
                 }
             }
         }
         if stages.is_empty() {
-            reader.refuse(start, "this Dockerfile has no `FROM`", "start it with `FROM image`");
-            return None;
+            let help = "start it with `FROM image`";
+            return reader.stop(start, "this Dockerfile has no `FROM`", help);
         }
         Some((global, stages, names))
     }
@@ -254,12 +248,8 @@ impl BuildPlan<'_> {
         let words: Vec<_> = words.iter().map(Text::written).collect();
         let Some((to, sources)) = words.split_last().filter(|(_, sources)| !sources.is_empty())
         else {
-            reader.refuse(
-                span,
-                "this needs a source and a destination",
-                "add the one that is missing",
-            );
-            return None;
+            let help = "add the one that is missing";
+            return reader.stop(span, "this needs a source and a destination", help);
         };
         let is_folder = sources.len() > 1 || matches!(to.rsplit('/').next(), Some("" | "." | ".."));
         let to = state.resolve(to);
