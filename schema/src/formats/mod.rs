@@ -118,6 +118,10 @@ fn read_containers(
     (Definition { environments, files: reader.files, ..Definition::default() }, reader.problems)
 }
 
+fn is_remote(address: &str) -> bool {
+    address.contains("://") || address.starts_with("git@")
+}
+
 /// An address that is safe to show: no password, token or query.
 fn without_credentials(address: &str) -> String {
     let Some((scheme, rest)) = address.split_once("://") else { return address.into() };

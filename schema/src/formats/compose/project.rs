@@ -9,7 +9,7 @@ use crate::formats::dotenv::{self, Variables};
 use crate::formats::reader::{File, FileReader, ReadFailure};
 use crate::formats::text::Text;
 use crate::formats::tree::{Node, Tag, Value};
-use crate::formats::{waivers, without_credentials, yaml};
+use crate::formats::{is_remote, waivers, without_credentials, yaml};
 use crate::model::{HostPath, Unread};
 use crate::{FileId, Problem, Span, Spanned, nearest};
 
@@ -68,7 +68,7 @@ impl ComposeProject {
             return reader.stop(node.span, "this is not a path", "name a Compose file");
         };
         let address = text.written();
-        if address.contains("://") || address.starts_with("git@") {
+        if is_remote(&address) {
             self.unread.push(node.span.with(Unread {
                 message: "this Compose file is fetched from elsewhere".into(),
                 subject: without_credentials(&address),

@@ -13,7 +13,7 @@ use super::reader::{File, FileReader, ReadFailure};
 use super::text::Text;
 use super::tree::Node;
 use super::{Format, NameMatch, Reading, first_line, name_and_extension};
-use super::{waivers, without_credentials};
+use super::{is_remote, waivers, without_credentials};
 use crate::model::{Anchor, ContainerFormat, HostPath};
 use crate::{Loader, Problem, Sources, Span, Spanned};
 use parse::Dockerfile;
@@ -96,7 +96,7 @@ pub(super) fn build(
         return Some(());
     };
     let address = context.written();
-    if address.contains("://") || address.starts_with("git@") {
+    if is_remote(&address) {
         let (span, address) = (request.context.span, without_credentials(&address));
         let message = "this build's context is fetched from elsewhere".into();
         builder.unread(span, &address, message, "keep a copy in the repository, and name that");
@@ -143,9 +143,9 @@ pub(super) fn build(
         let (name, source) = node.text()?.assignment();
         Some((name.value(), node.span.with(source?)))
     });
-    let plan =
-        BuildPlan { dockerfile: &dockerfile, arguments, context, contexts: contexts.collect() };
-    plan.apply(request.target, start, builder, reader)
+    let contexts = contexts.collect();
+    let mut plan = BuildPlan { dockerfile: &dockerfile, arguments, context, contexts, reader };
+    plan.apply(request.target, start, builder)
 }
 
 /// Records the arguments that the build is given, and returns their values.

@@ -6,19 +6,20 @@ use super::parse::{Dockerfile, Instruction};
 use super::state::StageSettings;
 use crate::formats::builder::ContainerBuilder;
 use crate::formats::dotenv::Variables;
+use crate::formats::is_remote;
 use crate::formats::mounts::guest_path;
 use crate::formats::reader::FileReader;
 use crate::formats::text::Text;
 use crate::formats::tree::Node;
 use crate::model::{Build, ContainerFormat, ContextCopy, HostPath};
-use crate::shell;
-use crate::{Span, Spanned};
+use crate::{Span, Spanned, shell};
 
-pub(super) struct BuildPlan<'a> {
+pub(super) struct BuildPlan<'a, 'r> {
     pub dockerfile: &'a Dockerfile,
     pub arguments: Variables,
     pub context: HostPath,
     pub contexts: BTreeMap<String, Spanned<Text>>,
+    pub reader: &'a mut FileReader<'r>,
 }
 
 struct BuildStage {
@@ -31,20 +32,19 @@ struct BuildStage {
     state: StageSettings,
 }
 
-impl BuildPlan<'_> {
+impl BuildPlan<'_, '_> {
     pub(super) fn apply(
-        &self,
+        &mut self,
         target: Option<&Node>,
         start: Span,
         builder: &mut ContainerBuilder,
-        reader: &mut FileReader,
     ) -> Option<()> {
-        let (global, mut stages, names) = self.stages(start, reader)?;
+        let (global, mut stages, names) = self.stages(start)?;
         let target = match target.and_then(|target| builder.setting(target)) {
             None => stages.len() - 1,
             Some(name) => *names.get(&name.to_lowercase()).or_else(|| {
                 let help = "name a stage that is declared with `FROM … AS name`";
-                reader.stop(name.span, "the Dockerfile has no such stage", help)
+                self.reader.stop(name.span, "the Dockerfile has no such stage", help)
             })?,
         };
         let mut is_shipped = vec![None; stages.len()];
@@ -77,9 +77,8 @@ impl BuildPlan<'_> {
             build.images.extend(images);
             build.arguments.extend(arguments);
             build.downloads.extend(downloads);
-            build
-                .commands
-                .extend(commands.into_iter().map(|run| run.span.with((run.value.0, ships))));
+            let commands = commands.into_iter().map(|run| run.span.with((run.value.0, ships)));
+            build.commands.extend(commands);
             if ships {
                 build.variables.extend(variables);
                 build.copies.extend(copies);
@@ -90,9 +89,8 @@ impl BuildPlan<'_> {
 
     /// What stands before the first `FROM`, the stages, and their numbers by name.
     fn stages(
-        &self,
+        &mut self,
         start: Span,
-        reader: &mut FileReader,
     ) -> Option<(BuildStage, Vec<BuildStage>, BTreeMap<String, usize>)> {
         let mut global = BuildStage::new(start.with(String::new()), None, StageSettings::default());
         let (mut stages, mut names) = (Vec::<BuildStage>::new(), BTreeMap::<String, usize>::new());
@@ -100,15 +98,19 @@ impl BuildPlan<'_> {
             let span = instruction.span;
             match (instruction.keyword.as_str(), stages.last_mut()) {
                 ("FROM", _) => {
-                    let words = self.words(instruction, &global.state, reader)?;
+                    let words = self.words(instruction, &global.state)?;
                     let Some(image) = words.first().map(Text::symbolic) else {
-                        return reader.stop(span, "`FROM` names no image", "write `FROM image`");
+                        return self.reader.stop(
+                            span,
+                            "`FROM` names no image",
+                            "write `FROM image`",
+                        );
                     };
                     let parent = names.get(&image.to_lowercase()).copied();
                     let state =
                         parent.map(|parent| stages[parent].state.clone()).unwrap_or_default();
                     let values = state.variables.values().chain(state.arguments.values());
-                    reader.spend(values.map(|value| 64 + value.weight()).sum(), span)?;
+                    self.reader.spend(values.map(|value| 64 + value.weight()).sum(), span)?;
                     let name = words.get(2).map(|name| name.value().to_lowercase());
                     names.extend(name.clone().map(|name| (name, stages.len())));
                     let name = name.unwrap_or_else(|| format!("stage-{}", stages.len()));
@@ -119,23 +121,21 @@ impl BuildPlan<'_> {
                     }
                     stages.push(stage);
                 }
-                ("ARG", None) => {
-                    self.declare(instruction, &mut global, &Variables::new(), reader)?
-                }
+                ("ARG", None) => self.declare(instruction, &mut global, &Variables::new())?,
                 ("ARG", Some(stage)) => {
-                    self.declare(instruction, stage, &global.state.arguments, reader)?
+                    self.declare(instruction, stage, &global.state.arguments)?
                 }
-                (_, Some(stage)) => self.step(instruction, stage, reader)?,
+                (_, Some(stage)) => self.step(instruction, stage)?,
                 (_, None) if !self.dockerfile.is_standard() => {}
                 (_, None) => {
                     let help = "move this below `FROM`";
-                    return reader.stop(span, "only `ARG` may come before `FROM`", help);
+                    return self.reader.stop(span, "only `ARG` may come before `FROM`", help);
                 }
             }
         }
         if stages.is_empty() {
             let help = "start it with `FROM image`";
-            return reader.stop(start, "this Dockerfile has no `FROM`", help);
+            return self.reader.stop(start, "this Dockerfile has no `FROM`", help);
         }
         Some((global, stages, names))
     }
@@ -151,33 +151,26 @@ impl BuildPlan<'_> {
     }
 
     fn declare(
-        &self,
+        &mut self,
         instruction: &Instruction,
         stage: &mut BuildStage,
         global: &Variables,
-        reader: &mut FileReader,
     ) -> Option<()> {
-        for word in self.words(instruction, &stage.state, reader)? {
+        for word in self.words(instruction, &stage.state)? {
             let (name, default) = word.assignment();
             let name = name.value();
             let written = (name.clone(), default.as_ref().map(Text::written));
             stage.build.arguments.push(instruction.span.with(written));
-            if let Some(value) =
-                self.arguments.get(&name).or(default.as_ref()).or(global.get(&name))
-            {
-                reader.spend(value.weight(), instruction.span)?;
+            let value = self.arguments.get(&name).or(default.as_ref()).or(global.get(&name));
+            if let Some(value) = value {
+                self.reader.spend(value.weight(), instruction.span)?;
                 stage.state.arguments.insert(name, value.clone());
             }
         }
         Some(())
     }
 
-    fn step(
-        &self,
-        instruction: &Instruction,
-        stage: &mut BuildStage,
-        reader: &mut FileReader,
-    ) -> Option<()> {
+    fn step(&mut self, instruction: &Instruction, stage: &mut BuildStage) -> Option<()> {
         let (span, state) = (instruction.span, &mut stage.state);
         let line = || match instruction.array() {
             Some(words) => shell::join(&words),
@@ -185,20 +178,19 @@ impl BuildPlan<'_> {
         };
         match instruction.keyword.as_str() {
             "ENV" => {
-                for (name, value) in assignments(self.words(instruction, state, reader)?) {
+                for (name, value) in assignments(self.words(instruction, state)?) {
                     stage.build.variables.push(span.with((name.clone(), value.written())));
                     state.variables.insert(name, value);
                 }
             }
             "USER" => {
-                state.user =
-                    self.words(instruction, state, reader)?.pop().map(|user| span.with(user))
+                state.user = self.words(instruction, state)?.pop().map(|user| span.with(user))
             }
             "WORKDIR" => {
-                let words = self.words(instruction, state, reader)?;
+                let words = self.words(instruction, state)?;
                 let words: Vec<_> = words.iter().map(Text::written).collect();
                 state.folder = state.resolve(&words.join(" "));
-                reader.spend(state.folder.len(), span)?;
+                self.reader.spend(state.folder.len(), span)?;
             }
             "ENTRYPOINT" => state.entrypoint = Some(span.with(line())),
             "CMD" => {
@@ -213,24 +205,23 @@ impl BuildPlan<'_> {
                 let mounts = instruction.flags.iter().filter(|(name, _)| name == "mount");
                 let fields = mounts.flat_map(|(_, mount)| mount.split(','));
                 for source in fields.filter_map(|field| field.strip_prefix("from=")) {
-                    stage.sources.push(span.with(state.expand(source, span, reader)?.symbolic()));
+                    stage
+                        .sources
+                        .push(span.with(state.expand(source, span, self.reader)?.symbolic()));
                 }
             }
-            "COPY" | "ADD" => self.copy(instruction, stage, reader)?,
+            "COPY" | "ADD" => self.copy(instruction, stage)?,
             _ => {}
         }
         Some(())
     }
 
-    fn copy(
-        &self,
-        instruction: &Instruction,
-        stage: &mut BuildStage,
-        reader: &mut FileReader,
-    ) -> Option<()> {
+    fn copy(&mut self, instruction: &Instruction, stage: &mut BuildStage) -> Option<()> {
         let (span, state) = (instruction.span, &stage.state);
         let mut flag = |name| match instruction.flag(name) {
-            Some(value) => state.expand(value, span, reader).map(|value| Some(value.symbolic())),
+            Some(value) => {
+                state.expand(value, span, self.reader).map(|value| Some(value.symbolic()))
+            }
             None => Some(None),
         };
         let (from, owner) = (flag("from")?, flag("chown")?);
@@ -244,27 +235,25 @@ impl BuildPlan<'_> {
                 }
             },
         };
-        let words = self.words(instruction, state, reader)?;
+        let words = self.words(instruction, state)?;
         let words: Vec<_> = words.iter().map(Text::written).collect();
         let Some((to, sources)) = words.split_last().filter(|(_, sources)| !sources.is_empty())
         else {
             let help = "add the one that is missing";
-            return reader.stop(span, "this needs a source and a destination", help);
+            return self.reader.stop(span, "this needs a source and a destination", help);
         };
         let is_folder = sources.len() > 1 || matches!(to.rsplit('/').next(), Some("" | "." | ".."));
         let to = state.resolve(to);
         for source in sources.iter().filter(|source| !source.starts_with("<<")) {
-            reader.spend(to.len(), span)?;
-            if instruction.keyword == "ADD"
-                && (source.contains("://") || source.starts_with("git@"))
-            {
+            self.reader.spend(to.len(), span)?;
+            if instruction.keyword == "ADD" && is_remote(source) {
                 let has_checksum = instruction.flag("checksum").is_some();
                 stage.build.downloads.push(span.with((source.clone(), has_checksum)));
                 continue;
             }
             // A source cannot climb out of its context.
             let source = context.join(&guest_path(source));
-            let is_folder = is_folder || source == context || reader.is_folder(&source);
+            let is_folder = is_folder || source == context || self.reader.is_folder(&source);
             let to = if is_folder && to != "/" { format!("{to}/") } else { to.clone() };
             stage.build.copies.push(span.with(ContextCopy { source, to, owner: owner.clone() }));
         }
@@ -272,15 +261,10 @@ impl BuildPlan<'_> {
     }
 
     /// The arguments, without their quotes and with their variables replaced.
-    fn words(
-        &self,
-        instruction: &Instruction,
-        state: &StageSettings,
-        reader: &mut FileReader,
-    ) -> Option<Vec<Text>> {
+    fn words(&mut self, instruction: &Instruction, state: &StageSettings) -> Option<Vec<Text>> {
         let split = || shell::split(&instruction.arguments, self.dockerfile.escape, "$$");
         let words = instruction.array().unwrap_or_else(split);
-        words.iter().map(|word| state.expand(word, instruction.span, reader)).collect()
+        words.iter().map(|word| state.expand(word, instruction.span, self.reader)).collect()
     }
 }
 
