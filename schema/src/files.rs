@@ -7,6 +7,8 @@ use std::fs;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+use crate::model::{Anchor, HostPath};
+
 /// As in Linux.
 const MOST_LINKS: usize = 40;
 
@@ -106,6 +108,12 @@ impl<'a> Repository<'a> {
     pub fn relative(&self, path: &Path) -> Option<String> {
         let parts = path.strip_prefix(&self.root).ok()?.iter().map(|part| part.to_string_lossy());
         Some(parts.collect::<Vec<_>>().join("/"))
+    }
+
+    /// The absolute `path` as the model has it: from the root, if it is inside.
+    pub(crate) fn host_path(&self, path: &Path) -> HostPath {
+        let inside = self.relative(path).map(|rest| HostPath::new(Anchor::Repository).join(&rest));
+        inside.unwrap_or_else(|| HostPath::from_absolute(path))
     }
 }
 

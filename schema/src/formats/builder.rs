@@ -70,12 +70,17 @@ impl ContainerBuilder {
         self.unread(span, what, message, "compare it with the format's reference");
     }
 
+    /// The text of `node`. A list or a map in its place is unread.
+    pub(super) fn text<'n>(&mut self, node: &'n Node, what: &str) -> Option<&'n Text> {
+        if node.text().is_none() {
+            self.misshapen(node.span, what);
+        }
+        node.text()
+    }
+
     /// The text of a setting that the verdict depends on. What it leaves open is unread.
     pub(super) fn setting(&mut self, node: &Node) -> Option<Spanned<String>> {
-        let Some(text) = node.text() else {
-            self.misshapen(node.span, "setting");
-            return None;
-        };
+        let text = self.text(node, "setting")?;
         if let Some(variable) = text.first_unset() {
             self.unresolved(node.span, variable);
         }
@@ -104,10 +109,7 @@ impl ContainerBuilder {
         node: &Node,
         host: &Variables,
     ) -> Option<(String, Spanned<Text>)> {
-        let Some(text) = node.text() else {
-            self.misshapen(node.span, "variable");
-            return None;
-        };
+        let text = self.text(node, "variable")?;
         let (name, value) = text.assignment();
         if let Some(variable) = name.first_unset() {
             self.unresolved(node.span, variable);
@@ -283,6 +285,15 @@ impl ContainerBuilder {
             _ => return false,
         }
         true
+    }
+
+    /// Applies the modes of the namespace that `docker run` calls `name`.
+    pub(super) fn namespace(&mut self, name: &str, modes: &[Node]) {
+        self.each(modes, |builder, mode, span| match name {
+            "pid" => _ = builder.share(Namespace::Pid, mode, span),
+            "ipc" => _ = builder.share(Namespace::Ipc, mode, span),
+            _ => builder.security_option(&format!("{name}={mode}"), span),
+        });
     }
 
     pub(super) fn network_mode(&mut self, mode: &str, span: Span) {

@@ -51,10 +51,7 @@ impl<'a> FileReader<'a> {
 
     /// Opens the file that is being checked, which must be readable.
     pub(super) fn open_named(&mut self, path: &Path) -> Option<File> {
-        let place = match self.loader.repository.relative(path) {
-            Some(relative) => HostPath::new(Anchor::Repository).join(&relative),
-            None => HostPath::from_absolute(path),
-        };
+        let place = self.loader.repository.host_path(path);
         self.inputs.insert(place.clone());
         let text = match place.anchor {
             Anchor::Repository => self.read(&place),
@@ -99,7 +96,7 @@ impl<'a> FileReader<'a> {
     fn native(&self, path: &HostPath) -> Option<PathBuf> {
         let mut native = self.loader.repository.root.clone();
         native.extend(&path.parts);
-        (path.anchor == Anchor::Repository && !path.escapes()).then_some(native)
+        (!path.is_outside_repository()).then_some(native)
     }
 
     pub(super) fn refuse(&mut self, span: Span, message: impl Into<String>, help: &str) {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use super::text::Text;
+use crate::model::HostPath;
 use crate::{Problem, Span, shell};
 
 const MAX_DEPTH: usize = 64;
@@ -43,6 +44,13 @@ impl Node {
 
     pub(super) fn from_text(text: impl Into<Text>, span: Span) -> Self {
         Self::new(Value::Text(Rc::new(text.into())), span)
+    }
+
+    /// The path `.`, which starts from `folder`.
+    pub(super) fn from_folder(folder: HostPath, span: Span) -> Self {
+        let mut text = Text::from(".");
+        text.base = Some(Rc::new(folder));
+        Self::from_text(text, span)
     }
 
     pub(super) fn text(&self) -> Option<&Text> {
@@ -88,6 +96,14 @@ impl Node {
         self.get(key).map_or(&[], Self::items)
     }
 
+    pub(super) fn list_at(&self, keys: &[&str]) -> &[Self] {
+        self.at(keys).map_or(&[], Self::items)
+    }
+
+    pub(super) fn assignments_of(&self, key: &str) -> Vec<Self> {
+        self.get(key).map(Self::assignments).unwrap_or_default()
+    }
+
     /// The keys of a map with their places and values, in the order in which they are written.
     pub(super) fn entries(&self) -> Vec<(&str, Span, &Self)> {
         let entries = self.map().into_iter().flatten();
@@ -108,15 +124,14 @@ impl Node {
         for (name, key, node) in self.entries() {
             assignments.extend(node.is_null().then(|| Self::from_text(name, key)));
             for item in node.items() {
-                assignments.push(item.text().map_or_else(
-                    || item.clone(),
-                    |value| {
-                        let mut text = Text::from(format!("{name}=").as_str());
-                        text.push(value.clone());
-                        text.base.clone_from(&value.base);
-                        Self::from_text(text, item.span)
-                    },
-                ));
+                let Some(value) = item.text() else {
+                    assignments.push(item.clone());
+                    continue;
+                };
+                let mut text = Text::from(format!("{name}=").as_str());
+                text.push(value.clone());
+                text.base.clone_from(&value.base);
+                assignments.push(Self::from_text(text, item.span));
             }
         }
         assignments

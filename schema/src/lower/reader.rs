@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::path::Path;
 
 use super::Loader;
-use crate::model::{Anchor, HostPath, Keyword, RepositoryFile};
+use crate::model::{HostPath, Keyword, RepositoryFile};
 use crate::syntax::{Node, Value};
 use crate::{FileId, Problem, Sources, Spanned, resolve_links};
 
@@ -215,10 +215,7 @@ impl Reader<'_> {
     }
 
     pub(super) fn host_folder(&self, file: FileId) -> HostPath {
-        match self.loader.repository.relative(self.folder(file)) {
-            Some(relative) => HostPath::new(Anchor::Repository).join(&relative),
-            None => HostPath::from_absolute(self.folder(file)),
-        }
+        self.loader.repository.host_path(self.folder(file))
     }
 
     fn folder(&self, file: FileId) -> &Path {

@@ -79,6 +79,10 @@ impl HostPath {
         joined
     }
 
+    pub(crate) fn is_outside_repository(&self) -> bool {
+        self.anchor != Anchor::Repository || self.escapes()
+    }
+
     /// Whether the path climbs above its anchor.
     pub fn escapes(&self) -> bool {
         self.parts.first().is_some_and(|part| part == "..")

@@ -1,15 +1,15 @@
 //! The settings of one Compose service.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::rc::Rc;
 
+use crate::Spanned;
 use crate::formats::builder::ContainerBuilder;
 use crate::formats::dockerfile::{self, ImageBuild, Recipe};
 use crate::formats::dotenv::Variables;
 use crate::formats::reader::FileReader;
 use crate::formats::text::Text;
 use crate::formats::tree::Node;
-use crate::model::{Anchor, HostPath, Namespace, Stage};
+use crate::model::{HostPath, Namespace, Stage};
 
 #[derive(Clone, Copy)]
 pub(super) struct Service<'a> {
@@ -18,7 +18,7 @@ pub(super) struct Service<'a> {
     /// The whole project.
     pub root: &'a Node,
     pub variables: &'a Variables,
-    pub folder: &'a Rc<HostPath>,
+    pub folder: &'a HostPath,
     /// The services that some `volumes_from` names.
     pub lenders: &'a BTreeSet<String>,
 }
@@ -52,7 +52,7 @@ impl Service<'_> {
     /// Counts the declarations and the variables that the service repeats by naming them.
     pub(super) fn spend_on_references(self, reader: &mut FileReader) -> Option<()> {
         for section in ["volumes", "networks", "secrets", "configs", "environment"] {
-            for entry in self.assignments(section) {
+            for entry in self.node.assignments_of(section) {
                 let text = entry.get("source").unwrap_or(&entry).text();
                 let text = text.map(Text::symbolic).unwrap_or_default();
                 let name = text.split(':').next().unwrap_or_default();
@@ -78,15 +78,9 @@ impl Service<'_> {
             self.node.get("image").inspect(|image| builder.draw_on(image));
         }
         // Without a `context`, it is the folder of the project.
-        let context = match build.get("context").or(build.text().map(|_| build)) {
-            Some(context) => context.clone(),
-            None => {
-                let mut here = Text::from(".");
-                here.base = Some(self.folder.clone());
-                Node::from_text(here, build.span)
-            }
-        };
-        let folder = context.text().map_or_else(|| (**self.folder).clone(), Text::path);
+        let context = build.get("context").or(build.text().map(|_| build)).cloned();
+        let context = context.unwrap_or_else(|| Node::from_folder(self.folder.clone(), build.span));
+        let folder = context.text().map_or_else(|| self.folder.clone(), Text::path);
         let recipe = match (build.get("dockerfile_inline"), build.get("dockerfile")) {
             (Some(inline), _) => Recipe::Inline(inline),
             (None, name) => {
@@ -100,8 +94,8 @@ impl Service<'_> {
             recipe,
             context: &context,
             target: build.get("target"),
-            arguments: build.get("args").map(Node::assignments).unwrap_or_default(),
-            contexts: build.get("additional_contexts").map(Node::assignments).unwrap_or_default(),
+            arguments: build.assignments_of("args"),
+            contexts: build.assignments_of("additional_contexts"),
             host: self.variables,
         };
         dockerfile::build(&request, builder, reader)
@@ -121,61 +115,58 @@ impl Service<'_> {
                 reader.inputs.insert(path);
             }
         }
-        for assignment in self.assignments("environment") {
+        for assignment in self.node.assignments_of("environment") {
             builder.assign(&assignment, self.variables);
         }
     }
 
     fn network(self, builder: &mut ContainerBuilder) {
-        let mode = self.node.get("network_mode").and_then(|mode| builder.setting(mode));
-        if let Some(mode) = mode {
-            builder.network_mode(&mode, mode.span);
-        } else {
-            let mut names = Vec::new();
-            match self.node.get("networks") {
-                Some(map) if map.map().is_some() => {
-                    names.extend(
-                        map.entries().iter().map(|(name, key, _)| key.with((*name).into())),
-                    );
-                }
-                _ => names.extend(
-                    self.node.list("networks").iter().filter_map(|name| builder.setting(name)),
-                ),
-            }
-            if names.is_empty() {
-                names.push(builder.environment.name.span.with("default".into()));
-            }
-            for name in names {
-                let declared = self.root.at(&["networks", &name]);
-                // An external network was made elsewhere, with settings that are not known.
-                let is_internal = declared
-                    .is_some_and(|network| network.is_on("internal") && !is_external(network));
-                let actual = declared.and_then(given_name);
-                let actual = actual.as_ref().unwrap_or(&name);
-                let driver = declared.and_then(|network| network.string("driver"));
-                let driver = driver.filter(|driver| driver != "bridge");
-                if declared.is_some_and(is_external) {
-                    // Docker's own network of this name is the host's.
-                    if builder.share(Namespace::Network, actual, name.span) {
-                        continue;
-                    }
-                    builder.allow(format!("reach other projects on `{actual}`"), name.span);
-                } else if let Some(driver) = driver {
-                    builder.allow(format!("use `{actual}` as a `{driver}` network"), name.span);
-                }
-                builder.attach(actual, is_internal, name.span);
-            }
+        match self.node.get("network_mode").and_then(|mode| builder.setting(mode)) {
+            Some(mode) => builder.network_mode(&mode, mode.span),
+            None => self.attach_networks(builder),
         }
         for port in self.node.list("ports") {
+            let address = port.string("host_ip");
             match port.string("target") {
-                Some(target) => {
-                    builder.publish(port.string("host_ip").as_deref(), &target, port.span)
-                }
+                Some(target) => builder.publish(address.as_deref(), &target, port.span),
                 None => builder.port(port),
             }
         }
-        builder.each(&self.assignments("extra_hosts"), ContainerBuilder::extra_host);
-        builder.each(&self.assignments("sysctls"), ContainerBuilder::sysctl);
+        builder.each(&self.node.assignments_of("extra_hosts"), ContainerBuilder::extra_host);
+        builder.each(&self.node.assignments_of("sysctls"), ContainerBuilder::sysctl);
+    }
+
+    fn attach_networks(self, builder: &mut ContainerBuilder) {
+        let mut names: Vec<Spanned<String>> = match self.node.get("networks") {
+            Some(map) if map.map().is_some() => {
+                map.entries().iter().map(|(name, key, _)| key.with((*name).into())).collect()
+            }
+            Some(list) => list.items().iter().filter_map(|name| builder.setting(name)).collect(),
+            None => Vec::new(),
+        };
+        if names.is_empty() {
+            names.push(builder.environment.name.span.with("default".into()));
+        }
+        for name in names {
+            let declared = self.root.at(&["networks", &name]);
+            // An external network was made elsewhere, with settings that are not known.
+            let is_internal =
+                declared.is_some_and(|network| network.is_on("internal") && !is_external(network));
+            let actual = declared.and_then(given_name);
+            let actual = actual.as_ref().unwrap_or(&name);
+            let driver = declared.and_then(|network| network.string("driver"));
+            let driver = driver.filter(|driver| driver != "bridge");
+            if declared.is_some_and(is_external) {
+                // Docker's own network of this name is the host's.
+                if builder.share(Namespace::Network, actual, name.span) {
+                    continue;
+                }
+                builder.allow(format!("reach other projects on `{actual}`"), name.span);
+            } else if let Some(driver) = driver {
+                builder.allow(format!("use `{actual}` as a `{driver}` network"), name.span);
+            }
+            builder.attach(actual, is_internal, name.span);
+        }
     }
 
     fn privileges(self, builder: &mut ContainerBuilder) {
@@ -186,20 +177,12 @@ impl Service<'_> {
         builder.each(node.list("cap_drop"), ContainerBuilder::drop_capability);
         builder.each(node.list("security_opt"), ContainerBuilder::security_option);
         builder.each(node.list("device_cgroup_rules"), ContainerBuilder::device_rule);
-        builder.each(
-            node.at(&["logging", "driver"]).map_or(&[], Node::items),
-            ContainerBuilder::log_driver,
-        );
-        for (key, namespace) in [("pid", Namespace::Pid), ("ipc", Namespace::Ipc)] {
-            builder.each(node.list(key), |builder, mode, span| {
-                _ = builder.share(namespace, mode, span)
-            });
-        }
-        for (key, name) in [("userns_mode", "userns"), ("uts", "uts"), ("cgroup", "cgroupns")] {
-            builder.each(node.list(key), |builder, mode, span| {
-                builder.security_option(&format!("{name}={mode}"), span);
-            });
-        }
+        builder.each(node.list_at(&["logging", "driver"]), ContainerBuilder::log_driver);
+        builder.namespace("pid", node.list("pid"));
+        builder.namespace("ipc", node.list("ipc"));
+        builder.namespace("userns", node.list("userns_mode"));
+        builder.namespace("uts", node.list("uts"));
+        builder.namespace("cgroupns", node.list("cgroup"));
         let mut devices = BTreeMap::new();
         for device in node.list("devices") {
             if let Some(source) = builder.setting(device.get("source").unwrap_or(device)) {
@@ -208,10 +191,8 @@ impl Service<'_> {
             }
         }
         devices.values().for_each(|device| builder.device(device, device.span));
-        let reserved = node.at(&["deploy", "resources", "reservations", "devices"]);
-        if let Some(gpu) =
-            node.list("gpus").first().or(reserved.and_then(|all| all.items().first()))
-        {
+        let reserved = node.list_at(&["deploy", "resources", "reservations", "devices"]);
+        if let Some(gpu) = node.list("gpus").first().or(reserved.first()) {
             builder.gpu(gpu.span);
         }
         if let Some((runtime, name)) = node.get("runtime").zip(node.string("runtime")) {
@@ -225,9 +206,8 @@ impl Service<'_> {
         builder.container.read_only_root =
             node.get("read_only").filter(|_| node.is_on("read_only")).map(|flag| flag.span);
         for (resource, key) in [("cpus", "cpus"), ("memory", "mem_limit"), ("pids", "pids_limit")] {
-            if let Some(amount) =
-                node.at(&["deploy", "resources", "limits", resource]).or(node.get(key))
-            {
+            let deployed = node.at(&["deploy", "resources", "limits", resource]);
+            if let Some(amount) = deployed.or(node.get(key)) {
                 builder.limit(resource, amount);
             }
         }
@@ -250,7 +230,7 @@ impl Service<'_> {
     }
 
     fn hooks(self, builder: &mut ContainerBuilder, reader: &mut FileReader) -> Option<()> {
-        let watched = self.node.at(&["develop", "watch"]).map_or(&[][..], Node::items);
+        let watched = self.node.list_at(&["develop", "watch"]);
         watched.iter().for_each(|rule| unread_sync(rule, builder));
         let lifecycle = ["pre_start", "post_start", "pre_stop"].map(|key| self.node.list(key));
         let on_change = watched.iter().filter_map(|rule| rule.get("exec"));
@@ -260,7 +240,7 @@ impl Service<'_> {
                 builder.receives(command);
                 builder.hook(Stage::PostStart, command.command_line(), command.span);
             }
-            for entry in hook.get("environment").map(Node::assignments).unwrap_or_default() {
+            for entry in hook.assignments_of("environment") {
                 if let Some((name, value)) = builder.assignment(&entry, self.variables) {
                     reader.spend(value.value.weight(), entry.span)?;
                     builder.add_variable(&name, value);
@@ -270,17 +250,12 @@ impl Service<'_> {
         }
         Some(())
     }
-
-    fn assignments(self, key: &str) -> Vec<Node> {
-        self.node.get(key).map(Node::assignments).unwrap_or_default()
-    }
 }
 
 /// `compose watch` can copy any of the host's files into the container.
 fn unread_sync(rule: &Node, builder: &mut ContainerBuilder) {
     let Some(node) = rule.get("path").filter(|_| rule.get("target").is_some()) else { return };
-    let is_outside = |path: &HostPath| path.anchor != Anchor::Repository || path.escapes();
-    if let Some(path) = node.text().map(Text::path).filter(is_outside) {
+    if let Some(path) = node.text().map(Text::path).filter(HostPath::is_outside_repository) {
         let message = format!("`{path}` is copied in from outside the repository");
         builder.unread(node.span, &path.to_string(), message, "mount it read-only instead");
     }
@@ -289,7 +264,7 @@ fn unread_sync(rule: &Node, builder: &mut ContainerBuilder) {
 /// What the build may use while it runs.
 fn build_allowances(build: &Node, builder: &mut ContainerBuilder) {
     for key in ["ssh", "secrets", "entitlements", "network", "privileged"] {
-        for entry in build.get(key).map(Node::assignments).unwrap_or_default() {
+        for entry in build.assignments_of(key) {
             let value = entry.get("source").unwrap_or(&entry).text().map(Text::symbolic);
             let is_default = |value: &String| match key {
                 "network" => ["default", "none"].contains(&value.as_str()),

@@ -135,7 +135,7 @@ fn runs_own_command(config: &Node, file: &File) -> bool {
 fn codespace_permissions(config: &Node, builder: &mut ContainerBuilder) {
     let repositories = config.at(&["customizations", "codespaces", "repositories"]);
     for (name, _, repository) in repositories.map(Node::entries).unwrap_or_default() {
-        for entry in repository.get("permissions").map(Node::assignments).unwrap_or_default() {
+        for entry in repository.assignments_of("permissions") {
             let right = entry.text().map(Text::symbolic).unwrap_or_default();
             // Writing includes reading, so that going from one to the other only narrows.
             for right in BTreeSet::from([right.replace("write", "read"), right]) {
@@ -207,25 +207,16 @@ fn build(
     builder: &mut ContainerBuilder,
     reader: &mut FileReader,
 ) -> Option<()> {
-    let Some(dockerfile) = path.text().map(Text::path) else {
-        builder.misshapen(path.span, "Dockerfile path");
-        return Some(());
-    };
+    let Some(text) = builder.text(path, "Dockerfile path") else { return Some(()) };
+    let dockerfile = text.path();
     let context = config.get("context").or(config.at(&["build", "context"]));
-    let context = context.map(|context| beside(file, context)).unwrap_or_else(|| {
-        let mut folder = Text::from(".");
-        folder.base = Some(Rc::new(dockerfile.join("..")));
-        Node::from_text(folder, path.span)
-    });
-    if let Some(first) =
-        config.at(&["build", "options"]).and_then(|options| options.items().first())
-    {
+    let context = context.map(|context| beside(file, context));
+    let context = context.unwrap_or_else(|| Node::from_folder(dockerfile.join(".."), path.span));
+    if let Some(first) = config.list_at(&["build", "options"]).first() {
         let message = "`build.options` can change what is built".into();
         builder.unread(first.span, "build.options", message, "use `build.args` and `build.target`");
     }
-    for image in config.get("build").map_or(&[][..], |build| build.list("cacheFrom")) {
-        builder.draw_on(image);
-    }
+    config.list_at(&["build", "cacheFrom"]).iter().for_each(|image| builder.draw_on(image));
     let request = ImageBuild {
         recipe: Recipe::File(path.span.with(dockerfile)),
         context: &context,
@@ -246,7 +237,7 @@ fn workspace(config: &Node, folders: &Folders, builder: &mut ContainerBuilder) {
         Some(node) if node.text().is_some_and(|text| text.symbolic().is_empty()) => return,
         Some(node) => match node.text().and_then(Storage::fields) {
             Some(Storage { source: MountSource::Host(source), at, writable: true })
-                if source.anchor == Anchor::Repository && !source.escapes() =>
+                if !source.is_outside_repository() =>
             {
                 (source, guest_path(&at), node.span)
             }

@@ -6,7 +6,6 @@ use crate::formats::mounts::Storage;
 use crate::formats::reader::FileReader;
 use crate::formats::text::Text;
 use crate::formats::tree::{Node, is_true};
-use crate::model::Namespace;
 
 /// Flags that take no value, unless it follows `=`.
 const SWITCHES: &str = "detach disable-content-trust env-host http-proxy init interactive \
@@ -75,27 +74,17 @@ fn flags(arguments: &[Node], builder: &mut ContainerBuilder) -> Vec<(&'static st
         // Each name comes with the length of the word up to its end.
         let names: Vec<(&str, usize)> = match word.strip_prefix("--") {
             Some(long) => long.split('=').take(1).map(|name| (name, name.len() + 2)).collect(),
-            None => {
-                let long = |letter| {
-                    SHORT.iter().find(|(short, _)| *short == letter).map_or("", |flag| flag.1)
-                };
-                word.char_indices()
-                    .skip(1)
-                    .map(|(at, letter)| (long(letter), at + letter.len_utf8()))
-                    .collect()
-            }
+            None => word.char_indices().skip(1).map(long_name).collect(),
         };
         for (name, end) in names {
             let has_equals = word[end..].starts_with('=');
             let attached = || Node::from_text(text.after(end + usize::from(has_equals)), node.span);
             if let Some(name) = known(SWITCHES, name) {
-                flags.push((
-                    name,
-                    if has_equals { attached() } else { Node::from_text("true", node.span) },
-                ));
                 if !has_equals {
+                    flags.push((name, Node::from_text("true", node.span)));
                     continue;
                 }
+                flags.push((name, attached()));
             } else if let Some(name) = known(JUDGED, name).or(known(HARMLESS, name)) {
                 let value =
                     if end < word.len() { Some(attached()) } else { arguments.next().cloned() };
@@ -104,18 +93,20 @@ fn flags(arguments: &[Node], builder: &mut ContainerBuilder) -> Vec<(&'static st
                 let shown = word[..end].split_whitespace().next().unwrap_or_default();
                 let message =
                     format!("`{shown}` is not a flag that envc can read as it is written");
-                builder.unread(
-                    node.span,
-                    shown,
-                    message,
-                    "give each flag and each value an item of its own",
-                );
+                let help = "give each flag and each value an item of its own";
+                builder.unread(node.span, shown, message, help);
                 arguments.next_if(|next| !is_flag(next));
             }
             break;
         }
     }
     flags
+}
+
+/// The long name of the short flag at `at`, and where that flag ends. An unknown one has no name.
+fn long_name((at, letter): (usize, char)) -> (&'static str, usize) {
+    let name = SHORT.iter().find(|(short, _)| *short == letter).map_or("", |flag| flag.1);
+    (name, at + letter.len_utf8())
 }
 
 fn flag(name: &str, node: &Node, builder: &mut ContainerBuilder, reader: &mut FileReader) {
@@ -136,15 +127,7 @@ fn flag(name: &str, node: &Node, builder: &mut ContainerBuilder, reader: &mut Fi
             let named = mode.split(',').find_map(|field| field.strip_prefix("name="));
             builder.network_mode(named.unwrap_or(mode), span);
         }),
-        "pid" => {
-            builder.each(value, |builder, mode, span| _ = builder.share(Namespace::Pid, mode, span))
-        }
-        "ipc" => {
-            builder.each(value, |builder, mode, span| _ = builder.share(Namespace::Ipc, mode, span))
-        }
-        "userns" | "uts" | "cgroupns" => builder.each(value, |builder, mode, span| {
-            builder.security_option(&format!("{name}={mode}"), span);
-        }),
+        "pid" | "ipc" | "userns" | "uts" | "cgroupns" => builder.namespace(name, value),
         "gpus" => builder.gpu(span),
         "runtime" => builder.runtime(&node.text().map(Text::symbolic).unwrap_or_default(), span),
         "group-add" => builder.add_group(node),

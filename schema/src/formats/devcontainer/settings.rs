@@ -29,7 +29,7 @@ pub(super) fn apply(node: &Node, file: &File, uses_compose: bool, builder: &mut 
     }
     builder.each(node.list("capAdd"), ContainerBuilder::add_capability);
     builder.each(node.list("securityOpt"), ContainerBuilder::security_option);
-    for assignment in node.get("containerEnv").map(Node::assignments).unwrap_or_default() {
+    for assignment in node.assignments_of("containerEnv") {
         builder.assign(&assignment, &Variables::new());
     }
     node.list("mounts").iter().for_each(|entry| mount(entry, uses_compose, builder));
@@ -40,8 +40,7 @@ pub(super) fn apply(node: &Node, file: &File, uses_compose: bool, builder: &mut 
             builder.hook(stage, command.command_line(), command.span);
         }
     }
-    let extensions =
-        node.at(&["customizations", "vscode"]).map_or(&[][..], |code| code.list("extensions"));
+    let extensions = node.list_at(&["customizations", "vscode", "extensions"]);
     for extension in extensions.iter().chain(node.list("extensions")) {
         let id = extension.text().map(|id| id.value().to_lowercase()).unwrap_or_default();
         // A leading `-` leaves an extension out, and a version may follow `@`.

@@ -4,8 +4,8 @@ mod parse;
 mod stages;
 mod state;
 
+use std::collections::BTreeMap;
 use std::path::Path;
-use std::rc::Rc;
 
 use super::builder::ContainerBuilder;
 use super::dotenv::{self, Variables};
@@ -14,7 +14,7 @@ use super::text::Text;
 use super::tree::Node;
 use super::{Format, NameMatch, Reading, first_line, name_and_extension};
 use super::{is_remote, waivers, without_credentials};
-use crate::model::{Anchor, ContainerFormat, HostPath};
+use crate::model::{ContainerFormat, HostPath};
 use crate::{Loader, Problem, Sources, Span, Spanned};
 use parse::Dockerfile;
 use stages::BuildPlan;
@@ -70,11 +70,10 @@ fn lower(file: File, reader: &mut FileReader) -> Option<Vec<ContainerBuilder>> {
     let start = Span::new(file.id, 0..0);
     let name = start.with(String::new());
     let mut builder = ContainerBuilder::new(name, file.whole(), ContainerFormat::Dockerfile);
-    let mut context = Text::from(".");
-    context.base = Some(Rc::new(file.folder()));
+    let context = Node::from_folder(file.folder(), start);
     let request = ImageBuild {
         recipe: Recipe::File(start.with(file.path)),
-        context: &Node::from_text(context, start),
+        context: &context,
         target: None,
         arguments: Vec::new(),
         contexts: Vec::new(),
@@ -91,10 +90,7 @@ pub(super) fn build(
     reader: &mut FileReader,
 ) -> Option<()> {
     let arguments = arguments(request, builder);
-    let Some(context) = request.context.text() else {
-        builder.misshapen(request.context.span, "build context");
-        return Some(());
-    };
+    let Some(context) = builder.text(request.context, "build context") else { return Some(()) };
     let address = context.written();
     if is_remote(&address) {
         let (span, address) = (request.context.span, without_credentials(&address));
@@ -112,10 +108,8 @@ pub(super) fn build(
             let file = match reader.open(path) {
                 Ok(file) => file,
                 Err(absent) => {
-                    builder
-                        .container
-                        .unread
-                        .push(path.span.with(absent.unread("Dockerfile", path)));
+                    let unread = absent.unread("Dockerfile", path);
+                    builder.container.unread.push(path.span.with(unread));
                     return Some(());
                 }
             };
@@ -132,8 +126,7 @@ pub(super) fn build(
         let message = format!("`{image}` decides what this Dockerfile means");
         builder.unread(*span, image, message, "use Docker's own syntax");
     }
-    let is_outside = context.anchor != Anchor::Repository || context.escapes();
-    if is_outside && builder.container.format != ContainerFormat::Dockerfile {
+    if context.is_outside_repository() && builder.container.format != ContainerFormat::Dockerfile {
         let message = "this build can copy in files from outside the repository".into();
         let help = "name a context inside the repository";
         builder.unread(request.context.span, &context.to_string(), message, help);
@@ -150,15 +143,13 @@ pub(super) fn build(
 
 /// Records the arguments that the build is given, and returns their values.
 fn arguments(request: &ImageBuild, builder: &mut ContainerBuilder) -> Variables {
-    let (mut values, mut places) = (Variables::new(), std::collections::BTreeMap::new());
+    let (mut values, mut places) = (Variables::new(), BTreeMap::new());
     for node in &request.arguments {
         let Some((name, value)) = node.text().map(Text::assignment) else { continue };
         let name = name.written();
         let value = value.or_else(|| dotenv::lookup(request.host, &name));
-        places.insert(
-            name.clone(),
-            node.span.with((name.clone(), value.as_ref().map(Text::written))),
-        );
+        let argument = (name.clone(), value.as_ref().map(Text::written));
+        places.insert(name.clone(), node.span.with(argument));
         // A bare name that the host does not set leaves the Dockerfile's default in place.
         match value {
             Some(value) => values.insert(name, value),
