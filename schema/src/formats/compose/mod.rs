@@ -12,7 +12,7 @@ use super::builder::ContainerBuilder;
 use super::reader::{File, FileReader};
 use super::tree::{Node, Value};
 use super::{Format, NameMatch, Reading, first_line, name_and_extension};
-use crate::model::{ContainerFormat, Role, Unread};
+use crate::model::{ContainerFormat, Role};
 use crate::{Loader, Sources, Span, Spanned};
 use project::{ComposeProject, Origin};
 use service::Service;
@@ -71,11 +71,9 @@ fn lower(file: File, reader: &mut FileReader) -> Option<Vec<ContainerBuilder>> {
     let mut builders = services(&root, &project, &files, None, reader)?;
     if builders.is_empty() {
         if project.unread.is_empty() {
-            project.unread.push(start.with(Unread {
-                message: "this file defines no service, so nothing in it was judged".into(),
-                subject: "services".into(),
-                help: "check the Compose file that includes it, or add `services`".into(),
-            }));
+            let message = "this file defines no service, so nothing in it was judged";
+            let help = "check the Compose file that includes it, or add `services`";
+            project.not_read(start, "services", message, help);
         }
         let name = start.with("compose".into());
         let mut stand_in = ContainerBuilder::new(name, file.whole(), ContainerFormat::Compose);

@@ -53,11 +53,9 @@ impl ComposeProject {
         let start = Span::new(first.id, 0..0);
         let variables = self.variables(&first.folder(), &[], &Variables::new(), start, reader);
         if variables.contains_key("COMPOSE_FILE") {
-            self.unread.push(start.with(Unread {
-                message: "`.env` sets `COMPOSE_FILE`, so other files may be merged in".into(),
-                subject: "COMPOSE_FILE".into(),
-                help: "list the files under one `include` entry instead".into(),
-            }));
+            let message = "`.env` sets `COMPOSE_FILE`, so other files may be merged in";
+            let help = "list the files under one `include` entry instead";
+            self.not_read(start, "COMPOSE_FILE", message, help);
         }
         self.group(files, first.folder(), variables, reader)
     }
@@ -69,17 +67,20 @@ impl ComposeProject {
         };
         let address = text.written();
         if is_remote(&address) {
-            self.unread.push(node.span.with(Unread {
-                message: "this Compose file is fetched from elsewhere".into(),
-                subject: without_credentials(&address),
-                help: "keep a copy in the repository, and name that".into(),
-            }));
-            self.remote_includes.push(node.span.with(without_credentials(&address)));
+            let address = without_credentials(&address);
+            let help = "keep a copy in the repository, and name that";
+            self.not_read(node.span, &address, "this Compose file is fetched from elsewhere", help);
+            self.remote_includes.push(node.span.with(address));
             return None;
         }
         let path = text.path();
         let unread = |absent: ReadFailure| absent.unread("Compose file", &path);
         reader.open(&path).map_err(|absent| self.unread.push(node.span.with(unread(absent)))).ok()
+    }
+
+    pub(super) fn not_read(&mut self, span: Span, subject: &str, message: &str, help: &str) {
+        let unread = Unread { message: message.into(), subject: subject.into(), help: help.into() };
+        self.unread.push(span.with(unread));
     }
 
     /// The variables of `env_files`, or else of the folder's `.env`, under those of `outer`.
@@ -207,13 +208,11 @@ impl ComposeProject {
                 return None;
             }
             // It may be a newer Compose's, or the file may be another program's.
-            self.unread.extend(unknown.map(|(key, span, _)| {
-                span.with(Unread {
-                    message: format!("envc does not know the Compose section `{key}`"),
-                    subject: key.into(),
-                    help: "correct its name, or start it with `x-` if it only holds anchors".into(),
-                })
-            }));
+            if let Some((key, span, _)) = unknown {
+                let message = format!("envc does not know the Compose section `{key}`");
+                let help = "correct its name, or start it with `x-` if it only holds anchors";
+                self.not_read(span, key, &message, help);
+            }
             let services = document.get("services");
             let each = services.into_iter().flat_map(Node::entries).map(|(_, _, service)| service);
             let mut maps = services.into_iter().chain(each);
@@ -305,9 +304,8 @@ impl ComposeProject {
     ) -> Option<Node> {
         if !scope.extended.contains_key(&file.path) {
             let mut merged = Node::new(Value::Null, file.whole());
-            for document in
-                self.documents(file, &Rc::new(file.folder()), &scope.variables, reader)?
-            {
+            let folder = Rc::new(file.folder());
+            for document in self.documents(file, &folder, &scope.variables, reader)? {
                 merge(&mut merged, &document, &mut Vec::new());
             }
             scope.extended.insert(file.path.clone(), merged);
@@ -318,14 +316,12 @@ impl ComposeProject {
 
 fn not_compose(document: &Node) -> Problem {
     let is_slip = |key: &str| nearest(key, &["services"]).is_some() && key != "services";
-    match document.entries().into_iter().find(|(key, ..)| is_slip(key)) {
-        Some((_, key, _)) => {
-            Problem::at(key, "this is not a Compose file").help("did you mean `services`?")
-        }
-        None => Problem::at(
+    let (span, help) = match document.entries().into_iter().find(|(key, ..)| is_slip(key)) {
+        Some((_, key, _)) => (key, "did you mean `services`?"),
+        None => (
             Span { end: document.span.start, ..document.span },
-            "this is not a Compose file",
-        )
-        .help("envc judges no other YAML; leave it out, or list containers under `services`"),
-    }
+            "envc judges no other YAML; leave it out, or list containers under `services`",
+        ),
+    };
+    Problem::at(span, "this is not a Compose file").help(help)
 }

@@ -21,11 +21,8 @@ pub(super) struct Scopes {
 
 impl Scopes {
     pub(super) fn add(&mut self, file: &File, documents: &[Node], waivers: Waivers) {
-        let mut services: Vec<_> = documents
-            .iter()
-            .filter_map(|root| root.get("services"))
-            .flat_map(Node::entries)
-            .collect();
+        let sections = documents.iter().filter_map(|root| root.get("services"));
+        let mut services: Vec<_> = sections.flat_map(Node::entries).collect();
         services.sort_by_key(|(_, key, _)| *key);
         let blocks: Vec<_> = documents.iter().flat_map(Node::entries).collect();
         for waiver in waivers {

@@ -23,10 +23,8 @@ pub(super) fn lenders(services: &[(&str, Span, &Node)]) -> BTreeSet<String> {
 /// `source` with the driver and the options that the top-level `volume` gives it.
 fn with_driver(source: MountSource, volume: &Node) -> Option<MountSource> {
     let options = volume.get("driver_opts").map(Node::entries).unwrap_or_default();
-    let options: BTreeMap<_, _> = options
-        .into_iter()
-        .filter_map(|(name, _, value)| Some((name, value.text()?.symbolic())))
-        .collect();
+    let options = options.iter().filter_map(|(name, _, it)| Some((*name, it.text()?.symbolic())));
+    let options = BTreeMap::from_iter(options);
     let (driver, nothing) = (volume.string("driver"), Text::default());
     let device = volume.at(&["driver_opts", "device"]).and_then(Node::text);
     source.with_driver(driver.as_deref().unwrap_or("local"), &options, device.unwrap_or(&nothing))
@@ -128,12 +126,8 @@ impl<'a> Service<'a> {
             let target = entry.string("target").unwrap_or_else(|| name.value.clone());
             let at = if target.starts_with('/') { target } else { format!("{folder}/{target}") };
             if let Some(file) = declared.get("file") {
-                let bind = |text: &Text| Storage {
-                    source: MountSource::Host(text.path()),
-                    at,
-                    writable: false,
-                };
-                builder.mount(file.text().map(bind), file);
+                let source = file.text().map(|text| MountSource::Host(text.path()));
+                builder.mount(source.map(|source| Storage { source, at, writable: false }), file);
             } else if let Some(node) = declared.get("environment")
                 && let Some(variable) = builder.setting(node)
             {

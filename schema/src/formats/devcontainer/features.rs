@@ -44,10 +44,8 @@ pub(super) fn apply(
             let is_pinned =
                 is_local || reference.contains("@sha256:") || lock.as_ref().is_some_and(is_locked);
             let shown = without_credentials(reference);
-            builder
-                .container
-                .features
-                .push(span.with(Feature { reference: shown.clone(), is_pinned }));
+            let feature = Feature { reference: shown.clone(), is_pinned };
+            builder.container.features.push(span.with(feature));
             if is_local {
                 let folder = span.with(file.folder().join(reference));
                 let manifest =
@@ -55,12 +53,8 @@ pub(super) fn apply(
                 lists.extend(manifest.and_then(|manifest| manifest.get("dependsOn").cloned()));
             } else if !official(reference, options, span, builder) {
                 let message = format!("the Feature `{shown}` can add mounts and privileges");
-                builder.unread(
-                    span,
-                    &shown,
-                    message,
-                    "keep a copy of it in `.devcontainer`, and name that",
-                );
+                let help = "keep a copy of it in `.devcontainer`, and name that";
+                builder.unread(span, &shown, message, help);
             }
         }
     }

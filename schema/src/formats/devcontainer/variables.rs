@@ -94,9 +94,8 @@ impl Folders {
                 ("localWorkspaceFolderBasename", ..) => text.push_str(&self.name),
                 ("containerWorkspaceFolder", ..) => text.push_str(&self.in_guest),
                 ("containerWorkspaceFolderBasename", ..) => {
-                    text.push_str(
-                        self.in_guest.rsplit('/').find(|part| !part.is_empty()).unwrap_or(""),
-                    );
+                    let name = self.in_guest.rsplit('/').find(|part| !part.is_empty());
+                    text.push_str(name.unwrap_or_default());
                 }
                 _ => text.push_str(&format!("${{{reference}}}")),
             }

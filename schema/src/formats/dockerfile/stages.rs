@@ -100,11 +100,8 @@ impl BuildPlan<'_, '_> {
                 ("FROM", _) => {
                     let words = self.words(instruction, &global.state)?;
                     let Some(image) = words.first().map(Text::symbolic) else {
-                        return self.reader.stop(
-                            span,
-                            "`FROM` names no image",
-                            "write `FROM image`",
-                        );
+                        let help = "write `FROM image`";
+                        return self.reader.stop(span, "`FROM` names no image", help);
                     };
                     let parent = names.get(&image.to_lowercase()).copied();
                     let state =
@@ -205,9 +202,8 @@ impl BuildPlan<'_, '_> {
                 let mounts = instruction.flags.iter().filter(|(name, _)| name == "mount");
                 let fields = mounts.flat_map(|(_, mount)| mount.split(','));
                 for source in fields.filter_map(|field| field.strip_prefix("from=")) {
-                    stage
-                        .sources
-                        .push(span.with(state.expand(source, span, self.reader)?.symbolic()));
+                    let source = state.expand(source, span, self.reader)?;
+                    stage.sources.push(span.with(source.symbolic()));
                 }
             }
             "COPY" | "ADD" => self.copy(instruction, stage)?,
@@ -219,9 +215,7 @@ impl BuildPlan<'_, '_> {
     fn copy(&mut self, instruction: &Instruction, stage: &mut BuildStage) -> Option<()> {
         let (span, state) = (instruction.span, &stage.state);
         let mut flag = |name| match instruction.flag(name) {
-            Some(value) => {
-                state.expand(value, span, self.reader).map(|value| Some(value.symbolic()))
-            }
+            Some(value) => Some(Some(state.expand(value, span, self.reader)?.symbolic())),
             None => Some(None),
         };
         let (from, owner) = (flag("from")?, flag("chown")?);

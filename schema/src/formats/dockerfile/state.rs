@@ -35,11 +35,8 @@ impl StageSettings {
     }
 
     pub(super) fn resolve(&self, path: &str) -> String {
-        guest_path(&if path.starts_with('/') {
-            path.into()
-        } else {
-            format!("{}/{path}", self.folder)
-        })
+        let folder = if path.starts_with('/') { "" } else { self.folder.as_str() };
+        guest_path(&format!("{folder}/{path}"))
     }
 
     pub(super) fn describe(self, builder: &mut ContainerBuilder) {
@@ -51,16 +48,11 @@ impl StageSettings {
         if let Some(Spanned { value, span }) = self.user {
             builder.each(&[Node::from_text(value, span)], ContainerBuilder::user);
         }
-        if let Some(span) =
-            self.metadata.filter(|_| builder.container.format == ContainerFormat::Devcontainer)
-        {
+        let is_devcontainer = builder.container.format == ContainerFormat::Devcontainer;
+        if let Some(span) = self.metadata.filter(|_| is_devcontainer) {
             let message = "this `devcontainer.metadata` label can add mounts and privileges".into();
-            builder.unread(
-                span,
-                "devcontainer.metadata",
-                message,
-                "move its settings to devcontainer.json",
-            );
+            let help = "move its settings to devcontainer.json";
+            builder.unread(span, "devcontainer.metadata", message, help);
         }
     }
 }
