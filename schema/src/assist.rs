@@ -123,16 +123,13 @@ fn siblings(cursor: &Cursor, is_policy: bool) -> &'static [Shape] {
 }
 
 fn values<'a>(node: &str, cursor: &Cursor, text: &'a str, rules: &[&'a str]) -> Vec<&'a str> {
-    fn words<T: Keyword>() -> Vec<&'static str> {
-        T::ALL.iter().map(|(word, _)| *word).collect()
-    }
     match (node, cursor.key) {
         ("debian", None) => Distribution::Debian.suites().into(),
         ("ubuntu", None) => Distribution::Ubuntu.suites().into(),
-        ("platform", None) | (_, Some("platform")) => words::<Platform>(),
-        ("isolation", None) => words::<Isolation>(),
-        ("during", None) => words::<Phase>(),
-        ("level", None) if cursor.arguments == 1 => words::<Severity>(),
+        ("platform", None) | (_, Some("platform")) => Platform::words(),
+        ("isolation", None) => Isolation::words(),
+        ("during", None) => Phase::words(),
+        ("level", None) if cursor.arguments == 1 => Severity::words(),
         ("waive" | "forbid" | "level", None) => rules.into(),
         ("capability", None) => CAPABILITIES.split(' ').collect(),
         ("seccomp", None) => vec!["unconfined"],
@@ -142,9 +139,9 @@ fn values<'a>(node: &str, cursor: &Cursor, text: &'a str, rules: &[&'a str]) -> 
             let own = own.filter_map(|rest| rest.split([' ', '{', '"']).find(|it| !it.is_empty()));
             own.chain(TEMPLATES.iter().map(|(name, _)| *name)).collect()
         }
-        ("workspace", Some("mode")) => words::<WorkspaceMode>(),
-        ("allow", Some("registry")) => words::<Registry>(),
-        ("allow", Some("git")) => words::<GitAccess>(),
+        ("workspace", Some("mode")) => WorkspaceMode::words(),
+        ("allow", Some("registry")) => Registry::words(),
+        ("allow", Some("git")) => GitAccess::words(),
         ("submodules", None)
         | ("audit", Some(_))
         | ("mount", Some("writable"))

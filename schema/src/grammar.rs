@@ -76,14 +76,7 @@ const BODY: &[Shape] = &[
         .children(&[many(r#"collect "report""#, "Files to copy out when the task ends")]),
     bare("audit commands=#true reads=#true network=#true", "What is logged; by default all three")
         .optional(&["commands", "reads", "network"]),
-    bare(r#"resources cpus=2 memory="4GiB""#, "A task's resource limits").optional(&[
-        "cpus",
-        "memory",
-        "processes",
-        "shm",
-        "disk",
-        "timeout",
-    ]),
+    bare(r#"resources cpus=2 memory="4GiB""#, "A task's resource limits").optional(RESOURCES),
     bare("privileges { capability SYS_PTRACE }", "Privileges that weaken the sandbox").children(&[
         bare("privileged", "Every capability and device"),
         many("capability SYS_PTRACE", "Linux capabilities"),
@@ -98,6 +91,8 @@ const BODY: &[Shape] = &[
         "Makes `check` fail until you delete it. `init --from` writes these",
     ),
 ];
+
+const RESOURCES: &[&str] = &["cpus", "memory", "processes", "shm", "disk", "timeout"];
 
 const WAIVE: Shape = one(
     r#"waive agent-is-root reason="Tests an installer""#,
@@ -207,39 +202,34 @@ const CREDENTIAL: &[Shape] = &[
 
 pub(crate) const POLICY: &[Shape] = &[
     VERSION,
-    bare("policy { … }", "Limits on all of a repository's or a machine's environments").children(
-        &[
-            bare(
-                "level agent-is-root error",
-                "Sets a rule's severity to `error`, `warning` or `note`",
-            )
-            .arguments(2, 2),
-            many(
-                "forbid runtime-socket",
-                "Makes these rules' findings errors that cannot be waived",
-            ),
-            bare(
-                r#"limits waiver="90d""#,
-                "Maximum durations: `waiver=` for each waiver's `until`, `credential=` for each \
-             credential's `ttl`, and `image-age=` for locked packages. The first two make `until` \
-             and `ttl` required",
-            )
-            .optional(&["waiver", "credential", "image-age"]),
-            many(
-                r#"images "registry.example/team/*""#,
-                "The permitted bases and caches. A distribution is matched as `debian:trixie`",
-            ),
-            bare(
-                r#"egress { allow "*.corp.example" }"#,
-                "The only destinations that environments and build steps may allow or forward",
-            )
-            .children(&[ALLOW]),
-            many(
-                r#"production "*.prod.example" "PROD_*""#,
-                "Hosts and credential names for the rule `production-endpoint`",
-            ),
-            Shape { about: "A waiver for every definition, or for the one in `file=`", ..WAIVE }
-                .optional(&["on", "until", "file"]),
-        ],
+    bare("policy { … }", "Limits on all of a repository's or a machine's environments")
+        .children(LIMITS),
+];
+
+const LIMITS: &[Shape] = &[
+    bare("level agent-is-root error", "Sets a rule's severity to `error`, `warning` or `note`")
+        .arguments(2, 2),
+    many("forbid runtime-socket", "Makes these rules' findings errors that cannot be waived"),
+    bare(
+        r#"limits waiver="90d""#,
+        "Maximum durations: `waiver=` for each waiver's `until`, `credential=` for each \
+         credential's `ttl`, and `image-age=` for locked packages. The first two make `until` \
+         and `ttl` required",
+    )
+    .optional(&["waiver", "credential", "image-age"]),
+    many(
+        r#"images "registry.example/team/*""#,
+        "The permitted bases and caches. A distribution is matched as `debian:trixie`",
     ),
+    bare(
+        r#"egress { allow "*.corp.example" }"#,
+        "The only destinations that environments and build steps may allow or forward",
+    )
+    .children(&[ALLOW]),
+    many(
+        r#"production "*.prod.example" "PROD_*""#,
+        "Hosts and credential names for the rule `production-endpoint`",
+    ),
+    Shape { about: "A waiver for every definition, or for the one in `file=`", ..WAIVE }
+        .optional(&["on", "until", "file"]),
 ];

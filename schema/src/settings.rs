@@ -16,7 +16,7 @@ pub const APT_SNAPSHOT: &str = "apt-snapshot";
 
 /// What may follow `source`.
 pub fn source_kinds() -> Vec<&'static str> {
-    let mut kinds = Vec::from_iter(Registry::ALL.iter().map(|(name, _)| *name));
+    let mut kinds = Registry::words();
     kinds.insert(1, APT_SNAPSHOT);
     kinds
 }

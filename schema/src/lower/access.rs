@@ -3,23 +3,21 @@
 use super::choices::{Choices, Layers};
 use super::names;
 use super::reader::Reader;
+use crate::Spanned;
 use crate::model::*;
 use crate::syntax::{Node, Value};
-use crate::{Problem, Spanned};
 
 pub(super) fn allow(node: &Node, reader: &mut Reader) -> Vec<Spanned<Allow>> {
     if let Some(kind) = node.property("registry") {
         if node.properties.len() > 1 || !node.arguments.is_empty() {
-            let problem =
-                Problem::at(node.span, "`registry=` cannot be combined with other values");
-            reader.report(problem.help("put hosts and their limits in an `allow` of their own"));
+            let help = "put hosts and their limits in an `allow` of their own";
+            reader.refuse(node.span, "`registry=` cannot be combined with other values", help);
         }
         let allow = reader.keyword(kind).map(|kind| node.span.with(Allow::Registry(kind.value)));
         return Vec::from_iter(allow);
     }
     if node.arguments.is_empty() {
-        let problem = Problem::at(node.span, "`allow` names no destination");
-        reader.report(problem.help("give a host, or `registry=`"));
+        reader.refuse(node.span, "`allow` names no destination", "give a host, or `registry=`");
     }
     let access = HostAccess {
         host: Host::Any,
@@ -31,12 +29,12 @@ pub(super) fn allow(node: &Node, reader: &mut Reader) -> Vec<Spanned<Allow>> {
         address: reader.property(node, "address", names::address).map(|address| address.value),
     };
     if access.git.is_some() && !access.methods.is_empty() {
-        let problem = Problem::at(node.span, "`git=` cannot be combined with `methods=`");
-        reader.report(problem.help("remove `methods=`, or write two `allow` nodes"));
+        let help = "remove `methods=`, or write two `allow` nodes";
+        reader.refuse(node.span, "`git=` cannot be combined with `methods=`", help);
     }
     if let Some(list) = node.property("branches").filter(|_| access.git != Some(GitAccess::Push)) {
-        let problem = Problem::at(list.span, "`branches=` applies only to `git=push`");
-        reader.report(problem.help("add `git=push`, or remove `branches=`"));
+        let help = "add `git=push`, or remove `branches=`";
+        reader.refuse(list.span, "`branches=` applies only to `git=push`", help);
     }
     let hosts = reader.arguments(node, "host", Host::parse).into_iter();
     hosts
@@ -101,7 +99,7 @@ fn source(node: &Node, reader: &mut Reader) -> Option<Spanned<CredentialSource>>
     let json = reader.property(node, "json", names::json_pointer);
     let key = reader.exactly_one(node, &["env", "file", "command"])?;
     if let Some(json) = json.as_ref().filter(|_| key != "file") {
-        reader.report(Problem::at(json.span, "`json=` applies only to `file=`").help("remove it"));
+        reader.refuse(json.span, "`json=` applies only to `file=`", "remove it");
     }
     Some(node.span.with(match key {
         "env" => CredentialSource::Env(reader.property(node, key, names::variable)?.value),
@@ -122,8 +120,8 @@ fn injection(node: &Node, reader: &mut Reader) -> Option<Spanned<Injection>> {
         _ => {
             let bearer = reader.flag(node.property("bearer")?)?;
             if !bearer.value {
-                let problem = Problem::at(bearer.span, "`inject` needs a header to set");
-                reader.report(problem.help("write `bearer=#true`, `header=` or `basic=`"));
+                let help = "write `bearer=#true`, `header=` or `basic=`";
+                reader.refuse(bearer.span, "`inject` needs a header to set", help);
             }
             Header::Bearer
         }
@@ -145,8 +143,8 @@ pub(super) fn privileges(node: &Node, reader: &mut Reader) -> Vec<Spanned<Privil
         "capability" => arguments.filter_map(|value| capability(value, reader)).collect(),
         "namespace" => {
             if node.properties.is_empty() {
-                let problem = Problem::at(node.span, "`namespace` needs a namespace to share");
-                reader.report(problem.help("give `network=host`, `pid=host` or `ipc=host`"));
+                let help = "give `network=host`, `pid=host` or `ipc=host`";
+                reader.refuse(node.span, "`namespace` needs a namespace to share", help);
             }
             let shared = Namespace::ALL.iter().filter_map(|&(key, namespace)| {
                 reader.one_of(node.property(key)?, "namespace mode", &["host"])?;

@@ -53,10 +53,8 @@ impl<T: PartialEq> Choices<T> {
 
     /// The winner for each value, in the order in which the values were first set.
     pub(super) fn all(self, layers: &Layers, reader: &mut Reader) -> Vec<Spanned<T>> {
-        self.0
-            .into_iter()
-            .filter_map(|(what, offers)| settle(&what, offers, layers, reader))
-            .collect()
+        let settings = self.0.into_iter();
+        settings.filter_map(|(what, offers)| settle(&what, offers, layers, reader)).collect()
     }
 
     pub(super) fn one(self, layers: &Layers, reader: &mut Reader) -> Option<Spanned<T>> {

@@ -26,7 +26,7 @@ impl Block {
     pub(super) fn new(node: Node, reader: &mut Reader) -> Option<Self> {
         let name = reader.text(node.arguments.first()?)?;
         if let Err(help) = names::identifier(&name) {
-            reader.report(Problem::at(name.span, "this name is not valid").help(help));
+            reader.refuse(name.span, "this name is not valid", &help);
         }
         Some(Self { name, node })
     }
@@ -62,8 +62,8 @@ impl<'a, 'r> Composer<'a, 'r> {
     pub(super) fn definition(mut self, files: Vec<FileId>) -> Definition {
         let mut definition = Definition { environments: Vec::new(), templates: Vec::new(), files };
         if let Some(block) = self.blocks.get(MAX_BLOCKS) {
-            let problem = Problem::at(block.name.span, "more than 256 environments and templates");
-            self.reader.report(problem.help("split the definition"));
+            let help = "split the definition";
+            self.reader.refuse(block.name.span, "more than 256 environments and templates", help);
             return definition;
         }
         self.check_names();
@@ -84,8 +84,8 @@ impl<'a, 'r> Composer<'a, 'r> {
         if let ([], [file, ..], []) =
             (self.blocks, &definition.files[..], &self.reader.problems[..])
         {
-            let problem = Problem::at(Span::new(*file, 0..0), "the file defines no environment");
-            self.reader.report(problem.help("add `environment agent { image { debian trixie } }`"));
+            let help = "add `environment agent { image { debian trixie } }`";
+            self.reader.refuse(Span::new(*file, 0..0), "the file defines no environment", help);
         }
         definition
     }
@@ -120,7 +120,7 @@ impl<'a, 'r> Composer<'a, 'r> {
         if expansion.size > MAX_ENVIRONMENT_SIZE || self.total_size > MAX_TOTAL_SIZE {
             let help = "with templates applied, an environment may have 5,000 nodes and values, \
                         and a definition 100,000";
-            self.reader.report(Problem::at(block.name.span, "this block is too large").help(help));
+            self.reader.refuse(block.name.span, "this block is too large", help);
             return;
         }
         let mut node = block.node.clone();

@@ -176,7 +176,7 @@ fn check_patterns(Workspace { only, hide, protect, .. }: &Workspace, reader: &mu
             |in_any_case| Patterns::compile(list.iter().map(|it| it.as_str()), in_any_case);
         if compile(false).and_then(|_| compile(true)).is_err() {
             let message = format!("the patterns of `{name}` are too large to compile");
-            reader.report(Problem::at(longest.span, message).help("write fewer or shorter ones"));
+            reader.refuse(longest.span, message, "write fewer or shorter ones");
         }
     }
 }
@@ -184,8 +184,8 @@ fn check_patterns(Workspace { only, hide, protect, .. }: &Workspace, reader: &mu
 /// Two mounts at one place would leave it to the runtime which of them the agent sees.
 fn check_mount_points(environment: &Environment, reader: &mut Reader) {
     if let Some(mount) = environment.mounts.get(MAX_MOUNTS) {
-        let problem = Problem::at(mount.span, "an environment may have at most 128 mounts");
-        return reader.report(problem.help("gather the files in fewer folders"));
+        let help = "gather the files in fewer folders";
+        return reader.refuse(mount.span, "an environment may have at most 128 mounts", help);
     }
     let mut taken = vec![environment.workspace.at.clone()];
     for mount in &environment.mounts {
@@ -294,8 +294,8 @@ fn user(node: &Node, reader: &mut Reader) -> Option<Spanned<User>> {
     let name = reader.argument(node, "user name", names::user)?.value;
     let is_root = name == "root";
     if let Some(uid) = uid.as_ref().filter(|uid| is_root != (uid.value == 0)) {
-        let problem = Problem::at(uid.span, "`root` must have uid 0, and no other user may");
-        reader.report(problem.help("write `user root`, or give another user a uid above 0"));
+        let help = "write `user root`, or give another user a uid above 0";
+        reader.refuse(uid.span, "`root` must have uid 0, and no other user may", help);
     }
     let uid = uid.map_or(if is_root { 0 } else { 1000 }, |uid| uid.value);
     Some(node.span.with(User { name, uid }))
@@ -329,8 +329,8 @@ fn command(node: &Node, reader: &mut Reader) -> Spanned<Vec<String>> {
     let program = reader.argument(node, "command", names::text);
     let arguments = node.arguments.iter().skip(1).filter_map(|value| reader.text(value));
     let mut words: Vec<_> = program.into_iter().chain(arguments).map(|word| word.value).collect();
-    if matches!(&words[..], [line] if line.contains(|c: char| !c.is_alphanumeric() && !"/._+-".contains(c)))
-    {
+    let is_syntax = |c: char| !c.is_alphanumeric() && !"/._+-".contains(c);
+    if matches!(&words[..], [line] if line.contains(is_syntax)) {
         words.splice(..0, ["/bin/sh".into(), "-c".into()]);
     }
     node.span.with(words)

@@ -5,7 +5,7 @@ use super::reader::Reader;
 use super::{access, names};
 use crate::model::*;
 use crate::syntax::Node;
-use crate::{FileKind, Problem, Spanned};
+use crate::{FileKind, Spanned};
 
 #[derive(Default)]
 pub(super) struct ImageDraft {
@@ -41,10 +41,15 @@ impl ImageDraft {
                 }
             }
             "conda" => self.conda.extend(reader.arguments(node, "package", names::conda_package)),
-            "tool" => self.add_tool(node, layer, reader),
+            "tool" => {
+                if let Some(tool) = tool(node, reader) {
+                    let what = format!("the version of the {} tool `{}`", tool.registry, tool.name);
+                    self.tools.offer(&what, layer, Some(tool));
+                }
+            }
             "download" => self.downloads.extend(download(node, reader)),
             "copy" => self.copies.extend(copy(node, reader)),
-            "dependencies" => self.add_dependencies(node, reader),
+            "dependencies" => self.dependencies.extend(dependencies(node, reader)),
             "step" => self.steps.extend(step(node, reader)),
             "cache" => self.cache.offer("`cache`", layer, cache(node, reader)),
             "max-age" => {
@@ -52,36 +57,6 @@ impl ImageDraft {
                 self.max_age.offer("`max-age`", layer, age);
             }
             other => unreachable!("the grammar has no `{other}` in `image`"),
-        }
-    }
-
-    fn add_tool(&mut self, node: &Node, layer: Layer, reader: &mut Reader) {
-        let key = reader.exactly_one(node, TOOL_KEYS);
-        let tool = Registry::ALL.iter().find(|(name, _)| Some(*name) == key).and_then(
-            |&(key, registry)| {
-                let syntax = registry.row().tools?;
-                reader.property(node, key, |text| names::tool(registry, &syntax, text))
-            },
-        );
-        if let Some(tool) = tool {
-            let what = format!("the version of the {} tool `{}`", tool.registry, tool.name);
-            self.tools.offer(&what, layer, Some(tool));
-        }
-    }
-
-    fn add_dependencies(&mut self, node: &Node, reader: &mut Reader) {
-        if node.properties.is_empty() {
-            let problem = Problem::at(node.span, "`dependencies` names no lock file");
-            reader
-                .report(problem.help(format!("give one of `{}=`", DEPENDENCY_KEYS.join("=`, `"))));
-        }
-        for &(key, ecosystem) in
-            Registry::ALL.iter().filter(|(key, _)| DEPENDENCY_KEYS.contains(key))
-        {
-            if let Some(file) = node.property(key).and_then(|value| reader.repository_file(value)) {
-                let dependencies = Dependencies { ecosystem, lock_file: file.value };
-                self.dependencies.push(file.span.with(dependencies));
-            }
         }
     }
 
@@ -118,14 +93,12 @@ fn distinct<T: PartialEq>(items: Vec<T>) -> Vec<T> {
 }
 
 fn base(node: &Node, reader: &mut Reader) -> Option<Spanned<Base>> {
-    let Some(&(name, distribution)) =
-        Distribution::ALL.iter().find(|(name, _)| *name == *node.name)
-    else {
+    let Some(distribution) = Distribution::from_word(&node.name) else {
         let reference = reader.argument(node, "image reference", names::image_reference)?;
         return Some(node.span.with(Base::From(reference.value)));
     };
     let key = node.property("key").and_then(|value| reader.repository_file(value));
-    let what = format!("{name} release");
+    let what = format!("{distribution} release");
     let suite = reader.one_of(node.arguments.first()?, &what, distribution.suites())?;
     Some(node.span.with(Base::Distribution { distribution, suite, key }))
 }
@@ -138,14 +111,34 @@ fn repository(node: &Node, reader: &mut Reader) -> Option<Spanned<AptRepository>
     let suite = suite?.value;
     let components = match (suite.ends_with('/'), components) {
         (true, Some(components)) => {
-            let problem = Problem::at(components.span, "a flat repository has no components");
-            reader.report(problem.help("remove `components=`, or the `/` that ends the suite"));
+            let help = "remove `components=`, or the `/` that ends the suite";
+            reader.refuse(components.span, "a flat repository has no components", help);
             return None;
         }
         (true, None) => Vec::new(),
         (false, components) => components.map_or_else(|| vec!["main".into()], |list| list.value),
     };
     Some(node.span.with(AptRepository { url: url?.value, suite, components, key: key? }))
+}
+
+fn tool(node: &Node, reader: &mut Reader) -> Option<Spanned<Tool>> {
+    let key = reader.exactly_one(node, TOOL_KEYS)?;
+    let registry = Registry::from_word(key)?;
+    let syntax = registry.row().tools?;
+    reader.property(node, key, |text| names::tool(registry, &syntax, text))
+}
+
+fn dependencies(node: &Node, reader: &mut Reader) -> Vec<Spanned<Dependencies>> {
+    if node.properties.is_empty() {
+        let help = format!("give one of `{}=`", DEPENDENCY_KEYS.join("=`, `"));
+        reader.refuse(node.span, "`dependencies` names no lock file", &help);
+    }
+    let read = |key: &&str| {
+        let ecosystem = Registry::from_word(key)?;
+        let file = reader.repository_file(node.property(key)?)?;
+        Some(file.span.with(Dependencies { ecosystem, lock_file: file.value }))
+    };
+    DEPENDENCY_KEYS.iter().filter_map(read).collect()
 }
 
 fn download(node: &Node, reader: &mut Reader) -> Option<Spanned<Download>> {
@@ -156,13 +149,9 @@ fn download(node: &Node, reader: &mut Reader) -> Option<Spanned<Download>> {
     let to =
         reader.property(node, "to", if unpack { names::absolute_path } else { names::file_path });
     let platform = node.property("platform").and_then(|value| reader.keyword(value));
-    Some(node.span.with(Download {
-        url: url?.value,
-        sha256: sha256?.value,
-        to: to?.value,
-        unpack,
-        platform: platform.map(|platform| platform.value),
-    }))
+    let (url, sha256, to) = (url?.value, sha256?.value, to?.value);
+    let platform = platform.map(|platform| platform.value);
+    Some(node.span.with(Download { url, sha256, to, unpack, platform }))
 }
 
 fn copy(node: &Node, reader: &mut Reader) -> Option<Spanned<FileCopy>> {

@@ -100,8 +100,8 @@ fn document(path: &Path, shapes: &[Shape], reader: &mut Reader) -> Option<Docume
         && !resolve_links(files, path).is_some_and(|real| real.starts_with(root))
     {
         let span = Span::new(reader.sources.add(path, String::new()), 0..0);
-        let problem = Problem::at(span, "this symlink does not stay inside the repository");
-        reader.report(problem.help("replace it with the file, or name the file itself"));
+        let help = "replace it with the file, or name the file itself";
+        reader.refuse(span, "this symlink does not stay inside the repository", help);
         return None;
     }
     let mut document = syntax::read(files, path, reader.sources, &mut reader.problems)?;
@@ -114,16 +114,14 @@ fn document(path: &Path, shapes: &[Shape], reader: &mut Reader) -> Option<Docume
         ),
         Some(Some(version)) if !matches!(version.value, Value::Integer(1) | Value::Invalid) => {
             // What the other nodes mean is unknown, so nothing more is said about them.
-            let problem =
-                Problem::at(version.span, "this envc reads only version 1 of the language");
-            reader.report(problem.help("write `envc 1`, or upgrade envc"));
+            let help = "write `envc 1`, or upgrade envc";
+            reader.refuse(version.span, "this envc reads only version 1 of the language", help);
             return None;
         }
         Some(_) => {}
     }
     for again in versions {
-        let problem = Problem::at(again.span, "the version is given twice");
-        reader.report(problem.help("remove this line"));
+        reader.refuse(again.span, "the version is given twice", "remove this line");
     }
     syntax::conform(&mut document.nodes, shapes, reader.sources, &mut reader.problems);
     Some(document)
@@ -184,7 +182,7 @@ impl Imports {
                 continue;
             };
             self.is_partial = true;
-            reader.report(Problem::at(argument.span, message).help(help));
+            reader.refuse(argument.span, message, help);
         }
     }
 }

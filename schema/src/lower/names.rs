@@ -120,11 +120,8 @@ pub(super) fn url(text: &str) -> Checked {
     let rest = text.strip_prefix("https://").or_else(|| text.strip_prefix("http://"));
     let rest = rest.ok_or("start it with `https://` or `http://`")?;
     let authority = rest.split(['/', '?', '#']).next().unwrap_or_default();
-    require(
-        text,
-        !authority.contains('@'),
-        "a definition is shared, so its URLs cannot contain a login",
-    )?;
+    let help = "a definition is shared, so its URLs cannot contain a login";
+    require(text, !authority.contains('@'), help)?;
     let is_host =
         endpoint(authority).is_ok() || Host::parse(authority).is_ok_and(|host| host.is_exact());
     let is_valid = is_host && text.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'\\');
@@ -172,13 +169,10 @@ pub(super) fn branches(text: &str) -> Checked<Vec<String>> {
 }
 
 pub(super) fn request_path(text: &str) -> Checked {
+    let decoded = text.to_lowercase().replace("%2e", ".");
     let is_valid = text.starts_with('/')
         && text.bytes().all(|byte| byte.is_ascii_graphic() && !b"?#\\".contains(&byte))
-        && !text
-            .to_lowercase()
-            .replace("%2e", ".")
-            .split('/')
-            .any(|part| part == ".." || part == ".");
+        && !decoded.split('/').any(|part| part == ".." || part == ".");
     require(text, is_valid, "start it with `/`, and leave out `.`, `..`, spaces and queries")
 }
 
@@ -258,11 +252,8 @@ pub(super) fn image_reference(text: &str) -> Checked {
     let is_valid = name.split('/').all(|part| starts_plainly(part) && made_of(part, "._-:"))
         && !name.contains(":/")
         && digest.is_none_or(|digest| sha256(digest).is_ok());
-    require(
-        text,
-        is_valid,
-        "write it as \"registry.example/name:tag\", optionally with `@sha256:…`",
-    )
+    let help = "write it as \"registry.example/name:tag\", optionally with `@sha256:…`";
+    require(text, is_valid, help)
 }
 
 pub(super) fn branch(text: &str) -> Checked {

@@ -5,13 +5,13 @@ use super::reader::Reader;
 use super::{access, names};
 use crate::model::*;
 use crate::syntax::{Document, Node};
-use crate::{Problem, Span, Spanned};
+use crate::{Span, Spanned};
 
 pub(super) fn lower(document: &Document, reader: &mut Reader) -> Policy {
     let blocks: Vec<_> = document.nodes.iter().filter(|node| node.name.value == "policy").collect();
     if blocks.is_empty() && reader.problems.is_empty() {
-        let problem = Problem::at(Span::new(document.file, 0..0), "the file has no `policy` block");
-        reader.report(problem.help("add `policy { … }`"));
+        let help = "add `policy { … }`";
+        reader.refuse(Span::new(document.file, 0..0), "the file has no `policy` block", help);
     }
     let mut policy = Policy::default();
     let (mut levels, mut egress) = (Choices::default(), Choices::default());

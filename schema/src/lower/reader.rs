@@ -6,7 +6,7 @@ use std::path::Path;
 use super::Loader;
 use crate::model::{HostPath, Keyword, RepositoryFile};
 use crate::syntax::{Node, Value};
-use crate::{FileId, Problem, Sources, Spanned, resolve_links};
+use crate::{FileId, Problem, Sources, Span, Spanned, resolve_links};
 
 pub(super) struct Reader<'a> {
     pub loader: &'a Loader<'a>,
@@ -20,6 +20,10 @@ pub(super) type Parse<T> = fn(&str) -> Result<T, String>;
 impl Reader<'_> {
     pub(super) fn report(&mut self, problem: Problem) {
         self.problems.push(problem);
+    }
+
+    pub(super) fn refuse(&mut self, span: Span, message: impl Into<String>, help: &str) {
+        self.report(Problem::at(span, message).help(help));
     }
 
     fn mismatch<T>(
@@ -46,8 +50,7 @@ impl Reader<'_> {
     pub(super) fn text(&mut self, value: &Spanned<Value>) -> Option<Spanned<String>> {
         match &value.value {
             Value::String(text) if text.contains('\0') => {
-                let problem = Problem::at(value.span, "a string cannot hold a NUL character");
-                self.report(problem.help("remove it"));
+                self.refuse(value.span, "a string cannot hold a NUL character", "remove it");
                 None
             }
             Value::String(text) => Some(value.span.with(text.clone())),
@@ -119,9 +122,8 @@ impl Reader<'_> {
     }
 
     pub(super) fn keyword<T: Keyword>(&mut self, value: &Spanned<Value>) -> Option<Spanned<T>> {
-        let words: Vec<_> = T::ALL.iter().map(|(word, _)| *word).collect();
-        let text = self.one_of(value, T::WHAT, &words)?;
-        T::ALL.iter().find(|(word, _)| *word == text).map(|(_, keyword)| value.span.with(*keyword))
+        let text = self.one_of(value, T::WHAT, &T::words())?;
+        Some(value.span.with(T::from_word(&text)?))
     }
 
     pub(super) fn keyword_argument<T: Keyword>(&mut self, node: &Node) -> Option<Spanned<T>> {
@@ -157,8 +159,8 @@ impl Reader<'_> {
                 T::try_from(*number).ok().map(|number| value.span.with(number))
             }
             Value::Integer(_) | Value::Float(_) => {
-                let problem = Problem::at(value.span, "this number is out of range");
-                self.report(problem.help(format!("write {expected}")));
+                let help = format!("write {expected}");
+                self.refuse(value.span, "this number is out of range", &help);
                 None
             }
             Value::String(text) => {
@@ -176,7 +178,7 @@ impl Reader<'_> {
             return Some(key);
         }
         let message = format!("`{}` needs exactly one of `{}=`", *node.name, keys.join("=`, `"));
-        self.report(Problem::at(node.span, message).help("give one of them, and no more"));
+        self.refuse(node.span, message, "give one of them, and no more");
         None
     }
 
@@ -184,9 +186,8 @@ impl Reader<'_> {
     pub(super) fn require_child(&mut self, node: &Node, names: &[&str]) {
         if !node.children.iter().any(|child| names.contains(&child.name.as_str())) {
             let wanted = names.join("` or `");
-            let problem =
-                Problem::at(node.span, format!("this `{}` has no `{wanted}`", *node.name));
-            self.report(problem.help(format!("add `{wanted}` to its block")));
+            let message = format!("this `{}` has no `{wanted}`", *node.name);
+            self.refuse(node.span, message, &format!("add `{wanted}` to its block"));
         }
     }
 
@@ -202,8 +203,8 @@ impl Reader<'_> {
             Some(RepositoryFile { path: repository.relative(&absolute)?, absolute })
         });
         if file.is_none() {
-            let problem = Problem::at(value.span, "this path does not stay inside the repository");
-            self.report(problem.help("move the file into the repository; symlinks are followed"));
+            let help = "move the file into the repository; symlinks are followed";
+            self.refuse(value.span, "this path does not stay inside the repository", help);
         }
         Some(value.span.with(file?))
     }

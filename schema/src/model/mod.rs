@@ -59,4 +59,12 @@ pub trait Keyword: Copy + 'static {
     /// What messages call such a value.
     const WHAT: &str;
     const ALL: &[(&str, Self)];
+
+    fn words() -> Vec<&'static str> {
+        Self::ALL.iter().map(|(word, _)| *word).collect()
+    }
+
+    fn from_word(text: &str) -> Option<Self> {
+        Self::ALL.iter().find(|(word, _)| *word == text).map(|(_, keyword)| *keyword)
+    }
 }
