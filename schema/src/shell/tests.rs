@@ -122,17 +122,13 @@ fn deep_or_repeating_text_is_unread() {
 fn mutated_scripts_cause_no_panic() {
     let pieces = "<<E <<'' <<-E \nE\n $( ${ $(( ( ) } { ' \" ` \\ \n # ; ;; | & é 9999999999> eval";
     let pieces = Vec::from_iter(pieces.split(' ').chain([" "]));
-    let mut state = 1_u64;
-    let mut below = |limit: usize| {
-        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
-        (state >> 33) as usize % limit
-    };
+    let mut random = crate::tests::Random(1);
     let mut understood = 0;
     for _ in 0..2000 {
-        let mut text = CASES[below(CASES.len())].0.to_owned();
-        for _ in 0..=below(4) {
-            let at = text.floor_char_boundary(below(text.len() + 1));
-            text.insert_str(at, pieces[below(pieces.len())]);
+        let mut text = CASES[random.below(CASES.len())].0.to_owned();
+        for _ in 0..=random.below(4) {
+            let at = text.floor_char_boundary(random.below(text.len() + 1));
+            text.insert_str(at, pieces[random.below(pieces.len())]);
         }
         understood += usize::from(walked(text).is_some_and(|script| script.unread.is_empty()));
     }

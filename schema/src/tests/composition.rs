@@ -45,10 +45,8 @@ fn faults_in_templates_are_reported_once() {
     let cycle = "template a { use b }\ntemplate b { use a }";
     assert_refused(&with_templates(cycle, "use a"), "a → b → a");
     assert_refused(&with_templates("template idle { user X }", ""), "not a valid user name");
-    assert_refused(
-        &with_templates("template t { user X }\nenvironment b { use t }", "use t"),
-        "user name",
-    );
+    let used_twice = "template t { user X }\nenvironment b { use t }";
+    assert_refused(&with_templates(used_twice, "use t"), "user name");
     assert_refused(&with_templates("template t\ntemplate t", ""), "defined twice");
     assert_refused(&wrap("use \"envc:nothing\""), "unknown template");
     assert_refused(&wrap("use missing"), "unknown template `missing`");

@@ -11,6 +11,17 @@ use crate::{Loader, MemoryFiles, Problem, Repository, Sources};
 
 const FULL: &str = include_str!("full.kdl");
 
+/// The same numbers on every run, from a seed.
+#[derive(Default)]
+pub(crate) struct Random(pub u64);
+
+impl Random {
+    pub(crate) fn below(&mut self, limit: usize) -> usize {
+        self.0 = self.0.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+        (self.0 >> 33) as usize % limit
+    }
+}
+
 fn checkout(definition: impl Into<Vec<u8>>) -> MemoryFiles {
     let mut files = MemoryFiles::default();
     files.write("/repo/.git/HEAD", "");

@@ -99,17 +99,13 @@ fn hostile_text_is_refused_or_read_at_once() {
 fn mutated_files_never_panic_or_reach_the_parser_malformed() {
     let pieces: Vec<_> =
         "{ } \" \\ /- /* */ // = # #\" r\" \"\"\" \n ; é ( 1 . - \u{A0}".split(' ').collect();
-    let mut state = 0x2545_F491_4F6C_DD1D_u64;
-    let mut random = |bound: usize| {
-        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
-        (state >> 33) as usize % bound
-    };
+    let mut random = Random(0x2545_F491_4F6C_DD1D);
     for _ in 0..600 {
         let mut text = FULL.to_owned();
-        for _ in 0..=random(3) {
-            let start = text.floor_char_boundary(random(text.len()));
-            let end = text.floor_char_boundary(start + random(4));
-            text.replace_range(start..end, pieces[random(pieces.len())]);
+        for _ in 0..=random.below(3) {
+            let start = text.floor_char_boundary(random.below(text.len()));
+            let end = text.floor_char_boundary(start + random.below(4));
+            text.replace_range(start..end, pieces[random.below(pieces.len())]);
         }
         let (result, sources) = load(&checkout(text.clone()));
         for problem in result.err().unwrap_or_default() {

@@ -64,16 +64,8 @@ fn hosts_have_one_spelling() {
     assert_eq!(spelled("BÜcher.example."), "xn--bcher-kva.example");
     assert_eq!(spelled("[::ffff:10.0.0.1]"), "10.0.0.1");
     assert_eq!(spelled("10.1.2.3/8"), "10.0.0.0/8");
-    for host in [
-        "a\u{1}.example",
-        "a..example",
-        "2130706433",
-        "0x7f.1",
-        "010.0.0.1",
-        "a.*.example",
-        "*.",
-        "",
-    ] {
+    let names = ["a\u{1}.example", "a..example", "a.*.example", "*.", ""];
+    for host in names.into_iter().chain(["2130706433", "0x7f.1", "010.0.0.1"]) {
         assert!(Host::parse(host).is_err(), "{host}");
     }
 }
@@ -96,10 +88,8 @@ fn host_paths_stay_symbolic() {
 
 #[test]
 fn a_command_line_gets_a_shell() {
-    assert_eq!(
-        environment(wrap("command \"a -b\"")).command.unwrap().value,
-        ["/bin/sh", "-c", "a -b"]
-    );
+    let command = environment(wrap("command \"a -b\"")).command.unwrap();
+    assert_eq!(command.value, ["/bin/sh", "-c", "a -b"]);
 }
 
 #[test]

@@ -1,7 +1,11 @@
 use super::*;
 
+fn project(text: &str, kinds: &str) -> Vec<String> {
+    load(&[("compose.yaml", text)]).facts("app", kinds)
+}
+
 fn service(body: &str, kinds: &str) -> Vec<String> {
-    load(&[("compose.yaml", &format!("services:\n  app: {{ {body} }}"))]).facts("app", kinds)
+    project(&format!("services:\n  app: {{ {body} }}"), kinds)
 }
 
 #[test]
@@ -45,7 +49,7 @@ secrets:
   key: { file: ~/.ssh/id_ed25519 }
   token: { environment: FORGE_TOKEN }";
     assert_eq!(
-        load(&[("compose.yaml", text)]).facts("app", "bind volume passed unread"),
+        project(text, "bind volume passed unread"),
         [
             "bind / /host ro",
             "bind /var/run/docker.sock /var/run/docker.sock rw",
@@ -82,7 +86,7 @@ fn spellings_are_normalised() {
 #[test]
 fn indentation_may_be_as_loose_as_compose_allows() {
     let text = "services:\n  app:\n    ports: [\n      80,\n    ]\n    command: 'a!,\n    b'\n    x-last: |\n      c";
-    let found = load(&[("compose.yaml", text)]).facts("app", "port command");
+    let found = project(text, "port command");
     assert_eq!(found, ["command a!,|b", "port * 80"]);
 }
 
@@ -170,10 +174,8 @@ fn what_is_missing_is_unread_even_with_no_service() {
 
 #[test]
 fn providers_and_hooks_are_commands() {
-    assert_eq!(
-        service("provider: { type: cloud }", "host-command network"),
-        ["host-command cloud compose up"]
-    );
+    let found = service("provider: { type: cloud }", "host-command network");
+    assert_eq!(found, ["host-command cloud compose up"]);
     assert_eq!(
         service("post_start: [{ command: [sh, -c, a b], privileged: true }]", "hook privilege"),
         ["hook PostStart sh -c 'a b'", "privilege Privileged"]
@@ -212,10 +214,8 @@ services:
 fn a_reset_removes_nothing_from_an_anchor_or_an_override() {
     let text = "x-a: &a { privileged: true }\nservices:\n  app:\n    <<: *a
     privileged: !reset null\n    volumes: !override\n      - !reset /:/host";
-    assert_eq!(
-        load(&[("compose.yaml", text)]).facts("app", "bind privilege"),
-        ["bind / /host rw", "privilege Privileged"]
-    );
+    let found = project(text, "bind privilege");
+    assert_eq!(found, ["bind / /host rw", "privilege Privileged"]);
 }
 
 #[test]
@@ -231,10 +231,8 @@ fn includes_are_merged_from_the_last_and_before_extends() {
         ),
         ("b.yaml", "services: { base: { privileged: false } }"),
     ]);
-    assert_eq!(
-        loaded.facts("app", "privilege user"),
-        ["privilege Capability(\"BPF\")", "privilege Privileged", "user me"]
-    );
+    let found = loaded.facts("app", "privilege user");
+    assert_eq!(found, ["privilege Capability(\"BPF\")", "privilege Privileged", "user me"]);
 }
 
 #[test]
@@ -255,20 +253,16 @@ fn a_raw_env_file_has_no_quotes_and_no_variables() {
     for (file, name) in
         [(("compose.yaml", compose), "app"), ((DEVCONTAINER, devcontainer), "devcontainer")]
     {
-        assert_eq!(
-            load(&[file, ("a.env", "A='a\nB=${b'")]).facts(name, "stored"),
-            ["stored A='a", "stored B=${b'"]
-        );
+        let found = load(&[file, ("a.env", "A='a\nB=${b'")]).facts(name, "stored");
+        assert_eq!(found, ["stored A='a", "stored B=${b'"]);
     }
 }
 
 #[test]
 fn the_project_always_has_a_name() {
     let body = "privileged: '${COMPOSE_PROJECT_NAME:+true}', pid: '${COMPOSE_PROJECT_NAME:-}'";
-    assert_eq!(
-        service(body, "privilege unread"),
-        ["privilege Privileged", "unread COMPOSE_PROJECT_NAME"]
-    );
+    let found = service(body, "privilege unread");
+    assert_eq!(found, ["privilege Privileged", "unread COMPOSE_PROJECT_NAME"]);
 }
 
 #[test]
@@ -297,7 +291,7 @@ fn a_config_does_not_hide_a_volume() {
     let text =
         "services: { app: { volumes: ['/:/host'], configs: [{ source: a, target: /host }] } }
 configs: { a: { file: a.txt } }";
-    assert_eq!(load(&[("compose.yaml", text)]).facts("app", "bind"), ["bind / /host rw"]);
+    assert_eq!(project(text, "bind"), ["bind / /host rw"]);
 }
 
 #[test]
@@ -317,7 +311,7 @@ fn driver_options_that_may_reach_the_host_are_not_a_plain_volume() {
         let text = format!(
             "services: {{ app: {{ volumes: ['data:/d'] }} }}\nvolumes: {{ data: {{ {volume} }} }}"
         );
-        assert_eq!(load(&[("compose.yaml", &text)]).facts("app", "bind volume unread"), [expected]);
+        assert_eq!(project(&text, "bind volume unread"), [expected]);
     }
 }
 

@@ -21,10 +21,8 @@ fn the_whole_repository_is_bound_unless_the_file_says_otherwise() {
     let mount = |mount| with(&format!(r#""workspaceMount": "{mount}""#), "workspace bind volume");
     assert_eq!(mount(""), [""; 0]);
     assert_eq!(mount("source=code,target=/w"), ["volume shared:code /w rw"]);
-    assert_eq!(
-        mount("type=bind,source=${localWorkspaceFolder}/src,target=/w"),
-        ["workspace src /w"]
-    );
+    let found = mount("type=bind,source=${localWorkspaceFolder}/src,target=/w");
+    assert_eq!(found, ["workspace src /w"]);
     assert_eq!(mount("type=bind,source=${localWorkspaceFolder}/..,target=/w"), ["bind .. /w rw"]);
 }
 
@@ -32,10 +30,8 @@ fn the_whole_repository_is_bound_unless_the_file_says_otherwise() {
 fn comments_are_not_settings() {
     let settings = "// \"mounts\": [\"type=bind,source=/var/run/docker.sock,target=/s\"],
         \"containerEnv\": { \"A\": \"https://a.example\", }, /* envc: waive egress-open -- why */";
-    assert_eq!(
-        with(settings, "bind env waiver"),
-        ["env A=https://a.example", "waiver egress-open why"]
-    );
+    let found = with(settings, "bind env waiver");
+    assert_eq!(found, ["env A=https://a.example", "waiver egress-open why"]);
 }
 
 #[test]
@@ -149,18 +145,12 @@ fn compose_services_are_the_agent_and_its_neighbours() {
         (".devcontainer/b.yaml", "services: { app: { volumes: ['./src:/src'] } }"),
     ];
     let loaded = load(&tree);
-    assert_eq!(
-        loaded.facts("app", "bind workspace privilege"),
-        ["bind /etc /e rw", "bind src /src rw"]
-    );
-    assert_eq!(
-        ["app", "db"].map(|name| loaded.container(name).role),
-        [Role::Agent, Role::Neighbour]
-    );
-    assert_eq!(
-        load(&tree[..1]).facts("app", "unread"),
-        ["unread .devcontainer/b.yaml", "unread a.yaml"]
-    );
+    let found = loaded.facts("app", "bind workspace privilege");
+    assert_eq!(found, ["bind /etc /e rw", "bind src /src rw"]);
+    let found = ["app", "db"].map(|name| loaded.container(name).role);
+    assert_eq!(found, [Role::Agent, Role::Neighbour]);
+    let found = load(&tree[..1]).facts("app", "unread");
+    assert_eq!(found, ["unread .devcontainer/b.yaml", "unread a.yaml"]);
     let renamed = text.replace("app", "typo");
     tree[0].1 = &renamed;
     assert_refused(&tree, "no such service");
@@ -197,10 +187,8 @@ fn under_compose(settings: &str, feature: &str, kinds: &str) -> Vec<String> {
 fn an_image_comes_before_compose_files() {
     let settings =
         r#""dockerComposeFile": "a.yaml", "service": "app", "runArgs": ["--privileged"]"#;
-    assert_eq!(
-        with(settings, "privilege unread"),
-        ["privilege Privileged", "unread dockerComposeFile"]
-    );
+    let found = with(settings, "privilege unread");
+    assert_eq!(found, ["privilege Privileged", "unread dockerComposeFile"]);
 }
 
 #[test]
@@ -264,8 +252,6 @@ fn a_build_names_what_it_draws_on() {
     let text = r#"{ "build": { "dockerfile": "Dockerfile", "context": "${localEnv:HOME}",
         "cacheFrom": "images.example/cache" } }"#;
     let loaded = load(&[(DEVCONTAINER, text), (".devcontainer/Dockerfile", "FROM debian")]);
-    assert_eq!(
-        loaded.facts("devcontainer", "image unread"),
-        ["image debian", "image images.example/cache", "unread ~"]
-    );
+    let found = loaded.facts("devcontainer", "image unread");
+    assert_eq!(found, ["image debian", "image images.example/cache", "unread ~"]);
 }

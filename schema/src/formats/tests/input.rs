@@ -1,7 +1,7 @@
 //! Encodings, mistakes and limits.
 
 use super::*;
-use crate::model::ContainerFormat;
+use crate::model::ContainerFormat::{Compose, Devcontainer, Dockerfile};
 
 const SAMPLES: Tree = &[
     (
@@ -50,11 +50,7 @@ fn no_cut_or_slip_panics_or_loses_its_place() {
 
 #[test]
 fn content_decides_for_an_unusual_name() {
-    for ((_, text), format) in SAMPLES.iter().zip([
-        ContainerFormat::Devcontainer,
-        ContainerFormat::Compose,
-        ContainerFormat::Dockerfile,
-    ]) {
+    for ((_, text), format) in SAMPLES.iter().zip([Devcontainer, Compose, Dockerfile]) {
         let loaded = load(&[("sandbox.txt", text)]);
         assert_eq!(loaded.definition.environments[0].container.as_ref().unwrap().format, format);
     }
@@ -92,16 +88,13 @@ fn mistakes_have_a_place_and_a_next_step() {
 fn growth_is_refused_at_a_limit() {
     let lines = |line: &dyn Fn(usize) -> String| (0..40).map(line).collect::<String>();
     let aliases = lines(&|at| format!("x-{}: &a{} [*a{at}, *a{at}]\n", at + 1, at + 1));
+    let defaults = "${A:-".repeat(9_000) + &"}".repeat(9_000);
     let chain = lines(&|at| format!("  s{at}: {{ extends: s{} }}\n", at + 1));
     for (path, text, expected) in [
         ("compose.yaml", format!("x-0: &a0 b\n{aliases}"), "aliases expand"),
         ("compose.yaml", format!("services:\n{chain}  s40: {{}}"), "32 deep"),
         ("compose.yaml", "- ".repeat(100_000), "64 deep"),
-        (
-            "compose.yaml",
-            format!("name: {}{}", "${A:-".repeat(9_000), "}".repeat(9_000)),
-            "32 deep",
-        ),
+        ("compose.yaml", format!("name: {defaults}"), "32 deep"),
         ("compose.yaml", "#".repeat((1 << 20) + 1), "larger than 1 MiB"),
         (DEVCONTAINER, format!("{{\"a\": {}{}}}", "[".repeat(99), "]".repeat(99)), "64 deep"),
         (DEVCONTAINER, "[".repeat(100_000), "64 deep"),
@@ -134,7 +127,6 @@ fn a_link_never_leads_to_a_private_file() {
     files.link("/repo/Dockerfile", "/private/notes");
     let definition = try_load(&files, "compose.yaml").0.unwrap();
     assert!(facts(&definition.environments[0]).contains(&"unread Dockerfile".into()));
-    assert!(
-        try_load(&files, "Dockerfile").0.unwrap_err()[0].message.contains("does not stay inside")
-    );
+    let problems = try_load(&files, "Dockerfile").0.unwrap_err();
+    assert!(problems[0].message.contains("does not stay inside"));
 }

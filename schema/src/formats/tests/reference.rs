@@ -46,9 +46,8 @@ fn compose_agrees() {
     let (_folder, root) = checkout(PROJECT);
     let more = env::var_os("ENVC_COMPARE");
     let mut differences = Vec::new();
-    for path in
-        [root.join("compose.yaml")].into_iter().chain(more.iter().flat_map(env::split_paths))
-    {
+    let more = more.iter().flat_map(env::split_paths);
+    for path in [root.join("compose.yaml")].into_iter().chain(more) {
         let root = Repository::around(&Disk, path.parent().unwrap()).root;
         let mut command = tool("docker-compose", &root);
         command.current_dir(path.parent().unwrap());
@@ -62,11 +61,10 @@ fn compose_agrees() {
             let theirs = compose_facts(&config["services"][&*environment.name], &config);
             let name = format!("{} {}", path.display(), *environment.name);
             let ours = comparable(environment, &root);
-            differences
-                .extend(ours.difference(&theirs).map(|fact| format!("{name}: only envc: {fact}")));
-            differences.extend(
-                theirs.difference(&ours).map(|fact| format!("{name}: only Compose: {fact}")),
-            );
+            for fact in ours.symmetric_difference(&theirs) {
+                let side = if ours.contains(fact) { "envc" } else { "Compose" };
+                differences.push(format!("{name}: only {side}: {fact}"));
+            }
         }
     }
     assert!(differences.is_empty(), "{differences:#?}");
@@ -115,9 +113,8 @@ fn output(command: &mut Command) -> Value {
 
 fn from_disk(path: &Path) -> Definition {
     let repository = Repository::around(&Disk, path.parent().unwrap());
-    Loader { repository: &repository, rules: &[] }
-        .definition(path, &mut Sources::default())
-        .unwrap()
+    let loader = Loader { repository: &repository, rules: &[] };
+    loader.definition(path, &mut Sources::default()).unwrap()
 }
 
 /// The facts that the tools print too, with paths as they are on the tools' host.
@@ -170,9 +167,9 @@ fn compose_facts(service: &Value, config: &Value) -> BTreeSet<String> {
             if volume["type"] == "bind" { format!("bind {source}") } else { "volume".into() };
         facts.insert(format!("{kind} {} {mode}", at.trim_end_matches('/')));
     }
-    facts.extend(
-        list("tmpfs").map(|at| format!("volume {} rw", text(at).split(':').next().unwrap())),
-    );
+    for at in list("tmpfs").map(text) {
+        facts.insert(format!("volume {} rw", at.split(':').next().unwrap()));
+    }
     for secret in list("secrets") {
         let file = text(&config["secrets"][text(&secret["source"])]["file"]);
         facts.insert(format!("bind {file} {} ro", text(&secret["target"])));
@@ -185,17 +182,12 @@ fn compose_facts(service: &Value, config: &Value) -> BTreeSet<String> {
         let network = &config["networks"][name];
         let prefix = format!("{}_", text(&config["name"]));
         let kind = if network["internal"] == true { " internal" } else { "" };
-        facts.insert(format!(
-            "network {}{kind}",
-            text(&network["name"]).trim_start_matches(&prefix)
-        ));
+        let name = text(&network["name"]);
+        facts.insert(format!("network {}{kind}", name.trim_start_matches(&prefix)));
     }
     for port in list("ports") {
-        facts.insert(format!(
-            "port {} {}",
-            port["host_ip"].as_str().unwrap_or("*"),
-            port["target"]
-        ));
+        let address = port["host_ip"].as_str().unwrap_or("*");
+        facts.insert(format!("port {address} {}", port["target"]));
     }
     facts.extend(
         list("extra_hosts").map(|host| format!("host {}", text(host).replacen('=', " ", 1))),

@@ -2,6 +2,7 @@ use kdl::KdlDocument;
 
 use super::*;
 use crate::MemoryFiles;
+use crate::tests::Random;
 
 fn formatted(text: &str) -> Result<String, Vec<Problem>> {
     let mut files = MemoryFiles::default();
@@ -52,22 +53,24 @@ fn faults_are_refused() {
     assert!(formatted(&grows_too_large).unwrap_err()[0].message.contains("too large"));
 }
 
+const SPACES: &[&str] =
+    &[" ", " ", " ", " ", "  ", "\t", "\u{A0}", " /* N; { */ ", " \\\n", " \\ // N\n "];
+const SLASHDASHES: &[&str] = &["", "", "", "", "", "", "", "/-", "/- ", "/-\n"];
+const VALUES: &[&str] = &["éN", "0xN", "N.10", "\"a  //N;\"", "#\"\\N\"#", "\"\"\"\n  N \n \"\"\""];
+const ENDS: &[&str] = &[";", "; ", " ;", "\n", "\n", ";\n", "   // N\n", "; /* N */\n", " \\\n\n"];
+
 /// Writes untidy documents, and remembers the comments and values that went into each.
+#[derive(Default)]
 struct Generator {
-    state: u64,
+    random: Random,
     text: String,
     to_keep: Vec<String>,
 }
 
 impl Generator {
-    fn below(&mut self, limit: usize) -> usize {
-        self.state = self.state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
-        (self.state >> 33) as usize % limit
-    }
-
     /// Writes one of `choices`, with a number that occurs nowhere else in place of `N`.
     fn write(&mut self, choices: &[&str]) {
-        let choice = choices[self.below(choices.len())];
+        let choice = choices[self.random.below(choices.len())];
         let written = choice.replace('N', &(1_000_000 + self.text.len()).to_string());
         if choice.contains('N') {
             self.to_keep.push(written.trim_matches([' ', '\n', '\\', ';']).into());
@@ -75,59 +78,23 @@ impl Generator {
         self.text += &written;
     }
 
-    fn space(&mut self) {
-        self.write(&[
-            " ",
-            " ",
-            " ",
-            " ",
-            "  ",
-            "\t",
-            "\u{A0}",
-            " /* N; { */ ",
-            " \\\n",
-            " \\ // N\n ",
-        ]);
-    }
-
-    fn slashdash(&mut self) {
-        self.write(&["", "", "", "", "", "", "", "/-", "/- ", "/-\n"]);
-    }
-
     fn nodes(&mut self, depth: usize) {
-        for _ in 0..self.below(4) {
+        for _ in 0..self.random.below(4) {
             self.write(&["", "", "", " ", "\n\n\n", "  // N }\n", "/* N\n  /* b */ */", "\\\n"]);
-            self.slashdash();
+            self.write(SLASHDASHES);
             self.write(&["nodeN", "\"node N\""]);
-            for _ in 0..self.below(3) {
-                self.space();
-                self.slashdash();
+            for _ in 0..self.random.below(3) {
+                self.write(SPACES);
+                self.write(SLASHDASHES);
                 self.write(&["", "", "keyN=", "keyN = "]);
-                self.write(&[
-                    "éN",
-                    "0xN",
-                    "N.10",
-                    "\"a  //N;\"",
-                    "#\"\\N\"#",
-                    "\"\"\"\n  N \n \"\"\"",
-                ]);
+                self.write(VALUES);
             }
-            if depth < 3 && self.below(2) == 0 {
+            if depth < 3 && self.random.below(2) == 0 {
                 self.write(&["{", " { ", " {\n", " { // N\n", " /-{"]);
                 self.nodes(depth + 1);
                 self.text += "}";
             }
-            self.write(&[
-                ";",
-                "; ",
-                " ;",
-                "\n",
-                "\n",
-                ";\n",
-                "   // N\n",
-                "; /* N */\n",
-                " \\\n\n",
-            ]);
+            self.write(ENDS);
         }
     }
 }
@@ -143,7 +110,7 @@ fn independent_reading(text: &str) -> Option<String> {
 fn any_document_keeps_its_comments_values_and_meaning_and_settles_at_once() {
     let mut compared = 0;
     for seed in 0..400 {
-        let mut generator = Generator { state: seed, text: String::new(), to_keep: Vec::new() };
+        let mut generator = Generator { random: Random(seed), ..Generator::default() };
         generator.nodes(0);
         let Generator { text, to_keep, .. } = generator;
         let once = formatted(&text).unwrap_or_else(|problems| panic!("{problems:?} in\n{text}"));
