@@ -12,7 +12,7 @@ use crate::finding::Hit;
 use crate::firewall::Firewall;
 use crate::pivots::Pivot;
 use crate::places::{canonical, contains, descent, place};
-use crate::reach::{self, Edge, Node, Path, Reach};
+use crate::reach::{self, Path, Reach};
 use crate::services::{Service, Services};
 use crate::{Inputs, Policies};
 
@@ -179,9 +179,7 @@ impl<'a> Context<'a> {
         let hit = |route: Route| {
             let message =
                 format!("the agent can write `{}`, {what}", self.name_reached(&route, target));
-            self.hit(&route, target, message)
-                .then(Edge::Writes, Node::Path(route.guest))
-                .then(Edge::RunBy, Node::HostProgram(program.into()))
+            self.hit(&route, target, message).run_on_host(&route.guest, program)
         };
         self.binds.writable(target).map(hit).collect()
     }

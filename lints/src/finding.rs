@@ -7,7 +7,7 @@ use envc_schema::grants::Actor;
 use envc_schema::model::{Severity, Waiver};
 use envc_schema::{Fix, Problem, Span, Spanned};
 
-use crate::reach::{Edge, Node};
+use crate::reach::{Edge, Step};
 use crate::rules::{ANALYSIS_INCOMPLETE, INVALID_INPUT, POLICY_UNUSED, Rule};
 
 /// One thing that is wrong with an environment.
@@ -156,7 +156,7 @@ pub(crate) struct Hit {
     pub is_latent: bool,
     pub is_from_date: bool,
     pub who: Actor,
-    pub steps: Vec<(Edge, Node)>,
+    pub steps: Vec<Step>,
 }
 
 impl Hit {
@@ -204,8 +204,13 @@ impl Hit {
     }
 
     /// Adds a step to the path.
-    pub(crate) fn then(mut self, edge: Edge, node: Node) -> Self {
-        self.steps.push((edge, node));
+    pub(crate) fn then(mut self, edge: Edge, node: impl Into<String>) -> Self {
+        self.steps.push((edge, node.into()));
         self
+    }
+
+    /// Adds the steps by which what is written at `guest` comes to be run by `program`.
+    pub(crate) fn run_on_host(self, guest: &str, program: &str) -> Self {
+        self.then(Edge::Writes, guest).then(Edge::RunBy, format!("{program} on the host"))
     }
 }

@@ -9,7 +9,7 @@ use envc_schema::Span;
 use envc_schema::model::{HostPath, Namespace, Severity, VolumeKind};
 
 use crate::context::Context;
-use crate::reach::{Edge, Node, Path, Reach, of_agent};
+use crate::reach::{Edge, Path, Reach, Step, of_agent};
 use crate::services::Kind;
 
 /// The most valuable first.
@@ -28,7 +28,7 @@ pub(crate) struct Pivot {
     /// The agent's index among the services.
     pub agent: usize,
     /// From the agent to the right.
-    pub steps: Vec<(Edge, Node)>,
+    pub steps: Vec<Step>,
     /// What grants the right.
     pub cause: Span,
     /// Where the service has the shared files, if the last step is through files.
@@ -54,7 +54,7 @@ enum Shared {
 /// What a service can act on, and what it is exposed to, each with its place in the guest.
 #[derive(Default)]
 struct Contacts {
-    acts_on: Vec<(Shared, (Edge, Node))>,
+    acts_on: Vec<(Shared, Step)>,
     exposed_to: Vec<(Shared, Option<String>)>,
 }
 
@@ -94,8 +94,7 @@ pub(crate) fn find(contexts: &[Context]) -> Pivots {
                     }
                     let edge = if at.is_some() { Edge::UsedBy } else { Edge::Reaches };
                     let name = format!("service {}", contexts[to].environment.name.value);
-                    let way =
-                        [way.clone(), vec![step.clone(), (edge, Node::Service(name))]].concat();
+                    let way = [way.clone(), vec![step.clone(), (edge, name)]].concat();
                     if let Some((cause, rest)) = held[to].take() {
                         let (steps, files_at) = ([way.clone(), rest].concat(), at.clone());
                         pivots[to].push(Pivot { right, agent, steps, cause, files_at });
@@ -111,7 +110,7 @@ pub(crate) fn find(contexts: &[Context]) -> Pivots {
 }
 
 /// The line that gives a service a right, and the path to it in the service's own graph.
-type Holding = (Span, Vec<(Edge, Node)>);
+type Holding = (Span, Vec<Step>);
 
 fn holding(cx: &Context, right: Right) -> Option<Holding> {
     let Reach { privileges, controls, folders, secrets, exits, .. } = &cx.reach;
@@ -136,7 +135,7 @@ fn contacts(cx: &Context) -> Contacts {
     let mut contacts = Contacts::default();
     let Some(container) = cx.container() else { return contacts };
     let mut meets = |shared: Shared, name: String| {
-        contacts.acts_on.push((shared.clone(), (Edge::Joins, Node::Service(name))));
+        contacts.acts_on.push((shared.clone(), (Edge::Joins, name)));
         contacts.exposed_to.push((shared, None));
     };
     let owner = cx.services.network_owner(cx.service);
@@ -152,7 +151,7 @@ fn contacts(cx: &Context) -> Contacts {
     for (kind, name) in joined.chain(own).chain([network]) {
         meets(Shared::Namespace(kind, name.clone()), format!("the {kind} namespace of {name}"));
     }
-    let writes = |at: &String| (Edge::Writes, Node::Path(at.clone()));
+    let writes = |at: &String| (Edge::Writes, at.clone());
     for volume in &container.volumes {
         if let VolumeKind::Named { name, .. } = &volume.kind {
             let shared = Shared::Volume(name.clone());

@@ -5,7 +5,7 @@ use envc_schema::model::Severity::{Error, Note, Warning};
 use envc_schema::model::*;
 use envc_schema::{Span, matches_glob};
 
-use super::{Edge, Node, Path};
+use super::{Edge, Path};
 use crate::binds::Route;
 use crate::context::Context;
 use crate::firewall::can_change_filter;
@@ -100,7 +100,7 @@ const OTHER_DISPLAYS: &[(&str, &str)] = &[
 pub(super) fn privileges<'a>(cx: &Context<'a>) -> Vec<Path<&'a Privilege>> {
     let mut all = Vec::from_iter(cx.grants().filter_map(|grant| {
         let Ability::Privilege(privilege) = &grant.can else { return None };
-        let name = Node::Privilege(privilege_name(privilege).replace('`', ""));
+        let name = privilege_name(privilege).replace('`', "");
         let path = Path::from(grant, privilege).then(Edge::Holds, name);
         (cx.environment.vm_only().is_none() || privilege.is_of_host()).then(|| match privilege {
             Privilege::Privileged => path.risking(Error),
@@ -135,16 +135,14 @@ pub(super) fn find(cx: &Context) -> Vec<Path<Control>> {
     all.extend(buses.into_iter().chain(proxies));
     all.extend(sockets(cx, Socket::Display, X11, Error));
     all.extend(sockets(cx, Socket::Display, OTHER_DISPLAYS, Warning));
-    all.extend(
-        firewall(cx).map(|it| it.then(Edge::Controls, Node::Service("the firewall".into()))),
-    );
+    all.extend(firewall(cx).map(|it| it.then(Edge::Controls, "the firewall")));
     for proxy in cx.service.proxies().filter_map(|host| cx.services.at(&host)) {
         let command = proxy.command_line().replace('=', " ");
         let is_open =
             ["--web-host 0.0.0.0", "web_host 0.0.0.0"].iter().any(|it| command.contains(it));
         if let Some(written) = proxy.environment.command.as_ref().filter(|_| is_open) {
             let path = Path::new(written.span, Control::Proxy).on(&proxy.environment.name.value);
-            all.push(path.then(Edge::Controls, Node::Service("the proxy".into())).risking(Error));
+            all.push(path.then(Edge::Controls, "the proxy").risking(Error));
         }
     }
     all
@@ -173,8 +171,7 @@ fn sockets(
 }
 
 fn through_socket(path: Path<Control>, at: String, program: &str) -> Path<Control> {
-    path.then(Edge::Connects, Node::Socket(at))
-        .then(Edge::Controls, Node::HostProgram(program.into()))
+    path.then(Edge::Connects, at).then(Edge::Controls, format!("{program} on the host"))
 }
 
 /// Only some hosts keep these sockets in a home or in `/tmp`. A mount of the folder around one is
@@ -242,11 +239,11 @@ fn runtime_apis(cx: &Context) -> impl Iterator<Item = Path<Control>> {
             (is_loopback(&host) && cx.host_network().is_none()) || cx.services.at(&host).is_some();
         let to = Control::RuntimeApi { at: host.to_string(), variable: Some(name.clone()) };
         let path = Path::new(variable.span, to).on(name);
-        (!is_own).then(|| path.then(Edge::Connects, Node::Destination(host.to_string())))
+        (!is_own).then(|| path.then(Edge::Connects, host.to_string()))
     });
-    by_port.chain(by_variable).map(|path| {
-        path.then(Edge::Controls, Node::Service("a container runtime".into())).risking(Error)
-    })
+    by_port
+        .chain(by_variable)
+        .map(|path| path.then(Edge::Controls, "a container runtime").risking(Error))
 }
 
 /// The way to root's rights, if those can change the guest's own firewall.
@@ -264,7 +261,7 @@ fn firewall(cx: &Context) -> Option<Path<Control>> {
         Some(path("it has `sudo` for any command", Some(sudo)))
     } else if let Some(script) = firewall.scripts.iter().find(|it| runs_as_root && it.is_editable) {
         let path = path(&format!("it can edit `{}`", script.guest), None);
-        Some(path.then(Edge::Writes, Node::Path(script.guest.clone())))
+        Some(path.then(Edge::Writes, &script.guest))
     } else if is_own && firewall.uses_sudo && !commands.any(|it| it.0.contains("NOPASSWD")) {
         Some(path("it has `sudo`, and nothing limits that to one command", None).risking(Warning))
     } else {

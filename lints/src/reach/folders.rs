@@ -2,7 +2,7 @@
 
 use envc_schema::model::{Anchor, Severity};
 
-use super::{Edge, Node, Path};
+use super::{Edge, Path};
 use crate::binds::Bind;
 use crate::context::Context;
 use crate::places::{contains, is_raw_device, place};
@@ -36,8 +36,8 @@ pub(super) fn find<'a>(cx: &Context<'a>) -> Vec<Path<Folder<'a>>> {
         let risk = (folder.is_system || home.is_some()).then_some(Severity::Error);
         let edge = if bind.writable { Edge::Writes } else { Edge::Reads };
         Path { risk, ..Path::new(bind.cause, folder).on(&bind.written).on(&bind.at) }
-            .then(edge, Node::Path(bind.at.clone()))
-            .then(Edge::Is, Node::HostPath(bind.written.to_string()))
+            .then(edge, &bind.at)
+            .then(Edge::Is, format!("{} on the host", bind.written))
     }));
     all.sort_by_key(|path| !path.to.is_system);
     all

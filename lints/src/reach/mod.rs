@@ -16,7 +16,7 @@ use std::cmp::Reverse;
 use envc_schema::Span;
 use envc_schema::grants::{Actor, Grant};
 use envc_schema::model::{HostAccess, HostPath, Privilege, Severity};
-pub(crate) use steps::{Edge, Node};
+pub(crate) use steps::{Edge, Step};
 
 use crate::binds::Route;
 use crate::context::Context;
@@ -44,7 +44,7 @@ pub(crate) struct Path<T> {
     /// The line that grants the first step.
     pub cause: Span,
     pub topic: Topic,
-    pub steps: Vec<(Edge, Node)>,
+    pub steps: Vec<Step>,
     pub to: T,
     /// How much is at stake, where that is known.
     pub risk: Option<Severity>,
@@ -93,8 +93,8 @@ impl<T> Path<T> {
         Path { who, cause, topic, steps, to, risk, subjects }
     }
 
-    fn then(mut self, edge: Edge, node: Node) -> Self {
-        self.steps.push((edge, node));
+    fn then(mut self, edge: Edge, node: impl Into<String>) -> Self {
+        self.steps.push((edge, node.into()));
         self
     }
 
@@ -109,7 +109,7 @@ impl<T> Path<T> {
 
     /// The name of its last node.
     pub(crate) fn end(&self) -> String {
-        self.steps.last().map(|(_, node)| node.to_string()).unwrap_or_default()
+        self.steps.last().map(|(_, node)| node.clone()).unwrap_or_default()
     }
 
     /// A hit that is as severe as the path is risky.

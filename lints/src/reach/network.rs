@@ -7,7 +7,7 @@ use envc_schema::model::*;
 use ipnet::IpNet;
 
 use super::controls::Control;
-use super::{Edge, Node, Path};
+use super::{Edge, Path};
 use crate::context::Context;
 use crate::finding::Topic;
 use crate::hosts::{has_path_limit, is_forge, is_loopback, is_read_only, overlaps, private_hosts};
@@ -83,20 +83,20 @@ fn connection(path: Path<HostAccess>) -> Path<HostAccess> {
         port if host.contains(':') => format!("[{host}]:{port}"),
         port => format!("{host}:{port}"),
     };
-    path.on(host).then(Edge::Connects, Node::Destination(name))
+    path.on(host).then(Edge::Connects, name)
 }
 
 impl Path<HostAccess> {
     /// The same connection, used to send or to push.
     pub(super) fn used<T>(&self, edge: Edge, to: T, risk: Severity) -> Path<T> {
-        let steps = vec![(edge, Node::Destination(self.end()))];
+        let steps = vec![(edge, self.end())];
         Path { steps, ..self.leading_to(to).risking(risk) }
     }
 }
 
 pub(super) fn exits(cx: &Context) -> Vec<Path<Exit>> {
     let connections = || cx.reach.connections.iter();
-    let sends = |path: Path<Exit>, to: &str| path.then(Edge::Sends, Node::Destination(to.into()));
+    let sends = |path: Path<Exit>, to: &str| path.then(Edge::Sends, to);
     let mut all = to_any_host(cx);
     let open = Vec::from_iter(all.iter().map(|path| path.cause));
     all.extend(route(cx).map(|path| sends(path, "any host")));

@@ -5,7 +5,7 @@ use envc_schema::matches_glob;
 use envc_schema::model::Severity::{Error, Note, Warning};
 use envc_schema::model::*;
 
-use super::{Edge, Node, Path, of_agent};
+use super::{Edge, Path, of_agent};
 use crate::context::Context;
 use crate::hosts::{is_forge, is_read_only};
 use crate::words::has_word;
@@ -68,6 +68,6 @@ fn logins<T>(paths: &[Path<T>]) -> impl Iterator<Item = Path<Push>> {
         |path: &&Path<T>| path.risk == Some(Error) && has_word(&path.end(), &FORGE_WORDS);
     of_agent(paths).into_iter().filter(is_login).map(|login| {
         let path = Path { subjects: Vec::new(), ..login.leading_to(Push::Login(login.end())) };
-        path.risking(Warning).then(Edge::Pushes, Node::Destination("your repositories".into()))
+        path.risking(Warning).then(Edge::Pushes, "your repositories")
     })
 }

@@ -1,20 +1,9 @@
-//! The nodes and edges of the graph, and the words for them in a finding's path.
+//! The edges of the graph, and the words for them in a finding's path.
 
 use std::fmt;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Node {
-    /// A path in the guest.
-    Path(String),
-    /// A path on the host.
-    HostPath(String),
-    Socket(String),
-    Credential(String),
-    Service(String),
-    Destination(String),
-    HostProgram(String),
-    Privilege(String),
-}
+/// An edge, and the name of the node that it leads to.
+pub(crate) type Step = (Edge, String);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Edge {
@@ -36,20 +25,6 @@ pub(crate) enum Edge {
     Joins,
     Reaches,
     UsedBy,
-}
-
-impl fmt::Display for Node {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::HostPath(name) | Self::HostProgram(name) => write!(f, "{name} on the host"),
-            Self::Path(name)
-            | Self::Socket(name)
-            | Self::Credential(name)
-            | Self::Service(name)
-            | Self::Destination(name)
-            | Self::Privilege(name) => write!(f, "{name}"),
-        }
-    }
 }
 
 impl fmt::Display for Edge {

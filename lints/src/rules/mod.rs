@@ -143,5 +143,5 @@ mod prelude {
     pub(super) use crate::context::Context;
     pub(super) use crate::finding::{Hit, Topic};
     pub(super) use crate::places::{contains, file_name, place};
-    pub(super) use crate::reach::{self, Edge, Node};
+    pub(super) use crate::reach::{self, Edge};
 }

@@ -12,7 +12,7 @@ use envc_schema::model::Severity::{Error, Note, Warning};
 use envc_schema::model::*;
 pub(crate) use stores::may_be_store;
 
-use super::{Edge, Node, Path, Reach};
+use super::{Edge, Path, Reach};
 use crate::context::Context;
 use crate::hosts::entries;
 use crate::words::has_listed;
@@ -51,7 +51,7 @@ impl Secret {
 
 impl Path<Secret> {
     fn reading(self, guest: String, name: &str) -> Self {
-        self.then(Edge::Reads, Node::Path(guest)).then(Edge::Holds, Node::Credential(name.into()))
+        self.then(Edge::Reads, guest).then(Edge::Holds, name)
     }
 }
 
@@ -150,5 +150,5 @@ fn at_metadata(cx: &Context, path: &Path<HostAccess>) -> Vec<Path<Secret>> {
     let open = path.to.hosts().filter(|host| **host != Host::Any).filter(is_open);
     let what = "the machine's cloud identity";
     let paths = open.map(|host| path.leading_to(Secret::new(Origin::Metadata, what, host)));
-    paths.map(|path| path.risking(Error).then(Edge::Holds, Node::Credential(what.into()))).collect()
+    paths.map(|path| path.risking(Error).then(Edge::Holds, what)).collect()
 }

@@ -64,7 +64,7 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
             let hit = push.hit(format!("a push by the agent starts `{workflow}` unreviewed"));
             let hit = Hit { subjects: vec![workflow.clone()], ..hit };
             let hit = hit.severity(if is_certain { Error } else { Warning });
-            hits.push(hit.then(Edge::Starts, Node::Service(workflow)));
+            hits.push(hit.then(Edge::Starts, workflow));
         }
     }
 }

@@ -60,8 +60,8 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
             Some(it) => {
                 Hit { steps: it.steps.clone(), ..hit.see(it.cause, "made readable by this") }
             }
-            None => hit.then(Edge::Reads, Node::Path(cx.environment.workspace.at.value.clone())),
+            None => hit.then(Edge::Reads, &cx.environment.workspace.at.value),
         };
-        hits.push(hit.then(Edge::SentTo, Node::Destination(to)));
+        hits.push(hit.then(Edge::SentTo, to));
     }
 }

@@ -49,9 +49,6 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
     if let Some((span, _)) = texts.find(|(_, text)| has_listed(text, AGENTS)) {
         let hit =
             Hit::new(span, "an attached editor gives this agent your git, SSH and GPG access");
-        hits.push(
-            hit.about(Topic::Editor)
-                .then(Edge::Uses, Node::Credential("the logins that the editor forwards".into())),
-        );
+        hits.push(hit.about(Topic::Editor).then(Edge::Uses, "the logins that the editor forwards"));
     }
 }

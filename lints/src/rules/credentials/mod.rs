@@ -47,5 +47,5 @@ fn about(credential: &Credential, span: Span, fault: &str) -> Hit {
     Hit::new(span, format!("credential `{}` {fault}", credential.name))
         .on(&credential.name)
         .by(credential.during.into())
-        .then(Edge::Uses, Node::Credential(format!("credential {}", credential.name)))
+        .then(Edge::Uses, format!("credential {}", credential.name))
 }

@@ -130,13 +130,7 @@ fn through_file(
 ) -> Option<Hit> {
     let (route, path) = files
         .find_map(|path| Some((cx.binds.writable(&path).find(|route| !route.is_partial)?, path)))?;
-    let hit = Hit::new(
-        span,
-        format!("a host command uses `{}`, which the agent can write", cx.name(&path)),
-    );
-    let hit = hit.severity(Error).see(route.bind.cause, "made writable by this");
-    Some(
-        hit.then(Edge::Writes, Node::Path(route.guest))
-            .then(Edge::RunBy, Node::HostProgram(program.into())),
-    )
+    let message = format!("a host command uses `{}`, which the agent can write", cx.name(&path));
+    let hit = Hit::new(span, message).severity(Error).run_on_host(&route.guest, program);
+    Some(hit.see(route.bind.cause, "made writable by this"))
 }

@@ -28,10 +28,8 @@ pub(crate) const RULE: Rule = Rule {
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
     for root in cx.project_roots() {
         for route in cx.binds.writable(&root).filter(|route| !route.is_partial) {
-            let hit =
-                cx.hit(&route, &root, "the agent's edits reach the host before any review".into());
-            let hit = hit.then(Edge::Writes, Node::Path(route.guest));
-            hits.push(hit.then(Edge::RunBy, Node::HostProgram("your build".into())));
+            let message = "the agent's edits reach the host before any review".into();
+            hits.push(cx.hit(&route, &root, message).run_on_host(&route.guest, "your build"));
         }
     }
 }

@@ -176,5 +176,5 @@ fn bypassed(span: Span, subject: &str, route: &Route, edge: Edge) -> Hit {
     Hit::new(span, format!("a second mount bypasses the limit on `{subject}`"))
         .on(subject)
         .see(route.bind.cause, "this mount bypasses it")
-        .then(edge, Node::Path(route.guest.clone()))
+        .then(edge, &route.guest)
 }

@@ -58,7 +58,7 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
             source.span,
             format!("the agent gets a clone of `{real}`, outside this repository"),
         );
-        let hit = hit.on(&source.value).then(Edge::Reads, Node::Path(at.value.clone()));
+        let hit = hit.on(&source.value).then(Edge::Reads, &at.value);
         hits.push(hit.help("Keep the definition in the repository that it gives to the agent."));
     }
     for path in cx.reach.folders.iter().filter(|path| !cx.is_in_repository(path.to.bind)) {

@@ -51,10 +51,7 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
             "the agent can still reach the host at an internal network's gateway",
         )
         .on(&network.name);
-        let hit = hit
-            .severity(Note)
-            .about(Topic::Network)
-            .then(Edge::Connects, Node::Destination("the host".into()));
+        let hit = hit.severity(Note).about(Topic::Network).then(Edge::Connects, "the host");
         hits.push(
             hit.help("Keep the host's services on loopback, or isolate the network's gateway."),
         );

@@ -51,8 +51,7 @@ pub(crate) const RULE: Rule = Rule {
 
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
     let Some(route) = cx.routed_network() else { return };
-    let mut report =
-        |hit: Hit| hits.push(hit.then(Edge::Connects, Node::Destination("any host".into())));
+    let mut report = |hit: Hit| hits.push(hit.then(Edge::Connects, "any host"));
     let proxy = cx.service.proxy_variables().next().map(|variable| variable.span);
     let network = &cx.environment.network;
     let written = network

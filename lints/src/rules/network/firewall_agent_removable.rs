@@ -102,7 +102,7 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
         Control::Firewall { how, sudo } => {
             let hit = path.can(&format!("remove the firewall: {how}"));
             let see = sudo.map(|span| span.with("`sudo` comes from here".into()));
-            Some(Hit { see, ..hit.then(Edge::Sends, Node::Destination("any host".into())) })
+            Some(Hit { see, ..hit.then(Edge::Sends, "any host") })
         }
         Control::Proxy => {
             let hit = path.can("reach the control page of its proxy");

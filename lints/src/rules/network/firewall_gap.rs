@@ -94,7 +94,7 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
             "covers only IPv4",
             "Add `ip6tables -P OUTPUT DROP`, or set the sysctl `net.ipv6.conf.all.disable_ipv6=1`.",
         );
-        hits.push(hit.then(Edge::Connects, Node::Destination("any host over IPv6".into())));
+        hits.push(hit.then(Edge::Connects, "any host over IPv6"));
     }
     let awaited = container.wait_for.as_ref().map_or(Stage::UpdateContent, |stage| stage.value);
     let help = "Run it in `postStartCommand`, and set `waitFor` to that.";

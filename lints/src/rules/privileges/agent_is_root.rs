@@ -58,5 +58,5 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
         None => return,
     };
     let hit = Hit::new(span, message).on(&user.name).about(Topic::User);
-    hits.push(hit.then(Edge::Holds, Node::Privilege(root.into())));
+    hits.push(hit.then(Edge::Holds, root));
 }

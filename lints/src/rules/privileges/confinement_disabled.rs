@@ -54,5 +54,5 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
 
 fn off(span: envc_schema::Span, what: &str) -> Hit {
     Hit::new(span, format!("{what} does not confine the agent"))
-        .then(Edge::Holds, Node::Privilege(format!("all that {what} would refuse")))
+        .then(Edge::Holds, format!("all that {what} would refuse"))
 }

@@ -29,5 +29,5 @@ pub(crate) const RULE: Rule = Rule {
 
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
     let found = super::held(cx, |privilege| *privilege == Privilege::Privileged);
-    hits.extend(found.map(|hit| hit.then(Edge::Controls, Node::HostProgram("the kernel".into()))));
+    hits.extend(found.map(|hit| hit.then(Edge::Controls, "the kernel on the host")));
 }

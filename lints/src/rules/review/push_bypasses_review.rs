@@ -60,7 +60,7 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
         {
             let message = format!("credential `{name}` can merge, approve or publish");
             let hit = Hit::new(grant.cause, message).on(name);
-            hits.push(hit.then(Edge::Uses, Node::Credential(format!("credential {name}"))));
+            hits.push(hit.then(Edge::Uses, format!("credential {name}")));
         }
     }
     if let Some(branch) = &cx.environment.handoff.branch
@@ -70,9 +70,6 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
             branch.span,
             format!("the agent's work is handed straight to `{}`", branch.value),
         );
-        hits.push(
-            hit.on(&branch.value)
-                .then(Edge::Writes, Node::Destination(format!("branch {}", branch.value))),
-        );
+        hits.push(hit.on(&branch.value).then(Edge::Writes, format!("branch {}", branch.value)));
     }
 }

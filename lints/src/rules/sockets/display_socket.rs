@@ -49,7 +49,7 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
     {
         let hit = Hit::new(span, "the agent can reach the host's X11 display").on("DISPLAY");
         let hit = hit.see(network, "X11 has an abstract socket on the host's network");
-        hits.push(hit.then(Edge::Connects, Node::HostProgram("the X11 display".into())));
+        hits.push(hit.then(Edge::Connects, "the X11 display on the host"));
     }
     for display in cx.values_of("DISPLAY") {
         if let Some((host, _)) = display.value.value.rsplit_once(':')
@@ -60,7 +60,7 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
         {
             let hit = Hit::new(display.span, format!("`DISPLAY` names a display at `{host}`"))
                 .on("DISPLAY");
-            hits.push(hit.then(Edge::Connects, Node::Destination(host.to_string())));
+            hits.push(hit.then(Edge::Connects, host.to_string()));
         }
     }
 }

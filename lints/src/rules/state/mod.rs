@@ -44,8 +44,8 @@ fn left_in((span, at, name): (Span, &String, String), what: &str) -> Hit {
     Hit::new(span, format!("the agent can leave {what} in `{at}` for later tasks"))
         .on(at)
         .on(name)
-        .then(Edge::Writes, Node::Path(at.clone()))
-        .then(Edge::RunBy, Node::Service("later tasks".into()))
+        .then(Edge::Writes, at.clone())
+        .then(Edge::RunBy, "later tasks")
 }
 
 /// A guest path with `~` for any user's home, since an image's user is often not known.
