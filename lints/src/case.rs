@@ -8,6 +8,9 @@
 /// - `firewall: ` and a script that a devcontainer runs at each start, with `NET_ADMIN`
 /// - `service: ` and the keys of one Compose service
 /// - `compose: ` and the services of a Compose file, then perhaps its `networks` and `volumes`
+/// - `neighbour: ` and the keys of a service beside the agent's, which is only on the internal
+///   network `inner`
+/// - `entrypoint: ` and a script that a service's image starts with, with `NET_ADMIN`
 /// - `dockerfile: ` and a Dockerfile
 ///
 /// Each `--- PATH` line after that starts another file, and `--- PATH -> TARGET` makes a link.
@@ -26,6 +29,10 @@ const FIREWALL: &str = r#""capAdd": ["NET_ADMIN"],
 "remoteUser": "dev",
 "postStartCommand": "sh .devcontainer/firewall.sh",
 "waitFor": "postStartCommand""#;
+const INNER_AGENT: &str = "agent:\n  image: registry.example/dev\n  networks: [inner]\n";
+const INNER_NETWORK: &str = "networks:\n  inner: { internal: true }";
+const ENTRYPOINT: &str =
+    "FROM scratch\nCOPY firewall.sh /usr/local/bin/\nENTRYPOINT [\"firewall.sh\"]";
 
 impl<'a> Case<'a> {
     pub fn parse(case: &'a str) -> Self {
@@ -42,6 +49,15 @@ impl<'a> Case<'a> {
             }
             Some(("service", keys)) => ("compose.yaml", compose(&service(keys))),
             Some(("compose", services)) => ("compose.yaml", compose(services)),
+            Some(("neighbour", keys)) => {
+                let services = format!("{INNER_AGENT}helper:\n{}{INNER_NETWORK}", indented(keys));
+                ("compose.yaml", compose(&services))
+            }
+            Some(("entrypoint", script)) => {
+                others.insert(0, ("Dockerfile", ENTRYPOINT.into()));
+                others.insert(1, ("firewall.sh", script.into()));
+                ("compose.yaml", compose(&service("build: .\ncap_add: [NET_ADMIN]\nuser: dev")))
+            }
             Some(("dockerfile", lines)) => ("Dockerfile", format!("{lines}\n")),
             _ => {
                 let text = format!("envc 1\nenvironment agent {{\n{first}\n}}\n");

@@ -16,23 +16,11 @@ pub(crate) const RULE: Rule = Rule {
         kind is not known. A data store's secrets and network do not count, and neither does the \
         network of the agent's own proxy.",
     cases: r#"
-        error: compose: agent:
-              image: registry.example/dev
-              networks: [inner]
-            helper:
-              networks: [inner]
-              image: docker:dind
-              privileged: true
-            networks:
-              inner: { internal: true }
-        warning: compose: agent:
-              image: registry.example/dev
-              networks: [inner]
-            helper:
-              networks: [inner, default]
-              image: registry.example/tool
-            networks:
-              inner: { internal: true }
+        error: neighbour: networks: [inner]
+            image: docker:dind
+            privileged: true
+        warning: neighbour: networks: [inner, default]
+            image: registry.example/tool
         error: compose: agent:
               image: registry.example/dev
               networks: [inner]
@@ -65,24 +53,12 @@ pub(crate) const RULE: Rule = Rule {
               image: ubuntu/squid
             networks:
               inner: { internal: true }
-        passes: compose: agent:
-              image: registry.example/dev
-              networks: [inner]
-            helper:
-              networks: [inner]
-              image: postgres
-              environment: [POSTGRES_PASSWORD]
-            networks:
-              inner: { internal: true }
-        passes: compose: agent:
-              image: registry.example/dev
-              networks: [inner]
-            helper:
-              networks: [default]
-              image: docker:dind
-              privileged: true
-            networks:
-              inner: { internal: true }
+        passes: neighbour: networks: [inner]
+            image: postgres
+            environment: [POSTGRES_PASSWORD]
+        passes: neighbour: networks: [default]
+            image: docker:dind
+            privileged: true
         passes: devcontainer: "dockerComposeFile": "compose.yaml",
             "service": "agent"
             --- .devcontainer/compose.yaml

@@ -15,42 +15,24 @@ pub(crate) const RULE: Rule = Rule {
         socket and relays it. A known proxy that answers only ping, version and events is a note. \
         Any other setting, or a filter that envc does not know, is an error.",
     cases: r#"
-        error: compose: agent:
-              image: registry.example/dev
-              networks: [inner]
-            helper:
-              networks: [inner]
-              image: tecnativa/docker-socket-proxy
-              volumes: ["/var/run/docker.sock:/var/run/docker.sock"]
-              environment: { CONTAINERS: 1, POST: 0 }
-            networks:
-              inner: { internal: true }
-        note: compose: agent:
-              image: registry.example/dev
-              networks: [inner]
-            helper:
-              networks: [inner]
-              image: tecnativa/docker-socket-proxy
-              volumes: ["/var/run/docker.sock:/var/run/docker.sock"]
-              environment: { VERSION: 1 }
-            networks:
-              inner: { internal: true }
+        error: neighbour: networks: [inner]
+            image: tecnativa/docker-socket-proxy
+            volumes: ["/var/run/docker.sock:/var/run/docker.sock"]
+            environment: { CONTAINERS: 1, POST: 0 }
+        note: neighbour: networks: [inner]
+            image: tecnativa/docker-socket-proxy
+            volumes: ["/var/run/docker.sock:/var/run/docker.sock"]
+            environment: { VERSION: 1 }
         error: devcontainer: "dockerComposeFile": "compose.yaml",
             "service": "agent"
             --- .devcontainer/compose.yaml
             services:
               agent: { image: dev }
               helper: { image: alpine/socat, command: "tcp-listen:2375,fork unix:/run/docker.sock", volumes: ["/var/run/docker.sock:/var/run/docker.sock"] }
-        passes: compose: agent:
-              image: registry.example/dev
-              networks: [inner]
-            helper:
-              networks: [default]
-              image: tecnativa/docker-socket-proxy
-              volumes: ["/var/run/docker.sock:/var/run/docker.sock"]
-              environment: { CONTAINERS: 1 }
-            networks:
-              inner: { internal: true }
+        passes: neighbour: networks: [default]
+            image: tecnativa/docker-socket-proxy
+            volumes: ["/var/run/docker.sock:/var/run/docker.sock"]
+            environment: { CONTAINERS: 1 }
         passes: devcontainer: "dockerComposeFile": "compose.yaml",
             "service": "agent"
             --- .devcontainer/compose.yaml

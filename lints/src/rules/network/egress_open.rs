@@ -51,15 +51,7 @@ pub(crate) const RULE: Rule = Rule {
         passes: devcontainer: "runArgs": ["--network=none"]
         passes: firewall: iptables -P OUTPUT DROP
             ip6tables -P OUTPUT DROP
-        passes: service: build: .
-            cap_add: [NET_ADMIN]
-            user: dev
-            --- Dockerfile
-            FROM scratch
-            COPY firewall.sh /usr/local/bin/
-            ENTRYPOINT ["firewall.sh"]
-            --- firewall.sh
-            iptables -P OUTPUT DROP
+        passes: entrypoint: iptables -P OUTPUT DROP
             ip6tables -P OUTPUT DROP
         passes: compose: agent:
               image: registry.example/dev

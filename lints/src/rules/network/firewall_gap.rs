@@ -34,15 +34,7 @@ pub(crate) const RULE: Rule = Rule {
             --- .devcontainer/firewall.sh
             iptables -P OUTPUT DROP
             ip6tables -P OUTPUT DROP
-        warning: service: build: .
-            cap_add: [NET_ADMIN]
-            user: dev
-            --- Dockerfile
-            FROM scratch
-            COPY firewall.sh /usr/local/bin/
-            ENTRYPOINT ["firewall.sh"]
-            --- firewall.sh
-            nft add chain ip filter output '{ type filter hook output priority 0; policy drop; }'
+        warning: entrypoint: nft add chain ip filter output '{ type filter hook output priority 0; policy drop; }'
         warning: devcontainer: "capAdd": ["NET_ADMIN"],
             "postStartCommand": "sh start.sh",
             "waitFor": "postStartCommand"
@@ -61,15 +53,7 @@ pub(crate) const RULE: Rule = Rule {
             iptables -A OUTPUT -d 203.0.113.7 -p tcp --dport 22 -j ACCEPT
             iptables -P OUTPUT DROP
             ip6tables -P OUTPUT DROP
-        passes: service: build: .
-            cap_add: [NET_ADMIN]
-            user: dev
-            --- Dockerfile
-            FROM scratch
-            COPY firewall.sh /usr/local/bin/
-            ENTRYPOINT ["firewall.sh"]
-            --- firewall.sh
-            nft add chain inet filter output '{ type filter hook output priority 0; policy drop; }'
+        passes: entrypoint: nft add chain inet filter output '{ type filter hook output priority 0; policy drop; }'
     "#,
     check,
 };
