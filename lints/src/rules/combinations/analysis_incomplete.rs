@@ -1,3 +1,4 @@
+use crate::binds::Bind;
 use crate::rules::prelude::*;
 
 pub(crate) const RULE: Rule = Rule {
@@ -66,27 +67,20 @@ const KNOWN: &[&str] = &["SSH_AUTH_SOCK", "VSCODE_IPC_HOOK_CLI"];
 
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
     for bind in &cx.binds.all {
-        let is_unknown = matches!(&bind.source.anchor, Anchor::Variable(name) if !KNOWN.contains(&name.as_str()))
-            || bind.source.parts.iter().any(|part| part.contains('$') && part != "$UID")
-            || bind.source.escapes()
-            || bind
-                .written
-                .parts
-                .iter()
-                .any(|part| part.contains('*') || part.matches('%').count() > 1);
+        let Bind { written, source, at, .. } = bind;
+        let hit =
+            |fault: &str| Hit::new(bind.cause, format!("`{written}` {fault}")).on(written).on(at);
+        let is_unknown = matches!(&source.anchor, Anchor::Variable(name) if !KNOWN.contains(&name.as_str()))
+            || source.parts.iter().any(|part| part.contains('$') && part != "$UID")
+            || source.escapes()
+            || written.parts.iter().any(|part| part.contains('*') || part.matches('%').count() > 1);
+        let is_unseen = !cx.checkout.can_see(&bind.absolute) && !cx.is_in_repository(bind);
         if is_unknown {
-            let message = format!("`{}` could be any path on the host", bind.written);
-            hits.push(Hit::new(bind.cause, message).on(&bind.written).on(&bind.at));
-        } else if bind.writable
-            && !cx.checkout.can_see(&bind.absolute)
-            && !cx.is_in_repository(bind)
-        {
-            let message =
-                format!("`{}` is writable, and what it holds was not looked at", bind.written);
-            let hit = Hit::new(bind.cause, message).on(&bind.written).on(&bind.at).severity(Note);
-            hits.push(
-                hit.help("Make sure that it holds no repository, and nothing that the host runs."),
-            );
+            hits.push(hit("could be any path on the host"));
+        } else if bind.writable && is_unseen {
+            let help = "Make sure that it holds no repository, and nothing that the host runs.";
+            let hit = hit("is writable, and what it holds was not looked at");
+            hits.push(hit.severity(Note).help(help));
         }
     }
     for path in cx.checkout.unread() {
@@ -95,50 +89,35 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
             continue;
         }
         let span = routes.first().map_or(cx.environment.name.span, |route| route.bind.cause);
-        hits.push(
-            Hit::new(span, format!("`{}` could not be read in full", cx.name(&path)))
-                .on(cx.name(&path)),
-        );
+        let name = cx.name(&path);
+        hits.push(Hit::new(span, format!("`{name}` could not be read in full")).on(name));
     }
     for unread in cx.each(|container| &container.unread) {
         // An unknown mount source is told above.
-        if !hits.iter().any(|hit| {
-            hit.span == unread.span && hit.topic == Topic::Line && hit.severity.is_none()
-        }) {
-            hits.push(
-                Hit::new(unread.span, &unread.message)
-                    .on(&unread.subject)
-                    .help(sentence(&unread.help))
-                    .about(Topic::Inputs),
-            );
+        let is_about_line = |hit: &Hit| hit.topic == Topic::Line && hit.severity.is_none();
+        if !hits.iter().any(|hit| hit.span == unread.span && is_about_line(hit)) {
+            let hit = Hit::new(unread.span, &unread.message).on(&unread.subject);
+            hits.push(hit.help(sentence(&unread.help)).about(Topic::Inputs));
         }
     }
-    for (span, script) in &cx.service.startup.unread {
-        let hit = Hit::new(
-            *span,
-            format!("the firewall script `{script}` was not found, or not understood"),
-        )
-        .on(script);
-        hits.push(hit.help("Keep the script in the repository, `COPY` it into the image, and have it call iptables, nft or ufw."));
+    let startup = &cx.service.startup;
+    for (span, script) in &startup.unread {
+        let message = format!("the firewall script `{script}` was not found, or not understood");
+        let help = "Keep the script in the repository, `COPY` it into the image, and have it call \
+            iptables, nft or ufw.";
+        hits.push(Hit::new(*span, message).on(script).help(help));
     }
-    if let Some(firewall) =
-        cx.service.startup.firewall.as_ref().filter(|firewall| firewall.is_conditional)
-    {
-        let hit = Hit::new(
-            firewall.span,
-            "the firewall is set only under a condition, which may be false",
-        )
-        .on("firewall");
-        hits.push(hit.help("Set the firewall unconditionally."));
+    if let Some(firewall) = startup.firewall.as_ref().filter(|it| it.is_conditional) {
+        let message = "the firewall is set only under a condition, which may be false";
+        let help = "Set the firewall unconditionally.";
+        hits.push(Hit::new(firewall.span, message).on("firewall").help(help));
     }
     if let Some(Err(fault)) = &cx.services.lock {
-        let span =
-            cx.environment.image.base.as_ref().map_or(cx.environment.name.span, |base| base.span);
-        let hit =
-            Hit::new(span, format!("`envc.lock` was not read, because {fault}")).on("envc.lock");
-        hits.push(hit.help(
-            "Restore it from version control, or write a new one with `envc lock --update`.",
-        ));
+        let Environment { name, image, .. } = cx.environment;
+        let span = image.base.as_ref().map_or(name.span, |base| base.span);
+        let message = format!("`envc.lock` was not read, because {fault}");
+        let help = "Restore it from version control, or write a new one with `envc lock --update`.";
+        hits.push(Hit::new(span, message).on("envc.lock").help(help));
     }
 }
 

@@ -25,8 +25,6 @@ pub(super) const FAMILY: Family = Family {
 fn through(cx: &Context, pivot: &crate::pivots::Pivot, message: String) -> Hit {
     let name = &cx.environment.name;
     let hit = Hit::new(name.span, message).on(&name.value).about(Topic::Pivot);
-    Hit {
-        steps: pivot.steps.clone(),
-        ..hit.see(pivot.cause, "this line gives the service that right")
-    }
+    let hit = hit.see(pivot.cause, "this line gives the service that right");
+    Hit { steps: pivot.steps.clone(), ..hit }
 }

@@ -41,11 +41,9 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
             && !is_inspected(&open.to)
             && (holds_keys || cx.may_write_at(&limit.to.host))
         {
-            let hit = open.can(&format!(
-                "write to `{}`, although another entry allows only reads",
-                limit.to.host
-            ));
-            hits.push(hit.see(limit.cause, "limited to reads here"));
+            let host = &limit.to.host;
+            let what = format!("write to `{host}`, although another entry allows only reads");
+            hits.push(open.can(&what).see(limit.cause, "limited to reads here"));
         }
     }
 }

@@ -54,16 +54,10 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
     let Some(pivot) = through_network.filter(|_| cx.service.kind() == Kind::SocketProxy) else {
         return;
     };
-    let set = cx
-        .environment
-        .env
-        .iter()
-        .filter(|variable| !["", "0", "false"].contains(&variable.value.value.as_str()));
+    let is_set = |value: &str| !["", "0", "false"].contains(&value);
+    let set = cx.environment.env.iter().filter(|it| is_set(&it.value.value)).map(|it| &it.name);
     let passed = cx.each(|container| &container.passed).iter().map(|passed| &passed.name);
-    let mut opened = set
-        .map(|variable| &variable.name)
-        .chain(passed)
-        .filter(|name| !HARMLESS.contains(&name.as_str()));
+    let mut opened = set.chain(passed).filter(|name| !HARMLESS.contains(&name.as_str()));
     let is_known = KNOWN.iter().any(|image| cx.service.images().contains(image));
     let (filter, severity) = match opened.next() {
         _ if !is_known => ("with a filter that is not known".into(), Error),
@@ -71,12 +65,6 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
         None => ("for its version and events only".into(), Note),
     };
     let name = &cx.environment.name.value;
-    hits.push(
-        super::through(
-            cx,
-            pivot,
-            format!("the agent reaches the runtime's API through `{name}`, {filter}"),
-        )
-        .severity(severity),
-    );
+    let message = format!("the agent reaches the runtime's API through `{name}`, {filter}");
+    hits.push(super::through(cx, pivot, message).severity(severity));
 }

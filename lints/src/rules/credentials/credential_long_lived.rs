@@ -31,10 +31,8 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
     let passed =
         |name| cx.each(|container| &container.passed).iter().find(|passed| passed.name == name);
     if let (Some(key), None) = (passed("AWS_SECRET_ACCESS_KEY"), passed("AWS_SESSION_TOKEN")) {
-        hits.push(
-            Hit::new(key.span, "an AWS key that needs no session token never expires")
-                .on(&key.name),
-        );
+        let message = "an AWS key that needs no session token never expires";
+        hits.push(Hit::new(key.span, message).on(&key.name));
     }
     for credential in &cx.environment.credentials {
         let is_minted = matches!(credential.from.value, CredentialSource::Command(_));

@@ -55,15 +55,11 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
                 if SERVICES.iter().any(|(words, hosts)| has_word(name, words) && !overlaps(host, hosts)));
             if !host.is_exact() {
                 let severity = if *host == Host::Any { Error } else { Warning };
-                hits.push(
-                    hit(inject.span, &format!("is sent to every host that matches `{host}`"))
-                        .severity(severity),
-                );
+                let fault = format!("is sent to every host that matches `{host}`");
+                hits.push(hit(inject.span, &fault).severity(severity));
             } else if is_foreign {
-                hits.push(hit(
-                    inject.span,
-                    &format!("is sent to `{host}`, which did not issue it"),
-                ));
+                let fault = format!("is sent to `{host}`, which did not issue it");
+                hits.push(hit(inject.span, &fault));
             }
         }
     }

@@ -33,18 +33,13 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
     };
     let Some(container) = cx.container().filter(is_attached) else { return };
     let Container { features, extensions, hooks, build, volumes, passed, .. } = container;
+    let mounts = cx.binds.all.iter().filter(|bind| !bind.is_workspace);
     let mut texts = (features.iter().map(|feature| (feature.span, &feature.reference)))
         .chain(extensions.iter().chain(&build.images).map(|name| (name.span, &name.value)))
         .chain(hooks.iter().map(|hook| (hook.span, &hook.1)))
         .chain(build.commands.iter().map(|command| (command.span, &command.0)))
         .chain(volumes.iter().map(|volume| (volume.span, &volume.at)))
-        .chain(
-            cx.binds
-                .all
-                .iter()
-                .filter(|bind| !bind.is_workspace)
-                .map(|bind| (bind.cause, &bind.at)),
-        )
+        .chain(mounts.map(|bind| (bind.cause, &bind.at)))
         .chain(passed.iter().map(|passed| (passed.span, &passed.name)));
     if let Some((span, _)) = texts.find(|(_, text)| has_listed(text, AGENTS)) {
         let hit =

@@ -55,15 +55,11 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
         hits.extend(judge(cx, hit, &path.to.host.to_string(), is_admitted));
     }
     for variable in cx.service.variables() {
-        let hit = Hit::new(variable.span, format!("`{}` points at production", variable.name))
-            .on(&variable.name);
-        let host = in_url(&variable.value.value)
-            .filter(|host| cx.services.at(host).is_none())
-            .map(|host| host.to_string());
-        let name = (host.is_some() || is_secret_name(&variable.name)).then_some(&variable.name);
-        hits.extend(
-            host.iter().chain(name).filter_map(|name| judge(cx, hit.clone(), name, |_| false)),
-        );
+        let Variable { name, value } = &variable.value;
+        let hit = Hit::new(variable.span, format!("`{name}` points at production")).on(name);
+        let host = in_url(value).filter(|it| cx.services.at(it).is_none()).map(|it| it.to_string());
+        let names = host.iter().chain((host.is_some() || is_secret_name(name)).then_some(name));
+        hits.extend(names.filter_map(|name| judge(cx, hit.clone(), name, |_| false)));
     }
     for passed in cx.each(|container| &container.passed) {
         let hit =
@@ -89,9 +85,8 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
 
 fn judge(cx: &Context, hit: Hit, name: &str, also: impl Fn(&str) -> bool) -> Option<Hit> {
     let mut patterns = cx.policies.iter().flat_map(|policy| &policy.production);
-    match patterns.find(|pattern| {
-        matches_glob(&pattern.to_lowercase(), &name.to_lowercase()) || also(pattern)
-    }) {
+    let is_listed = |pattern: &str| matches_glob(&pattern.to_lowercase(), &name.to_lowercase());
+    match patterns.find(|pattern| is_listed(pattern) || also(pattern)) {
         Some(pattern) => Some(hit.see(pattern.span, "the policy lists it as production")),
         None => says_production(name).then(|| hit.severity(Warning)),
     }

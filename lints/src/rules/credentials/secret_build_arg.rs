@@ -41,18 +41,13 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
         let (name, value) = (&argument.0, argument.1.as_deref().unwrap_or_default());
         let from = value.strip_prefix("${").and_then(|rest| rest.strip_suffix('}'));
         let is_named = secrets::is_secret_name(name) || from.is_some_and(secrets::is_secret_name);
-        let (fault, severity) =
-            if !secrets::find(value).is_empty() || (is_named && !secrets::is_placeholder(value)) {
-                ("is set to a secret", Error)
-            } else if is_named {
-                ("takes a secret", Warning)
-            } else {
-                continue;
-            };
-        hits.push(
-            Hit::new(argument.span, format!("the build argument `{name}` {fault}"))
-                .on(name)
-                .severity(severity),
-        );
+        let is_set =
+            !secrets::find(value).is_empty() || (is_named && !secrets::is_placeholder(value));
+        if is_set || is_named {
+            let (fault, severity) =
+                if is_set { ("is set to a secret", Error) } else { ("takes a secret", Warning) };
+            let message = format!("the build argument `{name}` {fault}");
+            hits.push(Hit::new(argument.span, message).on(name).severity(severity));
+        }
     }
 }

@@ -74,11 +74,8 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
         let is_compose = file.extension().is_some_and(|end| end == "yaml" || end == "yml");
         let from = from.or((argument.1.is_none() && is_compose).then_some(argument.0.as_str()));
         if let Some(from) = from.filter(|from| is_secret_name(from)) {
-            let hit = Hit::new(
-                argument.span,
-                format!("the build gets the value of `{from}` from the host"),
-            );
-            hits.push(hit.on(&argument.0).on(from).severity(Note));
+            let message = format!("the build gets the value of `{from}` from the host");
+            hits.push(Hit::new(argument.span, message).on(&argument.0).on(from).severity(Note));
         }
     }
     hits.extend(cx.reach.secrets_in(Origin::ExposedVariable).map(super::exposed));

@@ -81,14 +81,11 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
                     || (value.is_empty() && *name == argument.0);
                 is_passed && secrets::is_secret_name(&argument.0)
             });
-        if (secrets::is_secret_name(name) && is_given)
-            || secrets::find(value)
-                .iter()
-                .any(|found| !value[found.range.end..].starts_with("@localhost"))
-        {
-            hits.push(
-                Hit::new(variable.span, format!("the image keeps the secret in `{name}`")).on(name),
-            );
+        let is_local = |end: usize| value[end..].starts_with("@localhost");
+        let has_secret = secrets::find(value).iter().any(|found| !is_local(found.range.end));
+        if has_secret || (secrets::is_secret_name(name) && is_given) {
+            let message = format!("the image keeps the secret in `{name}`");
+            hits.push(Hit::new(variable.span, message).on(name));
         }
     }
 }

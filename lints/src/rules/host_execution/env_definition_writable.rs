@@ -53,9 +53,8 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
     inputs.extend(scripts.map(|script| script.source.clone()));
     inputs.extend(cx.policies.files.iter().map(|file| HostPath::from_absolute(file)));
     inputs.extend(["envc.policy.kdl", "~/.config/envc", "~/.cache/envc", "/etc/envc"].map(place));
-    inputs.extend(
-        image_inputs(&cx.environment.image).map(|file| cx.checkout.root().join(&file.path)),
-    );
+    let read = image_inputs(&cx.environment.image);
+    inputs.extend(read.map(|file| cx.checkout.root().join(&file.path)));
     for input in inputs {
         hits.extend(cx.writes(&input, "which defines its own environment", "the next launch"));
     }

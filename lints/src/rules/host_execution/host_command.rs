@@ -61,14 +61,9 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
             words.flat_map(|word| word.split('=')).chain(unread.iter().flat_map(UnreadText::words));
         let files = words
             .flat_map(|word| [&folder, cx.checkout.root()].map(|base| named_file(cx, word, base)));
-        let plain = || {
-            Hit::new(span, format!("credential `{}` runs a command on the host", credential.name))
-        };
-        hits.push(
-            through_file(cx, span, files.flatten(), "envc")
-                .unwrap_or_else(plain)
-                .on(&credential.name),
-        );
+        let message = format!("credential `{}` runs a command on the host", credential.name);
+        let hit = through_file(cx, span, files.flatten(), "envc");
+        hits.push(hit.unwrap_or_else(|| Hit::new(span, message)).on(&credential.name));
     }
     for line in cx.each(|container| &container.host_commands) {
         let mut script = Script::parse(line);
@@ -81,17 +76,15 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
         };
         let is_inert = script.unread.is_empty() && script.commands.iter().all(is_inert);
         let files = files_run(cx, &script).into_iter();
-        let hit =
-            through_file(cx, line.span, files, "the next launch").unwrap_or_else(
-                || match is_inert {
-                    true => {
-                        Hit::new(line.span, "this makes folders or files on the host at each start")
-                            .severity(Note)
-                            .help("Check that these paths are meant to be made.")
-                    }
-                    false => Hit::new(line.span, "this runs on the host at each start"),
-                },
-            );
+        let hit = match through_file(cx, line.span, files, "the next launch") {
+            Some(hit) => hit,
+            None if is_inert => {
+                let message = "this makes folders or files on the host at each start";
+                let help = "Check that these paths are meant to be made.";
+                Hit::new(line.span, message).severity(Note).help(help)
+            }
+            None => Hit::new(line.span, "this runs on the host at each start"),
+        };
         hits.push(script.commands.iter().filter_map(|it| it.words.first()).fold(hit, Hit::on));
     }
 }

@@ -45,12 +45,8 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
     let surveys = cx.surveys();
     // A survey starts at its bind, so it cannot tell that the bind lies inside such a folder.
     let is_installed = |part: &String| part == "node_modules" || part == ".venv";
-    let inside = cx
-        .binds
-        .all
-        .iter()
-        .map(|bind| &bind.absolute)
-        .filter(|path| path.parts.iter().any(is_installed));
+    let bound = cx.binds.all.iter().map(|bind| &bind.absolute);
+    let inside = bound.filter(|path| path.parts.iter().any(is_installed));
     for folder in surveys.iter().flat_map(|survey| &survey.executables).chain(inside) {
         hits.extend(cx.writes(folder, "which holds programs that git ignores", "your tools"));
     }

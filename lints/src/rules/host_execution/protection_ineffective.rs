@@ -77,11 +77,9 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
         let Some(path) = pattern.strip_prefix('!') else { continue };
         let parts = place(path.trim_start_matches('/')).join("..").parts;
         if only.may_cover(&parts) {
-            let hit = Hit::new(
-                pattern.span,
-                "`!` cannot exclude a path from a folder that `only` includes",
-            );
-            hits.push(hit.on(&pattern.value).help("Move it to `hide`, without the `!`."));
+            let message = "`!` cannot exclude a path from a folder that `only` includes";
+            let hit = Hit::new(pattern.span, message).on(&pattern.value);
+            hits.push(hit.help("Move it to `hide`, without the `!`."));
         }
     }
     // A mount of the whole shows all that is left out, and so does git's history.
@@ -89,12 +87,11 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
         let objects = cx.git().map(|git| git.common.join("objects"));
         let whole = (!workspace.only.is_empty()).then_some(&workspace.source.value);
         for target in whole.into_iter().chain(&objects) {
-            let routes = cx.binds.routes(target).into_iter();
-            let routes =
-                routes.filter(|route| !route.is_partial && !is_part_of_workspace(cx, route));
-            hits.extend(
-                routes.map(|route| bypassed(pattern.span, &pattern.value, &route, Edge::Reads)),
-            );
+            for route in cx.binds.routes(target) {
+                if !route.is_partial && !is_part_of_workspace(cx, &route) {
+                    hits.push(bypassed(pattern.span, &pattern.value, &route, Edge::Reads));
+                }
+            }
         }
     }
     for span in cx.each(|container| &container.dropped_read_only) {
@@ -105,11 +102,9 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
     // A Compose secret is read-only by nature, and not because someone meant to protect it.
     let is_declared = |at: &str| !at.starts_with("/run/secrets/");
     for bind in cx.binds.all.iter().filter(|bind| !bind.writable && is_declared(&bind.at)) {
-        let routes = cx.binds.writable(&bind.absolute).filter(|route| !route.is_partial);
-        hits.extend(
-            routes
-                .map(|route| bypassed(bind.cause, &bind.written.to_string(), &route, Edge::Writes)),
-        );
+        for route in cx.binds.writable(&bind.absolute).filter(|route| !route.is_partial) {
+            hits.push(bypassed(bind.cause, &bind.written.to_string(), &route, Edge::Writes));
+        }
     }
 }
 
@@ -121,19 +116,14 @@ fn check_pattern(cx: &Context, verb: &str, pattern: &Spanned<String>) -> Option<
     }
     let found = matches(cx, &root, pattern);
     if workspace.mode.value == WorkspaceMode::Bind {
-        let fault = if found.iter().any(|path| cx.checkout.resolve(path) != *path) {
-            Some("is a symbolic link, and its target stays accessible")
+        let name = &pattern.value;
+        let hit = |fault: &str| Some(Hit::new(pattern.span, format!("`{name}` {fault}")).on(name));
+        if found.iter().any(|path| cx.checkout.resolve(path) != *path) {
+            return hit("is a symbolic link, and its target stays accessible");
         } else if verb == "protect" && is_wildcard(pattern) {
-            Some("cannot cover files that the agent creates later in a bind")
+            return hit("cannot cover files that the agent creates later in a bind");
         } else if verb == "protect" && found.is_empty() && cx.checkout.can_see(&root) {
-            Some("does not exist, so the agent can create it")
-        } else {
-            None
-        };
-        if let Some(fault) = fault {
-            return Some(
-                Hit::new(pattern.span, format!("`{}` {fault}", pattern.value)).on(&pattern.value),
-            );
+            return hit("does not exist, so the agent can create it");
         }
     }
     let routes = found.iter().flat_map(|path| cx.binds.routes(path));

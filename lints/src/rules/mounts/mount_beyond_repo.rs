@@ -54,11 +54,8 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
     let real = crate::places::canonical(&cx.checkout.resolve(source));
     if cx.container().is_none() && mode.value == WorkspaceMode::Clone && !contains(&cx.root, &real)
     {
-        let hit = Hit::new(
-            source.span,
-            format!("the agent gets a clone of `{real}`, outside this repository"),
-        );
-        let hit = hit.on(&source.value).then(Edge::Reads, &at.value);
+        let message = format!("the agent gets a clone of `{real}`, outside this repository");
+        let hit = Hit::new(source.span, message).on(&source.value).then(Edge::Reads, &at.value);
         hits.push(hit.help("Keep the definition in the repository that it gives to the agent."));
     }
     for path in cx.reach.folders.iter().filter(|path| !cx.is_in_repository(path.to.bind)) {

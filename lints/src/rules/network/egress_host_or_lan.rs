@@ -46,15 +46,10 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
     if let Some(network) = cx.networks().first()
         && cx.routed_network().is_none()
     {
-        let hit = Hit::new(
-            network.span,
-            "the agent can still reach the host at an internal network's gateway",
-        )
-        .on(&network.name);
-        let hit = hit.severity(Note).about(Topic::Network).then(Edge::Connects, "the host");
-        hits.push(
-            hit.help("Keep the host's services on loopback, or isolate the network's gateway."),
-        );
+        let message = "the agent can still reach the host at an internal network's gateway";
+        let help = "Keep the host's services on loopback, or isolate the network's gateway.";
+        let hit = Hit::new(network.span, message).on(&network.name).about(Topic::Network);
+        hits.push(hit.severity(Note).help(help).then(Edge::Connects, "the host"));
     }
     let is_near = |host: &Host| {
         *host != Host::Any && crate::hosts::private_hosts().any(|near| near.overlaps(host))

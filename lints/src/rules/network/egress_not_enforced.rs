@@ -54,23 +54,18 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
     let mut report = |hit: Hit| hits.push(hit.then(Edge::Connects, "any host"));
     let proxy = cx.service.proxy_variables().next().map(|variable| variable.span);
     let network = &cx.environment.network;
-    let written = network
-        .allow
-        .iter()
-        .map(|allow| allow.span)
-        .chain(network.deny.iter().map(|deny| deny.span));
+    let allowed = network.allow.iter().map(|allow| allow.span);
+    let written = allowed.chain(network.deny.iter().map(|deny| deny.span));
     if cx.container().is_none()
         && let Some(limit) = written.chain(proxy).next()
     {
-        report(
-            Hit::new(route, "the network limits are not enforced").see(limit, "this has no effect"),
-        );
+        let hit = Hit::new(route, "the network limits are not enforced");
+        report(hit.see(limit, "this has no effect"));
     } else if let Some(proxy) = proxy
         && cx.open_network().is_some()
     {
-        report(
-            Hit::new(proxy, "the agent can ignore this proxy").see(route, "it has a direct route"),
-        );
+        let hit = Hit::new(proxy, "the agent can ignore this proxy");
+        report(hit.see(route, "it has a direct route"));
     }
     let Some(firewall) = &cx.service.startup.firewall else { return };
     let (fault, help) = if !firewall.is_permitted {
@@ -78,10 +73,8 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
     } else if firewall.filter.logs && !firewall.filter.denies_by_default {
         ("logs what it should refuse", "Set its default policy to drop.")
     } else if firewall.may_fail {
-        (
-            "may fail, and the agent still starts",
-            "Wait for the script, and let its failure stop the start.",
-        )
+        let help = "Wait for the script, and let its failure stop the start.";
+        ("may fail, and the agent still starts", help)
     } else {
         return;
     };

@@ -73,12 +73,9 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
     let is_ipv6_off =
         container.sysctls.iter().any(|sysctl| sysctl.value == "net.ipv6.conf.all.disable_ipv6=1");
     if !firewall.filter.covers_ipv6 && !is_ipv6_off {
-        let hit = gap(
-            "IPv6",
-            "covers only IPv4",
-            "Add `ip6tables -P OUTPUT DROP`, or set the sysctl `net.ipv6.conf.all.disable_ipv6=1`.",
-        );
-        hits.push(hit.then(Edge::Connects, "any host over IPv6"));
+        let help =
+            "Add `ip6tables -P OUTPUT DROP`, or set the sysctl `net.ipv6.conf.all.disable_ipv6=1`.";
+        hits.push(gap("IPv6", "covers only IPv4", help).then(Edge::Connects, "any host over IPv6"));
     }
     let awaited = container.wait_for.as_ref().map_or(Stage::UpdateContent, |stage| stage.value);
     let help = "Run it in `postStartCommand`, and set `waitFor` to that.";

@@ -45,20 +45,16 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
     let dates = Vec::from_iter(dates.map(|date| TimeZone::UTC.to_datetime(date).date()));
     let is_old =
         |date: &Date| i128::from(date.duration_until(cx.today).as_secs()) > limit.value.0.into();
+    let unknown = |fault: &str| Hit::new(base.span, format!("{fault}, so its age is not known"));
     let hit = if let Some(date) = dates.iter().find(|date| is_in_future(**date, cx.today)) {
-        Hit::new(
-            base.span,
-            format!("the lock is dated {date}, in the future, so its age is not known"),
-        )
+        unknown(&format!("the lock is dated {date}, in the future"))
     } else if let Some(date) = dates.iter().copied().min().filter(is_old) {
-        Hit::new(
-            base.span,
-            format!("the locked packages are from {date}, more than {} ago", limit.value),
-        )
+        let most = limit.value;
+        Hit::new(base.span, format!("the locked packages are from {date}, more than {most} ago"))
     } else if matches!(cx.services.lock, Some(Err(_))) {
-        Hit::new(base.span, "the lock cannot be read, so its age is not known")
+        unknown("the lock cannot be read")
     } else if cx.locked().count() > dates.len() {
-        Hit::new(base.span, "the lock has no date for this base, so its age is not known")
+        unknown("the lock has no date for this base")
     } else if dates.len() < image.platforms.len().max(1) {
         Hit::new(base.span, "the packages are not locked yet, so their age is not known")
             .severity(Note)
@@ -77,11 +73,8 @@ fn date_of(entry: &LockedEnvironment, base: &Base) -> Option<Timestamp> {
             entry.base.as_ref().filter(|base| base.reference == *reference).map(|base| base.date)
         }
         Base::Distribution { .. } => {
-            let own = entry
-                .archives
-                .iter()
-                .filter(|it| ["main", "updates", "security"].contains(&&*it.name));
-            own.map(|archive| archive.date).max()
+            let is_own = |name: &str| ["main", "updates", "security"].contains(&name);
+            entry.archives.iter().filter(|it| is_own(&it.name)).map(|it| it.date).max()
         }
     }
 }

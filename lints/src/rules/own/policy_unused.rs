@@ -43,11 +43,8 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
             }
         } else if !cx.policies.files.contains(&policy) && cx.checkout.exists(&path) {
             let name = cx.name(&path);
-            let hit = Hit::new(
-                cx.environment.name.span,
-                format!("the policy `{name}` does not apply here"),
-            );
-            hits.push(hit.on(name).about(Topic::Inputs));
+            let message = format!("the policy `{name}` does not apply here");
+            hits.push(Hit::new(cx.environment.name.span, message).on(name).about(Topic::Inputs));
         }
     }
 }

@@ -59,21 +59,13 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
         cx.reach.privileges.iter().find(|path| *path.to == wanted).map(|path| path.cause)
     };
     let privileged = granted(Privilege::Privileged);
-    let may_mount = ["SYS_ADMIN", "ALL"]
-        .into_iter()
-        .find_map(|name| granted(Privilege::Capability(name.into())));
-    let covers = workspace
-        .protect
-        .iter()
-        .chain(&workspace.hide)
-        .filter(|_| workspace.mode.value == WorkspaceMode::Bind);
+    let capable = |name: &str| granted(Privilege::Capability(name.into()));
+    let may_mount = privileged.or(capable("SYS_ADMIN")).or(capable("ALL"));
+    let is_bound = workspace.mode.value == WorkspaceMode::Bind;
+    let covers = workspace.protect.iter().chain(&workspace.hide).filter(|_| is_bound);
     let read_only = cx.binds.all.iter().filter(|bind| !bind.writable).map(|bind| bind.cause);
     let mounted = read_only.chain(covers.map(|pattern| pattern.span)).next();
-    defeats(
-        privileged.or(may_mount),
-        mounted,
-        "a guest that can mount can undo what its mounts forbid",
-    );
+    defeats(may_mount, mounted, "a guest that can mount can undo what its mounts forbid");
     let limit = (resources.cpus.as_ref().map(|cpus| cpus.span))
         .or(resources.memory.as_ref().map(|memory| memory.span))
         .or(resources.processes.as_ref().map(|processes| processes.span));

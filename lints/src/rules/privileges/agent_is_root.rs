@@ -48,13 +48,11 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
     }
     let (user, root) = (&cx.environment.user, "root's rights in the guest");
     let is_known = cx.container().is_none_or(|container| container.is_user_known);
+    let unnamed = "no user is named, so the agent is root unless the image says otherwise";
     let (span, message) = match cx.general_sudo() {
         _ if is_known && user.uid == 0 => (user.span, format!("the agent has {root}")),
         Some(sudo) => (sudo, "the agent can become root with `sudo`".into()),
-        None if !is_known => (
-            user.span,
-            "no user is named, so the agent is root unless the image says otherwise".into(),
-        ),
+        None if !is_known => (user.span, unnamed.into()),
         None => return,
     };
     let hit = Hit::new(span, message).on(&user.name).about(Topic::User);

@@ -28,22 +28,17 @@ pub(crate) const RULE: Rule = Rule {
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
     for option in cx.each(|container| &container.security_options) {
         let Some((name, value)) = option.split_once('=') else { continue };
+        let span = option.span;
         let hit = match (name, value) {
-            ("apparmor", "unconfined") => off(option.span, "AppArmor"),
+            ("apparmor", "unconfined") => off(span, "AppArmor"),
             ("systempaths", "unconfined") => {
-                super::holds(option.span, "the masked parts of `/proc` and `/sys`")
+                super::holds(span, "the masked parts of `/proc` and `/sys`")
             }
-            ("label", "disable" | "type:spc_t" | "type:unconfined_t") => {
-                off(option.span, "SELinux")
-            }
-            ("apparmor" | "seccomp", profile)
-                if !["docker-default", "builtin"].contains(&profile) =>
-            {
-                let hit = Hit::new(
-                    option.span,
-                    format!("the {name} profile is not the default, and was not read"),
-                );
-                hit.severity(Note).help("Check that it refuses all that the default does.")
+            ("label", "disable" | "type:spc_t" | "type:unconfined_t") => off(span, "SELinux"),
+            ("apparmor" | "seccomp", _) if !["docker-default", "builtin"].contains(&value) => {
+                let message = format!("the {name} profile is not the default, and was not read");
+                let help = "Check that it refuses all that the default does.";
+                Hit::new(span, message).severity(Note).help(help)
             }
             _ => continue,
         };

@@ -28,16 +28,11 @@ pub(crate) const RULE: Rule = Rule {
 
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
     if let Some(span) = cx.container().and_then(|container| container.no_logging) {
-        hits.push(
-            Hit::new(span, "logging is off, so not even the agent's output is recorded")
-                .on("logging"),
-        );
+        let message = "logging is off, so not even the agent's output is recorded";
+        hits.push(Hit::new(span, message).on("logging"));
     } else if cx.is_started_container() {
-        let hit = Hit::new(
-            cx.environment.name.span,
-            "the agent's commands and connections are not recorded",
-        );
-        let hit = hit.severity(Note).about(Topic::Audit);
+        let message = "the agent's commands and connections are not recorded";
+        let hit = Hit::new(cx.environment.name.span, message).severity(Note).about(Topic::Audit);
         hits.push(hit.help("Record them outside the container, such as in the log of a proxy."));
     }
     let Audit { commands, network, .. } = &cx.environment.audit;
@@ -48,9 +43,6 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
             hits.push(Hit::new(flag.span, format!("the agent's {what} are not recorded")).on(key));
         }
     }
-    hits.extend(cx.writes(
-        &place("~/.local/state/envc"),
-        "which holds its log and its approvals",
-        "envc",
-    ));
+    let state = place("~/.local/state/envc");
+    hits.extend(cx.writes(&state, "which holds its log and its approvals", "envc"));
 }

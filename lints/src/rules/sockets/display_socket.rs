@@ -41,9 +41,7 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
     }
     let passed =
         cx.each(|container| &container.passed).iter().find(|passed| passed.from == "DISPLAY");
-    let first = cx
-        .values_of("DISPLAY")
-        .find(|display| [":0", ":0.0"].contains(&display.value.value.as_str()));
+    let first = cx.values_of("DISPLAY").find(|it| [":0", ":0.0"].contains(&&*it.value.value));
     if let Some(span) = passed.map(|passed| passed.span).or(first.map(|display| display.span))
         && let Some(network) = cx.host_network()
     {
@@ -58,9 +56,8 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
             && host != Host::Name("unix".into())
             && cx.services.at(&host).is_none()
         {
-            let hit = Hit::new(display.span, format!("`DISPLAY` names a display at `{host}`"))
-                .on("DISPLAY");
-            hits.push(hit.then(Edge::Connects, host.to_string()));
+            let hit = Hit::new(display.span, format!("`DISPLAY` names a display at `{host}`"));
+            hits.push(hit.on("DISPLAY").then(Edge::Connects, host.to_string()));
         }
     }
 }

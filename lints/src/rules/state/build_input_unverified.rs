@@ -88,11 +88,8 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
         let assignment = format!("{name}={value}");
         if UNCHECKED.iter().any(|setting| assignment.starts_with(setting)) {
             let hit = Hit::new(span, format!("`{name}` turns off TLS checks"));
-            hits.push(
-                hit.on(name)
-                    .severity(Error)
-                    .help("Remove it, and add the CA that is missing to the image."),
-            );
+            let help = "Remove it, and add the CA that is missing to the image.";
+            hits.push(hit.on(name).severity(Error).help(help));
         }
     }
 }
@@ -103,12 +100,9 @@ fn unlocked(container: &Container) -> Vec<Hit> {
     // One missing lock file is the cause of them all.
     let loose: Vec<_> = features.iter().filter(|feature| !feature.is_pinned).collect();
     for feature in &loose {
-        let hit =
-            Hit::new(loose[0].span, format!("the Feature `{}` is not locked", feature.reference));
-        hits.push(
-            hit.on(&feature.reference)
-                .help("Commit a `devcontainer-lock.json`, or name each Feature by its digest."),
-        );
+        let message = format!("the Feature `{}` is not locked", feature.reference);
+        let help = "Commit a `devcontainer-lock.json`, or name each Feature by its digest.";
+        hits.push(Hit::new(loose[0].span, message).on(&feature.reference).help(help));
     }
     for include in remote_includes.iter().filter(|include| !include.contains("@sha256:")) {
         let hit = Hit::new(include.span, "this includes whatever the other side serves that day")
