@@ -65,11 +65,8 @@ impl Reader<'_> {
             Ability::Volume(Volume { kind, at, .. })
                 if !matches!(kind, VolumeKind::Named { .. }) =>
             {
-                return all.push(Statement::setting(
-                    format!("the scratch space `{at}`"),
-                    kind,
-                    *cause,
-                ));
+                let text = format!("the scratch space `{at}`");
+                return all.push(Statement::setting(text, kind, *cause));
             }
             Ability::Clone(source) => {
                 compared = Ability::Clone((self.real)(source));
@@ -90,11 +87,8 @@ impl Reader<'_> {
                 for (path, hash) in self.seccomp_profiles(option, *cause) {
                     let text =
                         format!("make the system calls that this version of `{path}` allows");
-                    also(
-                        Ability::SecurityOption("seccomp".into()),
-                        Surroundings::Content(hash),
-                        text,
-                    );
+                    let can = Ability::SecurityOption("seccomp".into());
+                    also(can, Surroundings::Content(hash), text);
                 }
             }
             Ability::Consume(resource, most) => {

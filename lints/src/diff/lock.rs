@@ -1,5 +1,6 @@
 //! What moved in the lock. A build trusts it, so a move that no update would make is a widening.
 
+use std::cmp::Ordering::{Equal, Greater, Less};
 use std::collections::{BTreeMap, BTreeSet};
 
 use envc_schema::compare_versions;
@@ -52,20 +53,18 @@ impl Comparison<'_> {
                 continue;
             };
             let is_from = matches!(image.base.as_deref(), Some(Base::From(_)));
-            changes.extend(match (&before.1.base, &entry.base) {
-                (Some(old), Some(new)) => base_moved(old, new)
-                    .map(|(direction, text)| (direction, text, self.line(after, "base "))),
+            let direction = if is_from { Widens } else { Neutral };
+            let (moved, shown) = match (&before.1.base, &entry.base) {
+                (Some(old), Some(new)) => (base_moved(old, new), after),
                 (Some(old), None) => {
-                    let text = format!("no longer pins `{}`", old.reference);
-                    Some((if is_from { Widens } else { Neutral }, text, self.line(before, "base ")))
+                    (Some((direction, format!("no longer pins `{}`", old.reference))), before)
                 }
-                (None, Some(new)) => Some((
-                    Neutral,
-                    format!("now pins `{}`", new.reference),
-                    self.line(after, "base "),
-                )),
-                (None, None) => None,
-            });
+                (None, Some(new)) => {
+                    (Some((Neutral, format!("now pins `{}`", new.reference))), after)
+                }
+                (None, None) => (None, after),
+            };
+            changes.extend(moved.map(|(way, text)| (way, text, self.line(shown, "base "))));
             changes.extend(self.dates(before, after, self.limits_age || image.max_age.is_some()));
             changes.extend(self.packages(before, after));
         }
@@ -76,14 +75,13 @@ impl Comparison<'_> {
         let known = before.map(|(_, entry)| dates(entry)).unwrap_or_default();
         let is_ahead =
             |date: Timestamp| is_in_future(TimeZone::UTC.to_datetime(date).date(), self.today);
-        let new = dates(after.1).into_iter();
-        new.filter(|(start, date)| is_ahead(*date) && known.get(start) != Some(date))
-            .map(|(start, date)| {
-                let text =
-                    format!("has a lock that is dated {}, in the future", date.strftime("%F"));
-                (Widens, text, self.line(after, &start))
-            })
-            .collect()
+        let mut new = dates(after.1);
+        new.retain(|start, date| is_ahead(*date) && known.get(start) != Some(&*date));
+        let change = |(start, date): (String, Timestamp)| {
+            let text = format!("has a lock that is dated {}, in the future", date.strftime("%F"));
+            (Widens, text, self.line(after, &start))
+        };
+        new.into_iter().map(change).collect()
     }
 
     /// `image-stale` takes an archive's date on trust. An update of a quiet archive moves it and
@@ -158,35 +156,28 @@ impl Comparison<'_> {
 fn dates(entry: &LockedEnvironment) -> BTreeMap<String, Timestamp> {
     let base = entry.base.iter().map(|base| ("base ".into(), base.date));
     let archives = entry.archives.iter().map(|it| (format!("archive \"{}\"", it.name), it.date));
-    let sources = entry
-        .sources
-        .iter()
-        .filter_map(|(kind, it)| Some((format!("source \"{kind}\""), it.date?)));
+    let sources = entry.sources.iter();
+    let sources = sources.filter_map(|(kind, it)| Some((format!("source \"{kind}\""), it.date?)));
     base.chain(archives).chain(sources).collect()
 }
 
 fn base_moved(old: &LockedBase, new: &LockedBase) -> Option<(Direction, String)> {
     let (image, [from, to]) = (&new.reference, [old, new].map(|base| base.date.strftime("%F")));
     let is_same = old.sha256.eq_ignore_ascii_case(&new.sha256);
-    match new.date >= old.date {
+    let images = format!("`{image}` from the image of {from} to that of {to}");
+    Some(match new.date >= old.date {
         // An image has one date, whatever it is called.
-        _ if is_same && old.date != new.date => Some((
-            Widens,
-            format!(
-                "moves the date of `{image}` from {from} to {to}, though the image is the same"
-            ),
-        )),
+        _ if is_same && old.date != new.date => {
+            let text = format!("moves the date of `{image}` from {from} to {to}");
+            (Widens, text + ", though the image is the same")
+        }
         _ if old.reference != new.reference => {
-            Some((Neutral, format!("now pins `{image}`, of {to}, in place of `{}`", old.reference)))
+            (Neutral, format!("now pins `{image}`, of {to}, in place of `{}`", old.reference))
         }
-        _ if is_same => None,
-        true => {
-            Some((Neutral, format!("updates `{image}` from the image of {from} to that of {to}")))
-        }
-        false => {
-            Some((Widens, format!("downgrades `{image}` from the image of {from} to that of {to}")))
-        }
-    }
+        _ if is_same => return None,
+        true => (Neutral, format!("updates {images}")),
+        false => (Widens, format!("downgrades {images}")),
+    })
 }
 
 fn moved(
@@ -200,32 +191,22 @@ fn moved(
         let why = if has_same_inputs { ", though its `apt` list is the same" } else { "" };
         return Some((Neutral, format!("now locks `{name}` {version}{why}")));
     };
-    let widens = |text| Some((Widens, text));
-    match compare_versions(version, &old.version) {
-        _ if old.sha256.eq_ignore_ascii_case(sha256) => (old.version != *version).then(|| {
-            (
-                Widens,
-                format!(
-                    "now gives `{name}` {} the version {version}, although the file is the same",
-                    old.version
-                ),
-            )
-        }),
+    let (was, is_same) = (&old.version, old.sha256.eq_ignore_ascii_case(sha256));
+    Some(match compare_versions(version, was) {
+        _ if is_same && was == version => return None,
+        _ if is_same => {
+            let text = format!("now gives `{name}` {was} the version {version}");
+            (Widens, text + ", although the file is the same")
+        }
         _ if is_extra(new) && !is_extra(old) => {
-            widens(format!("now takes `{name}` from an extra repository"))
+            (Widens, format!("now takes `{name}` from an extra repository"))
         }
         // A conda package is often built again under one version, and its path says so.
-        std::cmp::Ordering::Equal if old.path != new.path && new.path.ends_with(".conda") => {
-            Some((Neutral, format!("now locks another build of `{name}` {version}")))
+        Equal if old.path != new.path && new.path.ends_with(".conda") => {
+            (Neutral, format!("now locks another build of `{name}` {version}"))
         }
-        std::cmp::Ordering::Equal => {
-            widens(format!("now locks a different file for the same `{name}` {version}"))
-        }
-        std::cmp::Ordering::Less => {
-            widens(format!("downgrades `{name}` from {} to {version}", old.version))
-        }
-        std::cmp::Ordering::Greater => {
-            Some((Neutral, format!("updates `{name}` from {} to {version}", old.version)))
-        }
-    }
+        Equal => (Widens, format!("now locks a different file for the same `{name}` {version}")),
+        Less => (Widens, format!("downgrades `{name}` from {was} to {version}")),
+        Greater => (Neutral, format!("updates `{name}` from {was} to {version}")),
+    })
 }

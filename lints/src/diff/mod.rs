@@ -135,14 +135,10 @@ impl Diff {
         let mut found = compare(old.map_or(&[], |old| &old.statements), &new.statements);
         if old.is_none() {
             // What every environment has is no news, and its settings are not changes.
-            found.retain(|found| {
-                found.direction == Direction::Widens && found.statement.span.is_some()
-            });
+            found.retain(|it| it.direction == Direction::Widens && it.statement.span.is_some());
         }
-        for found in &mut found {
-            if found.direction == Direction::Widens {
-                found.findings = new.findings_at(found.span);
-            }
+        for found in found.iter_mut().filter(|it| it.direction == Direction::Widens) {
+            found.findings = new.findings_at(found.span);
         }
         self.pictures.extend(picture(&name.value, &found, &new.statements));
         changes.extend(found.into_iter().filter_map(|mut found| {
@@ -150,26 +146,17 @@ impl Diff {
             found.into_change(&who, Some(&name.value))
         }));
         for finding in unexplained(old, new) {
-            changes.retain(|change| {
-                change.direction != Direction::Neutral || change.span != finding.span
-            });
+            let (span, findings) = (finding.span, vec![finding.clone()]);
+            changes.retain(|change| change.direction != Direction::Neutral || change.span != span);
             let message = format!("in {who}, {}", finding.message);
-            changes.push(Change {
-                message,
-                span: finding.span,
-                findings: vec![finding.clone()],
-                ..whole(Direction::Widens, "")
-            });
+            changes.push(Change { message, span, findings, ..whole(Direction::Widens, "") });
         }
         if let Some(old) = old {
             let moved = settings::moved_step(&old.environment.image, &new.environment.image);
-            changes.extend(
-                locks
-                    .changes(old, new)
-                    .into_iter()
-                    .chain(moved.map(|(text, span)| (Direction::Neutral, text, span)))
-                    .map(|(direction, text, span)| Change { span, ..whole(direction, &text) }),
-            );
+            let moved = moved.map(|(text, span)| (Direction::Neutral, text, span));
+            for (direction, text, span) in locks.changes(old, new).into_iter().chain(moved) {
+                changes.push(Change { span, ..whole(direction, &text) });
+            }
         }
         self.changes.extend(changes);
     }
@@ -198,12 +185,8 @@ fn unexplained<'a>(old: Option<&'a Member>, new: &'a Member) -> impl Iterator<It
                 && settings.iter().any(|span| overlap(*span, finding.span))
         })
     };
-    let explained: Vec<_> = new
-        .statements
-        .iter()
-        .filter(|statement| !statement.is_setting())
-        .filter_map(|statement| statement.span)
-        .collect();
+    let granting = new.statements.iter().filter(|statement| !statement.is_setting());
+    let explained = Vec::from_iter(granting.filter_map(|statement| statement.span));
     let mut seen = BTreeSet::new();
     new.dangers().filter(move |finding| {
         finding.severity > Severity::Note
@@ -238,13 +221,8 @@ struct Difference<'a> {
 impl Difference<'_> {
     fn into_change(self, who: &str, environment: Option<&String>) -> Option<Change> {
         let Self { direction, text, span, findings, .. } = self;
-        Some(Change {
-            direction,
-            message: format!("{who} {text}"),
-            span: span?,
-            environment: environment.cloned(),
-            findings,
-        })
+        let (message, environment) = (format!("{who} {text}"), environment.cloned());
+        Some(Change { direction, message, span: span?, environment, findings })
     }
 }
 
@@ -259,7 +237,8 @@ fn compare<'a>(old: &'a [Statement], new: &'a [Statement]) -> Vec<Difference<'a>
         };
         // Where a limit is lifted, the line to show is the one that set it.
         let span = statement.span.or_else(|| old.iter().find(|it| statement.covers(it))?.span);
-        (direction, statement, format!("{lead} {}", statement.text), span)
+        let text = format!("{lead} {}", statement.text);
+        Difference { direction, statement, text, span, findings: Vec::new() }
     });
     let dropped = uncovered(old, new).filter_map(|statement| {
         let (direction, lead) = match statement.effect() {
@@ -275,16 +254,10 @@ fn compare<'a>(old: &'a [Statement], new: &'a [Statement]) -> Vec<Difference<'a>
         let rest = new.iter().find(is_left);
         let only = rest.map(|rest| format!("; it can still {}", rest.text)).unwrap_or_default();
         let span = rest.and_then(|rest| rest.span).or(statement.span);
-        Some((direction, statement, format!("{lead} {}{only}", statement.text), span))
+        let text = format!("{lead} {}{only}", statement.text);
+        Some(Difference { direction, statement, text, span, findings: Vec::new() })
     });
-    let all = added.chain(dropped).map(|(direction, statement, text, span)| Difference {
-        direction,
-        statement,
-        text,
-        span,
-        findings: Vec::new(),
-    });
-    all.collect()
+    added.chain(dropped).collect()
 }
 
 /// Those of `statements` that none of `others` covers, each said once.
@@ -304,18 +277,12 @@ fn picture(environment: &str, found: &[Difference], statements: &[Statement]) ->
         Some(PictureEdge { direction, verb, target, consequence })
     };
     let changed = found.iter().filter_map(|found| {
-        let consequence = found.findings.iter().find(|finding| finding.path.len() > 2);
-        edge(
-            found.statement,
-            found.direction,
-            consequence.and_then(|finding| finding.path.last().cloned()),
-        )
+        let indirect = found.findings.iter().find(|finding| finding.path.len() > 2);
+        edge(found.statement, found.direction, indirect.and_then(|it| it.path.last().cloned()))
     });
     let mut edges: Vec<_> = changed.collect();
     let is_changed = !edges.is_empty();
-    let kept = statements
-        .iter()
-        .filter(|statement| !found.iter().any(|found| found.statement.text == statement.text));
+    let kept = statements.iter().filter(|it| found.iter().all(|one| one.statement.text != it.text));
     edges.extend(kept.filter_map(|statement| edge(statement, Direction::Neutral, None)));
     is_changed.then(|| Picture { environment: environment.into(), edges })
 }

@@ -30,10 +30,8 @@ pub(super) struct Member<'a> {
 impl Member<'_> {
     /// Findings about what the agent can do, related ones included.
     pub(super) fn dangers(&self) -> impl Iterator<Item = &Finding> {
-        self.findings
-            .iter()
-            .flat_map(Finding::with_related)
-            .filter(|finding| !finding.rule.has(Property::GrantsNothing))
+        let all = self.findings.iter().flat_map(Finding::with_related);
+        all.filter(|finding| !finding.rule.has(Property::GrantsNothing))
     }
 
     pub(super) fn findings_at(&self, span: Option<Span>) -> Vec<Finding> {
@@ -45,11 +43,8 @@ impl Member<'_> {
     }
 
     pub(super) fn locked(&self) -> impl Iterator<Item = (FileId, &LockedEnvironment)> {
-        let entries = self
-            .compared
-            .lock
-            .iter()
-            .flat_map(|(file, entries)| entries.iter().map(|entry| (*file, entry)));
+        let lock = self.compared.lock.iter();
+        let entries = lock.flat_map(|(file, all)| all.iter().map(|entry| (*file, entry)));
         entries.filter(|(_, entry)| entry.name == self.environment.name.value)
     }
 }
@@ -62,11 +57,8 @@ pub(super) fn pair<'a>(
     today: Date,
 ) -> Vec<Pair<'a>> {
     let names = |side: &'a Side| -> BTreeSet<_> {
-        side.definitions
-            .iter()
-            .flat_map(|each| environments(&each.definition))
-            .map(|each| &each.name.value)
-            .collect()
+        let all = side.definitions.iter().flat_map(|each| environments(&each.definition));
+        all.map(|each| &each.name.value).collect()
     };
     let lasting: BTreeSet<_> = names(old).intersection(&names(new)).copied().collect();
     let root = canonical(&HostPath::from_absolute(&new.repository.root));
@@ -82,10 +74,8 @@ pub(super) fn pair<'a>(
         let mut groups: BTreeMap<_, [Vec<Member>; 2]> = BTreeMap::new();
         for (side, members) in [&mut old, &mut new].into_iter().enumerate() {
             for member in members.drain(..) {
-                let key = (
-                    file(&member).filter(|_| by_file),
-                    by_name.then_some(&member.environment.name.value),
-                );
+                let name = by_name.then_some(&member.environment.name.value);
+                let key = (file(&member).filter(|_| by_file), name);
                 groups.entry(key).or_default()[side].push(member);
             }
         }
@@ -154,12 +144,11 @@ fn members<'a>(
 
 fn network_members(definition: &Definition, lasting: &BTreeSet<&String>) -> Members {
     let mut members = Members::new();
-    for environment in
-        definition.environments.iter().filter(|each| lasting.contains(&each.name.value))
-    {
-        for network in environment.container.iter().flat_map(|container| &container.networks) {
+    for Environment { name, container, .. } in &definition.environments {
+        let networks = container.iter().flat_map(|container| &container.networks);
+        for network in networks.filter(|_| lasting.contains(&name.value)) {
             Rc::make_mut(members.entry(network.name.clone()).or_default())
-                .insert(environment.name.value.clone());
+                .insert(name.value.clone());
         }
     }
     members

@@ -44,11 +44,11 @@ pub(super) fn statements(policy: &Policy) -> Vec<Statement> {
             all.push(Statement::new(Meaning::Raises(level.clone()), format!("raises {to}"), *span));
         }
     }
-    let limits = (forbid.iter().map(|it| (format!("forbids `{}`", it.value), it.span)))
-        .chain(
-            production.iter().map(|it| (format!("treats `{}` as production", it.value), it.span)),
-        )
-        .chain(egress.iter().map(|it| ("limits where environments may connect".into(), it.span)));
+    let forbidden = forbid.iter().map(|it| (format!("forbids `{}`", it.value), it.span));
+    let listed =
+        production.iter().map(|it| (format!("treats `{}` as production", it.value), it.span));
+    let egress = egress.iter().map(|it| ("limits where environments may connect".into(), it.span));
+    let limits = forbidden.chain(listed).chain(egress);
     all.extend(limits.map(|(text, span)| Statement::new(Meaning::Limit(text.clone()), text, span)));
     all
 }

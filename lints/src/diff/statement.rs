@@ -132,17 +132,13 @@ impl Statement {
     pub(super) fn bears_on(&self, all: &[Self]) -> bool {
         let mut abilities = all.iter().filter_map(Self::ability);
         match &self.meaning {
-            Meaning::Promise(Promise::Deny(Deny { host, port })) => {
-                abilities.any(|can| match can {
-                    Ability::Connect(Allow::Host(access)) => {
-                        // A denied range also holds back names that resolve into it.
-                        (matches!(host, Host::Range(_))
-                            || access.hosts().any(|it| it.overlaps(host)))
-                            && (port.covers(access.port) || access.port.covers(*port))
-                    }
-                    other => matches!(other, Ability::Connect(_)),
-                })
-            }
+            Meaning::Promise(Promise::Deny(Deny { host, port })) => abilities.any(|can| {
+                let Ability::Connect(allow) = can else { return false };
+                let Allow::Host(access) = allow else { return true };
+                // A denied range also holds back names that resolve into it.
+                (matches!(host, Host::Range(_)) || access.hosts().any(|it| it.overlaps(host)))
+                    && (port.covers(access.port) || access.port.covers(*port))
+            }),
             Meaning::Mask(mask) => abilities.any(|can| {
                 matches!(can, Ability::Bind(bind)
                     if contains(&bind.source, &mask.path) && (bind.writable || !mask.is_readable))
