@@ -132,9 +132,8 @@ impl<'a> Context<'a> {
             return Vec::new();
         }
         let entries = self.checkout.list(&bind.absolute).into_iter();
-        let folders = entries
-            .map(|(name, _)| bind.absolute.join(&name))
-            .filter(|folder| folder != self.checkout.root());
+        let folders = entries.map(|(name, _)| bind.absolute.join(&name));
+        let folders = folders.filter(|folder| folder != self.checkout.root());
         folders.map(|folder| folder.join(".git")).filter(|git| self.checkout.exists(git)).collect()
     }
 
@@ -222,7 +221,12 @@ impl<'a> Context<'a> {
 
     /// The same, unless a firewall refuses what it does not list.
     pub(crate) fn open_network(&self) -> Option<Span> {
-        self.routed_network().filter(|_| !self.firewall().is_some_and(Firewall::closes))
+        self.routed_network().filter(|_| self.closed_firewall().is_none())
+    }
+
+    /// The firewall, if it refuses what it does not list.
+    pub(crate) fn closed_firewall(&self) -> Option<&'a Firewall> {
+        self.firewall().filter(|firewall| firewall.closes())
     }
 
     /// The packet filter in the guest's network namespace.
@@ -234,10 +238,9 @@ impl<'a> Context<'a> {
     /// Where the agent is given `sudo` for any command with no password, if that can work.
     pub(crate) fn general_sudo(&self) -> Option<Span> {
         let container = self.container()?;
-        let is_barred = container
-            .security_options
-            .iter()
-            .any(|option| option.starts_with("no-new-privileges") && !option.ends_with("false"));
+        let mut options = container.security_options.iter();
+        let is_barred =
+            options.any(|it| it.starts_with("no-new-privileges") && !it.ends_with("false"));
         let grants_all = |command: &str| {
             command.split("NOPASSWD:").skip(1).any(|rest| rest.trim_start().starts_with("ALL"))
         };

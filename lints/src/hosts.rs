@@ -30,14 +30,10 @@ pub(crate) fn in_url(url: &str) -> Option<Host> {
 
 /// The host at the start of `user@host:port/path`.
 pub(crate) fn in_authority(text: &str) -> Option<Host> {
-    let authority = text
-        .split(|c: char| c.is_whitespace() || "/?#\"'".contains(c))
-        .next()?
-        .rsplit('@')
-        .next()?;
-    Host::parse(authority)
-        .or_else(|_| Host::parse(authority.rsplit_once(':').unwrap_or_default().0))
-        .ok()
+    let authority = text.split(|c: char| c.is_whitespace() || "/?#\"'".contains(c)).next()?;
+    let address = authority.rsplit('@').next()?;
+    let without_port = address.rsplit_once(':').unwrap_or_default().0;
+    Host::parse(address).or_else(|_| Host::parse(without_port)).ok()
 }
 
 /// Whether the gateway lets only reading requests through.

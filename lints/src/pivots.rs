@@ -9,6 +9,7 @@ use envc_schema::Span;
 use envc_schema::model::{HostPath, Namespace, Severity, VolumeKind};
 
 use crate::context::Context;
+use crate::places::ancestor;
 use crate::reach::{Edge, Path, Reach, Step, of_agent};
 use crate::services::Kind;
 
@@ -161,10 +162,7 @@ fn contacts(cx: &Context) -> Contacts {
     }
     for bind in &cx.binds.all {
         let (source, at) = (&bind.source, Some(bind.at.clone()));
-        let above = (0..=source.parts.len()).map(|depth| HostPath {
-            anchor: source.anchor.clone(),
-            parts: source.parts[..depth].to_vec(),
-        });
+        let above = (0..=source.parts.len()).map(|depth| ancestor(source, depth));
         contacts.exposed_to.push((Shared::PartOf(source.clone()), at.clone()));
         contacts.exposed_to.extend(above.clone().map(|path| (Shared::Folder(path), at.clone())));
         if bind.writable {

@@ -101,6 +101,11 @@ pub(crate) fn descent(outer: &HostPath, inner: &HostPath) -> Option<Vec<String>>
         .find_map(|parent| Some([strip(parent, outer)?, &["$USER".into()], &inner.parts].concat()))
 }
 
+/// The folder that the first `depth` parts of `path` name.
+pub(crate) fn ancestor(path: &HostPath, depth: usize) -> HostPath {
+    HostPath { anchor: path.anchor.clone(), parts: path.parts[..depth].to_vec() }
+}
+
 pub(crate) fn contains(outer: &HostPath, inner: &HostPath) -> bool {
     descent(outer, inner).is_some()
 }

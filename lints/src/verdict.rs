@@ -26,15 +26,8 @@ pub(crate) struct Verdict<'a> {
 
 impl<'a> Verdict<'a> {
     pub(crate) fn new(definition: &'a Definition, inputs: &'a Inputs<'a>) -> Self {
-        Self {
-            definition,
-            inputs,
-            findings: Vec::new(),
-            waived: Vec::new(),
-            heeds_waivers: true,
-            defaults: BTreeMap::new(),
-            matched: BTreeSet::new(),
-        }
+        let (findings, waived, defaults, matched) = Default::default();
+        Self { definition, inputs, findings, waived, heeds_waivers: true, defaults, matched }
     }
 
     /// For a reviewer, who should see a danger even where a waiver lets it pass.
@@ -125,11 +118,9 @@ impl<'a> Verdict<'a> {
             let should_match = ((is_own && templates.is_empty()) || names_this)
                 && rules::rule(&waiver.rule).is_some();
             let finding = if let Some(until) = waiver.until.filter(|_| self.has_expired(waiver)) {
-                let hit = Hit::new(
-                    waiver.span,
-                    format!("the waiver of `{}` ended on {until}", waiver.rule),
-                );
-                Finding { is_from_date: true, ..Finding::new(WAIVER_EXPIRED, hit) }
+                let message = format!("the waiver of `{}` ended on {until}", waiver.rule);
+                let expired = Finding::new(WAIVER_EXPIRED, Hit::new(waiver.span, message));
+                Finding { is_from_date: true, ..expired }
             } else if should_match && !self.matched.contains(&waiver.span.place()) {
                 let message = format!("this waiver of `{}` clears no finding", waiver.rule);
                 Finding::new(WAIVER_UNUSED, Hit::new(waiver.span, message))
@@ -138,10 +129,8 @@ impl<'a> Verdict<'a> {
             };
             self.findings.push(self.levelled(finding));
         }
-        Judgement {
-            findings: Finding::arrange(self.findings),
-            waived: Finding::arrange(self.waived),
-        }
+        let [findings, waived] = [self.findings, self.waived].map(Finding::arrange);
+        Judgement { findings, waived }
     }
 
     fn policy_waivers(&self) -> impl Iterator<Item = &'a Spanned<Waiver>> + use<'a> {
@@ -179,17 +168,13 @@ impl<'a> Verdict<'a> {
             return finding;
         }
         let own = environment.into_iter().flat_map(|environment| &environment.waivers);
-        let waivers = own.chain(self.policy_waivers());
-        let matching: Vec<_> = waivers
-            .filter(|waiver| waiver.rule == finding.rule.id)
-            .filter(|waiver| {
-                waiver.on.as_ref().is_none_or(|on| names_one_of(on, &finding.subjects))
-            })
-            .filter(|waiver| {
-                self.covers(waiver, finding.span.file)
-                    || environment.is_some_and(|it| self.covers(waiver, it.name.span.file))
-            })
-            .collect();
+        let is_matching = |waiver: &&Spanned<Waiver>| {
+            waiver.rule == finding.rule.id
+                && waiver.on.as_ref().is_none_or(|on| names_one_of(on, &finding.subjects))
+                && (self.covers(waiver, finding.span.file)
+                    || environment.is_some_and(|it| self.covers(waiver, it.name.span.file)))
+        };
+        let matching = Vec::from_iter(own.chain(self.policy_waivers()).filter(is_matching));
         self.matched.extend(matching.iter().map(|waiver| waiver.span.place()));
         if matching.is_empty() || self.forbidding(finding.rule).is_some() {
             return finding;
@@ -210,12 +195,8 @@ impl<'a> Verdict<'a> {
 }
 
 fn names_one_of(on: &str, subjects: &[String]) -> bool {
-    let spellings = [
-        on.into(),
-        place(on).to_string(),
-        Host::parse(on).map_or(on.into(), |host| host.to_string()),
-    ];
-    spellings.iter().any(|spelling| subjects.contains(spelling))
+    let host = Host::parse(on).map_or(on.into(), |host| host.to_string());
+    [on.into(), place(on).to_string(), host].iter().any(|spelling| subjects.contains(spelling))
 }
 
 /// One finding for one cause: the worst, with one related finding for each other rule.
@@ -239,20 +220,16 @@ fn fold(mut findings: Vec<Finding>) -> Option<Finding> {
         // The worst stays first, to be the one that is named.
         let mut seen = BTreeSet::new();
         others.retain(|subject| seen.insert(subject.clone()));
-        if !others.is_empty() {
-            finding.message += &format!(" (also {})", listed(&others));
+        match &others[..] {
+            [] => {}
+            [one] => finding.message += &format!(" (also `{one}`)"),
+            [one, two] => finding.message += &format!(" (also `{one}` and `{two}`)"),
+            [one, rest @ ..] => {
+                finding.message += &format!(" (also `{one}` and {} more)", rest.len())
+            }
         }
         finding
     });
     let worst = findings.next()?;
     Some(Finding { related: findings.collect(), ..worst })
-}
-
-fn listed(names: &[String]) -> String {
-    match names {
-        [] => String::new(),
-        [one] => format!("`{one}`"),
-        [one, two] => format!("`{one}` and `{two}`"),
-        [one, rest @ ..] => format!("`{one}` and {} more", rest.len()),
-    }
 }

@@ -2,13 +2,10 @@
 
 use envc_schema::model::{Credential, Privilege};
 
-/// The lower-case words of a name, a host or a scope.
-pub(crate) fn words(text: &str) -> Vec<String> {
-    text.split(|c: char| !c.is_ascii_alphanumeric()).map(str::to_lowercase).collect()
-}
-
+/// Whether a name, a host or a scope has one of these words, in any case.
 pub(crate) fn has_word(text: &str, any_of: &[&str]) -> bool {
-    words(text).iter().any(|word| any_of.contains(&word.as_str()))
+    let mut words = text.split(|c: char| !c.is_ascii_alphanumeric());
+    words.any(|word| any_of.contains(&word.to_lowercase().as_str()))
 }
 
 /// The same, for a list that has spaces between its words.

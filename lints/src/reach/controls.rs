@@ -248,7 +248,7 @@ fn runtime_apis(cx: &Context) -> impl Iterator<Item = Path<Control>> {
 
 /// The way to root's rights, if those can change the guest's own firewall.
 fn firewall(cx: &Context) -> Option<Path<Control>> {
-    let firewall = cx.firewall().filter(|it| it.closes() && can_change_filter(cx.environment))?;
+    let firewall = cx.closed_firewall().filter(|_| can_change_filter(cx.environment))?;
     let path = |how: &str, sudo| {
         Path::new(firewall.span, Control::Firewall { how: how.into(), sudo }).risking(Error)
     };

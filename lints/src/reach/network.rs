@@ -55,13 +55,11 @@ pub(super) fn connections(cx: &Context) -> Vec<Path<HostAccess>> {
             Some(connection(Path::from(grant, access)))
         })
     };
-    let firewall = cx.firewall().filter(|firewall| firewall.closes());
-    let filtered = firewall.into_iter().flat_map(|firewall| {
+    let filtered = cx.closed_firewall().into_iter().flat_map(|firewall| {
         let allowed = firewall.filter.allowed.iter().cloned();
-        allowed
-            .map(|(host, port)| connection(Path::new(firewall.span, HostAccess::plain(host, port))))
+        allowed.map(|(host, port)| Path::new(firewall.span, HostAccess::plain(host, port)))
     });
-    of(Actor::Agent).chain(filtered).chain(of(Actor::Build)).collect()
+    of(Actor::Agent).chain(filtered.map(connection)).chain(of(Actor::Build)).collect()
 }
 
 pub(super) fn aliases(cx: &Context) -> Vec<Path<HostAccess>> {
@@ -108,7 +106,7 @@ pub(super) fn exits(cx: &Context) -> Vec<Path<Exit>> {
         let (to, risk) = (Exit::SharedHost(path.to.host.clone()), upload_risk(cx, &path.to));
         all.extend(risk.map(|risk| path.used(Edge::Sends, to, risk)));
     }
-    let firewall = cx.firewall().filter(|firewall| firewall.closes());
+    let firewall = cx.closed_firewall();
     if let Some(firewall) = firewall.filter(|firewall| firewall.filter.allows_dns) {
         let path = Path::new(firewall.span, Exit::Dns(None)).risking(Warning);
         all.push(sends(path, "any name's DNS server"));
@@ -121,11 +119,12 @@ pub(super) fn exits(cx: &Context) -> Vec<Path<Exit>> {
     for path in cx.reach.controls.iter().filter(|it| matches!(it.to, Control::Firewall { .. })) {
         all.push(sends(path.leading_to(Exit::RemovedFirewall), "any host"));
     }
-    for (span, port) in
-        firewall.iter().flat_map(|it| it.filter.open_ports.iter().map(|port| (it.span, port)))
-    {
-        let path = Path::new(span, Exit::Port(port.clone())).on(format!("port {port}"));
-        all.push(sends(path.risking(Warning), &format!("any host on port {port}")));
+    if let Some(firewall) = firewall {
+        for port in &firewall.filter.open_ports {
+            let path =
+                Path::new(firewall.span, Exit::Port(port.clone())).on(format!("port {port}"));
+            all.push(sends(path.risking(Warning), &format!("any host on port {port}")));
+        }
     }
     all
 }

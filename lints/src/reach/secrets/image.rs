@@ -6,7 +6,7 @@ use envc_schema::model::*;
 
 use super::{Origin, Secret};
 use crate::context::Context;
-use crate::places::{contains, descent, file_name, place};
+use crate::places::{ancestor, contains, descent, file_name, place};
 use crate::reach::Path;
 
 const CREDENTIAL_FILES: &str =
@@ -27,7 +27,7 @@ pub(super) fn find(cx: &Context) -> Vec<Path<Secret>> {
     for copy in &build.copies {
         let source = cx.checkout.absolute(&copy.source);
         let fixed = source.parts.iter().take_while(|part| !part.contains(['*', '?', '[']));
-        let fixed = HostPath { anchor: source.anchor.clone(), parts: fixed.cloned().collect() };
+        let fixed = ancestor(&source, fixed.count());
         let taken = secrets_in(cx, &fixed).filter(|(file, _)| {
             starts_with(&file.parts, &source.parts) && !is_ignored(cx, build, file)
         });

@@ -75,10 +75,8 @@ pub(super) fn find(cx: &Context) -> Vec<Path<Secret>> {
             if is_secret_name(from) || is_secret_name(name) || stored.contains(name) =>
         {
             let path = Path::from(grant, Secret::new(Origin::Passed, from, from)).on(name).on(from);
-            Some(
-                path.risking(worth(from, name))
-                    .reading(format!("${name}"), &format!("your {from}")),
-            )
+            let path = path.risking(worth(from, name));
+            Some(path.reading(format!("${name}"), &format!("your {from}")))
         }
         _ => None,
     }));
@@ -89,9 +87,8 @@ pub(super) fn find(cx: &Context) -> Vec<Path<Secret>> {
         Some(path.risking(risk).reading(format!("${name}"), what))
     }));
     all.extend(image::find(cx));
-    all.extend(
-        cx.reach.connections.iter().chain(&cx.reach.aliases).flat_map(|it| at_metadata(cx, it)),
-    );
+    let destinations = cx.reach.connections.iter().chain(&cx.reach.aliases);
+    all.extend(destinations.flat_map(|path| at_metadata(cx, path)));
     all.sort_by_key(|path| path.to.origin as u8);
     all
 }

@@ -6,7 +6,7 @@ use envc_schema::model::*;
 use super::{Origin, Secret};
 use crate::binds::Bind;
 use crate::context::Context;
-use crate::places::{canonical, contains, file_name, place, places};
+use crate::places::{ancestor, canonical, contains, file_name, place, places};
 use crate::reach::Path;
 use crate::words::has_word;
 
@@ -173,16 +173,10 @@ fn is_public_ssh_file(name: &str) -> bool {
 fn with_namesakes(cx: &Context, store: HostPath) -> Vec<HostPath> {
     let is_dotted = store.anchor == Anchor::Home && store.parts[0].starts_with('.');
     let outside = cx.binds.all.iter().filter(|bind| is_dotted && !cx.is_in_repository(bind));
-    let mut all: Vec<_> = outside
-        .filter_map(|bind| {
-            let depth = bind.source.parts.iter().position(|part| *part == store.parts[0])?;
-            let home = HostPath {
-                anchor: bind.source.anchor.clone(),
-                parts: bind.source.parts[..depth].to_vec(),
-            };
-            Some(home.join(&store.parts.join("/")))
-        })
-        .collect();
+    let mut all = Vec::from_iter(outside.filter_map(|bind| {
+        let depth = bind.source.parts.iter().position(|part| *part == store.parts[0])?;
+        Some(ancestor(&bind.source, depth).join(&store.parts.join("/")))
+    }));
     all.push(store);
     all.sort();
     all.dedup();

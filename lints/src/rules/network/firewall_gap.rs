@@ -59,7 +59,7 @@ pub(crate) const RULE: Rule = Rule {
 };
 
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
-    let Some(firewall) = cx.firewall().filter(|firewall| firewall.closes()) else { return };
+    let Some(firewall) = cx.closed_firewall() else { return };
     let Some(container) = cx.services.network_owner(cx.service).container() else { return };
     let gap = |subject: &str, fault: &str, help: &str| {
         Hit::new(firewall.span, format!("the firewall {fault}")).on(subject).help(help)
