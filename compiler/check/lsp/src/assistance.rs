@@ -3,12 +3,11 @@
 use envc_schema::assist::{self, Role, Suggestion};
 use serde_json::{Value, json};
 
-use crate::Grammar;
 use crate::position::Range;
 
-pub(crate) fn complete(text: &str, offset: usize, grammar: Grammar) -> Value {
+pub(crate) fn complete(text: &str, offset: usize, is_policy: bool) -> Value {
     let (replaced, suggestions) =
-        assist::complete(text, offset, grammar == Grammar::Policy, &envc_lints::rule_ids());
+        assist::complete(text, offset, is_policy, &envc_lints::rule_ids());
     let range = Range::of(text, replaced);
     let item = |Suggestion { text, role, about }| {
         // The protocol's Keyword, Property and Value.
@@ -27,8 +26,8 @@ pub(crate) fn complete(text: &str, offset: usize, grammar: Grammar) -> Value {
     suggestions.into_iter().map(item).collect()
 }
 
-pub(crate) fn hover(text: &str, offset: usize, grammar: Grammar) -> Value {
-    let found = assist::describe(text, offset, grammar == Grammar::Policy).map(|(word, about)| {
+pub(crate) fn hover(text: &str, offset: usize, is_policy: bool) -> Value {
+    let found = assist::describe(text, offset, is_policy).map(|(word, about)| {
         let about = about_rule(&text[word.clone()]).unwrap_or(about);
         json!({ "contents": markdown(&about), "range": Range::of(text, word) })
     });

@@ -6,18 +6,16 @@ use std::path::Path;
 use envc_driver::check::without_drawn_on;
 use envc_driver::is_kdl;
 use envc_driver::load::{self, Options};
-use envc_facts::{Checkout, is_policy};
+use envc_facts::Checkout;
 use envc_lints::Finding;
 use envc_schema::{Files, Repository, Sources, is_checked_when_named, is_definition};
 
-use crate::Grammar;
-
-/// Which of envc's own grammars a file with this text has, if any.
-pub(crate) fn grammar(path: &Path, text: &str) -> Option<Grammar> {
-    let is_ours =
-        load::names_version(text) || is_definition(path) || path.ends_with(load::PROJECT_POLICY);
-    let grammar = if is_policy(path) { Grammar::Policy } else { Grammar::Definition };
-    (is_ours && is_kdl(path)).then_some(grammar)
+/// Whether a file with this text has one of envc's own grammars.
+pub(crate) fn is_our_kdl(path: &Path, text: &str) -> bool {
+    is_kdl(path)
+        && (load::names_version(text)
+            || is_definition(path)
+            || path.ends_with(load::PROJECT_POLICY))
 }
 
 /// The repository's definitions are checked too, since an open file may be judged in one of them.
@@ -28,7 +26,7 @@ pub(crate) fn check(
 ) -> (Sources, Vec<Finding>) {
     let is_checked = |path: &&&Path| {
         let start = files.read(path, 64 << 10).unwrap_or_default();
-        let is_kdl = grammar(path, &String::from_utf8_lossy(&start)).is_some();
+        let is_kdl = is_our_kdl(path, &String::from_utf8_lossy(&start));
         is_kdl || is_definition(path) || is_checked_when_named(path)
     };
     let mut paths =
@@ -44,10 +42,8 @@ pub(crate) fn check(
     for path in paths {
         let mut checked = load::check(files, &path, options, &mut sources);
         if !open.contains(&&*path) {
-            checked
-                .judgement
-                .findings
-                .retain(|finding| open.contains(&&*sources.get(finding.span.file).path));
+            let is_open = |finding: &Finding| open.contains(&&*sources.get(finding.span.file).path);
+            checked.judgement.findings.retain(is_open);
         }
         all.push(checked);
     }

@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use envc_driver::load::locate;
 use envc_schema::{Disk, FileKind, Files, resolve_links};
 use serde_json::Value;
 use url::Url;
@@ -16,16 +17,12 @@ pub(crate) struct Document {
     pub text: String,
 }
 
+#[derive(Default)]
 pub(crate) struct Documents {
     open: BTreeMap<PathBuf, Document>,
-    locate: fn(&Path) -> PathBuf,
 }
 
 impl Documents {
-    pub(crate) fn new(locate: fn(&Path) -> PathBuf) -> Self {
-        Self { open: BTreeMap::new(), locate }
-    }
-
     /// Applies a notification. True if a verdict may have changed.
     pub(crate) fn follow(&mut self, method: &str, params: &Value) -> bool {
         let (named, path) = (&params["textDocument"], self.path_in(params));
@@ -38,10 +35,8 @@ impl Documents {
             "textDocument/didClose" => {
                 return path.and_then(|path| self.open.remove(&path)).is_some();
             }
-            _ => {
-                return ["textDocument/didSave", "workspace/didChangeWatchedFiles"]
-                    .contains(&method);
-            }
+            "textDocument/didSave" | "workspace/didChangeWatchedFiles" => return true,
+            _ => return false,
         };
         let (Some(path), Some(uri), Some(text)) = (path, named["uri"].as_str(), text.as_str())
         else {
@@ -74,7 +69,7 @@ impl Documents {
     fn path_in(&self, params: &Value) -> Option<PathBuf> {
         let url = Url::parse(params["textDocument"]["uri"].as_str()?).ok();
         // Other schemes, such as `git:`, name other versions of a file.
-        Some((self.locate)(&url.filter(|url| url.scheme() == "file")?.to_file_path().ok()?))
+        Some(locate(&url.filter(|url| url.scheme() == "file")?.to_file_path().ok()?))
     }
 }
 

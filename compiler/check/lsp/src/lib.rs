@@ -9,28 +9,23 @@ mod position;
 use std::error::Error;
 use std::time::Duration;
 
-use envc_driver::load::{self, Options};
+use envc_driver::load::Options;
+use envc_facts::is_policy;
 use lsp_server::{Connection, ErrorCode, Message, Notification, Request, Response};
 use serde_json::{Value, json};
 
 use diagnostics::Published;
-use documents::Documents;
+use documents::{Document, Documents};
 
 /// The check waits until typing pauses for this long.
 const TYPING_PAUSE: Duration = Duration::from_millis(100);
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Grammar {
-    Definition,
-    Policy,
-}
 
 type Fallible<T = ()> = Result<T, Box<dyn Error>>;
 
 /// Serves one editor on standard input and output. False if it left without `shutdown`.
 pub fn serve(options: &dyn Fn() -> Options) -> Fallible<bool> {
     let (connection, threads) = Connection::stdio();
-    let (documents, published) = (Documents::new(load::locate), Published::default());
+    let (documents, published) = (Documents::default(), Published::default());
     let served = Server { connection, options, documents, published, is_stale: false }.run();
     // After any other error the reader is still waiting for input.
     if served.as_ref().map_or_else(|error| is_disconnection(&**error), |_| true) {
@@ -126,10 +121,8 @@ impl Server<'_> {
             "textDocument/completion" => self.assist(params, assistance::complete),
             "textDocument/hover" => self.assist(params, assistance::hover),
             _ => {
-                return Ok(Err((
-                    ErrorCode::MethodNotFound,
-                    format!("envc does not support `{method}`"),
-                )));
+                let why = format!("envc does not support `{method}`");
+                return Ok(Err((ErrorCode::MethodNotFound, why)));
             }
         };
         Ok(result.map_err(|error| (ErrorCode::InvalidParams, error.to_string())))
@@ -138,13 +131,13 @@ impl Server<'_> {
     fn assist(
         &self,
         params: &Value,
-        answer: fn(&str, usize, Grammar) -> Value,
+        answer: fn(&str, usize, bool) -> Value,
     ) -> serde_json::Result<Value> {
         let position: position::Position = serde_json::from_value(params["position"].clone())?;
-        let found = self.documents.named(params).and_then(|(path, document)| {
-            let grammar = checking::grammar(path, &document.text)?;
-            Some(answer(&document.text, position.offset(&document.text), grammar))
-        });
+        let named = self.documents.named(params);
+        let Some((path, Document { text, .. })) = named else { return Ok(Value::Null) };
+        let found = checking::is_our_kdl(path, text)
+            .then(|| answer(text, position.offset(text), is_policy(path)));
         Ok(found.unwrap_or_default())
     }
 
