@@ -104,10 +104,8 @@ pub fn diff(old: &str, new: Option<&str>, options: &Options) -> Result<Compariso
         };
         let at = diff.changes.partition_point(|change| change.direction <= direction);
         let (message, span) = (message.into(), first.span);
-        diff.changes.insert(
-            at,
-            Change { direction, message, span, environment: None, findings: Vec::new() },
-        );
+        let change = Change { direction, message, span, environment: None, findings: Vec::new() };
+        diff.changes.insert(at, change);
     }
     Ok(Comparison { diff, policies: judges.names, sources })
 }
@@ -161,20 +159,17 @@ impl Judges {
 
 impl Origin {
     fn open(name: Option<&String>, root: &Path) -> Result<Self, Problem> {
-        match name {
-            None => Ok(Self::WorkingTree),
-            Some(name) if Path::new(name).is_file() => {
-                Ok(Self::File(load::locate(Path::new(name))))
-            }
-            Some(name) => match Revision::open(root, name) {
-                Ok(revision) => Ok(Self::Revision(name.clone(), revision)),
-                Err(problem) if name == "HEAD" => Err(problem),
-                Err(problem) => Err(Problem {
-                    message: format!("no file is named `{name}`, and {}", problem.message),
-                    ..problem
-                }),
-            },
+        let Some(name) = name else { return Ok(Self::WorkingTree) };
+        if Path::new(name).is_file() {
+            return Ok(Self::File(load::locate(Path::new(name))));
         }
+        let revision = Revision::open(root, name).map_err(|mut problem| {
+            if name != "HEAD" {
+                problem.message = format!("no file is named `{name}`, and {}", problem.message);
+            }
+            problem
+        })?;
+        Ok(Self::Revision(name.clone(), revision))
     }
 
     fn repository(&self, root: &Path) -> Repository<'_> {
@@ -200,10 +195,8 @@ impl Origin {
                 envc_facts::working_files(&repository.root)?.unwrap_or_default()
             }
         };
-        let mut paths: BTreeSet<_> = listed
-            .into_iter()
-            .filter(|path| is_checked_when_named(path) || is_definition(path))
-            .collect();
+        let mut paths = BTreeSet::from_iter(listed);
+        paths.retain(|path| is_checked_when_named(path) || is_definition(path));
         if paths.is_empty() {
             paths.extend(Checkout::new(repository).definitions(&repository.root));
         }

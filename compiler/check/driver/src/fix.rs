@@ -50,7 +50,7 @@ impl Fixer<'_> {
     /// Applies one round of fixes. If any file changed, the check must be run again.
     fn apply(&mut self, findings: &[Finding], sources: &Sources) -> bool {
         let mut by_file = BTreeMap::<FileId, Vec<_>>::new();
-        for finding in findings.iter().flat_map(|first| [first].into_iter().chain(&first.related)) {
+        for finding in findings.iter().flat_map(Finding::with_related) {
             if let Some(fix) = finding.fix.as_deref() {
                 by_file.entry(fix.span.file).or_default().push((fix, finding));
             }
@@ -128,9 +128,6 @@ mod tests {
         let fixes = [4..6, 2..5, 2..8, 2..8, 8..9, 10..12, 0..0]
             .map(|range| Fix { span: Span::new(file, range), replacement: String::new() });
         let kept = apart(fixes.iter().map(|fix| (fix, ())).collect());
-        assert_eq!(
-            kept.iter().map(|(fix, _)| fix.span.range()).collect::<Vec<_>>(),
-            [2..8, 10..12]
-        );
+        assert_eq!(Vec::from_iter(kept.iter().map(|(fix, _)| fix.span.range())), [2..8, 10..12]);
     }
 }

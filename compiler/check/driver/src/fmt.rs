@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use envc_facts::Checkout;
-use envc_schema::{Disk, Loader, Problem, Repository, syntax};
+use envc_schema::{Disk, Problem, Repository, syntax};
 
 use crate::rewrite::{self, Scope, is_kdl};
 use crate::{Failure, FailureKind, load};
@@ -36,9 +36,9 @@ fn search(folder: &Path) -> Vec<PathBuf> {
     let repository = Repository::around(&Disk, folder);
     let mut files = Checkout::new(&repository).definitions(folder);
     files.retain(|file| is_kdl(file));
-    let (loader, mut sources) =
-        (Loader { repository: &repository, rules: &envc_lints::rule_ids() }, load::sources());
-    let definitions = files.iter().filter_map(|file| loader.definition(file, &mut sources).ok());
+    let mut sources = load::sources();
+    let definitions =
+        files.iter().filter_map(|it| load::definition(&repository, it, &mut sources).ok());
     let read: Vec<_> = definitions.flat_map(|definition| definition.files).collect();
     let read = read.into_iter().map(|file| sources.get(file).path.clone());
     files.extend(read.filter(|file| file.starts_with(folder) && is_kdl(file)));

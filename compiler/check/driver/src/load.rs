@@ -233,11 +233,8 @@ pub(crate) fn is_among(
     let stands_alone = definition.environments.iter().any(|environment| {
         environment.container.as_ref().is_none_or(|it| it.format == ContainerFormat::Devcontainer)
     });
-    !stands_alone
-        && definition
-            .files
-            .first()
-            .is_some_and(|file| paths.contains(sources.get(*file).path.as_path()))
+    let own = definition.files.first().map(|file| sources.get(*file).path.as_path());
+    !stands_alone && own.is_some_and(|path| paths.contains(path))
 }
 
 /// Other programs have KDL files too.

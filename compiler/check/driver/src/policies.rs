@@ -28,9 +28,8 @@ impl EarlierPolicy {
             && FileKind::after(&error).is_some()
         {
             let message = format!("the earlier {PROJECT_POLICY} cannot be read: {error}");
-            return Err(
-                Problem::new(message).help("in a partial clone, fetch that revision's files first")
-            );
+            let help = "in a partial clone, fetch that revision's files first";
+            return Err(Problem::new(message).help(help));
         }
         let loader = Loader { repository, rules: &envc_lints::rule_ids() };
         Ok(match loader.policy(&path, sources) {
@@ -51,11 +50,8 @@ impl EarlierPolicy {
 
     pub(crate) fn in_force(&self, root: &Path, revision: &str) -> Option<PolicyInForce> {
         let (path, revision) = (root.join(PROJECT_POLICY), Some(revision.into()));
-        matches!(self, Self::Sound(_)).then_some(PolicyInForce {
-            owner: Owner::Repository,
-            path,
-            revision,
-        })
+        let policy = PolicyInForce { owner: Owner::Repository, path, revision };
+        matches!(self, Self::Sound(_)).then_some(policy)
     }
 }
 
@@ -63,13 +59,10 @@ impl EarlierPolicy {
 /// must exist; one in its usual place need not.
 pub(crate) fn find(repository: &Repository, options: &Options) -> Vec<PolicyInForce> {
     let usual = repository.root.join(PROJECT_POLICY);
-    let own = options
-        .policy
-        .as_deref()
-        .map(locate)
-        .or_else(|| repository.files.kind(&usual).map(|_| usual));
-    let found =
-        [(Owner::Repository, own), (Owner::Machine, options.machine_policy.as_deref().map(locate))];
+    let [named, machine] =
+        [&options.policy, &options.machine_policy].map(|path| path.as_deref().map(locate));
+    let own = named.or_else(|| repository.files.kind(&usual).map(|_| usual));
+    let found = [(Owner::Repository, own), (Owner::Machine, machine)];
     let in_force =
         |(owner, path): (_, Option<_>)| Some(PolicyInForce { owner, path: path?, revision: None });
     found.into_iter().filter_map(in_force).collect()

@@ -136,12 +136,8 @@ impl<'a> SavedText<'a> {
             rest = rest.strip_prefix(&encoding.encode(written)[..])?;
         }
         offsets.push(bytes.len());
-        rest.is_empty().then(|| Self {
-            bytes,
-            encoding,
-            offsets,
-            line_end: line_end.unwrap_or("\n"),
-        })
+        let line_end = line_end.unwrap_or("\n");
+        rest.is_empty().then_some(Self { bytes, encoding, offsets, line_end })
     }
 
     fn edited(&self, edits: &[Edit]) -> Vec<u8> {
