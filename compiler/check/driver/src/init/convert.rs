@@ -46,24 +46,18 @@ pub(super) fn definition(
     } else {
         ""
     };
-    let heading = format!(
-        "// Converted from {}, hazards and all: see `envc check`.\n{several}",
-        quoted(file)
-    );
+    let file = quoted(file);
+    let heading =
+        format!("// Converted from {file}, hazards and all: see `envc check`.\n{several}");
     (!blocks.is_empty()).then(|| format!("envc 1\n\n{heading}{}\n", blocks.join("\n\n")))
 }
 
 fn free_name(wanted: &str, taken: &mut BTreeSet<String>) -> String {
     let name = crate::slug(wanted);
-    let name = Some(name[..name.len().min(56)].trim_end_matches('-'))
-        .filter(|it| !it.is_empty())
-        .unwrap_or("agent");
-    let numbered = (2..).map(|number| format!("{name}-{number}"));
-    [name.to_owned()]
-        .into_iter()
-        .chain(numbered)
-        .find(|it| taken.insert(it.clone()))
-        .unwrap_or_default()
+    let name = name[..name.len().min(56)].trim_end_matches('-');
+    let name = if name.is_empty() { "agent" } else { name };
+    let mut names = [name.to_owned()].into_iter().chain((2..).map(|n| format!("{name}-{n}")));
+    names.find(|it| taken.insert(it.clone())).unwrap_or_default()
 }
 
 struct Converter<'a> {
@@ -98,10 +92,8 @@ impl Converter<'_> {
             }
         }
         for feature in &self.container.features {
-            self.draft.todo(format!(
-                "The Feature {}: install what it adds with `apt`, `conda` or a `step`",
-                feature.reference
-            ));
+            let way = "install what it adds with `apt`, `conda` or a `step`";
+            self.draft.todo(format!("The Feature {}: {way}", feature.reference));
         }
     }
 
@@ -129,13 +121,11 @@ impl Converter<'_> {
                 );
             }
         }
+        let Resources { cpus, memory, processes, .. } = resources;
         let limits = [
-            resources.cpus.as_deref().map(|count| format!(" cpus={count}")),
-            resources
-                .memory
-                .as_deref()
-                .map(|bytes| format!(" memory=\"{}MiB\"", bytes.div_ceil(1 << 20))),
-            resources.processes.as_deref().map(|count| format!(" processes={count}")),
+            cpus.as_deref().map(|count| format!(" cpus={count}")),
+            memory.as_deref().map(|bytes| format!(" memory=\"{}MiB\"", bytes.div_ceil(1 << 20))),
+            processes.as_deref().map(|count| format!(" processes={count}")),
         ];
         if limits.iter().any(Option::is_some) {
             self.draft.add(format!("resources{}", String::from_iter(limits.into_iter().flatten())));
@@ -152,20 +142,14 @@ impl Converter<'_> {
             let place = self.place(span);
             return self.draft.todo(format!("The command at {place} holds a secret or a variable of the host: rewrite it as `{node}`"));
         }
-        self.draft.add(format!(
-            "{node} {}",
-            Vec::from_iter(words.iter().map(|word| quoted(word))).join(" ")
-        ));
+        let words = Vec::from_iter(words.iter().map(|word| quoted(word)));
+        self.draft.add(format!("{node} {}", words.join(" ")));
     }
 
     fn variables(&mut self) {
         let passed = &self.container.passed;
-        for variable in self
-            .environment
-            .env
-            .iter()
-            .filter(|it| passed.iter().all(|other| other.name != it.name))
-        {
+        let is_passed = |name: &String| passed.iter().any(|it| it.name == *name);
+        for variable in self.environment.env.iter().filter(|it| !is_passed(&it.name)) {
             let Variable { name, value } = &variable.value;
             let value = &value.replace("${containerEnv:PATH}", "$PATH");
             if value.contains("${containerEnv:") {
@@ -192,11 +176,9 @@ impl Converter<'_> {
 
     fn expose(&mut self, name: &str, from: &str) {
         let [from, guest] = [from, name].map(quoted_if_odd);
-        let name = free_name(name, &mut BTreeSet::new());
-        self.draft.add(format!(
-            "credential {} {{\n    from env={from}\n    expose env={guest}\n}}",
-            quoted(&name)
-        ));
+        let name = quoted(&free_name(name, &mut BTreeSet::new()));
+        let body = format!("    from env={from}\n    expose env={guest}");
+        self.draft.add(format!("credential {name} {{\n{body}\n}}"));
     }
 
     fn storage(&mut self) {
@@ -215,11 +197,8 @@ impl Converter<'_> {
         self.draft.add(format!("workspace {} at={} mode={mode}", self.path(source), quoted(at)));
         for mount in mounts.iter().filter(|mount| mount.at != at) {
             let rights = if mount.writable { " writable=#true" } else { "" };
-            self.draft.add(format!(
-                "mount {} at={}{rights}",
-                self.path(&mount.source),
-                quoted(&mount.at)
-            ));
+            let (source, at) = (self.path(&mount.source), quoted(&mount.at));
+            self.draft.add(format!("mount {source} at={at}{rights}"));
         }
         let bound = (*workspace.mode == WorkspaceMode::Bind).then_some(&workspace.at.value);
         for Volume { kind, at, .. } in self.container.volumes.iter().map(|it| &it.value) {
@@ -240,10 +219,8 @@ impl Converter<'_> {
             self.draft.add(r#"network { allow "*" port="*" }"#.into());
         }
         for network in networks.iter().filter(|network| network.is_internal) {
-            self.draft.todo(format!(
-                "It reached others on the network `{}`: `allow` or `forward` what it needs",
-                network.name
-            ));
+            let way = "`allow` or `forward` what it needs";
+            self.draft.todo(format!("It reached others on the network `{}`: {way}", network.name));
         }
         for PublishedPort { port, .. } in ports.iter().map(|it| &it.value) {
             match port.parse::<u16>() {

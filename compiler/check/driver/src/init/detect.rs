@@ -58,10 +58,8 @@ pub(super) fn definition(here: &Path, repository: &Repository, reporter: &dyn Re
         reporter.warning(&problem.help("check the draft against it"), &Sources::default());
     }
     let body = parts.into_iter().flatten().collect::<Vec<_>>().join("\n\n");
-    format!(
-        "envc 1\n\n// Whatever is not written here is not granted.\n{}\n",
-        block("environment agent", &[body])
-    )
+    let environment = block("environment agent", &[body]);
+    format!("envc 1\n\n// Whatever is not written here is not granted.\n{environment}\n")
 }
 
 impl Folder<'_> {
@@ -117,11 +115,13 @@ impl Needs {
 fn workspace(folder: &Folder) -> Option<String> {
     let guarded =
         Vec::from_iter(CI_SETTINGS.iter().filter(|name| folder.has(name)).map(|name| quoted(name)));
-    let protect =
-        format!("// CI would run what a branch puts here.\nprotect {}", guarded.join(" "));
-    let lines =
-        [(!guarded.is_empty(), protect), (folder.has(".gitmodules"), "submodules #true".into())];
-    let lines =
-        Vec::from_iter(lines.into_iter().filter_map(|(applies, line)| applies.then_some(line)));
+    let mut lines = Vec::new();
+    if !guarded.is_empty() {
+        lines.push(format!(
+            "// CI would run what a branch puts here.\nprotect {}",
+            guarded.join(" ")
+        ));
+    }
+    lines.extend(folder.has(".gitmodules").then(|| String::from("submodules #true")));
     (!lines.is_empty()).then(|| block("workspace", &lines))
 }

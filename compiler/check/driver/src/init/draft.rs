@@ -31,10 +31,8 @@ impl Draft {
     pub(super) fn todo(&mut self, text: impl AsRef<str>) {
         let text = masked(text.as_ref());
         let end = text.floor_char_boundary(LONGEST_TODO);
-        let line = format!(
-            "todo {}",
-            quoted(&format!("{}{}", &text[..end], if end < text.len() { "…" } else { "" }))
-        );
+        let cut = if end < text.len() { "…" } else { "" };
+        let line = format!("todo {}", quoted(&format!("{}{cut}", &text[..end])));
         if !self.todos.contains(&line) {
             self.todos.push(line);
         }
@@ -45,9 +43,8 @@ impl Draft {
         let mut groups: Vec<(&str, Vec<String>)> = Vec::new();
         for line in &self.lines {
             let (head, inner) = line.split_once(" { ").unwrap_or_default();
-            let inner = inner
-                .strip_suffix(" }")
-                .filter(|_| ["image", "network", "privileges"].contains(&head));
+            let is_gathered = ["image", "network", "privileges"].contains(&head);
+            let inner = inner.strip_suffix(" }").filter(|_| is_gathered);
             match (inner, groups.last_mut()) {
                 (Some(inner), Some((last, all))) if *last == head => all.push(inner.into()),
                 (Some(inner), _) => groups.push((head, vec![inner.into()])),
