@@ -61,14 +61,14 @@ impl Git {
 
     fn read_config(&mut self, config: &HostPath, checkout: &Checkout) {
         let Some(text) = checkout.text(config) else { return };
-        for setting in git_config::parse(&text).iter().filter(|setting| !setting.value.is_empty()) {
-            match setting.name.as_str() {
-                "core.hookspath" if setting.value != "/dev/null" => {
-                    let directory = HostPath::parse(&setting.value, &checkout.root);
+        for (name, value) in git_config::parse(&text).iter().filter(|(_, it)| !it.is_empty()) {
+            match name.as_str() {
+                "core.hookspath" if value != "/dev/null" => {
+                    let directory = HostPath::parse(value, &checkout.root);
                     self.custom_hooks.extend(with_links(directory, checkout));
                 }
                 "include.path" | "includeif.path" => {
-                    let included = HostPath::parse(&setting.value, &config.join(".."));
+                    let included = HostPath::parse(value, &config.join(".."));
                     if self.configs.len() <= MAX_CONFIGS && !self.configs.contains(&included) {
                         self.configs.push(included);
                     }

@@ -42,11 +42,8 @@ pub fn working_files(root: &Path) -> Result<Option<Vec<PathBuf>>, Problem> {
 
 /// Whether git says that it ignores the absolute `path`. If it cannot say, it does not.
 pub fn is_ignored(root: &Path, path: &Path) -> bool {
-    git(root)
-        .args(["check-ignore", "--quiet", "--"])
-        .arg(path)
-        .output()
-        .is_ok_and(|output| output.status.success())
+    let output = git(root).args(["check-ignore", "--quiet", "--"]).arg(path).output();
+    output.is_ok_and(|output| output.status.success())
 }
 
 /// The absolute paths that a command with `-z` lists.

@@ -3,15 +3,9 @@
 use std::iter::Peekable;
 use std::str::Chars;
 
-/// One assignment. Subsections are dropped, so a conditional include counts as an include.
-#[derive(Debug, PartialEq)]
-pub(crate) struct Setting {
-    /// `section.key`, in lower case.
-    pub name: String,
-    pub value: String,
-}
-
-pub(crate) fn parse(text: &str) -> Vec<Setting> {
+/// Each `section.key` in lower case, with its value. Subsections are dropped, so a conditional
+/// include counts as an include.
+pub(crate) fn parse(text: &str) -> Vec<(String, String)> {
     let mut input = text.chars().peekable();
     let (mut section, mut settings) = (String::new(), Vec::new());
     while let Some(&next) = input.peek() {
@@ -22,7 +16,7 @@ pub(crate) fn parse(text: &str) -> Vec<Setting> {
             let name = format!("{section}.{}", word(&mut input));
             let assignment = rest(&mut input, '\n');
             let value = assignment.strip_prefix('=').unwrap_or_default().trim_start().into();
-            settings.push(Setting { name, value });
+            settings.push((name, value));
         } else if next.is_whitespace() {
             input.next();
         } else {
@@ -61,8 +55,7 @@ mod tests {
     fn reads_every_spelling_of_a_setting() {
         let text = "# [a]\r\n[Core] HooksPath = \"my #hooks\" ; why\r\n\tbare\n\
                     [includeIf \"gitdir:[x]/\"]\npath=../a\\\nb\n;path=c";
-        let found: Vec<_> =
-            super::parse(text).iter().map(|s| format!("{}={}", s.name, s.value)).collect();
+        let found = Vec::from_iter(super::parse(text).into_iter().map(|(key, to)| key + "=" + &to));
         assert_eq!(found, ["core.hookspath=my #hooks", "core.bare=", "includeif.path=../ab"]);
     }
 }

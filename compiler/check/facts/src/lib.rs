@@ -46,14 +46,9 @@ pub struct Checkout<'a> {
 
 impl<'a> Checkout<'a> {
     pub fn new(repository: &'a Repository<'a>) -> Self {
-        Self {
-            repository,
-            root: HostPath::from_absolute(&repository.root),
-            git: OnceCell::new(),
-            surveys: RefCell::default(),
-            resolved: RefCell::default(),
-            unread: RefCell::default(),
-        }
+        let root = HostPath::from_absolute(&repository.root);
+        let (git, surveys, resolved, unread) = Default::default();
+        Self { repository, root, git, surveys, resolved, unread }
     }
 
     pub fn root(&self) -> &HostPath {

@@ -233,17 +233,9 @@ mod tests {
         for name in ["GH_TOKEN", "PGPASSWORD", "AWS_SECRET_ACCESS_KEY", "_authToken", "DB_PASS"] {
             assert!(is_secret_name(name), "{name}");
         }
-        for name in [
-            "key",
-            "useToken",
-            "TOKEN_TYPE",
-            "PASSWORD_HASHER",
-            "TERM",
-            "MAX_TOKENS",
-            "PUBLIC_KEY",
-            "TOKEN_FILE",
-            "TOKENIZERS_PARALLELISM",
-        ] {
+        let others = "key useToken TOKEN_TYPE PASSWORD_HASHER TERM MAX_TOKENS PUBLIC_KEY TOKEN_FILE \
+            TOKENIZERS_PARALLELISM";
+        for name in others.split(' ') {
             assert!(!is_secret_name(name), "{name}");
         }
     }
@@ -321,9 +313,7 @@ mod tests {
         assert_eq!(masked(&format!("x=${{X:-{token}}}")), [format!("-{token}")]);
         let key = format!("-----BEGIN {0}-----\nabc\n-----END {0}-----", "PRIVATE KEY");
         assert_eq!(masked(&key), ["-----\nabc\n"]);
-        assert!(
-            find("npm_config_a_rather_long_setting_that_is_no_secret_at_all ssh://git@a.example")
-                .is_empty()
-        );
+        let plain = "npm_config_a_rather_long_setting_that_is_no_secret_at_all ssh://git@a.example";
+        assert!(find(plain).is_empty());
     }
 }

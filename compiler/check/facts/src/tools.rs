@@ -17,10 +17,8 @@ impl Checkout<'_> {
         let endings = ["", "-local"]
             .map(|local| ["yml", "yaml", "toml", "json"].map(|e| format!("{local}.{e}")));
         let lefthook = stems.iter().flat_map(|stem| {
-            endings
-                .as_flattened()
-                .iter()
-                .map(move |ending| self.root.join(&format!("{stem}{ending}")))
+            let endings = endings.as_flattened().iter();
+            endings.map(move |ending| self.root.join(&format!("{stem}{ending}")))
         });
         let mut managers = vec![
             ("lefthook", lefthook.collect()),

@@ -28,10 +28,8 @@ impl Checkout<'_> {
         let (mut pending, mut called) = (jobs(workflow), BTreeSet::new());
         while let Some(job) = pending.pop() {
             // The label may come from a matrix, or be an input of the workflow that is called.
-            let mut labels =
-                ["runs-on", "strategy", "with"].map(|key| job.get(key).leaves()).concat();
-            labels.retain(|(_, label)| label.to_lowercase().contains("self-hosted"));
-            if !labels.is_empty() {
+            let labels = ["runs-on", "strategy", "with"].map(|key| job.get(key).leaves()).concat();
+            if labels.iter().any(|(_, label)| label.to_lowercase().contains("self-hosted")) {
                 return true;
             }
             let local = job.get("uses").text().filter(|path| path.starts_with("./.github/"));

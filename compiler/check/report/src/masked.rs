@@ -62,11 +62,8 @@ impl<'a> MaskedSources<'a> {
     }
 
     fn index(&self, file: FileId) -> Rc<Index> {
-        let mut indexes = self.indexes.borrow_mut();
-        indexes
-            .entry(file)
-            .or_insert_with(|| Index::new(&self.sources.get(file).text).into())
-            .clone()
+        let make = || Index::new(&self.sources.get(file).text).into();
+        self.indexes.borrow_mut().entry(file).or_insert_with(make).clone()
     }
 
     pub(crate) fn position(&self, file: FileId, offset: usize) -> Position {

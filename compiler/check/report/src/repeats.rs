@@ -24,6 +24,5 @@ pub(crate) fn gather(findings: &[Finding]) -> Vec<(&Finding, Vec<&Finding>)> {
 }
 
 fn explanation(finding: &Finding) -> impl Ord + use<'_> {
-    let parts = std::iter::once(finding).chain(&finding.related);
-    parts.map(|part| (part.rule.id, part.severity, &part.help)).collect::<Vec<_>>()
+    finding.with_related().map(|part| (part.rule.id, part.severity, &part.help)).collect::<Vec<_>>()
 }

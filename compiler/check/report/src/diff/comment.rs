@@ -33,9 +33,7 @@ pub fn diff_markdown(diff: &Diff, policies: &[PolicyInForce], sources: &Sources)
     let message = |change: &Change| markdown::text(&masked.message(&change.message, change.span));
     let place = |change: &Change| {
         let location = masked.location(change.span);
-        markdown::code(
-            location.rsplit_once(':').map_or(&location, |(file_and_line, _)| file_and_line),
-        )
+        markdown::code(location.rsplit_once(':').map_or(&location, |(up_to_line, _)| up_to_line))
     };
     if !widening.is_empty() {
         out += "\n| | Newly permitted | Danger | Where |\n|---|---|---|---|\n";
@@ -49,13 +47,10 @@ pub fn diff_markdown(diff: &Diff, policies: &[PolicyInForce], sources: &Sources)
     for (title, changes) in [("Withdrawn", narrowing), ("Other changes", neutral)] {
         if !changes.is_empty() {
             let open = if widening.is_empty() && title == "Withdrawn" { " open" } else { "" };
-            let list = within_budget(&changes, |change| {
-                format!("- {} ({})\n", message(change), place(change))
-            });
-            out += &format!(
-                "\n<details{open}><summary>{title} ({})</summary>\n\n{list}\n</details>\n",
-                changes.len()
-            );
+            let item = |change: &Change| format!("- {} ({})\n", message(change), place(change));
+            let (count, list) = (changes.len(), within_budget(&changes, item));
+            let summary = format!("<summary>{title} ({count})</summary>");
+            out += &format!("\n<details{open}>{summary}\n\n{list}\n</details>\n");
         }
     }
     out.extend(policy_line(policies, sources).map(|line| format!("\n{}\n", markdown::text(&line))));

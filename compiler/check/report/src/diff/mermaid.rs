@@ -28,9 +28,9 @@ pub(super) fn picture(pictures: &[Picture]) -> String {
             let edges: Vec<_> =
                 picture.edges.iter().filter(|edge| edge.direction == direction).collect();
             let node = |at| format!("{agent}d{}n{at}", direction as u8);
-            out.extend(
-                edges.iter().take(most).enumerate().map(|(at, each)| edge(&agent, &node(at), each)),
-            );
+            for (at, each) in edges.iter().take(most).enumerate() {
+                out += &edge(&agent, &node(at), each);
+            }
             if edges.len() > most {
                 let target = format!("{} more", edges.len() - most);
                 let rest = PictureEdge { direction, verb: "and", target, consequence: None };
@@ -43,11 +43,8 @@ pub(super) fn picture(pictures: &[Picture]) -> String {
 }
 
 /// The words mark an edge as well as the colours do, for readers who cannot tell those apart.
-fn edge(
-    from: &str,
-    to: &str,
-    PictureEdge { direction, verb, target, consequence }: &PictureEdge,
-) -> String {
+fn edge(from: &str, to: &str, edge: &PictureEdge) -> String {
+    let PictureEdge { direction, verb, target, consequence } = edge;
     let (arrow, lead, class) = match direction {
         Direction::Widens => ("==>", "NEW: ", ":::new"),
         Direction::Narrows => ("-.->", "no longer ", ":::gone"),

@@ -62,13 +62,10 @@ impl Human<'_> {
             let (breaches, dangers): (Vec<_>, Vec<_>) =
                 change.findings.iter().partition(|finding| !finding.rule.is_waivable());
             for worst in breaches.first().into_iter().chain(dangers.first()) {
-                let way = if worst.path.is_empty() {
-                    worst.rule.summary.into()
-                } else {
-                    worst.path.join(" → ")
-                };
+                let path = worst.path.join(" → ");
+                let way = if path.is_empty() { worst.rule.summary } else { &path };
                 let (severity, rule) = (worst.severity, worst.rule.id);
-                out += &format!("         {severity}[{rule}]: {}\n", safe::text(&way));
+                out += &format!("         {severity}[{rule}]: {}\n", safe::text(way));
             }
         }
         out.extend((!changes.is_empty()).then_some("\n"));
@@ -107,16 +104,13 @@ pub fn diff_json<'a>(
     sources: &'a Sources,
 ) -> String {
     let masked = MaskedSources::new(sources);
-    let entry = |change: &'a Change| {
-        let source = sources.get(change.span.file);
-        Entry {
-            direction: word(change.direction),
-            message: masked.message(&change.message, change.span),
-            file: &source.name,
-            line: masked.position(change.span.file, change.span.start).0,
-            environment: change.environment.as_deref(),
-            rules: rules(change),
-        }
+    let entry = |change: &'a Change| Entry {
+        direction: word(change.direction),
+        message: masked.message(&change.message, change.span),
+        file: &sources.get(change.span.file).name,
+        line: masked.position(change.span.file, change.span.start).0,
+        environment: change.environment.as_deref(),
+        rules: rules(change),
     };
     let report = serde_json::to_string_pretty(&Report {
         version: 1,
