@@ -38,90 +38,77 @@ fn assert_looser(tight: &str, loose: &str) {
     assert!(has(&back, Narrows) && !has(&back, Widens), "{loose}\n→\n{tight}\n{back:#?}");
 }
 
-const KEY: &str = r#"credential c { from env=KEY; scope read; "#;
-
 /// Each is one setting, from its tightest form to its loosest.
-fn ladders() -> Vec<Vec<String>> {
-    let plain: &[&[&str]] = &[
-        &[
-            "",
-            r#"network { allow "a.corp.example" methods=GET path="/x/y/*" }"#,
-            r#"network { allow "a.corp.example" methods="GET HEAD" path="/x/*" }"#,
-            r#"network { allow "a.corp.example" }"#,
-            r#"network { allow "*.corp.example"; deny "b.corp.example" }"#,
-            r#"network { allow "*.corp.example" }"#,
-            r#"network { allow "*" }"#,
-            r#"network { allow "*" port="*" }"#,
-        ],
-        &[
-            "",
-            r#"network { allow "git.test" port=8443 git=fetch }"#,
-            r#"network { allow "git.test" port=8443 git=push }"#,
-            r#"network { allow "git.test" port=8443 git=push branches="fix/a" }"#,
-            r#"network { allow "git.test" port=8443 git=push branches="fix/* docs" }"#,
-            r#"network { allow "git.test" port=8443 git=push branches="*" }"#,
-        ],
-        &[
-            "",
-            "network { allow registry=npm }",
-            r#"network { allow registry=npm; forward db host="127.0.0.1:5432" port=5432; publish 80 }"#,
-        ],
-        &[
-            "",
-            r#"mount "/srv/data/a" at="/data""#,
-            r#"mount "/srv/data" at="/data""#,
-            r#"mount "/srv/data" at="/data" writable=#true"#,
-        ],
-        &["", r#"mount "~/.aws" at="/h""#, r#"mount "~" at="/h""#],
-        &["", r#"mount "/run/docker.sock" at="/r""#, r#"mount "/run" at="/r""#],
-        &[
-            r#"workspace { only src; hide "**/.env" }"#,
-            r#"workspace { only src docs; hide "**/.env" }"#,
-            r#"workspace { hide "**/.env" }"#,
-            r#"workspace { hide "**/.env" "!test/.env" }"#,
-            "workspace mode=bind { protect \".git\" }",
-            "workspace mode=bind",
-        ],
-        &[
-            "",
-            "privileges { capability SYS_PTRACE }",
-            "privileges { capability ALL }",
-            "privileges { privileged }",
-        ],
-        &["", "user root"],
-        &["", "audit reads=#false", "audit reads=#false commands=#false"],
-        &[r#"resources memory="1GiB""#, r#"resources memory="2GiB""#, ""],
-        &[r#"resources disk="1GiB""#, r#"resources disk="2GiB""#, ""],
-        &["", r#"keep "~/.claude""#],
-    ];
-    let credential = |rest: &str| format!("{KEY}{rest} }}");
-    let credentials = [
-        r#"inject "api.test" bearer=#true; ttl "1h""#,
-        r#"inject "api.test" bearer=#true; ttl "4h""#,
-        r#"expose env=KEY; ttl "4h""#,
-        "expose env=KEY",
-    ];
-    let credentials = [String::new()].into_iter().chain(credentials.map(credential)).collect();
-    plain
-        .iter()
-        .map(|ladder| ladder.iter().map(|rung| rung.to_string()).collect())
-        .chain([credentials])
-        .collect()
-}
+const LADDERS: &[&[&str]] = &[
+    &[
+        "",
+        r#"network { allow "a.corp.example" methods=GET path="/x/y/*" }"#,
+        r#"network { allow "a.corp.example" methods="GET HEAD" path="/x/*" }"#,
+        r#"network { allow "a.corp.example" }"#,
+        r#"network { allow "*.corp.example"; deny "b.corp.example" }"#,
+        r#"network { allow "*.corp.example" }"#,
+        r#"network { allow "*" }"#,
+        r#"network { allow "*" port="*" }"#,
+    ],
+    &[
+        "",
+        r#"network { allow "git.test" port=8443 git=fetch }"#,
+        r#"network { allow "git.test" port=8443 git=push }"#,
+        r#"network { allow "git.test" port=8443 git=push branches="fix/a" }"#,
+        r#"network { allow "git.test" port=8443 git=push branches="fix/* docs" }"#,
+        r#"network { allow "git.test" port=8443 git=push branches="*" }"#,
+    ],
+    &[
+        "",
+        "network { allow registry=npm }",
+        r#"network { allow registry=npm; forward db host="127.0.0.1:5432" port=5432; publish 80 }"#,
+    ],
+    &[
+        "",
+        r#"mount "/srv/data/a" at="/data""#,
+        r#"mount "/srv/data" at="/data""#,
+        r#"mount "/srv/data" at="/data" writable=#true"#,
+    ],
+    &["", r#"mount "~/.aws" at="/h""#, r#"mount "~" at="/h""#],
+    &["", r#"mount "/run/docker.sock" at="/r""#, r#"mount "/run" at="/r""#],
+    &[
+        r#"workspace { only src; hide "**/.env" }"#,
+        r#"workspace { only src docs; hide "**/.env" }"#,
+        r#"workspace { hide "**/.env" }"#,
+        r#"workspace { hide "**/.env" "!test/.env" }"#,
+        "workspace mode=bind { protect \".git\" }",
+        "workspace mode=bind",
+    ],
+    &[
+        "",
+        "privileges { capability SYS_PTRACE }",
+        "privileges { capability ALL }",
+        "privileges { privileged }",
+    ],
+    &["", "user root"],
+    &["", "audit reads=#false", "audit reads=#false commands=#false"],
+    &[r#"resources memory="1GiB""#, r#"resources memory="2GiB""#, ""],
+    &[r#"resources disk="1GiB""#, r#"resources disk="2GiB""#, ""],
+    &["", r#"keep "~/.claude""#],
+    &[
+        "",
+        r#"credential c { from env=KEY; scope read; inject "api.test" bearer=#true; ttl "1h" }"#,
+        r#"credential c { from env=KEY; scope read; inject "api.test" bearer=#true; ttl "4h" }"#,
+        r#"credential c { from env=KEY; scope read; expose env=KEY; ttl "4h" }"#,
+        "credential c { from env=KEY; scope read; expose env=KEY }",
+    ],
+];
 
 #[test]
 fn each_step_of_each_setting_has_its_direction() {
-    for ladder in ladders() {
-        ladder
-            .windows(2)
-            .filter(|pair| !pair[1].contains("mode=bind {"))
-            .for_each(|pair| assert_looser(&pair[0], &pair[1]));
+    let steps = LADDERS.iter().flat_map(|ladder| ladder.windows(2));
+    for pair in steps.filter(|pair| !pair[1].contains("mode=bind {")) {
+        assert_looser(pair[0], pair[1]);
     }
 }
 
 #[test]
 fn tightening_never_widens_and_never_fails_a_passing_check() {
-    let ladders = ladders();
     let mut state = 0x2545_f491_4f6c_dd1d_u64;
     let mut below = |limit: usize| {
         state =
@@ -129,20 +116,16 @@ fn tightening_never_widens_and_never_fails_a_passing_check() {
         (state >> 33) as usize % limit
     };
     let text = |rungs: &[usize]| {
-        ladders
-            .iter()
-            .zip(rungs)
-            .map(|(ladder, rung)| format!("{}\n", ladder[*rung]))
-            .collect::<String>()
+        String::from_iter(
+            LADDERS.iter().zip(rungs).map(|(ladder, rung)| format!("{}\n", ladder[*rung])),
+        )
     };
     let passes = |case: &str| check(case).iter().all(|finding| finding.severity < Severity::Error);
     let mut passing = 0;
     for _ in 0..150 {
         // Mostly low rungs, so that many of the definitions pass.
-        let loose: Vec<_> = ladders
-            .iter()
-            .map(|ladder| if below(4) == 0 { below(ladder.len()) } else { 0 })
-            .collect();
+        let rung = |ladder: &&[&str]| if below(4) == 0 { below(ladder.len()) } else { 0 };
+        let loose = Vec::from_iter(LADDERS.iter().map(rung));
         let tight: Vec<_> = loose.iter().map(|rung| below(rung + 1)).collect();
         let (loose, tight) = (text(&loose), text(&tight));
         let mut found = changes(&loose, &tight);
@@ -179,10 +162,8 @@ fn a_narrower_grant_is_told_with_what_is_left() {
 #[test]
 fn a_second_way_around_a_restriction_widens() {
     let guarded = "workspace mode=bind { hide secrets }\n";
-    assert_looser(
-        &format!("{guarded}--- secrets/a"),
-        &format!("{guarded}mount secrets at=\"/s\"\n--- secrets/a"),
-    );
+    let with = |more: &str| format!("{guarded}{more}--- secrets/a");
+    assert_looser(&with(""), &with("mount secrets at=\"/s\"\n"));
     let masked = "workspace mode=bind\nmount \".git\" at=\"/workspace/.git\"\n";
     assert_looser(masked, "workspace mode=bind");
     assert_looser(masked, &format!("{masked}mount \".git\" at=\"/git\" writable=#true"));
@@ -191,10 +172,8 @@ fn a_second_way_around_a_restriction_widens() {
 
 #[test]
 fn a_setting_is_neutral_unless_a_rule_says_otherwise_and_its_value_is_never_shown() {
-    assert_eq!(
-        changes("env A=one", "env A=two"),
-        [(Neutral, "`agent` changes the variable `A`".into())]
-    );
+    let found = changes("env A=one", "env A=two");
+    assert_eq!(found, [(Neutral, "`agent` changes the variable `A`".into())]);
     let found = changes("", r#"env DOCKER_HOST="tcp://build.example:2375""#);
     assert_eq!(Vec::from_iter(found.iter().map(|(direction, _)| *direction)), [Widens]);
 }
@@ -268,29 +247,19 @@ fn the_other_formats_count() {
     ] {
         assert_looser(&compose(tight), &compose(loose));
     }
-    assert_eq!(
-        changes(
-            &compose("volumes: ['./a:/a:ro']"),
-            &compose("volumes: [{ type: bind, source: a, target: /a, read_only: true }]")
-        ),
-        []
-    );
+    let long = compose("volumes: [{ type: bind, source: a, target: /a, read_only: true }]");
+    assert_eq!(changes(&compose("volumes: ['./a:/a:ro']"), &long), []);
 
     let devcontainer = |rest: &str| format!("devcontainer: {rest}");
-    assert_looser(&devcontainer(""), &devcontainer(r#""runArgs": ["--cap-add=SYS_ADMIN"]"#));
-    assert_looser(&devcontainer(""), &devcontainer(r#""initializeCommand": "make setup""#));
-    assert_eq!(
-        changes(
-            &devcontainer(r#""capAdd": ["SYS_ADMIN"]"#),
-            &devcontainer(r#""runArgs": ["--cap-add", "sys_admin"]"#)
-        ),
-        []
-    );
+    let by_flag = devcontainer(r#""runArgs": ["--cap-add", "sys_admin"]"#);
+    assert_eq!(changes(&devcontainer(r#""capAdd": ["SYS_ADMIN"]"#), &by_flag), []);
     assert_looser("dockerfile: FROM app\nUSER 1000", "dockerfile: FROM app\nUSER 0");
     for flag in ["--read-only", "--runtime=runsc", "--memory=2g", "--pids-limit=64"] {
         assert_looser(&devcontainer(&format!(r#""runArgs": ["{flag}"]"#)), &devcontainer(""));
     }
     for setting in [
+        r#""runArgs": ["--cap-add=SYS_ADMIN"]"#,
+        r#""initializeCommand": "make setup""#,
         r#""runArgs": ["--group-add", "docker"]"#,
         r#""customizations": { "codespaces": { "repositories": { "shop/*": { "permissions": "write-all" } } } }"#,
     ] {
@@ -305,9 +274,10 @@ fn a_passed_variable_is_an_exposed_credential_with_no_limits() {
         let all = changes(old, new).into_iter();
         Vec::from_iter(all.filter(|(_, text)| text.contains("$KEY")).map(|(way, _)| way))
     };
-    let exposed = format!("{KEY} expose env=KEY }}");
+    let credential = |rest| format!("credential c {{ from env=KEY; scope read; {rest} }}");
+    let exposed = credential("expose env=KEY");
     assert_eq!([about_key(passed, &exposed), about_key(&exposed, passed)], [[], []]);
-    let brief = format!("{KEY} expose env=KEY; ttl \"1h\" }}");
+    let brief = credential(r#"expose env=KEY; ttl "1h""#);
     assert_eq!([about_key(passed, &brief), about_key(&brief, passed)], [[Narrows], [Widens]]);
     assert_eq!(about_key(&passed.replace(":KEY", ":OTHER"), &exposed), [Widens]);
 }
@@ -371,11 +341,9 @@ fn an_edit_of_a_seccomp_profile_widens() {
     ] {
         let with =
             |action| format!("{setting}\n--- Calls.json\n{{ \"defaultAction\": \"{action}\" }}");
-        assert!(
-            has(&changes(&with("SCMP_ACT_ERRNO"), &with("SCMP_ACT_ALLOW")), Widens),
-            "{setting}"
-        );
-        assert_eq!(changes(&with("SCMP_ACT_ERRNO"), &with("SCMP_ACT_ERRNO")), []);
+        let (strict, lax) = (with("SCMP_ACT_ERRNO"), with("SCMP_ACT_ALLOW"));
+        assert!(has(&changes(&strict, &lax), Widens), "{setting}");
+        assert_eq!(changes(&strict, &strict), []);
     }
 }
 

@@ -41,10 +41,7 @@ FROM scratch"#,
     {
         assert!(found.contains(&expected), "{expected:?} in {found:?}");
     }
-    assert!(
-        found.iter().all(|(id, severity)| *severity != Error && *id != "egress-open"),
-        "{found:?}"
-    );
+    assert!(found.iter().all(|(id, level)| *level != Error && *id != "egress-open"), "{found:?}");
 }
 
 #[test]

@@ -165,9 +165,8 @@ fn what_no_rule_reports_is_in_the_graph() {
         let services = Services::new(definition, inputs.sources, inputs.checkout);
         let Reach { folders, connections, .. } =
             Context::new(definition, &services, 0, inputs).reach;
-        Vec::from_iter(
-            folders.iter().map(|it| it.end()).chain(connections.iter().map(|it| it.end())),
-        )
+        let folders = folders.iter().map(|it| it.end());
+        Vec::from_iter(folders.chain(connections.iter().map(|it| it.end())))
     });
     assert_eq!(ends.unwrap(), ["~/datasets on the host", "api.example", "github.com"]);
 }

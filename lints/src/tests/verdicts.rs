@@ -38,18 +38,13 @@ fn paths_lead_from_the_agent() {
 #[test]
 fn a_waiver_clears_only_its_rule_and_subject() {
     let found = triggered("workspace mode=bind\nwaive git-hooks-writable reason=x");
-    assert!(
-        found.contains(&("git-config-writable", Error))
-            && !found.contains(&("git-hooks-writable", Error))
-    );
+    assert!(found.contains(&("git-config-writable", Error)));
+    assert!(!found.contains(&("git-hooks-writable", Error)));
     let findings = check(
         "mount \"~/.aws\" at=\"/a\"; mount \"~/.kube\" at=\"/k\"\n\
          waive credential-file-mounted on=\"$HOME/.aws/\" reason=x",
     );
-    assert_eq!(
-        findings.iter().map(|finding| &finding.subjects[0]).collect::<Vec<_>>(),
-        ["~/.kube"]
-    );
+    assert_eq!(Vec::from_iter(findings.iter().map(|it| &it.subjects[0])), ["~/.kube"]);
 }
 
 #[test]
