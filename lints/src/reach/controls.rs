@@ -241,9 +241,8 @@ fn runtime_apis(cx: &Context) -> impl Iterator<Item = Path<Control>> {
         let path = Path::new(variable.span, to).on(name);
         (!is_own).then(|| path.then(Edge::Connects, host.to_string()))
     });
-    by_port
-        .chain(by_variable)
-        .map(|path| path.then(Edge::Controls, "a container runtime").risking(Error))
+    let paths = by_port.chain(by_variable);
+    paths.map(|path| path.then(Edge::Controls, "a container runtime").risking(Error))
 }
 
 /// The way to root's rights, if those can change the guest's own firewall.

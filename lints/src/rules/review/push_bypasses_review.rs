@@ -66,10 +66,8 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
     if let Some(branch) = &cx.environment.handoff.branch
         && takes_in_protected(branch)
     {
-        let hit = Hit::new(
-            branch.span,
-            format!("the agent's work is handed straight to `{}`", branch.value),
-        );
-        hits.push(hit.on(&branch.value).then(Edge::Writes, format!("branch {}", branch.value)));
+        let name = &branch.value;
+        let hit = Hit::new(branch.span, format!("the agent's work is handed straight to `{name}`"));
+        hits.push(hit.on(name).then(Edge::Writes, format!("branch {name}")));
     }
 }

@@ -44,7 +44,7 @@ fn left_in((span, at, name): (Span, &String, String), what: &str) -> Hit {
     Hit::new(span, format!("the agent can leave {what} in `{at}` for later tasks"))
         .on(at)
         .on(name)
-        .then(Edge::Writes, at.clone())
+        .then(Edge::Writes, at)
         .then(Edge::RunBy, "later tasks")
 }
 
