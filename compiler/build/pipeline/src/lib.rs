@@ -25,5 +25,5 @@ pub use envc_ecosystems::guest_files;
 pub use locking::{GuestSources, Locked, Locker, Mode};
 pub use places::placed;
 pub use pull::pull;
-pub use push::push_images;
+pub use push::Pusher;
 pub use verify::Verification;

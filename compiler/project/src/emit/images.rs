@@ -8,7 +8,7 @@ use std::path::Path;
 use envc_emit::{GATEWAY_USER, SIDECAR_FOLDER};
 use envc_error::{Context, Error, Result};
 use envc_monitor::Program;
-use envc_oci::{Access, Client, Reference};
+use envc_oci::Reference;
 use envc_pipeline::Builder;
 use envc_schema::lock::{FILE_NAME, Lock};
 use envc_schema::syntax::quoted;
@@ -100,20 +100,17 @@ environment sidecar {{
 
 /// Its reference there.
 pub(super) fn pushed(image: &Image, repository: &str, builder: &Builder) -> Result<String> {
-    let Builder { store, ref settings, reporter, .. } = *builder;
-    let reference = Reference::parse(repository)?;
+    let (store, reference) = (builder.store, Reference::parse(repository)?);
     if reference.digest.is_some() || reference.tag.is_some() {
-        return Err(
-            Error::input("--push takes a repository").help("leave out the tag or the digest")
-        );
+        let error = Error::input("--push takes a repository");
+        return Err(error.help("leave out the tag or the digest"));
     }
-    let repository = Client::new(store, settings).repository(&reference, Access::Push);
     let images = Images::new(vec![image.clone()], store)?;
     let (stored, digest) = (images.stored(store)?, image.manifest.digest);
     // A registry may drop what has no tag, and files that were emitted earlier still name it.
     let tag = format!("{}-{}", stored.name, &digest.hex()[..12]);
-    envc_pipeline::push_images(&repository, &tag, &images, &stored, None, store, reporter)?;
-    Ok(format!("{}@{digest}", repository.name()))
+    builder.pusher(&reference, None).images(&tag, &images, &stored)?;
+    Ok(format!("{}@{digest}", reference.repository()))
 }
 
 /// Docker's id for it, which is one of two digests, depending on the engine.
