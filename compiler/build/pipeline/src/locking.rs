@@ -1,6 +1,6 @@
 //! Brings a definition's lock up to date.
 
-use envc_apt::{AptRequest, AptSources, Suite};
+use envc_apt::{AptRequest, Suite};
 use envc_driver::{Failure, FailureKind, Selection};
 use envc_error::Error;
 use envc_fetch::{FetchSettings, Fetcher};
@@ -11,7 +11,6 @@ use envc_schema::Spanned;
 use envc_schema::lock::{BOOT, LockedEnvironment, LockedSource};
 use envc_schema::model::{Allow, Environment, Platform, Registry};
 use envc_store::Digest;
-use jiff::Timestamp;
 
 use crate::lock_file::LockFile;
 use crate::moves::moves;
@@ -235,11 +234,8 @@ impl Solver<'_> {
             let Some(installed) = &installed else { return Ok(()) };
             request.suite = installed.suite;
         }
-        let (sources, now) =
-            (AptSources::find(request.suite, self.fetcher.settings())?, Timestamp::now());
         let keep = kept.map_or(&[][..], |old| &old.packages);
-        let solved =
-            envc_apt::resolve(request, installed.as_ref(), keep, &sources, self.fetcher, now)?;
+        let solved = envc_apt::resolve(request, installed.as_ref(), keep, self.fetcher)?;
         solved.warnings.iter().for_each(|text| self.reporter.warn(text));
         (entry.archives, entry.packages) = (solved.archives, solved.packages);
         Ok(())
@@ -263,8 +259,7 @@ impl Solver<'_> {
             }
             _ => self.begin(entry)?,
         }
-        let sources = AptSources::find(request.suite, self.fetcher.settings())?;
-        let solved = envc_apt::resolve_boot(request, &sources, self.fetcher, Timestamp::now())?;
+        let solved = envc_apt::resolve_boot(request, self.fetcher)?;
         solved.warnings.iter().for_each(|text| self.reporter.warn(text));
         let date = solved.archives.iter().map(|archive| archive.date).max();
         Ok(LockedSource { inputs, date, packages: solved.packages })

@@ -30,6 +30,7 @@ pub(crate) struct Archive<'a> {
     keys: &'a Keyring,
     is_distribution: bool,
     may_be_expired: bool,
+    fetcher: &'a Fetcher<'a>,
 }
 
 /// A mirror, its release file, and the signature if that is apart.
@@ -48,6 +49,7 @@ pub(crate) fn archives<'a>(
     request: &'a AptRequest,
     distribution_keys: &'a Keyring,
     sources: &AptSources,
+    fetcher: &'a Fetcher<'a>,
     now: Timestamp,
 ) -> Vec<Archive<'a>> {
     let pockets = Pocket::ALL.map(|pocket| Archive {
@@ -57,7 +59,8 @@ pub(crate) fn archives<'a>(
         components: request.suite.distribution.components.to_vec(),
         keys: distribution_keys,
         is_distribution: true,
-        may_be_expired: sources.allows_expired(),
+        may_be_expired: sources.allows_expired,
+        fetcher,
     });
     let repositories = request.named_repositories().map(|(name, repository)| Archive {
         name,
@@ -67,19 +70,15 @@ pub(crate) fn archives<'a>(
         keys: &repository.key,
         is_distribution: false,
         may_be_expired: false,
+        fetcher,
     });
     pockets.into_iter().chain(repositories).collect()
 }
 
 impl Archive<'_> {
-    pub(crate) fn open(
-        &self,
-        architecture: &str,
-        fetcher: &Fetcher,
-        now: Timestamp,
-    ) -> Result<OpenArchive> {
+    pub(crate) fn open(&self, architecture: &str, now: Timestamp) -> Result<OpenArchive> {
         let open = || {
-            let (base, document, detached) = self.find_release(fetcher)?;
+            let (base, document, detached) = self.find_release()?;
             let verified = match detached {
                 Some(signatures) => self.keys.verify_detached(&document, &signatures, now),
                 None => self.keys.verify_inline(&document, now),
@@ -92,7 +91,7 @@ impl Archive<'_> {
             Ok(OpenArchive {
                 locked: LockedArchive { name: self.name.clone(), date },
                 warning: self.check_validity(base, &release, now)?,
-                indexes: self.indexes(base, &release, architecture, fetcher)?,
+                indexes: self.indexes(base, &release, architecture)?,
                 is_distribution: self.is_distribution,
                 is_last_resort: release.says_yes("NotAutomatic"),
             })
@@ -112,10 +111,10 @@ impl Archive<'_> {
     }
 
     /// Asks each mirror in turn.
-    fn find_release(&self, fetcher: &Fetcher) -> Result<FoundRelease<'_>> {
+    fn find_release(&self) -> Result<FoundRelease<'_>> {
         let mut first_error = None;
         for base in &self.bases {
-            let read = |name| fetcher.read(&self.folder(base).join(name), RELEASE_LIMIT);
+            let read = |name| self.fetcher.read(&self.folder(base).join(name), RELEASE_LIMIT);
             let find = || match read("InRelease")? {
                 Some(inline) => Ok(Some((base, inline, None))),
                 None => match read("Release")? {
@@ -196,9 +195,8 @@ impl Archive<'_> {
         base: &Address,
         release: &Release,
         architecture: &str,
-        fetcher: &Fetcher,
     ) -> Result<Vec<String>> {
-        let read = |folder: &str| self.index(base, release, folder, fetcher);
+        let read = |folder: &str| self.index(base, release, folder);
         if self.is_flat() {
             return Ok(vec![read("")?.ok_or_else(|| self.refuse(base, "lists no Packages file"))?]);
         }
@@ -219,14 +217,8 @@ impl Archive<'_> {
     }
 
     /// `None` if the release lists no index in `folder`.
-    fn index(
-        &self,
-        base: &Address,
-        release: &Release,
-        folder: &str,
-        fetcher: &Fetcher,
-    ) -> Result<Option<String>> {
-        let mut missing = None;
+    fn index(&self, base: &Address, release: &Release, folder: &str) -> Result<Option<String>> {
+        let (store, mut missing) = (self.fetcher.store(), None);
         for name in ["Packages.xz", "Packages.zst", "Packages.gz", "Packages"] {
             let Some(blob) = release.file(&format!("{folder}{name}")) else { continue };
             let at = self.folder(base).join(folder);
@@ -238,10 +230,10 @@ impl Archive<'_> {
             if blob.size > INDEX_LIMIT {
                 return Err(too_large());
             }
-            if let Some(text) = unpacked_before(blob, fetcher.store()) {
+            if let Some(text) = unpacked_before(blob, store) {
                 return Ok(Some(text));
             }
-            let Some(file) = fetcher.blob(blob, &addresses, &|_| {})? else {
+            let Some(file) = self.fetcher.blob(blob, &addresses, &|_| {})? else {
                 missing =
                     Some(self.refuse(base, &format!("lists {folder}{name}, which is missing")));
                 continue;
@@ -253,10 +245,8 @@ impl Archive<'_> {
             if bytes.len() as u64 > INDEX_LIMIT {
                 return Err(too_large());
             }
-            let lossy = |error: std::string::FromUtf8Error| {
-                String::from_utf8_lossy(error.as_bytes()).into_owned()
-            };
-            let (text, store) = (String::from_utf8(bytes).unwrap_or_else(lossy), fetcher.store());
+            let text = String::from_utf8(bytes)
+                .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned());
             if text.len() >= SMALLEST_KEPT_INDEX {
                 store.put_record(UNPACKED, blob.digest, &store.put(text.as_bytes())?)?;
             }

@@ -3,11 +3,10 @@
 use envc_deb::{compare_versions, relations};
 use envc_error::{Error, Result};
 use envc_fetch::Fetcher;
-use jiff::Timestamp;
 
 use crate::distribution::{DEBIAN, Suite};
 use crate::index::{Id, Index};
-use crate::{AptRequest, AptSources, Resolution};
+use crate::{AptRequest, Resolution};
 
 impl AptRequest {
     /// A kernel does not care whose programs it runs, so every image gets the same release's.
@@ -24,13 +23,8 @@ impl AptRequest {
 }
 
 /// The newest kernel, first process and UEFI stub.
-pub fn resolve_boot(
-    request: &AptRequest,
-    sources: &AptSources,
-    fetcher: &Fetcher,
-    now: Timestamp,
-) -> Result<Resolution> {
-    let opened = crate::open(request, sources, fetcher, now)?;
+pub fn resolve_boot(request: &AptRequest, fetcher: &Fetcher) -> Result<Resolution> {
+    let opened = crate::open(request, fetcher)?;
     let index = Index::new(&opened, request.architecture);
     let newest = |name: &str, ids: &[Id]| {
         let found = ids.iter().map(|id| &index.packages[*id]);
@@ -45,9 +39,6 @@ pub fn resolve_boot(
     let kernel =
         kernel.map_or(Ok(latest), |kernel| newest(kernel.name, &index.matching(&kernel)))?;
     let chosen = [named("busybox-static")?, kernel, named("systemd-boot-efi")?];
-    Ok(Resolution {
-        archives: opened.iter().map(|archive| archive.locked.clone()).collect(),
-        packages: chosen.iter().map(|package| package.locked()).collect::<Result<_>>()?,
-        warnings: opened.iter().filter_map(|archive| archive.warning.clone()).collect(),
-    })
+    let packages = chosen.iter().map(|package| package.locked()).collect::<Result<_>>()?;
+    Ok(Resolution::new(&opened, packages))
 }

@@ -20,6 +20,7 @@ use envc_schema::model::Base;
 use jiff::Timestamp;
 use rayon::prelude::*;
 
+use archive::OpenArchive;
 pub use boot::resolve_boot;
 pub use distribution::Suite;
 pub use installed::Installed;
@@ -70,55 +71,41 @@ pub struct Resolution {
     pub warnings: Vec<String>,
 }
 
+impl Resolution {
+    fn new(opened: &[OpenArchive], packages: Vec<LockedPackage>) -> Self {
+        let read = opened.iter().filter(|archive| archive.locked.name != installed::ARCHIVE);
+        let archives = read.map(|archive| archive.locked.clone()).collect();
+        let warnings = opened.iter().filter_map(|archive| archive.warning.clone()).collect();
+        Self { archives, packages, warnings }
+    }
+}
+
 /// Reads the signed indexes and solves `request`, keeping the versions in `keep` where it can.
 /// What is `installed` stays, and is upgraded only where a new package needs that.
 pub fn resolve(
     request: &AptRequest,
     installed: Option<&Installed>,
     keep: &[LockedPackage],
-    sources: &AptSources,
     fetcher: &Fetcher,
-    now: Timestamp,
 ) -> Result<Resolution> {
-    let opened = open(request, sources, fetcher, now)?;
-    let base = installed.map(|installed| installed.archive());
-    let opened = Vec::from_iter(base.into_iter().chain(opened));
-
+    let opened = open(request, fetcher)?;
+    let opened = Vec::from_iter(installed.map(Installed::archive).into_iter().chain(opened));
     let index = index::Index::new(&opened, request.architecture);
     let chosen = solve::solve(&index, request, keep)?;
-    let is_new = |archive: &archive::OpenArchive| archive.locked.name != installed::ARCHIVE;
-    let chosen = chosen.iter().filter(|package| is_new(package.archive));
-    let mut packages = chosen.map(|package| package.locked()).collect::<Result<Vec<_>>>()?;
+    let new = chosen.iter().filter(|package| !package.is_installed());
+    let mut packages = new.map(|package| package.locked()).collect::<Result<Vec<_>>>()?;
     packages.sort_by(|a, b| a.name.cmp(&b.name));
-    Ok(Resolution {
-        archives: opened
-            .iter()
-            .filter(|each| is_new(each))
-            .map(|archive| archive.locked.clone())
-            .collect(),
-        packages,
-        warnings: opened.iter().filter_map(|archive| archive.warning.clone()).collect(),
-    })
+    Ok(Resolution::new(&opened, packages))
 }
 
-fn open(
-    request: &AptRequest,
-    sources: &AptSources,
-    fetcher: &Fetcher,
-    now: Timestamp,
-) -> Result<Vec<archive::OpenArchive>> {
-    let pinned;
-    let distribution_keys = match &request.key {
-        Some(keys) => keys,
-        None => {
-            pinned = archive::pinned_keys(request, sources, fetcher, now)?;
-            &pinned
-        }
+fn open(request: &AptRequest, fetcher: &Fetcher) -> Result<Vec<OpenArchive>> {
+    let (sources, now) = (AptSources::find(request.suite, fetcher.settings())?, Timestamp::now());
+    let keys = match &request.key {
+        Some(keys) => keys.clone(),
+        None => archive::pinned_keys(request, &sources, fetcher, now)?,
     };
+    let archives = archive::archives(request, &keys, &sources, fetcher, now);
     // Gathered first, so that the error is the same archive's every time.
-    let opened: Vec<_> = archive::archives(request, distribution_keys, sources, now)
-        .par_iter()
-        .map(|archive| archive.open(request.architecture, fetcher, now))
-        .collect();
+    let opened: Vec<_> = archives.par_iter().map(|it| it.open(request.architecture, now)).collect();
     opened.into_iter().collect()
 }

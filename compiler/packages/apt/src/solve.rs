@@ -44,7 +44,11 @@ pub(crate) fn solve<'a>(
 
 fn installed(index: &Index) -> Vec<Need> {
     let names = index.packages.iter().filter(|package| package.is_installed()).map(|p| p.name);
-    names.map(|name| Need { text: name.into(), met_by: index.named(name).into() }).collect()
+    names.map(|name| any_version(index, name)).collect()
+}
+
+fn any_version(index: &Index, name: &str) -> Need {
+    Need { text: name.into(), met_by: index.named(name).into() }
 }
 
 fn essential(index: &Index, request: &AptRequest) -> Vec<Need> {
@@ -56,10 +60,7 @@ fn essential(index: &Index, request: &AptRequest) -> Vec<Need> {
     let marked = index.packages.iter().filter(|package| package.is_essential);
     let mut names: BTreeSet<_> = marked.map(|p| p.name).filter(is_essential_now).collect();
     names.extend(request.suite.also_essential.iter().filter(|name| !index.named(name).is_empty()));
-    names
-        .into_iter()
-        .map(|name| Need { text: name.into(), met_by: index.named(name).into() })
-        .collect()
+    names.into_iter().map(|name| any_version(index, name)).collect()
 }
 
 /// Every request that cannot be met at all is reported at once.

@@ -24,7 +24,7 @@ pub struct AptSources {
     mirrors: Vec<Address>,
     security_mirrors: Vec<Address>,
     snapshot: Option<Address>,
-    allows_expired: bool,
+    pub(crate) allows_expired: bool,
     apt: AptSettings,
 }
 
@@ -100,10 +100,6 @@ impl AptSources {
     /// Adds the proxy and login that apt would use.
     pub(crate) fn reach(&self, address: &Address) -> Address {
         self.apt.reach(address.clone())
-    }
-
-    pub(crate) fn allows_expired(&self) -> bool {
-        self.allows_expired
     }
 
     fn mirrors_of(&self, pocket: Pocket) -> &[Address] {

@@ -26,8 +26,8 @@ pub(crate) fn pinned_keys(
 ) -> Result<Keyring> {
     let distribution = request.suite.distribution;
     let no_keys = Keyring::default();
-    let main = archives(request, &no_keys, sources, now).swap_remove(0);
-    let (base, document, _) = main.find_release(fetcher)?;
+    let main = archives(request, &no_keys, sources, fetcher, now).swap_remove(0);
+    let (base, document, _) = main.find_release()?;
     let lacking = || {
         let why = format!("does not lead to {}'s pinned keys", distribution.name);
         main.refuse(base, &why).help(main.key_advice())
@@ -42,7 +42,7 @@ pub(crate) fn pinned_keys(
             let text = String::from_utf8_lossy(&document);
             let release = Release::parse(&text).ok_or_else(lacking)?;
             let folder = format!("main/binary-{}/", request.architecture);
-            let index = main.index(base, &release, &folder, fetcher)?.ok_or_else(lacking)?;
+            let index = main.index(base, &release, &folder)?.ok_or_else(lacking)?;
             let (path, blob) = paragraphs(&index)
                 .find(|entry| entry.get("Package") == Some(distribution.keyring_package))
                 .and_then(package_blob)
