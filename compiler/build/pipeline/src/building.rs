@@ -28,6 +28,7 @@ impl Builder<'_> {
     pub fn image(&self, locked: &Locked) -> Result<Image, Failure> {
         let environment = locked.environment;
         let blueprint = blueprint(locked, &self.settings)?;
+        let release = locked.request.suite.release();
         let settings = Settings {
             name: environment.name.value.clone(),
             architecture: blueprint.architecture.clone(),
@@ -36,13 +37,9 @@ impl Builder<'_> {
             command: environment.command.as_ref().map(|command| command.value.clone()),
             working_folder: blueprint.working_folder.clone(),
             names_user: environment.written.iter().any(|node| node.value == "user"),
-            distribution: locked
-                .request
-                .suite
-                .release()
-                .map(|(vendor, number)| (vendor.into(), number.into())),
+            distribution: release.map(|(vendor, number)| (vendor.into(), number.into())),
         };
-        let stages = Stages::of(locked, self.selection, self.store)?;
+        let stages = Stages::of(locked, self.store)?;
         let spans = stages.spans.clone();
         let plan = Plan::new(&blueprint, stages.all().into_iter().map(|it| it as _).collect());
         let inputs = settings.inputs(plan.key());
@@ -74,14 +71,10 @@ impl Builder<'_> {
             return Ok(Vec::new());
         };
         let (request, name) = (locked.request.for_boot(), &locked.environment.name.value);
+        let date = boot.date.unwrap_or_default();
         let bootable = Bootable {
             image,
-            packages: &files(
-                &boot.packages,
-                &request,
-                &self.settings,
-                boot.date.unwrap_or_default(),
-            )?,
+            packages: &files(&boot.packages, &request, &self.settings, date)?,
             distribution: request.suite.release().unwrap_or_default(),
             has_modules: locked.environment.owns_its_vm().is_some(),
             fetcher: &self.fetcher(),
@@ -131,12 +124,8 @@ impl Builder<'_> {
             base::fill(base, &self.fetcher(), self.reporter)?;
         }
         let stages = stages.all().iter().map(|stage| stage.save()).collect::<Result<_>>()?;
-        let job = worker::Assembly {
-            blueprint,
-            stages,
-            settings: self.settings.clone(),
-            cache: self.cache,
-        };
+        let (settings, cache) = (self.settings.clone(), self.cache);
+        let job = worker::Assembly { blueprint, stages, settings, cache };
         let rootfs = worker::assemble(job, self.limits, gateways, self.store)?;
         rootfs.warnings.iter().for_each(|text| self.reporter.warn(text));
         let megabytes =
@@ -191,23 +180,19 @@ fn files(
     let sources = AptSources::find(request.suite, settings)?;
     let file = |package: &LockedPackage| {
         let unhashed = || Error::input(format!("the lock has no hash for {}", package.name));
+        let digest = Digest::from_hex(&package.sha256).ok_or_else(unhashed)?;
         Ok(PackageFile {
             name: package.name.clone(),
             version: package.version.clone(),
-            blob: Blob {
-                digest: Digest::from_hex(&package.sha256).ok_or_else(unhashed)?,
-                size: package.size,
-            },
+            blob: Blob { digest, size: package.size },
             addresses: sources.addresses(request, date, package),
         })
     };
     packages.iter().map(file).collect()
 }
 
-fn blueprint(
-    Locked { environment, request, entry, .. }: &Locked,
-    settings: &FetchSettings,
-) -> Result<Blueprint> {
+fn blueprint(locked: &Locked, settings: &FetchSettings) -> Result<Blueprint> {
+    let Locked { environment, request, entry, .. } = locked;
     Ok(Blueprint {
         lock_format: FORMAT,
         architecture: request.architecture.into(),

@@ -32,7 +32,7 @@ pub struct Locked<'a> {
     pub(crate) request: AptRequest,
     pub(crate) entry: LockedEnvironment,
     pub was_solved: bool,
-    selection: &'a Selection,
+    pub(crate) selection: &'a Selection,
     settings: FetchSettings,
 }
 
@@ -49,7 +49,10 @@ pub struct GuestSources {
 
 impl Locked<'_> {
     pub(crate) fn context(&self) -> ImageContext<'_> {
-        context(self.selection, self.environment, self.platform, &self.entry)
+        let Self { selection, environment, platform, entry: ref locked, .. } = *self;
+        let (definition, repository) = (selection.definition(), selection.repository());
+        let (image, files) = (&environment.image, &*selection.sources);
+        ImageContext { image, platform, locked, definition, repository, files }
     }
 
     pub fn guest_sources(&self, rules: &[Spanned<Allow>]) -> Result<GuestSources, Error> {
@@ -112,9 +115,10 @@ impl Locker<'_> {
             let old = file.nearest(&entry.name, &entry.platform, &entry.inputs, &selection.names());
             let mut solver =
                 Solver { old, mode, boots, file: &file, fetcher, reporter, has_begun: false };
-            let one = solver
-                .complete(selection, environment, platform, request, entry)
-                .map_err(|error| placed(error, environment))?;
+            let (was_solved, settings) = (false, fetcher.settings().clone());
+            let mut one =
+                Locked { environment, platform, request, entry, was_solved, selection, settings };
+            solver.complete(&mut one).map_err(|error| placed(error, environment))?;
             if one.was_solved {
                 news.extend(old.into_iter().flat_map(|old| moves(old, &one.entry)));
                 news.push(("Locked", summary(&one.entry, &file)));
@@ -128,17 +132,6 @@ impl Locker<'_> {
         news.iter().for_each(|(verb, text)| reporter.status(verb, text));
         Ok(locked)
     }
-}
-
-fn context<'a>(
-    selection: &'a Selection,
-    environment: &'a Environment,
-    platform: Platform,
-    locked: &'a LockedEnvironment,
-) -> ImageContext<'a> {
-    let (definition, repository) = (selection.definition(), selection.repository());
-    let (image, files) = (&environment.image, &*selection.sources);
-    ImageContext { image, platform, locked, definition, repository, files }
 }
 
 fn summary(entry: &LockedEnvironment, file: &LockFile) -> String {
@@ -159,59 +152,43 @@ struct Solver<'a> {
 }
 
 impl Solver<'_> {
-    fn complete<'a>(
-        &mut self,
-        selection: &'a Selection,
-        environment: &'a Environment,
-        platform: Platform,
-        mut request: AptRequest,
-        mut entry: LockedEnvironment,
-    ) -> Result<Locked<'a>, Error> {
+    fn complete(&mut self, locked: &mut Locked) -> Result<(), Error> {
+        let (request, entry) = (&mut locked.request, &mut locked.entry);
         let kept = self.old.filter(|_| self.mode != Mode::Update);
-        match kept.filter(|old| {
-            old.inputs == entry.inputs && old.base.is_some() == request.base.is_some()
-        }) {
+        let has_base = request.base.is_some();
+        match kept.filter(|old| old.inputs == entry.inputs && old.base.is_some() == has_base) {
             Some(old) => {
-                entry = LockedEnvironment {
-                    sources: Default::default(),
-                    name: entry.name,
-                    file: entry.file,
-                    ..old.clone()
-                };
+                let (name, file) = (entry.name.clone(), entry.file.clone());
+                *entry = LockedEnvironment { name, file, sources: [].into(), ..old.clone() };
             }
-            None => self.solve_system(&mut request, &mut entry, kept)?,
+            None => self.solve_system(request, entry, kept)?,
         }
-        if let Some(suite) = entry.base.as_ref().and_then(|base| Suite::named(base.suite.as_ref()?))
-        {
-            request.suite = suite;
-        }
+        let codename = entry.base.as_ref().and_then(|base| base.suite.as_deref());
+        request.suite = codename.and_then(Suite::named).unwrap_or(request.suite);
         for registry in Registry::all() {
-            let ecosystem = envc_ecosystems::of(registry);
-            let context = context(selection, environment, platform, &entry);
+            let (ecosystem, context) = (envc_ecosystems::of(registry), locked.context());
             let inputs = ecosystem.wanted(&context).map(|text| Digest::of(text).to_string());
-            let Some((kind, inputs)) = registry.row().lock_kind.zip(inputs) else {
-                continue;
-            };
+            let Some((kind, inputs)) = registry.row().lock_kind.zip(inputs) else { continue };
             let packages = match kept.and_then(|old| old.sources.get(kind)) {
                 Some(old) if old.inputs == inputs => old.packages.clone(),
                 old => {
-                    self.begin(&entry)?;
+                    self.begin(&locked.entry)?;
                     ecosystem.solve(&context, old.map_or(&[], |old| &old.packages), self.fetcher)?
                 }
             };
-            entry.sources.insert(kind.into(), LockedSource { inputs, date: None, packages });
+            locked.entry.sources.insert(kind.into(), LockedSource { inputs, date: None, packages });
         }
         // Once locked they stay, so that building only the image does not change the lock.
         let has_booted = self.old.is_some_and(|old| old.sources.contains_key(BOOT));
-        if self.boots || has_booted || environment.vm_only().is_some() {
-            let boot = self.solve_boot(&request.for_boot(), &entry, kept)?;
-            entry.sources.insert(BOOT.into(), boot);
+        if self.boots || has_booted || locked.environment.vm_only().is_some() {
+            let boot = self.solve_boot(&locked.request.for_boot(), &locked.entry, kept)?;
+            locked.entry.sources.insert(BOOT.into(), boot);
         }
-        if kept.is_some_and(|old| old.sources.len() > entry.sources.len()) {
-            self.begin(&entry)?;
+        if kept.is_some_and(|old| old.sources.len() > locked.entry.sources.len()) {
+            self.begin(&locked.entry)?;
         }
-        let (settings, was_solved) = (self.fetcher.settings().clone(), self.has_begun);
-        Ok(Locked { environment, platform, request, entry, was_solved, selection, settings })
+        locked.was_solved = self.has_begun;
+        Ok(())
     }
 
     fn solve_system(
@@ -223,13 +200,9 @@ impl Solver<'_> {
         self.begin(entry)?;
         let mut installed = None;
         if request.base.is_some() {
+            let old = kept.and_then(|old| old.base.as_ref());
             let base;
-            (base, installed) = base::lock(
-                request,
-                kept.and_then(|old| old.base.as_ref()),
-                self.fetcher,
-                self.reporter,
-            )?;
+            (base, installed) = base::lock(request, old, self.fetcher, self.reporter)?;
             entry.base = Some(base);
             let Some(installed) = &installed else { return Ok(()) };
             request.suite = installed.suite;
@@ -252,10 +225,9 @@ impl Solver<'_> {
             (Some(old), _) if old.inputs == inputs => return Ok(old.clone()),
             (None, Mode::Frozen(flag)) => {
                 let (path, name) = (self.file.path.display(), &entry.name);
-                return Err(Error::input(format!(
-                    "{path} has no kernel for `{name}`, and {flag} is set"
-                ))
-                .help("run `envc lock --target vm`, and commit the result"));
+                let message = format!("{path} has no kernel for `{name}`, and {flag} is set");
+                let help = "run `envc lock --target vm`, and commit the result";
+                return Err(Error::input(message).help(help));
             }
             _ => self.begin(entry)?,
         }
@@ -266,10 +238,8 @@ impl Solver<'_> {
     }
 
     /// Called before anything is solved.
-    fn begin(
-        &mut self,
-        LockedEnvironment { name, platform, .. }: &LockedEnvironment,
-    ) -> Result<(), Error> {
+    fn begin(&mut self, entry: &LockedEnvironment) -> Result<(), Error> {
+        let LockedEnvironment { name, platform, .. } = entry;
         let Mode::Frozen(flag) = self.mode else {
             if !std::mem::replace(&mut self.has_begun, true) {
                 self.reporter.status("Resolving", &format!("{name} for {platform}"));

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use envc_driver::{Failure, Selection, load};
+use envc_driver::{Failure, load};
 use envc_error::{Error, Result};
 use envc_fetch::Address;
 use envc_image::Stage;
@@ -24,11 +24,7 @@ pub(crate) struct Stages {
 }
 
 impl Stages {
-    pub(crate) fn of(
-        locked: &Locked,
-        selection: &Selection,
-        store: &Store,
-    ) -> Result<Self, Failure> {
+    pub(crate) fn of(locked: &Locked, store: &Store) -> Result<Self, Failure> {
         let (image, context) = (&locked.environment.image, locked.context());
         let (mut installs, mut spans) = (Vec::new(), Vec::new());
         let of = |registry, line| envc_ecosystems::of(registry).stage(line, &context);
@@ -56,7 +52,7 @@ impl Stages {
             add(each.span, of(each.ecosystem, ImageLine::Dependencies(&each.lock_file)))?;
         }
         spans.extend(image.steps.iter().map(|step| step.span));
-        let steps = image.steps.iter().map(|each| step(each, locked, selection, store));
+        let steps = image.steps.iter().map(|each| step(each, locked, store));
         Ok(Self { installs, steps: steps.collect::<Result<_, _>>()?, spans })
     }
 
@@ -82,30 +78,22 @@ fn download(Download { url, sha256, to, unpack, .. }: &Download) -> Result<Boxed
     Ok(Box::new(envc_image::Download { address, sha256, to: to.clone(), unpack: *unpack }))
 }
 
-fn step(
-    step: &Spanned<Step>,
-    locked: &Locked,
-    selection: &Selection,
-    store: &Store,
-) -> Result<envc_image::Step, Failure> {
+fn step(step: &Spanned<Step>, locked: &Locked, store: &Store) -> Result<envc_image::Step, Failure> {
     let mut files = Vec::new();
     for input in &step.inputs {
         let read = inputs::read(input, &input.path, store);
         files.extend(read.map_err(|error| Failure::at(error, Some(input.span)))?);
     }
     // Its commands name files as its `input` does.
-    let file = load::real_path(&selection.sources.get(step.span.file).path);
-    let folder = file.parent().and_then(|folder| folder.strip_prefix(selection.repository()).ok());
+    let file = load::real_path(&locked.selection.sources.get(step.span.file).path);
+    let folder = file.parent().filter(|_| !files.is_empty());
+    let folder = folder.and_then(|folder| folder.strip_prefix(locked.selection.repository()).ok());
     let texts = |all: &[Spanned<String>]| all.iter().map(|each| each.value.clone()).collect();
     let denied = locked.environment.network.deny.iter().filter(|_| !step.allow.is_empty());
     let denied = denied.map(|deny| format!("deny {}", serde_json::json!(deny)));
     Ok(envc_image::Step {
         name: step.name.clone(),
-        folder: folder
-            .filter(|_| !files.is_empty())
-            .unwrap_or(Path::new(""))
-            .to_string_lossy()
-            .into(),
+        folder: folder.unwrap_or(Path::new("")).to_string_lossy().into(),
         inputs: files,
         lines: texts(&step.run),
         user: step.user.as_deref().filter(|name| *name != "root").cloned(),
