@@ -51,9 +51,8 @@ pub(crate) fn tag_of(form: Form, tag: &str) -> String {
 /// Made first, so that a wrong one costs no time.
 pub fn output_folder(path: &Path) -> Result<PathBuf> {
     if path.is_file() {
-        return Err(
-            Error::input(format!("{} is a file", path.display())).help("give --out a folder")
-        );
+        let error = Error::input(format!("{} is a file", path.display()));
+        return Err(error.help("give --out a folder"));
     }
     let made = std::fs::create_dir_all(path).and_then(|()| std::path::absolute(path));
     made.could_not(format_args!("make {}", path.display()))
@@ -82,12 +81,8 @@ impl Writer<'_> {
         write: impl Fn(&Output) -> Result<Artifact>,
     ) -> Result<ArtifactInfo> {
         let Self { store, folder, redo, reporter } = *self;
-        let artifact = write(&Output {
-            store,
-            folder,
-            redo,
-            in_worker: &|job| crate::worker::write_bundle(job, store),
-        })?;
+        let in_worker = |job| crate::worker::write_bundle(job, store);
+        let artifact = write(&Output { store, folder, redo, in_worker: &in_worker })?;
         artifact.warning.iter().for_each(|text| reporter.warn(text));
         Ok(ArtifactInfo {
             environment: name.into(),

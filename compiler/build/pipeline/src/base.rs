@@ -80,10 +80,8 @@ fn pull(
 
 fn manifest_of(base: &LockedBase) -> Result<Blob> {
     let digest = Digest::from_hex(&base.sha256);
-    Ok(Blob {
-        digest: digest.ok_or_else(|| Error::input("the lock has no hash for the base"))?,
-        size: base.size,
-    })
+    let digest = digest.ok_or_else(|| Error::input("the lock has no hash for the base"))?;
+    Ok(Blob { digest, size: base.size })
 }
 
 fn about_base(error: Error) -> Error {

@@ -43,8 +43,7 @@ pub struct Built<'a> {
 impl Built<'_> {
     /// `form` must be one that was wanted.
     pub fn machine(&self, form: Form) -> &Described {
-        &self.machines
-            [self.machines.iter().position(|each| each.0.form == form).unwrap_or_default()]
+        self.machines.iter().find(|each| each.0.form == form).unwrap_or(&self.machines[0])
     }
 }
 
@@ -85,9 +84,8 @@ impl<'a> Builder<'a> {
     pub fn native(&self) -> Result<(Locked<'a>, Image), Failure> {
         if self.platform.is_some_and(|platform| platform != Platform::HOST) {
             let message = format!("the sidecar holds this envc, which is for {}", Platform::HOST);
-            return Err(Error::input(message)
-                .help("emit on a machine of the other platform")
-                .into());
+            let error = Error::input(message).help("emit on a machine of the other platform");
+            return Err(error.into());
         }
         let locked = self.lock_for_host(self.selection, false)?;
         let mut image = self.image(&locked)?;
@@ -120,12 +118,9 @@ fn on_platform<'a>(
     environment: &Environment,
 ) -> Result<Locked<'a>, Failure> {
     all.into_iter().find(|locked| locked.platform == platform).ok_or_else(|| {
-        let span =
-            environment.image.platforms.first().map_or(environment.name.span, |first| first.span);
-        let problem = Problem::at(
-            span,
-            format!("`{}` is not defined for {platform}", environment.name.value),
-        );
+        let name = &environment.name;
+        let span = environment.image.platforms.first().map_or(name.span, |first| first.span);
+        let problem = Problem::at(span, format!("`{}` is not defined for {platform}", name.value));
         problem.help(format!("add \"{platform}\" to `platform` in its `image`")).into()
     })
 }

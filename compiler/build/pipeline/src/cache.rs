@@ -48,10 +48,8 @@ impl Builder<'_> {
         };
         pull().map_err(|mut error: Error| {
             let help = error.help.take().map(|help| help + "\n").unwrap_or_default();
-            Failure::at(
-                error.help(help + "`envc build --no-cache` builds it here instead"),
-                Some(cache.span),
-            )
+            let error = error.help(help + "`envc build --no-cache` builds it here instead");
+            Failure::at(error, Some(cache.span))
         })
     }
 
@@ -95,9 +93,8 @@ impl Builder<'_> {
             claims.ok_or_else(|| refuse("was signed, but not for this definition and lock"))?;
         let rootfs: Rootfs = serde_json::from_value(claims["tree"].take())
             .map_err(|_| refuse("was signed by another version of envc"))?;
-        if Image::new(settings.clone(), rootfs.clone(), inputs, self.store)?.descriptor().digest
-            != top.digest
-        {
+        let image = Image::new(settings.clone(), rootfs.clone(), inputs, self.store)?;
+        if image.descriptor().digest != top.digest {
             return Err(refuse("is not the image that its signature describes"));
         }
         self.reporter

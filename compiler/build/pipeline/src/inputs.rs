@@ -11,7 +11,7 @@ use envc_error::{Context, Error, Result};
 use envc_image::{Content, Input};
 use envc_schema::Problem;
 use envc_schema::model::RepositoryFile;
-use envc_store::{Blob, Hashing, Store};
+use envc_store::{Blob, Store};
 
 /// Puts a file, or a folder's files, in the store, and names them from `to`.
 ///
@@ -24,11 +24,11 @@ pub(crate) fn read(source: &RepositoryFile, to: &str, store: &Store) -> Result<V
     }
     let mut inputs = Vec::new();
     for path in paths(&source.absolute)? {
-        let below =
-            path.strip_prefix(&source.absolute).ok().and_then(Path::to_str).ok_or_else(|| {
-                Error::input(format!("the name {} is not UTF-8", path.display()))
-                    .help("rename the file")
-            })?;
+        let below = path.strip_prefix(&source.absolute).ok().and_then(Path::to_str);
+        let below = below.ok_or_else(|| {
+            Error::input(format!("the name {} is not UTF-8", path.display()))
+                .help("rename the file")
+        })?;
         let name =
             Vec::from_iter([to, below].into_iter().filter(|part| !part.is_empty())).join("/");
         inputs.extend(content(&path, store)?.map(|content| Input { path: name, content }));
@@ -106,13 +106,12 @@ fn content(path: &Path, store: &Store) -> Result<Option<Content>> {
     if !found.is_file() {
         return Ok(found.is_dir().then_some(Content::Folder));
     }
-    let copy_to = |out: &mut dyn io::Write| io::copy(&mut File::open(path)?, out);
-    let mut hashing = Hashing::new(io::sink());
-    copy_to(&mut hashing).could_not(&action)?;
-    let mut blob = Blob { digest: hashing.digest(), size: hashing.size() };
+    let mut blob = File::open(path).and_then(Blob::of_file).could_not(&action)?;
     if !store.has(blob) {
         let mut writer = store.writer()?;
-        copy_to(&mut writer).could_not(&action)?;
+        File::open(path)
+            .and_then(|mut file| io::copy(&mut file, &mut writer))
+            .could_not(&action)?;
         blob = writer.commit()?;
     }
     Ok(Some(Content::File { blob, is_executable: found.permissions().mode() & 0o100 != 0 }))

@@ -23,7 +23,9 @@ impl LockFile {
     pub(crate) fn open(definition: &Path, may_replace: bool) -> Result<Self> {
         let path = definition.with_file_name(FILE_NAME);
         tracing::debug!("waiting for exclusive use of {}", path.display());
-        let folder = File::open(folder_of(&path)).ok().filter(|folder| folder.lock().is_ok());
+        let folder = path.parent().filter(|folder| *folder != Path::new(""));
+        let folder = File::open(folder.unwrap_or(Path::new(".")));
+        let folder = folder.ok().filter(|folder| folder.lock().is_ok());
         let bytes = match Disk.read_whole(&path, LARGEST_LOCK) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => None,
             Err(error) if error.kind() == io::ErrorKind::FileTooLarge => {
@@ -36,25 +38,13 @@ impl LockFile {
         let lock = match bytes.map(parse) {
             Some(Ok(lock)) => lock,
             Some(Err(error)) if !(may_replace && error.is_damage()) => {
-                return Err(Error::input(format!(
-                    "{}:{}: {}",
-                    path.display(),
-                    error.line,
-                    error.message
-                ))
-                .help(error.help));
+                let message = format!("{}:{}: {}", path.display(), error.line, error.message);
+                return Err(Error::input(message).help(error.help));
             }
             _ => Lock::default(),
         };
         let definition = definition.file_name().unwrap_or_default().to_string_lossy().into_owned();
         Ok(Self { path, definition, saved: lock.clone(), lock, _folder: folder })
-    }
-
-    fn entry(&self, name: &str, platform: &str) -> Option<&LockedEnvironment> {
-        let mut entries = self.lock.environments.iter();
-        entries.find(|entry| {
-            entry.file == self.definition && entry.name == name && entry.platform == platform
-        })
     }
 
     /// The environment's entry. If its `inputs` differ, rather one that has them and whose
@@ -66,7 +56,9 @@ impl LockFile {
         inputs: &str,
         names: &[&str],
     ) -> Option<&LockedEnvironment> {
-        let own = self.entry(name, platform);
+        let own = self.lock.environments.iter().find(|entry| {
+            entry.file == self.definition && entry.name == name && entry.platform == platform
+        });
         let renamed = self.saved.environments.iter().filter(|entry| self.is_orphan(entry, names));
         own.into_iter().chain(renamed).find(|entry| entry.inputs == inputs).or(own)
     }
@@ -103,8 +95,4 @@ impl LockFile {
                 .is_err_and(|error| error.kind() == io::ErrorKind::NotFound),
         }
     }
-}
-
-fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."))
 }

@@ -14,24 +14,16 @@ pub fn placed(error: Error, environment: &Environment) -> Failure {
 /// The line that an error's subject comes from.
 pub(crate) fn place_of(subject: &str, environment: &Environment) -> Option<Span> {
     let image = &environment.image;
-    let package = image
-        .apt
-        .iter()
-        .find(|package| package.name == subject || envc_apt::requirement(package) == subject);
-    let repository = image
-        .repositories
-        .iter()
-        .find(|repository| repository.url == subject.trim_end_matches('/'));
-    let conda = image.conda.iter().find(|spec| spec.value == subject);
-    let tool = image.tools.iter().find(|tool| tool.name == subject);
-    let node =
-        || environment.written.iter().find(|node| node.value == subject).map(|node| node.span);
-    let user = (environment.user.name == subject).then_some(environment.user.span);
-    package
-        .map(|package| package.span)
-        .or(repository.map(|repository| repository.span))
-        .or(conda.map(|spec| spec.span))
-        .or(tool.map(|tool| tool.span))
-        .or(user)
-        .or_else(node)
+    let mut packages = image.apt.iter();
+    let package = packages.find(|it| it.name == subject || envc_apt::requirement(it) == subject);
+    let repository = image.repositories.iter().find(|it| it.url == subject.trim_end_matches('/'));
+    let places = [
+        package.map(|package| package.span),
+        repository.map(|repository| repository.span),
+        image.conda.iter().find(|spec| spec.value == subject).map(|spec| spec.span),
+        image.tools.iter().find(|tool| tool.name == subject).map(|tool| tool.span),
+        (environment.user.name == subject).then_some(environment.user.span),
+        environment.written.iter().find(|node| node.value == subject).map(|node| node.span),
+    ];
+    places.into_iter().flatten().next()
 }

@@ -34,13 +34,8 @@ pub fn pull(
         if let Ok(PulledImage { architecture, .. }) = PulledImage::read(store, top.blob()) {
             top.platform = Some(Platform { architecture, os: "linux".into(), variant: None });
         }
-        let stored = StoredImage {
-            name: name.into(),
-            top,
-            referrers,
-            names_user: false,
-            promises: Vec::new(),
-        };
+        let (name, promises) = (name.into(), Vec::new());
+        let stored = StoredImage { name, top, referrers, names_user: false, promises };
         if wanted.contains(&ArtifactKind::Container(envc_targets::ContainerForm::Bundle)) {
             stored.check_layers(store)?;
         }

@@ -2,12 +2,11 @@
 
 use std::path::Path;
 
-use envc_driver::{Failure, Selection};
+use envc_driver::Failure;
 use envc_error::{Error, Result};
-use envc_fetch::FetchSettings;
 use envc_image::Cache;
 use envc_oci::{Access, Client, Descriptor, Reference};
-use envc_store::{Digest, Store};
+use envc_store::Digest;
 use envc_targets::{Difference, Form, Machine};
 use serde::Serialize;
 
@@ -35,8 +34,7 @@ impl Builder<'_> {
                 .help("choose one environment with --environment, and one --target")
                 .into());
         }
-        let fetch = |against| fetch(against, wanted.first(), selection, &self.settings, store);
-        let given = against.map(fetch).transpose()?;
+        let given = against.map(|against| fetch(against, wanted.first(), &self)).transpose()?;
         let is_vm_only = selection.chosen().iter().any(|each| each.vm_only().is_some());
         let usual =
             |form: Option<Form>| vec![form.map_or(ArtifactKind::OCI, ArtifactKind::Machine)];
@@ -51,26 +49,25 @@ impl Builder<'_> {
         let stored = stored.transpose()?.unwrap_or_default();
         let mut results = Vec::new();
         self.cache = Cache::Leave;
-        for (at, rebuilt) in self.build(&wanted)?.iter().enumerate() {
-            let top = rebuilt.images.stored(store)?.top;
-            let other_top = match &given {
-                Some(Other::Image(top)) => Some(top.clone()),
-                _ => {
-                    stored.get(at).map(|each| each.images.stored(store)).transpose()?.map(|s| s.top)
-                }
+        for (at, again) in self.build(&wanted)?.iter().enumerate() {
+            let top = again.images.stored(store)?.top;
+            let other_top = match (&given, stored.get(at)) {
+                (Some(Other::Image(top)), _) => Some(top.clone()),
+                (_, Some(built)) => Some(built.images.stored(store)?.top),
+                (_, None) => None,
             };
             let in_image = || match &other_top {
                 Some(other) => envc_targets::compare(other, &top, self.platform.is_some(), store),
                 None => Ok(Vec::new()),
             };
             for each in &wanted {
-                let (target, against, digest, differences) = match *each {
+                let (target, against, rebuilt, differences) = match *each {
                     ArtifactKind::Container(target) => {
                         let against = other_top.as_ref().unwrap_or(&top).digest;
                         (target.name(), against, top.digest, in_image()?)
                     }
                     ArtifactKind::Machine(form) => {
-                        let machine = &rebuilt.machine(form).0;
+                        let machine = &again.machine(form).0;
                         let other = match &given {
                             Some(Other::Machine(other)) => other.clone(),
                             Some(Other::Files(_, path)) => {
@@ -83,14 +80,8 @@ impl Builder<'_> {
                         (form.target(), other.digest(), machine.digest(), differences)
                     }
                 };
-                let environment = rebuilt.environment.name.value.clone();
-                results.push(Verification {
-                    environment,
-                    target,
-                    against,
-                    rebuilt: digest,
-                    differences,
-                });
+                let environment = again.environment.name.value.clone();
+                results.push(Verification { environment, target, against, rebuilt, differences });
             }
         }
         Ok(results)
@@ -109,10 +100,9 @@ enum Other<'a> {
 fn fetch<'a>(
     against: &'a str,
     wanted: Option<&ArtifactKind>,
-    selection: &Selection,
-    settings: &FetchSettings,
-    store: &Store,
+    builder: &Builder,
 ) -> Result<Other<'a>> {
+    let Builder { selection, store, ref settings, .. } = *builder;
     let path = Path::new(against);
     if path.exists() {
         return match wanted.map_or_else(|| Form::at(path), ArtifactKind::form) {
