@@ -94,15 +94,15 @@ impl Index {
             };
             let mut text = tempfile::tempfile_in(fetcher.store().scratch())
                 .could_not("make a scratch file")?;
-            let mut places = BTreeMap::<_, Vec<_>>::new();
-            let mut scanner = Scanner::new(|file: &str, place| {
+            let (mut scanner, mut places) = (Scanner::default(), BTreeMap::<_, Vec<Place>>::new());
+            let mut note = |file: &str, place: Range<u64>| {
                 if let Some(name) = file.rsplitn(3, '-').nth(2) {
                     places.entry(name.to_owned()).or_default().push((file.into(), place));
                 }
-            });
+            };
             let (mut plain, mut buffer) = (plain.take(LARGEST_INDEX), vec![0; 256 << 10]);
             while let count @ 1.. = plain.read(&mut buffer).map_err(damaged)? {
-                scanner.write_all(&buffer[..count]).map_err(damaged)?;
+                scanner.scan(&buffer[..count], &mut note).map_err(damaged)?;
                 text.write_all(&buffer[..count]).could_not("write a scratch file")?;
             }
             scanner.finish().map_err(damaged)?;

@@ -1,14 +1,16 @@
 //! Finds the records of a repodata.json as it streams by, without parsing them.
 
-use std::io::{self, Write};
+use std::io;
 use std::ops::Range;
 
 /// Longer than any file name, and a bound on memory.
 const LONGEST_KEY: usize = 1024;
 
-/// Calls `found` with each record's file name, and the place of its JSON object.
-pub(crate) struct Scanner<F> {
-    found: F,
+/// Is given each record's file name, and the place of its JSON object.
+type Found<'a> = dyn FnMut(&str, Range<u64>) + 'a;
+
+#[derive(Default)]
+pub(crate) struct Scanner {
     offset: u64,
     depth: usize,
     has_begun: bool,
@@ -20,27 +22,13 @@ pub(crate) struct Scanner<F> {
     start: u64,
 }
 
-impl<F: FnMut(&str, Range<u64>)> Scanner<F> {
-    pub(crate) fn new(found: F) -> Self {
-        Self {
-            found,
-            offset: 0,
-            depth: 0,
-            has_begun: false,
-            in_string: false,
-            is_escaped: false,
-            key: Vec::new(),
-            in_packages: false,
-            start: 0,
-        }
-    }
-
+impl Scanner {
     pub(crate) fn finish(self) -> io::Result<()> {
         let is_whole = self.has_begun && self.depth == 0;
         if is_whole { Ok(()) } else { Err(io::Error::other("it ends too early")) }
     }
 
-    fn step(&mut self, byte: u8, offset: u64) -> io::Result<()> {
+    fn step(&mut self, byte: u8, offset: u64, found: &mut Found) -> io::Result<()> {
         match byte {
             // The mark that some editors put first counts as space.
             b' ' | b'\t' | b'\r' | b'\n' | 0xef | 0xbb | 0xbf => {}
@@ -66,23 +54,22 @@ impl<F: FnMut(&str, Range<u64>)> Scanner<F> {
                     && self.in_packages
                     && let Ok(name) = str::from_utf8(&self.key)
                 {
-                    (self.found)(name, self.start..offset + 1);
+                    found(name, self.start..offset + 1);
                 }
             }
             _ => {}
         }
         Ok(())
     }
-}
 
-impl<F: FnMut(&str, Range<u64>)> Write for Scanner<F> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+    /// Takes the next piece of the text.
+    pub(crate) fn scan(&mut self, bytes: &[u8], found: &mut Found) -> io::Result<()> {
         // Indexed, since iterators make an unoptimised build several times slower here.
         let (mut at, length) = (0, bytes.len());
         while at < length {
             let byte = bytes[at];
             if !self.in_string {
-                self.step(byte, self.offset + at as u64)?;
+                self.step(byte, self.offset + at as u64, found)?;
             } else if byte == b'"' && !self.is_escaped {
                 self.in_string = false;
             } else {
@@ -94,10 +81,6 @@ impl<F: FnMut(&str, Range<u64>)> Write for Scanner<F> {
             at += 1;
         }
         self.offset += length as u64;
-        Ok(length)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
 }
@@ -107,11 +90,11 @@ mod tests {
     use super::*;
 
     fn scan(text: &str, piece: usize) -> io::Result<Vec<String>> {
-        let mut found = Vec::new();
-        let mut scanner = Scanner::new(|name: &str, at: Range<u64>| {
+        let (mut scanner, mut found) = (Scanner::default(), Vec::new());
+        let mut note = |name: &str, at: Range<u64>| {
             found.push(format!("{name} {}", &text[at.start as usize..at.end as usize]));
-        });
-        text.as_bytes().chunks(piece).try_for_each(|piece| scanner.write_all(piece))?;
+        };
+        text.as_bytes().chunks(piece).try_for_each(|piece| scanner.scan(piece, &mut note))?;
         scanner.finish().map(|()| found)
     }
 
