@@ -80,7 +80,8 @@ impl<'a> Fetcher<'a> {
         found.map(|()| self.open_stored(blob)).transpose()
     }
 
-    fn open_stored(&self, blob: Blob) -> Result<File> {
+    /// For a blob that has been fetched, and so checked.
+    pub fn open_stored(&self, blob: Blob) -> Result<File> {
         File::open(self.store.blob_path(blob.digest)).could_not("read from the store")
     }
 
@@ -126,9 +127,8 @@ pub fn read_at_most(body: impl Read, limit: u64) -> Result<Vec<u8>, HttpFailure>
     let mut bytes = Vec::new();
     body.take(limit + 1).read_to_end(&mut bytes).map_err(HttpFailure::interrupted)?;
     if bytes.len() as u64 > limit {
-        return Err(HttpFailure::Rejected(format!(
-            "its answer is over the limit of {limit} bytes"
-        )));
+        let cause = format!("its answer is over the limit of {limit} bytes");
+        return Err(HttpFailure::Rejected(cause));
     }
     Ok(bytes)
 }

@@ -129,10 +129,8 @@ fn may_sign(
     if !matches!(signature.typ(), Some(SignatureType::Binary | SignatureType::Text)) {
         return Err("but not as a document");
     }
-    if !matches!(
-        signature.hash_alg(),
-        Some(Sha224 | Sha256 | Sha384 | Sha512 | Sha3_256 | Sha3_512)
-    ) {
+    let hash = signature.hash_alg();
+    if !matches!(hash, Some(Sha224 | Sha256 | Sha384 | Sha512 | Sha3_256 | Sha3_512)) {
         return Err("but with a broken hash function");
     }
     let lifetime = signature.signature_expiration_time().and_then(|time| time.as_secs());

@@ -90,11 +90,8 @@ fn candidates(index: &Index, text: &str) -> Result<Vec<Id>> {
         let fitting: Vec<_> = real.iter().copied().filter(fits).collect();
         if fitting.is_empty() {
             let versions = real.iter().map(version_of).collect::<Vec<_>>().join(", ");
-            return Err(Error::input(format!(
-                "`{name}` has no version {}",
-                version.unwrap_or_default()
-            ))
-            .help(format!("the archive has {versions}")));
+            let message = format!("`{name}` has no version {}", version.unwrap_or_default());
+            return Err(Error::input(message).help(format!("the archive has {versions}")));
         }
         return Ok(fitting);
     }

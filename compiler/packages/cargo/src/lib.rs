@@ -53,12 +53,8 @@ impl Ecosystem for Cargo {
         (name == "Cargo.toml" && *above == CARGO_VENDOR[1..]).then_some(|bytes| {
             let manifest: toml::Table = str::from_utf8(bytes).ok()?.parse().ok()?;
             let get = |key: &str| manifest.get("package")?.get(key)?.as_str();
-            Some(vec![InstalledPackage::new(
-                PURL_TYPE,
-                get("name")?,
-                get("version")?,
-                get("license"),
-            )])
+            let (name, version) = (get("name")?, get("version")?);
+            Some(vec![InstalledPackage::new(PURL_TYPE, name, version, get("license"))])
         })
     }
 }

@@ -54,13 +54,8 @@ impl Stage for Vendor {
         let (fetcher, files) = (tree.fetcher(), OnceLock::new());
         let blobs = envc_fetch::each(&missing, |each| each.fetch(fetcher, &files))?;
         let unpack = |(each, blob): (&&Crate, Blob)| each.unpack(blob, tree);
-        missing
-            .par_iter()
-            .zip(blobs)
-            .map(unpack)
-            .collect::<Vec<_>>()
-            .into_iter()
-            .collect::<Result<()>>()?;
+        let outcomes: Vec<_> = missing.par_iter().zip(blobs).map(unpack).collect();
+        outcomes.into_iter().collect::<Result<()>>()?;
 
         tree.place("", &Entry::new(CARGO_VENDOR, Kind::Folder), &[][..])?;
         tree.write(CARGO_SETTINGS, cargo_settings("vendored"))?;
@@ -109,8 +104,7 @@ impl Crate {
         let refuse = |why: String| {
             Error::outside(format!("{what} is refused: {why}")).help("use another version of it")
         };
-        let file = File::open(tree.fetcher().store().blob_path(blob.digest));
-        read_archive(&what, file.could_not("read from the store")?, |entry, content| {
+        read_archive(&what, tree.fetcher().open_stored(blob)?, |entry, content| {
             let path = entry.path.display();
             match entry.kind {
                 _ if !entry.path.starts_with(&folder) => {

@@ -55,12 +55,8 @@ impl Stage for Install {
             python::write_entry_points(package, tree)?;
             link::write_record(package, tree)?;
             let LockedPackage { name, version, .. } = package.locked.clone();
-            tree.list(Component {
-                kind: crate::PURL_TYPE.into(),
-                name,
-                version,
-                hash: package.digest,
-            });
+            let (kind, hash) = (crate::PURL_TYPE.into(), package.digest);
+            tree.list(Component { kind, name, version, hash });
         }
         // By this file conda knows an environment.
         tree.write(format!("{PREFIX}/conda-meta/history"), "")?;

@@ -96,21 +96,19 @@ impl Candidates<'_> {
 }
 
 fn parse(text: &str) -> Result<MatchSpec> {
-    let invalid = |why: String| {
+    MatchSpec::from_str(text, ParseStrictness::Lenient).map_err(|why| {
         Error::input(format!("`{text}` is not a conda specification: {why}"))
             .help("write a name and perhaps a version, such as \"nodejs=22\" or \"numpy>=2,<3\"")
             .about(text)
-    };
-    MatchSpec::from_str(text, ParseStrictness::Lenient).map_err(|why| invalid(why.to_string()))
+    })
 }
 
 fn name(spec: &MatchSpec) -> String {
     spec.name.as_exact().map(|name| name.as_normalized().into()).unwrap_or_default()
 }
 
-fn locked(
-    RepoDataRecord { package_record, identifier, .. }: &RepoDataRecord,
-) -> Option<LockedPackage> {
+fn locked(record: &RepoDataRecord) -> Option<LockedPackage> {
+    let RepoDataRecord { package_record, identifier, .. } = record;
     Some(LockedPackage {
         name: package_record.name.as_normalized().into(),
         version: package_record.version.to_string(),

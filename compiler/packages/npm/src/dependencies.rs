@@ -42,11 +42,8 @@ pub struct NpmDependencies {
 impl NpmDependencies {
     pub fn read(file: &RepositoryFile, architecture: &str, folders: Vec<PathBuf>) -> Result<Self> {
         if !file.absolute.is_file() {
-            return Err(Error::input(format!(
-                "there is no file `{}` in the repository",
-                file.path
-            ))
-            .help("the path is relative to the file that names it"));
+            let error = Error::input(format!("there is no file `{}` in the repository", file.path));
+            return Err(error.help("the path is relative to the file that names it"));
         }
         let bytes = Disk.read_whole(&file.absolute, LARGEST_LOCK).map_err(|cause| {
             Error::input(format!("`{}` cannot be read: {cause}", file.path))
@@ -116,12 +113,8 @@ impl Stage for NpmDependencies {
         tree.set_variable("pnpm_config_pm_on_fail", "warn");
 
         for (NpmPackage { name, version, .. }, blob) in self.packages.iter().cloned().zip(blobs) {
-            tree.list(Component {
-                kind: crate::PURL_TYPE.into(),
-                name,
-                version,
-                hash: blob.digest,
-            });
+            let kind = crate::PURL_TYPE.into();
+            tree.list(Component { kind, name, version, hash: blob.digest });
         }
         self.warning.iter().for_each(|warning| tree.warn(warning.clone()));
         Ok(())

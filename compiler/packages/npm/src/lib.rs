@@ -101,11 +101,8 @@ fn guest_access(
         "YARN_NPM_REGISTRY_SERVER",
         "YARN_REGISTRY",
     ];
-    Ok(GuestAccess {
-        sources,
-        closed_scopes,
-        variables: names.map(|name| (name, index.clone())).into(),
-    })
+    let variables = names.map(|name| (name, index.clone())).into();
+    Ok(GuestAccess { sources, closed_scopes, variables })
 }
 
 /// Where the project may have a .npmrc: beside or above the definition, or one of its lock files.

@@ -118,11 +118,8 @@ impl Layer {
     fn of_variables(host: &HostEnvironment) -> Self {
         let mut values = BTreeMap::new();
         for name in host.variables.keys().filter_map(|name| name.to_str()) {
-            let Some((program, key)) =
-                name.to_ascii_lowercase().find("_config_").map(|at| (&name[..at], &name[at + 8..]))
-            else {
-                continue;
-            };
+            let Some(at) = name.to_ascii_lowercase().find("_config_") else { continue };
+            let (program, key) = (&name[..at], &name[at + 8..]);
             let is_npm = ["npm", "pnpm"].iter().any(|known| program.eq_ignore_ascii_case(known));
             let Some(value) = host.variable(name).filter(|_| is_npm) else { continue };
             // npm reads `_` as `-`, but the name may be meant as it is written.

@@ -95,9 +95,8 @@ impl<'a> NpmRegistry<'a> {
         let Some(registry) = self.own_registry(name)? else { return Ok(Vec::new()) };
         let manifest = self.versions(name)?.and_then(|versions| versions.manifest(version));
         let link = manifest.as_ref().map(|it| it.text("/dist/tarball"));
-        Ok(Vec::from_iter(
-            link.filter(|link| !link.is_empty()).and_then(|link| registry.on_same_server(link)),
-        ))
+        let link = link.filter(|link| !link.is_empty());
+        Ok(Vec::from_iter(link.and_then(|link| registry.on_same_server(link))))
     }
 
     /// The full list of a package's versions. The short form may leave out `libc`.

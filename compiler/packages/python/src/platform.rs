@@ -112,12 +112,8 @@ impl<'a> WheelName<'a> {
             _ => return None,
         };
         let build = build.split(|c: char| !c.is_ascii_digit()).next()?.parse().unwrap_or(0);
-        Some(Self {
-            package: syntax::normalized(package)?,
-            version: version.parse().ok()?,
-            build,
-            tags,
-        })
+        let (package, version) = (syntax::normalized(package)?, version.parse().ok()?);
+        Some(Self { package, version, build, tags })
     }
 }
 

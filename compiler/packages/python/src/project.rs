@@ -83,10 +83,8 @@ impl Project {
             Error::input(format!("could not read {}: {cause}", file.path))
                 .help("name a uv.lock, or a requirements file with hashes")
         })?;
-        match name.ends_with("uv.lock")
-            || name.ends_with(".toml")
-            || text.lines().any(|line| line.trim() == "[[package]]")
-        {
+        let is_toml = name.ends_with("uv.lock") || name.ends_with(".toml");
+        match is_toml || text.lines().any(|line| line.trim() == "[[package]]") {
             true => uv::read(&repository, &name, &text),
             false => requirements::read(&repository, &name, &text),
         }
@@ -96,14 +94,10 @@ impl Project {
     fn pins(&self, target: &PythonPlatform) -> Result<Vec<Pin<'_>>> {
         if !target.is_within(&self.requires_python) {
             let (file, range) = (&self.file, &self.requires_python);
-            return Err(Error::input(format!(
-                "{file} needs Python {range}, not {}",
-                target.version
-            ))
-            .help(format!(
-                "give the image that Python, with `conda \"python{}\"`",
-                range.replace(' ', "")
-            )));
+            let message = format!("{file} needs Python {range}, not {}", target.version);
+            let range = range.replace(' ', "");
+            let help = format!("give the image that Python, with `conda \"python{range}\"`");
+            return Err(Error::input(message).help(help));
         }
         let mut reached = BTreeMap::<usize, BTreeSet<&str>>::new();
         let mut queue: Vec<_> = self.roots.iter().collect();

@@ -89,12 +89,8 @@ impl LockedPython {
                     .help("add `apt python3` or `conda \"python=3.12\"` to the image"));
             }
         };
-        Ok(Self {
-            program,
-            version: version.into(),
-            abi_flags,
-            glibc: glibc.unwrap_or(USUAL_GLIBC),
-        })
+        let glibc = glibc.unwrap_or(USUAL_GLIBC);
+        Ok(Self { program, version: version.into(), abi_flags, glibc })
     }
 }
 

@@ -143,10 +143,8 @@ impl Search<'_> {
             }
         }
 
-        let why = match versions
-            .first()
-            .and_then(|(version, files)| Some((version, files.first()?)))
-        {
+        let best = versions.first().and_then(|(version, files)| Some((version, files.first()?)));
+        let why = match best {
             None => format!("the index has no wheel of `{name}` in a version that is asked for"),
             Some((version, file)) if !self.target.is_within(&file.requires_python) => {
                 format!("`{name}` {version} needs Python {}", file.requires_python)

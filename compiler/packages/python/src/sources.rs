@@ -97,10 +97,8 @@ fn of_clients(host: &HostEnvironment) -> Result<ClientSettings> {
 
 /// uv takes `NAME=ADDRESS` too.
 fn without_name(index: &str) -> &str {
-    index
-        .split_once('=')
-        .filter(|(name, _)| !name.contains(':'))
-        .map_or(index, |(_, address)| address)
+    let named = index.split_once('=').filter(|(name, _)| !name.contains(':'));
+    named.map_or(index, |(_, address)| address)
 }
 
 /// The user's uv.toml. An `explicit` index is only for the packages that a project sends there.

@@ -30,10 +30,8 @@ pub(crate) fn requirement(text: &str) -> Result<Requirement, BadRequirement> {
     if head.contains(['@', '/', '\\']) || name.starts_with('.') {
         let is_named = head.split_once('@').is_some_and(|(before, _)| !before.contains([':', '/']));
         let what = if is_named { format!("`{name}`") } else { "this requirement".into() };
-        return Err(BadRequirement {
-            message: format!("{what} {NOT_FROM_AN_INDEX}"),
-            is_from_elsewhere: true,
-        });
+        let message = format!("{what} {NOT_FROM_AN_INDEX}");
+        return Err(BadRequirement { message, is_from_elsewhere: true });
     }
     let extras = head.split_once('[').and_then(|(_, rest)| rest.split(']').next());
     let mut names = extras.unwrap_or_default().split(|c| !is_of_name(c)).chain([name]);

@@ -100,10 +100,7 @@ impl Wheel {
     fn bytes(&mut self, at: usize, limit: u64) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
         let entry = self.archive.by_index(at).map_err(|error| damaged(&self.file, error))?;
-        entry
-            .take(limit + 1)
-            .read_to_end(&mut bytes)
-            .map_err(|error| damaged(&self.file, error))?;
+        entry.take(limit + 1).read_to_end(&mut bytes).map_err(|why| damaged(&self.file, why))?;
         if bytes.len() as u64 > limit {
             return Err(damaged(&self.file, "one of its files is too large"));
         }
@@ -114,11 +111,8 @@ impl Wheel {
 /// Of each platform that a tag ends with: `any`, or a processor such as `x86_64`.
 fn processors(tag: &str) -> impl Iterator<Item = &str> {
     tag.rsplit('-').next().unwrap_or_default().split('.').map(|platform| {
-        if platform.ends_with("x86_64") {
-            "x86_64"
-        } else {
-            platform.rsplit('_').next().unwrap_or_default()
-        }
+        let last = platform.rsplit('_').next().unwrap_or_default();
+        if platform.ends_with("x86_64") { "x86_64" } else { last }
     })
 }
 

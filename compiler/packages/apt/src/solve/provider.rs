@@ -176,11 +176,8 @@ impl DependencyProvider for Provider<'_> {
         inverse: bool,
     ) -> Vec<SolvableId> {
         let members = &self.sets.borrow()[set.to_index()].members;
-        candidates
-            .iter()
-            .copied()
-            .filter(|id| members.contains(&id.to_index()) != inverse)
-            .collect()
+        let is_kept = |id: &SolvableId| members.contains(&id.to_index()) != inverse;
+        candidates.iter().copied().filter(is_kept).collect()
     }
 
     async fn get_candidates(&self, name: NameId) -> Option<Candidates> {
@@ -192,11 +189,8 @@ impl DependencyProvider for Provider<'_> {
         solvables.sort_by(|a, b| {
             let [a, b] = [a, b].map(|id| &self.index.packages[id.to_index()]);
             let [rank_a, rank_b] = [a, b].map(|p| {
-                (
-                    !p.is_installed(),
-                    self.keep.get(p.name) != Some(&p.version),
-                    p.archive.is_last_resort,
-                )
+                let is_kept = self.keep.get(p.name) == Some(&p.version);
+                (!p.is_installed(), !is_kept, p.archive.is_last_resort)
             });
             rank_a.cmp(&rank_b).then_with(|| compare_versions(b.version, a.version))
         });

@@ -56,10 +56,8 @@ impl AptSettings {
         let mut configs = files(folder, "apt.conf", &["conf", ""]).0;
         configs.sort_by_key(|(path, _)| path.parent() == Some(folder));
         configs.iter().for_each(|(_, text)| settings.read_options(text));
-        files(folder, "auth.conf", &["conf"])
-            .0
-            .iter()
-            .for_each(|(_, text)| settings.read_logins(text));
+        let (logins, _) = files(folder, "auth.conf", &["conf"]);
+        logins.iter().for_each(|(_, text)| settings.read_logins(text));
         settings
     }
 
@@ -73,11 +71,9 @@ impl AptSettings {
         };
         let mut entries: Vec<_> = self.entries.iter().filter(is_own).collect();
         // Vendors also call their suites `stable` or `trixie`, but have no `-updates`.
-        if entries.iter().any(|entry| entry.suite.contains('-')) {
-            let pockets: Vec<_> =
-                entries.iter().filter(|e| e.suite.contains('-')).map(|e| &e.uri).collect();
-            entries.sort_by_key(|entry| !pockets.contains(&&entry.uri));
-        }
+        let pockets: Vec<_> =
+            entries.iter().filter(|e| e.suite.contains('-')).map(|e| &e.uri).collect();
+        entries.sort_by_key(|entry| !pockets.contains(&&entry.uri));
         entries.retain(|entry| {
             !entry.suite.contains("stable") || entry.uri.contains(distribution.name)
         });

@@ -21,9 +21,8 @@ pub(super) fn check(packages: &[CondaPackage], tree: &Tree) -> Result<()> {
                 let (name, text) = (&locked.name, text.trim_start_matches('_'));
                 let message =
                     format!("the conda package `{name}` needs {text}; the base has {has}");
-                return Err(
-                    Error::input(message).help("choose a newer base, such as `debian trixie`")
-                );
+                let help = "choose a newer base, such as `debian trixie`";
+                return Err(Error::input(message).help(help));
             }
         }
     }

@@ -76,10 +76,8 @@ impl CondaPackage {
         let wrong = |own: String| Err(archive.refuse(own).help(WRONG_FILE));
         let is_version =
             locked.version.parse().is_ok_and(|it: Version| it == *index.version.version());
-        if name != locked.name
-            || !is_version
-            || !is_plain(&format!("{name}{version}{}", index.build))
-        {
+        let is_safe = is_plain(&format!("{name}{version}{}", index.build));
+        if name != locked.name || !is_version || !is_safe {
             return wrong(format!("it calls itself `{name}` {version}"));
         }
         // The oldest packages do not say.

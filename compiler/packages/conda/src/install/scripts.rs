@@ -18,10 +18,8 @@ const ACTIVATE: &str = r#"for envc_script in "$CONDA_PREFIX"/etc/conda/activate.
     if [ -f "$envc_script" ]; then . "$envc_script"; fi
 done"#;
 
-pub(super) fn post_link(
-    CondaPackage { locked, index, files, .. }: &CondaPackage,
-    tree: &Tree,
-) -> Result<()> {
+pub(super) fn post_link(package: &CondaPackage, tree: &Tree) -> Result<()> {
+    let CondaPackage { locked, index, files, .. } = package;
     let script = format!("bin/.{}-post-link.sh", locked.name);
     if !files.contains_key(Path::new(&script)) {
         return Ok(());
@@ -65,20 +63,17 @@ pub(super) fn activate(tree: &mut Tree) -> Result<()> {
             .help("ask for another version of the package that has it")
     })?;
     let changed = after.split('\0').filter(|line| !before.split('\0').any(|old| old == *line));
-    changed
-        .filter_map(|line| line.split_once('='))
-        .for_each(|(name, value)| set(name, value, tree));
+    for (name, value) in changed.filter_map(|line| line.split_once('=')) {
+        set(name, value, tree);
+    }
     Ok(())
 }
 
 /// Leaves out exported functions, and the old values that only deactivating needs.
 fn set(name: &str, value: &str, tree: &mut Tree) {
     let is_name = !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-    if is_name
-        && !PASSING.contains(&name)
-        && !name.contains("CONDA_BACKUP")
-        && !value.contains('\0')
-    {
+    let is_passing = PASSING.contains(&name) || name.contains("CONDA_BACKUP");
+    if is_name && !is_passing && !value.contains('\0') {
         tree.set_variable(name, value);
     }
 }
@@ -97,11 +92,9 @@ fn shell(what: &str, script: &str, variables: &[(&str, &str)], tree: &Tree) -> R
     let outcome =
         tree.run(Command { arguments: &[shell, "-c", script], variables, folder: PREFIX })?;
     if outcome.code != 0 {
-        return Err(Error::outside(format!("{what} failed with code {}", outcome.code))
-            .details(outcome.output)
-            .help(
-                "it runs with no network; if it lacks a program, add that with `apt` or `conda`",
-            ));
+        let error = Error::outside(format!("{what} failed with code {}", outcome.code));
+        let help = "it runs with no network; if it lacks a program, add that with `apt` or `conda`";
+        return Err(error.details(outcome.output).help(help));
     }
     Ok(())
 }

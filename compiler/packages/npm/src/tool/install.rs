@@ -1,10 +1,9 @@
 //! Puts a tool's locked packages in the tree.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::File;
 use std::path::PathBuf;
 
-use envc_error::{Context, Error, Result, WRONG_FILE};
+use envc_error::{Error, Result, WRONG_FILE};
 use envc_fetch::Hash;
 use envc_image::{Component, Entry, Kind, Stage, Tree, read_archive};
 use envc_schema::lock::LockedPackage;
@@ -52,10 +51,8 @@ impl NpmTool {
         let Tarball { blob, manifest, .. } = source.tarball(name, version, path, hash)?;
         if !manifest.fits(architecture) {
             let why = format!("it is not for linux/{architecture}");
-            return Err(Error::outside(format!(
-                "the tarball of `{name}@{version}` is refused: {why}"
-            ))
-            .help(WRONG_FILE));
+            let message = format!("the tarball of `{name}@{version}` is refused: {why}");
+            return Err(Error::outside(message).help(WRONG_FILE));
         }
         Ok((blob, manifest))
     }
@@ -68,9 +65,7 @@ impl NpmTool {
             need.kind != NeedKind::Plain || found.is_none_or(|it| it.component.name == need.name)
         };
         let is_sound = all.get(&*self.name).is_some_and(|root| root.component.name == self.name)
-            && all
-                .iter()
-                .all(|(place, it)| it.manifest.needs().iter().all(|need| is_met(place, need)));
+            && all.iter().all(|(at, it)| it.manifest.needs().iter().all(|need| is_met(at, need)));
         if is_sound { Ok(()) } else { Err(self.damaged()) }
     }
 
@@ -82,8 +77,7 @@ impl NpmTool {
         let LockedPackage { name, version, archive: place, .. } = package;
         let (hash, title) = (blob.digest, format!("{name}@{version}"));
         let folder = format!("{FOLDER}/{}", place.replace(' ', "/node_modules/"));
-        let file =
-            File::open(tree.fetcher().store().blob_path(hash)).could_not("read from the store")?;
+        let file = tree.fetcher().open_stored(blob)?;
         // npm drops the top folder, whatever its name, and all but plain files.
         read_archive(&format!("the tarball of `{title}`"), file, |entry, content| {
             let below: PathBuf = entry.path.iter().skip(1).collect();

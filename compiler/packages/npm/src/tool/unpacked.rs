@@ -11,6 +11,7 @@ use super::manifest::Manifest;
 use crate::package::{is_name, without_scope};
 
 const PROGRAMS: &str = "opt/envc/tools/bin";
+const ANOTHER: &str = "choose another version of the tool, and tell whoever publishes it";
 const ADD_NODE: &str = "add `apt nodejs` or `conda nodejs` to the image";
 
 /// A package in the tree.
@@ -27,11 +28,8 @@ impl Unpacked {
         let only = self.manifest.0["bin"].as_str().map(|file| (&*self.component.name, file));
         let programs = self.manifest.pairs("bin").chain(only).map(|(name, file)| {
             if !is_name(without_scope(name)) || file.split('/').any(|part| part == "..") {
-                return Err(Error::outside(format!(
-                    "a `bin` of `{}` leaves its folder",
-                    self.title
-                ))
-                .help("choose another version of the tool, and tell whoever publishes it"));
+                let message = format!("a `bin` of `{}` leaves its folder", self.title);
+                return Err(Error::outside(message).help(ANOTHER));
             }
             Ok((without_scope(name), format!("{}/{}", self.folder, file.trim_start_matches("./"))))
         });
@@ -81,12 +79,10 @@ impl Unpacked {
             })?;
             if outcome.code != 0 {
                 let offline = "scripts have no network; install a tool that needs one in a `step`";
-                let code = outcome.code;
-                return Err(Error::input(format!(
-                    "the {event} script of `{title}` ended with {code}"
-                ))
-                .details(outcome.output)
-                .help(if has_node(tree) { offline } else { ADD_NODE }));
+                let help = if has_node(tree) { offline } else { ADD_NODE };
+                let message =
+                    format!("the {event} script of `{title}` ended with {}", outcome.code);
+                return Err(Error::input(message).details(outcome.output).help(help));
             }
         }
         Ok(())
@@ -107,7 +103,7 @@ impl Unpacked {
             let mut start = Vec::new();
             let file = tree.file(&path).ok_or_else(|| {
                 Error::outside(format!("`{title}` lacks the file of its program `{name}`"))
-                    .help("choose another version of the tool, and tell whoever publishes it")
+                    .help(ANOTHER)
             })?;
             file.take(64).read_to_end(&mut start).could_not(format_args!("read /{path}"))?;
             let first =

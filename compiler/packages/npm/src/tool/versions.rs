@@ -21,10 +21,9 @@ pub(crate) struct Versions {
 impl Versions {
     pub(crate) fn parse(name: &str, document: &[u8]) -> Result<Self> {
         serde_json::from_slice(document).map_err(|_| {
-            Error::outside(format!(
-                "the npm source's answer for `{name}` is not a list of versions"
-            ))
-            .help("check that ENVC_SOURCE_NPM, or npm's `registry`, names an npm registry")
+            let message = format!("the npm source's answer for `{name}` is not a list of versions");
+            Error::outside(message)
+                .help("check that ENVC_SOURCE_NPM, or npm's `registry`, names an npm registry")
         })
     }
 

@@ -38,11 +38,8 @@ pub(super) fn read(repository: &RepositoryRoot, name: &str, text: &str) -> Resul
             let wrong = |what: String| Error::input(format!("{place}: {what}")).help(GENERATE);
             match option(&line) {
                 None => add(&mut project, &line, &place).map_err(|bad| {
-                    wrong(bad.message).help(if bad.is_from_elsewhere {
-                        NEEDS_A_WHEEL
-                    } else {
-                        GENERATE
-                    })
+                    let help = if bad.is_from_elsewhere { NEEDS_A_WHEEL } else { GENERATE };
+                    wrong(bad.message).help(help)
                 })?,
                 Some(("-r" | "--requirement", other)) => {
                     let file = repository.read_beside(&name, other).map_err(|cause| {

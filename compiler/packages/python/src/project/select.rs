@@ -109,9 +109,8 @@ impl Pin<'_> {
         };
         if let Some((other, _)) = wheels.iter().find(|(_, wheel)| !is_pinned(wheel)) {
             let error = Error::input(format!("`{name}` {version} has the hash of {}", other.file));
-            return Err(
-                self.locate(error.help("generate the file again, so that its hashes match"))
-            );
+            let error = error.help("generate the file again, so that its hashes match");
+            return Err(self.locate(error));
         }
         if wheels.is_empty() {
             return Err(refuse("is pinned only as source"));

@@ -113,14 +113,8 @@ pub(super) fn read(repository: &RepositoryRoot, name: &str, text: &str) -> Resul
         }
         let backend = entry.folder().and_then(|folder| backend(repository, name, folder));
         project.backends.extend(backend.map(|backend| (entry.name.clone(), backend)));
-        let (name, version) = (entry.name.clone(), entry.version.clone());
-        project.packages.push(PinnedPackage {
-            name,
-            version,
-            place: place(at),
-            files: entry.files(),
-            needs,
-        });
+        let (name, version, files) = (entry.name.clone(), entry.version.clone(), entry.files());
+        project.packages.push(PinnedPackage { name, version, place: place(at), files, needs });
     }
     if project.roots.is_empty() {
         return Err(wrong(0, "the lock holds no project"));

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use envc_error::{Context, Result};
+use envc_error::Result;
 use envc_image::{Entry, Kind, Owner, Stage, Tree};
 use envc_schema::model::RepositoryFile;
 use serde::{Deserialize, Serialize};
@@ -79,9 +79,8 @@ impl Stage for PythonDependencies {
             tree.list(component(&wheel.package, &version, blob.digest));
             if is_for_pip {
                 let file = Kind::File { size: blob.size };
-                let content = std::fs::File::open(tree.fetcher().store().blob_path(blob.digest));
                 let entry = Entry::new(format!("{WHEELHOUSE}/{}", wheel.file), file);
-                tree.place(&wheel.package, &entry, content.could_not("read from the store")?)?;
+                tree.place(&wheel.package, &entry, tree.fetcher().open_stored(blob)?)?;
                 tree.set_variable("PIP_FIND_LINKS", format!("/{WHEELHOUSE}"));
             }
             wheels.push(wheel);

@@ -80,10 +80,8 @@ impl Stage for PythonTool {
         for script in scripts {
             let path = format!("{PROGRAMS}/{script}");
             if tree.file(&path).is_some() {
-                return Err(Error::input(format!(
-                    "`{name}` and another tool both have `{script}`"
-                ))
-                .help("drop one of them"));
+                let message = format!("`{name}` and another tool both have `{script}`");
+                return Err(Error::input(message).help("drop one of them"));
             }
             let link = Kind::Symlink(format!("/{folder}/bin/{script}").into());
             tree.place("", &Entry::new(path, link), io::empty())?;
