@@ -1,5 +1,6 @@
 //! Building a project, and what else needs its image: its SBOM, a push and a rebuild to compare.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use envc_error::Error;
@@ -129,9 +130,8 @@ impl Project<'_> {
             return Err(error.help("leave out the `@` and what follows it").into());
         }
         if options.offline {
-            return Err(Error::input("a push needs the network")
-                .help("leave out --offline")
-                .into());
+            let error = Error::input("a push needs the network");
+            return Err(error.help("leave out --offline").into());
         }
         self.selection.only_environment()?;
         let key =
@@ -199,17 +199,12 @@ fn unenforced(environment: &Environment, wanted: &[ArtifactKind]) -> Option<Prob
     let has_limits = wanted == [ArtifactKind::Container(ContainerForm::Bundle)]
         && environment.resources.timeout.is_none();
     let has_run_credentials = environment.run_credentials().next().is_some();
-    let outside = || {
-        let nodes = environment
-            .written
-            .iter()
-            .filter(|node| has_run_credentials || node.value != "credential")
-            .filter(|node| !has_limits || node.value != "resources");
-        nodes.filter(|node| !node.contains('.') && !IN_THE_IMAGE.contains(&node.as_str()))
-    };
-    let first = outside().next()?;
-    let names: std::collections::BTreeSet<_> =
-        outside().map(|node| format!("`{}`", node.value)).collect();
+    let mut outside = Vec::from_iter(&environment.written);
+    outside.retain(|node| has_run_credentials || node.value != "credential");
+    outside.retain(|node| !has_limits || node.value != "resources");
+    outside.retain(|node| !node.contains('.') && !IN_THE_IMAGE.contains(&node.as_str()));
+    let first = outside.first()?;
+    let names = BTreeSet::from_iter(outside.iter().map(|node| format!("`{}`", node.value)));
     let message = format!("no artifact applies or enforces {}", Vec::from_iter(names).join(", "));
     let help = "they hold under `envc run`; whatever else starts the image must set its own limits";
     Some(Problem::at(first.span, message).help(help))

@@ -83,17 +83,13 @@ impl EmitOptions<'_> {
                 .map_err(|help| Error::input(format!("`{name}` is not a name")).help(help))?;
         }
         let is_vm = self.runtime == Emitter::Firecracker;
+        let is_cluster = self.runtime == Emitter::Kubernetes;
+        let takes_no_command = is_vm || self.runtime == Emitter::Devcontainer;
         let unused = [
             ("--push", self.push.is_some() && is_vm),
             ("--task", self.task.is_some() && is_vm),
-            (
-                "--runtime-class",
-                self.runtime_class.is_some() && self.runtime != Emitter::Kubernetes,
-            ),
-            (
-                "a command",
-                !self.command.is_empty() && (is_vm || self.runtime == Emitter::Devcontainer),
-            ),
+            ("--runtime-class", self.runtime_class.is_some() && !is_cluster),
+            ("a command", !self.command.is_empty() && takes_no_command),
         ];
         let Some((name, _)) = unused.iter().find(|(_, is_unused)| *is_unused) else {
             return Ok(());

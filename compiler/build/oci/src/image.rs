@@ -101,11 +101,9 @@ impl Repository<'_> {
         let offered = offered.iter().filter(|platform| platform.os != "unknown");
         let offered = offered.map(Platform::to_string).collect::<Vec<_>>().join(", ");
         let offered = if offered.is_empty() { "none" } else { &offered };
-        Err(Error::input(format!(
-            "{} has no image for linux/{architecture}; it has {offered}",
-            self.name()
-        ))
-        .help("choose another platform, or another image"))
+        let name = self.name();
+        Err(Error::input(format!("{name} has no image for linux/{architecture}; it has {offered}"))
+            .help("choose another platform, or another image"))
     }
 
     pub fn pull_image(&self, manifest: Blob) -> Result<PulledImage> {
@@ -137,6 +135,7 @@ impl PulledImage {
         let layer = |(layer, diff_id): (&Descriptor, Digest)| {
             Ok(PulledLayer { blob: layer.blob(), diff_id, compression: compression(layer)? })
         };
+        let layers = manifest.layers.iter().zip(rootfs.diff_ids).map(layer);
         let made = history.iter().filter(|entry| entry["empty_layer"] != true);
         let makers =
             Vec::from_iter(made.map(|e| e["created_by"].as_str().unwrap_or_default().into()));
@@ -151,12 +150,7 @@ impl PulledImage {
             working_folder: config.working_dir.unwrap_or_default(),
             makers: if makers.len() == manifest.layers.len() { makers } else { Vec::new() },
             architecture: platform.architecture,
-            layers: manifest
-                .layers
-                .iter()
-                .zip(rootfs.diff_ids)
-                .map(layer)
-                .collect::<Result<_>>()?,
+            layers: layers.collect::<Result<_>>()?,
         })
     }
 }

@@ -28,19 +28,13 @@ pub struct PublicKey(Vec<u8>);
 impl PrivateKey {
     /// `password` is for cosign's encrypted files.
     pub fn read(path: &Path, password: Option<&[u8]>) -> Result<Self> {
-        let wrong = |fault: &str| Error::input(format!("{} {fault}", path.display()));
+        let wrong = |fault: &str| wrong(path, fault);
         let der = match block(path, "PRIVATE KEY")? {
             (label, sealed) if label.contains("SIGSTORE") || label.contains("COSIGN") => {
-                let sealed =
-                    Sealed::parse(&sealed).ok_or_else(|| wrong("is damaged").help(MAKE_ONE))?;
-                sealed.open(password.unwrap_or_default()).ok_or_else(|| {
-                    wrong(if password.is_some() {
-                        "has another password"
-                    } else {
-                        "has a password"
-                    })
-                    .help("set COSIGN_PASSWORD to it")
-                })?
+                let sealed = Sealed::parse(&sealed).ok_or_else(|| wrong("is damaged"))?;
+                let fault = password.map_or("has a password", |_| "has another password");
+                let locked = || wrong(fault).help("set COSIGN_PASSWORD to it");
+                sealed.open(password.unwrap_or_default()).ok_or_else(locked)?
             }
             (label, _) if label.contains("ENCRYPTED") => {
                 return Err(wrong("is encrypted, and not by cosign")
@@ -49,7 +43,7 @@ impl PrivateKey {
             (_, der) => der,
         };
         let pair = EcdsaKeyPair::from_private_key_der(&ECDSA_P256_SHA256_ASN1_SIGNING, &der);
-        pair.map(Self).map_err(|_| wrong("is not a P-256 key").help(MAKE_ONE))
+        pair.map(Self).map_err(|_| wrong("is not a P-256 key"))
     }
 
     pub(crate) fn public(&self) -> Result<PublicKey> {
@@ -64,12 +58,10 @@ impl PrivateKey {
 impl PublicKey {
     pub fn read(path: &Path) -> Result<Self> {
         let (_, der) = block(path, "PUBLIC KEY")?;
-        match ParsedPublicKey::new(&ECDSA_P256_SHA256_ASN1, &der) {
-            Ok(_) => Ok(Self(der)),
-            Err(_) => {
-                Err(Error::input(format!("{} is not a P-256 key", path.display())).help(MAKE_ONE))
-            }
+        if ParsedPublicKey::new(&ECDSA_P256_SHA256_ASN1, &der).is_err() {
+            return Err(wrong(path, "is not a P-256 key"));
         }
+        Ok(Self(der))
     }
 
     pub fn fingerprint(&self) -> Digest {
@@ -82,15 +74,18 @@ impl PublicKey {
     }
 }
 
+fn wrong(path: &Path, fault: &str) -> Error {
+    Error::input(format!("{} {fault}", path.display())).help(MAKE_ONE)
+}
+
 /// The label and the content of the file's one block whose label ends in `kind`.
 fn block(path: &Path, kind: &str) -> Result<(String, Vec<u8>)> {
     // A key that was given in place of its file's name must not be repeated.
     if path.to_string_lossy().contains("-----") {
-        return Err(
-            Error::input("this is a key, not a file's name").help("save it, and name the file")
-        );
+        let error = Error::input("this is a key, not a file's name");
+        return Err(error.help("save it, and name the file"));
     }
-    let wrong = |fault: &str| Error::input(format!("{} {fault}", path.display())).help(MAKE_ONE);
+    let wrong = |fault: &str| wrong(path, fault);
     let bytes =
         Disk.read(path, LARGEST_FILE).map_err(|e| wrong(&format!("cannot be read: {e}")))?;
     let text = envc_schema::decode(&bytes).unwrap_or_default();

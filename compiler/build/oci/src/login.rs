@@ -48,9 +48,7 @@ impl Challenge {
     ) -> Result<Address, HttpFailure> {
         let secret = credential.map(|credential| &credential.secret);
         let Self::Bearer { realm, service } = self else {
-            let Some(UsernamePassword(user, password)) = secret else {
-                return Err(REFUSED);
-            };
+            let Some(UsernamePassword(user, password)) = secret else { return Err(REFUSED) };
             return Ok(registry.with_login(user, password));
         };
         let Some(realm) = private_address(realm) else {
@@ -79,16 +77,12 @@ impl Challenge {
             }
         };
         let response = send(request)?;
-        match response.status().as_u16() {
+        let status = response.status();
+        match status.as_u16() {
             200 => {}
             // The reason is not shown, since it may repeat the secret.
             300..=428 => return Err(REFUSED),
-            _ => {
-                return Err(HttpFailure::temporary(format!(
-                    "its login answered {}",
-                    response.status()
-                )));
-            }
+            _ => return Err(HttpFailure::temporary(format!("its login answered {status}"))),
         }
         let answer: Value = serde_json::from_slice(&body(response)?).unwrap_or_default();
         let is_usable =

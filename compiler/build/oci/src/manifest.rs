@@ -146,6 +146,7 @@ impl Manifest {
         content: &str,
         annotations: &[(&str, &str)],
     ) -> Result<Descriptor> {
+        let annotations = annotations.iter().map(|&(name, text)| (name.into(), text.into()));
         let manifest = Self {
             schema_version: 2,
             media_type: media::MANIFEST.into(),
@@ -154,10 +155,7 @@ impl Manifest {
             layers: vec![Descriptor::new(kind, store.put(content.as_bytes())?)],
             manifests: Vec::new(),
             subject: Some(Descriptor::new(&subject.media_type, subject.blob())),
-            annotations: annotations
-                .iter()
-                .map(|&(name, text)| (name.into(), text.into()))
-                .collect(),
+            annotations: annotations.collect(),
         };
         let bytes = serde_json::to_vec(&manifest).could_not("write a manifest")?;
         Ok(manifest.descriptor(store.put(&bytes)?))

@@ -16,9 +16,8 @@ impl Repository<'_> {
         if let Some(listed) = self.listed(subject)? {
             return Ok(listed);
         }
-        Ok(readable(
-            self.under_tag(subject)?.and_then(|bytes| entries_of(&bytes)).unwrap_or_default(),
-        ))
+        let entries = self.under_tag(subject)?.and_then(|bytes| entries_of(&bytes));
+        Ok(readable(entries.unwrap_or_default()))
     }
 
     /// Pushes manifests that refer to `subject`, and sees that they are listed.

@@ -132,13 +132,8 @@ impl<'a> Repository<'a> {
             let find = || credentials::find(&self.reference);
             self.credential.get_or_init(find).as_ref().map(Option::as_ref).map_err(Error::clone)
         };
-        let session = Session::open(
-            self.http.clone(),
-            &self.reference,
-            self.access,
-            refused.is_some(),
-            credential,
-        )?;
+        let (http, was_refused) = (self.http.clone(), refused.is_some());
+        let session = Session::open(http, &self.reference, self.access, was_refused, credential)?;
         Ok(current.insert(Arc::new(session)).clone())
     }
 

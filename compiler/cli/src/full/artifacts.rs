@@ -97,14 +97,9 @@ impl Targets {
 
 pub(crate) fn pull(arguments: &PullArguments, machine: &Machine) -> Result<Exit, Failure> {
     let PullArguments { reference, targets, out, key, format } = arguments;
-    let pulled = envc::pull(
-        reference,
-        key.as_deref(),
-        &targets.wanted()?,
-        out.as_deref(),
-        machine,
-        &Terminal,
-    )?;
+    let wanted = targets.wanted()?;
+    let pulled =
+        envc::pull(reference, key.as_deref(), &wanted, out.as_deref(), machine, &Terminal)?;
     Ok(print(&pulled, *format))
 }
 

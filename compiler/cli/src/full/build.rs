@@ -107,11 +107,7 @@ pub(super) fn sbom(arguments: &SbomArguments, machine: &Machine) -> Result<Exit,
 
 pub(super) fn push(arguments: &PushArguments, machine: &Machine) -> Result<Exit, Failure> {
     let PushArguments { reference, project, targets, key, flags, format } = arguments;
-    let pushed = project.open(machine)?.push(
-        reference,
-        key.as_deref(),
-        &targets.wanted()?,
-        flags.options(),
-    )?;
+    let project = project.open(machine)?;
+    let pushed = project.push(reference, key.as_deref(), &targets.wanted()?, flags.options())?;
     Ok(artifacts::print(&pushed, *format))
 }

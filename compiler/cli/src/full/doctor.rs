@@ -52,10 +52,8 @@ fn survey(machine: &Machine) -> Exit {
 }
 
 /// Exits with 1 if a promise did not hold.
-fn probe(
-    Arguments { project, runtime, .. }: &Arguments,
-    machine: &Machine,
-) -> Result<Exit, Failure> {
+fn probe(arguments: &Arguments, machine: &Machine) -> Result<Exit, Failure> {
+    let Arguments { project, runtime, .. } = arguments;
     let is_default = project.file == Path::new("envc.kdl") && project.environment.is_none();
     let project = if is_default && !project.file.exists() {
         Terminal.status("Probing", &"an empty environment, since there is no envc.kdl here");

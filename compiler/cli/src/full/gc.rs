@@ -25,10 +25,8 @@ fn time(text: &str) -> Result<Duration, String> {
     envc_schema::model::Duration::parse(text).map(|time| Duration::from_secs(time.0))
 }
 
-pub(crate) fn run(
-    &Arguments { older_than, all, dry_run }: &Arguments,
-    machine: &Machine,
-) -> Result<Exit> {
+pub(crate) fn run(arguments: &Arguments, machine: &Machine) -> Result<Exit> {
+    let Arguments { older_than, all, dry_run } = *arguments;
     let keep = if all { Keep::Nothing } else { Keep::UsedWithin(older_than) };
     let Freed { bytes, blobs, artifacts, pinned } =
         envc::collect_garbage(keep, dry_run, machine, &Terminal)?;

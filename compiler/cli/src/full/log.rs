@@ -43,11 +43,10 @@ pub(crate) fn run(arguments: &Arguments, machine: &Machine) -> Result<Exit> {
                 terminal::print(&(serde_json::to_string(&entry).unwrap_or_default() + "\n"), exit)
         }
     })?;
-    Ok(if arguments.format == Format::Human {
-        terminal::print(&summary.text(&task.record), exit)
-    } else {
-        exit
-    })
+    if arguments.format == Format::Human {
+        exit = terminal::print(&summary.text(&task.record), exit);
+    }
+    Ok(exit)
 }
 
 type Counts = BTreeMap<String, usize>;
@@ -78,13 +77,10 @@ impl Summary {
                 (&mut self.programs, target.rsplit('/').next().unwrap_or_default().into())
             }
             (Kind::Connect, Verdict::Allowed) => (&mut self.reached, target),
-            (Kind::Connect, Verdict::Denied) => (
-                &mut self.refused,
-                format!(
-                    "{target}: {}",
-                    suggestion.map_or(detail, |line| format!("needs `{line}`"))
-                ),
-            ),
+            (Kind::Connect, Verdict::Denied) => {
+                let why = suggestion.map_or(detail, |line| format!("needs `{line}`"));
+                (&mut self.refused, format!("{target}: {why}"))
+            }
             (Kind::Credential, _) => (&mut self.credentials, format!("{target}: {detail}")),
         };
         *counts.entry(key).or_default() += 1;
@@ -112,17 +108,12 @@ impl Summary {
         ] {
             if !lines.is_empty() {
                 out += &format!("\n{heading}\n");
-                out.extend(
-                    lines
-                        .iter()
-                        .take(MOST_LINES)
-                        .map(|line| format!("  {}\n", envc_report::printable(line))),
-                );
-                out += if lines.len() > MOST_LINES {
-                    "  and more; --format json has every entry\n"
-                } else {
-                    ""
-                };
+            }
+            for line in lines.iter().take(MOST_LINES) {
+                out += &format!("  {}\n", envc_report::printable(line));
+            }
+            if lines.len() > MOST_LINES {
+                out += "  and more; --format json has every entry\n";
             }
         }
         out
@@ -134,11 +125,8 @@ impl Summary {
         let is_few = self.files.iter().filter(|file| !is_git(file)).count() <= 12;
         let mut places = BTreeMap::<_, usize>::new();
         for file in &self.files {
-            let roots = record
-                .watched
-                .iter()
-                .enumerate()
-                .filter(|(_, root)| Path::new(file).starts_with(root));
+            let roots = record.watched.iter().enumerate();
+            let roots = roots.filter(|(_, root)| Path::new(file).starts_with(root));
             let Some((at, root)) = roots.max_by_key(|(_, root)| root.as_os_str().len()) else {
                 continue;
             };
@@ -147,17 +135,10 @@ impl Summary {
                 Some((folder, _)) => format!("{folder}/"),
                 None => inside.into(),
             };
-            *places
-                .entry((
-                    at == 0,
-                    if at == 0 { place } else { root.join(place).display().to_string() },
-                ))
-                .or_default() += 1;
+            let place = if at == 0 { place } else { root.join(place).display().to_string() };
+            *places.entry((at == 0, place)).or_default() += 1;
         }
-        let item = |((_, place), count): ((bool, String), usize)| {
-            if count > 1 { format!("{place} ({count})") } else { place }
-        };
-        places.into_iter().map(item).collect()
+        places.iter().map(|((_, place), count)| counted(place, *count)).collect()
     }
 }
 
@@ -165,9 +146,11 @@ impl Summary {
 fn ranked(counts: &Counts) -> Vec<String> {
     let mut all: Vec<_> = counts.iter().collect();
     all.sort_by_key(|(_, count)| std::cmp::Reverse(**count));
-    all.into_iter()
-        .map(|(text, count)| if *count > 1 { format!("{text} ({count})") } else { text.clone() })
-        .collect()
+    all.into_iter().map(|(text, count)| counted(text, *count)).collect()
+}
+
+fn counted(text: &str, count: usize) -> String {
+    if count > 1 { format!("{text} ({count})") } else { text.into() }
 }
 
 fn packed(items: Vec<String>) -> Vec<String> {

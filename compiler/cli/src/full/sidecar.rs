@@ -54,13 +54,11 @@ fn work(job: &Job) -> Result<Outcome> {
             tell(&workspace.outcome, None);
             Ok(workspace.outcome)
         }
-        Job::Gateway { address } => sidecar::gateway(
-            &rules()?,
-            sources(),
-            std::env::var("ENVC_BRANCH").ok().as_deref(),
-            address,
-        )
-        .map(|()| Outcome::default()),
+        Job::Gateway { address } => {
+            let branch = std::env::var("ENVC_BRANCH").ok();
+            sidecar::gateway(&rules()?, sources(), branch.as_deref(), address)?;
+            Ok(Outcome::default())
+        }
         Job::Broker { peer } => {
             let (task, source) = (variable("ENVC_TASK")?, variable("ENVC_GIT_URL")?);
             sidecar::broker(&rules()?, sources(), [&task, &source, peer], &exposed(), PORTS, tell)
@@ -78,12 +76,8 @@ fn tell(outcome: &Outcome, rescued: Option<&str>) {
         Terminal.status("Finished", &"with no changes");
     }
     if let Some(path) = rescued {
-        Terminal.status(
-            "Kept",
-            &format!(
-                "the work until this pod ends: `kubectl exec POD -- cat {path} > work.bundle`"
-            ),
-        );
+        let command = format!("kubectl exec POD -- cat {path} > work.bundle");
+        Terminal.status("Kept", &format!("the work until this pod ends: `{command}`"));
     }
 }
 

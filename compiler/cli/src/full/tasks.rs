@@ -94,19 +94,12 @@ pub(super) fn list(machine: &Machine) -> Result<Exit> {
             (_, None) => "salvaged".into(),
         };
         let branch = outcome.branch.map_or("-".into(), |(name, _)| name);
-        [
-            name,
-            state,
-            started.strftime("%Y-%m-%d %H:%M").to_string(),
-            branch,
-            definition.display().to_string(),
-        ]
+        let started = started.strftime("%Y-%m-%d %H:%M").to_string();
+        [name, state, started, branch, definition.display().to_string()]
     };
     let heading = ["TASK", "STATE", "STARTED (UTC)", "BRANCH", "DEFINITION"].map(String::from);
-    let rows: Vec<_> = [heading]
-        .into_iter()
-        .chain(task::open(machine, &Terminal)?.all()?.into_iter().map(row))
-        .collect();
+    let mut rows = vec![heading];
+    rows.extend(task::open(machine, &Terminal)?.all()?.into_iter().map(row));
     let width =
         |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
     let widths = [0, 1, 2, 3, 4].map(width);

@@ -62,6 +62,8 @@ pub(super) fn emit(
     let inputs = selection.inputs(environment).into_iter().collect::<BTreeSet<_>>();
     let inputs = inputs.iter().filter_map(|path| path.strip_prefix(&located.folder).ok());
     let (out, name) = (load::real_path(folder), &project_name(&repository, environment, &located));
+    let command =
+        if options.command.is_empty() { image.process().1 } else { options.command.into() };
     let task = EmittedTask {
         environment,
         project: name,
@@ -70,11 +72,7 @@ pub(super) fn emit(
         image: &reference(&image)?,
         sidecar: &reference(&sidecar)?,
         ids,
-        command: &if options.command.is_empty() {
-            image.process().1
-        } else {
-            options.command.into()
-        },
+        command: &command,
         preamble: &envc_runner::preamble(environment),
         variables: &variables(environment, options.runtime, pointers),
         sources: &sources,
@@ -87,9 +85,7 @@ pub(super) fn emit(
             .could_not(format_args!("write {}", path.display()))
     };
     if options.runtime == Emitter::Kubernetes {
-        let platform = Platform::HOST.to_string();
-        let (architecture, runtime_class) =
-            (platform.trim_start_matches("linux/"), options.runtime_class);
+        let (architecture, runtime_class) = (Platform::HOST.architecture(), options.runtime_class);
         write(&paths[0], Kubernetes { task: &task, architecture, runtime_class }.text())?;
         return Ok(written);
     }
@@ -136,12 +132,11 @@ fn public(registries: sidecar::Registries) -> Result<Vec<(Registry, Vec<String>)
             return Ok((kind, addresses.into_iter().map(String::from).collect()));
         }
         let setting = kind.source_variable();
-        Err(Error::input(format!(
-            "this machine's {kind} source has a login, which no emitted file may hold"
-        ))
-        .help(format!(
-            "set {setting} to its address alone, and `inject` the login as a credential"
-        )))
+        let message =
+            format!("this machine's {kind} source has a login, which no emitted file may hold");
+        let help =
+            format!("set {setting} to its address alone, and `inject` the login as a credential");
+        Err(Error::input(message).help(help))
     };
     registries.into_iter().map(source).collect()
 }

@@ -18,11 +18,8 @@ pub fn survey(machine: &Machine, reporter: &dyn Reporter) -> Vec<Requirement> {
     let mut all = Vec::new();
     let mut line = |name, is_needed, found| all.push(Requirement { name, is_needed, found });
     let store = machine.open_store();
-    line(
-        "store",
-        true,
-        store.as_ref().map(|store| store.root().display().to_string()).map_err(Error::clone),
-    );
+    let root = store.as_ref().map(|store| store.root().display().to_string());
+    line("store", true, root.map_err(Error::clone));
     if let Ok(store) = store {
         line("build", true, worker::probe(&store));
     }
@@ -32,11 +29,8 @@ pub fn survey(machine: &Machine, reporter: &dyn Reporter) -> Vec<Requirement> {
     runtimes.into_iter().for_each(|(name, version)| line(name, has_none, version));
 
     let tasks = super::open(machine, reporter);
-    line(
-        "state",
-        true,
-        tasks.clone().and_then(|_| machine.state_folder()).map(|path| path.display().to_string()),
-    );
+    let folder = tasks.clone().and_then(|_| machine.state_folder());
+    line("state", true, folder.map(|path| path.display().to_string()));
     if let Ok(tasks) = tasks {
         let none = Limits::default();
         let works = |limits, keeps, text: &str| {

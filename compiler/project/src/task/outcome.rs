@@ -33,16 +33,10 @@ pub(super) fn tell_outcome(task: &Task, reporter: &dyn Reporter) {
         return reporter.status("", &ways);
     }
     let folder = task.ignored_files();
+    let small = "only some small files of these, which --resume does not put back";
     for (saved, verb, what) in [
         (Saved::Whole, "Saved", format!("ignored files in {}", folder.display())),
-        (
-            Saved::Partly,
-            "Saved",
-            format!(
-                "only some small files of these, which --resume does not put back, in {}",
-                folder.display()
-            ),
-        ),
+        (Saved::Partly, "Saved", format!("{small}, in {}", folder.display())),
         (Saved::No, "Dropped", "ignored files that are too large or too many, or are links".into()),
     ] {
         let places = outcome.ignored.iter().filter(|place| place.saved == saved);
@@ -60,11 +54,9 @@ pub fn tell_hand_off(outcome: &Outcome, reporter: &dyn Reporter) {
     }
     outcome.refusals.iter().for_each(|why| reporter.status("Refused", &why));
     outcome.advice.iter().for_each(|how| reporter.status("", &how));
-    outcome
-        .left_behind
-        .iter()
-        .take(2 * MOST_NAMES)
-        .for_each(|what| reporter.status("Left behind", &what));
+    for what in outcome.left_behind.iter().take(2 * MOST_NAMES) {
+        reporter.status("Left behind", &what);
+    }
     if let Some(rest @ 1..) = outcome.left_behind.len().checked_sub(2 * MOST_NAMES) {
         reporter.status("", &format!("and {rest} more"));
     }

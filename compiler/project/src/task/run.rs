@@ -1,7 +1,6 @@
 //! Runs one task, from its approval to its hand-off.
 
-use envc_pipeline::GuestSources;
-use envc_pipeline::placed;
+use envc_pipeline::{GuestSources, placed};
 use envc_reporter::plural;
 use envc_runner::approval::HostGrants;
 use envc_runner::{Ended, FAILED, TIMED_OUT, TaskOptions, Uncommitted};
@@ -42,9 +41,8 @@ impl Project<'_> {
         let placed = |error| placed(error, environment);
         let (tasks, store) = (super::open(machine, reporter)?, machine.open_store()?);
         let (repository, resume) = (selection.repository(), options.resume);
-        options
-            .approval
-            .obtain(HostGrants::of(environment, &repository, &tasks, store.root())?, environment)?;
+        let grants = HostGrants::of(environment, &repository, &tasks, store.root())?;
+        options.approval.obtain(grants, environment)?;
 
         let (guest, uncommitted) = std::thread::scope(|scope| {
             let list = || (!resume).then(|| Uncommitted::of(environment, &repository));
@@ -73,10 +71,8 @@ impl Project<'_> {
             envc_runner::run(&task, &tasks).map_err(placed)?;
         let (name, outcome) = (&task.record.name, &task.record.outcome);
         if timed_out {
-            reporter.status(
-                "Timed out",
-                &"the task reached its `timeout`, or the `ttl` of an exposed credential",
-            );
+            let why = "the task reached its `timeout`, or the `ttl` of an exposed credential";
+            reporter.status("Timed out", &why);
         }
         if let Some(reached) = reached {
             reporter.status("Stopped", &format!("the task {reached}"));
@@ -84,25 +80,19 @@ impl Project<'_> {
                 .status("", &reached.help(&format!("`resources {}=`", reached.resource.name())));
         }
         if outcome.exit == Some(NOT_FOUND) {
-            reporter.status(
-                "Missing",
-                &"a program, probably; a task has only what its `image` installs",
-            );
+            let what = "a program, probably; a task has only what its `image` installs";
+            reporter.status("Missing", &what);
         }
         tell_outcome(&task, reporter);
         if refused_connections > 0 {
             let count = plural(refused_connections, "connection");
-            reporter.status(
-                "Denied",
-                &format!("{count}; `envc suggest {name}` shows what would allow them"),
-            );
+            let text = format!("{count}; `envc suggest {name}` shows what would allow them");
+            reporter.status("Denied", &text);
         }
         let failure = outcome.exit.filter(|code| *code != 0 && !timed_out);
         let how = failure.map(|code| format!(" with exit code {code}")).unwrap_or_default();
-        reporter.status(
-            "Finished",
-            &format!("the task {name}{how}; `envc log {name}` shows what it touched"),
-        );
+        let text = format!("the task {name}{how}; `envc log {name}` shows what it touched");
+        reporter.status("Finished", &text);
         error.map_or(Ok(()), Err)?;
         Ok(if !outcome.refusals.is_empty() {
             FAILED
