@@ -156,14 +156,11 @@ mod tests {
         let host = FakeHost::default();
         host.install("python3", "echo https://default.example/simple");
         host.install("pip", "exit 1");
-        assert!(
-            find(&host, &offline()).err().unwrap().message.contains("`pip config list` failed")
-        );
+        let error = find(&host, &offline()).err().unwrap();
+        assert!(error.message.contains("`pip config list` failed"));
         host.install("pip", "");
-        assert_eq!(
-            find(&host, &offline()).unwrap().default[0].as_str(),
-            "https://default.example/simple"
-        );
+        let found = find(&host, &offline()).unwrap();
+        assert_eq!(found.default[0].as_str(), "https://default.example/simple");
 
         host.install("pip3", "echo \"global.index-url='http://pip.example:8080/simple'\"");
         let variables = find(&host, &offline()).unwrap().for_guest(&offline()).unwrap().variables;

@@ -96,10 +96,8 @@ fn what_pnpm_would_fetch_from_elsewhere_is_named_with_its_line() {
     ] {
         let entry = format!("a@{version}:\n    resolution: {{{resolution}}}");
         let error = read("a.yaml", &format!("lockfileVersion: '9.0'\npackages:\n  {entry}\n"));
-        assert!(
-            error.clone().unwrap_err().starts_with(&format!("a.yaml:3: `a` {why}")),
-            "{error:?}"
-        );
+        let error = error.unwrap_err();
+        assert!(error.starts_with(&format!("a.yaml:3: `a` {why}")), "{error}");
     }
 }
 

@@ -29,6 +29,10 @@ fn target() -> PythonPlatform {
     PythonPlatform::new("3.12.4", "", "amd64", Some(36)).unwrap()
 }
 
+fn root(site: &Site, format: &str) -> Address {
+    Address::parse(&format!("http://127.0.0.1:{}/{format}", site.port)).unwrap()
+}
+
 impl Bench {
     fn new(wheels: &[Wheel]) -> Self {
         let bench = Self::empty();
@@ -43,11 +47,8 @@ impl Bench {
     }
 
     fn with_index<T>(&self, work: impl FnOnce(&Index) -> T) -> T {
-        let root = format!("http://127.0.0.1:{}/{}", self.site.port, self.format);
-        work(&Index::at(
-            &Fetcher::new(&self.store, &Default::default()),
-            vec![Address::parse(&root).unwrap()],
-        ))
+        let fetcher = Fetcher::new(&self.store, &Default::default());
+        work(&Index::at(&fetcher, vec![root(&self.site, self.format)]))
     }
 
     fn write(&self, path: &str, content: impl AsRef<[u8]>) -> RepositoryFile {

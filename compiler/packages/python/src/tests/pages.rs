@@ -20,10 +20,8 @@ fn html_is_read_as_indexes_write_it() {
     let [a, b] = &files[..] else { panic!("{} files", files.len()) };
     assert_eq!((&*a.name, &*a.requires_python, a.yanked), ("a+1.whl", ">=3.8,<4", true));
     assert_eq!((a.url.query(), b.url.path(), b.yanked), (Some("x=1&y=2"), "/json/a/b.whl", false));
-    assert_fails(
-        serving("ok").with_index(|index| index.files("a")),
-        "not a page of a Python index",
-    );
+    let other = serving("ok").with_index(|index| index.files("a"));
+    assert_fails(other, "not a page of a Python index");
 }
 
 #[test]
@@ -65,16 +63,16 @@ fn a_name_that_a_private_index_has_is_never_asked_of_the_default_one() {
     let private = Bench::new(&[Wheel::new("ours", "1")]);
     let public = Bench::new(&[Wheel::new("ours", "99"), Wheel::new("theirs", "1")]);
     let fetcher = Fetcher::new(&public.store, &Default::default());
-    let root =
-        |site: &Site| Address::parse(&format!("http://127.0.0.1:{}/json", site.port)).unwrap();
-    let index = Index::at(&fetcher, vec![root(&private.site).private(), root(&public.site)]);
+    let before_public =
+        |site: &Site| vec![root(site, "json").private(), root(&public.site, "json")];
+    let index = Index::at(&fetcher, before_public(&private.site));
     assert_eq!(index.files("ours").unwrap()[0].name, "ours-1-py3-none-any.whl");
 
     let refusing = Site::http();
     refusing.on("/", |_, wire| {
         std::io::Write::write_all(wire.get_mut(), b"HTTP/1.1 403 No\r\nContent-Length: 0\r\n\r\n")
     });
-    let refused = Index::at(&fetcher, vec![root(&refusing).private(), root(&public.site)]);
+    let refused = Index::at(&fetcher, before_public(&refusing));
     assert_fails(refused.files("ours").map(drop), "answered 403");
     assert!(public.site.requests().is_empty());
     assert_eq!(index.files("theirs").unwrap().len(), 1);

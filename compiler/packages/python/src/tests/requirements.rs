@@ -76,8 +76,6 @@ fn a_file_with_the_wrong_hash_is_not_kept() {
     });
     bench.site.serve_wheels(std::slice::from_ref(&wheel));
     assert_fails(bench.select(FILE, wheel.pin()), "has the wrong hash");
-    assert_eq!(
-        bench.store.blob_path(wheel.digest()).with_file_name("").read_dir().unwrap().count(),
-        0
-    );
+    let blobs = bench.store.blob_path(wheel.digest()).with_file_name("");
+    assert_eq!(blobs.read_dir().unwrap().count(), 0);
 }
