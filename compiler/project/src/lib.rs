@@ -7,16 +7,8 @@
 //! since envc's helper processes are that same program under other names.
 
 #[cfg(all(feature = "full", target_os = "linux"))]
-mod approval;
-#[cfg(all(feature = "full", target_os = "linux"))]
-mod build;
-#[cfg(all(feature = "full", target_os = "linux"))]
-mod emit;
-#[cfg(all(feature = "full", target_os = "linux"))]
-mod lock;
+mod full;
 mod machine;
-#[cfg(all(feature = "full", target_os = "linux"))]
-pub mod task;
 
 use std::path::Path;
 
@@ -26,18 +18,9 @@ pub use envc_driver::{Failure, FailureKind, check, diff, fmt, init};
 use envc_lints::Finding;
 pub use envc_reporter::Reporter;
 use envc_schema::Sources;
-pub use machine::Machine;
 #[cfg(all(feature = "full", target_os = "linux"))]
-pub use {
-    approval::{Approval, Approver},
-    build::{BuildOptions, become_helper_if_asked, collect_garbage},
-    emit::{EmitOptions, Emitter, label},
-    envc_image::progress,
-    envc_pipeline::{ArtifactInfo, ArtifactKind, Location, Verification, guest_files},
-    envc_store::{Freed, Keep},
-    envc_targets as targets,
-    lock::pull,
-};
+pub use full::*;
+pub use machine::Machine;
 
 pub struct Project<'a> {
     selection: Selection,
