@@ -20,7 +20,7 @@ use rustix::fs::{AtFlags, Mode, OFlags};
 use rustix::io::Errno;
 use rustix::thread::UnshareFlags;
 
-use crate::{ID_COUNT, Owner, Owners};
+use crate::{ID_COUNT, Owner, Owners, checked};
 use calls::{Call, FileArguments, all_calls};
 use notification::{Answer, Listener, PendingCall};
 
@@ -213,9 +213,7 @@ pub(crate) fn restart_after_signal(call: &PendingCall) {
 fn stat_bytes(file: &OwnedFd, owner: Owner) -> io::Result<[u8; size_of::<libc::stat>()]> {
     let mut bytes = [0; size_of::<libc::stat>()];
     // SAFETY: the kernel writes one `stat`, which is the size of `bytes`.
-    if unsafe { libc::syscall(libc::SYS_fstat, file.as_raw_fd(), bytes.as_mut_ptr()) } != 0 {
-        return Err(io::Error::last_os_error());
-    }
+    checked(unsafe { libc::syscall(libc::SYS_fstat, file.as_raw_fd(), bytes.as_mut_ptr()) })?;
     put_owner(&mut bytes[std::mem::offset_of!(libc::stat, st_uid)..], owner);
     Ok(bytes)
 }
@@ -223,14 +221,9 @@ fn stat_bytes(file: &OwnedFd, owner: Owner) -> io::Result<[u8; size_of::<libc::s
 fn statx_bytes(file: &OwnedFd, mask: u32, owner: Owner) -> io::Result<[u8; 256]> {
     const UID_OFFSET: usize = 20;
     let mut bytes = [0; 256];
-    let (file, flags) = (file.as_raw_fd(), libc::AT_EMPTY_PATH);
+    let (file, flags, buffer) = (file.as_raw_fd(), libc::AT_EMPTY_PATH, bytes.as_mut_ptr());
     // SAFETY: the kernel writes one `statx`, which has 256 bytes.
-    if unsafe {
-        libc::syscall(libc::SYS_statx, file, c"".as_ptr(), flags, mask, bytes.as_mut_ptr())
-    } != 0
-    {
-        return Err(io::Error::last_os_error());
-    }
+    checked(unsafe { libc::syscall(libc::SYS_statx, file, c"".as_ptr(), flags, mask, buffer) })?;
     put_owner(&mut bytes[UID_OFFSET..], owner);
     Ok(bytes)
 }

@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::diagnose::{During, SetupStep};
 use crate::launch::process::raise_loopback;
-use crate::{PROXY_PORT, channel, filter};
+use crate::{PROXY_PORT, channel, checked, filter};
 
 pub(crate) const NAME: &str = "envc-init";
 /// Prefixes the name of each variable for the command. Under its own name, `LD_PRELOAD` would act
@@ -84,8 +84,7 @@ fn become_first_process() -> Result<()> {
         | UnshareFlags::NEWIPC;
     crate::unshare(namespaces).during(SetupStep::Namespaces)?;
     // SAFETY: this process has one thread, so the child may run any code.
-    match unsafe { libc::fork() } {
-        -1 => Err(io::Error::last_os_error()).during(SetupStep::Namespaces),
+    match checked(unsafe { libc::fork() }).during(SetupStep::Namespaces)? {
         0 => die_with_parent().during(SetupStep::Namespaces),
         child => std::process::exit(wait_for(child)),
     }

@@ -62,6 +62,15 @@ fn unshare(flags: UnshareFlags) -> rustix::io::Result<()> {
     unsafe { rustix::thread::unshare_unsafe(flags) }
 }
 
+/// The result of a raw system call, where -1 means that `errno` has the error. This allocates
+/// nothing, so it may follow a fork.
+fn checked(result: impl Into<i64>) -> std::io::Result<i32> {
+    match result.into() {
+        -1 => Err(std::io::Error::last_os_error()),
+        value => Ok(value as i32),
+    }
+}
+
 /// Call this first in `main`. In a helper process it never returns; a worker runs `work`.
 pub fn become_helper_if_asked<Job: DeserializeOwned, Done: Serialize>(
     work: fn(Job, &IdMap) -> Result<Done>,

@@ -70,13 +70,9 @@ impl Listener {
     }
 
     fn control<T>(&self, ioctl: libc::Ioctl, argument: &mut T) -> io::Result<i32> {
+        let argument = std::ptr::from_mut(argument);
         // SAFETY: each caller in this module pairs the ioctl with the type that it takes.
-        match unsafe {
-            libc::ioctl(self.descriptor.as_raw_fd(), ioctl, std::ptr::from_mut(argument))
-        } {
-            -1 => Err(io::Error::last_os_error()),
-            result => Ok(result),
-        }
+        crate::checked(unsafe { libc::ioctl(self.descriptor.as_raw_fd(), ioctl, argument) })
     }
 }
 

@@ -5,6 +5,8 @@ use std::os::fd::{FromRawFd, OwnedFd};
 
 use libc::{SECCOMP_FILTER_FLAG_NEW_LISTENER as LISTEN, c_ulong, sock_filter, sock_fprog};
 
+use crate::checked;
+
 /// From Linux 5.19: no signal interrupts a call that the listener has received.
 const WAIT_KILLABLE_RECV: c_ulong = libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
 /// From Linux 7.4: a call that a signal interrupts before then is made again after the handler.
@@ -40,9 +42,7 @@ fn set_filter(flags: c_ulong, program: Option<&sock_fprog>) -> io::Result<i32> {
     let flags = flags | libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW;
     let program = program.map_or(std::ptr::null(), std::ptr::from_ref);
     // SAFETY: `program` is null, or describes code that outlives the call.
-    match unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, program) }
-    {
-        -1 => Err(io::Error::last_os_error()),
-        result => Ok(result as i32),
-    }
+    checked(unsafe {
+        libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, program)
+    })
 }

@@ -205,20 +205,11 @@ fn set_attributes(tree: &OwnedFd, attributes: u64, mapping: Option<BorrowedFd>) 
     let userns_fd = mapping.map_or(0, |mapping| mapping.as_raw_fd() as u64);
     let change = libc::mount_attr { attr_set: attributes, attr_clr: 0, propagation: 0, userns_fd };
     let flags = libc::AT_EMPTY_PATH | libc::AT_RECURSIVE;
+    let (tree, size) = (tree.as_raw_fd(), size_of_val(&change));
     // SAFETY: the kernel reads one `mount_attr` of the given size.
-    match unsafe {
-        libc::syscall(
-            libc::SYS_mount_setattr,
-            tree.as_raw_fd(),
-            c"".as_ptr(),
-            flags,
-            &change,
-            size_of_val(&change),
-        )
-    } {
-        -1 => Err(io::Error::last_os_error()),
-        _ => Ok(()),
-    }
+    let result =
+        unsafe { libc::syscall(libc::SYS_mount_setattr, tree, c"".as_ptr(), flags, &change, size) };
+    crate::checked(result).map(drop)
 }
 
 /// A user namespace that shows the ids `from` as `to`. Only a process can make one.

@@ -17,7 +17,7 @@ use crate::diagnose::{During, SetupStep};
 use crate::init::{close_inherited_descriptors, wait_for};
 use crate::limits::cgroup::OwnSteps;
 use crate::limits::limit_processes;
-use crate::{FAILED, IdMap, channel, unshare};
+use crate::{FAILED, IdMap, channel, checked, unshare};
 
 pub(crate) fn main() -> ! {
     let passed: Vec<i32> = std::env::args().skip(1).filter_map(|text| text.parse().ok()).collect();
@@ -75,13 +75,10 @@ fn prepare(launch: &Launch, limits: &OwnSteps) -> Result<(Vec<OwnedFd>, Vec<TcpL
     mounts::mount_guest(launch)?;
     unshare(UnshareFlags::NEWPID).during(SetupStep::Namespaces)?;
     // SAFETY: this process has one thread, so the child may run any code.
-    match unsafe { libc::fork() } {
-        -1 => return Err(io::Error::last_os_error()).during(SetupStep::Namespaces),
-        0 => {}
-        child => {
-            ignore_terminal_signals();
-            std::process::exit(wait_for(child))
-        }
+    let child = checked(unsafe { libc::fork() }).during(SetupStep::Namespaces)?;
+    if child != 0 {
+        ignore_terminal_signals();
+        std::process::exit(wait_for(child));
     }
     mounts::mount_for_runtime()?;
 
@@ -112,10 +109,7 @@ pub fn raise_loopback() -> io::Result<()> {
     request.ifr_name[..2].copy_from_slice(&[b'l' as _, b'o' as _]);
     request.ifr_ifru.ifru_flags = libc::IFF_UP as _;
     // SAFETY: this request reads one `ifreq`.
-    match unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &request) } {
-        -1 => Err(io::Error::last_os_error()),
-        _ => Ok(()),
-    }
+    checked(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &request) }).map(drop)
 }
 
 /// `listener` is on the host's loopback, and connections from here reach the guest's.

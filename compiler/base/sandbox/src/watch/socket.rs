@@ -80,9 +80,7 @@ fn make_inside(namespaces: &[OwnedFd], [family, kind, protocol]: [i32; 3]) -> Re
 
 /// The result of a call that has just made a descriptor.
 fn owned(result: i32) -> Result<OwnedFd> {
-    match result {
-        -1 => Err(as_errno(std::io::Error::last_os_error())),
-        // SAFETY: nothing else owns it yet.
-        number => Ok(unsafe { OwnedFd::from_raw_fd(number) }),
-    }
+    let number = crate::checked(result).map_err(as_errno)?;
+    // SAFETY: nothing else owns it yet.
+    Ok(unsafe { OwnedFd::from_raw_fd(number) })
 }
