@@ -2,9 +2,10 @@
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind, Read};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use brotli_decompressor::{BrotliDecoderParameter, Decompressor};
+use envc_sandbox::locked;
 use flate2::read::{MultiGzDecoder, ZlibDecoder};
 use http_body_util::BodyExt;
 use hyper::HeaderMap;
@@ -64,7 +65,7 @@ impl Decoder {
     pub(crate) async fn next(&mut self, body: &mut Incoming) -> io::Result<Option<Bytes>> {
         let Some(output) = &mut self.output else { return next_piece(body).await };
         loop {
-            if self.input.lock().has_begun {
+            if locked(&self.input.0).has_begun {
                 let mut piece = vec![0; PIECE];
                 match output.read(&mut piece) {
                     Ok(0) => return Ok(None),
@@ -74,7 +75,7 @@ impl Decoder {
                 }
             }
             let piece = next_piece(body).await?;
-            let mut arrived = self.input.lock();
+            let mut arrived = locked(&self.input.0);
             match piece {
                 Some(piece) => {
                     arrived.bytes.extend(&*piece);
@@ -114,15 +115,9 @@ async fn next_piece(body: &mut Incoming) -> io::Result<Option<Bytes>> {
     Ok(None)
 }
 
-impl Input {
-    fn lock(&self) -> MutexGuard<'_, Arrived> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
 impl Read for Input {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let mut arrived = self.lock();
+        let mut arrived = locked(&self.0);
         if arrived.bytes.is_empty() && !arrived.has_ended {
             return Err(ErrorKind::WouldBlock.into());
         }

@@ -1,6 +1,6 @@
 //! The connection to a server: sends an admitted request, and streams its answer back.
 
-use std::sync::{Arc, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use hyper::client::conn::http1::{self, SendRequest};
@@ -131,7 +131,7 @@ pub(crate) async fn exchange(
         });
         close_at_end(task, link.connection.lifetimes, session, destination);
     } else {
-        *session.kept.lock().unwrap_or_else(PoisonError::into_inner) = Some(link);
+        *envc_sandbox::locked(&session.kept) = Some(link);
     }
     *response.version_mut() = Version::HTTP_11;
     Ok(response)

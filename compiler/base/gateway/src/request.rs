@@ -1,6 +1,6 @@
 //! Checks one HTTP request against the rules, and rewrites it to the form that was checked.
 
-use std::sync::{Arc, PoisonError};
+use std::sync::Arc;
 use std::{fmt, io};
 
 use http_body_util::BodyExt;
@@ -91,7 +91,7 @@ async fn admit(
     };
 
     let key = (destination.clone(), is_tls, rules.iter().map(|r| r.grant.clone()).collect());
-    let kept = session.kept.lock().unwrap_or_else(PoisonError::into_inner).take();
+    let kept = envc_sandbox::locked(&session.kept).take();
     let kept = match kept.filter(|kept| kept.key == key) {
         Some(kept) => kept.once_ready().await,
         None => None,

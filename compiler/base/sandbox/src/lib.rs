@@ -50,6 +50,9 @@ pub use worker::{in_user_namespace, pass_out, serving, with_one_id};
 /// A task's exit code when envc itself fails, approval is missing, or the hand-off is refused.
 pub const FAILED: i32 = 125;
 
+use std::io;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
 use envc_error::Result;
 use rustix::thread::UnshareFlags;
 use serde::Serialize;
@@ -64,10 +67,24 @@ fn unshare(flags: UnshareFlags) -> rustix::io::Result<()> {
 
 /// The result of a raw system call, where -1 means that `errno` has the error. This allocates
 /// nothing, so it may follow a fork.
-fn checked(result: impl Into<i64>) -> std::io::Result<i32> {
+fn checked(result: impl Into<i64>) -> io::Result<i32> {
     match result.into() {
-        -1 => Err(std::io::Error::last_os_error()),
+        -1 => Err(io::Error::last_os_error()),
         value => Ok(value as i32),
+    }
+}
+
+/// Locks it even if a thread has panicked while holding it.
+pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// `None` for what does not exist. Any other failure stays one.
+pub fn present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    use io::ErrorKind::{NotADirectory, NotFound};
+    match result {
+        Err(error) if matches!(error.kind(), NotFound | NotADirectory) => Ok(None),
+        result => result.map(Some),
     }
 }
 

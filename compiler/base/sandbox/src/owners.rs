@@ -3,12 +3,12 @@
 use std::collections::HashMap;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
 use rustix::fs::{AtFlags, Gid, Mode, OFlags, Stat, Uid};
 use rustix::process::{getegid, geteuid};
 
-use crate::{ID_COUNT, Ids};
+use crate::{ID_COUNT, Ids, locked};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Owner {
@@ -43,7 +43,7 @@ impl Owners {
         if on_disk != owner {
             return self.record(file, owner);
         }
-        self.table().remove(&key(&rustix::fs::fstat(file)?));
+        locked(&self.recorded).remove(&key(&rustix::fs::fstat(file)?));
         Ok(())
     }
 
@@ -64,16 +64,12 @@ impl Owners {
         } else {
             file.as_fd().try_clone_to_owned()?
         };
-        self.table().insert(key(&rustix::fs::fstat(&pin)?), (owner, pin));
+        locked(&self.recorded).insert(key(&rustix::fs::fstat(&pin)?), (owner, pin));
         Ok(())
     }
 
     pub(crate) fn recorded(&self, stat: &Stat) -> Option<Owner> {
-        self.table().get(&key(stat)).map(|(owner, _)| *owner)
-    }
-
-    fn table(&self) -> MutexGuard<'_, HashMap<(u64, u64), (Owner, OwnedFd)>> {
-        self.recorded.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.recorded).get(&key(stat)).map(|(owner, _)| *owner)
     }
 }
 

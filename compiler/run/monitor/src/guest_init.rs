@@ -97,15 +97,6 @@ fn once<T>(mut attempt: impl FnMut() -> Option<T>) -> T {
     }
 }
 
-/// `None` if the path leads nowhere. Any other failure stays one.
-fn if_present<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
-    use io::ErrorKind::{NotADirectory, NotFound};
-    match outcome {
-        Err(error) if matches!(error.kind(), NotFound | NotADirectory) => Ok(None),
-        outcome => outcome.map(Some),
-    }
-}
-
 /// Names the path in an error.
 fn about<T, E: Into<io::Error>>(path: impl AsRef<Path>, outcome: Result<T, E>) -> io::Result<T> {
     outcome

@@ -21,7 +21,7 @@ mod tunnel;
 
 use std::path::{Path, PathBuf};
 
-use envc_sandbox::FAILED;
+use envc_sandbox::{FAILED, locked};
 
 pub use guest_init::audit::hear;
 pub use monitor::NAME as MONITOR;
@@ -42,10 +42,6 @@ pub fn become_helper_if_asked(worktrees: fn(&Path) -> Vec<PathBuf>) {
         _ => return,
     };
     std::process::exit(code)
-}
-
-fn locked<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }
 
 /// Runs `work` on a thread that nobody waits for. If there is none to be had, `work` is dropped.

@@ -8,12 +8,12 @@ mod filter;
 
 use std::io::{self, IsTerminal, PipeReader, PipeWriter};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use envc_error::{Context, Result};
-use envc_sandbox::Streams;
+use envc_sandbox::{Streams, locked};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::FileType;
 use rustix::io::{Errno, retry_on_intr};
@@ -224,7 +224,7 @@ fn relay_output(
 /// Two streams may lead to one terminal, where halves of two sequences would make a third.
 fn turn_to_write() -> MutexGuard<'static, ()> {
     static TURN: Mutex<()> = Mutex::new(());
-    TURN.lock().unwrap_or_else(PoisonError::into_inner)
+    locked(&TURN)
 }
 
 fn relay_input(guest: &OwnedFd, ended: &PipeReader) -> Replies {

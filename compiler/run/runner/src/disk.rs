@@ -6,16 +6,9 @@ use std::io;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-const LARGEST_READ: u64 = 256 << 20;
+pub(crate) use envc_sandbox::present;
 
-/// `None` for what does not exist. Any other failure stays one.
-pub(crate) fn present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
-    use io::ErrorKind::{NotADirectory, NotFound};
-    match result {
-        Err(error) if matches!(error.kind(), NotFound | NotADirectory) => Ok(None),
-        result => result.map(Some),
-    }
-}
+const LARGEST_READ: u64 = 256 << 20;
 
 /// The names in a folder, which need not exist.
 pub(crate) fn names(folder: &Path) -> io::Result<Vec<OsString>> {

@@ -3,10 +3,11 @@
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Write};
 use std::path::Path;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use envc_error::{Context, Error, Result};
 use envc_gateway::{Event, EventKind};
+use envc_sandbox::locked;
 use envc_store::Digest;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -108,7 +109,7 @@ impl Log {
     }
 
     pub(crate) fn record(&self, entry: Entry) -> io::Result<()> {
-        let mut writer = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut writer = locked(&self.0);
         if writer.size > LARGEST && entry.kind != Kind::Handoff {
             return Err(io::Error::other("it has reached its limit of 1 GiB"));
         }
@@ -117,7 +118,7 @@ impl Log {
     }
 
     pub(crate) fn end(&self) -> String {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).last.clone()
+        locked(&self.0).last.clone()
     }
 }
 

@@ -7,13 +7,13 @@ use std::path::PathBuf;
 use std::process::{Child, ExitStatus};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use envc_error::{Context, Error, Result};
 use envc_gateway::{EventKind, Masker};
 use envc_sandbox::limits::{FORK_FAILURE_GRACE, Reached, Resource, Watch};
-use envc_sandbox::{Launcher, Seen};
+use envc_sandbox::{Launcher, Seen, locked};
 use rustix::process::{Pid, Signal, kill_process_group};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
@@ -245,8 +245,7 @@ impl Auditor {
                 true
             }
             Seen::Read(path) => {
-                let is_first =
-                    self.read.lock().unwrap_or_else(PoisonError::into_inner).insert(path.clone());
+                let is_first = locked(&self.read).insert(path.clone());
                 !is_first || self.record(entry(Kind::Read, &path))
             }
         }

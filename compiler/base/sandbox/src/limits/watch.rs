@@ -6,7 +6,7 @@
 use std::io;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -14,6 +14,7 @@ use super::cgroup::{Controller, GuestCgroups, Refusals, swap_allowance};
 use super::disk::{DiskGauge, Reserve};
 use super::memory::MemoryGauge;
 use super::{Bound, Limits, OWN_PROCESSES, Processes, Reached, Resource, machine};
+use crate::locked;
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
@@ -170,8 +171,4 @@ impl Watch {
         let is_passed = locked(self.disk.as_ref()?).is_passed(&self.subject);
         self.limit_on(Resource::Disk).filter(|_| is_passed)
     }
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

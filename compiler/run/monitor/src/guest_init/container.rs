@@ -5,8 +5,10 @@ use std::io;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, lchown, symlink};
 use std::path::{Path, PathBuf};
 
+use envc_sandbox::present;
+
 use super::kept::Kept;
-use super::{GuestRoot, about, if_present};
+use super::{GuestRoot, about};
 use crate::plan::KEPT_FOLDER;
 use crate::{ContainerPlan, GuestPlan, PlacedFile};
 
@@ -90,7 +92,7 @@ fn renumber(
     let mut pending = vec![home.clone()];
     while let Some(path) = pending.pop() {
         let is_image = |_: &_| !guest.mounts.iter().any(|at| path.starts_with(at));
-        let Some(found) = if_present(fs::symlink_metadata(&path))?.filter(is_image) else {
+        let Some(found) = present(fs::symlink_metadata(&path))?.filter(is_image) else {
             continue;
         };
         about(&path, lchown(&path, Some(uid), Some(gid)))?;
@@ -109,7 +111,7 @@ fn place(
     held: &str,
     (uid, gid): (u32, u32),
 ) -> io::Result<()> {
-    let rest = if *extends { if_present(fs::read(at))?.unwrap_or_default() } else { Vec::new() };
+    let rest = if *extends { present(fs::read(at))?.unwrap_or_default() } else { Vec::new() };
     fs::write(held, [bytes, &rest[..]].concat())?;
     fs::set_permissions(held, PermissionsExt::from_mode(0o400))?;
     lchown(held, Some(uid), Some(gid))?;

@@ -7,7 +7,8 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, lchown, symlink};
 use std::path::{Component, Path, PathBuf};
 
-use super::if_present;
+use envc_sandbox::present;
+
 use crate::plan::{KEPT_FOLDER, SHARE};
 
 pub(super) struct Kept {
@@ -33,7 +34,7 @@ impl Kept {
         let give = |copy: &Path| {
             // A folder of the image keeps its owner and its mode.
             let original = Path::new("/image").join(copy.strip_prefix(changes).unwrap_or(copy));
-            match if_present(fs::symlink_metadata(original))?
+            match present(fs::symlink_metadata(original))?
                 .filter(|found| found.is_dir() && !copy.is_symlink())
             {
                 Some(found) => {
@@ -67,7 +68,7 @@ impl Kept {
             remove(&draft)?;
             copy(&from, &draft, &is_mounted, &|_| Ok(()))?;
             remove(&to)?;
-            if if_present(fs::symlink_metadata(&draft))?.is_some() {
+            if present(fs::symlink_metadata(&draft))?.is_some() {
                 fs::create_dir_all(to.parent().unwrap_or(&to))?;
                 fs::rename(&draft, &to)?;
             }
@@ -86,7 +87,7 @@ impl Kept {
 }
 
 fn remove(path: &Path) -> io::Result<()> {
-    match if_present(fs::symlink_metadata(path))? {
+    match present(fs::symlink_metadata(path))? {
         Some(found) if found.is_dir() => fs::remove_dir_all(path),
         Some(_) => fs::remove_file(path),
         None => Ok(()),
@@ -103,7 +104,7 @@ fn copy(
     if is_left_out(from, to) {
         return Ok(());
     }
-    let Some(found) = if_present(fs::symlink_metadata(from))? else { return Ok(()) };
+    let Some(found) = present(fs::symlink_metadata(from))? else { return Ok(()) };
     if !found.is_dir() && to.is_symlink() {
         fs::remove_file(to)?;
     }
