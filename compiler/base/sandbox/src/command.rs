@@ -17,7 +17,7 @@ use rustix::process::{Pid, Signal, WaitId, WaitIdOptions};
 
 use crate::emulate::Supervisor;
 use crate::limits::cgroup::{self, Controller};
-use crate::limits::{Limits, Processes, Reached, Watch, WatchedGuest};
+use crate::limits::{Limits, Reached, Watch, WatchedGuest};
 use crate::{Owner, Owners, channel, init, processor};
 
 const SILENCE_TIMEOUT: Timespec = Timespec { tv_sec: 15 * 60, tv_nsec: 0 };
@@ -150,16 +150,9 @@ impl<'a> Sandbox<'a> {
     fn limit(&self, pid: u32, control: &OwnedFd, cgroups: &mut Vec<PathBuf>) -> Result<Arc<Watch>> {
         let limits = LIMITS.get().copied().unwrap_or_default();
         let held = cgroup::apply(&limits, &Controller::ALL, pid, cgroups);
-        let steps = held.own_steps(Some(limits.process_ceiling()));
-        let watch = Watch::new(WatchedGuest {
-            limits,
-            held,
-            vm_processes: None,
-            processes: Processes::ListedIn(format!("/proc/{pid}/root/proc").into()),
-            folders: vec![self.root.clone()],
-            memory_folder: None,
-            layer_size: None,
-        });
+        let held = held.with_rlimit(limits.process_ceiling());
+        let steps = held.own_steps.clone();
+        let watch = Watch::new(WatchedGuest::new(limits, held, pid, vec![self.root.clone()]));
         let go_on = || channel::send_descriptors(control, &serde_json::to_vec(&steps)?, &[]);
         go_on().could_not("start the sandbox").map(|()| watch)
     }

@@ -102,7 +102,8 @@ fn attempt(
             (prepared, limiting.join().unwrap_or_else(|panic| resume_unwind(panic)))
         });
         task.record.plan.cgroups.append(&mut cgroups);
-        let ((mounts, variables), (held, own_steps)) = (prepared?, limited?);
+        let ((mounts, variables), held) = (prepared?, limited?);
+        launcher.limits = held.own_steps.clone();
         gateway.set_branch(&task.record.plan.branch);
 
         let guest = Guest::new(options, (&task, plan, pid), &gateway, variables);
@@ -116,7 +117,6 @@ fn attempt(
             return Ok(code);
         }
         let _room = limits::hold_room(&task.folder);
-        launcher.limits = own_steps;
         tracing::info!(
             "starting the guest with {}, and waiting for it to end",
             options.runtime.name()

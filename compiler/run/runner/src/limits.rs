@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use envc_error::{Error, Result};
 use envc_sandbox::limits::cgroup::{self, Controller, GuestCgroups};
-use envc_sandbox::limits::{FreeSpace, Limits, Processes, WatchedGuest};
+use envc_sandbox::limits::{FreeSpace, Limits, WatchedGuest};
 use envc_sandbox::{Mount, Mounted};
 use rustix::fs::{FallocateFlags, Mode, OFlags};
 
@@ -56,19 +56,8 @@ pub(crate) fn subject(
         }
         Mounted::Itself | Mounted::Nothing | Mounted::Bytes(_) => None,
     };
-    WatchedGuest {
-        limits,
-        held,
-        vm_processes: None,
-        processes: Processes::ListedIn(format!("/proc/{}/root/proc", guest.launcher).into()),
-        folders: mounts
-            .iter()
-            .filter_map(on_host)
-            .chain([guest.task.folder.join("upper")])
-            .collect(),
-        memory_folder: None,
-        layer_size: None,
-    }
+    let folders = mounts.iter().filter_map(on_host).chain([guest.task.folder.join("upper")]);
+    WatchedGuest::new(limits, held, guest.launcher, folders.collect())
 }
 
 /// Takes some of the disk until it is dropped, so that a guest which fills the rest between two

@@ -14,7 +14,7 @@ use envc_error::{Error, Result};
 use envc_lints::{Target, Topic};
 use envc_reporter::Reporter;
 use envc_sandbox::Launch;
-use envc_sandbox::limits::cgroup::{GuestCgroups, OwnSteps};
+use envc_sandbox::limits::cgroup::GuestCgroups;
 use envc_sandbox::limits::{Limits, WatchedGuest};
 use envc_schema::grants::Promise;
 use envc_schema::model::Environment;
@@ -94,11 +94,7 @@ pub trait Driver: Sync {
     fn is_monitored(&self) -> bool;
 
     /// Puts the launcher in cgroups, and adds each to `made` as it is made.
-    fn limit_launcher(
-        &self,
-        _pid: u32,
-        _made: &mut Vec<PathBuf>,
-    ) -> Result<(GuestCgroups, OwnSteps)> {
+    fn limit_launcher(&self, _pid: u32, _made: &mut Vec<PathBuf>) -> Result<GuestCgroups> {
         Ok(Default::default())
     }
 

@@ -44,37 +44,28 @@ struct ControllerLimit {
 }
 
 fn settings(limits: &Limits) -> Vec<ControllerLimit> {
-    let memory = limits.memory().map(Bound::amount).map(|bytes| {
-        let swap = swap_allowance(limits);
-        ControllerLimit {
-            controller: Controller::Memory,
-            is_declared: limits.memory.is_some(),
-            version_1: vec![
-                ("memory.limit_in_bytes", bytes.to_string()),
-                ("memory.memsw.limit_in_bytes", (bytes + swap).to_string()),
-            ],
-            version_2: vec![
-                ("memory.max", bytes.to_string()),
-                ("memory.swap.max", swap.to_string()),
-            ],
-        }
-    });
-    let cpus = limits.cpus.map(|count| (count * CPU_PERIOD).max(1000.0) as u64).map(|quota| {
-        ControllerLimit {
-            controller: Controller::Cpu,
-            is_declared: true,
-            version_1: vec![("cpu.cfs_quota_us", quota.to_string())],
-            version_2: vec![("cpu.max", format!("{quota} {CPU_PERIOD}"))],
-        }
-    });
-    let most = vec![("pids.max", limits.process_ceiling().to_string())];
-    let processes = ControllerLimit {
-        controller: Controller::Pids,
-        is_declared: limits.processes.is_some(),
-        version_1: most.clone(),
-        version_2: most,
+    let mut all = Vec::new();
+    let mut add = |controller, is_declared, version_1, version_2| {
+        all.push(ControllerLimit { controller, is_declared, version_1, version_2 })
     };
-    [memory, cpus, Some(processes)].into_iter().flatten().collect()
+    if let Some(bytes) = limits.memory().map(Bound::amount) {
+        let swap = swap_allowance(limits);
+        let version_1 = vec![
+            ("memory.limit_in_bytes", bytes.to_string()),
+            ("memory.memsw.limit_in_bytes", (bytes + swap).to_string()),
+        ];
+        let version_2 =
+            vec![("memory.max", bytes.to_string()), ("memory.swap.max", swap.to_string())];
+        add(Controller::Memory, limits.memory.is_some(), version_1, version_2);
+    }
+    if let Some(count) = limits.cpus {
+        let quota = (count * CPU_PERIOD).max(1000.0) as u64;
+        let version_1 = vec![("cpu.cfs_quota_us", quota.to_string())];
+        add(Controller::Cpu, true, version_1, vec![("cpu.max", format!("{quota} {CPU_PERIOD}"))]);
+    }
+    let most = vec![("pids.max", limits.process_ceiling().to_string())];
+    add(Controller::Pids, limits.processes.is_some(), most.clone(), most);
+    all
 }
 
 /// A declared `memory` allows no swap. The default allows half of the machine's.
@@ -86,11 +77,11 @@ pub fn swap_allowance(limits: &Limits) -> u64 {
 #[derive(Default)]
 pub struct GuestCgroups {
     outcomes: Vec<(Controller, Result<PathBuf, String>)>,
-    left_to_enter: Vec<PathBuf>,
+    pub own_steps: OwnSteps,
 }
 
 /// What the limited process must do itself, while it has one thread.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct OwnSteps {
     /// Version 1 cgroups. There a thread can move itself at once, while moving another process
     /// waits for every processor, which takes tens of milliseconds.
@@ -114,9 +105,9 @@ impl GuestCgroups {
     }
 
     /// With an rlimit of `most_processes`, unless a cgroup holds those.
-    pub fn own_steps(&self, most_processes: Option<u64>) -> OwnSteps {
-        let most_processes = most_processes.filter(|_| !self.has(Controller::Pids));
-        OwnSteps { cgroups: self.left_to_enter.clone(), most_processes }
+    pub fn with_rlimit(mut self, most_processes: u64) -> Self {
+        self.own_steps.most_processes = (!self.has(Controller::Pids)).then_some(most_processes);
+        self
     }
 
     pub(super) fn refusals(&self) -> Refusals {
@@ -166,7 +157,7 @@ pub fn apply(
             if !is_version_1 {
                 return enter(&folder, pid);
             }
-            held.left_to_enter.push(folder.clone());
+            held.own_steps.cgroups.push(folder.clone());
             Ok(())
         };
         let outcome = make().map(|()| folder.clone()).map_err(|cause| cause.to_string());

@@ -46,6 +46,7 @@ impl FreeSpace {
 }
 
 /// The file systems that a guest can write.
+#[derive(Default)]
 struct Disks {
     /// A path on an engine's own layer. It lasts as long as the process that it leads through.
     layer: Option<PathBuf>,
@@ -85,8 +86,7 @@ pub(super) struct Reserve {
 impl Reserve {
     pub(super) fn new(subject: &WatchedGuest) -> Self {
         let at_first = subject.folders.iter().map(|it| FreeSpace::at(it)).chain([None]).collect();
-        let disks = Disks { layer: None, searched: None };
-        Self { disks, at_first, is_declared: subject.limits.disk.is_some() }
+        Self { disks: Disks::default(), at_first, is_declared: subject.limits.disk.is_some() }
     }
 
     pub(super) fn passed(&mut self, subject: &WatchedGuest) -> Option<Bound> {
@@ -125,8 +125,7 @@ struct Measurement {
 
 impl DiskGauge {
     pub(super) fn new(subject: &WatchedGuest, most: u64) -> Self {
-        let (baseline, mut disks) =
-            (Tally::of(&subject.folders).bytes, Disks { layer: None, searched: None });
+        let (baseline, mut disks) = (Tally::of(&subject.folders).bytes, Disks::default());
         let last = Measurement { added: 0, rooms: disks.rooms(subject), time: Instant::now() };
         Self { most, disks, baseline, last_whole: last.clone(), last, pause: Duration::ZERO }
     }

@@ -34,6 +34,13 @@ pub struct WatchedGuest {
 }
 
 impl WatchedGuest {
+    /// One whose `/proc` is in the root of the process `pid`.
+    pub fn new(limits: Limits, held: GuestCgroups, pid: u32, folders: Vec<PathBuf>) -> Self {
+        let processes = Processes::ListedIn(format!("/proc/{pid}/root/proc").into());
+        let (vm_processes, memory_folder, layer_size) = (None, None, None);
+        Self { limits, held, vm_processes, processes, folders, memory_folder, layer_size }
+    }
+
     /// An engine is checked for the limits that were declared, but may have ignored a default.
     fn is_held(&self, controller: Controller, declared: Option<u64>) -> bool {
         let is_engine = matches!(self.processes, Processes::Marked(_));

@@ -8,7 +8,7 @@ use envc_error::{Context, Error, Result};
 use envc_lints::Target;
 use envc_monitor::{Accelerator, Hardware, VmPlan};
 use envc_reporter::Reporter;
-use envc_sandbox::limits::cgroup::{Controller, GuestCgroups, OwnSteps};
+use envc_sandbox::limits::cgroup::{Controller, GuestCgroups};
 use envc_sandbox::limits::{Limits, WatchedGuest};
 use envc_sandbox::{Launch, Mount, Mounted};
 use envc_schema::grants::Promise;
@@ -128,16 +128,9 @@ impl Driver for QemuDriver {
     }
 
     /// QEMU gives whole processors, so the host's cgroups must hold a part of one.
-    fn limit_launcher(
-        &self,
-        pid: u32,
-        made: &mut Vec<PathBuf>,
-    ) -> Result<(GuestCgroups, OwnSteps)> {
+    fn limit_launcher(&self, pid: u32, made: &mut Vec<PathBuf>) -> Result<GuestCgroups> {
         let cpus = self.limits.cpus.filter(|count| count.fract() != 0.0);
-        let held =
-            limits::apply(&Limits { cpus, ..Limits::default() }, &[Controller::Cpu], pid, made)?;
-        let steps = held.own_steps(None);
-        Ok((held, steps))
+        limits::apply(&Limits { cpus, ..Limits::default() }, &[Controller::Cpu], pid, made)
     }
 
     fn certificates(&self) -> Result<String> {

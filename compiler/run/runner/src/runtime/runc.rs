@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use envc_error::{Context, Error, Result};
 use envc_lints::Target;
 use envc_reporter::Reporter;
-use envc_sandbox::limits::cgroup::{Controller, GuestCgroups, OwnSteps};
+use envc_sandbox::limits::cgroup::{Controller, GuestCgroups};
 use envc_sandbox::limits::{DEFAULT_SHARED_MEMORY, Limits, WatchedGuest};
 use envc_sandbox::{IdRange, Launch, RUN_FOLDER, oci};
 use envc_schema::grants::Promise;
@@ -104,14 +104,9 @@ impl Driver for RuncDriver {
         false
     }
 
-    fn limit_launcher(
-        &self,
-        pid: u32,
-        made: &mut Vec<PathBuf>,
-    ) -> Result<(GuestCgroups, OwnSteps)> {
+    fn limit_launcher(&self, pid: u32, made: &mut Vec<PathBuf>) -> Result<GuestCgroups> {
         let held = limits::apply(&self.limits, &Controller::ALL, pid, made)?;
-        let steps = held.own_steps(Some(self.limits.process_ceiling()));
-        Ok((held, steps))
+        Ok(held.with_rlimit(self.limits.process_ceiling()))
     }
 
     fn certificates(&self) -> Result<String> {
