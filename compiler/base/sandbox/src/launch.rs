@@ -34,16 +34,17 @@ pub const GUEST_ROOT: &str = "rootfs";
 /// What a VM's runtime gets in place of the first SIGKILL, so that it can save what is kept.
 pub const STOP_NOW: i32 = libc::SIGUSR1;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub enum Root {
     /// A container's: an overlay on `image`, which is never written. With `keeps_changes`, they
     /// must be on the disk afterwards.
     Overlay { image: PathBuf, keeps_changes: bool },
     /// Only the mounts, which a VM is served. Signals then go to the runtime alone.
+    #[default]
     Shared,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Launch {
     pub root: Root,
     /// Gets `upper`, where the guest's changes go, `overlay` and `run`.

@@ -15,12 +15,12 @@ use crate::{RUNTIMES, Runtime, Tasks, disk, is_real_root, limits};
 pub fn git() -> Result<String> {
     let version = Git::user(Path::new("/")).line(&["version"])?;
     let mut numbers = version.split([' ', '.']).filter_map(|part| part.parse::<u32>().ok());
-    match (numbers.next(), numbers.next()) >= (Some(2), Some(32)) {
-        true => Ok(version),
-        false => {
-            Err(Error::outside(format!("{version} is too old")).help("install git 2.32 or later"))
-        }
+    if (numbers.next(), numbers.next()) < (Some(2), Some(32)) {
+        return Err(
+            Error::outside(format!("{version} is too old")).help("install git 2.32 or later")
+        );
     }
+    Ok(version)
 }
 
 /// Each runtime's name, and its version if it can be started.
@@ -30,13 +30,11 @@ pub fn runtimes() -> Vec<(&'static str, Result<String>)> {
         let output = output.could_not("start it")?;
         let first_line =
             |bytes| String::from_utf8_lossy(bytes).lines().next().unwrap_or_default().to_owned();
-        match output.status.success() {
-            true => Ok(first_line(&output.stdout)),
-            false => {
-                Err(Error::outside(format!("`--version` failed: {}", first_line(&output.stderr)))
-                    .help("install it again"))
-            }
+        if output.status.success() {
+            return Ok(first_line(&output.stdout));
         }
+        let message = format!("`--version` failed: {}", first_line(&output.stderr));
+        Err(Error::outside(message).help("install it again"))
     };
     RUNTIMES.iter().map(|runtime| (runtime.name(), version(*runtime))).collect()
 }
@@ -48,18 +46,9 @@ pub fn launch(tasks: &Tasks, declared: &Limits, keeps_changes: bool) -> Result<(
     let lock = fs::create_dir(&lower)
         .and_then(|()| fs::File::open(&lower))
         .could_not("write in the state folder")?;
-    let (mounts, served, published, config, command) = Default::default();
+    let root = Root::Overlay { image: lower, keeps_changes };
     let owner = is_real_root().then_some((1000, 1000));
-    let launch = Launch {
-        root: Root::Overlay { image: lower, keeps_changes },
-        folder: folder.path().into(),
-        owner,
-        mounts,
-        served,
-        published,
-        config,
-        command,
-    };
+    let launch = Launch { root, folder: folder.path().into(), owner, ..Launch::default() };
     let mut cgroups = Vec::new();
     let launched = Launcher::start(&lock, Default::default()).and_then(|mut launcher| {
         limits::apply(declared, &Controller::ALL, launcher.pid(), &mut cgroups)?;

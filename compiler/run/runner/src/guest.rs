@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use envc_error::{Error, Result};
 use envc_gateway::Gateway;
@@ -37,12 +36,9 @@ pub fn is_real_root() -> bool {
 /// The ids of this process's user namespace. `kind` is `uid` or `gid`.
 pub(crate) fn own_ids(kind: &str) -> Vec<IdRange> {
     let range = |line: &str| {
-        let mut numbers = line.split_whitespace().map(|number| number.parse().ok());
-        Some(IdRange {
-            inside: numbers.next()??,
-            outside: numbers.next()??,
-            count: numbers.next()??,
-        })
+        let mut numbers = line.split_whitespace().map(|number| number.parse::<u32>().ok());
+        let mut next = || numbers.next().flatten();
+        Some(IdRange { inside: next()?, outside: next()?, count: next()? })
     };
     let map = fs::read_to_string(format!("/proc/self/{kind}_map")).unwrap_or_default();
     map.lines().filter_map(range).collect()
@@ -67,24 +63,23 @@ pub(crate) fn on_host(path: &HostPath, repository: &Path) -> Result<PathBuf> {
 }
 
 pub struct Guest<'a> {
+    pub(crate) options: &'a TaskOptions<'a>,
     pub(crate) task: &'a Task,
     pub(crate) plan: &'a HostPlan,
     /// The launcher's process id.
     pub(crate) launcher: u32,
     pub(crate) ids: (u32, u32),
-    pub(crate) home: PathBuf,
     /// Those of its first process.
     pub(crate) arguments: Vec<String>,
     /// As `NAME=value`.
     pub(crate) variables: Vec<String>,
     pub(crate) has_terminal: bool,
-    pub(crate) boot_timeout: Duration,
 }
 
 impl<'a> Guest<'a> {
     /// Of the host's variables, only the terminal's kind is passed on.
     pub(crate) fn new(
-        options: &TaskOptions,
+        options: &'a TaskOptions<'a>,
         (task, plan, launcher): (&'a Task, &'a HostPlan, u32),
         gateway: &Gateway,
         variables: Vec<(String, String)>,
@@ -100,22 +95,20 @@ impl<'a> Guest<'a> {
         all.extend(gateway.variables());
         let command = if command.is_empty() { &image.command[..] } else { command };
         Self {
+            options,
             task,
             plan,
             launcher,
             ids: image.ids,
-            home: options.environment.user.home().into(),
             arguments: [&["/bin/sh".into(), STARTUP_SCRIPT.into()], command].concat(),
             variables: all.into_iter().map(|(name, value)| format!("{name}={value}")).collect(),
             has_terminal,
-            boot_timeout: options.boot_timeout,
         }
     }
 
     /// What every runtime is launched with. [`Driver::configure`] adds the rest.
     pub(crate) fn launch(
         &self,
-        options: &TaskOptions,
         mut mounts: Vec<Mount>,
         gateway: &Gateway,
         driver: &dyn Driver,
@@ -128,9 +121,9 @@ impl<'a> Guest<'a> {
         if let Some(authority) = gateway.authority_pem() {
             file(CERTIFICATES, format!("{authority}\n{}", driver.certificates()?).into());
         }
-        options.files.iter().for_each(|(at, text)| file(at, text.clone().into()));
+        self.options.files.iter().for_each(|(at, text)| file(at, text.clone().into()));
         for (path, secret) in gateway.files() {
-            file(&options.environment.user.expand(&path), secret);
+            file(&self.options.environment.user.expand(&path), secret);
         }
         let forwarded = self.plan.network.forward.iter().map(|forward| forward.guest_port);
         Ok(Launch {
@@ -140,8 +133,7 @@ impl<'a> Guest<'a> {
             mounts,
             served: [proxy_port(self.plan)].into_iter().chain(forwarded).collect(),
             published: self.plan.network.publish.iter().map(|port| port.value).collect(),
-            config: String::new(),
-            command: Vec::new(),
+            ..Launch::default()
         })
     }
 }

@@ -108,7 +108,7 @@ fn attempt(
 
         let guest = Guest::new(options, (&task, plan, pid), &gateway, variables);
         let mut subject = limits::subject(&guest, driver.limits(), held, &mounts);
-        let mut launch = guest.launch(options, mounts, &gateway, driver)?;
+        let mut launch = guest.launch(mounts, &gateway, driver)?;
         let running = driver.configure(&guest, &mut launch, &mut subject)?;
         launch.command = [&running.runtime[..], &["run".into(), CONTAINER.into()]].concat();
         task.record.running = Some(running);
@@ -154,9 +154,7 @@ fn attempt(
     if is_new && !has_started {
         limits::release(&mut task.record.plan.cgroups);
         task.discard()?;
-        return Err(ran
-            .err()
-            .unwrap_or_else(|| Error::outside("the task was stopped before it began")));
+        return ran.and(Err(Error::outside("the task was stopped before it began")));
     }
     tracing::info!("handing back the work of the task {}", task.record.name);
     finish(&mut task, log.ok(), Some(*ran.as_ref().unwrap_or(&FAILED)), has_started)?;
@@ -173,13 +171,11 @@ pub fn exec(task: &Task, command: &[String]) -> Result<i32> {
         return Err(Error::input(format!("the task `{name}` is not running"))
             .help(format!("`envc run --resume --task {name}` starts it again")));
     };
-    let terminal = console::is_interactive().then(|| "--tty".into());
-    let words = ["exec".into()]
-        .into_iter()
-        .chain(terminal)
-        .chain(options.clone())
-        .chain([CONTAINER.into()]);
-    let arguments = [runtime, &words.collect::<Vec<String>>()[..], wrapper, command].concat();
+    let terminal = console::is_interactive().then(|| "--tty".to_owned());
+    let mut arguments = runtime.clone();
+    arguments.push("exec".into());
+    arguments.extend(terminal.into_iter().chain(options.clone()).chain([CONTAINER.into()]));
+    arguments.extend(wrapper.iter().chain(command).cloned());
     let (mut console, streams) = Console::open()?;
     let signals = Forwarder::new()?;
     console.attach()?;

@@ -99,7 +99,9 @@ pub trait Driver: Sync {
     }
 
     /// The image's root certificates, unless the guest init adds them.
-    fn certificates(&self) -> Result<String>;
+    fn certificates(&self) -> Result<String> {
+        Ok(String::new())
+    }
 
     /// Adds its own part to what is launched and watched. Returns the command that the launcher
     /// runs.

@@ -172,10 +172,6 @@ impl Driver for EngineDriver {
         true
     }
 
-    fn certificates(&self) -> Result<String> {
-        Ok(String::new())
-    }
-
     /// Takes the mounts out of `launch`, since the engine makes them.
     fn configure(
         &mut self,
@@ -235,7 +231,7 @@ impl Driver for EngineDriver {
         }
         arguments.extend(mounts.iter().map(flag));
         let rights = mounts.into_iter().map(|mount| (mount.at, mount.writable)).collect();
-        let (image_ids, home) = (*image_ids, guest.home.clone());
+        let (image_ids, home) = (*image_ids, guest.options.environment.user.home().into());
         plan.guest.container =
             Some(ContainerPlan { files, image_ids, home, rights, cpus: limits.cpus });
         launch.config = serde_json::to_string(&plan).could_not("describe the container")?;
@@ -311,9 +307,8 @@ impl EngineDriver {
         flags.extend(has_cgroup.then(|| format!("--pids-limit={}", limits.process_ceiling())));
         // Podman asks for more than it may have, and then does not start. It has lowered its own
         // limit on processes to the number of pids by then.
-        let pids = fs::read_to_string("/proc/sys/kernel/pid_max")
-            .ok()
-            .and_then(|text| text.trim().parse().ok());
+        let pids = fs::read_to_string("/proc/sys/kernel/pid_max").ok();
+        let pids = pids.and_then(|text| text.trim().parse().ok());
         let ceiling = (!has_cgroup).then(|| limits.process_ceiling());
         let processes =
             [getrlimit(Resource::Nproc).maximum, pids, ceiling].into_iter().flatten().min();

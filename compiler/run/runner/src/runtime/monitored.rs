@@ -42,7 +42,7 @@ pub(super) fn plan(launch: &Launch, guest: &Guest, records_reads: bool) -> Resul
     Ok(MonitorPlan {
         vm: None,
         report: report(guest.task),
-        boot_seconds: guest.boot_timeout.as_secs(),
+        boot_seconds: guest.options.boot_timeout.as_secs(),
         command: guest.arguments.clone(),
         has_terminal: guest.has_terminal,
         guest: GuestPlan {

@@ -194,12 +194,8 @@ impl QemuDriver {
 
 /// A VM is served files. A socket or a device among them would be its own, and lead nowhere.
 fn check_shareable(Mount { at, what, .. }: &Mount) -> Result<()> {
-    let kind = if let Mounted::Host(path) = what {
-        fs::metadata(path).ok().map(|found| found.file_type())
-    } else {
-        None
-    };
-    let (fault, fix) = match kind {
+    let Mounted::Host(path) = what else { return Ok(()) };
+    let (fault, fix) = match fs::metadata(path).ok().map(|found| found.file_type()) {
         Some(kind) if kind.is_socket() => ("is a socket", "`forward` a port instead"),
         Some(kind) if !kind.is_file() && !kind.is_dir() => {
             ("is not a file or folder", "remove the mount")
