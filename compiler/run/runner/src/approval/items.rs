@@ -25,6 +25,8 @@ impl Items {
     /// There is no wildcard here, so a new ability does not compile until this decides on it.
     fn grant(&mut self, can: &Ability, workspace: &Workspace, repository: &Path) -> Result<()> {
         use Ability::*;
+        // To reword one of these, give it a text of its own and leave its key.
+        let shown_as_is = |key: String| (key.clone(), key);
         let (key, text) = match can {
             Bind(bind) => {
                 if bind.is_workspace {
@@ -34,43 +36,32 @@ impl Items {
                 let path = real_name(&bind.source, repository)?;
                 match bind.writable {
                     true => (format!("write {path}"), format!("read and write {path}")),
-                    false => (format!("read {path}"), format!("read {path}")),
+                    false => shown_as_is(format!("read {path}")),
                 }
             }
             Clone(source) if !on_host(source, repository)?.starts_with(repository) => {
                 let path = real_name(source, repository)?;
                 (format!("clone {path}"), format!("work on {path}, outside this repository"))
             }
-            Root => ("run as root in the guest".into(), "run as root in the guest".into()),
-            RunOnHost(line) => {
-                (format!("run `{line}` on this machine"), format!("run `{line}` on this machine"))
-            }
+            Root => shown_as_is("run as root in the guest".into()),
+            RunOnHost(line) => shown_as_is(format!("run `{line}` on this machine")),
             UseSecret(secret, host) => {
-                let name = secret_name(secret, repository)?;
-                (format!("send {name} to {host}"), format!("send {name} to {host}"))
+                shown_as_is(format!("send {} to {host}", secret_name(secret, repository)?))
             }
             HoldSecret(secret, _) => {
-                let name = secret_name(secret, repository)?;
-                (format!("read {name}"), format!("read {name}"))
+                shown_as_is(format!("read {}", secret_name(secret, repository)?))
             }
             Forward(to) => {
-                let to = format!("{}:{}", to.host, to.host_port);
-                (
-                    format!("connect to {to} from this machine"),
-                    format!("connect to {to} from this machine"),
-                )
+                shown_as_is(format!("connect to {}:{} from this machine", to.host, to.host_port))
             }
-            Listen(PublishedPort { port, .. }) => (
-                format!("listen on port {port} of this machine"),
-                format!("listen on port {port} of this machine"),
-            ),
+            Listen(PublishedPort { port, .. }) => {
+                shown_as_is(format!("listen on port {port} of this machine"))
+            }
             Connect(Allow::Host(access @ HostAccess { host, port, .. })) => {
                 let Some(range) = private_range(access) else { return Ok(()) };
                 let at = if range == host { String::new() } else { format!(" at {range}") };
-                (
-                    format!("connect to {host} at {range}, port {port}"),
-                    format!("connect to {host}{at}, port {port}"),
-                )
+                let key = format!("connect to {host} at {range}, port {port}");
+                (key, format!("connect to {host}{at}, port {port}"))
             }
             // These reach nothing of the host's, or only through one of the above.
             Clone(_) | Submodules | Open { .. } | Keep(_) | Collect(_) | Connect(_) => {
