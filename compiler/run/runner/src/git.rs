@@ -52,12 +52,12 @@ impl Git {
         let mut command = Command::new("git");
         // A hook that starts envc has set some of these for its own repository.
         for (name, _) in std::env::vars_os() {
-            if name
-                .to_string_lossy()
-                .strip_prefix("GIT_")
-                .is_some_and(|rest| !rest.starts_with("CONFIG_") && rest != "EXEC_PATH")
+            let text = name.to_string_lossy();
+            if text.starts_with("GIT_")
+                && !text.starts_with("GIT_CONFIG_")
+                && text != "GIT_EXEC_PATH"
             {
-                command.env_remove(name);
+                command.env_remove(&name);
             }
         }
         tracing::debug!("running git {}", arguments[0]);
@@ -69,11 +69,8 @@ impl Git {
             .env("GIT_NO_REPLACE_OBJECTS", "1")
             .envs(self.variables.iter().cloned());
         // A late Ctrl-C, meant for the agent, must not break the hand-off.
-        command
-            .process_group(0)
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped());
+        command.process_group(0);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }
 
@@ -124,11 +121,8 @@ impl Git {
 
 fn stdout_of(subcommand: &str, output: io::Result<Output>) -> Result<Vec<u8>> {
     let output = output.could_not("run git").map_err(|error| error.help("install git"))?;
-    if output.status.success() {
-        Ok(output.stdout)
-    } else {
-        Err(failure(subcommand, &output.stderr))
-    }
+    let Output { status, stdout, stderr } = output;
+    if status.success() { Ok(stdout) } else { Err(failure(subcommand, &stderr)) }
 }
 
 pub(crate) fn failure(subcommand: &str, stderr: &[u8]) -> Error {
@@ -197,6 +191,15 @@ impl Git {
             }
         }
         Ok(changes)
+    }
+
+    /// Commits the index on top of `parent`, or returns `parent` if that has the same files.
+    pub(crate) fn commit_index(&self, parent: &str, message: &str) -> Result<String> {
+        let tree = self.line(&["write-tree"])?;
+        if tree == self.line(&["rev-parse", &format!("{parent}^{{tree}}")])? {
+            return Ok(parent.into());
+        }
+        self.line(&["commit-tree", "--no-gpg-sign", "-p", parent, "-m", message, &tree])
     }
 
     pub(crate) fn tree(&self, tree: &str) -> Result<BTreeMap<PathBuf, Entry>> {

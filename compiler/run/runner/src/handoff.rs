@@ -42,16 +42,10 @@ const UNDO: &str = "undo the edit: `git checkout HEAD -- FILE`, or `rm` a new fi
 /// Fills in `outcome`. On entry, its branch is that of the run that was resumed, if any.
 pub(crate) fn hand_off(clone: &PrivateClone, plan: &Plan, outcome: &mut Outcome) -> Result<()> {
     tracing::info!("handing the work off to the branch {}", plan.branch);
-    let repository = locate(clone)?;
-    let tip = capture(clone, plan, outcome)?;
-    tip.map_or(Ok(()), |tip| accept(clone, repository.as_deref(), tip, plan, outcome))
-}
-
-/// The user's git directory as it is now, if there still is one.
-fn locate(clone: &PrivateClone) -> Result<Option<std::path::PathBuf>> {
     let repository = clone.origin.locate(|git| clone.shares_history_with(git));
     clone.borrow_from(repository.as_deref()).could_not("read the clone's objects")?;
-    Ok(repository)
+    let tip = capture(clone, plan, outcome)?;
+    tip.map_or(Ok(()), |tip| accept(clone, repository.as_deref(), tip, plan, outcome))
 }
 
 /// Checks the commits up to `tip`, which is in quarantine, and makes the branch.

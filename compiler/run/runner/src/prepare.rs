@@ -36,11 +36,8 @@ pub(crate) fn open(options: &TaskOptions, tasks: &Tasks) -> Result<(Task, File, 
         }
         (None, false) => {
             let now = Timestamp::now();
-            format!(
-                "{}-{}",
-                now.strftime("%m%d-%H%M"),
-                &Digest::of(format!("{now} {}", std::process::id())).hex()[..5]
-            )
+            let unique = Digest::of(format!("{now} {}", std::process::id())).hex();
+            format!("{}-{}", now.strftime("%m%d-%H%M"), &unique[..5])
         }
     };
     let mut is_new = true;
@@ -109,11 +106,8 @@ pub(crate) fn prepare(
     let mut mounts = Vec::new();
     for mount in &promised.mounts {
         let what = Mounted::Host(on_host(&mount.source, options.repository)?);
-        mounts.push(vec![Mount {
-            at: user.expand(&mount.at).into(),
-            what,
-            writable: mount.writable,
-        }]);
+        let at = user.expand(&mount.at).into();
+        mounts.push(vec![Mount { at, what, writable: mount.writable }]);
     }
     task.record.watched =
         [at.clone()].into_iter().chain(mounts.iter().map(|group| group[0].at.clone())).collect();
@@ -132,10 +126,8 @@ pub(crate) fn prepare(
     mounts.sort_by_key(|group| group[0].at.components().count());
     let identity =
         Origin::variables_of(&identity).map(|(name, value)| (name.to_owned(), value.to_owned()));
-    Ok((
-        mounts.into_iter().flatten().collect(),
-        identity.into_iter().chain(options.variables.clone()).collect(),
-    ))
+    let variables = identity.into_iter().chain(options.variables.clone()).collect();
+    Ok((mounts.into_iter().flatten().collect(), variables))
 }
 
 /// Makes the clone, or takes up the one that was kept. Returns who its commits are from.
@@ -191,10 +183,7 @@ fn prepare_clone(
 
 /// The branch as it is now, with what reviewers added. If it is gone, as after a merge, HEAD.
 fn resumed_commit(origin: &Origin, branch: &str) -> Result<String> {
-    let found = Git::user(&origin.root).line(&[
-        "for-each-ref",
-        "--format=%(objectname)",
-        &format!("refs/heads/{branch}"),
-    ])?;
+    let name = format!("refs/heads/{branch}");
+    let found = Git::user(&origin.root).line(&["for-each-ref", "--format=%(objectname)", &name])?;
     Ok(found.lines().next().unwrap_or(&origin.head).into())
 }

@@ -59,7 +59,7 @@ pub(super) fn commit(
         git.feed(&["update-index", "--add", "--replace", "-z", "--stdin"], &joined(present))?;
         let index = git.index()?;
         tip = commit_replaced(clone, git, head, contents, [&committed, &index])?;
-        tip = commit_index(git, &tip, UNCOMMITTED)?;
+        tip = git.commit_index(&tip, UNCOMMITTED)?;
         index
     };
     files.retain(|path, _| index.get(path).is_none_or(|entry| entry.mode == GITLINK));
@@ -156,16 +156,7 @@ fn commit_replaced(
     let git = git.with("GIT_INDEX_FILE", index);
     git.line(&["read-tree", head])?;
     set(&git, &staged)?;
-    commit_index(&git, head, STAGED)
-}
-
-fn commit_index(git: &Git, parent: &str, message: &str) -> Result<String> {
-    match git.line(&["write-tree"])? {
-        tree if tree == git.line(&["rev-parse", &format!("{parent}^{{tree}}")])? => {
-            Ok(parent.into())
-        }
-        tree => git.line(&["commit-tree", "-p", parent, "-m", message, &tree]),
-    }
+    git.commit_index(head, STAGED)
 }
 
 fn remove(git: &Git, paths: &[impl AsRef<Path>]) -> Result<()> {

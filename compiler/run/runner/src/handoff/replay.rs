@@ -35,10 +35,8 @@ pub(super) fn onto_base(clone: &PrivateClone, commits: &[&str], tip: &str) -> Re
             new.extend([b"\n", line].concat());
         }
         new.extend(message);
-        moved.insert(
-            commit,
-            git.line_from(&["hash-object", "-w", "-t", "commit", "--stdin"], &new)?,
-        );
+        let id = git.line_from(&["hash-object", "-w", "-t", "commit", "--stdin"], &new)?;
+        moved.insert(commit, id);
     }
     Ok(moved.remove(tip).unwrap_or_else(|| clone.base.clone()))
 }

@@ -53,11 +53,8 @@ fn find(source: &Path, at: &Path, rules: &Rules, matcher: &Matcher) -> io::Resul
                 {
                     mounts.push(Mount { at: at.join(each), what: Mounted::Itself, writable: true });
                 }
-                mounts.push(Mount {
-                    at: at.join(&path),
-                    what,
-                    writable: !is_hidden && !is_protected,
-                });
+                let writable = !is_hidden && !is_protected;
+                mounts.push(Mount { at: at.join(&path), what, writable });
             }
             if kind.is_dir() && !is_hidden {
                 pending.push((path, is_selected, is_protected));

@@ -117,10 +117,8 @@ impl PrivateClone {
             fs::write(directory.join("HEAD"), format!("ref: refs/heads/{branch}\n"))?;
             fs::write(directory.join("config"), self.origin.config())?;
         }
-        disk::present(fs::copy(
-            self.origin.common.join("shallow"),
-            self.directory.join("shallow"),
-        ))?;
+        let shallow = self.origin.common.join("shallow");
+        disk::present(fs::copy(shallow, self.directory.join("shallow")))?;
         self.borrow_from(Some(&self.origin.common))
     }
 
@@ -139,16 +137,9 @@ impl PrivateClone {
         // git writes a pack among its own objects first, and cannot move it to another volume.
         let own = objects::quoted(&self.directory.join("objects"));
         let packer = git.with("GIT_OBJECT_DIRECTORY", &objects);
-        let (packer, pack) =
-            (packer.with("GIT_ALTERNATE_OBJECT_DIRECTORIES", own), objects.join("pack/pack"));
-        let pack = [
-            "pack-objects",
-            "--quiet",
-            "--revs",
-            "--window=0",
-            "--compression=1",
-            &pack.to_string_lossy(),
-        ];
+        let packer = packer.with("GIT_ALTERNATE_OBJECT_DIRECTORIES", own);
+        let name = objects.join("pack/pack").display().to_string();
+        let pack = ["pack-objects", "--quiet", "--revs", "--window=0", "--compression=1", &name];
         let (packed, checked_out) = std::thread::scope(|scope| {
             let packing =
                 scope.spawn(|| packer.line_from(&pack, format!("{}\n", self.start).as_bytes()));

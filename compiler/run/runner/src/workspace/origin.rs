@@ -104,16 +104,11 @@ impl Origin {
         let settings = Git::user(folder)
             .line(&["config", "-z", "--get-regexp", r"^user\.(name|email)$"])
             .unwrap_or_default();
-        [("user.name\n", USUAL_IDENTITY[0]), ("user.email\n", USUAL_IDENTITY[1])].map(
-            |(key, usual)| {
-                settings
-                    .rsplit('\0')
-                    .find_map(|item| item.strip_prefix(key))
-                    .filter(|value| !value.is_empty())
-                    .unwrap_or(usual)
-                    .into()
-            },
-        )
+        let setting = |key: &str, usual: &str| {
+            let last = settings.rsplit('\0').find_map(|item| item.strip_prefix(key));
+            last.filter(|value| !value.is_empty()).unwrap_or(usual).to_owned()
+        };
+        [setting("user.name\n", USUAL_IDENTITY[0]), setting("user.email\n", USUAL_IDENTITY[1])]
     }
 
     pub(crate) fn variables_of([name, email]: &[String; 2]) -> [(&'static str, &str); 4] {

@@ -82,18 +82,12 @@ pub(crate) fn commit(
     };
     copy().could_not("copy git's index")?;
     let git = Origin::signed(&origin.identity, Git::user(&folder)).with("GIT_INDEX_FILE", &index);
-    let tree = git
+    let message = "Changes that were uncommitted when the task began";
+    let commit = git
         .line(&["add", "--update", ":/"])
         .and_then(|_| git.feed(&["update-index", "--add", "-z", "--stdin"], &joined(&new)))
-        .and_then(|_| git.line(&["write-tree"]));
-    fs::remove_file(index).could_not("remove a copy of git's index")?;
-    let message = "Changes that were uncommitted when the task began";
-    match tree? {
-        tree if tree == git.line(&["rev-parse", "HEAD^{tree}"])? => Ok(origin.head.clone()),
-        tree => {
-            git.line(&["commit-tree", "--no-gpg-sign", "-p", &origin.head, "-m", message, &tree])
-        }
-    }
+        .and_then(|_| git.commit_index(&origin.head, message));
+    fs::remove_file(index).could_not("remove a copy of git's index").and(commit)
 }
 
 /// A credential's own file would reach both the guest and the branch.
