@@ -47,11 +47,8 @@ impl Qemu {
         jail::prepare()?;
 
         // It has no name, so it is gone when QEMU is, however that ends.
-        let scratch = File::from(rustix::fs::open(
-            &plan.folder,
-            OFlags::TMPFILE | OFlags::RDWR,
-            Mode::RUSR | Mode::WUSR,
-        )?);
+        let flags = OFlags::TMPFILE | OFlags::RDWR;
+        let scratch = File::from(rustix::fs::open(&plan.folder, flags, Mode::RUSR | Mode::WUSR)?);
         envc_vm::write_empty(SCRATCH_SIZE, &scratch)?;
         let ((line, far_end), (control, controlled)) = (UnixStream::pair()?, UnixStream::pair()?);
         let open = |name| File::open(plan.artifact.join(name));

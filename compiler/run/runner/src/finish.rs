@@ -46,11 +46,8 @@ pub(crate) fn finish(
             outcome.left_behind.push(format!("could not save the ignored files: {cause}"));
         }
         outcome.mask(&plan.secrets);
-        let mut entry = Entry::new(
-            Kind::Handoff,
-            outcome.branch.as_ref().map_or(&plan.branch, |(name, _)| name).clone(),
-            outcome.refusals.is_empty(),
-        );
+        let branch = outcome.branch.as_ref().map_or(&plan.branch, |(name, _)| name);
+        let mut entry = Entry::new(Kind::Handoff, branch.clone(), outcome.refusals.is_empty());
         entry.detail = if outcome.refusals.is_empty() {
             outcome.commits.map_or("no changes".into(), |count| format!("new commits: {count}"))
         } else {

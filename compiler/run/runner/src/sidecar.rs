@@ -31,6 +31,7 @@ use crate::workspace::{Origin, USUAL_IDENTITY};
 pub type Registries = Vec<(Registry, Vec<url::Url>)>;
 
 /// Where a workspace is in git, on the machine that emits.
+#[derive(Default)]
 pub struct Located {
     pub folder: PathBuf,
     /// What all the worktrees share.
@@ -48,25 +49,14 @@ pub fn locate(environment: &Environment, repository: &Path) -> Result<Located> {
     let folder = on_host(&environment.workspace.source, repository)?;
     let Some(Origin { common, prefix, .. }) = Origin::find_if_any(&folder)? else {
         let (git_folder, head) = (folder.join(".git"), "HEAD".into());
-        return Ok(Located {
-            folder,
-            git_folder,
-            head,
-            prefix: String::new(),
-            first_commit: String::new(),
-        });
+        return Ok(Located { folder, git_folder, head, ..Located::default() });
     };
     let own = PathBuf::from(Git::user(&folder).line(&["rev-parse", "--absolute-git-dir"])?);
-    let head = own.strip_prefix(&common).unwrap_or(Path::new("")).join("HEAD");
+    let head =
+        own.strip_prefix(&common).unwrap_or(Path::new("")).join("HEAD").display().to_string();
     let first_commit =
         Git::user(&folder).line(&["rev-list", "--first-parent", "--max-parents=0", "HEAD"])?;
-    Ok(Located {
-        folder,
-        git_folder: common,
-        head: head.to_string_lossy().into(),
-        prefix,
-        first_commit,
-    })
+    Ok(Located { folder, git_folder: common, head, prefix, first_commit })
 }
 
 /// Who the agent's commits are from. Emitted files are shared, so it is not the user.

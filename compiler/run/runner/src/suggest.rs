@@ -52,15 +52,13 @@ pub fn suggest(
     let mut grant = |text: String, span| grants.push((text.clone(), span, used.contains(&text)));
     if Audit::is_on(&audit.network) {
         network.allow.iter().for_each(|allow| grant(allow.to_string(), allow.span));
-        network
-            .forward
-            .iter()
-            .for_each(|forward| grant(format!("forward {}", forward.name), forward.span));
+        for forward in &network.forward {
+            grant(format!("forward {}", forward.name), forward.span);
+        }
     }
-    credentials
-        .iter()
-        .filter(|each| each.expose.is_empty())
-        .for_each(|each| grant(format!("credential {}", each.name), each.span));
+    for each in credentials.iter().filter(|each| each.expose.is_empty()) {
+        grant(format!("credential {}", each.name), each.span);
+    }
     wanted.retain(|line| !grants.iter().any(|(text, ..)| text == line));
 
     let (file, mut notes) = (environment.extent.file, Vec::new());
@@ -86,27 +84,16 @@ pub fn suggest(
             }
             None => {
                 let source = sources.get(span.file);
-                notes.push(format!(
-                    "{}:{}: `{text}` was never used",
-                    source.name,
-                    source.position(span.start).0
-                ));
+                let number = source.position(span.start).0;
+                notes.push(format!("{}:{number}: `{text}` was never used", source.name));
             }
         }
     }
     if let (false, Some(close)) = (wanted.is_empty(), old[..environment.extent.end].rfind('}')) {
         let lines: String = wanted.iter().map(|line| format!("        {line}\n")).collect();
         let lead = if old[..close].ends_with('\n') { "" } else { "\n" };
-        edits.insert(
-            close,
-            (
-                close,
-                format!(
-                    "{lead}    // Refused in the task {}.\n    network {{\n{lines}    }}\n",
-                    task.record.name
-                ),
-            ),
-        );
+        let comment = format!("    // Refused in the task {}.", task.record.name);
+        edits.insert(close, (close, format!("{lead}{comment}\n    network {{\n{lines}    }}\n")));
     }
 
     let mut new = old.clone();

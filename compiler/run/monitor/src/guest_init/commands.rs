@@ -85,10 +85,8 @@ impl Commands {
             }
             InitMessage::Resize { session, size } => {
                 let running = locked(&self.running);
-                running
-                    .get(&session)
-                    .and_then(|each| each.terminal.as_ref())
-                    .map_or(Ok(()), |it| resize(it, size))
+                let terminal = running.get(&session).and_then(|each| each.terminal.as_ref());
+                terminal.map_or(Ok(()), |it| resize(it, size))
             }
             InitMessage::ForgetFiles => {
                 self.root.caches.iter().try_for_each(|mut it| it.write_all(b"2"))
@@ -174,16 +172,9 @@ impl Commands {
             envc_sandbox::watch(&calls, &watched, &|seen| audit::report(&reports, seen))
         });
         let cgroup = self.root.cgroup.as_ref().map(File::try_clone).transpose()?.map(Into::into);
-        let has_terminal = size.is_some();
-        Entry {
-            ids: *ids,
-            is_confined: *is_confined,
-            watches_reads,
-            has_terminal,
-            cgroup,
-            watcher,
-        }
-        .apply_to(&mut command);
+        let (ids, is_confined, has_terminal) = (*ids, *is_confined, size.is_some());
+        let entry = Entry { ids, is_confined, watches_reads, has_terminal, cgroup, watcher };
+        entry.apply_to(&mut command);
 
         // Held, so that the reaper takes no child before it is known, or its failure is.
         let (mut running, (exit, code)) = (locked(&self.running), channel());
@@ -217,8 +208,6 @@ impl Commands {
 }
 
 fn resize(terminal: &OwnedFd, (ws_row, ws_col): Size) -> io::Result<()> {
-    Ok(rustix::termios::tcsetwinsize(
-        terminal,
-        Winsize { ws_row, ws_col, ws_xpixel: 0, ws_ypixel: 0 },
-    )?)
+    let size = Winsize { ws_row, ws_col, ws_xpixel: 0, ws_ypixel: 0 };
+    Ok(rustix::termios::tcsetwinsize(terminal, size)?)
 }

@@ -75,21 +75,16 @@ fn check_rights(rights: &[(PathBuf, bool)], mount_table: &str) -> io::Result<()>
 }
 
 /// Gives the image's user the ids that it runs with.
-fn renumber(
-    guest: &GuestPlan,
-    ContainerPlan { image_ids, home, .. }: &ContainerPlan,
-) -> io::Result<()> {
-    let ((old_uid, old_gid), (uid, gid)) = (image_ids, guest.ids);
+fn renumber(guest: &GuestPlan, container: &ContainerPlan) -> io::Result<()> {
+    let ((old_uid, old_gid), (uid, gid)) = (container.image_ids, guest.ids);
     for (path, old, new) in [
         ("/etc/passwd", format!(":{old_uid}:{old_gid}:"), format!(":{uid}:{gid}:")),
         ("/etc/group", format!(":{old_gid}:"), format!(":{gid}:")),
     ] {
-        about(
-            path,
-            fs::read_to_string(path).and_then(|text| fs::write(path, text.replace(&old, &new))),
-        )?;
+        let text = about(path, fs::read_to_string(path))?;
+        about(path, fs::write(path, text.replace(&old, &new)))?;
     }
-    let mut pending = vec![home.clone()];
+    let mut pending = vec![container.home.clone()];
     while let Some(path) = pending.pop() {
         let is_image = |_: &_| !guest.mounts.iter().any(|at| path.starts_with(at));
         let Some(found) = present(fs::symlink_metadata(&path))?.filter(is_image) else {
@@ -115,12 +110,8 @@ fn place(
     fs::write(held, [bytes, &rest[..]].concat())?;
     fs::set_permissions(held, PermissionsExt::from_mode(0o400))?;
     lchown(held, Some(uid), Some(gid))?;
-    envc_sandbox::mount_point(
-        &fs::File::open("/")?,
-        at.parent().unwrap_or(at),
-        true,
-        Some((uid, gid)),
-    )?;
+    let folder = at.parent().unwrap_or(at);
+    envc_sandbox::mount_point(&fs::File::open("/")?, folder, true, Some((uid, gid)))?;
     _ = fs::remove_file(at);
     symlink(held, at)
 }

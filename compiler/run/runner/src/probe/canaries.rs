@@ -162,15 +162,8 @@ impl Canaries {
         let loopback = Host::Range(std::net::IpAddr::from(Ipv4Addr::LOCALHOST).into());
         let allow = |server: &Server, methods| {
             let (host, port) = (loopback.clone(), Port::Number(server.port));
-            here.with(Allow::Host(HostAccess {
-                host,
-                port,
-                methods,
-                path: None,
-                git: None,
-                branches: Vec::new(),
-                address: None,
-            }))
+            let (path, git, branches, address) = Default::default();
+            here.with(Allow::Host(HostAccess { host, port, methods, path, git, branches, address }))
         };
         environment.network = Network {
             allow: vec![

@@ -69,13 +69,8 @@ pub fn broker(
     let _canary = listen(&any_address(ports.canary))?;
     let clone = &workspace.clone;
     // No agent has been near this clone.
-    Git::user(&clone.work).line(&[
-        "bundle",
-        "create",
-        "--quiet",
-        &format!("../{START}"),
-        "--all",
-    ])?;
+    let bundle = format!("../{START}");
+    Git::user(&clone.work).line(&["bundle", "create", "--quiet", &bundle, "--all"])?;
     let start = Start {
         authority: gateway.authority_pem().unwrap_or_default().into(),
         branch: workspace.plan.branch.clone(),

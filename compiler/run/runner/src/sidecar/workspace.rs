@@ -71,11 +71,8 @@ impl Workspace {
         clear(&work, &copy)?;
         let (address, revision) = source.split_once('#').unwrap_or((source, "HEAD"));
         let git_folder = format!("{COPY}/.git");
-        remote(
-            &here,
-            address,
-            &["clone", "--quiet", "--bare", "--no-hardlinks", "--", address, &git_folder],
-        )?;
+        let copying = ["clone", "--quiet", "--bare", "--no-hardlinks", "--", address, &git_folder];
+        remote(&here, address, &copying)?;
         // A folder knows its worktrees' heads, and all its objects have been copied.
         let asked = if Path::new(address).is_dir() { address } else { &git_folder };
         let commit = format!("{revision}^{{commit}}");
@@ -118,10 +115,8 @@ impl Workspace {
 
     /// The branch, if the last hand-off made or moved it.
     fn new_branch(&self) -> Option<String> {
-        self.outcome
-            .commits
-            .and(self.outcome.branch.as_ref())
-            .map(|(name, _)| format!("refs/heads/{name}"))
+        let (name, _) = self.outcome.commits.and(self.outcome.branch.as_ref())?;
+        Some(format!("refs/heads/{name}"))
     }
 
     /// Writes that branch as a git bundle.
