@@ -59,12 +59,6 @@ pub(crate) enum Stop {
     Stale,
 }
 
-impl From<Refusal> for Stop {
-    fn from(refusal: Refusal) -> Self {
-        Self::Refused(refusal)
-    }
-}
-
 /// The only way to the observer, so that no event misses its masking.
 #[derive(Clone)]
 pub(crate) struct Log {

@@ -39,15 +39,8 @@ pub fn masked(secret: &str, text: &[u8], size: usize) -> Vec<u8> {
 /// On a GET over TLS. A refusal may hold the line that would allow it.
 pub fn verdict(network: Network, authority: &str, path: &str) -> Result<(), Option<String>> {
     let policy = NetworkPolicy::new(network, &[], &Masker::default()).map_err(|_| None)?;
-    let asked = RequestSummary {
-        method: "GET".into(),
-        path: path::normalise(path),
-        query: None,
-        content_types: Vec::new(),
-        is_tls: true,
-        is_websocket: false,
-        has_body: false,
-    };
+    let (method, path) = ("GET".into(), path::normalise(path));
+    let asked = RequestSummary { method, path, is_tls: true, ..RequestSummary::default() };
     Destination::parse(authority, Some(443))
         .and_then(|destination| policy.rules_admitting(&destination, &asked).map(drop))
         .map_err(|refusal| refusal.suggestion)

@@ -2,6 +2,7 @@
 
 use envc_schema::model::GitAccess;
 
+use crate::push::is_object_id;
 use crate::rule::RequestSummary;
 
 const SERVICES: [(&str, GitAccess); 2] =
@@ -59,6 +60,5 @@ fn dumb_repository(path: &str) -> Option<&str> {
         (start, rest) if start.len() == 2 => format!("{start}{rest}"),
         _ => return None,
     };
-    let is_hash = matches!(hash.len(), 40 | 64) && hash.bytes().all(|b| b.is_ascii_hexdigit());
-    is_hash.then_some(repository)
+    is_object_id(&hash).then_some(repository)
 }

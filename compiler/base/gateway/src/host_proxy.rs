@@ -35,7 +35,8 @@ impl HostProxies {
         // Taking a value that is not UTF-8 for none would go round the proxy.
         let variable = |name: &str| {
             let names = [name.to_lowercase(), name.into()];
-            let values = names.iter().filter_map(|name| machine.variables.get(OsStr::new(name)));
+            let values =
+                names.iter().filter_map(|name| machine.host.variables.get(OsStr::new(name)));
             values.map(|value| value.to_string_lossy()).find(|value| !value.trim().is_empty())
         };
         let proxy = |name: &str| {

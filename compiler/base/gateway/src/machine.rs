@@ -2,7 +2,6 @@
 
 use std::io;
 use std::net::{IpAddr, ToSocketAddrs};
-use std::ops::Deref;
 use std::time::SystemTime;
 
 use if_addrs::IfAddr;
@@ -44,12 +43,4 @@ fn nearby() -> io::Result<Vec<IpNet>> {
         .into_iter()
         .map(|each| range(each).map_err(io::Error::other))
         .collect()
-}
-
-impl Deref for Machine {
-    type Target = envc_host::HostEnvironment;
-
-    fn deref(&self) -> &Self::Target {
-        &self.host
-    }
 }

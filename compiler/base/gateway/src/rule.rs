@@ -39,6 +39,7 @@ pub(crate) struct PackageSource {
 }
 
 /// What the rules look at in a request.
+#[derive(Default)]
 pub(crate) struct RequestSummary {
     pub method: String,
     /// Normalised, if it can be.

@@ -37,7 +37,7 @@ impl SecretReader {
     pub(crate) fn read(&self, credential: &Credential) -> Result<Secret> {
         let (bytes, help) = match &credential.from.value {
             CredentialSource::Env(name) => {
-                let value = self.machine.variable(name).map(Vec::from);
+                let value = self.machine.host.variable(name).map(Vec::from);
                 (value.ok_or_else(|| format!("{name} is not set")), format!("set {name}"))
             }
             CredentialSource::File { path, json } => {
@@ -60,7 +60,7 @@ impl SecretReader {
     /// A command may run any file, so it runs with the paths that a guest can write hidden. Returns
     /// its output, and the help to show if that is not a usable secret.
     fn run(&self, script: &str) -> Result<(Result<Vec<u8>, String>, String)> {
-        let mut shell = self.machine.command("/bin/sh");
+        let mut shell = self.machine.host.command("/bin/sh");
         shell.arg("-c").arg(script).current_dir(&self.folder);
         let mut help = "run the command yourself: envc shows nothing that it prints".to_owned();
         let hidden = self.machine.writable.outermost()?;
@@ -111,9 +111,11 @@ impl SecretReader {
     ) -> Result<Vec<u8>, String> {
         let start = match &path.anchor {
             Anchor::Root => Some("/".into()),
-            Anchor::Home => self.machine.home(),
+            Anchor::Home => self.machine.host.home(),
             Anchor::Repository => Some(self.folder.clone()),
-            Anchor::Variable(name) => self.machine.variable(name).map(|at| self.folder.join(at)),
+            Anchor::Variable(name) => {
+                self.machine.host.variable(name).map(|at| self.folder.join(at))
+            }
             Anchor::Drive(_) => None,
         };
         let mut place =

@@ -210,7 +210,7 @@ async fn dial(addresses: &[IpAddr], port: u16) -> io::Result<TcpStream> {
 }
 
 fn client_config(machine: &Machine) -> io::Result<Arc<ClientConfig>> {
-    let found = match machine.variable("SSL_CERT_FILE") {
+    let found = match machine.host.variable("SSL_CERT_FILE") {
         Some(file) => rustls_native_certs::load_certs_from_paths(Some(Path::new(file)), None),
         None => rustls_native_certs::load_native_certs(),
     };

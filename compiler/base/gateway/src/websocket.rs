@@ -44,6 +44,7 @@ pub(crate) async fn relay(
 }
 
 /// A message's fragments are masked as one text, and their heads are then put back.
+#[derive(Default)]
 pub(crate) struct Frames {
     withheld: Withheld,
     payload: MaskingStream,
@@ -61,15 +62,7 @@ pub(crate) struct Frames {
 
 impl Frames {
     pub(crate) fn new(withheld: &Withheld) -> Self {
-        Self {
-            withheld: withheld.clone(),
-            payload: withheld.stream(false),
-            counts: (0, 0),
-            between: VecDeque::new(),
-            head: Vec::new(),
-            left: None,
-            control: None,
-        }
+        Self { withheld: withheld.clone(), payload: withheld.stream(false), ..Self::default() }
     }
 
     /// Gives what the guest can have now.

@@ -27,6 +27,7 @@ struct Sets {
 }
 
 /// Masks one stream. Bytes go in with `push`, and come out by the `take` methods.
+#[derive(Default)]
 pub(crate) struct MaskingStream {
     withheld: Withheld,
     masks_short_values: bool,
@@ -70,15 +71,7 @@ impl Withheld {
     }
 
     pub(crate) fn stream(&self, masks_short_values: bool) -> MaskingStream {
-        let (withheld, waiting) = (self.clone(), Vec::new());
-        MaskingStream {
-            withheld,
-            masks_short_values,
-            waiting,
-            covered: 0,
-            pause: None,
-            has_paused: false,
-        }
+        MaskingStream { withheld: self.clone(), masks_short_values, ..MaskingStream::default() }
     }
 
     fn search(&self, bytes: &[u8], with_short_values: bool) -> Matches {

@@ -26,8 +26,7 @@ fn asked(method: &str, target: &str) -> RequestSummary {
         query,
         content_types: vec!["application/x-git-receive-pack-request".into()],
         is_tls: true,
-        is_websocket: false,
-        has_body: false,
+        ..RequestSummary::default()
     }
 }
 
