@@ -39,8 +39,6 @@ fn nearby() -> io::Result<Vec<IpNet>> {
         IfAddr::V4(own) => Ok(IpAddr::V4(own.ip).into()),
         IfAddr::V6(own) => Ipv6Net::new(own.ip, own.prefixlen).map(IpNet::V6),
     };
-    if_addrs::get_if_addrs()?
-        .into_iter()
-        .map(|each| range(each).map_err(io::Error::other))
-        .collect()
+    let interfaces = if_addrs::get_if_addrs()?.into_iter();
+    interfaces.map(|each| range(each).map_err(io::Error::other)).collect()
 }

@@ -73,9 +73,8 @@ impl SecretReader {
                  keep its program and its files elsewhere",
                 paths.join(", ")
             );
-            help.extend(
-                self.machine.writable.how_to_trust(&hidden).map(|way| format!("\nor, {way}")),
-            );
+            let way = self.machine.writable.how_to_trust(&hidden);
+            help.extend(way.map(|way| format!("\nor, {way}")));
         }
         tracing::debug!("waiting for a credential's command");
         let is_cancelled = || self.is_cancelled.load(Ordering::Relaxed);

@@ -144,10 +144,6 @@ fn payload_length(head: &[u8]) -> Option<u64> {
         127 => 8,
         _ => 0,
     };
-    let long = head.get(2..2 + width + key)?[..width].iter();
-    Some(
-        long.map(|byte| u64::from(*byte))
-            .reduce(|all, byte| all << 8 | byte)
-            .unwrap_or(short.into()),
-    )
+    let long = head.get(2..2 + width + key)?[..width].iter().map(|byte| u64::from(*byte));
+    Some(long.reduce(|all, byte| all << 8 | byte).unwrap_or(short.into()))
 }

@@ -16,9 +16,8 @@ pub fn git() -> Result<String> {
     let version = Git::user(Path::new("/")).line(&["version"])?;
     let mut numbers = version.split([' ', '.']).filter_map(|part| part.parse::<u32>().ok());
     if (numbers.next(), numbers.next()) < (Some(2), Some(32)) {
-        return Err(
-            Error::outside(format!("{version} is too old")).help("install git 2.32 or later")
-        );
+        let error = Error::outside(format!("{version} is too old"));
+        return Err(error.help("install git 2.32 or later"));
     }
     Ok(version)
 }

@@ -53,10 +53,8 @@ impl Git {
         // A hook that starts envc has set some of these for its own repository.
         for (name, _) in std::env::vars_os() {
             let text = name.to_string_lossy();
-            if text.starts_with("GIT_")
-                && !text.starts_with("GIT_CONFIG_")
-                && text != "GIT_EXEC_PATH"
-            {
+            let is_kept = text.starts_with("GIT_CONFIG_") || text == "GIT_EXEC_PATH";
+            if text.starts_with("GIT_") && !is_kept {
                 command.env_remove(&name);
             }
         }

@@ -20,32 +20,16 @@ pub(super) enum Follow {
     Flags(usize),
 }
 
+/// `Chown` has the user's id at `ids`, and the group's after it. `Move` gives a file another name.
 #[derive(Clone, Copy)]
 pub(crate) enum Call {
-    Stat {
-        place: FileArguments,
-        buffer: usize,
-    },
-    Statx {
-        place: FileArguments,
-    },
-    /// The user's id is at `ids`, and the group's after it.
-    Chown {
-        place: FileArguments,
-        ids: usize,
-    },
-    Open {
-        place: FileArguments,
-        flags: usize,
-    },
-    Create {
-        place: FileArguments,
-    },
-    /// Gives a file another name.
+    Stat { place: FileArguments, buffer: usize },
+    Statx { place: FileArguments },
+    Chown { place: FileArguments, ids: usize },
+    Open { place: FileArguments, flags: usize },
+    Create { place: FileArguments },
     Move,
-    SetIds {
-        count: usize,
-    },
+    SetIds { count: usize },
     SetGroups,
     Sigaction,
 }

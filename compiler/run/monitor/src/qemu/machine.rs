@@ -48,12 +48,8 @@ impl Accelerator {
         let age = fs::metadata(memo).ok().and_then(|found| found.modified().ok()?.elapsed().ok());
         let known = fs::read(memo).ok().filter(|_| age.is_some_and(|age| age < PROBE_IS_GOOD_FOR));
         known.and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_else(|| {
-            let trial = Hardware {
-                program: program.into(),
-                accelerator: Self::Kvm,
-                processors: 1,
-                megabytes: 256,
-            };
+            let (program, accelerator) = (program.into(), Self::Kvm);
+            let trial = Hardware { program, accelerator, processors: 1, megabytes: 256 };
             let found = if trial.boots(vm).unwrap_or(false) { Self::Kvm } else { Self::Emulation };
             _ = serde_json::to_vec(&found).map(|bytes| fs::write(memo, bytes));
             found
