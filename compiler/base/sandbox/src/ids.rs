@@ -103,10 +103,8 @@ mod tests {
     #[test]
     fn takes_the_first_own_range_that_is_large_enough() {
         let table = "other:100000:65536\nme:200000:1000\n# note\n1000:300000:65536\r\n";
-        assert_eq!(
-            subordinate_range(table, &[Some("1000".into()), Some("me".into())]),
-            Some(300_000)
-        );
+        let owners = [Some("1000".into()), Some("me".into())];
+        assert_eq!(subordinate_range(table, &owners), Some(300_000));
         assert_eq!(subordinate_range(table, &[None, Some("me".into())]), None);
     }
 }

@@ -28,18 +28,14 @@ fn the_server_gets_the_secret_in_place_of_what_the_guest_sent() {
         ("basic=me", "authorization", "Basic bWU6ZmFrZS10b2tlbi1mb3ItdGVzdHM="),
     ] {
         let world = World::new();
-        let guest = world.start(spec_with(
-            &world,
-            &format!(r#"from env=TOKEN; inject "api.example" {way} as=KEY"#),
-        ));
+        let nodes = format!(r#"from env=TOKEN; inject "api.example" {way} as=KEY"#);
+        let guest = world.start(spec_with(&world, &nodes));
         assert_eq!(guest.gateway.variables(), [("KEY".into(), "envc-placeholder-key".into())]);
         guest.passes(&format!("-H {header}:mine -H {header}:too -H Connection:{header} {URL}"));
         assert_eq!(received(&world.https, header), [value]);
         let sent = guest.fill(&format!("sent to api.example:HTTPS in {header}"));
-        assert_eq!(
-            (guest.last_event().target, credential_events(&guest)),
-            ("key".into(), vec![(true, sent)])
-        );
+        assert_eq!(guest.last_event().target, "key");
+        assert_eq!(credential_events(&guest), [(true, sent)]);
         let masked = guest.gateway.masker().mask(value);
         assert!(masked.trim_end_matches('=').ends_with("[secret]"), "{masked}");
     }
@@ -81,10 +77,8 @@ fn a_reflected_secret_is_dropped_from_the_head_and_the_trailers() {
         let value = seen.header("authorization").unwrap();
         let head = format!("X-Echo: {value}\r\n{TOKEN}: 1\r\nX-Kept: 1\r\nTrailer: X-Late");
         let body = format!("3\r\nok\n\r\n0\r\nX-Late: {value}\r\n\r\n");
-        write!(
-            wire.get_mut(),
-            "HTTP/1.1 200 {value}\r\n{head}\r\nTransfer-Encoding: chunked\r\n\r\n{body}"
-        )
+        let head = format!("HTTP/1.1 200 {value}\r\n{head}\r\nTransfer-Encoding: chunked");
+        write!(wire.get_mut(), "{head}\r\n\r\n{body}")
     });
     let guest = world.start(spec_with(&world, &format!("from env=TOKEN; {BEARER}")));
     let shown = guest.curl(&format!("--raw -H TE:trailers {URL}"));

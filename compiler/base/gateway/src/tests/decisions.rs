@@ -29,10 +29,8 @@ const PUBLIC: &str = "203.0.113.7";
 #[test]
 fn deny_wins_however_a_name_is_spelled() {
     let network = r#"allow "*.corp.example"; deny "vault.corp.example""#;
-    assert_eq!(
-        verdict(network, "Wiki.corp.example.:443", PUBLIC).unwrap(),
-        r#"allow "*.corp.example""#
-    );
+    let grant = verdict(network, "Wiki.corp.example.:443", PUBLIC).unwrap();
+    assert_eq!(grant, r#"allow "*.corp.example""#);
     for name in ["vault.corp.example", "Vault.CORP.example."] {
         let refusal = verdict(network, &format!("{name}:443"), PUBLIC).unwrap_err();
         assert_eq!(refusal, Refusal::new("a `deny` covers vault.corp.example:443"));
@@ -80,10 +78,8 @@ fn only_public_addresses_pass_unless_they_are_named() {
                     assert_eq!(verdict(&line, authority, address), Ok(line));
                 }
             }
-            assert_eq!(
-                verdict("", &literal, PUBLIC).unwrap_err().suggestion.is_some(),
-                is_suggested
-            );
+            let refusal = verdict("", &literal, PUBLIC).unwrap_err();
+            assert_eq!(refusal.suggestion.is_some(), is_suggested);
         }
     }
     for address in [PUBLIC, "172.32.0.1", "100.128.0.1", "2001:db8::1", "64:ff9b::cb00:7107"] {

@@ -46,10 +46,8 @@ fn a_secret_is_masked_in_each_spelling_wherever_it_is_cut() {
         &KEY.bytes().map(|byte| format!("{byte:02X}")).collect::<String>(),
     ] {
         let stars = "*".repeat(spelled.len());
-        assert_eq!(
-            masked(&withheld, &format!("fak{spelled}{spelled}, f")),
-            format!("fak{stars}{stars}, f")
-        );
+        let shown = masked(&withheld, &format!("fak{spelled}{spelled}, f"));
+        assert_eq!(shown, format!("fak{stars}{stars}, f"));
     }
     for engine in [BASE64_STANDARD, BASE64_URL_SAFE] {
         for before in ["a:", "ab:", "abc:"] {

@@ -29,10 +29,8 @@ fn a_source_is_for_downloads_below_its_path() {
     assert_eq!(paths(&world.https), ["GET /npm/@a%2Fb", "HEAD /npm"]);
     let (index, files) = (&world.https.requests()[0], &world.http.requests()[0]);
     assert_eq!(index.header("authorization").unwrap(), "Basic bWU6ZmFrZS10b2tlbi1mb3ItdGVzdHM=");
-    assert_eq!(
-        (files.header("authorization"), files.header("range")),
-        (None, Some("bytes=0-".into()))
-    );
+    assert_eq!(files.header("authorization"), None);
+    assert_eq!(files.header("range").unwrap(), "bytes=0-");
     assert!(!format!("{index:?} {files:?}").contains("mine"));
     assert_eq!(guest.gateway.masker().mask(TOKEN), "[secret]");
 }

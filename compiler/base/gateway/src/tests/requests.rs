@@ -28,10 +28,8 @@ fn a_suggested_line_allows_the_refused_request() {
     assert_has(&line, r#"methods="POST" path="/manual/a""#);
     world.guest(&format!("{MANUAL}\n{line}")).passes(request);
     assert_eq!(world.https.requests()[0].body, b"text");
-    assert_eq!(
-        world.guest(MANUAL).is_refused("https://api.example:HTTPS/*", "no rule").suggestion,
-        None
-    );
+    let wildcard = world.guest(MANUAL).is_refused("https://api.example:HTTPS/*", "no rule");
+    assert_eq!(wildcard.suggestion, None);
 }
 
 #[test]
@@ -119,10 +117,8 @@ fn a_body_cannot_carry_a_second_request() {
         format!("Content-Length: 1\r\nTransfer-Encoding: chunked\r\n\r\n{chunked}"),
         format!("Connection: content-length\r\nContent-Length: {}\r\n\r\n{hidden}", hidden.len()),
     ] {
-        read_until(
-            &mut guest.send(&format!("POST http://api.example:HTTP/a HTTP/1.1\r\n{rest}")),
-            "ok\n",
-        );
+        let request = format!("POST http://api.example:HTTP/a HTTP/1.1\r\n{rest}");
+        read_until(&mut guest.send(&request), "ok\n");
     }
     let bodies: Vec<_> = world.http.requests().into_iter().map(|seen| seen.body).collect();
     assert_eq!(bodies, [hidden.as_bytes(); 2]);

@@ -6,10 +6,8 @@ use super::*;
 use crate::sniff::{Hello, Protocol, protocol};
 
 fn client_hello(extensions: &[(u16, Vec<u8>)], record_size: usize) -> Vec<u8> {
-    let extensions: Vec<_> = extensions
-        .iter()
-        .flat_map(|(kind, data)| [kind.to_be_bytes().into(), sized(data)].concat())
-        .collect();
+    let encoded = |(kind, data): &(u16, Vec<u8>)| [kind.to_be_bytes().into(), sized(data)].concat();
+    let extensions = Vec::from_iter(extensions.iter().flat_map(encoded));
     let body = [&[3, 3][..], &[0; 32], &[0, 0, 2, 0x13, 1, 1, 0], &sized(&extensions)].concat();
     let message = [vec![1, 0], sized(&body)].concat();
     message.chunks(record_size).flat_map(|part| [vec![22, 3, 1], sized(part)].concat()).collect()
@@ -43,10 +41,8 @@ fn an_allowed_name_passes_untouched_and_nothing_else_does() {
     guest.passes("https://API.example:HTTPS/a");
     let (event, port) = (guest.last_event(), world.https.port);
     assert_eq!((event.allowed, event.target), (true, format!("api.example:{port}")));
-    assert_eq!(
-        event.grant.unwrap(),
-        format!(r#"allow "api.example" port={port} address="127.0.0.1""#)
-    );
+    let grant = format!(r#"allow "api.example" port={port} address="127.0.0.1""#);
+    assert_eq!(event.grant, Some(grant));
 
     let event = guest.is_refused("https://other.example/", "no rule allows other.example:443");
     assert_eq!(event.suggestion.unwrap(), r#"allow "other.example""#);

@@ -78,10 +78,8 @@ fn a_file_is_not_read_through_a_link_that_a_guest_can_make() {
         assert_has(&read(&world, &format!("file={file:?}")), "a link that a guest can make");
     }
     assert_has(&read(&world, "file=loop"), "cannot be read");
-    assert_eq!(
-        [read(&world, "file=own"), read(&world, r#"file="work/plain""#)],
-        ["private", "plain"]
-    );
+    assert_eq!(read(&world, "file=own"), "private");
+    assert_eq!(read(&world, r#"file="work/plain""#), "plain");
 }
 
 #[test]

@@ -11,14 +11,9 @@ fn a_protected_edit_is_refused_until_it_is_undone() {
         git reset -q $(git commit-tree -m x $tree) --soft; rm -r * .gitignore";
     let said = machine.refuses("c", hostile, &[]);
     assert!(said.contains("refuses") || said.contains("failed"), "{said}");
-    machine.refuses(
-        "t",
-        "echo good > src/a; git commit -qam good; echo >> envc.kdl",
-        &[
-            "an uncommitted edit changes `envc.kdl`, which defines an environment",
-            "`git checkout HEAD -- FILE`",
-        ],
-    );
+    let script = "echo good > src/a; git commit -qam good; echo >> envc.kdl";
+    let reason = "an uncommitted edit changes `envc.kdl`, which defines an environment";
+    machine.refuses("t", script, &[reason, "`git checkout HEAD -- FILE`"]);
     assert_eq!(machine.output(BRANCHES), "");
     machine.task("t --resume", "git checkout -q HEAD -- envc.kdl");
     assert_eq!(machine.output(ON_BRANCH), "good\nM\tsrc/a\n");
@@ -32,17 +27,11 @@ fn an_exposed_secret_reaches_no_branch() {
     machine.body =
         format!(r#"credential k {{ from file={file:?}; expose env=KEY; ttl "1h"; scope tests }}"#);
     fs::write(&file, SECRET).unwrap();
+    let in_edit = "an uncommitted edit has the value of an exposed credential in `f`";
+    let removed = "echo $KEY > c; git add c; git commit -qm c; git rm -q c; git commit -qm d";
     for (name, script, place) in [
-        (
-            "a",
-            "echo K=$KEY > f",
-            "an uncommitted edit has the value of an exposed credential in `f`",
-        ),
-        (
-            "b",
-            "echo $KEY > c; git add c; git commit -qm c; git rm -q c; git commit -qm d",
-            "in `c`",
-        ),
+        ("a", "echo K=$KEY > f", in_edit),
+        ("b", removed, "in `c`"),
         ("c", "git commit -q --allow-empty -m \"use $KEY\"", "in its message"),
         ("d", "touch $KEY", "in a file's name"),
         ("e", "echo user:$KEY | base64 > auth", "in `auth`"),
