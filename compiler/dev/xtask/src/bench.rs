@@ -13,7 +13,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
-use crate::programs::{self, Program};
+use crate::programs::{self, OPENSSL, PODMAN, Program, QEMU, RUNC};
 use crate::{Result, cargo, succeed};
 use toolchain::Toolchain;
 
@@ -27,27 +27,16 @@ struct Group {
     run: fn(&Toolchain) -> Result,
 }
 
+const BUILDERS: &[Program] =
+    &[("mmdebstrap", "mmdebstrap"), ("umoci", "umoci"), ("buildah", "buildah"), OPENSSL, TIME];
+
 const GROUPS: &[Group] = &[
     Group { name: "check", peers: &[TIME], run: check::run },
     Group { name: "lock", peers: &[("apt-get", "apt")], run: lock::run },
-    Group {
-        name: "build",
-        peers: &[
-            ("mmdebstrap", "mmdebstrap"),
-            ("umoci", "umoci"),
-            ("buildah", "buildah"),
-            ("openssl", "openssl"),
-            TIME,
-        ],
-        run: build::run,
-    },
-    Group { name: "task", peers: &[("podman", "podman"), ("runc", "runc")], run: task::run },
-    Group {
-        name: "gateway",
-        peers: &[("runc", "runc"), ("openssl", "openssl"), TIME],
-        run: gateway::run,
-    },
-    Group { name: "vm", peers: &[programs::QEMU], run: vm::run },
+    Group { name: "build", peers: BUILDERS, run: build::run },
+    Group { name: "task", peers: &[PODMAN, RUNC], run: task::run },
+    Group { name: "gateway", peers: &[RUNC, OPENSSL, TIME], run: gateway::run },
+    Group { name: "vm", peers: &[QEMU], run: vm::run },
     Group { name: "limits", peers: &[], run: limits::run },
 ];
 
@@ -62,10 +51,18 @@ pub(crate) fn run(names: &[&str]) -> Result {
     if let [missing, ..] = programs::install(&peers)[..] {
         return Err(format!("the benchmark needs {missing}").into());
     }
-    succeed(&mut cargo(&["build", "--release", "--locked"]))?;
+    succeed(&mut cargo("build --release --locked"))?;
     let toolchain = Toolchain::prepare()?;
     println!("| Work | envc | Peer | Its figure | Ratio |\n|---|---|---|---|---|");
     groups().try_for_each(|group| (group.run)(&toolchain))
+}
+
+/// Takes one figure.
+type Measure<'a> = &'a dyn Fn() -> Result<f64>;
+
+/// Times the two in turns, and prints their row.
+fn race(work: &str, ours: Measure, peer: &str, theirs: Measure, rounds: usize) -> Result {
+    in_turns(rounds, [ours, theirs]).map(|[ours, theirs]| report(work, ours, peer, theirs))
 }
 
 /// A row of times, in seconds.
@@ -83,15 +80,20 @@ fn report_size(work: &str, ours: f64, peer: &str, theirs: f64) {
     println!("| {work} | {ours} MB | {peer} | {theirs} MB | {ratio} times the size |");
 }
 
+fn report_memory(ours: &Command, peer: &str, theirs: &Command) -> Result {
+    report_size("Its memory", peak_memory(ours)?, peer, peak_memory(theirs)?);
+    Ok(())
+}
+
 /// The most that any one of its processes had resident, in megabytes.
 fn peak_memory(command: &Command) -> Result<f64> {
     let mut timed = Command::new(TIME.0);
     timed.args(["-f", "%M"]).arg(command.get_program()).args(command.get_args());
     timed.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
-    let said =
-        timed.current_dir(command.get_current_dir().unwrap_or(".".as_ref())).output()?.stderr;
-    let kibibytes: f64 =
-        String::from_utf8_lossy(&said).lines().last().unwrap_or_default().parse()?;
+    timed.current_dir(command.get_current_dir().unwrap_or(".".as_ref()));
+    let said = timed.output()?.stderr;
+    let said = String::from_utf8_lossy(&said);
+    let kibibytes: f64 = said.lines().last().unwrap_or_default().parse()?;
     Ok(kibibytes * 1024.0 / 1e6)
 }
 
@@ -107,10 +109,7 @@ fn rounded(number: f64) -> String {
 }
 
 /// The median of each one's figure, over rounds in which they take turns.
-fn in_turns<const N: usize>(
-    rounds: usize,
-    measures: [&dyn Fn() -> Result<f64>; N],
-) -> Result<[f64; N]> {
+fn in_turns<const N: usize>(rounds: usize, measures: [Measure; N]) -> Result<[f64; N]> {
     let mut figures = [const { Vec::new() }; N];
     for _ in 0..rounds {
         for (measure, all) in measures.iter().zip(&mut figures) {
@@ -132,10 +131,9 @@ fn timed(work: impl FnOnce() -> Result) -> Result<f64> {
 
 fn output(command: &mut Command) -> Result<String> {
     let output = command.stdout(Stdio::piped()).output()?;
-    match output.status.success() {
-        true => Ok(String::from_utf8(output.stdout)?),
-        false => {
-            Err(format!("{command:?} failed: {}", String::from_utf8_lossy(&output.stderr)).into())
-        }
+    if !output.status.success() {
+        let said = String::from_utf8_lossy(&output.stderr);
+        return Err(format!("{command:?} failed: {said}").into());
     }
+    Ok(String::from_utf8(output.stdout)?)
 }

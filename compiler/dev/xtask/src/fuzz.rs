@@ -21,7 +21,7 @@ pub(crate) fn run(names: &[&str]) -> Result {
         let findings = workspace().join(FOLDER).join("findings").join(name);
         [&corpus, &findings].into_iter().try_for_each(fs::create_dir_all)?;
         // The parsers are safe Rust, so a sanitizer would add little, and needs a nightly compiler.
-        let mut command = cargo(&["fuzz", "run", "--sanitizer=none", "--features=libfuzzer"]);
+        let mut command = cargo("fuzz run --sanitizer=none --features=libfuzzer");
         command
             .args(["--fuzz-dir", FOLDER, "--target-dir=target/fuzz", "--codegen-units=16", name])
             .arg(&corpus)
@@ -31,7 +31,7 @@ pub(crate) fn run(names: &[&str]) -> Result {
             .env("FUZZ_CORPUS", &corpus)
             .env("CARGO_PROFILE_RELEASE_OPT_LEVEL", "1")
             .env("CARGO_PROFILE_RELEASE_STRIP", "false")
-            .env("PATH", programs::path_with([&programs::CARGO_FUZZ].into_iter())?);
+            .env("PATH", programs::path_with([&programs::CARGO_FUZZ])?);
         succeed(&mut command)?;
     }
     Ok(())

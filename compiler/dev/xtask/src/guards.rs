@@ -56,8 +56,7 @@ pub(crate) fn run(words: &[&str]) -> Result {
 }
 
 fn verdict(guard: &Guard) -> Result<&'static str> {
-    let mut command = cargo(&["test", "--locked"]);
-    command.args(guard.test.split(' ')).args(["--", "--include-ignored"]);
+    let mut command = cargo(&format!("test --locked {} -- --include-ignored", guard.test));
     command.env("TASK_PLACES", guard.places).env("PATH", test::path()?).stdin(Stdio::null());
     let output = command.output()?;
     Ok(match String::from_utf8_lossy(&output.stdout) {

@@ -36,19 +36,15 @@ fn main() -> ExitCode {
         ["dist"] => dist(),
         _ => Err(USAGE.into()),
     };
-    done.map_or_else(
-        |error| {
-            eprintln!("{error}");
-            ExitCode::FAILURE
-        },
-        |()| ExitCode::SUCCESS,
-    )
+    let Err(error) = done else { return ExitCode::SUCCESS };
+    eprintln!("{error}");
+    ExitCode::FAILURE
 }
 
 fn dist() -> Result {
     // Naming the target keeps the flags from build scripts and macros, which cannot be static.
     let target = format!("{}-unknown-linux-gnu", std::env::consts::ARCH);
-    let mut build = cargo(&["build", "--release", "--locked", "--target-dir=target", "--target"]);
+    let mut build = cargo("build --release --locked --target-dir=target --target");
     // No path of the builder's may reach the binary, through a panic's message.
     let home = std::env::home_dir().unwrap_or_default();
     let home = std::env::var_os("CARGO_HOME").map_or(home.join(".cargo"), Into::into);
@@ -56,23 +52,16 @@ fn dist() -> Result {
         format!("-Ctarget-feature=+crt-static\x1f--remap-path-prefix={}=cargo", home.display());
     succeed(build.arg(&target).env("CARGO_ENCODED_RUSTFLAGS", flags))?;
     let program = format!("target/{target}/release/envc");
-    succeed(&mut cargo(&[
-        "run",
-        "--quiet",
-        "--locked",
-        "--package=envc-dist",
-        &program,
-        "target/dist",
-    ]))
+    succeed(cargo("run --quiet --locked --package=envc-dist").arg(program).arg("target/dist"))
 }
 
 fn workspace() -> &'static Path {
     Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../../.."))
 }
 
-fn cargo(arguments: &[&str]) -> Command {
+fn cargo(arguments: &str) -> Command {
     let mut command = Command::new(env!("CARGO"));
-    command.current_dir(workspace()).args(arguments);
+    command.current_dir(workspace()).args(arguments.split(' '));
     // What `cargo run` set for this program would make build scripts run again.
     for (name, _) in std::env::vars_os() {
         let name = name.to_string_lossy();

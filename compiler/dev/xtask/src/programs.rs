@@ -20,16 +20,9 @@ pub(crate) struct Tool {
 }
 
 pub(crate) const QEMU: Program = ("qemu-system-x86_64", "qemu-system-x86");
-
-pub(crate) const COMPOSE: Tool = Tool::conda("docker-compose", &["docker-compose"]);
-pub(crate) const UV: Tool = Tool::conda("uv", &["uv"]);
-pub(crate) const COSIGN: Tool = Tool::conda("cosign", &["cosign=3"]);
-pub(crate) const SYFT: Tool = Tool::conda("syft", &["syft"]);
-pub(crate) const TRIVY: Tool = Tool::conda("trivy", &["trivy"]);
-pub(crate) const GRYPE: Tool = Tool::conda("grype", &["grype"]);
-pub(crate) const MDBOOK: Tool = Tool::conda("mdbook", &["mdbook"]);
-pub(crate) const ACTIONLINT: Tool = Tool::conda("actionlint", &["actionlint", "shellcheck"]);
-pub(crate) const ZIZMOR: Tool = Tool::conda("zizmor", &["zizmor"]);
+pub(crate) const RUNC: Program = ("runc", "runc");
+pub(crate) const PODMAN: Program = ("podman", "podman");
+pub(crate) const OPENSSL: Program = ("openssl", "openssl");
 
 pub(crate) const CARGO_FUZZ: Tool = Tool {
     program: "cargo-fuzz",
@@ -74,7 +67,7 @@ pub(crate) const CROSS_RUST: Tool = Tool::conda(
 );
 
 impl Tool {
-    const fn conda(program: &'static str, packages: &'static [&'static str]) -> Self {
+    pub(crate) const fn conda(program: &'static str, packages: &'static [&'static str]) -> Self {
         let installer = &["micromamba", "create", "-qy", "-c", "conda-forge", "--prefix"];
         Self { program, packages, installer, programs: &["bin"] }
     }
@@ -85,12 +78,9 @@ impl Tool {
         let installer = self.installer[0];
         if !is_present() && is_installed(installer) {
             eprintln!("installing {}", self.program);
-            let _ = succeed(
-                Command::new(installer)
-                    .args(&self.installer[1..])
-                    .arg(self.folder())
-                    .args(self.packages),
-            );
+            let mut command = Command::new(installer);
+            let _ =
+                succeed(command.args(&self.installer[1..]).arg(self.folder()).args(self.packages));
         }
         if is_present() || is_installed(self.program) {
             return Ok(());
@@ -104,8 +94,8 @@ impl Tool {
 }
 
 /// `PATH`, led by the folders of `tools`.
-pub(crate) fn path_with<'a>(tools: impl Iterator<Item = &'a Tool>) -> crate::Result<OsString> {
-    let path = std::env::var_os("PATH").unwrap_or_default();
+pub(crate) fn path_with<'a>(tools: impl IntoIterator<Item = &'a Tool>) -> crate::Result<OsString> {
+    let (path, tools) = (std::env::var_os("PATH").unwrap_or_default(), tools.into_iter());
     let folders = tools.flat_map(|tool| tool.programs.iter().map(|part| tool.folder().join(part)));
     Ok(std::env::join_paths(folders.chain(std::env::split_paths(&path)))?)
 }
@@ -118,9 +108,8 @@ pub(crate) fn install(programs: &[Program]) -> Vec<&'static str> {
         eprintln!("installing {}", packages.join(", "));
         let apt = |arguments: &[&str]| {
             let mut command = as_root("env");
-            succeed(
-                command.args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]).args(arguments),
-            )
+            command.args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]);
+            succeed(command.args(arguments))
         };
         // One broken source fails the update, but need not stop the install.
         let _ = apt(&["update"]);
@@ -134,7 +123,7 @@ pub(crate) fn is_root() -> bool {
 }
 
 /// Never asks for a password.
-pub(crate) fn can_be_root() -> bool {
+fn can_be_root() -> bool {
     as_root("true").stderr(Stdio::null()).status().is_ok_and(|status| status.success())
 }
 

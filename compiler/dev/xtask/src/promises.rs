@@ -53,7 +53,7 @@ fn add_promise(originals: &mut BTreeMap<String, String>) -> Result {
     edit(PROMISE, &|text| text.replace(START, &format!("{START} ThrowAway,")))?;
     loop {
         let flags = ["--keep-going", "--message-format=short", "--", "--cap-lints=allow"];
-        let output = cargo(&["clippy", "--locked", "--workspace"]).args(flags).output()?;
+        let output = cargo("clippy --locked --workspace").args(flags).output()?;
         let errors = String::from_utf8_lossy(&output.stderr);
         let places = errors.lines().filter(|line| line.contains("error[E0004]"));
         let places = Vec::from_iter(places.filter_map(|line| {

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::Path;
 
-use crate::programs::{self, Program, Tool};
+use crate::programs::{self, OPENSSL, PODMAN, Program, RUNC, Tool};
 use crate::{Result, cargo, succeed, workspace};
 
 #[derive(Clone, Copy)]
@@ -20,8 +20,6 @@ enum Need {
 }
 
 const GIT: Program = ("git", "git");
-const RUNC: Program = ("runc", "runc");
-const PODMAN: Program = ("podman", "podman");
 const NETWORK: &[Program] = &[("ip", "iproute2"), ("iptables", "iptables")];
 
 /// A name may have several rows.
@@ -39,28 +37,28 @@ const NEEDS: &[(&str, Need)] = &[
     ("Docker", Need::Debian(NETWORK)),
     ("Docker", Need::Tool(&programs::DOCKER)),
     ("Kubernetes", Need::Debian(NETWORK)),
-    ("Kubernetes", Need::Debian(&[("openssl", "openssl"), ("python3", "python3")])),
+    ("Kubernetes", Need::Debian(&[OPENSSL, ("python3", "python3")])),
     ("Kubernetes", Need::Tool(&programs::KUBERNETES)),
     ("QEMU", Need::Debian(&[programs::QEMU, ("qemu-img", "qemu-utils")])),
     ("QEMU's user emulator", Need::Debian(&[("qemu-aarch64-static", "qemu-user-static")])),
     ("OVMF", Need::Debian(&[("/usr/share/OVMF/OVMF_CODE_4M.fd", "ovmf")])),
     ("file system tools", Need::Debian(&[("e2fsck", "e2fsprogs"), ("fsck.vfat", "dosfstools")])),
     ("file system tools", Need::Debian(&[("sgdisk", "gdisk")])),
-    ("actionlint", Need::Tool(&programs::ACTIONLINT)),
-    ("cosign", Need::Tool(&programs::COSIGN)),
+    ("actionlint", Need::Tool(&Tool::conda("actionlint", &["actionlint", "shellcheck"]))),
+    ("cosign", Need::Tool(&Tool::conda("cosign", &["cosign=3"]))),
     ("curl", Need::Debian(&[("curl", "curl")])),
     ("the devcontainer CLI", Need::Tool(&programs::DEVCONTAINER)),
-    ("docker-compose", Need::Tool(&programs::COMPOSE)),
+    ("docker-compose", Need::Tool(&Tool::conda("docker-compose", &["docker-compose"]))),
     ("docker-registry", Need::Debian(&[("docker-registry", "docker-registry")])),
     ("dpkg", Need::Debian(&[("dpkg", "dpkg")])),
     ("getcap", Need::Debian(&[("getcap", "libcap2-bin")])),
     ("git", Need::Debian(&[GIT])),
     ("gpg", Need::Debian(&[("gpg", "gpg"), ("gpg-agent", "gpg-agent")])),
-    ("grype", Need::Tool(&programs::GRYPE)),
+    ("grype", Need::Tool(&Tool::conda("grype", &["grype"]))),
     ("htpasswd", Need::Debian(&[("htpasswd", "apache2-utils")])),
     ("jq", Need::Debian(&[("jq", "jq")])),
     ("man", Need::Debian(&[("man", "man-db")])),
-    ("mdbook", Need::Tool(&programs::MDBOOK)),
+    ("mdbook", Need::Tool(&Tool::conda("mdbook", &["mdbook"]))),
     ("mmdebstrap", Need::Debian(&[("mmdebstrap", "mmdebstrap")])),
     ("newuidmap", Need::Debian(&[("newuidmap", "uidmap")])),
     ("perl", Need::Debian(&[("perl", "perl-base")])),
@@ -69,25 +67,24 @@ const NEEDS: &[(&str, Need)] = &[
     ("skopeo", Need::Debian(&[("skopeo", "skopeo")])),
     ("sqlite3", Need::Debian(&[("sqlite3", "sqlite3")])),
     ("strace", Need::Debian(&[("strace", "strace")])),
-    ("syft", Need::Tool(&programs::SYFT)),
+    ("syft", Need::Tool(&Tool::conda("syft", &["syft"]))),
     ("tmux", Need::Debian(&[("tmux", "tmux")])),
-    ("trivy", Need::Tool(&programs::TRIVY)),
+    ("trivy", Need::Tool(&Tool::conda("trivy", &["trivy"]))),
     ("umoci", Need::Debian(&[("umoci", "umoci")])),
-    ("uv", Need::Tool(&programs::UV)),
-    ("zizmor", Need::Tool(&programs::ZIZMOR)),
+    ("uv", Need::Tool(&Tool::conda("uv", &["uv"]))),
+    ("zizmor", Need::Tool(&Tool::conda("zizmor", &["zizmor"]))),
 ];
 
 pub(crate) fn run() -> Result {
     let tests = ignored_tests()?;
     // Installing mostly waits for the network, so the tests are compiled meanwhile.
-    let mut compiling = cargo(&["test", "--locked", "--workspace", "--no-run"]).spawn()?;
+    let mut compiling = cargo("test --locked --workspace --no-run").spawn()?;
     let lacking = install(&tests.values().flatten().copied().collect());
     if !compiling.wait()?.success() {
         return Err("the tests did not compile".into());
     }
 
-    let mut command =
-        cargo(&["test", "--locked", "--workspace", "--no-fail-fast", "--", "--include-ignored"]);
+    let mut command = cargo("test --locked --workspace --no-fail-fast -- --include-ignored");
     // Many tests wait for a disk, a daemon, a download or each other.
     command.arg(format!("--test-threads={}", std::thread::available_parallelism()?.get() + 2));
     let mut not_run = Vec::new();

@@ -9,8 +9,8 @@ use std::process::{Command, Stdio};
 
 use super::toolchain::Deb;
 use super::{
-    ROUNDS, SHORT_ROUNDS, Toolchain, in_turns, output, peak_memory, report, report_size, shell,
-    timed,
+    ROUNDS, SHORT_ROUNDS, Toolchain, in_turns, output, peak_memory, race, report, report_size,
+    shell, timed,
 };
 use crate::{Result, succeed};
 
@@ -32,37 +32,28 @@ pub(super) fn run(toolchain: &Toolchain) -> Result {
     let all = toolchain.repository("added", 0, &format!("image {{ apt {} }}", ADDED.join(" ")))?;
     succeed(&mut toolchain.envc_in(&all, "build"))?;
     write_mirror(&toolchain.packages(&all)?, &toolchain.fresh("mirror")?)?;
-    let names =
-        Vec::from_iter(toolchain.packages(&toolchain.project)?.into_iter().map(|deb| deb.name));
+    let project = &toolchain.project;
+    let names = Vec::from_iter(toolchain.packages(project)?.into_iter().map(|deb| deb.name));
     let base = toolchain.fresh("base")?;
     succeed(shell(BOOTSTRAP, &base).env("PACKAGES", "apt"))?;
 
-    let cold = || toolchain.envc("build --out ../out --offline --no-cache");
-    let buildah = || {
-        let mut command = shell(BUILDAH, &base);
-        timed(|| output(command.env("PACKAGES", names.join(" "))).map(drop))
-    };
+    let cold = "build --out ../out --offline --no-cache";
+    let (envc, bootstrap) = (|| toolchain.time(project, cold), || peer(toolchain, &names));
+    let buildah =
+        || timed(|| output(shell(BUILDAH, &base).env("PACKAGES", names.join(" "))).map(drop));
     succeed(shell("buildah --root storage pull -q oci:oci:peer", &base).stdout(Stdio::null()))?;
-    let [ours, theirs, on_base] = in_turns(
-        ROUNDS,
-        [&|| timed(|| succeed(&mut cold())), &|| peer(toolchain, &names), &buildah],
-    )?;
+    let [ours, theirs, on_base] = in_turns(ROUNDS, [&envc, &bootstrap, &buildah])?;
     let work = format!("Cold build of {} packages", names.len());
     report(&work, ours, PEER, theirs);
     report(&work, ours, "buildah, on a ready base", on_base);
-    println!("| Its memory | {:.0} MB | | | |", peak_memory(&cold())?);
+    println!("| Its memory | {:.0} MB | | | |", peak_memory(&toolchain.envc(cold))?);
     let first = blobs(&toolchain.folder.join("out/toolchain.oci"));
-    report_size(
-        "Its image",
-        first.values().sum(),
-        PEER,
-        blobs(&toolchain.folder.join("peer/oci")).values().sum(),
-    );
-    let unchanged = || timed(|| succeed(&mut toolchain.envc("build --out ../out --offline")));
+    let theirs = blobs(&toolchain.folder.join("peer/oci"));
+    report_size("Its image", first.values().sum(), PEER, theirs.values().sum());
+    let unchanged = || toolchain.time(project, "build --out ../out --offline");
     let layers = toolchain.folder.join("out/toolchain.oci/blobs/sha256");
     let hashing = || timed(|| output(&mut shell("openssl sha256 *", &layers)).map(drop));
-    let [ours, theirs] = in_turns(SHORT_ROUNDS, [&unchanged, &hashing])?;
-    report("Unchanged build", ours, "`openssl sha256` of its layers", theirs);
+    race("Unchanged build", &unchanged, "`openssl sha256` of its layers", &hashing, SHORT_ROUNDS)?;
 
     let (round, most_new) = (Cell::new(0), Cell::new(0.0_f64));
     let with_one_more = || {
@@ -72,18 +63,15 @@ pub(super) fn run(toolchain: &Toolchain) -> Result {
         // Only the first image is in the store, whatever earlier runs have built.
         _ = fs::remove_dir_all(toolchain.folder.join("store/v1/records"));
         succeed(&mut toolchain.envc("build --offline"))?;
-        let seconds =
-            timed(|| succeed(&mut toolchain.envc_in(&project, "build --out out --offline")))?;
-        let new = blobs(&project.join("out/toolchain.oci"))
-            .into_iter()
-            .filter(|(name, _)| !first.contains_key(name));
+        let seconds = toolchain.time(&project, "build --out out --offline")?;
+        let all = blobs(&project.join("out/toolchain.oci"));
+        let new = all.into_iter().filter(|(name, _)| !first.contains_key(name));
         most_new.set(most_new.get().max(new.map(|(_, size)| size).sum()));
         Ok(seconds)
     };
     let again =
         || peer(toolchain, &[&names[..], &[ADDED[round.replace(round.get() + 1)].into()]].concat());
-    let [ours, theirs] = in_turns(ROUNDS, [&with_one_more, &again])?;
-    report("The same with one more package", ours, PEER, theirs);
+    race("The same with one more package", &with_one_more, PEER, &again, ROUNDS)?;
     report_size("Its new layers, at most", most_new.get(), "The whole image", first.values().sum());
     Ok(())
 }
@@ -102,13 +90,11 @@ fn peer(toolchain: &Toolchain, packages: &[String]) -> Result<f64> {
     let folder = toolchain.fresh("peer")?;
     let seconds = timed(|| succeed(shell(BOOTSTRAP, &folder).env("PACKAGES", packages.join(","))))?;
     let status = output(&mut shell("tar -xOf rootfs.tar ./var/lib/dpkg/status", &folder))?;
-    match status.matches("Status: install ok installed").count() {
-        installed if installed == packages.len() => Ok(seconds),
-        installed => {
-            Err(format!("the peer installed {installed} packages, and envc {}", packages.len())
-                .into())
-        }
+    let (theirs, ours) = (status.matches("Status: install ok installed").count(), packages.len());
+    if theirs != ours {
+        return Err(format!("the peer installed {theirs} packages, and envc {ours}").into());
     }
+    Ok(seconds)
 }
 
 /// Each one's size in megabytes.

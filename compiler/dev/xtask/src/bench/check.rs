@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::{Command, Stdio};
 
-use super::{SHORT_ROUNDS, Toolchain, in_turns, peak_memory, report, report_size, timed};
+use super::{SHORT_ROUNDS, Toolchain, race, report_memory, timed};
 use crate::programs::{self, COMPOSE_LINT};
 use crate::{Result, succeed};
 
@@ -13,8 +13,7 @@ const MANY_PACKAGES: &str = "image { apt ffmpeg postgresql default-jdk-headless 
 
 pub(super) fn run(toolchain: &Toolchain) -> Result {
     COMPOSE_LINT.install()?;
-    let (folder, path) =
-        (toolchain.fresh("compose")?, programs::path_with([&COMPOSE_LINT].into_iter())?);
+    let (folder, path) = (toolchain.fresh("compose")?, programs::path_with([&COMPOSE_LINT])?);
     fs::write(folder.join("compose.yaml"), compose(3))?;
     let peer = || {
         let mut command = Command::new(COMPOSE_LINT.program);
@@ -23,22 +22,16 @@ pub(super) fn run(toolchain: &Toolchain) -> Result {
         command
     };
     let check = |arguments: &str| toolchain.envc_in(&folder, &format!("check {arguments}"));
-    let [ours, theirs] =
-        in_turns(SHORT_ROUNDS, [&|| failing(check("compose.yaml")), &|| failing(peer())])?;
-    report("`check`, one Compose file", ours, PEER, theirs);
-    report_size("Its memory", peak_memory(&check("compose.yaml"))?, PEER, peak_memory(&peer())?);
+    let (ours, theirs) = (|| failing(check("compose.yaml")), || failing(peer()));
+    race("`check`, one Compose file", &ours, PEER, &theirs, SHORT_ROUNDS)?;
+    report_memory(&check("compose.yaml"), PEER, &peer())?;
 
     let large = toolchain.repository("large", 50_000, MANY_PACKAGES)?;
     succeed(&mut toolchain.envc_in(&large, "lock"))?;
-    let in_large = || timed(|| succeed(&mut toolchain.envc_in(&large, "check")));
-    let [ours, theirs] = in_turns(SHORT_ROUNDS, [&in_large, &|| failing(peer())])?;
+    let in_large = || toolchain.time(&large, "check");
     let count = toolchain.packages(&large)?.len();
-    report(
-        &format!("`check`, {count} locked packages, 50,000 files"),
-        ours,
-        "compose-lint, one file",
-        theirs,
-    );
+    let work = format!("`check`, {count} locked packages, 50,000 files");
+    race(&work, &in_large, "compose-lint, one file", &theirs, SHORT_ROUNDS)?;
 
     let files =
         |count: usize| Vec::from_iter((0..count).map(|number| format!("{number}/compose.yaml")));
@@ -46,22 +39,17 @@ pub(super) fn run(toolchain: &Toolchain) -> Result {
         fs::create_dir_all(folder.join(&file).with_file_name(""))?;
         fs::write(folder.join(file), compose(3))?;
     }
-    [100, 1000]
-        .into_iter()
-        .try_for_each(|count| fs::write(folder.join(format!("{count}.yaml")), compose(count)))?;
+    for count in [100, 1000] {
+        fs::write(folder.join(format!("{count}.yaml")), compose(count))?;
+    }
     let sizes = [
         ("files", [1000, 100].map(|count| files(count).join(" "))),
         ("services", ["1000.yaml".into(), "100.yaml".into()]),
     ];
     for (what, [many, few]) in sizes {
-        let [ours, theirs] = in_turns(7, [&|| failing(check(&many)), &|| failing(check(&few))])?;
-        report(&format!("`check`, 1,000 {what}"), ours, &format!("100 {what}"), theirs);
-        report_size(
-            "Its memory",
-            peak_memory(&check(&many))?,
-            &format!("100 {what}"),
-            peak_memory(&check(&few))?,
-        );
+        let (work, fewer) = (format!("`check`, 1,000 {what}"), format!("100 {what}"));
+        race(&work, &|| failing(check(&many)), &fewer, &|| failing(check(&few)), 7)?;
+        report_memory(&check(&many), &fewer, &check(&few))?;
     }
     Ok(())
 }

@@ -5,7 +5,7 @@ use std::net::{TcpListener, TcpStream};
 use std::process::{Child, Command, Stdio};
 use std::thread::spawn;
 
-use super::{Toolchain, in_turns, output, peak_memory, report, report_size, shell};
+use super::{Toolchain, output, race, report_memory, shell};
 use crate::{Result, succeed};
 
 const PEER: &str = "Direct";
@@ -47,7 +47,6 @@ pub(super) fn run(toolchain: &Toolchain) -> Result {
             "start=$(date +%s%N); curl -sfk --noproxy '' {arguments} > /dev/null; echo $(($(date +%s%N) - start))"
         )
     };
-    let seconds = |mut command: Command| Ok(output(&mut command)?.trim().parse::<f64>()? / 1e9);
     let many = format!(
         "--parallel --parallel-immediate --parallel-max 200 'http://127.0.0.1:{plain}/5?[1-200]'"
     );
@@ -56,35 +55,25 @@ pub(super) fn run(toolchain: &Toolchain) -> Result {
         ("1 GB over plain HTTP", script(&format!("http://127.0.0.1:{plain}/1000"))),
         ("200 connections at once, 5 MB each", script(&many)),
     ] {
-        let [ours, theirs] = in_turns(
-            5,
-            [&|| seconds(task(&script)), &|| seconds(toolchain.outside(&project, &script)?)],
-        )?;
-        report(work, ours, PEER, theirs);
-        report_size(
-            "Its memory",
-            peak_memory(&task(&script))?,
-            "An idle task",
-            peak_memory(&task("true"))?,
-        );
+        let direct = || seconds(toolchain.outside(&project, &script)?);
+        race(work, &|| seconds(task(&script)), PEER, &direct, 5)?;
+        report_memory(&task(&script), "An idle task", &task("true"))?;
     }
     Ok(())
 }
 
+/// It prints the nanoseconds that it took.
+fn seconds(mut command: Command) -> Result<f64> {
+    Ok(output(&mut command)?.trim().parse::<f64>()? / 1e9)
+}
+
 /// With as many megabytes as the path says.
 fn answer(mut stream: &TcpStream) -> io::Result<()> {
-    let head = Vec::from_iter(
-        BufReader::new(stream)
-            .lines()
-            .map_while(io::Result::ok)
-            .take_while(|line| !line.is_empty()),
-    );
+    let lines = BufReader::new(stream).lines().map_while(io::Result::ok);
+    let head = Vec::from_iter(lines.take_while(|line| !line.is_empty()));
     let path = head.first().and_then(|line| line.split(['/', '?', ' ']).nth(2));
     let (count, megabyte) = (path.and_then(|it| it.parse().ok()).unwrap_or(0), vec![0; 1_000_000]);
-    write!(
-        stream,
-        "HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: {}\r\n\r\n",
-        count * megabyte.len()
-    )?;
+    let length = count * megabyte.len();
+    write!(stream, "HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: {length}\r\n\r\n")?;
     (0..count).try_for_each(|_| stream.write_all(&megabyte))
 }

@@ -4,7 +4,7 @@ use super::{Toolchain, output};
 use crate::{Result, cargo, workspace};
 
 pub(super) fn run(_: &Toolchain) -> Result {
-    let mut tests = cargo(&["test", "--locked", "--workspace", "--test=build", "--", "limits::"]);
+    let mut tests = cargo("test --locked --workspace --test=build -- limits::");
     tests.args(["--show-output", "--test-threads=1"]);
     let printed = output(tests.env("ENVC_TIMED", workspace().join("target/release/envc")))?;
     for line in printed.lines().filter_map(|line| line.strip_prefix("| ")) {

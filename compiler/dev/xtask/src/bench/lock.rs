@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Stdio;
 
-use super::{Toolchain, in_turns, report, shell, timed};
+use super::{Toolchain, in_turns, race, shell, timed};
 use crate::{Result, succeed};
 
 /// The same three suites from the machine's own mirrors, with nothing installed. apt keeps the
@@ -26,11 +26,9 @@ pub(super) fn run(toolchain: &Toolchain) -> Result {
     succeed(&mut shell(SET_UP_APT, &apt))?;
     let envc = || {
         fs::remove_file(project.join("envc.lock"))?;
-        timed(|| succeed(&mut toolchain.envc_in(&project, "lock")))
+        toolchain.time(&project, "lock")
     };
     let peer = || timed(|| succeed(shell(SIMULATE, &apt).stdout(Stdio::null())));
     in_turns(1, [&envc, &peer])?;
-    let [ours, theirs] = in_turns(7, [&envc, &peer])?;
-    report("`lock`, indexes on disk", ours, "`apt-get install --simulate`", theirs);
-    Ok(())
+    race("`lock`, indexes on disk", &envc, "`apt-get install --simulate`", &peer, 7)
 }

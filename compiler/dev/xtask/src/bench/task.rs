@@ -4,22 +4,17 @@ use std::fs;
 use std::process::{Command, Stdio};
 
 use super::toolchain::commit;
-use super::{ROUNDS, SHORT_ROUNDS, Toolchain, in_turns, report, timed};
+use super::{ROUNDS, SHORT_ROUNDS, Toolchain, in_turns, race, timed};
 use crate::{Result, succeed};
 
 pub(super) fn run(toolchain: &Toolchain) -> Result {
     succeed(&mut toolchain.envc("build --target archive --out ../out"))?;
     let podman = |arguments: &str| {
         let mut podman = Command::new("podman");
-        podman.arg("--root").arg(toolchain.folder.join("podman")).args([
-            "--runtime",
-            "runc",
-            "--cgroup-manager",
-            "cgroupfs",
-        ]);
-        succeed(
-            podman.args(arguments.split(' ')).current_dir(&toolchain.folder).stdout(Stdio::null()),
-        )
+        podman.arg("--root").arg(toolchain.folder.join("podman"));
+        podman.args(["--runtime", "runc", "--cgroup-manager", "cgroupfs"]);
+        podman.args(arguments.split(' ')).current_dir(&toolchain.folder);
+        succeed(podman.stdout(Stdio::null()))
     };
     podman("load -q -i out/toolchain.tar")?;
     let run = "run --rm --pull never --network none --ulimit nofile=1024:1024 --ulimit nproc=4096:4096 localhost/envc:toolchain true";
@@ -28,11 +23,11 @@ pub(super) fn run(toolchain: &Toolchain) -> Result {
         [(1000, "1,000", SHORT_ROUNDS), (10_000, "10,000", 7), (100_000, "100,000", ROUNDS)]
     {
         let project = toolchain.repository("large", files, "")?;
-        let envc = || timed(|| succeed(&mut toolchain.envc_in(&project, "run -- true")));
+        let envc = || toolchain.time(&project, "run -- true");
         // The first of each unpacks the image.
         in_turns(1, [&envc, &container])?;
-        let [ours, theirs] = in_turns(rounds, [&envc, &container])?;
-        report(&format!("`run -- true`, {name} files"), ours, "`podman run`, no files", theirs);
+        let work = format!("`run -- true`, {name} files");
+        race(&work, &envc, "`podman run`, no files", &container, rounds)?;
     }
     podman("rmi --all")?;
     compile(toolchain)
@@ -42,20 +37,16 @@ pub(super) fn run(toolchain: &Toolchain) -> Result {
 fn compile(toolchain: &Toolchain) -> Result {
     const MAKE: &str = "make -s -B -j$(nproc)";
     let project = toolchain.repository("c", 0, "")?;
-    let headers = String::from_iter(
-        ["stdio", "stdlib", "string", "math", "unistd", "pthread"]
-            .map(|name| format!("#include <{name}.h>\n")),
-    );
+    let headers = ["stdio", "stdlib", "string", "math", "unistd", "pthread"];
+    let headers = String::from_iter(headers.map(|name| format!("#include <{name}.h>\n")));
     for file in 0..150 {
         let function = |number| {
             format!(
                 "double f{file}_{number}(char *s, int n) {{ double t = 0; while (n--) t += sqrt(s[n] * {number}) + strlen(s + n); printf(\"%f\", t); return t; }}\n"
             )
         };
-        fs::write(
-            project.join(format!("{file}.c")),
-            headers.clone() + &String::from_iter((0..20).map(function)),
-        )?;
+        let source = headers.clone() + &String::from_iter((0..20).map(function));
+        fs::write(project.join(format!("{file}.c")), source)?;
     }
     fs::write(
         project.join("Makefile"),
@@ -68,7 +59,5 @@ fn compile(toolchain: &Toolchain) -> Result {
         let mut command = toolchain.outside(&project, MAKE)?;
         timed(|| succeed(&mut command))
     };
-    let [ours, theirs] = in_turns(5, [&inside, &outside])?;
-    report("A task that compiles 150 C files", ours, "The same in a chroot", theirs);
-    Ok(())
+    race("A task that compiles 150 C files", &inside, "The same in a chroot", &outside, 5)
 }

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use super::shell;
+use super::{shell, timed};
 use crate::{Result, succeed, workspace};
 
 pub(super) struct Toolchain {
@@ -48,10 +48,8 @@ impl Toolchain {
         for number in 0..files {
             let file = folder.join(format!("src/{}/{number}.txt", number / 25));
             fs::create_dir_all(file.parent().unwrap_or(&folder))?;
-            fs::write(
-                file,
-                String::from_iter((0..200).map(|line| format!("line {line} of file {number}\n"))),
-            )?;
+            let lines = (0..200).map(|line| format!("line {line} of file {number}\n"));
+            fs::write(file, String::from_iter(lines))?;
         }
         succeed(&mut shell("git init -q", &folder))?;
         commit(&folder).map(|()| folder)
@@ -59,6 +57,11 @@ impl Toolchain {
 
     pub(super) fn envc(&self, arguments: &str) -> Command {
         self.envc_in(&self.project, arguments)
+    }
+
+    /// Seconds that envc takes to succeed in `folder`.
+    pub(super) fn time(&self, folder: &Path, arguments: &str) -> Result<f64> {
+        timed(|| succeed(&mut self.envc_in(folder, arguments)))
     }
 
     pub(super) fn envc_in(&self, folder: &Path, arguments: &str) -> Command {
@@ -87,9 +90,8 @@ impl Toolchain {
         succeed(&mut self.envc("build --target bundle --out ../out"))?;
         let enter = r#"mount --bind . "$0/mnt"; mount --rbind /dev "$0/dev"; exec chroot "$0" env -i PATH=/usr/bin sh -ec "cd /mnt; $1""#;
         let mut command = Command::new("unshare");
-        command
-            .args(["--mount", "sh", "-ec", enter])
-            .arg(self.folder.join("out/toolchain.bundle/rootfs"));
+        command.args(["--mount", "sh", "-ec", enter]);
+        command.arg(self.folder.join("out/toolchain.bundle/rootfs"));
         command.arg(script).current_dir(folder).stdin(Stdio::null());
         Ok(command)
     }

@@ -4,20 +4,18 @@ use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
-use super::{ROUNDS, Toolchain, in_turns, report, timed};
+use super::{ROUNDS, Toolchain, race};
 use crate::{Result, programs, succeed};
 
 const SIGN: &str = "is-up";
 
 pub(super) fn run(toolchain: &Toolchain) -> Result {
     succeed(&mut toolchain.envc("build --target vm --out ../out"))?;
-    let cold = |target| {
-        timed(|| {
-            succeed(&mut toolchain.envc(&format!("build --offline --no-cache --target {target}")))
-        })
+    let cold = |target: &str| {
+        toolchain.time(&toolchain.project, &format!("build --offline --no-cache --target {target}"))
     };
-    let [with, without] = in_turns(ROUNDS, [&|| cold("oci,vm"), &|| cold("oci")])?;
-    report("Cold build of an image and a VM", with, "The image alone", without);
+    let (with, without) = (|| cold("oci,vm"), || cold("oci"));
+    race("Cold build of an image and a VM", &with, "The image alone", &without, ROUNDS)?;
 
     let task =
         || until_it_is_up(&mut toolchain.envc(&format!("run --runtime qemu -- echo {SIGN}")));
@@ -33,13 +31,11 @@ pub(super) fn run(toolchain: &Toolchain) -> Result {
         // The panic that follows its end could cut the line short.
         let first = format!(r#"rdinit=/bin/busybox -- sh -c "echo {SIGN}; read -t 1""#);
         qemu.arg(format!("console=ttyS0 quiet panic=-1 {first}"));
-        until_it_is_up(
-            qemu.stdin(Stdio::null()).current_dir(toolchain.folder.join("out/toolchain.vm")),
-        )
+        qemu.stdin(Stdio::null()).current_dir(toolchain.folder.join("out/toolchain.vm"));
+        until_it_is_up(&mut qemu)
     };
-    let [ours, theirs] = in_turns(2 * ROUNDS + 1, [&task, &bare])?;
-    report("A task's first command in a VM", ours, "Its kernel with only BusyBox", theirs);
-    Ok(())
+    let peer = "Its kernel with only BusyBox";
+    race("A task's first command in a VM", &task, peer, &bare, 2 * ROUNDS + 1)
 }
 
 /// Seconds until the guest has printed its sign.
