@@ -1,6 +1,5 @@
 //! `download` and `copy`.
 
-use crate::image::gzip;
 use crate::*;
 
 fn download(project: &Project, name: &str, bytes: &[u8], rest: &str) -> String {

@@ -1,6 +1,5 @@
 //! `from`, against a registry of plain files.
 
-use crate::image::gzip;
 use crate::*;
 
 const ARCHITECTURE: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };

@@ -98,11 +98,3 @@ fn read_layer(path: &Path) -> BTreeMap<String, Entry> {
     }
     entries
 }
-
-pub(crate) fn gzip(bytes: &[u8]) -> Vec<u8> {
-    let mut packed = Vec::new();
-    flate2::read::GzEncoder::new(bytes, flate2::Compression::default())
-        .read_to_end(&mut packed)
-        .unwrap();
-    packed
-}

@@ -2,7 +2,6 @@
 //!
 //! With `ENVC_TIMED` naming another build of envc, that one is run, and the times are printed.
 
-use crate::image::gzip;
 use crate::sharing::mock::Mock;
 use crate::sharing::project;
 use crate::*;

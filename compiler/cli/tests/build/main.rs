@@ -48,7 +48,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use envc_fixtures::{Authority, Deb, Fault, Ran, Release, Site, Tar, run};
+use envc_fixtures::{Authority, Deb, Fault, Ran, Release, Site, Tar, gzip, run};
 use envc_store::Digest;
 use harness::{ENVC, Project, assert_snapshot, in_workspace};
 use image::Image;
