@@ -10,8 +10,7 @@ fn every_definition_is_found_from_any_folder() {
     project.write("vendor/lib/.git/HEAD", "");
     project.write("vendor/lib/envc.kdl", "not read");
     assert_eq!(project.json(&[]).findings(), ["agent-is-root services/api/ci.envc.kdl:4"]);
-    let mut command = project.command(&["check", "--format", "json"]);
-    let run: Ran = command.current_dir(project.path("services")).output().unwrap().into();
+    let run = project.envc_in("services", "check --format json");
     assert_eq!(run.findings(), ["agent-is-root api/ci.envc.kdl:4"]);
 }
 
@@ -59,13 +58,6 @@ fn devcontainers_are_found_where_their_tools_look() {
 }
 
 #[test]
-fn nothing_to_check_is_not_clean() {
-    let project = Project::new("");
-    fs::remove_file(project.path("envc.kdl")).unwrap();
-    assert_eq!(project.run(&["check"]).code, 2);
-}
-
-#[test]
 fn a_template_is_judged_where_it_is_used_or_else_alone() {
     let project = Project::new("");
     project.write("docker.envc.kdl", format!("envc 1\ntemplate docker {{ {SOCKET} }}"));
@@ -73,20 +65,6 @@ fn a_template_is_judged_where_it_is_used_or_else_alone() {
     let user = definition("use docker\nwaive runtime-socket reason=Trusted");
     project.write("envc.kdl", user + "import \"docker.envc.kdl\"");
     assert_eq!(project.json(&[]).findings(), [""; 0]);
-}
-
-#[test]
-fn hide_covers_every_match_wherever_envc_starts() {
-    let is_reported = |body: &str| {
-        let project = Project::new(body);
-        for file in [".env", "api/.env", "web/.env"] {
-            project.write(file, "API_TOKEN=fake-but-plausible");
-        }
-        let output = project.command(&["check"]).current_dir(project.path("web")).output();
-        Ran::from(output.unwrap()).stdout.contains("workspace-secret-visible")
-    };
-    assert!(is_reported(r#"workspace mode=bind { hide "/.env" }"#));
-    assert!(!is_reported(r#"workspace mode=bind { hide "**/.env" }"#));
 }
 
 #[test]
@@ -104,11 +82,7 @@ fn git_config_is_read_and_never_obeyed() {
 #[test]
 fn pipes_and_huge_files_do_not_hold_a_check_up() {
     let project = Project::new("workspace mode=bind");
-    let made = Command::new("mkfifo")
-        .args([".env", ".git/config", "pipe.kdl"])
-        .current_dir(project.root())
-        .status();
-    assert!(made.unwrap().success());
+    project.output("mkfifo .env .git/config pipe.kdl");
     fs::File::create(project.path(".envrc")).unwrap().set_len(1 << 34).unwrap();
     assert!(project.run(&["check"]).stdout.contains("`.envrc` could not be read in full"));
     assert!(project.run(&["check", "pipe.kdl"]).stdout.contains("not a regular file"));
@@ -127,9 +101,9 @@ fn links_are_followed_but_never_to_print_a_private_file() {
 }
 
 #[test]
-fn with_nothing_to_check_a_compose_file_is_suggested() {
-    let project = Project::new("");
-    fs::remove_file(project.path("envc.kdl")).unwrap();
+fn nothing_to_check_is_not_clean_and_a_compose_file_is_suggested() {
+    let project = Project::with_files(&[]);
+    assert_eq!(project.envc("check").code, 2);
     project.write("compose.yaml", "services: { agent: { image: dev } }");
     let run = project.run(&["check"]);
     assert!(run.code == 2 && run.stdout.contains("`envc check compose.yaml`"), "{}", run.stdout);
@@ -149,7 +123,6 @@ fn a_compose_file_that_is_passed_over_is_named() {
 fn files_above_the_working_directory_are_named_from_it() {
     let project = Project::new(SOCKET);
     project.write("a/b/notes", "");
-    let mut command = project.command(&["check", "--format", "short"]);
-    let run: Ran = command.current_dir(project.path("a/b")).output().unwrap().into();
+    let run = project.envc_in("a/b", "check --format short");
     assert!(run.stdout.starts_with("../../envc.kdl:4:"), "{}", run.stdout);
 }

@@ -14,9 +14,8 @@ fn fixes_converge_in_every_encoding_and_change_nothing_else() {
         project.write("envc.kdl", broken);
         let run = project.json(&["--fix"]);
         assert_eq!(project.bytes("envc.kdl"), mended, "{}", run.stderr);
-        assert!(
-            run.stderr.contains("Fixed envc.kdl:4:3: unknown node `netwrok`; wrote `network`\n")
-        );
+        let told = "Fixed envc.kdl:4:3: unknown node `netwrok`; wrote `network`\n";
+        assert!(run.stderr.contains(told));
         let again = project.json(&["--fix"]);
         assert_eq!((again.code, again.stdout, again.stderr), (run.code, run.stdout, "".into()));
     }
@@ -58,10 +57,7 @@ fn policies_of_the_machine_or_from_elsewhere_are_never_changed() {
     let mut command = project.command(&["check", "--fix", "--policy", "../team.kdl"]);
     let run: Ran = command.env("ENVC_POLICY", "machine.kdl").output().unwrap().into();
     assert_eq!((run.code, run.stderr.matches("did not fix").count()), (2, 2), "{}", run.stderr);
-    assert_eq!(
-        [project.bytes("machine.kdl"), project.bytes("../team.kdl")],
-        [policy.as_bytes(); 2]
-    );
+    assert_eq!([project.read("machine.kdl"), project.read("../team.kdl")], [policy; 2]);
 }
 
 #[cfg(unix)]

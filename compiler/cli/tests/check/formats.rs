@@ -18,29 +18,21 @@ pub(crate) fn varied_project() -> Project {
     project
 }
 
-#[track_caller]
-pub(crate) fn assert_snapshot(format: &str, text: &str) {
-    super::assert_snapshot(&format!("format-{format}"), text);
-}
-
 #[test]
 fn each_form_from_a_subfolder() {
     let project = varied_project();
     for format in ["short", "github", "markdown"] {
-        let mut command = project.command(&["check", "--format", format]);
-        let run: Ran = command.current_dir(project.path("team")).output().unwrap().into();
+        let run = project.envc_in("team", &format!("check --format {format}"));
         assert_eq!((run.code, run.stderr.as_str()), (2, ""));
         let root = fs::canonicalize(project.root()).unwrap();
-        assert_snapshot(format, &run.stdout.replace(root.to_str().unwrap(), "ROOT"));
+        let shown = run.stdout.replace(root.to_str().unwrap(), "ROOT");
+        assert_snapshot(&format!("format-{format}"), &shown);
     }
 }
 
 #[test]
 fn paths_start_at_the_root_of_a_repository_that_is_named_from_outside() {
-    let project = Project::new(SOCKET);
-    let mut command = project.command(&["check", "--format", "github", "shop"]);
-    let run: Ran = command.current_dir(project.folder.path()).output().unwrap().into();
-    assert!(run.stdout.contains(",file=envc.kdl,"), "{}", run.stdout);
+    Project::new(SOCKET).envc_in("../", "check --format github shop").prints(&[",file=envc.kdl,"]);
 }
 
 #[cfg(unix)]
@@ -65,10 +57,8 @@ fn users_text_is_never_markup_or_a_mention() {
         "@evil <img/src=evil> [evil](b) *evil* ~~evil~~ $evil$ https://evil.example #1evil";
     for quote in ["", "`", "``", "` `", "`a`", "\\n\\n", "\\\\`"] {
         let project = Project::new(&format!("\"{quote}{markup}{quote} {markup}\""));
-        project.write(
-            "@evil`.envc.kdl",
-            definition(&format!("mount \"~/.aws\" at=\"/{quote}@evil\"")),
-        );
+        let mount = format!("mount \"~/.aws\" at=\"/{quote}@evil\"");
+        project.write("@evil`.envc.kdl", definition(&mount));
         let comment = project.run(&["check", "--format", "markdown"]).stdout;
         assert!(comment.contains("<img/src=evil>"), "{comment}");
         for event in Parser::new_ext(&comment, Options::all()) {

@@ -13,9 +13,7 @@ impl Project {
 
     /// Each change as `direction file:line message`.
     pub(crate) fn changes(&self, sides: &[&str]) -> Vec<String> {
-        let run = self.run(&[&["diff", "--format", "json"], sides].concat());
-        assert_eq!(run.code, 0, "{}", run.stderr);
-        let report: Value = serde_json::from_str(&run.stdout).unwrap();
+        let report = self.run(&[&["diff", "--format", "json"], sides].concat()).succeeds().json();
         assert_eq!(report["version"], 1);
         let brief = |c: &Value| {
             format!("{} {}:{} {}", c["direction"], c["file"], c["line"], c["message"])
@@ -35,24 +33,20 @@ impl Project {
 #[test]
 fn since_reports_only_what_is_new() {
     let project = Project::committed(SOCKET);
-    project.write("envc.kdl", definition(&format!("// moved down\n{SOCKET}")));
+    project.define(&format!("// moved down\n{SOCKET}"));
     assert_eq!((project.json(&["--since", "HEAD"]).code, project.json(&[]).code), (0, 1));
 
-    project.write("envc.kdl", definition(&format!("{AWS}\n{SOCKET}")));
+    project.define(&format!("{AWS}\n{SOCKET}"));
     project.write("new.envc.kdl", definition(SOCKET));
-    assert_eq!(
-        project.errors(&["--since", "HEAD"]),
-        ["credential-file-mounted envc.kdl:4", "runtime-socket new.envc.kdl:4"]
-    );
+    let new = ["credential-file-mounted envc.kdl:4", "runtime-socket new.envc.kdl:4"];
+    assert_eq!(project.errors(&["--since", "HEAD"]), new);
 }
 
 #[test]
 fn since_sees_through_templates_and_past_ignored_files() {
     let project = Project::committed("");
-    project.write(
-        "envc.kdl",
-        "envc 1\nimport \"lib/t.kdl\"\nenvironment agent { use t; workspace mode=bind }",
-    );
+    let text = "envc 1\nimport \"lib/t.kdl\"\nenvironment agent { use t; workspace mode=bind }";
+    project.write("envc.kdl", text);
     project.write("lib/t.kdl", "envc 1\ntemplate t { }");
     project.write(".gitignore", ".env\n.venv\n");
     project.write(".env", "API_TOKEN=f8a2c41d09be77350c1e\n");
@@ -69,10 +63,7 @@ fn a_change_cannot_relax_the_policy_that_judges_it() {
     project.write("envc.policy.kdl", "envc 1\npolicy { forbid runtime-socket }");
     project.commit();
     fs::remove_file(project.path("envc.policy.kdl")).unwrap();
-    project.write(
-        "envc.kdl",
-        definition(&format!("{SOCKET}\nwaive runtime-socket reason=\"Trust me\"")),
-    );
+    project.define(&format!("{SOCKET}\nwaive runtime-socket reason=\"Trust me\""));
     assert_eq!(project.json(&[]).code, 0);
     for flag in ["--since", "--policy-from"] {
         assert_eq!(project.errors(&[flag, "HEAD"]), ["runtime-socket envc.kdl:4"]);
@@ -98,7 +89,7 @@ fn an_unknown_revision_is_an_error_and_never_an_option() {
 fn diff_compares_revisions_the_working_tree_and_files() {
     let project = Project::committed("");
     assert_eq!(project.changes(&[]), [""; 0]);
-    project.write("envc.kdl", definition(SOCKET));
+    project.define(SOCKET);
     let widened =
         ["widens envc.kdl:4 `agent` can now connect to `/var/run/docker.sock` on the host"];
     assert_eq!(project.changes(&[]), widened);
@@ -198,17 +189,14 @@ npm "a" version="1" archive="a" path="p" {hashed}
 #[test]
 fn a_broken_new_side_is_an_error_and_a_broken_old_one_is_said() {
     let project = Project::committed("");
-    project.write("envc.kdl", definition("mont x"));
+    project.define("mont x");
     let run = project.run(&["diff"]);
     assert_eq!((run.code, &*run.stdout), (2, ""));
     project.commit();
-    project.write("envc.kdl", definition(SOCKET));
+    project.define(SOCKET);
     let changes = project.changes(&[]).join("\n");
-    assert!(
-        changes.starts_with("widens")
-            && changes.contains("the old version of this file has mistakes"),
-        "{changes}"
-    );
+    assert!(changes.starts_with("widens"), "{changes}");
+    assert!(changes.contains("the old version of this file has mistakes"), "{changes}");
 }
 
 #[test]
@@ -218,7 +206,7 @@ fn reading_history_runs_nothing_that_the_repository_names() {
     project.write(".gitignore", "ignored\n");
     project.write("ignored", "");
     project.commit();
-    project.write("envc.kdl", definition(SOCKET));
+    project.define(SOCKET);
     project.output("for key in core.fsmonitor core.pager filter.x.clean filter.x.smudge diff.x.textconv remote.origin.uploadpack; do
             git config $key \"touch '$PWD/../ran'; false\"; done
         git config remote.origin.url . && git config remote.origin.promisor true");
@@ -240,12 +228,10 @@ fn diff_reads_well() {
         "image {{ apt jq }}\nnetwork {{ allow \"api.example\"; allow \"wiki.corp.example\"; allow \"docs.example\" methods=GET }}\n\
          mount \"~/data\" at=\"/data\"\n{SOCKET}\nwaive runtime-socket reason=\"Tests\"\nmount \"/srv/a|b\\\"]<i>@team`\" at=\"/odd\""
     );
-    project.write("envc.kdl", definition(&body));
+    project.define(&body);
     for format in ["human", "markdown"] {
-        assert_snapshot(
-            &format!("diff-{format}"),
-            &project.run(&["diff", "--format", format]).stdout,
-        );
+        let shown = project.run(&["diff", "--format", format]).stdout;
+        assert_snapshot(&format!("diff-{format}"), &shown);
     }
 }
 
@@ -262,10 +248,10 @@ fn before_the_first_commit_everything_is_new() {
 fn a_range_is_read_as_git_reads_it() {
     let project = Project::committed(AWS);
     project.output("git branch -m trunk && git branch topic");
-    project.write("envc.kdl", definition(""));
+    project.define("");
     project.commit();
     project.output("git checkout -q topic");
-    project.write("envc.kdl", definition(&format!("{AWS}\n{SOCKET}")));
+    project.define(&format!("{AWS}\n{SOCKET}"));
     project.commit();
     assert_eq!(project.changes(&["trunk..topic"]), project.changes(&["trunk", "topic"]));
     assert_eq!(project.changes(&["trunk..."]), project.changes(&["HEAD~", "HEAD"]));

@@ -2,38 +2,25 @@
 
 use super::*;
 
-fn without_definition(files: &[(&str, &str)]) -> Project {
-    let project = Project::new("");
-    fs::remove_file(project.path("envc.kdl")).unwrap();
-    files.iter().for_each(|(path, text)| project.write(path, text));
-    project
-}
-
 fn written(project: &Project, arguments: &[&str]) -> String {
-    let run = project.run(&[&["init"], arguments].concat());
-    assert_eq!(run.code, 0, "{}", run.stderr);
+    project.run(&[&["init"], arguments].concat()).succeeds();
     assert_eq!(project.run(&["fmt", "--check"]).code, 0);
     project.read("envc.kdl")
 }
 
-fn rules(project: &Project) -> Vec<String> {
+fn failing_rules(project: &Project) -> BTreeSet<String> {
     let run = project.json(&["envc.kdl"]);
     assert_eq!(run.code, 1, "{}", run.stdout);
-    let top = run.diagnostics();
-    let all =
-        top.iter().flat_map(|it| std::iter::once(it).chain(it["related"].as_array().unwrap()));
-    all.map(|found| found["rule"].as_str().unwrap().into()).collect()
+    rules(&run)
 }
 
 #[test]
 fn a_repository_gets_a_clean_definition_for_what_it_holds() {
+    let toolchain = "\u{feff}[toolchain]\r\n# channel = \"1.2\"\r\nchannel = \"1.90.0\"\r\n";
     let mixed = [
         ("Cargo.toml", ""),
         ("Cargo.lock", ""),
-        (
-            "rust-toolchain.toml",
-            "\u{feff}[toolchain]\r\n# channel = \"1.2\"\r\nchannel = \"1.90.0\"\r\n",
-        ),
+        ("rust-toolchain.toml", toolchain),
         ("package.json", "{}"),
         (".nvmrc", "v24.1.0\n"),
         ("requirements.txt", "flask\n"),
@@ -41,7 +28,7 @@ fn a_repository_gets_a_clean_definition_for_what_it_holds() {
         (".github/workflows/ci.yml", ""),
     ];
     for (name, files) in [("init-empty", &[][..]), ("init-mixed", &mixed)] {
-        let project = without_definition(files);
+        let project = Project::with_files(files);
         assert_snapshot(name, &written(&project, &[]));
         assert_eq!(project.json(&[]).findings(), [""; 0]);
     }
@@ -50,18 +37,17 @@ fn a_repository_gets_a_clean_definition_for_what_it_holds() {
 #[test]
 fn a_pinned_python_comes_with_an_installer() {
     let files = [("pyproject.toml", ""), (".python-version", "3.12.4"), ("uv.lock", "")];
-    assert!(written(&without_definition(&files[..2]), &[]).contains("conda pip"));
-    assert!(!written(&without_definition(&files), &[]).contains("conda pip"));
+    assert!(written(&Project::with_files(&files[..2]), &[]).contains("conda pip"));
+    assert!(!written(&Project::with_files(&files), &[]).contains("conda pip"));
 }
 
 #[test]
 fn a_newcomer_is_led_to_the_next_command() {
-    let project = without_definition(&[(".devcontainer/devcontainer.json", r#"{"image": "dev"}"#)]);
+    let project =
+        Project::with_files(&[(".devcontainer/devcontainer.json", r#"{"image": "dev"}"#)]);
     assert!(project.run(&["lock"]).stderr.contains("`envc init` writes one"));
     assert!(project.run(&["init"]).stderr.contains("--from .devcontainer/devcontainer.json"));
-    let below = project.path(".devcontainer");
-    let told = project.command(&["lock"]).current_dir(below).output().unwrap();
-    assert!(Ran::from(told).stderr.contains(": ../envc.kdl"));
+    assert!(project.envc_in(".devcontainer", "lock").stderr.contains(": ../envc.kdl"));
     fs::remove_file(project.path("envc.kdl")).unwrap();
     assert!(written(&project, &["--from", ".devcontainer"]).contains("from "));
 }
@@ -73,7 +59,7 @@ fn nothing_is_overwritten_and_a_failure_writes_nothing() {
     assert_eq!(project.bytes("envc.kdl"), definition("").as_bytes());
 
     let project =
-        without_definition(&[("compose.yaml", "services: ["), ("a.envc.kdl", &definition(""))]);
+        Project::with_files(&[("compose.yaml", "services: ["), ("a.envc.kdl", &definition(""))]);
     for file in ["compose.yaml", "absent.json", "a.envc.kdl"] {
         assert_eq!(project.run(&["init", "--from", file]).code, 2, "{file}");
         assert!(!project.path("envc.kdl").exists());
@@ -93,16 +79,16 @@ fn a_devcontainer_keeps_its_hazards_and_none_of_its_secrets() {
   "initializeCommand": "make host", "postCreateCommand": "make deps",
   "postStartCommand": "login --password fake-but-plausible"
 }"#;
-    let path = ".devcontainer/devcontainer.json";
-    let clean = written(&without_definition(&[(path, text)]), &["--from", path]);
+    let path = DEVCONTAINER;
+    let clean = written(&Project::with_files(&[(path, text)]), &["--from", path]);
     assert_snapshot("init-devcontainer", &clean);
     assert!(!clean.contains("plausible"));
     for form in saved_forms(text) {
-        let project = without_definition(&[]);
+        let project = Project::with_files(&[]);
         project.write(path, form);
         assert_eq!(written(&project, &["--from", path]), clean);
     }
-    let found = rules(&without_definition(&[("envc.kdl", &clean)]));
+    let found = failing_rules(&Project::with_files(&[("envc.kdl", &clean)]));
     for rule in [
         "runtime-socket",
         "credential-file-mounted",
@@ -112,7 +98,7 @@ fn a_devcontainer_keeps_its_hazards_and_none_of_its_secrets() {
         "secret-env-passthrough",
         "todo-unsettled",
     ] {
-        assert!(found.contains(&rule.into()), "{rule}: {found:?}");
+        assert!(found.contains(rule), "{rule}: {found:?}");
     }
 }
 
@@ -127,10 +113,10 @@ networks: { inner: { internal: true } }";
         ("deploy/.env", "FROM_FILE=private"),
         ("deploy/Dockerfile", "FROM debian\nRUN make"),
     ];
-    let converted = written(&without_definition(&files), &["--from", "deploy/compose.yaml"]);
+    let converted = written(&Project::with_files(&files), &["--from", "deploy/compose.yaml"]);
     assert_snapshot("init-compose", &converted);
     assert!(!converted.contains("private"));
 
     let waived = Project::new("todo \"Decide\"\nwaive todo-unsettled reason=Later");
-    assert!(rules(&waived).contains(&"todo-unsettled".into()));
+    assert!(failing_rules(&waived).contains("todo-unsettled"));
 }

@@ -22,9 +22,8 @@ impl Reporter for Recorder {
 }
 
 fn machine(project: &Project) -> Machine {
-    Machine::with_variables(
-        project.variables.iter().map(|(name, value)| (name.into(), value.into())),
-    )
+    let variables = project.variables.iter();
+    Machine::with_variables(variables.map(|(name, value)| (name.into(), value.into())))
 }
 
 #[test]
@@ -33,10 +32,8 @@ fn a_failure_has_its_kind_and_its_line_and_is_not_reported() {
     let machine = machine(&project);
     let open = |name| envc::Project::open(&project.root(), name, &machine, &reporter);
     let refused = open(None).unwrap().check().unwrap_err();
-    assert_eq!(
-        (refused.kind, refused.findings[0].rule.id),
-        (FailureKind::Refused, "runtime-socket")
-    );
+    assert_eq!(refused.kind, FailureKind::Refused);
+    assert_eq!(refused.findings[0].rule.id, "runtime-socket");
     assert!(refused.to_string().contains(SOCKET));
     assert_eq!(open(Some("other")).err().unwrap().kind, FailureKind::Input);
     assert!(reporter.0.lock().unwrap().is_empty());

@@ -25,10 +25,8 @@ fn entry(platform: &str, lines: &str) -> String {
 }
 
 fn locked(image: &str, entries: &str) -> Project {
-    let project = Project::new("");
-    project.write("envc.kdl", format!("envc 1\nenvironment agent {{ image {{ {image} }} }}"));
-    project.write("envc.lock", format!("format 1\n{entries}"));
-    project
+    let text = format!("envc 1\nenvironment agent {{ image {{ {image} }} }}");
+    Project::with_files(&[("envc.kdl", &text), ("envc.lock", &format!("format 1\n{entries}"))])
 }
 
 #[test]
@@ -61,29 +59,18 @@ fn diff_shows_each_date_that_moves() {
     let amd64 = |lines: String| entry("amd64", &lines);
     let old = amd64(archive("main", OLD));
     let both = old.clone() + &entry("arm64", &archive("main", OLD));
+    let fresh = amd64(archive("main", &today));
+    let with_security = amd64(archive("main", OLD) + &archive("security", &today));
     for (image, before, after, direction, words) in [
-        (DEBIAN, &old, amd64(archive("main", &today)), "widens", "although no package changes"),
-        (
-            "debian trixie",
-            &old,
-            amd64(archive("main", &today)),
-            "neutral",
-            "archive `main` from 2020-01-31",
-        ),
+        (DEBIAN, &old, fresh.clone(), "widens", "although no package changes"),
+        ("debian trixie", &old, fresh, "neutral", "archive `main` from 2020-01-31"),
         ("debian trixie", &old, amd64(archive("main", "2999-01-31")), "widens", "in the future"),
-        (
-            DEBIAN,
-            &old,
-            amd64(archive("main", OLD) + &archive("security", &today)),
-            "widens",
-            "dates the archive `security`",
-        ),
+        (DEBIAN, &old, with_security, "widens", "dates the archive `security`"),
         (DEBIAN, &both, old.clone(), "widens", "no longer locked on linux/arm64"),
         (FROM, &amd64(base(OLD)), amd64(base(&today)), "widens", "though the image is the same"),
         (FROM, &amd64(base(OLD)), amd64(String::new()), "widens", "no longer pins"),
     ] {
         let project = locked(image, before);
-        project.output("git init -q .");
         project.commit();
         project.write("envc.lock", format!("format 1\n{after}"));
         let changes = project.changes(&[]);

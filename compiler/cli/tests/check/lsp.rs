@@ -4,8 +4,6 @@ use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::process::{Child, ChildStdout, Stdio};
 
-use serde_json::json;
-
 use super::*;
 
 struct Editor {

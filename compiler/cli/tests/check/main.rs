@@ -24,14 +24,16 @@ mod snapshots;
 mod unread;
 mod waived;
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use envc_fixtures::{Ran, run};
 use harness::{ENVC, Project, assert_snapshot, in_workspace};
-use serde_json::Value;
+use serde_json::{Value, json};
 
+const DEVCONTAINER: &str = ".devcontainer/devcontainer.json";
 const SOCKET: &str = r#"mount "/var/run/docker.sock" at="/var/run/docker.sock""#;
 
 fn definition(body: &str) -> String {
@@ -46,10 +48,24 @@ fn policy(body: &str) -> String {
 impl Project {
     /// A repository with one definition.
     fn new(body: &str) -> Self {
+        Self::with_files(&[("envc.kdl", &definition(body))])
+    }
+
+    /// A repository with these files, and so with no definition unless they have one.
+    fn with_files(files: &[(&str, &str)]) -> Self {
         let project = Self::empty();
         project.write(".git/HEAD", "ref: refs/heads/main\n");
-        project.write("envc.kdl", definition(body));
+        files.iter().for_each(|(path, text)| project.write(path, text));
         project
+    }
+
+    fn define(&self, body: &str) {
+        self.write("envc.kdl", definition(body));
+    }
+
+    /// Runs envc in another folder than the root.
+    fn envc_in(&self, folder: &str, arguments: &str) -> Ran {
+        run(self.command(&[]).args(arguments.split(' ')).current_dir(self.path(folder)))
     }
 
     fn bytes(&self, name: &str) -> Vec<u8> {
@@ -59,6 +75,15 @@ impl Project {
     fn json(&self, arguments: &[&str]) -> Ran {
         self.run(&[&["check", "--format", "json"], arguments].concat())
     }
+}
+
+/// Every rule that is reported, related findings included.
+#[track_caller]
+fn rules(run: &Ran) -> BTreeSet<String> {
+    assert!(run.code < 2, "{}{}", run.stdout, run.stderr);
+    let tops = run.diagnostics();
+    let related = tops.iter().flat_map(|top| top["related"].as_array().unwrap());
+    tops.iter().chain(related).map(|found| found["rule"].as_str().unwrap().into()).collect()
 }
 
 /// `text` as editors save it: with and without a byte order mark, in UTF-16, with other line ends.

@@ -26,7 +26,7 @@ fn json_has_the_promised_fields() {
     let found = &run.diagnostics()[0];
     assert_eq!((&found["severity"], &found["column"]), (&"error".into(), &22.into()));
     let path = ["agent", "writes /workspace/.git/hooks", "run by git on the host"];
-    assert_eq!(found["path"], serde_json::json!(path));
+    assert_eq!(found["path"], json!(path));
     assert_eq!(found["related"][0]["rule"], "git-config-writable");
     assert_eq!(found["related"][0]["line"], 4);
 }
@@ -65,11 +65,8 @@ fn broken_and_missing_files_are_errors() {
         let run = project.json(&[name, "envc.kdl"]);
         assert_eq!(run.code, 2);
         let findings = run.findings().join(" ");
-        assert!(
-            findings.contains(&format!("invalid-input {name}:1"))
-                && findings.contains("runtime-socket"),
-            "{findings}"
-        );
+        assert!(findings.contains(&format!("invalid-input {name}:1")), "{findings}");
+        assert!(findings.contains("runtime-socket"), "{findings}");
     }
     assert_eq!(project.json(&["missing.kdl"]).findings(), ["invalid-input missing.kdl:1"]);
     assert_eq!(project.json(&["--policy", "gone.kdl"]).findings(), ["invalid-input gone.kdl:1"]);
@@ -125,10 +122,8 @@ fn users_text_cannot_drive_the_terminal() {
     for body in [r#""\u{1b}[2J\u{202e}""#, "// \u{1b}[2J \u{202e}", r#"mount "$A\u{202e}" at="/a""#]
     {
         let stdout = Project::new(body).run(&["check"]).stdout;
-        assert!(
-            stdout.contains(r"\u{202e}") && !stdout.contains(['\u{1b}', '\u{202e}']),
-            "{stdout}"
-        );
+        assert!(stdout.contains(r"\u{202e}"), "{stdout}");
+        assert!(!stdout.contains(['\u{1b}', '\u{202e}']), "{stdout}");
     }
 }
 
@@ -145,8 +140,13 @@ fn explain_and_schema() {
     let project = Project::new("");
     assert!(project.run(&["explain"]).stdout.contains("  runtime-socket "));
     assert!(project.run(&["explain", "mount-home"]).stdout.starts_with("# mount-home\n"));
-    let unknown = project.run(&["explain", "mount-hom"]);
-    assert!(unknown.code == 2 && unknown.stderr.contains("did you mean `mount-home`?"));
+    // A rule that is spelt alike, and one that shares a word.
+    for (asked, offered) in
+        [("mount-hom", "did you mean `mount-home`?"), ("docker-socket", "runtime-socket")]
+    {
+        let unknown = project.run(&["explain", asked]);
+        assert!(unknown.code == 2 && unknown.stderr.contains(offered), "{}", unknown.stderr);
+    }
     let stored = fs::read_to_string(in_workspace("schema/envc.schema.json")).unwrap();
     assert!(project.run(&["schema"]).stdout == stored);
 }
@@ -169,10 +169,4 @@ fn all_adds_the_repository_to_the_named_files_and_may_find_nothing() {
     assert_eq!(findings, ["runtime-socket envc.kdl:4", "agent-is-root other.kdl:4"]);
     fs::remove_file(project.path("envc.kdl")).unwrap();
     assert_eq!((project.json(&["--all"]).code, project.json(&[]).code), (0, 2));
-}
-
-#[test]
-fn explain_offers_the_rules_that_share_a_word() {
-    let run = Project::new("").run(&["explain", "docker-socket"]);
-    assert!(run.code == 2 && run.stderr.contains("runtime-socket"), "{}", run.stderr);
 }

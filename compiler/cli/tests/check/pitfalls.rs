@@ -1,22 +1,9 @@
 //! Inputs on which tools of this kind have gone wrong.
 
-use std::collections::BTreeSet;
-
 use envc_schema::model::{Host, Network, Port};
 use envc_schema::{Disk, Loader, Repository, Sources};
 
 use super::*;
-
-const DEVCONTAINER: &str = ".devcontainer/devcontainer.json";
-
-/// Every rule that is reported, related findings included.
-#[track_caller]
-fn rules(run: &Ran) -> BTreeSet<String> {
-    assert!(run.code < 2, "{}{}", run.stdout, run.stderr);
-    let tops = run.diagnostics();
-    let related = tops.iter().flat_map(|top| top["related"].as_array().into_iter().flatten());
-    tops.iter().chain(related).map(|found| found["rule"].as_str().unwrap().into()).collect()
-}
 
 fn rules_in(path: &str, text: &str) -> BTreeSet<String> {
     let project = Project::new("");
@@ -63,11 +50,9 @@ fn hide_covers_every_env_file_from_a_subfolder() {
         for file in [".env", "a/.env", "b/c/.env"] {
             project.write(file, "A_TOKEN=fake-but-plausible");
         }
-        let mut command = project.command(&["check", "--format", "json"]);
-        let run = command.current_dir(project.path("a")).output().unwrap().into();
-        rules(&run).contains("workspace-secret-visible")
+        rules(&project.envc_in("a", "check --format json")).contains("workspace-secret-visible")
     };
-    assert!(!is_visible("**/.env") && is_visible("a/.env"));
+    assert!(!is_visible("**/.env") && is_visible("a/.env") && is_visible("/.env"));
 }
 
 #[test]
@@ -141,14 +126,9 @@ fn an_anonymous_volume_is_no_host_path() {
 
 #[test]
 fn unusual_yaml_is_read() {
-    let keys = [
-        "ports:",
-        "  - 25:25",
-        "volumes: !reset []",
-        "cap_add: [CAP_SYS_ADMIN]",
-        "security_opt: [seccomp=unconfined]",
-    ];
-    let found = rules_of_service(&keys.join("\n    "));
+    let keys = "ports:\n  - 25:25\nvolumes: !reset []\ncap_add: [CAP_SYS_ADMIN]\n\
+        security_opt: [seccomp=unconfined]";
+    let found = rules_of_service(&keys.replace('\n', "\n    "));
     for rule in ["port-published-wide", "dangerous-capability", "confinement-disabled"] {
         assert!(found.contains(rule), "{rule}");
     }
@@ -221,10 +201,8 @@ fn no_format_has_its_secrets_quoted() {
     for path in ["Dockerfile", "compose.yaml", DEVCONTAINER] {
         for format in ["human", "json"] {
             let Ran { stdout, stderr, .. } = project.run(&["check", "--format", format, path]);
-            assert!(
-                stdout.contains("A_TOKEN") && !(stdout.clone() + &stderr).contains("hush"),
-                "{stdout}"
-            );
+            assert!(stdout.contains("A_TOKEN"), "{stdout}");
+            assert!(!(stdout.clone() + &stderr).contains("hush"), "{stdout}");
         }
     }
 }

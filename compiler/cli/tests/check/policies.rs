@@ -67,10 +67,8 @@ fn a_repair_passes_and_can_neither_widen_nor_drop_a_limit_unseen() {
     for (text, line) in [(definition(HOST), 4), (definition("").replace("trixie", "bookworm"), 3)] {
         project.write("envc.kdl", text);
         for flag in ["--policy-from", "--since"] {
-            assert_eq!(
-                project.errors(&[flag, "HEAD"]),
-                [format!("policy-violation envc.kdl:{line}")]
-            );
+            let expected = format!("policy-violation envc.kdl:{line}");
+            assert_eq!(project.errors(&[flag, "HEAD"]), [expected]);
         }
     }
 }
@@ -82,7 +80,7 @@ fn a_policy_that_is_no_kdl_can_be_repaired_with_a_warning() {
     let run = project.json(FROM_HEAD);
     assert_eq!((run.code, &run.diagnostics()[0]["severity"]), (0, &"warning".into()));
     assert!(project.changes(&[])[0].starts_with("widens envc.policy.kdl"));
-    project.write("envc.kdl", definition(HOST));
+    project.define(HOST);
     assert_eq!(project.errors(FROM_HEAD), ["policy-violation envc.kdl:4"]);
 }
 
@@ -146,9 +144,7 @@ fn with_no_repository_a_policy_above_a_definition_is_a_finding() {
 
 #[test]
 fn a_policy_is_read_where_there_is_no_definition() {
-    let project = Project::new("");
-    fs::remove_file(project.path("envc.kdl")).unwrap();
-    project.write(POLICY, policy(""));
+    let project = Project::with_files(&[(POLICY, &policy(""))]);
     assert_eq!(project.json(&["--all"]).findings(), ["policy-unused envc.policy.kdl:1"]);
     project.write("deploy/compose.yaml", "services: { agent: { image: dev } }");
     assert_eq!(project.json(&["--all"]).findings(), [""; 0]);

@@ -1,7 +1,5 @@
 //! The hooks that use an installed envc, under the real pre-commit.
 
-use std::env;
-
 use super::*;
 
 const COMPOSE: &str = "services:\n  dev:\n    image: debian:trixie\n";
@@ -12,38 +10,21 @@ struct Hooked(Project);
 
 impl Hooked {
     fn new() -> Self {
-        let hooked = Self(Project::new(""));
-        fs::remove_dir_all(hooked.0.root()).unwrap();
-        hooked.0.write("README", "A shop.\n");
-        let hooks = fs::read(in_workspace(".pre-commit-hooks.yaml")).unwrap();
-        hooked.0.write("../hooks/.pre-commit-hooks.yaml", hooks);
-        for folder in [".", "../hooks"] {
-            hooked.git(&["-C", folder, "init"]);
-            hooked.commit(folder);
-        }
-        hooked
-    }
-
-    fn run(&self, program: &str, arguments: &[&str]) -> Ran {
+        let mut project = Project::empty();
         let envc = Path::new(ENVC).parent().unwrap().display();
-        let mut command = self.0.program(program);
-        run(command.args(arguments).env("PATH", format!("{envc}:{}", env::var("PATH").unwrap())))
-    }
-
-    fn git(&self, arguments: &[&str]) {
-        self.run("git", arguments).succeeds();
-    }
-
-    fn commit(&self, folder: &str) {
-        self.git(&["-C", folder, "add", "--all"]);
-        self.git(&["-C", folder, "commit", "--no-gpg-sign", "--message", "Change"]);
+        project.set("PATH", format!("{envc}:{}", std::env::var("PATH").unwrap()));
+        project.write("README", "A shop.\n");
+        project.commit();
+        let hooks = fs::read(in_workspace(".pre-commit-hooks.yaml")).unwrap();
+        project.write("../hooks/.pre-commit-hooks.yaml", hooks);
+        project.output("cd ../hooks; git init -q; git add -A; git commit -qm hooks");
+        Self(project)
     }
 
     /// Stages `text` as `file`, and runs `hook` as a commit would.
     fn try_hook(&self, hook: &str, file: &str, text: &str) -> Ran {
         self.0.write(file, text);
-        self.git(&["add", "--all"]);
-        self.run("pre-commit", &["try-repo", "../hooks", hook])
+        self.0.shell(&format!("git add --all; pre-commit try-repo ../hooks {hook}"))
     }
 
     #[track_caller]
@@ -67,19 +48,19 @@ fn a_socket_in_a_definition_or_an_import_of_any_name_is_stopped() {
     hooked.assert_stops("envc.kdl", &definition(SOCKET));
     hooked.0.write("shared.kdl", "envc 1\ntemplate tools");
     hooked.assert_passes("envc.kdl", &(definition("use tools") + "import \"shared.kdl\""));
-    hooked.commit(".");
+    hooked.0.commit();
     hooked.assert_stops("shared.kdl", &format!("envc 1\ntemplate tools {{ {SOCKET} }}"));
 }
 
 #[test]
 #[ignore = "needs pre-commit"]
 fn a_socket_in_a_devcontainer_or_its_compose_file_is_stopped() {
-    let (hooked, file) = (Hooked::new(), ".devcontainer/devcontainer.json");
+    let (hooked, file) = (Hooked::new(), DEVCONTAINER);
     let mount = "source=/var/run/docker.sock,target=/var/run/docker.sock,type=bind";
     hooked.assert_stops(file, &format!(r#"{{"image": "debian:trixie", "mounts": ["{mount}"]}}"#));
     hooked.0.write(file, r#"{"dockerComposeFile": "services.yml", "service": "dev"}"#);
     hooked.0.write(".devcontainer/services.yml", COMPOSE);
-    hooked.commit(".");
+    hooked.0.commit();
     hooked.assert_stops(".devcontainer/services.yml", &format!("{COMPOSE}{COMPOSE_SOCKET}"));
 }
 

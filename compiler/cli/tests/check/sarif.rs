@@ -1,12 +1,10 @@
 //! SARIF, held to its schema and to what code scanning relies on.
 
-use std::collections::BTreeSet;
-
-use super::formats::{assert_snapshot, varied_project};
+use super::formats::varied_project;
 use super::*;
 
 fn log(project: &Project) -> Value {
-    serde_json::from_str(&project.run(&["check", "--format", "sarif"]).stdout).unwrap()
+    project.envc("check --format sarif").json()
 }
 
 fn results(project: &Project) -> Vec<Value> {
@@ -34,17 +32,14 @@ fn logs_are_valid_against_the_schema() {
     project.write("empty.envc.kdl", "");
     let outside = Project::new("");
     outside.write("../machine.kdl", "polcy");
-    let nothing = Project::new("");
-    fs::remove_file(nothing.root().join("envc.kdl")).unwrap();
+    let nothing = Project::with_files(&[]);
     let mut logs = [&project, &outside, &nothing, &Project::new("")].map(log);
     for log in &logs {
         schemas.validate(log, sarif).unwrap_or_else(|error| panic!("{error:#}"));
         let rules = &log["runs"][0]["tool"]["driver"]["rules"];
         for result in log["runs"][0]["results"].as_array().unwrap() {
-            assert_eq!(
-                rules[result["ruleIndex"].as_u64().unwrap() as usize]["id"],
-                result["ruleId"]
-            );
+            let index = result["ruleIndex"].as_u64().unwrap() as usize;
+            assert_eq!(rules[index]["id"], result["ruleId"]);
         }
         // GitHub's limit.
         let is_short = |rule: &Value| rule["fullDescription"].to_string().len() < 1024;
@@ -63,7 +58,7 @@ fn results_have_flows_related_places_and_fixes() {
     let mut results = results(&varied_project());
     // It moves whenever a rule is added.
     results.iter_mut().for_each(|result| _ = result.as_object_mut().unwrap().remove("ruleIndex"));
-    assert_snapshot("sarif", &format!("{:#}", Value::from(&results[..2])));
+    assert_snapshot("format-sarif", &format!("{:#}", Value::from(&results[..2])));
 }
 
 #[test]

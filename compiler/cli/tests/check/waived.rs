@@ -1,15 +1,9 @@
 //! What a waiver lets pass is still in the report.
 
-use serde_json::json;
-
 use super::*;
 
 const WAIVED: &str =
     "user root\nwaive agent-is-root reason=\"Tests an installer\" until=\"2999-01-31\"";
-
-fn document(run: &Ran) -> Value {
-    serde_json::from_str(&run.stdout).unwrap()
-}
 
 #[test]
 fn a_waived_finding_is_listed_and_counted_and_fails_nothing() {
@@ -22,18 +16,11 @@ fn a_waived_finding_is_listed_and_counted_and_fails_nothing() {
 fn json_keeps_the_waived_apart_with_their_waivers() {
     let project = Project::new(&format!("{WAIVED}\nprivileges {{ privileged }}"));
     project.write("envc.policy.kdl", policy("waive privileged-container reason=Trusted"));
-    let report = document(&project.json(&[]));
+    let report = project.json(&[]).json();
     let brief = |it: &Value| {
-        let waiver = &it["waiver"];
-        json!([
-            it["rule"],
-            it["severity"],
-            it["line"],
-            waiver["file"],
-            waiver["line"],
-            waiver["reason"],
-            waiver["until"]
-        ])
+        let finding = ["rule", "severity", "line"].map(|key| it[key].clone());
+        let waiver = ["file", "line", "reason", "until"].map(|key| it["waiver"][key].clone());
+        Value::from_iter(finding.into_iter().chain(waiver))
     };
     assert_eq!(
         Value::from_iter(report["waived"].as_array().unwrap().iter().map(brief)),
@@ -43,13 +30,11 @@ fn json_keeps_the_waived_apart_with_their_waivers() {
         ])
     );
     assert_eq!(report["diagnostics"], json!([]));
-    assert_eq!(
-        report["policies"][0],
-        json!({ "file": "envc.policy.kdl", "owner": "repository", "revision": null })
-    );
+    let own = json!({ "file": "envc.policy.kdl", "owner": "repository", "revision": null });
+    assert_eq!(report["policies"][0], own);
     assert_eq!(report["policies"][1]["owner"], "machine");
 
-    let log = document(&project.run(&["check", "--format", "sarif"]));
+    let log = project.envc("check --format sarif").json();
     let suppression = |at: usize| log["runs"][0]["results"][at]["suppressions"][0].clone();
     assert_eq!([&suppression(0)["kind"], &suppression(1)["kind"]], ["external", "inSource"]);
     assert_eq!(suppression(0)["justification"], "Trusted");
@@ -59,7 +44,7 @@ fn json_keeps_the_waived_apart_with_their_waivers() {
 fn a_waiver_that_clears_nothing_is_not_counted() {
     let project = Project::new(WAIVED);
     let counts = |arguments: &[&str]| {
-        let report = document(&project.json(arguments));
+        let report = project.json(arguments).json();
         ["diagnostics", "waived"].map(|list| report[list].as_array().unwrap().len())
     };
     assert_eq!(counts(&["--as-of", "2999-02-01"]), [2, 0]);
@@ -70,9 +55,8 @@ fn a_waiver_that_clears_nothing_is_not_counted() {
 #[test]
 fn since_lists_what_the_change_waives() {
     let project = Project::committed("user root");
-    project.write("envc.kdl", definition(WAIVED));
-    let waived =
-        || document(&project.json(&["--since", "HEAD"]))["waived"].as_array().unwrap().len();
+    project.define(WAIVED);
+    let waived = || project.json(&["--since", "HEAD"]).json()["waived"].as_array().unwrap().len();
     assert_eq!(waived(), 1);
     project.commit();
     assert_eq!(waived(), 0);
