@@ -2,7 +2,7 @@
 
 use crate::*;
 
-fn download(project: &Project, name: &str, bytes: &[u8], rest: &str) -> String {
+pub(crate) fn download(project: &Project, name: &str, bytes: &[u8], rest: &str) -> String {
     project.write(&format!("../served/{name}"), bytes);
     let (url, hash) = (&project.server.url, Digest::of(bytes).hex());
     format!("download \"{url}/{name}\" sha256=\"{hash}\" {rest}")
@@ -11,11 +11,8 @@ fn download(project: &Project, name: &str, bytes: &[u8], rest: &str) -> String {
 #[test]
 fn downloads_are_placed_or_unpacked_for_anyone_to_read() {
     let project = Project::tool();
-    let archive = Tar::default()
-        .file("bin/run", "#!/bin/sh")
-        .file("notes", "text")
-        .symlink("latest", "bin")
-        .gzip();
+    let archive = Tar::default().file("bin/run", "#!/bin/sh").file("notes", "text");
+    let archive = archive.symlink("latest", "bin").gzip();
     let lines = [
         download(&project, "script", b"#!/bin/sh\n", "to=\"/bin/script\""),
         download(&project, "kit.tgz", &archive, "to=\"/opt/kit\" unpack=#true"),
@@ -25,9 +22,9 @@ fn downloads_are_placed_or_unpacked_for_anyone_to_read() {
     project.add_to_image(&lines.join("\n"));
     let image = project.image();
     let rights = |path| image.get(path).rights.as_str();
-    assert_eq!((rights("usr/bin/script"), &*image.get("bin").text), ("755 0:0", "usr/bin"));
+    assert_eq!((rights("usr/bin/script"), image.text("bin")), ("755 0:0", "usr/bin"));
     assert_eq!([rights("opt/kit/bin/run"), rights("opt/kit/notes")], ["755 0:0", "644 0:0"]);
-    assert_eq!(image.get("opt/kit/latest").text, "bin");
+    assert_eq!(image.text("opt/kit/latest"), "bin");
     assert_eq!(rights("home/agent/.config"), "755 1000:1000");
     assert_eq!(rights("home/agent/.config/data"), "644 1000:1000");
     assert_eq!(image.find("opt/other").is_some(), cfg!(target_arch = "aarch64"));
@@ -67,9 +64,9 @@ fn a_copy_has_only_what_every_checkout_has() {
     project.output(setup);
     let built = project.build("");
     let image = Image::read(&built.path);
-    assert_eq!([&image.get("etc/app/a").text, &image.get("etc/alone").text], ["a\n", "a\n"]);
+    assert_eq!([image.text("etc/app/a"), image.text("etc/alone")], ["a\n", "a\n"]);
     assert_eq!(image.get("etc/app/sub/run").rights, "755 0:0");
-    assert_eq!(image.get("etc/app/link").text, "/etc/hostname");
+    assert_eq!(image.text("etc/app/link"), "/etc/hostname");
 
     let drift =
         "touch config/.env config/private; mkdir config/empty; chmod go= -R config; touch config/a";
@@ -84,8 +81,7 @@ fn a_changed_file_rebuilds_from_its_stage_and_changes_only_its_layer() {
     project.output("touch a b c");
     let before = project.image().layer_digests;
     project.write("b", "new");
-    let ran = project.envc("build --format json");
-    assert!(ran.stderr.contains("starting at copy to /opt/b"), "{}", ran.stderr);
+    let ran = project.envc("build --format json").says(&["starting at copy to /opt/b"]);
     let built = ran.artifacts().remove(0);
     let after = Image::read(&built.path).layer_digests;
     assert_eq!(after.iter().filter(|layer| !before.contains(layer)).count(), 1);
@@ -95,12 +91,13 @@ fn a_changed_file_rebuilds_from_its_stage_and_changes_only_its_layer() {
 #[test]
 fn a_copy_of_nothing_or_over_a_folder_is_refused() {
     let project = Project::tool();
-    project.add_to_image("copy missing to=\"/opt/a\"");
-    project.envc("build").fails(2, &["there is no `missing`", "envc.kdl:5:"]);
-    project.add_to_image("copy key.asc to=\"/opt/new/\"");
-    project.envc("build").fails(2, &["end it with the file's name", "envc.kdl:5:"]);
-    project.add_to_image("step s { run x; discard \"/opt/*.tmp\" }");
-    project.envc("build").fails(2, &["name one path", "envc.kdl:5:"]);
-    project.add_to_image("copy key.asc to=\"/bin\"");
-    project.envc("build").fails(2, &["/bin is a folder", "envc.kdl:5:"]);
+    for (line, phrase) in [
+        ("copy missing to=\"/opt/a\"", "there is no `missing`"),
+        ("copy key.asc to=\"/opt/new/\"", "end it with the file's name"),
+        ("step s { run x; discard \"/opt/*.tmp\" }", "name one path"),
+        ("copy key.asc to=\"/bin\"", "/bin is a folder"),
+    ] {
+        project.add_to_image(line);
+        project.envc("build").fails(2, &[phrase, "envc.kdl:5:"]);
+    }
 }

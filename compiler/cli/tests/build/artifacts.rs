@@ -7,9 +7,9 @@ const IMAGE: &str = r#"image { debian trixie key="key.asc"; apt tool }"#;
 #[test]
 fn json_has_the_promised_fields() {
     let project = Project::tool();
-    let ran = project.envc("build --format json --target oci,archive --out out").succeeds();
-    let printed: Value = serde_json::from_str(&ran.stdout).unwrap();
-    let index: Value = serde_json::from_str(&project.read("out/agent.oci/index.json")).unwrap();
+    let printed =
+        project.envc("build --format json --target oci,archive --out out").succeeds().json();
+    let index = project.read_json("out/agent.oci/index.json");
     let tagged = &index["manifests"][0];
     assert_eq!(tagged["annotations"]["org.opencontainers.image.ref.name"], "agent");
     let artifact = |target, name| {
@@ -43,7 +43,7 @@ fn the_configuration_follows_the_definition() {
     assert_eq!(image.config["config"], expected);
     assert_eq!(image.config["created"], "2026-06-01T12:00:00Z");
     assert_eq!(image.get("src/app").rights, "755 60000:60000");
-    assert!(image.get("etc/passwd").text.contains("dev:*:60000:60000::/home/dev:"));
+    assert!(image.text("etc/passwd").contains("dev:*:60000:60000::/home/dev:"));
 }
 
 #[test]
@@ -92,9 +92,8 @@ fn folders_that_envc_did_not_make_are_not_replaced() {
     for target in ["oci", "bundle"] {
         let notes = format!("out/agent.{target}/notes");
         project.write(&notes, "mine");
-        project
-            .envc(&format!("build --out out --target {target}"))
-            .fails(2, &["exists and is not"]);
+        let build = format!("build --out out --target {target}");
+        project.envc(&build).fails(2, &["exists and is not"]);
         assert_eq!(project.read(&notes), "mine");
     }
 }
@@ -103,8 +102,7 @@ fn folders_that_envc_did_not_make_are_not_replaced() {
 fn nodes_that_no_image_can_enforce_are_named() {
     let project = Project::tool();
     project.define(&format!("{IMAGE}\nnetwork {{ allow \"api.example\" }}\nresources cpus=2"));
-    let ran = project.envc("build").succeeds();
-    ran.says(&["`network`", "`resources`"]);
+    project.envc("build").succeeds().says(&["`network`", "`resources`"]);
 }
 
 #[test]
@@ -126,9 +124,8 @@ fn a_dangerous_definition_is_not_built() {
 fn a_waiver_that_has_since_expired_does_not_stop_a_build() {
     let project = Project::tool();
     let mount = r#"mount "/var/run/docker.sock" at="/var/run/docker.sock""#;
-    project.define(&format!(
-        "{IMAGE}\n{mount}\nwaive runtime-socket reason=\"Old\" until=\"2020-01-01\""
-    ));
+    let waiver = r#"waive runtime-socket reason="Old" until="2020-01-01""#;
+    project.define(&format!("{IMAGE}\n{mount}\n{waiver}"));
     assert_eq!(project.envc("check").code, 1);
     project.envc("build").succeeds();
 }

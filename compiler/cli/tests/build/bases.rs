@@ -2,8 +2,6 @@
 
 use crate::*;
 
-const ARCHITECTURE: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
-
 /// Serves an image with Docker's media types as `base:1`, after `spoil` has seen its configuration.
 pub(crate) fn serve(project: &Project, layers: &[&[&str]], spoil: impl Fn(&mut Value)) -> String {
     let describe = |kind: &str, bytes: &[u8]| {
@@ -41,7 +39,7 @@ fn a_base_keeps_its_layers_and_variables_and_stays_where_the_lock_put_it() {
     let process = &image.config["config"];
     assert_eq!(process["Env"], json!(["FROM_BASE=1", "HOME=/home/agent", "PATH=/mine:/base/bin"]));
     assert_eq!((&process["Cmd"], &process["Entrypoint"]), (&json!(["/bin/sh"]), &Value::Null));
-    assert!(image.get("etc/passwd").text.contains("/bin/sh\nagent:"));
+    assert!(image.text("etc/passwd").contains("/bin/sh\nagent:"));
     assert!(!project.envc("check").succeeds().stdout.contains("image-unpinned"));
 
     serve(&project, &[lower], |config| config["created"] = json!("2026-02-01T00:00:00Z"));

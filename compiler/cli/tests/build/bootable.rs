@@ -47,12 +47,9 @@ fn vms_and_disks_boot_are_sound_and_are_the_same_for_every_user() {
         assert!(console.contains(&expected), "{start}\n{console}");
     };
     let drive = "-drive if=virtio,format=raw,readonly=on,file";
-    boot(
-        &format!(
-            "cd out/agent.vm; {QEMU} -kernel kernel -initrd initrd -append \"$(cat cmdline)\" {drive}=rootfs.img"
-        ),
-        "agent",
-    );
+    let direct =
+        format!("-kernel kernel -initrd initrd -append \"$(cat cmdline)\" {drive}=rootfs.img");
+    boot(&format!("cd out/agent.vm; {QEMU} {direct}"), "agent");
     boot(&format!("{QEMU} {FIRMWARE} -drive if=virtio,format=qcow2,file=out/agent.qcow2"), "agent");
 
     project.envc("verify --target vm,disk").succeeds();
@@ -63,19 +60,15 @@ fn vms_and_disks_boot_are_sound_and_are_the_same_for_every_user() {
     let nodes = "isolation vm; user root; resources cpus=1 memory=\"768MiB\"; env ";
     project.edit("envc.kdl", "env ", nodes);
     project.envc("emit --for firecracker --out fire").succeeds();
-    let fire: Value = serde_json::from_str(&project.read("fire/firecracker.json")).unwrap();
+    let fire = project.read_json("fire/firecracker.json");
     assert_eq!(fire["machine-config"], json!({ "vcpu_count": 1, "mem_size_mib": 768 }));
     let [kernel, initrd, line] = ["kernel_image_path", "initrd_path", "boot_args"]
         .map(|key| fire["boot-source"][key].as_str().unwrap());
     let root = &fire["drives"][0]["path_on_host"];
     // QEMU loads the ELF kernel as Firecracker does, by its PVH entry.
     starts_under("firecracker");
-    boot(
-        &format!(
-            "cd fire; {QEMU} -m 768 -kernel {kernel} -initrd {initrd} -append '{line}' {drive}={root}"
-        ),
-        "root",
-    );
+    let direct = format!("-kernel {kernel} -initrd {initrd} -append '{line}' {drive}={root}");
+    boot(&format!("cd fire; {QEMU} -m 768 {direct}"), "root");
     tried("firecracker", "isolation process root memory");
 }
 
@@ -83,20 +76,14 @@ fn vms_and_disks_boot_are_sound_and_are_the_same_for_every_user() {
 fn assert_same_files(project: &Project, image: &Image) {
     let paths = BTreeSet::from_iter(image.paths().filter(|path| image.find(path).is_some()));
     let paths = Vec::from_iter(paths.into_iter().filter(|path| !path.contains(".wh.")));
-    project.write(
-        "../requests",
-        String::from_iter(paths.iter().map(|path| format!("stat \"/{path}\"\n"))),
-    );
+    let requests = paths.iter().map(|path| format!("stat \"/{path}\"\n"));
+    project.write("../requests", String::from_iter(requests));
     let shown = project.output("debugfs -f ../requests out/agent.vm/rootfs.img");
     let stats = Vec::from_iter(shown.split("debugfs: stat ").skip(1));
     let field = |path: &str, name: &str| {
         let stat = stats[paths.binary_search_by(|each| each.as_str().cmp(path)).unwrap()];
-        stat.split_once(name)
-            .unwrap_or_else(|| panic!("{stat}"))
-            .1
-            .split_whitespace()
-            .next()
-            .unwrap()
+        let (_, rest) = stat.split_once(name).expect(stat);
+        rest.split_whitespace().next().unwrap()
     };
     let mut links = 0;
     for (path, stat) in paths.iter().zip(&stats) {

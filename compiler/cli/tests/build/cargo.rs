@@ -11,17 +11,14 @@ pub(crate) fn serve(mut project: Project) -> Project {
 
 fn project(locks: &str) -> Project {
     let project = serve(Project::tool());
-    project.define(&format!("image {{\ndebian trixie key=\"key.asc\"\napt tool\n{locks}\n}}"));
+    project.ask_for_more("tool", locks);
     project
 }
 
 fn sound(name: &str) -> Tar {
-    Tar::default()
-        .file(
-            &format!("{name}-1.0.0/Cargo.toml"),
-            &format!("package = {{ name = '{name}', version = '1.0.0' }}"),
-        )
-        .file(&format!("{name}-1.0.0/src/lib.rs"), "")
+    let manifest = format!("package = {{ name = '{name}', version = '1.0.0' }}");
+    let tar = Tar::default().file(&format!("{name}-1.0.0/Cargo.toml"), &manifest);
+    tar.file(&format!("{name}-1.0.0/src/lib.rs"), "")
 }
 
 /// Publishes a crate, and returns its part of a Cargo.lock.
@@ -47,12 +44,10 @@ fn several_lock_files_add_up() {
     let built = project.build("");
     let image = Image::read(&built.path);
     for name in ["a", "b", "c"] {
-        assert_eq!(
-            image.get(&format!("opt/cargo/vendor/{name}-1.0.0/Cargo.toml")).rights,
-            "644 0:0"
-        );
+        let manifest = image.get(&format!("opt/cargo/vendor/{name}-1.0.0/Cargo.toml"));
+        assert_eq!(manifest.rights, "644 0:0");
     }
-    assert!(image.get(".cargo/config.toml").text.contains("/opt/cargo/vendor"));
+    assert!(image.text(".cargo/config.toml").contains("/opt/cargo/vendor"));
     assert_eq!(project.build("--no-cache --offline").digest, built.digest);
 
     project.write("two.lock", publish(&project, "b", &sound("b").file("b-1.0.0/x", "")));
@@ -63,19 +58,14 @@ fn several_lock_files_add_up() {
 fn a_bad_crate_is_refused() {
     let project = project("dependencies cargo=\"Cargo.lock\"");
     project.envc("build").fails(2, &["Cargo.lock", "envc.kdl:6:"]);
+    let holding = |manifest: &str| sound("a").file("a-1.0.0/Cargo.toml", manifest);
     for (tar, phrase) in [
         (sound("a").file("a-1.0.0/../../x", ""), "leaves the root"),
         (sound("a").file("b-1.0.0/src/lib.rs", ""), "outside its folder"),
         (sound("a").symlink("a-1.0.0/out", "/etc"), "neither a file nor a folder"),
         (Tar::default().file("a-1.0.0/x", ""), "no Cargo.toml"),
-        (
-            sound("a").file("a-1.0.0/Cargo.toml", "package = { name = 'b', version = '1.0.0' }"),
-            "it holds `b` 1.0.0",
-        ),
-        (
-            sound("a").file("a-1.0.0/Cargo.toml", "package = { name = 'a', version = '0.9.0' }"),
-            "it holds `a` 0.9.0",
-        ),
+        (holding("package = { name = 'b', version = '1.0.0' }"), "it holds `b` 1.0.0"),
+        (holding("package = { name = 'a', version = '0.9.0' }"), "it holds `a` 0.9.0"),
     ] {
         project.write("Cargo.lock", publish(&project, "a", &tar));
         project.envc("build").fails(3, &[phrase, "envc.kdl:6:"]);

@@ -4,9 +4,7 @@ use std::sync::mpsc::{Receiver, channel};
 
 use envc_schema::Data;
 
-use crate::sharing::mock::Mock;
 use crate::*;
-use envc_fixtures::answer;
 
 const CHECKOUT: &str = env!("CARGO_MANIFEST_DIR");
 const SOCKET: &str = r#"mount "/var/run/docker.sock" at="/var/run/docker.sock""#;
@@ -17,6 +15,12 @@ fn recipe(path: &str) -> Data {
 
 fn workflow(name: &str) -> Vec<Data> {
     recipe(&format!("examples/ci/github/{name}.yml")).get("jobs").get(name).get("steps").items()
+}
+
+fn only_request(written: &Receiver<(String, Value)>) -> (String, Value) {
+    let mut all = Vec::from_iter(written.try_iter());
+    assert_eq!(all.len(), 1);
+    all.remove(0)
 }
 
 /// A locked project with a first commit, on a runner that has envc.
@@ -74,9 +78,8 @@ impl Project {
     }
 
     fn commit_with(&self, lines: &str) {
-        self.define(&format!(
-            "image {{\n    debian trixie key=\"key.asc\"\n    apt tool\n}}\n{lines}"
-        ));
+        let image = "image {\n    debian trixie key=\"key.asc\"\n    apt tool\n}";
+        self.define(&format!("{image}\n{lines}"));
         self.commit();
     }
 
@@ -130,13 +133,7 @@ fn the_action_installs_only_the_named_tarball_or_compiles_once() {
         format!("test -f Cargo.toml && ln -s {ENVC} \"$6/bin\" && echo \"$@\" > \"$6/flags\"");
     project.stand_in("cargo", &cargo);
     for (full, sandbox, arguments, build) in [
-        (
-            "auto",
-            "false",
-            "explain
-runtime-socket",
-            "small",
-        ),
+        ("auto", "false", "explain\nruntime-socket", "small"),
         ("auto", "true", "explain", "full"),
         ("auto", "false", "", "full"),
         ("false", "false", "", "small"),
@@ -145,15 +142,10 @@ runtime-socket",
         project.write("../output", "");
         let values = [("FULL", full), ("SANDBOX", sandbox), ("ARGS", arguments), ("BUILD", build)];
         project.run_steps(&steps("inputs.tarball != ''"), &values).succeeds();
-        assert!(project.read("../output").starts_with(&format!(
-            "build={build}
-hash="
-        )));
+        assert!(project.read("../output").starts_with(&format!("build={build}\nhash=")));
     }
-    assert!(project.read("../temp/envc/flags").ends_with(
-        "--no-default-features --profile small
-"
-    ));
+    let flags = project.read("../temp/envc/flags");
+    assert!(flags.ends_with("--no-default-features --profile small\n"));
 }
 
 #[test]
@@ -179,10 +171,8 @@ fn a_pull_request_is_judged_by_its_base_and_gets_one_comment() {
     {
         let written = project.code_host(listed);
         project.run_steps(&workflow("diff"), &values).succeeds();
-        let [(sent, body)] = &Vec::from_iter(written.try_iter())[..] else {
-            panic!("not one request")
-        };
-        assert_eq!((&**sent, &body["body"]), (request, &project.read("../temp/envc.md").into()));
+        let (sent, body) = only_request(&written);
+        assert_eq!((&*sent, &body["body"]), (request, &project.read("../temp/envc.md").into()));
     }
     assert!(project.read("../summary").starts_with("<!-- envc diff -->"));
 }
@@ -196,9 +186,7 @@ fn a_changed_lock_is_proposed() {
     assert!(Vec::from_iter(written.try_iter()).is_empty());
     project.publish("debian", &Release::new("trixie", &tool_and_library("2")));
     project.run_steps(&workflow("update"), &[("TOKEN", "secret")]).succeeds();
-    let [(sent, proposal)] = &Vec::from_iter(written.try_iter())[..] else {
-        panic!("not one request")
-    };
+    let (sent, proposal) = only_request(&written);
     assert!(sent == "POST pulls" && proposal["body"].as_str().unwrap().contains("tool"));
     assert_eq!(project.shell("git -C ../origin show envc-update:envc.lock").stdout, project.lock());
 }
@@ -264,8 +252,6 @@ fn actionlint_agrees() {
 #[test]
 #[ignore = "needs zizmor"]
 fn zizmor_agrees() {
-    let script = format!(
-        "cd {CHECKOUT}; zizmor --offline --strict-collection action.yml examples/ci/github/*"
-    );
-    crate::sharing::project().output(&script);
+    let audit = "zizmor --offline --strict-collection action.yml examples/ci/github/*";
+    crate::sharing::project().output(&format!("cd {CHECKOUT}; {audit}"));
 }

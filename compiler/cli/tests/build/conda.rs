@@ -19,8 +19,7 @@ fn project(packages: &[Conda], wanted: &str) -> Project {
 
 /// `wanted` starts on line 6.
 fn ask(project: &Project, wanted: &str) {
-    project
-        .define(&format!("image {{\ndebian trixie key=\"key.asc\"\napt libc6\nconda {wanted}\n}}"));
+    project.ask_for_more("libc6", &format!("conda {wanted}"));
 }
 
 fn locked(project: &Project) -> String {
@@ -60,10 +59,8 @@ fn packages_are_relocated_into_the_prefix() {
     let built = project.build("");
     let image = Image::read(&built.path);
     let file = |path: &str| image.get(&format!("opt/conda/{path}"));
-    assert_eq!(
-        (&*file("bin/tool").text, &*file("bin/tool").rights),
-        ("#!/opt/conda/bin/sh", "755 0:0")
-    );
+    let tool = file("bin/tool");
+    assert_eq!((&*tool.text, &*tool.rights), ("#!/opt/conda/bin/sh", "755 0:0"));
     assert_eq!(file("lib/library.so").text, format!("/opt/conda/lib{}end", "\0".repeat(17)));
     assert_eq!((&*file("share/both").text, &*file("lib/plugin").text), ("tool", "plugin"));
     assert_eq!(file("lib/python3.6/site-packages/pure.py").rights, "644 0:0");
@@ -101,10 +98,8 @@ fn the_definition_decides_the_platform_and_the_first_channel_a_name() {
             .extend([build("1", subdir, "__glibc >=2.41"), build("2", subdir, "__glibc >=2.42")]);
     }
     let mut project = project(&packages, "a b");
-    Conda::publish(
-        &project.path("../served/second"),
-        &[Conda::new("a", "9"), Conda::new("b", "1")],
-    );
+    let second = [Conda::new("a", "9"), Conda::new("b", "1")];
+    Conda::publish(&project.path("../served/second"), &second);
     let url = &project.server.url;
     project.set("ENVC_SOURCE_CONDA", format!("{url}/channel {url}/second"));
     project.build("");
@@ -169,7 +164,7 @@ fn conda_scripts_run_in_the_image() {
     let project = serve(Project::on_system(BARE_SYSTEM), &packages);
     project.define("image { debian trixie; conda tool }");
     let image = project.image();
-    assert_eq!(image.get("opt/conda/made").text, "tool /opt/conda/a b\n");
+    assert_eq!(image.text("opt/conda/made"), "tool /opt/conda/a b\n");
     let variables = image.config["config"]["Env"].to_string();
     assert!(variables.contains(r"TOOL_HOME=/opt/conda/a\nb") && !variables.contains("BACKUP"));
     assert!(variables.contains("PATH=/first:/opt/conda/bin:"), "{variables}");

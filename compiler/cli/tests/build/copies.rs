@@ -11,17 +11,14 @@ fn ignored_files_stay_out_or_the_build_stops() {
         git init -q app/inner; touch app/inner/secret; echo secret > app/inner/.git/info/exclude";
     project.output(script);
     let image = project.image();
-    assert_eq!(
-        Vec::from_iter(image.paths().filter(|it| it.starts_with("opt/app/"))),
-        ["opt/app/main"]
-    );
+    let copied = Vec::from_iter(image.paths().filter(|it| it.starts_with("opt/app/")));
+    assert_eq!(copied, ["opt/app/main"]);
 
     for node in [r#"copy "app" to="/opt/app""#, r#"step s { input "app"; run "true" }"#] {
         project.add_to_image(node);
         // git's own switch for testing a checkout of another owner, which needs no root.
-        project
-            .shell("GIT_TEST_ASSUME_DIFFERENT_OWNER=1 $ENVC build")
-            .fails(3, &["safe.directory", "envc.kdl:5:"]);
+        let ran = project.shell("GIT_TEST_ASSUME_DIFFERENT_OWNER=1 $ENVC build");
+        ran.fails(3, &["safe.directory", "envc.kdl:5:"]);
         project.shell("PATH=/nowhere $ENVC build").fails(3, &["git did not start"]);
     }
     project.write(".git/index", "damaged");

@@ -4,7 +4,6 @@ use std::fs::{self, File};
 use std::os::fd::AsFd;
 use std::process::{Child, Command, Stdio};
 use std::sync::OnceLock;
-use std::time::Duration;
 
 use crate::tasks::USER;
 use crate::*;
@@ -35,11 +34,8 @@ pub(crate) fn docker() -> &'static Docker {
         command.args(["--mount", "--net", "--pid", "--kill-child", "--mount-proc", "sh", "-ec", &script]);
         let keeper = command.current_dir(&folder).stdin(Stdio::piped()).stdout(Stdio::null());
         let docker = Docker { keeper: keeper.stderr(Stdio::null()).spawn().unwrap(), host };
-        let is_up = |_| {
-            std::thread::sleep(Duration::from_millis(100));
-            run(Command::new("docker").args(["-H", &docker.host, "version"])).code == 0
-        };
-        assert!((0..600).any(is_up), "{:?}", fs::read_to_string(folder.join("log")));
+        let is_up = || run(Command::new("docker").args(["-H", &docker.host, "version"])).code == 0;
+        assert!(eventually(is_up), "{:?}", fs::read_to_string(folder.join("log")));
         docker
     })
 }

@@ -40,12 +40,8 @@ pub(crate) fn assortment() -> Vec<Deb> {
         .symlink("usr/bin/untidy", "a//b/./c/")
         .symlink("usr/bin/far", &long_name())
         .file(&long_name(), "");
-    let plain = Deb::new("plain", "1")
-        .compressed("gz")
-        .file("var/mail/box", "mail")
-        .mode(0o600)
-        .owner(1000, 8);
-    vec![base, kinds, plain]
+    let plain = Deb::new("plain", "1").compressed("gz");
+    vec![base, kinds, plain.file("var/mail/box", "mail").mode(0o600).owner(1000, 8)]
 }
 
 #[test]
@@ -53,28 +49,24 @@ fn every_kind_of_file_reaches_the_layers() {
     let project = Project::with_mirror(&assortment(), "kinds plain");
     let image = project.image();
 
-    assert_eq!((image.get("lib").kind, &*image.get("lib").text), (EntryType::Symlink, "usr/lib"));
-    assert_eq!(image.get("usr/lib/x.so").text, "aliased");
+    assert_eq!((image.get("lib").kind, image.text("lib")), (EntryType::Symlink, "usr/lib"));
+    assert_eq!(image.text("usr/lib/x.so"), "aliased");
     assert!(image.paths().all(|path| !path.starts_with("lib/")));
     assert_eq!(image.get("usr/bin/ping").capability.as_deref(), Some(&NET_RAW[..]));
     assert_eq!(image.get("usr/bin/chage").rights, "2755 0:42");
     assert_eq!(image.get("var/mail/box").rights, "600 1000:8");
-    assert_eq!((&*image.get("p/q/l").text, &*image.get("p/q/l").rights), ("linked", "4755 0:0"));
-    assert_eq!(
-        (image.get("usr/bin/one").kind, &*image.get("usr/bin/one").text),
-        (EntryType::Link, "p/q/l")
-    );
-    assert_eq!(image.get("usr/bin/untidy").text, "a//b/./c/");
-    assert_eq!(image.get("usr/bin/far").text, long_name());
+    assert_eq!((image.text("p/q/l"), &*image.get("p/q/l").rights), ("linked", "4755 0:0"));
+    let link = image.get("usr/bin/one");
+    assert_eq!((link.kind, &*link.text), (EntryType::Link, "p/q/l"));
+    assert_eq!(image.text("usr/bin/untidy"), "a//b/./c/");
+    assert_eq!(image.text("usr/bin/far"), long_name());
     assert_eq!(image.get(&long_name()).kind, EntryType::Regular);
     assert_eq!(image.get("home/agent/.profile").rights, "644 1000:1000");
 
-    let status = &image.get("var/lib/dpkg/status").text;
-    assert!(
-        status.contains("Conffiles:\n /etc/kinds.conf 9358f2568f3316fe7e78a4fa7707c414\n"),
-        "{status}"
-    );
-    assert!(image.get("var/lib/dpkg/info/kinds:all.list").text.contains("\n/lib/x.so\n"));
+    let status = image.text("var/lib/dpkg/status");
+    let conffile = "Conffiles:\n /etc/kinds.conf 9358f2568f3316fe7e78a4fa7707c414\n";
+    assert!(status.contains(conffile), "{status}");
+    assert!(image.text("var/lib/dpkg/info/kinds:all.list").contains("\n/lib/x.so\n"));
 }
 
 #[test]
@@ -93,14 +85,9 @@ fn every_kind_of_file_reaches_the_bundle() {
 fn the_digests_are_golden() {
     let project = Project::with_mirror(&assortment(), "kinds plain");
     let built = project.envc("build --format json --target oci,bundle").artifacts();
-    assert_eq!(
-        built[0].digest,
-        "sha256:86769bd878e234198e9affd4f8228406cd570af4c23aa8135719a1ba3924c218"
-    );
-    assert_eq!(
-        built[1].digest,
-        "sha256:97942438a0f8aceec5e362676bdcf6a958ac89c5229ff2af8138a87024855dfa"
-    );
+    let image = "sha256:86769bd878e234198e9affd4f8228406cd570af4c23aa8135719a1ba3924c218";
+    let tree = "sha256:97942438a0f8aceec5e362676bdcf6a958ac89c5229ff2af8138a87024855dfa";
+    assert_eq!([&*built[0].digest, &*built[1].digest], [image, tree]);
 }
 
 #[test]
@@ -119,12 +106,9 @@ fn surroundings_do_not_change_the_digest() {
 #[test]
 fn a_file_goes_to_the_package_that_replaces_the_other_in_either_order() {
     for (winner, loser) in [("aa", "bb"), ("bb", "aa")] {
-        let packages = [
-            Deb::new(winner, "1")
-                .field("Replaces", &format!("{loser} (<< 2)"))
-                .file("usr/f", winner),
-            Deb::new(loser, "1").file("usr/f", loser).hard_link("usr/g", "usr/f"),
-        ];
+        let replacing = Deb::new(winner, "1").field("Replaces", &format!("{loser} (<< 2)"));
+        let replaced = Deb::new(loser, "1").file("usr/f", loser).hard_link("usr/g", "usr/f");
+        let packages = [replacing.file("usr/f", winner), replaced];
         let project = Project::with_mirror(&packages, "aa bb");
         let root = project.build("--target bundle").path.join("rootfs");
         let read = |name: &str| fs::read_to_string(root.join(name)).unwrap();
@@ -140,9 +124,8 @@ fn two_packages_may_not_ship_one_file() {
         Deb::new("aa", "2").file("usr/f", "a"),
         Deb::new("bb", "1").field("Replaces", "aa (<< 2)").file("usr/f", "b"),
     ];
-    Project::with_mirror(&packages, "aa bb")
-        .envc("build")
-        .fails(2, &["aa and bb both ship /usr/f", "envc.kdl:5:"]);
+    let project = Project::with_mirror(&packages, "aa bb");
+    project.envc("build").fails(2, &["aa and bb both ship /usr/f", "envc.kdl:5:"]);
 }
 
 #[test]
@@ -152,19 +135,17 @@ fn two_packages_may_ship_one_link_to_a_folder_however_they_spell_it() {
         Deb::new("bb", "1").symlink("opt/link", "/opt/d"),
     ];
     let project = Project::with_mirror(&packages, "aa bb");
-    assert_eq!(project.image().get("opt/link").text, "d");
+    assert_eq!(project.image().text("opt/link"), "d");
 }
 
 #[test]
 fn an_entry_that_leaves_the_root_is_refused() {
     let evil = || Deb::new("evil", "1");
+    let climbing = evil().symlink("usr/up", "../../../../..");
     for (deb, why) in [
         (evil().file("../../../../../escaped", "x"), "leaves the root"),
         (evil().file("usr/a", "x").hard_link("usr/b", "../escaped"), "leaves the root"),
-        (
-            evil().symlink("usr/up", "../../../../..").file("usr/up/escaped", "x"),
-            "outside the root",
-        ),
+        (climbing.file("usr/up/escaped", "x"), "outside the root"),
     ] {
         let project = Project::with_mirror(&[deb], "evil");
         project.envc("build").fails(3, &["the package evil", why, "remove the package"]);
@@ -177,11 +158,8 @@ fn an_entry_that_leaves_the_root_is_refused() {
 fn an_absolute_symlink_leads_into_the_image_and_not_the_host() {
     let project = Project::with_mirror(&[], "evil");
     let outside = project.root().display().to_string();
-    let deb = Deb::new("evil", "1")
-        .folder(&outside)
-        .symlink("usr/out", &outside)
-        .file("usr/out/planted", "x");
-    project.publish("debian", &Release::new("trixie", &[deb]));
+    let deb = Deb::new("evil", "1").folder(&outside).symlink("usr/out", &outside);
+    project.publish("debian", &Release::new("trixie", &[deb.file("usr/out/planted", "x")]));
     let image = project.image();
     assert!(!project.path("planted").exists());
     // The temporary folder may be one that is emptied in every image.
@@ -196,11 +174,8 @@ fn a_package_cannot_smuggle_in_a_whiteout() {
 
 #[test]
 fn a_new_package_changes_one_layer_and_the_last() {
-    let mut packages: Vec<_> = (0..30)
-        .map(|n| {
-            Deb::new(&format!("p{n}"), "1").field("Essential", "yes").file(&format!("usr/{n}"), "x")
-        })
-        .collect();
+    let essential = |n: u32| Deb::new(&format!("p{n}"), "1").field("Essential", "yes");
+    let mut packages = Vec::from_iter((0..30).map(|n| essential(n).file(&format!("usr/{n}"), "x")));
     packages.extend(tool_and_library("1"));
     let project = Project::with_mirror(&packages, "library");
     let before = project.image().layer_digests;

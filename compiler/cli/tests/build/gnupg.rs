@@ -33,18 +33,14 @@ fn a_subkey_may_sign_and_the_signature_may_be_detached() {
 #[ignore = "needs gpg"]
 fn expired_revoked_and_weak_signers_are_refused() {
     let key = |life| format!("then_ --quick-gen-key fixtures@envc.example rsa2048 sign {life}\n");
+    let subkey = "then_ --quick-add-key $(fingerprint) ed25519 sign 1y";
+    let revoke = "sed s/^:-/-/ $GNUPGHOME/openpgp-revocs.d/*.rev | g --import";
     for (script, phrase) in [
         (key("1y") + "sign", "which has expired"),
-        (
-            key("never") + "then_ --quick-add-key $(fingerprint) ed25519 sign 1y; sign",
-            "which has expired",
-        ),
+        (key("never") + subkey + "; sign", "which has expired"),
         (key("never") + "sign --default-sig-expire 1y", "the signature has expired"),
         (key("never") + "sign --digest-algo SHA1", "a broken hash function"),
-        (
-            key("never") + "sign; sed s/^:-/-/ $GNUPGHOME/openpgp-revocs.d/*.rev | g --import",
-            "which is revoked",
-        ),
+        (key("never") + "sign; " + revoke, "which is revoked"),
     ] {
         signed_by(&script).envc("lock").fails(3, &[phrase]);
     }

@@ -54,16 +54,18 @@ impl Image {
     pub(crate) fn find(&self, path: &str) -> Option<&Entry> {
         let (folder, name) = path.split_at(path.rfind('/').map_or(0, |at| at + 1));
         let whiteout = format!("{folder}.wh.{name}");
-        self.layers
-            .iter()
-            .rev()
-            .take_while(|layer| !layer.contains_key(&whiteout))
-            .find_map(|layer| layer.get(path))
+        let mut visible = self.layers.iter().rev().take_while(|it| !it.contains_key(&whiteout));
+        visible.find_map(|layer| layer.get(path))
     }
 
     #[track_caller]
     pub(crate) fn get(&self, path: &str) -> &Entry {
         self.find(path).unwrap_or_else(|| panic!("the image has no {path}"))
+    }
+
+    #[track_caller]
+    pub(crate) fn text(&self, path: &str) -> &str {
+        &self.get(path).text
     }
 
     pub(crate) fn paths(&self) -> impl Iterator<Item = &String> {
@@ -83,14 +85,10 @@ fn read_layer(path: &Path) -> BTreeMap<String, Entry> {
         let mut extensions = entry.pax_extensions().unwrap().into_iter().flatten().flatten();
         let capability =
             extensions.find(|each| each.key() == Ok("SCHILY.xattr.security.capability"));
+        let (uid, gid) = (header.uid().unwrap(), header.gid().unwrap());
         let entry = Entry {
             kind: header.entry_type(),
-            rights: format!(
-                "{:o} {}:{}",
-                header.mode().unwrap(),
-                header.uid().unwrap(),
-                header.gid().unwrap()
-            ),
+            rights: format!("{:o} {uid}:{gid}", header.mode().unwrap()),
             text: String::from_utf8_lossy(&bytes).into(),
             capability: capability.map(|each| each.value_bytes().into()),
         };

@@ -2,10 +2,9 @@
 //!
 //! With `ENVC_TIMED` naming another build of envc, that one is run, and the times are printed.
 
-use crate::sharing::mock::Mock;
+use crate::additions::download;
 use crate::sharing::project;
 use crate::*;
-use envc_fixtures::answer;
 
 const MIB: usize = 1 << 20;
 
@@ -46,6 +45,7 @@ fn a_definition() {
         project.write(&format!("{n}.kdl"), format!("envc 1\nimport \"{}.kdl\"", n + 1));
     }
     let large = format!("template large {{ setup {} }}\n", "a ".repeat(4_000));
+    let mounts = numbered(200, |n| format!("mount a at=\"/{n}\""));
     for (text, phrase) in [
         ("a\n".repeat(400_000), "more than 100,000 words"),
         ("a /-{".repeat(10_000), "more than 16 deep"),
@@ -54,10 +54,7 @@ fn a_definition() {
         (numbered(300, |n| format!("template t{n}")), "256"),
         (format!("environment a {{ setup {} }}", "a ".repeat(6_000)), "5,000"),
         (large + &numbered(200, |n| format!("environment e{n} {{ use large }}")), "100,000"),
-        (
-            format!("environment a {{\n{}}}", numbered(200, |n| format!("mount a at=\"/{n}\""))),
-            "128",
-        ),
+        (format!("environment a {{\n{mounts}}}"), "128"),
     ] {
         project.write("envc.kdl", format!("envc 1\n{text}"));
         project.refuses("check envc.kdl", phrase);
@@ -75,6 +72,7 @@ fn the_other_formats() {
     let chain = numbered(50, |n| format!("  s{n}: {{ extends: s{} }}", n + 1));
     let wide = numbered(500, |n| format!("  s{n}: {{ extends: a }}"));
     let features = numbered(300, |n| format!("\"f{n}\": {{}},"));
+    let nested = "${A:-".repeat(9_000) + &"}".repeat(9_000);
     project.write("doubled.env", format!("A0=aaaaaaaa\n{doubled}"));
     for (name, text, phrase) in [
         ("devcontainer.json", format!("{{\"a\": {}", "[".repeat(500_000)), "64"),
@@ -82,11 +80,7 @@ fn the_other_formats() {
         ("compose.yaml", "[".repeat(500_000), "64"),
         ("compose.yaml", format!("x0: &a0 a\n{laughs}"), "aliases"),
         ("compose.yaml", service("env_file: doubled.env"), "1 MiB"),
-        (
-            "compose.yaml",
-            service(&format!("user: '{}{}'", "${A:-".repeat(9_000), "}".repeat(9_000))),
-            "32",
-        ),
+        ("compose.yaml", service(&format!("user: '{nested}'")), "32"),
         ("compose.yaml", format!("services:\n{chain}  s50: {{ image: a }}"), "32"),
         ("compose.yaml", service(&format!("user: {}", "a".repeat(MIB / 2))) + &wide, "64 MiB"),
         ("compose.yaml", format!("{}---\n", service("")).repeat(300), "256"),
@@ -139,11 +133,7 @@ fn what_servers_send() {
         (header(tar::EntryType::XHeader, 3 << 30), "header of more than 1 MiB"),
     ] {
         let bomb = [Tar::of(&["first=1"]).gzip(), start, zeros.clone()].concat();
-        let (url, hash) = (&project.server.url, Digest::of(&bomb).hex());
-        project.write("../served/bomb", &bomb);
-        project.add_to_image(&format!(
-            "download \"{url}/bomb\" sha256=\"{hash}\" to=\"/a\" unpack=#true"
-        ));
+        project.add_to_image(&download(&project, "bomb", &bomb, "to=\"/a\" unpack=#true"));
         project.refuses("build", phrase);
     }
 

@@ -1,7 +1,5 @@
 //! When the lock is written, what is in it, and what a build makes of it.
 
-use envc_fixtures::Key;
-
 use crate::*;
 
 fn locked_project() -> Project {
@@ -14,12 +12,8 @@ fn locked_project() -> Project {
 fn the_lock_is_the_same_behind_every_mirror() {
     let mut project = locked_project();
     let lock = project.lock();
-    assert!(
-        lock.contains(
-            r#"deb "library" version="1" archive="main" path="pool/library_1.deb" size="#
-        ),
-        "{lock}"
-    );
+    let line = r#"deb "library" version="1" archive="main" path="pool/library_1.deb" size="#;
+    assert!(lock.contains(line), "{lock}");
 
     project.variables.remove("ENVC_SOURCE_APT");
     let mirrors =
@@ -50,11 +44,8 @@ fn comments_order_line_ends_and_names_never_make_a_lock_stale() {
     let text = "\u{feff}envc 1 // ours\r\nenvironment renamed {\r\nimage { apt library; apt tool; debian trixie key=\"key.asc\" }\r\n}\r\n";
     project.write("envc.kdl", text);
     project.write("envc.lock", project.lock().replace('\n', "\r\n"));
-    let key = project.read("key.asc").replace('\n', "\r\n");
-    project.write(
-        "key.asc",
-        Vec::from_iter(format!("\u{feff}{key}").encode_utf16().flat_map(u16::to_le_bytes)),
-    );
+    let key = format!("\u{feff}{}", project.read("key.asc").replace('\n', "\r\n"));
+    project.write("key.asc", Vec::from_iter(key.encode_utf16().flat_map(u16::to_le_bytes)));
     assert_eq!(project.build("--locked").digest, digest);
 }
 
@@ -84,7 +75,7 @@ fn a_version_that_the_mirror_dropped_comes_from_the_snapshot_or_not_at_all() {
     project.envc("build").fails(3, &["the locked package tool 1 is not", "envc lock --update"]);
 
     project.set("ENVC_SOURCE_APT_SNAPSHOT", format!("{}/snapshot", project.server.url));
-    assert_eq!(project.image().get("usr/bin/tool").text, "tool 1");
+    assert_eq!(project.image().text("usr/bin/tool"), "tool 1");
     fs::remove_dir_all(project.path("../served")).unwrap();
     project.build("--no-cache --offline");
     assert_eq!(project.lock(), lock);
@@ -105,9 +96,8 @@ fn an_unknown_package_is_shown_in_place_and_the_lock_is_left_alone() {
     let project = locked_project();
     let lock = project.lock();
     project.ask_for("tool librayr");
-    project
-        .envc("build")
-        .fails(2, &["no package `librayr`", "envc.kdl:5:14", "did you mean `library`?"]);
+    let told = ["no package `librayr`", "envc.kdl:5:14", "did you mean `library`?"];
+    project.envc("build").fails(2, &told);
     assert_eq!(project.lock(), lock);
 }
 
@@ -117,18 +107,12 @@ fn definitions_in_one_folder_share_the_lock() {
     let environment = |name| {
         format!("environment {name} {{ image {{ debian trixie key=\"key.asc\"; apt library }} }}\n")
     };
-    project.write(
-        "more.envc.kdl",
-        format!("envc 1\n{}{}", environment("agent"), environment("second")),
-    );
-    project
-        .envc("build more.envc.kdl --environment third")
-        .fails(2, &["no environment `third`", "agent, second"]);
-    assert_eq!(
-        project.envc("build more.envc.kdl --environment second --format json").artifacts().len(),
-        1
-    );
-    assert_eq!(project.envc("build more.envc.kdl --format json").artifacts().len(), 2);
+    let text = format!("envc 1\n{}{}", environment("agent"), environment("second"));
+    project.write("more.envc.kdl", text);
+    let build = |flags: &str| project.envc(&format!("build more.envc.kdl {flags}"));
+    build("--environment third").fails(2, &["no environment `third`", "agent, second"]);
+    assert_eq!(build("--environment second --format json").artifacts().len(), 1);
+    assert_eq!(build("--format json").artifacts().len(), 2);
     assert_eq!(project.lock().matches("\nenvironment ").count(), 3);
     project.build("--locked");
 }
@@ -155,14 +139,11 @@ fn ubuntu_has_universe_and_keeps_security_in_the_same_tree() {
     for (suite, packages) in
         [("noble", &packages[0][..]), ("noble-updates", &[]), ("noble-security", &packages[1])]
     {
-        let release = Release::new(suite, packages);
-        project.publish(
-            "ubuntu",
-            &Release { components: &["main", "universe"], fields: "Codename: noble\n", ..release },
-        );
+        let (components, fields) = (&["main", "universe"], "Codename: noble\n");
+        project.publish("ubuntu", &Release { suite, components, packages, fields });
     }
     project.define(r#"image { ubuntu noble key="key.asc"; apt tool }"#);
-    assert_eq!(project.image().get("usr/bin/tool").text, "tool 2");
+    assert_eq!(project.image().text("usr/bin/tool"), "tool 2");
 }
 
 #[test]
@@ -185,7 +166,7 @@ fn extra_repositories_have_their_own_keys_and_may_be_flat() {
     project.envc("lock").fails(3, &["is not signed by a trusted key", "envc.kdl:6:"]);
     define("vendor.asc");
     let image = project.image();
-    assert_eq!([&image.get("opt/deep").text, &image.get("opt/flat").text], ["deep", "flat"]);
+    assert_eq!([image.text("opt/deep"), image.text("opt/flat")], ["deep", "flat"]);
     assert!(!project.lock().contains("127.0.0.1"));
 }
 

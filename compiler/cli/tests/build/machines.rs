@@ -9,10 +9,8 @@ pub(crate) const WITH_ONE_UID: u32 = 60102;
 /// Runs `script` as `uid`, with a home of its own. The accounts exist only for that command.
 pub(crate) fn as_user(project: &Project, uid: u32, script: &str) -> Ran {
     let root = project.path("../").display().to_string();
-    project.write(
-        "../passwd",
-        format!("root:x:0:0::/root:/bin/sh\ntester:x:{uid}:{uid}::/:/bin/sh\n"),
-    );
+    let accounts = format!("root:x:0:0::/root:/bin/sh\ntester:x:{uid}:{uid}::/:/bin/sh\n");
+    project.write("../passwd", accounts);
     project.write("../subids", format!("{WITH_SUBUIDS}:3000000:65536\n"));
     project.write("../script", script);
     project.shell(&format!(
@@ -115,8 +113,7 @@ fn what_one_uid_cannot_do_is_refused_even_if_the_script_goes_on() {
 fn a_capability_survives_on_disk() {
     let project = Project::with_mirror(&crate::files::assortment(), "kinds");
     let ping = project.build("--target bundle").path.join("rootfs/usr/bin/ping");
-    let shown = project.output(&format!("getcap {}", ping.display()));
-    assert!(shown.contains("cap_net_raw=ep"), "{shown}");
+    project.shell(&format!("getcap {}", ping.display())).succeeds().prints(&["cap_net_raw=ep"]);
 }
 
 #[test]
@@ -124,29 +121,19 @@ fn a_capability_survives_on_disk() {
 fn each_refusal_of_the_kernel_has_its_own_diagnosis() {
     let no_id_map = "exec setpriv --bounding-set -setfcap";
     let apparmor = "mount -t tmpfs t /proc/sys/kernel; echo 1 > /proc/sys/kernel/apparmor_restrict_unprivileged_userns";
+    let restricted = format!("{apparmor}; {no_id_map}");
+    let none_left = "echo 0 > /proc/sys/user/max_user_namespaces;";
+    let jailed = "mkdir ../jail; mount --rbind / ../jail; exec unshare -R ../jail -w $PWD";
     for (namespaces, set_up, phrases) in [
-        (
-            "-Ur",
-            "echo 0 > /proc/sys/user/max_user_namespaces;",
-            ["create a user namespace", "user.max_user_namespaces="],
-        ),
-        (
-            "-m",
-            "mkdir ../jail; mount --rbind / ../jail; exec unshare -R ../jail -w $PWD",
-            ["create a user namespace", "seccomp=unconfined"],
-        ),
+        ("-Ur", none_left, ["create a user namespace", "user.max_user_namespaces="]),
+        ("-m", jailed, ["create a user namespace", "seccomp=unconfined"]),
         ("-m", no_id_map, ["uid_map", "SETFCAP"]),
-        (
-            "-m",
-            &format!("{apparmor}; {no_id_map}"),
-            ["uid_map", "AppArmor restricts user namespaces"],
-        ),
+        ("-m", restricted.as_str(), ["uid_map", "AppArmor restricts user namespaces"]),
         ("-m", "mount --bind /dev/null /proc/uptime;", ["mount /proc", "systempaths=unconfined"]),
     ] {
         let project = Project::tool();
-        project
-            .shell(&format!("unshare {namespaces} sh -ec '{set_up} $ENVC build'"))
-            .fails(3, &phrases);
+        let script = format!("unshare {namespaces} sh -ec '{set_up} $ENVC build'");
+        project.shell(&script).fails(3, &phrases);
         project.assert_store_is_sound();
         assert!(project.server.take_requests().iter().all(|seen| !seen.path.contains(".deb")));
         project.build("--locked");

@@ -48,10 +48,21 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use envc_fixtures::{Authority, Deb, Fault, Ran, Release, Site, Tar, gzip, run};
+use envc_fixtures::{Authority, Deb, Fault, Key, Ran, Release, Site, Tar, answer, gzip, run};
 use envc_store::Digest;
 use harness::{ENVC, Project, assert_snapshot, in_workspace};
 use image::Image;
 use mirrors::{BARE_SYSTEM, SYSTEM, once, shared_store, tool_and_library};
 use serde_json::{Value, json};
+use sharing::mock::Mock;
 use trials::{starts_under, tried};
+
+const ARCHITECTURE: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
+
+/// Whether it comes true within five minutes.
+fn eventually(is_so: impl Fn() -> bool) -> bool {
+    (0..6000).any(|_| {
+        std::thread::sleep(std::time::Duration::from_millis(50));
+        is_so()
+    })
+}

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 
-use envc_fixtures::{Artifact, Key};
+use envc_fixtures::Artifact;
 
 use crate::*;
 
@@ -79,6 +79,11 @@ impl Project {
         self.define(&format!("image {{\n    debian trixie key=\"key.asc\"\n    apt {wanted}\n}}"));
     }
 
+    /// With more lines in `image` from line 6 on.
+    pub(crate) fn ask_for_more(&self, wanted: &str, lines: &str) {
+        self.define(&format!("image {{\ndebian trixie key=\"key.asc\"\napt {wanted}\n{lines}\n}}"));
+    }
+
     /// The stand-in's `tool`, and more lines in `image` from line 5 on.
     pub(crate) fn add_to_image(&self, lines: &str) {
         self.define(&format!("image {{\ndebian trixie key=\"key.asc\"; apt tool\n{lines}\n}}"));
@@ -108,6 +113,11 @@ impl Project {
 
     pub(crate) fn lock(&self) -> String {
         self.read("envc.lock")
+    }
+
+    #[track_caller]
+    pub(crate) fn read_json(&self, name: &str) -> Value {
+        serde_json::from_str(&self.read(name)).unwrap()
     }
 
     /// The first artifact of a build that must succeed.

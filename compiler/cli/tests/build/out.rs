@@ -74,7 +74,7 @@ fn a_layout_keeps_the_users_blobs_and_an_image_of_theirs_keeps_its_tag() {
     project.build("--out out");
     assert_eq!(project.read(&path), "mine");
 
-    let mut theirs: Value = serde_json::from_str(&project.read(index)).unwrap();
+    let mut theirs = project.read_json(index);
     theirs["manifests"][0]["digest"] = json!(blob);
     project.write(index, theirs.to_string());
     project.envc("build --out out").fails(2, &["has an image `agent` that envc did not write"]);
@@ -91,9 +91,8 @@ fn an_artifact_that_has_rotted_is_written_again() {
         let mut files = Vec::from_iter(blobs.map(|entry| (entry.unwrap().path(), 1)));
         // In a header, and in what a member holds.
         files.extend([0, 520].map(|at| (built[1].path.clone(), at)));
-        files.extend(
-            ["rootfs/usr/bin/tool", "config.json"].map(|name| (built[2].path.join(name), 1)),
-        );
+        let in_bundle = ["rootfs/usr/bin/tool", "config.json"];
+        files.extend(in_bundle.map(|name| (built[2].path.join(name), 1)));
         for (path, at) in files {
             let whole = fs::read(&path).unwrap();
             rot(&path, at);
@@ -136,9 +135,7 @@ fn the_files_of_a_vm_or_a_disk_are_repaired_but_never_take_the_place_of_the_user
 
         project.write(file, "mine");
         assert!(write("third").unwrap_err().message.contains("envc did not write it"));
-        assert_eq!(
-            [project.read(file), project.read("../out/agent.vm/kernel")],
-            ["mine", "second"]
-        );
+        assert_eq!(project.read(file), "mine");
+        assert_eq!(project.read("../out/agent.vm/kernel"), "second");
     }
 }

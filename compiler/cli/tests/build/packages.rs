@@ -11,10 +11,8 @@ fn each_package_installs_a_program_that_builds_the_same_digest() {
     // Compressing the program itself three times would take half a minute.
     project.write("../envc", format!("#!/bin/sh\nexec '{ENVC}' \"$@\"\n"));
     project.output("chmod +x ../envc");
-    let [tarball, deb, wheel] =
-        envc_dist::write(&project.path("../envc"), "", &project.path("../dist"))
-            .unwrap()
-            .map(|path| path.display().to_string());
+    let packages = envc_dist::write(&project.path("../envc"), "", &project.path("../dist"));
+    let [tarball, deb, wheel] = packages.unwrap().map(|path| path.display().to_string());
     let dpkg = "dpkg --root=$PWD/root --force-not-root --force-script-chrootless --force-bad-path --log=/dev/null";
     project
         .output(&format!(

@@ -23,10 +23,8 @@ fn the_minimal_example_is_read_and_run_by_other_tools() {
         project.envc("build --target oci,archive,bundle --out out --format json").artifacts();
 
     for source in ["oci:out/agent.oci:agent", "oci-archive:out/agent.tar"] {
-        assert_eq!(
-            project.output(&format!("skopeo inspect --format '{{{{.Digest}}}}' {source}")).trim(),
-            built[0].digest
-        );
+        let digest = project.output(&format!("skopeo inspect --format '{{{{.Digest}}}}' {source}"));
+        assert_eq!(digest.trim(), built[0].digest);
     }
     project.output("skopeo copy --quiet docker-archive:out/agent.tar dir:copied");
     project.output("umoci unpack --image out/agent.oci:agent unpacked");
@@ -36,10 +34,8 @@ fn the_minimal_example_is_read_and_run_by_other_tools() {
     assert_eq!(listing("unpacked/rootfs"), listing("out/agent.bundle/rootfs"));
     project.output("diff -r --no-dereference unpacked/rootfs out/agent.bundle/rootfs");
 
-    assert_eq!(
-        project.output("runc --root runc run -b out/agent.bundle envc-test-$$ < inside"),
-        HEALTHY
-    );
+    let runc = "runc --root runc run -b out/agent.bundle envc-test-$$ < inside";
+    assert_eq!(project.output(runc), HEALTHY);
     // The mount namespace takes podman's mounts away with it.
     let podman = "podman --root $PWD/storage --runroot $PWD/run --tmpdir $PWD/tmp --runtime runc --cgroup-manager cgroupfs --events-backend none";
     let limits = "--ulimit nofile=1024:1024 --ulimit nproc=4096:4096";
@@ -57,9 +53,8 @@ fn the_toolchain_example_compiles_c_and_makes_a_virtual_environment() {
     project.build("--target bundle --out out");
     let work = "cd /tmp; echo 'int main() { return 7; }' | cc -x c -; ./a.out; echo $?; python3 -m venv v && v/bin/pip -V | cut -c-3";
     project.write("inside", format!("{INSIDE}\n{work}"));
-    let ran = project
-        .shell("runc --root runc run -b out/toolchain.bundle envc-test-$$ < inside")
-        .succeeds();
+    let runc = "runc --root runc run -b out/toolchain.bundle envc-test-$$ < inside";
+    let ran = project.shell(runc).succeeds();
     assert_eq!(ran.stdout, format!("{HEALTHY}7\npip\n"), "{}", ran.stderr);
 }
 
@@ -82,20 +77,13 @@ fn the_tree_is_the_one_that_dpkg_makes() {
         comm -3 ours.txt theirs.txt | awk '{ print $1 }' | uniq"#,
     );
     let ours = ["./home/agent", "./workspace", "./etc/passwd", "./etc/group"];
-    let theirs = [
-        "./dev/",
-        "./etc/apt",
-        "./var/cache/apt",
-        "./var/lib/apt",
-        "./var/log/apt",
-        "./var/lib/dpkg/arch",
-    ];
+    let apt = ["./etc/apt", "./var/cache/apt", "./var/lib/apt", "./var/log/apt"];
+    let theirs = ["./dev/", "./var/lib/dpkg/arch"];
     let hosts = ["./etc/hostname", "./etc/resolv.conf", "./etc/fstab"];
     let differences = differences.succeeds().stdout;
-    let is_expected = |path: &&str| {
-        path.ends_with("-old")
-            || [&ours[..], &theirs, &hosts].concat().iter().any(|known| path.starts_with(known))
-    };
+    let known = [&ours[..], &apt, &theirs, &hosts].concat();
+    let is_expected =
+        |path: &&str| path.ends_with("-old") || known.iter().any(|it| path.starts_with(it));
     assert!(differences.contains("./workspace"));
     assert_eq!(Vec::from_iter(differences.lines().filter(|path| !is_expected(path))), [""; 0]);
 }

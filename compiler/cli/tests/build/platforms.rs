@@ -15,8 +15,7 @@ fn two_platforms_make_one_index_of_the_images_that_each_gives_alone() {
     assert_eq!(project.lock().matches("platform=").count(), 2);
 
     let [path, digest] = ["path", "digest"].map(|field| built[0][field].as_str().unwrap());
-    let index = project.read(&format!("{path}/blobs/{}", digest.replace(':', "/")));
-    let index: Value = serde_json::from_str(&index).unwrap();
+    let index = project.read_json(&format!("{path}/blobs/{}", digest.replace(':', "/")));
     for (at, architecture) in ["amd64", "arm64"].into_iter().enumerate() {
         let alone = project.build(&format!("--platform linux/{architecture}"));
         assert_eq!(index["manifests"][at]["digest"], alone.digest);
@@ -24,9 +23,8 @@ fn two_platforms_make_one_index_of_the_images_that_each_gives_alone() {
         assert_eq!(Image::read(&alone.path).config["architecture"], architecture);
     }
     project.add_to_image(r#"platform "linux/amd64""#);
-    project
-        .envc("build --platform linux/arm64")
-        .fails(2, &["not defined for linux/arm64", "envc.kdl:5:"]);
+    let ran = project.envc("build --platform linux/arm64");
+    ran.fails(2, &["not defined for linux/arm64", "envc.kdl:5:"]);
 }
 
 /// A whole arm64 program that exits with 42. Debian's own scripts take minutes under emulation.
@@ -52,10 +50,8 @@ fn arm64_program() -> Vec<u8> {
 #[cfg(target_arch = "x86_64")]
 #[ignore = "needs QEMU's user emulator"]
 fn emulated_programs_run_for_a_foreign_platform_or_the_build_says_what_it_needs() {
-    let project = Project::with_mirror(
-        &[Deb::new("tool", "1").file("usr/bin/sh", arm64_program()).mode(0o755)],
-        "tool",
-    );
+    let tool = Deb::new("tool", "1").file("usr/bin/sh", arm64_program()).mode(0o755);
+    let project = Project::with_mirror(&[tool], "tool");
     project.add_to_image("platform \"linux/arm64\"\nstep s { run x }");
     if !Path::new("/proc/sys/fs/binfmt_misc/qemu-aarch64").exists() {
         let without = project.shell("PATH=/nowhere exec $ENVC build");

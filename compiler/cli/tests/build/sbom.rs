@@ -32,11 +32,7 @@ impl Project {
 /// Each component's package URL, or else its name and version, with its licences.
 fn listed(bill: &Value) -> Vec<String> {
     let line = |component: &Value| {
-        let named = format!(
-            "{} {}",
-            component["name"].as_str().unwrap(),
-            component["version"].as_str().unwrap()
-        );
+        let named = ["name", "version"].map(|key| component[key].as_str().unwrap()).join(" ");
         let licences = component["licenses"].as_array().into_iter().flatten();
         let licences =
             licences.map(|each| format!(" [{}]", each["license"]["name"].as_str().unwrap()));
@@ -157,8 +153,7 @@ fn provenance_names_the_commit_and_no_login_and_leaves_the_digest_alone() {
         project.build("--out ../out");
         let ran = project.shell("cat $(grep -l runDetails ../out/agent.oci/blobs/sha256/*)");
         assert!(!ran.stdout.contains("hunter2"));
-        let statement: Value = serde_json::from_str(&ran.stdout).unwrap();
-        statement["predicate"]["buildDefinition"]["externalParameters"]["source"].clone()
+        ran.json()["predicate"]["buildDefinition"]["externalParameters"]["source"].clone()
     };
     assert_eq!(source(), Value::Null);
 
@@ -166,11 +161,9 @@ fn provenance_names_the_commit_and_no_login_and_leaves_the_digest_alone() {
         "git init -q; git add .; git -c user.name=T -c user.email=t@envc.example commit -qm one
         git remote add first https://other.example/a; touch unrelated; git rev-parse HEAD";
     let commit = project.output(script);
+    let with_password = "https://me:hunter2@git.example:8443/a/b.git?t=hunter2";
     for (remote, public) in [
-        (
-            "https://me:hunter2@git.example:8443/a/b.git?t=hunter2",
-            json!("https://git.example:8443/a/b.git"),
-        ),
+        (with_password, json!("https://git.example:8443/a/b.git")),
         ("hunter2@git.example:a/b.git", json!("ssh://git.example/a/b.git")),
         ("https://hunter2/x@git.example/a", Value::Null),
         ("ext::ssh hunter2", Value::Null),
@@ -179,10 +172,8 @@ fn provenance_names_the_commit_and_no_login_and_leaves_the_digest_alone() {
         project.output(&format!("git config remote.origin.url '{remote}'"));
         let source = source();
         assert_eq!((&source["repository"], &source["commit"]), (&public, &json!(commit.trim())));
-        assert_eq!(
-            (&source["path"], &source["uncommittedChanges"]),
-            (&json!("envc.kdl"), &json!(false))
-        );
+        assert_eq!(source["path"], "envc.kdl");
+        assert_eq!(source["uncommittedChanges"], false);
     }
     assert_eq!(project.build("").digest, digest);
     for edit in ["echo >> envc.kdl", "echo >> app/a", "rm app/b", "touch app/c"] {
@@ -196,18 +187,12 @@ fn assert_same_matches(
     prepare: impl Fn(&Project),
     scan: impl Fn(&Project, bool) -> BTreeSet<String>,
 ) {
-    let mut debian = Project::on_system(BARE_SYSTEM);
+    let (mut debian, mut base) = (Project::on_system(BARE_SYSTEM), on_a_base());
+    let in_debian = ["0001 libc6", "0001 libc-bin", "0002 bsdutils", "0005 bash"];
+    let in_base = ["0006 libc6", "0007 @acme/lib", "0008 my-lib"];
     for (project, expected, absent) in [
-        (
-            &mut debian,
-            &["0001 libc6", "0001 libc-bin", "0002 bsdutils", "0005 bash"][..],
-            ["0003", "0004", "0006"],
-        ),
-        (
-            &mut on_a_base(),
-            &["0006 libc6", "0007 @acme/lib", "0008 my-lib"],
-            ["0001", "0005", "0009"],
-        ),
+        (&mut debian, &in_debian[..], ["0003", "0004", "0006"]),
+        (&mut base, &in_base[..], ["0001", "0005", "0009"]),
     ] {
         project.output(
             "$ENVC sbom > bill.json; $ENVC build --target archive --out .; mv agent.tar image.tar",
@@ -239,8 +224,7 @@ fn trivy_agrees_on_the_image_and_its_bill() {
         let what = if is_image { "image --input image.tar" } else { "sbom bill.json" };
         let flags = "--cache-dir ../trivy --skip-db-update --skip-java-db-update --offline-scan \
                      --skip-version-check --disable-telemetry --scanners vuln --format json";
-        let report = project.output(&format!("trivy {what} {flags}"));
-        let report: Value = serde_json::from_str(&report).unwrap();
+        let report = project.shell(&format!("trivy {what} {flags}")).succeeds().json();
         let results = report["Results"].as_array().into_iter().flatten();
         let found = results.filter_map(|result| result["Vulnerabilities"].as_array()).flatten();
         found.map(|each| matched(&each["VulnerabilityID"], &each["PkgName"])).collect()
@@ -262,8 +246,7 @@ fn grype_agrees_on_the_image_and_its_bill() {
     };
     assert_same_matches(prepare, |project, is_image| {
         let what = if is_image { "docker-archive:image.tar" } else { "sbom:bill.json" };
-        let report = project.output(&format!("grype {what} -o json"));
-        let report: Value = serde_json::from_str(&report).unwrap();
+        let report = project.shell(&format!("grype {what} -o json")).succeeds().json();
         let found = report["matches"].as_array().unwrap().iter();
         found.map(|each| matched(&each["vulnerability"]["id"], &each["artifact"]["name"])).collect()
     });

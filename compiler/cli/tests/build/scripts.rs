@@ -44,7 +44,7 @@ pub(crate) fn assert_ownership(image: &Image) {
         assert_eq!(image.get(path).rights, rights, "{path}");
     }
     assert_eq!(image.get("opt/capable").capability.as_deref(), Some(&NET_RAW[..]));
-    let seen = &image.get("opt/seen").text;
+    let seen = image.text("opt/seen");
     assert!(seen.starts_with("no such id\n") && seen.contains("\nshared/file 0:8 644\n"), "{seen}");
     assert!(seen.ends_with("\n1234:8\nuid=0(root) gid=0(root) groups=0(root)\n"), "{seen}");
 }
@@ -75,13 +75,11 @@ fn diversions_triggers_and_pre_depends() -> Vec<Deb> {
 
 fn assert_diverted_and_triggered(image: &Image) {
     let texts = ["one", "one.distrib", "two", "two.distrib"]
-        .map(|name| &*image.get(&format!("usr/bin/{name}")).text);
+        .map(|name| image.text(&format!("usr/bin/{name}")));
     assert_eq!(texts, ["diverter", "early", "diverter", "late"]);
-    assert_eq!(
-        [&*image.get("opt/watcher-configure").text, &image.get("opt/watcher-triggered").text],
-        ["", "p\n"]
-    );
-    assert_eq!(image.get("opt/verified").text, "");
+    assert_eq!(image.text("opt/watcher-configure"), "");
+    assert_eq!(image.text("opt/watcher-triggered"), "p\n");
+    assert_eq!(image.text("opt/verified"), "");
     assert!(image.find("usr/bin/yes").is_none());
 }
 
@@ -109,11 +107,11 @@ fn scripts_work_as_with_dpkg_and_see_and_leave_nothing_of_the_host() {
     let mut packages = diversions_triggers_and_pre_depends();
     packages.extend([switcher(), Deb::new("probe", "1").script("postinst", &script)]);
     project.publish("extra", &Release::new("stable", &packages));
-    let ran = project.shell("$ENVC build --format json 7< .");
-    assert!(ran.stderr.contains("the private key /etc/probe.key"), "{}", ran.stderr);
+    let ran =
+        project.shell("$ENVC build --format json 7< .").says(&["the private key /etc/probe.key"]);
     let image = Image::read(&ran.artifacts()[0].path);
     assert_diverted_and_triggered(&image);
-    assert_eq!(image.get("opt/worked").text, "control\n");
+    assert_eq!(image.text("opt/worked"), "control\n");
     for path in [
         "etc/probe.key",
         "etc/hostname",
@@ -146,30 +144,20 @@ fn killing_envc_kills_the_script_and_the_next_build_clears_up() {
     let marker = format!("sleep 600.{}", std::process::id());
     let project =
         Project::on_debian("trixie", &[Deb::new("slow", "1").script("preinst", &marker)], "slow");
-    let script = || {
-        let mut processes = fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.path());
-        processes.find(|path| {
-            fs::read_to_string(path.join("cmdline"))
-                .is_ok_and(|line| line.replace('\0', " ").trim() == marker)
-        })
-    };
-    let wait_until = |is_running| {
-        let is_so = |_: &u32| script().is_some() == is_running;
-        assert!(
-            (0..3000)
-                .inspect(|_| std::thread::sleep(std::time::Duration::from_millis(100)))
-                .any(|n| is_so(&n))
-        );
+    let is_running = || {
+        let processes = fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.path());
+        let mut lines = processes.filter_map(|path| fs::read_to_string(path.join("cmdline")).ok());
+        lines.any(|line| line.replace('\0', " ").trim() == marker)
     };
     let mut build = project.program(ENVC).arg("build").stderr(Stdio::null()).spawn().unwrap();
-    wait_until(true);
+    assert!(eventually(is_running));
     let scratch = project.shell(
         "dirname $(grep -l '^Package: slow' $ENVC_STORE/v1/tmp/*/root/var/lib/dpkg/tmp.ci/control)",
     );
     let scratch = PathBuf::from(scratch.succeeds().stdout.trim());
     build.kill().unwrap();
     build.wait().unwrap();
-    wait_until(false);
+    assert!(eventually(|| !is_running()));
 
     let mut next = Project::tool();
     next.set("ENVC_STORE", project.variables["ENVC_STORE"].clone());

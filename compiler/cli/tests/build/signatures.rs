@@ -1,7 +1,5 @@
 //! An index is trusted only as far as its signature reaches.
 
-use envc_fixtures::Key;
-
 use crate::*;
 
 const IN_RELEASE: &str = "../served/debian/dists/trixie/InRelease";
@@ -25,14 +23,11 @@ fn an_index_that_is_altered_unsigned_swapped_or_missing_is_refused() {
     let updates = "../served/debian/dists/trixie-updates/InRelease";
     let swap = |project: &Project| project.write(IN_RELEASE, project.read(updates));
     refused(&swap, &["is that of another release (trixie-updates)"]);
+    let absent = Fault::Status(404);
     for (path, fault, phrase) in [
-        ("InRelease", Fault::Status(404), "has no signature"),
+        ("InRelease", absent.clone(), "has no signature"),
         ("trixie/main", Fault::Corrupt, "Packages.xz has the wrong hash"),
-        (
-            "trixie-security",
-            Fault::Status(404),
-            "no package source has the suite `trixie-security`",
-        ),
+        ("trixie-security", absent, "no package source has the suite `trixie-security`"),
     ] {
         refused(&|project| project.server.fail(path, fault.clone(), usize::MAX), &[phrase]);
     }
@@ -61,10 +56,8 @@ fn text_outside_the_signature_is_never_read() {
 fn an_expired_index_stops_lock_but_not_a_locked_build() {
     let project = Project::tool();
     project.envc("lock").succeeds();
-    let expired = Release {
-        fields: "Valid-Until: Mon, 08 Jun 2020 12:00:00 UTC\n",
-        ..Release::new("trixie-security", &[])
-    };
+    let fields = "Valid-Until: Mon, 08 Jun 2020 12:00:00 UTC\n";
+    let expired = Release { fields, ..Release::new("trixie-security", &[]) };
     project.publish("debian-security", &expired);
     project.envc("lock --update").fails(3, &["expired on Mon, 08 Jun 2020"]);
     project.build("--locked");

@@ -37,10 +37,8 @@ fn a_step_sees_only_its_inputs_and_is_cached_by_them() {
     let image = Image::read(&built.path);
     let own = &image.layers[image.layers.len() - 2];
     let names = Vec::from_iter(own.keys().map(String::as_str)).join(" ");
-    assert_eq!(
-        names,
-        "opt opt/a opt/b said seen usr usr/share usr/share/doc usr/share/doc/.wh.git"
-    );
+    let expected = "opt opt/a opt/b said seen usr usr/share usr/share/doc usr/share/doc/.wh.git";
+    assert_eq!(names, expected);
     assert_eq!([&own["seen"].text, &own["said"].text], ["./in/a\n", "hello\n"]);
     assert_eq!((own["opt/b"].kind, &*own["opt/b"].text), (tar::EntryType::Link, "opt/a"));
     let who = image.get("home/agent/who");
@@ -59,10 +57,7 @@ fn a_failing_step_shows_its_output_and_its_line() {
         "step s {\nrun \"printf earlier\"\nrun \"echo it broke >&2; false; echo went on\"\n}";
     let ran = project(steps, "").envc("build");
     let ran = ran.fails(3, &["the step `s` failed with exit code 1", "envc.kdl:6:", "it broke"]);
-    assert_eq!(
-        [ran.stderr.matches("went on").count(), ran.stderr.matches("earlier").count()],
-        [1, 0]
-    );
+    assert_eq!(["went on", "earlier"].map(|words| ran.stderr.matches(words).count()), [1, 0]);
 }
 
 #[test]
@@ -95,18 +90,12 @@ fn a_step_reaches_only_what_it_allows_with_a_credential_that_it_never_holds() {
     assert_eq!(site.requests()[0].header("x-key").unwrap(), SECRET);
     let image = Image::read(built["path"].as_str().unwrap().as_ref());
     assert_eq!(image.layers.last().unwrap().keys().collect::<Vec<_>>(), ["got", "held"]);
-    assert_eq!(
-        [&image.get("got").text, &image.get("held").text],
-        ["ok\n", "envc-placeholder-api\n"]
-    );
+    assert_eq!([image.text("got"), image.text("held")], ["ok\n", "envc-placeholder-api\n"]);
 
     // The credential is in no key, so a finished build needs neither it nor an approval.
     project.variables.remove("API_KEY");
     assert_eq!(project.build("").digest, built["digest"]);
-    let text = project
-        .read("envc.kdl")
-        .replace("credential api", "network { deny api.example }\ncredential api");
-    project.write("envc.kdl", text);
+    project.edit("envc.kdl", "credential api", "network { deny api.example }\ncredential api");
     project.set("API_KEY", SECRET);
     project.envc("build --yes").fails(3, &["envc refused api.example"]);
 }
@@ -179,5 +168,5 @@ fn a_step_reaches_the_files_of_the_machines_python_index() {
         curl -fsS -o /tmp/wheel $link; head -c 2 /tmp/wheel > /start"#;
     let (name, run) = (unique(&project), run.replace('\n', ";"));
     define(&project, &format!("step \"{name}\" {{ allow registry=python; run \"{run}\" }}"), "");
-    assert_eq!(project.image().get("start").text, "PK");
+    assert_eq!(project.image().text("start"), "PK");
 }

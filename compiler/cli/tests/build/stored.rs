@@ -24,11 +24,9 @@ fn a_lock_and_a_store_give_their_digest_with_no_network() {
     let project = restored();
     let lock = project.lock();
     project.envc("gc").succeeds();
+    let digest = "sha256:c7c6e5ed5d2ee0fe62280c6cacb67037cdd9b9b4836702514f87644303158b04";
     for flags in ["--offline", "--offline --no-cache"] {
-        assert_eq!(
-            project.build(flags).digest,
-            "sha256:c7c6e5ed5d2ee0fe62280c6cacb67037cdd9b9b4836702514f87644303158b04"
-        );
+        assert_eq!(project.build(flags).digest, digest);
     }
     assert_eq!(project.lock(), lock);
 }
@@ -56,20 +54,15 @@ fn the_users_settings_name_a_source() {
 #[test]
 fn tasks_logs_and_approvals_open() {
     let project = restored();
-    let listed = project.envc("ls").succeeds().stdout;
-    assert!(listed.contains("agent/done") && listed.contains("kept"), "{listed}");
+    project.envc("ls").succeeds().prints(&["agent/done", "kept"]);
     project.envc("rm refused").fails(2, &["has work that is on no branch"]);
 
     let log = project.envc("log done --format json").succeeds().stdout;
     let entries = log.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
-    let entries = Vec::from_iter(entries.map(|it| format!("{} {}", it["kind"], it["verdict"])));
+    let brief = |it: Value| format!("{} {}", it["kind"], it["verdict"]).replace('"', "");
+    let entries = Vec::from_iter(entries.map(brief));
     assert_eq!(entries.len() + 1, project.read("../state/v1/tasks/done/log").lines().count());
-    for kind in [
-        r#""exec" "allowed""#,
-        r#""read" "allowed""#,
-        r#""connect" "denied""#,
-        r#""handoff" "allowed""#,
-    ] {
+    for kind in ["exec allowed", "read allowed", "connect denied", "handoff allowed"] {
         assert!(entries.contains(&kind.into()), "{entries:?}");
     }
 

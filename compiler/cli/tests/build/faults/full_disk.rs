@@ -1,7 +1,6 @@
 //! A real file system that runs out of room, in a mount namespace of the test's own.
 
 use super::{BUILD, project};
-use crate::sharing::mock::Mock;
 use crate::*;
 
 impl Project {

@@ -1,7 +1,6 @@
 //! SIGKILL at chosen system calls, which strace delivers.
 
 use super::{BUILD, project};
-use crate::sharing::mock::Mock;
 use crate::*;
 
 /// Those by which a file appears, changes or goes, and by which a request is sent.
@@ -23,13 +22,12 @@ pub(crate) fn at_each(calls: &[&str], flags: &str, mut attempt: impl FnMut(&str)
 impl Project {
     /// Kills the command at each point, from the same start. `look` sees what that leaves. Run
     /// again, the command must give just what it does when left alone.
-    fn survives_kills(&self, arguments: &str, reset: impl Fn(), look: impl Fn(&Ran)) {
+    fn survives_kills(&self, arguments: &str, reset: impl Fn(), look: impl Fn()) {
         let folders = "../shop ../out";
         self.output("mkdir -p ../out ../store ../start; cp -a ../shop ../store ../start");
         let restore = || {
             reset();
-            let script = "cd ..; rm -rf shop/* store out/*; cp -a start/* .";
-            self.output(script);
+            self.output("cd ..; rm -rf shop/* store out/*; cp -a start/* .");
         };
         let printed = self.envc(arguments).succeeds().stdout;
         let written = self.contents(folders);
@@ -43,7 +41,7 @@ impl Project {
                 if !self.read("../trace").contains(" = ?\n") {
                     return false;
                 }
-                look(&killed);
+                look();
                 // Only a helper was killed.
                 if killed.code > 0 {
                     killed.fails_clearly(&[]);
@@ -69,7 +67,7 @@ fn lock_leaves_the_old_lock_or_the_new() {
     project.envc("lock").succeeds();
     let old = project.lock();
     project.publish("debian", &Release::new("trixie", &tool_and_library("2")));
-    let look = |_: &Ran| {
+    let look = || {
         let now = project.lock();
         assert!(now == old || (now.contains("version=\"2\"") && now.ends_with("}\n")), "{now}");
     };
@@ -79,7 +77,7 @@ fn lock_leaves_the_old_lock_or_the_new() {
 #[test]
 #[ignore = "needs strace"]
 fn build_can_be_run_again() {
-    project().survives_kills(BUILD, || (), |_| ());
+    project().survives_kills(BUILD, || (), || ());
 }
 
 #[test]
@@ -89,7 +87,7 @@ fn pull_can_be_run_again() {
     project.push(&registry.image());
     project.empty_the_store();
     let pull = format!("pull {} --target oci,archive --out ../out", registry.image());
-    project.survives_kills(&pull, || (), |_| ());
+    project.survives_kills(&pull, || (), || ());
 }
 
 #[test]
@@ -97,7 +95,7 @@ fn pull_can_be_run_again() {
 fn push_tags_only_a_whole_signed_image() {
     let (project, registry) = (project(), Mock::start());
     let digest = project.build("").digest;
-    let look = |_: &Ran| {
+    let look = || {
         if registry.contents().contains_key("latest") {
             let pull = format!("pull {} --key ours.pub", registry.image());
             let script = format!("rm -rf ../other; ENVC_STORE=../other $ENVC {pull}");
@@ -115,7 +113,7 @@ fn gc_leaves_a_store_that_builds() {
     let build = || project.envc("build --target oci,bundle").succeeds().stdout;
     let printed = build();
     let artifacts = project.contents("../store/v1/artifacts");
-    let look = |_: &Ran| {
+    let look = || {
         assert_eq!(build(), printed);
         assert_eq!(project.contents("../store/v1/artifacts"), artifacts);
     };
@@ -128,9 +126,6 @@ fn a_fix_leaves_the_old_text_or_the_new() {
     let project = project();
     project.define("imgae { debian trixie }");
     let old = project.read("envc.kdl");
-    let look = |_: &Ran| {
-        let now = project.read("envc.kdl");
-        assert_eq!(now.replace("image", "imgae"), old);
-    };
+    let look = || assert_eq!(project.read("envc.kdl").replace("image", "imgae"), old);
     project.survives_kills("check --fix", || (), look);
 }

@@ -1,9 +1,8 @@
 //! Mirrors and registries that misbehave.
 
 use super::project;
-use crate::sharing::mock::Mock;
 use crate::*;
-use envc_fixtures::{Answer, Seen, Server, answer};
+use envc_fixtures::{Answer, Seen, Server};
 
 /// The cases mostly wait, so they run together.
 fn each<T: Sync>(cases: &[T], test: impl Fn(&T, Project) + Sync) {

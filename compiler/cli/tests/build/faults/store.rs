@@ -5,7 +5,6 @@ use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 
 use super::{BUILD, project};
-use crate::sharing::mock::Mock;
 use crate::*;
 
 #[test]

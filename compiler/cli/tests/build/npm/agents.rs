@@ -111,8 +111,6 @@ fn the_api_gets_the_key_and_the_agent_never_has_it() {
     }
     // Neither tries telemetry, updates or any other host.
     let denied = log.lines().filter(|line| line.contains("\"denied\""));
-    assert_eq!(
-        Vec::from_iter(denied.filter(|line| !HOSTS.iter().any(|it| line.contains(it)))),
-        [""; 0]
-    );
+    let others = denied.filter(|line| !HOSTS.iter().any(|it| line.contains(it)));
+    assert_eq!(Vec::from_iter(others), [""; 0]);
 }

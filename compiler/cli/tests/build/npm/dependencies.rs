@@ -63,7 +63,7 @@ fn two_lock_files_cannot_disagree_on_one_version() {
     project.build("");
     let second = registry.publish("@s/a@1.0.0", json!({}), &[("other", "")]);
     project.write("pnpm-lock.yaml", pnpm_lock("1.0.0", &second));
-    define(&project, &format!("{ONE}\ndependencies npm=\"pnpm-lock.yaml\""));
+    project.ask_for_more("tool", &format!("{ONE}\ndependencies npm=\"pnpm-lock.yaml\""));
     project.envc("build").fails(2, &["`@s/a@1.0.0` has another hash in an earlier lock file"]);
 }
 
@@ -74,8 +74,7 @@ fn a_project_that_names_its_own_registry_is_warned_of() {
     let integrity = registry.publish("@s/a@1.0.0", json!({}), &[]);
     project.write("pnpm-lock.yaml", pnpm_lock("1.0.0", &integrity));
     project.write(".npmrc", format!("@unused:registry=x\n@s:registry = {}\n", registry.site.url()));
-    let printed = project.envc("build").succeeds().stderr;
-    assert!(printed.contains(".npmrc:2 names a registry"), "{printed}");
+    project.envc("build").succeeds().says(&[".npmrc:2 names a registry"]);
 }
 
 #[test]

@@ -10,7 +10,6 @@ use std::sync::{Arc, Mutex};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use envc_fixtures::answer;
 use sha2::{Digest as _, Sha512};
 
 use crate::*;
@@ -71,11 +70,7 @@ impl Registry {
     fn project(&self, nodes: &str) -> Project {
         let mut project = Project::tool();
         project.set("ENVC_SOURCE_NPM", self.site.url());
-        define(&project, nodes);
+        project.ask_for_more("tool", nodes);
         project
     }
-}
-
-fn define(project: &Project, nodes: &str) {
-    project.define(&format!("image {{\ndebian trixie key=\"key.asc\"\napt tool\n{nodes}\n}}"));
 }

@@ -15,25 +15,23 @@ fn registries() -> (Registry, Registry) {
 }
 
 fn assert_unasked(public: &Registry) {
-    let asked = public.site.requests();
-    assert!(
-        asked
-            .iter()
-            .all(|seen| !seen.path.contains("acme") && seen.header("authorization").is_none()),
-        "{asked:?}"
-    );
+    for seen in public.site.requests() {
+        assert!(!seen.path.contains("acme") && seen.header("authorization").is_none(), "{seen:?}");
+    }
+}
+
+/// Sends the scope to `private`, with a login that comes from a variable.
+fn write_npmrc(project: &mut Project, path: &str, private: &Registry) {
+    let (url, port) = (private.site.url(), private.site.port);
+    project.write(path, format!("@acme:registry={url}\n//127.0.0.1:{port}/:_authToken=${{TOKEN}}"));
+    project.set("TOKEN", "fake-token");
 }
 
 #[test]
 fn tools_their_dependencies_and_aliases_come_from_the_scopes_registry_with_its_login() {
     let (public, private) = registries();
     let mut project = public.project("tool npm=\"@acme/cli\"\ntool npm=open");
-    let (url, port) = (private.site.url(), private.site.port);
-    project.write(
-        "../home/.npmrc",
-        format!("@acme:registry={url}\n//127.0.0.1:{port}/:_authToken=${{TOKEN}}"),
-    );
-    project.set("TOKEN", "fake-token");
+    write_npmrc(&mut project, "../home/.npmrc", &private);
     project.envc("lock").succeeds();
     project.empty_the_store();
     project.build("");
@@ -44,7 +42,7 @@ fn tools_their_dependencies_and_aliases_come_from_the_scopes_registry_with_its_l
     assert!(asked.iter().all(|seen| seen.header("authorization").unwrap() == "Bearer fake-token"));
 
     public.publish("@acme/only@1.0.0", json!({}), &[]);
-    define(&project, "tool npm=\"@acme/only\"");
+    project.ask_for_more("tool", "tool npm=\"@acme/only\"");
     project.envc("lock").fails(2, &["its scope's registry", "has no package `@acme/only`"]);
     project.write("../home/.npmrc", "@acme:registry=${UNSET}");
     project.envc("lock").fails(2, &["needs the variable `UNSET`"]);
@@ -58,12 +56,7 @@ fn a_projects_npmrc_sends_its_dependencies_there_and_gets_no_variable() {
     let integrity = private.publish("@acme/lib@1.0.0", json!({}), &[]);
     let entry = format!("'@acme/lib@1.0.0': {{resolution: {{integrity: {integrity}}}}}");
     project.write("web/pnpm-lock.yaml", format!("lockfileVersion: '9.0'\npackages:\n  {entry}\n"));
-    let (url, port) = (private.site.url(), private.site.port);
-    project.write(
-        "web/.npmrc",
-        format!("@acme:registry={url}\n//127.0.0.1:{port}/:_authToken=${{TOKEN}}"),
-    );
-    project.set("TOKEN", "fake-token");
+    write_npmrc(&mut project, "web/.npmrc", &private);
 
     // This registry keeps the tarball at a path of its own.
     let mut files = private.files.lock().unwrap();
@@ -86,17 +79,14 @@ fn a_guest_is_refused_the_scope_at_the_default_registry() {
     project.set("ENVC_SOURCE_NPM", public.site.url());
     project.write(".npmrc", format!("@acme:registry={}", private.site.url()));
     // A project's file opens nothing, so the private registry is refused too.
-    let addresses = format!(
-        "$r/open $r/@acme%2fcli $r/@acme/cli/-/cli-99.0.0.tgz {}/@acme/cli",
-        private.site.url()
-    );
-    let run = format!(
-        "r={}; for a in {addresses}; do curl -s --noproxy '' -o /dev/null -w '%{{http_code}} ' $a; done > /codes",
-        public.site.url()
-    );
+    let (open, closed) = (public.site.url(), private.site.url());
+    let addresses =
+        format!("$r/open $r/@acme%2fcli $r/@acme/cli/-/cli-99.0.0.tgz {closed}/@acme/cli");
+    let curl = "curl -s --noproxy '' -o /dev/null -w '%{http_code} '";
+    let run = format!("r={open}; for a in {addresses}; do {curl} $a; done > /codes");
     let step = format!("step ask {{ allow registry=npm; run \"{run}\" }}");
     project.define(&format!("image {{ {SYSTEM}; {step} }}"));
-    assert_eq!(project.image().get("codes").text, "200 403 403 403 ");
+    assert_eq!(project.image().text("codes"), "200 403 403 403 ");
     assert_unasked(&public);
     assert_eq!(private.site.connections(), 0);
 }

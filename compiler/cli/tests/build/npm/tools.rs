@@ -40,8 +40,7 @@ fn a_tool_gets_the_tree_that_node_needs_on_this_platform() {
     });
     publish_cli(&registry, "1.0.0", needs);
     let project = registry.project(TOOL);
-    let ran = project.envc("build --format json");
-    assert!(ran.stderr.contains("`cli` needs Node.js"), "{}", ran.stderr);
+    let ran = project.envc("build --format json").says(&["`cli` needs Node.js"]);
     let expected = [
         "cli=cli@1.0.0",
         "cli a=a@1.0.0",
@@ -57,7 +56,7 @@ fn a_tool_gets_the_tree_that_node_needs_on_this_platform() {
     let image = Image::read(&ran.artifacts()[0].path);
     let nested = image.get(&format!("{FOLDER}/node_modules/a/node_modules/shared/package.json"));
     assert!(nested.text.contains("\"1.0.0\"") && nested.rights == "644 0:0");
-    assert_eq!(image.get("opt/envc/tools/bin/cli").text, format!("/{FOLDER}/run.js"));
+    assert_eq!(image.text("opt/envc/tools/bin/cli"), format!("/{FOLDER}/run.js"));
     assert_eq!(image.get(&format!("{FOLDER}/run.js")).rights, "755 0:0");
     assert!(image.find("opt/envc/tools/bin/helper").is_none());
     assert!(image.config["config"]["Env"].to_string().contains("PATH=/opt/envc/tools/bin:"));
@@ -71,13 +70,13 @@ fn a_locked_version_stays_until_it_is_updated_or_another_is_named() {
     project.envc("lock").succeeds();
     publish_cli(&registry, "2.0.0", json!({}));
     registry.publish("more@1.0.0", json!({}), &[]);
-    define(&project, &format!("{TOOL}\ntool npm=more"));
+    project.ask_for_more("tool", &format!("{TOOL}\ntool npm=more"));
     project.envc("build --locked").fails(2, &["is stale"]);
     project.envc("lock").succeeds();
     assert_eq!(locked(&project), ["cli=cli@1.0.0", "more=more@1.0.0"]);
     project.envc("lock --update").succeeds();
     assert_eq!(locked(&project)[0], "cli=cli@2.0.0");
-    define(&project, r#"tool npm="cli@1.0.0""#);
+    project.ask_for_more("tool", r#"tool npm="cli@1.0.0""#);
     project.envc("lock").succeeds();
     assert_eq!(locked(&project), ["cli=cli@1.0.0"]);
 }

@@ -29,9 +29,7 @@ fn uv_agrees_that_nothing_is_missing() {
     project.output(&format!("uv lock --no-python-downloads && {elsewhere}"));
     let image = r#"tool python=uv; dependencies python="uv.lock""#;
     committed(&project, &format!("image {{ {WITH_PIP}; {image} }}"));
-    project
-        .task(
-            "test $(id -u) != 0
+    let script = "test $(id -u) != 0
         PYTHONPATH=src python -m pytest
         uv run pytest
         for flag in '' --frozen --locked; do
@@ -39,9 +37,8 @@ fn uv_agrees_that_nothing_is_missing() {
             uv sync $flag; uv run $flag python -c 'import demo'
         done
         if python -c 'import idna'; then exit 1; fi
-        git diff --exit-code",
-        )
-        .succeeds();
+        git diff --exit-code";
+    project.task(script).succeeds();
 }
 
 #[test]
@@ -61,14 +58,10 @@ fn a_tool_is_apart_from_the_project_and_pip_needs_no_index() {
     project.write("requirements.txt", wheels[1].pin());
     let image = r#"tool python=tool; dependencies python="requirements.txt""#;
     committed(&project, &format!("image {{ {WITH_PIP}; {image} }}"));
-    let ran = project
-        .task(
-            "greet; python -c 'import lib'; command -v unwanted || echo hidden
+    let script = "greet; python -c 'import lib'; command -v unwanted || echo hidden
         pip -q install -r requirements.txt
-        pip -q uninstall -y lib; pip -q install --no-index -r requirements.txt; python -m lib",
-        )
-        .succeeds();
-    assert_eq!(ran.stdout, "1\n2\nhidden\n2\n");
+        pip -q uninstall -y lib; pip -q install --no-index -r requirements.txt; python -m lib";
+    assert_eq!(project.task(script).succeeds().stdout, "1\n2\nhidden\n2\n");
 }
 
 #[test]
@@ -80,31 +73,24 @@ fn aider_reaches_a_stand_in_with_the_real_key() {
     let site = Site::https(&authority, &[HOST]);
     let body = r#"{"id":"m","type":"message","role":"assistant","model":"m","stop_reason":"end_turn",
         "content":[{"type":"text","text":"Hello from the stand-in"}],"usage":{"input_tokens":1,"output_tokens":1}}"#;
-    site.answer("/v1/messages", move |_| {
-        envc_fixtures::answer(200, "Content-Type: application/json", body)
-    });
+    site.answer("/v1/messages", move |_| answer(200, "Content-Type: application/json", body));
 
     let mut project = Project::on_system(WITH_PIP);
     // The real port is denied, and the other one leads only to loopback.
     let port = site.port;
-    committed(
-        &project,
-        &format!(
-            "use \"envc:aider\"\nimage {{ {WITH_PIP} }}
+    let body = format!(
+        "use \"envc:aider\"\nimage {{ {WITH_PIP} }}
             network {{ deny {HOST:?} port=443; allow {HOST:?} port={port} address=\"127.0.0.1\" }}
             env ANTHROPIC_API_BASE=\"https://{HOST}:{port}\""
-        ),
     );
+    committed(&project, &body);
     project.build("");
     project.trust(&authority);
     project.set("ANTHROPIC_API_KEY", KEY);
-    let ran = project
-        .task(
-            "aider --version; command -v python3; env; aider --yes-always --no-stream --message hi",
-        )
-        .succeeds();
+    let script =
+        "aider --version; command -v python3; env; aider --yes-always --no-stream --message hi";
+    let ran = project.task(script).succeeds().prints(&["Hello from the stand-in"]);
     assert!(ran.stdout.starts_with("aider 0.86.2\n/usr/bin/python3\n"), "{}", ran.stdout);
-    assert!(ran.stdout.contains("Hello from the stand-in"), "{}", ran.stdout);
     assert_eq!(site.requests()[0].header("x-api-key").as_deref(), Some(KEY));
     let log = project.envc("log --format json").succeeds().stdout;
     assert!([&ran.stdout, &ran.stderr, &log].iter().all(|text| !text.contains(KEY)));

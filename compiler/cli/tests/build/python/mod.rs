@@ -12,16 +12,12 @@ fn serve(project: &mut Project, format: &str, wheels: &[Wheel]) {
     project.set("ENVC_SOURCE_PYTHON", format!("{}/{format}", site.url()));
 }
 
-fn define(project: &Project, nodes: &str) {
-    project.define(&format!("image {{\ndebian trixie key=\"key.asc\"\n{nodes}\n}}"));
-}
-
 #[test]
 fn a_tool_keeps_its_locked_version_until_an_update() {
     let mut project = Project::with_mirror(&[Deb::new("python3", "3.13.5-1")], "python3");
     let wheels = ["1", "2"].map(|version| Wheel::new("my-tool", version));
     serve(&mut project, "json", &wheels[..1]);
-    define(&project, "apt python3\ntool python=\"My_Tool\"");
+    project.ask_for_more("python3", "tool python=\"My_Tool\"");
     project.envc("lock").succeeds();
     let first = project.lock();
     assert!(first.contains(&wheels[0].digest().hex()) && !first.contains("127.0.0.1"), "{first}");
@@ -36,10 +32,10 @@ fn a_tool_keeps_its_locked_version_until_an_update() {
 #[test]
 fn an_image_with_no_python_is_told_to_add_one() {
     let project = Project::with_mirror(&[Deb::new("other", "1")], "other");
-    define(&project, "apt other\ntool python=\"my-tool\"");
+    project.ask_for_more("other", "tool python=\"my-tool\"");
     project.envc("lock").fails(2, &["needs a Python", "envc.kdl:6", "`apt python3`"]);
 
-    define(&project, "apt other\ndependencies python=\"requirements.txt\"");
+    project.ask_for_more("other", "dependencies python=\"requirements.txt\"");
     project.write("requirements.txt", Wheel::new("a", "1").pin());
     project.envc("build").fails(2, &["no `python3` on its PATH", "envc.kdl:6"]);
     project.write("requirements.txt", "\na==1\n");

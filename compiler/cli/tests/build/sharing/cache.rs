@@ -1,7 +1,5 @@
-use super::mock::Mock;
 use super::{IMAGE, project};
 use crate::*;
-use envc_fixtures::answer;
 
 fn define(project: &Project, registry: &Mock, signer: &str, rest: &str) {
     let cache = format!("cache \"{}\" signer=\"{signer}.pub\"", registry.image());
@@ -16,8 +14,7 @@ fn tags(registry: &Mock) -> Vec<String> {
 fn a_signed_image_is_pulled_once_and_only_for_its_signer() {
     let (project, registry) = (project(), Mock::start());
     define(&project, &registry, "ours", "");
-    let missed = project.envc("build").succeeds().stderr;
-    assert!(missed.contains("Missed") && missed.contains("Built"), "{missed}");
+    project.envc("build").succeeds().says(&["Missed", "Built"]);
     let digest = project.push(&format!("{} --key ours.key", registry.image()));
 
     project.empty_the_store();
@@ -80,7 +77,6 @@ fn a_registry_that_fails_is_a_warning_and_a_bad_key_an_error() {
     project.envc("build").fails(2, &["absent.pub"]);
     define(&project, &registry, "ours", "");
     project.envc("build").succeeds().says(&["building without the cache"]);
-    project
-        .envc(&format!("push {} --key ours.pub", registry.image()))
-        .fails(2, &["no private key"]);
+    let push = format!("push {} --key ours.pub", registry.image());
+    project.envc(&push).fails(2, &["no private key"]);
 }

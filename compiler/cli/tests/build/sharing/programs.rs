@@ -2,7 +2,6 @@
 
 use std::net::{TcpListener, TcpStream};
 use std::process::Child;
-use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
@@ -18,20 +17,16 @@ impl Registry {
     pub(crate) fn start(project: &Project, settings: &str) -> Self {
         let host = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
         let storage = json!({ "filesystem": { "rootdirectory": project.path("../registry") } });
-        project.write(
-            "../registry.yml",
-            format!("version: 0.1\nstorage: {storage}\nhttp: {{addr: \"{host}\"}}\n{settings}"),
-        );
+        let all =
+            format!("version: 0.1\nstorage: {storage}\nhttp: {{addr: \"{host}\"}}\n{settings}");
+        project.write("../registry.yml", all);
         let mut command = project.program("docker-registry");
         // It reads every variable that starts with REGISTRY_ as a setting.
         command.args(["serve", "../registry.yml"]).env_remove("REGISTRY_AUTH_FILE");
         let process = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
         let registry = Self { process, host };
-        let is_up = |_| {
-            std::thread::sleep(Duration::from_millis(50));
-            TcpStream::connect(&registry.host).is_ok()
-        };
-        assert!((0..400).any(is_up), "docker-registry did not start");
+        let is_up = || TcpStream::connect(&registry.host).is_ok();
+        assert!(eventually(is_up), "docker-registry did not start");
         registry
     }
 }
@@ -66,10 +61,8 @@ fn skopeo_gets_the_same_digest_from_behind_a_password() {
     let refused = project.envc(&format!("push {image}")).fails(3, &["refused the login from"]);
     assert!(!refused.stderr.contains("hunter3"));
 
-    project.output(&format!(
-        "rm ../auth.json; skopeo login --tls-verify=false -u me -p hunter2 {}",
-        registry.host
-    ));
+    let login = format!("skopeo login --tls-verify=false -u me -p hunter2 {}", registry.host);
+    project.output(&format!("rm ../auth.json; {login}"));
     let digest = project.push(&format!("{image}:1"));
     project.output(&format!("skopeo copy -q --src-tls-verify=false docker://{image}:1 dir:copied"));
     assert_eq!(project.output("skopeo manifest-digest copied/manifest.json").trim(), digest);
@@ -93,21 +86,14 @@ fn cosign_agrees_on_signatures_and_keys() {
     let digest = project.push(&format!("{image} --key cosign.key"));
 
     // With no root of its own, cosign would fetch Sigstore's.
-    project.write(
-        "root.json",
-        r#"{"mediaType":"application/vnd.dev.sigstore.trustedroot+json;version=0.1"}"#,
-    );
-    let verify = |key: &str| {
-        project.shell(&format!(
-            "cosign verify --trusted-root root.json --insecure-ignore-tlog --key {key} {image}"
-        ))
-    };
+    let root = r#"{"mediaType":"application/vnd.dev.sigstore.trustedroot+json;version=0.1"}"#;
+    project.write("root.json", root);
+    let flags = "--trusted-root root.json --insecure-ignore-tlog --key";
+    let verify = |key: &str| project.shell(&format!("cosign verify {flags} {key} {image}"));
     assert!(verify("cosign.pub").succeeds().stdout.contains(&digest));
     let attested = |kind: &str| {
-        let flags = "--trusted-root root.json --insecure-ignore-tlog --key cosign.pub";
-        let ran =
-            project.shell(&format!("cosign verify-attestation {flags} --type {kind} {image}"));
-        let envelope: Value = serde_json::from_str(&ran.succeeds().stdout).unwrap();
+        let script = format!("cosign verify-attestation {flags} cosign.pub --type {kind} {image}");
+        let envelope = project.shell(&script).succeeds().json();
         let statement = BASE64_STANDARD.decode(envelope["payload"].as_str().unwrap()).unwrap();
         serde_json::from_slice::<Value>(&statement).unwrap()["predicate"].take()
     };
@@ -119,10 +105,8 @@ fn cosign_agrees_on_signatures_and_keys() {
     assert_ne!(verify("other.pub").code, 0);
 
     project.envc(&format!("pull {image} --key other.pub")).fails(3, &["no valid signature"]);
-    project.write(
-        "services.json",
-        r#"{"mediaType":"application/vnd.dev.sigstore.signingconfig.v0.2+json"}"#,
-    );
+    let services = r#"{"mediaType":"application/vnd.dev.sigstore.signingconfig.v0.2+json"}"#;
+    project.write("services.json", services);
     let sign = "cosign sign -y --signing-config services.json --trusted-root root.json";
     project.output(&format!("{sign} --key other.key {image}@{digest}"));
     project.pull(&format!("{image} --key other.pub"));
@@ -141,10 +125,8 @@ fn syft_agrees_on_the_bill_of_materials() {
     project.build("--out out");
     let find = "$(grep -l '\"bomFormat\"' out/agent.oci/blobs/sha256/*)";
     let listed = project.output(&format!("syft convert -q {find} -o purls | sort"));
-    assert_eq!(
-        listed,
-        "pkg:deb/debian/library@1?arch=all&distro=debian-13\npkg:deb/debian/tool@1?arch=all&distro=debian-13\n"
-    );
+    let line = |name: &str| format!("pkg:deb/debian/{name}@1?arch=all&distro=debian-13\n");
+    assert_eq!(listed, line("library") + &line("tool"));
     assert_eq!(outside.connections(), 0);
 
     project.empty_the_store();
@@ -197,7 +179,7 @@ fn an_image_that_skopeo_pushed_is_a_base_for_more_packages() {
     let built = project.build("");
     let image = Image::read(&built.path);
     assert_eq!(image.layer_digests[..layers.len()], layers);
-    assert_eq!([&image.get("seen").text, &image.get("audit").text], ["new", "7\n"]);
+    assert_eq!([image.text("seen"), image.text("audit")], ["new", "7\n"]);
     assert!(
         image.find("usr/lib/dropped").is_none() && image.find("usr/sbin/policy-rc.d").is_none()
     );

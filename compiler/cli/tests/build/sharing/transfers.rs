@@ -2,10 +2,9 @@
 
 use envc_oci::media;
 
-use super::mock::Mock;
 use super::{prepared, project};
 use crate::*;
-use envc_fixtures::{Answer, answer};
+use envc_fixtures::Answer;
 
 /// `me:hunter2`.
 const LOGIN: &str = "bWU6aHVudGVyMg==";
@@ -125,11 +124,8 @@ fn tokens_come_from_a_password_a_helper_or_an_identity_token() {
         if seen.path.starts_with("/token") {
             let is_known = shown.ends_with(LOGIN) || fields.contains("refresh_token=sesame");
             let is_known = is_known && fields.contains("repository%3Aacme%2Fagent%3Apull");
-            return answer(
-                if is_known { 200 } else { 401 },
-                "",
-                format!("{{\"token\":\"t{valid}\"}}"),
-            );
+            let status = if is_known { 200 } else { 401 };
+            return answer(status, "", format!("{{\"token\":\"t{valid}\"}}"));
         }
         // The first token runs out halfway.
         if seen.path.contains("/manifests/") {
@@ -152,10 +148,8 @@ fn tokens_come_from_a_password_a_helper_or_an_identity_token() {
         let script =
             "mkdir -p ../bin; f=../bin/docker-credential-test; cp ../helper $f; chmod +x $f";
         let login = r#"{"Username":"me","Secret":"hunter2"}"#;
-        project.write(
-            "../helper",
-            format!("#!/bin/sh\ntest $(cat) = {} && echo '{login}'; {end}", registry.host),
-        );
+        let text = format!("#!/bin/sh\ntest $(cat) = {} && echo '{login}'; {end}", registry.host);
+        project.write("../helper", text);
         project.output(script);
     };
     helper("exit 0");
@@ -203,13 +197,9 @@ fn a_missing_platform_and_strange_layers_are_named() {
     let client = envc_oci::Client::new(&store, &Default::default());
     let refusal = |content: String| {
         registry.contents().insert("latest".into(), content.into());
-        let (image, own) =
-            (registry.image(), if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" });
-        client
-            .resolve(&image, own)
-            .and_then(|found| client.pull_image(&image, found))
-            .unwrap_err()
-            .message
+        let image = registry.image();
+        let found = client.resolve(&image, ARCHITECTURE);
+        found.and_then(|found| client.pull_image(&image, found)).unwrap_err().message
     };
     let list = json!({ "schemaVersion": 2, "manifests": [entry] });
     assert!(refusal(list.to_string()).ends_with("it has linux/arm/v7"));
@@ -222,7 +212,7 @@ fn a_missing_platform_and_strange_layers_are_named() {
 fn a_referrer_with_another_kind_of_hash_hides_no_signature() {
     let (project, registry) = (project(), Mock::start());
     let tag = project.push(&format!("{} --key ours.key", registry.image())).replace(':', "-");
-    let mut list: Value = serde_json::from_slice(&registry.contents()[&tag]).unwrap();
+    let mut list = document(&registry, &tag);
     let digest = format!("sha512:{}", "0".repeat(128));
     let other = json!({ "mediaType": media::MANIFEST, "digest": digest, "size": 2 });
     list["manifests"].as_array_mut().unwrap().push(other);
@@ -267,8 +257,8 @@ fn document(registry: &Mock, name: &str) -> Value {
 /// The digest of the image that `from` would take.
 fn resolved(project: &Project, registry: &Mock) -> String {
     let store = envc_store::Store::open(&project.path("../other")).unwrap();
-    let own = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
-    let found = envc_oci::Client::new(&store, &Default::default()).resolve(&registry.image(), own);
+    let image = registry.image();
+    let found = envc_oci::Client::new(&store, &Default::default()).resolve(&image, ARCHITECTURE);
     found.unwrap().digest.to_string()
 }
 
@@ -283,7 +273,7 @@ fn an_entry_with_the_type_of_a_configuration_is_an_image() {
 
     project.build("--out out");
     let path = "out/agent.oci/index.json";
-    let mut index: Value = serde_json::from_str(&project.read(path)).unwrap();
+    let mut index = project.read_json(path);
     let image = json!({
         "mediaType": media::MANIFEST,
         "artifactType": media::CONFIG,

@@ -1,4 +1,3 @@
-use super::mock::Mock;
 use super::{IMAGE, prepared, project};
 use crate::*;
 
