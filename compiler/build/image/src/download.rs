@@ -27,9 +27,8 @@ pub(crate) fn fetch_and_unpack(blueprint: &Blueprint, fetcher: &Fetcher) -> Resu
     let (next, failed) = (AtomicUsize::new(0), AtomicBool::new(false));
     rayon::in_place_scope_fifo(|pool| {
         let work = || {
-            while let Some(index) =
-                Some(next.fetch_add(1, Relaxed)).filter(|_| !failed.load(Relaxed))
-            {
+            while !failed.load(Relaxed) {
+                let index = next.fetch_add(1, Relaxed);
                 let Some((file, slot)) = queue.get(index) else { break };
                 let deb = fetch(file, fetcher, &downloading);
                 failed.fetch_or(deb.is_err(), Relaxed);

@@ -40,16 +40,12 @@ pub(crate) fn install(
         let message = format!("{} has a script to run, but the image has no dpkg", package.name);
         return Err(Error::input(message).help("add `dpkg` to `apt`").about(&package.name));
     }
+    let bar = Progress::new("Installing", 2 * order.packages().count() as u64, Unit::Percent);
     let mut installer = Installer {
         has_dpkg,
         files: Files::new(disk, &blueprint.architecture),
         database: Database::create(disk, has_dpkg).could_not("write dpkg's database")?,
-        scripts: Scripts::new(
-            disk,
-            sandbox,
-            blueprint,
-            Progress::new("Installing", 2 * order.packages().count() as u64, Unit::Percent),
-        ),
+        scripts: Scripts::new(disk, sandbox, blueprint, bar),
         configured: BTreeSet::new(),
     };
     installer.bootstrap(&order.essential)?;

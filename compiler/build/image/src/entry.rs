@@ -52,6 +52,11 @@ impl Entry {
         Self::new(hidden.with_file_name(name), Kind::File { size: 0 })
     }
 
+    /// As a later name of the file at `first`.
+    pub(crate) fn linked_to(&self, first: &Path) -> Self {
+        Self { kind: Kind::HardLink(first.into()), ..self.clone() }
+    }
+
     /// `None` for the root itself and for archive-wide headers.
     pub(crate) fn from_tar(tar: &mut tar::Entry<'_, impl Read>) -> io::Result<Option<Self>> {
         if tar.header().entry_type().is_pax_global_extensions() {

@@ -17,6 +17,8 @@ use crate::archive::{MOST_BYTES, MOST_ENTRIES};
 use crate::entry::{Entry, Kind, invalid, whited_out};
 use crate::metered::MeteredTar;
 
+pub(crate) const BAD_PACKAGE: &str =
+    "remove the package or its repository, and tell whoever publishes it";
 const CONTROL_LIMIT: u64 = 64 << 20;
 const SCRIPTS: [&str; 5] = ["preinst", "postinst", "prerm", "postrm", "config"];
 
@@ -43,13 +45,12 @@ impl Package {
     pub(crate) fn skeleton(architecture: &str) -> Self {
         let mut package = Self { name: "base-files".into(), ..Self::default() };
         let mut add = |entry| package.push(entry, package.entries.len(), 0);
-        ["dev", "proc", "sys", "usr"]
-            .into_iter()
-            .for_each(|name| add(Entry::new(name, Kind::Folder)));
+        for name in ["dev", "proc", "sys", "usr"] {
+            add(Entry::new(name, Kind::Folder));
+        }
         add(Entry { mode: 0o1777, ..Entry::new("tmp", Kind::Folder) });
-        for name in
-            ["bin", "lib", "sbin"].into_iter().chain((architecture == "amd64").then_some("lib64"))
-        {
+        let lib64 = (architecture == "amd64").then_some("lib64");
+        for name in ["bin", "lib", "sbin"].into_iter().chain(lib64) {
             add(Entry::new(format!("usr/{name}"), Kind::Folder));
             add(Entry::new(name, Kind::Symlink(format!("usr/{name}").into())));
         }
@@ -69,13 +70,10 @@ impl Package {
             Member::Control => package.read_control(tar),
             Member::Data => package.read_data(tar, &spool),
         });
-        let refuse = |why: String| {
-            locked
-                .refusal(&why)
-                .help("remove the package or its repository, and tell whoever publishes it")
-        };
         match read {
-            Err(error) if error.raw_os_error().is_none() => return Err(refuse(error.to_string())),
+            Err(error) if error.raw_os_error().is_none() => {
+                return Err(locked.refusal(&error.to_string()).help(BAD_PACKAGE));
+            }
             read => read.could_not(format_args!("unpack {}", locked.name))?,
         }
         locked.check(&package.control, architecture)?;
@@ -95,12 +93,11 @@ impl Package {
         self.field("Source").split_whitespace().next().unwrap_or(&self.name)
     }
 
-    pub(crate) fn content(&self, entry: usize) -> Content<'_> {
-        Content {
-            spool: self.spool.as_ref(),
-            offset: self.offsets[entry],
-            left: self.entries[entry].size(),
-        }
+    /// With a buffer to suit its size, since most files are tiny and a few are huge.
+    pub(crate) fn content(&self, entry: usize) -> io::BufReader<Content<'_>> {
+        let (offset, left) = (self.offsets[entry], self.entries[entry].size());
+        let content = Content { spool: self.spool.as_ref(), offset, left };
+        io::BufReader::with_capacity(left.clamp(1, 256 << 10) as usize, content)
     }
 
     fn push(&mut self, entry: Entry, original: usize, offset: u64) {
@@ -220,13 +217,6 @@ pub(crate) struct Content<'a> {
     spool: Option<&'a File>,
     offset: u64,
     left: u64,
-}
-
-impl Content<'_> {
-    /// With a buffer to suit its size, since most files are tiny and a few are huge.
-    pub(crate) fn buffered(self) -> io::BufReader<Self> {
-        io::BufReader::with_capacity(self.left.clamp(1, 256 << 10) as usize, self)
-    }
 }
 
 impl Read for Content<'_> {

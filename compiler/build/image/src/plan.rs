@@ -43,12 +43,8 @@ impl<'a> Plan<'a> {
     pub fn new(blueprint: &'a Blueprint, stages: Vec<&'a dyn Stage>) -> Self {
         let mut keys = vec![blueprint.key()];
         for (below, stage) in stages.iter().enumerate() {
-            keys.push(Digest::of(format!(
-                "{} {} {}",
-                keys[below],
-                stage.title(),
-                stage.identity()
-            )));
+            let all = format!("{} {} {}", keys[below], stage.title(), stage.identity());
+            keys.push(Digest::of(all));
         }
         Self { blueprint, stages, keys }
     }

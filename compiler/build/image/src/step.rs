@@ -195,7 +195,7 @@ impl TemporaryFile {
         }
         tree.remove(&self.path)?;
         for folder in &self.folders {
-            if tree.disk.names(folder).could_not("read the built tree")?.is_empty() {
+            if tree.names(folder)?.is_empty() {
                 tree.remove(folder)?;
             }
         }

@@ -48,9 +48,7 @@ impl<'a> Database<'a> {
         self.disk.write(info_path(package, "list"), 0o644, &list)?;
         if !package.control_files.contains_key("md5sums") {
             let mut sums = Vec::new();
-            for (index, entry) in
-                owned().filter(|(_, entry)| matches!(entry.kind, Kind::File { .. }))
-            {
+            for (index, entry) in owned().filter(|(_, it)| matches!(it.kind, Kind::File { .. })) {
                 let (sum, path) = (md5(package, index)?, entry.path.as_os_str().as_bytes());
                 sums.extend([sum.as_bytes(), b"  ", path, b"\n"].concat());
             }
@@ -76,9 +74,7 @@ impl<'a> Database<'a> {
 
     fn paragraph(&self, package: &Package, placed: &Placed) -> io::Result<String> {
         let mut text = String::new();
-        for (name, value) in
-            paragraphs(&package.control).take(1).flat_map(|paragraph| paragraph.fields())
-        {
+        for (name, value) in paragraphs(&package.control).take(1).flat_map(|it| it.fields()) {
             if !STATE_FIELDS.iter().any(|field| field.eq_ignore_ascii_case(name)) {
                 let _ = writeln!(text, "{name}: {value}");
             }
@@ -87,9 +83,8 @@ impl<'a> Database<'a> {
 
         // Conffiles are in place with their hashes, so `--configure` has nothing to do for them.
         let mut heading = "Conffiles:\n";
-        for line in
-            package.control_text("conffiles").lines().map(str::trim).filter(|line| !line.is_empty())
-        {
+        let conffiles = package.control_text("conffiles");
+        for line in conffiles.lines().map(str::trim).filter(|line| !line.is_empty()) {
             let record = match line.strip_prefix("remove-on-upgrade ") {
                 Some(path) => format!("{} newconffile remove-on-upgrade", path.trim()),
                 None => {
@@ -152,7 +147,7 @@ fn list_line(path: &Path) -> Vec<u8> {
 }
 
 fn md5(package: &Package, entry: usize) -> io::Result<String> {
-    let (mut content, mut hasher) = (package.content(entry).buffered(), Md5::new());
+    let (mut content, mut hasher) = (package.content(entry), Md5::new());
     while let bytes @ [_, ..] = content.fill_buf()? {
         hasher.update(bytes);
         let length = bytes.len();

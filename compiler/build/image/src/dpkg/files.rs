@@ -97,7 +97,7 @@ impl<'a> Files<'a> {
             let message = format!("{} ships /{path} as a file, but it is a folder", package.name);
             return Err(Error::input(message).help("remove the package").about(&package.name));
         }
-        let placed = self.disk.place(entry, &mut package.content(index).buffered());
+        let placed = self.disk.place(entry, &mut package.content(index));
         placed.could_not(format_args!("install /{path} of {}", package.name))
     }
 
@@ -177,10 +177,8 @@ impl Settings {
                 Some(number) => number.parse().ok(),
                 None => self.ids[which].get(&names[which]).copied(),
             };
-            entry.owner = Owner {
-                uid: id(0).unwrap_or(entry.owner.uid),
-                gid: id(1).unwrap_or(entry.owner.gid),
-            };
+            let Owner { uid, gid } = entry.owner;
+            entry.owner = Owner { uid: id(0).unwrap_or(uid), gid: id(1).unwrap_or(gid) };
         }
         entry.mode = overridden.map_or(entry.mode, |(_, mode)| mode & 0o7777);
         entry

@@ -149,13 +149,9 @@ mod tests {
             assert_eq!(listing.apply(spool).is_ok(), applied.is_ok());
             applied
         });
-        let paths = disk
-            .scan(Path::new(""))
-            .unwrap()
-            .into_iter()
-            .map(|found| found.entry.path.display().to_string());
+        let found = disk.scan(Path::new("")).unwrap();
+        let paths = Vec::from_iter(found.iter().map(|it| it.entry.path.display().to_string()));
         assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1, "something left the root");
-        let paths = Vec::from_iter(paths);
         assert_eq!(paths, Vec::from_iter(listing.files().map(|(path, ..)| path.to_str().unwrap())));
         (folder, result.map(|()| paths))
     }

@@ -83,12 +83,10 @@ fn changed(disk: &Disk, shipped: &Shipped, found: &[DiskEntry]) -> io::Result<Ve
         }
     }
     let changed = (0..found.len()).filter(|at| origins[*at].is_none()).map(|at| {
-        let entry = found[at].entry.clone();
-        match found[at].shared_inode.map(|inode| names[&inode][0]) {
-            Some(first) if first != at => {
-                Entry { kind: Kind::HardLink(found[first].entry.path.clone()), ..entry }
-            }
-            _ => entry,
+        let DiskEntry { entry, shared_inode, .. } = &found[at];
+        match shared_inode.map(|inode| names[&inode][0]) {
+            Some(first) if first != at => entry.linked_to(&found[first].entry.path),
+            _ => entry.clone(),
         }
     });
     Ok(changed.collect())
@@ -104,7 +102,7 @@ fn is_same(disk: &Disk, entry: &Entry, node: &Node) -> io::Result<bool> {
     }
     let Some(original) = node.original.filter(|_| entry.size() > 0) else { return Ok(true) };
     let (mut file, mut content, mut ours) =
-        (disk.file(&entry.path)?, node.package.content(original).buffered(), Vec::new());
+        (disk.file(&entry.path)?, node.package.content(original), Vec::new());
     while let theirs @ [_, ..] = content.fill_buf()? {
         ours.resize(theirs.len(), 0);
         file.read_exact(&mut ours)?;

@@ -16,7 +16,7 @@ use rayon::prelude::*;
 
 use super::writer::LayerWriter;
 use crate::entry::{Entry, Kind};
-use crate::package::Package;
+use crate::package::{BAD_PACKAGE, Package};
 use crate::progress::{Progress, Unit};
 use crate::{Blueprint, Cache, Layer};
 
@@ -53,9 +53,8 @@ impl<'a> Shipped<'a> {
     pub(crate) fn new(packages: impl Iterator<Item = &'a Package>) -> Result<Self> {
         let mut shipped = Self { nodes: HashMap::new(), packages: Vec::new() };
         for package in packages {
-            let paths = (0..package.entries.len())
-                .map(|index| shipped.add(package, index))
-                .collect::<Result<_>>()?;
+            let paths = (0..package.entries.len()).map(|index| shipped.add(package, index));
+            let paths = paths.collect::<Result<_>>()?;
             shipped.packages.push((package, paths));
         }
         Ok(shipped)
@@ -77,14 +76,10 @@ impl<'a> Shipped<'a> {
         let entry = &package.entries[index];
         let parent = entry.path.parent().and_then(|parent| self.folder_at(parent, package));
         let parent = parent.ok_or_else(|| {
-            let path = entry.path.display();
-            Error::outside(format!(
-                "the package {} is refused: the parent of `{path}` is outside the root or is not \
-                 a folder",
-                package.name
-            ))
-            .help("remove the package or its repository, and tell whoever publishes it")
-            .about(&package.name)
+            let (name, path) = (&package.name, entry.path.display());
+            let why = format!("the parent of `{path}` is outside the root or is not a folder");
+            let error = Error::outside(format!("the package {name} is refused: {why}"));
+            error.help(BAD_PACKAGE).about(name)
         })?;
         let path = parent.join(entry.path.file_name().unwrap_or_default());
         let stays = match self.nodes.get(&path).map(|node| &node.entry.kind) {
@@ -217,13 +212,9 @@ impl<'a> Shipped<'a> {
                 (Kind::File { .. }, Some(original)) => {
                     match *first_names.entry((&package.name, original)).or_insert(*path) {
                         first if first == *path => {
-                            writer.add(entry, &mut package.content(original).buffered())?
+                            writer.add(entry, &mut package.content(original))?
                         }
-                        first => {
-                            let link =
-                                Entry { kind: Kind::HardLink(first.into()), ..entry.clone() };
-                            writer.add(&link, &mut std::io::empty())?
-                        }
+                        first => writer.add(&entry.linked_to(first), &mut std::io::empty())?,
                     }
                 }
                 _ => writer.add(entry, &mut std::io::empty())?,

@@ -79,7 +79,7 @@ impl Snapshot {
         let entries = new.0.values().filter(|state| changed.contains(state.name()));
         let entries = entries.map(|state| match state.name() {
             first if first == state.entry.path => state.entry.clone(),
-            first => Entry { kind: Kind::HardLink(first.into()), ..state.entry.clone() },
+            first => state.entry.linked_to(first),
         });
         let is_folder = |path: &Path| new.get(path).is_none_or(|entry| entry.kind == Kind::Folder);
         let removed = self.0.keys().filter(|path| !new.has(path)).filter(|path| {
