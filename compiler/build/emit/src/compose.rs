@@ -151,11 +151,9 @@ environment:
             lines(&(task.start_up() + "exec \"$@\"\n"), 4),
             list(if self.is_for_editor { &waiting } else { task.command }),
         );
-        text.extend(
-            task.variables
-                .iter()
-                .map(|(name, value)| format!("  {}: {}\n", quoted(name), literal(value))),
-        );
+        for (name, value) in task.variables {
+            text += &format!("  {}: {}\n", quoted(name), literal(value));
+        }
         text.extend(task.exposed().iter().map(|(name, from, _)| passed(name, from)));
         text += &format!(
             "volumes:\n  - {{ type: volume, source: work, target: {} }}\n",
@@ -195,12 +193,8 @@ environment:
         }
         if nodes.allows_push {
             let name = format!("${{COMPOSE_PROJECT_NAME:-{}}}", task.name);
-            let branch = task
-                .environment
-                .handoff
-                .branch_of("{task}")
-                .replace('$', "$$")
-                .replace("{task}", &name);
+            let branch = task.environment.handoff.branch_of("{task}");
+            let branch = branch.replace('$', "$$").replace("{task}", &name);
             text += &format!("  ENVC_BRANCH: {}\n", quoted(&branch));
         }
         text.extend(secrets.iter().map(|name| passed(name, name)));
@@ -245,12 +239,8 @@ volumes:
             format!("# envc: waive {rule}{on} -- {reason}\n")
         });
         let fits = |it: &Waiver| it.on.iter().all(|on| on.chars().all(|c| c.is_ascii_graphic()));
-        let accepted = self
-            .task
-            .environment
-            .waivers
-            .iter()
-            .filter(|it| service == "agent" && is_found(&it.rule) && fits(it));
+        let written = self.task.environment.waivers.iter();
+        let accepted = written.filter(|it| service == "agent" && is_found(&it.rule) && fits(it));
         known.chain(accepted.map(|waiver| comment(waiver))).collect()
     }
 

@@ -69,15 +69,9 @@ impl EmittedTask<'_> {
                 format!("{node} {}", Vec::from_iter(patterns.iter().map(|it| quoted(it))).join(" "))
             });
         let head = format!("workspace {}", quoted(&format!("./{}", self.prefix)));
-        SidecarNodes {
-            workspace: [block(&head, &Vec::from_iter(lines))].into_iter().chain(branch).collect(),
-            gateway: [block("network", &network)]
-                .into_iter()
-                .chain(credentials)
-                .chain(audit)
-                .collect(),
-            allows_push,
-        }
+        let workspace = [block(&head, &Vec::from_iter(lines))].into_iter().chain(branch);
+        let gateway = [block("network", &network)].into_iter().chain(credentials).chain(audit);
+        SidecarNodes { workspace: workspace.collect(), gateway: gateway.collect(), allows_push }
     }
 
     /// The gateway takes the secret from a variable, wherever the definition has it.

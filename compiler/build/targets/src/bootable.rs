@@ -7,13 +7,14 @@ use std::path::Path;
 use envc_error::{Context, Error, Result};
 use envc_fetch::Fetcher;
 use envc_image::{Cache, Component, Listing, PackageFile};
-use envc_oci::{Descriptor, tree};
+use envc_oci::Descriptor;
 use envc_store::{Blob, Digest, Sparse, Store};
 use envc_vm::{BootFiles, Disk, Process};
 use serde_json::json;
 
 use crate::inventory::{Release, debs};
 use crate::sbom::Line;
+use crate::stored::is_whole;
 use crate::{Form, Image, Machine};
 
 const RECORD_KIND: &str = "machine";
@@ -44,9 +45,7 @@ impl Bootable<'_> {
         let key = Digest::of(key.to_string());
         let stored = || {
             let top = store.record(RECORD_KIND, key).filter(|_| self.cache == Cache::Use)?;
-            let machine = Machine::read(top, store).ok()?;
-            let parts = tree(&machine.top, |blob| envc_oci::Manifest::read(store, blob)).ok()?;
-            parts.iter().all(|part| store.has(part.blob())).then_some(machine)
+            Machine::read(top, store).ok().filter(|machine| is_whole(&machine.top, store))
         };
         if let Some(known) = made.iter().find(|each| each.form == form).cloned().or_else(stored) {
             return Ok(known);
@@ -77,11 +76,8 @@ impl Bootable<'_> {
             let mut lines = Vec::new();
             for file in self.packages {
                 let control = file.control(&self.image.settings.architecture, self.fetcher)?;
-                let line = |package| Line {
-                    package,
-                    hash: Some(file.blob.digest),
-                    release: release.clone(),
-                };
+                let hash = Some(file.blob.digest);
+                let line = |package| Line { package, hash, release: release.clone() };
                 lines.extend(debs(&control).into_iter().map(line));
             }
             Ok(lines)

@@ -164,10 +164,8 @@ fn apply(layer: &Layer, all: &mut BTreeMap<PathBuf, FileFacts>, store: &Store) -
     let tar = layer.compression.decode(File::open(store.blob_path(layer.blob.digest))?)?;
     let mut own = Vec::new();
     let mut remove = |path: &Path, only_below: bool| {
-        let inside = all
-            .range(path.to_owned()..)
-            .map(|(each, _)| each)
-            .take_while(|each| each.starts_with(path));
+        let after = all.range(path.to_owned()..).map(|(each, _)| each);
+        let inside = after.take_while(|each| each.starts_with(path));
         for each in Vec::from_iter(inside.filter(|each| !only_below || *each != path).cloned()) {
             all.remove(&each);
         }
@@ -183,10 +181,8 @@ fn apply(layer: &Layer, all: &mut BTreeMap<PathBuf, FileFacts>, store: &Store) -
                 if !entry.header().entry_type().is_dir() {
                     remove(&path, true);
                 }
-                own.push((
-                    path,
-                    FileFacts { values: values(&mut entry)?, maker: layer.maker.clone() },
-                ));
+                let facts = FileFacts { values: values(&mut entry)?, maker: layer.maker.clone() };
+                own.push((path, facts));
             }
         }
     }

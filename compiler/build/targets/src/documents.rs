@@ -3,13 +3,14 @@
 
 use envc_error::{Context, Result};
 use envc_image::Component;
-use envc_oci::{Descriptor, Manifest, media, tree};
+use envc_oci::{Descriptor, Manifest, media};
 use envc_store::{Digest, Store};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::inventory::{self, Inventory};
 use crate::sbom::{self, Line};
+use crate::stored::is_whole;
 use crate::{BUILDER, Image};
 
 const RECORD_KIND: &str = "documents";
@@ -76,12 +77,8 @@ impl Image {
         store: &Store,
     ) -> Result<Vec<Descriptor>> {
         let key = Digest::of(json!((VERSION, inventory::REVISION, self, more)).to_string());
-        let is_whole = |root: &Descriptor| {
-            let parts = tree(root, |blob| Manifest::read(store, blob));
-            parts.is_ok_and(|parts| parts.iter().all(|part| store.has(part.blob())))
-        };
         let known = store.record::<Vec<Descriptor>>(RECORD_KIND, key);
-        if let Some(known) = known.filter(|known| known.iter().all(is_whole)) {
+        if let Some(known) = known.filter(|known| known.iter().all(|it| is_whole(it, store))) {
             return Ok(known);
         }
         let (inventory, more) = (Inventory::of(&self.rootfs.layers, store)?, describe()?);

@@ -44,11 +44,9 @@ pub fn emit_firecracker(
         }
     }
     if (cpus != 1.0 && cpus % 2.0 != 0.0) || cpus > MOST_CPUS {
-        return Err(Error::input(
-            "target-cannot-enforce: Firecracker gives one processor, or an even number up to 32",
-        )
-        .help("change `cpus`")
-        .about("resources"));
+        let message =
+            "target-cannot-enforce: Firecracker gives one processor, or an even number up to 32";
+        return Err(Error::input(message).help("change `cpus`").about("resources"));
     }
     let output = Output { store, folder: Some(folder), redo: false, in_worker: &|_| Ok(None) };
     let kernel = store.put(&vm.unpacked_kernel(store)?)?;

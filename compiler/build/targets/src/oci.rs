@@ -102,6 +102,7 @@ impl Image {
         let (env, cmd) = process(&settings, &rootfs);
         let history =
             |layer: &Layer| History { created: &created, created_by: layer.maker.clone() };
+        let diff_ids = rootfs.layers.iter().map(|layer| layer.diff_id).collect();
         let config = Config {
             created: &created,
             architecture: &settings.architecture,
@@ -112,10 +113,7 @@ impl Image {
                 cmd,
                 working_dir: &settings.working_folder,
             },
-            rootfs: DiffIds {
-                r#type: "layers",
-                diff_ids: rootfs.layers.iter().map(|l| l.diff_id).collect(),
-            },
+            rootfs: DiffIds { r#type: "layers", diff_ids },
             history: rootfs.layers.iter().map(history).collect(),
         };
         let config = store
@@ -191,10 +189,8 @@ impl Images {
     /// With each image's documents as referrers.
     pub fn stored(&self, store: &Store) -> Result<StoredImage> {
         let documents = self.all.iter().map(|image| image.documents(store));
-        Ok(StoredImage {
-            referrers: documents.collect::<Result<Vec<_>>>()?.concat(),
-            ..self.bare()
-        })
+        let referrers = documents.collect::<Result<Vec<_>>>()?.concat();
+        Ok(StoredImage { referrers, ..self.bare() })
     }
 
     /// Without the documents, which take a pass over each new layer to make.

@@ -2,7 +2,7 @@
 //! fault of the disk changes neither a file's size nor its time.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use envc_error::{Context, Result};
 use envc_store::{Blob, Sparse, Store, check_replaceable, draft_of, mark};
@@ -20,11 +20,10 @@ impl Output<'_> {
     }
 
     /// In the store each is a link, and elsewhere a copy.
-    pub(crate) fn place<P: AsRef<Path> + Sync>(&self, files: &[(Blob, P)]) -> Result<()> {
-        let is_needed = |(blob, path): &&(Blob, P)| !blob.is_at(path.as_ref());
+    pub(crate) fn place(&self, files: &[(Blob, PathBuf)]) -> Result<()> {
+        let is_needed = |(blob, path): &&(Blob, PathBuf)| !blob.is_at(path);
         let needed: Vec<_> = files.par_iter().with_max_len(1).filter(is_needed).collect();
         for (blob, path) in needed {
-            let path = path.as_ref();
             if self.folder.is_some() || !link(*blob, path, self.store)? {
                 copy(*blob, path, self.store)?;
             }

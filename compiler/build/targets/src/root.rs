@@ -30,11 +30,8 @@ pub fn shared_root(
     let path = folder.join(if has_owners { "owned" } else { "flat" });
     if !path.is_dir() {
         // The tree has setuid programs, which other users of the host must not reach.
-        let lock = fs::DirBuilder::new()
-            .recursive(true)
-            .mode(0o700)
-            .create(&folder)
-            .and_then(|()| fs::File::open(&folder));
+        let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder);
+        let lock = made.and_then(|()| fs::File::open(&folder));
         tracing::debug!("waiting for other tasks that unpack this image");
         let _held =
             lock.and_then(|lock| lock.lock().map(|()| lock)).could_not("write to the store")?;

@@ -33,11 +33,8 @@ impl Line {
         // A base image is named without its registry.
         let last = name.rsplit('/').next().and_then(|last| last.split([':', '@']).next());
         let name = last.filter(|_| kind == "oci").unwrap_or(name);
-        Self {
-            package: InstalledPackage::new(kind, name, version, []),
-            hash: Some(*hash),
-            release: release.cloned(),
-        }
+        let package = InstalledPackage::new(kind, name, version, []);
+        Self { package, hash: Some(*hash), release: release.cloned() }
     }
 
     pub(crate) fn purl(&self) -> String {
@@ -107,10 +104,8 @@ pub(crate) fn cyclonedx(image: &Image, inventory: &Inventory, more: Vec<Line>) -
         .partition(|purl| release.is_some() && all[*purl].package.source.is_some());
     let mut dependencies = Vec::new();
     if let Some(Release { id, version }) = &release {
-        components.insert(
-            0,
-            json!({ "bom-ref": SYSTEM, "name": id, "type": SYSTEM, "version": version }),
-        );
+        let system = json!({ "bom-ref": SYSTEM, "name": id, "type": SYSTEM, "version": version });
+        components.insert(0, system);
         dependencies.push(json!({ "dependsOn": of_system, "ref": SYSTEM }));
         of_image.insert(0, SYSTEM);
     }

@@ -68,6 +68,12 @@ pub(crate) fn images(top: &Descriptor, store: &Store) -> Result<Vec<Descriptor>>
     Ok(found)
 }
 
+/// Whether the store has every blob of this tree.
+pub(crate) fn is_whole(root: &Descriptor, store: &Store) -> bool {
+    let parts = tree(root, |blob| Manifest::read(store, blob));
+    parts.is_ok_and(|parts| parts.iter().all(|part| store.has(part.blob())))
+}
+
 /// Each blob of these trees once.
 pub(crate) fn blobs<'a>(
     roots: impl IntoIterator<Item = &'a Descriptor>,
