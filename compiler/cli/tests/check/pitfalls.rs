@@ -126,9 +126,14 @@ fn an_anonymous_volume_is_no_host_path() {
 
 #[test]
 fn unusual_yaml_is_read() {
-    let keys = "ports:\n  - 25:25\nvolumes: !reset []\ncap_add: [CAP_SYS_ADMIN]\n\
-        security_opt: [seccomp=unconfined]";
-    let found = rules_of_service(&keys.replace('\n', "\n    "));
+    let keys = [
+        "ports:",
+        "  - 25:25",
+        "volumes: !reset []",
+        "cap_add: [CAP_SYS_ADMIN]",
+        "security_opt: [seccomp=unconfined]",
+    ];
+    let found = rules_of_service(&keys.join("\n    "));
     for rule in ["port-published-wide", "dangerous-capability", "confinement-disabled"] {
         assert!(found.contains(rule), "{rule}");
     }
