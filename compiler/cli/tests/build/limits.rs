@@ -139,5 +139,5 @@ fn what_servers_send() {
 
     let project = Project::with_mirror(&[Deb::new("tool", "1")], "tool");
     project.write("../served/debian/dists/trixie/InRelease", vec![b' '; 17 * MIB]);
-    project.refuses("lock", "larger than the limit");
+    project.refuses("lock", "over the limit");
 }

@@ -4,16 +4,16 @@ use super::*;
 
 const BROKEN: &str = "# é😀\nenvironment agent {\n  image { debian trixie; conda python=3.10 } // kept\n  \
     netwrok { alow \"a.example\" }\n  mount ~/data at=/data writable=false /* kept */\n}";
-const MENDED: &str = "envc 1\n// é😀\nenvironment agent {\n  image { debian trixie; conda \"python=3.10\" } // kept\n  \
+const FIXED: &str = "envc 1\n// é😀\nenvironment agent {\n  image { debian trixie; conda \"python=3.10\" } // kept\n  \
     network { allow \"a.example\" }\n  mount \"~/data\" at=\"/data\" writable=#false /* kept */\n}";
 
 #[test]
 fn fixes_converge_in_every_encoding_and_change_nothing_else() {
-    for (broken, mended) in saved_forms(BROKEN).into_iter().zip(saved_forms(MENDED)) {
+    for (broken, fixed) in saved_forms(BROKEN).into_iter().zip(saved_forms(FIXED)) {
         let project = Project::new("");
         project.write("envc.kdl", broken);
         let run = project.json(&["--fix"]);
-        assert_eq!(project.bytes("envc.kdl"), mended, "{}", run.stderr);
+        assert_eq!(project.bytes("envc.kdl"), fixed, "{}", run.stderr);
         let told = "Fixed envc.kdl:4:3: unknown node `netwrok`; wrote `network`\n";
         assert!(run.stderr.contains(told));
         let again = project.json(&["--fix"]);
@@ -77,7 +77,7 @@ fn links_and_modes_are_kept_and_no_link_is_followed_out() {
     symlink("../outside", path("folder")).unwrap();
 
     let run = project.run(&["check", "--fix", "--all", "real.kdl", "folder/envc.kdl"]);
-    assert_eq!((run.code, project.bytes("real.kdl")), (2, MENDED.into()), "{}", run.stderr);
+    assert_eq!((run.code, project.bytes("real.kdl")), (2, FIXED.into()), "{}", run.stderr);
     assert!(path("in.envc.kdl").is_symlink());
     assert_eq!(fs::metadata(path("real.kdl")).unwrap().permissions().mode() & 0o777, 0o750);
     assert_eq!(project.bytes("../outside/envc.kdl"), BROKEN.as_bytes());
