@@ -65,6 +65,7 @@ model! {
 
     /// A program from a language's registry, pinned in the lock.
     pub struct Tool {
+        #[schemars(extend("enum" = super::ecosystems::TOOL_KEYS))]
         pub registry: Registry,
         pub name: String,
         /// The newest, if absent.
@@ -88,6 +89,7 @@ model! {
 
     /// A project's dependencies, fetched by the hashes in its lock file.
     pub struct Dependencies {
+        #[schemars(extend("enum" = super::ecosystems::DEPENDENCY_KEYS))]
         pub ecosystem: Registry,
         pub lock_file: RepositoryFile,
     }
