@@ -110,6 +110,11 @@ impl<'a> Repository<'a> {
         Some(parts.collect::<Vec<_>>().join("/"))
     }
 
+    /// Where the links of the absolute `path` lead, if that is inside.
+    pub fn resolve_inside(&self, path: &Path) -> Option<PathBuf> {
+        resolve_links(self.files, path).filter(|real| real.starts_with(&self.root))
+    }
+
     /// The absolute `path` as the model has it: from the root, if it is inside.
     pub(crate) fn host_path(&self, path: &Path) -> HostPath {
         let inside = self.relative(path).map(|rest| HostPath::new(Anchor::Repository).join(&rest));

@@ -8,7 +8,7 @@ use std::rc::Rc;
 
 use super::text::{self, Lookup, Text};
 use crate::model::{Anchor, HostPath, Unread};
-use crate::{FileId, FileKind, Loader, Problem, Sources, Span, decode, resolve_links};
+use crate::{FileId, FileKind, Loader, Problem, Sources, Span, decode};
 
 pub(super) const MAX_BYTES: usize = 1 << 20;
 /// All text, counted again wherever a variable, `extends` or a shared file repeats it.
@@ -77,10 +77,8 @@ impl<'a> FileReader<'a> {
     /// The text of a file that no report may quote.
     pub(super) fn read(&mut self, path: &HostPath) -> Result<String, ReadFailure> {
         self.inputs.insert(path.clone());
-        let repository = self.loader.repository;
         // Mistakes are shown with their lines, so a path must not lead to some private file.
-        let real = self.native(path).and_then(|path| resolve_links(repository.files, &path));
-        let real = real.filter(|real| real.starts_with(&repository.root));
+        let real = self.native(path).and_then(|path| self.loader.repository.resolve_inside(&path));
         self.read_native(&real.ok_or(ReadFailure::Outside)?)
     }
 

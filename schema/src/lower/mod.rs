@@ -15,9 +15,7 @@ use std::path::Path;
 
 use crate::model::{Definition, Policy};
 use crate::syntax::{self, Document, Node, Shape, Value};
-use crate::{
-    FileId, FileKind, Problem, Repository, Sources, Span, formats, grammar, resolve_links,
-};
+use crate::{FileId, FileKind, Problem, Repository, Sources, Span, formats, grammar};
 use compose::{Block, Composer};
 pub(crate) use names::CAPABILITIES;
 use reader::Reader;
@@ -93,18 +91,15 @@ fn finish<T>(value: T, mut problems: Vec<Problem>) -> Result<T, Vec<Problem>> {
 
 /// Reads a file, checks its version, and keeps the nodes that `shapes` knows.
 fn document(path: &Path, shapes: &[Shape], reader: &mut Reader) -> Option<Document> {
-    let Repository { files, root } = reader.loader.repository;
-    let files = *files;
+    let repository = reader.loader.repository;
     // Mistakes are shown with their lines, so a link must not lead a check to some private file.
-    if path.starts_with(root)
-        && !resolve_links(files, path).is_some_and(|real| real.starts_with(root))
-    {
+    if path.starts_with(&repository.root) && repository.resolve_inside(path).is_none() {
         let span = Span::new(reader.sources.add(path, String::new()), 0..0);
         let help = "replace it with the file, or name the file itself";
         reader.refuse(span, "this symlink does not stay inside the repository", help);
         return None;
     }
-    let mut document = syntax::read(files, path, reader.sources, &mut reader.problems)?;
+    let mut document = syntax::read(repository.files, path, reader.sources, &mut reader.problems)?;
     let mut versions = document.nodes.iter().filter(|node| node.name.value == "envc");
     match versions.next().map(|node| node.arguments.first()) {
         None => reader.report(

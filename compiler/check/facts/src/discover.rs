@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, VecDeque};
 use std::path::{Path, PathBuf};
 
 use envc_schema::model::HostPath;
-use envc_schema::{FileKind, Repository, is_definition, resolve_links};
+use envc_schema::{FileKind, is_definition};
 
 use crate::{Checkout, is_absent};
 
@@ -76,9 +76,8 @@ impl Checkout<'_> {
     /// The devcontainers in a linked folder, where their tools look too. A link that leaves the
     /// repository is not followed, since a report quotes what it reads.
     fn behind_link(&self, link: &Path) -> Vec<PathBuf> {
-        let Repository { files, root } = self.repository;
-        let is_inside =
-            |path: &Path| resolve_links(*files, path).is_some_and(|real| real.starts_with(root));
+        let files = self.repository.files;
+        let is_inside = |path: &Path| self.repository.resolve_inside(path).is_some();
         let inner = self.list(&HostPath::from_absolute(link)).into_iter();
         let folders = inner.map(|(name, _)| link.join(name)).chain([link.into()]);
         let all = folders.map(|folder| folder.join("devcontainer.json"));
