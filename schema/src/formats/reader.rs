@@ -167,10 +167,6 @@ impl File {
         self.path.join("..")
     }
 
-    pub(super) fn name(&self) -> &str {
-        self.path.parts.last().map_or("", String::as_str)
-    }
-
     /// Parsers and viewers disagree on these, so a comment could hide a setting from one of them.
     pub(super) fn refuse_controls(&self) -> Result<(), Problem> {
         let is_refused = |next: char| match next {

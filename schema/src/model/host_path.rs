@@ -79,6 +79,11 @@ impl HostPath {
         joined
     }
 
+    /// Its last part. Empty if it has none.
+    pub fn name(&self) -> &str {
+        self.parts.last().map_or("", String::as_str)
+    }
+
     pub(crate) fn is_outside_repository(&self) -> bool {
         self.anchor != Anchor::Repository || self.escapes()
     }

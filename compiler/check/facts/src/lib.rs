@@ -178,7 +178,3 @@ impl<'a> Checkout<'a> {
 fn is_absent(error: &io::Error) -> bool {
     FileKind::after(error).is_none()
 }
-
-fn name(path: &HostPath) -> &str {
-    path.parts.last().map_or("", String::as_str)
-}

@@ -3,7 +3,7 @@
 use envc_schema::FileKind;
 use envc_schema::model::HostPath;
 
-use crate::{Checkout, name, secrets};
+use crate::{Checkout, secrets};
 
 const MAX_ENTRIES: usize = 500_000;
 const MAX_DEPTH: usize = 64;
@@ -36,7 +36,7 @@ impl Survey {
     /// Returns whether to look inside.
     fn visit(&mut self, path: &HostPath, kind: FileKind, checkout: &Checkout) -> bool {
         let has = |relative| checkout.exists(&path.join(relative));
-        match (name(path), kind) {
+        match (path.name(), kind) {
             (".git", _) if path.join("..") == checkout.root => {}
             (".git", _) => self.nested_git.push(path.clone()),
             ("node_modules" | ".venv", FileKind::Directory) => self.executables.push(path.clone()),
@@ -78,7 +78,7 @@ impl Checkout<'_> {
 
 /// Opens only files whose name suggests a secret.
 fn secret_in(path: &HostPath, checkout: &Checkout) -> Option<&'static str> {
-    let name = name(path).to_lowercase();
+    let name = path.name().to_lowercase();
     let ends = |endings: &[&str]| endings.iter().any(|ending| name.ends_with(ending));
     let holds_token = |text: &str| !secrets::find(text).is_empty();
     if ends(&[".example", ".sample", ".template", ".dist", ".pub"]) {

@@ -4,7 +4,7 @@ use envc_schema::Data;
 use envc_schema::model::HostPath;
 use envc_schema::shell::{Script, UnreadText};
 
-use crate::{Checkout, name};
+use crate::Checkout;
 
 const MAX_SOURCED: usize = 64;
 const SOURCING: &[&str] =
@@ -61,7 +61,7 @@ impl Checkout<'_> {
         let Script { commands, mut unread } = Script::parse(&text);
         // mise keeps its shell code in strings.
         unread.extend(
-            name(file).ends_with(".toml").then(|| UnreadText { file: String::new(), text }),
+            file.name().ends_with(".toml").then(|| UnreadText { file: String::new(), text }),
         );
         let mut sourced = Vec::new();
         for command in commands.iter().filter(|command| command.uses(SOURCING)) {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use envc_schema::Data;
 use envc_schema::model::HostPath;
 
-use crate::{Checkout, name};
+use crate::Checkout;
 
 impl Checkout<'_> {
     /// The workflows that a push starts, and in which a job has secrets or a runner of the owner's.
@@ -18,7 +18,7 @@ impl Checkout<'_> {
                 && (exposes_secrets(workflow) || self.uses_own_runner(workflow))
         };
         files
-            .filter(|file| name(file).ends_with(".yml") || name(file).ends_with(".yaml"))
+            .filter(|file| file.name().ends_with(".yml") || file.name().ends_with(".yaml"))
             .filter(|file| self.data(file, Data::yaml).iter().any(is_privileged))
             .collect()
     }

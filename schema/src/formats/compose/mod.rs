@@ -54,7 +54,7 @@ impl Format for Compose {
 fn lower(file: File, reader: &mut FileReader) -> Option<Vec<ContainerBuilder>> {
     let (start, mut project) = (Span::new(file.id, 0..0), ComposeProject::default());
     let mut files = vec![file.clone()];
-    if DEFAULT_NAMES.contains(&file.name()) {
+    if DEFAULT_NAMES.contains(&file.path.name()) {
         let overrides = OVERRIDE_NAMES.map(|name| file.folder().join(name));
         if let Some(path) = overrides.iter().find(|path| reader.exists(path)) {
             match reader.open(path) {

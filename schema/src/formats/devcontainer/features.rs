@@ -62,7 +62,7 @@ pub(super) fn apply(
 }
 
 fn lock(file: &File, reader: &mut FileReader) -> Option<Node> {
-    let dot = if file.name().starts_with('.') { "." } else { "" };
+    let dot = if file.path.name().starts_with('.') { "." } else { "" };
     let lock = reader.open(&file.folder().join(&format!("{dot}devcontainer-lock.json"))).ok()?;
     // An empty lock asks the tools to fill it.
     if lock.text.trim().is_empty() { None } else { Some(reader.accept(json::parse(&lock))?.0) }

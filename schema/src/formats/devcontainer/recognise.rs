@@ -15,7 +15,7 @@ const COMMON: &str =
     "$schema build context extensions features image init mounts name privileged secrets settings";
 
 pub(super) fn is_devcontainer(file: &File, config: &Node) -> bool {
-    let name = file.name().to_lowercase();
+    let name = file.path.name().to_lowercase();
     if name.ends_with("devcontainer.json") || name.ends_with("devcontainer.jsonc") {
         return true;
     }

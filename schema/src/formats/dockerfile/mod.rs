@@ -114,7 +114,8 @@ pub(super) fn build(
                 }
             };
             reader.spend(file.text.len(), path.span)?;
-            ignore_files.insert(0, file.folder().join(&format!("{}.dockerignore", file.name())));
+            ignore_files
+                .insert(0, file.folder().join(&format!("{}.dockerignore", file.path.name())));
             let parsed = reader.accept(parse::parse(&file.text, file.id))?;
             builder.environment.waivers.extend(waivers::read(&file, &parsed.comments, reader));
             (parsed, Span::new(file.id, 0..0))
