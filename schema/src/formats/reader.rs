@@ -8,7 +8,7 @@ use std::rc::Rc;
 
 use super::text::{self, Lookup, Text};
 use crate::model::{Anchor, HostPath, Unread};
-use crate::{FileId, FileKind, Loader, Problem, Sources, Span, decode};
+use crate::{FileId, FileKind, Loader, Problem, Sources, Span, Spanned, decode};
 
 pub(super) const MAX_BYTES: usize = 1 << 20;
 /// All text, counted again wherever a variable, `extends` or a shared file repeats it.
@@ -72,6 +72,16 @@ impl<'a> FileReader<'a> {
             self.refuse_file(&native, absent);
         }
         Ok(self.add(&native, path.clone(), text?))
+    }
+
+    /// Opens the `what` that another file names, or adds to `unread` why not.
+    pub(super) fn open_as(
+        &mut self,
+        what: &str,
+        path: &Spanned<HostPath>,
+        unread: &mut Vec<Spanned<Unread>>,
+    ) -> Option<File> {
+        self.open(path).map_err(|why| unread.push(path.span.with(why.unread(what, path)))).ok()
     }
 
     /// The text of a file that no report may quote.

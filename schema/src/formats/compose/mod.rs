@@ -57,10 +57,8 @@ fn lower(file: File, reader: &mut FileReader) -> Option<Vec<ContainerBuilder>> {
     if DEFAULT_NAMES.contains(&file.path.name()) {
         let overrides = OVERRIDE_NAMES.map(|name| file.folder().join(name));
         if let Some(path) = overrides.iter().find(|path| reader.exists(path)) {
-            match reader.open(path) {
-                Ok(file) => files.push(file),
-                Err(absent) => project.unread.push(start.with(absent.unread("Compose file", path))),
-            }
+            let path = start.with(path.clone());
+            files.extend(reader.open_as("Compose file", &path, &mut project.unread));
         }
         reader.inputs.extend(overrides);
     }

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use super::merge::{merge, settled};
 use super::scopes::Scopes;
 use crate::formats::dotenv::{self, Variables};
-use crate::formats::reader::{File, FileReader, ReadFailure};
+use crate::formats::reader::{File, FileReader};
 use crate::formats::text::Text;
 use crate::formats::tree::{Node, Tag, Value};
 use crate::formats::{is_remote, waivers, without_credentials, yaml};
@@ -73,9 +73,7 @@ impl ComposeProject {
             self.remote_includes.push(node.span.with(address));
             return None;
         }
-        let path = text.path();
-        let unread = |absent: ReadFailure| absent.unread("Compose file", &path);
-        reader.open(&path).map_err(|absent| self.unread.push(node.span.with(unread(absent)))).ok()
+        reader.open_as("Compose file", &node.span.with(text.path()), &mut self.unread)
     }
 
     pub(super) fn not_read(&mut self, span: Span, subject: &str, message: &str, help: &str) {

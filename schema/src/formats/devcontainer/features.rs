@@ -76,13 +76,9 @@ fn local(
     builder: &mut ContainerBuilder,
     reader: &mut FileReader,
 ) -> Option<Node> {
-    let span = folder.span;
     reader.inputs.insert(folder.join("install.sh"));
-    let path = folder.join("devcontainer-feature.json");
-    let file = reader.open(&path);
-    let file = file
-        .map_err(|absent| builder.container.unread.push(span.with(absent.unread("Feature", &path))))
-        .ok()?;
+    let path = folder.span.with(folder.join("devcontainer-feature.json"));
+    let file = reader.open_as("Feature", &path, &mut builder.container.unread)?;
     let (written, _) = reader.accept(json::parse(&file))?;
     let manifest = folders.substitute(&written, Use::Setting, reader)?;
     super::settings::apply(&manifest, &file, uses_compose, builder);

@@ -105,14 +105,8 @@ pub(super) fn build(
         Recipe::Inline(node) => (inline(node, reader)?, node.span),
         Recipe::File(path) => {
             builder.container.inputs.push(path.value.clone());
-            let file = match reader.open(path) {
-                Ok(file) => file,
-                Err(absent) => {
-                    let unread = absent.unread("Dockerfile", path);
-                    builder.container.unread.push(path.span.with(unread));
-                    return Some(());
-                }
-            };
+            let file = reader.open_as("Dockerfile", path, &mut builder.container.unread);
+            let Some(file) = file else { return Some(()) };
             reader.spend(file.text.len(), path.span)?;
             ignore_files
                 .insert(0, file.folder().join(&format!("{}.dockerignore", file.path.name())));
