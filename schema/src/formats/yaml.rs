@@ -4,6 +4,7 @@
 //! as a closing bracket under its key. Real files rely on that, so a port of libyaml reads them.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::rc::Rc;
 
 use libyaml_safer::{EventData, Mark, Parser};
@@ -33,8 +34,7 @@ pub(super) fn parse(file: &File) -> Result<(Vec<Node>, Vec<Span>), Problem> {
 
 fn documents(text: &str, file: &File) -> Result<(Vec<Node>, Vec<Span>), Problem> {
     let offset = |mark: Mark| file.text.floor_char_boundary(mark.index as usize);
-    let mut builder = Builder::default();
-    let mut comments = Comments { file, found: Vec::new(), read_to: 0 };
+    let (mut builder, mut scalars) = (Builder::default(), Vec::new());
     let mut parser = Parser::new();
     parser.set_input(text.as_bytes());
     for event in parser {
@@ -52,31 +52,25 @@ fn documents(text: &str, file: &File) -> Result<(Vec<Node>, Vec<Span>), Problem>
         let written = file.text.get(start..offset(event.end_mark)).unwrap_or_default();
         let span = Span::new(file.id, start..start + written.trim_end().len());
         if let EventData::Scalar { .. } = event.data {
-            comments.skip(span);
+            scalars.push(span.range());
         }
         builder.take(event.data, span)?;
     }
-    comments.skip(Span::new(file.id, file.text.len()..file.text.len()));
-    Ok((builder.documents, comments.found))
+    Ok((builder.documents, comments(file, scalars)))
 }
 
 /// Finds comments in the gaps between scalars.
-struct Comments<'a> {
-    file: &'a File,
-    found: Vec<Span>,
-    read_to: usize,
-}
-
-impl Comments<'_> {
-    fn skip(&mut self, scalar: Span) {
-        let text = &self.file.text;
-        while let Some(at) = text.get(self.read_to..scalar.start).and_then(|gap| gap.find('#')) {
-            let start = self.read_to + at;
-            self.read_to = text[start..].find('\n').map_or(text.len(), |length| start + length);
-            self.found.push(Span::new(self.file.id, start..self.read_to));
+fn comments(file: &File, scalars: Vec<Range<usize>>) -> Vec<Span> {
+    let (text, mut found, mut read_to) = (&file.text, Vec::new(), 0_usize);
+    for scalar in scalars.into_iter().chain(std::iter::once(text.len()..text.len())) {
+        while let Some(at) = text.get(read_to..scalar.start).and_then(|gap| gap.find('#')) {
+            let start = read_to + at;
+            read_to = text[start..].find('\n').map_or(text.len(), |length| start + length);
+            found.push(Span::new(file.id, start..read_to));
         }
-        self.read_to = self.read_to.max(scalar.end);
+        read_to = read_to.max(scalar.end);
     }
+    found
 }
 
 #[derive(Default)]
