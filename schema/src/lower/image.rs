@@ -9,48 +9,44 @@ use crate::{FileKind, Spanned};
 
 #[derive(Default)]
 pub(super) struct ImageDraft {
+    /// The lists to which every layer adds.
+    lists: Image,
     base: Choices<Base>,
     platforms: Choices<Vec<Spanned<Platform>>>,
-    repositories: Vec<Spanned<AptRepository>>,
-    apt: Vec<Spanned<AptPackage>>,
     pins: Choices<AptPackage>,
-    conda: Vec<Spanned<String>>,
     tools: Choices<Tool>,
-    downloads: Vec<Spanned<Download>>,
-    copies: Vec<Spanned<FileCopy>>,
-    dependencies: Vec<Spanned<Dependencies>>,
-    steps: Vec<Spanned<Step>>,
     cache: Choices<Cache>,
     max_age: Choices<Duration>,
 }
 
 impl ImageDraft {
     pub(super) fn add(&mut self, node: &Node, layer: Layer, reader: &mut Reader) {
+        let Image { repositories, apt, conda, downloads, copies, steps, .. } = &mut self.lists;
         match node.name.as_str() {
             "debian" | "ubuntu" | "from" => self.base.offer("the base", layer, base(node, reader)),
             "platform" => {
                 let all = node.arguments.iter().filter_map(|value| reader.keyword(value)).collect();
                 self.platforms.offer("`platform`", layer, Some(node.span.with(distinct(all))));
             }
-            "repository" => self.repositories.extend(repository(node, reader)),
+            "repository" => repositories.extend(repository(node, reader)),
             "apt" => {
                 for package in reader.arguments(node, "package", names::apt_package) {
                     let pin = package.version.is_some().then(|| package.clone());
                     self.pins.offer(&format!("the version of `{}`", package.name), layer, pin);
-                    self.apt.push(package);
+                    apt.push(package);
                 }
             }
-            "conda" => self.conda.extend(reader.arguments(node, "package", names::conda_package)),
+            "conda" => conda.extend(reader.arguments(node, "package", names::conda_package)),
             "tool" => {
                 if let Some(tool) = tool(node, reader) {
                     let what = format!("the version of the {} tool `{}`", tool.registry, tool.name);
                     self.tools.offer(&what, layer, Some(tool));
                 }
             }
-            "download" => self.downloads.extend(download(node, reader)),
-            "copy" => self.copies.extend(copy(node, reader)),
-            "dependencies" => self.dependencies.extend(dependencies(node, reader)),
-            "step" => self.steps.extend(step(node, reader)),
+            "download" => downloads.extend(download(node, reader)),
+            "copy" => copies.extend(copy(node, reader)),
+            "dependencies" => self.lists.dependencies.extend(dependencies(node, reader)),
+            "step" => steps.extend(step(node, reader)),
             "cache" => self.cache.offer("`cache`", layer, cache(node, reader)),
             "max-age" => {
                 let age = reader.argument(node, "age", Duration::parse);
@@ -68,16 +64,14 @@ impl ImageDraft {
         Image {
             base: self.base.one(layers, reader),
             platforms: self.platforms.one(layers, reader).map_or(vec![], |list| list.value),
-            repositories: distinct(self.repositories),
-            apt: distinct(self.apt.into_iter().map(pinned).collect()),
-            conda: distinct(self.conda),
+            repositories: distinct(self.lists.repositories),
+            apt: distinct(self.lists.apt.into_iter().map(pinned).collect()),
+            conda: distinct(self.lists.conda),
             tools: self.tools.all(layers, reader),
-            downloads: self.downloads,
-            copies: self.copies,
-            dependencies: distinct(self.dependencies),
-            steps: self.steps,
+            dependencies: distinct(self.lists.dependencies),
             cache: self.cache.one(layers, reader),
             max_age: self.max_age.one(layers, reader),
+            ..self.lists
         }
     }
 }
