@@ -7,20 +7,14 @@ use std::ops::Range;
 
 use envc_schema::shell::Script;
 
-/// A program, and the flag that gives it a password.
-const FLAGS: &[(&str, &str)] = &[
-    ("curl", "-u"),
-    ("curl", "--user"),
-    ("login", "-p"),
-    ("mariadb", "-p"),
-    ("mongo", "-p"),
-    ("mongosh", "-p"),
-    ("mysql", "-p"),
-    ("mysqladmin", "-p"),
-    ("mysqldump", "-p"),
-    ("redis-cli", "-a"),
-    ("sqlcmd", "-P"),
-    ("sshpass", "-p"),
+/// Programs, and the flag that gives them a password.
+const FLAGS: &[(&[&str], &str)] = &[
+    (&["curl"], "-u"),
+    (&["curl"], "--user"),
+    (&["login", "mongo", "mongosh", "sshpass"], "-p"),
+    (&["mariadb", "mysql", "mysqladmin", "mysqldump"], "-p"),
+    (&["redis-cli"], "-a"),
+    (&["sqlcmd"], "-P"),
 ];
 
 /// How far from a program's name its password is sought.
@@ -35,7 +29,8 @@ pub fn in_commands(text: &str) -> impl Iterator<Item = Range<usize>> {
     let commands = crate::secrets::words(text).flat_map(move |word| {
         let name = &text[word.clone()];
         // Most mentions of a program have no such flag.
-        let flags = FLAGS.iter().filter(move |it| it.0 == name && window(word.end).contains(it.1));
+        let flags =
+            FLAGS.iter().filter(move |it| it.0.contains(&name) && window(word.end).contains(it.1));
         let echo = (name == "chpasswd").then(|| {
             let start = text.floor_char_boundary(word.start.saturating_sub(MAX_COMMAND));
             let echo = start + text[start..word.start].rfind("echo ")?;

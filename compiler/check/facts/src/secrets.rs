@@ -6,25 +6,18 @@ use std::ops::Range;
 pub use crate::assignments::{Assignment, assignments};
 pub use crate::passwords::in_commands;
 
-/// A prefix, the least number of characters after it, and what such a token is.
-const FORMATS: &[(&str, usize, &str)] = &[
-    ("ghp_", 30, "a GitHub token"),
-    ("gho_", 30, "a GitHub token"),
-    ("ghs_", 30, "a GitHub token"),
-    ("ghu_", 30, "a GitHub token"),
-    ("ghr_", 30, "a GitHub token"),
-    ("github_pat_", 30, "a GitHub token"),
-    ("glpat-", 20, "a GitLab token"),
-    ("AKIA", 16, "an AWS access key"),
-    ("ASIA", 16, "an AWS access key"),
-    ("AIza", 35, "a Google API key"),
-    ("sk-", 32, "a model API key"),
-    ("sk_live_", 20, "a Stripe key"),
-    ("xoxb-", 20, "a Slack token"),
-    ("xoxp-", 20, "a Slack token"),
-    ("npm_", 36, "an npm token"),
-    ("pypi-", 50, "a package upload token"),
-    ("hf_", 34, "a model hub token"),
+/// Prefixes, the least number of characters after one, and what such a token is.
+const FORMATS: &[(&[&str], usize, &str)] = &[
+    (&["ghp_", "gho_", "ghs_", "ghu_", "ghr_", "github_pat_"], 30, "a GitHub token"),
+    (&["glpat-"], 20, "a GitLab token"),
+    (&["AKIA", "ASIA"], 16, "an AWS access key"),
+    (&["AIza"], 35, "a Google API key"),
+    (&["sk-"], 32, "a model API key"),
+    (&["sk_live_"], 20, "a Stripe key"),
+    (&["xoxb-", "xoxp-"], 20, "a Slack token"),
+    (&["npm_"], 36, "an npm token"),
+    (&["pypi-"], 50, "a package upload token"),
+    (&["hf_"], 34, "a model hub token"),
 ];
 
 /// A secret that its form gives away.
@@ -174,14 +167,15 @@ pub(crate) fn words(text: &str) -> impl Iterator<Item = Range<usize>> {
 fn token(text: &str, range: Range<usize>) -> Option<WrittenSecret> {
     // `${X:-token}` leaves a dash in front.
     let word = text[range.clone()].trim_start_matches('-');
-    let (prefix, least, what) = FORMATS.iter().find(|(prefix, ..)| word.starts_with(prefix))?;
-    let body = &word[prefix.len()..];
+    let (body, least, what) = FORMATS.iter().find_map(|&(prefixes, least, what)| {
+        Some((prefixes.iter().find_map(|prefix| word.strip_prefix(*prefix))?, least, what))
+    })?;
     // Random text has an unbroken run; `npm_config_…` and the like have only short words.
     let is_random = body.split(['_', '-']).any(|run| run.len() >= 14)
         || (body.contains(|c: char| c.is_ascii_digit())
             && body.contains(|c: char| c.is_ascii_uppercase()));
     let is_stand_in = body.ends_with("EXAMPLE") || body.to_lowercase().contains("xxxxxx");
-    (body.len() >= *least && is_random && !is_stand_in).then_some(WrittenSecret { range, what })
+    (body.len() >= least && is_random && !is_stand_in).then_some(WrittenSecret { range, what })
 }
 
 fn url_passwords(text: &str) -> impl Iterator<Item = WrittenSecret> {
