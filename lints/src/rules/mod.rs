@@ -133,15 +133,22 @@ pub fn rule_ids() -> Vec<&'static str> {
     all().map(|rule| rule.id).collect()
 }
 
-/// What nearly every rule needs.
+/// What the rules share: the model, the ends of the graph, and how to report.
 mod prelude {
     pub(super) use envc_schema::grants::{Ability, Actor, Grant, Resource, Secret};
     pub(super) use envc_schema::model::Severity::{Error, Note, Warning};
     pub(super) use envc_schema::model::*;
+    pub(super) use envc_schema::{FileId, Span, Spanned};
 
     pub(super) use super::{ContainerFix, Family, Property, Rule};
+    pub(super) use crate::binds::{Bind, Route};
     pub(super) use crate::context::Context;
     pub(super) use crate::finding::{Hit, Topic};
-    pub(super) use crate::places::{contains, file_name, place};
+    pub(super) use crate::places::{canonical, contains, file_name, is_within, place};
+    pub(super) use crate::reach::controls::{Control, Socket};
+    pub(super) use crate::reach::network::Exit;
+    pub(super) use crate::reach::pushes::Push;
+    pub(super) use crate::reach::secrets::Origin;
     pub(super) use crate::reach::{self, Edge};
+    pub(super) use crate::words::has_word;
 }

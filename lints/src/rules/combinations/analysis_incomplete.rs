@@ -1,4 +1,3 @@
-use crate::binds::Bind;
 use crate::rules::prelude::*;
 
 pub(crate) const RULE: Rule = Rule {

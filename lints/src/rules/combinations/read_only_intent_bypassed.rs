@@ -1,5 +1,4 @@
 use crate::hosts::{is_inspected, is_read_only};
-use crate::reach::secrets::Origin;
 use crate::rules::prelude::*;
 
 pub(crate) const RULE: Rule = Rule {

@@ -1,5 +1,4 @@
-use crate::places::canonical;
-use crate::reach::secrets::{Origin, may_be_store};
+use crate::reach::secrets::may_be_store;
 use crate::rules::prelude::*;
 
 pub(crate) const RULE: Rule = Rule {

@@ -1,6 +1,5 @@
 use crate::hosts::overlaps;
 use crate::rules::prelude::*;
-use crate::words::has_word;
 
 pub(crate) const RULE: Rule = Rule {
     id: "credential-overbroad",

@@ -11,8 +11,6 @@ mod secret_in_image;
 mod secret_literal;
 mod workspace_secret_visible;
 
-use envc_schema::Span;
-
 use crate::reach::secrets::Secret;
 use crate::rules::prelude::*;
 

@@ -3,7 +3,6 @@ use envc_schema::matches_glob;
 
 use crate::hosts::in_url;
 use crate::rules::prelude::*;
-use crate::words::has_word;
 
 pub(crate) const RULE: Rule = Rule {
     id: "production-endpoint",

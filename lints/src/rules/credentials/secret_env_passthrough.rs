@@ -1,6 +1,5 @@
 use envc_facts::secrets::{is_secret_name, may_hold_secret};
 
-use crate::reach::secrets::Origin;
 use crate::rules::prelude::*;
 
 pub(crate) const RULE: Rule = Rule {

@@ -1,6 +1,5 @@
 use envc_facts::secrets;
 
-use crate::reach::secrets::Origin;
 use crate::rules::prelude::*;
 
 pub(crate) const RULE: Rule = Rule {

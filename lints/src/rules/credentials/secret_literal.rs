@@ -1,9 +1,7 @@
 use std::collections::BTreeMap;
 
 use envc_facts::secrets::{self, Assignment};
-use envc_schema::{FileId, Span, Spanned};
 
-use crate::reach::secrets::Origin;
 use crate::reach::secrets::literals::{by_destination, by_name, in_value, is_throwaway};
 use crate::rules::prelude::*;
 

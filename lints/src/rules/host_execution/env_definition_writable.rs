@@ -1,5 +1,3 @@
-use envc_schema::FileId;
-
 use crate::rules::prelude::*;
 
 pub(crate) const RULE: Rule = Rule {

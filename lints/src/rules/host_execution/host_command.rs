@@ -1,4 +1,3 @@
-use envc_schema::Span;
 use envc_schema::shell::{Command, Script, UnreadText};
 
 use crate::rules::prelude::*;

@@ -1,6 +1,5 @@
-use envc_schema::{FileKind, Patterns, Span, Spanned};
+use envc_schema::{FileKind, Patterns};
 
-use crate::binds::Route;
 use crate::rules::prelude::*;
 
 pub(crate) const RULE: Rule = Rule {
@@ -158,8 +157,7 @@ fn is_wildcard(pattern: &str) -> bool {
 /// A bound workspace has its `.git` anyway, unless its own patterns say otherwise.
 fn is_part_of_workspace(cx: &Context, route: &Route) -> bool {
     let workspace = &cx.environment.workspace;
-    workspace.mode.value == WorkspaceMode::Bind
-        && crate::places::is_within(&route.bind.at, &workspace.at)
+    workspace.mode.value == WorkspaceMode::Bind && is_within(&route.bind.at, &workspace.at)
 }
 
 fn bypassed(span: Span, subject: &str, route: &Route, edge: Edge) -> Hit {

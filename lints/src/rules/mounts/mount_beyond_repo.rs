@@ -51,7 +51,7 @@ const COLLECTIONS: &[(&str, &str)] = &[
 
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
     let Workspace { source, at, mode, .. } = &cx.environment.workspace;
-    let real = crate::places::canonical(&cx.checkout.resolve(source));
+    let real = canonical(&cx.checkout.resolve(source));
     if cx.container().is_none() && mode.value == WorkspaceMode::Clone && !contains(&cx.root, &real)
     {
         let message = format!("the agent gets a clone of `{real}`, outside this repository");

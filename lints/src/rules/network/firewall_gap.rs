@@ -1,5 +1,4 @@
 use crate::firewall::runs_at_every_start;
-use crate::reach::network::Exit;
 use crate::rules::prelude::*;
 
 pub(crate) const RULE: Rule = Rule {

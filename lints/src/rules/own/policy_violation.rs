@@ -1,5 +1,3 @@
-use envc_schema::Span;
-
 use crate::covers::covers;
 use crate::policy::permitted;
 use crate::rules::prelude::*;

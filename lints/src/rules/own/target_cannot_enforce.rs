@@ -70,7 +70,7 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
         .or(resources.memory.as_ref().map(|memory| memory.span))
         .or(resources.processes.as_ref().map(|processes| processes.span));
     defeats(privileged, limit, "a privileged guest can lift its own resource limits");
-    let asked = |flag: &Option<envc_schema::Spanned<bool>>| {
+    let asked = |flag: &Option<Spanned<bool>>| {
         flag.as_ref().filter(|flag| flag.value).map(|flag| flag.span)
     };
     let owner = cx.environment.owns_its_vm();

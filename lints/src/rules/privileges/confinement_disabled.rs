@@ -47,7 +47,7 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
     hits.extend(super::held(cx, |privilege| *privilege == Privilege::SeccompUnconfined));
 }
 
-fn off(span: envc_schema::Span, what: &str) -> Hit {
+fn off(span: Span, what: &str) -> Hit {
     Hit::new(span, format!("{what} does not confine the agent"))
         .then(Edge::Holds, format!("all that {what} would refuse"))
 }

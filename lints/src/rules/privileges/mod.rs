@@ -26,6 +26,6 @@ fn held(cx: &Context, is_of_kind: fn(&Privilege) -> bool) -> impl Iterator<Item 
 }
 
 /// A hit that says "the agent has …".
-fn holds(span: envc_schema::Span, what: &str) -> Hit {
+fn holds(span: Span, what: &str) -> Hit {
     Hit::new(span, format!("the agent has {what}")).then(Edge::Holds, what.replace('`', ""))
 }

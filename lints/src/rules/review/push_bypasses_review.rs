@@ -1,6 +1,5 @@
-use crate::reach::pushes::{Push, takes_in_protected};
+use crate::reach::pushes::takes_in_protected;
 use crate::rules::prelude::*;
-use crate::words::has_word;
 
 pub(crate) const RULE: Rule = Rule {
     id: "push-bypasses-review",

@@ -1,4 +1,3 @@
-use crate::reach::controls::Socket;
 use crate::rules::prelude::*;
 
 pub(crate) const RULE: Rule = Rule {

@@ -6,7 +6,6 @@ mod key_agent_socket;
 mod runtime_api_tcp;
 mod runtime_socket;
 
-use crate::reach::controls::{Control, Socket};
 use crate::rules::prelude::*;
 
 pub(super) const FAMILY: Family = Family {

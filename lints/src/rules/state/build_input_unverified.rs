@@ -1,6 +1,5 @@
 use std::collections::BTreeSet;
 
-use envc_schema::Spanned;
 use envc_schema::shell::{Command, Script, is_option, program};
 
 use crate::rules::prelude::*;

@@ -5,9 +5,6 @@ mod image_unpinned;
 mod persistent_agent_state;
 mod shared_writable_cache;
 
-use envc_schema::Span;
-
-use crate::places::is_within;
 use crate::rules::prelude::*;
 
 pub(super) const FAMILY: Family = Family {
