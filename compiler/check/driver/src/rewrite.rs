@@ -5,7 +5,9 @@ use std::io::{self, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use envc_schema::{Disk, Files, Problem, Repository, Source, resolve_links};
+use envc_schema::{
+    Disk, Files, Problem, Repository, Source, decode, decode_verbatim, resolve_links,
+};
 
 use crate::load;
 
@@ -61,11 +63,13 @@ pub(crate) fn apply(target: &Path, source: &Source, edits: &[Edit]) -> Result<()
     };
     // UTF-16 with CRLF takes at most four bytes for one; the rest is room for byte order marks.
     let bytes = Disk.read(target, source.text.len() * 4 + 64).map_err(cannot)?;
-    let saved = [Encoding::Utf8, Encoding::Utf16Le, Encoding::Utf16Be]
-        .into_iter()
-        .find_map(|encoding| SavedText::align(&source.text, &bytes, encoding))
+    let saved = decode_verbatim(&bytes)
+        .ok()
+        .filter(|_| decode(&bytes).is_ok_and(|text| text == source.text))
         .ok_or_else(|| Problem::new("it is no longer what envc read").help("run envc again"))?;
-    replace(target, &saved.edited(edits)).map_err(cannot)
+    let marks = &bytes[..bytes.len() - encode_like(&bytes, &saved).len()];
+    let text = encode_like(&bytes, &edited(&saved, edits));
+    replace(target, &[marks, text.as_slice()].concat()).map_err(cannot)
 }
 
 fn replace(target: &Path, bytes: &[u8]) -> io::Result<()> {
@@ -89,67 +93,32 @@ fn replace(target: &Path, bytes: &[u8]) -> io::Result<()> {
     Ok(())
 }
 
-#[derive(Clone, Copy)]
-enum Encoding {
-    Utf8,
-    Utf16Le,
-    Utf16Be,
-}
-
-impl Encoding {
-    fn encode(self, text: &str) -> Vec<u8> {
-        match self {
-            Self::Utf8 => text.into(),
-            Self::Utf16Le => text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
-            Self::Utf16Be => text.encode_utf16().flat_map(u16::to_be_bytes).collect(),
-        }
+/// `text` in the encoding that the byte order mark of `file` names, without a mark of its own.
+fn encode_like(file: &[u8], text: &str) -> Vec<u8> {
+    match file {
+        [0xFF, 0xFE, ..] => text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        [0xFE, 0xFF, ..] => text.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+        _ => text.into(),
     }
 }
 
-/// A file's bytes, matched up with its decoded text.
-struct SavedText<'a> {
-    bytes: &'a [u8],
-    encoding: Encoding,
-    /// The offset in `bytes` of each offset in the text, and of its end.
-    offsets: Vec<usize>,
-    /// The file's first line end, which new lines get.
-    line_end: &'static str,
-}
-
-impl<'a> SavedText<'a> {
-    /// `None` unless `bytes` are `text` in `encoding`, byte order marks and line ends aside.
-    fn align(text: &str, bytes: &'a [u8], encoding: Encoding) -> Option<Self> {
-        let (mut rest, mark) = (bytes, encoding.encode("\u{FEFF}"));
-        while let Some(after) = rest.strip_prefix(&mark[..]) {
-            rest = after;
-        }
-        let (mut offsets, mut line_end) = (Vec::with_capacity(text.len() + 1), None);
-        for character in text.split_inclusive(|_| true) {
-            offsets.extend(std::iter::repeat_n(bytes.len() - rest.len(), character.len()));
-            let mut written = character;
-            if character == "\n" {
-                let is_next = |end: &&str| rest.starts_with(&encoding.encode(end));
-                let end = ["\r\n", "\n", "\r"].into_iter().find(is_next)?;
-                line_end.get_or_insert(end);
-                written = end;
-            }
-            rest = rest.strip_prefix(&encoding.encode(written)[..])?;
-        }
-        offsets.push(bytes.len());
-        let line_end = line_end.unwrap_or("\n");
-        rest.is_empty().then_some(Self { bytes, encoding, offsets, line_end })
+/// `saved` still has the file's own line ends. New lines get the first of them.
+fn edited(saved: &str, edits: &[Edit]) -> String {
+    let line_end = match saved.split_once('\n') {
+        Some((first, _)) if first.ends_with('\r') => "\r\n",
+        None if saved.contains('\r') => "\r",
+        _ => "\n",
+    };
+    // Where each offset of the decoded text is in `saved`: only a CRLF differs in length.
+    let splits_crlf = |at: usize| at > 0 && saved.as_bytes()[at - 1..].starts_with(b"\r\n");
+    let offsets = Vec::from_iter((0..=saved.len()).filter(|at| !splits_crlf(*at)));
+    let (mut edited, mut copied) = (String::new(), 0);
+    for (range, text) in edits {
+        edited += &saved[copied..offsets[range.start]];
+        edited += &text.replace('\n', line_end);
+        copied = offsets[range.end];
     }
-
-    fn edited(&self, edits: &[Edit]) -> Vec<u8> {
-        let (mut edited, mut copied) = (Vec::new(), 0);
-        for (range, text) in edits {
-            edited.extend(&self.bytes[copied..self.offsets[range.start]]);
-            edited.extend(self.encoding.encode(&text.replace('\n', self.line_end)));
-            copied = self.offsets[range.end];
-        }
-        edited.extend(&self.bytes[copied..]);
-        edited
-    }
+    edited + &saved[copied..]
 }
 
 #[cfg(test)]
