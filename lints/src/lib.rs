@@ -35,7 +35,7 @@ pub use finding::Finding;
 pub use judgement::Judgement;
 pub use policy::Policies;
 pub use repair::judge_repair;
-pub use rules::{ContainerFix, FAMILIES, Family, Rule, rule, rule_ids};
+pub use rules::{ContainerFix, FAMILIES, Family, Rule, all as all_rules, rule, rule_ids};
 
 /// All that a check depends on, besides the definition.
 pub struct Inputs<'a> {

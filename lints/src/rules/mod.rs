@@ -120,7 +120,8 @@ impl Rule {
     }
 }
 
-pub(crate) fn all() -> impl Iterator<Item = &'static Rule> {
+/// In the order in which they run.
+pub fn all() -> impl Iterator<Item = &'static Rule> {
     FAMILIES.iter().flat_map(|family| family.rules)
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use envc_lints::{FAMILIES, Finding, Rule};
+use envc_lints::{Finding, Rule, all_rules};
 use envc_schema::{Fix, Repository, Span};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
@@ -34,7 +34,7 @@ pub fn sarif(report: &Report, repository: &Repository) -> String {
             "tool": { "driver": {
                 "name": "envc",
                 "semanticVersion": env!("CARGO_PKG_VERSION"),
-                "rules": rules().map(descriptor).collect::<Value>(),
+                "rules": all_rules().map(descriptor).collect::<Value>(),
             } },
             "invocations": [{ "executionSuccessful": !findings.iter().any(Finding::is_invalid_input) }],
             "properties": { "policies": Vec::from_iter(policies.iter().map(named)) },
@@ -53,10 +53,6 @@ pub fn sarif(report: &Report, repository: &Repository) -> String {
     };
     log["runs"][0]["results"] = findings.iter().chain(waived).map(result).collect();
     format!("{log:#}\n")
-}
-
-fn rules() -> impl Iterator<Item = &'static Rule> {
-    FAMILIES.iter().flat_map(|family| family.rules)
 }
 
 /// There is no `security-severity`: GitHub would show that one score in place of each result's
@@ -110,7 +106,7 @@ impl Writer<'_> {
 
         let mut result = json!({
             "ruleId": finding.rule.id,
-            "ruleIndex": rules().position(|rule| rule.id == finding.rule.id),
+            "ruleIndex": all_rules().position(|rule| rule.id == finding.rule.id),
             "level": finding.severity,
             "message": { "text": lines.join("\n") },
             "locations": [{ "physicalLocation": self.physical(finding.span) }],

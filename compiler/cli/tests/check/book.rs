@@ -8,7 +8,7 @@ use super::*;
 
 #[test]
 fn rule_pages_are_current() {
-    let rules = envc_lints::FAMILIES.iter().flat_map(|family| family.rules);
+    let rules = envc_lints::all_rules();
     let mut pages: BTreeMap<_, _> =
         rules.map(|rule| (format!("{}.md", rule.id), envc_report::rule_page(rule))).collect();
     pages.insert("index.md".into(), envc_report::rule_index());
@@ -63,7 +63,7 @@ fn command_page() -> String {
 fn the_contents_list_every_page() {
     let path = in_workspace("book/src/SUMMARY.md");
     let stored = fs::read_to_string(&path).unwrap();
-    let rules = envc_lints::FAMILIES.iter().flat_map(|family| family.rules);
+    let rules = envc_lints::all_rules();
     let rules: String = rules.map(|rule| format!("  - [{0}](rules/{0}.md)\n", rule.id)).collect();
     let others = stored.split_inclusive('\n').filter(|line| !line.starts_with("  - "));
     let heading = "(rules/index.md)\n";
