@@ -27,20 +27,18 @@ fn rule_pages_are_current() {
 
 #[test]
 fn the_generated_pages_are_current() {
-    for (name, page) in [
-        ("targets.md", envc_report::target_page()),
-        ("nodes.md", envc_schema::assist::reference()),
-        ("commands.md", command_page()),
-    ] {
-        let path = in_workspace("book/src").join(name);
-        if std::env::var_os("ENVC_BLESS").is_some() {
-            fs::write(&path, &page).unwrap();
-        }
-        assert!(
-            fs::read_to_string(path).unwrap() == page,
-            "stale: run the tests with ENVC_BLESS=1"
-        );
+    assert_current("targets.md", &envc_report::target_page());
+    assert_current("nodes.md", &envc_schema::assist::reference());
+    assert_current("commands.md", &command_page());
+}
+
+#[track_caller]
+fn assert_current(name: &str, page: &str) {
+    let path = in_workspace("book/src").join(name);
+    if std::env::var_os("ENVC_BLESS").is_some() {
+        fs::write(&path, page).unwrap();
     }
+    assert!(fs::read_to_string(path).unwrap() == page, "stale: run the tests with ENVC_BLESS=1");
 }
 
 fn command_page() -> String {
@@ -61,18 +59,13 @@ fn command_page() -> String {
 
 #[test]
 fn the_contents_list_every_page() {
-    let path = in_workspace("book/src/SUMMARY.md");
-    let stored = fs::read_to_string(&path).unwrap();
+    let stored = fs::read_to_string(in_workspace("book/src/SUMMARY.md")).unwrap();
     let rules = envc_lints::all_rules();
     let rules: String = rules.map(|rule| format!("  - [{0}](rules/{0}.md)\n", rule.id)).collect();
     let others = stored.split_inclusive('\n').filter(|line| !line.starts_with("  - "));
     let heading = "(rules/index.md)\n";
     let wanted = others.collect::<String>().replace(heading, &format!("{heading}{rules}"));
-    if std::env::var_os("ENVC_BLESS").is_some() {
-        fs::write(&path, &wanted).unwrap();
-    } else {
-        assert_eq!(stored, wanted, "stale: run the tests with ENVC_BLESS=1");
-    }
+    assert_current("SUMMARY.md", &wanted);
     for entry in fs::read_dir(in_workspace("book/src")).unwrap() {
         let name = entry.unwrap().file_name().into_string().unwrap();
         assert!(name == "SUMMARY.md" || wanted.contains(&format!("({name}")), "{name}");
