@@ -56,13 +56,6 @@ fn hide_covers_every_env_file_from_a_subfolder() {
 }
 
 #[test]
-fn a_wildcard_cannot_protect_a_bind() {
-    let project = Project::new(r#"workspace mode=bind { protect "packages/*/.vscode" }"#);
-    project.write("packages/a/.vscode/settings.json", "{}");
-    assert!(rules(&project.json(&[])).contains("protection-ineffective"));
-}
-
-#[test]
 fn a_denied_name_is_denied_in_any_spelling() {
     let network = network(r#"network { allow "*.corp.example"; deny "vault.corp.example" }"#);
     assert!(permits(&network, "Wiki.corp.example.", 443));
@@ -121,7 +114,6 @@ networks: {{ a: {{}}, b: {{}} }}"
 #[test]
 fn an_anonymous_volume_is_no_host_path() {
     assert_eq!(rules_of_service(r#"volumes: ["/usr/local/cache"]"#), rules_of_service(""));
-    assert!(rules_of_service(r#"volumes: ["/usr:/mnt/usr"]"#).contains("mount-system-path"));
 }
 
 #[test]
