@@ -19,7 +19,7 @@ use envc_store::{Blob, Store};
 
 pub use image::{PulledImage, PulledLayer};
 pub use key::{PrivateKey, PublicKey};
-pub use manifest::{Descriptor, Manifest, Platform, media, tree};
+pub use manifest::{Descriptor, Manifest, Platform, index, media, tree};
 pub use reference::Reference;
 pub use repository::Repository;
 pub use session::Access;

@@ -6,6 +6,7 @@ use std::fmt;
 use envc_error::{Context, Error, Result};
 use envc_store::{Blob, Digest, Store};
 use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::{Value, json};
 
 use crate::quoted;
 
@@ -109,6 +110,16 @@ impl fmt::Display for Platform {
 }
 
 impl Manifest {
+    pub fn new(config: Descriptor, layers: Vec<Descriptor>) -> Self {
+        let (media_type, config) = (media::MANIFEST.into(), Some(config));
+        Self { schema_version: 2, media_type, config, layers, ..Self::default() }
+    }
+
+    pub fn put(&self, store: &Store) -> Result<Descriptor> {
+        let bytes = serde_json::to_vec(self).could_not("write a manifest")?;
+        Ok(self.descriptor(store.put(&bytes)?))
+    }
+
     pub fn parse(bytes: &[u8]) -> Result<Self> {
         let wrong = |fault: &str| {
             Error::outside(format!("{} is no manifest that envc reads: {fault}", Digest::of(bytes)))
@@ -147,18 +158,14 @@ impl Manifest {
         annotations: &[(&str, &str)],
     ) -> Result<Descriptor> {
         let annotations = annotations.iter().map(|&(name, text)| (name.into(), text.into()));
+        let config = Descriptor::new(media::EMPTY, store.put(b"{}")?);
         let manifest = Self {
-            schema_version: 2,
-            media_type: media::MANIFEST.into(),
             artifact_type: Some(kind.into()),
-            config: Some(Descriptor::new(media::EMPTY, store.put(b"{}")?)),
-            layers: vec![Descriptor::new(kind, store.put(content.as_bytes())?)],
-            manifests: Vec::new(),
             subject: Some(Descriptor::new(&subject.media_type, subject.blob())),
             annotations: annotations.collect(),
+            ..Self::new(config, vec![Descriptor::new(kind, store.put(content.as_bytes())?)])
         };
-        let bytes = serde_json::to_vec(&manifest).could_not("write a manifest")?;
-        Ok(manifest.descriptor(store.put(&bytes)?))
+        manifest.put(store)
     }
 
     /// Its entry in a list of referrers.
@@ -171,6 +178,11 @@ impl Manifest {
         }
         descriptor
     }
+}
+
+/// Its entries are plain JSON, so that they keep any fields that envc does not know.
+pub fn index(entries: &[Value]) -> Value {
+    json!({ "manifests": entries, "mediaType": media::INDEX, "schemaVersion": 2 })
 }
 
 pub(crate) fn check_small(blob: Blob) -> Result<()> {

@@ -6,7 +6,7 @@ use envc_store::Digest;
 use serde_json::{Value, json};
 
 use crate::session::body;
-use crate::{Descriptor, Repository, media};
+use crate::{Descriptor, Repository, index, media};
 
 const PAGE_LIMIT: usize = 20;
 
@@ -50,9 +50,9 @@ impl Repository<'_> {
         if entries.len() == before {
             return Ok(());
         }
-        let index = json!({ "manifests": entries, "mediaType": media::INDEX, "schemaVersion": 2 });
-        let index = Descriptor::new(media::INDEX, self.store.put(index.to_string().as_bytes())?);
-        self.tag(&index, &fallback_tag(subject))
+        let text = index(&entries).to_string();
+        let list = Descriptor::new(media::INDEX, self.store.put(text.as_bytes())?);
+        self.tag(&list, &fallback_tag(subject))
     }
 
     fn under_tag(&self, subject: Digest) -> Result<Option<Vec<u8>>> {

@@ -9,7 +9,7 @@ use envc_error::{Context, Result};
 use envc_store::{Blob, Digest, Hashing, check_replaceable, draft_of};
 use serde_json::json;
 
-use crate::stored::{LAYOUT_FILE, TAG_ANNOTATION, blob_name, blobs, index};
+use crate::stored::{LAYOUT_FILE, TAG_ANNOTATION, blob_name, blobs};
 use crate::{Output, StoredImage};
 
 /// The hash of an image's archive.
@@ -42,10 +42,11 @@ pub(crate) fn write(stored: &StoredImage, path: &Path, output: &Output) -> Resul
     let layers: Vec<_> = image.layers.iter().map(|layer| blob_name(layer.blob)).collect();
     let for_docker =
         json!([{ "Config": blob_name(image.config), "Layers": layers, "RepoTags": [name] }]);
+    let for_docker = for_docker.to_string();
 
     let mut draft = draft_of(path).could_not(&action)?;
     let mut tar = Hashing::new(BufWriter::new(draft.as_file_mut()));
-    let (index, for_docker) = (index(&[stored.index_entry(annotations)]), for_docker.to_string());
+    let index = envc_oci::index(&[stored.index_entry(annotations)]).to_string();
     let contents = [LAYOUT_FILE.1, index.as_bytes(), for_docker.as_bytes()];
     for (name, bytes) in FIRST_NAMES.into_iter().zip(contents) {
         add(&mut tar, name, bytes.len() as u64, |tar| tar.write_all(bytes).could_not(&action))?;

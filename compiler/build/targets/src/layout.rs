@@ -5,7 +5,6 @@ use std::io::{self, ErrorKind};
 use std::path::Path;
 
 use envc_error::{Context, Error, Result};
-use envc_oci::media;
 use envc_store::{Blob, Digest, is_marked, not_ours};
 use serde_json::{Value, json};
 
@@ -64,7 +63,7 @@ fn is_empty_or_layout(path: &Path) -> io::Result<bool> {
 /// images.
 fn read_index(layout: &Path, is_in_store: bool) -> Result<Value> {
     let path = layout.join("index.json");
-    let empty = json!({ "manifests": [], "mediaType": media::INDEX, "schemaVersion": 2 });
+    let empty = envc_oci::index(&[]);
     let bytes = match fs::read(&path) {
         _ if is_in_store => return Ok(empty),
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(empty),

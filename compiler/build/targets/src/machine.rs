@@ -84,17 +84,13 @@ impl Machine {
             annotations: [(TITLE.into(), (*name).into())].into(),
             ..Descriptor::new("application/octet-stream", *blob)
         };
+        let config = Descriptor::new(media::EMPTY, store.put(b"{}")?);
         let manifest = Manifest {
-            schema_version: 2,
-            media_type: media::MANIFEST.into(),
             artifact_type: Some(form.artifact_type()),
-            config: Some(Descriptor::new(media::EMPTY, store.put(b"{}")?)),
-            layers: form.files().iter().zip(&files).map(layer).collect(),
             annotations: [(PLATFORM.into(), platform.into())].into(),
-            ..Manifest::default()
+            ..Manifest::new(config, form.files().iter().zip(&files).map(layer).collect())
         };
-        let top = store.put(&serde_json::to_vec(&manifest).could_not("write a manifest")?)?;
-        Ok(Self { form, top: manifest.descriptor(top), platform: platform.into(), files })
+        Ok(Self { form, top: manifest.put(store)?, platform: platform.into(), files })
     }
 
     /// Only the manifest need be in the store. File names never come from it.

@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 
 use envc_error::{Context, Result};
 use envc_image::{Compression, Layer, Rootfs};
-use envc_oci::{Descriptor, Manifest, Platform, PulledImage, media};
+use envc_oci::{Descriptor, Manifest, Platform, PulledImage, index, media};
 use envc_store::{Blob, Digest, Store};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::inventory::Release;
-use crate::stored::{blobs, index};
+use crate::stored::blobs;
 use crate::{Origin, StoredImage};
 
 /// What the definition says beyond the tree.
@@ -126,15 +126,9 @@ impl Image {
             };
             Descriptor::new(media_type, layer.blob)
         };
-        let manifest = Manifest {
-            schema_version: 2,
-            media_type: media::MANIFEST.into(),
-            config: Some(Descriptor::new(media::CONFIG, config)),
-            layers: rootfs.layers.iter().map(layer).collect(),
-            ..Manifest::default()
-        };
-        let manifest =
-            store.put(&serde_json::to_vec(&manifest).could_not("write the image's manifest")?)?;
+        let layers = rootfs.layers.iter().map(layer).collect();
+        let manifest = Manifest::new(Descriptor::new(media::CONFIG, config), layers);
+        let manifest = manifest.put(store)?.blob();
         Ok(Self { settings, rootfs, inputs, config, manifest, origin: None })
     }
 
@@ -172,7 +166,7 @@ impl Images {
     pub fn new(mut all: Vec<Image>, store: &Store) -> Result<Self> {
         all.sort_by(|a, b| a.settings.architecture.cmp(&b.settings.architecture));
         let entries = Vec::from_iter(all.iter().map(|image| json!(image.descriptor())));
-        let put = || store.put(index(&entries).as_bytes());
+        let put = || store.put(index(&entries).to_string().as_bytes());
         Ok(Self { index: (all.len() > 1).then(put).transpose()?, all })
     }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use envc_error::{Error, Result};
-use envc_oci::{Descriptor, Manifest, Platform, PulledImage, media, tree};
+use envc_oci::{Descriptor, Manifest, Platform, PulledImage, tree};
 use envc_store::{Blob, Store};
 use serde_json::{Value, json};
 
@@ -85,10 +85,6 @@ pub(crate) fn blobs<'a>(
         all.extend(parts.iter().map(|part| (part.digest, part.blob())));
     }
     Ok(all.into_values().collect())
-}
-
-pub(crate) fn index(entries: &[Value]) -> String {
-    json!({ "manifests": entries, "mediaType": media::INDEX, "schemaVersion": 2 }).to_string()
 }
 
 pub(crate) fn blob_name(blob: Blob) -> String {
