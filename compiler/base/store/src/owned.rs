@@ -52,7 +52,7 @@ pub fn not_ours(path: &Path) -> Error {
 
 impl Blob {
     /// Reads all of `file`.
-    pub fn of_file(file: File) -> io::Result<Self> {
+    pub fn of_file(file: impl io::Read) -> io::Result<Self> {
         let mut hashing = Hashing::new(io::sink());
         io::copy(&mut BufReader::with_capacity(256 << 10, file), &mut hashing)?;
         Ok(Self { digest: hashing.digest(), size: hashing.size() })

@@ -3,11 +3,9 @@
 use envc_error::{Context, Error, Result};
 use envc_fetch::Fetcher;
 use envc_sandbox::Owners;
-use rayon::prelude::*;
 
 use crate::entry::{Entry, Kind};
-use crate::layer::apply::check_diff_id;
-use crate::{Account, Base, Blueprint, Component, Rootfs, Tree, account, dpkg};
+use crate::{Account, Base, Blueprint, Component, Rootfs, Tree, account, check_layers, dpkg};
 
 pub(crate) fn build<'a>(
     base: &Base,
@@ -27,8 +25,7 @@ pub(crate) fn build<'a>(
         version: base.manifest.digest.to_string(),
         hash: base.manifest.digest,
     });
-    let checked =
-        base.layers.par_iter().try_for_each(|layer| check_diff_id(layer, fetcher.store()));
+    let checked = check_layers(&base.layers, fetcher.store());
     let opened = checked.and_then(|()| Tree::open(rootfs, blueprint, fetcher, owners));
     let mut tree = opened.map_err(|error: Error| error.about("image.from"))?;
 

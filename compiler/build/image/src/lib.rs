@@ -32,7 +32,7 @@ pub use entry::{Entry, Kind};
 pub use envc_deb::Compression;
 pub use envc_sandbox::{Outcome, Owner};
 pub use files::{Content, Copy, Download, Input};
-pub use layer::apply::{check_diff_id, extract};
+pub use layer::apply::{check_layers, extract};
 pub use layer::listing::Listing;
 pub use plan::{Cache, Plan, Stage};
 pub use rootfs::{Account, Component, Layer, Rootfs};

@@ -53,13 +53,8 @@ pub(crate) fn fill(
     reporter: &dyn Reporter,
 ) -> Result<()> {
     let image = pull(&base.reference, base.manifest, fetcher, reporter)?;
-    let layer = |PulledLayer { blob, diff_id, compression }| envc_image::Layer {
-        blob,
-        diff_id,
-        compression,
-        maker: "the base".into(),
-    };
-    base.layers = image.layers.into_iter().map(layer).collect();
+    base.layers = envc_targets::layers_of(&image);
+    base.layers.iter_mut().for_each(|layer| layer.maker = "the base".into());
     (base.config, base.variables) = (Some(image.config), image.env);
     Ok(())
 }

@@ -100,6 +100,6 @@ impl Builder<'_> {
         self.reporter
             .status("Pulling", &format!("{name} from {at}, signed by {}", cache.signer.path));
         repository.pull(&top)?;
-        envc_targets::check_layers(&rootfs.layers, self.store).map(|()| Some(rootfs))
+        envc_image::check_layers(&rootfs.layers, self.store).map(|()| Some(rootfs))
     }
 }

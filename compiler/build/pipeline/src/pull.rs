@@ -5,7 +5,7 @@ use envc_fetch::FetchSettings;
 use envc_oci::{
     Access, Client, Descriptor, Platform, PublicKey, PulledImage, Reference, Repository,
 };
-use envc_targets::{Form, Machine, StoredImage};
+use envc_targets::{ContainerForm, Form, Machine, StoredImage, layers_of};
 
 use crate::{ArtifactInfo, ArtifactKind, Writer, artifacts};
 
@@ -36,8 +36,8 @@ pub fn pull(
         }
         let (name, promises) = (name.into(), Vec::new());
         let stored = StoredImage { name, top, referrers, names_user: false, promises };
-        if wanted.contains(&ArtifactKind::Container(envc_targets::ContainerForm::Bundle)) {
-            stored.check_layers(store)?;
+        if wanted.contains(&ArtifactKind::Container(ContainerForm::Bundle)) {
+            envc_image::check_layers(&layers_of(&stored.native(store)?), store)?;
         }
         Ok::<_, Error>(stored)
     };

@@ -53,13 +53,6 @@ pub(crate) fn write(stored: &StoredImage, path: PathBuf, output: &Output) -> Res
     Ok(Artifact { digest, path, platforms, warning: (output.in_worker)(job)? })
 }
 
-impl StoredImage {
-    /// Needed before a bundle is made of an image that was not built here.
-    pub fn check_layers(&self, store: &Store) -> Result<()> {
-        crate::check_layers(&layers_of(&self.native(store)?), store)
-    }
-}
-
 /// Runs in a worker. Returns a warning if the bundle falls short of the image.
 pub fn write_bundle(job: &BundleJob, store: &Store, map: &IdMap) -> Result<Option<String>> {
     let BundleJob { image, path, redo, limits, .. } = job;

@@ -30,7 +30,7 @@ pub use documents::{Document, Origin};
 pub use firecracker::emit_firecracker;
 pub use import::import;
 pub use machine::{Form, Machine};
-pub use oci::{Image, Images, Settings, check_layers};
+pub use oci::{Image, Images, Settings, layers_of};
 pub use root::{RootJob, shared_root, unpack_root};
 pub use stored::StoredImage;
 

@@ -7,7 +7,6 @@ use envc_error::{Context, Result};
 use envc_image::{Compression, Layer, Rootfs};
 use envc_oci::{Descriptor, Manifest, Platform, PulledImage, index, media};
 use envc_store::{Blob, Digest, Store};
-use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -212,7 +211,7 @@ pub(crate) fn tree_digest(layers: &[Layer]) -> Digest {
     ids.reduce(|below, layer| Digest::of(format!("{below} {layer}"))).unwrap_or(Digest::of(""))
 }
 
-pub(crate) fn layers_of(image: &PulledImage) -> Vec<Layer> {
+pub fn layers_of(image: &PulledImage) -> Vec<Layer> {
     let layer = |(at, layer): (usize, &envc_oci::PulledLayer)| Layer {
         blob: layer.blob,
         diff_id: layer.diff_id,
@@ -220,10 +219,4 @@ pub(crate) fn layers_of(image: &PulledImage) -> Vec<Layer> {
         maker: image.makers.get(at).cloned().unwrap_or_default(),
     };
     image.layers.iter().enumerate().map(layer).collect()
-}
-
-/// An unpacked tree is shared by all images that claim its `diff_id`s, so a pulled image must be
-/// right about its own.
-pub fn check_layers(layers: &[Layer], store: &Store) -> Result<()> {
-    layers.par_iter().try_for_each(|layer| envc_image::check_diff_id(layer, store))
 }

@@ -29,7 +29,7 @@ impl StoredImage {
     }
 
     /// The image for this machine, or else the first.
-    pub(crate) fn native(&self, store: &Store) -> Result<PulledImage> {
+    pub fn native(&self, store: &Store) -> Result<PulledImage> {
         let host = &envc_schema::model::Platform::HOST.to_string();
         let images = images(&self.top, store)?;
         let is_native = |image: &&Descriptor| {

@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 
 use envc_error::{Context, Error, Result};
 use envc_sandbox::{Ids, Owners};
-use envc_store::{Hashing, Store};
+use envc_store::{Blob, Store};
+use rayon::prelude::*;
 
 use crate::Layer;
 use crate::disk::Disk;
@@ -44,16 +45,17 @@ pub(super) fn blamed<T>(layer: &Layer, outcome: io::Result<T>) -> Result<T> {
     }
 }
 
-/// A runtime refuses an image whose configuration is wrong about its layers.
-pub fn check_diff_id(layer: &Layer, store: &Store) -> Result<()> {
-    let file = File::open(store.blob_path(layer.blob.digest)).could_not("read from the store")?;
-    let mut hashing = Hashing::new(io::sink());
-    let read = layer.compression.decode(file).and_then(|mut tar| io::copy(&mut tar, &mut hashing));
-    read.map_err(|error| refuse(layer, &error))?;
-    if hashing.digest() != layer.diff_id {
-        return Err(refuse(layer, &"its content is not what the image's configuration says"));
-    }
-    Ok(())
+/// A runtime refuses an image whose configuration is wrong about its layers. And an unpacked tree
+/// is shared by all images that claim its `diff_id`s, so a pulled image must be right about its own.
+pub fn check_layers(layers: &[Layer], store: &Store) -> Result<()> {
+    layers.par_iter().try_for_each(|layer| {
+        let file = File::open(store.blob_path(layer.blob.digest));
+        let tar = layer.compression.decode(file.could_not("read from the store")?);
+        if tar.and_then(Blob::of_file).map_err(|why| refuse(layer, &why))?.digest != layer.diff_id {
+            return Err(refuse(layer, &"its content is not what the image's configuration says"));
+        }
+        Ok(())
+    })
 }
 
 fn refuse(layer: &Layer, why: &dyn std::fmt::Display) -> Error {
