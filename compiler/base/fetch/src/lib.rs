@@ -13,7 +13,7 @@ use std::io::{Read, Write};
 use std::sync::{Mutex, PoisonError};
 
 use envc_error::{Context, Error, Result};
-use envc_store::{Blob, BlobWriter, Digest, Store};
+use envc_store::{Blob, BlobWriter, Digest, Store, read_start};
 
 pub use address::Address;
 pub use hashed::Hash;
@@ -124,8 +124,7 @@ pub fn receive(
 }
 
 pub fn read_at_most(body: impl Read, limit: u64) -> Result<Vec<u8>, HttpFailure> {
-    let mut bytes = Vec::new();
-    body.take(limit + 1).read_to_end(&mut bytes).map_err(HttpFailure::interrupted)?;
+    let bytes = read_start(body, limit + 1).map_err(HttpFailure::interrupted)?;
     if bytes.len() as u64 > limit {
         let cause = format!("its answer is over the limit of {limit} bytes");
         return Err(HttpFailure::Rejected(cause));

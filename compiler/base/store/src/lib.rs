@@ -20,6 +20,7 @@ mod scratch;
 mod sparse;
 
 use std::fs;
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 
@@ -34,6 +35,12 @@ pub use draft::{draft_of, replace};
 pub use owned::{check_replaceable, is_marked, mark, not_ours};
 use scratch::Scratch;
 pub use sparse::Sparse;
+
+/// The first `limit` bytes, or all if there are fewer.
+pub fn read_start(input: impl Read, limit: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    input.take(limit).read_to_end(&mut bytes).map(|_| bytes)
+}
 
 pub struct Store {
     root: PathBuf,
@@ -54,7 +61,7 @@ impl Store {
             let lock = collect::share(&versioned.join("lock"))?;
             let scratch = Scratch::create(&versioned.join("tmp"))?;
             let has_found_damage = false.into();
-            std::io::Result::Ok(Self { root, versioned, scratch, lock, has_found_damage })
+            io::Result::Ok(Self { root, versioned, scratch, lock, has_found_damage })
         };
         open()
             .could_not(format_args!("open the store at {}", root.display()))
@@ -87,7 +94,7 @@ impl Store {
     pub fn put_record(&self, kind: &str, key: Digest, value: &impl Serialize) -> Result<()> {
         let put = || {
             let mut file = tempfile::NamedTempFile::new_in(self.scratch())?;
-            std::io::Write::write_all(&mut file, &serde_json::to_vec(value)?)?;
+            file.write_all(&serde_json::to_vec(value)?)?;
             fs::create_dir_all(self.versioned.join("records").join(kind))?;
             fs::rename(file.into_temp_path(), self.record_path(kind, key))
         };

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 
 use envc_error::{Error, Result};
 use envc_sandbox::Owner;
+use envc_store::read_start;
 
 use crate::entry::{Entry, Kind, inside_root, invalid};
 use crate::metered::MeteredTar;
@@ -25,8 +26,7 @@ pub fn read_archive(
     take: impl FnMut(Entry, &mut dyn Read) -> Result<()>,
 ) -> Result<()> {
     checking(what, take, |checked| {
-        let mut start = Vec::new();
-        file.by_ref().take(262).read_to_end(&mut start)?;
+        let start = read_start(&file, 262)?;
         file.rewind()?;
         let tar = match &start[..] {
             [b'P', b'K', ..] => return read_zip(&file, checked),
@@ -115,9 +115,7 @@ fn read_zip(file: &File, take: &mut Take) -> io::Result<()> {
         let kind = if member.is_dir() {
             Kind::Folder
         } else if member.is_symlink() {
-            let mut target = Vec::new();
-            member.by_ref().take(4096).read_to_end(&mut target)?;
-            Kind::Symlink(target)
+            Kind::Symlink(read_start(&mut member, 4096)?)
         } else {
             Kind::File { size }
         };

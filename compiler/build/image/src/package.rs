@@ -10,7 +10,7 @@ use std::path::Path;
 use envc_deb::{Member, paragraphs, read_members};
 use envc_error::{Context, Error, Result, WRONG_FILE};
 use envc_fetch::Fetcher;
-use envc_store::Blob;
+use envc_store::{Blob, read_start};
 
 use crate::PackageFile;
 use crate::archive::{MOST_BYTES, MOST_ENTRIES};
@@ -115,8 +115,7 @@ impl Package {
             let name = entry.path.to_str().filter(|name| !name.contains(['/', '.']));
             let Some(name) = name else { continue };
             if let Kind::File { .. } = entry.kind {
-                let mut bytes = Vec::new();
-                file.by_ref().take(CONTROL_LIMIT).read_to_end(&mut bytes)?;
+                let bytes = read_start(&mut file, CONTROL_LIMIT)?;
                 self.control_files.insert(name.into(), (entry.mode & 0o777, bytes));
             } else if let Some(target) = file.link_name_bytes().filter(|_| SCRIPTS.contains(&name))
             {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use envc_error::{Context, Error, Result};
 use envc_fetch::HttpFailure;
-use envc_store::Blob;
+use envc_store::{Blob, read_start};
 use reqwest::Method;
 use reqwest::blocking::{Body, RequestBuilder, Response};
 
@@ -105,8 +105,7 @@ impl<'a> Upload<'a> {
     /// Returns false if the registry wants larger chunks or none, or answers one in its own way.
     fn in_chunks(mut self, file: File) -> Result<bool, HttpFailure> {
         for start in (0..self.blob.size).step_by(CHUNK as usize) {
-            let mut chunk = Vec::new();
-            (&file).take(CHUNK).read_to_end(&mut chunk).could_not("read from the store")?;
+            let chunk = read_start(&file, CHUNK).could_not("read from the store")?;
             let range = format!("{start}-{}", (start + CHUNK).min(self.blob.size) - 1);
             let request = self.request(Method::PATCH)?.header("content-range", range);
             self.answer = send(request.body(chunk))?;

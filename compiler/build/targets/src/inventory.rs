@@ -10,7 +10,7 @@ use std::path::{Component, Path};
 use envc_error::{Context, Result};
 use envc_image::Layer;
 use envc_packages::InstalledPackage;
-use envc_store::{Digest, Store};
+use envc_store::{Digest, Store, read_start};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
@@ -111,15 +111,12 @@ impl Changes {
             let name = path.rsplit('/').next().unwrap_or_default();
             let folder = &path[..path.len() - name.len()];
             if let Some(name) = name.strip_prefix(".wh.") {
-                changes
-                    .hidden
-                    .push(format!("{folder}{}", if name == ".wh..opq" { "" } else { name }));
+                let name = if name == ".wh..opq" { "" } else { name };
+                changes.hidden.push(format!("{folder}{name}"));
             } else if let Some(read) = facts::reader(&path) {
                 let kind = member.header().entry_type();
                 let facts = if kind.is_file() {
-                    let mut bytes = Vec::new();
-                    member.take(LARGEST_FILE).read_to_end(&mut bytes)?;
-                    read(&path, &bytes)
+                    read(&path, &read_start(member, LARGEST_FILE)?)
                 } else {
                     let first = member.link_name()?.filter(|_| kind.is_hard_link());
                     let same = first.and_then(|first| changes.files.get(&plain(&first)));

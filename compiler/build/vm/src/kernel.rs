@@ -1,6 +1,6 @@
 //! The forms in which loaders take a kernel.
 
-use std::io::{self, Read};
+use std::io;
 
 use crate::{fill, invalid, number};
 
@@ -30,9 +30,7 @@ pub fn uncompressed_kernel(kernel: &[u8]) -> io::Result<Vec<u8>> {
         Some((kind, payload, u32::from_le_bytes(*size)))
     };
     let (kind, payload, size) = payload().ok_or_else(|| invalid("its format is unknown"))?;
-    let mut plain = Vec::new();
-    envc_deb::decompress(kind, payload)?.take(size.into()).read_to_end(&mut plain)?;
-    Ok(plain)
+    envc_store::read_start(envc_deb::decompress(kind, payload)?, size.into())
 }
 
 /// A unified kernel image: the stub's PE file, with one more section for each part.

@@ -2,13 +2,11 @@
 
 mod pinned;
 
-use std::io::Read;
-
 use envc_deb::decompress;
 use envc_error::{Error, Result};
 use envc_fetch::{Address, Fetcher};
 use envc_schema::lock::LockedArchive;
-use envc_store::{Blob, Store};
+use envc_store::{Blob, Store, read_start};
 use jiff::Timestamp;
 
 use crate::distribution::Pocket;
@@ -238,10 +236,10 @@ impl Archive<'_> {
                     Some(self.refuse(base, &format!("lists {folder}{name}, which is missing")));
                 continue;
             };
-            let mut bytes = Vec::new();
-            decompress(name, file)
-                .and_then(|text| text.take(INDEX_LIMIT + 1).read_to_end(&mut bytes))
-                .map_err(|cause| self.refuse(base, &format!("cannot be unpacked: {cause}")))?;
+            let bytes =
+                decompress(name, file)
+                    .and_then(|text| read_start(text, INDEX_LIMIT + 1))
+                    .map_err(|cause| self.refuse(base, &format!("cannot be unpacked: {cause}")))?;
             if bytes.len() as u64 > INDEX_LIMIT {
                 return Err(too_large());
             }

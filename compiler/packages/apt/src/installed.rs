@@ -78,8 +78,7 @@ fn files<'a>(
                 _ => continue,
             };
             if slot.is_none() && file.header().entry_type().is_file() {
-                let mut bytes = Vec::new();
-                file.take(LARGEST_FILE).read_to_end(&mut bytes)?;
+                let bytes = envc_store::read_start(file, LARGEST_FILE)?;
                 *slot = Some(String::from_utf8_lossy(&bytes).into_owned());
             }
         }

@@ -11,7 +11,7 @@ use envc_image::{Component, Entry, Kind, Stage, Tree, read_archive};
 use envc_schema::lock::LARGEST_LOCK;
 use envc_schema::model::RepositoryFile;
 use envc_schema::{Disk, Files};
-use envc_store::Blob;
+use envc_store::{Blob, read_start};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
@@ -74,8 +74,8 @@ impl Crate {
 
     fn is_in(&self, tree: &Tree) -> Result<bool> {
         let path = Path::new(CARGO_VENDOR).join(self.folder()).join(CHECKSUMS);
-        let (Some(file), mut found) = (tree.file(path), Vec::new()) else { return Ok(false) };
-        file.take(1024).read_to_end(&mut found).could_not("read the built tree")?;
+        let Some(file) = tree.file(path) else { return Ok(false) };
+        let found = read_start(file, 1024).could_not("read the built tree")?;
         if found != self.checksums().as_bytes() {
             let message = format!("`{}` is in the image with another checksum", self.folder());
             return Err(Error::input(message)

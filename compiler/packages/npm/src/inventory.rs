@@ -1,6 +1,5 @@
 //! The npm packages that an image has, unpacked or as tarballs.
 
-use std::io::Read;
 use std::path::Component;
 
 use envc_image::Compression;
@@ -28,8 +27,7 @@ fn tarball(bytes: &[u8]) -> Option<Vec<InstalledPackage>> {
             Vec::from_iter(path.components().filter(|it| matches!(it, Component::Normal(_))));
         let is_bundled = names.iter().skip(1).any(|name| name.as_os_str() == "node_modules");
         if path.ends_with("package.json") && (names.len() == 2 || is_bundled) {
-            let mut manifest = Vec::new();
-            member.take(LARGEST_MANIFEST).read_to_end(&mut manifest).ok()?;
+            let manifest = envc_store::read_start(member, LARGEST_MANIFEST).ok()?;
             packages.extend(InstalledPackage::from_json(PURL_TYPE, &manifest));
         }
     }

@@ -4,9 +4,10 @@ pub(crate) mod layout;
 
 use std::fmt::Display;
 use std::fs::File;
-use std::io::{BufReader, Read};
+use std::io::BufReader;
 
 use envc_error::{Error, Result, WRONG_FILE};
+use envc_store::read_start;
 use zip::ZipArchive;
 
 use crate::platform::WheelName;
@@ -98,9 +99,8 @@ impl Wheel {
     }
 
     fn bytes(&mut self, at: usize, limit: u64) -> Result<Vec<u8>> {
-        let mut bytes = Vec::new();
         let entry = self.archive.by_index(at).map_err(|error| damaged(&self.file, error))?;
-        entry.take(limit + 1).read_to_end(&mut bytes).map_err(|why| damaged(&self.file, why))?;
+        let bytes = read_start(entry, limit + 1).map_err(|why| damaged(&self.file, why))?;
         if bytes.len() as u64 > limit {
             return Err(damaged(&self.file, "one of its files is too large"));
         }

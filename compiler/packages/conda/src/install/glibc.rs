@@ -1,7 +1,5 @@
 //! Checks the image's C library, which a solve over another image's base could only assume.
 
-use std::io::Read;
-
 use envc_error::{Context, Error, Result};
 use envc_image::Tree;
 use memchr::memmem;
@@ -38,8 +36,7 @@ fn version(tree: &Tree) -> Result<Option<Version>> {
     else {
         return Ok(None);
     };
-    let mut bytes = Vec::new();
-    file.take(64 << 20).read_to_end(&mut bytes).could_not("read the built tree")?;
+    let bytes = envc_store::read_start(file, 64 << 20).could_not("read the built tree")?;
     Ok(memmem::find(&bytes, BEFORE.as_bytes()).and_then(|at| {
         let mut rest = bytes[at + BEFORE.len()..].split(|c| !c.is_ascii_digit() && *c != b'.');
         str::from_utf8(rest.next()?).ok()?.trim_end_matches('.').parse().ok()

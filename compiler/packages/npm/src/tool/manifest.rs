@@ -122,8 +122,7 @@ fn package_json(file: &File) -> io::Result<Vec<u8>> {
         if member.header().entry_type().is_file()
             && names.skip(1).eq([Component::Normal("package.json".as_ref())])
         {
-            bytes.clear();
-            member.take(LARGEST_FILE).read_to_end(&mut bytes)?;
+            bytes = envc_store::read_start(member, LARGEST_FILE)?;
         }
     }
     Ok(bytes)

@@ -1,7 +1,7 @@
 //! One package's install scripts and programs.
 
 use std::fs::Permissions;
-use std::io::{self, Read};
+use std::io;
 use std::os::unix::fs::PermissionsExt;
 
 use envc_error::{Context, Error, Result};
@@ -100,14 +100,13 @@ impl Unpacked {
                 return Err(Error::input(format!("another tool has a program `{name}` too"))
                     .help("remove one of the two"));
             }
-            let mut start = Vec::new();
             let file = tree.file(&path).ok_or_else(|| {
                 Error::outside(format!("`{title}` lacks the file of its program `{name}`"))
                     .help(ANOTHER)
             })?;
-            file.take(64).read_to_end(&mut start).could_not(format_args!("read /{path}"))?;
-            let first =
-                String::from_utf8_lossy(&start).lines().next().unwrap_or_default().to_owned();
+            let start = envc_store::read_start(file, 64).could_not(format_args!("read /{path}"))?;
+            let start = String::from_utf8_lossy(&start);
+            let first = start.lines().next().unwrap_or_default();
             // Not an error, since a later download or step may bring it.
             if first.starts_with("#!") && first.contains("node") && !has_node(tree) {
                 tree.warn(format!("`{name}` needs Node.js to run; {ADD_NODE}"));

@@ -1,7 +1,7 @@
 //! The two images that emitted files name: the agent's, and the sidecar's, which alone holds envc.
 
 use std::fs;
-use std::io::{self, Read};
+use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
@@ -13,7 +13,7 @@ use envc_pipeline::Builder;
 use envc_schema::lock::{FILE_NAME, Lock};
 use envc_schema::syntax::quoted;
 use envc_schema::{Problem, shell_quoted};
-use envc_store::Store;
+use envc_store::{Store, read_start};
 use envc_targets::{Image, Images};
 
 use crate::task::guest;
@@ -54,9 +54,7 @@ pub(super) fn sidecar(
 }
 
 pub(super) fn is_sidecar_lock(file: fs::File) -> io::Result<bool> {
-    let mut bytes = Vec::new();
-    file.take(LONGEST_LOCK).read_to_end(&mut bytes)?;
-    let lock = Lock::parse(&String::from_utf8_lossy(&bytes));
+    let lock = Lock::parse(&String::from_utf8_lossy(&read_start(file, LONGEST_LOCK)?));
     Ok(lock.is_ok_and(|lock| lock.environments.iter().all(|each| each.name == "sidecar")))
 }
 
