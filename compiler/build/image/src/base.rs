@@ -19,12 +19,8 @@ pub(crate) fn build<'a>(
     let variables = base.variables.iter().filter_map(|line| line.split_once('='));
     rootfs.variables.extend(variables.map(|(name, value)| (name.into(), value.into())));
     rootfs.downloads.extend(base.config.iter().chain([&base.manifest]).map(|blob| blob.digest));
-    rootfs.contents.insert(Component {
-        kind: "oci".into(),
-        name: base.reference.clone(),
-        version: base.manifest.digest.to_string(),
-        hash: base.manifest.digest,
-    });
+    let digest = base.manifest.digest;
+    rootfs.contents.insert(Component::new("oci", &base.reference, &digest.to_string(), digest));
     let checked = check_layers(&base.layers, fetcher.store());
     let opened = checked.and_then(|()| Tree::open(rootfs, blueprint, fetcher, owners));
     let mut tree = opened.map_err(|error: Error| error.about("image.from"))?;

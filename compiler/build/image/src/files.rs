@@ -99,8 +99,7 @@ impl Stage for Download {
         let (blob, file) = found
             .map_err(|it| if it.kind == ErrorKind::Offline { it } else { it.help(help) })?
             .ok_or_else(|| Error::outside(format!("there is no file at {address}")).help(help))?;
-        let (kind, version) = ("generic".into(), String::new());
-        tree.list(Component { kind, name: to.clone(), version, hash: blob.digest });
+        tree.list(Component::new("generic", to, "", blob.digest));
 
         let (folder, owner) = (Path::new(to), tree.usual_owner(Path::new(to)));
         if self.unpack {

@@ -57,8 +57,12 @@ pub struct Component {
 }
 
 impl Component {
-    pub fn of_deb(PackageFile { name, version, blob, .. }: &PackageFile) -> Self {
-        Self { kind: "deb".into(), name: name.clone(), version: version.clone(), hash: blob.digest }
+    pub fn new(kind: &str, name: &str, version: &str, hash: Digest) -> Self {
+        Self { kind: kind.into(), name: name.into(), version: version.into(), hash }
+    }
+
+    pub fn of_deb(file: &PackageFile) -> Self {
+        Self::new("deb", &file.name, &file.version, file.blob.digest)
     }
 }
 

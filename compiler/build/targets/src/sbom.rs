@@ -164,8 +164,7 @@ mod tests {
             ("oci", "r.example:5000/a/base:1", "sha256:00", "pkg:oci/base@sha256:00"),
             ("generic", "/opt/a?b/", "", &format!("pkg:generic/a%3Fb?checksum={hash}")),
         ] {
-            let component =
-                Component { kind: kind.into(), name: name.into(), version: version.into(), hash };
+            let component = Component::new(kind, name, version, hash);
             assert_eq!(Line::locked(&component, Some(&release)).purl(), expected);
         }
     }

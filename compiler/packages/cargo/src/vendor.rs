@@ -59,8 +59,8 @@ impl Stage for Vendor {
 
         tree.place("", &Entry::new(CARGO_VENDOR, Kind::Folder), &[][..])?;
         tree.write(CARGO_SETTINGS, cargo_settings("vendored"))?;
-        for Crate { name, version, sha256 } in self.crates.iter().cloned() {
-            tree.list(Component { kind: PURL_TYPE.into(), name, version, hash: sha256 });
+        for Crate { name, version, sha256 } in &self.crates {
+            tree.list(Component::new(PURL_TYPE, name, version, *sha256));
         }
         Ok(())
     }

@@ -54,9 +54,8 @@ impl Stage for Install {
         for package in &packages {
             python::write_entry_points(package, tree)?;
             link::write_record(package, tree)?;
-            let LockedPackage { name, version, .. } = package.locked.clone();
-            let (kind, hash) = (crate::PURL_TYPE.into(), package.digest);
-            tree.list(Component { kind, name, version, hash });
+            let LockedPackage { name, version, .. } = &package.locked;
+            tree.list(Component::new(crate::PURL_TYPE, name, version, package.digest));
         }
         // By this file conda knows an environment.
         tree.write(format!("{PREFIX}/conda-meta/history"), "")?;

@@ -112,9 +112,8 @@ impl Stage for NpmDependencies {
         tree.set_variable("NPM_CONFIG_GLOBALCONFIG", format!("/{SETTINGS}"));
         tree.set_variable("pnpm_config_pm_on_fail", "warn");
 
-        for (NpmPackage { name, version, .. }, blob) in self.packages.iter().cloned().zip(blobs) {
-            let kind = crate::PURL_TYPE.into();
-            tree.list(Component { kind, name, version, hash: blob.digest });
+        for (NpmPackage { name, version, .. }, blob) in self.packages.iter().zip(blobs) {
+            tree.list(Component::new(crate::PURL_TYPE, name, version, blob.digest));
         }
         self.warning.iter().for_each(|warning| tree.warn(warning.clone()));
         Ok(())

@@ -75,7 +75,7 @@ impl NpmTool {
         tree: &Tree,
     ) -> Result<Unpacked> {
         let LockedPackage { name, version, archive: place, .. } = package;
-        let (hash, title) = (blob.digest, format!("{name}@{version}"));
+        let title = format!("{name}@{version}");
         let folder = format!("{FOLDER}/{}", place.replace(' ', "/node_modules/"));
         let file = tree.fetcher().open_stored(blob)?;
         // npm drops the top folder, whatever its name, and all but plain files.
@@ -86,8 +86,8 @@ impl NpmTool {
             }
             tree.place(name, &Entry { path: PathBuf::from(&folder).join(below), ..entry }, content)
         })?;
-        let [kind, name, version] = [crate::PURL_TYPE, name, version].map(String::from);
-        Ok(Unpacked { title, folder, manifest, component: Component { kind, name, version, hash } })
+        let component = Component::new(crate::PURL_TYPE, name, version, blob.digest);
+        Ok(Unpacked { title, folder, manifest, component })
     }
 }
 

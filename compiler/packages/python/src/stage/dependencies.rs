@@ -3,12 +3,11 @@
 use std::collections::BTreeSet;
 
 use envc_error::Result;
-use envc_image::{Entry, Kind, Owner, Stage, Tree};
+use envc_image::{Component, Entry, Kind, Owner, Stage, Tree};
 use envc_schema::model::RepositoryFile;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::component;
 use super::interpreter::Interpreter;
 use super::venv::Venv;
 use crate::index::Index;
@@ -76,7 +75,7 @@ impl Stage for PythonDependencies {
         }
         let mut wheels = Vec::new();
         for Selected { wheel, version, blob, is_for_pip } in selected {
-            tree.list(component(&wheel.package, &version, blob.digest));
+            tree.list(Component::new(crate::PURL_TYPE, &wheel.package, &version, blob.digest));
             if is_for_pip {
                 let file = Kind::File { size: blob.size };
                 let entry = Entry::new(format!("{WHEELHOUSE}/{}", wheel.file), file);

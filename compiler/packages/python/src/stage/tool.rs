@@ -3,13 +3,12 @@
 use std::io;
 
 use envc_error::{Error, Result};
-use envc_image::{Entry, Kind, Owner, Stage, Tree};
+use envc_image::{Component, Entry, Kind, Owner, Stage, Tree};
 use envc_schema::lock::{LockedEnvironment, LockedPackage};
 use envc_store::Digest;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::component;
 use super::interpreter::Interpreter;
 use super::venv::Venv;
 use crate::index::{Index, Named};
@@ -63,7 +62,7 @@ impl Stage for PythonTool {
             })?;
             let (_, content) =
                 index.open(&line.name, &Named { file: line.path.clone(), digest })?;
-            let listed = component(&line.name, &line.version, digest);
+            let listed = Component::new(crate::PURL_TYPE, &line.name, &line.version, digest);
             Ok((Wheel::open(&line.name, &line.path, content)?, listed))
         })?;
         let (wheels, components): (Vec<_>, Vec<_>) = opened.into_iter().unzip();
