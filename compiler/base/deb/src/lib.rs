@@ -9,4 +9,4 @@ pub use compression::{Compression, decompress};
 pub use control::{Paragraph, paragraphs};
 pub use envc_schema::compare_versions;
 pub use package::{Member, read_members};
-pub use relation::{Relation, alternatives, relations};
+pub use relation::{Relation, alternatives, covers, relations};

@@ -28,6 +28,12 @@ pub fn relations(field: &str) -> impl Iterator<Item = Relation<'_>> {
     clauses(field).map(Relation::parse)
 }
 
+/// Whether a field like Conflicts or Replaces covers this package.
+pub fn covers(field: &str, name: &str, version: &str, architecture: &str) -> bool {
+    relations(field)
+        .any(|it| it.name == name && it.concerns(architecture) && it.accepts(Some(version)))
+}
+
 impl<'a> Relation<'a> {
     /// A malformed constraint is kept, and accepts nothing.
     fn parse(text: &'a str) -> Self {

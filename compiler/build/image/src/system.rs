@@ -45,7 +45,7 @@ pub(crate) fn assemble(
     let sandbox = Sandbox::new(&root, &owners, &blueprint.architecture)?;
 
     let packages = download::fetch_and_unpack(blueprint, fetcher)?;
-    let order = dpkg::Order::new(&packages, &blueprint.architecture);
+    let order = dpkg::Order::on_top_of("", &packages, &blueprint.architecture);
     let shipped = Shipped::new([&skeleton].into_iter().chain(order.packages()))?;
 
     let failed = AtomicBool::new(false);

@@ -6,7 +6,7 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use envc_deb::relations;
+use envc_deb::covers;
 use envc_error::{Context, Error, Result};
 use envc_sandbox::Owner;
 use rustix::fs::FileType;
@@ -109,11 +109,7 @@ impl<'a> Files<'a> {
         placed: &mut Placed<'a>,
     ) -> Result<bool> {
         let replaces = |new: &Package, old: &Package| {
-            relations(new.field("Replaces")).any(|relation| {
-                relation.name == old.name
-                    && relation.concerns(self.architecture)
-                    && relation.accepts(Some(old.field("Version")))
-            })
+            covers(new.field("Replaces"), &old.name, old.field("Version"), self.architecture)
         };
         let destination = |package| self.settings.destination(&entry.path, package);
         let claims = self.claims.entry(&entry.path).or_default();

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use envc_deb::{Paragraph, alternatives, paragraphs, relations};
+use envc_deb::{Paragraph, alternatives, covers, paragraphs, relations};
 
 use crate::package::Package;
 
@@ -19,12 +19,8 @@ pub(super) struct OrderedPackage<'a> {
 }
 
 impl<'a> Order<'a> {
-    pub(crate) fn new(packages: &'a [Package], architecture: &str) -> Self {
-        Self::on_top_of("", packages, architecture)
-    }
-
     /// `status` is dpkg's list of what is installed already.
-    pub(super) fn on_top_of(status: &str, packages: &'a [Package], architecture: &str) -> Self {
+    pub(crate) fn on_top_of(status: &str, packages: &'a [Package], architecture: &str) -> Self {
         let [pre_depends, depends] =
             ["Pre-Depends", "Depends"].map(|field| edges(packages, field, architecture));
         let all: Vec<_> =
@@ -58,20 +54,13 @@ impl<'a> Order<'a> {
 /// The upgrades whose installed version conflicts with a new package, which dpkg refuses until
 /// they are unpacked.
 fn in_the_way(status: &str, packages: &[Package], architecture: &str) -> Vec<usize> {
-    let hits = |conflicts: &str, name: &str, version: &str| {
-        relations(conflicts).any(|relation| {
-            relation.name == name
-                && relation.concerns(architecture)
-                && relation.accepts(Some(version))
-        })
-    };
     let upgrade = |old: Paragraph| {
         let [name, version, conflicts] =
             ["Package", "Version", "Conflicts"].map(|field| old.get(field).unwrap_or_default());
         let at = packages.iter().position(|new| new.name == name)?;
         let clashes = |new: &Package| {
-            hits(new.field("Conflicts"), name, version)
-                || hits(conflicts, &new.name, new.field("Version"))
+            covers(new.field("Conflicts"), name, version, architecture)
+                || covers(conflicts, &new.name, new.field("Version"), architecture)
         };
         packages.iter().filter(|new| new.name != name).any(clashes).then_some(at)
     };
