@@ -38,10 +38,8 @@ impl Store {
             return Err(self.after_damage(blob));
         }
         let copied = self.copy_and_hash(blob, out);
-        match copied.could_not(format_args!("copy {} out of the store", blob.digest))? {
-            Some(_) => Ok(()),
-            None => Err(self.after_damage(blob)),
-        }
+        let copied = copied.could_not(format_args!("copy {} out of the store", blob.digest))?;
+        copied.map(drop).ok_or_else(|| self.after_damage(blob))
     }
 
     /// [`Store::open_verified`], for a blob that the command cannot do without.
@@ -77,7 +75,7 @@ impl Store {
         if out.digest() != blob.digest {
             fs::remove_file(path)?;
         }
-        Ok((out.digest() == blob.digest && out.size() == blob.size).then(|| input.into_inner()))
+        Ok((out.blob() == blob).then(|| input.into_inner()))
     }
 
     pub fn put(&self, bytes: &[u8]) -> Result<Blob> {
@@ -125,7 +123,7 @@ pub struct BlobWriter<'a> {
 
 impl BlobWriter<'_> {
     pub fn so_far(&self) -> Blob {
-        Blob { digest: self.file.digest(), size: self.file.size() }
+        self.file.blob()
     }
 
     pub fn commit(self) -> Result<Blob> {

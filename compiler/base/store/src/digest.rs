@@ -4,6 +4,8 @@ use std::io::{self, Write};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 
+use crate::Blob;
+
 /// A SHA-256 hash, printed as `sha256:HEX`.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
@@ -70,8 +72,8 @@ impl<W> Hashing<W> {
         Digest(self.hasher.clone().finalize().into())
     }
 
-    pub fn size(&self) -> u64 {
-        self.size
+    pub fn blob(&self) -> Blob {
+        Blob { digest: self.digest(), size: self.size }
     }
 
     pub fn into_inner(self) -> W {

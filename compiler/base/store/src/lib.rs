@@ -78,7 +78,7 @@ impl Store {
 
     /// A private folder that is removed with this handle, or by a later [`Store::sweep`].
     pub fn scratch(&self) -> &Path {
-        self.scratch.path()
+        &self.scratch.path
     }
 
     /// Removes what killed processes left behind. False if this user cannot remove all of it.

@@ -55,7 +55,7 @@ impl Blob {
     pub fn of_file(file: impl io::Read) -> io::Result<Self> {
         let mut hashing = Hashing::new(io::sink());
         io::copy(&mut BufReader::with_capacity(256 << 10, file), &mut hashing)?;
-        Ok(Self { digest: hashing.digest(), size: hashing.size() })
+        Ok(hashing.blob())
     }
 
     /// Whether `path` is a plain file that can be read and has these bytes.

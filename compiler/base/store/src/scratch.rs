@@ -7,7 +7,7 @@ use tempfile::NamedTempFile;
 use crate::draft::{abandoned, claim};
 
 pub(crate) struct Scratch {
-    path: PathBuf,
+    pub(crate) path: PathBuf,
     _lock: NamedTempFile,
 }
 
@@ -23,10 +23,6 @@ impl Scratch {
         std::os::unix::fs::DirBuilderExt::mode(&mut folder, 0o700);
         folder.create(&path)?;
         Ok(Self { path, _lock: lock })
-    }
-
-    pub(crate) fn path(&self) -> &Path {
-        &self.path
     }
 }
 
@@ -67,7 +63,7 @@ mod tests {
         fs::write(parent.path().join("no-folder.lock"), "").unwrap();
 
         sweep(parent.path());
-        assert!(live.path().is_dir());
+        assert!(live.path.is_dir());
         drop(live);
         assert_eq!(fs::read_dir(parent.path()).unwrap().count(), 0);
     }

@@ -36,14 +36,13 @@ impl Builder<'_> {
         }
         let given = against.map(|against| fetch(against, wanted.first(), &self)).transpose()?;
         let is_vm_only = selection.chosen().iter().any(|each| each.vm_only().is_some());
-        let usual =
-            |form: Option<Form>| vec![form.map_or(ArtifactKind::OCI, ArtifactKind::Machine)];
         match &given {
-            Some(Other::Image(_)) => wanted = usual(None),
-            Some(Other::Machine(machine)) => wanted = usual(Some(machine.form)),
-            Some(Other::Files(form, _)) => wanted = usual(Some(*form)),
-            None if wanted.is_empty() => wanted = usual(is_vm_only.then_some(Form::Vm)),
-            None => {}
+            Some(Other::Image(_)) => wanted = vec![ArtifactKind::OCI],
+            Some(Other::Machine(machine)) => wanted = vec![ArtifactKind::Machine(machine.form)],
+            Some(Other::Files(form, _)) => wanted = vec![ArtifactKind::Machine(*form)],
+            None if !wanted.is_empty() => {}
+            None if is_vm_only => wanted.push(ArtifactKind::Machine(Form::Vm)),
+            None => wanted.push(ArtifactKind::OCI),
         }
         let stored = given.is_none().then(|| self.build(&wanted));
         let stored = stored.transpose()?.unwrap_or_default();

@@ -55,7 +55,7 @@ pub(crate) fn write(stored: &StoredImage, path: &Path, output: &Output) -> Resul
         add(&mut tar, &blob_name(blob), blob.size, |tar| output.store.copy_verified(blob, tar))?;
     }
     tar.write_all(&[0; 2 * BLOCK as usize]).and_then(|()| tar.flush()).could_not(&action)?;
-    let written = Blob { digest: tar.digest(), size: tar.size() };
+    let written = tar.blob();
     drop(tar);
     draft.persist(path).could_not(&action)?;
     output.store.put_record(STAMP_KIND, place, &stamp(path).could_not(&action)?)?;

@@ -131,10 +131,6 @@ impl Image {
         Ok(Self { settings, rootfs, inputs, config, manifest, origin: None })
     }
 
-    pub fn account(&self) -> &envc_image::Account {
-        &self.rootfs.account
-    }
-
     /// Its variables as `NAME=value`, and its command.
     pub fn process(&self) -> (Vec<String>, Vec<String>) {
         process(&self.settings, &self.rootfs)

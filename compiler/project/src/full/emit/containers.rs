@@ -52,7 +52,7 @@ pub(super) fn emit(
     let GuestSources { registries, variables: pointers, files } =
         locked.guest_sources(&environment.network.allow)?;
     let sources = public(registries)?;
-    let ids = (image.account().uid, image.account().gid);
+    let ids = (image.rootfs.account.uid, image.rootfs.account.gid);
     let sidecar = images::sidecar(project, ids, options.build, folder, store)?;
     let reference = |image: &Image| match (options.push, options.runtime) {
         (Some(repository), _) => images::pushed(image, repository, builder),

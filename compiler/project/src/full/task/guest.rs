@@ -54,7 +54,7 @@ impl<'a> PreparedImage<'a> {
         let forms = Forms { image: &built, locked: &locked, builder: &builder, pin: &_pin };
         let place = runtime.prepare_image(&forms, tasks, reporter);
         let place = place.map_err(|error| placed(error, locked.environment))?;
-        let (account, (variables, command)) = (built.account(), built.process());
+        let (account, (variables, command)) = (&built.rootfs.account, built.process());
         let image = GuestImage { place, ids: (account.uid, account.gid), variables, command };
         let (definition, repository) = (selection.definition(), selection.repository());
         Ok(Self { locked, definition, repository, image, runtime, boot_timeout, _pin })
