@@ -35,11 +35,6 @@ impl<'a> Client<'a> {
         Self { store, settings: settings.clone() }
     }
 
-    /// It connects on first use.
-    pub fn repository(&self, reference: &Reference, access: Access) -> Repository<'a> {
-        Repository::new(self.store, reference, access, &self.settings)
-    }
-
     /// The manifest of the image that `reference` has for Linux on `architecture`.
     pub fn resolve(&self, reference: &str, architecture: &str) -> Result<Blob> {
         let reference = Reference::parse(reference)?;

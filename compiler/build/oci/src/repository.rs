@@ -3,13 +3,13 @@
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use envc_error::{Error, Result};
-use envc_fetch::{FetchSettings, Http, HttpFailure, retry};
+use envc_fetch::{Http, HttpFailure, retry};
 use envc_store::{Blob, Digest, Store};
 
 use crate::credentials::{self, Credential};
 use crate::manifest::check_small;
 use crate::session::{Session, body};
-use crate::{Access, Descriptor, Manifest, Reference};
+use crate::{Access, Client, Descriptor, Manifest, Reference};
 
 pub struct Repository<'a> {
     pub(crate) store: &'a Store,
@@ -20,23 +20,16 @@ pub struct Repository<'a> {
     session: Mutex<Option<Arc<Session>>>,
 }
 
-impl<'a> Repository<'a> {
-    pub(crate) fn new(
-        store: &'a Store,
-        at: &Reference,
-        access: Access,
-        settings: &FetchSettings,
-    ) -> Self {
-        Self {
-            store,
-            reference: at.clone(),
-            access,
-            http: Http::new(settings).into(),
-            credential: OnceLock::new(),
-            session: Mutex::default(),
-        }
+impl<'a> Client<'a> {
+    /// It connects on first use.
+    pub fn repository(&self, reference: &Reference, access: Access) -> Repository<'a> {
+        let (reference, http) = (reference.clone(), Http::new(&self.settings).into());
+        let (credential, session) = Default::default();
+        Repository { store: self.store, reference, access, http, credential, session }
     }
+}
 
+impl Repository<'_> {
     pub fn name(&self) -> String {
         self.reference.repository()
     }

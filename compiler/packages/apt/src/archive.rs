@@ -236,10 +236,9 @@ impl Archive<'_> {
                     Some(self.refuse(base, &format!("lists {folder}{name}, which is missing")));
                 continue;
             };
+            let bytes = decompress(name, file).and_then(|text| read_start(text, INDEX_LIMIT + 1));
             let bytes =
-                decompress(name, file)
-                    .and_then(|text| read_start(text, INDEX_LIMIT + 1))
-                    .map_err(|cause| self.refuse(base, &format!("cannot be unpacked: {cause}")))?;
+                bytes.map_err(|why| self.refuse(base, &format!("cannot be unpacked: {why}")))?;
             if bytes.len() as u64 > INDEX_LIMIT {
                 return Err(too_large());
             }

@@ -1,7 +1,6 @@
 //! Packages on top of a base image. They may be upgrades, so its own dpkg does all the work.
 
 use std::collections::{BTreeSet, HashSet};
-use std::fs::File;
 use std::path::Path;
 
 use envc_error::{Context, Result};
@@ -18,9 +17,9 @@ pub(crate) fn install(tree: &mut Tree, blueprint: &Blueprint) -> Result<()> {
     let packages = download::fetch_and_unpack(blueprint, tree.fetcher())?;
     let path_of = |name: &str| format!("/{BUILD_FOLDER}/{}.deb", name.replace('/', ""));
     for package in &blueprint.packages {
-        let file = File::open(tree.fetcher().store().blob_path(package.blob.digest));
+        let file = tree.fetcher().open_stored(package.blob)?;
         let entry = Entry::new(path_of(&package.name), Kind::File { size: package.blob.size });
-        tree.place("", &entry, file.could_not("read from the store")?)?;
+        tree.place("", &entry, file)?;
     }
     tidy::prevent(&tree.disk)?;
     let bar = Progress::new("Installing", packages.len() as u64, Unit::Percent);
