@@ -64,7 +64,7 @@ fn the_guest_is_an_ordinary_user_whose_mounts_and_shm_hold_and_whose_reads_are_l
 
 #[test]
 #[ignore = "needs root, runtimes and the Debian archive"]
-fn a_host_account_with_the_guests_uid_cannot_look_into_it() {
+fn exec_enters_a_guest_as_it_is_and_a_host_account_with_its_uid_cannot_look_in() {
     in_places("root:runc root:crun", "", |host| {
         let mut envc = host.start("echo up; exec sleep 600");
         let guest = *descendants(envc.id()).last().unwrap();
@@ -74,12 +74,12 @@ fn a_host_account_with_the_guests_uid_cannot_look_into_it() {
         host.output(&format!("test -e /proc/{guest}/fd/0 -a ! /proc/{guest}/fd/0 -ef /dev/null"));
         let seen =
             host.shell(&format!("setpriv --reuid 1000 --regid 1000 --clear-groups sh -c '{look}'"));
+        let script = "id -u; pwd; grep -E \"^(CapEff|NoNewPrivs|Seccomp_filters):\" /proc/self/status /proc/1/status | cut -f2 | sort | uniq -d | wc -l; cat src/a";
+        let entered = host.shell(&format!("$ENVC exec t -- sh -c '{script}'"));
         host.stop(&mut envc);
-        assert!(
-            seen.stdout == "1000\n" && seen.stderr.contains("Permission denied"),
-            "{}",
-            seen.stdout
-        );
+        assert_eq!(seen.says(&["Permission denied"]).stdout, "1000\n");
+        assert_eq!(entered.succeeds().stdout, "1000\n/workspace\n3\none\n");
+        assert_eq!(host.logged("t", "read"), ["allowed /workspace/src/a"]);
     });
 }
 
@@ -103,19 +103,6 @@ fn a_mount_or_a_secret_can_be_at_a_new_place_in_the_workspace() {
     on_any_runtime(body, |host| {
         let ran = host.task("cat new/ci/job .env; stat -c ' %U' new").succeeds();
         assert_eq!(ran.stdout, format!("test\n{SECRET} agent\n"));
-    });
-}
-
-#[test]
-#[ignore = "needs root, runtimes and the Debian archive"]
-fn exec_has_the_user_the_folder_and_the_filter_of_its_task() {
-    in_places("root:runc root:crun", "", |host| {
-        let mut envc = host.start("echo up; exec sleep 600");
-        let script = "id -u; pwd; grep -E \"^(CapEff|NoNewPrivs|Seccomp_filters):\" /proc/self/status /proc/1/status | cut -f2 | sort | uniq -d | wc -l; cat src/a";
-        let ran = host.shell(&format!("$ENVC exec t -- sh -c '{script}'"));
-        host.stop(&mut envc);
-        assert_eq!(ran.succeeds().stdout, "1000\n/workspace\n3\none\n");
-        assert_eq!(host.logged("t", "read"), ["allowed /workspace/src/a"]);
     });
 }
 
@@ -163,7 +150,7 @@ fn reach_into_the_host_needs_approval_and_a_clean_check() {
             "credential key {{ from command=\"touch ../ran; echo k3y-value\"; inject {to:?} bearer=#true; scope read; ttl \"1h\" }}"
         )
     };
-    on_any_runtime(&credential("api.example"), |host| {
+    in_one_place(&credential("api.example"), |host| {
         let refused = host.shell("$RUN -- true").fails(125, &["not approved", "to api.example"]);
         assert!(!host.path("../ran").exists());
         let hash = refused.stderr.split("--approve").nth(1).unwrap().trim_start()[..32].to_owned();

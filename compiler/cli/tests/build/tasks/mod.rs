@@ -78,6 +78,11 @@ fn on_any_runtime(body: &str, test: impl Fn(&Host)) {
     in_places(&chosen_or("root:runc user:runc"), body, test);
 }
 
+/// For what is also the same whoever runs the task.
+fn in_one_place(body: &str, test: impl Fn(&Host)) {
+    in_places(&chosen_or("user:runc"), body, test);
+}
+
 fn chosen_or(places: &str) -> String {
     std::env::var("TASK_PLACES").unwrap_or(places.into())
 }

@@ -91,7 +91,7 @@ fn a_credentials_command_never_runs_what_a_guest_wrote() {
 #[test]
 #[ignore = "needs root, runtimes and the Debian archive"]
 fn git_can_fetch_and_pushes_only_where_it_is_allowed() {
-    on_any_runtime("", |host| {
+    in_one_place("", |host| {
         let (site, served) =
             (Site::https(&host.authority, &["git.example"]), tempfile::tempdir().unwrap());
         let make = "git init -q -b main r && cd r && git -c user.name=T -c user.email=t@envc.example commit -qm upstream --allow-empty && git config http.receivepack true";
@@ -152,7 +152,7 @@ fn a_task_gets_a_forwarded_service_publishes_a_port_takes_exec_and_stops_at_a_si
 #[test]
 #[ignore = "needs root, runtimes and the Debian archive"]
 fn a_suggestion_is_a_patch_that_allows_what_was_refused_and_drops_what_was_not_used() {
-    on_any_runtime("    network {\n        allow \"unused.example\"\n    }", |host| {
+    in_one_place("    network {\n        allow \"unused.example\"\n    }", |host| {
         let ran = host.task("curl -sS https://docs.example/");
         assert!(ran.stderr.contains("envc suggest t"), "{}", ran.stderr);
         host.envc("log").succeeds().prints(&["docs.example:443: needs `allow \"docs.example\"`"]);
