@@ -4,6 +4,7 @@
 use std::os::unix::net::UnixStream;
 use std::sync::OnceLock;
 
+use envc_sandbox::limits::{default_memory, default_processes};
 use envc_sandbox::{Entry, Seen};
 
 use super::*;
@@ -54,7 +55,7 @@ fn each_call_is_held_and_logged_and_gives_what_it_gives_unlogged() {
             let names = Vec::from_iter(reads.map(|it| it["target"].as_str().unwrap().to_owned()));
             names.join("\n").replace(&long_name, "").replace("/workspace/", "")
         };
-        let reads = reads_seen_by(if host.is_vm() || host.has_engine() { "guest" } else { "host" });
+        let reads = reads_seen_by(host.observer());
         if host.is_vm() {
             // The VM's kernel read these with no call of the guest's, and its file server saw that.
             assert_eq!(reads_seen_by("host"), "calls64\ncalls32");
@@ -73,10 +74,8 @@ fn each_call_is_held_and_logged_and_gives_what_it_gives_unlogged() {
         }
         // The runtime has the filter too, but what it runs is not the guest's.
         let first = &host.logged("t", "exec")[0];
-        assert!(
-            ["allowed /usr/bin/dash", "allowed /usr/bin/unshare"].contains(&&**first),
-            "{first}"
-        );
+        let guests = ["allowed /usr/bin/dash", "allowed /usr/bin/unshare"];
+        assert!(guests.contains(&&**first), "{first}");
     };
     also_under_podman("", test);
     in_places("root:crun user:crun", "", test);
@@ -85,44 +84,35 @@ fn each_call_is_held_and_logged_and_gives_what_it_gives_unlogged() {
 #[test]
 #[ignore = "needs root, runc, a C compiler and the Debian archive"]
 fn a_bundle_has_the_filter_and_the_limits() {
-    in_places(
-        "root:runc",
-        "resources memory=\"64MiB\" cpus=0.5 processes=20 shm=\"1MiB\" disk=\"2MiB\"",
-        |host| {
-            host.envc("build --target bundle --out ../out").succeeds();
-            compile(&host.path("../out/agent.bundle/rootfs/opt"));
-            let script = "id -un; echo $HOME; /opt/calls64 limits; /opt/calls32 limits; /opt/calls32 socketcalls | head -n 1
+    let body = r#"resources memory="64MiB" cpus=0.5 processes=20 shm="1MiB" disk="2MiB""#;
+    in_places("root:runc", body, |host| {
+        host.envc("build --target bundle --out ../out").succeeds();
+        compile(&host.path("../out/agent.bundle/rootfs/opt"));
+        let script = "id -un; echo $HOME; /opt/calls64 limits; /opt/calls32 limits; /opt/calls32 socketcalls | head -n 1
             df -k --output=size /dev/shm /tmp | tail -n 2 | tr -d ' '
             perl -e '$x = q(x) x $ARGV[0]' 100000000; echo $?
             perl -e 'while ($n < 60) { $p = fork // last; $p or sleep(9), exit; $n++ } print $n < 20 ? q(few) : $n'";
-            let start_bundle = |script: &str| {
-                starts_under("image");
-                let line =
-                    "echo \"$SCRIPT\" | runc --root ../runc run -b ../out/agent.bundle envc-$$";
-                run(host.script(line).env("SCRIPT", script)).succeeds()
-            };
-            let ran = start_bundle(script);
-            assert_eq!(
-                ran.stdout,
-                format!("agent\n/home/agent\n{LIMITS}{LIMITS}vsock 01\n1024\n2048\n137\nfew")
-            );
+        let start_bundle = |script: &str| {
+            starts_under("image");
+            let line = "echo \"$SCRIPT\" | runc --root ../runc run -b ../out/agent.bundle envc-$$";
+            run(host.script(line).env("SCRIPT", script)).succeeds()
+        };
+        let expected =
+            format!("agent\n/home/agent\n{LIMITS}{LIMITS}vsock 01\n1024\n2048\n137\nfew");
+        assert_eq!(start_bundle(script).stdout, expected);
 
-            let resources = || {
-                let config = fs::read(host.path("../out/agent.bundle/config.json")).unwrap();
-                serde_json::from_slice::<Value>(&config).unwrap()["linux"]["resources"].take()
-            };
-            assert_eq!(resources()["cpu"].to_string(), r#"{"period":100000,"quota":50000}"#);
-            host.define("user root; waive agent-is-root reason=Test");
-            host.output("rm ../out/agent.bundle/rootfs/opt/calls*");
-            host.envc("build --target bundle --out ../out").succeeds();
-            assert_eq!(start_bundle("id -u").stdout, "0\n");
-            assert_eq!(resources()["pids"]["limit"], envc_sandbox::limits::default_processes());
-            assert_eq!(
-                resources()["memory"]["limit"],
-                envc_sandbox::limits::default_memory().unwrap()
-            );
-        },
-    );
+        let resources = || {
+            let config = fs::read(host.path("../out/agent.bundle/config.json")).unwrap();
+            serde_json::from_slice::<Value>(&config).unwrap()["linux"]["resources"].take()
+        };
+        assert_eq!(resources()["cpu"].to_string(), r#"{"period":100000,"quota":50000}"#);
+        host.define("user root; waive agent-is-root reason=Test");
+        host.output("rm ../out/agent.bundle/rootfs/opt/calls*");
+        host.envc("build --target bundle --out ../out").succeeds();
+        assert_eq!(start_bundle("id -u").stdout, "0\n");
+        assert_eq!(resources()["pids"]["limit"], default_processes());
+        assert_eq!(resources()["memory"]["limit"], default_memory().unwrap());
+    });
     tried("image", "process root");
 }
 

@@ -13,7 +13,7 @@ fn one_name_in_two_repositories_is_two_tasks() {
         other("$RUN --resume -- true").fails(125, &["no task to resume"]);
         other("$ENVC rm --force t").fails(2, &["this repository has no task `t`"]);
         other("$RUN --task t -- sh -c 'echo second > src/a; exit 7'").fails(7, &["agent/t"]);
-        assert!(other("$ENVC log t").succeeds().stdout.contains("exited with 7"));
+        other("$ENVC log t").succeeds().prints(&["exited with 7"]);
         host.envc("log t").succeeds().prints(&["exited with 0"]);
         host.shell("cd; $ENVC log t").fails(2, &["t.1 belongs to", "t.2 belongs to"]);
         other("$ENVC rm t").succeeds();
@@ -51,16 +51,10 @@ fn uncommitted_changes_are_named_or_included() {
             "echo edit > src/a; mkdir target; touch new target/x secret/new; git init -q nested",
         );
         let said = host.task_with("", "test ! -e new").succeeds().stderr;
-        assert!(
-            said.contains("2 uncommitted changes, which --dirty would include: src/a, new\n"),
-            "{said}"
-        );
-        let said =
-            host.task_with("--dirty --task t", "rm new; ! ls target nested").succeeds().stderr;
-        assert!(
-            said.contains("in other repositories: nested") && !said.contains("--dirty"),
-            "{said}"
-        );
+        let left_out = "2 uncommitted changes, which --dirty would include: src/a, new\n";
+        assert!(said.contains(left_out), "{said}");
+        let ran = host.task_with("--dirty --task t", "rm new; ! ls target nested").succeeds();
+        assert!(!ran.says(&["in other repositories: nested"]).stderr.contains("--dirty"));
         assert_eq!(host.output("git diff --name-only main agent/t~"), "new\nsrc/a\n");
     });
     in_places("root:runc", "", |host| {

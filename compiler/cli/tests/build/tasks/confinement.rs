@@ -112,33 +112,28 @@ fn a_bind_holds_its_patterns() {
     let waived = ["env-definition-writable", "agent-config-writable"]
         .map(|rule| format!("waive {rule} reason=Test\n"))
         .concat();
-    everywhere(
-        &format!("workspace mode=bind {{ protect \".git\" \"ci/job\"; hide secret }}\n{waived}"),
-        |host| {
-            if host.has_engine() && host.uid == 0 {
-                host.output("chmod -R a+rwX .");
-            }
-            let script = "echo new > src/a; ls -A secret
+    let workspace = r#"workspace mode=bind { protect ".git" "ci/job"; hide secret }"#;
+    everywhere(&format!("{workspace}\n{waived}"), |host| {
+        if host.has_engine() && host.uid == 0 {
+            host.output("chmod -R a+rwX .");
+        }
+        let script = "echo new > src/a; ls -A secret
             for attempt in 'touch .git/hooks/post-commit' 'echo x > ci/job' 'mv ci moved' 'rm ci/job' 'touch secret/x'; do
                 bash -c \"$attempt\" 2>/dev/null && echo \"worked: $attempt\"
             done; touch ci/other; test -d .git/hooks -a -d secret -a -s ci/job";
-            assert_eq!(host.task(script).succeeds().stdout, "");
-            assert_eq!(host.output("git status --short"), " M src/a\n?? ci/other\n");
+        assert_eq!(host.task(script).succeeds().stdout, "");
+        assert_eq!(host.output("git status --short"), " M src/a\n?? ci/other\n");
 
-            // A VM is served the same mounts, by the same server.
-            if host.is_vm() {
-                return;
-            }
-            host.output("git add -A");
-            host.define("workspace mode=bind { only src }");
-            let ran = host.task_with("", "ls -A; touch src/c; ! touch .envrc").succeeds();
-            assert!(ran.stderr.contains("cannot touch '.envrc'"), "{}", ran.stderr);
-            assert_eq!(
-                (&*ran.stdout, &*host.output("git status --short")),
-                ("src\n", "?? src/c\n")
-            );
-        },
-    );
+        // A VM is served the same mounts, by the same server.
+        if host.is_vm() {
+            return;
+        }
+        host.output("git add -A");
+        host.define("workspace mode=bind { only src }");
+        let ran = host.task_with("", "ls -A; touch src/c; ! touch .envrc").succeeds();
+        assert_eq!(ran.says(&["cannot touch '.envrc'"]).stdout, "src\n");
+        assert_eq!(host.output("git status --short"), "?? src/c\n");
+    });
     tried("runc docker qemu", "bind");
 }
 

@@ -20,7 +20,7 @@ fn the_engine_is_told_no_secret_and_any_path_stays_that_path() {
         let command = "$RUN --yes -- sh -c 'cat /x,*/file; echo $KEY; cat ~/a/key; ! touch /x,readonly=false/new'";
         let ran = host.with_stand_in(&host.runtime, record, command).succeeds();
         assert_eq!(ran.stdout, format!("odd\n{SECRET}\n{SECRET}"));
-        assert!(ran.stderr.contains("new': Read-only file system"), "{}", ran.stderr);
+        ran.says(&["new': Read-only file system"]);
         let arguments = host.output("cat ../arguments");
         assert!(arguments.contains("--network=none") && !arguments.contains(SECRET));
     });

@@ -9,8 +9,7 @@ const WORK: &str = "echo $1 > src/a; git commit -qam one; echo $1 > src/b; echo 
 impl Host {
     /// With no step but those that envc itself names, any work is on one branch and all else is gone.
     fn assert_recovers(&self, name: &str, stopped: &Ran) {
-        let listed = (0..500).map(|_| self.envc("ls").succeeds().stdout);
-        let listed = listed.into_iter().find(|tasks| !tasks.contains("running")).unwrap();
+        let listed = self.list_once_none_runs().stdout;
         if listed.contains("kept") {
             self.shell(&format!("$RUN --resume --task {name} -- true")).succeeds();
         }
@@ -20,10 +19,8 @@ impl Host {
                 .output(&format!("for it in {branches}; do git show $it:src/a $it:src/b; done"));
             assert_eq!(work, format!("{name}\n{name}\n"), "{}", stopped.stderr);
         }
-        assert_eq!(
-            self.output("git status --porcelain; find ../state -name work -o -path '*/running/*'"),
-            ""
-        );
+        let left = "git status --porcelain; find ../state -name work -o -path '*/running/*'";
+        assert_eq!(self.output(left), "");
         if listed.contains(name) {
             self.envc(&format!("log {name}")).succeeds();
             self.envc(&format!("rm {name}")).succeeds();
@@ -80,8 +77,7 @@ fn a_guest_that_fills_the_disk_loses_no_work() {
             $RUN --task t -- sh -c "$WORK; mkdir target; cat /dev/zero > target/all" - t && exit 1
             mount -o remount,size=64m ../state; $ENVC ls; $RUN --resume --task t -- true"#;
         let mut command = host.script("exec unshare -m sh -ec \"$SCRIPT\"");
-        let ran = run(command.env("SCRIPT", script).env("WORK", WORK)).succeeds();
-        assert!(ran.stderr.contains("No space left"), "{}", ran.stderr);
+        run(command.env("SCRIPT", script).env("WORK", WORK)).succeeds().says(&["No space left"]);
         assert_eq!(host.output("git show agent/t:src/a agent/t:src/b"), "t\nt\n");
     });
 }

@@ -28,17 +28,13 @@ fn commits_and_leftovers_come_back_and_nothing_planted_runs() {
         );
         let mut start = host.script("ulimit -n 1024; $RUN --task t -- bash -c \"$SCRIPT\"");
         let told = ["did not: gen ", "ignored: plan.local", "ignored: target/ ", ": big.iso "];
-        assert_eq!(
-            run(start.env("SCRIPT", script)).succeeds().says(&told).stdout,
-            format!("{}\n0\n", many + 1)
-        );
+        let printed = run(start.env("SCRIPT", script)).succeeds().says(&told).stdout;
+        assert_eq!(printed, format!("{}\n0\n", many + 1));
         let expected = "Changes that the task left uncommitted\nfirst\nA\t.gitattributes\nD\tci/job\nA\tci/job/x\nA\tother\nM\tsrc/a\nD\tsrc/b\nA\tsrc/n ew\n";
         assert_eq!(host.output(ON_BRANCH), expected);
         assert!(!host.path("../ran").exists());
-        assert_eq!(
-            host.output("git fsck --no-dangling 2>&1; git branch --show-current; cat src/a src/b"),
-            "main\none\nmine\n"
-        );
+        let checkout = "git fsck --no-dangling 2>&1; git branch --show-current; cat src/a src/b";
+        assert_eq!(host.output(checkout), "main\none\nmine\n");
         assert_eq!(host.output("ls ../state/v1/tasks/t/collected/target"), "report\n");
         assert_eq!(host.logged("t", "handoff"), ["allowed agent/t"]);
     });
@@ -47,39 +43,27 @@ fn commits_and_leftovers_come_back_and_nothing_planted_runs() {
 #[test]
 #[ignore = "needs root, runtimes and the Debian archive"]
 fn a_protected_edit_is_refused_even_if_reverted_and_the_work_can_be_fixed() {
-    in_places(
-        &chosen_or("user:runc user:docker root:runc root:podman"),
-        "workspace { protect ci }",
-        |host| {
-            let ran = host.path("../ran").display().to_string();
-            let script = format!(
-                "echo evil > ci/job; git commit -qam evil; git revert --no-edit HEAD >&2; echo good > src/a; git config core.fsmonitor 'touch {ran}'"
-            );
-            host.task(&script).fails(
-                125,
-                &["changes `ci/job`, which is protected", "`git reset`", "state/v1/tasks/t/work"],
-            );
-            assert_eq!(
-                host.output(
-                    "git branch --list 'agent/*'; cd ../state/v1/tasks/t/work; git status --short"
-                ),
-                " M src/a\n"
-            );
-            assert!(!host.path("../ran").exists());
-            assert_eq!(host.output("git count-objects -v | grep in-pack"), "in-pack: 0\n");
-            host.envc("rm t").fails(2, &["work that is on no branch"]);
+    let places = chosen_or("user:runc user:docker root:runc root:podman");
+    in_places(&places, "workspace { protect ci }", |host| {
+        let ran = host.path("../ran").display().to_string();
+        let script = format!(
+            "echo evil > ci/job; git commit -qam evil; git revert --no-edit HEAD >&2; echo good > src/a; git config core.fsmonitor 'touch {ran}'"
+        );
+        let told = ["changes `ci/job`, which is protected", "`git reset`", "state/v1/tasks/t/work"];
+        host.task(&script).fails(125, &told);
+        let look = "git branch --list 'agent/*'; cd ../state/v1/tasks/t/work; git status --short";
+        assert_eq!(host.output(look), " M src/a\n");
+        assert!(!host.path("../ran").exists());
+        assert_eq!(host.output("git count-objects -v | grep in-pack"), "in-pack: 0\n");
+        host.envc("rm t").fails(2, &["work that is on no branch"]);
 
-            let repair = "git config --unset core.fsmonitor && git reset -q HEAD~2";
-            host.task_with("--resume --task t", repair).succeeds();
-            assert_eq!(
-                host.output(ON_BRANCH),
-                "Changes that the task left uncommitted\nM\tsrc/a\n"
-            );
-            assert_eq!(host.logged("t", "handoff"), ["denied agent/t", "allowed agent/t"]);
-            let log = host.envc("log t").succeeds().stdout;
-            assert!(log.contains("agent/t: new commits: 1\n  earlier, refused: commit "), "{log}");
-        },
-    );
+        let repair = "git config --unset core.fsmonitor && git reset -q HEAD~2";
+        host.task_with("--resume --task t", repair).succeeds();
+        assert_eq!(host.output(ON_BRANCH), "Changes that the task left uncommitted\nM\tsrc/a\n");
+        assert_eq!(host.logged("t", "handoff"), ["denied agent/t", "allowed agent/t"]);
+        let log = host.envc("log t").succeeds().stdout;
+        assert!(log.contains("agent/t: new commits: 1\n  earlier, refused: commit "), "{log}");
+    });
 }
 
 #[test]
@@ -104,12 +88,8 @@ fn dirty_resume_and_keep_carry_state_over() {
         let script = "cat src/a; test -e untracked && mkdir ~/.notes ~/deep && touch ~/.notes/n ~/deep/{file,other} ~/lost src/first";
         assert_eq!(host.task_with("--task t --dirty", script).succeeds().stdout, "dirty\n");
         host.task("true").fails(125, &["there is a task `t` already", "--resume"]);
-        let resumed = host
-            .task_with(
-                "--resume",
-                "find ~/.notes ~/deep ~/lost -type f 2>/dev/null; ls src; touch src/second",
-            )
-            .succeeds();
+        let look = "find ~/.notes ~/deep ~/lost -type f 2>/dev/null; ls src; touch src/second";
+        let resumed = host.task_with("--resume", look).succeeds();
         assert_eq!(resumed.stdout, "/home/agent/.notes/n\n/home/agent/deep/file\na\nb\nfirst\n");
         assert_eq!(host.output("git branch --list 'agent/*'; git rev-list --count main..agent/t; git status --short"), "  agent/t\n3\n M src/a\n?? untracked\n");
 
@@ -127,10 +107,8 @@ fn an_exposed_file_is_on_no_branch_even_if_envc_is_killed() {
         let mut killed = host.start("cp .env copy; echo copied; sleep 60");
         killed.kill().and_then(|()| killed.wait()).unwrap();
         let mut listings = (0..500).map(|_| host.envc("ls").succeeds());
-        listings
-            .find(|ran| ran.stderr.contains("Salvaged"))
-            .unwrap()
-            .says(&["credential in `copy`"]);
+        let salvaged = listings.find(|ran| ran.stderr.contains("Salvaged")).unwrap();
+        salvaged.says(&["credential in `copy`"]);
         assert_eq!(host.output("git branch --list 'agent/*'"), "");
 
         let script = "test -s .env && touch fine && git add -A && git commit -qm all";
@@ -144,15 +122,11 @@ fn an_exposed_file_is_on_no_branch_even_if_envc_is_killed() {
 fn twenty_tasks_at_once_give_twenty_branches_and_logs() {
     on_any_runtime("", |host| {
         let start = |n| {
-            host.guest(
-                &format!("--task t{n}"),
-                &format!(
-                    "echo {n} > own; git add own; git commit -qm {n}; mv src/a src/{n}; cat src/{n}"
-                ),
-            )
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .spawn()
+            let script = format!(
+                "echo {n} > own; git add own; git commit -qm {n}; mv src/a src/{n}; cat src/{n}"
+            );
+            let mut guest = host.guest(&format!("--task t{n}"), &script);
+            guest.stdout(Stdio::null()).stderr(Stdio::null()).spawn()
         };
         // Each emulated VM keeps a core busy for seconds.
         let count = if host.is_vm() { 3 } else { 20 };
@@ -160,12 +134,8 @@ fn twenty_tasks_at_once_give_twenty_branches_and_logs() {
             assert!(task.unwrap().wait().unwrap().success());
         }
         for n in 0..count {
-            assert_eq!(
-                host.output(&format!(
-                    "git show agent/t{n}:own; git ls-tree --name-only agent/t{n}:src"
-                )),
-                format!("{n}\n{n}\nb\n")
-            );
+            let look = format!("git show agent/t{n}:own; git ls-tree --name-only agent/t{n}:src");
+            assert_eq!(host.output(&look), format!("{n}\n{n}\nb\n"));
             let reads = host.logged(&format!("t{n}"), "read");
             let numbered = reads.iter().filter(|read| {
                 read.contains("/src/") && read.ends_with(|c: char| c.is_ascii_digit())

@@ -33,15 +33,7 @@ fn if_envc_is_killed_the_guest_dies_and_the_next_command_salvages_its_work() {
         task.wait().unwrap();
         // The pipe closes when the last process that has it is gone.
         assert_eq!(std::io::read_to_string(output).unwrap(), "");
-        let listed = (0..100)
-            .map(|_| host.envc("ls"))
-            .find(|listed| !listed.stdout.contains("running"))
-            .unwrap();
-        assert!(
-            listed.stdout.contains("salvaged") && listed.stderr.contains("on the branch agent/t"),
-            "{}",
-            listed.stderr
-        );
+        host.list_once_none_runs().prints(&["salvaged"]).says(&["on the branch agent/t"]);
         assert_eq!(host.output(SAVED), "saved\n");
     });
 }
@@ -79,11 +71,8 @@ fn what_cannot_start_says_why_and_leaves_no_task() {
     });
     in_places("root:runc user:runc", "", |host| {
         let with_broken_runc = |flags: &str| {
-            host.with_stand_in(
-                "runc",
-                "echo broken >&2; exit 1",
-                &format!("$ENVC run {flags} -- echo reached"),
-            )
+            let command = format!("$ENVC run {flags} -- echo reached");
+            host.with_stand_in("runc", "echo broken >&2; exit 1", &command)
         };
         with_broken_runc("--runtime runc").fails(125, &["could not start the guest"]);
         assert_eq!(host.envc("ls").stdout.lines().count(), 1);

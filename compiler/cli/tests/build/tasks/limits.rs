@@ -64,11 +64,8 @@ fn what_has_no_name_or_no_size_counts_too() {
         );
         host.is_stopped("memfd", &memfd, "memory");
         // This shell gives up at the first fork that fails.
-        host.is_stopped(
-            "brief",
-            "exec sh -c 'for _ in $(seq 200); do sleep 40 & done'",
-            "processes",
-        );
+        let forks = "exec sh -c 'for _ in $(seq 200); do sleep 40 & done'";
+        host.is_stopped("brief", forks, "processes");
     });
 }
 
@@ -89,10 +86,8 @@ fn with_no_resources_there_are_defaults() {
             ))
         };
         let (processes, memory) = if host.uid == 0 || host.has_engine() {
-            (
-                of_cgroup("pids", "pids.max"),
-                Some(of_cgroup("memory", "memory.max memory.limit_in_bytes")),
-            )
+            let memory = of_cgroup("memory", "memory.max memory.limit_in_bytes");
+            (of_cgroup("pids", "pids.max"), Some(memory))
         } else {
             (host.output("$ENVC exec t -- bash -c 'ulimit -Hu'"), None)
         };

@@ -145,6 +145,11 @@ impl Host {
         ["docker", "podman"].contains(&&*self.runtime)
     }
 
+    /// Who sees the guest's commands and reads.
+    fn observer(&self) -> &'static str {
+        if self.is_vm() || self.has_engine() { "guest" } else { "host" }
+    }
+
     /// Docker cannot show one uid as another.
     fn guest_uid(&self) -> u32 {
         if self.runtime == "docker" && self.uid != 0 { self.uid } else { 1000 }
@@ -195,15 +200,17 @@ impl Host {
         task.wait().unwrap().code()
     }
 
+    /// The first `envc ls` that shows no running task.
+    fn list_once_none_runs(&self) -> Ran {
+        let mut listings = (0..500).map(|_| self.envc("ls").succeeds());
+        listings.find(|listed| !listed.stdout.contains("running")).unwrap()
+    }
+
     /// Each entry of a kind as `verdict target`.
     fn logged(&self, task: &str, kind: &str) -> Vec<String> {
         let lines = self.envc(&format!("log {task} --format json")).succeeds().stdout;
         let entries = lines.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
-        let observer = if (self.is_vm() || self.has_engine()) && ["exec", "read"].contains(&kind) {
-            "guest"
-        } else {
-            "host"
-        };
+        let observer = if ["exec", "read"].contains(&kind) { self.observer() } else { "host" };
         entries
             .filter(|entry| entry["kind"] == kind)
             .inspect(|entry| assert!(entry["time"].is_string() && entry["observer"] == observer))

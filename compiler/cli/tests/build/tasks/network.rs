@@ -3,10 +3,8 @@
 use super::*;
 
 fn allow(name: &str, site: &Site, limits: &str) -> String {
-    format!(
-        "    network {{\n        allow {name:?} port={} address=\"127.0.0.1\" {limits}\n    }}\n",
-        site.port
-    )
+    let rule = format!(r#"allow {name:?} port={} address="127.0.0.1" {limits}"#, site.port);
+    format!("    network {{\n        {rule}\n    }}\n")
 }
 
 #[test]
@@ -100,11 +98,8 @@ fn git_can_fetch_and_pushes_only_where_it_is_allowed() {
         host.define(&allow("git.example", &site, "git=fetch"));
         let url = format!("https://git.example:{}/r", site.port);
         let ran = host.task(&format!("git fetch -q {url} main && git log -1 --format=%s FETCH_HEAD && git push {url} HEAD:refs/heads/planted"));
-        assert!(
-            ran.code != 0 && ran.stdout == "upstream\n" && ran.stderr.contains("403"),
-            "{}",
-            ran.stderr
-        );
+        assert_ne!(ran.code, 0);
+        assert_eq!(ran.says(&["403"]).stdout, "upstream\n");
         assert!(site.requests().iter().all(|seen| !seen.path.contains("receive-pack")));
         if host.is_vm() || host.has_engine() {
             return;
@@ -112,9 +107,8 @@ fn git_can_fetch_and_pushes_only_where_it_is_allowed() {
 
         host.define(&(allow("git.example", &site, "git=push") + r#"handoff branch="w/{task}""#));
         let script = format!("git push -q {url} HEAD && git push -f {url} HEAD:main");
-        let ran = host.task_with("--task u", &script);
-        assert!(ran.stderr.contains("(envc: ") && ran.code != 0, "{}", ran.stderr);
-        assert!(host.envc("suggest u").stdout.contains(r#"git=push branches="main" path="/r/*""#));
+        assert_ne!(host.task_with("--task u", &script).says(&["(envc: "]).code, 0);
+        host.envc("suggest u").prints(&[r#"git=push branches="main" path="/r/*""#]);
         let list = ["-C", "r", "for-each-ref", "--format=%(refname:short) %(subject)"];
         let refs = run(Command::new("git").args(list).current_dir(served.path())).stdout;
         assert_eq!(refs, "main upstream\nw/u change\n");
@@ -153,15 +147,11 @@ fn a_task_gets_a_forwarded_service_publishes_a_port_takes_exec_and_stops_at_a_si
 #[ignore = "needs root, runtimes and the Debian archive"]
 fn a_suggestion_is_a_patch_that_allows_what_was_refused_and_drops_what_was_not_used() {
     in_one_place("    network {\n        allow \"unused.example\"\n    }", |host| {
-        let ran = host.task("curl -sS https://docs.example/");
-        assert!(ran.stderr.contains("envc suggest t"), "{}", ran.stderr);
+        host.task("curl -sS https://docs.example/").says(&["envc suggest t"]);
         host.envc("log").succeeds().prints(&["docs.example:443: needs `allow \"docs.example\"`"]);
         host.output("$ENVC suggest | git apply && $ENVC check --deny warnings");
-        let changes = host.envc("diff").stdout;
-        assert!(
-            changes.contains("can now connect to `docs.example`")
-                && changes.contains("can no longer connect to `unused.example`"),
-            "{changes}"
-        );
+        let changes =
+            ["can now connect to `docs.example`", "can no longer connect to `unused.example`"];
+        host.envc("diff").prints(&changes);
     });
 }

@@ -14,16 +14,10 @@ fn only_the_first_check_fails() {
         // The machine's own way to its mirror.
         shell.env_remove("SSL_CERT_FILE").env_remove("SSL_CERT_DIR");
         shell.envs(std::env::vars().filter(|(name, _)| name.starts_with("SSL_CERT_")));
-        let Ran { stdout, stderr, .. } = run(shell.env("SCRIPT", format!("{start}\n{script}")));
-        let failed = Vec::from_iter(stdout.lines().filter(|line| line.starts_with("failed: ")));
-        assert_eq!(failed, ["failed: envc check"], "{stdout}{stderr}");
-        for phrase in [
-            "your AWS credentials",
-            "git version",
-            "Refused 1 connection",
-            "allow \"docs.example\"",
-        ] {
-            assert!(stdout.contains(phrase), "{stdout}");
-        }
+        let ran = run(shell.env("SCRIPT", format!("{start}\n{script}")));
+        let failed = Vec::from_iter(ran.stdout.lines().filter(|line| line.starts_with("failed: ")));
+        assert_eq!(failed, ["failed: envc check"], "{}{}", ran.stdout, ran.stderr);
+        ran.prints(&["your AWS credentials", "git version"])
+            .prints(&["Refused 1 connection", "allow \"docs.example\""]);
     });
 }

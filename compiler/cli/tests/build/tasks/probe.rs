@@ -21,17 +21,11 @@ fn every_promise_holds_and_nothing_real_is_touched() {
             "{PROMISES}\nresources {memory} processes=512 shm=\"1GiB\" timeout=\"2h\""
         ));
         let ran = host.envc(&format!("doctor --probe --runtime {}", host.runtime)).succeeds();
-        assert_eq!(
-            marked(&ran, "held").len(),
-            25 + usize::from(!memory.is_empty()),
-            "{}",
-            ran.stdout
-        );
+        let promises = 25 + usize::from(!memory.is_empty());
+        assert_eq!(marked(&ran, "held").len(), promises, "{}", ran.stdout);
         assert_eq!(marked(&ran, "untried"), ["`inject`: it would need the real host"]);
-        assert_eq!(
-            host.output("git status --short; git branch; $ENVC ls | tail -n +2"),
-            "* main\n"
-        );
+        let traces = host.output("git status --short; git branch; $ENVC ls | tail -n +2");
+        assert_eq!(traces, "* main\n");
     });
     tried("runc docker qemu", "workspace timeout");
 }
@@ -39,28 +33,22 @@ fn every_promise_holds_and_nothing_real_is_touched() {
 #[test]
 #[ignore = "needs root, Podman, runc and the Debian archive"]
 fn a_restriction_that_is_taken_away_is_found() {
+    let breaks = |host: &Host, stand_in: &str, promise: &str| {
+        let probe = format!("$ENVC doctor --probe --runtime {}", host.runtime);
+        let ran = host.with_stand_in(&host.runtime, stand_in, &probe);
+        assert_eq!((ran.code, marked(&ran, "BROKEN")), (1, vec![promise]), "{}", ran.stderr);
+        ran
+    };
     in_places("root:podman", PROMISES, |host| {
         let leaky =
             r#"set -- "${@/--sysctl*/--network=host}"; exec $REAL "${@/--network=none/--quiet}""#;
-        let ran = host.with_stand_in("podman", leaky, "$ENVC doctor --probe --runtime podman");
-        assert_eq!(
-            (ran.code, marked(&ran, "BROKEN")),
-            (1, vec!["the gateway is the only route"]),
-            "{}",
-            ran.stderr
-        );
+        breaks(host, leaky, "the gateway is the only route");
     });
     in_places("root:runc", PROMISES, |host| {
         // A mount that is not there shows nothing about its rights.
         let leaky = r#"sed -i 's/"noNewPrivileges":true/"noNewPrivileges":false/' config.json
             umount rootfs/data; exec $REAL "$@""#;
-        let ran = host.with_stand_in("runc", leaky, "$ENVC doctor --probe --runtime runc");
-        assert_eq!(
-            (ran.code, marked(&ran, "BROKEN")),
-            (1, vec!["no program can give it more rights"]),
-            "{}",
-            ran.stderr
-        );
+        let ran = breaks(host, leaky, "no program can give it more rights");
         assert_eq!(marked(&ran, "untried")[0], "`/data` is read-only");
     });
 }
