@@ -2,9 +2,9 @@
 
 use std::io::BufRead;
 
-use envc_fixtures::Seen;
+use envc_fixtures::{answer, gzip};
 use envc_schema::model::Registry;
-use flate2::read::{GzEncoder, ZlibEncoder};
+use flate2::read::ZlibEncoder;
 
 use super::*;
 
@@ -15,19 +15,10 @@ fn guest(world: &World) -> Client {
     world.guest_with_key("env=TOKEN", "header=x-key")
 }
 
-/// `answer` gives the status with the headers, and the body.
-fn serve(site: &Site, answer: impl Fn(&Seen) -> (String, Vec<u8>) + Send + Sync + 'static) {
-    site.on("/", move |seen, wire| {
-        let (head, body) = answer(seen);
-        write!(wire.get_mut(), "HTTP/1.1 {head}\r\nContent-Length: {}\r\n\r\n", body.len())?;
-        wire.get_mut().write_all(&body)
-    });
-}
-
 fn compress(coding: &str, bytes: Vec<u8>) -> Vec<u8> {
     let mut packed = Vec::new();
     match coding {
-        "gzip" => _ = GzEncoder::new(&*bytes, Default::default()).read_to_end(&mut packed),
+        "gzip" => packed = gzip(&bytes),
         "deflate" => _ = ZlibEncoder::new(&*bytes, Default::default()).read_to_end(&mut packed),
         "zstd" => packed = zstd::encode_all(&*bytes, 1).unwrap(),
         // A stored block for each byte, and the last block (RFC 7932, section 9.2).
@@ -45,10 +36,10 @@ fn compress(coding: &str, bytes: Vec<u8>) -> Vec<u8> {
 #[test]
 fn a_body_is_masked_under_each_coding_and_an_unknown_one_is_refused() {
     let world = World::new();
-    serve(&world.https, |seen| {
+    world.https.answer("/", |seen| {
         let (codings, text) = (&seen.path[1..], format!("<{}>", seen.header("x-key").unwrap()));
         let body = codings.split(',').fold(text.into_bytes(), |body, it| compress(it, body));
-        (format!("200 OK\r\nContent-Encoding: {codings}\r\nConnection: content-encoding"), body)
+        answer(200, &format!("Content-Encoding: {codings}\r\nConnection: content-encoding"), body)
     });
     let guest = guest(&world);
     for codings in ["identity", "gzip", "deflate", "br", "zstd", "gzip,zstd"] {
@@ -69,11 +60,11 @@ fn a_stream_flows_while_the_start_of_a_secret_waits() {
         // Each side waits for the other's piece, so a gateway that stalled would never finish.
         world.https.on("/", move |_, wire| {
             write!(wire.get_mut(), "HTTP/1.1 200 OK\r\n{head}Transfer-Encoding: chunked\r\n\r\n")?;
-            let mut gzip = flate2::write::GzEncoder::new(Vec::new(), Default::default());
+            let mut packer = flate2::write::GzEncoder::new(Vec::new(), Default::default());
             for piece in ["data: 1\n\n", &format!("no line end <{}", &TOKEN[..9]), &TOKEN[9..], ">"]
             {
-                gzip.write_all(piece.as_bytes()).and_then(|()| gzip.flush())?;
-                let packed = std::mem::take(gzip.get_mut());
+                packer.write_all(piece.as_bytes()).and_then(|()| packer.flush())?;
+                let packed = std::mem::take(packer.get_mut());
                 let piece = if coding == "gzip" { &packed } else { piece.as_bytes() };
                 let chunk = [format!("{:x}\r\n", piece.len()).as_bytes(), piece, b"\r\n"].concat();
                 wire.get_mut().write_all(&chunk).and_then(|()| wire.get_mut().flush())?;
@@ -97,16 +88,16 @@ fn a_stream_flows_while_the_start_of_a_secret_waits() {
 fn ranges_work_and_give_no_part_of_a_secret() {
     let world = World::new();
     let file = format!("{0}{TOKEN}{0}", "0123456789".repeat(100));
-    serve(&world.https, move |seen| {
+    world.https.answer("/", move |seen| {
         let asked = seen.header("range").or(seen.header("x-range"));
-        let Some(asked) = asked else { return ("200 OK".into(), file.clone().into()) };
+        let Some(asked) = asked else { return answer(200, "", file.clone()) };
         let (first, last) = match asked["bytes=".len()..].split_once('-').unwrap() {
             ("", count) => (file.len() - count.parse::<usize>().unwrap(), usize::MAX),
             (first, last) => (first.parse().unwrap(), last.parse().unwrap_or(usize::MAX)),
         };
         let last = last.min(file.len() - 1);
-        let head = format!("206 Part\r\nContent-Range: bytes {first}-{last}/{}", file.len());
-        (head, file[first..=last].into())
+        let head = format!("Content-Range: bytes {first}-{last}/{}", file.len());
+        answer(206, &head, &file[first..=last])
     });
     let guest = guest(&world);
     let get = |range: &str| guest.curl(&format!("-r {range} {URL}/"));
@@ -129,10 +120,9 @@ fn ranges_work_and_give_no_part_of_a_secret() {
 #[test]
 fn earlier_values_are_masked_also_where_none_is_sent() {
     let world = World::new();
-    let text = b"fake-value-1 fake-value-2 ZmFrZS12YWx1ZS0x.";
-    [&world.https, &world.http]
-        .into_iter()
-        .for_each(|it| serve(it, |_| ("200 OK".into(), text.into())));
+    for site in [&world.https, &world.http] {
+        site.answer("/", |_| answer(200, "", "fake-value-1 fake-value-2 ZmFrZS12YWx1ZS0x."));
+    }
     let source = r#"command="echo >> runs; echo fake-value-$(grep -c '' runs)""#;
     let guest = world.guest_with_key(source, "bearer=#true");
     world.sleep(60);
@@ -146,9 +136,11 @@ fn a_sources_login_is_masked_and_its_files_arrive_as_they_are() {
     let world = World::new();
     let archive = compress("gzip", (0..=250).cycle().take(1 << 20).collect());
     let sent = archive.clone();
-    serve(&world.https, move |seen| match (&*seen.path, seen.header("authorization").unwrap()) {
-        ("/a.tar.gz", _) => ("200 OK\r\nContent-Encoding: gzip".into(), sent.clone()),
-        (_, login) => ("401 No".into(), format!("{login}, me:{TOKEN}.").into()),
+    world.https.answer("/", move |seen| {
+        match (&*seen.path, seen.header("authorization").unwrap()) {
+            ("/a.tar.gz", _) => answer(200, "Content-Encoding: gzip", sent.clone()),
+            (_, login) => answer(401, "", format!("{login}, me:{TOKEN}.")),
+        }
     });
     let mut spec = world.spec("allow registry=python", "");
     let url = format!("https://me:{TOKEN}@near.example:{}/", world.https.port);

@@ -1,6 +1,6 @@
 //! Requests to `git-receive-pack` that git itself would not make.
 
-use flate2::read::GzEncoder;
+use envc_fixtures::gzip;
 
 use super::*;
 use crate::push::{ParseError, Push};
@@ -71,18 +71,13 @@ fn no_byte_of_a_push_passes_before_all_of_its_refs_are_known() {
         let kind = "Content-Type:application/x-git-receive-pack-request";
         guest.curl(&format!("-H {kind} {headers}--data-binary @body {URL}"))
     };
-    let gzip = |text: &str| {
-        let mut zipped = Vec::new();
-        GzEncoder::new(text.as_bytes(), Default::default()).read_to_end(&mut zipped).unwrap();
-        zipped
-    };
     let zipped = "-H Content-Encoding:gzip -H Transfer-Encoding:chunked ";
     let own = packets(&["IDS refs/heads/a"]) + "PACK and the rest";
     let other = packets(&["IDS refs/heads/a", "IDS refs/heads/main"]);
     assert_has(&push(other.as_bytes(), ""), "502 envc");
-    assert_has(&push(&gzip(&other), zipped), "502 envc");
+    assert_has(&push(&gzip(other.as_bytes()), zipped), "502 envc");
     for (body, headers) in [
-        (gzip(&own), ""),
+        (gzip(own.as_bytes()), ""),
         (own.clone().into(), zipped),
         (own.clone().into(), "-H Content-Encoding:compress "),
         (own[..50].into(), ""),
@@ -93,7 +88,7 @@ fn no_byte_of_a_push_passes_before_all_of_its_refs_are_known() {
     }
     assert_eq!(world.http.connections(), 0);
 
-    assert_has(&push(&gzip(&own), zipped), "\r\n\r\nok\n");
+    assert_has(&push(&gzip(own.as_bytes()), zipped), "\r\n\r\nok\n");
     let seen = &world.http.requests()[0];
     assert_eq!((&*seen.body, seen.header("content-encoding")), (own.as_bytes(), None));
 }
