@@ -58,7 +58,7 @@ fn a_secret_goes_only_to_its_host_over_verified_tls() {
 
     let credential = format!("credential key {{ from env=TOKEN; {BEARER} }}");
     world.start(world.spec("", &credential)).is_refused(URL, "no rule allows");
-    world.write("roots.pem", Authority::generate().pem);
+    world.host.write("roots.pem", Authority::generate().pem);
     let guest = world.start(world.spec(NETWORK, &credential));
     assert_has(&guest.curl(URL), "invalid peer certificate");
     assert_eq!((credential_events(&guest), world.https.requests().len()), (vec![], 2));
@@ -88,7 +88,7 @@ fn a_reflected_secret_is_dropped_from_the_head_and_the_trailers() {
 #[test]
 fn an_exposed_secret_is_given_to_the_guest_and_kept_out_of_events() {
     let world = World::new();
-    world.write("key", format!("{TOKEN}\n"));
+    world.host.write("key", format!("{TOKEN}\n"));
     let guest =
         world.start(spec_with(&world, r#"from file="key"; expose env=KEY; expose file="~/.key""#));
     assert_eq!(guest.gateway.variables(), [("KEY".into(), TOKEN.into())]);
@@ -103,10 +103,10 @@ fn an_exposed_secret_is_given_to_the_guest_and_kept_out_of_events() {
 #[test]
 fn files_are_read_as_editors_write_them() {
     let world = World::new();
-    world.write("plain", format!("\u{feff}{TOKEN}\r\n"));
-    world.write("a/auth.json", format!("\u{feff}{{\"auth\": [\"{TOKEN}\"]}}\n"));
+    world.host.write("plain", format!("\u{feff}{TOKEN}\r\n"));
+    world.host.write("a/auth.json", format!("\u{feff}{{\"auth\": [\"{TOKEN}\"]}}\n"));
     let wide = format!("\u{feff}{TOKEN}\r\n");
-    world.write("wide", Vec::from_iter(wide.encode_utf16().flat_map(u16::to_le_bytes)));
+    world.host.write("wide", Vec::from_iter(wide.encode_utf16().flat_map(u16::to_le_bytes)));
     for source in [r#"file="plain""#, r#"file="~/wide""#, r#"file="a/auth.json" json="/auth/0""#] {
         let spec = spec_with(&world, &format!("from {source}; expose env=KEY"));
         assert_eq!(Gateway::on(world.machine(), spec).unwrap().variables()[0].1, TOKEN);
@@ -116,7 +116,7 @@ fn files_are_read_as_editors_write_them() {
 #[test]
 fn the_tokens_in_an_exposed_json_file_are_masked_one_by_one() {
     let world = World::new();
-    world.write("auth", r#"{"auths": {"registry-1.corp.example": ["fake-token-000001"]}}"#);
+    world.host.write("auth", r#"{"auths": {"registry-1.corp.example": ["fake-token-000001"]}}"#);
     let spec = spec_with(&world, r#"from file="auth"; expose file="~/auth""#);
     let masker = Gateway::on(world.machine(), spec).unwrap().masker();
     let masked = masker.mask("registry-1.corp.example fake-token-000001");
@@ -126,9 +126,9 @@ fn the_tokens_in_an_exposed_json_file_are_masked_one_by_one() {
 #[test]
 fn a_missing_secret_is_an_error_that_quotes_nothing() {
     let world = World::new();
-    world.write("broken.json", format!("{{\"a\": {TOKEN}"));
-    world.write("other.json", format!("{{\"a\": \"{TOKEN}\"}}"));
-    world.write("lines", format!("{TOKEN}\r\nX-Other: 1"));
+    world.host.write("broken.json", format!("{{\"a\": {TOKEN}"));
+    world.host.write("other.json", format!("{{\"a\": \"{TOKEN}\"}}"));
+    world.host.write("lines", format!("{TOKEN}\r\nX-Other: 1"));
     for (source, reason) in [
         ("env=UNSET", "UNSET is not set"),
         (r#"file="absent""#, "absent cannot be read"),

@@ -15,13 +15,13 @@ fn git(guest: &Client, arguments: &str) -> String {
 /// A guest, and a served repository with one packed commit and one loose one.
 fn serve(world: &World, access: &str) -> (Client, String) {
     let guest = world.guest(&format!(r#"allow "api.example" @https git={access} path="/acme/*""#));
-    let bare = world.folder.path().join("acme/shop.git").display().to_string();
+    let bare = world.host.home().join("acme/shop.git").display().to_string();
     git(&guest, "init -b main seed");
     git(&guest, "-C seed commit --allow-empty -m first");
     git(&guest, "-C seed gc");
     git(&guest, "-C seed commit --allow-empty -m second");
     git(&guest, &format!("clone --bare seed {bare}"));
-    world.https.serve_git(world.folder.path());
+    world.https.serve_git(world.host.home());
     (guest, bare)
 }
 
@@ -118,11 +118,11 @@ fn push_admits_only_the_tasks_own_branch() {
 fn large_shallow_signed_and_sha256_pushes_are_judged_alike() {
     let world = World::new();
     let guest = world.guest(r#"allow "api.example" @https git=push branches="fix/*""#);
-    let bare = world.folder.path().join("acme/shop.git").display().to_string();
+    let bare = world.host.home().join("acme/shop.git").display().to_string();
     git(&guest, "init --object-format=sha256 -b main seed");
     (0..2).for_each(|_| _ = git(&guest, "-C seed commit --allow-empty -m early"));
     git(&guest, &format!("clone --bare -c receive.certNonceSeed=a seed {bare}"));
-    world.https.serve_git(world.folder.path());
+    world.https.serve_git(world.host.home());
     git(&guest, &format!("clone --depth 1 {URL} work"));
     // Past its buffer, git sends a probe and then a chunked body.
     let noise = guest.run("head", "-c 3000000 /dev/urandom").stdout;

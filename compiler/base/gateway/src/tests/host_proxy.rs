@@ -4,7 +4,7 @@ use super::*;
 
 fn behind(world: &mut World, port: u16) {
     let address = format!("http://me:{TOKEN}@127.0.0.1:{port}");
-    world.variables.extend([("HTTPS_PROXY", address.clone()), ("http_proxy", address)]);
+    world.host.variables.extend([("HTTPS_PROXY", address.clone()), ("http_proxy", address)]);
 }
 
 #[test]
@@ -12,7 +12,7 @@ fn traffic_goes_through_the_proxy_but_for_its_exceptions() {
     let mut world = World::new();
     let outer = world.guest(r#"allow "far.example" @https; allow "far.example" @http"#);
     behind(&mut world, outer.port);
-    world.variables.push(("NO_PROXY", "localhost, .api.example".into()));
+    world.host.variables.push(("NO_PROXY", "localhost, .api.example".into()));
     for limit in ["", "methods=GET"] {
         let guest = world
             .guest(&format!(r#"allow "far.example" port="*" {limit}; allow "api.example" @https"#));
@@ -47,7 +47,7 @@ fn the_proxy_gets_its_login_and_no_refused_address() {
 #[test]
 fn a_proxy_that_cannot_be_used_is_an_error() {
     let mut world = World::new();
-    world.variables.push(("HTTPS_PROXY", format!("socks5://me:{TOKEN}@proxy.example")));
+    world.host.variables.push(("HTTPS_PROXY", format!("socks5://me:{TOKEN}@proxy.example")));
     let error = Gateway::on(world.machine(), world.spec(r#"allow "a.example""#, "")).err().unwrap();
     assert!(error.message.contains("HTTPS_PROXY") && !format!("{error:?}").contains(TOKEN));
 }

@@ -31,7 +31,7 @@ fn a_command_runs_again_only_near_the_end_of_its_ttl() {
     let expected = [1, 1, 2, 3, 3].map(|number| format!("Bearer fake-{number}"));
     assert_eq!(received(&world.https, "authorization"), [&expected[..], &["".into()]].concat());
     // The failed fourth run is not repeated at once.
-    assert_eq!(fs::read(world.folder.path().join("runs")).unwrap().len(), 4);
+    assert_eq!(fs::read(world.host.home().join("runs")).unwrap().len(), 4);
     assert_eq!(guest.gateway.masker().mask("fake-2 fake-3"), "[secret] [secret]");
     let events = format!("{:?}", guest.events());
     assert!(events.contains("its command failed") && !events.contains("fake-"), "{events}");

@@ -24,7 +24,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
-use envc_fixtures::{Authority, Site};
+use envc_fixtures::{Authority, FakeHost, Site};
 use envc_schema::{Loader, MemoryFiles, Repository, Sources};
 use tempfile::TempDir;
 
@@ -35,13 +35,12 @@ const TOKEN: &str = "fake-token-for-tests";
 /// Only so that a fault fails a test and does not hang it.
 const TIMEOUT: Duration = Duration::from_secs(120);
 
-/// The host: a folder, variables, and two sites. Its resolver knows only `near.example`.
+/// The host, and two sites. Its resolver knows only `near.example`.
 struct World {
-    folder: TempDir,
+    host: FakeHost,
     authority: Authority,
     https: Site,
     http: Site,
-    variables: Vec<(&'static str, String)>,
     lookups: Arc<Mutex<Vec<String>>>,
     /// Minutes that its clock has jumped ahead.
     slept: Arc<AtomicU64>,
@@ -61,19 +60,15 @@ struct Client {
 
 impl World {
     fn new() -> Self {
-        let (folder, authority) = (tempfile::tempdir().unwrap(), Authority::generate());
-        let roots = folder.path().join("roots.pem");
-        fs::write(&roots, &authority.pem).unwrap();
-        let variables = vec![
-            ("SSL_CERT_FILE", roots.display().to_string()),
-            ("HOME", folder.path().display().to_string()),
-            ("PATH", std::env::var("PATH").unwrap()),
-            ("TOKEN", TOKEN.into()),
-        ];
+        let (mut host, authority) = (FakeHost::default(), Authority::generate());
+        host.write("roots.pem", &authority.pem);
+        let roots = host.home().join("roots.pem").display().to_string();
+        let path = std::env::var("PATH").unwrap();
+        host.variables.extend([("SSL_CERT_FILE", roots), ("PATH", path), ("TOKEN", TOKEN.into())]);
         let names = ["api.example", "other.example", "near.example", "far.example", "127.0.0.1"];
         let (https, http) = (Site::https(&authority, &names), Site::http());
         let (lookups, slept, writable) = Default::default();
-        Self { folder, authority, https, http, variables, lookups, slept, writable }
+        Self { host, authority, https, http, lookups, slept, writable }
     }
 
     fn sleep(&self, minutes: u64) {
@@ -89,11 +84,10 @@ impl World {
                 _ => Err(std::io::Error::other("no such name")),
             }
         };
-        let variables = self.variables.iter().map(|(name, value)| (name.into(), value.into()));
         let slept = self.slept.clone();
         let clock = move || SystemTime::now() + Duration::from_mins(slept.load(Ordering::SeqCst));
         Machine {
-            host: envc_host::HostEnvironment { variables: variables.collect() },
+            host: envc_host::HostEnvironment { variables: self.host.variables() },
             resolver: Box::new(resolver),
             clock: Box::new(clock),
             writable: self.writable.clone(),
@@ -101,17 +95,11 @@ impl World {
         }
     }
 
-    fn write(&self, name: &str, content: impl AsRef<[u8]>) {
-        let path = self.folder.path().join(name);
-        fs::create_dir_all(path.parent().unwrap()).unwrap();
-        fs::write(path, content).unwrap();
-    }
-
     /// `@https` and `@http` in `network` stand for a site's port and address.
     fn spec(&self, network: &str, credentials: &str) -> Spec {
         let at = |site: &Site| format!(r#"port={} address="127.0.0.1""#, site.port);
         let network = network.replace("@https", &at(&self.https)).replace("@http", &at(&self.http));
-        Spec { folder: self.folder.path().into(), ..spec(&network, credentials) }
+        Spec { folder: self.host.home().into(), ..spec(&network, credentials) }
     }
 
     fn guest(&self, network: &str) -> Client {

@@ -5,7 +5,7 @@ use std::os::unix::fs::symlink;
 use super::*;
 
 fn paths_in(world: &World, own: &[&str]) -> WritablePaths {
-    let root = world.folder.path().canonicalize().unwrap();
+    let root = world.host.home().canonicalize().unwrap();
     let own = own.iter().map(|name| root.join(name)).collect();
     WritablePaths { own, record: Some(root.join("record")) }
 }
@@ -23,12 +23,12 @@ fn read(world: &World, source: &str) -> String {
 #[ignore = "needs root or user namespaces"]
 fn a_command_sees_nothing_that_a_guest_could_write() {
     let mut world = World::new();
-    ["tools/a/mint", "single", "earlier\n%/mint"]
-        .iter()
-        .for_each(|it| world.write(it, "echo guest"));
-    world.write("wrapper", ". tools/a/mint");
-    world.write("own", "echo own");
-    symlink("tools/a", world.folder.path().join("link")).unwrap();
+    for name in ["tools/a/mint", "single", "earlier\n%/mint"] {
+        world.host.write(name, "echo guest");
+    }
+    world.host.write("wrapper", ". tools/a/mint");
+    world.host.write("own", "echo own");
+    symlink("tools/a", world.host.home().join("link")).unwrap();
     paths_in(&world, &["earlier\n%", "gone"]).remember().unwrap();
     world.writable = paths_in(&world, &["tools/a", "tools", "single"]);
     for command in ["sh wrapper", "sh link/mint", "sh ~/single", "sh earlier*/mint"] {
@@ -37,7 +37,7 @@ fn a_command_sees_nothing_that_a_guest_could_write() {
         assert_has(&error, "delete its line in");
     }
     assert_eq!(read(&world, r#"command="sh own""#), "own");
-    assert!(world.folder.path().join("tools/a/mint").exists());
+    assert!(world.host.home().join("tools/a/mint").exists());
 
     // As with `mode=bind`, where the command starts in the guest's folder.
     world.writable = paths_in(&world, &[""]);
@@ -48,22 +48,22 @@ fn a_command_sees_nothing_that_a_guest_could_write() {
 #[ignore = "needs root or user namespaces"]
 fn a_refresh_knows_of_tasks_that_started_meanwhile() {
     let mut world = World::new();
-    world.write("tools/mint", "echo fake-first");
+    world.host.write("tools/mint", "echo fake-first");
     world.writable = paths_in(&world, &[]);
     let guest = world.guest_with_key(r#"command="sh tools/mint""#, "bearer=#true");
     paths_in(&world, &["tools"]).remember().unwrap();
-    world.write("tools/mint", "touch ran; echo fake-second");
+    world.host.write("tools/mint", "touch ran; echo fake-second");
     world.sleep(60);
     guest.passes("https://api.example:HTTPS/");
-    assert!(!world.folder.path().join("ran").exists());
+    assert!(!world.host.home().join("ran").exists());
     assert_eq!(world.https.requests()[0].header("authorization"), None);
 }
 
 #[test]
 fn a_file_is_not_read_through_a_link_that_a_guest_can_make() {
     let mut world = World::new();
-    world.write("private/key", "private");
-    world.write("work/plain", "plain");
+    world.host.write("private/key", "private");
+    world.host.write("work/plain", "plain");
     for (link, to) in [
         ("work/key", "../private/key"),
         ("work/folder", "../private"),
@@ -71,7 +71,7 @@ fn a_file_is_not_read_through_a_link_that_a_guest_can_make() {
         ("own", "work/../private/key"),
         ("loop", "loop"),
     ] {
-        symlink(to, world.folder.path().join(link)).unwrap();
+        symlink(to, world.host.home().join(link)).unwrap();
     }
     world.writable = paths_in(&world, &["work"]);
     for file in ["work/key", "work/folder/key", "indirect"] {
@@ -87,7 +87,7 @@ fn a_record_that_cannot_be_read_stops_the_command() {
     let mut world = World::new();
     world.writable = paths_in(&world, &[]);
     for (record, reason) in [(&b"/a\nb\n"[..], "record:2 is not"), (b"/\xff", "could not read")] {
-        world.write("record", record);
+        world.host.write("record", record);
         assert_has(&read(&world, r#"command="echo ran""#), reason);
     }
 }
