@@ -66,7 +66,7 @@ impl HttpFailure {
         let retry_after = Duration::from_secs(asked.and_then(|it| it.parse().ok()).unwrap_or(0));
         let cause = format!("the server answered {status}{}", reason(response));
         match status.as_u16() {
-            404 | 410 => Self::NotFound,
+            404 => Self::NotFound,
             401 | 403 => Self::Unauthorized(status),
             408 | 429 | 500.. => Self::Temporary { cause, retry_after },
             _ => Self::Rejected(cause),
@@ -110,9 +110,10 @@ impl Http {
             return Err(error.help("build once without --offline").into());
         }
         let request = self.request(Method::GET, address)?.header("accept", accept);
-        let response = send(request, |from, _| from.scheme() == "http")?;
+        let response = send(request, |from, _| from.scheme() == "http", true)?;
         match response.status() {
             StatusCode::OK => Ok(Box::new(response)),
+            StatusCode::GONE => Err(HttpFailure::NotFound),
             // Object stores answer 403 for a missing file.
             StatusCode::FORBIDDEN if !address.is_private => Err(HttpFailure::NotFound),
             _ => Err(HttpFailure::of_response(response, |_| String::new())),
@@ -163,16 +164,19 @@ impl Http {
 }
 
 /// Sends a request, and follows redirects unless its body is a stream. One may lead to plain HTTP
-/// only if `allows_plain` says so of where it comes from and where it goes.
+/// only if `allows_plain` says so of where it comes from and where it goes. The login goes only to
+/// the first server, and after a detour by another only if `restores_login`.
 ///
 /// reqwest's own following would give the login to a second host that redirects to itself.
 pub fn send(
     request: RequestBuilder,
     allows_plain: fn(&Url, &Url) -> bool,
+    restores_login: bool,
 ) -> Result<Response, HttpFailure> {
     let (client, request) = request.build_split();
     let mut request = request?;
-    let (origin, login) = (request.url().origin(), request.headers().get(AUTHORIZATION).cloned());
+    let (origin, mut login) =
+        (request.url().origin(), request.headers().get(AUTHORIZATION).cloned());
     for _ in 0..MOST_REDIRECTS {
         let again = request.try_clone();
         let response = client.execute(request)?;
@@ -184,6 +188,7 @@ pub fn send(
         if next.scheme() != "https" && !is_allowed_plain {
             return Err(HttpFailure::Rejected("it redirects to an address without TLS".into()));
         }
+        login = login.filter(|_| restores_login || next.origin() == origin);
         let login = login.clone().filter(|_| next.origin() == origin);
         // Building it moves a login that the new address itself holds into a header.
         let next = client.get(next).build()?;

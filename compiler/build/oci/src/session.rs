@@ -89,7 +89,7 @@ impl Session {
     /// Asks for a manifest or an index.
     pub(crate) fn get(&self, path: &str) -> Result<Response, HttpFailure> {
         let request = self.request(Method::GET, path)?;
-        successful(send(request.header("accept", media::MANIFESTS.join(", ")))?)
+        with_content(send(request.header("accept", media::MANIFESTS.join(", ")))?)
     }
 
     /// Asks for a blob, from `start` on.
@@ -100,7 +100,7 @@ impl Session {
         start: u64,
     ) -> Result<Response, HttpFailure> {
         let request = self.request(method, &format!("blobs/{digest}"))?;
-        successful(send(match start {
+        with_content(send(match start {
             0 => request,
             _ => request.header("range", format!("bytes={start}-")),
         })?)
@@ -115,11 +115,19 @@ pub(crate) fn private_address(text: &str) -> Option<Address> {
 }
 
 pub(crate) fn send(request: RequestBuilder) -> Result<Response, HttpFailure> {
-    envc_fetch::send(request, |_, to| is_private(to))
+    envc_fetch::send(request, |_, to| is_private(to), false)
 }
 
 pub(crate) fn successful(response: Response) -> Result<Response, HttpFailure> {
     if response.status().is_success() { Ok(response) } else { Err(failure(response)) }
+}
+
+fn with_content(response: Response) -> Result<Response, HttpFailure> {
+    if matches!(response.status().as_u16(), 200 | 206) {
+        Ok(response)
+    } else {
+        Err(failure(response))
+    }
 }
 
 pub(crate) fn failure(response: Response) -> HttpFailure {

@@ -110,6 +110,15 @@ fn a_redirect_to_another_port_gets_no_login() {
     storage.contents().get_mut(&layer).unwrap()[20] ^= 1;
     project.empty_the_store();
     project.envc(&format!("pull {}", registry.image())).fails(3, &["wrong digest"]);
+
+    // Nor may the other server choose what the registry is asked with the login.
+    let back = format!("Location: http://{}/v2/chosen", registry.host);
+    storage.behave(move |_, _| answer(307, &back, ""));
+    project.empty_the_store();
+    assert_ne!(project.envc(&format!("pull {}", registry.image())).code, 0);
+    let chosen =
+        Vec::from_iter(registry.site.requests().into_iter().filter(|it| it.path == "/v2/chosen"));
+    assert!(!chosen.is_empty() && chosen.iter().all(|it| it.header("authorization").is_none()));
 }
 
 #[test]
