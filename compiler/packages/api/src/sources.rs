@@ -92,7 +92,7 @@ pub fn ask_client(
         return Ok(None);
     }
     let mut command = host.command(program);
-    command.args(arguments).current_dir("/");
+    command.args(arguments).current_dir("/").env("COLUMNS", "1000");
     command.env("npm_config_update_notifier", "false").env("PIP_DISABLE_PIP_VERSION_CHECK", "1");
     let why = match command::finish(&mut command, TIME_LIMIT, || false) {
         Ok((status, printed)) if status.success() => {

@@ -9,9 +9,6 @@ use envc_packages::{
 use envc_schema::model::Registry;
 use url::Url;
 
-/// pip's settings do not hold its default index, but its library does.
-const PRINT_DEFAULT: &str = "from pip._internal.models.index import PyPI; print(PyPI.simple_url)";
-
 pub(crate) struct Indexes {
     /// The default index, and then the folders that it serves files from.
     default: Vec<Url>,
@@ -77,22 +74,32 @@ impl Indexes {
 }
 
 fn of_clients(host: &HostEnvironment) -> Result<ClientSettings> {
-    let ask = |program| ask_client(host, program, &["config", "list"]).transpose();
+    let ask = |program| {
+        let list = ask_client(host, program, &["config", "list"]).transpose()?;
+        Some(list.map(|list| (program, list)))
+    };
     let pip = ["pip3", "pip"].into_iter().find_map(ask).transpose()?;
-    let list = pip.as_deref().unwrap_or_default();
+    let list = pip.as_ref().map_or("", |(_, list)| list);
     let variable = |name| host.variable(name).map(String::from);
     let uv = uv_file(host)?;
 
     let named = [variable("PIP_INDEX_URL"), pip_setting(list, "index-url")].into_iter();
     let named = named.chain(["UV_DEFAULT_INDEX", "UV_INDEX_URL"].map(variable)).chain([uv.default]);
     let mut default = named.flatten().next().map(|index| without_name(&index).into());
-    if default.is_none() && pip.is_some() {
-        default = ask_client(host, "python3", &["-c", PRINT_DEFAULT])?;
+    if let (None, Some((program, _))) = (&default, &pip) {
+        default = ask_client(host, program, &["install", "--help"])?.and_then(default_in_help);
     }
     let extra = ["UV_INDEX", "UV_EXTRA_INDEX_URL", "PIP_EXTRA_INDEX_URL"].map(variable).into_iter();
     let extra = Vec::from_iter(extra.chain([pip_setting(list, "extra-index-url")]).flatten());
     let extra = extra.iter().chain(&uv.extra).flat_map(|list| list.split_whitespace());
     Ok(ClientSettings { default, extra: extra.map(|index| without_name(index).into()).collect() })
+}
+
+/// No other command of pip's shows its built-in index, and `python3` may be another interpreter.
+fn default_in_help(help: String) -> Option<String> {
+    let (_, option) = help.split_once("--index-url <url>")?;
+    let address = option.split_whitespace().find(|word| word.contains("://"))?;
+    Some(address.trim_end_matches(['.', ')']).into())
 }
 
 /// uv takes `NAME=ADDRESS` too.
@@ -154,11 +161,11 @@ mod tests {
     #[test]
     fn the_index_is_pips_setting_or_its_default_and_a_broken_pip_is_an_error() {
         let host = FakeHost::default();
-        host.install("python3", "echo https://default.example/simple");
         host.install("pip", "exit 1");
         let error = find(&host, &offline()).err().unwrap();
         assert!(error.message.contains("`pip config list` failed"));
-        host.install("pip", "");
+        let help = "-i, --index-url <url>  Base URL (default https://default.example/simple). This";
+        host.install("pip", &format!("[ $1 = config ] || echo '{help}'"));
         let found = find(&host, &offline()).unwrap();
         assert_eq!(found.default[0].as_str(), "https://default.example/simple");
 
