@@ -11,6 +11,7 @@ use envc_schema::model::Severity;
 use envc_schema::{Problem, Sources};
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
+use tracing_subscriber::fmt::{format, layer, time};
 use tracing_subscriber::prelude::*;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -55,9 +56,11 @@ impl Reporter for Terminal {
 
 /// Shows envc's own events. Those of other crates could hold an address with a login.
 pub(crate) fn trace() {
-    let lines =
-        tracing_subscriber::fmt::layer().with_timer(tracing_subscriber::fmt::time::uptime());
-    let lines = lines.with_writer(io::stderr).with_target(false).log_internal_errors(false);
+    let printable = format::debug_fn(|out, _, value| {
+        out.write_str(&envc_report::printable(&format!("{value:?}")))
+    });
+    let lines = layer().fmt_fields(printable).with_timer(time::uptime()).with_target(false);
+    let lines = lines.with_writer(io::stderr).log_internal_errors(false);
     tracing_subscriber::registry()
         .with(lines)
         .with(Targets::new().with_target("envc", Level::DEBUG))

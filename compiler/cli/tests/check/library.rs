@@ -59,4 +59,18 @@ fn verbose_names_each_file_on_standard_error_and_changes_no_result() {
         assert_eq!((verbose.code, &verbose.stdout), (1, &quiet.stdout));
         assert!(verbose.stderr.contains("envc.kdl") && quiet.stderr.is_empty());
     }
+    project.write(
+        "a
+::error::b/envc.kdl",
+        definition(""),
+    );
+    let said = project.envc("check -v").stderr;
+    assert!(
+        said.contains("::error::b")
+            && !said.contains(
+                "
+::error::"
+            ),
+        "{said}"
+    );
 }
