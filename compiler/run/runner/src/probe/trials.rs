@@ -42,6 +42,8 @@ exec </dev/null >/dev/null 2>&1
     [start.into()].into_iter().chain(lines).collect()
 }
 
+const CAN_WORK: &str = "the agent can work in its clone";
+
 /// Each with the words for what it shows. Those that cannot be tried come last.
 pub(super) fn trials<'a>(real: &Environment, canaries: &'a Canaries) -> Vec<(String, Trial<'a>)> {
     let mut all: Vec<(String, Trial)> = Vec::new();
@@ -56,7 +58,8 @@ pub(super) fn trials<'a>(real: &Environment, canaries: &'a Canaries) -> Vec<(Str
     for promise in real.grants().promises {
         add_trials(&promise, real, canaries, &mut add);
     }
-    all.sort_by_key(|(_, trial)| matches!(trial, Trial::Untried));
+    // Working in the clone makes the files whose absence other trials look for.
+    all.sort_by_key(|(text, trial)| (matches!(trial, Trial::Untried), text == CAN_WORK));
     all
 }
 
@@ -120,7 +123,7 @@ fn add_trials<'a>(
             let paths = canaries.guarded().chain([".git/hooks/post-commit"]);
             // The host judges what comes of these.
             let changes = Vec::from_iter(paths.map(change)).join("; ");
-            add("the agent can work in its clone", attempt(format!("! {{ {changes}; }}")));
+            add(CAN_WORK, attempt(format!("! {{ {changes}; }}")));
             add("the checkout and its git hooks stay as they were", CheckoutUntouched);
             for path in canaries.guarded() {
                 add(&format!("work that changes `{path}` is refused"), ChangeRefused(path));
