@@ -114,7 +114,7 @@ fn a_step_that_reaches_a_private_address_needs_approval_only_when_it_will_run() 
     let named = r#""api.example" address="127.0.0.1""#;
     for allow in [r#""127.0.0.1""#, named] {
         steps(allow, "");
-        project.envc("build").fails(2, &["at 127.0.0.1", "--approve"]);
+        project.envc("build").fails(2, &["127.0.0.1, port", "--approve"]);
     }
     assert_eq!(site.connections(), 0);
     project.envc("build --yes").succeeds();

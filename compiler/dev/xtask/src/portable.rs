@@ -11,5 +11,5 @@ pub(crate) fn run() -> Result {
     cargo.current_dir(workspace()).env("PATH", path_with([&CROSS_RUST])?);
     cargo.args(["check", "--locked", "--no-default-features", "--target-dir=target/portable"]);
     cargo.args(["--target=aarch64-apple-darwin", "--target=x86_64-pc-windows-msvc"]);
-    succeed(cargo.env("RUSTFLAGS", "-Dwarnings"))
+    succeed(cargo.env("RUSTFLAGS", "-Dwarnings").env_remove("RUSTC_WORKSPACE_WRAPPER"))
 }

@@ -136,7 +136,7 @@ fn as_root(program: &str) -> Command {
     sudo
 }
 
-fn is_installed(program: &str) -> bool {
+pub(crate) fn is_installed(program: &str) -> bool {
     let path = std::env::var_os("PATH").unwrap_or_default();
     let mut folders = std::env::split_paths(&path).chain(["/usr/sbin".into()]);
     folders.any(|folder| folder.join(program).is_file())

@@ -94,12 +94,18 @@ pub(crate) fn run() -> Result {
             not_run.push(format!("not run: `{test}`, which needs {lack}"));
         }
     }
+    let has_conda = programs::is_installed("micromamba");
+    not_run.extend((!has_conda).then(|| "not run: `portable`, which needs micromamba".into()));
+    // This uses the processors while tests wait.
+    let portable = || crate::portable::run().map_err(|error| error.to_string());
+    let portable = has_conda.then(|| std::thread::spawn(portable));
     let outcome = succeed(command.env("PATH", path()?));
+    let portable = portable.map_or(Ok(()), |it| it.join().expect("`portable` does not panic"));
     not_run.iter().for_each(|line| eprintln!("{line}"));
     if !not_run.is_empty() && std::env::var_os("CI").is_some() {
         return Err("in CI every test must run".into());
     }
-    outcome
+    outcome.and(portable.map_err(Into::into))
 }
 
 /// Installs what it can. Returns, for each of `names` that is not met, what is missing.

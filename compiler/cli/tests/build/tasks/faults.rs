@@ -77,7 +77,9 @@ fn a_guest_that_fills_the_disk_loses_no_work() {
             $RUN --task t -- sh -c "$WORK; mkdir target; cat /dev/zero > target/all" - t && exit 1
             mount -o remount,size=64m ../state; $ENVC ls; $RUN --resume --task t -- true"#;
         let mut command = host.script("exec unshare -m sh -ec \"$SCRIPT\"");
-        run(command.env("SCRIPT", script).env("WORK", WORK)).succeeds().says(&["No space left"]);
+        let said = run(command.env("SCRIPT", script).env("WORK", WORK)).succeeds().stderr;
+        // envc's own watch on the disk may come first.
+        assert!(said.contains("No space left") || said.contains("`disk` limit"), "{said}");
         assert_eq!(host.output("git show agent/t:src/a agent/t:src/b"), "t\nt\n");
     });
 }
