@@ -6,7 +6,7 @@ use envc_schema::shell::Command;
 use crate::hosts::is_loopback;
 use crate::words::has_word;
 
-/// Conditions and variables are not evaluated: every command is taken to run, in order.
+/// Every command that it is given is taken to run, in order.
 #[derive(Default)]
 pub(crate) struct Filter {
     pub denies_by_default: bool,
@@ -23,6 +23,24 @@ pub(crate) struct Filter {
     accepts_all: bool,
     /// The chains that `OUTPUT` jumps to, whose rules are as good as its own.
     chains: Vec<String>,
+    /// The default denies that stand so far.
+    denials: Vec<(Family, Denial)>,
+    ufw_denies: bool,
+    ufw_is_on: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Family {
+    V4,
+    V6,
+}
+
+/// What holds a default deny, which decides what undoes it.
+#[derive(PartialEq)]
+enum Denial {
+    Policy,
+    Rule,
+    Table(String),
 }
 
 impl Filter {
@@ -30,7 +48,8 @@ impl Filter {
     pub(crate) fn parse<'a>(commands: impl Iterator<Item = &'a Command> + Clone) -> Option<Self> {
         let (mut filter, mut is_found, mut nft) = (Self::default(), false, Nft::default());
         let words = |command: &'a Command| Vec::from_iter(command.words.iter().map(String::as_str));
-        for words in commands.clone().filter(|it| it.program().starts_with("iptables")).map(words) {
+        let ipv4 = commands.clone().filter(|it| it.program().starts_with("iptables"));
+        for words in ipv4.flat_map(calls) {
             let is_outgoing =
                 after(&words, &["-A", "-I"]).is_some_and(|chain| filter.is_outgoing(chain));
             let target = after(&words, &["-j", "-g"])
@@ -51,16 +70,24 @@ impl Filter {
                 }
                 "ufw" => is_found |= filter.read_ufw(&words),
                 name if name.starts_with("ip6tables") => {
-                    filter.covers_ipv6 |= is_default_deny(&words)
+                    for call in calls(command) {
+                        filter.read_default(Family::V6, &call);
+                    }
                 }
-                name if name.starts_with("iptables") => is_found |= filter.read_iptables(&words),
+                name if name.starts_with("iptables") => {
+                    for call in calls(command) {
+                        filter.read_default(Family::V4, &call);
+                        is_found |= filter.read_iptables(&call);
+                    }
+                }
                 _ => {}
             }
         }
         if !is_found {
             return None;
         }
-        filter.denies_by_default &= !filter.accepts_all;
+        filter.denies_by_default = filter.denies(Family::V4) && !filter.accepts_all;
+        filter.covers_ipv6 |= filter.denies(Family::V6);
         filter.allowed.extend(commands.clone().flat_map(listed_names));
         // GitHub has too many addresses to resolve, so scripts fetch its own list of them.
         if commands.flat_map(texts).any(|text| text.contains("api.github.com/meta")) {
@@ -73,19 +100,34 @@ impl Filter {
         chain == "OUTPUT" || self.chains.iter().any(|known| known == chain)
     }
 
+    fn denies(&self, family: Family) -> bool {
+        self.denials.iter().any(|(of, _)| *of == family)
+    }
+
+    fn set(&mut self, family: Family, denial: Denial, stands: bool) {
+        let entry = (family, denial);
+        self.denials.retain(|known| *known != entry);
+        self.denials.extend(stands.then_some(entry));
+    }
+
+    fn read_default(&mut self, family: Family, words: &[&str]) {
+        if is_other_table(words) {
+            return;
+        }
+        if after(words, &["-P", "--policy"]) == Some("OUTPUT") {
+            self.set(family, Denial::Policy, is_default_deny(words));
+        } else if is_default_deny(words) || removes_denial(words) {
+            self.set(family, Denial::Rule, is_default_deny(words));
+        }
+    }
+
     fn read_iptables(&mut self, words: &[&str]) -> bool {
         let chain = after(words, &["-A", "--append", "-I", "--insert", "-P", "--policy"]);
-        if !chain.is_some_and(|chain| self.is_outgoing(chain))
-            || after(words, &["-t"]).is_some_and(|name| name != "filter")
-        {
+        if !chain.is_some_and(|chain| self.is_outgoing(chain)) || is_other_table(words) {
             return false;
         }
         let target = after(words, &["-j", "--jump"]);
-        if is_default_deny(words) {
-            self.denies_by_default = true;
-        } else if after(words, &["-P", "--policy"]).is_some() {
-            self.denies_by_default = false;
-        } else if matches!(target, Some("LOG" | "NFLOG")) {
+        if matches!(target, Some("LOG" | "NFLOG")) {
             self.logs = true;
         } else if target == Some("ACCEPT") {
             let is_narrowed = after(words, &["-o", "--out-interface"]) == Some("lo")
@@ -102,17 +144,25 @@ impl Filter {
     }
 
     fn read_ufw(&mut self, words: &[&str]) -> bool {
-        match words {
-            [_, "default", verdict, "outgoing", ..] => {
-                self.denies_by_default = *verdict != "allow";
-                self.covers_ipv6 = true;
-            }
+        let words =
+            Vec::from_iter(words.iter().copied().filter(|it| !["--force", "-f"].contains(it)));
+        let was_on = self.ufw_is_on;
+        match words.as_slice() {
+            [_, "default", verdict, "outgoing", ..] => self.ufw_denies = *verdict != "allow",
+            [_, "enable"] => self.ufw_is_on = true,
+            [_, "disable"] => self.ufw_is_on = false,
+            [_, "reset"] => (self.ufw_is_on, self.ufw_denies) = (false, false),
             [_, "allow", "out", rest @ ..] => match after(rest, &["to"]) {
                 Some(to) => self.accept(Some(to), after(rest, &["port"])),
                 None if rest.contains(&"lo") => {}
                 None => self.accept(None, rest.first().copied()),
             },
             _ => return false,
+        }
+        if words[1] != "allow" && (was_on || self.ufw_is_on) {
+            let stands = self.ufw_is_on && self.ufw_denies;
+            self.set(Family::V4, Denial::Policy, stands);
+            self.set(Family::V6, Denial::Policy, stands);
         }
         true
     }
@@ -148,6 +198,8 @@ struct Nft {
     is_inet: bool,
     is_ipv6: bool,
     in_output: bool,
+    /// With its family.
+    table: String,
 }
 
 impl Nft {
@@ -157,6 +209,13 @@ impl Nft {
         let has = |word| words.contains(&word);
         if let Some(family @ ("inet" | "ip" | "ip6")) = after(&words, &["table", "chain", "rule"]) {
             (self.is_inet, self.is_ipv6) = (family == "inet", family == "ip6");
+            self.table = format!("{family} {}", after(&words, &[family]).unwrap_or_default());
+        }
+        if after(&words, &["flush"]) == Some("ruleset") {
+            // iptables usually keeps its rules there too.
+            filter.denials.clear();
+        } else if matches!(after(&words, &["delete", "destroy"]), Some("table" | "chain")) {
+            filter.denials.retain(|(_, by)| *by != Denial::Table(self.table.clone()));
         }
         if has("hook") || has("rule") {
             self.in_output = has("output");
@@ -165,8 +224,12 @@ impl Nft {
             return false;
         }
         if after(&words, &["policy"]) == Some("drop") {
-            filter.denies_by_default |= !self.is_ipv6;
-            filter.covers_ipv6 |= self.is_inet || self.is_ipv6;
+            if !self.is_ipv6 {
+                filter.set(Family::V4, Denial::Table(self.table.clone()), true);
+            }
+            if self.is_inet || self.is_ipv6 {
+                filter.set(Family::V6, Denial::Table(self.table.clone()), true);
+            }
         } else if words.last() == Some(&"accept")
             && !["policy", "lo", "established", "established,related", "skuid", "icmp"]
                 .into_iter()
@@ -180,8 +243,62 @@ impl Nft {
     }
 }
 
-fn after<'a>(words: &[&'a str], keys: &[&str]) -> Option<&'a str> {
+pub(super) fn after<'a>(words: &[&'a str], keys: &[&str]) -> Option<&'a str> {
     words.windows(2).find(|pair| keys.contains(&pair[0])).map(|pair| pair[1])
+}
+
+pub(super) fn is_other_table(words: &[&str]) -> bool {
+    after(words, &["-t", "--table"]).is_some_and(|name| name != "filter")
+}
+
+/// Whether an iptables call may take away a last rule that refuses everything.
+pub(super) fn removes_denial(words: &[&str]) -> bool {
+    let action = words.iter().position(|word| ["-F", "--flush", "-D", "--delete"].contains(word));
+    match action.map(|at| &words[at..]) {
+        Some(["-F" | "--flush", rest @ ..]) => {
+            rest.first().is_none_or(|chain| *chain == "OUTPUT" || chain.starts_with('-'))
+        }
+        Some([_, "OUTPUT", "-j", "DROP" | "REJECT", ..]) => true,
+        Some([_, "OUTPUT", number]) => number.parse::<u32>().is_ok(),
+        _ => false,
+    }
+}
+
+/// The iptables calls that a command amounts to.
+fn calls(command: &Command) -> Vec<Vec<&str>> {
+    if command.program().ends_with("-restore") {
+        return restored(command).unwrap_or_default();
+    }
+    vec![command.words.iter().map(String::as_str).collect()]
+}
+
+/// The calls that `iptables-restore` makes. `None` if the script does not spell them out.
+pub(super) fn restored(command: &Command) -> Option<Vec<Vec<&str>>> {
+    let keeps = |word: &String| word == "-n" || word == "--noflush";
+    let waits = |word: &String| word == "-w" || word == "--wait";
+    if !command.words.iter().skip(1).all(|word| keeps(word) || waits(word)) {
+        return None;
+    }
+    let (mut calls, mut is_filter) = (Vec::new(), false);
+    for line in command.input.as_deref()?.lines() {
+        let words = Vec::from_iter(line.split_whitespace());
+        let Some(first) = words.first().copied() else { continue };
+        if first.starts_with('*') {
+            is_filter = first == "*filter";
+            if is_filter && !command.words.iter().any(keeps) {
+                calls.extend([vec!["iptables", "-F"], vec!["iptables", "-P", "OUTPUT", "ACCEPT"]]);
+            }
+        } else if first.starts_with('#') || first == "COMMIT" {
+            continue;
+        } else if !first.starts_with([':', '-']) || line.contains('$') {
+            return None;
+        } else if is_filter && first == ":OUTPUT" {
+            calls.push(vec!["iptables", "-P", "OUTPUT", *words.get(1)?]);
+        } else if is_filter {
+            calls.push([vec!["iptables"], words].concat());
+        }
+    }
+    Some(calls)
 }
 
 fn is_default_deny(words: &[&str]) -> bool {

@@ -1,6 +1,8 @@
 //! Finds the packet filter that a container sets up for itself when it starts.
 
 mod filter;
+#[cfg(test)]
+mod tests;
 
 use envc_facts::Checkout;
 use envc_schema::matches_glob;
@@ -131,6 +133,10 @@ fn not_understood(script: &Script) -> Vec<String> {
         if command.certainty > Certainty::Unknown {
             names.extend(named.filter(|_| Filter::parse(inner).is_none()).map(String::from));
         } else if Filter::parse([command].into_iter()).is_some() {
+            names.push(name(&command.file, command.program()));
+        }
+        let restores = command.program().ends_with("tables-restore");
+        if restores && filter::restored(command).is_none() {
             names.push(name(&command.file, command.program()));
         }
     }

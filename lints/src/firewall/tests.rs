@@ -1,0 +1,58 @@
+use envc_schema::model::Severity;
+
+use crate::Finding;
+use crate::tests::check;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Verdict {
+    Closed,
+    Doubted,
+    Open,
+}
+use Verdict::*;
+
+/// `DENY` stands for a default deny of both protocols.
+fn findings(script: &str) -> Vec<Finding> {
+    let members = r#""capAdd": ["NET_ADMIN"], "postStartCommand": "sh firewall.sh",
+"remoteUser": "dev", "waitFor": "postStartCommand", "build": { "dockerfile": "Dockerfile" }"#;
+    let script = script.replace("DENY", "iptables -P OUTPUT DROP\nip6tables -P OUTPUT DROP");
+    let files = format!("--- .devcontainer/Dockerfile\nFROM scratch\n--- firewall.sh\n{script}");
+    let found = check(&format!("devcontainer: {members}\n{files}"));
+    found.iter().flat_map(Finding::with_related).cloned().collect()
+}
+
+#[track_caller]
+fn assert_verdicts(cases: &[(&str, Verdict)]) {
+    for (script, expected) in cases {
+        let found = findings(script);
+        let severity =
+            |rule: &str| found.iter().find(|it| it.rule.id == rule).map(|it| it.severity);
+        let verdict = match (severity("egress-open"), severity("analysis-incomplete")) {
+            (Some(Severity::Error), _) => Open,
+            (None, None) => Closed,
+            _ => Doubted,
+        };
+        assert_eq!(verdict, *expected, "{script}");
+    }
+}
+
+#[test]
+fn a_firewall_that_is_switched_off_is_open() {
+    let nft = "nft add chain inet f o '{ type filter hook output priority 0; policy drop; }'";
+    assert_verdicts(&[
+        ("ufw default deny outgoing\nufw --force enable", Closed),
+        ("ufw default deny outgoing", Open),
+        ("ufw default deny outgoing\nufw enable\nufw disable", Open),
+        (&format!("nft flush ruleset\n{nft}\nnft delete table inet other"), Closed),
+        (&format!("{nft}\nnft flush ruleset"), Open),
+        (&format!("{nft}\nnft delete table inet f"), Open),
+        ("iptables -A OUTPUT -j REJECT\niptables -F", Open),
+        ("iptables -A OUTPUT -j REJECT\niptables -D OUTPUT -j REJECT", Open),
+        ("iptables -A OUTPUT -j REJECT\niptables -F INPUT\niptables -t nat -F", Closed),
+        ("DENY\niptables -F", Closed),
+        ("DENY\niptables-restore <<EOF\n*filter\n:OUTPUT ACCEPT [0:0]\nCOMMIT\nEOF", Open),
+        ("DENY\niptables-restore <<EOF\n*nat\n:OUTPUT ACCEPT [0:0]\nCOMMIT\nEOF", Closed),
+        ("iptables-restore <<EOF\n*filter\n:OUTPUT DROP [0:0]\nCOMMIT\nEOF", Closed),
+        ("DENY\niptables-restore < /etc/rules.v4", Doubted),
+    ]);
+}
