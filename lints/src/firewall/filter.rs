@@ -6,6 +6,8 @@ use envc_schema::shell::Command;
 use crate::hosts::is_loopback;
 use crate::words::has_word;
 
+pub(super) const ANYWHERE: &[&str] = &["any", "0.0.0.0/0", "0/0"];
+
 /// Every command that it is given is taken to run, in order.
 #[derive(Default)]
 pub(crate) struct Filter {
@@ -173,8 +175,7 @@ impl Filter {
         let (dns, others): (Vec<u16>, Vec<u16>) =
             numbers.iter().partition(|port| [53, 853].contains(*port));
         self.allows_dns |= !dns.is_empty() || destination == Some("127.0.0.11");
-        let Some(destination) = destination.filter(|to| !["any", "0.0.0.0/0", "0/0"].contains(to))
-        else {
+        let Some(destination) = destination.filter(|to| !ANYWHERE.contains(to)) else {
             // With the web's ports open to all, little is left of a default deny.
             self.accepts_all |= ports.is_none() || others.contains(&443);
             // A port may also be a variable or a service's name.
@@ -247,7 +248,7 @@ pub(super) fn after<'a>(words: &[&'a str], keys: &[&str]) -> Option<&'a str> {
     words.windows(2).find(|pair| keys.contains(&pair[0])).map(|pair| pair[1])
 }
 
-pub(super) fn is_other_table(words: &[&str]) -> bool {
+fn is_other_table(words: &[&str]) -> bool {
     after(words, &["-t", "--table"]).is_some_and(|name| name != "filter")
 }
 

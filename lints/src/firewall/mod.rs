@@ -3,6 +3,7 @@
 mod filter;
 #[cfg(test)]
 mod tests;
+mod unfollowed;
 
 use envc_facts::Checkout;
 use envc_schema::matches_glob;
@@ -79,7 +80,7 @@ impl Startup {
         hooks.sort_by_key(|hook| hook.0);
         for hook in hooks {
             let (mut scripts, mut unread) = (Vec::new(), Vec::new());
-            let script = Script::following(&hook.1, |name| {
+            let mut script = Script::following(&hook.1, |name| {
                 let (script, text) = guest.open(name)?;
                 if scripts.len() == MAX_SCRIPTS {
                     unread.push(name.into());
@@ -88,6 +89,7 @@ impl Startup {
                 scripts.push(script);
                 Some(text)
             });
+            script.resolve_variables(unfollowed::may_be_tool);
             unread.extend(not_understood(&script));
             unread.dedup();
             startup.unread.extend(unread.into_iter().map(|name| (hook.span, name)));
@@ -135,10 +137,9 @@ fn not_understood(script: &Script) -> Vec<String> {
         } else if Filter::parse([command].into_iter()).is_some() {
             names.push(name(&command.file, command.program()));
         }
-        let restores = command.program().ends_with("tables-restore");
-        if restores && filter::restored(command).is_none() {
-            names.push(name(&command.file, command.program()));
-        }
+    }
+    for command in unfollowed::commands(script) {
+        names.push(name(&command.file, &command.words[0]));
     }
     for unread in &script.unread {
         let is_filter = |word: &&str| has_word(word, &["iptables", "nft", "ufw"]);

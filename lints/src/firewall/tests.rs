@@ -56,3 +56,24 @@ fn a_firewall_that_is_switched_off_is_open() {
         ("DENY\niptables-restore < /etc/rules.v4", Doubted),
     ]);
 }
+
+#[test]
+fn a_rule_is_resolved_or_doubted() {
+    assert_verdicts(&[
+        ("IPT=iptables\nDENY\n$IPT -A OUTPUT -j ACCEPT", Open),
+        ("IPT='sudo iptables'\n${IPT} -P OUTPUT DROP", Closed),
+        ("DENY\nN=0.0.0.0/0\niptables -A OUTPUT -d $N -j ACCEPT", Open),
+        ("DENY\nN=203.0.113.7\niptables -A OUTPUT -d $N -j ACCEPT", Closed),
+        ("DENY\nN=203.0.113.7\nfor N in 0/0; do iptables -A OUTPUT -d $N -j ACCEPT; done", Doubted),
+        ("DENY\nallow() { iptables -A OUTPUT -d $1 -j ACCEPT; }\nallow 0.0.0.0/0", Doubted),
+        ("IPT=iptables\nIPT=true\n$IPT -P OUTPUT DROP", Doubted),
+        ("DENY\n$SUDO iptables -A OUTPUT -j ACCEPT", Doubted),
+        ("DENY\nfor t in iptables ip6tables; do $t -A OUTPUT -j ACCEPT; done", Doubted),
+        ("DENY\nretry() { \"$@\"; }\nretry iptables -A OUTPUT -j ACCEPT", Doubted),
+        ("DENY\necho 443 | xargs -I{} iptables -A OUTPUT -p tcp --dport {} -j ACCEPT", Doubted),
+        ("DENY\niptables $RULE", Doubted),
+        ("DENY\nnft -f /etc/rules", Doubted),
+        ("echo \"$DNS\" | xargs -L 1 iptables -t nat\nDENY", Closed),
+        ("command -v iptables\napt-get install iptables -y\nDENY", Closed),
+    ]);
+}

@@ -49,6 +49,8 @@ pub struct Command {
     pub wrappers: Vec<String>,
     /// Its assignments as `NAME=value`, or the list of a `for`.
     pub values: Vec<String>,
+    /// The variable of a `for`.
+    pub loop_variable: Option<String>,
     /// The text that it reads, if the script spells that out.
     pub input: Option<String>,
     /// The files that its input is redirected from.

@@ -1,11 +1,12 @@
 //! The one reader of shell text: which commands a script runs, on what, and how surely.
 //!
-//! Nothing is run, and no variable is evaluated.
+//! Nothing is run, and no variable is evaluated unless [`Script::resolve_variables`] is asked to.
 
 mod command;
 mod syntax;
 #[cfg(test)]
 mod tests;
+mod variables;
 mod walk;
 mod words;
 

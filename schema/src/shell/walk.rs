@@ -267,7 +267,8 @@ impl Walker {
                 let words = clause.values.iter().flatten();
                 let values = Vec::from_iter(words.map(|word| self.word(&word.value, None, cx)));
                 let has_item = values.iter().any(|value| !value.contains('$'));
-                self.push(Command { values, ..Command::default() }, cx);
+                let loop_variable = Some(clause.variable_name.clone());
+                self.push(Command { values, loop_variable, ..Command::default() }, cx);
                 let certainty = if has_item { Always } else { Conditional };
                 self.repeat(&clause.body.list, &cx.at_most(certainty));
             }
