@@ -5,6 +5,8 @@ mod filter;
 mod tests;
 mod unfollowed;
 
+use std::collections::BTreeMap;
+
 use envc_facts::Checkout;
 use envc_schema::matches_glob;
 use envc_schema::model::{Container, ContextCopy, Environment, HostPath, Privilege, Stage};
@@ -90,6 +92,10 @@ impl Startup {
                 Some(text)
             });
             script.resolve_variables(unfollowed::may_be_tool);
+            // An entrypoint ends only when the container does.
+            if hook.0 != Stage::Entrypoint {
+                run_opening_traps(&mut script);
+            }
             unread.extend(not_understood(&script));
             unread.dedup();
             startup.unread.extend(unread.into_iter().map(|name| (hook.span, name)));
@@ -123,6 +129,30 @@ impl Startup {
 
 pub(crate) fn runs_at_every_start(stage: Stage) -> bool {
     stage == Stage::Entrypoint || stage >= Stage::PostStart
+}
+
+/// Moves the commands of an `EXIT` trap that undoes the default deny to the end, where they run.
+fn run_opening_traps(script: &mut Script) {
+    let is_trap = |it: &Command| {
+        it.program() == "trap"
+            && it.certainty > Certainty::Unknown
+            && it.words.iter().skip(2).any(|signal| signal == "0" || has_word(signal, &["exit"]))
+    };
+    // A script's last trap replaces those before it.
+    let traps = script.commands.iter().filter(|it| is_trap(it));
+    let traps = BTreeMap::from_iter(traps.map(|it| (it.file.clone(), it.runs.clone())));
+    for runs in traps.into_values() {
+        let before = script.commands.iter().filter(|it| it.certainty > Certainty::Unknown);
+        let after = before.clone().chain(&script.commands[runs.clone()]);
+        if Filter::parse(before).is_some_and(|it| it.denies_by_default)
+            && Filter::parse(after).is_some_and(|it| !it.denies_by_default)
+        {
+            for at in runs {
+                let moved = std::mem::take(&mut script.commands[at]);
+                script.commands.push(Command { certainty: Certainty::Conditional, ..moved });
+            }
+        }
+    }
 }
 
 /// The scripts that may change the filter, in a way that cannot be followed.

@@ -77,3 +77,15 @@ fn a_rule_is_resolved_or_doubted() {
         ("command -v iptables\napt-get install iptables -y\nDENY", Closed),
     ]);
 }
+
+#[test]
+fn a_trap_can_open_the_firewall_but_not_close_it() {
+    assert_verdicts(&[
+        ("DENY\nreset() { iptables -P OUTPUT ACCEPT; }\ntrap reset EXIT", Open),
+        ("trap 'iptables -P OUTPUT ACCEPT' EXIT\nDENY", Open),
+        ("trap 'iptables -P OUTPUT ACCEPT' EXIT\nDENY\ntrap - EXIT", Doubted),
+        ("trap 'iptables -P OUTPUT ACCEPT' ERR\nDENY", Doubted),
+        ("trap 'iptables -P OUTPUT DROP' EXIT", Doubted),
+        ("trap 'rm /tmp/list' EXIT\nDENY", Closed),
+    ]);
+}
