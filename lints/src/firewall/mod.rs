@@ -5,7 +5,7 @@ mod filter;
 mod tests;
 mod unfollowed;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use envc_facts::Checkout;
 use envc_schema::matches_glob;
@@ -27,7 +27,13 @@ const STEP_DOWNS: &[&str] = &["gosu", "su-exec", "setpriv", "capsh", "runuser", 
 pub(crate) struct Startup {
     pub firewall: Option<Firewall>,
     /// Scripts that may set a firewall, but that were not found or not understood.
-    pub unread: Vec<(Span, String)>,
+    pub unread: Vec<(Span, Unread)>,
+}
+
+pub(crate) struct Unread {
+    pub script: String,
+    /// What follows the script's name in a sentence.
+    pub fault: &'static str,
 }
 
 pub(crate) struct Firewall {
@@ -81,14 +87,18 @@ impl Startup {
         let mut hooks: Vec<_> = container.hooks.iter().cloned().chain(command).collect();
         hooks.sort_by_key(|hook| hook.0);
         for hook in hooks {
-            let (mut scripts, mut unread) = (Vec::new(), Vec::new());
+            let (mut scripts, mut opened, mut unread) = (Vec::new(), Vec::new(), Vec::new());
             let mut script = Script::following(&hook.1, |name| {
                 let (script, text) = guest.open(name)?;
                 if scripts.len() == MAX_SCRIPTS {
-                    unread.push(name.into());
+                    unread.push(Unread {
+                        script: name.into(),
+                        fault: "is past the limit of 32 scripts",
+                    });
                     return None;
                 }
                 scripts.push(script);
+                opened.push(name.to_owned());
                 Some(text)
             });
             script.resolve_variables(unfollowed::may_be_tool);
@@ -96,9 +106,10 @@ impl Startup {
             if hook.0 != Stage::Entrypoint {
                 run_opening_traps(&mut script);
             }
-            unread.extend(not_understood(&script));
-            unread.dedup();
-            startup.unread.extend(unread.into_iter().map(|name| (hook.span, name)));
+            unread.extend(not_understood(&script, &opened));
+            let mut told = BTreeSet::new();
+            unread.retain(|it| told.insert(it.script.clone()));
+            startup.unread.extend(unread.into_iter().map(|it| (hook.span, it)));
             let commands = script.commands.iter().filter(|it| it.certainty > Certainty::Unknown);
             let Some(filter) = Filter::parse(commands.clone()) else { continue };
             let denies_with = |is_kept: fn(&&Command) -> bool| {
@@ -155,28 +166,42 @@ fn run_opening_traps(script: &mut Script) {
     }
 }
 
-/// The scripts that may change the filter, in a way that cannot be followed.
-fn not_understood(script: &Script) -> Vec<String> {
-    let name = |file: &str, program: &str| if file.is_empty() { program } else { file }.to_owned();
-    let mut names = Vec::new();
-    for command in &script.commands {
-        let named = command.script().filter(|file| is_named_firewall(file));
-        let inner = script.commands[command.runs.clone()].iter();
-        if command.certainty > Certainty::Unknown {
-            names.extend(named.filter(|_| Filter::parse(inner).is_none()).map(String::from));
-        } else if Filter::parse([command].into_iter()).is_some() {
-            names.push(name(&command.file, command.program()));
-        }
-    }
-    for command in unfollowed::commands(script) {
-        names.push(name(&command.file, &command.words[0]));
-    }
+/// The scripts that may change the filter in a way that cannot be followed. The most exact fault
+/// comes first.
+fn not_understood(script: &Script, opened: &[String]) -> Vec<Unread> {
+    let mut all = Vec::new();
+    let mut tell = |file: &str, program: &str, fault: &'static str| {
+        let script = if file.is_empty() { program } else { file }.to_owned();
+        all.push(Unread { script, fault });
+    };
     for unread in &script.unread {
         let is_filter = |word: &&str| has_word(word, &["iptables", "nft", "ufw"]);
         let word = unread.words().find(|word| is_filter(word) || is_named_firewall(word));
-        names.extend(word.map(|word| name(&unread.file, shell::program(word))));
+        let fault = match unread.is_too_large() {
+            true => "is over the limit of 64 KiB",
+            false => "does not parse as shell, or is too complex",
+        };
+        if word.is_some() || is_named_firewall(&unread.file) {
+            tell(&unread.file, shell::program(word.unwrap_or_default()), fault);
+        }
     }
-    names
+    for command in unfollowed::commands(script) {
+        tell(&command.file, &command.words[0], "has a firewall command that envc cannot follow");
+    }
+    for command in script.commands.iter().filter(|it| it.certainty == Certainty::Unknown) {
+        if Filter::parse([command].into_iter()).is_some() {
+            tell(&command.file, command.program(), "has a rule that may or may not run");
+        }
+    }
+    for command in script.commands.iter().filter(|it| it.certainty > Certainty::Unknown) {
+        let Some(file) = command.script().filter(|file| is_named_firewall(file)) else { continue };
+        if command.runs.is_empty() && !opened.iter().any(|name| name == file) {
+            tell(file, "", "was not found");
+        } else if Filter::parse(script.commands[command.runs.clone()].iter()).is_none() {
+            tell(file, "", "sets no rule that envc can follow");
+        }
+    }
+    all
 }
 
 fn is_named_firewall(name: &str) -> bool {

@@ -89,3 +89,18 @@ fn a_trap_can_open_the_firewall_but_not_close_it() {
         ("trap 'rm /tmp/list' EXIT\nDENY", Closed),
     ]);
 }
+
+#[test]
+fn the_reason_for_a_doubt_is_told() {
+    let long = "echo hello there\n".repeat(4200) + "DENY";
+    for (script, reason) in [
+        ("DENY\n/opt/egress.sh", "`/opt/egress.sh` was not found"),
+        (long.as_str(), "64 KiB"),
+        ("DENY\nfi", "does not parse"),
+        ("filterctl apply", "sets no rule"),
+        ("DENY\n$SUDO iptables -F", "cannot follow"),
+        ("close() {\nDENY\n}", "may not run"),
+    ] {
+        assert!(findings(script).iter().any(|it| it.message.contains(reason)), "{reason}");
+    }
+}

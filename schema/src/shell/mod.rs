@@ -79,6 +79,10 @@ impl Script {
 }
 
 impl UnreadText {
+    pub fn is_too_large(&self) -> bool {
+        self.text.len() > syntax::MAX_BYTES
+    }
+
     /// Whatever could be a word in it.
     pub fn words(&self) -> impl Iterator<Item = &str> {
         let is_separator = |next: char| next.is_whitespace() || ";|&()<>'\"`".contains(next);

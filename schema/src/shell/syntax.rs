@@ -4,7 +4,7 @@
 use brush_parser::ast::Program;
 use brush_parser::{ParserOptions, SourceInfo, Token, parse_tokens, uncached_tokenize_str};
 
-const MAX_BYTES: usize = 64 << 10;
+pub(super) const MAX_BYTES: usize = 64 << 10;
 /// The tokenizer takes quadratic time for the words between `<<` and the document's text.
 const MAX_BYTES_AFTER_HERE_TAG: usize = 4 << 10;
 /// Each opening bracket or keyword may be one more level of recursion.

@@ -100,8 +100,9 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
         }
     }
     let startup = &cx.service.startup;
-    for (span, script) in &startup.unread {
-        let message = format!("the firewall script `{script}` was not found, or not understood");
+    for (span, unread) in &startup.unread {
+        let script = &unread.script;
+        let message = format!("the firewall script `{script}` {}", unread.fault);
         let help = "Keep the script in the repository, `COPY` it into the image, and have it call \
             iptables, nft or ufw.";
         hits.push(Hit::new(*span, message).on(script).help(help));

@@ -14,7 +14,8 @@ pub(crate) const RULE: Rule = Rule {
     details: "Reported for a start-up script whose iptables, nft or ufw commands refuse by \
         default, if it leaves out IPv6, opens a port to every destination, runs \
         later than `waitFor`, or runs only when the container is first made. \
-        Conditions in the script are not evaluated.",
+        A rule under a condition is taken to run, unless the condition is plainly false. If \
+        the IPv4 default deny depends on one, `analysis-incomplete` says so.",
     cases: r#"
         warning: firewall: iptables -P OUTPUT DROP
         warning: firewall: iptables -A OUTPUT -p tcp --dport 22 -j ACCEPT
