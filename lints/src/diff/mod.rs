@@ -187,11 +187,24 @@ fn unexplained<'a>(old: Option<&'a Member>, new: &'a Member) -> impl Iterator<It
     };
     let granting = new.statements.iter().filter(|statement| !statement.is_setting());
     let explained = Vec::from_iter(granting.filter_map(|statement| statement.span));
+    // A firewall script is no statement, so a container's network can open with no line changed.
+    let added = Vec::from_iter(uncovered(&new.statements, old.map_or(&[], |old| &old.statements)));
+    let is_opened_by_script = move |finding: &Finding| {
+        let opens = |it: &&Statement| {
+            it.ability() == Some(&Ability::Route)
+                || (!it.is_setting() && it.span.is_some_and(|span| overlap(span, finding.span)))
+        };
+        finding.rule.id == "egress-open"
+            && old.is_some()
+            && new.environment.container.is_some()
+            && !added.iter().any(opens)
+    };
     let mut seen = BTreeSet::new();
     new.dangers().filter(move |finding| {
         finding.severity > Severity::Note
             && is_new(finding)
-            && !explained.iter().any(|span| overlap(*span, finding.span))
+            && (is_opened_by_script(finding)
+                || !explained.iter().any(|span| overlap(*span, finding.span)))
             && seen.insert(finding.span)
     })
 }

@@ -351,3 +351,14 @@ fn an_edit_of_a_seccomp_profile_widens() {
 fn an_exception_to_a_new_restriction_widens_nothing() {
     assert_looser(r#"workspace { hide "**/.env" "!test/.env" }"#, "");
 }
+
+#[test]
+fn a_firewall_script_that_no_longer_closes_widens() {
+    let members = r#""capAdd": ["NET_ADMIN"], "remoteUser": "dev", "postStartCommand": "sh fw.sh""#;
+    let with = |script: &str| format!("devcontainer: {members}\n--- fw.sh\n{script}");
+    let closed = with("iptables -P OUTPUT DROP");
+    for open in ["true", "iptables -P OUTPUT DROP\niptables -P OUTPUT ACCEPT"].map(with) {
+        assert!(has(&changes(&closed, &open), Widens), "{open}");
+        assert_eq!(changes(&open, &open), []);
+    }
+}
