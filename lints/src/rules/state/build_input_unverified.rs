@@ -1,6 +1,6 @@
 use std::collections::BTreeSet;
 
-use envc_schema::shell::{Command, Script, is_option, program};
+use envc_schema::shell::{Command, SUBSTITUTION, Script, is_option, program};
 
 use crate::rules::prelude::*;
 
@@ -71,7 +71,7 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
     let hooks = cx.each(|container| &container.hooks).iter();
     let hooks = hooks.map(|hook| hook.span.with(hook.1.clone()));
     let main = cx.environment.command.iter().map(|words| words.span.with(Script::line_of(words)));
-    let others = written.chain(hooks).chain(main).map(|line| line.span.with(Script::parse(&line)));
+    let others = written.chain(hooks).chain(main).map(|line| line.span.with(read(&line)));
     hits.extend(others.filter_map(|script| unverified(&script)));
     hits.extend(built.iter().filter_map(unverified));
     if let Some(script) = built.iter().find(|it| it.commands.iter().any(installs_any_version)) {
@@ -117,7 +117,27 @@ fn unlocked(container: &Container) -> Vec<Hit> {
 
 /// A `RUN` that is only a here-document gives it to the shell.
 fn built_script(run: &str) -> Script {
-    Script::parse(&if run.starts_with("<<") { format!("sh {run}") } else { run.into() })
+    read(&if run.starts_with("<<") { format!("sh {run}") } else { run.into() })
+}
+
+/// The shell reader follows a pipe only into programs that it knows. So `$SUDO` is read as `sudo`,
+/// and `php` as `perl`, which takes its code in the same ways.
+fn read(text: &str) -> Script {
+    let is_separator = |next: char| next.is_whitespace() || ";|&()<>'\"`".contains(next);
+    let known = |piece: &str| {
+        let word = piece.trim_end_matches(is_separator);
+        let (name, end) = (program(word), &piece[word.len()..]);
+        let variable = word.replace(['{', '}', ':', '-'], "").to_lowercase();
+        if ["$sudo", "$sudo_cmd", "$maybe_sudo"].contains(&variable.as_str()) {
+            format!("sudo{end}")
+        } else if name.trim_end_matches(|it: char| it.is_ascii_digit() || it == '.') == "php" {
+            format!("{}perl{end}", &word[..word.len() - name.len()])
+        } else {
+            piece.to_owned()
+        }
+    };
+    let text = String::from_iter(text.split_inclusive(is_separator).map(known));
+    Script::parse(&text.replace("perl -r ", "perl -e "))
 }
 
 fn unverified(script: &Spanned<Script>) -> Option<Hit> {
@@ -131,13 +151,10 @@ fn unverified(script: &Spanned<Script>) -> Option<Hit> {
         Vec::from_iter(texts.chain(saved.flat_map(|it| it.input.as_deref())).chain(unread()));
     let mentions = |part: &&str| texts.iter().any(|text| text.contains(part));
     let skips_tls = |it| arguments_of(it, &["curl"]).any(|word| is_option(word, 'k'));
-    let is_download = |at: &usize| arguments_of(&commands[*at], DOWNLOADERS).next().is_some();
-    let downloads = BTreeSet::from_iter((0..commands.len()).filter(is_download));
     let hit = |message| Some(Hit::new(script.span, message));
     if UNCHECKED.iter().any(mentions) || commands.iter().any(skips_tls) {
         hit("this command turns off a TLS or signature check").map(|hit| hit.severity(Error))
-    } else if commands.iter().any(|it| downloads.range(it.runs_output_of.clone()).next().is_some())
-    {
+    } else if runs_download(commands) {
         hit("this command runs a download unchecked")
     } else if mentions(&"@latest") {
         hit("this command installs whatever version is the latest")
@@ -146,6 +163,26 @@ fn unverified(script: &Spanned<Script>) -> Option<Hit> {
     } else {
         None
     }
+}
+
+fn runs_download(commands: &[Command]) -> bool {
+    let is_download = |command: &Command| arguments_of(command, DOWNLOADERS).next().is_some();
+    // An assignment comes straight after the command that is substituted in it.
+    let after = commands.windows(2).filter(|pair| is_download(&pair[0])).map(|pair| &pair[1]);
+    let assigned = after.flat_map(|it| it.values.iter().chain(&it.words));
+    let names = assigned.filter_map(|word| word.strip_suffix(SUBSTITUTION)?.strip_suffix('='));
+    let held = BTreeSet::from_iter(names.flat_map(|it| [format!("${it}"), format!("${{{it}}}")]));
+    let is_source = |at: &usize| {
+        let it = &commands[*at];
+        is_download(it) || (it.prints() && it.words.iter().any(|word| held.contains(word)))
+    };
+    let sources = BTreeSet::from_iter((0..commands.len()).filter(is_source));
+    let is_inline = |pair: &[String]| ["-c", "-e"].contains(&&*pair[0]) && held.contains(&pair[1]);
+    commands.iter().any(|it| {
+        sources.range(it.runs_output_of.clone()).next().is_some()
+            || it.words.first().is_some_and(|word| held.contains(word))
+            || (it.is_interpreter() && it.words.windows(2).any(is_inline))
+    })
 }
 
 /// The words after one of `programs`, which a function such as `retry` may stand before.
