@@ -223,11 +223,20 @@ credential forge {{ from env=FORGE_TOKEN; inject "git.example" bearer=#true }}
         "on: push\njobs: { a: { env: { A: \"${{ Secrets['A'] }}\" } } }",
         "on: push\njobs: { a: { runs-on: '${{ matrix.a }}', strategy: { matrix: { a: [self-hosted] } } } }",
         "on: push\njobs: { a: { uses: ./.github/workflows/called.yml } }",
+        "on: push\njobs: { a: { environment: \"${{ github.ref == 'refs/heads/main' && 'prod' || '' }}\", KEY } }",
+        "on: push\njobs: { a: { environment: { name: '${{ vars.A }}' }, KEY } }",
+        "on: create\njobs: { a: { KEY } }",
+        "on: push\njobs: { a: { runs-on: { group: mine } } }",
+        "on: push\njobs: { a: { runs-on: [linux, x64, gpu] } }",
+        "on: push\njobs: { a: { runs-on: { labels: gpu } } }",
     ] {
         assert!(rules(workflow).contains(&"ci-execution-path"), "{workflow}");
     }
     for workflow in [
         "on: push\nKEY\njobs: { a: { environment: { name: x }, KEY } }",
+        "on: push\njobs: { a: { environment: 'prod-${{ matrix.a }}', KEY } }",
+        "on: push\njobs: { a: { runs-on: ubuntu-24.04-arm }, b: { runs-on: [macOS-latest] } }",
+        "on: push\njobs: { a: { runs-on: '${{ matrix.a }}', strategy: { matrix: { a: [windows-2025] } } } }",
         "on: { workflow_dispatch: { inputs: { push: {} } } }\njobs: { a: { KEY } }",
         "on: push\njobs: { a: { name: not self-hosted, steps: [{ run: cat secrets.txt }] } } # KEY",
         "on: push\njobs: { a: { env: { A: '${{ secrets.GITHUB_TOKEN }} secrets' } } }",

@@ -7,6 +7,9 @@ use envc_schema::model::HostPath;
 
 use crate::Checkout;
 
+/// How the labels of the runners that GitHub hosts start.
+const HOSTED: &[&str] = &["ubuntu-", "windows-", "macos-"];
+
 impl Checkout<'_> {
     /// The workflows that a push starts, and in which a job has secrets or a runner of the owner's.
     /// Branch filters do not count, since a pushed commit brings its own.
@@ -29,7 +32,9 @@ impl Checkout<'_> {
         while let Some(job) = pending.pop() {
             // The label may come from a matrix, or be an input of the workflow that is called.
             let labels = ["runs-on", "strategy", "with"].map(|key| job.get(key).leaves()).concat();
-            if labels.iter().any(|(_, label)| label.to_lowercase().contains("self-hosted")) {
+            if labels.iter().any(|(_, label)| label.to_lowercase().contains("self-hosted"))
+                || is_own_runner(&job.get("runs-on"))
+            {
                 return true;
             }
             let local = job.get("uses").text().filter(|path| path.starts_with("./.github/"));
@@ -45,11 +50,22 @@ fn jobs(workflow: &Data) -> Vec<Data> {
     workflow.get("jobs").entries().into_iter().flatten().map(|(_, job)| job).collect()
 }
 
-/// `on` is one event, a list of them, or a map.
+/// Whether `runs-on` names a group, or only labels that GitHub does not host.
+fn is_own_runner(runs_on: &Data) -> bool {
+    let may_be_hosted = |label: &str| {
+        label.contains("${{") || HOSTED.iter().any(|start| label.to_lowercase().starts_with(start))
+    };
+    let labels = runs_on.leaves();
+    runs_on.get("group").text().is_some()
+        || (!labels.is_empty() && !labels.iter().any(|(_, label)| may_be_hosted(label)))
+}
+
+/// `on` is one event, a list of them, or a map. Pushing a new branch is a `create`.
 fn starts_on_push(workflow: &Data) -> bool {
     let events = workflow.get("on");
-    events.texts().iter().any(|event| event == "push")
-        || events.entries().into_iter().flatten().any(|(event, _)| event == "push")
+    let is_push = |event: &str| ["push", "create"].contains(&event);
+    events.texts().iter().any(|event| is_push(event))
+        || events.entries().into_iter().flatten().any(|(event, _)| is_push(event))
 }
 
 /// Whether a job that waits for no environment's approval gets a secret.
@@ -59,10 +75,15 @@ fn exposes_secrets(workflow: &Data) -> bool {
         let environment = job.get("environment");
         let name = environment.text().or_else(|| environment.get("name").text());
         let inherits = job.get("secrets").text().is_some_and(|value| value == "inherit");
-        name.is_none_or(|name| name.is_empty())
+        name.is_none_or(|name| may_be_empty(name.trim()))
             && (all_have_secret || inherits || names_secret(job))
     };
     jobs.iter().any(is_exposed) || (jobs.is_empty() && all_have_secret)
+}
+
+/// An expression may come to nothing, unless text stands beside it.
+fn may_be_empty(name: &str) -> bool {
+    name.is_empty() || (name.starts_with("${{") && name.ends_with("}}"))
 }
 
 /// Whether an expression in it reads a secret other than the job's own token.

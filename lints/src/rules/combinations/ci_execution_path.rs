@@ -10,10 +10,13 @@ pub(crate) const RULE: Rule = Rule {
     fix: "Remove the right to push, or put the secrets behind an environment that needs \
         approval.",
     container_fix: ContainerFix::Same,
-    details: "Reported when the agent can push and a GitHub workflow starts on `push` and has \
-        a job with secrets and no `environment`, or with a self-hosted runner. It is an error with \
-        `git=push` and a credential, and else a warning. Neither a branch filter nor a limit to \
-        the task's own branch clears it, since the pushed commit brings its own workflows.",
+    details: "Reported when the agent can push and a GitHub workflow starts on `push` or `create` \
+        and has a job with secrets and no `environment`, or with a runner of yours. `secrets: \
+        inherit` counts as secrets, and `GITHUB_TOKEN` does not. An `environment` that is an \
+        expression may be empty, so it excuses nothing. A runner is yours if it is `self-hosted`, \
+        in a group, or has no label that GitHub hosts. The finding is an error with `git=push` \
+        and a credential, and else a warning. Neither a branch filter nor a limit to the task's \
+        own branch clears it, since the pushed commit brings its own workflows.",
     cases: r#"
         error: network { allow "git.example" git=push }
             credential forge { from env=FORGE_TOKEN; inject "git.example" bearer=#true }
