@@ -7,7 +7,10 @@ pub(crate) const RULE: Rule = Rule {
     summary: "A capability or device reaches past the sandbox",
     why: "It lets the guest act on the kernel or the hardware that it shares with the host.",
     fix: "Remove it. For work that needs it, add `isolation vm`.",
-    container_fix: ContainerFix::All("Remove it. For work that needs it, build a VM."),
+    container_fix: ContainerFix::All(
+        "Remove it. For work that needs it, build a VM. If a firewall needs `NET_ADMIN`, set its \
+        rules in a sidecar whose network the agent joins.",
+    ),
     details: "`ALL`, `SYS_ADMIN`, `SYS_MODULE`, `SYS_RAWIO`, `DAC_READ_SEARCH`, `BPF`, `MAC_ADMIN` \
         and raw disks or memory are errors. `SYS_PTRACE` is a note. Other devices, and other \
         capabilities beyond a container's usual set, are warnings. With `isolation vm`, only \

@@ -28,7 +28,9 @@ impl Checked {
 
 /// For a folder with nothing to check.
 pub(super) fn nothing(folder: &Path, sources: &mut Sources) -> Finding {
-    let message = "there is no envc.kdl, *.envc.kdl or devcontainer.json in or below this folder";
+    let message = "there is no envc.kdl, *.envc.kdl, .devcontainer.json, \
+        .devcontainer/devcontainer.json or .devcontainer/*/devcontainer.json in or below this \
+        folder";
     let names: Vec<_> = other_formats(folder).iter().map(|file| sources.name(file)).collect();
     let help = match names.is_empty() {
         true => "`envc init` writes one; or name the file to check".into(),

@@ -88,7 +88,11 @@ impl Converter<'_> {
             (arguments.len(), "ARG", "plain values, or a credential with `during build`"),
         ] {
             if count > 0 {
-                self.draft.todo(format!("The build has {count} {what}: write them as {way}"));
+                let (noun, them) =
+                    if count == 1 { ("instruction", "it") } else { ("instructions", "them") };
+                self.draft.todo(format!(
+                    "The build has {count} `{what}` {noun}: rewrite {them} with {way}"
+                ));
             }
         }
         for feature in &self.container.features {
