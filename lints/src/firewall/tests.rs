@@ -67,7 +67,7 @@ fn a_rule_is_resolved_or_doubted() {
         ("DENY\nN=203.0.113.7\nfor N in 0/0; do iptables -A OUTPUT -d $N -j ACCEPT; done", Doubted),
         ("DENY\nallow() { iptables -A OUTPUT -d $1 -j ACCEPT; }\nallow 0.0.0.0/0", Doubted),
         ("IPT=iptables\nIPT=true\n$IPT -P OUTPUT DROP", Doubted),
-        ("DENY\n$SUDO iptables -A OUTPUT -j ACCEPT", Doubted),
+        ("DENY\n$RUN iptables -A OUTPUT -j ACCEPT", Doubted),
         ("DENY\nfor t in iptables ip6tables; do $t -A OUTPUT -j ACCEPT; done", Doubted),
         ("DENY\nretry() { \"$@\"; }\nretry iptables -A OUTPUT -j ACCEPT", Doubted),
         ("DENY\necho 443 | xargs -I{} iptables -A OUTPUT -p tcp --dport {} -j ACCEPT", Doubted),
@@ -98,7 +98,7 @@ fn the_reason_for_a_doubt_is_told() {
         (long.as_str(), "64 KiB"),
         ("DENY\nfi", "does not parse"),
         ("filterctl apply", "sets no rule"),
-        ("DENY\n$SUDO iptables -F", "cannot follow"),
+        ("DENY\n$RUN iptables -F", "cannot follow"),
         ("close() {\nDENY\n}", "may not run"),
     ] {
         assert!(findings(script).iter().any(|it| it.message.contains(reason)), "{reason}");

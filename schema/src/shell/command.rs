@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 const SHELLS: &[&str] = &["sh", "bash", "zsh", "dash", "ash", "ksh", "$SHELL", "source", "."];
-const OTHER_INTERPRETERS: &[&str] = &["python", "perl", "ruby", "node", "pwsh", "powershell"];
+const OTHER_INTERPRETERS: &[&str] =
+    &["python", "perl", "php", "ruby", "node", "pwsh", "powershell"];
 /// They give the argument of `-c` to a shell, and without one they start a shell.
 const SHELL_STARTERS: &[&str] = &["su", "runuser", "flock", "sg", "sudo"];
 /// A program that runs the command after it, its options that take a value, and how many operands
@@ -113,7 +114,7 @@ impl Command {
         let mut start = 0;
         while let Some(first) = self.words.get(start)
             && let Some((name, options, operands)) =
-                WRAPPERS.iter().find(|(name, ..)| *name == program(first))
+                WRAPPERS.iter().find(|(name, ..)| *name == wrapper_name(first))
         {
             let mut at = start + 1;
             while let Some(word) =
@@ -151,6 +152,7 @@ impl Command {
                 (_, true) if is_option(word, 'o') => _ = words.next(),
                 (_, true) if is_option(word, 'c') => is_inline = true,
                 ("-c" | "-e" | "-p" | "-pe" | "-ne" | "-Command", false) => is_inline = true,
+                ("-r", false) if name.starts_with("php") => is_inline = true,
                 _ if word.starts_with('-') => {}
                 _ => return if is_inline { Code::Words(at..at + 1) } else { Code::File(at) },
             }
@@ -174,6 +176,13 @@ impl Command {
 /// A program's name without its folder.
 pub fn program(word: &str) -> &str {
     word.rsplit('/').next().unwrap_or(word)
+}
+
+/// Scripts that may run as root keep `sudo`, or nothing, in a variable such as `$SUDO`.
+fn wrapper_name(word: &str) -> &str {
+    let is_sudo =
+        word.starts_with('$') && word.to_lowercase().contains("sudo") && !word.contains('/');
+    if is_sudo { "sudo" } else { program(word) }
 }
 
 pub(super) fn is_shell(word: &str) -> bool {

@@ -71,7 +71,7 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
     let hooks = cx.each(|container| &container.hooks).iter();
     let hooks = hooks.map(|hook| hook.span.with(hook.1.clone()));
     let main = cx.environment.command.iter().map(|words| words.span.with(Script::line_of(words)));
-    let others = written.chain(hooks).chain(main).map(|line| line.span.with(read(&line)));
+    let others = written.chain(hooks).chain(main).map(|line| line.span.with(Script::parse(&line)));
     hits.extend(others.filter_map(|script| unverified(&script)));
     hits.extend(built.iter().filter_map(unverified));
     if let Some(script) = built.iter().find(|it| it.commands.iter().any(installs_any_version)) {
@@ -117,27 +117,7 @@ fn unlocked(container: &Container) -> Vec<Hit> {
 
 /// A `RUN` that is only a here-document gives it to the shell.
 fn built_script(run: &str) -> Script {
-    read(&if run.starts_with("<<") { format!("sh {run}") } else { run.into() })
-}
-
-/// The shell reader follows a pipe only into programs that it knows. So `$SUDO` is read as `sudo`,
-/// and `php` as `perl`, which takes its code in the same ways.
-fn read(text: &str) -> Script {
-    let is_separator = |next: char| next.is_whitespace() || ";|&()<>'\"`".contains(next);
-    let known = |piece: &str| {
-        let word = piece.trim_end_matches(is_separator);
-        let (name, end) = (program(word), &piece[word.len()..]);
-        let variable = word.replace(['{', '}', ':', '-'], "").to_lowercase();
-        if ["$sudo", "$sudo_cmd", "$maybe_sudo"].contains(&variable.as_str()) {
-            format!("sudo{end}")
-        } else if name.trim_end_matches(|it: char| it.is_ascii_digit() || it == '.') == "php" {
-            format!("{}perl{end}", &word[..word.len() - name.len()])
-        } else {
-            piece.to_owned()
-        }
-    };
-    let text = String::from_iter(text.split_inclusive(is_separator).map(known));
-    Script::parse(&text.replace("perl -r ", "perl -e "))
+    Script::parse(&if run.starts_with("<<") { format!("sh {run}") } else { run.into() })
 }
 
 fn unverified(script: &Spanned<Script>) -> Option<Hit> {
@@ -177,7 +157,8 @@ fn runs_download(commands: &[Command]) -> bool {
         is_download(it) || (it.prints() && it.words.iter().any(|word| held.contains(word)))
     };
     let sources = BTreeSet::from_iter((0..commands.len()).filter(is_source));
-    let is_inline = |pair: &[String]| ["-c", "-e"].contains(&&*pair[0]) && held.contains(&pair[1]);
+    let is_inline =
+        |pair: &[String]| ["-c", "-e", "-r"].contains(&&*pair[0]) && held.contains(&pair[1]);
     commands.iter().any(|it| {
         sources.range(it.runs_output_of.clone()).next().is_some()
             || it.words.first().is_some_and(|word| held.contains(word))
