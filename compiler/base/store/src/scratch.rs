@@ -17,10 +17,10 @@ impl Scratch {
         // The folder is made after its lock is held, so a sweep never takes a live one.
         let lock = claim(tempfile::Builder::new().prefix("").suffix(".lock"), parent)?;
         let path = lock.path().with_extension("");
-        let mut folder = fs::DirBuilder::new();
+        let folder = &mut fs::DirBuilder::new();
         // Trees under construction hold setuid programs, which other users must not reach.
         #[cfg(unix)]
-        std::os::unix::fs::DirBuilderExt::mode(&mut folder, 0o700);
+        std::os::unix::fs::DirBuilderExt::mode(folder, 0o700);
         folder.create(&path)?;
         Ok(Self { path, _lock: lock })
     }
