@@ -24,7 +24,7 @@ fn a_guest_has_its_submodules_ends_at_a_ttl_and_its_work_comes_back() {
 #[ignore = "needs root, runtimes and the Debian archive"]
 fn if_envc_is_killed_the_guest_dies_and_the_next_command_salvages_its_work() {
     everywhere("resources processes=100", |host| {
-        let mut task = host.start("echo saved > src/a; echo ready; sleep 60; echo survived");
+        let mut task = host.start("echo saved > src/a; mkfifo /tmp/f; exec 3<>/tmp/f; echo ready; read -t 60 <&3; echo survived");
         if host.is_vm() {
             vm::assert_qemu_and_its_helpers_have_none_of_the_users_files(task.id());
         }
