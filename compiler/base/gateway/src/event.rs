@@ -12,7 +12,7 @@ const LONGEST_TEXT: usize = 1024;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Event {
     pub kind: EventKind,
-    /// `host:port`, or the credential's name.
+    /// `host:port`, a name that did not resolve, or the credential's name.
     pub target: String,
     pub allowed: bool,
     /// `GET /path`, the reason for a refusal, where a credential went, its refresh or its end.
@@ -59,15 +59,18 @@ pub(crate) enum Stop {
     Stale,
 }
 
+/// It is called before anything is let through. If it returns false, nothing is.
+pub type Observer = Arc<dyn Fn(Event) -> bool + Send + Sync>;
+
 /// The only way to the observer, so that no event misses its masking.
 #[derive(Clone)]
 pub(crate) struct Log {
-    observer: Arc<dyn Fn(Event) -> bool + Send + Sync>,
+    observer: Observer,
     masker: Masker,
 }
 
 impl Log {
-    pub(crate) fn new(observer: Arc<dyn Fn(Event) -> bool + Send + Sync>, masker: Masker) -> Self {
+    pub(crate) fn new(observer: Observer, masker: Masker) -> Self {
         Self { observer, masker }
     }
 

@@ -1,5 +1,5 @@
-//! A guest's only route out: an HTTP proxy that refuses what no rule allows, and adds credentials
-//! that the guest never holds.
+//! A guest's only route out: it refuses what no rule allows, and adds credentials that the guest
+//! never holds. It is an HTTP proxy, and with `resolver` and `direct` also serves programs that use none.
 //!
 //! `policy` decides, without I/O. `server` accepts connections. `tunnel` and `request` check them
 //! with the policy and report them to the observer. Only `upstream` resolves names or connects.
@@ -12,6 +12,7 @@ mod closed_scopes;
 mod coding;
 mod credentials;
 mod destination;
+mod direct;
 mod event;
 mod exchange;
 mod form;
@@ -24,11 +25,14 @@ mod lifetime;
 mod machine;
 mod mask;
 mod message;
+mod names;
+mod own_names;
 mod path;
 mod policy;
 mod push;
 mod range;
 mod request;
+mod resolver;
 mod response_filter;
 mod rule;
 mod search;
@@ -48,7 +52,7 @@ mod writable;
 
 use std::net::TcpListener;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use envc_error::{Error, Result};
 use envc_schema::model::{Credential, Network, Registry};
@@ -58,13 +62,15 @@ use authority::Authority;
 pub use closed_scopes::close_scopes;
 use credentials::Credentials;
 pub use credentials::placeholders;
+pub use direct::ConnectCheck;
 use event::Log;
-pub use event::{Event, EventKind};
+pub use event::{Event, EventKind, Observer};
 use machine::Machine;
 pub use mask::Masker;
+use names::Names;
 use policy::NetworkPolicy;
 pub use push::is_object_id;
-use server::Server;
+use server::{Entrance, Server};
 pub use spelling::{encodings, secret_lines, secret_tokens};
 use upstream::Upstream;
 pub use writable::WritablePaths;
@@ -82,6 +88,8 @@ pub struct Spec {
 /// Dropping it closes every listener and connection.
 pub struct Gateway {
     shared: Arc<Shared>,
+    /// Those beside the proxy and the forwards, until it serves.
+    listeners: Vec<(Entrance, TcpListener)>,
     server: Option<Server>,
 }
 
@@ -93,6 +101,7 @@ struct Shared {
     upstream: Upstream,
     masker: Masker,
     machine: Arc<Machine>,
+    names: Mutex<Names>,
 }
 
 impl Gateway {
@@ -117,8 +126,9 @@ impl Gateway {
         let terminates =
             policy.rules.iter().any(|rule| rule.is_limited() || credentials.injects_at(&rule.host));
         let authority = terminates.then(Authority::new).transpose()?;
-        let shared = Shared { policy, credentials, authority, upstream, masker, machine };
-        Ok(Self { shared: Arc::new(shared), server: None })
+        let names = Mutex::default();
+        let shared = Shared { policy, credentials, authority, upstream, masker, machine, names };
+        Ok(Self { shared: Arc::new(shared), listeners: Vec::new(), server: None })
     }
 
     /// Names the task's own branch, which every `git=push` admits. Only the first call counts.
@@ -142,6 +152,17 @@ impl Gateway {
         client_variables(&format!("127.0.0.1:{port}"), self.authority_pem().and(Some(certificates)))
     }
 
+    /// Like [`Gateway::client_variables`], for a guest that can also connect with no proxy.
+    pub fn task_variables(&self, port: u16, certificates: &str) -> Vec<(String, String)> {
+        let mut all = self.client_variables(port, certificates);
+        // Node prints a warning for it, and does not need it here.
+        all.retain(|(name, _)| name != "NODE_USE_ENV_PROXY");
+        for (_, value) in all.iter_mut().filter(|it| it.0.eq_ignore_ascii_case("NO_PROXY")) {
+            *value = own_names::without_proxy(&self.shared.policy);
+        }
+        all
+    }
+
     /// The guest path as written and the content, for each `expose file=`.
     pub fn files(&self) -> Vec<(String, Vec<u8>)> {
         self.shared.credentials.files.clone()
@@ -156,20 +177,30 @@ impl Gateway {
         self.shared.masker.clone()
     }
 
+    /// Adds the listeners for programs that use no proxy. Call it before [`Gateway::serve`].
+    pub fn accept_direct(&mut self, connections: TcpListener, queries: TcpListener) {
+        self.listeners = vec![(Entrance::Direct, connections), (Entrance::Queries, queries)];
+    }
+
+    pub fn connect_check(&self) -> ConnectCheck {
+        ConnectCheck(self.shared.clone())
+    }
+
     /// Serves on a thread of its own. `forwards` has a listener for each `forward`, in order.
-    ///
-    /// `observer` is called before anything is let through; if it returns false, nothing is.
     pub fn serve(
         &mut self,
         proxy: TcpListener,
         forwards: Vec<TcpListener>,
-        observer: Arc<dyn Fn(Event) -> bool + Send + Sync>,
+        observer: Observer,
     ) -> Result<()> {
         if self.server.is_some() || forwards.len() != self.shared.policy.forwards.len() {
             return Err(Error::outside("a gateway serves once, with a listener for each forward"));
         }
         let log = Log::new(observer, self.masker());
-        self.server = Some(Server::start(self.shared.clone(), log, proxy, forwards)?);
+        let mut listeners = std::mem::take(&mut self.listeners);
+        listeners.extend((0..).map(Entrance::Forward).zip(forwards));
+        listeners.push((Entrance::Proxy, proxy));
+        self.server = Some(Server::start(self.shared.clone(), log, listeners)?);
         Ok(())
     }
 }

@@ -104,11 +104,15 @@ impl NetworkPolicy {
         rules.filter_map(Rule::package_source).any(|source| source.login.is_some())
     }
 
+    pub(crate) fn denies(&self, host: &Host, port: Port) -> bool {
+        self.network.denies(host, port)
+    }
+
     pub(crate) fn check_deny(&self, destination: &Destination) -> Result<(), Refusal> {
         let port = Port::Number(destination.port);
         let inner = destination.address().and_then(carried);
         let inner = inner.map(|address| Host::Range(IpAddr::V4(address).into()));
-        if inner.iter().chain([&destination.host]).any(|host| self.network.denies(host, port)) {
+        if inner.iter().chain([&destination.host]).any(|host| self.denies(host, port)) {
             return Err(Refusal::new(format!("a `deny` covers {destination}")));
         }
         Ok(())

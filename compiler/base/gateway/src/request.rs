@@ -6,6 +6,7 @@ use std::{fmt, io};
 use http_body_util::BodyExt;
 use hyper::header::{self, HeaderValue};
 use hyper::{Method, upgrade};
+use hyper_util::rt::TokioIo;
 
 use crate::destination::{Destination, without_login};
 use crate::event::{Refusal, Stop};
@@ -46,7 +47,7 @@ pub(crate) async fn answer(
     let answered = if request.method() == Method::CONNECT && matches!(ingress, Ingress::Proxy) {
         let authority = request.uri().authority().map(ToString::to_string).unwrap_or_default();
         uninterrupted(Tunnel::admit(session.clone(), authority)).await.map(|tunnel| {
-            tokio::spawn(tunnel.run(upgrade));
+            tokio::spawn(async { tunnel.run(Box::new(TokioIo::new(upgrade.await.ok()?))).await });
             Response::default()
         })
     } else {

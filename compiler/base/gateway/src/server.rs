@@ -13,14 +13,15 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
-use crate::Shared;
 use crate::event::{Log, Refusal, Stop};
 use crate::exchange::OpenConnection;
 use crate::request::{self, Ingress};
 use crate::upstream::{Stream, Traffic};
+use crate::{Shared, direct, resolver};
 
 /// Each takes two descriptors, and many hosts give a process 1,024. Further ones wait their turn.
 pub(crate) const MOST_CONNECTIONS: usize = 256;
+const MOST_RESOLVER_CONNECTIONS: usize = 8;
 pub(crate) const LARGEST_HEAD: usize = 64 << 10;
 /// Also how long a connection may idle between requests.
 const HEAD_LIMIT: Duration = Duration::from_secs(60);
@@ -30,6 +31,15 @@ const SHUTDOWN_LIMIT: Duration = Duration::from_millis(200);
 
 pub(crate) struct Server {
     running: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
+}
+
+/// What a listener is for.
+#[derive(Clone, Copy)]
+pub(crate) enum Entrance {
+    Proxy,
+    Direct,
+    Queries,
+    Forward(usize),
 }
 
 /// One connection of the guest. Whatever works for it holds this, and so counts against the limit.
@@ -44,8 +54,7 @@ impl Server {
     pub(crate) fn start(
         shared: Arc<Shared>,
         log: Log,
-        proxy: net::TcpListener,
-        forwards: Vec<net::TcpListener>,
+        listeners: Vec<(Entrance, net::TcpListener)>,
     ) -> Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
@@ -53,13 +62,17 @@ impl Server {
             .build()
             .could_not("start the gateway")?;
         let permits = Arc::new(Semaphore::new(MOST_CONNECTIONS));
-        let forwards = forwards.into_iter().enumerate().map(|(index, at)| (Some(index), at));
-        for (forward, listener) in forwards.chain([(None, proxy)]) {
+        for (entrance, listener) in listeners {
+            // A name must resolve even while connections wait for their turn.
+            let permits = match entrance {
+                Entrance::Queries => Arc::new(Semaphore::new(MOST_RESOLVER_CONNECTIONS)),
+                _ => permits.clone(),
+            };
             let _inside = runtime.enter();
             let listener =
                 listener.set_nonblocking(true).and_then(|()| TcpListener::from_std(listener));
             let listener = listener.could_not("listen for the guest")?;
-            runtime.spawn(accept(listener, forward, shared.clone(), log.clone(), permits.clone()));
+            runtime.spawn(accept(listener, entrance, shared.clone(), log.clone(), permits));
         }
         let (stop, stopped) = oneshot::channel();
         let thread = thread::Builder::new().name("gateway".into()).spawn(move || {
@@ -81,7 +94,7 @@ impl Drop for Server {
 
 async fn accept(
     listener: TcpListener,
-    forward: Option<usize>,
+    entrance: Entrance,
     shared: Arc<Shared>,
     log: Log,
     permits: Arc<Semaphore>,
@@ -96,10 +109,16 @@ async fn accept(
         _ = guest.set_nodelay(true);
         let (shared, log, permit) = (shared.clone(), log.clone(), Arc::new(permit));
         let session = Arc::new(Session { shared, log, kept: Mutex::default(), permit });
-        match forward {
-            Some(index) => drop(tokio::spawn(relay_forward(session, index, guest))),
-            None => drop(tokio::spawn(serve_http(session, Ingress::Proxy, Box::new(guest)))),
-        }
+        tokio::spawn(async move {
+            match entrance {
+                Entrance::Proxy => serve_http(session, Ingress::Proxy, Box::new(guest)).await,
+                Entrance::Direct => _ = direct::serve(session, guest).await,
+                Entrance::Queries => {
+                    _ = resolver::serve(&session.shared, &session.log, guest).await
+                }
+                Entrance::Forward(index) => _ = relay_forward(session, index, guest).await,
+            }
+        });
     }
 }
 

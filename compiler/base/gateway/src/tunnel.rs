@@ -4,8 +4,6 @@ use std::io::{self, Cursor};
 use std::sync::Arc;
 
 use envc_schema::model::HostAccess;
-use hyper::upgrade::OnUpgrade;
-use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
@@ -50,8 +48,7 @@ impl Tunnel {
         Ok(tunnel)
     }
 
-    pub(crate) async fn run(mut self, upgrade: OnUpgrade) -> Option<()> {
-        let mut guest: Box<dyn Stream> = Box::new(TokioIo::new(upgrade.await.ok()?));
+    pub(crate) async fn run(mut self, mut guest: Box<dyn Stream>) -> Option<()> {
         let mut first = Vec::new();
         let sniffed = timeout(HANDSHAKE_LIMIT, self.sniff(&mut guest, &mut first)).await;
         let Ok(Ok(protocol)) = sniffed else {

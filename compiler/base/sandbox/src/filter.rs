@@ -23,8 +23,9 @@ pub(crate) use load::load_program;
 /// With any of these flags, opening a file does not let the caller read it.
 pub(crate) const NOT_FOR_READING: u32 = (libc::O_WRONLY | libc::O_PATH | libc::O_DIRECTORY) as u32;
 const NEW_USERS: u32 = libc::CLONE_NEWUSER as u32;
-/// The first argument of the `socketcall` that makes a socket.
-const MAKE_SOCKET: &[u32] = &[1];
+/// First arguments of `socketcall`.
+pub(crate) const MAKE_SOCKET: u32 = 1;
+pub(crate) const CONNECT: u32 = 3;
 const CHILD_SIGNAL: Test = Test::OneOf(&[libc::SIGCHLD as u32]);
 const BOTH_ABIS: &[Abi] = &[Abi::Native, Abi::Compat32];
 
@@ -96,10 +97,12 @@ impl Filter {
         filter
     }
 
-    /// Notifies [`crate::watch`] of each command, and with `reads` of each file opened for reading.
+    /// Notifies [`crate::watch`] of each command, connection and rename, and with `reads` of each
+    /// file opened for reading.
     fn watched(is_confined: bool, reads: bool) -> Self {
         let mut filter = if is_confined { Self::confining() } else { Self::open() };
-        filter.set("execve execveat", Rule::Always(Action::Notify));
+        filter
+            .set("execve execveat connect rename renameat renameat2", Rule::Always(Action::Notify));
         if load::signals_interrupt() {
             filter.set("rt_sigaction", when(0, CHILD_SIGNAL, Action::Notify));
         }
@@ -108,9 +111,8 @@ impl Filter {
             filter.set("openat", unless(2, Test::AnyBit(NOT_FOR_READING), Action::Notify));
             filter.set("openat2", Rule::Always(Action::Notify));
         }
-        if is_confined {
-            filter.set("socketcall", when(0, Test::OneOf(MAKE_SOCKET), Action::Notify));
-        }
+        let watched: &[u32] = if is_confined { &[MAKE_SOCKET, CONNECT] } else { &[CONNECT] };
+        filter.set("socketcall", when(0, Test::OneOf(watched), Action::Notify));
         filter
     }
 

@@ -17,7 +17,7 @@ use rustix::thread::{CapabilitySet, UnshareFlags};
 use serde::{Deserialize, Serialize};
 
 use crate::diagnose::{During, SetupStep};
-use crate::launch::process::raise_loopback;
+use crate::network::raise_loopback;
 use crate::{PROXY_PORT, channel, checked, filter};
 
 pub(crate) const NAME: &str = "envc-init";

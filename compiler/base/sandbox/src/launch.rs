@@ -54,6 +54,8 @@ pub struct Launch {
     pub mounts: Vec<Mount>,
     /// Ports of the guest's loopback that envc answers on.
     pub served: Vec<u16>,
+    /// These are among `served`.
+    pub direct: crate::network::DirectPorts,
     /// Ports of the guest's loopback that appear on the host's.
     pub published: Vec<u16>,
     /// The bundle's `config.json`.

@@ -22,6 +22,7 @@ mod init;
 pub mod jail;
 mod launch;
 pub mod limits;
+pub mod network;
 pub mod oci;
 mod owners;
 mod processor;
@@ -36,7 +37,6 @@ use ids::ID_COUNT;
 pub use ids::{IdMap, IdRange, Ids};
 pub use init::exit_code;
 pub use launch::mounts::{give, mount_point};
-pub use launch::process::raise_loopback;
 pub use launch::{
     AUDIT_SOCKET, GUEST_ROOT, Launch, Launcher, Mount, Mounted, RUN_FOLDER, Root, STOP_NOW,
     Signals, Sockets, Streams, beside_launcher, helper,
@@ -44,7 +44,7 @@ pub use launch::{
 pub use owners::{Owner, Owners};
 pub use rights::{Entry, appear_as, drop_all_privileges, raise_descriptor_limit};
 pub use watch::runtime::filtered;
-pub use watch::{Seen, watch};
+pub use watch::{Seen, Watched, watch};
 pub use worker::{in_user_namespace, pass_out, serving, with_one_id};
 
 /// A task's exit code when envc itself fails, approval is missing, or the hand-off is refused.

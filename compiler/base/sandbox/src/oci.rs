@@ -84,6 +84,7 @@ pub fn spec(
     mounts.extend(in_memory.iter().map(|(at, options)| mount(at, "tmpfs", options)));
     let mut root = Root::default();
     root.set_path(GUEST_ROOT.into()).set_readonly(Some(true));
-    let spec = SpecBuilder::default().version("1.0.2").hostname("envc").root(root);
+    let spec =
+        SpecBuilder::default().version("1.0.2").hostname(crate::network::GUEST_NAME).root(root);
     spec.process(process).mounts(mounts).linux(linux).build()
 }

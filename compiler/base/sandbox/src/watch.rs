@@ -1,26 +1,34 @@
 //! Watches from outside what a guest runs and reads. Each call waits until it has been recorded.
 //!
-//! The kernel alone decides a call's result. What the watcher cannot see, it records as unseen.
+//! The kernel alone decides their results. What the watcher cannot see, it records as unseen. It
+//! also helps two calls that would fail in a guest: `connect` and `rename`.
 //!
 //! The path is read before the kernel reads it, so a guest that races itself on purpose can have
 //! one name recorded and another opened. It gains no access by that.
 
+mod connect;
 mod locate;
+mod rename;
 pub(crate) mod runtime;
 mod socket;
 
 use std::io;
+use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::sync::mpsc::channel;
+use std::time::SystemTime;
 
 use rustix::io::Errno;
 
 use crate::channel::receive_descriptors;
 use crate::emulate::notification::{Answer, Listener, PendingCall};
 use crate::emulate::restart_after_signal;
-use crate::filter::NOT_FOR_READING;
-use locate::{Identity, Lookup};
+use crate::filter::{CONNECT, NOT_FOR_READING};
+use connect::Outbound;
+use locate::{Identity, Lookup, stays_on_mount};
+use rename::LowerFolder;
 
 const MOST_ARGUMENTS: usize = 1024;
 const LONGEST_ARGUMENTS: usize = 64 << 10;
@@ -35,40 +43,65 @@ pub enum Seen {
         arguments: Vec<String>,
     },
     Read(PathBuf),
+    /// A TCP connection to an address that is not the guest's own.
+    Connect(SocketAddr),
     /// The kernel of a VM or of an engine's container has enforced a limit on the task.
     Refused(crate::limits::Resource),
 }
 
+/// What a watcher is told about its guest.
+#[derive(Clone, Default)]
+pub struct Watched {
+    /// Only reads below these are recorded.
+    pub folders: Vec<PathBuf>,
+    /// The port of the guest's loopback that its connections are led to.
+    pub gateway_port: u16,
+    /// A confined guest can change neither its root nor its mounts.
+    pub is_confined: bool,
+}
+
 struct Watcher<'a> {
-    watched: &'a [PathBuf],
+    watched: &'a Watched,
     /// The host's root, if a runtime has the filter too. No guest can have that root.
     runtime_root: Option<Identity>,
+    /// That of a confined guest, once it has run a program. No watched folder is on its mount.
+    guest_root: Option<(OwnedFd, Identity)>,
     has_unshared: bool,
+    start: SystemTime,
+}
+
+/// The work for a call that takes too long for the thread that receives them.
+enum Work {
+    Record(Seen),
+    Divert(Outbound),
+    Lift(LowerFolder),
 }
 
 enum Decision {
-    Record(Seen),
+    Later(Work),
     Answer(Answer),
 }
 
 /// Serves the seccomp listener that is sent over `connection`, until its last process is gone.
-/// A call that `record` refuses fails. Only reads below `watched` are recorded.
+/// A call that `record` refuses fails.
 pub fn watch(
     connection: &UnixStream,
-    watched: &[PathBuf],
+    watched: &Watched,
     record: &dyn Fn(Seen) -> bool,
 ) -> io::Result<()> {
     let (sender, mut descriptors) = receive_descriptors(connection)?;
     let listener = &Listener::new(descriptors.pop().ok_or(io::ErrorKind::UnexpectedEof)?)?;
     let own_root = || Identity::of(&std::fs::File::open("/")?).map_err(io::Error::from);
     let runtime_root = (sender == runtime::NAME.as_bytes()).then(own_root).transpose()?;
-    let mut watcher = Watcher { watched, runtime_root, has_unshared: false };
+    let start = SystemTime::now();
+    let mut watcher =
+        Watcher { watched, runtime_root, guest_root: None, has_unshared: false, start };
     // A signal can interrupt a call until it is received, so receiving never waits for the log.
-    let (to_record, unrecorded) = channel();
+    let (to_do, pending) = channel();
     let receive = move || {
         while let Some(call) = listener.next()? {
             match watcher.look_at(&call) {
-                Decision::Record(seen) => _ = to_record.send((call, seen)),
+                Decision::Later(work) => _ = to_do.send((call, work)),
                 Decision::Answer(answer) => call.reply(answer),
             }
         }
@@ -76,8 +109,17 @@ pub fn watch(
     };
     std::thread::scope(|threads| {
         let receiver = std::thread::Builder::new().spawn_scoped(threads, receive)?;
-        for (call, seen) in unrecorded {
-            call.reply(if record(seen) { Answer::Proceed } else { Answer::Fail(Errno::IO) });
+        for (call, work) in pending {
+            let answer = match work {
+                Work::Record(seen) => record(seen).then_some(Answer::Proceed).ok_or(Errno::IO),
+                Work::Divert(outbound) if record(Seen::Connect(outbound.address)) => {
+                    outbound.divert(watched.gateway_port).map(|()| Answer::Done)
+                }
+                Work::Divert(_) => Err(Errno::ACCESS),
+                // If the folder cannot be lifted, the kernel refuses the call as it would have.
+                Work::Lift(folder) => folder.lift(&call).or(Ok(())).map(|()| Answer::Proceed),
+            };
+            call.reply(answer.unwrap_or_else(Answer::Fail));
         }
         receiver.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     })
@@ -85,42 +127,89 @@ pub fn watch(
 
 impl Watcher<'_> {
     fn look_at(&mut self, call: &PendingCall) -> Decision {
-        let root = Lookup::root(call);
-        if root.as_ref().is_ok_and(|(_, root)| Some(*root) == self.runtime_root) {
+        let name = call.name().unwrap_or_default();
+        let is_open = name.starts_with("open");
+        // Most calls are a guest's opens, so they do not ask for the caller's root again.
+        let known_root = self.guest_root.as_ref().filter(|_| is_open);
+        let own_root = known_root.is_none().then(|| Lookup::root(call));
+        let root = match &own_root {
+            Some(root) => root.as_ref().map_err(|errno| *errno),
+            None => known_root.ok_or(Errno::NOENT),
+        };
+        if root.is_ok_and(|root| self.is_runtime(root)) {
             return Decision::Answer(Answer::Proceed);
         }
         let lookup = |base: Option<usize>, path| Lookup {
             call,
             root,
+            skips_root_mount: known_root.is_some(),
             base: base.map_or(libc::AT_FDCWD, |position| call.argument(position) as i32),
             path: call.argument(path),
             is_rooted_at_base: false,
         };
-        let seen = match call.name() {
-            Some("execve") => exec(lookup(None, 0), call.argument(1)),
-            Some("execveat") => exec(lookup(Some(0), 1), call.argument(2)),
-            Some("open") => self.read(lookup(None, 0)),
-            Some("openat") => self.read(lookup(Some(0), 1)),
-            Some("openat2") => self.read_as_described(lookup(Some(0), 1), call.argument(2)),
-            Some("rt_sigaction") => {
+        let work = match name {
+            "execve" => exec(lookup(None, 0), call.argument(1)).map(Work::Record),
+            "execveat" => exec(lookup(Some(0), 1), call.argument(2)).map(Work::Record),
+            "open" => self.read(lookup(None, 0)).map(Work::Record),
+            "openat" => self.read(lookup(Some(0), 1)).map(Work::Record),
+            "openat2" => {
+                self.read_as_described(lookup(Some(0), 1), call.argument(2)).map(Work::Record)
+            }
+            "rename" => self.rename(lookup(None, 0)),
+            "renameat" | "renameat2" => self.rename(lookup(Some(0), 1)),
+            "connect" => self.connect(call, [0, 1, 2].map(|position| call.argument(position))),
+            "socketcall" if call.argument(0) == u64::from(CONNECT) => {
+                socket::arguments(call).ok().and_then(|arguments| self.connect(call, arguments))
+            }
+            "socketcall" => {
+                return Decision::Answer(socket::make(call).unwrap_or_else(Answer::Fail));
+            }
+            "rt_sigaction" => {
                 restart_after_signal(call);
                 None
             }
-            Some("socketcall") => {
-                return Decision::Answer(socket::make(call).unwrap_or_else(Answer::Fail));
-            }
             // Without root, the first program makes the one namespace that gives the user an id.
-            Some("unshare") if std::mem::replace(&mut self.has_unshared, true) => {
+            "unshare" if std::mem::replace(&mut self.has_unshared, true) => {
                 return Decision::Answer(Answer::Fail(Errno::PERM));
             }
             _ => None,
         };
-        seen.map_or(Decision::Answer(Answer::Proceed), Decision::Record)
+        if is_open && known_root.is_some() && work.is_some() {
+            // The runtime's own opens were looked up as if they were the guest's.
+            if Lookup::root(call).is_ok_and(|root| self.is_runtime(&root)) {
+                return Decision::Answer(Answer::Proceed);
+            }
+        }
+        if name.starts_with("execve") && self.watched.is_confined && self.guest_root.is_none() {
+            self.guest_root = own_root.and_then(Result::ok).filter(|(root, _)| {
+                let mut folders = self.watched.folders.iter();
+                !folders.any(|folder| stays_on_mount(root, folder.as_os_str().as_encoded_bytes()))
+            });
+        }
+        work.map_or(Decision::Answer(Answer::Proceed), Decision::Later)
+    }
+
+    fn is_runtime(&self, (_, root): &(OwnedFd, Identity)) -> bool {
+        Some(*root) == self.runtime_root
+    }
+
+    fn connect(&self, call: &PendingCall, arguments: [u64; 3]) -> Option<Work> {
+        let outbound = Outbound::of(call, arguments)?;
+        // An agent that owns its VM can make networks of its own, as Docker does.
+        let is_inside_guest = !self.watched.is_confined
+            && (socket::shares_our_network(call) != Ok(true) || outbound.has_route());
+        (!is_inside_guest).then_some(Work::Divert(outbound))
+    }
+
+    fn rename(&self, source: Lookup) -> Option<Work> {
+        let (folder, name) = source.entry().ok()?;
+        LowerFolder::at(folder, name, self.start).map(Work::Lift)
     }
 
     fn read(&self, lookup: Lookup) -> Option<Seen> {
+        let folders = &self.watched.folders;
         match lookup.file() {
-            Ok(file) => file.filter(|file| self.watched.iter().any(|it| file.starts_with(it))),
+            Ok(file) => file.filter(|file| folders.iter().any(|it| file.starts_with(it))),
             Err(unseen) => Some(unseen),
         }
         .map(Seen::Read)
@@ -131,8 +220,10 @@ impl Watcher<'_> {
         let word = |index: u64| lookup.call.number(how.wrapping_add(8 * index), 8);
         match (word(0), word(2)) {
             (Ok(flags), _) if flags as u32 & NOT_FOR_READING != 0 => None,
-            (Ok(_), Ok(rules)) => self
-                .read(Lookup { is_rooted_at_base: rules & libc::RESOLVE_IN_ROOT != 0, ..lookup }),
+            (Ok(_), Ok(rules)) if rules & libc::RESOLVE_IN_ROOT != 0 => {
+                self.read(Lookup { is_rooted_at_base: true, skips_root_mount: false, ..lookup })
+            }
+            (Ok(_), Ok(_)) => self.read(lookup),
             _ => Some(Seen::Read(locate::unseen(lookup.call, None))),
         }
     }

@@ -15,6 +15,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use envc_sandbox::network::{self, QueryRelay};
+use rustix::thread::CapabilitySet;
+
 use crate::plan::{GUEST_FILE, SHARE};
 use crate::tunnel::Tunnel;
 use crate::{FAILED, GuestPlan, detach, frame};
@@ -58,6 +61,8 @@ fn serve(worktrees: fn(&Path) -> Vec<PathBuf>) -> io::Result<std::convert::Infal
         Some(container) => container::enter(&guest, container)?,
         None => vm::enter(&guest)?,
     };
+    let queries = about("the loopback", set_up_network(&guest))?;
+    detach(move || queries.serve());
     let tunnel = Tunnel::new(outgoing, false);
     guest.served.iter().try_for_each(|port| tunnel.forward(*port))?;
     let published = guest.published.clone();
@@ -69,6 +74,21 @@ fn serve(worktrees: fn(&Path) -> Vec<PathBuf>) -> io::Result<std::convert::Infal
         detach(move || commands.answer(&ours));
         Ok(theirs)
     }))
+}
+
+/// Call it with one thread.
+fn set_up_network(guest: &GuestPlan) -> io::Result<QueryRelay> {
+    network::add_guest_address()?;
+    if guest.container.is_some() {
+        // The engine has mounted the host's settings there, or none.
+        _ = fs::remove_file(network::RESOLVER_FILE);
+        fs::write(network::RESOLVER_FILE, network::resolver_settings())?;
+        let mut held = rustix::thread::capabilities(None)?;
+        held.effective.remove(CapabilitySet::NET_ADMIN);
+        held.permitted.remove(CapabilitySet::NET_ADMIN);
+        rustix::thread::set_capabilities(None, held)?;
+    }
+    QueryRelay::bind(guest.direct)
 }
 
 /// The port appears a moment after its device, and reads as empty until the host's end is open.

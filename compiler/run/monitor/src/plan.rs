@@ -58,6 +58,7 @@ pub struct GuestPlan {
     /// From the root.
     pub keep: Vec<PathBuf>,
     pub served: Vec<u16>,
+    pub direct: envc_sandbox::network::DirectPorts,
     pub published: Vec<u16>,
     pub memory: Option<u64>,
     pub processes: Option<u32>,

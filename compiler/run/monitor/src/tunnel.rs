@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 use std::io::{self, BufReader, Read, Write};
-use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
+use std::net::{Ipv4Addr, Shutdown, TcpStream};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -60,7 +60,7 @@ impl Tunnel {
 
     /// Joins each connection to a port of this loopback to the same port at the far end.
     pub(crate) fn forward(self: &Arc<Self>, port: u16) -> io::Result<()> {
-        let (listener, tunnel) = (TcpListener::bind((Ipv4Addr::LOCALHOST, port))?, self.clone());
+        let (listener, tunnel) = (envc_sandbox::network::listen(port)?, self.clone());
         detach(move || {
             for socket in listener.incoming().flatten() {
                 _ = socket.set_nodelay(true);
@@ -226,7 +226,7 @@ mod tests {
 
     #[test]
     fn a_port_that_was_not_offered_is_not_reached() {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         let socket = connect(&echoing(), listener.local_addr().unwrap().port());
         assert_eq!(io::read_to_string(socket).unwrap(), "");
         listener.set_nonblocking(true).unwrap();

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use envc_error::{Error, Result};
 use envc_gateway::Gateway;
+use envc_sandbox::network::{DirectPorts, RESOLVER_FILE, resolver_settings};
 use envc_sandbox::{IdRange, Launch, Mount, Mounted, PROXY_PORT};
 use envc_schema::model::{Anchor, HostPath};
 
@@ -13,6 +14,8 @@ use crate::host_plan::HostPlan;
 use crate::runtime::Driver;
 use crate::{Task, TaskOptions, console, startup};
 
+/// Above the ports that servers use, and those that the kernel gives out.
+const DIRECT_PORT: u16 = 63128;
 const STARTUP_SCRIPT: &str = "/run/envc/init";
 pub(crate) const CERTIFICATES: &str = "/etc/ssl/certs/ca-certificates.crt";
 
@@ -89,7 +92,7 @@ impl<'a> Guest<'a> {
         let terminal = ["TERM", "COLORTERM"].into_iter().filter(|_| has_terminal);
         all.extend(terminal.filter_map(|name| Some((name.to_owned(), std::env::var(name).ok()?))));
         all.extend(variables);
-        all.extend(gateway.client_variables(proxy_port(plan), CERTIFICATES));
+        all.extend(gateway.task_variables(own_ports(plan).0, CERTIFICATES));
         let of_image = image.variables.iter().filter_map(|line| line.split_once('='));
         all.extend(of_image.map(|(name, value)| (name.into(), value.into())));
         all.extend(gateway.variables());
@@ -118,6 +121,7 @@ impl<'a> Guest<'a> {
         };
         file(STARTUP_SCRIPT, startup::script(self.plan).into());
         file("/etc/hosts", b"127.0.0.1 localhost envc\n::1 localhost\n".into());
+        file(RESOLVER_FILE, resolver_settings().into());
         if let Some(authority) = gateway.authority_pem() {
             file(CERTIFICATES, format!("{authority}\n{}", driver.certificates()?).into());
         }
@@ -126,22 +130,30 @@ impl<'a> Guest<'a> {
             file(&self.options.environment.user.expand(&path), secret);
         }
         let forwarded = self.plan.network.forward.iter().map(|forward| forward.guest_port);
+        let (proxy, direct) = own_ports(self.plan);
         Ok(Launch {
             root: envc_sandbox::Root::Shared,
             folder: self.task.folder.clone(),
             owner: is_real_root().then_some(self.ids),
             mounts,
-            served: [proxy_port(self.plan)].into_iter().chain(forwarded).collect(),
+            served: [proxy, direct.connections, direct.queries]
+                .into_iter()
+                .chain(forwarded)
+                .collect(),
+            direct,
             published: self.plan.network.publish.iter().map(|port| port.value).collect(),
             ..Launch::default()
         })
     }
 }
 
-fn proxy_port(HostPlan { network, .. }: &HostPlan) -> u16 {
+/// The proxy's port, and the gateway's others. None is one that the definition uses.
+pub(crate) fn own_ports(HostPlan { network, .. }: &HostPlan) -> (u16, DirectPorts) {
     let is_free = |port: &u16| {
         network.forward.iter().all(|forward| forward.guest_port != *port)
             && network.publish.iter().all(|published| published.value != *port)
     };
-    (PROXY_PORT..).find(is_free).unwrap_or(PROXY_PORT)
+    let first_from = |port: u16| (port..u16::MAX).find(is_free).unwrap_or(port);
+    let connections = first_from(DIRECT_PORT);
+    (first_from(PROXY_PORT), DirectPorts { connections, queries: first_from(connections + 1) })
 }

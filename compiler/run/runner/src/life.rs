@@ -126,11 +126,12 @@ fn attempt(
         // The guest's first program waits for the auditor, so nothing has been written yet.
         let watch = Watch::new(subject);
         driver.start(&sockets.audit, &lock)?;
-        let auditor =
-            supervisor.auditor(&log, gateway.masker(), plan, &task.record.watched, &watch);
+        let auditor = supervisor.auditor(&log, &gateway, plan, &task.record.watched, &watch);
         auditor.listen(sockets.audit, driver.is_monitored());
-        let (observer, proxy, mut gateway) = (auditor.clone(), sockets.served.remove(0), gateway);
-        gateway.serve(proxy, sockets.served, Arc::new(move |event| observer.passed(event)))?;
+        let [proxy, connections, queries] = [(); 3].map(|()| sockets.served.remove(0));
+        let mut gateway = gateway;
+        gateway.accept_direct(connections, queries);
+        gateway.serve(proxy, sockets.served, auditor.observer())?;
         let code = supervisor.wait(&mut launcher, plan.timeout, driver.is_monitored(), &watch);
         reached = watch.finish(matches!(code, Ok(Some(0))));
         (has_started, refused_connections) = (auditor.has_started(), auditor.refused_connections());

@@ -11,9 +11,9 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use envc_error::{Context, Error, Result};
-use envc_gateway::{EventKind, Masker};
+use envc_gateway::{ConnectCheck, EventKind, Gateway, Masker, Observer};
 use envc_sandbox::limits::{FORK_FAILURE_GRACE, Reached, Resource, Watch};
-use envc_sandbox::{Launcher, Seen, locked};
+use envc_sandbox::{Launcher, Seen, Watched, locked};
 use rustix::process::{Pid, Signal, kill_process_group};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
@@ -46,7 +46,8 @@ pub(crate) struct Auditor {
     masker: Masker,
     records_commands: bool,
     records_connections: bool,
-    watched: Vec<PathBuf>,
+    connect_check: ConnectCheck,
+    watched: Watched,
     read: Mutex<HashSet<PathBuf>>,
     has_started: AtomicBool,
     refused: AtomicUsize,
@@ -79,18 +80,20 @@ impl Supervisor {
     pub(crate) fn auditor(
         &self,
         log: &Arc<Log>,
-        masker: Masker,
+        gateway: &Gateway,
         plan: &HostPlan,
         watched: &[PathBuf],
         watch: &Arc<Watch>,
     ) -> Arc<Auditor> {
         let (read, has_started, refused) = Default::default();
+        let gateway_port = crate::guest::own_ports(plan).1.connections;
         Arc::new(Auditor {
             log: log.clone(),
-            masker,
+            masker: gateway.masker(),
+            connect_check: gateway.connect_check(),
             records_commands: plan.records_commands,
             records_connections: plan.records_connections,
-            watched: watched.into(),
+            watched: Watched { folders: watched.into(), gateway_port, is_confined: true },
             read,
             has_started,
             refused,
@@ -221,7 +224,7 @@ impl Auditor {
         });
     }
 
-    fn saw(&self, seen: Seen, observer: &str) -> bool {
+    fn saw(self: &Arc<Self>, seen: Seen, observer: &str) -> bool {
         let entry = |kind, path: &PathBuf| {
             let mut entry = Entry::new(kind, path.display().to_string(), true);
             entry.observer = observer.into();
@@ -240,6 +243,7 @@ impl Auditor {
                 entry.arguments = arguments;
                 !self.records_commands || self.record(entry)
             }
+            Seen::Connect(address) => self.connect_check.admits(address, self.observer()),
             Seen::Refused(resource) => {
                 self.raise(self.watch.note_refusal(resource));
                 true
@@ -255,7 +259,12 @@ impl Auditor {
         reached.into_iter().for_each(|it| _ = self.alarm.send(Event::Reached(it)));
     }
 
-    pub(crate) fn passed(&self, event: envc_gateway::Event) -> bool {
+    pub(crate) fn observer(self: &Arc<Self>) -> Observer {
+        let auditor = self.clone();
+        Arc::new(move |event| auditor.passed(event))
+    }
+
+    fn passed(&self, event: envc_gateway::Event) -> bool {
         let is_connection = event.kind == EventKind::Connect;
         self.refused.fetch_add(usize::from(is_connection && !event.allowed), Ordering::SeqCst);
         (is_connection && !self.records_connections) || self.record(event.into())

@@ -230,18 +230,22 @@ impl PendingCall<'_> {
         }
         match self.open_in_proc(&format!("fd/{number}"), HANDLE) {
             // That folder belongs to the host's root if the caller is not dumpable.
-            Err(Errno::ACCESS) => {
-                let thread = Pid::from_raw(self.thread().cast_signed()).ok_or(Errno::SRCH)?;
-                let open = |flags| {
-                    rustix::process::pidfd_open(thread, PidfdFlags::from_bits_retain(flags))
-                };
-                // Before Linux 6.9 only a process's first thread has a pidfd.
-                let caller =
-                    open(libc::PIDFD_THREAD).or_else(|_| open(0)).map_err(|_| Errno::ACCESS)?;
-                rustix::process::pidfd_getfd(caller, number, PidfdGetfdFlags::empty())
-            }
+            Err(Errno::ACCESS) => self.duplicate(number),
             opened => opened,
         }
+    }
+
+    /// The very file that the caller has open, such as a socket.
+    pub(crate) fn duplicate(&self, number: i32) -> Result<OwnedFd, Errno> {
+        let open = |id, flags| {
+            let id = Pid::from_raw(id).ok_or(Errno::SRCH)?;
+            rustix::process::pidfd_open(id, PidfdFlags::from_bits_retain(flags))
+        };
+        // Before Linux 6.9 only a process's first thread has a pidfd.
+        let caller = open(self.thread().cast_signed(), libc::PIDFD_THREAD)
+            .or_else(|_| open(self.status("Tgid")?.parse().map_err(|_| Errno::SRCH)?, 0))
+            .map_err(|_| Errno::ACCESS)?;
+        rustix::process::pidfd_getfd(caller, number, PidfdGetfdFlags::empty())
     }
 
     /// `name` is in the caller's folder of `/proc`.

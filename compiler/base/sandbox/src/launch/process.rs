@@ -3,13 +3,12 @@
 use std::fs::{self, File};
 use std::io::{self, BufReader, Read, Write};
 use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
-use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, FromRawFd, OwnedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::process::Command;
 
 use envc_error::{Context, Error, Result};
 use rustix::io::FdFlags;
-use rustix::net::{AddressFamily, SocketType};
 use rustix::thread::UnshareFlags;
 
 use super::{AUDIT_SOCKET, Launch, RUN_FOLDER, Root, STOP_NOW, helper, mounts};
@@ -17,6 +16,7 @@ use crate::diagnose::{During, SetupStep};
 use crate::init::{close_inherited_descriptors, wait_for};
 use crate::limits::cgroup::OwnSteps;
 use crate::limits::limit_processes;
+use crate::network::{self, QueryRelay};
 use crate::{FAILED, IdMap, channel, checked, unshare};
 
 pub(crate) fn main() -> ! {
@@ -38,12 +38,13 @@ pub(crate) fn main() -> ! {
     };
 
     let prepared = prepare(&launch, &limits);
-    let sockets = prepared.as_ref().map(|(sockets, _)| sockets.iter().map(AsFd::as_fd).collect());
+    let sockets = prepared.as_ref().map(|it| it.for_envc.iter().map(AsFd::as_fd).collect());
     let reported = channel::send_outcome(&control, sockets);
-    let (Ok((sockets, published)), Ok(())) = (prepared, reported) else {
+    let (Ok(Prepared { for_envc, published, queries }), Ok(())) = (prepared, reported) else {
         std::process::exit(FAILED)
     };
-    drop(sockets);
+    drop(for_envc);
+    std::thread::spawn(move || queries.serve());
     for (listener, port) in published.into_iter().zip(launch.published) {
         std::thread::spawn(move || publish(&listener, port));
     }
@@ -53,8 +54,15 @@ pub(crate) fn main() -> ! {
     }))
 }
 
-/// Returns only in process 1 of the new namespaces, with the sockets for envc and for itself.
-fn prepare(launch: &Launch, limits: &OwnSteps) -> Result<(Vec<OwnedFd>, Vec<TcpListener>)> {
+/// The sockets that the launcher has made.
+struct Prepared {
+    for_envc: Vec<OwnedFd>,
+    published: Vec<TcpListener>,
+    queries: QueryRelay,
+}
+
+/// Returns only in process 1 of the new namespaces.
+fn prepare(launch: &Launch, limits: &OwnSteps) -> Result<Prepared> {
     limits.enter_cgroups().could_not("enter the task's cgroups")?;
     let most_processes = limits.most_processes;
     let bind = |port: &u16| TcpListener::bind((Ipv4Addr::LOCALHOST, *port));
@@ -82,17 +90,20 @@ fn prepare(launch: &Launch, limits: &OwnSteps) -> Result<(Vec<OwnedFd>, Vec<TcpL
     }
     mounts::mount_for_runtime()?;
 
-    raise_loopback().could_not("set up the guest's loopback")?;
+    let queries = network::raise_loopback()
+        .and_then(|()| network::add_guest_address())
+        .and_then(|()| QueryRelay::bind(launch.direct))
+        .could_not("set up the guest's loopback")?;
     // The guest has no capability, and its network is its own.
     let _ = fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
     fs::write("config.json", &launch.config).could_not("write the runtime's bundle")?;
     let mut sockets =
         vec![UnixListener::bind(AUDIT_SOCKET).could_not("listen for the runtime")?.into()];
     for port in &launch.served {
-        sockets
-            .push(bind(port).could_not(format_args!("listen on the guest's port {port}"))?.into());
+        let listener = network::listen(*port);
+        sockets.push(listener.could_not(format_args!("listen on the guest's port {port}"))?.into());
     }
-    Ok((sockets, published))
+    Ok(Prepared { for_envc: sockets, published, queries })
 }
 
 fn ignore_terminal_signals() {
@@ -100,16 +111,6 @@ fn ignore_terminal_signals() {
         // SAFETY: ignoring a signal installs no handler.
         unsafe { libc::signal(signal, libc::SIG_IGN) };
     }
-}
-
-pub fn raise_loopback() -> io::Result<()> {
-    let socket = rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None)?;
-    // SAFETY: the structure holds only integers and a pointer that this request does not use.
-    let mut request: libc::ifreq = unsafe { std::mem::zeroed() };
-    request.ifr_name[..2].copy_from_slice(&[b'l' as _, b'o' as _]);
-    request.ifr_ifru.ifru_flags = libc::IFF_UP as _;
-    // SAFETY: this request reads one `ifreq`.
-    checked(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &request) }).map(drop)
 }
 
 /// `listener` is on the host's loopback, and connections from here reach the guest's.

@@ -2,12 +2,12 @@
 //!
 //! Each step is from a handle, so neither a long path nor a deleted folder is in the way.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::ffi::OsStringExt;
-use std::path::PathBuf;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
 
-use rustix::fs::{FileType, Mode, OFlags, Stat};
+use rustix::fs::{FileType, Mode, OFlags, ResolveFlags, Stat};
 use rustix::io::{Errno, Result};
 
 use crate::emulate::notification::{HANDLE, PendingCall};
@@ -29,7 +29,9 @@ impl Identity {
 pub(super) struct Lookup<'a> {
     pub call: &'a PendingCall<'a>,
     /// The caller's.
-    pub root: Result<(OwnedFd, Identity)>,
+    pub root: Result<&'a (OwnedFd, Identity)>,
+    /// Whether no file on the root's own mount is of interest.
+    pub skips_root_mount: bool,
     /// The descriptor that a relative path starts from.
     pub base: i32,
     /// The path's address.
@@ -58,6 +60,9 @@ impl Lookup<'_> {
         if written.len() >= LONGEST_PATH {
             return Ok(None);
         }
+        if self.skips_root_mount && self.root.is_ok_and(|root| stays_on_mount(&root.0, &written)) {
+            return Ok(None);
+        }
         let place = match self.walk(&written) {
             Ok(place) => place,
             // The caller's own lookup fails in the same way.
@@ -71,18 +76,27 @@ impl Lookup<'_> {
         named.map_err(|_| unseen(call, Some(&written)))
     }
 
+    /// The folder that has the path's last name, and that name.
+    pub(super) fn entry(self) -> Result<(OwnedFd, Vec<u8>)> {
+        let written = self.call.text(self.path, LONGEST_PATH)?;
+        let path = Path::new(OsStr::from_bytes(&written));
+        let (folder, name) = path.parent().zip(path.file_name()).ok_or(Errno::BUSY)?;
+        Ok((self.walk(folder.as_os_str().as_bytes())?.handle, name.as_bytes().into()))
+    }
+
     fn walk(self, written: &[u8]) -> Result<Position> {
         let Self { call, base, .. } = self;
-        let (root, top) =
-            if self.is_rooted_at_base { with_identity(call.descriptor(base)?) } else { self.root }?;
+        let own_root = self.is_rooted_at_base.then(|| with_identity(call.descriptor(base)?));
+        let own_root = own_root.transpose()?;
+        let (root, top) = own_root.as_ref().map_or(self.root, Ok)?;
         let at = |handle| Position { handle, entry: None };
-        let at_root = || rustix::io::fcntl_dupfd_cloexec(&root, 0).map(at);
+        let at_root = || rustix::io::fcntl_dupfd_cloexec(root, 0).map(at);
         let mut place =
             if written.starts_with(b"/") { at_root()? } else { at(call.descriptor(base)?) };
         // The next step is the last.
         let (mut steps, mut links) = (Vec::from_iter(reversed_steps(written)), 0);
         while let Some(name) = steps.pop() {
-            if name == b".." && Identity::of(&place.handle)? == top {
+            if name == b".." && Identity::of(&place.handle)? == *top {
                 continue;
             }
             let open = |flags| rustix::fs::openat(&place.handle, &name[..], flags, Mode::empty());
@@ -134,6 +148,17 @@ impl Position {
             }
         }
     }
+}
+
+/// Whether an absolute path ends, or fails, without leaving the mount of `root`. One call tells,
+/// which matters since a compiler opens thousands of the image's files.
+pub(super) fn stays_on_mount(root: &OwnedFd, path: &[u8]) -> bool {
+    let rules = ResolveFlags::IN_ROOT | ResolveFlags::NO_XDEV;
+    path.starts_with(b"/")
+        && matches!(
+            rustix::fs::openat2(root, path, HANDLE, Mode::empty(), rules),
+            Ok(_) | Err(Errno::NOENT | Errno::NOTDIR)
+        )
 }
 
 /// What the log has for a file that the watcher could not find. No real name starts so.

@@ -18,9 +18,14 @@ use crate::filter::SOCKET_FAMILIES;
 
 const READ: OFlags = OFlags::RDONLY.union(OFlags::CLOEXEC);
 
+/// The first three arguments of the call that a `socketcall` stands for.
+pub(super) fn arguments(call: &PendingCall) -> Result<[u64; 3]> {
+    let argument = |index: u64| call.number(call.argument(1) + 4 * index, 4);
+    Ok([argument(0)?, argument(1)?, argument(2)?])
+}
+
 pub(super) fn make(call: &PendingCall) -> Result<Answer> {
-    let argument = |index: u64| call.number(call.argument(1) + 4 * index, 4).map(|it| it as i32);
-    let arguments @ [family, kind, _] = [argument(0)?, argument(1)?, argument(2)?];
+    let arguments @ [family, kind, _] = arguments(call)?.map(|it| it as i32);
     if !SOCKET_FAMILIES.contains(&family.cast_unsigned()) {
         return Err(Errno::PERM);
     }
@@ -56,9 +61,6 @@ pub(super) fn make(call: &PendingCall) -> Result<Answer> {
 
 /// The caller's network, after the user namespace that owns it, as far as they are not ours.
 fn namespaces_to_enter(call: &PendingCall) -> Result<Vec<OwnedFd>> {
-    let is_ours = |namespace: &OwnedFd, own: &str| {
-        Ok(Identity::of(namespace)? == Identity::of(rustix::fs::open(own, READ, Mode::empty())?)?)
-    };
     let network = call.open_in_proc("ns/net", READ)?;
     if is_ours(&network, "/proc/self/ns/net")? {
         return Ok(Vec::new());
@@ -66,6 +68,14 @@ fn namespaces_to_enter(call: &PendingCall) -> Result<Vec<OwnedFd>> {
     // SAFETY: this ioctl takes no argument.
     let users = owned(unsafe { libc::ioctl(network.as_raw_fd(), libc::NS_GET_USERNS) })?;
     Ok(if is_ours(&users, "/proc/self/ns/user")? { vec![network] } else { vec![users, network] })
+}
+
+pub(super) fn shares_our_network(call: &PendingCall) -> Result<bool> {
+    is_ours(&call.open_in_proc("ns/net", READ)?, "/proc/self/ns/net")
+}
+
+fn is_ours(namespace: &OwnedFd, own: &str) -> Result<bool> {
+    Ok(Identity::of(namespace)? == Identity::of(rustix::fs::open(own, READ, Mode::empty())?)?)
 }
 
 fn make_inside(namespaces: &[OwnedFd], [family, kind, protocol]: [i32; 3]) -> Result<OwnedFd> {

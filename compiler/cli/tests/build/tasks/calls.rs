@@ -5,7 +5,7 @@ use std::os::unix::net::UnixStream;
 use std::sync::OnceLock;
 
 use envc_sandbox::limits::{default_memory, default_processes};
-use envc_sandbox::{Entry, Seen};
+use envc_sandbox::{Entry, Seen, Watched};
 
 use super::*;
 
@@ -135,7 +135,10 @@ fn a_signal_does_not_interrupt_a_call_that_is_being_recorded() {
             || run(Command::new("sh").args(["-c", &format!("kill -USR1 {}", pid.wait())])).code == 0
     };
     std::thread::scope(|threads| {
-        threads.spawn(|| envc_sandbox::watch(&calls, &[file.path().into()], &record).unwrap());
+        threads.spawn(|| {
+            let watched = Watched { folders: vec![file.path().into()], ..Watched::default() };
+            envc_sandbox::watch(&calls, &watched, &record).unwrap()
+        });
         let child = perl.spawn().unwrap();
         pid.set(child.id()).unwrap();
         assert_eq!(child.wait_with_output().unwrap().stdout, b"signalled, opened");

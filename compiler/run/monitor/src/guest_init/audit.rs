@@ -27,7 +27,7 @@ pub(crate) fn report(mut host: &UnixStream, seen: Seen) -> bool {
     let seen = match seen {
         Seen::Exec { program, arguments } => Seen::Exec { program: as_text(program), arguments },
         Seen::Read(path) => Seen::Read(as_text(path)),
-        refused @ Seen::Refused(_) => refused,
+        other @ (Seen::Connect(_) | Seen::Refused(_)) => other,
     };
     let mut answer = [0];
     frame::send(host, &seen).and_then(|()| host.read_exact(&mut answer)).is_ok() && answer == [1]

@@ -12,7 +12,7 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use envc_sandbox::Entry;
+use envc_sandbox::{Entry, Watched};
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, WaitOptions};
 use rustix::pty::OpenptFlags;
 use rustix::termios::Winsize;
@@ -167,7 +167,8 @@ impl Commands {
 
         let ((watcher, calls), (reports, host)) = (UnixStream::pair()?, UnixStream::pair()?);
         self.tunnel.open(PEER, host);
-        let (watches_reads, watched) = (!watched.is_empty(), watched.clone());
+        let (watches_reads, gateway_port) = (!watched.is_empty(), self.guest.direct.connections);
+        let watched = Watched { folders: watched.clone(), gateway_port, is_confined: *is_confined };
         detach(move || {
             envc_sandbox::watch(&calls, &watched, &|seen| audit::report(&reports, seen))
         });

@@ -44,8 +44,8 @@ pub(super) fn enter(guest: &GuestPlan) -> io::Result<GuestRoot> {
     let caches = File::options().write(true).open("/proc/sys/vm/drop_caches")?;
     // The guest has no capability, and its network is its own.
     fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0")?;
-    envc_sandbox::raise_loopback()?;
-    rustix::system::sethostname(b"envc")?;
+    envc_sandbox::network::raise_loopback()?;
+    rustix::system::sethostname(envc_sandbox::network::GUEST_NAME.as_bytes())?;
 
     let mut binds = Vec::new();
     if !guest.is_confined {

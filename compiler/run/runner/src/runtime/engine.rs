@@ -15,6 +15,7 @@ use envc_monitor::{ContainerPlan, PlacedFile};
 use envc_reporter::Reporter;
 use envc_sandbox::limits::cgroup::{self, Controller};
 use envc_sandbox::limits::{Limits, OOM_SCORE, Processes, WatchedGuest};
+use envc_sandbox::network::RESOLVER_FILE;
 use envc_sandbox::{Launch, Mount, Mounted};
 use envc_schema::grants::Promise;
 use envc_store::Digest;
@@ -26,12 +27,13 @@ use crate::record::Running;
 use crate::{Task, TaskOptions, Tasks};
 
 /// The guest init is root, with only what it takes to start, watch and stop the user's processes.
+/// It gives up NET_ADMIN once the loopback has its address.
 const FLAGS: &str = "run --rm --interactive --pull=never --network=none --log-driver=none \
     --no-healthcheck --init=false --user=0:0 --workdir=/ --hostname=envc --add-host=envc:127.0.0.1 \
     --sysctl=net.ipv4.ip_unprivileged_port_start=0 --tmpfs=/run/envc:mode=755 --ipc=private \
     --security-opt=no-new-privileges --security-opt=label=disable --cap-drop=ALL --cap-add=CHOWN \
     --cap-add=DAC_OVERRIDE --cap-add=KILL --cap-add=SETGID --cap-add=SETPCAP --cap-add=SETUID \
-    --cap-add=SYS_PTRACE";
+    --cap-add=SYS_PTRACE --cap-add=NET_ADMIN";
 const STOP_TIMEOUT: Duration = Duration::from_secs(10);
 const MOST_LINES: usize = 20;
 
@@ -213,7 +215,9 @@ impl Driver for EngineDriver {
                     ))
                     .help("choose a path outside the workspace and the mounts"));
                 }
-                Mounted::Bytes(_) if at == Path::new("/etc/hosts") => {}
+                // The engine has mounts of its own there.
+                Mounted::Bytes(_)
+                    if ["/etc/hosts", RESOLVER_FILE].map(Path::new).contains(&&*at) => {}
                 Mounted::Bytes(bytes) => {
                     files.push(PlacedFile { extends: at == Path::new(CERTIFICATES), at, bytes })
                 }

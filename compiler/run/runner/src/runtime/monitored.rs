@@ -54,6 +54,7 @@ pub(super) fn plan(launch: &Launch, guest: &Guest, records_reads: bool) -> Resul
             watched: if records_reads { guest.task.record.watched.clone() } else { Vec::new() },
             keep: guest.plan.keep.clone(),
             served: launch.served.clone(),
+            direct: launch.direct,
             published: launch.published.clone(),
             memory: None,
             processes: None,

@@ -1,0 +1,38 @@
+//! Connections that a guest makes with no proxy. They are judged as a CONNECT is.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use envc_sandbox::locked;
+use envc_sandbox::network::{PREAMBLE_LENGTH, read_preamble};
+use tokio::io::AsyncReadExt;
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+
+use crate::Shared;
+use crate::event::{Log, Observer};
+use crate::server::Session;
+use crate::tunnel::Tunnel;
+use crate::upstream::HANDSHAKE_LIMIT;
+
+/// Says at once whether a guest's `connect` should fail. It grants nothing: the gateway judges each
+/// connection again when it arrives.
+pub struct ConnectCheck(pub(crate) Arc<Shared>);
+
+impl ConnectCheck {
+    /// `observer` gets the refusal.
+    pub fn admits(&self, address: SocketAddr, observer: Observer) -> bool {
+        let Shared { policy, names, masker, .. } = &*self.0;
+        let destination = locked(names).destination(address);
+        let refuse = |why| Log::new(observer, masker.clone()).refused(&destination, why);
+        policy.rules_for(&destination).map_err(refuse).is_ok()
+    }
+}
+
+/// The connection starts with the address that the guest asked for.
+pub(crate) async fn serve(session: Arc<Session>, mut guest: TcpStream) -> Option<()> {
+    let mut preamble = [0; PREAMBLE_LENGTH];
+    timeout(HANDSHAKE_LIMIT, guest.read_exact(&mut preamble)).await.ok()?.ok()?;
+    let destination = locked(&session.shared.names).destination(read_preamble(preamble));
+    Tunnel::admit(session, destination.to_string()).await.ok()?.run(Box::new(guest)).await
+}
