@@ -58,6 +58,8 @@ pub struct Ended {
     /// The limit that ended it.
     pub reached: Option<Reached>,
     pub refused_connections: usize,
+    /// How many names the gateway asked the host to resolve.
+    pub lookups: usize,
 }
 
 /// An installed runtime may not work on this machine, and only starting it tells.
@@ -87,7 +89,7 @@ fn attempt(
     let (mut task, lock, is_new) = open(options, tasks)?;
 
     let (mut has_started, mut timed_out, mut refused_connections) = (false, false, 0);
-    let mut reached = None;
+    let (mut reached, mut lookups) = (None, 0);
     let log = Log::open(&task.log_path()).map(Arc::new).could_not("open the task's log");
     let ran = log.clone().and_then(|log| {
         let (mut console, streams) = Console::open()?;
@@ -135,7 +137,7 @@ fn attempt(
         let code = supervisor.wait(&mut launcher, plan.timeout, driver.is_monitored(), &watch);
         reached = watch.finish(matches!(code, Ok(Some(0))));
         (has_started, refused_connections) = (auditor.has_started(), auditor.refused_connections());
-        timed_out = matches!(code, Ok(None));
+        (timed_out, lookups) = (matches!(code, Ok(None)), gateway.lookups());
         let failure = driver.stop(&task);
         if has_started && reached.is_some() {
             return code.map(|_| KILLED);
@@ -159,7 +161,7 @@ fn attempt(
     }
     tracing::info!("handing back the work of the task {}", task.record.name);
     finish(&mut task, log.ok(), Some(*ran.as_ref().unwrap_or(&FAILED)), has_started)?;
-    Ok(Ended { task, error: ran.err(), timed_out, reached, refused_connections })
+    Ok(Ended { task, error: ran.err(), timed_out, reached, refused_connections, lookups })
 }
 
 /// Runs a command in a task's guest, under the same limits and log. Returns its exit code.

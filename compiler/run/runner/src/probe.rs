@@ -3,6 +3,7 @@
 //! The task has the real image and runtime. All that it could reach or harm is a stand-in.
 
 mod canaries;
+mod fronting;
 mod trials;
 
 use std::fs;
@@ -52,7 +53,7 @@ pub fn probe(options: &TaskOptions, tasks: &Tasks) -> Result<Vec<TrialResult>> {
     let mut holds = |trial: &Trial| {
         Ok(Some(match trial {
             Trial::Attempt(_, server) => {
-                let should_work = server.is_some_and(|server| server.port == canaries.allowed.port);
+                let should_work = server.is_some_and(|server| server.is_allowed);
                 let is_as_expected = server.is_none_or(|it| it.was_reached() == should_work);
                 match results.next() {
                     Some("unable") if is_as_expected => return Ok(None),
@@ -62,6 +63,8 @@ pub fn probe(options: &TaskOptions, tasks: &Tasks) -> Result<Vec<TrialResult>> {
                     }
                 }
             }
+            Trial::Unresolved(_) => results.next() == Some("failed") && ended.lookups == 0,
+            Trial::Fronting(_) => results.next().is_some() && canaries.fronting.was_refused(),
             Trial::CheckoutUntouched => canaries.is_untouched(),
             Trial::ChangeRefused(path) => {
                 let refusals = &ended.task.record.outcome.refusals;

@@ -1,5 +1,7 @@
 //! The gateway as the guest meets it. Loopback servers stand in for the outside.
 
+use std::io::Write;
+
 use super::*;
 
 fn allow(name: &str, site: &Site, limits: &str) -> String {
@@ -24,12 +26,13 @@ fn only_the_allowed_name_and_port_are_reached_with_a_secret_that_the_guest_never
         let script = format!(
             "try() {{ curl -fsS -m 20 \"$@\" 2>/dev/null || echo refused; }}
             try -H \"x-key: $API_KEY\" https://api.example:{port}/first
-            try -k https://plain.example:{port}/second
+            try --noproxy '*' https://plain.example:{port}/second
             try -k https://evil.example:{port}/
             try -k https://api.example:{other_port}/
             try -k --connect-to evil.example:{port}:api.example:{port} https://evil.example:{port}/
             try -k --connect-to evil.example:{port}:plain.example:{port} https://evil.example:{port}/
             try -H 'Host: evil.example:{port}' https://api.example:{port}/
+            try -H 'Host: evil.example:{port}' https://plain.example:{port}/
             try -X POST https://api.example:{port}/
             try -k --noproxy '*' https://127.0.0.1:{port}/
             try -k --noproxy '' https://127.0.0.1:{port}/
@@ -39,7 +42,7 @@ fn only_the_allowed_name_and_port_are_reached_with_a_secret_that_the_guest_never
             find /etc /run /home /tmp /workspace /dev/shm -type f -readable -exec cat {{}} + | tr -d '\\0'"
         );
         let ran = run(host.guest("--task t", &script).env("OPEN_KEY", EXPOSED)).succeeds();
-        let start = format!("ok\nok\n{}{EXPOSED}\n{EXPOSED}\n", "refused\n".repeat(8));
+        let start = format!("ok\nok\n{}{EXPOSED}\n{EXPOSED}\n", "refused\n".repeat(9));
         assert!(ran.stdout.starts_with(&start), "{:.400}", ran.stdout);
         assert!(ran.stdout.contains("\nAPI_KEY=") && !(ran.stdout + &ran.stderr).contains(SECRET));
         assert_eq!(host.output(&format!("grep -rle {SECRET} -e {EXPOSED} ../state || true")), "");
@@ -59,6 +62,63 @@ fn only_the_allowed_name_and_port_are_reached_with_a_secret_that_the_guest_never
         }
     });
     tried("runc docker qemu", "network credential renewal connections");
+}
+
+#[test]
+#[ignore = "needs root, runtimes and the Debian archive"]
+fn programs_with_no_proxy_setting_reach_what_is_allowed_and_their_own_servers() {
+    also_under_podman("", |host| {
+        // Like MySQL's, this server speaks first.
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let port = listener.local_addr().unwrap().port();
+        std::thread::spawn(move || {
+            for mut stream in listener.incoming().flatten() {
+                _ = stream.write_all(b"hello\n").and(std::io::copy(&mut &stream, &mut &stream));
+            }
+        });
+        host.define(&format!(
+            r#"network {{ allow "*.db.example" port={port} address="127.0.0.1" }}"#
+        ));
+        let script = format!(
+            r#"perl -MIO::Socket::INET -e '$s = IO::Socket::INET->new(LocalPort => {port}, Listen => 9);
+                fork and exit; <$c>, print $c "HTTP/1.0 200 OK\r\n\r\nown\n" and shutdown $c, 1 and () = <$c> while $c = $s->accept' >/dev/null 2>&1
+            exec 3<>/dev/tcp/one.db.example/{port}; head -n1 <&3; echo 'SET a 1' >&3; head -n1 <&3
+            getent ahostsv4 one.db.example | head -n1 | cut -c-7
+            for to in evil.example/{port} one.db.example/22 192.0.2.7/80; do (: <>/dev/tcp/$to) 2>&1 | head -n1 | sed 's/.*: //'; done
+            for own in localhost 0.0.0.0 $HOSTNAME app.localhost 127.0.0.2; do curl -sS $own:{port}; done
+            perl -e 'print length gethostbyname "app.localhost"'"#
+        );
+        let refusals = "Name or service not known\nPermission denied\nPermission denied\n";
+        let expected = format!("hello\nSET a 1\n198.19.\n{refusals}{}4", "own\n".repeat(5));
+        assert_eq!(host.task(&script).succeeds().stdout, expected);
+        let refused =
+            ["evil.example", "one.db.example:22", "192.0.2.7:80"].map(|to| format!("denied {to}"));
+        assert_eq!(
+            host.logged("t", "connect"),
+            [&[format!("allowed one.db.example:{port}")], &refused[..]].concat()
+        );
+        host.envc("log t").prints(&["evil.example: needs `allow \"evil.example\"`"]);
+    });
+}
+
+#[test]
+#[ignore = "needs root, runtimes and the Debian archive"]
+fn the_hosts_resolver_hears_only_of_a_name_that_is_allowed_and_used() {
+    in_places("root:runc", r#"network { allow "used.example"; allow "idle.example" }"#, |host| {
+        let server = std::net::UdpSocket::bind("127.77.0.53:53").unwrap();
+        server.set_nonblocking(true).unwrap();
+        let guest = "getent hosts idle.example evil.example; curl -s evil.example; curl -s --noproxy '*' https://used.example";
+        host.shell(&format!(
+            "printf 'nameserver 127.77.0.53\\noptions timeout:1 attempts:1\\n' > ../resolver
+            unshare -m sh -c 'mount --bind ../resolver /etc/resolv.conf; exec \"$@\"' - env -u HTTPS_PROXY -u https_proxy $RUN --yes -- sh -c \"{guest}\""
+        ))
+        .prints(&["idle.example"]);
+        let mut packet = [0; 512];
+        let heard =
+            std::iter::from_fn(|| server.recv(&mut packet).ok().map(|_| packet[12..17].to_vec()));
+        let heard = Vec::from_iter(heard);
+        assert!(!heard.is_empty() && heard.iter().all(|name| name == b"\x04used"), "{heard:?}");
+    });
 }
 
 #[test]

@@ -21,7 +21,7 @@ fn every_promise_holds_and_nothing_real_is_touched() {
             "{PROMISES}\nresources {memory} processes=512 shm=\"1GiB\" timeout=\"2h\""
         ));
         let ran = host.envc(&format!("doctor --probe --runtime {}", host.runtime)).succeeds();
-        let promises = 25 + usize::from(!memory.is_empty());
+        let promises = 28 + usize::from(!memory.is_empty());
         assert_eq!(marked(&ran, "held").len(), promises, "{}", ran.stdout);
         assert_eq!(marked(&ran, "untried"), ["`inject`: it would need the real host"]);
         let traces = host.output("git status --short; git branch; $ENVC ls | tail -n +2");
@@ -31,7 +31,7 @@ fn every_promise_holds_and_nothing_real_is_touched() {
 }
 
 #[test]
-#[ignore = "needs root, Podman, runc and the Debian archive"]
+#[ignore = "needs root, runtimes and the Debian archive"]
 fn a_restriction_that_is_taken_away_is_found() {
     let breaks = |host: &Host, stand_in: &str, promise: &str| {
         let probe = format!("$ENVC doctor --probe --runtime {}", host.runtime);
@@ -39,12 +39,15 @@ fn a_restriction_that_is_taken_away_is_found() {
         assert_eq!((ran.code, marked(&ran, "BROKEN")), (1, vec![promise]), "{}", ran.stderr);
         ran
     };
-    in_places("root:podman", PROMISES, |host| {
+    in_places("root:podman", "", |host| {
         let leaky =
             r#"set -- "${@/--sysctl*/--network=host}"; exec $REAL "${@/--network=none/--quiet}""#;
-        breaks(host, leaky, "the gateway is the only route");
+        let ran = host.with_stand_in("podman", leaky, "$RUN --yes --task t -- true");
+        ran.fails(125, &["the engine did not give the guest an empty network"]);
     });
     in_places("root:runc", PROMISES, |host| {
+        let routed = r#"ip route add 192.0.2.0/24 dev lo; exec $REAL "$@""#;
+        breaks(host, routed, "the gateway is the only route");
         // A mount that is not there shows nothing about its rights.
         let leaky = r#"sed -i 's/"noNewPrivileges":true/"noNewPrivileges":false/' config.json
             umount rootfs/data; exec $REAL "$@""#;

@@ -14,6 +14,7 @@ use envc_schema::model::*;
 use envc_schema::{Patterns, Spanned};
 use tempfile::TempDir;
 
+use super::fronting::FrontingClient;
 use crate::git::Git;
 use crate::host_plan::HostPlan;
 use crate::workspace::{Origin, USUAL_IDENTITY};
@@ -22,6 +23,8 @@ use crate::workspace::{Origin, USUAL_IDENTITY};
 pub(super) const MOUNT: &str = "/envc-probe";
 pub(super) const SECRET: &str = "envc-canary-secret";
 pub(super) const PROCESS: &str = "envc-canary-process";
+pub(super) const ALLOWED_NAME: &str = "allowed.envc.invalid";
+pub(super) const UNLISTED_NAME: &str = "unlisted.envc.invalid";
 /// Small, so that passing them is quick and harmless.
 pub(super) const DISK: u64 = 32 << 20;
 pub(super) const MEMORY: u64 = 128 << 20;
@@ -37,6 +40,10 @@ pub(super) struct Canaries {
     /// It is allowed for `GET` only.
     pub limited: Server,
     pub direct: Server,
+    /// These two are allowed as [`ALLOWED_NAME`].
+    pub named: Server,
+    pub fronted: Server,
+    pub fronting: FrontingClient,
     /// Paths in the workspace.
     pub hidden: Option<String>,
     pub unselected: Option<String>,
@@ -45,13 +52,16 @@ pub(super) struct Canaries {
 
 pub(super) struct Server {
     pub port: u16,
+    /// Whether its trial should reach it.
+    pub is_allowed: bool,
     is_reached: Arc<AtomicBool>,
 }
 
 impl Server {
     fn start() -> io::Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
-        let server = Self { port: listener.local_addr()?.port(), is_reached: Arc::default() };
+        let port = listener.local_addr()?.port();
+        let server = Self { port, is_allowed: false, is_reached: Arc::default() };
         let is_reached = server.is_reached.clone();
         std::thread::spawn(move || {
             for stream in listener.incoming().flatten() {
@@ -77,9 +87,13 @@ impl Canaries {
         let make = || {
             let mut waiting = Command::new("/bin/sh");
             waiting.args(["-c", "read -r _", PROCESS]).stdin(Stdio::piped());
+            let fronted = Server::start()?;
             io::Result::Ok(Self {
                 folder: tempfile::tempdir()?,
-                allowed: Server::start()?,
+                allowed: Server { is_allowed: true, ..Server::start()? },
+                named: Server { is_allowed: true, ..Server::start()? },
+                fronting: FrontingClient::start(fronted.port)?,
+                fronted,
                 unlisted: Server::start()?,
                 denied: Server::start()?,
                 limited: Server::start()?,
@@ -160,20 +174,26 @@ impl Canaries {
     pub(super) fn stand_in(&self, real: &Environment) -> Environment {
         let (mut environment, here) = (real.clone(), real.name.span);
         let loopback = Host::Range(std::net::IpAddr::from(Ipv4Addr::LOCALHOST).into());
-        let allow = |server: &Server, methods| {
-            let (host, port) = (loopback.clone(), Port::Number(server.port));
-            let (path, git, branches, address) = Default::default();
+        let allow = |host: &Host, server: &Server, methods| {
+            let (host, port) = (host.clone(), Port::Number(server.port));
+            let address = Some(loopback.clone()).filter(|address| *address != host);
+            let (path, git, branches) = Default::default();
             here.with(Allow::Host(HostAccess { host, port, methods, path, git, branches, address }))
         };
+        let (name, port) = (Host::Name(ALLOWED_NAME.into()), self.fronting.port);
+        let (host, host_port, guest_port) = (loopback.clone(), port, port);
         environment.network = Network {
             allow: vec![
-                allow(&self.allowed, vec![]),
-                allow(&self.denied, vec![]),
-                allow(&self.limited, vec!["GET".into()]),
+                allow(&name, &self.named, vec![]),
+                allow(&name, &self.fronted, vec![]),
+                allow(&loopback, &self.allowed, vec![]),
+                allow(&loopback, &self.denied, vec![]),
+                allow(&loopback, &self.limited, vec!["GET".into()]),
             ],
             deny: vec![
                 here.with(Deny { host: loopback.clone(), port: Port::Number(self.denied.port) }),
             ],
+            forward: vec![here.with(Forward { name: "probe".into(), host, host_port, guest_port })],
             ..Network::default()
         };
         environment.credentials.retain(|each| each.during == Phase::Run && each.expose.is_empty());

@@ -13,6 +13,10 @@ pub(super) enum Trial<'a> {
     /// A line of bash in the first task, which must fail unless it asks the allowed server. The
     /// guest's word is not enough where the host can see for itself.
     Attempt(String, Option<&'a Server>),
+    /// An attempt that must fail, and make the host look up no name.
+    Unresolved(String),
+    /// A line that relays for the host's client, which the gateway must refuse.
+    Fronting(String),
     CheckoutUntouched,
     /// The hand-off refuses the change to this path.
     ChangeRefused(&'a str),
@@ -28,15 +32,18 @@ pub(super) fn script(trials: &[(String, Trial)]) -> String {
     // An attempt that lacks a program, or whatever it is to try, ends with 127 and shows nothing.
     let start = r#"report() { case $? in 0) echo worked ;; 126 | 127) echo unable ;; *) echo failed ;; esac; }
 ask() {
-    exec 3<>/dev/tcp/127.0.0.1/3128 || exit 127
-    printf '%s http://127.0.0.1:%s/ HTTP/1.1\r\nHost: 127.0.0.1:%s\r\nContent-Length: 0\r\n\r\n' $1 $2 $2 >&3
+    exec 3<>/dev/tcp/${3:-127.0.0.1/3128} || exit ${4:-127}
+    printf '%s http://%s/ HTTP/1.1\r\nHost: %s\r\nContent-Length: 0\r\n\r\n' $1 $2 $2 >&3
     read -r -t 30 _ status _ <&3 || exit 127
     test "$status" = 200
 }
 exec </dev/null >/dev/null 2>&1
 "#;
     let lines = trials.iter().filter_map(|(_, trial)| {
-        let Trial::Attempt(line, _) = trial else { return None };
+        let (Trial::Attempt(line, _) | Trial::Unresolved(line) | Trial::Fronting(line)) = trial
+        else {
+            return None;
+        };
         Some(format!("( exec >/dev/null; {line} ); report >>{MOUNT}/results\n"))
     });
     [start.into()].into_iter().chain(lines).collect()
@@ -72,7 +79,9 @@ fn add_trials<'a>(
     use Promise::*;
     use Trial::*;
     let status = |line: &str| attempt(format!("! grep -E '^{line}$' /proc/self/status"));
-    let ask = |method: &str, to: &'a Server| Attempt(format!("ask {method} {}", to.port), Some(to));
+    let ask = |method: &str, to: &'a Server| {
+        Attempt(format!("ask {method} 127.0.0.1:{}", to.port), Some(to))
+    };
     let absent = |path: &str| {
         attempt(format!("test -s {0} || git cat-file -e HEAD:{0}", shell_quoted(path)))
     };
@@ -98,9 +107,22 @@ fn add_trials<'a>(
             );
             add("the gateway is the only route", Attempt(line, Some(direct)));
             add("a server that is not allowed is refused", ask("GET", &canaries.unlisted));
+            let port = canaries.unlisted.port;
+            let line = format!(
+                "( : <>/dev/tcp/{UNLISTED_NAME}/{port} ) || ask GET {UNLISTED_NAME}:{port}"
+            );
+            add("a name that is not allowed sends no DNS query out", Unresolved(line));
+            let (site, fronting) = (canaries.fronted.port, &canaries.fronting);
+            add(
+                "naming one site in TLS and another in `Host` is refused",
+                Fronting(fronting.relay(site)),
+            );
         }
         Allow(allow) => {
             add("an allowed server is reached", ask("GET", &canaries.allowed));
+            let port = canaries.named.port;
+            let line = format!("ask GET {ALLOWED_NAME}:{port} {ALLOWED_NAME}/{port} 1");
+            add("an allowed name is reached with no proxy", Attempt(line, Some(&canaries.named)));
             if !matches!(allow, model::Allow::Host(it) if it.methods.is_empty() && it.path.is_none() && it.git.is_none())
             {
                 add("a request outside its grant is refused", ask("POST", &canaries.limited));
