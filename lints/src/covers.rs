@@ -64,7 +64,7 @@ pub(crate) fn implies(strong: &Promise, weak: &Promise) -> bool {
 
 /// Whether every request that `access` lets through is one that `most` does.
 fn covers_access(most: &HostAccess, access: &HostAccess) -> bool {
-    let HostAccess { host, port, methods, path, git, branches, address } = access;
+    let HostAccess { host, port, methods, path, git, branches, address, tls } = access;
     let has_methods = !methods.is_empty() && methods.iter().all(|it| most.methods.contains(it));
     let has_branch = |branch: &String| most.branches.iter().any(|most| matches_glob(most, branch));
     let may_resolve = |to| most.address.as_ref().is_some_and(|most| most.covers(to));
@@ -75,6 +75,7 @@ fn covers_access(most: &HostAccess, access: &HostAccess) -> bool {
         && (most.git.is_none() || branches.iter().all(has_branch))
         && most.path.as_ref().is_none_or(|most| matches_glob(most, path.as_deref().unwrap_or("/*")))
         && address.as_ref().is_none_or(may_resolve)
+        && (tls.is_none() || most.tls == *tls)
 }
 
 fn covers_privilege(wide: &Privilege, narrow: &Privilege) -> bool {

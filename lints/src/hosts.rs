@@ -43,7 +43,7 @@ pub(crate) fn is_read_only(access: &HostAccess) -> bool {
         || (!access.methods.is_empty() && access.methods.iter().all(reads))
 }
 
-/// Whether the gateway has to look at each request.
+/// Whether the gateway limits the requests.
 pub(crate) fn is_inspected(access: &HostAccess) -> bool {
     !access.methods.is_empty() || access.path.is_some() || access.git.is_some()
 }

@@ -5,7 +5,8 @@ use std::ops::Range;
 use crate::grammar;
 use crate::lower::{CAPABILITIES, TEMPLATES};
 use crate::model::{
-    Distribution, GitAccess, Isolation, Keyword, Phase, Platform, Registry, Severity, WorkspaceMode,
+    Distribution, GitAccess, Isolation, Keyword, Phase, Platform, Registry, Severity, TlsMode,
+    WorkspaceMode,
 };
 use crate::syntax::cursor::Cursor;
 use crate::syntax::{Shape, quoted};
@@ -142,6 +143,7 @@ fn values<'a>(node: &str, cursor: &Cursor, text: &'a str, rules: &[&'a str]) -> 
         ("workspace", Some("mode")) => WorkspaceMode::words(),
         ("allow", Some("registry")) => Registry::words(),
         ("allow", Some("git")) => GitAccess::words(),
+        ("allow", Some("tls")) => TlsMode::words(),
         ("submodules", None)
         | ("audit", Some(_))
         | ("mount", Some("writable"))

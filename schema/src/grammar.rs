@@ -106,11 +106,12 @@ const ALLOW: Shape = bare(
     "Allows hosts, on port 443 or on `port=` (a number or `\"*\"`). `methods=\"GET HEAD\"`, \
      `path=`, `git=fetch` and `git=push` restrict the requests. A push may update only the task's \
      own branch and those in `branches=\"fix/* docs\"`. `address=` names a private address that \
-     the host may resolve to. In place of hosts, `registry=` allows downloads from this machine's \
-     source for an ecosystem, such as `apt` or `npm`",
+     the host may resolve to. `tls=opaque` passes TLS through unread, for pinned and client \
+     certificates. In place of hosts, `registry=` allows downloads from this machine's source for \
+     an ecosystem, such as `apt` or `npm`",
 )
 .arguments(0, usize::MAX)
-.optional(&["registry", "port", "methods", "path", "git", "branches", "address"]);
+.optional(&["registry", "port", "methods", "path", "git", "branches", "address", "tls"]);
 
 const NETWORK: &[Shape] = &[
     ALLOW,

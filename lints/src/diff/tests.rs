@@ -58,6 +58,7 @@ const LADDERS: &[&[&str]] = &[
         r#"network { allow "git.test" port=8443 git=push branches="fix/* docs" }"#,
         r#"network { allow "git.test" port=8443 git=push branches="*" }"#,
     ],
+    &[r#"network { allow "a.example" }"#, r#"network { allow "a.example" tls=opaque }"#],
     &[
         "",
         "network { allow registry=npm }",

@@ -156,7 +156,7 @@ fn credential(who: Actor, Secret { name, from, ttl }: &Secret, place: &str) -> S
 }
 
 fn destination(allow: &Allow) -> String {
-    let HostAccess { host, port, methods, path, git, branches, address } = match allow {
+    let HostAccess { host, port, methods, path, git, branches, address, tls } = match allow {
         Allow::Registry(kind) => return format!("the {kind} registry"),
         Allow::Host(access) => access,
     };
@@ -173,6 +173,7 @@ fn destination(allow: &Allow) -> String {
             }
         }),
         address.as_ref().map(|address| format!("at `{address}`")),
+        tls.map(|tls| format!("{tls} TLS")),
     ];
     let target = match (host, port) {
         // Unlike a route, this leaves out private addresses.

@@ -125,10 +125,10 @@ pub enum Resource {
 }
 
 impl HostAccess {
-    /// Access that nothing inspects.
+    /// Access with no limit on its requests.
     pub fn plain(host: Host, port: Port) -> Self {
         let (methods, branches) = Default::default();
-        Self { host, port, methods, path: None, git: None, branches, address: None }
+        Self { host, port, methods, path: None, git: None, branches, address: None, tls: None }
     }
 
     /// The host, and the address that it may resolve to.

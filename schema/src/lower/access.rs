@@ -27,7 +27,13 @@ pub(super) fn allow(node: &Node, reader: &mut Reader) -> Vec<Spanned<Allow>> {
         git: node.property("git").and_then(|value| reader.keyword(value)).map(|git| git.value),
         branches: reader.property(node, "branches", names::branches).map_or(vec![], |it| it.value),
         address: reader.property(node, "address", names::address).map(|address| address.value),
+        tls: node.property("tls").and_then(|value| reader.keyword(value)).map(|tls| tls.value),
     };
+    let limit = ["methods", "path", "git"].into_iter().find(|key| node.property(key).is_some());
+    if let Some(key) = limit.filter(|_| access.tls.is_some()) {
+        let help = "the gateway cannot limit requests that it does not read, so remove one of them";
+        reader.refuse(node.span, format!("`tls=opaque` cannot be combined with `{key}=`"), help);
+    }
     if access.git.is_some() && !access.methods.is_empty() {
         let help = "remove `methods=`, or write two `allow` nodes";
         reader.refuse(node.span, "`git=` cannot be combined with `methods=`", help);

@@ -164,7 +164,31 @@ impl Draft {
         };
         check_mount_points(&environment, reader);
         check_patterns(&environment.workspace, reader);
+        check_opaque(&environment.network.allow, environment.run_credentials(), reader);
+        for step in &environment.image.steps {
+            check_opaque(&step.allow, environment.build_credentials(), reader);
+        }
         environment
+    }
+}
+
+/// TLS to a host with an `inject` always ends at the gateway. A wider rule still has other hosts.
+fn check_opaque<'a>(
+    rules: &[Spanned<Allow>],
+    credentials: impl Iterator<Item = &'a Spanned<Credential>>,
+    reader: &mut Reader,
+) {
+    let injections = Vec::from_iter(credentials.flat_map(|credential| &credential.inject));
+    for rule in rules {
+        if let Allow::Host(HostAccess { host, tls: Some(TlsMode::Opaque), .. }) = &rule.value
+            && let Some(injection) = injections.iter().find(|it| it.host.covers(host))
+        {
+            let message = format!("`tls=opaque` cannot be combined with an `inject` for `{host}`");
+            let help = "remove `tls=opaque`, or give the guest the secret with `expose`";
+            let problem = Problem::at(rule.span, message).help(help);
+            reader
+                .report(problem.see(injection.span, "the gateway must read requests to add this"));
+        }
     }
 }
 

@@ -42,6 +42,9 @@ model! {
         pub branches: Vec<String>,
         /// A private address or range that the name may resolve to.
         pub address: Option<Host>,
+        /// Without it, TLS ends at the gateway.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub tls: Option<TlsMode>,
     }
 
     /// One refused destination.
@@ -69,6 +72,11 @@ model! {
 keywords! {
     /// What git may do at a host. Pushing includes fetching.
     GitAccess, "git access" { Fetch = "fetch", Push = "push" }
+}
+
+keywords! {
+    /// What the gateway does with TLS. It passes `opaque` TLS through, and checks only its name.
+    TlsMode, "TLS mode" { Opaque = "opaque" }
 }
 
 /// A name, `*.name`, `*`, an address or a range. Names are lower-case ASCII.
@@ -198,6 +206,13 @@ impl fmt::Display for Port {
     }
 }
 
+impl Allow {
+    /// Whether a canonical line has `tls=opaque`. A path cannot end a line so, since it is quoted.
+    pub fn is_opaque_line(line: &str) -> bool {
+        line.ends_with(" tls=opaque")
+    }
+}
+
 /// The rule as one canonical KDL line.
 impl fmt::Display for Allow {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -220,6 +235,7 @@ impl fmt::Display for Allow {
             (!access.branches.is_empty()).then(|| format!("branches={branches}")),
             access.path.as_ref().map(|path| format!("path={}", crate::syntax::quoted(path))),
             access.address.as_ref().map(|address| format!(r#"address="{address}""#)),
+            access.tls.map(|tls| format!("tls={tls}")),
         ];
         f.write_str(&words.into_iter().flatten().collect::<Vec<_>>().join(" "))
     }

@@ -145,3 +145,28 @@ fn branches_are_plain_patterns_of_a_push() {
         assert_refused(&allow(rest), expected);
     }
 }
+
+#[test]
+fn opaque_tls_excludes_whatever_needs_the_requests() {
+    let line = r#"allow "api.example" port=8443 address="10.0.0.1" tls=opaque"#;
+    let written = environment(wrap(&format!("network {{ {line} }}"))).network.allow[0].to_string();
+    assert!(written == line && crate::model::Allow::is_opaque_line(&written));
+    for (rest, expected) in [
+        ("tls=open", "unknown TLS mode"),
+        ("tls=opaque methods=GET", "cannot be combined with `methods=`"),
+        (r#"tls=opaque path="/a""#, "cannot be combined with `path=`"),
+        ("tls=opaque git=fetch", "cannot be combined with `git=`"),
+    ] {
+        assert_refused(&wrap(&format!("network {{ allow \"api.example\" {rest} }}")), expected);
+    }
+    let with_key = |rules: &str, phase: &str| {
+        let inject = r#"inject "api.example" bearer=#true"#;
+        wrap(&format!("{rules}\ncredential key {{ from env=KEY; {inject}; during {phase} }}"))
+    };
+    let in_task = r#"network { allow "api.example" tls=opaque }"#;
+    let in_step = r#"image { step s { run "true"; allow "api.example" tls=opaque } }"#;
+    assert_refused(&with_key(in_task, "run"), "with an `inject` for `api.example`");
+    assert_refused(&with_key(in_step, "build"), "with an `inject` for `api.example`");
+    environment(with_key(in_step, "run"));
+    environment(with_key(r#"network { allow "*.example" tls=opaque }"#, "run"));
+}

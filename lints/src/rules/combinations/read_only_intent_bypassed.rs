@@ -6,13 +6,13 @@ pub(crate) const RULE: Rule = Rule {
     severity: Error,
     properties: &[],
     summary: "A second route bypasses a host's read-only limit",
-    why: "The limit holds only on the route that the gateway inspects. A second route to the same \
+    why: "The limit holds only on the route that it is written for. A second route to the same \
         host carries writes as well.",
     fix: "Remove the second route, or use a credential that can only read and say so in its \
         `scope`.",
     container_fix: ContainerFix::Same,
     details: "Reported when a host is limited by `git=fetch` or to reading methods, another entry \
-        reaches it with no inspection, and the agent has a credential that may write or holds keys \
+        reaches it with no limit, and the agent has a credential that may write or holds keys \
         of the host.",
     cases: r#"
         error: network { allow "git.example" git=fetch; allow "git.example" port=22 }

@@ -6,6 +6,7 @@ mod egress_metadata;
 mod egress_not_enforced;
 mod egress_open;
 mod egress_shared_host;
+mod egress_tls_opaque;
 mod egress_wildcard;
 mod firewall_agent_removable;
 mod firewall_gap;
@@ -19,6 +20,7 @@ pub(super) const FAMILY: Family = Family {
         egress_open::RULE,
         egress_wildcard::RULE,
         egress_shared_host::RULE,
+        egress_tls_opaque::RULE,
         egress_metadata::RULE,
         egress_host_or_lan::RULE,
         egress_dns_open::RULE,

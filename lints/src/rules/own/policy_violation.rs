@@ -15,8 +15,9 @@ pub(crate) const RULE: Rule = Rule {
         credentials and waivers with `limits`. A distribution is matched as `debian:trixie`. In \
         other formats every image that is pulled counts, and an open network is outside any \
         `egress`. A push may reach only the `branches=` that `egress` lists, and a hand-off branch \
-        with no `{task}` in its name counts as such a branch. Under `--policy-from`, a change that \
-        fixes a broken policy must not grant anything new.",
+        with no `{task}` in its name counts as such a branch. `tls=opaque` needs an entry that has \
+        it too. Under `--policy-from`, a change that fixes a broken policy must not grant \
+        anything new.",
     cases: r#"
         error: image { from "other.example/base" }
             --- policy { images "registry.example/acme/*" }
@@ -31,6 +32,8 @@ pub(crate) const RULE: Rule = Rule {
         error: network { allow "git.example" git=push }
             handoff branch=staging
             --- policy { egress { allow "git.example" git=push branches="fix/*" } }
+        error: network { allow "api.example" tls=opaque }
+            --- policy { egress { allow "api.example" } }
         error: network { allow registry=npm }
             --- policy { egress { } }
         error: network { forward db host="127.0.0.1:5432" port=5432 }
@@ -47,6 +50,8 @@ pub(crate) const RULE: Rule = Rule {
             --- policy { images "registry.example/*" }
         error: devcontainer: "name": "shop"
             --- policy { egress { } }
+        passes: network { allow "api.example" tls=opaque; allow "docs.example" }
+            --- policy { egress { allow "api.example" "docs.example" tls=opaque } }
         passes: network { allow "git.example" git=push branches="fix/docs-*" }
             --- policy { egress { allow "git.example" git=push branches="fix/*" } }
         passes: image { debian trixie }

@@ -15,9 +15,9 @@ pub(crate) const RULE: Rule = Rule {
     ),
     details: "It is an error to allow `git=push` with a credential where `branches=` matches a \
         default or release branch; to declare a scope that merges, approves or publishes; and to \
-        hand off to such a branch. Any other `branches=`, and a credential that may write to an \
-        uninspected forge, are warnings. `git=push` alone reaches only the task's own branch, and \
-        is a note. In other formats, a forge's token or your SSH keys with a route to the outside \
+        hand off to such a branch. Any other `branches=`, and a credential that may write to a \
+        forge with no limits, are warnings. `git=push` alone reaches only the task's own branch, \
+        and is a note. In other formats, a forge's token or your SSH keys with a route to the outside \
         are a warning, since their limits are not known.",
     cases: r#"
         error: network { allow "git.example" git=push branches="*" }
