@@ -42,7 +42,14 @@ impl Authority {
     }
 
     /// Made anew for each connection: that is cheap, and the guest could fill a cache.
-    pub(crate) fn config_for(&self, host: &Host) -> Result<Arc<ServerConfig>> {
+    ///
+    /// The serial number comes from the new key, so no two are alike. The validity is rcgen's wide
+    /// default: clients limit it only under public authorities, and a guest's clock may be wrong.
+    pub(crate) fn config_for(
+        &self,
+        host: &Host,
+        protocols: Vec<Vec<u8>>,
+    ) -> Result<Arc<ServerConfig>> {
         let mut params = CertificateParams::new([host.to_string()]).map_err(failed)?;
         params.distinguished_name.push(DnType::CommonName, "envc gateway");
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
@@ -57,7 +64,7 @@ impl Authority {
             .with_no_client_auth()
             .with_single_cert(chain, PrivateKeyDer::Pkcs8(key.serialize_der().into()))
             .map_err(failed)?;
-        config.alpn_protocols = vec![b"http/1.1".into(), b"http/1.0".into()];
+        config.alpn_protocols = protocols;
         config.send_tls13_tickets = 0;
         Ok(config.into())
     }

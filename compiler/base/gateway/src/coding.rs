@@ -24,6 +24,8 @@ pub(crate) struct Decoder {
     /// Absent if the body is not compressed.
     output: Option<Box<dyn Read + Send>>,
     input: Input,
+    /// Those that followed the body.
+    pub trailers: Option<HeaderMap>,
 }
 
 /// What has arrived. Reading past it would block.
@@ -61,9 +63,11 @@ impl Decoder {
         self.output.is_some()
     }
 
-    /// Trailers are dropped. Nothing is lost if the call is cancelled.
+    /// Nothing is lost if the call is cancelled.
     pub(crate) async fn next(&mut self, body: &mut Incoming) -> io::Result<Option<Bytes>> {
-        let Some(output) = &mut self.output else { return next_piece(body).await };
+        let Some(output) = &mut self.output else {
+            return next_piece(body, &mut self.trailers).await;
+        };
         loop {
             if locked(&self.input.0).has_begun {
                 let mut piece = vec![0; PIECE];
@@ -74,7 +78,7 @@ impl Decoder {
                     Err(cause) => return Err(cause),
                 }
             }
-            let piece = next_piece(body).await?;
+            let piece = next_piece(body, &mut self.trailers).await?;
             let mut arrived = locked(&self.input.0);
             match piece {
                 Some(piece) => {
@@ -106,10 +110,14 @@ fn undo(coding: &str, inner: Box<dyn Read + Send>) -> io::Result<Box<dyn Read + 
     })
 }
 
-async fn next_piece(body: &mut Incoming) -> io::Result<Option<Bytes>> {
+async fn next_piece(
+    body: &mut Incoming,
+    trailers: &mut Option<HeaderMap>,
+) -> io::Result<Option<Bytes>> {
     while let Some(frame) = body.frame().await {
-        if let Ok(piece) = frame.map_err(io::Error::other)?.into_data() {
-            return Ok(Some(piece));
+        match frame.map_err(io::Error::other)?.into_data() {
+            Ok(piece) => return Ok(Some(piece)),
+            Err(frame) => *trailers = frame.into_trailers().ok(),
         }
     }
     Ok(None)

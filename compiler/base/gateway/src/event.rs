@@ -55,8 +55,9 @@ pub(crate) enum Stop {
     Failed(String),
     /// The observer could not record the event.
     Unrecorded,
-    /// A kept connection had closed. Closing the guest's too lets its client decide on a retry.
-    Stale,
+    /// The guest's stream is reset, or in HTTP/1 its connection is closed, so that its client
+    /// decides on a retry.
+    Reset(h2::Reason),
 }
 
 /// It is called before anything is let through. If it returns false, nothing is.

@@ -1,20 +1,23 @@
 //! Which headers cross the gateway.
 
 use hyper::HeaderMap;
-use hyper::header::{CONNECTION, HeaderName, HeaderValue, UPGRADE};
+use hyper::header::{CONNECTION, COOKIE, HOST, HeaderName, HeaderValue, UPGRADE};
 use percent_encoding::percent_decode_str;
 use url::Url;
 
 use crate::Masker;
 
-/// Without `trailer`, hyper sends no trailers, which would escape every check here.
 const HOP_BY_HOP: &str = "connection http2-settings keep-alive proxy-authenticate \
-    proxy-authorization proxy-connection te trailer transfer-encoding upgrade";
-/// Some servers take the method, path or host from these in place of the request's own.
-const OVERRIDES: &str = "forwarded x-forwarded-host x-forwarded-method x-forwarded-prefix \
-    x-forwarded-server x-forwarded-uri x-host x-http-host-override x-http-method \
-    x-http-method-override x-method-override x-original-host x-original-method x-original-uri \
-    x-original-url x-rewrite-url";
+    proxy-authorization proxy-connection te transfer-encoding upgrade";
+/// Some servers take the path or host from these in place of the request's own.
+const OVERRIDES: &str = "forwarded x-forwarded-host x-forwarded-prefix x-forwarded-server \
+    x-forwarded-uri x-host x-http-host-override x-original-host x-original-uri x-original-url \
+    x-rewrite-url";
+/// Some APIs need these, so they are dropped only where the method matters.
+const METHOD_OVERRIDES: &str = "x-forwarded-method x-http-method x-http-method-override \
+    x-method-override x-original-method";
+/// After an upgrade to one of these, requests could name any host.
+const CARRY_REQUESTS: [&str; 3] = ["h2", "http", "tls"];
 /// All that a download needs. A list of what to drop would miss some vendor's token header.
 const FOR_DOWNLOADS: &str = "accept accept-encoding cache-control if-match if-modified-since \
     if-none-match if-range if-unmodified-since pragma range user-agent";
@@ -26,6 +29,27 @@ pub(crate) fn drop_hop_by_hop(headers: &mut HeaderMap) {
 
 pub(crate) fn drop_overrides(headers: &mut HeaderMap) {
     retain(headers, |name, _| !is_listed(OVERRIDES, name));
+}
+
+pub(crate) fn drop_method_overrides(headers: &mut HeaderMap) {
+    retain(headers, |name, _| !is_listed(METHOD_OVERRIDES, name));
+}
+
+/// Some servers merge a request's trailers into its headers.
+pub(crate) fn clean_trailers(trailers: &mut HeaderMap) {
+    drop_hop_by_hop(trailers);
+    drop_overrides(trailers);
+    trailers.remove(HOST);
+}
+
+/// HTTP/2 may send each cookie in a header of its own, which HTTP/1 does not allow.
+pub(crate) fn join_cookies(headers: &mut HeaderMap) {
+    let cookies = Vec::from_iter(headers.get_all(COOKIE).iter().map(HeaderValue::as_bytes));
+    if cookies.len() > 1
+        && let Ok(joined) = HeaderValue::from_bytes(&cookies.join(&b"; "[..]))
+    {
+        headers.insert(COOKIE, joined);
+    }
 }
 
 pub(crate) fn keep_only_for_downloads(headers: &mut HeaderMap) {
@@ -47,9 +71,19 @@ pub(crate) fn is_websocket(headers: &HeaderMap) -> bool {
     words(headers, &UPGRADE) == ["websocket"]
 }
 
-pub(crate) fn set_websocket(headers: &mut HeaderMap) {
+/// The `Upgrade` that may cross. Anything but a WebSocket does so only if `allows_others`.
+pub(crate) fn upgrade(headers: &HeaderMap, allows_others: bool) -> Option<HeaderValue> {
+    if is_websocket(headers) {
+        return Some(HeaderValue::from_static("websocket"));
+    }
+    let value = headers.get(UPGRADE).filter(|_| allows_others)?;
+    let text = value.to_str().ok()?.to_lowercase();
+    (!CARRY_REQUESTS.iter().any(|name| text.contains(name))).then(|| value.clone())
+}
+
+pub(crate) fn set_upgrade(headers: &mut HeaderMap, protocol: HeaderValue) {
     headers.insert(CONNECTION, HeaderValue::from_static("Upgrade"));
-    headers.insert(UPGRADE, HeaderValue::from_static("websocket"));
+    headers.insert(UPGRADE, protocol);
 }
 
 /// The items of a header that is a list, in lower case.

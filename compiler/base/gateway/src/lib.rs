@@ -3,7 +3,8 @@
 //!
 //! `policy` decides, without I/O. `server` accepts connections. `tunnel` and `request` check them
 //! with the policy and report them to the observer. Only `upstream` resolves names or connects.
-//! `response_filter` keeps secrets out of responses.
+//! `pool` and `link` hold the connections to servers, and `response_filter` keeps secrets out of
+//! responses.
 #![cfg(target_os = "linux")]
 
 mod address;
@@ -20,15 +21,19 @@ mod form;
 pub mod fuzzing;
 mod git;
 mod headers;
+mod hints;
 mod host_proxy;
 mod lifetime;
+mod link;
 mod machine;
 mod mask;
 mod message;
 mod names;
+mod opening;
 mod own_names;
 mod path;
 mod policy;
+mod pool;
 mod push;
 mod range;
 mod request;
@@ -41,6 +46,7 @@ mod secret_file;
 mod server;
 mod sniff;
 mod spelling;
+mod streams;
 #[cfg(test)]
 mod tests;
 mod tunnel;
@@ -55,16 +61,19 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use envc_error::{Error, Result};
-use envc_schema::model::{Credential, Network, Registry};
+use envc_schema::model::{Credential, Host, Network, Registry};
+use tokio::sync::Semaphore;
 use url::Url;
 
 use authority::Authority;
 pub use closed_scopes::close_scopes;
 use credentials::Credentials;
 pub use credentials::placeholders;
+use destination::Destination;
 pub use direct::ConnectCheck;
 use event::Log;
 pub use event::{Event, EventKind, Observer};
+use hints::Signs;
 use machine::Machine;
 pub use mask::Masker;
 use names::Names;
@@ -102,6 +111,23 @@ struct Shared {
     masker: Masker,
     machine: Arc<Machine>,
     names: Mutex<Names>,
+    signs: Signs,
+    streams: Arc<Semaphore>,
+    further_links: Arc<Semaphore>,
+}
+
+impl Shared {
+    /// Whether the gateway must see the requests to a destination, even if a rule is opaque.
+    fn must_read(&self, destination: &Destination) -> bool {
+        let mut rules = self.policy.rules.iter();
+        rules.any(|rule| rule.covers(destination) && rule.is_limited())
+            || self.credentials.injects_at(&destination.host)
+    }
+
+    /// Whether a host gets a secret from the gateway, and so could repeat it.
+    fn has_secret_for(&self, host: &Host) -> bool {
+        self.credentials.injects_at(host) || self.policy.logs_in_at(host)
+    }
 }
 
 impl Gateway {
@@ -124,10 +150,20 @@ impl Gateway {
         let credentials =
             Credentials::read(spec.credentials, spec.folder, machine.clone(), &masker)?;
         let terminates =
-            policy.rules.iter().any(|rule| rule.is_limited() || credentials.injects_at(&rule.host));
+            policy.rules.iter().any(|rule| !rule.is_opaque() || credentials.injects_at(&rule.host));
         let authority = terminates.then(Authority::new).transpose()?;
-        let names = Mutex::default();
-        let shared = Shared { policy, credentials, authority, upstream, masker, machine, names };
+        let shared = Shared {
+            policy,
+            credentials,
+            authority,
+            upstream,
+            masker,
+            machine,
+            names: Mutex::default(),
+            signs: Signs::default(),
+            streams: Arc::new(Semaphore::new(streams::MOST_STREAMS_IN_ALL)),
+            further_links: Arc::new(Semaphore::new(pool::MOST_FURTHER_LINKS)),
+        };
         Ok(Self { shared: Arc::new(shared), listeners: Vec::new(), server: None })
     }
 
@@ -225,9 +261,32 @@ pub fn client_variables(proxy: &str, certificates: Option<&str>) -> Vec<(String,
         "NODE_EXTRA_CA_CERTS",
         "REQUESTS_CA_BUNDLE",
         "PIP_CERT",
+        "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
+        "DENO_CERT",
     ];
     all.extend(names.into_iter().filter_map(|name| Some((name.into(), certificates?.into()))));
     all
+}
+
+/// A file that makes one client trust the gateway, and the variable that names it.
+pub struct ClientSettings {
+    pub variable: String,
+    pub path: String,
+    pub text: String,
+}
+
+/// For clients with no variable for their roots, in a guest whose system's roots are left as they
+/// are. The files go beside the file `certificates`.
+pub fn client_settings(certificates: &str) -> [ClientSettings; 2] {
+    [
+        ("SYSTEM_WGETRC", "wget", format!("ca_certificate = {certificates}\n")),
+        ("APT_CONFIG", "apt", format!("Acquire::https::CAInfo \"{certificates}\";\n")),
+    ]
+    .map(|(variable, client, text)| ClientSettings {
+        variable: variable.into(),
+        path: format!("{certificates}.{client}"),
+        text,
+    })
 }
 
 impl Drop for Gateway {

@@ -229,13 +229,8 @@ fn explain_push(push: &Push, own: Option<&str>, access: HostAccess) -> Refusal {
 /// Plain access to a destination, at the address that a rule for the same host gives it.
 pub(crate) fn access_to(destination: &Destination, sibling: Option<&Rule>) -> HostAccess {
     HostAccess {
-        host: destination.host.clone(),
-        port: Port::Number(destination.port),
-        methods: Vec::new(),
-        path: None,
-        git: None,
-        branches: Vec::new(),
         address: sibling.and_then(Rule::access).and_then(|access| access.address.clone()),
+        ..HostAccess::plain(destination.host.clone(), Port::Number(destination.port))
     }
 }
 

@@ -1,33 +1,36 @@
 //! Checks one HTTP request against the rules, and rewrites it to the form that was checked.
 
+use std::fmt;
 use std::sync::Arc;
-use std::{fmt, io};
 
+use h2::Reason;
 use http_body_util::BodyExt;
-use hyper::header::{self, HeaderValue};
-use hyper::{Method, upgrade};
+use hyper::{Method, header, upgrade};
 use hyper_util::rt::TokioIo;
 
 use crate::destination::{Destination, without_login};
 use crate::event::{Refusal, Stop};
-use crate::exchange::{Admitted, Connection, OpenConnection, exchange};
+use crate::exchange::{Admitted, exchange};
 use crate::form::Form;
-use crate::message::{Request, Response, check_form, explain, is_trace, read, rewrite, unread};
+use crate::message::{
+    Request, Response, check_form, explain, is_trace, outgoing, read, rewrite, wait_for_continue,
+};
 use crate::policy::NetworkPolicy;
+use crate::pool::Key;
 use crate::push::Push;
 use crate::response_filter::ResponseFilter;
 use crate::rule::{RequestSummary, Rule};
 use crate::server::{Session, uninterrupted};
+use crate::streams::StreamPermit;
 use crate::tunnel::Tunnel;
 use crate::upload::{METHOD_IN_FORM, Upload};
-use crate::upstream::Traffic;
 use crate::{Shared, git};
 
 /// How a request reached the gateway.
 #[derive(Clone)]
 pub(crate) enum Ingress {
     Proxy,
-    Tunnel { destination: Destination, is_tls: bool },
+    Tunnel { destination: Destination, is_tls: bool, is_http2: bool },
 }
 
 /// What was read of a request's body, for the rules that judge it.
@@ -37,12 +40,12 @@ struct Content {
     push: Option<Push>,
 }
 
-/// An error closes the guest's connection.
+/// An error resets the guest's stream, or in HTTP/1 closes its connection.
 pub(crate) async fn answer(
     session: Arc<Session>,
     ingress: Ingress,
     mut request: Request,
-) -> io::Result<Response> {
+) -> Result<Response, h2::Error> {
     let upgrade = upgrade::on(&mut request);
     let answered = if request.method() == Method::CONNECT && matches!(ingress, Ingress::Proxy) {
         let authority = request.uri().authority().map(ToString::to_string).unwrap_or_default();
@@ -51,21 +54,37 @@ pub(crate) async fn answer(
             Response::default()
         })
     } else {
-        match uninterrupted(admit(session.clone(), ingress, request)).await {
-            Ok(admitted) => exchange(&session, admitted, upgrade).await,
-            Err(stop) => Err(stop),
-        }
+        pass_on(&session, ingress, request, upgrade).await
     };
-    answered.or_else(|stop| explain(stop, &session.log))
+    answered.or_else(|stop| explain(stop, &session.log)).map_err(h2::Error::from)
+}
+
+async fn pass_on(
+    session: &Arc<Session>,
+    ingress: Ingress,
+    request: Request,
+    upgrade: upgrade::OnUpgrade,
+) -> Result<Response, Stop> {
+    let permit = match ingress.is_http2() {
+        true => StreamPermit::take(&session.shared.streams),
+        false => Some(StreamPermit::default()),
+    };
+    let Some(permit) = permit else {
+        session.log.refused(ingress, Refusal::new("the guest has too many HTTP/2 streams open"));
+        return Err(Stop::Reset(Reason::REFUSED_STREAM));
+    };
+    let admitted = uninterrupted(admit(session.clone(), ingress, request, permit.clone())).await?;
+    let response = exchange(session, admitted, upgrade).await?;
+    Ok(response.map(|body| permit.attach(body)))
 }
 
 async fn admit(
     session: Arc<Session>,
     ingress: Ingress,
     mut request: Request,
+    permit: StreamPermit,
 ) -> Result<Admitted, Stop> {
-    let (Shared { policy, upstream, credentials, masker, .. }, log) =
-        (&*session.shared, &session.log);
+    let (Shared { policy, credentials, masker, .. }, log) = (&*session.shared, &session.log);
     let (destination, is_tls) = ingress.destination(&request).map_err(|why| {
         let authority = request.uri().authority().map(|at| without_login(at.as_str()).to_owned());
         log.refused(authority.unwrap_or_else(|| ingress.to_string()), why)
@@ -91,33 +110,20 @@ async fn admit(
         }
     };
 
-    let key = (destination.clone(), is_tls, rules.iter().map(|r| r.grant.clone()).collect());
-    let kept = envc_sandbox::locked(&session.kept).take();
-    let kept = match kept.filter(|kept| kept.key == key) {
-        Some(kept) => kept.once_ready().await,
-        None => None,
-    };
-    let (index, route) = match &kept {
-        Some(kept) => (kept.rule, kept.route.clone()),
-        None => {
-            let traffic = if is_tls { Traffic::Https } else { Traffic::Http };
-            let route = upstream.route(policy, &rules, &destination, traffic).await;
-            let (rule, route) = route.map_err(refused)?;
-            (rules.iter().take_while(|other| !std::ptr::eq(**other, rule)).count(), route)
-        }
-    };
-    let rule = rules[index];
+    let (is_http2, grants) = (ingress.is_http2(), rules.iter().map(|r| r.grant.clone()).collect());
+    let key = Key { destination: destination.clone(), is_tls, is_http2, grants };
+    let target = session.pool.target(&session.shared, key, &rules).await.map_err(refused)?;
+    let rule = rules[target.rule];
     let path = asked.path.as_deref().filter(|_| rule.judges_path());
     let path = path.unwrap_or(&path_as_sent);
     let updates = content.push.iter().flat_map(|push| &push.updates);
     let refs: String = updates.map(|update| format!(" {}", update.name)).collect();
     log.allowed(&destination, &format!("{} {path}{refs}", asked.method), &rule.grant)?;
 
-    let connection = match kept {
-        Some(kept) => kept.connection,
-        None => Connection::open(&session, &route).await?,
-    };
-    rewrite(&mut request, &asked, path, rule, &destination, &route)?;
+    let link = session.pool.link(&session, &target, None).await?;
+    let has_secret = session.shared.has_secret_for(&destination.host);
+    let is_plain = !rule.is_limited() && !has_secret;
+    rewrite(&mut request, &asked, path, rule, &destination, &target.route, is_plain)?;
     // A TRACE is answered with its own headers.
     let (echoes, fields) = (is_trace(&asked), request.headers_mut());
     if !echoes && let Some(login) = rule.package_source().and_then(|s| s.login.clone()) {
@@ -127,11 +133,9 @@ async fn admit(
         true => credentials.inject(&destination, fields, log).await?,
         false => Vec::new(),
     };
-    let connection = connection.ending_with(lifetimes, &session, &route, &destination).await?;
     // A server can also repeat what an earlier request carried.
-    let knows_secret = fields.values().any(HeaderValue::is_sensitive)
-        || credentials.injects_at(&destination.host)
-        || policy.logs_in_at(&destination.host);
+    let proxy = target.route.http_proxy();
+    let knows_secret = has_secret || proxy.is_some_and(|(proxy, _)| proxy.login.is_some());
     let download = rule.package_source().map(|_| path);
     let filter = knows_secret.then(|| ResponseFilter::new(fields, download, masker));
     let request = match content.upload {
@@ -139,10 +143,10 @@ async fn admit(
             upload.form = upload.form.filter(|_| rule.judges_method());
             upload.restore(request, &destination, log)
         }
-        None => request.map(unread),
+        None if is_plain && !is_http2 => wait_for_continue(request.map(|it| outgoing(it, true))),
+        None => request.map(|body| outgoing(body, is_plain)),
     };
-    let link = OpenConnection { key, rule: index, route, connection };
-    Ok(Admitted { request, link, is_websocket: asked.is_websocket, filter })
+    Ok(Admitted { request: request.map(|body| permit.attach(body)), link, lifetimes, filter })
 }
 
 impl Content {
@@ -175,9 +179,13 @@ impl Content {
 }
 
 impl Ingress {
+    pub(crate) fn is_http2(&self) -> bool {
+        matches!(self, Self::Tunnel { is_http2: true, .. })
+    }
+
     /// Where a request goes, and whether over TLS.
     fn destination(&self, request: &Request) -> Result<(Destination, bool), Refusal> {
-        if let Self::Tunnel { destination, is_tls } = self {
+        if let Self::Tunnel { destination, is_tls, .. } = self {
             return Ok((destination.clone(), *is_tls));
         }
         let (authority, is_tls) = match (request.uri().authority(), request.uri().scheme_str()) {

@@ -9,8 +9,8 @@ use http_body_util::{BodyExt, StreamBody};
 use hyper::body::{Body as _, Bytes, Frame, Incoming};
 use hyper::ext::ReasonPhrase;
 use hyper::header::{
-    ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_RANGE, CONTENT_TYPE, HeaderValue,
-    RANGE, SEC_WEBSOCKET_EXTENSIONS, TRANSFER_ENCODING,
+    ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_RANGE, CONTENT_TYPE, HeaderName,
+    HeaderValue, RANGE, SEC_WEBSOCKET_EXTENSIONS, TRANSFER_ENCODING,
 };
 use hyper::{HeaderMap, StatusCode};
 
@@ -23,6 +23,9 @@ use crate::{Masker, headers};
 
 /// Some servers call the compression of such a file a coding, though the client wants the file.
 const COMPRESSED_FILES: [&str; 3] = [".gz", ".tgz", ".zst"];
+/// gRPC compresses each message by itself.
+const GRPC_ENCODING: &str = "grpc-encoding";
+const GRPC_ACCEPT_ENCODING: &str = "grpc-accept-encoding";
 
 pub(crate) struct ResponseFilter {
     masker: Masker,
@@ -49,6 +52,9 @@ impl ResponseFilter {
         let takes_gzip = range.is_none() && accepted.iter().any(|word| word.starts_with("gzip"));
         let coding = HeaderValue::from_static(if takes_gzip { "gzip" } else { "identity" });
         fields.insert(ACCEPT_ENCODING, coding);
+        if fields.contains_key(GRPC_ACCEPT_ENCODING) {
+            fields.insert(GRPC_ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+        }
         let is_file = |path: &str| COMPRESSED_FILES.iter().any(|end| path.ends_with(end));
         Self {
             masker: masker.clone(),
@@ -64,6 +70,10 @@ impl ResponseFilter {
             && fields.contains_key(SEC_WEBSOCKET_EXTENSIONS)
         {
             return Err(unsearchable("uses a WebSocket extension"));
+        }
+        let of_messages = headers::words(fields, &HeaderName::from_static(GRPC_ENCODING));
+        if of_messages.iter().any(|coding| coding != "identity") && !body.is_end_stream() {
+            return Err(unsearchable("has compressed gRPC messages"));
         }
         let is_stored_file = self.wants_stored_file
             && status.is_success()
@@ -97,7 +107,8 @@ impl ResponseFilter {
         headers::drop_secrets(fields, &self.masker);
         head.extensions.remove::<ReasonPhrase>();
         let stream = self.masker.withheld.stream(!status.is_success());
-        let masked = Masked { body, decoder, stream, wanted, has_ended: false };
+        let masker = self.masker.clone();
+        let masked = Masked { body, decoder, stream, masker, wanted, has_ended: false };
         Ok(Response::from_parts(head, if is_empty { Body::default() } else { masked.into_body() }))
     }
 
@@ -122,6 +133,7 @@ struct Masked {
     body: Incoming,
     decoder: Decoder,
     stream: MaskingStream,
+    masker: Masker,
     /// Counted from the next byte that `stream` gives.
     wanted: Range<u64>,
     has_ended: bool,
@@ -130,9 +142,16 @@ struct Masked {
 impl Masked {
     fn into_body(self) -> Body {
         let pieces = try_unfold(self, |mut masked| async {
-            Ok(masked.next().await?.map(|piece| (Frame::data(piece), masked)))
+            let frame = masked.next().await?.map(Frame::data).or_else(|| masked.trailers());
+            Ok(frame.map(|frame| (frame, masked)))
         });
         StreamBody::new(pieces).boxed_unsync()
+    }
+
+    fn trailers(&mut self) -> Option<Frame<Bytes>> {
+        let mut trailers = self.decoder.trailers.take()?;
+        headers::drop_secrets(&mut trailers, &self.masker);
+        Some(Frame::trailers(trailers))
     }
 
     async fn next(&mut self) -> io::Result<Option<Bytes>> {

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use envc_error::{Error, Result};
-use envc_schema::model::{Allow, Forward, GitAccess, Host, HostAccess, Port, Registry};
+use envc_schema::model::{Allow, Forward, GitAccess, Host, HostAccess, Port, Registry, TlsMode};
 use hyper::header::HeaderValue;
 use url::Url;
 
@@ -49,6 +49,8 @@ pub(crate) struct RequestSummary {
     pub is_tls: bool,
     pub is_websocket: bool,
     pub has_body: bool,
+    /// That of the body, if it is known.
+    pub length: Option<u64>,
 }
 
 impl RequestSummary {
@@ -111,6 +113,15 @@ impl Rule {
     /// Whether the gateway must see each request to enforce this.
     pub(crate) fn is_limited(&self) -> bool {
         self.judges_path() || self.judges_method()
+    }
+
+    pub(crate) fn is_opaque(&self) -> bool {
+        self.access().is_some_and(|access| access.tls == Some(TlsMode::Opaque))
+    }
+
+    /// Its place among `rules`, of which it is one.
+    pub(crate) fn index_in(&self, rules: &[&Self]) -> usize {
+        rules.iter().take_while(|other| !std::ptr::eq(**other, self)).count()
     }
 
     pub(crate) fn judges_method(&self) -> bool {

@@ -1,28 +1,32 @@
 //! The gateway's thread: accepts the guest's connections, within limits, until it is dropped.
 
 use std::pin::Pin;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 use std::{io, net};
 
 use envc_error::{Context, Result};
-use hyper::server::conn::http1;
+use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
-use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 use crate::event::{Log, Refusal, Stop};
-use crate::exchange::OpenConnection;
+use crate::pool::Pool;
 use crate::request::{self, Ingress};
+use crate::streams::{GUEST_WINDOW, LARGEST_SEND_BUFFER, MOST_STREAMS};
 use crate::upstream::{Stream, Traffic};
 use crate::{Shared, direct, resolver};
 
-/// Each takes two descriptors, and many hosts give a process 1,024. Further ones wait their turn.
+/// Each takes two descriptors, `pool` adds a few, and many hosts give a process 1,024. Further ones
+/// wait their turn.
 pub(crate) const MOST_CONNECTIONS: usize = 256;
 const MOST_RESOLVER_CONNECTIONS: usize = 8;
 pub(crate) const LARGEST_HEAD: usize = 64 << 10;
+pub(crate) const MOST_HEADERS: usize = 256;
 /// Also how long a connection may idle between requests.
 const HEAD_LIMIT: Duration = Duration::from_secs(60);
 const MOST_BLOCKING_THREADS: usize = 32;
@@ -46,7 +50,7 @@ pub(crate) enum Entrance {
 pub(crate) struct Session {
     pub shared: Arc<Shared>,
     pub log: Log,
-    pub kept: Mutex<Option<OpenConnection>>,
+    pub pool: Pool,
     pub permit: Arc<OwnedSemaphorePermit>,
 }
 
@@ -108,7 +112,7 @@ async fn accept(
         let Ok(permit) = permits.clone().acquire_owned().await else { return };
         _ = guest.set_nodelay(true);
         let (shared, log, permit) = (shared.clone(), log.clone(), Arc::new(permit));
-        let session = Arc::new(Session { shared, log, kept: Mutex::default(), permit });
+        let session = Arc::new(Session { shared, log, pool: Pool::default(), permit });
         tokio::spawn(async move {
             match entrance {
                 Entrance::Proxy => serve_http(session, Ingress::Proxy, Box::new(guest)).await,
@@ -122,11 +126,7 @@ async fn accept(
     }
 }
 
-async fn relay_forward(
-    session: Arc<Session>,
-    index: usize,
-    mut guest: TcpStream,
-) -> Result<(), Stop> {
+async fn relay_forward(session: Arc<Session>, index: usize, guest: TcpStream) -> Result<(), Stop> {
     let (Shared { policy, upstream, .. }, log) = (&*session.shared, &session.log);
     let (destination, rule) = &policy.forwards[index];
     let refused = |refusal| log.refused(destination, refusal);
@@ -134,13 +134,35 @@ async fn relay_forward(
     let route = upstream.route(policy, &[rule], destination, Traffic::Tunnel).await;
     let (_, route) = route.map_err(refused)?;
     log.allowed(destination, "forwarded", &rule.grant)?;
-    _ = relay(&mut guest, &mut upstream.connect(&route).await?).await;
+    let server = upstream.connect(&route).await?;
+    _ = relay(guest, server.stream).await;
     Ok(())
 }
 
 /// Large reads from the server, since downloads are what is large.
-pub(crate) async fn relay(guest: &mut impl Stream, server: &mut impl Stream) -> io::Result<()> {
-    tokio::io::copy_bidirectional_with_sizes(guest, server, 16 << 10, 128 << 10).await.map(drop)
+pub(crate) async fn relay(guest: impl Stream, server: impl Stream) -> io::Result<()> {
+    let (from_guest, to_guest) = tokio::io::split(guest);
+    let (from_server, to_server) = tokio::io::split(server);
+    let (up, down) =
+        (pump(from_guest, to_server, 16 << 10), pump(from_server, to_guest, 128 << 10));
+    tokio::try_join!(up, down).map(drop)
+}
+
+/// Each piece is flushed before the next read, which fails if TLS ends with no notice.
+async fn pump(
+    mut from: impl AsyncRead + Unpin,
+    mut to: impl AsyncWrite + Unpin,
+    size: usize,
+) -> io::Result<()> {
+    let mut buffer = vec![0; size];
+    loop {
+        let length = from.read(&mut buffer).await?;
+        if length == 0 {
+            return to.shutdown().await;
+        }
+        to.write_all(&buffer[..length]).await?;
+        to.flush().await?;
+    }
 }
 
 /// Boxed, because a tunnel that this serves may be served by it in turn.
@@ -151,16 +173,30 @@ pub(crate) fn serve_http(
 ) -> Pin<Box<dyn Future<Output = ()> + Send>> {
     Box::pin(async move {
         let service = service_fn(|asked| request::answer(session.clone(), ingress.clone(), asked));
-        let served = http1::Builder::new()
-            .timer(TokioTimer::new())
-            .header_read_timeout(HEAD_LIMIT)
-            .max_header_size(LARGEST_HEAD)
-            .max_buf_size(2 * LARGEST_HEAD)
-            .preserve_header_case(true)
-            .auto_date_header(false)
-            .serve_connection(TokioIo::new(guest), service)
-            .with_upgrades()
-            .await;
+        let served = if ingress.is_http2() {
+            // Extended CONNECT is not offered, so a browser opens a WebSocket over HTTP/1.
+            http2::Builder::new(TokioExecutor::new())
+                .max_concurrent_streams(MOST_STREAMS)
+                .initial_stream_window_size(GUEST_WINDOW)
+                .initial_connection_window_size(GUEST_WINDOW * MOST_STREAMS)
+                .max_header_list_size(LARGEST_HEAD as u32)
+                .max_send_buf_size(LARGEST_SEND_BUFFER)
+                .auto_date_header(false)
+                .serve_connection(TokioIo::new(guest), service)
+                .await
+        } else {
+            http1::Builder::new()
+                .timer(TokioTimer::new())
+                .header_read_timeout(HEAD_LIMIT)
+                .max_header_size(LARGEST_HEAD)
+                .max_headers(MOST_HEADERS)
+                .max_buf_size(2 * LARGEST_HEAD)
+                .preserve_header_case(true)
+                .auto_date_header(false)
+                .serve_connection(TokioIo::new(guest), service)
+                .with_upgrades()
+                .await
+        };
         if let Some(error) = served.err().filter(hyper::Error::is_parse) {
             session.log.refused(ingress, Refusal::new(format!("not a valid request: {error}")));
         }

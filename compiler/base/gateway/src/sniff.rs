@@ -3,6 +3,9 @@
 const HANDSHAKE_RECORD: u8 = 22;
 const CLIENT_HELLO: u8 = 1;
 const SERVER_NAME: usize = 0;
+const APPLICATION_PROTOCOLS: usize = 16;
+/// No client offers more, and the gateway may repeat them in a hello of its own.
+const MOST_PROTOCOLS: usize = 32;
 /// Encrypted Client Hello, and the draft before it.
 const ENCRYPTED_NAMES: [usize; 2] = [0xfe0d, 0xffce];
 
@@ -11,7 +14,9 @@ pub(crate) enum Protocol {
     Tls(Hello),
     /// It starts as TLS does, and is not a ClientHello with at most one name.
     BrokenTls,
-    Http,
+    Http {
+        is_http2: bool,
+    },
     Other,
 }
 
@@ -19,6 +24,8 @@ pub(crate) enum Protocol {
 pub(crate) struct Hello {
     pub name: Option<String>,
     pub may_hide_name: bool,
+    /// What it offers by ALPN.
+    pub protocols: Vec<Vec<u8>>,
 }
 
 /// `None` asks for more bytes.
@@ -27,19 +34,25 @@ pub(crate) fn protocol(bytes: &[u8]) -> Option<Protocol> {
         [] | [20..=24] => None,
         // Some servers skip other records before the hello, so those are not "another protocol".
         [HANDSHAKE_RECORD, ..=3, ..] | [20..=24, 3, ..] => tls(bytes),
-        _ => text(bytes.trim_ascii_start()),
+        _ => text(bytes),
     }
 }
 
 /// Takes for HTTP whatever a lenient server might, so that hyper has the last word on it.
-fn text(bytes: &[u8]) -> Option<Protocol> {
+pub(crate) fn text(bytes: &[u8]) -> Option<Protocol> {
+    let bytes = bytes.trim_ascii_start();
+    // No method starts as XML or JSON does, and their first message may have no line end.
+    if b"<{[".contains(bytes.first()?) {
+        return Some(Protocol::Other);
+    }
     let after_word = bytes.iter().find(|byte| !byte.is_ascii_graphic())?;
     if !b" \t".contains(after_word) {
         return Some(Protocol::Other);
     }
     let line = &bytes[..bytes.iter().position(|byte| *byte == b'\n')?];
     let is_http = line.windows(5).any(|window| window.eq_ignore_ascii_case(b"HTTP/"));
-    Some(if is_http { Protocol::Http } else { Protocol::Other })
+    let is_http2 = line == b"PRI * HTTP/2.0\r";
+    Some(if is_http { Protocol::Http { is_http2 } } else { Protocol::Other })
 }
 
 /// A hello may be spread over any number of records.
@@ -76,6 +89,15 @@ fn hello(mut body: Cursor) -> Option<Hello> {
                 return None;
             }
             hello.name = Some(String::from_utf8_lossy(name.0).into());
+        } else if kind == APPLICATION_PROTOCOLS {
+            let mut names = data.sized(2)?;
+            while !names.0.is_empty() {
+                let name = names.sized(1)?.0;
+                if name.is_empty() || hello.protocols.len() == MOST_PROTOCOLS {
+                    return None;
+                }
+                hello.protocols.push(name.into());
+            }
         }
     }
     body.0.is_empty().then_some(hello)

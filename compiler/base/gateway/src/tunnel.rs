@@ -1,62 +1,63 @@
-//! CONNECT: relays a tunnel whose TLS name is the allowed one, or terminates it.
+//! One TCP connection to an allowed host. TLS ends here unless a rule is opaque, HTTP is served
+//! request by request, and other protocols are relayed.
 
-use std::io::{self, Cursor};
+use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use envc_schema::model::HostAccess;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::time::timeout;
+use tokio::io::AsyncWriteExt;
+use tokio::time::{Instant, timeout};
 use tokio_rustls::TlsAcceptor;
 
-use crate::Shared;
 use crate::destination::{Destination, exact_host, without_login};
 use crate::event::{Refusal, Stop};
+use crate::opening::{self, Unopened};
 use crate::policy::{access_to, line};
+use crate::pool::{Key, Target};
 use crate::request::Ingress;
 use crate::rule::Rule;
-use crate::server::{LARGEST_HEAD, Session, relay, serve_http};
+use crate::server::{Session, relay, serve_http};
 use crate::sniff::{self, Hello, Protocol};
-use crate::upstream::{HANDSHAKE_LIMIT, Stream, Traffic};
+use crate::upstream::{HANDSHAKE_LIMIT, HTTP1, HTTP2, Stream, Traffic, Wire, tls_error};
+use crate::{Shared, hints};
 
 /// A fatal `access_denied`, which a TLS client can report.
 const TLS_ALERT: [u8; 7] = [21, 3, 3, 0, 2, 2, 49];
 /// Servers there speak TLS or HTTP, so anything else is a way round the check of the name.
 const WEB_PORTS: [u16; 2] = [80, 443];
+const WEB_PROTOCOLS: [&[u8]; 3] = [HTTP2, HTTP1, b"http/1.0"];
+/// A client that checks the certificate after the handshake hangs up within this time.
+const VERIFYING_TIME: Duration = Duration::from_secs(2);
 
 pub(crate) struct Tunnel {
     session: Arc<Session>,
     destination: Destination,
-    /// Whether the gateway must see the requests in it.
-    terminates: bool,
-    server: Option<Box<dyn Stream>>,
+    /// Whether TLS is passed through.
+    is_opaque: bool,
+    server: Option<(Target, Wire)>,
 }
 
 impl Tunnel {
-    /// Judges a CONNECT. A plain tunnel is dialled at once, since its server may speak first.
+    /// Judges a CONNECT. Where the server may speak first, it is dialled at once.
     pub(crate) async fn admit(session: Arc<Session>, authority: String) -> Result<Self, Stop> {
         let (shared, log) = (&session.shared, &session.log);
         let destination = Destination::parse(&authority, None);
         let destination = destination.map_err(|why| log.refused(without_login(&authority), why))?;
         let rules = shared.policy.rules_for(&destination);
-        let terminates =
-            rules.map_err(|why| log.refused(&destination, why))?.iter().any(|r| r.is_limited())
-                || shared.credentials.injects_at(&destination.host);
-        let mut tunnel = Self { session, destination, terminates, server: None };
-        if !terminates {
+        let rules = rules.map_err(|why| log.refused(&destination, why))?;
+        let is_opaque = rules.iter().any(|it| it.is_opaque()) && !shared.must_read(&destination);
+        let is_web =
+            WEB_PORTS.contains(&destination.port) || rules.iter().any(|it| it.is_limited());
+        let mut tunnel = Self { session, destination, is_opaque, server: None };
+        if !is_web {
             tunnel.server = Some(tunnel.dial().await?);
         }
         Ok(tunnel)
     }
 
-    pub(crate) async fn run(mut self, mut guest: Box<dyn Stream>) -> Option<()> {
-        let mut first = Vec::new();
-        let sniffed = timeout(HANDSHAKE_LIMIT, self.sniff(&mut guest, &mut first)).await;
-        let Ok(Ok(protocol)) = sniffed else {
-            if !first.is_empty() {
-                self.refuse(Refusal::new("the tunnel's first message was never completed"));
-            }
-            return None;
-        };
+    pub(crate) async fn run(mut self, guest: Box<dyn Stream>) -> Option<()> {
+        let (protocol, mut guest) = self.open(guest, false).await?;
         if let Err(refusal) = self.judge(&protocol) {
             self.refuse(refusal);
             if protocol != Protocol::Other {
@@ -64,67 +65,138 @@ impl Tunnel {
             }
             return None;
         }
-        let (rest, back) = tokio::io::split(guest);
-        let mut guest = Box::new(tokio::io::join(Cursor::new(first).chain(rest), back));
         match protocol {
-            Protocol::Http => self.serve(guest, false).await,
-            Protocol::Tls(_) if self.terminates => self.terminate(guest).await,
+            Protocol::Http { is_http2 } => self.serve(guest, false, is_http2).await,
+            Protocol::Tls(hello) if !self.is_opaque => self.terminate(guest, hello).await?,
             _ => {
-                let mut server = match self.server.take() {
+                let (_, server) = match self.server.take() {
                     Some(server) => server,
                     None => self.dial().await.ok()?,
                 };
-                relay(&mut guest, &mut server).await.ok()?;
+                relay(guest, server.stream).await.ok()?;
             }
         }
         Some(())
     }
 
+    async fn terminate(mut self, mut guest: Box<dyn Stream>, hello: Hello) -> Option<()> {
+        // What the gateway does not read, it cannot search for a secret.
+        let may_relay =
+            self.server.is_some() && !self.session.shared.has_secret_for(&self.destination.host);
+        let mut protocols = Vec::from_iter(WEB_PROTOCOLS.map(<[u8]>::to_vec));
+        if may_relay && !hello.protocols.iter().any(|it| protocols.contains(it)) {
+            // The server chooses among the guest's protocols, and may then speak first.
+            if self.secure(hello.protocols).await.is_none() {
+                return guest.write_all(&TLS_ALERT).await.ok();
+            }
+            protocols = Vec::from_iter(self.server.as_ref()?.1.tls.as_ref()?.protocol.clone());
+        }
+        let guest = self.accept(guest, protocols).await?;
+        let (protocol, guest) = self.open(guest, true).await?;
+        hints::accepted(&self.session, &self.destination);
+        if let Protocol::Http { is_http2 } = protocol {
+            self.serve(guest, true, is_http2).await;
+        } else if may_relay {
+            self.secure(Vec::new()).await?;
+            let (_, Wire { stream, tls }) = self.server.take()?;
+            if let Err(cause) = relay(guest, stream).await {
+                self.explain(&cause, tls?.wants_certificate);
+            }
+        } else {
+            hints::report(&self.session, &self.destination, "only HTTP passes inside TLS here");
+        }
+        Some(())
+    }
+
     /// Only a rule without limits can let through what the gateway does not read.
-    async fn dial(&mut self) -> Result<Box<dyn Stream>, Stop> {
+    async fn dial(&mut self) -> Result<(Target, Wire), Stop> {
         let (Shared { policy, upstream, .. }, log) = (&*self.session.shared, &self.session.log);
         let mut rules = self.rules();
-        rules.retain(|rule| !rule.is_limited());
+        rules.retain(|rule| if self.is_opaque { rule.is_opaque() } else { !rule.is_limited() });
         let route = upstream.route(policy, &rules, &self.destination, Traffic::Tunnel).await;
         let (rule, route) = route.map_err(|why| self.refuse(why))?;
         log.allowed(&self.destination, "tunnel", &rule.grant)?;
-        upstream.connect(&route).await
+        let wire = upstream.connect(&route).await?;
+        let grants = rules.iter().map(|rule| rule.grant.clone()).collect();
+        let destination = self.destination.clone();
+        let key = Key { destination, is_tls: false, is_http2: false, grants };
+        Ok((Target { key, rule: rule.index_in(&rules), route }, wire))
     }
 
-    /// Holds the guest's bytes back until they show a protocol, and passes on the server's.
-    async fn sniff(
+    /// Starts TLS with the server that was dialled, unless that has been done.
+    async fn secure(&mut self, protocols: Vec<Vec<u8>>) -> Option<()> {
+        let (target, mut wire) = self.server.take()?;
+        if wire.tls.is_none() {
+            let (session, destination) = (&self.session, &self.destination);
+            let secured = session.shared.upstream.secure(destination, wire, protocols).await;
+            wire = secured.map_err(|why| hints::server_failed(session, destination, &why)).ok()?;
+        }
+        self.server = Some((target, wire));
+        Some(())
+    }
+
+    /// Starts TLS with the guest.
+    async fn accept(
         &mut self,
-        guest: &mut Box<dyn Stream>,
-        first: &mut Vec<u8>,
-    ) -> io::Result<Protocol> {
-        let (mut from_guest, mut from_server) = (vec![0; 4096], vec![0; 4096]);
-        while first.len() < LARGEST_HEAD {
-            let greeting = async {
-                match &mut self.server {
-                    Some(server) => server.read(&mut from_server).await,
-                    None => std::future::pending().await,
-                }
-            };
-            tokio::select! {
-                read = guest.read(&mut from_guest) => match read? {
-                    0 => break,
-                    length => first.extend(&from_guest[..length]),
-                },
-                read = greeting => match read? {
-                    0 => break,
-                    length => guest.write_all(&from_server[..length]).await?,
-                },
+        guest: Box<dyn Stream>,
+        protocols: Vec<Vec<u8>>,
+    ) -> Option<Box<dyn Stream>> {
+        let config = match &self.session.shared.authority {
+            Some(authority) => {
+                authority.config_for(&self.destination.host, protocols).map_err(|it| it.message)
             }
-            if let Some(protocol) = sniff::protocol(first) {
-                return Ok(protocol);
+            None => Err("the task has no certificate authority".into()),
+        };
+        let config = config.map_err(|why| self.refuse(Refusal::new(why))).ok()?;
+        let accepted = timeout(HANDSHAKE_LIMIT, TlsAcceptor::from(config).accept(guest)).await;
+        match accepted.map_err(io::Error::from).flatten() {
+            Ok(guest) => Some(Box::new(guest)),
+            Err(cause) => {
+                hints::guest_failed(&self.session, &self.destination, &cause);
+                None
             }
         }
-        Err(io::ErrorKind::UnexpectedEof.into())
+    }
+
+    /// Waits for the guest's first message, outside TLS or inside it.
+    async fn open(
+        &mut self,
+        guest: Box<dyn Stream>,
+        is_inside: bool,
+    ) -> Option<(Protocol, Box<dyn Stream>)> {
+        let classify: fn(&[u8]) -> Option<Protocol> =
+            if is_inside { sniff::text } else { sniff::protocol };
+        let wire = self.server.as_mut().map(|(_, wire)| wire);
+        let wire = wire.filter(|wire| wire.tls.is_some() == is_inside);
+        let tls = wire.as_ref().and_then(|wire| wire.tls.as_ref());
+        let (wants_certificate, start) =
+            (tls.is_some_and(|it| it.wants_certificate), Instant::now());
+        let server = wire.map(|wire| &mut wire.stream);
+        let opened = opening::read(guest, server, classify).await;
+        match opened {
+            Ok(opened) => return Some(opened),
+            Err(Unopened::HungUp) if is_inside && start.elapsed() < VERIFYING_TIME => {
+                hints::hung_up(&self.session, &self.destination);
+            }
+            Err(Unopened::HungUp | Unopened::Unused) => {}
+            Err(Unopened::Incomplete) => {
+                self.refuse(Refusal::new("the tunnel's first message was never completed"));
+            }
+            Err(Unopened::ServerFailed(cause)) => self.explain(&cause, wants_certificate),
+        }
+        None
+    }
+
+    /// In TLS 1.3, a server rejects a client only after the handshake.
+    fn explain(&self, cause: &io::Error, wants_certificate: bool) {
+        if wants_certificate && matches!(tls_error(cause), Some(rustls::Error::AlertReceived(_))) {
+            hints::wants_certificate(&self.session, &self.destination);
+        }
     }
 
     fn judge(&self, protocol: &Protocol) -> Result<(), Refusal> {
         match protocol {
-            Protocol::Http => Ok(()),
+            Protocol::Http { .. } => Ok(()),
             Protocol::Tls(hello) => self.judge_hello(hello),
             Protocol::BrokenTls => Err(Refusal::new("the TLS handshake has no readable name")),
             Protocol::Other if WEB_PORTS.contains(&self.destination.port) => {
@@ -145,38 +217,22 @@ impl Tunnel {
                 return Err(Refusal::new(format!("the TLS name {name} is not {host}")));
             }
             // The gateway then names the server itself.
-            _ if self.terminates => return Ok(()),
+            _ if !self.is_opaque => return Ok(()),
             _ if hello.may_hide_name => "the TLS handshake may hold an encrypted name",
             None if self.destination.address().is_none() => "the TLS handshake names no server",
             _ => return Ok(()),
         };
-        let terminating = HostAccess { path: Some("/*".into()), ..self.plain_access() };
-        Err(Refusal::new(reason).suggest(line(terminating)))
+        Err(Refusal::new(format!("{reason}, which works only without `tls=opaque`")))
     }
 
-    async fn terminate(self, guest: Box<dyn Stream>) {
-        let handshake = async {
-            let authority = self.session.shared.authority.as_ref();
-            let authority = authority.ok_or_else(|| io::Error::other("the task has no CA"))?;
-            let config = authority.config_for(&self.destination.host).map_err(io::Error::other)?;
-            timeout(HANDSHAKE_LIMIT, TlsAcceptor::from(config).accept(guest)).await?
-        };
-        match handshake.await {
-            Ok(guest) => self.serve(Box::new(guest), true).await,
-            Err(cause) => {
-                self.refuse(Refusal::new(format!(
-                    "TLS with the guest's client failed ({cause}); it must trust the task's \
-                     certificate authority and speak HTTP/1.1"
-                )));
-            }
+    async fn serve(self, guest: Box<dyn Stream>, is_tls: bool, is_http2: bool) {
+        let Self { session, destination, server, .. } = self;
+        // TLS that has begun did not offer HTTP/2.
+        if let Some((mut target, wire)) = server.filter(|(_, it)| it.tls.is_none() || !is_http2) {
+            (target.key.is_tls, target.key.is_http2) = (is_tls, is_http2);
+            session.pool.adopt(target, wire).await;
         }
-    }
-
-    async fn serve(self, guest: Box<dyn Stream>, is_tls: bool) {
-        // Each request gets its own connection, under the rule that admits it.
-        drop(self.server);
-        let ingress = Ingress::Tunnel { destination: self.destination, is_tls };
-        serve_http(self.session, ingress, guest).await;
+        serve_http(session, Ingress::Tunnel { destination, is_tls, is_http2 }, guest).await;
     }
 
     fn rules(&self) -> Vec<&Rule> {

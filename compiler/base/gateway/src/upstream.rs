@@ -4,12 +4,15 @@ use std::io;
 use std::net::IpAddr;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use envc_error::Result;
+use rustls::client::ResolvesClientCert;
 use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::pki_types::ServerName;
-use rustls::{ClientConfig, RootCertStore};
+use rustls::sign::CertifiedKey;
+use rustls::{ClientConfig, RootCertStore, SignatureScheme};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::sync::OnceCell;
@@ -29,6 +32,9 @@ use crate::rule::{Rule, RuleKind};
 pub(crate) const HANDSHAKE_LIMIT: Duration = Duration::from_secs(30);
 /// How long one address has before the next is tried beside it.
 const HEAD_START: Duration = Duration::from_millis(250);
+/// Their names in ALPN.
+pub(crate) const HTTP1: &[u8] = b"http/1.1";
+pub(crate) const HTTP2: &[u8] = b"h2";
 
 pub(crate) trait Stream: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin + 'static> Stream for T {}
@@ -44,9 +50,31 @@ pub(crate) struct Upstream {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Traffic {
     Tunnel,
+    /// Plain HTTP/1, which the host's proxy takes without a tunnel.
     Http,
-    Https,
 }
+
+/// A connection to a server.
+pub(crate) struct Wire {
+    pub stream: Box<dyn Stream>,
+    /// Present once the server has proved its name.
+    pub tls: Option<Handshake>,
+}
+
+pub(crate) struct Handshake {
+    /// What the server chose by ALPN.
+    pub protocol: Option<Vec<u8>>,
+    pub wants_certificate: bool,
+}
+
+pub(crate) struct TlsFailure {
+    pub cause: io::Error,
+    pub wants_certificate: bool,
+}
+
+/// Has no client certificate, and notes whether a server asked for one.
+#[derive(Debug, Default)]
+struct NoCertificate(AtomicBool);
 
 /// A checked way to a destination. Only [`Upstream::route`] makes one.
 #[derive(Clone, Debug, PartialEq)]
@@ -66,6 +94,10 @@ enum Way {
 }
 
 impl Route {
+    pub(crate) fn leads_somewhere(&self) -> bool {
+        !matches!(self.way, Way::None(_))
+    }
+
     /// The proxy that takes plain requests for this route, and the authority to ask it for.
     pub(crate) fn http_proxy(&self) -> Option<(&HostProxy, &Destination)> {
         match &self.way {
@@ -158,15 +190,14 @@ impl Upstream {
         }
     }
 
-    /// For [`Traffic::Https`], the server has proved its name by the time this returns.
-    pub(crate) async fn connect(&self, route: &Route) -> Result<Box<dyn Stream>, Stop> {
+    pub(crate) async fn connect(&self, route: &Route) -> Result<Wire, Stop> {
         let connected = timeout(HANDSHAKE_LIMIT, self.open(route)).await;
         connected.map_err(io::Error::from).flatten().map_err(|cause| {
             Stop::Failed(format!("could not connect to {}: {cause}", route.destination))
         })
     }
 
-    async fn open(&self, route: &Route) -> io::Result<Box<dyn Stream>> {
+    async fn open(&self, route: &Route) -> io::Result<Wire> {
         let stream = match &route.way {
             Way::None(reason) => return Err(io::Error::other(reason.as_str())),
             Way::Direct(addresses) => dial(addresses, route.destination.port).await?,
@@ -179,15 +210,49 @@ impl Upstream {
                 stream
             }
         };
-        if route.traffic != Traffic::Https {
-            return Ok(Box::new(stream));
-        }
-        let machine = self.machine.clone();
-        let load = || async { spawn_blocking(move || client_config(&machine)).await? };
-        let connector = TlsConnector::from(self.tls.get_or_try_init(load).await?.clone());
-        let name = ServerName::try_from(route.destination.host.to_string());
-        Ok(Box::new(connector.connect(name.map_err(io::Error::other)?, stream).await?))
+        Ok(Wire { stream: Box::new(stream), tls: None })
     }
+
+    /// Starts TLS, offers `protocols`, and verifies the server against the host's roots.
+    pub(crate) async fn secure(
+        &self,
+        destination: &Destination,
+        wire: Wire,
+        protocols: Vec<Vec<u8>>,
+    ) -> Result<Wire, TlsFailure> {
+        let asked = Arc::new(NoCertificate::default());
+        let (machine, resolver) = (self.machine.clone(), asked.clone());
+        let handshake = async move {
+            let load = || async { spawn_blocking(move || client_config(&machine)).await? };
+            let mut config = ClientConfig::clone(self.tls.get_or_try_init(load).await?);
+            config.alpn_protocols = protocols;
+            config.client_auth_cert_resolver = resolver;
+            let name = ServerName::try_from(destination.host.to_string());
+            let name = name.map_err(io::Error::other)?;
+            TlsConnector::from(Arc::new(config)).connect(name, wire.stream).await
+        };
+        let secured = timeout(HANDSHAKE_LIMIT, handshake).await.map_err(io::Error::from).flatten();
+        let wants_certificate = asked.0.load(Ordering::Relaxed);
+        let stream = secured.map_err(|cause| TlsFailure { cause, wants_certificate })?;
+        let protocol = stream.get_ref().1.alpn_protocol().map(<[u8]>::to_vec);
+        Ok(Wire { stream: Box::new(stream), tls: Some(Handshake { protocol, wants_certificate }) })
+    }
+}
+
+impl ResolvesClientCert for NoCertificate {
+    fn resolve(&self, _: &[&[u8]], _: &[SignatureScheme]) -> Option<Arc<CertifiedKey>> {
+        self.0.store(true, Ordering::Relaxed);
+        None
+    }
+
+    fn has_certs(&self) -> bool {
+        false
+    }
+}
+
+/// The fault in TLS itself, if it was not the connection below that failed.
+pub(crate) fn tls_error(cause: &io::Error) -> Option<&rustls::Error> {
+    cause.get_ref()?.downcast_ref()
 }
 
 /// Staggered, so that a family of addresses that the host cannot reach costs little.
@@ -219,11 +284,10 @@ fn client_config(machine: &Machine) -> io::Result<Arc<ClientConfig>> {
     if roots.is_empty() {
         return Err(io::Error::other("the host has no root certificates; see SSL_CERT_FILE"));
     }
-    let mut config = ClientConfig::builder_with_provider(default_provider().into())
+    let config = ClientConfig::builder_with_provider(default_provider().into())
         .with_safe_default_protocol_versions()
         .map_err(io::Error::other)?
         .with_root_certificates(roots)
         .with_no_client_auth();
-    config.alpn_protocols = vec![b"http/1.1".into()];
     Ok(config.into())
 }

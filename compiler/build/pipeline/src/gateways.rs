@@ -9,7 +9,7 @@ use envc_error::{Error, Result};
 use envc_gateway::{Event, Gateway, Spec, WritablePaths};
 use envc_image::{Access, STEP_CERTIFICATES};
 use envc_sandbox::PROXY_PORT;
-use envc_schema::model::{Network, Step};
+use envc_schema::model::{Allow, Network, Step};
 
 use crate::{GuestSources, Locked};
 
@@ -37,7 +37,7 @@ impl Gateways {
     ) -> Result<Access> {
         let credentials = locked.environment.build_credentials().map(|each| each.value.clone());
         let credentials: Vec<_> = credentials.collect();
-        let GuestSources { registries, mut variables, files: settings } =
+        let GuestSources { registries, mut variables, files: mut settings } =
             locked.guest_sources(&step.allow)?;
         let deny = locked.environment.network.deny.clone();
         let network = Network { allow: step.allow.clone(), deny, ..Network::default() };
@@ -45,6 +45,12 @@ impl Gateways {
         let gateway = Gateway::beside_guests(spec, self.writable.clone())?;
         if !step.allow.is_empty() {
             variables.extend(gateway.client_variables(PROXY_PORT, STEP_CERTIFICATES));
+        }
+        if gateway.authority_pem().is_some() {
+            for each in envc_gateway::client_settings(STEP_CERTIFICATES) {
+                variables.push((each.variable, each.path.clone()));
+                settings.push((each.path, each.text));
+            }
         }
         variables.extend(gateway.variables());
 
@@ -68,7 +74,10 @@ impl Gateways {
         let observe = move |Event { allowed, target, detail, suggestion, .. }| {
             let mut refusals = seen.lock().unwrap_or_else(PoisonError::into_inner);
             if !allowed && refusals.len() < MOST_REFUSALS {
-                let fix = suggestion.map(|line| format!("; `{line}` in the step would allow it"));
+                let fix = suggestion.map(|line| match Allow::is_opaque_line(&line) {
+                    true => format!("; try `{line}` in the step"),
+                    false => format!("; `{line}` in the step would allow it"),
+                });
                 refusals
                     .insert(format!("envc refused {target}: {detail}{}", fix.unwrap_or_default()));
             }

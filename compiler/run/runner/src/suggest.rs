@@ -3,11 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use envc_error::{Context, Result};
-use envc_schema::model::{Allow, Audit, Environment};
-use envc_schema::{Sources, Span};
+use envc_schema::model::{Allow, Audit, Environment, Host, HostAccess, Port};
+use envc_schema::{Sources, Span, Spanned};
 
 use crate::Task;
-use crate::log::{self, Kind, Verdict};
+use crate::log::{self, Entry, Kind, Verdict};
+
+const MOST_HINTS: usize = 5;
 
 pub struct Suggestions {
     /// A unified diff of the environment's file, from the repository's root. Empty if none.
@@ -33,7 +35,14 @@ pub fn suggest(
             matches!(allow, Allow::Host(it) if format!("{}:{}", it.host, it.port) == target)
         })
     };
+    let mut hints = BTreeSet::new();
     log::read(task, |entry| match (entry.kind, entry.verdict) {
+        (Kind::Connect, Verdict::Denied) if is_hint(&entry, &environment.network.allow) => {
+            // The task did try to use these, so the patch must not remove them.
+            let tried = covering(&environment.network.allow, &entry.target);
+            used.extend(tried.into_iter().map(|it| Allow::Host(it.clone()).to_string()));
+            hints.extend(entry.suggestion);
+        }
         (Kind::Connect, Verdict::Denied) => {
             let is_offered = |line: &String| !is_loopback(line) || is_named(&entry.target);
             wanted.extend(entry.suggestion.filter(is_offered));
@@ -62,6 +71,7 @@ pub fn suggest(
     wanted.retain(|line| !grants.iter().any(|(text, ..)| text == line));
 
     let (file, mut notes) = (environment.extent.file, Vec::new());
+    notes.extend(note_on(&hints));
     // Listing a folder is not recorded, so a mount with no reads may still be in use.
     for mount in mounts.iter().filter(|mount| !mount.writable && Audit::is_on(&audit.reads)) {
         if !read.iter().any(|path| std::path::Path::new(path).starts_with(user.expand(&mount.at))) {
@@ -110,6 +120,40 @@ pub fn suggest(
     Ok(Suggestions { patch, notes })
 }
 
+/// Whether the entry guesses that a host needs `tls=opaque`. That weakens the gateway, so it is
+/// never part of a patch.
+fn is_hint(entry: &Entry, rules: &[Spanned<Allow>]) -> bool {
+    entry.suggestion.as_deref().is_some_and(Allow::is_opaque_line)
+        && covering(rules, &entry.target).iter().all(|access| access.tls.is_none())
+}
+
+/// The rules for `host:port`.
+fn covering<'a>(rules: &'a [Spanned<Allow>], target: &str) -> Vec<&'a HostAccess> {
+    let (host, port) = target.rsplit_once(':').unwrap_or_default();
+    let (Ok(host), Ok(port)) = (Host::parse(host), port.parse()) else { return Vec::new() };
+    let all = rules.iter().filter_map(|rule| match &rule.value {
+        Allow::Host(access) => Some(access),
+        Allow::Registry(_) => None,
+    });
+    all.filter(|it| it.host.covers(&host) && it.port.covers(Port::Number(port))).collect()
+}
+
+/// One note for all, since a browser may drop unused connections to many hosts.
+fn note_on(hints: &BTreeSet<String>) -> Option<String> {
+    let shown = Vec::from_iter(hints.iter().take(MOST_HINTS).map(|line| format!("`{line}`")));
+    let rest = match hints.len() - shown.len() {
+        0 => String::new(),
+        count => format!(" (and {count} more)"),
+    };
+    (!shown.is_empty()).then(|| {
+        format!(
+            "a TLS handshake failed, and `envc log` says why. If a program failed because it pins a \
+             certificate, has one of its own or uses a private authority, try {}{rest}",
+            shown.join(", ")
+        )
+    })
+}
+
 /// The line of `span`, if it holds one node and nothing else.
 fn whole_line(text: &str, span: Span) -> Option<(usize, usize)> {
     let start = text.get(..span.start)?.rfind('\n').map_or(0, |at| at + 1);
@@ -133,6 +177,16 @@ fn with_own_comment(text: &str, start: usize, end: usize) -> usize {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn many_hints_make_one_short_note() {
+        let line = |number| format!(r#"allow "{number}.example" tls=opaque"#);
+        let note = |count: usize| super::note_on(&(0..count).map(line).collect());
+        assert_eq!(note(0), None);
+        assert!(note(1).unwrap().ends_with(r#"try `allow "0.example" tls=opaque`"#));
+        let long = note(40).unwrap();
+        assert!(long.matches("tls=opaque").count() == 5 && long.ends_with("(and 35 more)"));
+    }
+
     #[test]
     fn a_comment_goes_with_a_line_only_if_no_other_shares_it() {
         let without_x = |text: &str| {

@@ -10,7 +10,7 @@ fn behind(world: &mut World, port: u16) {
 #[test]
 fn traffic_goes_through_the_proxy_but_for_its_exceptions() {
     let mut world = World::new();
-    let outer = world.guest(r#"allow "far.example" @https; allow "far.example" @http"#);
+    let outer = world.guest(r#"allow "far.example" @https tls=opaque; allow "far.example" @http"#);
     behind(&mut world, outer.port);
     world.host.variables.push(("NO_PROXY", "localhost, .api.example".into()));
     for limit in ["", "methods=GET"] {
@@ -36,8 +36,8 @@ fn the_proxy_gets_its_login_and_no_refused_address() {
     assert_eq!(proxy.connections(), 0);
 
     guest.passes("http://far.example/a");
-    guest.tunnel("far.example:443");
-    assert_eq!(paths(&proxy), ["GET http://far.example/a", "CONNECT far.example:443"]);
+    guest.tunnel("far.example:22");
+    assert_eq!(paths(&proxy), ["GET http://far.example/a", "CONNECT far.example:22"]);
     for seen in proxy.requests() {
         let login = seen.header("proxy-authorization").unwrap();
         assert_eq!(login, "Basic bWU6ZmFrZS10b2tlbi1mb3ItdGVzdHM=");

@@ -5,6 +5,7 @@ use tokio::sync::Semaphore;
 
 use super::*;
 use crate::event::Log;
+use crate::pool::Pool;
 use crate::request::Ingress;
 use crate::server::{LARGEST_HEAD, MOST_CONNECTIONS, Session, serve_http};
 
@@ -89,7 +90,7 @@ async fn a_guest_that_stalls_is_hung_up_on() {
         let permit = Arc::new(Semaphore::new(1)).acquire_owned().await.unwrap().into();
         let log = Log::new(Arc::new(|_| true), gateway.masker());
         let session =
-            Session { shared: gateway.shared.clone(), log, kept: Mutex::default(), permit };
+            Session { shared: gateway.shared.clone(), log, pool: Pool::default(), permit };
         let (mut guest, served) = tokio::io::duplex(4096);
         tokio::spawn(serve_http(session.into(), Ingress::Proxy, Box::new(served)));
         guest.write_all(start).await.unwrap();

@@ -2,15 +2,19 @@
 
 mod credentials;
 mod decisions;
+mod direct;
 mod echoes;
 mod git;
 mod host_proxy;
+mod http2;
 mod lifetimes;
 mod limits;
 mod masking;
+mod peers;
 mod pushes;
 mod registries;
 mod requests;
+mod termination;
 mod tunnels;
 mod verdicts;
 mod writable;
@@ -51,6 +55,8 @@ struct World {
 struct Client {
     gateway: Gateway,
     port: u16,
+    direct: u16,
+    queries: u16,
     forwards: Vec<u16>,
     events: Arc<Mutex<Vec<Event>>>,
     can_log: Arc<AtomicBool>,
@@ -119,9 +125,12 @@ impl World {
         let port_of = |listener: &TcpListener| listener.local_addr().unwrap().port();
         let (proxy, forwards) =
             (listen(), Vec::from_iter(spec.network.forward.iter().map(|_| listen())));
+        let (direct, queries) = (listen(), listen());
         let mut guest = Client {
             gateway: Gateway::on(self.machine(), spec).unwrap(),
             port: port_of(&proxy),
+            direct: port_of(&direct),
+            queries: port_of(&queries),
             forwards: forwards.iter().map(port_of).collect(),
             events: Arc::default(),
             can_log: Arc::new(true.into()),
@@ -135,6 +144,7 @@ impl World {
             events.lock().unwrap().push(event);
             can_log.load(Ordering::SeqCst)
         };
+        guest.gateway.accept_direct(direct, queries);
         guest.gateway.serve(proxy, forwards, Arc::new(observer)).unwrap();
         guest
     }
@@ -171,9 +181,9 @@ impl Client {
         command.env("GIT_CONFIG_NOSYSTEM", "1").output().unwrap()
     }
 
-    /// All that curl shows: heads, bodies and errors.
+    /// All that curl shows: heads, bodies and errors. It speaks HTTP/2 only when told to.
     fn curl(&self, arguments: &str) -> String {
-        let output = self.run("curl", &format!("-sSig --path-as-is -m 120 {arguments}"));
+        let output = self.run("curl", &format!("-sSig --http1.1 --path-as-is -m 120 {arguments}"));
         String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into()
     }
 

@@ -34,14 +34,14 @@ fn greeter() -> (u16, std::thread::JoinHandle<String>) {
 }
 
 #[test]
-fn an_allowed_name_passes_untouched_and_nothing_else_does() {
+fn an_opaque_name_passes_untouched_and_nothing_else_does() {
     let world = World::new();
-    let guest = world.guest(r#"allow "api.example" @https"#);
+    let guest = world.guest(r#"allow "api.example" @https tls=opaque"#);
     assert_eq!(guest.gateway.authority_pem(), None);
     guest.passes("https://API.example:HTTPS/a");
     let (event, port) = (guest.last_event(), world.https.port);
     assert_eq!((event.allowed, event.target), (true, format!("api.example:{port}")));
-    let grant = format!(r#"allow "api.example" port={port} address="127.0.0.1""#);
+    let grant = format!(r#"allow "api.example" port={port} address="127.0.0.1" tls=opaque"#);
     assert_eq!(event.grant, Some(grant));
 
     let event = guest.is_refused("https://other.example/", "no rule allows other.example:443");
@@ -76,7 +76,7 @@ fn a_name_is_resolved_once_and_its_address_is_checked() {
 #[test]
 fn the_tls_name_must_be_the_allowed_one() {
     let world = World::new();
-    for limit in ["", "methods=GET"] {
+    for limit in ["", "methods=GET", "tls=opaque"] {
         let guest = world.guest(&format!(r#"allow "api.example" @https {limit}"#));
         let shown = guest.curl("--connect-to ::api.example:HTTPS https://other.example:HTTPS/");
         assert_has(&shown, "curl: (35)");
@@ -97,7 +97,8 @@ fn a_hello_without_one_clear_name_never_reaches_the_server() {
         ([vec![21, 3, 3, 0, 2, 1, 0], client_hello(&[ours], 999)].concat(), "no readable name"),
     ] {
         let (port, server) = greeter();
-        let guest = World::new().guest(r#"allow "api.example" port="*" address="127.0.0.1""#);
+        let guest =
+            World::new().guest(r#"allow "api.example" port="*" address="127.0.0.1" tls=opaque"#);
         let mut stream = guest.tunnel(&format!("api.example:{port}"));
         assert_eq!(read_until(&mut stream, "\n"), "hello\n");
         stream.write_all(&hello).unwrap();
@@ -107,11 +108,27 @@ fn a_hello_without_one_clear_name_never_reaches_the_server() {
 }
 
 #[test]
+fn a_browsers_hello_is_answered_by_the_gateway() {
+    let guest = World::new().guest(r#"allow "api.example""#);
+    let versions = (43, vec![2, 3, 4]);
+    let (groups, signatures) = ((10, sized(&[0, 29])), (13, sized(&[4, 3])));
+    let key = (51, sized(&[vec![0, 29], sized(&[9; 32])].concat()));
+    let grease = (0xfe0d, [vec![0, 0, 1, 0, 1, 7], sized(&[1; 32]), sized(&[2; 144])].concat());
+    let extensions = [name("api.example"), versions, groups, signatures, key, grease];
+    let (mut stream, mut record) = (guest.tunnel("api.example:443"), [0; 6]);
+    stream.write_all(&client_hello(&extensions, 999)).unwrap();
+    stream.read_exact(&mut record).unwrap();
+    // A handshake record that starts with a ServerHello.
+    assert_eq!((record[0], record[5]), (22, 2), "{:?}", guest.events());
+}
+
+#[test]
 fn no_part_of_a_message_is_taken_for_another_protocol() {
-    let hello = Hello { name: Some("api.example".into()), may_hide_name: false };
+    let hello = Hello { name: Some("api.example".into()), ..Hello::default() };
     for (bytes, expected) in [
         (client_hello(&[name("api.example")], 5), Protocol::Tls(hello)),
-        (b"\r\nget /\xff http/1.1\n".into(), Protocol::Http),
+        (b"\r\nget /\xff http/1.1\n".into(), Protocol::Http { is_http2: false }),
+        (b"PRI * HTTP/2.0\r\n".into(), Protocol::Http { is_http2: true }),
     ] {
         assert!((0..bytes.len()).all(|length| protocol(&bytes[..length]).is_none()));
         assert_eq!(protocol(&bytes), Some(expected));
@@ -158,10 +175,7 @@ fn other_protocols_pass_only_under_a_rule_without_limits() {
 
 #[test]
 fn web_ports_take_no_other_protocol() {
-    // The name does not resolve, and the injection puts off dialling until the protocol is known.
-    let world = World::new();
-    let credential = r#"credential key { from env=TOKEN; inject "api.example" bearer=#true }"#;
-    let guest = world.start(world.spec(r#"allow "api.example""#, credential));
+    let guest = World::new().guest(r#"allow "api.example""#);
     let mut stream = guest.tunnel("api.example:443");
     stream.write_all(b"\0\0\0\0").unwrap();
     read_all(&mut stream);

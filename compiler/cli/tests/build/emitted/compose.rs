@@ -3,6 +3,8 @@
 use super::*;
 use crate::docker::{OUTSIDE, docker};
 
+const TRUSTING_GATEWAY: &str = r#"services: { gateway: { volumes: ["../roots.pem:/roots.pem:ro"], environment: [SSL_CERT_FILE=/roots.pem] } }"#;
+
 /// A repository whose agent may reach one of two servers.
 struct Scene {
     project: Project,
@@ -24,7 +26,7 @@ impl Scene {
         // The last is one of the host's addresses on the agent's network, if it has any.
         let script = format!(
             r#"get() {{ curl -sS -m 5 -o /dev/null -w '%{{http_code}} ' "$@" 2>/dev/null; }}
-            get $TRUST -H 'x-key: forged' https://{OUTSIDE}:{0}/first; get -k https://{OUTSIDE}:{1}/
+            get -H 'x-key: forged' https://{OUTSIDE}:{0}/first; get -k https://{OUTSIDE}:{1}/
             get -k --noproxy '*' https://{OUTSIDE}:{0}/; get -k --noproxy '*' https://{OUTSIDE}:{1}/
             getent hosts outside.example; git log --format=%s"#,
             allowed.port, other.port
@@ -62,10 +64,7 @@ fn compose_runs_a_task_behind_the_gateway_and_hands_its_branch_back() {
     .succeeds();
     assert!(emitted.stderr.contains("Compose cannot record commands"), "{}", emitted.stderr);
     scene.assert_is_reviewed("emit-compose", "out/compose.yaml");
-    project.write(
-        "out/compose.override.yaml",
-        r#"services: { gateway: { volumes: ["../roots.pem:/roots.pem:ro"], environment: [SSL_CERT_FILE=/roots.pem] } }"#,
-    );
+    project.write("out/compose.override.yaml", TRUSTING_GATEWAY);
     let compose = |arguments: &str| {
         project.shell(&format!("cd out; docker-compose --progress quiet {arguments}"))
     };
@@ -132,8 +131,11 @@ fn devcontainer_up_starts_an_agent_behind_the_gateway() {
         &[scene.allowed.port],
     );
     scene.assert_is_reviewed("emit-devcontainer", ".devcontainer/devcontainer.json");
+    project.write(".devcontainer/roots.yaml", TRUSTING_GATEWAY);
+    let files = r#"["compose.yaml", "roots.yaml"]"#;
+    project.edit(".devcontainer/devcontainer.json", r#""compose.yaml""#, files);
     let script = r#"export ENVC_TOKEN_1="$ODD"; devcontainer up --workspace-folder . >&2
-        devcontainer exec --workspace-folder . --remote-env TRUST=-k sh -c "$REACH; pwd; id -u; cat ~/a*/token"
+        devcontainer exec --workspace-folder . sh -c "$REACH; pwd; id -u; cat ~/a*/token"
         docker-compose -f .devcontainer/compose.yaml down --volumes --timeout 1"#;
     let output = project.output(script);
     scene.assert_only_the_allowed_was_reached(&output);

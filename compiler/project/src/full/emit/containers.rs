@@ -73,7 +73,7 @@ pub(super) fn emit(
         sidecar: &reference(&sidecar)?,
         ids,
         command: &command,
-        preamble: &envc_runner::preamble(environment),
+        preamble: &(write_client_settings() + &envc_runner::preamble(environment)),
         variables: &variables(environment, options.runtime, pointers),
         sources: &sources,
         source_files: &files,
@@ -110,6 +110,14 @@ fn has_heading(file: File) -> io::Result<bool> {
     Ok(first.is_some_and(|line| String::from_utf8_lossy(&line).contains(HEADING)))
 }
 
+/// Shell lines for the agent's start.
+fn write_client_settings() -> String {
+    let line = |it: envc_gateway::ClientSettings| {
+        format!("echo {} >{}\n", envc_schema::shell_quoted(it.text.trim_end()), it.path)
+    };
+    envc_gateway::client_settings(CERTIFICATES).map(line).concat()
+}
+
 /// As under `envc run`, the definition's own `env` wins over all but the placeholders.
 fn variables(
     environment: &Environment,
@@ -119,7 +127,8 @@ fn variables(
     let host = if runtime == Emitter::Kubernetes { "127.0.0.1" } else { "gateway" };
     let clients =
         envc_gateway::client_variables(&format!("{host}:{PROXY_PORT}"), Some(CERTIFICATES));
-    let usual = [sidecar::identity(), pointers, clients].concat().into_iter();
+    let settings = envc_gateway::client_settings(CERTIFICATES).map(|it| (it.variable, it.path));
+    let usual = [sidecar::identity(), pointers, clients, settings.into()].concat().into_iter();
     let usual = usual.filter(|(name, _)| environment.env.iter().all(|own| own.name != *name));
     let placeholders =
         environment.run_credentials().flat_map(|each| envc_gateway::placeholders(each));

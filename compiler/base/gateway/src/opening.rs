@@ -1,0 +1,64 @@
+//! Reads the start of a connection, until it shows which protocol the guest speaks.
+
+use std::io::{self, Cursor};
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::time::{Instant, sleep_until};
+
+use crate::server::LARGEST_HEAD;
+use crate::sniff::Protocol;
+use crate::upstream::{HANDSHAKE_LIMIT, Stream};
+
+/// Why no protocol showed.
+pub(crate) enum Unopened {
+    /// The guest hung up before it had sent anything.
+    HungUp,
+    /// The guest sent nothing in time, or the server hung up.
+    Unused,
+    Incomplete,
+    ServerFailed(io::Error),
+}
+
+/// Holds the guest's bytes back, and passes on the server's. The returned stream starts with what
+/// was held back.
+pub(crate) async fn read(
+    mut guest: Box<dyn Stream>,
+    mut server: Option<&mut Box<dyn Stream>>,
+    classify: fn(&[u8]) -> Option<Protocol>,
+) -> Result<(Protocol, Box<dyn Stream>), Unopened> {
+    let (mut first, mut from_guest, mut from_server) = (Vec::new(), vec![0; 4096], vec![0; 4096]);
+    let mut deadline = Instant::now() + HANDSHAKE_LIMIT;
+    while first.len() < LARGEST_HEAD {
+        // A client's pool may open a connection long before it has anything to send.
+        let may_idle = server.is_some() && first.is_empty();
+        let greeting = async {
+            match &mut server {
+                Some(server) => server.read(&mut from_server).await,
+                None => std::future::pending().await,
+            }
+        };
+        tokio::select! {
+            read = guest.read(&mut from_guest) => match read {
+                Ok(length @ 1..) => first.extend_from_slice(&from_guest[..length]),
+                _ if first.is_empty() => return Err(Unopened::HungUp),
+                _ => break,
+            },
+            read = greeting => {
+                let length = read.map_err(Unopened::ServerFailed)?;
+                let sent = guest.write_all(&from_server[..length]).await;
+                if length == 0 || sent.is_err() || guest.flush().await.is_err() {
+                    break;
+                }
+            }
+            () = sleep_until(deadline), if !may_idle => break,
+        }
+        if may_idle {
+            deadline = Instant::now() + HANDSHAKE_LIMIT;
+        }
+        if let Some(protocol) = classify(&first) {
+            let (rest, back) = tokio::io::split(guest);
+            return Ok((protocol, Box::new(tokio::io::join(Cursor::new(first).chain(rest), back))));
+        }
+    }
+    Err(if first.is_empty() { Unopened::Unused } else { Unopened::Incomplete })
+}
