@@ -4,8 +4,11 @@
 //! process 1 of a PID namespace that holds the runtime and the guest. It ends when its socket to
 //! envc closes, and all of them end with it. Its mounts were never the host's, so none is left.
 
+mod as_base64;
+mod cgroup_view;
 pub(crate) mod mounts;
 pub(crate) mod process;
+mod sysfs;
 
 use std::fs::File;
 use std::io::{self, IsTerminal, Write};
@@ -22,6 +25,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::channel;
 use crate::limits::cgroup::OwnSteps;
+pub use cgroup_view::CgroupView;
 pub(crate) use process::{join, main};
 
 pub(crate) const NAME: &str = "envc-launcher";
@@ -52,6 +56,8 @@ pub struct Launch {
     /// The guest's ids on the host, if envc is root. Otherwise the guest is envc's own user.
     pub owner: Option<(u32, u32)>,
     pub mounts: Vec<Mount>,
+    /// With this, the guest gets a `/sys`.
+    pub cgroup_view: Option<CgroupView>,
     /// Ports of the guest's loopback that envc answers on.
     pub served: Vec<u16>,
     /// These are among `served`.
@@ -83,8 +89,10 @@ pub enum Mounted {
     Itself,
     /// An empty file or folder, matching the type of what it covers.
     Nothing,
-    /// A file that never touches the disk.
-    Bytes(Vec<u8>),
+    /// A file that never touches the disk, and that every user of the guest can read.
+    Bytes(#[serde(with = "as_base64")] Vec<u8>),
+    /// The same, for the guest's user alone.
+    Secret(#[serde(with = "as_base64")] Vec<u8>),
 }
 
 pub struct Launcher {

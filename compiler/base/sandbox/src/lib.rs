@@ -19,6 +19,7 @@ mod filter;
 mod hide;
 mod ids;
 mod init;
+mod interrupt;
 pub mod jail;
 mod launch;
 pub mod limits;
@@ -36,10 +37,11 @@ pub use hide::hide_paths;
 use ids::ID_COUNT;
 pub use ids::{IdMap, IdRange, Ids};
 pub use init::exit_code;
+pub use interrupt::interrupt_session;
 pub use launch::mounts::{give, mount_point};
 pub use launch::{
-    AUDIT_SOCKET, GUEST_ROOT, Launch, Launcher, Mount, Mounted, RUN_FOLDER, Root, STOP_NOW,
-    Signals, Sockets, Streams, beside_launcher, helper,
+    AUDIT_SOCKET, CgroupView, GUEST_ROOT, Launch, Launcher, Mount, Mounted, RUN_FOLDER, Root,
+    STOP_NOW, Signals, Sockets, Streams, beside_launcher, helper,
 };
 pub use owners::{Owner, Owners};
 pub use rights::{Entry, appear_as, drop_all_privileges, raise_descriptor_limit};

@@ -1,13 +1,15 @@
 //! Limits on the memory, processes and disk of a task or of a build's command.
 //!
-//! Cgroups enforce what they can. An rlimit and a [`Watch`] enforce the rest. The watch also keeps
-//! some memory and disk space in reserve, since several guests together could exhaust them.
+//! Cgroups enforce what they can. An rlimit, CPU affinity and a [`Watch`] enforce the rest. The
+//! watch also keeps some memory and disk space in reserve, since several guests together could
+//! exhaust them.
 
 pub mod cgroup;
 mod disk;
 mod machine;
 mod memory;
 mod processes;
+pub(crate) mod processors;
 mod watch;
 
 use std::fmt;

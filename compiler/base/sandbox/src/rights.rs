@@ -67,7 +67,7 @@ pub struct Entry {
     pub watches_reads: bool,
     /// Whether its standard input is a terminal of its own.
     pub has_terminal: bool,
-    /// The `cgroup.procs` that has its limits.
+    /// The `cgroup.procs` that has its limits. It sees that cgroup as the root.
     pub cgroup: Option<OwnedFd>,
     /// [`crate::watch`] must be serving the other end, or the command never starts.
     pub watcher: UnixStream,
@@ -81,7 +81,10 @@ impl Entry {
             if self.has_terminal {
                 rustix::process::ioctl_tiocsctty(rustix::stdio::stdin())?;
             }
-            self.cgroup.iter().try_for_each(|list| rustix::io::write(list, b"0").map(drop))?;
+            if let Some(list) = &self.cgroup {
+                rustix::io::write(list, b"0")?;
+                crate::unshare(UnshareFlags::NEWCGROUP)?;
+            }
             let listener = filter::load_program(&mut code, true)?;
             let listener = listener.ok_or(io::ErrorKind::Unsupported)?;
             channel::send_descriptors(&self.watcher, b"0", &[listener.as_fd()])?;

@@ -1,8 +1,10 @@
 //! The guest's root: an overlay on the image, and what is mounted in it.
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, lchown};
 use std::path::Path;
 use std::process::Stdio;
@@ -12,7 +14,7 @@ use rustix::fs::{AtFlags, CWD, FileType, Gid, Mode, OFlags, ResolveFlags, Uid};
 use rustix::io::Errno;
 use rustix::mount::{MountFlags, MoveMountFlags, OpenTreeFlags, mount};
 
-use super::{GUEST_ROOT, Launch, Mount, Mounted, Root, helper};
+use super::{CgroupView, GUEST_ROOT, Launch, Mount, Mounted, Root, helper, sysfs};
 use crate::diagnose::{During, SetupStep};
 
 /// Leaves the working directory at the bundle, which is in memory.
@@ -39,11 +41,19 @@ pub(super) fn mount_guest(launch: &Launch) -> Result<()> {
 
     let root = File::open(GUEST_ROOT).during(SetupStep::Overlay)?;
     let guest = GuestRoot { root: &root, owner: launch.owner };
+    // The user's own mask could keep the guest out of what is made here.
+    let mask = rustix::process::umask(0o022.into());
+    // A definition that mounts something there has chosen what the guest sees.
+    let has_own_sys = launch.mounts.iter().any(|mount| mount.at.starts_with("/sys"));
+    if let Some(view) = launch.cgroup_view.as_ref().filter(|_| !has_own_sys) {
+        guest.mount_sys(view).could_not("mount /sys in the guest")?;
+    }
     for (number, mount) in launch.mounts.iter().enumerate() {
         guest
             .mount(mount, number)
             .could_not(format_args!("mount {} in the guest", mount.at.display()))?;
     }
+    rustix::process::umask(mask);
     if matches!(launch.root, Root::Shared) {
         let sealed = MountFlags::BIND | MountFlags::NOSUID | MountFlags::RDONLY;
         rustix::mount::mount_remount(GUEST_ROOT, sealed, "").during(SetupStep::Mounts)?;
@@ -101,26 +111,38 @@ impl GuestRoot<'_> {
             }
             Mounted::Itself => clone(open(self.root, at)?.as_fd(), Path::new(""))?,
             Mounted::Nothing if open(self.root, at).is_ok_and(|there| !is_folder(&there)) => {
-                self.file(&scratch, b"")?
+                self.file(&scratch, b"", 0o644)?
             }
             Mounted::Nothing => {
                 fs::create_dir(&scratch)?;
                 fs::set_permissions(&scratch, PermissionsExt::from_mode(0o555))?;
                 clone(CWD, scratch.as_ref())?
             }
-            Mounted::Bytes(bytes) => self.file(&scratch, bytes)?,
+            Mounted::Bytes(bytes) => self.file(&scratch, bytes, 0o644)?,
+            Mounted::Secret(bytes) => self.file(&scratch, bytes, 0o600)?,
         };
         let read_only = if *writable { 0 } else { libc::MOUNT_ATTR_RDONLY };
         set_attributes(&tree, libc::MOUNT_ATTR_NOSUID | libc::MOUNT_ATTR_NODEV | read_only, None)?;
+        self.attach(tree, at)
+    }
+
+    fn mount_sys(&self, view: &CgroupView) -> io::Result<()> {
+        let tree = sysfs::assemble(view)?;
+        let inert = libc::MOUNT_ATTR_NOSUID | libc::MOUNT_ATTR_NODEV | libc::MOUNT_ATTR_NOEXEC;
+        set_attributes(&tree, inert | libc::MOUNT_ATTR_RDONLY, None)?;
+        self.attach(tree, Path::new("/sys"))
+    }
+
+    fn attach(&self, tree: OwnedFd, at: &Path) -> io::Result<()> {
         let target = mount_point(self.root, at, is_folder(&tree), self.owner)?;
         let flags =
             MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
         Ok(rustix::mount::move_mount(tree, "", target, "", flags)?)
     }
 
-    fn file(&self, name: &str, bytes: &[u8]) -> io::Result<OwnedFd> {
+    fn file(&self, name: &str, bytes: &[u8], mode: u32) -> io::Result<OwnedFd> {
         fs::write(name, bytes)?;
-        fs::set_permissions(name, PermissionsExt::from_mode(0o600))?;
+        fs::set_permissions(name, PermissionsExt::from_mode(mode))?;
         self.owner.map_or(Ok(()), |(uid, gid)| lchown(name, Some(uid), Some(gid)))?;
         clone(CWD, name.as_ref())
     }
@@ -152,19 +174,25 @@ fn open(root: impl AsFd, path: &Path) -> Result<OwnedFd, Errno> {
     }
 }
 
-/// Opens `path` below `root`. What is missing of it is made, and given to `owner`.
+/// Opens `path` below `root`. What is missing of it is made, and given to `owner`. That includes
+/// what a dangling symlink names.
 pub fn mount_point(
     root: &File,
     path: &Path,
     is_folder: bool,
     owner: Option<(u32, u32)>,
 ) -> io::Result<OwnedFd> {
-    let (Err(Errno::NOENT), Some(parent), Some(name)) =
+    let (Err(Errno::NOENT), Some(above), Some(name)) =
         (open(root, path), path.parent(), path.file_name())
     else {
         return Ok(open(root, path)?);
     };
-    let parent = mount_point(root, parent, true, owner)?;
+    let parent = mount_point(root, above, true, owner)?;
+    // This ends, since the kernel has followed the same links and found no loop.
+    if let Ok(link) = rustix::fs::readlinkat(&parent, name, Vec::new()) {
+        let named = above.join(OsStr::from_bytes(link.as_bytes()));
+        return mount_point(root, &named, is_folder, owner);
+    }
     let make = || match is_folder {
         true => rustix::fs::mkdirat(&parent, name, 0o755.into()),
         false => rustix::fs::mknodat(&parent, name, FileType::RegularFile, 0o644.into(), 0),
@@ -237,4 +265,26 @@ pub fn give(path: &Path, (uid, gid): (u32, u32)) -> io::Result<()> {
         fs::read_dir(path)?.try_for_each(|entry| give(&entry?.path(), (uid, gid)))?;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+
+    #[test]
+    fn a_dangling_symlink_is_followed_within_the_root_and_a_loop_is_an_error() {
+        let folder = tempfile::tempdir().unwrap();
+        let (top, root) = (folder.path(), File::open(folder.path()).unwrap());
+        fs::create_dir(top.join("etc")).unwrap();
+        for (link, to) in
+            [("etc/a", "../../run/b"), ("run", "/var/run"), ("c", "none/../c"), ("d", "d")]
+        {
+            symlink(to, top.join(link)).unwrap();
+        }
+        let open = |path: &str| mount_point(&root, Path::new(path), false, None);
+        assert!(open("/etc/a").is_ok() && top.join("var/run/b").is_file());
+        assert!(open("/c").is_err() && open("/d").is_err());
+    }
 }

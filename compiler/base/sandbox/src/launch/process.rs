@@ -9,15 +9,20 @@ use std::process::Command;
 
 use envc_error::{Context, Error, Result};
 use rustix::io::FdFlags;
-use rustix::thread::UnshareFlags;
+use rustix::process::Pid;
+use rustix::thread::{UnshareFlags, sched_getaffinity};
 
 use super::{AUDIT_SOCKET, Launch, RUN_FOLDER, Root, STOP_NOW, helper, mounts};
 use crate::diagnose::{During, SetupStep};
 use crate::init::{close_inherited_descriptors, wait_for};
+use crate::interrupt::{first_process_of_guest, interrupt_session};
 use crate::limits::cgroup::OwnSteps;
-use crate::limits::limit_processes;
+use crate::limits::{limit_processes, processors};
 use crate::network::{self, QueryRelay};
 use crate::{FAILED, IdMap, channel, checked, unshare};
+
+/// This file is in the run folder of a task that must keep to the launcher's processors.
+const FIXED_PROCESSORS: &str = "fixed-processors";
 
 pub(crate) fn main() -> ! {
     let passed: Vec<i32> = std::env::args().skip(1).filter_map(|text| text.parse().ok()).collect();
@@ -78,9 +83,15 @@ fn prepare(launch: &Launch, limits: &OwnSteps) -> Result<Prepared> {
     }
     // Before the user namespace, it would count all of the user's processes.
     most_processes.map_or(Ok(()), limit_processes).could_not("limit the guest's processes")?;
+    // The process that waits below holds these until the task ends.
+    let claims = limits.processors.map(processors::take).transpose();
+    let claims = claims.could_not("limit the guest's processors")?;
     unshare(UnshareFlags::NEWNS | UnshareFlags::NEWNET | UnshareFlags::NEWCGROUP)
         .during(SetupStep::Namespaces)?;
     mounts::mount_guest(launch)?;
+    if claims.is_some() {
+        fs::write(FIXED_PROCESSORS, "").could_not("limit the guest's processors")?;
+    }
     unshare(UnshareFlags::NEWPID).during(SetupStep::Namespaces)?;
     // SAFETY: this process has one thread, so the child may run any code.
     let child = checked(unsafe { libc::fork() }).during(SetupStep::Namespaces)?;
@@ -142,6 +153,13 @@ fn relay_signals(mut control: UnixStream, monitor: Option<i32>) {
             libc::SIGKILL => break,
             signal => signal,
         };
+        if signal == libc::SIGINT
+            && monitor.is_none()
+            && let Some(leader) = first_process_of_guest()
+        {
+            interrupt_session(leader);
+            continue;
+        }
         // SAFETY: from process 1, this reaches the other processes of its own namespace only.
         unsafe { libc::kill(monitor.unwrap_or(-1), signal) };
     }
@@ -198,7 +216,13 @@ pub(crate) fn join() -> ! {
             rustix::thread::move_into_link_name_space(namespace.as_fd(), None)?;
         }
         most_processes.map_or(Ok(()), limit_processes)?;
-        std::env::set_current_dir(RUN_FOLDER)
+        std::env::set_current_dir(RUN_FOLDER)?;
+        if fs::exists(FIXED_PROCESSORS)? {
+            let launcher = pid.parse().ok().and_then(Pid::from_raw);
+            let launcher = launcher.ok_or(io::ErrorKind::InvalidInput)?;
+            processors::keep_to(&sched_getaffinity(Some(launcher))?)?;
+        }
+        io::Result::Ok(())
     };
     if let Err(error) = enter() {
         let _ = writeln!(io::stderr(), "cannot enter the task: {error}");

@@ -16,7 +16,7 @@ const CPU_PERIOD: f64 = 100_000.0;
 /// Ends the name of a cgroup that holds no declared limit.
 const ONLY_DEFAULTS: &str = "-defaults";
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Controller {
     Memory,
     Pids,
@@ -26,7 +26,7 @@ pub enum Controller {
 impl Controller {
     pub const ALL: [Self; 3] = [Self::Memory, Self::Pids, Self::Cpu];
 
-    fn name(self) -> &'static str {
+    pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Memory => "memory",
             Self::Pids => "pids",
@@ -36,14 +36,14 @@ impl Controller {
 }
 
 /// The settings of one controller, for each version of cgroups.
-struct ControllerLimit {
-    controller: Controller,
+pub(crate) struct ControllerLimit {
+    pub(crate) controller: Controller,
     is_declared: bool,
-    version_1: Vec<(&'static str, String)>,
-    version_2: Vec<(&'static str, String)>,
+    pub(crate) version_1: Vec<(&'static str, String)>,
+    pub(crate) version_2: Vec<(&'static str, String)>,
 }
 
-fn settings(limits: &Limits) -> Vec<ControllerLimit> {
+pub(crate) fn settings(limits: &Limits) -> Vec<ControllerLimit> {
     let mut all = Vec::new();
     let mut add = |controller, is_declared, version_1, version_2| {
         all.push(ControllerLimit { controller, is_declared, version_1, version_2 })
@@ -87,6 +87,8 @@ pub struct OwnSteps {
     /// waits for every processor, which takes tens of milliseconds.
     cgroups: Vec<PathBuf>,
     pub(crate) most_processes: Option<u64>,
+    /// How many it must keep to.
+    pub(crate) processors: Option<usize>,
 }
 
 impl OwnSteps {
@@ -107,6 +109,13 @@ impl GuestCgroups {
     /// With an rlimit of `most_processes`, unless a cgroup holds those.
     pub fn with_rlimit(mut self, most_processes: u64) -> Self {
         self.own_steps.most_processes = (!self.has(Controller::Pids)).then_some(most_processes);
+        self
+    }
+
+    /// With CPU affinity for a whole number of `cpus`, unless a cgroup holds those.
+    pub fn with_affinity(mut self, cpus: Option<f64>) -> Self {
+        let whole = cpus.filter(|count| count.fract() == 0.0 && !self.has(Controller::Cpu));
+        self.own_steps.processors = whole.map(|count| count as usize);
         self
     }
 
@@ -229,7 +238,7 @@ fn number(file: &Path) -> Option<u64> {
 }
 
 /// With no table there is no cgroup to use, and [`GuestCgroups`] says so.
-fn own_table() -> String {
+pub(crate) fn own_table() -> String {
     fs::read_to_string("/proc/self/cgroup").unwrap_or_default()
 }
 
