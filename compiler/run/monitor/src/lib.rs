@@ -25,7 +25,9 @@ use envc_sandbox::{FAILED, locked};
 
 pub use guest_init::audit::hear;
 pub use monitor::NAME as MONITOR;
-pub use plan::{ContainerPlan, GuestPlan, MonitorPlan, OWN_FOLDER, PlacedFile, Program, VmPlan};
+pub use plan::{
+    ContainerPlan, Content, GuestPlan, MonitorPlan, OWN_FOLDER, PlacedFile, Program, VmPlan,
+};
 pub use qemu::machine::{Accelerator, Hardware, program};
 
 /// Call this first in `main`. In a helper process it never returns. `worktrees` gives the folders

@@ -82,9 +82,18 @@ pub struct ContainerPlan {
 #[derive(Serialize, Deserialize)]
 pub struct PlacedFile {
     pub at: PathBuf,
-    pub bytes: Vec<u8>,
-    /// Whether what the image has there follows.
-    pub extends: bool,
+    pub content: Content,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Content {
+    Public(Vec<u8>),
+    /// Only the guest's user can read it.
+    Secret(Vec<u8>),
+    /// What the image has there follows.
+    BeforeImages(Vec<u8>),
+    /// A trust store with the certificates of this file, which has been placed already.
+    JavaStoreOf(PathBuf),
 }
 
 /// This program with the libraries that it has loaded, since an image's may not suit it.
@@ -131,7 +140,7 @@ impl MonitorPlan {
             let words = Vec::from_iter(command.iter().map(|word| shell_quoted(word))).join(" ");
             let guest = serde_json::to_vec(&self.guest).could_not("describe the task")?;
             let texts = [("/.envc/start", format!("exec {words}\n").into()), (GUEST_FILE, guest)];
-            files.extend(texts.map(|(at, bytes)| (at.into(), Mounted::Bytes(bytes))));
+            files.extend(texts.map(|(at, bytes)| (at.into(), Mounted::Secret(bytes))));
         }
         let kept = folder.join("upper");
         fs::create_dir_all(&kept).could_not(format_args!("make {}", kept.display()))?;

@@ -35,7 +35,7 @@ pub(crate) enum InitMessage {
         arguments: Vec<String>,
         terminal: Option<Size>,
     },
-    /// For the main session, to every process.
+    /// For the main session, to every process. SIGINT leaves out the services.
     Signal {
         session: u32,
         signal: i32,

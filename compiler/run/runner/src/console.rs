@@ -5,6 +5,7 @@
 //! give the file itself to the guest's user.
 
 mod filter;
+pub(crate) mod terminfo;
 
 use std::io::{self, IsTerminal, PipeReader, PipeWriter};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};

@@ -26,16 +26,17 @@ pub(crate) fn apply(
     pid: u32,
     made: &mut Vec<PathBuf>,
 ) -> Result<GuestCgroups> {
-    let held = cgroup::apply(limits, controllers, pid, made);
+    let held = cgroup::apply(limits, controllers, pid, made).with_affinity(limits.cpus);
+    let is_fraction = limits.cpus.is_some_and(|count| count.fract() != 0.0);
     // Without root, the guest has a user namespace of its own, and there an rlimit is exact.
     let counts_others = limits.processes.is_some() && is_real_root();
-    for (name, controller, is_needed) in [
-        ("cpus", Controller::Cpu, limits.cpus.is_some()),
-        ("processes", Controller::Pids, counts_others),
+    for (what, controller, is_needed, way_out) in [
+        ("`cpus` to a fraction", Controller::Cpu, is_fraction, "use a whole number"),
+        ("`processes`", Controller::Pids, counts_others, "remove the limit"),
     ] {
         if let Some(cause) = held.failure(controller).filter(|_| is_needed) {
-            return Err(Error::outside(format!("target-cannot-enforce: this machine gives no cgroup to limit `{name}`: {cause}"))
-                .help("run in a systemd user unit that is delegated the controller, or as root, or remove the limit")
+            return Err(Error::outside(format!("target-cannot-enforce: this machine gives no cgroup to limit {what}: {cause}"))
+                .help(format!("run in a systemd user unit that is delegated the controller, or as root, or {way_out}"))
                 .about("resources"));
         }
     }
@@ -54,7 +55,7 @@ pub(crate) fn subject(
         Mounted::Host(path) | Mounted::Own(path) | Mounted::Given(path) => {
             writable.then(|| path.clone())
         }
-        Mounted::Itself | Mounted::Nothing | Mounted::Bytes(_) => None,
+        Mounted::Itself | Mounted::Nothing | Mounted::Bytes(_) | Mounted::Secret(_) => None,
     };
     let folders = mounts.iter().filter_map(on_host).chain([guest.task.folder.join("upper")]);
     WatchedGuest::new(limits, held, guest.launcher, folders.collect())

@@ -4,6 +4,7 @@ use envc_schema::model::Environment;
 use envc_schema::shell_quoted as quoted;
 
 use crate::FAILED;
+use crate::console::terminfo;
 use crate::handoff::setup;
 use crate::host_plan::HostPlan;
 
@@ -13,7 +14,8 @@ const LONGEST_WAIT_FOR_SERVICE: u32 = 600;
 /// It runs its arguments as a child and waits: process 1 itself would ignore Ctrl-C, and must
 /// reap orphans.
 pub(crate) fn script(plan: &HostPlan) -> String {
-    format!("trap : HUP INT QUIT TERM\n{}(exec \"$@\")\nexit\n", lines_before_command(plan))
+    let lines = terminfo::shell_lines() + &lines_before_command(plan);
+    format!("trap : HUP INT QUIT TERM\n{lines}(exec \"$@\")\nexit\n")
 }
 
 /// The shell lines that start the services and run `setup`.
@@ -32,7 +34,9 @@ fn lines_before_command(plan: &HostPlan) -> String {
     for service in &plan.services {
         let (name, run) = (&service.name, quoted(&service.run));
         let log = quoted(&format!("/tmp/envc-{name}.log"));
-        script += &format!("/bin/sh -ec {run} >{log} 2>&1 </dev/null &\n");
+        // In a session of its own, Ctrl-C does not reach it. The shell only has it ignore SIGINT,
+        // which a server's own handler undoes.
+        script += &format!("$(command -v setsid) /bin/sh -ec {run} >{log} 2>&1 </dev/null &\n");
         if let Some(ready) = service.ready.as_deref().map(|ready| quoted(ready)) {
             let message = quoted(&format!("the service `{name}` did not become ready"));
             // A service that forks away has succeeded, and one that fails need not be waited for.

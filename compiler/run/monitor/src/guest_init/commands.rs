@@ -95,8 +95,12 @@ impl Commands {
     }
 
     fn signal(&self, session: u32, signal: Signal) {
-        // The group of process 1 stands for every other process.
         let own = locked(&self.running).get(&session).map(|each| each.pid);
+        if let Some(leader) = own.filter(|_| session == MAIN && signal == Signal::INT) {
+            envc_sandbox::interrupt_session(leader.as_raw_nonzero().get());
+            return;
+        }
+        // The group of process 1 stands for every other process.
         let group = if session == MAIN && signal != Signal::PIPE { Some(Pid::INIT) } else { own };
         _ = group.map(|group| rustix::process::kill_process_group(group, signal));
     }

@@ -5,12 +5,13 @@ use std::io;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, lchown, symlink};
 use std::path::{Path, PathBuf};
 
+use envc_image::keystore;
 use envc_sandbox::present;
 
 use super::kept::Kept;
 use super::{GuestRoot, about};
 use crate::plan::KEPT_FOLDER;
-use crate::{ContainerPlan, GuestPlan, PlacedFile};
+use crate::{ContainerPlan, Content, GuestPlan, PlacedFile};
 
 /// The engine mounts a file system in memory here.
 const MEMORY: &str = "/run/envc";
@@ -102,13 +103,22 @@ fn renumber(guest: &GuestPlan, container: &ContainerPlan) -> io::Result<()> {
 
 /// As a link to `held`, so that a secret is on no disk.
 fn place(
-    PlacedFile { at, bytes, extends }: &PlacedFile,
+    PlacedFile { at, content }: &PlacedFile,
     held: &str,
     (uid, gid): (u32, u32),
 ) -> io::Result<()> {
-    let rest = if *extends { present(fs::read(at))?.unwrap_or_default() } else { Vec::new() };
-    fs::write(held, [bytes, &rest[..]].concat())?;
-    fs::set_permissions(held, PermissionsExt::from_mode(0o400))?;
+    let bytes = match content {
+        Content::Public(bytes) | Content::Secret(bytes) => bytes.clone(),
+        Content::BeforeImages(bytes) => {
+            [bytes.clone(), present(fs::read(at))?.unwrap_or_default()].concat()
+        }
+        Content::JavaStoreOf(path) => {
+            keystore::trusting(&String::from_utf8_lossy(&fs::read(path)?))
+        }
+    };
+    fs::write(held, bytes)?;
+    let mode = if matches!(content, Content::Secret(_)) { 0o400 } else { 0o444 };
+    fs::set_permissions(held, PermissionsExt::from_mode(mode))?;
     lchown(held, Some(uid), Some(gid))?;
     let folder = at.parent().unwrap_or(at);
     envc_sandbox::mount_point(&fs::File::open("/")?, folder, true, Some((uid, gid)))?;

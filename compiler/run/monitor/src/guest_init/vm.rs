@@ -4,6 +4,7 @@
 use std::ffi::CString;
 use std::fs::{self, File};
 use std::io;
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
@@ -63,10 +64,12 @@ pub(super) fn enter(guest: &GuestPlan) -> io::Result<GuestRoot> {
     let root = File::open(NEW_ROOT)?;
     binds.iter().try_for_each(|(source, at, ids)| about(at, bind(source, &root, at, *ids)))?;
 
+    let own_cgroup = cgroup.is_some().then(|| clone(Path::new("/limits/task"))).transpose()?;
     std::env::set_current_dir(NEW_ROOT)?;
     rustix::mount::mount_move(".", "/")?;
     rustix::process::chroot(".")?;
-    mount_kernel_views(guest).map(|()| GuestRoot { kept, cgroup, refusals, caches: Some(caches) })
+    mount_kernel_views(guest, own_cgroup)?;
+    Ok(GuestRoot { kept, cgroup, refusals, caches: Some(caches) })
 }
 
 fn mount(source: &str, at: &str, kind: &str, flags: MountFlags, options: &str) -> io::Result<()> {
@@ -80,7 +83,8 @@ fn limit(GuestPlan { memory, processes, .. }: &GuestPlan) -> io::Result<Option<F
         return Ok(None);
     }
     mount("cgroup2", "/limits", "cgroup2", MountFlags::empty(), "")?;
-    fs::write("/limits/cgroup.subtree_control", "+memory +pids")?;
+    // The JVM reads no limit from a cgroup that lacks `cpu`.
+    fs::write("/limits/cgroup.subtree_control", "+cpu +memory +pids")?;
     fs::create_dir("/limits/task")?;
     for (controller, most) in limits {
         let path = format!("/limits/task/{controller}.max");
@@ -90,15 +94,21 @@ fn limit(GuestPlan { memory, processes, .. }: &GuestPlan) -> io::Result<Option<F
 }
 
 fn bind(source: &Path, root: &File, at: &Path, ids: (u32, u32)) -> io::Result<()> {
+    attach(clone(source)?, envc_sandbox::mount_point(root, at, source.is_dir(), Some(ids))?)
+}
+
+fn clone(source: &Path) -> io::Result<OwnedFd> {
     let detached = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
-    let tree = rustix::mount::open_tree(CWD, source, detached)?;
-    let target = envc_sandbox::mount_point(root, at, source.is_dir(), Some(ids))?;
+    Ok(rustix::mount::open_tree(CWD, source, detached)?)
+}
+
+fn attach(tree: OwnedFd, target: OwnedFd) -> io::Result<()> {
     let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
     Ok(rustix::mount::move_mount(tree, "", target, "", flags)?)
 }
 
-/// A confined guest sees as little of its kernel as a container does.
-fn mount_kernel_views(guest: &GuestPlan) -> io::Result<()> {
+/// A confined guest can change as little of its kernel as a container can.
+fn mount_kernel_views(guest: &GuestPlan, own_cgroup: Option<OwnedFd>) -> io::Result<()> {
     let inert = MountFlags::NOSUID | MountFlags::NODEV;
     mount("proc", "/proc", "proc", inert, "")?;
     if guest.is_confined {
@@ -106,6 +116,13 @@ fn mount_kernel_views(guest: &GuestPlan) -> io::Result<()> {
         for path in READ_ONLY.into_iter().filter(|path| Path::new(path).exists()) {
             rustix::mount::mount_bind(path, path)?;
             rustix::mount::mount_remount(path, read_only, "")?;
+        }
+        // It describes the VM, and not the host.
+        mount("sysfs", "/sys", "sysfs", inert | MountFlags::RDONLY, "")?;
+        mount("tmpfs", "/sys/firmware", "tmpfs", inert | MountFlags::RDONLY, "mode=555")?;
+        if let Some(tree) = own_cgroup {
+            attach(tree, File::open("/sys/fs/cgroup")?.into())?;
+            rustix::mount::mount_remount("/sys/fs/cgroup", read_only, "")?;
         }
         mount("tmpfs", "/dev", "tmpfs", MountFlags::NOSUID, "mode=755,size=1m")?;
         for (name, major, minor) in DEVICES {

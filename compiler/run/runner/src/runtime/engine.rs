@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use envc_error::{Context, Error, Result};
 use envc_lints::Target;
-use envc_monitor::{ContainerPlan, PlacedFile};
+use envc_monitor::{ContainerPlan, Content, PlacedFile};
 use envc_reporter::Reporter;
 use envc_sandbox::limits::cgroup::{self, Controller};
 use envc_sandbox::limits::{Limits, OOM_SCORE, Processes, WatchedGuest};
@@ -22,6 +22,7 @@ use envc_store::Digest;
 use rustix::process::{Resource, getegid, geteuid, getrlimit};
 
 use super::{Driver, ImageForms, Runtime, cannot_hold, find_program, monitored, runc};
+use crate::guest::trust::JAVA_STORE;
 use crate::guest::{CERTIFICATES, Guest, is_real_root};
 use crate::record::Running;
 use crate::{Task, TaskOptions, Tasks};
@@ -207,7 +208,9 @@ impl Driver for EngineDriver {
             std::mem::take(&mut launch.mounts).into_iter().chain(init)
         {
             match what {
-                Mounted::Bytes(_) if mounts.iter().any(|outer| at.starts_with(&outer.at)) => {
+                Mounted::Bytes(_) | Mounted::Secret(_)
+                    if mounts.iter().any(|outer| at.starts_with(&outer.at)) =>
+                {
                     return Err(Error::input(format!(
                         "target-cannot-enforce: {} cannot put `{}` inside a mount",
                         if self.is_podman { PODMAN.name } else { DOCKER.name },
@@ -219,7 +222,16 @@ impl Driver for EngineDriver {
                 Mounted::Bytes(_)
                     if ["/etc/hosts", RESOLVER_FILE].map(Path::new).contains(&&*at) => {}
                 Mounted::Bytes(bytes) => {
-                    files.push(PlacedFile { extends: at == Path::new(CERTIFICATES), at, bytes })
+                    // Only the guest init can read the image's roots.
+                    let content = match at.to_str() {
+                        Some(CERTIFICATES) => Content::BeforeImages(bytes),
+                        Some(JAVA_STORE) => Content::JavaStoreOf(CERTIFICATES.into()),
+                        _ => Content::Public(bytes),
+                    };
+                    files.push(PlacedFile { at, content })
+                }
+                Mounted::Secret(bytes) => {
+                    files.push(PlacedFile { at, content: Content::Secret(bytes) })
                 }
                 Mounted::Host(_)
                 | Mounted::Own(_)

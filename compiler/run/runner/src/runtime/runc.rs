@@ -8,7 +8,7 @@ use envc_lints::Target;
 use envc_reporter::Reporter;
 use envc_sandbox::limits::cgroup::{Controller, GuestCgroups};
 use envc_sandbox::limits::{DEFAULT_SHARED_MEMORY, Limits, WatchedGuest};
-use envc_sandbox::{IdRange, Launch, RUN_FOLDER, oci};
+use envc_sandbox::{CgroupView, IdRange, Launch, RUN_FOLDER, oci};
 use envc_schema::grants::Promise;
 use oci_spec::runtime::{Capability, LinuxNamespaceType};
 
@@ -131,6 +131,7 @@ impl Driver for RuncDriver {
         launch.config = self.config(guest, (uid, gid), &wrapper).map_err(Error::outside)?;
         let (image, keeps_changes) = (self.tree.clone(), self.keeps_changes);
         launch.root = envc_sandbox::Root::Overlay { image, keeps_changes };
+        launch.cgroup_view = Some(CgroupView::new(&self.limits, &watched.held));
         // The overlay's changes are in the launcher's memory if the task's folder cannot take them.
         let in_memory = PathBuf::from(format!("/proc/{}/cwd", guest.launcher));
         watched.folders.push(in_memory.join("upper"));
