@@ -24,10 +24,9 @@ fn the_guest_is_an_ordinary_user_whose_mounts_and_shm_hold_and_whose_reads_are_l
         ));
         let (data, results) = (host.path("../data"), host.path("../results"));
         let has_cgroup = host.uid == 0 || host.is_vm() || host.has_engine();
-        let cpus = if has_cgroup { "cpus=1" } else { "" };
         host.define(&format!(
             "mount {data:?} at=\"/data\"\nmount {results:?} at=\"~/out\" writable=#true
-            waive mount-beyond-repo reason=Test\nresources shm=\"1MiB\" {cpus}"
+            waive mount-beyond-repo reason=Test\nresources shm=\"1MiB\" cpus=1"
         ));
         let ran = host.task(&format!(
             "TUNNELS='{TUNNELS}'; (cd /; {WHO_AM_I}); echo x > ~/scratch; head -c 2M /dev/zero > /dev/shm/big
@@ -52,9 +51,9 @@ fn the_guest_is_an_ordinary_user_whose_mounts_and_shm_hold_and_whose_reads_are_l
             host.task_with("", "test ! -e ~/scratch").succeeds();
         }
         if !has_cgroup {
-            host.define("resources cpus=1");
+            host.define("resources cpus=1.5");
             host.shell("$RUN -- true")
-                .fails(125, &["target-cannot-enforce", "`cpus`", "envc.kdl:4:"]);
+                .fails(125, &["target-cannot-enforce", "`cpus`", "whole number", "envc.kdl:4:"]);
         }
     };
     also_under_podman("", test);

@@ -105,3 +105,20 @@ fn a_terminal_resizes_takes_ctrl_c_keeps_its_clipboard_and_gets_its_modes_back()
         assert_eq!(host.output(script), "1 1 0\n0 0 1\nown\n");
     });
 }
+
+#[test]
+#[ignore = "needs root, runtimes and the Debian archive"]
+fn the_guest_gets_the_hosts_terminal_entry_or_else_a_common_one() {
+    in_places(&chosen_or("user:runc user:docker"), "", |host| {
+        host.output(
+            "mkdir -p ../.terminfo/o; cp $(find /lib/terminfo/ /usr/share/terminfo/ -name vt52 | head -n 1) ../.terminfo/o/odd",
+        );
+        let mut task = host.start("echo ready; sleep 600");
+        let script = r#"TERM=odd $RUN -- sh -c "$GUEST"
+            for kind in odd unknown; do TERM=$kind $ENVC exec t -- sh -c "$GUEST"; done"#;
+        let shown = host.on_terminal(script, r#"echo "<$TERM: $(tput longname)>""#).to_lowercase();
+        host.stop(&mut task);
+        assert_eq!(shown.matches("<odd: dec vt52>").count(), 2, "{shown:?}");
+        assert!(shown.contains("<xterm-256color: xterm with 256 colors>"), "{shown:?}");
+    });
+}

@@ -1,0 +1,55 @@
+//! What ordinary programs find in a guest: its size, its settings, and whom to trust.
+
+use super::*;
+
+const BODY: &str = r#"resources cpus=1 memory="256MiB"
+    network { allow "api.example" methods=GET }
+    credential key { from env=API_KEY; expose file="~/.key"; scope read; ttl "1h" }
+    keep "~/.pki"
+    service db {
+        run "exec perl -e '$SIG{INT} = sub { exit }; open F, q(>/tmp/pid); print F $$; close F; sleep 600'"
+        ready "test -s /tmp/pid"
+    }"#;
+
+/// `timeout` moves to a process group of its own.
+const INTERRUPTED: &str = r#"trap : INT
+    timeout 300 perl -e '$| = 1; $SIG{INT} = sub { $n++ }; print "ready\n"; sleep 1 until $n; open F, ">/tmp/interrupted"'
+    kill -INT 0; sleep 0.3; ls /tmp/interrupted; kill -0 $(cat /tmp/pid) && echo the service lives"#;
+
+const LOOK: &str = r#"nproc; lscpu >/dev/null && echo lscpu works
+    (cd /sys/fs/cgroup; cat memory.max memory/memory.limit_in_bytes; ls -A /sys/firmware) 2>/dev/null
+    grep -qE ' /sys/fs/cgroup(/memory)? ro.* - cgroup' /proc/self/mountinfo && echo in the mount table
+    find /sys/fs/cgroup/ /sys/devices/system/cpu/ -writable 2>/dev/null | head -n 3
+    locale charmap; test "$(bash -lc 'echo $PATH')" = "$PATH" && echo same PATH
+    java=${JAVA_TOOL_OPTIONS#-Djavax.net.ssl.trustStore=}; count=$(grep -c BEGIN $SSL_CERT_FILE)
+    test $count -gt 50 -a $count = $(perl -0777 -ne 'print unpack "x8 N"' $java) && echo Java has them all
+    stat -Lc %A /etc/{hosts,resolv.conf} $SSL_CERT_FILE $java ~/.key | cut -c8 | xargs"#;
+
+const FIND_DATABASE: &str =
+    r#"head -c 6 "$(grep -oP "sql:\K[^']*" ~/.pki/nssdb/pkcs11.txt)/cert9.db""#;
+
+#[test]
+#[ignore = "needs root, runtimes and the Debian archive"]
+fn a_guest_sees_its_size_has_its_settings_and_sigint_spares_its_services() {
+    let test = |host: &Host| {
+        let mut task = host.start(&format!("{INTERRUPTED}\n{LOOK}\n{FIND_DATABASE}"));
+        // With no cgroup, only affinity holds `cpus`.
+        let is_pinned = host.uid != 0 && host.runtime == "runc";
+        let widen = "taskset -pc 0-1023 1; taskset -c 0-1023 grep -h Cpus_allowed_list /proc/{1,self}/status";
+        let allowed = is_pinned.then(|| host.shell(&format!("$ENVC exec t -- bash -c '{widen}'")));
+        host.output(&format!("kill -INT {}", task.id()));
+        let shown = std::io::read_to_string(task.stdout.take().unwrap()).unwrap();
+        let expected = "/tmp/interrupted\nthe service lives\n1\nlscpu works\n268435456\n\
+            in the mount table\nUTF-8\nsame PATH\nJava has them all\nr r r r -\nSQLite";
+        assert_eq!((task.wait().unwrap().code(), &*shown), (Some(0), expected));
+        if let Some(Ran { stdout, .. }) = allowed {
+            let lists = stdout.lines().filter_map(|line| line.strip_prefix("Cpus_allowed_list:\t"));
+            assert_eq!(lists.filter(|list| list.parse::<u32>().is_ok()).count(), 2, "{stdout}");
+        }
+        if !host.is_vm() {
+            let resumed = host.task_with("--task t --resume", FIND_DATABASE).succeeds();
+            assert_eq!(resumed.stdout, "SQLite");
+        }
+    };
+    in_places(&chosen_or(&format!("{PLACES} root:crun")), BODY, test);
+}
