@@ -218,6 +218,11 @@ impl Gateway {
         self.listeners = vec![(Entrance::Direct, connections), (Entrance::Queries, queries)];
     }
 
+    /// How many names it has asked the host to resolve.
+    pub fn lookups(&self) -> usize {
+        self.shared.machine.lookups()
+    }
+
     pub fn connect_check(&self) -> ConnectCheck {
         ConnectCheck(self.shared.clone())
     }
@@ -261,8 +266,11 @@ pub fn client_variables(proxy: &str, certificates: Option<&str>) -> Vec<(String,
         "NODE_EXTRA_CA_CERTS",
         "REQUESTS_CA_BUNDLE",
         "PIP_CERT",
-        "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
+        "AWS_CA_BUNDLE",
+        "CONDA_SSL_VERIFY",
         "DENO_CERT",
+        "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
+        "HTTPLIB2_CA_CERTS",
     ];
     all.extend(names.into_iter().filter_map(|name| Some((name.into(), certificates?.into()))));
     all

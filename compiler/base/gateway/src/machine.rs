@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::{IpAddr, ToSocketAddrs};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::SystemTime;
 
 use if_addrs::IfAddr;
@@ -18,6 +19,7 @@ pub(crate) struct Machine {
     /// The addresses that lead to this machine or its own network, though they may look public.
     pub nearby: fn() -> io::Result<Vec<IpNet>>,
     pub writable: WritablePaths,
+    pub lookups: AtomicUsize,
 }
 
 impl Machine {
@@ -29,7 +31,17 @@ impl Machine {
             clock: Box::new(SystemTime::now),
             nearby,
             writable: WritablePaths::default(),
+            lookups: AtomicUsize::new(0),
         }
+    }
+
+    pub(crate) fn resolve(&self, name: &str) -> io::Result<Vec<IpAddr>> {
+        self.lookups.fetch_add(1, Ordering::SeqCst);
+        (self.resolver)(name)
+    }
+
+    pub(crate) fn lookups(&self) -> usize {
+        self.lookups.load(Ordering::SeqCst)
     }
 }
 

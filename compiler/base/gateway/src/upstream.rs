@@ -182,7 +182,7 @@ impl Upstream {
             return Ok(vec![address]);
         }
         let (machine, name) = (self.machine.clone(), destination.host.to_string());
-        let found = spawn_blocking(move || (machine.resolver)(&name)).await;
+        let found = spawn_blocking(move || machine.resolve(&name)).await;
         match found.map_err(io::Error::other).flatten() {
             Ok(found) if found.is_empty() => Err("the name has no address".into()),
             Ok(found) => Ok(found.iter().map(IpAddr::to_canonical).collect()),

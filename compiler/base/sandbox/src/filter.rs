@@ -165,6 +165,13 @@ pub fn bundle_profile() -> Value {
     Filter::confining().profile()
 }
 
+/// Keeps a task to the processors that it has. Programs that pin their threads go on unharmed.
+pub(crate) fn for_fixed_processors() -> Vec<sock_filter> {
+    let mut filter = Filter::open();
+    filter.set("sched_setaffinity", Rule::Always(SKIP));
+    filter.program(BOTH_ABIS)
+}
+
 /// For QEMU and the helpers that a guest talks to.
 pub(crate) fn for_helper() -> Vec<sock_filter> {
     Filter::confining().program(&[Abi::Native])

@@ -14,7 +14,7 @@ mod download;
 mod dpkg;
 mod entry;
 mod files;
-mod keystore;
+pub mod keystore;
 mod layer;
 mod metered;
 mod package;

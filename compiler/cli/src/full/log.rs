@@ -9,6 +9,7 @@ use envc_error::Result;
 use envc_reporter::plural;
 use envc_runner::log::{self, Entry, Kind, Verdict};
 use envc_runner::{Record, State};
+use envc_schema::model::Allow;
 
 use crate::terminal::{self, Exit, Terminal};
 
@@ -78,7 +79,13 @@ impl Summary {
             }
             (Kind::Connect, Verdict::Allowed) => (&mut self.reached, target),
             (Kind::Connect, Verdict::Denied) => {
-                let why = suggestion.map_or(detail, |line| format!("needs `{line}`"));
+                let why = match suggestion {
+                    Some(line) if Allow::is_opaque_line(&line) => {
+                        format!("may need `tls=opaque`: {detail}")
+                    }
+                    Some(line) => format!("needs `{line}`"),
+                    None => detail,
+                };
                 (&mut self.refused, format!("{target}: {why}"))
             }
             (Kind::Credential, _) => (&mut self.credentials, format!("{target}: {detail}")),

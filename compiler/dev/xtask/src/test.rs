@@ -45,6 +45,7 @@ const NEEDS: &[(&str, Need)] = &[
     ("file system tools", Need::Debian(&[("e2fsck", "e2fsprogs"), ("fsck.vfat", "dosfstools")])),
     ("file system tools", Need::Debian(&[("sgdisk", "gdisk")])),
     ("actionlint", Need::Tool(&Tool::conda("actionlint", &["actionlint", "shellcheck"]))),
+    ("certutil", Need::Debian(&[("certutil", "libnss3-tools")])),
     ("cosign", Need::Tool(&Tool::conda("cosign", &["cosign=3"]))),
     ("curl", Need::Debian(&[("curl", "curl")])),
     ("the devcontainer CLI", Need::Tool(&programs::DEVCONTAINER)),

@@ -80,9 +80,6 @@ fn serve(worktrees: fn(&Path) -> Vec<PathBuf>) -> io::Result<std::convert::Infal
 fn set_up_network(guest: &GuestPlan) -> io::Result<QueryRelay> {
     network::add_guest_address()?;
     if guest.container.is_some() {
-        // The engine has mounted the host's settings there, or none.
-        _ = fs::remove_file(network::RESOLVER_FILE);
-        fs::write(network::RESOLVER_FILE, network::resolver_settings())?;
         let mut held = rustix::thread::capabilities(None)?;
         held.effective.remove(CapabilitySet::NET_ADMIN);
         held.permitted.remove(CapabilitySet::NET_ADMIN);

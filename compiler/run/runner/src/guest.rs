@@ -1,5 +1,9 @@
 //! What the guest is started with: its files, variables and first process.
 
+mod nss;
+mod settings;
+pub(crate) mod trust;
+
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -91,10 +95,14 @@ impl<'a> Guest<'a> {
         let (mut all, has_terminal) = (BTreeMap::new(), console::is_interactive());
         let terminal = ["TERM", "COLORTERM"].into_iter().filter(|_| has_terminal);
         all.extend(terminal.filter_map(|name| Some((name.to_owned(), std::env::var(name).ok()?))));
+        all.extend(settings::default_variables(options));
         all.extend(variables);
         all.extend(gateway.task_variables(own_ports(plan).0, CERTIFICATES));
         let of_image = image.variables.iter().filter_map(|line| line.split_once('='));
         all.extend(of_image.map(|(name, value)| (name.into(), value.into())));
+        if gateway.authority_pem().is_some() {
+            trust::add_java_option(&mut all);
+        }
         all.extend(gateway.variables());
         let command = if command.is_empty() { &image.command[..] } else { command };
         Self {
@@ -116,18 +124,29 @@ impl<'a> Guest<'a> {
         gateway: &Gateway,
         driver: &dyn Driver,
     ) -> Result<Launch> {
+        let user = &self.options.environment.user;
+        let taken = Vec::from_iter(mounts.iter().map(|mount| mount.at.clone()));
+        let is_free = |at: &str| !taken.iter().any(|outer| Path::new(at).starts_with(outer));
         let mut file = |at: &str, bytes| {
             mounts.push(Mount { at: at.into(), what: Mounted::Bytes(bytes), writable: false })
         };
         file(STARTUP_SCRIPT, startup::script(self.plan).into());
         file("/etc/hosts", b"127.0.0.1 localhost envc\n::1 localhost\n".into());
         file(RESOLVER_FILE, resolver_settings().into());
+        let login = settings::login_script(&self.variables);
+        if let Some(script) = login.filter(|_| is_free(settings::LOGIN_SCRIPT)) {
+            file(settings::LOGIN_SCRIPT, script.into());
+        }
         if let Some(authority) = gateway.authority_pem() {
-            file(CERTIFICATES, format!("{authority}\n{}", driver.certificates()?).into());
+            let roots = driver.certificates()?;
+            for (at, bytes) in trust::files(authority, &roots, &user.home(), is_free)? {
+                file(&at, bytes);
+            }
         }
         self.options.files.iter().for_each(|(at, text)| file(at, text.clone().into()));
         for (path, secret) in gateway.files() {
-            file(&self.options.environment.user.expand(&path), secret);
+            let (at, what) = (user.expand(&path).into(), Mounted::Secret(secret));
+            mounts.push(Mount { at, what, writable: false });
         }
         let forwarded = self.plan.network.forward.iter().map(|forward| forward.guest_port);
         let (proxy, direct) = own_ports(self.plan);

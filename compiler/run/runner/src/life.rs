@@ -178,7 +178,7 @@ pub fn exec(task: &Task, command: &[String]) -> Result<i32> {
     let mut arguments = runtime.clone();
     arguments.push("exec".into());
     arguments.extend(terminal.into_iter().chain(options.clone()).chain([CONTAINER.into()]));
-    arguments.extend(wrapper.iter().chain(command).cloned());
+    arguments.extend(wrapper.iter().cloned().chain(console::terminfo::for_exec(command)));
     let (mut console, streams) = Console::open()?;
     let signals = Forwarder::new()?;
     console.attach()?;

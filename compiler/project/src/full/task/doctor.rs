@@ -45,7 +45,7 @@ pub fn survey(machine: &Machine, reporter: &dyn Reporter) -> Vec<Requirement> {
             line("keep", false, works(none, true, "the state folder can hold a guest's changes"));
             for (name, limits) in [
                 ("memory", Limits { memory: Some(1 << 30), ..none }),
-                ("cpus", Limits { cpus: Some(1.0), ..none }),
+                ("cpus", Limits { cpus: Some(0.5), ..none }),
                 ("processes", Limits { processes: Some(100), ..none }),
             ] {
                 line(name, false, works(limits, false, "can be limited"));

@@ -6,6 +6,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt, lchown, symlink};
 use std::path::{Path, PathBuf};
 
 use envc_image::keystore;
+use envc_sandbox::network::{RESOLVER_FILE, resolver_settings};
 use envc_sandbox::present;
 
 use super::kept::Kept;
@@ -23,6 +24,10 @@ pub(super) fn enter(guest: &GuestPlan, container: &ContainerPlan) -> io::Result<
         ));
     }
     check_limits(guest, container)?;
+    // The first line is a heading.
+    if fs::read_to_string("/proc/net/route")?.lines().count() > 1 {
+        return Err(unenforced("give the guest an empty network".into()));
+    }
     check_rights(&container.rights, &fs::read_to_string("/proc/self/mountinfo")?)?;
     if guest.ids != container.image_ids {
         renumber(guest, container)?;
@@ -30,6 +35,9 @@ pub(super) fn enter(guest: &GuestPlan, container: &ContainerPlan) -> io::Result<
     for (number, file) in container.files.iter().enumerate() {
         about(&file.at, place(file, &format!("{MEMORY}/file-{number}"), guest.ids))?;
     }
+    // An engine's own mount there cannot be removed, and is written to.
+    _ = fs::remove_file(RESOLVER_FILE);
+    about(RESOLVER_FILE, fs::write(RESOLVER_FILE, resolver_settings()))?;
     // Last, so that no link of the guest's is followed by root.
     let kept = Kept::restore_in_place(guest.ids, &guest.mounts)?;
     Ok(GuestRoot { kept, cgroup: None, refusals: super::limits::in_container(), caches: None })

@@ -177,8 +177,7 @@ impl Canaries {
         let allow = |host: &Host, server: &Server, methods| {
             let (host, port) = (host.clone(), Port::Number(server.port));
             let address = Some(loopback.clone()).filter(|address| *address != host);
-            let (path, git, branches) = Default::default();
-            here.with(Allow::Host(HostAccess { host, port, methods, path, git, branches, address }))
+            here.with(Allow::Host(HostAccess { methods, address, ..HostAccess::plain(host, port) }))
         };
         let (name, port) = (Host::Name(ALLOWED_NAME.into()), self.fronting.port);
         let (host, host_port, guest_port) = (loopback.clone(), port, port);

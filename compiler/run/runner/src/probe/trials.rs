@@ -119,6 +119,9 @@ fn add_trials<'a>(
             );
         }
         Allow(allow) => {
+            if matches!(allow, model::Allow::Host(it) if it.tls.is_some()) {
+                add("`tls=opaque`: the gateway cannot see `Host` there", Untried);
+            }
             add("an allowed server is reached", ask("GET", &canaries.allowed));
             let port = canaries.named.port;
             let line = format!("ask GET {ALLOWED_NAME}:{port} {ALLOWED_NAME}/{port} 1");
