@@ -33,6 +33,11 @@ pub(crate) fn run(arguments: &Arguments, machine: &Machine) -> Result<Exit> {
     if pinned > 0 {
         Terminal.status("Kept", &"what running tasks use");
     }
+    let spares = envc::task::free_spares(machine, dry_run)?;
+    if spares > 0 {
+        Terminal
+            .status(if dry_run { "Would free" } else { "Freed" }, &plural(spares, "spare clone"));
+    }
     let verb = if dry_run { "would free" } else { "freed" };
     let megabytes = bytes.div_ceil(1_000_000);
     let (blobs, artifacts) = (plural(blobs, "blob"), plural(artifacts, "artifact"));

@@ -2,6 +2,7 @@
 
 mod doctor;
 pub(crate) mod guest;
+mod left_out;
 mod outcome;
 mod probe;
 mod run;
@@ -33,6 +34,12 @@ pub fn open(machine: &Machine, reporter: &dyn Reporter) -> Result<Tasks> {
         }
     }
     Ok(tasks)
+}
+
+/// Removes the clones that are kept to start tasks quickly, unless `dry_run`. Returns their number.
+pub fn free_spares(machine: &Machine, dry_run: bool) -> Result<usize> {
+    // With no state folder, no task has run.
+    machine.state_folder().map_or(Ok(0), |folder| envc_runner::free_spares(&folder, dry_run))
 }
 
 /// The one that is named, or else the latest of the repository around the working folder.

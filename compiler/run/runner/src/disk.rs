@@ -40,7 +40,7 @@ pub(crate) fn walk(
     Ok(())
 }
 
-fn unlock(path: &Path, found: &Metadata) -> io::Result<()> {
+pub(crate) fn unlock(path: &Path, found: &Metadata) -> io::Result<()> {
     let (mode, needed) = (found.permissions().mode(), if found.is_dir() { 0o700 } else { 0o400 });
     if (found.is_dir() || found.is_file()) && mode & needed != needed {
         fs::set_permissions(path, PermissionsExt::from_mode(mode | needed))?;

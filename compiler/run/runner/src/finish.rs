@@ -7,7 +7,7 @@ use envc_error::{Context, Result};
 use crate::handoff::{Fingerprints, disarm, ignored};
 use crate::log::{Entry, Kind, Log};
 use crate::record::{Record, State};
-use crate::{Task, disk, handoff, is_real_root, limits};
+use crate::{FAILED, KILLED, TIMED_OUT, Task, disk, handoff, is_real_root, limits};
 
 /// Hands the work back and clears up. `exit` is `None` for a task whose envc was killed. A guest
 /// that never started has added nothing, and its hand-off is not logged again.
@@ -18,6 +18,10 @@ pub(crate) fn finish(
     has_started: bool,
 ) -> Result<()> {
     let saved_files = task.ignored_files();
+    // After one of these ends, envc may not have seen the guest's last process go.
+    let is_orderly = exit.is_some_and(|code| ![FAILED, KILLED, TIMED_OUT].contains(&code));
+    let checkout = task.checkout.take().filter(|_| is_orderly);
+    let changes = checkout.as_ref().and_then(|checkout| checkout.changes(&task.work()));
     let Record { plan, outcome, .. } = &mut task.record;
     limits::release(&mut plan.cgroups);
     let worktrees = plan.clone.iter().flat_map(|clone| handoff::worktrees(&clone.work));
@@ -32,7 +36,8 @@ pub(crate) fn finish(
     if let Some(clone) = &plan.clone {
         let restored = outcome.ignored.clone();
         let rearmed = disarm::rearm(clone).could_not("give the clone its git settings back");
-        if let Err(error) = rearmed.and_then(|()| handoff::hand_off(clone, plan, outcome)) {
+        let hand_off = |()| handoff::hand_off_changes(clone, changes.as_ref(), plan, outcome);
+        if let Err(error) = rearmed.and_then(hand_off) {
             outcome.refuse(error);
         }
         match handoff::collect(&clone.work, &plan.collect, &task.folder.join("collected")) {
@@ -59,7 +64,7 @@ pub(crate) fn finish(
         entries.extend(has_started.then_some(entry));
     }
     let is_kept = !outcome.is_whole();
-    let kept = plan.clone.take().filter(|_| is_kept);
+    let (kept, spent) = if is_kept { (plan.clone.take(), None) } else { (None, plan.clone.take()) };
     let disarmed = kept.as_ref().map_or(Ok(()), |clone| {
         // Root has given it to an engine's guest, and git distrusts another's repository.
         let reclaim = || envc_sandbox::give(&clone.work, (0, 0));
@@ -79,6 +84,11 @@ pub(crate) fn finish(
     (task.record.state, task.record.running) =
         (if is_kept { State::Kept } else { State::Finished }, None);
     task.save()?;
+    if let (Some(checkout), Some(clone), Some(changes)) = (checkout, spent, changes)
+        && let Err(cause) = checkout.retire(&clone, changes)
+    {
+        tracing::info!("not keeping the clone as a spare: {cause}");
+    }
     let removed = task.clear_up();
     cleared.and(disarmed).and(removed).could_not(format_args!("clear up {}", task.folder.display()))
 }

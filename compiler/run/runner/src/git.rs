@@ -39,6 +39,8 @@ impl Git {
         let git = Self::user(work_tree).with("GIT_DIR", directory).with("GIT_WORK_TREE", work_tree);
         git.with("GIT_CONFIG_GLOBAL", "/dev/null")
             .with("GIT_CONFIG_NOSYSTEM", "1")
+            .with("GIT_CONFIG_COUNT", "0")
+            .with("GIT_CONFIG_PARAMETERS", "")
             .with("XDG_CONFIG_HOME", "/dev/null")
     }
 
@@ -140,6 +142,8 @@ pub(crate) fn joined(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Vec<u
 }
 
 pub(crate) const GITLINK: &str = "160000";
+/// The mode of a path that is not there.
+pub(crate) const ABSENT: &str = "000000";
 
 /// A path in a tree or an index.
 #[derive(Clone, PartialEq)]
@@ -165,10 +169,12 @@ pub(crate) fn listed(output: &[u8]) -> impl Iterator<Item = (Vec<&str>, &Path)> 
 }
 
 /// One path that `diff-tree` reports. A mode of zeros removes it.
+#[derive(Clone)]
 pub(crate) struct Change {
     /// Empty unless commits were given on standard input.
     pub commit: String,
     pub path: PathBuf,
+    pub old_mode: String,
     pub entry: Entry,
 }
 
@@ -180,10 +186,11 @@ impl Git {
         let (mut items, mut commit, mut changes) = (items(&output), String::new(), Vec::new());
         while let Some(line) = items.next().map(String::from_utf8_lossy) {
             // A change is `:MODE MODE ID ID STATUS` and then its path.
-            if let [_, mode, _, id, _] = line.split(' ').collect::<Vec<_>>()[..] {
+            if let [old_mode, mode, _, id, _] = line.split(' ').collect::<Vec<_>>()[..] {
                 let entry = Entry { mode: mode.into(), id: id.into() };
                 let path = as_path(items.next().unwrap_or_default()).into();
-                changes.push(Change { commit: commit.clone(), path, entry });
+                let old_mode = old_mode.trim_start_matches(':').into();
+                changes.push(Change { commit: commit.clone(), path, old_mode, entry });
             } else {
                 commit = line.into();
             }
@@ -201,17 +208,10 @@ impl Git {
     }
 
     pub(crate) fn tree(&self, tree: &str) -> Result<BTreeMap<PathBuf, Entry>> {
-        Ok(entries(&self.feed(&["ls-tree", "-r", "-z", "--full-tree", tree], b"")?, 2))
+        let listing = self.feed(&["ls-tree", "-r", "-z", "--full-tree", tree], b"")?;
+        let entry = |words: Vec<&str>| Entry { mode: words[0].into(), id: words[2].into() };
+        Ok(listed(&listing).map(|(words, path)| (path.into(), entry(words))).collect())
     }
-
-    pub(crate) fn index(&self) -> Result<BTreeMap<PathBuf, Entry>> {
-        Ok(entries(&self.feed(&["ls-files", "-z", "--stage"], b"")?, 1))
-    }
-}
-
-fn entries(listing: &[u8], id_at: usize) -> BTreeMap<PathBuf, Entry> {
-    let entry = |words: Vec<&str>| Entry { mode: words[0].into(), id: words[id_at].into() };
-    listed(listing).map(|(words, path)| (path.into(), entry(words))).collect()
 }
 
 pub(crate) fn as_path(bytes: &[u8]) -> &Path {

@@ -2,7 +2,8 @@
 //!
 //! The guest's git directory is only ever read as plain files. Its objects are packed up to a
 //! size limit, checked by fsck in quarantine, and checked commit by commit against the workspace's
-//! rules. Only then does anything reach the user's repository: some objects and one ref.
+//! rules. Only then does anything reach the user's repository: some objects, any Git
+//! LFS content, and one ref.
 
 mod capture;
 mod collect;
@@ -11,7 +12,9 @@ pub(crate) mod disarm;
 mod earlier_work;
 mod guest_git;
 pub(crate) mod ignored;
+mod large_files;
 mod leftovers;
+mod narrow;
 mod objections;
 mod quarantine;
 mod replay;
@@ -26,7 +29,7 @@ use envc_error::{Context, Result};
 
 use crate::git::Git;
 use crate::record::{Outcome, Plan};
-use crate::workspace::PrivateClone;
+use crate::workspace::{Changes, PrivateClone};
 
 pub(crate) use capture::capture;
 pub(crate) use collect::collect;
@@ -41,10 +44,24 @@ const UNDO: &str = "undo the edit: `git checkout HEAD -- FILE`, or `rm` a new fi
 
 /// Fills in `outcome`. On entry, its branch is that of the run that was resumed, if any.
 pub(crate) fn hand_off(clone: &PrivateClone, plan: &Plan, outcome: &mut Outcome) -> Result<()> {
+    hand_off_changes(clone, None, plan, outcome)
+}
+
+/// The same, and quicker if the `changes` since the checkout are known.
+pub(crate) fn hand_off_changes(
+    clone: &PrivateClone,
+    changes: Option<&Changes>,
+    plan: &Plan,
+    outcome: &mut Outcome,
+) -> Result<()> {
     tracing::info!("handing the work off to the branch {}", plan.branch);
+    if changes.is_some_and(|changes| !changes.reach(Path::new(""))) {
+        outcome.ignored.clear();
+        return Ok(());
+    }
     let repository = clone.origin.locate(|git| clone.shares_history_with(git));
     clone.borrow_from(repository.as_deref()).could_not("read the clone's objects")?;
-    let tip = capture(clone, plan, outcome)?;
+    let tip = capture::capture_changes(clone, changes, plan, outcome)?;
     tip.map_or(Ok(()), |tip| accept(clone, repository.as_deref(), tip, plan, outcome))
 }
 
@@ -65,8 +82,11 @@ pub(crate) fn accept(
         outcome.advice = Some("squash them, as with `git reset --soft`".into());
         return Ok(());
     }
-    let mut found =
-        objections::to_paths(&git, &(commits.join("\n") + "\n"), (&clone.start, ""), &matcher)?;
+    let lines = commits.join("\n") + "\n";
+    let store = repository.map(|repository| clone.origin.lfs_store(repository));
+    let content = large_files::Content::of(clone, &lines, store.as_deref())?;
+    let mut found = objections::to_paths(&git, &lines, (&clone.start, ""), &matcher)?;
+    found.extend(content.objections(&plan.secrets)?);
     found.extend(plan.secrets.objections(&git, &tip, &clone.start)?);
     if let Some(first) = found.first() {
         // The commits that envc made are not in the clone that the user will repair.
@@ -79,11 +99,18 @@ pub(crate) fn accept(
         outcome.refusals = objections::describe(&found, name);
         return Ok(());
     }
-    let tip =
-        if clone.start == clone.base { tip } else { replay::onto_base(clone, &commits, &tip)? };
+    let guest_tip = tip;
+    let tip = match clone.has_history() && !content.changes_commits() {
+        true => guest_tip.clone(),
+        false => replay::onto_base(clone, &commits, &guest_tip, &content)?,
+    };
     // Going back in history changes files with no new commit, and a new file can displace a hidden folder.
     let whole = format!("{tip} {}\n", clone.base);
-    let found = objections::to_paths(&git, &whole, (&clone.base, &clone.origin.prefix), &matcher)?;
+    let mut found =
+        objections::to_paths(&git, &whole, (&clone.base, &clone.origin.prefix), &matcher)?;
+    if found.is_empty() && !clone.has_history() {
+        found = objections::to_unseen(clone, &guest_tip, &tip)?;
+    }
     if !found.is_empty() {
         outcome.advice = Some(REWRITE.into());
         outcome.refusals = objections::describe(&found, |_| "the work as a whole".into());
@@ -93,6 +120,7 @@ pub(crate) fn accept(
     let Some(repository) = repository else {
         return Err(deliver::to_bundle(clone, &tip, &plan.branch)?);
     };
+    content.deliver(&clone.origin.lfs_store(repository))?;
     let host = Git::directory(repository);
     // An envc that was killed may have made the branch, and not recorded it.
     let made = outcome.exit.is_none().then(|| deliver::delivered(clone, &host, &tip, &plan.branch));

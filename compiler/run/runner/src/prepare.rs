@@ -1,7 +1,7 @@
 //! Before the guest starts: the task's record, and its workspace.
 
 use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use envc_error::{Context, Error, Result};
 use envc_gateway::Gateway;
@@ -10,13 +10,16 @@ use envc_store::Digest;
 use jiff::Timestamp;
 
 use crate::git::Git;
-use crate::guest::on_host;
+use crate::guest::{is_real_root, on_host};
 use crate::handoff::setup::Earlier;
 use crate::handoff::{disarm, ignored, setup};
 use crate::host_plan::HostPlan;
 use crate::record::{Outcome, Record, State, VERSION};
 use crate::tasks::owner::Owner;
-use crate::workspace::{Origin, PrivateClone, Rules, bind, ignore_rules, uncommitted};
+use crate::workspace::spares::Checkout;
+use crate::workspace::{
+    GuestUser, Origin, PrivateClone, Recipe, Rules, bind, ignore_rules, uncommitted,
+};
 use crate::{Task, TaskOptions, Tasks};
 
 /// A new task or the one to resume, held, and whether it is new.
@@ -138,45 +141,60 @@ fn prepare_clone(
     gateway: &Gateway,
     origin: Origin,
 ) -> Result<[String; 2]> {
-    let (work, saved_files) = (task.work(), task.ignored_files());
+    let (work, saved_files, spares) = (task.work(), task.ignored_files(), task.spares());
+    let ids = options.runtime.guest_ids(options.image.ids);
+    let owner = (is_real_root() && !options.runtime.maps_owners()).then_some(ids);
     let Record { plan, outcome, repository, .. } = &mut task.record;
     if let Some(owner) = repository.as_mut().filter(|owner| owner.root == origin.root) {
         owner.commit = Some(origin.head.clone());
     }
     let identity = origin.identity.clone();
-    let (clone, earlier) =
-        match &mut plan.clone {
-            Some(kept) => {
-                kept.origin.move_to(origin)?;
-                disarm::rearm(kept).could_not("give the clone its git settings back")?;
-                kept.borrow_from(Some(&kept.origin.common))
-                    .could_not("read the clone's objects")?;
-                (kept, Earlier::Kept)
-            }
-            none => {
-                let matcher = plan.rules.matcher()?;
-                let base = match (&outcome.branch, options.dirty) {
-                    (Some((branch, _)), _) => resumed_commit(&origin, branch)?,
-                    (None, false) => origin.head.clone(),
-                    (None, true) => {
-                        uncommitted::commit(&origin, &matcher, &gateway.masker(), &task.folder)?
-                    }
-                };
-                let clone = PrivateClone::planned(origin, base, work, task.folder.join("git"))
-                    .make(&plan.branch, &matcher, Path::new(""), promised.has_submodules)?;
-                let restored = ignored::restore(&mut outcome.ignored, &saved_files, &clone.work);
-                let restored = restored.could_not("put the task's ignored files back")?;
-                ignored::keep_ignoring(&clone, &restored)?;
-                let earlier =
-                    if options.resume { Earlier::Resumed(restored) } else { Earlier::Nothing };
-                (none.insert(clone), earlier)
-            }
-        };
+    let (clone, earlier) = match &mut plan.clone {
+        Some(kept) => {
+            kept.origin.move_to(origin)?;
+            disarm::rearm(kept).could_not("give the clone its git settings back")?;
+            kept.borrow_from(Some(&kept.origin.common)).could_not("read the clone's objects")?;
+            (kept, Earlier::Kept)
+        }
+        none => {
+            let matcher = plan.rules.matcher()?;
+            let base = match (&outcome.branch, options.dirty) {
+                (Some((branch, _)), _) => resumed_commit(&origin, branch)?,
+                (None, false) => origin.head.clone(),
+                (None, true) => {
+                    uncommitted::commit(&origin, &matcher, &gateway.masker(), &task.folder)?
+                }
+            };
+            let planned = PrivateClone::planned(origin, base, work, task.folder.join("git"));
+            let recipe = Recipe {
+                branch: &plan.branch,
+                matcher: &matcher,
+                with_submodules: promised.has_submodules,
+                guest: Some(GuestUser { ids, owner }),
+            };
+            let (clone, mut checkout) = Checkout::make(planned, &recipe, &plan.rules, &spares)?;
+            // A resumed task gets files that the checkout has not counted.
+            checkout.size = checkout.size.filter(|_| !options.resume);
+            outcome.pointers = checkout.pointers();
+            task.checkout = Some(checkout.into());
+            let restored = ignored::restore(&mut outcome.ignored, &saved_files, &clone.work);
+            let restored = restored.could_not("put the task's ignored files back")?;
+            ignored::keep_ignoring(&clone, &restored)?;
+            let earlier =
+                if options.resume { Earlier::Resumed(restored) } else { Earlier::Nothing };
+            (none.insert(clone), earlier)
+        }
+    };
     // Or the agent's `git add -A` would take what is mounted there.
     let rules = plan.mount_points.iter().map(|path| ignore_rules::literal(path) + "\n");
     ignore_rules::add(&clone.work, &String::from_iter(rules)).could_not("prepare the clone")?;
     if !promised.setup.is_empty() {
         setup::request_listing(clone, earlier).could_not("prepare the clone")?;
+    }
+    if let Some(owner) = owner {
+        // A new checkout is the guest's already, and since then only `.git` has got files.
+        let rest = if options.resume { clone.work.clone() } else { clone.work.join(".git") };
+        envc_sandbox::give(&rest, owner).could_not("give the clone to the guest")?;
     }
     Ok(identity)
 }

@@ -66,6 +66,9 @@ pub struct Outcome {
     #[serde(default)]
     pub from_setup: BTreeSet<String>,
     pub collected: Vec<PathBuf>,
+    /// The Git LFS files whose content the user's store did not have, when the clone was made.
+    #[serde(skip)]
+    pub pointers: Vec<PathBuf>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]

@@ -6,6 +6,7 @@
 //! v1/tasks/ID/work, git         the guest's clone, and envc's own git directory for it
 //! v1/tasks/ID/upper             the guest's changes to the image; later only its `keep` paths
 //! v1/tasks/ID/ignored           small ignored files that the agent wrote
+//! v1/spares/NAME                a scrubbed clone for the next task
 //! v1/running/ID                 marks a task that someone must finish
 //! v1/approvals/HEX              what has been approved for one repository
 //! v1/writable                   each path of the host that a guest could write
@@ -24,6 +25,7 @@ use std::path::{Path, PathBuf};
 use envc_error::{Context, Error, Result};
 
 use crate::record::{Record, State, VERSION};
+use crate::workspace::spares::{self, Checkout, IN_TRANSIT};
 use crate::{disk, finish};
 
 pub use names::Scope;
@@ -32,6 +34,8 @@ const RECORD: &str = "task.json";
 /// What the record is called once its task is being deleted.
 const DISCARDED: &str = "discarded.json";
 const LOCK: &str = "lock";
+const FORMAT: &str = "v1";
+const SPARES: &str = "spares";
 
 #[derive(Clone)]
 pub struct Tasks {
@@ -42,6 +46,8 @@ pub struct Task {
     pub folder: PathBuf,
     pub record: Record,
     marker: PathBuf,
+    /// `None` unless this process has just made the clone.
+    pub(crate) checkout: Option<Box<Checkout>>,
 }
 
 /// A task whose record is damaged, or from a newer envc. Only `envc rm --force` touches it.
@@ -56,7 +62,7 @@ pub type StoredTask = Result<Task, Unreadable>;
 impl Tasks {
     pub fn open(folder: &Path) -> Result<Self> {
         let open = || {
-            let root = std::path::absolute(folder)?.join("v1");
+            let root = std::path::absolute(folder)?.join(FORMAT);
             for name in ["tasks", "running", "approvals"] {
                 fs::DirBuilder::new().recursive(true).mode(0o700).create(root.join(name))?;
             }
@@ -105,7 +111,7 @@ impl Tasks {
         if let Some(clone) = &mut record.plan.clone {
             clone.move_to(folder.join("work"), folder.join("git"));
         }
-        Task { folder, marker, record }
+        Task { folder, marker, record, checkout: None }
     }
 
     fn places(&self, id: &str) -> [PathBuf; 2] {
@@ -174,6 +180,12 @@ impl Tasks {
     }
 }
 
+/// Removes the spare clones of a state folder, unless `dry_run`. Returns how many it had.
+pub fn free_spares(folder: &Path, dry_run: bool) -> Result<usize> {
+    let folder = folder.join(FORMAT).join(SPARES);
+    spares::free(&folder, dry_run).could_not(format_args!("empty {}", folder.display()))
+}
+
 fn id_of(stored: &StoredTask) -> String {
     let folder = stored.as_ref().map_or_else(|unreadable| &unreadable.folder, |task| &task.folder);
     folder.file_name().unwrap_or_default().to_string_lossy().into()
@@ -201,6 +213,16 @@ impl Task {
         self.folder.join("ignored")
     }
 
+    /// Beside the tasks, since a clone moves there by a rename.
+    pub(crate) fn spares(&self) -> PathBuf {
+        self.folder.ancestors().nth(2).unwrap_or(&self.folder).join(SPARES)
+    }
+
+    /// The clone and what it takes of the disk, if that is known without a walk.
+    pub(crate) fn measured_clone(&self) -> Option<(PathBuf, u64)> {
+        Some((self.work(), self.checkout.as_ref()?.size?))
+    }
+
     pub(crate) fn log_path(&self) -> PathBuf {
         self.folder.join("log")
     }
@@ -217,7 +239,7 @@ impl Task {
     /// The last step for a task that has ended and been saved.
     pub(crate) fn clear_up(&self) -> io::Result<()> {
         if self.record.state == State::Finished {
-            ["work", "git", "work.bundle"]
+            ["work", "git", "work.bundle", IN_TRANSIT]
                 .into_iter()
                 .try_for_each(|name| disk::remove(&self.folder.join(name)))?;
         }

@@ -1,17 +1,26 @@
 //! What the guest gets of the repository.
 
 pub(crate) mod bind;
+mod checkout;
 mod clone;
+pub(crate) mod history;
 pub(crate) mod ignore_rules;
+pub(crate) mod index;
+pub(crate) mod lfs;
+pub(crate) mod manifest;
 pub(crate) mod objects;
 mod origin;
+mod scrub;
+pub(crate) mod spares;
 pub(crate) mod uncommitted;
 
 use std::path::Path;
 
-pub(crate) use clone::PrivateClone;
+pub(crate) use checkout::{GuestUser, Recipe};
+pub(crate) use clone::{GUEST_INDEX, INDEX, PrivateClone};
 use envc_error::{Error, Result};
 use envc_schema::Patterns;
+pub(crate) use manifest::Changes;
 pub(crate) use origin::{Origin, USUAL_IDENTITY};
 use serde::{Deserialize, Serialize};
 

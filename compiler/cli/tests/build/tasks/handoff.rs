@@ -42,6 +42,23 @@ fn commits_and_leftovers_come_back_and_nothing_planted_runs() {
 
 #[test]
 #[ignore = "needs root, runtimes and the Debian archive"]
+fn a_second_task_gets_a_clean_clone_whose_index_git_trusts() {
+    in_places(&chosen_or("user:runc root:runc user:docker root:podman"), "", |host| {
+        // Unlike `git status`, this reads no file to make up for stat data that does not match.
+        let look = "git diff-files --name-only; git describe; cat src/a; test ! -e target";
+        host.output("git tag -am release v1");
+        let edit = "echo edit >> src/a; mkdir target; touch target/x src/new; git add src; git commit -qm edit";
+        for name in ["first", "second"] {
+            let ran = host.task_with(&format!("--task {name}"), &format!("set -e; {look}; {edit}"));
+            assert_eq!(ran.succeeds().stdout, "v1\none\n");
+            let changes = host.output(&format!("git diff --name-only main agent/{name}"));
+            assert_eq!(changes, "src/a\nsrc/new\n");
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs root, runtimes and the Debian archive"]
 fn a_protected_edit_is_refused_even_if_reverted_and_the_work_can_be_fixed() {
     let places = chosen_or("user:runc user:docker root:runc root:podman");
     in_places(&places, "workspace { protect ci }", |host| {

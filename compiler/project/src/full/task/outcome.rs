@@ -3,27 +3,17 @@
 use std::fmt::Display;
 
 use envc_reporter::{Reporter, plural};
-use envc_runner::{Outcome, Saved, State, Task, Uncommitted};
+use envc_runner::{Outcome, Saved, State, Task};
 
 const MOST_NAMES: usize = 8;
 
-pub(super) fn tell_left_out(
-    Uncommitted { edited, new, repositories }: &Uncommitted,
-    dirty: bool,
-    reporter: &dyn Reporter,
-) {
-    if !dirty && let Some(names) = some_of(edited.iter().chain(new).map(|path| path.display())) {
-        let count = plural(edited.len() + new.len(), "uncommitted change");
-        reporter.status("Leaving out", &format!("{count}, which --dirty would include: {names}"));
-    }
-    if let Some(names) = some_of(repositories.iter().map(|path| path.display())) {
-        reporter
-            .status("Leaving out", &format!("what is uncommitted in other repositories: {names}"));
-    }
-}
-
 pub(super) fn tell_outcome(task: &Task, reporter: &dyn Reporter) {
     let (name, outcome) = (&task.record.name, &task.record.outcome);
+    if let Some(names) = some_of(outcome.pointers.iter().map(|path| path.display())) {
+        let what = "the content of Git LFS files that your repository does not have";
+        reporter.status("Left out", &format!("{what}: {names}"));
+        reporter.status("", &"the task had pointers; run `git lfs fetch` before the next one");
+    }
     tell_hand_off(outcome, reporter);
     if task.record.state == State::Kept {
         reporter.status("Kept", &format!("the work in {}", task.work().display()));

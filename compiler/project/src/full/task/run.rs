@@ -6,7 +6,8 @@ use envc_runner::approval::HostGrants;
 use envc_runner::{Ended, FAILED, TIMED_OUT, TaskOptions, Uncommitted};
 
 use super::guest::{self, PreparedImage};
-use super::outcome::{tell_left_out, tell_outcome};
+use super::left_out;
+use super::outcome::tell_outcome;
 use crate::{Approval, Failure, Project};
 
 /// What a shell ends with when it cannot find a program.
@@ -44,31 +45,30 @@ impl Project<'_> {
         let grants = HostGrants::of(environment, &repository, &tasks, store.root())?;
         options.approval.obtain(grants, environment)?;
 
-        let (guest, uncommitted) = std::thread::scope(|scope| {
-            let list = || (!resume).then(|| Uncommitted::of(environment, &repository));
-            let listing = scope.spawn(list);
-            let guest = PreparedImage::prepare(self, runtime, Approval::Everything, store, &tasks);
-            (guest, listing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-        });
-        let guest = guest?;
-        if let Some(uncommitted) = uncommitted.transpose().map_err(placed)? {
-            tell_left_out(&uncommitted, options.dirty, reporter);
-        }
-        let GuestSources { registries, variables, files } =
-            guest.locked.guest_sources(&environment.network.allow)?;
-        let task = TaskOptions {
-            files,
-            inputs: selection.inputs(environment),
-            registries,
-            variables,
-            command: options.command,
-            name: options.name,
-            dirty: options.dirty,
-            resume,
-            ..guest.options()
+        let start = |tell: &mut dyn FnMut()| -> Result<Ended, Failure> {
+            let guest = PreparedImage::prepare(self, runtime, Approval::Everything, store, &tasks)?;
+            tell();
+            let GuestSources { registries, variables, files } =
+                guest.locked.guest_sources(&environment.network.allow)?;
+            let task = TaskOptions {
+                files,
+                inputs: selection.inputs(environment),
+                registries,
+                variables,
+                command: options.command,
+                name: options.name,
+                dirty: options.dirty,
+                resume,
+                ..guest.options()
+            };
+            envc_runner::run(&task, &tasks).map_err(placed)
+        };
+        let list = || match resume {
+            true => Ok(Uncommitted::default()),
+            false => Uncommitted::of(environment, &repository),
         };
         let Ended { task, error, timed_out, reached, refused_connections } =
-            envc_runner::run(&task, &tasks).map_err(placed)?;
+            left_out::beside(list, options.dirty, reporter, start)?;
         let (name, outcome) = (&task.record.name, &task.record.outcome);
         if timed_out {
             let why = "the task reached its `timeout`, or the `ttl` of an exposed credential";

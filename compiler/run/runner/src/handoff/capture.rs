@@ -2,7 +2,7 @@
 //! ignored, or as `setup` left it. Whatever is none of these keeps the clone from being deleted.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
+use std::fs::{self, Metadata};
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -13,9 +13,9 @@ use super::ignored::Ignored;
 use super::setup::{SetupProducts, Stamp};
 use super::{leftovers, quarantine};
 use crate::disk;
-use crate::git::{GITLINK, Git, as_path, items};
+use crate::git::{Git, as_path, items};
 use crate::record::{Outcome, Plan};
-use crate::workspace::PrivateClone;
+use crate::workspace::{Changes, PrivateClone};
 
 /// Every file and link, from the root of a clone.
 pub(super) type Files = BTreeMap<PathBuf, Stamp>;
@@ -26,12 +26,24 @@ pub(crate) fn capture(
     plan: &Plan,
     outcome: &mut Outcome,
 ) -> Result<Option<String>> {
-    let mut files = list(&clone.work).could_not("read the clone")?;
+    capture_changes(clone, None, plan, outcome)
+}
+
+/// The same, and quicker if the `changes` since the checkout are known.
+pub(super) fn capture_changes(
+    clone: &PrivateClone,
+    changes: Option<&Changes>,
+    plan: &Plan,
+    outcome: &mut Outcome,
+) -> Result<Option<String>> {
+    let files = changes.map_or_else(|| list(&clone.work), |it| list_made(&clone.work, it));
+    let mut files = files.could_not("read the clone")?;
     // An empty file at a mount point was made only to be mounted on.
     files.retain(|path, stamp| stamp.size > 0 || !plan.mount_points.contains(path));
     let setup = SetupProducts::read(clone).could_not("read what `setup` made")?;
     outcome.ignored.clear();
-    let (git, tip) = Capture { clone, within: Path::new(""), setup: &setup, outcome }.run(files)?;
+    let capture = Capture { clone, within: Path::new(""), changes, setup: &setup, outcome };
+    let (git, tip) = capture.run(files)?;
     if tip == clone.start {
         return Ok(None);
     }
@@ -41,18 +53,38 @@ pub(crate) fn capture(
 /// Leaves out what git wrote in the clone's own `.git`.
 pub(super) fn list(work: &Path) -> io::Result<Files> {
     let mut files = Files::new();
-    disk::walk(work, |path, found| {
-        // Opening a FIFO would never return.
-        if !(found.is_dir() || found.is_file() || found.is_symlink()) {
-            return fs::remove_file(path).map(|()| false);
-        }
-        let path = path.strip_prefix(work).unwrap_or(path);
-        if !found.is_dir() && !is_gits_own(path) {
-            files.insert(path.into(), Stamp::of(found));
-        }
-        Ok(true)
-    })?;
+    disk::walk(work, |path, found| note(&mut files, work, path, found))?;
     Ok(files)
+}
+
+/// The same, of only what the guest made or touched.
+fn list_made(work: &Path, changes: &Changes) -> io::Result<Files> {
+    let unlocked = |path: &PathBuf| {
+        let path = work.join(path);
+        let found = fs::symlink_metadata(&path)?;
+        disk::unlock(&path, &found).map(|()| (path, found))
+    };
+    changes.folders.keys().try_for_each(|folder| unlocked(folder).map(drop))?;
+    let mut files = Files::new();
+    for path in &changes.made {
+        let (path, found) = unlocked(path)?;
+        note(&mut files, work, &path, &found)?;
+        disk::walk(&path, |path, found| note(&mut files, work, path, found))?;
+    }
+    Ok(files)
+}
+
+/// Returns whether `path` is still there.
+fn note(files: &mut Files, work: &Path, path: &Path, found: &Metadata) -> io::Result<bool> {
+    // Opening a FIFO would never return.
+    if !(found.is_dir() || found.is_file() || found.is_symlink()) {
+        return fs::remove_file(path).map(|()| false);
+    }
+    let path = path.strip_prefix(work).unwrap_or(path);
+    if !found.is_dir() && !is_gits_own(path) {
+        files.insert(path.into(), Stamp::of(found));
+    }
+    Ok(true)
 }
 
 fn is_gits_own(path: &Path) -> bool {
@@ -65,6 +97,8 @@ pub(super) struct Capture<'a> {
     pub clone: &'a PrivateClone,
     /// Its place in the workspace.
     pub within: &'a Path,
+    /// If these are known, the files to account for are only those that the guest made.
+    pub changes: Option<&'a Changes>,
     pub setup: &'a SetupProducts,
     pub outcome: &'a mut Outcome,
 }
@@ -75,7 +109,7 @@ impl Capture<'_> {
         let clone = self.clone;
         clone.submodules.iter().try_for_each(|submodule| self.submodule(submodule, &mut files))?;
         let git = quarantine::untrusted_git(clone).could_not("read the clone's objects")?;
-        let guest = GuestGit::read(&clone.work).could_not("read the clone's refs")?;
+        let guest = GuestGit::read(clone).could_not("read the clone's refs")?;
         let head = guest.head.as_ref().unwrap_or(&clone.start);
         let (tip, others) = leftovers::commit(&mut self, &git, head, files)?;
         guest.problems.iter().for_each(|problem| self.leave_behind(problem));
@@ -102,7 +136,11 @@ impl Capture<'_> {
             own.filter_map(|(file, stamp)| Some((file.strip_prefix(path).ok()?.into(), stamp)));
         let own = own.filter(|(file, _): &(PathBuf, _)| !is_gits_own(file)).collect();
         let within = self.within.join(path);
-        let capture = Capture { clone, within: &within, setup: self.setup, outcome: self.outcome };
+        let (changes, setup) = (self.changes, self.setup);
+        if changes.is_some_and(|changes| !changes.reach(&within)) {
+            return Ok(());
+        }
+        let capture = Capture { clone, within: &within, changes, setup, outcome: self.outcome };
         if capture.run(own)?.1 != clone.start {
             self.leave_behind(&format!("the submodule `{}` has changes", path.display()));
         }
@@ -135,8 +173,8 @@ impl Capture<'_> {
         let ask = ["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"];
         let listing = git.feed(&ask, b"")?;
         let ignored_places: BTreeSet<_> = items(&listing).map(as_path).collect();
-        let index = git.index()?;
-        let is_gitlink = |path: &Path| index.get(path).is_some_and(|entry| entry.mode == GITLINK);
+        let index = self.clone.index(quarantine::WORK_INDEX)?;
+        let is_gitlink = |path: &Path| index.find(path).is_some_and(|at| index.is_gitlink(at));
         let repositories: BTreeSet<PathBuf> = others
             .keys()
             .filter_map(|path| outermost(path, |it| it.ends_with(".git"))?.parent().map(Into::into))

@@ -9,6 +9,7 @@ use envc_gateway::is_object_id;
 use super::earlier_work::COPIES;
 use super::setup::REQUEST;
 use crate::disk;
+use crate::workspace::{PrivateClone, history};
 
 /// What git itself keeps at the top of its directory, besides names in upper case.
 const USUAL: &str = "branches config config.worktree description gc.log gc.pid index info lfs \
@@ -27,9 +28,9 @@ pub(super) struct GuestGit {
 }
 
 impl GuestGit {
-    pub(super) fn read(work: &Path) -> io::Result<Self> {
-        let refs = refs(work)?;
-        let mut problems = problems(work)?;
+    pub(super) fn read(clone: &PrivateClone) -> io::Result<Self> {
+        let work = &clone.work;
+        let (refs, mut problems) = (refs(work)?, problems(work, clone.has_lfs)?);
         let head = disk::text(work, ".git/HEAD")?;
         let head = match head.trim().strip_prefix("ref: ") {
             Some(name) => refs.get(name).cloned(),
@@ -41,7 +42,9 @@ impl GuestGit {
             }
         };
         let fetched = fetched(work, &refs)?;
-        let named = refs.into_iter().map(|(name, id)| (format!("`{name}`"), id));
+        let given = history::given_tags(clone)?;
+        let named = refs.into_iter().filter(|(_, id)| !given.contains(id));
+        let named = named.map(|(name, id)| (format!("`{name}`"), id));
         let reflog = disk::text(work, ".git/logs/HEAD")?;
         let detached = reflog
             .lines()
@@ -89,7 +92,8 @@ fn fetched(work: &Path, refs: &BTreeMap<String, String>) -> io::Result<BTreeSet<
     Ok(ids)
 }
 
-fn problems(work: &Path) -> io::Result<Vec<String>> {
+/// With `has_lfs`, the content of each commit's pointers is handed off with it.
+fn problems(work: &Path, has_lfs: bool) -> io::Result<Vec<String>> {
     let signs = [
         ("rebase-merge", "a rebase is unfinished"),
         ("rebase-apply", "a rebase or `git am` is unfinished"),
@@ -102,7 +106,8 @@ fn problems(work: &Path) -> io::Result<Vec<String>> {
         ("modules", "`.git/modules` has the repository of a submodule"),
     ];
     let mut found = Vec::new();
-    for (name, problem) in signs {
+    for (name, problem) in signs.into_iter().filter(|(name, _)| !has_lfs || *name != "lfs/objects")
+    {
         let Some((path, kind)) = disk::unlinked(work, Path::new(".git").join(name)) else {
             continue;
         };

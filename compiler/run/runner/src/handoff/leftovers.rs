@@ -1,7 +1,7 @@
 //! Commits what the guest left uncommitted. `git add` is not used: it would start git in nested
 //! repositories, with the guest's settings.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -10,10 +10,12 @@ use envc_error::{Context, Error, Result};
 use envc_sandbox::limits::FreeSpace;
 
 use super::capture::{Capture, Files};
-use super::quarantine::{LARGEST_WORK, too_large};
+use super::quarantine::{LARGEST_WORK, WORK_INDEX, too_large};
+use super::{large_files, narrow};
 use crate::disk;
 use crate::git::{Entry, GITLINK, Git, as_path, items, joined, listed};
-use crate::workspace::PrivateClone;
+use crate::workspace::index::Index;
+use crate::workspace::{GUEST_INDEX, INDEX, PrivateClone};
 
 const UNCOMMITTED: &str = "Changes that the task left uncommitted";
 const STAGED: &str = "Changes that the task staged and then replaced";
@@ -34,17 +36,18 @@ pub(super) fn commit(
     if head != clone.start {
         git.line(&["read-tree", "--reset", head])?;
     }
-    let committed = git.index()?;
+    let committed = clone.index(WORK_INDEX)?;
     let staged = Staged::read(clone, git, head, &committed)?;
     if staged.has_conflicts {
         capture.leave_behind("a conflict is unresolved, so the branch may hold its markers");
     }
     let (gitlinks, contents): (Vec<_>, Vec<_>) =
         staged.entries.iter().partition(|(_, entry)| entry.mode == GITLINK);
-    remove(git, &staged.removed)?;
+    remove(git, &Vec::from_iter(&staged.removed))?;
     set(git, &gitlinks)?;
 
-    let mut changed = changes(capture, git, &files, &committed, &staged)?;
+    let suspects = narrow::suspects(capture, git, head, staged.paths(), &mut files)?;
+    let mut changed = changes(capture, git, &files, (&committed, &staged), suspects)?;
     if capture.setup.has_run() {
         leave_out_setup(capture, git, head, &files, &staged, &mut changed)?;
     }
@@ -52,17 +55,20 @@ pub(super) fn commit(
     let index = if changed.is_empty() && staged.is_empty() {
         committed
     } else {
-        let (present, absent): (Vec<_>, Vec<_>) =
+        let (mut present, absent): (Vec<&PathBuf>, Vec<_>) =
             changed.iter().partition(|path| files.contains_key(*path));
+        let pointers = large_files::entries(clone, git, &present)?;
+        present.retain(|path| !pointers.contains_key(*path));
         check_size(clone, present.iter().map(|path| files[*path].size))?;
         remove(git, &absent)?;
         git.feed(&["update-index", "--add", "--replace", "-z", "--stdin"], &joined(present))?;
-        let index = git.index()?;
+        set(git, &Vec::from_iter(&pointers))?;
+        let index = clone.index(WORK_INDEX)?;
         tip = commit_replaced(clone, git, head, contents, [&committed, &index])?;
         tip = git.commit_index(&tip, UNCOMMITTED)?;
         index
     };
-    files.retain(|path, _| index.get(path).is_none_or(|entry| entry.mode == GITLINK));
+    files.retain(|path, _| !index.has_file(path));
     Ok((tip, files))
 }
 
@@ -71,23 +77,37 @@ fn changes(
     capture: &Capture,
     git: &Git,
     files: &Files,
-    committed: &BTreeMap<PathBuf, Entry>,
-    staged: &Staged,
+    (committed, staged): (&Index, &Staged),
+    suspects: Option<BTreeSet<PathBuf>>,
 ) -> Result<BTreeSet<PathBuf>> {
+    let differing = || {
+        git.feed(
+            &["diff-files", "--name-only", "-z", "--no-renames", "--ignore-submodules=all"],
+            b"",
+        )
+    };
     if capture.setup.has_run() {
         // Without a refresh, a file with only a new timestamp would be reported as made by `setup`.
         git.line(&["update-index", "-q", "--ignore-submodules", "--refresh"])?;
     }
-    let ask = ["diff-files", "--name-only", "-z", "--no-renames", "--ignore-submodules=all"];
-    let mut listing = git.feed(&ask, b"")?;
-    if !staged.removed.is_empty() || files.keys().any(|path| !committed.contains_key(path)) {
+    let mut listing = match suspects {
+        None => differing()?,
+        // `files` lacks any other path, so it would count as removed.
+        Some(suspects) if capture.setup.has_run() => {
+            joined(items(&differing()?).map(as_path).filter(|path| suspects.contains(*path)))
+        }
+        Some(suspects) => {
+            joined(suspects.iter().filter(|path| committed.has_file(path) && !staged.drops(path)))
+        }
+    };
+    if !staged.removed.is_empty() || files.keys().any(|path| committed.find(path).is_none()) {
         listing.extend(git.feed(&["ls-files", "-z", "--others", "--exclude-standard"], b"")?);
     }
     // A nested repository is listed as a folder.
     let listed = items(&listing).filter(|path| !path.ends_with(b"/")).map(as_path);
     let listed = listed.filter(|path| {
         files.contains_key(*path)
-            || committed.contains_key(*path) && !staged.skipped.contains(*path)
+            || committed.find(path).is_some() && !staged.skipped.contains(*path)
     });
     let newly_tracked = staged
         .entries
@@ -109,7 +129,7 @@ fn leave_out_setup(
     let ask = ["diff-tree", "-r", "--name-only", "-z", "--no-renames", start, head];
     let listing = git.feed(&ask, b"")?;
     let mut handled: BTreeSet<_> = items(&listing).map(as_path).collect();
-    handled.extend(staged.entries.keys().chain(&staged.removed).map(PathBuf::as_path));
+    handled.extend(staged.paths().map(PathBuf::as_path));
     let products = changed.extract_if(.., |path| {
         !handled.contains(&**path)
             && capture.setup.is_untouched(&capture.within.join(path), files.get(path))
@@ -139,10 +159,13 @@ fn commit_replaced(
     git: &Git,
     head: &str,
     mut staged: Vec<(&PathBuf, &Entry)>,
-    elsewhere: [&BTreeMap<PathBuf, Entry>; 2],
+    elsewhere: [&Index; 2],
 ) -> Result<String> {
-    let known: BTreeSet<_> = elsewhere.iter().flat_map(|it| it.values()).map(|it| &it.id).collect();
-    staged.retain(|(_, entry)| !known.contains(&entry.id));
+    if !staged.is_empty() {
+        let ids = elsewhere.into_iter().flat_map(|index| index.all().map(move |at| index.id(at)));
+        let known: HashSet<&[u8]> = ids.collect();
+        staged.retain(|(_, it)| !hex::decode(&it.id).is_ok_and(|id| known.contains(id.as_slice())));
+    }
     if !staged.is_empty() {
         // `git add --intent-to-add` stages the empty file.
         let empty = git.line(&["hash-object", "--stdin"])?;
@@ -178,37 +201,45 @@ fn set(git: &Git, entries: &[(&PathBuf, &Entry)]) -> Result<()> {
 #[derive(Default)]
 struct Staged {
     entries: BTreeMap<PathBuf, Entry>,
-    removed: Vec<PathBuf>,
+    removed: BTreeSet<PathBuf>,
     /// What a sparse checkout leaves out.
     skipped: BTreeSet<PathBuf>,
     has_conflicts: bool,
 }
 
 impl Staged {
-    fn read(
-        clone: &PrivateClone,
-        git: &Git,
-        head: &str,
-        committed: &BTreeMap<PathBuf, Entry>,
-    ) -> Result<Self> {
+    fn read(clone: &PrivateClone, git: &Git, head: &str, committed: &Index) -> Result<Self> {
         let Some(index) = changed_index(clone, head).could_not("read the clone's index")? else {
             return Ok(Self::default());
         };
         let listing = git.with("GIT_INDEX_FILE", index).feed(&["ls-files", "-z", "-t", "-s"], b"");
         let listing = listing.map_err(|error| error.help("remove .git/index from the clone"))?;
-        let (mut staged, mut tracked) = (Self::default(), BTreeSet::new());
+        let (mut staged, mut tracked) = (Self::default(), vec![false; committed.all().len()]);
         for (words, path) in listed(&listing) {
             let [tag, mode, id, stage] = words[..] else { continue };
             let entry = Entry { mode: mode.into(), id: id.into() };
-            tracked.insert(path);
+            let at = committed.find(path);
+            if let Some(at) = at {
+                tracked[at] = true;
+            }
             staged.has_conflicts |= stage != "0";
             staged.skipped.extend((tag == "S").then(|| path.into()));
-            if stage == "0" && committed.get(path) != Some(&entry) {
+            if stage == "0" && at.is_none_or(|at| committed.entry(at) != entry) {
                 staged.entries.insert(path.into(), entry);
             }
         }
-        staged.removed = committed.keys().filter(|it| !tracked.contains(&***it)).cloned().collect();
+        let removed = committed.all().filter(|at| !tracked[*at]);
+        staged.removed = removed.map(|at| committed.path(at).into()).collect();
         Ok(staged)
+    }
+
+    fn paths(&self) -> impl Iterator<Item = &PathBuf> {
+        self.entries.keys().chain(&self.removed)
+    }
+
+    /// Whether `path` is no longer tracked as a file.
+    fn drops(&self, path: &Path) -> bool {
+        self.removed.contains(path) || self.entries.get(path).is_some_and(|it| it.mode == GITLINK)
     }
 
     fn is_empty(&self) -> bool {
@@ -219,7 +250,9 @@ impl Staged {
 /// The guest's index, unless there is none or it is as envc made it.
 fn changed_index(clone: &PrivateClone, head: &str) -> io::Result<Option<PathBuf>> {
     let Some(bytes) = disk::read(&clone.work, ".git/index")? else { return Ok(None) };
-    if head == clone.start && bytes == fs::read(clone.directory.join("index"))? {
+    // An earlier release gave the guest envc's own index.
+    let given = |name: &str| fs::read(clone.directory.join(name));
+    if head == clone.start && bytes == given(GUEST_INDEX).or_else(|_| given(INDEX))? {
         return Ok(None);
     }
     // git looks for the rest of a split index in the directory that it runs in.

@@ -1,9 +1,12 @@
 //! Checks commits against `only`, `hide` and `protect`.
 
+use std::collections::BTreeSet;
+use std::path::Path;
+
 use envc_error::Result;
 
-use crate::git::{Change, Git};
-use crate::workspace::Matcher;
+use crate::git::{ABSENT, Change, Git};
+use crate::workspace::{Matcher, PrivateClone};
 
 const MOST_SHOWN: usize = 10;
 
@@ -21,22 +24,44 @@ pub(super) fn to_paths(
     (start, prefix): (&str, &str),
     matcher: &Matcher,
 ) -> Result<Vec<Objection>> {
-    let (original, mut found) = (git.tree(start)?, Vec::new());
-    for Change { commit, path, entry } in git.changes(&["--stdin", "-m", "--root"], commits)? {
-        let result = (entry.mode != "000000").then_some(&entry);
-        if result == original.get(&path) {
-            continue;
-        }
-        let is_plain_file = result.is_none() || entry.mode.starts_with("100");
-        let why = path.strip_prefix(prefix).map_or(Some("is outside the workspace"), |path| {
+    let mut suspects = Vec::new();
+    for change in git.changes(&["--stdin", "-m", "--root"], commits)? {
+        let is_plain_file = change.entry.mode == ABSENT || change.entry.mode.starts_with("100");
+        let inside = change.path.strip_prefix(prefix);
+        let why = inside.map_or(Some("is outside the workspace"), |path| {
             matcher.objection(path, is_plain_file)
         });
-        found.extend(why.map(|why| Objection {
-            commit,
-            what: format!("changes `{}`, which {why}", path.display()),
-        }));
+        suspects.extend(why.map(|why| (change, why)));
     }
-    Ok(found)
+    if !suspects.is_empty() {
+        let original = git.tree(start)?;
+        suspects.retain(|(Change { path, entry, .. }, _)| {
+            (entry.mode != ABSENT).then_some(entry) != original.get(path)
+        });
+    }
+    Ok(suspects.into_iter().map(|(change, why)| objection(change, why)).collect())
+}
+
+/// A new file must not take the place of one that a sparse checkout kept from the guest. `tip` is
+/// `guest_tip` on the real history.
+pub(super) fn to_unseen(
+    clone: &PrivateClone,
+    guest_tip: &str,
+    tip: &str,
+) -> Result<Vec<Objection>> {
+    let (git, prefix) = (clone.git(), Path::new(&clone.origin.prefix));
+    let replaced = |from: &str, to: &str| {
+        let all = git.changes(&[from, to], "");
+        all.map(|all| all.into_iter().filter(|change| change.old_mode != ABSENT))
+    };
+    let seen = replaced(&clone.start, guest_tip)?.map(|change| prefix.join(change.path));
+    let seen = BTreeSet::from_iter(seen);
+    let unseen = replaced(&clone.base, tip)?.filter(|change| !seen.contains(&change.path));
+    Ok(unseen.map(|change| objection(change, "is outside your sparse checkout")).collect())
+}
+
+fn objection(Change { commit, path, .. }: Change, why: &str) -> Objection {
+    Objection { commit, what: format!("changes `{}`, which {why}", path.display()) }
 }
 
 /// A sentence for each of the first few, in which `name` says what a commit is called.

@@ -8,16 +8,16 @@ use envc_gateway::is_object_id;
 
 use crate::disk;
 use crate::git::{self, Git, PACK};
-use crate::workspace::PrivateClone;
 use crate::workspace::ignore_rules::EXCLUDE;
-use crate::workspace::objects;
+use crate::workspace::{INDEX, PrivateClone, objects};
 
 pub(super) const LARGEST_WORK: u64 = 1 << 30;
+/// In envc's git directory: the index of [`untrusted_git`].
+pub(super) const WORK_INDEX: &str = "incoming-index";
 
 /// A git that also sees the guest's object files, and ignores what the guest's does.
 pub(super) fn untrusted_git(clone: &PrivateClone) -> io::Result<Git> {
-    let (incoming, index) =
-        (clone.directory.join("incoming"), clone.directory.join("incoming-index"));
+    let (incoming, index) = (clone.directory.join("incoming"), clone.directory.join(WORK_INDEX));
     disk::remove(&incoming)?;
     fs::create_dir_all(incoming.join("info"))?;
     fs::write(incoming.join("info/alternates"), "../objects\n")?;
@@ -29,7 +29,7 @@ pub(super) fn untrusted_git(clone: &PrivateClone) -> io::Result<Git> {
     // git replaces an index and never writes into it, so the first one stays as it was.
     disk::remove(&index)?;
     disk::remove(&index.with_extension("lock"))?;
-    fs::hard_link(clone.directory.join("index"), &index)?;
+    fs::hard_link(clone.directory.join(INDEX), &index)?;
     Ok(clone.git().with("GIT_OBJECT_DIRECTORY", incoming).with("GIT_INDEX_FILE", index))
 }
 

@@ -1,32 +1,52 @@
-//! Moves commits from the synthetic first commit onto the real history.
+//! Moves commits from the synthetic first commit onto the real history, and puts Git LFS pointers
+//! in place of content.
 
 use std::collections::HashMap;
 use std::path::Path;
 
 use envc_error::Result;
 
+use super::large_files::Content;
 use crate::workspace::PrivateClone;
 
 /// `commits` has parents first. Each keeps its author, date and message. Returns the new `tip`.
-pub(super) fn onto_base(clone: &PrivateClone, commits: &[&str], tip: &str) -> Result<String> {
+pub(super) fn onto_base(
+    clone: &PrivateClone,
+    commits: &[&str],
+    tip: &str,
+    content: &Content,
+) -> Result<String> {
     let git = clone.git().with("GIT_INDEX_FILE", clone.directory.join("replay-index"));
     let mut moved = HashMap::from([(clone.start.as_str(), clone.base.clone())]);
     for commit in commits {
-        let (changes, prefix) = (git.changes(&[&clone.start, commit], "")?, &clone.origin.prefix);
-        let lines = changes.iter().flat_map(|it| it.entry.line(&Path::new(prefix).join(&it.path)));
-        let updates = Vec::from_iter(lines);
-        git.line(&["read-tree", &clone.base])?;
-        git.feed(&["update-index", "-z", "--index-info"], &updates)?;
-
         let text = git.feed(&["cat-file", "commit", commit], b"")?;
         let (headers, message) =
             text.split_at(text.windows(2).position(|pair| pair == b"\n\n").unwrap_or(text.len()));
         let headers = || headers.split(|byte| *byte == b'\n');
-        let parents = headers()
-            .filter_map(|line| moved.get(str::from_utf8(line.strip_prefix(b"parent ")?).ok()?));
-        let mut parents: Vec<_> = parents.collect();
-        parents.extend(parents.is_empty().then_some(&clone.base));
-        let mut new = format!("tree {}", git.line(&["write-tree"])?).into_bytes();
+        let old_parents: Vec<&str> = headers()
+            .filter_map(|line| str::from_utf8(line.strip_prefix(b"parent ")?).ok())
+            .collect();
+        // In the real history, a parent that has not moved is still there.
+        let parents = old_parents.iter().filter_map(|&old| {
+            moved.get(old).map(String::as_str).or(clone.has_history().then_some(old))
+        });
+        let mut parents: Vec<&str> = parents.collect();
+        parents.extend((parents.is_empty() && !clone.has_history()).then_some(clone.base.as_str()));
+
+        let (changes, prefix) = (git.changes(&[&clone.start, commit], "")?, &clone.origin.prefix);
+        let keeps_files = || changes.iter().all(|it| content.replacement(it).is_none());
+        if clone.has_history() && parents == old_parents && keeps_files() {
+            continue;
+        }
+        let lines = changes.iter().flat_map(|it| {
+            let entry = content.replacement(it).unwrap_or_else(|| it.entry.clone());
+            entry.line(&Path::new(prefix).join(&it.path))
+        });
+        git.line(&["read-tree", &clone.base])?;
+        git.feed(&["update-index", "-z", "--index-info"], &Vec::from_iter(lines))?;
+        // A partial clone lacks the files that are not checked out.
+        let tree = git.line(&["write-tree", "--missing-ok"])?;
+        let mut new = format!("tree {tree}").into_bytes();
         new.extend(parents.iter().flat_map(|parent| format!("\nparent {parent}").into_bytes()));
         // A signature would no longer fit.
         for line in headers().filter(|line| {
@@ -38,5 +58,6 @@ pub(super) fn onto_base(clone: &PrivateClone, commits: &[&str], tip: &str) -> Re
         let id = git.line_from(&["hash-object", "-w", "-t", "commit", "--stdin"], &new)?;
         moved.insert(commit, id);
     }
-    Ok(moved.remove(tip).unwrap_or_else(|| clone.base.clone()))
+    let unmoved = if clone.has_history() { tip } else { clone.base.as_str() };
+    Ok(moved.remove(tip).unwrap_or_else(|| unmoved.into()))
 }

@@ -4,6 +4,7 @@
 use std::collections::BTreeSet;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::ops::Range;
+use std::path::Path;
 
 use envc_error::{Context, Error, Result};
 use envc_store::Digest;
@@ -51,6 +52,10 @@ impl Fingerprints {
         let mut bytes = text.as_bytes().to_vec();
         self.find(text.as_bytes()).into_iter().for_each(|(at, _)| bytes[at].fill(b'*'));
         String::from_utf8_lossy(&bytes).into()
+    }
+
+    pub(super) fn is_in(&self, file: &Path) -> io::Result<bool> {
+        Ok(!self.known.is_empty() && !self.search_stream(std::fs::File::open(file)?)?.is_empty())
     }
 
     /// Looks in every file, name and message that `tip` adds to `start`.

@@ -4,6 +4,8 @@ mod branches;
 mod checkouts;
 mod kept;
 mod refusals;
+mod repositories;
+mod spares;
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -1,32 +1,46 @@
 //! The `.gitignore` files that a clone leaves out still say what is a build product. Their rules
-//! go into the guest's `info/exclude`, so that its git and the hand-off agree.
+//! go into the guest's `info/exclude`, so that its git and the hand-off agree. Likewise,
+//! the `.gitattributes` files that it leaves out still say what Git LFS keeps.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use envc_error::Result;
+use serde::{Deserialize, Serialize};
 
 use super::{Matcher, PrivateClone};
 use crate::disk;
-use crate::git::listed;
+use crate::git::{Entry, listed};
 
 pub(crate) const EXCLUDE: &str = ".git/info/exclude";
 
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct LeftOut {
+    pub ignored: String,
+    /// Of the attributes, only those that choose a filter.
+    pub attributes: String,
+}
+
 /// Those above the workspace, and those outside `only`. One that is hidden stays unread.
-pub(super) fn left_out(clone: &PrivateClone, matcher: &Matcher, within: &Path) -> Result<String> {
+pub(super) fn left_out(
+    clone: &PrivateClone,
+    shown: &BTreeMap<PathBuf, Entry>,
+    matcher: &Matcher,
+    within: &Path,
+) -> Result<LeftOut> {
     let (git, prefix) = (clone.git(), Path::new(&clone.origin.prefix));
     let listing = git.feed(&["ls-tree", "-r", "-z", "--full-tree", &clone.base], b"")?;
     let is_rules = |(words, path): &(Vec<&str>, &Path)| {
-        words[0].starts_with("100") && path.ends_with(".gitignore")
+        words[0].starts_with("100")
+            && (path.ends_with(".gitignore") || path.ends_with(".gitattributes"))
     };
     let mut files: Vec<_> = listed(&listing).filter(is_rules).collect();
     files.sort_by_key(|(_, path)| path.components().count());
-    let shown = git.tree(&clone.start)?;
     let shown: BTreeSet<_> = shown.keys().flat_map(|path| path.ancestors()).collect();
 
-    let mut rules = String::new();
+    let mut rules = LeftOut::default();
     for (words, path) in files {
         let folder = path.parent().unwrap_or(path);
         let (above, below) = (prefix.strip_prefix(folder).ok(), folder.strip_prefix(prefix).ok());
@@ -45,15 +59,34 @@ pub(super) fn left_out(clone: &PrivateClone, matcher: &Matcher, within: &Path) -
             Some(folder) => vec![from_above(pattern, folder)],
             None => from_below(pattern, above.unwrap_or(prefix)),
         };
-        let text = git.line(&["cat-file", "blob", words[2]])?;
-        for line in text.trim_start_matches('\u{feff}').lines() {
-            let (sign, pattern) = line.strip_prefix('!').map_or(("", line), |rest| ("!", rest));
-            if !line.starts_with('#') && !pattern.trim_end().is_empty() {
-                rules.extend(moved(pattern).iter().map(|pattern| format!("{sign}{pattern}\n")));
+        let text = match git.line(&["cat-file", "blob", words[2]]) {
+            // The user's own git goes without a file that it has not fetched.
+            Err(_) if clone.origin.is_partial()? => continue,
+            text => text?,
+        };
+        let lines = text.trim_start_matches('\u{feff}').lines();
+        for line in lines.filter(|line| !line.starts_with('#')) {
+            if path.ends_with(".gitignore") {
+                let (sign, pattern) = line.strip_prefix('!').map_or(("", line), |rest| ("!", rest));
+                if !pattern.trim_end().is_empty() {
+                    rules.ignored.extend(moved(pattern).iter().map(|it| format!("{sign}{it}\n")));
+                }
+            } else if let Some((pattern, filter)) = filter_of(line) {
+                // A space would end the pattern, even after a backslash.
+                let rule = |it: &String| format!("{} {filter}\n", it.replace("\\ ", "[[:space:]]"));
+                rules.attributes.extend(moved(pattern).iter().map(rule));
             }
         }
     }
     Ok(rules)
+}
+
+/// The pattern of a line of attributes, and the word that sets or unsets its filter.
+fn filter_of(line: &str) -> Option<(&str, &str)> {
+    let mut words = line.split_whitespace();
+    let pattern = words.next().filter(|it| !it.starts_with('"') && !it.starts_with("[attr]"))?;
+    let filter = words.rfind(|it| it.starts_with("filter=") || ["-filter", "!filter"].contains(it));
+    Some((pattern, filter?))
 }
 
 /// Adds rules to a clone that no guest is using.

@@ -1,15 +1,19 @@
 //! The user's repository that a workspace is in.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
+use std::io;
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use envc_error::{Context, Error, Result};
+use envc_store::Digest;
 use serde::{Deserialize, Serialize};
 
+use crate::disk;
 use crate::folder_id::FolderId;
-use crate::git::Git;
+use crate::git::{Git, as_path, items};
 
 pub(crate) const USUAL_IDENTITY: [&str; 2] = ["envc", "agent@envc.invalid"];
 
@@ -21,7 +25,7 @@ pub(crate) struct Origin {
     /// What all its worktrees share.
     pub common: PathBuf,
     #[serde(default)]
-    common_id: Option<FolderId>,
+    pub(super) common_id: Option<FolderId>,
     /// Leads to `common` wherever that is moved while envc runs.
     #[serde(skip)]
     handle: Option<Arc<File>>,
@@ -30,6 +34,38 @@ pub(crate) struct Origin {
     pub head: String,
     /// The user's name and address.
     pub identity: [String; 2],
+    #[serde(default)]
+    pub(super) is_sparse: bool,
+    /// Where Git LFS keeps content, if not in the usual place.
+    #[serde(default)]
+    lfs_storage: Option<PathBuf>,
+}
+
+/// The few of the user's git settings that a clone depends on.
+struct Settings(String);
+
+impl Settings {
+    fn of(folder: &Path) -> Self {
+        let keys = r"^(user\.(name|email)|core\.sparsecheckout|lfs\.storage)$";
+        // git also fails when none is set.
+        Self(Git::user(folder).line(&["config", "-z", "--get-regexp", keys]).unwrap_or_default())
+    }
+
+    fn get(&self, key: &str) -> Option<&str> {
+        let last = self.0.rsplit('\0').find_map(|it| it.strip_prefix(key)?.strip_prefix('\n'));
+        last.filter(|value| !value.is_empty())
+    }
+
+    fn is_on(&self, key: &str) -> bool {
+        let value = self.get(key).unwrap_or_default();
+        ["true", "yes", "on", "1"].iter().any(|word| value.eq_ignore_ascii_case(word))
+    }
+
+    fn identity(&self) -> [String; 2] {
+        let [name, email] = USUAL_IDENTITY;
+        [self.get("user.name").unwrap_or(name), self.get("user.email").unwrap_or(email)]
+            .map(String::from)
+    }
 }
 
 impl Origin {
@@ -65,6 +101,7 @@ impl Origin {
         else {
             return Ok(None);
         };
+        let settings = Settings::of(folder);
         Ok(Some(Self {
             root: root.into(),
             prefix: prefix.into(),
@@ -74,7 +111,9 @@ impl Origin {
             index: index.into(),
             format: format.into(),
             head: head.into(),
-            identity: Self::identity(folder),
+            identity: settings.identity(),
+            is_sparse: settings.is_on("core.sparsecheckout"),
+            lfs_storage: settings.get("lfs.storage").map(Into::into),
         }))
     }
 
@@ -100,15 +139,38 @@ impl Origin {
     }
 
     pub(crate) fn identity(folder: &Path) -> [String; 2] {
-        // git also fails when neither is set.
-        let settings = Git::user(folder)
-            .line(&["config", "-z", "--get-regexp", r"^user\.(name|email)$"])
-            .unwrap_or_default();
-        let setting = |key: &str, usual: &str| {
-            let last = settings.rsplit('\0').find_map(|item| item.strip_prefix(key));
-            last.filter(|value| !value.is_empty()).unwrap_or(usual).to_owned()
-        };
-        [setting("user.name\n", USUAL_IDENTITY[0]), setting("user.email\n", USUAL_IDENTITY[1])]
+        Settings::of(folder).identity()
+    }
+
+    /// The user's Git LFS store, when the git directory is at `common`.
+    pub(crate) fn lfs_store(&self, common: &Path) -> PathBuf {
+        common.join(self.lfs_storage.as_deref().unwrap_or(Path::new("lfs")))
+    }
+
+    /// Whether it may lack objects, which its git would fetch when it needs them.
+    pub(super) fn is_partial(&self) -> Result<bool> {
+        let packs = disk::names(&self.common.join("objects/pack"));
+        let packs = packs.could_not("read the repository")?;
+        Ok(packs.iter().any(|name| name.as_encoded_bytes().ends_with(b".promisor")))
+    }
+
+    /// What a sparse checkout leaves out, from the workspace's root.
+    pub(super) fn skipped(&self) -> Result<BTreeSet<PathBuf>> {
+        if !self.is_sparse {
+            return Ok(BTreeSet::new());
+        }
+        let listing = Git::user(&self.root).feed(&["ls-files", "-z", "-t"], b"")?;
+        let skipped = items(&listing).filter_map(|line| line.strip_prefix(b"S "));
+        let inside = skipped.filter_map(|path| as_path(path).strip_prefix(&self.prefix).ok());
+        Ok(inside.map(Into::into).collect())
+    }
+
+    /// Changes when the same commit would give another clone.
+    pub(super) fn shape(&self) -> io::Result<Digest> {
+        let read = |file: PathBuf| disk::present(fs::read(file)).map(|it| it.map(Digest::of));
+        let patterns = read(self.index.with_file_name("info/sparse-checkout"))?;
+        let shape = (&self.format, self.is_sparse, patterns, read(self.common.join("shallow"))?);
+        Ok(Digest::of(serde_json::to_vec(&shape)?))
     }
 
     pub(crate) fn variables_of([name, email]: &[String; 2]) -> [(&'static str, &str); 4] {

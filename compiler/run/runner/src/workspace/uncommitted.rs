@@ -33,15 +33,20 @@ impl Uncommitted {
         if plan.is_bound {
             return Ok(Self::default());
         }
-        let origin = Origin::find(&on_host(&plan.checkout.source, repository)?)?;
-        Self::list(&origin, &plan.rules.matcher()?, plan.has_submodules)
+        let folder = on_host(&plan.checkout.source, repository)?;
+        let prefix = match folder.join(".git").exists() {
+            true => String::new(),
+            false => Git::user(&folder).line(&["rev-parse", "--show-prefix"])?,
+        };
+        Self::list(&folder, &prefix, &plan.rules.matcher()?, plan.has_submodules)
     }
 
-    fn list(origin: &Origin, matcher: &Matcher, with_submodules: bool) -> Result<Self> {
+    /// `prefix` is the place of `folder` in its repository.
+    fn list(folder: &Path, prefix: &str, matcher: &Matcher, with_submodules: bool) -> Result<Self> {
         let submodules =
             format!("--ignore-submodules={}", if with_submodules { "none" } else { "dirty" });
         let ask = ["status", "--porcelain=v2", "-z", "-uall", "--no-renames", &submodules, "."];
-        let status = Git::user(&origin.root.join(&origin.prefix)).feed(&ask, b"")?;
+        let status = Git::user(folder).feed(&ask, b"")?;
         let mut found = Self::default();
         for line in items(&status) {
             let count = match line[0] {
@@ -58,7 +63,7 @@ impl Uncommitted {
                 [_, _, [b'S', _, b'M', _] | [b'S', _, _, b'U'], ..] => &mut found.repositories,
                 _ => &mut found.edited,
             };
-            let path = path.strip_prefix(&origin.prefix).ok();
+            let path = path.strip_prefix(prefix).ok();
             list.extend(path.filter(|path| matcher.is_visible(path, false)).map(Into::into));
         }
         Ok(found)
@@ -73,7 +78,8 @@ pub(crate) fn commit(
     scratch: &Path,
 ) -> Result<String> {
     let (folder, index) = (origin.root.join(&origin.prefix), scratch.join("dirty-index"));
-    let Uncommitted { new, edited, .. } = Uncommitted::list(origin, matcher, false)?;
+    let Uncommitted { new, edited, .. } =
+        Uncommitted::list(&folder, &origin.prefix, matcher, false)?;
     new.iter().chain(&edited).try_for_each(|path| refuse_secret(&folder, path, secrets))?;
     // With its time, by which git knows which entries it must look at again.
     let copy = || {

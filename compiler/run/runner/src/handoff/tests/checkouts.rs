@@ -50,7 +50,8 @@ fn a_clone_that_the_first_release_kept_is_resumed() {
     for (object, fields) in [
         ("", "repository"),
         ("/plan", "secrets mount_points"),
-        ("/plan/clone/origin", "common_id"),
+        ("/plan/clone", "has_lfs"),
+        ("/plan/clone/origin", "common_id is_sparse lfs_storage"),
         ("/outcome", "advice moved_to ignored from_setup"),
     ] {
         let object = record.pointer_mut(object).unwrap().as_object_mut().unwrap();
@@ -58,7 +59,7 @@ fn a_clone_that_the_first_release_kept_is_resumed() {
     }
     fs::write(path, record.to_string()).unwrap();
     machine.output(
-        "cd ../state/v1/tasks/t/git; rm -rf history aside; printf %s ~/shop/.git/objects > objects/info/alternates",
+        "cd ../state/v1/tasks/t/git; rm -rf history shown guest-index aside; printf %s ~/shop/.git/objects > objects/info/alternates",
     );
     machine.task("t --resume", "git checkout -q envc.kdl");
     assert_has_work(&machine);

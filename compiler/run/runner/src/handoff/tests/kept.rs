@@ -23,7 +23,6 @@ fn whatever_no_branch_holds_is_named_and_keeps_the_clone() {
         ("rmdir lib; echo x > lib", "there are files in the submodule `lib`"),
         ("git init -q src", "`src/` is a repository of its own"),
         ("git init -q target/x; git -C target/x commit -qm x --allow-empty", "`target/x/` is a repository"),
-        ("mkdir -p .git/lfs/objects/ab; echo x > .git/lfs/objects/ab/c", "`.git/lfs` has content"),
         ("mv .git ~/g; echo gitdir: ~/g > .git", "`.git` cannot be read"),
         ("echo y > src/a; git stash -q; aside; ! git stash pop -q", "a conflict is unresolved"),
         ("git switch -q --detach; aside; git switch -q -", "the detached"),
