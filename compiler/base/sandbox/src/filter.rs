@@ -17,7 +17,7 @@ use serde_json::Value;
 use crate::emulate::calls::{Call, all_calls};
 pub(crate) use abi::Abi;
 pub(crate) use calls::SOCKET_FAMILIES;
-use calls::{ALLOWED, FOR_RUNTIMES, FORBIDDEN, NAMESPACES, TYPING};
+use calls::{ALLOWED, FOR_RUNTIMES, FORBIDDEN, NAMESPACES, REFUSED_REQUESTS};
 pub(crate) use load::load_program;
 
 /// With any of these flags, opening a file does not let the caller read it.
@@ -80,7 +80,7 @@ impl Filter {
         let mut filter = Self { otherwise: ABSENT, ..Self::privileged() };
         ALLOWED.iter().for_each(|names| filter.set(names, Rule::Always(Action::Allow)));
         filter.set(FORBIDDEN, Rule::Always(REFUSE));
-        filter.set("ioctl", when(1, Test::OneOf(TYPING), REFUSE));
+        filter.set("ioctl", when(1, Test::OneOf(REFUSED_REQUESTS), REFUSE));
         filter.set("socket socketpair", unless(0, Test::OneOf(SOCKET_FAMILIES), REFUSE));
         // It has the family in memory, where a filter cannot look.
         filter.set("socketcall", Rule::Always(REFUSE));

@@ -58,7 +58,8 @@ pub(crate) fn subject(
         Mounted::Itself | Mounted::Nothing | Mounted::Bytes(_) | Mounted::Secret(_) => None,
     };
     let folders = mounts.iter().filter_map(on_host).chain([guest.task.folder.join("upper")]);
-    WatchedGuest::new(limits, held, guest.launcher, folders.collect())
+    let watched = WatchedGuest::new(limits, held, guest.launcher, folders.collect());
+    WatchedGuest { measured: guest.task.measured_clone(), ..watched }
 }
 
 /// Takes some of the disk until it is dropped, so that a guest which fills the rest between two

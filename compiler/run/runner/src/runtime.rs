@@ -55,6 +55,16 @@ pub trait Runtime: Sync {
         false
     }
 
+    /// Whether it can show the guest envc's files as its own. If not, root must give them to it.
+    fn maps_owners(&self) -> bool {
+        true
+    }
+
+    /// The ids that the guest has, given those of the image's user.
+    fn guest_ids(&self, of_image: (u32, u32)) -> (u32, u32) {
+        of_image
+    }
+
     /// Puts the image in the form that it starts from. Returns its folder, or its id in the
     /// runtime.
     fn prepare_image(

@@ -83,8 +83,10 @@ pub(super) const FOR_RUNTIMES: &str = "bpf chroot fsconfig fsmount fsopen fspick
 pub(crate) const SOCKET_FAMILIES: &[u32] =
     &[libc::AF_UNIX as u32, libc::AF_INET as u32, libc::AF_INET6 as u32, libc::AF_NETLINK as u32];
 
-/// The requests of `ioctl` that type into a terminal.
-pub(super) const TYPING: &[u32] = &[libc::TIOCSTI as u32, libc::TIOCLINUX as u32];
+/// The requests of `ioctl` that type into a terminal, and those that swap the content of two files
+/// and leave their ctimes: `EXT4_IOC_MOVE_EXT`, and `XFS_IOC_SWAPEXT` in its two sizes.
+pub(super) const REFUSED_REQUESTS: &[u32] =
+    &[libc::TIOCSTI as u32, libc::TIOCLINUX as u32, 0xc028_660f, 0xc0c0_586d, 0xc0a4_586d];
 
 /// The flags of `clone` and `unshare` that make a namespace.
 pub(super) const NAMESPACES: u32 = (libc::CLONE_NEWCGROUP

@@ -260,8 +260,12 @@ fn id_mapping(from: (u32, u32), to: (u32, u32)) -> io::Result<File> {
 
 /// Changes the owner of `path` and everything in it.
 pub fn give(path: &Path, (uid, gid): (u32, u32)) -> io::Result<()> {
-    lchown(path, Some(uid), Some(gid))?;
-    if fs::symlink_metadata(path)?.is_dir() {
+    let found = fs::symlink_metadata(path)?;
+    // Even a change to the same owner would make the file look touched.
+    if (found.uid(), found.gid()) != (uid, gid) {
+        lchown(path, Some(uid), Some(gid))?;
+    }
+    if found.is_dir() {
         fs::read_dir(path)?.try_for_each(|entry| give(&entry?.path(), (uid, gid)))?;
     }
     Ok(())

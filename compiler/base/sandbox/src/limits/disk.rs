@@ -125,7 +125,10 @@ struct Measurement {
 
 impl DiskGauge {
     pub(super) fn new(subject: &WatchedGuest, most: u64) -> Self {
-        let (baseline, mut disks) = (Tally::of(&subject.folders).bytes, Disks::default());
+        let (mut others, mut disks) = (subject.folders.clone(), Disks::default());
+        let measured = subject.measured.as_ref().filter(|(folder, _)| others.contains(folder));
+        others.retain(|other| measured.is_none_or(|(folder, _)| folder != other));
+        let baseline = Tally::of(&others).bytes + measured.map_or(0, |(_, bytes)| *bytes);
         let last = Measurement { added: 0, rooms: disks.rooms(subject), time: Instant::now() };
         Self { most, disks, baseline, last_whole: last.clone(), last, pause: Duration::ZERO }
     }

@@ -27,6 +27,8 @@ pub struct WatchedGuest {
     pub processes: Processes,
     /// The files and folders of the host that it can write.
     pub folders: Vec<PathBuf>,
+    /// One of them, with what it holds at the start, which then need not be added up.
+    pub measured: Option<(PathBuf, u64)>,
     /// A file system in memory that its root may be on.
     pub memory_folder: Option<PathBuf>,
     /// Asks an engine for the size of the container's own layer.
@@ -37,8 +39,8 @@ impl WatchedGuest {
     /// One whose `/proc` is in the root of the process `pid`.
     pub fn new(limits: Limits, held: GuestCgroups, pid: u32, folders: Vec<PathBuf>) -> Self {
         let processes = Processes::ListedIn(format!("/proc/{pid}/root/proc").into());
-        let (vm_processes, memory_folder, layer_size) = (None, None, None);
-        Self { limits, held, vm_processes, processes, folders, memory_folder, layer_size }
+        let (vm_processes, measured, memory_folder, layer_size) = (None, None, None, None);
+        Self { limits, held, vm_processes, processes, folders, measured, memory_folder, layer_size }
     }
 
     /// An engine is checked for the limits that were declared, but may have ignored a default.

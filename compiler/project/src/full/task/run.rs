@@ -67,7 +67,7 @@ impl Project<'_> {
             true => Ok(Uncommitted::default()),
             false => Uncommitted::of(environment, &repository),
         };
-        let Ended { task, error, timed_out, reached, refused_connections } =
+        let Ended { task, error, timed_out, reached, refused_connections, .. } =
             left_out::beside(list, options.dirty, reporter, start)?;
         let (name, outcome) = (&task.record.name, &task.record.outcome);
         if timed_out {

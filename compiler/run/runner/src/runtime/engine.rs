@@ -118,6 +118,15 @@ impl Runtime for Engine {
         find_program(self.name, self.package)
     }
 
+    fn maps_owners(&self) -> bool {
+        false
+    }
+
+    fn guest_ids(&self, of_image: (u32, u32)) -> (u32, u32) {
+        let keeps_them = self.is_podman || is_real_root();
+        if keeps_them { of_image } else { (geteuid().as_raw(), getegid().as_raw()) }
+    }
+
     fn prepare_image(
         &self,
         image: &dyn ImageForms,
@@ -190,9 +199,7 @@ impl Driver for EngineDriver {
             arguments.push(format!("--userns=keep-id:uid={},gid={}", image_ids.0, image_ids.1));
         } else {
             arguments.push("--userns=host".into());
-            if !is_real_root() {
-                plan.guest.ids = (geteuid().as_raw(), getegid().as_raw());
-            }
+            plan.guest.ids = guest.options.runtime.guest_ids(*image_ids);
         }
         // The guest init checks that the engine has applied these.
         let ceiling = u32::try_from(limits.process_ceiling()).unwrap_or(u32::MAX);
@@ -350,8 +357,9 @@ fn on_host(
         Some(path.join(at.strip_prefix(&outer.at).ok()?))
     });
     let path = match (what, beneath) {
-        (Mounted::Host(path), _) | (Mounted::Itself, Some(path)) => path,
-        (Mounted::Own(path) | Mounted::Given(path), _) => {
+        // The clone was given to the guest as it was made.
+        (Mounted::Host(path) | Mounted::Own(path), _) | (Mounted::Itself, Some(path)) => path,
+        (Mounted::Given(path), _) => {
             owner.map_or(Ok(()), |owner| envc_sandbox::give(&path, owner)).map(|()| path)?
         }
         (_, Some(hidden)) => {
