@@ -45,6 +45,12 @@ pub(crate) async fn read(
             },
             read = greeting => {
                 let length = read.map_err(Unopened::ServerFailed)?;
+                // The gateway will send the guest settings of its own.
+                if let Some(server) = server.take_if(|_| is_http2_settings(&from_server[..length])) {
+                    let rest = std::mem::replace(server, Box::new(tokio::io::empty()));
+                    *server = starting_with(from_server[..length].into(), rest);
+                    continue;
+                }
                 let sent = guest.write_all(&from_server[..length]).await;
                 if length == 0 || sent.is_err() || guest.flush().await.is_err() {
                     break;
@@ -56,9 +62,18 @@ pub(crate) async fn read(
             deadline = Instant::now() + HANDSHAKE_LIMIT;
         }
         if let Some(protocol) = classify(&first) {
-            let (rest, back) = tokio::io::split(guest);
-            return Ok((protocol, Box::new(tokio::io::join(Cursor::new(first).chain(rest), back))));
+            return Ok((protocol, starting_with(first, guest)));
         }
     }
     Err(if first.is_empty() { Unopened::Unused } else { Unopened::Incomplete })
+}
+
+fn starting_with(first: Vec<u8>, stream: Box<dyn Stream>) -> Box<dyn Stream> {
+    let (rest, back) = tokio::io::split(stream);
+    Box::new(tokio::io::join(Cursor::new(first).chain(rest), back))
+}
+
+/// The head of the frame that a server of HTTP/2 starts with.
+fn is_http2_settings(bytes: &[u8]) -> bool {
+    matches!(bytes, [0, 0, length, 4, 0, 0, 0, 0, 0, ..] if length % 6 == 0)
 }

@@ -38,7 +38,7 @@ const MOST_LEFT_OVER: usize = 2 << 20;
 const CHUNK: usize = 16 << 10;
 
 /// Whether the guest gets a terminal.
-pub(crate) fn is_interactive() -> bool {
+pub fn is_interactive() -> bool {
     io::stdin().is_terminal() && io::stdout().is_terminal()
 }
 

@@ -27,6 +27,7 @@ mod tasks;
 mod workspace;
 pub mod writable;
 
+pub use console::is_interactive;
 pub use envc_sandbox::FAILED;
 pub use guest::{GuestImage, is_real_root};
 pub use handoff::ignored::{Ignored, Saved};

@@ -1,7 +1,6 @@
 //! Tells the user which uncommitted changes a task does not get. Listing them takes as long as
 //! `git status`, so the task does not wait for it.
 
-use std::io::IsTerminal;
 use std::sync::mpsc;
 use std::time::Duration;
 
@@ -28,7 +27,7 @@ pub(super) fn beside<T>(
         let listing = scope.spawn(move || list().map(|found| _ = sender.send(found)));
         let mut receiver = Some(receiver);
         let ended = task(&mut || {
-            if std::io::stderr().is_terminal() {
+            if envc_runner::is_interactive() {
                 let early =
                     receiver.iter().flat_map(|it| it.recv_timeout(LONGEST_WAIT_AT_TERMINAL));
                 early.for_each(tell);
