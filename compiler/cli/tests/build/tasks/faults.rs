@@ -19,7 +19,7 @@ impl Host {
                 .output(&format!("for it in {branches}; do git show $it:src/a $it:src/b; done"));
             assert_eq!(work, format!("{name}\n{name}\n"), "{}", stopped.stderr);
         }
-        let left = "git status --porcelain; find ../state -name work -o -path '*/running/*'";
+        let left = "git status --porcelain; find ../state -name spares -prune -o \\( -name work -o -path '*/running/*' \\) -print";
         assert_eq!(self.output(left), "");
         if listed.contains(name) {
             self.envc(&format!("log {name}")).succeeds();

@@ -54,11 +54,12 @@ fn ask(guest: &TcpStream, site: u16) -> io::Result<String> {
     let authority = CertificateDer::from_pem_reader(guest).map_err(io::Error::other)?;
     roots.add(authority).map_err(io::Error::other)?;
     let provider = rustls::crypto::aws_lc_rs::default_provider();
-    let config = ClientConfig::builder_with_provider(provider.into())
+    let mut config = ClientConfig::builder_with_provider(provider.into())
         .with_safe_default_protocol_versions()
         .map_err(io::Error::other)?
         .with_root_certificates(roots)
         .with_no_client_auth();
+    config.alpn_protocols = vec![b"http/1.1".into()];
     let name = ALLOWED_NAME.try_into().map_err(io::Error::other)?;
     let client = ClientConnection::new(config.into(), name).map_err(io::Error::other)?;
     let (mut stream, mut line) = (StreamOwned::new(client, guest), String::new());
