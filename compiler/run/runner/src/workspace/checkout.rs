@@ -108,7 +108,6 @@ impl PrivateClone {
         }
         let is_whole = !recipe.matcher.leaves_out_files()
             && self.origin.prefix.is_empty()
-            && !self.origin.is_sparse
             && self.submodules.iter().all(Self::has_history)
             && self.has_all_objects(held)?;
         if !held.is_empty() && (held.shape != shape || is_whole != (held.start == held.base)) {
@@ -166,7 +165,7 @@ impl PrivateClone {
             || if held.is_empty() { walk() } else { held.start == held.base })
     }
 
-    /// The files of `base` that the guest may see, and that the user has checked out.
+    /// The files of `base` that the guest may see, without those that a partial clone skips.
     fn visible(&self, matcher: &Matcher, within: &Path) -> Result<BTreeMap<PathBuf, Entry>> {
         let mut files = self.git().tree(&format!("{}:{}", self.base, self.origin.prefix))?;
         let skipped = self.origin.skipped()?;

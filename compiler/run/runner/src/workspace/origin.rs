@@ -35,7 +35,7 @@ pub(crate) struct Origin {
     /// The user's name and address.
     pub identity: [String; 2],
     #[serde(default)]
-    pub(super) is_sparse: bool,
+    is_sparse: bool,
     /// Where Git LFS keeps content, if not in the usual place.
     #[serde(default)]
     lfs_storage: Option<PathBuf>,
@@ -154,9 +154,10 @@ impl Origin {
         Ok(packs.iter().any(|name| name.as_encoded_bytes().ends_with(b".promisor")))
     }
 
-    /// What a sparse checkout leaves out, from the workspace's root.
+    /// What the sparse checkout of a partial clone leaves out, from the workspace's root. A complete
+    /// repository can give every file.
     pub(super) fn skipped(&self) -> Result<BTreeSet<PathBuf>> {
-        if !self.is_sparse {
+        if !self.is_sparse || !self.is_partial()? {
             return Ok(BTreeSet::new());
         }
         let listing = Git::user(&self.root).feed(&["ls-files", "-z", "-t"], b"")?;

@@ -110,8 +110,19 @@ fn nested_submodules_are_initialised_from_a_linked_worktree() {
 }
 
 #[test]
-fn a_sparse_checkout_gives_what_it_has_and_the_branch_keeps_the_rest() {
-    for filter in ["", "--filter=blob:none", "--filter=tree:0"] {
+fn a_sparse_checkout_of_a_complete_repository_gives_all_of_it() {
+    let mut machine = Machine::new("");
+    machine.output("git tag v1; git commit -qm next --allow-empty; git sparse-checkout set src");
+    let script = "git log --format=%s; git tag; git status --short; cat ci/job; echo new > ci/job";
+    assert_eq!(machine.task("t", script).stdout, "next\nfirst\nv1\ntest\n");
+    assert_eq!(machine.output("git diff --name-status main agent/t"), "M\tci/job\n");
+    machine.body = "workspace { hide secret }".into();
+    assert_eq!(machine.task("hidden", "ls").stdout, "ci\nenvc.kdl\nsrc\n");
+}
+
+#[test]
+fn a_sparse_partial_clone_gives_what_it_has_and_the_branch_keeps_the_rest() {
+    for filter in ["--filter=blob:none", "--filter=tree:0"] {
         let mut machine = Machine::new("");
         machine.output(&format!(
             "git config uploadpack.allowFilter true; git clone -q {filter} --sparse file://$PWD ~/part
