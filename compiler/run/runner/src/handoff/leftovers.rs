@@ -45,6 +45,7 @@ pub(super) fn commit(
         staged.entries.iter().partition(|(_, entry)| entry.mode == GITLINK);
     remove(git, &Vec::from_iter(&staged.removed))?;
     set(git, &gitlinks)?;
+    distrust_times(git, &files, (&committed, &staged), capture.changes.is_some())?;
 
     let suspects = narrow::suspects(capture, git, head, staged.paths(), &mut files)?;
     let mut changed = changes(capture, git, &files, (&committed, &staged), suspects)?;
@@ -70,6 +71,24 @@ pub(super) fn commit(
     };
     files.retain(|path, _| !index.has_file(path));
     Ok((tip, files))
+}
+
+/// git compares whole seconds, so it can miss a change that keeps a file's size and time, as `cp -p`
+/// does just after the checkout. An entry that is set again has no stat data, so its file is read.
+fn distrust_times(
+    git: &Git,
+    files: &Files,
+    (committed, staged): (&Index, &Staged),
+    are_all_touched: bool,
+) -> Result<()> {
+    let doubtful = files.iter().filter_map(|(path, stamp)| {
+        let at = committed.find(path).filter(|at| !committed.is_gitlink(*at))?;
+        let (then, now) = (committed.modified(at), stamp.modified);
+        let is_doubtful = then.0 == now.0 && (are_all_touched || then != now);
+        (is_doubtful && !staged.drops(path)).then(|| (path, committed.entry(at)))
+    });
+    let doubtful = Vec::from_iter(doubtful);
+    set(git, &Vec::from_iter(doubtful.iter().map(|(path, entry)| (*path, entry))))
 }
 
 /// Paths that may differ from HEAD, without those that are ignored and not staged.

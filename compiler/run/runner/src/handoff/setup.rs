@@ -42,7 +42,7 @@ pub(crate) fn shell_function() -> String {
 pub(super) struct Stamp {
     pub size: u64,
     mode: u32,
-    modified: (i64, i64),
+    pub modified: (i64, i64),
 }
 
 impl Stamp {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::io;
-use std::os::unix::fs::{MetadataExt, lchown};
+use std::os::unix::fs::lchown;
 use std::path::{Component, Path, PathBuf};
 
 use envc_error::{Context, Error, Result};
@@ -321,19 +321,17 @@ impl PrivateClone {
         guest: Option<GuestUser>,
     ) -> io::Result<()> {
         // git distrusts the entry of a file that is from the same second as the index.
-        let past = Timespec { tv_sec: jiff::Timestamp::now().as_second() - 2, tv_nsec: 0 };
-        let times = Timestamps { last_access: past, last_modification: past };
+        let second = jiff::Timestamp::now().as_second() - 2;
         for &at in written {
             let file = self.work.join(index.path(at));
             if let Some((uid, gid)) = guest.and_then(|guest| guest.owner) {
                 lchown(&file, Some(uid), Some(gid))?;
             }
-            let mut found = fs::symlink_metadata(&file)?;
-            if found.mtime() > past.tv_sec {
-                rustix::fs::utimensat(CWD, &file, &times, AtFlags::SYMLINK_NOFOLLOW)?;
-                found = fs::symlink_metadata(&file)?;
-            }
-            index.set_stat(at, &found);
+            // With a time of its own, no file can pass for another of the same size.
+            let past = Timespec { tv_sec: second, tv_nsec: at as _ };
+            let times = Timestamps { last_access: past, last_modification: past };
+            rustix::fs::utimensat(CWD, &file, &times, AtFlags::SYMLINK_NOFOLLOW)?;
+            index.set_stat(at, &fs::symlink_metadata(&file)?);
         }
         index.write(&self.directory.join(INDEX))?;
         if let Some(guest) = guest {

@@ -15,6 +15,7 @@ use crate::git::{Entry, as_path};
 
 const HEADER: usize = 12;
 /// Where the fields of an entry are.
+const MODIFIED: usize = 8;
 const MODE: usize = 24;
 const OWNER: usize = 28;
 const SIZE: usize = 36;
@@ -73,9 +74,18 @@ impl Index {
         &self.bytes[self.places[at].0 + ID..][..self.id_length]
     }
 
-    fn mode(&self, at: usize) -> u32 {
-        let field = &self.bytes[self.places[at].0 + MODE..];
+    fn number(&self, at: usize, offset: usize) -> u32 {
+        let field = &self.bytes[self.places[at].0 + offset..];
         u32::from_be_bytes([field[0], field[1], field[2], field[3]])
+    }
+
+    fn mode(&self, at: usize) -> u32 {
+        self.number(at, MODE)
+    }
+
+    /// In seconds and nanoseconds.
+    pub(crate) fn modified(&self, at: usize) -> (i64, i64) {
+        (self.number(at, MODIFIED).into(), self.number(at, MODIFIED + 4).into())
     }
 
     pub(crate) fn entry(&self, at: usize) -> Entry {

@@ -108,3 +108,21 @@ fn a_file_that_only_the_index_or_a_commit_left_is_still_work() {
         assert_eq!(machine.output(&look), "2\n", "{script}");
     }
 }
+
+#[test]
+fn a_change_that_keeps_the_size_and_the_time_is_still_work() {
+    for (body, script) in [
+        ("", "cp -p src/b src/a"),
+        ("", "touch -r src/a ~/time; echo two > src/a; touch -r ~/time src/a"),
+        ("setup \"true\"", "cp -p src/b src/a"),
+        ("setup \"true\"", "mv src/b src/a"),
+    ] {
+        let machine = Machine::new(body);
+        // Only the record of ctimes shows a time that was put back.
+        if script.starts_with("touch") && !can_watch(machine.home.path()) {
+            continue;
+        }
+        machine.task("t", script);
+        assert_eq!(machine.output("git show agent/t:src/a"), "two\n", "{body}: {script}");
+    }
+}
