@@ -6,7 +6,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::{Instant, sleep_until};
 
 use crate::server::LARGEST_HEAD;
-use crate::sniff::Protocol;
+use crate::sniff::{self, Protocol};
 use crate::upstream::{HANDSHAKE_LIMIT, Stream};
 
 /// Why no protocol showed.
@@ -20,12 +20,14 @@ pub(crate) enum Unopened {
 }
 
 /// Holds the guest's bytes back, and passes on the server's. The returned stream starts with what
-/// was held back.
+/// was held back. `is_inside` says that both are the inside of TLS.
 pub(crate) async fn read(
     mut guest: Box<dyn Stream>,
     mut server: Option<&mut Box<dyn Stream>>,
-    classify: fn(&[u8]) -> Option<Protocol>,
+    is_inside: bool,
 ) -> Result<(Protocol, Box<dyn Stream>), Unopened> {
+    let classify: fn(&[u8]) -> Option<Protocol> =
+        if is_inside { sniff::text } else { sniff::protocol };
     let (mut first, mut from_guest, mut from_server) = (Vec::new(), vec![0; 4096], vec![0; 4096]);
     let mut deadline = Instant::now() + HANDSHAKE_LIMIT;
     while first.len() < LARGEST_HEAD {
@@ -40,6 +42,11 @@ pub(crate) async fn read(
         tokio::select! {
             read = guest.read(&mut from_guest) => match read {
                 Ok(length @ 1..) => first.extend_from_slice(&from_guest[..length]),
+                // A guest that has only stopped sending still waits for the server's answer.
+                Ok(0) if may_idle && !is_inside => return Ok((Protocol::Other, guest)),
+                Ok(0) if classify(&[&first[..], b"\n"].concat()) == Some(Protocol::Other) => {
+                    return Ok((Protocol::Other, starting_with(first, guest)));
+                }
                 _ if first.is_empty() => return Err(Unopened::HungUp),
                 _ => break,
             },

@@ -164,15 +164,13 @@ impl Tunnel {
         guest: Box<dyn Stream>,
         is_inside: bool,
     ) -> Option<(Protocol, Box<dyn Stream>)> {
-        let classify: fn(&[u8]) -> Option<Protocol> =
-            if is_inside { sniff::text } else { sniff::protocol };
         let wire = self.server.as_mut().map(|(_, wire)| wire);
         let wire = wire.filter(|wire| wire.tls.is_some() == is_inside);
         let tls = wire.as_ref().and_then(|wire| wire.tls.as_ref());
         let (wants_certificate, start) =
             (tls.is_some_and(|it| it.wants_certificate), Instant::now());
         let server = wire.map(|wire| &mut wire.stream);
-        let opened = opening::read(guest, server, classify).await;
+        let opened = opening::read(guest, server, is_inside).await;
         match opened {
             Ok(opened) => return Some(opened),
             Err(Unopened::HungUp) if is_inside && start.elapsed() < VERIFYING_TIME => {

@@ -174,6 +174,24 @@ fn other_protocols_pass_only_under_a_rule_without_limits() {
 }
 
 #[test]
+fn a_guest_that_stops_sending_gets_its_answer_unless_it_began_a_request() {
+    let peer = peers::Peer::start(|mut stream| async move {
+        use tokio::io::{AsyncReadExt, AsyncWriteExt};
+        let mut got = String::new();
+        stream.read_to_string(&mut got).await.ok()?;
+        stream.write_all(format!("[{got}]").as_bytes()).await.ok()
+    });
+    let guest = World::new().guest(&peer.rule());
+    let request = "GET http://other.example/ HTTP/1.1";
+    for (sent, answer) in [("", "[]"), ("ruok", "[ruok]"), ("get a", "[get a]"), (request, "")] {
+        let mut stream = guest.tunnel(&peer.authority());
+        stream.write_all(sent.as_bytes()).unwrap();
+        stream.shutdown(std::net::Shutdown::Write).unwrap();
+        assert_eq!(read_all(&mut stream), answer);
+    }
+}
+
+#[test]
 fn web_ports_take_no_other_protocol() {
     let guest = World::new().guest(r#"allow "api.example""#);
     let mut stream = guest.tunnel("api.example:443");
