@@ -53,3 +53,30 @@ fn a_guest_sees_its_size_has_its_settings_and_sigint_spares_its_services() {
     };
     in_places(&chosen_or(&format!("{PLACES} root:crun")), BODY, test);
 }
+
+/// `mv` would copy. The race is for the name of a folder whose rename then fails.
+const RENAMES: &str = r#"cd ~/image; chmod 750 nested; touch -d @1000 nested/a
+    try() { perl -e 'print rename($ARGV[0], $ARGV[1]) ? "renamed" : $!, "\n"' "$@"; }
+    try nested moved; stat -c %a moved moved/fixed; stat -c %Y moved/a; cat moved/{a/b,fixed}/file
+    try moved/fixed moved/renamed
+    try point gone; echo kept > point/file; try above elsewhere; cat above/mount/file
+    perl -e 'mkdir "large" until -e "stop"' & try large moved >/dev/null; touch stop; wait
+    ls large | wc -l; ls -A | xargs"#;
+
+#[test]
+#[ignore = "needs root, runtimes and the Debian archive"]
+fn a_guest_renames_the_folders_of_its_image_and_moves_no_mount() {
+    everywhere("", |host| {
+        host.output("mkdir -m 777 ../shared");
+        host.define(
+            r#"mount "~/shared" at="~/image/point" writable=#true
+            mount "~/shared" at="~/image/above/mount" writable=#true"#,
+        );
+        let busy = "Device or resource busy";
+        let expected = format!(
+            "renamed\n750\n555\n1000\none\ntwo\nrenamed\n{busy}\n{busy}\nkept\n200\n\
+            above large moved point stop\n"
+        );
+        assert_eq!(host.task(RENAMES).succeeds().stdout, expected);
+    });
+}
