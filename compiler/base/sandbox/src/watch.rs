@@ -74,7 +74,7 @@ struct Watcher<'a> {
 enum Work {
     Record(Seen),
     Divert(Outbound),
-    Lift(LowerFolder),
+    Lift(Vec<LowerFolder>),
 }
 
 enum Decision {
@@ -117,7 +117,10 @@ pub fn watch(
                 }
                 Work::Divert(_) => Err(Errno::ACCESS),
                 // If the folder cannot be lifted, the kernel refuses the call as it would have.
-                Work::Lift(folder) => folder.lift(&call).or(Ok(())).map(|()| Answer::Proceed),
+                Work::Lift(folders) => {
+                    _ = folders.iter().try_for_each(|folder| folder.lift(&call));
+                    Ok(Answer::Proceed)
+                }
             };
             call.reply(answer.unwrap_or_else(Answer::Fail));
         }
@@ -155,8 +158,11 @@ impl Watcher<'_> {
             "openat2" => {
                 self.read_as_described(lookup(Some(0), 1), call.argument(2)).map(Work::Record)
             }
-            "rename" => self.rename(lookup(None, 0)),
-            "renameat" | "renameat2" => self.rename(lookup(Some(0), 1)),
+            "rename" => return self.rename(call, [lookup(None, 0)]),
+            "renameat2" if call.argument(4) as u32 & libc::RENAME_EXCHANGE != 0 => {
+                return self.rename(call, [lookup(Some(0), 1), lookup(Some(2), 3)]);
+            }
+            "renameat" | "renameat2" => return self.rename(call, [lookup(Some(0), 1)]),
             "connect" => self.connect(call, [0, 1, 2].map(|position| call.argument(position))),
             "socketcall" if call.argument(0) == u64::from(CONNECT) => {
                 socket::arguments(call).ok().and_then(|arguments| self.connect(call, arguments))
@@ -201,9 +207,18 @@ impl Watcher<'_> {
         (!is_inside_guest).then_some(Work::Divert(outbound))
     }
 
-    fn rename(&self, source: Lookup) -> Option<Work> {
-        let (folder, name) = source.entry().ok()?;
-        LowerFolder::at(folder, name, self.start).map(Work::Lift)
+    fn rename<const N: usize>(&self, call: &PendingCall, moved: [Lookup; N]) -> Decision {
+        let mut lower = Vec::new();
+        for entry in moved.into_iter().filter_map(|path| path.entry().ok()) {
+            if rename::carries_watched(call, &entry, &self.watched.folders) {
+                return Decision::Answer(Answer::Fail(Errno::BUSY));
+            }
+            lower.extend(LowerFolder::at(entry.0, entry.1, self.start));
+        }
+        if lower.is_empty() {
+            return Decision::Answer(Answer::Proceed);
+        }
+        Decision::Later(Work::Lift(lower))
     }
 
     fn read(&self, lookup: Lookup) -> Option<Seen> {

@@ -27,6 +27,9 @@ pub(crate) const SECRET: &str = "not-a-real-key-0f3a9c";
 /// Who runs a task, and with which runtime. `TASK_PLACES` names others.
 const PLACES: &str = "root:runc user:runc user:docker user:qemu";
 
+/// Gives the image folders that are the guest's own.
+const FOLDERS: &str = r#"step folders { user agent; run "mkdir ~/image; cd ~/image; mkdir -p nested/a/b nested/fixed point above/mount large; echo one > nested/a/b/file; echo two > nested/fixed/file; chmod 555 nested/fixed; cd large; touch $(seq 200)" }"#;
+
 /// A repository with a definition, and the user and the runtime of its tasks.
 struct Host {
     project: Project,
@@ -47,6 +50,7 @@ impl std::ops::Deref for Host {
 /// Holds the lock, and an envc and a store that the ordinary user can reach.
 static COMMON: LazyLock<String> = LazyLock::new(|| {
     let project = Project::on_system(SYSTEM);
+    project.define(&format!("image {{ {SYSTEM}; {FOLDERS} }}"));
     let image = project.envc("build --target oci,vm --format json").artifacts().remove(0);
     let folder = std::env::temp_dir().join("envc-task-tests").display().to_string();
     project.output(&format!(
@@ -158,7 +162,8 @@ impl Host {
 
     /// Writes the definition, and commits everything.
     fn define(&self, body: &str) {
-        self.project.define(&format!("    image {{ {SYSTEM} }}\n{body}"));
+        let folders = if body.contains("user root") { "" } else { FOLDERS };
+        self.project.define(&format!("    image {{ {SYSTEM}; {folders} }}\n{body}"));
         self.commit();
     }
 
