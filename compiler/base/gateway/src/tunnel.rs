@@ -18,7 +18,7 @@ use crate::pool::{Key, Target};
 use crate::request::Ingress;
 use crate::rule::Rule;
 use crate::server::{Session, relay, serve_http};
-use crate::sniff::{self, Hello, Protocol};
+use crate::sniff::{Hello, Protocol};
 use crate::upstream::{HANDSHAKE_LIMIT, HTTP1, HTTP2, Stream, Traffic, Wire, tls_error};
 use crate::{Shared, hints};
 
