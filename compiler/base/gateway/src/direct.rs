@@ -1,7 +1,9 @@
 //! Connections that a guest makes with no proxy. They are judged as a CONNECT is.
 
 use std::net::SocketAddr;
+use std::os::fd::AsFd;
 use std::sync::Arc;
+use std::time::Duration;
 
 use envc_sandbox::locked;
 use envc_sandbox::network::{PREAMBLE_LENGTH, read_preamble};
@@ -34,5 +36,14 @@ pub(crate) async fn serve(session: Arc<Session>, mut guest: TcpStream) -> Option
     let mut preamble = [0; PREAMBLE_LENGTH];
     timeout(HANDSHAKE_LIMIT, guest.read_exact(&mut preamble)).await.ok()?.ok()?;
     let destination = locked(&session.shared.names).destination(read_preamble(preamble));
-    Tunnel::admit(session, destination.to_string()).await.ok()?.run(Box::new(guest)).await
+    let Ok(tunnel) = Tunnel::admit(session, destination.to_string()).await else {
+        reset_on_close(guest);
+        return None;
+    };
+    tunnel.run_direct(guest).await
+}
+
+/// The guest's `connect` has succeeded already, so a clean end would pass for the server's answer.
+pub(crate) fn reset_on_close(guest: impl AsFd) {
+    _ = rustix::net::sockopt::set_socket_linger(guest, Some(Duration::ZERO));
 }

@@ -15,7 +15,7 @@ pub struct Event {
     /// `host:port`, a name that did not resolve, or the credential's name.
     pub target: String,
     pub allowed: bool,
-    /// `GET /path`, the reason for a refusal, where a credential went, its refresh or its end.
+    /// `GET /path`, why it was refused or failed, or what happened to a credential.
     pub detail: String,
     /// The rule that let it through, as a line of KDL, or `forward NAME`.
     pub grant: Option<String>,
@@ -26,6 +26,8 @@ pub struct Event {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum EventKind {
     Connect,
+    /// A connection was allowed, and then its server could not be reached or verified.
+    Failure,
     Credential,
 }
 
@@ -92,6 +94,11 @@ impl Log {
         let refusal = Refusal { reason: event.detail.clone(), suggestion: suggestion.clone() };
         _ = self.send(Event { suggestion, ..event });
         Stop::Refused(refusal)
+    }
+
+    pub(crate) fn failed(&self, target: impl Display, reason: String) -> Stop {
+        _ = self.send(self.event(EventKind::Failure, target, true, &reason));
+        Stop::Failed(reason)
     }
 
     pub(crate) fn credential(&self, name: &str, allowed: bool, detail: &str) -> Result<(), Stop> {

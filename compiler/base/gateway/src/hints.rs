@@ -7,12 +7,13 @@ use std::sync::Mutex;
 use envc_sandbox::locked;
 use envc_schema::model::{HostAccess, TlsMode};
 use hyper::StatusCode;
+use rustls::CertificateError;
 
 use crate::destination::Destination;
 use crate::event::{Refusal, Stop};
 use crate::policy::{access_to, line};
 use crate::server::Session;
-use crate::upstream::{TlsFailure, tls_error};
+use crate::upstream::{TlsFailure, tls_error, unreached};
 
 const MOST_REMEMBERED: usize = 4096;
 /// With these a server turns away a client that has no certificate. The last two are nginx's.
@@ -85,14 +86,31 @@ pub(crate) fn server_failed(
     TlsFailure { cause, wants_certificate }: &TlsFailure,
 ) -> Stop {
     let reason = match tls_error(cause) {
+        Some(rustls::Error::InvalidCertificate(fault)) if no_client_accepts(fault) => {
+            let reason = format!("the server's certificate is not valid ({cause})");
+            return session.log.failed(destination, reason);
+        }
         Some(rustls::Error::InvalidCertificate(_)) => {
             format!("the host does not trust the server's certificate ({cause})")
         }
         _ if *wants_certificate => WANTS_CERTIFICATE.into(),
         Some(_) => format!("TLS with the server failed ({cause})"),
-        None => return Stop::Failed(format!("could not connect to {destination}: {cause}")),
+        None => return unreached(&session.log, destination, cause),
     };
     report(session, destination, &reason)
+}
+
+/// The guest's own client would find the same fault, so `tls=opaque` would not help.
+fn no_client_accepts(fault: &CertificateError) -> bool {
+    matches!(
+        fault,
+        CertificateError::NotValidForName
+            | CertificateError::NotValidForNameContext { .. }
+            | CertificateError::Expired
+            | CertificateError::ExpiredContext { .. }
+            | CertificateError::NotValidYet
+            | CertificateError::NotValidYetContext { .. }
+    )
 }
 
 pub(crate) fn wants_certificate(session: &Session, destination: &Destination) -> Stop {

@@ -223,7 +223,7 @@ async fn connect(session: &Session, target: &Target, dialled: Option<Wire>) -> R
     let (upstream, Target { key, route, .. }) = (&session.shared.upstream, target);
     let wire = match dialled {
         Some(wire) => wire,
-        None => upstream.connect(route).await?,
+        None => upstream.connect(route, &session.log).await?,
     };
     if !key.is_tls || wire.tls.is_some() {
         return Ok(wire);
@@ -234,7 +234,7 @@ async fn connect(session: &Session, target: &Target, dialled: Option<Wire>) -> R
     let mut secured = upstream.secure(&key.destination, wire, offered).await;
     if !key.is_http2 && secured.as_ref().is_err_and(|it| tls_error(&it.cause) == Some(&no_protocol))
     {
-        let wire = upstream.connect(route).await?;
+        let wire = upstream.connect(route, &session.log).await?;
         secured = upstream.secure(&key.destination, wire, vec![HTTP2.into()]).await;
     }
     secured.map_err(|failure| hints::server_failed(session, &key.destination, &failure))

@@ -134,7 +134,7 @@ async fn relay_forward(session: Arc<Session>, index: usize, guest: TcpStream) ->
     let route = upstream.route(policy, &[rule], destination, Traffic::Tunnel).await;
     let (_, route) = route.map_err(refused)?;
     log.allowed(destination, "forwarded", &rule.grant)?;
-    let server = upstream.connect(&route).await?;
+    let server = upstream.connect(&route, log).await?;
     _ = relay(guest, server.stream).await;
     Ok(())
 }

@@ -2,15 +2,18 @@
 //! request by request, and other protocols are relayed.
 
 use std::io;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
 use envc_schema::model::HostAccess;
 use tokio::io::AsyncWriteExt;
+use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout};
 use tokio_rustls::TlsAcceptor;
 
 use crate::destination::{Destination, exact_host, without_login};
+use crate::direct::reset_on_close;
 use crate::event::{Refusal, Stop};
 use crate::opening::{self, Unopened};
 use crate::policy::{access_to, line};
@@ -56,7 +59,18 @@ impl Tunnel {
         Ok(tunnel)
     }
 
-    pub(crate) async fn run(mut self, guest: Box<dyn Stream>) -> Option<()> {
+    pub(crate) async fn run(self, guest: Box<dyn Stream>) -> Option<()> {
+        self.carry(guest, None).await
+    }
+
+    /// With no proxy's answer to tell the guest that the server is down, a reset must.
+    pub(crate) async fn run_direct(self, guest: TcpStream) -> Option<()> {
+        let socket = self.server.is_none().then(|| guest.as_fd().try_clone_to_owned());
+        self.carry(Box::new(guest), socket.transpose().ok()?).await
+    }
+
+    /// `socket` is the one behind `guest`, which is reset if a relay's server cannot be dialled.
+    async fn carry(mut self, guest: Box<dyn Stream>, socket: Option<OwnedFd>) -> Option<()> {
         let (protocol, mut guest) = self.open(guest, false).await?;
         if let Err(refusal) = self.judge(&protocol) {
             self.refuse(refusal);
@@ -66,14 +80,23 @@ impl Tunnel {
             return None;
         }
         match protocol {
-            Protocol::Http { is_http2 } => self.serve(guest, false, is_http2).await,
-            Protocol::Tls(hello) if !self.is_opaque => self.terminate(guest, hello).await?,
+            Protocol::Http { is_http2 } => {
+                drop(socket);
+                self.serve(guest, false, is_http2).await;
+            }
+            Protocol::Tls(hello) if !self.is_opaque => {
+                drop(socket);
+                self.terminate(guest, hello).await?;
+            }
             _ => {
-                let (_, server) = match self.server.take() {
-                    Some(server) => server,
-                    None => self.dial().await.ok()?,
+                let server = match self.server.take() {
+                    Some(server) => Ok(server),
+                    None => self.dial().await,
                 };
-                relay(guest, server.stream).await.ok()?;
+                if let Some(socket) = socket.filter(|_| server.is_err()) {
+                    reset_on_close(socket);
+                }
+                relay(guest, server.ok()?.1.stream).await.ok()?;
             }
         }
         Some(())
@@ -116,7 +139,7 @@ impl Tunnel {
         let route = upstream.route(policy, &rules, &self.destination, Traffic::Tunnel).await;
         let (rule, route) = route.map_err(|why| self.refuse(why))?;
         log.allowed(&self.destination, "tunnel", &rule.grant)?;
-        let wire = upstream.connect(&route).await?;
+        let wire = upstream.connect(&route, log).await?;
         let grants = rules.iter().map(|rule| rule.grant.clone()).collect();
         let destination = self.destination.clone();
         let key = Key { destination, is_tls: false, is_http2: false, grants };

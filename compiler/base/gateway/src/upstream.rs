@@ -22,7 +22,7 @@ use tokio_rustls::TlsConnector;
 
 use crate::Masker;
 use crate::destination::Destination;
-use crate::event::{Refusal, Stop};
+use crate::event::{Log, Refusal, Stop};
 use crate::host_proxy::{HostProxies, HostProxy};
 use crate::machine::Machine;
 use crate::policy::NetworkPolicy;
@@ -190,11 +190,10 @@ impl Upstream {
         }
     }
 
-    pub(crate) async fn connect(&self, route: &Route) -> Result<Wire, Stop> {
+    pub(crate) async fn connect(&self, route: &Route, log: &Log) -> Result<Wire, Stop> {
         let connected = timeout(HANDSHAKE_LIMIT, self.open(route)).await;
-        connected.map_err(io::Error::from).flatten().map_err(|cause| {
-            Stop::Failed(format!("could not connect to {}: {cause}", route.destination))
-        })
+        let connected = connected.map_err(io::Error::from).flatten();
+        connected.map_err(|cause| unreached(log, &route.destination, &cause))
     }
 
     async fn open(&self, route: &Route) -> io::Result<Wire> {
@@ -248,6 +247,11 @@ impl ResolvesClientCert for NoCertificate {
     fn has_certs(&self) -> bool {
         false
     }
+}
+
+/// Logs why an allowed server was not reached, and returns what the guest is told.
+pub(crate) fn unreached(log: &Log, destination: &Destination, cause: &io::Error) -> Stop {
+    log.failed(destination, format!("could not connect to {destination}: {cause}"))
 }
 
 /// The fault in TLS itself, if it was not the connection below that failed.

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use envc_error::{Error, Result};
-use envc_gateway::{Event, Gateway, Spec, WritablePaths};
+use envc_gateway::{Event, EventKind, Gateway, Spec, WritablePaths};
 use envc_image::{Access, STEP_CERTIFICATES};
 use envc_sandbox::PROXY_PORT;
 use envc_schema::model::{Allow, Network, Step};
@@ -71,9 +71,11 @@ impl Gateways {
     pub(crate) fn serve(&mut self, stage: usize, socket: OwnedFd) {
         let Some((gateway, refusals)) = self.by_stage.get_mut(&stage) else { return };
         let seen = refusals.clone();
-        let observe = move |Event { allowed, target, detail, suggestion, .. }| {
+        let observe = move |Event { kind, allowed, target, detail, suggestion, .. }| {
             let mut refusals = seen.lock().unwrap_or_else(PoisonError::into_inner);
-            if !allowed && refusals.len() < MOST_REFUSALS {
+            if kind == EventKind::Failure && refusals.len() < MOST_REFUSALS {
+                refusals.insert(format!("{target} was allowed, but failed: {detail}"));
+            } else if !allowed && refusals.len() < MOST_REFUSALS {
                 let fix = suggestion.map(|line| match Allow::is_opaque_line(&line) {
                     true => format!("; try `{line}` in the step"),
                     false => format!("; `{line}` in the step would allow it"),

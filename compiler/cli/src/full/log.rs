@@ -58,13 +58,16 @@ struct Summary {
     files: BTreeSet<String>,
     reached: Counts,
     refused: Counts,
+    failed: Counts,
     credentials: Counts,
     /// The latest first.
     handoffs: Vec<String>,
 }
 
 impl Summary {
-    fn add(&mut self, Entry { kind, target, verdict, detail, suggestion, .. }: Entry) {
+    fn add(&mut self, entry: Entry) {
+        let guesses_port = entry.guesses_port();
+        let Entry { kind, target, verdict, detail, suggestion, .. } = entry;
         let (counts, key) = match (kind, verdict) {
             (Kind::Read, _) => return self.files.extend([target]),
             (Kind::Handoff, _) => {
@@ -80,13 +83,20 @@ impl Summary {
             (Kind::Connect, Verdict::Allowed) => (&mut self.reached, target),
             (Kind::Connect, Verdict::Denied) => {
                 let why = match suggestion {
-                    Some(line) if Allow::is_opaque_line(&line) => {
-                        format!("may need `tls=opaque`: {detail}")
+                    Some(line) if Allow::is_opaque_line(&line) && detail.contains("tls=opaque") => {
+                        detail
+                    }
+                    Some(line) if guesses_port => {
+                        format!("needs `{line}`, and `port=` unless the port is 443")
                     }
                     Some(line) => format!("needs `{line}`"),
                     None => detail,
                 };
                 (&mut self.refused, format!("{target}: {why}"))
+            }
+            (Kind::Connect, Verdict::Failed) => {
+                let is_named = detail.contains(&target);
+                (&mut self.failed, if is_named { detail } else { format!("{target}: {detail}") })
             }
             (Kind::Credential, _) => (&mut self.credentials, format!("{target}: {detail}")),
         };
@@ -108,6 +118,7 @@ impl Summary {
         for (heading, lines) in [
             (format!("Refused {}", total(&self.refused, "connection")), ranked(&self.refused)),
             (format!("Allowed {}", total(&self.reached, "connection")), ranked(&self.reached)),
+            ("Allowed, but failed".into(), ranked(&self.failed)),
             ("Credentials".into(), ranked(&self.credentials)),
             (format!("Ran {}", total(&self.programs, "command")), packed(ranked(&self.programs))),
             (format!("Read {}", plural(self.files.len(), "file")), packed(self.places(record))),
@@ -169,4 +180,33 @@ fn packed(items: Vec<String>) -> Vec<String> {
         }
     }
     lines
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_line_says_what_is_a_guess_and_a_failure_is_not_a_refusal() {
+        let mut summary = Summary::default();
+        for (target, verdict, detail, suggestion) in [
+            ("a.example", "denied", "", Some("allow a")),
+            ("b.example:443", "denied", "", Some("allow b")),
+            ("c.example:443", "denied", "may need `tls=opaque`", Some(r#"allow "c" tls=opaque"#)),
+            ("d.example:22", "failed", "it is down", None),
+        ] {
+            let entry = serde_json::json!({
+                "time": "2026-01-01T00:00:00Z", "kind": "connect", "observer": "host", "previous": "",
+                "target": target, "verdict": verdict, "detail": detail, "suggestion": suggestion,
+            });
+            summary.add(serde_json::from_value(entry).unwrap());
+        }
+        let refused = [
+            "a.example: needs `allow a`, and `port=` unless the port is 443",
+            "b.example:443: needs `allow b`",
+            "c.example:443: may need `tls=opaque`",
+        ];
+        assert_eq!(ranked(&summary.refused), refused);
+        assert_eq!(ranked(&summary.failed), ["d.example:22: it is down"]);
+    }
 }

@@ -67,9 +67,10 @@ pub fn suggest(task: &Task, reporter: &dyn Reporter) -> Result<String> {
             .help("`envc check` shows any mistakes in it")
     })?;
     let file = repository.relative(path).unwrap_or_default();
-    let Suggestions { notes, patch } =
+    let Suggestions { patch, unused, hints } =
         envc_runner::suggest::suggest(task, &environment, &sources, &file)?;
-    notes.iter().for_each(|note| reporter.status("Unused", note));
+    hints.iter().for_each(|note| reporter.status("Hint", note));
+    unused.iter().for_each(|note| reporter.status("Unused", note));
     let is_at_root = load::working_folder() == repository.root;
     let place = if is_at_root { "" } else { " at the repository's root" };
     let warning = format!("this before `git apply`{place}: the agent chose what it asked for");

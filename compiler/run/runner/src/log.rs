@@ -55,6 +55,8 @@ pub enum Kind {
 pub enum Verdict {
     Allowed,
     Denied,
+    /// A connection that was allowed did not reach its server.
+    Failed,
 }
 
 impl Entry {
@@ -74,12 +76,24 @@ impl Entry {
             previous,
         }
     }
+
+    /// Whether it is about a name that did not resolve. A lookup has no port, so the suggested
+    /// line has the default one.
+    pub fn guesses_port(&self) -> bool {
+        self.kind == Kind::Connect && self.suggestion.is_some() && !self.target.contains(':')
+    }
 }
 
 impl From<Event> for Entry {
     fn from(Event { kind, target, allowed, detail, grant, suggestion }: Event) -> Self {
-        let kind = if kind == EventKind::Connect { Kind::Connect } else { Kind::Credential };
-        Self { detail, grant, suggestion, ..Self::new(kind, target, allowed) }
+        let entry = match kind {
+            EventKind::Connect => Self::new(Kind::Connect, target, allowed),
+            EventKind::Failure => {
+                Self { verdict: Verdict::Failed, ..Self::new(Kind::Connect, target, allowed) }
+            }
+            EventKind::Credential => Self::new(Kind::Credential, target, allowed),
+        };
+        Self { detail, grant, suggestion, ..entry }
     }
 }
 

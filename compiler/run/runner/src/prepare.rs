@@ -185,6 +185,8 @@ fn prepare_clone(
             (none.insert(clone), earlier)
         }
     };
+    let shows_all = clone.origin.prefix.is_empty() && !plan.rules.matcher()?.leaves_out_files();
+    outcome.lacks_history = shows_all && !clone.has_history();
     // Or the agent's `git add -A` would take what is mounted there.
     let rules = plan.mount_points.iter().map(|path| ignore_rules::literal(path) + "\n");
     ignore_rules::add(&clone.work, &String::from_iter(rules)).could_not("prepare the clone")?;

@@ -69,6 +69,9 @@ pub struct Outcome {
     /// The Git LFS files whose content the user's store did not have, when the clone was made.
     #[serde(skip)]
     pub pointers: Vec<PathBuf>,
+    /// Whether the task would have had the history, if that were not in a partial clone.
+    #[serde(skip)]
+    pub lacks_history: bool,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]

@@ -90,7 +90,7 @@ fn serve(
     let mut gateway = Gateway::new(plan.gateway(registries, Path::new(".")))?;
     branch.inspect(|branch| gateway.set_branch(branch));
     let record = move |event: Event| {
-        let is_wanted = plan.records_connections || event.kind != EventKind::Connect;
+        let is_wanted = plan.records_connections || event.kind == EventKind::Credential;
         let line = serde_json::to_string(&Entry::from(event)).unwrap_or_default();
         !is_wanted || writeln!(std::io::stdout(), "{line}").is_ok()
     };

@@ -14,8 +14,10 @@ const MOST_HINTS: usize = 5;
 pub struct Suggestions {
     /// A unified diff of the environment's file, from the repository's root. Empty if none.
     pub patch: String,
-    /// What the patch cannot say.
-    pub notes: Vec<String>,
+    /// What was not used, and the patch cannot remove.
+    pub unused: Vec<String>,
+    /// What may need `tls=opaque`, or another port than the patch gives it.
+    pub hints: Vec<String>,
 }
 
 /// `name` is the definition's path from the repository's root.
@@ -35,7 +37,7 @@ pub fn suggest(
             matches!(allow, Allow::Host(it) if format!("{}:{}", it.host, it.port) == target)
         })
     };
-    let mut hints = BTreeSet::new();
+    let (mut hints, mut guessed) = (BTreeSet::new(), BTreeSet::new());
     log::read(task, |entry| match (entry.kind, entry.verdict) {
         (Kind::Connect, Verdict::Denied) if is_hint(&entry, &environment.network.allow) => {
             // The task did try to use these, so the patch must not remove them.
@@ -44,6 +46,7 @@ pub fn suggest(
             hints.extend(entry.suggestion);
         }
         (Kind::Connect, Verdict::Denied) => {
+            guessed.extend(entry.suggestion.clone().filter(|_| entry.guesses_port()));
             let is_offered = |line: &String| !is_loopback(line) || is_named(&entry.target);
             wanted.extend(entry.suggestion.filter(is_offered));
         }
@@ -70,12 +73,14 @@ pub fn suggest(
     }
     wanted.retain(|line| !grants.iter().any(|(text, ..)| text == line));
 
-    let (file, mut notes) = (environment.extent.file, Vec::new());
-    notes.extend(note_on(&hints));
+    guessed.retain(|line| wanted.contains(line));
+    let hints = note_on(&hints).into_iter().chain(note_on_ports(&guessed)).collect();
+
+    let (file, mut unused) = (environment.extent.file, Vec::new());
     // Listing a folder is not recorded, so a mount with no reads may still be in use.
     for mount in mounts.iter().filter(|mount| !mount.writable && Audit::is_on(&audit.reads)) {
         if !read.iter().any(|path| std::path::Path::new(path).starts_with(user.expand(&mount.at))) {
-            notes.push(format!("no file of the mount `{}` was read", mount.source));
+            unused.push(format!("no file of the mount `{}` was read", mount.source));
         }
     }
     let old = &sources.get(file).text;
@@ -95,7 +100,7 @@ pub fn suggest(
             None => {
                 let source = sources.get(span.file);
                 let number = source.position(span.start).0;
-                notes.push(format!("{}:{number}: `{text}` was never used", source.name));
+                unused.push(format!("{}:{number}: `{text}` was never used", source.name));
             }
         }
     }
@@ -117,7 +122,7 @@ pub fn suggest(
         .unified_diff()
         .header(&format!("a/{name}"), &format!("b/{name}"))
         .to_string();
-    Ok(Suggestions { patch, notes })
+    Ok(Suggestions { patch, unused, hints })
 }
 
 /// Whether the entry guesses that a host needs `tls=opaque`. That weakens the gateway, so it is
@@ -140,18 +145,30 @@ fn covering<'a>(rules: &'a [Spanned<Allow>], target: &str) -> Vec<&'a HostAccess
 
 /// One note for all, since a browser may drop unused connections to many hosts.
 fn note_on(hints: &BTreeSet<String>) -> Option<String> {
-    let shown = Vec::from_iter(hints.iter().take(MOST_HINTS).map(|line| format!("`{line}`")));
-    let rest = match hints.len() - shown.len() {
+    first_few(hints).map(|lines| {
+        format!(
+            "a TLS handshake failed, and `envc log` says why. If a program failed because it pins a \
+             certificate, has one of its own or uses a private authority, try {lines}"
+        )
+    })
+}
+
+fn note_on_ports(guessed: &BTreeSet<String>) -> Option<String> {
+    first_few(guessed).map(|lines| {
+        format!(
+            "a lookup names no port, so 443 is a guess in {lines}; add `port=` for another, such as \
+             22 for ssh"
+        )
+    })
+}
+
+fn first_few(lines: &BTreeSet<String>) -> Option<String> {
+    let shown = Vec::from_iter(lines.iter().take(MOST_HINTS).map(|line| format!("`{line}`")));
+    let rest = match lines.len() - shown.len() {
         0 => String::new(),
         count => format!(" (and {count} more)"),
     };
-    (!shown.is_empty()).then(|| {
-        format!(
-            "a TLS handshake failed, and `envc log` says why. If a program failed because it pins a \
-             certificate, has one of its own or uses a private authority, try {}{rest}",
-            shown.join(", ")
-        )
-    })
+    (!shown.is_empty()).then(|| shown.join(", ") + &rest)
 }
 
 /// The line of `span`, if it holds one node and nothing else.

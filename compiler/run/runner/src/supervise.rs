@@ -265,7 +265,7 @@ impl Auditor {
     }
 
     fn passed(&self, event: envc_gateway::Event) -> bool {
-        let is_connection = event.kind == EventKind::Connect;
+        let is_connection = event.kind != EventKind::Credential;
         self.refused.fetch_add(usize::from(is_connection && !event.allowed), Ordering::SeqCst);
         (is_connection && !self.records_connections) || self.record(event.into())
     }

@@ -113,3 +113,25 @@ fn a_direct_connection_is_judged_by_the_name_behind_its_address() {
     }
     assert_eq!((paths(&world.http), world.https.connections()), (vec!["GET /a".into()], 0));
 }
+
+#[test]
+fn a_server_that_is_down_resets_the_connection_and_is_logged_as_a_failure() {
+    // A socket that does not listen refuses connections, and keeps its port from other tests.
+    let down = tokio::net::TcpSocket::new_v4().unwrap();
+    down.bind((Ipv4Addr::LOCALHOST, 0).into()).unwrap();
+    let (world, port) = (World::new(), down.local_addr().unwrap().port());
+    let rule = format!(r#"allow "api.example" port={port} address="127.0.0.1""#);
+    // Beside a rule with a limit, the server is dialled only after the first message.
+    let limited = format!("{rule}; {rule} methods=GET");
+    for (network, first) in [(&rule, ""), (&limited, "SSH-2.0-test\r\n")] {
+        let guest = world.guest(network);
+        let address = SocketAddr::from((address_of(&guest, "api.example"), port));
+        let mut stream = connect(guest.direct);
+        stream.write_all(&[preamble(address), first.into()].concat()).unwrap();
+        let read = stream.read(&mut [0]).map_err(|cause| cause.kind());
+        assert_eq!(read, Err(std::io::ErrorKind::ConnectionReset), "{network}");
+        let event = guest.last_event();
+        assert_eq!((event.kind, event.suggestion), (EventKind::Failure, None));
+        assert_has(&event.detail, "Connection refused");
+    }
+}

@@ -85,6 +85,17 @@ fn a_server_that_the_gateway_cannot_satisfy_is_logged_with_the_opaque_line() {
     }
 }
 
+#[test]
+fn a_certificate_for_another_name_is_a_failure_with_no_opaque_line() {
+    let world = World::new();
+    let guest = world.guest(r#"allow "wrong.example" @https"#);
+    let shown = guest.curl("https://wrong.example:HTTPS/");
+    assert_has(&shown, "502 envc: the server's certificate is not valid");
+    let event = guest.last_event();
+    assert_eq!((event.kind, event.suggestion), (EventKind::Failure, None));
+    assert!(!shown.contains("opaque") && world.https.requests().is_empty(), "{shown}");
+}
+
 #[tokio::test]
 async fn unused_connections_dial_nothing_and_are_logged_once() {
     let world = World::new();

@@ -98,6 +98,7 @@ fn programs_with_no_proxy_setting_reach_what_is_allowed_and_their_own_servers() 
             [&[format!("allowed one.db.example:{port}")], &refused[..]].concat()
         );
         host.envc("log t").prints(&["evil.example: needs `allow \"evil.example\"`"]);
+        host.envc("suggest t").says(&["Hint a lookup names no port", "`allow \"evil.example\"`"]);
     });
 }
 

@@ -14,6 +14,13 @@ pub(super) fn tell_outcome(task: &Task, reporter: &dyn Reporter) {
         reporter.status("Left out", &format!("{what}: {names}"));
         reporter.status("", &"the task had pointers; run `git lfs fetch` before the next one");
     }
+    if outcome.lacks_history {
+        let why = "your repository or a submodule is a partial clone that lacks some objects";
+        reporter.status("Left out", &format!("the history and its tags, because {why}"));
+        let how =
+            "the task had one commit; for `git log` or `git describe`, clone without --filter";
+        reporter.status("", &how);
+    }
     tell_hand_off(outcome, reporter);
     if task.record.state == State::Kept {
         reporter.status("Kept", &format!("the work in {}", task.work().display()));

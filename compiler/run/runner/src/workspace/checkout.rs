@@ -147,6 +147,7 @@ impl PrivateClone {
             fs::write(directory.join("HEAD"), format!("ref: refs/heads/{}\n", recipe.branch))?;
             fs::write(directory.join("config"), self.origin.config() + settings)?;
         }
+        fs::create_dir_all(guest.join("hooks"))?;
         if self.has_lfs {
             fs::write(guest.join(lfs::FILTER.0), lfs::FILTER.1)?;
         }

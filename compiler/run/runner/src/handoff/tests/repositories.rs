@@ -136,3 +136,31 @@ fn a_sparse_partial_clone_gives_what_it_has_and_the_branch_keeps_the_rest() {
         machine.refuses("over", "echo x > ci", &["`ci/job`, which is outside your sparse"]);
     }
 }
+
+#[test]
+fn the_user_is_told_when_only_a_partial_clone_keeps_the_history_out() {
+    let mut machine = Machine::new("");
+    machine.output(
+        "echo new > src/a; git commit -qam next; git config uploadpack.allowFilter true
+        git clone -q --filter=blob:none file://$PWD ~/part",
+    );
+    for (name, repository, body, commits, is_told) in [
+        ("whole", "shop", "", "2\n", false),
+        ("new", "part", "", "1\n", true),
+        ("spare", "part", "", "1\n", true),
+        ("hidden", "part", "workspace { hide secret }", "1\n", false),
+    ] {
+        (machine.repository, machine.body) = (repository, body.into());
+        let finished = machine.task(name, "git rev-list --count HEAD");
+        assert_eq!((&*finished.stdout, finished.outcome().lacks_history), (commits, is_told));
+    }
+}
+
+#[test]
+fn a_clone_has_an_empty_folder_for_hooks() {
+    let machine = Machine::new("");
+    for name in ["new", "spare"] {
+        let finished = machine.task(name, "ls -A .git/hooks; cp src/a .git/hooks/pre-commit");
+        assert!(finished.stdout.is_empty() && !finished.is_kept());
+    }
+}
