@@ -52,6 +52,7 @@ impl<'a> Supervisor<'a> {
         let mut supervisor = Self { owners, expected: Vec::new() };
         let serve = || {
             let listener = Listener::new(listener)?;
+            listener.favour_one_caller();
             // With the guest's root, paths and their symlinks mean here what they mean there.
             crate::unshare(UnshareFlags::FS)?;
             rustix::process::fchdir(root)?;

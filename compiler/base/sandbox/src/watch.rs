@@ -17,6 +17,8 @@ use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::channel;
 use std::time::SystemTime;
 
@@ -65,12 +67,12 @@ struct Watcher<'a> {
     /// The host's root, if a runtime has the filter too. No guest can have that root.
     runtime_root: Option<Identity>,
     /// That of a confined guest, once it has run a program. No watched folder is on its mount.
-    guest_root: Option<(OwnedFd, Identity)>,
-    has_unshared: bool,
+    guest_root: OnceLock<(OwnedFd, Identity)>,
+    has_unshared: AtomicBool,
     start: SystemTime,
 }
 
-/// The work for a call that takes too long for the thread that receives them.
+/// The work for a call that takes too long for the threads that receive them.
 enum Work {
     Record(Seen),
     Divert(Outbound),
@@ -93,9 +95,8 @@ pub fn watch(
     let listener = &Listener::new(descriptors.pop().ok_or(io::ErrorKind::UnexpectedEof)?)?;
     let own_root = || Identity::of(&std::fs::File::open("/")?).map_err(io::Error::from);
     let runtime_root = (sender == runtime::NAME.as_bytes()).then(own_root).transpose()?;
-    let start = SystemTime::now();
-    let mut watcher =
-        Watcher { watched, runtime_root, guest_root: None, has_unshared: false, start };
+    let ((guest_root, has_unshared), start) = (Default::default(), SystemTime::now());
+    let watcher = &Watcher { watched, runtime_root, guest_root, has_unshared, start };
     // A signal can interrupt a call until it is received, so receiving never waits for the log.
     let (to_do, pending) = channel();
     let receive = move || {
@@ -108,7 +109,9 @@ pub fn watch(
         Ok(())
     };
     std::thread::scope(|threads| {
-        let receiver = std::thread::Builder::new().spawn_scoped(threads, receive)?;
+        let start = |receive| std::thread::Builder::new().spawn_scoped(threads, receive);
+        let mut receivers = vec![start(receive.clone())?];
+        receivers.extend(std::iter::repeat_n(receive, listener.receivers() - 1).flat_map(start));
         for (call, work) in pending {
             let answer = match work {
                 Work::Record(seen) => record(seen).then_some(Answer::Proceed).ok_or(Errno::IO),
@@ -124,16 +127,17 @@ pub fn watch(
             };
             call.reply(answer.unwrap_or_else(Answer::Fail));
         }
-        receiver.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        let mut ends = receivers.into_iter().map(|receiver| receiver.join());
+        ends.try_for_each(|end| end.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
     })
 }
 
 impl Watcher<'_> {
-    fn look_at(&mut self, call: &PendingCall) -> Decision {
+    fn look_at(&self, call: &PendingCall) -> Decision {
         let name = call.name().unwrap_or_default();
         let is_open = name.starts_with("open");
         // Most calls are a guest's opens, so they do not ask for the caller's root again.
-        let known_root = self.guest_root.as_ref().filter(|_| is_open);
+        let known_root = self.guest_root.get().filter(|_| is_open);
         let own_root = known_root.is_none().then(|| Lookup::root(call));
         let root = match &own_root {
             Some(root) => root.as_ref().map_err(|errno| *errno),
@@ -175,7 +179,7 @@ impl Watcher<'_> {
                 None
             }
             // Without root, the first program makes the one namespace that gives the user an id.
-            "unshare" if std::mem::replace(&mut self.has_unshared, true) => {
+            "unshare" if self.has_unshared.swap(true, Ordering::SeqCst) => {
                 return Decision::Answer(Answer::Fail(Errno::PERM));
             }
             _ => None,
@@ -186,11 +190,13 @@ impl Watcher<'_> {
                 return Decision::Answer(Answer::Proceed);
             }
         }
-        if name.starts_with("execve") && self.watched.is_confined && self.guest_root.is_none() {
-            self.guest_root = own_root.and_then(Result::ok).filter(|(root, _)| {
+        if name.starts_with("execve") && self.watched.is_confined && self.guest_root.get().is_none()
+        {
+            let root = own_root.and_then(Result::ok).filter(|(root, _)| {
                 let mut folders = self.watched.folders.iter();
                 !folders.any(|folder| stays_on_mount(root, folder.as_os_str().as_encoded_bytes()))
             });
+            _ = root.map(|root| self.guest_root.set(root));
         }
         work.map_or(Decision::Answer(Answer::Proceed), Decision::Later)
     }

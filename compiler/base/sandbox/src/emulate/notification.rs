@@ -16,12 +16,16 @@ use super::calls::{FileArguments, Follow};
 use crate::filter::Abi;
 
 const PAGE: u64 = 4096;
+/// Under an engine these threads count against the guest's `processes`.
+const MOST_RECEIVERS: usize = 4;
 pub(crate) const HANDLE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 
 pub(crate) struct Listener {
     descriptor: OwnedFd,
     /// This process's `/proc`, where notifications' thread ids are valid.
     processes: File,
+    /// From Linux 6.11, a wait for a call ends when the last process does.
+    can_block: bool,
 }
 
 pub(crate) struct PendingCall<'a> {
@@ -41,23 +45,40 @@ pub(crate) enum Answer {
 
 impl Listener {
     pub(crate) fn new(descriptor: OwnedFd) -> io::Result<Self> {
-        // From Linux 6.6 the two sides can hand each other the core, which halves the cost.
+        let system = rustix::system::uname();
+        let release = system.release().to_string_lossy();
+        let version = release.split(['.', '-']).take(2).map(|part| part.parse().unwrap_or(0));
+        let can_block = version.ge([6_u32, 11]);
+        Ok(Self { descriptor, processes: File::open("/proc")?, can_block })
+    }
+
+    /// From Linux 6.6 the two sides can hand each other the core. That halves the cost for one
+    /// caller, but crowds several onto one core.
+    pub(super) fn favour_one_caller(&self) {
         const SYNC_WAKE_UP: u64 = 1;
+        let listener = self.descriptor.as_raw_fd();
         // SAFETY: this ioctl takes its flags by value.
-        unsafe {
-            libc::ioctl(descriptor.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS, SYNC_WAKE_UP)
-        };
-        Ok(Self { descriptor, processes: File::open("/proc")? })
+        unsafe { libc::ioctl(listener, libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS, SYNC_WAKE_UP) };
+    }
+
+    /// How many threads should call [`Self::next`].
+    pub(crate) fn receivers(&self) -> usize {
+        let processors = std::thread::available_parallelism().map_or(1, usize::from);
+        if self.can_block { processors.min(MOST_RECEIVERS) } else { 1 }
     }
 
     /// `None` once no process uses the filter.
     pub(crate) fn next(&self) -> io::Result<Option<PendingCall<'_>>> {
+        let mut may_have_ended = !self.can_block;
         loop {
-            let mut ready = [PollFd::new(&self.descriptor, PollFlags::IN)];
-            rustix::io::retry_on_intr(|| rustix::event::poll(&mut ready, None))?;
-            if ready[0].revents().contains(PollFlags::HUP) {
-                return Ok(None);
+            if may_have_ended {
+                let mut ready = [PollFd::new(&self.descriptor, PollFlags::IN)];
+                rustix::io::retry_on_intr(|| rustix::event::poll(&mut ready, None))?;
+                if ready[0].revents().contains(PollFlags::HUP) {
+                    return Ok(None);
+                }
             }
+            may_have_ended = true;
             // SAFETY: the structure holds only integers, and the kernel wants it zeroed.
             let mut notification: libc::seccomp_notif = unsafe { std::mem::zeroed() };
             match self.control(libc::SECCOMP_IOCTL_NOTIF_RECV, &mut notification) {
