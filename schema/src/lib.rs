@@ -12,6 +12,7 @@ pub mod grants;
 pub mod lock;
 mod lower;
 pub mod model;
+pub mod projects;
 mod patterns;
 mod problem;
 pub mod ranges;

@@ -1,12 +1,11 @@
 //! What `check`, `diff` and `init` know of each ecosystem. The rest is in that ecosystem's crate.
 
-use Condition::{Has, Lacks, Pinned, Unpinned};
-
 use super::Keyword;
+use crate::projects::{self, Needs, ProjectFolder};
 
 keywords! {
     /// A kind of package source. Packages are locked in this order.
-    Registry, "registry" { Apt = "apt", Cargo = "cargo", Conda = "conda", Npm = "npm", Python = "python" }
+    Registry, "registry" { Apt = "apt", Cargo = "cargo", Conda = "conda", Gem = "gem", Go = "go", Maven = "maven", Npm = "npm", Python = "python" }
 }
 
 impl Registry {
@@ -14,25 +13,11 @@ impl Registry {
         const NONE: EcosystemRow = EcosystemRow { lock_kind: None, tools: None, projects: None };
         match self {
             Self::Apt => EcosystemRow { lock_kind: Some("deb"), ..NONE },
-            Self::Cargo => EcosystemRow {
-                projects: Some(ProjectFiles {
-                    signs: &["Cargo.toml"],
-                    lock_files: &[("Cargo.lock", "")],
-                    version_files: &[
-                        ("rust-toolchain.toml", "channel"),
-                        ("rust-toolchain", "channel"),
-                        ("rust-toolchain", ""),
-                    ],
-                    version_parts: 2,
-                    image_lines: &[
-                        (&[], "apt gcc libc6-dev"),
-                        (&[Pinned], r#"conda "rust={version}""#),
-                        (&[Unpinned], "conda rust"),
-                    ],
-                }),
-                ..NONE
-            },
+            Self::Cargo => EcosystemRow { projects: Some(projects::cargo::FILES), ..NONE },
             Self::Conda => EcosystemRow { lock_kind: Some("conda"), ..NONE },
+            Self::Gem => EcosystemRow { projects: Some(projects::gem::FILES), ..NONE },
+            Self::Go => EcosystemRow { projects: Some(projects::go::FILES), ..NONE },
+            Self::Maven => EcosystemRow { projects: Some(projects::maven::FILES), ..NONE },
             Self::Npm => EcosystemRow {
                 lock_kind: Some("npm"),
                 tools: Some(ToolSyntax {
@@ -41,19 +26,7 @@ impl Registry {
                     has_scopes: true,
                     folds_names: false,
                 }),
-                projects: Some(ProjectFiles {
-                    signs: &["package.json"],
-                    lock_files: &[("pnpm-lock.yaml", ""), ("package-lock.json", "")],
-                    version_files: &[(".nvmrc", ""), (".node-version", "")],
-                    version_parts: 1,
-                    image_lines: &[
-                        (&[Pinned], r#"conda "nodejs={version}""#),
-                        (&[Unpinned], "// No file here gives a version by number."),
-                        (&[Unpinned], r#"conda "nodejs=22""#),
-                        (&[Has("pnpm-lock.yaml")], "conda pnpm"),
-                        (&[Has("yarn.lock")], "conda yarn"),
-                    ],
-                }),
+                projects: Some(projects::npm::FILES),
             },
             Self::Python => EcosystemRow {
                 lock_kind: Some("wheel"),
@@ -63,18 +36,7 @@ impl Registry {
                     has_scopes: false,
                     folds_names: true,
                 }),
-                projects: Some(ProjectFiles {
-                    signs: &["pyproject.toml", "requirements.txt", "setup.py"],
-                    lock_files: &[("uv.lock", ""), ("requirements.txt", "--hash")],
-                    version_files: &[(".python-version", "")],
-                    version_parts: 2,
-                    image_lines: &[
-                        (&[Unpinned], "apt python3 python3-venv libstdc++6"),
-                        (&[Pinned], r#"conda "python={version}""#),
-                        (&[Pinned, Lacks("uv.lock")], "conda pip"),
-                        (&[Has("uv.lock")], "tool python=uv"),
-                    ],
-                }),
+                projects: Some(projects::python::FILES),
             },
         }
     }
@@ -112,23 +74,9 @@ pub struct ToolSyntax {
 pub struct ProjectFiles {
     /// A project has one of these files.
     pub signs: &'static [&'static str],
-    /// The best first, each with a text that it must hold to be a lock file.
-    pub lock_files: &'static [(&'static str, &'static str)],
-    /// Files that pin the toolchain, each with the start of the line that has the version.
-    pub version_files: &'static [(&'static str, &'static str)],
-    /// How many numbers of that version count.
-    pub version_parts: usize,
-    /// Each line is written if all of its conditions hold.
-    pub image_lines: &'static [(&'static [Condition], &'static str)],
-}
-
-pub enum Condition {
-    /// A file gives the toolchain's version, which replaces `{version}` in the line.
-    Pinned,
-    Unpinned,
-    /// The project has this file.
-    Has(&'static str),
-    Lacks(&'static str),
+    /// Whether the project in the folder also stands for those of its kind in the subfolders.
+    pub is_workspace: fn(&dyn ProjectFolder) -> bool,
+    pub detect: fn(&dyn ProjectFolder, &mut Needs),
 }
 
 /// The properties of `tool`.

@@ -9,6 +9,9 @@ pub fn of(registry: Registry) -> &'static dyn Ecosystem {
         Registry::Apt => &envc_apt::Apt,
         Registry::Cargo => &envc_cargo::Cargo,
         Registry::Conda => &envc_conda::Conda,
+        Registry::Gem => &envc_gem::Gem,
+        Registry::Go => &envc_go::Go,
+        Registry::Maven => &envc_maven::Maven,
         Registry::Npm => &envc_npm::Npm,
         Registry::Python => &envc_python::Python,
     }

@@ -2,6 +2,7 @@
 #![cfg(target_os = "linux")]
 
 mod inventory;
+mod recording;
 mod sources;
 mod stage;
 
@@ -17,6 +18,7 @@ use url::Url;
 pub use envc_host::HostEnvironment;
 pub use envc_image::Stage;
 pub use inventory::{InstalledPackage, InventoryReader, licences};
+pub use recording::{OUTPUT_VARIABLE, Recipe, RecordedDownload, Recording};
 pub use sources::*;
 pub use stage::{BoxedStage, PortableStage, SavedStage};
 
@@ -42,6 +44,24 @@ pub trait Ecosystem {
         &self,
         _context: &ImageContext,
         _keep: &[LockedPackage],
+        _fetcher: &Fetcher,
+    ) -> Result<Vec<LockedPackage>> {
+        Ok(Vec::new())
+    }
+
+    /// How to learn what `dependencies` needs, if `file` does not pin all of it. It uses no network.
+    fn recipe(&self, _file: &RepositoryFile, _context: &ImageContext) -> Result<Option<Recipe>> {
+        Ok(None)
+    }
+
+    /// The lock's lines for what that recipe downloaded. They must name no package source, and
+    /// should leave out what can change, such as an index's pages. `ImageContext::recorded` gives
+    /// them back. A recipe with no commands is not run, and its recording is empty.
+    fn pin(
+        &self,
+        _file: &RepositoryFile,
+        _recording: &Recording,
+        _context: &ImageContext,
         _fetcher: &Fetcher,
     ) -> Result<Vec<LockedPackage>> {
         Ok(Vec::new())

@@ -1,0 +1,40 @@
+//! What `init` writes for a project of each ecosystem.
+
+pub(crate) mod cargo;
+pub(crate) mod gem;
+pub(crate) mod go;
+pub(crate) mod maven;
+pub(crate) mod npm;
+pub(crate) mod python;
+
+/// A folder that has one of an ecosystem's `signs`. Names are relative to it.
+pub trait ProjectFolder {
+    fn has(&self, name: &str) -> bool;
+
+    /// Empty if there is no such file.
+    fn text(&self, name: &str) -> String;
+
+    /// The names in one of its folders, sorted. `""` is the project's own.
+    fn list(&self, folder: &str) -> Vec<String>;
+
+    /// `name` as the definition must write it, which differs for a project in a subfolder.
+    fn path(&self, name: &str) -> String;
+
+    /// The numbers of the version that `mise.toml`, `.tool-versions` or a file such as `.nvmrc`
+    /// pins, such as `22.3.0`. `tool` is `node`, `python`, `rust`, `go`, `java`, `ruby` or `bun`.
+    fn pinned_version(&self, tool: &str) -> Option<String>;
+}
+
+/// Each part is written once, however often it is added.
+#[derive(Default)]
+pub struct Needs {
+    pub apt: Vec<String>,
+    /// Match specifications. The first for each package wins.
+    pub conda: Vec<String>,
+    /// Other lines of `image`, such as `dependencies`. One may start with a comment line.
+    pub image: Vec<String>,
+    /// Shell commands, which `init` makes start in the project's folder.
+    pub setup: Vec<String>,
+    /// Names and values for `env`.
+    pub variables: Vec<(String, String)>,
+}
