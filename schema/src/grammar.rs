@@ -169,6 +169,7 @@ const IMAGE: &[Shape] = &[
         one("user agent", "The user that runs the step; by default root"),
         ALLOW,
         many(r#"discard "/root/.cache""#, "Paths to delete after the step"),
+        one("record #true", "Pins the step's downloads in the lock, and gives builds only those"),
     ]),
     one(
         r#"cache "registry.example/envs" signer="keys/ci.pub""#,

@@ -4,6 +4,7 @@
 //! needs tens of milliseconds for a large lock, more than all the rest of a check.
 
 mod line;
+mod recording;
 #[cfg(test)]
 mod tests;
 
@@ -11,6 +12,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use line::{Line, Quoted};
+pub use recording::{LockedAnswer, LockedRecording, Recorded, Reply};
 
 use crate::model::Registry;
 
@@ -48,6 +50,8 @@ pub struct LockedEnvironment {
     pub packages: Vec<LockedPackage>,
     /// By their kind: an ecosystem's `lock_kind` other than `deb`, or [`BOOT`].
     pub sources: BTreeMap<String, LockedSource>,
+    /// They come last in the file.
+    pub recordings: Vec<LockedRecording>,
     /// Where the entry starts in the file that it was read from, counting from 1.
     pub line: usize,
 }
@@ -151,7 +155,17 @@ impl LockedEnvironment {
         }
     }
 
-    /// Every package, with its kind.
+    pub fn recording(&self, of: &Recorded) -> Option<&LockedRecording> {
+        self.recordings.iter().find(|recording| recording.of == *of)
+    }
+
+    /// How many packages and recorded lines it has.
+    pub fn count(&self) -> usize {
+        let recorded = self.recordings.iter().map(|it| it.packages.len() + it.answers.len());
+        self.all_packages().count() + recorded.sum::<usize>()
+    }
+
+    /// Every package but the recorded ones, with its kind.
     pub fn all_packages(&self) -> impl Iterator<Item = (&'static str, &LockedPackage)> {
         kinds().flat_map(|kind| self.packages_of(kind).iter().map(move |package| (kind, package)))
     }
@@ -188,6 +202,18 @@ impl Reader {
                 }
                 self.open = Some(entry);
             }
+            ("dependencies" | "step", _, Some(open)) => {
+                let recording = LockedRecording::read_head(&mut line)?;
+                if open.recording(&recording.of).is_some() {
+                    return Err(format!("{} is locked twice", recording.of));
+                }
+                open.recordings.push(recording);
+            }
+            (word, _, Some(open)) if word != "}" && !open.recordings.is_empty() => {
+                let last = open.recordings.last_mut().filter(|last| last.word() == word);
+                last.ok_or_else(|| format!("`{word}` does not belong here"))?
+                    .read_line(&mut line)?;
+            }
             ("base", _, Some(open)) if open.base.is_none() => {
                 open.base = Some(LockedBase {
                     reference: line.text("")?,
@@ -208,7 +234,7 @@ impl Reader {
                 open.sources.insert(kind, LockedSource { inputs, date, packages: Vec::new() });
             }
             (kind, _, Some(open)) if open.sources.contains_key(kind) => {
-                let package = read_package(&mut line)?;
+                let package = read_package(&mut line, false)?;
                 open.sources.entry(kind.into()).or_default().packages.push(package);
             }
             ("archive", _, Some(open)) => {
@@ -220,7 +246,7 @@ impl Reader {
                 open.archives.push(LockedArchive { name, date });
             }
             ("deb", _, Some(open)) => {
-                let package = read_package(&mut line)?;
+                let package = read_package(&mut line, false)?;
                 if !open.archives.iter().any(|archive| archive.name == package.archive) {
                     return Err(format!("there is no archive `{}`", package.archive));
                 }
@@ -229,8 +255,8 @@ impl Reader {
                 }
                 open.packages.push(package);
             }
-            ("}", _, Some(open)) if open.all_packages().count() as u64 != self.promised => {
-                let (name, count) = (&open.name, open.all_packages().count());
+            ("}", _, Some(open)) if open.count() as u64 != self.promised => {
+                let (name, count) = (&open.name, open.count());
                 return Err(format!(
                     "`{name}` should have {} packages, not {count}",
                     self.promised
@@ -243,19 +269,25 @@ impl Reader {
     }
 }
 
-fn read_package(line: &mut Line<'_>) -> Result<LockedPackage, String> {
+fn read_package(line: &mut Line<'_>, may_lack_hash: bool) -> Result<LockedPackage, String> {
     Ok(LockedPackage {
         name: line.text("")?,
         version: line.text("version")?,
         archive: line.text("archive")?,
         path: line.text("path")?,
         size: line.number("size")?,
-        sha256: read_hash(line)?,
+        sha256: match line.text("sha256")? {
+            hash if hash.is_empty() && may_lack_hash => hash,
+            hash => valid_hash(hash)?,
+        },
     })
 }
 
 fn read_hash(line: &mut Line<'_>) -> Result<String, String> {
-    let hash = line.text("sha256")?;
+    valid_hash(line.text("sha256")?)
+}
+
+fn valid_hash(hash: String) -> Result<String, String> {
     let is_valid = hash.len() == 64 && hash.bytes().all(|c| c.is_ascii_hexdigit());
     if is_valid { Ok(hash) } else { Err("`sha256` is not 64 hexadecimal digits".into()) }
 }
@@ -281,7 +313,7 @@ impl fmt::Display for Lock {
             let [name, file, platform, inputs] =
                 [&entry.name, &entry.file, &entry.platform, &entry.inputs].map(|text| Quoted(text));
             write!(f, "\nenvironment {name} file={file} platform={platform}")?;
-            writeln!(f, " packages={} inputs={inputs} {{", entry.all_packages().count())?;
+            writeln!(f, " packages={} inputs={inputs} {{", entry.count())?;
             if let Some(LockedBase { reference, date, suite, size, sha256 }) = &entry.base {
                 write!(f, "    base {} date=\"{date}\"", Quoted(reference))?;
                 suite.iter().try_for_each(|suite| write!(f, " suite={}", Quoted(suite)))?;
@@ -297,6 +329,7 @@ impl fmt::Display for Lock {
                 writeln!(f, " inputs={}", Quoted(inputs))?;
                 write_packages(f, kind, packages)?;
             }
+            entry.recordings.iter().try_for_each(|recording| recording.write(f))?;
             writeln!(f, "}}")?;
         }
         Ok(())

@@ -12,6 +12,7 @@ use jiff::tz::TimeZone;
 
 use super::Direction::{self, Neutral, Widens};
 use super::pairs::Member;
+use super::recordings;
 use crate::rules::is_in_future;
 
 pub(super) struct Comparison<'a> {
@@ -47,7 +48,7 @@ impl Comparison<'_> {
             let before = old.locked().find(|(_, before)| before.platform == entry.platform);
             changes.extend(self.future_dates(before, after));
             let Some(before) = before else {
-                let count = entry.all_packages().count();
+                let count = entry.count();
                 let text = format!("is now locked to {count} packages on {}", entry.platform);
                 changes.push((Neutral, text, self.line(after, "environment")));
                 continue;
@@ -67,6 +68,10 @@ impl Comparison<'_> {
             changes.extend(moved.map(|(way, text)| (way, text, self.line(shown, "base "))));
             changes.extend(self.dates(before, after, self.limits_age || image.max_age.is_some()));
             changes.extend(self.packages(before, after));
+            for moved in recordings::moves(&before.1.recordings, &entry.recordings) {
+                let span = self.line(if moved.is_gone { before } else { after }, &moved.start);
+                changes.push((moved.direction, moved.text, span));
+            }
         }
         changes
     }

@@ -8,6 +8,7 @@ mod lock;
 mod masks;
 mod pairs;
 mod policy;
+mod recordings;
 mod settings;
 mod statement;
 #[cfg(test)]

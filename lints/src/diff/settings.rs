@@ -56,10 +56,10 @@ pub(super) fn of_image(image: &Image, files: &dyn Files, all: &mut Vec<Statement
     add(all, downloads, |it| (format!("the download to `{}`", it.to), it));
     add(all, copies, |it| (format!("the copy to `{}`", it.to), &it.source.path));
     add(all, dependencies, |it| (format!("the dependencies in `{}`", it.lock_file.path), ()));
-    add(all, steps, |Step { name, inputs, run, user, allow: _, discard }| {
+    add(all, steps, |Step { name, inputs, run, user, allow: _, discard, record }| {
         let inputs = BTreeSet::from_iter(inputs.iter().map(|input| &input.path));
         let lists = [run, discard].map(|list| Vec::from_iter(list.iter().map(|it| &it.value)));
-        (format!("the step `{name}`"), (inputs, lists, user.as_deref()))
+        (format!("the step `{name}`"), (inputs, lists, user.as_deref(), record))
     });
 }
 

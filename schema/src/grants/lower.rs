@@ -192,7 +192,8 @@ impl Lowering<'_> {
         }
         self.consume(Resource::PackageAge, max_age, |age| age.0 as f64);
         for step in steps {
-            let Step { name: _, inputs: _, run: _, user: _, allow, discard: _ } = &step.value;
+            let Step { name: _, inputs: _, run: _, user: _, allow, discard: _, record: _ } =
+                &step.value;
             for Spanned { value, span } in allow {
                 self.grant(Builder, Ability::Connect(value.clone()), *span);
             }

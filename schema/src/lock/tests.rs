@@ -29,6 +29,7 @@ fn sample() -> Lock {
         )]
         .into(),
         packages: vec![package],
+        recordings: Vec::new(),
         line: 4,
     };
     Lock { environments: vec![entry] }
@@ -60,6 +61,45 @@ fn damage_is_named_with_its_line() {
         let error = Lock::parse(&text.replace(from, to)).unwrap_err();
         assert!(error.message.contains(message), "{error:?}");
         assert_eq!((error.line, error.is_damage()), (line, to != "format 2"), "{error:?}");
+    }
+}
+
+#[test]
+fn recorded_lines_read_back_and_stay_apart_from_a_tools() {
+    let mut lock = sample();
+    let entry = &mut lock.environments[0];
+    let commit = LockedPackage { sha256: String::new(), ..entry.packages[0].clone() };
+    let answer =
+        |address: &str, reply| LockedAnswer { address: address.into(), accept: None, reply };
+    let file = Reply::File { page: Some("text/html".into()), size: 1, sha256: "ef".repeat(32) };
+    entry.recordings = vec![
+        LockedRecording {
+            packages: vec![commit, entry.packages[0].clone()],
+            ..LockedRecording::new(
+                Recorded::Dependencies(Registry::Npm, "a.json".into()),
+                "1".into(),
+            )
+        },
+        LockedRecording {
+            answers: vec![
+                LockedAnswer { accept: Some("*/*".into()), ..answer("{source:npm:0}/a", file) },
+                answer("https://dl.example/b", Reply::Redirect("https://dl.example/c".into())),
+                answer("https://dl.example/c", Reply::Missing),
+            ],
+            ..LockedRecording::new(Recorded::Step("get it".into()), "2".into())
+        },
+    ];
+    let text = lock.to_string();
+    assert_eq!(text.parse::<kdl::KdlDocument>().unwrap().nodes().len(), 2);
+    assert_eq!(Lock::parse(&text), Ok(lock));
+    for (from, to, message) in [
+        ("    get \"https://dl.example/c", "//", "should have 7 packages, not 6"),
+        ("get \"https://dl.example/c", "get \"https://dl.example/b", "locked twice"),
+        ("    step", "//", "`get` does not belong"),
+        ("status=404", "status=500", "`status` is not"),
+    ] {
+        let error = Lock::parse(&text.replace(from, to)).unwrap_err();
+        assert!(error.message.contains(message), "{error:?}");
     }
 }
 

@@ -165,8 +165,13 @@ impl Draft {
         check_mount_points(&environment, reader);
         check_patterns(&environment.workspace, reader);
         check_opaque(&environment.network.allow, environment.run_credentials(), reader);
-        for step in &environment.image.steps {
+        for (at, step) in environment.image.steps.iter().enumerate() {
             check_opaque(&step.allow, environment.build_credentials(), reader);
+            let mut earlier = environment.image.steps[..at].iter();
+            if step.record && earlier.any(|other| other.record && other.name == step.name) {
+                let help = "rename one; the lock knows a recorded step by its name";
+                reader.refuse(step.span, "two recorded steps have this name", help);
+            }
         }
         environment
     }

@@ -165,7 +165,7 @@ fn cache(node: &Node, reader: &mut Reader) -> Option<Spanned<Cache>> {
 
 fn step(node: &Node, reader: &mut Reader) -> Option<Spanned<Step>> {
     let (mut inputs, mut run, mut allow, mut discard) = (vec![], vec![], vec![], vec![]);
-    let mut user = Choices::default();
+    let (mut user, mut record) = (Choices::default(), Choices::default());
     for child in &node.children {
         match child.name.as_str() {
             "input" => inputs
@@ -176,11 +176,40 @@ fn step(node: &Node, reader: &mut Reader) -> Option<Spanned<Step>> {
             }
             "allow" => allow.extend(access::allow(child, reader)),
             "discard" => discard.extend(reader.arguments(child, "path", names::literal_path)),
+            "record" => {
+                let flag = child.arguments.first().and_then(|value| reader.flag(value));
+                record.offer("`record`", 0, flag);
+            }
             other => unreachable!("the grammar has no `{other}` in `step`"),
         }
     }
     reader.require_child(node, &["run"]);
     let user = user.one(&Layers::default(), reader);
-    let name = reader.argument(node, "step name", names::line)?.value;
-    Some(node.span.with(Step { name, inputs, run, user, allow, discard }))
+    let record = record.one(&Layers::default(), reader).filter(|flag| flag.value);
+    if let Some(flag) = &record {
+        check_recordable(flag, &allow, reader);
+    }
+    let (name, record) = (reader.argument(node, "step name", names::line)?.value, record.is_some());
+    Some(node.span.with(Step { name, inputs, run, user, allow, discard, record }))
+}
+
+/// Only a GET that the gateway can read can be replayed.
+fn check_recordable(flag: &Spanned<bool>, allow: &[Spanned<Allow>], reader: &mut Reader) {
+    if allow.is_empty() {
+        let help = "add an `allow` for what it downloads, or remove `record`";
+        reader.refuse(flag.span, "this step has no network to record", help);
+    }
+    for rule in allow {
+        let Allow::Host(HostAccess { methods, git, tls, .. }) = &rule.value else { continue };
+        let only_downloads = methods.is_empty()
+            || (methods.iter().any(|method| method == "GET")
+                && methods.iter().all(|method| method == "GET" || method == "HEAD"));
+        let (message, help) = match (git, tls) {
+            (Some(_), _) => ("git cannot be recorded", "download an archive of the commit"),
+            (_, Some(_)) => ("opaque TLS cannot be recorded", "remove `tls=opaque`"),
+            _ if only_downloads => continue,
+            _ => ("a recorded step can only download", "remove `methods=`"),
+        };
+        reader.refuse(rule.span, message, &format!("{help}, or remove `record`"));
+    }
 }

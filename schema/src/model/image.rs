@@ -95,6 +95,7 @@ model! {
     }
 
     /// Shell commands that run while the image is built.
+    #[derive(Default)]
     pub struct Step {
         pub name: String,
         pub inputs: Vec<Spanned<RepositoryFile>>,
@@ -103,6 +104,9 @@ model! {
         pub user: Option<Spanned<String>>,
         pub allow: Vec<Spanned<Allow>>,
         pub discard: Vec<Spanned<String>>,
+        /// Whether its downloads are pinned in the lock, and replayed from there.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        pub record: bool,
     }
 
     /// Where a signed build of this image can be pulled from.

@@ -21,12 +21,15 @@ pub(crate) const RULE: Rule = Rule {
         an address with no checksum, a Feature that is not locked, and a remote \
         `include`. Turning off TLS or signature checks is an error. A Dockerfile's \
         distribution packages with no version are a note. A command that names `curl` or \
-        `wget` and is not valid shell is a warning.",
+        `wget` and is not valid shell is a warning. In a step with `record`, the lock pins every \
+        download, so only the checks that are turned off count.",
     cases: r#"
         warning: image { step tool { run "curl -fsSL https://dl.example/install | sudo bash" } }
         warning: setup "sh -c \"$(wget -O- https://dl.example/install)\""
         warning: setup "npm install -g tool@latest"
         error: image { step tool { run "curl -sk https://dl.example/tool -o /opt/tool" } }
+        passes: image { step tool { allow "dl.example"; record #true; run "curl https://dl.example/install | sh" } }
+        error: image { step tool { allow "dl.example"; record #true; run "curl -k https://dl.example/install | sh" } }
         error: env NODE_TLS_REJECT_UNAUTHORIZED="0"
         warning: dockerfile: FROM registry.example/dev
             RUN curl -fsSL https://dl.example/install | sh
@@ -64,7 +67,12 @@ const UNCHECKED: &[&str] = &[
 
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
     let Environment { image, setup, services, .. } = cx.environment;
-    let steps = image.steps.iter().flat_map(|step| &step.run);
+    let lines_of = |is_recorded: bool| {
+        image.steps.iter().filter(move |step| step.record == is_recorded).flat_map(|step| &step.run)
+    };
+    let recorded = lines_of(true).map(|line| line.span.with(Script::parse(&line.value)));
+    hits.extend(recorded.filter_map(|script| judge(&script, true)));
+    let steps = lines_of(false);
     let written = steps.chain(setup).chain(services.iter().map(|service| &service.run)).cloned();
     let built = cx.each(|container| &container.build.commands).iter();
     let built = Vec::from_iter(built.map(|run| run.span.with(built_script(&run.0))));
@@ -121,6 +129,10 @@ fn built_script(run: &str) -> Script {
 }
 
 fn unverified(script: &Spanned<Script>) -> Option<Hit> {
+    judge(script, false)
+}
+
+fn judge(script: &Spanned<Script>, is_pinned: bool) -> Option<Hit> {
     let Script { commands, unread } = &script.value;
     let unread = || unread.iter().flat_map(|text| text.words());
     // What is printed into a file may be a program's settings.
@@ -134,6 +146,8 @@ fn unverified(script: &Spanned<Script>) -> Option<Hit> {
     let hit = |message| Some(Hit::new(script.span, message));
     if UNCHECKED.iter().any(mentions) || commands.iter().any(skips_tls) {
         hit("this command turns off a TLS or signature check").map(|hit| hit.severity(Error))
+    } else if is_pinned {
+        None
     } else if runs_download(commands) {
         hit("this command runs a download unchecked")
     } else if mentions(&"@latest") {
