@@ -9,7 +9,7 @@ use envc_sandbox::locked;
 use flate2::read::{MultiGzDecoder, ZlibDecoder};
 use http_body_util::BodyExt;
 use hyper::HeaderMap;
-use hyper::body::{Bytes, Incoming};
+use hyper::body::{Body, Bytes};
 use hyper::header::{CONTENT_ENCODING, TRANSFER_ENCODING};
 
 use crate::headers;
@@ -64,7 +64,11 @@ impl Decoder {
     }
 
     /// Nothing is lost if the call is cancelled.
-    pub(crate) async fn next(&mut self, body: &mut Incoming) -> io::Result<Option<Bytes>> {
+    pub(crate) async fn next<B>(&mut self, body: &mut B) -> io::Result<Option<Bytes>>
+    where
+        B: Body<Data = Bytes> + Unpin,
+        B::Error: std::error::Error + Send + Sync + 'static,
+    {
         let Some(output) = &mut self.output else {
             return next_piece(body, &mut self.trailers).await;
         };
@@ -110,10 +114,11 @@ fn undo(coding: &str, inner: Box<dyn Read + Send>) -> io::Result<Box<dyn Read + 
     })
 }
 
-async fn next_piece(
-    body: &mut Incoming,
-    trailers: &mut Option<HeaderMap>,
-) -> io::Result<Option<Bytes>> {
+async fn next_piece<B>(body: &mut B, trailers: &mut Option<HeaderMap>) -> io::Result<Option<Bytes>>
+where
+    B: Body<Data = Bytes> + Unpin,
+    B::Error: std::error::Error + Send + Sync + 'static,
+{
     while let Some(frame) = body.frame().await {
         match frame.map_err(io::Error::other)?.into_data() {
             Ok(piece) => return Ok(Some(piece)),

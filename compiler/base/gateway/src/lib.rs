@@ -4,7 +4,7 @@
 //! `policy` decides, without I/O. `server` accepts connections. `tunnel` and `request` check them
 //! with the policy and report them to the observer. Only `upstream` resolves names or connects.
 //! `pool` and `link` hold the connections to servers, and `response_filter` keeps secrets out of
-//! responses.
+//! responses. `tape` records and replays the downloads of a build.
 #![cfg(target_os = "linux")]
 
 mod address;
@@ -47,6 +47,7 @@ mod server;
 mod sniff;
 mod spelling;
 mod streams;
+mod tape;
 #[cfg(test)]
 mod tests;
 mod tunnel;
@@ -58,7 +59,7 @@ mod writable;
 
 use std::net::TcpListener;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use envc_error::{Error, Result};
 use envc_schema::model::{Credential, Host, Network, Registry};
@@ -81,6 +82,7 @@ use policy::NetworkPolicy;
 pub use push::is_object_id;
 use server::{Entrance, Server};
 pub use spelling::{encodings, secret_lines, secret_tokens};
+pub use tape::{Tape, TapeMode, TapedDownload};
 use upstream::Upstream;
 pub use writable::WritablePaths;
 
@@ -114,6 +116,7 @@ struct Shared {
     signs: Signs,
     streams: Arc<Semaphore>,
     further_links: Arc<Semaphore>,
+    tape: OnceLock<Arc<Tape>>,
 }
 
 impl Shared {
@@ -163,6 +166,7 @@ impl Gateway {
             signs: Signs::default(),
             streams: Arc::new(Semaphore::new(streams::MOST_STREAMS_IN_ALL)),
             further_links: Arc::new(Semaphore::new(pool::MOST_FURTHER_LINKS)),
+            tape: OnceLock::new(),
         };
         Ok(Self { shared: Arc::new(shared), listeners: Vec::new(), server: None })
     }
@@ -170,6 +174,11 @@ impl Gateway {
     /// Names the task's own branch, which every `git=push` admits. Only the first call counts.
     pub fn set_branch(&self, branch: &str) {
         self.shared.policy.own_branch.get_or_init(|| branch.into());
+    }
+
+    /// Sends every HTTP request by way of `tape`. Only the first call counts.
+    pub fn set_tape(&self, tape: Arc<Tape>) {
+        self.shared.tape.get_or_init(|| tape);
     }
 
     /// The certificate that the guest must trust, if the gateway terminates TLS anywhere.

@@ -24,7 +24,7 @@ use crate::server::{Session, uninterrupted};
 use crate::streams::StreamPermit;
 use crate::tunnel::Tunnel;
 use crate::upload::{METHOD_IN_FORM, Upload};
-use crate::{Shared, git};
+use crate::{Shared, git, tape};
 
 /// How a request reached the gateway.
 #[derive(Clone)]
@@ -53,13 +53,15 @@ pub(crate) async fn answer(
             tokio::spawn(async { tunnel.run(Box::new(TokioIo::new(upgrade.await.ok()?))).await });
             Response::default()
         })
+    } else if let Some(tape) = session.shared.tape.get() {
+        tape::answer(tape.clone(), session.clone(), ingress, request, upgrade).await
     } else {
         pass_on(&session, ingress, request, upgrade).await
     };
     answered.or_else(|stop| explain(stop, &session.log)).map_err(h2::Error::from)
 }
 
-async fn pass_on(
+pub(crate) async fn pass_on(
     session: &Arc<Session>,
     ingress: Ingress,
     request: Request,
@@ -184,7 +186,7 @@ impl Ingress {
     }
 
     /// Where a request goes, and whether over TLS.
-    fn destination(&self, request: &Request) -> Result<(Destination, bool), Refusal> {
+    pub(crate) fn destination(&self, request: &Request) -> Result<(Destination, bool), Refusal> {
         if let Self::Tunnel { destination, is_tls, .. } = self {
             return Ok((destination.clone(), *is_tls));
         }

@@ -22,7 +22,7 @@ use crate::withheld::MaskingStream;
 use crate::{Masker, headers};
 
 /// Some servers call the compression of such a file a coding, though the client wants the file.
-const COMPRESSED_FILES: [&str; 3] = [".gz", ".tgz", ".zst"];
+pub(crate) const COMPRESSED_FILES: [&str; 3] = [".gz", ".tgz", ".zst"];
 /// gRPC compresses each message by itself.
 const GRPC_ENCODING: &str = "grpc-encoding";
 const GRPC_ACCEPT_ENCODING: &str = "grpc-accept-encoding";

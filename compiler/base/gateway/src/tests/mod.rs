@@ -14,6 +14,7 @@ mod peers;
 mod pushes;
 mod registries;
 mod requests;
+mod tapes;
 mod termination;
 mod tunnels;
 mod verdicts;
