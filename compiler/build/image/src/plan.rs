@@ -3,10 +3,10 @@
 use envc_error::{Error, Result};
 use envc_fetch::Fetcher;
 use envc_sandbox::{Ids, Owners};
-use envc_store::{Digest, Store};
+use envc_store::{Blob, Digest, Store};
 
 use crate::progress::{Progress, Unit};
-use crate::{Blueprint, Rootfs, Tree, base, system};
+use crate::{Blueprint, Rehearsal, Rootfs, Tree, base, system};
 
 const RECORD_KIND: &str = "rootfs";
 /// Docker's limit is 125, and a container adds two.
@@ -64,7 +64,42 @@ impl<'a> Plan<'a> {
 
     /// Runs in a worker.
     pub fn build(&self, fetcher: &Fetcher, ids: Ids, cache: Cache) -> Result<Rootfs> {
-        let (store, blueprint, owners) = (fetcher.store(), self.blueprint, Owners::new(ids));
+        let owners = Owners::new(ids);
+        let (rootfs, _) = self.grow(fetcher, ids, &owners, cache)?;
+        Ok(rootfs)
+    }
+
+    /// Builds in the same way, and then runs `rehearsal` on the tree. Gives what that left as its
+    /// result. An error of its own is of the stage after the last.
+    pub fn rehearse(
+        &self,
+        rehearsal: &Rehearsal,
+        fetcher: &Fetcher,
+        ids: Ids,
+        cache: Cache,
+    ) -> Result<Option<Blob>> {
+        let owners = Owners::new(ids);
+        let (rootfs, open) = self.grow(fetcher, ids, &owners, cache)?;
+        let tree = match open {
+            Some(tree) => tree,
+            None => Tree::open_to_discard(rootfs, self.blueprint, fetcher, &owners)?,
+        };
+        let bar = Progress::new("Recording", 1, Unit::Items);
+        bar.describe(&rehearsal.title);
+        rehearsal
+            .run(&tree)
+            .map_err(|error| Error { stage: Some(self.stages.len() as u16), ..error })
+    }
+
+    /// Also gives the tree on disk, if one was needed.
+    fn grow<'t>(
+        &'t self,
+        fetcher: &'t Fetcher,
+        ids: Ids,
+        owners: &'t Owners,
+        cache: Cache,
+    ) -> Result<(Rootfs, Option<Tree<'t>>)> {
+        let (store, blueprint) = (fetcher.store(), self.blueprint);
         let remember = |done: usize, rootfs: &mut Rootfs| {
             rootfs.downloads.extend(fetcher.take_used());
             if rootfs.layers.len() > MOST_LAYERS {
@@ -82,7 +117,7 @@ impl<'a> Plan<'a> {
             None => {
                 let mut rootfs = match &blueprint.base {
                     Some(base) => {
-                        open.insert(base::build(base, blueprint, fetcher, &owners)?).rootfs.clone()
+                        open.insert(base::build(base, blueprint, fetcher, owners)?).rootfs.clone()
                     }
                     None => system::assemble(blueprint, fetcher, ids, cache)?,
                 };
@@ -92,14 +127,14 @@ impl<'a> Plan<'a> {
         };
         tracing::info!("the system and {done} of {} stages are ready", self.stages.len());
         if done == self.stages.len() {
-            return Ok(rootfs);
+            return Ok((rootfs, open));
         }
         let mut tree = match open {
             Some(mut tree) => {
                 tree.rootfs = rootfs;
                 tree
             }
-            None => Tree::open(rootfs, blueprint, fetcher, &owners)?,
+            None => Tree::open(rootfs, blueprint, fetcher, owners)?,
         };
         let bar = Progress::new("Adding", self.stages.len() as u64, Unit::Items);
         bar.advance(done as u64);
@@ -111,6 +146,6 @@ impl<'a> Plan<'a> {
             remember(at + 1, &mut tree.rootfs)?;
             bar.advance(1);
         }
-        Ok(tree.rootfs.clone())
+        Ok((tree.rootfs.clone(), Some(tree)))
     }
 }

@@ -21,7 +21,7 @@ pub struct Rootfs {
     /// What the base and the stages set. It always has `PATH`.
     pub variables: BTreeMap<String, String>,
     pub contents: BTreeSet<Component>,
-    /// False after a step with a network.
+    /// False after a step with a network that is not recorded.
     pub hermetic: bool,
     /// The blobs that it was made from.
     pub downloads: BTreeSet<Digest>,

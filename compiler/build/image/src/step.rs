@@ -5,22 +5,24 @@ use std::path::{Path, PathBuf};
 
 use envc_error::{Context, Error, Result};
 use envc_sandbox::{Outcome, Owner, Start};
+use envc_store::Digest;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::entry::{Entry, Kind};
-use crate::{Account, Input, Stage, Tree, account, tidy};
+use crate::{Account, Input, Stage, Tree, account, advice_on_missing, tidy};
 
 /// The image's trusted certificates and the gateway's, while a step runs.
 pub const STEP_CERTIFICATES: &str = "/envc-build/certificates.pem";
-const INPUTS: &str = "/envc-build/repository";
+/// The copy of the repository's root, while a step runs.
+pub const STEP_INPUTS: &str = "/envc-build/repository";
 const HOSTS: (&str, &[u8]) = ("/etc/hosts", b"127.0.0.1 localhost\n::1 localhost\n");
 /// Each line has a shell of its own, and is announced so that a failure can name it.
 const DRIVER: &str =
     r#"n=0; for line do printf '\n\037%s\n' $n; /bin/sh -ec "$line" || exit; n=$((n + 1)); done"#;
 const LINES_SHOWN: usize = 40;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Step {
     pub name: String,
     /// By their paths from the repository's root.
@@ -33,6 +35,8 @@ pub struct Step {
     /// The rules of its gateway, as text. Empty if it has none.
     pub network: Vec<String>,
     pub discard: Vec<String>,
+    /// The hash of the answers that its gateway replays, if it is recorded.
+    pub recorded: Option<Digest>,
     pub access: Access,
 }
 
@@ -48,6 +52,8 @@ pub struct Access {
     pub settings: Vec<(String, String)>,
     /// What it must not leave behind, each with a description.
     pub secrets: Vec<(String, Vec<u8>)>,
+    /// A file of the host that is gone if a recorded download could not be delivered.
+    pub proof: Option<PathBuf>,
 }
 
 impl Stage for Step {
@@ -56,35 +62,59 @@ impl Stage for Step {
     }
 
     fn identity(&self) -> Value {
-        let Self { name: _, inputs, folder, lines, user, variables, network, discard, access: _ } =
-            self;
-        json!([inputs, folder, lines, user, variables, network, discard])
+        let Self {
+            name: _,
+            inputs,
+            folder,
+            lines,
+            user,
+            variables,
+            network,
+            discard,
+            recorded,
+            access: _,
+        } = self;
+        let written = json!([inputs, folder, lines, user, variables, network, discard]);
+        match recorded {
+            Some(recorded) => json!([written, recorded]),
+            None => written,
+        }
     }
 
     fn apply(&self, tree: &mut Tree) -> Result<()> {
-        let account = self.account(tree)?;
-        let owner = Owner { uid: account.uid, gid: account.gid };
-        let start = Path::new(INPUTS).join(&self.folder);
-        let parents = self.inputs.iter().filter_map(|input| Path::new(&input.path).parent());
-        let folders = parents.chain([Path::new(&self.folder)]).flat_map(Path::ancestors);
-        for folder in std::collections::BTreeSet::from_iter(folders) {
-            let entry = Entry::new(Path::new(INPUTS).join(folder), Kind::Folder);
-            tree.place("", &Entry { owner, ..entry }, std::io::empty())?;
-        }
-        self.inputs.iter().try_for_each(|input| input.place(tree, Path::new(INPUTS), owner))?;
-        let temporary = self.add_temporary_files(tree, &account)?;
-        self.run(tree, &account, &start.to_string_lossy())?;
-
+        let temporary = self.perform(tree, &self.title())?;
         temporary.iter().try_for_each(|file| file.remove(tree))?;
         self.discard.iter().try_for_each(|path| tree.remove(path))?;
         tidy::clean_after_step(&tree.disk, &|path| tree.snapshot.is_untouched(&tree.disk, path))?;
         tree.secrets.clone_from(&self.access.secrets);
-        tree.rootfs.hermetic &= self.network.is_empty();
+        tree.rootfs.hermetic &= self.network.is_empty() || self.recorded.is_some();
         Ok(())
     }
 }
 
 impl Step {
+    /// Runs the commands, and gives the files that were there only for them.
+    pub(crate) fn perform(&self, tree: &Tree, title: &str) -> Result<Vec<TemporaryFile>> {
+        let account = self.account(tree)?;
+        let owner = Owner { uid: account.uid, gid: account.gid };
+        let start = Path::new(STEP_INPUTS).join(&self.folder);
+        let parents = self.inputs.iter().filter_map(|input| Path::new(&input.path).parent());
+        let folders = parents.chain([Path::new(&self.folder)]).flat_map(Path::ancestors);
+        for folder in std::collections::BTreeSet::from_iter(folders) {
+            let entry = Entry::new(Path::new(STEP_INPUTS).join(folder), Kind::Folder);
+            tree.place("", &Entry { owner, ..entry }, std::io::empty())?;
+        }
+        self.inputs
+            .iter()
+            .try_for_each(|input| input.place(tree, Path::new(STEP_INPUTS), owner))?;
+        let temporary = self.add_temporary_files(tree, &account)?;
+        self.run(tree, &account, &start.to_string_lossy(), title)?;
+        if self.access.proof.as_ref().is_some_and(|proof| !proof.exists()) {
+            return Err(Error::outside(format!("{title} did not get all of its downloads")));
+        }
+        Ok(temporary)
+    }
+
     fn account(&self, tree: &Tree) -> Result<Account> {
         let Some(name) = &self.user else {
             return Ok(Account { uid: 0, gid: 0, home: "/root".into() });
@@ -125,7 +155,7 @@ impl Step {
         Ok(files)
     }
 
-    fn run(&self, tree: &Tree, account: &Account, folder: &str) -> Result<()> {
+    fn run(&self, tree: &Tree, account: &Account, folder: &str, title: &str) -> Result<()> {
         if tree.file("bin/sh").is_none() {
             return Err(Error::input("a step needs /bin/sh, which the image lacks")
                 .help("start from a base that has a shell"));
@@ -154,25 +184,29 @@ impl Step {
             Ok(Outcome { code, output }) => {
                 let own =
                     output.rsplit(|line| announced(line).is_some()).next().unwrap_or_default();
-                let help = match self.network.is_empty() {
+                let usual = match self.network.is_empty() {
                     _ if code == 127 => "a program is missing; each `run` uses `sh -e`, not bash",
+                    true if self.access.gateway.is_some() => {
+                        "this ran the project's own client, which reaches only its package source \
+                         and the hosts that the project's files name"
+                    }
                     true => {
                         "a step sees only its `input` files, and has no network unless it has `allow`"
                     }
                     false => "a step sees only its `input` files, and reaches only what it allows",
                 };
-                Error::outside(format!("{} failed with exit code {code}", self.title()))
+                Error::outside(format!("{title} failed with exit code {code}"))
                     .details(own[own.len().saturating_sub(LINES_SHOWN)..].iter().cloned())
-                    .help(help)
+                    .help(advice_on_missing(own).unwrap_or_else(|| usual.into()))
             }
-            Err(error) => Error { message: format!("in {}, {error}", self.title()), ..error },
+            Err(error) => Error { message: format!("in {title}, {error}"), ..error },
         };
         Err(error.kind(envc_error::Kind::StepFailed { command: current as u16 }))
     }
 }
 
 /// A file that is there only while a step runs.
-struct TemporaryFile {
+pub(crate) struct TemporaryFile {
     path: PathBuf,
     /// The folders that were made for it, innermost first.
     folders: Vec<PathBuf>,

@@ -68,10 +68,30 @@ impl<'a> Tree<'a> {
         fetcher: &'a Fetcher,
         owners: &'a Owners,
     ) -> Result<Self> {
+        Self::unpack(rootfs, blueprint, fetcher, owners, Snapshot::take)
+    }
+
+    /// For a tree that is never committed. It saves hashing every file.
+    pub(crate) fn open_to_discard(
+        rootfs: Rootfs,
+        blueprint: &'a Blueprint,
+        fetcher: &'a Fetcher,
+        owners: &'a Owners,
+    ) -> Result<Self> {
+        Self::unpack(rootfs, blueprint, fetcher, owners, |_| Ok(Snapshot::default()))
+    }
+
+    fn unpack(
+        rootfs: Rootfs,
+        blueprint: &'a Blueprint,
+        fetcher: &'a Fetcher,
+        owners: &'a Owners,
+        take_snapshot: fn(&Disk) -> io::Result<Snapshot>,
+    ) -> Result<Self> {
         let root = fetcher.store().scratch().join("tree");
         let disk = Disk::create(&root, owners).could_not("make the build folder")?;
         layer::apply::onto(&disk, &rootfs.layers, fetcher.store())?;
-        let snapshot = Snapshot::take(&disk).could_not("read the built tree")?;
+        let snapshot = take_snapshot(&disk).could_not("read the built tree")?;
         for mount_point in ["dev", "proc"] {
             if disk.type_of(mount_point) != Some(FileType::Directory) {
                 disk.place_empty(&Entry::new(mount_point, Kind::Folder))

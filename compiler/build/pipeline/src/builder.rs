@@ -14,7 +14,8 @@ use envc_store::Store;
 use envc_targets::{Form, Image, Images};
 
 use crate::building::Described;
-use crate::{ArtifactKind, Locked, Locker, Mode, origin};
+use crate::locking::Locker;
+use crate::{ArtifactKind, Locked, Mode, origin};
 
 /// Gets the user's approval for the last so many steps of an environment, if they reach into this
 /// machine. It gives the paths that a guest could write, from which no credential may come.
@@ -31,6 +32,9 @@ pub struct Builder<'a> {
     pub mode: Mode,
     pub cache: Cache,
     pub approve_steps: Box<ApproveSteps<'a>>,
+    /// The same for a recipe, whose hosts no approval of the definition has shown. It is given an
+    /// environment that has the recipe as its only step.
+    pub approve_recipes: Box<ApproveSteps<'a>>,
     pub reporter: &'a dyn Reporter,
 }
 
@@ -48,13 +52,20 @@ impl Built<'_> {
 }
 
 impl<'a> Builder<'a> {
+    /// Only brings the lock up to date. Says whether anything had to be resolved.
+    pub fn lock(&self, boots: bool) -> Result<bool, Failure> {
+        let all = Locker { builder: self, only: self.platform }.lock(self.selection, boots)?;
+        Ok(all.iter().any(|each| each.was_solved))
+    }
+
     pub fn build(&self, wanted: &[ArtifactKind]) -> Result<Vec<Built<'a>>, Failure> {
         let forms = Vec::from_iter(wanted.iter().filter_map(ArtifactKind::form));
         let wants_container = forms.len() < wanted.len();
         if wants_container {
             self.selection.check_target(Target::IMAGE)?;
         }
-        let mut all = self.locker().lock(self.selection, !forms.is_empty())?;
+        let locker = Locker { builder: self, only: self.platform };
+        let mut all = locker.lock(self.selection, !forms.is_empty())?;
         let mut built = Vec::new();
         for environment in self.selection.chosen() {
             let is_own = |locked: &mut Locked| std::ptr::eq(locked.environment, environment);
@@ -100,11 +111,8 @@ impl<'a> Builder<'a> {
         boots: bool,
     ) -> Result<Locked<'s>, Failure> {
         let environment = selection.only_environment()?;
-        on_platform(self.locker().lock(selection, boots)?, Platform::HOST, environment)
-    }
-
-    fn locker(&self) -> Locker<'_> {
-        Locker { mode: self.mode, fetcher: self.fetcher(), reporter: self.reporter }
+        let locker = Locker { builder: self, only: Some(Platform::HOST) };
+        on_platform(locker.lock(selection, boots)?, Platform::HOST, environment)
     }
 
     pub(crate) fn fetcher(&self) -> Fetcher<'a> {

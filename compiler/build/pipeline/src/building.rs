@@ -7,16 +7,17 @@ use envc_apt::{AptRequest, AptSources};
 use envc_driver::Failure;
 use envc_error::{Error, Kind, Result};
 use envc_fetch::FetchSettings;
-use envc_image::{Blueprint, Cache, PackageFile, Plan, Rootfs, User};
+use envc_gateway::{TapeMode, WritablePaths};
+use envc_image::{Blueprint, Cache, PackageFile, Plan, Rootfs, User, advice_on_missing};
 use envc_oci::Descriptor;
 use envc_schema::Span;
-use envc_schema::lock::{BOOT, FORMAT, LockedPackage};
+use envc_schema::lock::{BOOT, FORMAT, LockedPackage, Recorded};
 use envc_schema::model::Environment;
 use envc_store::{Blob, Digest};
 use envc_targets::{Bootable, Form, Image, Machine, Settings};
 use jiff::Timestamp;
 
-use crate::gateways::Gateways;
+use crate::gateways::{Gateways, Grants};
 use crate::locking::Locked;
 use crate::stages::Stages;
 use crate::{Builder, base, places, worker};
@@ -107,7 +108,9 @@ impl Builder<'_> {
         mut stages: Stages,
         done: Option<usize>,
     ) -> Result<Rootfs> {
-        let gateways = self.open_gateways(locked, &mut stages, done.unwrap_or(0))?;
+        let first = done.unwrap_or(0);
+        let writable = (self.approve_steps)(locked.environment, stages.spans.len() - first)?;
+        let mut gateways = self.open_gateways(locked, &mut stages, first, writable)?;
         let (started, environment) = (Instant::now(), locked.environment);
         let name = match environment.image.platforms.len() {
             0 | 1 => environment.name.value.clone(),
@@ -126,7 +129,7 @@ impl Builder<'_> {
         let stages = stages.all().iter().map(|stage| stage.save()).collect::<Result<_>>()?;
         let (settings, cache) = (self.settings.clone(), self.cache);
         let job = worker::Assembly { blueprint, stages, settings, cache };
-        let rootfs = worker::assemble(job, self.limits, gateways, self.store)?;
+        let rootfs = worker::assemble(job, self.limits, &mut gateways, self.store)?;
         rootfs.warnings.iter().for_each(|text| self.reporter.warn(text));
         let megabytes =
             rootfs.layers.iter().map(|layer| layer.blob.size).sum::<u64>().div_ceil(1_000_000);
@@ -136,25 +139,43 @@ impl Builder<'_> {
         Ok(rootfs)
     }
 
-    fn open_gateways(&self, locked: &Locked, stages: &mut Stages, done: usize) -> Result<Gateways> {
-        let (environment, repository) = (locked.environment, self.selection.repository());
-        let mut gateways =
-            Gateways::new((self.approve_steps)(environment, stages.spans.len() - done)?);
+    /// For the steps after the first `done` stages, which must have been approved.
+    pub(crate) fn open_gateways(
+        &self,
+        locked: &Locked,
+        stages: &mut Stages,
+        done: usize,
+        writable: WritablePaths,
+    ) -> Result<Gateways> {
+        let (environment, is_offline) = (locked.environment, self.settings.offline);
+        let mut gateways = Gateways::new(writable);
         let steps = stages.steps.iter_mut().zip(&environment.image.steps).rev();
         for (at, (step, written)) in (done..stages.spans.len()).rev().zip(steps) {
             let failed = |error| Error { stage: Some(at as u16), ..error };
-            if self.settings.offline && !written.allow.is_empty() {
+            if is_offline && !written.allow.is_empty() && !written.record {
                 let error = Error::outside("this step needs the network, and --offline is set");
                 return Err(failed(error.help("build once without --offline")));
             }
-            step.access = gateways.open(at, written, locked, &repository).map_err(failed)?;
+            let recording = locked.entry.recording(&Recorded::Step(written.name.clone()));
+            let answers = recording.map(|it| it.answers.clone()).unwrap_or_default();
+            let tape = written.record.then_some(TapeMode::Replay { answers, is_offline });
+            let grants = Grants::of_step(written, environment, tape);
+            step.access = gateways.open(at, grants, locked, self.store).map_err(failed)?;
         }
         Ok(gateways)
     }
 }
 
 /// Points at the `run` line that failed, or else at what the error or its stage is about.
-fn placed(error: Error, spans: &[Span], environment: &Environment) -> Failure {
+pub(crate) fn placed(mut error: Error, spans: &[Span], environment: &Environment) -> Failure {
+    // A step has looked through all of its output itself.
+    if error.stage.is_some()
+        && error.kind == Kind::Other
+        && let Some(advice) = advice_on_missing(&error.details)
+    {
+        let usual = error.help.take().map(|help| format!("\n{help}")).unwrap_or_default();
+        error.help = Some(format!("{advice}{usual}"));
+    }
     let stage = error.stage.and_then(|stage| spans.get(usize::from(stage)).copied());
     let step = environment.image.steps.iter().find(|step| Some(step.span) == stage);
     let subject = error.subject.as_deref().unwrap_or_default();
@@ -191,7 +212,7 @@ fn files(
     packages.iter().map(file).collect()
 }
 
-fn blueprint(locked: &Locked, settings: &FetchSettings) -> Result<Blueprint> {
+pub(crate) fn blueprint(locked: &Locked, settings: &FetchSettings) -> Result<Blueprint> {
     let Locked { environment, request, entry, .. } = locked;
     Ok(Blueprint {
         lock_format: FORMAT,

@@ -36,6 +36,11 @@ pub(crate) fn read(source: &RepositoryFile, to: &str, store: &Store) -> Result<V
     Ok(inputs)
 }
 
+/// The lock holds a hash of what a recording was made from, so it cannot be a part of that.
+pub(crate) fn is_lock(input: &Input) -> bool {
+    Path::new(&input.path).ends_with(envc_schema::lock::FILE_NAME)
+}
+
 /// `source` itself, and the files below it that a build takes.
 pub(crate) fn paths(source: &Path) -> Result<BTreeSet<PathBuf>> {
     let mut paths = BTreeSet::from([source.to_owned()]);

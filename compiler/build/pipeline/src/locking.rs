@@ -14,7 +14,7 @@ use envc_store::Digest;
 
 use crate::lock_file::LockFile;
 use crate::moves::moves;
-use crate::{base, placed};
+use crate::{Builder, base, placed};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Mode {
@@ -70,21 +70,22 @@ impl Locked<'_> {
     }
 }
 
-pub struct Locker<'a> {
-    pub mode: Mode,
-    pub fetcher: Fetcher<'a>,
-    pub reporter: &'a dyn Reporter,
+pub(crate) struct Locker<'b, 'a> {
+    pub(crate) builder: &'b Builder<'a>,
+    /// The one platform that will be built. Recording for another would need an emulator.
+    pub(crate) only: Option<Platform>,
 }
 
-impl Locker<'_> {
+impl Locker<'_, '_> {
     /// One result for each chosen environment on each of its platforms. The file is written only if
     /// all of them succeed. With `boots`, each gets the packages that a VM needs.
-    pub fn lock<'a>(
+    pub(crate) fn lock<'a>(
         &self,
         selection: &'a Selection,
         boots: bool,
     ) -> Result<Vec<Locked<'a>>, Failure> {
-        let Self { mode, ref fetcher, reporter } = *self;
+        let Self { builder, only } = *self;
+        let (mode, fetcher, reporter) = (builder.mode, &builder.fetcher(), builder.reporter);
         let (mut wanted, mut problems) = (Vec::new(), Vec::new());
         for environment in selection.chosen() {
             let written = environment.image.platforms.iter().map(|platform| platform.value);
@@ -119,6 +120,14 @@ impl Locker<'_> {
             let mut one =
                 Locked { environment, platform, request, entry, was_solved, selection, settings };
             solver.complete(&mut one).map_err(|error| placed(error, environment))?;
+            match only.is_none_or(|only| only == platform) {
+                true => solver.record(&mut one, builder)?,
+                false => {
+                    one.entry.recordings.extend(old.iter().flat_map(|it| it.recordings.clone()))
+                }
+            }
+            builder.hold_recorded(&one)?;
+            one.was_solved = solver.has_begun;
             if one.was_solved {
                 news.extend(old.into_iter().flat_map(|old| moves(old, &one.entry)));
                 news.push(("Locked", summary(&one.entry, &file)));
@@ -136,7 +145,7 @@ impl Locker<'_> {
 
 fn summary(entry: &LockedEnvironment, file: &LockFile) -> String {
     let base = if entry.base.is_some() { "the base and " } else { "" };
-    let count = entry.all_packages().count();
+    let count = entry.count();
     format!("{base}{count} packages for {} in {}", entry.name, file.path.display())
 }
 
@@ -159,7 +168,8 @@ impl Solver<'_> {
         match kept.filter(|old| old.inputs == entry.inputs && old.base.is_some() == has_base) {
             Some(old) => {
                 let (name, file) = (entry.name.clone(), entry.file.clone());
-                *entry = LockedEnvironment { name, file, sources: [].into(), ..old.clone() };
+                let (sources, recordings) = Default::default();
+                *entry = LockedEnvironment { name, file, sources, recordings, ..old.clone() };
             }
             None => self.solve_system(request, entry, kept)?,
         }
@@ -187,7 +197,28 @@ impl Solver<'_> {
         if kept.is_some_and(|old| old.sources.len() > locked.entry.sources.len()) {
             self.begin(&locked.entry)?;
         }
-        locked.was_solved = self.has_begun;
+        Ok(())
+    }
+
+    /// It comes last, since it runs commands in the image that the rest of the entry describes.
+    fn record(&mut self, locked: &mut Locked, builder: &Builder) -> Result<(), Failure> {
+        let kept = self.old.filter(|_| self.mode != Mode::Update);
+        for wanted in builder.wanted(locked)? {
+            let old = kept.and_then(|old| old.recording(&wanted.recording.of));
+            let recording = match old.filter(|old| old.inputs == wanted.recording.inputs) {
+                Some(old) => old.clone(),
+                None => {
+                    let why = format!("{} is not locked as it is now", wanted.recording.of);
+                    self.begin(&locked.entry).map_err(|error| error.details([why]))?;
+                    builder.record(wanted, locked)?
+                }
+            };
+            locked.entry.recordings.push(recording);
+        }
+        locked.entry.recordings.sort_by(|a, b| a.of.cmp(&b.of));
+        if kept.is_some_and(|old| old.recordings.len() > locked.entry.recordings.len()) {
+            self.begin(&locked.entry)?;
+        }
         Ok(())
     }
 

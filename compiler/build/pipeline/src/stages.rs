@@ -7,6 +7,7 @@ use envc_error::{Error, Result};
 use envc_fetch::Address;
 use envc_image::Stage;
 use envc_packages::{BoxedStage, ImageLine, PortableStage, SavedStage};
+use envc_schema::lock::Recorded;
 use envc_schema::model::{Download, FileCopy, Registry, Step};
 use envc_schema::{Span, Spanned};
 use envc_store::{Digest, Store};
@@ -25,6 +26,27 @@ pub(crate) struct Stages {
 
 impl Stages {
     pub(crate) fn of(locked: &Locked, store: &Store) -> Result<Self, Failure> {
+        Self::before_step(locked.environment.image.steps.len(), locked, store)
+    }
+
+    /// Those that come before the step with this index.
+    pub(crate) fn before_step(at: usize, locked: &Locked, store: &Store) -> Result<Self, Failure> {
+        let (image, context) = (&locked.environment.image, locked.context());
+        let mut all = Self::before_dependencies(locked, store)?;
+        for each in &image.dependencies {
+            let line = ImageLine::Dependencies(&each.lock_file);
+            let stage = envc_ecosystems::of(each.ecosystem).stage(line, &context);
+            all.installs.extend(stage.map_err(|error| Failure::at(error, Some(each.span)))?);
+            all.spans.resize(all.installs.len(), each.span);
+        }
+        for each in image.steps.iter().take(at) {
+            all.steps.push(step(each, locked, store)?);
+            all.spans.push(each.span);
+        }
+        Ok(all)
+    }
+
+    pub(crate) fn before_dependencies(locked: &Locked, store: &Store) -> Result<Self, Failure> {
         let (image, context) = (&locked.environment.image, locked.context());
         let (mut installs, mut spans) = (Vec::new(), Vec::new());
         let of = |registry, line| envc_ecosystems::of(registry).stage(line, &context);
@@ -48,12 +70,7 @@ impl Stages {
             let copy = |files| Box::new(envc_image::Copy { files, to: to.clone() }) as BoxedStage;
             add(*span, inputs::read(source, "", store).map(copy).map(Some))?;
         }
-        for each in &image.dependencies {
-            add(each.span, of(each.ecosystem, ImageLine::Dependencies(&each.lock_file)))?;
-        }
-        spans.extend(image.steps.iter().map(|step| step.span));
-        let steps = image.steps.iter().map(|each| step(each, locked, store));
-        Ok(Self { installs, steps: steps.collect::<Result<_, _>>()?, spans })
+        Ok(Self { installs, steps: Vec::new(), spans })
     }
 
     pub(crate) fn all(&self) -> Vec<&dyn PortableStage> {
@@ -78,12 +95,17 @@ fn download(Download { url, sha256, to, unpack, .. }: &Download) -> Result<Boxed
     Ok(Box::new(envc_image::Download { address, sha256, to: to.clone(), unpack: *unpack }))
 }
 
-fn step(step: &Spanned<Step>, locked: &Locked, store: &Store) -> Result<envc_image::Step, Failure> {
+pub(crate) fn step(
+    step: &Spanned<Step>,
+    locked: &Locked,
+    store: &Store,
+) -> Result<envc_image::Step, Failure> {
     let mut files = Vec::new();
     for input in &step.inputs {
         let read = inputs::read(input, &input.path, store);
         files.extend(read.map_err(|error| Failure::at(error, Some(input.span)))?);
     }
+    files.retain(|file| !(step.record && inputs::is_lock(file)));
     // Its commands name files as its `input` does.
     let file = load::real_path(&locked.selection.sources.get(step.span.file).path);
     let folder = file.parent().filter(|_| !files.is_empty());
@@ -91,6 +113,8 @@ fn step(step: &Spanned<Step>, locked: &Locked, store: &Store) -> Result<envc_ima
     let texts = |all: &[Spanned<String>]| all.iter().map(|each| each.value.clone()).collect();
     let denied = locked.environment.network.deny.iter().filter(|_| !step.allow.is_empty());
     let denied = denied.map(|deny| format!("deny {}", serde_json::json!(deny)));
+    let recording = locked.entry.recording(&Recorded::Step(step.name.clone()));
+    let answers = recording.filter(|_| step.record).map(|it| serde_json::json!(it.answers));
     Ok(envc_image::Step {
         name: step.name.clone(),
         folder: folder.unwrap_or(Path::new("")).to_string_lossy().into(),
@@ -100,6 +124,7 @@ fn step(step: &Spanned<Step>, locked: &Locked, store: &Store) -> Result<envc_ima
         variables: crate::building::variables(locked.environment),
         network: step.allow.iter().map(|allow| allow.to_string()).chain(denied).collect(),
         discard: texts(&step.discard),
+        recorded: answers.map(|answers| Digest::of(answers.to_string())),
         access: Default::default(),
     })
 }

@@ -5,11 +5,11 @@ use std::sync::OnceLock;
 
 use envc_error::{Context, Result};
 use envc_fetch::{FetchSettings, Fetcher};
-use envc_image::{Blueprint, Cache, Plan, Rootfs};
+use envc_image::{Blueprint, Cache, Plan, Rehearsal, Rootfs};
 use envc_packages::SavedStage;
 use envc_sandbox::limits::Limits;
 use envc_sandbox::{IdMap, Ids};
-use envc_store::Store;
+use envc_store::{Blob, Store};
 use envc_targets::{BundleJob, RootJob};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -20,7 +20,7 @@ use crate::stages;
 
 #[derive(Serialize, Deserialize)]
 enum Job {
-    Assemble { job: Box<Assembly>, limits: Limits, is_traced: bool },
+    Assemble { job: Box<Assembly>, then: Option<Box<Rehearsal>>, limits: Limits, is_traced: bool },
     Bundle(Box<BundleJob>),
     Root(RootJob),
     Probe,
@@ -46,12 +46,33 @@ pub fn become_helper_if_asked(start_tracing: fn()) {
 pub(crate) fn assemble(
     job: Assembly,
     limits: Limits,
-    mut gateways: Gateways,
+    gateways: &mut Gateways,
     store: &Store,
 ) -> Result<Rootfs> {
+    with_gateways(job, None, limits, gateways, store)
+}
+
+/// Gives the result that the rehearsal left, if any.
+pub(crate) fn rehearse(
+    job: Assembly,
+    rehearsal: Rehearsal,
+    limits: Limits,
+    gateways: &mut Gateways,
+    store: &Store,
+) -> Result<Option<Blob>> {
+    with_gateways(job, Some(Box::new(rehearsal)), limits, gateways, store)
+}
+
+fn with_gateways<T: DeserializeOwned>(
+    job: Assembly,
+    then: Option<Box<Rehearsal>>,
+    limits: Limits,
+    gateways: &mut Gateways,
+    store: &Store,
+) -> Result<T> {
     tracing::info!("waiting for the worker to build the image");
     let is_traced = tracing::enabled!(tracing::Level::DEBUG);
-    let job = (store.root(), Job::Assemble { job: job.into(), limits, is_traced });
+    let job = (store.root(), Job::Assemble { job: job.into(), then, limits, is_traced });
     envc_sandbox::serving(&job, &mut |stage, socket| gateways.serve(stage, socket))
         .map_err(|error| gateways.explain(error))
 }
@@ -93,12 +114,16 @@ fn work((store, job): (PathBuf, Job), map: &IdMap) -> Result<Value> {
     // Only here can files that belong to subordinate ids be removed.
     store.sweep();
     match job {
-        Job::Assemble { job, limits, is_traced } => {
+        Job::Assemble { job, then, limits, is_traced } => {
             START_TRACING.get().filter(|_| is_traced).inspect(|start| start());
             envc_sandbox::limit_commands(limits);
             let stages = job.stages.iter().map(stages::load).collect::<Result<Vec<_>>>()?;
             let plan = Plan::new(&job.blueprint, stages.iter().map(|stage| &**stage).collect());
-            Ok(json!(plan.build(&Fetcher::new(&store, &job.settings), map.kind, job.cache)?))
+            let fetcher = Fetcher::new(&store, &job.settings);
+            Ok(match then {
+                Some(rehearsal) => json!(plan.rehearse(&rehearsal, &fetcher, map.kind, job.cache)?),
+                None => json!(plan.build(&fetcher, map.kind, job.cache)?),
+            })
         }
         Job::Root(job) => envc_targets::unpack_root(&job, &store, map.kind).map(|()| Value::Null),
         Job::Sweep => Ok(Value::Null),

@@ -11,8 +11,8 @@ use std::path::PathBuf;
 use envc_error::Result;
 use envc_fetch::{FetchSettings, Fetcher};
 use envc_schema::Sources;
-use envc_schema::lock::{LockedEnvironment, LockedPackage};
-use envc_schema::model::{Image, Platform, RepositoryFile};
+use envc_schema::lock::{LockedEnvironment, LockedPackage, Recorded};
+use envc_schema::model::{Image, Platform, Registry, RepositoryFile};
 use url::Url;
 
 pub use envc_host::HostEnvironment;
@@ -107,6 +107,14 @@ pub struct ImageContext<'a> {
     pub definition: PathBuf,
     pub repository: PathBuf,
     pub files: &'a Sources,
+}
+
+impl<'a> ImageContext<'a> {
+    /// What [`Ecosystem::pin`] gave for a `dependencies` line. Empty if that has no recipe.
+    pub fn recorded(&self, registry: Registry, file: &RepositoryFile) -> &'a [LockedPackage] {
+        let recording = self.locked.recording(&Recorded::Dependencies(registry, file.path.clone()));
+        recording.map_or(&[], |recording| &recording.packages)
+    }
 }
 
 /// A line of `image` that an ecosystem installs.

@@ -12,9 +12,10 @@ pub const OUTPUT_VARIABLE: &str = "ENVC_OUTPUT";
 #[derive(Default)]
 pub struct Recipe {
     /// The files that decide the result, from the repository's root. The lock is stale when one
-    /// changes, appears or goes, and also when `run` changes.
+    /// changes, appears or goes, and also when `run`, the base or `conda` changes.
     pub inputs: Vec<String>,
-    /// Whether the commands also need the repository's other files, which never make it stale.
+    /// Whether the commands also need the repository's other files, which never make it stale. They
+    /// are then in a git repository of one commit, which has the checkout's nearest tag.
     pub needs_all_files: bool,
     /// Where they start, from the repository's root.
     pub folder: String,
@@ -27,7 +28,8 @@ pub struct Recipe {
 /// What a [`Recipe`] did.
 #[derive(Default)]
 pub struct Recording {
-    /// Each GET that was answered with 200, once, in the order of the addresses.
+    /// Each GET that was answered with 200, once, in the order of the addresses. One that asked
+    /// for a range is not among them.
     pub downloads: Vec<RecordedDownload>,
     /// The content of the file that [`OUTPUT_VARIABLE`] names, if it was written.
     pub output: Vec<u8>,

@@ -19,6 +19,7 @@ use crate::layer::FIXED_TIME;
 /// Longer than a tick of the kernel's clock, so that a later write shows in a file's stamp.
 const TICK: Duration = Duration::from_millis(12);
 
+#[derive(Default)]
 pub(crate) struct Snapshot(BTreeMap<PathBuf, State>);
 
 struct State {
@@ -34,7 +35,7 @@ pub(super) struct Changes(pub(super) Vec<Entry>);
 
 impl Snapshot {
     pub(super) fn take(disk: &Disk) -> io::Result<Self> {
-        let mut snapshot = Self(BTreeMap::new()).read(disk)?;
+        let mut snapshot = Self::default().read(disk)?;
         snapshot.set_times(disk, |state| state.entry.mtime)?;
         Ok(snapshot)
     }
