@@ -9,14 +9,14 @@ pub struct Address {
     pub(crate) url: Url,
     pub(crate) proxy: Proxy,
     pub(crate) token: Option<String>,
-    pub(crate) is_private: bool,
+    pub(crate) is_optional: bool,
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum Proxy {
     FromEnvironment,
     None,
-    Named(Url),
+    Named(String),
 }
 
 impl Address {
@@ -27,7 +27,7 @@ impl Address {
             url,
             proxy: Proxy::FromEnvironment,
             token: None,
-            is_private: false,
+            is_optional: false,
         })
     }
 
@@ -46,7 +46,7 @@ impl Address {
 
     /// Reaches the address through `proxy`, in place of the one in the environment.
     pub fn through(self, proxy: &str) -> Self {
-        Self { proxy: Url::parse(proxy).map_or(Proxy::FromEnvironment, Proxy::Named), ..self }
+        Self { proxy: Proxy::Named(proxy.into()), ..self }
     }
 
     pub fn without_proxy(self) -> Self {
@@ -54,9 +54,7 @@ impl Address {
     }
 
     pub fn with_login(mut self, user: &str, password: &str) -> Self {
-        // Both fail only for `file:`, which needs no login.
-        let _ = self.url.set_username(&user.replace('%', "%25"));
-        let _ = self.url.set_password(Some(&password.replace('%', "%25")));
+        crate::set_login(&mut self.url, user, password);
         self
     }
 
@@ -65,9 +63,10 @@ impl Address {
         Self { token: Some(token.into()), ..self }
     }
 
-    /// For a source that may need a login. Its refusal is an error, and not a missing file.
-    pub fn private(self) -> Self {
-        Self { is_private: true, ..self }
+    /// For a file that the caller can do without. A 403 then means that it is missing, which is how
+    /// object stores say so.
+    pub fn optional(self) -> Self {
+        Self { is_optional: true, ..self }
     }
 
     /// Where `link` leads from here, with this one's login, if that is on the same server.
@@ -82,6 +81,16 @@ impl Address {
         let mut joined = self.clone();
         if let Ok(mut segments) = joined.url.path_segments_mut() {
             segments.pop_if_empty().extend(path.split('/').filter(|part| !part.is_empty()));
+        }
+        joined
+    }
+
+    /// Like [`Address::join`], with each `+` of `path` escaped: object stores read one as a space.
+    pub fn join_escaped(&self, path: &str) -> Self {
+        let (mut joined, base) = (self.join(path), self.url.path().trim_end_matches('/'));
+        if let Some(rest) = joined.url.path().strip_prefix(base) {
+            let escaped = format!("{base}{}", rest.replace('+', "%2B"));
+            joined.url.set_path(&escaped);
         }
         joined
     }
@@ -121,5 +130,12 @@ mod tests {
         );
         let sibling = base.with_suffix("-security");
         assert_eq!(sibling.to_string(), "https://mirror.example:8443/debian-security");
+    }
+
+    #[test]
+    fn a_plus_is_escaped_only_in_what_is_joined() {
+        let base = Address::parse("https://mirror.example/a+b/").unwrap();
+        let joined = base.join_escaped("pool/g++_1+b1.deb");
+        assert_eq!(joined.to_string(), "https://mirror.example/a+b/pool/g%2B%2B_1%2Bb1.deb");
     }
 }

@@ -8,13 +8,13 @@ use std::time::Duration;
 
 use envc_error::{Context, Error, Kind};
 use reqwest::blocking::{Client, RequestBuilder, Response};
-use reqwest::header::{AUTHORIZATION, LOCATION, RETRY_AFTER};
+use reqwest::header::{AUTHORIZATION, HeaderValue, LOCATION, RETRY_AFTER};
 use reqwest::{Method, StatusCode};
 use url::Url;
 
 use crate::address::Proxy;
 use crate::timeouts::CONNECT_TIMEOUT;
-use crate::{Address, FetchSettings};
+use crate::{Address, FetchSettings, authorization, set_login};
 
 const MOST_REDIRECTS: usize = 10;
 
@@ -88,7 +88,13 @@ impl Http {
 
     /// One attempt at a small file that the caller can do without.
     pub fn peek(&self, address: &Address, accept: &str, limit: u64) -> Option<Vec<u8>> {
-        crate::read_at_most(self.open(address, accept).ok()?, limit).ok()
+        Some(self.peek_page(address, accept, limit)?.0)
+    }
+
+    /// The same, with the address that answered in the end.
+    pub fn peek_page(&self, address: &Address, accept: &str, limit: u64) -> Option<(Vec<u8>, Url)> {
+        let (body, url) = self.open_located(address, accept).ok()?;
+        Some((crate::read_at_most(body, limit).ok()?, url))
     }
 
     /// One attempt at a file of a package source.
@@ -97,11 +103,23 @@ impl Http {
         address: &Address,
         accept: &str,
     ) -> Result<Box<dyn Read>, HttpFailure> {
+        Ok(self.open_located(address, accept)?.0)
+    }
+
+    /// The same, with the address that answered in the end.
+    pub(crate) fn open_located(
+        &self,
+        address: &Address,
+        accept: &str,
+    ) -> Result<(Box<dyn Read>, Url), HttpFailure> {
         if address.scheme() == "file" {
             return match File::open(address.url.to_file_path().map_err(|()| HttpFailure::NotFound)?)
             {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => Err(HttpFailure::NotFound),
-                file => Ok(Box::new(file.could_not(format_args!("read {address}"))?)),
+                file => {
+                    let file = file.could_not(format_args!("read {address}"))?;
+                    Ok((Box::new(file), address.url.clone()))
+                }
             };
         }
         if self.offline {
@@ -112,10 +130,12 @@ impl Http {
         let request = self.request(Method::GET, address)?.header("accept", accept);
         let response = send(request, |from, _| from.scheme() == "http", true)?;
         match response.status() {
-            StatusCode::OK => Ok(Box::new(response)),
+            StatusCode::OK => {
+                let url = response.url().clone();
+                Ok((Box::new(response), url))
+            }
             StatusCode::GONE => Err(HttpFailure::NotFound),
-            // Object stores answer 403 for a missing file.
-            StatusCode::FORBIDDEN if !address.is_private => Err(HttpFailure::NotFound),
+            StatusCode::FORBIDDEN if address.is_optional => Err(HttpFailure::NotFound),
             _ => Err(HttpFailure::of_response(response, |_| String::new())),
         }
     }
@@ -124,8 +144,18 @@ impl Http {
     pub fn request(&self, method: Method, address: &Address) -> Result<RequestBuilder, Error> {
         let timeout = self.stall_timeout;
         tracing::debug!("waiting for {method} {address}, which may stall for up to {timeout:?}");
-        let request = self.client(address)?.request(method, address.url.clone());
-        Ok(address.token.iter().fold(request, RequestBuilder::bearer_auth))
+        let (client, mut url) = (self.client(address)?, address.url.clone());
+        let Some(header) = authorization(&url) else {
+            let request = client.request(method, url);
+            return Ok(address.token.iter().fold(request, RequestBuilder::bearer_auth));
+        };
+        let mut header = HeaderValue::from_str(&header).map_err(|_| {
+            Error::input(format!("the token for {address} has a character that cannot be sent"))
+                .help("check the token for a line break")
+        })?;
+        header.set_sensitive(true);
+        set_login(&mut url, "", "");
+        Ok(client.request(method, url).header(AUTHORIZATION, header))
     }
 
     fn client(&self, address: &Address) -> Result<Client, Error> {
@@ -144,8 +174,9 @@ impl Http {
                 Proxy::FromEnvironment => builder,
                 Proxy::None => builder.no_proxy(),
                 Proxy::Named(url) => {
-                    builder.proxy(reqwest::Proxy::all(url.clone()).map_err(|_| {
+                    builder.proxy(reqwest::Proxy::all(url.as_str()).map_err(|_| {
                         Error::input(format!("the proxy for {address} is not an address"))
+                            .help("write it as in http://proxy.example:3128")
                     })?)
                 }
             })

@@ -3,8 +3,11 @@
 mod address;
 mod hashed;
 mod http;
+mod login;
 mod parallel;
 mod settings;
+#[cfg(test)]
+mod tests;
 mod timeouts;
 
 use std::collections::BTreeSet;
@@ -14,10 +17,12 @@ use std::sync::{Mutex, PoisonError};
 
 use envc_error::{Context, Error, Result};
 use envc_store::{Blob, BlobWriter, Digest, Store, read_start};
+use url::Url;
 
 pub use address::Address;
 pub use hashed::Hash;
 pub use http::{Http, HttpFailure, send};
+pub use login::{authorization, has_login, set_authorization, set_login};
 pub use parallel::{CONNECTIONS, each};
 pub use settings::{FetchSettings, NamedSource};
 pub use timeouts::retry;
@@ -62,6 +67,19 @@ impl<'a> Fetcher<'a> {
     /// The same, asking for the media types in `accept`.
     pub fn read_as(&self, address: &Address, accept: &str, limit: u64) -> Result<Option<Vec<u8>>> {
         from_first([address], |address| read_at_most(self.http.open(address, accept)?, limit))
+    }
+
+    /// The same, with the address that answered in the end, which relative links start from.
+    pub fn read_page(
+        &self,
+        address: &Address,
+        accept: &str,
+        limit: u64,
+    ) -> Result<Option<(Vec<u8>, Url)>> {
+        from_first([address], |address| {
+            let (body, url) = self.http.open_located(address, accept)?;
+            Ok((read_at_most(body, limit)?, url))
+        })
     }
 
     /// Opens `blob` from the store, after fetching it from the first address that has it.
@@ -154,8 +172,15 @@ fn from_first<'a, T>(
             Err(HttpFailure::NotFound) => continue,
             Err(HttpFailure::Other(error)) => error,
             Err(HttpFailure::Unauthorized(status)) => {
-                Error::outside(format!("{address} answered {status}"))
-                    .help("check the address, and the login if the source needs one")
+                let help = match has_login(&address.url) || address.token.is_some() {
+                    true => {
+                        "check the address, and that its login is still valid and may read this"
+                    }
+                    false => {
+                        "check the address; if the source needs a login, envc found none for it"
+                    }
+                };
+                Error::outside(format!("{address} answered {status}")).help(help)
             }
             Err(HttpFailure::Temporary { cause, .. } | HttpFailure::Rejected(cause)) => {
                 Error::outside(format!("could not download {address}: {cause}")).help(TRY_ANOTHER)

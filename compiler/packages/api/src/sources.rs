@@ -15,11 +15,28 @@ use url::Url;
 
 /// What a version manager's shim exits with when it has no such program.
 const NOT_INSTALLED: [i32; 2] = [126, 127];
+/// The ecosystems whose clients read `.netrc`.
+const READ_NETRC: [&str; 3] = ["conda", "go", "python"];
 
 /// The sources, the index first. There is at least one.
 ///
 /// `of_client` gives the client's own or the default, with spaces between them. It may be slow.
+/// Where the ecosystem's client reads `.netrc`, they have their logins from there.
 pub fn find_sources(
+    registry: Registry,
+    settings: &FetchSettings,
+    of_client: impl FnOnce() -> Result<Option<String>>,
+) -> Result<Vec<Url>> {
+    let mut urls = sources_as_written(registry, settings, of_client)?;
+    if READ_NETRC.contains(&registry.to_string().as_str()) {
+        let host = HostEnvironment::current();
+        urls.iter_mut().try_for_each(|url| crate::netrc::add_login(url, &host))?;
+    }
+    Ok(urls)
+}
+
+/// The same without `.netrc`, for a client that has logins which come before those.
+pub fn sources_as_written(
     registry: Registry,
     settings: &FetchSettings,
     of_client: impl FnOnce() -> Result<Option<String>>,

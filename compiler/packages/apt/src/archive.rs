@@ -19,6 +19,8 @@ const INDEX_LIMIT: u64 = 512 << 20;
 /// Unpacking a distribution's index is most of a lock's work, so its text is kept in the store.
 const SMALLEST_KEPT_INDEX: usize = 4 << 20;
 const UNPACKED: &str = "index";
+const ADD_A_MIRROR: &str = "try again later, or use another mirror as well in ENVC_SOURCE_APT; \
+    Ubuntu keeps arm64 on a server of its own, `ubuntu-ports`";
 
 pub(crate) struct Archive<'a> {
     name: String,
@@ -75,8 +77,7 @@ pub(crate) fn archives<'a>(
 
 impl Archive<'_> {
     pub(crate) fn open(&self, architecture: &str, now: Timestamp) -> Result<OpenArchive> {
-        let open = || {
-            let (base, document, detached) = self.find_release()?;
+        let opened = self.first_mirror(|(base, document, detached)| {
             let verified = match detached {
                 Some(signatures) => self.keys.verify_detached(&document, &signatures, now),
                 None => self.keys.verify_inline(&document, now),
@@ -86,15 +87,16 @@ impl Archive<'_> {
                 Release::parse(&text).ok_or_else(|| self.refuse(base, "lists no SHA-256"))?;
             self.check_name(base, &release)?;
             let date = release.time("Date").ok_or_else(|| self.refuse(base, "has no date"))?;
-            Ok(OpenArchive {
+            let warning = self.check_validity(base, &release, now)?;
+            Ok(self.indexes(base, &release, architecture).map(|indexes| OpenArchive {
                 locked: LockedArchive { name: self.name.clone(), date },
-                warning: self.check_validity(base, &release, now)?,
-                indexes: self.indexes(base, &release, architecture)?,
+                warning,
+                indexes,
                 is_distribution: self.is_distribution,
                 is_last_resort: release.says_yes("NotAutomatic"),
-            })
-        };
-        open().map_err(|error: Error| match self.bases.first() {
+            }))
+        });
+        opened.map_err(|error| match self.bases.first() {
             Some(base) if !self.is_distribution => error.about(base),
             _ => error,
         })
@@ -105,15 +107,18 @@ impl Archive<'_> {
     }
 
     fn folder(&self, base: &Address) -> Address {
-        if self.is_flat() { base.join(&self.suite) } else { base.join("dists").join(&self.suite) }
+        base.join(if self.is_flat() { "" } else { "dists" }).join_escaped(&self.suite)
     }
 
-    /// Asks each mirror in turn.
-    fn find_release(&self) -> Result<FoundRelease<'_>> {
-        let mut first_error = None;
+    /// Gives `open` each mirror's release in turn. Its outer error ends the search. Its inner one
+    /// says that the mirror lacks an index: Ubuntu lists every architecture on each of its servers,
+    /// and keeps arm64's files on only one.
+    fn first_mirror<T>(&self, open: impl Fn(FoundRelease) -> Result<Result<T>>) -> Result<T> {
+        let (mut first_lack, mut first_error) = (None, None);
         for base in &self.bases {
             let read = |name| self.fetcher.read(&self.folder(base).join(name), RELEASE_LIMIT);
-            let find = || match read("InRelease")? {
+            let inline = self.folder(base).join("InRelease").optional();
+            let find = || match self.fetcher.read(&inline, RELEASE_LIMIT)? {
                 Some(inline) => Ok(Some((base, inline, None))),
                 None => match read("Release")? {
                     Some(plain) => Ok(Some((base, plain, read("Release.gpg")?))),
@@ -121,12 +126,15 @@ impl Archive<'_> {
                 },
             };
             match find() {
-                Ok(Some(found)) => return Ok(found),
+                Ok(Some(found)) => match open(found)? {
+                    Ok(opened) => return Ok(opened),
+                    Err(error) => first_lack = first_lack.or(Some(error)),
+                },
                 Ok(None) => {}
                 Err(error) => first_error = first_error.or(Some(error)),
             }
         }
-        Err(first_error.unwrap_or_else(|| {
+        Err(first_lack.or(first_error).unwrap_or_else(|| {
             let lack = if self.bases.is_empty() { "is set for" } else { "has the suite" };
             Error::outside(format!("no package source {lack} `{}`", self.suite))
                 .details(self.bases.iter().map(|base| format!("tried {}", self.folder(base))))
@@ -217,13 +225,18 @@ impl Archive<'_> {
     /// `None` if the release lists no index in `folder`.
     fn index(&self, base: &Address, release: &Release, folder: &str) -> Result<Option<String>> {
         let (store, mut missing) = (self.fetcher.store(), None);
-        for name in ["Packages.xz", "Packages.zst", "Packages.gz", "Packages"] {
-            let Some(blob) = release.file(&format!("{folder}{name}")) else { continue };
-            let at = self.folder(base).join(folder);
+        let names = ["Packages.xz", "Packages.zst", "Packages.gz", "Packages"].into_iter();
+        let listed =
+            names.filter_map(|name| Some((name, release.file(&format!("{folder}{name}"))?)));
+        let mut listed = listed.peekable();
+        while let Some((name, blob)) = listed.next() {
+            let at = self.folder(base).join_escaped(folder);
             // By hash first: the named file is replaced while a mirror syncs.
-            let by_hash = at.join("by-hash/SHA256").join(&blob.digest.hex());
+            let by_hash = at.join("by-hash/SHA256").join(&blob.digest.hex()).optional();
             let by_hash = release.says_yes("Acquire-By-Hash").then_some(by_hash);
-            let addresses: Vec<_> = by_hash.into_iter().chain([at.join(name)]).collect();
+            let named =
+                if listed.peek().is_some() { at.join(name).optional() } else { at.join(name) };
+            let addresses: Vec<_> = by_hash.into_iter().chain([named]).collect();
             let too_large = || self.refuse(base, "is larger than the limit of 512 MiB");
             if blob.size > INDEX_LIMIT {
                 return Err(too_large());
@@ -232,8 +245,8 @@ impl Archive<'_> {
                 return Ok(Some(text));
             }
             let Some(file) = self.fetcher.blob(blob, &addresses, &|_| {})? else {
-                missing =
-                    Some(self.refuse(base, &format!("lists {folder}{name}, which is missing")));
+                let error = self.refuse(base, &format!("lists {folder}{name}, which is missing"));
+                missing = Some(if self.is_distribution { error.help(ADD_A_MIRROR) } else { error });
                 continue;
             };
             let bytes = decompress(name, file).and_then(|text| read_start(text, INDEX_LIMIT + 1));

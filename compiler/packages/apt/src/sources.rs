@@ -1,11 +1,14 @@
 //! Where packages come from. That is a setting of the machine, and never reaches a lock.
 
 mod apt;
+mod options;
+mod proxy;
 
 use std::path::Path;
 
 use envc_error::{Error, Result};
 use envc_fetch::{Address, FetchSettings, NamedSource};
+use envc_host::HostEnvironment;
 use envc_schema::lock::LockedPackage;
 use envc_schema::settings::APT_SNAPSHOT;
 use jiff::{SignedDuration, Timestamp};
@@ -31,7 +34,7 @@ pub struct AptSources {
 impl AptSources {
     pub fn find(suite: &Suite, settings: &FetchSettings) -> Result<Self> {
         let distribution = suite.distribution;
-        let apt = AptSettings::read(Path::new("/etc/apt"));
+        let apt = AptSettings::read(Path::new("/etc/apt"), HostEnvironment::current());
         let named = settings.source("apt")?;
         let (mirrors, mut security_mirrors) = match named {
             Some(NamedSource { setting, addresses }) => {
@@ -82,7 +85,7 @@ impl AptSources {
                 .map(|(_, repository)| repository.address.clone())
                 .collect(),
         };
-        bases.iter().map(|base| self.reach(&base.join(&package.path))).collect()
+        bases.iter().map(|base| self.reach(&base.join_escaped(&package.path))).collect()
     }
 
     /// The mirrors that are on a network, with their logins.

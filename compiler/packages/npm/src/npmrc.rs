@@ -1,4 +1,4 @@
-//! The scopes that npm's settings send to registries of their own.
+//! The registries and logins in npm's settings.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::ErrorKind::{NotADirectory, NotFound};
@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use envc_error::{Error, Result};
-use envc_fetch::Address;
+use envc_fetch::{Address, set_authorization, set_login};
 use envc_packages::{HostEnvironment, ask_client, parse_source, public_address};
 use envc_schema::{Disk, Files};
 use url::Url;
@@ -22,6 +22,8 @@ pub(crate) struct NpmScopes {
 /// One file's settings, or the variables'.
 struct Layer {
     name: String,
+    /// Whether npm reads it wherever it runs, unlike a project's file or pnpm's.
+    is_npms_own: bool,
     /// An error names a variable that the value needs and cannot have.
     values: BTreeMap<String, Result<String>>,
 }
@@ -29,22 +31,38 @@ struct Layer {
 impl NpmScopes {
     /// `folders` are the project's, the nearest first.
     pub(crate) fn read(host: &HostEnvironment, folders: &[PathBuf]) -> Result<Self> {
+        Self::of_files(host, folders, || {
+            ask_client(host, "npm", &["config", "get", "globalconfig"])
+        })
+    }
+
+    /// The same without running npm, and so without its global file unless a variable names that.
+    pub(crate) fn read_without_npm(host: &HostEnvironment, folders: &[PathBuf]) -> Result<Self> {
+        Self::of_files(host, folders, || Ok(None))
+    }
+
+    fn of_files(
+        host: &HostEnvironment,
+        folders: &[PathBuf],
+        global_file: impl FnOnce() -> Result<Option<String>>,
+    ) -> Result<Self> {
         let variables = Layer::of_variables(host);
         let named = |key: &str| Some(PathBuf::from(variables.values.get(key)?.as_ref().ok()?));
         let user = named("userconfig").or_else(|| Some(host.home()?.join(".npmrc")));
         let settings = host.settings_folder();
         let pnpm = ["pnpm/auth.ini", "pnpm/rc"].map(|name| Some(settings.as_ref()?.join(name)));
         let global = match named("globalconfig") {
-            None => ask_client(host, "npm", &["config", "get", "globalconfig"])?
-                .map(|it| it.trim().into()),
+            None => global_file()?.map(|it| it.trim().into()),
             path => path,
         };
         let mut layers = vec![variables];
         for path in folders.iter().map(|folder| folder.join(".npmrc")) {
             layers.push(Layer::of_file(&path, (Some(&path) == user.as_ref()).then_some(host))?);
         }
-        for path in [user].into_iter().chain(pnpm).chain([global]).flatten() {
-            layers.push(Layer::of_file(&path, Some(host))?);
+        let pnpm = pnpm.map(|path| (path, false));
+        for (path, is_npms_own) in [(user, true)].into_iter().chain(pnpm).chain([(global, true)]) {
+            let Some(path) = path else { continue };
+            layers.push(Layer { is_npms_own, ..Layer::of_file(&path, Some(host))? });
         }
         Ok(Self { layers })
     }
@@ -52,8 +70,15 @@ impl NpmScopes {
     /// The registry of a package's scope, with its login. `None` if it has none of its own.
     pub(crate) fn registry_of(&self, package: &str) -> Result<Option<Address>> {
         let Some((scope, _)) = package.split_once('/') else { return Ok(None) };
-        let Some(url) = self.url_of(&scope.to_lowercase())? else { return Ok(None) };
-        self.with_login(&url).map(|address| address.map(Address::private))
+        let Some(mut url) = self.url_of(&scope.to_lowercase())? else { return Ok(None) };
+        self.add_login(&mut url)?;
+        Ok(Address::parse(url.as_str()))
+    }
+
+    /// The `registry` that npm uses outside a project, if its settings name one.
+    pub(crate) fn default_registry(&self) -> Result<Option<String>> {
+        let mut own = self.layers.iter().filter(|layer| layer.is_npms_own);
+        own.find_map(|layer| layer.values.get("registry")).cloned().transpose()
     }
 
     /// The scopes that `default` must not be asked for.
@@ -75,13 +100,14 @@ impl NpmScopes {
     }
 
     /// As in npm, a login is for an address, less its scheme, and for all below it.
-    fn with_login(&self, url: &Url) -> Result<Option<Address>> {
-        let Some(address) = Address::parse(url.as_str()) else { return Ok(None) };
-        let whole = &url[url::Position::BeforeHost..url::Position::AfterPath];
+    pub(crate) fn add_login(&self, url: &mut Url) -> Result<()> {
+        let whole = url[url::Position::BeforeHost..url::Position::AfterPath].to_owned();
         let whole = whole.trim_end_matches('/');
         let places = std::iter::successors(Some(whole), |place| Some(place.rsplit_once('/')?.0));
         for place in places.flat_map(|place| [format!("//{place}/"), format!("//{place}")]) {
-            let get = |name: &str| Ok(self.get(&format!("{place}:{name}"))?.map(|found| found.1));
+            let get = |name: &str| -> Result<Option<&str>> {
+                Ok(self.get(&format!("{place}:{name}"))?.map(|found| found.1))
+            };
             let decoded = |name: &str| {
                 let decode = |text| String::from_utf8(BASE64_STANDARD.decode(text).ok()?).ok();
                 let damaged = || {
@@ -90,19 +116,30 @@ impl NpmScopes {
                 };
                 get(name)?.map(|text| decode(text).ok_or_else(damaged)).transpose()
             };
-            if let Some(token) = get("_authToken")? {
-                return Ok(Some(address.with_token(token)));
+            if let Some(token) = get("_authToken")?.filter(|token| !token.is_empty()) {
+                set_authorization(url, &format!("Bearer {token}"));
+                return Ok(());
             }
             if let Some((user, password)) =
                 decoded("_auth")?.as_ref().and_then(|it| it.split_once(':'))
             {
-                return Ok(Some(address.with_login(user, password)));
+                set_login(url, user, password);
+                return Ok(());
             }
             if let Some((user, password)) = get("username")?.zip(decoded("_password")?) {
-                return Ok(Some(address.with_login(user, &password)));
+                set_login(url, user, &password);
+                return Ok(());
             }
         }
-        Ok(Some(address))
+        Ok(())
+    }
+
+    /// Forgets each login that needs a variable which is not set.
+    pub(crate) fn without_unset_logins(mut self) -> Self {
+        for layer in &mut self.layers {
+            layer.values.retain(|key, value| value.is_ok() || !key.starts_with("//"));
+        }
+        self
     }
 
     /// The strongest value, and where it is set.
@@ -127,7 +164,7 @@ impl Layer {
                 values.insert(normalized(key), Ok(value.trim().into()));
             }
         }
-        Self { name: "an npm_config_ variable".into(), values }
+        Self { name: "an npm_config_ variable".into(), is_npms_own: true, values }
     }
 
     /// Only with a `host` are variables filled in. A project's file that could use them could
@@ -157,7 +194,7 @@ impl Layer {
                 _ => {}
             }
         }
-        Ok(Self { name, values })
+        Ok(Self { name, is_npms_own: false, values })
     }
 }
 

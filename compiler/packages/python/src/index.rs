@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use envc_error::{Error, Result};
 use envc_fetch::{Address, FetchSettings, Fetcher, Hash};
-use envc_packages::{HostEnvironment, trusted_folder};
+use envc_packages::{HostEnvironment, addresses, netrc, trusted_folder};
 use envc_store::{Blob, Digest};
 use serde::{Deserialize, Serialize};
 use url::Url;
@@ -79,15 +79,20 @@ impl<'a> Index<'a> {
             return Ok(page.clone());
         }
         let address = self.roots()?[at].join(package).with_suffix("/");
-        let parse = |bytes: Vec<u8>| {
-            let listed = page::parse(&String::from_utf8_lossy(&bytes), &address.clone().into_url());
+        let parse = |(bytes, found_at): (Vec<u8>, Url)| {
+            let listed = page::parse(
+                &String::from_utf8_lossy(&bytes),
+                &found_at,
+                &address.clone().into_url(),
+            );
             listed.map(Page::from).ok_or_else(|| {
                 Error::outside(format!("{address} is not a page of a Python index")).help(
                     "set ENVC_SOURCE_PYTHON to an index's address, which often ends in /simple",
                 )
             })
         };
-        let page = self.fetcher.read_as(&address, ACCEPT, LARGEST_PAGE)?.map(parse).transpose()?;
+        let page =
+            self.fetcher.read_page(&address, ACCEPT, LARGEST_PAGE)?.map(parse).transpose()?;
         pages().insert(key, page.clone());
         Ok(page)
     }
@@ -121,7 +126,12 @@ impl<'a> Index<'a> {
         let found = self.fetcher.by_hash(Hash::Sha256(wanted.digest), || {
             let files = self.files_like(package, |page| has(page, wanted.digest))?;
             let same = files.iter().filter(|file| file.name == wanted.file);
-            Ok(same.filter_map(|file| Address::parse(file.url.as_str())).collect())
+            let (host, mut urls) =
+                (HostEnvironment::current(), Vec::from_iter(same.map(|file| file.url.clone())));
+            // The index chose these, so it must not be able to have a login sent in the clear.
+            let mut secure = urls.iter_mut().filter(|url| url.scheme() == "https");
+            secure.try_for_each(|url| netrc::add_login(url, &host))?;
+            Ok(addresses(&urls))
         })?;
         found.ok_or_else(|| {
             Error::outside(format!("the Python index lacks {}", wanted.file)).help(ANOTHER_INDEX)
@@ -146,8 +156,10 @@ fn absent(package: &str) -> Error {
 pub(crate) fn download_folder(index: &Url, settings: &FetchSettings) -> Option<Url> {
     // Every general index has pip itself.
     let address = Address::parse(index.as_str())?.join("pip").with_suffix("/");
-    let bytes = envc_fetch::Http::new(settings).peek(&address, ACCEPT, LARGEST_PAGE)?;
-    let file = page::parse(&String::from_utf8_lossy(&bytes), &address.into_url())?.pop()?.url;
+    let (bytes, found_at) =
+        envc_fetch::Http::new(settings).peek_page(&address, ACCEPT, LARGEST_PAGE)?;
+    let file =
+        page::parse(&String::from_utf8_lossy(&bytes), &found_at, &address.into_url())?.pop()?.url;
     let top = file.path_segments()?.next()?;
     trusted_folder(index, &format!("{}/{top}", file.origin().ascii_serialization()))
 }

@@ -1,10 +1,12 @@
 //! The indexes that pip and uv are set to use.
 
+use std::path::{Path, PathBuf};
+
 use envc_error::{Error, Result};
-use envc_fetch::{Address, FetchSettings};
+use envc_fetch::{Address, FetchSettings, set_login};
 use envc_packages::{
-    GuestAccess, HostEnvironment, addresses, ask_client, find_sources, invalid_source,
-    parse_source, public_address, read_toml,
+    GuestAccess, HostEnvironment, addresses, ask_client, invalid_source, netrc, parse_source,
+    public_address, read_toml, sources_as_written,
 };
 use envc_schema::model::Registry;
 use url::Url;
@@ -20,12 +22,14 @@ pub(crate) struct Indexes {
 struct ClientSettings {
     default: Option<String>,
     extra: Vec<String>,
+    /// The names and addresses of uv's indexes, the strongest first.
+    named: Vec<(String, String)>,
 }
 
 impl Indexes {
     pub(crate) fn find(host: &HostEnvironment, settings: &FetchSettings) -> Result<Self> {
         let (mut written, mut extra) = (Vec::new(), Vec::<Url>::new());
-        let default = find_sources(Registry::Python, settings, || {
+        let mut default = sources_as_written(Registry::Python, settings, || {
             let client = of_clients(host)?;
             written = client.extra;
             Ok(client.default)
@@ -40,13 +44,20 @@ impl Indexes {
                 extra.push(url);
             }
         }
+        let logins = uv_logins(host)?;
+        for url in default.iter_mut().chain(&mut extra) {
+            let login = logins.iter().find(|login| login.index == public_address(url));
+            if let Some(login) = login.filter(|_| url.password().is_none()) {
+                set_login(url, &login.user, &login.password);
+            }
+            netrc::add_login(url, host)?;
+        }
         Ok(Self { default, extra })
     }
 
     /// The default one is the last.
     pub(crate) fn in_order(&self) -> Vec<Address> {
-        let extra = addresses(&self.extra).into_iter().map(Address::private);
-        extra.chain(addresses(&self.default[..1])).collect()
+        [addresses(&self.extra), addresses(&self.default[..1])].concat()
     }
 
     pub(crate) fn for_guest(self, settings: &FetchSettings) -> Result<GuestAccess> {
@@ -67,7 +78,10 @@ impl Indexes {
         let plain = Vec::from_iter(plain).join(" ");
         variables.extend((!plain.is_empty()).then_some(("PIP_TRUSTED_HOST", plain)));
         if let [index] = &sources[..] {
-            sources.extend(crate::index::download_folder(index, settings));
+            let mut folder = crate::index::download_folder(index, settings);
+            let host = HostEnvironment::current();
+            folder.iter_mut().try_for_each(|url| netrc::add_login(url, &host))?;
+            sources.extend(folder);
         }
         Ok(GuestAccess { sources, variables, ..GuestAccess::default() })
     }
@@ -81,7 +95,7 @@ fn of_clients(host: &HostEnvironment) -> Result<ClientSettings> {
     let pip = ["pip3", "pip"].into_iter().find_map(ask).transpose()?;
     let list = pip.as_ref().map_or("", |(_, list)| list);
     let variable = |name| host.variable(name).map(String::from);
-    let uv = uv_file(host)?;
+    let uv = uv_files(host)?;
 
     let named = [variable("PIP_INDEX_URL"), pip_setting(list, "index-url")].into_iter();
     let named = named.chain(["UV_DEFAULT_INDEX", "UV_INDEX_URL"].map(variable)).chain([uv.default]);
@@ -92,7 +106,8 @@ fn of_clients(host: &HostEnvironment) -> Result<ClientSettings> {
     let extra = ["UV_INDEX", "UV_EXTRA_INDEX_URL", "PIP_EXTRA_INDEX_URL"].map(variable).into_iter();
     let extra = Vec::from_iter(extra.chain([pip_setting(list, "extra-index-url")]).flatten());
     let extra = extra.iter().chain(&uv.extra).flat_map(|list| list.split_whitespace());
-    Ok(ClientSettings { default, extra: extra.map(|index| without_name(index).into()).collect() })
+    let extra = extra.map(|index| without_name(index).into()).collect();
+    Ok(ClientSettings { default, extra, ..ClientSettings::default() })
 }
 
 /// No other command of pip's shows its built-in index, and `python3` may be another interpreter.
@@ -102,26 +117,82 @@ fn default_in_help(help: String) -> Option<String> {
     Some(address.trim_end_matches(['.', ')']).into())
 }
 
-/// uv takes `NAME=ADDRESS` too.
 fn without_name(index: &str) -> &str {
-    let named = index.split_once('=').filter(|(name, _)| !name.contains(':'));
-    named.map_or(index, |(_, address)| address)
+    split_name(index).map_or(index, |(_, address)| address)
 }
 
-/// The user's uv.toml. An `explicit` index is only for the packages that a project sends there.
-fn uv_file(host: &HostEnvironment) -> Result<ClientSettings> {
-    let path = host.variable("UV_CONFIG_FILE").map(Into::into);
-    let path = path.or_else(|| Some(host.settings_folder()?.join("uv/uv.toml")));
-    let mut settings = ClientSettings::default();
-    let Some(top) = path.map(|path| read_toml(&path)).transpose()?.flatten() else {
-        return Ok(settings);
+/// uv takes `NAME=ADDRESS` too.
+fn split_name(index: &str) -> Option<(&str, &str)> {
+    index.split_once('=').filter(|(name, _)| !name.contains(':'))
+}
+
+struct UvLogin {
+    /// As `public_address` writes it.
+    index: String,
+    user: String,
+    password: String,
+}
+
+/// From `UV_INDEX_<NAME>_USERNAME` and `_PASSWORD`. Only the machine says which address a name has,
+/// since a project could give it to any server.
+fn uv_logins(host: &HostEnvironment) -> Result<Vec<UvLogin>> {
+    let is_login = |name: &str| {
+        name.starts_with("UV_INDEX_")
+            && (name.ends_with("_USERNAME") || name.ends_with("_PASSWORD"))
     };
-    for table in [Some(&top), top.get("pip").and_then(toml::Value::as_table)].into_iter().flatten()
-    {
+    if !host.variables.keys().filter_map(|name| name.to_str()).any(is_login) {
+        return Ok(Vec::new());
+    }
+    let files = uv_files(host)?;
+    let lists = ["UV_INDEX", "UV_DEFAULT_INDEX"].into_iter().filter_map(|name| host.variable(name));
+    let of_variables = lists.flat_map(str::split_whitespace).filter_map(split_name);
+    let of_files = files.named.iter().map(|(name, address)| (name.as_str(), address.as_str()));
+    let (mut seen, mut logins) = (Vec::new(), Vec::new());
+    for (name, address) in of_variables.chain(of_files) {
+        let name = name.to_ascii_uppercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+        let [user, password] = ["USERNAME", "PASSWORD"].map(|part| {
+            host.variable(&format!("UV_INDEX_{name}_{part}")).unwrap_or_default().to_owned()
+        });
+        let is_set = !(user.is_empty() && password.is_empty());
+        if is_set
+            && !seen.contains(&name)
+            && let Some(url) = parse_source(address)
+        {
+            logins.push(UvLogin { index: public_address(&url), user, password });
+        }
+        seen.push(name);
+    }
+    Ok(logins)
+}
+
+/// The user's uv.toml and then the system's, or the one that a variable names.
+fn uv_files(host: &HostEnvironment) -> Result<ClientSettings> {
+    let paths = match host.variable("UV_CONFIG_FILE") {
+        Some(path) => [Some(PathBuf::from(path)), None],
+        None => {
+            let folders = host.variable("XDG_CONFIG_DIRS").unwrap_or("/etc/xdg").split(':');
+            let folders = folders.chain(["/etc"]).map(Path::new).filter(|it| it.is_absolute());
+            let system = folders.map(|it| it.join("uv/uv.toml")).find(|path| path.is_file());
+            [host.settings_folder().map(|it| it.join("uv/uv.toml")), system]
+        }
+    };
+    let mut settings = ClientSettings::default();
+    for path in paths.into_iter().flatten() {
+        if let Some(top) = read_toml(&path)? {
+            settings = with_uv_file(settings, &top);
+        }
+    }
+    Ok(settings)
+}
+
+/// An `explicit` index is only for the packages that a project sends there.
+fn with_uv_file(mut settings: ClientSettings, top: &toml::Table) -> ClientSettings {
+    for table in [Some(top), top.get("pip").and_then(toml::Value::as_table)].into_iter().flatten() {
         let all = |key| table.get(key).and_then(toml::Value::as_array).into_iter().flatten();
         let text = |value: Option<&toml::Value>| Some(value?.as_str()?.to_owned());
         for index in all("index") {
             let is = |flag| index.get(flag).and_then(toml::Value::as_bool) == Some(true);
+            settings.named.extend(text(index.get("name")).zip(text(index.get("url"))));
             if is("default") {
                 settings.default = settings.default.or(text(index.get("url")));
             } else if !is("explicit") {
@@ -131,7 +202,7 @@ fn uv_file(host: &HostEnvironment) -> Result<ClientSettings> {
         settings.default = settings.default.or(text(table.get("index-url")));
         settings.extra.extend(all("extra-index-url").filter_map(|url| text(Some(url))));
     }
-    Ok(settings)
+    settings
 }
 
 /// pip prints each value as Python would.
@@ -173,6 +244,39 @@ mod tests {
         let variables = find(&host, &offline()).unwrap().for_guest(&offline()).unwrap().variables;
         assert!(variables.contains(&("PIP_INDEX_URL", "http://pip.example:8080/simple/".into())));
         assert!(variables.contains(&("PIP_TRUSTED_HOST", "pip.example:8080".into())));
+    }
+
+    #[test]
+    fn an_index_has_uvs_login_for_its_name_or_else_that_of_netrc() {
+        let mut host = FakeHost::default();
+        let uv = "index = [{ name = 'our-own', url = 'https://a.example/simple/', default = true },
+            { name = 'team', url = 'https://replaced.example/' }, { url = 'https://c.example/' }]";
+        host.write(".config/uv/uv.toml", uv);
+        host.write(
+            ".netrc",
+            "machine a.example login no password no machine c.example login c password 3",
+        );
+        host.variables.extend([
+            ("UV_INDEX", "team=https://b.example/".into()),
+            ("UV_INDEX_OUR_OWN_USERNAME", "a".into()),
+            ("UV_INDEX_OUR_OWN_PASSWORD", "hunter2".into()),
+            ("UV_INDEX_TEAM_PASSWORD", "2".into()),
+        ]);
+        let found = find(&host, &offline()).unwrap();
+        assert_eq!(found.default[0].as_str(), "https://a:hunter2@a.example/simple/");
+        let extra = Vec::from_iter(found.extra.iter().map(Url::as_str));
+        assert_eq!(
+            extra,
+            ["https://:2@b.example/", "https://replaced.example/", "https://c:3@c.example/"]
+        );
+
+        let chosen =
+            NamedSource { setting: String::new(), addresses: "https://a.example/simple".into() };
+        let settings =
+            FetchSettings { sources: Ok([("python".into(), chosen)].into()), ..offline() };
+        let access = find(&host, &settings).unwrap().for_guest(&settings).unwrap();
+        assert_eq!(access.sources[0].password(), Some("hunter2"));
+        assert!(!format!("{:?}", access.variables).contains("hunter2"));
     }
 
     #[test]

@@ -5,11 +5,11 @@ use std::io::Read;
 
 use envc_deb::{Member, paragraphs, read_members};
 use envc_error::Result;
-use envc_fetch::Fetcher;
+use envc_fetch::{Address, Fetcher};
 use envc_store::{Blob, Digest};
 use jiff::Timestamp;
 
-use super::archives;
+use super::{Archive, archives};
 use crate::index::package_blob;
 use crate::release::Release;
 use crate::{AptRequest, AptSources, Keyring};
@@ -24,22 +24,30 @@ pub(crate) fn pinned_keys(
     fetcher: &Fetcher,
     now: Timestamp,
 ) -> Result<Keyring> {
-    let distribution = request.suite.distribution;
     let no_keys = Keyring::default();
     let main = archives(request, &no_keys, sources, fetcher, now).swap_remove(0);
-    let (base, document, _) = main.find_release()?;
+    main.first_mirror(|(base, document, _)| Ok(keys_at(&main, base, &document, request)))
+}
+
+fn keys_at(
+    main: &Archive,
+    base: &Address,
+    document: &[u8],
+    request: &AptRequest,
+) -> Result<Keyring> {
+    let (distribution, fetcher) = (request.suite.distribution, main.fetcher);
     let lacking = || {
         let why = format!("does not lead to {}'s pinned keys", distribution.name);
         main.refuse(base, &why).help(main.key_advice())
     };
 
     // Keyed by the release, so that a renewed or revoked key is seen when the archive has it.
-    let (store, key) = (fetcher.store(), Digest::of(&document));
+    let (store, key) = (fetcher.store(), Digest::of(document));
     let known = store.record::<Blob>("keyring", key).and_then(|blob| store.open_verified(blob));
     let package = match known {
         Some(file) => file,
         None => {
-            let text = String::from_utf8_lossy(&document);
+            let text = String::from_utf8_lossy(document);
             let release = Release::parse(&text).ok_or_else(lacking)?;
             let folder = format!("main/binary-{}/", request.architecture);
             let index = main.index(base, &release, &folder)?.ok_or_else(lacking)?;
@@ -48,7 +56,8 @@ pub(crate) fn pinned_keys(
                 .and_then(package_blob)
                 .filter(|(_, blob)| blob.size <= KEYRING_LIMIT)
                 .ok_or_else(lacking)?;
-            let file = fetcher.blob(blob, &[base.join(path)], &|_| {})?.ok_or_else(lacking)?;
+            let file =
+                fetcher.blob(blob, &[base.join_escaped(path)], &|_| {})?.ok_or_else(lacking)?;
             store.put_record("keyring", key, &blob)?;
             file
         }

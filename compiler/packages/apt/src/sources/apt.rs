@@ -1,19 +1,20 @@
 //! The machine's own apt settings, read as files: apt itself is never run.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use envc_deb::paragraphs;
 use envc_fetch::Address;
+use envc_host::HostEnvironment;
 
+use super::options::AptOptions;
+use super::proxy::AptProxies;
 use crate::distribution::Distribution;
 
-#[derive(Default)]
 pub(super) struct AptSettings {
     entries: Vec<Entry>,
-    /// By lower-case name, such as `acquire::http::proxy`.
-    options: BTreeMap<String, String>,
+    options: AptOptions,
+    proxies: AptProxies,
     logins: Vec<Login>,
     /// A list of sources that could not be read, and why.
     pub(super) unread: Option<String>,
@@ -38,9 +39,14 @@ struct Login {
 
 impl AptSettings {
     /// As in apt, options and logins that only root may read are passed over.
-    pub(super) fn read(folder: &Path) -> Self {
+    pub(super) fn read(folder: &Path, host: HostEnvironment) -> Self {
         let (lists, unread) = files(folder, "sources.list", &["list", "sources"]);
-        let mut settings = Self { unread, ..Self::default() };
+        let mut options = AptOptions::default();
+        if let Some(path) = host.variable("APT_CONFIG") {
+            options.read(&read_text(Path::new(path)).unwrap_or_default());
+        }
+        let (entries, logins, proxies) = (Vec::new(), Vec::new(), AptProxies::new(host));
+        let mut settings = Self { entries, options, proxies, logins, unread };
         for (path, text) in lists {
             match path.extension().is_some_and(|extension| extension == "sources") {
                 true => settings.read_paragraphs(&text),
@@ -55,7 +61,7 @@ impl AptSettings {
         // `apt.conf` is read after its folder.
         let mut configs = files(folder, "apt.conf", &["conf", ""]).0;
         configs.sort_by_key(|(path, _)| path.parent() == Some(folder));
-        configs.iter().for_each(|(_, text)| settings.read_options(text));
+        configs.iter().for_each(|(_, text)| settings.options.read(text));
         let (logins, _) = files(folder, "auth.conf", &["conf"]);
         logins.iter().for_each(|(_, text)| settings.read_logins(text));
         settings
@@ -96,7 +102,7 @@ impl AptSettings {
 
     /// Only if it is so for each of the distribution's entries, whose own option comes first.
     pub(super) fn allows_expired(&self, distribution: &Distribution) -> bool {
-        let general = self.options.get("acquire::check-valid-until").map(String::as_str);
+        let general = self.options.get("acquire::check-valid-until");
         let entries = self.entries_of(distribution);
         entries
             .iter()
@@ -119,10 +125,12 @@ impl AptSettings {
         if let Some(login) = self.logins.iter().find(covers) {
             address = address.with_login(&login.user, &login.password);
         }
-        let general = format!("acquire::{}::proxy", address.scheme());
-        let proxy = [format!("{general}::{}", address.host()), general];
-        match proxy.iter().find_map(|name| self.options.get(name)) {
-            Some(proxy) => address.through(proxy),
+        let is_listed =
+            |entry: &Entry| expand(&entry.uri).iter().any(|it| it.host() == address.host());
+        match self.proxies.route(&address, &self.options) {
+            Some(routed) => routed,
+            None if self.entries.iter().any(is_listed) => address.without_proxy(),
+            // apt never goes there, and may not be installed, so variables such as HTTPS_PROXY count.
             None => address,
         }
     }
@@ -145,43 +153,6 @@ impl AptSettings {
                     check_valid_until: paragraph.get("Check-Valid-Until").map(Into::into),
                 }));
             }
-        }
-    }
-
-    /// Reads `A::B "value";` and `A { B "value"; };`.
-    fn read_options(&mut self, mut text: &str) {
-        let (mut scopes, mut name) = (Vec::new(), "");
-        while let Some(first) = text.chars().next() {
-            let end = |closer: &str| {
-                text[1..].find(closer).map_or(text.len(), |at| 1 + at + closer.len())
-            };
-            let length = match first {
-                '#' => end("\n"),
-                '/' if text.starts_with("//") => end("\n"),
-                '/' if text.starts_with("/*") => end("*/"),
-                '"' => {
-                    let key = scopes.iter().chain([&name]).copied().collect::<Vec<_>>().join("::");
-                    self.options
-                        .insert(key.to_lowercase(), text[..end("\"")].trim_matches('"').into());
-                    end("\"")
-                }
-                '{' | '}' | ';' => {
-                    match first {
-                        '{' => scopes.push(name),
-                        '}' => drop(scopes.pop()),
-                        _ => {}
-                    }
-                    name = "";
-                    1
-                }
-                space if space.is_whitespace() => space.len_utf8(),
-                _ => {
-                    let is_end = |c: char| c.is_whitespace() || "\"{};".contains(c);
-                    name = &text[..text.find(is_end).unwrap_or(text.len())];
-                    name.len()
-                }
-            };
-            text = &text[length..];
         }
     }
 
@@ -232,7 +203,7 @@ fn files(
 }
 
 /// Anything but a plain file says nothing.
-fn read_text(path: &Path) -> io::Result<String> {
+pub(super) fn read_text(path: &Path) -> io::Result<String> {
     let bytes = if path.metadata()?.is_file() { fs::read(path)? } else { Vec::new() };
     Ok(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned())
 }
@@ -278,7 +249,7 @@ mod tests {
             fs::create_dir_all(path.parent().unwrap()).unwrap();
             fs::write(path, text).unwrap();
         }
-        AptSettings::read(folder.path())
+        AptSettings::read(folder.path(), HostEnvironment { variables: Default::default() })
     }
 
     #[test]
@@ -319,10 +290,20 @@ mod tests {
         let reach = |text| apt.reach(at(text));
         let plain = "http://m.example/debian/x";
         assert!(reach(plain) == at(plain).through("http://p.example:3142"));
-        assert!(reach("https://m.example/debian/x") == at("https://me:p%25w@m.example/debian/x"));
-        for untouched in ["http://near.example/x", "https://m.example/debian2"] {
-            assert!(reach(untouched) == at(untouched));
-        }
+        let proxied = |text| at(text).through("http://p.example:3142");
+        assert!(
+            reach("https://m.example/debian/x") == proxied("https://me:p%25w@m.example/debian/x")
+        );
+        assert!(reach("https://m.example/debian2") == proxied("https://m.example/debian2"));
+        assert!(reach("http://near.example/x") == at("http://near.example/x").without_proxy());
+    }
+
+    #[test]
+    fn the_variables_that_apt_ignores_count_only_for_a_host_that_it_does_not_use() {
+        let apt = settings(&[("sources.list", "deb http://m.example/debian trixie main")]);
+        let at = |text| Address::parse(text).unwrap();
+        assert!(apt.reach(at("http://m.example/x")) == at("http://m.example/x").without_proxy());
+        assert!(apt.reach(at("http://other.example/x")) == at("http://other.example/x"));
     }
 
     #[test]

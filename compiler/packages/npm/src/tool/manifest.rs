@@ -70,7 +70,12 @@ impl Manifest {
         entries.filter_map(|(key, value)| Some((key.as_str(), value.as_str()?)))
     }
 
-    fn list(&self, field: &str) -> Vec<String> {
+    /// An empty message takes a deprecation back.
+    pub(super) fn is_deprecated(&self) -> bool {
+        self.0["deprecated"] == true || !self.text("/deprecated").is_empty()
+    }
+
+    pub(super) fn list(&self, field: &str) -> Vec<String> {
         let value = &self.0[field];
         let items = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
         items.iter().filter_map(Value::as_str).map(Into::into).collect()

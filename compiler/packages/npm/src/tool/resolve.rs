@@ -3,7 +3,7 @@
 //! A package that is in sight and will do is shared. Any other goes to the tool's own
 //! `node_modules`, or below the package that needs it if another version is in the way.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use envc_error::{Error, Result};
@@ -90,7 +90,7 @@ struct Resolver<'a> {
 
 impl Resolver<'_> {
     fn tree(&mut self, tool: &str, version: Option<&str>) -> Result<Placed> {
-        let wanted = version.unwrap_or("latest").into();
+        let wanted = version.unwrap_or("*").into();
         let root = Need { folder: tool.into(), name: tool.into(), wanted, kind: NeedKind::Plain };
         let (mut placed, mut level) = (Placed::new(), vec![(String::new(), root)]);
         while !level.is_empty() {
@@ -117,12 +117,27 @@ impl Resolver<'_> {
     }
 
     fn learn<'n>(&mut self, needs: impl Iterator<Item = &'n Need>) -> Result<()> {
-        let names = needs.filter(|need| is_from_registry(need)).map(|need| need.name.clone());
-        let new: BTreeSet<_> = names.filter(|name| !self.known.contains_key(name)).collect();
+        // With whether every package that needs it can do without it.
+        let mut new = BTreeMap::new();
+        for need in needs.filter(|need| is_from_registry(need)) {
+            if !matches!(self.known.get(&need.name), Some(Some(_))) {
+                *new.entry(need.name.clone()).or_insert(true) &= self.may_be_missing(need);
+            }
+        }
         let new = Vec::from_iter(new);
-        let found = envc_fetch::each(&new, |name| self.source.versions(name))?;
-        self.known.extend(new.into_iter().zip(found));
+        let found = envc_fetch::each(&new, |(name, may_be_missing)| match *may_be_missing {
+            true => self.source.versions_unless_forbidden(name),
+            false => self.source.versions(name),
+        })?;
+        self.known.extend(new.into_iter().map(|(name, _)| name).zip(found));
         Ok(())
+    }
+
+    /// Publishers leave out platforms. A mirror that lacks this one must not go unnoticed.
+    fn may_be_missing(&self, Need { folder, kind, .. }: &Need) -> bool {
+        let marks = ["linux", platform::cpu(self.architecture)];
+        let is_ours = marks.iter().all(|mark| folder.contains(mark)) && !folder.contains("musl");
+        *kind == NeedKind::Optional && !is_ours
     }
 
     /// The package to add and its place, unless none is needed.
@@ -151,11 +166,7 @@ impl Resolver<'_> {
             }
         }
         let Some((version, manifest)) = versions.and_then(|versions| versions.pick(wanted)) else {
-            // Publishers leave out platforms. A mirror that lacks this one must not go unnoticed.
-            let marks = ["linux", platform::cpu(self.architecture)];
-            let is_ours =
-                marks.iter().all(|mark| folder.contains(mark)) && !folder.contains("musl");
-            if *kind == NeedKind::Optional && !is_ours {
+            if self.may_be_missing(need) {
                 return Ok(None);
             }
             return Err(match versions {

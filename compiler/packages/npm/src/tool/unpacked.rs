@@ -1,7 +1,7 @@
 //! One package's install scripts and programs.
 
 use std::fs::Permissions;
-use std::io;
+use std::io::{self, Read};
 use std::os::unix::fs::PermissionsExt;
 
 use envc_error::{Context, Error, Result};
@@ -11,6 +11,7 @@ use super::manifest::Manifest;
 use crate::package::{is_name, without_scope};
 
 const PROGRAMS: &str = "opt/envc/tools/bin";
+const LONGEST_FIRST_LINE: u64 = 2048;
 const ANOTHER: &str = "choose another version of the tool, and tell whoever publishes it";
 const ADD_NODE: &str = "add `apt nodejs` or `conda nodejs` to the image";
 
@@ -26,19 +27,44 @@ impl Unpacked {
     /// Each program's name, and its file in the tree.
     fn programs(&self) -> Result<Vec<(&str, String)>> {
         let only = self.manifest.0["bin"].as_str().map(|file| (&*self.component.name, file));
-        let programs = self.manifest.pairs("bin").chain(only).map(|(name, file)| {
-            if !is_name(without_scope(name)) || file.split('/').any(|part| part == "..") {
-                let message = format!("a `bin` of `{}` leaves its folder", self.title);
-                return Err(Error::outside(message).help(ANOTHER));
-            }
-            Ok((without_scope(name), format!("{}/{}", self.folder, file.trim_start_matches("./"))))
-        });
-        programs.collect()
+        self.manifest
+            .pairs("bin")
+            .chain(only)
+            .map(|(name, file)| self.program(name, file))
+            .collect()
+    }
+
+    fn program<'a>(&self, name: &'a str, file: &str) -> Result<(&'a str, String)> {
+        if !is_name(without_scope(name)) || file.split('/').any(|part| part == "..") {
+            let message = format!("a `bin` of `{}` leaves its folder", self.title);
+            return Err(Error::outside(message).help(ANOTHER));
+        }
+        Ok((without_scope(name), format!("{}/{}", self.folder, file.trim_start_matches("./"))))
+    }
+
+    /// The files of a package that gives its programs no names: a list in `bin`, or a folder.
+    fn unnamed_programs(&self, tree: &Tree) -> Result<Vec<String>> {
+        let folder = self.manifest.text("/directories/bin");
+        if self.manifest.0["bin"].is_array() || folder.is_empty() {
+            return Ok(self.manifest.list("bin"));
+        }
+        let (_, path) = self.program("bin", folder)?;
+        let names = tree.names(&path)?.into_iter().filter_map(|name| name.into_string().ok());
+        let is_program =
+            |name: &String| !name.starts_with('.') && tree.file(format!("{path}/{name}")).is_some();
+        Ok(names
+            .filter(is_program)
+            .map(|name| format!("{}/{name}", folder.trim_end_matches('/')))
+            .collect())
     }
 
     pub(super) fn link_programs(&self, tree: &Tree, folder: &str) -> Result<()> {
-        for (name, path) in self.programs()? {
-            if let Some(file) = tree.file(&path) {
+        self.link(&self.programs()?, tree, folder)
+    }
+
+    fn link(&self, programs: &[(&str, String)], tree: &Tree, folder: &str) -> Result<()> {
+        for (name, path) in programs {
+            if let Some(file) = tree.file(path) {
                 let made = file.set_permissions(Permissions::from_mode(0o755));
                 made.could_not(format_args!("make /{path} executable"))?;
             }
@@ -90,21 +116,31 @@ impl Unpacked {
 
     /// Puts its programs on PATH.
     pub(super) fn publish(&self, tree: &mut Tree) -> Result<()> {
-        let (title, programs, taken) = (&self.title, self.programs()?, tree.names(PROGRAMS)?);
+        let (title, mut programs, taken) = (&self.title, self.programs()?, tree.names(PROGRAMS)?);
+        let unnamed = if programs.is_empty() { self.unnamed_programs(tree)? } else { Vec::new() };
+        for file in &unnamed {
+            programs.push(self.program(file, file)?);
+        }
         if programs.is_empty() {
             return Err(Error::input(format!("`{title}` has no program in its `bin`"))
                 .help("a library belongs in the project's package.json; see `dependencies`"));
         }
-        for (name, path) in programs {
-            if taken.iter().any(|other| other == name) {
+        for (name, path) in &programs {
+            if taken.iter().any(|other| other == *name) {
                 return Err(Error::input(format!("another tool has a program `{name}` too"))
                     .help("remove one of the two"));
             }
-            let file = tree.file(&path).ok_or_else(|| {
+            let file = tree.file(path).ok_or_else(|| {
                 Error::outside(format!("`{title}` lacks the file of its program `{name}`"))
                     .help(ANOTHER)
             })?;
-            let start = envc_store::read_start(file, 64).could_not(format_args!("read /{path}"))?;
+            let start = envc_store::read_start(&file, LONGEST_FIRST_LINE);
+            let start = start.could_not(format_args!("read /{path}"))?;
+            if let Some(mut script) = without_carriage_return(&start) {
+                (&file).read_to_end(&mut script).could_not(format_args!("read /{path}"))?;
+                let entry = Entry::new(path, Kind::File { size: script.len() as u64 });
+                tree.place(&self.component.name, &entry, &script[..])?;
+            }
             let start = String::from_utf8_lossy(&start);
             let first = start.lines().next().unwrap_or_default();
             // Not an error, since a later download or step may bring it.
@@ -112,10 +148,16 @@ impl Unpacked {
                 tree.warn(format!("`{name}` needs Node.js to run; {ADD_NODE}"));
             }
         }
-        self.link_programs(tree, PROGRAMS)?;
+        self.link(&programs, tree, PROGRAMS)?;
         tree.prepend_path(&format!("/{PROGRAMS}"));
         Ok(())
     }
+}
+
+/// The start of a script whose `#!` line ends as on Windows, fixed as npm fixes it.
+fn without_carriage_return(start: &[u8]) -> Option<Vec<u8>> {
+    let (line, rest) = start.split_at(start.iter().position(|byte| *byte == b'\n')?);
+    Some([line.strip_suffix(b"\r").filter(|line| line.starts_with(b"#!"))?, rest].concat())
 }
 
 fn has_node(tree: &Tree) -> bool {

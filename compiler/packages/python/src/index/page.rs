@@ -37,15 +37,20 @@ struct JsonFile {
     yanked: Value,
 }
 
-pub(super) fn parse(text: &str, page: &Url) -> Option<Vec<Listed>> {
+/// Links start from `found_at`, where any redirects ended. `asked` has the index's login.
+pub(super) fn parse(text: &str, found_at: &Url, asked: &Url) -> Option<Vec<Listed>> {
     let text = text.trim_start_matches('\u{feff}').trim_start();
     if text.starts_with('<') {
-        return Some(anchors(text).filter_map(|anchor| from_html(&anchor, page)).collect());
+        let base = tags(text, "base").find_map(|tag| found_at.join(tag.get("href")?).ok());
+        let base = base.as_ref().unwrap_or(found_at);
+        return Some(
+            tags(text, "a").filter_map(|anchor| from_html(&anchor, base, asked)).collect(),
+        );
     }
     let files = serde_json::from_str::<JsonPage>(text).ok()?.files.into_iter();
     let listed = files.filter_map(|file| {
         Some(Listed {
-            url: follow_link(page, &file.url)?,
+            url: follow_link(asked, found_at.join(&file.url).ok()?.as_str())?,
             digest: file.hashes.get("sha256").and_then(|hex| Digest::from_hex(hex)),
             name: file.filename,
             requires_python: file.requires_python.unwrap_or_default(),
@@ -55,25 +60,26 @@ pub(super) fn parse(text: &str, page: &Url) -> Option<Vec<Listed>> {
     Some(listed.collect())
 }
 
-fn from_html(anchor: &BTreeMap<String, String>, page: &Url) -> Option<Listed> {
+fn from_html(anchor: &BTreeMap<String, String>, base: &Url, asked: &Url) -> Option<Listed> {
     let link = anchor.get("href")?;
     Some(Listed {
         name: file_name(link),
-        url: follow_link(page, link)?,
+        url: follow_link(asked, base.join(link).ok()?.as_str())?,
         digest: link.split_once("#sha256=").and_then(|(_, hex)| Digest::from_hex(hex)),
         requires_python: anchor.get("data-requires-python").cloned().unwrap_or_default(),
         yanked: anchor.contains_key("data-yanked"),
     })
 }
 
-/// The attributes of each `<a>`.
-fn anchors(mut rest: &str) -> impl Iterator<Item = BTreeMap<String, String>> {
+/// The attributes of each tag of that name.
+fn tags(mut rest: &str, name: &str) -> impl Iterator<Item = BTreeMap<String, String>> {
     std::iter::from_fn(move || {
         loop {
             rest = rest.split_once('<')?.1;
             if let Some(comment) = rest.strip_prefix("!--") {
                 rest = comment.split_once("-->")?.1;
-            } else if let Some(tag) = rest.strip_prefix(['a', 'A'])
+            } else if let Some((start, tag)) = rest.split_at_checked(name.len())
+                && start.eq_ignore_ascii_case(name)
                 && tag.starts_with(char::is_whitespace)
             {
                 rest = tag;
@@ -115,5 +121,25 @@ fn entity(name: &str) -> Option<char> {
             Some(hex) => u32::from_str_radix(hex, 16).ok()?,
             None => name.strip_prefix('#')?.parse().ok()?,
         }),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_relative_link_starts_from_the_base_or_from_where_the_page_was_found() {
+        let asked = Url::parse("https://me:pw@index.example/simple/a/").unwrap();
+        let json = r#"{"files": [{"filename": "a.whl", "url": "../a.whl"}]}"#;
+        let based = "<BASE href=/files/><a href=a.whl>";
+        for (found_at, text, expected) in [
+            ("https://index.example/b/c/", json, "https://me:pw@index.example/b/a.whl"),
+            ("https://index.example/b/c/", based, "https://me:pw@index.example/files/a.whl"),
+            ("https://other.example/b/", "<a href=a.whl>", "https://other.example/b/a.whl"),
+        ] {
+            let listed = parse(text, &found_at.parse().unwrap(), &asked).unwrap();
+            assert_eq!(listed[0].url.as_str(), expected);
+        }
     }
 }
