@@ -85,6 +85,31 @@ impl Indexes {
         }
         Ok(GuestAccess { sources, variables, ..GuestAccess::default() })
     }
+
+    /// A recipe gets the extra indexes too. It resolves with uv, which takes a package only from
+    /// the first index that has its name.
+    pub(crate) fn for_recipe(mut self, settings: &FetchSettings) -> Result<GuestAccess> {
+        let extra = std::mem::take(&mut self.extra);
+        let mut access = self.for_guest(settings)?;
+        if extra.is_empty() {
+            return Ok(access);
+        }
+        let list = Vec::from_iter(extra.iter().map(|url| public_address(url) + "/")).join(" ");
+        access.variables.extend([("UV_INDEX", list), ("PIP_NO_INDEX", "1".into())]);
+        for index in extra {
+            let folder = crate::index::download_folder(&index, settings);
+            access.sources.extend(folder.or_else(|| folder_around(&index)));
+            access.sources.push(index);
+        }
+        Ok(access)
+    }
+}
+
+/// A private index may have no package that envc knows of. Most keep their files beside `simple`.
+fn folder_around(index: &Url) -> Option<Url> {
+    let mut folder = index.clone();
+    folder.set_path(index.path().trim_end_matches('/').strip_suffix("/simple")?);
+    Some(folder)
 }
 
 fn of_clients(host: &HostEnvironment) -> Result<ClientSettings> {
@@ -276,6 +301,23 @@ mod tests {
             FetchSettings { sources: Ok([("python".into(), chosen)].into()), ..offline() };
         let access = find(&host, &settings).unwrap().for_guest(&settings).unwrap();
         assert_eq!(access.sources[0].password(), Some("hunter2"));
+        assert!(!format!("{:?}", access.variables).contains("hunter2"));
+    }
+
+    #[test]
+    fn a_recipe_reaches_the_other_indexes_and_is_told_no_login() {
+        let mut host = FakeHost::default();
+        host.variables.extend([
+            ("UV_DEFAULT_INDEX", "https://a.example/".into()),
+            ("UV_INDEX", "https://me:hunter2@b.example/team/simple/".into()),
+        ]);
+        let access = find(&host, &offline()).unwrap().for_recipe(&offline()).unwrap();
+        let private = "https://me:hunter2@b.example/team";
+        assert_eq!(
+            Vec::from_iter(access.sources.iter().map(Url::as_str)),
+            ["https://a.example/", private, format!("{private}/simple/").as_str()]
+        );
+        assert!(access.variables.contains(&("UV_INDEX", "https://b.example/team/simple/".into())));
         assert!(!format!("{:?}", access.variables).contains("hunter2"));
     }
 

@@ -125,14 +125,9 @@ impl AptSettings {
         if let Some(login) = self.logins.iter().find(covers) {
             address = address.with_login(&login.user, &login.password);
         }
-        let is_listed =
-            |entry: &Entry| expand(&entry.uri).iter().any(|it| it.host() == address.host());
-        match self.proxies.route(&address, &self.options) {
-            Some(routed) => routed,
-            None if self.entries.iter().any(is_listed) => address.without_proxy(),
-            // apt never goes there, and may not be installed, so variables such as HTTPS_PROXY count.
-            None => address,
-        }
+        let mut listed = self.entries.iter().flat_map(|entry| expand(&entry.uri));
+        let is_listed = listed.any(|mirror| mirror.host() == address.host());
+        self.proxies.route(address, &self.options, is_listed)
     }
 
     fn read_paragraphs(&mut self, text: &str) {

@@ -22,16 +22,17 @@ impl AptProxies {
         Self { host, detected: Mutex::default() }
     }
 
-    /// `None` if nothing that apt reads speaks of a proxy for `address`.
-    pub(super) fn route(&self, address: &Address, options: &AptOptions) -> Option<Address> {
-        let proxy = self.proxy(address, options)?;
-        Some(match proxy.as_str() {
-            "" | DIRECT | "false" => address.clone().without_proxy(),
-            proxy => address.clone().through(proxy),
-        })
+    /// `is_listed` says that apt's own sources have the host. Any other is reached as envc reaches
+    /// all hosts, unless an option of apt's covers it: the machine may have no apt at all.
+    pub(super) fn route(&self, address: Address, options: &AptOptions, is_listed: bool) -> Address {
+        match self.proxy(&address, options, is_listed).as_deref() {
+            None if !is_listed => address,
+            None | Some("" | DIRECT | "false") => address.without_proxy(),
+            Some(proxy) => address.through(proxy),
+        }
     }
 
-    fn proxy(&self, address: &Address, options: &AptOptions) -> Option<String> {
+    fn proxy(&self, address: &Address, options: &AptOptions, is_listed: bool) -> Option<String> {
         let schemes: &[&str] = match address.scheme() {
             "https" => &["https", "http"],
             "http" => &["http"],
@@ -57,7 +58,7 @@ impl AptProxies {
             .or_else(|| self.detect(address, options))
             .or_else(|| schemes.iter().find_map(|scheme| option(scheme, &for_host)))
             .or_else(|| schemes.iter().find_map(|scheme| option(scheme, "proxy")))
-            .or_else(|| schemes.iter().find_map(|scheme| variable(scheme)))
+            .or_else(|| schemes.iter().find_map(|scheme| variable(scheme)).filter(|_| is_listed))
     }
 
     /// As in apt, a program that fails or names no proxy leaves the choice to the other settings.
@@ -120,7 +121,7 @@ mod tests {
             options.read(&config.replace('@', "Acquire::"));
             let proxies = AptProxies::new(HostEnvironment { variables: host.variables() });
             let address = Address::parse(&format!("{scheme}://m.example/debian")).unwrap();
-            let found = proxies.proxy(&address, &options);
+            let found = proxies.proxy(&address, &options, true);
             assert_eq!(found.as_deref(), expected, "{scheme} {config} {variables}");
         }
     }
