@@ -1,0 +1,9 @@
+<settings>
+  <mirrors>
+    <mirror>
+      <id>envc</id>
+      <mirrorOf>${env.ENVC_MAVEN_MIRROR_OF}</mirrorOf>
+      <url>${env.ENVC_MAVEN_SOURCE}</url>
+    </mirror>
+  </mirrors>
+</settings>

@@ -1,0 +1,5 @@
+module shop.example/till
+
+go 1.22
+
+require modules.example/Money v1.0.0

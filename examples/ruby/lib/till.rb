@@ -1,0 +1,5 @@
+module Till
+  def self.total(*prices)
+    prices.sum
+  end
+end
