@@ -1,6 +1,8 @@
 //! `envc init`.
 
+mod apt;
 mod convert;
+mod databases;
 mod detect;
 mod draft;
 
@@ -8,6 +10,7 @@ use std::io::Write;
 use std::path::Path;
 
 use envc_error::{Context, Error};
+use envc_facts::Checkout;
 use envc_reporter::{Reporter, plural};
 use envc_schema::model::Severity;
 use envc_schema::{Disk, Problem, Repository};
@@ -19,8 +22,10 @@ const FILE: &str = "envc.kdl";
 const DEVCONTAINERS: [&str; 2] = [".devcontainer/devcontainer.json", ".devcontainer.json"];
 
 /// Writes a definition in the working folder, for what that holds or `from` a file of another format.
+/// A conversion that `is_safe` gives up the old file's hazards.
 pub fn init(
     from: Option<&Path>,
+    is_safe: bool,
     options: &Options,
     reporter: &dyn Reporter,
 ) -> Result<(), Failure> {
@@ -29,9 +34,9 @@ pub fn init(
         return Err(error.help("edit it, or move it away first").into());
     }
     let (here, repository) = (load::working_folder(), load::working_repository());
-    let text = match from {
+    let (text, agent) = match from {
         None => detect::definition(&here, &repository, reporter),
-        Some(path) => converted(path, &here, &repository)?,
+        Some(path) => (converted(path, is_safe, &here, &repository)?, None),
     };
     let written = envc_store::draft_of(FILE.as_ref()).and_then(|draft| {
         draft.as_file().write_all(text.as_bytes())?;
@@ -46,6 +51,15 @@ pub fn init(
         count => format!("`envc check` shows {} to fix", plural(count, "error")),
     };
     reporter.status("Next", &next);
+    if let Some(name) = agent {
+        let way = format!("uncomment `use \"envc:{name}\"` to add it; tasks then need its API key");
+        reporter.status("Agent", &way);
+    }
+    if let Some(path) = from.filter(|_| !is_safe) {
+        let command = format!("envc init --from {} --safe", path.display());
+        let gain = "a clone, listed hosts and injected keys";
+        reporter.status("Or", &format!("delete it, and run `{command}` for {gain}"));
+    }
     let existing = DEVCONTAINERS.into_iter().find(|path| Path::new(path).is_file());
     if let Some(path) = existing.filter(|_| from.is_none()) {
         reporter.status("Or", &format!("delete it, and convert with `envc init --from {path}`"));
@@ -53,7 +67,12 @@ pub fn init(
     Ok(())
 }
 
-fn converted(path: &Path, here: &Path, repository: &Repository) -> Result<String, Failure> {
+fn converted(
+    path: &Path,
+    is_safe: bool,
+    here: &Path,
+    repository: &Repository,
+) -> Result<String, Failure> {
     let path = &if path.is_dir() { path.join("devcontainer.json") } else { path.into() };
     let (mut sources, located) = (load::sources(), load::locate(path));
     let loaded = match load::definition(repository, &located, &mut sources) {
@@ -65,8 +84,10 @@ fn converted(path: &Path, here: &Path, repository: &Repository) -> Result<String
     };
     let name = repository.relative(&located).unwrap_or_else(|| path.display().to_string());
     let depth = here.strip_prefix(&repository.root).map_or(0, |inside| inside.iter().count());
-    convert::definition(&loaded, &name, depth, &sources).ok_or_else(|| {
+    let checkout = Checkout::new(repository);
+    let request = convert::Request { depth, is_safe, sources: &sources, checkout: &checkout };
+    convert::definition(&loaded, &name, &request).ok_or_else(|| {
         let problem = Problem::new(format!("{} describes no container", path.display()));
-        problem.help("name a devcontainer.json or a Compose file").into()
+        problem.help("name a devcontainer.json, a Compose file or a Dockerfile").into()
     })
 }

@@ -1,12 +1,25 @@
 //! A first definition, from what a folder holds.
 
+mod folder;
+mod hints;
+mod packages;
+mod projects;
+mod versions;
+mod workflows;
+
 use std::path::Path;
 
 use envc_facts::Checkout;
 use envc_reporter::Reporter;
-use envc_schema::model::{Condition, HostPath, ProjectFiles, Registry};
+use envc_schema::model::HostPath;
+use envc_schema::projects::{Needs, ProjectFolder};
 use envc_schema::syntax::{block, quoted};
-use envc_schema::{Problem, Repository, Sources};
+use envc_schema::{Problem, Repository, Sources, shell_quoted};
+
+use super::draft::{comment, push_new, variable};
+use folder::Folder;
+use hints::Hints;
+use projects::Project;
 
 /// What shows that an agent is in use, and its template.
 const AGENTS: [(&str, &str); 6] = [
@@ -18,101 +31,129 @@ const AGENTS: [(&str, &str); 6] = [
     ("AGENTS.md", "codex"),
 ];
 const CI_SETTINGS: [&str; 4] = [".github", ".gitlab-ci.yml", ".circleci", "Jenkinsfile"];
+const ALWAYS: [&str; 3] = ["git", "curl", "ca-certificates"];
+const NETWORK: &str = "// It reaches only what is allowed. `envc suggest` shows what a task lacked.\n\
+    // network { allow \"docs.example\" }";
 
-struct Folder<'a> {
-    checkout: Checkout<'a>,
-    path: HostPath,
-}
+/// The text, and the template of the agent that the folder seems to be meant for.
+pub(super) fn definition(
+    here: &Path,
+    repository: &Repository,
+    reporter: &dyn Reporter,
+) -> (String, Option<&'static str>) {
+    let checkout = Checkout::new(repository);
+    let top =
+        Folder { checkout: &checkout, place: HostPath::from_absolute(here), name: String::new() };
+    let (projects, others) = projects::find(&top);
+    let needs = needs(&projects);
+    let hints = Hints::read(&top, repository);
 
-#[derive(Default)]
-struct Needs {
-    image: Vec<String>,
-    network: Vec<String>,
-}
+    let agent = AGENTS.into_iter().find(|(sign, _)| top.has(sign));
+    let mut parts = vec![agent_lines(agent), image(&needs, &hints, &others)];
+    parts.push(variables(needs.variables.iter().chain(&hints.variables)));
+    parts.extend(hints.services());
+    let setup = Vec::from_iter(needs.setup.iter().map(|line| format!("setup {}", quoted(line))));
+    parts.extend([setup.join("\n"), workspace(&top), NETWORK.into()]);
+    parts.retain(|part| !part.is_empty());
 
-pub(super) fn definition(here: &Path, repository: &Repository, reporter: &dyn Reporter) -> String {
-    let folder =
-        Folder { checkout: Checkout::new(repository), path: HostPath::from_absolute(here) };
-    let mut needs = Needs::default();
-    needs.image.extend(["debian trixie".into(), "apt git curl ca-certificates".into()]);
-    for registry in Registry::all() {
-        needs.add(registry, &folder);
-    }
-    if folder.has("go.mod") {
-        needs.image.push("// For its modules, vendor them or allow your module proxy.".into());
-        needs.image.push("conda go-nocgo".into());
-    }
-    let agent = match AGENTS.iter().find(|(sign, _)| folder.has(sign)) {
-        Some((sign, name)) => format!("// Because of {sign}: the agent, and its model's API.\nuse \"envc:{name}\""),
-        None => "// An agent comes with a template: envc:claude-code, envc:codex or envc:aider.\n// use \"envc:claude-code\"".into(),
-    };
-    let network = match needs.network.is_empty() {
-        true => "// It reaches only what is allowed. `envc suggest` shows what a task lacked.\n// network { allow \"docs.example\" }".into(),
-        false => block("network", &needs.network),
-    };
-    let parts =
-        [Some(agent), Some(block("image", &needs.image)), workspace(&folder), Some(network)];
-    for path in folder.checkout.unread() {
+    for path in checkout.unread().iter().map(HostPath::to_string).chain(hints.unread) {
         let problem =
             Problem::new(format!("{path} could not be read, so the draft does not draw on it"));
         reporter.warning(&problem.help("check the draft against it"), &Sources::default());
     }
-    let body = parts.into_iter().flatten().collect::<Vec<_>>().join("\n\n");
-    let environment = block("environment agent", &[body]);
-    format!("envc 1\n\n// Whatever is not written here is not granted.\n{environment}\n")
+    let environment = block("environment agent", &[parts.join("\n\n")]);
+    let text =
+        format!("envc 1\n\n// Whatever is not written here is not granted.\n{environment}\n");
+    (text, agent.map(|(_, name)| name))
 }
 
-impl Folder<'_> {
-    fn has(&self, name: &str) -> bool {
-        self.checkout.exists(&self.path.join(name))
-    }
-
-    fn text(&self, name: &str) -> String {
-        self.checkout.text(&self.path.join(name)).unwrap_or_default()
-    }
-
-    /// The leading `parts` of the version in the first line that starts with `key`.
-    fn version(&self, name: &str, key: &str, parts: usize) -> Option<String> {
-        let text = self.text(name);
-        let mut lines =
-            text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
-        let rest = lines.find_map(|line| line.strip_prefix(key))?;
-        let rest = rest.trim_start_matches([' ', '=', '"', '\'', 'v']);
-        let numbers = rest.split(|c: char| !c.is_ascii_digit() && c != '.').next()?;
-        let numbers =
-            Vec::from_iter(numbers.split('.').take_while(|it| !it.is_empty()).take(parts));
-        (!numbers.is_empty()).then(|| numbers.join("."))
-    }
-}
-
-impl Needs {
-    fn add(&mut self, registry: Registry, folder: &Folder) {
-        let is_used = |files: &ProjectFiles| files.signs.iter().any(|name| folder.has(name));
-        let Some(files) = registry.row().projects.filter(is_used) else { return };
-        let mut pins = files.version_files.iter();
-        let version = pins.find_map(|(name, key)| folder.version(name, key, files.version_parts));
-        let holds = |condition: &Condition| match condition {
-            Condition::Pinned => version.is_some(),
-            Condition::Unpinned => version.is_none(),
-            Condition::Has(name) => folder.has(name),
-            Condition::Lacks(name) => !folder.has(name),
-        };
-        for (_, line) in files.image_lines.iter().filter(|(all, _)| all.iter().all(holds)) {
-            self.image.push(line.replace("{version}", version.as_deref().unwrap_or_default()));
-        }
-        let is_lock = |(name, text): &&(&str, &str)| {
-            folder.has(name) && (text.is_empty() || folder.text(name).contains(text))
-        };
-        match files.lock_files.iter().find(is_lock) {
-            Some((lock, _)) => self.image.push(format!("dependencies {registry}=\"{lock}\"")),
-            None => self.network.push(format!(
-                "// Downloads only. With a lock file, `dependencies` would need no network.\nallow registry={registry}"
-            )),
+fn needs(projects: &[Project]) -> Needs {
+    let (mut needs, mut setup) = (Needs::default(), Vec::new());
+    for Project { folder, files, .. } in projects {
+        (files.detect)(folder, &mut needs);
+        for line in needs.setup.drain(..) {
+            let line = match folder.name.as_str() {
+                "" => line,
+                name => format!("cd {}; {line}", shell_quoted(name)),
+            };
+            push_new(&mut setup, line);
         }
     }
+    Needs { setup, ..needs }
 }
 
-fn workspace(folder: &Folder) -> Option<String> {
+/// With a template, every task would need an API key and an approval, even one that runs tests.
+fn agent_lines(agent: Option<(&str, &str)>) -> String {
+    let (reason, name) = match agent {
+        Some((sign, name)) => (
+            format!(
+                "{sign} suggests this agent. With it, a task needs its API key and your approval."
+            ),
+            name,
+        ),
+        None => (
+            "An agent comes with a template: envc:claude-code, envc:codex or envc:aider.".into(),
+            "claude-code",
+        ),
+    };
+    format!("// {reason}\n// use \"envc:{name}\"")
+}
+
+fn image(needs: &Needs, hints: &Hints, others: &[String]) -> String {
+    let mut lines = vec!["debian trixie".to_owned(), format!("apt {}", ALWAYS.join(" "))];
+    let mut installed = Vec::from(ALWAYS.map(String::from));
+    let mut apt = |wanted: &[String]| {
+        let before = installed.len();
+        wanted.iter().for_each(|name| push_new(&mut installed, name.clone()));
+        (installed.len() > before).then(|| format!("apt {}", installed[before..].join(" ")))
+    };
+    lines.extend(apt(&needs.apt));
+    for found in &hints.packages {
+        if let Some(line) = apt(&found.known) {
+            lines.extend([comment(&format!("From {}.", found.file)), line]);
+        }
+        if !found.others.is_empty() {
+            let (file, names) = (&found.file, found.others.join(" "));
+            lines.push(comment(&format!("If tests need them, {file} also installs: {names}")));
+        }
+    }
+    let mut specifications: Vec<&str> = Vec::new();
+    for wanted in &needs.conda {
+        if !specifications.iter().any(|known| conda_name(known) == conda_name(wanted)) {
+            specifications.push(wanted);
+        }
+    }
+    if !specifications.is_empty() {
+        let words = Vec::from_iter(specifications.into_iter().map(quoted));
+        lines.push(format!("conda {}", words.join(" ")));
+    }
+    needs.image.iter().for_each(|line| push_new(&mut lines, line.clone()));
+    if !others.is_empty() {
+        lines.push(comment(&format!("These projects are left out: {}", others.join(", "))));
+    }
+    block("image", &lines)
+}
+
+fn conda_name(specification: &str) -> &str {
+    specification.split(['=', '<', '>', '!', '~', ' ']).next().unwrap_or(specification)
+}
+
+/// The first value of each, except that every project adds to `PATH`.
+fn variables<'a>(all: impl Iterator<Item = &'a (String, String)>) -> String {
+    let mut kept: Vec<(&str, String)> = Vec::new();
+    for (name, value) in all {
+        match kept.iter().position(|(known, _)| *known == name.as_str()) {
+            None => kept.push((name.as_str(), value.clone())),
+            Some(at) if name == "PATH" && !kept[at].1.contains(value.as_str()) => {
+                kept[at].1 = kept[at].1.replace("$PATH", value);
+            }
+            Some(_) => {}
+        }
+    }
+    Vec::from_iter(kept.iter().map(|(name, value)| variable(name, value))).join("\n")
+}
+
+fn workspace(folder: &Folder) -> String {
     let guarded =
         Vec::from_iter(CI_SETTINGS.iter().filter(|name| folder.has(name)).map(|name| quoted(name)));
     let mut lines = Vec::new();
@@ -123,5 +164,5 @@ fn workspace(folder: &Folder) -> Option<String> {
         ));
     }
     lines.extend(folder.has(".gitmodules").then(|| String::from("submodules #true")));
-    (!lines.is_empty()).then(|| block("workspace", &lines))
+    if lines.is_empty() { String::new() } else { block("workspace", &lines) }
 }

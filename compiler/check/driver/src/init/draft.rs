@@ -13,6 +13,7 @@ const LONGEST_TODO: usize = 240;
 #[derive(Default)]
 pub(super) struct Draft {
     lines: Vec<String>,
+    notes: Vec<String>,
     todos: Vec<String>,
 }
 
@@ -28,14 +29,21 @@ impl Draft {
         }
     }
 
-    pub(super) fn todo(&mut self, text: impl AsRef<str>) {
-        let text = masked(text.as_ref());
-        let end = text.floor_char_boundary(LONGEST_TODO);
-        let cut = if end < text.len() { "…" } else { "" };
-        let line = format!("todo {}", quoted(&format!("{}{cut}", &text[..end])));
-        if !self.todos.contains(&line) {
-            self.todos.push(line);
+    /// A line of `image`, unless it has no words after `node`.
+    pub(super) fn list(&mut self, node: &str, words: &[String]) {
+        if !words.is_empty() {
+            let words = Vec::from_iter(words.iter().map(|word| quoted(word)));
+            self.add(format!("image {{ {node} {} }}", words.join(" ")));
         }
+    }
+
+    pub(super) fn todo(&mut self, text: impl AsRef<str>) {
+        push_new(&mut self.todos, format!("todo {}", quoted(&shortened(text.as_ref()))));
+    }
+
+    /// A difference from the old file that asks for no decision.
+    pub(super) fn note(&mut self, text: impl AsRef<str>) {
+        push_new(&mut self.notes, comment(text.as_ref()));
     }
 
     /// Lines of one kind, such as `network { … }`, are gathered.
@@ -45,18 +53,48 @@ impl Draft {
             let (head, inner) = line.split_once(" { ").unwrap_or_default();
             let is_gathered = ["image", "network", "privileges"].contains(&head);
             let inner = inner.strip_suffix(" }").filter(|_| is_gathered);
-            match (inner, groups.last_mut()) {
-                (Some(inner), Some((last, all))) if *last == head => all.push(inner.into()),
-                (Some(inner), _) => groups.push((head, vec![inner.into()])),
+            match (inner, groups.iter().position(|(known, _)| *known == head)) {
+                (Some(inner), Some(at)) => groups[at].1.push(inner.into()),
+                (Some(inner), None) => groups.push((head, vec![inner.into()])),
                 (None, _) => groups.push((line, Vec::new())),
             }
         }
         let text = |(head, all): (&str, Vec<_>)| block(head, &all);
-        let gap = (!self.todos.is_empty()).then(String::new);
-        let lines =
-            Vec::from_iter(groups.into_iter().map(text).chain(gap).chain(self.todos.clone()));
+        let mut lines = Vec::from_iter(groups.into_iter().map(text));
+        for part in [&self.notes, &self.todos].into_iter().filter(|part| !part.is_empty()) {
+            lines.push(String::new());
+            lines.extend_from_slice(part);
+        }
         block(&format!("environment {}", quoted(name)), &lines)
     }
+}
+
+pub(super) fn push_new<T: PartialEq>(list: &mut Vec<T>, item: T) {
+    if !list.contains(&item) {
+        list.push(item);
+    }
+}
+
+/// One line, whatever `text` holds.
+pub(super) fn comment(text: &str) -> String {
+    let escaped = quoted(&shortened(text));
+    format!("// {}", escaped[1..escaped.len() - 1].trim_end())
+}
+
+pub(super) fn variable(name: &str, value: &str) -> String {
+    format!("env {}={}", quoted_if_odd(name), quoted(value))
+}
+
+pub(super) fn quoted_if_odd(name: &str) -> String {
+    let is_plain = name.starts_with(|c: char| c.is_ascii_uppercase())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    if is_plain { name.into() } else { quoted(name) }
+}
+
+fn shortened(text: &str) -> String {
+    let text = masked(text);
+    let end = text.floor_char_boundary(LONGEST_TODO);
+    format!("{}{}", &text[..end], if end < text.len() { "…" } else { "" })
 }
 
 pub(super) fn has_secret(text: &str) -> bool {
@@ -79,12 +117,15 @@ fn mistake(line: &str, earlier: &[String]) -> Option<String> {
         match line.split_once(' ')? {
             ("mount" | "workspace", _) => Some("a place"),
             ("env" | "credential", rest) => rest.split(['=', ' ']).next(),
+            ("image", rest) if rest.starts_with("{ tool ") => Some("a tool"),
             _ => None,
         }
     }
     let rivals =
         earlier.iter().filter(|other| subject(line).is_some() && subject(other) == subject(line));
     let body = Vec::from_iter(rivals.map(String::as_str).chain([line])).join("\n");
+    // The trial is at a repository's root, and the definition may be below one.
+    let body = if line.starts_with("image { copy ") { body.replace("../", "") } else { body };
     let problems = load::text(format!("envc 1\nenvironment draft {{\n{body}\n}}\n")).err()?;
     problems.into_iter().next().map(|problem| problem.help.unwrap_or(problem.message))
 }
