@@ -77,3 +77,112 @@ fn a_bad_crate_is_refused() {
     project.envc("build").fails(3, &["does not have `a` 1.0.0"]);
     project.assert_store_is_sound();
 }
+
+const TOKEN: &str = "Token s3cr3t%20+/=";
+
+/// Adds the project `locked`, with crates from git and from the registry `corp`, which needs a token.
+fn add_other_sources(project: &mut Project) -> Site {
+    let (site, archive) = (Site::http(), sound("c").gzip());
+    let (url, hash) = (site.url(), Digest::of(&archive).hex());
+    let index = format!("sparse+{url}/index/");
+    let entry = json!({ "name": "c", "vers": "1.0.0", "deps": [], "features": {}, "cksum": hash });
+    let config = json!({ "dl": format!("{url}/files/{{crate}}"), "auth-required": true });
+    site.answer("/", move |seen| match (seen.header("authorization"), seen.path.as_str()) {
+        (None, _) => answer(401, "", ""),
+        (Some(token), _) if token != TOKEN => answer(403, "", ""),
+        (_, "/index/config.json") => answer(200, "", config.to_string()),
+        (_, "/index/1/c") => answer(200, "", entry.to_string()),
+        (_, "/files/c") => answer(200, "", archive.clone()),
+        _ => answer(404, "", ""),
+    });
+    project.set("CARGO_REGISTRIES_CORP_INDEX", index.as_str());
+    project.set("CARGO_REGISTRIES_CORP_TOKEN", TOKEN);
+
+    let member = |name: &str| format!("[package]\nname = '{name}'\nversion.workspace = true\n");
+    for (name, text) in [
+        (
+            "rust/Cargo.toml",
+            "[workspace]\nmembers = ['a', 'b']\npackage.version = '0.3.0'\ndependencies.b.path = 'b'",
+        ),
+        (
+            "rust/a/Cargo.toml",
+            format!("{}[dependencies]\nb.workspace = true", member("a")).as_str(),
+        ),
+        ("rust/a/src/lib.rs", "extern crate b; pub use b::NOTE;"),
+        ("rust/b/Cargo.toml", member("b").as_str()),
+        ("rust/b/src/lib.rs", r#"pub const NOTE: &str = include_str!("../../../note");"#),
+        ("note", "from git"),
+    ] {
+        project.write(&format!("../git/shared/{name}"), text);
+    }
+    let commit = project.output(
+        r#"cd ../git; git config --global "url.$PWD/.insteadOf" https://git.example/
+        cd shared; git init -q; git add .; git commit -qm one; git rev-parse HEAD"#,
+    );
+    let source = format!("git+https://git.example/shared?branch=main#{}", commit.trim());
+    project.write(
+        "locked/Cargo.toml",
+        "[package]\nname = 'locked'\nedition = '2021'\n[workspace]\n[dependencies]
+        a = { git = 'https://git.example/shared', branch = 'main' }
+        c = { version = '1', registry = 'corp' }",
+    );
+    project.write("locked/src/main.rs", r#"fn main() { println!("{}", a::NOTE) }"#);
+    project.write(
+        "locked/Cargo.lock",
+        format!(
+            "version = 3
+            [[package]]\nname = 'a'\nversion = '0.3.0'\nsource = '{source}'\ndependencies = ['b']
+            [[package]]\nname = 'b'\nversion = '0.3.0'\nsource = '{source}'
+            [[package]]\nname = 'c'\nversion = '1.0.0'\nsource = '{index}'\nchecksum = '{hash}'
+            [[package]]\nname = 'locked'\nversion = '0.0.0'\ndependencies = ['a', 'c']"
+        ),
+    );
+    site
+}
+
+#[test]
+fn crates_come_from_git_and_from_a_registry_with_a_token() {
+    let mut project = project("dependencies cargo=\"locked/Cargo.lock\"");
+    let site = add_other_sources(&mut project);
+    let index = project.variables.remove("CARGO_REGISTRIES_CORP_INDEX").unwrap();
+    project.write(".cargo/config.toml", format!("registries.corp.index = '{index}'"));
+    project.envc("build").fails(2, &["not on the internet", "CARGO_REGISTRIES_NAME_INDEX"]);
+    assert_eq!(site.connections(), 0);
+
+    project.set("CARGO_REGISTRIES_CORP_INDEX", index);
+    for (token, status) in [("", "401"), ("expired", "403")] {
+        project.set("CARGO_REGISTRIES_CORP_TOKEN", token);
+        project.envc("build").fails(3, &[status]);
+    }
+    project.set("CARGO_REGISTRIES_CORP_TOKEN", TOKEN);
+    let built = project.build("");
+    let settings = Image::read(&built.path).text(".cargo/config.toml").to_string();
+    assert!(settings.contains("git = \"https://git.example/shared\"\nbranch = \"main\""));
+    assert!(settings.contains("[registries.\"corp\"]") && !settings.contains("s3cr3t"));
+
+    project.output("git -C ../git/shared gc -q");
+    project.empty_the_store();
+    assert_eq!(project.build("").digest, built.digest);
+    project.output("rm -rf ../git; $ENVC gc");
+    assert_eq!(project.build("--no-cache --offline").digest, built.digest);
+    project.assert_store_is_sound();
+}
+
+/// Adds two projects to the Rust example: one with those sources, and one with no lock.
+/// Gives a script that runs both.
+pub(crate) fn extend_example(project: &mut Project) -> &'static str {
+    add_other_sources(project);
+    project.write(
+        "free/Cargo.toml",
+        "[package]\nname = 'free'\n[workspace]\n[dependencies]\nsemver = '1'
+        c = { version = '1', registry = 'corp' }",
+    );
+    project.write("free/src/lib.rs", "");
+    let lines = r#"dependencies cargo="locked/Cargo.lock"; dependencies cargo="free/Cargo.toml""#;
+    project.edit("envc.kdl", "apt cargo git", &format!("apt cargo git; {lines}"));
+    project.envc("lock --yes").succeeds();
+    assert!(project.lock().contains("registry:corp") && !project.lock().contains("s3cr3t"));
+    project.commit();
+    "(cd locked; cargo run --locked)
+    (cd free; cp /opt/cargo/locks/free/Cargo.lock .; cargo update -q --workspace; cargo check --locked)"
+}

@@ -1,58 +1,162 @@
 //! Cargo's index, and where that index says that its crates are.
 
-use std::path::PathBuf;
-
-use envc_error::{Error, Result};
-use envc_fetch::{Address, FetchSettings, Fetcher};
+use envc_error::{Error, Kind, Result};
+use envc_fetch::{Address, FetchSettings, Fetcher, Http, set_authorization};
 use envc_packages::{
-    HostEnvironment, addresses, find_sources, follow_link, read_toml, trusted_folder,
+    HostEnvironment, find_sources, follow_link, parse_source, public_address, public_addresses,
+    trusted_folder,
 };
 use envc_schema::model::Registry;
 use tame_index::KrateName;
 use tame_index::index::IndexConfig;
 use url::Url;
 
+use crate::user::UserSettings;
+
 const SETTINGS: &str = "config.json";
 const LARGEST_SETTINGS: u64 = 1 << 20;
 
-pub(crate) fn find(host: &HostEnvironment, settings: &FetchSettings) -> Result<Vec<Url>> {
+fn find(host: &HostEnvironment, settings: &FetchSettings) -> Result<Vec<Url>> {
     find_sources(Registry::Cargo, settings, || {
-        Ok(configured_index(host)?.or(Some(tame_index::CRATES_IO_HTTP_INDEX.into())))
+        let configured = replacement(&UserSettings(host).file("config")?);
+        Ok(configured.or(Some(tame_index::CRATES_IO_HTTP_INDEX.into())))
     })
 }
 
-/// Where the machine's source keeps `.crate` files.
+/// Where a registry keeps `.crate` files.
 pub(crate) struct CrateFiles {
     index: Url,
     config: IndexConfig,
+    token: Option<String>,
+    /// Whether the user chose the registry, and not only a project.
+    is_trusted: bool,
 }
 
 impl CrateFiles {
-    /// Asks the machine's index.
-    pub(crate) fn find(fetcher: &Fetcher) -> Result<Self> {
-        let index = find(&HostEnvironment::current(), fetcher.settings())?;
-        let index = addresses(&index).remove(0);
-        let settings = fetcher.read(&index.join(SETTINGS), LARGEST_SETTINGS)?;
-        let config = settings.and_then(|bytes| serde_json::from_slice(&bytes).ok());
+    /// Asks the index `registry`, or else the machine's. As with cargo, a token is sent only to a
+    /// registry that wants one.
+    pub(crate) fn find(
+        registry: Option<&str>,
+        host: &HostEnvironment,
+        fetcher: &Fetcher,
+    ) -> Result<Self> {
+        let user = UserSettings(host);
+        let (index, is_trusted) = match registry {
+            None => (find(host, fetcher.settings())?.remove(0), true),
+            Some(text) => {
+                let index = parse_source(text)
+                    .ok_or_else(|| Error::input("a cargo registry's address is not a URL"))?;
+                let is_trusted = !user.names_of(&index)?.is_empty();
+                (index, is_trusted)
+            }
+        };
+        if !is_trusted && !fetcher.settings().offline && !is_public(&index) {
+            return Err(not_trusted(&index));
+        }
+        let read = |token: Option<&str>| -> Result<Option<IndexConfig>> {
+            let Some(address) = address(&index, token) else { return Ok(None) };
+            let bytes = fetcher.read(&address.join(SETTINGS), LARGEST_SETTINGS)?;
+            Ok(bytes.and_then(|bytes| serde_json::from_slice(&bytes).ok()))
+        };
+        let (config, token) = match read(None) {
+            Ok(Some(config)) if !config.auth_required => (Some(config), None),
+            Err(error) if error.kind == Kind::Offline => return Err(error),
+            without => match user.token(&index)? {
+                Some(token) => (read(Some(token.as_str()))?, Some(token)),
+                None => (without.map_err(|error| with_token_help(error, &index))?, None),
+            },
+        };
         let config = config.ok_or_else(|| {
-            Error::outside(format!("{index} is not a sparse index: it has no usable {SETTINGS}"))
-                .help("set ENVC_SOURCE_CARGO, or `source cargo` in config.kdl, to one")
+            let shown = public_address(&index);
+            Error::outside(format!("{shown} is not a sparse index: it has no usable {SETTINGS}"))
+                .help(match registry {
+                    Some(_) => "check that registry's address",
+                    None => "set ENVC_SOURCE_CARGO, or `source cargo` in config.kdl, to one",
+                })
         })?;
-        Ok(Self { index: index.into_url(), config })
+        Ok(Self { index, config, token, is_trusted })
     }
 
-    pub(crate) fn address(&self, name: &str, version: &str, checksum: &str) -> Option<Address> {
-        let text = self.config.download_url(KrateName::cargo(name).ok()?, version);
-        let url = follow_link(&self.index, &text.replace("{sha256-checksum}", checksum))?;
-        Address::parse(url.as_str())
+    pub(crate) fn address(&self, name: &str, version: &str, hash: &str) -> Result<Option<Address>> {
+        let text = KrateName::cargo(name).ok().map(|name| self.config.download_url(name, version));
+        let url =
+            text.and_then(|it| follow_link(&self.index, &it.replace("{sha256-checksum}", hash)));
+        let Some(url) = url else { return Ok(None) };
+        if !self.is_trusted && !is_public(&url) {
+            return Err(not_trusted(&self.index));
+        }
+        Ok(address(&url, self.token.as_deref().filter(|_| url.origin() == self.index.origin())))
     }
 }
 
-/// The folder of the index's downloads, if it answers.
-pub(crate) fn download_folder(index: &Url, settings: &FetchSettings) -> Option<Url> {
-    let address = Address::parse(index.as_str())?.join(SETTINGS);
-    let bytes = envc_fetch::Http::new(settings).peek(&address, "*/*", LARGEST_SETTINGS)?;
-    let config: IndexConfig = serde_json::from_slice(&bytes).ok()?;
+/// Cargo sends a token as it is, with no `Bearer` in front.
+fn address(url: &Url, token: Option<&str>) -> Option<Address> {
+    let mut url = url.clone();
+    token.into_iter().for_each(|token| set_authorization(&mut url, token));
+    Address::parse(url.as_str())
+}
+
+fn is_public(url: &Url) -> bool {
+    url.scheme() == "https" && url.host_str().and_then(public_addresses).is_some()
+}
+
+pub(crate) fn not_trusted(index: &Url) -> Error {
+    let index = public_address(index);
+    Error::input(format!("the project's cargo registry {index} is not on the internet with https"))
+        .help(format!("if you trust it, {}", how_to_name(&index)))
+}
+
+fn with_token_help(mut error: Error, index: &Url) -> Error {
+    let help = error.help.take().map(|help| help + "\n").unwrap_or_default();
+    error.help(format!(
+        "{help}if it needs a token, {}, and run `cargo login --registry NAME` or set \
+         CARGO_REGISTRIES_NAME_TOKEN",
+        how_to_name(&public_address(index))
+    ))
+}
+
+fn how_to_name(index: &str) -> String {
+    format!(
+        "set `registries.NAME.index` in your own ~/.cargo/config.toml, or \
+         CARGO_REGISTRIES_NAME_INDEX, to `sparse+{index}/`"
+    )
+}
+
+/// The machine's index and the folder of its downloads, and whether cargo will want a token for them.
+pub(crate) fn for_guest(
+    host: &HostEnvironment,
+    settings: &FetchSettings,
+) -> Result<(Vec<Url>, bool)> {
+    let named = find(host, settings)?;
+    let (index, config) = for_gateway(&named[0], host, settings)?;
+    let mut sources = vec![index.clone()];
+    sources.extend(named[1..].iter().filter_map(|url| follow_link(&index, url.as_str())));
+    if named.len() == 1 {
+        sources.extend(config.as_ref().and_then(|config| download_folder(&index, config)));
+    }
+    Ok((sources, config.is_some_and(|config| config.auth_required)))
+}
+
+/// `index` with the user's token if it needs one, and its settings if it answers.
+pub(crate) fn for_gateway(
+    index: &Url,
+    host: &HostEnvironment,
+    settings: &FetchSettings,
+) -> Result<(Url, Option<IndexConfig>)> {
+    let peek = |token: Option<&str>| -> Option<IndexConfig> {
+        let address = address(index, token)?.join(SETTINGS);
+        serde_json::from_slice(&Http::new(settings).peek(&address, "*/*", LARGEST_SETTINGS)?).ok()
+    };
+    let config = peek(None);
+    let is_open = config.as_ref().is_some_and(|config| !config.auth_required);
+    let token = if is_open { None } else { UserSettings(host).token(index)? };
+    let Some(token) = token else { return Ok((index.clone(), config)) };
+    let mut url = index.clone();
+    set_authorization(&mut url, &token);
+    Ok((url, peek(Some(token.as_str()))))
+}
+
+fn download_folder(index: &Url, config: &IndexConfig) -> Option<Url> {
     let fixed = match config.dl.split_once(['{', '?']) {
         Some((start, _)) => start.rsplit_once('/')?.0,
         None => &config.dl,
@@ -62,14 +166,6 @@ pub(crate) fn download_folder(index: &Url, settings: &FetchSettings) -> Option<U
 
 /// The sparse index that replaces cargo's own. Stable cargo has no command that prints it.
 /// It is empty for a git mirror or a folder, which envc cannot read and must not go around.
-fn configured_index(host: &HostEnvironment) -> Result<Option<String>> {
-    let home = host.variable("CARGO_HOME").map(PathBuf::from);
-    let Some(home) = home.or_else(|| Some(host.home()?.join(".cargo"))) else { return Ok(None) };
-    let config =
-        ["config", "config.toml"].iter().find_map(|name| read_toml(&home.join(name)).transpose());
-    Ok(config.transpose()?.and_then(|config| replacement(&config)))
-}
-
 fn replacement(config: &toml::Table) -> Option<String> {
     let sources = config.get("source")?.as_table()?;
     // The built-in source is the one that has no location of its own.
@@ -131,11 +227,19 @@ mod tests {
 
     #[test]
     fn an_index_adds_only_its_own_server_or_a_named_https_one() {
-        let (host, settings) = (FakeHost::default(), FetchSettings::default());
+        let host = FakeHost::default();
         let server = Server::start(host.home());
         let with_login = server.url.replace("//", "//me:secret@");
-        let index = Url::parse(&format!("{with_login}/index/")).unwrap();
-        assert_eq!(download_folder(&index, &settings), None);
+        let source = format!(
+            "source.a.replace-with = 'b'\nsource.b.registry = 'sparse+{with_login}/index/'"
+        );
+        host.write(".cargo/config.toml", source);
+        let environment = HostEnvironment { variables: host.variables() };
+        let downloads = || {
+            let sources = for_guest(&environment, &FetchSettings::default()).unwrap().0;
+            sources.get(1).map(Url::to_string)
+        };
+        assert_eq!(downloads(), None);
         for (dl, folder) in [
             (format!("{}/files", server.url), Some(format!("{with_login}/files"))),
             ("https://dl.example/a/x{crate}/{version}".into(), Some("https://dl.example/a".into())),
@@ -146,7 +250,7 @@ mod tests {
             ("file:///a".into(), None),
         ] {
             host.write("index/config.json", format!(r#"{{"dl": "{dl}"}}"#));
-            assert_eq!(download_folder(&index, &settings).map(String::from), folder, "{dl}");
+            assert_eq!(downloads(), folder, "{dl}");
         }
     }
 }
