@@ -32,29 +32,36 @@ use vendor::Vendor;
 const PURL_TYPE: &str = "cargo";
 /// Where an image has the crates of the default registry.
 const CARGO_VENDOR: &str = "/opt/cargo/vendor";
+/// Cargo uses a token with a registry that needs one only if this names a provider.
+const PROVIDERS: &str = "CARGO_REGISTRY_GLOBAL_CREDENTIAL_PROVIDERS";
+const TOKEN_PROVIDER: &str = "cargo:token";
 
 pub struct Cargo;
 
 impl Ecosystem for Cargo {
-    fn guest_access(
+    fn guest_access(&self, _: &ImageContext, settings: &FetchSettings) -> Result<GuestAccess> {
+        let (sources, needs_token) = sources::for_guest(&HostEnvironment::current(), settings)?;
+        let index = format!("sparse+{}/", public_address(&sources[0]));
+        let mut variables = vec![("CARGO_REGISTRIES_MIRROR_INDEX", index)];
+        if needs_token {
+            variables.push(("CARGO_REGISTRIES_MIRROR_TOKEN", PLACEHOLDER.into()));
+            variables.push((PROVIDERS, TOKEN_PROVIDER.into()));
+        }
+        Ok(GuestAccess { sources, variables, ..GuestAccess::default() })
+    }
+
+    fn recipe_access(
         &self,
         context: &ImageContext,
         settings: &FetchSettings,
     ) -> Result<GuestAccess> {
-        let host = HostEnvironment::current();
-        let (mut sources, needs_token) = sources::for_guest(&host, settings)?;
-        let index = format!("sparse+{}/", public_address(&sources[0]));
-        let mut variables = vec![("CARGO_REGISTRIES_MIRROR_INDEX", index)];
-        variables
-            .extend(needs_token.then(|| ("CARGO_REGISTRIES_MIRROR_TOKEN", PLACEHOLDER.into())));
-        let others = users_registries(context, &UserSettings(&host))?;
-        if needs_token || !others.is_empty() {
-            variables.push(("CARGO_REGISTRY_GLOBAL_CREDENTIAL_PROVIDERS", "cargo:token".into()));
+        let (mut access, host) =
+            (self.guest_access(context, settings)?, HostEnvironment::current());
+        for index in users_registries(context, &UserSettings(&host))?.values() {
+            access.sources.push(sources::for_gateway(index, &host, settings)?.0);
         }
-        for index in others.values() {
-            sources.push(sources::for_gateway(index, &host, settings)?.0);
-        }
-        Ok(GuestAccess { sources, variables, ..GuestAccess::default() })
+        access.variables.push((PROVIDERS, TOKEN_PROVIDER.into()));
+        Ok(access)
     }
 
     fn guest_files(&self) -> Vec<(String, String)> {

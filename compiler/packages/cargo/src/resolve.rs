@@ -60,7 +60,7 @@ pub(crate) fn recipe(
             allow.push(access);
         }
     }
-    // A registry that the user names is among the guest's sources, with its token.
+    // A registry that the user names is among the recipe's sources, with its token.
     for url in project.indexes(user)?.values().filter_map(|index| parse_source(index)) {
         if user.names_of(&url)?.is_empty() {
             let access = access_to(&url).ok_or_else(|| crate::sources::not_trusted(&url))?;
