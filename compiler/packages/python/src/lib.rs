@@ -1,10 +1,11 @@
-//! Python: a project's locked dependencies, and tools from the index. Both come only as wheels,
-//! which envc unpacks itself, so no package's code runs in a lock or a build.
+//! Python: a project's dependencies, and tools from the index. envc unpacks wheels itself. uv
+//! resolves what a project has not pinned, and a package with no wheel is built in the sandbox.
 #![cfg(target_os = "linux")]
 
 mod index;
 mod platform;
 mod project;
+mod recipe;
 mod request;
 mod resolve;
 mod sources;
@@ -18,11 +19,12 @@ use envc_error::Result;
 use envc_fetch::{FetchSettings, Fetcher};
 use envc_packages::*;
 use envc_schema::lock::LockedPackage;
-use envc_schema::model::Registry;
+use envc_schema::model::{Registry, RepositoryFile};
+use envc_store::Blob;
 
 use request::PythonRequest;
 pub use stage::PythonDependencies;
-use stage::PythonTool;
+use stage::{PythonTool, ResolvedDependencies};
 
 const PURL_TYPE: &str = "pypi";
 
@@ -48,10 +50,36 @@ impl Ecosystem for Python {
         PythonRequest::of(context)?.map_or(Ok(Vec::new()), |it| it.resolve(fetcher, keep))
     }
 
+    fn recipe(&self, file: &RepositoryFile, context: &ImageContext) -> Result<Option<Recipe>> {
+        let files = dependency_files(context);
+        let is_first = files.first() == Some(&file);
+        if !is_first || recipe::pinned(&files, context.platform.architecture())?.is_some() {
+            return Ok(None);
+        }
+        recipe::of(&files).map(Some)
+    }
+
+    fn pin(
+        &self,
+        _: &RepositoryFile,
+        recording: &Recording,
+        context: &ImageContext,
+        fetcher: &Fetcher,
+    ) -> Result<Vec<LockedPackage>> {
+        let blobs = recording.downloads.iter().map(|it| Blob { digest: it.sha256, size: it.size });
+        let (blobs, index) = (Vec::from_iter(blobs), index::Index::new(fetcher));
+        recipe::pin::lines(
+            &recording.output,
+            &blobs,
+            context.platform.architecture(),
+            &index,
+            fetcher,
+        )
+    }
+
     fn stage(&self, line: ImageLine, context: &ImageContext) -> Result<Option<BoxedStage>> {
         let ImageContext { image, locked, files, .. } = context;
-        let own = image.dependencies.iter().filter(|each| each.ecosystem == Registry::Python);
-        let lock_files = Vec::from_iter(own.map(|each| &each.lock_file));
+        let lock_files = dependency_files(context);
         Ok(match line {
             ImageLine::Tool(name) => {
                 // A Python that a shipped template brings for its agent must not replace the project's.
@@ -61,14 +89,22 @@ impl Ecosystem for Python {
             }
             // They share one environment, which the first makes.
             ImageLine::Dependencies(file) if lock_files.first() == Some(&file) => {
-                Some(Box::new(PythonDependencies::read(lock_files)?))
+                match recipe::pinned(&lock_files, context.platform.architecture())? {
+                    Some(stage) => Some(Box::new(stage) as BoxedStage),
+                    None => {
+                        let lines = context.recorded(Registry::Python, file).to_vec();
+                        Some(Box::new(ResolvedDependencies(lines)) as BoxedStage)
+                    }
+                }
             }
             ImageLine::Dependencies(_) | ImageLine::Packages => None,
         })
     }
 
     fn load_stage(&self, saved: &SavedStage) -> Option<Box<dyn Stage>> {
-        saved.load::<PythonTool>().or_else(|| saved.load::<PythonDependencies>())
+        (saved.load::<PythonTool>())
+            .or_else(|| saved.load::<PythonDependencies>())
+            .or_else(|| saved.load::<ResolvedDependencies>())
     }
 
     fn purl_type(&self) -> &'static str {
@@ -95,6 +131,11 @@ impl Ecosystem for Python {
     fn is_repackaged(&self) -> bool {
         true
     }
+}
+
+fn dependency_files<'a>(context: &ImageContext<'a>) -> Vec<&'a RepositoryFile> {
+    let own = context.image.dependencies.iter().filter(|each| each.ecosystem == Registry::Python);
+    own.map(|each| &each.lock_file).collect()
 }
 
 fn read_metadata(bytes: &[u8]) -> Option<Vec<InstalledPackage>> {

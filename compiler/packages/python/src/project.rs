@@ -1,6 +1,6 @@
 //! What a project's lock file pins, in one shape for both formats and with no address.
 
-mod requirements;
+pub(crate) mod requirements;
 mod select;
 mod uv;
 
@@ -18,14 +18,17 @@ use crate::syntax;
 pub(crate) use select::{Selected, select};
 
 const LARGEST_FILE: u64 = 64 << 20;
-const NEEDS_A_WHEEL: &str = "envc installs only wheels from the index; pin a version that \
-    has one, or give envc a hashed requirements file without this package and install it in a `step`";
+const NEEDS_A_WHEEL: &str = "to have it built from source, name pyproject.toml in place of uv.lock, \
+    or add the line `--no-binary PACKAGE` to the requirements file";
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Project {
     /// From the repository's root.
     file: String,
     pub(crate) is_uv: bool,
+    /// A line of it is more than a version with hashes.
+    #[serde(skip)]
+    needs_resolving: bool,
     requires_python: String,
     roots: Vec<Need>,
     packages: Vec<PinnedPackage>,
@@ -76,18 +79,30 @@ struct Pin<'a> {
 
 impl Project {
     pub(crate) fn read(file: &RepositoryFile) -> Result<Self> {
-        let root = file.absolute.ancestors().nth(file.path.split('/').count());
-        let root = root.unwrap_or(&file.absolute);
-        let repository = RepositoryRoot(root.canonicalize().unwrap_or_else(|_| root.into()));
-        let (name, text) = repository.read(&file.absolute).map_err(|cause| {
-            Error::input(format!("could not read {}: {cause}", file.path))
-                .help("name a uv.lock, or a requirements file with hashes")
-        })?;
+        let repository = RepositoryRoot::of(file);
+        let (name, text) = repository.read_named(file)?;
         let is_toml = name.ends_with("uv.lock") || name.ends_with(".toml");
         match is_toml || text.lines().any(|line| line.trim() == "[[package]]") {
             true => uv::read(&repository, &name, &text),
             false => requirements::read(&repository, &name, &text),
         }
+    }
+
+    /// Only the build learns the image's Python, so a package counts if every Python needs it.
+    pub(crate) fn is_complete(&self, architecture: &str) -> bool {
+        let is_source = |files: &Files| match files {
+            Files::Named(wheels) => wheels.is_empty(),
+            Files::Refused(_) => true,
+            Files::Local | Files::Hashed(_) => false,
+        };
+        if self.needs_resolving || !self.packages.iter().any(|one| is_source(&one.files)) {
+            return !self.needs_resolving;
+        }
+        let versions = (6..=20).flat_map(|minor| [0, 99].map(|patch| format!("3.{minor}.{patch}")));
+        let targets =
+            versions.filter_map(|it| PythonPlatform::new(&it, "", architecture, None).ok());
+        let needed = Vec::from_iter(targets.filter_map(|target| self.pins(&target).ok()));
+        needed.is_empty() || needed.iter().any(|pins| !pins.iter().any(|pin| is_source(pin.files)))
     }
 
     /// What is needed on `target`, but for the project's own packages.
@@ -122,11 +137,32 @@ impl Project {
 }
 
 /// Its root, with links resolved.
-struct RepositoryRoot(PathBuf);
+pub(crate) struct RepositoryRoot(PathBuf);
 
 impl RepositoryRoot {
+    pub(crate) fn of(file: &RepositoryFile) -> Self {
+        let root = file.absolute.ancestors().nth(file.path.split('/').count());
+        let root = root.unwrap_or(&file.absolute);
+        Self(root.canonicalize().unwrap_or_else(|_| root.into()))
+    }
+
+    /// The subfolders that hold a project. Others differ between checkouts.
+    pub(crate) fn projects_in(&self, folder: &str) -> Vec<String> {
+        let entries = self.0.join(folder).read_dir().into_iter().flatten().flatten();
+        let folders = entries.filter(|entry| entry.path().join("pyproject.toml").is_file());
+        folders.filter_map(|entry| entry.file_name().into_string().ok()).collect()
+    }
+
+    /// Reads a file that the definition names.
+    pub(crate) fn read_named(&self, file: &RepositoryFile) -> Result<(String, String)> {
+        self.read(&file.absolute).map_err(|cause| {
+            Error::input(format!("could not read {}: {cause}", file.path))
+                .help("name a pyproject.toml, a lock file or a requirements file")
+        })
+    }
+
     /// A file's name from the root, and its text.
-    fn read(&self, path: &Path) -> Result<(String, String), String> {
+    pub(crate) fn read(&self, path: &Path) -> Result<(String, String), String> {
         let path = self.0.join(path).canonicalize().map_err(|error| error.to_string())?;
         let name = path.strip_prefix(&self.0).map_err(|_| "it is outside the repository")?;
         if !path.metadata().is_ok_and(|found| found.is_file() && found.len() <= LARGEST_FILE) {

@@ -42,6 +42,36 @@ fn uv_agrees_that_nothing_is_missing() {
 }
 
 #[test]
+#[ignore = "needs root, runc and the package sources"]
+fn an_unlocked_project_is_resolved_built_from_source_and_installed_with_no_network() {
+    let project = Project::on_system(WITH_PIP);
+    project.write("src/demo/__init__.py", "import docopt, idna\n");
+    project.write("tests/test_demo.py", "def test_import():\n    import demo\n");
+    // docopt has no wheel, and nothing names pytest.
+    project.write(
+        "pyproject.toml",
+        r#"
+        project = { name = "demo", version = "1", dependencies = ["docopt==0.6.2"] }
+        tool.poetry.group.checks.dependencies.idna = "^3.4"
+        build-system = { requires = ["hatchling"], build-backend = "hatchling.build" }
+        "#,
+    );
+    project.write("requirements.txt", "-c limits.txt\n");
+    project.write("limits.txt", "idna<3.8\n");
+    let image = r#"tool python=uv; dependencies python="pyproject.toml"; dependencies python="requirements.txt""#;
+    committed(&project, &format!("image {{ {WITH_PIP}; {image} }}\nsetup envc-install-project"));
+    for line in ["idna-3.7-", "docopt-0.6.2.tar.gz", "builds docopt", "editables-"] {
+        assert!(project.lock().contains(line), "{line}: {}", project.lock());
+    }
+    let script = "pytest; uv run pytest; test ! -e uv.lock
+        ls /opt/envc/python/lib/*/site-packages/idna/__pycache__/codec.*.pyc
+        uv pip uninstall idna; if python -c 'import idna'; then exit 1; fi
+        git diff --exit-code";
+    project.task(script).succeeds();
+    assert_eq!(project.build("").digest, project.build("--offline --no-cache").digest);
+}
+
+#[test]
 #[ignore = "needs root, runc and the Debian archive"]
 fn a_tool_is_apart_from_the_project_and_pip_needs_no_index() {
     let library = |version| Wheel::new("lib", version).file("lib.py", &format!("print({version})"));

@@ -38,6 +38,6 @@ fn an_image_with_no_python_is_told_to_add_one() {
     project.ask_for_more("other", "dependencies python=\"requirements.txt\"");
     project.write("requirements.txt", Wheel::new("a", "1").pin());
     project.envc("build").fails(2, &["no `python3` on its PATH", "envc.kdl:6"]);
-    project.write("requirements.txt", "\na==1\n");
-    project.envc("build").fails(2, &["requirements.txt:2: `a` has no", "--generate-hashes"]);
+    project.write("requirements.txt", "\na==1 --hash=md5:00\n");
+    project.envc("build").fails(2, &["requirements.txt:2: a hash is not"]);
 }

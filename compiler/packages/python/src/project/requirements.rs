@@ -7,7 +7,7 @@ use envc_store::Digest;
 use pep508_rs::VersionOrUrl;
 use pep508_rs::pep440_rs::Operator;
 
-use super::{Files, NEEDS_A_WHEEL, Need, PinnedPackage, Project, RepositoryRoot};
+use super::{Files, Need, PinnedPackage, Project, RepositoryRoot};
 use crate::syntax;
 
 pub(super) const GENERATE: &str = "generate the file with `uv pip compile --generate-hashes`, \
@@ -35,12 +35,17 @@ pub(super) fn read(repository: &RepositoryRoot, name: &str, text: &str) -> Resul
     while let Some((name, text)) = files.pop() {
         for (number, line) in logical_lines(&text) {
             let place = format!("{name}:{number}");
-            let wrong = |what: String| Error::input(format!("{place}: {what}")).help(GENERATE);
+            let wrong = |what: String| {
+                Error::input(format!("{place}: {what}")).help("correct or remove the line")
+            };
             match option(&line) {
-                None => add(&mut project, &line, &place).map_err(|bad| {
-                    let help = if bad.is_from_elsewhere { NEEDS_A_WHEEL } else { GENERATE };
-                    wrong(bad.message).help(help)
-                })?,
+                None => match add(&mut project, &line, &place) {
+                    Err(bad) if !bad.is_from_elsewhere => return Err(wrong(bad.message)),
+                    added => project.needs_resolving |= !added.unwrap_or(false),
+                },
+                Some(("-c" | "--constraint" | "-e" | "--editable" | "--no-binary", _)) => {
+                    project.needs_resolving = true;
+                }
                 Some(("-r" | "--requirement", other)) => {
                     let file = repository.read_beside(&name, other).map_err(|cause| {
                         wrong(format!("could not read the file that `-r` names: {cause}"))
@@ -57,7 +62,7 @@ pub(super) fn read(repository: &RepositoryRoot, name: &str, text: &str) -> Resul
 }
 
 /// Without comments, with continued lines joined, and numbered by where they start.
-fn logical_lines(text: &str) -> Vec<(usize, String)> {
+pub(crate) fn logical_lines(text: &str) -> Vec<(usize, String)> {
     let (mut lines, mut continues) = (Vec::<(usize, String)>::new(), false);
     for (number, line) in (1..).zip(text.lines()) {
         let mut hashes = line.match_indices('#').map(|(at, _)| &line[..at]);
@@ -75,7 +80,7 @@ fn logical_lines(text: &str) -> Vec<(usize, String)> {
 }
 
 /// The option that a line starts with, and its value.
-fn option(line: &str) -> Option<(&str, &str)> {
+pub(crate) fn option(line: &str) -> Option<(&str, &str)> {
     let end = match line.strip_prefix('-')?.chars().next() {
         Some('-') => line.find(|c: char| c != '-' && !c.is_ascii_alphabetic()),
         letter => letter.map(|letter| 1 + letter.len_utf8()),
@@ -84,7 +89,8 @@ fn option(line: &str) -> Option<(&str, &str)> {
     Some((option, value.trim_start_matches('=').trim().trim_matches(['"', '\''])))
 }
 
-fn add(project: &mut Project, line: &str, place: &str) -> Result<(), syntax::BadRequirement> {
+/// Whether the line pins a version with hashes.
+fn add(project: &mut Project, line: &str, place: &str) -> Result<bool, syntax::BadRequirement> {
     let mut dashes = line.match_indices("--").map(|(at, _)| at);
     let end = dashes.find(|&at| line[..at].ends_with(char::is_whitespace));
     let (text, options) = line.split_at(end.unwrap_or(line.len()));
@@ -96,11 +102,8 @@ fn add(project: &mut Project, line: &str, place: &str) -> Result<(), syntax::Bad
             .find(|one| matches!(one.operator(), Operator::Equal | Operator::ExactEqual)),
         _ => None,
     };
-    let version = pin.ok_or(format!("`{name}` is not pinned to one version with `==`"))?.version();
     let hashes = hashes(options)?;
-    if hashes.is_empty() {
-        return Err(format!("`{name}` has no `--hash=sha256:`").into());
-    }
+    let Some(pin) = pin.filter(|_| !hashes.is_empty()) else { return Ok(false) };
     project.roots.push(Need {
         package: project.packages.len(),
         extras: requirement.extras.iter().map(ToString::to_string).collect(),
@@ -108,12 +111,12 @@ fn add(project: &mut Project, line: &str, place: &str) -> Result<(), syntax::Bad
     });
     project.packages.push(PinnedPackage {
         name,
-        version: version.to_string(),
+        version: pin.version().to_string(),
         place: place.into(),
         files: Files::Hashed(hashes.into_iter().collect()),
         needs: BTreeMap::new(),
     });
-    Ok(())
+    Ok(true)
 }
 
 fn hashes(options: &str) -> Result<BTreeSet<Digest>, String> {

@@ -7,7 +7,6 @@ use envc_store::Digest;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::requirements::GENERATE;
 use super::{Files, Need, PinnedPackage, Project, RepositoryRoot};
 use crate::index::{Named, file_name};
 use crate::syntax;
@@ -88,7 +87,7 @@ pub(super) fn read(repository: &RepositoryRoot, name: &str, text: &str) -> Resul
         }
         None => {
             let message = format!("{name} is neither a uv.lock nor a requirements file");
-            return Err(Error::input(message).help(GENERATE));
+            return Err(Error::input(message).help("name the project's pyproject.toml"));
         }
     }
 

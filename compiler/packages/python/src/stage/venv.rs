@@ -86,7 +86,7 @@ impl Venv<'_> {
         self.place("", path, Kind::File { size: text.len() as u64 }, is_program, text.as_bytes())
     }
 
-    fn place(
+    pub(super) fn place(
         &self,
         package: &str,
         path: &str,

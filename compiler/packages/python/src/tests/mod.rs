@@ -1,6 +1,7 @@
 //! The readers and the resolver, against an index on loopback.
 
 mod pages;
+mod recipes;
 mod requirements;
 mod tools;
 mod uv;

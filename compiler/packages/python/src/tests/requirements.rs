@@ -41,14 +41,9 @@ fn each_mistake_has_its_line() {
     let [a, a2, mac, needy, new] = wheels.map(|wheel| wheel.pin());
     let unknown = format!("--hash=sha256:{}", "0".repeat(64));
     for (line, words) in [
-        ("b==1", "`b` has no `--hash"),
-        (&format!("b>=1 {unknown}"), "`b` is not pinned"),
-        (&format!("b==1.* {unknown}"), "`b` is not pinned"),
         ("b==1 --hash=md5:00", "a hash is not"),
         ("b==1 --config-settings=x", "only `--hash`"),
-        ("b @ git+https://me:hunter2@git.example/b", "`b` comes from git"),
-        ("https://me:hunter2@files.example/b.whl", "this requirement comes from"),
-        ("-e .", "envc does not take `-e`"),
+        ("--no-such", "envc does not take `--no-such`"),
         ("-r ../outside.txt", "could not read the file that `-r` names: it is outside"),
         ("b- ==1", "`b-` is not a valid name"),
         ("b[x_]==1", "`x_` is not a valid name"),

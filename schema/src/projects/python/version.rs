@@ -1,0 +1,103 @@
+//! Which Python a project gets.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use super::table;
+use crate::projects::ProjectFolder;
+
+pub(super) const OF_DEBIAN: &str = "3.13";
+const DEBIANS_NUMBERS: [u32; 3] = [3, 13, 5];
+/// The minor versions that envc's scripts run on, the best first.
+const MINORS: [u32; 8] = [13, 12, 11, 10, 9, 8, 14, 15];
+
+/// The version to ask conda for. `None` if Debian's will do.
+pub(super) fn choose(folder: &dyn ProjectFolder, manifest: &Value, lock: &str) -> Option<String> {
+    let pipfile = table(&folder.text("Pipfile"));
+    let of_pipenv =
+        ["python_version", "python_full_version"].map(|key| pipfile["requires"][key].as_str());
+    let pinned = folder.pinned_version("python");
+    let pinned = pinned.as_deref().or(of_pipenv.into_iter().flatten().next());
+    let range = range(folder, manifest);
+    let fits = |minor: &u32| allows(&range, [3, *minor, 99]);
+    if let [3, minor, ..] = numbers(pinned.unwrap_or_default())[..]
+        && MINORS.contains(&minor)
+        && fits(&minor)
+    {
+        return Some(format!("3.{minor}"));
+    }
+    let newest = newest_with_wheels(lock).unwrap_or(u32::MAX);
+    let with_wheels = MINORS.into_iter().filter(|minor| *minor <= newest).find(fits);
+    match with_wheels.or_else(|| MINORS.into_iter().find(fits)) {
+        Some(13) if allows(&range, DEBIANS_NUMBERS) => None,
+        Some(minor) => Some(format!("3.{minor}")),
+        // The range is one release, or no Python meets it.
+        None => match numbers(range.trim_start_matches(['=', ' ']))[..] {
+            [3, minor, patch] => Some(format!("3.{minor}.{patch}")),
+            _ => None,
+        },
+    }
+}
+
+fn range(folder: &dyn ProjectFolder, manifest: &Value) -> String {
+    let of_poetry = manifest["tool"]["poetry"]["dependencies"]["python"].as_str();
+    if let Some(range) = of_poetry.or(manifest["project"]["requires-python"].as_str()) {
+        return range.into();
+    }
+    let text = folder.text("setup.cfg") + "\n" + folder.text("setup.py").as_str();
+    let value = text.lines().find_map(|line| line.split_once("python_requires")?.1.split_once('='));
+    let value = value.unwrap_or_default().1;
+    value.split(['"', '\'']).nth(1).unwrap_or(value).trim().into()
+}
+
+/// For a range of PEP 440's or of Poetry's. It passes over what it cannot read.
+fn allows(range: &str, version: [u32; 3]) -> bool {
+    let holds = |part: &str| {
+        let (operator, rest) = part.split_at(part.find(|c: char| c.is_ascii_digit()).unwrap_or(0));
+        let bound = numbers(rest);
+        let shares = |count: usize| version.iter().zip(&bound).take(count).all(|(a, b)| a == b);
+        let whole = [0, 1, 2].map(|at| bound.get(at).copied().unwrap_or(0));
+        match operator.trim() {
+            "" | "=" | "==" => shares(3),
+            "!=" => !shares(3),
+            ">=" | "^" => version >= whole,
+            ">" => version > whole,
+            "<" => version < whole,
+            "<=" => version <= whole,
+            "~" => version >= whole && shares(2),
+            "~=" => version >= whole && shares(bound.len().saturating_sub(1)),
+            _ => true,
+        }
+    };
+    // Poetry also takes a space for a comma.
+    let range =
+        range.replace(" <", ",<").replace(" >", ",>").replace(" !", ",!").replace("||", "|");
+    range.split('|').any(|alternative| alternative.split(',').all(holds))
+}
+
+/// Those at the start of a version.
+fn numbers(version: &str) -> Vec<u32> {
+    version.trim().split('.').map_while(|part| part.parse().ok()).collect()
+}
+
+/// An old lock has no wheels for a new Python, and its sources may not build there.
+fn newest_with_wheels(lock: &str) -> Option<u32> {
+    let mut newest = BTreeMap::<&str, u32>::new();
+    for file in
+        lock.split(['"', '/']).filter(|word| word.ends_with(".whl") && word.contains("linux"))
+    {
+        let parts = Vec::from_iter(file.split('-'));
+        if let [name, .., python, abi, _] = parts[..]
+            && abi.starts_with("cp3")
+            && let Some(minor) = python.strip_prefix("cp3").and_then(|it| it.parse::<u32>().ok())
+        {
+            let known = newest.entry(name).or_default();
+            *known = minor.max(*known);
+        }
+    }
+    // A package with a pure wheel too runs anywhere.
+    let pure = lock.split(['"', '/']).filter(|word| word.ends_with("-none-any.whl"));
+    pure.filter_map(|file| file.split('-').next()).for_each(|name| _ = newest.remove(name));
+    newest.into_values().min()
+}
