@@ -10,14 +10,7 @@ use super::{Needs, ProjectFolder};
 use crate::model::ProjectFiles;
 
 pub(crate) const FILES: ProjectFiles = ProjectFiles {
-    signs: &[
-        "pyproject.toml",
-        "setup.py",
-        "setup.cfg",
-        "Pipfile",
-        "pylock.toml",
-        "requirements.txt",
-    ],
+    signs: &["pyproject.toml", "setup.py", "Pipfile", "pylock.toml", "requirements.txt"],
     is_workspace,
     detect,
 };
