@@ -1,9 +1,11 @@
 //! A project's tarballs, placed where npm and pnpm find them with no network.
 //!
 //! pnpm's store changes with each major version, but all of them read tarballs from a `file:`
-//! registry. npm reads none, but the layout of its cache has not changed since npm 7.
+//! registry. npm reads none, but the layout of its cache has not changed since npm 7. Yarn and
+//! Bun need a server, which `served` adds.
 
 mod cache;
+mod served;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -13,14 +15,15 @@ use std::path::{Path, PathBuf};
 use envc_error::{Context, Error, Result};
 use envc_image::{Component, Entry, Kind, Stage, Tree};
 use envc_schema::decode;
-use envc_schema::lock::LARGEST_LOCK;
+use envc_schema::lock::LockedPackage;
 use envc_schema::model::RepositoryFile;
-use envc_schema::{Disk, Files};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::lock_file::LockFile;
+use self::served::Served;
 use crate::package::NpmPackage;
+use crate::pins::Pin;
+use crate::project::Project;
 use crate::registry::{NpmRegistry, Tarball};
 
 pub(crate) const FOLDER: &str = "opt/envc/npm/registry";
@@ -34,6 +37,7 @@ const SETTINGS: &str = "opt/envc/npm/npmrc";
 pub struct NpmDependencies {
     lock_file: String,
     packages: Vec<NpmPackage>,
+    served: Option<Served>,
     warning: Option<String>,
     /// Where the project may have a .npmrc, the nearest first.
     folders: Vec<PathBuf>,
@@ -41,18 +45,28 @@ pub struct NpmDependencies {
 
 impl NpmDependencies {
     pub fn read(file: &RepositoryFile, architecture: &str, folders: Vec<PathBuf>) -> Result<Self> {
-        if !file.absolute.is_file() {
-            let error = Error::input(format!("there is no file `{}` in the repository", file.path));
-            return Err(error.help("the path is relative to the file that names it"));
-        }
-        let bytes = Disk.read_whole(&file.absolute, LARGEST_LOCK).map_err(|cause| {
-            Error::input(format!("`{}` cannot be read: {cause}", file.path))
-                .help("name the lock file that npm or pnpm wrote")
-        })?;
-        let lock = LockFile::read(&file.path, &bytes, architecture)?;
+        let project = Project::open(file)?;
+        let lock = project.lock(architecture)?.unwrap_or_default();
         let packages: Vec<_> = lock.packages.into_values().collect();
-        let warning = rival_setting(file, &packages).filter(|_| lock.needs_registry);
-        Ok(Self { lock_file: file.path.clone(), packages, warning, folders })
+        let served = (lock.is_served || project.is_named_by_manifest || project.is_binary())
+            .then(|| Served { git: lock.git.into_iter().collect(), downloads: Vec::new() });
+        let warning =
+            rival_setting(file, &packages).filter(|_| lock.needs_registry && served.is_none());
+        Ok(Self { lock_file: file.path.clone(), packages, served, warning, folders })
+    }
+
+    /// Adds what envc.lock has for this file.
+    pub(crate) fn with_pins(mut self, lines: &[LockedPackage]) -> Result<Self> {
+        let Some(served) = &mut self.served else { return Ok(self) };
+        for line in lines {
+            match Pin::read(line)? {
+                Pin::Registry(package) => self.packages.push(package),
+                Pin::Download(download) => served.downloads.push(download),
+                Pin::Git(source) => served.git.push((source, line.name.clone())),
+            }
+        }
+        self.packages.sort();
+        Ok(self)
     }
 
     /// Adds a name's versions to those of earlier lock files, and gives the registry's document.
@@ -70,7 +84,7 @@ impl NpmDependencies {
             }
         }
         put(tree, name, &path, json!(all).to_string().as_bytes())?;
-        Ok(cache::document(name, all.values()))
+        Ok(cache::document(tree, name, all.values()))
     }
 }
 
@@ -80,27 +94,38 @@ impl Stage for NpmDependencies {
     }
 
     fn identity(&self) -> Value {
-        json!({ "lock_file": self.lock_file, "packages": self.packages, "warning": self.warning })
+        let mut identity = json!({
+            "lock_file": self.lock_file, "packages": self.packages, "warning": self.warning,
+        });
+        if let Some(served) = &self.served {
+            identity["served"] = served.identity();
+        }
+        identity
     }
 
     fn apply(&self, tree: &mut Tree) -> Result<()> {
         let (source, shared) = (NpmRegistry::new(tree.fetcher(), &self.folders), &*tree);
-        let blobs = envc_fetch::each(&self.packages, |package| {
-            let Tarball { blob, file, .. } =
+        let placed = envc_fetch::each(&self.packages, |package| {
+            let Tarball { blob, mut file, manifest } =
                 source.tarball(&package.name, &package.version, &package.path(), package.hash())?;
+            let described = match self.served {
+                Some(_) => served::describe(shared, package, &manifest, &mut file)?,
+                None => package.clone(),
+            };
             let path = format!("{FOLDER}/{}", package.path());
             shared.place(&package.name, &Entry::new(path, Kind::File { size: blob.size }), file)?;
-            Ok(blob)
+            Ok((described, blob))
         })?;
+        let (packages, blobs): (Vec<_>, Vec<_>) = placed.into_iter().unzip();
         // Steps run as root.
         let homes = BTreeSet::from(["root", tree.account().home.trim_start_matches('/')]);
-        for versions in self.packages.chunk_by(|one, next| one.name == next.name) {
+        for versions in packages.chunk_by(|one, next| one.name == next.name) {
             let document = self.merge(tree, versions)?;
             let add = |home: &&str| cache::add_document(tree, home, &versions[0].name, &document);
             homes.iter().try_for_each(add)?;
         }
         for home in homes {
-            for (package, blob) in self.packages.iter().zip(&blobs) {
+            for (package, blob) in packages.iter().zip(&blobs) {
                 cache::add_tarball(tree, home, package, blob.size)?;
             }
             configure_pnpm(tree, home)?;
@@ -111,6 +136,9 @@ impl Stage for NpmDependencies {
         // Files, since the variables of `allow registry=npm` must win over them.
         tree.set_variable("NPM_CONFIG_GLOBALCONFIG", format!("/{SETTINGS}"));
         tree.set_variable("pnpm_config_pm_on_fail", "warn");
+        if let Some(served) = &self.served {
+            served.apply(tree)?;
+        }
 
         for (NpmPackage { name, version, .. }, blob) in self.packages.iter().zip(blobs) {
             tree.list(Component::new(crate::PURL_TYPE, name, version, blob.digest));

@@ -2,11 +2,15 @@
 #![cfg(target_os = "linux")]
 
 mod dependencies;
+mod hashes;
 mod inventory;
 mod lock_file;
 mod npmrc;
+mod origin;
 mod package;
+mod pins;
 mod platform;
+mod project;
 mod registry;
 #[cfg(test)]
 mod tests;
@@ -18,10 +22,11 @@ use envc_error::Result;
 use envc_fetch::{FetchSettings, Fetcher};
 use envc_packages::*;
 use envc_schema::lock::LockedPackage;
-use envc_schema::model::Registry;
+use envc_schema::model::{Registry, RepositoryFile};
 
 pub use dependencies::NpmDependencies;
 use npmrc::NpmScopes;
+use project::Project;
 use tool::install::NpmTool;
 
 const PURL_TYPE: &str = "npm";
@@ -51,6 +56,28 @@ impl Ecosystem for Npm {
         tool::resolve::lock(context.image, architecture, keep, &folders, fetcher)
     }
 
+    fn recipe(&self, file: &RepositoryFile, context: &ImageContext) -> Result<Option<Recipe>> {
+        Project::open(file)?.recipe(context.platform.architecture())
+    }
+
+    fn pin(
+        &self,
+        file: &RepositoryFile,
+        recording: &Recording,
+        context: &ImageContext,
+        fetcher: &Fetcher,
+    ) -> Result<Vec<LockedPackage>> {
+        let folders = [folders_above(&file.absolute, context), project_folders(context)].concat();
+        let (project, architecture) = (Project::open(file)?, context.platform.architecture());
+        match project.lock(architecture)? {
+            Some(lock) => pins::missing_from(&lock, &folders, fetcher),
+            None => {
+                let lock = project.resolved(&recording.output, architecture)?;
+                pins::all_of(&lock, &folders, fetcher)
+            }
+        }
+    }
+
     fn stage(&self, line: ImageLine, context: &ImageContext) -> Result<Option<BoxedStage>> {
         let folders = project_folders(context);
         Ok(Some(match line {
@@ -60,7 +87,8 @@ impl Ecosystem for Npm {
             }
             ImageLine::Dependencies(file) => {
                 let folders = [folders_above(&file.absolute, context), folders].concat();
-                Box::new(NpmDependencies::read(file, context.platform.architecture(), folders)?)
+                let stage = NpmDependencies::read(file, context.platform.architecture(), folders)?;
+                Box::new(stage.with_pins(context.recorded(Registry::Npm, file))?)
             }
         }))
     }

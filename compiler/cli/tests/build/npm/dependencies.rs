@@ -49,8 +49,8 @@ fn a_tarball_that_is_missing_or_has_another_hash_stops_the_build() {
     project.envc("build").fails(3, &["has no tarball of `@s/a@1.0.0`", "ENVC_SOURCE_NPM"]);
     registry.publish("@s/a@1.0.0", json!({}), &[]);
     project.envc("build").fails(3, &["a-1.0.0.tgz has the wrong hash", "envc.kdl:6"]);
-    project.write("package-lock.json", npm_lock(""));
-    project.envc("build").fails(2, &["package-lock.json:4: `@s/a` has no `integrity` hash"]);
+    project.write("package-lock.json", npm_lock("sha512-AAAA"));
+    project.envc("build").fails(2, &["package-lock.json:4: `@s/a` has a damaged `integrity`"]);
     project.assert_store_is_sound();
 }
 
@@ -86,4 +86,39 @@ fn a_stored_tarball_does_not_pass_for_another_version() {
     project.build("");
     project.write("pnpm-lock.yaml", pnpm_lock("2.0.0", &integrity));
     project.envc("build --offline").fails(3, &["`@s/a@2.0.0` is refused: it holds `@s/a@1.0.0`"]);
+}
+
+#[test]
+fn what_a_lock_file_does_not_pin_is_pinned_in_envc_lock() {
+    let registry = Registry::start();
+    let project = registry.project(r#"dependencies npm="package.json""#);
+    let integrity = registry.publish("@s/a@1.0.0", json!({ "dependencies": { "b": "1" } }), &[]);
+    registry.publish("b@1.0.0", json!({}), &[]);
+    let tarball = registry.files.lock().unwrap()["b/-/b-1.0.0.tgz"].clone();
+    registry.files.lock().unwrap().insert("files/1.tgz".into(), tarball);
+    let address = format!("{}/files/1.tgz", registry.site.url());
+    let lock = |sha1: &str| {
+        format!(
+            "\"@s/a@1\":\n  version \"1.0.0\"\n  \
+             resolved \"https://elsewhere.example/@s/a/-/a-1.0.0.tgz{sha1}\"\n\
+             \"other@{address}\":\n  resolved \"{address}\"\n"
+        )
+    };
+    project.write("package.json", "{}");
+    project.write("yarn.lock", lock(&format!("#{}", "0".repeat(40))));
+    project.envc("build").fails(3, &["`@s/a@1.0.0` has another hash than the lock file says"]);
+
+    project.write("yarn.lock", lock(""));
+    let built = project.build("");
+    let lines = project.output("cat envc.lock");
+    assert!(lines.contains("@s/a/-/a-1.0.0.tgz") && lines.contains(&address), "{lines}");
+    assert!(!lines.contains("elsewhere.example"), "{lines}");
+    registry.replace("@s/a/-/a-1.0.0.tgz", b"changed");
+    assert_eq!(project.build("--locked --offline --no-cache").digest, built.digest);
+
+    let image = Image::read(&built.path);
+    image.get("opt/envc/npm/bin/with-npm-packages");
+    let manifest = &image.get("opt/envc/npm/registry/@s/a/-/manifests/1.0.0").text;
+    assert!(manifest.contains(&integrity) && manifest.contains(r#""b":"1""#), "{manifest}");
+    assert!(image.paths().any(|path| path.starts_with("opt/envc/npm/registry/-/")));
 }

@@ -13,7 +13,7 @@ use envc_store::Digest;
 use serde_json::{Value, json};
 use sha1::{Digest as _, Sha1};
 
-use super::{FOLDER, REGISTRY, link, put};
+use super::{FOLDER, REGISTRY, link, put, served};
 use crate::package::NpmPackage;
 
 /// npm takes only a web address for a tarball. Some versions then give it the registry's host.
@@ -24,10 +24,17 @@ const ACCEPTED: [&str; 2] = [
     "application/vnd.npm.install-v1+json; q=1.0, application/json; q=0.8, */*",
 ];
 
-pub(super) fn document<'a>(name: &str, all: impl Iterator<Item = &'a NpmPackage>) -> Vec<u8> {
+pub(super) fn document<'a>(
+    tree: &Tree,
+    name: &str,
+    all: impl Iterator<Item = &'a NpmPackage>,
+) -> Vec<u8> {
     let version = |it: &'a NpmPackage| {
         let dist = json!({ "integrity": it.integrity, "tarball": NO_HOST.to_owned() + &it.path() });
-        (&it.version, json!({ "dist": dist, "name": name, "version": it.version }))
+        let bare = json!({ "dist": null, "name": name, "version": it.version });
+        let mut manifest = served::manifest_of(tree, it).unwrap_or(bare);
+        manifest["dist"] = dist;
+        (&it.version, manifest)
     };
     json!({ "name": name, "versions": BTreeMap::from_iter(all.map(version)) }).to_string().into()
 }

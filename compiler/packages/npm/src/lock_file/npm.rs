@@ -1,21 +1,30 @@
 //! package-lock.json and npm-shrinkwrap.json.
 
+use std::collections::BTreeSet;
+
 use envc_error::Result;
 use envc_schema::Data;
 
-use super::LockFile;
-use crate::package::without_scope;
+use super::{LockFile, field};
+use crate::origin;
+use crate::package::{split_name, without_scope};
 
 pub(super) fn read(file: &mut LockFile, root: &Data) -> Result<()> {
     let (version, packages) = (root.get("lockfileVersion"), root.get("packages"));
-    let (Some("2" | "3"), Some(entries)) = (version.text().as_deref(), packages.entries()) else {
-        return Err(file.error(
-            version.line(),
-            "this is not a package-lock.json with `lockfileVersion` 2 or 3",
-            "run `npm install --package-lock-only --lockfile-version 3`, and name that file",
-        ));
+    let entries = match (version.text().as_deref(), packages.entries()) {
+        (Some("1"), _) => return read_nested(file, root),
+        (Some("2" | "3"), Some(entries)) => entries,
+        _ => {
+            return Err(file.error(
+                version.line(),
+                "this is not a package-lock.json with `lockfileVersion` 1, 2 or 3",
+                "run `npm install --package-lock-only --lockfile-version 3`, and name that file",
+            ));
+        }
     };
-    let is_on = |entry: &Data, flag| entry.get(flag).text().is_some_and(|value| value == "true");
+    let lists = ["dependencies", "devDependencies", "optionalDependencies"];
+    let lists = entries.iter().flat_map(|(_, entry)| lists.map(|list| entry.get(list)));
+    let asked: BTreeSet<_> = lists.flat_map(|list| list.leaves()).map(|(_, it)| it).collect();
     for (place, entry) in entries {
         // Any other place is the project or one of its workspaces.
         let Some((above, folder)) = split_place(place) else { continue };
@@ -30,23 +39,43 @@ pub(super) fn read(file: &mut LockFile, root: &Data) -> Result<()> {
         }
         // An alias has its real name here.
         let name = entry.get("name").text().unwrap_or(folder.into());
-        let version = entry.get("version").text().unwrap_or_default();
+        let (line, integrity) = (entry.line(), field(&entry, "integrity"));
+        let is_registry = |address: &str| {
+            origin::is_web(address)
+                && address.contains(&format!("/{}", without_scope(&name)))
+                && (address.contains("/-/") || !asked.contains(address))
+        };
         match entry.get("resolved").text() {
-            None => file.needs_registry = true,
-            Some(address) if address.starts_with("git") => {
-                return Err(file.not_from_registry(&entry, &name, "git"));
+            Some(address) if !is_registry(&address) => {
+                file.add_from(line, &name, &address, &integrity)?;
             }
-            Some(address) if !address.starts_with("http") => {
-                return Err(file.not_from_registry(&entry, &name, "a local file"));
+            address => {
+                file.needs_registry |= address.is_none();
+                file.add(line, &name, &field(&entry, "version"), &integrity)?;
             }
-            Some(address) if !address.contains(&format!("/{}", without_scope(&name))) => {
-                return Err(file.not_from_registry(&entry, &name, "an address"));
-            }
-            Some(_) => {}
         }
-        file.add(&entry, &name, &version, &entry.get("integrity"))?;
     }
     Ok(())
+}
+
+/// Version 1 names no platforms, and has the origin of a package in place of its version.
+fn read_nested(file: &mut LockFile, above: &Data) -> Result<()> {
+    file.is_served = true;
+    for (folder, entry) in above.get("dependencies").entries().unwrap_or_default() {
+        let (version, integrity) = (field(&entry, "version"), field(&entry, "integrity"));
+        let (name, version) = version.strip_prefix("npm:").map_or((folder, &*version), split_name);
+        if version.contains(':') {
+            file.add_from(entry.line(), name, version, &integrity)?;
+        } else if !is_on(&entry, "bundled") {
+            file.add(entry.line(), name, version, &integrity)?;
+        }
+        read_nested(file, &entry)?;
+    }
+    Ok(())
+}
+
+fn is_on(entry: &Data, flag: &str) -> bool {
+    field(entry, flag) == "true"
 }
 
 /// The place of the package above, and this one's folder in its `node_modules`.

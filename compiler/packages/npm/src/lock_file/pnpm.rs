@@ -5,19 +5,19 @@ use std::collections::BTreeSet;
 use envc_error::Result;
 use envc_schema::Data;
 
-use super::LockFile;
+use super::{LockFile, field};
 use crate::package::split_name;
 
 pub(super) fn read(file: &mut LockFile, root: &Data) -> Result<()> {
     let version = root.get("lockfileVersion");
     let (packages, snapshots) = (root.get("packages"), root.get("snapshots"));
     let uses = match version.text().unwrap_or_default().split('.').next() {
-        Some("6") => packages.entries(),
+        Some("5" | "6") => packages.entries(),
         Some("9") => snapshots.entries(),
         _ => {
             return Err(file.error(
                 version.line(),
-                "this is not a pnpm-lock.yaml with `lockfileVersion` 6 or 9",
+                "this is not a pnpm-lock.yaml with `lockfileVersion` 5, 6 or 9",
                 "run `pnpm install --lockfile-only` with pnpm 9 to 12, and name that file",
             ));
         }
@@ -26,34 +26,44 @@ pub(super) fn read(file: &mut LockFile, root: &Data) -> Result<()> {
     let required =
         uses.iter().filter(|(_, it)| it.get("optional").text().is_none_or(|it| it != "true"));
     let required: BTreeSet<_> = required.map(|(key, _)| identity(key)).collect();
+    let is_old = field(root, "lockfileVersion").starts_with('5');
     file.needs_registry = true;
+    file.is_served |= is_old;
     for (key, entry) in packages.entries().unwrap_or_default() {
         if !required.contains(identity(key)) && !file.fits(&entry) {
             continue;
         }
-        let ((name, version), resolution) = (split_name(identity(key)), entry.get("resolution"));
+        let (name, version) = if is_old { split_old(key) } else { split_name(identity(key)) };
         let name = entry.get("name").text().unwrap_or(name.into());
-        let refuse = |origin| Err(file.not_from_registry(&entry, &name, origin));
-        match (resolution.get("type").text().as_deref(), resolution.get("tarball").text()) {
-            (Some("directory"), _) => {}
-            (Some("git"), _) => return refuse("git"),
-            (Some(_), _) => return refuse("a download"),
-            (None, Some(address)) if address.starts_with("file:") => return refuse("a local file"),
-            (None, Some(_)) if !version.starts_with(|c: char| c.is_ascii_digit()) => {
-                return refuse("git or an address");
+        let (line, resolution) = (entry.line(), entry.get("resolution"));
+        let [kind, tarball, integrity] =
+            ["type", "tarball", "integrity"].map(|key| field(&resolution, key));
+        let is_version = version.starts_with(|c: char| c.is_ascii_digit()) && version.contains('.');
+        match &*kind {
+            "directory" => {}
+            "git" => {
+                let [repository, commit] = ["repo", "commit"].map(|key| field(&resolution, key));
+                let address = format!("git+{}#{commit}", repository.trim_start_matches("git+"));
+                file.add_from(line, &name, &address, "")?;
             }
-            (None, Some(_)) => {
-                return Err(file.refuse(
-                    &entry,
-                    &name,
-                    "is locked with a `tarball` address, which pnpm would insist on",
-                    "turn `lockfileIncludeTarballUrl` off, and let pnpm write the file again",
-                ));
+            "" if tarball.is_empty() || (is_version && !tarball.starts_with("file:")) => {
+                file.is_served |= !tarball.is_empty();
+                file.add(line, &name, version, &integrity)?;
             }
-            (None, None) => file.add(&entry, &name, version, &resolution.get("integrity"))?,
+            "" => file.add_from(line, &name, &tarball, &integrity)?,
+            _ => {
+                let help = "take the runtime from the image instead, and let pnpm lock again";
+                return Err(file.refuse(line, &name, "is a program that pnpm downloads", help));
+            }
         }
     }
     Ok(())
+}
+
+/// Version 5 has `/name/version_peers`, and no `/` in front of what is not from a registry.
+fn split_old(key: &str) -> (&str, &str) {
+    let (name, rest) = key.strip_prefix('/').and_then(|it| it.rsplit_once('/')).unwrap_or_default();
+    (name, rest.split('_').next().unwrap_or_default())
 }
 
 /// `name@version`, without version 6's slash, and without peers and patches.
