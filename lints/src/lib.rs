@@ -32,6 +32,7 @@ use envc_facts::Checkout;
 use envc_schema::Sources;
 use envc_schema::model::{Date, Definition};
 pub use finding::Finding;
+pub use firewall::{StartupFirewall, startup_firewall};
 pub use judgement::Judgement;
 pub use policy::Policies;
 pub use repair::judge_repair;

@@ -9,9 +9,12 @@ use crate::terminal::{self, Exit, Terminal};
 
 #[derive(clap::Args)]
 pub(crate) struct InitArguments {
-    /// Convert this devcontainer.json or Compose file
+    /// Convert this devcontainer.json, Compose file or Dockerfile
     #[arg(long, value_name = "FILE")]
     from: Option<PathBuf>,
+    /// Convert to the safe form: a clone, listed hosts, injected keys and no privileges
+    #[arg(long, requires = "from")]
+    safe: bool,
 }
 
 #[derive(clap::Args)]
@@ -25,7 +28,8 @@ pub(crate) struct FmtArguments {
 }
 
 pub(crate) fn init(arguments: &InitArguments, machine: &Machine) -> Result<Exit, Failure> {
-    envc::init::init(arguments.from.as_deref(), &machine.check_options(), &Terminal)?;
+    let InitArguments { from, safe } = arguments;
+    envc::init::init(from.as_deref(), *safe, &machine.check_options(), &Terminal)?;
     Ok(Exit::Success)
 }
 

@@ -76,8 +76,17 @@ pub(super) fn of_start(environment: &Environment, all: &mut Vec<Statement>) {
     add(all, &container.wait_for, |it| ("what the editor waits for".into(), it));
     add(all, &container.features, |it| (format!("the Feature `{}`", it.reference), it.is_pinned));
     add(all, &container.extensions, |it| (format!("the extension `{it}`"), ()));
-    let Build { images, arguments, variables, commands, copies, downloads, context: _, ignored: _ } =
-        &container.build;
+    let Build {
+        images,
+        arguments,
+        variables,
+        commands,
+        copies,
+        downloads,
+        context: _,
+        ignored: _,
+        stages: _,
+    } = &container.build;
     let base = environment.image.base.as_deref();
     let others = images.iter().filter(|it| base != Some(&Base::From(it.value.clone())));
     add(all, others, |it| (format!("the image `{it}`"), ()));

@@ -1,6 +1,7 @@
 //! Finds the packet filter that a container sets up for itself when it starts.
 
 mod filter;
+mod summary;
 #[cfg(test)]
 mod tests;
 mod unfollowed;
@@ -13,6 +14,7 @@ use envc_schema::model::{Container, ContextCopy, Environment, HostPath, Privileg
 use envc_schema::shell::{self, Certainty, Command, Script};
 use envc_schema::{FileKind, Span};
 pub(crate) use filter::Filter;
+pub use summary::{StartupFirewall, startup_firewall};
 
 use crate::binds::Binds;
 use crate::places::{file_name, is_within, place};

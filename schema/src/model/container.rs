@@ -142,6 +142,7 @@ pub struct Feature {
     pub reference: String,
     /// It is local, names a digest, or is in `devcontainer-lock.json`.
     pub is_pinned: bool,
+    pub options: Vec<(String, String)>,
 }
 
 /// How the image is built: the Dockerfile's target stage and what that draws on.
@@ -163,6 +164,47 @@ pub struct Build {
     pub context: Option<HostPath>,
     /// The patterns of the `.dockerignore` that applies.
     pub ignored: Vec<String>,
+    /// The instructions in their order, for `init` to convert. The last stage is the target.
+    pub stages: Vec<RecipeStage>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct RecipeStage {
+    /// In lower case.
+    pub name: String,
+    /// The image that it starts from, itself or through `parent`.
+    pub base: Option<String>,
+    /// An earlier stage.
+    pub parent: Option<usize>,
+    pub actions: Vec<Spanned<RecipeAction>>,
+}
+
+/// Except in `Run`, variables are replaced, and one with no known value is `${NAME}`. A `to` is
+/// absolute, and ends in `/` if it is a folder.
+#[derive(Clone, Debug, PartialEq)]
+pub enum RecipeAction {
+    Argument(String, Option<String>),
+    Variable(String, String),
+    Folder(String),
+    User(String),
+    Shell(Vec<String>),
+    Run(String),
+    Copy {
+        copy: ContextCopy,
+        mode: Option<String>,
+    },
+    CopyFrom {
+        from: String,
+        sources: Vec<String>,
+        to: String,
+    },
+    Download {
+        url: String,
+        checksum: Option<String>,
+        to: String,
+    },
+    /// It changes the image in another way, as a `RUN` with a mounted secret does.
+    Other,
 }
 
 #[derive(Clone, Debug, PartialEq)]

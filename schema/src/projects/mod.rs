@@ -4,7 +4,7 @@ pub(crate) mod cargo;
 pub(crate) mod gem;
 pub(crate) mod go;
 pub(crate) mod maven;
-pub(crate) mod npm;
+pub mod npm;
 pub(crate) mod python;
 
 /// A folder that has one of an ecosystem's `signs`. Names are relative to it.

@@ -97,10 +97,14 @@ pub(crate) fn texts(headers: &HeaderMap, name: &HeaderName) -> Vec<String> {
     values.map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned()).collect()
 }
 
-/// The login in a URL, as basic authentication.
+/// The login in a URL: a token, or else basic authentication.
 pub(crate) fn login(url: &Url, masker: &Masker) -> Option<HeaderValue> {
     if url.username().is_empty() && url.password().is_none() {
         return None;
+    }
+    if let Some(header) = envc_fetch::authorization(url) {
+        masker.learn_authorization(&header);
+        return sensitive(&header);
     }
     let [user, password] = [url.username(), url.password().unwrap_or_default()]
         .map(|text| percent_decode_str(text).decode_utf8_lossy());

@@ -57,6 +57,13 @@ impl Masker {
         secrets.extend(forms.map(|form| String::from_utf8_lossy(form).to_ascii_lowercase()));
     }
 
+    /// Learns the token in a header such as `Bearer TOKEN`.
+    pub(crate) fn learn_authorization(&self, header: &str) {
+        let token = header.split_once(' ').map_or(header, |(_, token)| token);
+        self.learn(token);
+        self.withheld.add(token, header);
+    }
+
     /// Returns the header value for basic authentication, and learns its secrets.
     pub(crate) fn basic(&self, user: &str, password: &str) -> String {
         let pair = format!("{user}:{password}");

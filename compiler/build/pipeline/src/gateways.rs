@@ -70,7 +70,7 @@ impl Gateways {
         let is_recipe = matches!(tape, Some(TapeMode::Learn));
         let is_replay = matches!(tape, Some(TapeMode::Replay { .. }));
         let GuestSources { registries, mut variables, files: mut settings } =
-            locked.guest_sources(allow)?;
+            locked.sources_for(allow, is_recipe)?;
         let deny = locked.environment.network.deny.clone();
         let mut network = Network { allow: allow.to_vec(), deny, ..Network::default() };
         for rule in network.allow.iter_mut().filter(|_| tape.is_some() && !is_recipe) {

@@ -56,16 +56,32 @@ impl Locked<'_> {
     }
 
     pub fn guest_sources(&self, rules: &[Spanned<Allow>]) -> Result<GuestSources, Error> {
+        self.sources_for(rules, false)
+    }
+
+    pub(crate) fn sources_for(
+        &self,
+        rules: &[Spanned<Allow>],
+        is_recipe: bool,
+    ) -> Result<GuestSources, Error> {
         let mut all = GuestSources::default();
         for allow in rules {
             let Allow::Registry(registry) = allow.value else { continue };
             let GuestAccess { mut sources, closed_scopes, variables } =
-                envc_ecosystems::of(registry).guest_access(&self.context(), &self.settings)?;
+                match is_recipe {
+                    true => envc_ecosystems::of(registry)
+                        .recipe_access(&self.context(), &self.settings)?,
+                    false => envc_ecosystems::of(registry)
+                        .guest_access(&self.context(), &self.settings)?,
+                };
             sources.iter_mut().for_each(|source| close_scopes(source, &closed_scopes));
             all.registries.push((registry, sources));
             all.variables.extend(variables.into_iter().map(|(name, value)| (name.into(), value)));
         }
-        all.files = envc_ecosystems::guest_files(all.registries.iter().map(|each| each.0));
+        let distinct = std::collections::BTreeSet::from_iter(all.registries.iter().map(|it| it.0));
+        for registry in distinct {
+            all.files.extend(envc_ecosystems::of(registry).guest_files_for(&self.context())?);
+        }
         Ok(all)
     }
 }

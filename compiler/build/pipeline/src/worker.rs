@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use envc_error::{Context, Result};
 use envc_fetch::{FetchSettings, Fetcher};
 use envc_image::{Blueprint, Cache, Plan, Rehearsal, Rootfs};
-use envc_packages::SavedStage;
+use envc_packages::{SavedStage, git};
 use envc_sandbox::limits::Limits;
 use envc_sandbox::{IdMap, Ids};
 use envc_store::{Blob, Store};
@@ -72,9 +72,13 @@ fn with_gateways<T: DeserializeOwned>(
 ) -> Result<T> {
     tracing::info!("waiting for the worker to build the image");
     let is_traced = tracing::enabled!(tracing::Level::DEBUG);
+    let fetcher = Fetcher::new(store, &job.settings);
     let job = (store.root(), Job::Assemble { job: job.into(), then, limits, is_traced });
-    envc_sandbox::serving(&job, &mut |stage, socket| gateways.serve(stage, socket))
-        .map_err(|error| gateways.explain(error))
+    envc_sandbox::serving(&job, &mut |stage, socket| match stage {
+        git::CHANNEL => git::serve(socket, &fetcher),
+        _ => gateways.serve(stage, socket),
+    })
+    .map_err(|error| gateways.explain(error))
 }
 
 pub(crate) fn write_bundle(job: BundleJob, store: &Store) -> Result<Option<String>> {
@@ -117,6 +121,7 @@ fn work((store, job): (PathBuf, Job), map: &IdMap) -> Result<Value> {
         Job::Assemble { job, then, limits, is_traced } => {
             START_TRACING.get().filter(|_| is_traced).inspect(|start| start());
             envc_sandbox::limit_commands(limits);
+            git::fetch_through(envc_sandbox::pass_out);
             let stages = job.stages.iter().map(stages::load).collect::<Result<Vec<_>>>()?;
             let plan = Plan::new(&job.blueprint, stages.iter().map(|stage| &**stage).collect());
             let fetcher = Fetcher::new(&store, &job.settings);

@@ -77,13 +77,19 @@ impl Selection {
     }
 
     /// Fails if a chosen environment has a finding that stops a build.
-    pub fn check(&self, reporter: &dyn Reporter) -> Result<(), Failure> {
+    pub fn check_findings(&self) -> Result<(), Failure> {
         let chosen = self.chosen();
         let stops = |finding: &&Finding| chosen.iter().any(|each| finding.stops_build(&each.name));
         let stopping = Vec::from_iter(self.findings.iter().filter(stops).cloned());
         if !stopping.is_empty() {
             return Err(Failure::of_findings(FailureKind::Refused, stopping));
         }
+        Ok(())
+    }
+
+    /// The same, and it says so if there are warnings.
+    pub fn check(&self, reporter: &dyn Reporter) -> Result<(), Failure> {
+        self.check_findings()?;
         // `envc check` knows no target, so it would not show those.
         let mut others = self.findings.iter().filter(|it| it.rule.id != "target-cannot-enforce");
         if others.any(|finding| finding.severity >= Severity::Warning) {

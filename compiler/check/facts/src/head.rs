@@ -36,6 +36,12 @@ impl Head {
         Ok(Some(Self { root: root.into(), commit, remote: remote.map(|(_, url)| url.into()) }))
     }
 
+    /// The latest tag in the commit's history, if there is one.
+    pub fn nearest_tag(&self) -> Result<Option<String>, Problem> {
+        let arguments = ["describe", "--tags", "--abbrev=0", "--always", self.commit.as_str()];
+        Ok(answer(&self.root, &arguments)?.filter(|name| *name != self.commit))
+    }
+
     /// Whether the commit has just `files` at and below `named`, with the same content.
     pub fn has(&self, named: &[PathBuf], files: &BTreeSet<PathBuf>) -> Result<bool, Problem> {
         let below = named.iter().filter_map(|path| path.strip_prefix(&self.root).ok());

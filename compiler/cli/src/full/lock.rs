@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use envc::{Failure, Machine, Project, Reporter};
 
+use super::approval::ApprovalFlags;
 use super::artifacts::TargetName;
 use crate::terminal::{Exit, Terminal};
 
@@ -33,12 +34,15 @@ pub(crate) struct Arguments {
     /// With `vm` or `disk`, pin the kernel and the first process too
     #[arg(long, value_enum, value_delimiter = ',')]
     target: Vec<TargetName>,
+    #[command(flatten)]
+    approval: ApprovalFlags,
 }
 
 pub(crate) fn run(arguments: &Arguments, machine: &Machine) -> Result<Exit, Failure> {
     let boots =
         arguments.target.iter().any(|name| matches!(name, TargetName::Vm | TargetName::Disk));
-    if !arguments.project.open(machine)?.lock(arguments.update, boots)? {
+    let project = arguments.project.open(machine)?;
+    if !project.lock(arguments.update, boots, arguments.approval.approval())? {
         Terminal
             .status("Fresh", &"the lock fits the definition; --update looks for newer packages");
     }

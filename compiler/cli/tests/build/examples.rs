@@ -51,6 +51,37 @@ fn the_python_example_passes_its_tests_against_postgresql_with_no_network() {
 #[test]
 #[ignore = "needs root, runc and the package sources"]
 fn the_rust_example_passes_its_tests_with_no_network() {
-    let ran = example("rust").task("cargo test; git diff --exit-code Cargo.lock");
-    ran.succeeds().prints(&["test result: ok. 3 passed"]);
+    let mut project = example("rust");
+    let others = cargo::extend_example(&mut project);
+    let ran = project.task(&format!("cargo test; git diff --exit-code Cargo.lock; {others}"));
+    ran.succeeds().prints(&["test result: ok. 3 passed", "from git"]);
+}
+
+#[test]
+#[ignore = "needs root, runc and the package sources"]
+fn the_yarn_example_passes_its_tests_with_no_network_under_each_client() {
+    let project = example("yarn");
+    let passes = |test: &str| {
+        project.output("$ENVC lock");
+        project.commit();
+        let ran = project.task(&format!("{test}; git diff --exit-code"));
+        let ran = ran.succeeds().prints(&["# pass 1"]);
+        assert!(!ran.stderr.contains("Denied"), "{}", ran.stderr);
+    };
+    passes("yarn test");
+
+    project.write("yarn.lock", include_str!("examples/berry.lock"));
+    project.edit("envc.kdl", "yarn@1.22.22", "@yarnpkg/cli-dist@4.4.1");
+    project.edit("envc.kdl", "--frozen-lockfile", "--immutable");
+    passes("yarn test");
+
+    // With no lock file, npm resolves it while envc locks.
+    project.output("rm yarn.lock");
+    project.edit("envc.kdl", "yarn install --immutable", "npm install --no-save");
+    passes("npm test; test ! -e package-lock.json");
+
+    project.write("bun.lock", include_str!("examples/bun.lock"));
+    project.edit("envc.kdl", r#"tool npm="@yarnpkg/cli-dist@4.4.1""#, "conda bun");
+    project.edit("envc.kdl", "npm install --no-save", "bun install --frozen-lockfile");
+    passes("bun run test");
 }

@@ -57,7 +57,7 @@ fn run(bytes: &[u8]) {
             }
         }
         name @ "Cargo.lock" => _ = envc_cargo::read(name, content),
-        name @ ("package-lock.json" | "pnpm-lock.yaml") => {
+        name @ ("package-lock.json" | "pnpm-lock.yaml" | "yarn.lock" | "bun.lock") => {
             on_disk(name, content, |file| {
                 _ = envc_npm::NpmDependencies::read(file, "amd64", Vec::new())
             });

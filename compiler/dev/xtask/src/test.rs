@@ -41,6 +41,22 @@ const NEEDS: &[(&str, Need)] = &[
     ("Kubernetes", Need::Tool(&programs::KUBERNETES)),
     ("QEMU", Need::Debian(&[programs::QEMU, ("qemu-img", "qemu-utils")])),
     ("QEMU's user emulator", Need::Debian(&[("qemu-aarch64-static", "qemu-user-static")])),
+    (
+        "Maven's plugins",
+        Need::Debian(&[
+            ("/usr/share/doc/junit4/copyright", "junit4"),
+            (
+                "/usr/share/doc/libmaven-compiler-plugin-java/copyright",
+                "libmaven-compiler-plugin-java",
+            ),
+            (
+                "/usr/share/doc/libmaven-resources-plugin-java/copyright",
+                "libmaven-resources-plugin-java",
+            ),
+            ("/usr/share/doc/libsurefire-java/copyright", "libsurefire-java"),
+        ]),
+    ),
+    ("Ruby", Need::Tool(&Tool::conda("ruby", &["ruby"]))),
     ("OVMF", Need::Debian(&[("/usr/share/OVMF/OVMF_CODE_4M.fd", "ovmf")])),
     ("file system tools", Need::Debian(&[("e2fsck", "e2fsprogs"), ("fsck.vfat", "dosfstools")])),
     ("file system tools", Need::Debian(&[("sgdisk", "gdisk")])),

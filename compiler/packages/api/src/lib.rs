@@ -1,7 +1,11 @@
 //! What envc asks of an ecosystem, and the parts that ecosystems share.
 #![cfg(target_os = "linux")]
 
+pub mod git;
 mod inventory;
+pub mod mirror;
+pub mod netrc;
+mod public;
 mod recording;
 mod sources;
 mod stage;
@@ -18,6 +22,7 @@ use url::Url;
 pub use envc_host::HostEnvironment;
 pub use envc_image::Stage;
 pub use inventory::{InstalledPackage, InventoryReader, licences};
+pub use public::public_addresses;
 pub use recording::{OUTPUT_VARIABLE, Recipe, RecordedDownload, Recording};
 pub use sources::*;
 pub use stage::{BoxedStage, PortableStage, SavedStage};
@@ -28,9 +33,23 @@ pub trait Ecosystem {
     fn guest_access(&self, context: &ImageContext, settings: &FetchSettings)
     -> Result<GuestAccess>;
 
+    /// What a [`Recipe`] may download from. It can be more, since envc chooses the client.
+    fn recipe_access(
+        &self,
+        context: &ImageContext,
+        settings: &FetchSettings,
+    ) -> Result<GuestAccess> {
+        self.guest_access(context, settings)
+    }
+
     /// The path and text of each file that a guest needs beside the variables of `guest_access`.
     fn guest_files(&self) -> Vec<(String, String)> {
         Vec::new()
+    }
+
+    /// Those files for one image, if they also depend on what it has.
+    fn guest_files_for(&self, _context: &ImageContext) -> Result<Vec<(String, String)>> {
+        Ok(self.guest_files())
     }
 
     /// All that decides its lines in the lock, as text. `None` if the image asks for none.

@@ -38,6 +38,8 @@ impl Channels {
             let read = |subdir: &&'static str| Index::read(channel, subdir, fetcher);
             let found = envc_fetch::each(&[subdir, "noarch"], read)?;
             if found.iter().all(Option::is_none) {
+                // Every channel has this file, so a 403 for it is a refusal.
+                fetcher.read(&channel.join("noarch/repodata.json"), LARGEST_DOWNLOAD)?;
                 let message = format!("{channel} is not a conda channel: it has no repodata.json");
                 return Err(Error::outside(message).help(CHECK_SOURCE));
             }
@@ -81,7 +83,7 @@ pub(crate) fn name_in(spec: &str) -> &str {
 impl Index {
     fn read(channel: &Address, subdir: &'static str, fetcher: &Fetcher) -> Result<Option<Self>> {
         for suffix in [".zst", ".bz2", ""] {
-            let address = channel.join(&format!("{subdir}/repodata.json{suffix}"));
+            let address = channel.join(&format!("{subdir}/repodata.json{suffix}")).optional();
             let Some(bytes) = fetcher.read(&address, LARGEST_DOWNLOAD)? else { continue };
             let damaged = |cause: io::Error| {
                 Error::outside(format!("{address} is damaged: {cause}"))

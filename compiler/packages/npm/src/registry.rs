@@ -12,6 +12,7 @@ use envc_store::Blob;
 use url::Url;
 
 use crate::npmrc::NpmScopes;
+use crate::package::NpmPackage;
 use crate::tool::manifest::Manifest;
 use crate::tool::versions::Versions;
 
@@ -114,6 +115,22 @@ impl<'a> NpmRegistry<'a> {
         })?;
         let manifest = Manifest::of_tarball(&mut file, name, version)?;
         Ok(Tarball { blob, file, manifest })
+    }
+
+    /// The bytes of a tarball whose hash is not known yet.
+    pub(crate) fn unhashed(&self, package: &NpmPackage, limit: u64) -> Result<Vec<u8>> {
+        let NpmPackage { name, version, .. } = package;
+        let first = |all: Vec<Address>| {
+            all.iter().find_map(|at| self.fetcher.read(at, limit).transpose()).transpose()
+        };
+        let mut found = first(self.addresses(name, &package.path())?)?;
+        if found.is_none() {
+            found = first(self.announced(name, version)?)?;
+        }
+        found.ok_or_else(|| {
+            let (place, help) = self.describe(name);
+            Error::outside(format!("{place} has no tarball of `{package}`")).help(help)
+        })
     }
 
     /// Private registries keep tarballs at paths of their own. Only their own server is believed.

@@ -128,7 +128,7 @@ def check_indexes(path, addresses):
         return
     bare = {name: value for name, value in os.environ.items() if "INDEX" not in name}
     command = ["uv", "pip", "compile", "-", "--emit-index-url", "--no-header"]
-    known = [attempt(*command, input="", env=it).stdout.split()[-1:] for it in (bare, os.environ)]
+    known = [attempt(*command, input="", env=it).stdout.split()[1::2] for it in (bare, os.environ)]
     plain = lambda address: re.sub(r"//[^/]*@", "//", address).rstrip("/")
     for address in addresses:
         if plain(address) not in [plain(it) for it in sum(known, [])]:

@@ -35,6 +35,10 @@ impl Ecosystem for Python {
         sources::Indexes::find(&HostEnvironment::current(), settings)?.for_guest(settings)
     }
 
+    fn recipe_access(&self, _: &ImageContext, settings: &FetchSettings) -> Result<GuestAccess> {
+        sources::Indexes::find(&HostEnvironment::current(), settings)?.for_recipe(settings)
+    }
+
     fn wanted(&self, context: &ImageContext) -> Option<String> {
         // A request that cannot be made matches no lock, and `solve` then says why.
         let request = PythonRequest::of(context).transpose()?;

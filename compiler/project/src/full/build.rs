@@ -157,6 +157,9 @@ impl Project<'_> {
     ) -> Result<Builder<'b>, Error> {
         let BuildOptions { platform, locked, offline, no_cache, approval } = options;
         let Self { ref selection, machine, reporter } = *self;
+        let approve = move |environment: &Environment, pending: usize| {
+            approval.obtain_for_steps(environment, pending, &selection.repository(), machine)
+        };
         Ok(Builder {
             selection,
             store,
@@ -169,9 +172,8 @@ impl Project<'_> {
                 _ => Mode::Complete,
             },
             cache: if no_cache { Cache::Replace } else { Cache::Use },
-            approve_steps: Box::new(move |environment, pending| {
-                approval.obtain_for_steps(environment, pending, &selection.repository(), machine)
-            }),
+            approve_steps: Box::new(approve),
+            approve_recipes: Box::new(approve),
             reporter,
         })
     }

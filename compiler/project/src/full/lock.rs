@@ -1,25 +1,25 @@
-//! Locking and pulling, which need no sandbox.
+//! Locking and pulling.
 
 use std::path::Path;
 
-use envc_fetch::Fetcher;
 use envc_oci::{PublicKey, Reference};
-use envc_pipeline::{Locker, Mode, Writer, output_folder};
+use envc_pipeline::{Builder, Mode, Writer, output_folder};
 
-use crate::{ArtifactInfo, ArtifactKind, Failure, Machine, Project, Reporter};
+use crate::{
+    Approval, ArtifactInfo, ArtifactKind, BuildOptions, Failure, Machine, Project, Reporter,
+};
 
 impl Project<'_> {
     /// Pins what the lock lacks, or with `update` everything afresh. With `boots`, that includes
-    /// what a VM needs. Says whether anything had to be resolved.
-    pub fn lock(&self, update: bool, boots: bool) -> Result<bool, Failure> {
+    /// what a VM needs. Says whether anything had to be resolved. `approval` is for the commands
+    /// that it runs to record their downloads.
+    pub fn lock(&self, update: bool, boots: bool, approval: Approval) -> Result<bool, Failure> {
         self.with_sources(|| {
             let store = self.machine.open_store()?;
-            let locker = Locker {
-                mode: if update { Mode::Update } else { Mode::Complete },
-                fetcher: Fetcher::new(&store, &self.machine.fetch_settings()?),
-                reporter: self.reporter,
-            };
-            Ok(locker.lock(&self.selection, boots)?.iter().any(|each| each.was_solved))
+            let options = BuildOptions { approval, ..BuildOptions::default() };
+            let mode = if update { Mode::Update } else { Mode::Complete };
+            let builder = Builder { mode, ..self.builder(&store, options)? };
+            builder.lock(boots)
         })
     }
 }

@@ -44,7 +44,8 @@ pub(super) fn apply(
             let is_pinned =
                 is_local || reference.contains("@sha256:") || lock.as_ref().is_some_and(is_locked);
             let shown = without_credentials(reference);
-            let feature = Feature { reference: shown.clone(), is_pinned };
+            let feature =
+                Feature { reference: shown.clone(), is_pinned, options: options_of(options) };
             builder.container.features.push(span.with(feature));
             if is_local {
                 let folder = span.with(file.folder().join(reference));
@@ -59,6 +60,13 @@ pub(super) fn apply(
         }
     }
     Some(())
+}
+
+/// A string in place of the options is a version.
+fn options_of(options: &Node) -> Vec<(String, String)> {
+    let named = options.entries().into_iter().map(|(name, _, value)| (name, value));
+    let all = named.chain([("version", options)]);
+    all.filter_map(|(name, value)| Some((name.to_owned(), value.text()?.written()))).collect()
 }
 
 fn lock(file: &File, reader: &mut FileReader) -> Option<Node> {

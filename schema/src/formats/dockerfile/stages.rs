@@ -11,7 +11,7 @@ use crate::formats::mounts::guest_path;
 use crate::formats::reader::FileReader;
 use crate::formats::text::Text;
 use crate::formats::tree::Node;
-use crate::model::{Build, ContainerFormat, ContextCopy, HostPath};
+use crate::model::{Build, ContainerFormat, ContextCopy, HostPath, RecipeAction, RecipeStage};
 use crate::{Span, Spanned, shell};
 
 pub(super) struct BuildPlan<'a, 'r> {
@@ -29,6 +29,7 @@ struct BuildStage {
     sources: Vec<Spanned<String>>,
     /// What its own instructions do.
     build: Build,
+    actions: Vec<Spanned<RecipeAction>>,
     state: StageSettings,
 }
 
@@ -69,6 +70,12 @@ impl BuildPlan<'_, '_> {
         }
         stages[target].state.clone().describe(builder);
         let build = &mut builder.container.build;
+        build.stages = Vec::from_iter(stages[..=target].iter_mut().map(|stage| RecipeStage {
+            name: stage.name.value.clone(),
+            base: stage.state.base.as_ref().map(|image| image.value.clone()),
+            parent: stage.parent,
+            actions: std::mem::take(&mut stage.actions),
+        }));
         build.arguments.extend(global.build.arguments);
         for (stage, ships) in stages.into_iter().zip(is_shipped) {
             let Some(ships) = ships else { continue };
@@ -159,6 +166,8 @@ impl BuildPlan<'_, '_> {
             let written = (name.clone(), default.as_ref().map(Text::written));
             stage.build.arguments.push(instruction.span.with(written));
             let value = self.arguments.get(&name).or(default.as_ref()).or(global.get(&name));
+            let action = RecipeAction::Argument(name.clone(), value.map(Text::written));
+            stage.actions.push(instruction.span.with(action));
             if let Some(value) = value {
                 self.reader.spend(value.weight(), instruction.span)?;
                 stage.state.arguments.insert(name, value.clone());
@@ -177,17 +186,26 @@ impl BuildPlan<'_, '_> {
             "ENV" => {
                 for (name, value) in assignments(self.words(instruction, state)?) {
                     stage.build.variables.push(span.with((name.clone(), value.written())));
+                    let action = RecipeAction::Variable(name.clone(), value.written());
+                    stage.actions.push(span.with(action));
                     state.variables.insert(name, value);
                 }
             }
             "USER" => {
-                state.user = self.words(instruction, state)?.pop().map(|user| span.with(user))
+                state.user = self.words(instruction, state)?.pop().map(|user| span.with(user));
+                let action = state.user.as_ref().map(|user| RecipeAction::User(user.written()));
+                stage.actions.extend(action.map(|action| span.with(action)));
             }
             "WORKDIR" => {
                 let words = self.words(instruction, state)?;
                 let words: Vec<_> = words.iter().map(Text::written).collect();
                 state.folder = state.resolve(&words.join(" "));
                 self.reader.spend(state.folder.len(), span)?;
+                stage.actions.push(span.with(RecipeAction::Folder(state.folder.clone())));
+            }
+            "SHELL" => {
+                let action = instruction.array().map_or(RecipeAction::Other, RecipeAction::Shell);
+                stage.actions.push(span.with(action));
             }
             "ENTRYPOINT" => state.entrypoint = Some(span.with(line())),
             "CMD" => {
@@ -200,6 +218,12 @@ impl BuildPlan<'_, '_> {
             "RUN" => {
                 stage.build.commands.push(span.with((line(), false)));
                 let mounts = instruction.flags.iter().filter(|(name, _)| name == "mount");
+                let is_scratch = mounts
+                    .clone()
+                    .all(|(_, mount)| mount.contains("type=cache") || mount.contains("type=tmpfs"));
+                let action =
+                    if is_scratch { RecipeAction::Run(line()) } else { RecipeAction::Other };
+                stage.actions.push(span.with(action));
                 let fields = mounts.flat_map(|(_, mount)| mount.split(','));
                 for source in fields.filter_map(|field| field.strip_prefix("from=")) {
                     let source = state.expand(source, span, self.reader)?;
@@ -224,6 +248,15 @@ impl BuildPlan<'_, '_> {
             Some(name) => match self.contexts.get(&name) {
                 Some(source) if !source.symbolic().contains(':') => source.path(),
                 _ => {
+                    let words = self.words(instruction, state)?;
+                    let mut sources = Vec::from_iter(words.iter().map(Text::written));
+                    let written = sources.pop().unwrap_or_default();
+                    let is_folder = sources.len() > 1 || written.ends_with(['/', '.']);
+                    let end = if is_folder { "/" } else { "" };
+                    let to = format!("{}{end}", state.resolve(&written).trim_end_matches('/'));
+                    self.reader.spend(to.len(), span)?;
+                    let action = RecipeAction::CopyFrom { from: name.clone(), sources, to };
+                    stage.actions.push(span.with(action));
                     stage.sources.push(span.with(name));
                     return Some(());
                 }
@@ -238,18 +271,32 @@ impl BuildPlan<'_, '_> {
         };
         let is_folder = sources.len() > 1 || matches!(to.rsplit('/').next(), Some("" | "." | ".."));
         let to = state.resolve(to);
+        if !instruction.documents.is_empty() {
+            stage.actions.push(span.with(RecipeAction::Other));
+        }
         for source in sources.iter().filter(|source| !source.starts_with("<<")) {
             self.reader.spend(to.len(), span)?;
             if instruction.keyword == "ADD" && is_remote(source) {
                 let has_checksum = instruction.flag("checksum").is_some();
                 stage.build.downloads.push(span.with((source.clone(), has_checksum)));
+                let to = if is_folder { format!("{to}/") } else { to.clone() };
+                let checksum = instruction.flag("checksum").map(String::from);
+                let action = RecipeAction::Download { url: source.clone(), checksum, to };
+                stage.actions.push(span.with(action));
                 continue;
             }
+            let unpacks = instruction.keyword == "ADD"
+                && (source.contains(".tar") || source.ends_with(".tgz"));
             // A source cannot climb out of its context.
             let source = context.join(&guest_path(source));
             let is_folder = is_folder || source == context || self.reader.is_folder(&source);
             let to = if is_folder && to != "/" { format!("{to}/") } else { to.clone() };
-            stage.build.copies.push(span.with(ContextCopy { source, to, owner: owner.clone() }));
+            let copy = ContextCopy { source, to, owner: owner.clone() };
+            stage.build.copies.push(span.with(copy.clone()));
+            let mode = instruction.flag("chmod").map(String::from);
+            let action =
+                if unpacks { RecipeAction::Other } else { RecipeAction::Copy { copy, mode } };
+            stage.actions.push(span.with(action));
         }
         Some(())
     }
@@ -264,7 +311,8 @@ impl BuildPlan<'_, '_> {
 
 impl BuildStage {
     fn new(name: Spanned<String>, parent: Option<usize>, state: StageSettings) -> Self {
-        Self { name, parent, sources: Vec::new(), build: Build::default(), state }
+        let (sources, build, actions) = Default::default();
+        Self { name, parent, sources, build, actions, state }
     }
 }
 

@@ -36,6 +36,20 @@ fn a_source_is_for_downloads_below_its_path() {
 }
 
 #[test]
+fn a_sources_token_is_sent_as_it_is_and_kept_secret() {
+    let world = World::new();
+    let mut spec = world.spec("allow registry=npm", "");
+    let mut url = format!("https://near.example:{}/npm/", world.https.port).parse().unwrap();
+    envc_fetch::set_authorization(&mut url, &format!("Bearer {TOKEN}"));
+    spec.registries = vec![(Registry::Npm, vec![url])];
+    let guest = world.start(spec);
+    guest.passes("https://near.example:HTTPS/npm/a");
+    let sent = world.https.requests()[0].header("authorization");
+    assert_eq!(sent, Some(format!("Bearer {TOKEN}")));
+    assert_eq!(guest.gateway.masker().mask(TOKEN), "[secret]");
+}
+
+#[test]
 fn a_registry_with_no_source_is_refused() {
     let world = World::new();
     assert!(Gateway::on(world.machine(), world.spec("allow registry=npm", "")).is_err());

@@ -3,6 +3,7 @@
 
 mod full_disk;
 pub(crate) mod kills;
+mod like_apt;
 mod servers;
 mod store;
 

@@ -2,6 +2,7 @@
 
 mod agents;
 mod dependencies;
+mod like_npm;
 mod scopes;
 mod tools;
 

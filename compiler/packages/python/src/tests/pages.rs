@@ -63,8 +63,7 @@ fn a_name_that_a_private_index_has_is_never_asked_of_the_default_one() {
     let private = Bench::new(&[Wheel::new("ours", "1")]);
     let public = Bench::new(&[Wheel::new("ours", "99"), Wheel::new("theirs", "1")]);
     let fetcher = Fetcher::new(&public.store, &Default::default());
-    let before_public =
-        |site: &Site| vec![root(site, "json").private(), root(&public.site, "json")];
+    let before_public = |site: &Site| vec![root(site, "json"), root(&public.site, "json")];
     let index = Index::at(&fetcher, before_public(&private.site));
     assert_eq!(index.files("ours").unwrap()[0].name, "ours-1-py3-none-any.whl");
 

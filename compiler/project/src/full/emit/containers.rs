@@ -51,7 +51,7 @@ pub(super) fn emit(
     let (locked, image) = builder.native()?;
     let GuestSources { registries, variables: pointers, files } =
         locked.guest_sources(&environment.network.allow)?;
-    let sources = public(registries)?;
+    let sources = public(registries, reporter);
     let ids = (image.rootfs.account.uid, image.rootfs.account.gid);
     let sidecar = images::sidecar(project, ids, options.build, folder, store)?;
     let reference = |image: &Image| match (options.push, options.runtime) {
@@ -135,17 +135,20 @@ fn variables(
     usual.chain(placeholders).collect::<std::collections::BTreeMap<_, _>>().into_iter().collect()
 }
 
-fn public(registries: sidecar::Registries) -> Result<Vec<(Registry, Vec<String>)>> {
-    let source = |(kind, addresses): (Registry, Vec<url::Url>)| {
-        if addresses.iter().all(|url| url.username().is_empty() && url.password().is_none()) {
-            return Ok((kind, addresses.into_iter().map(String::from).collect()));
+/// The sources without their logins, which no emitted file may hold.
+fn public(
+    registries: sidecar::Registries,
+    reporter: &dyn envc_reporter::Reporter,
+) -> Vec<(Registry, Vec<String>)> {
+    let source = |(kind, mut addresses): (Registry, Vec<url::Url>)| {
+        if addresses.iter().any(envc_fetch::has_login) {
+            reporter.warn(&format!(
+                "the login of this machine's {kind} source is left out of the emitted files; if the \
+                 source needs it, `inject` it as a credential"
+            ));
         }
-        let setting = kind.source_variable();
-        let message =
-            format!("this machine's {kind} source has a login, which no emitted file may hold");
-        let help =
-            format!("set {setting} to its address alone, and `inject` the login as a credential");
-        Err(Error::input(message).help(help))
+        addresses.iter_mut().for_each(|url| envc_fetch::set_login(url, "", ""));
+        (kind, addresses.into_iter().map(String::from).collect())
     };
     registries.into_iter().map(source).collect()
 }

@@ -38,17 +38,24 @@ pub(super) fn runtime(
 }
 
 impl<'a> PreparedImage<'a> {
-    /// Closes the store, whose scratch folder would outlive a killed task.
+    /// Closes the store, whose scratch folder would outlive a killed task. If the definition
+    /// `is_approved`, `approval` is only for the hosts that the project's own files name.
     pub(super) fn prepare(
         project: &'a Project,
         runtime: &'static dyn Runtime,
         approval: Approval,
+        is_approved: bool,
         store: Store,
         tasks: &Tasks,
     ) -> Result<Self, Failure> {
         let Project { ref selection, reporter, machine } = *project;
         let boot_timeout = machine.boot_timeout()?;
-        let builder = project.builder(&store, BuildOptions { approval, ..Default::default() })?;
+        let options = |approval| BuildOptions { approval, ..Default::default() };
+        let mut builder = project.builder(&store, options(approval))?;
+        if is_approved {
+            let approved = project.builder(&store, options(Approval::Everything))?;
+            builder.approve_steps = approved.approve_steps;
+        }
         let locked = builder.lock_for_host(selection, runtime.boots_a_kernel())?;
         let (built, _pin) = (builder.image(&locked)?, OnceCell::new());
         let forms = Forms { image: &built, locked: &locked, builder: &builder, pin: &_pin };

@@ -32,7 +32,7 @@ impl<'a> Project<'a> {
             let runtime = guest::runtime(runtime, &self.selection)?;
             let (tasks, store) =
                 (super::open(self.machine, self.reporter)?, self.machine.open_store()?);
-            let image = PreparedImage::prepare(self, runtime, approval, store, &tasks)?;
+            let image = PreparedImage::prepare(self, runtime, approval, false, store, &tasks)?;
             probe(&image.options(), &tasks).map_err(|error| placed(error, image.locked.environment))
         })
     }

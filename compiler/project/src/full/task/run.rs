@@ -46,7 +46,8 @@ impl Project<'_> {
         options.approval.obtain(grants, environment)?;
 
         let start = |tell: &mut dyn FnMut()| -> Result<Ended, Failure> {
-            let guest = PreparedImage::prepare(self, runtime, Approval::Everything, store, &tasks)?;
+            let guest =
+                PreparedImage::prepare(self, runtime, options.approval, true, store, &tasks)?;
             tell();
             let GuestSources { registries, variables, files } =
                 guest.locked.guest_sources(&environment.network.allow)?;
