@@ -6,7 +6,8 @@ use crate::*;
 fn a_platform_comes_from_the_mirror_that_has_its_index() {
     let packages = [Deb::new("tool", "1").file("usr/bin/tool", "x")];
     let mut project = Project::with_mirror(&packages, "tool");
-    project.add_to_image(r#"platform "linux/amd64" "linux/arm64""#);
+    // The two indexes have one hash, so the other order would find arm64's in the store.
+    project.add_to_image(r#"platform "linux/arm64" "linux/amd64""#);
     project.server.fail("/debian/dists/trixie/main/binary-arm64", Fault::Status(404), usize::MAX);
     project.envc("lock").fails(3, &["binary-arm64/Packages.xz, which is missing", "ubuntu-ports"]);
     project.publish("ports", &Release::new("trixie", &packages));
