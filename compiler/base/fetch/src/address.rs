@@ -10,6 +10,8 @@ pub struct Address {
     pub(crate) proxy: Proxy,
     pub(crate) token: Option<String>,
     pub(crate) is_optional: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_projects: bool,
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -28,6 +30,7 @@ impl Address {
             proxy: Proxy::FromEnvironment,
             token: None,
             is_optional: false,
+            is_projects: false,
         })
     }
 
@@ -67,6 +70,12 @@ impl Address {
     /// object stores say so.
     pub fn optional(self) -> Self {
         Self { is_optional: true, ..self }
+    }
+
+    /// For an address that only a project's files give. It and each redirect from it must be within
+    /// the [`HostLimits`](crate::HostLimits), and on the internet or on a named source's server.
+    pub fn named_by_project(self) -> Self {
+        Self { is_projects: true, ..self }
     }
 
     /// Where `link` leads from here, with this one's login, if that is on the same server.

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read};
+use std::net::SocketAddr;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
@@ -14,7 +15,7 @@ use url::Url;
 
 use crate::address::Proxy;
 use crate::timeouts::CONNECT_TIMEOUT;
-use crate::{Address, FetchSettings, authorization, set_login};
+use crate::{Address, FetchSettings, authorization, public_addresses, set_login};
 
 const MOST_REDIRECTS: usize = 10;
 
@@ -74,16 +75,21 @@ impl HttpFailure {
     }
 }
 
+/// A name, and the addresses that it was checked to have.
+type Resolved = Option<(String, Vec<SocketAddr>)>;
+
 pub struct Http {
     pub offline: bool,
     pub stall_timeout: Duration,
-    /// By proxy and use of TLS. Made on first use, since reading certificates takes time.
-    clients: Mutex<BTreeMap<(Proxy, bool), Client>>,
+    settings: FetchSettings,
+    /// By proxy, use of TLS and fixed name. Made on first use, since reading certificates takes time.
+    clients: Mutex<BTreeMap<(Proxy, bool, Resolved), Client>>,
 }
 
 impl Http {
-    pub fn new(&FetchSettings { offline, stall_timeout, .. }: &FetchSettings) -> Self {
-        Self { offline, stall_timeout, clients: Mutex::default() }
+    pub fn new(settings: &FetchSettings) -> Self {
+        let FetchSettings { offline, stall_timeout, .. } = *settings;
+        Self { offline, stall_timeout, settings: settings.clone(), clients: Mutex::default() }
     }
 
     /// One attempt at a small file that the caller can do without.
@@ -128,7 +134,11 @@ impl Http {
             return Err(error.help("build once without --offline").into());
         }
         let request = self.request(Method::GET, address)?.header("accept", accept);
-        let response = send(request, |from, _| from.scheme() == "http", true)?;
+        let client_for = |url: &Url| match address.is_projects {
+            true => self.checked_client(address, url).map(Some),
+            false => Ok(None),
+        };
+        let response = send_with(request, |from, _| from.scheme() == "http", true, &client_for)?;
         match response.status() {
             StatusCode::OK => {
                 let url = response.url().clone();
@@ -144,7 +154,7 @@ impl Http {
     pub fn request(&self, method: Method, address: &Address) -> Result<RequestBuilder, Error> {
         let timeout = self.stall_timeout;
         tracing::debug!("waiting for {method} {address}, which may stall for up to {timeout:?}");
-        let (client, mut url) = (self.client(address)?, address.url.clone());
+        let (client, mut url) = (self.client(address, None)?, address.url.clone());
         let Some(header) = authorization(&url) else {
             let request = client.request(method, url);
             return Ok(address.token.iter().fold(request, RequestBuilder::bearer_auth));
@@ -158,10 +168,29 @@ impl Http {
         Ok(client.request(method, url).header(AUTHORIZATION, header))
     }
 
-    fn client(&self, address: &Address) -> Result<Client, Error> {
+    /// For `url`, which a project's `address` is or leads to. The client keeps to the addresses
+    /// that were checked, so that the name cannot lead elsewhere a moment later.
+    fn checked_client(&self, address: &Address, url: &Url) -> Result<Client, Error> {
+        self.settings.hosts.check_download(url)?;
+        if self.settings.names_server_of(url) {
+            return self.client(address, None);
+        }
+        let (host, port) = (url.host_str().unwrap_or_default(), url.port_or_known_default());
+        let found = public_addresses(host).ok_or_else(|| {
+            Error::input(format!("{address} is not fetched: it leads to {host}, which is private"))
+                .help("publish it to a package source, or keep the file in the repository")
+        })?;
+        self.settings.hosts.check_addresses(&found, port.unwrap_or_default())?;
+        // With none, only a proxy can reach it. Port 0 stands for that of the URL.
+        let sockets = found.into_iter().map(|ip| SocketAddr::new(ip, 0)).collect();
+        self.client(address, Some((host.into(), sockets)))
+    }
+
+    fn client(&self, address: &Address, resolved: Resolved) -> Result<Client, Error> {
         let (proxy, is_tls) = (&address.proxy, address.scheme() == "https");
         let mut clients = self.clients.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(client) = clients.get(&(proxy.clone(), is_tls)) {
+        let key = (proxy.clone(), is_tls, resolved.clone());
+        if let Some(client) = clients.get(&key) {
             return Ok(client.clone());
         }
         let builder = || {
@@ -170,6 +199,10 @@ impl Http {
                 .redirect(reqwest::redirect::Policy::none())
                 .connect_timeout(CONNECT_TIMEOUT)
                 .timeout(self.stall_timeout);
+            let builder = match &resolved {
+                Some((name, sockets)) => builder.resolve_to_addrs(name, sockets),
+                None => builder,
+            };
             Ok(match proxy {
                 Proxy::FromEnvironment => builder,
                 Proxy::None => builder.no_proxy(),
@@ -190,7 +223,7 @@ impl Http {
             Error::outside("could not read this machine's CA certificates")
                 .help("install ca-certificates, or set SSL_CERT_FILE")
         })?;
-        Ok(clients.entry((proxy.clone(), is_tls)).or_insert(client).clone())
+        Ok(clients.entry(key).or_insert(client).clone())
     }
 }
 
@@ -204,13 +237,24 @@ pub fn send(
     allows_plain: fn(&Url, &Url) -> bool,
     restores_login: bool,
 ) -> Result<Response, HttpFailure> {
+    send_with(request, allows_plain, restores_login, &|_| Ok(None))
+}
+
+/// `client_for` may refuse each address on the way, or give another client for it.
+fn send_with(
+    request: RequestBuilder,
+    allows_plain: fn(&Url, &Url) -> bool,
+    restores_login: bool,
+    client_for: &dyn Fn(&Url) -> Result<Option<Client>, Error>,
+) -> Result<Response, HttpFailure> {
     let (client, request) = request.build_split();
     let mut request = request?;
     let (origin, mut login) =
         (request.url().origin(), request.headers().get(AUTHORIZATION).cloned());
     for _ in 0..MOST_REDIRECTS {
         let again = request.try_clone();
-        let response = client.execute(request)?;
+        let chosen = client_for(request.url())?;
+        let response = chosen.as_ref().unwrap_or(&client).execute(request)?;
         let location = response.headers().get(LOCATION).and_then(|value| value.to_str().ok());
         let location = location.filter(|_| response.status().is_redirection());
         let next = location.and_then(|location| response.url().join(location).ok());

@@ -2,9 +2,11 @@
 
 mod address;
 mod hashed;
+mod hosts;
 mod http;
 mod login;
 mod parallel;
+mod public;
 mod settings;
 #[cfg(test)]
 mod tests;
@@ -21,9 +23,11 @@ use url::Url;
 
 pub use address::Address;
 pub use hashed::Hash;
+pub use hosts::HostLimits;
 pub use http::{Http, HttpFailure, send};
 pub use login::{authorization, has_login, set_authorization, set_login};
 pub use parallel::{CONNECTIONS, each};
+pub use public::public_addresses;
 pub use settings::{FetchSettings, NamedSource};
 pub use timeouts::retry;
 

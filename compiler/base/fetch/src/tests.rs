@@ -41,3 +41,27 @@ fn a_refusal_is_named_unless_it_is_a_403_for_an_optional_file() {
         assert_eq!(matches!(read(&with_token(&site).optional()), Ok(None)), status == 403);
     }
 }
+
+#[test]
+fn a_projects_address_leads_to_no_private_server_but_a_named_source() {
+    let (named, other) = (Site::http(), Site::http());
+    let location = format!("Location: {}/a", other.url());
+    named.answer("/", move |seen| match seen.path.as_str() {
+        "/moved" => answer(302, &location, ""),
+        _ => answer(200, "", "file"),
+    });
+    let folder = tempfile::tempdir().unwrap();
+    let store = Store::open(&folder.path().join("store")).unwrap();
+    let source = NamedSource { setting: String::new(), addresses: named.url() };
+    let sources = Ok([("npm".into(), source)].into());
+    let fetcher = Fetcher::new(&store, &FetchSettings { sources, ..FetchSettings::default() });
+    let read = |site: &Site, path: &str| {
+        let address = Address::parse(&site.url()).unwrap().without_proxy();
+        fetcher.read(&address.join(path).named_by_project(), 100)
+    };
+    assert_eq!(read(&named, "a").unwrap().unwrap(), b"file");
+    for refused in [read(&named, "moved"), read(&other, "a")] {
+        assert!(refused.unwrap_err().message.contains("which is private"));
+    }
+    assert_eq!(other.connections(), 0);
+}

@@ -115,6 +115,17 @@ impl<'a> Builder<'a> {
         on_platform(locker.lock(selection, boots)?, Platform::HOST, environment)
     }
 
+    /// With the limits on the hosts that the environment's dependencies name.
+    pub(crate) fn settings_for(&self, environment: &Environment) -> FetchSettings {
+        let (mut settings, policies) = (self.settings.clone(), &self.selection.policies);
+        environment.network.deny.iter().for_each(|deny| settings.hosts.deny(deny));
+        let policies = policies.machine.iter().chain(&policies.project);
+        for egress in policies.filter_map(|policy| policy.egress.as_ref()) {
+            settings.hosts.permit_only(&egress.value);
+        }
+        settings
+    }
+
     pub(crate) fn fetcher(&self) -> Fetcher<'a> {
         Fetcher::new(self.store, &self.settings)
     }

@@ -127,7 +127,7 @@ impl Builder<'_> {
             base::fill(base, &self.fetcher(), self.reporter)?;
         }
         let stages = stages.all().iter().map(|stage| stage.save()).collect::<Result<_>>()?;
-        let (settings, cache) = (self.settings.clone(), self.cache);
+        let (settings, cache) = (self.settings_for(environment), self.cache);
         let job = worker::Assembly { blueprint, stages, settings, cache };
         let rootfs = worker::assemble(job, self.limits, &mut gateways, self.store)?;
         rootfs.warnings.iter().for_each(|text| self.reporter.warn(text));

@@ -67,7 +67,7 @@ impl Locked<'_> {
         let mut all = GuestSources::default();
         for allow in rules {
             let Allow::Registry(registry) = allow.value else { continue };
-            let GuestAccess { mut sources, closed_scopes, variables } =
+            let GuestAccess { mut sources, closed_scopes, scope_sources, variables } =
                 match is_recipe {
                     true => envc_ecosystems::of(registry)
                         .recipe_access(&self.context(), &self.settings)?,
@@ -75,6 +75,7 @@ impl Locked<'_> {
                         .guest_access(&self.context(), &self.settings)?,
                 };
             sources.iter_mut().for_each(|source| close_scopes(source, &closed_scopes));
+            sources.extend(scope_sources);
             all.registries.push((registry, sources));
             all.variables.extend(variables.into_iter().map(|(name, value)| (name.into(), value)));
         }
@@ -132,7 +133,7 @@ impl Locker<'_, '_> {
             let old = file.nearest(&entry.name, &entry.platform, &entry.inputs, &selection.names());
             let mut solver =
                 Solver { old, mode, boots, file: &file, fetcher, reporter, has_begun: false };
-            let (was_solved, settings) = (false, fetcher.settings().clone());
+            let (was_solved, settings) = (false, builder.settings_for(environment));
             let mut one =
                 Locked { environment, platform, request, entry, was_solved, selection, settings };
             solver.complete(&mut one).map_err(|error| placed(error, environment))?;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use envc_driver::Failure;
 use envc_error::{Context, Error, Result};
+use envc_fetch::Fetcher;
 use envc_gateway::{Tape, TapeMode, TapedDownload, WritablePaths};
 use envc_image::{Cache, Plan, Rehearsal, Stage};
 use envc_packages::{Recipe, RecordedDownload, Recording};
@@ -54,6 +55,8 @@ impl Builder<'_> {
             let ecosystem = envc_ecosystems::of(line.ecosystem);
             let recipe = ecosystem.recipe(&line.lock_file, &locked.context()).map_err(failed)?;
             let Some(recipe) = recipe else { continue };
+            let limits = self.settings_for(locked.environment).hosts;
+            recipe.allow.iter().try_for_each(|access| limits.check(access)).map_err(failed)?;
             let inputs = recipes::fingerprint(&recipe, locked, self.store).map_err(failed)?;
             let recording = LockedRecording::new(of, inputs.to_string());
             all.push(Wanted { recording, work: Work::Recipe(line, recipe) });
@@ -82,8 +85,8 @@ impl Builder<'_> {
                     false => self.run_recipe(line, &recipe, locked)?,
                 };
                 let ecosystem = envc_ecosystems::of(line.ecosystem);
-                let pinned =
-                    ecosystem.pin(&line.lock_file, &learnt, &locked.context(), &self.fetcher());
+                let fetcher = Fetcher::new(self.store, &self.settings_for(locked.environment));
+                let pinned = ecosystem.pin(&line.lock_file, &learnt, &locked.context(), &fetcher);
                 recording.packages = pinned.map_err(|error| Failure::at(error, Some(line.span)))?;
             }
             Work::Step(step, at) => recording.answers = self.run_step(step, at, locked)?.answers(),
@@ -163,7 +166,7 @@ impl Builder<'_> {
                 base::fill(base, &self.fetcher(), self.reporter)?;
             }
             let stages = stages.all().iter().map(|stage| stage.save()).collect::<Result<_>>()?;
-            let (settings, cache) = (self.settings.clone(), Cache::Use);
+            let (settings, cache) = (self.settings_for(locked.environment), Cache::Use);
             let job = worker::Assembly { blueprint, stages, settings, cache };
             let output = worker::rehearse(job, rehearsal, self.limits, &mut gateways, self.store)?;
             gateways.refuse_recorded_secrets(at).map_err(own)?;

@@ -139,7 +139,10 @@ fn completion_and_hover_come_from_the_grammar_and_the_rules() {
         Vec::from_iter(items.as_array().unwrap().iter().map(|item| item["label"].clone()))
     };
     assert_eq!(labels("envc.kdl", 3, 11), ["allow", "deny", "forward", "publish"]);
-    assert_eq!(labels("envc.kdl", 3, 999), ["apt", "cargo", "conda", "gem", "go", "maven", "npm", "python"]);
+    assert_eq!(
+        labels("envc.kdl", 3, 999),
+        ["apt", "cargo", "conda", "gem", "go", "maven", "npm", "python"]
+    );
     assert!(labels("envc.policy.kdl", 1, 11).contains(&json!("forbid")));
 
     for (line, character, phrase) in

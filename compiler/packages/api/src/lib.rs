@@ -5,7 +5,6 @@ pub mod git;
 mod inventory;
 pub mod mirror;
 pub mod netrc;
-mod public;
 mod recording;
 mod sources;
 mod stage;
@@ -19,10 +18,10 @@ use envc_schema::lock::{LockedEnvironment, LockedPackage, Recorded};
 use envc_schema::model::{Image, Platform, Registry, RepositoryFile};
 use url::Url;
 
+pub use envc_fetch::public_addresses;
 pub use envc_host::HostEnvironment;
 pub use envc_image::Stage;
 pub use inventory::{InstalledPackage, InventoryReader, licences};
-pub use public::public_addresses;
 pub use recording::{OUTPUT_VARIABLE, Recipe, RecordedDownload, Recording};
 pub use sources::*;
 pub use stage::{BoxedStage, PortableStage, SavedStage};
@@ -151,6 +150,8 @@ pub struct GuestAccess {
     pub sources: Vec<Url>,
     /// The scopes that the guest may not look up there, since another registry has them.
     pub closed_scopes: Vec<String>,
+    /// Those other registries, where the guest may use them.
+    pub scope_sources: Vec<Url>,
     /// What points the guest's clients there. They hold no login.
     pub variables: Vec<(&'static str, String)>,
 }

@@ -55,6 +55,7 @@ impl CrateFiles {
         }
         let read = |token: Option<&str>| -> Result<Option<IndexConfig>> {
             let Some(address) = address(&index, token) else { return Ok(None) };
+            let address = limited(address, is_trusted);
             let bytes = fetcher.read(&address.join(SETTINGS), LARGEST_SETTINGS)?;
             Ok(bytes.and_then(|bytes| serde_json::from_slice(&bytes).ok()))
         };
@@ -85,8 +86,13 @@ impl CrateFiles {
         if !self.is_trusted && !is_public(&url) {
             return Err(not_trusted(&self.index));
         }
-        Ok(address(&url, self.token.as_deref().filter(|_| url.origin() == self.index.origin())))
+        let token = self.token.as_deref().filter(|_| url.origin() == self.index.origin());
+        Ok(address(&url, token).map(|found| limited(found, self.is_trusted)))
     }
+}
+
+fn limited(address: Address, is_trusted: bool) -> Address {
+    if is_trusted { address } else { address.named_by_project() }
 }
 
 /// Cargo sends a token as it is, with no `Bearer` in front.

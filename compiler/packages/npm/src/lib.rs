@@ -30,6 +30,8 @@ use project::Project;
 use tool::install::NpmTool;
 
 const PURL_TYPE: &str = "npm";
+/// Gives a recipe lines for its .npmrc, with spaces between. A shell would drop `npm_config_@a:registry`.
+const SCOPES_VARIABLE: &str = "ENVC_NPM_SCOPES";
 
 pub struct Npm;
 
@@ -40,6 +42,14 @@ impl Ecosystem for Npm {
         settings: &FetchSettings,
     ) -> Result<GuestAccess> {
         guest_access(&HostEnvironment::current(), settings, &project_folders(context))
+    }
+
+    fn recipe_access(
+        &self,
+        context: &ImageContext,
+        settings: &FetchSettings,
+    ) -> Result<GuestAccess> {
+        recipe_access(&HostEnvironment::current(), settings, &project_folders(context))
     }
 
     fn wanted(&self, context: &ImageContext) -> Option<String> {
@@ -130,7 +140,25 @@ fn guest_access(
         "YARN_REGISTRY",
     ];
     let variables = names.map(|name| (name, index.clone())).into();
-    Ok(GuestAccess { sources, closed_scopes, variables })
+    Ok(GuestAccess { sources, closed_scopes, variables, ..GuestAccess::default() })
+}
+
+/// A scope stays closed at the default registry, and its own is opened if the user knows that one.
+fn recipe_access(
+    host: &HostEnvironment,
+    settings: &FetchSettings,
+    folders: &[PathBuf],
+) -> Result<GuestAccess> {
+    let mut access = guest_access(host, settings, folders)?;
+    let (all, user) = (NpmScopes::read(host, folders)?, NpmScopes::read(host, &[])?);
+    let (user, mut lines) = (user.without_unset_logins(), Vec::new());
+    for scope in access.closed_scopes.iter().filter(|it| !it.contains(char::is_whitespace)) {
+        let Some(url) = all.vouched_for(scope, &user) else { continue };
+        lines.push(format!("{scope}:registry={}/", public_address(&url)));
+        access.scope_sources.push(url);
+    }
+    access.variables.push((SCOPES_VARIABLE, lines.join(" ")));
+    Ok(access)
 }
 
 /// Where the project may have a .npmrc: beside or above the definition, or one of its lock files.

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use envc_error::{Error, Result};
-use envc_fetch::{Address, set_authorization, set_login};
+use envc_fetch::{Address, has_login, set_authorization, set_login};
 use envc_packages::{HostEnvironment, ask_client, parse_source, public_address};
 use envc_schema::{Disk, Files};
 use url::Url;
@@ -88,6 +88,17 @@ impl NpmScopes {
             keys.filter_map(|key| key.strip_suffix(SUFFIX)).filter(|it| it.starts_with('@'));
         let is_default = |scope: &str| matches!(self.url_of(scope), Ok(Some(url)) if public_address(&url) == public_address(default));
         scopes.filter(|scope| !is_default(scope)).map(Into::into).collect()
+    }
+
+    /// Where `scope` goes, with the login from the `user`'s own settings, if those name that
+    /// registry or have a login for it. It may be a private address, so a project's word is not enough.
+    pub(crate) fn vouched_for(&self, scope: &str, user: &Self) -> Option<Url> {
+        let address = public_address(&self.url_of(scope).ok()??);
+        let own = user.url_of(scope).ok().flatten().filter(|it| public_address(it) == address);
+        let is_named = own.is_some();
+        let mut url = own.or_else(|| parse_source(&address))?;
+        user.add_login(&mut url).ok()?;
+        (is_named || has_login(&url)).then_some(url)
     }
 
     fn url_of(&self, scope: &str) -> Result<Option<Url>> {
@@ -196,6 +207,16 @@ impl Layer {
         }
         Ok(Self { name, is_npms_own: false, values })
     }
+}
+
+/// Whether the text of a project's file has a token or a password written out.
+pub(crate) fn holds_login(text: &str) -> bool {
+    text.split(['\r', '\n']).filter_map(|line| line.split_once('=')).any(|(key, value)| {
+        let (key, value) = (key.trim().trim_matches(['"', '\'']), unquoted(value));
+        let is_secret = ["_authToken", "_auth", "_password"].iter().any(|end| key.ends_with(end));
+        (is_secret && !value.is_empty() && !value.starts_with("${"))
+            || Url::parse(value).is_ok_and(|url| has_login(&url))
+    })
 }
 
 /// Only the names of logins keep their case.

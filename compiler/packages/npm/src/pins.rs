@@ -77,7 +77,8 @@ pub(crate) fn missing_from(
     })?;
     let downloads = Vec::from_iter(&lock.downloads);
     lines.extend(envc_fetch::each(&downloads, |(address, integrity)| {
-        let found = Address::parse(address).map(|at| fetcher.read(&at, LARGEST_TARBALL));
+        let found = Address::parse(address).map(Address::named_by_project);
+        let found = found.map(|at| fetcher.read(&at, LARGEST_TARBALL));
         let bytes = found.transpose()?.flatten().ok_or_else(|| gone(address))?;
         let package = inventory::own_package(&bytes).ok_or_else(|| {
             Error::outside(format!("{address} is not a package's tarball"))

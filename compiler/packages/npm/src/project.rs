@@ -12,6 +12,7 @@ use envc_schema::projects::npm::{Client, client_and_lock};
 use envc_schema::{Disk, Files, decode};
 
 use crate::lock_file::LockFile;
+use crate::{SCOPES_VARIABLE, npmrc};
 
 pub(crate) struct Project {
     folder: Folder,
@@ -123,12 +124,19 @@ impl Project {
                 let manifests = manifests::of_workspace(&self.folder);
                 recipe.allow = manifests::hosts(&self.folder, &manifests)?;
                 let names = manifests.iter().map(String::as_str);
-                let names = names.chain([".npmrc", "pnpm-workspace.yaml"]);
+                // An input is copied even if git ignores it, as it should one with a login.
+                let settings =
+                    Some(".npmrc").filter(|it| !npmrc::holds_login(&self.folder.text(it)));
+                let names = names.chain(settings).chain(["pnpm-workspace.yaml"]);
                 recipe.inputs = names.map(in_folder).collect();
                 // A dependency may be a folder or a tarball in the repository.
                 recipe.needs_all_files = true;
                 let written = self.lock_path.rsplit('/').next().unwrap_or_default();
-                recipe.run = vec![command.into(), format!("cat {written} >\"${OUTPUT_VARIABLE}\"")];
+                recipe.run = vec![
+                    format!("set -f; printf '\\n%s' ${SCOPES_VARIABLE} >>~/.npmrc"),
+                    command.into(),
+                    format!("cat {written} >\"${OUTPUT_VARIABLE}\""),
+                ];
             }
         }
         Ok(Some(recipe))
@@ -171,9 +179,14 @@ mod tests {
         let Recipe { inputs, folder, run, allow, .. } = found.unwrap().unwrap();
         let expected = "web/libs/a/b/package.json web/package.json web/.npmrc";
         assert!(inputs.join(" ").starts_with(expected), "{inputs:?}");
-        assert!(folder == "web" && run[0].starts_with("npm install --package-lock-only"));
+        assert!(folder == "web" && run[1].starts_with("npm install --package-lock-only"));
         assert_eq!(Vec::from_iter(allow.iter().map(|it| it.host.to_string())), ["git.example"]);
 
+        for (token, is_input) in [("hunter2", false), ("${TOKEN}", true)] {
+            let line = format!("//npm.example/:_authToken={token}");
+            let inputs = recipe(&[root, (".npmrc", line.as_str())]).unwrap().unwrap().inputs;
+            assert_eq!(inputs.contains(&"web/.npmrc".into()), is_input);
+        }
         assert!(recipe(&[root, ("yarn.lock", "")]).unwrap().is_none());
         let branch = member.replace("a.git", "a.git#main");
         let error = recipe(&[("package.json", branch.as_str())]).err().unwrap();

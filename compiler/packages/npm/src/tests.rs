@@ -91,3 +91,24 @@ fn a_scope_goes_where_the_strongest_npmrc_sends_it() {
     host.write("project/.npmrc", b"\xff@project:registry=https://project.example");
     assert!(NpmScopes::read(&environment(&host), &folders).is_err());
 }
+
+#[test]
+fn a_recipe_reaches_the_scopes_that_the_user_knows_and_sees_no_token() {
+    let host = FakeHost::default();
+    host.install("npm", "echo /dev/null");
+    let login = format!("//acme.example/:_authToken={TOKEN}");
+    host.write(".npmrc", format!("@user:registry=https://user.example/\n{login}"));
+    host.write(
+        "project/.npmrc",
+        "@acme:registry=https://acme.example/npm\n@other:registry=https://other.example/",
+    );
+    let (settings, folders) = (named("https://npm.example/"), [host.home().join("project")]);
+    let access = recipe_access(&environment(&host), &settings, &folders).unwrap();
+    assert_eq!(access.closed_scopes, ["@acme", "@other", "@user"]);
+    let logins = Vec::from_iter(access.scope_sources.iter().map(envc_fetch::authorization));
+    assert_eq!(logins, [Some(format!("Bearer {TOKEN}")), None]);
+    let lines = "@acme:registry=https://acme.example/npm/ @user:registry=https://user.example/";
+    assert_eq!(access.variables.last().unwrap().1, lines);
+    let for_task = guest_access(&environment(&host), &settings, &folders).unwrap();
+    assert!(for_task.scope_sources.is_empty());
+}

@@ -122,3 +122,16 @@ fn what_a_lock_file_does_not_pin_is_pinned_in_envc_lock() {
     assert!(manifest.contains(&integrity) && manifest.contains(r#""b":"1""#), "{manifest}");
     assert!(image.paths().any(|path| path.starts_with("opt/envc/npm/registry/-/")));
 }
+
+#[test]
+fn a_recipe_is_not_run_for_a_host_that_a_policy_leaves_out() {
+    let registry = Registry::start();
+    let project = registry.project(r#"dependencies npm="package.json""#);
+    let manifest = json!({ "dependencies": { "a": format!("{}/a.tgz", registry.site.url()) } });
+    project.write("package.json", manifest.to_string());
+    project.write("envc.policy.kdl", "envc 1\npolicy { egress { allow registry=npm } }\n");
+    for command in ["lock", "build"] {
+        project.envc(command).fails(2, &["which a policy's `egress` does not permit"]);
+    }
+    assert_eq!(registry.site.connections(), 0);
+}

@@ -173,6 +173,8 @@ impl<'a> Client<'a> {
     }
 
     fn choose_guard(&self) -> Result<Option<Vec<String>>> {
+        let limits = &self.fetcher.settings().hosts;
+        self.remote.check(limits)?;
         let (url, settings) = (self.remote.to_string(), self.user_settings()?);
         let rules = settings.iter().filter_map(|(key, from)| {
             Some((from, key.strip_prefix("url.")?.strip_suffix(".insteadof")?))
@@ -196,6 +198,7 @@ impl<'a> Client<'a> {
         }
         let addresses = public_addresses(&target.host)
             .ok_or_else(|| refuse("it leads to this machine or to a private network"))?;
+        limits.check_addresses(&addresses, target.port_or_usual())?;
         let has_proxy = PROXY_VARIABLES.iter().any(|name| self.host.variable(name).is_some())
             || settings.iter().any(|(key, proxy)| key.starts_with("http.") && !proxy.is_empty());
         let mut guard = vec!["http.followRedirects=false".to_owned()];

@@ -3,6 +3,8 @@
 use std::fmt;
 
 use envc_error::{Error, Result};
+use envc_fetch::HostLimits;
+use envc_schema::model::{GitAccess, Host, HostAccess, Port};
 
 const LONGEST: usize = 2048;
 
@@ -59,6 +61,26 @@ impl Remote {
         let end = port.map(|port| format!(":{port}")).unwrap_or_default();
         let server = format!("{start}{user}{host}{end}");
         is_sound.then(|| Self { scheme: scheme.into(), host, port, server, path: path.into() })
+    }
+
+    pub(super) fn port_or_usual(&self) -> u16 {
+        self.port.unwrap_or(match self.scheme.as_str() {
+            "https" => 443,
+            "http" => 80,
+            "git" => 9418,
+            _ => 22,
+        })
+    }
+
+    /// Refuses a server that the environment or a policy rules out.
+    pub(super) fn check(&self, limits: &HostLimits) -> Result<()> {
+        let host = Host::parse(&self.host).map_err(Error::input)?;
+        let mut access = HostAccess::plain(host, Port::Number(self.port_or_usual()));
+        if self.scheme.starts_with("http") {
+            access.git = Some(GitAccess::Fetch);
+            access.path = Some(format!("{}/*", self.path.trim_end_matches('/')));
+        }
+        limits.check(&access)
     }
 
     /// Where a submodule's address leads, which may be relative to this one.

@@ -79,6 +79,7 @@ fn checked(commit: &str, remote: &Remote) -> Result<String> {
 impl Snapshot {
     pub(super) fn open(remote: Remote, commit: &str, fetcher: &Fetcher) -> Result<Self> {
         let commit = checked(commit, &remote)?;
+        remote.check(&fetcher.settings().hosts)?;
         // This also tells `gc` that the image needs the blob.
         let stored = |digest: Digest| fetcher.by_hash(Hash::Sha256(digest), || Ok(Vec::new()));
         let known = fetcher.store().record::<Digest>(RECORD_KIND, Digest::of(&commit));

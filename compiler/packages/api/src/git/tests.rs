@@ -178,3 +178,18 @@ fn git_reads_the_objects_that_envc_writes() {
     machine.fake.write(&path, mirror::loose_object("blob", content.as_bytes()));
     machine.shell(&format!("git -C a fsck --strict; git -C a cat-file blob {id} | cmp - file"));
 }
+
+#[test]
+fn a_server_outside_a_policy_is_refused_even_if_the_store_has_the_commit() {
+    let machine = Machine::new();
+    let (url, commit) = ("https://git.example/a", machine.commit("a", "touch a"));
+    machine.download(url, &commit).unwrap();
+    let mut settings = FetchSettings::default();
+    settings.hosts.permit_only(&[]);
+    let fetcher = Fetcher::new(&machine.store, &settings);
+    let asked = Client::new(&machine.host, &fetcher, Remote::of(url).unwrap()).err();
+    let stored = fetch(&GitSource { url: url.into(), commit }, &fetcher).err();
+    for error in [asked, stored] {
+        assert!(error.unwrap().message.contains("git.example:443, which a policy"));
+    }
+}

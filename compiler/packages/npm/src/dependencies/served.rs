@@ -76,7 +76,11 @@ impl Served {
 /// The script finds it by the hash of its address.
 fn place(download: &Download, tree: &mut Tree) -> Result<()> {
     let Download { name, version, address, sha256 } = download;
-    let addresses = || Ok(Vec::from_iter(Address::parse(address)));
+    let at = Address::parse(address).map(Address::named_by_project);
+    if let Some(at) = at.clone() {
+        tree.fetcher().settings().hosts.check_download(&at.into_url())?;
+    }
+    let addresses = || Ok(Vec::from_iter(at));
     let found = tree.fetcher().by_hash(Hash::Sha256(*sha256), addresses)?;
     let bytes = read(&mut found.ok_or_else(|| gone(address))?.1)?;
     if inventory::own_package(&bytes).is_none_or(|it| it.name != *name || it.version != *version) {
