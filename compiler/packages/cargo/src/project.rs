@@ -33,6 +33,10 @@ impl Project {
             for name in [".cargo/config", ".cargo/config.toml"] {
                 let config = project.table(repository, &above.join(name))?;
                 config.iter().for_each(|config| project.note(config, above, &mut pending));
+                // An input is copied to the recipe even if git ignores it, as it should this one.
+                if config.as_ref().is_some_and(holds_token) {
+                    project.inputs.remove(&*above.join(name).to_string_lossy());
+                }
                 project.configs.extend(config);
             }
         }
@@ -113,6 +117,12 @@ impl Project {
             }
         }
     }
+}
+
+fn holds_token(config: &Table) -> bool {
+    let named = config.get("registries").and_then(Value::as_table);
+    let mut all = named.into_iter().flat_map(Table::values).chain(config.get("registry"));
+    all.any(|registry| registry.get("token").is_some())
 }
 
 pub(crate) fn parse(bytes: &[u8]) -> Option<Table> {
@@ -201,5 +211,15 @@ mod tests {
             "registries.corp.index = 'sparse+https://own.example/'",
         );
         assert_eq!(indexes().unwrap()["corp"], "sparse+https://own.example/");
+    }
+
+    #[test]
+    fn settings_with_a_token_are_no_input() {
+        let host = envc_fixtures::FakeHost::default();
+        for (key, is_input) in [("token", false), ("index", true)] {
+            host.write(".cargo/config.toml", format!("registries.corp.{key} = 'a'"));
+            let project = Project::read(&host.home().join("."), Path::new("")).unwrap();
+            assert_eq!(project.inputs.contains(".cargo/config.toml"), is_input);
+        }
     }
 }
