@@ -4,13 +4,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use envc_error::Error;
-use envc_lints::{Finding, Shortfall, Target};
+use envc_lints::{Finding, Policies, Shortfall, Target};
 use envc_reporter::Reporter;
 use envc_schema::model::{Base, Environment, Severity};
 use envc_schema::{Disk, FileId, Problem, Repository, Sources};
 
 use crate::load::{self, Options};
-use crate::{Failure, FailureKind};
+use crate::{Failure, FailureKind, policies};
 
 pub struct Selection {
     pub path: PathBuf,
@@ -18,6 +18,8 @@ pub struct Selection {
     pub environment: Option<String>,
     pub findings: Vec<Finding>,
     pub sources: Arc<Sources>,
+    /// Those in force. Their spans are not in `sources`.
+    pub policies: Policies,
     /// The file and its imports.
     files: Vec<FileId>,
     environments: Vec<Environment>,
@@ -47,8 +49,13 @@ impl Selection {
             let problem = Problem::new("only a KDL definition can be locked or built");
             return Err(problem.help("`envc check` and `envc diff` take this file").into());
         }
+        let (located, mut texts) = (load::locate(&path), load::sources());
+        let repository = Repository::around(&Disk, located.parent().unwrap_or(&located));
+        let read = policies::read(&policies::find(&repository, options), &repository, &mut texts);
+        let policies = read.map_err(|all| Failure::new(FailureKind::Input, all).within(texts))?;
         let (environment, sources) = (environment.map(Into::into), sources.into());
-        let selection = Self { path, environment, findings, sources, files, environments };
+        let selection =
+            Self { path, environment, findings, sources, policies, files, environments };
         if selection.chosen().is_empty() {
             return Err(selection.nothing_chosen(file).into());
         }

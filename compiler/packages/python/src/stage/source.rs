@@ -72,8 +72,9 @@ impl Wheels<'_> {
                 Origin::Url(url) => {
                     // Only the gateway goes to a private address, and only with approval.
                     let is_public = || url.host_str().and_then(public_addresses).is_some();
-                    let addresses =
-                        || Ok(Vec::from_iter(Address::parse(url.as_str()).filter(|_| is_public())));
+                    fetcher.settings().hosts.check_download(&url)?;
+                    let address = Address::parse(url.as_str()).map(Address::named_by_project);
+                    let addresses = || Ok(Vec::from_iter(address.filter(|_| is_public())));
                     fetcher.by_hash(Hash::Sha256(digest()?), addresses)?.ok_or_else(|| {
                         Error::outside(format!("{url} is gone, or is not on the internet"))
                             .help(RELOCK)
