@@ -63,7 +63,8 @@ fn package_moved(
     new: &[&LockedPackage],
 ) -> Option<(Direction, String)> {
     let is_swapped = |package: &&&LockedPackage| {
-        old.iter().any(|other| other.version == package.version) && !old.contains(*package)
+        old.iter().any(|other| other.version == package.version)
+            && !old.iter().any(|other| other.path == package.path && other.sha256 == package.sha256)
     };
     if let Some(package) = new.iter().find(is_swapped) {
         let version = &package.version;
@@ -127,6 +128,19 @@ mod tests {
         let of = Recorded::Dependencies(Registry::Maven, "pom.xml".into());
         let packages = files.split_whitespace().map(package).collect();
         [LockedRecording { packages, ..LockedRecording::new(of, String::new()) }]
+    }
+
+    #[test]
+    fn a_file_is_its_path_and_its_hash() {
+        let count = |change: fn(&mut LockedPackage)| {
+            let mut new = recording("2.jar");
+            change(&mut new[0].packages[0]);
+            moves(&recording("2.jar"), &new).len()
+        };
+        assert_eq!(count(|it| it.archive = "other".into()), 0);
+        assert_eq!(count(|it| it.size = 2), 0);
+        assert_eq!(count(|it| it.path = "other".into()), 1);
+        assert_eq!(count(|it| it.sha256 = "other".into()), 1);
     }
 
     #[test]
