@@ -16,7 +16,7 @@ use envc_schema::shell::Script;
 use envc_schema::syntax::quoted;
 use envc_schema::{Sources, Span};
 
-use super::databases::{Database, Server};
+use super::databases::{Database, Server, localised};
 use super::draft::{self, Draft, has_secret};
 use commands::Installs;
 
@@ -292,9 +292,7 @@ impl Converter<'_> {
                 self.draft.todo(format!(
                     "{name} came from a variable of the image: give it a value with `env`"
                 ));
-            } else if let Some(value) =
-                self.databases.iter().find_map(|it| it.localise(&name, &value))
-            {
+            } else if let Some(value) = localised(&Vec::from_iter(&self.databases), &name, &value) {
                 self.draft.add(draft::variable(&name, &value));
                 local.push((name, value));
             } else if has_secret(&format!("{name}={value}")) {

@@ -56,7 +56,7 @@ impl Database {
         }
     }
 
-    /// `variables` are the guest's, after [`Self::localise`].
+    /// `variables` are the guest's, after [`localised`].
     pub(super) fn service(&self, variables: &[(String, String)]) -> String {
         let (name, run, ready) = match self.server {
             Server::Postgres => self.postgres(),
@@ -118,7 +118,7 @@ impl Database {
     }
 
     /// The value in the guest of a variable that holds this database's address or password.
-    pub(super) fn localise(&self, name: &str, value: &str) -> Option<String> {
+    fn localise(&self, name: &str, value: &str) -> Option<String> {
         if is_secret_name(name) {
             let is_own = |(key, own): &(String, String)| is_secret_name(key) && own == value;
             let is_password = self.settings.iter().any(is_own)
@@ -155,6 +155,22 @@ impl Database {
     }
 }
 
+/// The value in the guest of a variable that leads to any of `all`. It may be a list of addresses.
+pub(super) fn localised(all: &[&Database], name: &str, value: &str) -> Option<String> {
+    let local = |part: &str| all.iter().find_map(|database| database.localise(name, part));
+    let parts = Vec::from_iter(value.split(',').map(str::trim));
+    if parts.len() < 2 || is_secret_name(name) || parts.iter().any(|part| !part.contains("://")) {
+        return local(value);
+    }
+    if parts.iter().copied().all(|part| local(part).is_none()) {
+        return None;
+    }
+    let plain = |part: &str| (!part.contains('@') && !has_secret(part)).then(|| part.to_owned());
+    let parts: Option<Vec<String>> =
+        parts.into_iter().map(|part| local(part).or_else(|| plain(part))).collect();
+    Some(parts?.join(","))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -177,6 +193,18 @@ mod tests {
         ] {
             assert_eq!(database.localise(name, value).as_deref(), expected, "{value}");
         }
+    }
+
+    #[test]
+    fn each_address_of_a_list_changes() {
+        let [one, other] = ["postgres", "mysql"].map(|it| Database::new(it, it, vec![]).unwrap());
+        let local = |value: &str| localised(&[&one, &other], "URLS", value);
+        assert_eq!(
+            local("sqlite:///a,\nmysql://a:fake@localhost/b, postgres://postgres/c\n").as_deref(),
+            Some("sqlite:///a,mysql://a:placeholder@127.0.0.1/b,postgres://127.0.0.1/c")
+        );
+        assert_eq!(local("mysql://a:fake@db.example/b,mysql://localhost/c"), None);
+        assert_eq!(local("https://a.example,https://b.example"), None);
     }
 
     #[test]

@@ -108,12 +108,18 @@ fn image(needs: &Needs, hints: &Hints, others: &[String]) -> String {
         (installed.len() > before).then(|| format!("apt {}", installed[before..].join(" ")))
     };
     lines.extend(apt(&needs.apt));
+    let mut named: Vec<&String> = needs.apt.iter().collect();
+    named.extend(hints.packages.iter().flat_map(|found| &found.known));
     for found in &hints.packages {
         if let Some(line) = apt(&found.known) {
             lines.extend([comment(&format!("From {}.", found.file)), line]);
         }
-        if !found.others.is_empty() {
-            let (file, names) = (&found.file, found.others.join(" "));
+        let is_new = |name: &&String| !named.contains(name);
+        let rest = Vec::from_iter(found.others.iter().filter(is_new));
+        if !rest.is_empty() {
+            let names = Vec::from_iter(rest.iter().map(|name| name.as_str())).join(" ");
+            let file = &found.file;
+            named.extend(rest);
             lines.push(comment(&format!("If tests need them, {file} also installs: {names}")));
         }
     }

@@ -10,7 +10,7 @@ use envc_schema::shell::Script;
 
 use super::folder::Folder;
 use super::{packages, workflows};
-use crate::init::databases::Database;
+use crate::init::databases::{Database, localised};
 use crate::init::draft::{comment, has_secret, push_new};
 use crate::init::{DEVCONTAINERS, apt};
 use crate::load;
@@ -118,12 +118,12 @@ impl Hints {
                 self.databases.push((file.into(), database));
             }
         }
-        let added = &self.databases[before..];
+        let added = Vec::from_iter(self.databases[before..].iter().map(|(_, database)| database));
         for (name, value) in variables.iter().filter(|_| !added.is_empty()) {
             let is_about_one =
                 name.starts_with("PG") || name.split('_').any(|it| DATABASE_WORDS.contains(&it));
             let is_plain = !is_secret_name(name) && !has_secret(&format!("{name}={value}"));
-            let local = added.iter().find_map(|(_, database)| database.localise(name, value));
+            let local = localised(&added, name, value);
             let value = local.or_else(|| (is_about_one && is_plain).then(|| value.clone()));
             let is_name = name.starts_with(|c: char| c.is_ascii_alphabetic())
                 && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');

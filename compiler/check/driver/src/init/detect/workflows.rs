@@ -2,6 +2,7 @@
 
 use envc_schema::Data;
 use envc_schema::projects::ProjectFolder;
+use envc_schema::shell::Script;
 
 use super::folder::Folder;
 use super::hints::Hints;
@@ -13,6 +14,8 @@ const ASIDE: &str = "bench benchmark benchmarks codeql cross deploy doc docs doc
     fuzz lint pages publish release wheels";
 const TESTERS: &str =
     "jest mocha nextest nox pytest rake rspec test tests tox unittest verify vitest";
+const COMPOSE_FILES: [&str; 4] =
+    ["compose.yaml", "compose.yml", "docker-compose.yaml", "docker-compose.yml"];
 
 pub(super) fn read(top: &Folder, hints: &mut Hints) {
     for name in top.list(FOLDER) {
@@ -28,7 +31,7 @@ pub(super) fn read(top: &Folder, hints: &mut Hints) {
             let jobs = workflow.get("jobs");
             for (name, job) in jobs.entries().unwrap_or_default() {
                 if is_on_linux(&job) && !is_aside(name) && runs_tests(name, &job) {
-                    read_job(&file, workflow, &job, hints);
+                    read_job(top, &file, workflow, &job, hints);
                 }
             }
         }
@@ -59,7 +62,7 @@ fn runs_tests(name: &str, job: &Data) -> bool {
     has_word(name, TESTERS) || scripts.any(|script| has_word(&script, TESTERS))
 }
 
-fn read_job(file: &str, workflow: &Data, job: &Data, hints: &mut Hints) {
+fn read_job(top: &Folder, file: &str, workflow: &Data, job: &Data, hints: &mut Hints) {
     // What only one row of a matrix installs is not needed by the usual run.
     let is_usual = |step: &Data| {
         let condition = step.get("if").text().unwrap_or_default();
@@ -75,8 +78,13 @@ fn read_job(file: &str, workflow: &Data, job: &Data, hints: &mut Hints) {
     }
     let services = job.get("services");
     let services = services.entries().unwrap_or_default();
-    let databases =
+    let mut databases =
         Vec::from_iter(services.iter().filter_map(|(name, service)| database(name, service, job)));
+    for step in &steps {
+        databases.extend(of_action(step));
+        let script = evaluated(&step.get("run").text().unwrap_or_default(), &[]);
+        databases.extend(of_compose(&script, job, &|name| top.text(name)));
+    }
     // The narrowest setting comes first, and wins.
     let scopes = steps.iter().rev().chain([job, workflow]);
     let variables = scopes.flat_map(variables);
@@ -101,9 +109,75 @@ fn database(name: &str, service: &Data, job: &Data) -> Option<Database> {
     Some(database)
 }
 
+/// The database that an action with a name such as `setup-redis` starts.
+fn of_action(step: &Data) -> Option<Database> {
+    let action = step.get("uses").text()?;
+    let name = action.split('@').next()?.rsplit('/').next()?.to_lowercase();
+    let is_filler = |word: &&str| ["action", "actions", "github", "setup"].contains(word);
+    let server = Vec::from_iter(name.split('-').filter(|word| !is_filler(word))).join("-");
+    let (mut settings, mut port) = (Vec::<(String, String)>::new(), None);
+    for (key, value) in pairs(&step.get("with")) {
+        let names: &[&str] = match key.rsplit([' ', '-', '_']).next() {
+            Some("user" | "username") => &["POSTGRES_USER"],
+            Some("database" | "db") => &["POSTGRES_DB", "MYSQL_DATABASE"],
+            Some("password") => &["POSTGRES_PASSWORD"],
+            Some("port") => {
+                port = port.or(value.parse::<u16>().ok().filter(|port| *port >= 1024));
+                continue;
+            }
+            _ => continue,
+        };
+        settings.extend(names.iter().map(|name| (name.to_string(), value.clone())));
+    }
+    let mut database = Database::new(&server, &server, settings)?;
+    database.port = port.unwrap_or(database.port);
+    Some(database)
+}
+
+/// The databases that a script starts with `docker compose up`. `text` reads a file.
+fn of_compose(script: &str, job: &Data, text: &dyn Fn(&str) -> String) -> Vec<Database> {
+    let mut found = Vec::new();
+    for command in Script::parse(script).commands.iter() {
+        let words = Vec::from_iter(command.words.iter().map(String::as_str));
+        let rest = match words.as_slice() {
+            ["docker", "compose", rest @ ..] | ["docker-compose", rest @ ..] => rest,
+            _ => continue,
+        };
+        let Some(up) = rest.iter().position(|word| *word == "up") else { continue };
+        let named = rest[..up].windows(2).find(|pair| ["-f", "--file"].contains(&pair[0]));
+        let file = match named {
+            Some(pair) => Some(text(pair[1])),
+            None => COMPOSE_FILES.into_iter().map(text).find(|file| !file.is_empty()),
+        };
+        let Ok(documents) = Data::yaml(&file.unwrap_or_default()) else { continue };
+        for document in &documents {
+            let services = document.get("services");
+            let mut services = services.entries().unwrap_or_default();
+            let is_named = |name: &str| rest[up + 1..].iter().any(|word| *word == name);
+            if services.iter().any(|(name, _)| is_named(name)) {
+                services.retain(|(name, _)| is_named(name));
+            }
+            found.extend(services.iter().filter_map(|(name, it)| database(name, it, job)));
+        }
+    }
+    found
+}
+
+/// Those of a part of a workflow, or of a Compose service.
 fn variables(scope: &Data) -> Vec<(String, String)> {
-    let all = scope.get("env");
-    let entries = all.entries().unwrap_or_default();
+    let of_compose = scope.get("environment");
+    let mut all = pairs(&scope.get("env"));
+    if scope.get("image").text().is_some() {
+        all.extend(pairs(&of_compose));
+        for line in of_compose.texts() {
+            all.extend(line.split_once('=').map(|(name, it)| (name.to_owned(), it.to_owned())));
+        }
+    }
+    all
+}
+
+fn pairs(map: &Data) -> Vec<(String, String)> {
+    let entries = map.entries().unwrap_or_default();
     entries.iter().filter_map(|(name, value)| Some((name.to_string(), value.text()?))).collect()
 }
 
@@ -119,4 +193,37 @@ fn evaluated(text: &str, databases: &[Database]) -> String {
         rest = after;
     }
     done + rest
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn yaml(text: &str) -> Data {
+        Data::yaml(text).ok().unwrap().remove(0)
+    }
+
+    #[test]
+    fn an_action_starts_a_database() {
+        let redis = yaml("uses: a/redis-github-action@1\nwith:\n  redis-port: 6380\n");
+        assert_eq!(of_action(&redis).unwrap().port, 6380);
+        let postgres = yaml("uses: a/action-setup-postgres@v1\nwith:\n  username: shop\n");
+        assert!(of_action(&postgres).unwrap().service(&[]).contains("--username=shop"));
+        assert!(of_action(&yaml("uses: redis/setup-node@v1\n")).is_none());
+    }
+
+    #[test]
+    fn compose_starts_the_databases_that_it_is_asked_for() {
+        let file = "services:\n  db:\n    image: postgres\n    ports: ['5433:5432']\n    \
+            environment: [POSTGRES_USER=shop]\n  cache:\n    image: redis\n";
+        let started = |script: &str, name: &str| {
+            let text = |asked: &str| if asked == name { file.to_owned() } else { String::new() };
+            of_compose(script, &yaml("runs-on: linux\n"), &text)
+        };
+        let one = started("docker compose up -d db", "compose.yml");
+        assert_eq!(Vec::from_iter(one.iter().map(|it| it.port)), [5433]);
+        assert!(one[0].service(&[]).contains("--username=shop"));
+        assert_eq!(started("docker-compose -f ci.yml up -d", "ci.yml").len(), 2);
+        assert!(started("docker compose down", "compose.yml").is_empty());
+    }
 }
