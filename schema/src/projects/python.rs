@@ -51,7 +51,7 @@ fn detect(folder: &dyn ProjectFolder, needs: &mut Needs) {
     }
     let texts = Vec::from_iter(files.iter().map(|name| folder.text(name))).join("\n");
 
-    let from_conda = version::choose(folder, &manifest, &locked);
+    let from_conda = version::choose(folder, &manifest, &locked, &texts);
     match &from_conda {
         Some(version) => needs.conda.extend([format!("python={version}"), "pip".into()]),
         None => needs.apt.extend(["python3", "python3-venv", "libstdc++6"].map(String::from)),
@@ -66,10 +66,18 @@ fn detect(folder: &dyn ProjectFolder, needs: &mut Needs) {
     let words = Vec::from_iter(texts.split(|c| !is_of_name(c)));
     let is_named = |name: &str| words.iter().any(|word| word.eq_ignore_ascii_case(name));
     let from_source = Vec::from_iter(FROM_SOURCE.into_iter().filter(|(name, _)| is_named(name)));
-    if !from_source.is_empty() || has_native_sources(folder, "", 3) || has_source_only(&locked) {
+    // Among old exact requirements, some are often older still, and have no wheel.
+    let is_old = version::newest_for_pins(&texts).is_some_and(|minor| minor < 13);
+    let has_sources = has_native_sources(folder, "", 3) || has_source_only(&locked);
+    if !from_source.is_empty() || is_old || has_sources {
         needs.apt.extend(COMPILER.map(String::from));
         needs.apt.extend(from_conda.is_none().then(|| "python3-dev".to_owned()));
         needs.apt.extend(from_source.iter().flat_map(|(_, debs)| *debs).map(|deb| deb.to_string()));
+    }
+
+    // Unlike its forerunner it has a wheel, which loads the system's library.
+    if is_named("psycopg") {
+        needs.apt.push("libpq5".into());
     }
 
     let required = manifest["tool"]["uv"]["required-version"].as_str().unwrap_or_default();

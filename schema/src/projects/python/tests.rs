@@ -64,6 +64,33 @@ fn the_python_is_debians_unless_the_project_rules_that_out() {
 }
 
 #[test]
+fn exact_requirements_get_a_python_that_the_project_names() {
+    let setup = "'Programming Language :: Python :: 3.9', 'Programming Language :: Python :: 3.12'";
+    let conda = |line: &str| needs(&[("setup.py", setup), ("requirements.txt", line)]).conda;
+    assert_eq!(conda("fast==0.29.0")[0], "python=3.12");
+    assert!(conda("fast>=0.29 ; python_version=='3.9'").is_empty());
+}
+
+#[test]
+fn an_old_release_gets_a_python_for_which_it_has_wheels() {
+    for (text, expected) in [
+        ("psycopg2-binary==2.9.9", Some("python=3.12")),
+        ("numpy==2.0.0\nPillow==9.5.0 # old", Some("python=3.11")),
+        ("psycopg2-binary==2.9.10", None),
+        ("numpy>=1.20", None),
+    ] {
+        let found = needs(&[("requirements.txt", text)]);
+        assert_eq!(found.conda.first().map(String::as_str), expected, "{text}");
+    }
+}
+
+#[test]
+fn psycopg_gets_the_library_that_it_loads() {
+    let found = needs(&[("requirements.txt", "psycopg==3.2.1")]);
+    assert!(found.apt.iter().any(|deb| deb == "libpq5"));
+}
+
+#[test]
 fn a_lock_brings_its_client_and_replaces_the_requirements_files() {
     let files = [
         ("pyproject.toml", ""),
@@ -88,6 +115,7 @@ fn a_compiler_comes_only_with_something_to_compile() {
         ("tests/data.c", "", false),
         ("requirements.txt", "psycopg2==2.9", true),
         ("requirements.txt", "psycopg2-binary", false),
+        ("requirements.txt", "greenlet==3.0.1", true),
         ("uv.lock", "\n[[package]]\nsdist = \"a.tar.gz\"\n[[package]]\n\"b.whl\"", true),
         ("uv.lock", "\n[[package]]\nsdist = \"a.tar.gz\"\n\"a.whl\"", false),
     ] {

@@ -11,9 +11,27 @@ pub(super) const OF_DEBIAN: &str = "3.13";
 const DEBIANS_NUMBERS: [u32; 3] = [3, 13, 5];
 /// The minor versions that envc's scripts run on, the best first.
 const MINORS: [u32; 8] = [13, 12, 11, 10, 9, 8, 14, 15];
+/// Common packages with native code, each with the releases from which it has wheels for Python
+/// 3.11, 3.12 and 3.13.
+const FIRST_WHEELS: [(&str, [&str; 3]); 9] = [
+    ("asyncpg", ["0.27", "0.29", "0.30"]),
+    ("cffi", ["1.15.1", "1.16", "1.17"]),
+    ("greenlet", ["1.1.3", "3.0", "3.1"]),
+    ("lxml", ["4.9.2", "4.9.3", "5.3"]),
+    ("numpy", ["1.23.2", "1.26", "2.1"]),
+    ("pandas", ["1.5", "2.1.1", "2.2.3"]),
+    ("pillow", ["9.3", "10.0", "10.4"]),
+    ("psycopg2-binary", ["2.9.5", "2.9.9", "2.9.10"]),
+    ("scipy", ["1.9.2", "1.11.2", "1.14.1"]),
+];
 
-/// The version to ask conda for. `None` if Debian's will do.
-pub(super) fn choose(folder: &dyn ProjectFolder, manifest: &Value, lock: &str) -> Option<String> {
+/// The version to ask conda for. `None` if Debian's will do. `texts` are the files that it installs.
+pub(super) fn choose(
+    folder: &dyn ProjectFolder,
+    manifest: &Value,
+    lock: &str,
+    texts: &str,
+) -> Option<String> {
     let pipfile = table(&folder.text("Pipfile"));
     let of_pipenv =
         ["python_version", "python_full_version"].map(|key| pipfile["requires"][key].as_str());
@@ -27,7 +45,7 @@ pub(super) fn choose(folder: &dyn ProjectFolder, manifest: &Value, lock: &str) -
     {
         return Some(format!("3.{minor}"));
     }
-    let newest = newest_with_wheels(lock).unwrap_or(u32::MAX);
+    let newest = newest_with_wheels(lock).or_else(|| newest_for_pins(texts)).unwrap_or(u32::MAX);
     let with_wheels = MINORS.into_iter().filter(|minor| *minor <= newest).find(fits);
     match with_wheels.or_else(|| MINORS.into_iter().find(fits)) {
         Some(13) if allows(&range, DEBIANS_NUMBERS) => None,
@@ -79,6 +97,26 @@ fn allows(range: &str, version: [u32; 3]) -> bool {
 /// Those at the start of a version.
 fn numbers(version: &str) -> Vec<u32> {
     version.trim().split('.').map_while(|part| part.parse().ok()).collect()
+}
+
+/// Exact requirements may not build for a Python that is later than they are. Their age shows in the
+/// project's classifiers, and in the versions of well-known packages.
+pub(super) fn newest_for_pins(texts: &str) -> Option<u32> {
+    let pins = Vec::from_iter(texts.lines().filter_map(|line| {
+        let (name, rest) = line.split_once("==")?;
+        let version = numbers(rest.split([' ', ';', '#']).next()?);
+        let is_name = name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.[],".contains(c));
+        (is_name && !version.is_empty()).then(|| (name.to_lowercase().replace('_', "-"), version))
+    }));
+    let of_packages = pins.iter().filter_map(|(name, version)| {
+        let (_, firsts) = FIRST_WHEELS.iter().find(|(known, _)| *known == name.as_str())?;
+        let lacking = firsts.iter().zip(10u32..).find(|(first, _)| *version < numbers(first));
+        lacking.map(|(_, minor)| minor)
+    });
+    let classified = texts.split("Programming Language :: Python :: 3.").skip(1);
+    let classified = classified
+        .filter_map(|rest| rest.split(|c: char| !c.is_ascii_digit()).next()?.parse::<u32>().ok());
+    of_packages.chain(classified.max().filter(|_| !pins.is_empty())).min()
 }
 
 /// An old lock has no wheels for a new Python, and its sources may not build there.
