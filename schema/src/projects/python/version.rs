@@ -13,11 +13,13 @@ const DEBIANS_NUMBERS: [u32; 3] = [3, 13, 5];
 const MINORS: [u32; 8] = [13, 12, 11, 10, 9, 8, 14, 15];
 /// Common packages with native code, each with the releases from which it has wheels for Python
 /// 3.11, 3.12 and 3.13.
-const FIRST_WHEELS: [(&str, [&str; 3]); 9] = [
+const FIRST_WHEELS: [(&str, [&str; 3]); 11] = [
+    ("aiohttp", ["3.8.3", "3.9", "3.10.5"]),
     ("asyncpg", ["0.27", "0.29", "0.30"]),
     ("cffi", ["1.15.1", "1.16", "1.17"]),
     ("greenlet", ["1.1.3", "3.0", "3.1"]),
     ("lxml", ["4.9.2", "4.9.3", "5.3"]),
+    ("multidict", ["6.0.3", "6.0.5", "6.1"]),
     ("numpy", ["1.23.2", "1.26", "2.1"]),
     ("pandas", ["1.5", "2.1.1", "2.2.3"]),
     ("pillow", ["9.3", "10.0", "10.4"]),
