@@ -1,7 +1,14 @@
 //! What `check`, `diff` and `init` know of each ecosystem. The rest is in that ecosystem's crate.
 
+mod cargo;
+mod gem;
+mod go;
+mod maven;
+mod npm;
+mod python;
+
 use super::Keyword;
-use crate::projects::{self, Needs, ProjectFolder};
+use crate::projects::{Needs, ProjectFolder};
 
 keywords! {
     /// A kind of package source. Packages are locked in this order.
@@ -13,11 +20,11 @@ impl Registry {
         const NONE: EcosystemRow = EcosystemRow { lock_kind: None, tools: None, projects: None };
         match self {
             Self::Apt => EcosystemRow { lock_kind: Some("deb"), ..NONE },
-            Self::Cargo => EcosystemRow { projects: Some(projects::cargo::FILES), ..NONE },
+            Self::Cargo => EcosystemRow { projects: Some(cargo::FILES), ..NONE },
             Self::Conda => EcosystemRow { lock_kind: Some("conda"), ..NONE },
-            Self::Gem => EcosystemRow { projects: Some(projects::gem::FILES), ..NONE },
-            Self::Go => EcosystemRow { projects: Some(projects::go::FILES), ..NONE },
-            Self::Maven => EcosystemRow { projects: Some(projects::maven::FILES), ..NONE },
+            Self::Gem => EcosystemRow { projects: Some(gem::FILES), ..NONE },
+            Self::Go => EcosystemRow { projects: Some(go::FILES), ..NONE },
+            Self::Maven => EcosystemRow { projects: Some(maven::FILES), ..NONE },
             Self::Npm => EcosystemRow {
                 lock_kind: Some("npm"),
                 tools: Some(ToolSyntax {
@@ -26,7 +33,7 @@ impl Registry {
                     has_scopes: true,
                     folds_names: false,
                 }),
-                projects: Some(projects::npm::FILES),
+                projects: Some(npm::FILES),
             },
             Self::Python => EcosystemRow {
                 lock_kind: Some("wheel"),
@@ -36,7 +43,7 @@ impl Registry {
                     has_scopes: false,
                     folds_names: true,
                 }),
-                projects: Some(projects::python::FILES),
+                projects: Some(python::FILES),
             },
         }
     }

@@ -1,9 +1,9 @@
 //! Go modules and workspaces.
 
-use super::{Needs, ProjectFolder};
+use crate::projects::{Needs, ProjectFolder};
 use crate::model::ProjectFiles;
 
-pub(crate) const FILES: ProjectFiles = ProjectFiles {
+pub(super) const FILES: ProjectFiles = ProjectFiles {
     signs: &["go.work", "go.mod"],
     is_workspace: |folder| folder.has("go.work"),
     detect,

@@ -2,10 +2,10 @@
 
 use serde_json::Value;
 
-use super::{Needs, ProjectFolder};
+use crate::projects::{Needs, ProjectFolder};
 use crate::model::ProjectFiles;
 
-pub(crate) const FILES: ProjectFiles =
+pub(super) const FILES: ProjectFiles =
     ProjectFiles { signs: &["package.json"], is_workspace, detect };
 
 /// The lines with long-term support that conda-forge has, the most welcome first.

@@ -6,10 +6,10 @@ mod version;
 
 use serde_json::Value;
 
-use super::{Needs, ProjectFolder};
+use crate::projects::{Needs, ProjectFolder};
 use crate::model::ProjectFiles;
 
-pub(crate) const FILES: ProjectFiles = ProjectFiles {
+pub(super) const FILES: ProjectFiles = ProjectFiles {
     signs: &["pyproject.toml", "setup.py", "Pipfile", "pylock.toml", "requirements.txt"],
     is_workspace,
     detect,

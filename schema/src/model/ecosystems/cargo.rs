@@ -2,10 +2,10 @@
 
 use toml::{Table, Value};
 
-use super::{Needs, ProjectFolder};
+use crate::projects::{Needs, ProjectFolder};
 use crate::model::ProjectFiles;
 
-pub(crate) const FILES: ProjectFiles =
+pub(super) const FILES: ProjectFiles =
     ProjectFiles { signs: &["Cargo.toml"], is_workspace, detect };
 
 /// conda-forge has every release since this one, and only some before it.

@@ -1,11 +1,6 @@
-//! What `init` writes for a project of each ecosystem.
+//! What `init` knows of a project, and what an ecosystem asks it to write.
 
-pub(crate) mod cargo;
-pub(crate) mod gem;
-pub(crate) mod go;
-pub(crate) mod maven;
 pub mod npm;
-pub(crate) mod python;
 
 /// A folder that has one of an ecosystem's `signs`. Names are relative to it.
 pub trait ProjectFolder {

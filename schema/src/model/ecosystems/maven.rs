@@ -1,13 +1,13 @@
 //! Maven and Gradle builds.
 
-use super::{Needs, ProjectFolder};
+use crate::projects::{Needs, ProjectFolder};
 use crate::model::ProjectFiles;
 
 /// The first that a project has is the one to name.
 const SIGNS: [&str; 5] =
     ["pom.xml", "settings.gradle.kts", "settings.gradle", "build.gradle.kts", "build.gradle"];
 
-pub(crate) const FILES: ProjectFiles =
+pub(super) const FILES: ProjectFiles =
     ProjectFiles { signs: &SIGNS, is_workspace: |_| true, detect };
 
 fn detect(folder: &dyn ProjectFolder, needs: &mut Needs) {

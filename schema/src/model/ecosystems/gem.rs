@@ -1,10 +1,10 @@
 //! Ruby projects that use Bundler.
 
 use super::go::series;
-use super::{Needs, ProjectFolder};
+use crate::projects::{Needs, ProjectFolder};
 use crate::model::ProjectFiles;
 
-pub(crate) const FILES: ProjectFiles =
+pub(super) const FILES: ProjectFiles =
     ProjectFiles { signs: &["Gemfile", "gems.rb"], is_workspace: |_| false, detect };
 
 /// Most bundles have a native extension, and rdoc's needs libyaml.
