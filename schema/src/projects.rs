@@ -1,7 +1,5 @@
 //! What `init` knows of a project, and what an ecosystem asks it to write.
 
-pub mod npm;
-
 /// A folder that has one of an ecosystem's `signs`. Names are relative to it.
 pub trait ProjectFolder {
     fn has(&self, name: &str) -> bool;

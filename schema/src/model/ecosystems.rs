@@ -4,7 +4,7 @@ mod cargo;
 mod gem;
 mod go;
 mod maven;
-mod npm;
+pub mod npm;
 mod python;
 
 use super::Keyword;

@@ -8,7 +8,7 @@ use envc_error::{Error, Result};
 use envc_packages::{OUTPUT_VARIABLE, Recipe};
 use envc_schema::lock::LARGEST_LOCK;
 use envc_schema::model::RepositoryFile;
-use envc_schema::projects::npm::{Client, client_and_lock};
+use envc_schema::model::npm::{Client, client_and_lock};
 use envc_schema::{Disk, Files, decode};
 
 use crate::lock_file::LockFile;

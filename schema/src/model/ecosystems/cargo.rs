@@ -2,8 +2,8 @@
 
 use toml::{Table, Value};
 
-use crate::projects::{Needs, ProjectFolder};
 use crate::model::ProjectFiles;
+use crate::projects::{Needs, ProjectFolder};
 
 pub(super) const FILES: ProjectFiles =
     ProjectFiles { signs: &["Cargo.toml"], is_workspace, detect };

@@ -1,8 +1,8 @@
 //! Ruby projects that use Bundler.
 
 use super::go::series;
-use crate::projects::{Needs, ProjectFolder};
 use crate::model::ProjectFiles;
+use crate::projects::{Needs, ProjectFolder};
 
 pub(super) const FILES: ProjectFiles =
     ProjectFiles { signs: &["Gemfile", "gems.rb"], is_workspace: |_| false, detect };
@@ -46,7 +46,7 @@ fn detect(folder: &dyn ProjectFolder, needs: &mut Needs) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::projects::go::tests::needs_of;
+    use crate::model::ecosystems::go::tests::needs_of;
 
     #[test]
     fn the_lock_is_named_only_if_the_repository_keeps_it() {

@@ -1,7 +1,7 @@
 //! Go modules and workspaces.
 
-use crate::projects::{Needs, ProjectFolder};
 use crate::model::ProjectFiles;
+use crate::projects::{Needs, ProjectFolder};
 
 pub(super) const FILES: ProjectFiles = ProjectFiles {
     signs: &["go.work", "go.mod"],
@@ -63,7 +63,10 @@ pub(super) mod tests {
         }
     }
 
-    pub(in crate::projects) fn needs_of(kind: ProjectFiles, files: &[(&str, &str)]) -> Needs {
+    pub(in crate::model::ecosystems) fn needs_of(
+        kind: ProjectFiles,
+        files: &[(&str, &str)],
+    ) -> Needs {
         let mut needs = Needs::default();
         (kind.detect)(&Folder(files), &mut needs);
         needs

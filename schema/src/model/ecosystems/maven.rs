@@ -1,7 +1,7 @@
 //! Maven and Gradle builds.
 
-use crate::projects::{Needs, ProjectFolder};
 use crate::model::ProjectFiles;
+use crate::projects::{Needs, ProjectFolder};
 
 /// The first that a project has is the one to name.
 const SIGNS: [&str; 5] =
@@ -65,7 +65,7 @@ fn release(version: &str) -> Option<u32> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::projects::go::tests::needs_of;
+    use crate::model::ecosystems::go::tests::needs_of;
 
     #[test]
     fn java_and_the_tool_follow_the_builds_files() {

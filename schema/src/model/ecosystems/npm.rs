@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use crate::projects::{Needs, ProjectFolder};
 use crate::model::ProjectFiles;
+use crate::projects::{Needs, ProjectFolder};
 
 pub(super) const FILES: ProjectFiles =
     ProjectFiles { signs: &["package.json"], is_workspace, detect };

@@ -6,8 +6,8 @@ mod version;
 
 use serde_json::Value;
 
-use crate::projects::{Needs, ProjectFolder};
 use crate::model::ProjectFiles;
+use crate::projects::{Needs, ProjectFolder};
 
 pub(super) const FILES: ProjectFiles = ProjectFiles {
     signs: &["pyproject.toml", "setup.py", "Pipfile", "pylock.toml", "requirements.txt"],

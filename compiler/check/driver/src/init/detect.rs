@@ -31,7 +31,8 @@ const AGENTS: [(&str, &str); 6] = [
     ("AGENTS.md", "codex"),
 ];
 const CI_SETTINGS: [&str; 4] = [".github", ".gitlab-ci.yml", ".circleci", "Jenkinsfile"];
-const ALWAYS: [&str; 3] = ["git", "curl", "ca-certificates"];
+/// `less` is the pager of git and of many other programs.
+const ALWAYS: [&str; 4] = ["git", "less", "curl", "ca-certificates"];
 const NETWORK: &str = "// It reaches only what is allowed. `envc suggest` shows what a task lacked.\n\
     // network { allow \"docs.example\" }";
 

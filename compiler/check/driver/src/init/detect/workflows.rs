@@ -153,7 +153,7 @@ fn of_compose(script: &str, job: &Data, text: &dyn Fn(&str) -> String) -> Vec<Da
         for document in &documents {
             let services = document.get("services");
             let mut services = services.entries().unwrap_or_default();
-            let is_named = |name: &str| rest[up + 1..].iter().any(|word| *word == name);
+            let is_named = |name: &str| rest[up + 1..].contains(&name);
             if services.iter().any(|(name, _)| is_named(name)) {
                 services.retain(|(name, _)| is_named(name));
             }
