@@ -11,11 +11,18 @@ use crate::host_plan::HostPlan;
 /// In tenths of a second.
 const LONGEST_WAIT_FOR_SERVICE: u32 = 600;
 
+/// With no cgroup, envc counts processes when a program starts. So if the command has failed and left
+/// many, one more program starts while they are still there to count.
+const AFTER_FAILURE: &str = "code=$?; set -- /proc/[0-9]*
+[ $# -lt 16 ] || exec /bin/sh -c \"exit $code\"
+exit $code
+";
+
 /// It runs its arguments as a child and waits: process 1 itself would ignore Ctrl-C, and must
 /// reap orphans.
 pub(crate) fn script(plan: &HostPlan) -> String {
     let lines = terminfo::shell_lines() + &lines_before_command(plan);
-    format!("trap : HUP INT QUIT TERM\n{lines}(exec \"$@\")\nexit\n")
+    format!("trap : HUP INT QUIT TERM\n{lines}(exec \"$@\") && exit\n{AFTER_FAILURE}")
 }
 
 /// The shell lines that start the services and run `setup`.
