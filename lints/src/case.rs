@@ -12,6 +12,9 @@
 ///   network `inner`
 /// - `entrypoint: ` and a script that a service's image starts with, with `NET_ADMIN`
 /// - `dockerfile: ` and a Dockerfile
+/// - `claude: ` and the members of a `.claude/settings.json`
+/// - `mcp: ` and the members of one server in a `.mcp.json`
+/// - `workflow: ` and a GitHub workflow, or `gitlab: ` and a `.gitlab-ci.yml`
 ///
 /// Each `--- PATH` line after that starts another file, and `--- PATH -> TARGET` makes a link.
 /// `--- policy { … }` is the repository's policy, and `--- locked LINE` a lock with that one line.
@@ -59,6 +62,15 @@ impl<'a> Case<'a> {
                 ("compose.yaml", compose(&service("build: .\ncap_add: [NET_ADMIN]\nuser: dev")))
             }
             Some(("dockerfile", lines)) => ("Dockerfile", format!("{lines}\n")),
+            Some(("claude", members)) => {
+                (".claude/settings.json", format!("{{\n{}}}\n", indented(members)))
+            }
+            Some(("mcp", members)) => {
+                let server = indented(members);
+                (".mcp.json", format!("{{ \"mcpServers\": {{ \"tools\": {{\n{server}}} }} }}\n"))
+            }
+            Some(("workflow", lines)) => (".github/workflows/agent.yml", format!("{lines}\n")),
+            Some(("gitlab", lines)) => (".gitlab-ci.yml", format!("{lines}\n")),
             _ => {
                 let text = format!("envc 1\nenvironment agent {{\n{first}\n}}\n");
                 return Self { path: "envc.kdl", text, shown: format!("{first}\n"), others };

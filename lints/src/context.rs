@@ -68,6 +68,19 @@ impl<'a> Context<'a> {
         self.service.container()
     }
 
+    pub(crate) fn agent(&self) -> Option<&'a AgentSettings> {
+        self.environment.agent.as_ref()
+    }
+
+    /// What an agent's own settings say. A guest has none.
+    pub(crate) fn settings(&self) -> &'a [Spanned<Setting>] {
+        self.agent().map_or(&[], |agent| &agent.settings)
+    }
+
+    pub(crate) fn job(&self) -> Option<&'a Job> {
+        self.agent()?.job.as_ref()
+    }
+
     /// The lock's entries for this environment, one for each platform.
     pub(crate) fn locked(&self) -> impl Iterator<Item = &envc_schema::lock::LockedEnvironment> {
         let name = &self.environment.name;

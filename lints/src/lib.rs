@@ -4,6 +4,7 @@
 //! [`Checkout`] for facts; this crate does no I/O of its own. `verdict` applies policy and waivers,
 //! and folds findings with one cause into one.
 
+mod agents;
 mod binds;
 mod case;
 mod context;
@@ -67,7 +68,11 @@ fn judge(definition: &Definition, inputs: &Inputs, mut verdict: verdict::Verdict
     for rule in rules::all() {
         for (context, found) in contexts.iter().zip(&mut found) {
             let mut hits = Vec::new();
-            (rule.check)(context, &mut hits);
+            match (context.agent().is_some(), rule.has(rules::Property::OfAgents)) {
+                (true, true) | (false, false) => (rule.check)(context, &mut hits),
+                (true, false) => agents::check(rule, context, &mut hits),
+                (false, true) => {}
+            }
             found.extend(hits.into_iter().map(|hit| (rule, hit)));
         }
     }

@@ -1,5 +1,6 @@
 //! The rules. Each is one file, with its explanation and its cases, listed by its family.
 
+mod agents;
 mod combinations;
 mod credentials;
 mod host_execution;
@@ -19,6 +20,7 @@ pub(crate) use own::image_stale::is_in_future;
 
 /// In the order in which they run. `analysis-incomplete` reports what those before it could not read.
 pub const FAMILIES: &[Family] = &[
+    agents::FAMILY,
     host_execution::FAMILY,
     sockets::FAMILY,
     mounts::FAMILY,
@@ -75,6 +77,8 @@ pub(crate) enum Property {
     RootCause,
     /// It is not about what the agent can do, so a new finding widens nothing in `diff`.
     GrantsNothing,
+    /// Its check runs on agents' own settings and CI jobs, and on nothing else.
+    OfAgents,
 }
 
 /// What stands in for a rule's `fix` in a devcontainer, a Compose file or a Dockerfile.

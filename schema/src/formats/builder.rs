@@ -385,6 +385,7 @@ fn blank(name: Spanned<String>, extent: Span) -> Environment {
         waivers: Vec::new(),
         todos: Vec::new(),
         container: None,
+        agent: None,
         isolation: None,
         written: Vec::new(),
         extent,

@@ -3,19 +3,26 @@
 //! `json` and `yaml` give one kind of `tree`, whose strings are `text` that remembers its
 //! variables. A format that describes containers gives them to a `builder`, which makes environments.
 
+mod agents;
 mod builder;
+mod ci;
 mod compose;
 mod data;
 mod devcontainer;
 mod dockerfile;
 mod dotenv;
+mod front_matter;
 mod json;
 mod kdl;
+mod kubernetes;
+mod launcher;
 mod mounts;
 mod reader;
+mod sbxenv;
 #[cfg(test)]
 mod tests;
 mod text;
+mod toml;
 mod tree;
 mod waivers;
 mod yaml;
@@ -29,8 +36,25 @@ pub use data::Data;
 use reader::{File, FileReader};
 
 /// Of two formats that match a file equally well, the earlier one reads it.
-const FORMATS: &[&dyn Format] =
-    &[&dockerfile::DockerfileFormat, &compose::Compose, &devcontainer::Devcontainer, &kdl::Kdl];
+const FORMATS: &[&dyn Format] = &[
+    &agents::codex::Codex,
+    &agents::gemini::Gemini,
+    &agents::cursor::Cursor,
+    &agents::opencode::OpenCode,
+    &agents::copilot::Copilot,
+    &agents::vscode::VsCode,
+    &agents::claude::Claude,
+    &agents::mcp::ServerList,
+    &ci::Workflow,
+    &ci::GitLab,
+    &sbxenv::Sbxenv,
+    &kubernetes::Kubernetes,
+    &dockerfile::DockerfileFormat,
+    &launcher::Launcher,
+    &compose::Compose,
+    &devcontainer::Devcontainer,
+    &kdl::Kdl,
+];
 /// With more inputs than this, a service lists only those that it draws on itself.
 const MAX_SHARED_INPUTS: usize = 256;
 

@@ -30,10 +30,16 @@ impl Environment {
             // No environment with one is built or run.
             todos: _,
             container,
+            agent,
             written: _,
             extent: _,
         } = self;
         let mut out = Lowering { environment: self, default: name.span, grants: Grants::default() };
+        if let Some(agent) = agent {
+            out.agent(agent);
+            out.grant_each(waivers, Ability::Waive);
+            return out.grants;
+        }
         out.workspace(workspace, mounts);
         out.network(network, branch.as_deref());
         out.image(image);

@@ -158,6 +158,7 @@ impl Draft {
             waivers: self.waivers,
             todos: self.todos,
             container: None,
+            agent: None,
             written: self.written,
             extent,
             name,

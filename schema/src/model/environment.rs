@@ -1,6 +1,6 @@
 //! An environment, and the parts of it that concern the running guest.
 
-use super::{Container, Credential, Duration, HostPath, Image, Network, Waiver};
+use super::{AgentSettings, Container, Credential, Duration, HostPath, Image, Network, Waiver};
 use crate::{FileId, Span, Spanned};
 
 model! {
@@ -46,6 +46,10 @@ model! {
         /// Present if the environment is written in another format than KDL.
         #[serde(skip)]
         pub container: Option<Container>,
+        /// Present if this is an agent's own settings or a CI job. Then there is no guest, and of
+        /// the rest only the name, the waivers and the extent count.
+        #[serde(skip)]
+        pub agent: Option<AgentSettings>,
         /// Every node that was written, in templates too, by its dotted path: `image.conda`.
         #[serde(skip)]
         pub written: Vec<Spanned<String>>,

@@ -34,22 +34,26 @@ macro_rules! keywords {
     };
 }
 
+mod agent;
 mod container;
 mod credential;
 mod ecosystems;
 mod environment;
 mod host_path;
 mod image;
+mod job;
 mod network;
 mod policy;
 mod units;
 
+pub use agent::*;
 pub use container::*;
 pub use credential::*;
 pub use ecosystems::*;
 pub use environment::*;
 pub use host_path::*;
 pub use image::*;
+pub use job::*;
 pub use network::*;
 pub use policy::*;
 pub use units::*;
