@@ -32,6 +32,8 @@ pub(crate) struct Context<'a> {
     /// The repository's root, canonical.
     pub root: HostPath,
     pub reach: Reach<'a>,
+    /// Whether the repository may be searched for what a bind gives.
+    walks: bool,
 }
 
 impl<'a> Context<'a> {
@@ -40,6 +42,27 @@ impl<'a> Context<'a> {
         services: &'a Services<'a>,
         index: usize,
         inputs: &Inputs<'a>,
+    ) -> Self {
+        let walks = services.all[index].environment.agent.is_none();
+        Self::build(definition, services, index, inputs, walks)
+    }
+
+    /// One that is quick to make, and knows nothing of the files in the repository.
+    pub(crate) fn shallow(
+        definition: &'a Definition,
+        services: &'a Services<'a>,
+        index: usize,
+        inputs: &Inputs<'a>,
+    ) -> Self {
+        Self::build(definition, services, index, inputs, false)
+    }
+
+    fn build(
+        definition: &'a Definition,
+        services: &'a Services<'a>,
+        index: usize,
+        inputs: &Inputs<'a>,
+        walks: bool,
     ) -> Self {
         let Inputs { sources, checkout, policies, today, target } = *inputs;
         let service = &services.all[index];
@@ -59,6 +82,7 @@ impl<'a> Context<'a> {
             binds,
             root,
             reach: Reach::default(),
+            walks,
         };
         reach::build(&mut context);
         context
@@ -163,6 +187,9 @@ impl<'a> Context<'a> {
 
     /// Surveys of the parts of the repository that are bound. Without a bind, nothing is walked.
     pub(crate) fn surveys(&self) -> Vec<Rc<Survey>> {
+        if !self.walks {
+            return Vec::new();
+        }
         if self.binds.all.iter().any(|bind| contains(&bind.source, &self.root)) {
             return vec![self.checkout.survey(self.checkout.root())];
         }

@@ -36,6 +36,9 @@ pub(crate) fn covers(wide: &Ability, narrow: &Ability) -> bool {
         (HoldSecret(a, _), HoldVariable(b)) => a.ttl.is_none() && is_from(&a.from, b),
         (Privilege(a), Privilege(b)) => covers_privilege(a, b),
         (Consume(a, most), Consume(b, amount)) => a == b && is_at_most(*amount, *most),
+        (RunUnasked(pattern), RunUnasked(commands)) => {
+            matches_glob(pattern, commands) || pattern.strip_suffix(" *") == Some(commands.as_str())
+        }
         (Pull(pattern), Pull(image)) => matches_glob(pattern, image),
         // `diff` compares the keys themselves, by their content.
         (Trust { source: a, .. }, Trust { source: b, .. }) => a == b,

@@ -27,6 +27,7 @@ mod tests;
 mod verdict;
 mod words;
 
+pub use agents::across_files;
 pub use case::Case;
 pub use enforcement::*;
 use envc_facts::Checkout;
@@ -79,5 +80,7 @@ fn judge(definition: &Definition, inputs: &Inputs, mut verdict: verdict::Verdict
     for (context, hits) in contexts.iter().zip(found) {
         verdict.judge(context.service, hits);
     }
-    verdict.finish()
+    let mut judgement = verdict.finish();
+    agents::complete(&mut judgement, definition, inputs.policies);
+    judgement
 }

@@ -73,7 +73,8 @@ impl<'a> Services<'a> {
             containers.map(|(index, one)| (one.environment.name.as_str(), index)).collect();
         let stores = all.iter().filter(|one| one.kind() == Kind::DataStore);
         let settings = stores.flat_map(|store| &store.environment.env);
-        let lock = definition.files.first().filter(|_| by_name.is_empty()).and_then(|file| {
+        let is_kdl = by_name.is_empty() && all.iter().all(|one| one.environment.agent.is_none());
+        let lock = definition.files.first().filter(|_| is_kdl).and_then(|file| {
             let path = sources.get(*file).path.with_file_name(FILE_NAME);
             checkout.lock(&HostPath::from_absolute(&path))
         });

@@ -28,6 +28,22 @@ pub(super) struct Reader<'a> {
     pub members: &'a Members,
 }
 
+/// Adds the settings that permit nothing, and keeps secrets out of the words of all.
+fn of_agent(agent: &AgentSettings, all: &mut Vec<Statement>) {
+    all.extend(agent.settings.iter().filter_map(|Spanned { value, span }| match value {
+        Setting::Restriction(text) => {
+            Some(Statement::new(Meaning::Limit(text.clone()), text.clone(), *span))
+        }
+        Setting::Literal { name, value } if !name.is_empty() => {
+            Some(Statement::setting(format!("the value of `{name}`"), value, *span))
+        }
+        _ => None,
+    }));
+    for statement in all {
+        statement.text = crate::agents::masked(&statement.text);
+    }
+}
+
 impl Reader<'_> {
     pub(super) fn statements(&self, environment: &Environment) -> Vec<Statement> {
         let (grants, mut all) = (environment.grants(), Vec::new());
@@ -37,6 +53,9 @@ impl Reader<'_> {
         all.extend(grants.promises.iter().filter_map(|it| self.promise(it, environment)));
         settings::of_image(&environment.image, self.repository.files, &mut all);
         settings::of_start(environment, &mut all);
+        if let Some(agent) = &environment.agent {
+            of_agent(agent, &mut all);
+        }
         all
     }
 

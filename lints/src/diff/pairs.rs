@@ -75,7 +75,9 @@ pub(super) fn pair<'a>(
         for (side, members) in [&mut old, &mut new].into_iter().enumerate() {
             for member in members.drain(..) {
                 let name = by_name.then_some(&member.environment.name.value);
-                let key = (file(&member).filter(|_| by_file), name);
+                // One agent's settings never turn into another's, or into a guest.
+                let stays = member.environment.agent.is_some() && !by_name;
+                let key = (file(&member).filter(|_| by_file || stays), name);
                 groups.entry(key).or_default()[side].push(member);
             }
         }

@@ -86,6 +86,8 @@ pub(super) fn describe(who: Actor, can: &Ability) -> (String, Option<(&'static s
             let program = program.map_or("shell", String::as_str);
             drawn(format!("have the host run a `{program}` command"), "has the host run", program)
         }
+        RunUnasked(pattern) if pattern == "*" => plain(Approved::Commands.describe().into()),
+        RunUnasked(pattern) => plain(format!("run `{pattern}` without asking")),
         Root => drawn("run as root".into(), "runs as", "root"),
         Sudo => plain("become root through sudo".into()),
         Privilege(privilege) => {

@@ -35,7 +35,8 @@ fn without_prose(text: &str) -> String {
     let (mut kept, mut is_kept) = (String::new(), false);
     for line in text.split_inclusive('\n') {
         if line.starts_with(|first: char| first.is_alphabetic() || first == '<') {
-            is_kept = granting.iter().any(|key| line.starts_with(key));
+            is_kept =
+                granting.iter().any(|key| line.starts_with(key)) && line.trim_end() != "tools: *";
         }
         if is_kept || line.starts_with("# envc") {
             kept.push_str(line);

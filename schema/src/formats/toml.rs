@@ -38,7 +38,13 @@ fn node(
         DeValue::Array(array) => {
             let mut items = Vec::new();
             for item in array {
-                items.push(node(item.get_ref(), span(file, item.span()), file, depth + 1, strings)?);
+                items.push(node(
+                    item.get_ref(),
+                    span(file, item.span()),
+                    file,
+                    depth + 1,
+                    strings,
+                )?);
             }
             Node::new(Value::List(Rc::new(items)), place)
         }

@@ -50,6 +50,8 @@ pub enum Ability {
     HoldVariable(Passthrough),
     /// Have the host run a shell line.
     RunOnHost(String),
+    /// Run the commands that match this with no prompt. `*` is any text.
+    RunUnasked(String),
 
     Root,
     Sudo,

@@ -350,6 +350,38 @@ impl Lowering<'_> {
         }
     }
 
+    fn agent(&mut self, AgentSettings { settings, job: _, is_on_demand: _ }: &AgentSettings) {
+        for Spanned { value, span } in settings {
+            let can = match value {
+                Setting::ApprovalsOff(Approved::Commands) => Ability::RunUnasked("*".into()),
+                Setting::ApprovalsOff(approved) => Ability::Other(approved.describe().into()),
+                Setting::AllowCommand(pattern) => Ability::RunUnasked(pattern.clone()),
+                Setting::OpenNetwork(by) => Ability::Other(format!("reach any host through {by}")),
+                Setting::Runs { what: _, line } => Ability::RunOnHost(line.clone()),
+                Setting::Server { name: _, words } => Ability::RunOnHost(crate::shell::join(words)),
+                Setting::Fetches { what, name, is_pinned } => {
+                    let version = if *is_pinned { "a fixed version" } else { "any version" };
+                    Ability::Other(format!("run {version} of the {what} `{name}`"))
+                }
+                // The agent has its repository in any case.
+                Setting::Folder { path, .. } if !path.is_outside_repository() => continue,
+                Setting::Folder { path, writable } => {
+                    let (source, at, writable) = (path.clone(), path.to_string(), *writable);
+                    Ability::Bind(Bind { source, at, writable, is_workspace: false })
+                }
+                Setting::SandboxOff => Ability::Other("run with its own sandbox off".into()),
+                Setting::SandboxException(can) | Setting::Other(can) => Ability::Other(can.clone()),
+                Setting::Passes { name, to } => Ability::Other(format!("give `{name}` to {to}")),
+                Setting::Unread(unread) => Ability::Unknown(unread.clone()),
+                // These permit nothing. `diff` reads them from the model.
+                Setting::Literal { .. } | Setting::Ineffective { .. } | Setting::Restriction(_) => {
+                    continue;
+                }
+            };
+            self.grant(Agent, can, *span);
+        }
+    }
+
     fn consume<T>(&mut self, what: Resource, limit: &Option<Spanned<T>>, amount: fn(&T) -> f64) {
         let span = limit.as_ref().map_or(self.default, |limit| limit.span);
         self.grant(Agent, Ability::Consume(what, limit.as_deref().map(amount)), span);

@@ -9,6 +9,8 @@ pub struct AgentSettings {
     pub settings: Vec<Spanned<Setting>>,
     /// Present if the agent runs in CI, where the machine is thrown away and nobody can be asked.
     pub job: Option<Job>,
+    /// It holds only while a skill or a command is in use.
+    pub is_on_demand: bool,
 }
 
 /// One thing that is written there. Readers say what it means, and rules say how bad it is.
@@ -20,22 +22,46 @@ pub enum Setting {
     /// The agent reaches any host with no prompt, through what this names: "`WebFetch`".
     OpenNetwork(String),
     /// A shell line that runs unasked. `what` is a noun phrase: "a `Stop` hook".
-    Runs { what: String, line: String },
+    Runs {
+        what: String,
+        line: String,
+    },
     /// An MCP server that is started as a program, with its arguments.
-    Server { name: String, words: Vec<String> },
+    Server {
+        name: String,
+        words: Vec<String>,
+    },
     /// Code that is fetched and run. `what` is a noun: "plugin".
-    Fetches { what: &'static str, name: String, is_pinned: bool },
+    Fetches {
+        what: &'static str,
+        name: String,
+        is_pinned: bool,
+    },
     /// A folder or a file that is added to the agent's reach.
-    Folder { path: HostPath, writable: bool },
+    Folder {
+        path: HostPath,
+        writable: bool,
+    },
     SandboxOff,
     /// What is let out of the sandbox, in words that follow "can".
     SandboxException(String),
     /// A variable, header or key with its value written out. No message may quote the value.
-    Literal { name: String, value: String },
+    Literal {
+        name: String,
+        value: String,
+    },
     /// A variable of the host, or a secret of CI, and who gets it: "the MCP server `tracker`".
-    Passes { name: String, to: String },
+    Passes {
+        name: String,
+        to: String,
+    },
     /// A restriction that the agent does not read. `fix` is its certain replacement.
-    Ineffective { subject: String, message: String, help: String, fix: Option<Fix> },
+    Ineffective {
+        subject: String,
+        message: String,
+        help: String,
+        fix: Option<Fix>,
+    },
     /// A restriction that holds, in words that follow "now" and "no longer": "denies `Read(.env)`".
     Restriction(String),
     /// Something that no rule judges, in words that follow "can".

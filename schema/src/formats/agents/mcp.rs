@@ -75,6 +75,7 @@ impl SettingsBuilder {
                 self.misshapen(command.span, "command");
             }
             self.arguments(&nodes, &to);
+            self.reach(&nodes, &to);
             // Some agents split a lone command as a shell would.
             if command.text().is_some() && words.len() == 1 {
                 words = command.command_words();
@@ -126,6 +127,48 @@ impl SettingsBuilder {
         }
     }
 
+    /// What of the host a server is given, if it is a container or serves files.
+    fn reach(&mut self, nodes: &[&Node], to: &str) {
+        let words = nodes.iter().filter_map(|node| Some((node.span, node.text()?.value())));
+        let words = Vec::from_iter(words);
+        let is_path = |word: &str| word.starts_with(['/', '~', '.', '$']);
+        let served = words.iter().skip_while(|(_, word)| !word.contains("server-filesystem"));
+        for (span, word) in served.skip(1).filter(|(_, word)| is_path(word)) {
+            self.folder(*span, word, true);
+        }
+        let program = words.first().map(|(_, word)| crate::shell::program(word));
+        if !matches!(program, Some("docker" | "podman")) {
+            return;
+        }
+        for (at, (span, word)) in words.iter().enumerate() {
+            let next = words.get(at + 1).map_or((*span, ""), |(span, next)| (*span, next.as_str()));
+            let (option, (span, value)) = match word.split_once('=') {
+                Some((option, value)) => (option, (*span, value)),
+                None => (word.as_str(), next),
+            };
+            let source = match option {
+                "-v" | "--volume" => value.split_once(":/").map(|(source, _)| source),
+                "--mount" => value
+                    .split(',')
+                    .find_map(|field| field.strip_prefix("source=").or(field.strip_prefix("src="))),
+                "-e" | "--env" if !value.contains('=') => {
+                    self.add(span, Setting::Passes { name: value.into(), to: to.into() });
+                    None
+                }
+                "--privileged" => {
+                    let can = format!("use {to}, which is a privileged container");
+                    self.add(words[at].0, Setting::SandboxException(can));
+                    None
+                }
+                _ => None,
+            };
+            if let Some(source) = source.filter(|source| is_path(source)) {
+                let is_read_only = value.split([':', ',']).any(|it| it == "ro" || it == "readonly");
+                self.folder(span, source, !is_read_only);
+            }
+        }
+    }
+
     /// Each argument as a value, named by its `NAME=` or `Name:`, or by the option before it.
     fn arguments(&mut self, nodes: &[&Node], to: &str) {
         let mut option = String::new();
@@ -142,7 +185,8 @@ impl SettingsBuilder {
                 None if word.starts_with('-') => {}
                 None => self.value(node.span, option.trim_start_matches('-'), &word, to),
             }
-            option = if word.starts_with('-') && !word.contains('=') { word } else { String::new() };
+            option =
+                if word.starts_with('-') && !word.contains('=') { word } else { String::new() };
         }
     }
 }

@@ -40,7 +40,11 @@ pub(super) fn read(
     let mut reader = FileReader::new(loader, sources);
     let environment = reader.open_named(path).and_then(|file| {
         let name = Span::new(file.id, 0..0).with(file.path.to_string());
-        let mut builder = SettingsBuilder::new(name, file.whole());
+        // What follows front matter is prose.
+        let end = super::front_matter::end(&file.text);
+        let end =
+            end.unwrap_or(if file.path.name().ends_with(".md") { 0 } else { file.text.len() });
+        let mut builder = SettingsBuilder::new(name, Span::new(file.id, 0..end));
         builder.project = project_of(&file);
         // Tools make empty files, and agents take those for no settings.
         if !file.text.trim().is_empty() {
@@ -128,7 +132,9 @@ impl SettingsBuilder {
     }
 
     pub(super) fn folder(&mut self, span: Span, path: &str, writable: bool) {
-        let path = HostPath::parse(path, &self.project);
+        let names = [("${workspaceFolder}", "."), ("${userHome}", "~"), ("${env:HOME}", "~")];
+        let path = names.iter().fold(path.to_owned(), |path, (name, is)| path.replace(name, is));
+        let path = HostPath::parse(&path, &self.project);
         self.add(span, Setting::Folder { path, writable });
     }
 

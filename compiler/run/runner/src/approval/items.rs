@@ -72,7 +72,7 @@ impl Items {
             // No runtime grants these on the host, and envc starts no other format.
             Privilege(_) | Route | Volume(_) | JoinNetwork(_) | JoinNamespace(..) => return Ok(()),
             Resolve { .. } | HoldVariable(_) | Sudo | SecurityOption(_) => return Ok(()),
-            Other(_) | Unknown(_) => return Ok(()),
+            RunUnasked(_) | Other(_) | Unknown(_) => return Ok(()),
         };
         self.0.insert(key, text);
         Ok(())
