@@ -1,7 +1,7 @@
 //! Commands that fetch a package or an image, and run it.
 
 use envc_schema::model::{Anchor, HostPath};
-use envc_schema::shell::{Script, program};
+use envc_schema::shell::{Downloads, Script, program};
 
 use crate::context::Context;
 
@@ -74,7 +74,9 @@ pub(crate) fn in_line(cx: &Context, line: &str) -> Vec<Unpinned> {
     let commands = Script::parse(line).commands;
     let mut found = Vec::from_iter(commands.iter().filter_map(|it| in_words(cx, &it.words)));
     let sources = commands.iter().filter_map(|it| commands.get(it.runs_output_of.clone()));
-    if sources.flatten().any(|source| source.uses(&["curl", "wget"])) {
+    if sources.flatten().any(|source| source.uses(&["curl", "wget"]))
+        || Downloads::default().first_use(&commands).is_some()
+    {
         let (what, subject) = ("a downloaded script".into(), "download".into());
         found.push(Unpinned { what, subject, may_be_local: false });
     }
