@@ -71,6 +71,11 @@ pub enum ContainerFormat {
     Devcontainer,
     Compose,
     Dockerfile,
+    Kubernetes,
+    /// Docker's `sbxenv.yaml`.
+    Sbxenv,
+    /// A `docker run` in a script, a Makefile or a justfile.
+    Launcher,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -78,7 +83,7 @@ pub enum Role {
     /// The agent works here, or may: in a Compose file on its own, that is every service.
     #[default]
     Agent,
-    /// Another service than the one that a devcontainer names.
+    /// Another service than the one that a devcontainer names, or another container of its pod.
     Neighbour,
 }
 
@@ -215,6 +220,8 @@ pub struct ContextCopy {
     pub to: String,
     /// The `--chown` value.
     pub owner: Option<String>,
+    /// The `--exclude` patterns, which start at the source.
+    pub excluded: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

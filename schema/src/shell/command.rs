@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-const SHELLS: &[&str] = &["sh", "bash", "zsh", "dash", "ash", "ksh", "$SHELL", "source", "."];
+const SHELLS: &[&str] =
+    &["sh", "bash", "zsh", "dash", "ash", "ksh", "$SHELL", "${SHELL}", "source", "."];
 const OTHER_INTERPRETERS: &[&str] =
     &["python", "perl", "php", "ruby", "node", "pwsh", "powershell"];
 /// They give the argument of `-c` to a shell, and without one they start a shell.

@@ -3,6 +3,7 @@
 //! Nothing is run, and no variable is evaluated unless [`Script::resolve_variables`] is asked to.
 
 mod command;
+mod downloads;
 mod syntax;
 #[cfg(test)]
 mod tests;
@@ -13,6 +14,7 @@ mod words;
 use std::collections::{BTreeMap, BTreeSet};
 
 pub use command::{Certainty, Command, is_option, program};
+pub use downloads::Downloads;
 pub use words::{join, shell_quoted};
 pub(crate) use words::{split, split_quoted};
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Certainty, Command, Script};
+use super::{Certainty, Command, SUBSTITUTION, Script};
 
 const DECLARERS: &[&str] = &["export", "readonly", "local", "declare", "typeset"];
 /// A value is copied to each use, so a long one is left as it is written.
@@ -37,6 +37,55 @@ impl Script {
             }
         }
     }
+
+    /// Spells out, inside words too, the value that each variable was last given by the script or
+    /// else by `outer`. It is the likely value, so it may show a danger and never a protection.
+    pub fn assume_variables(&mut self, outer: &BTreeMap<String, String>) {
+        let mut own = BTreeMap::<String, Option<String>>::new();
+        for command in &mut self.commands {
+            let lookup = |name: &str| match own.get(name) {
+                Some(value) => value.clone(),
+                None => outer.get(name).filter(|value| value.len() <= MAX_VALUE_BYTES).cloned(),
+            };
+            let Command { words, values, reads, writes, .. } = &mut *command;
+            for word in [words, values, reads, writes].into_iter().flatten() {
+                *word = substituted(word, &lookup);
+            }
+            let declares = command.uses(DECLARERS);
+            let values = command.values.iter().filter(|_| command.words.is_empty());
+            for word in values.chain(command.words.iter().filter(|_| declares)) {
+                let Some((name, value)) = word.split_once('=') else { continue };
+                let is_known = !value.contains(SUBSTITUTION) && value.len() <= MAX_VALUE_BYTES;
+                own.insert(name.into(), is_known.then(|| value.into()));
+            }
+        }
+    }
+}
+
+/// Replaces `$NAME`, `${NAME}` and `${NAME:-default}`, and leaves what is not known as `${NAME}`.
+fn substituted(mut rest: &str, lookup: &dyn Fn(&str) -> Option<String>) -> String {
+    let end_of_name = |text: &str| {
+        text.find(|next: char| !next.is_ascii_alphanumeric() && next != '_').unwrap_or(text.len())
+    };
+    let mut text = String::new();
+    while let Some((before, after)) = rest.split_once('$') {
+        text.push_str(before);
+        let (reference, next) = match after.strip_prefix('{').map(|it| it.split_once('}')) {
+            Some(Some(parts)) => parts,
+            Some(None) => return format!("{text}${after}"),
+            None => after.split_at(end_of_name(after)),
+        };
+        let (name, modifier) = reference.split_at(end_of_name(reference));
+        let default = modifier.trim_start_matches(':').strip_prefix(['-', '=']);
+        match (lookup(name).filter(|_| modifier.is_empty() || default.is_some()), default) {
+            (Some(value), _) => text.push_str(&value),
+            (None, Some(default)) => text.push_str(default),
+            (None, None) if reference.is_empty() => text.push('$'),
+            (None, None) => text.extend(["${", reference, "}"]),
+        }
+        rest = next;
+    }
+    text + rest
 }
 
 /// The variables that a command sets, each with its value if that is sure and literal.

@@ -12,7 +12,7 @@ use super::builder::ContainerBuilder;
 use super::reader::{File, FileReader};
 use super::tree::{Node, Value};
 use super::{Format, NameMatch, Reading, first_line, name_and_extension};
-use crate::model::{ContainerFormat, Role};
+use crate::model::{ContainerFormat, HostPath, Role};
 use crate::{Loader, Sources, Span, Spanned};
 use project::{ComposeProject, Origin};
 use service::Service;
@@ -33,7 +33,7 @@ impl Format for Compose {
     fn matches(&self, path: &Path) -> Option<NameMatch> {
         let (name, extension) = name_and_extension(path);
         let is_usual = name.split(['.', '-', '_']).any(|part| part == "compose");
-        let fit = if is_usual { NameMatch::Usual } else { NameMatch::Possible };
+        let fit = if is_usual { NameMatch::Usual } else { NameMatch::Guess };
         ["yaml", "yml"].contains(&&*extension).then_some(fit)
     }
 
@@ -54,7 +54,14 @@ impl Format for Compose {
 fn lower(file: File, reader: &mut FileReader) -> Option<Vec<ContainerBuilder>> {
     let (start, mut project) = (Span::new(file.id, 0..0), ComposeProject::default());
     let mut files = vec![file.clone()];
-    if DEFAULT_NAMES.contains(&file.path.name()) {
+    let chosen = project.chosen_files(&file.folder(), start, reader);
+    if chosen.contains(&file.path) {
+        files = open_all(chosen, start, &mut project, reader);
+    } else if DEFAULT_NAMES.contains(&file.path.name()) {
+        if !chosen.is_empty() {
+            let message = "`.env` sets `COMPOSE_FILE`, so Compose starts other files than this one";
+            project.not_read(start, "COMPOSE_FILE", message, "check the files that it names");
+        }
         let overrides = OVERRIDE_NAMES.map(|name| file.folder().join(name));
         if let Some(path) = overrides.iter().find(|path| reader.exists(path)) {
             let path = start.with(path.clone());
@@ -86,14 +93,45 @@ fn lower(file: File, reader: &mut FileReader) -> Option<Vec<ContainerBuilder>> {
     Some(builders)
 }
 
-/// Lowers the files that a devcontainer names. The container of the service `agent` comes first.
+fn open_all(
+    paths: Vec<HostPath>,
+    span: Span,
+    project: &mut ComposeProject,
+    reader: &mut FileReader,
+) -> Vec<File> {
+    let open = |path| reader.open_as("Compose file", &span.with(path), &mut project.unread);
+    paths.into_iter().filter_map(open).collect()
+}
+
+/// What the reference CLI takes from the folder that is opened when no file is named.
+fn default_files(
+    folder: &Spanned<HostPath>,
+    project: &mut ComposeProject,
+    reader: &mut FileReader,
+) -> Vec<File> {
+    let mut paths = project.chosen_files(folder, folder.span, reader);
+    if paths.is_empty() {
+        let extra = folder.join("docker-compose.override.yml");
+        reader.inputs.insert(extra.clone());
+        paths.push(folder.join("docker-compose.yml"));
+        paths.extend(Some(extra).filter(|path| reader.exists(path)));
+    }
+    open_all(paths, folder.span, project, reader)
+}
+
+/// Lowers the files that a devcontainer names, or else those of the folder that is `opened`. The
+/// container of the service `agent` comes first.
 pub(super) fn lower_for_devcontainer(
     paths: &[Node],
+    opened: &Spanned<HostPath>,
     agent: &Spanned<String>,
     reader: &mut FileReader,
 ) -> Option<Vec<ContainerBuilder>> {
     let mut project = ComposeProject::default();
-    let files: Vec<_> = paths.iter().filter_map(|path| project.open(path, reader)).collect();
+    let files: Vec<_> = match paths {
+        [] => default_files(opened, &mut project, reader),
+        _ => paths.iter().filter_map(|path| project.open(path, reader)).collect(),
+    };
     let root = if files.is_empty() {
         Node::new(Value::Null, agent.span)
     } else {

@@ -52,12 +52,32 @@ impl ComposeProject {
         let first = files.first()?;
         let start = Span::new(first.id, 0..0);
         let variables = self.variables(&first.folder(), &[], &Variables::new(), start, reader);
-        if variables.contains_key("COMPOSE_FILE") {
-            let message = "`.env` sets `COMPOSE_FILE`, so other files may be merged in";
-            let help = "list the files under one `include` entry instead";
-            self.not_read(start, "COMPOSE_FILE", message, help);
-        }
         self.group(files, first.folder(), variables, reader)
+    }
+
+    /// The files that `COMPOSE_FILE` in the `.env` of `folder` chooses.
+    pub(super) fn chosen_files(
+        &mut self,
+        folder: &HostPath,
+        span: Span,
+        reader: &mut FileReader,
+    ) -> Vec<HostPath> {
+        if !reader.read(&folder.join(".env")).is_ok_and(|text| text.contains("COMPOSE_FILE")) {
+            return Vec::new();
+        }
+        // What is wrong with `.env` is said when the project is loaded.
+        let variables = Self::default().variables(folder, &[], &Variables::new(), span, reader);
+        let Some(list) = variables.get("COMPOSE_FILE") else { return Vec::new() };
+        if list.first_unset().is_some() {
+            let message = "`.env` leaves part of `COMPOSE_FILE` to a variable of the host";
+            self.not_read(span, "COMPOSE_FILE", message, "write out the names of the files");
+        }
+        let (list, separator) = (list.value(), variables.get("COMPOSE_PATH_SEPARATOR"));
+        let separator = separator.map(Text::value).filter(|separator| !separator.is_empty());
+        // Windows has the semicolon.
+        let separator = separator.unwrap_or(if list.contains(';') { ";" } else { ":" }.into());
+        let names = list.split(separator.as_str()).filter(|name| !name.is_empty());
+        names.take(MAX_FILES + 1).map(|name| HostPath::parse(name, folder)).collect()
     }
 
     /// Opens the Compose file that `node` names, or records why not.

@@ -3,7 +3,7 @@
 mod compose_override;
 mod features;
 mod recognise;
-mod run_args;
+pub(super) mod run_args;
 mod settings;
 mod variables;
 
@@ -61,7 +61,7 @@ fn lower(file: File, reader: &mut FileReader) -> Option<Vec<ContainerBuilder>> {
     if !recognise::is_devcontainer(&file, &written) {
         return reader.stop(
             Span::new(file.id, 0..0),
-            "this JSON file is neither a devcontainer nor a Compose file, so envc cannot judge it",
+            "this JSON file is of no kind that envc judges",
             "leave it out; or, if it is a devcontainer, end its name in `devcontainer.json`",
         );
     }
@@ -70,7 +70,7 @@ fn lower(file: File, reader: &mut FileReader) -> Option<Vec<ContainerBuilder>> {
     let config = folders.substitute(&written, Use::Setting, reader)?;
     let uses_compose = uses_compose(&config);
     let mut builders = if uses_compose {
-        from_compose(&config, &file, reader)?
+        from_compose(&config, &file, &folders, reader)?
     } else {
         vec![single(&config, &file, &folders, reader)?]
     };
@@ -148,6 +148,7 @@ fn codespace_permissions(config: &Node, builder: &mut ContainerBuilder) {
 fn from_compose(
     config: &Node,
     file: &File,
+    folders: &Folders,
     reader: &mut FileReader,
 ) -> Option<Vec<ContainerBuilder>> {
     let span = config.get("dockerComposeFile")?.span;
@@ -158,11 +159,8 @@ fn from_compose(
     };
     let paths: Vec<_> =
         config.list("dockerComposeFile").iter().map(|path| beside(file, path)).collect();
-    if paths.is_empty() {
-        let message = "an empty `dockerComposeFile` leaves the files to the host's settings";
-        return reader.stop(span, message, "name the Compose files");
-    }
-    compose::lower_for_devcontainer(&paths, &service, reader)
+    let opened = span.with(HostPath::clone(&folders.local));
+    compose::lower_for_devcontainer(&paths, &opened, &service, reader)
 }
 
 /// A container from an image or a Dockerfile.

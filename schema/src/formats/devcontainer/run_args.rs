@@ -46,7 +46,11 @@ const SHORT: &[(char, &str)] = &[
 ];
 
 /// Applies the flags, and attaches the default network unless one of them chooses another.
-pub(super) fn apply(arguments: &[Node], builder: &mut ContainerBuilder, reader: &mut FileReader) {
+pub(in crate::formats) fn apply(
+    arguments: &[Node],
+    builder: &mut ContainerBuilder,
+    reader: &mut FileReader,
+) {
     let mut has_network = false;
     for (name, value) in flags(arguments, builder) {
         let is_given = value.text().is_some_and(|text| !text.value().is_empty());
@@ -55,6 +59,21 @@ pub(super) fn apply(arguments: &[Node], builder: &mut ContainerBuilder, reader: 
     }
     if !has_network {
         builder.attach("default", false, builder.environment.name.span);
+    }
+}
+
+/// Whether the word after `flag` is its value. A flag that is not known is taken to have one.
+pub(in crate::formats) fn takes_next(flag: &str) -> bool {
+    let is_switch = |name: &str| SWITCHES.split(' ').any(|switch| switch == name);
+    if flag.contains('=') {
+        return false;
+    }
+    match flag.strip_prefix("--") {
+        Some(long) => !is_switch(long),
+        None => {
+            let mut names = flag.char_indices().skip(1).map(long_name);
+            names.find(|(name, _)| !is_switch(name)).is_some_and(|(_, end)| end == flag.len())
+        }
     }
 }
 

@@ -1,6 +1,7 @@
 //! Dockerfiles: on their own, and as the build of a service or a devcontainer.
 
 mod parse;
+mod platforms;
 mod stages;
 mod state;
 
@@ -44,7 +45,7 @@ impl Format for DockerfileFormat {
         let parts = Vec::from_iter(name.split(['.', '-', '_']));
         let is_named = |part: &&str| ["dockerfile", "containerfile"].contains(part);
         match parts[..] {
-            _ if ["kdl", "json", "jsonc", "yaml", "yml"].contains(&&*extension) => None,
+            _ if ["kdl", "json", "jsonc", "yaml", "yml", "sh"].contains(&&*extension) => None,
             _ if !parts.iter().any(is_named) => None,
             [.., "dockerignore" | "md" | "j2" | "jinja" | "in" | "template" | "tmpl" | "tpl"] => {
                 Some(NameMatch::Possible)

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::parse::{Dockerfile, Instruction};
+use super::platforms;
 use super::state::StageSettings;
 use crate::formats::builder::ContainerBuilder;
 use crate::formats::dotenv::Variables;
@@ -25,6 +26,8 @@ pub(super) struct BuildPlan<'a, 'r> {
 struct BuildStage {
     name: Spanned<String>,
     parent: Option<usize>,
+    /// The stages that it starts from on other platforms.
+    other_parents: Vec<usize>,
     /// The stages or images that `COPY --from` and `RUN --mount` name.
     sources: Vec<Spanned<String>>,
     /// What its own instructions do.
@@ -56,13 +59,15 @@ impl BuildPlan<'_, '_> {
             }
             is_shipped[index] = Some(ships);
             for source in std::mem::take(&mut stages[index].sources) {
-                let number = source.parse().ok().filter(|number| *number < stages.len());
-                match names.get(&source.to_lowercase()).copied().or(number) {
-                    Some(other) => pending.push((other, false)),
-                    None => stages[index].build.images.extend(self.image(source)),
+                let mut others = platforms::stages_named(&source, &names);
+                others.extend(source.parse::<usize>().ok().filter(|it| *it < stages.len()));
+                if others.is_empty() {
+                    stages[index].build.images.extend(self.image(source));
                 }
+                pending.extend(others.into_iter().map(|other| (other, false)));
             }
-            pending.extend(stages[index].parent.map(|parent| (parent, ships)));
+            let parents = stages[index].parent.iter().chain(&stages[index].other_parents);
+            pending.extend(parents.map(|parent| (*parent, ships)));
         }
         if builder.container.format == ContainerFormat::Dockerfile {
             builder.environment.name = stages[target].name.clone();
@@ -110,7 +115,10 @@ impl BuildPlan<'_, '_> {
                         let help = "write `FROM image`";
                         return self.reader.stop(span, "`FROM` names no image", help);
                     };
-                    let parent = names.get(&image.to_lowercase()).copied();
+                    let mut parents = platforms::stages_named(&image, &names);
+                    // What one platform runs as root must not be hidden by another's user.
+                    parents.sort_by_key(|parent| !stages[*parent].state.may_be_root());
+                    let parent = parents.first().copied();
                     let state =
                         parent.map(|parent| stages[parent].state.clone()).unwrap_or_default();
                     let values = state.variables.values().chain(state.arguments.values());
@@ -119,6 +127,7 @@ impl BuildPlan<'_, '_> {
                     names.extend(name.clone().map(|name| (name, stages.len())));
                     let name = name.unwrap_or_else(|| format!("stage-{}", stages.len()));
                     let mut stage = BuildStage::new(span.with(name), parent, state);
+                    stage.other_parents.extend(parents.into_iter().skip(1));
                     if parent.is_none() {
                         stage.state.base = self.image(span.with(image));
                         stage.build.images.extend(stage.state.base.clone());
@@ -271,13 +280,16 @@ impl BuildPlan<'_, '_> {
         };
         let is_folder = sources.len() > 1 || matches!(to.rsplit('/').next(), Some("" | "." | ".."));
         let to = state.resolve(to);
+        let keeps_parents = instruction.flag("parents").is_some_and(|value| value != "false");
+        let excluded = instruction.flags.iter().filter(|(name, _)| name == "exclude");
+        let excluded = Vec::from_iter(excluded.map(|(_, pattern)| pattern.clone()));
         if !instruction.documents.is_empty() {
             stage.actions.push(span.with(RecipeAction::Other));
         }
         for source in sources.iter().filter(|source| !source.starts_with("<<")) {
             self.reader.spend(to.len(), span)?;
             if instruction.keyword == "ADD" && is_remote(source) {
-                let has_checksum = instruction.flag("checksum").is_some();
+                let has_checksum = instruction.flag("checksum").is_some() || names_commit(source);
                 stage.build.downloads.push(span.with((source.clone(), has_checksum)));
                 let to = if is_folder { format!("{to}/") } else { to.clone() };
                 let checksum = instruction.flag("checksum").map(String::from);
@@ -286,16 +298,27 @@ impl BuildPlan<'_, '_> {
                 continue;
             }
             let unpacks = instruction.keyword == "ADD"
+                && instruction.flag("unpack") != Some("false")
                 && (source.contains(".tar") || source.ends_with(".tgz"));
+            // With `--parents`, a `/./` marks where the folders that are kept begin.
+            let kept = guest_path(source.split_once("/./").map_or(source.as_str(), |it| it.1));
             // A source cannot climb out of its context.
             let source = context.join(&guest_path(source));
-            let is_folder = is_folder || source == context || self.reader.is_folder(&source);
-            let to = if is_folder && to != "/" { format!("{to}/") } else { to.clone() };
-            let copy = ContextCopy { source, to, owner: owner.clone() };
+            let is_tree = source == context || self.reader.is_folder(&source);
+            let to = match keeps_parents {
+                true if is_tree => guest_path(&format!("{to}/{kept}")),
+                true => guest_path(&format!("{to}/{kept}/..")),
+                false => to.clone(),
+            };
+            let is_folder = is_folder || is_tree || keeps_parents;
+            let to = if is_folder && to != "/" { format!("{to}/") } else { to };
+            self.reader.spend(excluded.iter().map(String::len).sum(), span)?;
+            let copy = ContextCopy { source, to, owner: owner.clone(), excluded: excluded.clone() };
             stage.build.copies.push(span.with(copy.clone()));
             let mode = instruction.flag("chmod").map(String::from);
+            let is_plain = !unpacks && excluded.is_empty();
             let action =
-                if unpacks { RecipeAction::Other } else { RecipeAction::Copy { copy, mode } };
+                if is_plain { RecipeAction::Copy { copy, mode } } else { RecipeAction::Other };
             stage.actions.push(span.with(action));
         }
         Some(())
@@ -311,9 +334,17 @@ impl BuildPlan<'_, '_> {
 
 impl BuildStage {
     fn new(name: Spanned<String>, parent: Option<usize>, state: StageSettings) -> Self {
-        let (sources, build, actions) = Default::default();
-        Self { name, parent, sources, build, actions, state }
+        let (other_parents, sources, build, actions) = Default::default();
+        Self { name, parent, other_parents, sources, build, actions, state }
     }
+}
+
+/// Whether an address is that of a git repository at one commit.
+fn names_commit(address: &str) -> bool {
+    address.split_once(".git#").is_some_and(|(_, fragment)| {
+        let commit = fragment.split(':').next().unwrap_or_default();
+        commit.len() >= 40 && commit.bytes().all(|byte| byte.is_ascii_hexdigit())
+    })
 }
 
 /// Reads `name=value …`, or the older `name value`.

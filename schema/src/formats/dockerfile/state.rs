@@ -34,6 +34,11 @@ impl StageSettings {
         })
     }
 
+    pub(super) fn may_be_root(&self) -> bool {
+        let user = self.user.as_ref().map(|user| user.value.value()).unwrap_or_default();
+        matches!(user.split(':').next(), Some("" | "root" | "0"))
+    }
+
     pub(super) fn resolve(&self, path: &str) -> String {
         let folder = if path.starts_with('/') { "" } else { self.folder.as_str() };
         guest_path(&format!("{folder}/{path}"))

@@ -320,3 +320,17 @@ fn a_folder_is_not_an_env_file() {
     let loaded = load(&[("compose.yaml", "services: { app: {} }"), (".env/pyvenv.cfg", "")]);
     assert_eq!(loaded.facts("app", "unread"), [""; 0]);
 }
+
+#[test]
+fn the_files_that_the_env_file_chooses_are_merged() {
+    let mut tree = [
+        (DEVCONTAINER, r#"{ "dockerComposeFile": [], "service": "a" }"#),
+        ("compose.yaml", "services: { a: { image: a } }"),
+        ("more.yaml", "services: { a: { privileged: true } }"),
+        (".env", "COMPOSE_FILE=compose.yaml:more.yaml"),
+    ];
+    for _ in 0..2 {
+        assert_eq!(load(&tree).facts("a", "privilege"), ["privilege Privileged"]);
+        tree.swap(0, 1);
+    }
+}

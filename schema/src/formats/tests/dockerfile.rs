@@ -78,3 +78,13 @@ fn a_service_chooses_the_target_and_the_arguments() {
     );
     assert_refused(&[("compose.yaml", compose), ("Dockerfile", "FROM a")], "no such stage");
 }
+
+#[test]
+fn every_stage_that_a_platform_chooses_counts() {
+    let text = "FROM a AS on-amd64\nUSER dev\nFROM b AS on-armv7\nUSER 0
+FROM on-$TARGETARCH$TARGETVARIANT AS last\nCOPY --parents src/./lib/a.c /app";
+    assert_eq!(
+        load(&[("Dockerfile", text)]).facts("last", "image user copy"),
+        ["copy src/lib/a.c /app/lib/", "image a", "image b", "user root"]
+    );
+}
