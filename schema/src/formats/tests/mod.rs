@@ -4,6 +4,7 @@ mod compose;
 mod devcontainer;
 mod dockerfile;
 mod input;
+mod launchers;
 #[cfg(unix)]
 mod reference;
 
