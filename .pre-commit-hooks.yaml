@@ -1,6 +1,6 @@
-# `--all` checks every definition and devcontainer of the repository, with all that they refer to.
-# That runs on every commit, since a verdict can turn on a deleted file or on one of any name.
-# `files` adds the changed files that a search would not find, or might miss in a large repository.
+# `--all` checks every file of the repository that sets up or starts an agent, with all that it
+# refers to. That runs on every commit, since a verdict can turn on a deleted file or on one of any
+# name. `files` adds the changed Compose files and Dockerfiles, in which a search may see no agent.
 - id: envc
   name: envc check
   description: Check what coding agents' environments can reach. Compiles the small build of envc.
@@ -10,12 +10,11 @@
   require_serial: true
   files: &checked |
     (?x)(^|/)(
-      ([^/]*\.)?envc\.kdl | envc\.policy\.kdl
-      | \.?devcontainer\.json
-      | (docker-)?compose([.-][^/]*)?\.ya?ml
+      (docker-)?compose([.-][^/]*)?\.ya?ml
       | ([^/]*\.)?(Docker|Container)file
       | (Docker|Container)file\.(?!(.*\.)?(dockerignore|in|j2|jinja|md|template|tmpl|tpl)$)[^/]*
     )$
+  exclude: &foreign (^|/)(fixtures|__fixtures__|testdata|vendor|third_party|node_modules)/
 
 - id: envc-system
   name: envc check
@@ -25,6 +24,7 @@
   always_run: true
   require_serial: true
   files: *checked
+  exclude: *foreign
 
 - id: envc-fmt
   name: envc fmt

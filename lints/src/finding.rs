@@ -34,6 +34,8 @@ pub struct Finding {
     pub related: Vec<Finding>,
     /// What lets it pass, if it is among the waived.
     pub waiver: Option<Box<Spanned<Waiver>>>,
+    /// Nearly every devcontainer has it, and no policy gives its rule a level.
+    pub(crate) is_ordinary: bool,
     /// What each of the hits said that were folded into this one.
     pub(crate) statements: Vec<(String, Severity)>,
 }
@@ -66,6 +68,7 @@ impl Finding {
         Self {
             rule,
             severity: hit.severity.unwrap_or(rule.severity),
+            is_ordinary: false,
             statements: Vec::new(),
             message: hit.message,
             span: hit.span,

@@ -7,6 +7,7 @@ use envc_schema::model::{Definition, Environment, Host, HostPath, Policy, Severi
 use envc_schema::{FileId, Span, Spanned};
 
 use crate::finding::{Finding, Gist, Hit, Topic};
+use crate::ordinary::is_ordinary;
 use crate::places::place;
 use crate::rules::{self, Property, Rule, WAIVER_EXPIRED, WAIVER_UNUSED};
 use crate::services::Service;
@@ -77,16 +78,20 @@ impl<'a> Verdict<'a> {
             {
                 *start = "neighbour".into();
             }
+            finding.is_ordinary = !self.has_level(rule)
+                && is_ordinary(&finding, topic, service, self.inputs.checkout);
             let finding = self.with_waiver(self.levelled(finding), Some(environment));
+            let cause = (finding.span, topic, finding.is_ordinary);
             match finding.waiver.as_ref().map(|waiver| waiver.span) {
                 _ if is_latent => {}
                 // A waiver names one rule, so what it clears has no related findings.
                 Some(waiver) => by_waiver.entry((finding.span, waiver)).or_default().push(finding),
-                None => by_cause.entry((finding.span, topic)).or_default().push(finding),
+                None => by_cause.entry(cause).or_default().push(finding),
             }
         }
         self.waived.extend(by_waiver.into_values().filter_map(fold));
-        for ((span, topic), findings) in by_cause {
+        for ((span, topic, _), mut findings) in by_cause {
+            self.findings.extend(fold(take_wider_mount(&mut findings)));
             match fold(findings) {
                 Some(finding) if is_default(span, topic) => self.add_default(finding),
                 other => self.findings.extend(other),
@@ -140,6 +145,12 @@ impl<'a> Verdict<'a> {
     fn forbidding(&self, rule: &Rule) -> Option<Span> {
         let mut forbidden = self.inputs.policies.iter().flat_map(|policy| &policy.forbid);
         forbidden.find(|id| id.value == rule.id).map(|id| id.span)
+    }
+
+    /// Whether a policy says how severe the rule's findings are.
+    fn has_level(&self, rule: &Rule) -> bool {
+        let mut levels = self.inputs.policies.iter().flat_map(|policy| &policy.levels);
+        levels.any(|level| level.rule == rule.id) || self.forbidding(rule).is_some()
     }
 
     fn levelled(&self, mut finding: Finding) -> Finding {
@@ -197,6 +208,16 @@ impl<'a> Verdict<'a> {
 fn names_one_of(on: &str, subjects: &[String]) -> bool {
     let host = Host::parse(on).map_or(on.into(), |host| host.to_string());
     [on.into(), place(on).to_string(), host].iter().any(|spelling| subjects.contains(spelling))
+}
+
+/// That a bind reaches past the repository is news of its own, which must not be listed under the
+/// worse findings that any bind of the repository has. A yet wider root cause does explain it.
+fn take_wider_mount(findings: &mut Vec<Finding>) -> Vec<Finding> {
+    let is_wider = |finding: &Finding| finding.rule.id == "mount-beyond-repo";
+    let level = findings.iter().filter(|it| is_wider(it)).map(|it| it.severity).max();
+    let is_buried = findings.iter().any(|it| Some(it.severity) > level)
+        && !findings.iter().any(|it| it.rule.has(Property::RootCause) && Some(it.severity) > level);
+    findings.extract_if(.., |finding| is_buried && is_wider(finding)).collect()
 }
 
 /// One finding for one cause: the worst, with one related finding for each other rule.

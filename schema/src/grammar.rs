@@ -232,6 +232,10 @@ const LIMITS: &[Shape] = &[
         r#"production "*.prod.example" "PROD_*""#,
         "Hosts and credential names for the rule `production-endpoint`",
     ),
+    many(
+        r#"exclude "examples" "/docs/samples""#,
+        "Gitignore patterns for files that `check` passes over unless they are named",
+    ),
     Shape { about: "A waiver for every definition, or for the one in `file=`", ..WAIVE }
         .optional(&["on", "until", "file"]),
 ];

@@ -40,9 +40,15 @@ pub(super) fn lower(document: &Document, reader: &mut Reader) -> Policy {
             "production" => {
                 policy.production.extend(reader.arguments(node, "pattern", names::line))
             }
+            "exclude" => policy.exclude.extend(reader.arguments(node, "pattern", names::pattern)),
             "waive" => policy.waivers.extend(waiver(node, reader)),
             other => unreachable!("the grammar has no `{other}` in `policy`"),
         }
+    }
+    // Without `!`, each pattern can only exclude more, so `diff` can judge it alone.
+    for pattern in policy.exclude.iter().filter(|pattern| pattern.starts_with('!')) {
+        let help = "list only what is to be left out";
+        reader.refuse(pattern.span, "a pattern of `exclude` cannot start with `!`", help);
     }
     let layers = Layers::default();
     policy.levels = levels.all(&layers, reader);

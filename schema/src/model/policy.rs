@@ -20,6 +20,9 @@ model! {
         pub egress: Option<Spanned<Vec<Spanned<Allow>>>>,
         /// Patterns for the hosts and the credential names of production.
         pub production: Vec<Spanned<String>>,
+        /// Gitignore patterns for the files that a search passes over.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        pub exclude: Vec<Spanned<String>>,
         pub waivers: Vec<Spanned<Waiver>>,
     }
 

@@ -1,22 +1,25 @@
 //! `envc check`: finds the files to check, and judges them.
 
+mod search;
 mod unchecked;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use envc_facts::{Checkout, is_policy};
+use envc_facts::Checkout;
 use envc_lints::{Finding, Judgement};
-use envc_report::{PolicyInForce, Report};
-use envc_schema::{Disk, Files, Repository, Sources, is_definition};
+use envc_report::{PassedOver, PolicyInForce, Reason, Report};
+use envc_schema::{Disk, FileId, Files, Repository, Sources};
 
 pub use crate::fix::fix;
 use crate::load::{self, Judged, Options};
+use search::Search;
 
 /// What one pass over the files found.
 pub struct Checked {
     pub sources: Sources,
     pub files: Vec<PathBuf>,
+    pub passed_over: PassedOver,
     /// The worst first.
     pub findings: Vec<Finding>,
     pub waived: Vec<Finding>,
@@ -25,8 +28,8 @@ pub struct Checked {
 
 impl Checked {
     pub fn report(&self) -> Report<'_> {
-        let Self { sources, files, findings, waived, policies } = self;
-        Report { findings, waived, files, policies, sources }
+        let Self { sources, files, passed_over, findings, waived, policies } = self;
+        Report { findings, waived, files, passed_over, policies, sources }
     }
 }
 
@@ -48,21 +51,19 @@ pub fn check(paths: &[PathBuf], all: bool, options: &Options) -> Checked {
             files.insert(load::locate(path));
         }
     }
-    let (mut parts, mut found_policies) = (Vec::new(), BTreeSet::new());
+    let (named, mut parts, mut search) = (files.clone(), Vec::new(), Search::default());
     for folder in &folders {
         tracing::info!("searching {}", folder.display());
         let repository = Repository::around(&Disk, folder);
         let checkout = Checkout::new(&repository);
-        let found = checkout.find(folder, |path| is_definition(path) || is_policy(path));
-        let (policies, definitions): (Vec<_>, Vec<_>) =
-            found.into_iter().partition(|it| is_policy(it));
-        files.extend(definitions.iter().map(|path| load::locate(path)));
-        found_policies.extend(policies);
+        let has_definition = search.add(folder, &checkout, &repository, options);
+        files.append(&mut search.files);
         parts.push(unchecked::folders(&checkout, &repository, options, &mut sources));
         if !files.iter().any(|file| file.starts_with(folder)) {
             // With no definition to judge, nothing else would read the policy.
-            files.extend(found_policies.take(&repository.root.join(load::PROJECT_POLICY)));
-            parts.extend((!all).then(|| vec![unchecked::nothing(folder, &mut sources)].into()));
+            files.extend(search.policies.take(&repository.root.join(load::PROJECT_POLICY)));
+            let is_empty = !all && !has_definition;
+            parts.extend(is_empty.then(|| vec![unchecked::nothing(folder, &mut sources)].into()));
         }
     }
 
@@ -70,11 +71,33 @@ pub fn check(paths: &[PathBuf], all: bool, options: &Options) -> Checked {
         Vec::from_iter(files.iter().map(|it| load::check(&Disk, it, options, &mut sources)));
     let policies =
         BTreeSet::from_iter(judged.iter().flat_map(|each| each.policies.iter().cloned()));
+    let mut used = BTreeSet::<FileId>::new();
+    for (path, each) in files.clone().into_iter().zip(&judged) {
+        if defines_nothing(&path, each, &sources) && !named.contains(&path) {
+            files.remove(&path);
+            search.pass(path, Reason::NoAgent);
+        } else {
+            used.extend(each.definition.iter().flat_map(|it| it.files.iter().copied()));
+        }
+    }
     let (files, policies) = (Vec::from_iter(files), Vec::from_iter(policies));
+    let found_policies = std::mem::take(&mut search.policies);
+    let used = BTreeSet::from_iter(used.into_iter().map(|file| sources.get(file).path.as_path()));
+    let passed_over = search.passed_over(&files, &used);
     parts.push(without_drawn_on(judged, &sources));
     parts.push(unchecked::policies(&files, found_policies, &policies, options, &mut sources));
     let Judgement { findings, waived } = parts.into_iter().collect();
-    Checked { sources, files, findings, waived, policies }
+    Checked { sources, files, passed_over, findings, waived, policies }
+}
+
+/// Whether a file turned out to say nothing about an agent, as most workflows do.
+fn defines_nothing(path: &Path, judged: &Judged, sources: &Sources) -> bool {
+    let Judged { definition: Some(definition), judgement, .. } = judged else { return false };
+    let mut agents = definition.environments.iter().map(|each| each.agent.as_ref());
+    let mut findings = judgement.findings.iter().chain(&judgement.waived);
+    !load::is_for_environments(path)
+        && agents.all(|agent| agent.is_some_and(|it| it.settings.is_empty() && it.job.is_none()))
+        && !findings.any(|finding| sources.get(finding.span.file).path == path)
 }
 
 /// The repository that a code host knows the files by: the one that envc runs in, unless the first
@@ -95,5 +118,8 @@ pub fn without_drawn_on(mut checked: Vec<Judged>, sources: &Sources) -> Judgemen
     checked.retain(|each| {
         each.definition.as_ref().is_none_or(|own| !load::is_among(own, &drawn_on, sources))
     });
+    for each in &mut checked {
+        each.judgement = std::mem::take(&mut each.judgement).with_ordinary_as_one();
+    }
     checked.into_iter().map(|each| each.judgement).collect()
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use envc_facts::{Checkout, Revision, is_policy};
+use envc_facts::{Checkout, Revision, is_left_out, is_policy};
 use envc_lints::diff::{Change, Compared, Diff, Direction, Side};
 use envc_lints::{Finding, Policies};
 use envc_report::{Owner, PolicyInForce};
@@ -60,7 +60,9 @@ pub fn diff(old: &str, new: Option<&str>, options: &Options) -> Result<Compariso
             && was_broken.iter().any(|old| (&old.path, &old.bytes) == (&file.path, &file.bytes))
     };
     broken.retain(|file| {
-        is_named(&origins[1]) || !is_checked_when_named(&file.path) || !is_as_before(file)
+        let is_test_data = file.path.strip_prefix(&root).is_ok_and(is_left_out);
+        let is_excused = !load::is_for_environments(&file.path) && is_as_before(file);
+        is_named(&origins[1]) || !(is_test_data || is_excused)
     });
     let fatal = broken.iter().chain(was_broken.iter().filter(|_| is_named(&origins[0])));
     let mut fatal: Vec<_> = fatal.flat_map(|file| file.findings.clone()).collect();
@@ -196,7 +198,11 @@ impl Origin {
             }
         };
         let mut paths = BTreeSet::from_iter(listed);
-        paths.retain(|path| is_checked_when_named(path) || is_definition(path));
+        paths.retain(|path| {
+            is_checked_when_named(path)
+                || is_definition(path)
+                || load::launches_agent(repository.files, path)
+        });
         if paths.is_empty() {
             paths.extend(Checkout::new(repository).definitions(&repository.root));
         }
@@ -245,7 +251,8 @@ fn with_lock(
     sources: &mut Sources,
 ) -> Result<Compared, Vec<Problem>> {
     let lock_path = path.with_file_name(FILE_NAME);
-    let is_kdl = definition.environments.iter().all(|environment| environment.container.is_none());
+    let is_kdl =
+        definition.environments.iter().all(|it| it.container.is_none() && it.agent.is_none());
     if !is_kdl || files.kind(&lock_path).is_none() {
         return Ok(Compared { definition, lock: None });
     }

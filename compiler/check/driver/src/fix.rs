@@ -72,7 +72,8 @@ impl Fixer<'_> {
                 continue;
             }
             let (fixes, fixed): (Vec<_>, Vec<_>) = apart(fixes).into_iter().unzip();
-            match self.write(source, &fixes) {
+            let is_syntax = fixed.iter().any(|finding| finding.is_invalid_input());
+            match self.write(source, &fixes, is_syntax) {
                 Ok(()) => {
                     (self.on_fixed)(&fixed, sources);
                     written.insert(real);
@@ -87,13 +88,13 @@ impl Fixer<'_> {
         !written.is_empty()
     }
 
-    fn write(&mut self, source: &Source, fixes: &[&Fix]) -> Result<(), Problem> {
+    fn write(&mut self, source: &Source, fixes: &[&Fix], is_syntax: bool) -> Result<(), Problem> {
         let machine_policy = self.options.machine_policy.as_deref().map(load::real_path);
         if machine_policy == Some(load::real_path(&source.path)) {
             return Err(Problem::new("it is the machine's policy").help("ask its owner to fix it"));
         }
         // Any file that is named is read as KDL if it is nothing else, and "fixing" would ruin it.
-        if !rewrite::is_kdl(&source.path) {
+        if is_syntax && !rewrite::is_kdl(&source.path) {
             let problem = Problem::new("only files whose names end in .kdl are fixed");
             return Err(problem.help("rename it, or make the changes yourself"));
         }

@@ -3,6 +3,7 @@
 
 pub mod check;
 pub mod diff;
+mod exclusions;
 mod failure;
 mod fix;
 pub mod fmt;

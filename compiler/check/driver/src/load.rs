@@ -19,6 +19,8 @@ use jiff::{Timestamp, tz::TimeZone};
 use crate::policies::{self, EarlierPolicy};
 
 pub const PROJECT_POLICY: &str = "envc.policy.kdl";
+/// How much of a file is read to see whether it starts an agent.
+pub(crate) const MAX_SCANNED_BYTES: usize = 256 << 10;
 
 /// What a check depends on besides its files. The default is the repository's policy, today.
 #[derive(Default)]
@@ -45,7 +47,7 @@ impl Options {
     }
 
     /// Opened once for all the files of a repository.
-    fn revision(&self, root: &Path, name: &str) -> Result<Rc<Revision>, Problem> {
+    pub(crate) fn revision(&self, root: &Path, name: &str) -> Result<Rc<Revision>, Problem> {
         match self.revisions.borrow_mut().entry((root.into(), name.into())) {
             Entry::Occupied(known) => Ok(known.get().clone()),
             Entry::Vacant(place) => Ok(place.insert(Revision::open(root, name)?.into()).clone()),
@@ -116,6 +118,7 @@ pub fn check(files: &dyn Files, path: &Path, options: &Options, sources: &mut So
                  sources: &Sources| {
         let (checkout, target) = (&Checkout::new(repository), options.target);
         envc_lints::check(definition, &Inputs { sources, checkout, policies, today, target })
+            .eased_without_agent(definition)
     };
     let mut judgement = check(&loaded, &repository, &current, sources);
     let earlier_policies = base.as_ref().and_then(|(stored, _)| stored.in_place_of(&current));
@@ -235,6 +238,18 @@ pub(crate) fn is_among(
     });
     let own = definition.files.first().map(|file| sources.get(*file).path.as_path());
     !stands_alone && own.is_some_and(|path| paths.contains(path))
+}
+
+/// Whether this is a script, a manifest or the like in which an agent is started.
+pub fn launches_agent(files: &dyn Files, path: &Path) -> bool {
+    let starts =
+        |bytes: Vec<u8>| envc_schema::starts_an_agent(path, &envc_schema::decode_lossy(&bytes));
+    envc_schema::may_start_an_agent(path) && files.read(path, MAX_SCANNED_BYTES).is_ok_and(starts)
+}
+
+/// Whether a file of this name exists only to define an environment, as KDL or a devcontainer.
+pub fn is_for_environments(path: &Path) -> bool {
+    crate::is_kdl(path) || path.to_string_lossy().ends_with("devcontainer.json")
 }
 
 /// Other programs have KDL files too.

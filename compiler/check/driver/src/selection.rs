@@ -45,7 +45,7 @@ impl Selection {
         }
         let (environments, files) =
             checked.definition.map(|each| (each.environments, each.files)).unwrap_or_default();
-        if environments.iter().any(|each| each.container.is_some()) {
+        if environments.iter().any(|each| each.container.is_some() || each.agent.is_some()) {
             let problem = Problem::new("only a KDL definition can be locked or built");
             return Err(problem.help("`envc check` and `envc diff` take this file").into());
         }

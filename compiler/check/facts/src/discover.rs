@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use envc_schema::model::HostPath;
 use envc_schema::{FileKind, is_definition};
 
+use crate::folders::{is_left_out, is_of_tool};
 use crate::{Checkout, is_absent};
 
 /// How many entries are looked at before git's index stands in for the rest.
@@ -14,9 +15,11 @@ const WALK_BUDGET: usize = 2_000;
 const MAX_INDEX_BYTES: usize = 1 << 30;
 
 impl Checkout<'_> {
-    /// Every file in or below `start` that `check` takes without being told to.
+    /// Every file in or below `start` that `check` takes for its name, fixtures aside.
     pub fn definitions(&self, start: &Path) -> Vec<PathBuf> {
-        self.find(start, is_definition)
+        let mut found = self.find(start, is_definition);
+        found.retain(|path| !path.strip_prefix(start).is_ok_and(is_left_out));
+        found
     }
 
     /// The wanted files in or below `start`, nested repositories aside. In a large tree, a deep one
@@ -25,6 +28,7 @@ impl Checkout<'_> {
     pub fn find(&self, start: &Path, is_wanted: fn(&Path) -> bool) -> Vec<PathBuf> {
         let files = self.repository.files;
         let index = OnceCell::new();
+        let is_for_tool = |folder: &Path| folder.file_name().is_some_and(is_of_tool);
         let tracked_below = |folder: &Path| {
             let tracked = index.get_or_init(|| self.tracked(is_wanted)).as_ref()?;
             let tracked = tracked.iter().map(|path| self.repository.root.join(path));
@@ -35,7 +39,7 @@ impl Checkout<'_> {
         let mut pending = VecDeque::from([start.to_owned()]);
         while let Some(folder) = pending.pop_front() {
             if entries > WALK_BUDGET
-                && !folder.ancestors().take(2).any(|folder| folder.ends_with(".devcontainer"))
+                && !folder.ancestors().take(2).any(is_for_tool)
                 && let Some(tracked) = tracked_below(start)
             {
                 found.extend(tracked);
@@ -54,15 +58,14 @@ impl Checkout<'_> {
             }
             for (name, kind) in listing {
                 let path = folder.join(&name);
-                let is_for_containers =
-                    name == ".devcontainer" || folder.ends_with(".devcontainer");
+                let holds_settings = is_of_tool(&name) || is_for_tool(&folder);
                 match kind {
                     FileKind::Directory if name == ".git" || name == "node_modules" => {}
                     // It is small, and must be seen before the walk can run out.
-                    FileKind::Directory if is_for_containers => pending.push_front(path),
+                    FileKind::Directory if holds_settings => pending.push_front(path),
                     FileKind::Directory => pending.push_back(path),
                     _ if is_wanted(&path) => _ = found.insert(path),
-                    FileKind::Link if is_for_containers => {
+                    FileKind::Link if holds_settings => {
                         found
                             .extend(self.behind_link(&path).into_iter().filter(|it| is_wanted(it)));
                     }
@@ -73,16 +76,18 @@ impl Checkout<'_> {
         found.into_iter().collect()
     }
 
-    /// The devcontainers in a linked folder, where their tools look too. A link that leaves the
+    /// The definitions in a linked folder, where their tools look too. A link that leaves the
     /// repository is not followed, since a report quotes what it reads.
     fn behind_link(&self, link: &Path) -> Vec<PathBuf> {
-        let files = self.repository.files;
-        let is_inside = |path: &Path| self.repository.resolve_inside(path).is_some();
-        let inner = self.list(&HostPath::from_absolute(link)).into_iter();
-        let folders = inner.map(|(name, _)| link.join(name)).chain([link.into()]);
-        let all = folders.map(|folder| folder.join("devcontainer.json"));
-        let (inside, outside): (Vec<_>, Vec<_>) =
-            all.filter(|path| files.kind(path).is_some()).partition(|path| is_inside(path));
+        let entries = |folder: &Path| {
+            let listing = self.list(&HostPath::from_absolute(folder));
+            Vec::from_iter(listing.into_iter().map(|(name, _)| folder.join(name)))
+        };
+        let near = entries(link);
+        let all = near.iter().flat_map(|inner| entries(inner)).chain(near.iter().cloned());
+        let (inside, outside): (Vec<_>, Vec<_>) = all
+            .filter(|path| is_definition(path))
+            .partition(|path| self.repository.resolve_inside(path).is_some());
         if !outside.is_empty() {
             self.give_up(&HostPath::from_absolute(link));
         }

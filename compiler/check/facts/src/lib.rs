@@ -5,6 +5,7 @@
 
 mod assignments;
 mod discover;
+mod folders;
 mod git;
 mod git_command;
 mod git_config;
@@ -26,6 +27,7 @@ pub use discover::is_policy;
 use envc_schema::lock::{LARGEST_LOCK, Lock};
 use envc_schema::model::{Anchor, HostPath};
 use envc_schema::{Data, FileKind, Repository, decode, decode_lossy, resolve_links};
+pub use folders::is_left_out;
 pub use git::Git;
 pub use git_command::{is_ignored, unignored_files, working_files};
 pub use head::Head;

@@ -67,8 +67,19 @@ pub fn to_mask(text: &str) -> Vec<Range<usize>> {
     masks
 }
 
-pub(crate) fn has_assignment(text: &str) -> bool {
-    assignments(text).any(|found| is_secret_name(found.name) && !is_placeholder(&text[found.value]))
+/// Whether a file of settings holds more than stand-ins and made-up passwords.
+pub(crate) fn holds_real_secret(text: &str) -> bool {
+    let is_real = |value: &str| !is_placeholder(value) && !is_throwaway(value);
+    find(text).into_iter().any(|secret| !is_throwaway(&text[secret.range]))
+        || assignments(text).any(|found| is_secret_name(found.name) && is_real(&text[found.value]))
+}
+
+/// Whether nobody would choose this password for something of value.
+pub fn is_throwaway(password: &str) -> bool {
+    const THROWAWAY: &str = "password secret postgres mysql mariadb root admin test testing dev \
+        pass guest user minioadmin passw0rd p@ssw0rd changeme changeit ollama lm-studio empty";
+    let stem = password.trim_end_matches(|c: char| !c.is_ascii_alphabetic()).to_lowercase();
+    is_in(THROWAWAY, &stem)
 }
 
 /// Whether a variable of this name usually holds a secret.

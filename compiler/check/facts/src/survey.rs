@@ -3,10 +3,13 @@
 use envc_schema::FileKind;
 use envc_schema::model::HostPath;
 
+use crate::folders::is_fixture_or_vendored;
 use crate::{Checkout, secrets};
 
 const MAX_ENTRIES: usize = 500_000;
 const MAX_DEPTH: usize = 64;
+/// How far into fixtures and vendored code a nested repository is sought.
+const VENDORED_DEPTH: usize = 3;
 const TEST_FOLDERS: &[&str] = &["test", "tests", "testdata", "fixtures", "__fixtures__", "spec"];
 
 /// What is of interest in or below a path. Links are not followed.
@@ -28,7 +31,15 @@ impl Survey {
         if let Some(kind) = checkout.kind(start)
             && survey.visit(start, kind, checkout)
         {
-            checkout.walk(start, |path, kind| survey.visit(path, kind, checkout));
+            checkout.walk(start, |path, kind| {
+                let folders = &path.parts[start.parts.len()..path.parts.len() - 1];
+                match folders.iter().position(|name| is_fixture_or_vendored(name.as_ref())) {
+                    Some(at) if !matches!(path.name(), ".git" | "node_modules" | ".venv") => {
+                        folders.len() - at < VENDORED_DEPTH
+                    }
+                    _ => survey.visit(path, kind, checkout),
+                }
+            });
         }
         survey
     }
@@ -89,7 +100,7 @@ fn secret_in(path: &HostPath, checkout: &Checkout) -> Option<&'static str> {
         Some("saved logins")
     } else if name.starts_with(".env") || ends(&[".env", ".npmrc", ".pypirc", "credentials"]) {
         let text = checkout.text(path)?;
-        (holds_token(&text) || secrets::has_assignment(&text)).then_some("secret settings")
+        secrets::holds_real_secret(&text).then_some("secret settings")
     } else if ends(&[".pem", ".key", "credentials.json"])
         || (name.starts_with("id_") && !name.contains('.'))
     {

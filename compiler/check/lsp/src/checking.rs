@@ -27,7 +27,10 @@ pub(crate) fn check(
     let is_checked = |path: &&&Path| {
         let start = files.read(path, 64 << 10).unwrap_or_default();
         let is_kdl = is_our_kdl(path, &String::from_utf8_lossy(&start));
-        is_kdl || is_definition(path) || is_checked_when_named(path)
+        is_kdl
+            || is_definition(path)
+            || is_checked_when_named(path)
+            || load::launches_agent(files, path)
     };
     let mut paths =
         BTreeSet::from_iter(open.iter().filter(is_checked).map(|path| path.to_path_buf()));
@@ -35,7 +38,8 @@ pub(crate) fn check(
     let roots = BTreeSet::from_iter(folders.map(|folder| Repository::around(files, folder).root));
     // Without a repository, the search could cover a whole home.
     for root in roots.into_iter().filter(|root| files.kind(&root.join(".git")).is_some()) {
-        paths.extend(Checkout::new(&Repository { files, root: root.clone() }).definitions(&root));
+        let found = Checkout::new(&Repository { files, root: root.clone() }).definitions(&root);
+        paths.extend(found.into_iter().filter(|path| load::is_for_environments(path)));
     }
 
     let (mut sources, mut all) = (load::sources(), Vec::new());

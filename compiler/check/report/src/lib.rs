@@ -3,6 +3,7 @@
 //! Whatever comes from a user's file passes through `safe`, which masks secrets and escapes
 //! characters that could drive a terminal or reorder a line.
 
+mod coverage;
 mod diff;
 mod excerpt;
 mod github;
@@ -20,6 +21,7 @@ mod sarif;
 mod short;
 mod summary;
 
+pub use coverage::{PassedOver, Reason, passed_over};
 pub use diff::{diff_json, diff_markdown};
 pub use github::github;
 pub use human::Human;

@@ -92,7 +92,9 @@ mod tests {
         let finding = Finding::invalid_input(Problem::new("a mistake ".repeat(20)), span);
         let repository = Repository { files: &MemoryFiles::default(), root: "/".into() };
         let (findings, sources) = (&vec![finding; 3_000], &sources);
-        let report = Report { findings, waived: &[], files: &[], policies: &[], sources };
+        let passed_over = &crate::PassedOver::new();
+        let report =
+            Report { findings, waived: &[], files: &[], passed_over, policies: &[], sources };
         let comment = pull_request_comment(&report, &repository);
         let left_out = 3_000 - comment.matches("invalid-input").count();
         assert!((50_000..65_536).contains(&comment.len()), "{}", comment.len());

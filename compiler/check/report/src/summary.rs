@@ -7,7 +7,7 @@ use envc_schema::Sources;
 use envc_schema::model::Severity;
 use serde::Serialize;
 
-use crate::safe;
+use crate::{PassedOver, coverage, safe};
 
 /// All that a check has to tell.
 pub struct Report<'a> {
@@ -15,6 +15,7 @@ pub struct Report<'a> {
     pub waived: &'a [Finding],
     /// The files that were checked.
     pub files: &'a [PathBuf],
+    pub passed_over: &'a PassedOver,
     pub policies: &'a [PolicyInForce],
     pub sources: &'a Sources,
 }
@@ -49,7 +50,8 @@ impl PolicyInForce {
 }
 
 impl Report<'_> {
-    /// The policies in force, if there are any, and then a line that counts the findings.
+    /// The policies in force, if there are any, and then a line that counts the findings and says
+    /// what they cover.
     pub fn summary(&self) -> String {
         let count =
             |severity| match self.findings.iter().filter(|it| it.severity == severity).count() {
@@ -66,7 +68,10 @@ impl Report<'_> {
             all => format!("{} files", all.len()),
         };
         let policies = policy_line(self.policies, self.sources).map(|line| line + "\n");
-        format!("{}Checked {files}: {}.\n", policies.unwrap_or_default(), counts.join(", "))
+        let mut sentences = vec![format!("Checked {files}: {}.", counts.join(", "))];
+        sentences.extend(coverage::read(self.files, self.sources));
+        sentences.extend(coverage::passed_over(self.passed_over, self.sources));
+        format!("{}{}\n", policies.unwrap_or_default(), sentences.join(" "))
     }
 }
 

@@ -104,7 +104,7 @@ fn links_are_followed_but_never_to_print_a_private_file() {
 fn nothing_to_check_is_not_clean_and_a_compose_file_is_suggested() {
     let project = Project::with_files(&[]);
     assert_eq!(project.envc("check").code, 2);
-    project.write("compose.yaml", "services: { agent: { image: dev } }");
+    project.write("compose.yaml", "services: { web: { image: dev } }");
     let run = project.run(&["check"]);
     assert!(run.code == 2 && run.stdout.contains("`envc check compose.yaml`"), "{}", run.stdout);
 }
@@ -112,11 +112,18 @@ fn nothing_to_check_is_not_clean_and_a_compose_file_is_suggested() {
 #[test]
 fn a_compose_file_that_is_passed_over_is_named() {
     let project = Project::new("");
-    project.write("compose.yaml", "services: { agent: { image: dev } }");
-    assert_eq!(project.run(&["check"]).stderr, "Not checked unless named: compose.yaml.\n");
-    let devcontainer = r#"{ "dockerComposeFile": "compose.yaml", "service": "agent" }"#;
+    project.write("compose.yaml", "services: { web: { image: dev } }");
+    let passed = "Passed over compose.yaml (no agent found).\n";
+    for arguments in ["check", "check --all"] {
+        assert_eq!(
+            project.envc(arguments).stdout,
+            format!("Checked envc.kdl: no findings. {passed}")
+        );
+    }
+    assert_eq!(project.json(&[]).stderr, passed);
+    let devcontainer = r#"{ "dockerComposeFile": "compose.yaml", "service": "web" }"#;
     project.write(".devcontainer.json", devcontainer);
-    assert_eq!(project.run(&["check"]).stderr, "");
+    assert!(!project.run(&["check"]).stdout.contains("Passed over"));
 }
 
 #[test]

@@ -19,6 +19,7 @@ mod output;
 mod pitfalls;
 mod policies;
 mod pre_commit;
+mod quiet;
 mod sarif;
 mod snapshots;
 mod unread;

@@ -7,9 +7,7 @@ fn a_named_file_of_another_kind_is_refused() {
     let project = Project::new("");
     for (name, text) in [
         ("compose.yaml", "name: shop\nservice:\n  agent: { image: a, privileged: true }"),
-        ("ci.yml", "name: agent\non: push\njobs: {}"),
         ("Chart.yaml", "version: 1.0.0\nname: shop\napiVersion: v2"),
-        (".mcp.json", r#"{ "mcpServers": {} }"#),
         ("package.json", r#"{ "name": "shop", "version": "1", "build": { "appId": "a" } }"#),
         ("task.json", r#"{ "name": "shop", "image": "a", "mountPoints": [] }"#),
         ("empty.json", "{}"),

@@ -1,16 +1,13 @@
 //! Whether a value that is written in a definition is a secret, and how much it is worth.
 
 use envc_facts::secrets;
+pub(crate) use envc_facts::secrets::is_throwaway;
 use envc_schema::model::Severity::{Error, Note, Warning};
 use envc_schema::model::{Host, Severity};
 
 use crate::context::Context;
 use crate::hosts;
 use crate::services::Kind;
-
-/// Passwords that nobody would choose for something of value.
-const THROWAWAY: &str = "password secret postgres mysql mariadb root admin test testing dev pass guest user \
-    minioadmin passw0rd p@ssw0rd changeme changeit ollama lm-studio empty";
 
 /// What kind of secret a variable's value is, if it is one. A throwaway password is a note.
 pub(crate) fn in_value(cx: &Context, name: &str, value: &str) -> Option<(&'static str, Severity)> {
@@ -68,9 +65,4 @@ pub(crate) fn by_name(cx: &Context, name: &str, value: &str) -> Option<Severity>
     } else {
         (!secrets::is_placeholder(value)).then_some(Warning)
     }
-}
-
-pub(crate) fn is_throwaway(password: &str) -> bool {
-    let stem = password.trim_end_matches(|c: char| !c.is_ascii_alphabetic()).to_lowercase();
-    THROWAWAY.split_whitespace().any(|word| word == stem)
 }

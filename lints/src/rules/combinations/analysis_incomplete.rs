@@ -13,12 +13,13 @@ pub(crate) const RULE: Rule = Rule {
         and could not read in full; for a damaged lock; for a Feature, Dockerfile, include, \
         `env_file` or `runArgs` flag that was not read; and for a firewall script that was not \
         found, is not understood or runs only under a condition. A writable mount under `~` is a \
-        note, because envc does not look inside it.",
+        note, because envc does not look inside it. So is the label of a devcontainer's image.",
     cases: r#"
         warning: mount "$DATASETS/images" at="/data"
         warning: mount "~/$PROJECT" at="/data"
         warning: mount "loop" at="/data"
             --- loop -> loop
+        note: devcontainer: "image": "registry.example/dev"
         note: mount "~/results" at="/out" writable=#true
         warning: mount "$SSH_AUTH_SOCK/.." at="/ssh"
         warning: mount "%USERPROFILE%/data" at="/data"
@@ -96,6 +97,10 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
         let is_about_line = |hit: &Hit| hit.topic == Topic::Line && hit.severity.is_none();
         if !hits.iter().any(|hit| hit.span == unread.span && is_about_line(hit)) {
             let hit = Hit::new(unread.span, &unread.message).on(&unread.subject);
+            // Nothing that the project can write shows an image's label, so it cannot clear this.
+            let images = cx.each(|container| &container.build.images);
+            let is_label = images.iter().any(|image| image.value == unread.subject);
+            let hit = if is_label { hit.severity(Note) } else { hit };
             hits.push(hit.help(sentence(&unread.help)).about(Topic::Inputs));
         }
     }

@@ -11,26 +11,12 @@ use envc_schema::{
     Disk, Files, Problem, Repository, Sources, decode, is_checked_when_named, is_definition,
 };
 
-use super::Checked;
 use crate::load::{self, Options, PROJECT_POLICY};
-
-impl Checked {
-    /// The Compose files and Dockerfiles in the working folder that were not read. A newcomer
-    /// would take a clean result to cover them.
-    pub fn passed_over(&self) -> Vec<String> {
-        if self.files.is_empty() || self.findings.iter().any(Finding::is_invalid_input) {
-            return Vec::new();
-        }
-        let all = other_formats(&load::working_folder());
-        all.iter().filter(|it| !self.sources.has(it)).map(|it| self.sources.name(it)).collect()
-    }
-}
 
 /// For a folder with nothing to check.
 pub(super) fn nothing(folder: &Path, sources: &mut Sources) -> Finding {
-    let message = "there is no envc.kdl, *.envc.kdl, .devcontainer.json, \
-        .devcontainer/devcontainer.json or .devcontainer/*/devcontainer.json in or below this \
-        folder";
+    let message = "there is no envc.kdl, *.envc.kdl or devcontainer in or below this folder, and \
+        nothing that sets up or starts an agent";
     let names: Vec<_> = other_formats(folder).iter().map(|file| sources.name(file)).collect();
     let help = match names.is_empty() {
         true => "`envc init` writes one; or name the file to check".into(),

@@ -1,0 +1,100 @@
+//! What a search takes and leaves, and how an ordinary devcontainer is told.
+
+use super::*;
+
+const STOCK: &str = r#"{ "image": "mcr.microsoft.com/devcontainers/python:3" }"#;
+const PRIVILEGED: &str = r#"{ "image": "registry.example/dev", "privileged": true }"#;
+
+/// The severity and rule of each finding that stands on its own.
+fn headlines(run: &Ran) -> Vec<String> {
+    let text = |found: &Value, key: &str| found[key].as_str().unwrap().to_owned();
+    run.diagnostics().iter().map(|it| text(it, "severity") + " " + &text(it, "rule")).collect()
+}
+
+#[test]
+fn an_ordinary_devcontainer_is_one_note_until_it_has_an_agent() {
+    let project = Project::with_files(&[(DEVCONTAINER, STOCK)]);
+    let run = project.json(&["--deny", "warnings"]);
+    assert_eq!((run.code, headlines(&run)), (0, vec!["note git-hooks-writable".to_owned()]));
+    for rule in ["egress-open", "agent-is-root", "image-unpinned", "git-config-writable"] {
+        assert!(rules(&run).contains(rule), "{rule}");
+    }
+    project.write(DEVCONTAINER, STOCK.replace('}', r#", "postStartCommand": "claude" }"#));
+    assert_eq!(headlines(&project.json(&[])), ["error git-hooks-writable"]);
+}
+
+#[test]
+fn a_policy_takes_a_rule_out_of_the_ordinary_and_a_change_cannot_put_it_back() {
+    let project = Project::committed("");
+    project.write(DEVCONTAINER, STOCK);
+    project.write("envc.policy.kdl", policy("forbid egress-open"));
+    assert_eq!(headlines(&project.json(&[])), ["error egress-open", "note git-hooks-writable"]);
+    project.commit();
+    project.write("envc.policy.kdl", policy(""));
+    assert_eq!(project.json(&[]).code, 0);
+    assert_eq!(project.json(&["--policy-from", "HEAD"]).code, 1);
+}
+
+#[test]
+fn a_grant_with_its_own_cause_stands_alone() {
+    let compose = "services: { app: { image: dev, volumes: ['../..:/w', '/run/docker.sock:/d'] } }";
+    let project = Project::with_files(&[
+        (DEVCONTAINER, r#"{ "dockerComposeFile": "compose.yaml", "service": "app" }"#),
+        (".devcontainer/compose.yaml", compose),
+    ]);
+    for arguments in [&[][..], &[".devcontainer/compose.yaml"]] {
+        let found = headlines(&project.json(arguments));
+        for expected in ["error runtime-socket", "warning mount-beyond-repo"] {
+            assert!(found.iter().any(|it| it == expected), "{expected} in {found:?}");
+        }
+    }
+}
+
+#[test]
+fn test_data_is_passed_over_unless_it_is_named() {
+    let project = Project::new("workspace mode=bind");
+    project.write("testdata/app/.devcontainer.json", PRIVILEGED);
+    project.write("third_party/tool/.envrc", "");
+    project.write("third_party/tool/.env", "A_TOKEN=fake-but-plausible");
+    project.write(".env", "DB_PASSWORD=postgres\nDB=postgres://app:password@localhost/app\n");
+    let run = project.json(&[]);
+    for rule in ["privileged-container", "env-loader-writable", "workspace-secret-visible"] {
+        assert!(!rules(&run).contains(rule), "{rule}");
+    }
+    assert_eq!(
+        run.stderr,
+        "Passed over testdata/app/.devcontainer.json (test data or vendored).\n"
+    );
+    assert!(rules(&project.json(&["testdata/app"])).contains("privileged-container"));
+    project.write(".devcontainer/test/devcontainer.json", PRIVILEGED);
+    assert!(rules(&project.json(&[])).contains("privileged-container"));
+}
+
+#[test]
+fn a_change_cannot_exclude_itself() {
+    let project = Project::committed("");
+    project.write("samples/envc.kdl", definition(SOCKET));
+    project.write("envc.policy.kdl", policy("exclude samples"));
+    project.envc("check").prints(&["Passed over samples/envc.kdl (excluded by policy)."]);
+    for option in ["--policy-from", "--since"] {
+        assert!(rules(&project.json(&[option, "HEAD"])).contains("runtime-socket"), "{option}");
+    }
+    project.envc("diff").prints(&["can now leave `samples` unchecked"]);
+    project.commit();
+    assert_eq!(project.json(&["--policy-from", "HEAD"]).code, 0);
+    project.write("envc.policy.kdl", policy(r#"exclude samples "!samples/a""#));
+    assert_eq!(project.json(&[]).code, 2);
+}
+
+#[test]
+fn only_files_with_an_agent_are_counted() {
+    let workflow = "on: push\njobs: { a: { runs-on: ubuntu-latest, steps: [{ run: make }] } }";
+    let project = Project::with_files(&[(".github/workflows/ci.yml", workflow)]);
+    let run = project.envc("check");
+    let expected =
+        "Checked 0 files: no findings. Passed over .github/workflows/ci.yml (no agent found).\n";
+    assert_eq!((run.code, run.stdout.as_str()), (0, expected));
+    let compose = "services:\n  work:\n    image: dev\n    command: claude\n    privileged: true\n";
+    project.write("ops/compose.yaml", compose);
+    assert!(rules(&project.json(&[])).contains("privileged-container"));
+}
