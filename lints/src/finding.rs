@@ -30,6 +30,8 @@ pub struct Finding {
     pub environments: Vec<String>,
     /// On an earlier day there was no such finding.
     pub is_from_date: bool,
+    /// A policy sets its rule's severity, so no other file lowers it.
+    pub(crate) is_levelled: bool,
     /// Other findings with the same cause. None is worse than this one.
     pub related: Vec<Finding>,
     /// What lets it pass, if it is among the waived.
@@ -79,6 +81,7 @@ impl Finding {
             subjects: hit.subjects,
             environments: Vec::new(),
             is_from_date: hit.is_from_date,
+            is_levelled: false,
             related: Vec::new(),
             waiver: None,
         }

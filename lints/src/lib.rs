@@ -15,6 +15,7 @@ mod finding;
 mod firewall;
 mod hosts;
 mod judgement;
+mod ordinary;
 mod pivots;
 mod places;
 mod policy;

@@ -6,7 +6,7 @@
 
 pub mod assist;
 mod files;
-mod formats;
+pub mod formats;
 mod grammar;
 pub mod grants;
 pub mod lock;
@@ -26,6 +26,7 @@ mod version;
 
 pub use files::{Disk, FileKind, Files, MemoryFiles, Repository, follow_links, resolve_links};
 pub use formats::{Data, is_checked_when_named, is_definition};
+pub use formats::{may_start_an_agent, starts_an_agent};
 pub use lower::Loader;
 pub use patterns::{Patterns, matches_glob};
 pub use problem::{Fix, Problem, nearest};

@@ -95,12 +95,11 @@ pub(crate) fn run(arguments: Arguments, machine: &Machine) -> Exit {
         Format::Markdown => envc_report::pull_request_comment(report, repository),
     };
     let exit = terminal::print(&text, exit);
-    if paths.is_empty()
-        && !all
-        && let names @ [_, ..] = &checked.passed_over()[..]
+    // The other forms say this in their summary.
+    if matches!(format, Format::Json | Format::Sarif)
+        && let Some(sentence) = envc_report::passed_over(report.passed_over, report.sources)
     {
-        let names = envc_report::printable(&names.join(", "));
-        terminal::tell(&format!("Not checked unless named: {names}.\n"));
+        terminal::tell(&format!("{sentence}\n"));
     }
     exit
 }

@@ -14,6 +14,7 @@ pub(super) fn statements(policy: &Policy) -> Vec<Statement> {
         levels,
         forbid,
         production,
+        exclude,
         waivers,
         egress,
         // These are among what it permits.
@@ -44,6 +45,10 @@ pub(super) fn statements(policy: &Policy) -> Vec<Statement> {
             all.push(Statement::new(Meaning::Raises(level.clone()), format!("raises {to}"), *span));
         }
     }
+    all.extend(exclude.iter().map(|it| {
+        let text = format!("leave `{}` unchecked", it.value);
+        Statement::new(Meaning::Excludes(it.value.clone()), text, it.span)
+    }));
     let forbidden = forbid.iter().map(|it| (format!("forbids `{}`", it.value), it.span));
     let listed =
         production.iter().map(|it| (format!("treats `{}` as production", it.value), it.span));

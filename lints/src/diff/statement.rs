@@ -29,6 +29,8 @@ pub(super) enum Meaning {
     Mask(Mask),
     Lowers(Level),
     Raises(Level),
+    /// A pattern of a policy's `exclude`.
+    Excludes(String),
     /// Any other limit of a policy, which its text says in full.
     Limit(String),
     /// Neither permits nor restricts. The value is compared and never shown.
@@ -68,7 +70,7 @@ impl Statement {
 
     pub(super) fn effect(&self) -> Effect {
         match self.meaning {
-            Meaning::Grant(..) | Meaning::Lowers(_) => Effect::Permits,
+            Meaning::Grant(..) | Meaning::Lowers(_) | Meaning::Excludes(_) => Effect::Permits,
             Meaning::Promise(_) | Meaning::Mask(_) | Meaning::Raises(_) | Meaning::Limit(_) => {
                 Effect::Restricts
             }

@@ -212,6 +212,17 @@ fn is_named_firewall(name: &str) -> bool {
         || (file.ends_with(".sh") && has_word(file, &["iptables", "nftables"]))
 }
 
+/// The text of the repository's file that a container runs as `name`.
+pub(crate) fn guest_script(
+    environment: &Environment,
+    binds: &Binds,
+    checkout: &Checkout,
+    name: &str,
+) -> Option<String> {
+    let container = environment.container.as_ref()?;
+    GuestFiles { environment, container, binds, checkout }.open(name).map(|(_, text)| text)
+}
+
 /// Leads from a path in the guest back to the checkout.
 struct GuestFiles<'a> {
     environment: &'a Environment,

@@ -9,6 +9,7 @@ mod ci;
 mod compose;
 mod data;
 mod devcontainer;
+mod discovery;
 mod dockerfile;
 mod dotenv;
 mod front_matter;
@@ -33,6 +34,7 @@ use crate::model::Definition;
 use crate::{Files, Loader, Problem, Sources, decode_lossy};
 use builder::ContainerBuilder;
 pub use data::Data;
+pub use discovery::{may_start_an_agent, starts_an_agent};
 use reader::{File, FileReader};
 
 /// Of two formats that match a file equally well, the earlier one reads it.

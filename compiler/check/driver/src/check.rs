@@ -121,5 +121,9 @@ pub fn without_drawn_on(mut checked: Vec<Judged>, sources: &Sources) -> Judgemen
     for each in &mut checked {
         each.judgement = std::mem::take(&mut each.judgement).with_ordinary_as_one();
     }
+    let judged = checked
+        .iter_mut()
+        .filter_map(|each| Some((each.definition.as_ref()?, &mut each.judgement)));
+    envc_lints::across_files(&mut Vec::from_iter(judged), &Disk, sources, load::today());
     checked.into_iter().map(|each| each.judgement).collect()
 }

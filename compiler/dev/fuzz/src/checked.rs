@@ -147,7 +147,9 @@ fn check(name: &str, bytes: &[u8]) {
     }
 
     let (findings, waived, sources) = (&findings, &waived, &sources);
-    let report = envc_report::Report { findings, waived, files: &[], policies: &[], sources };
+    let passed_over = &envc_report::PassedOver::new();
+    let report =
+        envc_report::Report { findings, waived, files: &[], passed_over, policies: &[], sources };
     let for_terminals = [
         envc_report::Human::new(sources, false).report(&report),
         envc_report::short(&report),

@@ -29,7 +29,11 @@ pub(super) fn find(cx: &Context) -> Vec<Path<Secret>> {
         let fixed = source.parts.iter().take_while(|part| !part.contains(['*', '?', '[']));
         let fixed = ancestor(&source, fixed.count());
         let taken = secrets_in(cx, &fixed).filter(|(file, _)| {
-            starts_with(&file.parts, &source.parts) && !is_ignored(cx, build, file)
+            let below = file.parts.get(fixed.parts.len()..).unwrap_or_default();
+            let excludes = |pattern: &String| starts_with(below, &place(".").join(pattern).parts);
+            starts_with(&file.parts, &source.parts)
+                && !is_ignored(cx, build, file)
+                && !copy.excluded.iter().any(excludes)
         });
         all.extend(taken.map(|file| copied(copy.span, &source, &copy.to, file)));
         let is_named = CREDENTIAL_FILES.split(' ').any(|name| name == file_name(&source));

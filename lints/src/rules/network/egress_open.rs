@@ -75,7 +75,18 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
                 .can("reach any host, unless a script that was not read stops it")
                 .see(script, "the script is run here"),
             Exit::Route { unread: None } => {
-                path.can("reach any host, as nothing limits the network")
+                let hit = path.can("reach any host, as nothing limits the network");
+                match cx.container().map(|container| container.format) {
+                    Some(ContainerFormat::Kubernetes) => hit.help(
+                        "Select the pod with a NetworkPolicy whose only egress is to a proxy that \
+                         lists the hosts.",
+                    ),
+                    Some(ContainerFormat::Launcher) => hit.help(
+                        "Add `--network=none`, or use an `--internal` network whose only way out \
+                         is a proxy that lists the hosts.",
+                    ),
+                    _ => hit,
+                }
             }
             _ => continue,
         });

@@ -9,7 +9,19 @@ use crate::model::Setting;
 use crate::{Loader, Sources, Span};
 
 /// The folders in which some agent reads an `mcp.json`.
-const FOLDERS: &[&str] = &[".vscode", ".cursor", ".roo", ".amazonq", ".github", ".copilot"];
+const FOLDERS: &[&str] = &[
+    ".vscode",
+    ".cursor",
+    ".roo",
+    ".amazonq",
+    ".github",
+    ".copilot",
+    ".windsurf",
+    ".kilocode",
+    ".trae",
+    ".factory",
+    ".junie/mcp",
+];
 
 pub(in crate::formats) struct ServerList;
 

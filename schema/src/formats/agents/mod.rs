@@ -2,11 +2,14 @@
 
 pub(super) mod claude;
 pub(super) mod codex;
+mod codex_rules;
 pub(super) mod copilot;
 pub(super) mod cursor;
 pub(super) mod gemini;
 pub(super) mod mcp;
 pub(super) mod opencode;
+mod regex_globs;
+mod spelling;
 pub(super) mod vscode;
 
 use std::path::Path;

@@ -5,6 +5,7 @@ mod devcontainer;
 mod dockerfile;
 mod input;
 mod launchers;
+mod other_agents;
 #[cfg(unix)]
 mod reference;
 

@@ -187,7 +187,7 @@ impl Converter<'_> {
 
     fn copy(&mut self, copy: &ContextCopy, mode: Option<&str>, settings: &Settings, span: Span) {
         let checkout = self.request.checkout;
-        let ContextCopy { source, to, owner } = copy;
+        let ContextCopy { source, to, owner, .. } = copy;
         let mut sources = vec![source.clone()];
         if source.name().contains('*') {
             let folder = source.join("..");
