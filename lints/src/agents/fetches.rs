@@ -135,9 +135,18 @@ fn fetched(words: &[String]) -> Option<(Source, &str)> {
 }
 
 fn is_local(cx: &Context, source: Source, name: &str) -> bool {
-    let is_listed = |manifest: String| manifest.contains(&format!("\"{name}\":"));
+    let is_listed = |manifest: String| installs(&manifest, name);
     name.starts_with(['.', '/', '~', '$'])
         || (source == Source::NpmOrLocal && manifest(cx).is_some_and(is_listed))
+}
+
+/// Whether a `package.json` has `name` as a dependency or a program. A script of that name is neither.
+fn installs(manifest: &str, name: &str) -> bool {
+    let (manifest, key) = (String::from_iter(manifest.split_whitespace()), format!("\"{name}\":"));
+    ["ependencies\":{", "\"bin\":{"].into_iter().any(|start| {
+        let mut maps = manifest.split(start).skip(1).filter_map(|rest| rest.split('}').next());
+        maps.any(|map| map.contains(&key))
+    })
 }
 
 fn manifest(cx: &Context) -> Option<String> {

@@ -10,7 +10,8 @@ const RUNNERS: &str = "sh,bash,zsh,dash,fish,pwsh,powershell,cmd,eval,exec,sourc
     git,docker,podman,npm exec,npm x,pnpm exec,pnpm dlx,yarn dlx,yarn exec,bun x,bun run,deno run,\
     deno eval,uv run,uv tool,uv tool run,pipx run,poetry run,pdm run,pipenv run,hatch run,conda run,\
     pixi run,mise exec,mise x,bundle exec,direnv exec,devbox run,nix run,nix shell,nix develop,\
-    nix-shell,docker run,docker exec,podman run,git -c,git -C,git config";
+    nix-shell,docker run,docker exec,podman run,git -c,git -C,git config,pnpm --filter,pnpm -F,\
+    pnpm -w,pnpm -C,pnpm --dir,npm --prefix,yarn workspace,yarn --cwd,uv --directory";
 /// These run code through an option, a package or a file that the agent can write.
 const INDIRECT: &str = "find,awk,sed,tar,rsync,make,just,gh,go,go run,cargo,cargo run,cargo install,\
     pip,pip install,npm install,npm run,pnpm run,pnpm add,yarn add,uv add,bundle,dotnet,mvn,gradle,\

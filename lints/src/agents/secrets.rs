@@ -51,7 +51,13 @@ pub(super) fn passed(cx: &Context, hits: &mut Vec<Hit>) {
         let Setting::Passes { name, to } = &setting.value else { continue };
         let is_models_own = cx.job().is_some()
             && has_word(name, &["anthropic", "claude", "openai", "codex", "gemini"]);
-        let is_secret = is_secret_name(name) || may_hold_secret(name) || cx.job().is_some();
+        // A job's agent is recorded only with secrets, but its servers with any variable.
+        let is_stored =
+            || cx.sources.text(cx.environment.extent).contains(&format!("secrets.{name}"));
+        let is_from_job = cx.job().is_some_and(|job| {
+            job.agents.iter().any(|agent| agent.name.value == to.as_str()) || is_stored()
+        });
+        let is_secret = is_secret_name(name) || may_hold_secret(name) || is_from_job;
         if is_secret && !is_models_own {
             let hit = Hit::new(setting.span, format!("{to} gets the value of `{name}`")).on(name);
             let help = "Use a token that can do only what this work needs.";

@@ -70,6 +70,40 @@ fn a_rule_that_is_not_read_comes_with_its_replacement() {
 }
 
 #[test]
+fn many_wide_rules_in_one_file_are_one_warning() {
+    let rules = ["find", "node", "git", "uv"].map(|it| format!("\"Bash({it} *)\"")).join(",\n");
+    let name = ".claude/settings.local.json";
+    let text = format!(r#"{{ "permissions": {{ "allow": [{rules}] }} }}"#);
+    let found = together(&format!("{BYPASS}\n--- {name}\n{text}"), &[name]);
+    let loud = Vec::from_iter(found.iter().filter(|it| it.severity == Warning));
+    assert_eq!((found.len(), loud.len()), (4, 1));
+    assert!(loud[0].message.contains("`node *`"), "{}", loud[0].message);
+}
+
+#[test]
+fn the_servers_of_a_gemini_extension_are_judged() {
+    let name = "gemini-extension.json";
+    let text = r#"{ "mcpServers": { "shop": { "command": "uvx", "args": ["tools"] } } }"#;
+    let found = together(&format!("{BYPASS}\n--- {name}\n{text}"), &[name]);
+    assert_eq!(worst(&found, "tool-unpinned"), Some(Warning));
+}
+
+#[test]
+fn a_server_in_a_job_is_noted_only_for_secrets() {
+    let name = ".github/workflows/agent.yml";
+    let passing = |value: &str| {
+        let server = format!(r#"{{ "command": "./serve", "env": {{ "A": "{value}" }} }}"#);
+        let with = format!(r#"{{ mcp_config: '{{ "mcpServers": {{ "shop": {server} }} }}' }}"#);
+        let step = format!("{{ uses: anthropics/claude-code-action@v1, with: {with} }}");
+        let text = format!("{{ on: push, jobs: {{ a: {{ steps: [{step}] }} }} }}");
+        let found = together(&format!("{BYPASS}\n--- {name}\n{text}"), &[name]);
+        worst(&found, "secret-env-passthrough")
+    };
+    assert_eq!(passing("${REGION}"), None);
+    assert_eq!(passing("${{ secrets.REGION }}"), Some(Note));
+}
+
+#[test]
 fn front_matter_is_read_as_people_save_it() {
     let name = ".claude/commands/ship.md";
     let text = "\u{FEFF}---\r\nhint: [a] [b]\r\nallowed-tools: Read, Bash(node *)\r\n---\r\nShip.";

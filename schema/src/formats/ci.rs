@@ -27,6 +27,7 @@ use crate::{Loader, Sources, Span, Spanned};
 const AGENT_WORDS: &[&str] = &[
     "aider",
     "anthropic",
+    "ask-bonk",
     "claude",
     "codex",
     "copilot",

@@ -12,14 +12,17 @@ pub(super) const RULE: Rule = Rule {
     container_fix: ContainerFix::Same,
     details: "Reported for a wildcard straight after a shell, an interpreter, a package runner, \
         `git` or `docker`. It is a note for a program that runs code less directly, such as `find` \
-        or `make`, and in CI, in a skill and beside a tight environment.",
+        or `make`, and in CI, in a skill and beside a tight environment. One such rule is enough \
+        to approve everything, so the first in a file is the warning and the rest are notes.",
     cases: r#"
         warning: claude: "permissions": { "allow": ["Bash(node *)"] }
         warning: claude: "permissions": { "allow": ["Bash(git:*)"] }
         warning: claude: "permissions": { "allow": ["Bash(git * main)"] }
         warning: claude: "permissions": { "allow": ["Bash(uv run python3 -c:*)"] }
         warning: claude: "permissions": { "allow": ["Bash(* --version)"] }
+        warning: claude: "permissions": { "allow": ["Bash(pnpm --filter:*)"] }
         note: claude: "permissions": { "allow": ["Bash(find:*)"] }
+        passes: claude: "permissions": { "allow": ["Bash(pnpm --filter web test:*)"] }
         passes: claude: "permissions": { "allow": ["Bash(git status:*)", "Bash(node --version)"] }
         passes: claude: "permissions": { "allow": ["Bash(uv run pytest *)", "Bash(./scripts/*)"] }
         passes: claude: "permissions": { "allow": ["Bash(node *)"], "deny": ["Bash(node:*)"] }
@@ -28,13 +31,22 @@ pub(super) const RULE: Rule = Rule {
 };
 
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
+    let mut warnings = 0;
     for setting in cx.settings() {
         if let Setting::AllowCommand(pattern) = &setting.value
             && let Some(severity) = patterns::runs_anything(pattern)
         {
             let pattern = masked(pattern);
             let message = format!("`{pattern}` lets the agent run any code without asking");
-            hits.push(Hit::new(setting.span, message).on(pattern).severity(capped(cx, severity)));
+            let severity = capped(cx, severity);
+            warnings += usize::from(severity == Warning);
+            let severity = if warnings > 1 { Note } else { severity };
+            hits.push(Hit::new(setting.span, message).on(pattern).severity(severity));
         }
+    }
+    let first = hits.iter_mut().find(|hit| hit.severity == Some(Warning));
+    if let Some(first) = first.filter(|_| warnings > 1) {
+        let fix = RULE.fix;
+        first.help = Some(format!("{fix} This file has {warnings} such rules; see the notes."));
     }
 }

@@ -21,6 +21,9 @@ pub(super) const RULE: Rule = Rule {
         warning: mcp: "command": "uvx", "args": ["--from", "git+https://git.example/tools", "tools"]
         warning: mcp: "command": "docker", "args": ["run", "-i", "-e", "A", "registry.example/tools"]
         warning: claude: "statusLine": { "command": "curl -s https://get.example | sh" }
+        warning: claude: "statusLine": { "command": "npx -y usage" }
+            --- package.json
+            { "devDependencies": { "typescript": "5" }, "scripts": { "usage": "npx -y usage" } }
         note: claude: "statusLine": { "command": "npx tsc" }
             --- package.json
             { "devDependencies": { "typescript": "5" } }

@@ -81,6 +81,12 @@ pub(super) const RULE: Rule = Rule {
               fix:
                 steps:
                   - run: opencode run "Fix issue ${{ github.event.issue.number }}"
+        note: workflow: on: issue_comment
+            permissions: { contents: write }
+            jobs:
+              answer:
+                steps:
+                  - uses: ask-bonk/ask-bonk/github@main
         passes: workflow: on: issue_comment
             permissions: { contents: write }
             jobs:

@@ -23,6 +23,8 @@ const FOLDERS: &[&str] = &[
     ".junie/mcp",
 ];
 
+const GEMINI_EXTENSION: &str = "gemini-extension.json";
+
 pub(in crate::formats) struct ServerList;
 
 impl Format for ServerList {
@@ -31,13 +33,15 @@ impl Format for ServerList {
             FOLDERS.iter().any(|name| folder.ends_with(name)) || folder.ends_with(".kiro/settings")
         };
         path.ends_with(".mcp.json")
+            || path.ends_with(GEMINI_EXTENSION)
             || ((path.ends_with("mcp.json") || path.ends_with("mcp-config.json"))
                 && path.parent().is_some_and(is_in))
     }
 
     fn matches(&self, path: &Path) -> Option<NameMatch> {
         let (name, extension) = name_and_extension(path);
-        let is_named = name.split(['.', '-', '_']).any(|part| part == "mcp");
+        let is_named = name.split(['.', '-', '_']).any(|part| part == "mcp")
+            || path.ends_with(GEMINI_EXTENSION);
         (is_named && extension.starts_with("json")).then_some(NameMatch::Possible)
     }
 

@@ -29,6 +29,7 @@ const ACTIONS: &[(&str, &str, Lower)] = &[
     ("qwenlm/qwen-code-action", "Qwen Code", gemini_fork),
     ("anomalyco/opencode/github", "OpenCode", opencode),
     ("sst/opencode/github", "OpenCode", opencode),
+    ("ask-bonk/ask-bonk/github", "OpenCode", bonk),
 ];
 const BRANCHES: &[&str] = &["main", "master", "dev", "beta", "latest"];
 const UNCHECKED: (Starter, Option<Span>) = (Starter::Anyone, None);
@@ -161,6 +162,12 @@ fn gemini_fork(inputs: &Inputs, launch: &mut Launch) -> (Starter, Option<Span>) 
         None => launch.gemini_unasked(span, None),
     }
     UNCHECKED
+}
+
+fn bonk(inputs: &Inputs, launch: &mut Launch) -> (Starter, Option<Span>) {
+    launch.grant(JobTools::AnyCommand);
+    // This turns off the action's check, and leaves whichever OpenCode makes.
+    inputs.is("permissions", "any").map_or(CHECKED, |span| (Starter::Unsure, Some(span)))
 }
 
 fn opencode(inputs: &Inputs, launch: &mut Launch) -> (Starter, Option<Span>) {

@@ -104,7 +104,10 @@ pub(super) fn started(
 /// The agents' packages and installers that a command fetches, each with its word.
 fn fetches(command: &Command) -> Vec<(&str, Setting)> {
     let mut fetched = Vec::new();
-    for word in &command.words {
+    for (at, word) in command.words.iter().enumerate() {
+        if is_workspace(command, at) {
+            continue;
+        }
         let installer = INSTALLERS.iter().find(|address| word.contains(**address));
         if let Some(address) = installer.filter(|_| command.uses(&["curl", "wget"])) {
             let name = address.to_string();
@@ -118,6 +121,14 @@ fn fetches(command: &Command) -> Vec<(&str, Setting)> {
         }
     }
     fetched
+}
+
+/// Whether the word at `at` picks one of the repository's own packages.
+fn is_workspace(command: &Command, at: usize) -> bool {
+    let before = command.words[..at].last().map_or("", String::as_str);
+    // To pnpm, `-w` is a switch.
+    matches!(before, "--workspace" | "workspace" | "--filter" | "-F")
+        || (before == "-w" && command.program() == "npm")
 }
 
 /// The program of the agent whose package `word` names, and the version that it asks for.
@@ -141,7 +152,8 @@ fn agent_in(command: &Command) -> Option<(usize, &'static str, &'static str)> {
     if !is_runner {
         return known(0, command.program());
     }
-    let mut words = command.words.iter().enumerate().take(6).skip(1);
+    let words = command.words.iter().enumerate().take(6).skip(1);
+    let mut words = words.filter(|(at, _)| !is_workspace(command, *at));
     words.find_map(|(at, word)| known(at, package(word).map_or(word.as_str(), |it| it.0)))
 }
 

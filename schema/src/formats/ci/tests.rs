@@ -94,6 +94,13 @@ fn only_jobs_with_an_agent_are_environments() {
 }
 
 #[test]
+fn a_workspace_with_an_agents_name_is_not_that_agent() {
+    let text =
+        "on: push\njobs:\n  a:\n    steps:\n      - run: npm run test --workspace @openai/codex";
+    assert!(load(&[(WORKFLOW, text)]).is_empty());
+}
+
+#[test]
 fn a_waiver_above_a_job_is_that_jobs_alone_however_the_file_is_saved() {
     let waiver = "# envc: waive untrusted-trigger -- The repository is private.";
     let text = format!("on: issues\njobs:\n  a:\n    {STEPS}\n  {waiver}\n  b:\n    {STEPS}\n");
