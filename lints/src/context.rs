@@ -185,6 +185,11 @@ impl<'a> Context<'a> {
         roots
     }
 
+    /// Whether the environment is a container from a file of this format.
+    pub(crate) fn is_from(&self, format: envc_schema::model::ContainerFormat) -> bool {
+        self.container().is_some_and(|container| container.format == format)
+    }
+
     /// Surveys of the parts of the repository that are bound. Without a bind, nothing is walked.
     pub(crate) fn surveys(&self) -> Vec<Rc<Survey>> {
         if !self.walks {

@@ -57,15 +57,19 @@ pub(crate) fn is_ordinary(
         "agent-is-root" | "image-unpinned" | "editor-credential-forwarding" => true,
         "audit-missing" => topic == Topic::Audit,
         "shared-writable-cache" => container.volumes.iter().any(|volume| volume.span == span),
-        "build-input-unverified" | "analysis-incomplete" => {
+        "build-input-unverified" => severity < Severity::Error,
+        "analysis-incomplete" => {
             topic == Topic::Inputs && (is_feature || severity == Severity::Note)
         }
-        // The Features for Go and Rust ask for these for their debuggers, with no way to decline.
+        // The Features and templates for Go, Rust and C++ ask for this pair for their debuggers.
         "confinement-disabled" | "dangerous-capability" => {
-            let mut privileges = service.environment.privileges.iter();
-            is_feature
-                && severity < Severity::Error
-                && privileges.any(|it| it.span == span && it.value == Privilege::SeccompUnconfined)
+            let privileges = || service.environment.privileges.iter();
+            let pair = [Privilege::SeccompUnconfined, Privilege::Capability("SYS_PTRACE".into())];
+            let is_here =
+                |one: &Privilege| privileges().any(|it| it.span == span && it.value == *one);
+            let has_pair = pair.iter().all(|one| privileges().any(|it| it.value == *one));
+            severity < Severity::Error
+                && ((is_feature && is_here(&pair[0])) || (has_pair && pair.iter().any(is_here)))
         }
         _ => false,
     }

@@ -128,10 +128,12 @@ pub struct Disk;
 impl Files for Disk {
     fn read(&self, path: &Path, limit: usize) -> io::Result<Vec<u8>> {
         // Opening a pipe would block.
-        if !fs::metadata(path)?.is_file() {
+        let found = fs::metadata(path)?;
+        if !found.is_file() {
             return Err(io::Error::other("not a regular file"));
         }
-        let mut bytes = Vec::new();
+        // An empty buffer is filled in many small reads.
+        let mut bytes = Vec::with_capacity(found.len().min(limit.min(1 << 20) as u64) as usize);
         fs::File::open(path)?.take(limit as u64).read_to_end(&mut bytes)?;
         Ok(bytes)
     }

@@ -6,7 +6,7 @@ mod unchecked;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use envc_facts::Checkout;
+use envc_facts::{Checkout, Surveys};
 use envc_lints::{Finding, Judgement};
 use envc_report::{PassedOver, PolicyInForce, Reason, Report};
 use envc_schema::{Disk, FileId, Files, Repository, Sources};
@@ -67,8 +67,10 @@ pub fn check(paths: &[PathBuf], all: bool, options: &Options) -> Checked {
         }
     }
 
-    let judged =
-        Vec::from_iter(files.iter().map(|it| load::check(&Disk, it, options, &mut sources)));
+    let surveys = Surveys::default();
+    let judged = Vec::from_iter(
+        files.iter().map(|it| load::check_sharing(&Disk, it, options, &surveys, &mut sources)),
+    );
     let policies =
         BTreeSet::from_iter(judged.iter().flat_map(|each| each.policies.iter().cloned()));
     let mut used = BTreeSet::<FileId>::new();

@@ -6,7 +6,7 @@ use std::collections::btree_map::{BTreeMap, Entry};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use envc_facts::{Checkout, Revision, is_policy};
+use envc_facts::{Checkout, Revision, Surveys, is_policy};
 use envc_lints::diff::{Compared, Side};
 use envc_lints::{Finding, Inputs, Judgement, Policies, Target};
 use envc_report::PolicyInForce;
@@ -79,6 +79,17 @@ pub fn working_repository() -> Repository<'static> {
 
 /// Loads and checks the file at `path`. All that is read goes into `sources`.
 pub fn check(files: &dyn Files, path: &Path, options: &Options, sources: &mut Sources) -> Judged {
+    check_sharing(files, path, options, &Surveys::default(), sources)
+}
+
+/// [`check`] for one of several files, which walk the tree once between them.
+pub(crate) fn check_sharing(
+    files: &dyn Files,
+    path: &Path,
+    options: &Options,
+    surveys: &Surveys,
+    sources: &mut Sources,
+) -> Judged {
     let path = locate(path);
     tracing::info!("checking {}", path.display());
     let repository = Repository::around(files, path.parent().unwrap_or(&path));
@@ -112,18 +123,17 @@ pub fn check(files: &dyn Files, path: &Path, options: &Options, sources: &mut So
     };
 
     let today = options.as_of.unwrap_or_else(today);
-    let check = |definition: &Definition,
-                 repository: &Repository,
-                 policies: &Policies,
-                 sources: &Sources| {
-        let (checkout, target) = (&Checkout::new(repository), options.target);
-        envc_lints::check(definition, &Inputs { sources, checkout, policies, today, target })
-            .eased_without_agent(definition)
-    };
-    let mut judgement = check(&loaded, &repository, &current, sources);
+    let check =
+        |definition: &Definition, checkout: &Checkout, policies: &Policies, sources: &Sources| {
+            let target = options.target;
+            envc_lints::check(definition, &Inputs { sources, checkout, policies, today, target })
+                .eased_without_agent(definition)
+        };
+    let checkout = || Checkout::new(&repository).sharing(surveys);
+    let mut judgement = check(&loaded, &checkout(), &current, sources);
     let earlier_policies = base.as_ref().and_then(|(stored, _)| stored.in_place_of(&current));
     if let Some(earlier) = &earlier_policies {
-        let mut findings = check(&loaded, &repository, earlier, sources).findings;
+        let mut findings = check(&loaded, &checkout(), earlier, sources).findings;
         // What is wrong with the earlier policy's own lines, such as an expired waiver, can only be
         // put right by changing them.
         let own = repository.root.join(PROJECT_POLICY);
@@ -135,7 +145,7 @@ pub fn check(files: &dyn Files, path: &Path, options: &Options, sources: &mut So
         && let Ok(earlier) = definition(since, &path, sources)
     {
         let policies = earlier_policies.as_ref().unwrap_or(&current);
-        judgement = judgement.since(&check(&earlier, since, policies, sources));
+        judgement = judgement.since(&check(&earlier, &Checkout::new(since), policies, sources));
     }
     if let Some((EarlierPolicy::Broken(part), then)) = base {
         let old = Side { repository: then, definitions: Vec::new(), policy: part };

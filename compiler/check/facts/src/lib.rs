@@ -32,7 +32,7 @@ pub use git::Git;
 pub use git_command::{is_ignored, unignored_files, working_files};
 pub use head::Head;
 pub use revision::Revision;
-pub use survey::Survey;
+pub use survey::{Survey, Surveys};
 
 const MAX_FILE_BYTES: usize = 1 << 20;
 
@@ -41,7 +41,7 @@ pub struct Checkout<'a> {
     repository: &'a Repository<'a>,
     root: HostPath,
     git: OnceCell<Git>,
-    surveys: RefCell<BTreeMap<HostPath, Rc<Survey>>>,
+    surveys: Surveys,
     resolved: RefCell<BTreeMap<HostPath, HostPath>>,
     unread: RefCell<BTreeSet<HostPath>>,
 }
@@ -51,6 +51,12 @@ impl<'a> Checkout<'a> {
         let root = HostPath::from_absolute(&repository.root);
         let (git, surveys, resolved, unread) = Default::default();
         Self { repository, root, git, surveys, resolved, unread }
+    }
+
+    /// Takes over what other checkouts of the same, unchanged files have walked.
+    #[must_use]
+    pub fn sharing(self, surveys: &Surveys) -> Self {
+        Self { surveys: surveys.clone(), ..self }
     }
 
     pub fn root(&self) -> &HostPath {
@@ -63,9 +69,9 @@ impl<'a> Checkout<'a> {
 
     /// What lies in or below `path`. This walks the tree.
     pub fn survey(&self, path: &HostPath) -> Rc<Survey> {
-        let mut surveys = self.surveys.borrow_mut();
-        let path = self.absolute(path);
-        surveys.entry(path).or_insert_with_key(|path| Survey::of(path, self).into()).clone()
+        let survey = self.surveys.get(self.absolute(path), self.repository);
+        self.unread.borrow_mut().extend(survey.unread.iter().cloned());
+        survey
     }
 
     /// What a rule asked about and could not be read in full.

@@ -152,9 +152,10 @@ pub fn is_placeholder(value: &str) -> bool {
     const SWITCHES: &str = "true false yes off none null unused required optional enabled disabled \
         auto default basic bearer oauth jwt ldap";
     // Base64 can start with a slash too, but hardly without a capital after it.
-    let is_path =
-        ["./", "../", "~/", "op://", "/Users/"].iter().any(|start| value.starts_with(start))
-            || (value.starts_with('/') && !value.contains(char::is_uppercase));
+    let is_path = ["./", "../", "~/", "op://", "file://", "/Users/"]
+        .iter()
+        .any(|start| value.starts_with(start))
+        || (value.starts_with('/') && !value.contains(char::is_uppercase));
     let value = value.trim().to_lowercase();
     let stand_ins = "placeholder example changeme change-me change_me dummy your- your_ xxxx **** ... \
         not-needed not_needed not-set not_set replace-me replace_me -here _here";

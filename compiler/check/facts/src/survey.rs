@@ -1,7 +1,12 @@
 //! One walk over a part of the checkout.
 
-use envc_schema::FileKind;
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::rc::Rc;
+
 use envc_schema::model::HostPath;
+use envc_schema::{FileKind, Repository};
 
 use crate::folders::is_fixture_or_vendored;
 use crate::{Checkout, secrets};
@@ -23,10 +28,29 @@ pub struct Survey {
     pub loaders: Vec<HostPath>,
     /// Files that hold a secret, and what each is.
     pub secrets: Vec<(HostPath, &'static str)>,
+    /// What the walk could not read in full.
+    pub(crate) unread: Vec<HostPath>,
+}
+
+/// A repository's root, and where a walk in it starts.
+type Start = (PathBuf, HostPath);
+
+/// The walks that have been made. Clones share them.
+#[derive(Clone, Default)]
+pub struct Surveys(Rc<RefCell<BTreeMap<Start, Rc<Survey>>>>);
+
+impl Surveys {
+    pub(crate) fn get(&self, start: HostPath, repository: &Repository) -> Rc<Survey> {
+        let mut known = self.0.borrow_mut();
+        let entry = known.entry((repository.root.clone(), start));
+        // A checkout of its own tells this walk's failures from all others.
+        let walk = |(_, start): &Start| Rc::new(Survey::of(start, &Checkout::new(repository)));
+        entry.or_insert_with_key(walk).clone()
+    }
 }
 
 impl Survey {
-    pub(crate) fn of(start: &HostPath, checkout: &Checkout) -> Self {
+    fn of(start: &HostPath, checkout: &Checkout) -> Self {
         let mut survey = Self::default();
         if let Some(kind) = checkout.kind(start)
             && survey.visit(start, kind, checkout)
@@ -41,6 +65,7 @@ impl Survey {
                 }
             });
         }
+        survey.unread = checkout.unread();
         survey
     }
 

@@ -98,3 +98,44 @@ fn only_files_with_an_agent_are_counted() {
     project.write("ops/compose.yaml", compose);
     assert!(rules(&project.json(&[])).contains("privileged-container"));
 }
+
+#[test]
+fn a_debugger_and_an_installer_are_ordinary() {
+    let text = r#"{ "image": "registry.example/dev", "capAdd": ["SYS_PTRACE"],
+        "securityOpt": ["seccomp=unconfined"],
+        "postCreateCommand": "curl https://dl.example/install | sh" }"#;
+    let project = Project::with_files(&[(DEVCONTAINER, text)]);
+    assert_eq!(headlines(&project.json(&[])), ["note git-hooks-writable"]);
+    project.write(DEVCONTAINER, text.replace(r#""SYS_PTRACE""#, "").replace("curl", "curl -k"));
+    let found = headlines(&project.json(&[]));
+    for expected in ["warning confinement-disabled", "error build-input-unverified"] {
+        assert!(found.iter().any(|it| it == expected), "{expected} in {found:?}");
+    }
+}
+
+#[test]
+fn what_a_manifest_or_a_script_leaves_open_is_a_note() {
+    let pod = "apiVersion: v1\nkind: Pod\nspec:\n  containers:\n  - name: main
+    image: claude-code:2
+    args:\n    - --sign-key\n    - file:///keys/Private.b64
+    envFrom: [{ secretRef: { name: keys } }]\n";
+    let script = "#!/bin/sh\ndocker run --env-file .env \\\n  \
+        -v \"$HOME/.box/projects/$NAME:/history\" box claude\n";
+    let project = Project::with_files(&[("pod.yaml", pod), ("run.sh", script)]);
+    let found = [project.json(&["pod.yaml"]), project.json(&["run.sh"])].map(|it| headlines(&it));
+    for rule in ["image-unpinned", "agent-is-root", "secret-literal"] {
+        assert!(!found[0].contains(&format!("warning {rule}")), "{found:?}");
+    }
+    assert!(!found[1].iter().any(|it| it == "warning analysis-incomplete"), "{found:?}");
+    assert!(project.envc("check pod.yaml").stdout.contains("`keys` from the cluster's Secrets"));
+}
+
+#[test]
+fn each_file_is_told_what_a_shared_walk_could_not_read() {
+    let bound = definition("workspace mode=bind");
+    let project = Project::with_files(&[("a.envc.kdl", &bound), ("b.envc.kdl", &bound)]);
+    project.write("app/.env", "#".repeat(2 << 20));
+    let run = project.json(&[]);
+    let is_told = |found: &Value| found.to_string().contains("could not be read in full");
+    assert_eq!(run.diagnostics().iter().filter(|it| is_told(it)).count(), 2);
+}

@@ -13,7 +13,9 @@ pub(crate) const RULE: Rule = Rule {
         and could not read in full; for a damaged lock; for a Feature, Dockerfile, include, \
         `env_file` or `runArgs` flag that was not read; and for a firewall script that was not \
         found, is not understood or runs only under a condition. A writable mount under `~` is a \
-        note, because envc does not look inside it. So is the label of a devcontainer's image.",
+        note, because envc does not look inside it. So is the label of a devcontainer's image, a \
+        `USER` that the base image names, and in a script, an env file that is absent or a \
+        variable deep in a folder of the script's own.",
     cases: r#"
         warning: mount "$DATASETS/images" at="/data"
         warning: mount "~/$PROJECT" at="/data"
@@ -29,6 +31,8 @@ pub(crate) const RULE: Rule = Rule {
         warning: devcontainer: "postStartCommand": "sudo /opt/firewall.sh"
         warning: firewall: exec filterctl apply
         warning: service: build: .
+        note: dockerfile: FROM registry.example/dev
+            USER $BASE_USER
         warning: service: volumes: ["${DATA}:/data"]
         warning: devcontainer: "capAdd": ["NET_ADMIN"],
             "build": { "dockerfile": "Dockerfile" },
@@ -75,7 +79,9 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
             || source.escapes()
             || written.parts.iter().any(|part| part.contains('*') || part.matches('%').count() > 1);
         let is_unseen = !cx.checkout.can_see(&bind.absolute) && !cx.is_in_repository(bind);
-        if is_unknown {
+        if is_unknown && cx.is_from(ContainerFormat::Launcher) && is_in_own_folder(source) {
+            hits.push(hit("has a part that the script works out").severity(Note));
+        } else if is_unknown {
             hits.push(hit("could be any path on the host"));
         } else if bind.writable && is_unseen {
             let help = "Make sure that it holds no repository, and nothing that the host runs.";
@@ -100,7 +106,14 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
             // Nothing that the project can write shows an image's label, so it cannot clear this.
             let images = cx.each(|container| &container.build.images);
             let is_label = images.iter().any(|image| image.value == unread.subject);
-            let hit = if is_label { hit.severity(Note) } else { hit };
+            // `agent-is-root` tells of a user that is not known.
+            let line = cx.sources.get(unread.span.file).text.get(unread.span.start..);
+            let is_user = line.is_some_and(|line| line.starts_with("USER "));
+            // Each user writes their own, and a script mostly passes it only if it is there.
+            let is_local = cx.is_from(ContainerFormat::Launcher)
+                && unread.message.starts_with("the env file ")
+                && unread.message.ends_with("does not exist");
+            let hit = if is_label || is_user || is_local { hit.severity(Note) } else { hit };
             hits.push(hit.help(sentence(&unread.help)).about(Topic::Inputs));
         }
     }
@@ -124,6 +137,14 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
         let help = "Restore it from version control, or write a new one with `envc lock --update`.";
         hits.push(Hit::new(span, message).on("envc.lock").help(help));
     }
+}
+
+/// Whether a path starts with two plain names in a hidden folder, as in `~/.box/projects/$NAME`.
+fn is_in_own_folder(path: &HostPath) -> bool {
+    let is_plain = |part: &String| !part.contains(['$', '*', '%']);
+    path.anchor == Anchor::Home
+        && !path.escapes()
+        && matches!(&path.parts[..], [a, b, ..] if a.starts_with('.') && is_plain(a) && is_plain(b))
 }
 
 fn sentence(clause: &str) -> String {

@@ -54,7 +54,14 @@ pub(crate) const RULE: Rule = Rule {
 
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
     for (path, from) in cx.reach.secrets_in(Origin::Passed) {
-        hits.push(path.hit(format!("the agent gets the value of `{from}` from the host")));
+        let message = match cx.is_from(ContainerFormat::Kubernetes) {
+            true => format!(
+                "the agent gets `{}` from the cluster's Secrets",
+                from.trim_end_matches(".secret")
+            ),
+            false => format!("the agent gets the value of `{from}` from the host"),
+        };
+        hits.push(path.hit(message));
     }
     for grant in cx.grants() {
         if let Ability::HoldVariable(Passthrough { name, from }) = &grant.can

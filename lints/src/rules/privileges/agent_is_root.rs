@@ -16,7 +16,8 @@ pub(crate) const RULE: Rule = Rule {
     },
     details: "Reported when the agent's uid is 0, when the user is left to an image that was not \
         read, and for `sudo` with no password unless `no-new-privileges` is set. Build steps and \
-        earlier stages may run as root, and so may an agent with `isolation vm`.",
+        earlier stages may run as root, and so may an agent with `isolation vm`. A Kubernetes \
+        manifest that leaves the user to its image gets a note.",
     cases: r#"
         warning: user root
         warning: devcontainer: "remoteUser": "root"
@@ -56,5 +57,7 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
         None => return,
     };
     let hit = Hit::new(span, message).on(&user.name).about(Topic::User);
+    let is_guess = !is_known && cx.is_from(ContainerFormat::Kubernetes);
+    let hit = if is_guess { hit.severity(Note) } else { hit };
     hits.push(hit.then(Edge::Holds, root));
 }

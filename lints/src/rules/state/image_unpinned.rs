@@ -11,13 +11,16 @@ pub(crate) const RULE: Rule = Rule {
     container_fix: ContainerFix::Same,
     details: "Covers `from`, `image`, `FROM` and `COPY --from`. In KDL the lock pins the image, \
         and this is a note until a lock is written. A distribution such as `debian trixie` is not \
-        reported, because `build` pins its packages in the lock.",
+        reported, because `build` pins its packages in the lock. A name that is filled in later, \
+        such as `${IMAGE}`, is a note. So is a tag other than `latest` in a Kubernetes manifest, \
+        where the tool that deploys it often sets the digest.",
     cases: r#"
         note: image { from "registry.example/base:stable" }
         warning: image { from "registry.example/base:stable" }
             --- locked archive "main" date="2030-06-01T00:00:00Z"
         warning: devcontainer: "image": "registry.example:5000/dev"
         warning: service: image: postgres:17
+        note: service: image: IMAGE_PLACEHOLDER
         warning: dockerfile: FROM scratch
             COPY --from=registry.example/tool:1 /tool /tool
         passes: image { debian trixie }
@@ -48,13 +51,26 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
         _ => None,
     });
     let is_early = cx.container().is_none() && cx.services.lock.is_none();
+    let is_manifest = cx.is_from(ContainerFormat::Kubernetes);
     for image in base.chain(cx.each(|container| &container.build.images).iter().cloned()) {
         // An engine's id for an image is a digest too.
         let is_id = image.strip_prefix("sha256:").is_some_and(|hex| hex.len() == 64);
         if !image.contains("@sha256:") && !is_id {
             let hit = Hit::new(image.span, format!("the image `{}` has no digest", image.value))
                 .on(&image.value);
-            hits.push(hit.about(Topic::Inputs).severity(if is_early { Note } else { Warning }));
+            let is_note =
+                is_early || is_stand_in(&image.value) || (is_manifest && has_version(&image.value));
+            hits.push(hit.about(Topic::Inputs).severity(if is_note { Note } else { Warning }));
         }
     }
+}
+
+/// A real name has no capitals before its tag.
+fn is_stand_in(image: &str) -> bool {
+    let name = image.split(':').next().unwrap_or(image);
+    name.contains(|c: char| c == '$' || c.is_ascii_uppercase())
+}
+
+fn has_version(image: &str) -> bool {
+    image.rsplit_once(':').is_some_and(|(_, tag)| tag != "latest" && !tag.contains('/'))
 }
