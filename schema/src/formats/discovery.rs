@@ -41,7 +41,8 @@ const BESIDE: &str = "api bot dashboard db docs exporter gateway mcp monitor pos
 
 /// Whether a file of this name is worth reading for [`starts_an_agent`].
 pub fn may_start_an_agent(path: &Path) -> bool {
-    is_yaml(path) || is_dockerfile(path) || launcher::may_be_launcher(path)
+    let is_lock = name_and_extension(path).0.ends_with("-lock.yaml");
+    (is_yaml(path) && !is_lock) || is_dockerfile(path) || launcher::may_be_launcher(path)
 }
 
 /// Whether this is a Compose file, Dockerfile, manifest, script or Makefile that installs or starts

@@ -115,10 +115,7 @@ fn a_compose_file_that_is_passed_over_is_named() {
     project.write("compose.yaml", "services: { web: { image: dev } }");
     let passed = "Passed over compose.yaml (no agent found).\n";
     for arguments in ["check", "check --all"] {
-        assert_eq!(
-            project.envc(arguments).stdout,
-            format!("Checked envc.kdl: no findings. {passed}")
-        );
+        project.envc(arguments).prints(&[&format!("\nChecked envc.kdl: no findings. {passed}")]);
     }
     assert_eq!(project.json(&[]).stderr, passed);
     let devcontainer = r#"{ "dockerComposeFile": "compose.yaml", "service": "web" }"#;

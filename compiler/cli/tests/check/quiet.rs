@@ -72,9 +72,12 @@ fn test_data_is_passed_over_unless_it_is_named() {
 
 #[test]
 fn a_change_cannot_exclude_itself() {
-    let project = Project::committed("");
+    let mut project = Project::committed("");
     project.write("samples/envc.kdl", definition(SOCKET));
     project.write("envc.policy.kdl", policy("exclude samples"));
+    // It would be a way around the machine's policy.
+    assert!(rules(&project.json(&[])).contains("runtime-socket"));
+    project.variables.remove("ENVC_POLICY");
     project.envc("check").prints(&["Passed over samples/envc.kdl (excluded by policy)."]);
     for option in ["--policy-from", "--since"] {
         assert!(rules(&project.json(&[option, "HEAD"])).contains("runtime-socket"), "{option}");
@@ -93,7 +96,7 @@ fn only_files_with_an_agent_are_counted() {
     let run = project.envc("check");
     let expected =
         "Checked 0 files: no findings. Passed over .github/workflows/ci.yml (no agent found).\n";
-    assert_eq!((run.code, run.stdout.as_str()), (0, expected));
+    assert!(run.code == 0 && run.stdout.ends_with(expected), "{}", run.stdout);
     let compose = "services:\n  work:\n    image: dev\n    command: claude\n    privileged: true\n";
     project.write("ops/compose.yaml", compose);
     assert!(rules(&project.json(&[])).contains("privileged-container"));

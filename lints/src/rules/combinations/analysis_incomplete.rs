@@ -46,6 +46,8 @@ pub(crate) const RULE: Rule = Rule {
         passes: mount "$HOME/datasets" at="/data"
         passes: mount "/home/$USER/datasets" at="/data"
         passes: env GREETING="$USER"
+        passes: dockerfile: FROM registry.example/dev
+            USER dev
         passes: service: build: .
             labels: { owner: "${OWNER}" }
             --- Dockerfile

@@ -13,7 +13,7 @@ pub(crate) const RULE: Rule = Rule {
         and this is a note until a lock is written. A distribution such as `debian trixie` is not \
         reported, because `build` pins its packages in the lock. A name that is filled in later, \
         such as `${IMAGE}`, is a note. So is a tag other than `latest` in a Kubernetes manifest, \
-        where the tool that deploys it often sets the digest.",
+        where the tool that deploys it often sets the digest, or in a Dockerfile on its own.",
     cases: r#"
         note: image { from "registry.example/base:stable" }
         warning: image { from "registry.example/base:stable" }
@@ -22,7 +22,8 @@ pub(crate) const RULE: Rule = Rule {
         warning: service: image: postgres:17
         note: service: image: IMAGE_PLACEHOLDER
         warning: dockerfile: FROM scratch
-            COPY --from=registry.example/tool:1 /tool /tool
+            COPY --from=registry.example/tool:latest /tool /tool
+        note: dockerfile: FROM registry.example/base:3.13
         passes: image { debian trixie }
         passes: image { from "registry.example/base:stable" }
             --- locked base "registry.example/base:stable" date="2030-06-01T00:00:00Z" size=1 sha256="0000000000000000000000000000000000000000000000000000000000000000"
@@ -51,15 +52,18 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
         _ => None,
     });
     let is_early = cx.container().is_none() && cx.services.lock.is_none();
-    let is_manifest = cx.is_from(ContainerFormat::Kubernetes);
+    let tags_suffice = [ContainerFormat::Kubernetes, ContainerFormat::Dockerfile]
+        .into_iter()
+        .any(|it| cx.is_from(it));
     for image in base.chain(cx.each(|container| &container.build.images).iter().cloned()) {
         // An engine's id for an image is a digest too.
         let is_id = image.strip_prefix("sha256:").is_some_and(|hex| hex.len() == 64);
         if !image.contains("@sha256:") && !is_id {
             let hit = Hit::new(image.span, format!("the image `{}` has no digest", image.value))
                 .on(&image.value);
-            let is_note =
-                is_early || is_stand_in(&image.value) || (is_manifest && has_version(&image.value));
+            let is_note = is_early
+                || is_stand_in(&image.value)
+                || (tags_suffice && has_version(&image.value));
             hits.push(hit.about(Topic::Inputs).severity(if is_note { Note } else { Warning }));
         }
     }

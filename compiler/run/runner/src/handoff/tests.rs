@@ -97,12 +97,14 @@ impl Machine {
             resume: flags.contains("--resume"),
         };
         let gateway = Gateway::new(HostPlan::of(environment).gateway(Vec::new(), repository))?;
-        let (mut task, _lock, _) = open(&options, &Tasks::open(&self.path("state"))?)?;
+        let (mut task, lock, _) = open(&options, &Tasks::open(&self.path("state"))?)?;
         let prepared = prepare(&options, &mut task, &gateway).map(|(_, variables)| {
             let mut guest = self.shell(&task.work(), &(crate::preamble(environment) + script));
             run(guest.envs(variables).envs(gateway.variables())).succeeds().stdout
         });
         crate::finish::finish(&mut task, None, Some(0), prepared.is_ok())?;
+        // Another test's child may have a copy of it, until that child starts its program.
+        lock.unlock().unwrap();
         Ok(Finished { stdout: prepared?, task })
     }
 
