@@ -31,3 +31,43 @@ pub struct Needs {
     /// Names and values for `env`.
     pub variables: Vec<(String, String)>,
 }
+
+#[cfg(test)]
+pub(crate) mod fake {
+    use super::*;
+    use crate::model::ProjectFiles;
+
+    struct Folder<'a> {
+        place: &'a str,
+        files: &'a [(&'a str, &'a str)],
+    }
+
+    impl ProjectFolder for Folder<'_> {
+        fn has(&self, name: &str) -> bool {
+            self.files.iter().any(|file| file.0 == name)
+        }
+
+        fn text(&self, name: &str) -> String {
+            self.files.iter().find(|file| file.0 == name).map_or("", |file| file.1).into()
+        }
+
+        fn list(&self, _: &str) -> Vec<String> {
+            self.files.iter().map(|file| file.0.into()).collect()
+        }
+
+        fn path(&self, name: &str) -> String {
+            format!("{}/{name}", self.place)
+        }
+
+        fn pinned_version(&self, tool: &str) -> Option<String> {
+            self.has(tool).then(|| self.text(tool))
+        }
+    }
+
+    /// Each file is a name and a text. One that is named after a tool pins that tool's version.
+    pub(crate) fn needs_of(kind: ProjectFiles, place: &str, files: &[(&str, &str)]) -> Needs {
+        let mut needs = Needs::default();
+        (kind.detect)(&Folder { place, files }, &mut needs);
+        needs
+    }
+}

@@ -133,35 +133,14 @@ fn table(folder: &dyn ProjectFolder, name: &str) -> Table {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    struct Folder<'a>(&'a [(&'a str, &'a str)], Option<&'a str>);
-
-    impl ProjectFolder for Folder<'_> {
-        fn has(&self, name: &str) -> bool {
-            self.0.iter().any(|file| file.0 == name)
-        }
-
-        fn text(&self, name: &str) -> String {
-            self.0.iter().find(|file| file.0 == name).map_or("", |file| file.1).into()
-        }
-
-        fn list(&self, _: &str) -> Vec<String> {
-            self.0.iter().map(|file| file.0.into()).collect()
-        }
-
-        fn path(&self, name: &str) -> String {
-            format!("sub/{name}")
-        }
-
-        fn pinned_version(&self, _: &str) -> Option<String> {
-            self.1.map(String::from)
-        }
-    }
+    use crate::projects::fake::needs_of;
 
     fn needs(files: &[(&str, &str)], pinned: Option<&str>) -> Needs {
-        let mut needs = Needs::default();
-        detect(&Folder(files, pinned), &mut needs);
-        needs
+        needs_of(
+            FILES,
+            "sub",
+            &[files, pinned.map(|version| ("rust", version)).as_slice()].concat(),
+        )
     }
 
     #[test]

@@ -46,12 +46,13 @@ fn detect(folder: &dyn ProjectFolder, needs: &mut Needs) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::ecosystems::go::tests::needs_of;
+    use crate::projects::fake::needs_of;
 
     #[test]
     fn the_lock_is_named_only_if_the_repository_keeps_it() {
         let files = [("Gemfile", ""), ("Gemfile.lock", ""), (".gitignore", "/Gemfile.lock\n")];
-        let [bare, locked, ignored] = [1, 2, 3].map(|count| needs_of(FILES, &files[..count]));
+        let [bare, locked, ignored] =
+            [1, 2, 3].map(|count| needs_of(FILES, "app", &files[..count]));
         assert_eq!(locked.image, [r#"dependencies gem="app/Gemfile.lock""#]);
         assert_eq!(ignored.image, [r#"dependencies gem="app/Gemfile""#]);
         assert_eq!(ignored.setup, ["bundle install --local"]);
@@ -66,7 +67,7 @@ mod tests {
             ("ruby \"3.2.2\"", "ruby=3.2.2"),
         ] {
             assert_eq!(
-                needs_of(FILES, &[("Gemfile", gemfile), ("ruby", "3.4.1")]).conda[0],
+                needs_of(FILES, "app", &[("Gemfile", gemfile), ("ruby", "3.4.1")]).conda[0],
                 expected
             );
         }

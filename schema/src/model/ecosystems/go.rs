@@ -35,51 +35,19 @@ pub(super) fn series(version: &str) -> String {
 }
 
 #[cfg(test)]
-pub(super) mod tests {
+mod tests {
     use super::*;
-
-    /// Each item is a file's name and text. A file named after a tool pins its version.
-    struct Folder<'a>(&'a [(&'a str, &'a str)]);
-
-    impl ProjectFolder for Folder<'_> {
-        fn has(&self, name: &str) -> bool {
-            self.0.iter().any(|file| file.0 == name)
-        }
-
-        fn text(&self, name: &str) -> String {
-            self.0.iter().find(|file| file.0 == name).map_or("", |file| file.1).into()
-        }
-
-        fn list(&self, _: &str) -> Vec<String> {
-            self.0.iter().map(|file| file.0.into()).collect()
-        }
-
-        fn path(&self, name: &str) -> String {
-            format!("app/{name}")
-        }
-
-        fn pinned_version(&self, tool: &str) -> Option<String> {
-            self.has(tool).then(|| self.text(tool))
-        }
-    }
-
-    pub(in crate::model::ecosystems) fn needs_of(
-        kind: ProjectFiles,
-        files: &[(&str, &str)],
-    ) -> Needs {
-        let mut needs = Needs::default();
-        (kind.detect)(&Folder(files), &mut needs);
-        needs
-    }
+    use crate::projects::fake::needs_of;
 
     #[test]
     fn a_module_gets_a_go_that_is_new_enough_and_a_compiler_only_for_c() {
-        let plain = needs_of(FILES, &[("go.mod", "module a\n\ngo 1.22.1 // or later\n")]);
+        let plain = needs_of(FILES, "app", &[("go.mod", "module a\n\ngo 1.22.1 // or later\n")]);
         assert_eq!(plain.conda, ["go-nocgo>=1.22.1"]);
         assert_eq!(plain.image, [r#"dependencies go="app/go.mod""#]);
         assert!(plain.apt.is_empty());
 
-        let pinned = needs_of(FILES, &[("go.work", "go 1.22"), ("go", "1.24.2"), ("a.c", "")]);
+        let pinned =
+            needs_of(FILES, "app", &[("go.work", "go 1.22"), ("go", "1.24.2"), ("a.c", "")]);
         assert_eq!(pinned.conda, ["go-nocgo=1.24"]);
         assert_eq!(pinned.image, [r#"dependencies go="app/go.work""#]);
         assert_eq!(pinned.apt[0], "gcc");

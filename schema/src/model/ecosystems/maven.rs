@@ -65,11 +65,11 @@ fn release(version: &str) -> Option<u32> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::ecosystems::go::tests::needs_of;
+    use crate::projects::fake::needs_of;
 
     #[test]
     fn java_and_the_tool_follow_the_builds_files() {
-        let conda = |files: &[(&str, &str)]| needs_of(FILES, files).conda.join(" ");
+        let conda = |files: &[(&str, &str)]| needs_of(FILES, "app", files).conda.join(" ");
         assert_eq!(conda(&[("pom.xml", "<source>1.8</source>")]), "openjdk=17 maven");
         assert_eq!(conda(&[("pom.xml", "<release>${x}<java.version>21<")]), "openjdk=21 maven");
         assert_eq!(conda(&[("pom.xml", ""), ("java", "11.0.2")]), "openjdk=11 maven");
@@ -79,7 +79,7 @@ mod tests {
         assert_eq!(conda(&[("build.gradle", ""), wrapper]), "openjdk=17 gradle=8");
         let files = [("build.gradle.kts", "jvmToolchain(25)"), ("settings.gradle.kts", "")];
         assert_eq!(conda(&files), "openjdk=25 gradle");
-        let named = needs_of(FILES, &files).image;
+        let named = needs_of(FILES, "app", &files).image;
         assert_eq!(named, [r#"dependencies maven="app/settings.gradle.kts""#]);
     }
 }

@@ -227,34 +227,10 @@ fn parse(text: &str) -> Value {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    struct Folder<'a>(&'a [(&'a str, &'a str)]);
-
-    impl ProjectFolder for Folder<'_> {
-        fn has(&self, name: &str) -> bool {
-            self.0.iter().any(|file| file.0 == name)
-        }
-
-        fn text(&self, name: &str) -> String {
-            self.0.iter().find(|file| file.0 == name).map_or("", |file| file.1).into()
-        }
-
-        fn list(&self, _: &str) -> Vec<String> {
-            self.0.iter().map(|file| file.0.into()).collect()
-        }
-
-        fn path(&self, name: &str) -> String {
-            format!("web/{name}")
-        }
-
-        fn pinned_version(&self, tool: &str) -> Option<String> {
-            self.has(tool).then(|| self.text(tool))
-        }
-    }
+    use crate::projects::fake::needs_of;
 
     fn written(manifest: &str, files: &[(&str, &str)]) -> String {
-        let mut needs = Needs::default();
-        detect(&Folder(&[&[("package.json", manifest)], files].concat()), &mut needs);
+        let mut needs = needs_of(FILES, "web", &[&[("package.json", manifest)], files].concat());
         assert_eq!(needs.image.pop().unwrap(), r#"dependencies npm="web/package.json""#);
         [needs.apt, needs.conda, needs.image, needs.setup].concat().join("; ")
     }
