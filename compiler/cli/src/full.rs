@@ -9,6 +9,7 @@ mod gc;
 mod lock;
 mod log;
 mod progress;
+mod run;
 mod sidecar;
 mod tasks;
 mod verify;
@@ -36,7 +37,7 @@ pub(crate) enum Command {
     /// Write the files that another runtime starts an environment from
     Emit(emit::Arguments),
     /// Run one task in a disposable environment, and hand its work back as a branch
-    Run(tasks::RunArguments),
+    Run(run::Arguments),
     /// List tasks
     Ls,
     /// Run a command in a task that is running
@@ -69,7 +70,7 @@ impl Command {
             Self::Sbom(arguments) => build::sbom(&arguments, machine),
             Self::Push(arguments) => build::push(&arguments, machine),
             Self::Emit(arguments) => emit::run(&arguments, machine),
-            Self::Run(arguments) => Ok(task_exit(tasks::run(&arguments, machine))),
+            Self::Run(arguments) => Ok(task_exit(run::run(&arguments, machine))),
             Self::Ls => Ok(tasks::list(machine)?),
             Self::Exec(arguments) => Ok(task_exit(tasks::exec(&arguments, machine))),
             Self::Rm(arguments) => Ok(tasks::remove(&arguments, machine)?),

@@ -10,7 +10,7 @@ use envc_runner::probe::TrialResult;
 
 use super::approval::ApprovalFlags;
 use super::lock::ProjectArguments;
-use super::tasks::runtime_names;
+use super::run::runtime_names;
 use crate::terminal::{self, Exit, Terminal};
 
 #[derive(clap::Args)]

@@ -4,6 +4,7 @@
 
 pub mod approval;
 mod console;
+pub mod control;
 mod disk;
 pub mod doctor;
 mod finish;

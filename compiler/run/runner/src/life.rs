@@ -12,6 +12,7 @@ use envc_sandbox::limits::{Reached, Watch, cgroup};
 use envc_schema::model::{Environment, Registry};
 
 use crate::console::{self, Console};
+use crate::control::{self, Control, Live};
 use crate::finish::finish;
 use crate::guest::Guest;
 use crate::host_plan::HostPlan;
@@ -113,6 +114,7 @@ fn attempt(
         let mut launch = guest.launch(mounts, &gateway, driver)?;
         let running = driver.configure(&guest, &mut launch, &mut subject)?;
         launch.command = [&running.runtime[..], &["run".into(), CONTAINER.into()]].concat();
+        let control = Control::open(&task.folder)?;
         task.record.running = Some(running);
         task.save()?;
         if let Some(code) = supervisor.interruption() {
@@ -134,7 +136,10 @@ fn attempt(
         let mut gateway = gateway;
         gateway.accept_direct(connections, queries);
         gateway.serve(proxy, sockets.served, auditor.observer())?;
-        let code = supervisor.wait(&mut launcher, plan.timeout, driver.is_monitored(), &watch);
+        let live = Live { task: &mut task, options, gateway: &gateway, log: &log };
+        let code = control.serve_while(live, supervisor, || {
+            supervisor.wait(&mut launcher, plan.timeout, driver.is_monitored(), &watch)
+        });
         reached = watch.finish(matches!(code, Ok(Some(0))));
         (has_started, refused_connections) = (auditor.has_started(), auditor.refused_connections());
         (timed_out, lookups) = (matches!(code, Ok(None)), gateway.lookups());
@@ -170,9 +175,7 @@ pub fn exec(task: &Task, command: &[String]) -> Result<i32> {
         name, running: Some(Running { launcher, runtime, options, wrapper }), plan, ..
     } = &task.record
     else {
-        let name = &task.record.name;
-        return Err(Error::input(format!("the task `{name}` is not running"))
-            .help(format!("`envc run --resume --task {name}` starts it again")));
+        return Err(control::not_running(&task.record.name));
     };
     let terminal = console::is_interactive().then(|| "--tty".to_owned());
     let mut arguments = runtime.clone();

@@ -77,6 +77,12 @@ impl Supervisor {
         })
     }
 
+    /// Ends the task when it is called, as SIGTERM does.
+    pub(crate) fn stopper(&self) -> impl Fn() + Send + use<> {
+        let sender = self.sender.clone();
+        move || _ = sender.send(Event::Signal(SIGTERM))
+    }
+
     pub(crate) fn auditor(
         &self,
         log: &Arc<Log>,
