@@ -46,6 +46,7 @@ pub(crate) fn covers(wide: &Ability, narrow: &Ability) -> bool {
             a.rule == b.rule
                 && includes(&a.on, &b.on)
                 && includes(&a.file, &b.file)
+                && includes(&a.repository, &b.repository)
                 && is_at_most(b.until, a.until)
         }
         (Unknown(a), Unknown(b)) => a.subject == b.subject,

@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 
 use envc_schema::grants::Actor;
 use envc_schema::model::{Severity, Waiver};
-use envc_schema::{Fix, Problem, Span, Spanned};
+use envc_schema::{FileId, Fix, Problem, Span, Spanned};
 
+use crate::claim::Extent;
 use crate::reach::{Edge, Step};
 use crate::rules::{ANALYSIS_INCOMPLETE, INVALID_INPUT, POLICY_UNUSED, Rule};
 
@@ -38,8 +39,14 @@ pub struct Finding {
     pub waiver: Option<Box<Spanned<Waiver>>>,
     /// Nearly every devcontainer has it, and no policy gives its rule a level.
     pub(crate) is_ordinary: bool,
-    /// What each of the hits said that were folded into this one.
-    pub(crate) statements: Vec<(String, Severity)>,
+    /// The file that defines its environment, or else the one that it is in.
+    pub owner: FileId,
+    /// A policy insists on it, so no baseline hides it.
+    pub is_firm: bool,
+    /// How much its line grants, which its message may not say.
+    pub(crate) extents: Vec<Extent>,
+    /// The findings that were folded into this one and its related ones, each as it was.
+    pub(crate) parts: Vec<Finding>,
 }
 
 impl Finding {
@@ -71,7 +78,10 @@ impl Finding {
             rule,
             severity: hit.severity.unwrap_or(rule.severity),
             is_ordinary: false,
-            statements: Vec::new(),
+            owner: hit.span.file,
+            is_firm: false,
+            extents: Vec::new(),
+            parts: Vec::new(),
             message: hit.message,
             span: hit.span,
             path: start.map(String::from).into_iter().chain(steps).collect(),
@@ -90,6 +100,18 @@ impl Finding {
     /// Itself, and then the others with the same cause.
     pub fn with_related(&self) -> impl Iterator<Item = &Self> {
         std::iter::once(self).chain(&self.related)
+    }
+
+    /// What it was folded from. None of them is worse than what now stands for it.
+    pub(crate) fn unfolded(&self) -> Vec<Self> {
+        if self.parts.is_empty() {
+            return vec![self.clone()];
+        }
+        let parts = self.with_related().flat_map(|whole| {
+            let eased = move |it: &Self| Self { severity: it.severity.min(whole.severity), ..it.clone() };
+            whole.parts.iter().map(eased)
+        });
+        parts.collect()
     }
 
     pub fn is_invalid_input(&self) -> bool {
@@ -114,7 +136,12 @@ impl Finding {
             let waiver = finding.waiver.as_ref().map(|waiver| waiver.span.place());
             let index = *known.entry((finding.span.place(), waiver, gist)).or_insert(kept.len());
             match kept.get_mut(index) {
-                Some(same) => same.environments.extend(finding.environments),
+                Some(same) => {
+                    if !same.parts.is_empty() {
+                        same.parts.extend(finding.unfolded());
+                    }
+                    same.environments.extend(finding.environments);
+                }
                 None => kept.push(finding),
             }
         }

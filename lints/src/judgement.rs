@@ -1,10 +1,32 @@
 //! What a check found, and how two checks compare.
 
-use std::collections::BTreeMap;
-
-use envc_schema::model::Severity;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::Finding;
+use crate::claim::{Claim, matched};
+use crate::verdict::fold;
+
+/// Findings, less those that were known.
+pub struct Sifted {
+    pub new: Vec<Finding>,
+    /// How many were known, counted before folding.
+    pub hidden: usize,
+    /// What was known and answers for no finding.
+    pub stale: Vec<Claim>,
+}
+
+impl Sifted {
+    /// `claim` must spell a finding as `known` does.
+    pub fn of(findings: Vec<Finding>, known: &[Claim], claim: &dyn Fn(&Finding) -> Claim) -> Self {
+        sift(findings, known, claim)
+    }
+
+    /// What a later check may take as known. That is never a mistake in the input.
+    pub fn known(findings: &[Finding], claim: &dyn Fn(&Finding) -> Claim) -> Vec<Claim> {
+        let parts = findings.iter().flat_map(|it| unfolded(std::slice::from_ref(it)));
+        parts.filter(|part| !part.is_invalid_input()).map(|part| claim(&part)).collect()
+    }
+}
 
 /// The result of a check. In each list, the worst comes first.
 #[derive(Default)]
@@ -18,9 +40,12 @@ impl Judgement {
     /// Only what `earlier` did not say.
     #[must_use]
     pub fn since(self, earlier: &Self) -> Self {
+        // Whoever runs the check chooses the revision, so no policy stands against this.
+        let claim = |finding: &Finding| Claim { is_firm: false, ..Claim::of(finding) };
+        let new = |now: Vec<Finding>, then: &[Finding]| sift(now, &Sifted::known(then, &claim), &claim).new;
         Self {
-            findings: introduced(self.findings, &earlier.findings),
-            waived: introduced(self.waived, &earlier.waived),
+            findings: new(self.findings, &earlier.findings),
+            waived: new(self.waived, &earlier.waived),
         }
     }
 
@@ -53,51 +78,48 @@ impl From<Vec<Finding>> for Judgement {
 }
 
 /// Those of `findings` that say more than `others` do of the same place.
-fn unsaid(findings: Vec<Finding>, others: &[Finding]) -> Vec<Finding> {
-    let mut by_place = BTreeMap::<_, [Vec<Finding>; 2]>::new();
-    for finding in findings {
-        by_place.entry(finding.span.place()).or_default()[0].push(finding);
-    }
-    for other in others {
-        by_place.entry(other.span.place()).or_default()[1].push(other.clone());
-    }
-    Finding::arrange(
-        by_place.into_values().flat_map(|[own, said]| introduced(own, &said)).collect(),
-    )
-}
-
-/// Those of `findings` that say anything, in themselves or their related ones, that `earlier`
-/// did not. Places do not count, since lines move; a second finding like an earlier one does.
-fn introduced(mut findings: Vec<Finding>, earlier: &[Finding]) -> Vec<Finding> {
-    let mut known = BTreeMap::<_, Vec<_>>::new();
-    for (claim, severity) in earlier.iter().flat_map(claims) {
-        known.entry(claim).or_default().push(severity);
+fn unsaid(mut findings: Vec<Finding>, others: &[Finding]) -> Vec<Finding> {
+    let mut by_place = BTreeMap::<_, Vec<Claim>>::new();
+    for part in unfolded(others) {
+        by_place.entry(part.span.place()).or_default().push(Claim::of(&part));
     }
     findings.retain(|finding| {
-        let is_new = |(claim, severity): &(Claim, _)| {
-            let Some(severities) = known.get_mut(claim) else { return true };
-            let at = severities.iter().position(|earlier| earlier >= severity);
-            at.map(|at| severities.remove(at)).is_none()
-        };
-        claims(finding).filter(is_new).count() > 0
+        let claims = Vec::from_iter(unfolded(std::slice::from_ref(finding)).iter().map(Claim::of));
+        let said = by_place.get(&finding.span.place());
+        said.is_none_or(|said| matched(&claims, said).contains(&None))
     });
-    findings
+    Finding::arrange(findings)
 }
 
-/// A rule, an environment, and what the rule found there.
-type Claim = (&'static str, String, String);
+/// Each thing that `findings` say, once.
+fn unfolded(findings: &[Finding]) -> Vec<Finding> {
+    let mut seen = BTreeSet::new();
+    let mut parts = Vec::from_iter(findings.iter().flat_map(Finding::unfolded));
+    parts.retain(|it| seen.insert((it.owner, it.span.place(), Claim::of(it))));
+    parts
+}
 
-fn claims(finding: &Finding) -> impl Iterator<Item = (Claim, Severity)> {
-    let nowhere = finding.environments.is_empty().then(String::new);
-    let environments = finding.environments.iter().cloned().chain(nowhere);
-    environments.flat_map(move |environment| {
-        let parts = finding.with_related();
-        let statements = parts.flat_map(|part| {
-            let whole = part.statements.is_empty().then(|| (part.message.clone(), part.severity));
-            part.statements.iter().cloned().chain(whole).map(|statement| (part.rule.id, statement))
-        });
-        statements.map(move |(rule, (message, severity))| {
-            ((rule, environment.clone(), message), severity)
-        })
-    })
+/// The comparison is of what was found before folding, so an old finding neither hides a new one
+/// on its line nor comes back with it.
+fn sift(findings: Vec<Finding>, known: &[Claim], claim: &dyn Fn(&Finding) -> Claim) -> Sifted {
+    let parts = Vec::from_iter(findings.iter().map(|it| unfolded(std::slice::from_ref(it))));
+    let matches = matched(&Vec::from_iter(parts.iter().flatten().map(claim)), known);
+    let used = BTreeSet::from_iter(matches.iter().flatten().copied());
+    let (mut answers, mut new, mut hidden) = (matches.iter(), Vec::new(), 0);
+    for (finding, mut parts) in findings.into_iter().zip(parts) {
+        let count = parts.len();
+        parts.retain(|_| answers.next().is_none_or(Option::is_none));
+        if parts.len() == count || finding.is_invalid_input() {
+            new.push(finding);
+            continue;
+        }
+        hidden += count - parts.len();
+        let mut by_cause = BTreeMap::<_, Vec<Finding>>::new();
+        for part in parts {
+            by_cause.entry((part.span, part.environments.clone())).or_default().push(part);
+        }
+        new.extend(by_cause.into_values().filter_map(fold));
+    }
+    let stale = known.iter().enumerate().filter(|(at, _)| !used.contains(at));
+    Sifted { new: Finding::arrange(new), hidden, stale: stale.map(|(_, it)| it.clone()).collect() }
 }

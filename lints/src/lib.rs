@@ -7,6 +7,7 @@
 mod agents;
 mod binds;
 mod case;
+mod claim;
 mod context;
 mod covers;
 pub mod diff;
@@ -30,13 +31,14 @@ mod words;
 
 pub use agents::across_files;
 pub use case::Case;
+pub use claim::{Claim, Extent};
 pub use enforcement::*;
 use envc_facts::Checkout;
 use envc_schema::Sources;
 use envc_schema::model::{Date, Definition};
 pub use finding::Finding;
 pub use firewall::{StartupFirewall, startup_firewall};
-pub use judgement::Judgement;
+pub use judgement::{Judgement, Sifted};
 pub use policy::Policies;
 pub use repair::judge_repair;
 pub use rules::{ContainerFix, FAMILIES, Family, Rule, all as all_rules, rule, rule_ids};

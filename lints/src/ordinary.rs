@@ -129,7 +129,6 @@ fn summarise(finding: &mut Finding) {
 
 fn make_note(finding: &mut Finding) {
     finding.severity = Severity::Note;
-    finding.statements.iter_mut().for_each(|(_, severity)| *severity = Severity::Note);
     finding.related.iter_mut().for_each(make_note);
 }
 

@@ -1,10 +1,21 @@
 //! The policies in force, and the set of grants that each permits.
 
+mod hosts;
+mod packages;
+mod requirements;
+mod servers;
+mod sources;
+#[cfg(test)]
+mod tests;
+
 use std::path::PathBuf;
 
 use envc_schema::grants::{Ability, Resource};
-use envc_schema::model::{Duration, Policy};
+use envc_schema::model::{Ban, Duration, Policy, Severity};
 use envc_schema::{Span, Spanned};
+
+use crate::context::Context;
+use crate::finding::Hit;
 
 /// Where there is a machine's policy, the project's can only tighten it.
 #[derive(Clone, Default)]
@@ -13,6 +24,8 @@ pub struct Policies {
     pub project: Option<Policy>,
     /// Where they were read from.
     pub files: Vec<PathBuf>,
+    /// The name of the repository that is judged, for waivers that are given to one alone.
+    pub repository: Option<String>,
 }
 
 impl Policies {
@@ -39,4 +52,37 @@ pub(crate) fn permitted(policy: &Policy) -> Vec<(Ability, Option<Span>)> {
     all.extend(allowed.map(|it| (Ability::Connect(it.value.clone()), Some(it.span))));
     all.extend(egress.is_none().then_some((Ability::Route, None)));
     all
+}
+
+/// What breaks the owners' own rules. Each hit's `see` is the line of the rule.
+pub(crate) fn breaches(cx: &Context, policy: &Policy) -> Vec<Hit> {
+    let mut all = Vec::new();
+    let mut add = |rule: Span, hits: Vec<Hit>| {
+        all.extend(hits.into_iter().map(|hit| hit.see(rule, "the policy's rule")));
+    };
+    for requirement in &policy.requirements {
+        add(requirement.span, Vec::from_iter(requirements::unmet(cx, requirement)));
+    }
+    let installed = std::cell::OnceCell::new();
+    for ban in &policy.bans {
+        let hits = match &ban.value {
+            Ban::Host(host) => hosts::reaching(cx, host),
+            Ban::Package { name, ecosystem } => {
+                installed.get_or_init(|| packages::Installed::of(cx)).banned(name, *ecosystem)
+            }
+        };
+        add(ban.span, hits);
+    }
+    if let Some(limit) = policy.source_limit() {
+        add(limit.span, sources::outside(cx, policy, &limit.value));
+    }
+    if let Some(permitted) = &policy.mcp {
+        add(permitted.span, servers::unlisted(cx, &permitted.value));
+    }
+    all
+}
+
+/// For what a file does not show either way. It must not pass for compliant.
+fn unseen(span: Span, message: impl Into<String>) -> Hit {
+    Hit::new(span, message).severity(Severity::Warning).on("unchecked")
 }

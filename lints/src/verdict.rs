@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use envc_schema::model::{Definition, Environment, Host, HostPath, Policy, Severity, Waiver};
 use envc_schema::{FileId, Span, Spanned};
 
+use crate::claim::extents;
 use crate::finding::{Finding, Gist, Hit, Topic};
 use crate::ordinary::is_ordinary;
 use crate::places::place;
@@ -63,7 +64,9 @@ impl<'a> Verdict<'a> {
                 hit = hit.help(rule.fix_in_container(is_json));
             }
             let (environments, is_latent) = (vec![environment.name.value.clone()], hit.is_latent);
-            let mut finding = Finding { environments, ..Finding::new(rule, hit) };
+            let owner = environment.name.span.file;
+            let mut finding = Finding { environments, owner, ..Finding::new(rule, hit) };
+            finding.extents = extents(&finding, &service.grants);
             if service.is_neighbour() && rule.is_waivable() && !rule.has(Property::EveryService) {
                 // What a neighbour's defaults give the agent is for `neighbour-pivot` to say.
                 if is_default(finding.span, topic) {
@@ -103,6 +106,7 @@ impl<'a> Verdict<'a> {
         let index = *self.defaults.entry(finding.gist()).or_insert(self.findings.len());
         let Some(told) = self.findings.get_mut(index) else { return self.findings.push(finding) };
         told.environments.extend(finding.environments);
+        told.parts.extend(finding.parts);
         for related in finding.related {
             match told.related.iter_mut().find(|known| known.rule.id == related.rule.id) {
                 Some(known) if known.severity < related.severity => *known = related,
@@ -132,14 +136,40 @@ impl<'a> Verdict<'a> {
             } else {
                 continue;
             };
-            self.findings.push(self.levelled(finding));
+            let is_firm = self.is_firm(&finding);
+            self.findings.push(Finding { is_firm, ..self.levelled(finding) });
         }
         let [findings, waived] = [self.findings, self.waived].map(Finding::arrange);
         Judgement { findings, waived }
     }
 
     fn policy_waivers(&self) -> impl Iterator<Item = &'a Spanned<Waiver>> + use<'a> {
-        self.inputs.policies.iter().flat_map(|policy| &policy.waivers)
+        let policies = self.inputs.policies;
+        let all = policies.iter().flat_map(|policy| &policy.waivers);
+        all.filter(move |it| it.repository.is_none() || it.repository == policies.repository)
+    }
+
+    /// Whether a baseline that hid the finding would get round a policy that does not permit one.
+    fn is_firm(&self, finding: &Finding) -> bool {
+        let is_breach = finding.rule.id == rules::POLICY_VIOLATION.id;
+        self.inputs.policies.iter().filter(|policy| policy.permit.is_none()).any(|policy| {
+            policy.counted_waivers.is_some()
+                || policy.waiver_limit.is_some()
+                || policy.forbid.iter().any(|id| id.value == finding.rule.id)
+        }) || (is_breach && !self.permits_baseline(finding))
+    }
+
+    /// Whether the policy that the finding breaks has `permit baseline`.
+    fn permits_baseline(&self, finding: &Finding) -> bool {
+        let mut permits = self.inputs.policies.iter().flat_map(|policy| &policy.permit);
+        permits.any(|it| finding.see.as_ref().is_some_and(|rule| rule.span.file == it.span.file))
+    }
+
+    /// Adds the words that a policy has for its rule at `span`.
+    fn add_reason(&self, finding: &mut Finding, span: Span) {
+        if let Some(reason) = self.inputs.policies.iter().find_map(|policy| policy.reason(span)) {
+            finding.help = Some(format!("{reason}\n{}", finding.help.as_deref().unwrap_or("")));
+        }
     }
 
     fn forbidding(&self, rule: &Rule) -> Option<Span> {
@@ -164,6 +194,7 @@ impl<'a> Verdict<'a> {
         let of_project = level(&policies.project).unwrap_or(of_machine);
         if let Some(span) = self.forbidding(finding.rule) {
             finding.severity = Severity::Error;
+            self.add_reason(&mut finding, span);
             finding.see =
                 Some(Box::new(span.with("the policy forbids this, so no waiver counts".into())));
         } else if finding.rule.id != rules::POLICY_VIOLATION.id {
@@ -175,12 +206,17 @@ impl<'a> Verdict<'a> {
 
     /// Gives the finding the waiver that clears it, if there is one.
     fn with_waiver(&mut self, mut finding: Finding, environment: Option<&Environment>) -> Finding {
-        if !finding.rule.is_waivable() || !self.heeds_waivers {
+        finding.is_firm = self.is_firm(&finding);
+        // Only the policy that is broken can excuse that.
+        let is_breach = finding.rule.id == rules::POLICY_VIOLATION.id;
+        let broken = finding.see.as_ref().filter(|_| is_breach).map(|rule| rule.span.file);
+        if !(finding.rule.is_waivable() || broken.is_some()) || !self.heeds_waivers {
             return finding;
         }
         let own = environment.into_iter().flat_map(|environment| &environment.waivers);
         let is_matching = |waiver: &&Spanned<Waiver>| {
             waiver.rule == finding.rule.id
+                && broken.is_none_or(|file| waiver.span.file == file)
                 && waiver.on.as_ref().is_none_or(|on| names_one_of(on, &finding.subjects))
                 && (self.covers(waiver, finding.span.file)
                     || environment.is_some_and(|it| self.covers(waiver, it.name.span.file)))
@@ -190,7 +226,20 @@ impl<'a> Verdict<'a> {
         if matching.is_empty() || self.forbidding(finding.rule).is_some() {
             return finding;
         }
-        let valid = matching.into_iter().find(|waiver| !self.has_expired(waiver));
+        let mut counted = matching.clone();
+        let strict = self.inputs.policies.iter().flat_map(|policy| &policy.counted_waivers);
+        for Spanned { span, .. } in strict.filter(|_| broken.is_none()) {
+            counted = matching.iter().copied().filter(|it| it.span.file == span.file).collect();
+            if counted.is_empty() {
+                finding.see = Some(Box::new(span.with("only this policy's waivers count".into())));
+                self.add_reason(&mut finding, *span);
+                return finding;
+            }
+            if counted.iter().all(|waiver| self.has_expired(waiver)) {
+                break;
+            }
+        }
+        let valid = counted.into_iter().find(|waiver| !self.has_expired(waiver));
         finding.is_from_date |= valid.is_none();
         Finding { waiver: valid.cloned().map(Box::new), ..finding }
     }
@@ -221,17 +270,16 @@ fn take_wider_mount(findings: &mut Vec<Finding>) -> Vec<Finding> {
 }
 
 /// One finding for one cause: the worst, with one related finding for each other rule.
-fn fold(mut findings: Vec<Finding>) -> Option<Finding> {
+pub(crate) fn fold(mut findings: Vec<Finding>) -> Option<Finding> {
+    let parts = findings.clone();
     findings.sort_by_key(|finding| {
         (Reverse(finding.severity), finding.is_from_date, !finding.rule.has(Property::RootCause))
     });
     let mut by_rule: Vec<(Finding, Vec<String>)> = Vec::new();
-    for mut finding in findings {
-        finding.statements = vec![(finding.message.clone(), finding.severity)];
+    for finding in findings {
         match by_rule.iter_mut().find(|(first, _)| first.rule.id == finding.rule.id) {
             None => by_rule.push((finding, Vec::new())),
             Some((first, others)) => {
-                first.statements.append(&mut finding.statements);
                 let subject = finding.subjects.into_iter().next();
                 others.extend(subject.filter(|subject| first.subjects.first() != Some(subject)));
             }
@@ -252,5 +300,5 @@ fn fold(mut findings: Vec<Finding>) -> Option<Finding> {
         finding
     });
     let worst = findings.next()?;
-    Some(Finding { related: findings.collect(), ..worst })
+    Some(Finding { related: findings.collect(), parts, ..worst })
 }

@@ -211,23 +211,57 @@ pub(crate) const POLICY: &[Shape] = &[
 const LIMITS: &[Shape] = &[
     bare("level agent-is-root error", "Sets a rule's severity to `error`, `warning` or `note`")
         .arguments(2, 2),
-    many("forbid runtime-socket", "Makes these rules' findings errors that cannot be waived"),
+    many("forbid runtime-socket", "Makes these rules' findings errors that cannot be waived")
+        .optional(&["reason"]),
     bare(
         r#"limits waiver="90d""#,
         "Maximum durations: `waiver=` for each waiver's `until`, `credential=` for each \
          credential's `ttl`, and `image-age=` for locked packages. The first two make `until` \
          and `ttl` required",
     )
-    .optional(&["waiver", "credential", "image-age"]),
+    .optional(&["waiver", "credential", "image-age", "reason"]),
     many(
         r#"images "registry.example/team/*""#,
         "The permitted bases and caches. A distribution is matched as `debian:trixie`",
-    ),
+    )
+    .optional(&["reason"]),
     bare(
         r#"egress { allow "*.corp.example" }"#,
-        "The only destinations that environments and build steps may allow or forward",
+        "The only destinations that environments and build steps may allow or forward. Without \
+         `sources`, it also bounds the hosts that an image's content comes from",
     )
+    .optional(&["reason"])
     .children(&[ALLOW]),
+    bare(
+        r#"sources { allow "apt.corp.example" }"#,
+        "The only hosts and registries that an image's content may come from",
+    )
+    .optional(&["reason"])
+    .children(&[ALLOW]),
+    bare(
+        r#"require timeout="8h""#,
+        "What every environment must have: a `template=`, which `from=` ties to the place that \
+         defines it, a `protect=` pattern, or a `timeout=` of at most that long",
+    )
+    .optional(&["template", "from", "protect", "timeout", "reason"]),
+    bare(
+        r#"ban host="*.paste.example""#,
+        "What no environment may have: a `host=`, or a `package=` of any or of one `ecosystem=`",
+    )
+    .optional(&["package", "ecosystem", "host", "reason"]),
+    bare(r#"mcp { url "https://mcp.corp.example/*" }"#, "The only MCP servers that are permitted")
+        .optional(&["reason"])
+        .children(&[
+            many(r#"npm "@corp/tracker-mcp""#, "Packages that `npx` or the like may run"),
+            many(r#"python "corp-mcp==1.*""#, "Packages that `uvx` or `pipx run` may run"),
+            many(
+                r#"command "corp-mcp" "--stdio" "*""#,
+                "One command, word by word. A last `*` stands for any further words",
+            ),
+            many(r#"url "https://mcp.corp.example/*""#, "Remote servers"),
+        ]),
+    one("waivers own", "Only this policy's own waivers count").optional(&["reason"]),
+    one("permit baseline", "Lets `check --baseline` hide what this policy forbids or limits"),
     many(
         r#"production "*.prod.example" "PROD_*""#,
         "Hosts and credential names for the rule `production-endpoint`",
@@ -236,6 +270,6 @@ const LIMITS: &[Shape] = &[
         r#"exclude "examples" "/docs/samples""#,
         "Gitignore patterns for files that `check` passes over unless they are named",
     ),
-    Shape { about: "A waiver for every definition, or for the one in `file=`", ..WAIVE }
-        .optional(&["on", "until", "file"]),
+    Shape { about: "A waiver for every definition, or only for `file=` or `repository=`", ..WAIVE }
+        .optional(&["on", "until", "file", "repository"]),
 ];

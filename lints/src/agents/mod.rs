@@ -129,6 +129,6 @@ pub(crate) fn complete(judgement: &mut Judgement, definition: &Definition, polic
     };
     for finding in &mut judgement.findings {
         complete(finding);
-        finding.related.iter_mut().for_each(complete);
+        finding.related.iter_mut().chain(&mut finding.parts).for_each(complete);
     }
 }

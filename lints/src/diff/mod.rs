@@ -26,6 +26,7 @@ use envc_schema::{FileId, Repository, Sources, Span};
 use crate::rules::POLICY_VIOLATION;
 use crate::{Finding, Policies};
 use pairs::Member;
+pub use policy::describe_grant;
 use statement::{Effect, Statement};
 
 /// One side of a comparison.

@@ -2,7 +2,7 @@
 
 use envc_schema::Spanned;
 use envc_schema::grants::{Ability, Actor};
-use envc_schema::model::Policy;
+use envc_schema::model::{Ban, McpServer, Policy, Requirement};
 
 use super::statement::{Meaning, Statement, Surroundings};
 use super::wording::describe;
@@ -17,6 +17,13 @@ pub(super) fn statements(policy: &Policy) -> Vec<Statement> {
         exclude,
         waivers,
         egress,
+        requirements,
+        bans,
+        sources,
+        mcp,
+        counted_waivers,
+        permit,
+        reasons: _,
         // These are among what it permits.
         waiver_limit: _,
         credential_limit: _,
@@ -53,7 +60,75 @@ pub(super) fn statements(policy: &Policy) -> Vec<Statement> {
     let listed =
         production.iter().map(|it| (format!("treats `{}` as production", it.value), it.span));
     let egress = egress.iter().map(|it| ("limits where environments may connect".into(), it.span));
-    let limits = forbidden.chain(listed).chain(egress);
+    let required = requirements.iter().map(|it| (requirement(it), it.span));
+    let banned = bans.iter().map(|it| (ban(it), it.span));
+    let own = counted_waivers.iter().map(|it| ("counts only its own waivers".to_owned(), it.span));
+    let mut limits = Vec::from_iter(forbidden.chain(listed).chain(egress));
+    limits.extend(required.chain(banned).chain(own));
+    let mut permits = Vec::from_iter(
+        permit.iter().map(|it| ("let a baseline hide what it forbids".to_owned(), Some(it.span))),
+    );
+    // A new list only restricts, so its entries widen only where there was a list before.
+    let entry = |text: String, span| (text, Some(span));
+    if let Some(sources) = sources {
+        limits.push(("limits where images' content comes from".into(), sources.span));
+        let each = sources.value.iter();
+        permits.extend(each.map(|it| entry(format!("{CONTENT}`{}`", it.value), it.span)));
+    } else {
+        permits.push((format!("{CONTENT}any source"), None));
+    }
+    match mcp {
+        Some(mcp) => permits.extend(mcp.value.iter().map(|it| entry(server(it), it.span))),
+        None => permits.push((format!("{SERVERS}of any kind"), None)),
+    }
+    all.extend(permits.into_iter().map(|(text, span)| {
+        let meaning = Meaning::Permits { text: text.clone(), is_any: span.is_none() };
+        Statement::new(meaning, text, span)
+    }));
+    let limits = limits.into_iter();
     all.extend(limits.map(|(text, span)| Statement::new(Meaning::Limit(text.clone()), text, span)));
     all
+}
+
+const CONTENT: &str = "let images take content from ";
+const SERVERS: &str = "let agents use MCP servers ";
+
+/// Whether two texts of [`Meaning::Permits`] are about the same list.
+pub(super) fn share_a_list(one: &str, other: &str) -> bool {
+    [CONTENT, SERVERS].iter().any(|start| one.starts_with(*start) && other.starts_with(*start))
+}
+
+fn requirement(requirement: &Requirement) -> String {
+    match requirement {
+        Requirement::Template { name, from: None } => format!("requires the template `{name}`"),
+        Requirement::Template { name, from: Some(from) } => {
+            format!("requires the template `{name}` from `{from}`")
+        }
+        Requirement::Protect(pattern) => format!("requires `{pattern}` to be protected"),
+        Requirement::Timeout(most) => format!("requires a timeout of at most {most}"),
+    }
+}
+
+fn ban(ban: &Ban) -> String {
+    match ban {
+        Ban::Host(host) => format!("bans the host `{host}`"),
+        Ban::Package { name, ecosystem: None } => format!("bans the package `{name}`"),
+        Ban::Package { name, ecosystem: Some(kind) } => format!("bans the {kind} package `{name}`"),
+    }
+}
+
+fn server(server: &McpServer) -> String {
+    match server {
+        McpServer::Package { registry, name } => format!("{SERVERS}in {registry}'s `{name}`"),
+        McpServer::Command(words) => format!("{SERVERS}run by `{}`", envc_schema::shell::join(words)),
+        McpServer::Url(url) => format!("{SERVERS}at `{url}`"),
+    }
+}
+
+/// A grant in words that follow "can". They quote no command.
+pub fn describe_grant(who: Actor, can: &Ability) -> String {
+    match can {
+        Ability::Pull(image) => format!("pull the image `{image}`"),
+        _ => describe(who, can).0,
+    }
 }

@@ -31,6 +31,11 @@ pub(super) enum Meaning {
     Raises(Level),
     /// A pattern of a policy's `exclude`.
     Excludes(String),
+    /// An entry of a policy's list, or all that the list could have.
+    Permits {
+        text: String,
+        is_any: bool,
+    },
     /// Any other limit of a policy, which its text says in full.
     Limit(String),
     /// Neither permits nor restricts. The value is compared and never shown.
@@ -70,7 +75,7 @@ impl Statement {
 
     pub(super) fn effect(&self) -> Effect {
         match self.meaning {
-            Meaning::Grant(..) | Meaning::Lowers(_) | Meaning::Excludes(_) => Effect::Permits,
+            Meaning::Grant(..) | Meaning::Lowers(_) | Meaning::Excludes(_) | Meaning::Permits { .. } => Effect::Permits,
             Meaning::Promise(_) | Meaning::Mask(_) | Meaning::Raises(_) | Meaning::Limit(_) => {
                 Effect::Restricts
             }
@@ -110,6 +115,9 @@ impl Statement {
                 }
             }
             (Promise(strong), Promise(weak)) => implies(strong, weak),
+            (Permits { text: all, is_any: true }, Permits { text, .. }) => {
+                super::policy::share_a_list(all, text)
+            }
             (Mask(wide), Mask(narrow)) => wide.covers(narrow),
             (Lowers(a), Lowers(b)) | (Raises(b), Raises(a)) => {
                 a.rule == b.rule && a.severity <= b.severity

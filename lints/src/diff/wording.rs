@@ -110,10 +110,11 @@ pub(super) fn describe(who: Actor, can: &Ability) -> (String, Option<(&'static s
             let source = source.as_ref().map_or("the distribution".into(), |it| format!("`{it}`"));
             plain(format!("install from {source} whatever is signed by the key in `{}`", key.path))
         }
-        Waive(Waiver { rule, reason: _, on, until, file }) => {
+        Waive(Waiver { rule, reason: _, on, until, file, repository }) => {
             let mut text = format!("pass the check despite `{rule}`");
             text.extend(on.iter().map(|on| format!(" on `{on}`")));
             text.extend(file.iter().map(|file| format!(" in `{file}`")));
+            text.extend(repository.iter().map(|name| format!(" in the repository `{name}`")));
             plain(
                 text + &until.map_or(", with no expiry".into(), |until| format!(" until {until}")),
             )

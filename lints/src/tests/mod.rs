@@ -53,7 +53,7 @@ fn inspect<T>(
         let path = Path::new(ROOT).join(name);
         files.kind(&path).map(|_| loader.policy(&path, &mut sources).unwrap())
     });
-    let policies = &Policies { machine, project, files: Vec::new() };
+    let policies = &Policies { machine, project, ..Policies::default() };
     let definition = loader.definition(&Path::new(ROOT).join(entry), &mut sources)?;
     let (checkout, today) = (&Checkout::new(&repository), parse_date("2030-06-15").unwrap());
     Ok(look(&definition, &Inputs { sources: &sources, checkout, policies, today, target: None }))

@@ -359,6 +359,9 @@ impl Lowering<'_> {
                 Setting::OpenNetwork(by) => Ability::Other(format!("reach any host through {by}")),
                 Setting::Runs { what: _, line } => Ability::RunOnHost(line.clone()),
                 Setting::Server { name: _, words } => Ability::RunOnHost(crate::shell::join(words)),
+                Setting::RemoteServer { name, url: _, shown } => {
+                    Ability::Other(format!("use the MCP server `{name}` at `{shown}`"))
+                }
                 Setting::Fetches { what, name, is_pinned } => {
                     let version = if *is_pinned { "a fixed version" } else { "any version" };
                     Ability::Other(format!("run {version} of the {what} `{name}`"))

@@ -106,7 +106,14 @@ impl<'a, 'r> Composer<'a, 'r> {
         let mut expansion = Expansion::default();
         self.apply(index, None, &mut expansion);
         let Block { name, node } = &self.blocks[index];
-        expansion.draft.finish(name.clone(), node.extent, &expansion.layers, self.reader)
+        let mut environment =
+            expansion.draft.finish(name.clone(), node.extent, &expansion.layers, self.reader);
+        for (at, Block { name, .. }) in self.blocks.iter().enumerate() {
+            if at != index && expansion.layers.contains(at) {
+                environment.written.push(name.span.with(format!("template.{}", name.value)));
+            }
+        }
+        environment
     }
 
     /// Applies the templates that a block uses, and then the block itself.

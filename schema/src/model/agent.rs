@@ -31,6 +31,13 @@ pub enum Setting {
         name: String,
         words: Vec<String>,
     },
+    /// An MCP server at an address. No message may quote `url`, which can hold a login.
+    RemoteServer {
+        name: String,
+        url: String,
+        /// The same with no login and no query.
+        shown: String,
+    },
     /// Code that is fetched and run. `what` is a noun: "plugin".
     Fetches {
         what: &'static str,

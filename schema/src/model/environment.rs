@@ -51,6 +51,7 @@ model! {
         #[serde(skip)]
         pub agent: Option<AgentSettings>,
         /// Every node that was written, in templates too, by its dotted path: `image.conda`.
+        /// Each template that was applied is here as `template.NAME`, where it is defined.
         #[serde(skip)]
         pub written: Vec<Spanned<String>>,
         /// The environment's own text.

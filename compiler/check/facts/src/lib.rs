@@ -10,6 +10,7 @@ mod git;
 mod git_command;
 mod git_config;
 mod head;
+mod origin;
 mod passwords;
 mod revision;
 pub mod secrets;
@@ -146,6 +147,12 @@ impl<'a> Checkout<'a> {
             true => format!("it is damaged at line {}", error.line),
             false => "a newer envc wrote it".into(),
         }))
+    }
+
+    /// The text of a project's own lock file, which may be large.
+    pub fn large_text(&self, path: &HostPath) -> Option<String> {
+        let bytes = self.repository.files.read_whole(&self.native(path)?, LARGEST_LOCK).ok()?;
+        Some(decode_lossy(&bytes))
     }
 
     /// The text of a regular file.

@@ -1,5 +1,5 @@
 use crate::covers::covers;
-use crate::policy::permitted;
+use crate::policy::{breaches, permitted};
 use crate::rules::prelude::*;
 
 pub(crate) const RULE: Rule = Rule {
@@ -16,7 +16,9 @@ pub(crate) const RULE: Rule = Rule {
         other formats every image that is pulled counts, and an open network is outside any \
         `egress`. A push may reach only the `branches=` that `egress` lists, and a hand-off branch \
         with no `{task}` in its name counts as such a branch. `tls=opaque` needs an entry that has \
-        it too. Under `--policy-from`, a change that fixes a broken policy must not grant \
+        it too. It also applies the policy's `require`, `ban`, `sources` and `mcp`; what a \
+        file does not show either way is a warning. Only a waiver in the policy that is broken \
+        clears a finding. Under `--policy-from`, a change that fixes a broken policy must not grant \
         anything new.",
     cases: r#"
         error: image { from "other.example/base" }
@@ -63,7 +65,13 @@ pub(crate) const RULE: Rule = Rule {
         passes: service: user: dev
             --- policy { images "registry.example/*" }
         passes: devcontainer: "runArgs": ["--network=none"]
-            --- policy { egress { } }
+            --- policy { images "registry.example/*"; egress { } }
+        error: resources timeout="12h"
+            --- policy { require timeout="8h" reason="Machines are patched every night" }
+        error: network { allow "*.paste.example" }
+            --- policy { ban host="www.paste.example" }
+        passes: workspace { protect ".github" }
+            --- policy { require protect=".github/workflows" }
     "#,
     check,
 };
@@ -71,12 +79,26 @@ pub(crate) const RULE: Rule = Rule {
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
     for policy in cx.policies.iter() {
         let permitted = permitted(policy);
+        let mut found = breaches(cx, policy);
         for (span, can, message, limit) in claims(cx, policy) {
             if let Some(limit) = limit
                 && !permitted.iter().any(|(most, _)| covers(most, &can))
             {
-                hits.push(Hit::new(span, message).see(limit, "the policy's limit"));
+                let subject = match &can {
+                    Ability::Connect(Allow::Host(access)) => Some(access.host.to_string()),
+                    Ability::Connect(Allow::Registry(kind)) => Some(kind.to_string()),
+                    Ability::Pull(image) => Some(image.clone()),
+                    _ => None,
+                };
+                let hit = Hit::new(span, message).see(limit, "the policy's limit");
+                found.push(Hit { subjects: Vec::from_iter(subject), ..hit });
             }
+        }
+        for mut hit in found {
+            if let Some(reason) = hit.see.as_ref().and_then(|rule| policy.reason(rule.span)) {
+                hit.help = Some(format!("{reason}\n{}", hit.help.as_deref().unwrap_or(RULE.fix)));
+            }
+            hits.push(hit);
         }
     }
 }

@@ -101,7 +101,8 @@ impl SettingsBuilder {
         for url in each(&["url", "httpUrl", "serverUrl"]) {
             let Some(address) = url.text().map(|text| text.value()) else { continue };
             let shown = without_credentials(&address);
-            self.add(url.span, Setting::Other(format!("use {to} at `{shown}`")));
+            let server = Setting::RemoteServer { name: name.into(), url: address.clone(), shown };
+            self.add(url.span, server);
             self.value(url.span, "url", &address, &to);
             let query = address.split_once('?').map_or("", |(_, query)| query);
             for (name, value) in query.split('&').filter_map(|pair| pair.split_once('=')) {

@@ -1,0 +1,116 @@
+//! A policy's `ban host=`.
+
+use envc_schema::grants::Ability;
+use envc_schema::model::*;
+use envc_schema::{Span, Spanned};
+
+use super::sources::{Origin, origins};
+use super::unseen;
+use crate::agents::patterns::reaches_any_host;
+use crate::context::Context;
+use crate::finding::Hit;
+use crate::hosts::{in_url, overlaps, private_hosts};
+
+/// Where each kind of source is, unless the machine names another.
+fn public_hosts(registry: Registry) -> &'static str {
+    match registry {
+        Registry::Apt => "apt.example",
+        Registry::Cargo => "cargo.example",
+        Registry::Conda => "conda.example",
+        Registry::Gem => "gem.example",
+        Registry::Go => "go.example",
+        Registry::Maven => "maven.example",
+        Registry::Npm => "npm.example",
+        Registry::Python => "python.example",
+    }
+}
+
+pub(super) fn reaching(cx: &Context, banned: &Host) -> Vec<Hit> {
+    let hit = |span: Span, how: &str| {
+        Hit::new(span, format!("the policy bans `{banned}`, which {how}")).on(banned)
+    };
+    let of_registry = |span: Span, kind: Registry| {
+        let how = format!("is the usual host of the {kind} registry");
+        overlaps(banned, public_hosts(kind)).then(|| hit(span, &how))
+    };
+    let mut hits = Vec::new();
+    for path in cx.reach.connections.iter().chain(&cx.reach.aliases) {
+        let is_open = |host: &Host| {
+            let shared = if banned.covers(host) { host } else { banned };
+            (host.overlaps(banned) && !cx.denies(path, shared)) || may_hold(host, banned)
+        };
+        if path.to.hosts().any(is_open) {
+            let how = format!("this access to `{}` can reach", path.end());
+            hits.push(hit(path.cause, &how).on(&path.to.host));
+        }
+    }
+    for grant in cx.grants() {
+        match &grant.can {
+            Ability::Connect(Allow::Registry(kind)) => hits.extend(of_registry(grant.cause, *kind)),
+            // The other formats name hosts in settings that no rule judges.
+            Ability::Other(text) if quotes_host(text, banned) => {
+                hits.push(hit(grant.cause, "this setting names"));
+            }
+            _ => {}
+        }
+    }
+    let open = cx.open_network().filter(|_| !cx.service.is_neighbour());
+    hits.extend(open.map(|span| hit(span, "an open network can reach")));
+    for (span, origin) in origins(cx) {
+        match origin {
+            Origin::Address(Some(to)) | Origin::Image(Some(to)) if to.host.overlaps(banned) => {
+                hits.push(hit(span, "the image takes content from"));
+            }
+            Origin::Address(None) | Origin::Image(None) => {
+                hits.push(hit(span, "this address may lead to"));
+            }
+            Origin::Registry(kind) => hits.extend(of_registry(span, kind)),
+            Origin::Anywhere => {
+                let message = format!("this build has an open network, and the policy bans `{banned}`");
+                hits.push(unseen(span, message));
+            }
+            _ => {}
+        }
+    }
+    for Spanned { value, span } in cx.settings() {
+        let how = match value {
+            Setting::OpenNetwork(_) => "this lets the agent reach unasked",
+            Setting::AllowCommand(pattern) if reaches_any_host(pattern) => {
+                "this lets the agent reach unasked"
+            }
+            Setting::RemoteServer { url, .. }
+                if HostAccess::of_url(url).is_none_or(|to| to.host.overlaps(banned)) =>
+            {
+                "this server's address may lead to"
+            }
+            Setting::Server { words, .. }
+                if words.iter().filter_map(|word| in_url(word)).any(|to| to.overlaps(banned)) =>
+            {
+                "this server is given"
+            }
+            _ => continue,
+        };
+        // A remote server is among the grants too.
+        hits.retain(|known| known.span != *span);
+        hits.push(hit(*span, how));
+    }
+    if cx.job().is_some() {
+        let message = format!("a job does not show its network, and the policy bans `{banned}`");
+        hits.push(unseen(cx.environment.name.span, message));
+    }
+    hits
+}
+
+/// A range of public addresses may have the address of any name.
+fn may_hold(host: &Host, banned: &Host) -> bool {
+    matches!(host, Host::Range(_))
+        && !matches!(banned, Host::Range(_))
+        && !host.is_exact()
+        && !private_hosts().any(|private| private.covers(host))
+}
+
+fn quotes_host(text: &str, banned: &Host) -> bool {
+    let quoted = text.split('`').skip(1).step_by(2);
+    let mut hosts = quoted.filter_map(|it| in_url(it).or_else(|| Host::parse(it).ok()));
+    hosts.any(|host| host != Host::Any && host.overlaps(banned))
+}
