@@ -92,7 +92,8 @@ impl Claim {
 }
 
 fn without_numbers(text: &str) -> String {
-    let mut letters = Vec::from_iter(text.chars().map(|it| if it.is_ascii_digit() { 'N' } else { it }));
+    let mut letters =
+        Vec::from_iter(text.chars().map(|it| if it.is_ascii_digit() { 'N' } else { it }));
     letters.dedup_by(|a, b| *a == 'N' && *b == 'N');
     String::from_iter(letters)
 }
@@ -172,10 +173,12 @@ impl Extent {
 
     /// `None` also if a stored value cannot be read.
     fn connection(&self) -> Option<Ability> {
-        let Self::Connect { host, port, methods, path, git, branches, address, opaque } = self else {
+        let Self::Connect { host, port, methods, path, git, branches, address, opaque } = self
+        else {
             return None;
         };
-        let git = git.as_deref().map(|word| GitAccess::from_word(word).ok_or(())).transpose().ok()?;
+        let git =
+            git.as_deref().map(|word| GitAccess::from_word(word).ok_or(())).transpose().ok()?;
         Some(Ability::Connect(Allow::Host(HostAccess {
             host: Host::parse(host).ok()?,
             port: port.map_or(Port::Any, Port::Number),

@@ -108,7 +108,8 @@ impl Finding {
             return vec![self.clone()];
         }
         let parts = self.with_related().flat_map(|whole| {
-            let eased = move |it: &Self| Self { severity: it.severity.min(whole.severity), ..it.clone() };
+            let eased =
+                move |it: &Self| Self { severity: it.severity.min(whole.severity), ..it.clone() };
             whole.parts.iter().map(eased)
         });
         parts.collect()

@@ -42,7 +42,9 @@ impl Judgement {
     pub fn since(self, earlier: &Self) -> Self {
         // Whoever runs the check chooses the revision, so no policy stands against this.
         let claim = |finding: &Finding| Claim { is_firm: false, ..Claim::of(finding) };
-        let new = |now: Vec<Finding>, then: &[Finding]| sift(now, &Sifted::known(then, &claim), &claim).new;
+        let new = |now: Vec<Finding>, then: &[Finding]| {
+            sift(now, &Sifted::known(then, &claim), &claim).new
+        };
         Self {
             findings: new(self.findings, &earlier.findings),
             waived: new(self.waived, &earlier.waived),

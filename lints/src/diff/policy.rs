@@ -120,7 +120,9 @@ fn ban(ban: &Ban) -> String {
 fn server(server: &McpServer) -> String {
     match server {
         McpServer::Package { registry, name } => format!("{SERVERS}in {registry}'s `{name}`"),
-        McpServer::Command(words) => format!("{SERVERS}run by `{}`", envc_schema::shell::join(words)),
+        McpServer::Command(words) => {
+            format!("{SERVERS}run by `{}`", envc_schema::shell::join(words))
+        }
         McpServer::Url(url) => format!("{SERVERS}at `{url}`"),
     }
 }

@@ -75,7 +75,10 @@ impl Statement {
 
     pub(super) fn effect(&self) -> Effect {
         match self.meaning {
-            Meaning::Grant(..) | Meaning::Lowers(_) | Meaning::Excludes(_) | Meaning::Permits { .. } => Effect::Permits,
+            Meaning::Grant(..)
+            | Meaning::Lowers(_)
+            | Meaning::Excludes(_)
+            | Meaning::Permits { .. } => Effect::Permits,
             Meaning::Promise(_) | Meaning::Mask(_) | Meaning::Raises(_) | Meaning::Limit(_) => {
                 Effect::Restricts
             }

@@ -66,7 +66,8 @@ pub(super) fn reaching(cx: &Context, banned: &Host) -> Vec<Hit> {
             }
             Origin::Registry(kind) => hits.extend(of_registry(span, kind)),
             Origin::Anywhere => {
-                let message = format!("this build has an open network, and the policy bans `{banned}`");
+                let message =
+                    format!("this build has an open network, and the policy bans `{banned}`");
                 hits.push(unseen(span, message));
             }
             _ => {}

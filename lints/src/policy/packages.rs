@@ -147,13 +147,15 @@ impl Installed {
                     || name.rsplit_once(':').is_some_and(|(_, last)| matches_glob(&wanted, last))
             };
             for name in names.iter().filter(is_banned).filter(|it| told.insert((*registry, *it))) {
-                let message = format!("the policy bans the {registry} package `{name}`, which {how}");
+                let message =
+                    format!("the policy bans the {registry} package `{name}`, which {how}");
                 hits.push(Hit::new(*span, message).on(name).on(pattern).help(help));
             }
         }
         if let Some((span, what)) = self.hidden.filter(|_| hits.is_empty()) {
             let message = format!("the policy bans `{pattern}`, and envc cannot see into {what}");
-            let help = "Build the image from locked packages, or ask the policy's owners for a waiver.";
+            let help =
+                "Build the image from locked packages, or ask the policy's owners for a waiver.";
             hits.push(unseen(span, message).on(pattern).help(help));
         }
         hits

@@ -114,7 +114,9 @@ fn is_protected(cx: &Context, pattern: &str) -> bool {
                 Some(first) if first != "**" && !matches_glob(first, folder) => return true,
                 Some(first) if first != "**" => _ = parts.remove(0),
                 // A later part may match this folder, and then all of the workspace is meant.
-                Some(_) if parts[1..].iter().any(|part| matches_glob(part, folder)) => parts.clear(),
+                Some(_) if parts[1..].iter().any(|part| matches_glob(part, folder)) => {
+                    parts.clear()
+                }
                 _ => {}
             }
         }

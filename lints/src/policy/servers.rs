@@ -45,7 +45,10 @@ pub(super) fn unlisted(cx: &Context, permitted: &[Spanned<McpServer>]) -> Vec<Hi
                 refused(name, shown)
             }
             Setting::Runs { what, .. } if what.to_lowercase().contains("servercommand") => {
-                Hit::new(*span, "the policy lists MCP servers, and this starts one outside any list")
+                Hit::new(
+                    *span,
+                    "the policy lists MCP servers, and this starts one outside any list",
+                )
             }
             Setting::Literal { name, .. } if starts_one && redirects(name) => {
                 let message = format!("`{name}` can make a listed MCP server run other code");
@@ -64,7 +67,8 @@ pub(super) fn unlisted(cx: &Context, permitted: &[Spanned<McpServer>]) -> Vec<Hi
         let mut texts = cx.definition.files.first().into_iter().map(|it| &cx.sources.get(*it).text);
         let signs = ["\"mcp\"", "\"mcp.servers\"", "\"mcpServers\"", "\nmcp:"];
         if texts.any(|text| signs.iter().any(|sign| text.contains(*sign))) {
-            let message = "the MCP servers in this format cannot be compared with the policy's list";
+            let message =
+                "the MCP servers in this format cannot be compared with the policy's list";
             hits.push(Hit::new(span, message).on("mcp").help("Move them to an `mcp.json`."));
         }
     }
@@ -104,7 +108,8 @@ fn runs(permitted: &McpServer, words: &[String]) -> bool {
 }
 
 fn is_file(text: &str) -> bool {
-    text.starts_with('.') || [".tgz", ".gz", ".tar", ".whl", ".zip"].iter().any(|it| text.ends_with(*it))
+    text.starts_with('.')
+        || [".tgz", ".gz", ".tar", ".whl", ".zip"].iter().any(|it| text.ends_with(*it))
 }
 
 /// The package that the command fetches and runs, if it does nothing else.

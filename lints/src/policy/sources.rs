@@ -87,8 +87,9 @@ pub(super) fn outside(
                 continue;
             }
             Origin::Anywhere => {
-                let message =
-                    format!("this build has an open network, which the policy's `{list}` cannot bound");
+                let message = format!(
+                    "this build has an open network, which the policy's `{list}` cannot bound"
+                );
                 hits.push(unseen(span, message));
                 continue;
             }

@@ -103,7 +103,8 @@ fn sources_take_the_place_of_egress() {
 
 #[test]
 fn a_server_is_known_by_what_it_runs() {
-    let rules = r#"mcp { npm "@corp/mcp"; command "corp" "serve" "*"; url "https://*.corp.example/*" }"#;
+    let rules =
+        r#"mcp { npm "@corp/mcp"; command "corp" "serve" "*"; url "https://*.corp.example/*" }"#;
     for (server, is_listed) in [
         (r#""command": "npx", "args": ["-y", "@corp/mcp@1.2.3", "--port=1"]"#, true),
         (r#""command": "npx", "args": ["@corp/mcp@npm:other"]"#, false),
@@ -123,7 +124,9 @@ fn a_server_is_known_by_what_it_runs() {
 fn only_the_policy_that_is_broken_can_waive_that() {
     let (ban, waiver) = (r#"ban host="a.example""#, "waive policy-violation reason=x");
     let case = |rules: &str| {
-        format!("network {{ allow \"a.example\" }}\n--- /etc/envc/policy.kdl\nenvc 1\npolicy {{ {rules} }}")
+        format!(
+            "network {{ allow \"a.example\" }}\n--- /etc/envc/policy.kdl\nenvc 1\npolicy {{ {rules} }}"
+        )
     };
     assert_eq!(breach(&case(ban), waiver), Some(Error));
     assert_eq!(breach(&case(&format!("{ban}; {waiver}")), ""), None);

@@ -53,7 +53,8 @@ fn waiver(text: &str, span: Span, rules: &[&str]) -> Result<Waiver, Problem> {
     if reason.is_empty() {
         return Err(Problem::at(span, "this waiver gives no reason").help(FORM));
     }
-    let mut waiver = Waiver { rule: rule.into(), reason, on: None, until: None, file: None, repository: None };
+    let mut waiver =
+        Waiver { rule: rule.into(), reason, on: None, until: None, file: None, repository: None };
     for word in words {
         match word.split_once('=').map(|(key, value)| (key, value.trim_matches('"'))) {
             Some(("on", subject)) => waiver.on = Some(subject.into()),

@@ -198,7 +198,8 @@ mod tests {
         ] {
             assert_eq!(repository_name(address).unwrap(), "git.example/team/shop");
         }
-        for address in ["shop", "/srv/shop", "../shop", "git.example/team/*", "git.example/a/../b"] {
+        for address in ["shop", "/srv/shop", "../shop", "git.example/team/*", "git.example/a/../b"]
+        {
             assert!(repository_name(address).is_err(), "{address}");
         }
     }
