@@ -16,8 +16,29 @@ pub struct Policies {
 }
 
 impl Policies {
-    pub(crate) fn iter(&self) -> impl Iterator<Item = &Policy> {
-        self.machine.iter().chain(&self.project)
+    pub fn iter(&self) -> impl Iterator<Item = &Policy> {
+        self.above_project().chain(&self.project)
+    }
+
+    /// The machine's policy and every imported one. None of them can weaken another, since the
+    /// repository chooses its imports.
+    pub fn above_project(&self) -> impl Iterator<Item = &Policy> {
+        let imports = self.machine.iter().chain(&self.project).flat_map(|policy| &policy.imports);
+        self.machine.iter().chain(imports.filter_map(|it| Some(&it.policy.as_ref()?.0)))
+    }
+
+    /// The policies whose waivers `policy` may limit: itself, the repository's, and, unless it is
+    /// the repository's, those that the repository imports.
+    pub(crate) fn limited_by<'a>(&'a self, policy: &'a Policy) -> impl Iterator<Item = &'a Policy> {
+        let is_project = |it: &Policy| self.project.iter().any(|own| std::ptr::eq(own, it));
+        let is_chosen = |it: &Policy| {
+            let imports = self.project.iter().flat_map(|own| &own.imports);
+            imports.flat_map(|import| &import.policy).any(|(own, _)| std::ptr::eq(own, it))
+        };
+        let is_limited = |it: &&Policy| {
+            std::ptr::eq(*it, policy) || is_project(it) || (is_chosen(it) && !is_project(policy))
+        };
+        Vec::from_iter(self.iter().filter(is_limited)).into_iter()
     }
 }
 

@@ -113,7 +113,7 @@ impl<'a> Verdict<'a> {
     }
 
     pub(crate) fn finish(mut self) -> Judgement {
-        let Definition { environments, templates, files } = self.definition;
+        let Definition { environments, templates, files, .. } = self.definition;
         let own = environments.iter().chain(templates).flat_map(|environment| &environment.waivers);
         for waiver in own.chain(self.policy_waivers()) {
             let is_own = files.contains(&waiver.span.file);
@@ -154,21 +154,19 @@ impl<'a> Verdict<'a> {
     }
 
     fn levelled(&self, mut finding: Finding) -> Finding {
-        let level = |policy: &Option<Policy>| {
-            let level =
-                policy.as_ref()?.levels.iter().find(|level| level.rule == finding.rule.id)?;
+        let level = |policy: &Policy| {
+            let level = policy.levels.iter().find(|level| level.rule == finding.rule.id)?;
             Some(level.severity)
         };
         let policies = self.inputs.policies;
-        let of_machine = level(&policies.machine).unwrap_or(finding.severity);
-        let of_project = level(&policies.project).unwrap_or(of_machine);
+        let least = policies.above_project().map(|it| level(it).unwrap_or(finding.severity)).max();
+        let of_project = policies.project.as_ref().and_then(level);
         if let Some(span) = self.forbidding(finding.rule) {
             finding.severity = Severity::Error;
             finding.see =
                 Some(Box::new(span.with("the policy forbids this, so no waiver counts".into())));
         } else if finding.rule.id != rules::POLICY_VIOLATION.id {
-            finding.severity =
-                if policies.machine.is_some() { of_machine.max(of_project) } else { of_project };
+            finding.severity = least.max(of_project).unwrap_or(finding.severity);
         }
         finding
     }

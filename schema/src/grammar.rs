@@ -16,11 +16,18 @@ const fn many(usage: &'static str, about: &'static str) -> Shape {
     bare(usage, about).arguments(1, usize::MAX)
 }
 
+const IMPORT_KEYS: &[&str] = &["key", "unsigned", "ref", "path"];
+
 const VERSION: Shape = one("envc 1", "The version of the language");
 
 pub(crate) const DEFINITION: &[Shape] = &[
     VERSION,
-    many(r#"import "shared.envc.kdl""#, "Adds the templates of another file of the repository"),
+    many(
+        r#"import "shared.envc.kdl""#,
+        "Adds the templates of another file of the repository, or of a release at an `oci://` or \
+         `git+https://` address",
+    )
+    .optional(IMPORT_KEYS),
     one("environment agent { … }", "What an agent's environment contains and may access")
         .children(BODY),
     one("template rust { … }", "Nodes that environments share through `use`").children(BODY),
@@ -204,6 +211,11 @@ const CREDENTIAL: &[Shape] = &[
 
 pub(crate) const POLICY: &[Shape] = &[
     VERSION,
+    one(
+        r#"import "oci://registry.example/team/envc:1" key="keys/platform.pub""#,
+        "Also applies the policy of a release, which this file cannot weaken",
+    )
+    .optional(IMPORT_KEYS),
     bare("policy { … }", "Limits on all of a repository's or a machine's environments")
         .children(LIMITS),
 ];

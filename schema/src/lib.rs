@@ -9,6 +9,7 @@ mod files;
 pub mod formats;
 mod grammar;
 pub mod grants;
+pub mod imports;
 pub mod lock;
 mod lower;
 pub mod model;

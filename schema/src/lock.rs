@@ -5,6 +5,7 @@
 
 mod line;
 mod recording;
+mod release;
 #[cfg(test)]
 mod tests;
 
@@ -13,6 +14,8 @@ use std::fmt;
 
 use line::{Line, Quoted};
 pub use recording::{LockedAnswer, LockedRecording, Recorded, Reply};
+pub(crate) use release::hash;
+pub use release::{LockedImport, Release, Signers};
 
 use crate::model::Registry;
 
@@ -24,6 +27,7 @@ pub const LARGEST_LOCK: usize = 64 << 20;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Lock {
+    pub imports: Vec<LockedImport>,
     pub environments: Vec<LockedEnvironment>,
 }
 
@@ -186,6 +190,13 @@ impl Reader {
         match (line.name, self.format, &mut self.open) {
             ("format", None, _) => self.format = Some(line.number("")?),
             (_, None, _) => return Err("the lock does not start with `format`".into()),
+            ("import", _, None) => {
+                let pin = LockedImport::read(&mut line)?;
+                if self.lock.imports.iter().any(|other| other.source == pin.source) {
+                    return Err(format!("`{}` is locked twice", pin.source));
+                }
+                self.lock.imports.push(pin);
+            }
             ("environment", _, None) if line.opens_block => {
                 self.promised = line.number("packages")?;
                 let entry = LockedEnvironment {
@@ -309,6 +320,7 @@ impl fmt::Display for Lock {
             "// Written by `envc lock`. Commit it, and refresh it with `envc lock --update`."
         )?;
         writeln!(f, "format {FORMAT}")?;
+        self.imports.iter().try_for_each(|pin| pin.write(f))?;
         for entry in &self.environments {
             let [name, file, platform, inputs] =
                 [&entry.name, &entry.file, &entry.platform, &entry.inputs].map(|text| Quoted(text));

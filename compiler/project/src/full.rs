@@ -4,6 +4,7 @@ mod approval;
 mod build;
 mod emit;
 mod lock;
+mod releases;
 pub mod task;
 
 pub use approval::{Approval, Approver};
@@ -14,3 +15,4 @@ pub use envc_pipeline::{ArtifactInfo, ArtifactKind, Location, Verification, gues
 pub use envc_store::{Freed, Keep};
 pub use envc_targets as targets;
 pub use lock::pull;
+pub use releases::{LockedImports, lock_imports, publish, sign};

@@ -4,6 +4,7 @@
 //! line comes from make no difference.
 
 mod grants;
+mod imports;
 mod lock;
 mod masks;
 mod pairs;
@@ -91,6 +92,7 @@ pub fn diff(old: &Side, new: &Side, judges: &[Policies], sources: &Sources, toda
     for (old, new) in pairs::pair(old, new, judges, sources, today) {
         diff.environment(old.as_ref(), new.as_ref(), &locks);
     }
+    diff.changes.extend(imports::changes(old, new, sources));
     let [old, new] =
         [old, new].map(|side| policy::statements(&side.policy.clone().unwrap_or_default()));
     // A policy with no `egress` permits any route. That is told once, on the `egress` line.

@@ -11,6 +11,8 @@ use crate::policy::permitted;
 
 pub(super) fn statements(policy: &Policy) -> Vec<Statement> {
     let Policy {
+        // Each is compared as a policy of its own.
+        imports: _,
         levels,
         forbid,
         production,

@@ -32,7 +32,7 @@ fn sample() -> Lock {
         recordings: Vec::new(),
         line: 4,
     };
-    Lock { environments: vec![entry] }
+    Lock { environments: vec![entry], ..Lock::default() }
 }
 
 #[test]

@@ -60,7 +60,7 @@ impl<'a, 'r> Composer<'a, 'r> {
     }
 
     pub(super) fn definition(mut self, files: Vec<FileId>) -> Definition {
-        let mut definition = Definition { environments: Vec::new(), templates: Vec::new(), files };
+        let mut definition = Definition { files, ..Definition::default() };
         if let Some(block) = self.blocks.get(MAX_BLOCKS) {
             let help = "split the definition";
             self.reader.refuse(block.name.span, "more than 256 environments and templates", help);

@@ -8,14 +8,16 @@ mod image;
 mod names;
 mod policy;
 mod reader;
+mod remote;
 mod shipped;
 
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use crate::imports::Import;
 use crate::model::{Definition, Policy};
 use crate::syntax::{self, Document, Node, Shape, Value};
-use crate::{FileId, FileKind, Problem, Repository, Sources, Span, formats, grammar};
+use crate::{FileId, FileKind, Problem, Repository, Sources, Span, Spanned, formats, grammar};
 use compose::{Block, Composer};
 pub(crate) use names::CAPABILITIES;
 use reader::Reader;
@@ -48,7 +50,7 @@ impl Loader<'_> {
     pub fn policy(&self, path: &Path, sources: &mut Sources) -> Result<Policy, Vec<Problem>> {
         let mut reader = Reader { loader: self, sources, problems: Vec::new() };
         let document = document(path, grammar::POLICY, &mut reader);
-        let policy = document.map(|document| policy::lower(&document, &mut reader));
+        let policy = document.map(|document| remote::policy_with_imports(&document, &mut reader));
         finish(policy.unwrap_or_default(), reader.problems)
     }
 
@@ -58,7 +60,10 @@ impl Loader<'_> {
         let mut reader = Reader { loader: self, sources, problems: Vec::new() };
         let document = document(path, grammar::POLICY, &mut reader)?;
         let has_block = document.nodes.iter().any(|node| node.name.value == "policy");
-        has_block.then(|| policy::lower(&document, &mut reader))
+        let policy = remote::policy_with_imports(&document, &mut reader);
+        // What an import limited is unknown if its copy cannot be read.
+        let has_imports = policy.imports.len() == remote::imports_of(&document).count();
+        (has_imports && (has_block || !policy.imports.is_empty())).then_some(policy)
     }
 }
 
@@ -71,7 +76,7 @@ pub(crate) fn definition(path: &Path, loader: &Loader, sources: &mut Sources) ->
     imports.blocks.extend(shipped);
     let definition =
         Composer::new(&imports.blocks, imports.is_partial, &mut reader).definition(imports.files);
-    (definition, reader.problems)
+    (Definition { imports: imports.remote, ..definition }, reader.problems)
 }
 
 fn finish<T>(value: T, mut problems: Vec<Problem>) -> Result<T, Vec<Problem>> {
@@ -129,6 +134,7 @@ struct Imports {
     /// The files that are being read, outermost first.
     open: Vec<FileId>,
     blocks: Vec<Block>,
+    remote: Vec<Spanned<Import>>,
     /// A file could not be read, so templates may be missing.
     is_partial: bool,
 }
@@ -143,6 +149,7 @@ impl Imports {
         self.open.push(file);
         for node in nodes {
             match node.name.as_str() {
+                "import" if remote::is_remote(&node) => self.import_remote(&node, reader),
                 "import" => self.import(&node, reader),
                 "environment" if self.open.len() > 1 => reader.report(
                     Problem::at(node.span, "an imported file may hold only templates")
@@ -153,6 +160,19 @@ impl Imports {
             }
         }
         self.open.pop();
+    }
+
+    fn import_remote(&mut self, node: &Node, reader: &mut Reader) {
+        let Some((import, files, blocks)) = remote::templates(node, reader) else {
+            self.is_partial = true;
+            return;
+        };
+        // Two files of one definition may import the same release.
+        if !self.remote.iter().any(|known| known.digest == import.digest) {
+            self.blocks.extend(blocks);
+        }
+        self.files.extend(files);
+        self.remote.push(import);
     }
 
     fn import(&mut self, node: &Node, reader: &mut Reader) {
@@ -166,7 +186,7 @@ impl Imports {
                 ("these files import each other".into(), "move what they share to a third file")
             } else if self.files.iter().any(is_target) {
                 continue;
-            } else if self.files.len() == MAX_FILES {
+            } else if self.files.len() >= MAX_FILES {
                 ("a definition may span at most 64 files".into(), "merge some of them")
             } else if reader.loader.repository.files.kind(&target.absolute) != Some(FileKind::File)
             {

@@ -220,6 +220,9 @@ impl Reader<'_> {
     }
 
     fn folder(&self, file: FileId) -> &Path {
-        self.sources.get(file).path.parent().unwrap_or(&self.loader.repository.root)
+        let path = &self.sources.get(file).path;
+        // A release holds nothing but KDL, so its paths mean the importer's files.
+        let folder = crate::imports::importer_folder(path).or(path.parent());
+        folder.unwrap_or(&self.loader.repository.root)
     }
 }

@@ -13,6 +13,9 @@ model! {
         /// The file itself, then its imports.
         #[serde(skip)]
         pub files: Vec<FileId>,
+        /// Those from a registry or from git.
+        #[serde(skip)]
+        pub imports: Vec<Spanned<crate::imports::Import>>,
     }
 
     /// Where one agent works. Whatever is left out is not granted.

@@ -7,6 +7,9 @@ model! {
     /// Limits on every environment of a repository or a machine.
     #[derive(Default)]
     pub struct Policy {
+        /// Each has a policy of its own, which applies beside this one.
+        #[serde(skip)]
+        pub imports: Vec<Spanned<crate::imports::Import>>,
         pub levels: Vec<Spanned<Level>>,
         /// Rules whose findings are errors that no waiver clears.
         pub forbid: Vec<Spanned<String>>,

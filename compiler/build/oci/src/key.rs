@@ -29,7 +29,9 @@ impl PrivateKey {
     /// `password` is for cosign's encrypted files.
     pub fn read(path: &Path, password: Option<&[u8]>) -> Result<Self> {
         let wrong = |fault: &str| wrong(path, fault);
-        let der = match block(path, "PRIVATE KEY")? {
+        let only = <[_; 1]>::try_from(blocks(path, "PRIVATE KEY")?);
+        let [block] = only.map_err(|_| wrong("holds more than one private key"))?;
+        let der = match block {
             (label, sealed) if label.contains("SIGSTORE") || label.contains("COSIGN") => {
                 let sealed = Sealed::parse(&sealed).ok_or_else(|| wrong("is damaged"))?;
                 let fault = password.map_or("has a password", |_| "has another password");
@@ -46,22 +48,28 @@ impl PrivateKey {
         pair.map(Self).map_err(|_| wrong("is not a P-256 key"))
     }
 
-    pub(crate) fn public(&self) -> Result<PublicKey> {
+    pub fn public(&self) -> Result<PublicKey> {
         Ok(PublicKey(self.0.public_key().as_der().map_err(Error::outside)?.as_ref().into()))
     }
 
-    pub(crate) fn sign(&self, message: &[u8]) -> Result<Vec<u8>> {
+    pub fn sign(&self, message: &[u8]) -> Result<Vec<u8>> {
         Ok(self.0.sign(&SystemRandom::new(), message).map_err(Error::outside)?.as_ref().into())
     }
 }
 
 impl PublicKey {
-    pub fn read(path: &Path) -> Result<Self> {
-        let (_, der) = block(path, "PUBLIC KEY")?;
-        if ParsedPublicKey::new(&ECDSA_P256_SHA256_ASN1, &der).is_err() {
-            return Err(wrong(path, "is not a P-256 key"));
+    /// Every key of the files, each of which has at least one.
+    pub fn read_all(files: &[impl AsRef<Path>]) -> Result<Vec<Self>> {
+        let mut keys = Vec::new();
+        for path in files {
+            for (_, der) in blocks(path.as_ref(), "PUBLIC KEY")? {
+                if ParsedPublicKey::new(&ECDSA_P256_SHA256_ASN1, &der).is_err() {
+                    return Err(wrong(path.as_ref(), "is not a P-256 key"));
+                }
+                keys.push(Self(der));
+            }
         }
-        Ok(Self(der))
+        Ok(keys)
     }
 
     pub fn fingerprint(&self) -> Digest {
@@ -78,8 +86,8 @@ fn wrong(path: &Path, fault: &str) -> Error {
     Error::input(format!("{} {fault}", path.display())).help(MAKE_ONE)
 }
 
-/// The label and the content of the file's one block whose label ends in `kind`.
-fn block(path: &Path, kind: &str) -> Result<(String, Vec<u8>)> {
+/// The label and the content of each block whose label ends in `kind`. There is at least one.
+fn blocks(path: &Path, kind: &str) -> Result<Vec<(String, Vec<u8>)>> {
     // A key that was given in place of its file's name must not be repeated.
     if path.to_string_lossy().contains("-----") {
         let error = Error::input("this is a key, not a file's name");
@@ -90,16 +98,16 @@ fn block(path: &Path, kind: &str) -> Result<(String, Vec<u8>)> {
         Disk.read(path, LARGEST_FILE).map_err(|e| wrong(&format!("cannot be read: {e}")))?;
     let text = envc_schema::decode(&bytes).unwrap_or_default();
     let blocks = text.split("-----BEGIN ").skip(1).filter_map(|rest| rest.split_once("-----"));
-    let name = kind.to_ascii_lowercase();
-    match Vec::from_iter(blocks.filter(|(label, _)| label.ends_with(kind)))[..] {
-        [] => Err(wrong(&format!("holds no {name} in PEM"))),
-        [(label, rest)] => {
-            let body = rest.split_once("-----END").map(|(body, _)| body.split_whitespace());
-            let der = body.and_then(|body| BASE64_STANDARD.decode(body.collect::<String>()).ok());
-            Ok((label.into(), der.ok_or_else(|| wrong("is damaged"))?))
-        }
-        _ => Err(wrong(&format!("holds more than one {name}"))),
+    let mut found = Vec::new();
+    for (label, rest) in blocks.filter(|(label, _)| label.ends_with(kind)) {
+        let body = rest.split_once("-----END").map(|(body, _)| body.split_whitespace());
+        let der = body.and_then(|body| BASE64_STANDARD.decode(body.collect::<String>()).ok());
+        found.push((label.to_owned(), der.ok_or_else(|| wrong("is damaged"))?));
     }
+    if found.is_empty() {
+        return Err(wrong(&format!("holds no {} in PEM", kind.to_ascii_lowercase())));
+    }
+    Ok(found)
 }
 
 /// A PKCS #8 key in a NaCl secretbox, whose key comes from scrypt.

@@ -2,6 +2,7 @@
 
 mod credentials;
 mod download;
+mod files;
 mod image;
 mod key;
 mod login;

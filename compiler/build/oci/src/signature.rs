@@ -1,6 +1,8 @@
 //! Signatures and attestations as cosign 3 stores them: a referrer that holds a Sigstore bundle, in which a DSSE
 //! envelope holds an in-toto statement about the manifest. There is no transparency log.
 
+use std::collections::BTreeSet;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use envc_error::{Error, Result};
 use envc_store::Digest;
@@ -33,7 +35,8 @@ impl Repository<'_> {
         key: &PrivateKey,
     ) -> Result<Option<Descriptor>> {
         let public = key.public()?;
-        if self.statements(subject.digest, kind, &public).is_ok_and(|old| old.contains(claims)) {
+        let old = self.statements(subject.digest, kind, std::slice::from_ref(&public));
+        if old.is_ok_and(|old| old.contains(claims)) {
             return Ok(None);
         }
         let statement = json!({
@@ -64,12 +67,54 @@ impl Repository<'_> {
         Manifest::referrer(self.store, subject, BUNDLE, &content, &annotations).map(Some)
     }
 
-    /// The claims of each valid signature of `subject` by `key`. There is at least one.
-    pub fn signed_claims(&self, subject: Digest, key: &PublicKey) -> Result<Vec<Value>> {
-        self.statements(subject, SIGNATURE, key)
+    /// The claims of each valid signature of `subject` by any of `keys`. There is at least one.
+    pub fn signed_claims(&self, subject: Digest, keys: &[PublicKey]) -> Result<Vec<Value>> {
+        self.statements(subject, SIGNATURE, keys)
     }
 
-    fn statements(&self, subject: Digest, kind: &str, key: &PublicKey) -> Result<Vec<Value>> {
+    /// Signs with `keys` each statement that one of `trusted` made about `top` or its platforms.
+    /// The old signatures stay. Gives the number of new ones.
+    pub fn countersign(
+        &self,
+        top: &Descriptor,
+        trusted: &[PublicKey],
+        keys: &[PrivateKey],
+    ) -> Result<usize> {
+        self.signed_claims(top.digest, trusted)?;
+        let mut count = 0;
+        for subject in self.manifest(top.blob())?.manifests.iter().chain([top]) {
+            let mut kinds = BTreeSet::from([SIGNATURE.to_owned()]);
+            for entry in self.referrers(subject.digest)? {
+                kinds.extend(self.manifest(entry.blob())?.annotations.remove(PREDICATE_TYPE));
+            }
+            let mut added = Vec::new();
+            for kind in &kinds {
+                // What only other keys have said is not repeated.
+                let (mut all, _, faults) = self.read_statements(subject.digest, kind, trusted)?;
+                if all.is_empty() && !faults.is_empty() {
+                    return Err(Error::outside("a signature cannot be read")
+                        .details(faults)
+                        .help("try again, or push the image with the new key"));
+                }
+                all.dedup();
+                for (claims, key) in all.iter().flat_map(|it| keys.iter().map(move |key| (it, key)))
+                {
+                    added.extend(self.attest(subject, kind, claims, key)?);
+                }
+            }
+            self.attach(subject.digest, &added)?;
+            count += added.len();
+        }
+        Ok(count)
+    }
+
+    /// The valid claims, the number of bundles that were read, and why others could not be.
+    fn read_statements(
+        &self,
+        subject: Digest,
+        kind: &str,
+        keys: &[PublicKey],
+    ) -> Result<(Vec<Value>, usize, Vec<String>)> {
         let (mut valid, mut seen, mut faults) = (Vec::new(), 0, Vec::new());
         // Some clients list a referrer under the type of its configuration.
         let may_be_one = |entry: &Descriptor| {
@@ -81,16 +126,22 @@ impl Repository<'_> {
                 Ok(None) => {}
                 Ok(Some(bundle)) => {
                     seen += 1;
-                    valid.extend(claims(&bundle, subject, kind, key));
+                    valid.extend(keys.iter().find_map(|key| claims(&bundle, subject, kind, key)));
                 }
                 Err(error) => faults.push(error.message),
             }
         }
+        Ok((valid, seen, faults))
+    }
+
+    fn statements(&self, subject: Digest, kind: &str, keys: &[PublicKey]) -> Result<Vec<Value>> {
+        let (valid, seen, faults) = self.read_statements(subject, kind, keys)?;
         if !valid.is_empty() {
             return Ok(valid);
         }
         let fault = match seen + faults.len() {
             0 => "has no signature",
+            _ if keys.len() > 1 => "has no valid signature by any of these keys",
             _ => "has no valid signature by this key",
         };
         Err(Error::outside(format!("{}@{subject} {fault}", self.name()))

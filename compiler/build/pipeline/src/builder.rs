@@ -119,8 +119,7 @@ impl<'a> Builder<'a> {
     pub(crate) fn settings_for(&self, environment: &Environment) -> FetchSettings {
         let (mut settings, policies) = (self.settings.clone(), &self.selection.policies);
         environment.network.deny.iter().for_each(|deny| settings.hosts.deny(deny));
-        let policies = policies.machine.iter().chain(&policies.project);
-        for egress in policies.filter_map(|policy| policy.egress.as_ref()) {
+        for egress in policies.iter().filter_map(|policy| policy.egress.as_ref()) {
             settings.hosts.permit_only(&egress.value);
         }
         settings

@@ -31,10 +31,11 @@ impl Builder<'_> {
         settings: &Settings,
         inputs: Digest,
     ) -> Result<Option<Rootfs>, Failure> {
-        let key = PublicKey::read(&cache.signer.absolute)
+        let keys = PublicKey::read_all(&[&cache.signer.absolute])
             .map_err(|error| Failure::at(error, Some(cache.signer.span)))?;
         // Kept apart from built trees and by signer, or one repository could plant an image for another.
-        let record = Digest::of(format!("{inputs} {}", key.fingerprint()));
+        let signers = Vec::from_iter(keys.iter().map(|key| key.fingerprint().to_string()));
+        let record = Digest::of(format!("{inputs} {}", signers.join(" ")));
         let known = self.store.record::<Rootfs>(RECORD_KIND, record);
         let known =
             known.filter(|rootfs| rootfs.layers.iter().all(|layer| self.store.has(layer.blob)));
@@ -42,7 +43,7 @@ impl Builder<'_> {
             return Ok(known);
         }
         let pull = || {
-            let Some(rootfs) = self.pull(cache, &key, settings, inputs)? else { return Ok(None) };
+            let Some(rootfs) = self.pull(cache, &keys, settings, inputs)? else { return Ok(None) };
             rootfs.warnings.iter().for_each(|text| self.reporter.warn(text));
             self.store.put_record(RECORD_KIND, record, &rootfs).map(|()| Some(rootfs))
         };
@@ -56,7 +57,7 @@ impl Builder<'_> {
     fn pull(
         &self,
         cache: &Spanned<Cache>,
-        key: &PublicKey,
+        keys: &[PublicKey],
         settings: &Settings,
         inputs: Digest,
     ) -> Result<Option<Rootfs>> {
@@ -87,7 +88,7 @@ impl Builder<'_> {
             Error::outside(format!("{at}@{} {fault}", top.digest))
                 .help("push the image of this definition again, with --key")
         };
-        let all = repository.signed_claims(top.digest, key)?;
+        let all = repository.signed_claims(top.digest, keys)?;
         let claims = all.into_iter().find(|claims| claims["inputs"] == inputs.to_string());
         let mut claims =
             claims.ok_or_else(|| refuse("was signed, but not for this definition and lock"))?;

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use envc_error::{Context, Error, Result};
-use envc_schema::lock::{FILE_NAME, LARGEST_LOCK, Lock, LockedEnvironment};
+use envc_schema::lock::{FILE_NAME, LARGEST_LOCK, Lock, LockedEnvironment, LockedImport};
 use envc_schema::{Disk, Files};
 
 pub(crate) struct LockFile {
@@ -63,6 +63,10 @@ impl LockFile {
         own.into_iter().chain(renamed).find(|entry| entry.inputs == inputs).or(own)
     }
 
+    pub(crate) fn imports(&mut self) -> &mut Vec<LockedImport> {
+        &mut self.lock.imports
+    }
+
     pub(crate) fn put(&mut self, new: LockedEnvironment) {
         let key = |entry: &LockedEnvironment| {
             [entry.file.clone(), entry.name.clone(), entry.platform.clone()]
@@ -79,9 +83,10 @@ impl LockFile {
         }
         let mut entries = std::mem::take(&mut self.lock.environments);
         entries.retain(|entry| !self.is_orphan(entry, names));
+        let lock = Lock { environments: entries, imports: self.lock.imports };
         let write = || {
             let draft = envc_store::draft_of(&self.path)?;
-            draft.as_file().write_all(Lock { environments: entries }.to_string().as_bytes())?;
+            draft.as_file().write_all(lock.to_string().as_bytes())?;
             draft.as_file().sync_all()?;
             io::Result::Ok(draft.persist(&self.path).map(drop)?)
         };

@@ -9,10 +9,10 @@ use envc_targets::{ContainerForm, Form, Machine, StoredImage, layers_of};
 
 use crate::{ArtifactInfo, ArtifactKind, Writer, artifacts};
 
-/// With a `key`, refuses what that key did not sign.
+/// With `keys`, refuses what none of them signed.
 pub fn pull(
     reference: &Reference,
-    key: Option<&PublicKey>,
+    keys: &[PublicKey],
     wanted: &[ArtifactKind],
     settings: &FetchSettings,
     writer: &Writer,
@@ -21,9 +21,12 @@ pub fn pull(
     let repository = Client::new(store, settings).repository(reference, Access::Pull);
     let name = reference.path.rsplit('/').next().unwrap_or_default();
     let fetch = |top: &Descriptor| {
-        let referrers = referrers(&repository, top, key)?;
-        let trust =
-            if key.is_some() { "which that key signed" } else { "without a check of who made it" };
+        let referrers = referrers(&repository, top, keys)?;
+        let trust = match keys.len() {
+            0 => "without a check of who made it",
+            1 => "which that key signed",
+            _ => "which one of those keys signed",
+        };
         reporter.status("Pulling", &format!("{reference}, {trust}"));
         [top].into_iter().chain(&referrers).try_for_each(|root| repository.pull(root))?;
         Ok::<_, Error>(referrers)
@@ -87,11 +90,11 @@ pub(crate) fn find(
 fn referrers(
     repository: &Repository,
     top: &Descriptor,
-    key: Option<&PublicKey>,
+    keys: &[PublicKey],
 ) -> Result<Vec<Descriptor>> {
     let mut all = Vec::new();
-    if let Some(key) = key {
-        for mut claims in repository.signed_claims(top.digest, key)? {
+    if !keys.is_empty() {
+        for mut claims in repository.signed_claims(top.digest, keys)? {
             let named = claims.get_mut("documents").map(|list| serde_json::from_value(list.take()));
             let named = named.transpose().map_err(|_| {
                 Error::outside(

@@ -11,29 +11,29 @@ use serde_json::{Value, json};
 use crate::building::Described;
 use crate::{ArtifactInfo, ArtifactKind, Builder, Location, artifacts, cache};
 
-/// Sends to one repository. With a `key`, it signs what it sends.
+/// Sends to one repository. Each of `keys` signs what it sends.
 pub struct Pusher<'a> {
     repository: Repository<'a>,
-    key: Option<&'a PrivateKey>,
+    keys: &'a [PrivateKey],
     store: &'a Store,
     reporter: &'a dyn Reporter,
 }
 
 impl Builder<'_> {
-    pub fn pusher<'p>(&'p self, reference: &Reference, key: Option<&'p PrivateKey>) -> Pusher<'p> {
+    pub fn pusher<'p>(&'p self, reference: &Reference, keys: &'p [PrivateKey]) -> Pusher<'p> {
         let Self { store, reporter, .. } = *self;
         let repository = Client::new(store, &self.settings).repository(reference, Access::Push);
-        Pusher { repository, key, store, reporter }
+        Pusher { repository, keys, store, reporter }
     }
 
-    /// Builds what is `wanted`, and sends it with its documents, which `key` signs.
+    /// Builds what is `wanted`, and sends it with its documents, which `keys` sign.
     pub fn push(
         &self,
         reference: &Reference,
-        key: Option<&PrivateKey>,
+        keys: &[PrivateKey],
         wanted: &[ArtifactKind],
     ) -> Result<Vec<ArtifactInfo>, Failure> {
-        let (store, pusher) = (self.store, self.pusher(reference, key));
+        let (store, pusher) = (self.store, self.pusher(reference, keys));
         let mut pushed = Vec::new();
         for built in self.build(wanted)? {
             let (images, stored) = (&built.images, built.images.stored(store)?);
@@ -111,7 +111,7 @@ impl Pusher<'_> {
 
     fn attach(&self, subject: &Descriptor, documents: &[Descriptor], claims: &Value) -> Result<()> {
         let mut referrers = documents.to_vec();
-        if let Some(key) = self.key {
+        for key in self.keys {
             referrers.extend(self.repository.sign(subject, claims, key)?);
         }
         self.repository.attach(subject.digest, &referrers)
@@ -119,7 +119,7 @@ impl Pusher<'_> {
 
     /// Signs each document as an attestation of its own, which `cosign verify-attestation` reads.
     fn attest(&self, subject: &Descriptor, documents: &[Descriptor]) -> Result<()> {
-        let Self { ref repository, key, store, reporter } = *self;
+        let Self { ref repository, keys, store, reporter } = *self;
         let mut attestations = Vec::new();
         for document in documents {
             let Document { predicate_type, predicate, unread } = Document::read(document, store)?;
@@ -127,7 +127,9 @@ impl Pusher<'_> {
                 reporter.warn(&format!(
                     "the SBOM lacks the packages in {database}, and is not attested; scan the image itself"
                 ));
-            } else if let Some(key) = key {
+                continue;
+            }
+            for key in keys {
                 attestations.extend(repository.attest(subject, predicate_type, &predicate, key)?);
             }
         }
@@ -135,7 +137,7 @@ impl Pusher<'_> {
     }
 
     fn tell_pushed(&self, name: &str, Pushed { blobs, bytes }: Pushed) {
-        let state = if self.key.is_some() { "signed" } else { "unsigned" };
+        let state = if self.keys.is_empty() { "unsigned" } else { "signed" };
         let text = format!("{name}, {state}; new blobs: {blobs}, {} MB", bytes.div_ceil(1_000_000));
         self.reporter.status("Pushed", &text);
     }

@@ -144,6 +144,7 @@ impl Judges {
     ) -> Result<Self, Vec<Problem>> {
         let mut names = policies::find(after, options);
         let mut policies = vec![policies::read(&names, after, sources)?];
+        names.extend(policies::imported(policies[0].iter(), None));
         if let Origin::Revision(name, _) = new {
             let own = names.iter_mut().filter(|policy| policy.owner == Owner::Repository);
             own.for_each(|policy| policy.revision = Some(name.clone()));
@@ -152,6 +153,7 @@ impl Judges {
             let stored = EarlierPolicy::read(before, sources).map_err(|problem| vec![problem])?;
             let earlier = stored.in_place_of(&policies[0]);
             names.extend(stored.in_force(&before.root, name).filter(|_| earlier.is_some()));
+            names.extend(stored.imported(name).into_iter().filter(|_| earlier.is_some()));
             policies.extend(earlier);
         }
         names.sort();

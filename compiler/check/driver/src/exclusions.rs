@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use envc_lints::Policies;
 use envc_schema::model::Policy;
 use envc_schema::{Patterns, Repository, Sources};
 
@@ -21,21 +22,27 @@ impl Exclusions {
         let patterns = |policy: &Policy| Patterns::of(&policy.exclude).ok();
         let found = policies::find(repository, options);
         let current = policies::read(&found, repository, sources).unwrap_or_default();
-        // The repository could otherwise hide a file from what the machine forbids.
-        if let Some(machine) = &current.machine {
-            return Self { root, lists: vec![patterns(machine)] };
-        }
-        let mut lists = vec![current.project.as_ref().and_then(patterns)];
+        // The repository could otherwise hide a file from what the machine or an import forbids.
+        let deciding = |policies: &Policies| {
+            let above = Vec::from_iter(policies.above_project().map(patterns));
+            if above.is_empty() {
+                vec![policies.project.as_ref().and_then(patterns)]
+            } else {
+                above
+            }
+        };
+        let mut lists = deciding(&current);
         // A change must not exclude itself, so the earlier policy has to agree.
         let base = options.policy_from.as_ref().or(options.since.as_ref());
         if let Some(name) = base.filter(|_| options.policy.is_none()) {
             let earlier = options.revision(&root, name).and_then(|revision| {
                 EarlierPolicy::read(&Repository { files: &*revision, root: root.clone() }, sources)
             });
-            lists.push(match earlier {
-                Ok(EarlierPolicy::Sound(policy)) => patterns(&policy),
+            let project = match earlier {
+                Ok(EarlierPolicy::Sound(policy)) => Some(policy),
                 _ => None,
-            });
+            };
+            lists.extend(deciding(&Policies { project, ..current }));
         }
         Self { root, lists }
     }

@@ -105,11 +105,13 @@ pub(crate) fn check_sharing(
     let mut in_force = policies::find(&repository, options);
     let current =
         policies::read(&in_force, &repository, sources).map_err(|all| problems.extend(all));
+    in_force.extend(policies::imported(current.iter().flat_map(Policies::iter), None));
     let base = policy_from.as_ref().or(since.as_ref()).filter(|_| options.policy.is_none());
     let base = base.and_then(|(name, then)| {
         let stored =
             EarlierPolicy::read(then, sources).map_err(|problem| problems.push(problem)).ok()?;
         in_force.extend(stored.in_force(&then.root, name));
+        in_force.extend(stored.imported(name));
         Some((stored, then))
     });
     let loaded = match is_policy(&path) {
@@ -137,7 +139,9 @@ pub(crate) fn check_sharing(
         // What is wrong with the earlier policy's own lines, such as an expired waiver, can only be
         // put right by changing them.
         let own = repository.root.join(PROJECT_POLICY);
-        findings.retain(|finding| sources.get(finding.span.file).path != own);
+        let imports = earlier.project.iter().flat_map(|policy| &policy.imports);
+        let own = Vec::from_iter(imports.flat_map(|import| &import.inputs).chain([&own]));
+        findings.retain(|finding| !own.contains(&&sources.get(finding.span.file).path));
         judgement = judgement.or_stricter(findings);
     }
     // If the file was absent or broken then, all of its findings are new.
@@ -208,7 +212,7 @@ pub fn text(text: String) -> Result<Definition, Vec<Problem>> {
     definition(&Repository { files: &files, root: "/text".into() }, path, &mut Sources::default())
 }
 
-pub(crate) fn policy(
+pub fn policy(
     repository: &Repository,
     path: &Path,
     sources: &mut Sources,

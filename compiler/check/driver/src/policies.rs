@@ -1,6 +1,6 @@
 //! Finds and reads the policies that a repository is judged by.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use envc_lints::Policies;
 use envc_report::{Owner, PolicyInForce};
@@ -48,6 +48,11 @@ impl EarlierPolicy {
         (project != current.project).then(|| Policies { project, ..current.clone() })
     }
 
+    pub(crate) fn imported(&self, revision: &str) -> Vec<PolicyInForce> {
+        let Self::Sound(policy) = self else { return Vec::new() };
+        imported([policy], Some(revision))
+    }
+
     pub(crate) fn in_force(&self, root: &Path, revision: &str) -> Option<PolicyInForce> {
         let (path, revision) = (root.join(PROJECT_POLICY), Some(revision.into()));
         let policy = PolicyInForce { owner: Owner::Repository, path, revision };
@@ -68,6 +73,20 @@ pub(crate) fn find(repository: &Repository, options: &Options) -> Vec<PolicyInFo
     found.into_iter().filter_map(in_force).collect()
 }
 
+/// The policies that `importers` bring in, each by its copy.
+pub(crate) fn imported<'a>(
+    importers: impl IntoIterator<Item = &'a Policy>,
+    revision: Option<&str>,
+) -> Vec<PolicyInForce> {
+    let imports = importers.into_iter().flat_map(|policy| &policy.imports);
+    let in_force = |(_, path): &(Policy, PathBuf)| PolicyInForce {
+        owner: Owner::Imported,
+        path: path.clone(),
+        revision: revision.map(Into::into),
+    };
+    imports.flat_map(|import| &import.policy).map(in_force).collect()
+}
+
 /// Reads what [`find`] gave, or gives the mistakes of all.
 pub(crate) fn read(
     found: &[PolicyInForce],
@@ -81,9 +100,13 @@ pub(crate) fn read(
         match (load::policy(if is_usual { repository } else { disk }, path, sources), owner) {
             (Ok(policy), Owner::Repository) => policies.project = Some(policy),
             (Ok(policy), Owner::Machine) => policies.machine = Some(policy),
+            // It is read with the policy that imports it.
+            (Ok(_), Owner::Imported) => {}
             (Err(mistakes), _) => problems.extend(mistakes),
         }
         policies.files.push(path.clone());
     }
+    let imports = policies.machine.iter().chain(&policies.project).flat_map(|it| &it.imports);
+    policies.files.extend(imports.flat_map(|import| import.inputs.iter().cloned()));
     if problems.is_empty() { Ok(policies) } else { Err(problems) }
 }

@@ -124,7 +124,9 @@ impl Selection {
         let keys = base_key.chain(image.repositories.iter().map(|repository| &repository.key));
         let keys = keys.chain(image.cache.iter().map(|cache| &cache.signer));
         let texts = self.files.iter().map(|file| self.sources.get(*file).path.as_path());
+        let imports = self.policies.project.iter().flat_map(|policy| &policy.imports);
         texts
+            .chain(imports.flat_map(|import| &import.inputs).map(PathBuf::as_path))
             .chain(keys.map(|key| key.absolute.as_path()))
             .flat_map(|path| [Path::to_owned(path), load::real_path(path)])
             .collect()

@@ -33,6 +33,7 @@ pub struct PolicyInForce {
 pub enum Owner {
     Repository,
     Machine,
+    Imported,
 }
 
 /// A policy as JSON gives it.
@@ -80,6 +81,7 @@ pub(crate) fn policy_line(policies: &[PolicyInForce], sources: &Sources) -> Opti
         let mut name = sources.name(path);
         name.extend(revision.iter().map(|revision| format!(" at {revision}")));
         name.extend((*owner == Owner::Machine).then_some(" (this machine's)"));
+        name.extend((*owner == Owner::Imported).then_some(" (imported)"));
         safe::text(&name)
     };
     let names = Vec::from_iter(policies.iter().map(name));

@@ -62,9 +62,9 @@ pub(crate) struct PullArguments {
     /// Write the artifacts here [default: in the store]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
-    /// Refuse an image that this public key did not sign
+    /// Refuse an image that no public key in this file signed; repeat it for several files
     #[arg(long, value_name = "FILE")]
-    key: Option<PathBuf>,
+    key: Vec<PathBuf>,
     /// How to print the artifacts
     #[arg(long, value_enum, default_value_t = Format::Human)]
     format: Format,
@@ -98,8 +98,7 @@ impl Targets {
 pub(crate) fn pull(arguments: &PullArguments, machine: &Machine) -> Result<Exit, Failure> {
     let PullArguments { reference, targets, out, key, format } = arguments;
     let wanted = targets.wanted()?;
-    let pulled =
-        envc::pull(reference, key.as_deref(), &wanted, out.as_deref(), machine, &Terminal)?;
+    let pulled = envc::pull(reference, key, &wanted, out.as_deref(), machine, &Terminal)?;
     Ok(print(&pulled, *format))
 }
 

@@ -64,9 +64,9 @@ pub(crate) struct PushArguments {
     project: ProjectArguments,
     #[command(flatten)]
     targets: Targets,
-    /// Sign with this private key; COSIGN_PASSWORD opens an encrypted one
+    /// Sign with this private key; repeat it for several. COSIGN_PASSWORD opens an encrypted one
     #[arg(long, value_name = "FILE")]
-    key: Option<PathBuf>,
+    key: Vec<PathBuf>,
     #[command(flatten)]
     flags: BuildFlags,
     /// How to print what was pushed
@@ -108,6 +108,6 @@ pub(super) fn sbom(arguments: &SbomArguments, machine: &Machine) -> Result<Exit,
 pub(super) fn push(arguments: &PushArguments, machine: &Machine) -> Result<Exit, Failure> {
     let PushArguments { reference, project, targets, key, flags, format } = arguments;
     let project = project.open(machine)?;
-    let pushed = project.push(reference, key.as_deref(), &targets.wanted()?, flags.options())?;
+    let pushed = project.push(reference, key, &targets.wanted()?, flags.options())?;
     Ok(artifacts::print(&pushed, *format))
 }

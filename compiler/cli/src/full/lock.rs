@@ -28,9 +28,12 @@ impl ProjectArguments {
 pub(crate) struct Arguments {
     #[command(flatten)]
     project: ProjectArguments,
-    /// Move every package to its newest version
+    /// Move every package and import to its newest version
     #[arg(long)]
     update: bool,
+    /// Pin only the imports, and leave the packages as they are
+    #[arg(long, conflicts_with = "target")]
+    imports: bool,
     /// With `vm` or `disk`, pin the kernel and the first process too
     #[arg(long, value_enum, value_delimiter = ',')]
     target: Vec<TargetName>,
@@ -41,8 +44,17 @@ pub(crate) struct Arguments {
 pub(crate) fn run(arguments: &Arguments, machine: &Machine) -> Result<Exit, Failure> {
     let boots =
         arguments.target.iter().any(|name| matches!(name, TargetName::Vm | TargetName::Disk));
-    let project = arguments.project.open(machine)?;
-    if !project.lock(arguments.update, boots, arguments.approval.approval())? {
+    let pinned = envc::lock_imports(&arguments.project.file, arguments.update, machine, &Terminal)?;
+    // Opening it reports the mistakes that kept an import from being pinned.
+    let project = (!pinned.is_only_policy).then(|| arguments.project.open(machine)).transpose()?;
+    let Some(project) = project.filter(|_| !arguments.imports) else {
+        if !pinned.has_changed {
+            Terminal.status("Fresh", &"no import has changed");
+        }
+        return Ok(Exit::Success);
+    };
+    if !project.lock(arguments.update, boots, arguments.approval.approval())? && !pinned.has_changed
+    {
         Terminal
             .status("Fresh", &"the lock fits the definition; --update looks for newer packages");
     }

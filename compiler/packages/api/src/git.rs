@@ -77,6 +77,30 @@ pub fn files_named(
     Ok(found)
 }
 
+/// The content of each wanted file directly in `folder` of the commit, by its name. No submodule is
+/// fetched.
+pub fn files_in(
+    source: &GitSource,
+    folder: &Path,
+    is_wanted: impl Fn(&str) -> bool,
+    fetcher: &Fetcher,
+) -> Result<BTreeMap<String, Vec<u8>>> {
+    const MOST_FILES: usize = 64;
+    let snapshot = Snapshot::open(Remote::of(&source.url)?, &source.commit, fetcher)?;
+    let mut found = BTreeMap::new();
+    for file in snapshot.files()?.iter().filter(|file| file.path.parent() == Some(folder)) {
+        let name = file.path.file_name().unwrap_or_default().to_string_lossy();
+        if !is_wanted(&name) {
+            continue;
+        }
+        if !matches!(file.kind, FileKind::Plain | FileKind::Program) || found.len() == MOST_FILES {
+            return Err(snapshot.refuse("the files to import are too many, or not plain files"));
+        }
+        found.insert(name.into_owned(), snapshot.read_small(&file.id)?);
+    }
+    Ok(found)
+}
+
 /// Puts the files of the commit and its submodules at the absolute path `to`, as they were
 /// committed: no attribute or filter applies.
 pub fn export(source: &GitSource, tree: &mut Tree, to: &str) -> Result<()> {

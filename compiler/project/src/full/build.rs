@@ -1,12 +1,12 @@
 //! Building a project, and what else needs its image: its SBOM, a push and a rebuild to compare.
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use envc_error::Error;
 use envc_fetch::FetchSettings;
 use envc_image::Cache;
-use envc_oci::{PrivateKey, Reference};
+use envc_oci::Reference;
 use envc_pipeline::{Builder, Mode, Writer, output_folder, placed, worker};
 use envc_schema::Problem;
 use envc_schema::model::{Environment, Platform};
@@ -116,11 +116,11 @@ impl Project<'_> {
         self.with_builder(options, |builder| builder.verify(against, wanted.into()))
     }
 
-    /// Builds, and sends the result to a registry. `key` is the file of a private key to sign with.
+    /// Builds, and sends the result to a registry. `keys` are files of private keys to sign with.
     pub fn push(
         &self,
         reference: &str,
-        key: Option<&Path>,
+        keys: &[PathBuf],
         wanted: &[ArtifactKind],
         options: BuildOptions,
     ) -> Result<Vec<ArtifactInfo>, Failure> {
@@ -134,9 +134,8 @@ impl Project<'_> {
             return Err(error.help("leave out --offline").into());
         }
         self.selection.only_environment()?;
-        let key =
-            key.map(|path| PrivateKey::read(path, self.machine.key_password())).transpose()?;
-        self.with_builder(options, |builder| builder.push(&reference, key.as_ref(), wanted))
+        let keys = super::releases::private_keys(keys, self.machine)?;
+        self.with_builder(options, |builder| builder.push(&reference, &keys, wanted))
     }
 
     /// Checks the project, and opens the store.

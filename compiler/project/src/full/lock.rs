@@ -1,6 +1,6 @@
 //! Locking and pulling.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use envc_oci::{PublicKey, Reference};
 use envc_pipeline::{Builder, Mode, Writer, output_folder};
@@ -24,18 +24,18 @@ impl Project<'_> {
     }
 }
 
-/// Fetches from a registry, and writes in `out` or else in the store. With the file of a public
-/// `key`, it refuses what that key did not sign.
+/// Fetches from a registry, and writes in `out` or else in the store. With files of public
+/// `keys`, it refuses what none of them signed.
 pub fn pull(
     reference: &str,
-    key: Option<&Path>,
+    keys: &[PathBuf],
     wanted: &[ArtifactKind],
     out: Option<&Path>,
     machine: &Machine,
     reporter: &dyn Reporter,
 ) -> Result<Vec<ArtifactInfo>, Failure> {
-    let (reference, key) = (Reference::parse(reference)?, key.map(PublicKey::read).transpose()?);
+    let (reference, keys) = (Reference::parse(reference)?, PublicKey::read_all(keys)?);
     let (folder, store) = (out.map(output_folder).transpose()?, machine.open_store()?);
     let writer = Writer { store: &store, folder: folder.as_deref(), redo: false, reporter };
-    Ok(envc_pipeline::pull(&reference, key.as_ref(), wanted, &machine.fetch_settings()?, &writer)?)
+    Ok(envc_pipeline::pull(&reference, &keys, wanted, &machine.fetch_settings()?, &writer)?)
 }

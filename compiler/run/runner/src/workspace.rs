@@ -25,7 +25,8 @@ pub(crate) use origin::{Origin, USUAL_IDENTITY};
 use serde::{Deserialize, Serialize};
 
 /// Protected in every task, at any depth.
-const OWN_FILES: [&str; 4] = ["envc.kdl", "*.envc.kdl", "envc.lock", "envc.policy.kdl"];
+const OWN_FILES: [&str; 5] =
+    ["envc.kdl", "*.envc.kdl", "envc.lock", "envc.policy.kdl", "envc.imports"];
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Rules {

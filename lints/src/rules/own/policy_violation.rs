@@ -115,8 +115,7 @@ fn claims(cx: &Context, policy: &Policy) -> Vec<(Span, Ability, String, Option<S
     }
     let Some(limit) = &policy.waiver_limit else { return all };
     // A machine's waivers are not the project's to limit.
-    let machine = cx.policies.machine.iter().filter(|machine| std::ptr::eq(*machine, policy));
-    let of_policies = machine.chain(&cx.policies.project).flat_map(|policy| &policy.waivers);
+    let of_policies = cx.policies.limited_by(policy).flat_map(|policy| &policy.waivers);
     for waiver in cx.environment.waivers.iter().chain(of_policies) {
         let left = waiver.until.map(|until| cx.today.duration_until(until).as_secs_f64());
         let message = format!("this waiver needs an `until` at most {} away", limit.value);

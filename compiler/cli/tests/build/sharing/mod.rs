@@ -1,6 +1,7 @@
 //! `push`, `pull`, `verify` and `cache`.
 
 mod cache;
+mod imports;
 pub(crate) mod mock;
 pub(crate) mod programs;
 mod transfers;

@@ -107,7 +107,7 @@ pub(super) fn pushed(image: &Image, repository: &str, builder: &Builder) -> Resu
     let (stored, digest) = (images.stored(store)?, image.manifest.digest);
     // A registry may drop what has no tag, and files that were emitted earlier still name it.
     let tag = format!("{}-{}", stored.name, &digest.hex()[..12]);
-    builder.pusher(&reference, None).images(&tag, &images, &stored)?;
+    builder.pusher(&reference, &[]).images(&tag, &images, &stored)?;
     Ok(format!("{}@{digest}", reference.repository()))
 }
 
