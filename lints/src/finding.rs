@@ -9,7 +9,7 @@ use envc_schema::{FileId, Fix, Problem, Span, Spanned};
 
 use crate::claim::Extent;
 use crate::reach::{Edge, Step};
-use crate::rules::{ANALYSIS_INCOMPLETE, INVALID_INPUT, POLICY_UNUSED, Rule};
+use crate::rules::{ANALYSIS_INCOMPLETE, INVALID_INPUT, POLICY_UNUSED, POLICY_VIOLATION, Rule};
 
 /// One thing that is wrong with an environment.
 #[derive(Clone, Debug)]
@@ -79,7 +79,7 @@ impl Finding {
             severity: hit.severity.unwrap_or(rule.severity),
             is_ordinary: false,
             owner: hit.span.file,
-            is_firm: false,
+            is_firm: rule.id == POLICY_VIOLATION.id,
             extents: Vec::new(),
             parts: Vec::new(),
             message: hit.message,

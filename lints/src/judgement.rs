@@ -82,8 +82,9 @@ impl From<Vec<Finding>> for Judgement {
 /// Those of `findings` that say more than `others` do of the same place.
 fn unsaid(mut findings: Vec<Finding>, others: &[Finding]) -> Vec<Finding> {
     let mut by_place = BTreeMap::<_, Vec<Claim>>::new();
-    for part in unfolded(others) {
-        by_place.entry(part.span.place()).or_default().push(Claim::of(&part));
+    for other in others {
+        let parts = unfolded(std::slice::from_ref(other));
+        by_place.entry(other.span.place()).or_default().extend(parts.iter().map(Claim::of));
     }
     findings.retain(|finding| {
         let claims = Vec::from_iter(unfolded(std::slice::from_ref(finding)).iter().map(Claim::of));

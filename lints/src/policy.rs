@@ -82,7 +82,7 @@ pub(crate) fn breaches(cx: &Context, policy: &Policy) -> Vec<Hit> {
         all.extend(hits.into_iter().map(|hit| hit.see(rule, "the policy's rule")));
     };
     for requirement in &policy.requirements {
-        add(requirement.span, Vec::from_iter(requirements::unmet(cx, requirement)));
+        add(requirement.span, Vec::from_iter(requirements::unmet(cx, policy, requirement)));
     }
     let installed = std::cell::OnceCell::new();
     for ban in &policy.bans {

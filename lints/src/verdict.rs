@@ -194,8 +194,11 @@ impl<'a> Verdict<'a> {
         if let Some(span) = self.forbidding(finding.rule) {
             finding.severity = Severity::Error;
             self.add_reason(&mut finding, span);
-            finding.see =
-                Some(Box::new(span.with("the policy forbids this, so no waiver counts".into())));
+            // A breach must keep the line that it breaks, which says whose policy that is.
+            if finding.rule.id != rules::POLICY_VIOLATION.id {
+                let label = "the policy forbids this, so no waiver counts";
+                finding.see = Some(Box::new(span.with(label.into())));
+            }
         } else if finding.rule.id != rules::POLICY_VIOLATION.id {
             finding.severity = least.max(of_project).unwrap_or(finding.severity);
         }

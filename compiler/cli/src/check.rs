@@ -1,12 +1,13 @@
 //! `envc check`.
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
-use envc::{Machine, check};
+use envc::{Failure, Machine, baseline, check};
 use envc_lints::Finding;
-use envc_schema::model::{Date, Severity, parse_date};
+use envc_schema::Repository;
+use envc_schema::model::{Date, Severity, parse_date, repository_name};
 
 use crate::terminal::{self, Exit, Terminal};
 
@@ -36,6 +37,15 @@ pub(crate) struct Arguments {
     /// Report only what is new since this git revision, and judge by its policy too
     #[arg(long, value_name = "REV")]
     since: Option<String>,
+    /// Report only the findings that this file does not list
+    #[arg(long, value_name = "FILE", conflicts_with = "since")]
+    baseline: Option<PathBuf>,
+    /// List the present findings in this file, for --baseline
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["since", "baseline"])]
+    write_baseline: Option<PathBuf>,
+    /// The repository's name, for a policy's waivers [default: from CI, or the origin remote]
+    #[arg(long, value_name = "HOST/PATH", value_parser = repository_name)]
+    repository: Option<String>,
     /// Judge waivers as on this day, written YYYY-MM-DD
     #[arg(long, value_name = "DATE", value_parser = parse_date)]
     as_of: Option<Date>,
@@ -63,15 +73,24 @@ enum Deny {
 }
 
 pub(crate) fn run(arguments: Arguments, machine: &Machine) -> Exit {
-    let Arguments { paths, all, fix, format, deny, policy, policy_from, since, as_of } = arguments;
+    let Arguments { paths, all, fix, format, deny, policy, policy_from, since, as_of, .. } =
+        arguments;
     let mut options = machine.check_options();
+    options.repository = arguments.repository;
     (options.policy, options.policy_from, options.since, options.as_of) =
         (policy, policy_from, since, as_of);
-    let (checked, has_written_all) = match fix {
+    let (mut checked, has_written_all) = match fix {
         false => (check::check(&paths, all, &options), true),
         true => check::fix(&paths, all, &options, &Terminal, &|fixed, sources| {
             terminal::tell(&envc_report::fixed(fixed, sources));
         }),
+    };
+
+    let repository = &check::reported_repository(paths.first().map(PathBuf::as_path));
+    let (read, written) = (arguments.baseline.as_deref(), arguments.write_baseline.as_deref());
+    let remarks = match use_baseline(read, written, &mut checked, repository) {
+        Ok(remarks) => remarks,
+        Err(failure) => return terminal::fail(&failure),
     };
 
     let failing = if deny.is_some() { Severity::Warning } else { Severity::Error };
@@ -85,7 +104,6 @@ pub(crate) fn run(arguments: Arguments, machine: &Machine) -> Exit {
         Exit::Success
     };
     let report = &checked.report();
-    let repository = &check::reported_repository(paths.first().map(PathBuf::as_path));
     let text = match format {
         Format::Human => terminal::human(&io::stdout(), report.sources).report(report),
         Format::Short => envc_report::short(report),
@@ -101,5 +119,42 @@ pub(crate) fn run(arguments: Arguments, machine: &Machine) -> Exit {
     {
         terminal::tell(&format!("{sentence}\n"));
     }
+    for remark in remarks {
+        terminal::tell(&format!("{}\n", envc_report::printable(&remark)));
+    }
     exit
+}
+
+/// Takes the known findings out of `checked`, and gives the lines that say so.
+fn use_baseline(
+    read: Option<&Path>,
+    written: Option<&Path>,
+    checked: &mut check::Checked,
+    repository: &Repository,
+) -> Result<Vec<String>, Failure> {
+    let (path, known) = match (read, written) {
+        (Some(path), _) => (path, baseline::read(path)?),
+        (None, Some(path)) => match baseline::write(path, checked, repository)? {
+            Some(known) => (path, known),
+            None => {
+                return Ok(vec!["No baseline was written. Fix the invalid input first.".into()]);
+            }
+        },
+        (None, None) => return Ok(Vec::new()),
+    };
+    let baseline::Applied { hidden, firm, stale } = baseline::apply(checked, &known, repository);
+    let lead = if written.is_some() { "Wrote the baseline" } else { "Baseline" };
+    let mut lines = vec![format!("{lead} {}: {hidden} known and not shown.", path.display())];
+    if firm > 0 {
+        lines.push(format!("A policy without `permit baseline` keeps {firm} out of any baseline."));
+    }
+    for it in &stale {
+        lines.push(format!("Stale entry: {}: [{}] {}", it.file, it.rule, it.message));
+    }
+    if !stale.is_empty() {
+        lines.push(
+            "Drop the stale entries with `--write-baseline`, so that they stay fixed.".into(),
+        );
+    }
+    Ok(lines)
 }

@@ -33,6 +33,8 @@ impl Machine {
         let named = self.variable("ENVC_POLICY").map(PathBuf::from);
         let mut options = Options::default();
         options.machine_policy = named.or_else(|| Disk.kind(&usual).map(|_| usual));
+        let text = |name: &str| Some(self.variable(name)?.to_string_lossy().into_owned());
+        options.ci_repository = envc_driver::identity::of_ci(text);
         options
     }
 

@@ -70,17 +70,20 @@ pub(super) fn statements(policy: &Policy) -> Vec<Statement> {
     let mut permits = Vec::from_iter(
         permit.iter().map(|it| ("let a baseline hide what it forbids".to_owned(), Some(it.span))),
     );
-    // A new list only restricts, so its entries widen only where there was a list before.
+    // With no list, everything is permitted. With `egress`, though, `sources` can permit more.
     let entry = |text: String, span| (text, Some(span));
     if let Some(sources) = sources {
-        limits.push(("limits where images' content comes from".into(), sources.span));
         let each = sources.value.iter();
         permits.extend(each.map(|it| entry(format!("{CONTENT}`{}`", it.value), it.span)));
-    } else {
+        limits.push(("has a list of sources for images".into(), sources.span));
+    } else if policy.egress.is_none() {
         permits.push((format!("{CONTENT}any source"), None));
     }
     match mcp {
-        Some(mcp) => permits.extend(mcp.value.iter().map(|it| entry(server(it), it.span))),
+        Some(mcp) => {
+            permits.extend(mcp.value.iter().map(|it| entry(server(it), it.span)));
+            limits.push(("has a list of MCP servers".into(), mcp.span));
+        }
         None => permits.push((format!("{SERVERS}of any kind"), None)),
     }
     all.extend(permits.into_iter().map(|(text, span)| {

@@ -10,7 +10,7 @@ use crate::places::{canonical, descent};
 /// Stands for any name. No pattern can spell it, so only a wildcard matches it.
 const ANY_NAME: &str = "{";
 
-pub(super) fn unmet(cx: &Context, required: &Spanned<Requirement>) -> Option<Hit> {
+pub(super) fn unmet(cx: &Context, policy: &Policy, required: &Spanned<Requirement>) -> Option<Hit> {
     // A template is judged in the environments that use it.
     if cx.definition.environments.is_empty() || cx.service.is_neighbour() {
         return None;
@@ -53,7 +53,7 @@ pub(super) fn unmet(cx: &Context, required: &Spanned<Requirement>) -> Option<Hit
             let Some(used) = cx.environment.written.iter().find(|it| it.value == path) else {
                 return Some(hit(name, "").help(format!("Add `use \"{wanted}\"`.")));
             };
-            let is_meant = is_the_owners(cx, used.span, from.as_deref(), required.span);
+            let is_meant = is_the_owners(cx, policy, used.span, from.as_deref());
             let help = "Import the template from the policy's owners, and remove this one.";
             (!is_meant).then(|| hit(used.span, ", and this is another of that name").help(help))
         }
@@ -68,19 +68,33 @@ pub(super) fn unmet(cx: &Context, required: &Spanned<Requirement>) -> Option<Hit
 }
 
 /// Anyone can write an empty template and give it the required name.
-fn is_the_owners(cx: &Context, template: Span, from: Option<&str>, rule: Span) -> bool {
-    let inside = |span: Span| {
-        let path = &cx.sources.get(span.file).path;
-        let parts = descent(&cx.root, &canonical(&HostPath::from_absolute(path)));
-        parts.filter(|_| path.is_absolute()).map(|parts| parts.join("/"))
-    };
-    let source = cx.sources.get(template.file);
-    match (from, inside(template)) {
-        (Some(from), Some(path)) => matches_glob(from, &path),
-        (Some(from), None) => matches_glob(from, &source.path.to_string_lossy()),
-        (None, Some(_)) => inside(rule).is_some(),
-        (None, None) => true,
+fn is_the_owners(cx: &Context, policy: &Policy, template: Span, from: Option<&str>) -> bool {
+    if cx.sources.is_shipped(template) {
+        return true;
     }
+    let path = &cx.sources.get(template.file).path;
+    // The last input is the list of the release, which lies beside the copied files.
+    let is_beside = |list: &std::path::PathBuf| list.parent() == path.parent();
+    let used = cx.definition.imports.iter().find(|it| it.inputs.last().is_some_and(is_beside));
+    let mut imports = cx.policies.iter().flat_map(|each| &each.imports);
+    let own = imports.find(|it| it.policy.iter().any(|(each, _)| std::ptr::eq(each, policy)));
+    // A copy is only as good as its signature, and the definition chooses its own keys.
+    let is_vouched = used.zip(own).is_none_or(|(used, own)| {
+        used.digest == own.digest
+            || own.signers.as_ref().is_none_or(|trusted| {
+                used.signers.as_ref().is_some_and(|keys| keys.is_subset(trusted))
+            })
+    });
+    let is_projects = cx.policies.project.iter().any(|each| std::ptr::eq(each, policy));
+    is_vouched
+        && match (from, used) {
+            (Some(from), Some(used)) => matches_glob(from, &used.source.name()),
+            (Some(from), None) => {
+                is_projects && matches_glob(from, &cx.name(&HostPath::from_absolute(path)))
+            }
+            (None, Some(used)) => own.is_none_or(|own| own.source.name() == used.source.name()),
+            (None, None) => is_projects,
+        }
 }
 
 /// The parts of a pattern, as from the root. One with no `/` matches at any depth.

@@ -1,17 +1,20 @@
 //! The commands that only read or rewrite a repository's files: `check`, `diff`, `fmt` and `init`.
 //! None of them uses the network, or runs anything that a file names.
 
+pub mod baseline;
 pub mod check;
 pub mod diff;
 mod exclusions;
 mod failure;
 mod fix;
 pub mod fmt;
+pub mod identity;
 pub mod init;
 pub mod load;
 mod policies;
 mod rewrite;
 mod selection;
+pub mod show;
 
 pub use failure::{Failure, FailureKind};
 pub use rewrite::is_kdl;

@@ -16,6 +16,7 @@ use envc_schema::{
 };
 use jiff::{Timestamp, tz::TimeZone};
 
+use crate::identity;
 use crate::policies::{self, EarlierPolicy};
 
 pub const PROJECT_POLICY: &str = "envc.policy.kdl";
@@ -32,6 +33,10 @@ pub struct Options {
     pub policy_from: Option<String>,
     /// The same, and only findings that are new since then are reported.
     pub since: Option<String>,
+    /// The repository's name, for the waivers that a policy gives to one alone.
+    pub repository: Option<String>,
+    /// The folder of a CI job, and the address of the repository that is checked out there.
+    pub ci_repository: Option<(PathBuf, String)>,
     /// The day on which waivers are judged.
     pub as_of: Option<Date>,
     /// What will start the environments, if that is known.
@@ -124,6 +129,7 @@ pub(crate) fn check_sharing(
         return Judged { definition: None, judgement, policies: in_force };
     };
 
+    let current = identity::named(current, &repository, options);
     let today = options.as_of.unwrap_or_else(today);
     let check =
         |definition: &Definition, checkout: &Checkout, policies: &Policies, sources: &Sources| {
@@ -190,9 +196,10 @@ pub(crate) fn check_alone(
 ) -> Judgement {
     let found = policies::find(repository, options);
     // A policy's mistakes are reported with the files that it should have judged.
-    let Ok(policies) = &policies::read(&found, repository, sources) else {
+    let Ok(policies) = policies::read(&found, repository, sources) else {
         return vec![finding].into();
     };
+    let policies = &identity::named(policies, repository, options);
     let (checkout, today) = (&Checkout::new(repository), options.as_of.unwrap_or_else(today));
     envc_lints::check_alone(finding, &Inputs { sources, checkout, policies, today, target: None })
 }

@@ -3,6 +3,7 @@
 //! Whatever comes from a user's file passes through `safe`, which masks secrets and escapes
 //! characters that could drive a terminal or reorder a line.
 
+mod baseline;
 mod coverage;
 mod diff;
 mod excerpt;
@@ -19,8 +20,10 @@ mod repeats;
 mod safe;
 mod sarif;
 mod short;
+mod show;
 mod summary;
 
+pub use baseline::{baseline_spelling, baseline_text, parse_baseline};
 pub use coverage::{PassedOver, Reason, passed_over};
 pub use diff::{diff_json, diff_markdown};
 pub use github::github;
@@ -32,4 +35,5 @@ pub use pull_request::pull_request_comment;
 pub use safe::text as printable;
 pub use sarif::sarif;
 pub use short::{fixed, short};
+pub use show::{show_human, show_json};
 pub use summary::{Owner, PolicyInForce, Report};

@@ -2,6 +2,7 @@
 
 #![expect(clippy::unwrap_used, reason = "the helpers of tests may panic")]
 
+mod baseline;
 mod book;
 mod discovery;
 mod fix;
