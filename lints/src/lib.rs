@@ -38,6 +38,7 @@ pub use finding::Finding;
 pub use firewall::{StartupFirewall, startup_firewall};
 pub use judgement::Judgement;
 pub use policy::Policies;
+pub use reach::secrets::is_credential_store;
 pub use repair::judge_repair;
 pub use rules::{ContainerFix, FAMILIES, Family, Rule, all as all_rules, rule, rule_ids};
 

@@ -71,6 +71,19 @@ const BODY: &[Shape] = &[
         .children(NETWORK),
     one("credential model { … }", "A secret on the host, and how the guest may use it")
         .children(CREDENTIAL),
+    one("login claude { … }", "A sign-in that is made in the guest, and that later tasks share")
+        .children(&[
+            many(r#"keep "~/.claude/.credentials.json""#, "The guest's files that hold the token"),
+            many(
+                r#"host "api.example""#,
+                "The provider's hosts. Each also needs an `allow`, and no other host may have one",
+            ),
+        ]),
+    many(
+        r#"instructions "~/.claude/CLAUDE.md""#,
+        "Files and folders of your home that are copied to the guest's, without their secrets. \
+         Missing ones are skipped",
+    ),
     bare(r#"handoff branch="agent/{task}""#, "The branch that receives the work")
         .optional(&["branch"])
         .children(&[many(r#"collect "report""#, "Files to copy out when the task ends")]),

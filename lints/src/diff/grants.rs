@@ -194,7 +194,9 @@ impl Reader<'_> {
             ClosedNetwork | Allow(_) | Forward(_) | Publish(_) => return None,
             Credential(_) | Renew(_) | EndExposure(_) => return None,
             Clone(_) | Bind(_) | Only(_) | Hide(_) | Protect(_) => return None,
-            Submodules | Collect(_) | Mount(_) | Keep(_) => return None,
+            Submodules | Collect(_) | Mount(_) | Keep(_) | Login(_) | Instructions(_) => {
+                return None;
+            }
             RecordConnections | RecordCommands | RecordReads => return None,
             Cpus(_) | Memory(_) | Processes(_) | SharedMemory(_) | Disk(_) | Timeout(_) => {
                 return None;

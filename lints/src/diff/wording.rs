@@ -76,6 +76,17 @@ pub(super) fn describe(who: Actor, can: &Ability) -> (String, Option<(&'static s
         }
         Scope(secret, Some(scope)) => plain(format!("use `{}` for `{scope}`", secret.name)),
         Scope(secret, None) => plain(format!("use `{}` with no stated scope", secret.name)),
+        HoldLogin(login) => {
+            let (name, files, hosts) = (&login.name, login.file_list(), login.host_list());
+            drawn(
+                format!("read and replace the login `{name}` in `{files}`, for `{hosts}`"),
+                "holds",
+                name,
+            )
+        }
+        ReadCopy(path) => {
+            drawn(format!("read a copy of `{path}` from the host"), "reads", &path.to_string())
+        }
         HoldVariable(Passthrough { from, .. }) => {
             drawn(format!("read the host's `${from}`"), "holds", &format!("${from}"))
         }

@@ -14,7 +14,8 @@ fn holds(promise: &Promise) -> Cell {
         | Branch(_) | Mount(_) | RecordConnections | Cpus(_) | Memory(_) | Processes(_)
         | SharedMemory(_) => Holds,
         GuestPrivilege(_) => NotApplicable,
-        Forward(_) | Publish(_) | Renew(_) | Submodules | Collect(_) | Keep(_) => LeftOut,
+        Forward(_) | Publish(_) | Renew(_) | Submodules | Collect(_) | Keep(_) | Login(_)
+        | Instructions(_) => LeftOut,
         EndExposure(_) | RecordCommands | RecordReads | Disk(_) | Timeout(_) => NeedsWaiver,
         Isolation(_) | HostPrivilege(_) | Bind(_) | Confine(_) => Refused,
     }

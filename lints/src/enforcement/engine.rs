@@ -11,8 +11,9 @@ fn holds(promise: &Promise) -> Cell {
         User(_) | Root | Variable(_) | Command(_) | Service(_) | Setup(_) | ClosedNetwork
         | Allow(_) | Deny(_) | Forward(_) | Publish(_) | Credential(_) | Renew(_)
         | EndExposure(_) | Clone(_) | Bind(_) | Only(_) | Hide(_) | Protect(_) | Submodules
-        | Branch(_) | Collect(_) | Mount(_) | Keep(_) | RecordConnections | Cpus(_) | Memory(_)
-        | Processes(_) | SharedMemory(_) | Disk(_) | Timeout(_) => Holds,
+        | Branch(_) | Collect(_) | Mount(_) | Keep(_) | Login(_) | Instructions(_)
+        | RecordConnections | Cpus(_) | Memory(_) | Processes(_) | SharedMemory(_) | Disk(_)
+        | Timeout(_) => Holds,
         RecordCommands | RecordReads => HoldsInGuest,
         GuestPrivilege(_) => NotApplicable,
         Isolation(_) | HostPrivilege(_) | Confine(_) => Refused,

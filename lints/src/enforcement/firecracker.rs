@@ -14,7 +14,7 @@ fn holds(promise: &Promise) -> Cell {
         Renew(_) | EndExposure(_) | Submodules | RecordConnections => NotApplicable,
         HostPrivilege(_) | Service(_) | Setup(_) | Allow(_) | Forward(_) | Publish(_)
         | Credential(_) | Clone(_) | Bind(_) | Only(_) | Hide(_) | Protect(_) | Branch(_)
-        | Collect(_) | Mount(_) | Keep(_) => LeftOut,
+        | Collect(_) | Mount(_) | Keep(_) | Login(_) | Instructions(_) => LeftOut,
         RecordCommands | RecordReads | Processes(_) | SharedMemory(_) | Disk(_) | Timeout(_) => {
             NeedsWaiver
         }

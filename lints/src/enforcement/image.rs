@@ -12,9 +12,9 @@ fn holds(promise: &Promise) -> Cell {
         GuestPrivilege(_) | Renew(_) | EndExposure(_) | Submodules => NotApplicable,
         HostPrivilege(_) | Service(_) | Setup(_) | ClosedNetwork | Allow(_) | Deny(_)
         | Forward(_) | Publish(_) | Credential(_) | Clone(_) | Bind(_) | Only(_) | Hide(_)
-        | Protect(_) | Branch(_) | Collect(_) | Mount(_) | Keep(_) | RecordConnections
-        | RecordCommands | RecordReads | Cpus(_) | Memory(_) | Processes(_) | SharedMemory(_)
-        | Disk(_) | Timeout(_) => LeftOut,
+        | Protect(_) | Branch(_) | Collect(_) | Mount(_) | Keep(_) | Login(_) | Instructions(_)
+        | RecordConnections | RecordCommands | RecordReads | Cpus(_) | Memory(_) | Processes(_)
+        | SharedMemory(_) | Disk(_) | Timeout(_) => LeftOut,
         Isolation(_) | Confine(_) => Refused,
     }
 }

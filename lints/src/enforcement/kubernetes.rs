@@ -13,9 +13,8 @@ fn holds(promise: &Promise) -> Cell {
         | Branch(_) | RecordConnections | Cpus(_) | Memory(_) | SharedMemory(_) | Disk(_)
         | Timeout(_) => Holds,
         GuestPrivilege(_) => NotApplicable,
-        Forward(_) | Publish(_) | Renew(_) | Submodules | Collect(_) | Mount(_) | Keep(_) => {
-            LeftOut
-        }
+        Forward(_) | Publish(_) | Renew(_) | Submodules | Collect(_) | Mount(_) | Keep(_)
+        | Login(_) | Instructions(_) => LeftOut,
         RecordCommands | RecordReads | Processes(_) => NeedsWaiver,
         Isolation(_) | HostPrivilege(_) | Root | Bind(_) | Confine(_) => Refused,
     }

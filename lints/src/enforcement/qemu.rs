@@ -12,8 +12,8 @@ fn holds(promise: &Promise) -> Cell {
         GuestPrivilege(_) | User(_) | Root | Variable(_) | Command(_) | Service(_) | Setup(_)
         | ClosedNetwork | Allow(_) | Deny(_) | Forward(_) | Publish(_) | Credential(_)
         | Renew(_) | EndExposure(_) | Clone(_) | Bind(_) | Only(_) | Hide(_) | Protect(_)
-        | Submodules | Branch(_) | Collect(_) | Mount(_) | Keep(_) | RecordConnections
-        | Cpus(_) | Memory(_) | Disk(_) | Timeout(_) => Holds,
+        | Submodules | Branch(_) | Collect(_) | Mount(_) | Keep(_) | Login(_) | Instructions(_)
+        | RecordConnections | Cpus(_) | Memory(_) | Disk(_) | Timeout(_) => Holds,
         // The host's file server records each file before it gives the VM its content.
         RecordReads => Holds,
         RecordCommands | Processes(_) | SharedMemory(_) => HoldsInGuest,

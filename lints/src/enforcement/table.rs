@@ -24,6 +24,7 @@ environment clone {
     workspace { submodules #true }
     mount "data" at="/data"
     keep "~/notes"; handoff branch="work/{task}" { collect out }
+    login agent { keep "~/.agent/token"; host "a.example" }; instructions "~/AGENTS.md"
     service db { run "serve" }; setup "make"
     audit network=#true commands=#true reads=#true
     resources memory="1GiB" cpus=1 processes=100 shm="1GiB" disk="1GiB" timeout="1h"

@@ -47,6 +47,8 @@ impl Topic {
                 ("renewal", "run a credential's `command` again after its `ttl`", READ_ONCE)
             }
             EndExposure(_) => ("ttl", "end the task at the `ttl` of an exposed credential", INJECT),
+            Login(_) => ("login", "keep a `login` between tasks, and off the branch", REMOVE),
+            Instructions(_) => ("instructions", "copy in the user's `instructions`", REMOVE),
             Clone(_) | Only(_) | Hide(_) | Protect(_) | Branch(_) => {
                 ("workspace", HAND_OFF, REMOVE)
             }

@@ -376,6 +376,8 @@ fn blank(name: Spanned<String>, extent: Span) -> Environment {
         },
         mounts: Vec::new(),
         keep: Vec::new(),
+        logins: Vec::new(),
+        instructions: Vec::new(),
         network: Network::default(),
         credentials: Vec::new(),
         handoff: Handoff::default(),

@@ -46,6 +46,10 @@ pub enum Ability {
     HoldSecret(Secret, Exposure),
     /// Do with a secret what this scope says, or anything if none is stated.
     Scope(Secret, Option<String>),
+    /// Read and replace a login that other tasks share.
+    HoldLogin(Login),
+    /// Read a copy of a path of the host, without the secrets that envc recognises.
+    ReadCopy(HostPath),
     /// Read a variable of the host.
     HoldVariable(Passthrough),
     /// Have the host run a shell line.

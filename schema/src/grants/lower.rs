@@ -22,6 +22,8 @@ impl Environment {
             keep,
             network,
             credentials,
+            logins,
+            instructions,
             handoff: Handoff { branch, collect },
             audit,
             resources,
@@ -54,6 +56,10 @@ impl Environment {
         }
         out.grant_each(keep, Ability::Keep);
         out.promise_each(keep, Promise::Keep);
+        out.grant_each(logins, Ability::HoldLogin);
+        out.promise_each(logins, Promise::Login);
+        out.grant_each(instructions, Ability::ReadCopy);
+        out.promise_each(instructions, Promise::Instructions);
         out.grant_each(collect, Ability::Collect);
         out.promise_each(collect, Promise::Collect);
         out.audit(audit);

@@ -28,6 +28,10 @@ pub enum Promise {
     Renew(Duration),
     /// End the task at the `ttl` of a secret that the guest holds.
     EndExposure(Duration),
+    /// Share a login between tasks, and keep it from other hosts, the log and the branch.
+    Login(Login),
+    /// Copy a path of the user's home to the guest's, without its secrets.
+    Instructions(HostPath),
 
     /// Give the agent a private clone, and return its work as a branch.
     Clone(Checkout),

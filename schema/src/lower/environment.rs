@@ -3,7 +3,7 @@
 use super::choices::{Choices, Layer, Layers};
 use super::image::ImageDraft;
 use super::reader::Reader;
-use super::{access, names, policy};
+use super::{access, login, names, policy};
 use crate::model::*;
 use crate::syntax::{Node, Value};
 use crate::{Patterns, Problem, Span, Spanned};
@@ -27,6 +27,8 @@ pub(super) struct Draft {
     network: Network,
     forwards: Choices<Forward>,
     credentials: Choices<Credential>,
+    logins: Choices<Login>,
+    instructions: Vec<Spanned<HostPath>>,
     branch: Choices<String>,
     collect: Vec<Spanned<String>>,
     audit: [Choices<bool>; 3],
@@ -79,6 +81,12 @@ impl Draft {
                     self.credentials.offer(&what, layer, Some(credential));
                 }
             }
+            "login" => {
+                if let Some(login) = login::login(node, reader) {
+                    self.logins.offer(&format!("login `{}`", login.name), layer, Some(login));
+                }
+            }
+            "instructions" => self.instructions.extend(login::instructions(node, reader)),
             "handoff" => {
                 let branch = reader.property(node, "branch", names::branch);
                 self.branch.offer("`branch`", layer, branch);
@@ -151,6 +159,8 @@ impl Draft {
             keep: self.keep,
             network: Network { forward: self.forwards.all(layers, reader), ..self.network },
             credentials: self.credentials.all(layers, reader),
+            logins: self.logins.all(layers, reader),
+            instructions: self.instructions,
             handoff: Handoff { branch: self.branch.one(layers, reader), collect: self.collect },
             audit: Audit { commands, reads, network },
             resources: self.resources.finish(layers, reader),
@@ -164,6 +174,7 @@ impl Draft {
             name,
         };
         check_mount_points(&environment, reader);
+        login::check_places(&environment, reader);
         check_patterns(&environment.workspace, reader);
         check_opaque(&environment.network.allow, environment.run_credentials(), reader);
         for (at, step) in environment.image.steps.iter().enumerate() {

@@ -5,6 +5,7 @@ mod choices;
 mod compose;
 mod environment;
 mod image;
+mod login;
 mod names;
 mod policy;
 mod reader;

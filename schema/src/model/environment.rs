@@ -1,6 +1,8 @@
 //! An environment, and the parts of it that concern the running guest.
 
-use super::{AgentSettings, Container, Credential, Duration, HostPath, Image, Network, Waiver};
+use super::{
+    AgentSettings, Container, Credential, Duration, HostPath, Image, Login, Network, Waiver,
+};
 use crate::{FileId, Span, Spanned};
 
 model! {
@@ -36,6 +38,11 @@ model! {
         pub keep: Vec<Spanned<String>>,
         pub network: Network,
         pub credentials: Vec<Spanned<Credential>>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        pub logins: Vec<Spanned<Login>>,
+        /// Paths below the user's home that are copied to the guest's.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        pub instructions: Vec<Spanned<HostPath>>,
         pub handoff: Handoff,
         pub audit: Audit,
         pub resources: Resources,

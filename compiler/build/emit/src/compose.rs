@@ -114,7 +114,8 @@ volumes:
                 // `Target::COMPOSE` reports these.
                 Isolation(_) | HostPrivilege(_) | GuestPrivilege(_) | Forward(_) | Publish(_)
                 | Renew(_) | EndExposure(_) | Bind(_) | Submodules | Collect(_) | Keep(_)
-                | RecordCommands | RecordReads | Disk(_) | Timeout(_) | Confine(_) => {}
+                | Login(_) | Instructions(_) | RecordCommands | RecordReads | Disk(_)
+                | Timeout(_) | Confine(_) => {}
             }
         }
         (format!("{cpus}{memory}pids_limit: {processes}\n{shm}"), mounts)

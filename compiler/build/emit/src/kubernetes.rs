@@ -53,7 +53,8 @@ impl Kubernetes<'_> {
                 // `Target::KUBERNETES` reports these.
                 Isolation(_) | Root | HostPrivilege(_) | GuestPrivilege(_) | Forward(_)
                 | Publish(_) | Renew(_) | Bind(_) | Submodules | Collect(_) | Mount(_)
-                | Keep(_) | RecordCommands | RecordReads | Processes(_) | Confine(_) => {}
+                | Keep(_) | Login(_) | Instructions(_) | RecordCommands | RecordReads
+                | Processes(_) | Confine(_) => {}
             }
         }
         limits

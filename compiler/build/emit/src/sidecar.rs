@@ -51,9 +51,10 @@ impl EmittedTask<'_> {
                 // Each emitter holds these itself, or its target says that it does not.
                 Isolation(_) | User(_) | Root | HostPrivilege(_) | GuestPrivilege(_)
                 | Forward(_) | Publish(_) | Renew(_) | EndExposure(_) | Bind(_) | Submodules
-                | Collect(_) | Mount(_) | Keep(_) | Variable(_) | Service(_) | Setup(_)
-                | Command(_) | RecordCommands | RecordReads | Cpus(_) | Memory(_)
-                | Processes(_) | SharedMemory(_) | Disk(_) | Timeout(_) | Confine(_) => {}
+                | Collect(_) | Mount(_) | Keep(_) | Login(_) | Instructions(_) | Variable(_)
+                | Service(_) | Setup(_) | Command(_) | RecordCommands | RecordReads | Cpus(_)
+                | Memory(_) | Processes(_) | SharedMemory(_) | Disk(_) | Timeout(_)
+                | Confine(_) => {}
             }
         }
         protect.extend(self.inputs.iter().map(|path| pattern_of(path)));

@@ -38,9 +38,9 @@ pub fn emit_firecracker(
             // `Target::FIRECRACKER` reports these.
             HostPrivilege(_) | Allow(_) | Forward(_) | Publish(_) | Credential(_) | Renew(_)
             | EndExposure(_) | Clone(_) | Bind(_) | Only(_) | Hide(_) | Protect(_) | Submodules
-            | Branch(_) | Collect(_) | Mount(_) | Keep(_) | Service(_) | Setup(_)
-            | RecordConnections | RecordCommands | RecordReads | Processes(_) | SharedMemory(_)
-            | Disk(_) | Timeout(_) | Confine(_) => {}
+            | Branch(_) | Collect(_) | Mount(_) | Keep(_) | Login(_) | Instructions(_)
+            | Service(_) | Setup(_) | RecordConnections | RecordCommands | RecordReads
+            | Processes(_) | SharedMemory(_) | Disk(_) | Timeout(_) | Confine(_) => {}
         }
     }
     if (cpus != 1.0 && cpus % 2.0 != 0.0) || cpus > MOST_CPUS {

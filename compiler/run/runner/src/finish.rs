@@ -17,6 +17,8 @@ pub(crate) fn finish(
     exit: Option<i32>,
     has_started: bool,
 ) -> Result<()> {
+    crate::logins::update_secrets(task)?;
+    let put_away = crate::logins::put_away(task);
     let saved_files = task.ignored_files();
     // After one of these ends, envc may not have seen the guest's last process go.
     let is_orderly = exit.is_some_and(|code| ![FAILED, KILLED, TIMED_OUT].contains(&code));
@@ -27,9 +29,11 @@ pub(crate) fn finish(
     let worktrees = plan.clone.iter().flat_map(|clone| handoff::worktrees(&clone.work));
     let lasting: Vec<_> = plan.keep.iter().cloned().chain(worktrees).collect();
     // First, so that a full disk has room for the rest.
-    let cleared =
-        ["run", "overlay"].into_iter().try_for_each(|name| disk::remove(&task.folder.join(name)));
+    let cleared = ["run", "overlay", crate::instructions::FOLDER]
+        .into_iter()
+        .try_for_each(|name| disk::remove(&task.folder.join(name)));
     let cleared = cleared.and_then(|()| disk::prune(&task.folder.join("upper"), &lasting));
+    let cleared = cleared.and(put_away);
 
     outcome.exit = exit;
     let mut entries = Vec::new();

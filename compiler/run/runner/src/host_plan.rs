@@ -26,6 +26,10 @@ pub(crate) struct HostPlan {
     pub mounts: Vec<model::Mount>,
     /// From the guest's root.
     pub keep: Vec<PathBuf>,
+    pub logins: Vec<model::Login>,
+    pub instructions: Vec<model::HostPath>,
+    /// The guest's.
+    pub home: PathBuf,
     pub services: Vec<model::Service>,
     pub setup: Vec<String>,
     pub records_connections: bool,
@@ -57,6 +61,8 @@ impl HostPlan {
                 Collect(path) => plan.collect.push(path),
                 Mount(mount) => plan.mounts.push(mount),
                 Keep(path) => plan.keep.push(user.expand(&path).trim_start_matches('/').into()),
+                Login(login) => plan.logins.push(login),
+                Instructions(path) => plan.instructions.push(path),
                 Service(service) => plan.services.push(service),
                 Setup(line) => plan.setup.push(line),
                 RecordConnections => plan.records_connections = true,
@@ -72,7 +78,7 @@ impl HostPlan {
                 | Memory(_) | Processes(_) | SharedMemory(_) | Disk(_) | Confine(_) => {}
             }
         }
-        Self { workspace: user.expand(&plan.checkout.at).into(), ..plan }
+        Self { workspace: user.expand(&plan.checkout.at).into(), home: user.home().into(), ..plan }
     }
 
     /// Credentials' files and commands start from `folder`.

@@ -120,6 +120,7 @@ fn attempt(
         if let Some(code) = supervisor.interruption() {
             return Ok(code);
         }
+        let logins = crate::logins::Sharing::start(&task)?;
         let _room = limits::hold_room(&task.folder);
         tracing::info!(
             "starting the guest with {}, and waiting for it to end",
@@ -130,7 +131,14 @@ fn attempt(
         // The guest's first program waits for the auditor, so nothing has been written yet.
         let watch = Watch::new(subject);
         driver.start(&sockets.audit, &lock)?;
-        let auditor = supervisor.auditor(&log, &gateway, plan, &task.record.watched, &watch);
+        let auditor = supervisor.auditor(
+            &log,
+            &gateway,
+            plan,
+            &task.record.watched,
+            &watch,
+            logins.tokens.clone(),
+        );
         auditor.listen(sockets.audit, driver.is_monitored());
         let [proxy, connections, queries] = [(); 3].map(|()| sockets.served.remove(0));
         let mut gateway = gateway;

@@ -20,7 +20,7 @@ use crate::workspace::spares::Checkout;
 use crate::workspace::{
     GuestUser, Origin, PrivateClone, Recipe, Rules, bind, ignore_rules, uncommitted,
 };
-use crate::{Task, TaskOptions, Tasks};
+use crate::{Task, TaskOptions, Tasks, instructions, logins};
 
 /// A new task or the one to resume, held, and whether it is new.
 pub(crate) fn open(options: &TaskOptions, tasks: &Tasks) -> Result<(Task, File, bool)> {
@@ -90,6 +90,7 @@ pub(crate) fn prepare(
     task: &mut Task,
     gateway: &Gateway,
 ) -> Result<(Vec<Mount>, Variables)> {
+    logins::check_routes(options.environment)?;
     let (promised, user) = (HostPlan::of(options.environment), &options.environment.user);
     let (source, at) =
         (on_host(&promised.checkout.source, options.repository)?, promised.workspace.clone());
@@ -125,6 +126,12 @@ pub(crate) fn prepare(
         mounts.insert(0, vec![Mount { at, what: Mounted::Own(task.work()), writable: true }]);
         prepare_clone(options, &promised, task, gateway, Origin::find(&source)?)?
     };
+    let tokens = promised.logins.iter().flat_map(|login| &login.files);
+    let tokens = tokens.map(|file| PathBuf::from(user.expand(file)));
+    let taken = Vec::from_iter(task.record.watched.iter().cloned().chain(tokens));
+    let copies = instructions::prepare(&promised, &taken, task)?;
+    let folders = logins::prepare(&promised.logins, user, task)?;
+    mounts.extend(folders.into_iter().chain(copies).map(|mount| vec![mount]));
     // What is deeper must come later, or it would be covered.
     mounts.sort_by_key(|group| group[0].at.components().count());
     let identity =

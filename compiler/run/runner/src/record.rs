@@ -89,6 +89,9 @@ pub(crate) struct Plan {
     /// Of each secret that a guest of this clone could read.
     #[serde(default)]
     pub secrets: Fingerprints,
+    /// Until the guest has ended.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub logins: Vec<crate::logins::LoginFile>,
     pub cgroups: Vec<PathBuf>,
 }
 

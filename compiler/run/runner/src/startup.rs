@@ -3,10 +3,10 @@
 use envc_schema::model::Environment;
 use envc_schema::shell_quoted as quoted;
 
-use crate::FAILED;
 use crate::console::terminfo;
 use crate::handoff::setup;
 use crate::host_plan::HostPlan;
+use crate::{FAILED, instructions};
 
 /// In tenths of a second.
 const LONGEST_WAIT_FOR_SERVICE: u32 = 600;
@@ -21,7 +21,8 @@ exit $code
 /// It runs its arguments as a child and waits: process 1 itself would ignore Ctrl-C, and must
 /// reap orphans.
 pub(crate) fn script(plan: &HostPlan) -> String {
-    let lines = terminfo::shell_lines() + &lines_before_command(plan);
+    let lines =
+        terminfo::shell_lines() + &instructions::shell_lines(plan) + &lines_before_command(plan);
     format!("trap : HUP INT QUIT TERM\n{lines}(exec \"$@\") && exit\n{AFTER_FAILURE}")
 }
 

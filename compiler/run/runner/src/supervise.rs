@@ -20,6 +20,7 @@ use signal_hook::iterator::Signals;
 
 use crate::host_plan::HostPlan;
 use crate::log::{Entry, Kind, Log};
+use crate::logins::Tokens;
 
 /// Between asking a guest to stop and making it.
 const GRACE: Duration = Duration::from_secs(5);
@@ -44,6 +45,7 @@ pub(crate) struct Supervisor {
 pub(crate) struct Auditor {
     log: Arc<Log>,
     masker: Masker,
+    login_tokens: Arc<Tokens>,
     records_commands: bool,
     records_connections: bool,
     connect_check: ConnectCheck,
@@ -90,12 +92,14 @@ impl Supervisor {
         plan: &HostPlan,
         watched: &[PathBuf],
         watch: &Arc<Watch>,
+        login_tokens: Arc<Tokens>,
     ) -> Arc<Auditor> {
         let (read, has_started, refused) = Default::default();
         let gateway_port = crate::guest::own_ports(plan).1.connections;
         Arc::new(Auditor {
             log: log.clone(),
             masker: gateway.masker(),
+            login_tokens,
             connect_check: gateway.connect_check(),
             records_commands: plan.records_commands,
             records_connections: plan.records_connections,
@@ -287,7 +291,7 @@ impl Auditor {
 
     /// The task's own credentials, and whatever else has the form of a token.
     pub(crate) fn masked(&self, text: &str) -> String {
-        let mut text = self.masker.mask(text);
+        let mut text = self.masker.mask(&self.login_tokens.mask(text));
         let mut found: Vec<_> =
             envc_facts::secrets::find(&text).into_iter().map(|secret| secret.range).collect();
         found.sort_by_key(|range| std::cmp::Reverse(range.start));

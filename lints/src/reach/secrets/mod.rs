@@ -10,6 +10,7 @@ use envc_facts::secrets::{self, is_secret_name};
 use envc_schema::grants::{self, Ability, Grant};
 use envc_schema::model::Severity::{Error, Note, Warning};
 use envc_schema::model::*;
+pub use stores::is_credential_store;
 pub(crate) use stores::may_be_store;
 
 use super::{Edge, Path, Reach};
@@ -35,6 +36,7 @@ pub(crate) enum Origin {
     Literal,
     Image,
     Metadata,
+    Login,
 }
 
 const POWERFUL: &str = "aws azure gcp gcloud cloudflare digitalocean kube vault github gh gitlab \
@@ -71,6 +73,12 @@ pub(super) fn find(cx: &Context) -> Vec<Path<Secret>> {
     let stored = BTreeSet::from_iter(stored.map(|variable| &variable.name));
     all.extend(cx.grants().filter_map(|grant| match &grant.can {
         Ability::HoldSecret(secret, exposure) => Some(exposed(cx, grant, secret, exposure)),
+        // Like a model's key, it is no news to the provider's hosts.
+        Ability::HoldLogin(login) => {
+            let (name, files) = (&login.name, login.file_list());
+            let path = Path::from(grant, Secret::new(Origin::Login, name, &files)).on(name);
+            Some(path.risking(Note).reading(files, &format!("your {name} login")))
+        }
         Ability::HoldVariable(Passthrough { name, from })
             if is_secret_name(from) || is_secret_name(name) || stored.contains(name) =>
         {

@@ -1,5 +1,7 @@
 //! The places where people and programs keep credentials on the host.
 
+use std::sync::LazyLock;
+
 use envc_schema::model::Severity::{Error, Note, Warning};
 use envc_schema::model::*;
 
@@ -121,6 +123,12 @@ pub(super) fn find(cx: &Context) -> Vec<Path<Secret>> {
 pub(super) fn is_in_store(cx: &Context, file: &HostPath) -> bool {
     let path = canonical(&cx.checkout.resolve(file));
     stores().any(|(risk, _, store)| risk == Error && contains(&store, &path))
+}
+
+/// Whether a path of the home is, or is in, a place where some program keeps credentials.
+pub fn is_credential_store(path: &HostPath) -> bool {
+    static ALL: LazyLock<Vec<HostPath>> = LazyLock::new(|| stores().map(|it| it.2).collect());
+    ALL.iter().any(|store| contains(store, path))
 }
 
 pub(crate) fn may_be_store(cx: &Context, bind: &Bind) -> bool {

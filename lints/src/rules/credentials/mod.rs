@@ -4,6 +4,7 @@ mod credential_file_mounted;
 mod credential_long_lived;
 mod credential_overbroad;
 mod editor_credential_forwarding;
+mod login_exposed;
 mod production_endpoint;
 mod secret_build_arg;
 mod secret_env_passthrough;
@@ -25,6 +26,7 @@ pub(super) const FAMILY: Family = Family {
         secret_build_arg::RULE,
         credential_long_lived::RULE,
         credential_overbroad::RULE,
+        login_exposed::RULE,
         production_endpoint::RULE,
         editor_credential_forwarding::RULE,
     ],

@@ -13,17 +13,20 @@ pub(crate) const RULE: Rule = Rule {
     details: "Reported when a source is above the repository's root or has other repositories \
         directly inside it, and when the workspace is cloned from outside the repository. The \
         usual folders for all of a person's projects, documents or disks are recognised by their \
-        names.",
+        names. A path of `instructions` is reported unless its name suggests instructions, as \
+        `AGENTS.md`, `skills` and `commands` do.",
     cases: r#"
         warning: mount ".." at="/projects"
         warning: mount "~/src" at="/projects"
         warning: mount "/srv" at="/srv"
             --- /srv/billing/.git/HEAD
         warning: workspace "~/notes"
+        warning: instructions "~/src/billing"
         warning: service: volumes: ["~/Projects:/projects"]
         warning: service: volumes: ["/Volumes:/disks:ro"]
         warning: devcontainer: "mounts": ["type=bind,source=${localWorkspaceFolder}/..,target=/projects"]
         warning: service: volumes: ["..:/workspaces"]
+        passes: instructions "~/.agent/AGENTS.md" "~/.agent/skills"
         passes: mount "docs/.." at="/src"
             --- lib/.git
         passes: mount "../reference" at="/reference"
@@ -49,7 +52,22 @@ const COLLECTIONS: &[(&str, &str)] = &[
     ("every disk that is attached to the host", "/media /run/media /Volumes"),
 ];
 
+/// How their names end, less a final `s`.
+const INSTRUCTIONS: &str =
+    ".md .mdc hint skill command agent prompt rule instruction recipe output-style";
+
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
+    for grant in cx.grants() {
+        let Ability::ReadCopy(path) = &grant.can else { continue };
+        let name = path.name().to_lowercase();
+        let is_named = INSTRUCTIONS.split(' ').any(|end| name.trim_end_matches('s').ends_with(end));
+        if !is_named {
+            let message =
+                format!("the agent gets a copy of `{path}`, which may not be instructions");
+            let hit = Hit::new(grant.cause, message).on(path).then(Edge::Reads, path.to_string());
+            hits.push(hit.help("List only files of instructions, and folders of skills."));
+        }
+    }
     let Workspace { source, at, mode, .. } = &cx.environment.workspace;
     let real = canonical(&cx.checkout.resolve(source));
     if cx.container().is_none() && mode.value == WorkspaceMode::Clone && !contains(&cx.root, &real)

@@ -36,8 +36,8 @@ impl Limits {
                 Isolation(_) | HostPrivilege(_) | GuestPrivilege(_) | Allow(_) | Forward(_)
                 | Publish(_) | Credential(_) | Renew(_) | EndExposure(_) | Clone(_) | Bind(_)
                 | Only(_) | Hide(_) | Protect(_) | Submodules | Branch(_) | Collect(_)
-                | Mount(_) | Keep(_) | Service(_) | Setup(_) | RecordConnections
-                | RecordCommands | RecordReads | Timeout(_) | Confine(_) => {}
+                | Mount(_) | Keep(_) | Login(_) | Instructions(_) | Service(_) | Setup(_)
+                | RecordConnections | RecordCommands | RecordReads | Timeout(_) | Confine(_) => {}
             }
         }
         limits

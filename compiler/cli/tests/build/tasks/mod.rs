@@ -8,6 +8,7 @@ mod faults;
 mod handoff;
 mod life;
 mod limits;
+mod logins;
 mod machine;
 mod network;
 mod newcomer;

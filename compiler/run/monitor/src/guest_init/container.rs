@@ -35,6 +35,7 @@ pub(super) fn enter(guest: &GuestPlan, container: &ContainerPlan) -> io::Result<
     for (number, file) in container.files.iter().enumerate() {
         about(&file.at, place(file, &format!("{MEMORY}/file-{number}"), guest.ids))?;
     }
+    give_folders_above_mounts(guest, &container.home)?;
     // An engine's own mount there cannot be removed, and is written to.
     _ = fs::remove_file(RESOLVER_FILE);
     about(RESOLVER_FILE, fs::write(RESOLVER_FILE, resolver_settings()))?;
@@ -105,6 +106,17 @@ fn renumber(guest: &GuestPlan, container: &ContainerPlan) -> io::Result<()> {
                 pending.push(entry?.path());
             }
         }
+    }
+    Ok(())
+}
+
+/// An engine makes them as root, which would close a folder such as `~/.local` to the user.
+fn give_folders_above_mounts(guest: &GuestPlan, home: &Path) -> io::Result<()> {
+    let above = guest.mounts.iter().flat_map(|at| at.ancestors().skip(1));
+    let in_home = above.filter(|folder| folder.starts_with(home) && *folder != home);
+    // A link on the way could lead into a folder of the host.
+    for folder in in_home.filter(|folder| folder.canonicalize().is_ok_and(|real| real == *folder)) {
+        about(folder, lchown(folder, Some(guest.ids.0), Some(guest.ids.1)))?;
     }
     Ok(())
 }

@@ -51,6 +51,19 @@ impl Items {
             HoldSecret(secret, _) => {
                 shown_as_is(format!("read {}", secret_name(secret, repository)?))
             }
+            HoldLogin(login) => {
+                let (name, files, hosts) = (&login.name, login.file_list(), login.host_list());
+                let text = format!(
+                    "read and replace your `{name}` login ({files}), which all your repositories \
+                     share, and send it to {hosts}"
+                );
+                (format!("hold the login {name} in {files} for {hosts}"), text)
+            }
+            // A missing one is skipped, and is asked about once it exists.
+            ReadCopy(path) if on_host(path, repository).is_err() => return Ok(()),
+            ReadCopy(path) => {
+                shown_as_is(format!("read a copy of {}", real_name(path, repository)?))
+            }
             Forward(to) => {
                 shown_as_is(format!("connect to {}:{} from this machine", to.host, to.host_port))
             }

@@ -213,6 +213,8 @@ impl Canaries {
         disk.iter_mut().for_each(|most| most.value = DISK);
         shm.iter_mut().for_each(|most| most.value = SHARED_MEMORY);
         *timeout = Some(here.with(Duration(300)));
+        environment.logins.clear();
+        environment.instructions.clear();
         Environment { services: Vec::new(), setup: Vec::new(), keep: Vec::new(), ..environment }
     }
 }

@@ -144,6 +144,8 @@ fn add_trials<'a>(
                 add("`inject`: it would need the real host", Untried);
             }
         }
+        Login(_) => add("`login`: it would need your real one", Untried),
+        Instructions(_) => add("`instructions`: they would be your real files", Untried),
         Clone(_) => {
             let paths = canaries.guarded().chain([".git/hooks/post-commit"]);
             // The host judges what comes of these.

@@ -80,7 +80,8 @@ impl Runtime for Runc {
                 User(_) | Root | Variable(_) | Command(_) | Service(_) | Setup(_) | Allow(_)
                 | Deny(_) | Forward(_) | Publish(_) | Credential(_) | Renew(_) | EndExposure(_)
                 | Clone(_) | Bind(_) | Only(_) | Hide(_) | Protect(_) | Submodules | Branch(_)
-                | Collect(_) | Mount(_) | RecordConnections | Timeout(_) => {}
+                | Collect(_) | Mount(_) | Login(_) | Instructions(_) | RecordConnections
+                | Timeout(_) => {}
                 Isolation(_) | GuestPrivilege(_) | HostPrivilege(_) | Confine(_) => {
                     return Err(cannot_hold(self.target(), &promise));
                 }
