@@ -27,7 +27,14 @@ pub(crate) const DEFINITION: &[Shape] = &[
 ];
 
 const BODY: &[Shape] = &[
-    many("use rust", "Applies templates, in order. Templates named `envc:…` are built in"),
+    many(
+        "use rust",
+        "Applies templates, in order. Templates named `envc:…` are built in. One of those takes \
+         `key=`, the host's variable with its key, and `api=`, another server's URL, with that \
+         server's `header=`, `bearer=#true` or private `address=`. Or it takes `login=#true`, for \
+         a subscription",
+    )
+    .optional(&["api", "key", "header", "bearer", "address", "login"]),
     one(r#"description "Fixes flaky tests""#, "What the environment is for"),
     bare("image { debian trixie }", "What is installed").children(IMAGE),
     one("isolation vm", "Requires a VM, where the agent may be root"),

@@ -4,6 +4,7 @@
 //! `lower` composes them into the [`model`] that everything else reads. `formats` has the table of
 //! all formats, and lowers the others to the same model. [`shell`] reads the scripts in them.
 
+pub mod agents;
 pub mod assist;
 mod files;
 pub mod formats;

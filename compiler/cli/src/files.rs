@@ -2,7 +2,9 @@
 
 use std::path::PathBuf;
 
+use clap::builder::PossibleValuesParser;
 use envc::{Failure, Machine, Reporter};
+use envc_schema::agents::{AGENTS, Agent};
 use envc_schema::{Problem, Sources};
 
 use crate::terminal::{self, Exit, Terminal};
@@ -15,6 +17,16 @@ pub(crate) struct InitArguments {
     /// Convert to the safe form: a clone, listed hosts, injected keys and no privileges
     #[arg(long, requires = "from")]
     safe: bool,
+    /// Add this agent, as `envc run AGENT` assumes it
+    #[arg(long, conflicts_with = "from", value_parser = agent_names())]
+    agent: Option<String>,
+    /// Have the agent sign in with a subscription, in place of an API key
+    #[arg(long, requires = "agent")]
+    login: bool,
+}
+
+fn agent_names() -> PossibleValuesParser {
+    PossibleValuesParser::new(AGENTS.iter().map(|agent| agent.name))
 }
 
 #[derive(clap::Args)]
@@ -28,8 +40,9 @@ pub(crate) struct FmtArguments {
 }
 
 pub(crate) fn init(arguments: &InitArguments, machine: &Machine) -> Result<Exit, Failure> {
-    let InitArguments { from, safe } = arguments;
-    envc::init::init(from.as_deref(), *safe, &machine.check_options(), &Terminal)?;
+    let InitArguments { from, safe, agent, login } = arguments;
+    let chosen = agent.as_deref().and_then(Agent::named).map(|agent| (agent, *login));
+    envc::init::init(from.as_deref(), *safe, chosen, &machine.check_options(), &Terminal)?;
     Ok(Exit::Success)
 }
 

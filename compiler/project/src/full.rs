@@ -1,11 +1,13 @@
 //! Locking, building and running, which the small build lacks.
 
+pub(crate) mod agent;
 mod approval;
 mod build;
 mod emit;
 mod lock;
 pub mod task;
 
+pub use agent::AgentChoice;
 pub use approval::{Approval, Approver};
 pub use build::{BuildOptions, become_helper_if_asked, collect_garbage};
 pub use emit::{EmitOptions, Emitter, label};

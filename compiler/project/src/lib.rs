@@ -38,7 +38,11 @@ impl<'a> Project<'a> {
         machine: &'a Machine,
         reporter: &'a dyn Reporter,
     ) -> Result<Self, Failure> {
-        let selection = Selection::open(path, environment, &machine.check_options())?;
+        #[cfg(all(feature = "full", target_os = "linux"))]
+        let place = full::agent::assumed_place(path, machine)?;
+        #[cfg(not(all(feature = "full", target_os = "linux")))]
+        let place = None;
+        let selection = Selection::open_as(path, place, environment, &machine.check_options())?;
         Ok(Self { selection, machine, reporter })
     }
 

@@ -37,7 +37,7 @@ impl Machine {
     }
 
     /// An empty one counts as not set.
-    fn variable(&self, name: &str) -> Option<&OsStr> {
+    pub(crate) fn variable(&self, name: &str) -> Option<&OsStr> {
         self.variables.get(OsStr::new(name)).map(|it| &**it).filter(|value| !value.is_empty())
     }
 }

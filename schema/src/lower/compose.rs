@@ -104,16 +104,23 @@ impl<'a, 'r> Composer<'a, 'r> {
 
     fn compose(&mut self, index: usize) -> Environment {
         let mut expansion = Expansion::default();
-        self.apply(index, None, &mut expansion);
+        self.apply(index, None, None, &mut expansion);
         let Block { name, node } = &self.blocks[index];
         expansion.draft.finish(name.clone(), node.extent, &expansion.layers, self.reader)
     }
 
-    /// Applies the templates that a block uses, and then the block itself.
-    fn apply(&mut self, index: usize, via: Option<u32>, expansion: &mut Expansion) {
+    /// Applies the templates that a block uses, and then the block itself, or what the properties
+    /// of its `use` have `changed` it to.
+    fn apply(
+        &mut self,
+        index: usize,
+        changed: Option<&Block>,
+        via: Option<u32>,
+        expansion: &mut Expansion,
+    ) {
         self.visited.insert(index);
         expansion.layers.add(index);
-        let block = &self.blocks[index];
+        let block = changed.unwrap_or(&self.blocks[index]);
         let added = size(&block.node);
         expansion.size += added;
         self.total_size += added;
@@ -128,12 +135,15 @@ impl<'a, 'r> Composer<'a, 'r> {
         let (uses, own): (Vec<_>, Vec<_>) =
             node.children.iter().partition(|child| child.name.value == "use");
         expansion.open.push(index);
-        for argument in uses.iter().flat_map(|node| &node.arguments) {
+        let named = uses.iter().flat_map(|&node| node.arguments.iter().map(move |it| (node, it)));
+        for (line, argument) in named {
             let Some(name) = self.reader.text(argument) else { continue };
             let Some(used) = self.template(&name, &expansion.open) else { continue };
-            if !expansion.layers.contains(used) {
+            let is_applied = expansion.layers.contains(used);
+            let changed = shipped::changed(&self.blocks[used], line, is_applied, self.reader);
+            if !is_applied {
                 let via = self.reader.sources.record_use(name.span);
-                self.apply(used, via, expansion);
+                self.apply(used, changed.as_ref(), via, expansion);
             }
             expansion.layers.set_above(index, used);
         }

@@ -50,7 +50,7 @@ pub struct GuestSources {
 impl Locked<'_> {
     pub(crate) fn context(&self) -> ImageContext<'_> {
         let Self { selection, environment, platform, entry: ref locked, .. } = *self;
-        let (definition, repository) = (selection.definition(), selection.repository());
+        let (definition, repository) = (selection.place(), selection.repository());
         let (image, files) = (&environment.image, &*selection.sources);
         ImageContext { image, platform, locked, definition, repository, files }
     }

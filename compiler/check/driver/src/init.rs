@@ -12,6 +12,7 @@ use std::path::Path;
 use envc_error::{Context, Error};
 use envc_facts::Checkout;
 use envc_reporter::{Reporter, plural};
+use envc_schema::agents::Agent;
 use envc_schema::model::Severity;
 use envc_schema::{Disk, Problem, Repository};
 
@@ -22,20 +23,29 @@ const FILE: &str = "envc.kdl";
 const DEVCONTAINERS: [&str; 2] = [".devcontainer/devcontainer.json", ".devcontainer.json"];
 
 /// Writes a definition in the working folder, for what that holds or `from` a file of another format.
-/// A conversion that `is_safe` gives up the old file's hazards.
+/// A conversion that `is_safe` gives up the old file's hazards. With a `chosen` agent, and whether
+/// it signs in, the definition has that agent.
 pub fn init(
     from: Option<&Path>,
     is_safe: bool,
+    chosen: Option<(&Agent, bool)>,
     options: &Options,
     reporter: &dyn Reporter,
 ) -> Result<(), Failure> {
+    if let Some((agent, has_login)) = chosen {
+        check_login(agent, has_login)?;
+    }
     if Path::new(FILE).symlink_metadata().is_ok() {
         let error = Error::input(format!("there is an {FILE} here already"));
-        return Err(error.help("edit it, or move it away first").into());
+        let help = match chosen {
+            Some((agent, has_login)) => format!("add `{}` to it", agent.use_line(has_login)),
+            None => "edit it, or move it away first".into(),
+        };
+        return Err(error.help(help).into());
     }
     let (here, repository) = (load::working_folder(), load::working_repository());
     let (text, agent) = match from {
-        None => detect::definition(&here, &repository, reporter),
+        None => detect::definition(&here, &repository, chosen, reporter),
         Some(path) => (converted(path, is_safe, &here, &repository)?, None),
     };
     let written = envc_store::draft_of(FILE.as_ref()).and_then(|draft| {
@@ -63,6 +73,25 @@ pub fn init(
     let existing = DEVCONTAINERS.into_iter().find(|path| Path::new(path).is_file());
     if let Some(path) = existing.filter(|_| from.is_none()) {
         reporter.status("Or", &format!("delete it, and convert with `envc init --from {path}`"));
+    }
+    Ok(())
+}
+
+/// What `envc init --agent` would write at the root of `repository`.
+pub fn for_agent(
+    repository: &Repository,
+    agent: &Agent,
+    has_login: bool,
+    reporter: &dyn Reporter,
+) -> String {
+    detect::definition(&repository.root, repository, Some((agent, has_login)), reporter).0
+}
+
+/// Fails if a login is wanted of an agent that takes only a key.
+pub fn check_login(agent: &Agent, is_wanted: bool) -> Result<(), Error> {
+    if is_wanted && agent.how_to_sign_in().is_none() {
+        return Err(Error::input(format!("envc has no login for {}", agent.name))
+            .help(format!("leave out --login, and set {}", agent.key)));
     }
     Ok(())
 }

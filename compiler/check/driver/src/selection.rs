@@ -7,13 +7,16 @@ use envc_error::Error;
 use envc_lints::{Finding, Policies, Shortfall, Target};
 use envc_reporter::Reporter;
 use envc_schema::model::{Base, Environment, Severity};
-use envc_schema::{Disk, FileId, Problem, Repository, Sources};
+use envc_schema::{Disk, FileId, Files, Problem, Repository, Sources};
 
+use crate::assumed::Placed;
 use crate::load::{self, Options};
 use crate::{Failure, FailureKind, policies};
 
 pub struct Selection {
     pub path: PathBuf,
+    /// Where the file is read as being, if it is an assumed one.
+    place: Option<PathBuf>,
     /// With none, every environment is chosen.
     pub environment: Option<String>,
     pub findings: Vec<Finding>,
@@ -32,13 +35,29 @@ impl Selection {
         environment: Option<&str>,
         options: &Options,
     ) -> Result<Self, Failure> {
+        Self::open_as(file, None, environment, options)
+    }
+
+    /// With a `place`, the file is read as if it were there, under that repository's policy.
+    pub fn open_as(
+        file: &Path,
+        place: Option<PathBuf>,
+        environment: Option<&str>,
+        options: &Options,
+    ) -> Result<Self, Failure> {
         let path = if file.is_dir() { file.join("envc.kdl") } else { file.into() };
         if !path.exists() || path.extension().is_some_and(|extension| extension == "lock") {
             let problem = Problem::new(format!("there is no definition at {}", path.display()));
             return Err(problem.help(how_to_name_a_definition(file)).into());
         }
         let mut sources = load::sources();
-        let checked = load::check(&Disk, &path, options, &mut sources);
+        let real = load::locate(&path);
+        let placed = place.as_deref().map(|place| Placed { file: &real, place });
+        let disk: &dyn Files = match &placed {
+            Some(placed) => placed,
+            None => &Disk,
+        };
+        let checked = load::check(disk, place.as_deref().unwrap_or(&path), options, &mut sources);
         let findings = checked.judgement.findings;
         if findings.iter().any(Finding::is_invalid_input) {
             return Err(Failure::of_findings(FailureKind::Input, findings).within(sources));
@@ -49,13 +68,13 @@ impl Selection {
             let problem = Problem::new("only a KDL definition can be locked or built");
             return Err(problem.help("`envc check` and `envc diff` take this file").into());
         }
-        let (located, mut texts) = (load::locate(&path), load::sources());
+        let (located, mut texts) = (place.clone().unwrap_or(real), load::sources());
         let repository = Repository::around(&Disk, located.parent().unwrap_or(&located));
         let read = policies::read(&policies::find(&repository, options), &repository, &mut texts);
         let policies = read.map_err(|all| Failure::new(FailureKind::Input, all).within(texts))?;
         let (environment, sources) = (environment.map(Into::into), sources.into());
         let selection =
-            Self { path, environment, findings, sources, policies, files, environments };
+            Self { path, place, environment, findings, sources, policies, files, environments };
         if selection.chosen().is_empty() {
             return Err(selection.nothing_chosen(file).into());
         }
@@ -135,9 +154,14 @@ impl Selection {
         load::locate(&self.path)
     }
 
+    /// The absolute path that the definition's own paths start from.
+    pub fn place(&self) -> PathBuf {
+        self.place.clone().unwrap_or_else(|| self.definition())
+    }
+
     /// The root of the definition's repository.
     pub fn repository(&self) -> PathBuf {
-        let definition = self.definition();
+        let definition = self.place();
         Repository::around(&Disk, definition.parent().unwrap_or(&definition)).root
     }
 
@@ -161,6 +185,6 @@ fn how_to_name_a_definition(file: &Path) -> String {
     let mut above = here.ancestors().take_while(|folder| folder.starts_with(&root));
     match above.position(|folder| folder.join(file).exists()) {
         Some(depth) => format!("name the one above this folder: {}envc.kdl", "../".repeat(depth)),
-        None => "`envc init` writes one; or name a definition that is elsewhere".into(),
+        None => "`envc init` writes one; or name a definition that is elsewhere\nan agent needs none, as in: envc run claude".into(),
     }
 }

@@ -8,11 +8,12 @@ mod probe;
 mod run;
 
 pub use doctor::{Requirement, survey};
+use envc_driver::assumed::Placed;
 use envc_driver::load;
 use envc_error::{Error, Result};
 use envc_runner::suggest::Suggestions;
 use envc_runner::{Record, Scope, Task, Tasks};
-use envc_schema::{Disk, Repository};
+use envc_schema::{Disk, Files, Repository};
 pub use outcome::{some_of, tell_hand_off};
 pub use run::StartOptions;
 
@@ -58,8 +59,14 @@ pub fn find(tasks: &Tasks, name: Option<&str>) -> Result<Task> {
 /// A patch for the task's definition, from what it was denied and what it did not use.
 pub fn suggest(task: &Task, reporter: &dyn Reporter) -> Result<String> {
     let Record { definition: path, environment: name, .. } = &task.record;
+    let place = task.assumed_place();
+    let placed = place.as_deref().map(|place| Placed { file: path, place });
+    let (files, path): (&dyn Files, &std::path::Path) = match &placed {
+        Some(placed) => (placed, placed.place),
+        None => (&Disk, path.as_path()),
+    };
     let (repository, mut sources) =
-        (Repository::around(&Disk, path.parent().unwrap_or(path)), load::sources());
+        (Repository::around(files, path.parent().unwrap_or(path)), load::sources());
     let all = load::definition(&repository, path, &mut sources).into_iter();
     let environment = all.flat_map(|it| it.environments).find(|each| *each.name == *name);
     let environment = environment.ok_or_else(|| {

@@ -3,6 +3,7 @@
 #![cfg(target_os = "linux")]
 
 pub mod approval;
+pub mod assumed;
 mod console;
 pub mod control;
 mod disk;

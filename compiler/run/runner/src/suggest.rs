@@ -113,6 +113,10 @@ pub fn suggest(
 
     let mut new = old.clone();
     edits.iter().rev().for_each(|(start, (end, text))| new.replace_range(start..end, text));
+    if let Some(place) = task.assumed_place() {
+        let patch = crate::assumed::patch(&place, name, &new)?;
+        return Ok(Suggestions { patch, unused, hints });
+    }
     // The patch must fit the file as it is saved.
     let saved = std::fs::read(&sources.get(file).path).could_not(format_args!("read {name}"))?;
     let is_crlf = saved.ends_with(b"\r\n");

@@ -9,6 +9,7 @@
 //! v1/spares/NAME                a scrubbed clone for the next task
 //! v1/running/ID                 marks a task that someone must finish
 //! v1/approvals/HEX              what has been approved for one repository
+//! v1/assumed/HEX                definitions that `envc run AGENT` wrote, with their locks
 //! v1/writable                   each path of the host that a guest could write
 //! ```
 //!

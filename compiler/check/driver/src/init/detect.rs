@@ -11,6 +11,7 @@ use std::path::Path;
 
 use envc_facts::Checkout;
 use envc_reporter::Reporter;
+use envc_schema::agents::Agent;
 use envc_schema::model::HostPath;
 use envc_schema::projects::{Needs, ProjectFolder};
 use envc_schema::syntax::{block, quoted};
@@ -22,12 +23,16 @@ use hints::Hints;
 use projects::Project;
 
 /// What shows that an agent is in use, and its template.
-const AGENTS: [(&str, &str); 6] = [
+const AGENTS: [(&str, &str); 10] = [
     (".claude", "claude-code"),
     ("CLAUDE.md", "claude-code"),
     (".codex", "codex"),
     (".aider.conf.yml", "aider"),
     (".aiderignore", "aider"),
+    (".gemini", "gemini"),
+    ("GEMINI.md", "gemini"),
+    ("opencode.json", "opencode"),
+    (".goosehints", "goose"),
     ("AGENTS.md", "codex"),
 ];
 const CI_SETTINGS: [&str; 4] = [".github", ".gitlab-ci.yml", ".circleci", "Jenkinsfile"];
@@ -36,10 +41,12 @@ const ALWAYS: [&str; 4] = ["git", "less", "curl", "ca-certificates"];
 const NETWORK: &str = "// It reaches only what is allowed. `envc suggest` shows what a task lacked.\n\
     // network { allow \"docs.example\" }";
 
-/// The text, and the template of the agent that the folder seems to be meant for.
+/// The text, and the template of the agent that the folder seems to be meant for, unless one
+/// is `chosen`.
 pub(super) fn definition(
     here: &Path,
     repository: &Repository,
+    chosen: Option<(&Agent, bool)>,
     reporter: &dyn Reporter,
 ) -> (String, Option<&'static str>) {
     let checkout = Checkout::new(repository);
@@ -49,8 +56,9 @@ pub(super) fn definition(
     let needs = needs(&projects);
     let hints = Hints::read(&top, repository);
 
-    let agent = AGENTS.into_iter().find(|(sign, _)| top.has(sign));
-    let mut parts = vec![agent_lines(agent), image(&needs, &hints, &others)];
+    let agent = AGENTS.into_iter().find(|(sign, _)| chosen.is_none() && top.has(sign));
+    let first = chosen.map_or_else(|| agent_lines(agent), chosen_lines);
+    let mut parts = vec![first, image(&needs, &hints, &others)];
     parts.push(variables(needs.variables.iter().chain(&hints.variables)));
     parts.extend(hints.services());
     let setup = Vec::from_iter(needs.setup.iter().map(|line| format!("setup {}", quoted(line))));
@@ -83,6 +91,12 @@ fn needs(projects: &[Project]) -> Needs {
     Needs { setup, ..needs }
 }
 
+fn chosen_lines((agent, has_login): (&Agent, bool)) -> String {
+    let why = "// Each user's own, if they have any.";
+    let instructions = agent.instructions_line().map(|line| format!("\n{why}\n{line}"));
+    format!("{}{}", agent.use_line(has_login), instructions.unwrap_or_default())
+}
+
 /// With a template, every task would need an API key and an approval, even one that runs tests.
 fn agent_lines(agent: Option<(&str, &str)>) -> String {
     let (reason, name) = match agent {
@@ -93,7 +107,7 @@ fn agent_lines(agent: Option<(&str, &str)>) -> String {
             name,
         ),
         None => (
-            "An agent comes with a template: envc:claude-code, envc:codex or envc:aider.".into(),
+            "An agent comes with a template, such as envc:claude-code or envc:codex.".into(),
             "claude-code",
         ),
     };
