@@ -80,7 +80,10 @@ fn choice(arguments: &Arguments, machine: &Machine) -> Result<Option<AgentChoice
     let file = &arguments.project.file;
     let is_definition = if file.is_dir() { file.join("envc.kdl").exists() } else { file.exists() };
     let named = file.to_str().filter(|_| !is_definition).and_then(Agent::named);
-    let earlier = match arguments.resume && (named.is_some() || file == Path::new("envc.kdl")) {
+    // The latest task may be of another environment than the one that is named.
+    let is_open = arguments.task.is_some() || arguments.project.environment.is_none();
+    let is_default = is_open && file == Path::new("envc.kdl");
+    let earlier = match arguments.resume && (named.is_some() || is_default) {
         true => AgentChoice::of_task(arguments.task.as_deref(), machine)?,
         false => None,
     };

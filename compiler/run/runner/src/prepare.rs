@@ -25,10 +25,14 @@ use crate::{Task, TaskOptions, Tasks};
 /// A new task or the one to resume, held, and whether it is new.
 pub(crate) fn open(options: &TaskOptions, tasks: &Tasks) -> Result<(Task, File, bool)> {
     let is_ours = |record: &Record| {
-        let is_same = record.definition.strip_prefix(record.owner().root).unwrap_or(&record.definition)
-                == options.definition.strip_prefix(options.repository).unwrap_or(options.definition);
+        let is_same = record
+            .definition
+            .strip_prefix(record.owner().root)
+            .unwrap_or(&record.definition)
+            == options.definition.strip_prefix(options.repository).unwrap_or(options.definition);
         // The user may since have saved the definition that was assumed.
-        let is_saved = || tasks.assumed_place(&record.definition).is_some_and(|it| it == options.definition);
+        let is_saved =
+            || tasks.assumed_place(&record.definition).is_some_and(|it| it == options.definition);
         record.environment == *options.environment.name && (is_same || is_saved())
     };
     let name = match (options.name, options.resume) {

@@ -27,7 +27,10 @@ pub(crate) const RULE: Rule = Rule {
 
 /// Words in a variable's name, and the hosts that such a key is for.
 const SERVICES: &[(&[&str], &str)] = &[
-    (&["github", "gh"], "github.com *.github.com *.githubusercontent.com *.ghe.com"),
+    (
+        &["github", "gh"],
+        "github.com *.github.com *.githubusercontent.com *.githubcopilot.com *.ghe.com",
+    ),
     (&["aws"], "*.amazonaws.com"),
     (&["anthropic"], "*.anthropic.com"),
     (&["openai"], "*.openai.com *.openai.azure.com"),

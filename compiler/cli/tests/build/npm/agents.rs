@@ -1,24 +1,37 @@
 //! The shipped templates of the agents that come from npm. The real programs run, but their
-//! API's port is denied, and another port of its name leads to a stand-in on loopback.
+//! API's port is denied, and another port of its name leads to a stand-in on loopback, or
+//! else `api=` names the stand-in.
+
+use envc_schema::agents::AGENTS;
 
 use super::*;
 
 const KEYS: [(&str, &str); 2] =
     [("ANTHROPIC_API_KEY", "not-a-real-key-51c7"), ("OPENAI_API_KEY", "not-a-real-key-9be2")];
+const CORP_KEY: &str = "not-a-real-key-07d4";
 const HOSTS: [&str; 2] = ["api.anthropic.com", "api.openai.com"];
 
 #[test]
 fn each_template_is_clean() {
     let project = Project::with_mirror(&[], "tool");
-    for name in ["claude-code", "codex", "aider"] {
-        project.define(&format!("use \"envc:{name}\"\nimage {{ debian trixie }}"));
-        project.envc("check --deny warnings").succeeds();
+    for agent in AGENTS {
+        let usual = agent.use_line(false);
+        let moved = format!("{usual} api=\"https://llm.corp.example/v1\" key=CORP_KEY");
+        let login = agent.how_to_sign_in().map(|_| agent.use_line(true));
+        for line in [usual, moved].into_iter().chain(login) {
+            project.define(&format!("{line}\nimage {{ debian trixie }}"));
+            project.envc("check --deny warnings").succeeds();
+        }
     }
 }
 
 /// Answers with a stream of events, and keeps each request's body.
 fn stream(site: &Site, path: &str, events: Value) -> Arc<Mutex<String>> {
-    let event = |it: &Value| format!("event: {}\ndata: {it}\n\n", it["type"].as_str().unwrap());
+    let event = |it: &Value| match (it["type"].as_str(), it.as_str()) {
+        (Some(name), _) => format!("event: {name}\ndata: {it}\n\n"),
+        (None, Some(word)) => format!("data: {word}\n\n"),
+        (None, None) => format!("data: {it}\n\n"),
+    };
     let stream: String = events.as_array().unwrap().iter().map(event).collect();
     let bodies = Arc::new(Mutex::new(String::new()));
     let kept = bodies.clone();
@@ -57,6 +70,58 @@ fn responses(text: &str) -> Value {
     ])
 }
 
+fn candidates(text: &str) -> Value {
+    let content = json!({ "role": "model", "parts": [{ "text": text }] });
+    json!([{ "candidates": [{ "content": content, "finishReason": "STOP" }] }])
+}
+
+fn completions(text: &str) -> Value {
+    let delta = json!({ "role": "assistant", "content": text });
+    let choices = json!([{ "index": 0, "delta": delta, "finish_reason": "stop" }]);
+    let object = "chat.completion.chunk";
+    json!([{ "id": "c", "object": object, "created": 1, "model": "m", "choices": choices }, "[DONE]"])
+}
+
+/// An agent that `api=` sends to a stand-in of its own.
+struct Moved {
+    name: &'static str,
+    arguments: &'static str,
+    path: &'static str,
+    events: fn(&str) -> Value,
+    header: &'static str,
+}
+
+const MOVED: [Moved; 4] = [
+    Moved {
+        name: "gemini",
+        arguments: "-m gemini-2.5-flash -p",
+        path: "/v1/v1beta/models/",
+        events: candidates,
+        header: "x-goog-api-key",
+    },
+    Moved {
+        name: "opencode",
+        arguments: "run",
+        path: "/v1/messages",
+        events: messages,
+        header: "x-api-key",
+    },
+    Moved {
+        name: "goose",
+        arguments: "run -q -t",
+        path: "/v1/messages",
+        events: messages,
+        header: "x-api-key",
+    },
+    Moved {
+        name: "copilot",
+        arguments: "-s --model gpt-4.1 -p",
+        path: "/v1/chat/completions",
+        events: completions,
+        header: "authorization",
+    },
+];
+
 #[test]
 #[ignore = "needs root, runc and the package sources"]
 fn the_api_gets_the_key_and_the_agent_never_has_it() {
@@ -70,9 +135,20 @@ fn the_api_gets_the_key_and_the_agent_never_has_it() {
     let rules = HOSTS.iter().zip(ports).map(|(host, port)| {
         format!("deny {host:?} port=443\nallow {host:?} port={port} address=\"127.0.0.1\"\n")
     });
+    let (mut uses, mut others) = (String::new(), String::new());
+    let moved = MOVED.map(|Moved { name, arguments, path, events, header }| {
+        let host = format!("{name}.llm.example");
+        let site = Site::https(&authority, &[&host]);
+        let api = format!("https://{host}:{}/v1", site.port);
+        uses += &format!("use \"envc:{name}\" api={api:?} key=CORP_KEY address=\"127.0.0.1\"\n");
+        others += &format!("timeout 90 {name} {arguments} some-question < /dev/null | cat\n");
+        let bodies = stream(&site, path, events(&format!("answer-for-{name}")));
+        (name, header, site, bodies)
+    });
     let mut project = Project::online();
+    project.set("CORP_KEY", CORP_KEY);
     project.define(&format!(
-        "use \"envc:claude-code\" \"envc:codex\"\nimage {{ debian trixie }}\ncommand \"bash\"\n\
+        "use \"envc:claude-code\" \"envc:codex\"\n{uses}image {{ debian trixie }}\ncommand \"bash\"\n\
          network {{\n{}}}",
         String::from_iter(rules)
     ));
@@ -88,7 +164,7 @@ fn the_api_gets_the_key_and_the_agent_never_has_it() {
         ANTHROPIC_BASE_URL=https://api.anthropic.com:{first} timeout 60 claude -p some-question
         timeout 60 codex exec some-question \
             -c model_providers.envc.base_url=https://api.openai.com:{second}/v1; }} | cat
-        env; grep -rsaho 'not-a-real-key-....' ~ /etc /run /tmp /workspace || true"
+        {others}env; grep -rsaho 'not-a-real-key-....' ~ /etc /run /tmp /workspace || true"
     );
     let ran = project.task(&script).succeeds();
     let lines: Vec<_> = ran.stdout.lines().take(4).collect();
@@ -104,12 +180,19 @@ fn the_api_gets_the_key_and_the_agent_never_has_it() {
         assert!(bodies.lock().unwrap().contains("some-question"));
         assert!(site.requests().iter().all(|seen| seen.header(header).as_ref() == Some(&value)));
     }
+    for (name, header, site, bodies) in moved {
+        assert!(ran.stdout.contains(&format!("answer-for-{name}")), "{name}: {}", ran.stderr);
+        assert!(bodies.lock().unwrap().contains("some-question"), "{name}");
+        let keys = Vec::from_iter(site.requests().iter().map(|seen| seen.header(header)));
+        assert!(keys.into_iter().all(|key| key.is_some_and(|it| it.ends_with(CORP_KEY))), "{name}");
+    }
     let log = project.envc("log --format json").succeeds().stdout;
+    assert!([&ran.stdout, &ran.stderr, &log].iter().all(|text| !text.contains(CORP_KEY)));
     for (name, key) in KEYS {
         assert!(ran.stdout.contains(&format!("\n{name}=")));
         assert!([&ran.stdout, &ran.stderr, &log].iter().all(|text| !text.contains(key)));
     }
-    // Neither tries telemetry, updates or any other host.
+    // None tries telemetry, updates or any other host.
     let denied = log.lines().filter(|line| line.contains("\"denied\""));
     let others = denied.filter(|line| !HOSTS.iter().any(|it| line.contains(it)));
     assert_eq!(Vec::from_iter(others), [""; 0]);

@@ -1,6 +1,7 @@
 //! `dependencies npm=` and `tool npm=`, against a registry on loopback.
 
 mod agents;
+mod assumed;
 mod dependencies;
 mod like_npm;
 mod scopes;

@@ -129,6 +129,20 @@ fn a_replaced_tarball_is_neither_locked_nor_built() {
 }
 
 #[test]
+fn only_an_optional_package_may_stay_uncompiled() {
+    let registry = Registry::start();
+    let project = registry.project(TOOL);
+    registry.publish("native@1.0.0", json!({}), &[("binding.gyp", "")]);
+    let build = |list: &str| {
+        publish_cli(&registry, "1.0.0", json!({ list: { "native": "1" } }));
+        project.envc("lock --update").succeeds();
+        project.envc("build")
+    };
+    build("optionalDependencies").succeeds();
+    build("dependencies").fails(2, &["`native@1.0.0` must be compiled"]);
+}
+
+#[test]
 fn a_package_that_leaves_its_folder_or_cannot_be_installed_is_refused() {
     let registry = Registry::start();
     let project = registry.project(TOOL);

@@ -114,7 +114,14 @@ impl Stage for NpmTool {
             let above = package.folder.rsplit_once("/node_modules/").unwrap_or_default().0;
             package.link_programs(tree, &format!("{above}/node_modules/.bin"))?;
         }
-        in_order(&self.name, &all).into_iter().try_for_each(|it| it.run_scripts(tree))?;
+        let required = in_order(&self.name, &all, false);
+        for package in in_order(&self.name, &all, true) {
+            // As with npm, a tool must do without an optional package that cannot be compiled.
+            let is_required = required.iter().any(|it| it.folder == package.folder);
+            if is_required || !package.needs_compiling(tree) {
+                package.run_scripts(tree)?;
+            }
+        }
         root.publish(tree)?;
         all.into_values().for_each(|package| tree.list(package.component));
         Ok(())
@@ -122,14 +129,19 @@ impl Stage for NpmTool {
 }
 
 /// Each package after those that it needs, as far as cycles allow.
-fn in_order<'a>(root: &'a str, all: &'a BTreeMap<&str, Unpacked>) -> Vec<&'a Unpacked> {
+fn in_order<'a>(
+    root: &'a str,
+    all: &'a BTreeMap<&str, Unpacked>,
+    with_optional: bool,
+) -> Vec<&'a Unpacked> {
     let (mut order, mut seen, mut stack) = (Vec::new(), BTreeSet::new(), vec![(root, false)]);
     while let Some((place, is_ready)) = stack.pop() {
         if is_ready {
             order.push(&all[place]);
         } else if seen.insert(place) {
             stack.push((place, true));
-            for need in all[place].manifest.needs() {
+            let needs = all[place].manifest.needs().into_iter();
+            for need in needs.filter(|need| with_optional || need.kind != NeedKind::Optional) {
                 let found =
                     visible_places(place, &need.folder).find_map(|it| all.get_key_value(&*it));
                 stack.extend(found.map(|(place, _)| (*place, false)));

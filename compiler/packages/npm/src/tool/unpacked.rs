@@ -75,12 +75,17 @@ impl Unpacked {
         Ok(())
     }
 
+    /// Whether npm would run node-gyp on it, for want of a script of its own.
+    pub(super) fn needs_compiling(&self, tree: &Tree) -> bool {
+        let lacks = |event: &str| self.manifest.text(&format!("/scripts/{event}")).is_empty();
+        let has_recipe = tree.file(format!("{}/binding.gyp", self.folder)).is_some();
+        has_recipe && lacks("preinstall") && lacks("install") && self.manifest.0["gypfile"] != false
+    }
+
     pub(super) fn run_scripts(&self, tree: &Tree) -> Result<()> {
         let Self { title, folder, manifest, component } = self;
         let script = |event: &str| manifest.text(&format!("/scripts/{event}"));
-        let has_recipe = tree.file(format!("{folder}/binding.gyp")).is_some();
-        let builds_itself = !(script("preinstall").is_empty() && script("install").is_empty());
-        if has_recipe && !builds_itself && manifest.0["gypfile"] != false {
+        if self.needs_compiling(tree) {
             return Err(Error::input(format!("`{title}` must be compiled with node-gyp")).help(
                 "install this tool in a `step` that has a compiler and allows the registry",
             ));
