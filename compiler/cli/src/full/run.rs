@@ -56,25 +56,6 @@ pub(crate) struct Arguments {
     command: Vec<String>,
 }
 
-pub(super) fn run(arguments: &Arguments, machine: &Machine) -> Result<i32, Failure> {
-    let choice = choice(arguments, machine)?;
-    let environment = arguments.project.environment.as_deref();
-    let project = match choice {
-        Some(choice) => Project::for_agent(choice, environment, machine, &Terminal)?,
-        None => arguments.project.open(machine)?,
-    };
-    project.check_keys()?;
-    let command = project.command(choice.map(|it| it.agent), &arguments.command)?;
-    project.start(&StartOptions {
-        runtime: arguments.runtime.as_deref(),
-        name: arguments.task.as_deref(),
-        dirty: arguments.dirty,
-        resume: arguments.resume,
-        command: &command,
-        approval: arguments.approval.approval(),
-    })
-}
-
 /// The agent that is named, or that the task to resume was started with.
 fn choice(arguments: &Arguments, machine: &Machine) -> Result<Option<AgentChoice>, Failure> {
     let file = &arguments.project.file;
@@ -94,4 +75,23 @@ fn choice(arguments: &Arguments, machine: &Machine) -> Result<Option<AgentChoice
     };
     let had_login = earlier.is_some_and(|it| it.login && it.agent.name == agent.name);
     Ok(Some(AgentChoice { agent, login: arguments.login || had_login }))
+}
+
+pub(super) fn run(arguments: &Arguments, machine: &Machine) -> Result<i32, Failure> {
+    let choice = choice(arguments, machine)?;
+    let environment = arguments.project.environment.as_deref();
+    let project = match choice {
+        Some(choice) => Project::for_agent(choice, environment, machine, &Terminal)?,
+        None => arguments.project.open(machine)?,
+    };
+    project.check_keys()?;
+    let command = project.command(choice.map(|it| it.agent), &arguments.command)?;
+    project.start(&StartOptions {
+        runtime: arguments.runtime.as_deref(),
+        name: arguments.task.as_deref(),
+        dirty: arguments.dirty,
+        resume: arguments.resume,
+        command: &command,
+        approval: arguments.approval.approval(),
+    })
 }
