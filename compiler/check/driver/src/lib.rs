@@ -2,6 +2,7 @@
 //! None of them uses the network, or runs anything that a file names.
 
 pub mod baseline;
+pub mod assumed;
 pub mod check;
 pub mod diff;
 mod exclusions;
