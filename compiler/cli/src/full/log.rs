@@ -1,14 +1,16 @@
 //! `envc log`.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, Write};
 use std::path::Path;
+use std::time::Duration;
 
 use clap::ValueEnum;
 use envc::{Machine, task};
-use envc_error::Result;
+use envc_error::{Context, Error, Result};
 use envc_reporter::plural;
 use envc_runner::log::{self, Entry, Kind, Verdict};
-use envc_runner::{Record, State};
+use envc_runner::{Record, State, Task};
 use envc_schema::model::Allow;
 
 use crate::terminal::{self, Exit, Terminal};
@@ -16,6 +18,7 @@ use crate::terminal::{self, Exit, Terminal};
 /// Lines for each heading, so that the whole fits one screen.
 const MOST_LINES: usize = 6;
 const WIDTH: usize = 96;
+const FOLLOWING_PAUSE: Duration = Duration::from_millis(200);
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -24,6 +27,9 @@ pub(crate) struct Arguments {
     /// How to print the log
     #[arg(long, value_enum, default_value_t = Format::Human)]
     format: Format,
+    /// Print each entry as it comes, until the task ends
+    #[arg(short, long)]
+    follow: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -36,6 +42,9 @@ enum Format {
 
 pub(crate) fn run(arguments: &Arguments, machine: &Machine) -> Result<Exit> {
     let task = task::find(&task::open(machine, &Terminal)?, arguments.task.as_deref())?;
+    if arguments.follow {
+        return follow(task, arguments.format, machine);
+    }
     let (mut summary, mut exit) = (Summary::default(), Exit::Success);
     log::read(&task, |entry| match arguments.format {
         Format::Human => summary.add(entry),
@@ -48,6 +57,61 @@ pub(crate) fn run(arguments: &Arguments, machine: &Machine) -> Result<Exit> {
         exit = terminal::print(&summary.text(&task.record), exit);
     }
     Ok(exit)
+}
+
+/// People get the reads only in the summary at the end, since they would drown the rest.
+fn follow(mut task: Task, format: Format, machine: &Machine) -> Result<Exit> {
+    let (mut reader, mut summary) = (log::Reader::default(), Summary::default());
+    loop {
+        let mut written = io::Result::Ok(());
+        reader.read_on(&task, |entry| {
+            let line = match format {
+                Format::Json => serde_json::to_string(&entry).ok(),
+                Format::Human => (entry.kind != Kind::Read).then(|| line_of(&entry)),
+            };
+            summary.add(entry);
+            if let Some(line) = line.filter(|_| written.is_ok()) {
+                written = writeln!(io::stdout(), "{line}");
+            }
+        })?;
+        match written {
+            Err(cause) if cause.kind() == io::ErrorKind::BrokenPipe => return Ok(Exit::Success),
+            written => written.could_not("write the output")?,
+        }
+        if task.record.state != State::Running {
+            break;
+        }
+        std::thread::sleep(FOLLOWING_PAUSE);
+        // Opening the tasks finishes this one, if its envc has been killed.
+        let was_in_use = task.is_in_use()?;
+        task = task::open(machine, &Terminal)?.again(&task)?;
+        if task.record.state == State::Running && !was_in_use && !task.is_in_use()? {
+            let error = Error::outside(format!("the task `{}` was not finished", task.record.name));
+            return Err(error.help("fix what is reported above, and run `envc ls`"));
+        }
+    }
+    Ok(match format {
+        Format::Human => terminal::print(&format!("\n{}", summary.text(&task.record)), Exit::Success),
+        Format::Json => Exit::Success,
+    })
+}
+
+fn line_of(entry: &Entry) -> String {
+    let [verdict, kind] = [serde_json::json!(entry.verdict), serde_json::json!(entry.kind)]
+        .map(|word| word.as_str().unwrap_or_default().to_owned());
+    // A command's first argument repeats its program.
+    let words = [&entry.target].into_iter().chain(entry.arguments.iter().skip(1));
+    let mut what = Vec::from_iter(words.flat_map(|word| word.split_whitespace())).join(" ");
+    if let Some((end, _)) = what.char_indices().nth(WIDTH) {
+        what.replace_range(end.., "…");
+    }
+    let why = match &entry.suggestion {
+        Some(line) => format!(": needs `{line}`"),
+        None if entry.detail.is_empty() => String::new(),
+        None => format!(": {}", entry.detail),
+    };
+    let time = entry.time.strftime("%H:%M:%SZ");
+    envc_report::printable(&format!("{time}  {verdict:7}  {kind:10}  {what}{why}"))
 }
 
 type Counts = BTreeMap<String, usize>;

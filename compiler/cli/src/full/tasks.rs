@@ -1,9 +1,9 @@
-//! `envc ls`, `exec`, `rm` and `suggest`.
+//! `envc exec`, `rm` and `suggest`.
 
 use envc::{Failure, Machine, task};
 use envc_driver::load::working_repository;
 use envc_error::Result;
-use envc_runner::{Record, Scope, State, StoredTask};
+use envc_runner::Scope;
 
 use crate::terminal::{self, Exit, Terminal};
 
@@ -30,39 +30,6 @@ pub(crate) struct Remove {
 pub(crate) struct Suggest {
     /// The task [default: this repository's latest]
     task: Option<String>,
-}
-
-pub(super) fn list(machine: &Machine) -> Result<Exit> {
-    let row = |stored: StoredTask| {
-        let Record { name, definition, started, state, outcome, .. } = match stored {
-            Ok(task) => task.record,
-            Err(task) => {
-                let folder = task.folder.display().to_string();
-                return [task.id, "unreadable".into(), "-".into(), "-".into(), folder];
-            }
-        };
-        let state = match (state, outcome.exit) {
-            (State::Running, _) => "running".into(),
-            (State::Kept, _) => "kept".into(),
-            (_, Some(code)) => format!("exit {code}"),
-            (_, None) => "salvaged".into(),
-        };
-        let branch = outcome.branch.map_or("-".into(), |(name, _)| name);
-        let started = started.strftime("%Y-%m-%d %H:%M").to_string();
-        [name, state, started, branch, definition.display().to_string()]
-    };
-    let heading = ["TASK", "STATE", "STARTED (UTC)", "BRANCH", "DEFINITION"].map(String::from);
-    let mut rows = vec![heading];
-    rows.extend(task::open(machine, &Terminal)?.all()?.into_iter().map(row));
-    let width =
-        |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
-    let widths = [0, 1, 2, 3, 4].map(width);
-    let line = |row: &[String; 5]| {
-        let cells: Vec<_> =
-            row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
-        envc_report::printable(cells.join("  ").trim_end()) + "\n"
-    };
-    Ok(terminal::print(&rows.iter().map(line).collect::<String>(), Exit::Success))
 }
 
 pub(super) fn exec(arguments: &Exec, machine: &Machine) -> Result<i32, Failure> {

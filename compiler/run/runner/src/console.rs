@@ -4,7 +4,7 @@
 //! Any other terminal becomes a pipe. So does a file, with its bytes unchanged, since crun would
 //! give the file itself to the guest's user.
 
-mod filter;
+pub(crate) mod filter;
 pub(crate) mod terminfo;
 
 use std::io::{self, IsTerminal, PipeReader, PipeWriter};
@@ -34,12 +34,19 @@ const LONGEST_SILENCE: Timespec = Timespec { tv_sec: 2, tv_nsec: 0 };
 const LONGEST_SETTLING: Duration = Duration::from_secs(20);
 const BACKGROUND_PAUSE: Timespec = Timespec { tv_sec: 0, tv_nsec: 200_000_000 };
 /// More than a pipe can hold. What a process writes after its command has ended is not waited for.
-const MOST_LEFT_OVER: usize = 2 << 20;
-const CHUNK: usize = 16 << 10;
+pub(crate) const MOST_LEFT_OVER: usize = 2 << 20;
+pub(crate) const CHUNK: usize = 16 << 10;
+pub(crate) const PTY_FLAGS: OpenptFlags =
+    OpenptFlags::RDWR.union(OpenptFlags::NOCTTY).union(OpenptFlags::CLOEXEC);
 
 /// Whether the guest gets a terminal.
 pub fn is_interactive() -> bool {
     io::stdin().is_terminal() && io::stdout().is_terminal()
+}
+
+/// `None` unless standard output is a terminal that knows its size.
+pub fn terminal_width() -> Option<usize> {
+    termios::tcgetwinsize(stdout()).ok().map(|size| size.ws_col.into()).filter(|width| *width > 0)
 }
 
 /// Dropping it shows the last output, and leaves the terminal as it was found.
@@ -158,10 +165,9 @@ impl Drop for Console {
 
 /// envc's end, and the runtime's.
 fn pseudo_terminal() -> io::Result<(OwnedFd, OwnedFd)> {
-    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
-    let ours = rustix::pty::openpt(flags)?;
+    let ours = rustix::pty::openpt(PTY_FLAGS)?;
     rustix::pty::unlockpt(&ours)?;
-    let theirs = rustix::pty::ioctl_tiocgptpeer(&ours, flags)?;
+    let theirs = rustix::pty::ioctl_tiocgptpeer(&ours, PTY_FLAGS)?;
     // Lines are edited and echoed by the guest's own terminal, once it has one.
     let mut settings = termios::tcgetattr(stdin())?;
     settings.local_modes -= LocalModes::ECHO | LocalModes::ICANON;
@@ -187,7 +193,7 @@ fn is_channel(stream: BorrowedFd) -> io::Result<bool> {
 }
 
 /// `/dev/tty` is a file of its own, but only one terminal tells its session.
-fn is_same(one: BorrowedFd, other: BorrowedFd) -> bool {
+pub(crate) fn is_same(one: BorrowedFd, other: BorrowedFd) -> bool {
     let identity = |each| rustix::fs::fstat(each).map(|found| (found.st_dev, found.st_ino));
     identity(one).is_ok_and(|one| Ok(one) == identity(other))
         || [one, other].iter().all(|each| termios::tcgetsid(each).is_ok())
@@ -250,7 +256,7 @@ fn relay_input(guest: &OwnedFd, ended: &PipeReader) -> Replies {
 }
 
 /// Reads what the terminal still has to say to the guest, which `asked` for its status that often.
-fn discard_replies(mut replies: Replies, asked: usize) -> io::Result<()> {
+pub(crate) fn discard_replies(mut replies: Replies, asked: usize) -> io::Result<()> {
     // The user may have typed one.
     replies.seen = replies.seen.min(asked);
     write_all(stdout(), STATUS_REQUEST, None)?;
@@ -267,13 +273,13 @@ fn discard_replies(mut replies: Replies, asked: usize) -> io::Result<()> {
 
 /// Counts each [`STATUS_REPLY`] in the input.
 #[derive(Default)]
-struct Replies {
+pub(crate) struct Replies {
     seen: usize,
     last: [u8; STATUS_REPLY.len()],
 }
 
 impl Replies {
-    fn count(&mut self, input: &[u8]) {
+    pub(crate) fn count(&mut self, input: &[u8]) {
         for byte in input {
             self.last.rotate_left(1);
             self.last[STATUS_REPLY.len() - 1] = *byte;
@@ -283,14 +289,14 @@ impl Replies {
 }
 
 /// Whether `stream` is ready, and whether the command has ended. One of them is true.
-fn wait(stream: BorrowedFd, event: PollFlags, ended: &PipeReader) -> io::Result<[bool; 2]> {
+pub(crate) fn wait(stream: BorrowedFd, event: PollFlags, ended: &PipeReader) -> io::Result<[bool; 2]> {
     let mut both = [PollFd::new(&stream, event), PollFd::new(ended, PollFlags::IN)];
     retry_on_intr(|| poll(&mut both, None))?;
     Ok(both.map(|each| !each.revents().is_empty()))
 }
 
 /// Also to a stream that does not block. It gives up on a full one once the command has `ended`.
-fn write_all(stream: BorrowedFd, mut bytes: &[u8], ended: Option<&PipeReader>) -> io::Result<()> {
+pub(crate) fn write_all(stream: BorrowedFd, mut bytes: &[u8], ended: Option<&PipeReader>) -> io::Result<()> {
     while !bytes.is_empty() {
         match (retry_on_intr(|| rustix::io::write(stream, bytes)), ended) {
             (Err(Errno::AGAIN), None) => {

@@ -31,6 +31,8 @@ pub(crate) struct HostPlan {
     pub records_connections: bool,
     pub records_commands: bool,
     pub timeout: Option<Duration>,
+    /// The shortest `ttl` of an exposed credential. It is in `timeout` as well.
+    pub exposure: Option<Duration>,
 }
 
 impl HostPlan {
@@ -61,9 +63,10 @@ impl HostPlan {
                 Setup(line) => plan.setup.push(line),
                 RecordConnections => plan.records_connections = true,
                 RecordCommands => plan.records_commands = true,
-                Timeout(limit) | EndExposure(limit) => {
-                    let limit = Duration::from_secs(limit.0);
-                    plan.timeout = Some(plan.timeout.map_or(limit, |earlier| earlier.min(limit)));
+                Timeout(limit) => shorten(&mut plan.timeout, limit.0),
+                EndExposure(limit) => {
+                    shorten(&mut plan.timeout, limit.0);
+                    shorten(&mut plan.exposure, limit.0);
                 }
                 // The image has these.
                 User(_) | Root | Variable(_) | Command(_) => {}
@@ -80,4 +83,9 @@ impl HostPlan {
         let (network, credentials) = (self.network.clone(), self.credentials.clone());
         Spec { network, registries, credentials, folder: folder.into() }
     }
+}
+
+fn shorten(time: &mut Option<Duration>, seconds: u64) {
+    let limit = Duration::from_secs(seconds);
+    *time = Some(time.map_or(limit, |earlier| earlier.min(limit)));
 }

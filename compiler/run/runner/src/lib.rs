@@ -20,6 +20,7 @@ mod prepare;
 pub mod probe;
 mod record;
 mod runtime;
+pub mod session;
 pub mod sidecar;
 mod startup;
 pub mod suggest;
@@ -28,7 +29,7 @@ mod tasks;
 mod workspace;
 pub mod writable;
 
-pub use console::is_interactive;
+pub use console::{is_interactive, terminal_width};
 pub use envc_sandbox::FAILED;
 pub use guest::{GuestImage, is_real_root};
 pub use handoff::ignored::{Ignored, Saved};
@@ -45,5 +46,6 @@ const KILLED: i32 = 137;
 
 /// Call this first in `main`. In one of a task's helper processes it never returns.
 pub fn become_helper_if_asked() {
+    session::become_holder_if_asked();
     envc_monitor::become_helper_if_asked(handoff::worktrees);
 }

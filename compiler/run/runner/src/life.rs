@@ -20,6 +20,7 @@ use crate::log::Log;
 use crate::prepare::{open, prepare};
 use crate::record::{Record, Running};
 use crate::runtime::Driver;
+use crate::session::Announcer;
 use crate::supervise::{Forwarder, Supervisor};
 use crate::{FAILED, GuestImage, KILLED, Runtime, TIMED_OUT, Task, Tasks, limits};
 
@@ -93,6 +94,7 @@ fn attempt(
     let (mut reached, mut lookups) = (None, 0);
     let log = Log::open(&task.log_path()).map(Arc::new).could_not("open the task's log");
     let ran = log.clone().and_then(|log| {
+        let announcer = Announcer::new(&task)?;
         let (mut console, streams) = Console::open()?;
         let mut launcher = Launcher::start(&lock, streams)?;
         let (pid, mut cgroups) = (launcher.pid(), Vec::new());
@@ -138,7 +140,8 @@ fn attempt(
         gateway.serve(proxy, sockets.served, auditor.observer())?;
         let live = Live { task: &mut task, options, gateway: &gateway, log: &log };
         let code = control.serve_while(live, supervisor, || {
-            supervisor.wait(&mut launcher, plan.timeout, driver.is_monitored(), &watch)
+            let started = || announcer.announce(&auditor.masked(&options.command.join(" ")));
+            supervisor.wait(&mut launcher, plan, driver.is_monitored(), &watch, &started)
         });
         reached = watch.finish(matches!(code, Ok(Some(0))));
         (has_started, refused_connections) = (auditor.has_started(), auditor.refused_connections());

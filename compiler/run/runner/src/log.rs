@@ -1,7 +1,8 @@
 //! The audit log: one JSON object a line, each with the hash of the line before it.
 
+use std::collections::BTreeSet;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Write};
+use std::io::{self, BufRead, BufReader, Seek, SeekFrom, Write};
 use std::path::Path;
 use std::sync::Mutex;
 
@@ -12,7 +13,7 @@ use envc_store::Digest;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::Task;
+use crate::{State, Task, disk};
 
 const HEADER: &str = r#"{"version":1}"#;
 /// A guest must not be able to fill the host's disk through its log.
@@ -158,24 +159,70 @@ fn whole_lines(file: &File) -> impl Iterator<Item = io::Result<Vec<u8>>> {
 }
 
 /// Visits each entry in order, and fails at the first sign that the log was altered.
-pub fn read(task: &Task, mut visit: impl FnMut(Entry)) -> Result<()> {
-    let path = task.log_path();
-    let altered = |what: String| {
-        Error::input(format!("{} {what}", path.display())).help("do not rely on this log")
-    };
-    let file = File::open(&path).could_not(format_args!("read {}", path.display()))?;
-    let mut last = String::new();
-    for (index, line) in whole_lines(&file).enumerate() {
-        let line = line.could_not(format_args!("read {}", path.display()))?;
-        match serde_json::from_slice::<Entry>(&line) {
-            _ if index == 0 && line == HEADER.as_bytes() => {}
-            Ok(entry) if index > 0 && entry.previous == last => visit(entry),
-            _ => return Err(altered(format!("was altered at or just before line {}", index + 1))),
+pub fn read(task: &Task, visit: impl FnMut(Entry)) -> Result<()> {
+    Reader::default().read_on(task, visit)
+}
+
+/// A place in a log that may still grow.
+#[derive(Default)]
+pub struct Reader {
+    offset: u64,
+    lines: usize,
+    last: String,
+}
+
+impl Reader {
+    /// Like [`read`], for the entries that the last call did not have.
+    pub fn read_on(&mut self, task: &Task, mut visit: impl FnMut(Entry)) -> Result<()> {
+        let path = task.log_path();
+        let altered = |what: String| {
+            Error::input(format!("{} {what}", path.display())).help("do not rely on this log")
+        };
+        let Some(mut file) = open(task).could_not(format_args!("read {}", path.display()))? else {
+            return Ok(());
+        };
+        file.seek(SeekFrom::Start(self.offset))
+            .could_not(format_args!("read {}", path.display()))?;
+        for line in whole_lines(&file) {
+            let line = line.could_not(format_args!("read {}", path.display()))?;
+            self.lines += 1;
+            match serde_json::from_slice::<Entry>(&line) {
+                _ if self.lines == 1 && line == HEADER.as_bytes() => {}
+                Ok(entry) if self.lines > 1 && entry.previous == self.last => visit(entry),
+                _ => {
+                    return Err(altered(format!("was altered at or just before line {}", self.lines)));
+                }
+            }
+            self.offset += line.len() as u64 + 1;
+            self.last = Digest::of(line).hex();
         }
-        last = Digest::of(line).hex();
+        match &task.record.log_end {
+            Some(end) if *end != self.last => Err(altered("was altered at its end".into())),
+            _ => Ok(()),
+        }
     }
-    match &task.record.log_end {
-        Some(end) if *end != last => Err(altered("was altered at its end".into())),
-        _ => Ok(()),
+}
+
+/// The hosts that a task was refused. It is for listings of many tasks, so it checks no hash.
+pub fn refused_hosts(task: &Task) -> io::Result<BTreeSet<String>> {
+    let mut hosts = BTreeSet::new();
+    let Some(file) = open(task)? else { return Ok(hosts) };
+    for line in whole_lines(&file) {
+        let line = line?;
+        if !str::from_utf8(&line).is_ok_and(|line| line.contains(r#""verdict":"denied""#)) {
+            continue;
+        }
+        let Entry { kind, target, .. } = serde_json::from_slice(&line)?;
+        if kind == Kind::Connect {
+            let with_port = target.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok());
+            hosts.insert(with_port.map_or(target.as_str(), |(host, _)| host).to_owned());
+        }
     }
+    Ok(hosts)
+}
+
+/// `None` for a task that is so new that it has no log yet.
+fn open(task: &Task) -> io::Result<Option<File>> {
+    let file = File::open(task.log_path());
+    if task.record.state == State::Running { disk::present(file) } else { file.map(Some) }
 }

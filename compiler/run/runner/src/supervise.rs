@@ -8,7 +8,7 @@ use std::process::{Child, ExitStatus};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use envc_error::{Context, Error, Result};
 use envc_gateway::{ConnectCheck, EventKind, Gateway, Masker, Observer};
@@ -23,6 +23,8 @@ use crate::log::{Entry, Kind, Log};
 
 /// Between asking a guest to stop and making it.
 const GRACE: Duration = Duration::from_secs(5);
+/// How soon it is noticed that a credential's time ran out while the machine slept.
+const CLOCK_CHECK: Duration = Duration::from_secs(1);
 
 /// Everything that can end or change a running task arrives as one of these, on one channel.
 enum Event {
@@ -109,32 +111,42 @@ impl Supervisor {
     }
 
     /// The guest's exit code, or `None` if its time ran out. If the guest `boots`, the boot has
-    /// its own timeout and is not counted.
+    /// its own timeout and is not counted. While the machine sleeps, a `timeout` stands still and
+    /// a `ttl` does not.
     pub(crate) fn wait(
         &self,
         launcher: &mut Launcher,
-        timeout: Option<Duration>,
+        plan: &HostPlan,
         boots: bool,
         watch: &Arc<Watch>,
+        started: &dyn Fn() -> Result<()>,
     ) -> Result<Option<i32>> {
         let guest = launcher.signals()?;
-        let from_now = || timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+        let from_now = || plan.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
         let mut deadline = from_now().filter(|_| !boots);
         let (mut verdict, mut is_stopping, mut is_killed) = (None, false, false);
+        let mut expiry: Option<SystemTime> = None;
         let exited = self.sender.clone();
         std::thread::scope(|scope| {
             scope.spawn(move || exited.send(Event::Exited(launcher.wait())).is_ok());
             loop {
+                let watched = expiry.filter(|_| !is_stopping);
+                if watched.is_some_and(|expiry| expiry <= SystemTime::now()) {
+                    deadline = Some(Instant::now());
+                }
                 let left = deadline.map_or(Duration::MAX, |deadline| {
                     deadline.saturating_duration_since(Instant::now())
                 });
-                let signal = match self.receiver.recv_timeout(left) {
+                let pause = if watched.is_some() { left.min(CLOCK_CHECK) } else { left };
+                let signal = match self.receiver.recv_timeout(pause) {
                     Ok(Event::Exited(code)) => return verdict.unwrap_or(code.map(Some)),
                     Ok(Event::Started) => {
                         deadline = deadline.or_else(from_now);
+                        expiry = plan.exposure.and_then(|ttl| SystemTime::now().checked_add(ttl));
                         let alarm = self.sender.clone();
                         let watching = watch.start(move |it| _ = alarm.send(Event::Reached(it)));
-                        let Err(error) = watching.could_not("watch the task") else { continue };
+                        let watching = watching.could_not("watch the task");
+                        let Err(error) = watching.and_then(|_| started()) else { continue };
                         verdict.get_or_insert(Err(error));
                         SIGKILL
                     }
@@ -156,6 +168,7 @@ impl Supervisor {
                             .get_or_insert(Err(error.help("free some space in the state folder")));
                         SIGKILL
                     }
+                    Err(RecvTimeoutError::Timeout) if pause < left => continue,
                     Err(RecvTimeoutError::Timeout) if !is_stopping => {
                         verdict = Some(Ok(None));
                         SIGTERM

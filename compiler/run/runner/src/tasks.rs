@@ -6,6 +6,7 @@
 //! v1/tasks/ID/work, git         the guest's clone, and envc's own git directory for it
 //! v1/tasks/ID/upper             the guest's changes to the image; later only its `keep` paths
 //! v1/tasks/ID/ignored           small ignored files that the agent wrote
+//! v1/tasks/ID/control, terminal the sockets of a running task; see `control` and `session`
 //! v1/spares/NAME                a scrubbed clone for the next task
 //! v1/running/ID                 marks a task that someone must finish
 //! v1/approvals/HEX              what has been approved for one repository
@@ -84,6 +85,16 @@ impl Tasks {
         Ok(all)
     }
 
+    /// The task as it is now.
+    pub fn again(&self, task: &Task) -> Result<Task> {
+        let id = task.folder.file_name().unwrap_or_default().to_string_lossy();
+        let gone = || {
+            Error::input(format!("the task `{}` is gone", task.record.name))
+                .help("it was removed, or it ended before its guest had started")
+        };
+        Ok(self.read(&id).ok_or_else(gone)??)
+    }
+
     /// `None` if the folder is absent, or holds nothing of a task.
     fn read(&self, id: &str) -> Option<StoredTask> {
         let [folder, _] = self.places(id);
@@ -156,7 +167,7 @@ impl Tasks {
         let id = id_of(&self.lookup(name, repository, Scope::Repository)?);
         let Some(_held) = self.hold(&id)? else {
             return Err(Error::input(format!("the task `{name}` is running"))
-                .help("stop its `envc run` first"));
+                .help(format!("`envc stop {name}` ends it")));
         };
         match self.read(&id).filter(|_| !force).transpose()? {
             Some(task) if task.record.state != State::Finished => Err(Error::input(format!(
@@ -207,6 +218,22 @@ impl From<Unreadable> for Error {
 impl Task {
     pub fn work(&self) -> PathBuf {
         self.folder.join("work")
+    }
+
+    /// Where its repository was when it started.
+    pub fn repository(&self) -> PathBuf {
+        self.record.owner().root
+    }
+
+    /// Whether a process runs it, or is still finishing it.
+    pub fn is_in_use(&self) -> Result<bool> {
+        let path = self.folder.join(LOCK);
+        let test = || match disk::present(File::open(&path))?.map(|lock| lock.try_lock_shared()) {
+            None | Some(Ok(())) => Ok(false),
+            Some(Err(fs::TryLockError::WouldBlock)) => Ok(true),
+            Some(Err(fs::TryLockError::Error(cause))) => Err(cause),
+        };
+        test().could_not(format_args!("test {}", path.display()))
     }
 
     pub fn ignored_files(&self) -> PathBuf {

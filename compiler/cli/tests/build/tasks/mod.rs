@@ -12,6 +12,7 @@ mod machine;
 mod network;
 mod newcomer;
 mod probe;
+mod session;
 mod terminal;
 mod vm;
 

@@ -15,7 +15,7 @@ const END_LINK: &str = "\x1b]8;;\x1b\\";
 const SAVE_TITLE: &str = "\x1b[22;0t";
 const RESTORE_TITLE: &str = "\x1b[23;0t";
 
-pub(super) struct Filter {
+pub(crate) struct Filter {
     parser: Parser,
     judge: Judge,
 }
@@ -62,12 +62,12 @@ fn private_mode(number: u16) -> Option<Mode> {
 }
 
 impl Filter {
-    pub(super) fn new(reads_replies: bool) -> Self {
+    pub(crate) fn new(reads_replies: bool) -> Self {
         Self { parser: Parser::default(), judge: Judge { reads_replies, ..Judge::default() } }
     }
 
     /// What is allowed of `bytes`. A sequence that is not yet whole waits for the next call.
-    pub(super) fn pass(&mut self, bytes: &[u8]) -> Vec<u8> {
+    pub(crate) fn pass(&mut self, bytes: &[u8]) -> Vec<u8> {
         let Self { parser, judge } = self;
         for byte in bytes.iter().copied() {
             judge.length = judge.length.saturating_add(1);
@@ -88,7 +88,7 @@ impl Filter {
     }
 
     /// What puts the terminal back as it was.
-    pub(super) fn undoing(&self) -> Vec<u8> {
+    pub(crate) fn undoing(&self) -> Vec<u8> {
         let Judge { undo, alternate_screen, keyboard_modes: [main, alternate], .. } = &self.judge;
         let pop = |count: u16| if count > 0 { format!("\x1b[<{count}u") } else { String::new() };
         let leave = match alternate_screen {
@@ -101,7 +101,7 @@ impl Filter {
 
     /// How often the guest asked for the terminal's status. `None` if it asked for nothing at all,
     /// so that no reply or report can be on its way.
-    pub(super) fn status_requests(&self) -> Option<usize> {
+    pub(crate) fn status_requests(&self) -> Option<usize> {
         self.judge.has_asked.then_some(self.judge.status_requests)
     }
 }

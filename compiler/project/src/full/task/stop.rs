@@ -1,0 +1,38 @@
+//! Ends a task that another process runs.
+
+use std::time::Duration;
+
+use envc_error::Result;
+use envc_runner::control::{self, Request};
+use envc_runner::{State, Task};
+
+use super::outcome::tell_outcome;
+use crate::{Machine, Reporter};
+
+const PAUSE: Duration = Duration::from_millis(100);
+
+/// Ends the task as SIGTERM does, and waits for its hand-off. Gives it as it is then.
+pub fn stop(mut task: Task, machine: &Machine, reporter: &dyn Reporter) -> Result<Task> {
+    // It takes no request while its clone is being made, or its work handed back.
+    while task.record.state == State::Running && control::ask::<()>(&task, &Request::Stop).is_err()
+    {
+        std::thread::sleep(PAUSE);
+        task = super::open(machine, reporter)?.again(&task)?;
+        if !task.is_in_use()? {
+            break;
+        }
+    }
+    while task.is_in_use()? {
+        std::thread::sleep(PAUSE);
+    }
+    super::open(machine, reporter)?.again(&task)
+}
+
+/// Says how a task has ended, and where its work is.
+pub fn tell_end(task: &Task, reporter: &dyn Reporter) {
+    tell_outcome(task, reporter);
+    let (name, exit) = (&task.record.name, task.record.outcome.exit);
+    let how = exit.map(|code| format!(" with exit code {code}")).unwrap_or_default();
+    let text = format!("the task {name}{how}; `envc log {name}` shows what it touched");
+    reporter.status("Finished", &text);
+}
