@@ -12,8 +12,7 @@ use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use crate::terminal::{self, Exit, Terminal};
 
-const HEADINGS: [&str; 8] =
-    ["TASK", "STATE", "AGE", "REPOSITORY", "ENVIRONMENT", "REFUSED", "BRANCH", "TITLE"];
+const HEADINGS: [&str; 8] = ["TASK", "STATE", "AGE", "REPO", "ENV", "REFUSED", "BRANCH", "TITLE"];
 const REPOSITORY: usize = 3;
 const ENVIRONMENT: usize = 4;
 const BRANCH: usize = 6;
@@ -96,7 +95,7 @@ fn listed(stored: StoredTask) -> Listed {
         environment: Some(record.environment.clone()),
         refused_hosts: log::refused_hosts(&task).ok().map(Vec::from_iter),
         branch: record.outcome.branch.as_ref().map(|(name, _)| name.clone()),
-        title: status.title,
+        title: status.title.map(|title| envc_report::printable(&title)),
         command: session::command(&task),
         folder: text(folder),
     }
@@ -201,7 +200,8 @@ mod tests {
         assert!(whole.contains("agent/1201") && whole.ends_with("many tests\n"), "{whole}");
         assert!(!whole.contains('\x1b') && whole.lines().count() == 2, "{whole:?}");
         assert!(narrow.lines().all(|line| line.width() <= 80), "{narrow}");
-        for part in ["1201-1137-0a1b2  detached  2h   shop", "claude", "修正 the parser", "…\n"] {
+        for part in ["1201-1137-0a1b2  detached  2h   shop", "claude", "修正 the parser", "…\n"]
+        {
             assert!(narrow.contains(part), "no {part:?} in {narrow}");
         }
     }

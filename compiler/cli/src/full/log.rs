@@ -91,7 +91,9 @@ fn follow(mut task: Task, format: Format, machine: &Machine) -> Result<Exit> {
         }
     }
     Ok(match format {
-        Format::Human => terminal::print(&format!("\n{}", summary.text(&task.record)), Exit::Success),
+        Format::Human => {
+            terminal::print(&format!("\n{}", summary.text(&task.record)), Exit::Success)
+        }
         Format::Json => Exit::Success,
     })
 }

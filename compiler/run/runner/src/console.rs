@@ -289,14 +289,22 @@ impl Replies {
 }
 
 /// Whether `stream` is ready, and whether the command has ended. One of them is true.
-pub(crate) fn wait(stream: BorrowedFd, event: PollFlags, ended: &PipeReader) -> io::Result<[bool; 2]> {
+pub(crate) fn wait(
+    stream: BorrowedFd,
+    event: PollFlags,
+    ended: &PipeReader,
+) -> io::Result<[bool; 2]> {
     let mut both = [PollFd::new(&stream, event), PollFd::new(ended, PollFlags::IN)];
     retry_on_intr(|| poll(&mut both, None))?;
     Ok(both.map(|each| !each.revents().is_empty()))
 }
 
 /// Also to a stream that does not block. It gives up on a full one once the command has `ended`.
-pub(crate) fn write_all(stream: BorrowedFd, mut bytes: &[u8], ended: Option<&PipeReader>) -> io::Result<()> {
+pub(crate) fn write_all(
+    stream: BorrowedFd,
+    mut bytes: &[u8],
+    ended: Option<&PipeReader>,
+) -> io::Result<()> {
     while !bytes.is_empty() {
         match (retry_on_intr(|| rustix::io::write(stream, bytes)), ended) {
             (Err(Errno::AGAIN), None) => {

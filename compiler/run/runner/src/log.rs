@@ -190,7 +190,10 @@ impl Reader {
                 _ if self.lines == 1 && line == HEADER.as_bytes() => {}
                 Ok(entry) if self.lines > 1 && entry.previous == self.last => visit(entry),
                 _ => {
-                    return Err(altered(format!("was altered at or just before line {}", self.lines)));
+                    return Err(altered(format!(
+                        "was altered at or just before line {}",
+                        self.lines
+                    )));
                 }
             }
             self.offset += line.len() as u64 + 1;

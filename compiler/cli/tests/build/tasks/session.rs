@@ -32,7 +32,6 @@ const USER_AT_TERMINALS: &str = r#"t() { tmux -S ../tmux "$@"; }; trap 't kill-s
     open five '$RUN --task u -- sh -c "echo last words; sleep 600"'; see five 'last words'; see five 'detaches'
     t kill-session -t five; listed '^u  *detached'
     $ENVC stop 2>&1 | grep -o 'Finished the task u'
-    soon '! test -e ../state/v1/tasks/u/terminal'
     { $ENVC attach u || echo "exit $?"; } | grep -o 'last words\|Finished\|^exit 143'"#;
 
 #[test]

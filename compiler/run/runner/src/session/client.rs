@@ -23,12 +23,12 @@ use signal_hook::iterator::Signals;
 use super::keys::Keys;
 use super::wire::{Message, Size, Start};
 use super::{Ending, SOCKET, holder};
-use crate::Task;
 use crate::console::filter::Filter;
 use crate::console::{
     CHUNK, PTY_FLAGS, Replies, discard_replies, is_interactive, is_same, wait, write_all,
 };
 use crate::control::at_socket;
+use crate::{State, Task};
 
 /// For a guest that reads no input, while more is pasted than the way to it holds.
 const LONGEST_STALL: Duration = Duration::from_secs(30);
@@ -83,13 +83,16 @@ pub fn start(detaches: bool) -> Result<(Parting, Option<String>)> {
 /// if there is neither.
 pub fn attach(task: &Task) -> Result<Option<Parting>> {
     if let Ok(holder) = at_socket(&task.folder, SOCKET, UnixStream::connect) {
-        if !is_interactive() {
+        if !is_interactive() && task.record.state == State::Running {
             let name = &task.record.name;
             return Err(Error::input(format!("attaching to the task `{name}` needs a terminal"))
                 .help(format!("`envc log --follow {name}` works without one")));
         }
-        let greeting = Message::Attach(Size::of(stdout())).send(&holder);
-        // A holder that is just ending does not answer.
+        // A holder that is just ending does not answer, and one that is not greeted only ends.
+        let greeting = match is_interactive() {
+            true => Message::Attach(Size::of(stdout())).send(&holder),
+            false => holder.set_read_timeout(Some(LONGEST_STALL)),
+        };
         if let Ok(Message::Bytes(picture)) = greeting.and_then(|()| Message::receive(&holder)) {
             let client = Client::new(holder, stdout(), true, false);
             client.has_started.store(true, Ordering::SeqCst);

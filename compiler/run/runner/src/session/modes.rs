@@ -137,7 +137,8 @@ impl Perform for Modes {
     fn osc_dispatch(&mut self, fields: &[&[u8]], _: bool) {
         if let [b"0" | b"2", words @ ..] = fields {
             let text = words.join(&b';');
-            let title = String::from_iter(String::from_utf8_lossy(&text).chars().take(LONGEST_TITLE));
+            let title =
+                String::from_iter(String::from_utf8_lossy(&text).chars().take(LONGEST_TITLE));
             self.title = Some(title).filter(|title| !title.is_empty());
         }
     }

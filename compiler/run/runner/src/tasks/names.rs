@@ -87,8 +87,9 @@ impl Tasks {
             }
         };
         let running = || {
-            Error::input(format!("the task `{name}` is running"))
-                .help(format!("`envc attach {name}` shows it; `envc exec {name}` starts a command in it"))
+            Error::input(format!("the task `{name}` is running")).help(format!(
+                "`envc attach {name}` shows it; `envc exec {name}` starts a command in it"
+            ))
         };
         let lock = self.hold(&id)?.ok_or_else(running)?;
         let task = self.task(&id, start(self.read(&id).transpose()?)?);
