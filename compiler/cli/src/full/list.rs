@@ -89,7 +89,9 @@ fn listed(stored: StoredTask) -> Listed {
         state,
         exit: record.outcome.exit,
         started: Some(record.started.to_string()),
-        age: Some(SystemTime::from(record.started).elapsed().unwrap_or_default().as_secs()),
+        age: SystemTime::try_from(record.started)
+            .ok()
+            .map(|started| started.elapsed().unwrap_or_default().as_secs()),
         repository: Some(text(&task.repository())),
         definition: Some(text(&record.definition)),
         environment: Some(record.environment.clone()),
