@@ -13,6 +13,7 @@ mod machine;
 mod network;
 mod newcomer;
 mod probe;
+mod session;
 mod terminal;
 mod vm;
 
