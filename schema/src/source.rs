@@ -91,7 +91,7 @@ impl<T: JsonSchema> JsonSchema for Spanned<T> {
 }
 
 /// A file's text: UTF-8, with `\n` line ends and no byte order mark.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Source {
     /// What messages call the file.
     pub name: String,
@@ -109,7 +109,7 @@ impl Source {
 }
 
 /// Every file that was read.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Sources {
     base: PathBuf,
     /// How many folders above `base` a name may climb.

@@ -12,7 +12,7 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use crate::Shared;
-use crate::event::{Log, Observer};
+use crate::event::Observer;
 use crate::server::Session;
 use crate::tunnel::Tunnel;
 use crate::upstream::HANDSHAKE_LIMIT;
@@ -24,10 +24,11 @@ pub struct ConnectCheck(pub(crate) Arc<Shared>);
 impl ConnectCheck {
     /// `observer` gets the refusal.
     pub fn admits(&self, address: SocketAddr, observer: Observer) -> bool {
-        let Shared { policy, names, masker, .. } = &*self.0;
-        let destination = locked(names).destination(address);
-        let refuse = |why| Log::new(observer, masker.clone()).refused(&destination, why);
-        policy.rules_for(&destination).map_err(refuse).is_ok()
+        let (shared, policy) = (&self.0, self.0.policy());
+        let destination = locked(&shared.names).destination(address);
+        let refuse = |why| shared.log(observer).refused(&destination, why);
+        shared.desk_at(&destination).is_some()
+            || policy.rules_for(&destination).map_err(refuse).is_ok()
     }
 }
 

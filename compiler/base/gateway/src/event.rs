@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use crate::Masker;
+use crate::desk::Desk;
 use crate::push::Push;
 
 /// The guest chooses names and paths, so it would otherwise choose the size of a log's line.
@@ -29,6 +30,8 @@ pub enum EventKind {
     /// A connection was allowed, and then its server could not be reached or verified.
     Failure,
     Credential,
+    /// The guest asks the user for a destination. The detail is its reason.
+    Ask,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -70,11 +73,21 @@ pub type Observer = Arc<dyn Fn(Event) -> bool + Send + Sync>;
 pub(crate) struct Log {
     observer: Observer,
     masker: Masker,
+    pub desk: Option<Arc<Desk>>,
 }
 
 impl Log {
     pub(crate) fn new(observer: Observer, masker: Masker) -> Self {
-        Self { observer, masker }
+        Self { observer, masker, desk: None }
+    }
+
+    pub(crate) fn with_desk(self, desk: Option<Arc<Desk>>) -> Self {
+        Self { desk, ..self }
+    }
+
+    pub(crate) fn asked(&self, target: impl Display, reason: &str, line: &str) -> Result<(), Stop> {
+        let event = self.event(EventKind::Ask, target, false, reason);
+        self.send(Event { suggestion: Some(line.into()), ..event })
     }
 
     pub(crate) fn allowed(
@@ -92,6 +105,9 @@ impl Log {
         // A line that had to be masked or cut would allow something else.
         let suggestion = refusal.suggestion.filter(|line| self.clean(line) == *line);
         let refusal = Refusal { reason: event.detail.clone(), suggestion: suggestion.clone() };
+        if let (Some(desk), Some(line)) = (&self.desk, &suggestion) {
+            desk.note_refusal(line);
+        }
         _ = self.send(Event { suggestion, ..event });
         Stop::Refused(refusal)
     }

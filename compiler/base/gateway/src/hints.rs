@@ -131,11 +131,12 @@ pub(crate) fn answered_without_certificate(
 
 /// Logs `reason`, and returns what the guest is told.
 pub(crate) fn report(session: &Session, destination: &Destination, reason: &str) -> Stop {
-    let rules = session.shared.policy.rules_for(destination).unwrap_or_default();
+    let policy = session.shared.policy();
+    let rules = policy.rules_for(destination).unwrap_or_default();
     let with_address = rules.iter().find(|it| it.access().is_some_and(|it| it.address.is_some()));
     let access = access_to(destination, with_address.copied());
     let hint = line(HostAccess { tls: Some(TlsMode::Opaque), ..access })
-        .filter(|_| !session.shared.must_read(destination));
+        .filter(|_| !session.shared.must_read(&policy, destination));
     let reason = match hint {
         Some(_) => format!("{reason}. The host may need `tls=opaque`"),
         None => reason.into(),

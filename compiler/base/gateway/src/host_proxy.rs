@@ -17,7 +17,6 @@ use crate::{Masker, headers};
 
 const LONGEST_ANSWER: usize = 16 << 10;
 
-#[derive(Default)]
 pub(crate) struct HostProxies {
     for_tunnels: Option<HostProxy>,
     for_http: Option<HostProxy>,

@@ -4,7 +4,8 @@
 //! `policy` decides, without I/O. `server` accepts connections. `tunnel` and `request` check them
 //! with the policy and report them to the observer. Only `upstream` resolves names or connects.
 //! `pool` and `link` hold the connections to servers, and `response_filter` keeps secrets out of
-//! responses. `tape` records and replays the downloads of a build.
+//! responses. `tape` records and replays the downloads of a build. At the `desk` a guest asks for
+//! more, and only the host can grant that, through `widening`.
 #![cfg(target_os = "linux")]
 
 mod address;
@@ -12,6 +13,7 @@ mod authority;
 mod closed_scopes;
 mod coding;
 mod credentials;
+mod desk;
 mod destination;
 mod direct;
 mod event;
@@ -54,6 +56,7 @@ mod tunnel;
 mod upload;
 mod upstream;
 mod websocket;
+mod widening;
 mod withheld;
 mod writable;
 
@@ -62,6 +65,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use envc_error::{Error, Result};
+use envc_sandbox::locked;
 use envc_schema::model::{Credential, Host, Network, Registry};
 use tokio::sync::Semaphore;
 use url::Url;
@@ -70,6 +74,8 @@ use authority::Authority;
 pub use closed_scopes::close_scopes;
 use credentials::Credentials;
 pub use credentials::placeholders;
+use desk::Desk;
+pub use desk::{RESOLVER_NOTE, allow_command};
 use destination::Destination;
 pub use direct::ConnectCheck;
 use event::Log;
@@ -106,9 +112,11 @@ pub struct Gateway {
 
 /// What every connection shares.
 struct Shared {
-    policy: NetworkPolicy,
+    policy: Mutex<Arc<NetworkPolicy>>,
+    /// Only a task has one.
+    desk: OnceLock<Arc<Desk>>,
     credentials: Credentials,
-    authority: Option<Authority>,
+    authority: OnceLock<Authority>,
     upstream: Upstream,
     masker: Masker,
     machine: Arc<Machine>,
@@ -120,16 +128,25 @@ struct Shared {
 }
 
 impl Shared {
+    /// The one in force now. Each decision is made from one, whatever is allowed meanwhile.
+    fn policy(&self) -> Arc<NetworkPolicy> {
+        locked(&self.policy).clone()
+    }
+
+    fn log(&self, observer: Observer) -> Log {
+        Log::new(observer, self.masker.clone()).with_desk(self.desk.get().cloned())
+    }
+
     /// Whether the gateway must see the requests to a destination, even if a rule is opaque.
-    fn must_read(&self, destination: &Destination) -> bool {
-        let mut rules = self.policy.rules.iter();
+    fn must_read(&self, policy: &NetworkPolicy, destination: &Destination) -> bool {
+        let mut rules = policy.rules.iter();
         rules.any(|rule| rule.covers(destination) && rule.is_limited())
             || self.credentials.injects_at(&destination.host)
     }
 
     /// Whether a host gets a secret from the gateway, and so could repeat it.
     fn has_secret_for(&self, host: &Host) -> bool {
-        self.credentials.injects_at(host) || self.policy.logs_in_at(host)
+        self.credentials.injects_at(host) || self.policy().logs_in_at(host)
     }
 }
 
@@ -156,9 +173,10 @@ impl Gateway {
             policy.rules.iter().any(|rule| !rule.is_opaque() || credentials.injects_at(&rule.host));
         let authority = terminates.then(Authority::new).transpose()?;
         let shared = Shared {
-            policy,
+            policy: Mutex::new(policy.into()),
+            desk: OnceLock::new(),
             credentials,
-            authority,
+            authority: authority.map(OnceLock::from).unwrap_or_default(),
             upstream,
             masker,
             machine,
@@ -173,7 +191,7 @@ impl Gateway {
 
     /// Names the task's own branch, which every `git=push` admits. Only the first call counts.
     pub fn set_branch(&self, branch: &str) {
-        self.shared.policy.own_branch.get_or_init(|| branch.into());
+        self.shared.policy().own_branch.get_or_init(|| branch.into());
     }
 
     /// Sends every HTTP request by way of `tape`. Only the first call counts.
@@ -183,7 +201,7 @@ impl Gateway {
 
     /// The certificate that the guest must trust, if the gateway terminates TLS anywhere.
     pub fn authority_pem(&self) -> Option<&str> {
-        self.shared.authority.as_ref().map(Authority::pem)
+        self.shared.authority.get().map(Authority::pem)
     }
 
     /// Guest variables: each `as=` placeholder and each `expose env=`.
@@ -203,7 +221,7 @@ impl Gateway {
         // Node prints a warning for it, and does not need it here.
         all.retain(|(name, _)| name != "NODE_USE_ENV_PROXY");
         for (_, value) in all.iter_mut().filter(|it| it.0.eq_ignore_ascii_case("NO_PROXY")) {
-            *value = own_names::without_proxy(&self.shared.policy);
+            *value = own_names::without_proxy(&self.shared.policy());
         }
         all
     }
@@ -243,10 +261,10 @@ impl Gateway {
         forwards: Vec<TcpListener>,
         observer: Observer,
     ) -> Result<()> {
-        if self.server.is_some() || forwards.len() != self.shared.policy.forwards.len() {
+        if self.server.is_some() || forwards.len() != self.shared.policy().forwards.len() {
             return Err(Error::outside("a gateway serves once, with a listener for each forward"));
         }
-        let log = Log::new(observer, self.masker());
+        let log = self.shared.log(observer);
         let mut listeners = std::mem::take(&mut self.listeners);
         listeners.extend((0..).map(Entrance::Forward).zip(forwards));
         listeners.push((Entrance::Proxy, proxy));

@@ -19,7 +19,7 @@ use crate::destination::{Destination, without_login};
 use crate::event::{Log, Refusal, Stop};
 use crate::rule::{RequestSummary, Rule};
 use crate::upstream::Route;
-use crate::{headers, path};
+use crate::{desk, headers, path};
 
 pub(crate) type Request = hyper::Request<Incoming>;
 pub(crate) type Body = UnsyncBoxBody<Bytes, io::Error>;
@@ -164,7 +164,7 @@ pub(crate) fn rewrite(
 
 /// The gateway's own answer. Clients hide the body of an answer to CONNECT, and some its headers.
 pub(crate) fn explain(stop: Stop, log: &Log) -> Result<Response, Reason> {
-    let mut push = None;
+    let (mut push, mut more) = (None, "");
     let (status, reason, suggestion) = match stop {
         Stop::PushRefused(why, refused) => {
             push = Some(refused);
@@ -180,7 +180,13 @@ pub(crate) fn explain(stop: Stop, log: &Log) -> Result<Response, Reason> {
     let mut text = format!("envc: {reason}");
     let mut response = hyper::Response::builder().status(status).header("x-envc-reason", &reason);
     if let Some(line) = suggestion {
-        text += &format!(". To allow it, ask the user to add to `network`: {line}");
+        let command = log.desk.as_ref().and_then(|desk| desk.command(&line));
+        let run =
+            command.map(|it| format!("run `{it}` outside the task, or to ")).unwrap_or_default();
+        text += &format!(". To allow it, ask the user to {run}add to `network`: {line}");
+        if log.desk.is_some() {
+            more = desk::HOW_TO_ASK;
+        }
         response = response.header("x-envc-allow", line);
     }
     let body = |bytes: Vec<u8>| Full::from(bytes).map_err(|never| match never {}).boxed_unsync();
@@ -192,7 +198,10 @@ pub(crate) fn explain(stop: Stop, log: &Log) -> Result<Response, Reason> {
     }
     let phrase = ReasonPhrase::try_from(text.as_bytes()).or(Err(Reason::INTERNAL_ERROR))?;
     let response = response.header(header::CONTENT_TYPE, "text/plain; charset=utf-8");
-    response.extension(phrase).body(body((text + "\n").into())).or(Err(Reason::INTERNAL_ERROR))
+    response
+        .extension(phrase)
+        .body(body((text + "\n" + more).into()))
+        .or(Err(Reason::INTERNAL_ERROR))
 }
 
 pub(crate) fn failed(cause: impl fmt::Display) -> Stop {

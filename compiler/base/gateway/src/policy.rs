@@ -19,12 +19,15 @@ use crate::{Masker, git};
 /// The values that `methods=` takes.
 const METHODS: [&str; 7] = ["GET", "HEAD", "OPTIONS", "POST", "PUT", "PATCH", "DELETE"];
 
+#[derive(Clone)]
 pub(crate) struct NetworkPolicy {
     /// In the order in which they are tried.
     pub rules: Vec<Rule>,
     pub forwards: Vec<(Destination, Rule)>,
     /// A build step has none.
     pub own_branch: OnceLock<String>,
+    /// The lines that the user has allowed since the start.
+    pub added: Vec<String>,
     network: Network,
 }
 
@@ -41,15 +44,20 @@ impl NetworkPolicy {
                 Allow::Registry(kind) => rules.extend(source_rules(*kind, registries, masker)?),
             }
         }
-        // A source with a login comes first, so that the login is added. One without comes last,
-        // because it drops the guest's own credentials, which another rule may let through.
-        rules.sort_by_key(|rule| match rule.package_source() {
-            Some(source) if source.login.is_some() => 0,
-            None => 1,
-            Some(_) => 2,
-        });
+        rules.sort_by_key(rank);
         let forwards = network.forward.iter().map(|forward| Rule::forward(forward)).collect();
-        Ok(Self { rules, forwards, own_branch: OnceLock::new(), network })
+        Ok(Self { rules, forwards, own_branch: OnceLock::new(), added: Vec::new(), network })
+    }
+
+    /// The same with more rules. Every `deny` still wins.
+    pub(crate) fn with(&self, more: &[HostAccess]) -> Self {
+        let mut wider = self.clone();
+        for rule in more.iter().map(Rule::host) {
+            wider.added.push(rule.grant.clone());
+            wider.rules.push(rule);
+        }
+        wider.rules.sort_by_key(rank);
+        wider
     }
 
     /// The rules that cover a destination: at least one.
@@ -152,6 +160,16 @@ impl NetworkPolicy {
             HostAccess { host, port, address, ..access.clone() }
         });
         Err(Refusal::new(reason).suggest(access.and_then(line)))
+    }
+}
+
+/// A source with a login comes first, so that the login is added. One without comes last, because
+/// it drops the guest's own credentials, which another rule may let through.
+fn rank(rule: &Rule) -> u8 {
+    match rule.package_source() {
+        Some(source) if source.login.is_some() => 0,
+        None => 1,
+        Some(_) => 2,
     }
 }
 

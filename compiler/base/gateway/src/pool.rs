@@ -105,7 +105,8 @@ impl Pool {
         }
         // The host's proxy takes whole requests only in plain HTTP/1.
         let traffic = if key.is_tls || key.is_http2 { Traffic::Tunnel } else { Traffic::Http };
-        let route = shared.upstream.route(&shared.policy, rules, &key.destination, traffic).await;
+        let policy = shared.policy();
+        let route = shared.upstream.route(&policy, rules, &key.destination, traffic).await;
         let (rule, route) = route?;
         let target = Target { key, rule: rule.index_in(rules), route };
         *last = target.route.leads_somewhere().then(|| (target.clone(), Instant::now()));

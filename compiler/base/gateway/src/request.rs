@@ -53,6 +53,10 @@ pub(crate) async fn answer(
             tokio::spawn(async { tunnel.run(Box::new(TokioIo::new(upgrade.await.ok()?))).await });
             Response::default()
         })
+    } else if let Some(desk) =
+        ingress.destination(&request).ok().and_then(|(to, _)| session.shared.desk_at(&to))
+    {
+        desk.answer(&session, request).await
     } else if let Some(tape) = session.shared.tape.get() {
         tape::answer(tape.clone(), session.clone(), ingress, request, upgrade).await
     } else {
@@ -86,7 +90,8 @@ async fn admit(
     mut request: Request,
     permit: StreamPermit,
 ) -> Result<Admitted, Stop> {
-    let (Shared { policy, credentials, masker, .. }, log) = (&*session.shared, &session.log);
+    let (Shared { credentials, masker, .. }, log) = (&*session.shared, &session.log);
+    let policy = session.shared.policy();
     let (destination, is_tls) = ingress.destination(&request).map_err(|why| {
         let authority = request.uri().authority().map(|at| without_login(at.as_str()).to_owned());
         log.refused(authority.unwrap_or_else(|| ingress.to_string()), why)
@@ -101,7 +106,7 @@ async fn admit(
     check_form(&request, &destination).map_err(refused)?;
     let rules = policy.rules_admitting(&destination, &asked).map_err(refused)?;
     let mut content = Content::default();
-    let rules = match content.judge(&mut request, policy, &destination, &asked, rules).await {
+    let rules = match content.judge(&mut request, &policy, &destination, &asked, rules).await {
         Ok(rules) => rules,
         Err(why) => {
             let stop = refused(why);

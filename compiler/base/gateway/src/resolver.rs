@@ -9,12 +9,12 @@ use simple_dns::rdata::RData;
 use simple_dns::{CLASS, Packet, PacketFlag, QTYPE, RCODE, ResourceRecord, TYPE};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use crate::Shared;
 use crate::destination::{Destination, exact_host};
 use crate::event::{Log, Refusal};
 use crate::own_names::is_own;
 use crate::policy::{access_to, line};
 use crate::upstream::Stream;
+use crate::{Shared, desk};
 
 const TTL_SECONDS: u32 = 600;
 /// A lookup names no port, so the suggested line has the default one.
@@ -52,6 +52,8 @@ impl Resolver<'_> {
                 let data = RData::A(address.into());
                 ResourceRecord::new(question.qname.clone(), CLASS::IN, TTL_SECONDS, data)
             })),
+            // With no SOA record beside it, a cache may not keep this (RFC 2308, section 5), so a
+            // name resolves as soon as the user allows it.
             Err(code) => *reply.rcode_mut() = code,
         }
         reply.build_bytes_vec_compressed().ok()
@@ -65,7 +67,7 @@ impl Resolver<'_> {
             return Err(RCODE::NameError);
         }
         let name = if wants_address { asked } else { without_service(asked) };
-        let policy = &self.shared.policy;
+        let policy = &self.shared.policy();
         let Some(host @ Host::Name(_)) = exact_host(name) else {
             return Err(self.refuse(asked, kind, Refusal::new("that is not a valid host name")));
         };
@@ -73,7 +75,9 @@ impl Resolver<'_> {
             return Ok(wants_address.then_some(Ipv4Addr::LOCALHOST));
         }
         let is_denied = |port| policy.denies(&host, port);
-        if !policy.rules.iter().any(|rule| rule.host.covers(&host) && !is_denied(rule.port)) {
+        let is_desk = name == desk::NAME && self.shared.desk.get().is_some();
+        let mut rules = policy.rules.iter();
+        if !is_desk && !rules.any(|rule| rule.host.covers(&host) && !is_denied(rule.port)) {
             let refusal = if is_denied(Port::Number(USUAL_PORT)) {
                 Refusal::new(format!("a `deny` covers {name}, so it does not resolve"))
             } else {

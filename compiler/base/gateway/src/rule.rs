@@ -15,6 +15,7 @@ use crate::{Masker, form, git, headers, path};
 
 const READING_METHODS: [&str; 3] = ["GET", "HEAD", "OPTIONS"];
 
+#[derive(Clone)]
 pub(crate) struct Rule {
     pub host: Host,
     pub port: Port,
@@ -22,6 +23,7 @@ pub(crate) struct Rule {
     pub kind: RuleKind,
 }
 
+#[derive(Clone)]
 pub(crate) enum RuleKind {
     Host(HostAccess),
     Source(PackageSource),
@@ -29,6 +31,7 @@ pub(crate) enum RuleKind {
 }
 
 /// One address of a package source.
+#[derive(Clone)]
 pub(crate) struct PackageSource {
     pub registry: Registry,
     pub login: Option<HeaderValue>,

@@ -127,11 +127,12 @@ async fn accept(
 }
 
 async fn relay_forward(session: Arc<Session>, index: usize, guest: TcpStream) -> Result<(), Stop> {
-    let (Shared { policy, upstream, .. }, log) = (&*session.shared, &session.log);
+    let (upstream, log) = (&session.shared.upstream, &session.log);
+    let policy = session.shared.policy();
     let (destination, rule) = &policy.forwards[index];
     let refused = |refusal| log.refused(destination, refusal);
     policy.check_deny(destination).map_err(refused)?;
-    let route = upstream.route(policy, &[rule], destination, Traffic::Tunnel).await;
+    let route = upstream.route(&policy, &[rule], destination, Traffic::Tunnel).await;
     let (_, route) = route.map_err(refused)?;
     log.allowed(destination, "forwarded", &rule.grant)?;
     let server = upstream.connect(&route, log).await?;

@@ -15,26 +15,28 @@ use tokio_rustls::TlsAcceptor;
 use crate::destination::{Destination, exact_host, without_login};
 use crate::direct::reset_on_close;
 use crate::event::{Refusal, Stop};
+use crate::hints;
 use crate::opening::{self, Unopened};
-use crate::policy::{access_to, line};
+use crate::policy::{NetworkPolicy, access_to, line};
 use crate::pool::{Key, Target};
 use crate::request::Ingress;
 use crate::rule::Rule;
 use crate::server::{Session, relay, serve_http};
 use crate::sniff::{Hello, Protocol};
 use crate::upstream::{HANDSHAKE_LIMIT, HTTP1, HTTP2, Stream, Traffic, Wire, tls_error};
-use crate::{Shared, hints};
 
 /// A fatal `access_denied`, which a TLS client can report.
 const TLS_ALERT: [u8; 7] = [21, 3, 3, 0, 2, 2, 49];
 /// Servers there speak TLS or HTTP, so anything else is a way round the check of the name.
-const WEB_PORTS: [u16; 2] = [80, 443];
+pub(crate) const WEB_PORTS: [u16; 2] = [80, 443];
 const WEB_PROTOCOLS: [&[u8]; 3] = [HTTP2, HTTP1, b"http/1.0"];
 /// A client that checks the certificate after the handshake hangs up within this time.
 const VERIFYING_TIME: Duration = Duration::from_secs(2);
 
 pub(crate) struct Tunnel {
     session: Arc<Session>,
+    /// The one that admitted it.
+    policy: Arc<NetworkPolicy>,
     destination: Destination,
     /// Whether TLS is passed through.
     is_opaque: bool,
@@ -47,12 +49,17 @@ impl Tunnel {
         let (shared, log) = (&session.shared, &session.log);
         let destination = Destination::parse(&authority, None);
         let destination = destination.map_err(|why| log.refused(without_login(&authority), why))?;
-        let rules = shared.policy.rules_for(&destination);
+        let policy = shared.policy();
+        if shared.desk_at(&destination).is_some() {
+            return Ok(Self { session, policy, destination, is_opaque: false, server: None });
+        }
+        let rules = policy.rules_for(&destination);
         let rules = rules.map_err(|why| log.refused(&destination, why))?;
-        let is_opaque = rules.iter().any(|it| it.is_opaque()) && !shared.must_read(&destination);
+        let is_opaque =
+            rules.iter().any(|it| it.is_opaque()) && !shared.must_read(&policy, &destination);
         let is_web =
             WEB_PORTS.contains(&destination.port) || rules.iter().any(|it| it.is_limited());
-        let mut tunnel = Self { session, destination, is_opaque, server: None };
+        let mut tunnel = Self { session, policy, destination, is_opaque, server: None };
         if !is_web {
             tunnel.server = Some(tunnel.dial().await?);
         }
@@ -133,10 +140,10 @@ impl Tunnel {
 
     /// Only a rule without limits can let through what the gateway does not read.
     async fn dial(&mut self) -> Result<(Target, Wire), Stop> {
-        let (Shared { policy, upstream, .. }, log) = (&*self.session.shared, &self.session.log);
+        let (upstream, log) = (&self.session.shared.upstream, &self.session.log);
         let mut rules = self.rules();
         rules.retain(|rule| if self.is_opaque { rule.is_opaque() } else { !rule.is_limited() });
-        let route = upstream.route(policy, &rules, &self.destination, Traffic::Tunnel).await;
+        let route = upstream.route(&self.policy, &rules, &self.destination, Traffic::Tunnel).await;
         let (rule, route) = route.map_err(|why| self.refuse(why))?;
         log.allowed(&self.destination, "tunnel", &rule.grant)?;
         let wire = upstream.connect(&route, log).await?;
@@ -164,7 +171,7 @@ impl Tunnel {
         guest: Box<dyn Stream>,
         protocols: Vec<Vec<u8>>,
     ) -> Option<Box<dyn Stream>> {
-        let config = match &self.session.shared.authority {
+        let config = match self.session.shared.authority.get() {
             Some(authority) => {
                 authority.config_for(&self.destination.host, protocols).map_err(|it| it.message)
             }
@@ -257,7 +264,7 @@ impl Tunnel {
     }
 
     fn rules(&self) -> Vec<&Rule> {
-        self.session.shared.policy.rules_for(&self.destination).unwrap_or_default()
+        self.policy.rules_for(&self.destination).unwrap_or_default()
     }
 
     fn plain_access(&self) -> HostAccess {

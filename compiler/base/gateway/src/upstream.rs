@@ -3,8 +3,8 @@
 use std::io;
 use std::net::IpAddr;
 use std::path::Path;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use envc_error::Result;
@@ -41,7 +41,7 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin + 'static> Stream for T {}
 
 pub(crate) struct Upstream {
     machine: Arc<Machine>,
-    proxies: HostProxies,
+    proxies: OnceLock<HostProxies>,
     /// Made at first use, since reading the host's roots is slow.
     tls: OnceCell<Arc<ClientConfig>>,
 }
@@ -113,11 +113,19 @@ impl Upstream {
         policy: &NetworkPolicy,
         masker: &Masker,
     ) -> Result<Self> {
-        let proxies = match policy.rules.is_empty() {
-            true => HostProxies::default(),
-            false => HostProxies::read(&machine, masker)?,
-        };
-        Ok(Self { machine, proxies, tls: OnceCell::new() })
+        let upstream = Self { machine, proxies: OnceLock::new(), tls: OnceCell::new() };
+        if !policy.rules.is_empty() {
+            upstream.read_proxies(masker)?;
+        }
+        Ok(upstream)
+    }
+
+    /// This must come before the first rule. With none, a wrong setting does no harm.
+    pub(crate) fn read_proxies(&self, masker: &Masker) -> Result<()> {
+        if self.proxies.get().is_none() {
+            _ = self.proxies.set(HostProxies::read(&self.machine, masker)?);
+        }
+        Ok(())
     }
 
     /// The first of the rules that admits the destination's addresses, and the way there.
@@ -163,7 +171,10 @@ impl Upstream {
             Refusal::new(format!("could not list this machine's own addresses: {cause}"))
         })?;
         policy.check_addresses(rule, destination, addresses, &nearby)?;
-        let proxy = self.proxies.choose(destination, addresses, traffic == Traffic::Http);
+        let proxy = self
+            .proxies
+            .get()
+            .and_then(|all| all.choose(destination, addresses, traffic == Traffic::Http));
         let Some(proxy) = proxy.filter(|_| !matches!(rule.kind, RuleKind::Forward)) else {
             return Ok(found.map_or_else(Way::None, Way::Direct));
         };

@@ -16,6 +16,7 @@ mod selection;
 pub use failure::{Failure, FailureKind};
 pub use rewrite::is_kdl;
 pub use selection::Selection;
+pub use selection::widening::only_allowing;
 
 /// The words of `text` in lower case, with `-` between them.
 pub fn slug(text: &str) -> String {

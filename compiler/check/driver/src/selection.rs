@@ -1,5 +1,7 @@
 //! A definition that has been read and checked, and the environments of it that a command is about.
 
+pub(crate) mod widening;
+
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -18,7 +20,7 @@ pub struct Selection {
     pub environment: Option<String>,
     pub findings: Vec<Finding>,
     pub sources: Arc<Sources>,
-    /// Those in force. Their spans are not in `sources`.
+    /// Those in force.
     pub policies: Policies,
     /// The file and its imports.
     files: Vec<FileId>,
@@ -49,10 +51,11 @@ impl Selection {
             let problem = Problem::new("only a KDL definition can be locked or built");
             return Err(problem.help("`envc check` and `envc diff` take this file").into());
         }
-        let (located, mut texts) = (load::locate(&path), load::sources());
+        let located = load::locate(&path);
         let repository = Repository::around(&Disk, located.parent().unwrap_or(&located));
-        let read = policies::read(&policies::find(&repository, options), &repository, &mut texts);
-        let policies = read.map_err(|all| Failure::new(FailureKind::Input, all).within(texts))?;
+        let read = policies::read(&policies::find(&repository, options), &repository, &mut sources);
+        let policies =
+            read.map_err(|all| Failure::new(FailureKind::Input, all).within(sources.clone()))?;
         let (environment, sources) = (environment.map(Into::into), sources.into());
         let selection =
             Self { path, environment, findings, sources, policies, files, environments };

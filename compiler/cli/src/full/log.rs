@@ -60,6 +60,8 @@ struct Summary {
     refused: Counts,
     failed: Counts,
     credentials: Counts,
+    asked: Counts,
+    granted: Counts,
     /// The latest first.
     handoffs: Vec<String>,
 }
@@ -67,7 +69,7 @@ struct Summary {
 impl Summary {
     fn add(&mut self, entry: Entry) {
         let guesses_port = entry.guesses_port();
-        let Entry { kind, target, verdict, detail, suggestion, .. } = entry;
+        let Entry { kind, target, verdict, detail, suggestion, grant, .. } = entry;
         let (counts, key) = match (kind, verdict) {
             (Kind::Read, _) => return self.files.extend([target]),
             (Kind::Handoff, _) => {
@@ -98,6 +100,11 @@ impl Summary {
                 let is_named = detail.contains(&target);
                 (&mut self.failed, if is_named { detail } else { format!("{target}: {detail}") })
             }
+            (Kind::Ask, _) => (&mut self.asked, format!("{target}: {detail:?}")),
+            (Kind::Allow, Verdict::Allowed) => (&mut self.granted, grant.unwrap_or(target)),
+            (Kind::Allow, _) => {
+                (&mut self.granted, format!("refused `{}`: {detail}", grant.unwrap_or(target)))
+            }
             (Kind::Credential, _) => (&mut self.credentials, format!("{target}: {detail}")),
         };
         *counts.entry(key).or_default() += 1;
@@ -119,6 +126,8 @@ impl Summary {
             (format!("Refused {}", total(&self.refused, "connection")), ranked(&self.refused)),
             (format!("Allowed {}", total(&self.reached, "connection")), ranked(&self.reached)),
             ("Allowed, but failed".into(), ranked(&self.failed)),
+            ("The guest asked for".into(), ranked(&self.asked)),
+            ("With `envc allow`".into(), ranked(&self.granted)),
             ("Credentials".into(), ranked(&self.credentials)),
             (format!("Ran {}", total(&self.programs, "command")), packed(ranked(&self.programs))),
             (format!("Read {}", plural(self.files.len(), "file")), packed(self.places(record))),

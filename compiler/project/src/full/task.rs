@@ -1,5 +1,6 @@
 //! Starting a project's tasks, and finding those of this machine.
 
+mod allow;
 mod doctor;
 pub(crate) mod guest;
 mod left_out;
@@ -7,6 +8,7 @@ mod outcome;
 mod probe;
 mod run;
 
+pub use allow::{allow, allow_line, tell_allowed, wishes};
 pub use doctor::{Requirement, survey};
 use envc_driver::load;
 use envc_error::{Error, Result};
@@ -73,7 +75,9 @@ pub fn suggest(task: &Task, reporter: &dyn Reporter) -> Result<String> {
     unused.iter().for_each(|note| reporter.status("Unused", note));
     let is_at_root = load::working_folder() == repository.root;
     let place = if is_at_root { "" } else { " at the repository's root" };
-    let warning = format!("this before `git apply`{place}: the agent chose what it asked for");
+    let warning = format!(
+        "this before `git apply`{place}: the agent chose each line that is marked as refused"
+    );
     match patch.is_empty() {
         true => reporter.status("Nothing", &"to patch"),
         false => reporter.status("Review", &warning),

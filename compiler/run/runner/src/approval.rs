@@ -69,6 +69,13 @@ impl HostGrants {
         Self::compare(grants, environment, repository, tasks)
     }
 
+    /// The part which its `allow` lines need.
+    pub fn of_network(environment: &Environment, repository: &Path, tasks: &Tasks) -> Result<Self> {
+        let mut grants = environment.grants().given;
+        grants.retain(|grant| matches!(grant.can, Ability::Connect(_)));
+        Self::compare(grants, environment, repository, tasks)
+    }
+
     fn compare(
         mut grants: Vec<Grant>,
         environment: &Environment,

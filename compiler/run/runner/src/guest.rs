@@ -132,7 +132,7 @@ impl<'a> Guest<'a> {
         };
         file(STARTUP_SCRIPT, startup::script(self.plan).into());
         file("/etc/hosts", b"127.0.0.1 localhost envc\n::1 localhost\n".into());
-        file(RESOLVER_FILE, resolver_settings().into());
+        file(RESOLVER_FILE, (resolver_settings() + envc_gateway::RESOLVER_NOTE).into());
         let login = settings::login_script(&self.variables);
         if let Some(script) = login.filter(|_| is_free(settings::LOGIN_SCRIPT)) {
             file(settings::LOGIN_SCRIPT, script.into());

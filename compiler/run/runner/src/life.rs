@@ -47,6 +47,8 @@ pub struct TaskOptions<'a> {
     pub runtime: &'a dyn Runtime,
     /// How long a VM or an engine's container may take to start.
     pub boot_timeout: Duration,
+    /// With none, `envc allow` is refused.
+    pub judge: Option<&'a dyn control::allow::Judge>,
     pub dirty: bool,
     pub resume: bool,
 }
@@ -108,6 +110,7 @@ fn attempt(
         let ((mounts, variables), held) = (prepared?, limited?);
         launcher.limits = held.own_steps.clone();
         gateway.set_branch(&task.record.plan.branch);
+        control::allow::prepare(options, &task, &gateway, &log)?;
 
         let guest = Guest::new(options, (&task, plan, pid), &gateway, variables);
         let mut subject = limits::subject(&guest, driver.limits(), held, &mounts);

@@ -48,6 +48,10 @@ pub enum Kind {
     Connect,
     Credential,
     Handoff,
+    /// The guest asked for a destination, which grants nothing.
+    Ask,
+    /// The user ran `envc allow`. The line is in `grant`, even if it was refused.
+    Allow,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -91,6 +95,7 @@ impl From<Event> for Entry {
             EventKind::Failure => {
                 Self { verdict: Verdict::Failed, ..Self::new(Kind::Connect, target, allowed) }
             }
+            EventKind::Ask => Self::new(Kind::Ask, target, allowed),
             EventKind::Credential => Self::new(Kind::Credential, target, allowed),
         };
         Self { detail, grant, suggestion, ..entry }

@@ -7,6 +7,7 @@ use envc_schema::model::{Allow, Audit, Environment, Host, HostAccess, Port};
 use envc_schema::{Sources, Span, Spanned};
 
 use crate::Task;
+use crate::control::allow::Wishes;
 use crate::log::{self, Entry, Kind, Verdict};
 
 const MOST_HINTS: usize = 5;
@@ -45,7 +46,7 @@ pub fn suggest(
             used.extend(tried.into_iter().map(|it| Allow::Host(it.clone()).to_string()));
             hints.extend(entry.suggestion);
         }
-        (Kind::Connect, Verdict::Denied) => {
+        (Kind::Connect | Kind::Ask, Verdict::Denied) => {
             guessed.extend(entry.suggestion.clone().filter(|_| entry.guesses_port()));
             let is_offered = |line: &String| !is_loopback(line) || is_named(&entry.target);
             wanted.extend(entry.suggestion.filter(is_offered));
@@ -71,7 +72,10 @@ pub fn suggest(
     for each in credentials.iter().filter(|each| each.expose.is_empty()) {
         grant(format!("credential {}", each.name), each.span);
     }
-    wanted.retain(|line| !grants.iter().any(|(text, ..)| text == line));
+    let Wishes { mut allowed, open } = Wishes::of(task)?;
+    let is_written = |line: &String| network.allow.iter().any(|it| it.to_string() == *line);
+    allowed.retain(|line| !is_written(line));
+    wanted.retain(|line| open.contains_key(line) && !is_written(line) && !allowed.contains(line));
 
     guessed.retain(|line| wanted.contains(line));
     let hints = note_on(&hints).into_iter().chain(note_on_ports(&guessed)).collect();
@@ -104,11 +108,12 @@ pub fn suggest(
             }
         }
     }
-    if let (false, Some(close)) = (wanted.is_empty(), old[..environment.extent.end].rfind('}')) {
-        let lines: String = wanted.iter().map(|line| format!("        {line}\n")).collect();
+    let task = &task.record.name;
+    let added = block(&format!("Allowed with `envc allow` in the task {task}."), &allowed)
+        + &block(&format!("Refused in the task {task}."), &Vec::from_iter(wanted));
+    if let (false, Some(close)) = (added.is_empty(), old[..environment.extent.end].rfind('}')) {
         let lead = if old[..close].ends_with('\n') { "" } else { "\n" };
-        let comment = format!("    // Refused in the task {}.", task.record.name);
-        edits.insert(close, (close, format!("{lead}{comment}\n    network {{\n{lines}    }}\n")));
+        edits.insert(close, (close, format!("{lead}{added}")));
     }
 
     let mut new = old.clone();
@@ -123,6 +128,15 @@ pub fn suggest(
         .header(&format!("a/{name}"), &format!("b/{name}"))
         .to_string();
     Ok(Suggestions { patch, unused, hints })
+}
+
+/// A `network` node below a comment, or nothing if there are no lines.
+fn block(comment: &str, lines: &[String]) -> String {
+    if lines.is_empty() {
+        return String::new();
+    }
+    let lines: String = lines.iter().map(|line| format!("        {line}\n")).collect();
+    format!("    // {comment}\n    network {{\n{lines}    }}\n")
 }
 
 /// Whether the entry guesses that a host needs `tls=opaque`. That weakens the gateway, so it is

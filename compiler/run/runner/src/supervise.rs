@@ -271,7 +271,7 @@ impl Auditor {
     }
 
     fn passed(&self, event: envc_gateway::Event) -> bool {
-        let is_connection = event.kind != EventKind::Credential;
+        let is_connection = matches!(event.kind, EventKind::Connect | EventKind::Failure);
         self.refused.fetch_add(usize::from(is_connection && !event.allowed), Ordering::SeqCst);
         (is_connection && !self.records_connections) || self.record(event.into())
     }

@@ -17,7 +17,11 @@ fn exchange(resolver: &mut TcpStream, query: &[u8]) -> Vec<u8> {
     reply
 }
 
-fn ask(resolver: &mut TcpStream, name: &str, kind: TYPE) -> Result<Option<Ipv4Addr>, RCODE> {
+pub(super) fn ask(
+    resolver: &mut TcpStream,
+    name: &str,
+    kind: TYPE,
+) -> Result<Option<Ipv4Addr>, RCODE> {
     let mut query = Packet::new_query(7);
     let name = Name::new_unchecked(name);
     query.questions.push(Question::new(name, kind.into(), CLASS::IN.into(), false));

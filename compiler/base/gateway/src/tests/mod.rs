@@ -1,5 +1,6 @@
 //! Real clients against loopback servers. No test asks DNS, or dials anything but loopback.
 
+mod asking;
 mod credentials;
 mod decisions;
 mod direct;
@@ -122,6 +123,10 @@ impl World {
     }
 
     fn start(&self, spec: Spec) -> Client {
+        self.start_as(None, spec)
+    }
+
+    fn start_as(&self, task: Option<&str>, spec: Spec) -> Client {
         let listen = || TcpListener::bind("127.0.0.1:0").unwrap();
         let port_of = |listener: &TcpListener| listener.local_addr().unwrap().port();
         let (proxy, forwards) =
@@ -138,6 +143,9 @@ impl World {
             home: tempfile::tempdir().unwrap(),
             ports: (self.https.port, self.http.port),
         };
+        if let Some(task) = task {
+            guest.gateway.belong_to_task(task).unwrap();
+        }
         let roots = [&self.authority.pem, guest.gateway.authority_pem().unwrap_or_default()];
         fs::write(guest.home.path().join("roots.pem"), roots.concat()).unwrap();
         let (events, can_log) = (guest.events.clone(), guest.can_log.clone());

@@ -1,5 +1,6 @@
 //! `envc run` under real runtimes. Each test of a limit runs in every one of [`PLACES`].
 
+mod allow;
 mod calls;
 mod checkouts;
 mod confinement;

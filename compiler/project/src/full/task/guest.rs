@@ -12,6 +12,7 @@ use envc_runner::{GuestImage, ImageForms, Runtime, TaskOptions, Tasks, VM_KERNEL
 use envc_store::{Digest, Store};
 use envc_targets::{ContainerForm, Form, Image, Images, Output};
 
+use super::allow::Rules;
 use crate::{Approval, BuildOptions, Failure, Project};
 
 pub(super) struct PreparedImage<'a> {
@@ -21,6 +22,7 @@ pub(super) struct PreparedImage<'a> {
     image: GuestImage,
     runtime: &'static dyn Runtime,
     boot_timeout: Duration,
+    rules: Rules<'a>,
     /// Keeps `gc` from the image.
     _pin: OnceCell<File>,
 }
@@ -64,7 +66,8 @@ impl<'a> PreparedImage<'a> {
         let (account, (variables, command)) = (&built.rootfs.account, built.process());
         let image = GuestImage { place, ids: (account.uid, account.gid), variables, command };
         let (definition, repository) = (selection.definition(), selection.repository());
-        Ok(Self { locked, definition, repository, image, runtime, boot_timeout, _pin })
+        let rules = Rules { selection, reporter };
+        Ok(Self { locked, definition, repository, image, runtime, boot_timeout, rules, _pin })
     }
 
     /// For a new task that runs the image's command, with no package source.
@@ -82,6 +85,7 @@ impl<'a> PreparedImage<'a> {
             name: None,
             runtime: self.runtime,
             boot_timeout: self.boot_timeout,
+            judge: Some(&self.rules),
             dirty: false,
             resume: false,
         }

@@ -81,6 +81,7 @@ impl Machine {
         let (environment, repository) =
             (&loaded.unwrap().environments[0], &self.path(self.repository));
         let options = TaskOptions {
+            judge: None,
             environment,
             definition: &repository.join("envc.kdl"),
             repository,
