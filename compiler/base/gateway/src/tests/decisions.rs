@@ -18,8 +18,9 @@ fn verdict(network: &str, authority: &str, addresses: &str) -> Result<String, Re
         Gateway::on(Machine { host, resolver, nearby, ..Machine::current() }, spec(network, ""));
     let parts = gateway.unwrap().shared.clone();
     let destination = Destination::parse(authority, None)?;
-    let rules = parts.policy.rules_for(&destination)?;
-    let route = parts.upstream.route(&parts.policy, &rules, &destination, Traffic::Tunnel);
+    let policy = parts.policy();
+    let rules = policy.rules_for(&destination)?;
+    let route = parts.upstream.route(&policy, &rules, &destination, Traffic::Tunnel);
     let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
     Ok(runtime.block_on(route)?.0.grant.clone())
 }
