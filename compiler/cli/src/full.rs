@@ -13,6 +13,7 @@ mod run;
 mod sidecar;
 mod tasks;
 mod verify;
+pub(crate) mod work;
 
 use std::path::PathBuf;
 

@@ -1,6 +1,7 @@
 //! The `envc` command: flags, printing, prompts and exit codes. The work is the library's.
 
 mod check;
+mod completions;
 mod diff;
 mod explain;
 mod files;
@@ -68,7 +69,11 @@ fn main() -> ExitCode {
     #[cfg(all(feature = "full", target_os = "linux"))]
     full::become_helper_if_asked();
     let (command, absent) = with_absent_commands(Cli::command());
-    let matches = command.get_matches();
+    let matches = command.subcommand(completions::names_command()).get_matches();
+    if let Some(asked) = matches.subcommand_matches(completions::NAMES) {
+        let names = completions::names(asked, Cli::command(), &Machine::current());
+        return terminal::print(&names, Exit::Success).into();
+    }
     let exit = match matches.subcommand_name().filter(|name| absent.contains(name)) {
         Some(name) => Err(not_in_this_build(name).into()),
         None => run(Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())),
@@ -90,7 +95,9 @@ fn run(Cli { verbose, command }: Cli) -> Result<Exit, Failure> {
         Command::Full(command) => command.run(machine),
         Command::Explain(arguments) => explain::run(&arguments),
         Command::Schema => Ok(terminal::print(&envc_schema::json_schema(), Exit::Success)),
-        Command::Completions { shell } => Ok(terminal::print(&completions(shell), Exit::Success)),
+        Command::Completions { shell } => {
+            Ok(terminal::print(&completions::script(shell, Cli::command()), Exit::Success))
+        }
         Command::Lsp { .. } => serve_editor(machine),
     }
 }
@@ -120,13 +127,6 @@ fn serve_editor(machine: &Machine) -> Result<Exit, Failure> {
     })?;
     // The protocol asks for 1 if the editor left without `shutdown`.
     Ok(if was_shut_down { Exit::Success } else { Exit::Findings })
-}
-
-fn completions(shell: Shell) -> String {
-    // Written straight to a closed pipe, the generator would panic.
-    let mut script = Vec::new();
-    clap_complete::generate(shell, &mut Cli::command(), "envc", &mut script);
-    String::from_utf8_lossy(&script).into()
 }
 
 #[cfg(all(test, feature = "full", target_os = "linux"))]

@@ -77,8 +77,13 @@ pub(crate) fn human<'a>(stream: &impl IsTerminal, sources: &'a Sources) -> Human
 /// Writes a result to standard output, and gives `exit` unless that fails.
 /// A reader that has gone away is no failure, and must not change the verdict.
 pub(crate) fn print(text: &str, exit: Exit) -> Exit {
+    print_bytes(text.as_bytes(), exit)
+}
+
+/// The same for what need not be text.
+pub(crate) fn print_bytes(bytes: &[u8], exit: Exit) -> Exit {
     let mut stdout = io::stdout().lock();
-    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+    match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             fail(&Error::outside(format!("cannot write the output: {error}")).into())
         }

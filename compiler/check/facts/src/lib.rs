@@ -12,6 +12,7 @@ mod git_config;
 mod head;
 mod passwords;
 mod revision;
+mod runs_on_host;
 pub mod secrets;
 mod survey;
 mod tools;
@@ -32,6 +33,7 @@ pub use git::Git;
 pub use git_command::{is_ignored, unignored_files, working_files};
 pub use head::Head;
 pub use revision::Revision;
+pub use runs_on_host::{AGENT_SETTINGS, runs_on_host};
 pub use survey::{Survey, Surveys};
 
 const MAX_FILE_BYTES: usize = 1 << 20;

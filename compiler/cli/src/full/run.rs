@@ -49,4 +49,3 @@ pub(super) fn run(arguments: &Arguments, machine: &Machine) -> Result<i32, Failu
         approval: arguments.approval.approval(),
     })
 }
-

@@ -3,9 +3,11 @@
 mod doctor;
 pub(crate) mod guest;
 mod left_out;
+mod names;
 mod outcome;
 mod probe;
 mod run;
+mod summary;
 
 pub use doctor::{Requirement, survey};
 use envc_driver::load;
@@ -13,8 +15,10 @@ use envc_error::{Error, Result};
 use envc_runner::suggest::Suggestions;
 use envc_runner::{Record, Scope, Task, Tasks};
 use envc_schema::{Disk, Repository};
+pub use names::names;
 pub use outcome::{some_of, tell_hand_off};
 pub use run::StartOptions;
+pub use summary::tell_summary;
 
 use crate::{Machine, Reporter};
 

@@ -53,11 +53,7 @@ pub(crate) fn finish(
         outcome.mask(&plan.secrets);
         let branch = outcome.branch.as_ref().map_or(&plan.branch, |(name, _)| name);
         let mut entry = Entry::new(Kind::Handoff, branch.clone(), outcome.refusals.is_empty());
-        entry.detail = if outcome.refusals.is_empty() {
-            outcome.commits.map_or("no changes".into(), |count| format!("new commits: {count}"))
-        } else {
-            outcome.refusals.join("; ")
-        };
+        entry.detail = outcome.in_brief();
         if let Some(reason) = outcome.left_behind.first() {
             entry.detail += &format!("; the clone is kept, since {reason}");
         }

@@ -207,6 +207,33 @@ impl Git {
         self.line(&["commit-tree", "--no-gpg-sign", "-p", parent, "-m", message, &tree])
     }
 
+    pub(crate) fn commit(&self, tree: &str, parents: &[&str], message: &str) -> Result<String> {
+        let mut ask = vec!["commit-tree", "--no-gpg-sign", "-m", message, tree];
+        ask.extend(parents.iter().flat_map(|parent| ["-p", *parent]));
+        self.line(&ask)
+    }
+
+    /// A commit is its own ancestor.
+    pub(crate) fn is_ancestor(&self, old: &str, new: &str) -> Result<bool> {
+        self.verdict(&["merge-base", "--is-ancestor", old, new]).map(|(_, is_so)| is_so)
+    }
+
+    /// The tree of two commits merged, and whether that is free of conflicts.
+    pub(crate) fn merge(&self, ours: &str, theirs: &str) -> Result<(String, bool)> {
+        let merged = self.verdict(&["merge-tree", "--write-tree", ours, theirs]);
+        merged.map_err(|error| error.help("this needs git 2.38 or later, and a common history"))
+    }
+
+    /// The first line of a command that says no with the exit code 1, and whether it said yes.
+    fn verdict(&self, arguments: &[&str]) -> Result<(String, bool)> {
+        let output = self.command(arguments).output().could_not("run git")?;
+        let line = String::from_utf8_lossy(&output.stdout).lines().next().unwrap_or("").to_owned();
+        match output.status.code() {
+            Some(code @ (0 | 1)) => Ok((line, code == 0)),
+            _ => Err(failure(arguments[0], &output.stderr)),
+        }
+    }
+
     pub(crate) fn tree(&self, tree: &str) -> Result<BTreeMap<PathBuf, Entry>> {
         let listing = self.feed(&["ls-tree", "-r", "-z", "--full-tree", tree], b"")?;
         let entry = |words: Vec<&str>| Entry { mode: words[0].into(), id: words[2].into() };

@@ -1,4 +1,4 @@
-//! Takes the work back, once the guest is gone.
+//! Takes the work back, once the guest is gone, or from a copy of its clone while it runs.
 //!
 //! The guest's git directory is only ever read as plain files. Its objects are packed up to a
 //! size limit, checked by fsck in quarantine, and checked commit by commit against the workspace's
@@ -14,12 +14,19 @@ mod guest_git;
 pub(crate) mod ignored;
 mod large_files;
 mod leftovers;
+mod lineage;
 mod narrow;
+mod notes;
 mod objections;
 mod quarantine;
 mod replay;
 mod secrets;
 pub(crate) mod setup;
+mod snapshot;
+pub(crate) mod so_far;
+mod successive;
+pub(crate) mod summary;
+pub(crate) mod sync;
 #[cfg(test)]
 mod tests;
 
@@ -27,6 +34,8 @@ use std::path::Path;
 
 use envc_error::{Context, Result};
 
+use self::lineage::Lineage;
+use self::summary::Summary;
 use crate::git::Git;
 use crate::record::{Outcome, Plan};
 use crate::workspace::{Changes, PrivateClone};
@@ -55,13 +64,15 @@ pub(crate) fn hand_off_changes(
     outcome: &mut Outcome,
 ) -> Result<()> {
     tracing::info!("handing the work off to the branch {}", plan.branch);
-    if changes.is_some_and(|changes| !changes.reach(Path::new(""))) {
+    if changes.is_some_and(|changes| !changes.reach(Path::new(""))) && !successive::has_any(clone)? {
         outcome.ignored.clear();
         return Ok(());
     }
     let repository = clone.origin.locate(|git| clone.shares_history_with(git));
     clone.borrow_from(repository.as_deref()).could_not("read the clone's objects")?;
     let tip = capture::capture_changes(clone, changes, plan, outcome)?;
+    // Work that was handed off and then undone must leave the branch again.
+    let tip = tip.or(successive::has_any(clone)?.then(|| clone.start.clone()));
     tip.map_or(Ok(()), |tip| accept(clone, repository.as_deref(), tip, plan, outcome))
 }
 
@@ -74,9 +85,12 @@ pub(crate) fn accept(
     outcome: &mut Outcome,
 ) -> Result<()> {
     let (git, matcher) = (clone.git(), plan.rules.matcher()?);
-    let range = [tip.as_str(), &format!("^{}", clone.start)];
-    let commits = git.line(&[&["rev-list", "--reverse", "--topo-order"], &range[..]].concat())?;
-    let commits: Vec<_> = commits.lines().collect();
+    let lineage = Lineage::of(clone, &tip)?;
+    if lineage.is_all_the_users() && !successive::has_any(clone)? {
+        return Ok(());
+    }
+    let commits = Vec::from_iter(lineage.commits.iter().map(String::as_str));
+    let sources = Vec::from_iter(lineage.sources.iter().map(String::as_str));
     if commits.len() > MOST_COMMITS {
         outcome.refusals.push(format!("there are more than {MOST_COMMITS} commits"));
         outcome.advice = Some("squash them, as with `git reset --soft`".into());
@@ -85,9 +99,9 @@ pub(crate) fn accept(
     let lines = commits.join("\n") + "\n";
     let store = repository.map(|repository| clone.origin.lfs_store(repository));
     let content = large_files::Content::of(clone, &lines, store.as_deref())?;
-    let mut found = objections::to_paths(&git, &lines, (&clone.start, ""), &matcher)?;
+    let mut found = objections::to_paths(&git, &lines, (&sources, ""), &matcher)?;
     found.extend(content.objections(&plan.secrets)?);
-    found.extend(plan.secrets.objections(&git, &tip, &clone.start)?);
+    found.extend(plan.secrets.objections(&git, &tip, &sources)?);
     if let Some(first) = found.first() {
         // The commits that envc made are not in the clone that the user will repair.
         let is_ours = |commit: &str| leftovers::is_made_by_envc(&git, commit);
@@ -102,14 +116,15 @@ pub(crate) fn accept(
     let guest_tip = tip;
     let tip = match clone.has_history() && !content.changes_commits() {
         true => guest_tip.clone(),
-        false => replay::onto_base(clone, &commits, &guest_tip, &content)?,
+        false => replay::onto_base(clone, &lineage.given, &commits, &guest_tip, &content)?,
     };
     // Going back in history changes files with no new commit, and a new file can displace a hidden folder.
-    let whole = format!("{tip} {}\n", clone.base);
+    let baseline = lineage.baseline(clone)?;
+    let whole = format!("{tip} {baseline}\n");
     let mut found =
-        objections::to_paths(&git, &whole, (&clone.base, &clone.origin.prefix), &matcher)?;
+        objections::to_paths(&git, &whole, (&[&baseline], &clone.origin.prefix), &matcher)?;
     if found.is_empty() && !clone.has_history() {
-        found = objections::to_unseen(clone, &guest_tip, &tip)?;
+        found = objections::to_unseen(clone, lineage.newest(), &guest_tip, &tip)?;
     }
     if !found.is_empty() {
         outcome.advice = Some(REWRITE.into());
@@ -122,17 +137,39 @@ pub(crate) fn accept(
     };
     content.deliver(&clone.origin.lfs_store(repository))?;
     let host = Git::directory(repository);
-    // An envc that was killed may have made the branch, and not recorded it.
-    let made = outcome.exit.is_none().then(|| deliver::delivered(clone, &host, &tip, &plan.branch));
-    outcome.branch = match made.transpose()?.flatten() {
-        None => {
-            let earlier = outcome.branch.as_ref();
-            Some((deliver::deliver(clone, &host, &tip, &plan.branch, earlier)?, tip))
-        }
-        made => made,
+    if lineage.sources.len() > 1 {
+        // It may be a merge that only envc has, and `envc diff --task` needs it.
+        deliver::send_objects(clone, &host, &baseline)?;
+    }
+    let from = beginning(clone, baseline.clone(), outcome);
+    let mut summary = Summary::of(&clone.git_without_files(), repository, from, tip.clone())?;
+    let earlier = outcome.branch.as_ref();
+    let branch = if let Some(all) = successive::so_far(clone)? {
+        // The branch may get only the files of this commit.
+        deliver::send_objects(clone, &host, &tip)?;
+        successive::deliver(clone, &host, (&tip, &baseline), plan, earlier, all)?
+    } else if outcome.exit.is_none()
+        && let Some(made) = deliver::delivered(clone, &host, &tip, &plan.branch)?
+    {
+        // An envc that was killed had made the branch, and not recorded it.
+        summary.to.clone_from(&made.1);
+        made
+    } else {
+        (deliver::deliver(clone, &host, &tip, &plan.branch, earlier)?, tip)
     };
+    outcome.branch = Some(branch);
     outcome.commits = Some(commits.len());
     outcome.moved_to =
         (repository != clone.origin.common).then(|| repository.display().to_string());
+    outcome.summary = Some(summary);
     Ok(())
+}
+
+/// What the task's changes are counted from. A resumed task's include those of its earlier runs.
+fn beginning(clone: &PrivateClone, baseline: String, outcome: &Outcome) -> String {
+    let is_from_branch = baseline == clone.base && clone.base != clone.origin.head;
+    let earlier = outcome.summary.as_ref().filter(|earlier| {
+        is_from_branch && clone.git().is_ancestor(&earlier.from, &baseline).is_ok_and(|is| is)
+    });
+    earlier.map_or(baseline, |earlier| earlier.from.clone())
 }

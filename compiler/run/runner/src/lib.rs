@@ -32,6 +32,7 @@ pub use console::is_interactive;
 pub use envc_sandbox::FAILED;
 pub use guest::{GuestImage, is_real_root};
 pub use handoff::ignored::{Ignored, Saved};
+pub use handoff::summary::Summary;
 pub use life::{Ended, TaskOptions, exec, run};
 pub use record::{Outcome, Record, State};
 pub use runtime::{DOCKER, ImageForms, RUNTIMES, Runtime, VM_KERNEL, choose as choose_runtime};

@@ -164,6 +164,7 @@ fn attempt(
         task.discard()?;
         return ran.and(Err(Error::outside("the task was stopped before it began")));
     }
+    task.record.outcome.refused_connections = refused_connections;
     tracing::info!("handing back the work of the task {}", task.record.name);
     finish(&mut task, log.ok(), Some(*ran.as_ref().unwrap_or(&FAILED)), has_started)?;
     Ok(Ended { task, error: ran.err(), timed_out, reached, refused_connections, lookups })

@@ -52,8 +52,8 @@ pub(crate) fn open(options: &TaskOptions, tasks: &Tasks) -> Result<(Task, File, 
                 // Going on with an altered log would seal the alteration.
                 crate::log::read(&task, drop)?;
                 (is_new, owner.commit) = (false, task.record.owner().commit);
-                let Outcome { branch, ignored, .. } = task.record.outcome;
-                (Outcome { branch, ignored, ..Outcome::default() }, task.record.plan)
+                let Outcome { branch, ignored, summary, .. } = task.record.outcome;
+                (Outcome { branch, ignored, summary, ..Outcome::default() }, task.record.plan)
             }
             Some(Task { record, .. }) => {
                 let way_on = if is_ours(&record) { "add --resume, " } else { "" };
@@ -102,6 +102,7 @@ pub(crate) fn prepare(
         return Err(Error::input("`only` or `hide` has changed since this task's clone was made")
             .help("put them back to resume it, or copy its work out and start a new task"));
     }
+    plan.is_bound = promised.is_bound;
     plan.branch = options.environment.handoff.branch_of(&task.record.name);
     (plan.rules, plan.collect, plan.keep) =
         (rules, promised.collect.clone(), promised.keep.clone());

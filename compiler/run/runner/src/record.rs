@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::handoff::Fingerprints;
 use crate::handoff::ignored::Ignored;
+use crate::handoff::summary::Summary;
 use crate::tasks::owner::Owner;
 use crate::workspace::{PrivateClone, Rules};
 
@@ -50,6 +51,11 @@ pub struct Outcome {
     pub branch: Option<(String, String)>,
     /// How many are new on it. `None` if this run did not move it.
     pub commits: Option<usize>,
+    /// Of the task's work, when it was last handed off.
+    #[serde(default)]
+    pub summary: Option<Summary>,
+    #[serde(default)]
+    pub refused_connections: usize,
     /// Why the hand-off was refused.
     pub refusals: Vec<String>,
     /// What to do about that.
@@ -78,6 +84,8 @@ pub struct Outcome {
 pub(crate) struct Plan {
     /// `None` for a bind, and until the clone is whole.
     pub clone: Option<PrivateClone>,
+    #[serde(default)]
+    pub is_bound: bool,
     pub rules: Rules,
     pub branch: String,
     pub collect: Vec<String>,
@@ -117,7 +125,17 @@ impl Outcome {
         let names = self.ignored.iter_mut().map(|place| &mut place.name);
         let lists = [&mut self.refusals, &mut self.left_behind];
         lists.into_iter().flatten().chain(names).for_each(|text| *text = secrets.mask(text));
+        let flagged = self.summary.iter_mut().flat_map(|summary| &mut summary.runs_on_host);
+        flagged.for_each(|(_, path)| *path = secrets.mask(path));
         self.from_setup = self.from_setup.iter().map(|name| secrets.mask(name)).collect();
+    }
+
+    /// For the log.
+    pub(crate) fn in_brief(&self) -> String {
+        if !self.refusals.is_empty() {
+            return self.refusals.join("; ");
+        }
+        self.commits.map_or("no changes".into(), |count| format!("new commits: {count}"))
     }
 
     /// Whether the clone holds nothing that is not on the branch.

@@ -33,7 +33,7 @@ pub use names::Scope;
 const RECORD: &str = "task.json";
 /// What the record is called once its task is being deleted.
 const DISCARDED: &str = "discarded.json";
-const LOCK: &str = "lock";
+pub(crate) const LOCK: &str = "lock";
 const FORMAT: &str = "v1";
 const SPARES: &str = "spares";
 

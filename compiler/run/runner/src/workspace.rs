@@ -7,6 +7,7 @@ pub(crate) mod history;
 pub(crate) mod ignore_rules;
 pub(crate) mod index;
 pub(crate) mod lfs;
+pub(crate) mod live;
 pub(crate) mod manifest;
 pub(crate) mod objects;
 mod origin;

@@ -1,3 +1,5 @@
+use envc_facts::AGENT_SETTINGS;
+
 use crate::rules::prelude::*;
 
 pub(crate) const RULE: Rule = Rule {
@@ -37,17 +39,15 @@ pub(crate) const RULE: Rule = Rule {
     check,
 };
 
-const CONFIGS: &[&str] = &[".claude", ".mcp.json", ".codex", ".gemini", ".cursor", ".amazonq"];
-
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
     let (what, program) = ("which configures coding agents", "a coding agent");
-    for name in CONFIGS.iter().chain(&[".claude.json"]) {
+    for name in AGENT_SETTINGS.iter().chain(&[".claude.json"]) {
         hits.extend(cx.writes(&place("~").join(name), what, program));
     }
     for root in cx.project_roots() {
         // Agents keep checkouts here, which hold no settings of this project.
         let worktrees = format!("{}/", cx.name(&root.join(".claude/worktrees")));
-        for config in CONFIGS.iter().map(|name| root.join(name)) {
+        for config in AGENT_SETTINGS.iter().map(|name| root.join(name)) {
             let severity = if cx.checkout.exists(&config) { Error } else { Warning };
             let found = cx.writes(&config, what, program).into_iter();
             let found = found.filter(|hit| !hit.subjects[0].starts_with(&worktrees));

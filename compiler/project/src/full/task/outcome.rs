@@ -49,6 +49,7 @@ pub fn tell_hand_off(outcome: &Outcome, reporter: &dyn Reporter) {
         let commits = plural(count, "new commit");
         reporter.status("Handed off", &format!("{commits} on the branch {branch}{place}"));
     }
+    super::summary::tell_changes(outcome, reporter);
     outcome.refusals.iter().for_each(|why| reporter.status("Refused", &why));
     outcome.advice.iter().for_each(|how| reporter.status("", &how));
     for what in outcome.left_behind.iter().take(2 * MOST_NAMES) {

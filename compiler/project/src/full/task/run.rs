@@ -1,13 +1,12 @@
 //! Runs one task, from its approval to its hand-off.
 
 use envc_pipeline::{GuestSources, placed};
-use envc_reporter::plural;
 use envc_runner::approval::HostGrants;
 use envc_runner::{Ended, FAILED, TIMED_OUT, TaskOptions, Uncommitted};
 
 use super::guest::{self, PreparedImage};
 use super::left_out;
-use super::outcome::tell_outcome;
+use super::summary::tell_summary;
 use crate::{Approval, Failure, Project};
 
 /// What a shell ends with when it cannot find a program.
@@ -68,9 +67,9 @@ impl Project<'_> {
             true => Ok(Uncommitted::default()),
             false => Uncommitted::of(environment, &repository),
         };
-        let Ended { task, error, timed_out, reached, refused_connections, .. } =
+        let Ended { task, error, timed_out, reached, .. } =
             left_out::beside(list, options.dirty, reporter, start)?;
-        let (name, outcome) = (&task.record.name, &task.record.outcome);
+        let outcome = &task.record.outcome;
         if timed_out {
             let why = "the task reached its `timeout`, or the `ttl` of an exposed credential";
             reporter.status("Timed out", &why);
@@ -84,16 +83,7 @@ impl Project<'_> {
             let what = "a program, probably; a task has only what its `image` installs";
             reporter.status("Missing", &what);
         }
-        tell_outcome(&task, reporter);
-        if refused_connections > 0 {
-            let count = plural(refused_connections, "connection");
-            let text = format!("{count}; `envc suggest {name}` shows what would allow them");
-            reporter.status("Denied", &text);
-        }
-        let failure = outcome.exit.filter(|code| *code != 0 && !timed_out);
-        let how = failure.map(|code| format!(" with exit code {code}")).unwrap_or_default();
-        let text = format!("the task {name}{how}; `envc log {name}` shows what it touched");
-        reporter.status("Finished", &text);
+        tell_summary(&task, reporter);
         error.map_or(Ok(()), Err)?;
         Ok(if !outcome.refusals.is_empty() {
             FAILED

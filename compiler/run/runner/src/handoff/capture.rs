@@ -11,7 +11,7 @@ use envc_error::{Context, Result};
 use super::guest_git::{self, GuestGit};
 use super::ignored::Ignored;
 use super::setup::{SetupProducts, Stamp};
-use super::{leftovers, quarantine};
+use super::{leftovers, quarantine, sync};
 use crate::disk;
 use crate::git::{Git, as_path, items};
 use crate::record::{Outcome, Plan};
@@ -109,7 +109,8 @@ impl Capture<'_> {
         let clone = self.clone;
         clone.submodules.iter().try_for_each(|submodule| self.submodule(submodule, &mut files))?;
         let git = quarantine::untrusted_git(clone).could_not("read the clone's objects")?;
-        let guest = GuestGit::read(clone).could_not("read the clone's refs")?;
+        let mut guest = GuestGit::read(clone).could_not("read the clone's refs")?;
+ guest.fetched.extend(sync::given(clone)?.into_iter().map(|it| it.shown));
         let head = guest.head.as_ref().unwrap_or(&clone.start);
         let (tip, others) = leftovers::commit(&mut self, &git, head, files)?;
         guest.problems.iter().for_each(|problem| self.leave_behind(problem));

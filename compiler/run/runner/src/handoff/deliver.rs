@@ -5,6 +5,7 @@ use std::path::Path;
 
 use envc_error::{Context, Error, Result};
 
+use super::sync;
 use crate::git::{Git, PACK};
 use crate::workspace::PrivateClone;
 
@@ -74,12 +75,16 @@ pub(super) fn deliver(
 }
 
 /// The user may have pruned the commit that the work is based on, or cloned the project anew.
-fn send_objects(clone: &PrivateClone, host: &Git, tip: &str) -> Result<()> {
+pub(super) fn send_objects(clone: &PrivateClone, host: &Git, tip: &str) -> Result<()> {
     let is_whole =
         |id: &str| host.line(&["rev-list", "--quiet", "--objects", id, "--not", "--all"]);
     let has_base = is_whole(&clone.base).is_ok();
     let known = match has_base {
-        true => clone.base.clone(),
+        true => {
+            let synced = sync::given(clone)?.into_iter().skip(1).map(|it| it.real);
+            let synced = synced.filter(|id| is_whole(id).is_ok());
+            Vec::from_iter(synced.chain([clone.base.clone()])).join("\n")
+        }
         false => host.line(&["rev-parse", "--branches", "--remotes"])?,
     };
     let known = String::from_iter(known.lines().map(|id| format!("^{id}\n")));

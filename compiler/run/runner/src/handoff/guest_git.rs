@@ -21,7 +21,7 @@ pub(super) struct GuestGit {
     pub head: Option<String>,
     /// Whatever else holds an object, as a name for the user and an id.
     pub tips: BTreeSet<(String, String)>,
-    /// What came from a server, and so is not the agent's.
+    /// What came from a server or the user, and so is not the agent's.
     pub fetched: BTreeSet<String>,
     /// What is in it that no commit can carry.
     pub problems: Vec<String>,

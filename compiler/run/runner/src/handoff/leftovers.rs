@@ -17,7 +17,7 @@ use crate::git::{Entry, GITLINK, Git, as_path, items, joined, listed};
 use crate::workspace::index::Index;
 use crate::workspace::{GUEST_INDEX, INDEX, PrivateClone};
 
-const UNCOMMITTED: &str = "Changes that the task left uncommitted";
+pub(super) const UNCOMMITTED: &str = "Changes that the task left uncommitted";
 const STAGED: &str = "Changes that the task staged and then replaced";
 
 pub(super) fn is_made_by_envc(git: &Git, commit: &str) -> bool {
@@ -105,7 +105,7 @@ fn changes(
             b"",
         )
     };
-    if capture.setup.has_run() {
+    if capture.setup.has_run() || capture.clone.is_copy {
         // Without a refresh, a file with only a new timestamp would be reported as made by `setup`.
         git.line(&["update-index", "-q", "--ignore-submodules", "--refresh"])?;
     }
@@ -267,7 +267,7 @@ impl Staged {
 }
 
 /// The guest's index, unless there is none or it is as envc made it.
-fn changed_index(clone: &PrivateClone, head: &str) -> io::Result<Option<PathBuf>> {
+pub(super) fn changed_index(clone: &PrivateClone, head: &str) -> io::Result<Option<PathBuf>> {
     let Some(bytes) = disk::read(&clone.work, ".git/index")? else { return Ok(None) };
     // An earlier release gave the guest envc's own index.
     let given = |name: &str| fs::read(clone.directory.join(name));

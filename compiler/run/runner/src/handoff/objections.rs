@@ -5,6 +5,7 @@ use std::path::Path;
 
 use envc_error::Result;
 
+use super::sync::Given;
 use crate::git::{ABSENT, Change, Git};
 use crate::workspace::{Matcher, PrivateClone};
 
@@ -17,11 +18,12 @@ pub(super) struct Objection {
 }
 
 /// Each line of `commits` has a commit, and optionally another to compare it to in place of its
-/// parents. A path that ends up as it is in `start` is not a change: amending `start` gives those.
+/// parents. A path that ends up as it is in one of `sources` is not a change: amending or merging
+/// one gives those.
 pub(super) fn to_paths(
     git: &Git,
     commits: &str,
-    (start, prefix): (&str, &str),
+    (sources, prefix): (&[&str], &str),
     matcher: &Matcher,
 ) -> Result<Vec<Objection>> {
     let mut suspects = Vec::new();
@@ -33,8 +35,11 @@ pub(super) fn to_paths(
         });
         suspects.extend(why.map(|why| (change, why)));
     }
-    if !suspects.is_empty() {
-        let original = git.tree(start)?;
+    for source in sources {
+        if suspects.is_empty() {
+            break;
+        }
+        let original = git.tree(source)?;
         suspects.retain(|(Change { path, entry, .. }, _)| {
             (entry.mode != ABSENT).then_some(entry) != original.get(path)
         });
@@ -46,6 +51,7 @@ pub(super) fn to_paths(
 /// `guest_tip` on the real history.
 pub(super) fn to_unseen(
     clone: &PrivateClone,
+    Given { real, shown }: &Given,
     guest_tip: &str,
     tip: &str,
 ) -> Result<Vec<Objection>> {
@@ -54,9 +60,9 @@ pub(super) fn to_unseen(
         let all = git.changes(&[from, to], "");
         all.map(|all| all.into_iter().filter(|change| change.old_mode != ABSENT))
     };
-    let seen = replaced(&clone.start, guest_tip)?.map(|change| prefix.join(change.path));
+    let seen = replaced(shown, guest_tip)?.map(|change| prefix.join(change.path));
     let seen = BTreeSet::from_iter(seen);
-    let unseen = replaced(&clone.base, tip)?.filter(|change| !seen.contains(&change.path));
+    let unseen = replaced(real, tip)?.filter(|change| !seen.contains(&change.path));
     Ok(unseen.map(|change| objection(change, "is outside your sparse checkout")).collect())
 }
 

@@ -6,6 +6,7 @@ use std::io::{self, Read, Write};
 use envc_error::{Context, Error, Result};
 use envc_gateway::is_object_id;
 
+use super::sync;
 use crate::disk;
 use crate::git::{self, Git, PACK};
 use crate::workspace::ignore_rules::EXCLUDE;
@@ -34,9 +35,10 @@ pub(super) fn untrusted_git(clone: &PrivateClone) -> io::Result<Git> {
 }
 
 pub(super) fn take(clone: &PrivateClone, untrusted: &Git, tip: &str) -> Result<()> {
+    let known = sync::exclusions(clone)?.join("\n");
     let mut command = untrusted.command(&PACK);
     let mut packer = command.stderr(std::process::Stdio::null()).spawn().could_not("run git")?;
-    _ = packer.stdin.take().map(|mut input| write!(input, "{tip}\n^{}\n", clone.start));
+    _ = packer.stdin.take().map(|mut input| writeln!(input, "{tip}\n{known}"));
     let admitted = packer.stdout.take().map_or(Ok(()), |pack| admit(clone, pack, tip));
     packer.wait().could_not("run git").and(admitted)
 }
@@ -62,8 +64,9 @@ pub(crate) fn admit(clone: &PrivateClone, pack: impl Read + Send, tip: &str) -> 
             ..git::failure("index-pack", &checked.stderr)
         }),
         _ => {
-            let (tip, start) = (format!("{tip}^{{commit}}"), format!("^{}", clone.start));
-            clone.git().line(&["rev-list", "--quiet", "--objects", &tip, &start]).map(drop)
+            let range = format!("{tip}^{{commit}}\n{}\n", sync::exclusions(clone)?.join("\n"));
+            let walk = ["rev-list", "--quiet", "--objects", "--stdin"];
+            clone.git().feed(&walk, range.as_bytes()).map(drop)
         }
     }
 }

@@ -7,17 +7,23 @@ use std::path::Path;
 use envc_error::Result;
 
 use super::large_files::Content;
+use super::sync::Given;
 use crate::workspace::PrivateClone;
 
 /// `commits` has parents first. Each keeps its author, date and message. Returns the new `tip`.
 pub(super) fn onto_base(
     clone: &PrivateClone,
+    given: &[Given],
     commits: &[&str],
     tip: &str,
     content: &Content,
 ) -> Result<String> {
     let git = clone.git().with("GIT_INDEX_FILE", clone.directory.join("replay-index"));
-    let mut moved = HashMap::from([(clone.start.as_str(), clone.base.clone())]);
+    // In the real history, the first commit serves for all, since nothing is left out of it.
+    let given = if clone.has_history() { &given[..1] } else { given };
+    let mut moved: HashMap<&str, String> = given.iter().map(|it| (it.shown.as_str(), it.real.clone())).collect();
+    // For each commit, the newest of `given` below it, from which it gets the files that it lacks.
+    let mut newest: HashMap<&str, usize> = given.iter().enumerate().map(|(at, it)| (it.shown.as_str(), at)).collect();
     for commit in commits {
         let text = git.feed(&["cat-file", "commit", commit], b"")?;
         let (headers, message) =
@@ -33,7 +39,10 @@ pub(super) fn onto_base(
         let mut parents: Vec<&str> = parents.collect();
         parents.extend((parents.is_empty() && !clone.has_history()).then_some(clone.base.as_str()));
 
-        let (changes, prefix) = (git.changes(&[&clone.start, commit], "")?, &clone.origin.prefix);
+        let at = old_parents.iter().filter_map(|old| newest.get(*old).copied()).max().unwrap_or(0);
+        newest.insert(commit, at);
+        let Given { real, shown } = &given[at];
+        let (changes, prefix) = (git.changes(&[shown, commit], "")?, &clone.origin.prefix);
         let keeps_files = || changes.iter().all(|it| content.replacement(it).is_none());
         if clone.has_history() && parents == old_parents && keeps_files() {
             continue;
@@ -42,7 +51,7 @@ pub(super) fn onto_base(
             let entry = content.replacement(it).unwrap_or_else(|| it.entry.clone());
             entry.line(&Path::new(prefix).join(&it.path))
         });
-        git.line(&["read-tree", &clone.base])?;
+        git.line(&["read-tree", real])?;
         git.feed(&["update-index", "-z", "--index-info"], &Vec::from_iter(lines))?;
         // A partial clone lacks the files that are not checked out.
         let tree = git.line(&["write-tree", "--missing-ok"])?;

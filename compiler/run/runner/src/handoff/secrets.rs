@@ -49,25 +49,29 @@ impl Fingerprints {
     }
 
     pub(crate) fn mask(&self, text: &str) -> String {
-        let mut bytes = text.as_bytes().to_vec();
-        self.find(text.as_bytes()).into_iter().for_each(|(at, _)| bytes[at].fill(b'*'));
-        String::from_utf8_lossy(&bytes).into()
+        String::from_utf8_lossy(&self.mask_bytes(text.as_bytes())).into()
+    }
+
+    pub(crate) fn mask_bytes(&self, text: &[u8]) -> Vec<u8> {
+        let mut bytes = text.to_vec();
+        self.find(text).into_iter().for_each(|(at, _)| bytes[at].fill(b'*'));
+        bytes
     }
 
     pub(super) fn is_in(&self, file: &Path) -> io::Result<bool> {
         Ok(!self.known.is_empty() && !self.search_stream(std::fs::File::open(file)?)?.is_empty())
     }
 
-    /// Looks in every file, name and message that `tip` adds to `start`.
-    pub(super) fn objections(&self, git: &Git, tip: &str, start: &str) -> Result<Vec<Objection>> {
+    /// Looks in every file, name and message that `tip` adds to the commits that it is built on.
+    pub(super) fn objections(&self, git: &Git, tip: &str, sources: &[&str]) -> Result<Vec<Objection>> {
         if self.known.is_empty() {
             return Ok(Vec::new());
         }
-        let range = [tip, &format!("^{start}")];
+        let range = [&[tip, "--not"][..], sources].concat();
         let mut found = self.search(git, &range)?;
         if !found.is_empty() {
             // A value that the repository has already, such as a test's password, is not a new leak.
-            let old = self.search(git, &["--no-walk", start])?;
+            let old = self.search(git, &[&["--no-walk"][..], sources].concat())?;
             let old: BTreeSet<_> = old.into_iter().flat_map(|hit| hit.values).collect();
             found.retain(|hit| !hit.values.is_subset(&old));
         }
@@ -76,7 +80,7 @@ impl Fingerprints {
             let (commit, place) = match kind.as_str() {
                 "commit" => (id, "its message or author".into()),
                 _ => {
-                    let commits = git.line(&[&adding[..], &range].concat())?;
+                    let commits = git.line(&[&adding[..], &range[..]].concat())?;
                     let place =
                         if kind == "blob" { format!("`{path}`") } else { "a file's name".into() };
                     (commits.lines().last().unwrap_or(tip).into(), place)

@@ -5,6 +5,7 @@ mod checkouts;
 mod kept;
 mod refusals;
 mod repositories;
+mod running;
 mod spares;
 
 use std::fs;
@@ -70,6 +71,11 @@ impl Machine {
 
     /// `flags` is the task's name, and maybe `--dirty` or `--resume`.
     fn try_task(&self, flags: &str, script: &str) -> Result<Finished> {
+        self.try_task_with(flags, script, |_| ())
+    }
+
+    /// The same, with something to do between the script and the task's end.
+    fn try_task_with(&self, flags: &str, script: &str, act: impl FnOnce(&mut Task)) -> Result<Finished> {
         let mut files = MemoryFiles::default();
         let text =
             format!("envc 1\nenvironment a {{\nimage {{ debian trixie }}\n{}\n}}", self.body);
@@ -102,6 +108,7 @@ impl Machine {
             let mut guest = self.shell(&task.work(), &(crate::preamble(environment) + script));
             run(guest.envs(variables).envs(gateway.variables())).succeeds().stdout
         });
+        act(&mut task);
         crate::finish::finish(&mut task, None, Some(0), prepared.is_ok())?;
         // Another test's child may have a copy of it, until that child starts its program.
         lock.unlock().unwrap();

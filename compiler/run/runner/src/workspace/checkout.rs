@@ -168,7 +168,12 @@ impl PrivateClone {
 
     /// The files of `base` that the guest may see, without those that a partial clone skips.
     fn visible(&self, matcher: &Matcher, within: &Path) -> Result<BTreeMap<PathBuf, Entry>> {
-        let mut files = self.git().tree(&format!("{}:{}", self.base, self.origin.prefix))?;
+        self.visible_in(&self.base, matcher, within)
+    }
+
+    /// The same of any commit.
+    pub(crate) fn visible_in(&self, commit: &str, matcher: &Matcher, within: &Path) -> Result<BTreeMap<PathBuf, Entry>> {
+        let mut files = self.git_without_files().tree(&format!("{commit}:{}", self.origin.prefix))?;
         let skipped = self.origin.skipped()?;
         files.retain(|path, entry| {
             !skipped.contains(path) && matcher.is_visible(&within.join(path), entry.mode == GITLINK)
@@ -178,19 +183,25 @@ impl PrivateClone {
 
     /// One commit with no parent, so that what is left out is in no object either.
     fn synthetic(&self, files: &BTreeMap<PathBuf, Entry>) -> Result<String> {
-        let git = self.git().with("GIT_INDEX_FILE", self.directory.join("synthetic-index"));
+        let tree = self.tree_of(files)?;
+        self.git().line(&["commit-tree", "-m", "The files that this task may see", &tree])
+    }
+
+    pub(crate) fn tree_of(&self, files: &BTreeMap<PathBuf, Entry>) -> Result<String> {
+        let index = self.directory.join("synthetic-index");
+        disk::remove(&index).could_not("list the files that the task may see")?;
+        let git = self.git_without_files().with("GIT_INDEX_FILE", index);
         let lines = Vec::from_iter(files.iter().flat_map(|(path, entry)| entry.line(path)));
         git.feed(&["update-index", "-z", "--index-info"], &lines)?;
-        let tree = match git.line(&["write-tree"]) {
+        match git.line(&["write-tree"]) {
             Err(error) if self.origin.is_partial()? => {
                 let message = "this partial clone has not fetched some files of the task's commit";
-                return Err(Error::input(message)
-                    .details(error.details)
-                    .help("check that commit out once, so that git fetches them"));
+                Err(Error::input(message)
+.details(error.details)
+.help("check that commit out once, so that git fetches them"))
             }
-            tree => tree?,
-        };
-        git.line(&["commit-tree", "-m", "The files that this task may see", &tree])
+tree => tree,
+}
     }
 
     /// The next submodule's clone, which has yet to be made.

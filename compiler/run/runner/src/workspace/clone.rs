@@ -36,13 +36,16 @@ pub(crate) struct PrivateClone {
     /// Whether its Git LFS files got their content, and go back as pointers.
     #[serde(default)]
     pub has_lfs: bool,
+    /// Whether `work` is a copy, whose files all look changed to git until it has read them.
+    #[serde(skip)]
+    pub is_copy: bool,
 }
 
 impl PrivateClone {
     /// A clone that has yet to be made.
     pub(crate) fn planned(origin: Origin, base: String, work: PathBuf, directory: PathBuf) -> Self {
         let (start, submodules) = (base.clone(), Vec::new());
-        Self { origin, work, directory, base, start, submodules, has_lfs: false }
+        Self { origin, work, directory, base, start, submodules, has_lfs: false, is_copy: false }
     }
 
     /// Makes it with no spare. `within` is its place in the workspace, which is where `matcher` starts.
@@ -64,7 +67,7 @@ impl PrivateClone {
     }
 
     /// Where envc has the originals of the guest's packs.
-    pub(super) fn packed_in(&self) -> PathBuf {
+    pub(crate) fn packed_in(&self) -> PathBuf {
         self.directory.join(if self.has_history() { HISTORY } else { SHOWN })
     }
 
@@ -75,6 +78,13 @@ impl PrivateClone {
 
     pub(crate) fn git(&self) -> Git {
         Origin::signed(&self.origin.identity, Git::private(&self.directory, &self.work))
+    }
+
+    /// For diffs and merges, which the guest's `.gitattributes` must not bend.
+    pub(crate) fn git_without_files(&self) -> Git {
+        let git = Git::private(&self.directory, &self.directory);
+        let git = git.with("GIT_INDEX_FILE", self.directory.join("no-index"));
+        Origin::signed(&self.origin.identity, git)
     }
 
     /// Whether `other` is a repository of the project that this is a clone of.
