@@ -49,3 +49,4 @@ pub(super) fn run(arguments: &Arguments, machine: &Machine) -> Result<i32, Failu
         approval: arguments.approval.approval(),
     })
 }
+

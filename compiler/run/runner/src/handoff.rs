@@ -64,7 +64,8 @@ pub(crate) fn hand_off_changes(
     outcome: &mut Outcome,
 ) -> Result<()> {
     tracing::info!("handing the work off to the branch {}", plan.branch);
-    if changes.is_some_and(|changes| !changes.reach(Path::new(""))) && !successive::has_any(clone)? {
+    if changes.is_some_and(|changes| !changes.reach(Path::new(""))) && !successive::has_any(clone)?
+    {
         outcome.ignored.clear();
         return Ok(());
     }
@@ -145,9 +146,14 @@ pub(crate) fn accept(
     let mut summary = Summary::of(&clone.git_without_files(), repository, from, tip.clone())?;
     let earlier = outcome.branch.as_ref();
     let branch = if let Some(all) = successive::so_far(clone)? {
-        // The branch may get only the files of this commit.
-        deliver::send_objects(clone, &host, &tip)?;
-        successive::deliver(clone, &host, (&tip, &baseline), plan, earlier, all)?
+        let made = successive::deliver(clone, &host, (&tip, &baseline), plan, earlier, all)?;
+        if git.changes(&[&tip, &made.1], "")?.is_empty() {
+            summary.to.clone_from(&made.1);
+        } else {
+            // The branch has the user's changes too, and may not hold this commit.
+            deliver::send_objects(clone, &host, &tip)?;
+        }
+        made
     } else if outcome.exit.is_none()
         && let Some(made) = deliver::delivered(clone, &host, &tip, &plan.branch)?
     {

@@ -56,8 +56,10 @@ pub fn diff(task: &Task, stat: bool) -> Result<Vec<u8>> {
                 let git = Git::directory(&it.repository);
                 if !(git.has_commit(&it.from) && git.has_commit(&it.to)) {
                     let place = it.repository.display();
-                    return Err(Error::input(format!("{place} no longer has the work of `{name}`"))
-                        .help("if the repository has moved, look at the task's branch there"));
+                    return Err(Error::input(format!(
+                        "{place} no longer has the work of `{name}`"
+                    ))
+                    .help("if the repository has moved, look at the task's branch there"));
                 }
                 let patch = so_far::between(&git, (&it.from, &it.to), stat)?;
                 Ok(plan.secrets.mask_bytes(&patch))

@@ -110,7 +110,7 @@ impl Capture<'_> {
         clone.submodules.iter().try_for_each(|submodule| self.submodule(submodule, &mut files))?;
         let git = quarantine::untrusted_git(clone).could_not("read the clone's objects")?;
         let mut guest = GuestGit::read(clone).could_not("read the clone's refs")?;
- guest.fetched.extend(sync::given(clone)?.into_iter().map(|it| it.shown));
+        guest.fetched.extend(sync::given(clone)?.into_iter().map(|it| it.shown));
         let head = guest.head.as_ref().unwrap_or(&clone.start);
         let (tip, others) = leftovers::commit(&mut self, &git, head, files)?;
         guest.problems.iter().for_each(|problem| self.leave_behind(problem));

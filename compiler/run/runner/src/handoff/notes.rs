@@ -11,7 +11,10 @@ use crate::disk;
 use crate::workspace::PrivateClone;
 
 /// `None` if the list was never written.
-pub(super) fn read<T: DeserializeOwned>(clone: &PrivateClone, name: &str) -> Result<Option<Vec<T>>> {
+pub(super) fn read<T: DeserializeOwned>(
+    clone: &PrivateClone,
+    name: &str,
+) -> Result<Option<Vec<T>>> {
     let path = clone.directory.join(name);
     let read = || match disk::present(fs::read(&path))? {
         Some(bytes) => io::Result::Ok(Some(serde_json::from_slice(&bytes)?)),

@@ -21,9 +21,11 @@ pub(super) fn onto_base(
     let git = clone.git().with("GIT_INDEX_FILE", clone.directory.join("replay-index"));
     // In the real history, the first commit serves for all, since nothing is left out of it.
     let given = if clone.has_history() { &given[..1] } else { given };
-    let mut moved: HashMap<&str, String> = given.iter().map(|it| (it.shown.as_str(), it.real.clone())).collect();
+    let mut moved: HashMap<&str, String> =
+        given.iter().map(|it| (it.shown.as_str(), it.real.clone())).collect();
     // For each commit, the newest of `given` below it, from which it gets the files that it lacks.
-    let mut newest: HashMap<&str, usize> = given.iter().enumerate().map(|(at, it)| (it.shown.as_str(), at)).collect();
+    let mut newest: HashMap<&str, usize> =
+        given.iter().enumerate().map(|(at, it)| (it.shown.as_str(), at)).collect();
     for commit in commits {
         let text = git.feed(&["cat-file", "commit", commit], b"")?;
         let (headers, message) =

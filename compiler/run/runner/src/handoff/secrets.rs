@@ -63,7 +63,12 @@ impl Fingerprints {
     }
 
     /// Looks in every file, name and message that `tip` adds to the commits that it is built on.
-    pub(super) fn objections(&self, git: &Git, tip: &str, sources: &[&str]) -> Result<Vec<Objection>> {
+    pub(super) fn objections(
+        &self,
+        git: &Git,
+        tip: &str,
+        sources: &[&str],
+    ) -> Result<Vec<Objection>> {
         if self.known.is_empty() {
             return Ok(Vec::new());
         }

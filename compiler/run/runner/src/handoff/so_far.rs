@@ -25,8 +25,10 @@ pub(crate) fn hand_off(
     let snapshot = take(clone)?;
     let setup = SetupProducts::read(&snapshot.clone).could_not("read what `setup` made")?;
     if has_setup && !setup.has_run() {
-        return Err(Error::outside("envc cannot yet tell the agent's work from what `setup` makes")
-            .help("wait for `setup` to end; the image also needs `find` and `stat`"));
+        return Err(Error::outside(
+            "envc cannot yet tell the agent's work from what `setup` makes",
+        )
+        .help("wait for `setup` to end; the image also needs `find` and `stat`"));
     }
     successive::begin(clone)?;
     super::hand_off(&snapshot.clone, plan, outcome)
@@ -68,7 +70,8 @@ pub(crate) fn between(git: &Git, (from, to): (&str, &str), stat: bool) -> Result
     let form = if stat { "--stat=100" } else { "--patch" };
     let ask = ["diff-tree", "-r", "-M", "--no-ext-diff", "--no-textconv", "--no-color", form];
     let run = || {
-        let mut child = git.command(&[&ask[..], &["--ignore-submodules=none", from, to]].concat()).spawn()?;
+        let mut child =
+            git.command(&[&ask[..], &["--ignore-submodules=none", from, to]].concat()).spawn()?;
         let mut patch = Vec::new();
         if let Some(output) = child.stdout.take() {
             output.take(LARGEST_PATCH + 1).read_to_end(&mut patch)?;

@@ -83,7 +83,7 @@ fn find<'a>(
     Ok(None)
 }
 
-/// `branch` with what has changed from `before` to `work`. `None` if the user's commits are in the way.
+/// `branch` with what has changed from `before` to `work`. `None` if it needs a new branch.
 fn join(
     clone: &PrivateClone,
     plan: &Plan,
@@ -93,6 +93,16 @@ fn join(
     let git = clone.git_without_files();
     if git.is_ancestor(branch, work)? {
         return Ok(Some(work.into()));
+    }
+    // After a rebase or an amend, a merge would have both versions of each commit.
+    let mut own = before.to_owned();
+    for _ in 0..2 {
+        if leftovers::is_made_by_envc(&git, &own) {
+            own.push('^');
+        }
+    }
+    if !git.is_ancestor(&own, work).is_ok_and(|is_kept| is_kept) {
+        return Ok(None);
     }
     let tree_of = |commit: &str| git.line(&["rev-parse", &format!("{commit}^{{tree}}")]);
     let (old, mut tree) = (tree_of(branch)?, tree_of(work)?);

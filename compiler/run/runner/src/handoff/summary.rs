@@ -48,7 +48,8 @@ impl Summary {
         };
         let (mut runs_on_host, mut manifests) = (Vec::new(), 0);
         for Change { path, old_mode, entry, .. } in &changes {
-            let is_manifest = path.file_name().is_some_and(|it| it.eq_ignore_ascii_case("package.json"));
+            let is_manifest =
+                path.file_name().is_some_and(|it| it.eq_ignore_ascii_case("package.json"));
             let kind = match entry.mode.as_str() {
                 LINK => Some("symbolic links"),
                 GITLINK => Some("submodules"),

@@ -45,7 +45,8 @@ pub(crate) fn bring_in(clone: &PrivateClone, plan: &Plan) -> Result<usize> {
     clone.borrow_from(Some(&repository)).could_not("read the clone's objects")?;
     // Each worktree has a HEAD of its own.
     let is_in_place = repository == clone.origin.common;
-    let user = if is_in_place { Git::user(&clone.origin.root) } else { Git::directory(&repository) };
+    let user =
+        if is_in_place { Git::user(&clone.origin.root) } else { Git::directory(&repository) };
     let head = user.line(&["rev-parse", "--verify", "HEAD^{commit}"])?;
 
     let (git, mut all) = (clone.git_without_files(), given(clone)?);
@@ -104,7 +105,8 @@ fn place(clone: &PrivateClone, commit: &str) -> Result<()> {
     let packs = clone.git_without_files().line_from(&pack, range.as_bytes())?;
     let write = || {
         let live = LiveFolder::open(&clone.work)?;
-        for name in packs.lines().flat_map(|id| ["pack", "idx"].map(|it| format!("pack-{id}.{it}"))) {
+        for name in packs.lines().flat_map(|id| ["pack", "idx"].map(|it| format!("pack-{id}.{it}")))
+        {
             let file = File::open(folder.path().join(&name))?;
             live.write(".git/objects/pack", OsStr::new(&name), file)?;
         }

@@ -75,7 +75,12 @@ impl Machine {
     }
 
     /// The same, with something to do between the script and the task's end.
-    fn try_task_with(&self, flags: &str, script: &str, act: impl FnOnce(&mut Task)) -> Result<Finished> {
+    fn try_task_with(
+        &self,
+        flags: &str,
+        script: &str,
+        act: impl FnOnce(&mut Task),
+    ) -> Result<Finished> {
         let mut files = MemoryFiles::default();
         let text =
             format!("envc 1\nenvironment a {{\nimage {{ debian trixie }}\n{}\n}}", self.body);

@@ -172,8 +172,14 @@ impl PrivateClone {
     }
 
     /// The same of any commit.
-    pub(crate) fn visible_in(&self, commit: &str, matcher: &Matcher, within: &Path) -> Result<BTreeMap<PathBuf, Entry>> {
-        let mut files = self.git_without_files().tree(&format!("{commit}:{}", self.origin.prefix))?;
+    pub(crate) fn visible_in(
+        &self,
+        commit: &str,
+        matcher: &Matcher,
+        within: &Path,
+    ) -> Result<BTreeMap<PathBuf, Entry>> {
+        let mut files =
+            self.git_without_files().tree(&format!("{commit}:{}", self.origin.prefix))?;
         let skipped = self.origin.skipped()?;
         files.retain(|path, entry| {
             !skipped.contains(path) && matcher.is_visible(&within.join(path), entry.mode == GITLINK)
@@ -197,11 +203,11 @@ impl PrivateClone {
             Err(error) if self.origin.is_partial()? => {
                 let message = "this partial clone has not fetched some files of the task's commit";
                 Err(Error::input(message)
-.details(error.details)
-.help("check that commit out once, so that git fetches them"))
+                    .details(error.details)
+                    .help("check that commit out once, so that git fetches them"))
             }
-tree => tree,
-}
+            tree => tree,
+        }
     }
 
     /// The next submodule's clone, which has yet to be made.

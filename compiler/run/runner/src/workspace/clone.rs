@@ -82,7 +82,8 @@ impl PrivateClone {
 
     /// For diffs and merges, which the guest's `.gitattributes` must not bend.
     pub(crate) fn git_without_files(&self) -> Git {
-        let git = Git::private(&self.directory, &self.directory);
+        // Any folder will do that has nothing of the guest's.
+        let git = Git::private(&self.directory, &self.directory.join("refs"));
         let git = git.with("GIT_INDEX_FILE", self.directory.join("no-index"));
         Origin::signed(&self.origin.identity, git)
     }

@@ -3,8 +3,7 @@
 use super::*;
 use crate::control::work;
 
-const SHAPES: [&str; 2] =
-    ["workspace { protect ci }", "workspace { protect ci; hide \"secret\" }"];
+const SHAPES: [&str; 2] = ["workspace { protect ci }", "workspace { protect ci; hide \"secret\" }"];
 const LOG: &str = "git log --no-merges --format=%s main..agent/t | grep -v uncommitted | sort";
 
 impl Machine {
@@ -49,7 +48,10 @@ fn the_patch_is_the_same_while_the_task_runs_and_after_it() {
             during = patch(task);
             machine.agent(task, "test -p pipe");
         });
-        assert!(["+committed", "+loose", "+forced"].iter().all(|it| during.contains(it)), "{during}");
+        assert!(
+            ["+committed", "+loose", "+forced"].iter().all(|it| during.contains(it)),
+            "{during}"
+        );
         assert!(!during.contains("junk") && !during.contains("Tester"), "{during}");
         assert_eq!(work::diff(&finished.task, false).unwrap(), during.as_bytes());
     }
@@ -99,7 +101,9 @@ fn work_that_is_undone_leaves_the_branch_and_a_conflict_makes_another() {
         machine.agent(task, "git checkout -q src/a");
         hand_off_now(task);
         assert_eq!(machine.output("git diff main agent/t"), "");
-        machine.output("git switch -q agent/t; echo user > src/a; git commit -qam r; git switch -q main");
+        machine.output(
+            "git switch -q agent/t; echo user > src/a; git commit -qam r; git switch -q main",
+        );
         machine.agent(task, "echo agent > src/a");
     });
     assert_eq!(machine.output("git show agent/t:src/a agent/t-2:src/a"), "user\nagent\n");
@@ -113,7 +117,8 @@ fn synced_commits_are_the_users_and_bring_nothing_hidden() {
             machine.agent(task, "echo mine > src/a; git commit -qam mine");
             machine.output("echo new > ci/job; echo jewel > secret/key; git commit -qam jewel");
             assert_eq!((bring_in(task).unwrap(), bring_in(task).unwrap()), (1, 0));
-            let objects = machine.agent(task, "git cat-file --batch-all-objects --batch | tr -cd a-z");
+            let objects =
+                machine.agent(task, "git cat-file --batch-all-objects --batch | tr -cd a-z");
             assert_eq!(objects.contains("jewel"), !body.contains("hide"));
             machine.agent(task, &format!("git {how} envc/upstream; grep new ci/job"));
             assert!(!patch(task).contains("ci/job"));
@@ -128,7 +133,9 @@ fn synced_commits_are_the_users_and_bring_nothing_hidden() {
 fn a_sync_makes_no_branch_and_cannot_be_used_to_undo_a_protected_change() {
     let undo = "git commit -q --allow-empty -m x; git merge --no-edit -s ours envc/upstream";
     for body in SHAPES {
-        for (script, is_refused) in [("true", false), ("git merge envc/upstream", false), (undo, true)] {
+        for (script, is_refused) in
+            [("true", false), ("git merge envc/upstream", false), (undo, true)]
+        {
             let machine = Machine::new(body);
             let finished = machine.during(|task| {
                 machine.output("echo new > ci/job; git commit -qam stricter");
@@ -161,4 +168,15 @@ fn the_summary_counts_changes_and_names_what_would_run() {
     assert_eq!((summary.files, summary.added, summary.removed), (5, 4, 1));
     let paths = Vec::from_iter(summary.runs_on_host.iter().map(|(_, path)| path));
     assert_eq!(paths, [".husky/pre-commit", "link", "web/package.json"]);
+}
+
+#[test]
+fn a_commit_that_is_amended_after_its_hand_off_is_on_no_branch_twice() {
+    let machine = Machine::new("");
+    machine.during(|task| {
+        machine.agent(task, "echo early > src/a; git commit -qam one");
+        hand_off_now(task);
+        machine.agent(task, "echo late > src/a; git commit -qa --amend --no-edit");
+    });
+    assert_eq!(machine.output("git log --format=%s main..agent/t-2"), "one\n");
 }
