@@ -13,6 +13,7 @@ mod head;
 mod origin;
 mod passwords;
 mod revision;
+mod runs_on_host;
 pub mod secrets;
 mod survey;
 mod tools;
@@ -33,6 +34,7 @@ pub use git::Git;
 pub use git_command::{is_ignored, unignored_files, working_files};
 pub use head::Head;
 pub use revision::Revision;
+pub use runs_on_host::{AGENT_SETTINGS, runs_on_host};
 pub use survey::{Survey, Surveys};
 
 const MAX_FILE_BYTES: usize = 1 << 20;

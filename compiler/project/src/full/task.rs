@@ -4,9 +4,11 @@ mod allow;
 mod doctor;
 pub(crate) mod guest;
 mod left_out;
+mod names;
 mod outcome;
 mod probe;
 mod run;
+mod summary;
 
 pub use allow::{allow, allow_line, tell_allowed, wishes};
 pub use doctor::{Requirement, survey};
@@ -16,8 +18,10 @@ use envc_error::{Error, Result};
 use envc_runner::suggest::Suggestions;
 use envc_runner::{Record, Scope, Task, Tasks};
 use envc_schema::{Disk, Files, Repository};
+pub use names::names;
 pub use outcome::{some_of, tell_hand_off};
 pub use run::StartOptions;
+pub use summary::tell_summary;
 
 use crate::{Machine, Reporter};
 
