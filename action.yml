@@ -14,7 +14,7 @@ inputs:
   full:
     description: >-
       Which envc to compile. false is the small build, which only checks and compiles several times
-      faster. By default it is the small one if args is a check, diff, fmt or explain.
+      faster. By default it is the small one if args is a check, diff, fmt, explain or report.
     default: auto
   sandbox:
     description: Set to true before `build`, `push` or `run`. It loads envc's AppArmor profile where one is needed.
@@ -51,7 +51,7 @@ runs:
       run: |
         read -r command _ <<< "${ARGS//$'\n'/ }"
         case "$FULL $SANDBOX $command" in
-          false\ * | auto\ false\ check | auto\ false\ diff | auto\ false\ fmt | auto\ false\ explain) build=small ;;
+          false\ * | auto\ false\ check | auto\ false\ diff | auto\ false\ fmt | auto\ false\ explain | auto\ false\ report) build=small ;;
           *) build=full ;;
         esac
         echo "build=$build" >> "$GITHUB_OUTPUT"
@@ -60,8 +60,9 @@ runs:
         echo "hash=${hash%% *}" >> "$GITHUB_OUTPUT"
 
     - name: Restore envc
+      id: restore
       if: inputs.tarball == ''
-      uses: actions/cache@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+      uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
       with:
         path: ${{ runner.temp }}/envc
         key: envc-${{ steps.source.outputs.build }}-${{ runner.os }}-${{ runner.arch }}-${{ steps.source.outputs.hash }}
@@ -78,6 +79,14 @@ runs:
         test "$BUILD" = full || flags=(--no-default-features --profile small)
         test -x "$RUNNER_TEMP/envc/bin/envc" ||
           cargo install --locked --path . --root "$RUNNER_TEMP/envc" "${flags[@]}"
+
+    # Now, since a cache that is saved at the job's end is lost whenever the check fails.
+    - name: Save envc
+      if: inputs.tarball == '' && steps.restore.outputs.cache-hit != 'true'
+      uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+      with:
+        path: ${{ runner.temp }}/envc
+        key: ${{ steps.restore.outputs.cache-primary-key }}
 
     - name: Let envc make namespaces
       if: inputs.sandbox == 'true'

@@ -18,6 +18,7 @@ envc-review:
   rules:
     - if: $CI_PIPELINE_SOURCE == "merge_request_event"
   script:
+    - envc diff "$CI_MERGE_REQUEST_DIFF_BASE_SHA" HEAD
     - envc diff "$CI_MERGE_REQUEST_DIFF_BASE_SHA" HEAD --format markdown > envc-diff.md
     - envc check --policy-from "$CI_MERGE_REQUEST_DIFF_BASE_SHA"
   artifacts:
@@ -39,5 +40,20 @@ envc-build:
       jq --null-input
       '{auths: {(env.CI_REGISTRY): {auth: (env.CI_REGISTRY_USER + ":" + env.CI_REGISTRY_PASSWORD | @base64)}}}'
       > "$REGISTRY_AUTH_FILE"
-    - envc push "$CI_REGISTRY_IMAGE/envs" --locked --key "$COSIGN_KEY"
+    # A lone environment is tagged latest. Of several, agent in api/envc.kdl is api-agent.
+    - |
+      envc report . --format json | jq --raw-output '.repositories[]
+        | if .status == "unreadable" then error("a file is invalid; see envc check") else .environments end
+        | map(select(.kind == "definition")) | length as $count
+        | if $count == 0 then error("there is no definition") else .[] end
+        | (.file | sub("[./]?envc.kdl$"; "")) as $place
+        | (if $count == 1 then "latest" else "\($place)-\(.name)" | gsub("[^A-Za-z0-9_-]"; "-") | sub("^-+"; "") end) as $tag
+        | [$tag, .name, .file] | @tsv' > "$tools/environments"
+      if cut -f 1 "$tools/environments" | sort | uniq -d | grep .; then
+        echo "Two environments would have that tag. Rename one."
+        exit 1
+      fi
+      while read -r tag name file; do
+        envc push "$CI_REGISTRY_IMAGE/envs:$tag" "./$file" --environment "$name" --locked --key "$COSIGN_KEY" < /dev/null
+      done < "$tools/environments"
     - envc gc

@@ -1,4 +1,4 @@
-//! The user's own settings: `envc/config.kdl` in their configuration folder.
+//! The user's own settings: `envc/config.kdl` in their configuration folder, or in `/etc`.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -10,9 +10,15 @@ use crate::{Files, Problem, Sources};
 const SHAPES: &[Shape] = &[
     Shape::new("envc 1").arguments(1, 1),
     Shape::new(r#"source apt "https://mirror.example/debian""#).arguments(2, usize::MAX),
+    Shape::new(r#"otlp "https://collector.example:4318""#).arguments(1, 1),
 ];
 /// The archive that keeps apt's old versions.
 pub const APT_SNAPSHOT: &str = "apt-snapshot";
+
+/// The nodes that the file may have.
+pub fn node_names() -> impl Iterator<Item = &'static str> {
+    SHAPES.iter().map(|shape| shape.name())
+}
 
 /// What may follow `source`.
 pub fn source_kinds() -> Vec<&'static str> {
@@ -30,6 +36,8 @@ pub fn source_variable(kind: &str) -> String {
 pub struct UserSettings {
     /// Addresses by kind of source.
     pub sources: BTreeMap<String, Vec<String>>,
+    /// The collector of task logs.
+    pub otlp: Option<String>,
 }
 
 impl UserSettings {
@@ -49,6 +57,12 @@ impl UserSettings {
         if problems.is_empty() { Ok(settings) } else { Err(problems) }
     }
 
+    /// With what `fallback` sets and this does not.
+    pub fn over(self, fallback: Self) -> Self {
+        let sources = fallback.sources.into_iter().chain(self.sources).collect();
+        Self { sources, otlp: self.otlp.or(fallback.otlp) }
+    }
+
     fn take(&mut self, node: &Node) -> Result<(), Problem> {
         let Some(first) = node.arguments.first() else { return Ok(()) };
         if node.name.value == "envc" {
@@ -63,6 +77,10 @@ impl UserSettings {
             }
         });
         let mut texts = texts.collect::<Result<Vec<_>, _>>()?;
+        if node.name.value == "otlp" {
+            let again = Problem::at(first.span, "there is already a collector").help("keep one");
+            return self.otlp.replace(texts.remove(0)).map_or(Ok(()), |_| Err(again));
+        }
         let kind = texts.remove(0);
         if !source_kinds().contains(&kind.as_str()) {
             return Err(Problem::unknown(first.span, "kind of source", &kind, &source_kinds()));

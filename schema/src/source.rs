@@ -156,6 +156,11 @@ impl Sources {
         self.files.iter().any(|source| source.path == path)
     }
 
+    /// The text that was first read from `path`.
+    pub fn text_of(&self, path: &Path) -> Option<&str> {
+        self.files.iter().find(|source| source.path == path).map(|source| source.text.as_str())
+    }
+
     pub fn get(&self, file: FileId) -> &Source {
         &self.files[file.0]
     }

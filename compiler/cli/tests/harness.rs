@@ -37,6 +37,7 @@ impl Project {
         project.point("ENVC_POLICY", "../machine.kdl");
         // No test may reach for the public snapshot archive.
         project.set("ENVC_SOURCE_APT_SNAPSHOT", "none");
+        project.set("ENVC_OTLP_ENDPOINT", "none");
         project.set("NO_PROXY", "127.0.0.1");
         project
     }

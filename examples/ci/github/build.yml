@@ -42,5 +42,20 @@ jobs:
           trap 'rm -r "$private"' EXIT
           printenv COSIGN_KEY > "$private/key"
           jq --null-input '{auths: {(env.IMAGE | split("/")[0]): {auth: (env.LOGIN | @base64)}}}' > "$private/auth.json"
-          REGISTRY_AUTH_FILE=$private/auth.json envc push "$IMAGE" --locked --key "$private/key"
+          export REGISTRY_AUTH_FILE=$private/auth.json
+          # A lone environment is tagged latest. Of several, agent in api/envc.kdl is api-agent.
+          envc report . --format json | jq --raw-output '.repositories[]
+            | if .status == "unreadable" then error("a file is invalid; see envc check") else .environments end
+            | map(select(.kind == "definition")) | length as $count
+            | if $count == 0 then error("there is no definition") else .[] end
+            | (.file | sub("[./]?envc.kdl$"; "")) as $place
+            | (if $count == 1 then "latest" else "\($place)-\(.name)" | gsub("[^A-Za-z0-9_-]"; "-") | sub("^-+"; "") end) as $tag
+            | [$tag, .name, .file] | @tsv' > "$private/environments"
+          if cut -f 1 "$private/environments" | sort | uniq -d | grep .; then
+            echo "Two environments would have that tag. Rename one."
+            exit 1
+          fi
+          while read -r tag name file; do
+            envc push "$IMAGE:$tag" "./$file" --environment "$name" --locked --key "$private/key" < /dev/null
+          done < "$private/environments"
           envc gc

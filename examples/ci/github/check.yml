@@ -11,6 +11,7 @@ jobs:
   check:
     runs-on: ubuntu-24.04
     permissions:
+      actions: read # The upload needs it in a private repository
       contents: read
       security-events: write # To upload the findings
     steps:
@@ -26,7 +27,10 @@ jobs:
       - name: Check
         env:
           BASE: ${{ github.event.pull_request.base.sha || github.sha }}
-        run: envc check --policy-from "$BASE" --format sarif > "$RUNNER_TEMP/envc.sarif"
+        run: |
+          # The second command fails wherever the first does, and prints the findings in the log.
+          envc check --policy-from "$BASE" --format sarif > "$RUNNER_TEMP/envc.sarif" || true
+          envc check --policy-from "$BASE"
       # Code scanning ignores `suppressions`, and would open an alert for each waived finding.
       - name: Leave out what is waived
         if: ${{ !cancelled() }}

@@ -27,7 +27,9 @@ jobs:
         shell: bash
         env:
           BASE: ${{ github.event.pull_request.base.sha }}
-        run: envc diff "$BASE...HEAD" --format markdown | tee "$RUNNER_TEMP/envc.md" >> "$GITHUB_STEP_SUMMARY"
+        run: |
+          envc diff "$BASE...HEAD"
+          envc diff "$BASE...HEAD" --format markdown | tee "$RUNNER_TEMP/envc.md" >> "$GITHUB_STEP_SUMMARY"
       # A fork's token cannot comment, so its reviewers read the job's summary.
       - name: Comment, or update the earlier comment
         if: github.event.pull_request.head.repo.full_name == github.repository

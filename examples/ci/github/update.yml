@@ -22,9 +22,19 @@ jobs:
       - uses: your-org/envc@0000000000000000000000000000000000000000 # Your copy of envc, at a commit
         with:
           args: ""
-      - name: Update the lock
+      - name: Update each lock
         shell: bash
-        run: envc lock --update 2>&1 | tee "$RUNNER_TEMP/moves"
+        run: |
+          envc report . --format json | jq --raw-output '.repositories[]
+            | if .status == "unreadable" then error("a file is invalid; see envc check") else .environments end
+            | map(select(.kind == "definition").file) | unique[]' > "$RUNNER_TEMP/definitions"
+          while read -r file; do
+            echo "$file:"
+            envc lock "./$file" --update < /dev/null
+          done < "$RUNNER_TEMP/definitions" 2>&1 | tee "$RUNNER_TEMP/moves"
+          if grep --quiet --no-messages '^ *import ' envc.policy.kdl; then
+            envc lock envc.policy.kdl --update 2>&1 | tee --append "$RUNNER_TEMP/moves"
+          fi
       - name: Propose it
         shell: bash
         env:
@@ -34,7 +44,7 @@ jobs:
             curl --fail-with-body --silent --show-error --header @<(echo "Authorization: Bearer $TOKEN") \
               --url "$GITHUB_API_URL/repos/$GITHUB_REPOSITORY/$1" "${@:2}"
           }
-          git add envc.lock
+          git add --all
           if git diff --cached --quiet; then
             exit
           fi

@@ -16,7 +16,7 @@ use envc_schema::model::{Keyword, Severity};
 
 use crate::context::Context;
 use crate::finding::Hit;
-pub(crate) use own::image_stale::is_in_future;
+pub(crate) use own::image_stale::{date_of, is_in_future};
 
 /// In the order in which they run. `analysis-incomplete` reports what those before it could not read.
 pub const FAMILIES: &[Family] = &[

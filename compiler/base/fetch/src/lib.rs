@@ -6,6 +6,7 @@ mod hosts;
 mod http;
 mod login;
 mod parallel;
+mod post;
 mod public;
 mod settings;
 #[cfg(test)]
@@ -27,6 +28,7 @@ pub use hosts::HostLimits;
 pub use http::{Http, HttpFailure, send};
 pub use login::{authorization, has_login, set_authorization, set_login};
 pub use parallel::{CONNECTIONS, each};
+pub use post::SecretHeaders;
 pub use public::public_addresses;
 pub use settings::{FetchSettings, NamedSource};
 pub use timeouts::retry;

@@ -6,6 +6,7 @@ pub mod diff;
 mod exclusions;
 mod failure;
 mod fix;
+pub mod fleet;
 pub mod fmt;
 pub mod init;
 pub mod load;

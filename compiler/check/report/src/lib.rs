@@ -6,6 +6,7 @@
 mod coverage;
 mod diff;
 mod excerpt;
+mod fleet;
 mod github;
 mod human;
 mod json;
@@ -23,6 +24,7 @@ mod summary;
 
 pub use coverage::{PassedOver, Reason, passed_over};
 pub use diff::{diff_json, diff_markdown};
+pub use fleet::{Fleet, RepositoryReport};
 pub use github::github;
 pub use human::Human;
 pub use json::json;

@@ -33,6 +33,9 @@ pub(crate) fn run(arguments: &Arguments, machine: &Machine) -> Result<Exit> {
     if pinned > 0 {
         Terminal.status("Kept", &"what running tasks use");
     }
+    if !dry_run {
+        envc::task::send_logs(machine, &Terminal)?;
+    }
     let spares = envc::task::free_spares(machine, dry_run)?;
     if spares > 0 {
         Terminal

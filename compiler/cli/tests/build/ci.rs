@@ -155,7 +155,8 @@ fn a_pull_request_is_judged_by_its_base_and_gets_one_comment() {
     project.write("envc.policy.kdl", "envc 1\npolicy { waive runtime-socket reason=mine }");
     project.commit_with(&format!("{SOCKET}\nuser root\nwaive agent-is-root reason=Installer"));
     let values = [("BASE", "base"), ("TOKEN", "secret"), ("NUMBER", "7")];
-    assert_eq!(project.run_steps(&workflow("check"), &values).code, 1);
+    let checked = project.run_steps(&workflow("check"), &values);
+    assert!(checked.code == 1 && checked.stdout.contains("runtime-socket"));
     // These run after a failed check too.
     project.run_steps(&workflow("check")[3..], &values).succeeds();
     let has = |file, rule| {
@@ -171,6 +172,7 @@ fn a_pull_request_is_judged_by_its_base_and_gets_one_comment() {
     {
         let written = project.code_host(listed);
         project.run_steps(&workflow("diff"), &values).succeeds();
+        project.run_steps(&workflow("diff")[..3], &values).prints(&["docker.sock"]);
         let (sent, body) = only_request(&written);
         assert_eq!((&*sent, &body["body"]), (request, &project.read("../temp/envc.md").into()));
     }
@@ -181,6 +183,8 @@ fn a_pull_request_is_judged_by_its_base_and_gets_one_comment() {
 #[ignore = "needs git, curl and jq"]
 fn a_changed_lock_is_proposed() {
     let mut project = runner();
+    project.output("mkdir api; cp envc.kdl envc.lock key.asc api");
+    project.commit();
     let written = project.code_host("[]");
     project.run_steps(&workflow("update"), &[("TOKEN", "secret")]).succeeds();
     assert!(Vec::from_iter(written.try_iter()).is_empty());
@@ -189,6 +193,7 @@ fn a_changed_lock_is_proposed() {
     let (sent, proposal) = only_request(&written);
     assert!(sent == "POST pulls" && proposal["body"].as_str().unwrap().contains("tool"));
     assert_eq!(project.shell("git -C ../origin show envc-update:envc.lock").stdout, project.lock());
+    assert_eq!(project.output("git -C ../origin show envc-update:api/envc.lock"), project.lock());
 }
 
 #[test]
@@ -227,6 +232,12 @@ fn both_hosts_push_a_signed_image_with_the_login() {
     };
     job("envc-build").succeeds();
     assert_eq!(project.pull(&format!("{image}/envs --key ours.pub")), digest);
+    project.output("mkdir api; cp envc.kdl envc.lock key.asc api");
+    job("envc-build").succeeds();
+    project.run_steps(&workflow("build"), &values).succeeds();
+    for reference in ["/envs:agent", "/envs:api-agent", ":agent", ":api-agent"] {
+        project.pull(&format!("{image}{reference} --key ours.pub"));
+    }
     project.commit_with(SOCKET);
     assert_eq!(job("envc-review").code, 1);
     assert!(project.read("envc-diff.md").contains("docker.sock"));

@@ -62,6 +62,7 @@ const NEEDS: &[(&str, Need)] = &[
     ("file system tools", Need::Debian(&[("sgdisk", "gdisk")])),
     ("actionlint", Need::Tool(&Tool::conda("actionlint", &["actionlint", "shellcheck"]))),
     ("certutil", Need::Debian(&[("certutil", "libnss3-tools")])),
+    ("Chromium", Need::Debian(&[("chromium", "chromium")])),
     ("cosign", Need::Tool(&Tool::conda("cosign", &["cosign=3"]))),
     ("curl", Need::Debian(&[("curl", "curl")])),
     ("the devcontainer CLI", Need::Tool(&programs::DEVCONTAINER)),

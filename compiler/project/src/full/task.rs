@@ -3,6 +3,7 @@
 mod doctor;
 pub(crate) mod guest;
 mod left_out;
+mod logs;
 mod outcome;
 mod probe;
 mod run;
@@ -13,6 +14,7 @@ use envc_error::{Error, Result};
 use envc_runner::suggest::Suggestions;
 use envc_runner::{Record, Scope, Task, Tasks};
 use envc_schema::{Disk, Repository};
+pub use logs::send_logs;
 pub use outcome::{some_of, tell_hand_off};
 pub use run::StartOptions;
 
@@ -20,7 +22,7 @@ use crate::{Machine, Reporter};
 
 /// The tasks of this machine. It first finishes those whose envc was killed.
 pub fn open(machine: &Machine, reporter: &dyn Reporter) -> Result<Tasks> {
-    let tasks = Tasks::open(&machine.state_folder()?)?;
+    let tasks = Tasks::open(&machine.state_folder()?)?.sending_logs_to(machine.collector());
     for salvaged in tasks.salvage()? {
         match salvaged {
             Ok(task) => {

@@ -1,5 +1,7 @@
 //! The settings of locking, building and running.
 
+mod collector;
+
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
@@ -69,11 +71,17 @@ impl Machine {
         self.variable(name).map(OsStr::to_string_lossy).filter(|text| !text.trim().is_empty())
     }
 
-    /// Mistakes are given by line and never quoted, since an address may hold a password.
+    /// The user's config.kdl, over the machine's.
     fn user_settings(&self) -> Result<UserSettings> {
-        let Some(folder) = self.user_folder("XDG_CONFIG_HOME", ".config") else {
-            return Ok(UserSettings::default());
-        };
+        let machine = Self::settings_in("/etc".into())?;
+        match self.user_folder("XDG_CONFIG_HOME", ".config") {
+            Some(folder) => Ok(Self::settings_in(folder)?.over(machine)),
+            None => Ok(machine),
+        }
+    }
+
+    /// Mistakes are given by line and never quoted, since an address may hold a password.
+    fn settings_in(folder: PathBuf) -> Result<UserSettings> {
         let (path, mut sources) = (folder.join("envc/config.kdl"), Sources::default());
         UserSettings::read(&Disk, &path, &mut sources).map_err(|problems| {
             let describe = |Problem { span, message, help, .. }| {

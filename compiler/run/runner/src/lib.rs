@@ -36,6 +36,7 @@ pub use life::{Ended, TaskOptions, exec, run};
 pub use record::{Outcome, Record, State};
 pub use runtime::{DOCKER, ImageForms, RUNTIMES, Runtime, VM_KERNEL, choose as choose_runtime};
 pub use startup::preamble;
+pub use tasks::otlp::Collector;
 pub use tasks::{Scope, StoredTask, Task, Tasks, free_spares};
 pub use workspace::uncommitted::Uncommitted;
 

@@ -87,7 +87,9 @@ fn attempt(
     let spec = plan.gateway(options.registries.clone(), options.repository);
     let writable = crate::writable::of_task(plan, options.repository, tasks)?;
     let gateway = Gateway::beside_guests(spec, writable)?;
+    tasks.check_collector()?;
     let (mut task, lock, is_new) = open(options, tasks)?;
+    let _export = tasks.export(&task)?;
 
     let (mut has_started, mut timed_out, mut refused_connections) = (false, false, 0);
     let (mut reached, mut lookups) = (None, 0);

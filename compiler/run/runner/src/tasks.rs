@@ -2,6 +2,7 @@
 //!
 //! ```text
 //! v1/tasks/ID/task.json, log    kept until `envc rm`
+//! v1/tasks/ID/export.json       how much of the log a collector has
 //! v1/tasks/ID/lock              held by envc and the launcher while the task runs
 //! v1/tasks/ID/work, git         the guest's clone, and envc's own git directory for it
 //! v1/tasks/ID/upper             the guest's changes to the image; later only its `keep` paths
@@ -14,7 +15,9 @@
 //!
 //! An ID is the task's name, with `.2`, `.3` and so on where another repository has that name too.
 
+mod export;
 mod names;
+pub(crate) mod otlp;
 pub(crate) mod owner;
 
 use std::fs::{self, File};
@@ -40,6 +43,7 @@ const SPARES: &str = "spares";
 #[derive(Clone)]
 pub struct Tasks {
     root: PathBuf,
+    destination: export::Destination,
 }
 
 pub struct Task {
@@ -69,7 +73,7 @@ impl Tasks {
             root.canonicalize()
         };
         let root = open().could_not(format_args!("open the state folder {}", folder.display()));
-        root.map(|root| Self { root })
+        root.map(|root| Self { root, destination: Ok(None) })
             .map_err(|error| error.help("set ENVC_STATE to a folder that you can write"))
     }
 
@@ -168,6 +172,9 @@ impl Tasks {
             ))),
             _ => {
                 let [folder, marker] = self.places(&id);
+                if !force {
+                    self.send_before_removal(name, &folder)?;
+                }
                 discard(&folder, &marker).could_not(format_args!("remove {}", folder.display()))
             }
         }

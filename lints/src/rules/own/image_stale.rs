@@ -66,7 +66,7 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
 }
 
 /// Only the lines that a build of `base` reads may vouch for its age.
-fn date_of(entry: &LockedEnvironment, base: &Base) -> Option<Timestamp> {
+pub(crate) fn date_of(entry: &LockedEnvironment, base: &Base) -> Option<Timestamp> {
     match base {
         // Newer packages on top do not make a base younger.
         Base::From(reference) => {

@@ -2,6 +2,7 @@
 
 mod calls;
 mod checkouts;
+mod collector;
 mod confinement;
 mod engines;
 mod faults;
