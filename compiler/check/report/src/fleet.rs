@@ -62,10 +62,12 @@ impl Fleet {
         let mut policies = BTreeMap::<_, BTreeSet<String>>::new();
         for repository in &repositories {
             let files = repository.policies.iter().map(|it| {
-(Some(it.file.clone()), it.sha256.clone().filter(|_| it.owner != Owner::Repository))
-});
+                (Some(it.file.clone()), it.sha256.clone().filter(|_| it.owner != Owner::Repository))
+            });
             let is_judged = !matches!(repository.status, Status::Unreadable | Status::Empty);
-            for file in files.chain((is_judged && repository.policies.is_empty()).then_some((None, None))) {
+            for file in
+                files.chain((is_judged && repository.policies.is_empty()).then_some((None, None)))
+            {
                 policies.entry(file).or_default().insert(repository.name.clone());
             }
             for each in repository.environments.iter().flat_map(|it| &it.reach) {
@@ -100,7 +102,10 @@ impl Fleet {
             repositories,
             reach,
             rules,
-            policies: policies.into_iter().map(|((file, sha256), repositories)| PolicyUse { file, sha256, repositories }).collect(),
+            policies: policies
+                .into_iter()
+                .map(|((file, sha256), repositories)| PolicyUse { file, sha256, repositories })
+                .collect(),
         }
     }
 

@@ -20,7 +20,9 @@ fn every_variable_and_every_node_of_the_configuration_is_listed() {
     let files = run(find.args(["!", "-path", "*/tests*", "!", "-path", "*/dev/*"])).succeeds();
     let mut names = BTreeSet::new();
     for text in files.stdout.lines().map(read) {
-        names.extend(variables(text.split("#[cfg(test)]\nmod tests {").next().unwrap()).map(String::from));
+        names.extend(
+            variables(text.split("#[cfg(test)]\nmod tests {").next().unwrap()).map(String::from),
+        );
     }
     let kinds = envc_schema::settings::source_kinds();
     names.extend(kinds.into_iter().map(envc_schema::settings::source_variable));

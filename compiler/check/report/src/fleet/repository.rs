@@ -129,9 +129,10 @@ impl RepositoryReport {
         let findings = Vec::from_iter(findings.flat_map(Finding::with_related));
         let reader = Reader { root, masked: MaskedSources::new(report.sources), findings, today };
         let mut seen = BTreeSet::new();
-        let waivers = report.waived.iter().filter(|it| {
-            it.waiver.as_ref().is_some_and(|waiver| seen.insert(waiver.span.place()))
-        });
+        let waivers = report
+            .waived
+            .iter()
+            .filter(|it| it.waiver.as_ref().is_some_and(|waiver| seen.insert(waiver.span.place())));
         Self {
             name: safe::text(name),
             status: status(&reader.findings, report, environments),
@@ -146,7 +147,8 @@ impl RepositoryReport {
 
 fn status(findings: &[&Finding], report: &Report, environments: &[Overview]) -> Status {
     let has = |severity| findings.iter().any(|it| it.severity == severity);
-    let is_gap = |why: &Reason| matches!(why, Reason::Unreadable | Reason::Linked | Reason::OverLimit);
+    let is_gap =
+        |why: &Reason| matches!(why, Reason::Unreadable | Reason::Linked | Reason::OverLimit);
     if findings.iter().any(|it| it.is_invalid_input()) {
         Status::Unreadable
     } else if has(Severity::Error) {

@@ -18,10 +18,11 @@ impl Machine {
             None => (self.user_settings()?.otlp, "`otlp` in config.kdl"),
         };
         let Some(text) = text.filter(|text| text.trim() != "none") else { return Ok(None) };
-        let base = Address::parse(text.trim()).filter(|it| it.scheme() != "file").ok_or_else(|| {
-            Error::input(format!("{setting} is not an http or https address"))
-                .help("write it as in https://collector.example:4318, or `none`")
-        })?;
+        let base =
+            Address::parse(text.trim()).filter(|it| it.scheme() != "file").ok_or_else(|| {
+                Error::input(format!("{setting} is not an http or https address"))
+                    .help("write it as in https://collector.example:4318, or `none`")
+            })?;
         let url = base.clone().into_url();
         let address = if url.path().ends_with(LOGS_PATH) { base } else { base.join(LOGS_PATH) };
         let Some((name, list)) = self.collector_headers(&url) else {

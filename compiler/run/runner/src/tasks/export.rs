@@ -99,7 +99,8 @@ impl Tasks {
     }
 
     fn with_unsent_logs(&self) -> Result<Vec<Task>> {
-        let ended = self.all()?.into_iter().flatten().filter(|it| it.record.state != State::Running);
+        let ended =
+            self.all()?.into_iter().flatten().filter(|it| it.record.state != State::Running);
         Ok(ended.filter(|task| why_unsent(&task.folder).is_some()).collect())
     }
 
@@ -199,7 +200,9 @@ fn drain(folder: &Path, collector: &Collector, until: Option<Instant>) -> Result
 /// Returns whether there was anything to send.
 fn send_batch(folder: &Path, collector: &Collector) -> Result<bool, Undelivered> {
     let attempt = || -> io::Result<Result<bool, Undelivered>> {
-        let Some(log) = disk::present(File::open(folder.join("log")))? else { return Ok(Ok(false)) };
+        let Some(log) = disk::present(File::open(folder.join("log")))? else {
+            return Ok(Ok(false));
+        };
         // Another envc may be sending the same log.
         log.lock()?;
         let Some(mut cursor) = Cursor::read(folder)? else { return Ok(Ok(false)) };
@@ -215,7 +218,8 @@ fn send_batch(folder: &Path, collector: &Collector) -> Result<bool, Undelivered>
         cursor.write(folder)?;
         Ok(sent.map(|_| true))
     };
-    let local = |cause: io::Error| Undelivered { cause: cause.to_string(), retry_after: Some(INTERVAL) };
+    let local =
+        |cause: io::Error| Undelivered { cause: cause.to_string(), retry_after: Some(INTERVAL) };
     attempt().map_err(local)?
 }
 
@@ -299,7 +303,8 @@ mod tests {
         let requests = Vec::from_iter(taken.try_iter().map(|it| it["resourceLogs"][0].clone()));
         let task = json!([{ "key": "envc.task", "value": { "stringValue": "t" } }]);
         assert_eq!((requests.len(), &requests[0]["resource"]["attributes"]), (3, &task));
-        let all = requests.iter().flat_map(|it| it["scopeLogs"][0]["logRecords"].as_array().unwrap());
+        let all =
+            requests.iter().flat_map(|it| it["scopeLogs"][0]["logRecords"].as_array().unwrap());
         let records = Vec::from_iter(all);
         assert_eq!(records.len(), BATCH_ENTRIES + 2);
         for (number, record) in records.into_iter().enumerate() {
