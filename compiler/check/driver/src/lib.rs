@@ -8,6 +8,7 @@ pub mod diff;
 mod exclusions;
 mod failure;
 mod fix;
+pub mod fleet;
 pub mod fmt;
 pub mod identity;
 pub mod init;

@@ -3,6 +3,7 @@
 mod allow;
 mod calls;
 mod checkouts;
+mod collector;
 mod confinement;
 mod engines;
 mod faults;
