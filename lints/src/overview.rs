@@ -137,6 +137,7 @@ fn from_grants(cx: &Context) -> Vec<Reached> {
             Ability::UseSecret(secret, at) => (Credential, format!("uses at {at}"), source(secret)),
             Ability::HoldSecret(secret, _) => (Credential, "reads".into(), source(secret)),
             Ability::Clone(source) => (Mount, "reads a clone of".into(), source.to_string()),
+            Ability::ReadCopy(path) => (Mount, "reads a copy of".into(), path.to_string()),
             Ability::Root => (Privilege, "runs as".into(), "root".into()),
             Ability::Sudo => (Privilege, "can become".into(), "root".into()),
             Ability::RunOnHost(_) => (Privilege, "depends on".into(), "a host command".into()),

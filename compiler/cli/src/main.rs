@@ -7,6 +7,8 @@ mod explain;
 mod files;
 #[cfg(all(feature = "full", target_os = "linux"))]
 mod full;
+mod report;
+mod show;
 mod terminal;
 
 use std::process::ExitCode;
@@ -19,9 +21,10 @@ use envc_error::Error;
 use terminal::Exit;
 
 /// The commands that the small build lacks.
-const FULL_COMMANDS: [&str; 15] = [
-    "lock", "build", "verify", "sbom", "push", "emit", "run", "ls", "exec", "rm", "log", "suggest",
-    "doctor", "gc", "pull",
+const FULL_COMMANDS: [&str; 23] = [
+    "lock", "build", "verify", "sbom", "push", "emit", "run", "ls", "attach", "stop", "exec",
+    "handoff", "sync", "rm", "log", "suggest", "allow", "logout", "doctor", "gc", "pull", "sign",
+    "publish",
 ];
 
 /// Compiler and policy linter for coding agents' environments.
@@ -43,6 +46,10 @@ enum Command {
     Check(check::Arguments),
     /// Show what a change newly permits or withdraws
     Diff(diff::Arguments),
+    /// Print what a definition grants and promises, with its templates applied
+    Show(show::Arguments),
+    /// Write one page on what agents can reach in many repositories
+    Report(report::Arguments),
     /// Lay out definitions and policies in one style
     Fmt(files::FmtArguments),
     #[cfg(all(feature = "full", target_os = "linux"))]
@@ -90,6 +97,8 @@ fn run(Cli { verbose, command }: Cli) -> Result<Exit, Failure> {
         Command::Init(arguments) => files::init(&arguments, machine),
         Command::Check(arguments) => Ok(check::run(arguments, machine)),
         Command::Diff(arguments) => diff::run(&arguments, machine),
+        Command::Show(arguments) => show::run(&arguments),
+        Command::Report(arguments) => report::run(&arguments, machine),
         Command::Fmt(arguments) => Ok(files::fmt(&arguments)),
         #[cfg(all(feature = "full", target_os = "linux"))]
         Command::Full(command) => command.run(machine),
@@ -132,7 +141,18 @@ fn serve_editor(machine: &Machine) -> Result<Exit, Failure> {
 #[cfg(all(test, feature = "full", target_os = "linux"))]
 #[test]
 fn the_small_build_takes_each_command_that_it_lacks_with_any_arguments() {
-    let small = ["init", "check", "diff", "fmt", "explain", "schema", "completions", "lsp"];
+    let small = [
+        "report",
+        "show",
+        "init",
+        "check",
+        "diff",
+        "fmt",
+        "explain",
+        "schema",
+        "completions",
+        "lsp",
+    ];
     let command = Cli::command();
     let shown = command.get_subcommands().filter(|it| !it.is_hide_set()).map(|it| it.get_name());
     assert_eq!(Vec::from_iter(shown.filter(|name| !small.contains(name))), FULL_COMMANDS);

@@ -13,8 +13,10 @@ mod machine;
 use std::path::Path;
 
 use envc_driver::Selection;
+pub use envc_driver::fleet;
 pub use envc_driver::load::Options;
 pub use envc_driver::{Failure, FailureKind, check, diff, fmt, init};
+pub use envc_driver::{baseline, show};
 use envc_lints::Finding;
 pub use envc_reporter::Reporter;
 use envc_schema::Sources;

@@ -1,8 +1,8 @@
 //! The commands that only read or rewrite a repository's files: `check`, `diff`, `fmt` and `init`.
 //! None of them uses the network, or runs anything that a file names.
 
-pub mod baseline;
 pub mod assumed;
+pub mod baseline;
 pub mod check;
 pub mod diff;
 mod exclusions;

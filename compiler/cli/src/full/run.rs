@@ -50,6 +50,8 @@ pub(crate) struct Arguments {
     #[arg(long)]
     resume: bool,
     #[command(flatten)]
+    detach: super::session::DetachFlag,
+    #[command(flatten)]
     approval: ApprovalFlags,
     /// What to run [default: the definition's `command`, or a shell]
     #[arg(last = true, value_name = "COMMAND")]
@@ -78,6 +80,9 @@ fn choice(arguments: &Arguments, machine: &Machine) -> Result<Option<AgentChoice
 }
 
 pub(super) fn run(arguments: &Arguments, machine: &Machine) -> Result<i32, Failure> {
+    if let Some(code) = arguments.detach.delegate()? {
+        return Ok(code);
+    }
     let choice = choice(arguments, machine)?;
     let environment = arguments.project.environment.as_deref();
     let project = match choice {

@@ -4,11 +4,12 @@ mod allow;
 mod doctor;
 pub(crate) mod guest;
 mod left_out;
-mod names;
 mod logs;
+mod names;
 mod outcome;
 mod probe;
 mod run;
+mod stop;
 mod summary;
 
 pub use allow::{allow, allow_line, tell_allowed, wishes};
@@ -23,6 +24,7 @@ pub use logs::send_logs;
 pub use names::names;
 pub use outcome::{some_of, tell_hand_off};
 pub use run::StartOptions;
+pub use stop::{stop, tell_end};
 pub use summary::tell_summary;
 
 use crate::{Machine, Reporter};

@@ -61,12 +61,20 @@ impl Selection {
                     == (finding.rule.id, finding.span, finding.severity, &finding.message)
             })
         };
+        let is_template = |name: &str| {
+            environment.written.iter().any(|it| it.value.strip_prefix("template.") == Some(name))
+        };
         let (mut errors, mut warnings) = (Vec::new(), Vec::new());
         for finding in new.iter().flat_map(Finding::with_related) {
             let text = format!("{}: {}", finding.rule.id, finding.message);
             // What only the date made an error does not stop a task. If it is about reach, though,
             // one more host may make it worse.
             let is_aside = finding.is_from_date && finding.path.is_empty() && !is_new(finding);
+            // The policy was met at the start, by imports that this definition does not list.
+            let is_aside = is_aside
+                || (finding.rule.id == "policy-violation"
+                    && finding.subjects.iter().any(|it| is_template(it))
+                    && !is_new(finding));
             match finding.severity {
                 Severity::Error if !is_aside => errors.push(text),
                 Severity::Warning if is_new(finding) => warnings.push(text),

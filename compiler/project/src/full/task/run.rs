@@ -48,6 +48,11 @@ impl Project<'_> {
             let guest =
                 PreparedImage::prepare(self, runtime, options.approval, true, store, &tasks)?;
             tell();
+            if envc_runner::session::is_held() && envc_runner::is_interactive() {
+                let key = envc_runner::session::DETACH_KEY;
+                let text = format!("the task; {key} detaches from it, and `envc attach` goes back");
+                reporter.status("Starting", &text);
+            }
             let GuestSources { registries, variables, files } =
                 guest.locked.guest_sources(&environment.network.allow)?;
             let task = TaskOptions {
@@ -84,6 +89,8 @@ impl Project<'_> {
             reporter.status("Missing", &what);
         }
         tell_summary(&task, reporter);
+        super::tell_allowed(&task, reporter);
+        task.export_warning().inspect(|warning| reporter.warn(warning));
         error.map_or(Ok(()), Err)?;
         Ok(if !outcome.refusals.is_empty() {
             FAILED

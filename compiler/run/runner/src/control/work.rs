@@ -89,6 +89,7 @@ pub(crate) fn answer(request: Request, live: &mut Live) -> Result<impl Serialize
 }
 
 fn serve(request: Request, live: &mut Live) -> Result<Answer> {
+    crate::logins::update_secrets(live.task)?;
     let Record { plan, outcome, .. } = &live.task.record;
     let clone = clone_of(live.task)?;
     match request {
