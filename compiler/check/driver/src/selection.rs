@@ -75,6 +75,7 @@ impl Selection {
         let read = policies::read(&policies::find(&repository, options), &repository, &mut sources);
         let policies =
             read.map_err(|all| Failure::new(FailureKind::Input, all).within(sources.clone()))?;
+        let policies = crate::identity::named(policies, &repository, options);
         let (environment, sources) = (environment.map(Into::into), sources.into());
         let selection =
             Self { path, place, environment, findings, sources, policies, files, environments };

@@ -108,9 +108,9 @@ pub fn suggest(
             }
         }
     }
-    let task = &task.record.name;
-    let added = block(&format!("Allowed with `envc allow` in the task {task}."), &allowed)
-        + &block(&format!("Refused in the task {task}."), &Vec::from_iter(wanted));
+    let title = &task.record.name;
+    let added = block(&format!("Allowed with `envc allow` in the task {title}."), &allowed)
+        + &block(&format!("Refused in the task {title}."), &Vec::from_iter(wanted));
     if let (false, Some(close)) = (added.is_empty(), old[..environment.extent.end].rfind('}')) {
         let lead = if old[..close].ends_with('\n') { "" } else { "\n" };
         edits.insert(close, (close, format!("{lead}{added}")));
