@@ -11,6 +11,7 @@ mod deliver;
 pub(crate) mod disarm;
 mod earlier_work;
 mod guest_git;
+mod hooks;
 pub(crate) mod ignored;
 mod large_files;
 mod leftovers;
@@ -143,7 +144,7 @@ pub(crate) fn accept(
         deliver::send_objects(clone, &host, &baseline)?;
     }
     let from = beginning(clone, baseline.clone(), outcome);
-    let mut summary = Summary::of(&clone.git_without_files(), repository, from, tip.clone())?;
+    let mut summary = Summary::of(clone, repository, from, tip.clone())?;
     let earlier = outcome.branch.as_ref();
     let branch = if let Some(all) = successive::so_far(clone)? {
         let made = successive::deliver(clone, &host, (&tip, &baseline), plan, earlier, all)?;

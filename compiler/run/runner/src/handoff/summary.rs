@@ -6,11 +6,13 @@ use envc_error::Result;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::hooks::{self, Hooks};
 use crate::git::{ABSENT, Change, GITLINK, Git};
+use crate::workspace::PrivateClone;
 
 const LINK: &str = "120000";
 /// What npm and its kin run when they install a project's dependencies.
-const INSTALL_SCRIPTS: [&str; 9] = [
+pub(super) const INSTALL_SCRIPTS: [&str; 9] = [
     "preinstall",
     "install",
     "postinstall",
@@ -39,7 +41,14 @@ pub struct Summary {
 }
 
 impl Summary {
-    pub(super) fn of(git: &Git, repository: &Path, from: String, to: String) -> Result<Self> {
+    pub(super) fn of(
+        clone: &PrivateClone,
+        repository: &Path,
+        from: String,
+        to: String,
+    ) -> Result<Self> {
+        let git = &clone.git_without_files();
+        let own_hooks = Hooks::find(&clone.origin, repository, git, &to)?;
         let changes = git.changes(&[&from, &to], "")?;
         let counts = git.line(&["diff-tree", "-r", "--numstat", "--no-renames", &from, &to])?;
         // A binary file has dashes.
@@ -64,7 +73,8 @@ impl Summary {
                             .is_some_and(|new| new.is_empty() || Some(new) == old());
                     (!is_harmless).then_some("install scripts").or(envc_facts::runs_on_host(path))
                 }
-                _ => envc_facts::runs_on_host(path),
+                _ => envc_facts::runs_on_host(path)
+                    .or(own_hooks.include(path).then_some(hooks::KIND)),
             };
             runs_on_host.extend(kind.map(|kind| (kind.to_owned(), path.display().to_string())));
         }
@@ -73,14 +83,17 @@ impl Summary {
     }
 }
 
-/// `None` if the manifest cannot be read, and so may have any.
-fn install_scripts(git: &Git, blob: &str) -> Option<Vec<(&'static str, Value)>> {
+pub(super) fn small_blob(git: &Git, blob: &str) -> Option<Vec<u8>> {
     let size: u64 = git.line(&["cat-file", "-s", blob]).ok()?.parse().ok()?;
     if size > LARGEST_MANIFEST {
         return None;
     }
-    let text = git.feed(&["cat-file", "blob", blob], b"").ok()?;
-    let manifest: Value = serde_json::from_slice(&text).ok()?;
+    git.feed(&["cat-file", "blob", blob], b"").ok()
+}
+
+/// `None` if the manifest cannot be read, and so may have any.
+fn install_scripts(git: &Git, blob: &str) -> Option<Vec<(&'static str, Value)>> {
+    let manifest: Value = serde_json::from_slice(&small_blob(git, blob)?).ok()?;
     let script = |name: &'static str| Some((name, manifest.get("scripts")?.get(name)?.clone()));
     Some(INSTALL_SCRIPTS.into_iter().filter_map(script).collect())
 }

@@ -171,6 +171,20 @@ fn the_summary_counts_changes_and_names_what_would_run() {
 }
 
 #[test]
+fn the_summary_names_hooks_wherever_the_repository_keeps_them() {
+    let machine = Machine::new("");
+    machine.output(
+        r#"git config core.hooksPath tools/own/_; mkdir -p .git/hooks; ln -s ../../src/b .git/hooks/pre-push
+        printf 'source_dir: "./left/"\nrun: ci/job src\n' > lefthook.yml
+        echo '{"scripts":{"prepare":"husky install dog"}}' > package.json; git add -A; git commit -qm hooks"#,
+    );
+    let script = "mkdir -p tools/own left dog; echo new | tee src/a src/b ci/job dog/a left/a tools/own/a tools/a";
+    let summary = machine.task("t", script).outcome().summary.clone().unwrap();
+    let paths = Vec::from_iter(summary.runs_on_host.iter().map(|(_, path)| path));
+    assert_eq!(paths, ["ci/job", "dog/a", "left/a", "src/b", "tools/own/a"]);
+}
+
+#[test]
 fn a_commit_that_is_amended_after_its_hand_off_is_on_no_branch_twice() {
     let machine = Machine::new("");
     machine.during(|task| {
