@@ -151,9 +151,11 @@ fn attempt(
         let mut gateway = gateway;
         gateway.accept_direct(connections, queries);
         gateway.serve(proxy, sockets.served, auditor.observer())?;
+        let secrets = task.record.plan.secrets.clone();
         let live = Live { task: &mut task, options, gateway: &gateway, log: &log };
         let code = control.serve_while(live, supervisor, || {
-            let started = || announcer.announce(&auditor.masked(&options.command.join(" ")));
+            let started =
+                || announcer.announce(&auditor.masked(&options.command.join(" ")), &secrets);
             supervisor.wait(&mut launcher, plan, driver.is_monitored(), &watch, &started)
         });
         reached = watch.finish(matches!(code, Ok(Some(0))));

@@ -27,9 +27,10 @@ use envc_sandbox::{Mount, Mounted};
 use envc_schema::model::{Environment, Host, Login, User};
 use envc_store::Digest;
 
+use crate::workspace::live::LiveFolder;
 use crate::{Task, Tasks, disk};
 pub(crate) use file::LoginFile;
-pub(crate) use tokens::{Tokens, update_secrets};
+pub(crate) use tokens::{Tokens, recorded_secrets, update_secrets};
 
 const STORE: &str = "logins";
 const OWN: &str = "login";
@@ -99,6 +100,7 @@ pub(crate) fn prepare(logins: &[Login], user: &User, task: &mut Task) -> Result<
     let give = || {
         // The task's record has had these since its last run ended.
         disk::remove(&task.folder.join(tokens::FINGERPRINTS))?;
+        folders.iter().try_for_each(|folder| inherit(&task.folder, folder))?;
         for file in &mut files {
             make_folder(&own, file.path.parent().unwrap_or(Path::new("")))?;
             file.start(&task.folder)?;
@@ -112,6 +114,25 @@ pub(crate) fn prepare(logins: &[Login], user: &User, task: &mut Task) -> Result<
         writable: true,
     };
     Ok(folders.into_iter().map(mount).collect())
+}
+
+/// Starts a login's folder with what a run without the login kept there, which the mount would
+/// hide. Nothing goes the other way, since that run may reach other hosts than the provider's.
+fn inherit(task: &Path, folder: &Path) -> io::Result<()> {
+    let own = task.join(OWN);
+    let kept = disk::unlinked(&task.join("upper"), folder).filter(|(_, found)| found.is_dir());
+    let (Some((kept, _)), None) = (kept, disk::unlinked(&own, folder)) else { return Ok(()) };
+    // It gets its name only once it is whole.
+    let draft = own.join(".envc-draft");
+    disk::remove(&draft)?;
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(&draft)?;
+    let from = LiveFolder::open(&kept)?;
+    disk::walk(&kept, |path, _| {
+        let path = path.strip_prefix(&kept).unwrap_or(path);
+        from.pin(path)?.map_or(Ok(()), |it| it.copy_to(&draft.join(path))).map(|()| true)
+    })?;
+    make_folder(&own, folder)?;
+    fs::rename(draft, own.join(folder))
 }
 
 /// Replaces whatever else an earlier guest left on the way, such as a link.
@@ -166,6 +187,8 @@ impl Drop for Sharing {
         if let Some((stop, worker)) = self.worker.take() {
             drop(stop);
             _ = worker.join();
+            // For a token of the last moment, which the task's last screen may show.
+            _ = self.tokens.learn();
         }
     }
 }

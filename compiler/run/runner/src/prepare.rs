@@ -122,6 +122,7 @@ pub(crate) fn prepare(
     }
     task.record.watched =
         [at.clone()].into_iter().chain(mounts.iter().map(|group| group[0].at.clone())).collect();
+    gateway.exposed_values().iter().for_each(|secret| plan.secrets.learn(secret));
     let identity = if promised.is_bound {
         mounts.insert(0, bind::mounts(&source, &at, &plan.rules)?);
         Origin::identity(&source)
@@ -129,7 +130,6 @@ pub(crate) fn prepare(
         let secret_files = gateway.files().into_iter().map(|(path, _)| user.expand(&path).into());
         let places = mounts.iter().map(|group| group[0].at.clone()).chain(secret_files);
         plan.mount_points.extend(places.filter_map(|it| Some(it.strip_prefix(&at).ok()?.into())));
-        gateway.exposed_values().iter().for_each(|secret| plan.secrets.learn(secret));
         mounts.insert(0, vec![Mount { at, what: Mounted::Own(task.work()), writable: true }]);
         prepare_clone(options, &promised, task, gateway, Origin::find(&source)?)?
     };

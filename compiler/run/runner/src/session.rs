@@ -28,6 +28,7 @@ use rustix::stdio::{dup2_stderr, dup2_stdin, stdout};
 use serde::{Deserialize, Serialize};
 
 use crate::control::at_socket;
+use crate::handoff::Fingerprints;
 use crate::{Task, disk};
 use wire::Message;
 
@@ -60,10 +61,12 @@ struct Ending {
 }
 
 /// What a holder is told when the guest has started.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 struct Started {
     name: String,
     folder: PathBuf,
+    /// Of what the guest can read, and so could print.
+    secrets: Fingerprints,
 }
 
 /// Whether a holder has started this process.
@@ -119,15 +122,20 @@ impl Announcer {
             let pipe = format!("/proc/{}/fd/1", std::os::unix::process::parent_id());
             File::options().write(true).open(pipe).map(Some)
         };
-        let started = Started { name: task.record.name.clone(), folder: task.folder.clone() };
+        let started = Started {
+            name: task.record.name.clone(),
+            folder: task.folder.clone(),
+            secrets: Fingerprints::default(),
+        };
         Ok(Self { started, holder: open().could_not("set up the task's terminal")? })
     }
 
     /// Says that the guest has started.
-    pub(crate) fn announce(&self, command: &str) -> Result<()> {
+    pub(crate) fn announce(&self, command: &str, secrets: &Fingerprints) -> Result<()> {
         note_command(&self.started.folder, command);
         let Some(mut holder) = self.holder.as_ref() else { return Ok(()) };
-        let line = serde_json::to_string(&self.started).map_err(io::Error::from);
+        let started = Started { secrets: secrets.clone(), ..self.started.clone() };
+        let line = serde_json::to_string(&started).map_err(io::Error::from);
         line.and_then(|line| holder.write_all((line + "\n").as_bytes()))
             .could_not("reach the holder of the task's terminal")
     }

@@ -93,3 +93,21 @@ fn a_link_a_pipe_or_a_huge_file_is_no_login() {
     side.1.end(&side.0).unwrap();
     assert_eq!(fs::read_to_string(outside).unwrap(), "the host's");
 }
+
+#[test]
+fn what_a_run_with_a_key_kept_is_there_once_for_a_run_with_a_login() {
+    let task = tempfile::tempdir().unwrap();
+    let (task, folder) = (task.path(), Path::new("home/agent/.agent"));
+    let (kept, own) = (task.join("upper").join(folder), task.join(OWN).join(folder));
+    fs::create_dir_all(kept.join("chats")).unwrap();
+    fs::write(kept.join("chats/one"), "early").unwrap();
+    symlink(task, kept.join("link")).unwrap();
+    inherit(task, folder).unwrap();
+    assert_eq!(fs::read_to_string(own.join("chats/one")).unwrap(), "early");
+    assert!(own.join("link").is_symlink());
+
+    fs::write(own.join("chats/one"), "late").unwrap();
+    inherit(task, folder).unwrap();
+    let texts = [own, kept].map(|it| fs::read_to_string(it.join("chats/one")).unwrap());
+    assert_eq!(texts, ["late", "early"]);
+}

@@ -86,16 +86,21 @@ pub(crate) fn update_secrets(task: &mut Task) -> Result<()> {
         return Ok(());
     }
     let read = || {
-        let fingerprints = match disk::present(fs::read(folder.join(FINGERPRINTS)))? {
-            Some(bytes) => serde_json::from_slice(&bytes)?,
-            None => plan.secrets.clone(),
-        };
+        let fingerprints = recorded_secrets(folder, &plan.secrets)?;
         let mut known = Known { fingerprints, ..Known::default() };
         known.look_at(&plan.logins, folder)?;
         io::Result::Ok(known.fingerprints)
     };
     plan.secrets = read().could_not("read the fingerprints of the task's login")?;
     Ok(())
+}
+
+/// The `others` that the task's guest began with, and each token that it has had since.
+pub(crate) fn recorded_secrets(task: &Path, others: &Fingerprints) -> io::Result<Fingerprints> {
+    match disk::present(fs::read(task.join(FINGERPRINTS)))? {
+        Some(bytes) => Ok(serde_json::from_slice(&bytes)?),
+        None => Ok(others.clone()),
+    }
 }
 
 /// Leaves out names, dates and URLs, which ordinary files contain too.

@@ -28,7 +28,8 @@ use super::wire::{Message, Size, Start};
 use super::{ENDING, Ending, HELD, SOCKET, Started, Status};
 use crate::console::{CHUNK, MOST_LEFT_OVER, PTY_FLAGS, write_all};
 use crate::control::at_socket;
-use crate::{FAILED, disk};
+use crate::handoff::Fingerprints;
+use crate::{FAILED, disk, logins};
 
 pub(super) const NAME: &str = "envc-holder";
 /// A client that takes nothing for this long is detached, since the guest is waiting for it.
@@ -53,6 +54,7 @@ struct State {
     owed: String,
     /// The task's, once its guest has started.
     folder: Option<PathBuf>,
+    secrets: Fingerprints,
 }
 
 pub(crate) fn become_holder_if_asked() {
@@ -93,7 +95,13 @@ fn hold(client: &Arc<UnixStream>) -> io::Result<()> {
     dup2_stderr(&nothing)?;
 
     let screen = Screen::new(Size::of(&terminal));
-    let state = State { screen, client: Some(client.clone()), owed: String::new(), folder: None };
+    let state = State {
+        screen,
+        client: Some(client.clone()),
+        owed: String::new(),
+        folder: None,
+        secrets: Fingerprints::default(),
+    };
     let runner = Pid::from_child(&child);
     let holder = Arc::new(Holder { terminal, runner, ended, state: Mutex::new(state) });
     let waiting = thread::Builder::new().spawn(move || {
@@ -191,7 +199,11 @@ impl Holder {
     }
 
     /// From here on, other clients can attach.
-    fn open(self: &Arc<Self>, Started { name, folder }: Started, start: Start) -> io::Result<()> {
+    fn open(
+        self: &Arc<Self>,
+        Started { name, folder, secrets }: Started,
+        start: Start,
+    ) -> io::Result<()> {
         let (listener, holder) = (at_socket(&folder, SOCKET, UnixListener::bind)?, self.clone());
         let mut state = locked(&self.state);
         thread::Builder::new().spawn(move || {
@@ -200,7 +212,7 @@ impl Holder {
                 _ = thread::Builder::new().spawn(move || holder.greet(&Arc::new(client)));
             }
         })?;
-        state.folder = Some(folder);
+        (state.folder, state.secrets) = (Some(folder), secrets);
         self.tell(&mut state, Message::Started(name));
         if start.detaches {
             self.detach(&mut state);
@@ -265,8 +277,12 @@ impl Holder {
     fn finish(&self, exit: i32) -> ! {
         let state = locked(&self.state);
         if let Some(folder) = &state.folder {
-            let screen = state.client.is_none().then(|| state.screen.transcript());
-            let ending = serde_json::to_vec(&Ending { exit, title: state.screen.title(), screen });
+            // What cannot be masked is not stored.
+            let secrets = logins::recorded_secrets(folder, &state.secrets).ok();
+            let mask = |text: String| Some(secrets.as_ref()?.mask(&text));
+            let screen = state.client.is_none().then(|| state.screen.transcript()).and_then(mask);
+            let title = state.screen.title().and_then(mask);
+            let ending = serde_json::to_vec(&Ending { exit, title, screen });
             // Without it, `attach` shows the outcome that the task's record has.
             _ = ending.map(|ending| envc_store::replace(&folder.join(ENDING), &ending));
             _ = disk::remove(&folder.join(SOCKET));
