@@ -18,6 +18,7 @@ mod probe;
 mod session;
 mod terminal;
 mod vm;
+mod work;
 
 use std::io::{BufRead, BufReader};
 use std::process::Child;
