@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use envc_sandbox::locked;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
@@ -25,6 +25,8 @@ pub(crate) const MOST_FURTHER_LINKS: usize = 256;
 const KEPT_FOR: Duration = Duration::from_secs(10);
 /// Nothing announces that another pool has given up a further link.
 const RETRY_DELAY: Duration = Duration::from_millis(100);
+/// When the date is this far ahead of the timers, the host has slept.
+const SHORTEST_SLEEP: Duration = Duration::from_secs(5);
 
 /// Requests share a connection only if they agree in all of this.
 #[derive(Clone, PartialEq)]
@@ -52,6 +54,8 @@ pub(crate) struct Pool {
     dialled: Mutex<Option<(Target, Wire, Instant)>>,
     /// Locked during a lookup, so that a burst of streams makes only one.
     last_lookup: tokio::sync::Mutex<Option<(Target, Instant)>>,
+    /// By a clock that stops while the host sleeps, and by one that does not.
+    last_request: Mutex<Option<(std::time::Instant, SystemTime)>>,
     /// Requests wait here for a link, in order.
     queue: tokio::sync::Mutex<()>,
     /// Whether the next connection is likely to serve those that wait, too.
@@ -75,6 +79,7 @@ impl Default for Pool {
             links: Mutex::default(),
             dialled: Mutex::default(),
             last_lookup: tokio::sync::Mutex::default(),
+            last_request: Mutex::default(),
             queue: tokio::sync::Mutex::default(),
             expects_sharing: true.into(),
             first: Arc::new(Semaphore::new(1)),
@@ -99,6 +104,12 @@ impl Pool {
         rules: &[&Rule],
     ) -> Result<Target, Refusal> {
         let mut last = self.last_lookup.lock().await;
+        // The host may be on another network now, where a request would wait many minutes on a
+        // connection that leads nowhere.
+        if self.has_slept((shared.machine.clock)()) {
+            locked(&self.links).clear();
+            (*last, *locked(&self.dialled)) = (None, None);
+        }
         let recent = last.clone().filter(|(it, at)| it.key == key && at.elapsed() < KEPT_FOR);
         if let Some(target) = recent.map(|(target, _)| target).or_else(|| self.in_use(&key)) {
             return Ok(target);
@@ -160,6 +171,14 @@ impl Pool {
             }
             Some(())
         });
+    }
+
+    /// Whether the host has slept since the last call.
+    fn has_slept(&self, now: SystemTime) -> bool {
+        let last = locked(&self.last_request).replace((std::time::Instant::now(), now));
+        last.is_some_and(|(instant, date)| {
+            now.duration_since(date).unwrap_or_default() > instant.elapsed() + SHORTEST_SLEEP
+        })
     }
 
     fn keep(&self, link: Link) {

@@ -8,6 +8,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use envc_error::Result;
+use rustix::net::sockopt;
 use rustls::client::ResolvesClientCert;
 use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::pki_types::ServerName;
@@ -280,13 +281,26 @@ async fn dial(addresses: &[IpAddr], port: u16) -> io::Result<TcpStream> {
         }
         tokio::select! {
             attempt = attempts.join_next() => match attempt.transpose()? {
-                Some(Ok(stream)) => return stream.set_nodelay(true).map(|()| stream),
+                Some(Ok(stream)) => return tune(&stream).map(|()| stream),
                 Some(Err(cause)) => failure = cause,
                 None => return Err(failure),
             },
             () = sleep(HEAD_START) => {}
         }
     }
+}
+
+/// Probes end a quiet connection whose server can no longer be reached, as after the host has slept.
+/// Otherwise the guest would wait for the rest of a response for ever.
+fn tune(stream: &TcpStream) -> io::Result<()> {
+    const QUIET: Duration = Duration::from_secs(30);
+    const BETWEEN_PROBES: Duration = Duration::from_secs(10);
+    const PROBES: u32 = 6;
+    sockopt::set_tcp_keepidle(stream, QUIET)?;
+    sockopt::set_tcp_keepintvl(stream, BETWEEN_PROBES)?;
+    sockopt::set_tcp_keepcnt(stream, PROBES)?;
+    sockopt::set_socket_keepalive(stream, true)?;
+    stream.set_nodelay(true)
 }
 
 fn client_config(machine: &Machine) -> io::Result<Arc<ClientConfig>> {
@@ -305,4 +319,18 @@ fn client_config(machine: &Machine) -> io::Result<Arc<ClientConfig>> {
         .with_root_certificates(roots)
         .with_no_client_auth();
     Ok(config.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_quiet_connection_is_probed() {
+        let server = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let at = server.local_addr().unwrap();
+        let stream = dial(&[at.ip()], at.port()).await.unwrap();
+        assert!(sockopt::socket_keepalive(&stream).unwrap());
+        assert!(sockopt::tcp_keepidle(&stream).unwrap() <= Duration::from_secs(60));
+    }
 }

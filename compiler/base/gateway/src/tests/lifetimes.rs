@@ -84,3 +84,16 @@ fn a_new_value_gets_a_connection_of_its_own() {
         assert_eq!(world.https.connections(), connections);
     }
 }
+
+#[test]
+fn no_connection_is_used_again_after_the_host_has_slept() {
+    let world = World::new();
+    let guest = world.guest(r#"allow "api.example" @https"#);
+    let mut stream = connect(guest.port);
+    for (minutes, connections) in [(0, 1), (0, 1), (1, 2), (0, 2)] {
+        world.sleep(minutes);
+        stream.write_all(guest.fill(&format!("GET {URL} HTTP/1.1\r\n\r\n")).as_bytes()).unwrap();
+        assert_has(&read_until(&mut stream, "ok\n"), "200 OK");
+        assert_eq!(world.https.connections(), connections);
+    }
+}
