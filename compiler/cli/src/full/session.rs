@@ -62,7 +62,7 @@ pub(super) fn attach(arguments: &Attach, machine: &Machine) -> Result<i32, Failu
         let ways = format!("`envc log --follow {name}` follows it; `envc exec {name}` enters it");
         return Err(error.help(ways).into());
     }
-    task::tell_end(&task, &Terminal);
+    task::tell_summary(&task, &Terminal);
     let outcome = &task.record.outcome;
     Ok(outcome.exit.filter(|_| outcome.refusals.is_empty()).unwrap_or(FAILED))
 }
@@ -81,7 +81,7 @@ pub(super) fn stop(arguments: &Stop, machine: &Machine) -> Result<Exit> {
         let error = Error::outside(format!("the task `{}` was not finished", task.record.name));
         return Err(error.help("fix what is reported above, and run `envc ls`"));
     }
-    task::tell_end(&task, &Terminal);
+    task::tell_summary(&task, &Terminal);
     Ok(if task.record.outcome.refusals.is_empty() { Exit::Success } else { Exit::Findings })
 }
 

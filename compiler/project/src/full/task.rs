@@ -12,7 +12,7 @@ mod run;
 mod stop;
 mod summary;
 
-pub use allow::{allow, allow_line, tell_allowed, wishes};
+pub use allow::{allow, allow_line, wishes};
 pub use doctor::{Requirement, survey};
 use envc_driver::assumed::Placed;
 use envc_driver::load;
@@ -24,7 +24,7 @@ pub use logs::send_logs;
 pub use names::names;
 pub use outcome::{some_of, tell_hand_off};
 pub use run::StartOptions;
-pub use stop::{stop, tell_end};
+pub use stop::stop;
 pub use summary::tell_summary;
 
 use crate::{Machine, Reporter};

@@ -29,9 +29,9 @@ const USER_AT_TERMINALS: &str = r#"t() { tmux -S ../tmux "$@"; }; trap 't kill-s
     wait $following; grep -c 'denied  *connect  *docs.example' ../followed | sed 's/^[1-9].*/followed/'
     git show agent/t:src/a; t list-buffers
 
-    open five '$RUN --task u -- sh -c "echo last words; sleep 600"'; see five 'last words'; see five 'detaches'
+    open five '$RUN --task u -- sh -c "echo b > src/b; echo last words; sleep 600"'; see five 'last words'; see five 'detaches'
     t kill-session -t five; listed '^u  *detached'
-    $ENVC stop 2>&1 | grep -o 'Finished the task u'
+    $ENVC stop 2>&1 | grep -o 'Finished the task u\|git merge agent/u'
     { $ENVC attach u || echo "exit $?"; } | grep -o 'last words\|Finished\|^exit 143'"#;
 
 #[test]
@@ -40,7 +40,7 @@ fn a_task_goes_on_without_a_terminal_and_any_terminal_can_take_it_up() {
     in_one_place("", |host| {
         let ran = run(host.script(USER_AT_TERMINALS).env("GUEST", GUEST)).succeeds();
         let attached = "t\n0 0 1\n0 0 1\nfollowed\nsaved\n";
-        let stopped = "Finished the task u\nlast words\nFinished\nexit 143\n";
+        let stopped = "Finished the task u\ngit merge agent/u\nlast words\nFinished\nexit 143\n";
         assert_eq!(ran.stdout, format!("{attached}{stopped}"));
 
         let listed = host.envc("ls --format json").succeeds().stdout;

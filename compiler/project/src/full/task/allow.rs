@@ -128,7 +128,7 @@ pub fn wishes(task: &Task) -> Result<Vec<String>> {
 }
 
 /// Offers to keep what the user allowed while the task ran.
-pub fn tell_allowed(task: &Task, reporter: &dyn Reporter) {
+pub(super) fn tell_allowed(task: &Task, reporter: &dyn Reporter) {
     match Wishes::of(task).map(|wishes| wishes.allowed.len()) {
         Ok(0) => {}
         Ok(count) => {

@@ -89,7 +89,6 @@ impl Project<'_> {
             reporter.status("Missing", &what);
         }
         tell_summary(&task, reporter);
-        super::tell_allowed(&task, reporter);
         task.export_warning().inspect(|warning| reporter.warn(warning));
         error.map_or(Ok(()), Err)?;
         Ok(if !outcome.refusals.is_empty() {

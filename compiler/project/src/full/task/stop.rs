@@ -6,7 +6,6 @@ use envc_error::Result;
 use envc_runner::control::{self, Request};
 use envc_runner::{State, Task};
 
-use super::outcome::tell_outcome;
 use crate::{Machine, Reporter};
 
 const PAUSE: Duration = Duration::from_millis(100);
@@ -26,13 +25,4 @@ pub fn stop(mut task: Task, machine: &Machine, reporter: &dyn Reporter) -> Resul
         std::thread::sleep(PAUSE);
     }
     super::open(machine, reporter)?.again(&task)
-}
-
-/// Says how a task has ended, and where its work is.
-pub fn tell_end(task: &Task, reporter: &dyn Reporter) {
-    tell_outcome(task, reporter);
-    let (name, exit) = (&task.record.name, task.record.outcome.exit);
-    let how = exit.map(|code| format!(" with exit code {code}")).unwrap_or_default();
-    let text = format!("the task {name}{how}; `envc log {name}` shows what it touched");
-    reporter.status("Finished", &text);
 }

@@ -6,6 +6,7 @@ use envc_reporter::{Reporter, plural};
 use envc_runner::log::{self, Kind, Verdict};
 use envc_runner::{Outcome, Record, State, TIMED_OUT, Task};
 
+use super::allow::tell_allowed;
 use super::outcome::{some_of, tell_outcome};
 
 /// Says what a task that has ended changed, where that went, what it was refused, and what to run next.
@@ -18,6 +19,7 @@ pub fn tell_summary(task: &Task, reporter: &dyn Reporter) {
         let next = format!("`envc suggest {name}` shows what would allow them");
         reporter.status("Denied", &format!("{count}{}; {next}", hosts.unwrap_or_default()));
     }
+    tell_allowed(task, reporter);
     let failure = outcome.exit.filter(|code| ![0, TIMED_OUT].contains(code));
     let how = failure.map(|code| format!(" with exit code {code}")).unwrap_or_default();
     let text = format!("the task {name}{how}; `envc log {name}` shows what it touched");
