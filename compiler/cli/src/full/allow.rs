@@ -39,7 +39,17 @@ pub(super) fn run(arguments: Arguments, machine: &Machine) -> Result<Exit> {
     let Arguments { task: name, hosts, methods, path, git, branches, address, tls, approval } =
         arguments;
     let tasks = task::open(machine, &Terminal)?;
-    let task = task::find(&tasks, name.as_deref())?;
+    let is_like_a_host = |name: &str| {
+        name.rsplit_once('.').is_some_and(|(_, last)| last.starts_with(char::is_alphabetic))
+    };
+    let task = task::find(&tasks, name.as_deref()).map_err(|error| {
+        match name.as_deref().is_some_and(is_like_a_host) {
+            true => {
+                error.help("the task comes first: `envc allow TASK HOST`; `envc ls` lists them")
+            }
+            false => error,
+        }
+    })?;
     if hosts.is_empty() {
         let lines = task::wishes(&task)?.into_iter().map(|it| envc_report::printable(&it) + "\n");
         return Ok(terminal::print(&String::from_iter(lines), Exit::Success));

@@ -16,6 +16,7 @@ fn a_host_that_the_user_allows_is_reached_at_once_and_after_a_resume() {
         host.envc("allow t").prints(&[&format!("envc allow t {place}\n"), "\"manual\""]);
         let allow = format!("allow t {place} --address 127.0.0.1");
         for (words, why) in [
+            ("allow docs.example", "the task comes first"),
             ("allow t no.example", "`deny`"),
             ("allow t '*'", "egress-open"),
             (allow.as_str(), "--approve"),
