@@ -72,17 +72,25 @@ fn the_end_of_a_ttl_closes_what_the_credential_opened() {
     assert_has(&guest.last_event().detail, "closed a connection");
 }
 
+/// A jump of the clock between the requests would end the connection by itself, so the last seconds
+/// before the renewal really pass.
 #[test]
 fn a_new_value_gets_a_connection_of_its_own() {
     let world = World::new();
-    let guest = world.guest_with_key(COUNTER, "bearer=#true");
+    let inject = r#"inject "api.example" bearer=#true; ttl "670s""#;
+    let key = format!("credential key {{ from {COUNTER}; {inject} }}");
+    let guest = world.start(world.spec(r#"allow "api.example" @https"#, &key));
+    world.sleep(10);
     let mut stream = connect(guest.port);
-    for (minutes, connections) in [(0, 1), (0, 1), (55, 2)] {
-        world.sleep(minutes);
+    for seconds in [0, 0, 3] {
+        std::thread::sleep(Duration::from_secs(seconds));
         stream.write_all(guest.fill(&format!("GET {URL} HTTP/1.1\r\n\r\n")).as_bytes()).unwrap();
         assert_has(&read_until(&mut stream, "ok\n"), "200 OK");
-        assert_eq!(world.https.connections(), connections);
     }
+    let mut values = received(&world.https, "authorization");
+    values.dedup();
+    assert_eq!(values[values.len() - 1], "Bearer fake-2");
+    assert_eq!(world.https.connections(), values.len());
 }
 
 #[test]
