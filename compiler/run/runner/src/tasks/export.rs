@@ -169,13 +169,12 @@ fn follow(tasks: &Tasks, folder: &Path, collector: &Collector, ended: &Receiver<
     let mut earlier = tasks.with_unsent_logs().unwrap_or_default();
     let mut wait = INTERVAL;
     while ended.recv_timeout(wait) == Err(RecvTimeoutError::Timeout) {
-        let sent = send_batch(folder, collector).map(|has_sent| {
+        let sent = send_batch(folder, collector).inspect(|_| {
             // An earlier log that the collector refuses must not hold up this one.
             let is_done = |task: &Task| !send_batch(&task.folder, collector).unwrap_or(false);
             if earlier.last().is_some_and(is_done) {
                 earlier.pop();
             }
-            has_sent
         });
         wait = match sent {
             Ok(has_sent) if has_sent || !earlier.is_empty() => INTERVAL / 20,
