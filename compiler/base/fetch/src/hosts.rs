@@ -1,4 +1,4 @@
-//! The limits that `deny` and a policy's `egress` put on the hosts that a project's files name.
+//! The limits that `deny` and the policies put on the hosts that a project's files name.
 
 use std::net::IpAddr;
 
@@ -12,8 +12,9 @@ use url::Url;
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct HostLimits {
     denied: Vec<Place>,
-    /// One list for each policy that has `egress`.
-    permitted: Vec<Vec<Permit>>,
+    banned: Vec<Place>,
+    /// One list for each policy that has one, with the name of its node.
+    permitted: Vec<(String, Vec<Permit>)>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -36,8 +37,12 @@ impl HostLimits {
         self.denied.push(Place::new(&deny.host, deny.port));
     }
 
-    /// From now on, a host must also be among a policy's `egress`.
-    pub fn permit_only(&mut self, egress: &[Spanned<Allow>]) {
+    pub fn ban(&mut self, host: &Host) {
+        self.banned.push(Place::new(host, Port::Any));
+    }
+
+    /// From now on, a host must also be in `list`, which is a policy's `node`.
+    pub fn permit_only(&mut self, node: &str, list: &[Spanned<Allow>]) {
         let permit = |allow: &Spanned<Allow>| match &allow.value {
             Allow::Host(HostAccess { host, port, methods, path, git, .. }) => Some(Permit {
                 place: Place::new(host, *port),
@@ -47,17 +52,18 @@ impl HostLimits {
             }),
             Allow::Registry(_) => None,
         };
-        self.permitted.push(egress.iter().filter_map(permit).collect());
+        self.permitted.push((node.into(), list.iter().filter_map(permit).collect()));
     }
 
     pub fn check(&self, asked: &HostAccess) -> Result<()> {
         self.check_deny(&asked.host, asked.port)?;
-        if self.permitted.iter().all(|list| list.iter().any(|permit| permit.covers(asked))) {
+        let lacks = |list: &[Permit]| !list.iter().any(|permit| permit.covers(asked));
+        let Some((node, _)) = self.permitted.iter().find(|(_, list)| lacks(list)) else {
             return Ok(());
-        }
+        };
         let line = Allow::Host(asked.clone());
-        Err(refusal(&asked.host, asked.port, "a policy's `egress` does not permit")
-            .help(format!("take it from a package source, or add `{line}` to `egress`")))
+        Err(refusal(&asked.host, asked.port, &format!("a policy's `{node}` does not permit"))
+            .help(format!("take it from a package source, or add `{line}` to `{node}`")))
     }
 
     /// For a GET of `url`.
@@ -80,6 +86,10 @@ impl HostLimits {
     }
 
     fn check_deny(&self, host: &Host, port: Port) -> Result<()> {
+        if self.banned.iter().any(|place| place.covers(host, port)) {
+            return Err(refusal(host, port, "a policy's `ban` covers")
+                .help("take it from a package source, or ask the policy's owners"));
+        }
         if self.denied.iter().any(|place| place.covers(host, port)) {
             return Err(refusal(host, port, "a `deny` covers")
                 .help("take it from a package source, or narrow that `deny`"));
@@ -134,17 +144,22 @@ mod tests {
         };
         let narrow =
             vec![permit("*.a.example", Some("/ours/*"), false), permit("git.example", None, true)];
-        let permitted = vec![narrow, vec![permit("*.example", None, false)]];
+        let permitted = vec![
+            ("sources".into(), vec![permit("*.example", None, false)]),
+            ("egress".into(), narrow),
+        ];
         let mut limits = HostLimits { permitted, ..HostLimits::default() };
         limits.deny(&Deny { host: host("old.a.example"), port: Port::Any });
+        limits.ban(&host("bad.a.example"));
         let check = |text: &str| limits.check_download(&text.parse().unwrap());
         check("https://files.a.example/ours/a.tgz").unwrap();
         for (address, why) in [
             ("https://old.a.example/ours/a.tgz", "`deny`"),
             ("https://files.a.example/theirs/a.tgz", "`egress`"),
             ("https://files.a.example/ours/..%2Fa.tgz", "`egress`"),
-            ("https://files.a.example:8443/ours/a.tgz", "`egress`"),
+            ("https://files.a.example:8443/ours/a.tgz", "`sources`"),
             ("https://git.example/a.tgz", "`egress`"),
+            ("https://bad.a.example/ours/a.tgz", "`ban`"),
         ] {
             assert!(check(address).unwrap_err().message.contains(why), "{address}");
         }

@@ -9,7 +9,7 @@ use envc_lints::Target;
 use envc_reporter::Reporter;
 use envc_sandbox::limits::Limits;
 use envc_schema::Problem;
-use envc_schema::model::{Deny, Environment, Platform, Port};
+use envc_schema::model::{Environment, Platform};
 use envc_store::Store;
 use envc_targets::{Form, Image, Images};
 
@@ -119,11 +119,12 @@ impl<'a> Builder<'a> {
     pub(crate) fn settings_for(&self, environment: &Environment) -> FetchSettings {
         let (mut settings, policies) = (self.settings.clone(), &self.selection.policies);
         environment.network.deny.iter().for_each(|deny| settings.hosts.deny(deny));
-        for limit in policies.iter().filter_map(|policy| policy.source_limit()) {
-            settings.hosts.permit_only(&limit.value);
-        }
-        for host in policies.iter().flat_map(|policy| policy.banned_hosts()) {
-            settings.hosts.deny(&Deny { host: host.clone(), port: Port::Any });
+        for policy in policies.iter() {
+            if let Some(limit) = policy.source_limit() {
+                let node = if policy.sources.is_some() { "sources" } else { "egress" };
+                settings.hosts.permit_only(node, &limit.value);
+            }
+            policy.banned_hosts().for_each(|host| settings.hosts.ban(host));
         }
         settings
     }

@@ -133,5 +133,9 @@ fn a_recipe_is_not_run_for_a_host_that_a_policy_leaves_out() {
     for command in ["lock", "build"] {
         project.envc(command).fails(2, &["which a policy's `egress` does not permit"]);
     }
+    project.write("envc.policy.kdl", "envc 1\npolicy { sources { allow registry=npm } }\n");
+    project.envc("lock").fails(2, &["which a policy's `sources` does not permit"]);
+    project.write("envc.policy.kdl", "envc 1\npolicy { ban host=\"127.0.0.1\" }\n");
+    project.envc("lock").fails(2, &["which a policy's `ban` covers"]);
     assert_eq!(registry.site.connections(), 0);
 }

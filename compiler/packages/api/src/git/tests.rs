@@ -185,7 +185,7 @@ fn a_server_outside_a_policy_is_refused_even_if_the_store_has_the_commit() {
     let (url, commit) = ("https://git.example/a", machine.commit("a", "touch a"));
     machine.download(url, &commit).unwrap();
     let mut settings = FetchSettings::default();
-    settings.hosts.permit_only(&[]);
+    settings.hosts.permit_only("egress", &[]);
     let fetcher = Fetcher::new(&machine.store, &settings);
     let asked = Client::new(&machine.host, &fetcher, Remote::of(url).unwrap()).err();
     let stored = fetch(&GitSource { url: url.into(), commit }, &fetcher).err();
