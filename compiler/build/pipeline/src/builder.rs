@@ -66,6 +66,7 @@ impl<'a> Builder<'a> {
         }
         let locker = Locker { builder: self, only: self.platform };
         let mut all = locker.lock(self.selection, !forms.is_empty())?;
+        self.selection.check_locked(all.iter().map(|locked| &locked.entry))?;
         let mut built = Vec::new();
         for environment in self.selection.chosen() {
             let is_own = |locked: &mut Locked| std::ptr::eq(locked.environment, environment);
@@ -112,7 +113,9 @@ impl<'a> Builder<'a> {
     ) -> Result<Locked<'s>, Failure> {
         let environment = selection.only_environment()?;
         let locker = Locker { builder: self, only: Some(Platform::HOST) };
-        on_platform(locker.lock(selection, boots)?, Platform::HOST, environment)
+        let all = locker.lock(selection, boots)?;
+        selection.check_locked(all.iter().map(|locked| &locked.entry))?;
+        on_platform(all, Platform::HOST, environment)
     }
 
     /// With the limits on the hosts that the environment's dependencies name.

@@ -1,5 +1,6 @@
 //! A definition that has been read and checked, and the environments of it that a command is about.
 
+mod locked;
 pub(crate) mod widening;
 
 use std::path::{Path, PathBuf};
@@ -8,12 +9,13 @@ use std::sync::Arc;
 use envc_error::Error;
 use envc_lints::{Finding, Policies, Shortfall, Target};
 use envc_reporter::Reporter;
-use envc_schema::model::{Base, Environment, Severity};
-use envc_schema::{Disk, FileId, Files, Problem, Repository, Sources};
+use envc_schema::imports::Import;
+use envc_schema::model::{Base, Definition, Environment, Severity};
+use envc_schema::{Disk, FileId, Files, Problem, Repository, Sources, Spanned};
 
 use crate::assumed::Placed;
 use crate::load::{self, Options};
-use crate::{Failure, FailureKind, policies};
+use crate::{Failure, FailureKind, identity, policies};
 
 pub struct Selection {
     pub path: PathBuf,
@@ -27,6 +29,7 @@ pub struct Selection {
     pub policies: Policies,
     /// The file and its imports.
     files: Vec<FileId>,
+    imports: Vec<Spanned<Import>>,
     environments: Vec<Environment>,
 }
 
@@ -64,8 +67,8 @@ impl Selection {
         if findings.iter().any(Finding::is_invalid_input) {
             return Err(Failure::of_findings(FailureKind::Input, findings).within(sources));
         }
-        let (environments, files) =
-            checked.definition.map(|each| (each.environments, each.files)).unwrap_or_default();
+        let Definition { environments, files, imports, .. } =
+            checked.definition.unwrap_or_default();
         if environments.iter().any(|each| each.container.is_some() || each.agent.is_some()) {
             let problem = Problem::new("only a KDL definition can be locked or built");
             return Err(problem.help("`envc check` and `envc diff` take this file").into());
@@ -75,9 +78,19 @@ impl Selection {
         let read = policies::read(&policies::find(&repository, options), &repository, &mut sources);
         let policies =
             read.map_err(|all| Failure::new(FailureKind::Input, all).within(sources.clone()))?;
+        let policies = identity::named(policies, &repository, options);
         let (environment, sources) = (environment.map(Into::into), sources.into());
-        let selection =
-            Self { path, place, environment, findings, sources, policies, files, environments };
+        let selection = Self {
+            path,
+            place,
+            environment,
+            findings,
+            sources,
+            policies,
+            files,
+            imports,
+            environments,
+        };
         if selection.chosen().is_empty() {
             return Err(selection.nothing_chosen(file).into());
         }
@@ -168,6 +181,12 @@ impl Selection {
     pub fn repository(&self) -> PathBuf {
         let definition = self.place();
         Repository::around(&Disk, definition.parent().unwrap_or(&definition)).root
+    }
+
+    /// The definition as it was read, with only these environments.
+    fn with_only(&self, environments: Vec<Environment>) -> Definition {
+        let (files, imports) = (self.files.clone(), self.imports.clone());
+        Definition { environments, files, imports, ..Definition::default() }
     }
 
     fn nothing_chosen(&self, file: &Path) -> Error {

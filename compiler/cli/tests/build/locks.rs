@@ -194,3 +194,20 @@ fn a_large_index_is_kept_unpacked_and_read_again_if_that_is_damaged() {
     project.output(damage);
     assert_eq!(relock(), first);
 }
+
+#[test]
+fn a_banned_package_that_only_the_lock_brings_in_stops_the_first_build() {
+    let project = Project::tool();
+    let policy = |more: &str| {
+        project.write("../machine.kdl", format!("envc 1\npolicy {{ ban package=library{more} }}"));
+    };
+    policy("");
+    project.envc("build").fails(1, &["bans the apt package `library`"]);
+    assert!(project.lock().contains("library"));
+
+    // The entry of an environment that was renamed is built, and the first check misses it.
+    project.edit("envc.kdl", "environment ", "environment new-");
+    project.envc("build --locked").fails(1, &["bans the apt package `library`"]);
+    policy("; waive policy-violation on=library reason=Needed");
+    project.envc("build").succeeds();
+}

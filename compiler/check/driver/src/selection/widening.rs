@@ -5,10 +5,11 @@ use std::path::Path;
 use envc_error::{Error, Result};
 use envc_facts::Checkout;
 use envc_lints::{Finding, Inputs};
-use envc_schema::model::{Allow, Definition, Environment, HostAccess, Severity};
-use envc_schema::{Disk, MemoryFiles, Problem, Repository, Sources};
+use envc_schema::model::{Allow, Environment, HostAccess, Severity};
+use envc_schema::{Disk, Files, MemoryFiles, Problem, Repository, Sources};
 
 use super::Selection;
+use crate::assumed::Placed;
 use crate::load;
 
 /// An environment with these `allow` lines and nothing else.
@@ -46,12 +47,17 @@ impl Selection {
             after.network.allow.push(allow);
         }
 
-        let repository = Repository { files: &Disk, root: self.repository() };
+        let file = self.definition();
+        let placed = self.place.as_deref().map(|place| Placed { file: &file, place });
+        let files: &dyn Files = match &placed {
+            Some(placed) => placed,
+            None => &Disk,
+        };
+        let repository = Repository { files, root: self.repository() };
         let (sources, checkout) = (&sources, &Checkout::new(&repository));
         let (policies, today) = (&self.policies, load::today());
         let [old, new] = [before, after].map(|environment| {
-            let (environments, files) = (vec![environment], self.files.clone());
-            let definition = Definition { environments, files, ..Definition::default() };
+            let definition = self.with_only(vec![environment]);
             let inputs = Inputs { sources, checkout, policies, today, target: None };
             envc_lints::check(&definition, &inputs).findings
         });
@@ -61,20 +67,12 @@ impl Selection {
                     == (finding.rule.id, finding.span, finding.severity, &finding.message)
             })
         };
-        let is_template = |name: &str| {
-            environment.written.iter().any(|it| it.value.strip_prefix("template.") == Some(name))
-        };
         let (mut errors, mut warnings) = (Vec::new(), Vec::new());
         for finding in new.iter().flat_map(Finding::with_related) {
             let text = format!("{}: {}", finding.rule.id, finding.message);
             // What only the date made an error does not stop a task. If it is about reach, though,
             // one more host may make it worse.
             let is_aside = finding.is_from_date && finding.path.is_empty() && !is_new(finding);
-            // The policy was met at the start, by imports that this definition does not list.
-            let is_aside = is_aside
-                || (finding.rule.id == "policy-violation"
-                    && finding.subjects.iter().any(|it| is_template(it))
-                    && !is_new(finding));
             match finding.severity {
                 Severity::Error if !is_aside => errors.push(text),
                 Severity::Warning if is_new(finding) => warnings.push(text),
@@ -108,6 +106,25 @@ mod tests {
     use std::fs;
 
     use super::*;
+
+    #[test]
+    fn a_waiver_for_this_repository_still_holds() {
+        let folder = tempfile::tempdir().unwrap();
+        let write = |name: &str, text: &str| fs::write(folder.path().join(name), text).unwrap();
+        let name = "git.example/team/shop";
+        fs::create_dir(folder.path().join(".git")).unwrap();
+        write("envc.kdl", "envc 1\nenvironment a { image { debian trixie }; user root }");
+        let waiver = format!("waive agent-is-root repository=\"{name}\" reason=Installer");
+        let policy = format!("envc 1\npolicy {{ level agent-is-root error; {waiver} }}");
+        write(load::PROJECT_POLICY, &policy);
+        for (repository, is_allowed) in [(name, true), ("git.example/team/other", false)] {
+            let mut options = load::Options::default();
+            options.repository = Some(repository.into());
+            let selection = Selection::open(folder.path(), None, &options).unwrap();
+            let line = r#"allow "b.example""#.to_owned();
+            assert_eq!(selection.widen(selection.chosen()[0], &[], &[line]).is_ok(), is_allowed);
+        }
+    }
 
     #[test]
     fn a_line_is_judged_by_the_files_as_they_were_at_the_start() {
