@@ -48,6 +48,8 @@ pub struct Import {
     pub digest: String,
     /// The keys, the list of the release, and the copies that were read.
     pub inputs: Vec<PathBuf>,
+    /// In a definition's import, the copies that hold its templates.
+    pub templates: Vec<PathBuf>,
     /// In a policy's import, the release's policy and its copy.
     pub policy: Option<(Policy, PathBuf)>,
 }

@@ -53,9 +53,18 @@ pub(super) fn unmet(cx: &Context, policy: &Policy, required: &Spanned<Requiremen
             let Some(used) = cx.environment.written.iter().find(|it| it.value == path) else {
                 return Some(hit(name, "").help(format!("Add `use \"{wanted}\"`.")));
             };
-            let is_meant = is_the_owners(cx, policy, used.span, from.as_deref());
-            let help = "Import the template from the policy's owners, and remove this one.";
-            (!is_meant).then(|| hit(used.span, ", and this is another of that name").help(help))
+            match is_the_owners(cx, policy, used.span, from.as_deref()) {
+                Some(true) => None,
+                Some(false) => {
+                    let help = "Import the template from the policy's owners, and remove this one.";
+                    Some(hit(used.span, ", and this is another of that name").help(help))
+                }
+                None => {
+                    let help = "Have the policy import the signed release, so that its keys count.";
+                    let hit = hit(used.span, ", and has no key to tell whose this one is");
+                    Some(hit.severity(Severity::Warning).on("unchecked").help(help))
+                }
+            }
         }
         Requirement::Timeout(most) => {
             let timeout = cx.environment.resources.timeout.as_ref();
@@ -67,34 +76,47 @@ pub(super) fn unmet(cx: &Context, policy: &Policy, required: &Spanned<Requiremen
     }
 }
 
-/// Anyone can write an empty template and give it the required name.
-fn is_the_owners(cx: &Context, policy: &Policy, template: Span, from: Option<&str>) -> bool {
+/// Anyone can write an empty template and give it the required name. `None` if it is imported,
+/// and the policy has nothing to verify that with.
+fn is_the_owners(
+    cx: &Context,
+    policy: &Policy,
+    template: Span,
+    from: Option<&str>,
+) -> Option<bool> {
     if cx.sources.is_shipped(template) {
-        return true;
+        return Some(true);
     }
     let path = &cx.sources.get(template.file).path;
-    // The last input is the list of the release, which lies beside the copied files.
-    let is_beside = |list: &std::path::PathBuf| list.parent() == path.parent();
-    let used = cx.definition.imports.iter().find(|it| it.inputs.last().is_some_and(is_beside));
-    let mut imports = cx.policies.iter().flat_map(|each| &each.imports);
-    let own = imports.find(|it| it.policy.iter().any(|(each, _)| std::ptr::eq(each, policy)));
-    // A copy is only as good as its signature, and the definition chooses its own keys.
-    let is_vouched = used.zip(own).is_none_or(|(used, own)| {
-        used.digest == own.digest
-            || own.signers.as_ref().is_none_or(|trusted| {
-                used.signers.as_ref().is_some_and(|keys| keys.is_subset(trusted))
-            })
-    });
     let is_projects = cx.policies.project.iter().any(|each| std::ptr::eq(each, policy));
-    is_vouched
-        && match (from, used) {
-            (Some(from), Some(used)) => matches_glob(from, &used.source.name()),
-            (Some(from), None) => {
-                is_projects && matches_glob(from, &cx.name(&HostPath::from_absolute(path)))
-            }
-            (None, Some(used)) => own.is_none_or(|own| own.source.name() == used.source.name()),
-            (None, None) => is_projects,
+    let Some(used) = cx.definition.imports.iter().find(|it| it.templates.contains(path)) else {
+        let file = cx.name(&HostPath::from_absolute(path));
+        return Some(is_projects && from.is_none_or(|from| matches_glob(from, &file)));
+    };
+    let source = used.source.name();
+    if from.is_some_and(|from| !matches_glob(from, &source)) {
+        return Some(false);
+    }
+    if is_projects {
+        return Some(true);
+    }
+    // A copy is only as good as its signature, and the definition chooses its own keys. So those
+    // count that this policy was imported with, or that it imports with.
+    let imports = cx.policies.iter().flat_map(|each| &each.imports);
+    let own = imports.filter(|it| it.policy.iter().any(|(each, _)| std::ptr::eq(each, policy)));
+    let mut known = Vec::from_iter(own.chain(&policy.imports));
+    if from.is_none() && !known.is_empty() {
+        known.retain(|it| it.source.name() == source);
+        if known.is_empty() {
+            return Some(false);
         }
+    }
+    if known.iter().any(|it| it.digest == used.digest) {
+        return Some(true);
+    }
+    let trusted = Vec::from_iter(known.iter().filter_map(|it| it.signers.as_ref()));
+    let is_trusted = used.signers.iter().any(|keys| trusted.iter().any(|all| keys.is_subset(all)));
+    (!trusted.is_empty()).then_some(is_trusted)
 }
 
 /// The parts of a pattern, as from the root. One with no `/` matches at any depth.

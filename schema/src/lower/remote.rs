@@ -99,13 +99,15 @@ pub(super) fn templates(
     node: &Node,
     reader: &mut Reader,
 ) -> Option<(Spanned<Import>, Vec<FileId>, Vec<Block>)> {
-    let (wanted, release, import) = open(node, reader)?;
+    let (wanted, release, mut import) = open(node, reader)?;
     if release.files.keys().all(|name| Release::is_policy(name)) {
         let help = "move this line to envc.policy.kdl, which is where a policy is imported";
         reader.refuse(node.span, "the imported release has no templates", help);
         return None;
     }
     let (mut files, blocks) = released_templates(&release, |name| wanted.copy_of(name), reader);
+    import.value.templates =
+        files.iter().map(|file| reader.sources.get(*file).path.clone()).collect();
     // Whoever can change these chooses the templates, so they count as the definition's files.
     files.extend(import.inputs.iter().map(|path| reader.sources.add(path, String::new())));
     Some((import, files, blocks))
@@ -127,6 +129,7 @@ fn open(node: &Node, reader: &mut Reader) -> Option<(Wanted, Release, Spanned<Im
         date: release.date,
         digest: release.digest(),
         inputs: keys.chain([wanted.copy_of(Release::FILE_NAME)]).collect(),
+        templates: Vec::new(),
         policy: None,
     };
     Some((wanted, release, node.span.with(import)))

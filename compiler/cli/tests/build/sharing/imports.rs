@@ -193,3 +193,108 @@ fn a_key_is_rotated_with_no_rebuild() {
     assert_eq!(project.pull(&format!("{image} --key ours.pub")), digest);
     assert!(project.server.take_requests().is_empty());
 }
+
+#[test]
+fn only_the_owners_release_has_the_required_template() {
+    let (mut project, registry) = (company("require template=more"), Mock::start());
+    let publish = |tag: &str, key: &str| {
+        project
+            .envc(&format!("publish {}:{tag} ../team --key {key}.key", registry.image()))
+            .succeeds();
+    };
+    let line = |tag: &str, trust: &str| format!("\"oci://{}:{tag}\" {trust}", registry.image());
+    let (ours, more) = ("key=\"ours.pub\"", "envc 1\ntemplate more { user dev }\n");
+    publish("old", "ours");
+    project.write("../team/more.kdl", more);
+    publish("1", "ours");
+    project.write("../team/more.kdl", more.replace("dev", "later"));
+    publish("2", "ours");
+    publish("forged", "theirs");
+    import(&project, &line("1", ours), "");
+    let define = |head: &str| {
+        let body = "environment agent { use more; image { debian trixie } }";
+        project.write("envc.kdl", format!("envc 1\n{head}\n{body}\n"));
+    };
+    project.write("rc", "");
+    for (head, is_another) in [
+        ("template more { user dev }".to_owned(), true),
+        (format!("import {}", line("1", ours)), false),
+        (format!("import {}", line("2", ours)), false),
+        (format!("import {}", line("forged", "key=\"theirs.pub\"")), true),
+        (format!("import {}", line("forged", "unsigned=#true")), true),
+        (format!("import {}\ntemplate more {{ user dev }}", line("old", ours)), true),
+    ] {
+        define(&head);
+        project.envc("lock --imports").succeeds();
+        let found = verdict(&project, "envc.kdl", "another of that name");
+        assert_eq!(found, (i32::from(is_another), is_another), "{head}");
+    }
+
+    // A file among the copies is no part of the release.
+    let planted = copy(&project, "envc.release");
+    let planted =
+        Vec::from_iter(planted.lines().map(|it| it.replace("envc.release.pinned", "a.kdl")));
+    for path in &planted {
+        project.write(path, more);
+        define(&format!("import {}\nimport \"{path}\"", line("old", ours)));
+        assert_eq!(verdict(&project, "envc.kdl", "another of that name"), (1, true));
+    }
+
+    define(&format!("import {}", line("forged", "unsigned=#true")));
+    project.output("rm envc.policy.kdl");
+    project.envc("lock --imports").succeeds();
+    project.write("../machine.kdl", "envc 1\npolicy { require template=more }");
+    project.point("ENVC_POLICY", "../machine.kdl");
+    project.envc("check envc.kdl --format json").prints(&["has no key to tell"]);
+}
+
+#[test]
+fn one_release_changes_every_repositorys_verdict_and_none_can_weaken_it() {
+    let (project, registry) = (company("limits credential=\"8h\""), Mock::start());
+    let publish = format!("publish {}:1 ../team --key ours.key", registry.image());
+    let line = format!("import \"oci://{}:1\" key=\"ours.pub\"", registry.image());
+    let waiver = "waive agent-is-root reason=Ours";
+    // Each has a root agent, and its own way to let that pass.
+    let all = [
+        ("plain", "", ""),
+        ("level", "", "level agent-is-root note"),
+        ("waiver", waiver, ""),
+        ("policy-waiver", "", waiver),
+        ("own-waivers", "", "waivers own; permit baseline; waive agent-is-root reason=Ours"),
+        ("exclude", "", "exclude \"*\""),
+    ];
+    for (name, own, policy) in all {
+        let write =
+            |file: &str, text: String| project.write(&format!("../fleet/{name}/{file}"), text);
+        let body = format!("image {{ debian trixie }}\nuser root\n{own}");
+        write("envc.kdl", format!("envc 1\nenvironment agent {{\n{body}\n}}\n"));
+        write(POLICY, format!("envc 1\n{line}\npolicy {{ {policy} }}\n"));
+        write("ours.pub", project.read("ours.pub"));
+    }
+    let in_each = |script: &str| {
+        project.output(&format!("for each in ../fleet/*; do (cd \"$each\"; {script}); done"))
+    };
+    let failing = || {
+        let report = project.envc("report ../fleet --format json").succeeds().json();
+        let found = report["repositories"].as_array().unwrap();
+        assert_eq!(found.len(), all.len());
+        assert!(found.iter().all(|it| it["status"] != "unreadable"), "{report}");
+        found.iter().filter(|it| it["status"] == "errors").count()
+    };
+    project.envc(&publish).succeeds();
+    in_each("git init -q; $ENVC lock --imports");
+    assert_eq!(failing(), 0);
+
+    release(&project, "level agent-is-root error; waivers own");
+    project.envc(&publish).succeeds();
+    assert_eq!(failing(), 0, "nothing moves before the update");
+    in_each("$ENVC lock --imports --update; git add -A; git commit -qm update");
+    assert_eq!(failing(), all.len());
+
+    let code = |flags: &str| format!("$ENVC check {flags} >/dev/null || echo $?");
+    let baseline = "$ENVC check --write-baseline known.json >/dev/null || true";
+    let hidden = in_each(&format!("{baseline}; {}", code("--baseline known.json")));
+    assert_eq!(hidden, "1\n".repeat(all.len()));
+    let removed = in_each(&format!("rm {POLICY}; {}", code("--policy-from HEAD")));
+    assert_eq!(removed, "1\n".repeat(all.len()));
+}
