@@ -133,3 +133,19 @@ fn only_the_policy_that_is_broken_can_waive_that() {
     let elsewhere = format!("{ban}; {waiver} repository=\"git.example/team/shop\"");
     assert_eq!(breach(&case(&elsewhere), ""), Some(Error));
 }
+
+#[test]
+fn a_repository_cannot_call_a_wildcard_its_own_against_the_machine() {
+    let egress = r#"egress { allow "*.a.example" }"#;
+    let is_found = |machine: &str| {
+        let findings = check(&format!(
+            "network {{ allow \"*.a.example\" }}\n--- /etc/envc/policy.kdl\nenvc 1\n\
+             policy {{ {machine} }}\n--- policy {{\n{egress}\n}}"
+        ));
+        assert!(!findings.iter().any(Finding::is_invalid_input), "{findings:?}");
+        findings.iter().flat_map(Finding::with_related).any(|it| it.rule.id == "egress-wildcard")
+    };
+    assert!(!is_found(""));
+    assert!(is_found("forbid egress-wildcard") && is_found("waivers own"));
+    assert!(!is_found(&format!("forbid egress-wildcard; {egress}")));
+}

@@ -11,7 +11,9 @@ pub(crate) const RULE: Rule = Rule {
     container_fix: ContainerFix::Same,
     details: "Reported for `*.name`, for a public range of more than 256 addresses, and for \
         `port=\"*\"`. It is an error where anyone can get a name, going by the Public Suffix List. \
-        A suffix that the policy's `egress` lists counts as your own.",
+        A suffix that the policy's `egress` lists counts as your own. If a machine's or an \
+        imported policy sets this rule's level, forbids it or limits waivers, the repository's list \
+        does not count.",
     cases: r#"
         warning: network { allow "*.vendor.example" }
         error: network { allow "*.github.io" }
@@ -51,7 +53,20 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
 }
 
 fn is_own(cx: &Context, host: &Host) -> bool {
-    let mut listed =
-        cx.policies.iter().flat_map(|policy| &policy.egress).flat_map(|egress| &egress.value);
-    listed.any(|allow| matches!(&allow.value, Allow::Host(own) if own.host != Host::Any && own.host.covers(host)))
+    let lists = |policy: &Policy| {
+        policy.egress.iter().flat_map(|egress| &egress.value).any(|allow| {
+            matches!(&allow.value, Allow::Host(own) if own.host != Host::Any && own.host.covers(host))
+        })
+    };
+    // A repository's list would otherwise be a waiver that the policies above it cannot refuse.
+    let insists = |policy: &Policy| {
+        policy.counted_waivers.is_some()
+            || policy.waiver_limit.is_some()
+            || policy.forbid.iter().any(|id| id.value == RULE.id)
+            || policy.levels.iter().any(|level| level.rule == RULE.id)
+    };
+    let policies = cx.policies;
+    policies.machine.iter().any(lists)
+        || (policies.iter().any(lists)
+            && policies.above_project().all(|it| lists(it) || !insists(it)))
 }
