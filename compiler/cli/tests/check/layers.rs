@@ -18,10 +18,11 @@ const LAYERS: [&[&str]; 9] = [
 ];
 
 /// Code that is the whole of a helper process, or that passes on a guest's streams.
-const HAS_STREAMS: [&str; 4] = [
+const HAS_STREAMS: [&str; 5] = [
     "compiler/base/sandbox",
     "compiler/run/monitor",
     "compiler/run/runner/src/console.rs",
+    "compiler/run/runner/src/session",
     "compiler/run/runner/src/sidecar.rs",
 ];
 

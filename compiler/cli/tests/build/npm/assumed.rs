@@ -17,15 +17,15 @@ fn assumed_text(project: &Project) -> String {
 fn a_missing_key_is_told_first_and_init_writes_what_was_assumed() {
     let project = unprepared(Project::empty());
     let ways = ["ANTHROPIC_API_KEY is not set", "envc run claude --login"];
-    let ran = project.envc("run claude").fails(2, &ways).says(&["envc init --agent claude"]);
+    let ran = project.envc("run claude").fails(125, &ways).says(&["envc init --agent claude"]);
     assert!(!ran.stderr.contains("Resolving"));
     assert_eq!(project.output("git status --porcelain --ignored"), "");
-    project.envc("run aider --login").fails(2, &["no login for aider"]);
-    project.envc("run --login").fails(2, &["needs an agent's name"]);
+    project.envc("run aider --login").fails(125, &["no login for aider"]);
+    project.envc("run --login").fails(125, &["needs an agent's name"]);
 
     project.envc("init --agent claude").succeeds();
     assert_eq!(project.read("envc.kdl").trim(), assumed_text(&project).trim());
-    assert!(!project.envc("run claude").fails(2, &ways).stderr.contains("Assumed"));
+    assert!(!project.envc("run claude").fails(125, &ways).stderr.contains("Assumed"));
 }
 
 #[test]
@@ -43,7 +43,7 @@ fn a_definition_that_is_there_comes_first() {
     let project = unprepared(Project::empty());
     project.define("image { debian trixie; apt jq }");
     project.write("claude/notes.txt", "");
-    project.envc("run claude").fails(2, &["`agent` of envc.kdl, with", "is not set"]);
+    project.envc("run claude").fails(125, &["`agent` of envc.kdl, with", "is not set"]);
     assert!(assumed_text(&project).contains("apt jq"));
     project.write("claude/envc.kdl", "envc 1\nenviroment a");
     project.envc("run claude").says(&["claude/envc.kdl", "enviroment"]);
@@ -55,7 +55,7 @@ fn a_task_is_resumed_before_and_after_its_definition_is_kept() {
     let mut project = unprepared(Project::online());
     project.set("ANTHROPIC_API_KEY", "not-a-real-key");
     project.write("../home/.claude/CLAUDE.md", "Be brief");
-    project.envc("run claude").fails(2, &["not approved", "ANTHROPIC_API_KEY"]);
+    project.envc("run claude").fails(125, &["not approved", "ANTHROPIC_API_KEY"]);
     project.envc("run claude --yes --task t -- --version").succeeds().prints(&["Claude Code"]);
 
     let script = "cat ~/.claude/CLAUDE.md; touch ~/.claude/kept; curl -s https://docs.example || :";

@@ -24,13 +24,13 @@ fn a_log_waits_for_a_collector_that_is_down_and_only_envcs_own_setting_sends_it(
         };
         with(
             "OTEL_EXPORTER_OTLP_ENDPOINT",
-            "unset ENVC_OTLP_ENDPOINT; $RUN --yes --name t -- true; $ENVC rm t",
+            "unset ENVC_OTLP_ENDPOINT; $RUN --task t -- true; $ENVC rm t",
         )
         .succeeds();
         assert_eq!(site.connections(), 0);
 
         let sending = |script: &str| with("ENVC_OTLP_ENDPOINT", script);
-        sending("$RUN --yes --name t -- ls marker-word || true")
+        sending("$RUN --task t -- ls marker-word || true")
             .says(&["the collector lacks", "503"]);
         sending("$ENVC rm t").fails(3, &["--force"]);
         is_up.store(true, Ordering::SeqCst);

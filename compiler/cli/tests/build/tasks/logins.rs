@@ -32,8 +32,8 @@ fn a_login_is_shared_alone_and_stays_out_of_the_log_and_the_branch() {
 
         let leak = "ls ~/.local/share/agent; cp ~/.local/share/agent/auth.json src/a";
         let second = host.task_with("--task u", leak);
-        assert_eq!(second.stdout, "RULES.md\nauth.json\n");
-        second.fails(125, &["`src/a`"]);
+        assert_eq!((second.code, &*second.stdout), (125, "RULES.md\nauth.json\n"));
+        second.says(&["`src/a`"]);
         assert_eq!(host.output("git branch --list agent/u"), "");
 
         host.envc("logout agent").succeeds();

@@ -6,7 +6,7 @@ use super::*;
 const GUEST: &str = r#"stty -echo; read -rsd R -p $'\e[6n' at; seq 60000; echo saved > src/a
     printf '\e]2;fixing it\a\e]52;c;c3RvbGVu\a\e[?1049h\e[?1002h\e[?25lasked %s\n' "${at#*[}"
     (: </dev/tcp/docs.example/443) 2>/dev/null
-    while read -r line; do echo "got $line"; test $line = end && exit 5; done"#;
+    while read -r line; do echo "got $line"; test $line = quit && exit 5; done"#;
 
 const USER_AT_TERMINALS: &str = r#"t() { tmux -S ../tmux "$@"; }; trap 't kill-server; $ENVC stop t; $ENVC stop u' EXIT
     soon() { for _ in $(seq 600); do eval "$1" && return; sleep 0.1; done; echo "never: $1" >&2; exit 1; }
@@ -25,7 +25,7 @@ const USER_AT_TERMINALS: &str = r#"t() { tmux -S ../tmux "$@"; }; trap 't kill-s
     open two '$ENVC attach t'; see two 'got first'; see one 'left with 125'; modes one
     t send-keys -t two: -l "$(printf '\033[92;5u')"; see two 'left with 0'; modes two
     open three '$ENVC attach t'; see three 'got first'; t kill-session -t three; listed '^t  *detached'
-    open four '$ENVC attach t'; see four 'got first'; t send-keys -t four: end Enter; see four 'left with 5'
+    open four '$ENVC attach t'; see four 'got first'; t send-keys -t four: quit Enter; see four 'left with 5'
     wait $following; grep -c 'denied  *connect  *docs.example' ../followed | sed 's/^[1-9].*/followed/'
     git show agent/t:src/a; t list-buffers
 
