@@ -81,21 +81,43 @@ fn beyond(login: &Login, host: &Host) -> Error {
     )
 }
 
-/// Gives the task its copy of each login, and returns the mounts of the folders around them.
-pub(crate) fn prepare(logins: &[Login], user: &User, task: &mut Task) -> Result<Vec<Mount>> {
-    let from_root = |path: &str| PathBuf::from(user.expand(path).trim_start_matches('/'));
+/// A clone that was kept may hold the token, so its task must keep that login, and
+/// with it the limit on hosts.
+pub(crate) fn check_resume(environment: &Environment, task: &Task) -> Result<()> {
+    let now = files_of(environment.logins.iter().map(|it| &it.value), &environment.user);
+    let (plan, has) =
+        (&task.record.plan, |had: &PathBuf| now.iter().any(|file| file.stored == *had));
+    if plan.clone.is_none() || plan.had_logins.iter().all(has) {
+        return Ok(());
+    }
+    Err(Error::input(format!("the task `{}` had a login that it now lacks", task.record.name))
+        .help("its kept work may hold the token; resume it with the same login"))
+}
+
+fn from_root(user: &User, path: &str) -> PathBuf {
+    user.expand(path).trim_start_matches('/').into()
+}
+
+fn files_of<'a>(logins: impl IntoIterator<Item = &'a Login>, user: &User) -> Vec<LoginFile> {
     let mut files = Vec::new();
     for login in logins {
         let key = Digest::of(format!("{}\n{}", login.file_list(), login.host_list())).hex();
         for (number, path) in login.files.iter().enumerate() {
             let stored = Path::new(STORE).join(&login.name).join(&key).join(number.to_string());
-            files.push(LoginFile::new(from_root(path), stored));
+            files.push(LoginFile::new(from_root(user, path), stored));
         }
     }
-    let mut folders = Vec::from_iter(logins.iter().flat_map(Login::folders).map(from_root));
+    files
+}
+
+/// Gives the task its copy of each login, and returns the mounts of the folders around them.
+pub(crate) fn prepare(logins: &[Login], user: &User, task: &mut Task) -> Result<Vec<Mount>> {
+    let (mut files, folders) = (files_of(logins, user), logins.iter().flat_map(Login::folders));
+    let mut folders = Vec::from_iter(folders.map(|folder| from_root(user, folder)));
     folders.sort();
     folders.dedup_by(|inner, outer| inner.starts_with(outer));
 
+    task.record.plan.had_logins = files.iter().map(|file| file.stored.clone()).collect();
     let own = task.folder.join(OWN);
     let give = || {
         // The task's record has had these since its last run ended.

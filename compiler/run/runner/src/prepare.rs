@@ -57,6 +57,7 @@ pub(crate) fn open(options: &TaskOptions, tasks: &Tasks) -> Result<(Task, File, 
             Some(task) if options.resume && is_ours(&task.record) => {
                 // Going on with an altered log would seal the alteration.
                 crate::log::read(&task, drop)?;
+                logins::check_resume(options.environment, &task)?;
                 (is_new, owner.commit) = (false, task.record.owner().commit);
                 let Outcome { branch, ignored, summary, .. } = task.record.outcome;
                 (Outcome { branch, ignored, summary, ..Outcome::default() }, task.record.plan)

@@ -100,6 +100,9 @@ pub(crate) struct Plan {
     /// Until the guest has ended.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub logins: Vec<crate::logins::LoginFile>,
+    /// Where the logins of its latest run are stored.
+    #[serde(default)]
+    pub had_logins: Vec<PathBuf>,
     pub cgroups: Vec<PathBuf>,
 }
 

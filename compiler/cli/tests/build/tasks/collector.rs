@@ -30,8 +30,7 @@ fn a_log_waits_for_a_collector_that_is_down_and_only_envcs_own_setting_sends_it(
         assert_eq!(site.connections(), 0);
 
         let sending = |script: &str| with("ENVC_OTLP_ENDPOINT", script);
-        sending("$RUN --task t -- ls marker-word || true")
-            .says(&["the collector lacks", "503"]);
+        sending("$RUN --task t -- ls marker-word || true").says(&["the collector lacks", "503"]);
         sending("$ENVC rm t").fails(3, &["--force"]);
         is_up.store(true, Ordering::SeqCst);
         sending("$ENVC rm t").succeeds();

@@ -36,6 +36,9 @@ fn a_login_is_shared_alone_and_stays_out_of_the_log_and_the_branch() {
         second.says(&["`src/a`"]);
         assert_eq!(host.output("git branch --list agent/u"), "");
 
+        host.define("");
+        host.task_with("--task u --resume", "true").fails(125, &["had a login that it now lacks"]);
+
         host.envc("logout agent").succeeds();
         assert_eq!(host.output("ls ../state/v1/logins"), "");
         host.envc("logout agent").fails(2, &["there is no login `agent`"]);

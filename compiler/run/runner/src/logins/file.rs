@@ -24,7 +24,7 @@ pub(crate) struct LoginFile {
     /// From the guest's root.
     pub(super) path: PathBuf,
     /// From the state folder.
-    stored: PathBuf,
+    pub(super) stored: PathBuf,
     /// What the task and the store last both had.
     agreed: Option<Digest>,
     /// What the task had at the last look.
