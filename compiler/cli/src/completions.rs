@@ -1,9 +1,10 @@
 //! `envc completions`. clap's script knows the commands and flags. For bash, zsh and fish, a few
-//! more lines ask envc for the names of tasks and rules.
+//! more lines ask envc for the names of tasks, rules and agents.
 
 use clap::{Arg, ArgMatches, Command};
 use clap_complete::Shell;
 use envc::Machine;
+use envc_schema::agents::AGENTS;
 
 /// The command that those lines run, with the words before the cursor.
 pub(crate) const NAMES: &str = "__names";
@@ -37,6 +38,7 @@ function __fish_envc_names
     envc __names -- (commandline -opc)[2..] 2>/dev/null
 end
 complete -c envc -n "__fish_envc_names | string length -q" -f -a "(__fish_envc_names)"
+complete -c envc -n "__fish_seen_subcommand_from run; and __fish_envc_names | string length -q" -F
 "#;
 
 pub(crate) fn script(shell: Shell, mut command: Command) -> String {
@@ -58,11 +60,16 @@ pub(crate) fn names_command() -> Command {
     Command::new(NAMES).hide(true).arg(Arg::new("words").num_args(0..).last(true))
 }
 
-/// One on each line, if the next word is a task or a rule.
+/// One on each line, if the next word is a task, a rule or an agent.
 pub(crate) fn names(asked: &ArgMatches, command: Command, machine: &Machine) -> String {
     let words = asked.get_many::<String>("words").into_iter().flatten().map(String::as_str);
     let names: Vec<String> = match argument_after(words, command) {
         Some("rule" | "rules") => envc_lints::rule_ids().iter().map(|id| id.to_string()).collect(),
+        Some("file" | "agent") => AGENTS.iter().map(|agent| agent.name.into()).collect(),
+        Some("name") => {
+            let with_login = AGENTS.iter().filter(|agent| agent.how_to_sign_in().is_some());
+            with_login.map(|agent| agent.name.into()).collect()
+        }
         Some(_) => tasks(machine),
         None => Vec::new(),
     };
@@ -76,9 +83,18 @@ fn argument_after<'a>(
 ) -> Option<&'static str> {
     // bash makes three words of `--task=x`.
     let words = ["envc"].into_iter().chain(words.filter(|word| *word != "=")).chain([CURSOR]);
+    // The cursor is not among its listed values, and clap's bash script misses `--agent=`.
+    let any_agent = |agent: Arg| agent.value_parser(clap::value_parser!(String));
+    let command = command.mut_subcommand("init", |init| init.mut_arg("agent", any_agent));
     let matches = command.ignore_errors(true).try_get_matches_from(words).ok()?;
-    let (_, matches) = matches.subcommand()?;
-    ["task", "tasks", "rule", "rules"].into_iter().find(|id| {
+    let (subcommand, matches) = matches.subcommand()?;
+    let agent = match subcommand {
+        "run" => Some("file"),
+        "init" => Some("agent"),
+        "logout" => Some("name"),
+        _ => None,
+    };
+    ["task", "tasks", "rule", "rules"].into_iter().chain(agent).find(|id| {
         matches.try_get_raw(id).ok().flatten().is_some_and(|mut all| all.any(|it| it == CURSOR))
     })
 }
@@ -99,7 +115,7 @@ fn tasks(_: &Machine) -> Vec<String> {
 
 #[cfg(all(test, feature = "full", target_os = "linux"))]
 #[test]
-fn names_are_offered_where_a_task_or_a_rule_goes() {
+fn names_are_offered_where_a_task_a_rule_or_an_agent_goes() {
     use clap::CommandFactory;
 
     for (words, id) in [
@@ -108,6 +124,13 @@ fn names_are_offered_where_a_task_or_a_rule_goes() {
         ("-v sync", Some("task")),
         ("diff --stat --task", Some("task")),
         ("diff --task =", Some("task")),
+        ("run", Some("file")),
+        ("run --task a --login", Some("file")),
+        ("logout", Some("name")),
+        ("init --agent =", Some("agent")),
+        ("run claude", None),
+        ("run --", None),
+        ("build", None),
         ("diff", None),
         ("exec a --", None),
     ] {

@@ -117,7 +117,7 @@ fn part(parting: Parting, name: Option<&str>) -> Result<i32> {
         }
     };
     if let Some(name) = name {
-        Terminal.status("Detached", &format!("the task {name} goes on{why}"));
+        Terminal.status("Detached", &format!("from the task {name}, which is still running{why}"));
         let ways = format!("`envc attach {name}` goes back to it; `envc stop {name}` ends it");
         Terminal.status("", &ways);
     }

@@ -44,7 +44,7 @@ pub(super) fn hand_off(arguments: &Arguments, machine: &Machine) -> Result<Exit>
     if !is_refused && outcome.commits.is_none() {
         Terminal.status("Nothing", &"to hand off yet");
     }
-    Terminal.status("Running", &format!("the task {} goes on", task.record.name));
+    Terminal.status("Left", &format!("the task {} running", task.record.name));
     Ok(if is_refused { Exit::Findings } else { Exit::Success })
 }
 

@@ -70,22 +70,30 @@ pub fn find(tasks: &Tasks, name: Option<&str>) -> Result<Task> {
 pub fn suggest(task: &Task, reporter: &dyn Reporter) -> Result<String> {
     let Record { definition: path, environment: name, .. } = &task.record;
     let place = task.assumed_place();
+    let is_later = match &place {
+        Some(place) => envc_runner::assumed::is_superseded(path, place)?,
+        None => false,
+    };
     let placed = place.as_deref().map(|place| Placed { file: path, place });
     let (files, path): (&dyn Files, &std::path::Path) = match &placed {
+        Some(placed) if is_later => (&Disk, placed.place),
         Some(placed) => (placed, placed.place),
         None => (&Disk, path.as_path()),
     };
     let (repository, mut sources) =
         (Repository::around(files, path.parent().unwrap_or(path)), load::sources());
     let all = load::definition(&repository, path, &mut sources).into_iter();
-    let environment = all.flat_map(|it| it.environments).find(|each| *each.name == *name);
+    let all = Vec::from_iter(all.flat_map(|it| it.environments));
+    // The user may have given theirs another name than the assumed one had.
+    let takes_any = is_later && all.len() == 1;
+    let environment = all.into_iter().find(|each| takes_any || *each.name == *name);
     let environment = environment.ok_or_else(|| {
         Error::input(format!("{} no longer has a valid environment `{name}`", path.display()))
             .help("`envc check` shows any mistakes in it")
     })?;
     let file = repository.relative(path).unwrap_or_default();
     let Suggestions { patch, unused, hints } =
-        envc_runner::suggest::suggest(task, &environment, &sources, &file)?;
+        envc_runner::suggest::suggest(task, &environment, &sources, &file, is_later)?;
     hints.iter().for_each(|note| reporter.status("Hint", note));
     unused.iter().for_each(|note| reporter.status("Unused", note));
     let is_at_root = load::working_folder() == repository.root;

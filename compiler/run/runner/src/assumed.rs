@@ -3,6 +3,7 @@
 //! ```text
 //! v1/assumed/HEX/LABEL/envc.kdl, envc.lock
 //! v1/assumed/HEX/LABEL/place    the path in the repository that it is read as
+//! v1/assumed/HEX/LABEL/base     the hash of the file at that path, or nothing if there was none
 //! v1/assumed/HEX/LABEL/seed     the hash of the repository's lock, which envc.lock started from
 //! ```
 
@@ -20,6 +21,7 @@ use crate::{Task, Tasks};
 
 const FOLDER: &str = "assumed";
 const PLACE: &str = "place";
+const BASE: &str = "base";
 
 /// Saves `text`, to be read as the file at `place`, and gives its real path. The lock beside it
 /// stays from one task to the next, unless the repository's own has changed.
@@ -50,10 +52,24 @@ pub fn save(
             replace(&seed, hash.as_bytes())?;
         }
         replace(&folder.join(PLACE), named)?;
+        replace(&folder.join(BASE), hash_of(place)?.unwrap_or_default().as_bytes())?;
         replace(&file, text.as_bytes())
     };
     write().could_not(format_args!("write {}", file.display()))?;
     Ok(file)
+}
+
+fn hash_of(place: &Path) -> io::Result<Option<String>> {
+    Ok(present(Disk.read_whole(place, LARGEST_LOCK))?.map(|text| Digest::of(text).hex()))
+}
+
+/// Whether the user has written or changed the file at `place` since `definition` was assumed.
+pub fn is_superseded(definition: &Path, place: &Path) -> Result<bool> {
+    let base = definition.with_file_name(BASE);
+    let then =
+        present(fs::read_to_string(&base)).could_not(format_args!("read {}", base.display()))?;
+    let now = hash_of(place).could_not(format_args!("read {}", place.display()))?;
+    Ok(now.is_some() && now != then)
 }
 
 fn present<T>(read: io::Result<T>) -> io::Result<Option<T>> {
@@ -108,6 +124,19 @@ pub(crate) fn patch(place: &Path, name: &str, text: &str) -> Result<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_file_that_is_written_or_changed_later_supersedes_what_was_assumed() {
+        let folder = tempfile::tempdir().unwrap();
+        let tasks = Tasks::open(&folder.path().join("state")).unwrap();
+        let place = folder.path().join("envc.kdl");
+        for own in ["written", "changed"] {
+            let file = save(&tasks, &place, "agent", "claude", "text").unwrap();
+            assert!(!is_superseded(&file, &place).unwrap());
+            fs::write(&place, own).unwrap();
+            assert!(is_superseded(&file, &place).unwrap());
+        }
+    }
 
     #[test]
     fn the_lock_stays_until_the_repository_changes_its_own() {

@@ -1,6 +1,6 @@
 //! The audit log: one JSON object a line, each with the hash of the line before it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Seek, SeekFrom, Write};
 use std::path::Path;
@@ -13,6 +13,7 @@ use envc_store::Digest;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::control::allow::covers;
 use crate::{State, Task, disk};
 
 const HEADER: &str = r#"{"version":1}"#;
@@ -211,22 +212,46 @@ impl Reader {
     }
 }
 
-/// The hosts that a task was refused. It is for listings of many tasks, so it checks no hash.
-pub fn refused_hosts(task: &Task) -> io::Result<BTreeSet<String>> {
-    let mut hosts = BTreeSet::new();
-    let Some(file) = open(task)? else { return Ok(hosts) };
-    for line in whole_lines(&file) {
-        let line = line?;
-        if !str::from_utf8(&line).is_ok_and(|line| line.contains(r#""verdict":"denied""#)) {
-            continue;
-        }
-        let Entry { kind, target, .. } = serde_json::from_slice(&line)?;
-        if kind == Kind::Connect {
-            let with_port = target.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok());
-            hosts.insert(with_port.map_or(target.as_str(), |(host, _)| host).to_owned());
+/// Refused connections, apart from those whose destination the user has allowed since.
+#[derive(Default)]
+pub struct Refusals {
+    /// How many there were for each target.
+    pub open: BTreeMap<String, usize>,
+    /// How many `envc allow` has dealt with.
+    pub settled: usize,
+}
+
+impl Refusals {
+    pub fn add(&mut self, Entry { kind, verdict, target, .. }: Entry) {
+        match (kind, verdict) {
+            (Kind::Connect, Verdict::Denied) => *self.open.entry(target).or_default() += 1,
+            (Kind::Allow, Verdict::Allowed) => {
+                let before: usize = self.open.values().sum();
+                self.open.retain(|wanted, _| !covers(&target, wanted));
+                self.settled += before - self.open.values().sum::<usize>();
+            }
+            _ => {}
         }
     }
-    Ok(hosts)
+}
+
+/// The hosts that a task was refused, and has not been allowed since. It is for listings of many
+/// tasks, so it checks no hash.
+pub fn refused_hosts(task: &Task) -> io::Result<BTreeSet<String>> {
+    let Some(file) = open(task)? else { return Ok(BTreeSet::new()) };
+    let mut refusals = Refusals::default();
+    let marks = [r#""verdict":"denied""#, r#""kind":"allow""#];
+    for line in whole_lines(&file) {
+        let line = line?;
+        if str::from_utf8(&line).is_ok_and(|line| marks.iter().any(|mark| line.contains(*mark))) {
+            refusals.add(serde_json::from_slice(&line)?);
+        }
+    }
+    let host = |target: &String| {
+        let with_port = target.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok());
+        with_port.map_or(target.as_str(), |(host, _)| host).to_owned()
+    };
+    Ok(refusals.open.keys().map(host).collect())
 }
 
 /// `None` for a task that is so new that it has no log yet.

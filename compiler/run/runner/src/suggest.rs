@@ -11,6 +11,8 @@ use crate::control::allow::Wishes;
 use crate::log::{self, Entry, Kind, Verdict};
 
 const MOST_HINTS: usize = 5;
+/// The last line of what `envc init` writes, which a real `network` node takes the place of.
+const SAMPLE: &str = "    // network { allow \"docs.example\" }\n";
 
 pub struct Suggestions {
     /// A unified diff of the environment's file, from the repository's root. Empty if none.
@@ -21,12 +23,14 @@ pub struct Suggestions {
     pub hints: Vec<String>,
 }
 
-/// `name` is the definition's path from the repository's root.
+/// `name` is the definition's path from the repository's root. If it `is_later` than the one that
+/// was assumed for the task, the log says nothing of what it needs, so the patch only adds.
 pub fn suggest(
     task: &Task,
     environment: &Environment,
     sources: &Sources,
     name: &str,
+    is_later: bool,
 ) -> Result<Suggestions> {
     let (mut wanted, mut used, mut read) = (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
     // Only the user can name a service of this machine. Once they have, its rule can be widened.
@@ -73,6 +77,7 @@ pub fn suggest(
         grant(format!("credential {}", each.name), each.span);
     }
     let Wishes { mut allowed, open } = Wishes::of(task)?;
+    let has_chosen = !allowed.is_empty();
     let is_written = |line: &String| network.allow.iter().any(|it| it.to_string() == *line);
     allowed.retain(|line| !is_written(line));
     wanted.retain(|line| open.contains_key(line) && !is_written(line) && !allowed.contains(line));
@@ -82,14 +87,15 @@ pub fn suggest(
 
     let (file, mut unused) = (environment.extent.file, Vec::new());
     // Listing a folder is not recorded, so a mount with no reads may still be in use.
-    for mount in mounts.iter().filter(|mount| !mount.writable && Audit::is_on(&audit.reads)) {
+    let knows_reads = !is_later && Audit::is_on(&audit.reads);
+    for mount in mounts.iter().filter(|mount| !mount.writable && knows_reads) {
         if !read.iter().any(|path| std::path::Path::new(path).starts_with(user.expand(&mount.at))) {
             unused.push(format!("no file of the mount `{}` was read", mount.source));
         }
     }
     let old = &sources.get(file).text;
     let mut edits = BTreeMap::new();
-    for (text, span, _) in grants.iter().filter(|(.., is_used)| !is_used) {
+    for (text, span, _) in grants.iter().filter(|(.., is_used)| !is_used && !is_later) {
         let line = whole_line(old, *span)
             .filter(|_| span.file == file && environment.extent.contains(*span));
         let is_needed = |line: &(usize, usize)| {
@@ -108,9 +114,8 @@ pub fn suggest(
             }
         }
     }
-    let title = &task.record.name;
-    let added = block(&format!("Allowed with `envc allow` in the task {title}."), &allowed)
-        + &block(&format!("Refused in the task {title}."), &Vec::from_iter(wanted));
+    wanted.retain(|line| !has_chosen || !old.contains(&format!("// {line}\n")));
+    let added = additions(&task.record.name, &allowed, &Vec::from_iter(wanted), has_chosen);
     if let (false, Some(close)) = (added.is_empty(), old[..environment.extent.end].rfind('}')) {
         let lead = if old[..close].ends_with('\n') { "" } else { "\n" };
         edits.insert(close, (close, format!("{lead}{added}")));
@@ -118,7 +123,10 @@ pub fn suggest(
 
     let mut new = old.clone();
     edits.iter().rev().for_each(|(start, (end, text))| new.replace_range(start..end, text));
-    if let Some(place) = task.assumed_place() {
+    if !is_later && !added.is_empty() {
+        new = new.replacen(&format!("{SAMPLE}{added}"), &added, 1);
+    }
+    if let Some(place) = task.assumed_place().filter(|_| !is_later) {
         let patch = crate::assumed::patch(&place, name, &new)?;
         return Ok(Suggestions { patch, unused, hints });
     }
@@ -132,6 +140,21 @@ pub fn suggest(
         .header(&format!("a/{name}"), &format!("b/{name}"))
         .to_string();
     Ok(Suggestions { patch, unused, hints })
+}
+
+/// Once the user `has_chosen` hosts with `envc allow`, what only the agent wanted is a comment.
+fn additions(title: &str, allowed: &[String], wanted: &[String], has_chosen: bool) -> String {
+    let refused = format!("Refused in the task {title}.");
+    if !has_chosen {
+        return block(&refused, wanted);
+    }
+    let heading = wanted.first().map(|_| format!("{refused} Only the agent asked for these."));
+    let comments = heading.iter().chain(wanted).map(|line| format!("// {line}"));
+    if allowed.is_empty() {
+        return comments.map(|line| format!("    {line}\n")).collect();
+    }
+    let lines = Vec::from_iter(allowed.iter().cloned().chain(comments));
+    block(&format!("Allowed with `envc allow` in the task {title}."), &lines)
 }
 
 /// A `network` node below a comment, or nothing if there are no lines.
@@ -212,6 +235,19 @@ fn with_own_comment(text: &str, start: usize, end: usize) -> usize {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn the_agents_lines_are_live_only_if_the_user_chose_none() {
+        let (mine, theirs) = (["allow a".to_owned()], ["allow b".to_owned()]);
+        let live = |allowed: &[String], has_chosen| {
+            let text = super::additions("t", allowed, &theirs, has_chosen);
+            assert!(text.contains("allow b\n"), "{text}");
+            Vec::from_iter(text.lines().map(str::trim).filter(|it| !it.starts_with("//"))).join(" ")
+        };
+        assert_eq!(live(&mine, true), "network { allow a }");
+        assert_eq!(live(&[], false), "network { allow b }");
+        assert_eq!(live(&[], true), "");
+    }
+
     #[test]
     fn many_hints_make_one_short_note() {
         let line = |number| format!(r#"allow "{number}.example" tls=opaque"#);

@@ -38,6 +38,9 @@ const AGENTS: [(&str, &str); 10] = [
 const CI_SETTINGS: [&str; 4] = [".github", ".gitlab-ci.yml", ".circleci", "Jenkinsfile"];
 /// `less` is the pager of git and of many other programs.
 const ALWAYS: [&str; 4] = ["git", "less", "curl", "ca-certificates"];
+/// In the template, it would change the digest of every image that uses that.
+const NO_MARKETPLACE: &str = "\n// It would try to fetch its plugin marketplace when it starts.\n\
+    env CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL=\"1\"";
 const NETWORK: &str = "// It reaches only what is allowed. `envc suggest` shows what a task lacked.\n\
     // network { allow \"docs.example\" }";
 
@@ -94,7 +97,8 @@ fn needs(projects: &[Project]) -> Needs {
 fn chosen_lines((agent, has_login): (&Agent, bool)) -> String {
     let why = "// Each user's own, if they have any.";
     let instructions = agent.instructions_line().map(|line| format!("\n{why}\n{line}"));
-    format!("{}{}", agent.use_line(has_login), instructions.unwrap_or_default())
+    let quiet = if agent.name == "claude" { NO_MARKETPLACE } else { "" };
+    format!("{}{}{quiet}", agent.use_line(has_login), instructions.unwrap_or_default())
 }
 
 /// With a template, every task would need an API key and an approval, even one that runs tests.

@@ -24,6 +24,7 @@ fn a_missing_key_is_told_first_and_init_writes_what_was_assumed() {
     project.envc("run --login").fails(125, &["needs an agent's name"]);
 
     project.envc("init --agent claude").succeeds();
+    assert!(assumed_text(&project).contains("MARKETPLACE_AUTOINSTALL"));
     assert_eq!(project.read("envc.kdl").trim(), assumed_text(&project).trim());
     assert!(!project.envc("run claude").fails(125, &ways).stderr.contains("Assumed"));
 }
@@ -63,8 +64,14 @@ fn a_task_is_resumed_before_and_after_its_definition_is_kept() {
     assert!(!ran.succeeds().prints(&["Be brief"]).stderr.contains("Resolving"));
     assert_eq!(project.output("git status --porcelain --ignored"), "");
 
+    project.define("image { debian trixie }\nnetwork {\n    allow \"mine.example\"\n}");
+    let patch = project.envc("suggest t").succeeds().stdout;
+    assert!(patch.contains("docs.example"), "{patch}");
+    assert!(!patch.lines().skip(1).any(|line| line.starts_with('-')), "{patch}");
+    project.output("rm envc.kdl");
+
     project.write("../patch", project.envc("suggest t").succeeds().stdout);
     project.output("git apply ../patch");
-    assert!(project.read("envc.kdl").contains("docs.example"));
+    assert_eq!(project.read("envc.kdl").matches("docs.example").count(), 1);
     project.envc("run claude --yes --resume -- ls /home/agent/.claude/kept").succeeds();
 }

@@ -39,6 +39,10 @@ fn a_host_that_the_user_allows_is_reached_at_once_and_after_a_resume() {
         let logged = ["denied no.example".into(), "denied *".into(), format!("allowed {place}")];
         assert_eq!(host.logged("t", "allow"), logged);
         let patch = host.envc("suggest t").succeeds().stdout;
+        assert!(patch.contains("// allow \"other.example\""), "{patch}");
+        let listed = host.envc("ls --format json").succeeds().stdout;
+        let listed: serde_json::Value = serde_json::from_str(&listed).unwrap();
+        assert_eq!(listed[0]["refused_hosts"], serde_json::json!(["other.example"]));
         let (allowed, refused) = patch.split_once("// Refused").unwrap();
         assert!(allowed.contains("docs.example") && !allowed.contains("other.example"), "{patch}");
         assert!(refused.contains("other.example") && !refused.contains("docs.example"), "{patch}");

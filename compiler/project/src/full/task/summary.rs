@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use envc_reporter::{Reporter, plural};
-use envc_runner::log::{self, Kind, Verdict};
+use envc_runner::log::{self, Refusals};
 use envc_runner::{Outcome, Record, State, TIMED_OUT, Task};
 
 use super::allow::tell_allowed;
@@ -14,10 +14,7 @@ pub fn tell_summary(task: &Task, reporter: &dyn Reporter) {
     let Record { name, outcome, state, .. } = &task.record;
     tell_outcome(task, reporter);
     if outcome.refused_connections > 0 {
-        let count = plural(outcome.refused_connections, "connection");
-        let hosts = some_of(refused_hosts(task, reporter)).map(|it| format!(" to {it}"));
-        let next = format!("`envc suggest {name}` shows what would allow them");
-        reporter.status("Denied", &format!("{count}{}; {next}", hosts.unwrap_or_default()));
+        tell_denied(task, reporter);
     }
     tell_allowed(task, reporter);
     let failure = outcome.exit.filter(|code| ![0, TIMED_OUT].contains(code));
@@ -49,18 +46,24 @@ pub(super) fn tell_changes(outcome: &Outcome, reporter: &dyn Reporter) {
     }
 }
 
-fn refused_hosts(task: &Task, reporter: &dyn Reporter) -> BTreeSet<String> {
-    let mut hosts = BTreeSet::new();
+fn tell_denied(task: &Task, reporter: &dyn Reporter) {
+    let Record { name, outcome, started, .. } = &task.record;
+    let mut refusals = Refusals::default();
     let read = log::read(task, |entry| {
         // A resumed task's log has its earlier runs too.
-        let is_new = entry.time >= task.record.started;
-        if is_new && entry.kind == Kind::Connect && entry.verdict == Verdict::Denied {
-            let host = entry.target.strip_suffix(":443").unwrap_or(&entry.target);
-            hosts.insert(host.to_owned());
+        if entry.time >= *started {
+            refusals.add(entry);
         }
     });
     if let Err(error) = read {
         reporter.warn(&error.message);
     }
-    hosts
+    let count = outcome.refused_connections.saturating_sub(refusals.settled);
+    if count > 0 {
+        let hosts = refusals.open.keys().map(|it| it.strip_suffix(":443").unwrap_or(it));
+        let hosts = some_of(BTreeSet::from_iter(hosts)).map(|it| format!(" to {it}"));
+        let (count, hosts) = (plural(count, "connection"), hosts.unwrap_or_default());
+        let next = format!("`envc suggest {name}` shows what would allow them");
+        reporter.status("Denied", &format!("{count}{hosts}; {next}"));
+    }
 }

@@ -177,7 +177,7 @@ impl Wishes {
 }
 
 /// `allowed` is a host and a port, either of which may be a pattern. A lookup has no port.
-fn covers(allowed: &str, wanted: &str) -> bool {
+pub(crate) fn covers(allowed: &str, wanted: &str) -> bool {
     let (hosts, ports) = allowed.rsplit_once(':').unwrap_or_default();
     let (host, port) = wanted.rsplit_once(':').unwrap_or((wanted, ports));
     let (Ok(hosts), Ok(host)) = (Host::parse(hosts), Host::parse(host)) else { return false };
@@ -187,6 +187,27 @@ fn covers(allowed: &str, wanted: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_refusal_counts_until_the_user_allows_its_destination() {
+        let mut refusals = log::Refusals::default();
+        for (kind, target, is_allowed) in [
+            (Kind::Connect, "a.example", false),
+            (Kind::Connect, "a.example:443", false),
+            (Kind::Connect, "a.example:443", false),
+            (Kind::Connect, "a.example:22", false),
+            (Kind::Connect, "b.example:443", false),
+            (Kind::Allow, "a.example:443", true),
+            (Kind::Allow, "b.example", false),
+            (Kind::Allow, "c.example:443", true),
+            (Kind::Connect, "c.example:443", false),
+        ] {
+            refusals.add(Entry::new(kind, target.into(), is_allowed));
+        }
+        let open = Vec::from_iter(refusals.open.keys());
+        assert_eq!(open, ["a.example:22", "b.example:443", "c.example:443"]);
+        assert_eq!(refusals.settled, 3);
+    }
 
     #[test]
     fn only_the_users_entries_allow_and_they_settle_what_they_cover() {
