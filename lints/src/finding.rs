@@ -20,6 +20,8 @@ pub struct Finding {
     pub span: Span,
     /// The steps from the agent to what it reaches. Empty if the finding is not about reach.
     pub path: Vec<String>,
+    /// Why a policy has the rule that bears on it, in its owners' words.
+    pub reason: Option<String>,
     /// What to do about it.
     pub help: Option<String>,
     pub fix: Option<Box<Fix>>,
@@ -86,6 +88,7 @@ impl Finding {
             span: hit.span,
             path: start.map(String::from).into_iter().chain(steps).collect(),
             help: Some(hit.help.unwrap_or_else(|| rule.fix.into())),
+            reason: None,
             fix: None,
             see: hit.see.map(Box::new),
             subjects: hit.subjects,
@@ -155,11 +158,19 @@ impl Finding {
 
     /// What it says, wherever it says it.
     pub(crate) fn gist(&self) -> Gist {
-        (self.rule.id, self.severity, self.is_from_date, self.message.clone(), self.path.clone())
+        let Self { message, path, reason, .. } = self;
+        (
+            self.rule.id,
+            self.severity,
+            self.is_from_date,
+            message.clone(),
+            path.clone(),
+            reason.clone(),
+        )
     }
 }
 
-pub(crate) type Gist = (&'static str, Severity, bool, String, Vec<String>);
+pub(crate) type Gist = (&'static str, Severity, bool, String, Vec<String>, Option<String>);
 
 /// Tells causes apart that have one span, as all of a container's defaults do.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

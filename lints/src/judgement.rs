@@ -121,7 +121,7 @@ fn sift(findings: Vec<Finding>, known: &[Claim], claim: &dyn Fn(&Finding) -> Cla
         for part in parts {
             by_cause.entry((part.span, part.environments.clone())).or_default().push(part);
         }
-        new.extend(by_cause.into_values().filter_map(fold));
+        new.extend(by_cause.into_values().flat_map(fold));
     }
     let stale = known.iter().enumerate().filter(|(at, _)| !used.contains(at));
     Sifted { new: Finding::arrange(new), hidden, stale: stale.map(|(_, it)| it.clone()).collect() }

@@ -6,6 +6,7 @@ use envc_schema::model::{Allow, CredentialSource, Date, Definition, Host};
 use jiff::tz::TimeZone;
 
 use crate::Inputs;
+use crate::agents::hosts::{destinations, in_command};
 use crate::context::Context;
 use crate::reach::secrets::Origin;
 use crate::reach::{Path, of_agent};
@@ -62,6 +63,7 @@ pub fn overview(definition: &Definition, inputs: &Inputs) -> Vec<Overview> {
         };
         let mut reach = from_graph(cx);
         reach.extend(from_grants(cx));
+        reach.extend(from_settings(cx));
         let name = &cx.environment.name;
         let packages_from = packages_from(cx);
         Overview { name: name.value.clone(), span: name.span, form, reach, packages_from }
@@ -70,7 +72,11 @@ pub fn overview(definition: &Definition, inputs: &Inputs) -> Vec<Overview> {
 }
 
 fn reached(kind: ReachedKind, how: &str, name: impl ToString, cause: Span) -> Reached {
-    Reached { kind, name: name.to_string(), how: how.into(), leads_to: Vec::new(), cause }
+    let mut name = name.to_string();
+    if kind == ReachedKind::Mount && name == "." {
+        name = "the repository".into();
+    }
+    Reached { kind, name, how: how.into(), leads_to: Vec::new(), cause }
 }
 
 fn from_graph(cx: &Context) -> Vec<Reached> {
@@ -147,6 +153,29 @@ fn from_grants(cx: &Context) -> Vec<Reached> {
         Some(reached(kind, &how, name, grant.cause))
     });
     each.collect()
+}
+
+fn from_settings(cx: &Context) -> Vec<Reached> {
+    let mut all = Vec::new();
+    for setting in cx.settings() {
+        let mut add = |how: &str, name: String| {
+            all.push(reached(ReachedKind::Host, how, name, setting.span));
+        };
+        let hosts = destinations(&setting.value);
+        if hosts.is_none() {
+            add("connects to", "an address that envc cannot read".into());
+        }
+        for host in hosts.into_iter().flatten() {
+            add(
+                "connects to",
+                if host == Host::Any { "any host".into() } else { host.to_string() },
+            );
+        }
+        for host in in_command(&setting.value) {
+            add("runs a command that names", host.to_string());
+        }
+    }
+    all
 }
 
 /// Each definition has its own name for a credential. A command may hold a secret, so it is not shown.

@@ -97,6 +97,9 @@ pub(crate) fn breaches(cx: &Context, policy: &Policy) -> Vec<Hit> {
     if let Some(limit) = policy.source_limit() {
         add(limit.span, sources::outside(cx, policy, &limit.value));
     }
+    if let Some(egress) = &policy.egress {
+        add(egress.span, hosts::outside(cx, policy, &egress.value));
+    }
     if let Some(permitted) = &policy.mcp {
         add(permitted.span, servers::unlisted(cx, &permitted.value));
     }

@@ -92,12 +92,14 @@ impl<'a> Verdict<'a> {
                 None => by_cause.entry(cause).or_default().push(finding),
             }
         }
-        self.waived.extend(by_waiver.into_values().filter_map(fold));
+        self.waived.extend(by_waiver.into_values().flat_map(fold));
         for ((span, topic, _), mut findings) in by_cause {
             self.findings.extend(fold(take_wider_mount(&mut findings)));
-            match fold(findings) {
-                Some(finding) if is_default(span, topic) => self.add_default(finding),
-                other => self.findings.extend(other),
+            for finding in fold(findings) {
+                match is_default(span, topic) {
+                    true => self.add_default(finding),
+                    false => self.findings.push(finding),
+                }
             }
         }
     }
@@ -168,7 +170,8 @@ impl<'a> Verdict<'a> {
     /// Adds the words that a policy has for its rule at `span`.
     fn add_reason(&self, finding: &mut Finding, span: Span) {
         if let Some(reason) = self.inputs.policies.iter().find_map(|policy| policy.reason(span)) {
-            finding.help = Some(format!("{reason}\n{}", finding.help.as_deref().unwrap_or("")));
+            let earlier = finding.reason.take().map(|it| it + "; ").unwrap_or_default();
+            finding.reason = Some(format!("{earlier}{reason}"));
         }
     }
 
@@ -191,6 +194,9 @@ impl<'a> Verdict<'a> {
         let policies = self.inputs.policies;
         let least = policies.above_project().map(|it| level(it).unwrap_or(finding.severity)).max();
         let of_project = policies.project.as_ref().and_then(level);
+        if let Some(span) = broken_rule(&finding) {
+            self.add_reason(&mut finding, span);
+        }
         if let Some(span) = self.forbidding(finding.rule) {
             finding.severity = Severity::Error;
             self.add_reason(&mut finding, span);
@@ -270,8 +276,39 @@ fn take_wider_mount(findings: &mut Vec<Finding>) -> Vec<Finding> {
     findings.extract_if(.., |finding| is_buried && is_wider(finding)).collect()
 }
 
-/// One finding for one cause: the worst, with one related finding for each other rule.
-pub(crate) fn fold(mut findings: Vec<Finding>) -> Option<Finding> {
+/// The line of the policy that a breach breaks.
+fn broken_rule(finding: &Finding) -> Option<Span> {
+    let see = finding.see.as_ref().filter(|_| finding.rule.id == rules::POLICY_VIOLATION.id);
+    see.map(|rule| rule.span)
+}
+
+/// The findings to show for one cause. Each rule of a policy has its own message, line and reason,
+/// so only one of them is folded with the rest, and only if it has no reason to lose.
+pub(crate) fn fold(findings: Vec<Finding>) -> Vec<Finding> {
+    let is_same_rule = |a: &Finding, b: &Finding| {
+        broken_rule(a) == broken_rule(b) || (a.message == b.message && a.reason == b.reason)
+    };
+    let mut groups: Vec<Vec<Finding>> = vec![Vec::new()];
+    for finding in findings {
+        let is_breach = |it: &Finding| broken_rule(it).is_some();
+        let has_its_rule = |group: &Vec<Finding>| {
+            group.iter().any(|it| is_breach(it) && is_same_rule(it, &finding))
+        };
+        let at = match groups.iter().position(has_its_rule) {
+            _ if !is_breach(&finding) => Some(0),
+            None if finding.reason.is_none() && !groups[0].iter().any(is_breach) => Some(0),
+            known => known,
+        };
+        match at {
+            Some(at) => groups[at].push(finding),
+            None => groups.push(vec![finding]),
+        }
+    }
+    groups.into_iter().filter_map(fold_into_one).collect()
+}
+
+/// The worst, with one related finding for each other rule.
+fn fold_into_one(mut findings: Vec<Finding>) -> Option<Finding> {
     let parts = findings.clone();
     findings.sort_by_key(|finding| {
         (Reverse(finding.severity), finding.is_from_date, !finding.rule.has(Property::RootCause))

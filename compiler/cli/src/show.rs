@@ -9,7 +9,7 @@ use crate::terminal::{self, Exit};
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
-    /// A definition in any format that `check` reads, or a folder with an envc.kdl
+    /// A definition in any format that `check` reads, or a folder with an envc.kdl or only one
     #[arg(value_name = "FILE", default_value = ".")]
     file: PathBuf,
     /// How to print it

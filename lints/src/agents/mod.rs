@@ -2,6 +2,7 @@
 
 mod across;
 pub(crate) mod fetches;
+pub(crate) mod hosts;
 pub(crate) mod patterns;
 mod secrets;
 #[cfg(test)]

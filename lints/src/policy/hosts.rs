@@ -1,4 +1,4 @@
-//! A policy's `ban host=`.
+//! A policy's `ban host=`, and its `egress` for an agent's settings.
 
 use envc_schema::grants::Ability;
 use envc_schema::model::*;
@@ -6,10 +6,11 @@ use envc_schema::{Span, Spanned};
 
 use super::sources::{Origin, origins};
 use super::unseen;
+use crate::agents::hosts::{destinations, in_command, in_text};
 use crate::agents::patterns::reaches_any_host;
 use crate::context::Context;
 use crate::finding::Hit;
-use crate::hosts::{in_url, overlaps, private_hosts};
+use crate::hosts::{entries, in_url, is_loopback, overlaps, private_hosts};
 
 /// Where each kind of source is, unless the machine names another.
 fn public_hosts(registry: Registry) -> &'static str {
@@ -73,21 +74,33 @@ pub(super) fn reaching(cx: &Context, banned: &Host) -> Vec<Hit> {
             _ => {}
         }
     }
+    let has_banned = |hosts: Vec<Host>| hosts.iter().any(|host| host.overlaps(banned));
     for Spanned { value, span } in cx.settings() {
         let how = match value {
             Setting::OpenNetwork(_) => "this lets the agent reach unasked",
             Setting::AllowCommand(pattern) if reaches_any_host(pattern) => {
                 "this lets the agent reach unasked"
             }
-            Setting::RemoteServer { url, .. }
-                if HostAccess::of_url(url).is_none_or(|to| to.host.overlaps(banned)) =>
-            {
+            Setting::RemoteServer { .. } if destinations(value).is_none_or(has_banned) => {
                 "this server's address may lead to"
             }
-            Setting::Server { words, .. }
-                if words.iter().filter_map(|word| in_url(word)).any(|to| to.overlaps(banned)) =>
+            Setting::Reaches { .. } => match destinations(value).map(has_banned) {
+                Some(true) => "this lets the agent reach unasked",
+                Some(false) => continue,
+                None => {
+                    let message =
+                        format!("this address cannot be read, and the policy bans `{banned}`");
+                    hits.push(unseen(*span, message));
+                    continue;
+                }
+            },
+            Setting::Server { .. } if has_banned(in_command(value)) => "this server is given",
+            _ if has_banned(in_command(value)) => "this command names",
+            // An address that has a setting of its own is among the literals too.
+            Setting::Literal { value, .. }
+                if has_banned(in_text(value)) && hits.iter().all(|it| it.span != *span) =>
             {
-                "this server is given"
+                "this setting names"
             }
             _ => continue,
         };
@@ -98,6 +111,32 @@ pub(super) fn reaching(cx: &Context, banned: &Host) -> Vec<Hit> {
     if cx.job().is_some() {
         let message = format!("a job does not show its network, and the policy bans `{banned}`");
         hits.push(unseen(cx.environment.name.span, message));
+    }
+    hits
+}
+
+/// Settings do not limit requests as a gateway does, so only their hosts are compared.
+pub(super) fn outside(cx: &Context, policy: &Policy, egress: &[Spanned<Allow>]) -> Vec<Hit> {
+    let is_permitted = |host: &Host| {
+        egress.iter().any(|most| match &most.value {
+            Allow::Host(most) => most.host.covers(host),
+            Allow::Registry(kind) => entries(public_hosts(*kind)).any(|it| it.covers(host)),
+        })
+    };
+    let mut hits = Vec::new();
+    for Spanned { value, span } in cx.settings() {
+        if policy.mcp.is_some() && matches!(value, Setting::RemoteServer { .. }) {
+            continue;
+        }
+        let Some(hosts) = destinations(value) else {
+            hits.push(unseen(*span, "this address cannot be compared with the policy's `egress`"));
+            continue;
+        };
+        for host in hosts.iter().filter(|host| !is_loopback(host) && !is_permitted(host)) {
+            let to = if *host == Host::Any { "any host".into() } else { format!("`{host}`") };
+            let message = format!("the policy does not permit this access to {to}");
+            hits.push(Hit::new(*span, message).on(host));
+        }
     }
     hits
 }

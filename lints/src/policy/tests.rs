@@ -149,3 +149,53 @@ fn a_repository_cannot_call_a_wildcard_its_own_against_the_machine() {
     assert!(is_found("forbid egress-wildcard") && is_found("waivers own"));
     assert!(!is_found(&format!("forbid egress-wildcard; {egress}")));
 }
+
+#[test]
+fn a_host_in_an_agents_settings_is_judged() {
+    let allow = |rule: &str| format!(r#"claude: "permissions": {{ "allow": ["{rule}"] }}"#);
+    let domain = |it: &str| {
+        format!(r#"claude: "sandbox": {{ "network": {{ "allowedDomains": ["{it}"] }} }}"#)
+    };
+    let (ban, other_ban) = (r#"ban host="docs.vendor.example""#, r#"ban host="a.test""#);
+    for case in [
+        allow("WebFetch(domain:docs.vendor.example)"),
+        allow("WebFetch(domain:*.vendor.example)"),
+        domain("docs.vendor.example:443"),
+        domain("docs.*.example"),
+        domain("**.docs.vendor.example"),
+        r#"mcp: "url": "https://docs.vendor.example/mcp""#.into(),
+    ] {
+        assert_eq!(breach(&case, ban), Some(Error), "{case}");
+        assert_eq!(breach(&case, other_ban), None, "{case}");
+        assert_eq!(breach(&case, r#"egress { allow "a.test" }"#), Some(Error), "{case}");
+    }
+    for case in [
+        allow("Bash(curl https://docs.vendor.example/*)"),
+        r#"claude: "env": { "HTTPS_PROXY": "http://docs.vendor.example:3128" }"#.into(),
+    ] {
+        assert_eq!(breach(&case, ban), Some(Error), "{case}");
+    }
+    let egress = r#"egress { allow "*.vendor.example" methods=GET; allow registry=python }"#;
+    assert_eq!(breach(&allow("WebFetch(domain:docs.vendor.example)"), egress), None);
+    assert_eq!(breach(&domain("python.example"), egress), None);
+    assert_eq!(breach(&allow("WebFetch"), egress), Some(Error));
+    assert_eq!(breach(&domain("${HOST}"), ban), Some(Warning));
+}
+
+#[test]
+fn each_broken_rule_keeps_its_message_and_reason() {
+    let findings = check(
+        r#"devcontainer: "name": "shop"
+--- policy { require timeout="1h" reason=Short; ban host="a.example" reason=Leaks; ban host="b.example" }"#,
+    );
+    for (text, reason) in [
+        ("`timeout`", Some("Short")),
+        ("bans `a.example`", Some("Leaks")),
+        ("bans `b.example`", None),
+    ] {
+        let mut all = findings.iter().flat_map(Finding::with_related);
+        let found = all.find(|it| it.message.contains(text)).expect(text);
+        assert_eq!(found.reason.as_deref(), reason, "{text}");
+        assert!(!found.message.contains("(also"), "{}", found.message);
+    }
+}

@@ -379,7 +379,9 @@ impl Lowering<'_> {
                     Ability::Bind(Bind { source, at, writable, is_workspace: false })
                 }
                 Setting::SandboxOff => Ability::Other("run with its own sandbox off".into()),
-                Setting::SandboxException(can) | Setting::Other(can) => Ability::Other(can.clone()),
+                Setting::SandboxException(can)
+                | Setting::Other(can)
+                | Setting::Reaches { can, .. } => Ability::Other(can.clone()),
                 Setting::Passes { name, to } => Ability::Other(format!("give `{name}` to {to}")),
                 Setting::Unread(unread) => Ability::Unknown(unread.clone()),
                 // These permit nothing. `diff` reads them from the model.

@@ -21,6 +21,13 @@ pub enum Setting {
     AllowCommand(String),
     /// The agent reaches any host with no prompt, through what this names: "`WebFetch`".
     OpenNetwork(String),
+    /// A host or a URL, perhaps with wildcards, that is reached with no prompt.
+    Reaches {
+        /// It can hold a login, so no message may quote it.
+        address: String,
+        /// In words that follow "can".
+        can: String,
+    },
     /// A shell line that runs unasked. `what` is a noun phrase: "a `Stop` hook".
     Runs {
         what: String,

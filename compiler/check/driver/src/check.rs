@@ -1,6 +1,6 @@
 //! `envc check`: finds the files to check, and judges them.
 
-mod search;
+pub(crate) mod search;
 mod unchecked;
 
 use std::collections::BTreeSet;

@@ -3,6 +3,7 @@
 mod page;
 mod repository;
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use envc_schema::model::{Date, Severity};
@@ -34,16 +35,64 @@ pub struct Fleet {
 struct Target {
     kind: &'static str,
     name: String,
-    /// That of the worst finding on a line that grants it.
-    severity: Option<Severity>,
-    repositories: BTreeSet<String>,
+    /// By the findings on the lines that grant it.
+    #[serde(flatten)]
+    spread: Spread,
 }
 
 #[derive(Serialize)]
 struct RuleCount {
     rule: &'static str,
-    severity: Severity,
+    #[serde(flatten)]
+    spread: Spread,
+}
+
+/// The repositories that have something, and how bad it is in them.
+#[derive(Serialize)]
+struct Spread {
+    /// The worst in any of them.
+    severity: Option<Severity>,
     repositories: BTreeSet<String>,
+    /// Each repository once, under its own worst. The worst first.
+    by_severity: Vec<Share>,
+}
+
+impl Spread {
+    fn rank(&self) -> Reverse<(Option<Severity>, usize)> {
+        Reverse((self.severity, self.by_severity.first().map_or(0, |it| it.repositories.len())))
+    }
+}
+
+#[derive(Serialize)]
+struct Share {
+    severity: Option<Severity>,
+    repositories: BTreeSet<String>,
+}
+
+/// The worst severity so far, by repository.
+#[derive(Default)]
+struct Worst(BTreeMap<String, Option<Severity>>);
+
+impl Worst {
+    fn add(&mut self, repository: &RepositoryReport, severity: Option<Severity>) {
+        let known = self.0.entry(repository.name.clone()).or_default();
+        *known = severity.max(*known);
+    }
+
+    fn spread(self) -> Spread {
+        let mut shares = BTreeMap::<_, BTreeSet<String>>::new();
+        for (name, severity) in &self.0 {
+            shares.entry(*severity).or_default().insert(name.clone());
+        }
+        let shares = shares.into_iter().rev();
+        Spread {
+            severity: self.0.values().copied().max().flatten(),
+            repositories: self.0.into_keys().collect(),
+            by_severity: shares
+                .map(|(severity, repositories)| Share { severity, repositories })
+                .collect(),
+        }
+    }
 }
 
 #[derive(Serialize)]
@@ -58,7 +107,7 @@ struct PolicyUse {
 impl Fleet {
     pub fn new(mut repositories: Vec<RepositoryReport>, today: Date) -> Self {
         repositories.sort_by(|a, b| (a.status, &a.name).cmp(&(b.status, &b.name)));
-        let (mut targets, mut rules) = (BTreeMap::new(), BTreeMap::new());
+        let (mut targets, mut rules) = (BTreeMap::<_, Worst>::new(), BTreeMap::<_, Worst>::new());
         let mut policies = BTreeMap::<_, BTreeSet<String>>::new();
         for repository in &repositories {
             let files = repository.policies.iter().map(|it| {
@@ -71,29 +120,22 @@ impl Fleet {
                 policies.entry(file).or_default().insert(repository.name.clone());
             }
             for each in repository.environments.iter().flat_map(|it| &it.reach) {
-                let target = targets.entry((each.kind, &each.name)).or_insert_with(|| Target {
-                    kind: each.kind,
-                    name: each.name.clone(),
-                    severity: None,
-                    repositories: BTreeSet::new(),
-                });
-                target.severity = target.severity.max(each.severity);
-                target.repositories.insert(repository.name.clone());
+                targets.entry((each.kind, &each.name)).or_default().add(repository, each.severity);
             }
             for each in &repository.findings {
-                let count = rules.entry(each.rule).or_insert_with(|| RuleCount {
-                    rule: each.rule,
-                    severity: each.severity,
-                    repositories: BTreeSet::new(),
-                });
-                count.severity = count.severity.max(each.severity);
-                count.repositories.insert(repository.name.clone());
+                rules.entry(each.rule).or_default().add(repository, Some(each.severity));
             }
         }
-        let mut reach = Vec::from_iter(targets.into_values());
-        reach.sort_by_key(|it| std::cmp::Reverse((it.severity, it.repositories.len())));
-        let mut rules = Vec::from_iter(rules.into_values());
-        rules.sort_by_key(|it| std::cmp::Reverse((it.severity, it.repositories.len())));
+        let mut reach = Vec::from_iter(targets.into_iter().map(|((kind, name), worst)| Target {
+            kind,
+            name: String::clone(name),
+            spread: worst.spread(),
+        }));
+        reach.sort_by_key(|it| it.spread.rank());
+        let mut rules = Vec::from_iter(
+            rules.into_iter().map(|(rule, worst)| RuleCount { rule, spread: worst.spread() }),
+        );
+        rules.sort_by_key(|it| it.spread.rank());
         Self {
             version: 1,
             date: today.to_string(),

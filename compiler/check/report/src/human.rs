@@ -77,6 +77,9 @@ impl<'a> Human<'a> {
         let arrows = std::iter::once("").chain(std::iter::repeat("→ "));
         let steps = arrows.zip(&finding.path).map(|(arrow, step)| format!("{arrow}{step}"));
         self.field(&mut out, "path", steps);
+        if let Some(reason) = self.masked.reason(finding) {
+            self.field(&mut out, "reason", reason.split(' '));
+        }
         self.advice(&mut out, finding.help.as_deref(), finding.fix.as_deref());
         for (index, related) in finding.related.iter().enumerate() {
             let tag = format!("{}[{}]:", related.severity, related.rule.id);

@@ -25,6 +25,8 @@ struct Diagnostic {
     #[serde(flatten)]
     place: Location,
     path: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reason: Option<String>,
     help: Option<String>,
     subject: Option<String>,
     environments: Vec<String>,
@@ -84,6 +86,7 @@ fn diagnostic(finding: &Finding, masked: &MaskedSources) -> Diagnostic {
         message: masked.message(&finding.message, finding.span),
         place: place(finding.span),
         path: finding.path.iter().map(|step| safe::text(step)).collect(),
+        reason: masked.reason(finding),
         help: finding.help.as_deref().map(safe::text),
         subject: finding.subjects.first().map(|subject| safe::text(subject)),
         environments: finding.environments.clone(),

@@ -125,6 +125,12 @@ impl<'a> MaskedSources<'a> {
         Some((waiver.span, reason))
     }
 
+    /// Why the policy has its rule, on one line.
+    pub(crate) fn reason(&self, finding: &Finding) -> Option<String> {
+        let lines = finding.reason.as_ref()?.lines().map(safe::text);
+        Some(Vec::from_iter(lines).join(" "))
+    }
+
     /// What to do about `finding`, on one line.
     pub(crate) fn advice_line(&self, finding: &Finding) -> Option<String> {
         let lines = self.advice(finding.help.as_deref(), finding.fix.as_deref());

@@ -69,6 +69,7 @@ fn item(finding: &Finding, masked: &MaskedSources, paths: &RepositoryPaths) -> S
     for (span, label) in masked.other_places(finding) {
         lines.push(format!("See {}: {}", place(span), text(&label)));
     }
+    lines.extend(masked.reason(finding).map(|reason| format!("Reason: {}", text(&reason))));
     lines.extend(masked.advice_line(finding).map(|advice| format!("Fix: {}", text(&advice))));
     if !finding.related.is_empty() {
         let rules: Vec<_> = finding.related.iter().map(|related| code(related.rule.id)).collect();

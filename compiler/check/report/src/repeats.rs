@@ -24,5 +24,8 @@ pub(crate) fn gather(findings: &[Finding]) -> Vec<(&Finding, Vec<&Finding>)> {
 }
 
 fn explanation(finding: &Finding) -> impl Ord + use<'_> {
-    finding.with_related().map(|part| (part.rule.id, part.severity, &part.help)).collect::<Vec<_>>()
+    finding
+        .with_related()
+        .map(|part| (part.rule.id, part.severity, &part.help, &part.reason))
+        .collect::<Vec<_>>()
 }

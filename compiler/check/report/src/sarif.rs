@@ -92,6 +92,7 @@ impl Writer<'_> {
         }));
 
         let mut lines = vec![escaped(&headline)];
+        lines.extend(self.masked.reason(finding).map(|it| format!("Reason: {}", escaped(&it))));
         lines.extend(
             self.masked.advice_line(finding).map(|advice| format!("Fix: {}", escaped(&advice))),
         );

@@ -79,3 +79,41 @@ fn in_a_browser_names_stay_text_and_the_filter_works() {
     // The page's own script ran, so the policy has the right hash for it.
     assert!(dom.contains(r#"id="r3" hidden="">"#) && dom.contains(r#"id="r5">"#), "{dom}");
 }
+
+const FETCH: &str = r#"{"permissions":{"allow":["WebFetch(domain:docs.vendor.example)"]}}"#;
+
+#[test]
+fn repositories_are_counted_under_their_own_severity() {
+    let project = Project::empty();
+    project.write("../machine.kdl", "envc 1\npolicy { require timeout=\"1h\" reason=Brief }");
+    project.write("fleet/guest/envc.kdl", definition(""));
+    project.write("fleet/settings/.claude/settings.json", FETCH);
+    for name in ["guest", "settings"] {
+        project.write(&format!("fleet/{name}/.git/HEAD"), "ref: refs/heads/main\n");
+    }
+    let report = project.envc("report fleet --format json").succeeds().json();
+    let rule =
+        report["rules"].as_array().unwrap().iter().find(|it| it["rule"] == "policy-violation");
+    assert_eq!(
+        rule.unwrap()["by_severity"],
+        json!([
+            { "severity": "error", "repositories": ["guest"] },
+            { "severity": "note", "repositories": ["settings"] }
+        ])
+    );
+    let reaches =
+        |name: &str| report["reach"].as_array().unwrap().iter().any(|it| it["name"] == name);
+    assert!(reaches("docs.vendor.example") && reaches("the repository") && !reaches("."));
+    let shown = project.envc("check fleet/guest").stdout;
+    assert!(shown.contains("reason: Brief") && !shown.contains("fix: Brief"), "{shown}");
+}
+
+#[test]
+fn show_takes_the_only_file_or_names_them_all() {
+    let project = Project::empty();
+    project.envc("show").fails(2, &["there is no definition in"]);
+    project.write(".claude/settings.json", FETCH);
+    assert!(project.envc("show").succeeds().stdout.contains("docs.vendor.example"));
+    project.write(".mcp.json", "{}");
+    project.envc("show").fails(2, &["settings.json", ".mcp.json"]);
+}

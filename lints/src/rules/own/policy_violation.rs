@@ -94,12 +94,7 @@ fn check(cx: &Context, hits: &mut Vec<Hit>) {
                 found.push(Hit { subjects: Vec::from_iter(subject), ..hit });
             }
         }
-        for mut hit in found {
-            if let Some(reason) = hit.see.as_ref().and_then(|rule| policy.reason(rule.span)) {
-                hit.help = Some(format!("{reason}\n{}", hit.help.as_deref().unwrap_or(RULE.fix)));
-            }
-            hits.push(hit);
-        }
+        hits.extend(found);
     }
 }
 

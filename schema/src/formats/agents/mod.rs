@@ -95,6 +95,11 @@ impl SettingsBuilder {
         }
     }
 
+    /// A host or a URL that is reached unasked. `can` says so in words that follow "can".
+    pub(super) fn reaches(&mut self, span: Span, address: &str, can: String) {
+        self.add(span, Setting::Reaches { address: address.into(), can });
+    }
+
     /// A command that runs unasked, written as a string or as a list of words.
     pub(super) fn runs(&mut self, what: &str, command: &Node) {
         let line = command.command_line();
@@ -127,7 +132,7 @@ impl SettingsBuilder {
         }
         if let Some((url, address)) = hook.get("url").zip(hook.string("url")) {
             let address = super::without_credentials(&address);
-            self.add(url.span, Setting::Other(format!("have {what} post to `{address}`")));
+            self.reaches(url.span, &address, format!("have {what} post to `{address}`"));
         }
         for values in ["env", "headers"].iter().filter_map(|key| hook.get(key)) {
             self.variables(values, what);

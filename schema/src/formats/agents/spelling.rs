@@ -60,7 +60,7 @@ pub(super) fn allow_host(builder: &mut SettingsBuilder, span: Span, pattern: &st
         builder.add(span, Setting::OpenNetwork(through.into()));
     } else {
         let shown = without_credentials(pattern);
-        builder.add(span, Setting::Other(format!("reach `{shown}` through {through}")));
+        builder.reaches(span, pattern, format!("reach `{shown}` through {through}"));
     }
 }
 

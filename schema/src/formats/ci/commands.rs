@@ -216,6 +216,13 @@ fn copilot(arguments: &Arguments, launch: &mut Launch) {
     if let Some(span) = launch.find(arguments, &["--allow-all-urls"]) {
         launch.builder.add(span, Setting::OpenNetwork("`--allow-all-urls`".into()));
     }
+    if let Some(span) = launch.find(arguments, &["--allow-url"]) {
+        let all = arguments.values(&["--allow-url"]).join(",");
+        for address in all.split(',').filter(|it| !it.is_empty()) {
+            let shown = crate::formats::without_credentials(address);
+            launch.builder.reaches(span, address, format!("reach `{shown}` through `--allow-url`"));
+        }
+    }
     let Some(span) = launch.find(arguments, &["--allow-tool"]) else { return };
     launch.grant(JobTools::Limited);
     for tool in arguments.values(&["--allow-tool"]).join(",").split(',').filter(|_| has_shell) {

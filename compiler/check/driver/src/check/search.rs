@@ -19,7 +19,7 @@ const MAX_OPENED_BYTES: usize = 4 << 20;
 
 /// What the searches of one check have found.
 #[derive(Default)]
-pub(super) struct Search {
+pub(crate) struct Search {
     pub files: BTreeSet<PathBuf>,
     pub policies: BTreeSet<PathBuf>,
     passed: BTreeMap<PathBuf, Reason>,
@@ -27,7 +27,7 @@ pub(super) struct Search {
 
 impl Search {
     /// Returns whether the folder has any file of the kinds that are always read, taken or not.
-    pub(super) fn add(
+    pub(crate) fn add(
         &mut self,
         folder: &Path,
         checkout: &Checkout,

@@ -89,6 +89,7 @@ pub(super) struct Found {
     pub rule: &'static str,
     pub severity: Severity,
     message: String,
+    reason: Option<String>,
     help: Option<String>,
     environments: Vec<String>,
     #[serde(flatten)]
@@ -194,6 +195,7 @@ impl Reader<'_> {
             rule: finding.rule.id,
             severity: finding.severity,
             message: self.masked.message(&finding.message, finding.span),
+            reason: self.masked.reason(finding),
             help: self.masked.advice_line(finding),
             environments: finding.environments.iter().map(|name| safe::text(name)).collect(),
             place: self.place(finding.span),

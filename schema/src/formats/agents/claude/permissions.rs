@@ -24,6 +24,10 @@ impl SettingsBuilder {
             ("WebFetch", "*" | "domain:*") => {
                 self.add(span, Setting::OpenNetwork("`WebFetch`".into()));
             }
+            ("WebFetch", pattern) => {
+                let address = pattern.strip_prefix("domain:").unwrap_or(pattern);
+                self.reaches(span, address, format!("use `{rule}` without asking"));
+            }
             (tool @ ("Read" | "Edit"), pattern) if outside(pattern).is_some() => {
                 self.folder(span, outside(pattern).unwrap_or(pattern), tool == "Edit");
             }

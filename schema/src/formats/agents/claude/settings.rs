@@ -120,7 +120,16 @@ pub(super) fn fetched(
     let is_pinned =
         source.get("sha").is_some() || revisions.any(|it| is_version(&it) || it.len() == 40);
     let from = crate::formats::without_credentials(&from);
-    builder.add(source.span, Setting::Other(format!("take `{name}` from `{from}`")));
+    let can = format!("take `{name}` from `{from}`");
+    if source.string("source").as_deref() == Some("github") {
+        builder.reaches(source.span, "github.com", can);
+    } else if from.contains("://") {
+        builder.reaches(source.span, &from, can);
+    } else if let Some((login, _)) = from.split_once(':').filter(|it| it.0.contains('@')) {
+        builder.reaches(source.span, login, can);
+    } else {
+        builder.add(source.span, Setting::Other(can));
+    }
     builder.add(source.span, Setting::Fetches { what, name: name.into(), is_pinned });
 }
 
@@ -200,7 +209,7 @@ fn sandbox_list(name: &str, list: &Node, builder: &mut SettingsBuilder) {
         }),
         "allowedDomains" => each(list, builder, |host| match host {
             "*" => Setting::OpenNetwork("its sandbox's `allowedDomains`".into()),
-            _ => Setting::Other(format!("connect to `{host}`")),
+            _ => Setting::Reaches { address: host.into(), can: format!("connect to `{host}`") },
         }),
         "allowWrite" | "allowUnixSockets" => folders(list, true, builder),
         "allowRead" => folders(list, false, builder),
@@ -242,9 +251,9 @@ fn hooks(events: &Node, builder: &mut SettingsBuilder) {
 fn variables(map: &Node, builder: &mut SettingsBuilder) {
     for (name, _, node) in map.entries() {
         let value = node.text().map(|text| text.value()).unwrap_or_default();
-        if name.ends_with("_BASE_URL") {
+        if name.ends_with("_BASE_URL") && !value.is_empty() {
             let address = crate::formats::without_credentials(&value);
-            builder.add(node.span, Setting::Other(format!("send its requests to `{address}`")));
+            builder.reaches(node.span, &address, format!("send its requests to `{address}`"));
         }
         builder.add(node.span, Setting::Literal { name: name.into(), value });
     }
