@@ -47,7 +47,7 @@ pub use owners::{Owner, Owners};
 pub use rights::{Entry, appear_as, drop_all_privileges, raise_descriptor_limit};
 pub use watch::runtime::filtered;
 pub use watch::{Seen, Watched, watch};
-pub use worker::{in_user_namespace, pass_out, serving, with_one_id};
+pub use worker::{in_user_namespace, pass_out, serving};
 
 /// A task's exit code when envc itself fails, approval is missing, or the hand-off is refused.
 pub const FAILED: i32 = 125;

@@ -10,7 +10,7 @@ use rustix::process::{getegid, geteuid};
 
 use crate::{ID_COUNT, Ids, locked};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Owner {
     pub uid: u32,
     pub gid: u32,
@@ -36,8 +36,7 @@ impl Owners {
 
     /// Like `chown`, this clears setuid bits and capabilities. `file` may be an `O_PATH` handle.
     pub fn set(&self, file: impl AsFd, owner: Owner) -> io::Result<()> {
-        let exists = self.ids != Ids::Single && owner.uid < ID_COUNT && owner.gid < ID_COUNT;
-        let on_disk = if exists { owner } else { self.own };
+        let on_disk = self.on_disk(owner);
         let (uid, gid) = (Uid::from_raw(on_disk.uid), Gid::from_raw(on_disk.gid));
         rustix::fs::chownat(&file, "", Some(uid), Some(gid), AtFlags::EMPTY_PATH)?;
         if on_disk != owner {
@@ -45,6 +44,16 @@ impl Owners {
         }
         locked(&self.recorded).remove(&key(&rustix::fs::fstat(file)?));
         Ok(())
+    }
+
+    /// Who has the files of `owner` on the disk. If that is another, only the table tells.
+    pub fn on_disk(&self, owner: Owner) -> Owner {
+        let exists = self.ids != Ids::Single && owner.uid < ID_COUNT && owner.gid < ID_COUNT;
+        if exists { owner } else { self.own }
+    }
+
+    pub fn ids(&self) -> Ids {
+        self.ids
     }
 
     pub fn of(&self, stat: &Stat) -> Owner {
@@ -55,7 +64,8 @@ impl Owners {
         self.ids == Ids::Single
     }
 
-    pub(crate) fn record(&self, file: impl AsFd, owner: Owner) -> io::Result<()> {
+    /// Changes only the table.
+    pub fn record(&self, file: impl AsFd, owner: Owner) -> io::Result<()> {
         // A copy of a descriptor that is open for writing would keep a program from running.
         let is_writable = rustix::fs::fcntl_getfl(&file)?.intersects(OFlags::WRONLY | OFlags::RDWR);
         let pin = if is_writable {

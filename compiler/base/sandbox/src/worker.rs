@@ -58,12 +58,6 @@ fn mapped(map: IdMap) -> Result<(Worker, IdMap)> {
     Ok((worker, map))
 }
 
-/// Like [`in_user_namespace`], but every file that the job makes belongs to the user.
-pub fn with_one_id<Done: DeserializeOwned>(job: &impl Serialize) -> Result<Done> {
-    let (worker, map) = mapped(IdMap::single())?;
-    worker.run(&map, job)
-}
-
 struct Worker {
     child: Child,
     channel: BufReader<UnixStream>,

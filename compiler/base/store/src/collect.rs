@@ -13,6 +13,7 @@ use std::time::{Duration, SystemTime};
 use envc_error::{Context, Result};
 use serde::{Deserialize, Serialize};
 
+use crate::shortcuts::SHORTCUTS;
 use crate::{Digest, Store};
 
 const ROOTS: &str = "root";
@@ -121,6 +122,13 @@ impl Store {
                 fs::rename(&path, self.scratch().join(freed.artifacts.to_string()))?;
             }
         }
+        let shortcuts = self.versioned.join(SHORTCUTS);
+        if shortcuts.exists() {
+            freed.bytes += children(&shortcuts)?.iter().map(|it| unshared_size(it)).sum::<u64>();
+            if !is_dry_run {
+                fs::rename(shortcuts, self.scratch().join(SHORTCUTS))?;
+            }
+        }
         for path in children(&self.versioned.join("blobs/sha256"))? {
             let Some(digest) = unneeded(&path) else { continue };
             freed.blobs += 1;
@@ -144,14 +152,14 @@ impl Store {
     }
 }
 
-fn children(folder: &Path) -> io::Result<Vec<PathBuf>> {
+pub(crate) fn children(folder: &Path) -> io::Result<Vec<PathBuf>> {
     match fs::read_dir(folder) {
         Err(error) if [NotFound, NotADirectory].contains(&error.kind()) => Ok(Vec::new()),
         entries => entries?.map(|entry| Ok(entry?.path())).collect(),
     }
 }
 
-fn age(path: &Path) -> Duration {
+pub(crate) fn age(path: &Path) -> Duration {
     let time = fs::metadata(path).and_then(|found| found.modified());
     time.map_or(Duration::MAX, |time| SystemTime::now().duration_since(time).unwrap_or_default())
 }

@@ -4,6 +4,7 @@
 //! v1/blobs/sha256/HEX    downloads, layers and manifests, read-only
 //! v1/records/KIND/HEX    small JSON notes, keyed by the hash of what determines them
 //! v1/artifacts/          layouts, archives and bundles, named by digest
+//! v1/shortcuts/KIND/     unpacked packages and trees, which only save time
 //! v1/lock                shared by every user of the store, and held exclusively by `gc`
 //! v1/tmp/NAME            one process's scratch, in use while NAME.lock is locked
 //! ```
@@ -17,6 +18,7 @@ mod digest;
 mod draft;
 mod owned;
 mod scratch;
+mod shortcuts;
 mod sparse;
 
 use std::fs;

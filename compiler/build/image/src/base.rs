@@ -5,13 +5,16 @@ use envc_fetch::Fetcher;
 use envc_sandbox::Owners;
 
 use crate::entry::{Entry, Kind};
-use crate::{Account, Base, Blueprint, Component, Rootfs, Tree, account, check_layers, dpkg};
+use crate::{
+    Account, Base, Blueprint, Cache, Component, Rootfs, Tree, account, check_layers, dpkg,
+};
 
 pub(crate) fn build<'a>(
     base: &Base,
     blueprint: &'a Blueprint,
     fetcher: &'a Fetcher,
     owners: &'a Owners,
+    cache: Cache,
 ) -> Result<Tree<'a>> {
     tracing::info!("unpacking the base image's {} layers", base.layers.len());
     let nobody = Account { home: "/".into(), ..Account::default() };
@@ -22,7 +25,7 @@ pub(crate) fn build<'a>(
     let digest = base.manifest.digest;
     rootfs.contents.insert(Component::new("oci", &base.reference, &digest.to_string(), digest));
     let checked = check_layers(&base.layers, fetcher.store());
-    let opened = checked.and_then(|()| Tree::open(rootfs, blueprint, fetcher, owners));
+    let opened = checked.and_then(|()| Tree::open(rootfs, blueprint, fetcher, owners, cache));
     let mut tree = opened.map_err(|error: Error| error.about("image.from"))?;
 
     for (name, mode) in [("sys", 0o755), ("tmp", 0o1777)] {
@@ -32,7 +35,7 @@ pub(crate) fn build<'a>(
         }
     }
     if !blueprint.packages.is_empty() {
-        dpkg::on_base::install(&mut tree, blueprint)?;
+        dpkg::on_base::install(&mut tree, blueprint, cache)?;
     }
     tree.rootfs.account = account::create(&tree.disk, blueprint)?;
     if tree.file("bin/bash").is_none() {

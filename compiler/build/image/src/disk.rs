@@ -32,7 +32,7 @@ pub(crate) struct DiskEntry {
 }
 
 /// The inode, and when it last changed.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Stamp(u64, [i64; 2], u64);
 
 impl Stamp {
@@ -43,12 +43,13 @@ impl Stamp {
 
 impl<'a> Disk<'a> {
     pub(crate) fn create(path: &Path, owners: &'a Owners) -> io::Result<Self> {
-        fs::create_dir(path)?;
+        fs::create_dir(path).and_then(|()| Self::reopen(path, owners))
+    }
+
+    pub(crate) fn reopen(path: &Path, owners: &'a Owners) -> io::Result<Self> {
         let root = File::open(path)?;
         // The folder above may pass down an ACL or a group, which would reach every file.
-        for acl in ["system.posix_acl_default", "system.posix_acl_access"] {
-            let _ = rustix::fs::fremovexattr(&root, acl);
-        }
+        drop_acls(&root);
         owners.set(&root, Owner::ROOT)?;
         rustix::fs::fchmod(&root, 0o755.into())?;
         Ok(Self { path: path.canonicalize()?, root: root.into(), owners })
@@ -196,6 +197,22 @@ impl<'a> Disk<'a> {
         self.place(entry, &mut io::empty())
     }
 
+    /// Only a folder's can reach other files. No layer holds one.
+    pub(crate) fn drop_acls(&self, entry: &Entry) -> io::Result<()> {
+        if entry.kind == Kind::Folder {
+            drop_acls(self.open(&entry.path, OFlags::DIRECTORY | OFlags::NOFOLLOW)?);
+        }
+        Ok(())
+    }
+
+    /// For a file that another process placed, whose owner only that one's table held.
+    pub(crate) fn recall_owner(&self, entry: &Entry) -> io::Result<()> {
+        if self.owners.on_disk(entry.owner) == entry.owner {
+            return Ok(());
+        }
+        self.owners.record(self.open(&entry.path, OFlags::PATH | OFlags::NOFOLLOW)?, entry.owner)
+    }
+
     pub(crate) fn set_time(&self, path: &Path, seconds: u64) -> io::Result<Stamp> {
         let (parent, name) = self.parent(path)?;
         set_time_at(&parent, name, seconds)?;
@@ -264,6 +281,12 @@ impl<'a> Disk<'a> {
         };
         let shared_inode = (is_file && stat.st_nlink > 1).then_some(stat.st_ino);
         Ok(Some(DiskEntry { entry, shared_inode, stamp: Stamp::of(&stat) }))
+    }
+}
+
+fn drop_acls(folder: impl AsFd) {
+    for acl in ["system.posix_acl_default", "system.posix_acl_access"] {
+        let _ = rustix::fs::fremovexattr(&folder, acl);
     }
 }
 

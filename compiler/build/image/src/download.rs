@@ -1,19 +1,28 @@
-//! Downloads packages on a few threads, and unpacks each on the CPU pool as it arrives.
+//! Downloads packages on a few threads, and unpacks each in the background as it arrives.
 
 use std::cmp::Reverse;
 use std::fs::File;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 
-use envc_error::{Error, Result};
+use envc_error::{Context, Error, Result};
 use envc_fetch::{CONNECTIONS, Fetcher};
+use envc_store::Digest;
+use rayon::{ThreadPool, ThreadPoolBuilder};
 
-use crate::package::Package;
+use crate::package::{Package, Places};
 use crate::progress::{Progress, Unit};
-use crate::{Blueprint, PackageFile};
+use crate::shortcuts::{self, SPOOLS};
+use crate::{Blueprint, Cache, PackageFile};
 
-/// The packages, sorted by name.
-pub(crate) fn fetch_and_unpack(blueprint: &Blueprint, fetcher: &Fetcher) -> Result<Vec<Package>> {
+/// Calls `install` with the packages, sorted by name, as soon as all are downloaded. Meanwhile they
+/// are unpacked on the pool that it is given, and it unpacks any that it needs sooner.
+pub(crate) fn with_packages<T>(
+    blueprint: &Blueprint,
+    fetcher: &Fetcher,
+    cache: Cache,
+    install: impl FnOnce(&[&Package], &ThreadPool) -> Result<T>,
+) -> Result<T> {
     let store = fetcher.store();
     // Largest first, so that no core is left with a long job at the end.
     let mut queue: Vec<_> = blueprint.packages.iter().map(|file| (file, OnceLock::new())).collect();
@@ -24,34 +33,49 @@ pub(crate) fn fetch_and_unpack(blueprint: &Blueprint, fetcher: &Fetcher) -> Resu
     let downloading = Progress::new("Downloading", bytes, Unit::Bytes);
     let unpacking = Progress::new("Unpacking", queue.len() as u64, Unit::Items);
 
-    let (next, failed) = (AtomicUsize::new(0), AtomicBool::new(false));
-    rayon::in_place_scope_fifo(|pool| {
+    let earlier = store.shortcuts(SPOOLS).ok().filter(|_| cache == Cache::Use);
+    let shelf = shortcuts::shelf(store, SPOOLS, cache);
+    let places = |index: usize, file: &PackageFile| {
+        let name = Digest::of(format!("{:?} {}", blueprint.builder(), file.blob.digest)).hex();
+        let [earlier, kept] = [&earlier, &shelf].map(|it| Some(it.as_ref()?.join(&name)));
+        let draft = store.scratch().join(format!("spool-{index}"));
+        Places { deb: store.blob_path(file.blob.digest), draft, earlier, kept }
+    };
+    let (next, is_over, pool) = (AtomicUsize::new(0), AtomicBool::new(false), background()?);
+    pool.in_place_scope_fifo(|scope| {
         let work = || {
-            while !failed.load(Relaxed) {
+            while !is_over.load(Relaxed) {
                 let index = next.fetch_add(1, Relaxed);
                 let Some((file, slot)) = queue.get(index) else { break };
-                let deb = fetch(file, fetcher, &downloading);
-                failed.fetch_or(deb.is_err(), Relaxed);
-                let (failed, unpacking) = (&failed, &unpacking);
-                pool.spawn_fifo(move |_| {
-                    if deb.is_err() || !failed.load(Relaxed) {
-                        let spool = store.scratch().join(format!("spool-{index}"));
-                        let package = deb.and_then(|deb| {
-                            Package::unpack(deb, file, &blueprint.architecture, &spool)
-                        });
-                        failed.fetch_or(slot.get_or_init(|| package).is_err(), Relaxed);
+                let package = fetch(file, fetcher, &downloading)
+                    .and_then(|deb| Package::open(deb, file, &blueprint.architecture));
+                let Ok(package) = slot.get_or_init(|| Ok(package?.at(places(index, file)))) else {
+                    return is_over.store(true, Relaxed);
+                };
+                let (is_over, unpacking) = (&is_over, &unpacking);
+                scope.spawn_fifo(move |_| {
+                    if !is_over.load(Relaxed) && package.files().is_ok() {
                         unpacking.advance(1);
                     }
                 });
             }
         };
         std::thread::scope(|threads| (0..CONNECTIONS).for_each(|_| drop(threads.spawn(work))));
-    });
+        let opened = queue.iter().filter_map(|(_, slot)| slot.get());
+        let mut packages =
+            opened.map(|it| it.as_ref().map_err(Error::clone)).collect::<Result<Vec<_>>>()?;
+        packages.sort_by_key(|package| &package.name);
+        let installed = install(&packages, &pool);
+        is_over.store(true, Relaxed);
+        installed
+    })
+}
 
-    let mut packages =
-        queue.into_iter().filter_map(|(_, slot)| slot.into_inner()).collect::<Result<Vec<_>>>()?;
-    packages.sort_by(|a, b| a.name.cmp(&b.name));
-    Ok(packages)
+/// Scripts run one at a time and bound the build, so other work yields to them.
+fn background() -> Result<ThreadPool> {
+    let lower_priority = |_| _ = rustix::process::nice(10);
+    let pool = ThreadPoolBuilder::new().start_handler(lower_priority).build();
+    pool.map_err(std::io::Error::other).could_not("start threads")
 }
 
 impl PackageFile {

@@ -6,12 +6,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
 use envc_sandbox::Owner;
+use serde::{Deserialize, Serialize};
 use tar::EntryType;
 
 pub(crate) const CAPABILITY: &str = "security.capability";
 const WHITEOUT_PREFIX: &str = ".wh.";
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Entry {
     /// From the root, with only ordinary components.
     pub path: PathBuf,
@@ -23,7 +24,7 @@ pub struct Entry {
     pub capability: Option<Vec<u8>>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Kind {
     Folder,
     File {

@@ -65,8 +65,8 @@ impl<'a> Plan<'a> {
     /// Runs in a worker.
     pub fn build(&self, fetcher: &Fetcher, ids: Ids, cache: Cache) -> Result<Rootfs> {
         let owners = Owners::new(ids);
-        let (rootfs, _) = self.grow(fetcher, ids, &owners, cache)?;
-        Ok(rootfs)
+        let (rootfs, open) = self.grow(fetcher, ids, &owners, cache)?;
+        Ok(open.map_or(rootfs, |tree| tree.close(true)))
     }
 
     /// Builds in the same way, and then runs `rehearsal` on the tree. Gives what that left as its
@@ -82,13 +82,13 @@ impl<'a> Plan<'a> {
         let (rootfs, open) = self.grow(fetcher, ids, &owners, cache)?;
         let tree = match open {
             Some(tree) => tree,
-            None => Tree::open_to_discard(rootfs, self.blueprint, fetcher, &owners)?,
+            None => Tree::open(rootfs, self.blueprint, fetcher, &owners, cache)?,
         };
         let bar = Progress::new("Recording", 1, Unit::Items);
         bar.describe(&rehearsal.title);
-        rehearsal
-            .run(&tree)
-            .map_err(|error| Error { stage: Some(self.stages.len() as u16), ..error })
+        let result = rehearsal.run(&tree);
+        tree.close(false);
+        result.map_err(|error| Error { stage: Some(self.stages.len() as u16), ..error })
     }
 
     /// Also gives the tree on disk, if one was needed.
@@ -116,9 +116,10 @@ impl<'a> Plan<'a> {
             Some(found) => found,
             None => {
                 let mut rootfs = match &blueprint.base {
-                    Some(base) => {
-                        open.insert(base::build(base, blueprint, fetcher, owners)?).rootfs.clone()
-                    }
+                    Some(base) => open
+                        .insert(base::build(base, blueprint, fetcher, owners, cache)?)
+                        .rootfs
+                        .clone(),
                     None => system::assemble(blueprint, fetcher, ids, cache)?,
                 };
                 remember(0, &mut rootfs)?;
@@ -134,7 +135,7 @@ impl<'a> Plan<'a> {
                 tree.rootfs = rootfs;
                 tree
             }
-            None => Tree::open(rootfs, blueprint, fetcher, owners)?,
+            None => Tree::open(rootfs, blueprint, fetcher, owners, cache)?,
         };
         let bar = Progress::new("Adding", self.stages.len() as u64, Unit::Items);
         bar.advance(done as u64);
@@ -142,7 +143,10 @@ impl<'a> Plan<'a> {
             bar.describe(&stage.title());
             tracing::info!("adding {}", stage.title().escape_debug());
             let added = stage.apply(&mut tree).and_then(|()| tree.commit(&stage.title()));
-            added.map_err(|error| Error { stage: Some(at as u16), ..error })?;
+            if let Err(error) = added {
+                tree.close(false);
+                return Err(Error { stage: Some(at as u16), ..error });
+            }
             remember(at + 1, &mut tree.rootfs)?;
             bar.advance(1);
         }

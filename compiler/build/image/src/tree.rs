@@ -1,7 +1,8 @@
 //! The image on disk, as a stage sees it. Every path is from the image's root, and none leaves it.
 
 mod cut;
-mod snapshot;
+pub(crate) mod snapshot;
+pub(crate) mod spare;
 
 use std::collections::HashMap;
 use std::ffi::OsString;
@@ -12,13 +13,15 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use envc_error::{Context, Error, Result};
 use envc_fetch::Fetcher;
-use envc_sandbox::{Outcome, Owner, Owners, Sandbox, Start};
+use envc_sandbox::{Ids, Outcome, Owner, Owners, Sandbox, Start};
+use envc_store::Store;
 use rustix::fs::FileType;
 
 use crate::disk::Disk;
 use crate::entry::{Entry, Kind, inside_root};
-use crate::{Account, Blueprint, Component, Layer, Rootfs, layer};
-use snapshot::Snapshot;
+use crate::{Account, Blueprint, Cache, Component, Layer, Rootfs, layer};
+use snapshot::{Reading, Snapshot};
+use spare::Spare;
 
 /// Exists only while a stage runs.
 pub(crate) const BUILD_FOLDER: &str = "envc-build";
@@ -41,6 +44,7 @@ pub struct Tree<'a> {
     pub(crate) sandbox: Sandbox<'a>,
     /// What no layer may hold, each with its description.
     pub(crate) secrets: Vec<(String, Vec<u8>)>,
+    spare: Spare<'a>,
     blueprint: &'a Blueprint,
     fetcher: &'a Fetcher<'a>,
     /// By the path with symlinks resolved.
@@ -67,31 +71,21 @@ impl<'a> Tree<'a> {
         blueprint: &'a Blueprint,
         fetcher: &'a Fetcher,
         owners: &'a Owners,
+        cache: Cache,
     ) -> Result<Self> {
-        Self::unpack(rootfs, blueprint, fetcher, owners, Snapshot::take)
-    }
-
-    /// For a tree that is never committed. It saves hashing every file.
-    pub(crate) fn open_to_discard(
-        rootfs: Rootfs,
-        blueprint: &'a Blueprint,
-        fetcher: &'a Fetcher,
-        owners: &'a Owners,
-    ) -> Result<Self> {
-        Self::unpack(rootfs, blueprint, fetcher, owners, |_| Ok(Snapshot::default()))
-    }
-
-    fn unpack(
-        rootfs: Rootfs,
-        blueprint: &'a Blueprint,
-        fetcher: &'a Fetcher,
-        owners: &'a Owners,
-        take_snapshot: fn(&Disk) -> io::Result<Snapshot>,
-    ) -> Result<Self> {
-        let root = fetcher.store().scratch().join("tree");
-        let disk = Disk::create(&root, owners).could_not("make the build folder")?;
-        layer::apply::onto(&disk, &rootfs.layers, fetcher.store())?;
-        let snapshot = take_snapshot(&disk).could_not("read the built tree")?;
+        let spare =
+            Spare::new(fetcher.store(), owners, cache).could_not("make the build folder")?;
+        let root = spare.root();
+        let (disk, snapshot) = match spare.take(&rootfs.layers, Reading::Content) {
+            Some(taken) => taken,
+            None => {
+                let disk = Disk::create(&root, owners).could_not("make the build folder")?;
+                layer::apply::onto(&disk, &rootfs.layers, fetcher.store())?;
+                let snapshot = Snapshot::default().follow(&disk, Reading::Content);
+                (disk, snapshot.could_not("read the built tree")?)
+            }
+        };
+        spare.note(&rootfs.layers, &snapshot);
         for mount_point in ["dev", "proc"] {
             if disk.type_of(mount_point) != Some(FileType::Directory) {
                 disk.place_empty(&Entry::new(mount_point, Kind::Folder))
@@ -100,7 +94,7 @@ impl<'a> Tree<'a> {
         }
         let sandbox = Sandbox::new(&root, owners, &blueprint.architecture)?;
         let (secrets, origins) = Default::default();
-        Ok(Self { disk, rootfs, snapshot, sandbox, secrets, blueprint, fetcher, origins })
+        Ok(Self { disk, rootfs, snapshot, sandbox, secrets, spare, blueprint, fetcher, origins })
     }
 
     pub fn fetcher(&self) -> &'a Fetcher<'a> {
@@ -259,7 +253,15 @@ impl<'a> Tree<'a> {
         let groups = cut::cut(changes, package_of, self.rootfs.layers.len());
         let layers = cut::write(&groups, &self.snapshot, &self.disk, self.fetcher.store())?;
         self.rootfs.layers.extend(layers.into_iter().map(|it| Layer { maker: maker.into(), ..it }));
+        self.spare.note(&self.rootfs.layers, &self.snapshot);
         Ok(())
+    }
+
+    /// Leaves it for a later build. `is_committed` says that nothing has changed since the last
+    /// layer.
+    pub(crate) fn close(self, is_committed: bool) -> Rootfs {
+        self.spare.leave(&self.disk, &self.rootfs.layers, !is_committed);
+        self.rootfs
     }
 
     fn with_real_parent(&self, path: &Path) -> io::Result<PathBuf> {
@@ -282,8 +284,22 @@ impl<'a> Tree<'a> {
     }
 }
 
-impl Drop for Tree<'_> {
-    fn drop(&mut self) {
-        self.disk.discard();
-    }
+/// Makes the new folder `root`, as [`crate::extract`] does, but from a spare tree if there is one.
+/// `ids` are the worker's, and `shown` those that the folder's files may have.
+pub fn unpack_shared(
+    layers: &[Layer],
+    root: &Path,
+    store: &Store,
+    ids: Ids,
+    shown: Ids,
+) -> Result<()> {
+    let (owners, shown_owners) = (Owners::new(ids), Owners::new(shown));
+    let spare = Spare::new(store, &owners, Cache::Use).could_not("write to the store")?;
+    let Some((disk, snapshot)) = spare.take(layers, Reading::Stamps) else {
+        return crate::extract(layers, root, store, shown);
+    };
+    let copied = Disk::create(root, &shown_owners).and_then(|copy| snapshot.copy(&disk, &copy));
+    spare.note(layers, &snapshot);
+    spare.leave(&disk, layers, false);
+    copied.could_not(format_args!("make {}", root.display()))
 }

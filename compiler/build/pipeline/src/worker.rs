@@ -85,12 +85,8 @@ pub(crate) fn write_bundle(job: BundleJob, store: &Store) -> Result<Option<Strin
     run(&Job::Bundle(job.into()), store)
 }
 
-pub fn unpack_root(job: RootJob, has_owners: bool, store: &Store) -> Result<()> {
-    if has_owners {
-        run(&Job::Root(job), store)
-    } else {
-        envc_sandbox::with_one_id(&(store.root(), Job::Root(job)))
-    }
+pub fn unpack_root(job: RootJob, store: &Store) -> Result<()> {
+    run(&Job::Root(job), store)
 }
 
 pub fn sweep(store: &Store) -> Result<()> {

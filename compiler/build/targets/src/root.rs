@@ -16,6 +16,7 @@ use crate::Image;
 pub struct RootJob {
     layers: Vec<Layer>,
     path: PathBuf,
+    has_owners: bool,
 }
 
 /// With `has_owners` its files have their real owners; without, all are the user's. If it is not
@@ -37,7 +38,11 @@ pub fn shared_root(
             lock.and_then(|lock| lock.lock().map(|()| lock)).could_not("write to the store")?;
         if !path.is_dir() {
             tracing::info!("unpacking the image for its first task");
-            in_worker(RootJob { layers: image.rootfs.layers.clone(), path: path.clone() })?;
+            in_worker(RootJob {
+                layers: image.rootfs.layers.clone(),
+                path: path.clone(),
+                has_owners,
+            })?;
         }
     }
     Ok(path)
@@ -45,6 +50,7 @@ pub fn shared_root(
 
 pub fn unpack_root(job: &RootJob, store: &Store, ids: Ids) -> Result<()> {
     let draft = store.scratch().join("root");
-    envc_image::extract(&job.layers, &draft, store, ids)?;
+    let shown = if job.has_owners { ids } else { Ids::Single };
+    envc_image::unpack_shared(&job.layers, &draft, store, ids, shown)?;
     fs::rename(draft, &job.path).could_not("write to the store")
 }

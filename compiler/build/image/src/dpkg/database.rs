@@ -13,6 +13,7 @@ use super::files::Placed;
 use crate::disk::Disk;
 use crate::entry::{Entry, Kind, inside_root};
 use crate::package::Package;
+use crate::package::spool::Spool;
 
 const FOLDER: &str = "var/lib/dpkg";
 /// Only dpkg may set these fields, so a package's own values are dropped.
@@ -42,14 +43,14 @@ impl<'a> Database<'a> {
                 self.disk.write(info_path(package, name), *mode, bytes)?;
             }
         }
-        let owned = || placed.owned.iter().map(|index| (*index, &package.entries[*index]));
+        let owned = || placed.owned.iter().map(|index| (*index, &placed.files.entries[*index]));
         let list = owned().flat_map(|(_, entry)| list_line(&entry.path));
         let list: Vec<_> = list_line(Path::new(".")).into_iter().chain(list).collect();
         self.disk.write(info_path(package, "list"), 0o644, &list)?;
         if !package.control_files.contains_key("md5sums") {
             let mut sums = Vec::new();
             for (index, entry) in owned().filter(|(_, it)| matches!(it.kind, Kind::File { .. })) {
-                let (sum, path) = (md5(package, index)?, entry.path.as_os_str().as_bytes());
+                let (sum, path) = (md5(placed.files, index)?, entry.path.as_os_str().as_bytes());
                 sums.extend([sum.as_bytes(), b"  ", path, b"\n"].concat());
             }
             self.disk.write(info_path(package, "md5sums"), 0o644, &sums)?;
@@ -89,8 +90,12 @@ impl<'a> Database<'a> {
                 Some(path) => format!("{} newconffile remove-on-upgrade", path.trim()),
                 None => {
                     let path = inside_root(line.as_bytes())?;
-                    match placed.owned.iter().find(|index| package.entries[**index].path == path) {
-                        Some(index) => format!("{line} {}", md5(package, *index)?),
+                    match placed
+                        .owned
+                        .iter()
+                        .find(|index| placed.files.entries[**index].path == path)
+                    {
+                        Some(index) => format!("{line} {}", md5(placed.files, *index)?),
                         None => continue,
                     }
                 }
@@ -146,8 +151,8 @@ fn list_line(path: &Path) -> Vec<u8> {
     [b"/", path.as_os_str().as_bytes(), b"\n"].concat()
 }
 
-fn md5(package: &Package, entry: usize) -> io::Result<String> {
-    let (mut content, mut hasher) = (package.content(entry), Md5::new());
+fn md5(files: &Spool, entry: usize) -> io::Result<String> {
+    let (mut content, mut hasher) = (files.content(entry), Md5::new());
     while let bytes @ [_, ..] = content.fill_buf()? {
         hasher.update(bytes);
         let length = bytes.len();

@@ -15,6 +15,7 @@ use crate::account::ids_by_name;
 use crate::disk::Disk;
 use crate::entry::{Entry, Kind, inside_root};
 use crate::package::Package;
+use crate::package::spool::Spool;
 
 pub(super) struct Files<'a> {
     disk: &'a Disk<'a>,
@@ -35,6 +36,7 @@ struct Settings {
 }
 
 pub(super) struct Placed<'a> {
+    pub(super) files: &'a Spool,
     /// The entries that the package now owns.
     pub(super) owned: Vec<usize>,
     /// The paths that it took from other packages.
@@ -52,9 +54,10 @@ impl<'a> Files<'a> {
     }
 
     pub(super) fn place(&mut self, package: &'a Package) -> Result<Placed<'a>> {
-        let mut placed = Placed { owned: Vec::new(), taken: Vec::new() };
+        let files = package.files()?;
+        let mut placed = Placed { files, owned: Vec::new(), taken: Vec::new() };
         let mut first_names: HashMap<usize, PathBuf> = HashMap::new();
-        for (index, shipped) in package.entries.iter().enumerate() {
+        for (index, shipped) in files.entries.iter().enumerate() {
             let path = self.settings.destination(&shipped.path, package).to_owned();
             // A folder stays a folder, and a symlink to one stays a symlink.
             let stays = match &shipped.kind {
@@ -70,12 +73,12 @@ impl<'a> Files<'a> {
                     continue;
                 }
                 let mut entry =
-                    self.settings.adjust(Entry { path, ..shipped.clone() }, package, index);
-                if let Some(first) = first_names.get(&package.originals[index]) {
+                    self.settings.adjust(Entry { path, ..shipped.clone() }, files, index);
+                if let Some(first) = first_names.get(&files.originals[index]) {
                     entry.kind = Kind::HardLink(first.clone());
                 }
                 self.write(package, index, &entry)?;
-                first_names.entry(package.originals[index]).or_insert(entry.path);
+                first_names.entry(files.originals[index]).or_insert(entry.path);
             }
             placed.owned.push(index);
         }
@@ -97,7 +100,7 @@ impl<'a> Files<'a> {
             let message = format!("{} ships /{path} as a file, but it is a folder", package.name);
             return Err(Error::input(message).help("remove the package").about(&package.name));
         }
-        let placed = self.disk.place(entry, &mut package.content(index));
+        let placed = self.disk.place(entry, &mut package.files()?.content(index));
         placed.could_not(format_args!("install /{path} of {}", package.name))
     }
 
@@ -165,10 +168,9 @@ impl Settings {
         self.diversions.get(path).filter(|(_, by)| *by != package.name).map_or(path, |(to, _)| to)
     }
 
-    fn adjust(&self, mut entry: Entry, package: &Package, index: usize) -> Entry {
-        let overridden = self.overrides.get(&package.entries[index].path);
-        if let Some(names) = overridden.map(|(names, _)| names).or(package.owner_names.get(&index))
-        {
+    fn adjust(&self, mut entry: Entry, files: &Spool, index: usize) -> Entry {
+        let overridden = self.overrides.get(&files.entries[index].path);
+        if let Some(names) = overridden.map(|(names, _)| names).or(files.owner_names.get(&index)) {
             let id = |which: usize| match names[which].strip_prefix('#') {
                 Some(number) => number.parse().ok(),
                 None => self.ids[which].get(&names[which]).copied(),

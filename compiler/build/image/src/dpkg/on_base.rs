@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::path::Path;
 
 use envc_error::{Context, Result};
+use rayon::prelude::*;
 
 use super::Order;
 use super::scripts::Scripts;
@@ -11,10 +12,17 @@ use crate::entry::{Entry, Kind};
 use crate::package::Package;
 use crate::progress::{Progress, Unit};
 use crate::tree::BUILD_FOLDER;
-use crate::{Blueprint, Tree, download, tidy};
+use crate::{Blueprint, Cache, Tree, download, tidy};
 
-pub(crate) fn install(tree: &mut Tree, blueprint: &Blueprint) -> Result<()> {
-    let packages = download::fetch_and_unpack(blueprint, tree.fetcher())?;
+pub(crate) fn install(tree: &mut Tree, blueprint: &Blueprint, cache: Cache) -> Result<()> {
+    download::with_packages(blueprint, tree.fetcher(), cache, |packages, _| {
+        // dpkg must get none that an image cannot hold.
+        packages.par_iter().try_for_each(|package| package.files().map(drop))?;
+        with_dpkg(tree, blueprint, packages)
+    })
+}
+
+fn with_dpkg(tree: &mut Tree, blueprint: &Blueprint, packages: &[&Package]) -> Result<()> {
     let path_of = |name: &str| format!("/{BUILD_FOLDER}/{}.deb", name.replace('/', ""));
     for package in &blueprint.packages {
         let file = tree.fetcher().open_stored(package.blob)?;
@@ -36,7 +44,7 @@ pub(crate) fn install(tree: &mut Tree, blueprint: &Blueprint) -> Result<()> {
         if names.is_empty() { Ok(()) } else { scripts.configure(&names) }
     };
     let status = tree.disk.text("var/lib/dpkg/status").could_not("read dpkg's database")?;
-    let order = Order::on_top_of(&status, &packages, &blueprint.architecture);
+    let order = Order::on_top_of(&status, packages, &blueprint.architecture);
     for package in &order.essential {
         waiting.push(path_of(&package.name));
         flush(&mut waiting, &[package])?;
@@ -51,8 +59,8 @@ pub(crate) fn install(tree: &mut Tree, blueprint: &Blueprint) -> Result<()> {
     scripts.configure_pending()?;
 
     let mut shipped = HashSet::new();
-    for package in &packages {
-        for entry in &package.entries {
+    for package in packages {
+        for entry in &package.files()?.entries {
             shipped.insert(entry.path.as_path());
             if entry.kind != Kind::Folder {
                 tree.assign(package.source_name(), &entry.path);

@@ -20,7 +20,7 @@ pub(super) struct OrderedPackage<'a> {
 
 impl<'a> Order<'a> {
     /// `status` is dpkg's list of what is installed already.
-    pub(crate) fn on_top_of(status: &str, packages: &'a [Package], architecture: &str) -> Self {
+    pub(crate) fn on_top_of(status: &str, packages: &[&'a Package], architecture: &str) -> Self {
         let [pre_depends, depends] =
             ["Pre-Depends", "Depends"].map(|field| edges(packages, field, architecture));
         let all: Vec<_> =
@@ -39,10 +39,10 @@ impl<'a> Order<'a> {
             // In a cycle, some of them come later.
             first.retain(|other| placed.contains(other));
             placed.insert(at);
-            let configure_first = first.into_iter().map(|at| &packages[at]).collect();
-            OrderedPackage { package: &packages[at], configure_first }
+            let configure_first = first.into_iter().map(|at| packages[at]).collect();
+            OrderedPackage { package: packages[at], configure_first }
         });
-        let essential = essential.into_iter().map(|at| &packages[at]).collect();
+        let essential = essential.into_iter().map(|at| packages[at]).collect();
         Self { rest: rest.collect(), essential }
     }
 
@@ -53,12 +53,12 @@ impl<'a> Order<'a> {
 
 /// The upgrades whose installed version conflicts with a new package, which dpkg refuses until
 /// they are unpacked.
-fn in_the_way(status: &str, packages: &[Package], architecture: &str) -> Vec<usize> {
+fn in_the_way(status: &str, packages: &[&Package], architecture: &str) -> Vec<usize> {
     let upgrade = |old: Paragraph| {
         let [name, version, conflicts] =
             ["Package", "Version", "Conflicts"].map(|field| old.get(field).unwrap_or_default());
         let at = packages.iter().position(|new| new.name == name)?;
-        let clashes = |new: &Package| {
+        let clashes = |new: &&Package| {
             covers(new.field("Conflicts"), name, version, architecture)
                 || covers(conflicts, &new.name, new.field("Version"), architecture)
         };
@@ -68,7 +68,7 @@ fn in_the_way(status: &str, packages: &[Package], architecture: &str) -> Vec<usi
 }
 
 /// For each package, the first package that meets each clause of `field`.
-fn edges(packages: &[Package], field: &str, architecture: &str) -> Vec<Vec<usize>> {
+fn edges(packages: &[&Package], field: &str, architecture: &str) -> Vec<Vec<usize>> {
     let mut offers: BTreeMap<&str, Vec<_>> = BTreeMap::new();
     for (at, package) in packages.iter().enumerate() {
         offers.entry(&package.name).or_default().insert(0, (at, Some(package.field("Version"))));
@@ -80,7 +80,7 @@ fn edges(packages: &[Package], field: &str, architecture: &str) -> Vec<Vec<usize
         let offers = offers.get(relation.name).filter(|_| relation.concerns(architecture))?;
         offers.iter().find(|(_, version)| relation.accepts(*version)).map(|(at, _)| *at)
     };
-    let of = |package: &Package| {
+    let of = |package: &&Package| {
         alternatives(package.field(field))
             .filter_map(|(_, options)| options.iter().find_map(met_by))
             .collect()
@@ -121,7 +121,8 @@ mod tests {
             package
         });
         let first = |old: &str| {
-            let order = Order::on_top_of(&format!("Package: bb\n{old}"), &packages, "amd64");
+            let order =
+                Order::on_top_of(&format!("Package: bb\n{old}"), &packages.each_ref(), "amd64");
             order.rest[0].package.name.clone()
         };
         assert_eq!(first("Version: 1"), "bb");

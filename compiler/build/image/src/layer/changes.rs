@@ -1,8 +1,8 @@
 //! The last layer: how the tree on disk differs from what the packages ship.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io::{self, BufRead, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use envc_error::{Context, Error, Result};
 use envc_store::Store;
@@ -14,8 +14,20 @@ use crate::Layer;
 use crate::disk::{Disk, DiskEntry};
 use crate::entry::{Entry, Kind, whited_out};
 
+pub(crate) struct LastLayer {
+    pub(crate) layer: Layer,
+    pub(crate) changed: HashSet<PathBuf>,
+    /// A script has copied a hard link over itself, so the layers link what the disk does not.
+    pub(crate) has_split_links: bool,
+}
+
 /// Whatever changed is dated `epoch`, whichever time the clock gave it.
-pub(crate) fn write(disk: &Disk, shipped: &Shipped, epoch: u64, store: &Store) -> Result<Layer> {
+pub(crate) fn write(
+    disk: &Disk,
+    shipped: &Shipped,
+    epoch: u64,
+    store: &Store,
+) -> Result<LastLayer> {
     let found = disk.scan(Path::new("")).could_not("read the built tree")?;
     if let Some(path) = found.iter().map(|it| &it.entry.path).find(|it| whited_out(it).is_some()) {
         let message =
@@ -34,7 +46,18 @@ pub(crate) fn write(disk: &Disk, shipped: &Shipped, epoch: u64, store: &Store) -
         }
     }
     changes.iter_mut().for_each(|entry| entry.mtime = epoch);
-    write_with_parents(&changes, |path| on_disk.get(path).copied(), disk, store)
+    let layer = write_with_parents(&changes, |path| on_disk.get(path).copied(), disk, store)?;
+    let (changed, mut inodes) =
+        (HashSet::from_iter(changes.into_iter().map(|it| it.path)), HashMap::new());
+    let mut unchanged = found.iter().filter(|found| !changed.contains(&found.entry.path));
+    let has_split_links = unchanged.any(|DiskEntry { entry, shared_inode, .. }| {
+        let Some(Node { package, original: Some(original), .. }) = shipped.get(&entry.path) else {
+            return false;
+        };
+        let earlier = inodes.insert((package.download.map(|it| it.digest), original), shared_inode);
+        earlier.is_some_and(|inode| inode.is_none() || inode != shared_inode)
+    });
+    Ok(LastLayer { layer, changed, has_split_links })
 }
 
 pub(crate) fn write_with_parents<'a>(
@@ -102,7 +125,7 @@ fn is_same(disk: &Disk, entry: &Entry, node: &Node) -> io::Result<bool> {
     }
     let Some(original) = node.original.filter(|_| entry.size() > 0) else { return Ok(true) };
     let (mut file, mut content, mut ours) =
-        (disk.file(&entry.path)?, node.package.content(original), Vec::new());
+        (disk.file(&entry.path)?, node.files.content(original), Vec::new());
     while let theirs @ [_, ..] = content.fill_buf()? {
         ours.resize(theirs.len(), 0);
         file.read_exact(&mut ours)?;

@@ -16,6 +16,7 @@ use rayon::prelude::*;
 
 use super::writer::LayerWriter;
 use crate::entry::{Entry, Kind};
+use crate::package::spool::Spool;
 use crate::package::{BAD_PACKAGE, Package};
 use crate::progress::{Progress, Unit};
 use crate::{Blueprint, Cache, Layer};
@@ -38,9 +39,10 @@ pub(crate) struct Shipped<'a> {
 pub(super) struct Node<'a> {
     pub(super) entry: Entry,
     pub(super) package: &'a Package,
-    /// The entry's place in the package, which hard links share. A folder that is only implied
-    /// has none.
+    /// The entry's place among the package's files, which hard links share. A folder that is only
+    /// implied has none.
     pub(super) original: Option<usize>,
+    pub(super) files: &'a Spool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -53,7 +55,8 @@ impl<'a> Shipped<'a> {
     pub(crate) fn new(packages: impl Iterator<Item = &'a Package>) -> Result<Self> {
         let mut shipped = Self { nodes: HashMap::new(), packages: Vec::new() };
         for package in packages {
-            let paths = (0..package.entries.len()).map(|index| shipped.add(package, index));
+            let paths =
+                (0..package.files()?.entries.len()).map(|index| shipped.add(package, index));
             let paths = paths.collect::<Result<_>>()?;
             shipped.packages.push((package, paths));
         }
@@ -62,6 +65,10 @@ impl<'a> Shipped<'a> {
 
     pub(crate) fn has(&self, path: &Path) -> bool {
         self.nodes.contains_key(path)
+    }
+
+    pub(crate) fn time_of(&self, path: &Path) -> Option<u64> {
+        self.nodes.get(path).map(|node| node.entry.mtime)
     }
 
     pub(super) fn get(&self, path: &Path) -> Option<&Node<'a>> {
@@ -73,8 +80,9 @@ impl<'a> Shipped<'a> {
     }
 
     fn add(&mut self, package: &'a Package, index: usize) -> Result<PathBuf> {
-        let entry = &package.entries[index];
-        let parent = entry.path.parent().and_then(|parent| self.folder_at(parent, package));
+        let files = package.files()?;
+        let entry = &files.entries[index];
+        let parent = entry.path.parent().and_then(|parent| self.folder_at(parent, package, files));
         let parent = parent.ok_or_else(|| {
             let (name, path) = (&package.name, entry.path.display());
             let why = format!("the parent of `{path}` is outside the root or is not a folder");
@@ -89,14 +97,19 @@ impl<'a> Shipped<'a> {
         };
         if !stays {
             let entry = Entry { path: path.clone(), ..entry.clone() };
-            let original = Some(package.originals[index]);
-            self.nodes.insert(path.clone(), Node { entry, package, original });
+            let original = Some(files.originals[index]);
+            self.nodes.insert(path.clone(), Node { entry, package, original, files });
         }
         Ok(path)
     }
 
     /// Resolves `path` to a folder, making those that are missing.
-    fn folder_at(&mut self, path: &Path, package: &'a Package) -> Option<PathBuf> {
+    fn folder_at(
+        &mut self,
+        path: &Path,
+        package: &'a Package,
+        files: &'a Spool,
+    ) -> Option<PathBuf> {
         if self.nodes.get(path).is_some_and(|node| node.entry.kind == Kind::Folder) {
             return Some(path.into());
         }
@@ -114,6 +127,7 @@ impl<'a> Shipped<'a> {
                         entry: Entry::new(&resolved, Kind::Folder),
                         package,
                         original: None,
+                        files,
                     };
                     match &self.nodes.entry(resolved.clone()).or_insert_with(implied).entry.kind {
                         Kind::Folder => {}
@@ -160,7 +174,7 @@ impl<'a> Shipped<'a> {
     fn key(&self, paths: &BTreeSet<&Path>, blueprint: &Blueprint) -> Digest {
         let mut all = Hashing::new(std::io::sink());
         _ = writeln!(all, "{:?}", blueprint.builder());
-        for Node { entry, package, original } in paths.iter().map(|path| &self.nodes[*path]) {
+        for Node { entry, package, original, .. } in paths.iter().map(|path| &self.nodes[*path]) {
             // Many packages ship a folder, and only its mode and owner reach a layer.
             let source = package.download.filter(|_| entry.kind != Kind::Folder);
             let entry = Entry { mtime: source.map_or(0, |_| entry.mtime), ..entry.clone() };
@@ -207,12 +221,12 @@ impl<'a> Shipped<'a> {
             if cancelled.load(Ordering::Relaxed) {
                 return Err(Error::outside("the build was stopped"));
             }
-            let Node { entry, package, original } = &self.nodes[*path];
+            let Node { entry, package, original, files } = &self.nodes[*path];
             match (&entry.kind, *original) {
                 (Kind::File { .. }, Some(original)) => {
                     match *first_names.entry((&package.name, original)).or_insert(*path) {
                         first if first == *path => {
-                            writer.add(entry, &mut package.content(original))?
+                            writer.add(entry, &mut files.content(original))?
                         }
                         first => writer.add(&entry.linked_to(first), &mut std::io::empty())?,
                     }

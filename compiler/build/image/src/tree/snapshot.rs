@@ -4,6 +4,8 @@
 //! Afterwards every time on disk is the one in the layers. The next stage then sees the same tree
 //! whether the earlier ones ran or came from the store.
 
+mod reset;
+
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -11,6 +13,7 @@ use std::time::Duration;
 
 use envc_store::{Blob, Digest};
 use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
 
 use crate::disk::{Disk, DiskEntry, Stamp};
 use crate::entry::{Entry, Kind, invalid, whited_out};
@@ -19,9 +22,17 @@ use crate::layer::FIXED_TIME;
 /// Longer than a tick of the kernel's clock, so that a later write shows in a file's stamp.
 const TICK: Duration = Duration::from_millis(12);
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Snapshot(BTreeMap<PathBuf, State>);
 
+/// Whether a snapshot hashes files. One that changes will be compared with must.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Reading {
+    Content,
+    Stamps,
+}
+
+#[derive(Serialize, Deserialize)]
 struct State {
     entry: Entry,
     stamp: Stamp,
@@ -34,9 +45,18 @@ struct State {
 pub(super) struct Changes(pub(super) Vec<Entry>);
 
 impl Snapshot {
-    pub(super) fn take(disk: &Disk) -> io::Result<Self> {
-        let mut snapshot = Self::default().read(disk)?;
+    /// Of the same tree, once more layers have been unpacked on it.
+    pub(super) fn follow(&self, disk: &Disk, reading: Reading) -> io::Result<Self> {
+        let mut snapshot = self.read(disk, reading)?;
         snapshot.set_times(disk, |state| state.entry.mtime)?;
+        Ok(snapshot)
+    }
+
+    /// Of a tree that layers were made from. Its files get the `time` that they have there.
+    pub(crate) fn with_times(disk: &Disk, time: impl Fn(&Path) -> u64 + Sync) -> io::Result<Self> {
+        let mut snapshot = Self::default().read(disk, Reading::Stamps)?;
+        snapshot.0.values().try_for_each(|state| disk.drop_acls(&state.entry))?;
+        snapshot.set_times(disk, |state| time(state.name()))?;
         Ok(snapshot)
     }
 
@@ -61,7 +81,7 @@ impl Snapshot {
         disk: &Disk,
         given_time: impl Fn(&Path) -> Option<u64> + Sync,
     ) -> io::Result<Changes> {
-        let mut new = self.read(disk)?;
+        let mut new = self.read(disk, Reading::Content)?;
         if let Some(path) = new.0.keys().find(|path| whited_out(path).is_some()) {
             return Err(invalid(format!("an image cannot hold the name /{}", path.display())));
         }
@@ -92,7 +112,7 @@ impl Snapshot {
     }
 
     /// Hashes only the files whose stamp has changed.
-    fn read(&self, disk: &Disk) -> io::Result<Self> {
+    fn read(&self, disk: &Disk, reading: Reading) -> io::Result<Self> {
         let found = disk.scan(Path::new(""))?;
         let mut first_names = HashMap::new();
         for found in &found {
@@ -101,7 +121,8 @@ impl Snapshot {
         let state = |DiskEntry { entry, shared_inode, stamp }: &DiskEntry| {
             let content = match self.0.get(&entry.path) {
                 _ if entry.size() == 0 => None,
-                Some(old) if old.stamp == *stamp => old.content,
+                Some(old) if old.stamp == *stamp && old.content.is_some() => old.content,
+                _ if reading == Reading::Stamps => None,
                 _ => Some(Blob::of_file(disk.file(&entry.path)?)?.digest),
             };
             let first_name = shared_inode.map(|inode| first_names[&inode].clone());
@@ -130,8 +151,12 @@ impl State {
     }
 
     fn is_like(&self, other: &Self) -> bool {
+        self.content == other.content && self.looks_like(other)
+    }
+
+    fn looks_like(&self, other: &Self) -> bool {
         Entry { mtime: other.entry.mtime, ..self.entry.clone() } == other.entry
-            && (self.content, &self.first_name) == (other.content, &other.first_name)
+            && self.first_name == other.first_name
     }
 }
 

@@ -102,7 +102,7 @@ struct Forms<'a> {
 impl ImageForms for Forms<'_> {
     fn tree(&self) -> Result<PathBuf> {
         let (store, has_owners) = (self.builder.store, envc_runner::is_real_root());
-        let unpack = |job| worker::unpack_root(job, has_owners, store);
+        let unpack = |job| worker::unpack_root(job, store);
         self.pinned(&envc_targets::shared_root(self.image, store, has_owners, unpack)?)
     }
 
