@@ -5,7 +5,7 @@ use envc_schema::grants::{self, Ability, Grants};
 use envc_schema::model::{HostPath, Workspace};
 use envc_schema::{FileKind, Patterns, Span};
 
-use crate::places::{canonical, contains, descent, is_within};
+use crate::places::{as_canonical, canonical, contains, descent, is_within};
 
 /// A host path that appears in the guest.
 #[derive(Clone)]
@@ -75,11 +75,16 @@ impl<'a> Binds<'a> {
         if self.all.is_empty() {
             return Vec::new();
         }
-        let targets: Vec<_> = spellings(target, self.checkout).iter().map(canonical).collect();
-        self.all
-            .iter()
-            .flat_map(|bind| targets.iter().filter_map(|target| self.route(bind, target)))
-            .collect()
+        // This runs hundreds of times for each service, so it copies no path that it need not.
+        let (absolute, real) = (self.checkout.as_absolute(target), self.checkout.elsewhere(target));
+        let written = as_canonical(&absolute);
+        let real = real.as_ref().map(as_canonical).filter(|real| *real != written);
+        let mut routes = Vec::new();
+        for bind in &self.all {
+            routes.extend(self.route(bind, &written));
+            routes.extend(real.as_ref().and_then(|real| self.route(bind, real)));
+        }
+        routes
     }
 
     pub(crate) fn writable(&self, target: &HostPath) -> impl Iterator<Item = Route<'_>> + use<'_> {
@@ -97,9 +102,12 @@ impl<'a> Binds<'a> {
 
     fn route<'b>(&self, bind: &'b Bind, target: &HostPath) -> Option<Route<'b>> {
         let Some(rest) = descent(&bind.source, target) else {
-            let whole =
-                Route { bind, guest: bind.at.clone(), writable: bind.writable, is_partial: true };
-            return contains(target, &bind.source).then_some(whole);
+            return contains(target, &bind.source).then(|| Route {
+                bind,
+                guest: bind.at.clone(),
+                writable: bind.writable,
+                is_partial: true,
+            });
         };
         let guest = rest.iter().fold(bind.at.clone(), |path, part| format!("{path}/{part}"));
         let covers = |point: &String| point.len() > bind.at.len() && is_within(&guest, point);

@@ -1,5 +1,6 @@
 //! Compares host paths by what they name, not by how they are spelled.
 
+use std::borrow::Cow;
 use std::sync::LazyLock;
 
 use envc_schema::model::{Anchor, HostPath};
@@ -39,6 +40,7 @@ static ALIAS_PATHS: LazyLock<Vec<(HostPath, HostPath)>> =
     LazyLock::new(|| ALIASES.iter().map(|(alias, real)| (place(alias), place(real))).collect());
 static HOME_PARENT_PATHS: LazyLock<Vec<HostPath>> =
     LazyLock::new(|| HOME_PARENTS.iter().copied().map(place).collect());
+static USERS_RUNTIMES: LazyLock<HostPath> = LazyLock::new(|| place("/run/user"));
 
 /// A path from one of the tables of the rules.
 pub(crate) fn place(text: &str) -> HostPath {
@@ -66,24 +68,35 @@ pub(crate) fn is_raw_device(path: &str) -> bool {
 
 /// The one spelling of a path that does not start at the repository. Every home becomes `~`.
 pub(crate) fn canonical(path: &HostPath) -> HostPath {
-    let mut path = path.clone();
+    as_canonical(path).into_owned()
+}
+
+/// The same, without a copy of a path that is canonical already, as most are.
+pub(crate) fn as_canonical(path: &HostPath) -> Cow<'_, HostPath> {
+    let mut path = Cow::Borrowed(path);
+    // No alias starts at `~`.
+    if path.anchor == Anchor::Home && !path.escapes() {
+        return path;
+    }
     for (alias, real) in ALIAS_PATHS.iter() {
         if let Some(rest) = strip(&path, alias) {
-            path = real.join(&rest.join("/"));
+            path = Cow::Owned(real.join(&rest.join("/")));
         }
     }
     if path.anchor == Anchor::Home && path.escapes() {
-        return canonical(&place("/home/$USER").join(&path.parts.join("/")));
+        return Cow::Owned(canonical(&place("/home/$USER").join(&path.parts.join("/"))));
     }
     for parent in HOME_PARENT_PATHS.iter() {
         if let Some([user, rest @ ..]) = strip(&path, parent)
             && !["Shared", "linuxbrew"].contains(&user.as_str())
         {
-            return place("~").join(&rest.join("/"));
+            return Cow::Owned(HostPath::new(Anchor::Home).join(&rest.join("/")));
         }
     }
-    if let Some([_, rest @ ..]) = strip(&path, &place("/run/user")) {
-        return place("/run/user/$UID").join(&rest.join("/"));
+    if let Some([user, rest @ ..]) = strip(&path, &USERS_RUNTIMES)
+        && (user != "$UID" || !path.parts.starts_with(&USERS_RUNTIMES.parts))
+    {
+        return Cow::Owned(place("/run/user/$UID").join(&rest.join("/")));
     }
     path
 }
@@ -93,12 +106,15 @@ pub(crate) fn descent(outer: &HostPath, inner: &HostPath) -> Option<Vec<String>>
     if let Some(rest) = strip(inner, outer) {
         return Some(rest.to_vec());
     }
+    Some([down_to_homes(outer, inner)?, &["$USER".into()], &inner.parts].concat())
+}
+
+/// The way down from `outer` to a folder of homes, if `inner` is in a home.
+fn down_to_homes(outer: &HostPath, inner: &HostPath) -> Option<&'static [String]> {
     if inner.anchor != Anchor::Home || outer.parts.len() > 3 {
         return None;
     }
-    HOME_PARENT_PATHS
-        .iter()
-        .find_map(|parent| Some([strip(parent, outer)?, &["$USER".into()], &inner.parts].concat()))
+    HOME_PARENT_PATHS.iter().find_map(|parent| strip(parent, outer))
 }
 
 /// The folder that the first `depth` parts of `path` name.
@@ -107,14 +123,17 @@ pub(crate) fn ancestor(path: &HostPath, depth: usize) -> HostPath {
 }
 
 pub(crate) fn contains(outer: &HostPath, inner: &HostPath) -> bool {
-    descent(outer, inner).is_some()
+    strip(inner, outer).is_some() || down_to_homes(outer, inner).is_some()
 }
 
 /// Case is ignored, since a definition is shared with hosts that ignore it.
+#[inline]
 fn strip<'a>(path: &'a HostPath, prefix: &HostPath) -> Option<&'a [String]> {
+    if path.anchor != prefix.anchor {
+        return None;
+    }
     let (start, rest) = path.parts.split_at_checked(prefix.parts.len())?;
-    let is_same = path.anchor == prefix.anchor
-        && start.iter().zip(&prefix.parts).all(|(a, b)| a.eq_ignore_ascii_case(b));
+    let is_same = start.iter().zip(&prefix.parts).all(|(a, b)| a.eq_ignore_ascii_case(b));
     (is_same && rest.first().is_none_or(|part| part != "..")).then_some(rest)
 }
 
@@ -125,4 +144,14 @@ pub(crate) fn is_within(inner: &str, outer: &str) -> bool {
 
 pub(crate) fn file_name(path: &HostPath) -> String {
     path.parts.last().map(|name| name.to_lowercase()).unwrap_or_default()
+}
+
+#[cfg(test)]
+#[test]
+fn no_shortcut_leaves_a_path_in_another_spelling() {
+    assert!(ALIAS_PATHS.iter().all(|(alias, _)| alias.anchor != Anchor::Home));
+    for text in ["/run/user/$UID/bus", "/RUN/User/$UID/bus", "/var/run/user/1000/bus"] {
+        assert_eq!(canonical(&place(text)), place("/run/user/$UID/bus"));
+    }
+    assert_eq!(canonical(&place("~/../sam/.ssh")), place("~/.ssh"));
 }

@@ -1,16 +1,32 @@
 //! What the words in a name or a scope suggest.
 
+use std::borrow::Cow;
+
 use envc_schema::model::{Credential, Privilege};
 
 /// Whether a name, a host or a scope has one of these words, in any case.
 pub(crate) fn has_word(text: &str, any_of: &[&str]) -> bool {
-    let mut words = text.split(|c: char| !c.is_ascii_alphanumeric());
-    words.any(|word| any_of.contains(&word.to_lowercase().as_str()))
+    words(text).any(|word| any_of.contains(&&*word))
 }
 
 /// The same, for a list that has spaces between its words.
 pub(crate) fn has_listed(text: &str, list: &str) -> bool {
-    has_word(text, &Vec::from_iter(list.split(' ')))
+    // The search is much quicker than the split, and nearly always fails.
+    let is_listed = |word: &str| match word {
+        "" => false,
+        _ => list.contains(word) && list.split(' ').any(|entry| entry == word),
+    };
+    words(text).any(|word| is_listed(&word))
+}
+
+/// In lower case.
+fn words(text: &str) -> impl Iterator<Item = Cow<'_, str>> {
+    text.split(|c: char| !c.is_ascii_alphanumeric()).map(|word| {
+        match word.bytes().any(|byte| byte.is_ascii_uppercase()) {
+            true => Cow::Owned(word.to_ascii_lowercase()),
+            false => Cow::Borrowed(word),
+        }
+    })
 }
 
 /// Whether every declared scope is one of reading.

@@ -1,6 +1,7 @@
 //! The texts that were read, and places in them.
 
 use std::borrow::Cow;
+use std::collections::HashMap;
 use std::ops::{Deref, Range};
 use std::path::{Path, PathBuf};
 
@@ -115,6 +116,8 @@ pub struct Sources {
     /// How many folders above `base` a name may climb.
     height: usize,
     files: Vec<Source>,
+    /// The texts of each path, in the order in which they were read.
+    by_path: HashMap<PathBuf, Vec<FileId>>,
     uses: Vec<Span>,
 }
 
@@ -132,12 +135,14 @@ impl Sources {
 
     /// Adds a file. One that was added before with the same text keeps its id.
     pub fn add(&mut self, path: &Path, text: String) -> FileId {
-        let known = self.files.iter().position(|file| file.path == path && file.text == text);
-        FileId(known.unwrap_or_else(|| {
-            let name = self.name(path);
-            self.files.push(Source { name, path: path.to_owned(), text });
-            self.files.len() - 1
-        }))
+        let mut known = self.by_path.get(path).into_iter().flatten().copied();
+        if let Some(file) = known.find(|file| self.get(*file).text == text) {
+            return file;
+        }
+        let (file, name) = (FileId(self.files.len()), self.name(path));
+        self.files.push(Source { name, path: path.to_owned(), text });
+        self.by_path.entry(path.to_owned()).or_default().push(file);
+        file
     }
 
     /// What messages call the file at `path`.
@@ -153,12 +158,12 @@ impl Sources {
 
     /// Whether the file at `path` has been read.
     pub fn has(&self, path: &Path) -> bool {
-        self.files.iter().any(|source| source.path == path)
+        self.by_path.contains_key(path)
     }
 
     /// The text that was first read from `path`.
     pub fn text_of(&self, path: &Path) -> Option<&str> {
-        self.files.iter().find(|source| source.path == path).map(|source| source.text.as_str())
+        Some(self.get(*self.by_path.get(path)?.first()?).text.as_str())
     }
 
     pub fn get(&self, file: FileId) -> &Source {

@@ -1,5 +1,8 @@
 //! The privileges that the agent holds, and the programs that it can give orders to.
 
+use std::borrow::Cow;
+use std::sync::LazyLock;
+
 use envc_schema::grants::Ability;
 use envc_schema::model::Severity::{Error, Note, Warning};
 use envc_schema::model::*;
@@ -57,44 +60,73 @@ const USUAL: &str = "AUDIT_WRITE CHOWN DAC_OVERRIDE FOWNER FSETID KILL MKNOD NET
 
 // The places of each program's sockets. A bare name counts in any folder, and `*` in the last part
 // is any text.
-const RUNTIMES: &[(&str, &str)] = &[
-    (
-        "Docker",
-        "/run/docker.sock /run/docker /run/user/$UID/docker.sock ~/.docker/run ~/.docker/desktop \
+static RUNTIMES: Table = LazyLock::new(|| {
+    entries(&[
+        (
+            "Docker",
+            "/run/docker.sock /run/docker /run/user/$UID/docker.sock ~/.docker/run ~/.docker/desktop \
          ~/.colima ~/.rd/docker.sock ~/.orbstack/run /pipe/docker_engine /pipe/dockerDesktopLinuxEngine \
          /run/docker.sock.raw /run/host-services/docker.proxy.sock docker-host.sock \
          *docker_sock* docker.sock \
          docker.sock.raw balena-engine.sock",
-    ),
-    ("Podman", "/run/podman /run/user/$UID/podman podman.sock *podman_sock*"),
-    ("containerd", "/run/containerd /run/k3s/containerd containerd.sock"),
-    ("CRI-O", "/run/crio crio.sock"),
-    ("BuildKit", "/run/buildkit /run/user/$UID/buildkit buildkitd.sock"),
-    ("libvirt", "/run/libvirt /run/user/$UID/libvirt libvirt-sock"),
-    ("Incus", "/run/incus /var/lib/incus/unix.socket /var/snap/lxd/common/lxd/unix.socket"),
-];
-const KEY_AGENTS: &[(&str, &str)] = &[
-    (
-        SSH_AGENT,
-        "$SSH_AUTH_SOCK /run/host-services/ssh-auth.sock /run/user/$UID/keyring /run/user/$UID/gcr \
+        ),
+        ("Podman", "/run/podman /run/user/$UID/podman podman.sock *podman_sock*"),
+        ("containerd", "/run/containerd /run/k3s/containerd containerd.sock"),
+        ("CRI-O", "/run/crio crio.sock"),
+        ("BuildKit", "/run/buildkit /run/user/$UID/buildkit buildkitd.sock"),
+        ("libvirt", "/run/libvirt /run/user/$UID/libvirt libvirt-sock"),
+        ("Incus", "/run/incus /var/lib/incus/unix.socket /var/snap/lxd/common/lxd/unix.socket"),
+    ])
+});
+static KEY_AGENTS: Table = LazyLock::new(|| {
+    entries(&[
+        (
+            SSH_AGENT,
+            "$SSH_AUTH_SOCK /run/host-services/ssh-auth.sock /run/user/$UID/keyring /run/user/$UID/gcr \
          /run/user/$UID/openssh_agent ~/.1password /tmp/ssh-* /tmp/com.apple.launchd.* \
          /pipe/openssh-ssh-agent ssh-agent* ssh-auth.sock ssh_auth_sock* ssh_agent* *_ssh_auth_sock",
-    ),
-    ("the GPG agent", "/run/user/$UID/gnupg ~/.gnupg/S.gpg-agent s.gpg-agent* gpg_agent*"),
-];
-const BUSES: &[(&str, &str)] = &[
-    ("D-Bus", "/run/dbus /run/user/$UID/bus"),
-    ("systemd", "/run/systemd/private /run/user/$UID/systemd"),
-    ("your terminal sessions", "/tmp/tmux-* /run/screen"),
-    ("your editor", "$VSCODE_IPC_HOOK_CLI vscode-ipc-*"),
-];
-const BUS_PROXIES: &[(&str, &str)] =
-    &[("what a D-Bus proxy lets through", "/run/user/$UID/*bus-proxy*")];
-const X11: &[(&str, &str)] = &[("the X11 display", "/tmp/.X11-unix ~/.Xauthority")];
-const OTHER_DISPLAYS: &[(&str, &str)] = &[
-    ("the Wayland display", "/run/user/$UID/wayland-* /mnt/wslg"),
-    ("audio", "/run/user/$UID/pulse /run/user/$UID/pipewire-*"),
-];
+        ),
+        ("the GPG agent", "/run/user/$UID/gnupg ~/.gnupg/S.gpg-agent s.gpg-agent* gpg_agent*"),
+    ])
+});
+static BUSES: Table = LazyLock::new(|| {
+    entries(&[
+        ("D-Bus", "/run/dbus /run/user/$UID/bus"),
+        ("systemd", "/run/systemd/private /run/user/$UID/systemd"),
+        ("your terminal sessions", "/tmp/tmux-* /run/screen"),
+        ("your editor", "$VSCODE_IPC_HOOK_CLI vscode-ipc-*"),
+    ])
+});
+static BUS_PROXIES: Table =
+    LazyLock::new(|| entries(&[("what a D-Bus proxy lets through", "/run/user/$UID/*bus-proxy*")]));
+static X11: Table =
+    LazyLock::new(|| entries(&[("the X11 display", "/tmp/.X11-unix ~/.Xauthority")]));
+static OTHER_DISPLAYS: Table = LazyLock::new(|| {
+    entries(&[
+        ("the Wayland display", "/run/user/$UID/wayland-* /mnt/wslg"),
+        ("audio", "/run/user/$UID/pulse /run/user/$UID/pipewire-*"),
+    ])
+});
+
+type Table = LazyLock<Vec<Entry>>;
+
+/// One place of a program's sockets.
+struct Entry {
+    program: &'static str,
+    path: HostPath,
+    folder: HostPath,
+    pattern: String,
+}
+
+fn entries(table: &[(&'static str, &str)]) -> Vec<Entry> {
+    let mut all = Vec::new();
+    for &(program, places) in table {
+        for path in places.split_whitespace().map(place) {
+            all.push(Entry { program, folder: path.join(".."), pattern: file_name(&path), path });
+        }
+    }
+    all
+}
 
 /// Those that count against the host's kernel. A VM's kernel is the guest's own.
 pub(super) fn privileges<'a>(cx: &Context<'a>) -> Vec<Path<&'a Privilege>> {
@@ -126,15 +158,15 @@ pub(super) fn privileges<'a>(cx: &Context<'a>) -> Vec<Path<&'a Privilege>> {
 }
 
 pub(super) fn find(cx: &Context) -> Vec<Path<Control>> {
-    let mut all = sockets(cx, Socket::Runtime, RUNTIMES, Error);
+    let mut all = sockets(cx, Socket::Runtime, &RUNTIMES, Error);
     all.extend(runtime_apis(cx));
     all.extend(key_agents(cx));
-    let buses = sockets(cx, Socket::Bus, BUSES, Error);
-    let mut proxies = sockets(cx, Socket::Bus, BUS_PROXIES, Note);
+    let buses = sockets(cx, Socket::Bus, &BUSES, Error);
+    let mut proxies = sockets(cx, Socket::Bus, &BUS_PROXIES, Note);
     proxies.retain(|proxy| !buses.iter().any(|bus| bus.cause == proxy.cause));
     all.extend(buses.into_iter().chain(proxies));
-    all.extend(sockets(cx, Socket::Display, X11, Error));
-    all.extend(sockets(cx, Socket::Display, OTHER_DISPLAYS, Warning));
+    all.extend(sockets(cx, Socket::Display, &X11, Error));
+    all.extend(sockets(cx, Socket::Display, &OTHER_DISPLAYS, Warning));
     all.extend(firewall(cx).map(|it| it.then(Edge::Controls, "the firewall")));
     for proxy in cx.service.proxies().filter_map(|host| cx.services.at(&host)) {
         let command = proxy.command_line().replace('=', " ");
@@ -151,12 +183,13 @@ pub(super) fn find(cx: &Context) -> Vec<Path<Control>> {
 fn sockets(
     cx: &Context,
     kind: Socket,
-    table: &[(&'static str, &str)],
+    table: &'static [Entry],
     risk: Severity,
 ) -> Vec<Path<Control>> {
     let mut all = Vec::new();
-    for (program, places) in table {
-        for socket in places.split_whitespace().flat_map(|entry| instances(cx, entry)) {
+    for entry in table {
+        let program = entry.program;
+        for socket in instances(cx, entry) {
             for route in cx.binds.routes(&socket) {
                 let (to, risk) = match is_only_possible(&socket, &route) {
                     true => (Control::PossibleSocket(kind, program), Note),
@@ -185,29 +218,29 @@ fn is_only_possible(socket: &HostPath, route: &Route) -> bool {
 }
 
 /// The paths that an entry stands for, given what is bound.
-fn instances(cx: &Context, entry: &str) -> Vec<HostPath> {
-    let entry = place(entry);
-    let (pattern, folder) = (file_name(&entry), entry.join(".."));
-    let is_bare = entry.anchor == Anchor::Repository;
+fn instances<'a>(cx: &Context<'a>, entry: &'a Entry) -> Vec<Cow<'a, HostPath>> {
+    let Entry { path, folder, pattern, .. } = entry;
+    let is_bare = path.anchor == Anchor::Repository;
     let bound = cx.binds.all.iter().filter_map(|bind| {
-        let path = match descent(&folder, &bind.source) {
-            _ if is_bare => bind.source.clone(),
-            rest => folder.join(rest?.first()?),
+        let path = match is_bare {
+            true => Cow::Borrowed(&bind.source),
+            false => Cow::Owned(folder.join(descent(folder, &bind.source)?.first()?)),
         };
+        let is_match = |name: String| matches_glob(pattern, &name);
         // Of a bare variable, only its name and its place in the guest say what it holds.
-        let names = match &bind.source.anchor {
+        let is_named = match &bind.source.anchor {
             Anchor::Variable(name) if is_bare && path.parts.is_empty() => {
-                vec![name.to_lowercase(), file_name(&place(&bind.at))]
+                is_match(name.to_lowercase()) || is_match(file_name(&place(&bind.at)))
             }
-            _ => vec![file_name(&path)],
+            _ => is_match(file_name(&path)),
         };
-        names.iter().any(|name| matches_glob(&pattern, name)).then_some(path)
+        is_named.then_some(path)
     });
-    bound.chain((!is_bare).then(|| entry.clone())).collect()
+    bound.chain((!is_bare).then_some(Cow::Borrowed(path))).collect()
 }
 
 fn key_agents(cx: &Context) -> Vec<Path<Control>> {
-    let mut all = sockets(cx, Socket::KeyAgent, KEY_AGENTS, Error);
+    let mut all = sockets(cx, Socket::KeyAgent, &KEY_AGENTS, Error);
     let is_named = |at: &String| cx.values_of("SSH_AUTH_SOCK").any(|it| it.value.value == *at);
     for bind in cx.binds.all.iter().filter(|it| is_named(&it.at) || is_key_socket(&it.source)) {
         let is_stub = cx.is_in_repository(bind) || bind.source == place("/dev/null");

@@ -1,6 +1,8 @@
 //! The folders of the host that are bound.
 
-use envc_schema::model::{Anchor, Severity};
+use std::sync::LazyLock;
+
+use envc_schema::model::{Anchor, HostPath, Severity};
 
 use super::{Edge, Path};
 use crate::binds::Bind;
@@ -45,16 +47,21 @@ pub(super) fn find<'a>(cx: &Context<'a>) -> Vec<Path<Folder<'a>>> {
 
 fn is_system(cx: &Context, bind: &Bind) -> bool {
     let source = &bind.source;
-    let is_inside = |list: &str| list.split_whitespace().any(|it| contains(&place(it), source));
+    static LISTS: LazyLock<[Vec<HostPath>; 4]> = LazyLock::new(|| {
+        [WHOLE, "/proc", NO_READS, NO_WRITES]
+            .map(|list| list.split_whitespace().map(place).collect())
+    });
+    let [whole, processes, no_reads, no_writes] = &*LISTS;
+    let is_inside = |list: &[HostPath]| list.iter().any(|it| contains(it, source));
     let is_whole = (source.parts.is_empty()
         && matches!(source.anchor, Anchor::Root | Anchor::Drive(_)))
         || bind.absolute == place("/root")
         || (bind.writable && ["/opt", "/dev/shm"].map(place).contains(source))
-        || WHOLE.split_whitespace().any(|entry| contains(source, &place(entry)));
-    let is_process = is_inside("/proc")
+        || whole.iter().any(|entry| contains(source, entry));
+    let is_process = is_inside(processes)
         && source.parts.get(1).is_some_and(|name| name == "self" || name.parse::<u32>().is_ok());
-    let is_sensitive = is_process || is_inside(NO_READS) || is_raw_device(&source.to_string());
+    let is_sensitive = is_process || is_inside(no_reads) || is_raw_device(&source.to_string());
     // A checkout may well live in `/usr/src`.
     is_whole
-        || (!cx.is_in_repository(bind) && (is_sensitive || (bind.writable && is_inside(NO_WRITES))))
+        || (!cx.is_in_repository(bind) && (is_sensitive || (bind.writable && is_inside(no_writes))))
 }

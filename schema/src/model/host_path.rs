@@ -5,7 +5,7 @@ use std::path::{Component, Path};
 
 model! {
     /// A normalised path on the host.
-    #[derive(Eq, PartialOrd, Ord)]
+    #[derive(Eq, PartialOrd, Ord, Hash)]
     pub struct HostPath {
         pub anchor: Anchor,
         /// Never empty strings or `.`; `..` only at the start.
@@ -13,7 +13,7 @@ model! {
     }
 
     /// What a host path starts from.
-    #[derive(Eq, PartialOrd, Ord)]
+    #[derive(Eq, PartialOrd, Ord, Hash)]
     pub enum Anchor {
         Root,
         /// The home of the user who starts the task.
@@ -50,7 +50,7 @@ impl HostPath {
             (_, []) if !text.is_empty() => Self::new(Anchor::Root),
             _ => base.join(first),
         };
-        start.join(rest)
+        start.into_joined(rest)
     }
 
     /// An absolute path of this machine.
@@ -60,7 +60,7 @@ impl HostPath {
             match part {
                 Component::Prefix(_) => Self::parse(text.trim_start_matches(r"\\?\"), &done),
                 Component::RootDir => done,
-                _ => done.join(&text),
+                _ => done.into_joined(&text),
             }
         })
     }
@@ -68,15 +68,20 @@ impl HostPath {
     /// This path with a relative one appended, and `.` and `..` folded.
     #[must_use]
     pub fn join(&self, relative: &str) -> Self {
-        let mut joined = self.clone();
+        let mut parts = Vec::with_capacity(self.parts.len() + 2);
+        parts.extend_from_slice(&self.parts);
+        Self { anchor: self.anchor.clone(), parts }.into_joined(relative)
+    }
+
+    fn into_joined(mut self, relative: &str) -> Self {
         for part in relative.split('/').filter(|part| !matches!(*part, "" | ".")) {
-            match (part, joined.parts.last().map(String::as_str)) {
+            match (part, self.parts.last().map(String::as_str)) {
                 ("..", None) if matches!(self.anchor, Anchor::Root | Anchor::Drive(_)) => {}
-                ("..", Some(last)) if last != ".." => _ = joined.parts.pop(),
-                _ => joined.parts.push(part.into()),
+                ("..", Some(last)) if last != ".." => _ = self.parts.pop(),
+                _ => self.parts.push(part.into()),
             }
         }
-        joined
+        self
     }
 
     /// Its last part. Empty if it has none.

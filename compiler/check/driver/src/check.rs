@@ -12,6 +12,7 @@ use envc_report::{PassedOver, PolicyInForce, Reason, Report};
 use envc_schema::{Disk, FileId, Files, Repository, Sources};
 
 pub use crate::fix::fix;
+use crate::judging;
 use crate::load::{self, Judged, Options};
 use search::Search;
 
@@ -68,9 +69,10 @@ pub fn check(paths: &[PathBuf], all: bool, options: &Options) -> Checked {
     }
 
     let surveys = Surveys::default();
-    let judged = Vec::from_iter(
-        files.iter().map(|it| load::check_sharing(&Disk, it, options, &surveys, &mut sources)),
+    let stages = Vec::from_iter(
+        files.iter().map(|it| load::begin(&Disk, it, options, &surveys, &mut sources)),
     );
+    let judged = judging::finish_all(stages, &surveys, &sources);
     let policies =
         BTreeSet::from_iter(judged.iter().flat_map(|each| each.policies.iter().cloned()));
     let mut used = BTreeSet::<FileId>::new();

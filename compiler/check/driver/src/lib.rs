@@ -12,6 +12,7 @@ pub mod fleet;
 pub mod fmt;
 pub mod identity;
 pub mod init;
+mod judging;
 pub mod load;
 mod policies;
 mod rewrite;

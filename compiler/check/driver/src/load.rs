@@ -17,6 +17,7 @@ use envc_schema::{
 use jiff::{Timestamp, tz::TimeZone};
 
 use crate::identity;
+use crate::judging::{Ready, Stage};
 use crate::policies::{self, EarlierPolicy};
 
 pub const PROJECT_POLICY: &str = "envc.policy.kdl";
@@ -84,17 +85,18 @@ pub fn working_repository() -> Repository<'static> {
 
 /// Loads and checks the file at `path`. All that is read goes into `sources`.
 pub fn check(files: &dyn Files, path: &Path, options: &Options, sources: &mut Sources) -> Judged {
-    check_sharing(files, path, options, &Surveys::default(), sources)
+    let surveys = &Surveys::default();
+    begin(files, path, options, surveys, sources).finish(files, surveys, sources)
 }
 
-/// [`check`] for one of several files, which walk the tree once between them.
-pub(crate) fn check_sharing(
+/// The part of [`check`] that adds to `sources`. Files that share `surveys` walk the tree once.
+pub(crate) fn begin(
     files: &dyn Files,
     path: &Path,
     options: &Options,
     surveys: &Surveys,
     sources: &mut Sources,
-) -> Judged {
+) -> Stage {
     let path = locate(path);
     tracing::info!("checking {}", path.display());
     let repository = Repository::around(files, path.parent().unwrap_or(&path));
@@ -126,11 +128,16 @@ pub(crate) fn check_sharing(
     let loaded = loaded.map_err(|all| problems.extend(all));
     let (Ok(Some(loaded)), Ok(current), true) = (loaded, current, problems.is_empty()) else {
         let judgement = invalid(problems, &path, sources).into();
-        return Judged { definition: None, judgement, policies: in_force };
+        return Stage::Done(Box::new(Judged { definition: None, judgement, policies: in_force }));
     };
 
     let current = identity::named(current, &repository, options);
     let today = options.as_of.unwrap_or_else(today);
+    if since.is_none() && base.is_none() {
+        let (definition, root, target) = (loaded, repository.root.clone(), options.target);
+        let ready = Ready { definition, root, policies: current, in_force, today, target };
+        return Stage::Ready(Box::new(ready));
+    }
     let check =
         |definition: &Definition, checkout: &Checkout, policies: &Policies, sources: &Sources| {
             let target = options.target;
@@ -164,7 +171,7 @@ pub(crate) fn check_sharing(
         let repair = repair([old, new], &loaded, &path, today, sources);
         judgement = [judgement, repair.into()].into_iter().collect();
     }
-    Judged { definition: Some(loaded), judgement, policies: in_force }
+    Stage::Done(Box::new(Judged { definition: Some(loaded), judgement, policies: in_force }))
 }
 
 /// The findings on a change that repairs the policy, as far as the definition at `path` goes.

@@ -10,6 +10,7 @@ mod git;
 mod git_command;
 mod git_config;
 mod head;
+mod lookups;
 mod origin;
 mod passwords;
 mod revision;
@@ -19,8 +20,9 @@ mod survey;
 mod tools;
 mod workflows;
 
+use std::borrow::Cow;
 use std::cell::{OnceCell, RefCell};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::io;
 use std::path::PathBuf;
 use std::rc::Rc;
@@ -28,11 +30,12 @@ use std::rc::Rc;
 pub use discover::is_policy;
 use envc_schema::lock::{LARGEST_LOCK, Lock};
 use envc_schema::model::{Anchor, HostPath};
-use envc_schema::{Data, FileKind, Repository, decode, decode_lossy, resolve_links};
+use envc_schema::{Data, FileKind, Repository, decode, decode_lossy};
 pub use folders::is_left_out;
 pub use git::Git;
 pub use git_command::{is_ignored, unignored_files, working_files};
 pub use head::Head;
+use lookups::Destination;
 pub use revision::Revision;
 pub use runs_on_host::{AGENT_SETTINGS, runs_on_host};
 pub use survey::{Survey, Surveys};
@@ -45,18 +48,18 @@ pub struct Checkout<'a> {
     root: HostPath,
     git: OnceCell<Git>,
     surveys: Surveys,
-    resolved: RefCell<BTreeMap<HostPath, HostPath>>,
+    hook_managers: OnceCell<Vec<tools::HookManager>>,
     unread: RefCell<BTreeSet<HostPath>>,
 }
 
 impl<'a> Checkout<'a> {
     pub fn new(repository: &'a Repository<'a>) -> Self {
         let root = HostPath::from_absolute(&repository.root);
-        let (git, surveys, resolved, unread) = Default::default();
-        Self { repository, root, git, surveys, resolved, unread }
+        let (git, surveys, hook_managers, unread) = Default::default();
+        Self { repository, root, git, surveys, hook_managers, unread }
     }
 
-    /// Takes over what other checkouts of the same, unchanged files have walked.
+    /// Takes over what other checkouts of the same, unchanged files have walked and looked up.
     #[must_use]
     pub fn sharing(self, surveys: &Surveys) -> Self {
         Self { surveys: surveys.clone(), ..self }
@@ -84,35 +87,43 @@ impl<'a> Checkout<'a> {
 
     /// `path` with the repository's root spelled out.
     pub fn absolute(&self, path: &HostPath) -> HostPath {
+        self.as_absolute(path).into_owned()
+    }
+
+    /// The same, without a copy of a path that is absolute already.
+    pub fn as_absolute<'p>(&self, path: &'p HostPath) -> Cow<'p, HostPath> {
         match path.anchor {
-            Anchor::Repository => self.root.join(&path.parts.join("/")),
-            _ => path.clone(),
+            Anchor::Repository => Cow::Owned(self.root.join(&path.parts.join("/"))),
+            _ => Cow::Borrowed(path),
         }
     }
 
     /// Whether this machine can look at `path`. It never assumes a home or a variable.
     pub fn can_see(&self, path: &HostPath) -> bool {
-        self.native(path).is_some()
+        self.local(path).is_some()
     }
 
     /// Where `path` leads once links are followed.
     pub fn resolve(&self, path: &HostPath) -> HostPath {
-        if let Some(known) = self.resolved.borrow().get(path) {
-            return known.clone();
+        self.elsewhere(path).unwrap_or_else(|| self.absolute(path))
+    }
+
+    /// Where the links of `path` lead, if that is another place.
+    pub fn elsewhere(&self, path: &HostPath) -> Option<HostPath> {
+        let local = self.local(path)?;
+        match self.surveys.lookups.destination(self.repository.files, &local) {
+            Destination::Same => None,
+            Destination::Other(real) => Some(real),
+            Destination::Loop => {
+                self.give_up(path);
+                None
+            }
         }
-        let Some(native) = self.native(path) else { return path.clone() };
-        let resolved = resolve_links(self.repository.files, &native).unwrap_or_else(|| {
-            self.give_up(path);
-            native
-        });
-        let resolved = HostPath::from_absolute(&resolved);
-        self.resolved.borrow_mut().insert(path.clone(), resolved.clone());
-        resolved
     }
 
     /// What cannot be looked at is `None` too, and is then among [`Self::unread`].
     pub fn kind(&self, path: &HostPath) -> Option<FileKind> {
-        let kind = self.repository.files.kind(&self.native(path)?)?;
+        let kind = self.surveys.lookups.kind(self.repository.files, &*self.local(path)?)?;
         if kind == FileKind::Unknown {
             self.give_up(path);
             return None;
@@ -183,12 +194,17 @@ impl<'a> Checkout<'a> {
     }
 
     fn native(&self, path: &HostPath) -> Option<PathBuf> {
-        let path = self.absolute(path);
+        Some(self.local(path)?.to_string().into())
+    }
+
+    /// The absolute `path`, if it is one of this machine.
+    fn local<'p>(&self, path: &'p HostPath) -> Option<Cow<'p, HostPath>> {
+        let path = self.as_absolute(path);
         let is_local = match path.anchor {
             Anchor::Drive(_) => cfg!(windows),
             _ => path.anchor == Anchor::Root && self.root.anchor == Anchor::Root,
         };
-        is_local.then(|| path.to_string().into())
+        is_local.then_some(path)
     }
 }
 

@@ -121,13 +121,29 @@ pub fn may_hold_secret(name: &str) -> bool {
 
 /// Wider than [`is_secret_name`], since a value that is masked in vain costs little.
 pub(crate) fn mentions_secret(name: &str) -> bool {
-    const SECRET: &str = "TOKEN SECRET PASSWORD PASSWD PASSPHRASE APIKEY ACCESSKEY SECRETKEY \
-        PRIVATEKEY AUTHKEY MASTERKEY REQUIREPASS CREDENTIALS CREDENTIAL CREDS MNEMONIC";
+    const SECRET: &[&str] = &[
+        "TOKEN",
+        "SECRET",
+        "PASSWORD",
+        "PASSWD",
+        "PASSPHRASE",
+        "APIKEY",
+        "ACCESSKEY",
+        "SECRETKEY",
+        "PRIVATEKEY",
+        "AUTHKEY",
+        "MASTERKEY",
+        "REQUIREPASS",
+        "CREDENTIALS",
+        "CREDENTIAL",
+        "CREDS",
+        "MNEMONIC",
+    ];
     const ABOUT_ONE: &str = "FILE PATH DIR VERSION ID URL NAME LIMIT TTL STDIN";
     let name = name.to_uppercase();
     let words = name_words(&name);
     let Some(last) = words.last() else { return false };
-    let is_secret = words.iter().any(|word| SECRET.split(' ').any(|secret| word.ends_with(secret)))
+    let is_secret = words.iter().any(|word| SECRET.iter().any(|secret| word.ends_with(secret)))
         || (words.len() > 1 && is_in("KEY PASS PAT PWD PW AUTH", last))
         || words.windows(2).any(|pair| matches!(pair, ["API" | "PRIVATE", "KEY" | "KEYS"]))
         || matches!(
@@ -144,7 +160,8 @@ fn name_words(name: &str) -> Vec<&str> {
 }
 
 fn is_in(list: &str, word: &str) -> bool {
-    list.split(' ').any(|entry| entry == word)
+    // The search is much quicker than the split, and nearly always fails.
+    list.contains(word) && list.split(' ').any(|entry| entry == word)
 }
 
 /// Whether a value is plainly a stand-in, a switch or a reference.

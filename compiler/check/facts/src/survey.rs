@@ -9,6 +9,7 @@ use envc_schema::model::HostPath;
 use envc_schema::{FileKind, Repository};
 
 use crate::folders::is_fixture_or_vendored;
+use crate::lookups::Lookups;
 use crate::{Checkout, secrets};
 
 const MAX_ENTRIES: usize = 500_000;
@@ -35,13 +36,16 @@ pub struct Survey {
 /// A repository's root, and where a walk in it starts.
 type Start = (PathBuf, HostPath);
 
-/// The walks that have been made. Clones share them.
+/// The walks and the lookups that have been made. Clones share them.
 #[derive(Clone, Default)]
-pub struct Surveys(Rc<RefCell<BTreeMap<Start, Rc<Survey>>>>);
+pub struct Surveys {
+    walks: Rc<RefCell<BTreeMap<Start, Rc<Survey>>>>,
+    pub(crate) lookups: Rc<Lookups>,
+}
 
 impl Surveys {
     pub(crate) fn get(&self, start: HostPath, repository: &Repository) -> Rc<Survey> {
-        let mut known = self.0.borrow_mut();
+        let mut known = self.walks.borrow_mut();
         let entry = known.entry((repository.root.clone(), start));
         // A checkout of its own tells this walk's failures from all others.
         let walk = |(_, start): &Start| Rc::new(Survey::of(start, &Checkout::new(repository)));

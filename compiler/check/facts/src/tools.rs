@@ -10,9 +10,15 @@ const MAX_SOURCED: usize = 64;
 const SOURCING: &[&str] =
     &["source", ".", "source_env", "source_env_if_exists", "dotenv", "dotenv_if_exists"];
 
+pub(crate) type HookManager = (&'static str, Vec<HostPath>);
+
 impl Checkout<'_> {
     /// For each hook manager in use, its name and every file that it would read, present or not.
     pub fn hook_managers(&self) -> Vec<(&'static str, Vec<HostPath>)> {
+        self.hook_managers.get_or_init(|| self.find_hook_managers()).clone()
+    }
+
+    fn find_hook_managers(&self) -> Vec<HookManager> {
         let stems = ["lefthook", ".lefthook", ".config/lefthook"];
         let endings = ["", "-local"]
             .map(|local| ["yml", "yaml", "toml", "json"].map(|e| format!("{local}.{e}")));

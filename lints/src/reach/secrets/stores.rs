@@ -1,5 +1,6 @@
 //! The places where people and programs keep credentials on the host.
 
+use std::borrow::Cow;
 use std::sync::LazyLock;
 
 use envc_schema::model::Severity::{Error, Note, Warning};
@@ -77,16 +78,20 @@ const STORES: &[(Severity, &str, &str)] = &[
     ),
 ];
 
-fn stores() -> impl Iterator<Item = (Severity, &'static str, HostPath)> {
-    STORES
-        .iter()
-        .flat_map(|&(severity, what, paths)| places(paths).map(move |path| (severity, what, path)))
+fn stores() -> impl Iterator<Item = (Severity, &'static str, &'static HostPath)> {
+    static ALL: LazyLock<Vec<(Severity, &str, HostPath)>> = LazyLock::new(|| {
+        Vec::from_iter(STORES.iter().flat_map(|&(severity, what, paths)| {
+            places(paths).map(move |path| (severity, what, path))
+        }))
+    });
+    ALL.iter().map(|(severity, what, path)| (*severity, *what, path))
 }
 
 pub(super) fn find(cx: &Context) -> Vec<Path<Secret>> {
     let mut all = Vec::new();
+    let outside = Vec::from_iter(cx.binds.all.iter().filter(|bind| !cx.is_in_repository(bind)));
     for (risk, what, store) in stores().flat_map(|(risk, what, store)| {
-        with_namesakes(cx, store).into_iter().map(move |store| (risk, what, store))
+        with_namesakes(&outside, store).map(move |store| (risk, what, store))
     }) {
         for route in cx.binds.routes(&store) {
             let name = file_name(&route.bind.source);
@@ -122,13 +127,12 @@ pub(super) fn find(cx: &Context) -> Vec<Path<Secret>> {
 /// Whether a file is in a store of powerful credentials.
 pub(super) fn is_in_store(cx: &Context, file: &HostPath) -> bool {
     let path = canonical(&cx.checkout.resolve(file));
-    stores().any(|(risk, _, store)| risk == Error && contains(&store, &path))
+    stores().any(|(risk, _, store)| risk == Error && contains(store, &path))
 }
 
 /// Whether a path of the home is, or is in, a place where some program keeps credentials.
 pub fn is_credential_store(path: &HostPath) -> bool {
-    static ALL: LazyLock<Vec<HostPath>> = LazyLock::new(|| stores().map(|it| it.2).collect());
-    ALL.iter().any(|store| contains(store, path))
+    stores().any(|(_, _, store)| contains(store, path))
 }
 
 pub(crate) fn may_be_store(cx: &Context, bind: &Bind) -> bool {
@@ -156,7 +160,7 @@ fn looks_like_store(bind: &Bind) -> bool {
         || name.replace(['-', '_'], "").contains("serviceaccount")
         || [".env", "vault_pass", ".vault_pass"].contains(&name.as_str())
         || stores().any(|(risk, _, store)| {
-            risk == Error && (store == guest || (contains(&store, &guest) && !is_setting))
+            risk == Error && (*store == guest || (contains(store, &guest) && !is_setting))
         })
 }
 
@@ -178,15 +182,17 @@ fn is_public_ssh_file(name: &str) -> bool {
 }
 
 /// A store of the home, and each bound path that has its name in a home that is spelled otherwise.
-fn with_namesakes(cx: &Context, store: HostPath) -> Vec<HostPath> {
+fn with_namesakes(
+    outside: &[&Bind],
+    store: &'static HostPath,
+) -> impl Iterator<Item = Cow<'static, HostPath>> + use<> {
     let is_dotted = store.anchor == Anchor::Home && store.parts[0].starts_with('.');
-    let outside = cx.binds.all.iter().filter(|bind| is_dotted && !cx.is_in_repository(bind));
-    let mut all = Vec::from_iter(outside.filter_map(|bind| {
+    let mut all = vec![Cow::Borrowed(store)];
+    all.extend(outside.iter().filter(|_| is_dotted).filter_map(|bind| {
         let depth = bind.source.parts.iter().position(|part| *part == store.parts[0])?;
-        Some(ancestor(&bind.source, depth).join(&store.parts.join("/")))
+        Some(Cow::Owned(ancestor(&bind.source, depth).join(&store.parts.join("/"))))
     }));
-    all.push(store);
     all.sort();
     all.dedup();
-    all
+    all.into_iter()
 }

@@ -1,3 +1,5 @@
+use std::sync::LazyLock;
+
 use crate::rules::prelude::*;
 
 pub(crate) const RULE: Rule = Rule {
@@ -45,9 +47,13 @@ const STARTUP: &[(&str, &str)] = &[
 ];
 
 fn check(cx: &Context, hits: &mut Vec<Hit>) {
-    for (program, paths) in STARTUP {
-        for path in paths.split_whitespace().map(place) {
-            hits.extend(cx.writes(&path, &format!("which {program} trusts"), program));
+    static PATHS: LazyLock<Vec<Vec<HostPath>>> = LazyLock::new(|| {
+        STARTUP.iter().map(|(_, paths)| paths.split_whitespace().map(place).collect()).collect()
+    });
+    for ((program, _), paths) in STARTUP.iter().zip(PATHS.iter()) {
+        let what = format!("which {program} trusts");
+        for path in paths {
+            hits.extend(cx.writes(path, &what, program));
         }
     }
 }

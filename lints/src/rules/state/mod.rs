@@ -47,6 +47,10 @@ fn left_in((span, at, name): (Span, &String, String), what: &str) -> Hit {
 
 /// A guest path with `~` for any user's home, since an image's user is often not known.
 fn from_home(at: &str) -> String {
+    // Most paths are in no home, and need not be parsed.
+    if !["home", "root", "~"].iter().any(|name| at.contains(name)) {
+        return at.into();
+    }
     match place(at).parts.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["home"] => "~".into(),
         ["root", ref rest @ ..] | ["home", _, ref rest @ ..] => [&["~"], rest].concat().join("/"),
