@@ -19,16 +19,23 @@ pub use release::{LockedImport, Release, Signers};
 
 use crate::model::Registry;
 
-/// Pins everything in envc that affects an artifact's bytes.
-pub const FORMAT: u64 = 1;
+/// That of a new lock. A format pins everything in envc that affects an artifact's bytes.
+pub const FORMAT: u64 = 2;
 pub const FILE_NAME: &str = "envc.lock";
 /// In bytes. It holds for a project's own lock files too.
 pub const LARGEST_LOCK: usize = 64 << 20;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Lock {
+    pub format: u64,
     pub imports: Vec<LockedImport>,
     pub environments: Vec<LockedEnvironment>,
+}
+
+impl Default for Lock {
+    fn default() -> Self {
+        Self { format: FORMAT, imports: Vec::new(), environments: Vec::new() }
+    }
 }
 
 /// The debs that boot a VM. They are no part of the image.
@@ -120,16 +127,17 @@ impl Lock {
             number = index + 1;
             let read = Line::parse(text).and_then(|line| reader.take(line, number));
             read.map_err(|message| damaged(number, message))?;
-            if let Some(format) = reader.format.filter(|format| *format != FORMAT) {
-                let message = format!("the lock has format {format}, and this envc reads {FORMAT}");
+            if let Some(format) = reader.format.filter(|format| !(1..=FORMAT).contains(format)) {
+                let message =
+                    format!("the lock has format {format}, and this envc reads up to {FORMAT}");
                 let help = "install a newer envc";
                 return Err(LockError { line: number, message, help, is_newer: true });
             }
         }
-        if reader.open.is_some() || reader.format.is_none() {
-            return Err(damaged(number, "the lock ends too early".into()));
+        match reader.format.filter(|_| reader.open.is_none()) {
+            Some(format) => Ok(Self { format, ..reader.lock }),
+            None => Err(damaged(number, "the lock ends too early".into())),
         }
-        Ok(reader.lock)
     }
 }
 
@@ -319,7 +327,7 @@ impl fmt::Display for Lock {
             f,
             "// Written by `envc lock`. Commit it, and refresh it with `envc lock --update`."
         )?;
-        writeln!(f, "format {FORMAT}")?;
+        writeln!(f, "format {}", self.format)?;
         self.imports.iter().try_for_each(|pin| pin.write(f))?;
         for entry in &self.environments {
             let [name, file, platform, inputs] =

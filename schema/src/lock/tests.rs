@@ -56,11 +56,11 @@ fn damage_is_named_with_its_line() {
         ("archive=\"main\"", "archive=\"other\"", 7, "no archive `other`"),
         ("    deb", "//", 10, "should have 2 packages, not 1"),
         ("    source", "//", 9, "`npm` does not belong"),
-        ("format 1", "format 2", 2, "has format 2"),
+        ("format 2", "format 3", 2, "has format 3"),
     ] {
         let error = Lock::parse(&text.replace(from, to)).unwrap_err();
         assert!(error.message.contains(message), "{error:?}");
-        assert_eq!((error.line, error.is_damage()), (line, to != "format 2"), "{error:?}");
+        assert_eq!((error.line, error.is_damage()), (line, to != "format 3"), "{error:?}");
     }
 }
 

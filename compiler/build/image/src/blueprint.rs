@@ -1,7 +1,11 @@
 //! What the system of an image is made from.
 
+use std::io::Read;
+use std::path::Path;
+
+use envc_error::Result;
 use envc_fetch::Address;
-use envc_store::{Blob, Digest};
+use envc_store::{Blob, Digest, Store};
 use serde::{Deserialize, Serialize};
 
 use crate::Layer;
@@ -20,6 +24,16 @@ pub struct Blueprint {
     pub packages: Vec<PackageFile>,
     pub user: User,
     pub working_folder: String,
+    #[serde(skip)]
+    pub inspector: Option<Inspector>,
+}
+
+/// Sees some files of each layer as it is written, which is quicker than unpacking it afterwards.
+#[derive(Clone, Copy)]
+pub struct Inspector {
+    pub wants: fn(&Path) -> bool,
+    /// Gets the layer's digest, and a tar of those files.
+    pub inspect: fn(Digest, &mut dyn Read, &Store) -> Result<()>,
 }
 
 /// An image to start from. Its manifest decides the rest, which only a build needs.
@@ -54,8 +68,16 @@ impl Blueprint {
     }
 
     pub(crate) fn key(&self) -> Digest {
-        let Self { lock_format: _, architecture, epoch, base, packages, user, working_folder } =
-            self;
+        let Self {
+            lock_format: _,
+            inspector: _,
+            architecture,
+            epoch,
+            base,
+            packages,
+            user,
+            working_folder,
+        } = self;
         let packages: Vec<_> = packages.iter().map(|p| (&p.name, &p.version, p.blob)).collect();
         let base = base.as_ref().map(|base| (&base.reference, base.manifest));
         let all = (self.builder(), architecture, epoch, base, packages, user, working_folder);

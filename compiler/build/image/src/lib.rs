@@ -30,7 +30,7 @@ mod tidy;
 mod tree;
 
 pub use archive::{read_archive, read_tar};
-pub use blueprint::{Base, Blueprint, PackageFile, User};
+pub use blueprint::{Base, Blueprint, Inspector, PackageFile, User};
 pub use entry::{Entry, Kind};
 pub use envc_deb::Compression;
 pub use envc_sandbox::{Outcome, Owner};

@@ -68,7 +68,7 @@ pub(crate) fn assemble(
             let account = account::create(&disk, blueprint)?;
             let warnings = tidy::clean(&disk, &|path| shipped.has(path))?;
             bar.advance(1);
-            let last = layer::changes::write(&disk, shipped, blueprint.epoch, store)?;
+            let last = layer::changes::write(&disk, shipped, blueprint, store)?;
             let time = |path: &Path| {
                 shipped
                     .time_of(path)

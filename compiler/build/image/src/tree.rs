@@ -251,7 +251,8 @@ impl<'a> Tree<'a> {
             path.ancestors().find_map(|path| origins.get(path)).map_or("", |from| &from.package)
         };
         let groups = cut::cut(changes, package_of, self.rootfs.layers.len());
-        let layers = cut::write(&groups, &self.snapshot, &self.disk, self.fetcher.store())?;
+        let layers =
+            cut::write(&groups, &self.snapshot, &self.disk, self.blueprint, self.fetcher.store())?;
         self.rootfs.layers.extend(layers.into_iter().map(|it| Layer { maker: maker.into(), ..it }));
         self.spare.note(&self.rootfs.layers, &self.snapshot);
         Ok(())

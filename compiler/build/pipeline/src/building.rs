@@ -11,7 +11,7 @@ use envc_gateway::{TapeMode, WritablePaths};
 use envc_image::{Blueprint, Cache, PackageFile, Plan, Rootfs, User, advice_on_missing};
 use envc_oci::Descriptor;
 use envc_schema::Span;
-use envc_schema::lock::{BOOT, FORMAT, LockedPackage, Recorded};
+use envc_schema::lock::{BOOT, LockedPackage, Recorded};
 use envc_schema::model::Environment;
 use envc_store::{Blob, Digest};
 use envc_targets::{Bootable, Form, Image, Machine, Settings};
@@ -215,7 +215,8 @@ fn files(
 pub(crate) fn blueprint(locked: &Locked, settings: &FetchSettings) -> Result<Blueprint> {
     let Locked { environment, request, entry, .. } = locked;
     Ok(Blueprint {
-        lock_format: FORMAT,
+        lock_format: locked.format,
+        inspector: None,
         architecture: request.architecture.into(),
         epoch: entry.date().as_second().max(0).cast_unsigned(),
         base: entry.base.as_ref().map(base::unpulled).transpose()?,

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use envc_error::{Context, Error, Result};
-use envc_schema::lock::{FILE_NAME, LARGEST_LOCK, Lock, LockedEnvironment, LockedImport};
+use envc_schema::lock::{FILE_NAME, FORMAT, LARGEST_LOCK, Lock, LockedEnvironment, LockedImport};
 use envc_schema::{Disk, Files};
 
 pub(crate) struct LockFile {
@@ -63,6 +63,22 @@ impl LockFile {
         own.into_iter().chain(renamed).find(|entry| entry.inputs == inputs).or(own)
     }
 
+    pub(crate) fn format(&self) -> u64 {
+        self.lock.format
+    }
+
+    /// Moves to the newest format, unless that would change the digest of an environment that is not
+    /// one of `updated`. `names` are the definition's environments.
+    pub(crate) fn renew_format(&mut self, updated: &[&str], names: &[&str]) {
+        let may_change = |entry: &LockedEnvironment| {
+            self.is_orphan(entry, names)
+                || entry.file == self.definition && updated.contains(&entry.name.as_str())
+        };
+        if self.lock.environments.iter().all(may_change) {
+            self.lock.format = FORMAT;
+        }
+    }
+
     pub(crate) fn imports(&mut self) -> &mut Vec<LockedImport> {
         &mut self.lock.imports
     }
@@ -83,7 +99,7 @@ impl LockFile {
         }
         let mut entries = std::mem::take(&mut self.lock.environments);
         entries.retain(|entry| !self.is_orphan(entry, names));
-        let lock = Lock { environments: entries, imports: self.lock.imports };
+        let lock = Lock { environments: entries, ..self.lock };
         let write = || {
             let draft = envc_store::draft_of(&self.path)?;
             draft.as_file().write_all(lock.to_string().as_bytes())?;

@@ -31,6 +31,8 @@ pub struct Locked<'a> {
     pub(crate) platform: Platform,
     pub(crate) request: AptRequest,
     pub(crate) entry: LockedEnvironment,
+    /// That of the lock.
+    pub(crate) format: u64,
     pub was_solved: bool,
     pub(crate) selection: &'a Selection,
     settings: FetchSettings,
@@ -121,6 +123,10 @@ impl Locker<'_, '_> {
         }
 
         let mut file = LockFile::open(&selection.path, mode == Mode::Update)?;
+        if mode == Mode::Update {
+            let updated = Vec::from_iter(selection.chosen().iter().map(|it| it.name.as_str()));
+            file.renew_format(&updated, &selection.names());
+        }
         let (mut locked, mut news) = (Vec::new(), Vec::new());
         for (environment, platform, request) in wanted {
             let entry = LockedEnvironment {
@@ -134,8 +140,16 @@ impl Locker<'_, '_> {
             let mut solver =
                 Solver { old, mode, boots, file: &file, fetcher, reporter, has_begun: false };
             let (was_solved, settings) = (false, builder.settings_for(environment));
-            let mut one =
-                Locked { environment, platform, request, entry, was_solved, selection, settings };
+            let mut one = Locked {
+                environment,
+                platform,
+                request,
+                entry,
+                format: file.format(),
+                was_solved,
+                selection,
+                settings,
+            };
             solver.complete(&mut one).map_err(|error| placed(error, environment))?;
             match only.is_none_or(|only| only == platform) {
                 true => solver.record(&mut one, builder)?,

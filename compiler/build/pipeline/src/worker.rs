@@ -114,7 +114,8 @@ fn work((store, job): (PathBuf, Job), map: &IdMap) -> Result<Value> {
     // Only here can files that belong to subordinate ids be removed.
     store.sweep();
     match job {
-        Job::Assemble { job, then, limits, is_traced } => {
+        Job::Assemble { mut job, then, limits, is_traced } => {
+            job.blueprint.inspector = Some(envc_targets::INSPECTOR);
             START_TRACING.get().filter(|_| is_traced).inspect(|start| start());
             envc_sandbox::limit_commands(limits);
             git::fetch_through(envc_sandbox::pass_out);

@@ -8,7 +8,7 @@ use std::io::{self, BufReader, Read};
 use std::path::{Component, Path};
 
 use envc_error::{Context, Result};
-use envc_image::Layer;
+use envc_image::{Inspector, Layer};
 use envc_packages::InstalledPackage;
 use envc_store::{Digest, Store, read_start};
 use rayon::prelude::*;
@@ -21,6 +21,15 @@ const RECORD_KIND: &str = "inventory";
 /// Counts the changes to what is read, so that earlier findings are not reused.
 pub(crate) const REVISION: u32 = 1;
 const LARGEST_FILE: u64 = 256 << 20;
+
+/// Takes each layer's inventory as it is written.
+pub const INSPECTOR: Inspector = Inspector {
+    wants: |path| {
+        let is_whiteout = |name: &std::ffi::OsStr| name.as_encoded_bytes().starts_with(b".wh.");
+        path.file_name().is_some_and(is_whiteout) || facts::reader(&plain(path)).is_some()
+    },
+    inspect: |layer, tar, store| Changes::record(layer, Ok(tar), store).map(drop),
+};
 
 #[derive(Default)]
 pub(crate) struct Inventory {
@@ -92,15 +101,21 @@ impl Inventory {
 
 impl Changes {
     fn of(layer: &Layer, store: &Store) -> Result<Self> {
-        let digest = layer.blob.digest;
-        let key = Digest::of(format!("{REVISION} {digest}"));
-        if let Some(known) = store.record(RECORD_KIND, key) {
+        if let Some(known) = store.record(RECORD_KIND, Self::key(layer.blob.digest)) {
             return Ok(known);
         }
         let tar = layer.compression.decode(store.open_needed(layer.blob)?);
+        Self::record(layer.blob.digest, tar, store)
+    }
+
+    fn key(layer: Digest) -> Digest {
+        Digest::of(format!("{REVISION} {layer}"))
+    }
+
+    fn record(digest: Digest, tar: io::Result<impl Read>, store: &Store) -> Result<Self> {
         let changes = tar.and_then(|tar| Self::read(digest, tar));
         let changes = changes.could_not(format_args!("list the packages in the layer {digest}"))?;
-        store.put_record(RECORD_KIND, key, &changes).map(|()| changes)
+        store.put_record(RECORD_KIND, Self::key(digest), &changes).map(|()| changes)
     }
 
     fn read(layer: Digest, tar: impl Read) -> io::Result<Self> {

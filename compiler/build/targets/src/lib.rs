@@ -29,6 +29,7 @@ pub use compare::{Difference, compare};
 pub use documents::{Document, Origin};
 pub use firecracker::emit_firecracker;
 pub use import::import;
+pub use inventory::INSPECTOR;
 pub use machine::{Form, Machine};
 pub use oci::{Image, Images, Settings, layers_of};
 pub use root::{RootJob, shared_root, unpack_root};

@@ -126,8 +126,8 @@ fn a_damaged_lock_is_replaced_only_on_request_and_a_newer_one_never() {
     project.envc("lock --update").succeeds();
     assert_eq!(project.lock(), lock);
 
-    project.write("envc.lock", "format 2\n");
-    project.envc("lock --update").fails(2, &["has format 2", "install a newer envc"]);
+    project.write("envc.lock", "format 3\n");
+    project.envc("lock --update").fails(2, &["has format 3", "install a newer envc"]);
 }
 
 #[test]

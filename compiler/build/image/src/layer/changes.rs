@@ -10,9 +10,9 @@ use rayon::prelude::*;
 
 use super::shipped::{Node, Shipped};
 use super::writer::LayerWriter;
-use crate::Layer;
 use crate::disk::{Disk, DiskEntry};
 use crate::entry::{Entry, Kind, whited_out};
+use crate::{Blueprint, Layer};
 
 pub(crate) struct LastLayer {
     pub(crate) layer: Layer,
@@ -21,11 +21,11 @@ pub(crate) struct LastLayer {
     pub(crate) has_split_links: bool,
 }
 
-/// Whatever changed is dated `epoch`, whichever time the clock gave it.
+/// Whatever changed gets the date of the archive, whichever time the clock gave it.
 pub(crate) fn write(
     disk: &Disk,
     shipped: &Shipped,
-    epoch: u64,
+    blueprint: &Blueprint,
     store: &Store,
 ) -> Result<LastLayer> {
     let found = disk.scan(Path::new("")).could_not("read the built tree")?;
@@ -45,8 +45,9 @@ pub(crate) fn write(
             changes.push(Entry::whiteout(path));
         }
     }
-    changes.iter_mut().for_each(|entry| entry.mtime = epoch);
-    let layer = write_with_parents(&changes, |path| on_disk.get(path).copied(), disk, store)?;
+    changes.iter_mut().for_each(|entry| entry.mtime = blueprint.epoch);
+    let layer =
+        write_with_parents(&changes, |path| on_disk.get(path).copied(), disk, blueprint, store)?;
     let (changed, mut inodes) =
         (HashSet::from_iter(changes.into_iter().map(|it| it.path)), HashMap::new());
     let mut unchanged = found.iter().filter(|found| !changed.contains(&found.entry.path));
@@ -64,6 +65,7 @@ pub(crate) fn write_with_parents<'a>(
     changes: &'a [Entry],
     on_disk: impl Fn(&Path) -> Option<&'a Entry>,
     disk: &Disk,
+    blueprint: &Blueprint,
     store: &Store,
 ) -> Result<Layer> {
     let mut entries = BTreeMap::new();
@@ -73,7 +75,7 @@ pub(crate) fn write_with_parents<'a>(
             entries.insert(&parent.path, parent);
         }
     }
-    let mut writer = LayerWriter::new(store)?;
+    let mut writer = LayerWriter::new(blueprint, store)?;
     for entry in entries.into_values() {
         match entry.size() {
             0 => writer.add(entry, &mut io::empty())?,

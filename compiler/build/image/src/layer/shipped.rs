@@ -161,7 +161,7 @@ impl<'a> Shipped<'a> {
                 bar.advance(paths.iter().map(|path| self.nodes[*path].entry.size()).sum());
                 return Ok(layer);
             }
-            let layer = self.write_layer(paths, store, cancelled, &bar)?;
+            let layer = self.write_layer(paths, blueprint, store, cancelled, &bar)?;
             if cache != Cache::Leave {
                 store.put_record(RECORD_KIND, key, &layer)?;
             }
@@ -211,11 +211,12 @@ impl<'a> Shipped<'a> {
     fn write_layer(
         &self,
         paths: &BTreeSet<&Path>,
+        blueprint: &Blueprint,
         store: &Store,
         cancelled: &AtomicBool,
         bar: &Progress,
     ) -> Result<Layer> {
-        let mut writer = LayerWriter::new(store)?;
+        let mut writer = LayerWriter::new(blueprint, store)?;
         let mut first_names = HashMap::new();
         for path in paths {
             if cancelled.load(Ordering::Relaxed) {

@@ -1,6 +1,7 @@
 //! Writes entries as a gzipped tar into the store.
 
-use std::io::{self, Read, Write};
+use std::fs::File;
+use std::io::{self, BufWriter, Read, Seek, Write};
 use std::os::unix::ffi::OsStrExt;
 
 use envc_error::{Context, Result};
@@ -8,23 +9,33 @@ use envc_store::{BlobWriter, Hashing, Store};
 use tar::{EntryType, Header};
 
 use super::FIXED_TIME;
-use super::gzip::Gzip;
+use super::gzip::{Deflater, Gzip};
 use crate::entry::{CAPABILITY, Entry, Kind};
-use crate::{Compression, Layer};
+use crate::{Blueprint, Compression, Inspector, Layer};
 
 const RECORD: usize = 512;
 
 pub(super) struct LayerWriter<'a> {
     tar: Hashing<Gzip<BlobWriter<'a>>>,
+    /// The members that the inspector wants.
+    excerpt: BufWriter<File>,
+    is_wanted: bool,
+    inspector: Option<Inspector>,
+    store: &'a Store,
 }
 
 impl<'a> LayerWriter<'a> {
-    pub(super) fn new(store: &'a Store) -> Result<Self> {
-        Ok(Self { tar: Hashing::new(Gzip::new(store.writer()?).could_not("write a layer")?) })
+    pub(super) fn new(blueprint: &Blueprint, store: &'a Store) -> Result<Self> {
+        let gzip = Gzip::new(store.writer()?, Deflater::of(blueprint.lock_format));
+        let tar = Hashing::new(gzip.could_not("write a layer")?);
+        let excerpt = tempfile::tempfile_in(store.scratch()).could_not("write a layer")?;
+        let (excerpt, inspector) = (BufWriter::new(excerpt), blueprint.inspector);
+        Ok(Self { tar, excerpt, is_wanted: false, inspector, store })
     }
 
     pub(super) fn add(&mut self, entry: &Entry, content: &mut impl Read) -> Result<()> {
-        self.write(entry, content)
+        self.is_wanted = self.inspector.is_some_and(|it| (it.wants)(&entry.path));
+        self.write_entry(entry, content)
             .could_not(format_args!("write /{} to a layer", entry.path.display()))
     }
 
@@ -32,10 +43,14 @@ impl<'a> LayerWriter<'a> {
         self.tar.write_all(&[0; 2 * RECORD]).could_not("write a layer")?;
         let diff_id = self.tar.digest();
         let blob = self.tar.into_inner().finish().could_not("write a layer")?.commit()?;
+        if let Some(Inspector { inspect, .. }) = self.inspector {
+            self.excerpt.rewind().could_not("write a layer")?;
+            inspect(blob.digest, self.excerpt.get_mut(), self.store)?;
+        }
         Ok(Layer { blob, compression: Compression::Gzip, diff_id, maker: "envc".into() })
     }
 
-    fn write(&mut self, entry: &Entry, content: &mut impl Read) -> io::Result<()> {
+    fn write_entry(&mut self, entry: &Entry, content: &mut impl Read) -> io::Result<()> {
         let mut name = entry.path.as_os_str().as_bytes().to_vec();
         let (kind, target) = match &entry.kind {
             Kind::Folder => (EntryType::Directory, &[][..]),
@@ -78,12 +93,25 @@ impl<'a> LayerWriter<'a> {
 
     fn write_member(&mut self, mut header: Header, content: &mut impl Read) -> io::Result<()> {
         header.set_cksum();
-        self.tar.write_all(header.as_bytes())?;
+        self.write_all(header.as_bytes())?;
         let size = header.entry_size()?;
-        if size > 0 && io::copy(content, &mut self.tar)? != size {
+        if size > 0 && io::copy(content, self)? != size {
             return Err(io::Error::other("its size changed"));
         }
-        self.tar.write_all(&[0; RECORD][..(size.next_multiple_of(RECORD as u64) - size) as usize])
+        self.write_all(&[0; RECORD][..(size.next_multiple_of(RECORD as u64) - size) as usize])
+    }
+}
+
+impl Write for LayerWriter<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.is_wanted {
+            self.excerpt.write_all(bytes)?;
+        }
+        self.tar.write_all(bytes).map(|()| bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 

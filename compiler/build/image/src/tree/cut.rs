@@ -8,10 +8,10 @@ use envc_store::{Digest, Store};
 use rayon::prelude::*;
 
 use super::snapshot::{Changes, Snapshot};
-use crate::Layer;
 use crate::disk::Disk;
 use crate::entry::{Entry, Kind};
 use crate::layer::changes::write_with_parents;
+use crate::{Blueprint, Layer};
 
 /// A package of this size gets a layer to itself, and a smaller stage has only one layer.
 const OWN_LAYER_SIZE: u64 = 8 << 20;
@@ -60,9 +60,12 @@ pub(super) fn write(
     groups: &[Vec<Entry>],
     snapshot: &Snapshot,
     disk: &Disk,
+    blueprint: &Blueprint,
     store: &Store,
 ) -> Result<Vec<Layer>> {
-    let write = |group: &Vec<_>| write_with_parents(group, |path| snapshot.get(path), disk, store);
+    let write = |group: &Vec<_>| {
+        write_with_parents(group, |path| snapshot.get(path), disk, blueprint, store)
+    };
     groups.par_iter().with_max_len(1).map(write).collect()
 }
 
