@@ -1,6 +1,7 @@
 //! What envc asks of an ecosystem, and the parts that ecosystems share.
 #![cfg(target_os = "linux")]
 
+mod answers;
 pub mod git;
 mod inventory;
 pub mod mirror;
@@ -18,6 +19,7 @@ use envc_schema::lock::{LockedEnvironment, LockedPackage, Recorded};
 use envc_schema::model::{Image, Platform, Registry, RepositoryFile};
 use url::Url;
 
+pub use answers::{ask_client_once, ask_index_once};
 pub use envc_fetch::public_addresses;
 pub use envc_host::HostEnvironment;
 pub use envc_image::Stage;

@@ -3,8 +3,8 @@
 use envc_error::{Error, Kind, Result};
 use envc_fetch::{Address, FetchSettings, Fetcher, Http, set_authorization};
 use envc_packages::{
-    HostEnvironment, find_sources, follow_link, parse_source, public_address, public_addresses,
-    trusted_folder,
+    HostEnvironment, ask_index_once, find_sources, follow_link, parse_source, public_address,
+    public_addresses, trusted_folder,
 };
 use envc_schema::model::Registry;
 use tame_index::KrateName;
@@ -153,10 +153,16 @@ pub(crate) fn for_gateway(
         let address = address(index, token)?.join(SETTINGS);
         serde_json::from_slice(&Http::new(settings).peek(&address, "*/*", LARGEST_SETTINGS)?).ok()
     };
-    let config = peek(None);
-    let is_open = config.as_ref().is_some_and(|config| !config.auth_required);
-    let token = if is_open { None } else { UserSettings(host).token(index)? };
-    let Some(token) = token else { return Ok((index.clone(), config)) };
+    // Only an open index's answer is kept. Another is asked each time, with the token of the day.
+    let mut config = None;
+    let open = ask_index_once(host, index, "cargo", || {
+        config = peek(None);
+        Ok(config.as_ref().filter(|config| !config.auth_required).map(|config| config.dl.clone()))
+    })?;
+    if let Some(dl) = open {
+        return Ok((index.clone(), Some(IndexConfig { dl, api: None, auth_required: false })));
+    }
+    let Some(token) = UserSettings(host).token(index)? else { return Ok((index.clone(), config)) };
     let mut url = index.clone();
     set_authorization(&mut url, &token);
     Ok((url, peek(Some(token.as_str()))))

@@ -3,11 +3,32 @@
 use envc_error::Result;
 use envc_fetch::{Address, FetchSettings, Fetcher};
 use envc_packages::{
-    HostEnvironment, addresses, ask_client, find_sources, invalid_source, unknown_source,
+    HostEnvironment, addresses, ask_client_once, find_sources, invalid_source, unknown_source,
 };
 use envc_schema::model::Registry;
 use rattler_conda_types::ChannelConfig;
 use url::Url;
+
+/// Where conda and mamba look for each of [`FILES`].
+const FOLDERS: &[&str] = &[
+    "/etc/conda",
+    "/var/lib/conda",
+    "PREFIX",
+    "$CONDA_ROOT",
+    "$CONDA_PREFIX",
+    "$MAMBA_ROOT_PREFIX",
+    "$XDG_CONFIG_HOME/conda",
+    "$XDG_CONFIG_HOME/mamba",
+    "$XDG_DATA_HOME/mamba",
+    "~",
+    "~/.conda",
+    "~/.mamba",
+    "~/.config/conda",
+    "~/.config/mamba",
+    "~/.local/share/mamba",
+    "~/micromamba",
+];
+const FILES: [&str; 6] = [".condarc", "condarc", "condarc.d", ".mambarc", "mambarc", "mambarc.d"];
 
 pub(crate) fn channels(fetcher: &Fetcher) -> Result<Vec<Address>> {
     Ok(addresses(&find(&HostEnvironment::current(), fetcher.settings())?))
@@ -26,23 +47,30 @@ pub(crate) fn find(host: &HostEnvironment, settings: &FetchSettings) -> Result<V
     }
 }
 
-/// Each channel is listed once for each platform, which is its last segment.
 fn of_client(host: &HostEnvironment) -> Result<Option<String>> {
+    let in_folder = |folder: &&str| FILES.map(|file| format!("{folder}/{file}"));
+    let files = Vec::from_iter(FOLDERS.iter().flat_map(in_folder));
+    let files = Vec::from_iter(files.iter().map(String::as_str).chain(["$CONDARC", "$MAMBARC"]));
     for program in ["micromamba", "mamba", "conda"] {
-        let Some(info) = ask_client(host, program, &["info", "--json"])? else { continue };
-        let info: serde_json::Value = serde_json::from_str(&info)
-            .map_err(|_| unknown_source(format!("`{program} info --json` printed no JSON")))?;
-        let listed =
-            info["channels"].as_array().into_iter().flatten().filter_map(|url| url.as_str());
-        let mut channels = Vec::from_iter(
-            listed.filter_map(|url| Some(url.trim_end_matches('/').rsplit_once('/')?.0)),
-        );
-        channels.dedup();
-        if !channels.is_empty() {
-            return Ok(Some(channels.join(" ")));
+        let keep = |info: String| channels_in(&info, program);
+        let channels = ask_client_once(host, program, &["info", "--json"], &files, keep)?;
+        if channels.as_ref().is_some_and(|list| !list.is_empty()) {
+            return Ok(channels);
         }
     }
     Ok(None)
+}
+
+/// Each channel is listed once for each platform, which is its last segment.
+fn channels_in(info: &str, program: &str) -> Result<String> {
+    let info: serde_json::Value = serde_json::from_str(info)
+        .map_err(|_| unknown_source(format!("`{program} info --json` printed no JSON")))?;
+    let listed = info["channels"].as_array().into_iter().flatten().filter_map(|url| url.as_str());
+    let mut channels = Vec::from_iter(
+        listed.filter_map(|url| Some(url.trim_end_matches('/').rsplit_once('/')?.0)),
+    );
+    channels.dedup();
+    Ok(channels.join(" "))
 }
 
 #[cfg(test)]

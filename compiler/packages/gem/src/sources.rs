@@ -7,16 +7,25 @@ use envc_error::Result;
 use envc_fetch::FetchSettings;
 use envc_packages::mirror::text_of;
 use envc_packages::netrc::add_login;
-use envc_packages::{HostEnvironment, ask_client, find_sources, public_address};
+use envc_packages::{HostEnvironment, ask_client_once, find_sources, public_address};
 use envc_schema::model::Registry;
 use url::Url;
 
 const LIST_SOURCES: &str = "puts Gem.default_sources.first, Gem.sources.to_a";
+const GEM_FILES: &[&str] = &[
+    "/etc/gemrc",
+    "PREFIX/etc/gemrc",
+    "~/.gemrc",
+    "~/.config/gem/gemrc",
+    "$XDG_CONFIG_HOME/gem/gemrc",
+    "$GEMRC",
+];
 
 pub(crate) fn find(host: &HostEnvironment, settings: &FetchSettings) -> Result<Vec<Url>> {
     let bundler = BundlerSettings::read(host)?;
     let mut sources = find_sources(Registry::Gem, settings, || {
-        let printed = ask_client(host, "ruby", &["-e", LIST_SOURCES])?.unwrap_or_default();
+        let printed = ask_client_once(host, "ruby", &["-e", LIST_SOURCES], GEM_FILES, Ok)?
+            .unwrap_or_default();
         let mut lines = printed.lines();
         let default = lines.next().and_then(|line| Url::parse(line).ok());
         let is_default = |line: &&str| Url::parse(line).ok() == default;

@@ -7,7 +7,7 @@ use envc_error::Result;
 use envc_fetch::FetchSettings;
 use envc_packages::netrc::add_login;
 use envc_packages::{
-    GuestAccess, HostEnvironment, ask_client, find_sources, public_address, unknown_source,
+    GuestAccess, HostEnvironment, ask_client_once, find_sources, public_address, unknown_source,
 };
 use envc_schema::model::Registry;
 use url::{Host, Url};
@@ -15,6 +15,8 @@ use url::{Host, Url};
 use crate::MIRROR;
 
 const SETTINGS: [&str; 5] = ["GOPROXY", "GOSUMDB", "GONOSUMDB", "GONOPROXY", "GOPRIVATE"];
+const GO_FILES: &[&str] =
+    &["$GOENV", "~/.config/go/env", "$XDG_CONFIG_HOME/go/env", "$GOROOT/go.env", "PREFIX/go.env"];
 
 pub(crate) fn find(host: &HostEnvironment, settings: &FetchSettings) -> Result<Vec<Url>> {
     let mut sources = find_sources(Registry::Go, settings, || {
@@ -57,7 +59,7 @@ pub(crate) fn guest_access(
 /// Those of [`SETTINGS`] that are not empty.
 fn go_settings(host: &HostEnvironment) -> Result<BTreeMap<String, String>> {
     let arguments = Vec::from_iter(["env", "-json"].into_iter().chain(SETTINGS));
-    let Some(printed) = ask_client(host, "go", &arguments)? else {
+    let Some(printed) = ask_client_once(host, "go", &arguments, GO_FILES, Ok)? else {
         let set = |name: &&str| Some((name.to_string(), host.variable(name)?.to_owned()));
         return Ok(SETTINGS.iter().filter_map(set).collect());
     };

@@ -114,6 +114,17 @@ fn with_variables(text: &str, host: &HostEnvironment) -> String {
 }
 
 fn maven_home(host: &HostEnvironment) -> Result<Option<String>> {
+    // Maven's own script takes the folder above its `bin`, and asking it would start a JVM.
+    let folders = host.variable("PATH").into_iter().flat_map(std::env::split_paths);
+    let program = folders.map(|folder| folder.join("mvn")).find(|path| path.is_file());
+    let program = program.and_then(|path| path.canonicalize().ok());
+    let home = program.as_deref().and_then(|path| path.ancestors().nth(2));
+    let is_whole = |home: &&Path| {
+        ["bin/m2.conf", "conf/settings.xml"].iter().all(|it| home.join(it).is_file())
+    };
+    if let Some(home) = home.filter(is_whole).and_then(Path::to_str) {
+        return Ok(Some(home.into()));
+    }
     let printed = ask_client(host, "mvn", &["--batch-mode", "--version"])?.unwrap_or_default();
     Ok(printed.lines().find_map(|line| line.strip_prefix("Maven home: ")).map(Into::into))
 }

@@ -7,12 +7,22 @@ use std::path::{Path, PathBuf};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use envc_error::{Error, Result};
 use envc_fetch::{Address, has_login, set_authorization, set_login};
-use envc_packages::{HostEnvironment, ask_client, parse_source, public_address};
+use envc_packages::{HostEnvironment, ask_client_once, parse_source, public_address};
 use envc_schema::{Disk, Files};
 use url::Url;
 
 const LARGEST_FILE: usize = 1 << 20;
 const SUFFIX: &str = ":registry";
+/// What decides where npm's global file is, and its registry when no file that envc reads names one.
+pub(crate) const NPM_FILES: &[&str] = &[
+    "/.npmrc",
+    "~/.npmrc",
+    "$NPM_CONFIG_USERCONFIG",
+    "$NPM_CONFIG_GLOBALCONFIG",
+    "PREFIX/npmrc",
+    "PREFIX/etc/npmrc",
+    "PREFIX/package.json",
+];
 
 pub(crate) struct NpmScopes {
     /// The strongest first.
@@ -32,7 +42,7 @@ impl NpmScopes {
     /// `folders` are the project's, the nearest first.
     pub(crate) fn read(host: &HostEnvironment, folders: &[PathBuf]) -> Result<Self> {
         Self::of_files(host, folders, || {
-            ask_client(host, "npm", &["config", "get", "globalconfig"])
+            ask_client_once(host, "npm", &["config", "get", "globalconfig"], NPM_FILES, Ok)
         })
     }
 

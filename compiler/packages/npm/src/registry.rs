@@ -6,12 +6,12 @@ use std::sync::OnceLock;
 
 use envc_error::{Error, Result};
 use envc_fetch::{Address, FetchSettings, Fetcher, Hash, has_login};
-use envc_packages::{HostEnvironment, addresses, ask_client, find_sources};
+use envc_packages::{HostEnvironment, addresses, ask_client_once, find_sources};
 use envc_schema::model::Registry;
 use envc_store::Blob;
 use url::Url;
 
-use crate::npmrc::NpmScopes;
+use crate::npmrc::{NPM_FILES, NpmScopes};
 use crate::package::NpmPackage;
 use crate::tool::manifest::Manifest;
 use crate::tool::versions::Versions;
@@ -34,7 +34,7 @@ fn find_for_project(
         let npmrc = of_npm.insert(NpmScopes::read(host, folders)?);
         // npm refuses to print an address with a login or a UUID, and older ones hide part of it.
         match npmrc.default_registry()? {
-            None => ask_client(host, "npm", &["config", "get", "registry"]),
+            None => ask_client_once(host, "npm", &["config", "get", "registry"], NPM_FILES, Ok),
             written => Ok(written),
         }
     })?;

@@ -5,11 +5,22 @@ use std::path::{Path, PathBuf};
 use envc_error::{Error, Result};
 use envc_fetch::{Address, FetchSettings, set_login};
 use envc_packages::{
-    GuestAccess, HostEnvironment, addresses, ask_client, invalid_source, netrc, parse_source,
-    public_address, read_toml, sources_as_written,
+    GuestAccess, HostEnvironment, addresses, ask_client_once, ask_index_once, invalid_source,
+    netrc, parse_source, public_address, read_toml, sources_as_written, trusted_folder,
 };
 use envc_schema::model::Registry;
 use url::Url;
+
+const PIP_FILES: &[&str] = &[
+    "/etc/pip.conf",
+    "/etc/xdg/pip/pip.conf",
+    "$XDG_CONFIG_DIRS/pip/pip.conf",
+    "~/.pip/pip.conf",
+    "~/.config/pip/pip.conf",
+    "$XDG_CONFIG_HOME/pip/pip.conf",
+    "$PIP_CONFIG_FILE",
+    "PREFIX/pip.conf",
+];
 
 pub(crate) struct Indexes {
     /// The default index, and then the folders that it serves files from.
@@ -78,8 +89,11 @@ impl Indexes {
         let plain = Vec::from_iter(plain).join(" ");
         variables.extend((!plain.is_empty()).then_some(("PIP_TRUSTED_HOST", plain)));
         if let [index] = &sources[..] {
-            let mut folder = crate::index::download_folder(index, settings);
             let host = HostEnvironment::current();
+            let folder = ask_index_once(&host, index, "python", || {
+                Ok(crate::index::download_folder(index, settings).as_ref().map(public_address))
+            })?;
+            let mut folder = folder.and_then(|folder| trusted_folder(index, &folder));
             folder.iter_mut().try_for_each(|url| netrc::add_login(url, &host))?;
             sources.extend(folder);
         }
@@ -113,8 +127,14 @@ fn folder_around(index: &Url) -> Option<Url> {
 }
 
 fn of_clients(host: &HostEnvironment) -> Result<ClientSettings> {
+    let indexes = |list: String| -> Result<String> {
+        let is_index =
+            |line: &&str| line.split('=').next().is_some_and(|it| it.ends_with("index-url"));
+        Ok(Vec::from_iter(list.lines().filter(is_index)).join("\n"))
+    };
     let ask = |program| {
-        let list = ask_client(host, program, &["config", "list"]).transpose()?;
+        let list =
+            ask_client_once(host, program, &["config", "list"], PIP_FILES, indexes).transpose()?;
         Some(list.map(|list| (program, list)))
     };
     let pip = ["pip3", "pip"].into_iter().find_map(ask).transpose()?;
@@ -126,7 +146,8 @@ fn of_clients(host: &HostEnvironment) -> Result<ClientSettings> {
     let named = named.chain(["UV_DEFAULT_INDEX", "UV_INDEX_URL"].map(variable)).chain([uv.default]);
     let mut default = named.flatten().next().map(|index| without_name(&index).into());
     if let (None, Some((program, _))) = (&default, &pip) {
-        default = ask_client(host, program, &["install", "--help"])?.and_then(default_in_help);
+        let keep = |help| Ok(default_in_help(help).unwrap_or_default());
+        default = ask_client_once(host, program, &["install", "--help"], PIP_FILES, keep)?;
     }
     let extra = ["UV_INDEX", "UV_EXTRA_INDEX_URL", "PIP_EXTRA_INDEX_URL"].map(variable).into_iter();
     let extra = Vec::from_iter(extra.chain([pip_setting(list, "extra-index-url")]).flatten());
