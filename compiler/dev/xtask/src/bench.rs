@@ -2,9 +2,11 @@
 
 mod build;
 mod check;
+mod edit;
 mod gateway;
 mod limits;
 mod lock;
+mod memory;
 mod task;
 mod toolchain;
 mod vm;
@@ -20,6 +22,8 @@ use toolchain::Toolchain;
 const ROUNDS: usize = 3;
 const SHORT_ROUNDS: usize = 21;
 const TIME: Program = ("/usr/bin/time", "time");
+const BUILDAH: Program = ("buildah", "buildah");
+const PIP: Program = ("pip3", "python3-pip");
 
 struct Group {
     name: &'static str,
@@ -28,13 +32,15 @@ struct Group {
 }
 
 const BUILDERS: &[Program] =
-    &[("mmdebstrap", "mmdebstrap"), ("umoci", "umoci"), ("buildah", "buildah"), OPENSSL, TIME];
+    &[("mmdebstrap", "mmdebstrap"), ("umoci", "umoci"), BUILDAH, PODMAN, RUNC, OPENSSL, TIME];
 
 const GROUPS: &[Group] = &[
     Group { name: "check", peers: &[TIME], run: check::run },
     Group { name: "lock", peers: &[("apt-get", "apt")], run: lock::run },
     Group { name: "build", peers: BUILDERS, run: build::run },
-    Group { name: "task", peers: &[PODMAN, RUNC], run: task::run },
+    Group { name: "edit", peers: &[BUILDAH, PIP], run: edit::run },
+    Group { name: "memory", peers: &[TIME], run: memory::run },
+    Group { name: "task", peers: &[PODMAN, RUNC, PIP, ("npm", "npm")], run: task::run },
     Group { name: "gateway", peers: &[RUNC, OPENSSL, TIME], run: gateway::run },
     Group { name: "vm", peers: &[QEMU], run: vm::run },
     Group { name: "limits", peers: &[], run: limits::run },
@@ -51,8 +57,13 @@ pub(crate) fn run(names: &[&str]) -> Result {
     if let [missing, ..] = programs::install(&peers)[..] {
         return Err(format!("the benchmark needs {missing}").into());
     }
-    succeed(&mut cargo("build --release --locked"))?;
-    let toolchain = Toolchain::prepare()?;
+    let ready = std::env::var_os("ENVC_BENCH_PROGRAM").filter(|path| !path.is_empty());
+    let ready = ready.map(std::fs::canonicalize).transpose();
+    let ready = ready.map_err(|cause| format!("ENVC_BENCH_PROGRAM names no program: {cause}"))?;
+    if ready.is_none() {
+        succeed(&mut cargo("build --release --locked"))?;
+    }
+    let toolchain = Toolchain::prepare(ready)?;
     println!("| Work | envc | Peer | Its figure | Ratio |\n|---|---|---|---|---|");
     groups().try_for_each(|group| (group.run)(&toolchain))
 }
@@ -91,10 +102,29 @@ fn peak_memory(command: &Command) -> Result<f64> {
     timed.args(["-f", "%M"]).arg(command.get_program()).args(command.get_args());
     timed.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
     timed.current_dir(command.get_current_dir().unwrap_or(".".as_ref()));
-    let said = timed.output()?.stderr;
-    let said = String::from_utf8_lossy(&said);
+    let output = timed.output()?;
+    let said = String::from_utf8_lossy(&output.stderr);
+    // `check` ends with 1 when it has findings.
+    if !matches!(output.status.code(), Some(0 | 1)) {
+        return Err(format!("{command:?} failed: {said}").into());
+    }
     let kibibytes: f64 = said.lines().last().unwrap_or_default().parse()?;
     Ok(kibibytes * 1024.0 / 1e6)
+}
+
+/// Seconds and megabytes of one run.
+fn time_and_memory(command: &Command) -> Result<[f64; 2]> {
+    let mut memory = 0.0;
+    let seconds = timed(|| peak_memory(command).map(|peak| memory = peak))?;
+    Ok([seconds, memory])
+}
+
+/// A shell for buildah and podman, which can leave mounts behind. `b` is buildah with its own storage.
+fn container_shell(script: &str, folder: &Path) -> Command {
+    let script = format!(r#"b() {{ buildah --root "$PWD/storage" "$@"; }}; {script}"#);
+    let mut command = Command::new("unshare");
+    command.args(["--mount", "sh", "-ec", &script]).current_dir(folder).stdin(Stdio::null());
+    command
 }
 
 fn shell(script: &str, folder: &Path) -> Command {
@@ -116,10 +146,12 @@ fn in_turns<const N: usize>(rounds: usize, measures: [Measure; N]) -> Result<[f6
             all.push(measure()?);
         }
     }
-    Ok(figures.map(|mut all| {
-        all.sort_by(f64::total_cmp);
-        all[all.len() / 2]
-    }))
+    Ok(figures.map(median))
+}
+
+fn median(mut all: Vec<f64>) -> f64 {
+    all.sort_by(f64::total_cmp);
+    all[all.len() / 2]
 }
 
 /// Seconds. The disk is flushed first, so that neither side pays for the other's writes.

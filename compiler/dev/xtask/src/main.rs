@@ -18,7 +18,7 @@ const USAGE: &str = "usage: cargo xtask COMMAND
 
   test              install the programs that the tests use, and run every suite
   portable          type-check the small build for macOS and Windows
-  bench [GROUP…]    time envc beside its peers
+  bench [GROUP…]    time envc, or the one in ENVC_BENCH_PROGRAM, beside its peers
   fuzz [TARGET…]    run each fuzz target for five minutes, or for FUZZ_SECONDS
   guards [WORD…]    take each guard of the threat model out, and expect its test to fail
   promises          add a throw-away promise, and expect every runtime and emitter not to compile

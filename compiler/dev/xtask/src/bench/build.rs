@@ -1,79 +1,122 @@
 //! Building the toolchain image, beside mmdebstrap with umoci, and buildah.
 
-use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs;
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use super::toolchain::Deb;
 use super::{
-    ROUNDS, SHORT_ROUNDS, Toolchain, in_turns, output, peak_memory, race, report, report_size,
-    shell, timed,
+    ROUNDS, SHORT_ROUNDS, Toolchain, container_shell, median, output, race, report, report_size,
+    shell, time_and_memory, timed,
 };
 use crate::{Result, succeed};
 
 const PEER: &str = "mmdebstrap, then umoci";
-/// One for each round, so that no round finds an earlier one's image.
+/// One for each round.
 const ADDED: [&str; ROUNDS] = ["tree", "bc", "zip"];
 
 /// apt's own user may not be able to read the mirror.
 const BOOTSTRAP: &str = r#"mmdebstrap --quiet --variant=essential --aptopt='APT::Sandbox::User "root"' \
     --include="$PACKAGES" '' rootfs.tar "deb [trusted=yes] copy://$PWD/../mirror ./"
     umoci init --layout oci; umoci new --image oci:peer; umoci raw add-layer --image oci:peer rootfs.tar"#;
-const BUILDAH: &str = r#"b() { buildah --root "$PWD/storage" "$@"; }; c=$(b from -q oci:oci:peer)
+const BUILDAH: &str = r#"c=$(b from -q oci:oci:peer)
     b run --isolation chroot -v "$PWD/../mirror:/mirror:ro" $c sh -ec "rm -f /etc/apt/sources.list.d/*
         echo 'deb [trusted=yes] copy:///mirror ./' > /etc/apt/sources.list; apt-get -qq update
         DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends $PACKAGES; apt-get clean"
     rm -rf built; b commit -q --rm --disable-compression=false $c oci:built"#;
+const PODMAN: &str = r#"podman --root "$PWD/podman" --runtime runc --cgroup-manager cgroupfs run -q --rm \
+    --network none --ulimit nofile=1024:1024 --ulimit nproc=4096:4096 oci:oci:peer true"#;
+const BUILD: &str = "build --out ../cold/out --offline";
 
 pub(super) fn run(toolchain: &Toolchain) -> Result {
     let all = toolchain.repository("added", 0, &format!("image {{ apt {} }}", ADDED.join(" ")))?;
     succeed(&mut toolchain.envc_in(&all, "build"))?;
-    write_mirror(&toolchain.packages(&all)?, &toolchain.fresh("mirror")?)?;
-    let project = &toolchain.project;
-    let names = Vec::from_iter(toolchain.packages(project)?.into_iter().map(|deb| deb.name));
-    let base = toolchain.fresh("base")?;
-    succeed(shell(BOOTSTRAP, &base).env("PACKAGES", "apt"))?;
+    let mut downloads = toolchain.packages(&all)?;
+    downloads.extend(toolchain.packages(&toolchain.project)?);
+    downloads.sort_by(|a, b| a.hash.cmp(&b.hash));
+    downloads.dedup_by(|a, b| a.hash == b.hash);
+    write_mirror(&downloads, &toolchain.fresh("mirror")?)?;
+    let names = toolchain.packages(&toolchain.project)?;
+    let names = Vec::from_iter(names.into_iter().map(|deb| deb.name));
 
-    let cold = "build --out ../out --offline --no-cache";
-    let (envc, bootstrap) = (|| toolchain.time(project, cold), || peer(toolchain, &names));
-    let buildah =
-        || timed(|| output(shell(BUILDAH, &base).env("PACKAGES", names.join(" "))).map(drop));
-    succeed(shell("buildah --root storage pull -q oci:oci:peer", &base).stdout(Stdio::null()))?;
-    let [ours, theirs, on_base] = in_turns(ROUNDS, [&envc, &bootstrap, &buildah])?;
+    let mut rounds = Vec::new();
+    for added in ADDED {
+        rounds.push(Round::run(toolchain, &downloads, &names, added)?);
+    }
+    let of = |figure: fn(&Round) -> f64| median(rounds.iter().map(figure).collect());
+    let (cold, bootstrap) = (of(|it| it.cold), of(|it| it.bootstrap));
     let work = format!("Cold build of {} packages", names.len());
-    report(&work, ours, PEER, theirs);
-    report(&work, ours, "buildah, on a ready base", on_base);
-    println!("| Its memory | {:.0} MB | | | |", peak_memory(&toolchain.envc(cold))?);
-    let first = blobs(&toolchain.folder.join("out/toolchain.oci"));
-    let theirs = blobs(&toolchain.folder.join("peer/oci"));
-    report_size("Its image", first.values().sum(), PEER, theirs.values().sum());
-    let unchanged = || toolchain.time(project, "build --out ../out --offline");
+    report(&work, cold, PEER, bootstrap);
+    report(&work, cold, "buildah, on a ready base, once", buildah(toolchain, &names)?);
+    println!("| Its memory | {:.0} MB | | | |", of(|it| it.memory));
+    let (size, theirs) = (of(|it| it.size), blobs(&toolchain.folder.join("peer/oci")));
+    report_size("Its image", size, PEER, theirs.values().sum());
+    // The peer starts afresh whatever has changed, so its time with one package fewer favours it.
+    let peer = format!("{PEER}, without that package");
+    report("The same with one more package", of(|it| it.one_more), &peer, bootstrap);
+    let most_new = rounds.iter().map(|it| it.new_size).fold(0.0, f64::max);
+    report_size("Its new layers, at most", most_new, "The whole image", size);
+    let (peer, theirs) = (format!("{PEER}, then `podman run`"), of(|it| it.bootstrap + it.podman));
+    report("From downloads to a task that runs `true`", of(|it| it.task), &peer, theirs);
+
+    let unchanged = || toolchain.time(&toolchain.project, "build --out ../out --offline");
+    unchanged()?;
     let layers = toolchain.folder.join("out/toolchain.oci/blobs/sha256");
     let hashing = || timed(|| output(&mut shell("openssl sha256 *", &layers)).map(drop));
-    race("Unchanged build", &unchanged, "`openssl sha256` of its layers", &hashing, SHORT_ROUNDS)?;
+    race("Unchanged build", &unchanged, "`openssl sha256` of its layers", &hashing, SHORT_ROUNDS)
+}
 
-    let (round, most_new) = (Cell::new(0), Cell::new(0.0_f64));
-    let with_one_more = || {
-        let project =
-            toolchain.repository("added", 0, &format!("image {{ apt {} }}", ADDED[round.get()]))?;
-        succeed(&mut toolchain.envc_in(&project, "lock"))?;
-        // Only the first image is in the store, whatever earlier runs have built.
-        _ = fs::remove_dir_all(toolchain.folder.join("store/v1/records"));
-        succeed(&mut toolchain.envc("build --offline"))?;
-        let seconds = toolchain.time(&project, "build --out out --offline")?;
-        let all = blobs(&project.join("out/toolchain.oci"));
-        let new = all.into_iter().filter(|(name, _)| !first.contains_key(name));
-        most_new.set(most_new.get().max(new.map(|(_, size)| size).sum()));
-        Ok(seconds)
-    };
-    let again =
-        || peer(toolchain, &[&names[..], &[ADDED[round.replace(round.get() + 1)].into()]].concat());
-    race("The same with one more package", &with_one_more, PEER, &again, ROUNDS)?;
-    report_size("Its new layers, at most", most_new.get(), "The whole image", first.values().sum());
-    Ok(())
+/// Times are in seconds, and sizes in megabytes.
+struct Round {
+    cold: f64,
+    memory: f64,
+    size: f64,
+    one_more: f64,
+    new_size: f64,
+    task: f64,
+    bootstrap: f64,
+    podman: f64,
+}
+
+impl Round {
+    fn run(
+        toolchain: &Toolchain,
+        downloads: &[Deb],
+        names: &[String],
+        added: &str,
+    ) -> Result<Self> {
+        let larger = toolchain.repository("added", 0, &format!("image {{ apt {added} }}"))?;
+        succeed(&mut toolchain.envc_in(&larger, "lock"))?;
+        let project = toolchain.repository("growing", 0, "")?;
+        let layout = toolchain.folder.join("cold/out/toolchain.oci");
+        toolchain.only_downloads(downloads)?;
+        let [cold, memory] = time_and_memory(&toolchain.cold(&project, BUILD))?;
+        let first = blobs(&layout);
+
+        for file in ["envc.kdl", "envc.lock"] {
+            fs::copy(larger.join(file), project.join(file))?;
+        }
+        let one_more = timed(|| succeed(&mut toolchain.cold(&project, BUILD)))?;
+        let new = blobs(&layout).into_iter().filter(|(name, _)| !first.contains_key(name));
+        let (size, new_size) = (first.values().sum(), new.map(|(_, size)| size).sum());
+
+        let bootstrap = peer(toolchain, names)?;
+        let podman =
+            timed(|| succeed(&mut container_shell(PODMAN, &toolchain.folder.join("peer"))))?;
+
+        toolchain.only_downloads(downloads)?;
+        let task = timed(|| succeed(&mut toolchain.cold(&toolchain.project, "run -- true")))?;
+        Ok(Self { cold, memory, size, one_more, new_size, task, bootstrap, podman })
+    }
+}
+
+fn buildah(toolchain: &Toolchain, packages: &[String]) -> Result<f64> {
+    let base = toolchain.fresh("base")?;
+    succeed(shell(BOOTSTRAP, &base).env("PACKAGES", "apt"))?;
+    output(&mut container_shell("b pull -q oci:oci:peer", &base))?;
+    timed(|| output(container_shell(BUILDAH, &base).env("PACKAGES", packages.join(" "))).map(drop))
 }
 
 fn write_mirror(packages: &[Deb], folder: &Path) -> Result {

@@ -4,7 +4,7 @@ use std::fs;
 use std::process::{Command, Stdio};
 
 use super::toolchain::commit;
-use super::{ROUNDS, SHORT_ROUNDS, Toolchain, in_turns, race, timed};
+use super::{ROUNDS, SHORT_ROUNDS, Toolchain, in_turns, race, report, timed};
 use crate::{Result, succeed};
 
 pub(super) fn run(toolchain: &Toolchain) -> Result {
@@ -30,7 +30,26 @@ pub(super) fn run(toolchain: &Toolchain) -> Result {
         race(&work, &envc, "`podman run`, no files", &container, rounds)?;
     }
     podman("rmi --all")?;
+    registries(toolchain)?;
     compile(toolchain)
+}
+
+fn registries(toolchain: &Toolchain) -> Result {
+    let plain = toolchain.repository("plain", 1000, "")?;
+    let without = || toolchain.time(&plain, "run -- true");
+    for kind in ["python", "npm", "cargo"] {
+        let rule = format!("network {{ allow registry={kind} }}");
+        let project = toolchain.repository("registry", 1000, &rule)?;
+        let with = || toolchain.time(&project, "run -- true");
+        // The first of each makes a spare clone, and asks the machine's client.
+        let [first, first_without] = in_turns(1, [&with, &without])?;
+        let work = format!("A task with `allow registry={kind}`");
+        race(&work, &with, "The same without", &without, SHORT_ROUNDS)?;
+        if kind == "python" {
+            report("The first such task", first, "The first without", first_without);
+        }
+    }
+    Ok(())
 }
 
 /// Many small files, since it is each start of a program and each `open` that the log costs.

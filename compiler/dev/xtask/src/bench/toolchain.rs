@@ -8,7 +8,7 @@ use super::{shell, timed};
 use crate::{Result, succeed, workspace};
 
 pub(super) struct Toolchain {
-    target: PathBuf,
+    program: PathBuf,
     pub folder: PathBuf,
     /// A repository of 1,000 files.
     pub project: PathBuf,
@@ -22,11 +22,14 @@ pub(super) struct Deb {
 }
 
 impl Toolchain {
-    pub(super) fn prepare() -> Result<Self> {
+    /// `ready` is an envc to time in place of the release build.
+    pub(super) fn prepare(ready: Option<PathBuf>) -> Result<Self> {
         let target =
             workspace().join(std::env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into()));
+        fs::create_dir_all(&target)?;
+        let program = ready.unwrap_or_else(|| target.join("release/envc"));
         let folder = target.canonicalize()?.join("bench");
-        let toolchain = Self { target, project: folder.join("project"), folder };
+        let toolchain = Self { program, project: folder.join("project"), folder };
         toolchain.fresh("state")?;
         toolchain.repository("project", 1000, "")?;
         succeed(toolchain.envc("build").stderr(Stdio::inherit())).map(|()| toolchain)
@@ -65,7 +68,7 @@ impl Toolchain {
     }
 
     pub(super) fn envc_in(&self, folder: &Path, arguments: &str) -> Command {
-        let mut command = Command::new(self.target.join("release/envc"));
+        let mut command = Command::new(&self.program);
         command.args(arguments.split(' ')).current_dir(folder);
         command.env("ENVC_STORE", self.folder.join("store"));
         command.env("ENVC_STATE", self.folder.join("state"));
@@ -73,14 +76,33 @@ impl Toolchain {
         command
     }
 
-    /// The lock is read by hand, so that `cargo xtask` need not first compile the schema crate.
+    /// Starts the cold store afresh, with these downloads and nothing else, and no task's state.
+    pub(super) fn only_downloads(&self, downloads: &[Deb]) -> Result {
+        self.fresh("cold")?;
+        let blobs = self.fresh("cold/store/v1/blobs/sha256")?;
+        Ok(downloads.iter().try_for_each(|it| fs::hard_link(&it.file, blobs.join(&it.hash)))?)
+    }
+
+    /// envc with the cold store.
+    pub(super) fn cold(&self, folder: &Path, arguments: &str) -> Command {
+        let mut command = self.envc_in(folder, arguments);
+        command.env("ENVC_STORE", self.folder.join("cold/store"));
+        command.env("ENVC_STATE", self.folder.join("cold/state"));
+        command
+    }
+
     pub(super) fn packages(&self, repository: &Path) -> Result<Vec<Deb>> {
+        self.downloads(repository, &["deb"])
+    }
+
+    /// The lock is read by hand, so that `cargo xtask` need not first compile the schema crate.
+    pub(super) fn downloads(&self, repository: &Path, kinds: &[&str]) -> Result<Vec<Deb>> {
         let deb = |line: &str| {
-            let ["    deb ", name, .., hash, ""] = Vec::from_iter(line.split('"'))[..] else {
+            let [kind, name, .., hash, ""] = Vec::from_iter(line.split('"'))[..] else {
                 return None;
             };
             let file = self.folder.join("store/v1/blobs/sha256").join(hash);
-            Some(Deb { name: name.into(), file, hash: hash.into() })
+            kinds.contains(&kind.trim()).then(|| Deb { name: name.into(), file, hash: hash.into() })
         };
         Ok(fs::read_to_string(repository.join("envc.lock"))?.lines().filter_map(deb).collect())
     }

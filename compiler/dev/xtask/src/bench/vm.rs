@@ -4,15 +4,18 @@ use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
-use super::{ROUNDS, Toolchain, race};
+use super::{ROUNDS, Toolchain, race, timed};
 use crate::{Result, programs, succeed};
 
 const SIGN: &str = "is-up";
 
 pub(super) fn run(toolchain: &Toolchain) -> Result {
     succeed(&mut toolchain.envc("build --target vm --out ../out"))?;
+    let downloads = toolchain.downloads(&toolchain.project, &["deb", "boot"])?;
     let cold = |target: &str| {
-        toolchain.time(&toolchain.project, &format!("build --offline --no-cache --target {target}"))
+        toolchain.only_downloads(&downloads)?;
+        let arguments = format!("build --offline --target {target}");
+        timed(|| succeed(&mut toolchain.cold(&toolchain.project, &arguments)))
     };
     let (with, without) = (|| cold("oci,vm"), || cold("oci"));
     race("Cold build of an image and a VM", &with, "The image alone", &without, ROUNDS)?;
