@@ -128,4 +128,5 @@ fn task_exit(code: Result<i32, Failure>) -> Exit {
 pub(crate) fn become_helper_if_asked() {
     envc::progress::show_with(progress::bar);
     envc::become_helper_if_asked(terminal::trace);
+    progress::name_long_waits();
 }

@@ -1,8 +1,12 @@
 //! How the libraries tell of their work. They never print.
 
+mod waits;
+
 use std::fmt;
 
 use envc_schema::{Problem, Sources};
+
+pub use waits::{Waits, tell_waits, waiting_for, waiting_unless_shown};
 
 /// Hears what a command is doing. Results and failures are returned, and never come here.
 pub trait Reporter: Sync {

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use envc_error::{Context, Error, Result};
-use envc_reporter::Reporter;
+use envc_reporter::{Reporter, waiting_for};
 use envc_store::Store;
 use envc_targets::{Artifact, ContainerForm, Form, Machine, Output, StoredImage};
 use serde::Serialize;
@@ -82,7 +82,9 @@ impl Writer<'_> {
     ) -> Result<ArtifactInfo> {
         let Self { store, folder, redo, reporter } = *self;
         let in_worker = |job| crate::worker::write_bundle(job, store);
-        let artifact = write(&Output { store, folder, redo, in_worker: &in_worker })?;
+        let artifact = waiting_for(&format!("the {target} of {name} to be written"), || {
+            write(&Output { store, folder, redo, in_worker: &in_worker })
+        })?;
         artifact.warning.iter().for_each(|text| reporter.warn(text));
         Ok(ArtifactInfo {
             environment: name.into(),

@@ -6,7 +6,7 @@ use envc_apt::{AptRequest, Installed};
 use envc_error::{Error, Result};
 use envc_fetch::{FetchSettings, Fetcher};
 use envc_oci::{Client, PulledImage, PulledLayer};
-use envc_reporter::Reporter;
+use envc_reporter::{Reporter, waiting_for};
 use envc_schema::lock::LockedBase;
 use envc_store::{Blob, Digest};
 use jiff::Timestamp;
@@ -69,7 +69,10 @@ fn pull(
     let offline = FetchSettings { offline: true, ..settings.clone() };
     Client::new(store, &offline).pull_image(reference, manifest).or_else(|_| {
         reporter.status("Pulling", &reference);
-        Client::new(store, settings).pull_image(reference, manifest).map_err(about_base)
+        waiting_for("the download of the base image", || {
+            Client::new(store, settings).pull_image(reference, manifest)
+        })
+        .map_err(about_base)
     })
 }
 

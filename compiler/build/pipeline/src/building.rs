@@ -10,6 +10,7 @@ use envc_fetch::FetchSettings;
 use envc_gateway::{TapeMode, WritablePaths};
 use envc_image::{Blueprint, Cache, PackageFile, Plan, Rootfs, User, advice_on_missing};
 use envc_oci::Descriptor;
+use envc_reporter::waiting_for;
 use envc_schema::Span;
 use envc_schema::lock::{BOOT, LockedPackage, Recorded};
 use envc_schema::model::Environment;
@@ -89,7 +90,10 @@ impl Builder<'_> {
             self.hold(&held, bootable.needs(&machine))?;
             bootable.documents(&machine).map(|documents| (machine, documents))
         };
-        bootable.make(forms, &announce)?.into_iter().map(describe).collect()
+        waiting_for(&format!("the kernel and disk of {name}"), || bootable.make(forms, &announce))?
+            .into_iter()
+            .map(describe)
+            .collect()
     }
 
     /// A rebuild that is only compared must not take the stored image's place.

@@ -4,6 +4,7 @@ use envc_driver::Failure;
 use envc_error::{Error, Result};
 use envc_image::Rootfs;
 use envc_oci::{Access, Client, Descriptor, PublicKey, Reference};
+use envc_reporter::waiting_for;
 use envc_schema::model::Cache;
 use envc_schema::{Problem, Spanned};
 use envc_store::Digest;
@@ -100,7 +101,7 @@ impl Builder<'_> {
         }
         self.reporter
             .status("Pulling", &format!("{name} from {at}, signed by {}", cache.signer.path));
-        repository.pull(&top)?;
+        waiting_for("the download from the cache", || repository.pull(&top))?;
         envc_image::check_layers(&rootfs.layers, self.store).map(|()| Some(rootfs))
     }
 }

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use envc_error::{Context, Error, Result};
+use envc_reporter::waiting_for;
 use envc_schema::lock::{FILE_NAME, FORMAT, LARGEST_LOCK, Lock, LockedEnvironment, LockedImport};
 use envc_schema::{Disk, Files};
 
@@ -25,7 +26,9 @@ impl LockFile {
         tracing::debug!("waiting for exclusive use of {}", path.display());
         let folder = path.parent().filter(|folder| *folder != Path::new(""));
         let folder = File::open(folder.unwrap_or(Path::new(".")));
-        let folder = folder.ok().filter(|folder| folder.lock().is_ok());
+        let folder = folder.ok().filter(|folder| {
+            waiting_for("another envc that is locking in this folder", || folder.lock()).is_ok()
+        });
         let bytes = match Disk.read_whole(&path, LARGEST_LOCK) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => None,
             Err(error) if error.kind() == io::ErrorKind::FileTooLarge => {

@@ -6,7 +6,7 @@ use envc_error::Error;
 use envc_fetch::{FetchSettings, Fetcher};
 use envc_gateway::close_scopes;
 use envc_packages::{GuestAccess, ImageContext};
-use envc_reporter::Reporter;
+use envc_reporter::{Reporter, waiting_for};
 use envc_schema::Spanned;
 use envc_schema::lock::{BOOT, LockedEnvironment, LockedSource};
 use envc_schema::model::{Allow, Environment, Platform, Registry};
@@ -214,7 +214,13 @@ impl Solver<'_> {
                 Some(old) if old.inputs == inputs => old.packages.clone(),
                 old => {
                     self.begin(&locked.entry)?;
-                    ecosystem.solve(&context, old.map_or(&[], |old| &old.packages), self.fetcher)?
+                    waiting_for(&format!("the {registry} index"), || {
+                        ecosystem.solve(
+                            &context,
+                            old.map_or(&[], |old| &old.packages),
+                            self.fetcher,
+                        )
+                    })?
                 }
             };
             locked.entry.sources.insert(kind.into(), LockedSource { inputs, date: None, packages });
@@ -270,7 +276,9 @@ impl Solver<'_> {
             request.suite = installed.suite;
         }
         let keep = kept.map_or(&[][..], |old| &old.packages);
-        let solved = envc_apt::resolve(request, installed.as_ref(), keep, self.fetcher)?;
+        let solved = waiting_for("the apt indexes", || {
+            envc_apt::resolve(request, installed.as_ref(), keep, self.fetcher)
+        })?;
         solved.warnings.iter().for_each(|text| self.reporter.warn(text));
         (entry.archives, entry.packages) = (solved.archives, solved.packages);
         Ok(())
@@ -293,7 +301,8 @@ impl Solver<'_> {
             }
             _ => self.begin(entry)?,
         }
-        let solved = envc_apt::resolve_boot(request, self.fetcher)?;
+        let solved =
+            waiting_for("the apt indexes", || envc_apt::resolve_boot(request, self.fetcher))?;
         solved.warnings.iter().for_each(|text| self.reporter.warn(text));
         let date = solved.archives.iter().map(|archive| archive.date).max();
         Ok(LockedSource { inputs, date, packages: solved.packages })

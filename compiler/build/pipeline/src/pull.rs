@@ -5,6 +5,7 @@ use envc_fetch::FetchSettings;
 use envc_oci::{
     Access, Client, Descriptor, Platform, PublicKey, PulledImage, Reference, Repository,
 };
+use envc_reporter::waiting_for;
 use envc_targets::{ContainerForm, Form, Machine, StoredImage, layers_of};
 
 use crate::{ArtifactInfo, ArtifactKind, Writer, artifacts};
@@ -28,7 +29,9 @@ pub fn pull(
             _ => "which one of those keys signed",
         };
         reporter.status("Pulling", &format!("{reference}, {trust}"));
-        [top].into_iter().chain(&referrers).try_for_each(|root| repository.pull(root))?;
+        waiting_for("the download from the registry", || {
+            [top].into_iter().chain(&referrers).try_for_each(|root| repository.pull(root))
+        })?;
         Ok::<_, Error>(referrers)
     };
     let image = || {

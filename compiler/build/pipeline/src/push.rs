@@ -3,7 +3,7 @@
 use envc_driver::Failure;
 use envc_error::Result;
 use envc_oci::{Access, Client, Descriptor, PrivateKey, Pushed, Reference, Repository};
-use envc_reporter::Reporter;
+use envc_reporter::{Reporter, waiting_for};
 use envc_store::Store;
 use envc_targets::{Document, Form, Images, StoredImage};
 use serde_json::{Value, json};
@@ -106,7 +106,7 @@ impl Pusher<'_> {
 
     fn send(&self, name: &str, top: &Descriptor) -> Result<Pushed> {
         self.reporter.status("Pushing", &format!("{name} to {}", self.repository.name()));
-        self.repository.push(top)
+        waiting_for("the upload to the registry", || self.repository.push(top))
     }
 
     fn attach(&self, subject: &Descriptor, documents: &[Descriptor], claims: &Value) -> Result<()> {

@@ -10,6 +10,7 @@ use envc_fetch::Fetcher;
 use envc_gateway::{Tape, TapeMode, TapedDownload, WritablePaths};
 use envc_image::{Cache, Plan, Rehearsal, Stage};
 use envc_packages::{Recipe, RecordedDownload, Recording};
+use envc_reporter::waiting_for;
 use envc_schema::lock::{LockedRecording, Recorded};
 use envc_schema::model::{Dependencies, Step};
 use envc_schema::{Span, Spanned};
@@ -86,7 +87,9 @@ impl Builder<'_> {
                 };
                 let ecosystem = envc_ecosystems::of(line.ecosystem);
                 let fetcher = Fetcher::new(self.store, &self.settings_for(locked.environment));
-                let pinned = ecosystem.pin(&line.lock_file, &learnt, &locked.context(), &fetcher);
+                let pinned = waiting_for("the files that were resolved", || {
+                    ecosystem.pin(&line.lock_file, &learnt, &locked.context(), &fetcher)
+                });
                 recording.packages = pinned.map_err(|error| Failure::at(error, Some(line.span)))?;
             }
             Work::Step(step, at) => recording.answers = self.run_step(step, at, locked)?.answers(),

@@ -74,9 +74,11 @@ fn with_gateways<T: DeserializeOwned>(
     let is_traced = tracing::enabled!(tracing::Level::DEBUG);
     let fetcher = Fetcher::new(store, &job.settings);
     let job = (store.root(), Job::Assemble { job: job.into(), then, limits, is_traced });
-    envc_sandbox::serving(&job, &mut |stage, socket| match stage {
-        git::CHANNEL => git::serve(socket, &fetcher),
-        _ => gateways.serve(stage, socket),
+    envc_reporter::waiting_unless_shown("the image's packages and steps", || {
+        envc_sandbox::serving(&job, &mut |stage, socket| match stage {
+            git::CHANNEL => git::serve(socket, &fetcher),
+            _ => gateways.serve(stage, socket),
+        })
     })
     .map_err(|error| gateways.explain(error))
 }

@@ -4,6 +4,7 @@ use std::io::{self, IsTerminal};
 
 use envc::{Machine, Reporter, task};
 use envc_error::Result;
+use envc_reporter::waiting_for;
 use envc_runner::Task;
 use envc_runner::control::work::{self, UPSTREAM};
 
@@ -21,7 +22,7 @@ fn find(name: Option<&str>, machine: &Machine) -> Result<Task> {
 
 pub(crate) fn diff(name: Option<&str>, stat: bool, machine: &Machine) -> Result<Exit> {
     let task = find(name, machine)?;
-    let patch = work::diff(&task, stat)?;
+    let patch = waiting_for("the task's changes", || work::diff(&task, stat))?;
     if patch.is_empty() {
         Terminal.status("Nothing", &format!("has changed in the task {}", task.record.name));
     }
@@ -38,7 +39,7 @@ fn escaped(patch: &[u8]) -> String {
 
 pub(super) fn hand_off(arguments: &Arguments, machine: &Machine) -> Result<Exit> {
     let task = find(arguments.task.as_deref(), machine)?;
-    let outcome = work::hand_off(&task)?;
+    let outcome = waiting_for("the hand-off of the task's work", || work::hand_off(&task))?;
     task::tell_hand_off(&outcome, &Terminal);
     let is_refused = !outcome.refusals.is_empty();
     if !is_refused && outcome.commits.is_none() {
@@ -51,7 +52,7 @@ pub(super) fn hand_off(arguments: &Arguments, machine: &Machine) -> Result<Exit>
 pub(super) fn sync(arguments: &Arguments, machine: &Machine) -> Result<Exit> {
     let task = find(arguments.task.as_deref(), machine)?;
     let name = &task.record.name;
-    match work::sync(&task)? {
+    match waiting_for("your commits to be copied", || work::sync(&task))? {
         0 => Terminal.status("Nothing", &format!("in your HEAD is new to the task {name}")),
         count => {
             let commits = if count == 1 { "commit" } else { "commits" };

@@ -8,6 +8,7 @@ use envc_fetch::FetchSettings;
 use envc_image::Cache;
 use envc_oci::Reference;
 use envc_pipeline::{Builder, Mode, Writer, output_folder, placed, worker};
+use envc_reporter::waiting_for;
 use envc_schema::Problem;
 use envc_schema::model::{Environment, Platform};
 use envc_store::Store;
@@ -221,7 +222,9 @@ pub fn collect_garbage(
     let store = machine.open_store()?;
     reporter.status("Reading", &store.root().display());
     let waiting = || reporter.status("Waiting", &"for the commands that are using the store");
-    let freed = store.collect(keep, dry_run, waiting)?;
+    let freed = waiting_for("the store to be searched and freed", || {
+        store.collect(keep, dry_run, waiting)
+    })?;
     drop(store);
     if !dry_run {
         worker::sweep(&machine.open_store()?)?;

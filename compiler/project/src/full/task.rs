@@ -17,6 +17,7 @@ pub use doctor::{Requirement, survey};
 use envc_driver::assumed::Placed;
 use envc_driver::load;
 use envc_error::{Error, Result};
+use envc_reporter::waiting_for;
 use envc_runner::suggest::Suggestions;
 use envc_runner::{Record, Scope, Task, Tasks};
 use envc_schema::{Disk, Files, Repository};
@@ -32,7 +33,8 @@ use crate::{Machine, Reporter};
 /// The tasks of this machine. It first finishes those whose envc was killed.
 pub fn open(machine: &Machine, reporter: &dyn Reporter) -> Result<Tasks> {
     let tasks = Tasks::open(&machine.state_folder()?)?.sending_logs_to(machine.collector());
-    for salvaged in tasks.salvage()? {
+    for salvaged in waiting_for("the hand-off of tasks whose envc was killed", || tasks.salvage())?
+    {
         match salvaged {
             Ok(task) => {
                 let name = &task.record.name;

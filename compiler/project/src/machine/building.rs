@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use envc_error::{Error, Result};
 use envc_fetch::{FetchSettings, NamedSource};
+use envc_reporter::waiting_for;
 use envc_schema::settings::{UserSettings, source_kinds, source_variable};
 use envc_schema::{Disk, Problem, Sources};
 use envc_store::Store;
@@ -20,8 +21,9 @@ use super::Machine;
 impl Machine {
     pub(crate) fn open_store(&self) -> Result<Store> {
         let folder = self.folder("ENVC_STORE", "XDG_CACHE_HOME", ".cache", "the store")?;
-        let store = Store::open(&folder)?;
-        store.sweep();
+        let store =
+            waiting_for("the store, which `envc gc` may be using", || Store::open(&folder))?;
+        waiting_for("the removal of what killed builds left", || store.sweep());
         Ok(store)
     }
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use envc_error::{Context, Error, Kind, Result};
 use envc_gateway::Gateway;
+use envc_reporter::waiting_for;
 use envc_sandbox::Launcher;
 use envc_sandbox::limits::{Reached, Watch, cgroup};
 use envc_schema::model::{Environment, Registry};
@@ -107,7 +108,9 @@ fn attempt(
         // meanwhile.
         let (prepared, limited) = std::thread::scope(|scope| {
             let limiting = scope.spawn(|| driver.limit_launcher(pid, &mut cgroups));
-            let prepared = prepare(options, &mut task, &gateway);
+            let prepared = waiting_for("the task's clone of the repository", || {
+                prepare(options, &mut task, &gateway)
+            });
             (prepared, limiting.join().unwrap_or_else(|panic| resume_unwind(panic)))
         });
         task.record.plan.cgroups.append(&mut cgroups);
@@ -184,7 +187,9 @@ fn attempt(
     }
     task.record.outcome.refused_connections = refused_connections;
     tracing::info!("handing back the work of the task {}", task.record.name);
-    finish(&mut task, log.ok(), Some(*ran.as_ref().unwrap_or(&FAILED)), has_started)?;
+    waiting_for("the hand-off of the task's work", || {
+        finish(&mut task, log.ok(), Some(*ran.as_ref().unwrap_or(&FAILED)), has_started)
+    })?;
     Ok(Ended { task, error: ran.err(), timed_out, reached, refused_connections, lookups })
 }
 

@@ -8,6 +8,7 @@ use std::time::Duration;
 use envc_driver::Selection;
 use envc_error::Result;
 use envc_pipeline::{Builder, Locked, placed, worker};
+use envc_reporter::waiting_for;
 use envc_runner::{GuestImage, ImageForms, Runtime, TaskOptions, Tasks, VM_KERNEL};
 use envc_store::{Digest, Store};
 use envc_targets::{ContainerForm, Form, Image, Images, Output};
@@ -103,7 +104,9 @@ impl ImageForms for Forms<'_> {
     fn tree(&self) -> Result<PathBuf> {
         let (store, has_owners) = (self.builder.store, envc_runner::is_real_root());
         let unpack = |job| worker::unpack_root(job, store);
-        self.pinned(&envc_targets::shared_root(self.image, store, has_owners, unpack)?)
+        self.pinned(&waiting_for("the image to be unpacked for its first task", || {
+            envc_targets::shared_root(self.image, store, has_owners, unpack)
+        })?)
     }
 
     fn digests(&self) -> [Digest; 2] {

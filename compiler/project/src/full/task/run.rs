@@ -1,6 +1,7 @@
 //! Runs one task, from its approval to its hand-off.
 
 use envc_pipeline::{GuestSources, placed};
+use envc_reporter::waiting_for;
 use envc_runner::approval::HostGrants;
 use envc_runner::{Ended, FAILED, TIMED_OUT, TaskOptions, Uncommitted};
 
@@ -54,7 +55,9 @@ impl Project<'_> {
                 reporter.status("Starting", &text);
             }
             let GuestSources { registries, variables, files } =
-                guest.locked.guest_sources(&environment.network.allow)?;
+                waiting_for("this machine's package clients and their indexes", || {
+                    guest.locked.guest_sources(&environment.network.allow)
+                })?;
             let task = TaskOptions {
                 files,
                 inputs: selection.inputs(environment),

@@ -21,8 +21,11 @@ pub fn stop(mut task: Task, machine: &Machine, reporter: &dyn Reporter) -> Resul
             break;
         }
     }
-    while task.is_in_use()? {
-        std::thread::sleep(PAUSE);
-    }
+    envc_reporter::waiting_for("the task to end and hand off its work", || -> Result<()> {
+        while task.is_in_use()? {
+            std::thread::sleep(PAUSE);
+        }
+        Ok(())
+    })?;
     super::open(machine, reporter)?.again(&task)
 }

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use envc_error::{Context, Error, Result};
 use envc_lints::Target;
 use envc_monitor::{ContainerPlan, Content, PlacedFile};
-use envc_reporter::Reporter;
+use envc_reporter::{Reporter, waiting_for};
 use envc_sandbox::limits::cgroup::{self, Controller};
 use envc_sandbox::limits::{Limits, OOM_SCORE, Processes, WatchedGuest};
 use envc_sandbox::network::RESOLVER_FILE;
@@ -97,7 +97,9 @@ impl Engine {
         }
         ask(&["version"])?;
         reporter.status("Loading", &format_args!("the image into {name}"));
-        ask(&["load", "--quiet", "--input", &archive()?.to_string_lossy()])?;
+        waiting_for(&format!("{name} to load the image"), || {
+            ask(&["load", "--quiet", "--input", &archive()?.to_string_lossy()])
+        })?;
         known().ok_or_else(|| {
             Error::outside(format!("{name} has loaded the image under another id"))
                 .help("use another runtime")
