@@ -8,12 +8,12 @@ use std::time::Duration;
 use envc_sandbox::locked;
 use envc_sandbox::network::{PREAMBLE_LENGTH, read_preamble};
 use tokio::io::AsyncReadExt;
-use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use crate::Shared;
 use crate::event::Observer;
 use crate::server::Session;
+use crate::socket::SocketStream;
 use crate::tunnel::Tunnel;
 use crate::upstream::HANDSHAKE_LIMIT;
 
@@ -33,7 +33,7 @@ impl ConnectCheck {
 }
 
 /// The connection starts with the address that the guest asked for.
-pub(crate) async fn serve(session: Arc<Session>, mut guest: TcpStream) -> Option<()> {
+pub(crate) async fn serve(session: Arc<Session>, mut guest: SocketStream) -> Option<()> {
     let mut preamble = [0; PREAMBLE_LENGTH];
     timeout(HANDSHAKE_LIMIT, guest.read_exact(&mut preamble)).await.ok()?.ok()?;
     let destination = locked(&session.shared.names).destination(read_preamble(preamble));

@@ -2,20 +2,22 @@
 
 use std::sync::Arc;
 
-use hyper::body::Incoming;
+use hyper::body::{Body as _, Incoming};
 use hyper::header::{CONTENT_LENGTH, TRANSFER_ENCODING, UPGRADE};
 use hyper::rt::Executor;
 use hyper::upgrade::{self, OnUpgrade};
 use hyper::{StatusCode, Version};
 use hyper_util::rt::TokioIo;
 
+use crate::bypass::Bypass;
 use crate::event::Stop;
 use crate::lifetime::Lifetime;
 use crate::link::{Link, Sent, Tasks};
 use crate::message::{Body, Response, failed, unread};
 use crate::pool::Pool;
+use crate::relay::relay;
 use crate::response_filter::ResponseFilter;
-use crate::server::{Session, relay};
+use crate::server::Session;
 use crate::{headers, hints, websocket};
 
 const TTL_ENDED: &str = "its credential's ttl has ended";
@@ -28,6 +30,8 @@ pub(crate) struct Admitted {
     pub lifetimes: Vec<Lifetime>,
     /// Present if the server knows a secret.
     pub filter: Option<ResponseFilter>,
+    /// Whether the answer goes straight to the guest, in HTTP/1 with no TLS.
+    pub is_answered_plainly: bool,
 }
 
 pub(crate) async fn exchange(
@@ -35,7 +39,9 @@ pub(crate) async fn exchange(
     admitted: Admitted,
     guest: OnUpgrade,
 ) -> Result<Response, Stop> {
-    let Admitted { request, link, lifetimes, filter } = admitted;
+    let Admitted { request, link, lifetimes, filter, is_answered_plainly } = admitted;
+    // A bypass ends hyper's work for the server, which would break an upload off.
+    let may_bypass = is_answered_plainly && filter.is_none() && request.body().is_end_stream();
     let offered = headers::words(request.headers(), &UPGRADE);
     let (mut response, link, tasks) = send(session, request, link, &lifetimes).await?;
     let destination = &link.target.key.destination;
@@ -50,6 +56,7 @@ pub(crate) async fn exchange(
         let unasked = || failed("the server switched to a protocol that was not asked for");
         switched = Some(protocol.filter(|_| is_offered).ok_or_else(unasked)?);
     }
+    let length = response.body().size_hint().exact().filter(|_| may_bypass);
     let server = upgrade::on(&mut response);
     let mut response = match &filter {
         Some(filter) => {
@@ -73,6 +80,8 @@ pub(crate) async fn exchange(
                 };
             }
         });
+    } else if let Some(bypass) = length.and_then(|it| Bypass::new(session, &link, tasks, it)) {
+        response = bypass.apply(response);
     } else {
         Pool::give_back(session, link);
     }

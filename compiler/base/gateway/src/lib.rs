@@ -10,6 +10,7 @@
 
 mod address;
 mod authority;
+mod bypass;
 mod closed_scopes;
 mod coding;
 mod credentials;
@@ -34,10 +35,12 @@ mod names;
 mod opening;
 mod own_names;
 mod path;
+mod pipe;
 mod policy;
 mod pool;
 mod push;
 mod range;
+mod relay;
 mod request;
 mod resolver;
 mod response_filter;
@@ -47,6 +50,7 @@ mod secret;
 mod secret_file;
 mod server;
 mod sniff;
+mod socket;
 mod spelling;
 mod streams;
 mod tape;
@@ -124,6 +128,7 @@ struct Shared {
     signs: Signs,
     streams: Arc<Semaphore>,
     further_links: Arc<Semaphore>,
+    pipes: Arc<Semaphore>,
     tape: OnceLock<Arc<Tape>>,
 }
 
@@ -184,6 +189,7 @@ impl Gateway {
             signs: Signs::default(),
             streams: Arc::new(Semaphore::new(streams::MOST_STREAMS_IN_ALL)),
             further_links: Arc::new(Semaphore::new(pool::MOST_FURTHER_LINKS)),
+            pipes: Arc::new(Semaphore::new(pipe::MOST_PIPES)),
             tape: OnceLock::new(),
         };
         Ok(Self { shared: Arc::new(shared), listeners: Vec::new(), server: None })

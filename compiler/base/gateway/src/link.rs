@@ -18,6 +18,7 @@ use crate::lifetime::{Lifetime, first_to_end};
 use crate::message::{Body, failed};
 use crate::pool::{Slot, Target};
 use crate::server::{LARGEST_HEAD, MOST_HEADERS, Session};
+use crate::socket::Socket;
 use crate::streams::{LARGEST_SEND_BUFFER, MOST_STREAMS, SERVER_WINDOW};
 use crate::upstream::{HTTP1, HTTP2, Wire, tls_error};
 use crate::{headers, hints};
@@ -29,6 +30,8 @@ pub(crate) struct Link {
     pub is_further: bool,
     /// Whether the server asked for a client certificate, and got none.
     pub wants_certificate: bool,
+    /// As in [`Wire`].
+    pub socket: Weak<Socket>,
     sender: Sender,
     state: Weak<State>,
 }
@@ -65,7 +68,7 @@ impl Link {
         dialled: Option<Wire>,
         slot: Slot,
     ) -> Result<Self, Stop> {
-        let Wire { stream, tls } = connect(session, &target, dialled).await?;
+        let Wire { stream, tls, socket } = connect(session, &target, dialled).await?;
         // Without TLS nothing is negotiated, and the guest knows what its server speaks.
         let is_http2 =
             tls.as_ref().map_or(target.key.is_http2, |it| it.protocol.as_deref() == Some(HTTP2));
@@ -98,7 +101,7 @@ impl Link {
             Sender::Http1(sender)
         };
         let state = Arc::downgrade(&tasks.0);
-        Ok(Self { target, is_reused: false, is_further, wants_certificate, sender, state })
+        Ok(Self { target, is_reused: false, is_further, wants_certificate, socket, sender, state })
     }
 
     pub(crate) fn is_http2(&self) -> bool {
@@ -116,7 +119,8 @@ impl Link {
     pub(crate) fn share(&self) -> Option<Self> {
         let Sender::Http2(sender) = &self.sender else { return None };
         let (target, state) = (self.target.clone(), self.state.clone());
-        Some(Self { target, sender: Sender::Http2(sender.clone()), state, ..*self })
+        let (socket, sender) = (self.socket.clone(), Sender::Http2(sender.clone()));
+        Some(Self { target, socket, sender, state, ..*self })
     }
 
     /// Waits until a link of HTTP/1 can take another request.

@@ -153,7 +153,9 @@ async fn admit(
         None if is_plain && !is_http2 => wait_for_continue(request.map(|it| outgoing(it, true))),
         None => request.map(|body| outgoing(body, is_plain)),
     };
-    Ok(Admitted { request: request.map(|body| permit.attach(body)), link, lifetimes, filter })
+    let is_answered_plainly = !is_tls && !is_http2 && session.shared.tape.get().is_none();
+    let request = request.map(|body| permit.attach(body));
+    Ok(Admitted { request, link, lifetimes, filter, is_answered_plainly })
 }
 
 impl Content {

@@ -1,7 +1,7 @@
 //! The gateway's thread: accepts the guest's connections, within limits, until it is dropped.
 
 use std::pin::Pin;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 use std::{io, net};
@@ -10,13 +10,14 @@ use envc_error::{Context, Result};
 use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpListener;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 use crate::event::{Log, Refusal, Stop};
 use crate::pool::Pool;
+use crate::relay::relay_tcp;
 use crate::request::{self, Ingress};
+use crate::socket::{Socket, SocketStream};
 use crate::streams::{GUEST_WINDOW, LARGEST_SEND_BUFFER, MOST_STREAMS};
 use crate::upstream::{Stream, Traffic};
 use crate::{Shared, direct, resolver};
@@ -51,6 +52,7 @@ pub(crate) struct Session {
     pub shared: Arc<Shared>,
     pub log: Log,
     pub pool: Pool,
+    pub guest: Weak<Socket>,
     pub permit: Arc<OwnedSemaphorePermit>,
 }
 
@@ -112,7 +114,8 @@ async fn accept(
         let Ok(permit) = permits.clone().acquire_owned().await else { return };
         _ = guest.set_nodelay(true);
         let (shared, log, permit) = (shared.clone(), log.clone(), Arc::new(permit));
-        let session = Arc::new(Session { shared, log, pool: Pool::default(), permit });
+        let (guest, pool) = (SocketStream::new(guest), Pool::default());
+        let session = Arc::new(Session { shared, log, pool, guest: guest.socket(), permit });
         tokio::spawn(async move {
             match entrance {
                 Entrance::Proxy => serve_http(session, Ingress::Proxy, Box::new(guest)).await,
@@ -126,7 +129,11 @@ async fn accept(
     }
 }
 
-async fn relay_forward(session: Arc<Session>, index: usize, guest: TcpStream) -> Result<(), Stop> {
+async fn relay_forward(
+    session: Arc<Session>,
+    index: usize,
+    guest: SocketStream,
+) -> Result<(), Stop> {
     let (upstream, log) = (&session.shared.upstream, &session.log);
     let policy = session.shared.policy();
     let (destination, rule) = &policy.forwards[index];
@@ -136,34 +143,8 @@ async fn relay_forward(session: Arc<Session>, index: usize, guest: TcpStream) ->
     let (_, route) = route.map_err(refused)?;
     log.allowed(destination, "forwarded", &rule.grant)?;
     let server = upstream.connect(&route, log).await?;
-    _ = relay(guest, server.stream).await;
+    _ = relay_tcp(&session, guest, server).await;
     Ok(())
-}
-
-/// Large reads from the server, since downloads are what is large.
-pub(crate) async fn relay(guest: impl Stream, server: impl Stream) -> io::Result<()> {
-    let (from_guest, to_guest) = tokio::io::split(guest);
-    let (from_server, to_server) = tokio::io::split(server);
-    let (up, down) =
-        (pump(from_guest, to_server, 16 << 10), pump(from_server, to_guest, 128 << 10));
-    tokio::try_join!(up, down).map(drop)
-}
-
-/// Each piece is flushed before the next read, which fails if TLS ends with no notice.
-async fn pump(
-    mut from: impl AsyncRead + Unpin,
-    mut to: impl AsyncWrite + Unpin,
-    size: usize,
-) -> io::Result<()> {
-    let mut buffer = vec![0; size];
-    loop {
-        let length = from.read(&mut buffer).await?;
-        if length == 0 {
-            return to.shutdown().await;
-        }
-        to.write_all(&buffer[..length]).await?;
-        to.flush().await?;
-    }
 }
 
 /// Boxed, because a tunnel that this serves may be served by it in turn.

@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use envc_schema::model::HostAccess;
 use tokio::io::AsyncWriteExt;
-use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout};
 use tokio_rustls::TlsAcceptor;
 
@@ -19,10 +18,12 @@ use crate::hints;
 use crate::opening::{self, Unopened};
 use crate::policy::{NetworkPolicy, access_to, line};
 use crate::pool::{Key, Target};
+use crate::relay::{relay, relay_tcp};
 use crate::request::Ingress;
 use crate::rule::Rule;
-use crate::server::{Session, relay, serve_http};
+use crate::server::{Session, serve_http};
 use crate::sniff::{Hello, Protocol};
+use crate::socket::SocketStream;
 use crate::upstream::{HANDSHAKE_LIMIT, HTTP1, HTTP2, Stream, Traffic, Wire, tls_error};
 
 /// A fatal `access_denied`, which a TLS client can report.
@@ -71,7 +72,7 @@ impl Tunnel {
     }
 
     /// With no proxy's answer to tell the guest that the server is down, a reset must.
-    pub(crate) async fn run_direct(self, guest: TcpStream) -> Option<()> {
+    pub(crate) async fn run_direct(self, guest: SocketStream) -> Option<()> {
         let socket = self.server.is_none().then(|| guest.as_fd().try_clone_to_owned());
         self.carry(Box::new(guest), socket.transpose().ok()?).await
     }
@@ -103,7 +104,7 @@ impl Tunnel {
                 if let Some(socket) = socket.filter(|_| server.is_err()) {
                     reset_on_close(socket);
                 }
-                relay(guest, server.ok()?.1.stream).await.ok()?;
+                relay_tcp(&self.session, guest, server.ok()?.1).await.ok()?;
             }
         }
         Some(())
@@ -128,7 +129,7 @@ impl Tunnel {
             self.serve(guest, true, is_http2).await;
         } else if may_relay {
             self.secure(Vec::new()).await?;
-            let (_, Wire { stream, tls }) = self.server.take()?;
+            let (_, Wire { stream, tls, .. }) = self.server.take()?;
             if let Err(cause) = relay(guest, stream).await {
                 self.explain(&cause, tls?.wants_certificate);
             }

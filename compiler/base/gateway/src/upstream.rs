@@ -4,7 +4,7 @@ use std::io;
 use std::net::IpAddr;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use envc_error::Result;
@@ -28,6 +28,7 @@ use crate::host_proxy::{HostProxies, HostProxy};
 use crate::machine::Machine;
 use crate::policy::NetworkPolicy;
 use crate::rule::{Rule, RuleKind};
+use crate::socket::{Socket, SocketStream};
 
 /// For connecting, and for a handshake on either side.
 pub(crate) const HANDSHAKE_LIMIT: Duration = Duration::from_secs(30);
@@ -60,6 +61,8 @@ pub(crate) struct Wire {
     pub stream: Box<dyn Stream>,
     /// Present once the server has proved its name.
     pub tls: Option<Handshake>,
+    /// The one below `stream`, unless TLS lies between them.
+    pub socket: Weak<Socket>,
 }
 
 pub(crate) struct Handshake {
@@ -221,7 +224,8 @@ impl Upstream {
                 stream
             }
         };
-        Ok(Wire { stream: Box::new(stream), tls: None })
+        let stream = SocketStream::new(stream);
+        Ok(Wire { socket: stream.socket(), stream: Box::new(stream), tls: None })
     }
 
     /// Starts TLS, offers `protocols`, and verifies the server against the host's roots.
@@ -246,7 +250,8 @@ impl Upstream {
         let wants_certificate = asked.0.load(Ordering::Relaxed);
         let stream = secured.map_err(|cause| TlsFailure { cause, wants_certificate })?;
         let protocol = stream.get_ref().1.alpn_protocol().map(<[u8]>::to_vec);
-        Ok(Wire { stream: Box::new(stream), tls: Some(Handshake { protocol, wants_certificate }) })
+        let tls = Some(Handshake { protocol, wants_certificate });
+        Ok(Wire { stream: Box::new(stream), tls, socket: Weak::new() })
     }
 }
 

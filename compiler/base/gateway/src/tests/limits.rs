@@ -89,8 +89,8 @@ async fn a_guest_that_stalls_is_hung_up_on() {
     for start in [&b"GET http://a.exam"[..], tunnel, &[&tunnel[..], &[22, 3, 1, 0]].concat()] {
         let permit = Arc::new(Semaphore::new(1)).acquire_owned().await.unwrap().into();
         let log = Log::new(Arc::new(|_| true), gateway.masker());
-        let session =
-            Session { shared: gateway.shared.clone(), log, pool: Pool::default(), permit };
+        let (shared, pool) = (gateway.shared.clone(), Pool::default());
+        let session = Session { shared, log, pool, guest: std::sync::Weak::new(), permit };
         let (mut guest, served) = tokio::io::duplex(4096);
         tokio::spawn(serve_http(session.into(), Ingress::Proxy, Box::new(served)));
         guest.write_all(start).await.unwrap();

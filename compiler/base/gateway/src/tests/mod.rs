@@ -15,6 +15,7 @@ mod peers;
 mod pushes;
 mod registries;
 mod requests;
+mod splices;
 mod tapes;
 mod termination;
 mod tunnels;
