@@ -84,10 +84,19 @@ fn every_kind_of_file_reaches_the_bundle() {
 #[cfg(target_arch = "x86_64")]
 fn the_digests_are_golden() {
     let project = Project::with_mirror(&assortment(), "kinds plain");
-    let built = project.envc("build --format json --target oci,bundle").artifacts();
-    let image = "sha256:86769bd878e234198e9affd4f8228406cd570af4c23aa8135719a1ba3924c218";
+    let first = "sha256:86769bd878e234198e9affd4f8228406cd570af4c23aa8135719a1ba3924c218";
+    let second = "sha256:3cbad51521fa43d281b98efad8e646ea94ac2fad10b8cebe7865a71aaade2df4";
     let tree = "sha256:97942438a0f8aceec5e362676bdcf6a958ac89c5229ff2af8138a87024855dfa";
-    assert_eq!([&*built[0].digest, &*built[1].digest], [image, tree]);
+    let gives = |image: &str| {
+        let built = project.envc("build --format json --target oci,bundle").artifacts();
+        assert_eq!([&*built[0].digest, &*built[1].digest], [image, tree]);
+    };
+    gives(second);
+    project.write("envc.lock", project.lock().replace("format 2", "format 1"));
+    project.envc("lock").succeeds();
+    gives(first);
+    project.envc("lock --update").succeeds();
+    gives(second);
 }
 
 #[test]

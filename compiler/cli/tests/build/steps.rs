@@ -170,3 +170,27 @@ fn a_step_reaches_the_files_of_the_machines_python_index() {
     define(&project, &format!("step \"{name}\" {{ allow registry=python; run \"{run}\" }}"), "");
     assert_eq!(project.image().text("start"), "PK");
 }
+
+#[test]
+#[ignore = "needs root and the Debian archive"]
+fn a_tree_that_other_steps_have_used_gives_the_digest_of_a_fresh_one() {
+    let project = project("", "");
+    let name = unique(&project);
+    let spoil = "echo x >> /usr/bin/perl; rm -r /usr/share/doc /bin; chmod 700 /opt /
+        chown 7 /etc/hostname /etc/issue || :; ln /etc/passwd /srv/linked; mkfifo /srv/pipe
+        touch /etc/group; perl -e 1 || :";
+    let list = "find / -xdev ! -path '/envc-build*' ! -path /listing ! -type d -printf '%p %y %m %U %n %s %T@ %l\\n' | sort > /listing
+        find / -xdev -type d -printf '%p %m %U\\n' | sort >> /listing; cat /usr/bin/perl /etc/passwd | cksum >> /listing";
+    let step = |script: &str| {
+        define(&project, &format!("step {name:?} {{ run {script:?} }}"), "");
+        project.envc("build -v")
+    };
+    step(spoil).succeeds();
+    step("echo left-by-a-failure > /etc/issue; echo left-by-a-failure > /new; false").fails(3, &[]);
+    let left = "grep -ls left-by $ENVC_STORE/v1/shortcuts/trees/.tmp*/root/[ne]* \
+        $ENVC_STORE/v1/shortcuts/trees/.tmp*/root/etc/issue || :";
+    assert_eq!(project.output(left), "");
+    assert!(!step(list).succeeds().stderr.contains("could not reset"));
+    // `verify` takes no spare tree.
+    project.envc("verify").succeeds();
+}

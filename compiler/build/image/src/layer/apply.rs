@@ -15,6 +15,7 @@ use crate::Layer;
 use crate::disk::Disk;
 use crate::entry::{Entry, Kind, inside_root, invalid, whited_out};
 use crate::metered::MeteredTar;
+use crate::progress::{Progress, Unit};
 
 /// What follows the whiteout prefix in a name that hides all of a folder's lower content.
 const OPAQUE: &str = ".wh..opq";
@@ -27,6 +28,7 @@ pub fn extract(layers: &[Layer], root: &Path, store: &Store, ids: Ids) -> Result
 }
 
 pub(crate) fn onto(mut disk: &Disk, layers: &[Layer], store: &Store) -> Result<()> {
+    let bar = Progress::new("Unpacking", layers.iter().map(|it| it.blob.size).sum(), Unit::Bytes);
     layers.iter().try_for_each(|layer| {
         tracing::debug!("unpacking the layer {}", layer.blob.digest);
         let unpack = |tar| {
@@ -34,6 +36,7 @@ pub(crate) fn onto(mut disk: &Disk, layers: &[Layer], store: &Store) -> Result<(
             apply(&mut disk, tar.entries()?)
         };
         blamed(layer, layer.compression.decode(store.open_needed(layer.blob)?).and_then(unpack))
+            .inspect(|()| bar.advance(layer.blob.size))
     })
 }
 

@@ -146,7 +146,7 @@ mod tests {
     #[test]
     fn threads_and_write_sizes_do_not_change_the_bytes() {
         same_bytes(1, "f6f176d4d067ef350266f5e8d8b6ce8ac2b3d79384b63b5c8f028d1aacea5aa5");
-        same_bytes(2, "TBD");
+        same_bytes(2, "be220add62e4a138013f98ba12464c5112d979669e89cc49b7f935dc5bbb9cf4");
     }
 
     fn same_bytes(lock_format: u64, digest: &str) {
