@@ -5,7 +5,7 @@ use envc_schema::grants::{self, Ability, Grants};
 use envc_schema::model::{HostPath, Workspace};
 use envc_schema::{FileKind, Patterns, Span};
 
-use crate::places::{as_canonical, canonical, contains, descent, is_within};
+use crate::places::{as_canonical, as_descent, canonical, contains, is_within};
 
 /// A host path that appears in the guest.
 #[derive(Clone)]
@@ -101,7 +101,7 @@ impl<'a> Binds<'a> {
     }
 
     fn route<'b>(&self, bind: &'b Bind, target: &HostPath) -> Option<Route<'b>> {
-        let Some(rest) = descent(&bind.source, target) else {
+        let Some(rest) = as_descent(&bind.source, target) else {
             return contains(target, &bind.source).then(|| Route {
                 bind,
                 guest: bind.at.clone(),
@@ -109,7 +109,10 @@ impl<'a> Binds<'a> {
                 is_partial: true,
             });
         };
-        let guest = rest.iter().fold(bind.at.clone(), |path, part| format!("{path}/{part}"));
+        let length = rest.iter().map(|part| part.len() + 1).sum::<usize>();
+        let mut guest = String::with_capacity(bind.at.len() + length);
+        guest.push_str(&bind.at);
+        guest.extend(rest.iter().flat_map(|part| ["/", part.as_str()]));
         let covers = |point: &String| point.len() > bind.at.len() && is_within(&guest, point);
         if self.mount_points.iter().any(covers) {
             return None;

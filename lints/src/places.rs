@@ -42,6 +42,24 @@ static HOME_PARENT_PATHS: LazyLock<Vec<HostPath>> =
     LazyLock::new(|| HOME_PARENTS.iter().copied().map(place).collect());
 static USERS_RUNTIMES: LazyLock<HostPath> = LazyLock::new(|| place("/run/user"));
 
+/// The folders of the root in which a path can have another spelling.
+static RESPELLED_FOLDERS: LazyLock<Vec<String>> = LazyLock::new(|| {
+    let aliases = ALIAS_PATHS.iter().map(|(alias, _)| alias);
+    let all = aliases.chain(HOME_PARENT_PATHS.iter()).chain([&*USERS_RUNTIMES]);
+    let from_root = all.filter(|path| path.anchor == Anchor::Root);
+    let mut names = Vec::from_iter(from_root.filter_map(|path| path.parts.first().cloned()));
+    names.sort();
+    names.dedup();
+    names
+});
+
+/// Whether the first folder of `path` shows that no alias and no folder of homes bears on it.
+fn is_plain(path: &HostPath) -> bool {
+    let is_respelled =
+        |name: &String| RESPELLED_FOLDERS.iter().any(|it| it.eq_ignore_ascii_case(name));
+    path.anchor == Anchor::Root && path.parts.first().is_some_and(|name| !is_respelled(name))
+}
+
 /// A path from one of the tables of the rules.
 pub(crate) fn place(text: &str) -> HostPath {
     HostPath::parse(text, &HostPath::new(Anchor::Repository))
@@ -75,7 +93,7 @@ pub(crate) fn canonical(path: &HostPath) -> HostPath {
 pub(crate) fn as_canonical(path: &HostPath) -> Cow<'_, HostPath> {
     let mut path = Cow::Borrowed(path);
     // No alias starts at `~`.
-    if path.anchor == Anchor::Home && !path.escapes() {
+    if (path.anchor == Anchor::Home && !path.escapes()) || is_plain(&path) {
         return path;
     }
     for (alias, real) in ALIAS_PATHS.iter() {
@@ -103,15 +121,22 @@ pub(crate) fn as_canonical(path: &HostPath) -> Cow<'_, HostPath> {
 
 /// The way down from `outer` to `inner`, both canonical. Empty if they are the same.
 pub(crate) fn descent(outer: &HostPath, inner: &HostPath) -> Option<Vec<String>> {
+    as_descent(outer, inner).map(Cow::into_owned)
+}
+
+/// The same, without a copy of the parts that `inner` has.
+pub(crate) fn as_descent<'a>(outer: &HostPath, inner: &'a HostPath) -> Option<Cow<'a, [String]>> {
     if let Some(rest) = strip(inner, outer) {
-        return Some(rest.to_vec());
+        return Some(Cow::Borrowed(rest));
     }
-    Some([down_to_homes(outer, inner)?, &["$USER".into()], &inner.parts].concat())
+    let parts: Vec<String> =
+        [down_to_homes(outer, inner)?, &["$USER".into()], &inner.parts].concat();
+    Some(Cow::Owned(parts))
 }
 
 /// The way down from `outer` to a folder of homes, if `inner` is in a home.
 fn down_to_homes(outer: &HostPath, inner: &HostPath) -> Option<&'static [String]> {
-    if inner.anchor != Anchor::Home || outer.parts.len() > 3 {
+    if inner.anchor != Anchor::Home || outer.parts.len() > 3 || is_plain(outer) {
         return None;
     }
     HOME_PARENT_PATHS.iter().find_map(|parent| strip(parent, outer))
@@ -153,5 +178,7 @@ fn no_shortcut_leaves_a_path_in_another_spelling() {
     for text in ["/run/user/$UID/bus", "/RUN/User/$UID/bus", "/var/run/user/1000/bus"] {
         assert_eq!(canonical(&place(text)), place("/run/user/$UID/bus"));
     }
+    assert!(is_plain(&place("/srv/root")) && !is_plain(&place("/")));
+    assert_eq!(canonical(&place("/USERS/sam/.ssh")), place("~/.ssh"));
     assert_eq!(canonical(&place("~/../sam/.ssh")), place("~/.ssh"));
 }

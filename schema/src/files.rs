@@ -1,5 +1,6 @@
 //! Read access to files, which may be on disk, in a git revision or in a test's memory.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::ffi::OsString;
@@ -65,12 +66,12 @@ pub fn follow_links<E>(
     path: &Path,
     mut link_target: impl FnMut(&Path) -> Result<Option<PathBuf>, E>,
 ) -> Result<Option<PathBuf>, E> {
-    let reversed = |path: &Path| Vec::from_iter(path.iter().rev().map(PathBuf::from));
-    let (mut resolved, mut pending, mut links) = (PathBuf::new(), reversed(path), 0);
+    let mut pending = Vec::from_iter(path.iter().rev().map(|part| Cow::Borrowed(Path::new(part))));
+    let (mut resolved, mut links) = (PathBuf::with_capacity(path.as_os_str().len()), 0);
     while let Some(part) = pending.pop() {
-        if part == Path::new("..") {
+        if part.as_os_str() == ".." {
             resolved.pop();
-        } else if part != Path::new(".") {
+        } else if part.as_os_str() != "." {
             resolved.push(part);
             let Some(target) = link_target(&resolved)? else { continue };
             links += 1;
@@ -78,7 +79,7 @@ pub fn follow_links<E>(
                 return Ok(None);
             }
             resolved.pop();
-            pending.extend(reversed(&target));
+            pending.extend(target.iter().rev().map(|part| Cow::Owned(PathBuf::from(part))));
         }
     }
     Ok(Some(resolved))

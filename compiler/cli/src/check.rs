@@ -122,6 +122,8 @@ pub(crate) fn run(arguments: Arguments, machine: &Machine) -> Exit {
     for remark in remarks {
         terminal::tell(&format!("{}\n", envc_report::printable(&remark)));
     }
+    // The process ends next, which is quicker than freeing each finding.
+    std::mem::forget(checked);
     exit
 }
 

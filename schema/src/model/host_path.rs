@@ -34,8 +34,9 @@ impl HostPath {
 
     /// Reads a path as people write it. A relative one starts from `base`.
     pub fn parse(text: &str, base: &Self) -> Self {
-        let text = text.replace('\\', "/");
-        let (first, rest) = text.split_once('/').unwrap_or((&text, ""));
+        let replaced = text.contains('\\').then(|| text.replace('\\', "/"));
+        let text = replaced.as_deref().unwrap_or(text);
+        let (first, rest) = text.split_once('/').unwrap_or((text, ""));
         let variable = first.strip_prefix('$').map(|name| {
             name.strip_prefix('{').and_then(|name| name.strip_suffix('}')).unwrap_or(name)
         });
@@ -101,15 +102,21 @@ impl HostPath {
 
 impl fmt::Display for HostPath {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let parts = self.parts.join("/");
-        let rest = if parts.is_empty() { String::new() } else { format!("/{parts}") };
         match &self.anchor {
-            Anchor::Root => write!(f, "/{parts}"),
-            Anchor::Home => write!(f, "~{rest}"),
-            Anchor::Repository if parts.is_empty() => write!(f, "."),
-            Anchor::Repository => write!(f, "{parts}"),
-            Anchor::Variable(name) => write!(f, "${name}{rest}"),
-            Anchor::Drive(letter) => write!(f, "{letter}:/{parts}"),
+            Anchor::Root => f.write_str("/")?,
+            Anchor::Home => f.write_str("~")?,
+            Anchor::Repository if self.parts.is_empty() => f.write_str(".")?,
+            Anchor::Repository => {}
+            Anchor::Variable(name) => write!(f, "${name}")?,
+            Anchor::Drive(letter) => write!(f, "{letter}:/")?,
         }
+        let starts_with_name = matches!(self.anchor, Anchor::Home | Anchor::Variable(_));
+        for (index, part) in self.parts.iter().enumerate() {
+            if index > 0 || starts_with_name {
+                f.write_str("/")?;
+            }
+            f.write_str(part)?;
+        }
+        Ok(())
     }
 }

@@ -14,6 +14,7 @@ use envc_schema::{Disk, FileId, Files, Repository, Sources};
 pub use crate::fix::fix;
 use crate::judging;
 use crate::load::{self, Judged, Options};
+use crate::remembered::RememberedDisk;
 use search::Search;
 
 /// What one pass over the files found.
@@ -45,11 +46,12 @@ pub fn check(paths: &[PathBuf], all: bool, options: &Options) -> Checked {
         files.extend(Some(here.join("envc.kdl")).filter(|file| Disk.kind(file).is_some()));
         folders.push(root);
     }
+    let disk = &RememberedDisk::default();
     for path in paths {
         if path.is_dir() {
             folders.push(load::real_path(path));
         } else {
-            files.insert(load::locate(path));
+            files.insert(load::locate_on(disk, path));
         }
     }
     let (named, mut parts, mut search) = (files.clone(), Vec::new(), Search::default());
@@ -69,9 +71,10 @@ pub fn check(paths: &[PathBuf], all: bool, options: &Options) -> Checked {
     }
 
     let surveys = Surveys::default();
-    let stages = Vec::from_iter(
-        files.iter().map(|it| load::begin(&Disk, it, options, &surveys, &mut sources)),
-    );
+    let stages =
+        Vec::from_iter(files.iter().map(|it| {
+            load::begin(disk, load::locate_on(disk, it), options, &surveys, &mut sources)
+        }));
     let judged = judging::finish_all(stages, &surveys, &sources);
     let policies =
         BTreeSet::from_iter(judged.iter().flat_map(|each| each.policies.iter().cloned()));

@@ -15,6 +15,7 @@ pub mod init;
 mod judging;
 pub mod load;
 mod policies;
+mod remembered;
 mod rewrite;
 mod selection;
 pub mod show;

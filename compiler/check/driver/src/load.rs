@@ -86,18 +86,18 @@ pub fn working_repository() -> Repository<'static> {
 /// Loads and checks the file at `path`. All that is read goes into `sources`.
 pub fn check(files: &dyn Files, path: &Path, options: &Options, sources: &mut Sources) -> Judged {
     let surveys = &Surveys::default();
-    begin(files, path, options, surveys, sources).finish(files, surveys, sources)
+    begin(files, locate(path), options, surveys, sources).finish(files, surveys, sources)
 }
 
 /// The part of [`check`] that adds to `sources`. Files that share `surveys` walk the tree once.
+/// `path` is as [`locate`] gives it.
 pub(crate) fn begin(
     files: &dyn Files,
-    path: &Path,
+    path: PathBuf,
     options: &Options,
     surveys: &Surveys,
     sources: &mut Sources,
 ) -> Stage {
-    let path = locate(path);
     tracing::info!("checking {}", path.display());
     let repository = Repository::around(files, path.parent().unwrap_or(&path));
     let mut problems = Vec::new();
@@ -305,14 +305,22 @@ pub(crate) fn whole_file(path: &Path, sources: &mut Sources) -> Span {
 
 /// The absolute path, with links followed.
 pub fn real_path(path: &Path) -> PathBuf {
+    real_path_on(&Disk, path)
+}
+
+fn real_path_on(disk: &dyn Files, path: &Path) -> PathBuf {
     let absolute = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
-    resolve_links(&Disk, &absolute).unwrap_or(absolute)
+    resolve_links(disk, &absolute).unwrap_or(absolute)
 }
 
 /// The absolute path of a file, which may itself be a link.
 pub fn locate(path: &Path) -> PathBuf {
+    locate_on(&Disk, path)
+}
+
+pub(crate) fn locate_on(disk: &dyn Files, path: &Path) -> PathBuf {
     match (path.parent(), path.file_name()) {
-        (Some(folder), Some(name)) => real_path(&Path::new(".").join(folder)).join(name),
-        _ => real_path(path),
+        (Some(folder), Some(name)) => real_path_on(disk, &Path::new(".").join(folder)).join(name),
+        _ => real_path_on(disk, path),
     }
 }

@@ -30,14 +30,15 @@ use std::rc::Rc;
 pub use discover::is_policy;
 use envc_schema::lock::{LARGEST_LOCK, Lock};
 use envc_schema::model::{Anchor, HostPath};
-use envc_schema::{Data, FileKind, Repository, decode, decode_lossy};
+use envc_schema::{Data, FileKind, Files, Repository, decode, decode_lossy};
 pub use folders::is_left_out;
 pub use git::Git;
 pub use git_command::{is_ignored, unignored_files, working_files};
 pub use head::Head;
-use lookups::Destination;
+use lookups::{Destination, Listing};
 pub use revision::Revision;
 pub use runs_on_host::{AGENT_SETTINGS, runs_on_host};
+use survey::ByRoot;
 pub use survey::{Survey, Surveys};
 
 const MAX_FILE_BYTES: usize = 1 << 20;
@@ -46,9 +47,9 @@ const MAX_FILE_BYTES: usize = 1 << 20;
 pub struct Checkout<'a> {
     repository: &'a Repository<'a>,
     root: HostPath,
-    git: OnceCell<Git>,
+    git: OnceCell<Rc<Git>>,
     surveys: Surveys,
-    hook_managers: OnceCell<Vec<tools::HookManager>>,
+    hook_managers: OnceCell<Rc<Vec<tools::HookManager>>>,
     unread: RefCell<BTreeSet<HostPath>>,
 }
 
@@ -70,7 +71,21 @@ impl<'a> Checkout<'a> {
     }
 
     pub fn git(&self) -> &Git {
-        self.git.get_or_init(|| Git::read(self))
+        self.git.get_or_init(|| self.once_for_root(&self.surveys.gits, Git::read))
+    }
+
+    /// What `find` says of this repository, which the checkouts that share `known` work out once.
+    fn once_for_root<T>(&self, known: &ByRoot<T>, find: impl FnOnce(&Checkout) -> T) -> Rc<T> {
+        let earlier = known.borrow().get(&self.root).cloned();
+        let (found, unread) = earlier.unwrap_or_else(|| {
+            // A checkout of its own tells these failures from all others.
+            let own = Checkout::new(self.repository).sharing(&self.surveys);
+            let entry = (Rc::new(find(&own)), own.unread());
+            known.borrow_mut().insert(self.root.clone(), entry.clone());
+            entry
+        });
+        self.unread.borrow_mut().extend(unread);
+        found
     }
 
     /// What lies in or below `path`. This walks the tree.
@@ -137,14 +152,19 @@ impl<'a> Checkout<'a> {
 
     /// The entries of a directory; none for anything else.
     pub fn list(&self, directory: &HostPath) -> Vec<(String, FileKind)> {
-        let Some(native) = self.native(directory) else { return Vec::new() };
-        let entries = self.repository.files.list(&native).unwrap_or_else(|error| {
-            if !is_absent(&error) {
-                self.give_up(directory);
-            }
+        self.list_with(directory, |files, local| self.surveys.lookups.listing(files, local))
+    }
+
+    fn list_with(
+        &self,
+        directory: &HostPath,
+        read: impl FnOnce(&dyn Files, &HostPath) -> Listing,
+    ) -> Vec<(String, FileKind)> {
+        let Some(local) = self.local(directory) else { return Vec::new() };
+        read(self.repository.files, local.as_ref()).unwrap_or_else(|| {
+            self.give_up(directory);
             Vec::new()
-        });
-        entries.into_iter().map(|(name, kind)| (name.to_string_lossy().into(), kind)).collect()
+        })
     }
 
     /// The lock at `path` if there is one, or what is wrong with it.

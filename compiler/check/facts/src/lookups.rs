@@ -18,12 +18,25 @@ pub(crate) enum Destination {
     Loop,
 }
 
+/// A directory's entries, or `None` if it cannot be read.
+pub(crate) type Listing = Option<Vec<(String, FileKind)>>;
+
+/// What is absent, or no directory, has no entries.
+pub(crate) fn read_listing(files: &dyn Files, directory: &HostPath) -> Listing {
+    let entries = match files.list(Path::new(&directory.to_string())) {
+        Ok(entries) => entries,
+        Err(error) => return crate::is_absent(&error).then(Vec::new),
+    };
+    Some(entries.into_iter().map(|(name, kind)| (name.to_string_lossy().into(), kind)).collect())
+}
+
 /// Each path is an absolute one of this machine.
 #[derive(Default)]
 pub(crate) struct Lookups {
     kinds: RefCell<HashMap<HostPath, Option<FileKind>>>,
     destinations: RefCell<HashMap<HostPath, Destination>>,
     links: RefCell<HashMap<OsString, Option<PathBuf>>>,
+    listings: RefCell<HashMap<HostPath, Listing>>,
 }
 
 impl Lookups {
@@ -52,6 +65,15 @@ impl Lookups {
         destination
     }
 
+    pub(crate) fn listing(&self, files: &dyn Files, directory: &HostPath) -> Listing {
+        if let Some(known) = self.listings.borrow().get(directory) {
+            return known.clone();
+        }
+        let listing = read_listing(files, directory);
+        self.listings.borrow_mut().insert(directory.clone(), listing.clone());
+        listing
+    }
+
     fn link_target(&self, files: &dyn Files, path: &Path) -> Option<PathBuf> {
         if let Some(known) = self.links.borrow().get(path.as_os_str()) {
             return known.clone();
@@ -68,6 +90,21 @@ mod tests {
 
     use super::*;
     use crate::{Checkout, Surveys};
+
+    #[test]
+    fn a_shared_reading_of_git_keeps_its_failures_and_its_repository() {
+        let mut files = MemoryFiles::default();
+        files.link("/r/.git/config", "config");
+        files.write("/s/.git/config", "[core]\nhooksPath = hooks");
+        let surveys = Surveys::default();
+        for (root, unread, hooks) in [("/r", 1, 0), ("/s", 0, 1), ("/r", 1, 0), ("/s", 0, 1)] {
+            let repository = Repository { files: &files, root: root.into() };
+            let checkout = Checkout::new(&repository).sharing(&surveys);
+            assert!(checkout.unread().is_empty());
+            assert_eq!(checkout.git().custom_hooks.len(), hooks);
+            assert_eq!(checkout.unread().len(), unread);
+        }
+    }
 
     #[test]
     fn each_checkout_that_shares_a_lookup_gets_its_result_and_its_failure() {

@@ -20,6 +20,9 @@ const FORMATS: &[(&[&str], usize, &str)] = &[
     (&["hf_"], 34, "a model hub token"),
 ];
 
+/// Every token is longer than this.
+const SHORTEST_KEY: &str = "BEGIN PRIVATE KEY";
+
 /// A secret that its form gives away.
 pub struct WrittenSecret {
     pub range: Range<usize>,
@@ -28,6 +31,10 @@ pub struct WrittenSecret {
 
 /// Tokens of known formats, private keys, and passwords in URLs.
 pub fn find(text: &str) -> Vec<WrittenSecret> {
+    // Reports ask about each word, and only a password before an `@` can be this short.
+    if text.len() < SHORTEST_KEY.len() && !text.contains('@') {
+        return Vec::new();
+    }
     let mut found: Vec<_> = words(text).filter_map(|range| token(text, range)).collect();
     found.extend(url_passwords(text).chain(dsn_passwords(text)));
     let mut from = 0;
@@ -249,6 +256,16 @@ mod tests {
 
     fn masked(text: &str) -> Vec<&str> {
         to_mask(text).into_iter().map(|range| &text[range]).collect()
+    }
+
+    #[test]
+    fn no_secret_is_too_short_to_be_found() {
+        for (prefixes, least, _) in FORMATS {
+            assert!(prefixes.iter().all(|prefix| prefix.len() + least >= SHORTEST_KEY.len()));
+        }
+        for text in [SHORTEST_KEY, "a://u:k9Zq@h", "u:k9Zq@tcp("] {
+            assert_eq!(find(text).len(), 1, "{text}");
+        }
     }
 
     #[test]

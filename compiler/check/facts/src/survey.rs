@@ -9,8 +9,9 @@ use envc_schema::model::HostPath;
 use envc_schema::{FileKind, Repository};
 
 use crate::folders::is_fixture_or_vendored;
-use crate::lookups::Lookups;
-use crate::{Checkout, secrets};
+use crate::lookups::{Lookups, read_listing};
+use crate::tools::HookManager;
+use crate::{Checkout, Git, secrets};
 
 const MAX_ENTRIES: usize = 500_000;
 const MAX_DEPTH: usize = 64;
@@ -36,11 +37,16 @@ pub struct Survey {
 /// A repository's root, and where a walk in it starts.
 type Start = (PathBuf, HostPath);
 
+/// A fact about each repository, with what could not be read for it.
+pub(crate) type ByRoot<T> = RefCell<BTreeMap<HostPath, (Rc<T>, Vec<HostPath>)>>;
+
 /// The walks and the lookups that have been made. Clones share them.
 #[derive(Clone, Default)]
 pub struct Surveys {
     walks: Rc<RefCell<BTreeMap<Start, Rc<Survey>>>>,
     pub(crate) lookups: Rc<Lookups>,
+    pub(crate) gits: Rc<ByRoot<Git>>,
+    pub(crate) hook_managers: Rc<ByRoot<Vec<HookManager>>>,
 }
 
 impl Surveys {
@@ -104,7 +110,8 @@ impl Checkout<'_> {
             if entries > MAX_ENTRIES || path.parts.len() > start.parts.len() + MAX_DEPTH {
                 return self.give_up(start);
             }
-            for (name, kind) in self.list(&path) {
+            // The listings of a whole tree are too many to keep.
+            for (name, kind) in self.list_with(&path, read_listing) {
                 entries += 1;
                 path.parts.push(name);
                 if enter(&path, kind) && kind == FileKind::Directory {

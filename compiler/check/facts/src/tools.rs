@@ -15,7 +15,9 @@ pub(crate) type HookManager = (&'static str, Vec<HostPath>);
 impl Checkout<'_> {
     /// For each hook manager in use, its name and every file that it would read, present or not.
     pub fn hook_managers(&self) -> Vec<(&'static str, Vec<HostPath>)> {
-        self.hook_managers.get_or_init(|| self.find_hook_managers()).clone()
+        let find =
+            || self.once_for_root(&self.surveys.hook_managers, |own| own.find_hook_managers());
+        self.hook_managers.get_or_init(find).to_vec()
     }
 
     fn find_hook_managers(&self) -> Vec<HookManager> {

@@ -156,7 +156,8 @@ impl<'a> Human<'a> {
         pieces: impl IntoIterator<Item = impl AsRef<str>>,
     ) {
         for (index, line) in wrap(pieces).iter().enumerate() {
-            *out += &format!("{}{line}\n", self.label(if index == 0 { label } else { "" }));
+            let label = self.label(if index == 0 { label } else { "" });
+            out.extend([label.as_str(), line.as_str(), "\n"]);
         }
     }
 
@@ -176,14 +177,20 @@ impl<'a> Human<'a> {
 /// Lines that break only between `pieces`.
 fn wrap(pieces: impl IntoIterator<Item = impl AsRef<str>>) -> Vec<String> {
     let mut lines: Vec<String> = Vec::new();
+    let mut width = 0;
     for piece in pieces.into_iter().map(|piece| safe::text(piece.as_ref())) {
-        let fits = |line: &str| INDENT.len() + line.chars().count() + piece.chars().count() < WIDTH;
+        let length = piece.chars().count();
+        let fits = INDENT.len() + width + length < WIDTH;
         match lines.last_mut() {
             // At the start of a line in a job's log, `::` would begin a workflow command.
-            Some(line) if fits(line) || piece.trim_start().starts_with("::") => {
-                *line += &format!(" {piece}");
+            Some(line) if fits || piece.trim_start().starts_with("::") => {
+                line.extend([" ", piece.as_str()]);
+                width += 1 + length;
             }
-            _ => lines.push(piece),
+            _ => {
+                lines.push(piece);
+                width = length;
+            }
         }
     }
     lines

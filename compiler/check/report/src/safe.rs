@@ -17,8 +17,12 @@ pub fn text(text: &str) -> String {
 
 /// Like [`text`], for a part of `text` whose secrets are at `masks`. Each becomes one [`MASK`].
 pub(crate) fn shown(text: &str, part: Range<usize>, masks: &[Range<usize>]) -> String {
-    let (mut shown, mut was_masked) = (String::new(), false);
-    for (at, character) in text[part.clone()].char_indices() {
+    let whole = &text[part.clone()];
+    if masks.is_empty() && whole.bytes().all(|byte| matches!(byte, b' '..=b'~') && byte != b'[') {
+        return whole.into();
+    }
+    let (mut shown, mut was_masked) = (String::with_capacity(whole.len()), false);
+    for (at, character) in whole.char_indices() {
         let is_masked = masks.iter().any(|mask| mask.contains(&(part.start + at)));
         match character {
             _ if is_masked && was_masked => {}
