@@ -5,7 +5,7 @@ use std::path::Path;
 use super::compose::Compose;
 use super::dockerfile::DockerfileFormat;
 use super::kubernetes::{self, Kubernetes};
-use super::{Format, NameMatch, launcher, name_and_extension};
+use super::{Format, NameMatch, ends_in, launcher};
 use crate::shell::program;
 
 /// Packages, installers, flags and settings that only an agent has.
@@ -41,8 +41,7 @@ const BESIDE: &str = "api bot dashboard db docs exporter gateway mcp monitor pos
 
 /// Whether a file of this name is worth reading for [`starts_an_agent`].
 pub fn may_start_an_agent(path: &Path) -> bool {
-    let is_lock = name_and_extension(path).0.ends_with("-lock.yaml");
-    (is_yaml(path) && !is_lock) || is_dockerfile(path) || launcher::may_be_launcher(path)
+    (is_yaml(path) && !ends_in(path, &["-lock.yaml"])) || is_dockerfile(path) || launcher::may_be_launcher(path)
 }
 
 /// Whether this is a Compose file, Dockerfile, manifest, script or Makefile that installs or starts
@@ -59,11 +58,13 @@ pub fn starts_an_agent(path: &Path, text: &str) -> bool {
 }
 
 fn is_yaml(path: &Path) -> bool {
-    ["yaml", "yml"].contains(&name_and_extension(path).1.as_str())
+    ends_in(path, &[".yaml", ".yml"])
 }
 
 fn is_dockerfile(path: &Path) -> bool {
-    DockerfileFormat.matches(path) == Some(NameMatch::Usual)
+    // Both `dockerfile` and `containerfile` have this, and looking for it is quick.
+    let mut parts = path.as_os_str().as_encoded_bytes().windows(6);
+    parts.any(|part| part.eq_ignore_ascii_case(b"erfile")) && DockerfileFormat.matches(path) == Some(NameMatch::Usual)
 }
 
 /// Judges one line of a Dockerfile or of YAML.

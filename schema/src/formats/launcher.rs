@@ -41,6 +41,9 @@ impl Format for Launcher {
 }
 
 fn dialect(path: &Path) -> Option<Dialect> {
+    if !super::ends_in(path, &["sh", "mk", "makefile", "just", "justfile"]) {
+        return None;
+    }
     let (name, extension) = name_and_extension(path);
     match extension.as_str() {
         "sh" | "bash" | "zsh" if name != extension => Some(Dialect::Shell),

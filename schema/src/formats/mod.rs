@@ -57,6 +57,9 @@ const FORMATS: &[&dyn Format] = &[
     &devcontainer::Devcontainer,
     &kdl::Kdl,
 ];
+/// Of every file that a format discovers. Most of a repository's paths are passed over by these.
+const DISCOVERED_ENDINGS: &[&str] =
+    &[".json", ".jsonc", ".toml", ".yaml", ".yml", ".kdl", ".md", ".rules", ".code-workspace"];
 /// With more inputs than this, a service lists only those that it draws on itself.
 const MAX_SHARED_INPUTS: usize = 256;
 
@@ -64,8 +67,8 @@ const MAX_SHARED_INPUTS: usize = 256;
 pub(crate) type Reading = (Definition, Vec<Problem>);
 
 pub(crate) trait Format {
-    /// Whether `check` takes such a file without being told to. This is asked of every path in a
-    /// repository, so it must be quick.
+    /// Whether `check` takes such a file without being told to. Its name must have one of
+    /// [`DISCOVERED_ENDINGS`].
     fn is_discovered(&self, _path: &Path) -> bool {
         false
     }
@@ -93,7 +96,14 @@ pub(crate) enum NameMatch {
 
 /// Whether `check` takes this file without being told to.
 pub fn is_definition(path: &Path) -> bool {
-    FORMATS.iter().any(|format| format.is_discovered(path))
+    ends_in(path, DISCOVERED_ENDINGS) && FORMATS.iter().any(|format| format.is_discovered(path))
+}
+
+/// Whatever the case. It is much quicker than taking a path apart.
+fn ends_in(path: &Path, endings: &[&str]) -> bool {
+    let path = path.as_os_str().as_encoded_bytes();
+    let end = |length| &path[path.len().saturating_sub(length)..];
+    endings.iter().any(|ending| end(ending.len()).eq_ignore_ascii_case(ending.as_bytes()))
 }
 
 /// Whether it has the usual name of a file that `check` reads only when it is named, such as a

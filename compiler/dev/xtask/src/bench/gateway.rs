@@ -27,7 +27,8 @@ pub(super) fn run(toolchain: &Toolchain) -> Result {
     });
     let served = toolchain.fresh("served")?;
     let set_up = "head -c 1000000000 /dev/zero > 1000
-        openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=bench -keyout server.pem -out server.pem 2> /dev/null";
+        openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=bench -addext subjectAltName=IP:127.0.0.1 \\
+            -addext basicConstraints=CA:FALSE -keyout server.pem -out server.pem 2> /dev/null";
     succeed(&mut shell(set_up, &served))?;
     let mut openssl = Command::new("openssl");
     openssl.args(["s_server", "-quiet", "-WWW", "-accept", &format!("127.0.0.1:{secure}")]);
@@ -39,7 +40,7 @@ pub(super) fn run(toolchain: &Toolchain) -> Result {
     let project = toolchain.repository("gateway", 0, &rules)?;
     let task = |script: &str| {
         let mut command = toolchain.envc_in(&project, "run --yes -- sh -ec");
-        command.arg(script);
+        command.arg(script).env("SSL_CERT_FILE", served.join("server.pem"));
         command
     };
     let script = |arguments: &str| {
