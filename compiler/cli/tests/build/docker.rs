@@ -5,7 +5,6 @@ use std::os::fd::AsFd;
 use std::process::{Child, Command, Stdio};
 use std::sync::OnceLock;
 
-use crate::tasks::USER;
 use crate::*;
 
 /// An address in the engine's network, where a test's servers stand for the outside.

@@ -57,6 +57,7 @@ use image::Image;
 use mirrors::{BARE_SYSTEM, SYSTEM, once, shared_store, tool_and_library};
 use serde_json::{Value, json};
 use sharing::mock::Mock;
+use tasks::USER;
 use trials::{starts_under, tried};
 
 const ARCHITECTURE: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };

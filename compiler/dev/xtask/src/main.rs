@@ -16,7 +16,8 @@ type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 const USAGE: &str = "usage: cargo xtask COMMAND
 
-  test              install the programs that the tests use, and run every suite
+  test              install the programs that the tests use, and run all but the slowest
+  machines [WORD…]  the same for the slowest, or those of them with a word in their names
   portable          type-check the small build for macOS and Windows
   bench [GROUP…]    time envc, or the one in ENVC_BENCH_PROGRAM, beside its peers
   fuzz [TARGET…]    run each fuzz target for five minutes, or for FUZZ_SECONDS
@@ -28,6 +29,7 @@ fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
     let done = match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["test"] => test::run(),
+        ["machines", ref words @ ..] => test::machines(words),
         ["portable"] => portable::run(),
         ["bench", ref groups @ ..] => bench::run(groups),
         ["fuzz", ref targets @ ..] => fuzz::run(targets),

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::programs::{self, OPENSSL, PODMAN, Program, RUNC, Tool};
 use crate::{Result, cargo, succeed, workspace};
@@ -19,11 +19,18 @@ enum Need {
     Assumed,
 }
 
+/// The name of each ignored test, and its needs.
+type Tests = BTreeMap<String, Vec<&'static str>>;
+
+/// Leaves a test to `cargo xtask machines`. Every test of the `machines` target has this need.
+const SLOW: &str = "time";
+
 const GIT: Program = ("git", "git");
 const NETWORK: &[Program] = &[("ip", "iproute2"), ("iptables", "iptables")];
 
 /// A name may have several rows.
 const NEEDS: &[(&str, Need)] = &[
+    (SLOW, Need::Assumed),
     ("root", Need::Root),
     ("root or user namespaces", Need::Assumed),
     ("the Debian archive", Need::Assumed),
@@ -93,8 +100,33 @@ const NEEDS: &[(&str, Need)] = &[
     ("zizmor", Need::Tool(&Tool::conda("zizmor", &["zizmor"]))),
 ];
 
+/// Every test but the slow ones.
 pub(crate) fn run() -> Result {
-    let tests = ignored_tests()?;
+    let (slow, tests): (Tests, Tests) =
+        ignored_tests()?.into_iter().partition(|(_, needs)| needs.contains(&SLOW));
+    let mut options = Vec::from_iter(slow.keys().map(|test| format!("--skip={test}")));
+    // Many tests wait for a disk, a daemon, a download or each other.
+    options.push(format!("--test-threads={}", std::thread::available_parallelism()?.get() + 2));
+    run_tests(&tests, &options)
+}
+
+/// The slow tests, or those whose module or name has one of `words`.
+pub(crate) fn machines(words: &[&str]) -> Result {
+    let mut tests = ignored_tests()?;
+    tests.retain(|test, needs| {
+        needs.contains(&SLOW) && (words.is_empty() || words.iter().any(|it| test.contains(it)))
+    });
+    if tests.is_empty() {
+        return Err(format!("no slow test has one of {words:?} in its name").into());
+    }
+    let mut options = Vec::from_iter(tests.keys().cloned());
+    // A VM or a cluster takes all of a small machine.
+    options.push("--test-threads=1".into());
+    run_tests(&tests, &options)
+}
+
+/// Installs what `tests` need, and runs what `options` select, but for those whose needs are not met.
+fn run_tests(tests: &Tests, options: &[String]) -> Result {
     // Installing mostly waits for the network, so the tests are compiled meanwhile.
     let mut compiling = cargo("test --locked --workspace --no-run").spawn()?;
     let lacking = install(&tests.values().flatten().copied().collect());
@@ -103,27 +135,20 @@ pub(crate) fn run() -> Result {
     }
 
     let mut command = cargo("test --locked --workspace --no-fail-fast -- --include-ignored");
-    // Many tests wait for a disk, a daemon, a download or each other.
-    command.arg(format!("--test-threads={}", std::thread::available_parallelism()?.get() + 2));
+    command.args(options);
     let mut not_run = Vec::new();
-    for (test, needs) in &tests {
+    for (test, needs) in tests {
         if let Some(lack) = needs.iter().find_map(|name| lacking.get(name)) {
             command.args(["--skip", test]);
             not_run.push(format!("not run: `{test}`, which needs {lack}"));
         }
     }
-    let has_conda = programs::is_installed("micromamba");
-    not_run.extend((!has_conda).then(|| "not run: `portable`, which needs micromamba".into()));
-    // This uses the processors while tests wait.
-    let portable = || crate::portable::run().map_err(|error| error.to_string());
-    let portable = has_conda.then(|| std::thread::spawn(portable));
     let outcome = succeed(command.env("PATH", path()?));
-    let portable = portable.map_or(Ok(()), |it| it.join().expect("`portable` does not panic"));
     not_run.iter().for_each(|line| eprintln!("{line}"));
     if !not_run.is_empty() && std::env::var_os("CI").is_some() {
         return Err("in CI every test must run".into());
     }
-    outcome.and(portable.map_err(Into::into))
+    outcome
 }
 
 /// Installs what it can. Returns, for each of `names` that is not met, what is missing.
@@ -151,21 +176,32 @@ pub(crate) fn path() -> Result<std::ffi::OsString> {
     }))
 }
 
-/// The name of each ignored test, and its needs.
-fn ignored_tests() -> Result<BTreeMap<String, Vec<&'static str>>> {
-    let mut tests = BTreeMap::<_, Vec<_>>::new();
+fn ignored_tests() -> Result<Tests> {
+    let mut tests = Tests::new();
     for folder in ["compiler", "lints", "schema"] {
-        for source in sources(&workspace().join(folder))? {
+        for path in sources(&workspace().join(folder))? {
+            let source = fs::read_to_string(&path)?;
+            let is_of_machines = path.starts_with(workspace().join("compiler/cli/tests/machines"));
             let mut lines = source.lines().map(str::trim);
             while let Some(reason) = lines.find_map(|line| line.strip_prefix("#[ignore")) {
                 let test = lines.find_map(|line| line.strip_prefix("fn ")?.split('(').next());
-                let test = test.ok_or("`#[ignore]` is not on a function")?;
-                let needs = needs_in(reason).map_err(|fault| format!("`{test}` {fault}"))?;
-                tests.entry(test.into()).or_default().extend(needs);
+                let mut test = test.ok_or("`#[ignore]` is not on a function")?.to_owned();
+                let mut needs = needs_in(reason).map_err(|fault| format!("`{test}` {fault}"))?;
+                if is_of_machines {
+                    test = format!("{}::{test}", module_of(&path));
+                    needs.push(SLOW);
+                }
+                tests.entry(test).or_default().extend(needs);
             }
         }
     }
     Ok(tests)
+}
+
+/// The last part of the name of the module in `file`.
+fn module_of(file: &Path) -> String {
+    let named = if file.ends_with("mod.rs") { file.parent() } else { Some(file) };
+    named.and_then(Path::file_stem).unwrap_or_default().display().to_string()
 }
 
 /// `reason` is the rest of the attribute's line.
@@ -179,15 +215,15 @@ fn needs_in(reason: &str) -> Result<Vec<&'static str>> {
     list.split(", ").flat_map(|part| part.split(" and ")).map(known).collect()
 }
 
-/// The text of each Rust file below `folder`.
-fn sources(folder: &Path) -> Result<Vec<String>> {
+/// Each Rust file below `folder`.
+fn sources(folder: &Path) -> Result<Vec<PathBuf>> {
     let mut found = Vec::new();
     for entry in fs::read_dir(folder)? {
         let path = entry?.path();
         if path.is_dir() {
             found.extend(sources(&path)?);
         } else if path.extension().is_some_and(|it| it == "rs") {
-            found.push(fs::read_to_string(path)?);
+            found.push(path);
         }
     }
     Ok(found)

@@ -1,0 +1,1 @@
+//! Tasks in the pods of a real cluster.

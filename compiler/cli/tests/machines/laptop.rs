@@ -1,0 +1,1 @@
+//! envc as an ordinary user of a machine with systemd and cgroup v2.

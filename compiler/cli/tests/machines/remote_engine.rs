@@ -1,0 +1,1 @@
+//! Tasks under a Docker Engine that does not share the files of this machine.
