@@ -249,7 +249,8 @@ fn actionlint_agrees() {
     let script = format!(
         "git init -q; mkdir -p .github/workflows; cp {CHECKOUT}/action.yml .
         for it in {CHECKOUT}/examples/ci/github/*; do sed 's|your-org/envc@.*|./|' $it > .github/workflows/${{it##*/}}; done
-        actionlint; shellcheck {CHECKOUT}/compiler/dev/dist/files/p*"
+        cp {CHECKOUT}/.github/workflows/* .github/workflows; actionlint
+        cd {CHECKOUT}; shellcheck compiler/dev/dist/files/p* .ci/run .github/as-root .github/smoke"
     );
     let project = crate::sharing::project();
     project.output(&script);
@@ -263,6 +264,7 @@ fn actionlint_agrees() {
 #[test]
 #[ignore = "needs zizmor"]
 fn zizmor_agrees() {
-    let audit = "zizmor --offline --strict-collection action.yml examples/ci/github/*";
+    let audit =
+        "zizmor --offline --strict-collection action.yml examples/ci/github/* .github/workflows/*";
     crate::sharing::project().output(&format!("cd {CHECKOUT}; {audit}"));
 }

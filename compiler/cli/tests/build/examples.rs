@@ -42,14 +42,14 @@ fn the_node_example_passes_its_tests_with_no_network_under_pnpm_and_npm() {
 }
 
 #[test]
-#[ignore = "needs root, runc and the package sources"]
+#[ignore = "needs time, root, runc and the package sources"]
 fn the_python_example_passes_its_tests_against_postgresql_with_no_network() {
     let ran = example("python").task("pip install -r requirements.txt; python -m pytest");
     ran.succeeds().prints(&[" 3 passed"]);
 }
 
 #[test]
-#[ignore = "needs root, runc and the package sources"]
+#[ignore = "needs time, root, runc and the package sources"]
 fn the_rust_example_passes_its_tests_with_no_network() {
     let mut project = example("rust");
     let others = cargo::extend_example(&mut project);
@@ -58,7 +58,7 @@ fn the_rust_example_passes_its_tests_with_no_network() {
 }
 
 #[test]
-#[ignore = "needs root, runc and the package sources"]
+#[ignore = "needs time, root, runc and the package sources"]
 fn the_yarn_example_passes_its_tests_with_no_network_under_each_client() {
     let project = example("yarn");
     let passes = |test: &str| {

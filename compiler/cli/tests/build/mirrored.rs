@@ -64,7 +64,7 @@ fn the_go_example_passes_its_tests_and_go_sum_still_counts() {
 
 /// They share an image, since Java takes most of the time.
 #[test]
-#[ignore = "needs root, runc, Maven's plugins and the package sources"]
+#[ignore = "needs time, root, runc, Maven's plugins and the package sources"]
 fn the_maven_and_gradle_examples_pass_their_tests() {
     let mut project = example("maven", "ENVC_SOURCE_MAVEN");
     project.set("ENVC_SOURCE_MAVEN", format!("{0}/packages {0}/portal", project.server.url));

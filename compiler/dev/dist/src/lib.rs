@@ -1,15 +1,18 @@
 //! Packs a built envc as a tarball, a .deb and a wheel. The same program gives the same bytes.
 
 mod deb;
+mod small;
 mod wheel;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::io::{self, Write};
+use std::io::{self, Cursor, Write};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use sha2::{Digest, Sha256};
+pub use small::write_small;
+use zip::write::SimpleFileOptions;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const ARCHITECTURE: &str = std::env::consts::ARCH;
@@ -25,10 +28,17 @@ type Files = BTreeMap<String, Vec<u8>>;
 /// Writes the packages and their `SHA256SUMS`, and gives the packages' paths. `notices` are the
 /// licences of what is linked into `program`.
 pub fn write(program: &Path, notices: &str, folder: &Path) -> io::Result<[PathBuf; 3]> {
-    let files = gather(program, notices)?;
+    let mut files = gather(program, notices)?;
+    files.append(&mut extras(program)?);
     let name = format!("envc-{VERSION}-{ARCHITECTURE}-linux");
     let tarball = (format!("{name}.tar.gz"), tar_gz(&format!("{name}/"), &files)?);
-    let packages = [tarball, deb::pack(&files)?, wheel::pack(&files)?];
+    save([tarball, deb::pack(&files)?, wheel::pack(&files)?], folder)
+}
+
+fn save<const N: usize>(
+    packages: [(String, Vec<u8>); N],
+    folder: &Path,
+) -> io::Result<[PathBuf; N]> {
     fs::create_dir_all(folder)?;
     let mut sums = String::new();
     for (name, bytes) in &packages {
@@ -39,11 +49,11 @@ pub fn write(program: &Path, notices: &str, folder: &Path) -> io::Result<[PathBu
     Ok(packages.map(|(name, _)| folder.join(name)))
 }
 
+/// What every build comes with.
 fn gather(program: &Path, notices: &str) -> io::Result<Files> {
     let mut files = Files::from([
         (PROGRAM.into(), fs::read(program)?),
         (LICENCES.into(), format!("{}{notices}", include_str!("../../../../LICENSE")).into()),
-        ("share/envc/apparmor".into(), include_bytes!("../files/apparmor").into()),
     ]);
     for (shell, path) in [
         ("bash", "share/bash-completion/completions/envc"),
@@ -52,6 +62,13 @@ fn gather(program: &Path, notices: &str) -> io::Result<Files> {
     ] {
         files.insert(path.into(), output(Command::new(program).args(["completions", shell]))?);
     }
+    Ok(files)
+}
+
+/// What only the full build comes with.
+fn extras(program: &Path) -> io::Result<Files> {
+    let mut files =
+        Files::from([("share/envc/apparmor".into(), include_bytes!("../files/apparmor").into())]);
     let pages = tempfile::tempdir()?;
     output(Command::new(program).arg("man-pages").arg(pages.path()))?;
     for page in fs::read_dir(pages.path())? {
@@ -75,7 +92,19 @@ fn gzip(bytes: &[u8]) -> io::Result<Vec<u8>> {
 }
 
 fn mode(bytes: &[u8]) -> u32 {
-    if bytes.starts_with(b"\x7fELF") || bytes.starts_with(b"#!") { 0o755 } else { 0o644 }
+    // Linux's programs, macOS's, and scripts.
+    let starts: [&[u8]; 3] = [b"\x7fELF", b"\xcf\xfa\xed\xfe", b"#!"];
+    if starts.iter().any(|start| bytes.starts_with(start)) { 0o755 } else { 0o644 }
+}
+
+fn zipped<'a>(members: impl Iterator<Item = (String, &'a [u8])>) -> io::Result<Vec<u8>> {
+    let mut zip = zip::ZipWriter::new(Cursor::new(Vec::new()));
+    for (path, bytes) in members {
+        let options = SimpleFileOptions::default().last_modified_time(zip::DateTime::default());
+        zip.start_file(path, options.unix_permissions(mode(bytes)))?;
+        zip.write_all(bytes)?;
+    }
+    Ok(zip.finish()?.into_inner())
 }
 
 /// With each folder before its files, as dpkg needs.

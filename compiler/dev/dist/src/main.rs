@@ -2,6 +2,7 @@
 #![allow(clippy::print_stdout, reason = "a developer's tool")]
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::env::consts::OS;
 use std::error::Error;
 use std::fs;
 use std::path::Path;
@@ -16,16 +17,24 @@ fn main() -> Result<(), Box<dyn Error>> {
     let [_, program, folder] = &Vec::from_iter(std::env::args())[..] else {
         return Err("run `cargo xtask dist`".into());
     };
-    for path in envc_dist::write(program.as_ref(), &notices()?, folder.as_ref())? {
+    let (program, folder) = (Path::new(program), Path::new(folder));
+    let paths = if OS == "linux" {
+        envc_dist::write(program, &format!("\n{GLIBC}{}", notices("")?), folder)?.to_vec()
+    } else {
+        vec![envc_dist::write_small(program, &notices(" --no-default-features")?, OS, folder)?]
+    };
+    for path in paths {
         println!("{}", path.display());
     }
     Ok(())
 }
 
 /// Each licence text of the crates in envc once, after the names of those that have it.
-fn notices() -> Result<String, Box<dyn Error>> {
+fn notices(features: &str) -> Result<String, Box<dyn Error>> {
     let cargo = |words: &str| envc_dist::output(Command::new(env!("CARGO")).args(words.split(' ')));
-    let linked = String::from_utf8(cargo("tree --locked -p envc -e normal --prefix none")?)?;
+    let linked = String::from_utf8(cargo(&format!(
+        "tree --locked -p envc -e normal --prefix none{features}"
+    ))?)?;
     let linked = BTreeSet::from_iter(linked.lines());
     let metadata = cargo("metadata --locked --format-version 1 --filter-platform host-tuple")?;
     let metadata: Value = serde_json::from_slice(&metadata)?;
@@ -44,7 +53,7 @@ fn notices() -> Result<String, Box<dyn Error>> {
         }
     }
     let section = |(text, names)| format!("\n\n== {}\n\n{text}", Vec::from_iter(names).join(", "));
-    Ok(format!("\n{GLIBC}{}\n", String::from_iter(users.into_iter().map(section))))
+    Ok(format!("{}\n", String::from_iter(users.into_iter().map(section))))
 }
 
 /// Those of bundled C libraries lie one folder down.

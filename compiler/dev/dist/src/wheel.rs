@@ -1,11 +1,10 @@
-use std::io::{self, Cursor, Write};
+use std::io;
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use sha2::{Digest, Sha256};
-use zip::write::SimpleFileOptions;
 
-use crate::{ARCHITECTURE, Files, LICENCES, PROGRAM, SUMMARY, VERSION, mode};
+use crate::{ARCHITECTURE, Files, LICENCES, PROGRAM, SUMMARY, VERSION, zipped};
 
 /// Its file name and its bytes. The program is the wheel's one script, and needs no Python.
 pub(crate) fn pack(files: &Files) -> io::Result<(String, Vec<u8>)> {
@@ -29,13 +28,7 @@ pub(crate) fn pack(files: &Files) -> io::Result<(String, Vec<u8>)> {
     };
     let record = String::from_iter(members.iter().map(line)) + &format!("{info}/RECORD,,\n");
 
-    let mut zip = zip::ZipWriter::new(Cursor::new(Vec::new()));
-    for (path, bytes) in members.into_iter().chain([(format!("{info}/RECORD"), record.as_bytes())])
-    {
-        let options = SimpleFileOptions::default().last_modified_time(zip::DateTime::default());
-        zip.start_file(path, options.unix_permissions(mode(bytes)))?;
-        zip.write_all(bytes)?;
-    }
+    let members = members.into_iter().chain([(format!("{info}/RECORD"), record.as_bytes())]);
     let name = format!("envc-{VERSION}-py3-none-{}.whl", platforms.join("."));
-    Ok((name, zip.finish()?.into_inner()))
+    Ok((name, zipped(members)?))
 }

@@ -2,6 +2,7 @@
 #![allow(clippy::print_stdout, clippy::print_stderr, reason = "a developer's tool")]
 
 mod bench;
+mod dist;
 mod fuzz;
 mod guards;
 mod portable;
@@ -23,7 +24,7 @@ const USAGE: &str = "usage: cargo xtask COMMAND
   fuzz [TARGET…]    run each fuzz target for five minutes, or for FUZZ_SECONDS
   guards [WORD…]    take each guard of the threat model out, and expect its test to fail
   promises          add a throw-away promise, and expect every runtime and emitter not to compile
-  dist              make a tarball, a .deb and a wheel in target/dist";
+  dist              make this system's packages in target/dist";
 
 fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
@@ -35,26 +36,12 @@ fn main() -> ExitCode {
         ["fuzz", ref targets @ ..] => fuzz::run(targets),
         ["guards", ref words @ ..] => guards::run(words),
         ["promises"] => promises::run(),
-        ["dist"] => dist(),
+        ["dist"] => dist::run(),
         _ => Err(USAGE.into()),
     };
     let Err(error) = done else { return ExitCode::SUCCESS };
     eprintln!("{error}");
     ExitCode::FAILURE
-}
-
-fn dist() -> Result {
-    // Naming the target keeps the flags from build scripts and macros, which cannot be static.
-    let target = format!("{}-unknown-linux-gnu", std::env::consts::ARCH);
-    let mut build = cargo("build --release --locked --target-dir=target --target");
-    // No path of the builder's may reach the binary, through a panic's message.
-    let home = std::env::home_dir().unwrap_or_default();
-    let home = std::env::var_os("CARGO_HOME").map_or(home.join(".cargo"), Into::into);
-    let flags =
-        format!("-Ctarget-feature=+crt-static\x1f--remap-path-prefix={}=cargo", home.display());
-    succeed(build.arg(&target).env("CARGO_ENCODED_RUSTFLAGS", flags))?;
-    let program = format!("target/{target}/release/envc");
-    succeed(cargo("run --quiet --locked --package=envc-dist").arg(program).arg("target/dist"))
 }
 
 fn workspace() -> &'static Path {

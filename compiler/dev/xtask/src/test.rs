@@ -110,7 +110,7 @@ pub(crate) fn run() -> Result {
     run_tests(&tests, &options)
 }
 
-/// The slow tests, or those whose module or name has one of `words`.
+/// The slow tests and `portable`, or the tests whose module or name has one of `words`.
 pub(crate) fn machines(words: &[&str]) -> Result {
     let mut tests = ignored_tests()?;
     tests.retain(|test, needs| {
@@ -122,7 +122,8 @@ pub(crate) fn machines(words: &[&str]) -> Result {
     let mut options = Vec::from_iter(tests.keys().cloned());
     // A VM or a cluster takes all of a small machine.
     options.push("--test-threads=1".into());
-    run_tests(&tests, &options)
+    let outcome = run_tests(&tests, &options);
+    if words.is_empty() { outcome.and(crate::portable::run()) } else { outcome }
 }
 
 /// Installs what `tests` need, and runs what `options` select, but for those whose needs are not met.
@@ -238,5 +239,21 @@ mod tests {
         assert_eq!(ignored_tests().unwrap()["dpkg_agrees"], ["dpkg"]);
         assert_eq!(needs_in(r#" = "needs root, jq and uv"]"#).unwrap(), ["root", "jq", "uv"]);
         assert!(needs_in(r#" = "needs root and luck"]"#).is_err() && needs_in("]").is_err());
+    }
+
+    #[test]
+    fn no_cell_of_the_table_of_targets_rests_on_a_slow_test() {
+        let mut slow = 0;
+        for path in sources(&workspace().join("compiler/cli/tests/build")).unwrap() {
+            for rest in fs::read_to_string(&path).unwrap().split("\n#[ignore").skip(1) {
+                let (reason, rest) = rest.split_once('\n').unwrap();
+                if needs_in(reason).unwrap().contains(&SLOW) {
+                    let (test, _) = rest.split_once("\n}\n").unwrap();
+                    assert!(!test.contains(" tried("), "{test}");
+                    slow += 1;
+                }
+            }
+        }
+        assert!(slow > 0);
     }
 }

@@ -95,7 +95,7 @@ fn a_tool_is_apart_from_the_project_and_pip_needs_no_index() {
 }
 
 #[test]
-#[ignore = "needs root, runc and the package sources"]
+#[ignore = "needs time, root, runc and the package sources"]
 fn aider_reaches_a_stand_in_with_the_real_key() {
     const HOST: &str = "api.anthropic.com";
     const KEY: &str = "not-a-real-key-5d1e";
