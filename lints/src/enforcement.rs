@@ -7,6 +7,7 @@ mod firecracker;
 mod image;
 mod kubernetes;
 mod qemu;
+mod remote;
 mod runc;
 mod table;
 mod topic;
@@ -61,6 +62,7 @@ impl Target {
     pub const ALL: &[Self] = &[
         Self::RUNC,
         Self::ENGINE,
+        Self::REMOTE,
         Self::QEMU,
         Self::COMPOSE,
         Self::DEVCONTAINER,

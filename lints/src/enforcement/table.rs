@@ -23,6 +23,7 @@ environment bind {
 environment clone {
     workspace { submodules #true }
     mount "data" at="/data"
+    mount "cache" at="/cache" writable=#true
     keep "~/notes"; handoff branch="work/{task}" { collect out }
     login agent { keep "~/.agent/token"; host "a.example" }; instructions "~/AGENTS.md"
     service db { run "serve" }; setup "make"

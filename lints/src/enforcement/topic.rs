@@ -11,6 +11,7 @@ const OWN_VM: &str = "Remove it. With `isolation vm`, `user root` or `privileged
 const OTHER_USER: &str = "Pod Security's `restricted` level forbids it; choose another `user`.";
 const READ_ONCE: &str = "The gateway gets the value once, and stops adding it after `ttl`.";
 const INJECT: &str = "Use `inject` in place of `expose`, or `envc run`.";
+const READ_ONLY: &str = "Remove `writable`, or use `envc run` with a runtime on this machine.";
 const ONLY_WORK: &str = "Only what is committed or left in the workspace comes back.";
 const HAND_OFF: &str =
     "give a private clone, and hold its hand-off to `only`, `hide` and `protect`";
@@ -52,8 +53,13 @@ impl Topic {
             Clone(_) | Only(_) | Hide(_) | Protect(_) | Branch(_) => {
                 ("workspace", HAND_OFF, REMOVE)
             }
-            Bind(_) => ("bind", "bind the workspace", "Use `mode=clone`, or `envc run`."),
+            Bind(_) => {
+                ("bind", "bind the workspace", "Use `mode=clone`, or `envc run` on this machine.")
+            }
             Submodules => ("submodules", "clone `submodules`", REMOVE),
+            Mount(model::Mount { writable: true, .. }) => {
+                ("mount", "write to a `mount` of the host", READ_ONLY)
+            }
             Mount(_) => ("mount", "`mount` a path of the host", REMOVE),
             Keep(_) | Collect(_) => {
                 ("keep", "`keep` or `collect` files beyond the container's life", ONLY_WORK)

@@ -53,6 +53,32 @@ pub fn listen(port: u16) -> io::Result<TcpListener> {
 
 pub fn raise_loopback() -> io::Result<()> {
     configure(b"lo", libc::SIOCSIFFLAGS, |request| request.ifr_ifru.ifru_flags = libc::IFF_UP as _)
+        .map(drop)
+}
+
+/// Takes every other interface of this network down, and checks that it is.
+pub fn lower_all_but_loopback() -> io::Result<()> {
+    let flags_of = |name: &str| {
+        let answer = configure(name.as_bytes(), libc::SIOCGIFFLAGS, |_| {})?;
+        // SAFETY: the request has filled in this field, which is an integer.
+        io::Result::Ok(unsafe { answer.ifr_ifru.ifru_flags })
+    };
+    let up = libc::IFF_UP as libc::c_short;
+    let those_up = || {
+        let (table, mut found) = (std::fs::read_to_string("/proc/net/dev")?, Vec::new());
+        for (name, _) in table.lines().filter_map(|line| line.trim_start().split_once(':')) {
+            let flags = flags_of(name)?;
+            found.extend((name != "lo" && flags & up != 0).then(|| (name.to_owned(), flags)));
+        }
+        io::Result::Ok(found)
+    };
+    for (name, flags) in those_up()? {
+        configure(name.as_bytes(), libc::SIOCSIFFLAGS, |it| it.ifr_ifru.ifru_flags = flags & !up)?;
+    }
+    match those_up()?.first() {
+        Some((name, _)) => Err(io::Error::other(format!("{name} is still up"))),
+        None => Ok(()),
+    }
 }
 
 pub fn add_guest_address() -> io::Result<()> {
@@ -63,7 +89,7 @@ pub fn add_guest_address() -> io::Result<()> {
         let mut sa_data = [0; 14];
         sa_data[2..6].copy_from_slice(&address.octets().map(|byte| byte as libc::c_char));
         let value = libc::sockaddr { sa_family: libc::AF_INET as _, sa_data };
-        configure(b"lo:1", setting, |request| request.ifr_ifru.ifru_addr = value)
+        configure(b"lo:1", setting, |request| request.ifr_ifru.ifru_addr = value).map(drop)
     })
 }
 
@@ -71,14 +97,15 @@ fn configure(
     interface: &[u8],
     setting: libc::c_ulong,
     fill: impl FnOnce(&mut libc::ifreq),
-) -> io::Result<()> {
+) -> io::Result<libc::ifreq> {
     let socket = rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None)?;
     // SAFETY: the structure holds only integers and a pointer that these requests do not use.
     let mut request: libc::ifreq = unsafe { std::mem::zeroed() };
     request.ifr_name.iter_mut().zip(interface).for_each(|(to, byte)| *to = *byte as _);
     fill(&mut request);
-    // SAFETY: each of these requests reads one `ifreq`.
-    checked(unsafe { libc::ioctl(socket.as_raw_fd(), setting as _, &request) }).map(drop)
+    // SAFETY: each of these requests reads or writes one `ifreq`.
+    checked(unsafe { libc::ioctl(socket.as_raw_fd(), setting as _, &mut request) })?;
+    Ok(request)
 }
 
 /// Carries the guest's DNS queries from UDP to the gateway, which only streams can reach.

@@ -5,7 +5,7 @@ use envc_error::{Error, Result};
 use envc_image::Rootfs;
 use envc_oci::{Access, Client, Descriptor, PublicKey, Reference};
 use envc_reporter::waiting_for;
-use envc_schema::model::Cache;
+use envc_schema::model::{Cache, Environment};
 use envc_schema::{Problem, Spanned};
 use envc_store::Digest;
 use envc_targets::{Image, Settings};
@@ -25,6 +25,21 @@ pub(crate) fn claims(image: &Image, documents: &[Descriptor]) -> Value {
 }
 
 impl Builder<'_> {
+    /// The reference by digest of `image`, if the environment's cache has it. A digest needs no
+    /// signature.
+    pub fn in_cache(&self, environment: &Environment, image: &Image) -> Result<Option<String>> {
+        let Some(cache) = environment.image.cache.as_ref().filter(|_| !self.settings.offline)
+        else {
+            return Ok(None);
+        };
+        let (reference, digest) = (Reference::parse(&cache.reference)?, image.manifest.digest);
+        let repository =
+            Client::new(self.store, &self.settings).repository(&reference, Access::Pull);
+        // A cache that cannot be reached is one that does not have it.
+        let found = repository.tagged(&digest.to_string()).ok().flatten();
+        Ok(found.map(|_| format!("{}@{digest}", repository.name())))
+    }
+
     /// `None` means that the image must be built.
     pub(crate) fn pulled(
         &self,

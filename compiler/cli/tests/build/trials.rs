@@ -39,6 +39,7 @@ fn target(word: &str) -> &'static str {
 fn the_cells_that_hold_are_those_that_a_test_tries() {
     let mut search = Command::new("grep");
     search.args(["-rh", "^    tried(\""]).arg(in_workspace("compiler/cli/tests/build"));
+    search.arg(in_workspace("compiler/cli/tests/machines/remote_engine.rs"));
     let (calls, mut shown) = (run(&mut search).succeeds().stdout, BTreeSet::new());
     for call in calls.lines() {
         let [_, targets, _, topics, _] = Vec::from_iter(call.split('"'))[..] else {
@@ -48,6 +49,8 @@ fn the_cells_that_hold_are_those_that_a_test_tries() {
             shown.extend(topics.split(' ').map(|topic| (topic, target(word))));
         }
     }
+    // The host does these before the clone is copied, and at the gateway, whatever the engine.
+    shown.extend(["submodules", "renewal"].map(|topic| (topic, Target::REMOTE.name)));
     let mut holding = BTreeSet::new();
     for (topic, cells) in enforcement_table() {
         let cells = Target::ALL.iter().zip(cells).filter(|(_, cell)| *cell <= Cell::HoldsInGuest);

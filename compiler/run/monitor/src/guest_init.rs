@@ -3,12 +3,14 @@
 pub(crate) mod audit;
 mod commands;
 mod container;
+mod copies;
 mod kept;
 mod limits;
+pub(crate) mod remote;
 mod vm;
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
@@ -23,7 +25,7 @@ use crate::tunnel::Tunnel;
 use crate::{FAILED, GuestPlan, detach, frame};
 use commands::Commands;
 
-pub(crate) const NAME: &str = "envc-init";
+pub const NAME: &str = "envc-init";
 
 /// What the guest init holds on to for later.
 struct GuestRoot {
@@ -37,7 +39,8 @@ struct GuestRoot {
 
 /// The guest ends if this returns, and the host then shows what it said.
 pub(crate) fn main(worktrees: fn(&Path) -> Vec<PathBuf>) -> i32 {
-    let Err(error) = serve(worktrees);
+    let is_remote = std::env::args().nth(2).is_some_and(|word| word == remote::REMOTE);
+    let Err(error) = if is_remote { remote::serve(worktrees) } else { serve(worktrees) };
     // The host has hung up, as it does at the end.
     if error.kind() == io::ErrorKind::UnexpectedEof {
         return 0;
@@ -57,11 +60,27 @@ fn serve(worktrees: fn(&Path) -> Vec<PathBuf>) -> io::Result<std::convert::Infal
         let line = File::from(io::stdin().as_fd().try_clone_to_owned()?);
         (frame::receive(&line)?, line, io::stdout().as_fd().try_clone_to_owned()?.into())
     };
+    serve_on(guest, line, outgoing, worktrees, &|| {})
+}
+
+/// Calls `entered` once the guest's files are in place.
+fn serve_on(
+    guest: GuestPlan,
+    line: impl Read,
+    outgoing: impl Write + Send + 'static,
+    worktrees: fn(&Path) -> Vec<PathBuf>,
+    entered: &dyn Fn(),
+) -> io::Result<std::convert::Infallible> {
     let root = match &guest.container {
         Some(container) => container::enter(&guest, container)?,
         None => vm::enter(&guest)?,
     };
-    let queries = about("the loopback", set_up_network(&guest))?;
+    entered();
+    // A remote one has done this first of all.
+    if !guest.is_remote() {
+        about("the loopback", settle_network(guest.container.is_some()))?;
+    }
+    let queries = about("the loopback", QueryRelay::bind(guest.direct))?;
     detach(move || queries.serve());
     let tunnel = Tunnel::new(outgoing, false);
     guest.served.iter().try_for_each(|port| tunnel.forward(*port))?;
@@ -77,15 +96,15 @@ fn serve(worktrees: fn(&Path) -> Vec<PathBuf>) -> io::Result<std::convert::Infal
 }
 
 /// Call it with one thread.
-fn set_up_network(guest: &GuestPlan) -> io::Result<QueryRelay> {
+fn settle_network(is_container: bool) -> io::Result<()> {
     network::add_guest_address()?;
-    if guest.container.is_some() {
+    if is_container {
         let mut held = rustix::thread::capabilities(None)?;
         held.effective.remove(CapabilitySet::NET_ADMIN);
         held.permitted.remove(CapabilitySet::NET_ADMIN);
         rustix::thread::set_capabilities(None, held)?;
     }
-    QueryRelay::bind(guest.direct)
+    Ok(())
 }
 
 /// The port appears a moment after its device, and reads as empty until the host's end is open.

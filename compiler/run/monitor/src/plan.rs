@@ -67,6 +67,12 @@ pub struct GuestPlan {
     pub container: Option<ContainerPlan>,
 }
 
+impl GuestPlan {
+    pub(crate) fn is_remote(&self) -> bool {
+        self.container.as_ref().is_some_and(|container| container.is_remote)
+    }
+}
+
 /// What an engine was not told, and what it was told and may have ignored.
 #[derive(Serialize, Deserialize)]
 pub struct ContainerPlan {
@@ -77,6 +83,8 @@ pub struct ContainerPlan {
     /// Each mount's place, in order, and whether it is writable.
     pub rights: Vec<(PathBuf, bool)>,
     pub cpus: Option<f64>,
+    /// Whether it has copies in place of mounts, and a relay among its processes.
+    pub is_remote: bool,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -27,6 +27,8 @@ const END: u8 = 2;
 const CREDIT: u8 = 3;
 /// The sender takes no more.
 const REFUSE: u8 = 4;
+/// The sender is still there.
+const PULSE: u8 = 5;
 
 pub(crate) struct Tunnel {
     outgoing: SyncSender<Frame>,
@@ -47,6 +49,16 @@ impl Tunnel {
         let (outgoing, frames) = sync_channel::<Frame>(64);
         detach(move || frames.into_iter().try_for_each(|frame| frame.write(&mut line)));
         Arc::new(Self { outgoing, connections: Mutex::default(), next: u32::from(is_host).into() })
+    }
+
+    /// Lets the far end tell a line that is quiet from one that has broken.
+    pub(crate) fn keep_alive(&self) {
+        let outgoing = self.outgoing.clone();
+        detach(move || {
+            while outgoing.send(Frame::new(PULSE, 0, &[])).is_ok() {
+                std::thread::sleep(std::time::Duration::from_secs(5));
+            }
+        });
     }
 
     /// Joins `socket` to what the far end has at `port`.
@@ -124,6 +136,7 @@ impl Tunnel {
                     return Err(io::Error::other("it sent more than its window"));
                 }
             }
+            PULSE => {}
             END => *incoming = None,
             CREDIT => {
                 credit.iter().for_each(|to| (0..WINDOW / 2).for_each(|_| _ = to.try_send(())))

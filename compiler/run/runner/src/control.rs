@@ -10,6 +10,7 @@ use std::net::Shutdown;
 use std::os::fd::AsRawFd;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use envc_error::{Context, Error, Result};
@@ -18,6 +19,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::log::Log;
+use crate::runtime::remote::Mirror;
 use crate::supervise::Supervisor;
 use crate::{Task, TaskOptions, disk};
 
@@ -39,6 +41,8 @@ pub(crate) struct Live<'a> {
     pub options: &'a TaskOptions<'a>,
     pub gateway: &'a Gateway,
     pub log: &'a Log,
+    /// If the guest has a copy of the clone.
+    pub mirror: Option<Arc<Mirror>>,
 }
 
 /// Sends `request` to the envc that runs `task`, and waits for the answer.

@@ -155,7 +155,8 @@ fn attempt(
         gateway.accept_direct(connections, queries);
         gateway.serve(proxy, sockets.served, auditor.observer())?;
         let secrets = task.record.plan.secrets.clone();
-        let live = Live { task: &mut task, options, gateway: &gateway, log: &log };
+        let mirror = driver.mirror();
+        let live = Live { task: &mut task, options, gateway: &gateway, log: &log, mirror };
         let code = control.serve_while(live, supervisor, || {
             let started =
                 || announcer.announce(&auditor.masked(&options.command.join(" ")), &secrets);
@@ -165,12 +166,19 @@ fn attempt(
         (has_started, refused_connections) = (auditor.has_started(), auditor.refused_connections());
         (timed_out, lookups) = (matches!(code, Ok(None)), gateway.lookups());
         let failure = driver.stop(&task);
+        let masked = |failure: Error| {
+            let details = failure.details.iter().map(|line| auditor.masked(line)).collect();
+            Error { details, ..failure }
+        };
+        // However the task ended, the user must hear of this.
+        if let Some(error) = driver.unsaved().filter(|_| has_started) {
+            return Err(masked(error));
+        }
         if has_started && reached.is_some() {
             return code.map(|_| KILLED);
         }
         if let Some(failure) = failure.filter(|_| matches!(code, Ok(Some(_)))) {
-            let details = failure.details.iter().map(|line| auditor.masked(line)).collect();
-            return Err(Error { details, ..failure });
+            return Err(masked(failure));
         }
         let never_started = || {
             Error::outside(format!("{} could not start the guest", options.runtime.name()))

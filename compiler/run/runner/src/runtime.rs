@@ -4,11 +4,13 @@
 mod engine;
 mod monitored;
 mod qemu;
+pub(crate) mod remote;
 mod runc;
 
 use std::fs::File;
 use std::os::unix::net::UnixListener;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use envc_error::{Error, Result};
 use envc_lints::{Target, Topic};
@@ -65,6 +67,17 @@ pub trait Runtime: Sync {
         of_image
     }
 
+    /// Whether its guest is on a machine that shares no file with envc.
+    fn is_remote(&self) -> bool {
+        false
+    }
+
+    /// The runtime to use instead, if this one turns out to be on such a machine. `image` is from
+    /// [`Runtime::prepare_image`].
+    fn if_elsewhere(&self, _image: &Path, _tasks: &Tasks) -> Result<Option<&'static dyn Runtime>> {
+        Ok(None)
+    }
+
     /// Puts the image in the form that it starts from. Returns its folder, or its id in the
     /// runtime.
     fn prepare_image(
@@ -86,6 +99,8 @@ pub trait ImageForms {
     /// Those of its configuration and of its manifest.
     fn digests(&self) -> [Digest; 2];
     fn archive(&self) -> Result<PathBuf>;
+    /// Its reference by digest, if the definition's `cache` has it.
+    fn in_cache(&self) -> Result<Option<String>>;
     /// The folder of its `vm` artifact, with the unpacked kernel beside it as [`VM_KERNEL`].
     fn vm(&self) -> Result<PathBuf>;
 }
@@ -127,8 +142,18 @@ pub trait Driver: Sync {
         Ok(())
     }
 
+    /// What keeps the clone in step, if the guest has a copy of it.
+    fn mirror(&self) -> Option<Arc<remote::Mirror>> {
+        None
+    }
+
     /// Returns once the guest is gone, with the reason if it failed.
     fn stop(&mut self, _task: &Task) -> Option<Error> {
+        None
+    }
+
+    /// Why the host may lack some of the work of a guest that had copies.
+    fn unsaved(&mut self) -> Option<Error> {
         None
     }
 }

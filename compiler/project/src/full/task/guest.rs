@@ -64,6 +64,9 @@ impl<'a> PreparedImage<'a> {
         let forms = Forms { image: &built, locked: &locked, builder: &builder, pin: &_pin };
         let place = runtime.prepare_image(&forms, tasks, reporter);
         let place = place.map_err(|error| placed(error, locked.environment))?;
+        let elsewhere = runtime.if_elsewhere(&place, tasks)?;
+        elsewhere.map_or(Ok(()), |remote| selection.check_target(remote.target()))?;
+        let runtime = elsewhere.unwrap_or(runtime);
         let (account, (variables, command)) = (&built.rootfs.account, built.process());
         let image = GuestImage { place, ids: (account.uid, account.gid), variables, command };
         let (definition, repository) = (selection.definition(), selection.repository());
@@ -115,6 +118,10 @@ impl ImageForms for Forms<'_> {
 
     fn archive(&self) -> Result<PathBuf> {
         archive(self.image, self.builder.store)
+    }
+
+    fn in_cache(&self) -> Result<Option<String>> {
+        self.builder.in_cache(self.locked.environment, self.image)
     }
 
     fn vm(&self) -> Result<PathBuf> {

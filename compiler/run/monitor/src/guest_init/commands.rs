@@ -100,6 +100,10 @@ impl Commands {
             envc_sandbox::interrupt_session(leader.as_raw_nonzero().get());
             return;
         }
+        if session == MAIN && signal != Signal::PIPE && self.guest.is_remote() {
+            _ = super::remote::signal_task(self.guest.ids.0, signal);
+            return;
+        }
         // The group of process 1 stands for every other process.
         let group = if session == MAIN && signal != Signal::PIPE { Some(Pid::INIT) } else { own };
         _ = group.map(|group| rustix::process::kill_process_group(group, signal));
@@ -142,7 +146,8 @@ impl Commands {
             self.signal(MAIN, Signal::KILL);
             code
         });
-        if session == MAIN {
+        // The host fetches what a remote one keeps.
+        if session == MAIN && !self.guest.is_remote() {
             for path in self.guest.keep.iter().chain(&(self.worktrees)(&self.guest.workspace)) {
                 if let Err(cause) = self.root.kept.save(path) {
                     show_error(format!("cannot keep /{}: {cause}", path.display()))?;

@@ -10,6 +10,7 @@ use std::path::{Component, Path, PathBuf};
 use envc_sandbox::present;
 
 use crate::plan::{KEPT_FOLDER, SHARE};
+use crate::transfer::remove;
 
 pub(super) struct Kept {
     on_host: File,
@@ -77,21 +78,23 @@ impl Kept {
     }
 
     fn as_guest(&self, work: impl FnOnce() -> io::Result<()> + Send) -> io::Result<()> {
-        let Some(ids) = self.ids else { return work() };
-        let work = || envc_sandbox::drop_all_privileges(Some(ids)).and_then(|()| work());
-        std::thread::scope(|threads| {
-            let thread = std::thread::Builder::new().spawn_scoped(threads, work)?;
-            thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-        })
+        match self.ids {
+            Some(ids) => as_user(ids, work),
+            None => work(),
+        }
     }
 }
 
-fn remove(path: &Path) -> io::Result<()> {
-    match present(fs::symlink_metadata(path))? {
-        Some(found) if found.is_dir() => fs::remove_dir_all(path),
-        Some(_) => fs::remove_file(path),
-        None => Ok(()),
-    }
+/// On a thread that has only the rights of `ids`.
+pub(super) fn as_user(
+    ids: (u32, u32),
+    work: impl FnOnce() -> io::Result<()> + Send,
+) -> io::Result<()> {
+    let work = || envc_sandbox::drop_all_privileges(Some(ids)).and_then(|()| work());
+    std::thread::scope(|threads| {
+        let thread = std::thread::Builder::new().spawn_scoped(threads, work)?;
+        thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
 }
 
 /// Copies folders, files and symlinks, and calls `made` on each copy.

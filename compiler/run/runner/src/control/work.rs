@@ -85,7 +85,12 @@ pub fn sync(task: &Task) -> Result<usize> {
 }
 
 pub(crate) fn answer(request: Request, live: &mut Live) -> Result<impl Serialize + use<>> {
-    serve(request, live).map_err(|error| masked(error, live.task))
+    let syncs = matches!(request, Request::Sync);
+    let answer = match live.mirror.clone() {
+        Some(mirror) => mirror.with_clone(syncs, || serve(request, live)),
+        None => serve(request, live),
+    };
+    answer.map_err(|error| masked(error, live.task))
 }
 
 fn serve(request: Request, live: &mut Live) -> Result<Answer> {

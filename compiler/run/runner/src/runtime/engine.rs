@@ -1,5 +1,7 @@
 //! A guest in a container of Docker's or Podman's. The engine sees no variable, secret or output.
 
+mod elsewhere;
+
 use std::fs::{self, File};
 use std::io::{self, Read, Seek};
 use std::os::fd::OwnedFd;
@@ -11,19 +13,17 @@ use std::time::{Duration, Instant};
 
 use envc_error::{Context, Error, Result};
 use envc_lints::Target;
-use envc_monitor::{ContainerPlan, Content, PlacedFile};
+use envc_monitor::ContainerPlan;
 use envc_reporter::{Reporter, waiting_for};
 use envc_sandbox::limits::cgroup::{self, Controller};
 use envc_sandbox::limits::{Limits, OOM_SCORE, Processes, WatchedGuest};
-use envc_sandbox::network::RESOLVER_FILE;
 use envc_sandbox::{Launch, Mount, Mounted};
 use envc_schema::grants::Promise;
 use envc_store::Digest;
 use rustix::process::{Resource, getegid, geteuid, getrlimit};
 
 use super::{Driver, ImageForms, Runtime, cannot_hold, find_program, monitored, runc};
-use crate::guest::trust::JAVA_STORE;
-use crate::guest::{CERTIFICATES, Guest, is_real_root};
+use crate::guest::{Guest, is_real_root};
 use crate::record::Running;
 use crate::{Task, TaskOptions, Tasks};
 
@@ -41,6 +41,7 @@ const MOST_LINES: usize = 20;
 pub const DOCKER: Engine = Engine { name: "docker", package: "docker.io", is_podman: false };
 pub(super) const PODMAN: Engine = Engine { name: "podman", package: "podman", is_podman: true };
 
+#[derive(Clone, Copy)]
 pub struct Engine {
     name: &'static str,
     package: &'static str,
@@ -79,6 +80,17 @@ impl Engine {
         archive: impl FnOnce() -> Result<PathBuf>,
         reporter: &dyn Reporter,
     ) -> Result<String> {
+        self.pull_or_load(digests, || Ok(None), archive, reporter)
+    }
+
+    /// The same, but it first has the engine pull the reference that `in_cache` gives.
+    fn pull_or_load(
+        &self,
+        digests: [Digest; 2],
+        in_cache: impl FnOnce() -> Result<Option<String>>,
+        archive: impl FnOnce() -> Result<PathBuf>,
+        reporter: &dyn Reporter,
+    ) -> Result<String> {
         let (program, name) = (self.program()?, self.name);
         let ask = |words: &[&str]| {
             tracing::debug!("waiting for `{name} {}`", words.join(" "));
@@ -96,6 +108,17 @@ impl Engine {
             return Ok(id);
         }
         ask(&["version"])?;
+        if let Some(reference) = in_cache()? {
+            reporter.status("Pulling", &format_args!("{reference} into {name}"));
+            let pull = || ask(&["pull", "--quiet", &reference]);
+            // The engine may not reach the registry, or have no login for it.
+            if let Err(error) = waiting_for(&format!("{name} to pull the image"), pull) {
+                reporter.status("Missed", &format_args!("{error}: {}", error.details.join(" ")));
+            }
+            if let Some(id) = known() {
+                return Ok(id);
+            }
+        }
         reporter.status("Loading", &format_args!("the image into {name}"));
         waiting_for(&format!("{name} to load the image"), || {
             ask(&["load", "--quiet", "--input", &archive()?.to_string_lossy()])
@@ -135,7 +158,12 @@ impl Runtime for Engine {
         _: &Tasks,
         reporter: &dyn Reporter,
     ) -> Result<PathBuf> {
-        self.load(image.digests(), || image.archive(), reporter).map(PathBuf::from)
+        self.pull_or_load(image.digests(), || image.in_cache(), || image.archive(), reporter)
+            .map(PathBuf::from)
+    }
+
+    fn if_elsewhere(&self, image: &Path, tasks: &Tasks) -> Result<Option<&'static dyn Runtime>> {
+        elsewhere::detect(*self, image, tasks)
     }
 
     fn drivers(&self, options: &TaskOptions, _: &Tasks) -> Result<Vec<Box<dyn Driver>>> {
@@ -213,53 +241,25 @@ impl Driver for EngineDriver {
         arguments.extend(self.limit_flags());
 
         let (init, command) = plan.guest_init(&task.folder)?;
-        let (mut files, mut mounts) = (Vec::new(), Vec::<Mount>::new());
-        for Mount { at, what, writable } in
-            std::mem::take(&mut launch.mounts).into_iter().chain(init)
-        {
-            match what {
-                Mounted::Bytes(_) | Mounted::Secret(_)
-                    if mounts.iter().any(|outer| at.starts_with(&outer.at)) =>
-                {
-                    return Err(Error::input(format!(
-                        "target-cannot-enforce: {} cannot put `{}` inside a mount",
-                        if self.is_podman { PODMAN.name } else { DOCKER.name },
-                        at.display()
-                    ))
-                    .help("choose a path outside the workspace and the mounts"));
-                }
-                // The engine has mounts of its own there.
-                Mounted::Bytes(_)
-                    if ["/etc/hosts", RESOLVER_FILE].map(Path::new).contains(&&*at) => {}
-                Mounted::Bytes(bytes) => {
-                    // Only the guest init can read the image's roots.
-                    let content = match at.to_str() {
-                        Some(CERTIFICATES) => Content::BeforeImages(bytes),
-                        Some(JAVA_STORE) => Content::JavaStoreOf(CERTIFICATES.into()),
-                        _ => Content::Public(bytes),
-                    };
-                    files.push(PlacedFile { at, content })
-                }
-                Mounted::Secret(bytes) => {
-                    files.push(PlacedFile { at, content: Content::Secret(bytes) })
-                }
-                Mounted::Host(_)
-                | Mounted::Own(_)
-                | Mounted::Given(_)
-                | Mounted::Itself
-                | Mounted::Nothing => {
-                    let what = on_host(what, &at, &mounts, task, launch.owner);
-                    let what =
-                        what.could_not(format_args!("mount {} in the guest", at.display()))?;
-                    mounts.push(Mount { at, what, writable });
-                }
-            }
+        let all = std::mem::take(&mut launch.mounts).into_iter().chain(init).collect();
+        let name = if self.is_podman { PODMAN.name } else { DOCKER.name };
+        let ((files, others), mut mounts) = (monitored::split_files(all, name)?, Vec::new());
+        for Mount { at, what, writable } in others {
+            let what = on_host(what, &at, &mounts, task, launch.owner);
+            let what = what.could_not(format_args!("mount {} in the guest", at.display()))?;
+            mounts.push(Mount { at, what, writable });
         }
         arguments.extend(mounts.iter().map(flag));
         let rights = mounts.into_iter().map(|mount| (mount.at, mount.writable)).collect();
         let (image_ids, home) = (*image_ids, guest.options.environment.user.home().into());
-        plan.guest.container =
-            Some(ContainerPlan { files, image_ids, home, rights, cpus: limits.cpus });
+        plan.guest.container = Some(ContainerPlan {
+            files,
+            image_ids,
+            home,
+            rights,
+            cpus: limits.cpus,
+            is_remote: false,
+        });
         launch.config = serde_json::to_string(&plan).could_not("describe the container")?;
 
         let unique = Digest::of(format!("{} {}", task.folder.display(), jiff::Timestamp::now()));
@@ -279,12 +279,8 @@ impl Driver for EngineDriver {
     /// On the monitor's first connection. The container ends when that closes.
     fn start(&mut self, monitor: &UnixListener, lock: &File) -> Result<()> {
         let start = || {
-            use rustix::event::{PollFd, PollFlags, Timespec, poll};
-            let timeout = Timespec { tv_sec: 60, tv_nsec: 0 };
-            if poll(&mut [PollFd::new(monitor, PollFlags::IN)], Some(&timeout))? == 0 {
-                return Err(io::ErrorKind::TimedOut.into());
-            }
-            let (line, messages) = (OwnedFd::from(monitor.accept()?.0), tempfile::tempfile()?);
+            let line = OwnedFd::from(monitored::first_connection(monitor)?);
+            let messages = tempfile::tempfile()?;
             let mut command = self.container.command();
             command.args(&self.arguments).stdin(line.try_clone()?).stdout(line);
             // Unlike the original, this copy is inherited.
@@ -407,7 +403,7 @@ impl Container {
     }
 }
 
-fn last_lines(bytes: &[u8]) -> Vec<String> {
+pub(super) fn last_lines(bytes: &[u8]) -> Vec<String> {
     let mut lines = Vec::from_iter(String::from_utf8_lossy(bytes).lines().map(str::to_owned));
     lines.split_off(lines.len().saturating_sub(MOST_LINES))
 }
