@@ -64,8 +64,9 @@ pub(crate) fn diagnose(step: SetupStep, cause: &io::Error) -> Error {
              local file system such as ext4"
         }
         SetupStep::Filter if cause.kind() == io::ErrorKind::ResourceBusy => {
-            "envc is running under another seccomp listener: give your user ranges in \
-             /etc/subuid and /etc/subgid, and install `newuidmap`"
+            "this machine has a seccomp listener of its own, as WSL2 does with mirrored networking, \
+             so a build needs subordinate ids: install `newuidmap` (package uidmap), and run `sudo \
+             usermod --add-subuids 100000-165535 --add-subgids 100000-165535 $USER`"
         }
         SetupStep::Filter => "envc needs Linux 5.8 or later, with seccomp",
     };

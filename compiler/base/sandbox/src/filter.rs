@@ -26,6 +26,8 @@ const NEW_USERS: u32 = libc::CLONE_NEWUSER as u32;
 /// First arguments of `socketcall`.
 pub(crate) const MAKE_SOCKET: u32 = 1;
 pub(crate) const CONNECT: u32 = 3;
+/// Tells the tracer that it was this filter that stopped a call.
+pub(crate) const TRACE_MARK: u32 = 0xe7c;
 const CHILD_SIGNAL: Test = Test::OneOf(&[libc::SIGCHLD as u32]);
 const BOTH_ABIS: &[Abi] = &[Abi::Native, Abi::Compat32];
 
@@ -38,6 +40,8 @@ enum Action {
     Allow,
     /// The call waits for the listener's answer.
     Notify,
+    /// The call waits for the tracer, and fails with ENOSYS if there is none.
+    Trace,
     Fail(i32),
 }
 
@@ -116,22 +120,46 @@ impl Filter {
         filter
     }
 
+    /// Both forms of a filter that is [`Self::watched`].
+    fn for_watcher(mut self) -> TaskFilter {
+        let for_listener = self.program(BOTH_ABIS);
+        // No signal interrupts a call that waits for a tracer.
+        self.set("rt_sigaction", Rule::Always(Action::Allow));
+        // A child of `CLONE_UNTRACED` must not get a tracer that lets its calls through.
+        self.set("ptrace", Rule::Always(REFUSE));
+        // If the machine's listener closed, the guest could make one, which outranks a tracer.
+        let listens = Test::AnyBit(libc::SECCOMP_FILTER_FLAG_NEW_LISTENER as u32);
+        self.set("seccomp", when(1, listens, Action::Fail(libc::EBUSY)));
+        let actions = self.rules.values_mut().flat_map(|rule| match rule {
+            Rule::Always(action) => [Some(action), None],
+            Rule::If { then, otherwise, .. } => [Some(then), Some(otherwise)],
+        });
+        actions.flatten().filter(|it| **it == Action::Notify).for_each(|it| *it = Action::Trace);
+        TaskFilter { for_listener, for_tracer: self.program(BOTH_ABIS) }
+    }
+
     fn set(&mut self, names: &'static str, rule: Rule) {
         self.rules.extend(names.split_ascii_whitespace().map(|name| (name, rule)));
     }
 }
 
+/// A task gets the first of these, or the second if the kernel refuses a listener.
+pub(crate) struct TaskFilter {
+    pub(crate) for_listener: Vec<sock_filter>,
+    pub(crate) for_tracer: Vec<sock_filter>,
+}
+
 /// For a task's command that envc starts itself, in a VM or under an engine.
-pub(crate) fn for_task(is_confined: bool, reads: bool) -> Vec<sock_filter> {
-    Filter::watched(is_confined, reads).program(BOTH_ABIS)
+pub(crate) fn for_task(is_confined: bool, reads: bool) -> TaskFilter {
+    Filter::watched(is_confined, reads).for_watcher()
 }
 
 /// For runc or crun, whose guest inherits it. It lets through what [`runtime_profile`] refuses.
 ///
 /// A runtime would take far longer to compile the whole list, would drop the names that its
 /// libseccomp does not know, and could not ask for calls that signals do not interrupt.
-pub(crate) fn for_runtime(reads: bool) -> Vec<sock_filter> {
-    before_runtime(reads).program(BOTH_ABIS)
+pub(crate) fn for_runtime(reads: bool) -> TaskFilter {
+    before_runtime(reads).for_watcher()
 }
 
 fn before_runtime(reads: bool) -> Filter {
@@ -170,6 +198,11 @@ pub(crate) fn for_fixed_processors() -> Vec<sock_filter> {
     let mut filter = Filter::open();
     filter.set("sched_setaffinity", Rule::Always(SKIP));
     filter.program(BOTH_ABIS)
+}
+
+/// Allows every call.
+pub(crate) fn for_nothing() -> Vec<sock_filter> {
+    Filter::open().program(&[])
 }
 
 /// For QEMU and the helpers that a guest talks to.

@@ -1,12 +1,13 @@
 //! Unprivileged user namespaces, and a sandbox for running the programs of an image.
 //!
-//! The helper processes are all envc itself under another name:
+//! The helper processes are all envc itself:
 //!
 //! - The *worker* is root in a user namespace and otherwise sees the host as envc does. It is
 //!   trusted, and does all the work on a tree whose files have several owners.
 //! - For each command the worker starts an *init*, which makes the tree its root and gives up
 //!   the network, the host's processes and most capabilities. What runs there is not trusted.
 //! - The *launcher* holds the namespaces of a task, in which a runtime starts the guest.
+//! - The *tracer* holds a task's calls for the log, where the kernel refuses a seccomp listener.
 //!
 //! This is the only crate with unsafe code.
 #![allow(unsafe_code)]
@@ -45,6 +46,7 @@ pub use launch::{
 };
 pub use owners::{Owner, Owners};
 pub use rights::{Entry, appear_as, drop_all_privileges, raise_descriptor_limit};
+pub use watch::attach::way_of_watching;
 pub use watch::runtime::filtered;
 pub use watch::{Seen, Watched, watch};
 pub use worker::{in_user_namespace, pass_out, serving};

@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
@@ -10,7 +10,8 @@ use std::process::Command;
 use rustix::fs::{Gid, Uid};
 use rustix::thread::{CapabilitySet, CapabilitySets, UnshareFlags};
 
-use crate::{channel, filter};
+use crate::filter;
+use crate::watch::attach::attach;
 
 /// For this thread and all that it starts.
 pub(crate) fn keep_only(kept: CapabilitySet) -> io::Result<()> {
@@ -85,9 +86,7 @@ impl Entry {
                 rustix::io::write(list, b"0")?;
                 crate::unshare(UnshareFlags::NEWCGROUP)?;
             }
-            let listener = filter::load_program(&mut code, true)?;
-            let listener = listener.ok_or(io::ErrorKind::Unsupported)?;
-            channel::send_descriptors(&self.watcher, b"0", &[listener.as_fd()])?;
+            attach(&mut code, &self.watcher, b"0")?;
             if self.is_confined { drop_all_privileges(Some(self.ids)) } else { switch_to(self.ids) }
         };
         // SAFETY: `enter` makes only system calls, and allocates nothing.

@@ -6,11 +6,13 @@
 //! The path is read before the kernel reads it, so a guest that races itself on purpose can have
 //! one name recorded and another opened. It gains no access by that.
 
+pub(crate) mod attach;
 mod connect;
 mod locate;
 mod rename;
 pub(crate) mod runtime;
 mod socket;
+pub(crate) mod tracer;
 
 use std::io;
 use std::net::SocketAddr;
@@ -22,6 +24,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::channel;
 use std::time::SystemTime;
 
+use rustix::fs::FileType;
 use rustix::io::Errno;
 
 use crate::channel::receive_descriptors;
@@ -84,7 +87,7 @@ enum Decision {
     Answer(Answer),
 }
 
-/// Serves the seccomp listener that is sent over `connection`, until its last process is gone.
+/// Serves the process that attaches over `connection`, until the last that it started is gone.
 /// A call that `record` refuses fails.
 pub fn watch(
     connection: &UnixStream,
@@ -92,7 +95,9 @@ pub fn watch(
     record: &dyn Fn(Seen) -> bool,
 ) -> io::Result<()> {
     let (sender, mut descriptors) = receive_descriptors(connection)?;
-    let listener = &Listener::new(descriptors.pop().ok_or(io::ErrorKind::UnexpectedEof)?)?;
+    let sent = descriptors.pop().ok_or(io::ErrorKind::UnexpectedEof)?;
+    let wants_tracer = FileType::from_raw_mode(rustix::fs::fstat(&sent)?.st_mode).is_socket();
+    let listener = &if wants_tracer { Listener::by_tracing(sent) } else { Listener::new(sent) }?;
     let own_root = || Identity::of(&std::fs::File::open("/")?).map_err(io::Error::from);
     let runtime_root = (sender == runtime::NAME.as_bytes()).then(own_root).transpose()?;
     let ((guest_root, has_unshared), start) = (Default::default(), SystemTime::now());

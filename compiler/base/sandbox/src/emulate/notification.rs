@@ -14,6 +14,7 @@ use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags};
 
 use super::calls::{FileArguments, Follow};
 use crate::filter::Abi;
+use crate::watch::tracer::{Tracer, message};
 
 const PAGE: u64 = 4096;
 /// Under an engine these threads count against the guest's `processes`.
@@ -26,6 +27,8 @@ pub(crate) struct Listener {
     processes: File,
     /// From Linux 6.11, a wait for a call ends when the last process does.
     can_block: bool,
+    /// With this, `descriptor` is the socket to it. That must be dropped first.
+    tracer: Option<Tracer>,
 }
 
 pub(crate) struct PendingCall<'a> {
@@ -49,7 +52,14 @@ impl Listener {
         let release = system.release().to_string_lossy();
         let version = release.split(['.', '-']).take(2).map(|part| part.parse().unwrap_or(0));
         let can_block = version.ge([6_u32, 11]);
-        Ok(Self { descriptor, processes: File::open("/proc")?, can_block })
+        Ok(Self { descriptor, processes: File::open("/proc")?, can_block, tracer: None })
+    }
+
+    /// For the process that made the socket `greeting`, because it could not make a listener.
+    pub(crate) fn by_tracing(greeting: OwnedFd) -> io::Result<Self> {
+        let processes = File::open("/proc")?;
+        let (tracer, descriptor) = Tracer::start(greeting)?;
+        Ok(Self { descriptor, processes, can_block: true, tracer: Some(tracer) })
     }
 
     /// From Linux 6.6 the two sides can hand each other the core. That halves the cost for one
@@ -69,6 +79,10 @@ impl Listener {
 
     /// `None` once no process uses the filter.
     pub(crate) fn next(&self) -> io::Result<Option<PendingCall<'_>>> {
+        if self.tracer.is_some() {
+            let received = message::receive(&self.descriptor)?;
+            return Ok(received.map(|notification| PendingCall { listener: self, notification }));
+        }
         let mut may_have_ended = !self.can_block;
         loop {
             if may_have_ended {
@@ -91,6 +105,10 @@ impl Listener {
     }
 
     fn control<T>(&self, ioctl: libc::Ioctl, argument: &mut T) -> io::Result<i32> {
+        // A tracer can only pass calls and responses.
+        if self.tracer.is_some() {
+            return Err(Errno::NOSYS.into());
+        }
         let argument = std::ptr::from_mut(argument);
         // SAFETY: each caller in this module pairs the ioctl with the type that it takes.
         crate::checked(unsafe { libc::ioctl(self.descriptor.as_raw_fd(), ioctl, argument) })
@@ -129,7 +147,10 @@ impl PendingCall<'_> {
         };
         let mut response = libc::seccomp_notif_resp { id: self.notification.id, val, error, flags };
         // This fails only if the caller no longer waits.
-        let _ = self.listener.control(libc::SECCOMP_IOCTL_NOTIF_SEND, &mut response);
+        let _ = match self.listener.tracer {
+            Some(_) => message::send(&self.listener.descriptor, &response),
+            None => self.listener.control(libc::SECCOMP_IOCTL_NOTIF_SEND, &mut response).map(drop),
+        };
     }
 
     /// Adds `file` to the caller's descriptors, and returns its number there.

@@ -42,6 +42,7 @@ fn with_action(mut object: Value, [name, errno_name]: [&str; 2], action: Action)
     object[name] = match action {
         Action::Allow => "SCMP_ACT_ALLOW".into(),
         Action::Notify => "SCMP_ACT_NOTIFY".into(),
+        Action::Trace => "SCMP_ACT_TRACE".into(),
         Action::Fail(errno) => {
             object[errno_name] = errno.into();
             "SCMP_ACT_ERRNO".into()

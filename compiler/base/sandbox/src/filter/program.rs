@@ -78,6 +78,7 @@ fn answer(action: Action) -> sock_filter {
     let k = match action {
         Action::Allow => libc::SECCOMP_RET_ALLOW,
         Action::Notify => libc::SECCOMP_RET_USER_NOTIF,
+        Action::Trace => libc::SECCOMP_RET_TRACE | super::TRACE_MARK,
         Action::Fail(errno) => libc::SECCOMP_RET_ERRNO | errno as u32,
     };
     sock_filter { code: (BPF_RET | BPF_K) as u16, jt: 0, jf: 0, k }

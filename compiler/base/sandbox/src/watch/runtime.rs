@@ -2,7 +2,6 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
@@ -10,7 +9,8 @@ use std::process::Command;
 use rustix::fs::{CWD, FileType};
 use rustix::stdio::{stderr, stdin, stdout};
 
-use crate::{AUDIT_SOCKET, channel, filter};
+use super::attach::attach;
+use crate::{AUDIT_SOCKET, filter};
 
 /// The first word of such a command. No program has this name: the launcher acts on it.
 pub(crate) const NAME: &str = "envc-filtered";
@@ -30,10 +30,7 @@ pub(crate) fn command(words: &[String]) -> io::Result<Command> {
     };
     let mut code = filter::for_runtime(watched == WITH_READS);
     let watcher = UnixStream::connect(AUDIT_SOCKET)?;
-    let load = move || {
-        let listener = filter::load_program(&mut code, true)?.ok_or(io::ErrorKind::Unsupported)?;
-        channel::send_descriptors(&watcher, NAME.as_bytes(), &[listener.as_fd()])
-    };
+    let load = move || attach(&mut code, &watcher, NAME.as_bytes());
     let mut command = Command::new(program);
     replace_null_streams(&mut command)?;
     // SAFETY: `load` makes only system calls, and allocates nothing.

@@ -17,6 +17,7 @@ mod newcomer;
 mod probe;
 mod session;
 mod terminal;
+mod traced;
 mod vm;
 mod work;
 

@@ -24,6 +24,7 @@ pub fn survey(machine: &Machine, reporter: &dyn Reporter) -> Vec<Requirement> {
         line("build", true, worker::probe(&store));
     }
     line("git", true, doctor::git());
+    line("log", true, envc_sandbox::way_of_watching().map(String::from));
     let runtimes = doctor::runtimes();
     let has_none = runtimes.iter().all(|(_, version)| version.is_err());
     runtimes.into_iter().for_each(|(name, version)| line(name, has_none, version));
