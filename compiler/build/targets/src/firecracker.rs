@@ -43,11 +43,7 @@ pub fn emit_firecracker(
             | Processes(_) | SharedMemory(_) | Disk(_) | Timeout(_) | Confine(_) => {}
         }
     }
-    if (cpus != 1.0 && cpus % 2.0 != 0.0) || cpus > MOST_CPUS {
-        let message =
-            "target-cannot-enforce: Firecracker gives one processor, or an even number up to 32";
-        return Err(Error::input(message).help("change `cpus`").about("resources"));
-    }
+    let (cpus, mebibytes) = size(cpus, memory)?;
     let output = Output { store, folder: Some(folder), redo: false, in_worker: &|_| Ok(None) };
     let kernel = store.put(&vm.unpacked_kernel(store)?)?;
     let files =
@@ -57,9 +53,24 @@ pub fn emit_firecracker(
     files.iter().try_for_each(|(blob, path)| output.check_free(*blob, path))?;
     check_replaceable(&path, is_ours)?;
     output.place(&files)?;
-    let text = configuration(cpus as u64, memory >> 20);
+    let text = configuration(cpus, mebibytes);
     let written = replace(&path, format!("{text:#}\n").as_bytes());
     written.could_not(format_args!("write in {}", folder.display())).map(|()| path)
+}
+
+/// Processors and MiB. Only SMT, which envc leaves off, would need an even count.
+fn size(cpus: f64, memory: u64) -> Result<(u64, u64)> {
+    let refuse = |gives: &str, help: &str| {
+        let message = format!("target-cannot-enforce: Firecracker gives {gives}");
+        Err(Error::input(message).help(help).about("resources"))
+    };
+    if cpus.fract() != 0.0 || !(1.0..=MOST_CPUS).contains(&cpus) {
+        return refuse("a whole number of processors from 1 to 32", "change `cpus`");
+    }
+    match memory >> 20 {
+        0 => refuse("at least 1 MiB of memory", "raise `memory`"),
+        mebibytes => Ok((cpus as u64, mebibytes)),
+    }
 }
 
 /// Whether it is what envc writes for some `resources`.
@@ -82,4 +93,15 @@ fn configuration(cpus: u64, mebibytes: u64) -> Value {
         "machine-config": { "vcpu_count": cpus, "mem_size_mib": mebibytes },
         "network-interfaces": [],
     })
+}
+
+#[cfg(test)]
+#[test]
+fn any_whole_count_of_processors_up_to_32_fits() {
+    for cpus in [1_u8, 3, 31, 32] {
+        assert_eq!(size(cpus.into(), (512 << 20) + 1).unwrap(), (u64::from(cpus), 512));
+    }
+    for (cpus, memory) in [(0.5, 1 << 30), (2.5, 1 << 30), (33.0, 1 << 30), (2.0, 1000)] {
+        assert!(size(cpus, memory).is_err(), "{cpus} {memory}");
+    }
 }
