@@ -127,6 +127,7 @@ fn task_exit(code: Result<i32, Failure>) -> Exit {
 /// A build's worker is this program again, and shows its own progress.
 pub(crate) fn become_helper_if_asked() {
     envc::progress::show_with(progress::bar);
+    envc_reporter::tell_pauses(progress::pause);
     envc::become_helper_if_asked(terminal::trace);
     progress::name_long_waits();
 }

@@ -47,6 +47,11 @@ impl Address {
         self.url.host_str().unwrap_or_default()
     }
 
+    /// The host, with its port if that is not the usual one.
+    pub(crate) fn server(&self) -> &str {
+        &self.url[url::Position::BeforeHost..url::Position::AfterPort]
+    }
+
     /// Reaches the address through `proxy`, in place of the one in the environment.
     pub fn through(self, proxy: &str) -> Self {
         Self { proxy: Proxy::Named(proxy.into()), ..self }

@@ -38,7 +38,8 @@ impl Fetcher<'_> {
     ) -> Result<Option<(Blob, File)>> {
         let mut found = self.stored(hash);
         if found.is_none()
-            && let Some(blob) = from_first(&addresses()?, |at| self.download_unsized(hash, at))?
+            && let Some(blob) =
+                from_first(&self.http, &addresses()?, |at| self.download_unsized(hash, at))?
         {
             found = Some((blob, self.open_stored(blob)?));
         }

@@ -9,12 +9,13 @@ use std::time::Duration;
 
 use envc_error::{Context, Error, Kind};
 use reqwest::blocking::{Client, RequestBuilder, Response};
-use reqwest::header::{AUTHORIZATION, HeaderValue, LOCATION, RETRY_AFTER};
+use reqwest::header::{AUTHORIZATION, HeaderValue, LOCATION};
 use reqwest::{Method, StatusCode};
 use url::Url;
 
 use crate::address::Proxy;
-use crate::timeouts::CONNECT_TIMEOUT;
+use crate::pauses::{Pauses, SHORTEST_PAUSE, asked_for};
+use crate::timeouts::{CONNECT_TIMEOUT, STALLS_WHILE_BUSY};
 use crate::{Address, FetchSettings, authorization, public_addresses, set_login};
 
 const MOST_REDIRECTS: usize = 10;
@@ -26,6 +27,7 @@ pub enum HttpFailure {
     Unauthorized(StatusCode),
     Temporary {
         cause: String,
+        /// Zero for a fault. Otherwise the server is busy, and has not acted on the request.
         retry_after: Duration,
     },
     /// The server understood, and another attempt would end the same way.
@@ -63,13 +65,13 @@ impl HttpFailure {
     /// For an answer that is no success. `reason` gives what follows its status in a message.
     pub fn of_response(response: Response, reason: impl FnOnce(Response) -> String) -> Self {
         let status = response.status();
-        let asked = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok());
-        let retry_after = Duration::from_secs(asked.and_then(|it| it.parse().ok()).unwrap_or(0));
+        let retry_after = asked_for(response.headers()).unwrap_or_default();
         let cause = format!("the server answered {status}{}", reason(response));
         match status.as_u16() {
             404 => Self::NotFound,
             401 | 403 => Self::Unauthorized(status),
-            408 | 429 | 500.. => Self::Temporary { cause, retry_after },
+            429 | 503 => Self::Temporary { cause, retry_after: retry_after.max(SHORTEST_PAUSE) },
+            408 | 500.. => Self::Temporary { cause, retry_after },
             _ => Self::Rejected(cause),
         }
     }
@@ -82,6 +84,7 @@ pub struct Http {
     pub offline: bool,
     pub stall_timeout: Duration,
     settings: FetchSettings,
+    pub(crate) pauses: Pauses,
     /// By proxy, use of TLS and fixed name. Made on first use, since reading certificates takes time.
     clients: Mutex<BTreeMap<(Proxy, bool, Resolved), Client>>,
 }
@@ -89,7 +92,14 @@ pub struct Http {
 impl Http {
     pub fn new(settings: &FetchSettings) -> Self {
         let FetchSettings { offline, stall_timeout, .. } = *settings;
-        Self { offline, stall_timeout, settings: settings.clone(), clients: Mutex::default() }
+        let pauses = Pauses::new(stall_timeout * STALLS_WHILE_BUSY);
+        Self {
+            offline,
+            stall_timeout,
+            settings: settings.clone(),
+            pauses,
+            clients: Mutex::default(),
+        }
     }
 
     /// One attempt at a small file that the caller can do without.

@@ -6,6 +6,7 @@ mod hosts;
 mod http;
 mod login;
 mod parallel;
+mod pauses;
 mod post;
 mod public;
 mod settings;
@@ -31,7 +32,6 @@ pub use parallel::{CONNECTIONS, each};
 pub use post::SecretHeaders;
 pub use public::public_addresses;
 pub use settings::{FetchSettings, NamedSource};
-pub use timeouts::retry;
 
 const ANYTHING: &str = "*/*";
 
@@ -72,7 +72,9 @@ impl<'a> Fetcher<'a> {
 
     /// The same, asking for the media types in `accept`.
     pub fn read_as(&self, address: &Address, accept: &str, limit: u64) -> Result<Option<Vec<u8>>> {
-        from_first([address], |address| read_at_most(self.http.open(address, accept)?, limit))
+        from_first(&self.http, [address], |address| {
+            read_at_most(self.http.open(address, accept)?, limit)
+        })
     }
 
     /// The same, with the address that answered in the end, which relative links start from.
@@ -82,7 +84,7 @@ impl<'a> Fetcher<'a> {
         accept: &str,
         limit: u64,
     ) -> Result<Option<(Vec<u8>, Url)>> {
-        from_first([address], |address| {
+        from_first(&self.http, [address], |address| {
             let (body, url) = self.http.open_located(address, accept)?;
             Ok((read_at_most(body, limit)?, url))
         })
@@ -100,7 +102,8 @@ impl<'a> Fetcher<'a> {
         if let Some(file) = self.store.open_verified(blob) {
             return Ok(Some(file));
         }
-        let found = from_first(addresses, |address| self.download(blob, address, progress))?;
+        let found =
+            from_first(&self.http, addresses, |address| self.download(blob, address, progress))?;
         found.map(|()| self.open_stored(blob)).transpose()
     }
 
@@ -168,12 +171,13 @@ fn wrong_hash(address: &Address, expected: Hash, received: Hash) -> HttpFailure 
 
 /// `None` means that no address has the file.
 fn from_first<'a, T>(
+    http: &Http,
     addresses: impl IntoIterator<Item = &'a Address>,
     attempt: impl Fn(&Address) -> Result<T, HttpFailure>,
 ) -> Result<Option<T>> {
     let mut first_error = None;
     for address in addresses {
-        first_error.get_or_insert(match retry(address, || attempt(address)) {
+        first_error.get_or_insert(match http.retry(address.server(), || attempt(address)) {
             Ok(value) => return Ok(Some(value)),
             Err(HttpFailure::NotFound) => continue,
             Err(HttpFailure::Other(error)) => error,

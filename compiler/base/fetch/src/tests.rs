@@ -1,4 +1,6 @@
-//! Logins and refusals, against servers on loopback.
+//! Logins, refusals and pauses, against servers on loopback.
+
+use std::time::{Duration, Instant};
 
 use envc_fixtures::{Site, answer};
 
@@ -64,4 +66,58 @@ fn a_projects_address_leads_to_no_private_server_but_a_named_source() {
         assert!(refused.unwrap_err().message.contains("which is private"));
     }
     assert_eq!(other.connections(), 0);
+}
+
+/// Reads one file for each of `delays` at once, from a server that may be busy for four `stall`s.
+fn read_together(site: &Site, stall: Duration, delays: &[u64]) -> Result<Vec<Option<Vec<u8>>>> {
+    let folder = tempfile::tempdir().unwrap();
+    let store = Store::open(&folder.path().join("store")).unwrap();
+    let settings = FetchSettings { stall_timeout: stall, ..FetchSettings::default() };
+    let fetcher = Fetcher::new(&store, &settings);
+    let address = Address::parse(&site.url()).unwrap().without_proxy();
+    each(delays, |delay| {
+        let started = Instant::now();
+        while *delay > 0 && site.requests().is_empty() && started.elapsed() < stall {
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        std::thread::sleep(Duration::from_millis(*delay));
+        fetcher.read(&address, 100)
+    })
+}
+
+#[test]
+fn downloads_from_a_busy_server_wait_together_for_as_long_as_it_asks() {
+    let by_date =
+        "Date: Sun, 06 Nov 1994 08:49:07 GMT\r\nRetry-After: Sun, 06 Nov 1994 08:49:09 GMT";
+    let (site, first) = (Site::http(), std::sync::OnceLock::new());
+    site.answer("/", move |_| match first.get_or_init(Instant::now).elapsed().as_secs() {
+        0 | 1 => answer(429, by_date, ""),
+        _ => answer(200, "", "file"),
+    });
+    let files = read_together(&site, Duration::from_secs(30), &[0, 1000, 1000]).unwrap();
+    assert_eq!(files, vec![Some(b"file".to_vec()); 3]);
+    assert_eq!(site.requests().len(), 4, "only the first request may be refused");
+}
+
+#[test]
+fn a_busy_server_that_names_no_time_gets_more_tries_than_a_broken_one() {
+    let (site, count) = (Site::http(), std::sync::atomic::AtomicUsize::new(0));
+    site.answer("/", move |_| {
+        let at = count.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
+        answer([429, 503, 429, 503].get(at).copied().unwrap_or(200), "", "")
+    });
+    read_together(&site, Duration::from_secs(30), &[0]).unwrap();
+}
+
+#[test]
+fn the_wait_for_a_busy_server_has_a_limit() {
+    let (site, slow) = (Site::http(), Site::http());
+    site.answer("/", |_| answer(429, "Retry-After: 3600", ""));
+    let message = read_together(&site, Duration::from_secs(30), &[0]).unwrap_err().message;
+    assert!(message.contains("a wait of 3600 s; envc waits up to 120 s"), "{message}");
+    assert_eq!(site.requests().len(), 1);
+
+    slow.answer("/", |_| answer(503, "", ""));
+    let message = read_together(&slow, Duration::from_millis(500), &[0]).unwrap_err().message;
+    assert!(message.contains("503") && message.contains("still busy after 2 s"), "{message}");
 }

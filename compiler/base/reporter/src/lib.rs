@@ -6,7 +6,9 @@ use std::fmt;
 
 use envc_schema::{Problem, Sources};
 
-pub use waits::{Waits, tell_waits, waiting_for, waiting_unless_shown};
+pub use waits::{
+    Waits, announce_pause, tell_pauses, tell_waits, waiting_for, waiting_unless_shown,
+};
 
 /// Hears what a command is doing. Results and failures are returned, and never come here.
 pub trait Reporter: Sync {

@@ -23,6 +23,19 @@ pub fn tell_waits(waits: Waits) {
     WAITS.get_or_init(|| waits);
 }
 
+static PAUSES: OnceLock<fn(&str)> = OnceLock::new();
+
+pub fn tell_pauses(tell: fn(&str)) {
+    PAUSES.get_or_init(|| tell);
+}
+
+/// Names a wait of known length as it starts. `text` completes "Waiting …".
+pub fn announce_pause(text: &str) {
+    if let Some(tell) = PAUSES.get() {
+        tell(text);
+    }
+}
+
 /// Does `work` on this thread. `what` completes "Waiting for …". The work must not ask the user
 /// anything, give the terminal to a guest, or change which signals are blocked.
 pub fn waiting_for<T>(what: &str, work: impl FnOnce() -> T) -> T {

@@ -1,5 +1,7 @@
 //! Answers a registry's challenge. No secret goes over plain HTTP, except on loopback.
 
+use std::time::{Duration, Instant};
+
 use docker_credential::DockerCredential::{IdentityToken, UsernamePassword};
 use envc_error::Error;
 use envc_fetch::{Address, Http, HttpFailure};
@@ -12,6 +14,8 @@ use crate::credentials::Credential;
 use crate::session::{body, private_address, send};
 
 const REFUSED: HttpFailure = HttpFailure::Unauthorized(StatusCode::UNAUTHORIZED);
+/// What the token specification assumes without `expires_in`.
+const USUAL_LIFE_SECONDS: u64 = 60;
 
 pub(crate) enum Challenge {
     Basic,
@@ -38,18 +42,18 @@ impl Challenge {
         known.max_by_key(|challenge| matches!(challenge, Self::Bearer { .. }))
     }
 
-    /// Gives `registry` with the login that it wants.
+    /// Gives `registry` with the login that it wants, and the time to renew that.
     pub(crate) fn answer(
         &self,
         http: &Http,
         registry: Address,
         credential: Option<&Credential>,
         scope: &str,
-    ) -> Result<Address, HttpFailure> {
+    ) -> Result<(Address, Option<Instant>), HttpFailure> {
         let secret = credential.map(|credential| &credential.secret);
         let Self::Bearer { realm, service } = self else {
             let Some(UsernamePassword(user, password)) = secret else { return Err(REFUSED) };
-            return Ok(registry.with_login(user, password));
+            return Ok((registry.with_login(user, password), None));
         };
         let Some(realm) = private_address(realm) else {
             return Err(Error::outside("the registry asks for a login at an address without TLS")
@@ -76,13 +80,13 @@ impl Challenge {
                     .body(once)
             }
         };
+        let asked = Instant::now();
         let response = send(request)?;
-        let status = response.status();
-        match status.as_u16() {
+        match response.status().as_u16() {
             200 => {}
             // The reason is not shown, since it may repeat the secret.
             300..=428 => return Err(REFUSED),
-            _ => return Err(HttpFailure::temporary(format!("its login answered {status}"))),
+            _ => return Err(HttpFailure::of_response(response, |_| " to the login".into())),
         }
         let answer: Value = serde_json::from_slice(&body(response)?).unwrap_or_default();
         let is_usable =
@@ -90,6 +94,8 @@ impl Challenge {
         let token =
             ["token", "access_token"].iter().find_map(|key| answer[key].as_str().filter(is_usable));
         let token = token.ok_or(HttpFailure::Rejected("its login gave no token".into()))?;
-        Ok(registry.with_token(token))
+        let life = answer["expires_in"].as_u64().filter(|seconds| *seconds > 0);
+        let life = Duration::from_secs(life.unwrap_or(USUAL_LIFE_SECONDS));
+        Ok((registry.with_token(token), asked.checked_add(life / 4 * 3)))
     }
 }

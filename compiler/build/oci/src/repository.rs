@@ -1,9 +1,9 @@
 //! One repository: its manifests, and the login for every request to it.
 
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use envc_error::{Error, Result};
-use envc_fetch::{Http, HttpFailure, retry};
+use envc_fetch::{Http, HttpFailure};
 use envc_store::{Blob, Digest, Store};
 
 use crate::credentials::{self, Credential};
@@ -91,16 +91,20 @@ impl Repository<'_> {
         if self.http.offline {
             return Err(failed("--offline is set").help("run it once without --offline"));
         }
-        let mut refused = None;
-        let logged_in = || loop {
-            let session = self.session(refused.as_ref())?;
-            match attempt(&session) {
-                // A token expires within minutes.
-                Err(HttpFailure::Unauthorized(_)) if refused.is_none() => refused = Some(session),
+        let logged_in = || {
+            let shared = self.session()?;
+            match attempt(&shared) {
+                Err(HttpFailure::Unauthorized(_)) => {}
                 outcome => return outcome,
             }
+            // A token may end before its time. No other transfer can use the new one up before this
+            // one has tried it, so a second refusal is final.
+            let fresh = self.log_in(true)?;
+            let outcome = attempt(&fresh);
+            *self.current() = Some(fresh);
+            outcome
         };
-        match retry(self.name(), logged_in) {
+        match self.http.retry(&self.reference.registry, logged_in) {
             Ok(value) => Ok(Some(value)),
             Err(HttpFailure::NotFound) => Ok(None),
             Err(HttpFailure::Unauthorized(_)) => Err(self.refusal()),
@@ -114,20 +118,26 @@ impl Repository<'_> {
         }
     }
 
-    fn session(&self, refused: Option<&Arc<Session>>) -> Result<Arc<Session>, HttpFailure> {
-        let mut current = self.session.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(open) = &*current
-            && !refused.is_some_and(|refused| Arc::ptr_eq(refused, open))
-        {
+    fn current(&self) -> MutexGuard<'_, Option<Arc<Session>>> {
+        self.session.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn session(&self) -> Result<Arc<Session>, HttpFailure> {
+        let mut current = self.current();
+        if let Some(open) = current.as_ref().filter(|open| !open.is_expiring()) {
             return Ok(open.clone());
         }
+        let fresh = self.log_in(current.is_some())?;
+        Ok(current.insert(fresh).clone())
+    }
+
+    fn log_in(&self, is_needed: bool) -> Result<Arc<Session>, HttpFailure> {
         let credential = || {
             let find = || credentials::find(&self.reference);
             self.credential.get_or_init(find).as_ref().map(Option::as_ref).map_err(Error::clone)
         };
-        let (http, was_refused) = (self.http.clone(), refused.is_some());
-        let session = Session::open(http, &self.reference, self.access, was_refused, credential)?;
-        Ok(current.insert(Arc::new(session)).clone())
+        Session::open(self.http.clone(), &self.reference, self.access, is_needed, credential)
+            .map(Arc::new)
     }
 
     fn refusal(&self) -> Error {

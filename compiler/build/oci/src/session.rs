@@ -1,6 +1,7 @@
 //! A connection to one repository, logged in.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use envc_error::Error;
 use envc_fetch::{Address, Http, HttpFailure, read_at_most};
@@ -26,15 +27,17 @@ pub(crate) struct Session {
     pub http: Arc<Http>,
     /// Ends in `/v2/PATH/`, and holds the login.
     pub base: Address,
+    /// A little before its token expires.
+    renew_at: Option<Instant>,
 }
 
 impl Session {
-    /// With `was_refused`, the repository is asked how to log in even if the registry is open.
+    /// With `needs_login`, the repository is asked how to log in even if the registry is open.
     pub(crate) fn open<'c>(
         http: Arc<Http>,
         reference: &Reference,
         access: Access,
-        was_refused: bool,
+        needs_login: bool,
         credential: impl Fn() -> Result<Option<&'c Credential>, Error>,
     ) -> Result<Self, HttpFailure> {
         let Reference { registry, path, .. } = reference;
@@ -57,13 +60,13 @@ impl Session {
             Access::Pull => ("pull", Method::HEAD, "manifests/latest"),
             Access::Push => ("pull,push", Method::POST, "blobs/uploads/"),
         };
-        if was_refused && greeting.status() != StatusCode::UNAUTHORIZED {
+        if needs_login && greeting.status() != StatusCode::UNAUTHORIZED {
             let probe = at(scheme, &format!("{path}/{probe}"))?;
             greeting = send(http.request(method, &probe)?.body(""))?;
         }
         // A challenge from the target of a redirect is not the registry's, and gets no secret.
         let is_own = base.on_same_server(greeting.url().as_str()).is_some();
-        let base = match Challenge::of(&greeting).filter(|_| is_own) {
+        let (base, renew_at) = match Challenge::of(&greeting).filter(|_| is_own) {
             Some(challenge) => {
                 let scope = format!("repository:{path}:{actions}");
                 challenge.answer(&http, base, credential()?, &scope)?
@@ -71,9 +74,13 @@ impl Session {
             None if matches!(greeting.status().as_u16(), 429 | 500..) => {
                 return Err(failure(greeting));
             }
-            None => base,
+            None => (base, None),
         };
-        Ok(Self { http, base })
+        Ok(Self { http, base, renew_at })
+    }
+
+    pub(crate) fn is_expiring(&self) -> bool {
+        self.renew_at.is_some_and(|time| time <= Instant::now())
     }
 
     /// A request for a path from the repository or from the registry.

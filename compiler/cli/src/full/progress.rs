@@ -39,6 +39,10 @@ pub(super) fn name_long_waits() {
     envc_reporter::tell_waits(Waits { first, again, has_bars, tell });
 }
 
+pub(super) fn pause(text: &str) {
+    BARS.suspend(|| Terminal.status("Waiting", &text));
+}
+
 pub(super) fn bar(label: &'static str, total: u64, unit: Unit) -> Box<dyn Meter> {
     if BARS.is_hidden() {
         let state = Mutex::new(State { done: 0, text: String::new(), told: Instant::now() });

@@ -4,6 +4,7 @@ mod cache;
 mod imports;
 pub(crate) mod mock;
 pub(crate) mod programs;
+mod resuming;
 mod transfers;
 mod verify;
 
