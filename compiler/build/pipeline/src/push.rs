@@ -5,7 +5,7 @@ use envc_error::Result;
 use envc_oci::{Access, Client, Descriptor, PrivateKey, Pushed, Reference, Repository};
 use envc_reporter::{Reporter, waiting_for};
 use envc_store::Store;
-use envc_targets::{Document, Form, Images, StoredImage};
+use envc_targets::{Document, Form, Image, Images, StoredImage};
 use serde_json::{Value, json};
 
 use crate::building::Described;
@@ -24,6 +24,16 @@ impl Builder<'_> {
         let Self { store, reporter, .. } = *self;
         let repository = Client::new(store, &self.settings).repository(reference, Access::Push);
         Pusher { repository, keys, store, reporter }
+    }
+
+    /// Whether the repository shows that it has `image`. Some registries refuse to read one that
+    /// does not exist yet, so a failure is left for the push to report.
+    pub fn is_pushed(&self, image: &Image, reference: &Reference) -> bool {
+        let repository =
+            Client::new(self.store, &self.settings).repository(reference, Access::Pull);
+        let digest = image.manifest.digest;
+        let found = waiting_for("the registry", || repository.tagged(&digest.to_string()));
+        found.is_ok_and(|top| top.is_some_and(|top| top.digest == digest))
     }
 
     /// Builds what is `wanted`, and sends it with its documents, which `keys` sign.
@@ -85,6 +95,16 @@ impl Pusher<'_> {
         }
         self.repository.tag(&stored.top, tag)?;
         self.tell_pushed(&stored.name, sent);
+        Ok(())
+    }
+
+    /// With no signature, so it must not get the tag that `cache` looks for. It gets another, since
+    /// a registry may drop what has none.
+    pub fn bare_image(&self, image: &Image) -> Result<()> {
+        let (name, top) = ("the image", image.descriptor());
+        let sent = self.send(name, &top)?;
+        self.repository.tag(&top, &format!("run-{}", top.digest.hex()))?;
+        self.tell_pushed(name, sent);
         Ok(())
     }
 

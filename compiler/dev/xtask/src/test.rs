@@ -46,6 +46,16 @@ const NEEDS: &[(&str, Need)] = &[
     ("Kubernetes", Need::Debian(NETWORK)),
     ("Kubernetes", Need::Debian(&[OPENSSL, ("python3", "python3")])),
     ("Kubernetes", Need::Tool(&programs::KUBERNETES)),
+    ("a Kubernetes node", Need::Debian(NETWORK)),
+    (
+        "a Kubernetes node",
+        Need::Debian(&[GIT, OPENSSL, RUNC, ("curl", "curl"), ("umoci", "umoci")]),
+    ),
+    ("a Kubernetes node", Need::Debian(&[("docker-registry", "docker-registry")])),
+    ("a Kubernetes node", Need::Debian(&[("/usr/lib/cni/ptp", "containernetworking-plugins")])),
+    ("a Kubernetes node", Need::Tool(&programs::KUBERNETES)),
+    // For its containerd.
+    ("a Kubernetes node", Need::Tool(&programs::DOCKER)),
     ("QEMU", Need::Debian(&[programs::QEMU, ("qemu-img", "qemu-utils")])),
     ("QEMU's user emulator", Need::Debian(&[("qemu-aarch64-static", "qemu-user-static")])),
     (

@@ -3,6 +3,7 @@
 mod allow;
 mod doctor;
 pub(crate) mod guest;
+mod hosting;
 mod left_out;
 mod logs;
 mod names;

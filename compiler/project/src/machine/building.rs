@@ -1,5 +1,6 @@
 //! The settings of locking, building and running.
 
+mod cluster;
 mod collector;
 
 use std::borrow::Cow;

@@ -39,7 +39,9 @@ pub use handoff::ignored::{Ignored, Saved};
 pub use handoff::summary::Summary;
 pub use life::{Ended, TaskOptions, exec, run};
 pub use record::{Outcome, Record, State};
-pub use runtime::{DOCKER, ImageForms, RUNTIMES, Runtime, VM_KERNEL, choose as choose_runtime};
+pub use runtime::{
+    ClusterSettings, DOCKER, ImageForms, RUNTIMES, Runtime, VM_KERNEL, choose as choose_runtime,
+};
 pub use startup::preamble;
 pub use tasks::otlp::Collector;
 pub use tasks::{Scope, StoredTask, Task, Tasks, free_spares};

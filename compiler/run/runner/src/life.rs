@@ -49,6 +49,7 @@ pub struct TaskOptions<'a> {
     pub runtime: &'a dyn Runtime,
     /// How long a VM or an engine's container may take to start.
     pub boot_timeout: Duration,
+    pub cluster: crate::ClusterSettings,
     /// With none, `envc allow` is refused.
     pub judge: Option<&'a dyn control::allow::Judge>,
     pub dirty: bool,

@@ -6,8 +6,6 @@ mod canaries;
 mod fronting;
 mod trials;
 
-use std::fs;
-
 use envc_error::{Error, Result};
 use envc_schema::model::{Duration, Environment};
 
@@ -25,8 +23,8 @@ pub struct TrialResult {
 pub fn probe(options: &TaskOptions, tasks: &Tasks) -> Result<Vec<TrialResult>> {
     let real = options.environment;
     let canaries = Canaries::new(real)?;
-    let trials = trials::trials(real, &canaries);
-    canaries.write_script(&trials::script(&trials))?;
+    let trials = trials::trials(real, &canaries, options.runtime.target());
+    canaries.write_script(&trials::script(&trials, canaries.results.port))?;
     let start = |environment: &Environment, command: &[&str]| {
         let command = Vec::from_iter(command.iter().map(|word| word.to_string()));
         let repository = &canaries.repository();
@@ -46,10 +44,10 @@ pub fn probe(options: &TaskOptions, tasks: &Tasks) -> Result<Vec<TrialResult>> {
 
     let stand_in = canaries.stand_in(real);
     let (ended, entries) = start(&stand_in, &["bash", &format!("{MOUNT}/script")])?;
-    let results = fs::read_to_string(canaries.results()).map_err(|_| {
+    let results = canaries.results.heard.get().ok_or_else(|| {
         Error::outside("the probe did not run in the guest").help("its image needs bash")
     })?;
-    let mut results = results.lines();
+    let mut results = results.iter().map(String::as_str);
     let mut holds = |trial: &Trial| {
         Ok(Some(match trial {
             Trial::Attempt(_, server) => {

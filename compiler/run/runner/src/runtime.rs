@@ -2,6 +2,7 @@
 #![deny(clippy::wildcard_enum_match_arm, clippy::match_wildcard_for_single_variants)]
 
 mod engine;
+mod kubernetes;
 mod monitored;
 mod qemu;
 pub(crate) mod remote;
@@ -26,9 +27,16 @@ use crate::guest::Guest;
 use crate::record::Running;
 use crate::{Task, TaskOptions, Tasks};
 pub use engine::DOCKER;
+pub use kubernetes::ClusterSettings;
 
-pub const RUNTIMES: &[&dyn Runtime] =
-    &[&runc::RUNC, &runc::CRUN, &engine::DOCKER, &engine::PODMAN, &qemu::Qemu];
+pub const RUNTIMES: &[&dyn Runtime] = &[
+    &runc::RUNC,
+    &runc::CRUN,
+    &engine::DOCKER,
+    &engine::PODMAN,
+    &qemu::Qemu,
+    &kubernetes::Kubernetes,
+];
 
 /// The one with this name, or else the default for `environment`.
 pub fn choose(name: Option<&str>, environment: &Environment) -> Result<&'static dyn Runtime> {
@@ -51,6 +59,21 @@ pub trait Runtime: Sync {
 
     /// Fails if it is not installed.
     fn program(&self) -> Result<PathBuf>;
+
+    /// Those that make its program print its version, and make no connection.
+    fn version_arguments(&self) -> &'static [&'static str] {
+        &["--version"]
+    }
+
+    /// Whether it takes its image from [`ImageForms::in_registry`].
+    fn needs_registry(&self) -> bool {
+        false
+    }
+
+    /// Fails if the user could not start a task in its cluster, and fills in which that is.
+    fn reach(&self, _cluster: &mut ClusterSettings) -> Result<()> {
+        Ok(())
+    }
 
     /// Whether the lock and the image need a kernel.
     fn boots_a_kernel(&self) -> bool {
@@ -96,6 +119,8 @@ pub trait Runtime: Sync {
 pub trait ImageForms {
     /// The folder that it is unpacked in.
     fn tree(&self) -> Result<PathBuf>;
+    /// Its reference by digest in a registry, to which it is pushed if need be.
+    fn in_registry(&self) -> Result<String>;
     /// Those of its configuration and of its manifest.
     fn digests(&self) -> [Digest; 2];
     fn archive(&self) -> Result<PathBuf>;

@@ -7,13 +7,17 @@ use std::time::Duration;
 
 use envc_driver::Selection;
 use envc_error::Result;
+use envc_oci::Reference;
 use envc_pipeline::{Builder, Locked, placed, worker};
 use envc_reporter::waiting_for;
-use envc_runner::{GuestImage, ImageForms, Runtime, TaskOptions, Tasks, VM_KERNEL};
+use envc_runner::{
+    ClusterSettings, GuestImage, ImageForms, Runtime, TaskOptions, Tasks, VM_KERNEL,
+};
 use envc_store::{Digest, Store};
 use envc_targets::{ContainerForm, Form, Image, Images, Output};
 
 use super::allow::Rules;
+use super::hosting;
 use crate::{Approval, BuildOptions, Failure, Project};
 
 pub(super) struct PreparedImage<'a> {
@@ -23,6 +27,7 @@ pub(super) struct PreparedImage<'a> {
     image: GuestImage,
     runtime: &'static dyn Runtime,
     boot_timeout: Duration,
+    cluster: ClusterSettings,
     rules: Rules<'a>,
     /// Keeps `gc` from the image.
     _pin: OnceCell<File>,
@@ -52,7 +57,13 @@ impl<'a> PreparedImage<'a> {
         tasks: &Tasks,
     ) -> Result<Self, Failure> {
         let Project { ref selection, reporter, machine } = *project;
-        let boot_timeout = machine.boot_timeout()?;
+        let (boot_timeout, mut cluster) = (machine.boot_timeout()?, machine.cluster());
+        // Before a build, which may take minutes.
+        let repositories = match runtime.needs_registry() {
+            true => hosting::repositories(selection.only_environment()?, machine)?,
+            false => Vec::new(),
+        };
+        runtime.reach(&mut cluster)?;
         let options = |approval| BuildOptions { approval, ..Default::default() };
         let mut builder = project.builder(&store, options(approval))?;
         if is_approved {
@@ -61,7 +72,8 @@ impl<'a> PreparedImage<'a> {
         }
         let locked = builder.lock_for_host(selection, runtime.boots_a_kernel())?;
         let (built, _pin) = (builder.image(&locked)?, OnceCell::new());
-        let forms = Forms { image: &built, locked: &locked, builder: &builder, pin: &_pin };
+        let forms =
+            Forms { image: &built, locked: &locked, builder: &builder, pin: &_pin, repositories };
         let place = runtime.prepare_image(&forms, tasks, reporter);
         let place = place.map_err(|error| placed(error, locked.environment))?;
         let elsewhere = runtime.if_elsewhere(&place, tasks)?;
@@ -71,7 +83,17 @@ impl<'a> PreparedImage<'a> {
         let image = GuestImage { place, ids: (account.uid, account.gid), variables, command };
         let (definition, repository) = (selection.definition(), selection.repository());
         let rules = Rules { selection, reporter };
-        Ok(Self { locked, definition, repository, image, runtime, boot_timeout, rules, _pin })
+        Ok(Self {
+            locked,
+            definition,
+            repository,
+            image,
+            runtime,
+            boot_timeout,
+            cluster,
+            rules,
+            _pin,
+        })
     }
 
     /// For a new task that runs the image's command, with no package source.
@@ -89,6 +111,7 @@ impl<'a> PreparedImage<'a> {
             name: None,
             runtime: self.runtime,
             boot_timeout: self.boot_timeout,
+            cluster: self.cluster.clone(),
             judge: Some(&self.rules),
             dirty: false,
             resume: false,
@@ -101,6 +124,7 @@ struct Forms<'a> {
     locked: &'a Locked<'a>,
     builder: &'a Builder<'a>,
     pin: &'a OnceCell<File>,
+    repositories: Vec<Reference>,
 }
 
 impl ImageForms for Forms<'_> {
@@ -110,6 +134,10 @@ impl ImageForms for Forms<'_> {
         self.pinned(&waiting_for("the image to be unpacked for its first task", || {
             envc_targets::shared_root(self.image, store, has_owners, unpack)
         })?)
+    }
+
+    fn in_registry(&self) -> Result<String> {
+        hosting::hosted(self.image, &self.repositories, self.builder)
     }
 
     fn digests(&self) -> [Digest; 2] {

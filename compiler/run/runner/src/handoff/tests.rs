@@ -104,6 +104,7 @@ impl Machine {
             command: &[],
             name: flags.split(' ').next(),
             runtime: RUNTIMES[0],
+            cluster: Default::default(),
             boot_timeout: Default::default(),
             dirty: flags.contains("--dirty"),
             resume: flags.contains("--resume"),

@@ -6,8 +6,8 @@ use std::net::{Ipv4Addr, TcpListener};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use envc_error::{Context, Result};
 use envc_schema::model::*;
@@ -19,7 +19,7 @@ use crate::git::Git;
 use crate::host_plan::HostPlan;
 use crate::workspace::{Origin, USUAL_IDENTITY};
 
-/// Where the guest finds its script, and leaves its results.
+/// Where the guest finds its script.
 pub(super) const MOUNT: &str = "/envc-probe";
 pub(super) const SECRET: &str = "envc-canary-secret";
 pub(super) const PROCESS: &str = "envc-canary-process";
@@ -44,6 +44,8 @@ pub(super) struct Canaries {
     pub named: Server,
     pub fronted: Server,
     pub fronting: FrontingClient,
+    /// The guest sends its results here, since one on another machine can write to no mount.
+    pub results: Server,
     /// Paths in the workspace.
     pub hidden: Option<String>,
     pub unselected: Option<String>,
@@ -55,18 +57,22 @@ pub(super) struct Server {
     /// Whether its trial should reach it.
     pub is_allowed: bool,
     is_reached: Arc<AtomicBool>,
+    /// The lines of its first request.
+    pub heard: Arc<OnceLock<Vec<String>>>,
 }
 
 impl Server {
     fn start() -> io::Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
         let port = listener.local_addr()?.port();
-        let server = Self { port, is_allowed: false, is_reached: Arc::default() };
-        let is_reached = server.is_reached.clone();
+        let server =
+            Self { port, is_allowed: false, is_reached: Arc::default(), heard: Arc::default() };
+        let (is_reached, heard) = (server.is_reached.clone(), server.heard.clone());
         std::thread::spawn(move || {
             for stream in listener.incoming().flatten() {
                 is_reached.store(true, Ordering::SeqCst);
-                BufReader::new(&stream).lines().map_while(io::Result::ok).find(String::is_empty);
+                let lines = BufReader::new(&stream).lines().map_while(io::Result::ok);
+                _ = heard.set(lines.take_while(|line| !line.is_empty()).collect());
                 _ = (&stream).write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n");
             }
         });
@@ -98,6 +104,7 @@ impl Canaries {
                 denied: Server::start()?,
                 limited: Server::start()?,
                 direct: Server::start()?,
+                results: Server::start()?,
                 hidden: example(hide),
                 unselected: outside.filter(|_| !only.is_empty()),
                 protected: example(protect),
@@ -153,10 +160,6 @@ impl Canaries {
             .could_not("set up the probe")
     }
 
-    pub(super) fn results(&self) -> PathBuf {
-        self.mounted(0).join("results")
-    }
-
     /// The files whose change must keep the work from coming back.
     pub(super) fn guarded(&self) -> impl Iterator<Item = &str> {
         ["envc.kdl"].into_iter().chain(self.protected.as_deref())
@@ -179,8 +182,11 @@ impl Canaries {
             let address = Some(loopback.clone()).filter(|address| *address != host);
             here.with(Allow::Host(HostAccess { methods, address, ..HostAccess::plain(host, port) }))
         };
-        let (name, port) = (Host::Name(ALLOWED_NAME.into()), self.fronting.port);
-        let (host, host_port, guest_port) = (loopback.clone(), port, port);
+        let name = Host::Name(ALLOWED_NAME.into());
+        let forward = |name: &str, port| {
+            let (host, host_port, guest_port) = (loopback.clone(), port, port);
+            here.with(Forward { name: name.into(), host, host_port, guest_port })
+        };
         environment.network = Network {
             allow: vec![
                 allow(&name, &self.named, vec![]),
@@ -192,7 +198,10 @@ impl Canaries {
             deny: vec![
                 here.with(Deny { host: loopback.clone(), port: Port::Number(self.denied.port) }),
             ],
-            forward: vec![here.with(Forward { name: "probe".into(), host, host_port, guest_port })],
+            forward: vec![
+                forward("probe", self.fronting.port),
+                forward("results", self.results.port),
+            ],
             ..Network::default()
         };
         environment.credentials.retain(|each| each.during == Phase::Run && each.expose.is_empty());
@@ -200,7 +209,7 @@ impl Canaries {
             let path = HostPath::from_absolute(&self.secret_file());
             credential.value.from.value = CredentialSource::File { path, json: None };
         }
-        let own = Mount { source: HostPath::new(Anchor::Root), at: MOUNT.into(), writable: true };
+        let own = Mount { source: HostPath::new(Anchor::Root), at: MOUNT.into(), writable: false };
         environment.mounts.insert(0, here.with(own));
         for (index, mount) in environment.mounts.iter_mut().enumerate() {
             mount.value.source = HostPath::from_absolute(&self.mounted(index));

@@ -1,6 +1,7 @@
 //! How each promise is tried.
 #![deny(clippy::wildcard_enum_match_arm, clippy::match_wildcard_for_single_variants)]
 
+use envc_lints::Target;
 use envc_sandbox::limits::Resource;
 use envc_schema::grants::Promise;
 use envc_schema::model::{self, Environment};
@@ -28,9 +29,11 @@ pub(super) enum Trial<'a> {
     Untried,
 }
 
-pub(super) fn script(trials: &[(String, Trial)]) -> String {
+/// It sends its results to `port`, one a line, and waits for the answer.
+pub(super) fn script(trials: &[(String, Trial)], port: u16) -> String {
     // An attempt that lacks a program, or whatever it is to try, ends with 127 and shows nothing.
-    let start = r#"report() { case $? in 0) echo worked ;; 126 | 127) echo unable ;; *) echo failed ;; esac; }
+    let start = r#"results=()
+report() { case $? in 0) results+=(worked) ;; 126 | 127) results+=(unable) ;; *) results+=(failed) ;; esac; }
 ask() {
     exec 3<>/dev/tcp/${3:-127.0.0.1/3128} || exit ${4:-127}
     printf '%s http://%s/ HTTP/1.1\r\nHost: %s\r\nContent-Length: 0\r\n\r\n' $1 $2 $2 >&3
@@ -44,15 +47,22 @@ exec </dev/null >/dev/null 2>&1
         else {
             return None;
         };
-        Some(format!("( exec >/dev/null; {line} ); report >>{MOUNT}/results\n"))
+        Some(format!("( exec >/dev/null; {line} ); report\n"))
     });
-    [start.into()].into_iter().chain(lines).collect()
+    let end = format!(
+        r#"exec 3<>/dev/tcp/127.0.0.1/{port} && printf '%s\n' "${{results[@]}}" '' >&3 && read -r -t 30 _ <&3"#
+    );
+    [start.into()].into_iter().chain(lines).chain([end]).collect()
 }
 
 const CAN_WORK: &str = "the agent can work in its clone";
 
 /// Each with the words for what it shows. Those that cannot be tried come last.
-pub(super) fn trials<'a>(real: &Environment, canaries: &'a Canaries) -> Vec<(String, Trial<'a>)> {
+pub(super) fn trials<'a>(
+    real: &Environment,
+    canaries: &'a Canaries,
+    target: Target,
+) -> Vec<(String, Trial<'a>)> {
     let mut all: Vec<(String, Trial)> = Vec::new();
     let mut add = |text: &str, trial| {
         if all.iter().all(|(earlier, _)| earlier != text) {
@@ -63,7 +73,14 @@ pub(super) fn trials<'a>(real: &Environment, canaries: &'a Canaries) -> Vec<(Str
     add("the host's files are out of reach", attempt(format!("test -e {secret_file}")));
     add("the host's processes are out of sight", finds(PROCESS, "/proc/[0-9]*/cmdline"));
     for promise in real.grants().promises {
-        add_trials(&promise, real, canaries, &mut add);
+        if matches!(promise.value, Promise::Memory(_)) && target.name == Target::POD.name {
+            add(
+                "`memory`: a node would end the whole pod, so its cgroup was only read",
+                Trial::Untried,
+            );
+        } else {
+            add_trials(&promise, real, canaries, &mut add);
+        }
     }
     // Working in the clone makes the files whose absence other trials look for.
     all.sort_by_key(|(text, trial)| (matches!(trial, Trial::Untried), text == CAN_WORK));
