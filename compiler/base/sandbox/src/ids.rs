@@ -89,7 +89,7 @@ fn subordinate_range(table: &str, owners: &[Option<String>]) -> Option<u32> {
 }
 
 /// From `/etc/passwd`, or else the environment; `newuidmap` has the last word either way.
-fn user_name() -> Option<String> {
+pub(crate) fn user_name() -> Option<String> {
     let uid = geteuid().as_raw().to_string();
     let table = fs::read_to_string("/etc/passwd").unwrap_or_default();
     let line = table.lines().find(|line| line.split(':').nth(2) == Some(&uid));

@@ -103,6 +103,7 @@ pub fn become_helper_if_asked<Job: DeserializeOwned, Done: Serialize>(
         Some(name) if name == init::NAME => init::main(),
         Some(name) if name == launch::NAME => launch::main(),
         Some(name) if name == launch::JOINER => launch::join(),
+        Some(name) if name == limits::scope::KEEPER => limits::scope::keep(),
         _ => {}
     }
 }

@@ -10,6 +10,7 @@ mod machine;
 mod memory;
 mod processes;
 pub(crate) mod processors;
+pub(crate) mod scope;
 mod watch;
 
 use std::fmt;
@@ -20,6 +21,7 @@ use serde::{Deserialize, Serialize};
 pub use disk::FreeSpace;
 pub use machine::{default_memory, default_processes};
 pub use processes::Processes;
+pub use scope::outlive_login;
 pub use watch::{Watch, WatchedGuest};
 
 /// The launcher and the runtime count too, with their threads.

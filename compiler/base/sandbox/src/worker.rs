@@ -15,24 +15,30 @@ use serde::de::DeserializeOwned;
 use crate::IdMap;
 use crate::channel::{receive_descriptors, receive_line, send_descriptors, send_line};
 use crate::diagnose::{During, SetupStep};
+use crate::limits::{Limits, cgroup};
 
 pub(crate) const NAME: &str = "envc-worker";
 
 /// Hands `job` to the function given to [`crate::become_helper_if_asked`], in a process that is
 /// root in a new user namespace, with real ids if the machine gives any.
 pub fn in_user_namespace<Done: DeserializeOwned>(job: &impl Serialize) -> Result<Done> {
-    serving(job, &mut |_, _| {})
+    serving(job, None, &mut |_, _| {})
 }
 
 /// Like [`in_user_namespace`], and `serve` gets each socket that the job gives to [`pass_out`].
+/// `limits` are those of its commands, if it runs any.
 pub fn serving<Done: DeserializeOwned>(
     job: &impl Serialize,
+    limits: Option<&Limits>,
     serve: &mut (dyn FnMut(usize, OwnedFd) + Send),
 ) -> Result<Done> {
     let (worker, map) = match IdMap::full().map(mapped) {
         Some(Ok(ready)) => ready,
         _ => mapped(IdMap::single())?,
     };
+    if let Some(limits) = limits {
+        cgroup::provide_for(limits, worker.child.id());
+    }
     let passing = worker.passing.try_clone().could_not("start the build's worker process")?;
     std::thread::scope(|scope| {
         scope.spawn(|| {

@@ -75,7 +75,7 @@ fn with_gateways<T: DeserializeOwned>(
     let fetcher = Fetcher::new(store, &job.settings);
     let job = (store.root(), Job::Assemble { job: job.into(), then, limits, is_traced });
     envc_reporter::waiting_unless_shown("the image's packages and steps", || {
-        envc_sandbox::serving(&job, &mut |stage, socket| match stage {
+        envc_sandbox::serving(&job, Some(&limits), &mut |stage, socket| match stage {
             git::CHANNEL => git::serve(socket, &fetcher),
             _ => gateways.serve(stage, socket),
         })

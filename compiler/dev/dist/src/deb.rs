@@ -15,7 +15,7 @@ Architecture: {architecture}
 Maintainer: The envc maintainers <maintainers@envc.example>
 Installed-Size: {kibibytes}
 Recommends: ca-certificates, git, runc | crun, uidmap
-Suggests: qemu-system
+Suggests: dbus-user-session, qemu-system
 Section: devel
 Priority: optional
 Description: {SUMMARY}

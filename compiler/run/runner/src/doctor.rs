@@ -5,7 +5,7 @@ use std::path::Path;
 
 use envc_error::{Context, Error, Result};
 use envc_sandbox::limits::Limits;
-use envc_sandbox::limits::cgroup::Controller;
+use envc_sandbox::limits::cgroup::{self, Controller, GuestCgroups};
 use envc_sandbox::{Launch, Launcher, Root};
 
 use crate::git::Git;
@@ -38,8 +38,31 @@ pub fn runtimes() -> Vec<(&'static str, Result<String>)> {
     RUNTIMES.iter().map(|runtime| (runtime.name(), version(*runtime))).collect()
 }
 
-/// Sets up all of a task but its guest, with these limits.
-pub fn launch(tasks: &Tasks, declared: &Limits, keeps_changes: bool) -> Result<()> {
+/// Sets up all of a task but its guest.
+pub fn launch(tasks: &Tasks, keeps_changes: bool) -> Result<()> {
+    launch_with(tasks, &Limits::default(), keeps_changes).map(drop)
+}
+
+/// Each limit's name, and what holds it under runc and crun.
+pub fn limits(tasks: &Tasks) -> [(&'static str, Result<String>); 3] {
+    let none = Limits::default();
+    let means = |declared: Limits, controller: Controller, otherwise: &str| -> Result<String> {
+        Ok(match launch_with(tasks, &declared, false)?.failure(controller) {
+            None => "a cgroup holds it".into(),
+            Some(cause) => {
+                format!("{otherwise}. For a cgroup, {} ({cause})", cgroup::how_to_get(controller))
+            }
+        })
+    };
+    let polled = "envc polls it, so a guest can pass it briefly";
+    let memory = means(Limits { memory: Some(1 << 30), ..none }, Controller::Memory, polled);
+    let cpus = means(Limits { cpus: Some(0.5), ..none }, Controller::Cpu, "whole numbers hold");
+    let processes =
+        means(Limits { processes: Some(100), ..none }, Controller::Pids, "an rlimit holds it");
+    [("memory", memory), ("cpus", cpus), ("processes", processes)]
+}
+
+fn launch_with(tasks: &Tasks, declared: &Limits, keeps_changes: bool) -> Result<GuestCgroups> {
     let folder = tempfile::tempdir_in(tasks.root()).could_not("write in the state folder")?;
     let lower = folder.path().join("lower");
     let lock = fs::create_dir(&lower)
@@ -50,8 +73,9 @@ pub fn launch(tasks: &Tasks, declared: &Limits, keeps_changes: bool) -> Result<(
     let launch = Launch { root, folder: folder.path().into(), owner, ..Launch::default() };
     let mut cgroups = Vec::new();
     let launched = Launcher::start(&lock, Default::default()).and_then(|mut launcher| {
-        limits::apply(declared, &Controller::ALL, launcher.pid(), &mut cgroups)?;
-        launcher.launch(&launch).map(drop)
+        let held = limits::apply(declared, &Controller::ALL, launcher.pid(), &mut cgroups)?;
+        launcher.limits = held.own_steps.clone();
+        launcher.launch(&launch).map(|_| held)
     });
     limits::release(&mut cgroups);
     _ = disk::remove(folder.path());

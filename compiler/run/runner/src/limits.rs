@@ -26,7 +26,7 @@ pub(crate) fn apply(
     pid: u32,
     made: &mut Vec<PathBuf>,
 ) -> Result<GuestCgroups> {
-    let held = cgroup::apply(limits, controllers, pid, made).with_affinity(limits.cpus);
+    let held = cgroup::apply_in_scope(limits, controllers, pid, made).with_affinity(limits.cpus);
     let is_fraction = limits.cpus.is_some_and(|count| count.fract() != 0.0);
     // Without root, the guest has a user namespace of its own, and there an rlimit is exact.
     let counts_others = limits.processes.is_some() && is_real_root();
@@ -36,7 +36,7 @@ pub(crate) fn apply(
     ] {
         if let Some(cause) = held.failure(controller).filter(|_| is_needed) {
             return Err(Error::outside(format!("target-cannot-enforce: this machine gives no cgroup to limit {what}: {cause}"))
-                .help(format!("run in a systemd user unit that is delegated the controller, or as root, or {way_out}"))
+                .help(format!("{}; or {way_out}", cgroup::how_to_get(controller)))
                 .about("resources"));
         }
     }

@@ -9,9 +9,10 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::machine::Memory;
+use super::scope::{Keeper, Manager, has_systemd};
 use super::{Bound, Limits, OOM_SCORE, Resource, field};
 
-const MOUNTS: &str = "/sys/fs/cgroup";
+pub(super) const MOUNTS: &str = "/sys/fs/cgroup";
 const CPU_PERIOD: f64 = 100_000.0;
 /// Ends the name of a cgroup that holds no declared limit.
 const ONLY_DEFAULTS: &str = "-defaults";
@@ -32,6 +33,10 @@ impl Controller {
             Self::Pids => "pids",
             Self::Cpu => "cpu",
         }
+    }
+
+    pub(super) fn is_in(self, list: &Path) -> bool {
+        fs::read_to_string(list).is_ok_and(|all| all.split_whitespace().any(|it| it == self.name()))
     }
 }
 
@@ -78,6 +83,7 @@ pub fn swap_allowance(limits: &Limits) -> u64 {
 pub struct GuestCgroups {
     outcomes: Vec<(Controller, Result<PathBuf, String>)>,
     pub own_steps: OwnSteps,
+    _keeper: Option<Keeper>,
 }
 
 /// What the limited process must do itself, while it has one thread.
@@ -124,6 +130,79 @@ impl GuestCgroups {
     }
 }
 
+/// Like [`apply`], but first moves `pid` to a scope of systemd's where that helps.
+pub fn apply_in_scope(
+    limits: &Limits,
+    controllers: &[Controller],
+    pid: u32,
+    made: &mut Vec<PathBuf>,
+) -> GuestCgroups {
+    let scope = |manager: Manager| -> Result<Keeper, String> {
+        let keeper = Keeper::start().map_err(|cause| cause.to_string())?;
+        manager.delegate(&[pid, keeper.pid()]).map(|()| keeper)
+    };
+    let all = settings_of(limits, controllers);
+    match wants_scope(&all).then(Manager::find) {
+        None => apply(limits, controllers, pid, made),
+        Some(Err(cause)) => {
+            let mut held = apply(limits, controllers, pid, made);
+            let failures = held.outcomes.iter_mut().filter_map(|it| it.1.as_mut().err());
+            failures.for_each(|failure| failure.clone_from(&cause));
+            held
+        }
+        Some(Ok(manager)) if !is_worth_asking(&manager, &all) => {
+            apply(limits, controllers, pid, made)
+        }
+        Some(Ok(manager)) => match scope(manager) {
+            Ok(keeper) => {
+                GuestCgroups { _keeper: Some(keeper), ..apply(limits, controllers, pid, made) }
+            }
+            // No other cgroup can be relied on, since systemd may still move the process.
+            Err(cause) => {
+                tracing::info!("using no cgroup: {cause}");
+                let outcomes = all.iter().map(|it| (it.controller, Err(cause.clone()))).collect();
+                GuestCgroups { outcomes, ..apply(limits, &[], pid, made) }
+            }
+        },
+    }
+}
+
+/// Lets the worker with this `pid` make cgroups for its commands. It cannot ask systemd itself,
+/// which does not know it by the id that it has in its namespace.
+pub(crate) fn provide_for(limits: &Limits, pid: u32) {
+    let all = settings(limits);
+    if wants_scope(&all)
+        && let Ok(manager) = Manager::find()
+        && is_worth_asking(&manager, &all)
+        && let Err(cause) = manager.delegate(&[pid])
+    {
+        tracing::info!("the build has no cgroup: {cause}");
+    }
+}
+
+/// Asking takes time, so defaults go beside envc's own cgroup if they can.
+fn wants_scope(limits: &[ControllerLimit]) -> bool {
+    if !has_systemd() {
+        return false;
+    }
+    let parent = unified_parent(&own_table(), limits);
+    limits.iter().any(|limit| match &parent {
+        Some(parent) => {
+            !delegates(parent, limit.controller) || limit.is_declared && is_systemds(parent)
+        }
+        None => true,
+    })
+}
+
+/// A default alone takes no guest out of a cgroup with limits, which others may share.
+fn is_worth_asking(manager: &Manager, limits: &[ControllerLimit]) -> bool {
+    limits.iter().any(|limit| limit.is_declared) || !manager.is_beyond_a_limit()
+}
+
+fn settings_of(limits: &Limits, controllers: &[Controller]) -> Vec<ControllerLimit> {
+    settings(limits).into_iter().filter(|it| controllers.contains(&it.controller)).collect()
+}
+
 /// Puts `pid` under as many of these controllers as the machine allows, once it has taken its
 /// [`GuestCgroups::own_steps`]. Each new cgroup is added to `made`.
 pub fn apply(
@@ -134,8 +213,7 @@ pub fn apply(
 ) -> GuestCgroups {
     // The limits hold without this.
     _ = fs::write(format!("/proc/{pid}/oom_score_adj"), OOM_SCORE.to_string());
-    let (own, mut all) = (own_table(), settings(limits));
-    all.retain(|limit| controllers.contains(&limit.controller));
+    let (own, all) = (table_of(pid), settings_of(limits, controllers));
     let (mut groups, mut held) =
         (BTreeMap::<_, Vec<&ControllerLimit>>::new(), GuestCgroups::default());
     let unified = unified_parent(&own, &all);
@@ -177,7 +255,14 @@ pub fn apply(
 
 /// For a process that comes later.
 pub fn join(cgroups: &[PathBuf], pid: u32) -> io::Result<()> {
-    each_declared(cgroups, |cgroup| enter(cgroup, pid))
+    each_declared(cgroups, |cgroup| match enter(cgroup, pid) {
+        // A move takes the rights to a cgroup above both ends, and root owns those above a login.
+        Err(refusal) if refusal.kind() == io::ErrorKind::PermissionDenied && has_systemd() => {
+            Manager::find().and_then(|it| it.start(&[pid])).map_err(io::Error::other)?;
+            enter(cgroup, pid)
+        }
+        entered => entered,
+    })
 }
 
 /// Tries them all, but a failure counts only for a declared limit.
@@ -188,7 +273,7 @@ fn each_declared(cgroups: &[PathBuf], enter: impl Fn(&Path) -> io::Result<()>) -
     })
 }
 
-fn enter(cgroup: &Path, pid: u32) -> io::Result<()> {
+pub(super) fn enter(cgroup: &Path, pid: u32) -> io::Result<()> {
     fs::write(cgroup.join("cgroup.procs"), pid.to_string())
 }
 
@@ -218,7 +303,29 @@ pub fn is_offered(controller: Controller) -> bool {
     let own = own_table();
     match version_1_folder(&own, controller.name()) {
         Some(folder) => is_ours(&folder),
-        None => version_2_folders(&own).any(|it| delegates(&it, controller) && is_ours(&it)),
+        None => {
+            let is_in_scope = |it: Manager| controller.is_in(&it.folder.join("cgroup.controllers"));
+            version_2_folders(&own).any(|it| delegates(&it, controller) && is_ours(&it))
+                || has_systemd() && Manager::find().is_ok_and(is_in_scope)
+        }
+    }
+}
+
+/// What a user can do about having no cgroup with this controller.
+pub fn how_to_get(controller: Controller) -> &'static str {
+    let is_root = rustix::process::geteuid().is_root();
+    match has_systemd().then(Manager::find) {
+        None if is_root => "give envc a cgroup that it can write",
+        None => "run as root, or under systemd with cgroup v2",
+        Some(Err(_)) if is_root => "install and start `dbus`",
+        Some(Err(_)) => "install `dbus-user-session`, and run `sudo loginctl enable-linger $USER`",
+        Some(Ok(it)) if is_root || controller.is_in(&it.folder.join("cgroup.controllers")) => {
+            "find out why `systemd-run --scope true` fails, with `--user` unless you are root"
+        }
+        Some(Ok(_)) => {
+            "run `sudo systemctl edit user@.service`, add `Delegate=cpu memory pids` under \
+             `[Service]`, and restart the machine"
+        }
     }
 }
 
@@ -233,13 +340,17 @@ pub(super) fn own_limit(controller: &str, files: [&str; 2]) -> Option<u64> {
 }
 
 /// `None` for "max" too.
-fn number(file: &Path) -> Option<u64> {
+pub(super) fn number(file: &Path) -> Option<u64> {
     fs::read_to_string(file).ok()?.split_whitespace().next()?.parse().ok()
 }
 
 /// With no table there is no cgroup to use, and [`GuestCgroups`] says so.
 pub(crate) fn own_table() -> String {
     fs::read_to_string("/proc/self/cgroup").unwrap_or_default()
+}
+
+pub(super) fn table_of(pid: u32) -> String {
+    fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap_or_default()
 }
 
 /// In `/proc/self/cgroup`, the path of a version 1 controller, or with `""` that of version 2.
@@ -255,7 +366,7 @@ fn version_1_folder(table: &str, controller: &str) -> Option<PathBuf> {
 }
 
 /// envc's own, and then those above it.
-fn version_2_folders(table: &str) -> impl Iterator<Item = PathBuf> {
+pub(super) fn version_2_folders(table: &str) -> impl Iterator<Item = PathBuf> {
     let paths = path_of(table, "").into_iter().flat_map(|path| Path::new(path).ancestors());
     paths.map(|path| Path::new(MOUNTS).join(path))
 }
@@ -264,9 +375,6 @@ fn version_2_folders(table: &str) -> impl Iterator<Item = PathBuf> {
 /// the guest leaves envc's, which a default alone must not make it do if that has limits.
 fn unified_parent(table: &str, limits: &[ControllerLimit]) -> Option<PathBuf> {
     let has_declared = limits.iter().any(|limit| limit.is_declared);
-    let is_limited = |folder: &Path| {
-        ["cpu.max", "memory.max", "memory.high"].iter().any(|it| number(&folder.join(it)).is_some())
-    };
     let mut candidates = Vec::new();
     for folder in version_2_folders(table) {
         let is_last = !has_declared && is_limited(&folder);
@@ -283,9 +391,22 @@ fn unified_parent(table: &str, limits: &[ControllerLimit]) -> Option<PathBuf> {
     candidates.into_iter().rev().max_by_key(worth)
 }
 
+pub(super) fn is_limited(folder: &Path) -> bool {
+    ["cpu.max", "memory.max", "memory.high"].iter().any(|it| number(&folder.join(it)).is_some())
+}
+
+/// In its own cgroups, systemd turns `cpu` off when its last unit that uses it ends. That would
+/// remove a guest's limit without a word.
 fn delegates(folder: &Path, controller: Controller) -> bool {
-    fs::read_to_string(folder.join("cgroup.subtree_control"))
-        .is_ok_and(|names| names.split_whitespace().any(|name| name == controller.name()))
+    controller.is_in(&folder.join("cgroup.subtree_control"))
+        && !(controller == Controller::Cpu && is_systemds(folder))
+}
+
+/// Whether systemd decides which controllers the cgroups below this one have.
+fn is_systemds(folder: &Path) -> bool {
+    let name = folder.file_name().unwrap_or_default().to_string_lossy();
+    let holds_units = name.ends_with(".slice") || name.starts_with("user@");
+    (holds_units || folder == Path::new(MOUNTS)) && has_systemd()
 }
 
 fn is_ours(folder: &Path) -> bool {

@@ -3,7 +3,6 @@
 use envc_error::{Error, Result};
 use envc_pipeline::worker;
 use envc_runner::doctor;
-use envc_sandbox::limits::Limits;
 
 use crate::{Machine, Reporter};
 
@@ -33,24 +32,15 @@ pub fn survey(machine: &Machine, reporter: &dyn Reporter) -> Vec<Requirement> {
     let folder = tasks.clone().and_then(|_| machine.state_folder());
     line("state", true, folder.map(|path| path.display().to_string()));
     if let Ok(tasks) = tasks {
-        let none = Limits::default();
-        let works = |limits, keeps, text: &str| {
-            doctor::launch(&tasks, &limits, keeps).map(|()| text.to_owned())
-        };
+        let works = |keeps, text: &str| doctor::launch(&tasks, keeps).map(|()| text.to_owned());
         let user = if envc_runner::is_real_root() { "a uid of its own" } else { "your uid" };
         let launch =
-            works(none, false, &format!("namespaces and an overlay work; the guest has {user}"));
+            works(false, &format!("namespaces and an overlay work; the guest has {user}"));
         let can_launch = launch.is_ok();
         line("run", true, launch);
         if can_launch {
-            line("keep", false, works(none, true, "the state folder can hold a guest's changes"));
-            for (name, limits) in [
-                ("memory", Limits { memory: Some(1 << 30), ..none }),
-                ("cpus", Limits { cpus: Some(0.5), ..none }),
-                ("processes", Limits { processes: Some(100), ..none }),
-            ] {
-                line(name, false, works(limits, false, "can be limited"));
-            }
+            line("keep", false, works(true, "the state folder can hold a guest's changes"));
+            doctor::limits(&tasks).into_iter().for_each(|(name, found)| line(name, false, found));
         }
     }
     all

@@ -89,6 +89,7 @@ fn hold(client: &Arc<UnixStream>) -> io::Result<()> {
     let ((news, announcer), (ended, running)) = (io::pipe()?, io::pipe()?);
     dup2_stdout(announcer)?;
     let nothing = File::options().read(true).write(true).open("/dev/null")?;
+    envc_sandbox::limits::outlive_login();
     let mut child = run_command(start, &theirs)?;
     // Whoever reads the first client's standard error waits until nobody has it.
     dup2_stdin(&nothing)?;
