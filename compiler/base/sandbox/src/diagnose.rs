@@ -39,8 +39,11 @@ pub(crate) fn diagnose(step: SetupStep, cause: &io::Error) -> Error {
             "user namespaces are off for ordinary users: run \
              `sudo sysctl kernel.unprivileged_userns_clone=1`"
         }
-        SetupStep::IdMap | SetupStep::Namespaces | SetupStep::Mounts
-            if is_denied && is("kernel/apparmor_restrict_unprivileged_userns", "1") =>
+        SetupStep::UserNamespace | SetupStep::IdMap | SetupStep::Namespaces | SetupStep::Mounts
+            // Where seccomp refuses `unshare`, the error is EPERM.
+            if is_denied
+                && (step != SetupStep::UserNamespace || cause.raw_os_error() == Some(libc::EACCES))
+                && is("kernel/apparmor_restrict_unprivileged_userns", "1") =>
         {
             "AppArmor restricts user namespaces, as on Ubuntu 24.04: install envc's .deb, which \
              has a profile for it, or run `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`"

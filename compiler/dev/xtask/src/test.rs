@@ -101,6 +101,7 @@ const NEEDS: &[(&str, Need)] = &[
     ("pre-commit", Need::Debian(&[GIT, ("pre-commit", "pre-commit")])),
     ("skopeo", Need::Debian(&[("skopeo", "skopeo")])),
     ("sqlite3", Need::Debian(&[("sqlite3", "sqlite3")])),
+    ("ssh", Need::Debian(&[("ssh", "openssh-client")])),
     ("strace", Need::Debian(&[("strace", "strace")])),
     ("syft", Need::Tool(&Tool::conda("syft", &["syft"]))),
     ("tmux", Need::Debian(&[("tmux", "tmux")])),

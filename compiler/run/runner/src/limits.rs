@@ -35,9 +35,11 @@ pub(crate) fn apply(
         ("`processes`", Controller::Pids, counts_others, "remove the limit"),
     ] {
         if let Some(cause) = held.failure(controller).filter(|_| is_needed) {
-            return Err(Error::outside(format!("target-cannot-enforce: this machine gives no cgroup to limit {what}: {cause}"))
-                .help(format!("{}; or {way_out}", cgroup::how_to_get(controller)))
-                .about("resources"));
+            return Err(Error::outside(format!(
+                "target-cannot-enforce: this machine gives no cgroup to limit {what}: {cause}"
+            ))
+            .help(format!("{}; or {way_out}", cgroup::how_to_get(controller)))
+            .about("resources"));
         }
     }
     Ok(held)

@@ -34,8 +34,7 @@ pub fn survey(machine: &Machine, reporter: &dyn Reporter) -> Vec<Requirement> {
     if let Ok(tasks) = tasks {
         let works = |keeps, text: &str| doctor::launch(&tasks, keeps).map(|()| text.to_owned());
         let user = if envc_runner::is_real_root() { "a uid of its own" } else { "your uid" };
-        let launch =
-            works(false, &format!("namespaces and an overlay work; the guest has {user}"));
+        let launch = works(false, &format!("namespaces and an overlay work; the guest has {user}"));
         let can_launch = launch.is_ok();
         line("run", true, launch);
         if can_launch {
