@@ -41,7 +41,9 @@ const BESIDE: &str = "api bot dashboard db docs exporter gateway mcp monitor pos
 
 /// Whether a file of this name is worth reading for [`starts_an_agent`].
 pub fn may_start_an_agent(path: &Path) -> bool {
-    (is_yaml(path) && !ends_in(path, &["-lock.yaml"])) || is_dockerfile(path) || launcher::may_be_launcher(path)
+    (is_yaml(path) && !ends_in(path, &["-lock.yaml"]))
+        || is_dockerfile(path)
+        || launcher::may_be_launcher(path)
 }
 
 /// Whether this is a Compose file, Dockerfile, manifest, script or Makefile that installs or starts
@@ -64,7 +66,8 @@ fn is_yaml(path: &Path) -> bool {
 fn is_dockerfile(path: &Path) -> bool {
     // Both `dockerfile` and `containerfile` have this, and looking for it is quick.
     let mut parts = path.as_os_str().as_encoded_bytes().windows(6);
-    parts.any(|part| part.eq_ignore_ascii_case(b"erfile")) && DockerfileFormat.matches(path) == Some(NameMatch::Usual)
+    parts.any(|part| part.eq_ignore_ascii_case(b"erfile"))
+        && DockerfileFormat.matches(path) == Some(NameMatch::Usual)
 }
 
 /// Judges one line of a Dockerfile or of YAML.
