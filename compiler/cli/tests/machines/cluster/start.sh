@@ -27,7 +27,7 @@ cat > kubeconfig <<END
 apiVersion: v1
 kind: Config
 current-context: admin
-clusters: [{name: own, cluster: {server: "https://127.0.0.1:6443", certificate-authority: $PWD/certificates/apiserver.crt}}]
+clusters: [{name: own, cluster: {server: "https://$NODE:6443", certificate-authority: $PWD/certificates/apiserver.crt}}]
 users: [{name: admin, user: {token: admin}}, {name: tester, user: {token: tester}}]
 contexts:
 - {name: admin, context: {cluster: own, user: admin, namespace: tasks}}

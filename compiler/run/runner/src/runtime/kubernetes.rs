@@ -10,11 +10,11 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use envc_error::Result;
-use envc_lints::{Cell, Target};
+use envc_lints::Target;
 use envc_reporter::{Reporter, waiting_for};
 
 use super::remote::{self, Container, Machine};
-use super::{Driver, ImageForms, Runtime, cannot_hold};
+use super::{Driver, ImageForms, Runtime};
 use crate::host_plan::HostPlan;
 use crate::{TaskOptions, Tasks};
 use kubectl::Kubectl;
@@ -80,17 +80,13 @@ impl Runtime for Kubernetes {
     }
 
     fn drivers(&self, options: &TaskOptions, _: &Tasks) -> Result<Vec<Box<dyn Driver>>> {
-        let (target, promises) = (self.target(), options.environment.grants().promises);
-        if let Some(promise) = promises.iter().find(|it| (target.holds)(it) == Cell::Refused) {
-            return Err(cannot_hold(target, promise));
-        }
         let job = Job {
             kubectl: Kubectl::new(&options.cluster)?,
             runtime_class: options.cluster.runtime_class.clone(),
             timeout: HostPlan::of(options.environment).timeout,
             pod: OnceLock::new(),
         };
-        Ok(vec![remote::driver(Arc::new(job), target, options)?])
+        Ok(vec![remote::driver(Arc::new(job), self.target(), options)?])
     }
 }
 

@@ -30,13 +30,17 @@ pub(super) fn job(
     let times = [*start_timeout, timeout.unwrap_or(WITHOUT_TIMEOUT), TIME_TO_COPY];
     let deadline = times.into_iter().fold(Duration::ZERO, Duration::saturating_add);
     let labels = json!({ LABEL: name, "app.kubernetes.io/managed-by": "envc" });
-    // A kubelet expands `$(NAME)`, and reads `$$` as `$`.
-    let command = Vec::from_iter(command.iter().map(|word| word.replace('$', "$$")));
+    // A kubelet lets every user write in a volume. It expands `$(NAME)`, and reads `$$` as `$`.
+    let first = ["/bin/sh", "-c", "chmod 755 /run/envc && exec \"$@\"", "sh"].into_iter();
+    let command = first.chain(command.iter().map(String::as_str));
+    let command = Vec::from_iter(command.map(|word| word.replace('$', "$$")));
     let guest = json!({
         "name": CONTAINER,
         "image": image,
         "command": command,
         "workingDir": "/",
+        // This file of the node's is open to all who can reach it.
+        "terminationMessagePath": "/root/.termination-log",
         "resources": { "limits": limits(container) },
         "securityContext": {
             "runAsUser": 0,
@@ -165,7 +169,7 @@ mod tests {
         let spec = &job(&container(), None, Some(Duration::from_secs(5)))["spec"];
         let guest = &spec["template"]["spec"]["containers"][0];
         assert_eq!(guest["resources"]["limits"], json!({ "memory": "1073741824", "cpu": "500m" }));
-        assert_eq!(guest["command"][0], "echo $$$$ $$(HOME)");
+        assert_eq!(guest["command"][4], "echo $$$$ $$(HOME)");
         assert_eq!(spec["activeDeadlineSeconds"], 3705);
         let endless = job(&container(), None, Some(Duration::MAX));
         assert_eq!(endless["spec"]["activeDeadlineSeconds"], i32::MAX);
