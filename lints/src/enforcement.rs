@@ -6,6 +6,7 @@ mod engine;
 mod firecracker;
 mod image;
 mod kubernetes;
+mod pod;
 mod qemu;
 mod remote;
 mod runc;
@@ -67,6 +68,7 @@ impl Target {
         Self::COMPOSE,
         Self::DEVCONTAINER,
         Self::KUBERNETES,
+        Self::POD,
         Self::FIRECRACKER,
         Self::IMAGE,
     ];

@@ -56,6 +56,9 @@ fn the_cells_that_hold_are_those_that_a_test_tries() {
         let cells = Target::ALL.iter().zip(cells).filter(|(_, cell)| *cell <= Cell::HoldsInGuest);
         holding.extend(cells.map(|(target, _)| (topic.name, target.name)));
     }
+    // A pod's cells come from the same code as a remote engine's, whose tests try them. What the
+    // cluster itself adds is tried in the suite of machines.
+    holding.retain(|(_, target)| *target != Target::POD.name);
     let [untried, unheld] =
         [holding.difference(&shown), shown.difference(&holding)].map(Vec::from_iter);
     assert!(untried.is_empty(), "no test tries these cells: {untried:?}");

@@ -25,7 +25,9 @@ pub fn git() -> Result<String> {
 /// Each runtime's name, and its version if it can be started.
 pub fn runtimes() -> Vec<(&'static str, Result<String>)> {
     let version = |runtime: &dyn Runtime| {
-        let output = std::process::Command::new(runtime.program()?).arg("--version").output();
+        let output = std::process::Command::new(runtime.program()?)
+            .args(runtime.version_arguments())
+            .output();
         let output = output.could_not("start it")?;
         let first_line =
             |bytes| String::from_utf8_lossy(bytes).lines().next().unwrap_or_default().to_owned();
