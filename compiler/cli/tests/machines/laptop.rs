@@ -96,6 +96,9 @@ fn holds_limits(vm: &Vm, runtime: &str) {
     assert_eq!(vm.ssh("root", LIMITS_OF_SLEEPER).succeeds().stdout, LIMITS);
     let share = in_demo(vm, &format!("envc exec long-{runtime} -- {SPINS}")).succeeds().stdout;
     assert!(share.trim().parse::<f64>().unwrap() < 55.0, "half a processor gave {share}");
+    in_demo(vm, &format!("envc exec long-{runtime} -- cat /proc/self/status"))
+        .succeeds()
+        .prints(&["Uid:\t1000\t", "CapPrm:\t0000000000000000", "NoNewPrivs:\t1", "Seccomp:\t2"]);
     in_demo(vm, &format!("envc stop long-{runtime}")).succeeds();
 }
 

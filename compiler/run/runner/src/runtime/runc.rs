@@ -32,6 +32,7 @@ pub(super) struct Runc {
 #[derive(Clone, Default)]
 struct RuncDriver {
     command: Vec<String>,
+    is_crun: bool,
     tree: PathBuf,
     limits: Limits,
     shared_memory: Option<u64>,
@@ -90,7 +91,8 @@ impl Runtime for Runc {
         let with = |(name, option): &(&str, &str)| {
             let program = find_program(name, name).ok()?.display().to_string();
             let command = vec![program, format!("--root={RUN_FOLDER}/state"), option.to_string()];
-            Some(Box::new(RuncDriver { command, ..driver.clone() }) as _)
+            Some(Box::new(RuncDriver { command, is_crun: *name == CRUN.name, ..driver.clone() })
+                as _)
         };
         Ok(self.programs.iter().filter_map(with).collect())
     }
@@ -137,6 +139,9 @@ impl Driver for RuncDriver {
         let in_memory = PathBuf::from(format!("/proc/{}/cwd", guest.launcher));
         watched.folders.push(in_memory.join("upper"));
         watched.memory_folder = Some(in_memory);
+        // crun's `exec` also joins the user namespace that the wrapper made, where runc's does not.
+        let ((uid, gid), wrapper) =
+            if self.is_crun { (guest.ids, Vec::new()) } else { ((uid, gid), wrapper) };
         // Unless it is told, crun's `exec` starts as root, in `/`, and free to gain privileges.
         let folder = guest.plan.workspace.display();
         let options =
