@@ -44,7 +44,8 @@ fn the_first_five_minutes_work_over_ssh_and_limits_hold() {
 }
 
 fn in_demo(vm: &Vm, script: &str) -> Ran {
-    vm.ssh("ada", &format!("cd demo\n{script}"))
+    // Podman's first container copies the image to change its owners, which emulation makes slow.
+    vm.ssh("ada", &format!("cd demo; export ENVC_BOOT_SECONDS=900\n{script}"))
 }
 
 fn scopes(vm: &Vm) -> String {
