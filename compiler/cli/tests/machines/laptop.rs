@@ -100,6 +100,8 @@ fn holds_limits(vm: &Vm, runtime: &str) {
     in_demo(vm, &format!("envc exec long-{runtime} -- cat /proc/self/status"))
         .succeeds()
         .prints(&["Uid:\t1000\t", "CapPrm:\t0000000000000000", "NoNewPrivs:\t1", "Seccomp:\t2"]);
+    in_demo(vm, &format!("envc exec long-{runtime} -- unshare --user true"))
+        .fails(1, &["Operation not permitted"]);
     in_demo(vm, &format!("envc stop long-{runtime}")).succeeds();
 }
 

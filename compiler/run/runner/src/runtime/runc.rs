@@ -140,8 +140,8 @@ impl Driver for RuncDriver {
         watched.folders.push(in_memory.join("upper"));
         watched.memory_folder = Some(in_memory);
         // crun's `exec` also joins the user namespace that the wrapper made, where runc's does not.
-        let ((uid, gid), wrapper) =
-            if self.is_crun { (guest.ids, Vec::new()) } else { ((uid, gid), wrapper) };
+        // The wrapper must still run, to use up the one `unshare` that the watcher allows.
+        let (uid, gid) = if self.is_crun { guest.ids } else { (uid, gid) };
         // Unless it is told, crun's `exec` starts as root, in `/`, and free to gain privileges.
         let folder = guest.plan.workspace.display();
         let options =
