@@ -35,9 +35,7 @@ impl Builder<'_> {
         let (reference, digest) = (Reference::parse(&cache.reference)?, image.manifest.digest);
         let repository =
             Client::new(self.store, &self.settings).repository(&reference, Access::Pull);
-        // A cache that cannot be reached is one that does not have it.
-        let found = repository.tagged(&digest.to_string()).ok().flatten();
-        Ok(found.map(|_| format!("{}@{digest}", repository.name())))
+        Ok(self.is_pushed(image, &reference).then(|| format!("{}@{digest}", repository.name())))
     }
 
     /// `None` means that the image must be built.

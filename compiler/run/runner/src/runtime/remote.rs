@@ -145,7 +145,6 @@ impl Driver for RemoteDriver {
             limits,
             shared_memory: self.shared_memory,
             start_timeout,
-            folder: task.folder.clone(),
         };
         // No process has this mark, and nothing that the guest writes is here until it is fetched.
         watched.processes = Processes::Marked(container.name.clone());

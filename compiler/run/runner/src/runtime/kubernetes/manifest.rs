@@ -160,7 +160,6 @@ mod tests {
             limits: Limits { memory: Some(1 << 30), cpus: Some(0.5), ..Limits::default() },
             shared_memory: 1 << 20,
             start_timeout: Duration::from_secs(100),
-            folder: "/".into(),
         }
     }
 

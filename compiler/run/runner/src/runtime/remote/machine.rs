@@ -1,6 +1,5 @@
 //! What a runtime must do to run a task on a machine that shares no file or socket with envc.
 
-use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
@@ -25,8 +24,6 @@ pub(crate) struct Container {
     pub shared_memory: u64,
     /// How long [`Machine::start`] may take.
     pub start_timeout: Duration,
-    /// The task's folder on the host.
-    pub folder: PathBuf,
 }
 
 pub(crate) trait Machine: Send + Sync {
