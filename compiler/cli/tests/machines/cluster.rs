@@ -175,7 +175,7 @@ fn a_task_in_a_pod_has_only_the_gateway_and_its_work_comes_back() {
     cluster.assert_nothing_is_left();
 
     cluster.redefine(
-        r#"workspace { hide "**/*.pem"; protect "ci/" }
+        r#"env FLAVOUR=plum-jam; workspace { hide "**/*.pem"; protect "ci/" }
         network { allow "api.example" methods=GET; deny "vault.example" }
         resources shm="64MiB" timeout="2h""#,
     );

@@ -83,7 +83,7 @@ fn runs_a_task(vm: &Vm, runtime: &str) {
         "envc run --runtime {runtime} --task {runtime} -- sh -c 'echo I am $(id -un) > NOTE'
         git show agent/{runtime}:NOTE; envc log"
     );
-    in_demo(vm, &task).succeeds().prints(&["I am agent", "id -un"]);
+    in_demo(vm, &task).succeeds().prints(&["I am agent", "new commits: 1", " id"]);
     in_demo(vm, &format!("envc doctor --probe --runtime {runtime}")).succeeds().prints(&["held"]);
 }
 
