@@ -236,8 +236,16 @@ impl Run {
             })?;
         let link = Link::new(line, monitor).could_not("connect to the container")?;
         let measure = || {
-            let written = container.limits.disk.and_then(|_| machine.written(container));
-            _ = self.written_at_first.set(written.unwrap_or(0));
+            let written = container.limits.disk.map_or(Some(0), |_| machine.written(container));
+            let written = written.ok_or_else(|| {
+                Error::outside(
+                    "target-cannot-enforce: the engine did not tell the container's size",
+                )
+                .help("remove `disk`, or run the task on this machine")
+                .about("resources")
+            })?;
+            _ = self.written_at_first.set(written);
+            Ok(())
         };
         match mirror.begin(link, &self.is_over, measure) {
             Ok(()) => Ok(client),

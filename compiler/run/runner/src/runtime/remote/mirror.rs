@@ -107,7 +107,7 @@ impl Mirror {
         &self,
         link: Link,
         is_over: &AtomicBool,
-        copied: impl FnOnce(),
+        copied: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
         let (mut state, link) = (locked(&self.state), self.link.get_or_init(|| link));
         link.lay_out(self.layout.clone()).map_err(not_started)?;
@@ -136,7 +136,7 @@ impl Mirror {
                 return Err(Error::outside(format!("could not {action}")).details(escaped(notes)));
             }
         }
-        copied();
+        copied()?;
         state.saved = Instant::now();
         link.start().map_err(not_started)
     }
