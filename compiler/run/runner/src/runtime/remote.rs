@@ -14,6 +14,7 @@ use std::thread::JoinHandle;
 use envc_error::{Context, Error, Result};
 use envc_lints::{Cell, Target};
 use envc_monitor::{ContainerPlan, Link, Program};
+use envc_reporter::waiting_for;
 use envc_sandbox::Launch;
 use envc_sandbox::limits::{DEFAULT_SHARED_MEMORY, Limits, Processes, WatchedGuest};
 use envc_schema::grants::Promise;
@@ -187,7 +188,8 @@ impl Driver for RemoteDriver {
     }
 
     fn stop(&mut self, task: &Task) -> Option<Error> {
-        let (ended, reported) = (self.end(), monitored::failure(task));
+        let ended = waiting_for("the container's last changes, and its removal", || self.end());
+        let reported = monitored::failure(task);
         ended.err().or(reported)
     }
 
