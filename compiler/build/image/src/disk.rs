@@ -17,6 +17,9 @@ use rustix::io::Errno;
 
 use crate::entry::{CAPABILITY, Entry, Kind};
 
+/// The kernel's limit, in bytes.
+const LONGEST_ATTRIBUTE_LIST: usize = 64 << 10;
+
 pub(crate) struct Disk<'a> {
     path: PathBuf,
     root: OwnedFd,
@@ -201,6 +204,22 @@ impl<'a> Disk<'a> {
     pub(crate) fn drop_acls(&self, entry: &Entry) -> io::Result<()> {
         if entry.kind == Kind::Folder {
             drop_acls(self.open(&entry.path, OFlags::DIRECTORY | OFlags::NOFOLLOW)?);
+        }
+        Ok(())
+    }
+
+    /// Of a file or a folder. A command may set them, and no layer holds them.
+    pub(crate) fn drop_user_attributes(&self, path: &Path) -> io::Result<()> {
+        let file = self.open(path, OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK)?;
+        let mut names = vec![0_u8; LONGEST_ATTRIBUTE_LIST];
+        let length = match rustix::fs::flistxattr(&file, &mut names[..]) {
+            Err(Errno::OPNOTSUPP) => 0,
+            length => length?,
+        };
+        for name in names[..length].split(|byte| *byte == 0) {
+            if name.starts_with(b"user.") {
+                rustix::fs::fremovexattr(&file, name)?;
+            }
         }
         Ok(())
     }

@@ -85,6 +85,7 @@ impl Snapshot {
         if let Some(path) = new.0.keys().find(|path| whited_out(path).is_some()) {
             return Err(invalid(format!("an image cannot hold the name /{}", path.display())));
         }
+        self.drop_new_attributes(&new, disk)?;
         // A link cannot reach into another layer, so a file's names all go in or all stay out.
         let differs =
             |state: &&State| !self.0.get(&state.entry.path).is_some_and(|old| old.is_like(state));
@@ -109,6 +110,19 @@ impl Snapshot {
         let changes = Changes(entries.chain(removed.map(|path| Entry::whiteout(path))).collect());
         *self = new;
         Ok(changes)
+    }
+
+    /// The next stage would not see them in a tree from the store. A file that loses one no longer
+    /// has its stamp, so it is only read again.
+    fn drop_new_attributes(&self, new: &Self, disk: &Disk) -> io::Result<()> {
+        disk.drop_user_attributes(Path::new(""))?;
+        new.0.par_iter().try_for_each(|(path, state)| {
+            let is_touched = self.0.get(path).is_none_or(|old| old.stamp != state.stamp);
+            match state.entry.kind {
+                Kind::Folder | Kind::File { .. } if is_touched => disk.drop_user_attributes(path),
+                _ => Ok(()),
+            }
+        })
     }
 
     /// Hashes only the files whose stamp has changed.
@@ -182,5 +196,34 @@ impl Changes {
         let found =
             |entry: &Entry| holds(entry).map(|is| is.then(|| entry.path.clone())).transpose();
         self.0.par_iter().find_map_first(found).transpose()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use envc_sandbox::{Ids, Owners};
+    use rustix::fs::{XattrFlags, getxattr, setxattr};
+
+    use super::*;
+
+    #[test]
+    fn extended_attributes_outlast_neither_a_stage_nor_a_failure() {
+        let (folder, owners) = (tempfile::tempdir().unwrap(), Owners::new(Ids::Single));
+        let root = folder.path().join("root");
+        let disk = Disk::create(&root, &owners).unwrap();
+        disk.write("etc/file", 0o644, b"text").unwrap();
+        let mut snapshot = Snapshot::default().follow(&disk, Reading::Content).unwrap();
+        let paths = ["", "etc", "etc/file"].map(|name| root.join(name));
+        let mark = |path: &PathBuf| setxattr(path, "user.mark", b"1", XattrFlags::empty()).unwrap();
+        let is_marked = |path: &PathBuf| getxattr(path, "user.mark", &mut [0_u8; 8][..]).is_ok();
+
+        paths.iter().for_each(mark);
+        assert!(paths.iter().all(is_marked));
+        assert!(snapshot.advance(&disk, |_| None).unwrap().0.is_empty());
+        assert!(!paths.iter().any(is_marked));
+
+        paths.iter().for_each(mark);
+        snapshot.prune(&disk).unwrap();
+        assert!(!paths.iter().any(is_marked));
     }
 }

@@ -16,6 +16,7 @@ use crate::metered::MeteredTar;
 impl Snapshot {
     /// Removes all that is new or has been touched, but for its own folders. Returns what is gone.
     pub(crate) fn prune(&self, disk: &Disk) -> io::Result<Vec<Entry>> {
+        disk.drop_user_attributes(Path::new(""))?;
         let intact = HashSet::<&Path>::from_iter(self.prune_below(disk, Path::new(""))?);
         let gone = self.0.values().filter(|state| !intact.contains(&*state.entry.path));
         Ok(gone.map(|state| state.entry.clone()).collect())
@@ -33,6 +34,9 @@ impl Snapshot {
             let is_intact = found.stamp == *stamp && found.entry.kind == entry.kind;
             let mut intact = Vec::from_iter(is_intact.then_some(&*entry.path));
             if found.entry.kind == Kind::Folder && entry.kind == Kind::Folder {
+                if !is_intact {
+                    disk.drop_user_attributes(&path)?;
+                }
                 intact.extend(self.prune_below(disk, &path)?);
             } else if !is_intact {
                 disk.remove(&path)?;
