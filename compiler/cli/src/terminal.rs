@@ -60,11 +60,25 @@ pub(crate) fn trace() {
         out.write_str(&envc_report::printable(&format!("{value:?}")))
     });
     let lines = layer().fmt_fields(printable).with_timer(time::uptime()).with_target(false);
-    let lines = lines.with_writer(io::stderr).log_internal_errors(false);
+    let lines = lines.with_writer(|| TraceOutput).log_internal_errors(false);
     tracing_subscriber::registry()
         .with(lines)
         .with(Targets::new().with_target("envc", Level::DEBUG))
         .init();
+}
+
+/// Gets one whole event at a time.
+struct TraceOutput;
+
+impl Write for TraceOutput {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        tell(&String::from_utf8_lossy(bytes));
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 /// Renders for `stream`, in colour if it is a terminal that wants it.
@@ -93,6 +107,9 @@ pub(crate) fn print_bytes(bytes: &[u8], exit: Exit) -> Exit {
 
 /// Writes to standard error. If that fails, there is nowhere left to say so.
 pub(crate) fn tell(text: &str) {
+    #[cfg(all(feature = "full", target_os = "linux"))]
+    let text =
+        &if envc_runner::is_stderr_raw() { text.replace('\n', "\r\n") } else { text.to_owned() };
     _ = io::stderr().write_all(text.as_bytes());
 }
 

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::entry::{Entry, Kind};
+use crate::layer::FIXED_TIME;
 use crate::{Account, Input, Stage, Tree, account, advice_on_missing, tidy};
 
 /// The image's trusted certificates and the gateway's, while a step runs.
@@ -220,6 +221,12 @@ impl TemporaryFile {
         let folders = missing.map(Into::into).collect();
         let entry = Entry::new(&path, Kind::File { size: bytes.len() as u64 });
         tree.place("", &Entry { owner, mode, ..entry }, bytes)?;
+        // The step must not see the clock in the folders that this has changed.
+        for folder in path.ancestors().skip(1).filter(|it| it.file_name().is_some()) {
+            if tree.disk.type_of(folder) == Some(rustix::fs::FileType::Directory) {
+                tree.disk.set_time(folder, FIXED_TIME).could_not("prepare the step")?;
+            }
+        }
         Ok(Self { path, folders, covered: None })
     }
 

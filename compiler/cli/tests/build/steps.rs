@@ -180,7 +180,7 @@ fn a_tree_that_other_steps_have_used_gives_the_digest_of_a_fresh_one() {
         chown 7 /etc/hostname /etc/issue || :; ln /etc/passwd /srv/linked; mkfifo /srv/pipe
         touch /etc/group; perl -e 1 || :";
     let list = "find / -xdev ! -path '/envc-build*' ! -path /listing ! -type d -printf '%p %y %m %U %n %s %T@ %l\\n' | sort > /listing
-        find / -xdev -type d -printf '%p %m %U\\n' | sort >> /listing; cat /usr/bin/perl /etc/passwd | cksum >> /listing";
+        find / -xdev -type d -printf '%p %m %U\\n' | sort >> /listing; stat -c %Y /etc >> /listing; cat /usr/bin/perl /etc/passwd | cksum >> /listing";
     let step = |script: &str| {
         define(&project, &format!("step {name:?} {{ run {script:?} }}"), "");
         project.envc("build -v")

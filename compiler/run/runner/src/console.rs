@@ -44,6 +44,13 @@ pub fn is_interactive() -> bool {
     io::stdin().is_terminal() && io::stdout().is_terminal()
 }
 
+/// Whether standard error is a terminal on which a line feed does not return to the margin, as
+/// while a guest has it.
+pub fn is_stderr_raw() -> bool {
+    termios::tcgetattr(stderr())
+        .is_ok_and(|settings| !settings.output_modes.contains(termios::OutputModes::OPOST))
+}
+
 /// `None` unless standard output is a terminal that knows its size.
 pub fn terminal_width() -> Option<usize> {
     termios::tcgetwinsize(stdout()).ok().map(|size| size.ws_col.into()).filter(|width| *width > 0)

@@ -32,7 +32,7 @@ mod tasks;
 mod workspace;
 pub mod writable;
 
-pub use console::{is_interactive, terminal_width};
+pub use console::{is_interactive, is_stderr_raw, terminal_width};
 pub use envc_sandbox::FAILED;
 pub use guest::{GuestImage, is_real_root};
 pub use handoff::ignored::{Ignored, Saved};

@@ -63,7 +63,7 @@ fn tell_denied(task: &Task, reporter: &dyn Reporter) {
         let hosts = refusals.open.keys().map(|it| it.strip_suffix(":443").unwrap_or(it));
         let hosts = some_of(BTreeSet::from_iter(hosts)).map(|it| format!(" to {it}"));
         let (count, hosts) = (plural(count, "connection"), hosts.unwrap_or_default());
-        let next = format!("`envc suggest {name}` shows what would allow them");
+        let next = format!("`envc suggest {name}` shows what to allow");
         reporter.status("Denied", &format!("{count}{hosts}; {next}"));
     }
 }

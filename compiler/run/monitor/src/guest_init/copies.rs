@@ -108,7 +108,8 @@ impl Copies {
             let inner = self.placed.values().filter_map(|(real, _)| real.strip_prefix(folder).ok());
             Vec::from_iter(inner.filter(|it| !it.as_os_str().is_empty()).map(Path::to_owned))
         };
-        match part {
+        let mut mapped = mapped_for_writing();
+        let sent = match part {
             Part::Kept if !self.has_entered => {
                 Known::default().send(&Tree::at("/".as_ref())?.only(Vec::new()), host).map(drop)
             }
@@ -127,7 +128,11 @@ impl Copies {
                 let (_, known) = self.placed.get_mut(&number).ok_or(io::ErrorKind::InvalidInput)?;
                 known.send(&tree, host).map(drop)
             }
-        }
+        };
+        mapped.extend(mapped_for_writing());
+        let all = self.placed.values_mut().map(|(_, known)| known).chain([&mut self.kept]);
+        all.for_each(|known| known.doubt_inodes(&mapped));
+        sent
     }
 
     fn kept_paths(&self) -> Vec<PathBuf> {
@@ -158,4 +163,18 @@ fn receive_in(folder: &Path, owner: Option<(u32, u32)>, host: &UnixStream) -> io
 fn open(folder: &Path) -> io::Result<File> {
     let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
     Ok(rustix::fs::openat2(CWD, folder, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?.into())
+}
+
+/// The inodes of the files that a process can write through memory. Only the first write to a page
+/// changes such a file's times.
+fn mapped_for_writing() -> std::collections::BTreeSet<u64> {
+    let processes = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+    let tables = processes.filter_map(|process| std::fs::read(process.path().join("maps")).ok());
+    let inode = |line: &str| match Vec::from_iter(line.split_whitespace().take(5))[..] {
+        [_, "rw-s" | "rwxs" | "-w-s", _, _, inode] => inode.parse().ok(),
+        _ => None,
+    };
+    let inodes =
+        |table: Vec<u8>| Vec::from_iter(String::from_utf8_lossy(&table).lines().filter_map(inode));
+    tables.flat_map(inodes).collect()
 }

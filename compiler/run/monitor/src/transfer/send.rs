@@ -39,8 +39,13 @@ impl Known {
     }
 
     /// For a receiver that has some version of each of these paths.
-    pub(crate) fn doubted(self) -> Self {
+    pub fn doubted(self) -> Self {
         Self(self.0.into_keys().map(|path| (path, None)).collect())
+    }
+
+    /// For files that can change while their times do not.
+    pub(crate) fn doubt_inodes(&mut self, inodes: &BTreeSet<u64>) {
+        self.0.values_mut().for_each(|stamp| _ = stamp.take_if(|it| inodes.contains(&it.inode)));
     }
 
     /// So that what came from the other end is not sent back to it.

@@ -26,7 +26,7 @@ pub struct Tree {
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) struct Stamp {
     mode: u32,
-    inode: u64,
+    pub inode: u64,
     size: u64,
     pub modified: Time,
     changed: Time,

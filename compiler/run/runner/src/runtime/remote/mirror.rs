@@ -41,6 +41,7 @@ struct State {
     /// When the save of the clone began that last went well.
     saved: Instant,
     tokens: Vec<Token>,
+    is_behind: bool,
 }
 
 /// A login's file, which the host too may change.
@@ -91,7 +92,8 @@ impl Mirror {
                 agreed: None,
             })
         });
-        let state = Mutex::new(State { saved: Instant::now(), tokens: tokens.collect() });
+        let state =
+            Mutex::new(State { saved: Instant::now(), tokens: tokens.collect(), is_behind: false });
         let layout = Layout {
             ids: guest.ids,
             workspace: guest.plan.workspace.clone(),
@@ -204,9 +206,13 @@ impl Mirror {
         let tree = Tree::at(&self.source(part)).could_not("read the clone")?;
         let tree = tree.only(SYNCED.map(PathBuf::from).into());
         let known = Known::of(&tree).could_not("read the clone")?;
+        // After a sync that failed, the guest may lack what the host's copy has.
+        let known = if state.is_behind { known.doubted() } else { known };
         let done = work()?;
+        state.is_behind = true;
         let notes = self.link().and_then(|link| link.put(part, &tree, known));
         let notes = notes.could_not("send your commits to the container")?;
+        state.is_behind = !notes.is_empty();
         let partly = Error::outside("could not send all of your commits to the container");
         if notes.is_empty() { Ok(done) } else { Err(partly.details(escaped(notes))) }
     }
