@@ -10,29 +10,11 @@ use crate::agents::hosts::{destinations, in_command, in_text};
 use crate::agents::patterns::reaches_any_host;
 use crate::context::Context;
 use crate::finding::Hit;
-use crate::hosts::{entries, in_url, is_loopback, overlaps, private_hosts};
-
-/// Where each kind of source is, unless the machine names another.
-fn public_hosts(registry: Registry) -> &'static str {
-    match registry {
-        Registry::Apt => "apt.example",
-        Registry::Cargo => "cargo.example",
-        Registry::Conda => "conda.example",
-        Registry::Gem => "gem.example",
-        Registry::Go => "go.example",
-        Registry::Maven => "maven.example",
-        Registry::Npm => "npm.example",
-        Registry::Python => "python.example",
-    }
-}
+use crate::hosts::{in_url, is_loopback, private_hosts};
 
 pub(super) fn reaching(cx: &Context, banned: &Host) -> Vec<Hit> {
     let hit = |span: Span, how: &str| {
         Hit::new(span, format!("the policy bans `{banned}`, which {how}")).on(banned)
-    };
-    let of_registry = |span: Span, kind: Registry| {
-        let how = format!("is the usual host of the {kind} registry");
-        overlaps(banned, public_hosts(kind)).then(|| hit(span, &how))
     };
     let mut hits = Vec::new();
     for path in cx.reach.connections.iter().chain(&cx.reach.aliases) {
@@ -46,13 +28,9 @@ pub(super) fn reaching(cx: &Context, banned: &Host) -> Vec<Hit> {
         }
     }
     for grant in cx.grants() {
-        match &grant.can {
-            Ability::Connect(Allow::Registry(kind)) => hits.extend(of_registry(grant.cause, *kind)),
-            // The other formats name hosts in settings that no rule judges.
-            Ability::Other(text) if quotes_host(text, banned) => {
-                hits.push(hit(grant.cause, "this setting names"));
-            }
-            _ => {}
+        // The other formats name hosts in settings that no rule judges.
+        if matches!(&grant.can, Ability::Other(text) if quotes_host(text, banned)) {
+            hits.push(hit(grant.cause, "this setting names"));
         }
     }
     let open = cx.open_network().filter(|_| !cx.service.is_neighbour());
@@ -65,7 +43,6 @@ pub(super) fn reaching(cx: &Context, banned: &Host) -> Vec<Hit> {
             Origin::Address(None) | Origin::Image(None) => {
                 hits.push(hit(span, "this address may lead to"));
             }
-            Origin::Registry(kind) => hits.extend(of_registry(span, kind)),
             Origin::Anywhere => {
                 let message =
                     format!("this build has an open network, and the policy bans `{banned}`");
@@ -120,7 +97,8 @@ pub(super) fn outside(cx: &Context, policy: &Policy, egress: &[Spanned<Allow>]) 
     let is_permitted = |host: &Host| {
         egress.iter().any(|most| match &most.value {
             Allow::Host(most) => most.host.covers(host),
-            Allow::Registry(kind) => entries(public_hosts(*kind)).any(|it| it.covers(host)),
+            // Which host that is differs from machine to machine.
+            Allow::Registry(_) => false,
         })
     };
     let mut hits = Vec::new();

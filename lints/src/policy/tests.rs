@@ -55,12 +55,11 @@ fn a_template_of_the_same_name_is_not_the_required_one() {
 
 #[test]
 fn a_banned_host_is_found_on_every_way_to_it() {
-    let rules = r#"ban host="a.paste.example"; ban host="10.1.0.0/16"; ban host="python.example""#;
+    let rules = r#"ban host="a.paste.example"; ban host="10.1.0.0/16""#;
     for case in [
         r#"network { allow "*.paste.example" }"#,
         r#"network { allow "198.0.0.0/8" }"#,
         r#"network { allow "wiki.example" address="10.0.0.0/8" }"#,
-        r#"network { allow registry=python }"#,
         r#"network { forward db host="10.1.2.3:5432" port=5432 }"#,
         r#"image { step s { run make; allow "a.paste.example" } }"#,
         r#"image { from "a.paste.example/base" }"#,
@@ -177,7 +176,7 @@ fn a_host_in_an_agents_settings_is_judged() {
     }
     let egress = r#"egress { allow "*.vendor.example" methods=GET; allow registry=python }"#;
     assert_eq!(breach(&allow("WebFetch(domain:docs.vendor.example)"), egress), None);
-    assert_eq!(breach(&domain("python.example"), egress), None);
+    assert_eq!(breach(&domain("python.example"), egress), Some(Error));
     assert_eq!(breach(&allow("WebFetch"), egress), Some(Error));
     assert_eq!(breach(&domain("${HOST}"), ban), Some(Warning));
 }

@@ -79,6 +79,18 @@ impl HostLimits {
         })
     }
 
+    /// For an address of the machine's own choosing, which only a `ban` limits.
+    pub fn check_source(&self, url: &Url) -> Result<()> {
+        let host = url.host_str().and_then(|host| Host::parse(host).ok());
+        let is_banned = |host: &Host| self.banned.iter().any(|place| place.covers(host, Port::Any));
+        host.filter(is_banned).map_or(Ok(()), |host| {
+            Err(Error::input(format!(
+                "a source of this machine is at {host}, which a policy's `ban` covers"
+            ))
+            .help("name another source with its ENVC_SOURCE_ setting, or ask the policy's owners"))
+        })
+    }
+
     /// For what a name resolves to, which a `deny` may cover too.
     pub fn check_addresses(&self, addresses: &[IpAddr], port: u16) -> Result<()> {
         let mut hosts = addresses.iter().map(|address| Host::Range(address.to_canonical().into()));

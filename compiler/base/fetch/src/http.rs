@@ -162,6 +162,7 @@ impl Http {
 
     /// A request with the address's login, for [`send`].
     pub fn request(&self, method: Method, address: &Address) -> Result<RequestBuilder, Error> {
+        self.settings.hosts.check_source(&address.url)?;
         let timeout = self.stall_timeout;
         tracing::debug!("waiting for {method} {address}, which may stall for up to {timeout:?}");
         let (client, mut url) = (self.client(address, None)?, address.url.clone());

@@ -127,7 +127,6 @@ impl<'a> Builder<'a> {
                 let node = if policy.sources.is_some() { "sources" } else { "egress" };
                 settings.hosts.permit_only(node, &limit.value);
             }
-            policy.banned_hosts().for_each(|host| settings.hosts.ban(host));
         }
         settings
     }

@@ -78,6 +78,7 @@ impl Locked<'_> {
                 };
             sources.iter_mut().for_each(|source| close_scopes(source, &closed_scopes));
             sources.extend(scope_sources);
+            sources.iter().try_for_each(|source| self.settings.hosts.check_source(source))?;
             all.registries.push((registry, sources));
             all.variables.extend(variables.into_iter().map(|(name, value)| (name.into(), value)));
         }

@@ -75,7 +75,8 @@ impl Image {
 
 fn read_layer(path: &Path) -> BTreeMap<String, Entry> {
     let mut entries = BTreeMap::new();
-    let mut archive = tar::Archive::new(flate2::read::GzDecoder::new(File::open(path).unwrap()));
+    let mut archive =
+        tar::Archive::new(flate2::read::MultiGzDecoder::new(File::open(path).unwrap()));
     for entry in archive.entries().unwrap() {
         let mut entry = entry.unwrap();
         let name = String::from_utf8_lossy(&entry.path_bytes()).trim_end_matches('/').to_owned();

@@ -9,6 +9,13 @@ fn locked_project() -> Project {
 }
 
 #[test]
+fn a_source_at_a_banned_host_is_not_asked() {
+    let project = Project::tool();
+    project.write("envc.policy.kdl", "envc 1\npolicy { ban host=\"127.0.0.1\" }\n");
+    project.envc("lock").fails(2, &["a source of this machine", "`ban` covers"]);
+}
+
+#[test]
 fn the_lock_is_the_same_behind_every_mirror() {
     let mut project = locked_project();
     let lock = project.lock();

@@ -152,7 +152,7 @@ fn killing_envc_kills_the_script_and_the_next_build_clears_up() {
     let mut build = project.program(ENVC).arg("build").stderr(Stdio::null()).spawn().unwrap();
     assert!(eventually(is_running));
     let scratch = project.shell(
-        "dirname $(grep -l '^Package: slow' $ENVC_STORE/v1/tmp/*/root/var/lib/dpkg/tmp.ci/control)",
+        "dirname $(grep -l '^Package: slow' $ENVC_STORE/v1/tmp/*/.tmp*/root/var/lib/dpkg/tmp.ci/control)",
     );
     let scratch = PathBuf::from(scratch.succeeds().stdout.trim());
     build.kill().unwrap();

@@ -160,10 +160,13 @@ impl Project<'_> {
         let approve = move |environment: &Environment, pending: usize| {
             approval.obtain_for_steps(environment, pending, &selection.repository(), machine)
         };
+        let mut settings = FetchSettings { offline, ..machine.fetch_settings()? };
+        let banned = selection.policies.iter().flat_map(|policy| policy.banned_hosts());
+        banned.for_each(|host| settings.hosts.ban(host));
         Ok(Builder {
             selection,
             store,
-            settings: FetchSettings { offline, ..machine.fetch_settings()? },
+            settings,
             limits: machine.build_limits()?,
             platform,
             mode: match (locked, offline) {

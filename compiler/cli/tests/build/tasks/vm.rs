@@ -70,7 +70,7 @@ pub(super) fn assert_qemu_and_its_helpers_have_none_of_the_users_files(envc: u32
     let run_folder = "agent.sock audit.sock config.json files.sock rootfs";
     let expected = [
         ("envc-monitor", run_folder),
-        ("envc-files", "etc run workspace"),
+        ("envc-files", "etc home run workspace"),
         ("qemu-system", run_folder),
     ];
     assert_eq!(seen, expected.map(|(kind, root)| format!("{kind}: {root}\n0000000000000000\n2\n")));
