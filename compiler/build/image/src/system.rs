@@ -2,7 +2,8 @@
 //!
 //! Packages are unpacked into spool files, which nothing changes afterwards. So the layers of
 //! package files can be compressed from the spools while the packages are installed on disk and
-//! their scripts run. A script waits only for the packages that come before it. What the disk then has that those layers lack is the last layer.
+//! their scripts run. A script waits only for the packages that come before it. What the disk
+//! then has that those layers lack is the last layer.
 
 use std::panic::resume_unwind;
 use std::path::Path;

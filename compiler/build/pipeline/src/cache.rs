@@ -33,9 +33,9 @@ impl Builder<'_> {
             return Ok(None);
         };
         let (reference, digest) = (Reference::parse(&cache.reference)?, image.manifest.digest);
-        let repository =
-            Client::new(self.store, &self.settings).repository(&reference, Access::Pull);
-        Ok(self.is_pushed(image, &reference).then(|| format!("{}@{digest}", repository.name())))
+        Ok(self
+            .is_pushed(image, &reference)
+            .then(|| format!("{}@{digest}", reference.repository())))
     }
 
     /// `None` means that the image must be built.

@@ -8,7 +8,7 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use envc_sandbox::Owners;
-use envc_store::{Digest, Hashing, Store};
+use envc_store::{Hashing, Store};
 
 use super::snapshot::{Reading, Snapshot};
 use crate::disk::Disk;
@@ -112,8 +112,8 @@ impl<'a> Spare<'a> {
     fn names(&self, layers: &[Layer]) -> io::Result<Vec<String>> {
         let (mut all, boot) = (Hashing::new(io::sink()), fs::read_to_string(BOOT_ID)?);
         writeln!(all, "{} {boot} {:?}", env!("CARGO_PKG_VERSION"), self.owners.ids())?;
-        let name = |layer: &Layer| writeln!(all, "{}", layer.diff_id).map(|()| all.digest());
-        layers.iter().map(name).map(|digest| digest.map(|it: Digest| it.hex())).collect()
+        let name = |layer: &Layer| writeln!(all, "{}", layer.diff_id).map(|()| all.digest().hex());
+        layers.iter().map(name).collect()
     }
 }
 
