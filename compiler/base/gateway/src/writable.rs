@@ -37,7 +37,8 @@ impl WritablePaths {
                     new += &(line + "\n");
                 }
             }
-            file.write_all(new.as_bytes())
+            file.write_all(new.as_bytes())?;
+            if new.is_empty() { Ok(()) } else { file.sync_data() }
         };
         append().could_not(format_args!("write {}", record.display()))
     }

@@ -26,10 +26,11 @@ pub fn draft_of(path: &Path) -> io::Result<NamedTempFile> {
     claim(builder.prefix(PREFIX), folder)
 }
 
-/// Readers see the old file or the new, never a part.
+/// Readers see the old file or the new, never a part, even after a loss of power.
 pub fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let mut draft = draft_of(path)?;
     draft.as_file_mut().write_all(bytes)?;
+    draft.as_file().sync_data()?;
     Ok(draft.persist(path).map(drop)?)
 }
 

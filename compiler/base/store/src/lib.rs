@@ -44,6 +44,11 @@ pub fn read_start(input: impl Read, limit: u64) -> io::Result<Vec<u8>> {
     input.take(limit).read_to_end(&mut bytes).map(|_| bytes)
 }
 
+/// Names this run of the machine. What an earlier one wrote and did not sync may be incomplete.
+pub fn boot_id() -> io::Result<String> {
+    Ok(fs::read_to_string("/proc/sys/kernel/random/boot_id")?.trim().into())
+}
+
 pub struct Store {
     root: PathBuf,
     versioned: PathBuf,

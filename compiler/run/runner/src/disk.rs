@@ -9,6 +9,8 @@ use std::path::{Path, PathBuf};
 pub(crate) use envc_sandbox::present;
 
 const LARGEST_READ: u64 = 256 << 20;
+/// Syncing more files one by one takes longer than syncing their whole file system.
+const MOST_SYNCS: usize = 256;
 
 /// The names in a folder, which need not exist.
 pub(crate) fn names(folder: &Path) -> io::Result<Vec<OsString>> {
@@ -55,6 +57,23 @@ pub(crate) fn remove(path: &Path) -> io::Result<()> {
         Some(_) => fs::remove_dir_all(path)
             .or_else(|_| walk(path, |_, _| Ok(true)).and_then(|()| fs::remove_dir_all(path))),
     }
+}
+
+/// Waits until the content of each file below `root` is on the disk.
+pub(crate) fn sync(root: &Path) -> io::Result<()> {
+    let mut files = Vec::new();
+    walk(root, |path, found| {
+        files.extend(found.is_file().then(|| path.to_owned()));
+        Ok(files.len() <= MOST_SYNCS)
+    })?;
+    match files.len() > MOST_SYNCS {
+        true => sync_file_system(root),
+        false => files.iter().try_for_each(|file| fs::File::open(file)?.sync_data()),
+    }
+}
+
+pub(crate) fn sync_file_system(folder: &Path) -> io::Result<()> {
+    Ok(rustix::fs::syncfs(fs::File::open(folder)?)?)
 }
 
 /// `root/relative`, if no link is on the way there.

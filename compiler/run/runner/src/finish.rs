@@ -44,7 +44,8 @@ pub(crate) fn finish(
         if let Err(error) = rearmed.and_then(hand_off) {
             outcome.refuse(error);
         }
-        match handoff::collect(&clone.work, &plan.collect, &task.folder.join("collected")) {
+        let collected = task.folder.join("collected");
+        match handoff::collect(&clone.work, &plan.collect, &collected) {
             Ok(collected) => outcome.collected = collected,
             Err(error) => outcome.left_behind.push(error.message),
         }
@@ -53,6 +54,10 @@ pub(crate) fn finish(
                 .and_then(|()| ignored::save(&mut outcome.ignored, &clone.work, &saved_files))
         {
             outcome.left_behind.push(format!("could not save the ignored files: {cause}"));
+        }
+        // These are copies, and their originals go with the clone.
+        if let Err(cause) = disk::sync(&saved_files).and_then(|()| disk::sync(&collected)) {
+            outcome.left_behind.push(format!("could not write the saved files: {cause}"));
         }
         outcome.mask(&plan.secrets);
         let branch = outcome.branch.as_ref().map_or(&plan.branch, |(name, _)| name);
@@ -68,9 +73,13 @@ pub(crate) fn finish(
     let disarmed = kept.as_ref().map_or(Ok(()), |clone| {
         // Root has given it to an engine's guest, and git distrusts another's repository.
         let reclaim = || envc_sandbox::give(&clone.work, (0, 0));
-        disarm::disarm(clone).and_then(|()| if is_real_root() { reclaim() } else { Ok(()) })
+        disarm::disarm(clone)?;
+        if is_real_root() {
+            reclaim()?;
+        }
+        disk::sync_file_system(&task.folder)
     });
-    plan.clone = kept;
+    (plan.clone, plan.boot_id) = (kept, None);
     // Files that outlast the clone can bring a secret to a later run.
     if !is_kept && plan.keep.is_empty() && !saved_files.exists() {
         plan.secrets = Fingerprints::default();

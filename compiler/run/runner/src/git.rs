@@ -14,6 +14,9 @@ use envc_error::{Context, Error, Result};
 const SETTINGS: [&str; 6] =
     ["-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false", "-c", "gc.auto=0"];
 
+/// By default git leaves a new ref to the kernel, and a loss of power then leaves it empty.
+const DURABLY: [&str; 2] = ["-c", "core.fsync=pack,pack-metadata,reference"];
+
 /// Takes revisions on its standard input.
 pub(crate) const PACK: [&str; 4] = ["pack-objects", "--quiet", "--revs", "--stdout"];
 
@@ -21,17 +24,18 @@ pub(crate) const PACK: [&str; 4] = ["pack-objects", "--quiet", "--revs", "--stdo
 pub(crate) struct Git {
     folder: PathBuf,
     variables: Vec<(&'static str, OsString)>,
+    settings: &'static [&'static str],
 }
 
 impl Git {
     /// In the user's own repository, with the user's settings.
     pub(crate) fn user(folder: &Path) -> Self {
-        Self { folder: folder.into(), variables: Vec::new() }
+        Self { folder: folder.into(), variables: Vec::new(), settings: &[] }
     }
 
     /// The same, named by its git directory, so that git cannot find another repository above it.
     pub(crate) fn directory(directory: &Path) -> Self {
-        Self::user(directory).with("GIT_DIR", directory)
+        Self { settings: &DURABLY, ..Self::user(directory) }.with("GIT_DIR", directory)
     }
 
     /// In a git directory of envc's, with none of the user's settings, so that no filter is defined.
@@ -61,7 +65,7 @@ impl Git {
             }
         }
         tracing::debug!("running git {}", arguments[0]);
-        command.current_dir(&self.folder).args(SETTINGS).args(arguments);
+        command.current_dir(&self.folder).args(SETTINGS).args(self.settings).args(arguments);
         command
             .env("GIT_NO_LAZY_FETCH", "1")
             .env("GIT_OPTIONAL_LOCKS", "0")

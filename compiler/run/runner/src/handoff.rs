@@ -73,6 +73,10 @@ pub(crate) fn hand_off_changes(
     let repository = clone.origin.locate(|git| clone.shares_history_with(git));
     clone.borrow_from(repository.as_deref()).could_not("read the clone's objects")?;
     let tip = capture::capture_changes(clone, changes, plan, outcome)?;
+    // The branch has uncommitted work from an earlier hand-off, which these commits would undo.
+    if plan.has_lost_machine() && !outcome.left_behind.is_empty() && successive::has_any(clone)? {
+        return Ok(());
+    }
     // Work that was handed off and then undone must leave the branch again.
     let tip = tip.or(successive::has_any(clone)?.then(|| clone.start.clone()));
     tip.map_or(Ok(()), |tip| accept(clone, repository.as_deref(), tip, plan, outcome))
@@ -164,6 +168,7 @@ pub(crate) fn accept(
     } else {
         (deliver::deliver(clone, &host, &tip, &plan.branch, earlier)?, tip)
     };
+    deliver::make_durable(repository, &branch.0).could_not("write the branch to the disk")?;
     outcome.branch = Some(branch);
     outcome.commits = Some(commits.len());
     outcome.moved_to =

@@ -127,6 +127,7 @@ fn attempt(
         launch.command = [&running.runtime[..], &["run".into(), CONTAINER.into()]].concat();
         let control = Control::open(&task.folder)?;
         task.record.running = Some(running);
+        task.record.plan.boot_id = Some(envc_store::boot_id().could_not("read the boot id")?);
         task.save()?;
         if let Some(code) = supervisor.interruption() {
             return Ok(code);

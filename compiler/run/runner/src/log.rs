@@ -138,8 +138,11 @@ impl Log {
         writer.append(line)
     }
 
+    /// Syncs the log, or a loss of power would make it look cut short against this hash.
     pub(crate) fn end(&self) -> String {
-        locked(&self.0).last.clone()
+        let writer = locked(&self.0);
+        _ = writer.file.sync_data();
+        writer.last.clone()
     }
 }
 

@@ -104,6 +104,16 @@ pub(crate) struct Plan {
     #[serde(default)]
     pub had_logins: Vec<PathBuf>,
     pub cgroups: Vec<PathBuf>,
+    /// The machine's, when the guest started.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub boot_id: Option<String>,
+}
+
+impl Plan {
+    /// Whether the machine went down under the guest, which may have cut its newest files short.
+    pub(crate) fn has_lost_machine(&self) -> bool {
+        self.boot_id.is_some() && self.boot_id != envc_store::boot_id().ok()
+    }
 }
 
 /// What `envc exec` needs.

@@ -16,7 +16,6 @@ use crate::shortcuts::{self, TREES};
 use crate::{Cache, Layer, layer};
 
 const ROOT: &str = "root";
-const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
 
 /// The folder in which this process has a tree.
 pub(crate) struct Spare<'a> {
@@ -110,7 +109,7 @@ impl<'a> Spare<'a> {
     /// The snapshot's name after each layer. A spare is not synced to disk, so it serves only until
     /// the machine restarts.
     fn names(&self, layers: &[Layer]) -> io::Result<Vec<String>> {
-        let (mut all, boot) = (Hashing::new(io::sink()), fs::read_to_string(BOOT_ID)?);
+        let (mut all, boot) = (Hashing::new(io::sink()), envc_store::boot_id()?);
         writeln!(all, "{} {boot} {:?}", env!("CARGO_PKG_VERSION"), self.owners.ids())?;
         let name = |layer: &Layer| writeln!(all, "{}", layer.diff_id).map(|()| all.digest().hex());
         layers.iter().map(name).collect()

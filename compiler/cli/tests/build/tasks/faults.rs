@@ -83,3 +83,31 @@ fn a_guest_that_fills_the_disk_loses_no_work() {
         assert_eq!(host.output("git show agent/t:src/a agent/t:src/b"), "t\nt\n");
     });
 }
+
+/// The suite of machines cuts a real VM's power. This plays the next boot.
+#[test]
+#[ignore = "needs root, runc and the Debian archive"]
+fn after_a_restart_nothing_that_may_be_incomplete_is_used() {
+    in_places("root:runc", "", |host| {
+        // An image of its own, since its tree is spoilt.
+        host.edit(
+            "envc.kdl",
+            "step folders",
+            r#"step own { run "echo whole > /own" }; step folders"#,
+        );
+        host.commit();
+        let mut task =
+            host.start("echo 1 > src/a; git commit -qam one; : > src/b; echo up; sleep 600");
+        task.kill().and_then(|()| task.wait()).unwrap();
+        host.output(
+            r#"sed -i 's/"boot_id": ".*"/"boot_id": "earlier"/' ../state/v1/tasks/t/task.json
+            for own in $ENVC_STORE/v1/artifacts/root-*/*/own; do : > $own; ln -sfn earlier ${own%/own}.unsynced; done"#,
+        );
+        assert!(host.list_once_none_runs().stdout.contains("kept"));
+        assert_eq!(host.output("git show agent/t:src/a agent/t:src/b"), "1\ntwo\n");
+
+        let resumed = host.task_with("--task t --resume", "cat /own; echo 2 > src/b").succeeds();
+        assert_eq!(resumed.stdout, "whole\n");
+        assert_eq!(host.output("git show agent/t:src/b"), "2\n");
+    });
+}

@@ -17,6 +17,9 @@ use crate::git::{Git, as_path, items};
 use crate::record::{Outcome, Plan};
 use crate::workspace::{Changes, PrivateClone};
 
+const CUT_SHORT: &str =
+    "the machine went down, so uncommitted changes may be incomplete: check them for emptied files";
+
 /// Every file and link, from the root of a clone.
 pub(super) type Files = BTreeMap<PathBuf, Stamp>;
 
@@ -43,7 +46,7 @@ pub(super) fn capture_changes(
     let setup = SetupProducts::read(clone).could_not("read what `setup` made")?;
     outcome.ignored.clear();
     let capture = Capture { clone, within: Path::new(""), changes, setup: &setup, outcome };
-    let (git, tip) = capture.run(files)?;
+    let (git, tip) = capture.run(files, plan.has_lost_machine())?;
     if tip == clone.start {
         return Ok(None);
     }
@@ -104,15 +107,20 @@ pub(super) struct Capture<'a> {
 }
 
 impl Capture<'_> {
-    /// Returns the tip, and a git that has it.
-    fn run(mut self, mut files: Files) -> Result<(Git, String)> {
+    /// Returns the tip, and a git that has it. A hash proves a commit whole, and nothing does that
+    /// for other files, so those that `may_be_cut_short` stay in the clone.
+    fn run(mut self, mut files: Files, may_be_cut_short: bool) -> Result<(Git, String)> {
         let clone = self.clone;
         clone.submodules.iter().try_for_each(|submodule| self.submodule(submodule, &mut files))?;
         let git = quarantine::untrusted_git(clone).could_not("read the clone's objects")?;
         let mut guest = GuestGit::read(clone).could_not("read the clone's refs")?;
         guest.fetched.extend(sync::given(clone)?.into_iter().map(|it| it.shown));
         let head = guest.head.as_ref().unwrap_or(&clone.start);
-        let (tip, others) = leftovers::commit(&mut self, &git, head, files)?;
+        let (mut tip, others) = leftovers::commit(&mut self, &git, head, files)?;
+        if may_be_cut_short && tip != *head {
+            self.leave_behind(CUT_SHORT);
+            tip.clone_from(head);
+        }
         guest.problems.iter().for_each(|problem| self.leave_behind(problem));
         self.account_for_refs(&git, &guest, &tip);
         self.account_for_files(&git, others)?;
@@ -142,7 +150,7 @@ impl Capture<'_> {
             return Ok(());
         }
         let capture = Capture { clone, within: &within, changes, setup, outcome: self.outcome };
-        if capture.run(own)?.1 != clone.start {
+        if capture.run(own, false)?.1 != clone.start {
             self.leave_behind(&format!("the submodule `{}` has changes", path.display()));
         }
         Ok(())

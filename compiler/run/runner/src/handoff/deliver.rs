@@ -1,6 +1,8 @@
 //! The last step: some objects and one ref reach the user's repository.
 
-use std::io::Seek;
+use std::fs::File;
+use std::io::ErrorKind::{InvalidInput, NotADirectory, NotFound};
+use std::io::{self, Seek};
 use std::path::Path;
 
 use envc_error::{Context, Error, Result};
@@ -94,6 +96,22 @@ pub(super) fn send_objects(clone: &PrivateClone, host: &Git, tip: &str) -> Resul
     pack.rewind().could_not("pack the work")?;
     host.read(&["index-pack", "--stdin"], pack)?;
     if has_base { Ok(()) } else { is_whole(tip).map(drop) }
+}
+
+/// The clone is about to go, and may be on another disk. git syncs files, but not their folders.
+pub(super) fn make_durable(repository: &Path, branch: &str) -> io::Result<()> {
+    let name = Path::new("refs/heads").join(branch);
+    let places = name.ancestors().take_while(|it| *it != Path::new("refs"));
+    for place in places.chain(["objects/pack", "reftable"].map(Path::new)) {
+        // Only one of the two ways to store refs is in use, and not every file system syncs folders.
+        match File::open(repository.join(place)).and_then(|it| it.sync_all()) {
+            Err(cause) if ![NotFound, NotADirectory, InvalidInput].contains(&cause.kind()) => {
+                return Err(cause);
+            }
+            _ => {}
+        }
+    }
+    Ok(())
 }
 
 /// With no repository to take it, the branch and all its history become one file.

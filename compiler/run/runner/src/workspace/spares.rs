@@ -142,7 +142,7 @@ fn in_transit(clone: &PrivateClone) -> PathBuf {
 }
 
 fn boot() -> io::Result<String> {
-    Ok(fs::read_to_string("/proc/sys/kernel/random/boot_id")?.trim().to_owned() + ".")
+    Ok(envc_store::boot_id()? + ".")
 }
 
 fn kind(clone: &PrivateClone, recipe: &Recipe, rules: &Rules) -> io::Result<String> {
