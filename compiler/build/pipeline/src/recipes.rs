@@ -19,7 +19,7 @@ use crate::{Locked, inputs};
 
 /// A client chooses files for the toolchain that runs it, so the base and `conda` count too.
 pub(crate) fn fingerprint(recipe: &Recipe, locked: &Locked, store: &Store) -> Result<Digest> {
-    let Recipe { inputs: _, needs_all_files: _, folder, run, allow } = recipe;
+    let Recipe { inputs: _, needs_all_files: _, equip: _, folder, run, allow } = recipe;
     let mut contents = Vec::new();
     for file in existing_inputs(recipe, &root(locked)?)? {
         contents.extend(inputs::read(&file, &file.path, store)?);
@@ -85,7 +85,7 @@ pub(crate) fn rehearsal(
             files.insert(name.to_string_lossy().into_owned(), path);
         }
     }
-    lines.extend(recipe.run.iter().cloned());
+    lines.extend(recipe.equip.iter().chain(&recipe.run).cloned());
     let mut variables = crate::building::variables(locked.environment);
     variables.insert(OUTPUT_VARIABLE.into(), REHEARSAL_OUTPUT.into());
     let title = format!("the resolution of `{}`", line.lock_file.path);

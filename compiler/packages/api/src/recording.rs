@@ -19,6 +19,8 @@ pub struct Recipe {
     pub needs_all_files: bool,
     /// Where they start, from the repository's root.
     pub folder: String,
+    /// These come before `run`, and only get its programs ready. They never make the lock stale.
+    pub equip: Vec<String>,
     /// Each runs in its own `sh -e`, as root.
     pub run: Vec<String>,
     /// Other hosts that the project's files name, such as that of a git dependency.

@@ -77,6 +77,7 @@ test -f Cargo.lock || {{ echo 'name the Cargo.toml of the whole workspace' >&2; 
 cat Cargo.lock >\"${OUTPUT_VARIABLE}\""
     );
     Ok(Recipe {
+        equip: Vec::new(),
         inputs: Vec::from_iter(project.inputs),
         // Cargo refuses a package whose source files it cannot find.
         needs_all_files: true,

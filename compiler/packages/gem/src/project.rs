@@ -45,6 +45,7 @@ pub(crate) fn recipe(repository: &Path, folder: &str, name: &str) -> Result<Opti
         Some(HostAccess { git: Some(GitAccess::Fetch), ..plain })
     });
     Ok(Some(Recipe {
+        equip: Vec::new(),
         inputs: inputs.iter().map(|name| below(folder, name)).collect(),
         needs_all_files: true,
         folder: folder.into(),

@@ -19,6 +19,16 @@ pub(crate) struct PythonPlatform {
     tags: BTreeMap<String, usize>,
 }
 
+#[derive(Clone, Copy)]
+pub(crate) enum CLibrary {
+    /// The N of 2.N.
+    Glibc(u64),
+    /// 1.2, which Alpine has had since 3.13.
+    Musl,
+    /// Only pure wheels fit.
+    Unknown,
+}
+
 /// What a wheel's file name says.
 pub(crate) struct WheelName<'a> {
     pub(crate) package: String,
@@ -28,13 +38,12 @@ pub(crate) struct WheelName<'a> {
 }
 
 impl PythonPlatform {
-    /// `version` is three numbers, `abi_flags` is as in `sys.abiflags`, and `glibc` is the N of
-    /// 2.N. With no glibc, only pure wheels fit.
+    /// `version` is three numbers, and `abi_flags` is as in `sys.abiflags`.
     pub(crate) fn new(
         version: &str,
         abi_flags: &str,
         architecture: &str,
-        glibc: Option<u64>,
+        library: CLibrary,
     ) -> Result<Self> {
         let unknown = || {
             Error::input(format!("`{version}` is not a version of Python 3"))
@@ -58,8 +67,12 @@ impl PythonPlatform {
             sys_platform: "linux",
         };
         let markers = markers.try_into().map_err(|_| unknown())?;
-        let tags = tags(minor, abi_flags, &platforms(machine, glibc)).into_iter().zip(0..);
-        Ok(Self { version: parsed, machine, markers, tags: tags.collect() })
+        let mut tags = tags(minor, abi_flags, &platforms(machine, library));
+        if matches!(library, CLibrary::Musl) {
+            // Unlike pip's order. An image that has a pure wheel must keep its digest.
+            tags.sort_by_key(|tag| !tag.ends_with("-any"));
+        }
+        Ok(Self { version: parsed, machine, markers, tags: tags.into_iter().zip(0..).collect() })
     }
 
     pub(crate) fn meets(&self, marker: &MarkerTree, extras: &[ExtraName]) -> bool {
@@ -117,8 +130,16 @@ impl<'a> WheelName<'a> {
     }
 }
 
-fn platforms(machine: &str, glibc: Option<u64>) -> Vec<String> {
-    let Some(newest) = glibc else { return Vec::new() };
+fn platforms(machine: &str, library: CLibrary) -> Vec<String> {
+    let names = match library {
+        CLibrary::Glibc(newest) => manylinux(newest),
+        CLibrary::Musl => Vec::from_iter((0..=2).rev().map(|minor| format!("musllinux_1_{minor}"))),
+        CLibrary::Unknown => return Vec::new(),
+    };
+    names.into_iter().chain(["linux".into()]).map(|name| format!("{name}_{machine}")).collect()
+}
+
+fn manylinux(newest: u64) -> Vec<String> {
     let names = (5..=newest.min(200)).rev().flat_map(|minor| {
         let older_name = match minor {
             17 => Some("manylinux2014"),
@@ -128,7 +149,7 @@ fn platforms(machine: &str, glibc: Option<u64>) -> Vec<String> {
         };
         [format!("manylinux_2_{minor}")].into_iter().chain(older_name.map(String::from))
     });
-    names.chain(["linux".into()]).map(|name| format!("{name}_{machine}")).collect()
+    names.collect()
 }
 
 fn tags(minor: u64, abi_flags: &str, platforms: &[String]) -> Vec<String> {

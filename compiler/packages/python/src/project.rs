@@ -13,7 +13,7 @@ use envc_store::Digest;
 use serde::{Deserialize, Serialize};
 
 use crate::index::Named;
-use crate::platform::PythonPlatform;
+use crate::platform::{CLibrary, PythonPlatform};
 use crate::syntax;
 pub(crate) use select::{Selected, select};
 
@@ -99,8 +99,8 @@ impl Project {
             return !self.needs_resolving;
         }
         let versions = (6..=20).flat_map(|minor| [0, 99].map(|patch| format!("3.{minor}.{patch}")));
-        let targets =
-            versions.filter_map(|it| PythonPlatform::new(&it, "", architecture, None).ok());
+        let targets = versions
+            .filter_map(|it| PythonPlatform::new(&it, "", architecture, CLibrary::Unknown).ok());
         let needed = Vec::from_iter(targets.filter_map(|target| self.pins(&target).ok()));
         needed.is_empty() || needed.iter().any(|pins| !pins.iter().any(|pin| is_source(pin.files)))
     }

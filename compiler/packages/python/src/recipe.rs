@@ -24,6 +24,9 @@ const SCRIPTS: [(&str, &str); 6] = [
     ("locks", include_str!("../scripts/locks.py")),
     ("manifests", include_str!("../scripts/manifests.py")),
 ];
+const MUSL_UV: &str = include_str!("../scripts/musl_uv.py");
+const LACKS_UV_ON_MUSL: &str =
+    "{ ! command -v uv && command -v python3 && ls /lib/ld-musl-*.so.1; } >/dev/null 2>&1";
 const FIND_PYTHON: &str = "command -v python3 >/dev/null || { echo 'the image has no `python3` on \
     its PATH; add `apt python3 python3-venv` or `conda python`'; exit 1; }";
 
@@ -50,6 +53,7 @@ pub(crate) fn of(files: &[&RepositoryFile]) -> Result<Recipe> {
     run.extend(SCRIPTS.map(|(name, text)| format!("cat >{FOLDER}/{name}.py <<'END'\n{text}END")));
     let paths = Vec::from_iter(files.iter().map(|file| shell_quoted(&file.path)));
     run.push(format!("python3 {FOLDER}/lock.py {}", paths.join(" ")));
+    let equip = vec![format!("if {LACKS_UV_ON_MUSL}; then python3 - <<'END'\n{MUSL_UV}END\nfi")];
     let (allow, inputs) = (survey.access(), Vec::from_iter(survey.inputs));
-    Ok(Recipe { inputs, needs_all_files: true, folder: String::new(), run, allow })
+    Ok(Recipe { inputs, needs_all_files: true, folder: String::new(), equip, run, allow })
 }

@@ -8,7 +8,7 @@ use envc_schema::model::{Platform, Registry, Tool};
 use envc_store::Digest;
 
 use crate::index::Index;
-use crate::platform::PythonPlatform;
+use crate::platform::{CLibrary, PythonPlatform};
 use crate::resolve::resolve;
 
 /// Assumed of a base image whose glibc is not in the lock. The build checks it.
@@ -59,8 +59,12 @@ impl PythonRequest {
         locked: &[LockedPackage],
     ) -> Result<Vec<LockedPackage>> {
         let LockedPython { version, abi_flags, glibc, .. } = &self.python;
-        let target =
-            PythonPlatform::new(version, abi_flags, self.platform.architecture(), Some(*glibc))?;
+        let target = PythonPlatform::new(
+            version,
+            abi_flags,
+            self.platform.architecture(),
+            CLibrary::Glibc(*glibc),
+        )?;
         let (index, mut lines) = (Index::new(fetcher), Vec::new());
         for tool in &self.tools {
             lines.extend(resolve(&index, &target, tool, locked).map_err(|e| e.about(&tool.name))?);

@@ -9,7 +9,7 @@ use url::Url;
 
 use super::lines::{self, Origin, RELOCK};
 use crate::index::{Index, Named};
-use crate::platform::PythonPlatform;
+use crate::platform::{CLibrary, PythonPlatform};
 
 #[derive(Deserialize)]
 struct Report {
@@ -53,8 +53,9 @@ pub(crate) fn lines(
     let report: Report = serde_json::from_slice(output).map_err(|error| {
         Error::outside(format!("the resolution's result cannot be read: {error}")).help(RELOCK)
     })?;
-    let target =
-        PythonPlatform::new(&report.python, &report.abi_flags, architecture, report.glibc)?;
+    // No other library has wheels, and the build checks each wheel against the real one.
+    let library = report.glibc.map_or(CLibrary::Musl, CLibrary::Glibc);
+    let target = PythonPlatform::new(&report.python, &report.abi_flags, architecture, library)?;
     let mut all = Vec::new();
     for package in &report.packages {
         all.push((lines::INSTALLED.to_owned(), package));

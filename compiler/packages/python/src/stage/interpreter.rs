@@ -3,7 +3,7 @@
 use envc_error::{Error, Result};
 use envc_image::{Command, Tree};
 
-use crate::platform::PythonPlatform;
+use crate::platform::{CLibrary, PythonPlatform};
 
 const ADD_ONE: &str = "add `apt python3 python3-venv` or `conda python` to the image";
 
@@ -52,9 +52,15 @@ impl Interpreter {
         };
         let glibc =
             libc.strip_prefix("glibc 2.").and_then(|rest| rest.split('.').next()?.parse().ok());
+        let has_musl = |machine| tree.file(format!("lib/ld-musl-{machine}.so.1")).is_some();
+        let c_library = match glibc {
+            Some(minor) => CLibrary::Glibc(minor),
+            None if ["x86_64", "aarch64"].into_iter().any(has_musl) => CLibrary::Musl,
+            None => CLibrary::Unknown,
+        };
         let short = version.rsplit_once('.').map_or(version, |(short, _)| short);
         Ok(Self {
-            target: PythonPlatform::new(version, abi_flags, tree.architecture(), glibc)?,
+            target: PythonPlatform::new(version, abi_flags, tree.architecture(), c_library)?,
             program: real.into(),
             name: format!("python{short}{}", if abi_flags.contains('t') { "t" } else { "" }),
             library: library.into(),

@@ -15,7 +15,7 @@ use envc_store::Store;
 use tempfile::TempDir;
 
 use crate::index::Index;
-use crate::platform::PythonPlatform;
+use crate::platform::{CLibrary, PythonPlatform};
 use crate::project::{Project, select};
 
 /// A repository, a store and an index.
@@ -27,7 +27,7 @@ struct Bench {
 }
 
 fn target() -> PythonPlatform {
-    PythonPlatform::new("3.12.4", "", "amd64", Some(36)).unwrap()
+    PythonPlatform::new("3.12.4", "", "amd64", CLibrary::Glibc(36)).unwrap()
 }
 
 fn root(site: &Site, format: &str) -> Address {

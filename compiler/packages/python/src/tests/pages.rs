@@ -59,6 +59,24 @@ fn wheels_are_preferred_in_pips_order() {
 }
 
 #[test]
+fn on_musl_a_native_wheel_is_for_musl_and_comes_after_a_pure_one() {
+    let target = PythonPlatform::new("3.12.4", "", "amd64", CLibrary::Musl).unwrap();
+    let fitting = [
+        "py3-none-any",
+        "cp312-cp312-musllinux_1_2_x86_64",
+        "cp312-cp312-musllinux_1_1_x86_64",
+        "cp312-cp312-linux_x86_64",
+        "cp39-abi3-musllinux_1_2_x86_64",
+    ];
+    let others = ["cp312-cp312-manylinux1_x86_64", "cp312-cp312-musllinux_1_2_aarch64"];
+    let name = |tag: &&str| format!("a-1-{tag}.whl");
+    for first in 0..=fitting.len() {
+        let files = others.iter().chain(fitting[first..].iter().rev()).map(name);
+        assert_eq!(target.best(files, |file| file), fitting.get(first).map(name));
+    }
+}
+
+#[test]
 fn a_name_that_a_private_index_has_is_never_asked_of_the_default_one() {
     let private = Bench::new(&[Wheel::new("ours", "1")]);
     let public = Bench::new(&[Wheel::new("ours", "99"), Wheel::new("theirs", "1")]);
