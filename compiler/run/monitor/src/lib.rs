@@ -8,6 +8,8 @@
 //! - The *relay* is for a container that shares no file with envc. It joins the streams of an
 //!   `exec` to the guest init, and the `link` over them carries the line and copies of the files.
 //!
+//! The *mapper* is for runc and crun, and gives an ordinary user's guest its ids.
+//!
 //! The monitor and the file server trust nothing that the guest sends. They and QEMU give up the
 //! host's files before the guest gets its first command.
 #![cfg(target_os = "linux")]
@@ -16,6 +18,7 @@ mod frame;
 mod guest_init;
 mod jail;
 mod link;
+mod mapper;
 mod monitor;
 mod plan;
 mod qemu;
@@ -32,6 +35,7 @@ pub use guest_init::NAME as GUEST_INIT;
 pub use guest_init::audit::hear;
 pub use guest_init::remote::{CUT_NETWORK, REMOTE};
 pub use link::{Layout, Link, Part, Place};
+pub use mapper::user_mapper;
 pub use monitor::NAME as MONITOR;
 pub use plan::{
     ContainerPlan, Content, GuestPlan, MonitorPlan, OWN_FOLDER, PlacedFile, Program, VmPlan,
@@ -51,6 +55,7 @@ pub fn become_helper_if_asked(worktrees: fn(&Path) -> Vec<PathBuf>) {
             guest_init::main(worktrees)
         }
         (_, Some(word)) if word == relay::NAME => relay::main(),
+        (_, Some(word)) if word == mapper::NAME => mapper::main(),
         _ => return,
     };
     std::process::exit(code)

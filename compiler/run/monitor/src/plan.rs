@@ -127,6 +127,11 @@ impl Program {
         Ok(Self { files, loader: loader.as_deref().map(name) })
     }
 
+    pub(crate) fn mounts(self) -> Vec<Mount> {
+        let own = |(name, path)| read_only(Path::new(OWN_FOLDER).join(name), Mounted::Host(path));
+        self.files.into_iter().map(own).collect()
+    }
+
     /// What starts it, where its files are in `folder`.
     pub fn command(&self, folder: &str) -> Vec<String> {
         let through = |name: &PathBuf| {
@@ -142,20 +147,22 @@ impl MonitorPlan {
         let (program, share) = (Program::current()?, if self.vm.is_some() { SHARE } else { "" });
         let mut command = program.command(&format!("{share}{OWN_FOLDER}"));
         command.push(guest_init::NAME.into());
-        let own = |(name, path)| (Path::new(OWN_FOLDER).join(name), Mounted::Host(path));
-        let mut files = Vec::from_iter(program.files.into_iter().map(own));
+        let mut mounts = program.mounts();
         if self.vm.is_some() {
             let words = Vec::from_iter(command.iter().map(|word| shell_quoted(word))).join(" ");
             let guest = serde_json::to_vec(&self.guest).could_not("describe the task")?;
             let texts = [("/.envc/start", format!("exec {words}\n").into()), (GUEST_FILE, guest)];
-            files.extend(texts.map(|(at, bytes)| (at.into(), Mounted::Secret(bytes))));
+            mounts.extend(texts.map(|(at, bytes)| read_only(at.into(), Mounted::Secret(bytes))));
         }
         let kept = folder.join("upper");
         fs::create_dir_all(&kept).could_not(format_args!("make {}", kept.display()))?;
-        let kept = Mount { at: KEPT_FOLDER.into(), what: Mounted::Given(kept), writable: true };
-        let read_only = |(at, what)| Mount { at, what, writable: false };
-        Ok((files.into_iter().map(read_only).chain([kept]).collect(), command))
+        mounts.push(Mount { at: KEPT_FOLDER.into(), what: Mounted::Given(kept), writable: true });
+        Ok((mounts, command))
     }
+}
+
+fn read_only(at: PathBuf, what: Mounted) -> Mount {
+    Mount { at, what, writable: false }
 }
 
 /// The loader and the other code that is mapped. A static program has neither.

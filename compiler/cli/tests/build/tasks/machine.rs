@@ -80,3 +80,22 @@ fn a_guest_renames_the_folders_of_its_image_and_moves_no_mount() {
         assert_eq!(host.task(RENAMES).succeeds().stdout, expected);
     });
 }
+
+#[test]
+#[ignore = "needs root, runtimes and the Debian archive"]
+fn an_ordinary_user_needs_no_unshare_in_the_image() {
+    in_places("user:runc", "", |host| {
+        let step = r#"step other { run "ln -sf false /usr/bin/unshare" }"#;
+        host.project.define(&format!("image {{ {SYSTEM}; {step} }}"));
+        host.commit();
+        let mut task = host.start("id -u > src/a; echo up; sleep 600");
+        // 1 is EPERM: the one user namespace that is allowed has been used.
+        let look = r#"id -u; grep CapPrm /proc/self/status; touch /.envc/envc 2>/dev/null && echo writable
+            perl -e 'syscall 0 + shift, 0x10000000; print 0 + $!' $0"#;
+        let unshare = if cfg!(target_arch = "x86_64") { "272" } else { "97" };
+        let entered = host.run(&["exec", "t", "--", "sh", "-c", look, unshare]);
+        host.stop(&mut task);
+        assert_eq!(entered.succeeds().stdout, "1000\nCapPrm:\t0000000000000000\n1");
+        assert_eq!(host.output("git show agent/t:src/a"), "1000\n");
+    });
+}

@@ -17,6 +17,8 @@ use crate::guest::{CERTIFICATES, Guest, is_real_root, own_ids};
 use crate::record::Running;
 use crate::{TaskOptions, Tasks, disk, limits};
 
+const UNSHARE: &str = "/usr/bin/unshare";
+
 pub(super) const RUNC: Runc = Runc { name: "runc", programs: &[("runc", "--rootless=true")] };
 pub(super) const CRUN: Runc =
     Runc { name: "crun", programs: &[("crun", "--cgroup-manager=disabled")] };
@@ -125,12 +127,8 @@ impl Driver for RuncDriver {
         // Without root, a runtime can start only the namespace's own root. So the first program
         // makes one more user namespace, in which that same id is the user's.
         let (uid, gid) = if is_real_root() { guest.ids } else { (0, 0) };
-        let mut wrapper = Vec::new();
-        if uid != guest.ids.0 {
-            let (user, group) = guest.ids;
-            let maps = [format!("--map-user={user}"), format!("--map-group={group}")];
-            wrapper = [&["/usr/bin/unshare".into()], &maps[..], &["--".into()]].concat();
-        }
+        let wrapper =
+            if uid == guest.ids.0 { Vec::new() } else { self.wrapper(guest.ids, launch)? };
         launch.config = self.config(guest, (uid, gid), &wrapper).map_err(Error::outside)?;
         let (image, keeps_changes) = (self.tree.clone(), self.keeps_changes);
         launch.root = envc_sandbox::Root::Overlay { image, keeps_changes };
@@ -152,6 +150,20 @@ impl Driver for RuncDriver {
 }
 
 impl RuncDriver {
+    /// The image's own program is preferred, since the guest then sees nothing of envc's.
+    fn wrapper(&self, (user, group): (u32, u32), launch: &mut Launch) -> Result<Vec<String>> {
+        let program =
+            disk::text(&self.tree, &UNSHARE[1..]).could_not("read the image's unshare")?;
+        // BusyBox's lacks this option, and so does util-linux's before 2.35.
+        if program.contains("map-user") {
+            let maps = [format!("--map-user={user}"), format!("--map-group={group}")];
+            return Ok([&[UNSHARE.into()], &maps[..], &["--".into()]].concat());
+        }
+        let (mounts, words) = envc_monitor::user_mapper((user, group))?;
+        launch.mounts.extend(mounts);
+        Ok(words)
+    }
+
     fn config(
         &self,
         guest: &Guest,

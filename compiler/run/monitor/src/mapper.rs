@@ -1,0 +1,34 @@
+//! Does the job of `unshare --map-user` in an image that lacks util-linux's, such as Alpine.
+
+use std::io::{self, Write};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use envc_error::Result;
+use envc_sandbox::{FAILED, Mount};
+
+use crate::{OWN_FOLDER, Program};
+
+pub(crate) const NAME: &str = "envc-map-user";
+
+/// The mounts that it needs, and the words that come before a command to run it with `ids`.
+pub fn user_mapper((uid, gid): (u32, u32)) -> Result<(Vec<Mount>, Vec<String>)> {
+    let program = Program::current()?;
+    let mut words = program.command(OWN_FOLDER);
+    words.extend([NAME.into(), uid.to_string(), gid.to_string()]);
+    Ok((program.mounts(), words))
+}
+
+pub(crate) fn main() -> i32 {
+    let mut words = std::env::args_os().skip(2);
+    let mut id = || words.next()?.to_str()?.parse().ok();
+    let cause = match (id().zip(id()), words.next()) {
+        (Some(ids), Some(program)) => match envc_sandbox::appear_as(ids) {
+            Ok(()) => Command::new(program).args(words).exec(),
+            Err(cause) => cause,
+        },
+        _ => io::ErrorKind::InvalidInput.into(),
+    };
+    _ = writeln!(io::stderr(), "envc: could not start the command as the guest's user: {cause}");
+    FAILED
+}
