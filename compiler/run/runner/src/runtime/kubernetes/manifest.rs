@@ -132,6 +132,10 @@ pub(super) fn check_admitted(pod: &Value, container: &Container) -> Result<()> {
         let names = list(&spec[key]).filter_map(|each| each["name"].as_str());
         added.extend(names.filter(|it| !own.contains(it)).map(|it| format!("the {kind} `{it}`")));
     }
+    let replaced = list(&spec["volumes"]).filter(|volume| !volume["emptyDir"].is_object());
+    if added.is_empty() && replaced.count() > 0 {
+        added.push("a volume of another kind".into());
+    }
     let shared = ["hostNetwork", "hostPID", "hostIPC", "shareProcessNamespace"];
     added.extend(shared.iter().filter(|key| spec[**key] == true).map(|key| format!("`{key}`")));
     // A cluster may pull from a mirror.
@@ -186,5 +190,6 @@ mod tests {
         assert!(is_refused(|it| it["hostNetwork"] = json!(true)));
         assert!(is_refused(|it| it["initContainers"] = json!([{ "name": "proxy" }])));
         assert!(is_refused(|it| it["volumes"][1]["name"] = json!("cloud-token")));
+        assert!(is_refused(|it| it["volumes"][1] = json!({ "name": "shm", "hostPath": {} })));
     }
 }
