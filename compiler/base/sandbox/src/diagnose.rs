@@ -15,6 +15,11 @@ pub(crate) enum SetupStep {
     Filter,
 }
 
+fn is_confined_by_apparmor() -> bool {
+    let label = std::fs::read_to_string("/proc/self/attr/apparmor/current");
+    label.is_ok_and(|label| label.trim_end().ends_with("(enforce)"))
+}
+
 pub(crate) fn diagnose(step: SetupStep, cause: &io::Error) -> Error {
     let setting = |name| std::fs::read_to_string(format!("/proc/sys/{name}")).unwrap_or_default();
     let is = |name, value| setting(name).trim() == value;
@@ -47,6 +52,10 @@ pub(crate) fn diagnose(step: SetupStep, cause: &io::Error) -> Error {
         {
             "AppArmor restricts user namespaces, as on Ubuntu 24.04: install envc's .deb, which \
              has a profile for it, or run `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`"
+        }
+        SetupStep::IdMap if is_denied && is_confined_by_apparmor() => {
+            "the AppArmor profile that envc is under denies it: install envc's .deb, which has a \
+             profile of its own, or start a container with `--security-opt apparmor=unconfined`"
         }
         SetupStep::UserNamespace => {
             "a container's seccomp profile or a chroot forbids `unshare`: build on the host, or \

@@ -47,6 +47,7 @@ pub use launch::{
 pub use owners::{Owner, Owners};
 pub use rights::{Entry, appear_as, drop_all_privileges, raise_descriptor_limit};
 pub use watch::attach::way_of_watching;
+pub use watch::locate::UNSEEN;
 pub use watch::runtime::filtered;
 pub use watch::{Seen, Watched, watch};
 pub use worker::{in_user_namespace, pass_out, serving};

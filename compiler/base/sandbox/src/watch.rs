@@ -8,7 +8,7 @@
 
 pub(crate) mod attach;
 mod connect;
-mod locate;
+pub(crate) mod locate;
 mod rename;
 pub(crate) mod runtime;
 mod socket;

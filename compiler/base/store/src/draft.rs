@@ -11,7 +11,7 @@ const PREFIX: &str = ".envc-draft-";
 /// A file beside `path`, to be renamed to it once it is whole. Drafts that killed commands left in
 /// that folder are removed.
 pub fn draft_of(path: &Path) -> io::Result<NamedTempFile> {
-    let folder = path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
+    let folder = folder_of(path);
     for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
         if entry.file_name().as_encoded_bytes().starts_with(PREFIX.as_bytes())
             && entry.file_type().is_ok_and(|kind| kind.is_file())
@@ -26,12 +26,28 @@ pub fn draft_of(path: &Path) -> io::Result<NamedTempFile> {
     claim(builder.prefix(PREFIX), folder)
 }
 
-/// Readers see the old file or the new, never a part, even after a loss of power.
+/// Readers see the old file or the new, never a part. Once it returns, the new one is on the disk.
 pub fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let mut draft = draft_of(path)?;
     draft.as_file_mut().write_all(bytes)?;
     draft.as_file().sync_data()?;
-    Ok(draft.persist(path).map(drop)?)
+    draft.persist(path)?;
+    sync(folder_of(path))
+}
+
+/// Waits until a file, or the names in a folder, are on the disk, where that can be asked for.
+pub fn sync(path: &Path) -> io::Result<()> {
+    use io::ErrorKind::{InvalidInput, PermissionDenied, Unsupported};
+    match File::open(path).and_then(|opened| opened.sync_all()) {
+        Err(cause) if [InvalidInput, PermissionDenied, Unsupported].contains(&cause.kind()) => {
+            Ok(())
+        }
+        synced => synced,
+    }
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."))
 }
 
 /// A new file, locked to show that it is in use.

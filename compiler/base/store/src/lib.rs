@@ -33,7 +33,7 @@ use serde::de::DeserializeOwned;
 pub use blob::{Blob, BlobWriter};
 pub use collect::{Freed, Keep};
 pub use digest::{Digest, Hashing};
-pub use draft::{draft_of, replace};
+pub use draft::{draft_of, replace, sync};
 pub use owned::{check_replaceable, is_marked, mark, not_ours};
 use scratch::Scratch;
 pub use sparse::Sparse;

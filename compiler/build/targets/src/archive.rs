@@ -57,6 +57,10 @@ pub(crate) fn write(stored: &StoredImage, path: &Path, output: &Output) -> Resul
     tar.write_all(&[0; 2 * BLOCK as usize]).and_then(|()| tar.flush()).could_not(&action)?;
     let written = tar.blob();
     drop(tar);
+    if output.folder.is_some() {
+        // One that a loss of power had cut short would look like the user's own file.
+        draft.as_file().sync_data().could_not(&action)?;
+    }
     draft.persist(path).could_not(&action)?;
     output.store.put_record(STAMP_KIND, place, &stamp(path).could_not(&action)?)?;
     output.store.put_record(RECORD_KIND, key, &written)

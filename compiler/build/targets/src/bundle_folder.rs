@@ -77,7 +77,8 @@ pub(crate) fn write(
 fn finish(draft: &Path, config: &str) -> io::Result<()> {
     fs::write(draft.join(CONFIG), config)?;
     envc_store::mark(&File::open(draft.join(CONFIG))?)?;
-    fs::write(draft.join(LIST), serde_json::to_vec(&survey(draft)?)?)
+    // With this on the disk, files that a loss of power empties are known for envc's.
+    envc_store::replace(&draft.join(LIST), &serde_json::to_vec(&survey(draft)?)?)
 }
 
 struct Existing {

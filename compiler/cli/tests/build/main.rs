@@ -26,6 +26,8 @@ mod harness;
 mod identity;
 mod image;
 mod limits;
+#[path = "../listener.rs"]
+mod listener;
 mod locks;
 mod machines;
 mod mirrored;

@@ -9,6 +9,9 @@ use crate::log::{Entry, Kind, Log};
 use crate::record::{Record, State};
 use crate::{FAILED, KILLED, TIMED_OUT, Task, disk, handoff, is_real_root, limits};
 
+const CUT_SHORT: &str =
+    "the machine went down, so what was not committed may be incomplete: look for emptied files";
+
 /// Hands the work back and clears up. `exit` is `None` for a task whose envc was killed. A guest
 /// that never started has added nothing, and its hand-off is not logged again.
 pub(crate) fn finish(
@@ -34,6 +37,13 @@ pub(crate) fn finish(
         .try_for_each(|name| disk::remove(&task.folder.join(name)));
     let cleared = cleared.and_then(|()| disk::prune(&task.folder.join("upper"), &lasting));
     let cleared = cleared.and(put_away);
+
+    // The doubt lasts until another guest starts.
+    plan.boot_id.take_if(|id| envc_store::boot_id().is_ok_and(|now| now == *id));
+    plan.takes_only_commits = plan.boot_id.is_some();
+    outcome
+        .left_behind
+        .extend(plan.clone.as_ref().and(plan.boot_id.as_ref()).map(|_| CUT_SHORT.into()));
 
     outcome.exit = exit;
     let mut entries = Vec::new();
@@ -74,12 +84,11 @@ pub(crate) fn finish(
         // Root has given it to an engine's guest, and git distrusts another's repository.
         let reclaim = || envc_sandbox::give(&clone.work, (0, 0));
         disarm::disarm(clone)?;
-        if is_real_root() {
-            reclaim()?;
-        }
-        disk::sync_file_system(&task.folder)
+        if is_real_root() { reclaim() } else { Ok(()) }
     });
-    (plan.clone, plan.boot_id) = (kept, None);
+    let lasts = kept.is_some() || !plan.keep.is_empty();
+    let synced = if lasts { disk::sync_file_system(&task.folder) } else { Ok(()) };
+    plan.clone = kept;
     // Files that outlast the clone can bring a secret to a later run.
     if !is_kept && plan.keep.is_empty() && !saved_files.exists() {
         plan.secrets = Fingerprints::default();
@@ -99,5 +108,9 @@ pub(crate) fn finish(
         tracing::info!("not keeping the clone as a spare: {cause}");
     }
     let removed = task.clear_up();
-    cleared.and(disarmed).and(removed).could_not(format_args!("clear up {}", task.folder.display()))
+    cleared
+        .and(disarmed)
+        .and(synced)
+        .and(removed)
+        .could_not(format_args!("clear up {}", task.folder.display()))
 }

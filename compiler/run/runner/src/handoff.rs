@@ -70,13 +70,13 @@ pub(crate) fn hand_off_changes(
         outcome.ignored.clear();
         return Ok(());
     }
+    // The branch may have uncommitted work from an earlier hand-off, which this one would undo.
+    if plan.takes_only_commits && successive::has_any(clone)? {
+        return Ok(());
+    }
     let repository = clone.origin.locate(|git| clone.shares_history_with(git));
     clone.borrow_from(repository.as_deref()).could_not("read the clone's objects")?;
     let tip = capture::capture_changes(clone, changes, plan, outcome)?;
-    // The branch has uncommitted work from an earlier hand-off, which these commits would undo.
-    if plan.has_lost_machine() && !outcome.left_behind.is_empty() && successive::has_any(clone)? {
-        return Ok(());
-    }
     // Work that was handed off and then undone must leave the branch again.
     let tip = tip.or(successive::has_any(clone)?.then(|| clone.start.clone()));
     tip.map_or(Ok(()), |tip| accept(clone, repository.as_deref(), tip, plan, outcome))
@@ -168,13 +168,13 @@ pub(crate) fn accept(
     } else {
         (deliver::deliver(clone, &host, &tip, &plan.branch, earlier)?, tip)
     };
-    deliver::make_durable(repository, &branch.0).could_not("write the branch to the disk")?;
+    let written = deliver::make_durable(repository, &branch.0);
     outcome.branch = Some(branch);
     outcome.commits = Some(commits.len());
     outcome.moved_to =
         (repository != clone.origin.common).then(|| repository.display().to_string());
     outcome.summary = Some(summary);
-    Ok(())
+    written.could_not("write the branch to the disk")
 }
 
 /// What the task's changes are counted from. A resumed task's include those of its earlier runs.

@@ -168,6 +168,7 @@ fn attempt(
         (has_started, refused_connections) = (auditor.has_started(), auditor.refused_connections());
         (timed_out, lookups) = (matches!(code, Ok(None)), gateway.lookups());
         let failure = driver.stop(&task);
+        auditor.check_sight()?;
         let masked = |failure: Error| {
             let details = failure.details.iter().map(|line| auditor.masked(line)).collect();
             Error { details, ..failure }

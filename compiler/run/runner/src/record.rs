@@ -104,16 +104,12 @@ pub(crate) struct Plan {
     #[serde(default)]
     pub had_logins: Vec<PathBuf>,
     pub cgroups: Vec<PathBuf>,
-    /// The machine's, when the guest started.
+    /// The machine's, when the guest started. Another one has stopped the guest in mid-write.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub boot_id: Option<String>,
-}
-
-impl Plan {
-    /// Whether the machine went down under the guest, which may have cut its newest files short.
-    pub(crate) fn has_lost_machine(&self) -> bool {
-        self.boot_id.is_some() && self.boot_id != envc_store::boot_id().ok()
-    }
+    /// For a clone whose newest files may be incomplete. Only a hash proves anything whole.
+    #[serde(skip)]
+    pub takes_only_commits: bool,
 }
 
 /// What `envc exec` needs.

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant, SystemTime};
 use envc_error::{Context, Error, Result};
 use envc_gateway::{ConnectCheck, EventKind, Gateway, Masker, Observer};
 use envc_sandbox::limits::{FORK_FAILURE_GRACE, Reached, Resource, Watch};
-use envc_sandbox::{Launcher, Seen, Watched, locked};
+use envc_sandbox::{Launcher, Seen, UNSEEN, Watched, locked};
 use rustix::process::{Pid, Signal, kill_process_group};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
@@ -54,6 +54,7 @@ pub(crate) struct Auditor {
     watched: Watched,
     read: Mutex<HashSet<PathBuf>>,
     has_started: AtomicBool,
+    is_blind: AtomicBool,
     refused: AtomicUsize,
     alarm: Sender<Event>,
     watch: Arc<Watch>,
@@ -96,7 +97,7 @@ impl Supervisor {
         watch: &Arc<Watch>,
         login_tokens: Arc<Tokens>,
     ) -> Arc<Auditor> {
-        let (read, has_started, refused) = Default::default();
+        let (read, has_started, is_blind, refused) = Default::default();
         let gateway_port = crate::guest::own_ports(plan).1.connections;
         Arc::new(Auditor {
             log: log.clone(),
@@ -108,6 +109,7 @@ impl Supervisor {
             watched: Watched { folders: watched.into(), gateway_port, is_confined: true },
             read,
             has_started,
+            is_blind,
             refused,
             alarm: self.sender.clone(),
             watch: watch.clone(),
@@ -221,6 +223,15 @@ impl Auditor {
         self.has_started.load(Ordering::SeqCst)
     }
 
+    /// Fails if the task was kept from starting, because its log would have named nothing.
+    pub(crate) fn check_sight(&self) -> Result<()> {
+        if !self.is_blind.load(Ordering::SeqCst) {
+            return Ok(());
+        }
+        Err(Error::outside("target-cannot-enforce: this machine does not let envc read the guest's calls, so it cannot log them")
+            .help("AppArmor, SELinux or `kernel.yama.ptrace_scope` forbids ptrace; look for a denial in the kernel's log, or use another runtime"))
+    }
+
     pub(crate) fn refused_connections(&self) -> usize {
         self.refused.load(Ordering::SeqCst)
     }
@@ -255,6 +266,13 @@ impl Auditor {
         };
         match seen {
             Seen::Exec { program, arguments } => {
+                // The first program is envc's own choice, so only the machine can hide it.
+                let is_hidden =
+                    !self.has_started() && program.to_string_lossy().starts_with(UNSEEN);
+                self.is_blind.fetch_or(is_hidden, Ordering::SeqCst);
+                if self.is_blind.load(Ordering::SeqCst) {
+                    return false;
+                }
                 if !self.has_started.swap(true, Ordering::SeqCst) {
                     _ = self.alarm.send(Event::Started);
                 }

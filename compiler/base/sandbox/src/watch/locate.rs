@@ -161,11 +161,14 @@ pub(super) fn stays_on_mount(root: &OwnedFd, path: &[u8]) -> bool {
         )
 }
 
-/// What the log has for a file that the watcher could not find. No real name starts so.
+/// No real name starts so.
+pub const UNSEEN: &str = "(unseen: ";
+
+/// What the log has for a file that the watcher could not find.
 pub(super) fn unseen(call: &PendingCall, written: Option<&[u8]>) -> PathBuf {
     let path = written.map_or("a path".into(), String::from_utf8_lossy);
     let caller = call.status("Name").unwrap_or_else(|_| "a process".into());
-    format!("(unseen: {path}, by {caller})").into()
+    format!("{UNSEEN}{path}, by {caller})").into()
 }
 
 fn with_identity(folder: OwnedFd) -> Result<(OwnedFd, Identity)> {

@@ -3,13 +3,8 @@
 use std::io::Write;
 
 use super::*;
+use crate::listener::BELOW_LISTENER;
 
-/// Becomes its arguments, below a filter that allows every call and whose listener stays open.
-const BELOW_LISTENER: &str = "$code = pack q(SCCL), 6, 0, 0, 0x7fff0000;
-    $program = pack q(S x6 P), 1, $code;
-    ($listener = syscall 0 + shift, 1, 8, $program) >= 0 or die qq(no listener: $!);
-    syscall 0 + shift, $listener, 2, 0;
-    exec @ARGV";
 /// The numbers of `seccomp`, `fcntl` and `ptrace`.
 const CALLS: [&str; 3] =
     if cfg!(target_arch = "x86_64") { ["317", "72", "101"] } else { ["277", "25", "117"] };
@@ -60,4 +55,21 @@ fn a_task_below_another_listener_is_confined_logged_and_connected() {
         assert_eq!(count("t", "read", "allowed /workspace/ci/job"), 1, "{place}");
         host.assert_nothing_is_left();
     }
+}
+
+/// Becomes its other arguments, below a filter that answers the call with this number with EPERM.
+const REFUSING: &str = "$code = pack q((SCCL)4), 0x20, 0, 0, 0, 0x15, 0, 1, shift, 6, 0, 0, 0x50001, 6, 0, 0, 0x7fff0000;
+    $program = pack q(S x6 P), 4, $code;
+    syscall(0 + shift, 1, 0, $program) == 0 or die qq(no filter: $!);
+    exec @ARGV";
+
+#[test]
+#[ignore = "needs root, runc, perl and the Debian archive"]
+fn a_task_whose_calls_cannot_be_read_does_not_start() {
+    let mut host = Host::new("root:runc", "", &COMMON);
+    let process_vm_readv = if cfg!(target_arch = "x86_64") { "310" } else { "270" };
+    let below = ["perl", "-e", REFUSING, process_vm_readv, CALLS[0]];
+    host.project.wrapper.splice(..0, below.map(String::from));
+    host.task("echo began").fails(125, &["target-cannot-enforce", "AppArmor"]);
+    host.assert_nothing_is_left();
 }

@@ -17,9 +17,6 @@ use crate::git::{Git, as_path, items};
 use crate::record::{Outcome, Plan};
 use crate::workspace::{Changes, PrivateClone};
 
-const CUT_SHORT: &str =
-    "the machine went down, so uncommitted changes may be incomplete: check them for emptied files";
-
 /// Every file and link, from the root of a clone.
 pub(super) type Files = BTreeMap<PathBuf, Stamp>;
 
@@ -46,7 +43,7 @@ pub(super) fn capture_changes(
     let setup = SetupProducts::read(clone).could_not("read what `setup` made")?;
     outcome.ignored.clear();
     let capture = Capture { clone, within: Path::new(""), changes, setup: &setup, outcome };
-    let (git, tip) = capture.run(files, plan.has_lost_machine())?;
+    let (git, tip) = capture.run(files, plan.takes_only_commits)?;
     if tip == clone.start {
         return Ok(None);
     }
@@ -107,9 +104,8 @@ pub(super) struct Capture<'a> {
 }
 
 impl Capture<'_> {
-    /// Returns the tip, and a git that has it. A hash proves a commit whole, and nothing does that
-    /// for other files, so those that `may_be_cut_short` stay in the clone.
-    fn run(mut self, mut files: Files, may_be_cut_short: bool) -> Result<(Git, String)> {
+    /// Returns the tip, and a git that has it.
+    fn run(mut self, mut files: Files, only_commits: bool) -> Result<(Git, String)> {
         let clone = self.clone;
         clone.submodules.iter().try_for_each(|submodule| self.submodule(submodule, &mut files))?;
         let git = quarantine::untrusted_git(clone).could_not("read the clone's objects")?;
@@ -117,8 +113,7 @@ impl Capture<'_> {
         guest.fetched.extend(sync::given(clone)?.into_iter().map(|it| it.shown));
         let head = guest.head.as_ref().unwrap_or(&clone.start);
         let (mut tip, others) = leftovers::commit(&mut self, &git, head, files)?;
-        if may_be_cut_short && tip != *head {
-            self.leave_behind(CUT_SHORT);
+        if only_commits {
             tip.clone_from(head);
         }
         guest.problems.iter().for_each(|problem| self.leave_behind(problem));

@@ -1,7 +1,5 @@
 //! The last step: some objects and one ref reach the user's repository.
 
-use std::fs::File;
-use std::io::ErrorKind::{InvalidInput, NotADirectory, NotFound};
 use std::io::{self, Seek};
 use std::path::Path;
 
@@ -103,12 +101,10 @@ pub(super) fn make_durable(repository: &Path, branch: &str) -> io::Result<()> {
     let name = Path::new("refs/heads").join(branch);
     let places = name.ancestors().take_while(|it| *it != Path::new("refs"));
     for place in places.chain(["objects/pack", "reftable"].map(Path::new)) {
-        // Only one of the two ways to store refs is in use, and not every file system syncs folders.
-        match File::open(repository.join(place)).and_then(|it| it.sync_all()) {
-            Err(cause) if ![NotFound, NotADirectory, InvalidInput].contains(&cause.kind()) => {
-                return Err(cause);
-            }
-            _ => {}
+        let place = repository.join(place);
+        // Only one of the two ways to store refs is in use.
+        if place.exists() {
+            envc_store::sync(&place)?;
         }
     }
     Ok(())

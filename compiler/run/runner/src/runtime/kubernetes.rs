@@ -123,6 +123,10 @@ impl Machine for Job {
         })
     }
 
+    fn await_end(&self, container: &Container) {
+        waiting::for_end(&self.kubectl, &container.name);
+    }
+
     fn explain_end(&self, container: &Container) -> Vec<String> {
         let reason = waiting::why_it_ended(&self.kubectl, &container.name);
         Vec::from_iter(reason.map(|reason| format!("the cluster says: {reason}")))

@@ -208,7 +208,10 @@ impl RemoteDriver {
             worker.join().unwrap_or_else(|_| Err(Error::outside("the container's start failed")));
         let ended = begun.and_then(|client| {
             let stopped = run.mirror.stop_guest();
-            self.unsaved = run.mirror.save_last().err().map(|error| run.explained(error, &client));
+            self.unsaved = run.mirror.save_last().err().map(|error| {
+                run.machine.await_end(&run.container);
+                run.explained(error, &client)
+            });
             stopped.map_err(|error| run.explained(error, &client))
         });
         let name = &run.container.name;

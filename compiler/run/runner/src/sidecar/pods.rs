@@ -6,12 +6,17 @@
 use std::fs::{self, File};
 use std::io;
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{sleep, spawn};
 use std::time::{Duration, Instant};
 
 use envc_error::{Context, Error, Result};
 use envc_schema::model::Environment;
 use serde::{Deserialize, Serialize};
+use signal_hook::consts::SIGTERM;
+use signal_hook::flag::register_conditional_shutdown;
+use signal_hook::iterator::Signals;
 
 use super::wire::Wire;
 use super::{Registries, Workspace, announce, listen, serve, stop_signals};
@@ -134,6 +139,11 @@ fn call(peer: &str, port: u16) -> Result<Wire> {
 
 /// Gives the agent its clone and its proxy, and sends its work back when the pod ends.
 pub fn relay(ports: Ports) -> Result<Outcome> {
+    // Process 1 gets only the signals that it handles. Until there is a clone, one ends it at once.
+    let (mut stop, has_no_work) =
+        (stop_signals()?, Arc::new(AtomicBool::new(Workspace::saved()?.is_none())));
+    register_conditional_shutdown(SIGTERM, 128 + SIGTERM, has_no_work.clone())
+        .could_not("watch for signals")?;
     let called = listen(&any_address(ports.control))?.accept();
     let (stream, broker) = called.could_not("wait for the gateway's pod")?;
     let (mut wire, lost) =
@@ -141,9 +151,11 @@ pub fn relay(ports: Ports) -> Result<Outcome> {
     fs::create_dir_all("state").could_not("make the clone")?;
     let start = wire.receive(START, u64::MAX).could_not(lost)?;
     let at = |port| SocketAddr::new(broker.ip().to_canonical(), port);
-    match check_policy(at(ports.canary))
-        .and_then(|()| attend(start, at(ports.gateway), ports.proxy))
-    {
+    let attended = check_policy(at(ports.canary)).and_then(|()| {
+        has_no_work.store(false, Ordering::SeqCst);
+        attend(start, at(ports.gateway), ports.proxy, &mut stop)
+    });
+    match attended {
         Ok((tip, outcome)) => {
             let pack = tip.as_ref().map(|_| WORK);
             wire.send(&End::Work { tip, outcome: outcome.into() }, pack).could_not(lost)?;
@@ -170,11 +182,16 @@ fn check_policy(canary: SocketAddr) -> Result<()> {
 }
 
 /// Returns once the agent has ended, with its last commit and what that lacks.
-fn attend(start: Start, gateway: SocketAddr, port: u16) -> Result<(Option<String>, Outcome)> {
+fn attend(
+    start: Start,
+    gateway: SocketAddr,
+    port: u16,
+    stop: &mut Signals,
+) -> Result<(Option<String>, Outcome)> {
     let plan = Plan { branch: start.branch, ..Plan::default() };
     let clone = Workspace::saved()?.map_or_else(|| Workspace::make(START, "", plan), Ok)?.clone;
     ignore_rules::add(&clone.work, &start.ignored).could_not("make the clone")?;
-    let (listener, mut stop) = (listen(&format!("127.0.0.1:{port}"))?, stop_signals()?);
+    let listener = listen(&format!("127.0.0.1:{port}"))?;
     spawn(move || pass_on(&listener, gateway));
     announce(&start.authority)?;
     stop.forever().next();

@@ -11,6 +11,8 @@ use super::manifest::LABEL;
 
 /// A node refuses a pull while it has many under way, and tries again after ten seconds.
 const PULL_PATIENCE: Duration = Duration::from_secs(30);
+/// A node reports a pod's end some seconds after its streams have closed.
+const END_PATIENCE: Duration = Duration::from_secs(20);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
@@ -74,10 +76,24 @@ pub(super) fn for_pod(
     Err(error.details(events.unwrap_or_default()))
 }
 
+pub(super) fn for_end(kubectl: &Kubectl, job: &str) {
+    let began = Instant::now();
+    let is_running = |pod: Value| !pod.is_null() && ending(&pod).is_none();
+    while find_pod(kubectl, job).is_ok_and(is_running) && began.elapsed() < END_PATIENCE {
+        std::thread::sleep(SHORTEST_PAUSE);
+    }
+}
+
 /// Why the cluster has ended a pod that was running, if it has.
 pub(super) fn why_it_ended(kubectl: &Kubectl, job: &str) -> Option<String> {
     let pod = find_pod(kubectl, job).ok()?;
-    if pod.is_null() { Some("the pod was deleted".into()) } else { ending(&pod) }
+    if pod.is_null() {
+        return Some("the pod was deleted".into());
+    }
+    ending(&pod).map(|reason| match &*reason {
+        "OOMKilled" => format!("{reason}, so the task needs a higher `memory` in `resources`"),
+        _ => reason,
+    })
 }
 
 fn find_pod(kubectl: &Kubectl, job: &str) -> Result<Value> {

@@ -46,6 +46,9 @@ pub(crate) trait Machine: Send + Sync {
         None
     }
 
+    /// Returns once the machine has noticed that the container has ended, or after a short time.
+    fn await_end(&self, _container: &Container) {}
+
     /// What the machine knows of why the container has ended, as lines for an error.
     fn explain_end(&self, _container: &Container) -> Vec<String> {
         Vec::new()
