@@ -1,4 +1,9 @@
-//! `envc run --runtime kubernetes`, on a real cluster of one node.
+//! `envc run --runtime kubernetes`, on a real cluster.
+
+mod emitted_pods;
+mod node;
+mod policies;
+mod two_nodes;
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Write};
@@ -19,7 +24,7 @@ const ROOT: u32 = 200_000;
 const NODE: &str = "10.214.0.1";
 const REPOSITORY: &str = "127.0.0.1:5000/acme/envs";
 const PROGRAMS: &str = "etcd kube-apiserver kube-controller-manager kube-scheduler kubelet kubectl \
-    containerd containerd-shim-runc-v2 ctr";
+    containerd containerd-shim-runc-v2 ctr coredns";
 const RUN: &str = "$ENVC run --yes --runtime kubernetes";
 const SECRET: &str = "not-a-real-key-5be1c4";
 
@@ -27,7 +32,7 @@ const SECRET: &str = "not-a-real-key-5be1c4";
 struct Cluster {
     project: Project,
     keeper: Child,
-    _folder: tempfile::TempDir,
+    folder: tempfile::TempDir,
 }
 
 impl std::ops::Deref for Cluster {
@@ -44,9 +49,10 @@ impl Cluster {
         let (mut project, folder) = (Project::on_system(SYSTEM), tempfile::tempdir().unwrap());
         let place = folder.path().display();
         fs::write(folder.path().join("start.sh"), include_str!("cluster/start.sh")).unwrap();
+        fs::write(folder.path().join("gvisor"), include_str!("cluster/gvisor.sh")).unwrap();
         // The cluster's root may be unable to enter the folders that the programs are in.
         project.output(&format!(
-            "cd {place}; mkdir bin; chown {ROOT}:{ROOT} .
+            "cd {place}; install -D gvisor bin/gvisor; chown {ROOT}:{ROOT} .
             for name in {PROGRAMS}; do from=$(command -v $name); ln -L $from bin || cp $from bin; done"
         ));
         let words = format!("--reuid {ROOT} --regid {ROOT} --clear-groups unshare --user sh -ec");
@@ -73,7 +79,7 @@ impl Cluster {
         let page = fs::read_to_string(in_workspace("book/src/kubernetes.md")).unwrap();
         let role = page.split("```yaml\n").nth(1).unwrap().split("```").next().unwrap();
         project.write("../role.yaml", role);
-        let cluster = Self { project, keeper, _folder: folder };
+        let cluster = Self { project, keeper, folder };
         cluster.admit_to("tasks");
         cluster.commit();
         cluster

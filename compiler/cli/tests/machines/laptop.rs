@@ -1,11 +1,9 @@
 //! A user's first minutes with the .deb, over ssh, under systemd, cgroup v2 and AppArmor.
 
-mod vm;
-
 use crate::harness::ENVC;
 use crate::mirrors::BARE_SYSTEM;
+use crate::vm::{Hardware, Vm};
 use crate::*;
-use vm::Vm;
 
 /// Prints each limit as the kernel has it for a process that ends in `sleep 86400`.
 const LIMITS_OF_SLEEPER: &str =
@@ -13,8 +11,6 @@ const LIMITS_OF_SLEEPER: &str =
     cat memory.max cpu.max pids.max";
 const LIMITS: &str = "268435456\n50000 100000\n232\n";
 const TAKES_A_GIGABYTE: &str = "dd if=/dev/zero of=/dev/null bs=1G count=1";
-/// Prints the percentage of a processor that a busy loop gets.
-const SPINS: &str = "bash -c 'TIMEFORMAT=%P; { time while ((SECONDS < 8)); do :; done; } 2>&1'";
 
 /// One test, because the boot and the build take most of its time.
 #[test]
@@ -29,7 +25,7 @@ fn the_first_five_minutes_work_over_ssh_and_limits_hold() {
     fs::copy(deb, project.path("../brought/envc.deb")).unwrap();
     project.output("cp envc.kdl envc.lock ../brought; chmod -R a+rX ../brought");
 
-    let vm = Vm::boot(&project.path("../brought"));
+    let vm = Vm::boot(Hardware::default(), &project.path("../brought"));
     installs(&vm);
     builds(&vm, &digest);
     for runtime in ["crun", "podman"] {
@@ -41,11 +37,6 @@ fn the_first_five_minutes_work_over_ssh_and_limits_hold() {
     assert!(eventually(|| scopes(&vm).is_empty()), "left: {}", scopes(&vm));
     vm.ssh("root", "dpkg --remove envc; ! grep envc /sys/kernel/security/apparmor/profiles")
         .succeeds();
-}
-
-fn in_demo(vm: &Vm, script: &str) -> Ran {
-    // Podman's first container copies the image to change its owners, which emulation makes slow.
-    vm.ssh("ada", &format!("cd demo; export ENVC_BOOT_SECONDS=900\n{script}"))
 }
 
 fn scopes(vm: &Vm) -> String {
@@ -75,7 +66,7 @@ fn builds(vm: &Vm, digest: &str) {
             sleep 2
         done
         wait $build";
-    assert_eq!(in_demo(vm, build).says(&["1073741824"]).artifacts()[0].digest, digest);
+    assert_eq!(vm.in_demo(build).says(&["1073741824"]).artifacts()[0].digest, digest);
 }
 
 fn runs_a_task(vm: &Vm, runtime: &str) {
@@ -83,26 +74,29 @@ fn runs_a_task(vm: &Vm, runtime: &str) {
         "envc run --runtime {runtime} --task {runtime} -- sh -c 'echo I am $(id -un) > NOTE'
         git show agent/{runtime}:NOTE; envc log"
     );
-    in_demo(vm, &task).succeeds().prints(&["I am agent", "new commits: 1", " id"]);
-    in_demo(vm, &format!("envc doctor --probe --runtime {runtime}")).succeeds().prints(&["held"]);
+    vm.in_demo(&task).succeeds().prints(&["I am agent", "new commits: 1", " id"]);
+    vm.in_demo(&format!("envc doctor --probe --runtime {runtime}")).succeeds().prints(&["held"]);
 }
 
 fn holds_limits(vm: &Vm, runtime: &str) {
     let run = format!("envc run --runtime {runtime}");
-    in_demo(vm, &format!("{run} -- {TAKES_A_GIGABYTE}")).fails(137, &["`memory` limit of 256 MiB"]);
+    vm.in_demo(&format!("{run} -- {TAKES_A_GIGABYTE}")).fails(137, &["`memory` limit of 256 MiB"]);
 
-    in_demo(vm, &format!("{run} --detach --task long-{runtime} -- sleep 86400")).succeeds();
+    vm.in_demo(&format!("{run} --detach --task long-{runtime} -- sleep 86400")).succeeds();
     // The user's systemd stops ten seconds after the last login has ended.
     std::thread::sleep(std::time::Duration::from_secs(20));
     assert_eq!(vm.ssh("root", LIMITS_OF_SLEEPER).succeeds().stdout, LIMITS);
-    let share = in_demo(vm, &format!("envc exec long-{runtime} -- {SPINS}")).succeeds().stdout;
+    let share = vm.in_demo(&format!("envc exec long-{runtime} -- {SPINS}")).succeeds().stdout;
     assert!(share.trim().parse::<f64>().unwrap() < 55.0, "half a processor gave {share}");
-    in_demo(vm, &format!("envc exec long-{runtime} -- cat /proc/self/status"))
-        .succeeds()
-        .prints(&["Uid:\t1000\t", "CapPrm:\t0000000000000000", "NoNewPrivs:\t1", "Seccomp:\t2"]);
-    in_demo(vm, &format!("envc exec long-{runtime} -- unshare --user true"))
+    vm.in_demo(&format!("envc exec long-{runtime} -- cat /proc/self/status")).succeeds().prints(&[
+        "Uid:\t1000\t",
+        "CapPrm:\t0000000000000000",
+        "NoNewPrivs:\t1",
+        "Seccomp:\t2",
+    ]);
+    vm.in_demo(&format!("envc exec long-{runtime} -- unshare --user true"))
         .fails(1, &["Operation not permitted"]);
-    in_demo(vm, &format!("envc stop long-{runtime}")).succeeds();
+    vm.in_demo(&format!("envc stop long-{runtime}")).succeeds();
 }
 
 /// As a CI runner does: below the machine's systemd, with no login and none of its variables.
@@ -123,9 +117,9 @@ fn works_as_a_service(vm: &Vm) {
 fn outlives_a_killed_login(vm: &Vm) {
     vm.ssh("root", "loginctl enable-linger ada").succeeds();
     let start = "envc run --detach --task last -- sleep 86400 >&2; echo $XDG_SESSION_ID";
-    let session = in_demo(vm, start).succeeds().stdout;
+    let session = vm.in_demo(start).succeeds().stdout;
     // If nothing is left in it, it is gone already.
     let end = format!("loginctl terminate-session {} || true; sleep 20", session.trim());
     assert_eq!(vm.ssh("root", &format!("{end}; {LIMITS_OF_SLEEPER}")).succeeds().stdout, LIMITS);
-    in_demo(vm, "envc stop last").succeeds();
+    vm.in_demo("envc stop last").succeeds();
 }

@@ -63,7 +63,12 @@ pub(crate) const KUBERNETES: Tool =
 /// A whole toolchain, since a standard library fits only the compiler of its own version.
 pub(crate) const CROSS_RUST: Tool = Tool::conda(
     "cargo",
-    &["rust=1.96", "rust-std-aarch64-apple-darwin", "rust-std-x86_64-pc-windows-msvc"],
+    &[
+        "rust=1.96",
+        "rust-src=1.96",
+        "rust-std-aarch64-apple-darwin",
+        "rust-std-x86_64-pc-windows-msvc",
+    ],
 );
 
 impl Tool {

@@ -15,6 +15,8 @@ enum Need {
     Root,
     Debian(&'static [Program]),
     Tool(&'static Tool),
+    /// On failure, it says what is lacking.
+    Built(fn() -> std::result::Result<(), String>),
     /// Only the test itself can tell, and it fails if this is missing.
     Assumed,
 }
@@ -26,6 +28,7 @@ type Tests = BTreeMap<String, Vec<&'static str>>;
 const SLOW: &str = "time";
 
 const GIT: Program = ("git", "git");
+const USER_EMULATOR: Program = ("qemu-aarch64-static", "qemu-user-static");
 const NETWORK: &[Program] = &[("ip", "iproute2"), ("iptables", "iptables")];
 
 /// A name may have several rows.
@@ -53,11 +56,17 @@ const NEEDS: &[(&str, Need)] = &[
     ),
     ("a Kubernetes node", Need::Debian(&[("docker-registry", "docker-registry")])),
     ("a Kubernetes node", Need::Debian(&[("/usr/lib/cni/ptp", "containernetworking-plugins")])),
+    ("a Kubernetes node", Need::Debian(&[("nft", "nftables")])),
     ("a Kubernetes node", Need::Tool(&programs::KUBERNETES)),
+    ("a Kubernetes node", Need::Tool(&Tool::conda("coredns", &["coredns"]))),
     // For its containerd.
     ("a Kubernetes node", Need::Tool(&programs::DOCKER)),
     ("QEMU", Need::Debian(&[programs::QEMU, ("qemu-img", "qemu-utils")])),
-    ("QEMU's user emulator", Need::Debian(&[("qemu-aarch64-static", "qemu-user-static")])),
+    ("QEMU's user emulator", Need::Debian(&[USER_EMULATOR])),
+    ("QEMU for arm64", Need::Debian(&[USER_EMULATOR, ("qemu-img", "qemu-utils")])),
+    ("QEMU for arm64", Need::Debian(&[("qemu-system-aarch64", "qemu-system-arm")])),
+    ("envc for arm64", Need::Debian(crate::portable::ARM64_COMPILER)),
+    ("envc for arm64", Need::Built(crate::portable::build_for_arm64)),
     (
         "Maven's plugins",
         Need::Debian(&[
@@ -89,6 +98,7 @@ const NEEDS: &[(&str, Need)] = &[
     ("getcap", Need::Debian(&[("getcap", "libcap2-bin")])),
     ("git", Need::Debian(&[GIT])),
     ("gpg", Need::Debian(&[("gpg", "gpg"), ("gpg-agent", "gpg-agent")])),
+    ("gVisor", Need::Debian(&[("runsc", "runsc")])),
     ("grype", Need::Tool(&Tool::conda("grype", &["grype"]))),
     ("htpasswd", Need::Debian(&[("htpasswd", "apache2-utils")])),
     ("jq", Need::Debian(&[("jq", "jq")])),
@@ -175,6 +185,7 @@ fn install(names: &BTreeSet<&str>) -> BTreeMap<&'static str, String> {
         Need::Root => (!programs::is_root()).then(|| "root".into()),
         Need::Debian(all) => all.iter().find(|it| missing.contains(&it.0)).map(|it| it.0.into()),
         Need::Tool(tool) => tool.install().err(),
+        Need::Built(build) => build().err(),
         Need::Assumed => None,
     };
     needs().filter_map(|&(name, need)| Some((name, lack(need)?))).collect()

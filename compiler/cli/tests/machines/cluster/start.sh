@@ -1,6 +1,6 @@
-# A cluster of one node, with a registry. It ends when its standard input closes.
+# A cluster of one node, with DNS and a registry. It ends when its standard input closes.
 # A kubelet sets sysctls, so this must be process 1 of new user, network, mount and PID namespaces.
-# The node has no cgroups, and nothing enforces a NetworkPolicy.
+# The node has no cgroups, and no plugin that enforces a NetworkPolicy.
 set -eu
 read -r _ outside _ < /proc/self/uid_map
 [ "$$" = 1 ] && [ "$outside" != 0 ] || { echo "not in namespaces of its own" >&2; exit 1; }
@@ -43,7 +43,7 @@ daemon kube-apiserver --etcd-servers http://127.0.0.1:2379 --cert-dir certificat
 cat > registry.yml <<END
 version: 0.1
 storage: {filesystem: {rootdirectory: $PWD/registry}}
-http: {addr: "127.0.0.1:5000"}
+http: {addr: ":5000"}
 END
 daemon docker-registry serve registry.yml
 
@@ -64,6 +64,9 @@ restrict_oom_score_adj = true
 [plugins."io.containerd.grpc.v1.cri".cni]
 bin_dir = "/usr/lib/cni"
 conf_dir = "$PWD/networks"
+[plugins."io.containerd.grpc.v1.cri".containerd.runtimes]
+runc = { runtime_type = "io.containerd.runc.v2" }
+gvisor = { runtime_type = "io.containerd.runc.v2", options = { BinaryName = "gvisor" } }
 END
 daemon containerd --config containerd.toml
 
@@ -85,6 +88,8 @@ containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
 featureGates: {KubeletInUserNamespace: true}
 authentication: {anonymous: {enabled: true}, webhook: {enabled: false}}
 authorization: {mode: AlwaysAllow}
+clusterDNS: [$NODE]
+clusterDomain: cluster.local
 cgroupsPerQOS: false
 enforceNodeAllocatable: []
 evictionHard: {memory.available: 1Mi}
@@ -98,9 +103,16 @@ daemon kubelet --config kubelet.yaml --kubeconfig kubeconfig --node-ip $NODE --r
 daemon kube-scheduler --kubeconfig kubeconfig --leader-elect=false --secure-port 0
 daemon kube-controller-manager --kubeconfig kubeconfig --leader-elect=false --secure-port 0 \
     --root-ca-file certificates/apiserver.crt --service-account-private-key-file accounts.key
+printf '. {\nkubernetes cluster.local {\nkubeconfig kubeconfig admin\n}\n}\n' > Corefile
+daemon coredns
 kubectl create namespace tasks > /dev/null
+echo '{"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": {"name": "gvisor"}, "handler": "gvisor"}' |
+    kubectl create -f - > /dev/null
 retry kubectl get serviceaccount default
 retry kubectl wait --for=condition=Ready node/node --timeout=1s
 retry sh -c 'kubectl get node/node --output=jsonpath={.spec.taints} | { ! grep .; }'
+# This kubelet measures no disk, and an emitted pod asks for some.
+kubectl patch node node --subresource status --type merge --patch \
+    '{"status": {"capacity": {"ephemeral-storage": "1Ti"}, "allocatable": {"ephemeral-storage": "1Ti"}}}' > /dev/null
 echo ready
 read -r _
