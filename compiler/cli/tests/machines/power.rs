@@ -76,7 +76,7 @@ fn during_a_task(vm: &mut Vm) {
         envc exec cut -- sh -c 'echo committed > early; git add early; git commit -qm early'";
     vm.in_demo(start).succeeds();
     cut_power_after(vm, "envc exec cut -- sh -c 'rm tracked; echo two > tracked'");
-    vm.in_demo("envc ls").succeeds().says(&["the machine went down"]);
+    vm.in_demo("envc ls").succeeds().says(&["machine went down", "`tracked` is empty"]);
     let branch = vm.in_demo("git show agent/cut:early agent/cut:tracked").succeeds();
     assert_eq!(branch.stdout, "committed\none\n", "an emptied file is on the branch");
     vm.in_demo("envc diff --task cut").succeeds().prints(&["-one"]);

@@ -33,21 +33,30 @@ use crate::{Machine, Reporter};
 
 /// The tasks of this machine. It first finishes those whose envc was killed.
 pub fn open(machine: &Machine, reporter: &dyn Reporter) -> Result<Tasks> {
+    open_and_salvage(machine, reporter).map(|(tasks, _)| tasks)
+}
+
+/// Also gives those that it has finished.
+fn open_and_salvage(machine: &Machine, reporter: &dyn Reporter) -> Result<(Tasks, Vec<Task>)> {
+    let mut finished = Vec::new();
     let tasks = Tasks::open(&machine.state_folder()?)?.sending_logs_to(machine.collector());
     for salvaged in waiting_for("the hand-off of tasks whose envc was killed", || tasks.salvage())?
     {
         match salvaged {
             Ok(task) => {
                 let name = &task.record.name;
-                reporter.status("Salvaged", &format!("the task {name}, whose envc was killed"));
+                let cause =
+                    if task.may_be_damaged() { "machine went down" } else { "envc was killed" };
+                reporter.status("Salvaged", &format!("the task {name}, whose {cause}"));
                 outcome::tell_outcome(&task, reporter);
+                finished.push(task);
             }
             Err(error) => {
                 reporter.status("Unfinished", &format!("a task whose envc was killed: {error}"))
             }
         }
     }
-    Ok(tasks)
+    Ok((tasks, finished))
 }
 
 /// Removes the clones that are kept to start tasks quickly, unless `dry_run`. Returns their number.

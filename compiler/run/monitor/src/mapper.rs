@@ -22,13 +22,13 @@ pub fn user_mapper((uid, gid): (u32, u32)) -> Result<(Vec<Mount>, Vec<String>)> 
 pub(crate) fn main() -> i32 {
     let mut words = std::env::args_os().skip(2);
     let mut id = || words.next()?.to_str()?.parse().ok();
-    let cause = match (id().zip(id()), words.next()) {
-        (Some(ids), Some(program)) => match envc_sandbox::appear_as(ids) {
-            Ok(()) => Command::new(program).args(words).exec(),
-            Err(cause) => cause,
-        },
-        _ => io::ErrorKind::InvalidInput.into(),
-    };
-    _ = writeln!(io::stderr(), "envc: could not start the command as the guest's user: {cause}");
-    FAILED
+    let (Some(ids), Some(program)) = (id().zip(id()), words.next()) else { return FAILED };
+    if let Err(cause) = envc_sandbox::appear_as(ids) {
+        _ = writeln!(io::stderr(), "envc: could not become the guest's user: {cause}");
+        return FAILED;
+    }
+    let cause = Command::new(&program).args(words).exec();
+    _ = writeln!(io::stderr(), "envc: could not run {}: {cause}", program.display());
+    // As a shell does.
+    if cause.kind() == io::ErrorKind::NotFound { 127 } else { 126 }
 }

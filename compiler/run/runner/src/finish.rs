@@ -4,13 +4,10 @@ use std::sync::Arc;
 
 use envc_error::{Context, Result};
 
-use crate::handoff::{Fingerprints, disarm, ignored};
+use crate::handoff::{Fingerprints, disarm, ignored, interrupted};
 use crate::log::{Entry, Kind, Log};
 use crate::record::{Record, State};
 use crate::{FAILED, KILLED, TIMED_OUT, Task, disk, handoff, is_real_root, limits};
-
-const CUT_SHORT: &str =
-    "the machine went down, so what was not committed may be incomplete: look for emptied files";
 
 /// Hands the work back and clears up. `exit` is `None` for a task whose envc was killed. A guest
 /// that never started has added nothing, and its hand-off is not logged again.
@@ -27,7 +24,7 @@ pub(crate) fn finish(
     let is_orderly = exit.is_some_and(|code| ![FAILED, KILLED, TIMED_OUT].contains(&code));
     let checkout = task.checkout.take().filter(|_| is_orderly);
     let changes = checkout.as_ref().and_then(|checkout| checkout.changes(&task.work()));
-    let Record { plan, outcome, .. } = &mut task.record;
+    let Record { name, plan, outcome, .. } = &mut task.record;
     limits::release(&mut plan.cgroups);
     let worktrees = plan.clone.iter().flat_map(|clone| handoff::worktrees(&clone.work));
     let lasting: Vec<_> = plan.keep.iter().cloned().chain(worktrees).collect();
@@ -41,9 +38,9 @@ pub(crate) fn finish(
     // The doubt lasts until another guest starts.
     plan.boot_id.take_if(|id| envc_store::boot_id().is_ok_and(|now| now == *id));
     plan.takes_only_commits = plan.boot_id.is_some();
-    outcome
-        .left_behind
-        .extend(plan.clone.as_ref().and(plan.boot_id.as_ref()).map(|_| CUT_SHORT.into()));
+    if let Some(clone) = plan.clone.as_ref().filter(|_| plan.takes_only_commits) {
+        outcome.left_behind.extend(interrupted::doubts(name, &clone.work));
+    }
 
     outcome.exit = exit;
     let mut entries = Vec::new();

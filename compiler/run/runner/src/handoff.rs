@@ -13,6 +13,7 @@ mod earlier_work;
 mod guest_git;
 mod hooks;
 pub(crate) mod ignored;
+pub(crate) mod interrupted;
 mod large_files;
 mod leftovers;
 mod lineage;

@@ -233,6 +233,11 @@ impl Task {
         self.record.owner().root
     }
 
+    /// Whether the machine went down under its last guest.
+    pub fn may_be_damaged(&self) -> bool {
+        self.record.state == State::Kept && self.record.plan.boot_id.is_some()
+    }
+
     /// Whether a process runs it, or is still finishing it.
     pub fn is_in_use(&self) -> Result<bool> {
         let path = self.folder.join(LOCK);

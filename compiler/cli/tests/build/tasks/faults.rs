@@ -103,7 +103,9 @@ fn after_a_restart_nothing_that_may_be_incomplete_is_used() {
             r#"sed -i 's/"boot_id": ".*"/"boot_id": "earlier"/' ../state/v1/tasks/t/task.json
             for own in $ENVC_STORE/v1/artifacts/root-*/*/own; do : > $own; ln -sfn earlier ${own%/own}.unsynced; done"#,
         );
-        assert!(host.list_once_none_runs().stdout.contains("kept"));
+        host.output("flock ../state/v1/tasks/t/lock true");
+        host.task_with("--resume", "echo began")
+            .fails(125, &["`src/b` is empty", "may be damaged"]);
         assert_eq!(host.output("git show agent/t:src/a agent/t:src/b"), "1\ntwo\n");
 
         let resumed = host.task_with("--task t --resume", "cat /own; echo 2 > src/b").succeeds();

@@ -1,9 +1,10 @@
 //! Runs one task, from its approval to its hand-off.
 
+use envc_error::Error;
 use envc_pipeline::{GuestSources, placed};
 use envc_reporter::waiting_for;
 use envc_runner::approval::HostGrants;
-use envc_runner::{Ended, FAILED, TIMED_OUT, TaskOptions, Uncommitted};
+use envc_runner::{Ended, FAILED, TIMED_OUT, Task, TaskOptions, Uncommitted};
 
 use super::guest::{self, PreparedImage};
 use super::left_out;
@@ -40,8 +41,18 @@ impl Project<'_> {
         let environment = selection.only_environment()?;
         let runtime = guest::runtime(options.runtime, selection)?;
         let placed = |error| placed(error, environment);
-        let (tasks, store) = (super::open(machine, reporter)?, machine.open_store()?);
+        let (tasks, salvaged) = super::open_and_salvage(machine, reporter)?;
+        let store = machine.open_store()?;
         let (repository, resume) = (selection.repository(), options.resume);
+        let is_named = |it: &Task| options.name.is_none_or(|name| name == it.record.name);
+        let is_resumed = |it: &Task| resume && it.repository() == repository && is_named(it);
+        if salvaged.iter().any(|it| it.may_be_damaged() && is_resumed(it)) {
+            return Err(Error::outside(
+                "the task's clone may be damaged, and you have not seen it yet",
+            )
+            .help("check the files that are named above, and run this command again")
+            .into());
+        }
         let grants = HostGrants::of(environment, &repository, &tasks, store.root())?;
         options.approval.obtain(grants, environment)?;
 
