@@ -61,7 +61,7 @@ jobs:
     name: Run the slow tests
     needs: version
     runs-on: ubuntu-24.04
-    timeout-minutes: 150
+    timeout-minutes: 300
     permissions:
       contents: read
     steps:
