@@ -27,7 +27,8 @@ pub struct Event {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum EventKind {
     Connect,
-    /// A connection was allowed, and then its server could not be reached or verified.
+    /// A connection was allowed, and then its client hung up, or its server could not be reached or
+    /// verified.
     Failure,
     Credential,
     /// The guest asks the user for a destination. The detail is its reason.

@@ -72,8 +72,9 @@ pub(crate) fn hung_up(session: &Session, destination: &Destination) {
         return;
     }
     if signs.has(Sign::Accepted, destination) {
+        // Nothing was refused: any program that exits with a request under way does this.
         let reason = format!("{reason}, though an earlier one trusted the gateway's certificate");
-        session.log.refused(destination, Refusal::new(reason));
+        session.log.failed(destination, reason);
     } else {
         let reason = format!("{reason}, perhaps because it does not trust the task's authority");
         report(session, destination, &reason);

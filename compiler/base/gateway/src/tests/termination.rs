@@ -120,6 +120,25 @@ async fn unused_connections_dial_nothing_and_are_logged_once() {
 }
 
 #[tokio::test]
+async fn a_client_that_hangs_up_where_another_was_served_is_not_refused() {
+    let world = World::new();
+    let peer = greeter(server_config(&world, &["postgresql"]));
+    let guest = world.guest(&peer.rule());
+    in_time(async {
+        for message in [&b"query"[..], b""] {
+            let mut stream = secured(&guest, &peer.authority(), &["h2"]).await;
+            stream.write_all(message).await.unwrap();
+            stream.shutdown().await.unwrap();
+            _ = stream.read_to_end(&mut Vec::new()).await;
+        }
+    })
+    .await;
+    let event = wait_for_event(&guest, "hung up");
+    assert_eq!((event.kind, event.suggestion), (EventKind::Failure, None));
+    assert!(guest.events().iter().all(|event| event.allowed), "{:?}", guest.events());
+}
+
+#[tokio::test]
 async fn other_protocols_pass_inside_tls_unless_the_host_gets_a_secret() {
     // MongoDB's messages start with their length, which may look like a record of TLS.
     const MESSAGE: &[u8] = b"\x16\x01\0\0query";

@@ -192,8 +192,9 @@ fn the_api_gets_the_key_and_the_agent_never_has_it() {
         assert!(ran.stdout.contains(&format!("\n{name}=")));
         assert!([&ran.stdout, &ran.stderr, &log].iter().all(|text| !text.contains(key)));
     }
-    // None tries telemetry, updates or any other host.
+    // None tries telemetry, updates or any other host. Its own API may log a dropped handshake.
     let denied = log.lines().filter(|line| line.contains("\"denied\""));
-    let others = denied.filter(|line| !HOSTS.iter().any(|it| line.contains(it)));
+    let apis = [&HOSTS[..], &[".llm.example:"]].concat();
+    let others = denied.filter(|line| !apis.iter().any(|it| line.contains(it)));
     assert_eq!(Vec::from_iter(others), [""; 0]);
 }
