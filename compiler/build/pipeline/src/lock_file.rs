@@ -1,7 +1,7 @@
 //! `envc.lock` on disk, from one definition's point of view.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use envc_error::{Context, Error, Result};
@@ -103,13 +103,8 @@ impl LockFile {
         let mut entries = std::mem::take(&mut self.lock.environments);
         entries.retain(|entry| !self.is_orphan(entry, names));
         let lock = Lock { environments: entries, ..self.lock };
-        let write = || {
-            let draft = envc_store::draft_of(&self.path)?;
-            draft.as_file().write_all(lock.to_string().as_bytes())?;
-            draft.as_file().sync_all()?;
-            io::Result::Ok(draft.persist(&self.path).map(drop)?)
-        };
-        write().could_not(format_args!("write {}", self.path.display()))
+        envc_store::replace(&self.path, lock.to_string().as_bytes())
+            .could_not(format_args!("write {}", self.path.display()))
     }
 
     fn is_orphan(&self, entry: &LockedEnvironment, names: &[&str]) -> bool {
