@@ -139,6 +139,7 @@ template:
     restartPolicy: Never
     automountServiceAccountToken: false
     enableServiceLinks: false
+    terminationGracePeriodSeconds: 300
     nodeSelector: {{ kubernetes.io/arch: {} }}
 {}",
             seconds.saturating_add(more_seconds).min(i32::MAX as u64),
@@ -219,21 +220,19 @@ env:
             );
         }
         let class = self.runtime_class.map(|name| format!("runtimeClassName: {}\n", quoted(name)));
-        // It starts before the agent, and is stopped after it.
-        let lasting = "restartPolicy: Always
-startupProbe: { exec: { command: [test, -e, /tmp/ready] }, periodSeconds: 1, failureThreshold: 1800 }";
         format!(
             "{}dnsPolicy: None
 dnsConfig: {{ nameservers: [127.0.0.1] }}
-terminationGracePeriodSeconds: 300
 {}initContainers:
-{}containers:
+{}{}containers:
   - name: agent
 {}volumes:
 {volumes}",
             class.unwrap_or_default(),
             pod_user(task.ids),
-            self.sidecar("workspace", "relay", lasting),
+            // It starts before the agent, and is stopped after it.
+            self.sidecar("workspace", "relay", "restartPolicy: Always"),
+            self.sidecar("wait", "wait", ""),
             indented(&agent, 4)
         )
     }

@@ -8,7 +8,7 @@ use envc::{Failure, Reporter};
 use envc_driver::load;
 use envc_emit::{CANARY_PORT, CONTROL_PORT, GATEWAY_PORT, PROXY_PORT};
 use envc_error::{Error, Result};
-use envc_runner::sidecar::{self, Ports, Registries, Workspace};
+use envc_runner::sidecar::{self, Broker, Kept, Ports, Registries, Workspace};
 use envc_runner::{FAILED, Outcome};
 use envc_schema::model::{Environment, Keyword, Registry};
 
@@ -29,6 +29,8 @@ pub(crate) enum Job {
     Broker { peer: String },
     /// Connect the agent to the broker
     Relay,
+    /// Wait until the agent may start, and fail if it never will
+    Wait,
 }
 
 pub(super) fn run(job: &Job) -> Result<i32, Failure> {
@@ -51,7 +53,7 @@ fn work(job: &Job) -> Result<Outcome> {
         Job::Handoff => {
             let workspace = Workspace::hand_off()?;
             workspace.bundle(io::stdout())?;
-            tell(&workspace.outcome, None);
+            tell(&workspace.outcome, &Kept::default());
             Ok(workspace.outcome)
         }
         Job::Gateway { address } => {
@@ -61,13 +63,17 @@ fn work(job: &Job) -> Result<Outcome> {
         }
         Job::Broker { peer } => {
             let (task, source) = (variable("ENVC_TASK")?, variable("ENVC_GIT_URL")?);
-            sidecar::broker(&rules()?, sources(), [&task, &source, peer], &exposed(), PORTS, tell)
+            let (environment, exposed) = (&rules()?, &exposed());
+            let broker =
+                Broker { environment, task: &task, source: &source, peer, exposed, ports: PORTS };
+            broker.run(sources(), tell)
         }
-        Job::Relay => sidecar::relay(PORTS).inspect(|outcome| tell(outcome, None)),
+        Job::Relay => sidecar::relay(PORTS).inspect(|outcome| tell(outcome, &Kept::default())),
+        Job::Wait => sidecar::wait_for_relay().map(|()| Outcome::default()),
     }
 }
 
-fn tell(outcome: &Outcome, rescued: Option<&str>) {
+fn tell(outcome: &Outcome, kept: &Kept) {
     tell_hand_off(outcome, &Terminal);
     if let Some(names) = some_of(outcome.ignored.iter().map(|place| &place.name)) {
         Terminal.status("Left out", &format!("ignored files: {names}"));
@@ -75,7 +81,11 @@ fn tell(outcome: &Outcome, rescued: Option<&str>) {
     if outcome.commits.is_none() && outcome.is_whole() {
         Terminal.status("Finished", &"with no changes");
     }
-    if let Some(path) = rescued {
+    if let Some(path) = kept.clone {
+        let command = format!("kubectl exec POD -- tar -c {path} > clone.tar");
+        Terminal.status("Kept", &format!("the clone until this pod ends: `{command}`"));
+    }
+    if let Some(path) = kept.bundle {
         let command = format!("kubectl exec POD -- cat {path} > work.bundle");
         Terminal.status("Kept", &format!("the work until this pod ends: `{command}`"));
     }

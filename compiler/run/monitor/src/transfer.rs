@@ -12,8 +12,11 @@ mod tree;
 use std::ffi::OsString;
 use std::fs::File;
 use std::os::fd::AsRawFd;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
+use rustix::fs::{Mode, OFlags, ResolveFlags};
+use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use receive::remove;
@@ -59,6 +62,34 @@ enum Change {
     Pulse,
     /// The receiver answers with one byte, which is 1 if it has taken everything.
     End,
+}
+
+/// Until the next save of a task's work, if the last one `took` so long.
+pub fn pause_after(took: Duration) -> Duration {
+    Duration::from_secs(10).max(took * 3)
+}
+
+/// Opens `path`, which has only plain names, by no link.
+fn open_below(root: &File, path: &Path, flags: OFlags) -> rustix::io::Result<File> {
+    let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
+    match rustix::fs::openat2(root, Path::new(".").join(path), flags, Mode::empty(), resolve) {
+        // gVisor lacks the call.
+        Err(Errno::NOSYS) => open_name_by_name(root, path, flags),
+        opened => opened.map(File::from),
+    }
+}
+
+fn open_name_by_name(root: &File, path: &Path, flags: OFlags) -> rustix::io::Result<File> {
+    let step = OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let (mut names, mut at) = (path.iter(), rustix::fs::openat(root, ".", step, Mode::empty())?);
+    if path.has_root() || path.iter().any(|name| name == "..") {
+        return Err(Errno::XDEV);
+    }
+    let last = names.next_back().unwrap_or(".".as_ref());
+    for name in names {
+        at = rustix::fs::openat(&at, name, step, Mode::empty())?;
+    }
+    rustix::fs::openat(&at, last, flags | OFlags::NOFOLLOW, Mode::empty()).map(File::from)
 }
 
 /// Leads to what is open, whatever has happened to its name.

@@ -1,6 +1,6 @@
 //! The host's git. It is never pointed at a git directory that a guest could write.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
@@ -215,6 +215,15 @@ impl Git {
         let mut ask = vec!["commit-tree", "--no-gpg-sign", "-m", message, tree];
         ask.extend(parents.iter().flat_map(|parent| ["-p", *parent]));
         self.line(&ask)
+    }
+
+    /// Those of `paths` that a rule ignores, even if they are tracked. None are if git fails.
+    pub(crate) fn ignored(&self, paths: impl Iterator<Item: AsRef<Path>>) -> BTreeSet<PathBuf> {
+        // With this start, git takes none for a pattern.
+        let paths = joined(paths.map(|path| Path::new(".").join(path)));
+        let listing = self.feed(&["check-ignore", "--no-index", "-z", "--stdin"], &paths);
+        let listing = listing.unwrap_or_default();
+        items(&listing).filter_map(|it| Some(as_path(it.strip_prefix(b"./")?).into())).collect()
     }
 
     /// A commit is its own ancestor.

@@ -4,7 +4,6 @@
 //! read besides, and `state` is out of its sight.
 
 mod pods;
-mod wire;
 mod workspace;
 
 use std::fs;
@@ -19,7 +18,7 @@ use envc_schema::model::{Environment, Registry};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-pub use pods::{Ports, broker, relay};
+pub use pods::{Broker, Kept, Ports, relay, wait_for_relay};
 pub use workspace::Workspace;
 
 use crate::git::Git;

@@ -78,7 +78,7 @@ fn kubernetes_accepts_a_task_whose_pods_clone_serve_and_push() {
         registry.host
     );
     let folders = project.output(&by_digest);
-    assert_eq!(["/envc", "/workspace"].map(|path| folders.matches(path).count()), [2, 1]);
+    assert_eq!(["/envc", "/workspace"].map(|path| folders.matches(path).count()), [3, 1]);
     assert!(project.read("../pushed/task.yaml").contains("activeDeadlineSeconds: 5400\n"));
 
     let jobs: Value =
@@ -91,22 +91,28 @@ fn kubernetes_accepts_a_task_whose_pods_clone_serve_and_push() {
     assert_eq!(task["volumes"][2]["emptyDir"]["sizeLimit"], "67108864");
     assert_eq!(task["securityContext"]["runAsUser"], 1000);
     assert_eq!(jobs["items"][0]["spec"]["activeDeadlineSeconds"], 7200);
-    let [broker, relay, agent] =
-        [&gateway["containers"][0], &task["initContainers"][0], &task["containers"][0]].map(start);
-    let pods = |name: &str, policy: &str, more: &str| {
+    let (containers, first) =
+        ([&gateway, &task].map(|it| &it["containers"][0]), &task["initContainers"]);
+    let [broker, agent, relay, wait] =
+        [containers[0], containers[1], &first[0], &first[1]].map(start);
+    // `before` runs before the pods, `more` is the agent's, and `after` ends its pod.
+    let pods_ending = |name: &str, [before, more, after]: [&str; 3]| {
         let script = format!(
-            r#"ip link set lo up; {policy}; mount -t tmpfs t /run; echo 127.0.0.1 envc-fix-7 > /run/hosts; mount --bind /run/hosts /etc/hosts
+            r#"ip link set lo up; mount -t tmpfs t /run; echo 127.0.0.1 envc-fix-7 > /run/hosts; mount --bind /run/hosts /etc/hosts
             python3 -m http.server 8000 -b 127.0.0.1 &> /dev/null &
             until curl -s --noproxy '*' -o /dev/null 127.0.0.1:8000; do sleep 0.1; done
-            ENVC_GIT_URL=$PWD/../origin; test -e ../origin || git clone -q --bare . ../origin; mkdir -p ../{name}/{{one,two}}; cd ../{name}
+            ENVC_GIT_URL=$PWD/../{name}/origin; git clone -q --bare . $ENVC_GIT_URL; cd ../{name}; mkdir one two; {before}
             (cd one; exec {broker}) > log 2> told & broker=$!
-            cd two; echo '{more}' > more; {relay} & relay=$!
-            until test -e ready; do kill -0 $relay || {{ wait $broker || cat ../told >&2; exit 9; }}; sleep 0.1; done
-            (cd work; {agent}) || true; kill $relay; wait $relay || echo relay failed
+            cd two; echo '{more}' > more; start_relay() {{ {relay} & relay=$!; }}; start_relay
+            {wait} 2> waited || {{ wait $broker || cat waited ../told >&2; exit 9; }}
+            (cd work; {agent}) || true; {after}
             while kill -0 $broker && ! grep -q Kept ../told; do sleep 0.1; done; cat ../told ../log"#
         );
         let folder = std::path::Path::new(ENVC).parent().unwrap();
         run(isolated(&project, &script).env("BIN", folder))
+    };
+    let pods = |name, before, more| {
+        pods_ending(name, [before, more, "kill $relay; wait $relay || echo relay failed"])
     };
     let policy = "iptables -A OUTPUT -p tcp --dport 3131 -j REJECT";
 
@@ -117,7 +123,7 @@ fn kubernetes_accepts_a_task_whose_pods_clone_serve_and_push() {
         "{told}"
     );
     assert_eq!(project.read("../fine/two/set-up"), "envc-placeholder-key\n");
-    let pushed = project.shell("cd ../origin; git diff --name-only main agent/fix-7; for file in listed odd got; do git show agent/fix-7:$file; done");
+    let pushed = project.shell("cd ../fine/origin; git diff --name-only main agent/fix-7; for file in listed odd got; do git show agent/fix-7:$file; done");
     let expected = format!("got\nlisted\nodd\nci\nenvc.kdl\ngot\nkey.asc\nlisted\nsrc\n{ODD}one\n");
     assert!(pushed.stdout.starts_with(&expected), "{}", pushed.stdout);
 
@@ -126,10 +132,31 @@ fn kubernetes_accepts_a_task_whose_pods_clone_serve_and_push() {
         told.contains("relay failed") && told.contains("`ci/job`, which is protected"),
         "{told}"
     );
-    let rescue = "git clone -qb refused ../refused/one/state/work.bundle ../rescued; cat ../rescued/ci/job; git -C ../origin branch";
-    assert_eq!(project.output(rescue), "x\n  agent/fix-7\n* main\n");
+    let rescue = "git clone -qb refused ../refused/one/state/work.bundle ../rescued; cat ../rescued/ci/job; git -C ../refused/origin branch";
+    assert_eq!(project.output(rescue), "x\n* main\n");
+
+    let stash = "echo two > src/a; git stash -q; git config core.pager planted";
+    let told = pods("stashed", policy, stash).succeeds().stdout;
+    assert!(told.contains("1 new commit") && told.contains("tar -c work"), "{told}");
+    let kept = "cd ../stashed/one/work; git show stash:src/a; git config core.pager || true";
+    assert_eq!(project.output(kept), "two\n");
+
+    // The relay is restarted after a save, and lost after the next. Then the gateway's pod is stopped.
+    let lose =
+        "saved() { until test \"$@\"; do sleep 0.1; done; kill -9 $relay; wait $relay || true; }
+        saved -e ../one/work/got; rm work/got work/src/a; start_relay
+        saved ! -e ../one/work/got; echo late > work/late; kill $broker";
+    let told = pods_ending("lost", [policy, "mkdir target; echo built > target/a", lose]);
+    let told = told.succeeds().stdout;
+    for text in ["whatever the agent did after", "pod was stopped", "ignored files: target/"] {
+        assert!(told.contains(text), "{told}");
+    }
+    let pushed = "git -C ../lost/origin diff --name-status main agent/fix-7; ls ../lost/one/work";
+    let expected = "A\tlisted\nA\todd\nD\tsrc/a\nci\nenvc.kdl\nkey.asc\nlisted\nodd\nsrc\n";
+    assert_eq!(project.output(pushed), expected);
 
     pods("open", "true", "").fails(9, &["past its NetworkPolicy"]);
+    pods("no-origin", "rm -r origin", "").fails(9, &["the gateway's pod failed", "git clone"]);
     tried("kubernetes", "process network credential workspace setup connections");
     tried("kubernetes", "ttl memory shm disk timeout");
 }

@@ -27,9 +27,10 @@ fn pods_on_two_nodes_have_only_the_gateway_and_their_limits_and_push_their_work(
             assert!(told.contains(reason) && told.contains("1 new commit"), "{told}");
             assert_eq!(pushed(&cluster, name), format!("{name}\n"));
         }
-        let script = "head -c 40M /dev/urandom > /tmp/large; sleep 900";
+        let script = "echo disk > made; sleep 20; head -c 40M /dev/urandom > /tmp/large; sleep 900";
         let told = emitted(&cluster, "disk", &format!(r#"{SMALL} disk="16MiB""#), "runc", script);
-        assert!(told.contains("Evicted"), "{told}");
+        assert!(told.contains("Evicted") && told.contains("1 new commit"), "{told}");
+        assert_eq!(pushed(&cluster, "disk"), "disk\n");
     });
 }
 
@@ -101,10 +102,10 @@ fn emitted(cluster: &Cluster, name: &str, body: &str, class: &str, script: &str)
         kubectl apply --warnings-as-errors -f ../out/task.yaml"#
     ));
     run(start.env("SCRIPT", script)).succeeds();
-    // After an eviction, the gateway's pod waits for half an hour.
     let look = format!(
-        "sleep 1; kubectl get job/{name}-gateway -o jsonpath={{.status.conditions}} | grep . ||
-            kubectl get pods -o jsonpath={{..reason}} | grep Evicted"
+        "sleep 1; for part in gateway agent; do
+            kubectl get job/{name}-$part -o jsonpath={{.status.conditions}} | grep . || exit 1
+        done"
     );
     let has_ended = (0..600).any(|_| cluster.shell(&look).code == 0);
     let told = cluster.output(&format!(

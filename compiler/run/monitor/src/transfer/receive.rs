@@ -4,16 +4,16 @@ use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::io::{self, BufReader, Read, Write};
 use std::os::unix::fs::{FileExt, PermissionsExt, fchown, lchown, symlink};
-use std::os::unix::net::UnixStream;
 use std::path::{Component, Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use envc_sandbox::limits::FreeSpace;
 use envc_sandbox::present;
-use rustix::fs::{AtFlags, CWD, Mode, OFlags, ResolveFlags, Timespec, Timestamps};
+use rustix::fs::{AtFlags, CWD, OFlags, Timespec, Timestamps};
 use rustix::io::Errno;
 
 use super::tree::note;
-use super::{Change, DATA, LONGEST_PATH, MOST_NOTES, Time, path_of};
+use super::{Change, DATA, LONGEST_PATH, MOST_NOTES, Time, open_below, path_of};
 use crate::frame::Frame;
 
 /// A path of the greatest length and a link's target, as JSON.
@@ -42,6 +42,18 @@ pub struct Room {
     pub files: u64,
 }
 
+impl Room {
+    /// All that is free but a reserve, which is fixed so that no number of transfers can use it up.
+    pub fn on(folder: &Path) -> io::Result<Self> {
+        const RESERVE: FreeSpace = FreeSpace { bytes: 128 << 20, files: 2000 };
+        let FreeSpace { bytes, files } = FreeSpace::of(folder)?;
+        Ok(Self {
+            bytes: bytes.saturating_sub(RESERVE.bytes),
+            files: files.saturating_sub(RESERVE.files),
+        })
+    }
+}
+
 #[derive(Default)]
 pub struct Received {
     /// A folder has no time.
@@ -58,10 +70,10 @@ enum Step {
 }
 
 impl Destination {
-    pub fn receive(&self, mut line: &UnixStream) -> io::Result<Received> {
+    pub fn receive(&self, mut line: impl Read + Write) -> io::Result<Received> {
         let mut staging = Staging {
             to: self,
-            input: BufReader::with_capacity(LARGEST_FRAME, line),
+            input: BufReader::with_capacity(LARGEST_FRAME, &mut line),
             began: Instant::now(),
             bytes_left: self.room.bytes,
             steps: Vec::new(),
@@ -143,7 +155,7 @@ impl Destination {
 
 struct Staging<'a> {
     to: &'a Destination,
-    input: BufReader<&'a UnixStream>,
+    input: BufReader<&'a mut dyn Read>,
     began: Instant,
     bytes_left: u64,
     steps: Vec<(PathBuf, Step)>,
@@ -274,9 +286,8 @@ fn checked(path: OsString) -> io::Result<PathBuf> {
 /// `None` unless `path` leads to a folder by folders alone.
 fn folder_in(root: &File, path: &OsStr) -> io::Result<Option<File>> {
     let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
-    let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
-    match rustix::fs::openat2(root, Path::new(".").join(path), flags, Mode::empty(), resolve) {
-        Ok(folder) => Ok(Some(folder.into())),
+    match open_below(root, path.as_ref(), flags) {
+        Ok(folder) => Ok(Some(folder)),
         Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => Ok(None),
         Err(cause) => Err(cause.into()),
     }

@@ -7,7 +7,6 @@ use std::io::{self, BufWriter, Read, Write};
 use std::ops::Bound;
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::{FileExt, MetadataExt};
-use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -23,7 +22,7 @@ const MOST_PASSES: usize = 4;
 type Stamps = BTreeMap<PathBuf, Option<Stamp>>;
 
 /// What the receiver may have. A path with no stamp is sent again.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Known(Stamps);
 
 impl Known {
@@ -41,6 +40,12 @@ impl Known {
     /// For a receiver that has some version of each of these paths.
     pub fn doubted(self) -> Self {
         Self(self.0.into_keys().map(|path| (path, None)).collect())
+    }
+
+    /// Has each file sent again that has been sent since it was as in `earlier`.
+    pub fn doubt_changes_since(&mut self, earlier: &Self) {
+        let changed = self.0.iter_mut().filter(|(path, now)| earlier.0.get(*path) != Some(now));
+        changed.for_each(|(_, stamp)| *stamp = None);
     }
 
     /// For files that can change while their times do not.
@@ -69,7 +74,7 @@ impl Known {
     ///
     /// A file that moves during one look can be missed at both its names. So removals are sent
     /// only once a further look has found no new name.
-    pub fn send(&mut self, tree: &Tree, mut line: &UnixStream) -> io::Result<Vec<String>> {
+    pub fn send(&mut self, tree: &Tree, line: impl Read + Write) -> io::Result<Vec<String>> {
         let mut out = BufWriter::with_capacity(2 * CHUNK, line);
         let (mut theirs, mut fresh, mut notes) = (self.0.clone(), BTreeSet::new(), Vec::new());
         for pass in 0..MOST_PASSES {
@@ -125,7 +130,7 @@ impl Known {
         }
         out.flush()?;
         let mut answer = [0];
-        line.read_exact(&mut answer)?;
+        out.get_mut().read_exact(&mut answer)?;
         if answer == [1] {
             fresh.into_iter().for_each(|path| _ = theirs.entry(path).and_modify(|it| *it = None));
             self.0 = theirs;

@@ -149,3 +149,34 @@ fn nothing_outside_the_folder_is_written_or_removed() {
     ends.given(&Vec::from_iter([link].into_iter().chain(files))).unwrap();
     assert_eq!(ends.shell("cat outside/*; stat -c %a to/new/file"), "mine\n777\n");
 }
+
+#[test]
+fn without_openat2_the_same_paths_open_and_none_passes_a_link() {
+    let ends = Ends::new("mkdir a; touch a/file; ln -s ../outside out; ln -s a in");
+    let root = File::open(ends.path("from")).unwrap();
+    let inode = |opened: rustix::io::Result<File>| Some(opened.ok()?.metadata().unwrap().ino());
+    let paths = ["", "a", "a/file", "a/none", "in", "in/file", "out", "out/file", "..", "/"];
+    for (flags, expected) in [
+        (OFlags::PATH | OFlags::NOFOLLOW, &["", "a", "a/file", "in", "out"][..]),
+        (OFlags::RDONLY | OFlags::DIRECTORY, &["", "a"]),
+    ] {
+        for path in paths {
+            let opened = inode(open_name_by_name(&root, path.as_ref(), flags));
+            assert_eq!(opened.is_some(), expected.contains(&path), "{path}");
+            assert_eq!(opened, inode(open_below(&root, path.as_ref(), flags)), "{path}");
+        }
+    }
+}
+
+#[test]
+fn a_doubt_about_changes_sends_again_only_what_has_changed() {
+    let mut ends = Ends::new("echo 1 > same; echo 1 > edited; sleep 0.05");
+    ends.carry(u64::MAX).unwrap();
+    let first = ends.known.clone();
+    ends.shell("echo 22 > from/edited; sleep 0.05");
+    ends.carry(u64::MAX).unwrap();
+    assert!(ends.carry(u64::MAX).unwrap().placed.is_empty());
+    ends.known.doubt_changes_since(&first);
+    let placed = ends.carry(u64::MAX).unwrap().placed;
+    assert_eq!(Vec::from_iter(placed.iter().map(|it| it.0.as_path())), [Path::new("edited")]);
+}

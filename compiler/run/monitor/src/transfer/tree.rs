@@ -1,6 +1,6 @@
 //! The files that a sender looks at. They may be changing meanwhile.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File, Metadata};
 use std::io;
 use std::os::unix::fs::MetadataExt;
@@ -11,15 +11,15 @@ use envc_sandbox::present;
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 
-use super::{LONGEST_PATH, Time, path_of};
+use super::{LONGEST_PATH, Time, open_below, path_of};
 
 pub struct Tree {
     root: File,
-    resolve: ResolveFlags,
+    follows_links: bool,
     /// From the root. Only these and what is below them count.
     starts: Vec<PathBuf>,
     /// From the root.
-    hidden: Vec<PathBuf>,
+    hidden: BTreeSet<PathBuf>,
 }
 
 /// It differs whenever the file does, unless the file [is fresh](Stamp::is_fresh).
@@ -47,32 +47,33 @@ impl Tree {
     }
 
     pub(crate) fn of(root: File) -> Self {
-        let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
-        Self { root, resolve, starts: vec![PathBuf::new()], hidden: Vec::new() }
+        Self { root, follows_links: false, starts: vec![PathBuf::new()], hidden: BTreeSet::new() }
     }
 
     pub fn only(self, starts: Vec<PathBuf>) -> Self {
         Self { starts, ..self }
     }
 
-    pub(crate) fn without(self, hidden: Vec<PathBuf>) -> Self {
-        Self { hidden, ..self }
+    pub fn without(self, hidden: Vec<PathBuf>) -> Self {
+        Self { hidden: hidden.into_iter().collect(), ..self }
     }
 
     /// For a thread that has no more rights than whoever made the links.
     pub(crate) fn through_links(self) -> Self {
-        Self { resolve: ResolveFlags::NO_MAGICLINKS, ..self }
+        Self { follows_links: true, ..self }
     }
 
     /// Opening it has no effect, even on a FIFO. `None` if it has gone.
     pub(super) fn pin(&self, path: &Path) -> io::Result<Option<(File, Metadata)>> {
-        let (path, flags) = (Path::new(".").join(path), OFlags::PATH | OFlags::NOFOLLOW);
-        let flags = flags | OFlags::CLOEXEC;
-        match rustix::fs::openat2(&self.root, &path, flags, Mode::empty(), self.resolve) {
-            Ok(handle) => {
-                let handle = File::from(handle);
-                handle.metadata().map(|found| Some((handle, found)))
-            }
+        let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        let opened = if self.follows_links {
+            let (path, resolve) = (Path::new(".").join(path), ResolveFlags::NO_MAGICLINKS);
+            rustix::fs::openat2(&self.root, &path, flags, Mode::empty(), resolve).map(File::from)
+        } else {
+            open_below(&self.root, path, flags)
+        };
+        match opened {
+            Ok(handle) => handle.metadata().map(|found| Some((handle, found))),
             Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => Ok(None),
             Err(cause) => Err(cause.into()),
         }

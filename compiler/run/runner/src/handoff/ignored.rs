@@ -51,6 +51,11 @@ impl Ignored {
         });
         Self { name, saved: Saved::No, files, count }
     }
+
+    /// One that is on another machine.
+    pub(crate) fn absent(name: String) -> Self {
+        Self { name, saved: Saved::No, files: Vec::new(), count: 0 }
+    }
 }
 
 /// The smallest places first, so that a note never loses its room to a build's products.

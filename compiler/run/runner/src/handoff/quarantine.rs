@@ -44,7 +44,7 @@ pub(super) fn take(clone: &PrivateClone, untrusted: &Git, tip: &str) -> Result<(
 }
 
 /// `index-pack` hashes each object again, so no id or size that the guest wrote is trusted.
-pub(crate) fn admit(clone: &PrivateClone, pack: impl Read + Send, tip: &str) -> Result<()> {
+fn admit(clone: &PrivateClone, pack: impl Read + Send, tip: &str) -> Result<()> {
     if !is_object_id(tip) {
         return Err(Error::outside("the work names no commit"));
     }

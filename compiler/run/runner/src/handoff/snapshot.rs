@@ -12,7 +12,7 @@ use envc_sandbox::limits::FreeSpace;
 use super::guest_git::GuestGit;
 use super::quarantine;
 use crate::disk;
-use crate::git::{Git, as_path, items, joined};
+use crate::git::{Git, as_path, items};
 use crate::workspace::PrivateClone;
 use crate::workspace::live::LiveFolder;
 
@@ -107,7 +107,7 @@ impl Copier<'_> {
                 }
             }
             let doubtful = folders.iter().chain(&files).filter(|path| !is_needed(path));
-            let ignored = ignored(&git, &joined(doubtful.map(|path| Path::new(".").join(path))));
+            let ignored = git.ignored(doubtful);
             for path in files.iter().filter(|path| !ignored.contains(*path)) {
                 self.copy(path)?;
             }
@@ -150,14 +150,6 @@ fn tracked(clone: &PrivateClone, git: &Git) -> Result<BTreeSet<PathBuf>> {
         paths.extend(items(&listing).map(|path| as_path(path).to_owned()));
     }
     Ok(paths)
-}
-
-/// Each of `paths` starts with `./`, so that git takes none for a pattern.
-fn ignored(git: &Git, paths: &[u8]) -> BTreeSet<PathBuf> {
-    // git also fails when none is ignored. Any other failure only makes the copy larger.
-    let listing = git.feed(&["check-ignore", "--no-index", "-z", "--stdin"], paths);
-    let listing = listing.unwrap_or_default();
-    items(&listing).filter_map(|path| Some(as_path(path.strip_prefix(b"./")?).into())).collect()
 }
 
 fn unreadable(path: &Path, cause: io::Error) -> Error {

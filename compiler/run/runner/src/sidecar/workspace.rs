@@ -28,7 +28,7 @@ pub struct Workspace {
 
 impl Workspace {
     /// The one that an earlier container made.
-    pub(super) fn saved() -> Result<Option<Self>> {
+    fn saved() -> Result<Option<Self>> {
         let bytes = disk::present(fs::read(SAVED)).could_not("read the task's state")?;
         let Some(bytes) = bytes else { return Ok(None) };
         let saved = serde_json::from_slice::<Self>(&bytes).ok().filter(|it| it.version == VERSION);
@@ -65,7 +65,7 @@ impl Workspace {
         workspace.save()
     }
 
-    pub(super) fn make(source: &str, prefix: &str, plan: Plan) -> Result<Self> {
+    fn make(source: &str, prefix: &str, plan: Plan) -> Result<Self> {
         let here = std::env::current_dir().could_not("find the working folder")?;
         let (copy, work) = (here.join(COPY), here.join("work"));
         clear(&work, &copy)?;

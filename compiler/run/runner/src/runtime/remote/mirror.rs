@@ -2,22 +2,19 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use envc_error::{Context, Error, Result};
-use envc_monitor::transfer::{Destination, Known, Received, Room, Tree};
+use envc_monitor::transfer::{Destination, Known, Received, Room, Tree, pause_after};
 use envc_monitor::{Layout, Link, Part, Place, PlacedFile};
-use envc_sandbox::limits::FreeSpace;
 use envc_sandbox::{Mount, Mounted, locked};
 
 use crate::disk;
 use crate::guest::Guest;
 
-/// Between two saves of the work, unless one takes more than a third of this.
-const SAVE_INTERVAL: Duration = Duration::from_secs(10);
 /// Other tasks need a refreshed token soon.
 const LOGIN_INTERVAL: Duration = Duration::from_secs(1);
 const LAST_TRIES: usize = 3;
@@ -145,7 +142,7 @@ impl Mirror {
 
     /// A failure is not final, since each save makes up for all earlier ones.
     pub(super) fn save_until(&self, is_over: &AtomicBool) {
-        let mut due = Instant::now() + SAVE_INTERVAL;
+        let mut due = Instant::now() + pause_after(Duration::ZERO);
         loop {
             std::thread::park_timeout(LOGIN_INTERVAL);
             if is_over.load(Ordering::SeqCst) || self.link.get().is_none_or(Link::is_broken) {
@@ -155,7 +152,7 @@ impl Mirror {
             let saved =
                 if began < due { self.share_logins(&mut state) } else { self.save(&mut state) };
             if began >= due {
-                due = Instant::now() + SAVE_INTERVAL.max(began.elapsed() * 3);
+                due = Instant::now() + pause_after(began.elapsed());
             }
             if let Err(error) = saved {
                 tracing::info!("{error}");
@@ -270,7 +267,7 @@ impl Mirror {
                 drafts: File::open(&drafts)?,
                 owner: None,
                 is_read_only: false,
-                room: room_on(&drafts)?,
+                room: Room::on(&drafts)?,
             };
             self.link()?.get(part, &to)
         };
@@ -290,16 +287,6 @@ impl Mirror {
     fn link(&self) -> io::Result<&Link> {
         self.link.get().ok_or_else(|| io::Error::other("the container is still starting"))
     }
-}
-
-/// All that is free but a reserve, which is fixed so that no number of transfers can use it up.
-fn room_on(folder: &Path) -> io::Result<Room> {
-    const RESERVE: FreeSpace = FreeSpace { bytes: 128 << 20, files: 2000 };
-    let FreeSpace { bytes, files } = FreeSpace::of(folder)?;
-    Ok(Room {
-        bytes: bytes.saturating_sub(RESERVE.bytes),
-        files: files.saturating_sub(RESERVE.files),
-    })
 }
 
 fn whole(received: Received) -> Result<()> {

@@ -1,0 +1,165 @@
+//! The agent's pod: it gets its clone and its proxy, and its work is saved as it goes.
+
+use std::fs;
+use std::io;
+use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{Receiver, channel};
+use std::thread::{sleep, spawn};
+use std::time::{Duration, Instant};
+
+use envc_error::{Context, Error, Result};
+use envc_monitor::transfer::{Known, Room, Tree, pause_after};
+use signal_hook::consts::SIGTERM;
+use signal_hook::flag::register_conditional_shutdown;
+
+use super::ignored_folders::IgnoredFolders;
+use super::wire::Wire;
+use super::{Call, LONGEST_WAIT_FOR_POD, POLL, Ports, Report, any_address};
+use crate::disk;
+use crate::record::Outcome;
+use crate::sidecar::{announce, listen, stop_signals};
+
+const WORK: &str = "work";
+/// Once this is there, the agent may start.
+const STARTED: &str = "state/started";
+/// Says why it never will.
+const FAILED: &str = "state/failed";
+/// A new pod's policy may take a moment to apply.
+const POLICY_TRIALS: usize = 10;
+const MOST_NAMED_FOLDERS: usize = 1000;
+const TALK: &str = "talk to the gateway's pod";
+
+/// A relay that fails is only restarted. This fails in its place, and so ends the pod.
+pub fn wait_for_relay() -> Result<()> {
+    end_at_signal(true)?;
+    let began = Instant::now();
+    while !Path::new(STARTED).exists() {
+        if let Some(why) = disk::present(fs::read_to_string(FAILED)).could_not("ask the relay")? {
+            return Err(Error::outside(why));
+        } else if began.elapsed() > LONGEST_WAIT_FOR_POD {
+            return Err(Error::outside("the gateway's pod has sent no clone in half an hour")
+                .help("`kubectl describe pod` says what has become of it"));
+        }
+        sleep(POLL);
+    }
+    Ok(())
+}
+
+/// Returns once the agent has ended, with what has become of its work.
+pub fn relay(ports: Ports) -> Result<Outcome> {
+    let (mut signals, (ending, ended)) = (stop_signals()?, channel());
+    spawn(move || signals.forever().try_for_each(|_| ending.send(())));
+    let is_restarted = Path::new(STARTED).exists();
+    let has_no_work = end_at_signal(!is_restarted)?;
+    fs::create_dir_all("state").could_not("make the clone")?;
+    let called = listen(&any_address(ports.control))?.accept();
+    let (stream, broker) = called.could_not("wait for the gateway's pod")?;
+    let mut wire = Wire::new(stream).could_not(TALK)?;
+    let at = |port| SocketAddr::new(broker.ip().to_canonical(), port);
+
+    let Call::Start { authority, object_format } = wire.receive().could_not(TALK)? else {
+        return Err(give_up(&mut wire, Error::outside("the gateway's pod failed; see its log")));
+    };
+    let mut begin = || {
+        check_policy(at(ports.canary))?;
+        let first = receive_clone(&mut wire, is_restarted)?;
+        let ignored = IgnoredFolders::new(WORK.as_ref(), "state/git".as_ref(), &object_format)?;
+        let (listener, gateway) =
+            (listen(&format!("127.0.0.1:{}", ports.proxy))?, at(ports.gateway));
+        spawn(move || pass_on(&listener, gateway));
+        has_no_work.store(false, Ordering::SeqCst);
+        announce(&authority)?;
+        fs::write(STARTED, "").could_not("start the agent").map(|()| (first, ignored))
+    };
+    let (first, ignored) = begin().map_err(|error| give_up(&mut wire, error))?;
+    save_until(&ended, &mut wire, &first, &ignored).and_then(|()| wire.receive()).could_not(TALK)
+}
+
+/// Process 1 gets only the signals that it handles. One ends it at once while the flag is set.
+fn end_at_signal(is_set: bool) -> Result<Arc<AtomicBool>> {
+    let flag = Arc::new(AtomicBool::new(is_set));
+    let watched = register_conditional_shutdown(SIGTERM, 128 + SIGTERM, flag.clone());
+    watched.could_not("watch for signals").map(|_| flag)
+}
+
+fn give_up(wire: &mut Wire, error: Error) -> Error {
+    let lines = [&error.message].into_iter().chain(&error.details).chain(&error.help);
+    _ = wire.send(&Report::Failed(lines.cloned().collect()));
+    _ = envc_store::replace(FAILED.as_ref(), error.message.as_bytes());
+    error
+}
+
+/// A cluster accepts a NetworkPolicy whether or not anything enforces it.
+fn check_policy(canary: SocketAddr) -> Result<()> {
+    let pause = Duration::from_secs(1);
+    let is_reached =
+        |_| TcpStream::connect_timeout(&canary, 2 * pause).map(|_| sleep(pause / 2)).is_ok();
+    if !(0..POLICY_TRIALS).all(is_reached) {
+        return Ok(());
+    }
+    Err(Error::outside("target-cannot-enforce: this cluster lets the agent's pod past its NetworkPolicy")
+        .help("use a network plugin that enforces policies, and a namespace where no other policy allows more"))
+}
+
+/// Returns what the broker is known to have.
+fn receive_clone(wire: &mut Wire, is_restarted: bool) -> Result<Known> {
+    wire.send(&Report::Ready { is_restarted }).could_not(TALK)?;
+    if is_restarted {
+        return Ok(Known::default());
+    }
+    let received = Room::on(".".as_ref()).and_then(|room| wire.receive_files(WORK.as_ref(), room));
+    let notes = received.could_not("make the clone")?.notes;
+    if !notes.is_empty() {
+        return Err(Error::outside("could not make the clone").details(notes));
+    }
+    Tree::at(WORK.as_ref()).and_then(|tree| Known::of(&tree)).could_not("read the clone")
+}
+
+fn save_until(
+    ended: &Receiver<()>,
+    wire: &mut Wire,
+    first: &Known,
+    ignored: &IgnoredFolders,
+) -> io::Result<()> {
+    let (mut known, mut took) = (first.clone(), Duration::ZERO);
+    loop {
+        let is_last = ended.recv_timeout(pause_after(took)).is_ok();
+        let began = Instant::now();
+        if is_last {
+            // The agent is gone, so whatever it made unreadable can be made readable.
+            _ = disk::walk(WORK.as_ref(), |_, _| Ok(true));
+            // A write through memory need not change a file's times.
+            known.doubt_changes_since(first);
+        }
+        let folders = ignored.find();
+        let names = folders.iter().take(MOST_NAMED_FOLDERS).map(|it| format!("{}/", it.display()));
+        wire.send(&Report::Save { is_last, ignored_folders: names.collect() })?;
+        known.send(&Tree::at(WORK.as_ref())?.without(folders), &mut *wire)?;
+        if is_last {
+            return Ok(());
+        }
+        took = began.elapsed();
+    }
+}
+
+fn pass_on(listener: &TcpListener, gateway: SocketAddr) {
+    let copy = |mut from: &TcpStream, mut to: &TcpStream| {
+        _ = to.set_nodelay(true);
+        let ended = io::copy(&mut from, &mut to).map_or(Shutdown::Both, |_| Shutdown::Write);
+        _ = to.shutdown(ended);
+    };
+    for agent in listener.incoming().flatten() {
+        // With no thread to spare, the connection is dropped and the work is still taken back.
+        _ = std::thread::Builder::new().spawn(move || {
+            let outside = TcpStream::connect(gateway)?;
+            std::thread::scope(|scope| {
+                std::thread::Builder::new().spawn_scoped(scope, || copy(&agent, &outside))?;
+                copy(&outside, &agent);
+                io::Result::Ok(())
+            })
+        });
+    }
+}

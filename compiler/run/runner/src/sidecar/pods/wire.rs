@@ -1,0 +1,62 @@
+//! What a task's two pods say to each other: a line of JSON, and perhaps a transfer after it.
+
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
+use std::path::Path;
+use std::time::Duration;
+
+use envc_monitor::transfer::{Destination, Received, Room};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::disk;
+
+const LONGEST_LINE: u64 = 16 << 20;
+const DRAFTS: &str = "state/drafts";
+
+pub(super) struct Wire(BufReader<TcpStream>);
+
+impl Wire {
+    /// A node that is lost closes no connection.
+    pub(super) fn new(stream: TcpStream) -> io::Result<Self> {
+        rustix::net::sockopt::set_socket_keepalive(&stream, true)?;
+        rustix::net::sockopt::set_tcp_keepidle(&stream, Duration::from_secs(60))?;
+        Ok(Self(BufReader::new(stream)))
+    }
+
+    pub(super) fn send(&mut self, message: &impl Serialize) -> io::Result<()> {
+        self.write_all((serde_json::to_string(message)? + "\n").as_bytes())
+    }
+
+    pub(super) fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
+        let mut line = Vec::new();
+        (&mut self.0).take(LONGEST_LINE).read_until(b'\n', &mut line)?;
+        Ok(serde_json::from_slice(&line)?)
+    }
+
+    pub(super) fn receive_files(&mut self, folder: &Path, room: Room) -> io::Result<Received> {
+        fs::create_dir_all(folder)?;
+        disk::remove(DRAFTS.as_ref()).and_then(|()| fs::create_dir_all(DRAFTS))?;
+        let (root, drafts) = (File::open(folder)?, File::open(DRAFTS)?);
+        let to = Destination { root, drafts, owner: None, is_read_only: false, room };
+        let received = to.receive(self);
+        disk::remove(DRAFTS.as_ref()).and(received)
+    }
+}
+
+impl Read for Wire {
+    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+        self.0.read(bytes)
+    }
+}
+
+impl Write for Wire {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.get_mut().write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.get_mut().flush()
+    }
+}
