@@ -7,6 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
+use std::time::Duration;
 
 use envc_error::{Context, Error, Result};
 
@@ -25,12 +26,13 @@ pub(crate) struct Git {
     folder: PathBuf,
     variables: Vec<(&'static str, OsString)>,
     settings: &'static [&'static str],
+    time_limit: Option<Duration>,
 }
 
 impl Git {
     /// In the user's own repository, with the user's settings.
     pub(crate) fn user(folder: &Path) -> Self {
-        Self { folder: folder.into(), variables: Vec::new(), settings: &[] }
+        Self { folder: folder.into(), variables: Vec::new(), settings: &[], time_limit: None }
     }
 
     /// The same, named by its git directory, so that git cannot find another repository above it.
@@ -54,8 +56,16 @@ impl Git {
         git
     }
 
+    /// This needs coreutils, which a sidecar has.
+    pub(crate) fn within(self, time_limit: Duration) -> Self {
+        Self { time_limit: Some(time_limit), ..self }
+    }
+
     pub(crate) fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new("git");
+        let mut command = Command::new(if self.time_limit.is_some() { "timeout" } else { "git" });
+        if let Some(limit) = self.time_limit {
+            command.args([&limit.as_secs_f64().to_string(), "git"]);
+        }
         // A hook that starts envc has set some of these for its own repository.
         for (name, _) in std::env::vars_os() {
             let text = name.to_string_lossy();

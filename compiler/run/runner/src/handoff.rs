@@ -44,7 +44,7 @@ use crate::workspace::{Changes, PrivateClone};
 
 pub(crate) use capture::capture;
 pub(crate) use collect::collect;
-pub(crate) use guest_git::worktrees;
+pub(crate) use guest_git::{has_own_commits, worktrees};
 pub(crate) use secrets::Fingerprints;
 
 const MOST_COMMITS: usize = 10_000;

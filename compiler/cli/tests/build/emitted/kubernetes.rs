@@ -155,6 +155,14 @@ fn kubernetes_accepts_a_task_whose_pods_clone_serve_and_push() {
     let expected = "A\tlisted\nA\todd\nD\tsrc/a\nci\nenvc.kdl\nkey.asc\nlisted\nodd\nsrc\n";
     assert_eq!(project.output(pushed), expected);
 
+    // A save that the gateway's pod cannot take ends the relay, which is served again when it is back.
+    let stuck =
+        "drafts=../one/state/drafts; until mkdir -p $drafts && mount -t tmpfs t $drafts; do :; done
+        kill $relay || true; wait $relay || true; umount $drafts
+        rm ready; start_relay; until test -e ready; do sleep 0.1; done; kill $relay";
+    let told = pods_ending("stuck", [policy, "", stuck]).succeeds().stdout;
+    assert!(told.contains("1 new commit") && !told.contains("Left behind"), "{told}");
+
     pods("open", "true", "").fails(9, &["past its NetworkPolicy"]);
     pods("no-origin", "rm -r origin", "").fails(9, &["the gateway's pod failed", "git clone"]);
     tried("kubernetes", "process network credential workspace setup connections");

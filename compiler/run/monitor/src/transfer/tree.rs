@@ -54,8 +54,8 @@ impl Tree {
         Self { starts, ..self }
     }
 
-    pub fn without(self, hidden: Vec<PathBuf>) -> Self {
-        Self { hidden: hidden.into_iter().collect(), ..self }
+    pub fn without(self, hidden: BTreeSet<PathBuf>) -> Self {
+        Self { hidden, ..self }
     }
 
     /// For a thread that has no more rights than whoever made the links.

@@ -148,6 +148,6 @@ pub(super) fn is_usual(name: &str) -> bool {
 }
 
 /// Whether someone has committed in the repository that `directory` belongs to.
-pub(super) fn has_own_commits(work: &Path, directory: &Path) -> io::Result<bool> {
+pub(crate) fn has_own_commits(work: &Path, directory: &Path) -> io::Result<bool> {
     Ok(disk::text(work, directory.join("logs/HEAD"))?.contains("\tcommit"))
 }

@@ -6,7 +6,7 @@
 
 mod broker;
 mod copy;
-mod ignored_folders;
+mod left_out;
 mod relay;
 mod wire;
 
@@ -52,10 +52,12 @@ enum Report {
     Ready {
         is_restarted: bool,
     },
-    /// The changes to the clone follow.
+    /// The agent is about to start, or is running.
+    Started,
+    /// The changes to the clone follow, but for the places that are left out.
     Save {
         is_last: bool,
-        ignored_folders: Vec<String>,
+        left_out: Vec<String>,
     },
     Failed(Vec<String>),
 }

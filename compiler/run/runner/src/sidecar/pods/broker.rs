@@ -68,12 +68,12 @@ impl Broker<'_> {
         };
         let mut copy = CloneCopy::of(&workspace.clone.work).could_not("read the clone")?;
         let ended = match self.follow(&start, &mut copy, &stop) {
-            Err(error) if !copy.has_been_given() => return Err(error),
+            Err(error) if !copy.has_agent_started() => return Err(error),
             ended => ended,
         };
         drop(gateway);
 
-        let (mut workspace, kept) = self.hand_off(workspace)?;
+        let (mut workspace, kept) = self.hand_off(workspace, &copy)?;
         let cut = ended.as_ref().err().map(|error| error.message.clone());
         copy.account_for_the_rest(cut, &mut workspace.outcome);
         workspace.outcome.mask(&workspace.plan.secrets);
@@ -94,17 +94,25 @@ impl Broker<'_> {
 
     /// Returns after the last save. A relay that has been restarted is served again.
     fn follow(&self, start: &Call, copy: &mut CloneCopy, stop: &Stop) -> Result<Wire> {
+        let mut last_fault = String::new();
         loop {
-            let most = if copy.has_been_given() { LONGEST_ABSENCE } else { LONGEST_WAIT_FOR_POD };
+            let most =
+                if copy.has_agent_started() { LONGEST_ABSENCE } else { LONGEST_WAIT_FOR_POD };
             let mut wire = self.call(most, stop).map_err(|cause| match stop.is_asked() {
-                true => Error::outside("the gateway's pod was stopped"),
-                false => Error::outside(format!("the agent's pod does not answer ({cause})"))
-                    .help("`kubectl describe pod` says what has become of it"),
+                true => Error::outside(format!("the gateway's pod was stopped{last_fault}")),
+                false => {
+                    Error::outside(format!("the agent's pod does not answer ({cause}){last_fault}"))
+                        .help("`kubectl describe pod` says what has become of it")
+                }
             })?;
             match wire.send(start).and_then(|()| take_saves(&mut wire, copy)) {
                 Ok(ended) => return ended.map(|()| wire),
-                Err(_) => sleep(4 * POLL),
+                Err(cause) => last_fault = format!("; the last connection ended with: {cause}"),
             }
+            // The relay may be in the middle of a save, and only this restarts it.
+            drop(wire);
+            stop.hang_up();
+            sleep(4 * POLL);
         }
     }
 
@@ -127,10 +135,11 @@ impl Broker<'_> {
         Err(io::ErrorKind::Interrupted.into())
     }
 
-    fn hand_off(&self, workspace: Workspace) -> Result<(Workspace, Kept)> {
+    fn hand_off(&self, workspace: Workspace, copy: &CloneCopy) -> Result<(Workspace, Kept)> {
         let mut tip = None;
         let mut workspace = workspace.settle(|clone, plan, outcome| {
             tip = handoff::capture(clone, plan, outcome)?;
+            copy.check_whole()?;
             let Some(tip) = tip.clone() else { return Ok(()) };
             handoff::accept(clone, Some(&clone.origin.common), tip, plan, outcome)
         })?;
@@ -149,9 +158,11 @@ impl Broker<'_> {
 fn take_saves(wire: &mut Wire, copy: &mut CloneCopy) -> io::Result<Result<()>> {
     loop {
         match wire.receive()? {
-            Report::Ready { is_restarted } => copy.give(wire, is_restarted)?,
-            Report::Save { is_last, ignored_folders } => {
-                copy.save(wire, ignored_folders)?;
+            Report::Ready { is_restarted: false } => copy.give(wire)?,
+            Report::Ready { is_restarted: true } => copy.note_restart()?,
+            Report::Started => copy.note_start(),
+            Report::Save { is_last, left_out } => {
+                copy.save(wire, left_out)?;
                 if is_last {
                     return Ok(Ok(()));
                 }
@@ -180,9 +191,13 @@ impl Stop {
             signals.forever().next();
             own.is_asked.store(true, Ordering::SeqCst);
             sleep(LAST_WORDS);
-            locked(&own.line).as_ref().map(|line| line.shutdown(Shutdown::Both))
+            own.hang_up();
         });
         Ok(stop)
+    }
+
+    fn hang_up(&self) {
+        locked(&self.line).take().inspect(|line| _ = line.shutdown(Shutdown::Both));
     }
 
     fn is_asked(&self) -> bool {

@@ -15,7 +15,7 @@ use envc_monitor::transfer::{Known, Room, Tree, pause_after};
 use signal_hook::consts::SIGTERM;
 use signal_hook::flag::register_conditional_shutdown;
 
-use super::ignored_folders::IgnoredFolders;
+use super::left_out::LeftOut;
 use super::wire::Wire;
 use super::{Call, LONGEST_WAIT_FOR_POD, POLL, Ports, Report, any_address};
 use crate::disk;
@@ -29,7 +29,7 @@ const STARTED: &str = "state/started";
 const FAILED: &str = "state/failed";
 /// A new pod's policy may take a moment to apply.
 const POLICY_TRIALS: usize = 10;
-const MOST_NAMED_FOLDERS: usize = 1000;
+const MOST_NAMED: usize = 1000;
 const TALK: &str = "talk to the gateway's pod";
 
 /// A relay that fails is only restarted. This fails in its place, and so ends the pod.
@@ -66,16 +66,17 @@ pub fn relay(ports: Ports) -> Result<Outcome> {
     let mut begin = || {
         check_policy(at(ports.canary))?;
         let first = receive_clone(&mut wire, is_restarted)?;
-        let ignored = IgnoredFolders::new(WORK.as_ref(), "state/git".as_ref(), &object_format)?;
+        let left_out = LeftOut::new(WORK.as_ref(), "state/git".as_ref(), &object_format)?;
         let (listener, gateway) =
             (listen(&format!("127.0.0.1:{}", ports.proxy))?, at(ports.gateway));
         spawn(move || pass_on(&listener, gateway));
         has_no_work.store(false, Ordering::SeqCst);
         announce(&authority)?;
-        fs::write(STARTED, "").could_not("start the agent").map(|()| (first, ignored))
+        wire.send(&Report::Started).could_not(TALK)?;
+        fs::write(STARTED, "").could_not("start the agent").map(|()| (first, left_out))
     };
-    let (first, ignored) = begin().map_err(|error| give_up(&mut wire, error))?;
-    save_until(&ended, &mut wire, &first, &ignored).and_then(|()| wire.receive()).could_not(TALK)
+    let (first, left_out) = begin().map_err(|error| give_up(&mut wire, error))?;
+    save_until(&ended, &mut wire, &first, &left_out).and_then(|()| wire.receive()).could_not(TALK)
 }
 
 /// Process 1 gets only the signals that it handles. One ends it at once while the flag is set.
@@ -122,22 +123,23 @@ fn save_until(
     ended: &Receiver<()>,
     wire: &mut Wire,
     first: &Known,
-    ignored: &IgnoredFolders,
+    left_out: &LeftOut,
 ) -> io::Result<()> {
     let (mut known, mut took) = (first.clone(), Duration::ZERO);
     loop {
         let is_last = ended.recv_timeout(pause_after(took)).is_ok();
         let began = Instant::now();
         if is_last {
-            // The agent is gone, so whatever it made unreadable can be made readable.
-            _ = disk::walk(WORK.as_ref(), |_, _| Ok(true));
             // A write through memory need not change a file's times.
             known.doubt_changes_since(first);
         }
-        let folders = ignored.find();
-        let names = folders.iter().take(MOST_NAMED_FOLDERS).map(|it| format!("{}/", it.display()));
-        wire.send(&Report::Save { is_last, ignored_folders: names.collect() })?;
-        known.send(&Tree::at(WORK.as_ref())?.without(folders), &mut *wire)?;
+        let places = if is_last { left_out.at_the_end() } else { left_out.now() };
+        let names = places.iter().take(MOST_NAMED).map(|place| {
+            let is_folder = Path::new(WORK).join(place).is_dir();
+            format!("{}{}", place.display(), if is_folder { "/" } else { "" })
+        });
+        wire.send(&Report::Save { is_last, left_out: names.collect() })?;
+        known.send(&Tree::at(WORK.as_ref())?.without(places), &mut *wire)?;
         if is_last {
             return Ok(());
         }

@@ -32,6 +32,9 @@ impl Wire {
     pub(super) fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
         let mut line = Vec::new();
         (&mut self.0).take(LONGEST_LINE).read_until(b'\n', &mut line)?;
+        if line.is_empty() {
+            return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the other pod hung up"));
+        }
         Ok(serde_json::from_slice(&line)?)
     }
 
