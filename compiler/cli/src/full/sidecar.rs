@@ -53,7 +53,7 @@ fn work(job: &Job) -> Result<Outcome> {
         Job::Handoff => {
             let workspace = Workspace::hand_off()?;
             workspace.bundle(io::stdout())?;
-            tell(&workspace.outcome, &Kept::default());
+            tell(&workspace.outcome);
             Ok(workspace.outcome)
         }
         Job::Gateway { address } => {
@@ -66,14 +66,17 @@ fn work(job: &Job) -> Result<Outcome> {
             let (environment, exposed) = (&rules()?, &exposed());
             let broker =
                 Broker { environment, task: &task, source: &source, peer, exposed, ports: PORTS };
-            broker.run(sources(), tell)
+            broker.run(sources(), |outcome, kept| {
+                tell(outcome);
+                tell_kept(&task, kept);
+            })
         }
-        Job::Relay => sidecar::relay(PORTS).inspect(|outcome| tell(outcome, &Kept::default())),
+        Job::Relay => sidecar::relay(PORTS).inspect(tell),
         Job::Wait => sidecar::wait_for_relay().map(|()| Outcome::default()),
     }
 }
 
-fn tell(outcome: &Outcome, kept: &Kept) {
+fn tell(outcome: &Outcome) {
     tell_hand_off(outcome, &Terminal);
     if let Some(names) = some_of(outcome.ignored.iter().map(|place| &place.name)) {
         Terminal.status("Left out", &format!("ignored files: {names}"));
@@ -81,13 +84,15 @@ fn tell(outcome: &Outcome, kept: &Kept) {
     if outcome.commits.is_none() && outcome.is_whole() {
         Terminal.status("Finished", &"with no changes");
     }
-    if let Some(path) = kept.clone {
-        let command = format!("kubectl exec POD -- tar -c {path} > clone.tar");
-        Terminal.status("Kept", &format!("the clone until this pod ends: `{command}`"));
-    }
-    if let Some(path) = kept.bundle {
-        let command = format!("kubectl exec POD -- cat {path} > work.bundle");
-        Terminal.status("Kept", &format!("the work until this pod ends: `{command}`"));
+}
+
+fn tell_kept(task: &str, Kept { bundle, clone }: &Kept) {
+    // With these, the files belong to whoever unpacks them, even if that is root.
+    let clone = clone.map(|it| ("clone", format!("tar -c --owner=0 --group=0 {it} > clone.tar")));
+    let bundle = bundle.map(|it| ("commits", format!("cat {it} > work.bundle")));
+    for (what, command) in clone.into_iter().chain(bundle) {
+        let command = format!("kubectl exec job/{task}-gateway -- {command}");
+        Terminal.status("Kept", &format!("the {what} until a day after the deadline: `{command}`"));
     }
 }
 

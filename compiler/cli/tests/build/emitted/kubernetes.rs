@@ -137,15 +137,17 @@ fn kubernetes_accepts_a_task_whose_pods_clone_serve_and_push() {
 
     let stash = "echo two > src/a; git stash -q; git config core.pager planted";
     let told = pods("stashed", policy, stash).succeeds().stdout;
-    assert!(told.contains("1 new commit") && told.contains("tar -c work"), "{told}");
+    assert!(told.contains("1 new commit") && told.contains("job/fix-7-gateway -- tar"), "{told}");
     let kept = "cd ../stashed/one/work; git show stash:src/a; git config core.pager || true";
     assert_eq!(project.output(kept), "two\n");
 
-    // The relay is restarted after a save, and lost after the next. Then the gateway's pod is stopped.
+    // The relay is restarted after a save, and lost after the next. Then the gateway's pod is stopped,
+    // and a relay that is never called again still ends.
     let lose =
         "saved() { until test \"$@\"; do sleep 0.1; done; kill -9 $relay; wait $relay || true; }
         saved -e ../one/work/got; rm work/got work/src/a; start_relay
-        saved ! -e ../one/work/got; echo late > work/late; kill $broker";
+        saved ! -e ../one/work/got; echo late > work/late; kill $broker; wait $broker || true
+        start_relay; sleep 2; kill $relay; wait $relay || true";
     let told = pods_ending("lost", [policy, "mkdir target; echo built > target/a", lose]);
     let told = told.succeeds().stdout;
     for text in ["whatever the agent did after", "pod was stopped", "ignored files: target/"] {
@@ -164,7 +166,7 @@ fn kubernetes_accepts_a_task_whose_pods_clone_serve_and_push() {
     assert!(told.contains("1 new commit") && !told.contains("Left behind"), "{told}");
 
     pods("open", "true", "").fails(9, &["past its NetworkPolicy"]);
-    pods("no-origin", "rm -r origin", "").fails(9, &["the gateway's pod failed", "git clone"]);
+    pods("no-origin", "rm -r origin", "").fails(9, &["the gateway's pod failed", "ENVC_GIT_URL"]);
     tried("kubernetes", "process network credential workspace setup connections");
     tried("kubernetes", "ttl memory shm disk timeout");
 }

@@ -20,6 +20,8 @@ pub use relay::{relay, wait_for_relay};
 
 /// For either pod to be scheduled and started.
 const LONGEST_WAIT_FOR_POD: Duration = Duration::from_secs(30 * 60);
+/// How long a pod that is being stopped waits for the other.
+const LAST_WORDS: Duration = Duration::from_secs(15);
 const POLL: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Copy)]

@@ -14,7 +14,7 @@ use envc_schema::model::Environment;
 
 use super::copy::CloneCopy;
 use super::wire::Wire;
-use super::{Call, LONGEST_WAIT_FOR_POD, POLL, Ports, Report, any_address};
+use super::{Call, LAST_WORDS, LONGEST_WAIT_FOR_POD, POLL, Ports, Report, any_address};
 use crate::handoff::{self, disarm::disarm};
 use crate::record::Outcome;
 use crate::sidecar::{Registries, Workspace, listen, serve, stop_signals};
@@ -23,8 +23,6 @@ const RESCUED: &str = "state/work.bundle";
 const LONGEST_CALL: Duration = Duration::from_secs(5);
 /// The kubelet restarts a relay three times within this.
 const LONGEST_ABSENCE: Duration = Duration::from_secs(90);
-/// If both pods are stopped at once, the agent's last save comes within this.
-const LAST_WORDS: Duration = Duration::from_secs(15);
 /// A broker that failed holds back its error this long, to tell the agent's pod.
 const LONGEST_APOLOGY: Duration = Duration::from_secs(30);
 
@@ -41,7 +39,6 @@ pub struct Broker<'a> {
 }
 
 /// Where work that is on no branch waits, until the pod is stopped.
-#[derive(Default)]
 pub struct Kept {
     /// What the branch would have had.
     pub bundle: Option<&'static str>,
@@ -86,7 +83,11 @@ impl Broker<'_> {
     }
 
     fn open(&self, registries: Registries) -> Result<(Workspace, Gateway, TcpListener)> {
-        let workspace = Workspace::open(self.source, self.environment, self.task, self.exposed)?;
+        let opened = Workspace::open(self.source, self.environment, self.task, self.exposed);
+        let workspace = opened.map_err(|error| {
+            error
+                .help("check the address, login and `#BRANCH` of ENVC_GIT_URL in the task's Secret")
+        })?;
         let (branch, address) = (&workspace.plan.branch, any_address(self.ports.gateway));
         let gateway = serve(self.environment, registries, Some(branch), &address)?;
         Ok((workspace, gateway, listen(&any_address(self.ports.canary))?))
@@ -99,7 +100,7 @@ impl Broker<'_> {
             let most =
                 if copy.has_agent_started() { LONGEST_ABSENCE } else { LONGEST_WAIT_FOR_POD };
             let mut wire = self.call(most, stop).map_err(|cause| match stop.is_asked() {
-                true => Error::outside(format!("the gateway's pod was stopped{last_fault}")),
+                true => Error::outside("the gateway's pod was stopped"),
                 false => {
                     Error::outside(format!("the agent's pod does not answer ({cause}){last_fault}"))
                         .help("`kubectl describe pod` says what has become of it")

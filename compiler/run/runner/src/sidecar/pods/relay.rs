@@ -13,11 +13,11 @@ use std::time::{Duration, Instant};
 use envc_error::{Context, Error, Result};
 use envc_monitor::transfer::{Known, Room, Tree, pause_after};
 use signal_hook::consts::SIGTERM;
-use signal_hook::flag::register_conditional_shutdown;
+use signal_hook::flag::{register, register_conditional_shutdown};
 
 use super::left_out::LeftOut;
 use super::wire::Wire;
-use super::{Call, LONGEST_WAIT_FOR_POD, POLL, Ports, Report, any_address};
+use super::{Call, LAST_WORDS, LONGEST_WAIT_FOR_POD, POLL, Ports, Report, any_address};
 use crate::disk;
 use crate::record::Outcome;
 use crate::sidecar::{announce, listen, stop_signals};
@@ -52,10 +52,12 @@ pub fn wait_for_relay() -> Result<()> {
 pub fn relay(ports: Ports) -> Result<Outcome> {
     let (mut signals, (ending, ended)) = (stop_signals()?, channel());
     spawn(move || signals.forever().try_for_each(|_| ending.send(())));
+    let is_ending = Arc::default();
+    register(SIGTERM, Arc::clone(&is_ending)).could_not("watch for signals")?;
     let is_restarted = Path::new(STARTED).exists();
     let has_no_work = end_at_signal(!is_restarted)?;
     fs::create_dir_all("state").could_not("make the clone")?;
-    let called = listen(&any_address(ports.control))?.accept();
+    let called = answer(&listen(&any_address(ports.control))?, &is_ending);
     let (stream, broker) = called.could_not("wait for the gateway's pod")?;
     let mut wire = Wire::new(stream).could_not(TALK)?;
     let at = |port| SocketAddr::new(broker.ip().to_canonical(), port);
@@ -76,7 +78,26 @@ pub fn relay(ports: Ports) -> Result<Outcome> {
         fs::write(STARTED, "").could_not("start the agent").map(|()| (first, left_out))
     };
     let (first, left_out) = begin().map_err(|error| give_up(&mut wire, error))?;
-    save_until(&ended, &mut wire, &first, &left_out).and_then(|()| wire.receive()).could_not(TALK)
+    let outcome = save_until(&ended, &mut wire, &first, &left_out).and_then(|()| wire.receive());
+    outcome.could_not(TALK).map_err(|error| {
+        error.help("if that pod has ended, no more work is saved, so delete this pod's Job")
+    })
+}
+
+/// A broker that has ended never calls, and must not hold up the end of this pod.
+fn answer(listener: &TcpListener, is_ending: &AtomicBool) -> io::Result<(TcpStream, SocketAddr)> {
+    listener.set_nonblocking(true)?;
+    let mut last_going = Instant::now();
+    while last_going.elapsed() < LAST_WORDS {
+        match listener.accept() {
+            Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => sleep(POLL),
+            called => return called,
+        }
+        if !is_ending.load(Ordering::SeqCst) {
+            last_going = Instant::now();
+        }
+    }
+    Err(io::ErrorKind::TimedOut.into())
 }
 
 /// Process 1 gets only the signals that it handles. One ends it at once while the flag is set.
