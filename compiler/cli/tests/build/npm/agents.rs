@@ -194,7 +194,8 @@ fn the_api_gets_the_key_and_the_agent_never_has_it() {
     }
     // None tries telemetry, updates or any other host. Its own API may log a dropped handshake.
     let denied = log.lines().filter(|line| line.contains("\"denied\""));
-    let apis = [&HOSTS[..], &[".llm.example:"]].concat();
-    let others = denied.filter(|line| !apis.iter().any(|it| line.contains(it)));
+    let is_dropped = |line: &str| line.contains(".llm.example:") && line.contains("hung up");
+    let others =
+        denied.filter(|line| !is_dropped(line) && !HOSTS.iter().any(|it| line.contains(it)));
     assert_eq!(Vec::from_iter(others), [""; 0]);
 }
