@@ -4,6 +4,8 @@ use std::net::TcpListener;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
+use rustix::process::{Pid, Signal, kill_process};
+
 use crate::*;
 
 const RECIPE: &str = include_str!("vm/disk.sh");
@@ -113,7 +115,9 @@ impl Vm {
 
     fn switch_off(&mut self) {
         if let Some(mut qemu) = self.qemu.take() {
-            _ = qemu.kill();
+            // The guest is not told. SIGKILL could lose writes that the disk has confirmed, whose
+            // place in the qcow2 file QEMU has yet to record.
+            _ = kill_process(Pid::from_child(&qemu), Signal::TERM);
             _ = qemu.wait();
         }
     }
