@@ -70,6 +70,21 @@ enum Step {
 }
 
 impl Destination {
+    /// For files that become this process's own. The folder `drafts` lasts as long as `transfer`.
+    pub fn with_own<T>(
+        root: &Path,
+        drafts: &Path,
+        room: Room,
+        transfer: impl FnOnce(&Self) -> io::Result<T>,
+    ) -> io::Result<T> {
+        remove(drafts).and_then(|()| fs::create_dir_all(drafts))?;
+        let (root, open) = (File::open(root)?, File::open(drafts)?);
+        let done = transfer(&Self { root, drafts: open, owner: None, is_read_only: false, room });
+        // The next transfer removes it if this cannot.
+        _ = remove(drafts);
+        done
+    }
+
     pub fn receive(&self, mut line: impl Read + Write) -> io::Result<Received> {
         let mut staging = Staging {
             to: self,

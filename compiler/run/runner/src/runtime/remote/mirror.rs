@@ -1,6 +1,6 @@
 //! Keeps the host's folders in step with a remote guest's copies of them.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -261,19 +261,13 @@ impl Mirror {
     fn fetch(&self, part: Part) -> Result<Received> {
         let drafts = self.folder.join("overlay/drafts");
         let fetch = || {
-            disk::remove(&drafts).and_then(|()| fs::create_dir_all(&drafts))?;
-            let to = Destination {
-                root: File::open(self.source(part))?,
-                drafts: File::open(&drafts)?,
-                owner: None,
-                is_read_only: false,
-                room: Room::on(&drafts)?,
-            };
-            self.link()?.get(part, &to)
+            let room = Room::on(&self.folder)?;
+            Destination::with_own(&self.source(part), &drafts, room, |to| {
+                self.link()?.get(part, to)
+            })
         };
         let fetched =
             fetch().map_err(|cause| io::Error::other(cause.to_string().escape_debug().to_string()));
-        _ = disk::remove(&drafts);
         fetched.could_not("fetch the task's files")
     }
 

@@ -6,13 +6,12 @@ use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::{Receiver, channel};
 use std::thread::{sleep, spawn};
 use std::time::{Duration, Instant};
 
 use envc_error::{Context, Error, Result};
 use envc_monitor::transfer::{Known, Room, Tree, pause_after};
-use signal_hook::consts::SIGTERM;
+use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag::{register, register_conditional_shutdown};
 
 use super::left_out::LeftOut;
@@ -20,7 +19,7 @@ use super::wire::Wire;
 use super::{Call, LAST_WORDS, LONGEST_WAIT_FOR_POD, POLL, Ports, Report, any_address};
 use crate::disk;
 use crate::record::Outcome;
-use crate::sidecar::{announce, listen, stop_signals};
+use crate::sidecar::{announce, listen};
 
 const WORK: &str = "work";
 /// Once this is there, the agent may start.
@@ -50,10 +49,10 @@ pub fn wait_for_relay() -> Result<()> {
 
 /// Returns once the agent has ended, with what has become of its work.
 pub fn relay(ports: Ports) -> Result<Outcome> {
-    let (mut signals, (ending, ended)) = (stop_signals()?, channel());
-    spawn(move || signals.forever().try_for_each(|_| ending.send(())));
     let is_ending = Arc::default();
-    register(SIGTERM, Arc::clone(&is_ending)).could_not("watch for signals")?;
+    for signal in [SIGINT, SIGTERM] {
+        register(signal, Arc::clone(&is_ending)).could_not("watch for signals")?;
+    }
     let is_restarted = Path::new(STARTED).exists();
     let has_no_work = end_at_signal(!is_restarted)?;
     fs::create_dir_all("state").could_not("make the clone")?;
@@ -78,7 +77,8 @@ pub fn relay(ports: Ports) -> Result<Outcome> {
         fs::write(STARTED, "").could_not("start the agent").map(|()| (first, left_out))
     };
     let (first, left_out) = begin().map_err(|error| give_up(&mut wire, error))?;
-    let outcome = save_until(&ended, &mut wire, &first, &left_out).and_then(|()| wire.receive());
+    let outcome =
+        save_until(&is_ending, &mut wire, &first, &left_out).and_then(|()| wire.receive());
     outcome.could_not(TALK).map_err(|error| {
         error.help("if that pod has ended, no more work is saved, so delete this pod's Job")
     })
@@ -141,15 +141,18 @@ fn receive_clone(wire: &mut Wire, is_restarted: bool) -> Result<Known> {
 }
 
 fn save_until(
-    ended: &Receiver<()>,
+    is_ending: &AtomicBool,
     wire: &mut Wire,
     first: &Known,
     left_out: &LeftOut,
 ) -> io::Result<()> {
     let (mut known, mut took) = (first.clone(), Duration::ZERO);
     loop {
-        let is_last = ended.recv_timeout(pause_after(took)).is_ok();
-        let began = Instant::now();
+        let due = Instant::now() + pause_after(took);
+        while Instant::now() < due && !is_ending.load(Ordering::SeqCst) {
+            sleep(POLL);
+        }
+        let (is_last, began) = (is_ending.load(Ordering::SeqCst), Instant::now());
         if is_last {
             // A write through memory need not change a file's times.
             known.doubt_changes_since(first);

@@ -1,6 +1,6 @@
 //! What a task's two pods say to each other: a line of JSON, and perhaps a transfer after it.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::path::Path;
@@ -9,8 +9,6 @@ use std::time::Duration;
 use envc_monitor::transfer::{Destination, Received, Room};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-
-use crate::disk;
 
 const LONGEST_LINE: u64 = 16 << 20;
 const DRAFTS: &str = "state/drafts";
@@ -40,11 +38,7 @@ impl Wire {
 
     pub(super) fn receive_files(&mut self, folder: &Path, room: Room) -> io::Result<Received> {
         fs::create_dir_all(folder)?;
-        disk::remove(DRAFTS.as_ref()).and_then(|()| fs::create_dir_all(DRAFTS))?;
-        let (root, drafts) = (File::open(folder)?, File::open(DRAFTS)?);
-        let to = Destination { root, drafts, owner: None, is_read_only: false, room };
-        let received = to.receive(self);
-        disk::remove(DRAFTS.as_ref()).and(received)
+        Destination::with_own(folder, DRAFTS.as_ref(), room, |to| to.receive(self))
     }
 }
 
